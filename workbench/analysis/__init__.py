@@ -1,0 +1,1 @@
+"""Facts about a state: ID graphs, replay, loop promotion, inlining limits and bounds."""

@@ -1,0 +1,1 @@
+"""From kernel IR to numba.cuda and the CPU; the checker; the NumPy reference."""

@@ -1,0 +1,1 @@
+"""The handles that users hold: `Fusion` and `Tensor`, with history and saving."""

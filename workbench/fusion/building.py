@@ -1,0 +1,117 @@
+"""The part of `Fusion` that declares inputs and outputs, and finds tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.fusion.core import FusionCore
+from workbench.fusion.tensor import Tensor, results_of
+from workbench.fusion.values import Operand, Scalar, define, plain
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import parse_dtype
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Symbol, find
+from workbench.schedule.arguments import checked_name, extent, integer, integers, sequence
+from workbench.schedule.define import AddInput, AddOutput, AddScalar, OrderInputs, SetSizes
+
+Size = int | str | Scalar
+
+
+class Building(FusionCore):
+    def input(
+        self,
+        name: str,
+        shape: Sequence[Size],
+        dtype: Any = "float32",
+        order: Sequence[int] | None = None,
+        *,
+        expanded: Sequence[int] = (),
+    ) -> Tensor:
+        """Declare an input. A size of 1 is a broadcast axis, and a string is a symbolic size.
+
+        `order` lists the axes as they lie in memory, outermost first. `expanded` lists axes of stride 0.
+        """
+        sizes = tuple(
+            extent(plain(size), f"Each size of {name}") for size in sequence(shape, f"The shape of {name}")
+        )
+        layout = None if order is None else integers(order, f"The axes in the order of {name}")
+        stretched = integers(expanded, f"The expanded axes of {name}")
+        return results_of(self, AddInput(checked_name(name), sizes, parse_dtype(dtype), layout, stretched))[0]
+
+    def scalar(self, name: str, dtype: Any = "float64") -> Scalar:
+        """Declare a number that each call passes, in its place among the inputs."""
+        self.apply(AddScalar(name, parse_dtype(dtype)))
+        return Scalar(self, Symbol(name, parse_dtype(dtype)))
+
+    def full(
+        self, shape: Sequence[Size], value: Operand, dtype: Any = "float32", *, name: str | None = None
+    ) -> Tensor:
+        """A tensor with one value throughout."""
+        return define("full", shape, value, parse_dtype(dtype).value, names=[name], fusion=self)[0]
+
+    def iota(
+        self,
+        length: Size,
+        start: Operand = 0,
+        step: Operand = 1,
+        dtype: Any = "int64",
+        *,
+        name: str | None = None,
+    ) -> Tensor:
+        """`start`, `start + step`, and so on."""
+        return define("iota", length, start, step, parse_dtype(dtype).value, names=[name], fusion=self)[0]
+
+    def output(self, tensor: Tensor) -> Tensor:
+        """Mark a tensor as the next output, and return it."""
+        self.apply(AddOutput(self._id_of(tensor)))
+        return self[tensor] if isinstance(tensor, str) else tensor
+
+    def order_inputs(self, order: Sequence[int]) -> None:
+        """Change the order in which a call passes the inputs: list their present places."""
+        self.apply(OrderInputs(integers(order, "The places of the inputs")))
+
+    def set_sizes(self, sizes: Mapping[str, float] | None = None, /, **more: float) -> None:
+        """Give symbolic sizes and scalar inputs the values that `example_inputs` and `describe` use."""
+        scalars = {symbol.name for symbol in self._state.inputs if isinstance(symbol, Symbol)}
+        known = scalars | {
+            symbol.name for axis in self._state.axes.values() for symbol in find(Symbol, axis.size)
+        }
+        given = {**(sizes or {}), **more}
+        for name, value in given.items():
+            if name not in known:
+                message = f"There is no size or scalar {name!r}. Use one of {sorted(known)}."
+                raise refusal("no-such-size", message)
+            if name not in scalars or not isinstance(plain(value), int | float):
+                extent(integer(value, f"The size {name}"), f"The size {name}")
+        self.apply(SetSizes(plain(list(given.items()))))
+
+    def __getitem__(self, name: str) -> Tensor:
+        """The tensor of this name."""
+        if not isinstance(name, str) or (tensor := self._state.named(name)) is None:
+            names = ", ".join(self._state.names) or "none yet"
+            raise refusal("no-such-tensor", f"There is no tensor named {name!r}. There are: {names}.")
+        return Tensor(self, tensor.id)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Every tensor, producers first."""
+        return [Tensor(self, tensor.id) for tensor in self._state.order]
+
+    @property
+    def inputs(self) -> list[Tensor | Scalar]:
+        return [Scalar(self, x) if isinstance(x, Symbol) else Tensor(self, x) for x in self._state.inputs]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [Tensor(self, tensor) for tensor in self._state.outputs]
+
+    def _id_of(self, tensor: Tensor | str) -> TensorId:
+        """Wherever a method takes a tensor, its name will do."""
+        if isinstance(tensor, str):
+            tensor = self[tensor]
+        if not isinstance(tensor, Tensor):
+            raise refusal("bad-argument", f"A tensor or its name is needed, not {tensor!r}.")
+        if tensor._fusion is not self:
+            raise refusal("other-fusion", f"{tensor.name} belongs to another fusion. Use f[{tensor.name!r}].")
+        return tensor._id

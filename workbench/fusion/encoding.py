@@ -1,0 +1,90 @@
+"""Steps as JSON values, and back. Reading builds only known classes, and checks each field's type."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import types
+import typing
+from enum import Enum
+from functools import cache
+from typing import Any
+
+from workbench.ir.axes import Merge, Resize, Split
+from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.history import Assertion, Skipped, Source
+from workbench.ir.ops import Load, Mapped, Position
+from workbench.ir.scalars import Call, Const, Symbol
+from workbench.ir.step import STEP_TYPES, Step
+from workbench.schedule.arguments import TensorRef
+
+# These names are part of the saved format, as the kinds of steps are.
+_DATA_TYPES: dict[str, type] = {
+    "Const": Const,
+    "Symbol": Symbol,
+    "Call": Call,
+    "Position": Position,
+    "Mapped": Mapped,
+    "Load": Load,
+    "Tensor": TensorRef,
+    "Split": Split,
+    "Merge": Merge,
+    "Resize": Resize,
+    "Source": Source,
+    "Skipped": Skipped,
+    "Assertion": Assertion,
+    "Diagnostic": Diagnostic,
+}
+_DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}
+
+
+def encode(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, tuple):
+        return [encode(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"is": "Float", "value": repr(value)}
+    if not dataclasses.is_dataclass(value):
+        return value
+    name = value.kind if isinstance(value, Step) else _DATA_NAMES[type(value)]
+    fields = {
+        field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init
+    }
+    return {"is": name, **fields}
+
+
+def decode(data: Any, expected: Any) -> Any:
+    """Raise `TypeError` or `ValueError` unless `data` stands for a value of the `expected` type."""
+    origin, arguments = typing.get_origin(expected), typing.get_args(expected)
+    if origin in (types.UnionType, typing.Union):
+        for option in arguments[:-1]:
+            try:
+                return decode(data, option)
+            except (TypeError, ValueError):
+                continue
+        return decode(data, arguments[-1])
+    if isinstance(data, list) and (origin is tuple or expected is Any):
+        kinds = arguments if arguments and arguments[-1] is not ... else [(arguments or [Any])[0]] * len(data)
+        return tuple(decode(item, kind) for item, kind in zip(data, kinds, strict=True))
+    if origin is None and isinstance(expected, type) and issubclass(expected, Enum):
+        return expected(data)
+    value = _build(data) if isinstance(data, dict) else data
+    if expected is not Any and (origin is not None or not isinstance(value, expected)):
+        raise TypeError(f"{data!r:.60} is not a {getattr(expected, '__name__', expected)}")
+    return value
+
+
+def _build(data: dict[str, Any]) -> Any:
+    name = data.get("is", "")
+    if name == "Float":
+        return float(data["value"])
+    if (kind := _DATA_TYPES.get(name) or STEP_TYPES.get(name)) is None:
+        raise ValueError(f"this workbench knows no {name!r}")
+    hints = _field_types(kind)
+    return kind(**{key: decode(value, hints.get(key, Any)) for key, value in data.items() if key != "is"})
+
+
+@cache
+def _field_types(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind, localns={"Step": Step})

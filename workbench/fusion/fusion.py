@@ -1,0 +1,84 @@
+"""`Fusion`, and the ways to get one from text or a file."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from workbench.fusion import saving
+from workbench.fusion.inspecting import Inspecting
+from workbench.fusion.running import Running
+from workbench.fusion.scheduling import Scheduling
+from workbench.fusion.showing import Showing
+from workbench.ir.diagnostics import Diagnostic, plural
+from workbench.ir.history import Assertion, History, Skipped
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Fusion(Scheduling, Inspecting, Showing, Running):
+    """Tensors, their schedule, and every step that led to them."""
+
+    @property
+    def stopped(self) -> Diagnostic | None:
+        """Where and why a paste stopped short of the end. All before that line is kept."""
+        return source.stopped if (source := self._history.source) else None
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The statements of a pasted text that were knowingly passed over."""
+        return list(source.skipped) if (source := self._history.source) else []
+
+    @property
+    def assertions(self) -> list[Assertion]:
+        """A pasted text's own assertions, and whether they hold here."""
+        return list(source.assertions) if (source := self._history.source) else []
+
+    def history(self) -> pd.DataFrame:
+        """A row for each step of every branch. `goto` takes the index."""
+        import pandas as pd
+
+        nodes = self._history.nodes
+        columns = {
+            "after": pd.array([node.parent.id if node.parent else None for node in nodes], dtype="Int64"),
+            "line": pd.array([node.line for node in nodes], dtype="Int64"),
+            "code": [node.summary for node in nodes],
+            "current": [node is self._history.current for node in nodes],
+        }
+        return pd.DataFrame(columns).rename_axis("step")
+
+    def copy(self) -> Fusion:
+        """Another fusion with the same history, to schedule differently."""
+        return _holding(self._history.copy())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole history to a `.fusion.json` file."""
+        saving.save(self._history, path)
+
+    def __repr__(self) -> str:
+        lines = [f"Fusion of {plural(len(self._state.tensors), 'tensor')}, at step {self.step}"]
+        lines += [f"  {tensor!r}" for tensor in self.tensors]
+        return "\n".join([*lines, f"The paste stopped. {self.stopped}"] if self.stopped else lines)
+
+
+def _holding(history: History) -> Fusion:
+    fusion = Fusion()
+    fusion._history = history
+    return fusion
+
+
+def load(path: str | os.PathLike[str]) -> Fusion:
+    """Open a `.fusion.json` file, with its whole history."""
+    return _holding(saving.load(path))
+
+
+def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) -> Fusion:
+    """Read a reproducer, and return its fusion at the last step. The text is parsed, never executed.
+
+    `pick` counts the programs in the text from 0. `inlining` is the policy for the text's inlining calls.
+    `sizes` binds names that the text leaves undefined. See `stopped` for whether it was read to the end.
+    """
+    from workbench.repro import read
+
+    return _holding(read(text, pick=pick, inlining=inlining, sizes=sizes))

@@ -1,0 +1,155 @@
+"""The ops of the Python API that are not plain pointwise ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workbench.fusion.building import Size
+from workbench.fusion.tensor import Tensor
+from workbench.fusion.values import Operand, Scalar, Value, cast_value, define, expression, fusion_of
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.dtypes import parse_dtype
+from workbench.ir.ops import Position
+from workbench.schedule.arguments import sequence
+
+Axes = int | Sequence[int]
+
+
+def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
+    return define(operator, *arguments, names=[name], options=options)[0]
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else parse_dtype(dtype).value
+
+
+def set(x: Tensor, *, name: str | None = None) -> Tensor:
+    """A copy."""
+    return _one("set", x, name=name)
+
+
+def cast(x: Value, dtype: Any, *, name: str | None = None) -> Any:
+    return cast_value(x, dtype, name)
+
+
+def broadcast(x: Tensor, is_new: Sequence[bool], *, name: str | None = None) -> Tensor:
+    """Add broadcast axes: `is_new` has a flag for each axis of the result."""
+    return _one("broadcast", x, is_new, name=name)
+
+
+def squeeze(x: Tensor, axes: Axes, squeeze_expanded: bool = False, *, name: str | None = None) -> Tensor:
+    """Remove broadcast axes."""
+    return _one("squeeze", x, axes, name=name, squeeze_expanded=squeeze_expanded)
+
+
+def expand(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
+    """Stretch broadcast axes without storing more. -1 keeps a size."""
+    return _one("expand", x, shape, name=name)
+
+
+def sum(
+    x: Tensor, axes: Axes | None = None, keep_dim: bool = False, dtype: Any = None, *, name: str | None = None
+) -> Tensor:
+    """Integers and bools are summed as int64, unless `dtype` says otherwise."""
+    return _one("sum", x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+
+
+def prod(
+    x: Tensor, axes: Axes | None = None, keep_dim: bool = False, dtype: Any = None, *, name: str | None = None
+) -> Tensor:
+    return _one("prod", x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+
+
+def max(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+    """The reduction. For the greater of two values, see `maximum`."""
+    return _one("max", x, axes, name=name, keep_dim=keep_dim)
+
+
+def min(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+    """The reduction. For the lesser of two values, see `minimum`."""
+    return _one("min", x, axes, name=name, keep_dim=keep_dim)
+
+
+def mean(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+    return _one("mean", x, axes, name=name, keep_dim=keep_dim)
+
+
+def welford(x: Tensor, axes: Axes | None = None, *, names: Sequence[str] = ()) -> list[Tensor]:
+    """Three sibling tensors: the mean, the sum of squared deviations from it, and the count."""
+    return define("welford", x, axes, names=sequence(names, "names"))
+
+
+def var_mean(
+    x: Tensor,
+    axes: Axes | None = None,
+    correction: int = 1,
+    keep_dim: bool = False,
+    *,
+    names: Sequence[str] = (),
+) -> list[Tensor]:
+    """The variance and the mean, in one pass."""
+    return define(
+        "var_mean", x, axes, correction, names=sequence(names, "names"), options={"keep_dim": keep_dim}
+    )
+
+
+def fused_multiply_sum(x: Tensor, y: Tensor, axes: Axes, *, name: str | None = None) -> Tensor:
+    """`sum(x * y, axes)` as one op."""
+    return _one("fused_multiply_sum", x, y, axes, name=name)
+
+
+def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
+    return _one("softmax", x, axis, name=name)
+
+
+def reshape(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
+    """One size may be -1."""
+    return _one("reshape", x, shape, name=name)
+
+
+def flatten(x: Tensor, start: int = 0, end: int = -1, *, name: str | None = None) -> Tensor:
+    """Make one axis of those from `start` to `end`, inclusive."""
+    return _one("flatten", x, start, end, name=name)
+
+
+def permute(x: Tensor, order: Sequence[int], *, name: str | None = None) -> Tensor:
+    """Axis `k` of the result is axis `order[k]` of `x`."""
+    return _one("permute", x, order, name=name)
+
+
+def transpose(x: Tensor, first: int = -2, second: int = -1, *, name: str | None = None) -> Tensor:
+    """Swap two axes."""
+    return _one("transpose", x, first, second, name=name)
+
+
+def pad(x: Tensor, widths: Sequence[Size], value: Operand = 0, *, name: str | None = None) -> Tensor:
+    """`widths` holds (before, after) for the last axis, then for the one before it, as in nvFuser."""
+    return _one("pad", x, widths, value, name=name)
+
+
+def slice(
+    x: Tensor, starts: Sequence[Size], stops: Sequence[Size | None], *, name: str | None = None
+) -> Tensor:
+    """`x[start:stop]` along each axis, with Python's rules for negative and overlong bounds."""
+    return _one("slice", x, starts, stops, name=name)
+
+
+def cat(tensors: Sequence[Tensor], axis: int = 0, *, name: str | None = None) -> Tensor:
+    return _one("cat", tensors, axis, name=name)
+
+
+def compute(shape: Sequence[Size], formula: Callable[..., Operand], *, name: str | None = None) -> Tensor:
+    """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`."""
+    sizes = sequence(shape, "The shape of compute")
+    indices = [Scalar(None, Position(axis)) for axis in range(len(sizes))]
+    try:
+        inspect.signature(formula).bind(*indices)
+    except TypeError:
+        message = f"The formula of compute must be a function of {plural(len(sizes), 'index', 'indices')}."
+        raise refusal("bad-argument", message) from None
+    value = formula(*indices)
+    return define(
+        "compute", sizes, expression(value), names=[name], fusion=fusion_of("compute", value, sizes)
+    )[0]

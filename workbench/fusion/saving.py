@@ -1,0 +1,88 @@
+"""The `.fusion.json` format: the steps of a history, each with what it expanded into."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from workbench.fusion.encoding import decode, encode
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.history import History, Node, Source
+from workbench.ir.step import Step
+
+FORMAT = "fusion-workbench"
+VERSION = 1
+
+
+def save(history: History, path: str | os.PathLike[str]) -> None:
+    header = {"format": FORMAT, "version": VERSION, "current": history.current.id}
+    header["tip"] = history.branch()[-1].id
+    header["source"] = encode(history.source)
+    # One step to a line, so that files diff well.
+    steps = ",\n".join(json.dumps(_entry(node), allow_nan=False) for node in history.nodes[1:])
+    text = f'{json.dumps(header)[:-1]}, "steps": [\n{steps}\n]}}\n'
+    target = Path(path)
+    # Written aside and then moved, so that a failure leaves the old file whole.
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(target)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise refusal(
+            "cannot-save", f"Cannot write {target}: {error.strerror}. Choose another path."
+        ) from error
+
+
+def _entry(node: Node) -> dict[str, Any]:
+    assert node.parent
+    entry = {"after": node.parent.id, "line": node.line, "step": encode(node.step)}
+    if node.primitives != (node.step,):
+        entry["expansion"] = encode(node.primitives)
+    return entry
+
+
+def load(path: str | os.PathLike[str]) -> History:
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise refusal("cannot-load", f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise refusal(
+            "cannot-load", f"{path} is not JSON ({error}). For a reproducer, use wb.paste."
+        ) from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise refusal("cannot-load", f"{path} is not a saved fusion. Open a file that f.save wrote.")
+    if document.get("version") != VERSION:
+        message = (
+            f"{path} has format version {document.get('version')!r}, and this workbench reads {VERSION}."
+        )
+        raise refusal("cannot-load", f"{message} Upgrade fusion-workbench.")
+    history = History()
+    try:
+        _replay(document, history)
+    except (
+        Error,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
+        message = f"{path} is damaged at step {len(history.nodes)}: {error}. Restore it from a copy."
+        raise refusal("cannot-load", message) from error
+    return history
+
+
+def _replay(document: dict[str, Any], history: History) -> None:
+    for entry in document["steps"]:
+        step = decode(entry["step"], Step)
+        expansion = decode(entry["expansion"], tuple[Step, ...]) if "expansion" in entry else (step,)
+        history.current = history.nodes[entry["after"]]
+        history.apply(step, decode(entry["line"], int | None), expansion)
+    history.source = decode(document["source"], Source | None)
+    history.goto(history.nodes[document["tip"]])
+    history.goto(history.nodes[document["current"]])

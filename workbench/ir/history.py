@@ -1,0 +1,105 @@
+"""The tree of states that steps have led to, and the text that they were pasted from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.state import State
+from workbench.ir.step import Step, apply_all
+
+
+@dataclass(eq=False)
+class Node:
+    """A state, with the step that made it from its parent's. The root has neither."""
+
+    id: int
+    state: State
+    parent: Node | None = field(default=None, repr=False)
+    step: Step | None = None
+    primitives: tuple[Step, ...] = ()
+    line: int | None = None  # of the pasted text, from 1
+    children: list[Node] = field(default_factory=list, repr=False)
+    next: Node | None = field(default=None, repr=False)  # the child that redo goes to
+
+    @property
+    def summary(self) -> str:
+        return self.step.summary(self.parent.state) if self.step and self.parent else "f = wb.Fusion()"
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A statement of a pasted text that has no bearing on the fusion."""
+
+    line: int
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Assertion:
+    """One of a pasted text's own assertions. `holds` is None where it could not be evaluated."""
+
+    line: int
+    text: str
+    holds: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A pasted text, and what reading it left out."""
+
+    text: str
+    dialect: str
+    stopped: Diagnostic | None = None
+    skipped: tuple[Skipped, ...] = ()
+    assertions: tuple[Assertion, ...] = ()
+
+
+class History:
+    """Nothing is ever dropped: a step taken after an undo starts a branch."""
+
+    def __init__(self) -> None:
+        self.nodes = [Node(0, State())]
+        self.current = self.nodes[0]
+        self.source: Source | None = None
+
+    @property
+    def state(self) -> State:
+        return self.current.state
+
+    def apply(self, step: Step, line: int | None = None, primitives: Sequence[Step] | None = None) -> Node:
+        """Take a step, by its saved `primitives` if there are any. A refusal changes nothing."""
+        parent = self.current
+        expansion = step.primitives(parent.state) if primitives is None else tuple(primitives)
+        node = Node(len(self.nodes), apply_all(parent.state, expansion), parent, step, expansion, line)
+        self.nodes.append(node)
+        parent.children.append(node)
+        parent.next = self.current = node
+        return node
+
+    def goto(self, node: Node) -> None:
+        self.current = node
+        while node.parent:
+            node.parent.next = node
+            node = node.parent
+
+    def branch(self) -> list[Node]:
+        """From the root, through the current node, to where redo ends."""
+        nodes = [self.nodes[0]]
+        while nodes[-1].next:
+            nodes.append(nodes[-1].next)
+        return nodes
+
+    def copy(self) -> History:
+        """A tree of its own over the same states."""
+        twin = History()
+        twin.nodes = [replace(node, children=[]) for node in self.nodes]
+        for node in twin.nodes:
+            node.next = node.next and twin.nodes[node.next.id]
+            if node.parent:
+                node.parent = twin.nodes[node.parent.id]
+                node.parent.children.append(node)
+        twin.current, twin.source = twin.nodes[self.current.id], self.source
+        return twin

@@ -1,0 +1,138 @@
+"""The one form of op: a scalar body over loads, with an optional reduction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import ZERO, Expr, call, cast, const, find
+
+TensorId = int
+
+
+@dataclass(frozen=True, slots=True)
+class Position(Expr):
+    """The index along axis `axis` of the root domain of the tensor being computed."""
+
+    axis: int
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True, slots=True)
+class Mapped(Expr):
+    """An index of a load that ties the producer's axis to root axis `axis` of the consumer.
+
+    It is that axis's position, or 0 where the producer's axis is a broadcast. ID graphs follow these alone.
+    """
+
+    axis: int
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True, slots=True)
+class Load(Expr):
+    """An element of a tensor, with an index for each of its logical axes that is not a reduction.
+
+    An index is `Mapped`, or `ZERO` into a squeezed broadcast, or computed from `Position`s and other loads.
+    """
+
+    tensor: TensorId
+    indices: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Load(self.tensor, children, self.dtype)
+
+    @property
+    def is_computed(self) -> bool:
+        return any(not isinstance(index, Mapped) and index != ZERO for index in self.indices)
+
+
+class Reducer(StrEnum):
+    """How partial results combine. Each is a tuple with an item for each output of the op."""
+
+    SUM = "sum"
+    PROD = "prod"
+    MAX = "max"
+    MIN = "min"
+    WELFORD = "welford"  # (mean, sum of squared deviations, count)
+
+    def identity(self, dtypes: Sequence[DType]) -> tuple[Expr, ...]:
+        if self in (Reducer.MAX, Reducer.MIN):
+            [dtype] = dtypes
+            lowest, highest = _limits(dtype)
+            return (const(lowest if self is Reducer.MAX else highest, dtype),)
+        return tuple(const(int(self is Reducer.PROD), dtype) for dtype in dtypes)
+
+    def combine(self, a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
+        """All items are to be computed before any is stored. Neither side holds 16-bit floats."""
+        if self is Reducer.WELFORD:
+            return _combine_welford(a, b)
+        if a[0].dtype is DType.BOOL:
+            return (call("or" if self in (Reducer.SUM, Reducer.MAX) else "and", a[0], b[0]),)
+        return (call({Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self, self.value), a[0], b[0]),)
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.is_integer:
+        half_range = 1 << (8 * dtype.itemsize - 1)
+        return -half_range, half_range - 1
+    return (-math.inf, math.inf) if dtype.is_float else (False, True)
+
+
+def _combine_welford(a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
+    (mean_a, squares_a, count_a), (mean_b, squares_b, count_b) = a, b
+    dtype, count = mean_a.dtype, count_a + count_b
+    share = cast(count_b, dtype) / cast(call("max", count, 1), dtype)
+    delta = mean_b - mean_a
+    # The weight goes first: it is 0 for an empty side, where delta squared alone might overflow.
+    squares = squares_a + squares_b + cast(count_a, dtype) * share * delta * delta
+    # Weighting both sides, where delta is not finite, gives the infinite mean that NumPy gives.
+    weighted = mean_a * (1 - share) + mean_b * share
+    return call("where", call("abs", delta) < math.inf, mean_a + delta * share, weighted), squares, count
+
+
+class OpKind(StrEnum):
+    """What analyses need to tell apart: forwarding, for one, asks whether an op is a squeeze."""
+
+    POINTWISE = "pointwise"
+    SET = "set"  # also permute, whose logical domain reorders its root
+    BROADCAST = "broadcast"
+    SQUEEZE = "squeeze"
+    EXPAND = "expand"
+    REDUCTION = "reduction"
+    RESHAPE = "reshape"
+    PAD = "pad"
+    SLICE = "slice"
+    CAT = "cat"
+    COMPUTE = "compute"  # a stage whose loads may have computed indices
+
+
+@dataclass(frozen=True)
+class Op:
+    """Output `k` is `values[k]` at each point of its root domain, reduced over its reduction axes.
+
+    Each value has its output's type. Several outputs are siblings, with domains of the same form.
+    """
+
+    kind: OpKind
+    name: str  # for people: "add", "sum"
+    outputs: tuple[TensorId, ...]
+    values: tuple[Expr, ...]
+    reducer: Reducer | None = None
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(find(Load, *self.values))
+
+    @cached_property
+    def producers(self) -> tuple[TensorId, ...]:
+        return tuple(dict.fromkeys(load.tensor for load in self.loads))

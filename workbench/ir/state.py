@@ -1,0 +1,124 @@
+"""A whole fusion and its schedule at one moment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from workbench.ir.axes import AxisId, IterDomain
+from workbench.ir.diagnostics import refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Number, Symbol
+from workbench.ir.tensors import Memory, Tensor
+from workbench.ir.vector import Vector
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Immutable. A tensor's id is its place in `tensors`; axis ids count up from 0 across all tensors."""
+
+    tensors: Vector[Tensor] = field(default_factory=Vector)
+    names: Vector[str] = field(default_factory=Vector)
+    inputs: tuple[TensorId | Symbol, ...] = ()  # tensors and scalars, in the order of a call
+    outputs: tuple[TensorId, ...] = ()
+    sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
+    next_axis: AxisId = 0
+    results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
+    promotion: str = "classic"  # the policy of loop promotion
+    cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __getitem__(self, tensor: TensorId) -> Tensor:
+        if not 0 <= tensor < len(self.tensors):
+            raise refusal("no-such-tensor", f"This fusion has no tensor number {tensor}.")
+        return self.tensors[tensor]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.tensors)
+
+    def named(self, name: str) -> Tensor | None:
+        found = self.names.find(name)
+        return None if found is None else self.tensors[found]
+
+    def free_name(self, stem: str = "t", number: int | None = None) -> str:
+        """An unused name for a tensor: by default, after the next id."""
+        number = len(self.tensors) if number is None else number
+        while self.names.find(f"{stem}{number}") is not None:
+            number += 1
+        return f"{stem}{number}"
+
+    def memory(self, tensor: Tensor) -> Memory:
+        return Memory.GLOBAL if tensor.is_input or tensor.id in self.output_ids else tensor.memory
+
+    @cached_property
+    def output_ids(self) -> frozenset[TensorId]:
+        return frozenset(self.outputs)
+
+    @cached_property
+    def order(self) -> tuple[Tensor, ...]:
+        """Every tensor, producers first."""
+        return self._producers_first(range(len(self.tensors)))
+
+    @cached_property
+    def live(self) -> tuple[Tensor, ...]:
+        """The inputs, and the tensors that an output needs, with their siblings; producers first."""
+        needed = {tensor.id for tensor in self._producers_first(self.outputs)}
+        return tuple(t for t in self.order if t.is_input or not needed.isdisjoint((t.id, *t.siblings)))
+
+    @cached_property
+    def axes(self) -> Mapping[AxisId, IterDomain]:
+        return {id_: axis for tensor in self for id_, axis in tensor.axes.items()}
+
+    @cached_property
+    def owners(self) -> Mapping[AxisId, TensorId]:
+        return {axis: tensor.id for tensor in self for axis in tensor.axes}
+
+    def with_tensors(self, *changed: Tensor) -> State:
+        """Replace tensors, or add ones with the next ids. `consumers` and `next_axis` are kept up."""
+        tensors, names, next_axis = self.tensors, self.names, self.next_axis
+        rewired: list[tuple[Tensor, tuple[TensorId, ...]]] = []
+        for tensor in changed:
+            old = tensors[tensor.id] if tensor.id < len(tensors) else None
+            consumers = old.consumers if old else ()
+            if old is None or old.op is not tensor.op:
+                rewired.append((tensor, old.producers if old else ()))
+            if old is None or old.name != tensor.name:
+                names = names.put(tensor.id, tensor.name)
+            kept = tensor if tensor.consumers == consumers else replace(tensor, consumers=consumers)
+            tensors = tensors.put(tensor.id, kept)
+            next_axis = max(next_axis, max(tensor.axes, default=-1) + 1)
+        for tensor, before in rewired:
+            for id_ in sorted(set(before) ^ set(tensor.producers)):
+                others = tuple(consumer for consumer in tensors[id_].consumers if consumer != tensor.id)
+                consumers = others if id_ in before else (*others, tensor.id)
+                tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
+        return replace(self, tensors=tensors, names=names, next_axis=next_axis)
+
+    def _producers_first(self, starts: Iterable[TensorId]) -> tuple[Tensor, ...]:
+        done: dict[TensorId, Tensor] = {}
+        pending = list(starts)[::-1]
+        while pending:
+            tensor = self.tensors[pending[-1]]
+            if missing := [producer for producer in tensor.producers if producer not in done]:
+                pending.extend(reversed(missing))
+            else:
+                done.setdefault(pending.pop(), tensor)
+        return tuple(done.values())
+
+
+def per_state(analysis: Callable[Concatenate[State, P], R]) -> Callable[Concatenate[State, P], R]:
+    """Cache an analysis on the state that it is given. Its other arguments must be hashable."""
+
+    @wraps(analysis)
+    def cached(state: State, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        key = (analysis, args, tuple(kwargs.items()))
+        if key not in state.cache:
+            state.cache[key] = analysis(state, *args, **kwargs)
+        result: R = state.cache[key]
+        return result
+
+    return cached

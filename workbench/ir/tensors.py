@@ -1,0 +1,115 @@
+"""A tensor: its op, its IterDomains and its place in the loop nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from workbench.ir.axes import AxisId, IterDomain, Transform
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.ops import Op, TensorId
+from workbench.ir.scalars import Expr
+
+
+class Memory(StrEnum):
+    LOCAL = "local"
+    SHARED = "shared"
+    GLOBAL = "global"
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where `compute_at` put a tensor: inside the first `position` loops of `consumer`."""
+
+    consumer: TensorId
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """`transforms`, in order, lead from `root` through `logical` to `loop`. `axes` holds all on the way.
+
+    The op's indices refer to `root`. Consumers see `logical`, less its reductions.
+    """
+
+    id: TensorId
+    name: str
+    dtype: DType
+    op: Op | None  # None for an input
+    axes: Mapping[AxisId, IterDomain]
+    root: tuple[AxisId, ...]
+    logical: tuple[AxisId, ...]
+    loop: tuple[AxisId, ...]
+    transforms: tuple[Transform, ...] = ()
+    allocation: tuple[AxisId, ...] | None = None  # the logical axes in memory order, outermost first
+    memory: Memory = Memory.LOCAL  # of an intermediate; inputs and outputs are always global
+    inline_position: int = 0
+    max_producer_position: int = 0
+    compute_with_position: int = 0  # loops shared with the first consumer, with the buffer left outside
+    placement: Placement | None = None
+    consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added
+    is_named: bool = False  # by the user; an automatic name gives way to a chosen one
+
+    @property
+    def is_input(self) -> bool:
+        return self.op is None
+
+    @property
+    def producers(self) -> tuple[TensorId, ...]:
+        return self.op.producers if self.op else ()
+
+    @property
+    def siblings(self) -> tuple[TensorId, ...]:
+        return tuple(other for other in self.op.outputs if other != self.id) if self.op else ()
+
+    @cached_property
+    def visible(self) -> tuple[AxisId, ...]:
+        """The axes of the array: logical, without reductions."""
+        return tuple(axis for axis in self.logical if not self.axes[axis].is_reduction)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(self.axes[axis].size for axis in self.visible)
+
+    @cached_property
+    def definitions(self) -> Mapping[AxisId, Transform]:
+        """The transform that makes each axis."""
+        return {axis: transform for transform in self.transforms for axis in transform.outputs}
+
+    def domain(self, axes: Iterable[AxisId]) -> tuple[IterDomain, ...]:
+        return tuple(self.axes[axis] for axis in axes)
+
+    def history(self, axes: Iterable[AxisId], since: Iterable[AxisId] = ()) -> tuple[Transform, ...]:
+        """The transforms that lead to `axes`, in order, from the root or from the axes in `since`."""
+        start = set(since)
+        wanted, found = set(axes) - start, []
+        for transform in reversed(self.transforms):
+            if not wanted.isdisjoint(transform.outputs):
+                found.append(transform)
+                wanted.update(axis for axis in transform.inputs if axis not in start)
+        return tuple(reversed(found))
+
+    def loop_index(self, axis: int) -> int:
+        """Check the number of a loop axis, which may count from the end."""
+        count = len(self.loop)
+        if not -count <= axis < count:
+            choice = f"Use {-count} to {count - 1}." if count else "It has no loop to schedule."
+            message = (
+                f"{self.name} has no axis {axis}: it has {plural(count, 'loop axis', 'loop axes')}. {choice}"
+            )
+            raise refusal("no-such-axis", message, tensors=[self.id])
+        return axis % count
+
+    def loop_boundary(self, position: int) -> int:
+        """Check a position between loop axes: 0 is before the first, and -1 after the last."""
+        count = len(self.loop)
+        if not -count - 1 <= position <= count:
+            message = (
+                f"{self.name} has no position {position}: it has {plural(count, 'loop axis', 'loop axes')}. "
+                f"Use 0 to {count}, or -1 for the innermost."
+            )
+            raise refusal("no-such-position", message, tensors=[self.id])
+        return position % (count + 1)

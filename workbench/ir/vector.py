@@ -1,0 +1,40 @@
+"""An immutable sequence whose versions share most of their storage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+_CHUNK = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Vector(Generic[T]):
+    """A history keeps every state, so a step must not copy all the tensors."""
+
+    chunks: tuple[tuple[T, ...], ...] = ()
+
+    def __len__(self) -> int:
+        return (len(self.chunks) - 1) * _CHUNK + len(self.chunks[-1]) if self.chunks else 0
+
+    def __iter__(self) -> Iterator[T]:
+        return chain.from_iterable(self.chunks)
+
+    def __getitem__(self, index: int) -> T:
+        return self.chunks[index // _CHUNK][index % _CHUNK]
+
+    def find(self, item: T) -> int | None:
+        for number, chunk in enumerate(self.chunks):
+            if item in chunk:
+                return number * _CHUNK + chunk.index(item)
+        return None
+
+    def put(self, index: int, item: T) -> Vector[T]:
+        """Replace an item, or append one if `index` is the length."""
+        number, offset = divmod(index, _CHUNK)
+        old = self.chunks[number] if number < len(self.chunks) else ()
+        new = (*old[:offset], item, *old[offset + 1 :])
+        return Vector((*self.chunks[:number], new, *self.chunks[number + 1 :]))

@@ -1,0 +1,1 @@
+"""From a state to kernel IR: loops, buffers, indices, predicates and syncs."""

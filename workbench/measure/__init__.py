@@ -1,0 +1,1 @@
+"""Timings, as pandas tables."""

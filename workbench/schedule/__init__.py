@@ -1,0 +1,1 @@
+"""The steps that define a fusion and schedule it."""

@@ -1,0 +1,119 @@
+"""Checks on what users pass to steps, and the Python spelling of it."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from numbers import Integral
+from typing import Any
+
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.ops import Load, Mapped, Position, TensorId
+from workbench.ir.printing import format_expr, format_extent
+from workbench.ir.scalars import Const, Expr, Symbol, as_int
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+
+_LARGEST = 2**62
+
+
+@dataclass(frozen=True, slots=True)
+class TensorRef:
+    """A tensor among the arguments of a step."""
+
+    id: TensorId
+
+
+def integer(value: Any, what: str) -> int:
+    if isinstance(value, Expr) and (known := as_int(value)) is not None:
+        value = known
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise refusal("bad-argument", f"{what} must be an integer, not {value!r}.")
+    if abs(number := int(value)) > _LARGEST:
+        raise refusal("bad-argument", f"{what} is too large: {number}.")
+    return number
+
+
+def sequence(values: Any, what: str) -> tuple[Any, ...]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise refusal("bad-argument", f"{what} must be a list, not {values!r}.")
+    return tuple(values)
+
+
+def integers(values: Any, what: str) -> tuple[int, ...]:
+    """A list of integers, or one alone."""
+    listed = sequence(values, what) if isinstance(values, Iterable) else (values,)
+    return tuple(integer(value, f"Each of {what[0].lower()}{what[1:]}") for value in listed)
+
+
+def extent(value: Any, what: str, least: int | None = 0) -> Expr:
+    """An integer, the name of a symbolic size, or an integer expression."""
+    if isinstance(value, str):
+        return Symbol(checked_name(value))
+    if isinstance(value, Expr) and not isinstance(value, Const) and value.dtype.is_integer:
+        return value
+    number = integer(value, what)
+    if least is not None and number < least:
+        raise refusal("bad-argument", f"{what} must be at least {least}, not {number}.")
+    return Const(number)
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise refusal("bad-name", f"A name must be printable text that is not blank, not {name!r}.")
+    return name
+
+
+def array_axes(tensor: Tensor, axes: Any, action: str) -> tuple[int, ...]:
+    """Distinct axes of the tensor's array, counted from 0."""
+    rank, found = len(tensor.visible), []
+    for axis in integers(axes, f"The axes to {action}"):
+        if not -rank <= axis < rank:
+            message = (
+                f"Cannot {action} axis {axis} of {tensor.name}: its shape {format_shape(tensor)} has "
+                f"{plural(rank, 'axis', 'axes')}, counted from 0."
+            )
+            raise refusal("no-such-axis", message, tensors=[tensor.id])
+        if axis % rank in found:
+            message = f"Cannot {action} axis {axis % rank} of {tensor.name} twice. Name each axis once."
+            raise refusal("repeated-axis", message, tensors=[tensor.id])
+        found.append(axis % rank)
+    return tuple(found)
+
+
+def format_shape(tensor: Tensor) -> str:
+    return f"[{', '.join(map(format_extent, tensor.shape))}]"
+
+
+def variable(state: State, tensor: TensorId) -> str:
+    """How Python code refers to a tensor."""
+    name = state[tensor].name
+    is_usable = name.isidentifier() and not keyword.iskeyword(name) and name not in ("f", "wb")
+    return name if is_usable else f"f[{name!r}]"
+
+
+def spell(state: State, value: Any) -> str:
+    """An argument of a step, as Python."""
+
+    def leaf(expr: Expr) -> str | None:
+        if isinstance(expr, Position | Mapped):
+            return f"i{expr.axis}"
+        if isinstance(expr, Load):
+            indices = ", ".join(format_expr(index, leaf) for index in expr.indices)
+            return f"{variable(state, expr.tensor)}[{indices or '()'}]"
+        return None
+
+    if isinstance(value, TensorRef):
+        return variable(state, value.id)
+    if isinstance(value, Const | Enum):
+        return spell(state, value.value)
+    if isinstance(value, Symbol) and value not in state.inputs:
+        return repr(value.name)
+    if isinstance(value, Expr):
+        return format_expr(value, leaf)
+    if isinstance(value, tuple):
+        return f"[{', '.join(spell(state, item) for item in value)}]"
+    return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

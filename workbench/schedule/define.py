@@ -1,0 +1,200 @@
+"""The steps that say what a fusion computes."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.ir.axes import AxisKind
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.editing import DomainEditor
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import ONE, Expr, Number, Symbol
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import TensorRef, checked_name, extent, spell, variable
+from workbench.schedule.operators import OPERATORS
+from workbench.schedule.operators.builder import Builder
+
+
+def with_name(state: State, tensor: TensorId, name: str | None) -> State:
+    """Give a tensor the name that the user chose. An automatic name that is in the way moves aside."""
+    if name is None:
+        return state
+    holder = state.named(checked_name(name))
+    if holder and holder.id != tensor:
+        if holder.is_named:
+            message = f"There is already a tensor named {name}. Choose another name."
+            raise refusal("name-taken", message, tensors=[holder.id])
+        state = state.with_tensors(replace(holder, name=state.free_name(number=holder.id)))
+    return state.with_tensors(replace(state[tensor], name=name, is_named=True))
+
+
+@dataclass(frozen=True, slots=True)
+class AddInput(Step):
+    """A size of 1 makes a broadcast axis, as does being listed in `expanded`."""
+
+    kind = "input"
+    name: str | None
+    shape: tuple[Expr, ...]
+    dtype: DType = DType.FLOAT32
+    order: tuple[int, ...] | None = None  # the axes in memory order, outermost first
+    expanded: tuple[int, ...] = ()
+
+    def apply(self, state: State) -> State:
+        editor, rank = DomainEditor(state.next_axis), len(self.shape)
+        if self.order is not None and sorted(self.order) != list(range(rank)):
+            message = (
+                f"The order of {self.name} must list its {plural(rank, 'axis', 'axes')} once each, from 0."
+            )
+            raise refusal("bad-order", message)
+        sizes = [extent(size, f"Each size of {self.name}") for size in self.shape]
+        axes = tuple(
+            editor.new(ONE, AxisKind.BROADCAST, expanded=None if size == ONE else size)
+            if size == ONE or position in self.expanded
+            else editor.new(size)
+            for position, size in enumerate(sizes)
+        )
+        allocation = None if self.order is None else tuple(axes[position] for position in self.order)
+        id_ = len(state.tensors)
+        tensor = Tensor(
+            id_, state.free_name(), self.dtype, None, editor.axes, axes, axes, axes, (), allocation
+        )
+        state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_), results=(id_,))
+        return with_name(state, id_, self.name)
+
+    def summary(self, state: State) -> str:
+        after = self.apply(state)
+        [tensor] = after.results
+        options = f", dtype={self.dtype.value!r}" if self.dtype is not DType.FLOAT32 else ""
+        options += f", order={list(self.order)}" if self.order is not None else ""
+        options += f", expanded={list(self.expanded)}" if self.expanded else ""
+        return _assign(after, f"f.input({after[tensor].name!r}, {spell(state, self.shape)}{options})")
+
+
+@dataclass(frozen=True, slots=True)
+class AddScalar(Step):
+    """A number that is passed in each call. It is `Symbol(name, dtype)` in expressions."""
+
+    kind = "scalar"
+    name: str
+    dtype: DType = DType.FLOAT64
+
+    def apply(self, state: State) -> State:
+        if any(isinstance(other, Symbol) and other.name == self.name for other in state.inputs):
+            raise refusal("name-taken", f"There is already a scalar named {self.name}. Choose another name.")
+        return replace(state, inputs=(*state.inputs, Symbol(checked_name(self.name), self.dtype)))
+
+    def summary(self, state: State) -> str:
+        return f"{self.name} = f.scalar({self.name!r}, {self.dtype.value!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class OrderInputs(Step):
+    """`order` lists the present places of the inputs, in the order that a call will pass them."""
+
+    kind = "order_inputs"
+    order: tuple[int, ...]
+
+    def apply(self, state: State) -> State:
+        if sorted(self.order) != list(range(len(state.inputs))):
+            message = f"The order must list the {plural(len(state.inputs), 'input')} once each, from 0."
+            raise refusal("bad-order", message)
+        return replace(state, inputs=tuple(state.inputs[place] for place in self.order))
+
+    def summary(self, state: State) -> str:
+        return f"f.order_inputs({list(self.order)})"
+
+
+@dataclass(frozen=True, slots=True)
+class SetSizes(Step):
+    """Example values for symbolic sizes and scalar inputs. A call may still use others."""
+
+    kind = "sizes"
+    sizes: tuple[tuple[str, Number], ...]
+
+    def apply(self, state: State) -> State:
+        return replace(state, sizes={**state.sizes, **dict(self.sizes)})
+
+    def summary(self, state: State) -> str:
+        return f"f.set_sizes({dict(self.sizes)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Define(Step):
+    """Call one of `OPERATORS`. Its results get `names`, and are left in `State.results`.
+
+    It may make more tensors than it returns: casts and broadcasts of operands, as in nvFuser.
+    """
+
+    kind = "define"
+    operator: str
+    arguments: tuple[Any, ...]  # a tensor is a `TensorRef`, and a list a tuple
+    options: tuple[tuple[str, Any], ...] = ()
+    names: tuple[str | None, ...] = ()
+
+    def apply(self, state: State) -> State:
+        if self.operator not in OPERATORS:
+            raise refusal("unknown-op", f"There is no op {self.operator!r}.")
+        function, builder = OPERATORS[self.operator], Builder(state, self.operator)
+        arguments = _resolve(state, self.arguments)
+        options = {key: _resolve(state, value) for key, value in self.options}
+        try:
+            inspect.signature(function).bind(builder, *arguments, **options)
+        except TypeError as error:
+            raise refusal("bad-argument", f"Cannot call {self.operator}: {error}.") from None
+        made = function(builder, *arguments, **options)
+        results = (made.id,) if isinstance(made, Tensor) else tuple(tensor.id for tensor in made)
+        after = replace(builder.state, results=results)
+        for tensor, name in zip(results, self.names, strict=False):
+            # An op with nothing to do may hand back its operand, which keeps its name.
+            if tensor >= len(state.tensors):
+                after = with_name(after, tensor, name)
+        return after
+
+    def summary(self, state: State) -> str:
+        arguments = [spell(state, argument) for argument in self.arguments]
+        if self.operator == "compute":
+            indices = ", ".join(f"i{axis}" for axis in range(len(self.arguments[0])))
+            arguments[1] = f"lambda {indices}: {arguments[1]}"
+        arguments += [f"{key}={spell(state, value)}" for key, value in self.options]
+        return _assign(self.apply(state), f"wb.{self.operator}({', '.join(arguments)})")
+
+
+@dataclass(frozen=True, slots=True)
+class AddOutput(Step):
+    kind = "output"
+    tensor: TensorId
+
+    def apply(self, state: State) -> State:
+        return replace(state, outputs=(*state.outputs, state[self.tensor].id))
+
+    def summary(self, state: State) -> str:
+        return f"f.output({variable(state, self.tensor)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Rename(Step):
+    kind = "rename"
+    tensor: TensorId
+    name: str
+
+    def apply(self, state: State) -> State:
+        return with_name(state, self.tensor, self.name)
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.rename({self.name!r})"
+
+
+def _resolve(state: State, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_resolve(state, item) for item in value)
+    return state[value.id] if isinstance(value, TensorRef) else value
+
+
+def _assign(after: State, call: str) -> str:
+    targets = [variable(after, tensor) for tensor in after.results]
+    return f"{', '.join(targets)} = {call}" if all(map(str.isidentifier, targets)) else call

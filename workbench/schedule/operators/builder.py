@@ -1,0 +1,90 @@
+"""What operators make tensors with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from workbench.ir.axes import AxisId, AxisKind, IterDomain
+from workbench.ir.diagnostics import refusal
+from workbench.ir.editing import DomainEditor
+from workbench.ir.ops import Load, Mapped, Op, OpKind, Reducer
+from workbench.ir.scalars import Expr, Symbol, find
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+
+Operator = Callable[..., Tensor | Sequence[Tensor]]
+F = TypeVar("F", bound=Operator)
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(function: F) -> F:
+    """Offer a function to `Define`, under its name less any trailing underscore."""
+    OPERATORS[function.__name__.rstrip("_")] = function
+    return function
+
+
+class Builder:
+    """Holds the state while an operator adds its tensors. `calling` names the operator in messages."""
+
+    def __init__(self, state: State, calling: str) -> None:
+        self.state = state
+        self.calling = calling
+
+    def editor(self) -> DomainEditor:
+        return DomainEditor(self.state.next_axis)
+
+    def tensor(self, value: Any) -> Tensor:
+        if not isinstance(value, Tensor):
+            raise refusal("bad-argument", f"{self.calling} needs a tensor, not {value!r}.")
+        return value
+
+    def add(
+        self,
+        kind: OpKind,
+        name: str,
+        value: Expr,
+        editor: DomainEditor,
+        root: Iterable[AxisId],
+        logical: Iterable[AxisId] | None = None,
+        reducer: Reducer | None = None,
+    ) -> Tensor:
+        op = Op(kind, name, (len(self.state.tensors),), (value,), reducer)
+        return self.add_output_of(op, editor, root, logical)
+
+    def add_output_of(
+        self, op: Op, editor: DomainEditor, root: Iterable[AxisId], logical: Iterable[AxisId] | None = None
+    ) -> Tensor:
+        for symbol in find(Symbol, *op.values):
+            if not symbol.dtype.is_integer and symbol not in self.state.inputs:
+                raise refusal("no-such-scalar", f"The scalar {symbol.name} is not an input of this fusion.")
+        id_, root = len(self.state.tensors), tuple(root)
+        logical = root if logical is None else tuple(logical)
+        made = {axis for transform in editor.transforms for axis in (*transform.inputs, *transform.outputs)}
+        axes = {id_: replace(a, is_rfactor=True) if id_ in made else a for id_, a in editor.axes.items()}
+        dtype = op.values[op.outputs.index(id_)].dtype
+        name, transforms = self.state.free_name(), tuple(editor.transforms)
+        self.state = self.state.with_tensors(
+            Tensor(id_, name, dtype, op, axes, root, logical, logical, transforms)
+        )
+        return self.state[id_]
+
+
+def array_domain(tensor: Tensor) -> tuple[IterDomain, ...]:
+    return tensor.domain(tensor.visible)
+
+
+def clone(editor: DomainEditor, axis: IterDomain, kind: AxisKind | None = None) -> AxisId:
+    return editor.new(axis.extent, kind or axis.kind, expanded=axis.expanded)
+
+
+def aligned(tensor: Tensor) -> Load:
+    """The load whose axes are the consumer's, one for one."""
+    return Load(tensor.id, tuple(map(Mapped, range(len(tensor.visible)))), tensor.dtype)
+
+
+def same_shape(b: Builder, kind: OpKind, name: str, value: Expr, like: Tensor) -> Tensor:
+    editor = b.editor()
+    return b.add(kind, name, value, editor, [clone(editor, axis) for axis in array_domain(like)])

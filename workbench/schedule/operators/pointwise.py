@@ -1,0 +1,108 @@
+"""Ops that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from workbench.ir.axes import AxisId, AxisKind
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import parse_dtype
+from workbench.ir.editing import DomainEditor
+from workbench.ir.ops import Load, OpKind, Position
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import ONE, Const, Expr, as_expr, walk
+from workbench.ir.scalars import cast as cast_scalar
+from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import format_shape
+from workbench.schedule.operators.builder import (
+    OPERATORS,
+    Builder,
+    aligned,
+    array_domain,
+    operator,
+    same_shape,
+)
+from workbench.schedule.operators.formulas import FORMULAS, body, operand_types
+from workbench.schedule.operators.shapes import broadcast
+
+
+@operator
+def set_(b: Builder, x: Tensor) -> Tensor:
+    return same_shape(b, OpKind.SET, "set", aligned(b.tensor(x)), x)
+
+
+@operator
+def cast(b: Builder, x: Tensor, dtype: Any) -> Tensor:
+    if b.tensor(x).dtype is parse_dtype(dtype):
+        return set_(b, x)
+    return same_shape(b, OpKind.POINTWISE, "cast", cast_scalar(aligned(x), parse_dtype(dtype)), x)
+
+
+def pointwise(name: str, b: Builder, *arguments: Any) -> Tensor:
+    """Operands of another type or a lower rank first go through a cast or a broadcast of their own."""
+    operands = [x if isinstance(x, Tensor) else scalar(b, x) for x in arguments]
+    given = [x for x in operands if isinstance(x, Tensor)]
+    if not given:
+        raise refusal("bad-argument", f"{name} needs at least one tensor.")
+    ranks = [int(not x.visible) if isinstance(x, Tensor) else 2 for x in operands]
+    types = operand_types(name, [x.dtype for x in operands], ranks)
+    rank = max(len(x.visible) for x in given)
+    operands = [
+        cast(b, x, dtype) if isinstance(x, Tensor) and x.dtype is not dtype else x
+        for x, dtype in zip(operands, types, strict=True)
+    ]
+    operands = [_to_rank(b, x, rank) if isinstance(x, Tensor) else x for x in operands]
+    values = [
+        aligned(x) if isinstance(x, Tensor) else cast_scalar(x, dtype)
+        for x, dtype in zip(operands, types, strict=True)
+    ]
+    editor = b.editor()
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    root = [joined_axis(b, editor, tensors, axis, given) for axis in range(rank)]
+    return b.add(OpKind.POINTWISE, name, body(name, values), editor, root)
+
+
+def scalar(b: Builder, value: Any) -> Expr:
+    if not isinstance(value, Expr | int | float):
+        raise refusal("bad-argument", f"{b.calling} takes tensors and numbers, not {value!r}.")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise refusal("bad-argument", f"{value} does not fit in 64 bits. Write it as a float.")
+    if isinstance(value, Expr) and any(isinstance(part, Load | Position) for part in walk(value)):
+        raise refusal(
+            "bad-argument", f"{b.calling} cannot mix a tensor with an element. Use compute for that."
+        )
+    return as_expr(value)
+
+
+def _to_rank(b: Builder, x: Tensor, rank: int) -> Tensor:
+    return broadcast(b, x, [axis < rank - len(x.visible) for axis in range(rank)])
+
+
+def joined_axis(
+    b: Builder, editor: DomainEditor, tensors: Sequence[Tensor], axis: int, given: Sequence[Tensor]
+) -> AxisId:
+    """The result's axis where those of `tensors` meet. `given` are the tensors as the user knows them."""
+    axes = [array_domain(tensor)[axis] for tensor in tensors]
+    sized = [(source, a) for source, a in zip(given, axes, strict=True) if a.expanded or not a.is_broadcast]
+    constant = [(source, a) for source, a in sized if isinstance(a.size, Const)]
+    for source, a in constant[1:]:
+        first, first_axis = constant[0]
+        if a.size != first_axis.size:
+            message = (
+                f"Cannot {b.calling} {first.name} {format_shape(first)} "
+                f"and {source.name} {format_shape(source)}: "
+                f"along axis {axis} one has {format_extent(first_axis.size)} elements and the other "
+                f"{format_extent(a.size)}. Sizes must be equal, unless one axis is a broadcast."
+            )
+            raise refusal(
+                "shape-mismatch", message, tensors=[first.id, source.id], axes=[first_axis.id, a.id]
+            )
+    real = [a for _, a in (*constant, *sized) if not a.is_broadcast]
+    if real:
+        return editor.new(real[0].extent)
+    return editor.new(ONE, AxisKind.BROADCAST, expanded=(constant or sized)[0][1].size if sized else None)
+
+
+OPERATORS.update({name: partial(pointwise, name) for name in FORMULAS})

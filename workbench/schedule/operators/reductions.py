@@ -1,0 +1,100 @@
+"""Ops that reduce axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+from workbench.ir.axes import AxisId, AxisKind
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType, parse_dtype
+from workbench.ir.editing import DomainEditor
+from workbench.ir.extents import fold
+from workbench.ir.ops import Op, OpKind, Reducer
+from workbench.ir.scalars import ONE, Expr, const
+from workbench.ir.scalars import cast as cast_scalar
+from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import array_axes
+from workbench.schedule.operators.builder import OPERATORS, Builder, aligned, array_domain, clone, operator
+from workbench.schedule.operators.pointwise import cast, pointwise, set_
+from workbench.schedule.operators.shapes import broadcast, squeeze
+
+
+def reduced_axes(b: Builder, x: Tensor, axes: Any) -> tuple[int, ...]:
+    """None stands for all axes."""
+    if axes is None or not b.tensor(x).visible:
+        return tuple(range(len(b.tensor(x).visible)))
+    if not (chosen := array_axes(x, axes, "reduce")):
+        raise refusal("bad-argument", f"{b.calling} of {x.name} needs an axis to reduce.", tensors=[x.id])
+    return tuple(sorted(chosen))
+
+
+def count(x: Tensor, axes: Sequence[int]) -> Expr:
+    sizes = [x.shape[axis] for axis in axes]
+    return reduce(partial(fold, "mul"), sizes) if sizes else ONE
+
+
+def _root(editor: DomainEditor, x: Tensor, axes: Sequence[int]) -> list[AxisId]:
+    return [
+        editor.new(axis.size, AxisKind.REDUCTION) if position in axes else clone(editor, axis)
+        for position, axis in enumerate(array_domain(x))
+    ]
+
+
+def reduction(
+    reducer: Reducer, b: Builder, x: Tensor, axes: Any = None, keep_dim: bool = False, dtype: Any = None
+) -> Tensor:
+    """A broadcast axis is squeezed rather than reduced."""
+    chosen = reduced_axes(b, x, axes)
+    widens = reducer in (Reducer.SUM, Reducer.PROD) and not x.dtype.is_float
+    wanted = parse_dtype(dtype) if dtype is not None else DType.INT64 if widens else x.dtype
+    source = result = x if wanted is x.dtype else cast(b, x, wanted)
+    trivial = [axis for axis in chosen if array_domain(x)[axis].is_broadcast]
+    if trivial:
+        result = squeeze(b, result, trivial, squeeze_expanded=True)
+    if real := [axis - sum(other < axis for other in trivial) for axis in chosen if axis not in trivial]:
+        editor = b.editor()
+        root = _root(editor, result, real)
+        result = b.add(OpKind.REDUCTION, reducer.value, aligned(result), editor, root, reducer=reducer)
+    if (copies := count(source, trivial)) != ONE and reducer in (Reducer.SUM, Reducer.PROD):
+        result = pointwise("mul" if reducer is Reducer.SUM else "pow", b, result, copies)
+    if keep_dim:
+        result = broadcast(b, result, [axis in chosen for axis in range(len(x.visible))])
+    return set_(b, x) if result.id == x.id else result
+
+
+OPERATORS.update({r.value: partial(reduction, r) for r in Reducer if r is not Reducer.WELFORD})
+
+
+@operator
+def welford(b: Builder, x: Tensor, axes: Any = None) -> list[Tensor]:
+    """Three siblings: the mean, the sum of squared deviations from it, and the count."""
+    chosen = reduced_axes(b, x, axes)
+    if x.dtype not in (DType.FLOAT32, DType.FLOAT64):
+        x = cast(b, x, DType.FLOAT32)
+    first = len(b.state.tensors)
+    values = (aligned(x), const(0, x.dtype), ONE)
+    op = Op(OpKind.REDUCTION, "welford", (first, first + 1, first + 2), values, Reducer.WELFORD)
+    siblings = []
+    for _ in op.outputs:
+        editor = b.editor()
+        siblings.append(b.add_output_of(op, editor, _root(editor, x, chosen)))
+    return siblings
+
+
+@operator
+def fused_multiply_sum(b: Builder, x: Tensor, y: Tensor, axes: Any) -> Tensor:
+    """The sum of products as one op, in at least float32."""
+    # The product is built aside, for its checks and its shape alone.
+    scratch = Builder(b.state, b.calling)
+    product = pointwise("mul", scratch, b.tensor(x), b.tensor(y))
+    if len(x.visible) != len(y.visible):
+        message = (
+            f"{b.calling} needs {x.name} and {y.name} to have the same number of axes. Broadcast them first."
+        )
+        raise refusal("shape-mismatch", message, tensors=[x.id, y.id])
+    editor = b.editor()
+    root = _root(editor, product, reduced_axes(b, product, axes))
+    value = cast_scalar(aligned(x), product.dtype) * cast_scalar(aligned(y), product.dtype)
+    return b.add(OpKind.REDUCTION, b.calling, value, editor, root, reducer=Reducer.SUM)

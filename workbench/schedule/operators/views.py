@@ -1,0 +1,1 @@
+"""Ops whose logical domain is a transform of their root."""

@@ -1,0 +1,179 @@
+"""The steps that reshape one tensor's loop domain, or say how it runs and where it is kept."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.editing import DomainEditor
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Expr
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensors import Memory, Tensor
+from workbench.schedule.arguments import extent, spell, variable
+
+
+def require_free(tensor: Tensor, axis: int, action: str) -> None:
+    """Refuse to change a loop that another tensor runs too."""
+    if axis < max(tensor.inline_position, tensor.compute_with_position):
+        reason = f"it is inlined (position {tensor.inline_position}), so its consumers run this loop too"
+    elif axis < tensor.max_producer_position:
+        reason = f"a producer is inlined into it (up to position {tensor.max_producer_position})"
+    else:
+        return
+    message = (
+        f"Cannot {action} axis {axis} of {tensor.name}: {reason}. Transform first and inline afterwards."
+    )
+    raise refusal("axis-inlined", message, tensors=[tensor.id], axes=[tensor.loop[axis]])
+
+
+@dataclass(frozen=True, slots=True)
+class SplitAxis(Step):
+    kind = "split"
+    tensor: TensorId
+    axis: int
+    factor: Expr
+    inner: bool = True  # False fixes the extent of the outer half instead
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        at = tensor.loop_index(self.axis)
+        require_free(tensor, at, "split")
+        factor = extent(self.factor, f"The factor that splits {tensor.name}", least=1)
+        if (parallel := tensor.axes[tensor.loop[at]].parallel) is not ParallelType.SERIAL:
+            raise refusal(
+                "axis-parallel",
+                f"Cannot split axis {at} of {tensor.name}: it is {parallel}. Make it Serial first.",
+                tensors=[tensor.id],
+                axes=[tensor.loop[at]],
+                fixes=[Parallelize(tensor.id, at, ParallelType.SERIAL)],
+            )
+        editor = DomainEditor(state.next_axis, tensor)
+        halves = editor.split(tensor.loop[at], factor, self.inner)
+        return state.with_tensors(editor.finish(tensor, (*tensor.loop[:at], *halves, *tensor.loop[at + 1 :])))
+
+    def summary(self, state: State) -> str:
+        option = "" if self.inner else ", inner=False"
+        return f"{variable(state, self.tensor)}.split({self.axis}, {spell(state, self.factor)}{option})"
+
+
+@dataclass(frozen=True, slots=True)
+class MergeAxes(Step):
+    """The result takes the place of whichever axis came first."""
+
+    kind = "merge"
+    tensor: TensorId
+    outer: int
+    inner: int | None = None  # by default, the axis after `outer`
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        first = tensor.loop_index(self.outer)
+        second = tensor.loop_index(self.outer + 1 if self.inner is None else self.inner)
+        require_free(tensor, min(first, second), "merge")
+        a, b = tensor.domain((tensor.loop[first], tensor.loop[second]))
+        reason = None
+        if first == second:
+            reason = "they are the same axis. Name two"
+        elif a.is_reduction != b.is_reduction:
+            reason = "a reduction merges only with a reduction. Reorder, or merge axes of one kind"
+        elif ParallelType.SERIAL not in (a.parallel, b.parallel):
+            reason = f"they are {a.parallel} and {b.parallel}. Make one Serial first"
+        if reason:
+            message = f"Cannot merge axes {first} and {second} of {tensor.name}: {reason}."
+            raise refusal("cannot-merge", message, tensors=[tensor.id], axes=[a.id, b.id])
+        editor = DomainEditor(state.next_axis, tensor)
+        loop = [axis for axis in tensor.loop if axis not in (a.id, b.id)]
+        loop.insert(min(first, second), editor.merge(a.id, b.id))
+        return state.with_tensors(editor.finish(tensor, loop))
+
+    def summary(self, state: State) -> str:
+        inner = "" if self.inner is None else f", {self.inner}"
+        return f"{variable(state, self.tensor)}.merge({self.outer}{inner})"
+
+
+@dataclass(frozen=True, slots=True)
+class Reorder(Step):
+    """Each pair is (old place, new place). The other axes fill the gaps in their present order."""
+
+    kind = "reorder"
+    tensor: TensorId
+    moves: tuple[tuple[int, int], ...]
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        moves = [(tensor.loop_index(old), tensor.loop_index(new)) for old, new in self.moves]
+        sources = {new: old for old, new in moves}
+        if len(set(sources.values())) < len(moves):
+            message = (
+                f"Cannot reorder {tensor.name} by {list(self.moves)}: an axis or a place is named twice. "
+                f"Move each of its {plural(len(tensor.loop), 'axis', 'axes')} at most once."
+            )
+            raise refusal("repeated-axis", message, tensors=[tensor.id])
+        rest = (old for old in range(len(tensor.loop)) if old not in sources.values())
+        order = [sources[new] if new in sources else next(rest) for new in range(len(tensor.loop))]
+        for new, old in enumerate(order):
+            if new != old:
+                require_free(tensor, new, "reorder")
+        return state.with_tensors(replace(tensor, loop=tuple(tensor.loop[old] for old in order)))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.reorder({dict(self.moves)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Parallelize(Step):
+    kind = "parallelize"
+    tensor: TensorId
+    axis: int
+    parallel: ParallelType
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        axis = tensor.axes[tensor.loop[tensor.loop_index(self.axis)]]
+        axes = {**tensor.axes, axis.id: replace(axis, parallel=self.parallel)}
+        return state.with_tensors(replace(tensor, axes=axes))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.parallelize({self.axis}, {self.parallel.value!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class SetMemory(Step):
+    kind = "set_memory"
+    tensor: TensorId
+    memory: Memory
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        if self.memory is not Memory.GLOBAL and (tensor.is_input or tensor.id in state.output_ids):
+            role, cache = ("input", "cache_after") if tensor.is_input else ("output", "cache_before")
+            message = f"{tensor.name} is an {role}, so it stays in global memory. Move its {cache}() instead."
+            raise refusal("must-be-global", message, tensors=[tensor.id])
+        return state.with_tensors(replace(tensor, memory=self.memory))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.set_memory({self.memory.value!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class SetAllocationOrder(Step):
+    """`order` lists the logical axes, reductions included, outermost in memory first."""
+
+    kind = "set_allocation_order"
+    tensor: TensorId
+    order: tuple[int, ...]
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        if sorted(self.order) != list(range(len(tensor.logical))):
+            count = plural(len(tensor.logical), "logical axis", "logical axes")
+            message = f"The allocation order of {tensor.name} must list its {count} once each, from 0."
+            raise refusal("bad-order", message, tensors=[tensor.id])
+        allocation = tuple(tensor.logical[axis] for axis in self.order)
+        return state.with_tensors(replace(tensor, allocation=allocation))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.set_allocation_order({list(self.order)})"
