@@ -3,7 +3,24 @@
 Saved files call them by these names and count on the ids of the tensors made, so neither may change.
 """
 
-from workbench.schedule.operators import compute, normalisations, pointwise, reductions, shapes, views
+from workbench.schedule.operators import (
+    compute,
+    normalisations,
+    pointwise,
+    reductions,
+    reshaping,
+    shapes,
+    views,
+)
 from workbench.schedule.operators.builder import OPERATORS
 
-__all__ = ["OPERATORS", "compute", "normalisations", "pointwise", "reductions", "shapes", "views"]
+__all__ = [
+    "OPERATORS",
+    "compute",
+    "normalisations",
+    "pointwise",
+    "reductions",
+    "reshaping",
+    "shapes",
+    "views",
+]
