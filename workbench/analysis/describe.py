@@ -1,0 +1,60 @@
+"""A state as plain data."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from workbench.analysis.edges import scopes
+from workbench.analysis.graphs import Mode, id_graph
+from workbench.analysis.promotion import Promotion, loop_promotion
+from workbench.ir.extents import evaluate
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import Expr
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+
+
+def shown_extent(state: State, extent: Expr) -> int | str:
+    """An integer where the state's sizes make it known, else text."""
+    value = evaluate(extent, state.sizes)
+    return format_extent(extent) if value is None else value
+
+
+def describe(state: State) -> dict[str, Any]:
+    promotion = loop_promotion(state)
+    return {
+        "tensors": {tensor.name: _tensor(state, tensor, promotion) for tensor in state.order},
+        "partitions": {mode.value: _partition(state, mode) for mode in Mode},
+    }
+
+
+def _tensor(state: State, tensor: Tensor, promotion: Promotion) -> dict[str, Any]:
+    return {
+        "loop": [
+            {
+                "extent": shown_extent(state, axis.extent),
+                "kind": axis.kind.value,
+                "parallel": axis.parallel.value,
+            }
+            for axis in tensor.domain(tensor.loop)
+        ],
+        "inline_position": tensor.inline_position,
+        "max_producer_position": tensor.max_producer_position,
+        "compute_with_position": tensor.compute_with_position,
+        "promoted_extents": [
+            shown_extent(state, promotion.axes[promotion.promoted(x)].extent) for x in tensor.loop
+        ],
+        "allocation": [tensor.logical.index(axis) for axis in tensor.allocation or tensor.logical],
+        "memory": state.memory(tensor).value,
+    }
+
+
+def _partition(state: State, mode: Mode) -> list[list[str]]:
+    """The sets of two or more loop axes. Those of dead tensors are left out, as nvFuser never sees them."""
+    graph = id_graph(state, mode)
+    sets: defaultdict[int, list[str]] = defaultdict(list)
+    for tensor in scopes(state)[0].tensors:
+        for position, axis in enumerate(tensor.loop):
+            sets[graph.group(axis)].append(f"{tensor.name}:{position}")
+    return [labels for labels in sets.values() if len(labels) > 1]
