@@ -28,7 +28,10 @@ def source_groups(edges: Collection[Edge], origins: Sequence[int]) -> list[int]:
     uses, defined = uses_of(edges), {group for edge in edges for group in edge.outputs}
     reached: set[int] = set()
     sources = []
-    for origin in sorted(origins[::-1], key=defined.__contains__):
+    for origin in [
+        *(x for x in origins if x not in defined),
+        *(x for x in reversed(origins) if x in defined),
+    ]:
         if origin in reached:
             continue
         sources.append(origin)
