@@ -2,8 +2,74 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from workbench.fusion.building import Building
+from workbench.fusion.tensor import Tensor, ids_of
+from workbench.ir.axes import parse_parallel_type
+from workbench.schedule.arguments import integer, sequence
+from workbench.schedule.inlining import InlineAllAt, InlineMost
+from workbench.schedule.loop_domains import ScheduleLoopDomainsLike
+from workbench.schedule.propagation import ParallelizeLike
+
+Tensors = Iterable[Tensor | str]
+
+
+def _position(position: Any) -> int:
+    return integer(position, "A position")
 
 
 class Scheduling(Building):
-    pass
+    def parallelize_like(
+        self,
+        reference: Tensor | str,
+        position: int = -1,
+        selected: Tensors | None = None,
+        types: Iterable[str] | None = None,
+    ) -> None:
+        """Copy the parallel types of the reference's loops, up to `position`, to the loops that match them.
+
+        Inputs are left alone. `selected` limits the tensors, and `types` the types that are copied.
+        """
+        kinds = None if types is None else tuple(map(parse_parallel_type, sequence(types, "The types")))
+        chosen = None if selected is None else ids_of(self, selected)
+        self.apply(ParallelizeLike(self._id_of(reference), _position(position), chosen, kinds))
+
+    def inline_most(
+        self, policy: str = "classic", selected: Tensors | None = None, *, promotion: str | None = None
+    ) -> None:
+        """Inline every tensor, or the `selected` ones, as deep as it may go.
+
+        The policy "classic" is nvFuser's; "consumer_aware" also gets past squeezed axes.
+        `promotion` chooses the policy of loop promotion in the same step: "classic" or "minimal".
+        """
+        self.apply(InlineMost(policy, None if selected is None else ids_of(self, selected), promotion))
+
+    def inline_all_at(
+        self, reference: Tensor | str, position: int, best_effort: bool = False, policy: str = "classic"
+    ) -> None:
+        """Inline every tensor at the position that matches this one of the reference."""
+        self.apply(InlineAllAt(self._id_of(reference), _position(position), bool(best_effort), None, policy))
+
+    def inline_selected_at(
+        self,
+        selected: Tensors,
+        reference: Tensor | str,
+        position: int,
+        best_effort: bool = False,
+        policy: str = "classic",
+    ) -> None:
+        """`inline_all_at`, for some tensors only."""
+        chosen = ids_of(self, selected)
+        self.apply(
+            InlineAllAt(self._id_of(reference), _position(position), bool(best_effort), chosen, policy)
+        )
+
+    def schedule_loop_domains_like(
+        self, tensors: Tensors, reference: Tensor | str, position: int = -1
+    ) -> None:
+        """Give the tensors the reference's loops, up to `position`, without touching those in between."""
+        self.apply(
+            ScheduleLoopDomainsLike(ids_of(self, tensors), self._id_of(reference), _position(position))
+        )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from workbench.fusion.core import FusionCore
 from workbench.fusion.values import Scalar, Value, expression, fusion_of, plain, scalar_or_number
@@ -14,9 +14,16 @@ from workbench.ir.history import Node
 from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.step import Step
-from workbench.schedule.arguments import TensorRef, extent, integer, integers
+from workbench.schedule.arguments import TensorRef, extent, integer, integers, sequence
+from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
+from workbench.schedule.compute_at import ComputeWith, ReplayAndInline
 from workbench.schedule.define import Rename
+from workbench.schedule.inlining import InlineAt
 from workbench.schedule.operators.compute import element
+from workbench.schedule.placement import ComputeAt
+from workbench.schedule.positions import Uninline
+from workbench.schedule.propagation import Propagate
+from workbench.schedule.rfactor import RFactor
 from workbench.schedule.transforms import (
     MergeAxes,
     Parallelize,
@@ -25,6 +32,9 @@ from workbench.schedule.transforms import (
     SetMemory,
     SplitAxis,
 )
+
+if TYPE_CHECKING:
+    from workbench.fusion.building import Building
 
 
 def _birth(node: Node, tensor: TensorId) -> Node | None:
@@ -159,6 +169,60 @@ class Tensor(Value):
         """Lay the logical axes out in memory in this order, outermost first."""
         return self._take(SetAllocationOrder(self._id, integers(order, f"The axes of {self.name}")))
 
+    def propagate(self, position: int = -1, selected: Iterable[Tensor | str] | None = None) -> Self:
+        """Give all tensors, or the `selected` ones, this tensor's loops up to `position`."""
+        chosen = None if selected is None else ids_of(self._fusion, selected)
+        return self._take(Propagate(self._id, self._position(position), chosen))
+
+    def inline_at(self, position: int, best_effort: bool = False, policy: str = "classic") -> Self:
+        """Share the first `position` loops with every consumer; -1 is all of them."""
+        return self._take(InlineAt(self._id, self._position(position), bool(best_effort), policy))
+
+    def uninline(self, position: int = 0) -> Self:
+        """Stop sharing the loops from `position` on, with consumers or with producers."""
+        return self._take(Uninline(self._id, self._position(position)))
+
+    def compute_with(self, position: int, best_effort: bool = False) -> Self:
+        """Share loops with the first consumer alone, and keep the values for the others."""
+        return self._take(ComputeWith(self._id, self._position(position), bool(best_effort)))
+
+    def replay_and_inline(
+        self, consumer: Tensor | str, position: int, mode: str = "standard", policy: str = "classic"
+    ) -> Self:
+        """nvFuser's `computeAt`. The mode is "standard", "best_effort" or "most_inlined"."""
+        [host] = ids_of(self._fusion, [consumer])
+        return self._take(ReplayAndInline(self._id, host, self._position(position), mode, policy))
+
+    def compute_at(self, consumer: Tensor | str, position: int) -> Self:
+        """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there."""
+        [host] = ids_of(self._fusion, [consumer])
+        return self._take(ComputeAt(self._id, host, self._position(position)))
+
+    def cache_before(self, *, name: str | None = None) -> Tensor:
+        """Compute into a new tensor, which is returned, and make this one a copy of it."""
+        return results_of(self._fusion, CacheBefore(self._id, (name,)))[0]
+
+    def cache_after(self, *, name: str | None = None) -> Tensor:
+        """Make a copy, which is returned, and have the consumers read that."""
+        return results_of(self._fusion, CacheAfter(self._id, (name,)))[0]
+
+    def cache_fork(self, *, name: str | None = None) -> Tensor:
+        """Make a copy, which is returned, the output in place of this tensor."""
+        return results_of(self._fusion, CacheFork(self._id, (name,)))[0]
+
+    def rfactor(self, axes: int | Sequence[int], *, name: str | None = None) -> Tensor:
+        """Reduce these loops in a new tensor, which is returned, and the rest in this one.
+
+        Siblings, such as the three results of `welford`, are factored too.
+        """
+        op = self._ir.op
+        place = op.outputs.index(self._id) if op else 0
+        step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
+        return results_of(self._fusion, step)[place]
+
+    def _position(self, position: Any) -> int:
+        return integer(position, f"A position in {self.name}")
+
     def _axis(self, axis: Any) -> int:
         return integer(axis, f"An axis of {self.name}")
 
@@ -167,3 +231,10 @@ def results_of(fusion: FusionCore, step: Step) -> list[Tensor]:
     """Take a step that returns tensors."""
     fusion.apply(step)
     return [Tensor(fusion, tensor) for tensor in fusion._state.results]
+
+
+def ids_of(fusion: FusionCore, tensors: Iterable[Tensor | str]) -> tuple[TensorId, ...]:
+    """The ids of a list of this fusion's tensors, or of their names."""
+    if isinstance(tensors, Tensor):
+        raise refusal("bad-argument", f"A list of tensors is needed. Use [{tensors.name}].")
+    return tuple(cast("Building", fusion)._id_of(tensor) for tensor in sequence(tensors, "The tensors"))

@@ -8,25 +8,31 @@ from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory, Tensor
 from workbench.schedule.arguments import extent, spell, variable
+from workbench.schedule.positions import Uninline, shared_loops
 
 
-def require_free(tensor: Tensor, axis: int, action: str) -> None:
+def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
     """Refuse to change a loop that another tensor runs too."""
-    if axis < max(tensor.inline_position, tensor.compute_with_position):
-        reason = f"it is inlined (position {tensor.inline_position}), so its consumers run this loop too"
-    elif axis < tensor.max_producer_position:
-        reason = f"a producer is inlined into it (up to position {tensor.max_producer_position})"
-    else:
+    shared, own = shared_loops(state, tensor), max(tensor.inline_position, tensor.compute_with_position)
+    if axis >= shared:
         return
-    message = (
-        f"Cannot {action} axis {axis} of {tensor.name}: {reason}. Transform first and inline afterwards."
+    if axis < own:
+        reason = f"it is inlined (position {own}), so its consumers run this loop too"
+    else:
+        reason = f"a producer is inlined into it (up to position {shared})"
+    raise refusal(
+        "axis-inlined",
+        f"Cannot {action} axis {axis} of {tensor.name}: {reason}. Uninline it, or transform before inlining.",
+        tensors=[tensor.id],
+        axes=[tensor.loop[axis]],
+        fixes=[Uninline(tensor.id, axis)],
     )
-    raise refusal("axis-inlined", message, tensors=[tensor.id], axes=[tensor.loop[axis]])
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +46,7 @@ class SplitAxis(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         at = tensor.loop_index(self.axis)
-        require_free(tensor, at, "split")
+        require_free(state, tensor, at, "split")
         factor = extent(self.factor, f"The factor that splits {tensor.name}", least=1)
         if (parallel := tensor.axes[tensor.loop[at]].parallel) is not ParallelType.SERIAL:
             raise refusal(
@@ -72,7 +78,7 @@ class MergeAxes(Step):
         tensor = state[self.tensor]
         first = tensor.loop_index(self.outer)
         second = tensor.loop_index(self.outer + 1 if self.inner is None else self.inner)
-        require_free(tensor, min(first, second), "merge")
+        require_free(state, tensor, min(first, second), "merge")
         a, b = tensor.domain((tensor.loop[first], tensor.loop[second]))
         reason = None
         if first == second:
@@ -116,7 +122,7 @@ class Reorder(Step):
         order = [sources[new] if new in sources else next(rest) for new in range(len(tensor.loop))]
         for new, old in enumerate(order):
             if new != old:
-                require_free(tensor, new, "reorder")
+                require_free(state, tensor, new, "reorder")
         return state.with_tensors(replace(tensor, loop=tuple(tensor.loop[old] for old in order)))
 
     def summary(self, state: State) -> str:
@@ -133,6 +139,13 @@ class Parallelize(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         axis = tensor.axes[tensor.loop[tensor.loop_index(self.axis)]]
+        is_spelled_out = self.parallel in (ParallelType.UNROLL, ParallelType.VECTORIZE)
+        if is_spelled_out and self.parallel is not axis.parallel and find(Symbol, axis.extent):
+            message = (
+                f"Cannot {self.parallel.lower()} axis {self.axis} of {tensor.name}: its extent "
+                f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
+            )
+            raise refusal("extent-not-constant", message, tensors=[tensor.id], axes=[axis.id])
         axes = {**tensor.axes, axis.id: replace(axis, parallel=self.parallel)}
         return state.with_tensors(replace(tensor, axes=axes))
 

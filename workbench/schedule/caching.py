@@ -1,0 +1,145 @@
+"""Steps that put a copy before or after a tensor, so that it can be kept and scheduled in two ways."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import guests, readers
+from workbench.analysis.matching import Pairing
+from workbench.analysis.replay import replay_consumer
+from workbench.ir.diagnostics import refusal
+from workbench.ir.editing import DomainEditor
+from workbench.ir.ops import Load, Op, OpKind, TensorId
+from workbench.ir.scalars import Expr, rewrite
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensors import Memory, Tensor
+from workbench.schedule.arguments import variable
+from workbench.schedule.define import with_name
+from workbench.schedule.operators.builder import aligned
+from workbench.schedule.placement import ComputeAt
+from workbench.schedule.positions import Uninline
+from workbench.schedule.spelling import assignment
+
+
+@dataclass(frozen=True, slots=True)
+class CacheBefore(Step):
+    """A new tensor takes over the op and its reductions, and `tensor` becomes a copy of that."""
+
+    kind = "cache_before"
+    tensor: TensorId
+    names: tuple[str | None, ...] = ()
+
+    def apply(self, state: State) -> State:
+        tensor, new = state[self.tensor], len(state.tensors)
+        if tensor.op is None:
+            message = f"Cannot cache before {tensor.name}: it is an input. Use cache_after."
+            raise refusal("cannot-cache", message, tensors=[tensor.id], fixes=[CacheAfter(tensor.id)])
+        require_uninlined(state, f"cache before {tensor.name}", (tensor.id, *tensor.producers))
+        require_unplaced(state, f"cache before {tensor.name}", tensor)
+        op = replace(tensor.op, outputs=tuple(new if id_ == tensor.id else id_ for id_ in tensor.op.outputs))
+        cache = replace(tensor, id=new, name=state.free_name(), is_named=False, op=op, memory=Memory.LOCAL)
+        copy = _copy_of(state, cache, tensor.id, tensor.name)
+        copy = replace(copy, memory=tensor.memory, is_named=tensor.is_named)
+        siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
+        return returning(state.with_tensors(cache, copy, *siblings), [new], self.names)
+
+    def summary(self, state: State) -> str:
+        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_before()")
+
+
+@dataclass(frozen=True, slots=True)
+class CacheAfter(Step):
+    """The consumers of `tensor` read a new copy of it instead."""
+
+    kind = "cache_after"
+    tensor: TensorId
+    names: tuple[str | None, ...] = ()
+
+    def apply(self, state: State) -> State:
+        tensor, new = state[self.tensor], len(state.tensors)
+        if not (users := readers(state, tensor)):
+            message = (
+                f"Cannot cache after {tensor.name}: no tensor reads it. For an output, use cache_before."
+            )
+            raise refusal("cannot-cache", message, tensors=[tensor.id])
+        require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
+        after = state.with_tensors(_copy_of(state, tensor, new, state.free_name()))
+        return returning(redirected(after, tensor.consumers, tensor.id, new), [new], self.names)
+
+    def summary(self, state: State) -> str:
+        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_after()")
+
+
+@dataclass(frozen=True, slots=True)
+class CacheFork(Step):
+    """A new copy becomes the output, so that the consumers of `tensor` need not read global memory."""
+
+    kind = "cache_fork"
+    tensor: TensorId
+    names: tuple[str | None, ...] = ()
+
+    def apply(self, state: State) -> State:
+        tensor, new = state[self.tensor], len(state.tensors)
+        if tensor.id not in state.output_ids or not readers(state, tensor):
+            message = (
+                f"Cannot fork {tensor.name}: only an output that another tensor reads can be forked. "
+                "Use cache_before or cache_after."
+            )
+            raise refusal("cannot-cache", message, tensors=[tensor.id])
+        require_uninlined(state, f"fork {tensor.name}", [tensor.id])
+        copy = _copy_of(state, tensor, new, state.free_name())
+        after = state.with_tensors(replace(tensor, memory=Memory.LOCAL), copy)
+        outputs = tuple(new if id_ == tensor.id else id_ for id_ in state.outputs)
+        return returning(replace(after, outputs=outputs), [new], self.names)
+
+    def summary(self, state: State) -> str:
+        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_fork()")
+
+
+def _copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
+    """A tensor that copies `source`, with its loops and its layout."""
+    editor = DomainEditor(state.next_axis)
+    twins = {
+        a.id: editor.new(a.extent, a.kind, a.parallel, a.expanded) for a in source.domain(source.visible)
+    }
+    root, op = tuple(twins.values()), Op(OpKind.SET, "set", (id_,), (aligned(source),))
+    layout = source.allocation and tuple(twins[axis] for axis in source.allocation if axis in twins)
+    copy = Tensor(id_, name, source.dtype, op, dict(editor.axes), root, root, root, allocation=layout)
+    replay = replay_consumer(Pairing(source, copy), len(source.loop), editor.next_axis)
+    for transform in replay.transforms:
+        editor.replay(transform, transform.inputs)
+    return editor.finish(copy, replay.loop)
+
+
+def redirected(state: State, consumers: Iterable[TensorId], old: TensorId, new: TensorId) -> State:
+    """The consumers read `new` where they read `old`."""
+
+    def redirect(expr: Expr) -> Expr:
+        return replace(expr, tensor=new) if isinstance(expr, Load) and expr.tensor == old else expr
+
+    ops = {op.outputs: op for id_ in consumers if (op := state[id_].op)}
+    changed = [replace(op, values=tuple(rewrite(x, redirect) for x in op.values)) for op in ops.values()]
+    return state.with_tensors(*(replace(state[id_], op=op) for op in changed for id_ in op.outputs))
+
+
+def returning(state: State, results: Sequence[TensorId], names: Sequence[str | None]) -> State:
+    for tensor, name in zip(results, names, strict=False):
+        state = with_name(state, tensor, name)
+    return replace(state, results=tuple(results))
+
+
+def require_uninlined(state: State, action: str, tensors: Iterable[TensorId]) -> None:
+    for tensor in (state[id_] for id_ in tensors):
+        if tensor.inline_position or tensor.compute_with_position:
+            message = f"Cannot {action}: {tensor.name} is inlined. Uninline it, or do this before inlining."
+            raise refusal("axis-inlined", message, tensors=[tensor.id], fixes=[Uninline(tensor.id)])
+
+
+def require_unplaced(state: State, action: str, tensor: Tensor) -> None:
+    for placed in (tensor, *guests(state).get(tensor.id, ())):
+        if placed.placement:
+            message = f"Cannot {action}: {placed.name} is placed by compute_at. Do this before placing it."
+            fix = ComputeAt(placed.id, placed.placement.consumer, 0)
+            raise refusal("placed", message, tensors=[placed.id], fixes=[fix])

@@ -1,0 +1,158 @@
+"""Inlining: choosing how many outer loops each tensor shares with its consumers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import in_use
+from workbench.analysis.limits import Limits, clash, describe_stop, without_trailing_broadcasts
+from workbench.analysis.matching import pairing
+from workbench.analysis.spanning import Toward, spanning_tree
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step
+from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import variable
+from workbench.schedule.consumer_aware import past_squeezes
+from workbench.schedule.positions import SetInlinePositions
+from workbench.schedule.promotion import SetPromotion
+from workbench.schedule.spelling import options, tensor_list
+
+POLICIES = ("classic", "consumer_aware")
+
+
+def inline(state: State, wanted: Mapping[TensorId, int], best_effort: bool, policy: str) -> list[Step]:
+    """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
+    if policy not in POLICIES:
+        message = f"There is no inlining policy {policy!r}. Use one of {', '.join(POLICIES)}."
+        raise refusal("unknown-policy", message)
+    limits, positions = Limits(state, best_effort), {}
+    for id_, position in wanted.items():
+        tensor = state[id_]
+        if policy == "classic":
+            require_no_clash(state, tensor)
+        positions[id_] = without_trailing_broadcasts(tensor, min(position, limits.deepest(tensor)))
+    if policy == "consumer_aware":
+        positions = past_squeezes(limits, wanted, positions)
+    for id_, position in () if best_effort else wanted.items():
+        if positions[id_] < without_trailing_broadcasts(state[id_], position):
+            raise too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
+    deeper = [(id_, k) for id_, k in positions.items() if k > state[id_].inline_position]
+    deeper = [(id_, k) for id_, k in deeper if not state[id_].is_input]
+    return [SetInlinePositions(tuple(deeper))] if deeper else []
+
+
+def require_no_clash(state: State, tensor: Tensor) -> None:
+    for id_ in (tensor.id, *tensor.siblings):
+        if reason := clash(state, state[id_]):
+            message = (
+                f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this. "
+                "Propagate from the consumer first, or use the policy consumer_aware."
+            )
+            raise refusal("cannot-replay", message, tensors=[id_])
+
+
+def too_deep(limits: Limits, tensor: Tensor, position: int, fix: Step) -> Error:
+    stop = limits.stop(tensor)
+    assert stop is not None
+    message = (
+        f"Cannot inline {tensor.name} at position {position}: {describe_stop(limits.state, stop)}. "
+        f"The deepest position is {stop.position}."
+    )
+    return refusal(
+        "cannot-inline",
+        message,
+        tensors=[tensor.id] if stop.consumer is None else [tensor.id, stop.consumer],
+        axes=[limits.state[stop.tensor].loop[stop.position]],
+        fixes=[fix],
+    )
+
+
+def matching_positions(state: State, reference: Tensor, position: int) -> dict[TensorId, int]:
+    """For each tensor that shares an axis with those loops of the reference, the nearest position to them."""
+    positions = {reference.id: position}
+    for source, target, toward in spanning_tree(state, reference, position, over_resizes=False):
+        if toward is Toward.SIBLING:
+            matched = list(range(len(state[target].loop) + 1))
+        elif toward is Toward.PRODUCER:
+            matched = pairing(state, target, source).producer_positions()
+        else:
+            matched = pairing(state, source, target).consumer_positions()
+        positions[target] = matched[min(positions[source], len(matched) - 1)]
+    return positions
+
+
+@dataclass(frozen=True, slots=True)
+class InlineAt(Composite):
+    kind = "inline_at"
+    tensor: TensorId
+    position: int
+    best_effort: bool = False
+    policy: str = "classic"
+
+    def expand(self, state: State) -> list[Step]:
+        wanted = {self.tensor: state[self.tensor].loop_boundary(self.position)}
+        return inline(state, wanted, self.best_effort, self.policy)
+
+    def summary(self, state: State) -> str:
+        given = options(best_effort=(self.best_effort, False), policy=(self.policy, "classic"))
+        return f"{variable(state, self.tensor)}.inline_at({', '.join([str(self.position), *given])})"
+
+
+@dataclass(frozen=True, slots=True)
+class InlineMost(Composite):
+    kind = "inline_most"
+    policy: str = "classic"
+    selected: tuple[TensorId, ...] | None = None
+    promotion: str | None = None  # a policy of loop promotion to switch to
+
+    def expand(self, state: State) -> list[Step]:
+        tensors = in_use(state) if self.selected is None else [state[id_] for id_ in self.selected]
+        steps = inline(state, {tensor.id: len(tensor.loop) for tensor in tensors}, True, self.policy)
+        return steps if self.promotion is None else [*steps, SetPromotion(self.promotion)]
+
+    def summary(self, state: State) -> str:
+        given = options(
+            policy=(self.policy, "classic"),
+            selected=(tensor_list(state, self.selected), None),
+            promotion=(self.promotion, None),
+        )
+        return f"f.inline_most({', '.join(given)})"
+
+
+@dataclass(frozen=True, slots=True)
+class InlineAllAt(Composite):
+    """Inline every tensor, or the `selected` ones, at the position that matches `position` of `tensor`."""
+
+    kind = "inline_all_at"
+    tensor: TensorId
+    position: int
+    best_effort: bool = False
+    selected: tuple[TensorId, ...] | None = None
+    policy: str = "classic"
+
+    def expand(self, state: State) -> list[Step]:
+        reference = state[self.tensor]
+        wanted = matching_positions(state, reference, reference.loop_boundary(self.position))
+        if self.selected is not None:
+            wanted = {id_: wanted[id_] for id_ in self.selected if state[id_].id in wanted}
+        try:
+            return inline(state, wanted, self.best_effort, self.policy)
+        except Error as error:
+            raise offering(error, replace(self, best_effort=True)) from None
+
+    def summary(self, state: State) -> str:
+        given = options(best_effort=(self.best_effort, False), policy=(self.policy, "classic"))
+        arguments = ", ".join([variable(state, self.tensor), str(self.position), *given])
+        if self.selected is None:
+            return f"f.inline_all_at({arguments})"
+        return f"f.inline_selected_at({tensor_list(state, self.selected)}, {arguments})"
+
+
+def offering(error: Error, best_effort: Step) -> Error:
+    """A refusal of a step over many tensors offers the whole step again, not one tensor's part of it."""
+    if error.diagnostic.kind != "cannot-inline":
+        return error
+    return Error(replace(error.diagnostic, fixes=(best_effort,)))

@@ -1,0 +1,73 @@
+"""The step that replaces a loop domain whole: what propagation comes down to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from workbench.analysis.matching import recipes
+from workbench.ir.axes import AxisId, Merge, Resize, Split, Transform
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.editing import DomainEditor
+from workbench.ir.ops import TensorId
+from workbench.ir.printing import format_extent
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import extent, variable
+from workbench.schedule.positions import shared_loops
+from workbench.schedule.transforms import require_free
+
+
+@dataclass(frozen=True, slots=True)
+class SetLoops(Step):
+    """Add `transforms`, whose outputs take the next free ids, and run the tensor over `loop`."""
+
+    kind = "set_loops"
+    tensor: TensorId
+    transforms: tuple[Transform, ...]
+    loop: tuple[AxisId, ...]
+
+    def apply(self, state: State) -> State:
+        old = state[self.tensor]
+        editor = DomainEditor(state.next_axis, old)
+        for transform in self.transforms:
+            if (
+                not _fits(editor, transform)
+                or editor.replay(transform, transform.inputs) != transform.outputs
+            ):
+                raise _malformed(old, "a transform does not fit its axes")
+        if not editor.axes.keys() >= set(self.loop) or not _covers_once(new := editor.finish(old, self.loop)):
+            raise _malformed(old, "they would not cover each of its elements once")
+        if shared := shared_loops(state, old):
+            before, after = recipes(old), recipes(new)
+            for place, (was, now) in enumerate(zip_longest(old.loop[:shared], new.loop[:shared])):
+                if before.get(was) != after.get(now):
+                    require_free(state, old, place, "replace")
+        return state.with_tensors(new)
+
+    def summary(self, state: State) -> str:
+        tensor = self.apply(state)[self.tensor]
+        loops = ", ".join(format_extent(axis.extent) for axis in tensor.domain(tensor.loop))
+        return f"# {variable(state, self.tensor)} loops over [{loops}]"
+
+
+def _fits(editor: DomainEditor, transform: Transform) -> bool:
+    if isinstance(transform, Resize) or not editor.axes.keys() >= set(transform.inputs):
+        return False
+    if isinstance(transform, Split):
+        extent(transform.factor, "The factor of a split", least=1)
+    kinds = {editor.axes[axis].is_reduction for axis in transform.inputs}
+    return not isinstance(transform, Merge) or len(kinds) == 1
+
+
+def _covers_once(tensor: Tensor) -> bool:
+    history = tensor.history(tensor.loop)
+    made = [*tensor.root, *(axis for transform in history for axis in transform.outputs)]
+    spent = [*tensor.loop, *(axis for transform in history for axis in transform.inputs)]
+    return sorted(made) == sorted(spent)
+
+
+def _malformed(tensor: Tensor, reason: str) -> Error:
+    message = f"Cannot give {tensor.name} those loops: {reason}. Split, merge and reorder it directly."
+    return refusal("bad-loops", message, tensors=[tensor.id])

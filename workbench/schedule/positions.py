@@ -1,0 +1,137 @@
+"""The steps that record how deep tensors are inlined, and the one that takes inlining back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import guests, readers
+from workbench.analysis.limits import without_trailing_broadcasts
+from workbench.analysis.matching import pairing
+from workbench.ir.diagnostics import refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step
+from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import variable
+from workbench.schedule.placement import ComputeAt
+
+
+@dataclass(frozen=True, slots=True)
+class SetInlinePositions(Step):
+    """Each pair is (tensor, position). It checks that the loops match, and leaves the rest to policies."""
+
+    kind = "inline_positions"
+    positions: tuple[tuple[TensorId, int], ...]
+
+    def apply(self, state: State) -> State:
+        changed: dict[TensorId, Tensor] = {}
+        for id_, position in self.positions:
+            tensor = state[id_]
+            if position != tensor.inline_position:
+                _require_matching_loops(state, tensor, position)
+            beyond = tensor.compute_with_position if tensor.compute_with_position > position else 0
+            changed[id_] = replace(tensor, inline_position=position, compute_with_position=beyond)
+        hosts = dict.fromkeys(host for id_ in changed for host in (id_, *readers(state, state[id_])))
+        positions = dict(self.positions)
+        for host in hosts:
+            tensor, reach = changed.get(host, state[host]), _producers_reach(state, host, positions)
+            if reach != tensor.max_producer_position:
+                changed[host] = replace(tensor, max_producer_position=reach)
+        return state.with_tensors(*changed.values())
+
+    def summary(self, state: State) -> str:
+        return "; ".join(f"{variable(state, id_)}.inline_at({position})" for id_, position in self.positions)
+
+
+@dataclass(frozen=True, slots=True)
+class SetComputeWith(Step):
+    """Position 0 shares no more loops than inlining does."""
+
+    kind = "compute_with_position"
+    tensor: TensorId
+    position: int
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        _require_matching_loops(state, tensor, self.position)
+        return state.with_tensors(replace(tensor, compute_with_position=self.position))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.compute_with({self.position})"
+
+
+def _require_matching_loops(state: State, tensor: Tensor, position: int) -> None:
+    if position == 0:
+        return
+    pairings = [pairing(state, tensor.id, consumer) for consumer in readers(state, tensor)]
+    if (
+        not 0 < position <= len(tensor.loop)
+        or tensor.is_input
+        or tensor.placement
+        or any(tensor.axes[axis].is_reduction for axis in tensor.loop[:position])
+        or any(len(pair.consumer_positions(over_squeezed=True)) <= position for pair in pairings)
+    ):
+        message = f"{tensor.name} cannot share {position} loops with its consumers. See f.why for the reason."
+        raise refusal("cannot-inline", message, tensors=[tensor.id])
+
+
+def _producers_reach(state: State, host: TensorId, positions: Mapping[TensorId, int]) -> int:
+    inlined = [(p, positions.get(p, state[p].inline_position)) for p in state[host].producers]
+    reaches = [pairing(state, producer, host).reach(position) for producer, position in inlined if position]
+    placed = [guest.placement.position for guest in guests(state).get(host, ()) if guest.placement]
+    return max((*reaches, *placed), default=0)
+
+
+def shared_loops(state: State, tensor: Tensor) -> int:
+    """How many of the tensor's loops another tensor runs too."""
+    beside = [p for p in tensor.producers if state[p].compute_with_position]
+    reaches = [pairing(state, p, tensor.id).reach(state[p].compute_with_position) for p in beside]
+    return max(tensor.inline_position, tensor.compute_with_position, tensor.max_producer_position, *reaches)
+
+
+@dataclass(frozen=True, slots=True)
+class Uninline(Composite):
+    """Make the tensor's loops from `position` on its own again, moving out whatever shares them."""
+
+    kind = "uninline"
+    tensor: TensorId
+    position: int = 0
+
+    def expand(self, state: State) -> list[Step]:
+        tensor = state[self.tensor]
+        position = tensor.loop_boundary(self.position)
+        steps: list[Step] = [
+            ComputeAt(guest.id, tensor.id, position)
+            for guest in guests(state).get(tensor.id, ())
+            if guest.placement and guest.placement.position > position
+        ]
+        positions = []
+        for id_, cap in _caps(state, (tensor.id, *tensor.siblings), position).items():
+            moved = state[id_]
+            if moved.compute_with_position > cap:
+                steps.append(SetComputeWith(id_, 0))
+            positions.append((id_, without_trailing_broadcasts(moved, min(cap, moved.inline_position))))
+        return [*steps, SetInlinePositions(tuple(positions))]
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.uninline({self.position or ''})"
+
+
+def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[TensorId, int]:
+    """The deepest position left to each tensor that has to move out.
+
+    Further up, a tensor with one consumer can stay in it. One with several would rejoin the loops.
+    """
+    caps = dict.fromkeys(freed, position)
+    starts, moved = set(caps), dict(caps)
+    for consumer in reversed(state.order):
+        for producer in (state[id_] for id_ in consumer.producers if consumer.id in caps):
+            pair = pairing(state, producer.id, consumer.id)
+            depth = max(producer.inline_position, producer.compute_with_position)
+            cap = max(k for k in range(depth + 1) if pair.reach(k) <= caps[consumer.id])
+            for id_ in (producer.id, *producer.siblings) if cap < depth else ():
+                caps[id_] = min(cap, caps.get(id_, cap))
+                if id_ in moved or consumer.id in starts or producer.siblings or len(producer.consumers) > 1:
+                    moved[id_] = caps[id_]
+    return moved
