@@ -1,0 +1,90 @@
+"""The primitives of `ARITY`, other than `cast` and `where`, on scalars and vectors alike."""
+
+from __future__ import annotations
+
+from workbench.backends.cpu.builder import Builder, Value, constant
+from workbench.backends.cpu.functions import float_function
+from workbench.ir.dtypes import DType
+
+DIVISIONS = frozenset({"div", "floordiv", "ceildiv", "mod", "fmod"})
+_OPERATORS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_INTEGER_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+
+
+def primitive(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
+    """`dtype` is that of the arguments."""
+    if function in _OPERATORS:
+        return (b.icmp_unsigned if dtype is DType.BOOL else b.compare)(_OPERATORS[function], *args)
+    if dtype.is_float:
+        return _on_floats(b, function, dtype, *args)
+    if function in DIVISIONS:
+        return b.lane_by_lane(lambda x, y: _divide_by_any(b, function, x, y), dtype, *args)
+    x = args[0]
+    match function:
+        case "not":
+            return b.invert(x)
+        case "neg":
+            return b.sub(constant(x.type, 0), x)
+        case "abs":
+            return b.select(b.compare("<", x, 0), b.sub(constant(x.type, 0), x), x)
+        case "min" | "max":
+            return b.intrinsic("s" + function, *args)
+    return getattr(b, _INTEGER_INSTRUCTIONS[function])(*args)
+
+
+def divide(b: Builder, function: str, x: Value, y: Value) -> Value:
+    """One of `DIVISIONS` on integers, by anything but 0 and -1."""
+    if function == "div":
+        return b.sdiv(x, y)
+    rest = b.srem(x, y)
+    if function == "fmod":
+        return rest
+    inexact, signs_differ = b.compare("!=", rest, 0), b.compare("<", b.xor(rest, y), 0)
+    if function == "ceildiv":
+        return b.add(b.sdiv(x, y), b.zext(b.and_(inexact, b.invert(signs_differ)), x.type))
+    rounded_up = b.and_(inexact, signs_differ)
+    if function == "mod":
+        return b.select(rounded_up, b.add(rest, y), rest)
+    return b.sub(b.sdiv(x, y), b.zext(rounded_up, x.type))
+
+
+def _divide_by_any(b: Builder, function: str, x: Value, y: Value) -> Value:
+    """The processor traps on 0, and on the lowest integer over -1. For both, `x * y` is the quotient."""
+    traps = b.or_(b.compare("==", y, 0), b.compare("==", y, -1))
+    result = divide(b, function, x, b.select(traps, constant(y.type, 1), y))
+    return result if function in ("mod", "fmod") else b.select(traps, b.mul(x, y), result)
+
+
+def _on_floats(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
+    x, y = args[0], args[-1]
+    match function:
+        case "add" | "sub" | "mul" | "div":
+            return getattr(b, "f" + function)(x, y, flags=("contract",))
+        case "neg":
+            return b.fneg(x)
+        case "abs":
+            return b.intrinsic("fabs", x)
+        case "min" | "max":
+            # The inner choice is one instruction on x86, and gives `y` if either is NaN.
+            chosen = b.select(b.compare("<" if function == "min" else ">", x, y), x, y)
+            return b.select(b.compare("!=", x, x), x, chosen)
+        case "floordiv" | "mod":
+            return _floor_divide(b, dtype, x, y)[function == "mod"]
+        case "ceildiv":
+            return b.fneg(_floor_divide(b, dtype, b.fneg(x), y)[0])
+    return float_function(b, function, dtype, *args)
+
+
+def _floor_divide(b: Builder, dtype: DType, x: Value, y: Value) -> tuple[Value, Value]:
+    """The quotient and remainder, from the exact `fmod`: `floor(x / y)` makes `1 // 0.1` ten, not nine."""
+    zero, one = constant(x.type, 0.0), constant(x.type, 1.0)
+    rest = float_function(b, "fmod", dtype, x, y)
+    is_exact = b.compare("==", rest, 0.0)
+    rounded_up = b.and_(b.invert(is_exact), b.xor(b.compare("<", rest, 0.0), b.compare("<", y, 0.0)))
+    remainder = b.select(rounded_up, b.fadd(rest, y), rest)
+    nearly = b.fsub(b.fdiv(b.fsub(x, rest), y), b.select(rounded_up, one, zero))
+    below = b.intrinsic("floor", nearly)
+    whole = b.select(b.compare(">", b.fsub(nearly, below), 0.5), b.fadd(below, one), below)
+    ratio = b.fdiv(x, y)
+    quotient = b.select(b.compare("==", y, 0.0), ratio, b.intrinsic("copysign", whole, ratio))
+    return quotient, b.select(is_exact, b.intrinsic("copysign", zero, y), remainder)

@@ -1,0 +1,213 @@
+"""From what each thread runs to what a block runs: loops over the threads, with no syncs left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.backends.cpu.facts import accesses, buffers_in, stride, synchronises, variables
+from workbench.backends.cpu.lanes import (
+    as_lanes,
+    in_runs,
+    innermost,
+    interleaved,
+    is_contiguous,
+    is_independent,
+    rewritten,
+    substituted,
+    vectorise_loops,
+)
+from workbench.backends.cpu.layout import choose_layout
+from workbench.backends.cpu.regions import Region, cut
+from workbench.ir.axes import ParallelType
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import ZERO, Expr, Var, cast, rewrite, substitute
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import (
+    THREAD_TYPES,
+    Allocate,
+    AllReduce,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Kernel,
+    Statement,
+    Store,
+    VectorCopy,
+    map_bodies,
+)
+
+_STREAMS = 8  # a processor prefetches about so many runs of addresses at once
+
+
+def block_body(kernel: Kernel, register_lanes: int) -> Body:
+    """Every Vectorize loop of the result is a vector wide, and only those have lanes."""
+    return _Block(kernel, register_lanes).body
+
+
+def _plain(body: Body) -> Iterator[Statement]:
+    """Without vector copies, and loops that do not loop."""
+    for statement in body:
+        statement = statement.as_loop() if isinstance(statement, VectorCopy) else statement
+        statement = map_bodies(statement, lambda inner: tuple(_plain(inner)))
+        if isinstance(statement, For) and statement.var.extent < 2:
+            yield from statement.body * statement.var.extent
+        elif not isinstance(statement, Allocate) or statement.buffer.memory is Memory.LOCAL:
+            yield statement
+
+
+def _without_element(expr: Expr) -> Expr:
+    return Cell(expr.buffer, cast(expr.index, DType.INT64)) if isinstance(expr, Cell) else expr
+
+
+class _Block:
+    def __init__(self, kernel: Kernel, register_lanes: int) -> None:
+        self._launch = kernel.launch
+        body = rewritten(tuple(_plain(kernel.body)), _without_element)
+        axes = [kernel.launch.var(axis) for axis in THREAD_TYPES]
+        self._layout = choose_layout(body, axes, register_lanes)
+        self._axes = sorted(axes, key=lambda axis: axis != self._layout.axis)  # innermost first
+        self._grouped: set[Buffer] = set()
+        if self._layout.axis:
+            body = innermost(body, self._joins_threads, self._join_threads)
+        # A local buffer that outlives a region needs a copy for every thread, not only for every lane.
+        self._lasting = set(self._find_lasting(body))
+        self.body = tuple(self._run(body))
+
+    def _joins_threads(self, loop: For) -> bool:
+        fits = loop.var.extent == self._layout.group and not synchronises(loop)
+        return fits and is_contiguous(loop) and is_independent(loop)
+
+    def _join_threads(self, loop: For) -> For:
+        self._grouped |= {cell.buffer for cell, _ in accesses(loop.body) if stride(cell.index, loop.var) == 1}
+        return replace(loop, parallel=ParallelType.VECTORIZE)
+
+    def _group(self, buffer: Buffer) -> int:
+        """How many of a thread's cells lie together, before the next thread's."""
+        if self._layout.axis is None:
+            return max(buffer.size, 1)
+        return self._layout.group if buffer in self._grouped else 1
+
+    def _streams(self, loop: For) -> bool:
+        """Whether the threads should take each step together, so as to go through global memory in order."""
+        axis, group = self._layout.axis, self._layout.group
+        if axis is None or axis.extent <= self._layout.threads or loop.var.extent <= _STREAMS:
+            return False
+        return loop.parallel is not ParallelType.VECTORIZE and any(
+            cell.buffer.memory is Memory.GLOBAL
+            and loop.var in variables(cell.index)
+            and stride(cell.index, axis) == group
+            for cell, _ in accesses(loop.body)
+        )
+
+    def _find_lasting(self, body: Body) -> Iterator[Buffer]:
+        for piece in cut(body, self._axes, self._streams):
+            if isinstance(piece, Region):
+                yield from _not_allocated(piece.body, frozenset())
+            elif isinstance(piece, For):
+                yield from self._find_lasting(piece.body)
+            elif isinstance(piece, If):
+                yield from _not_allocated((If(piece.condition, ()),), frozenset())
+                yield from self._find_lasting(piece.body)
+                yield from self._find_lasting(piece.otherwise)
+            else:
+                yield from _not_allocated((piece,), frozenset())
+
+    def _of_thread(self, expr: Expr) -> Expr:
+        """A rule for `rewrite`: a cell of a lasting buffer becomes that of the thread's copy."""
+        if not isinstance(expr, Cell) or expr.buffer not in self._lasting:
+            return expr
+        x, y, z = self._axes
+        thread = (z * y.extent + y) * x.extent + x
+        return interleaved(expr, thread, self._launch.threads, self._group(expr.buffer))
+
+    def _run(self, body: Body) -> Iterator[Statement]:
+        for piece in cut(body, self._axes, self._streams):
+            if isinstance(piece, Region):
+                own = rewritten(self._without_lasting_allocations(piece.body), self._of_thread)
+                yield from self._over_threads(Region(own, piece.limits))
+            elif isinstance(piece, AllReduce):
+                for region in self._reduction(piece):
+                    yield from self._over_threads(region)
+            elif isinstance(piece, If):
+                # All threads agree, so ask the first.
+                asked = substitute(rewrite(piece.condition, self._of_thread), dict.fromkeys(self._axes, ZERO))
+                yield If(asked, tuple(self._run(piece.body)), tuple(self._run(piece.otherwise)))
+            elif isinstance(piece, For):
+                yield For(piece.var, tuple(self._run(piece.body)))
+
+    def _without_lasting_allocations(self, body: Body) -> Body:
+        kept = (s for s in body if not (isinstance(s, Allocate) and s.buffer in self._lasting))
+        return tuple(map_bodies(statement, self._without_lasting_allocations) for statement in kept)
+
+    def _over_threads(self, region: Region) -> Body:
+        layout = self._layout
+        axes = [Var(axis.name, region.limits.get(axis, axis.extent)) for axis in self._axes]
+        body = (
+            substituted(region.body, dict(zip(self._axes, axes, strict=True)))
+            if region.limits
+            else region.body
+        )
+        if layout.axis is None:
+            body = vectorise_loops(body, layout.widest)
+        else:
+            axes[0], lane, body = in_runs(axes[0], body, layout.threads)
+            body = (as_lanes(lane, body, self._group),) if lane.extent > 1 else body
+            body = _with_private_lanes(body, lane)
+        for axis in axes:
+            body = (For(axis, body),) if axis.extent > 1 else body
+        return body
+
+    def _reduction(self, reduce: AllReduce) -> Iterator[Region]:
+        """Fold each axis onto its first thread, then hand the result to the rest."""
+        cells = tuple(rewrite(cell, self._of_thread) for cell in reduce.cells)
+        over = [axis for axis in reversed(self._axes) if axis in map(self._launch.var, reduce.over)]
+
+        def store(values: tuple[Expr, ...]) -> Body:
+            targets = tuple(cell for cell in cells if isinstance(cell, Cell))
+            return (Store(targets, values, reduce.tensor),)
+
+        def fold(axis: Var, distance: Expr | int) -> Body:
+            others = [substitute(cell, {axis: axis + distance}) for cell in cells]
+            return store(reduce.reducer.combine(cells, others))
+
+        done: dict[Var, int] = {}
+        for axis in over:
+            left, kept = axis.extent, self._layout.threads if axis == self._layout.axis else 1
+            if left > kept and left % kept == 0:
+                step = Var("fold.step", left // kept - 1)
+                yield Region((For(step, fold(axis, (step + 1) * kept)),), {**done, axis: kept})
+                left = kept
+            while left > 1:
+                yield Region(fold(axis, left - left // 2), {**done, axis: left // 2})
+                left -= left // 2
+            done[axis] = 1
+        yield Region(store(tuple(substitute(cell, dict.fromkeys(over, ZERO)) for cell in cells)), {})
+
+
+def _with_private_lanes(body: Body, thread_lane: Var) -> Body:
+    """Give the lanes of the loops that joined the threads their own copies of what they allocate."""
+
+    def visit(statement: Statement) -> Statement:
+        is_lanes = isinstance(statement, For) and statement.parallel is ParallelType.VECTORIZE
+        if isinstance(statement, For) and is_lanes and statement.var != thread_lane:
+            return as_lanes(statement.var, statement.body)
+        return map_bodies(statement, lambda inner: tuple(map(visit, inner)))
+
+    return tuple(map(visit, body))
+
+
+def _not_allocated(body: Body, allocated: frozenset[Buffer]) -> Iterator[Buffer]:
+    """The local buffers that the body uses outside their lives within it."""
+    for statement in body:
+        if isinstance(statement, Allocate):
+            allocated |= {statement.buffer}
+            continue
+        own = buffers_in((map_bodies(statement, lambda _: ()),))
+        yield from (buffer for buffer in own if buffer.memory is Memory.LOCAL and buffer not in allocated)
+        if isinstance(statement, For | If):
+            yield from _not_allocated(statement.body, allocated)
+        if isinstance(statement, If):
+            yield from _not_allocated(statement.otherwise, allocated)

@@ -1,0 +1,181 @@
+"""llvmlite's instruction builder, with loops, choices and values that are scalars or vectors alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from workbench.ir.dtypes import DType
+
+Value = Any  # llvmlite has no type hints
+Type = Any
+
+I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+POINTER = ir.PointerType()
+
+# A 16-bit float is carried as its bits, since many processors cannot do anything else with one.
+REGISTER_TYPES = dict(zip(DType, (I1, I32, I64, I16, I16, F32, F64), strict=True))
+MEMORY_TYPES = {**REGISTER_TYPES, DType.BOOL: I8}
+
+
+def lane_count(value: Value) -> int:
+    """0 for a scalar."""
+    return int(value.type.count) if isinstance(value.type, ir.VectorType) else 0
+
+
+def element_type(value: Value) -> Type:
+    return value.type.element if lane_count(value) else value.type
+
+
+def shaped(element: Type, like: Value) -> Type:
+    """The type with the lanes of `like`."""
+    return ir.VectorType(element, lane_count(like)) if lane_count(like) else element
+
+
+class _Splat(ir.Constant):  # type: ignore[misc]
+    """A constant in every lane, spelled once. llvmlite spells each lane, which is slow to write and to parse."""
+
+    def __init__(self, scalar: Value, lanes: int) -> None:
+        self.type, self.constant = ir.VectorType(scalar.type, lanes), scalar
+
+    def get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def constant(type_: Type, number: float) -> Value:
+    if isinstance(type_, ir.VectorType):
+        return _Splat(ir.Constant(type_.element, number), type_.count)
+    return ir.Constant(type_, number)
+
+
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    """Writes one function. Its first block is kept for stack slots."""
+
+    def __init__(self, function: Value) -> None:
+        self.prologue = ir.IRBuilder(function.append_basic_block())
+        super().__init__(function.append_basic_block())
+        self.prologue.position_before(self.prologue.branch(self.block))
+
+    def stack(self, element: Type, count: int) -> Value:
+        """Zeroed, since LLVM may take a use of an undefined value as proof that the code never runs."""
+        array = ir.ArrayType(element, count)
+        slot = self.prologue.alloca(array)
+        slot.align, slot.type = 64, POINTER
+        memset = self.declared("llvm.memset.p0.i64", ir.VoidType(), [POINTER, I8, I64, I1])
+        bits = {F32: 32, F64: 64}.get(element) or element.width
+        self.prologue.call(memset, [slot, I8(0), I64(count * bits // 8), I1(0)])
+        return slot
+
+    def at(self, pointer: Value, element: Type, index: Value | int) -> Value:
+        return self.gep(pointer, [I64(index) if isinstance(index, int) else index], source_etype=element)
+
+    def declared(self, name: str, result: Type, arguments: Sequence[Type]) -> Value:
+        return self.module.globals.get(name) or ir.Function(
+            self.module, ir.FunctionType(result, arguments), name
+        )
+
+    def intrinsic(self, name: str, *args: Value) -> Value:
+        """One of LLVM's that takes and gives a single type."""
+        lanes = lane_count(args[0])
+        suffix = (f"v{lanes}" if lanes else "") + element_type(args[0]).intrinsic_name
+        return self.call(self.declared(f"llvm.{name}.{suffix}", args[0].type, [a.type for a in args]), args)
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if lane_count(value) or not lanes:
+            return value
+        if isinstance(value, ir.Constant):
+            return _Splat(value, lanes)
+        single = self.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, I32(0))
+        return self.pick(single, [0] * lanes)
+
+    def alike(self, values: Sequence[Value]) -> list[Value]:
+        """All as vectors, if any is one."""
+        lanes = max(map(lane_count, values))
+        return [self.splat(value, lanes) for value in values]
+
+    def pick(self, vector: Value, lanes: Sequence[int], second: Value = None) -> Value:
+        """The vector of these lanes. Those of `second` are numbered after those of `vector`."""
+        if list(lanes) == list(range(lane_count(vector))):
+            return vector
+        mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        return self.shuffle_vector(vector, second or ir.Constant(vector.type, None), mask)
+
+    def compare(self, operator: str, a: Value, b: Value | float) -> Value:
+        """Signed, and as Python compares NaN."""
+        b = constant(a.type, b) if isinstance(b, int | float) else b
+        if isinstance(element_type(a), ir.IntType):
+            return self.icmp_signed(operator, a, b)
+        return (self.fcmp_unordered if operator == "!=" else self.fcmp_ordered)(operator, a, b)
+
+    def invert(self, value: Value) -> Value:
+        return self.xor(value, constant(value.type, -1))
+
+    @contextmanager
+    def loop(self, stop: Value | int, start: Value | int = 0) -> Iterator[Value]:
+        """Runs at least once."""
+        start, stop = (I64(end) if isinstance(end, int) else end for end in (start, stop))
+        before, body, after = self.block, self.append_basic_block(), self.append_basic_block()
+        self.branch(body)
+        self.position_at_end(body)
+        index = self.phi(I64)
+        index.add_incoming(start, before)
+        yield index
+        following = self.add(index, I64(1), flags=("nuw", "nsw"))
+        index.add_incoming(following, self.block)
+        self.cbranch(self.compare("<", following, stop), body, after)
+        self.position_at_end(after)
+
+    def choose(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+        """Run one side or the other, and give its value, if the sides have values."""
+        starts, after = [self.append_basic_block(), self.append_basic_block()], self.append_basic_block()
+        self.cbranch(condition, *starts)
+        arrivals = []
+        for start, side in zip(starts, (then, otherwise), strict=True):
+            self.position_at_end(start)
+            arrivals.append((side(), self.block))
+            self.branch(after)
+        self.position_at_end(after)
+        if arrivals[0][0] is None:
+            return None
+        result = self.phi(arrivals[0][0].type)
+        for value, block in arrivals:
+            result.add_incoming(value, block)
+        return result
+
+    def when(self, condition: Value, then: Callable[[], object]) -> None:
+        start, after = self.append_basic_block(), self.append_basic_block()
+        self.cbranch(condition, start, after)
+        self.position_at_end(start)
+        then()
+        if not self.block.is_terminated:
+            self.branch(after)
+        self.position_at_end(after)
+
+    def read(self, address: Value, dtype: DType, lanes: int = 0) -> Value:
+        element = MEMORY_TYPES[dtype]
+        value = self.load(
+            address, typ=ir.VectorType(element, lanes) if lanes else element, align=dtype.itemsize
+        )
+        return self.compare("!=", value, 0) if dtype is DType.BOOL else value
+
+    def write(self, address: Value, dtype: DType, value: Value) -> None:
+        stored = self.zext(value, shaped(I8, value)) if dtype is DType.BOOL else value
+        self.store(stored, address, align=dtype.itemsize)
+
+    def lane_by_lane(self, function: Callable[..., Value], dtype: DType, *args: Value) -> Value:
+        """Apply a function of scalars, in a loop: that compiles far sooner than a copy for each lane."""
+        lanes = lane_count(args[0])
+        if not lanes:
+            return function(*args)
+        element = MEMORY_TYPES[dtype]
+        slots = [self.stack(element, lanes) for _ in args]
+        for slot, arg in zip(slots, args, strict=True):
+            self.write(slot, dtype, arg)
+        with self.loop(lanes) as lane:
+            cells = [self.at(slot, element, lane) for slot in slots]
+            self.write(cells[0], dtype, function(*(self.read(cell, dtype) for cell in cells)))
+        return self.read(slots[0], dtype, lanes)

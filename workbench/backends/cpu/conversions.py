@@ -1,0 +1,102 @@
+"""Casts between the element types, on scalars and vectors alike."""
+
+from __future__ import annotations
+
+from workbench.backends.cpu.builder import (
+    F16,
+    F32,
+    I16,
+    I32,
+    REGISTER_TYPES,
+    Builder,
+    Value,
+    constant,
+    shaped,
+)
+from workbench.ir.dtypes import DType
+
+_FLOAT32_INFINITY = 0x7F800000
+_REBIAS = (127 - 15) << 23  # between the exponents of float16 and float32
+
+
+def convert(b: Builder, value: Value, source: DType, target: DType, native_float16: bool) -> Value:
+    if source is target:
+        return value
+    if source.is_half:
+        widened = _from_half(b, value, source, native_float16)
+        return convert(b, widened, DType.FLOAT32, target, native_float16)
+    if (source, target) == (DType.FLOAT64, DType.FLOAT16):
+        return _to_half(b, _narrow_to_odd(b, value), target, native_float16)
+    if target.is_half:
+        return _to_half(b, _convert_plain(b, value, source, DType.FLOAT32), target, native_float16)
+    return _convert_plain(b, value, source, target)
+
+
+def _convert_plain(b: Builder, value: Value, source: DType, target: DType) -> Value:
+    result, widens = shaped(REGISTER_TYPES[target], value), target.itemsize > source.itemsize
+    if source is target:
+        return value
+    if target is DType.BOOL:
+        return b.compare("!=", value, 0)
+    if source is DType.BOOL:
+        return (b.uitofp if target.is_float else b.zext)(value, result)
+    if source.is_integer:
+        return (b.sitofp if target.is_float else b.sext if widens else b.trunc)(value, result)
+    if target.is_float:
+        return (b.fpext if widens else b.fptrunc)(value, result)
+    # LLVM leaves what does not fit undefined. NumPy on x86 gives the lowest integer.
+    limit = 1 << (8 * target.itemsize - 1)
+    fits = b.compare("<", b.intrinsic("fabs", value), float(limit))
+    return b.select(fits, b.fptosi(value, result), constant(result, -limit))
+
+
+def _from_half(b: Builder, bits: Value, dtype: DType, native_float16: bool) -> Value:
+    floats, words = shaped(F32, bits), shaped(I32, bits)
+    if dtype is DType.BFLOAT16:
+        return b.bitcast(b.shl(b.zext(bits, words), constant(words, 16)), floats)
+    if native_float16:
+        return b.fpext(b.bitcast(bits, shaped(F16, bits)), floats)
+    word = b.sext(bits, words)
+    magnitude = b.and_(word, constant(words, 0x7FFF))
+    shifted = b.shl(magnitude, constant(words, 13))
+    subnormal = b.bitcast(b.fmul(b.sitofp(magnitude, floats), constant(floats, 2.0**-24)), words)
+    finite = b.select(b.compare("<", magnitude, 0x400), subnormal, b.add(shifted, constant(words, _REBIAS)))
+    special = b.or_(shifted, constant(words, _FLOAT32_INFINITY))
+    unsigned = b.select(b.compare("<", magnitude, 0x7C00), finite, special)
+    return b.bitcast(b.or_(unsigned, b.and_(word, constant(words, -(1 << 31)))), floats)
+
+
+def _to_half(b: Builder, value: Value, dtype: DType, native_float16: bool) -> Value:
+    halves, words = shaped(I16, value), shaped(I32, value)
+    if dtype is DType.FLOAT16 and native_float16:
+        return b.bitcast(b.fptrunc(value, shaped(F16, value)), halves)
+    word, is_nan = b.bitcast(value, words), b.compare("!=", value, value)
+    if dtype is DType.BFLOAT16:
+        return b.trunc(b.select(is_nan, constant(words, 0x7FC0), _drop_bits(b, word, 16)), halves)
+    size = b.intrinsic("fabs", value)
+    normal = _drop_bits(b, b.sub(b.bitcast(size, words), constant(words, _REBIAS)), 13)
+    # Beside 0.5, a float32's last bit is worth as much as a subnormal float16's.
+    beside_half = b.bitcast(b.fadd(size, constant(value.type, 0.5)), words)
+    subnormal = b.sub(beside_half, constant(words, 0x3F000000))
+    finite = b.select(b.compare("<", size, 2.0**-14), subnormal, normal)
+    special = b.select(is_nan, constant(words, 0x7E00), constant(words, 0x7C00))
+    unsigned = b.select(b.compare("<", size, 2.0**16), finite, special)
+    sign = b.and_(b.lshr(word, constant(words, 16)), constant(words, 0x8000))
+    return b.trunc(b.or_(unsigned, sign), halves)
+
+
+def _drop_bits(b: Builder, word: Value, count: int) -> Value:
+    """Shift right, rounding to nearest with ties to even."""
+    shift = constant(word.type, count)
+    is_odd = b.and_(b.lshr(word, shift), constant(word.type, 1))
+    return b.lshr(b.add(b.add(word, constant(word.type, (1 << (count - 1)) - 1)), is_odd), shift)
+
+
+def _narrow_to_odd(b: Builder, value: Value) -> Value:
+    """To float32, toward zero and with the last bit set if inexact, so that rounding again does no harm."""
+    words = shaped(I32, value)
+    nearest = b.fptrunc(value, shaped(F32, value))
+    back = b.fpext(nearest, value.type)
+    grew = b.compare(">", b.intrinsic("fabs", back), b.intrinsic("fabs", value))
+    toward_zero = b.sub(b.bitcast(nearest, words), b.zext(grew, words))
+    return b.bitcast(b.or_(toward_zero, b.zext(b.compare("!=", back, value), words)), nearest.type)

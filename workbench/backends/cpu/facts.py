@@ -1,0 +1,107 @@
+"""What the passes ask about expressions and bodies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Call, Const, Expr, Var, as_int
+from workbench.ir.simplify import bounds, linear
+from workbench.lower.kernel import (
+    AllReduce,
+    Barrier,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Statement,
+    expressions,
+    statements,
+)
+
+_CACHE = 1 << 14
+
+
+@lru_cache(_CACHE)
+def variables(expr: Expr) -> frozenset[Var]:
+    return frozenset([expr]) if isinstance(expr, Var) else frozenset().union(*map(variables, expr.children))
+
+
+@lru_cache(_CACHE)
+def cells_in(expr: Expr) -> tuple[Cell, ...]:
+    inside = (cell for child in expr.children for cell in cells_in(child))
+    return tuple(dict.fromkeys([expr, *inside] if isinstance(expr, Cell) else inside))
+
+
+@lru_cache(_CACHE)
+def is_index(expr: Expr) -> bool:
+    """Whether it is arithmetic or logic on `Var`s that cannot overflow, which the simplifier may reason about."""
+    if expr.dtype not in (DType.INT64, DType.BOOL) or not isinstance(expr, Call | Const | Var):
+        return False
+    if not all(map(is_index, expr.children)):
+        return False
+    return expr.dtype is DType.BOOL or max(map(abs, bounds(expr))) < 1 << 60
+
+
+def division_by_constant(atom: Expr) -> tuple[str, Expr, int] | None:
+    """The function, dividend and divisor of a `floordiv` or `mod` by a positive constant."""
+    if isinstance(atom, Call) and atom.function in ("floordiv", "mod"):
+        divisor = as_int(atom.args[1]) or 0
+        if divisor > 0 and atom.dtype is DType.INT64:
+            return atom.function, atom.args[0], divisor
+    return None
+
+
+@lru_cache(_CACHE)
+def stride(index: Expr, var: Var) -> int | None:
+    """How far the index usually moves for a step of `var`, or None if there is no telling."""
+    total = 0
+    for atom, coefficient in linear(index).terms.items():
+        if atom == var:
+            total += coefficient
+        elif var in variables(atom):
+            division = division_by_constant(atom)
+            if not division or (step := stride(division[1], var)) is None:
+                return None
+            total += coefficient * (step if division[0] == "mod" else int(step / division[2]))
+    return total
+
+
+def accesses(body: Body, loops: tuple[For, ...] = ()) -> Iterator[tuple[Cell, tuple[For, ...]]]:
+    """Each cell that is read or written, with the loops round it."""
+    for statement in body:
+        for expr in expressions(statement):
+            yield from ((cell, loops) for cell in cells_in(expr))
+        if isinstance(statement, For):
+            yield from accesses(statement.body, (*loops, statement))
+        elif isinstance(statement, If):
+            yield from accesses(statement.body + statement.otherwise, loops)
+
+
+def trips(loops: tuple[For, ...]) -> int:
+    return math.prod(loop.var.extent for loop in loops)
+
+
+def buffers_in(body: Body) -> dict[Buffer, None]:
+    """Those that are read or written, in the order met."""
+    return dict.fromkeys(cell.buffer for cell, _ in accesses(body))
+
+
+def synchronises(statement: Statement) -> bool:
+    return any(isinstance(inner, Barrier | AllReduce) for inner in statements([statement]))
+
+
+def work(body: Body) -> int:
+    """About how many statements run: a measure of time, good to a factor of some tens."""
+    total = 0
+    for statement in body:
+        if isinstance(statement, For):
+            total += statement.var.extent * max(work(statement.body), 1)
+        elif isinstance(statement, If):
+            total += max(work(statement.body), work(statement.otherwise))
+        else:
+            total += bool(expressions(statement))
+    return total

@@ -1,0 +1,119 @@
+"""The float functions. The common ones are written out for float32, so that they run in vector lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from workbench.backends.cpu.builder import I32, Builder, Value, constant, element_type, shaped
+from workbench.ir.dtypes import DType
+
+_INSTRUCTIONS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "rint"}
+_LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves an integer in a float32's low bits
+_EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
+
+
+def float_function(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
+    if name in _INSTRUCTIONS:
+        return b.intrinsic(_INSTRUCTIONS[name], *args)
+    if dtype is DType.FLOAT32 and name in _WRITTEN_OUT:
+        return _WRITTEN_OUT[name](b, *args)
+    scalar = element_type(args[0])
+    libm = b.declared(name + "f" * (dtype is DType.FLOAT32), scalar, [scalar] * len(args))
+    return b.lane_by_lane(lambda *scalars: b.call(libm, scalars), dtype, *args)
+
+
+def _multiply_add(b: Builder, *args: Value | float) -> Value:
+    like = next(arg for arg in args if not isinstance(arg, float))
+    return b.intrinsic("fmuladd", *(constant(like.type, a) if isinstance(a, float) else a for a in args))
+
+
+def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    total = constant(x.type, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = _multiply_add(b, total, x, coefficient)
+    return total
+
+
+def _limited(b: Builder, x: Value, operator: str, limit: float) -> Value:
+    """`limit` where `x` is beyond it. NaN stays."""
+    return b.select(b.compare(operator, x, limit), constant(x.type, limit), x)
+
+
+def _reduce(b: Builder, x: Value) -> tuple[Value, Value]:
+    """The integer `n` and the small `r` of `x = n ln 2 + r`."""
+    words = shaped(I32, x)
+    shifted = _multiply_add(b, x, 1 / math.log(2), _ROUNDER)
+    n = b.fsub(shifted, constant(x.type, _ROUNDER))
+    rest = _multiply_add(b, n, -_LN2_LOW, _multiply_add(b, n, -_LN2_HIGH, x))
+    return b.sub(b.bitcast(shifted, words), constant(words, _ROUNDER_BITS)), rest
+
+
+def _power_of_two(b: Builder, n: Value, like: Value) -> Value:
+    return b.bitcast(b.shl(b.add(n, constant(n.type, 127)), constant(n.type, 23)), like.type)
+
+
+def _exp(b: Builder, x: Value) -> Value:
+    n, rest = _reduce(b, _limited(b, _limited(b, x, "<", -104.0), ">", 89.0))
+    # Scaling in two halves reaches the subnormals and infinity.
+    half = b.ashr(n, constant(n.type, 1))
+    scaled = b.fmul(_polynomial(b, rest, _EXP_SERIES), _power_of_two(b, half, x))
+    return b.fmul(scaled, _power_of_two(b, b.sub(n, half), x))
+
+
+def _tanh(b: Builder, x: Value) -> Value:
+    """`e / (e + 2)` for `e = expm1(2x)`, which keeps its precision near 0."""
+    size = _limited(b, b.intrinsic("fabs", x), ">", 10.0)
+    n, rest = _reduce(b, b.fadd(size, size))
+    small = _multiply_add(b, b.fmul(rest, rest), _polynomial(b, rest, _EXP_SERIES[2:]), rest)
+    scale = _power_of_two(b, n, x)
+    grown = _multiply_add(b, scale, small, b.fsub(scale, constant(x.type, 1.0)))
+    return b.intrinsic("copysign", b.fdiv(grown, b.fadd(grown, constant(x.type, 2.0))), x)
+
+
+def _log(b: Builder, x: Value) -> Value:
+    """`n ln 2 + 2 atanh(f / (2 + f))` for `x = 2^n (1 + f)`, with `1 + f` within a factor √2 of 1."""
+    words = shaped(I32, x)
+    is_subnormal = b.compare("<", x, 2.0**-126)
+    bits = b.bitcast(b.select(is_subnormal, b.fmul(x, constant(x.type, 2.0**24)), x), words)
+    root_of_half = int(np.float32(math.sqrt(0.5)).view(np.int32))
+    exponent = b.ashr(b.sub(bits, constant(words, root_of_half)), constant(words, 23))
+    mantissa = b.bitcast(b.sub(bits, b.shl(exponent, constant(words, 23))), x.type)
+    n = b.sitofp(b.select(is_subnormal, b.sub(exponent, constant(words, 24)), exponent), x.type)
+    f = b.fsub(mantissa, constant(x.type, 1.0))
+    s = b.fdiv(f, b.fadd(f, constant(x.type, 2.0)))
+    square = b.fmul(s, s)
+    tail = _multiply_add(b, square, _polynomial(b, square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), b.fneg(f))
+    result = _multiply_add(b, n, _LN2_HIGH, _multiply_add(b, n, _LN2_LOW, _multiply_add(b, s, tail, f)))
+    outside = b.select(b.compare("==", x, 0.0), constant(x.type, -math.inf), constant(x.type, math.nan))
+    return b.select(b.compare("<=", x, 0.0), outside, b.select(b.compare("<", x, math.inf), result, x))
+
+
+@cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
+    return [float(term) for term in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _erf_over_x(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _log_erfc(beyond_one: float) -> float:
+    return math.log(math.erfc(1 + beyond_one))
+
+
+def _erf(b: Builder, x: Value) -> Value:
+    one, size = constant(x.type, 1.0), _limited(b, b.intrinsic("fabs", x), ">", 4.0)
+    near = b.fmul(size, _polynomial(b, b.fmul(size, size), _fit(_erf_over_x, 0, 1, 6)))
+    far = b.fsub(one, _exp(b, _polynomial(b, b.fsub(size, one), _fit(_log_erfc, 0, 3, 8))))
+    return b.intrinsic("copysign", b.select(b.compare("<", size, 1.0), near, far), x)
+
+
+_WRITTEN_OUT = {"exp": _exp, "tanh": _tanh, "log": _log, "erf": _erf}

@@ -1,0 +1,89 @@
+"""From an LLVM module to machine code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A processor, in LLVM's words."""
+
+    triple: str
+    cpu: str
+    features: str = ""
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def register_lanes(self) -> int:
+        """How many float32s a vector register holds."""
+        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
+
+    def machine(self, optimise: bool) -> Any:
+        _initialise()
+        return binding.Target.from_triple(self.triple).create_target_machine(
+            cpu=self.cpu, features=self.features, opt=2 if optimise else 0, jit=True
+        )
+
+
+@cache
+def _initialise() -> None:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+
+
+@cache
+def host() -> Target:
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # some systems do not tell
+        features = ""
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+class MachineCode:
+    """A compiled module. Its functions can be called for as long as this lives."""
+
+    def __init__(self, source: str, target: Target, *, optimise: bool) -> None:
+        with _lock:
+            machine = target.machine(optimise)
+            # A context of its own, so that the module's constants are freed with it.
+            module = binding.parse_assembly(source, binding.create_context())
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.verify()
+            if optimise:
+                _optimise(module, machine)
+            self._engine = binding.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+    def entry(self, name: str) -> Callable[[int], None]:
+        """A function of one pointer, which runs without the interpreter's lock."""
+        return _ENTRY(self.address(name))
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    # The code comes vectorised and unrolled, and these passes are the slow ones.
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)

@@ -1,0 +1,110 @@
+"""How an index or a condition varies over lanes."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import lru_cache
+
+from workbench.backends.cpu.facts import division_by_constant, is_index, variables
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
+from workbench.ir.simplify import Linear, linear, simplify
+
+Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """Where `holds` does, lane `n` of an index is `base + offsets[n]`. Neither expression has lanes."""
+
+    base: Expr
+    offsets: tuple[int, ...]
+    holds: Expr = TRUE
+
+
+def varies(expr: Expr, lanes: Lanes) -> bool:
+    return not variables(expr).isdisjoint(lanes)
+
+
+@lru_cache(256)
+def lane_values(lanes: Lanes, var: Var) -> tuple[int, ...]:
+    position = lanes.index(var)
+    return tuple(point[position] for point in itertools.product(*(range(lane.extent) for lane in lanes)))
+
+
+@lru_cache(1 << 12)
+def pattern(index: Expr, lanes: Lanes) -> Pattern | None:
+    """None if the offsets are not known before the kernel runs."""
+    whole = linear(index)
+    base, offsets, holds = Linear({}, whole.constant), [0] * len(lane_values(lanes, lanes[0])), []
+    for atom, coefficient in whole.terms.items():
+        if not varies(atom, lanes):
+            base += Linear({atom: coefficient})
+        elif part := _atom_pattern(atom, lanes):
+            base += linear(part.base) * coefficient
+            offsets = [total + coefficient * own for total, own in zip(offsets, part.offsets, strict=True)]
+            holds.append(part.holds)
+        else:
+            return None
+    lowest = min(offsets)
+    start = simplify((base + Linear({}, lowest)).expr())
+    return Pattern(start, tuple(offset - lowest for offset in offsets), all_of(holds))
+
+
+def _atom_pattern(atom: Expr, lanes: Lanes) -> Pattern | None:
+    if isinstance(atom, Var):
+        return Pattern(Linear({}).expr(), lane_values(lanes, atom))
+    division = division_by_constant(atom)
+    if not division or not (inner := pattern(division[1], lanes)):
+        return None
+    function, _, divisor = division
+    quotient, rest = linear(inner.base).divide(divisor)
+    if not rest.terms:
+        pairs = [divmod(rest.constant + offset, divisor) for offset in inner.offsets]
+        base = Linear({}) if function == "mod" else quotient
+        return Pattern(base.expr(), tuple(pair[function == "mod"] for pair in pairs), inner.holds)
+    if max(inner.offsets) >= divisor:
+        return None
+    # Most runs of lanes lie between two multiples of the divisor.
+    remainder = simplify(inner.base % divisor)
+    holds = all_of([inner.holds, simplify(remainder < divisor - max(inner.offsets))])
+    if function == "mod":
+        return Pattern(remainder, inner.offsets, holds)
+    return Pattern(simplify(inner.base // divisor), (0,) * len(inner.offsets), holds)
+
+
+def _excess(condition: Expr, lanes: Lanes) -> Pattern | None:
+    """For an inequality between indices, what is negative just where it holds."""
+    if not isinstance(condition, Call) or condition.function not in ("lt", "le") or not is_index(condition):
+        return None
+    left, right = condition.args
+    if left.dtype is not DType.INT64:
+        return None
+    return pattern(left - right - int(condition.function == "le"), lanes)
+
+
+@lru_cache(1 << 12)
+def in_all_lanes(condition: Expr, lanes: Lanes) -> Expr | None:
+    """A test without lanes that passes only if the condition holds in all of them, if there is one."""
+    tests = []
+    for part in conjuncts(condition):
+        if excess := _excess(part, lanes):
+            tests += [excess.holds, simplify(excess.base + max(excess.offsets) < 0)]
+        elif varies(part, lanes):
+            return None
+        else:
+            tests.append(part)
+    return all_of(tests)
+
+
+@lru_cache(1 << 12)
+def in_no_lane(condition: Expr, lanes: Lanes) -> Expr:
+    """A test without lanes that passes only if the condition fails in all of them."""
+    test: Expr = FALSE
+    for part in conjuncts(condition):
+        if excess := _excess(part, lanes):
+            test = call("or", test, all_of([excess.holds, excess.base >= 0]))
+        elif is_index(part) and not varies(part, lanes):
+            test = call("or", test, call("not", part))
+    return simplify(test)
