@@ -60,8 +60,11 @@ class Limits:
 
     def stop(self, tensor: Tensor) -> Stop | None:
         """The outermost obstacle to the tensor or a sibling, or None if all its loops can be shared."""
+        return next(iter(self.stops(tensor)), None)
+
+    def stops(self, tensor: Tensor) -> list[Stop]:
         stops = [stop for id_ in (tensor.id, *tensor.siblings) for stop in self._stops(self.state[id_])]
-        return min(stops, key=lambda stop: (stop.position, _PRECEDENCE[stop.rule]), default=None)
+        return sorted(stops, key=lambda stop: (stop.position, _PRECEDENCE[stop.rule]))
 
     def _stops(self, tensor: Tensor) -> Iterator[Stop]:
         if tensor.placement and tensor.loop:

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.building import Building
 from workbench.fusion.tensor import Tensor, ids_of
 from workbench.ir.axes import parse_parallel_type
+from workbench.schedule.advice import InliningExplanation, why
 from workbench.schedule.arguments import integer, sequence
+from workbench.schedule.broadcasts import RemoveBroadcasts, RestoreBroadcasts
+from workbench.schedule.bypass import BypassSqueezes
 from workbench.schedule.inlining import InlineAllAt, InlineMost
 from workbench.schedule.loop_domains import ScheduleLoopDomainsLike
+from workbench.schedule.positions import UninlineAll
 from workbench.schedule.propagation import ParallelizeLike
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Tensors = Iterable[Tensor | str]
 
@@ -73,3 +80,29 @@ class Scheduling(Building):
         self.apply(
             ScheduleLoopDomainsLike(ids_of(self, tensors), self._id_of(reference), _position(position))
         )
+
+    def uninline_all(self) -> None:
+        """Take back all inlining. What `compute_at` placed stays where it is."""
+        self.apply(UninlineAll())
+
+    def bypass_squeezes(self) -> None:
+        """Where a broadcast puts back what a squeeze removed, compute it from the unsqueezed tensor."""
+        self.apply(BypassSqueezes())
+
+    def remove_broadcasts(self) -> None:
+        """Take the broadcast axes out of the intermediates, to schedule without them."""
+        self.apply(RemoveBroadcasts())
+
+    def restore_broadcasts(self) -> None:
+        """Give each intermediate a broadcast for each loop that it lacks, scheduled like its consumer's."""
+        self.apply(RestoreBroadcasts())
+
+    def why(self, tensor: Tensor | str) -> InliningExplanation:
+        """What stops the tensor's inlining, at which axis, and steps that were tried and get past it."""
+        return why(self._state, self._state[self._id_of(tensor)])
+
+    def what_if(self, tensor: Tensor | str, policy: str = "classic") -> pd.DataFrame:
+        """A row for each inline position: whether it is legal, the buffer's size, and the repeated work."""
+        from workbench.fusion.what_if import what_if
+
+        return what_if(self._state, self._state[self._id_of(tensor)], policy)

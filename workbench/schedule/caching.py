@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import guests, readers
@@ -66,7 +66,8 @@ class CacheAfter(Step):
             raise refusal("cannot-cache", message, tensors=[tensor.id])
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
         after = state.with_tensors(_copy_of(state, tensor, new, state.free_name()))
-        return returning(redirected(after, tensor.consumers, tensor.id, new), [new], self.names)
+        after = rewritten(after, tensor.consumers, tensor.id, lambda load: replace(load, tensor=new))
+        return returning(after, [new], self.names)
 
     def summary(self, state: State) -> str:
         return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_after()")
@@ -113,11 +114,13 @@ def _copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
     return editor.finish(copy, replay.loop)
 
 
-def redirected(state: State, consumers: Iterable[TensorId], old: TensorId, new: TensorId) -> State:
-    """The consumers read `new` where they read `old`."""
+def rewritten(
+    state: State, consumers: Iterable[TensorId], read: TensorId, change: Callable[[Load], Load]
+) -> State:
+    """Change each of the consumers' loads of the tensor `read`."""
 
     def redirect(expr: Expr) -> Expr:
-        return replace(expr, tensor=new) if isinstance(expr, Load) and expr.tensor == old else expr
+        return change(expr) if isinstance(expr, Load) and expr.tensor == read else expr
 
     ops = {op.outputs: op for id_ in consumers if (op := state[id_].op)}
     changed = [replace(op, values=tuple(rewrite(x, redirect) for x in op.values)) for op in ops.values()]

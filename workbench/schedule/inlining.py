@@ -16,18 +16,22 @@ from workbench.ir.step import Composite, Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import variable
 from workbench.schedule.consumer_aware import past_squeezes
-from workbench.schedule.positions import SetInlinePositions
+from workbench.schedule.positions import deepen
 from workbench.schedule.promotion import SetPromotion
 from workbench.schedule.spelling import options, tensor_list
 
 POLICIES = ("classic", "consumer_aware")
 
 
-def inline(state: State, wanted: Mapping[TensorId, int], best_effort: bool, policy: str) -> list[Step]:
-    """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
+def require_policy(policy: str) -> None:
     if policy not in POLICIES:
         message = f"There is no inlining policy {policy!r}. Use one of {', '.join(POLICIES)}."
         raise refusal("unknown-policy", message)
+
+
+def inline(state: State, wanted: Mapping[TensorId, int], best_effort: bool, policy: str) -> list[Step]:
+    """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
+    require_policy(policy)
     limits, positions = Limits(state, best_effort), {}
     for id_, position in wanted.items():
         tensor = state[id_]
@@ -39,9 +43,8 @@ def inline(state: State, wanted: Mapping[TensorId, int], best_effort: bool, poli
     for id_, position in () if best_effort else wanted.items():
         if positions[id_] < without_trailing_broadcasts(state[id_], position):
             raise too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
-    deeper = [(id_, k) for id_, k in positions.items() if k > state[id_].inline_position]
-    deeper = [(id_, k) for id_, k in deeper if not state[id_].is_input]
-    return [SetInlinePositions(tuple(deeper))] if deeper else []
+    step = deepen(state, positions)
+    return [step] if step.positions else []
 
 
 def require_no_clash(state: State, tensor: Tensor) -> None:

@@ -41,7 +41,16 @@ class SetInlinePositions(Step):
         return state.with_tensors(*changed.values())
 
     def summary(self, state: State) -> str:
-        return "; ".join(f"{variable(state, id_)}.inline_at({position})" for id_, position in self.positions)
+        return "; ".join(
+            f"{variable(state, id_)}.{'inline_at' if k > state[id_].inline_position else 'uninline'}({k})"
+            for id_, k in self.positions
+        )
+
+
+def deepen(state: State, positions: Mapping[TensorId, int]) -> SetInlinePositions:
+    """Positions only ever grow, and an input stays at 0."""
+    movable = ((id_, k) for id_, k in positions.items() if not state[id_].is_input)
+    return SetInlinePositions(tuple((id_, k) for id_, k in movable if k > state[id_].inline_position))
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +125,19 @@ class Uninline(Composite):
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.uninline({self.position or ''})"
+
+
+@dataclass(frozen=True, slots=True)
+class UninlineAll(Composite):
+    kind = "uninline_all"
+
+    def expand(self, state: State) -> list[Step]:
+        steps: list[Step] = [SetComputeWith(tensor.id, 0) for tensor in state if tensor.compute_with_position]
+        positions = tuple((tensor.id, 0) for tensor in state if tensor.inline_position)
+        return [*steps, SetInlinePositions(positions)] if positions else steps
+
+    def summary(self, state: State) -> str:
+        return "f.uninline_all()"
 
 
 def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[TensorId, int]:

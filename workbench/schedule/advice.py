@@ -1,0 +1,194 @@
+"""Why a tensor is not inlined deeper, with steps that are known to get past it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import readers
+from workbench.analysis.limits import Limits, Rule, Stop, describe_stop, without_trailing_broadcasts
+from workbench.analysis.matching import pairing
+from workbench.analysis.nesting import nest_faults
+from workbench.ir.axes import ParallelType
+from workbench.ir.diagnostics import Diagnostic, Error
+from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.tensors import Tensor
+from workbench.schedule.bypass import BypassSqueezes
+from workbench.schedule.caching import CacheAfter, CacheBefore
+from workbench.schedule.compute_at import ComputeWith
+from workbench.schedule.inlining import InlineAt, InlineMost
+from workbench.schedule.placement import ComputeAt
+from workbench.schedule.positions import Uninline, UninlineAll
+from workbench.schedule.propagation import Propagate
+from workbench.schedule.transforms import Parallelize, Reorder
+
+
+@dataclass(frozen=True, slots=True)
+class InOrder(Composite):
+    """Several steps, offered and undone as one."""
+
+    kind = "in_order"
+    steps: tuple[Step, ...]
+
+    def expand(self, state: State) -> list[Step]:
+        recorder = Recorder(state)
+        for step in self.steps:
+            recorder.do(step)
+        return recorder.steps
+
+    def summary(self, state: State) -> str:
+        calls = []
+        for step in self.steps:
+            calls.append(step.summary(state))
+            state = step.apply(state)
+        return "; ".join(calls)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class InliningExplanation(Diagnostic):
+    """`kind` is the rule. `axis` numbers the loop that cannot be shared, and `calls` spells each fix."""
+
+    position: int = 0
+    axis: int | None = None
+    consumer: str | None = None
+    calls: tuple[str, ...] = ()
+
+    @property
+    def rule(self) -> str:
+        return self.kind
+
+    def __repr__(self) -> str:
+        offers = [f"  fixes[{number}]: {call}" for number, call in enumerate(self.calls)]
+        return "\n".join([self.message, *offers])
+
+    __str__ = __repr__
+
+
+def why(state: State, tensor: Tensor) -> InliningExplanation:
+    found = _without_consumers(state, tensor) or _explain(state, tensor)
+    calls = tuple(fix.summary(state) for fix in found.fixes)
+    return replace(found, position=tensor.inline_position, calls=calls)
+
+
+def _without_consumers(state: State, tensor: Tensor) -> InliningExplanation | None:
+    if tensor.is_input:
+        message = f"{tensor.name} is an input: it is read, not computed. A cached copy of it can be inlined."
+        fixes = _working(state, CacheAfter(tensor.id))
+        return InliningExplanation("input", message, (tensor.id,), fixes=fixes)
+    if any(readers(state, state[id_]) for id_ in (tensor.id, *tensor.siblings)):
+        return None
+    message = f"{tensor.name} has no consumer to be inlined into."
+    fixes = _working(state, CacheBefore(tensor.id)) if tensor.id in state.output_ids else ()
+    return InliningExplanation("no-consumer", message, (tensor.id,), fixes=fixes)
+
+
+def _working(state: State, step: Step) -> tuple[Step, ...]:
+    try:
+        step.apply(state)
+    except Error:
+        return ()
+    return (step,)
+
+
+def _explain(state: State, tensor: Tensor) -> InliningExplanation:
+    name, now, stop = tensor.name, tensor.inline_position, _stop(state, tensor)
+    deepest = without_trailing_broadcasts(tensor, stop.position if stop else len(tensor.loop))
+    onward = _verified(state, tensor, [], now) if now < deepest else None
+    status = f"{name} is inlined at position {now}" if now else f"{name} is not inlined"
+    offered = () if onward is None else (onward,)
+    if stop is None or deepest == without_trailing_broadcasts(tensor, len(tensor.loop)):
+        if now < deepest:
+            message = f"{status}. No rule keeps it from position {deepest}."
+            return InliningExplanation("not-inlined", message, (tensor.id,), fixes=offered)
+        rest = ", since sharing a broadcast would only repeat its work" if now < len(tensor.loop) else ""
+        return InliningExplanation("fully-inlined", f"{status}. It can go no deeper{rest}.", (tensor.id,))
+    tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
+    limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"
+    return InliningExplanation(
+        stop.rule.value,
+        f"{status}, and {limit}: {describe_stop(state, stop)}.",
+        tuple(dict.fromkeys(x for x in (tensor.id, stop.tensor, stop.consumer, stop.cause) if x is not None)),
+        (state[stop.tensor].loop[stop.position],),
+        fixes=(*dict.fromkeys(fix for fix in tried if fix), *offered),
+        axis=stop.position,
+        consumer=None if stop.consumer is None else state[stop.consumer].name,
+    )
+
+
+def _stop(state: State, tensor: Tensor) -> Stop | None:
+    """The first obstacle that the tensor has not already been taken past."""
+    stops = [*Limits(state).stops(tensor), *Limits(state, over_squeezed=True).stops(tensor)]
+    ahead = (stop for stop in stops if stop.position >= tensor.inline_position)
+    return min(ahead, key=lambda stop: stop.position, default=None)
+
+
+def _ideas(state: State, tensor: Tensor, stop: Stop) -> Iterator[list[Step]]:
+    """Steps that may get past the stop, mildest first. Inlining follows those that do not end in it."""
+    id_, place, blocked = tensor.id, stop.position, state[stop.tensor]
+    consumer = None if stop.consumer is None else state[stop.consumer]
+    if stop.rule is Rule.PLACED:
+        placed = consumer or tensor
+        yield [ComputeAt(placed.id, placed.placement.consumer, 0)] if placed.placement else []
+    elif stop.rule is Rule.SQUEEZED:
+        yield [InlineMost("consumer_aware")]
+        yield [BypassSqueezes(), InlineMost()]
+    elif stop.rule is Rule.MISMATCH and consumer:
+        yield [Propagate(consumer.id, selected=(id_,))]
+        yield [Propagate(consumer.id)]
+        yield [Propagate(id_)]
+    elif stop.rule in (Rule.VECTORIZED, Rule.UNROLLED):
+        yield [InlineAt(id_, place + 1)]
+        yield _made_serial(state, blocked, place)
+    elif stop.rule is Rule.PERSISTENT:
+        yield [ComputeWith(id_, -1, best_effort=True)]
+    if place + 1 < len(blocked.loop) and stop.rule not in (Rule.PLACED, Rule.MISMATCH):
+        yield [Reorder(blocked.id, ((place, -1),)), Propagate(blocked.id)]
+    if consumer and consumer.loop and stop.rule in (Rule.COMPUTED_INDEX, Rule.RESIZED, Rule.MISMATCH):
+        yield [Uninline(id_), ComputeAt(id_, consumer.id, min(place + 1, len(consumer.loop)))]
+
+
+def _made_serial(state: State, tensor: Tensor, place: int) -> list[Step]:
+    axes = [(tensor, tensor.loop[place])]
+    for pair in (pairing(state, tensor.id, consumer) for consumer in readers(state, tensor)):
+        axes.append((pair.consumer, pair.partners().get(tensor.loop[place], -1)))
+    return [
+        Parallelize(owner.id, owner.loop.index(axis), ParallelType.SERIAL)
+        for owner, axis in axes
+        if axis in owner.loop and owner.axes[axis].parallel in (ParallelType.VECTORIZE, ParallelType.UNROLL)
+    ]
+
+
+def _verified(state: State, tensor: Tensor, steps: Sequence[Step], beyond: int) -> Step | None:
+    """The steps as one, if they take the tensor deeper than `beyond` and leave the loop nest no worse."""
+    is_done = bool(steps) and _shares_loops(steps[-1])
+    inlining: list[Step] = [] if is_done else [InlineAt(tensor.id, -1, best_effort=True)]
+    anew: list[Step] = [] if is_done else [InlineMost()]
+    for attempt in ([*steps, *inlining], [UninlineAll(), *steps, *anew]):
+        useful = [step for step in attempt if not _is_idle(state, step)]
+        fix = useful[0] if len(useful) == 1 else InOrder(tuple(useful))
+        try:
+            after = fix.apply(state)
+        except Error:
+            continue
+        if _depth(after, tensor.id) > beyond and nest_faults(after) <= nest_faults(state):
+            return fix
+    return None
+
+
+def _shares_loops(step: Step) -> bool:
+    is_placing = isinstance(step, ComputeAt) and step.position > 0
+    return is_placing or isinstance(step, InlineAt | InlineMost | ComputeWith)
+
+
+def _is_idle(state: State, step: Step) -> bool:
+    if isinstance(step, Uninline):
+        return not state[step.tensor].inline_position and not state[step.tensor].max_producer_position
+    return isinstance(step, UninlineAll) and not step.expand(state)
+
+
+def _depth(state: State, id_: TensorId) -> int:
+    tensor = state[id_]
+    placed = tensor.placement.position if tensor.placement else 0
+    return max(tensor.inline_position, tensor.compute_with_position, placed)
