@@ -1,1 +1,5 @@
-"""From pasted text to steps."""
+"""Reproducers as steps. A text is parsed, never executed."""
+
+from workbench.repro.reading import read
+
+__all__ = ["read"]

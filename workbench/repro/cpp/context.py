@@ -1,0 +1,82 @@
+"""What the reader knows of the program so far, beyond its variables."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.ir.axes import IterDomain
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensors import Tensor
+from workbench.repro.cpp.inputs import Inputs
+from workbench.repro.cpp.values import AxisRef, Closure, Unknown, unread
+from workbench.repro.recording import Recording
+from workbench.schedule.arguments import TensorRef
+from workbench.schedule.define import Define
+
+MOST_WORK = 500_000  # expressions evaluated and items copied
+
+
+class Context(ABC):
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.inputs = Inputs(recording, self.take)
+        self.doubt: Unknown | None = None  # why the statements being read may not run at all
+        self.is_compiled = False
+        self.unread: Error | None = None  # what was passed over after that, and so bars further steps
+        self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
+        self._work = 0
+
+    @abstractmethod
+    def invoke(self, closure: Closure, arguments: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def note(self, reason: str) -> None:
+        """List the present statement as skipped, in whole or in part."""
+
+    @property
+    def state(self) -> State:
+        return self.recording.state
+
+    def __getitem__(self, tensor: TensorRef) -> Tensor:
+        return self.state[tensor.id]
+
+    def owner(self, axis: AxisRef) -> Tensor:
+        """A cache may have taken the axis over."""
+        if axis.id in self.state[axis.tensor].axes:
+            return self.state[axis.tensor]
+        if axis.id not in self.state.owners:
+            raise unread("A later step has replaced this IterDomain. Ask its tensor for the axis again.")
+        return self.state[self.state.owners[axis.id]]
+
+    def domain(self, axis: AxisRef) -> IterDomain:
+        return self.owner(axis).axes[axis.id]
+
+    def spend(self, work: int = 1) -> None:
+        self._work += work
+        if self._work > MOST_WORK:
+            message = f"The text takes over {MOST_WORK:,} operations to read. Shorten its loops."
+            raise refusal("too-large", message)
+
+    def require_certain(self) -> None:
+        if self.doubt:
+            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.")
+
+    def take(self, step: Step) -> list[TensorRef]:
+        if self.unread:
+            raise self.unread
+        self.require_certain()
+        return [TensorRef(tensor) for tensor in self.recording.take(step)]
+
+    def define(self, operator: str, *arguments: Any, **options: Any) -> TensorRef:
+        return self.define_several(operator, *arguments, **options)[0]
+
+    def define_several(self, operator: str, *arguments: Any, **options: Any) -> list[TensorRef]:
+        return self.take(Define(operator, _frozen(arguments), tuple(options.items())))
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,272 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from workbench.ir.diagnostics import Error, plural
+from workbench.repro.cpp import arithmetic, assertions
+from workbench.repro.cpp.calls import call_function, call_method
+from workbench.repro.cpp.context import Context
+from workbench.repro.cpp.names import canonical, predefined
+from workbench.repro.cpp.syntax import Syntax, not_understood
+from workbench.repro.cpp.typed import constructed, converted, is_builtin
+from workbench.repro.cpp.values import (
+    Array,
+    Braces,
+    Closure,
+    Cursor,
+    FreeScalar,
+    Place,
+    Record,
+    Scope,
+    Unknown,
+    copied,
+    item,
+    of_fusion,
+    unread,
+)
+from workbench.repro.recording import Recording
+from workbench.schedule.arguments import TensorRef
+
+_CASTS = ("static_cast", "const_cast", "reinterpret_cast")
+_LITERALS = {"true": True, "false": False, "null": None, "nullptr": None}
+
+
+class Evaluator(Context):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+        self.scope: Scope = ChainMap()
+
+    def evaluate(self, node: Syntax) -> Any:
+        self.spend()
+        match node.kind:
+            case "identifier" | "qualified_identifier" | "type_identifier":
+                return self.lookup(node.text)
+            case "call_expression":
+                return self._call(node)
+            case "number_literal":
+                return arithmetic.number(node.text)
+            case "true" | "false" | "null" | "nullptr":
+                return _LITERALS[node.kind]
+            case "string_literal" | "concatenated_string" | "raw_string_literal" | "char_literal":
+                return node.text
+            case "initializer_list":
+                return self._braces(node)
+            case "parenthesized_expression" | "comma_expression":
+                return [self.evaluate(child) for child in node.children][-1]
+            case "unary_expression":
+                return arithmetic.unary(node["operator"].kind, self.evaluate(node["argument"]))
+            case "binary_expression":
+                return self._binary(node)
+            case "conditional_expression":
+                return self._conditional(node)
+            case "pointer_expression" | "subscript_expression" | "field_expression":
+                return self.place(node).value
+            case "assignment_expression" | "update_expression":
+                return self._assignment(node)
+            case "cast_expression" | "compound_literal_expression":
+                return converted(self, self.evaluate(node["value"]), node["type"].text)
+            case "new_expression":
+                given = self.arguments(node["arguments"]) if "arguments" in node.fields else []
+                return call_function(self, "IrBuilder::create", given, node["type"].text)
+            case "lambda_expression":
+                return self._lambda(node)
+            case "sizeof_expression":
+                return _size_of(node.children[0].text.strip("()"))
+        raise not_understood(node)
+
+    def arguments(self, listed: Syntax) -> list[Any]:
+        return [self.evaluate(child) for child in listed.children]
+
+    def lookup(self, name: str) -> Any:
+        if place := self.scope.get(name):
+            return place.value
+        given = self.recording.given(name)
+        return predefined(canonical(name)[0]) if given is None else given
+
+    @contextmanager
+    def doubting(self, why: Unknown) -> Iterator[None]:
+        """Read code that may not run: it can take no step, and what it assigns becomes unknown."""
+        before, self.doubt = self.doubt, self.doubt or why
+        try:
+            yield
+        finally:
+            self.doubt = before
+
+    def place(self, node: Syntax) -> Place:
+        """Where the value of an expression is kept; a temporary, unless it can be assigned to."""
+        match node.kind:
+            case "identifier" | "type_identifier" if node.text in self.scope:
+                return self.scope[node.text]
+            case "parenthesized_expression" if len(node.children) == 1:
+                return self.place(node.children[0])
+            case "subscript_expression" if len(node["indices"].children) == 1:
+                return item(self.evaluate(node["argument"]), self.evaluate(node["indices"].children[0]))
+            case "field_expression":
+                return _field(self.evaluate(node["argument"]), node["field"].text)
+            case "pointer_expression":
+                target = self.place(node["argument"])
+                is_cursor = isinstance(target.value, Cursor) and node["operator"].kind == "*"
+                return item(target.value.items, target.value.index) if is_cursor else target
+            case "call_expression":
+                result = self._call_or_place(node)
+                return result if isinstance(result, Place) else Place([result])
+            case "subscript_expression":
+                raise not_understood(node)
+        return Place([self.evaluate(node)])
+
+    def christen(self, value: Any, variable: str) -> None:
+        """A tensor or a scalar input is named after the first variable that holds it."""
+        if isinstance(value, TensorRef):
+            self.recording.name(value.id, variable)
+        elif isinstance(value, FreeScalar):
+            value.name = value.name or variable
+
+    def _braces(self, node: Syntax) -> Any:
+        if node.children and all(child.kind == "initializer_pair" for child in node.children):
+            return Record("", {p["designator"].text[1:]: self.evaluate(p["value"]) for p in node.children})
+        return Braces(self.arguments(node))
+
+    def _binary(self, node: Syntax) -> Any:
+        symbol, left = node["operator"].kind, self.evaluate(node["left"])
+        if symbol not in ("&&", "||", "and", "or"):
+            if symbol == "<<" and isinstance(left, Unknown):
+                self.passed_over = "It only prints."
+            return arithmetic.binary(symbol, left, self.evaluate(node["right"]))
+        decisive, holds = symbol in ("||", "or"), arithmetic.truth(left)
+        if not isinstance(holds, Unknown):
+            return holds if holds is decisive else arithmetic.truth(self.evaluate(node["right"]))
+        with self.doubting(holds):
+            return decisive if arithmetic.truth(self.evaluate(node["right"])) is decisive else holds
+
+    def _conditional(self, node: Syntax) -> Any:
+        holds = arithmetic.truth(self.evaluate(node["condition"]))
+        if not isinstance(holds, Unknown):
+            return self.evaluate(node["consequence" if holds else "alternative"])
+        with self.doubting(holds):
+            sides = [self.evaluate(node["consequence"]), self.evaluate(node["alternative"])]
+        return Unknown(holds.why, of_fusion(sides))
+
+    def _assignment(self, node: Syntax) -> Any:
+        symbol, is_update = node["operator"].kind, node.kind == "update_expression"
+        target = node["argument" if is_update else "left"]
+        value = 1 if is_update else self.evaluate(node["right"])
+        if target.kind == "identifier" and target.text not in self.scope:
+            self.scope.maps[-1][target.text] = Place([self.lookup(target.text) if symbol != "=" else None])
+        place = self.place(target)
+        before = place.value
+        if symbol != "=":
+            value = arithmetic.binary(symbol[:-1], before, value)
+        elif target.kind == "call_expression" and target["function"].text == "std::tie":
+            return self._unpack(target["arguments"].children, value)
+        self._store(place, value, target)
+        is_postfix = is_update and node["operator"].span.start > target.span.start
+        return before if is_postfix else place.value
+
+    def _unpack(self, targets: Sequence[Syntax], value: Any) -> None:
+        for target, part in zip(targets, parts(value, len(targets)), strict=True):
+            self._store(self.place(target), part, target)
+
+    def _store(self, place: Place, value: Any, target: Syntax) -> None:
+        if self.doubt and not isinstance(value, Array):
+            value = Unknown(self.doubt.why, of_fusion([value, place.value]))
+        place.holder[place.key] = (
+            Array() if self.doubt and isinstance(value, Array) else converted(self, value, place.type)
+        )
+        if target.kind == "identifier":
+            self.christen(place.value, target.text)
+
+    def _lambda(self, node: Syntax) -> Closure:
+        captures = node["captures"].text
+        named = set(re.findall(r"[\[,]\s*(\w+)\s*(?=[,\]])", captures))
+        if re.search(r"\w\s*=", captures):
+            raise not_understood(node["captures"])
+        if re.match(r"\[\s*=", captures):
+            named = set(self.scope) - set(re.findall(r"&\s*(\w+)", captures))
+        self.spend(len(named))
+        copies = {
+            n: Place([copied(self.scope[n].value)], 0, self.scope[n].type) for n in named if n in self.scope
+        }
+        declarator = node.fields.get("declarator")
+        parameters = declarator["parameters"].children if declarator else []
+        trailing = [
+            c for c in (declarator.children if declarator else []) if c.kind == "trailing_return_type"
+        ]
+        returns = trailing[0].children[0].text if trailing else ""
+        return Closure(parameters, node["body"], self.scope.new_child(copies), returns)
+
+    def _call(self, node: Syntax) -> Any:
+        result = self._call_or_place(node)
+        return result.value if isinstance(result, Place) else result
+
+    def _call_or_place(self, node: Syntax) -> Any:
+        callee, listed = node["function"], node["arguments"]
+        if callee.kind == "field_expression":
+            name, template = canonical(callee["field"].text.removeprefix("template "))
+            owner = self.evaluate(callee["argument"])
+            return call_method(self, name, [owner, *self.arguments(listed)], template)
+        is_named = callee.kind.endswith(("identifier", "template_function", "primitive_type"))
+        name, template = canonical(callee.text) if is_named else ("", "")
+        if assertions.is_assertion(name):
+            return assertions.record(self, name, listed.children, node.excerpt, self._attempt)
+        target = (
+            self.evaluate(callee) if not is_named else self.scope[name].value if name in self.scope else None
+        )
+        if isinstance(target, Closure):
+            return self.invoke(target, [self.place(child) for child in listed.children])
+        if not is_named:
+            raise not_understood(node)
+        if name == "std::swap" and len(listed.children) == 2:
+            return self._swap(*listed.children)
+        if name in _CASTS and len(listed.children) == 1:
+            return converted(self, self.evaluate(listed.children[0]), template)
+        if is_builtin(name):
+            return constructed(self, callee.text, self.arguments(listed))
+        return call_function(self, name, self.arguments(listed), template)
+
+    def _swap(self, first: Syntax, second: Syntax) -> None:
+        a, b = self.place(first), self.place(second)
+        values = a.value, b.value
+        self._store(a, values[1], first)
+        self._store(b, values[0], second)
+
+    def _attempt(self, node: Syntax) -> Any:
+        """The value of an assertion's argument. One that the reader cannot follow stops nothing."""
+        try:
+            return self.evaluate(node)
+        except Error as error:
+            if error.diagnostic.kind != "not-understood" or error is self.unread:
+                raise
+            return Unknown(error.diagnostic.message)
+
+
+def parts(value: Any, count: int) -> list[Any]:
+    """What a structured binding takes apart."""
+    if isinstance(value, Unknown | Array):
+        return [value if isinstance(value, Unknown) else Array()] * count
+    listed = list(value.fields.values()) if isinstance(value, Record) else value
+    if not isinstance(listed, list) or len(listed) != count:
+        raise unread(f"This value does not come apart into {plural(count, 'name')}.")
+    return listed
+
+
+def _field(owner: Any, name: str) -> Place:
+    if isinstance(owner, Record) and name in owner.fields:
+        return Place(owner.fields, name)
+    if isinstance(owner, list) and len(owner) == 2 and name in ("first", "second"):
+        return Place(owner, int(name == "second"))
+    if isinstance(owner, Cursor):
+        return _field(item(owner.items, owner.index).value, name)
+    if isinstance(owner, Array | Unknown):
+        return Place([Array() if isinstance(owner, Array) else owner])
+    return Place([Unknown(f"the reader does not know the field {name}", of_fusion(owner))])
+
+
+def _size_of(type_: str) -> Any:
+    sizes = {"bool": 1, "half": 2, "__half": 2, "at::Half": 2, "float": 4, "int": 4, "int32_t": 4}
+    return {**sizes, "double": 8, "int64_t": 8}.get(type_, Unknown(f"the size of {type_} is not known"))

@@ -1,0 +1,104 @@
+"""The fusion's inputs: their order, their symbols, and the example values that the text gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from workbench.ir.diagnostics import refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Number, Symbol, as_int, const
+from workbench.ir.step import Step
+from workbench.repro.cpp.values import Array, FreeScalar
+from workbench.repro.recording import Recording
+from workbench.schedule.define import AddScalar, OrderInputs, SetSizes
+
+
+class Inputs:
+    def __init__(self, recording: Recording, take: Callable[[Step], object]) -> None:
+        self.added: list[TensorId | Symbol] = []  # in the order of the addInput calls
+        self.arrays: list[Array] = []  # every one that the text makes afresh
+        self._recording = recording
+        self._take = take
+        self._scalars: dict[FreeScalar, Symbol] = {}
+        self._symbols: dict[str, Symbol] = {}
+        self._numbers = count()
+        self._is_bound = False
+
+    def new_size(self) -> Symbol:
+        return self._new_symbol(None, FreeScalar(const(0).dtype))
+
+    def symbol(self, scalar: FreeScalar) -> Symbol:
+        if scalar not in self._scalars:
+            symbol = self._new_symbol(scalar.name, scalar)
+            self._take(AddScalar(symbol.name, symbol.dtype))
+            self._scalars[scalar] = symbol
+        return self._scalars[scalar]
+
+    def _new_symbol(self, name: str | None, like: FreeScalar) -> Symbol:
+        while name is None or name in self._symbols:
+            name = f"{'d' if like.dtype.is_float else 'i'}{next(self._numbers)}"
+        return self._symbols.setdefault(name, Symbol(name, like.dtype))
+
+    def add(self, given: TensorId | Symbol) -> None:
+        inputs = self._recording.state.inputs
+        if given not in inputs or given in self.added:
+            reason = "is an input already" if given in self.added else "is computed"
+            raise refusal("bad-input", f"This value {reason}, so it cannot be added as an input.")
+        self.added.append(given)
+
+    def put_in_order(self) -> None:
+        """Those that were never added come last."""
+        places = {given: place for place, given in enumerate(self._recording.state.inputs)}
+        order = [places.pop(given) for given in self.added] + list(places.values())
+        if order != sorted(order):
+            self._recording.take(OrderInputs(tuple(order)))
+
+    def bind(self, arguments: Sequence[Any]) -> str | None:
+        """Take example values from the arguments of the first run. Say why, if some could not be."""
+        if self._is_bound:
+            return None
+        self.put_in_order()
+        inputs = self._recording.state.inputs
+        pairs = [
+            pair
+            for given, value in zip(inputs, arguments, strict=False)
+            for pair in self._pairs(given, value)
+        ]
+        self._is_bound = True
+        self._set({name: value for name, value in pairs if name and value is not None})
+        if len(arguments) < len(self.added) or any(value is None for _, value in pairs):
+            return "Some of its arguments are unknown or do not fit the inputs, so those sizes stay open."
+        return None
+
+    def _pairs(self, given: TensorId | Symbol, value: Any) -> Iterator[tuple[str | None, Number | None]]:
+        if isinstance(given, Symbol):
+            is_known = isinstance(value, int) or (isinstance(value, float) and given.dtype.is_float)
+            yield given.name, const(value, given.dtype).value if is_known else None
+            return
+        shape = self._recording.state[given].shape
+        if not isinstance(value, Array) or value.shape is None or len(value.shape) != len(shape):
+            yield None, None
+            return
+        for size, length in zip(shape, value.shape, strict=True):
+            if isinstance(size, Symbol):
+                yield size.name, length
+            elif as_int(size) not in (1, length):
+                yield None, None
+
+    def finish(self) -> None:
+        """With no run in the text, its arrays stand for the inputs, in order, if their ranks agree."""
+        self.put_in_order()
+        state = self._recording.state
+        tensors = [given for given in state.inputs if not isinstance(given, Symbol)]
+        if not self._is_bound and len(self.arrays) >= len(tensors):
+            pairs = [p for given, a in zip(tensors, self.arrays, strict=False) for p in self._pairs(given, a)]
+            if all(value is not None for _, value in pairs):
+                self._set({name: value for name, value in pairs if name and value is not None})
+        given = {name: self._recording.given(name) for name in self._symbols if name not in state.sizes}
+        self._set({name: value for name, value in given.items() if value is not None})
+
+    def _set(self, sizes: dict[str, Number]) -> None:
+        if sizes:
+            self._recording.take(SetSizes(tuple(sizes.items())))

@@ -1,0 +1,172 @@
+"""The fusion itself, and its inputs and outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Const, Expr, Symbol, cast, const
+from workbench.repro.cpp.context import Context
+from workbench.repro.cpp.names import canonical
+from workbench.repro.cpp.overloads import DTYPES, Mismatch, function, method
+from workbench.repro.cpp.values import FreeScalar, OfFusion, TheFusion, check_length, unread
+from workbench.schedule.arguments import TensorRef
+from workbench.schedule.define import AddInput, AddOutput
+
+# The classes that scalars once had. Float was as wide as Double is.
+_SCALAR_CLASSES = {"Float": DType.FLOAT64, "Double": DType.FLOAT64, "Int": DType.INT64, "Bool": DType.BOOL}
+_OPEN = Const(-1)
+
+
+@function("Fusion")
+def fusion(c: Context, *copied: Any) -> TheFusion:
+    if c.state.tensors or copied:
+        message = "A second Fusion starts here, and a paste holds one. Paste each by itself."
+        raise refusal("second-fusion", message)
+    return TheFusion()
+
+
+@function("std::make_unique", "std::make_shared", "IrBuilder::create")
+def new_fusion(c: Context, *copied: Any, template: str) -> TheFusion:
+    if canonical(template)[0] != "Fusion":
+        raise Mismatch
+    return fusion(c, *copied)
+
+
+@function("FusionGuard", "std::unique_ptr", "std::shared_ptr", "FusionGuard::getCurFusion")
+@method("get", "release", "fusion", "container")
+def same_fusion(c: Context, held: TheFusion | TensorRef | None = None) -> TheFusion:
+    return TheFusion()
+
+
+@function("IrBuilder::create")
+def typed_scalar(c: Context, dtype: DType, *, template: str) -> FreeScalar:
+    _scalar_class(template)
+    return FreeScalar(dtype)
+
+
+@function("IrBuilder::create")
+def scalar(
+    c: Context, value: bool | int | float | None = None, dtype: DType | None = None, *, template: str
+) -> Any:
+    dtype = dtype or _scalar_class(template)
+    if value is not None:
+        return const(value, dtype)
+    if dtype is None:
+        raise Mismatch
+    return FreeScalar(dtype)
+
+
+def _scalar_class(template: str) -> DType | None:
+    name = canonical(template)[0]
+    if name not in ("Val", "Scalar", *_SCALAR_CLASSES):
+        raise unread(f"The reader cannot build a {name} by hand. Use the op that makes it.")
+    return _SCALAR_CLASSES.get(name)
+
+
+@method("zeroVal", "oneVal", "falseVal", "trueVal")
+def shared_constant(c: Context, fusion: TheFusion, dtype: DType | None = None, *, name: str) -> Expr:
+    default = DTYPES["Index" if name in ("zeroVal", "oneVal") else "Bool"]
+    return const(name in ("oneVal", "trueVal"), dtype or default)
+
+
+def _input(c: Context, shape: list[Expr], dtype: DType, **layout: Any) -> TensorRef:
+    sizes = tuple(c.inputs.new_size() if size == _OPEN else cast(size, DType.INT64) for size in shape)
+    return c.take(AddInput(None, sizes, dtype, **layout))[0]
+
+
+@function("makeSymbolicTensor", "makeContigTensor", "makeDummyTensor")
+def of_rank(c: Context, rank: int, dtype: DType = DType.FLOAT32) -> TensorRef:
+    return _input(c, [_OPEN] * check_length(rank), dtype)
+
+
+@function("makeSymbolicTensor", "makeContigTensor")
+def with_broadcasts(c: Context, shape: list[int], dtype: DType = DType.FLOAT32) -> TensorRef:
+    return _input(c, [Const(1) if size == 1 else _OPEN for size in shape], dtype)
+
+
+@function("makeConcreteTensor", "makeContigConcreteTensor")
+def concrete(c: Context, shape: list[Expr], dtype: DType = DType.FLOAT32) -> TensorRef:
+    return _input(c, shape, dtype)
+
+
+@dataclass(slots=True)
+class TensorViewBuilder(OfFusion):
+    rank: int = 0
+    shape: list[Expr] = field(default_factory=list)
+    dtype: DType = DType.FLOAT32
+    expanded: list[bool] = field(default_factory=list)
+    stride_order: list[int] = field(default_factory=list)
+
+
+@function("TensorViewBuilder")
+def builder(c: Context) -> TensorViewBuilder:
+    return TensorViewBuilder()
+
+
+@method("ndims")
+def builder_rank(c: Context, builder: TensorViewBuilder, rank: int) -> TensorViewBuilder:
+    builder.rank = check_length(rank)
+    return builder
+
+
+@method("shape")
+def builder_shape(c: Context, builder: TensorViewBuilder, shape: list[Expr]) -> TensorViewBuilder:
+    builder.shape = shape
+    return builder
+
+
+@method("dtype")
+def builder_dtype(c: Context, builder: TensorViewBuilder, dtype: DType) -> TensorViewBuilder:
+    builder.dtype = dtype
+    return builder
+
+
+@method("contiguity")
+def builder_contiguity(c: Context, builder: TensorViewBuilder, flags: Any) -> TensorViewBuilder:
+    """Kernels take any strides, so only the rank counts."""
+    builder.rank = builder.rank or (len(flags) if isinstance(flags, list) else 0)
+    return builder
+
+
+@method("expanded")
+def builder_expanded(c: Context, builder: TensorViewBuilder, flags: list[bool]) -> TensorViewBuilder:
+    builder.expanded = flags
+    return builder
+
+
+@method("strideOrder")
+def builder_stride_order(c: Context, builder: TensorViewBuilder, ranks: list[int]) -> TensorViewBuilder:
+    builder.stride_order = ranks
+    return builder
+
+
+@method("build")
+def build(c: Context, builder: TensorViewBuilder) -> TensorRef:
+    ranks = builder.stride_order
+    shape = builder.shape or [_OPEN] * (builder.rank or len(builder.expanded) or len(ranks))
+    order = tuple(sorted(range(len(ranks)), key=lambda axis: -ranks[axis])) or None
+    expanded = tuple(axis for axis, flag in enumerate(builder.expanded) if flag)
+    return _input(c, shape, builder.dtype, order=order, expanded=expanded)
+
+
+@method("addInput")
+def add_input(c: Context, fusion: TheFusion, given: TensorRef | Expr) -> None:
+    c.require_certain()
+    if not isinstance(given, TensorRef | Symbol):
+        raise refusal(
+            "bad-input", "A scalar that has a value cannot be an input. Create it with a type alone."
+        )
+    c.inputs.add(given.id if isinstance(given, TensorRef) else given)
+
+
+@method("addOutput")
+def add_output(c: Context, fusion: TheFusion, tensor: TensorRef) -> None:
+    c.take(AddOutput(tensor.id))
+
+
+@method("setContiguity")
+def set_contiguity(c: Context, tensor: TensorRef, flags: Any) -> None:
+    c.note("Kernels here take any strides.")

@@ -1,0 +1,74 @@
+"""Cuts C++ into statements by its brackets alone, which works on text that does not parse."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_NOT_CODE = re.compile(
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])'""",
+    re.DOTALL,
+)
+_PUNCTUATION = re.compile(r"[;(){}\[\]]")
+_WORD = re.compile(r"\S")
+_OPENS_BLOCK = re.compile(r"\{|(?:if|for|while|switch|try|namespace|extern)\b")
+_CONTINUES = re.compile(r"\s*(?:else|catch)\b")
+_HEADER = re.compile(
+    r"(?:template\s*<[^;{}]*>\s*)?(?:[\w:<>,]++[\s*&]++){0,8}(?P<name>[\w:]++)\s*+"
+    r"\((?:[^;{}]|\{[^;{}]*+\})*?\)[\s\w]*+(?:->[^;{}]*+)?\{"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """Some code. `bare` is the same with its comments and the insides of its strings blanked."""
+
+    line: int
+    text: str
+    bare: str
+
+    def cut(self, start: int, end: int | None = None, line: int | None = None) -> Passage:
+        line = line or self.line + self.text.count("\n", 0, start)
+        return Passage(line, self.text[start:end], self.bare[start:end])
+
+    @property
+    def header(self) -> re.Match[str] | None:
+        """If it defines a function or a test: all up to the opening brace, with the group `name`."""
+        return None if _OPENS_BLOCK.match(self.bare) else _HEADER.match(self.bare, 0, 2000)
+
+    @property
+    def body(self) -> Passage:
+        """What the braces of a function or a namespace hold. The last may be missing."""
+        start = header.end() if (header := self.header) else self.bare.find("{") + 1
+        is_closed = self.bare.count("{") == self.bare.count("}")
+        return self.cut(start, self.bare.rfind("}") if is_closed else None)
+
+
+def passage(text: str, line: int) -> Passage:
+    return Passage(line, text, _NOT_CODE.sub(_blanked, text))
+
+
+def _blanked(found: re.Match[str]) -> str:
+    blank = re.sub(r"[^\n]", " ", found[0])
+    return blank if found[0].startswith("/") else '"' + blank[1:]
+
+
+def statements(code: Passage) -> Iterator[Passage]:
+    start, end, line = 0, 0, code.line
+    while word := _WORD.search(code.bare, end):
+        line += code.bare.count("\n", start, word.start())
+        start, end = word.start(), _end_of_statement(code.bare, word.start())
+        yield code.cut(start, end, line)
+
+
+def _end_of_statement(bare: str, start: int) -> int:
+    depth, is_block = 0, None
+    for mark in _PUNCTUATION.finditer(bare, start):
+        if mark[0] == "{" and depth == 0 and is_block is None:
+            is_block = bool(_OPENS_BLOCK.match(bare, start) or _HEADER.match(bare, start, start + 2000))
+        depth += (mark[0] in "({[") - (mark[0] in ")}]")
+        ends = mark[0] == ";" or (mark[0] == "}" and is_block)
+        if depth < 0 or (depth == 0 and ends and not _CONTINUES.match(bare, mark.end())):
+            return mark.end()
+    return len(bare)

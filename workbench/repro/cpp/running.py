@@ -1,0 +1,130 @@
+"""Reads one program: the definitions round it, then its own statements."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from workbench.ir.diagnostics import Error, refusal
+from workbench.repro.cpp import arithmetic
+from workbench.repro.cpp.outline import Passage, statements
+from workbench.repro.cpp.preprocessing import Preprocessor
+from workbench.repro.cpp.statements import Interpreter
+from workbench.repro.cpp.syntax import Syntax, excerpt, parse, syntax_error
+from workbench.repro.cpp.values import Closure, Place, unread
+from workbench.repro.recording import Recording
+
+_DEEPEST_NAMESPACE = 8
+_DIRECTIVE_LINE = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A stretch of C++, and the numbered lines of prose that were taken out of it."""
+
+    code: Passage
+    prose: tuple[tuple[int, str], ...]
+
+
+def is_test(name: str) -> bool:
+    return name.startswith(("TEST", "TYPED_TEST"))
+
+
+def top_level(code: Passage, depth: int = 0) -> Iterator[Passage]:
+    bare = _DIRECTIVE_LINE.sub(lambda found: " " * len(found[0]), code.bare)
+    for item in statements(Passage(code.line, code.text, bare)):
+        if re.match(r"namespace\b[^;]*\{", item.bare) and depth < _DEEPEST_NAMESPACE:
+            yield from top_level(item.body, depth + 1)
+        else:
+            yield item
+
+
+def run(
+    listing: Listing,
+    entry: int | None,
+    others: Sequence[Listing],
+    strays: Sequence[Passage],
+    recording: Recording,
+) -> None:
+    """`entry` is the line of the function to read, if any. `others` may hold helpers that it calls."""
+    interpreter = Interpreter(recording)
+    for line, text in listing.prose:
+        recording.skip(excerpt(text), "It is not code.", line)
+    for stray in strays:
+        reason = "This code stands apart from the program. Move it there if it belongs."
+        recording.skip(excerpt(stray.text), reason, stray.line)
+    try:
+        for other in others:
+            _define_functions(interpreter, top_level(other.code))
+        items = list(top_level(Preprocessor(recording, lambda text: _holds(interpreter, text))(listing.code)))
+        _define_functions(interpreter, items)
+        if entry is None:
+            interpreter.in_turn(_parsed(recording, (i for i in items if not i.header and i.bare != "}")))
+        else:
+            _run_function(interpreter, items, entry)
+    except RecursionError:
+        raise refusal("too-large", "This statement nests too deeply. Split it into several.") from None
+    finally:
+        line = recording.line
+        with suppress(Error):
+            interpreter.inputs.finish()
+        recording.line = line
+
+
+def _run_function(interpreter: Interpreter, items: Sequence[Passage], entry: int) -> None:
+    recording = interpreter.recording
+    function = next((item for item in items if item.line == entry and item.header), None)
+    if function is None or (header := function.header) is None:
+        raise refusal("no-program", "The preprocessor leaves this function out. Pick another.", line=entry)
+    for item in items:
+        if (
+            item.line < entry
+            and re.match(r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t)\b", item.bare)
+            and not item.header
+        ):
+            with suppress(Error):  # its names stay undefined, which stops whatever needs them
+                interpreter.in_turn(parse(item.text, item.line))
+    recording.line = entry
+    if not is_test(header["name"]):
+        signature = _closure(interpreter, function.cut(0, header.end()), "}")
+        interpreter.bind_parameters(signature.parameters, None)
+    interpreter.in_turn(_parsed(recording, statements(function.body)))
+
+
+def _parsed(recording: Recording, passages: Iterable[Passage]) -> Iterator[Syntax]:
+    for statement in passages:
+        recording.line = statement.line
+        yield from parse(statement.text, statement.line)
+
+
+def _define_functions(interpreter: Interpreter, items: Iterable[Passage]) -> None:
+    """One that does not parse, or has overloads, is left unknown: it stops the paste only if called."""
+    seen = set()
+    for item in items:
+        if (header := item.header) and not is_test(name := header["name"]) and "__global__" not in header[0]:
+            interpreter.scope.pop(name, None)
+            with suppress(Error):
+                if name not in seen:
+                    interpreter.scope[name] = Place([_closure(interpreter, item)])
+            seen.add(name)
+
+
+def _closure(interpreter: Interpreter, definition: Passage, ending: str = "") -> Closure:
+    [function] = parse(definition.text + ending, definition.line, is_definition=True)
+    declarator = function["declarator"]
+    returns = function["type"].text if declarator.kind == "function_declarator" else ""
+    while declarator.kind != "function_declarator" and declarator.children:
+        declarator = declarator.children[-1]
+    return Closure(declarator["parameters"].children, function["body"], interpreter.scope, returns)
+
+
+def _holds(interpreter: Interpreter, condition: str) -> bool:
+    parsed = parse(f"return {condition};", interpreter.recording.line)
+    if len(parsed) != 1 or parsed[0].is_broken or not parsed[0].children:
+        raise syntax_error(condition)
+    holds = arithmetic.truth(interpreter.evaluate(parsed[0].children[0]))
+    if not isinstance(holds, bool):
+        raise unread(f"Cannot tell whether this branch is compiled: {holds.why}.")
+    return holds

@@ -1,0 +1,109 @@
+"""C++ as small trees. Each statement is parsed alone, so that a mistake costs only what follows it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import cache
+
+import tree_sitter
+import tree_sitter_cpp
+
+from workbench.ir.diagnostics import Error, refusal
+
+DEEPEST = 100
+_OPENING = b"void f() { "
+
+
+@dataclass(slots=True, eq=False)
+class Syntax:
+    kind: str
+    line: int
+    source: bytes = field(repr=False)
+    span: slice
+    children: list[Syntax] = field(default_factory=list)  # the named ones, less comments
+    fields: dict[str, Syntax] = field(default_factory=dict)
+    role: str | None = None  # the field that it fills in its parent
+    is_broken: bool = False  # by a mistake in it that is outside the statements that it holds
+
+    @property
+    def text(self) -> str:
+        return self.source[self.span].decode(errors="replace")
+
+    @property
+    def excerpt(self) -> str:
+        return excerpt(self.text)
+
+    def __getitem__(self, role: str) -> Syntax:
+        if role not in self.fields:
+            raise not_understood(self)
+        return self.fields[role]
+
+    def all(self, role: str) -> list[Syntax]:
+        return [child for child in self.children if child.role == role]
+
+
+def excerpt(text: str, length: int = 100) -> str:
+    line = " ".join(text[: 8 * length].split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def not_understood(node: Syntax) -> Error:
+    what = node.kind.replace("_", " ")
+    return refusal("not-understood", f"The reader does not know this {what}: `{node.excerpt}`. Rewrite it.")
+
+
+def syntax_error(text: str) -> Error:
+    message = f"This is not complete C++: `{excerpt(text)}`. Look for a missing bracket or semicolon."
+    return refusal("syntax-error", message)
+
+
+@cache
+def _language() -> tree_sitter.Language:
+    return tree_sitter.Language(tree_sitter_cpp.language())
+
+
+def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
+    """The statements of `text`, which starts on `line`; or the function that it defines."""
+    source = text.encode() if is_definition else _OPENING + text.encode() + b"\n}"
+    root = tree_sitter.Parser(_language()).parse(source).root_node
+    tree = _Converter(source, line).convert(root, 0)
+    if len(tree.children) != 1 or tree.children[0].kind != "function_definition":
+        raise syntax_error(text)
+    [function] = tree.children
+    if is_definition:
+        return [function]
+    if function.is_broken or function["body"].is_broken:
+        raise syntax_error(text)
+    return function["body"].children
+
+
+class _Converter:
+    def __init__(self, source: bytes, line: int) -> None:
+        self.source, self.line = source, line
+        self.line_ends: list[int] = []
+        while (end := source.find(b"\n", self.line_ends[-1] + 1 if self.line_ends else 0)) >= 0:
+            self.line_ends.append(end)
+
+    def convert(self, node: tree_sitter.Node, depth: int) -> Syntax:
+        if depth > DEEPEST:
+            raise refusal("too-large", f"This statement nests over {DEEPEST} deep. Split it into several.")
+        line = self.line + bisect_left(self.line_ends, node.start_byte)
+        made = Syntax(node.type, line, self.source, slice(node.start_byte, node.end_byte))
+        made.is_broken = node.is_error or node.is_missing
+        cursor = node.walk()
+        more = cursor.goto_first_child()
+        while more and (child := cursor.node):
+            if child.type != "comment" and (child.is_named or cursor.field_name or child.is_missing):
+                self._adopt(made, self.convert(child, depth + 1), cursor.field_name, child.is_named)
+            more = cursor.goto_next_sibling()
+        return made
+
+    def _adopt(self, parent: Syntax, child: Syntax, role: str | None, is_named: bool) -> None:
+        child.role = role
+        if role:
+            parent.fields.setdefault(role, child)
+        if is_named:
+            parent.children.append(child)
+        is_own_statement = parent.kind == "compound_statement" and child.kind not in ("ERROR", "}")
+        parent.is_broken |= child.is_broken and not is_own_statement

@@ -1,0 +1,182 @@
+"""What expressions evaluate to.
+
+Numbers, strings, vectors and maps are Python's own. A `TensorView*` is a `TensorRef`, and a scalar `Val*` an
+`Expr`. A pointer is the thing that it points to.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.ir.axes import AxisId
+from workbench.ir.diagnostics import Error, plural, refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Expr
+from workbench.repro.cpp.syntax import Syntax
+from workbench.schedule.arguments import TensorRef
+
+LONGEST = 10_000  # items of one container, with those of the containers in it
+
+
+class OfFusion:
+    """A value through which a call could change the fusion."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """A value that the reader cannot work out. It is harmless until a step depends on it."""
+
+    why: str
+    of_fusion: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """An ATen value. Only its shape matters, where that is known."""
+
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Enumerator:
+    enumeration: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class TheFusion(OfFusion):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class AxisRef(OfFusion):
+    """An `IterDomain*`."""
+
+    tensor: TensorId
+    id: AxisId
+
+
+@dataclass(slots=True, eq=False)
+class FreeScalar(OfFusion):
+    """A `Val*` with no value. It becomes an input when first used, by when a variable has named it."""
+
+    dtype: DType
+    name: str | None = None
+
+
+class Braces(list[Any]):
+    """`{…}` with no type yet."""
+
+
+class Set(list[Any]):
+    """A set, in the order of insertion."""
+
+
+@dataclass(slots=True)
+class Record:
+    """A struct."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Cursor:
+    """An iterator."""
+
+    items: Sequence[Any]
+    index: int
+
+
+@dataclass(slots=True)
+class Place:
+    """Where a value is kept: a variable, an item or a field. References share one."""
+
+    holder: Any
+    key: Any = 0
+    type: str = ""
+
+    @property
+    def value(self) -> Any:
+        return self.holder[self.key]
+
+
+Scope = ChainMap[str, Place]
+
+
+@dataclass(slots=True, eq=False)
+class Closure(OfFusion):
+    """A lambda or a function of the text."""
+
+    parameters: list[Syntax]
+    body: Syntax
+    scope: Scope = field(repr=False)
+    returns: str = ""
+
+
+def item(container: Any, key: Any) -> Place:
+    if isinstance(container, Array):
+        return Place([Array()])
+    if isinstance(container, Unknown):
+        return Place([container])
+    if isinstance(container, dict) and not isinstance(key, list | dict | Record | Cursor | Unknown):
+        container.setdefault(key, Unknown("this item was never set"))
+        return Place(container, key)
+    if not isinstance(container, list | tuple) or not isinstance(key, int):
+        raise unread(f"Cannot tell which item this is{f': {key.why}' if isinstance(key, Unknown) else ''}.")
+    if not 0 <= key < len(container):
+        raise refusal(
+            "no-such-item", f"There is no item {key} in a vector of {plural(len(container), 'item')}."
+        )
+    return Place(container, key)
+
+
+def of_fusion(value: Any) -> bool:
+    if isinstance(value, Unknown):
+        return value.of_fusion
+    if isinstance(value, Record | dict):
+        return of_fusion(list(value.fields.values() if isinstance(value, Record) else value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(of_fusion, value))
+    return isinstance(value, OfFusion | TensorRef | Expr)
+
+
+def first_unknown(value: Any) -> Unknown | None:
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(first_unknown, value)), None)
+    return value if isinstance(value, Unknown) else None
+
+
+def weight(value: Any) -> int:
+    """How many values there are in it."""
+    if isinstance(value, Record | dict):
+        value = list((value.fields if isinstance(value, Record) else value).values())
+    return 1 + sum(map(weight, value)) if isinstance(value, list) else 1
+
+
+def copied(value: Any) -> Any:
+    """Containers are values in C++."""
+    if isinstance(value, list):
+        return (Set if isinstance(value, Set) else list)(map(copied, value))
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return Record(value.kind, copied(value.fields)) if isinstance(value, Record) else value
+
+
+def check_length(length: int) -> int:
+    if not 0 <= length <= LONGEST:
+        raise refusal("too-large", f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
+    return length
+
+
+def unread(message: str) -> Error:
+    """The reader's own limit, as opposed to a step that the fusion refuses."""
+    return refusal("not-understood", message)
+
+
+def out_of_scope(feature: str) -> Error:
+    return refusal("out-of-scope", f"The workbench does not model {feature}. Remove it to read on.")

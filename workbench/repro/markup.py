@@ -1,0 +1,60 @@
+"""Takes off what editors, mail and Markdown put round code. Every line keeps its number."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+_PLAIN = str.maketrans(
+    {
+        **dict.fromkeys("\u201c\u201d\u201e", '"'),
+        **dict.fromkeys("\u2018\u2019", "'"),
+        **dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000\f\v", " "),
+        **dict.fromkeys("\u2212\u2010\u2011\u2013", "-"),
+        **dict.fromkeys("\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\x1a", ""),
+    }
+)
+_QUOTATION = re.compile(r"(?: {0,3}>)+ ?")
+_FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|details)>\s*")
+_HUNK = re.compile(r"@@ -\d.*@@|diff --git |\+\+\+ \S")
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """The text between two fences, which may be code or prose: pasted fences often do not balance."""
+
+    line: int
+    text: str
+
+
+def regions(text: str) -> list[Region]:
+    lines = re.split(r"\r*\n|\r", text.translate(_PLAIN).encode(errors="replace").decode())
+    lines = _unquoted(lines)
+    fences = [at for at, line in enumerate(lines) if _FENCE.fullmatch(line)]
+    return [
+        Region(before + 2, "\n".join(_patched(lines[before + 1 : after])))
+        for before, after in zip([-1, *fences], [*fences, len(lines)], strict=True)
+        if after > before + 1
+    ]
+
+
+def _unquoted(lines: list[str]) -> list[str]:
+    """A `>` that continues an open bracket of unquoted code is an operator."""
+    plain, continues = [], False
+    for line in lines:
+        quotation = None if continues else _QUOTATION.match(line)
+        plain.append(line[quotation.end() :] if quotation else line)
+        continues = not quotation and line.count("(") > line.count(")") and line.startswith((" ", "\t"))
+    return plain
+
+
+def _patched(lines: list[str]) -> list[str]:
+    """A diff, as the text that it leads to."""
+    added = sum(bool(re.match(r"\+(?!\+).*[;{}]\s*$", line)) for line in lines)
+    has_margin = added > 0 and all(line[:1] in ("", " ", "+", "-") for line in lines)
+    if not has_margin and not any(_HUNK.match(line) for line in lines):
+        return lines
+    return [
+        "" if _HUNK.match(line) or line.startswith(("-", "index ")) else line.removeprefix("+")
+        for line in lines
+    ]

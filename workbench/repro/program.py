@@ -1,0 +1,18 @@
+"""What each dialect's finder gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.repro.recording import Recording
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """`read` takes the program's steps, and raises `Error` to stop. A dialect with no reader has none."""
+
+    dialect: str
+    title: str
+    line: int
+    read: Callable[[Recording], None] | None = None

@@ -1,0 +1,67 @@
+"""From a pasted text to a history: find its programs, and hand the chosen one to its dialect's reader."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+
+from workbench.ir.diagnostics import Error, plural, refusal
+from workbench.ir.history import History
+from workbench.ir.scalars import Number
+from workbench.repro import cpp, dialects
+from workbench.repro.markup import regions
+from workbench.repro.program import Program
+from workbench.repro.recording import Recording
+from workbench.schedule.inlining import POLICIES
+
+MOST_CHARACTERS = 2_000_000
+
+
+def read(
+    text: str, *, pick: int = 0, inlining: str = "classic", sizes: Mapping[str, float] | None = None
+) -> History:
+    """The steps of program number `pick`, each with its line. `history.source` says what was left out."""
+    if inlining not in POLICIES:
+        message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
+        raise refusal("unknown-policy", message)
+    program = _picked(_programs(text), pick)
+    if program.read is None:
+        message = f"This is {program.title}, which the workbench cannot read yet. Paste nvFuser C++ instead."
+        raise refusal("unread-dialect", message, line=program.line)
+    recording = Recording(inlining, {name: _number(name, size) for name, size in (sizes or {}).items()})
+    try:
+        program.read(recording)
+    except Error as error:
+        recording.stop(error.diagnostic)
+    return recording.finish(text, program.dialect)
+
+
+def _programs(text: str) -> list[Program]:
+    if not isinstance(text, str):
+        raise refusal("bad-argument", f"paste needs text, not {type(text).__name__}. Read the file first.")
+    if len(text) > MOST_CHARACTERS:
+        message = f"The text has over {MOST_CHARACTERS:,} characters. Paste the reproducer alone."
+        raise refusal("too-large", message)
+    parts = regions(text)
+    found = [*cpp.programs(parts), *dialects.unread_programs(parts)]
+    if not found:
+        message = (
+            "There is no fusion in this text. Paste an nvFuser C++ test, or its statements from "
+            "makeSymbolicTensor on."
+        )
+        raise refusal("no-program", message)
+    return sorted(found, key=lambda program: program.line)
+
+
+def _picked(programs: list[Program], pick: int) -> Program:
+    if isinstance(pick, Integral) and 0 <= pick < len(programs):
+        return programs[pick]
+    choices = "; ".join(f"{at} is {p.title} on line {p.line}" for at, p in enumerate(programs[:10]))
+    message = f"Cannot pick {pick!r}: the text has {plural(len(programs), 'program')}. {choices}."
+    raise refusal("no-such-program", message)
+
+
+def _number(name: str, value: object) -> Number:
+    if not isinstance(value, Real) or (isinstance(value, Integral) and abs(int(value)) >= 2**63):
+        raise refusal("bad-argument", f"The size {name} must be a number of at most 64 bits, not {value!r}.")
+    return int(value) if isinstance(value, Integral) else float(value)

@@ -1,0 +1,98 @@
+"""Where a reader of any dialect puts its steps, and its notes on the text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from workbench.ir.diagnostics import Diagnostic, refusal
+from workbench.ir.history import Assertion, History, Node, Skipped, Source
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Number
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.schedule.define import AddInput, with_name
+
+MOST_STEPS = 20_000
+_FURTHEST_NAMING = 200  # steps back; each state since the tensor's birth must take the name
+
+
+class Recording:
+    def __init__(self, inlining: str, sizes: Mapping[str, Number]) -> None:
+        self.inlining = inlining
+        self.line = 1
+        self.assertions_met = 0
+        self._sizes = sizes
+        self._unused_sizes = set(sizes)
+        self._history = History()
+        self._births: dict[TensorId, Node] = {}
+        self._namesakes: Counter[str] = Counter()
+        self._skipped: dict[int, Skipped] = {}
+        self._assertions: dict[tuple[int, str], Assertion] = {}
+        self._stopped: Diagnostic | None = None
+
+    @property
+    def state(self) -> State:
+        return self._history.state
+
+    def take(self, step: Step) -> tuple[TensorId, ...]:
+        """Apply a step at the present line. If it is one that returns tensors, these are they."""
+        if len(self._history.nodes) > MOST_STEPS:
+            raise refusal("too-large", f"The text takes over {MOST_STEPS:,} steps. Shorten its loops.")
+        known = len(self.state.tensors)
+        node = self._history.apply(step, self.line)
+        self._births.update((tensor, node) for tensor in node.state.results if tensor >= known)
+        return node.state.results
+
+    def name(self, tensor: TensorId, variable: str) -> None:
+        """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""
+        birth = self._births.pop(tensor, None)
+        if birth is None or birth.parent is None or self._history.current.id - birth.id > _FURTHEST_NAMING:
+            return
+        name = variable
+        while (holder := self.state.named(name)) and holder.is_named:
+            self._namesakes[variable] += 1
+            name = f"{variable}_{self._namesakes[variable]}"
+        birth.step = _naming(birth.step, birth.state.results, tensor, name)
+        birth.primitives = birth.step.primitives(birth.parent.state)
+        for node in self._history.nodes[birth.id :]:
+            node.state = with_name(node.state, tensor, name)
+
+    def given(self, name: str) -> Number | None:
+        """The value that the user gave for a name that the text leaves open."""
+        self._unused_sizes.discard(name)
+        return self._sizes.get(name)
+
+    def skip(self, text: str, reason: str, line: int | None = None) -> None:
+        line = line or self.line
+        self._skipped.setdefault(line, Skipped(line, text, reason))
+
+    def assertion(self, text: str, holds: bool | None) -> None:
+        """One that is reached many times counts once, by its worst outcome."""
+        self.assertions_met += 1
+        earlier = self._assertions.get((self.line, text))
+        worst = min(holds, earlier.holds if earlier else True, key=[False, None, True].index)
+        self._assertions[self.line, text] = Assertion(self.line, text, worst)
+
+    def stop(self, why: Diagnostic) -> None:
+        self._stopped = replace(why, line=why.line or self.line)
+
+    def finish(self, text: str, dialect: str) -> History:
+        if self._unused_sizes and not self._stopped:
+            names = ", ".join(sorted(self._unused_sizes))
+            message = f"The text leaves no size named {names} undefined. To change one that it sets, edit it."
+            raise refusal("no-such-size", message)
+        skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
+        self._history.source = Source(text, dialect, self._stopped, skipped, tuple(self._assertions.values()))
+        return self._history
+
+
+def _naming(step: Any, results: tuple[TensorId, ...], tensor: TensorId, name: str) -> Step:
+    if isinstance(step, AddInput):
+        return replace(step, name=name)
+    names = [*step.names, *[None] * (len(results) - len(step.names))]
+    names[results.index(tensor)] = name
+    named: Step = replace(step, names=tuple(names))
+    return named
