@@ -96,6 +96,7 @@ from workbench.fusion.pointwise import (
     trunc,
     where,
 )
+from workbench.fusion.running import compare
 from workbench.fusion.tensor import Tensor
 from workbench.ir.diagnostics import Error
 
@@ -122,6 +123,7 @@ __all__ = [
     "ceil",
     "ceil_div",
     "clamp",
+    "compare",
     "compute",
     "cos",
     "cosh",

@@ -1,9 +1,79 @@
-"""The part of `Fusion` that runs, checks and times it."""
+"""The part of `Fusion` that runs, checks and times it. Each method uses `example_inputs()` if given none."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
 from workbench.fusion.building import Building
+from workbench.ir.diagnostics import refusal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from workbench.backends.arrays import Array
+    from workbench.backends.call import Call
+    from workbench.backends.checking import Report
+    from workbench.backends.listing import Listing
 
 
 class Running(Building):
-    pass
+    def example_inputs(self, seed: int = 0) -> list[Any]:
+        """Random arrays of the sizes that the fusion names, or of small awkward ones."""
+        from workbench.backends.examples import example_inputs
+
+        return example_inputs(self._state, seed)
+
+    def run(self, *inputs: Any, backend: str = "auto") -> list[Array]:
+        """The outputs, as NumPy arrays. A schedule that would compute anything else is refused.
+
+        `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
+        """
+        from workbench.backends.runners import make_runner
+
+        return make_runner(self._call(inputs), backend).run()
+
+    def check(self, *inputs: Any, backend: str = "auto", force: bool = False) -> Report:
+        """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
+
+        `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
+        """
+        from workbench.backends.checking import check
+
+        return check(self._call(inputs), backend, force)
+
+    def kernel(self, *inputs: Any) -> Listing:
+        """What the schedule lowers to for these inputs: `.loop_nest`, `.source`, `.ptx` and `.resources`."""
+        from workbench.backends.call import lower_call
+        from workbench.backends.listing import Listing
+
+        return Listing(lower_call(self._call(inputs))[1])
+
+    def time(self, *inputs: Any, backend: str = "auto") -> pd.DataFrame:
+        """One row of `wb.compare`."""
+        return compare({f"step {self.step}": self}, *inputs, backend=backend)
+
+    def _call(self, inputs: Sequence[Any]) -> Call:
+        from workbench.backends.call import make_call
+
+        if not self._state.outputs:
+            stopped = self._history.source and self._history.source.stopped
+            cause = f"The paste stopped before one. {stopped}" if stopped else "Mark one with f.output."
+            raise refusal("no-outputs", f"This fusion has no output, so there is nothing to run. {cause}")
+        return make_call(self._state, inputs or self.example_inputs())
+
+
+def compare(fusions: Mapping[str, Running], *inputs: Any, backend: str = "auto") -> pd.DataFrame:
+    """Time schedules in turns, on the same inputs, and check their values. The result has a row for each."""
+    from workbench.measure.timings import time_calls
+
+    if (
+        not isinstance(fusions, Mapping)
+        or not fusions
+        or not all(isinstance(f, Running) for f in fusions.values())
+    ):
+        raise refusal(
+            "bad-argument", 'compare needs fusions by name, as in wb.compare({"tiled": f, "plain": g}).'
+        )
+    given = inputs or next(iter(fusions.values())).example_inputs()
+    return time_calls({str(name): fusion._call(given) for name, fusion in fusions.items()}, backend)

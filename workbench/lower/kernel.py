@@ -14,7 +14,7 @@ from enum import StrEnum
 from workbench.ir.axes import AxisId, ParallelType
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Reducer, TensorId
-from workbench.ir.scalars import Expr, Symbol, Var, find
+from workbench.ir.scalars import TRUE, Expr, Symbol, Var, find
 from workbench.ir.tensors import Memory
 
 BLOCK_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
@@ -244,6 +244,10 @@ class Program:
                         yield from run(item.body, (*at, counter))
 
         return run(self.body, ())
+
+
+def guarded(condition: Expr, body: Body) -> Body:
+    return body if condition == TRUE or not body else (If(condition, body),)
 
 
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:

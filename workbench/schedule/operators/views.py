@@ -11,7 +11,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.extents import fold
 from workbench.ir.ops import OpKind, Position
-from workbench.ir.scalars import ZERO, Expr, all_of, as_int, call, cast
+from workbench.ir.scalars import ONE, ZERO, Expr, all_of, as_int, call, cast
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import array_axes, extent, format_shape, sequence
 from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
@@ -84,7 +84,7 @@ def _bound(given: Any, size: Expr, default: Expr) -> Expr:
         return end
     known = as_int(end)
     if known is None:  # it may turn out to be of either sign
-        end = end + size * fold("min", fold("max", -end, ZERO), ZERO + 1)
+        end = end + size * fold("min", fold("max", -end, ZERO), ONE)
     elif known < 0:
         return fold("max", fold("add", size, end), ZERO)
     return fold("min", size, end if known else fold("max", end, ZERO))

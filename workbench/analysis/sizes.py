@@ -1,0 +1,138 @@
+"""Which sizes a fusion needs to be equal, and values for them where none are given."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from workbench.ir.axes import Merge, Split
+from workbench.ir.diagnostics import refusal
+from workbench.ir.extents import evaluate
+from workbench.ir.ops import Load, Mapped, OpKind, TensorId
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import Expr, Number, Symbol, find
+from workbench.ir.state import State, per_state
+from workbench.ir.tensors import Tensor
+
+# Primes, so that no split divides by luck; then sizes that reshapes can divide.
+_AWKWARD = (13, 7, 11, 5, 17, 19)
+_DIVISIBLE = (12, 16, 24, 60, 64, 128, 240, 1024)
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    """Two sizes that must be equal. `where` completes "… do not fit"."""
+
+    left: Expr
+    right: Expr
+    tensors: tuple[TensorId, ...]
+    where: str
+
+
+@per_state
+def agreements(state: State) -> tuple[Agreement, ...]:
+    found = (item for tensor in state.live for item in _agreements(state, tensor))
+    return tuple(item for item in found if item.left != item.right)
+
+
+def _agreements(state: State, tensor: Tensor) -> Iterator[Agreement]:
+    for load in tensor.op.loads if tensor.op else ():
+        producer = state[load.tensor]
+        for position, (axis, index) in enumerate(
+            zip(producer.domain(producer.visible), load.indices, strict=True)
+        ):
+            if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast):
+                where = f"axis {position} of {producer.name} and axis {index.axis} of {tensor.name}"
+                yield Agreement(
+                    axis.size, tensor.axes[tensor.root[index.axis]].size, (producer.id, tensor.id), where
+                )
+    if tensor.op and tensor.op.kind is OpKind.RESHAPE:
+        for transform in tensor.history(tensor.logical):
+            if isinstance(transform, Split | Merge):
+                whole = transform.source if isinstance(transform, Split) else transform.merged
+                parts = tensor.axes[transform.outer].extent * tensor.axes[transform.inner].extent
+                where = f"the shapes before and after the reshape that makes {tensor.name}"
+                yield Agreement(tensor.axes[whole].extent, parts, (tensor.id,), where)
+
+
+@per_state
+def size_symbols(state: State) -> tuple[str, ...]:
+    """The symbols that a kernel is specialised to: those in extents and indices, and the sizes in values."""
+    extents = [
+        size for tensor in state.live for axis in tensor.axes.values() for size in (axis.extent, axis.size)
+    ]
+    values = [value for tensor in state.live if tensor.op for value in tensor.op.values]
+    indices = [index for load in find(Load, *values) for index in load.indices]
+    sizes = [symbol for symbol in find(Symbol, *values) if symbol not in state.inputs]
+    return tuple(
+        dict.fromkeys(s.name for s in (*find(Symbol, *extents, *indices), *sizes) if s.dtype.is_integer)
+    )
+
+
+def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
+    """Refuse sizes that are missing, or at which the ops do not fit together."""
+    for name in size_symbols(state):
+        if name not in sizes:
+            message = (
+                f"The size {name} is in no input's shape. Give it a value with f.set_sizes({{{name!r}: …}})."
+            )
+            raise refusal("unknown-size", message)
+    for agreement in agreements(state):
+        left, right = evaluate(agreement.left, sizes), evaluate(agreement.right, sizes)
+        if left != right:
+            hint = " Only an axis declared with size 1 broadcasts." if 1 in (left, right) else ""
+            message = (
+                f"At these sizes {agreement.where} do not fit: {_spell(agreement.left, left)} against "
+                f"{_spell(agreement.right, right)}. Pass arrays whose sizes agree.{hint}"
+            )
+            raise refusal("shape-mismatch", message, tensors=agreement.tensors)
+    for tensor in state.live:
+        for axis in tensor.axes.values():
+            if (size := evaluate(axis.size, sizes) or 0) < 0:
+                message = f"At these sizes an axis of {tensor.name} has extent {_spell(axis.size, size)}. Use larger inputs."
+                raise refusal("shape-mismatch", message, tensors=[tensor.id], axes=[axis.id])
+        for transform in tensor.transforms:
+            if isinstance(transform, Split) and (factor := evaluate(transform.factor, sizes) or 0) < 1:
+                message = f"{tensor.name} is split by {_spell(transform.factor, factor)}. A factor must be at least 1."
+                raise refusal("bad-factor", message, tensors=[tensor.id], axes=[transform.source])
+
+
+def _spell(extent: Expr, value: int | None) -> str:
+    text = format_extent(extent)
+    return text if text == str(value) else f"{text} = {value}"
+
+
+def propagate_sizes(state: State, sizes: Mapping[str, Number]) -> dict[str, Number]:
+    """`sizes`, and the symbols that must equal something known."""
+    known, count = dict(sizes), -1
+    while count < len(known):
+        count = len(known)
+        for agreement in agreements(state):
+            for symbol, other in itertools.permutations((agreement.left, agreement.right)):
+                if isinstance(symbol, Symbol) and (value := evaluate(other, known)) is not None:
+                    known.setdefault(symbol.name, value)
+    return known
+
+
+@per_state
+def example_sizes(state: State) -> Mapping[str, Number]:
+    """The sizes that the fusion names, and small awkward ones for the rest."""
+    attempts = [_AWKWARD, tuple(size + 60 for size in _AWKWARD), *((size,) for size in _DIVISIBLE)]
+    guesses = [_guess(state, choices) for choices in attempts]
+    return next((sizes for sizes in guesses if _is_usable(state, sizes)), guesses[0])
+
+
+def _guess(state: State, choices: tuple[int, ...]) -> dict[str, Number]:
+    sizes, pool = propagate_sizes(state, state.sizes), itertools.cycle(choices)
+    for name in size_symbols(state):
+        if name not in sizes:
+            sizes = propagate_sizes(state, {**sizes, name: next(pool)})
+    return sizes
+
+
+def _is_usable(state: State, sizes: Mapping[str, Number]) -> bool:
+    if any(evaluate(item.left, sizes) != evaluate(item.right, sizes) for item in agreements(state)):
+        return False
+    symbolic = (size for tensor in state.live for size in tensor.shape if evaluate(size, state.sizes) is None)
+    return all((evaluate(size, sizes) or 0) > 0 for size in symbolic)

@@ -1,0 +1,195 @@
+"""One call of a fusion: its arguments, checked against the inputs, and the arrays of its outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis.sizes import check_sizes, propagate_sizes, size_symbols
+from workbench.backends.arrays import Array, GpuArray, as_array, flat_view, on_host
+from workbench.backends.memory import require_memory
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.extents import evaluate
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Number, Symbol, const
+from workbench.ir.state import State, per_state
+from workbench.ir.tensors import Tensor
+from workbench.lower.binding import Binding
+from workbench.lower.kernel import Buffer, Program, Role
+from workbench.lower.pipeline import Lowered, lower
+from workbench.schedule.arguments import format_shape
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    state: State
+    binding: Binding
+    arrays: Mapping[TensorId, Array | GpuArray]
+    scalars: Mapping[Symbol, Number]
+
+    def densely(self) -> Call:
+        """The same call with each input copied, where need be, into the order that it declares."""
+        binding = replace(self.binding, input_strides=())
+        arrays = {
+            id_: _in_layout(on_host(array), self.state[id_], binding) for id_, array in self.arrays.items()
+        }
+        return replace(self, binding=binding, arrays=arrays)
+
+    def host_buffers(self, program: Program) -> list[Array]:
+        """A flat array for each of the program's buffers. Those of the inputs are views."""
+        require_memory(sum(b.nbytes for b in program.buffers if b.role is not Role.INPUT), "Running this")
+        return [
+            self.flat_input(buffer)
+            if buffer.role is Role.INPUT
+            else np.empty(buffer.size, buffer.dtype.numpy)
+            for buffer in program.buffers
+        ]
+
+    def flat_input(self, buffer: Buffer) -> Array:
+        assert buffer.tensor is not None
+        return flat_view(on_host(self.arrays[buffer.tensor]), buffer.size)
+
+    def outputs(self, flat: Mapping[TensorId | None, Array]) -> list[Array]:
+        """The results, from the flat buffers of the outputs. None shares memory with another, or an input."""
+        results = []
+        for place, id_ in enumerate(self.state.outputs):
+            tensor = self.state[id_]
+            if tensor.is_input:
+                results.append(on_host(self.arrays[id_]).copy())
+            else:
+                cells = flat[id_].copy() if id_ in self.state.outputs[:place] else flat[id_]
+                results.append(_shaped(cells, tensor, self.binding))
+        return results
+
+    def outputs_among(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
+        pairs = zip(program.buffers, arrays, strict=True)
+        return self.outputs({buffer.tensor: array for buffer, array in pairs if buffer.role is Role.OUTPUT})
+
+
+def lower_call(call: Call) -> tuple[Call, Lowered]:
+    """Lower for the call's own strides, or for dense copies if only those can be vectorized."""
+    lowered = lower(call.state, call.binding)
+    if call.binding.input_strides and any(
+        problem.kind == "illegal-vectorize" for problem in lowered.problems
+    ):
+        call = call.densely()
+        lowered = lower(call.state, call.binding)
+    return call, lowered
+
+
+def make_call(state: State, inputs: Sequence[Any]) -> Call:
+    names = [item.name if isinstance(item, Symbol) else state[item].name for item in state.inputs]
+    if len(inputs) != len(names):
+        hint = (
+            " Pass them one by one, as in f.run(*arrays)." if inputs and isinstance(inputs[0], list) else ""
+        )
+        message = (
+            f"This fusion takes {plural(len(names), 'input')} ({', '.join(names)}), not {len(inputs)}.{hint}"
+        )
+        raise refusal("bad-input", message)
+    arrays: dict[TensorId, Array | GpuArray] = {}
+    scalars: dict[Symbol, Number] = {}
+    for item, value in zip(state.inputs, inputs, strict=True):
+        if isinstance(item, Symbol):
+            scalars[item] = _scalar(item, value)
+        else:
+            arrays[item] = _array(state[item], value)
+    integers = tuple((s.name, int(value)) for s, value in scalars.items() if s.dtype.is_integer)
+    integers = tuple(pair for pair in integers if pair[0] in size_symbols(state))
+    dense = _bind_sizes(state, tuple((id_, array.shape) for id_, array in arrays.items()), integers)
+    strides = []
+    for id_, array in arrays.items():
+        if (found := _strides(array, state[id_], dense)) is None:
+            arrays[id_] = _in_layout(on_host(array), state[id_], dense)
+        elif found != dense.strides(state[id_]):
+            strides.append((id_, found))
+    return Call(state, replace(dense, input_strides=tuple(strides)) if strides else dense, arrays, scalars)
+
+
+def _scalar(symbol: Symbol, value: Any) -> Number:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, Real) or not (symbol.dtype.is_float or _is_exact(number, symbol)):
+        raise refusal("bad-input", f"The input {symbol.name} must be one {symbol.dtype}, not {value!r:.60}.")
+    return (
+        float(symbol.dtype.numpy.type(number))
+        if symbol.dtype.is_float
+        else const(int(number), symbol.dtype).value
+    )
+
+
+def _is_exact(number: Any, symbol: Symbol) -> bool:
+    return math.isfinite(number) and const(number, symbol.dtype).value == number
+
+
+def _array(tensor: Tensor, value: Any) -> Array | GpuArray:
+    array = as_array(value, tensor.name, tensor.dtype)
+    if array.dtype != tensor.dtype.numpy:
+        message = (
+            f"The input {tensor.name} is declared {tensor.dtype}, but the array is {array.dtype}. "
+            f"Convert it with .astype({tensor.dtype.value!r}), or declare another dtype."
+        )
+        raise refusal("bad-input", message, tensors=[tensor.id])
+    return array
+
+
+@per_state
+def _bind_sizes(
+    state: State, shapes: tuple[tuple[TensorId, tuple[int, ...]], ...], integers: tuple[tuple[str, int], ...]
+) -> Binding:
+    sizes: dict[str, Number] = dict(integers)
+    for id_, shape in shapes:
+        for declared, size in zip(state[id_].shape, shape, strict=False):
+            if isinstance(declared, Symbol):
+                sizes.setdefault(declared.name, size)
+    sizes = {**state.sizes, **propagate_sizes(state, sizes)}
+    for id_, shape in shapes:
+        tensor = state[id_]
+        expected = tuple(evaluate(size, sizes) for size in tensor.shape)
+        if shape != expected:
+            here = f", here {list(expected)}" if len(shape) == len(expected) and None not in expected else ""
+            here = "" if here.endswith(format_shape(tensor)) else here
+            message = f"The input {tensor.name} is declared {format_shape(tensor)}{here}, but the array is {list(shape)}."
+            raise refusal("shape-mismatch", message, tensors=[id_])
+    check_sizes(state, sizes)
+    return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+
+
+def _strides(array: Array | GpuArray, tensor: Tensor, dense: Binding) -> tuple[int, ...] | None:
+    """In elements, or None where a kernel cannot read the array as it lies."""
+    if 0 in array.shape:
+        return dense.strides(tensor)
+    itemsize = array.dtype.itemsize
+    strides = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
+    for position, axis in enumerate(tensor.domain(tensor.visible)):
+        if axis.is_broadcast and strides[position]:
+            message = (
+                f"Axis {position} of the input {tensor.name} is declared expanded, so it must have stride 0. "
+                "Make the array with np.broadcast_to."
+            )
+            raise refusal("bad-input", message, tensors=[tensor.id], axes=[axis.id])
+    is_aligned = isinstance(array, GpuArray) or array.flags.aligned
+    if not is_aligned or any(stride < 0 or stride % itemsize for stride in strides):
+        return None
+    return tuple(stride // itemsize for stride in strides)
+
+
+def _shaped(cells: Array, tensor: Tensor, binding: Binding) -> Array:
+    strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
+    stored = binding.stored_shape(tensor)
+    array: Array = np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides if cells.size else None)
+    return array if stored == (shape := binding.shape(tensor)) else np.broadcast_to(array, shape)
+
+
+def _in_layout(array: Array, tensor: Tensor, binding: Binding) -> Array:
+    if 0 in array.shape or _strides(array, tensor, binding) == binding.strides(tensor):
+        return array
+    require_memory(binding.footprint(tensor) * array.itemsize, f"A dense copy of {tensor.name}")
+    cells, stored = np.empty(binding.footprint(tensor), array.dtype), binding.stored_shape(tensor)
+    strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
+    np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides)[...] = array[tuple(map(slice, stored))]
+    return _shaped(cells, tensor, binding)

@@ -1,0 +1,107 @@
+"""`f.check()`: what lowering can prove, then a run under the checker, then values against the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from workbench.backends.arrays import Array
+from workbench.backends.call import Call, lower_call
+from workbench.backends.reference.compare import mismatches
+from workbench.backends.reference.evaluate import evaluate
+from workbench.backends.runners import make_runner
+from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
+from workbench.lower.pipeline import Lowered
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# These say something of the machine or of the user, not of the schedule.
+_NOT_VERDICTS = (
+    "cancelled",
+    "out-of-memory",
+    "no-gpu",
+    "numba-cuda-missing",
+    "unknown-backend",
+    "too-large-to-simulate",
+)
+
+
+class Report:
+    """`outputs` is empty if nothing ran. `notes` say where the kernel departs from the schedule."""
+
+    def __init__(self) -> None:
+        self.problems: list[Diagnostic] = []
+        self.outputs: list[Array] = []
+        self.notes: list[str] = []
+        self._device = ""
+        self._checked: tuple[Call, Lowered] | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def summary(self) -> str:
+        if self.problems:
+            more = f" ({plural(len(self.problems) - 1, 'more problem')})" if self.problems[1:] else ""
+            return f"{self.problems[0].message}{more}"
+        return f"The values equal the reference's on {self._device}, and the checker found no fault."
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        """For each tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
+        import pandas as pd
+
+        from workbench.backends.checker import count_program
+
+        if self._checked is None:
+            raise refusal("not-run", f"Nothing ran, so there is nothing to count. {self.summary}")
+        call, lowered = self._checked
+        scalars = [call.scalars[symbol] for symbol in lowered.scalars]
+        return pd.DataFrame(count_program(lowered.program, call.host_buffers(lowered.program), scalars))
+
+    def __repr__(self) -> str:
+        lines = [f"{problem.kind}: {problem.message}" for problem in self.problems] or [f"ok: {self.summary}"]
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+
+
+def check(call: Call, backend: str, force: bool) -> Report:
+    report = Report()
+    try:
+        _check(report, call, backend, force)
+    except Error as error:
+        if error.diagnostic.kind in _NOT_VERDICTS:
+            raise
+        report.problems.append(error.diagnostic)
+    return report
+
+
+def _check(report: Report, call: Call, backend: str, force: bool) -> None:
+    from workbench.backends.checker import check_program
+
+    call, lowered = lower_call(call)
+    report.problems += lowered.problems
+    report.notes += lowered.notes
+    if report.problems and not force:
+        return
+    program, report._checked = lowered.program, (call, lowered)
+    arrays = call.host_buffers(program)
+    findings = check_program(program, arrays, [call.scalars[symbol] for symbol in lowered.scalars])
+    report.problems += findings.problems
+    report.outputs = call.outputs_among(program, arrays)
+    if findings.failure is not None:
+        raise refusal("out-of-bounds", program.failures[findings.failure])
+    report._device = "the checker"
+    if report.ok:
+        runner = make_runner(call, backend)
+        report.outputs, report._device = runner.run(), runner.device
+    report.problems += wrong_values(call, report.outputs, report._device)
+
+
+def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
+    return mismatches(call.state, outputs, evaluate(call, with_bounds=True), device)

@@ -1,0 +1,122 @@
+"""`AllReduce` as a GPU does it: shuffles within warps, and shared memory between them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Expr, Var, all_of, call
+from workbench.ir.simplify import simplify
+from workbench.ir.tensors import Memory
+from workbench.lower.binding import dense_strides
+from workbench.lower.kernel import (
+    THREAD_TYPES,
+    AllReduce,
+    Barrier,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Launch,
+    Statement,
+    Store,
+    map_bodies,
+)
+from workbench.lower.storage import offset
+
+WARP = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle(Expr):
+    """`value` as the thread has it whose lane differs from this one's by the bits of `mask`."""
+
+    value: Expr
+    mask: int
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+def expand_collectives(body: Body, launch: Launch) -> Body:
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, AllReduce):
+            result += _Expansion(statement, launch).statements()
+        else:
+            result.append(map_bodies(statement, lambda inner: expand_collectives(inner, launch)))
+    return tuple(result)
+
+
+def _number(indices: list[Var]) -> Expr:
+    return offset(indices, dense_strides([var.extent for var in indices]))
+
+
+class _Expansion:
+    def __init__(self, statement: AllReduce, launch: Launch) -> None:
+        self._statement = statement
+        self._launch = launch
+        types = [p for p in reversed(THREAD_TYPES) if launch.var(p).extent > 1]
+        inside = [launch.var(p) for p in types if p in statement.over]
+        outside = [launch.var(p) for p in types if p not in statement.over]
+        self._width = math.prod(var.extent for var in inside)
+        self._rank, self._team = _number(inside), _number(outside)
+        self._is_in_warps = (
+            [*outside, *inside] == list(map(launch.var, types))
+            and launch.threads % WARP == 0
+            and (self._width % WARP == 0 or WARP % self._width == 0)
+            and all(cell.dtype is not DType.BOOL for cell in statement.cells)
+        )
+
+    def statements(self) -> Body:
+        return self._by_warps() if self._is_in_warps else self._by_tree()
+
+    def _store(self, cells: tuple[Cell, ...], values: tuple[Expr, ...]) -> Store:
+        return Store(cells, values, self._statement.tensor)
+
+    def _add(self, cells: tuple[Cell, ...], others: tuple[Expr, ...]) -> Store:
+        return self._store(cells, self._statement.reducer.combine(cells, others))
+
+    def _slots(self, index: Expr) -> tuple[Cell, ...]:
+        """Lowering counts these arrays towards the limit on shared memory."""
+        return tuple(
+            Cell(
+                Buffer(f"exchange_{cell.dtype}_{place}", cell.dtype, self._launch.threads, Memory.SHARED),
+                simplify(index),
+            )
+            for place, cell in enumerate(self._statement.cells)
+        )
+
+    def _by_warps(self) -> Body:
+        cells, warps = self._statement.cells, self._width // WARP
+        masks = [1 << bit for bit in reversed(range(min(self._width, WARP).bit_length() - 1))]
+        body: Body = tuple(
+            self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks
+        )
+        if warps <= 1:
+            return body
+        first, other = self._team * warps, Var("k0", warps - 1)
+        return (
+            *body,
+            If(
+                simplify(call("eq", self._rank % WARP, 0)),
+                (self._store(self._slots(first + self._rank // WARP), cells),),
+            ),
+            Barrier(),
+            self._store(cells, self._slots(first)),
+            For(other, (self._add(cells, self._slots(first + other + 1)),)),
+            Barrier(),
+        )
+
+    def _by_tree(self) -> Body:
+        cells, first = self._statement.cells, self._team * self._width
+        mine = self._slots(first + self._rank)
+        body: list[Statement] = [self._store(mine, cells), Barrier()]
+        for half in (1 << bit for bit in reversed(range((self._width - 1).bit_length()))):
+            has_partner = simplify(all_of([self._rank < half, self._rank + half < self._width]))
+            body += [If(has_partner, (self._add(mine, self._slots(first + self._rank + half)),)), Barrier()]
+        return (*body, self._store(cells, self._slots(first)), Barrier())

@@ -1,0 +1,84 @@
+"""What the CUDA tool chain makes of a program. None of it needs a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import cached_property, lru_cache
+from typing import Any
+
+from workbench.backends.cuda import toolkit
+from workbench.backends.cuda.collectives import WARP
+from workbench.backends.cuda.expressions import type_name
+from workbench.backends.cuda.prelude import with_prelude
+from workbench.backends.cuda.source import kernel_parameters, kernels_text
+from workbench.lower.kernel import Buffer, Kernel, Program
+
+# Of one multiprocessor, by compute capability: resident warps, resident blocks, and KiB of shared memory.
+_MULTIPROCESSORS = {
+    (7, 0): (64, 32, 96),
+    (7, 5): (32, 16, 64),
+    (8, 0): (64, 32, 164),
+    (8, 6): (48, 16, 100),
+    (8, 9): (48, 24, 100),
+    (9, 0): (64, 32, 228),
+    (12, 0): (48, 24, 100),
+}
+_REGISTERS_PER_QUARTER = 16384
+_REGISTER_GRANULE = 256
+
+
+class CudaModule:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.source = with_prelude(kernels_text(program))
+
+    @cached_property
+    def namespace(self) -> dict[str, Any]:
+        return toolkit.load_module(self.source)
+
+    @cached_property
+    def ptx(self) -> tuple[str, ...]:
+        """For each kernel."""
+        return tuple(map(self._compile, self._program.kernels))
+
+    def _compile(self, kernel: Kernel) -> str:
+        parameters = [
+            (type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self._program, kernel)
+        ]
+        return toolkit.compile_to_ptx(self.namespace[kernel.name], parameters, kernel.launch.threads)
+
+    @cached_property
+    def resources(self) -> list[dict[str, Any]]:
+        rows = []
+        for kernel, ptx in zip(self._program.kernels, self.ptx, strict=True):
+            used = toolkit.assemble(ptx)
+            rows.append(
+                {
+                    "kernel": kernel.name,
+                    "architecture": "sm_{}{}".format(*toolkit.capability()),
+                    "grid": kernel.launch.grid,
+                    "block": kernel.launch.block,
+                    **asdict(used),
+                    "occupancy": occupancy(kernel.launch.threads, used, toolkit.capability()),
+                }
+            )
+        return rows
+
+
+@lru_cache(128)
+def cuda_module(program: Program) -> CudaModule:
+    return CudaModule(program)
+
+
+def occupancy(threads: int, used: toolkit.Assembled, capability: tuple[int, int]) -> float:
+    """The share of a multiprocessor's warps that can be resident."""
+    nearest = max((known for known in _MULTIPROCESSORS if known <= capability), default=min(_MULTIPROCESSORS))
+    most_warps, most_blocks, shared_kib = _MULTIPROCESSORS[nearest]
+    warps = -(-threads // WARP)
+    registers = -(-max(used.registers, 1) * WARP // _REGISTER_GRANULE) * _REGISTER_GRANULE
+    reserved = 1024 if capability >= (8, 0) else 0  # the driver's own, in each block
+    by_shared = shared_kib * 1024 // max(-(-used.shared_bytes // 128) * 128 + reserved, 1)
+    blocks = min(
+        most_blocks, most_warps // warps, 4 * (_REGISTERS_PER_QUARTER // registers) // warps, by_shared
+    )
+    return blocks * warps / most_warps

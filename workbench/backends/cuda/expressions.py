@@ -1,0 +1,153 @@
+"""Scalar expressions as numba.cuda source, keeping each type exactly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from workbench.backends.cuda.collectives import Shuffle
+from workbench.ir.dtypes import DType
+from workbench.ir.printing import format_expr
+from workbench.ir.scalars import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
+from workbench.ir.simplify import bounds
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import Buffer, Cell
+from workbench.lower.proof import is_static
+
+_UINT32_RANGE = 2**32
+_ATOM = 9  # binds more tightly than any operator
+_BITWISE = {"and": "&", "or": "|", "xor": "^"}
+_GUARDED_DIVISIONS = {
+    "div": "divide_toward_zero",
+    "floordiv": "divide_down",
+    "ceildiv": "divide_up",
+    "mod": "remainder_down",
+    "fmod": "remainder_toward_zero",
+}
+
+
+def type_name(dtype: DType) -> str:
+    """16-bit floats travel as their bits, since numba's arithmetic on them does not compile without a GPU."""
+    return "uint16" if dtype.is_half else "boolean" if dtype is DType.BOOL else dtype.value
+
+
+def is_variable(buffer: Buffer) -> bool:
+    return buffer.memory is Memory.LOCAL and buffer.size == 1
+
+
+def fits_32_bits(expr: Expr) -> bool:
+    low, high = bounds(expr) if expr.dtype is DType.INT64 and is_static(expr) else (-1, 0)
+    return low >= 0 and high < _UINT32_RANGE
+
+
+class Speller:
+    """`named` holds the expressions that variables in scope stand for."""
+
+    def __init__(self, named: Mapping[Expr, str]) -> None:
+        self._named = named
+
+    def text(self, expr: Expr, above: int = 0) -> str:
+        return format_expr(expr, self._spell, above)
+
+    def narrowed(self, expr: Expr) -> str:
+        """An index that is known to fit 32 bits, said so: that spares the test for wraparound, and wide division."""
+        is_plain = isinstance(expr, Const | Var) or (expr in self._named and fits_32_bits(expr))
+        return self.text(expr) if is_plain else f"index({self.text(expr)})"
+
+    def subscript(self, cell: Cell) -> str:
+        return self.narrowed(cell.index) if cell.buffer.size <= _UINT32_RANGE else self.text(cell.index)
+
+    def _spell(self, expr: Expr) -> str | None:
+        if expr in self._named:
+            return self._named[expr]
+        if isinstance(expr, Const):
+            return _constant(expr)
+        if isinstance(expr, Cell):
+            return (
+                expr.buffer.name
+                if is_variable(expr.buffer)
+                else f"{expr.buffer.name}[{self.subscript(expr)}]"
+            )
+        if isinstance(expr, Shuffle):
+            return f"shuffle_xor({self.text(expr.value)}, {expr.mask})"
+        return self._call(expr) if isinstance(expr, Call) else None
+
+    def _arguments(self, expr: Call) -> str:
+        return ", ".join(map(self.text, expr.args))
+
+    def _call(self, expr: Call) -> str | None:
+        """None leaves it to Python's own operator or built-in function."""
+        function, first = expr.function, expr.args[0]
+        if function == "cast":
+            return _converted(self.text(first), first.dtype, expr.dtype)
+        if function == "where":
+            return f"({self.text(expr.args[1])} if {self.text(first)} else {self.text(expr.args[2])})"
+        if expr.dtype is DType.BOOL:
+            if function == "not":
+                return f"(not {self.text(first, 3)})"
+            return (
+                f"({self.text(first, _ATOM)} != {self.text(expr.args[1], _ATOM)})"
+                if function == "xor"
+                else None
+            )
+        text = f"(-{self.text(first, _ATOM)})" if function == "neg" else None
+        if expr.dtype.is_float:
+            return text or self._on_floats(expr)
+        text = text or self._on_integers(expr)
+        if expr.dtype is DType.INT32:  # numba widens every integer result
+            return f"int32({text or format_expr(expr, lambda part: None if part is expr else self._spell(part))})"
+        return text
+
+    def _on_floats(self, expr: Call) -> str | None:
+        if expr.function == "round":
+            return f"rint_{expr.dtype}({self._arguments(expr)})"
+        if expr.function in FLOAT_FUNCTIONS or expr.function in ("pow", "atan2", "fmod"):
+            return f"math.{expr.function}({self._arguments(expr)})"
+        helper = {
+            "max": "maximum",
+            "min": "minimum",
+            "mod": "remainder_floats",
+            "floordiv": "divide_floats_down",
+        }
+        return (
+            f"{expr.dtype}({helper[expr.function]}({self._arguments(expr)}))"
+            if expr.function in ("mod", "floordiv")
+            else (f"{helper[expr.function]}({self._arguments(expr)})" if expr.function in helper else None)
+        )
+
+    def _on_integers(self, expr: Call) -> str | None:
+        function, first = expr.function, expr.args[0]
+        if function == "not":
+            return f"(~{self.text(first, _ATOM)})"
+        if function in _BITWISE:
+            return f"({self.text(first, _ATOM)} {_BITWISE[function]} {self.text(expr.args[1], _ATOM)})"
+        if function in ("floordiv", "mod") and (as_int(expr.args[1]) or 0) > 0:
+            return None
+        return (
+            f"{_GUARDED_DIVISIONS[function]}({self._arguments(expr)})"
+            if function in _GUARDED_DIVISIONS
+            else None
+        )
+
+
+def _constant(constant: Const) -> str:
+    value, dtype = constant.value, constant.dtype
+    if not dtype.is_float:
+        text = "(-9223372036854775807 - 1)" if value == -(2**63) else repr(value)
+        return f"int32({text})" if dtype is DType.INT32 else text
+    text = (
+        repr(value)
+        if math.isfinite(value)
+        else repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
+    )
+    return text if dtype is DType.FLOAT64 else _converted(text, DType.FLOAT64, dtype)
+
+
+def _converted(text: str, source: DType, target: DType) -> str:
+    if source.is_half:
+        text, source = f"from_{source}({text})", DType.FLOAT32
+    if target is DType.BOOL:
+        return f"(({text}) != 0)"
+    if source is not target.arithmetic:
+        text = f"{target.arithmetic}({text})"
+    return f"to_{target}({text})" if target.is_half else text

@@ -1,0 +1,162 @@
+"""The helpers that kernels call, as source. A module gets only those that it uses."""
+
+from __future__ import annotations
+
+import re
+from textwrap import dedent
+
+_IMPORTS = {
+    "math": "import math",
+    "ir": "from llvmlite import ir",
+    "cuda": "from numba import cuda",
+    **dict.fromkeys(("jit", "libdevice", "types"), "from numba.cuda import {}"),
+    **dict.fromkeys(("intrinsic", "register_jitable"), "from numba.cuda.extending import {}"),
+    **dict.fromkeys(("boolean", "float32", "float64", "int32", "int64", "uint16"), "from numba.cuda.types import {}"),
+}
+
+# These need the compiler. The simulator has Python functions of the same names.
+_INTRINSICS = '''
+@intrinsic
+def index(typing_context, value):
+    """The same integer, known to fit 32 bits, so that arithmetic on it stays narrow."""
+    def generate(context, builder, signature, args):
+        return builder.zext(context.cast(builder, args[0], value, types.uint32), ir.IntType(64))
+    return int64(value), generate
+
+def _wide_access(loads_whole, stores_whole):
+    """Move adjacent elements in one access. Registers go one by one, which keeps them off the stack."""
+    def typed(typing_context, target, target_at, source, source_at, count):
+        if not isinstance(count, types.IntegerLiteral):
+            return None
+        def generate(context, builder, signature, args):
+            item = ir.IntType(8 * context.get_abi_sizeof(context.get_data_type(source.dtype)))
+            bits = item.width * count.literal_value
+            items = ir.VectorType(item, count.literal_value)
+            words = ir.VectorType(ir.IntType(32), bits // 32) if bits > 32 else ir.IntType(bits)
+            def address(place, kind, step=0):
+                data = context.make_array(signature.args[place])(context, builder, args[place]).data
+                at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
+                return builder.bitcast(builder.gep(data, [builder.add(at, at.type(step))]), kind.as_pointer())
+            if loads_whole:
+                value = builder.bitcast(builder.load(address(2, words), align=bits // 8), items)
+            else:
+                value = items(ir.Undefined)
+                for k in range(items.count):
+                    value = builder.insert_element(value, builder.load(address(2, item, k)), ir.IntType(32)(k))
+            if stores_whole:
+                builder.store(builder.bitcast(value, words), address(0, words), align=bits // 8)
+            else:
+                for k in range(items.count):
+                    builder.store(builder.extract_element(value, ir.IntType(32)(k)), address(0, item, k))
+            return context.get_dummy_value()
+        return types.void(target, target_at, source, source_at, count), generate
+    return intrinsic(prefer_literal=True)(typed)
+
+load_vector = _wide_access(loads_whole=True, stores_whole=False)
+
+store_vector = _wide_access(loads_whole=False, stores_whole=True)
+
+copy_vector = _wide_access(loads_whole=True, stores_whole=True)
+
+def _instruction(text, constraints, result, operand):
+    """One PTX instruction as a function."""
+    def typed(typing_context, value):
+        def generate(context, builder, signature, args):
+            function = ir.FunctionType(context.get_value_type(result), [args[0].type])
+            return builder.asm(function, text, constraints, args, side_effect=False)
+        return result(operand), generate
+    return intrinsic(typed)
+
+from_float16 = _instruction("cvt.f32.f16 $0, $1;", "=f,h", float32, uint16)
+
+to_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", uint16, float32)
+
+from_bfloat16 = _instruction("mov.b32 $0, {0, $1};", "=f,h", float32, uint16)
+
+_float_bits = _instruction("mov.b32 $0, $1;", "=r,f", types.uint32, float32)
+
+@register_jitable
+def to_bfloat16(x):
+    """To the nearest, ties to even. Only newer GPUs have an instruction for it."""
+    bits = int64(_float_bits(x))
+    return uint16(0x7FC0 if x != x else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+rint_float32 = _instruction("cvt.rni.f32.f32 $0, $1;", "=f,f", float32, float32)
+
+rint_float64 = _instruction("cvt.rni.f64.f64 $0, $1;", "=d,d", float64, float64)
+
+@register_jitable
+def shuffle_xor(value, mask):
+    return cuda.shfl_xor_sync(0xFFFFFFFF, value, mask)
+'''
+
+PORTABLE = '''
+@register_jitable
+def maximum(a, b):
+    """Unlike max, it keeps a NaN."""
+    return a if a > b or a != a else b
+
+@register_jitable
+def minimum(a, b):
+    """Unlike min, it keeps a NaN."""
+    return a if a < b or a != a else b
+
+@register_jitable
+def divide_down(a, b):
+    return 0 if b == 0 else -a if b == -1 else a // b
+
+@register_jitable
+def remainder_down(a, b):
+    return 0 if b == 0 or b == -1 else a % b
+
+@register_jitable
+def divide_up(a, b):
+    return divide_down(a, b) + (1 if remainder_down(a, b) != 0 else 0)
+
+@register_jitable
+def divide_toward_zero(a, b):
+    return divide_down(a, b) if (a < 0) == (b < 0) else divide_up(a, b)
+
+@register_jitable
+def remainder_toward_zero(a, b):
+    return 0 if b == 0 else a - divide_toward_zero(a, b) * b
+
+@register_jitable
+def remainder_floats(a, b):
+    rest = math.fmod(a, b)
+    return rest + b if rest != 0 and (rest < 0) != (b < 0) else rest
+
+@register_jitable
+def divide_floats_down(a, b):
+    if b == 0:
+        return a / b
+    rest = math.fmod(a, b)
+    return math.floor((a - rest) / b + (-0.5 if rest != 0 and (rest < 0) != (b < 0) else 0.5))
+'''
+
+
+def _definitions(text: str) -> dict[str, str]:
+    blocks = dedent(text).strip().split("\n\n")
+    return {re.findall(r"^(?:def )?(\w+)(?:\(| =)", block, re.MULTILINE)[0]: block for block in blocks}
+
+
+_HELPERS = _definitions(_INTRINSICS) | _definitions(PORTABLE)
+
+
+def _words(text: str) -> set[str]:
+    code = re.sub(r'""".*?"""', "", text, flags=re.DOTALL)
+    return set(re.findall(r"(?<![\w.])\w+", code))
+
+
+def with_prelude(kernels: str) -> str:
+    """A module that runs on its own."""
+    needed, helpers = _words(kernels), list[str]()
+    for name, block in reversed(_HELPERS.items()):
+        if name in needed:
+            helpers.insert(0, block)
+            needed |= _words(block)
+    lines: dict[str, list[str]] = {}
+    for name in (name for name in _IMPORTS if name in needed):
+        lines.setdefault(_IMPORTS[name], []).append(name)
+    imports = "\n".join(line.format(", ".join(names)) for line, names in lines.items())
+    return "\n\n\n".join(filter(None, [imports, *helpers, kernels]))

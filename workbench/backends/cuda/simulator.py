@@ -1,0 +1,102 @@
+"""Running the generated kernels in numba's simulator, which is pure Python and only for small sizes."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.arrays import Array
+from workbench.backends.cancel import raise_if_cancelled
+from workbench.backends.cuda import toolkit
+from workbench.backends.cuda.prelude import PORTABLE
+from workbench.backends.cuda.source import kernels_text
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import FLOAT_FUNCTIONS, Number
+from workbench.lower.kernel import Program
+
+MOST_THREADS = 2_000_000  # some minutes' worth
+
+# The simulator swaps `cuda` in the globals of the kernel's module, so what uses it must be defined there.
+_IN_MODULE = """
+def jit(launch_bounds):
+    def wrap(function):
+        def kernel(*arguments):
+            with np.errstate(all="ignore"):
+                function(*arguments)
+        return simulated(kernel)
+    return wrap
+
+def shuffle_xor(value, mask):
+    thread = cuda.threadIdx.x + cuda.blockDim.x * (cuda.threadIdx.y + cuda.blockDim.y * cuda.threadIdx.z)
+    _lanes[thread] = value
+    cuda.syncthreads()
+    value = _lanes[thread ^ mask]
+    cuda.syncthreads()
+    return value
+"""
+_one_at_a_time = threading.Lock()  # the simulator keeps its running kernel in a global
+
+
+class _Integer:
+    """A type that wraps round, as a GPU's do, where NumPy's scalar types would raise."""
+
+    def __init__(self, name: str) -> None:
+        self.dtype = np.dtype(name)
+
+    def __call__(self, value: Any) -> Any:
+        return np.asarray(value).astype(self.dtype)[()]
+
+
+def _move(target: Any, target_at: int, source: Any, source_at: int, count: int) -> None:
+    for step in range(count):
+        target[target_at + step] = source[source_at + step]
+
+
+def _keeping_type(function: Callable[[float], float], value: Any) -> Any:
+    return type(value)(function(value))
+
+
+def _helpers() -> dict[str, Any]:
+    # Python's own functions raise where a GPU gives a NaN or an infinity.
+    functions = {
+        name: getattr(np, name) for name in (*FLOAT_FUNCTIONS - {"erf", "erfc"}, "pow", "atan2", "fmod")
+    }
+    functions |= {name: partial(_keeping_type, getattr(math, name)) for name in ("erf", "erfc")}
+    names: dict[str, Any] = {
+        "math": SimpleNamespace(inf=np.float64("inf"), nan=np.float64("nan"), **functions)
+    }
+    names |= {"np": np, "cuda": toolkit.cuda_module(), "simulated": toolkit.simulated, "_lanes": {}}
+    names |= {"index": int, "register_jitable": lambda function: function}
+    names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
+    names |= {name: _Integer(name) for name in ("int32", "int64", "uint16")}
+    names |= dict.fromkeys(("load_vector", "store_vector", "copy_vector"), _move)
+    names |= dict.fromkeys(("rint_float32", "rint_float64"), np.rint)
+    for half in (DType.FLOAT16, DType.BFLOAT16):
+        names[f"from_{half}"] = lambda bits, half=half: np.float32(
+            np.asarray(bits, np.uint16).view(half.numpy)
+        )
+        names[f"to_{half}"] = lambda value, half=half: (
+            np.asarray(value).astype(half.numpy).view(np.uint16)[()]
+        )
+    return names
+
+
+def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
+    """Call the program's `launch` with these arguments."""
+    threads = sum(kernel.launch.blocks * kernel.launch.threads for kernel, _ in program.launches())
+    if threads > MOST_THREADS:
+        message = (
+            f'{threads:,} threads would take the simulator too long. Use smaller sizes, or backend="cpu".'
+        )
+        raise refusal("too-large-to-simulate", message)
+    raise_if_cancelled()
+    module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, can_align=False), _helpers())
+    with _one_at_a_time:
+        module["launch"](*arguments)

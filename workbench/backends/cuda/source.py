@@ -1,0 +1,197 @@
+"""A program as the text of a numba.cuda module, written for people to read."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Sequence
+
+from workbench.backends.cuda.collectives import expand_collectives
+from workbench.backends.cuda.expressions import Speller, fits_32_bits, is_variable, type_name
+from workbench.ir.axes import ParallelType
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Call, Expr, Symbol, Var
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import (
+    LAUNCH_NAMES,
+    Barrier,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Kernel,
+    Program,
+    Repeat,
+    Require,
+    Statement,
+    Store,
+    VectorCopy,
+    expressions,
+    statements,
+)
+from workbench.lower.passes.vectorize import WIDEST_ACCESS
+from workbench.lower.proof import is_static
+
+FAILURE = Buffer("failure", DType.INT32, 1, Memory.GLOBAL)  # one more than the number of a failed `Require`
+Parameter = Buffer | Symbol | Var
+
+
+def launch_parameters(program: Program) -> tuple[Buffer | Symbol, ...]:
+    return *program.buffers, *([FAILURE] if program.failures else []), *program.scalars
+
+
+def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]:
+    """Only what the kernel uses."""
+    inside = list(statements(kernel.body))
+    used: set[object] = {part.buffer if isinstance(part, Cell) else part for part in _parts(inside)}
+    used |= {FAILURE for statement in inside if isinstance(statement, Require)}
+    return tuple(item for item in (*launch_parameters(program), *kernel.counters) if item in used)
+
+
+def kernels_text(program: Program, can_align: bool = True) -> str:
+    """The kernels and `launch`, without the helpers that they call. The simulator cannot align an array."""
+    parts = ["\n".join(_KernelWriter(program, kernel, can_align).lines()) for kernel in program.kernels]
+    return "\n\n\n".join([*parts, "\n".join(_launcher(program))]) + "\n"
+
+
+def _launcher(program: Program) -> Iterator[str]:
+    parameters = launch_parameters(program)
+    yield f"def launch({', '.join([*(item.name for item in parameters), 'stream=0'])}):"
+    yield '    """Each array is flat and on the device; 16-bit floats are passed as uint16.'
+    yield ""
+    for item in parameters:
+        about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, Buffer) else item.dtype
+        yield f"    {item.name}: {about}"
+    yield '    """'
+    yield from _indented(_launches(program, program.body))
+
+
+def _launches(program: Program, items: Sequence[Kernel | Repeat]) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, Repeat):
+            yield f"for {item.var.name} in range({item.var.extent}):"
+            yield from _indented(_launches(program, item.body))
+        else:
+            arguments = ", ".join(parameter.name for parameter in kernel_parameters(program, item))
+            yield f"{item.name}[{item.launch.grid}, {item.launch.block}, stream]({arguments})"
+
+
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"    {line}" for line in list(lines) or ["pass"])
+
+
+def _evaluated(expr: Expr) -> tuple[Expr, ...]:
+    """The children that a kernel computes: a cell's `element` is only for the checker."""
+    return (expr.index,) if isinstance(expr, Cell) else expr.children
+
+
+def _uses(roots: Sequence[Expr]) -> Counter[Expr]:
+    """How often each subexpression is needed, if all that repeat are computed once."""
+    counts, pending = Counter[Expr](), list(roots)
+    while pending:
+        expr = pending.pop()
+        counts[expr] += 1
+        if counts[expr] == 1 or isinstance(expr, Cell):
+            pending += _evaluated(expr)
+    return counts
+
+
+def _parts(inside: Sequence[Statement]) -> Counter[Expr]:
+    return _uses([expr for statement in inside for expr in expressions(statement)])
+
+
+class _KernelWriter:
+    def __init__(self, program: Program, kernel: Kernel, can_align: bool) -> None:
+        self._parameters = kernel_parameters(program, kernel)
+        self._kernel = kernel
+        self._body = expand_collectives(kernel.body, kernel.launch)
+        self._can_align = can_align
+        self._uses = _parts(list(statements(self._body)))
+        self._dividends = {
+            e.args[0] for e in self._uses if isinstance(e, Call) and e.function in ("floordiv", "mod")
+        }
+        self._numbers = itertools.count()
+
+    def lines(self) -> Iterator[str]:
+        yield f"@jit(launch_bounds={self._kernel.launch.threads})"
+        yield f"def {self._kernel.name}({', '.join(item.name for item in self._parameters)}):"
+        yield from _indented(itertools.chain(self._declarations(), self._block(self._body, ChainMap())))
+
+    def _declarations(self) -> Iterator[str]:
+        for parallel, name in LAUNCH_NAMES.items():
+            if self._kernel.launch.var(parallel) in self._uses:
+                yield f"{name} = cuda.{'blockIdx' if parallel.is_block else 'threadIdx'}.{name[1]}"
+        copies = [statement for statement in statements(self._body) if isinstance(statement, VectorCopy)]
+        wide = {cell.buffer for copy in copies for cell in (copy.target, copy.source)}
+        buffers = {cell.buffer for cell in self._uses if isinstance(cell, Cell)}
+        for buffer in sorted(buffers, key=lambda buffer: buffer.name):
+            if buffer.memory is not Memory.GLOBAL and not is_variable(buffer):
+                is_aligned = self._can_align and buffer.memory is Memory.SHARED and buffer in wide
+                option = f", alignment={WIDEST_ACCESS}" if is_aligned else ""
+                yield f"{buffer.name} = cuda.{buffer.memory}.array({buffer.size}, {type_name(buffer.dtype)}{option})"
+
+    def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[str]:
+        named = outer.new_child()
+        for statement in body:
+            yield from self._name_indices(expressions(statement), named)
+            yield from self._statement(statement, named)
+
+    def _name_indices(self, exprs: Sequence[Expr], named: ChainMap[Expr, str]) -> Iterator[str]:
+        """Give a variable to each index that is used again, or divided."""
+        for expr in exprs:
+            if expr in named:
+                continue
+            yield from self._name_indices(_evaluated(expr), named)
+            if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
+                is_slight = expr.function == "mul" and not any(arg.children for arg in expr.args)
+                if expr in self._dividends or (self._uses[expr] > 1 and not is_slight):
+                    speller, name = Speller(named), f"k{next(self._numbers) + 1}"
+                    yield f"{name} = {speller.narrowed(expr) if fits_32_bits(expr) else speller.text(expr)}"
+                    named[expr] = name
+
+    def _statement(self, statement: Statement, named: ChainMap[Expr, str]) -> Iterator[str]:
+        speller = Speller(named)
+        match statement:
+            case Store(cells, values):
+                local = named.new_child()
+                yield from self._name_values(values, _uses(values), local)
+                yield f"{', '.join(map(speller.text, cells))} = {', '.join(map(Speller(local).text, values))}"
+            case VectorCopy(target, source):
+                verb = (
+                    "load"
+                    if target.buffer.memory is Memory.LOCAL
+                    else "store"
+                    if source.buffer.memory is Memory.LOCAL
+                    else "copy"
+                )
+                sides = ", ".join(
+                    f"{cell.buffer.name}, {speller.subscript(cell)}" for cell in (target, source)
+                )
+                yield f"{verb}_vector({sides}, {statement.width})"
+            case For(var, body, parallel):
+                yield f"for {var.name} in range({var.extent}):{'' if parallel is ParallelType.SERIAL else f'  # {parallel}'}"
+                yield from _indented(self._block(body, named))
+            case If(condition, body, otherwise):
+                yield f"if {speller.text(condition)}:"
+                yield from _indented(self._block(body, named))
+                yield from ("else:", *_indented(self._block(otherwise, named))) if otherwise else ()
+            case Require(condition, failure):
+                yield f"if not ({speller.text(condition)}):"
+                yield f"    {FAILURE.name}[0] = {failure + 1}"
+            case Barrier():
+                yield "cuda.syncthreads()"
+
+    def _name_values(
+        self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
+    ) -> Iterator[str]:
+        """Compute once what a statement needs twice. The sides of a `where` must wait for its condition."""
+        for expr in exprs:
+            if expr in named or isinstance(expr, Cell) or is_static(expr):
+                continue
+            is_choice = isinstance(expr, Call) and expr.function == "where"
+            yield from self._name_values(expr.children[:1] if is_choice else expr.children, uses, named)
+            if expr.children and uses[expr] > 1:
+                name = f"v{next(self._numbers) + 1}"
+                yield f"{name} = {Speller(named).text(expr)}"
+                named[expr] = name

@@ -1,0 +1,180 @@
+"""All that the workbench asks of numba-cuda. No other module imports it."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import linecache
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.arrays import Array
+from workbench.ir.diagnostics import refusal
+
+DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("numba_cuda") is not None
+
+
+def _cuda() -> Any:
+    if not is_installed():
+        remedy = 'Install the extra: pip install ".[cuda]" in the checkout'
+        remedy = "It has no build for macOS" if sys.platform == "darwin" else remedy
+        message = f"PTX, the simulator and GPUs need numba-cuda, which is not installed. {remedy}. The CPU back end works without it."
+        raise refusal("numba-cuda-missing", message)
+    from numba import cuda
+
+    return cuda
+
+
+@cache
+def has_gpu() -> bool:
+    try:  # asking the driver first spares a laptop the seconds that importing numba takes
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return is_installed() and bool(_cuda().is_available())
+
+
+def require_gpu() -> Any:
+    cuda = _cuda()
+    if not has_gpu():
+        raise refusal(
+            "no-gpu", 'There is no NVIDIA GPU here. Use backend="cpu", or "simulator" at small sizes.'
+        )
+    return cuda
+
+
+def device_name() -> str:
+    name = require_gpu().get_current_device().name
+    return str(name.decode() if isinstance(name, bytes) else name)
+
+
+def capability() -> tuple[int, int]:
+    major, minor = require_gpu().get_current_device().compute_capability if has_gpu() else DEFAULT_CAPABILITY
+    return major, minor
+
+
+def load_module(source: str, names: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Run source that the workbench generated, in which users' text is reduced to identifiers."""
+    _cuda()
+    filename = f"<fusion kernel {hash(source) & 0xFFFFFFFF:08x}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    namespace = {"__name__": "fusion_kernel", **(names or {})}
+    exec(compile(source, filename, "exec"), namespace)
+    return namespace
+
+
+def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], threads: int) -> str:
+    """Each parameter is the name of its type, and whether it is an array."""
+    cuda = _cuda()
+    from numba.cuda import types
+
+    signature = tuple(
+        getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
+    )
+    ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=threads)
+    return str(ptx)
+
+
+@dataclass(frozen=True, slots=True)
+class Assembled:
+    registers: int
+    spilled_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+def assemble(ptx: str) -> Assembled:
+    """What the assembler makes of a kernel. It needs no GPU."""
+    from cuda.bindings import nvjitlink
+
+    options = ["-arch=sm_{}{}".format(*capability()), "-verbose", "-Xptxas=-v", "-no-cache"]
+    handle, data = nvjitlink.create(len(options), options), ptx.encode()
+    try:
+        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, data, len(data), "kernel")
+        nvjitlink.complete(handle)
+        log = bytearray(nvjitlink.get_info_log_size(handle))
+        nvjitlink.get_info_log(handle, log)
+    finally:
+        nvjitlink.destroy(handle)
+    patterns = (
+        r"Used (\d+) registers",
+        r"(\d+) bytes spill stores",
+        r"(\d+) bytes stack frame",
+        r"(\d+) bytes smem",
+    )
+    return Assembled(*(max(map(int, re.findall(pattern, log.decode())), default=0) for pattern in patterns))
+
+
+def simulated(function: Callable[..., None]) -> Any:
+    """A kernel of numba's simulator, with no need to switch the whole process over to it."""
+    from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+    return FakeCUDAKernel(function, False)
+
+
+def cuda_module() -> Any:
+    return _cuda()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """A small grid is often the very thing being studied, so numba need not warn of it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*(Grid size|under-utilization).*")
+        yield
+
+
+def free_bytes() -> int:
+    context = require_gpu().current_context()
+    context.deallocations.clear()
+    return int(context.get_memory_info().free)
+
+
+def allocate(size: int, dtype: str) -> Any:
+    return require_gpu().device_array(max(size, 1), dtype)
+
+
+def upload(array: Array) -> Any:
+    return require_gpu().to_device(array)
+
+
+def borrow(address: int, size: int, dtype: str, owner: object) -> Any:
+    """A flat array over memory that another library owns, once the work queued on it is done."""
+    cuda = require_gpu()
+    cuda.synchronize()
+    interface = {"shape": (size,), "typestr": np.dtype(dtype).str, "data": (address, False), "version": 3}
+    return cuda.from_cuda_array_interface(interface, owner=owner)
+
+
+def download(address: int, size: int, owner: object) -> Array:
+    array: Array = borrow(address, size, "uint8", owner).copy_to_host()
+    return array
+
+
+def view_dlpack(value: Any) -> Any:
+    require_gpu()
+    from cuda.core.utils import StridedMemoryView
+
+    return StridedMemoryView.from_dlpack(value, stream_ptr=-1)
+
+
+def event() -> Any:
+    return require_gpu().event()
+
+
+def clear(array: Any) -> None:
+    from numba.cuda.cudadrv.driver import device_memset
+
+    device_memset(array, 0, array.nbytes)

@@ -1,0 +1,38 @@
+"""Refusing a run that would exhaust the machine, before it takes the notebook down."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from workbench.ir.diagnostics import refusal
+
+_ALWAYS_FITS = 1 << 27
+
+
+def available_bytes() -> int | None:
+    """None where the system does not say."""
+    limits = []
+    with suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError):
+        limits += [
+            int(kb) * 1024 for kb in re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+        ]
+    with suppress(OSError, ValueError):  # a container's share, as on Binder
+        group = Path("/sys/fs/cgroup")
+        used = re.findall(r"^anon (\d+)", (group / "memory.stat").read_text(), re.MULTILINE)
+        limits.append(int((group / "memory.max").read_text()) - sum(map(int, used)))
+    return min(limits, default=None)
+
+
+def require_memory(needed: int, purpose: str, available: int | None = None) -> None:
+    """Allocation alone would not fail, since a page is found only when it is touched."""
+    if needed > _ALWAYS_FITS and (free := available or available_bytes()) is not None and needed > 0.9 * free:
+        message = (
+            f"{purpose} needs {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. "
+            "Use smaller sizes, or inline the intermediates."
+        )
+        raise refusal("out-of-memory", message)

@@ -1,0 +1,185 @@
+"""The primitives in float64, each result with a bound on how far a kernel's rounding could take it.
+
+The bound is found by moving each operand to the ends of its own. That also covers a comparison or a `floor`
+that rounding could tip either way, which no fixed tolerance does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.arrays import Array
+from workbench.ir.dtypes import DType
+from workbench.ir.ops import Reducer
+
+_BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = (
+    1.5,
+    16,
+)  # in units of half the last place; CUDA's pow and erfc need the most
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """`error` is None where the value is exact, or where bounds are not wanted."""
+
+    value: Array
+    error: Array | None = None
+
+    def map(self, change: Callable[[Array], Array]) -> Estimate:
+        return Estimate(change(self.value), None if self.error is None else change(self.error))
+
+
+def _elementwise(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    return np.vectorize(function, otypes=[np.float64])
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else np.floor_divide(a - np.fmod(a, b), b)
+
+
+_EXACT: Mapping[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("abs", "floor", "ceil", "trunc", "fmod", "where")},
+    **{"neg": np.negative, "round": np.rint, "min": np.minimum, "max": np.maximum},
+    **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal},
+    **{"not": np.invert, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    "ceildiv": lambda a, b: np.floor_divide(a, b) + (np.mod(a, b) != 0),
+}
+_BASIC: Mapping[str, Callable[..., Any]] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "sqrt": np.sqrt},
+    **{"floordiv": np.floor_divide, "mod": np.mod},
+}
+_LIBRARY: Mapping[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
+    **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    **{"erf": _elementwise(math.erf), "erfc": _elementwise(math.erfc)},
+}
+
+
+def working(value: Any, dtype: DType) -> Array:
+    """A value of this type, as the reference holds it."""
+    array = np.asarray(value).astype(dtype.numpy, copy=False)
+    return array.astype(np.float64, copy=False) if dtype.is_float else array
+
+
+def distance(a: Array, b: Array) -> Array:
+    """0 between equal infinities or two NaNs, and infinite between a NaN and anything else."""
+    if a.dtype.kind != "f":
+        return np.asarray(np.where(a == b, 0, np.maximum(np.abs(a.astype(np.float64) - b), 1)))
+    gap = np.asarray(np.abs(a - b))
+    if (unclear := np.isnan(gap)).any():
+        gap = np.where(unclear, np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf), gap)
+    return gap
+
+
+class Arithmetic:
+    def __init__(self, with_bounds: bool) -> None:
+        self._with_bounds = with_bounds
+
+    def apply(self, function: str, operands: Sequence[Estimate], dtype: DType) -> Estimate:
+        if function == "cast":
+            return self.cast(operands[0], dtype)
+        compute = _EXACT.get(function) or _BASIC.get(function) or _LIBRARY[function]
+        result = _moved(compute, operands)
+        if function == "where" and (doubt := operands[0].error) is not None:
+            # If the other side may be picked, its error counts too.
+            either = sum(side.error for side in operands[1:] if side.error is not None)
+            result = Estimate(result.value, result.error + np.where(doubt > 0, either, 0))
+        if function in _EXACT or not dtype.is_float:
+            return result
+        return self._rounded(
+            result,
+            dtype,
+            np.abs(result.value) * (_BASIC_ROUNDINGS if function in _BASIC else _LIBRARY_ROUNDINGS),
+        )
+
+    def cast(self, operand: Estimate, dtype: DType) -> Estimate:
+        if dtype.is_half or not dtype.is_float:
+            return _moved(
+                lambda value: working(value, dtype), [self._blurred(operand) if dtype.is_half else operand]
+            )
+        result = _moved(lambda value: value.astype(np.float64), [operand])
+        return self._rounded(result, dtype, np.abs(result.value))
+
+    def _blurred(self, operand: Estimate) -> Estimate:
+        """A kernel may reach a 16-bit float by way of float32, and so round twice."""
+        return self.cast(operand, DType.FLOAT32)
+
+    def reduce(
+        self, reducer: Reducer, terms: Sequence[Estimate], axes: tuple[int, ...], dtype: DType
+    ) -> list[Estimate]:
+        """Terms that are not to count hold the identity."""
+        if reducer is Reducer.WELFORD:
+            return self._welford(terms, axes, dtype)
+        [term] = terms
+        if reducer is Reducer.SUM and dtype.is_float:
+            total = self._sum(term, axes, dtype.arithmetic)
+        else:
+            start = working(reducer.identity([dtype])[0].value, dtype)  # type: ignore[attr-defined]
+            combine = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[reducer]
+            # Magnitudes only grow with the terms', so moving all terms outwards at once bounds a product.
+            is_product = reducer is Reducer.PROD and dtype.is_float
+
+            def fold(value: Array) -> Any:
+                return combine.reduce(value, axes, value.dtype, initial=start)
+
+            total = Estimate(
+                np.asarray(fold(term.value)), _moved(fold, [term.map(np.abs) if is_product else term]).error
+            )
+            if is_product:
+                count = math.prod(term.value.shape[axis] for axis in axes)
+                total = self._rounded(total, dtype.arithmetic, np.abs(total.value) * count)
+        return [self.cast(total, dtype) if dtype.is_half else total]
+
+    def _sum(self, term: Estimate, axes: tuple[int, ...], dtype: DType) -> Estimate:
+        total = term.map(lambda part: np.asarray(part.sum(axes)))
+        count = math.prod(term.value.shape[axis] for axis in axes)
+        # Roundings mostly cancel, so they grow as the root of the count, not as the worst case does.
+        return self._rounded(total, dtype, np.abs(term.value).sum(axes) * min(count, 4 * math.sqrt(count)))
+
+    def _welford(self, terms: Sequence[Estimate], axes: tuple[int, ...], dtype: DType) -> list[Estimate]:
+        means, squares, counts = terms
+        total = np.asarray(counts.value.sum(axes))
+        weights = Estimate(counts.value.astype(np.float64))
+        weighted = self._sum(self.apply("mul", [means, weights], dtype), axes, dtype)
+        mean = self.apply("div", [weighted, Estimate(np.maximum(total, 1.0))], dtype)
+        gaps = self.apply("sub", [means, mean.map(lambda part: np.expand_dims(part, axes))], dtype)
+        spread = self.apply("mul", [self.apply("mul", [gaps, weights], dtype), gaps], dtype)
+        return [mean, self._sum(self.apply("add", [squares, spread], dtype), axes, dtype), Estimate(total)]
+
+    def _rounded(self, result: Estimate, dtype: DType, roundings: Any) -> Estimate:
+        """Keep float64's digits, but overflow as `dtype` does. `roundings` is a magnitude times their count."""
+        limits, value = np.finfo(dtype.numpy), result.value
+        if (overflows := np.abs(value) > limits.max).any():
+            value = np.where(overflows, value * np.inf, value)
+        if not self._with_bounds:
+            return Estimate(value)
+        own = roundings * (float(limits.eps) / 2) + 4 * float(limits.smallest_subnormal)
+        error = np.where(np.isfinite(value), own, 0)
+        return Estimate(value, error if result.error is None else error + result.error)
+
+
+def _moved(compute: Callable[..., Any], operands: Sequence[Estimate]) -> Estimate:
+    values = [operand.value for operand in operands]
+    value, error = np.asarray(compute(*values)), None
+    for place, operand in enumerate(operands):
+        if operand.error is not None:
+            ends = (
+                compute(*values[:place], end, *values[place + 1 :])
+                for end in _ends(operand.value, operand.error)
+            )
+            reach = np.maximum(*(distance(value, np.asarray(end)) for end in ends))
+            error = reach if error is None else error + reach
+    return Estimate(value, None if error is None else np.broadcast_to(error, value.shape))
+
+
+def _ends(value: Array, error: Array) -> tuple[Array, Array]:
+    if value.dtype.kind == "b":
+        return value & (error == 0), value | (error > 0)
+    step = error if value.dtype.kind == "f" else np.minimum(np.ceil(error), 2**30).astype(value.dtype)
+    return np.asarray(value - step), np.asarray(value + step)

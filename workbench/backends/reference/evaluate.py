@@ -1,0 +1,187 @@
+"""Evaluating each op over its whole domain, a slab at a time."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from workbench.backends.arrays import Array, on_host
+from workbench.backends.call import Call as Arguments
+from workbench.backends.cancel import raise_if_cancelled
+from workbench.backends.memory import require_memory
+from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
+from workbench.ir.axes import AxisId, Merge, Split
+from workbench.ir.diagnostics import refusal
+from workbench.ir.ops import Load, Mapped, Position, TensorId
+from workbench.ir.scalars import Call, Const, Expr, Symbol
+from workbench.ir.tensors import Tensor
+
+_SLAB = 1 << 18  # points
+_EVERYWHERE = np.asarray(True)
+
+
+def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
+    """Each output, in its full shape."""
+    state, arithmetic = arguments.state, Arithmetic(with_bounds)
+    readers = Counter(producer for tensor in state.live for producer in tensor.producers)
+    done: dict[TensorId, Estimate] = {}
+    with np.errstate(all="ignore"):
+        for tensor in state.live:
+            stored = arguments.binding.stored_shape(tensor)
+            require_memory(math.prod(stored) * 16, f"The reference's value of {tensor.name}")
+            if tensor.op is None:
+                array = on_host(arguments.arrays[tensor.id])
+                cells = array[tuple(map(slice, stored))] if array.size else np.zeros(stored)
+                done[tensor.id] = Estimate(working(cells, tensor.dtype))
+            elif tensor.id not in done:
+                done.update(zip(tensor.op.outputs, _op(tensor, arguments, arithmetic, done), strict=True))
+            readers.subtract(tensor.producers)
+            for producer in tensor.producers:
+                if not readers[producer] and producer not in state.output_ids:
+                    del done[producer]
+    shapes = [arguments.binding.shape(state[id_]) for id_ in state.outputs]
+    return [_stretched(done[id_], shape) for id_, shape in zip(state.outputs, shapes, strict=True)]
+
+
+def _stretched(estimate: Estimate, shape: Sequence[int]) -> Estimate:
+    return estimate.map(lambda part: np.broadcast_to(part, shape))
+
+
+def _op(
+    tensor: Tensor, arguments: Arguments, arithmetic: Arithmetic, done: Mapping[TensorId, Estimate]
+) -> list[Estimate]:
+    domain = tensor.domain(tensor.logical)
+    ranges = [range(1 if axis.is_broadcast else arguments.binding.evaluate(axis.extent)) for axis in domain]
+    kept = [position for position, axis in enumerate(domain) if not axis.is_reduction]
+    points = math.prod(map(len, ranges))
+    if not kept or points <= _SLAB:
+        return _Slab(tensor, ranges, arguments, arithmetic, done).results()
+    cut = next(
+        (k for k in kept if points // len(ranges[k]) <= _SLAB), max(kept, key=lambda k: len(ranges[k]))
+    )
+    step, slabs = max(_SLAB * len(ranges[cut]) // points, 1), []
+    for start in ranges[cut][::step]:
+        raise_if_cancelled()
+        part = [*ranges[:cut], ranges[cut][start : start + step], *ranges[cut + 1 :]]
+        slabs.append(_Slab(tensor, part, arguments, arithmetic, done).results())
+    return [_joined(pieces, kept.index(cut)) for pieces in zip(*slabs, strict=True)]
+
+
+def _joined(pieces: Sequence[Estimate], axis: int) -> Estimate:
+    errors = [piece.error for piece in pieces if piece.error is not None]
+    return Estimate(
+        np.concatenate([piece.value for piece in pieces], axis),
+        np.concatenate(errors, axis) if errors else None,
+    )
+
+
+class _Slab:
+    """A box of a tensor's logical domain."""
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        ranges: Sequence[range],
+        arguments: Arguments,
+        arithmetic: Arithmetic,
+        done: Mapping[TensorId, Estimate],
+    ) -> None:
+        self._tensor, self._arguments, self._arithmetic, self._done = tensor, arguments, arithmetic, done
+        self._ranges, self._shape = ranges, tuple(map(len, ranges))
+        require_memory(math.prod(self._shape) * 48, f"The reference's terms of {tensor.name}")
+        self._mesh = np.ix_(*(np.arange(r.start, r.stop) for r in ranges))
+        self._at: dict[AxisId, Array] = dict(zip(tensor.logical, self._mesh, strict=True))
+        self._exists = _EVERYWHERE
+        self._find_root_indices()
+
+    def _size(self, axis: AxisId) -> int:
+        return self._arguments.binding.evaluate(self._tensor.axes[axis].extent)
+
+    def _find_root_indices(self) -> None:
+        at = self._at
+        for transform in reversed(self._tensor.history(self._tensor.logical)):
+            if isinstance(transform, Merge):
+                at[transform.outer], at[transform.inner] = np.divmod(
+                    at[transform.merged], self._size(transform.inner)
+                )
+            elif isinstance(transform, Split):
+                at[transform.source] = at[transform.outer] * self._size(transform.inner) + at[transform.inner]
+                self._exists = self._exists & (at[transform.source] < self._size(transform.source))
+            else:
+                at[transform.source] = at[transform.resized] - self._arguments.binding.evaluate(
+                    transform.left
+                )
+
+    def results(self) -> list[Estimate]:
+        op = self._tensor.op
+        assert op
+        values = [self._value(value, self._exists) for value in op.values]
+        if op.reducer is None:
+            return [_stretched(value, self._shape) for value in values]
+        dtypes = [value.dtype for value in op.values]
+        if self._exists is not _EVERYWHERE:
+            blanks = [self._value(blank, _EVERYWHERE) for blank in op.reducer.identity(dtypes)]
+            choices = zip(values, blanks, dtypes, strict=True)
+            values = [
+                self._arithmetic.apply("where", [Estimate(self._exists), v, b], t) for v, b, t in choices
+            ]
+        axes = tuple(
+            k for k, axis in enumerate(self._tensor.domain(self._tensor.logical)) if axis.is_reduction
+        )
+        return self._arithmetic.reduce(
+            op.reducer, [_stretched(v, self._shape) for v in values], axes, dtypes[0]
+        )
+
+    def _value(self, expr: Expr, active: Array) -> Estimate:
+        """`active` marks the points at which a kernel would evaluate it."""
+        if isinstance(expr, Const):
+            return Estimate(working(expr.value, expr.dtype))
+        if isinstance(expr, Symbol):
+            given = self._arguments.scalars.get(expr)
+            return Estimate(
+                working(self._arguments.binding.sizes[expr.name] if given is None else given, expr.dtype)
+            )
+        if isinstance(expr, Position | Mapped):
+            return Estimate(self._at[self._tensor.root[expr.axis]])
+        if isinstance(expr, Load):
+            return self._load(expr, active)
+        assert isinstance(expr, Call)
+        operands = [self._value(expr.args[0], active)]
+        sides = (
+            [active & operands[0].value, active & ~operands[0].value]
+            if expr.function == "where"
+            else [active] * 2
+        )
+        operands += [self._value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
+        return self._arithmetic.apply(expr.function, operands, expr.dtype)
+
+    def _load(self, load: Load, active: Array) -> Estimate:
+        producer, source = self._arguments.state[load.tensor], self._done[load.tensor]
+        indices = []
+        for axis, (index, size) in enumerate(
+            zip(load.indices, self._arguments.binding.shape(producer), strict=True)
+        ):
+            at = self._value(index, active).value
+            if (
+                not isinstance(index, Mapped)
+                and (outside := np.broadcast_to(active & ((at < 0) | (at >= size)), self._shape)).any()
+            ):
+                message = (
+                    f"{self._tensor.name} reads {producer.name} out of bounds: at index "
+                    f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {axis}, which has {size} elements."
+                )
+                raise refusal("out-of-bounds", message, tensors=[self._tensor.id, producer.id])
+            indices.append(at)
+        if source.value.size == 0:
+            return Estimate(working(0, load.dtype))
+        if len(indices) == len(self._mesh) and all(a is b for a, b in zip(indices, self._mesh, strict=True)):
+            sizes = zip(self._ranges, source.value.shape, strict=True)
+            box = tuple(slice(None) if size == 1 else slice(r.start, r.stop) for r, size in sizes)
+            return source.map(lambda part: np.asarray(part[box]))
+        clipped = tuple(
+            np.clip(at, 0, size - 1) for at, size in zip(indices, source.value.shape, strict=True)
+        )
+        return source.map(lambda part: np.asarray(part[clipped]))

@@ -1,0 +1,192 @@
+"""A call made ready on one back end, so that it can be run or timed again and again."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.arrays import Array, GpuArray
+from workbench.backends.call import Call, lower_call
+from workbench.backends.cancel import raise_if_cancelled
+from workbench.backends.cuda import toolkit
+from workbench.backends.memory import require_memory
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Number
+from workbench.lower.kernel import Buffer, Role, VectorCopy, statements
+
+BACKENDS = ("auto", "cuda", "cpu", "simulator", "reference")
+_CACHE_FLUSH_BYTES = 512 << 20  # several times any L2, and long enough to hide the launch that follows
+
+
+def resolve_backend(backend: str) -> str:
+    if backend not in BACKENDS:
+        raise refusal(
+            "unknown-backend", f"There is no back end {backend!r}. Use one of {', '.join(BACKENDS)}."
+        )
+    return ("cuda" if toolkit.has_gpu() else "cpu") if backend == "auto" else backend
+
+
+def make_runner(call: Call, backend: str) -> Runner:
+    """Refuses a schedule that lowering found a problem in."""
+    kinds = {"cpu": CpuRunner, "cuda": GpuRunner, "simulator": SimulatorRunner, "reference": ReferenceRunner}
+    runner: Runner = kinds[resolve_backend(backend)](call)  # type: ignore[abstract]
+    return runner
+
+
+class Runner(ABC):
+    device: str
+
+    @abstractmethod
+    def run(self) -> list[Array]: ...
+
+    def seconds(self) -> float:
+        """The time of one run. On the host that includes allocating its outputs."""
+        start = time.perf_counter()
+        self.run()
+        return time.perf_counter() - start
+
+
+class ReferenceRunner(Runner):
+    device = "NumPy, float64"
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def run(self) -> list[Array]:
+        from workbench.backends.reference.evaluate import evaluate
+
+        state = self._call.state
+        with np.errstate(all="ignore"):
+            pairs = zip(state.outputs, evaluate(self._call, with_bounds=False), strict=True)
+            return [estimate.value.astype(state[id_].dtype.numpy) for id_, estimate in pairs]
+
+
+class _KernelRunner(Runner):
+    def __init__(self, call: Call) -> None:
+        self._call, lowered = lower_call(call)
+        if lowered.problems:
+            raise Error(lowered.problems[0])
+        self._program = lowered.program
+        self._scalars = [call.scalars[symbol] for symbol in lowered.scalars]
+
+    def _raise_failure(self, failure: int | None) -> None:
+        if failure is not None and failure >= 0:
+            raise refusal("out-of-bounds", self._program.failures[failure])
+
+    def _typed_scalars(self) -> list[Any]:
+        pairs = zip(self._program.scalars, self._scalars, strict=True)
+        return [_as_bits(np.asarray(value, symbol.dtype.numpy))[()] for symbol, value in pairs]
+
+
+class CpuRunner(_KernelRunner):
+    def __init__(self, call: Call) -> None:
+        from workbench.backends import cpu
+
+        super().__init__(call)
+        self.device = cpu.device_name()
+        self._compiled = cpu.compile_program(self._program)
+
+    def run(self) -> list[Array]:
+        arrays = self._call.host_buffers(self._program)
+        self._raise_failure(self._compiled.run(arrays, self._scalars))
+        return self._call.outputs_among(self._program, arrays)
+
+
+class SimulatorRunner(_KernelRunner):
+    device = "numba's CUDA simulator"
+
+    def run(self) -> list[Array]:
+        from workbench.backends.cuda.simulator import simulate
+
+        # The simulator writes every argument back, so it gets copies of the inputs.
+        arrays = [array.copy() for array in self._call.host_buffers(self._program)]
+        failure = np.zeros(1, np.int32)
+        flags: list[Array | Number] = [failure] if self._program.failures else []
+        simulate(self._program, [*map(_as_bits, arrays), *flags, *self._typed_scalars()])
+        self._raise_failure(int(failure[0]) - 1)
+        return self._call.outputs_among(self._program, arrays)
+
+
+class GpuRunner(_KernelRunner):
+    def __init__(self, call: Call) -> None:
+        from workbench.backends.cuda.compiled import cuda_module
+
+        self.device = toolkit.device_name()
+        super().__init__(call)
+        buffers = self._program.buffers
+        self._launch = cuda_module(self._program).namespace["launch"]
+        needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))
+        require_memory(needed, "Running this on the GPU", toolkit.free_bytes())
+        self._arrays = [self._device_array(buffer) for buffer in buffers]
+        self._flags = [toolkit.upload(np.zeros(1, np.int32))] if self._program.failures else []
+        self._arguments = [*self._arrays, *self._flags, *self._typed_scalars()]
+
+    def _resident(self, buffer: Buffer) -> GpuArray | None:
+        """An input that is on the GPU already, and aligned for any access that the kernel makes to it."""
+        array = (
+            self._call.arrays.get(buffer.tensor)
+            if buffer.role is Role.INPUT and buffer.tensor is not None
+            else None
+        )
+        if not isinstance(array, GpuArray) or not buffer.size:
+            return None
+        copies = (
+            s
+            for kernel in self._program.kernels
+            for s in statements(kernel.body)
+            if isinstance(s, VectorCopy)
+        )
+        widths = [copy.width for copy in copies if copy.source.buffer == buffer]
+        return None if array.address % (max(widths, default=1) * buffer.dtype.itemsize) else array
+
+    def _device_array(self, buffer: Buffer) -> Any:
+        dtype = "uint16" if buffer.dtype.is_half else buffer.dtype.value
+        if resident := self._resident(buffer):
+            return toolkit.borrow(resident.address, buffer.size, dtype, resident.owner)
+        if buffer.role is Role.INPUT and buffer.size:
+            return toolkit.upload(_as_bits(self._call.flat_input(buffer)))
+        return toolkit.allocate(buffer.size, dtype)
+
+    def _timed_launch(self) -> float:
+        start, end = toolkit.event(), toolkit.event()
+        with toolkit.quietly():
+            start.record()
+            self._launch(*self._arguments)
+            end.record()
+        # Waiting in Python lets an interrupt through. The kernel itself cannot be stopped.
+        deadline = time.perf_counter() + 0.002
+        while not end.query():
+            raise_if_cancelled()
+            time.sleep(0.0005 if time.perf_counter() > deadline else 0)
+        return float(start.elapsed_time(end)) / 1e3
+
+    def run(self) -> list[Array]:
+        self._timed_launch()
+        for flag in self._flags:
+            self._raise_failure(int(flag.copy_to_host()[0]) - 1)
+        outputs = [
+            (b, a) for b, a in zip(self._program.buffers, self._arrays, strict=True) if b.role is Role.OUTPUT
+        ]
+        require_memory(sum(buffer.nbytes for buffer, _ in outputs), "Bringing the outputs back")
+        return self._call.outputs(
+            {b.tensor: a.copy_to_host()[: b.size].view(b.dtype.numpy) for b, a in outputs}
+        )
+
+    def seconds(self) -> float:
+        """Between CUDA events, with the inputs resident and the L2 cache flushed."""
+        toolkit.clear(_flush_buffer())
+        return self._timed_launch()
+
+
+@cache
+def _flush_buffer() -> Any:
+    return toolkit.allocate(min(_CACHE_FLUSH_BYTES, toolkit.free_bytes() // 4), "uint8")
+
+
+def _as_bits(array: Array) -> Array:
+    return array.view(np.uint16) if DType(array.dtype.name).is_half else array

@@ -1,0 +1,158 @@
+"""Between the indices of a tensor's loops and its coordinates, in both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.ir.axes import AxisId, Merge, Resize, Split, Transform
+from workbench.ir.scalars import ZERO, Expr
+from workbench.ir.simplify import simplify
+from workbench.lower.axis_space import Extents
+
+
+def backward(transform: Transform, outputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
+    """The indices of a transform's inputs, from those of its outputs."""
+    if isinstance(transform, Resize):
+        return (simplify(outputs[0] - extents.binding.evaluate(transform.left)),)
+    inner = extents[transform.inner]
+    if isinstance(transform, Split):
+        return (simplify(outputs[0] * inner + outputs[1]),)
+    return simplify(outputs[0] // inner), simplify(outputs[0] % inner)
+
+
+def forward(transform: Transform, inputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
+    if isinstance(transform, Resize):
+        return (simplify(inputs[0] + extents.binding.evaluate(transform.left)),)
+    inner = extents[transform.inner]
+    if isinstance(transform, Merge):
+        return (simplify(inputs[0] * inner + inputs[1]),)
+    return simplify(inputs[0] // inner), simplify(inputs[0] % inner)
+
+
+def within(index: Expr, size: int) -> tuple[Expr, Expr]:
+    return index >= 0, index < size
+
+
+@dataclass(frozen=True, eq=False)
+class Digit:
+    """One axis on the way back from the loops. `loops` numbers those that its index depends on."""
+
+    axis: AxisId
+    loops: frozenset[int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Move:
+    transform: Transform
+    outputs: tuple[Digit, ...]
+    inputs: tuple[Digit, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Indices:
+    """The index of each digit, and the tests that keep an overrunning split in range."""
+
+    values: Mapping[Digit, Expr]
+    tests: tuple[tuple[Digit, Expr], ...]
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    """A bijection between the points of the loops that pass the tests, and the coordinates with the extras.
+
+    Each digit is taken apart at most once, which is what makes it one. An extra is an axis that the tensor
+    lacks and promotion brought in: it is computed again for each.
+    """
+
+    loops: tuple[Digit, ...]
+    coordinates: Mapping[AxisId, Digit]  # for the logical axes with more than one element
+    extras: tuple[Digit, ...]
+    moves: tuple[_Move, ...]
+    extents: Extents
+
+    def evaluate(self, loop_indices: Sequence[Expr]) -> Indices:
+        values = dict(zip(self.loops, loop_indices, strict=True))
+        tests: list[tuple[Digit, Expr]] = []
+        for move in self.moves:
+            outputs = [values.get(digit, ZERO) for digit in move.outputs]
+            values.update(zip(move.inputs, backward(move.transform, outputs, self.extents), strict=True))
+            if not isinstance(move.transform, Merge):
+                [source] = move.inputs
+                tests += [(source, test) for test in within(values[source], self.extents[source.axis])]
+        return Indices(values, tuple(tests))
+
+    def solve(
+        self, coordinates: Mapping[AxisId, Expr], known: Callable[[AxisId], Expr | None], trusting: bool
+    ) -> list[Expr]:
+        """The loop indices at these coordinates. `known` gives the extras, and if `trusting` any axis."""
+        values = {digit: coordinates[axis] for axis, digit in self.coordinates.items()}
+        values.update({digit: known(digit.axis) or ZERO for digit in self.extras})
+        for move in reversed(self.moves):
+            found = forward(move.transform, [values[digit] for digit in move.inputs], self.extents)
+            for digit, value in zip(move.outputs, found, strict=True):
+                values[digit] = (known(digit.axis) if trusting else None) or value
+        return [values[digit] for digit in self.loops]
+
+
+def find_map(
+    loops: Sequence[AxisId],
+    logical: Iterable[AxisId],
+    key: Callable[[AxisId], int],
+    makers: Callable[[AxisId], Sequence[Transform]],
+    extents: Extents,
+) -> IndexMap | None:
+    """Undo transforms from `loops` until every `logical` axis is reached, or return None if that cannot be."""
+    digits = tuple(Digit(axis, frozenset([number])) for number, axis in enumerate(loops))
+    frontier, missing = list(digits), list(logical)
+    coordinates: dict[AxisId, Digit] = {}
+    moves: list[_Move] = []
+
+    def leads_on(axis: AxisId, seen: frozenset[int]) -> bool:
+        if any(key(axis) == key(wanted) for wanted in missing):
+            return True
+        sources = (source for transform in makers(axis) for source in transform.inputs)
+        return any(key(source) not in seen and leads_on(source, seen | {key(source)}) for source in sources)
+
+    def take(axis: AxisId, pool: list[Digit]) -> Digit | None:
+        # The axis itself goes before its twin, where a tensor has two axes of one set.
+        for digit in sorted(pool, key=lambda digit: digit.axis != axis):
+            if key(digit.axis) == key(axis) and extents[digit.axis] == extents[axis]:
+                pool.remove(digit)
+                return digit
+        return None
+
+    def undo(transform: Transform) -> bool:
+        rest = list(frontier)
+        outputs = [take(axis, rest) for axis in transform.outputs]
+        if any(
+            digit is None and extents[axis] > 1
+            for digit, axis in zip(outputs, transform.outputs, strict=True)
+        ):
+            return False
+        depends = frozenset[int]().union(*(digit.loops for digit in outputs if digit))
+        found = tuple(
+            digit or Digit(axis, depends) for digit, axis in zip(outputs, transform.outputs, strict=True)
+        )
+        moves.append(_Move(transform, found, tuple(Digit(axis, depends) for axis in transform.inputs)))
+        frontier[:] = [*rest, *moves[-1].inputs]
+        return True
+
+    while True:
+        for axis in list(missing):
+            if digit := take(axis, frontier):
+                coordinates[axis] = digit
+                missing.remove(axis)
+        if not missing:
+            return IndexMap(digits, coordinates, tuple(frontier), tuple(moves), extents)
+        useful = (
+            transform
+            for digit in list(frontier)
+            for transform in makers(digit.axis)
+            if all(move.transform is not transform for move in moves)
+            and any(
+                leads_on(source, frozenset([key(digit.axis), key(source)])) for source in transform.inputs
+            )
+        )
+        if not any(map(undo, useful)):
+            return None

@@ -1,0 +1,46 @@
+"""Identifiers for generated code. Users' names may hold any text, so none is used as it is."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import ARITY
+from workbench.lower.kernel import LAUNCH_NAMES
+
+_RESERVED = {*dir(builtins), *ARITY, *DType, *LAUNCH_NAMES.values()}
+_RESERVED |= {"cuda", "np", "math", "types", "uint8", "uint16", "uint32", "uint64", "boolean", "inf", "nan"}
+_RESERVED |= {
+    "launch",
+    "failure",
+    "stream",
+    "ir",
+    "intrinsic",
+    "libdevice",
+    "jit",
+    "register_jitable",
+    "index",
+}
+_RESERVED |= {"maximum", "minimum", "rint_float32", "rint_float64", "shuffle_xor"}
+# Loop variables, named indices and temporaries, and the families of helpers in generated source.
+_GENERATED = re.compile(
+    r"[ijkv]\d+|(kernel|exchange|divide|remainder|to|from)(_.*)?|(load|store|copy)_vector"
+)
+
+
+class Names:
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def new(self, wish: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9_]+", "_", wish)[:40].strip("_") or "t"
+        if stem[0].isdigit() or _GENERATED.fullmatch(stem) or stem in _RESERVED or keyword.iskeyword(stem):
+            stem = f"t_{stem}"
+        name, number = stem, 1
+        while name in self._taken:
+            number += 1
+            name = f"{stem}_{number}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,157 @@
+"""Turn each Vectorize loop that copies into one wide access, or say why it cannot be one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.scalars import TRUE, ZERO, Expr, all_of, call, substitute
+from workbench.ir.simplify import simplify
+from workbench.ir.state import State
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import (
+    Allocate,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Statement,
+    Store,
+    VectorCopy,
+    guarded,
+    map_bodies,
+    read,
+    statements,
+    written,
+)
+from workbench.lower.names import Names
+from workbench.lower.proof import counterexample, is_static, unproven
+from workbench.schedule.transforms import Parallelize
+
+WIDEST_ACCESS = 16  # bytes
+
+
+class Vectorizer:
+    def __init__(self, state: State, names: Names) -> None:
+        self._state = state
+        self._names = names
+        self.problems: list[Diagnostic] = []
+        self.notes: list[str] = []
+
+    def run(self, body: Body) -> Body:
+        result: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, For) and statement.parallel is ParallelType.VECTORIZE:
+                result += self._loop(statement)
+            else:
+                result.append(map_bodies(statement, self.run))
+        return tuple(result)
+
+    def _loop(self, loop: For) -> Body:
+        if loop.var.extent == 1 or not loop.body:
+            return self.run(loop.body)
+        [first, *rest], test = loop.body, TRUE
+        if not rest and isinstance(first, For):  # the loops inside it can as well run outside
+            return self.run((replace(first, body=(replace(loop, body=first.body),)),))
+        if not rest and isinstance(first, If):
+            [first, *rest], test = first.body, first.condition  # type: ignore[assignment]
+        if (
+            not rest
+            and isinstance(first, Store)
+            and len(first.cells) == 1
+            and isinstance(first.values[0], Cell)
+        ):
+            if first.cells[0].buffer.memory is first.values[0].buffer.memory is Memory.LOCAL:
+                return (loop,)
+            return self._copy(loop, test, first.cells[0], first.values[0], first.tensor)
+        return (self._computing(loop),)
+
+    def _computing(self, loop: For) -> For:
+        """A CPU runs it in lanes if its iterations are independent. A GPU has no such instructions."""
+        inside = list(statements(loop.body))
+        stores = [statement for statement in inside if isinstance(statement, Store)]
+        cells = [cell for store in stores for cell in (*read(store), *written(store))]
+        if stores and any(cell.buffer.memory is not Memory.LOCAL for cell in cells):
+            name = self._state[stores[-1].tensor].name
+            self.notes.append(
+                f"{name} is not a plain copy, so on a GPU its Vectorize loop is only unrolled. "
+                "For wide loads and stores, vectorize a cache_after of its input or the output of a cache_before."
+            )
+        targets = {cell.buffer for store in stores for cell in store.cells}
+        is_independent = all(isinstance(statement, Store | If) for statement in inside) and not any(
+            cell.buffer in targets for store in stores for cell in read(store)
+        )
+        return For(
+            loop.var, self.run(loop.body), loop.parallel if is_independent else ParallelType.UNROLL, loop.axes
+        )
+
+    def _copy(self, loop: For, test: Expr, target: Cell, source: Cell, tensor: int) -> Body:
+        lane, width = loop.var, loop.var.extent
+        first_test = simplify(substitute(test, {lane: ZERO}))
+        if reason := self._obstacle(loop, test, first_test, (target, source)):
+            owner = self._state[tensor]
+            [axis] = [axis for axis in loop.axes if axis in owner.loop] or [owner.loop[-1]]
+            position = owner.loop.index(axis)
+            message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."
+            fix = Parallelize(tensor, position, ParallelType.UNROLL)
+            self.problems.append(Diagnostic("illegal-vectorize", message, (tensor,), (axis,), fixes=(fix,)))
+            if width * target.dtype.itemsize > WIDEST_ACCESS or width & (width - 1):
+                return (loop,)
+        head, tail = (replace(c, index=simplify(substitute(c.index, {lane: ZERO}))) for c in (target, source))
+        scattered = [
+            c for c in (target, source) if c.buffer.memory is Memory.LOCAL and not _is_packed(c, loop)
+        ]
+        if not scattered:
+            return guarded(first_test, (VectorCopy(head, tail, lane, tensor),))
+        # Registers need not be adjacent, but the IR's copy is: it goes through some that are.
+        name = self._names.new(f"{self._state[tensor].name}_vector")
+        staging = Buffer(
+            name, target.dtype, width, Memory.LOCAL, tensor=tensor, label=self._state[tensor].name
+        )
+        whole, each = Cell(staging, ZERO), Cell(staging, lane)
+        moves: Body
+        if scattered[0] is target:
+            moves = (
+                VectorCopy(whole, tail, lane, tensor),
+                replace(loop, body=(Store((target,), (each,), tensor),)),
+            )
+        else:
+            moves = (
+                replace(loop, body=(Store((each,), (source,), tensor),)),
+                VectorCopy(head, whole, lane, tensor),
+            )
+        return guarded(first_test, (Allocate(staging), *moves))
+
+    def _obstacle(self, loop: For, test: Expr, first_test: Expr, cells: tuple[Cell, Cell]) -> str | None:
+        width, size = loop.var.extent, loop.var.extent * cells[0].dtype.itemsize
+        if size > WIDEST_ACCESS or width & (width - 1):
+            return (
+                f"{width} elements of {cells[0].dtype} are {size} bytes, and one access is 2, 4, 8 or 16. "
+                "Split it by a power of two that fits"
+            )
+        for cell in (cell for cell in cells if cell.buffer.memory is not Memory.LOCAL):
+            start = substitute(cell.index, {loop.var: ZERO})
+            if (
+                not is_static(cell.index)
+                or counterexample(test, [call("eq", cell.index, start + loop.var)]) is not None
+            ):
+                return (
+                    f"its elements are not adjacent in the memory of {cell.buffer.label}. "
+                    "Vectorize the innermost axis, by a factor that divides it"
+                )
+            if counterexample(first_test, [call("eq", start % width, 0)]) is not None:
+                return (
+                    f"its vectors do not all start at a multiple of {width} elements in {cell.buffer.label}. "
+                    f"Use a factor that divides the rows of {cell.buffer.label}"
+                )
+        if counterexample(first_test, [test]) is not None or counterexample(test, [first_test]) is not None:
+            return f"{width} does not divide it, so the last vector would run past the end. Use a factor that does"
+        return None
+
+
+def _is_packed(cell: Cell, loop: For) -> bool:
+    start = substitute(cell.index, {loop.var: ZERO})
+    goals = [call("eq", cell.index, start + loop.var), call("eq", start % loop.var.extent, 0)]
+    return is_static(cell.index) and not unproven(TRUE, [all_of(goals)])

@@ -1,0 +1,203 @@
+"""Finding the cell that a load reads, with a proof that it holds the wanted element by then.
+
+This is what keeps a schedule from running silently wrong: a read without a proof is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from workbench.ir.axes import AxisId, ParallelType
+from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.scalars import Expr, Var, call, substitute
+from workbench.ir.simplify import simplify
+from workbench.ir.tensors import Memory, Tensor
+from workbench.lower.axis_space import AxisSpace
+from workbench.lower.indexing import backward, forward, within
+from workbench.lower.kernel import BLOCK_TYPES, LAUNCH_NAMES
+from workbench.lower.plan import Plan
+from workbench.lower.proof import Point, counterexample, unproven, value_at
+from workbench.lower.stages import Stage
+from workbench.schedule.transforms import SetMemory
+
+
+class Distance(IntEnum):
+    """How far from the reader the writer of an element may be."""
+
+    THREAD = 0
+    BLOCK = 1
+    GRID = 2
+
+    @property
+    def same_along(self) -> tuple[ParallelType, ...]:
+        return (tuple(LAUNCH_NAMES), BLOCK_TYPES, ())[self]
+
+
+_REACH = {Memory.LOCAL: Distance.THREAD, Memory.SHARED: Distance.BLOCK, Memory.GLOBAL: Distance.GRID}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The iteration of the producer that wrote the element. With a `problem`, only a guess at it."""
+
+    writer: Mapping[Var, Expr]
+    distance: Distance
+    problem: Diagnostic | None = None
+
+
+class ReaderIndices:
+    """The index that a stage has along any axis of the fusion, where its loops determine one."""
+
+    def __init__(self, stage: Stage, space: AxisSpace) -> None:
+        self._space = space
+        self._values: dict[int, Expr | None] = {}
+        pending = [
+            (digit.axis, value) for digit, value in stage.indices.values.items() if not stage.host_loops
+        ]
+        while pending:
+            axis, value = pending.pop(0)
+            if self._values.setdefault(space.key(axis), simplify(value)) != simplify(value):
+                continue
+            for transform in space.makers(axis):
+                outputs = [index for out in transform.outputs if (index := self._values.get(space.key(out)))]
+                if len(outputs) == len(transform.outputs):
+                    found = zip(transform.inputs, backward(transform, outputs, space.extents), strict=True)
+                    pending += [pair for pair in found if space.key(pair[0]) not in self._values]
+
+    def __call__(self, axis: AxisId) -> Expr | None:
+        key = self._space.key(axis)
+        if key not in self._values:
+            self._values[key] = None  # which also ends a cycle
+            for transform in self._space.makers(axis):
+                inputs = [value for source in transform.inputs if (value := self(source))]
+                if len(inputs) == len(transform.inputs):
+                    found = forward(transform, inputs, self._space.extents)
+                    self._values[key] = found[list(map(self._space.key, transform.outputs)).index(key)]
+        return self._values[key]
+
+
+@dataclass(frozen=True)
+class Read:
+    """`reader` wants `element` of `tensor`, wherever `premise` holds."""
+
+    plan: Plan
+    reader: Stage
+    known: ReaderIndices
+    tensor: Tensor
+    element: Sequence[Expr]
+    premise: Expr
+
+    @property
+    def producer(self) -> Stage:
+        return self.plan.nest.stage_of[self.tensor.id]
+
+    def source(self) -> Source:
+        """The nearest writer, so that no sync is added that is not needed."""
+        reach = _REACH[self.plan.state.memory(self.tensor)]
+        for distance in Distance:
+            if (writer := self._proven_writer(distance.same_along)) is not None:
+                if distance <= reach:
+                    return Source(writer, distance)
+                return Source(self._guess(reach), reach, self._out_of_reach(distance, reach))
+        return Source(self._guess(reach), reach, self._not_computed())
+
+    def _guess(self, reach: Distance) -> dict[Var, Expr]:
+        return next(self._writers(reach.same_along))
+
+    def _proven_writer(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr] | None:
+        tried = []
+        for writer in self._writers(same_along):
+            if not unproven(self.premise, goals := self._goals(writer, same_along)):
+                return writer
+            tried.append((writer, goals))
+        return next((writer for writer, goals in tried if counterexample(self.premise, goals) is None), None)
+
+    def _writers(self, same_along: Sequence[ParallelType]) -> Iterator[dict[Var, Expr]]:
+        """Candidates for the producer's iteration, which agree with the reader's on the loops that they share."""
+        producer, nest, crew = self.producer, self.plan.nest, self.plan.crews[self.reader].work
+        shared = nest.loops_round(producer)[: nest.shared_depth(producer, self.reader)]
+        fixed: dict[Var, Expr] = {}
+        for loop in producer.result_loops:
+            if loop.parallel in same_along or (loop.parallel.is_launch and loop in producer.host_loops):
+                fixed[loop.var] = crew.index(loop.parallel)
+            elif loop in shared and not loop.parallel.is_launch:
+                fixed[loop.var] = loop.var
+        local = {axis: producer.logical[axis] for axis in producer.tensor.logical}
+        for axis, index in zip(producer.tensor.visible, self.element, strict=True):
+            start = producer.region_starts.get(axis)
+            local[axis] = simplify(index - substitute(start, fixed)) if start else index
+        previous = None
+        for trusting in (False,) if producer.host_loops else (True, False):
+            solved = producer.index_map.solve(local, self.known, trusting)
+            pairs = zip(producer.loops, solved, strict=True)
+            writer = {loop.var: index for loop, index in pairs if loop in producer.result_loops} | fixed
+            if writer != previous:
+                yield writer
+            previous = writer
+
+    def _held(self, writer: Mapping[Var, Expr]) -> list[Expr]:
+        return [substitute(index, writer) for index in self.producer.element]
+
+    def _goals(self, writer: Mapping[Var, Expr], same_along: Sequence[ParallelType]) -> list[Expr]:
+        """That iteration exists, ran where the reader can see it, and made the wanted element."""
+        crews = self.plan.crews
+        first_only = crews[self.producer].result[self.plan.state.memory(self.tensor)].first_only
+        goals = [
+            call("eq", held, wanted) for held, wanted in zip(self._held(writer), self.element, strict=True)
+        ]
+        goals += [test for var, index in writer.items() for test in within(index, var.extent)]
+        goals += [call("eq", crews[self.reader].work.index(p), 0) for p in same_along if p in first_only]
+        return [*goals, substitute(self.producer.result_test, writer)]
+
+    def _witness(self, same_along: Sequence[ParallelType]) -> Point:
+        writer = next(self._writers(same_along))
+        return counterexample(self.premise, self._goals(writer, same_along)) or {}
+
+    def _name_element(self, point: Point) -> str:
+        return f"{self.tensor.name}[{', '.join(str(value_at(index, point)) for index in self.element)}]"
+
+    def _out_of_reach(self, distance: Distance, reach: Distance) -> Diagnostic:
+        tensor, reader, crews = self.tensor, self.reader.tensor, self.plan.crews
+        suspects = [loop for loop in self.producer.result_loops if loop.parallel in reach.same_along]
+        # The axis to blame is one without which the proof goes through, or at least the first that crosses.
+        suspects.sort(key=lambda loop: loop.parallel.is_block != (distance is Distance.GRID))
+        others = ([p for p in reach.same_along if p is not loop.parallel] for loop in suspects)
+        blamed = next(
+            (loop for loop, rest in zip(suspects, others, strict=True) if self._proven_writer(rest)), None
+        )
+        loop = blamed or (suspects[0] if suspects else None)
+        axis = tensor.loop[self.producer.loops.index(loop)] if loop in self.producer.loops else None
+        point, unit = self._witness(reach.same_along), "block" if distance is Distance.GRID else "thread"
+        where = (
+            f"axis {tensor.loop.index(axis)} of {tensor.name} is {loop.parallel}"
+            if loop and axis is not None
+            else ""
+        )
+        indices = {p: value_at(crews[self.reader].work.index(p), point) for p in LAUNCH_NAMES}
+        who = ", ".join(
+            f"{p} = {index}" for p, index in indices.items() if self.plan.launch.var(p).extent > 1
+        )
+        memory = Memory.GLOBAL if distance is Distance.GRID else Memory.SHARED
+        message = (
+            f"A {'grid' if distance is Distance.GRID else 'block'} sync is missing between {tensor.name} and "
+            f"{reader.name}, which are parallelized inconsistently: {where + ', and ' if where else ''}at {who} "
+            f"{reader.name} reads {self._name_element(point)} from another {unit}'s "
+            f"{'registers' if reach is Distance.THREAD else 'shared memory'}. "
+            f"Parallelize them alike, or keep {tensor.name} in {memory} memory."
+        )
+        axes = () if axis is None else (axis,)
+        return Diagnostic(
+            "missing-sync", message, (tensor.id, reader.id), axes, fixes=(SetMemory(tensor.id, memory),)
+        )
+
+    def _not_computed(self) -> Diagnostic:
+        tensor, reader = self.tensor, self.reader.tensor
+        message = (
+            f"{reader.name} reads {self._name_element(self._witness(()))} in an iteration of their shared loops "
+            f"that does not compute it. Inline {tensor.name}, or its producers, less deeply."
+        )
+        return Diagnostic(
+            "wrong-element", message, (tensor.id, reader.id), tensor.loop[: tensor.inline_position]
+        )

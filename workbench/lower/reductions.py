@@ -1,0 +1,148 @@
+"""The statements that start a reduction, add a term, and finish it across threads and blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from workbench.ir.ops import Reducer
+from workbench.ir.scalars import TRUE, ZERO, Expr, Var, all_of, call, cast
+from workbench.ir.simplify import simplify
+from workbench.ir.tensors import Memory, Tensor
+from workbench.lower.kernel import (
+    BLOCK_TYPES,
+    THREAD_TYPES,
+    Allocate,
+    AllReduce,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    GridSync,
+    Store,
+    guarded,
+)
+from workbench.lower.plan import Plan
+from workbench.lower.stages import Loop, Stage
+from workbench.lower.storage import loop_offset, loop_volume, offset
+
+
+def _in_loops(loops: Sequence[Loop], body: Body) -> Body:
+    for loop in reversed(loops):
+        body = (For(loop.var, body, loop.parallel, loop.axes),) if body else ()
+    return body
+
+
+class Reduction:
+    """Each thread reduces its own terms in registers. Threads then combine, and last of all blocks."""
+
+    def __init__(self, plan: Plan, stage: Stage, reducer: Reducer) -> None:
+        self._plan = plan
+        self._stage = stage
+        self._reducer = reducer
+        self._crews = plan.crews[stage]
+        spread = [loop for loop in stage.reduction_loops if loop in stage.used_loops]
+        self._threads = tuple(sorted(loop.parallel for loop in spread if loop.parallel.is_thread))
+        self._blocks = [loop for loop in spread if loop.parallel.is_block]
+        self.depth = plan.nest.reduction_depth(stage)
+        self._inner = self._result_loops_inside(self.depth)
+        self._identity = reducer.identity([tensor.dtype.arithmetic for tensor in stage.tensors])
+        self._accumulators = tuple(map(self._accumulator, stage.tensors))
+        self.workspaces = tuple(map(self._workspace, stage.tensors)) if self._blocks else ()
+
+    def _result_loops_inside(self, depth: int) -> list[Loop]:
+        inside = self._plan.nest.loops_round(self._stage)[depth:]
+        return [loop for loop in inside if loop.is_serial and loop in self._stage.result_loops]
+
+    def _result(self, tensor: Tensor) -> Cell:
+        return self._plan.storage[tensor.id].cell(self._stage.element)
+
+    def _register(self, tensor: Tensor, suffix: str, size: int) -> Buffer:
+        name = self._plan.names.new(f"{tensor.name}_{suffix}")
+        return Buffer(name, tensor.dtype.arithmetic, size, Memory.LOCAL, tensor=tensor.id, label=tensor.name)
+
+    def _accumulator(self, tensor: Tensor) -> Cell:
+        result = self._result(tensor)
+        if result.buffer.memory is Memory.LOCAL and not tensor.dtype.is_half and not self._blocks:
+            return result
+        return Cell(self._register(tensor, "partial", loop_volume(self._inner)), loop_offset(self._inner))
+
+    def _workspace(self, tensor: Tensor) -> Buffer:
+        """A partial result for each element and block."""
+        shape = (*self._result(tensor).buffer.shape, loop_volume(self._blocks))
+        name, size = self._plan.names.new(f"{tensor.name}_blocks"), math.prod(shape)
+        dtype = tensor.dtype.arithmetic
+        return Buffer(name, dtype, size, Memory.GLOBAL, tensor=tensor.id, label=tensor.name, shape=shape)
+
+    def _store(self, cells: Sequence[Cell], values: Sequence[Expr]) -> Body:
+        return (Store(tuple(cells), tuple(values), self._stage.tensor.id),)
+
+    def _across_threads(self, cells: tuple[Cell, ...], blocks: Expr) -> Body:
+        if not self._threads:
+            return ()
+        return guarded(blocks, (AllReduce(cells, self._reducer, self._threads, self._stage.tensor.id),))
+
+    def _results(self, totals: Sequence[Cell]) -> Body:
+        body: Body = ()
+        for tensor, total in zip(self._stage.tensors, totals, strict=True):
+            if (result := self._result(tensor)) != total:
+                test = all_of([self._crews.result[result.buffer.memory].test(), self._stage.result_test])
+                body += guarded(test, (Store((result,), (cast(total, tensor.dtype),), tensor.id),))
+        return body
+
+    def start(self) -> Body:
+        """Before the first reduction loop. Every thread starts, since idle ones join the combining too."""
+        own = [cell.buffer for cell in self._accumulators if cell.element is None]
+        clear = _in_loops(self._inner, self._store(self._accumulators, self._identity))
+        return (*map(Allocate, own), *guarded(self._crews.work.test(BLOCK_TYPES), clear))
+
+    def add(self, values: Sequence[Expr]) -> Body:
+        """One term. A loop that only repeats the work must not add it again."""
+        inside = self._plan.nest.loops_round(self._stage)[self.depth :]
+        repeats = [loop for loop in inside if loop.is_serial and loop not in self._stage.used_loops]
+        terms = [cast(value, value.dtype.arithmetic) for value in values]
+        update = self._store(self._accumulators, self._reducer.combine(self._accumulators, terms))
+        return guarded(all_of(call("eq", loop.var, 0) for loop in repeats), update)
+
+    def finish(self) -> Body:
+        """After the first reduction loop."""
+        work = self._crews.work
+        body = self._across_threads(self._accumulators, work.test(BLOCK_TYPES))
+        if not self._blocks:
+            return _in_loops(self._inner, body + self._results(self._accumulators))
+        first = [call("eq", self._plan.launch.var(parallel), 0) for parallel in self._threads]
+        writers = all_of([work.test(), *first, self._stage.result_test])
+        partials = self._partials(loop_offset(self._blocks))
+        return _in_loops(self._inner, body + guarded(writers, self._store(partials, self._accumulators)))
+
+    def _partials(self, block: Expr) -> list[Cell]:
+        number = self._result(self._stage.tensor).element
+        assert number is not None
+        index = offset([number, block], [loop_volume(self._blocks), 1])
+        return [Cell(workspace, index, index) for workspace in self.workspaces]
+
+    def finish_across_blocks(self, depth: int) -> Body:
+        """Inside `depth` loops, once every block has left its partial results."""
+        if not self._blocks:
+            return ()
+        stage, launch = self._stage, self._plan.launch
+        totals = tuple(Cell(self._register(tensor, "total", 1), ZERO) for tensor in stage.tensors)
+        # The threads that shared the terms now share the blocks.
+        lanes = [Loop(launch.var(parallel), parallel, ()) for parallel in reversed(self._threads)]
+        count, width = loop_volume(self._blocks), loop_volume(lanes)
+        turn = Var(f"j{stage.tensor.id}", -(-count // width))
+        block = simplify(turn * width + loop_offset(lanes))
+        crews = list(self._crews.result.values())
+        idle = [p for p in BLOCK_TYPES if all(p in crew.first_only for crew in crews)]
+        blocks = crews[0].test([*idle, *(p for p in BLOCK_TYPES if p in crews[0].loops)])
+        takers = self._crews.work.test([p for p in THREAD_TYPES if p not in self._threads])
+        test = simplify(all_of([takers, stage.result_test, block < count]))
+        gather = guarded(test, self._store(totals, self._reducer.combine(totals, self._partials(block))))
+        body = (
+            *(Allocate(total.buffer) for total in totals),
+            *self._store(totals, self._identity),
+            For(turn, gather),
+            *self._across_threads(totals, TRUE),
+            *self._results(totals),
+        )
+        return (GridSync(), *guarded(blocks, _in_loops(self._result_loops_inside(depth), body)))

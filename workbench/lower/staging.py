@@ -1,0 +1,179 @@
+"""Making the stages of a state: its loops from the loop graph, and its regions from interval analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from workbench.analysis.bounds import Span, span
+from workbench.analysis.graphs import Mode, id_graph
+from workbench.ir.axes import AxisId, ParallelType, Transform
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Var
+from workbench.ir.state import State
+from workbench.ir.tensors import Memory, Tensor
+from workbench.lower.axis_space import AxisSpace, Extents
+from workbench.lower.indexing import IndexMap, find_map
+from workbench.lower.kernel import LAUNCH_NAMES
+from workbench.lower.stages import Loop, Stage
+from workbench.schedule.transforms import Parallelize
+
+
+def make_stages(state: State, space: AxisSpace) -> list[Stage]:
+    """Producers first."""
+    maker = _StageMaker(state, space)
+    # Consumers go first here, since a region is what they read.
+    stages = [
+        maker.stage(tensor)
+        for tensor in reversed(state.live)
+        if tensor.op and tensor.op.outputs[0] == tensor.id
+    ]
+    place = {tensor.id: number for number, tensor in enumerate(state.live)}
+    return sorted(stages, key=lambda stage: min(place[tensor.id] for tensor in stage.tensors))
+
+
+class _StageMaker:
+    def __init__(self, state: State, space: AxisSpace) -> None:
+        self.state = state
+        self.space = space
+        self.graph = id_graph(state, Mode.LOOP)
+        self.members: dict[int, list[tuple[Tensor, int]]] = {}
+        for tensor in state.live:
+            for position, axis in enumerate(tensor.loop if tensor.op else ()):
+                self.members.setdefault(self.graph.group(axis), []).append((tensor, position))
+        self.live = {tensor.id for tensor in state.live}
+        self.loops: dict[int, Loop] = {}
+        self.stages: dict[TensorId, Stage] = {}
+
+    def stage(self, tensor: Tensor) -> Stage:
+        assert tensor.op
+        siblings = tuple(self.state[id_] for id_ in tensor.op.outputs)
+        self._check_siblings(siblings)
+        host_loops, regions = self._regions(tensor)
+        extents = self.space.extents
+        if tensor.placement:
+            extents = Extents(self.state, extents.binding, {axis: r.extent for axis, r in regions.items()})
+        loops = tuple(self._loop(axis, extents) for axis in tensor.loop)
+        starts = {axis: region.start for axis, region in regions.items()}
+        stage = Stage(
+            siblings, loops, self._index_map(tensor, extents), self.space.extents, host_loops, starts
+        )
+        _check_loops(stage)
+        self.stages.update(dict.fromkeys(tensor.op.outputs, stage))
+        return stage
+
+    def _loop(self, axis: AxisId, extents: Extents) -> Loop:
+        group = self.graph.group(axis)
+        if group not in self.loops:
+            members = self.members[group]
+            promoted = self.space.promotion.promoted(axis)
+            parallel = _parallel_type(members)
+            var = Var(LAUNCH_NAMES.get(parallel, f"i{axis}"), extents[promoted])
+            self.loops[group] = Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
+        return self.loops[group]
+
+    def _index_map(self, tensor: Tensor, extents: Extents) -> IndexMap:
+        promotion = self.space.promotion
+        logical = [
+            axis.id
+            for axis in tensor.domain(tensor.logical)
+            if not axis.is_broadcast and extents[axis.id] > 1
+        ]
+
+        def own_makers(axis: AxisId) -> Sequence[Transform]:
+            return [tensor.definitions[axis]] if axis in tensor.definitions else []
+
+        if any(map(promotion.is_promoted, tensor.loop)):
+            promoted = [promotion.promoted(axis) for axis in tensor.loop]
+            found = find_map(promoted, logical, self.space.key, self.space.makers, extents)
+        else:
+            found = find_map(tensor.loop, logical, int, own_makers, extents)
+        if found is None:
+            message = (
+                f"{tensor.name} cannot be indexed: its loops are promoted to axes from which its own cannot be "
+                "worked out, so no iteration would know its element. Inline it, or its producers, less deeply."
+            )
+            raise refusal("cannot-index", message, tensors=[tensor.id], axes=tensor.loop)
+        return found
+
+    def _regions(self, tensor: Tensor) -> tuple[tuple[Loop, ...], Mapping[AxisId, Span]]:
+        if tensor.placement is None:
+            return (), {}
+        host = self.stages.get(tensor.placement.consumer)
+        if host is None or tensor.id in self.state.output_ids:
+            reason = (
+                "is an output, so all of it is needed"
+                if host
+                else "is placed in a stage that no output needs"
+            )
+            message = f"{tensor.name} {reason}. Compute it at position 0."
+            raise refusal("cannot-compute-at", message, tensors=[tensor.id])
+        outer = (*host.host_loops, *host.loops[: tensor.placement.position])
+        # Memory that threads share must hold what all of them read.
+        is_private = self.state.memory(tensor) is Memory.LOCAL
+        fixed = {loop.var for loop in outer if is_private or not loop.parallel.is_thread}
+        readers = [self.stages[id_] for id_ in tensor.consumers if id_ in self.live]
+        reads = [r.wanted(load, tensor) for r in readers for load in r.op.loads if load.tensor == tensor.id]
+        return outer, {
+            axis: span([read[position] for read in reads], fixed, self.space.extents[axis])
+            for position, axis in enumerate(tensor.visible)
+        }
+
+    def _check_siblings(self, siblings: Sequence[Tensor]) -> None:
+        first = siblings[0]
+        for other in siblings[1:]:
+            if list(map(self.graph.group, other.loop)) != list(map(self.graph.group, first.loop)):
+                message = (
+                    f"{first.name} and {other.name} come from one op, but their loops differ. "
+                    "Schedule one of them, and propagate it."
+                )
+                raise refusal("siblings-differ", message, tensors=[first.id, other.id])
+
+
+def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:
+    """A type set on any axis of a loop holds for all of them."""
+    marked = [(t, at, t.axes[t.loop[at]].parallel) for t, at in members]
+    marked = [mark for mark in marked if mark[2] is not ParallelType.SERIAL]
+    for tensor, at, parallel in marked[1:]:
+        first, first_at, chosen = marked[0]
+        if parallel is not chosen and (parallel.is_launch or chosen.is_launch):
+            raise refusal(
+                "inconsistent-parallelization",
+                f"Axis {first_at} of {first.name} is {chosen} and axis {at} of {tensor.name} is {parallel}, "
+                "but inlining makes them one loop. Give them one type.",
+                tensors=[first.id, tensor.id],
+                axes=[first.loop[first_at], tensor.loop[at]],
+                fixes=[Parallelize(tensor.id, at, chosen), Parallelize(first.id, first_at, parallel)],
+            )
+    return marked[0][2] if marked else ParallelType.SERIAL
+
+
+def _check_loops(stage: Stage) -> None:
+    tensor = stage.tensor
+
+    def failure(kind: str, message: str, *loops: Loop) -> Error:
+        axes = [axis for loop in loops for axis in loop.axes if axis in tensor.loop]
+        return refusal(kind, message, tensors=[tensor.id], axes=axes)
+
+    for position, loop in enumerate(stage.loops):
+        if loop in stage.loops[:position] and loop.var.extent > 1:
+            message = (
+                f"Inlining makes axes {stage.loops.index(loop)} and {position} of {tensor.name} one loop, "
+                "so only a diagonal of it would be computed. Inline it, or its producers, less deeply."
+            )
+            raise failure("self-mapping", message, loop)
+    launched: dict[ParallelType, Loop] = {}
+    for loop in stage.used_loops:
+        if loop.parallel.is_launch and launched.setdefault(loop.parallel, loop) is not loop:
+            message = (
+                f"Two loops of {tensor.name} are {loop.parallel}, so only a diagonal of it would be computed. "
+                "Give one of them another type, or merge them first."
+            )
+            raise failure("repeated-parallel-type", message, loop, launched[loop.parallel])
+    for axis, digit in stage.index_map.coordinates.items():
+        if stage.is_reduced(digit.loops) - {tensor.axes[axis].is_reduction}:
+            message = (
+                f"Promotion mixes the reduction loops of {tensor.name} with its other axes, so terms would go to "
+                "the wrong element. Inline its producers less deeply."
+            )
+            raise failure("cannot-index", message, *stage.reduction_loops)

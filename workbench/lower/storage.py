@@ -1,0 +1,89 @@
+"""Where each tensor is kept, and which cell holds an element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.ir.scalars import ZERO, Expr, Var
+from workbench.ir.simplify import simplify
+from workbench.ir.state import State
+from workbench.ir.tensors import Memory, Tensor
+from workbench.lower.binding import Binding, dense_strides
+from workbench.lower.kernel import Buffer, Cell, Role
+from workbench.lower.names import Names
+from workbench.lower.nest import Nest
+from workbench.lower.stages import Loop, Stage
+
+
+def offset(indices: Sequence[Expr], strides: Sequence[int]) -> Expr:
+    return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))
+
+
+def loop_offset(loops: Sequence[Loop], indices: Mapping[Var, Expr] | None = None) -> Expr:
+    """The row-major number of a point of these loops: the present one, but for `indices`."""
+    values = [(indices or {}).get(loop.var, loop.var) for loop in loops]
+    return offset(values, dense_strides([loop.var.extent for loop in loops]))
+
+
+def loop_volume(loops: Sequence[Loop]) -> int:
+    return math.prod(loop.var.extent for loop in loops)
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    """Global memory is indexed by element; the others by the iteration of `loops` that wrote the cell."""
+
+    buffer: Buffer
+    strides: tuple[int, ...] = ()
+    loops: tuple[Loop, ...] = ()
+    depth: int = 0  # the number of loops outside its allocation
+
+    def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
+        number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
+        is_global = self.buffer.memory is Memory.GLOBAL
+        return Cell(
+            self.buffer,
+            offset(element, self.strides) if is_global else loop_offset(self.loops, writer),
+            number,
+        )
+
+
+def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, names: Names) -> Storage:
+    memory = state.memory(tensor)
+    role = Role.INPUT if tensor.is_input else Role.OUTPUT if tensor.id in state.output_ids else Role.TEMPORARY
+
+    def buffer(size: int) -> Buffer:
+        shape = binding.stored_shape(tensor)
+        return Buffer(names.new(tensor.name), tensor.dtype, size, memory, role, tensor.id, tensor.name, shape)
+
+    if memory is Memory.GLOBAL:
+        return Storage(buffer(binding.footprint(tensor)), binding.strides(tensor))
+    stage = nest.stage_of[tensor.id]
+    depth = _allocation_depth(stage, nest)
+    outside = nest.loops_round(stage)[:depth]
+    kept = [
+        (loop, axis)
+        for loop, axis in zip(stage.loops, tensor.loop, strict=True)
+        if loop in stage.result_loops
+        and (
+            loop.parallel.is_thread and memory is Memory.SHARED
+            if loop.parallel.is_launch
+            else loop not in outside
+        )
+    ]
+    if (order := tensor.allocation) and all(axis in order for _, axis in kept):
+        kept.sort(key=lambda pair: order.index(pair[1]))
+    loops = tuple(loop for loop, _ in kept)
+    return Storage(buffer(loop_volume(loops)), loops=loops, depth=depth)
+
+
+def _allocation_depth(stage: Stage, nest: Nest) -> int:
+    """Inside the loops that it is inlined in, as far as all its consumers are."""
+    position = min(tensor.inline_position for tensor in stage.tensors)
+    loops = nest.loops_round(stage)
+    own = next((depth for depth, loop in enumerate(loops) if loop in stage.loops[position:]), len(loops))
+    return min(
+        own, nest.reduction_depth(stage), *(nest.shared_depth(stage, c) for c in nest.consumers[stage])
+    )
