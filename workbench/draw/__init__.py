@@ -1,1 +1,1 @@
-"""Pictures of a state."""
+"""States as pictures: a card for each tensor, placed by Graphviz."""

@@ -1,0 +1,145 @@
+"""One tensor's card as SVG. It does not depend on where the card goes, so an unchanged one is reused."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from workbench.draw import shapes, style
+from workbench.draw.grid import RIGHT, Span, place_lines
+from workbench.draw.scene import Card, Cell, Loop
+from workbench.draw.shapes import span, text
+from workbench.draw.style import text_width
+
+_TITLE, _ROW, _GAP, _WIRES, _LINE = 28, 23, 3, 14, 15
+_LABELS, _MARGIN, _CELL_GAP = 50, 5, 8
+_SMALL, _LARGE = 10, 12.5
+_LEAST_CELL, _LEAST_GRID = 92, 184
+
+
+@dataclass(frozen=True, slots=True)
+class DrawnCard:
+    svg: str
+    width: int
+    height: int
+    loop_y: float  # the middle of the loop domain, where promotions start and end
+
+
+@lru_cache(maxsize=4096)
+def draw_card(card: Card) -> DrawnCard:
+    return _Painter(card).draw()
+
+
+def line_places(card: Card) -> dict[int, float]:
+    """How far each of the grid's vertical lines is from the first."""
+    needs = [_cell_width(cell) for cell in card.cells]
+    for place, loop in zip(card.grid.loop, card.loops, strict=True):
+        needs[place] = max(needs[place], _loop_width(loop))
+    title = text_width(card.name, 14, True) + text_width(f" = {card.formula}", 12)
+    title += text_width(f"{card.badge} · {card.position_text}", _SMALL, True) + 26
+    widest = max([title, *(text_width(note, _SMALL) + 16 for note in card.notes)])
+    return place_lines(card.grid.spans, needs, max(_LEAST_GRID, widest - _LABELS))
+
+
+def _cell_width(cell: Cell) -> float:
+    words = text_width(f"{cell.name}#{cell.group}", _SMALL) + text_width(cell.extent, _LARGE, True)
+    return max(_LEAST_CELL, math.ceil(words) + 22 + _CELL_GAP)
+
+
+def _loop_width(loop: Loop) -> float:
+    return math.ceil(text_width(loop.parallel, _SMALL, True) + text_width(loop.promotion, _SMALL)) + 14
+
+
+class _Painter:
+    def __init__(self, card: Card) -> None:
+        self.card, self.grid = card, card.grid
+        self.x = {line: _LABELS + x for line, x in line_places(card).items()}
+        self.width = round(self.x[RIGHT]) + _MARGIN
+        self.tops = [_TITLE]
+        for row in self.grid.rows[1:]:
+            self.tops.append(self.tops[-1] + _ROW + (_WIRES if row.is_fresh else _GAP))
+        self.bottom = self.tops[-1] + _ROW
+
+    def draw(self) -> DrawnCard:
+        card = self.card
+        notes_top = self.bottom + _LINE * card.has_loop_row
+        height = notes_top + _LINE * len(card.notes) + 7
+        parts = [
+            f"<title>{shapes.escape(card.tooltip)}</title>",
+            shapes.box(
+                0, 0, self.width, height, 9, f'class="frame" fill="{style.PAPER}" stroke="{style.BORDER}"'
+            ),
+            *self._title(),
+            *self._row_labels(),
+            *self._wires(),
+            *map(self._cell, self.grid.spans, card.cells),
+            *self._loop_domain(),
+            *(
+                text(10, notes_top + _LINE * n - 1, span(note, _SMALL, "faint"))
+                for n, note in enumerate(card.notes, 1)
+            ),
+        ]
+        return DrawnCard("".join(parts), self.width, height, self.tops[-1] + _ROW / 2)
+
+    def _title(self) -> Iterator[str]:
+        card = self.card
+        formula = card.formula and f"= {card.formula}"
+        yield text(10, 19, span(card.name, 14, bold=True), span(formula, 12, gap=4))
+        ink = "warning" if card.inline_position == 0 else "ink"
+        position = span(card.position_text, _SMALL, ink, True, 7 if card.badge else 0)
+        yield text(self.width - 10, 18, span(card.badge, _SMALL, "faint", True), position, anchor="end")
+
+    def _row_labels(self) -> Iterator[str]:
+        for row, top in zip(self.grid.rows, self.tops, strict=True):
+            words = [word for word in (row.change, row.domain) if word]
+            for n, word in enumerate(words):
+                y = top + 15 + 10 * n - 5 * (len(words) - 1)
+                yield text(_LABELS - 3, y, span(word, 9.5, "faint"), anchor="end")
+
+    def _middle(self, of: Span) -> float:
+        return (self.x[of.left] + self.x[of.right]) / 2
+
+    def _wires(self) -> Iterator[str]:
+        """From each axis above a fresh row to the same axis in it."""
+        ends = {(above.axis, above.bottom + 1): above for above in self.grid.spans}
+        for below in self.grid.spans:
+            if above := ends.get((below.axis, below.top)):
+                x0, x1, y1 = self._middle(above), self._middle(below), self.tops[below.top]
+                path = shapes.curve([(x0, y1 - _WIRES), (x0, y1 - 4), (x1, y1 - _WIRES + 4), (x1, y1)])
+                yield f'<path class="wire" fill="none" stroke="{style.FAINT}" d="{path}"/>'
+
+    def _cell(self, place: Span, cell: Cell) -> str:
+        left, top = self.x[place.left] + _CELL_GAP / 2, self.tops[place.top]
+        width = self.x[place.right] - self.x[place.left] - _CELL_GAP
+        height = self.tops[place.bottom] + _ROW - top
+        ink = "on-blue" if cell.paint == "broadcast" else "ink"
+        words = (
+            span(cell.name, _SMALL, ink),
+            span(cell.extent, _LARGE, ink, True, 6),
+            span(f"#{cell.group}", _SMALL, ink, gap=6),
+        )
+        return (
+            f'<g class="axis" data-axis="{cell.axis}" data-set="{cell.group}">'
+            f"<title>{shapes.escape(cell.tooltip)}</title>"
+            f"{shapes.axis_box(left, top, width, height, cell.paint, cell.is_reduction)}"
+            f"{text(left + width / 2, top + height / 2 + 4.5, *words, anchor='middle')}</g>"
+        )
+
+    def _loop_domain(self) -> Iterator[str]:
+        card, spans = self.card, [self.grid.spans[place] for place in self.grid.loop]
+        if not spans:
+            middle = (_LABELS + self.x[RIGHT]) / 2
+            yield text(middle, self.tops[-1] + 15, span("no axes", _SMALL, "faint"), anchor="middle")
+        elif card.inline_position:
+            x = self.x[spans[card.inline_position - 1].right]
+            yield shapes.inline_bar(x, self.tops[-1] - 1, _ROW + 2)
+        if card.has_loop_row:
+            y = self.bottom + _LINE - 2
+            yield text(_LABELS - 3, y, span("runs as", 9.5, "faint"), anchor="end")
+            for place, loop in zip(spans, card.loops, strict=True):
+                promotion = span(loop.promotion, _SMALL, "promotion", gap=5 if loop.parallel else 0)
+                yield text(
+                    self._middle(place), y, span(loop.parallel, _SMALL, bold=True), promotion, anchor="middle"
+                )

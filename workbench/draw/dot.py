@@ -1,0 +1,120 @@
+"""A scene as DOT that stands alone, with each card as an HTML table, for any Graphviz to lay out."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from workbench.draw import shapes, style
+from workbench.draw.cards import line_places
+from workbench.draw.grid import Span
+from workbench.draw.layout import dataflow_graph, spine
+from workbench.draw.legend import Key, legend_of
+from workbench.draw.scene import Card, Cell, Scene
+
+_EDGES = {
+    "flow": {},
+    "computed": {"style": "dotted"},
+    "promotion": {"style": "dashed", "color": style.PROMOTION, "constraint": "false"},
+}
+_SIGNS = {"promotion": "- - →", "computed": "· · · →"}
+
+
+def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
+    graph = dataflow_graph()
+    graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene, [*warnings, *scene.warnings]))
+    graph.attr("node", shape="plain", fontname="Helvetica")
+    graph.attr("edge", color=style.FAINT, arrowsize="0.65")
+    edges = [(flow.source, flow.target) for flow in scene.flows]
+    straight = spine([card.tensor for card in scene.cards], edges)
+    for card in scene.cards:
+        graph.node(f"n{card.tensor}", _table(card), group="spine" if card.tensor in straight else None)
+    for link in (*scene.flows, *scene.promotions):
+        graph.edge(f"n{link.source}", f"n{link.target}", **_EDGES[link.kind])
+    return str(graph.source)
+
+
+def _font(text: str, size: int, colour: str = style.INK, bold: bool = False) -> str:
+    if not text.strip():
+        return ""  # an empty element breaks the whole label
+    # Graphviz would expand \N and \G, and reads "]]>" and its like as markup.
+    safe = shapes.escape(text).replace("\\", "\\\\").replace("]", "&#93;")
+    return f'<font point-size="{size}" color="{colour}">{f"<b>{safe}</b>" if bold else safe}</font>'
+
+
+def _label(text: str) -> str:
+    return f'<td align="right">{_font(text, 9, style.FAINT)}</td>'
+
+
+def _frame(rows: Sequence[str], attributes: str) -> str:
+    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<<table cellborder="0" cellspacing="3" {attributes}>\n{body}\n</table>>'
+
+
+def _table(card: Card) -> str:
+    places = line_places(card)
+    order = sorted(set(places.values()))
+    columns = {line: order.index(x) for line, x in places.items()}
+    whole = f'colspan="{len(order)}" align="left"'
+    title = _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12)
+    badge = _font(f"   {card.badge}  {card.position_text}", 9, style.FAINT, bold=True)
+    rows = [
+        f"<td {whole}>{title}{badge}</td>",
+        *_axis_rows(card, columns),
+        *_loop_rows(card, columns),
+        *(f"<td {whole}>{_font(note, 9, style.FAINT)}</td>" for note in card.notes),
+    ]
+    return _frame(rows, f'style="rounded" color="{style.BORDER}" bgcolor="{style.PAPER}"')
+
+
+def _axis_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
+    placed = sorted(zip(card.grid.spans, card.cells, strict=True), key=lambda pair: columns[pair[0].left])
+    for number, row in enumerate(card.grid.rows):
+        cells = [_cell(span, cell, columns) for span, cell in placed if span.top == number]
+        label = _label(" to ".join(word for word in (row.change, row.domain) if word))
+        yield label + ("".join(cells) or f"<td>{_font('no axes', 9, style.FAINT)}</td>")
+
+
+def _cell(span: Span, cell: Cell, columns: dict[int, int]) -> str:
+    ink = style.PAPER if cell.paint == "broadcast" else style.INK
+    words = (
+        _font(f"{cell.name}  ", 9, ink)
+        + _font(cell.extent, 12, ink, True)
+        + _font(f"  #{cell.group}", 9, ink)
+    )
+    size = f'colspan="{columns[span.right] - columns[span.left]}" rowspan="{span.bottom - span.top + 1}"'
+    outline = f' border="1" color="{style.INK}"' if cell.is_reduction else ""
+    return f'<td {size} cellpadding="4" style="rounded" bgcolor="{style.FILLS[cell.paint]}"{outline}>{words}</td>'
+
+
+def _loop_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
+    spans = [card.grid.spans[place] for place in card.grid.loop]
+    widths = [columns[span.right] - columns[span.left] for span in spans]
+    if card.inline_position:
+        shared = sum(widths[: card.inline_position])
+        yield _label("inlined") + f'<td colspan="{shared}" border="3" sides="T" color="{style.INK}"></td>'
+    if card.has_loop_row:
+        yield _label("runs as") + "".join(
+            f'<td colspan="{width}">{_font(loop.parallel, 9, bold=True)}'
+            f"{_font(f' {loop.promotion}', 9, style.PROMOTION)}</td>"
+            for width, loop in zip(widths, card.loops, strict=True)
+        )
+
+
+def _legend(scene: Scene, warnings: Sequence[str]) -> str:
+    lines = [_font(scene.title, 14, bold=True)]
+    lines += [_font(line, 11, style.PROMOTION) for warning in warnings for line in textwrap.wrap(warning, 70)]
+    rows = [f'<td colspan="2" align="left">{line}</td>' for line in lines]
+    rows += [
+        f'{_swatch(key)}<td align="left">{_font(key.text, 10, style.FAINT)}</td>'
+        for key in legend_of(scene)
+        if key.kind != "inline"  # those rows have their own label
+    ]
+    return _frame(rows, 'border="0"')
+
+
+def _swatch(key: Key) -> str:
+    if key.kind in _SIGNS:
+        return f"<td>{_font(_SIGNS[key.kind], 10, _EDGES[key.kind].get('color', style.FAINT))}</td>"
+    look = f'bgcolor="{style.FILLS[key.kind]}"' if key.kind in style.FILLS else 'border="1"'
+    return f'<td width="30" style="rounded" {look}>{_font(key.sample, 9)}</td>'

@@ -1,0 +1,135 @@
+"""A tensor's transforms as rows of axes: a merge spans its inputs, and a split divides its own.
+
+Spans can only join neighbours. Where that is not enough, a row repeats the axes in a new order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
+
+from workbench.ir.axes import AxisId, Transform
+from workbench.ir.tensors import Tensor
+
+LEFT, RIGHT = 0, 1
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """An axis between two numbered vertical lines, from row `top` to row `bottom` inclusive."""
+
+    axis: AxisId
+    left: int
+    right: int
+    top: int
+    bottom: int
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    change: str  # what leads here from the row above: split, merge, resize or reorder
+    domain: str = ""  # the name of the domain that the axes across this row form, if it has one
+    is_fresh: bool = False  # its cells do not line up with those above
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """Spans tile every row from `LEFT` to `RIGHT`. The last row is the loop domain."""
+
+    rows: tuple[Row, ...]
+    spans: tuple[Span, ...]
+    loop: tuple[int, ...]  # places in `spans`
+
+
+def grid_of(tensor: Tensor) -> Grid:
+    builder = _Builder()
+    builder.restart(tensor.root, "")
+    builder.name_row("root")
+    builder.reach(tensor.logical, tensor.history(tensor.logical, since=tensor.root))
+    builder.name_row("logical")
+    builder.reach(tensor.loop, tensor.history(tensor.loop, since=tensor.logical))
+    return Grid(tuple(builder.rows), tuple(builder.spans), tuple(builder.front))
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self.spans: list[Span] = []
+        self.front: list[int] = []  # the spans across the last row, left to right
+        self._lines = count(RIGHT + 1)
+
+    @property
+    def axes(self) -> list[AxisId]:
+        return [self.spans[place].axis for place in self.front]
+
+    def name_row(self, domain: str) -> None:
+        self.rows[-1] = replace(self.rows[-1], domain=domain)
+
+    def restart(self, axes: Sequence[AxisId], change: str) -> None:
+        self.rows.append(Row(change, is_fresh=True))
+        self.front = self._divide(axes, LEFT, RIGHT)
+
+    def reach(self, goal: Sequence[AxisId], transforms: Sequence[Transform]) -> None:
+        pending = list(transforms)
+        while pending or self.axes != list(goal):
+            if ready := [transform for transform in pending if self._fits(transform)]:
+                alike = [transform for transform in ready if type(transform) is type(ready[0])]
+                done = self._add_row(alike)
+                pending = [transform for transform in pending if transform not in done]
+            else:
+                wanted = _before(goal, pending)
+                self.restart(wanted, "reorder" if set(wanted) == set(self.axes) else "replace")
+
+    def _fits(self, transform: Transform) -> bool:
+        axes, inputs = self.axes, list(transform.inputs)
+        return inputs[0] in axes and axes[axes.index(inputs[0]) :][: len(inputs)] == inputs
+
+    def _add_row(self, transforms: Sequence[Transform]) -> list[Transform]:
+        self.rows.append(Row(type(transforms[0]).__name__.lower()))
+        done = []
+        for transform in filter(self._fits, transforms):
+            start = self.axes.index(transform.inputs[0])
+            stop = start + len(transform.inputs)
+            left, right = self.spans[self.front[start]].left, self.spans[self.front[stop - 1]].right
+            self.front[start:stop] = self._divide(transform.outputs, left, right)
+            done.append(transform)
+        for place in self.front:
+            self.spans[place] = replace(self.spans[place], bottom=len(self.rows) - 1)
+        return done
+
+    def _divide(self, axes: Sequence[AxisId], left: int, right: int) -> list[int]:
+        row, first = len(self.rows) - 1, len(self.spans)
+        lines = pairwise([left, *(next(self._lines) for _ in axes[1:]), right])
+        self.spans += [Span(axis, *sides, row, row) for axis, sides in zip(axes, lines, strict=False)]
+        return list(range(first, len(self.spans)))
+
+
+def _before(goal: Sequence[AxisId], transforms: Sequence[Transform]) -> list[AxisId]:
+    """The order of axes from which `transforms` come nearest to `goal`, with the next merges side by side."""
+    axes = list(goal)
+    for transform in reversed(transforms):
+        start = min(place for place, axis in enumerate(axes) if axis in transform.outputs)
+        touched = (*transform.inputs, *transform.outputs)
+        axes = [
+            *(axis for axis in axes[:start] if axis not in touched),
+            *transform.inputs,
+            *(axis for axis in axes[start:] if axis not in touched),
+        ]
+    return axes
+
+
+def place_lines(spans: Sequence[Span], needs: Sequence[float], least: float) -> dict[int, float]:
+    """Where each vertical line goes, so that every span has the width that it needs and shares the slack."""
+    at = dict.fromkeys([LEFT, *(span.right for span in spans)], 0.0) | {RIGHT: least}
+    pairs = list(zip(spans, needs, strict=True))
+    while short := [(span, need) for span, need in pairs if at[span.right] < at[span.left] + need]:
+        for span, need in short:
+            at[span.right] = max(at[span.right], at[span.left] + need)
+    inner = sorted(set(at) - {LEFT, RIGHT}, key=lambda line: -at[line])
+    for _ in range(4 * len(inner)):
+        for line in inner:
+            earliest = max(at[span.left] + need for span, need in pairs if span.right == line)
+            latest = min(at[span.right] - need for span, need in pairs if span.left == line)
+            at[line] = (earliest + latest) / 2
+    return {line: round(x) for line, x in at.items()}

@@ -1,0 +1,81 @@
+"""Where the cards go. Graphviz sees only boxes and dataflow, so text costs it nothing."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import graphviz
+import pygraphviz
+
+from workbench.draw.shapes import Point
+from workbench.ir.ops import TensorId
+
+Edge = tuple[TensorId, TensorId]
+
+_POINTS_PER_INCH = 72
+_graphviz_lock = threading.Lock()  # its layout engines keep global state
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    width: float
+    height: float
+    corners: Mapping[TensorId, Point]  # top left
+    curves: Mapping[Edge, Sequence[Point]]
+
+
+def dataflow_graph() -> graphviz.Digraph:
+    """An empty graph in which operands will stand left to right."""
+    return graphviz.Digraph("fusion", graph_attr={"ordering": "in", "nodesep": "0.8", "ranksep": "0.33"})
+
+
+def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:
+    """The longest chain, which is kept straight. Both lists have producers first."""
+    depth = dict.fromkeys(tensors, 0)
+    previous: dict[TensorId, TensorId] = {}
+    for source, target in edges:
+        if depth[source] >= depth[target]:
+            depth[target], previous[target] = depth[source] + 1, source
+    chain = sorted(tensors, key=depth.__getitem__)[-1:]
+    while chain and chain[-1] in previous:
+        chain.append(previous[chain[-1]])
+    return set(chain)
+
+
+@lru_cache(maxsize=64)
+def lay_out(boxes: tuple[tuple[TensorId, int, int], ...], edges: tuple[Edge, ...]) -> Layout:
+    """Each box is a tensor, a width and a height."""
+    if not boxes:
+        return Layout(0, 0, {}, {})
+    graph, straight = dataflow_graph(), spine([tensor for tensor, _, _ in boxes], edges)
+    graph.attr("node", shape="box", fixedsize="true", label="")
+    graph.attr("edge", arrowhead="none")
+    for tensor, width, height in boxes:
+        size = {"width": f"{width / _POINTS_PER_INCH:.4f}", "height": f"{height / _POINTS_PER_INCH:.4f}"}
+        graph.node(str(tensor), group="spine" if tensor in straight else None, **size)
+    graph.edges((str(source), str(target)) for source, target in edges)
+    with _graphviz_lock:
+        placed = pygraphviz.AGraph(string=graph.source)
+        placed.layout(prog="dot")
+        return _read(placed, boxes)
+
+
+def _read(placed: pygraphviz.AGraph, boxes: Sequence[tuple[TensorId, int, int]]) -> Layout:
+    left, bottom, right, top = map(float, placed.graph_attr["bb"].split(","))
+
+    def point(pair: str) -> Point:
+        x, y = map(float, pair.split(","))
+        return x - left, top - y
+
+    corners = {}
+    for tensor, width, height in boxes:
+        x, y = point(placed.get_node(str(tensor)).attr["pos"])
+        corners[tensor] = round(x - width / 2), round(y - height / 2)
+    curves = {
+        (int(edge[0]), int(edge[1])): [point(pair) for pair in edge.attr["pos"].split()]
+        for edge in placed.edges()
+    }
+    return Layout(right - left, top - bottom, corners, curves)

@@ -1,0 +1,104 @@
+"""A scene with everything in its place: in parts for the widget to patch, or as one SVG document."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.draw import shapes, style
+from workbench.draw.cards import DrawnCard, draw_card
+from workbench.draw.layout import lay_out
+from workbench.draw.legend import SWATCH_WIDTH, legend_of
+from workbench.draw.scene import Link, Scene
+from workbench.draw.shapes import Point, span, text
+from workbench.ir.ops import TensorId
+
+_PAD, _LINE, _LEAST_WIDTH = 16, 21, 420
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedCard:
+    x: float
+    y: float
+    drawn: DrawnCard
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    width: int
+    height: int
+    cards: Mapping[TensorId, PlacedCard]
+    arrows: str
+
+
+def picture_of(scene: Scene) -> Picture:
+    drawn = {card.tensor: draw_card(card) for card in scene.cards}
+    layout = lay_out(
+        tuple((tensor, card.width, card.height) for tensor, card in drawn.items()),
+        tuple((flow.source, flow.target) for flow in scene.flows),
+    )
+    cards = {tensor: PlacedCard(*layout.corners[tensor], card) for tensor, card in drawn.items()}
+    # Promotions are added afterwards: given to Graphviz, they would move the cards.
+    arcs = {link: _arc(cards[link.source], cards[link.target]) for link in scene.promotions}
+    curves: dict[Link, Sequence[Point]] = {
+        flow: layout.curves[flow.source, flow.target] for flow in scene.flows
+    }
+    arrows = "".join(
+        shapes.arrow(points, link.kind, f' data-from="{link.source}" data-to="{link.target}"')
+        for link, points in (curves | arcs).items()
+    )
+    width = max([layout.width, *(x for points in arcs.values() for x, _ in points)])
+    return Picture(math.ceil(width), math.ceil(layout.height), cards, arrows)
+
+
+def _arc(source: PlacedCard, target: PlacedCard) -> Sequence[Point]:
+    """Between the facing sides of two cards, or round their right sides if one is above the other."""
+    y0, y1 = source.y + source.drawn.loop_y, target.y + target.drawn.loop_y
+    x0, x1 = source.x + source.drawn.width, target.x + target.drawn.width
+    if x0 < target.x or x1 < source.x:
+        x0, x1 = (x0, target.x) if x0 < target.x else (source.x, x1)
+        return [(x0, y0), ((x0 + x1) / 2, y0), ((x0 + x1) / 2, y1), (x1, y1)]
+    turn = max(x0, x1) + min(20 + abs(y1 - y0) / 12, 64)
+    return [(x0, y0), (turn, y0), (turn, y1), (x1, y1)]
+
+
+def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
+    picture = picture_of(scene)
+    width = max(picture.width, _LEAST_WIDTH)
+    header, top = _header(scene, [*warnings, *scene.warnings], width)
+    cards = "\n".join(
+        f'<g class="card" data-tensor="{tensor}" transform="translate({card.x:g},{card.y:g})">{card.drawn.svg}</g>'
+        for tensor, card in picture.cards.items()
+    )
+    full_width, full_height = width + 2 * _PAD, top + picture.height + 2 * _PAD
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{full_width}" height="{full_height}" '
+            f'viewBox="{-_PAD} {-_PAD} {full_width} {full_height}" font-family="{style.FONT}">',
+            shapes.box(-_PAD, -_PAD, full_width, full_height, 8, f'fill="{style.PAPER}"'),
+            f'<g class="legend">{header}</g>',
+            f'<g transform="translate({(width - picture.width) // 2},{top})">{picture.arrows}\n{cards}</g>',
+            "</svg>\n",
+        ]
+    )
+
+
+def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int]:
+    """The title, the legend and any warnings, wrapped to `width`; and their height."""
+    hint = "each cell: IterDomain, extent, set" if scene.cards else "no tensors yet: add one with f.input"
+    parts = [text(0, 12, span(scene.title, 14, bold=True), span(hint, 11, "faint", gap=10))]
+    x, y = math.inf, 0
+    for key in legend_of(scene):
+        needed = SWATCH_WIDTH + 5 + math.ceil(style.text_width(key.text, 11))
+        if x + needed > width:
+            x, y = 0, y + _LINE
+        label = text(SWATCH_WIDTH + 5, 11.5, span(key.text, 11, "faint"))
+        parts.append(f'<g transform="translate({x},{y + 2})">{key.swatch}{label}</g>')
+        x += needed + 12
+    y += _LINE
+    for line in (line for warning in warnings for line in textwrap.wrap(warning, width // 7)):
+        y += 16
+        parts.append(text(0, y, span(line, 12, "promotion")))
+    return "".join(parts), y + 14

@@ -1,0 +1,76 @@
+"""SVG elements as text. They have no ids and no style sheet, so any number of pictures can share a page."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Sequence
+
+from workbench.draw import style
+
+Point = tuple[float, float]
+
+# Each is also the class by which the widget's dark theme knows the element.
+_INKS = {
+    "ink": style.INK,
+    "faint": style.FAINT,
+    "promotion": style.PROMOTION,
+    "warning": style.WARNING,
+    "on-blue": style.PAPER,
+}
+_ARROWS = {
+    "flow": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
+    "computed": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="1.5 3"',
+    "promotion": f'stroke="{style.PROMOTION}" fill="{style.PROMOTION}" stroke-dasharray="5 3"',
+}
+HEAD = 7
+
+
+def escape(text: str) -> str:
+    return html.escape(style.printable(text))
+
+
+def span(text: str, size: float, ink: str = "ink", bold: bool = False, gap: float = 0) -> str:
+    if not text:
+        return ""
+    extras = (' font-weight="bold"' if bold else "") + (f' dx="{gap:g}"' if gap else "")
+    return f'<tspan class="{ink}" fill="{_INKS[ink]}" font-size="{size:g}"{extras}>{escape(text)}</tspan>'
+
+
+def text(x: float, y: float, *spans: str, anchor: str = "start") -> str:
+    return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}">{"".join(spans)}</text>' if any(spans) else ""
+
+
+def box(x: float, y: float, width: float, height: float, radius: float, attributes: str) -> str:
+    return f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}" rx="{radius:g}" {attributes}/>'
+
+
+def axis_box(x: float, y: float, width: float, height: float, paint: str, is_reduction: bool = False) -> str:
+    outline = f' stroke="{style.INK}" stroke-dasharray="3 2"' if is_reduction else ""
+    classes = paint + (" reduction" if is_reduction else "")
+    return box(x, y, width, height, 6, f'class="{classes}" fill="{style.FILLS[paint]}"{outline}')
+
+
+def inline_bar(x: float, y: float, height: float) -> str:
+    return box(x - 1.75, y, 3.5, height, 1.5, f'class="inline-bar" fill="{style.INK}"')
+
+
+def curve(points: Sequence[Point]) -> str:
+    """The `d` of a path of cubic Béziers."""
+    first, *rest = (f"{x:.1f},{y:.1f}" for x, y in points)
+    return f"M{first}C{' '.join(rest)}"
+
+
+def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
+    """A curve with its head's tip at the last point."""
+    x, y = points[-1]
+    before = next((point for point in reversed(points) if math.dist(point, (x, y)) > 1), (x, y - 1))
+    length = math.dist(before, (x, y))
+    dx, dy = (x - before[0]) / length * HEAD, (y - before[1]) / length * HEAD
+    corners = [(x, y), (x - dx - dy * 0.4, y - dy + dx * 0.4), (x - dx + dy * 0.4, y - dy - dx * 0.4)]
+    head = " ".join(f"{cx:.1f},{cy:.1f}" for cx, cy in corners)
+    return (
+        f'<g class="arrow {kind}" {_ARROWS[kind]} stroke-width="1.3"{attributes}>'
+        f'<path fill="none" d="{curve([*points[:-1], (x - dx / 2, y - dy / 2)])}"/>'
+        f'<polygon stroke="none" points="{head}"/></g>'
+    )

@@ -1,0 +1,56 @@
+"""Colours, and the size of text. These are the light theme's; the widget's CSS has the dark one's."""
+
+from __future__ import annotations
+
+import unicodedata
+from functools import lru_cache
+
+FONT = "Helvetica,Arial,'Liberation Sans',sans-serif"
+PAPER = "#ffffff"
+INK = "#1c2330"
+FAINT = "#5a6473"
+BORDER = "#c5cbd6"
+PROMOTION = "#b3261e"
+WARNING = "#9a5b00"
+
+# Blue is for broadcasts alone, and grey for sets of one. Neighbours in this list differ in lightness too.
+TINTS = (
+    "#fcd894",
+    "#c9efd6",
+    "#d3b8f0",
+    "#f5c0a6",
+    "#a9dcdc",
+    "#f4b9d2",
+    "#dbeba4",
+    "#d8cbb6",
+    "#fbf2a6",
+    "#9fd3a4",
+)
+FILLS = {"broadcast": "#1f62d0", "alone": "#e9ebef"} | {f"tint{n}": tint for n, tint in enumerate(TINTS)}
+
+# Widths in ems, rounded up from Helvetica's. The browser draws the text, so they cannot be exact.
+_WIDTHS = {
+    **dict.fromkeys(" .,:;!|'ijlftI/\\[]·", 0.29),
+    **dict.fromkeys('()-r{}*"', 0.37),
+    **dict.fromkeys("ABCDEGHKNOPQRSUVXYw&", 0.75),
+    **dict.fromkeys("MWm%@…→", 0.95),
+}
+
+
+@lru_cache(maxsize=4096)
+def text_width(text: str, size: float, bold: bool = False) -> float:
+    ems = sum(
+        _WIDTHS.get(letter, 1.0 if unicodedata.east_asian_width(letter) in "WF" else 0.59) for letter in text
+    )
+    return ems * size * (1.07 if bold else 1.0)
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """XML has no way to write most control characters."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
