@@ -77,7 +77,8 @@ class Thread:
                 case k.If(condition, then, otherwise):
                     yield from self.run(then if self.evaluate(condition) else otherwise)
                 case k.For(var, inner):
-                    for self.values[var] in range(var.extent):
+                    for value in range(var.extent):
+                        self.values[var] = value
                         yield from self.run(inner)
                 case k.VectorCopy():
                     yield from self.run([statement.as_loop()])

@@ -37,7 +37,7 @@ def shaped(element: Type, like: Value) -> Type:
 
 
 class _Splat(ir.Constant):  # type: ignore[misc]
-    """A constant in every lane, spelled once. llvmlite spells each lane, which is slow to write and to parse."""
+    """A constant in every lane, spelled once. llvmlite spells each lane, which is slow."""
 
     def __init__(self, scalar: Value, lanes: int) -> None:
         self.type, self.constant = ir.VectorType(scalar.type, lanes), scalar

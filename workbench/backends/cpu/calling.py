@@ -72,10 +72,10 @@ class Run:
         word = int(self.control[Control.FAILURE])
         return word - 1 if word else None
 
-    def task(self, code: object, entry: Callable[[int], None], arrays: Sequence[Array]) -> Task:
+    def task(self, keep: object, entry: Callable[[int], None], arrays: Sequence[Array]) -> Task:
         """A call whose table has the control words' address, then those of `arrays`."""
         table = (ctypes.c_uint64 * (1 + len(arrays)))(address(self.control), *map(address, arrays))
-        return Task(entry, table, (self, code, arrays))
+        return Task(entry, table, (self, keep, arrays))
 
     def launch(self, tasks: Sequence[Task], counters: Sequence[int], claim: int, work: int) -> None:
         raise_if_cancelled()

@@ -10,6 +10,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Const, Expr, Var, as_int
 from workbench.ir.simplify import bounds, linear
 from workbench.lower.kernel import (
+    Allocate,
     AllReduce,
     Barrier,
     Body,
@@ -38,7 +39,7 @@ def cells_in(expr: Expr) -> tuple[Cell, ...]:
 
 @lru_cache(_CACHE)
 def is_index(expr: Expr) -> bool:
-    """Whether it is arithmetic or logic on `Var`s that cannot overflow, which the simplifier may reason about."""
+    """Whether the simplifier may reason about it: arithmetic or logic on `Var`s that cannot overflow."""
     if expr.dtype not in (DType.INT64, DType.BOOL) or not isinstance(expr, Call | Const | Var):
         return False
     if not all(map(is_index, expr.children)):
@@ -103,5 +104,5 @@ def work(body: Body) -> int:
         elif isinstance(statement, If):
             total += max(work(statement.body), work(statement.otherwise))
         else:
-            total += bool(expressions(statement))
+            total += not isinstance(statement, Allocate)
     return total

@@ -55,7 +55,7 @@ def widened(buffer: Buffer, copies: int, group: int) -> Buffer:
 
 
 def interleaved(cell: Cell, copy: Expr, copies: int, group: int) -> Cell:
-    """The cell in one of several copies of its buffer, which take turns in memory, `group` cells at a time."""
+    """The cell in one of its buffer's copies, which take turns in memory, `group` cells at a time."""
     index = (cell.index // group * copies + copy) * group + cell.index % group
     return Cell(widened(cell.buffer, copies, group), simplify(index))
 

@@ -1,4 +1,4 @@
-"""Cutting a kernel's body into regions: stretches that each thread can run to the end before the next starts."""
+"""Cutting a kernel into regions: stretches that one thread can finish before the next starts."""
 
 from __future__ import annotations
 

@@ -142,12 +142,15 @@ class ScalarCode(ABC):
                 raise AssertionError(f"{type(statement).__name__} should be gone by now")
 
     def loop(self, loop: For) -> None:
+        self.repeat(loop, partial(self.body, loop.body))
+
+    def repeat(self, loop: For, turn: Callable[[], None]) -> None:
         if loop.var.extent < 1:
             return
         with self.b.loop(loop.var.extent) as index, self.scope({loop.var: index}):
             if work((loop,)) * self.thread_work > BRIEF:
                 self.poll()
-            self.body(loop.body)
+            turn()
 
     def value(self, expr: Expr) -> Value:
         found = self.known.get(expr) or self.loaded.get(expr)

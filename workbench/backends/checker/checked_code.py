@@ -1,0 +1,248 @@
+"""A kernel as scalar code that runs its threads in turn, and leaves every access to the runtime."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from llvmlite import ir
+
+from workbench.backends.checker.runtime import (
+    NO_ELEMENT,
+    SAMPLED_BLOCKS,
+    SITE_WORDS,
+    TICK,
+    Clock,
+    Fault,
+    linked,
+)
+from workbench.backends.cpu.builder import I8, I64, MEMORY_TYPES, POINTER, REGISTER_TYPES, Value
+from workbench.backends.cpu.facts import cells_in, synchronises
+from workbench.backends.cpu.jit import Target
+from workbench.backends.cpu.scalar_code import ScalarCode
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Expr, Symbol, cast
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import (
+    THREAD_TYPES,
+    AllReduce,
+    Barrier,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Kernel,
+    Program,
+    Statement,
+    Store,
+    VectorCopy,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A place in a kernel that the runtime keeps a record for. A branch round a sync has no buffer."""
+
+    kernel: Kernel
+    buffer: Buffer | None
+    writes: bool = False
+    width: int = 1  # of the vector that it is part of
+    updates: bool = False  # it adds to what the cell holds, rather than starting an element
+    names_element: bool = False
+
+
+class CheckedCode(ScalarCode):
+    """Its table has the clock, the sites, and then a word for each thread for each of `staging` arrays."""
+
+    def __init__(
+        self, module: Value, name: str, program: Program, kernel: Kernel, target: Target, sites: list[Site]
+    ) -> None:
+        super().__init__(module, name, program, kernel, target)
+        self.thread_work = kernel.launch.threads
+        self.staging = 0
+        self._sites = sites
+        self._clock, self._records = self.parameter(), self.parameter()
+        self._axes = [kernel.launch.var(axis) for axis in THREAD_TYPES]
+        self._active: Value = None  # a byte for each thread, inside a branch that holds a sync
+        self._in_thread = False
+        self._iteration = I64(0)  # the number of this turn of all the loops round it
+        self._width = 1
+        self.write_kernel(self._block)
+
+    def _block(self, number: Value) -> None:
+        b, launch = self.b, self.kernel.launch
+        start = b.add(self._time(Clock.KERNEL_START), b.mul(number, self._time(Clock.BLOCK_TICKS)))
+        self._set_time(start, Clock.BLOCK_START, Clock.BARRIER, Clock.REGION_START)
+        self._set_time(b.mul(number, I64(launch.threads)), Clock.FIRST_THREAD)
+        every = I64(-(-launch.blocks // SAMPLED_BLOCKS))
+        is_sampled = b.compare("==", b.urem(number, every), 0)
+        self._set_time(b.select(is_sampled, b.udiv(number, every), I64(-1)), Clock.SAMPLE)
+        self.body(self.kernel.body)
+
+    def _time(self, word: Clock) -> Value:
+        return self.b.read(self.b.at(self._clock, I64, int(word)), DType.INT64)
+
+    def _set_time(self, value: Value, *words: Clock) -> None:
+        for word in words:
+            self.b.store(value, self.b.at(self._clock, I64, int(word)))
+
+    def _runtime(self, name: str, site: Site, *args: Value) -> Value:
+        record = self.b.at(self._records, I64, len(self._sites) * SITE_WORDS)
+        self._sites.append(site)
+        result, parameters = I64 if name == "read" else ir.VoidType(), [POINTER] + [I64] * len(args)
+        return self.b.call(self.b.declared(linked(name), result, parameters), [record, *args])
+
+    def _staging_array(self) -> Value:
+        self.staging += 1
+        return self.parameter()
+
+    @contextmanager
+    def _each_thread(self) -> Iterator[Value]:
+        b, start = self.b, self._time(Clock.REGION_START)
+        with b.loop(self.kernel.launch.threads) as thread, self.scope(self.digits(thread, self._axes)):
+            self._set_time(b.add(start, thread), Clock.NOW)
+            self._in_thread, self.loaded = True, {}
+            if self._active:
+                with b.if_then(b.read(b.at(self._active, I8, thread), DType.BOOL)):
+                    yield thread
+            else:
+                yield thread
+            self._in_thread = False
+
+    def body(self, body: Body) -> None:
+        if self._in_thread:
+            return super().body(body)
+        for is_together, statements in itertools.groupby(body, synchronises):
+            if is_together:
+                for statement in statements:
+                    self._together(statement)
+            else:
+                with self._each_thread():
+                    super().body(tuple(statements))
+        return None
+
+    def _together(self, statement: Statement) -> None:
+        match statement:
+            case Barrier():
+                self._tick(Clock.BARRIER)
+            case AllReduce():
+                self._all_reduce(statement)
+            case If():
+                self._branch(statement)
+            case For():
+                self.loop(statement)
+
+    def _tick(self, *others: Clock) -> None:
+        self._set_time(self.b.add(self._time(Clock.REGION_START), I64(TICK)), Clock.REGION_START, *others)
+
+    def _branch(self, branch: If) -> None:
+        """Each side runs for the threads that take it, which should be all of them or none."""
+        b, outside = self.b, self._active
+        masks, takers = [self._staging_array() for _ in range(2)], b.stack(I64, 2)
+        with b.loop(self.kernel.launch.threads) as thread:
+            for side, mask in enumerate(masks):
+                b.store(I8(0), b.at(mask, I8, thread))
+                b.store(I64(-1), b.at(takers, I64, side))
+        with self._each_thread() as thread:
+            taken = self.value(branch.condition)
+            b.store(I8(1), b.at(b.select(taken, *masks), I8, thread))
+            b.store(self._time(Clock.NOW), b.at(takers, I64, b.zext(b.invert(taken), I64)))
+        stamps = [b.read(b.at(takers, I64, side), DType.INT64) for side in range(2)]
+        is_taken = [b.compare(">=", stamp, 0) for stamp in stamps]
+        waiting, absent = stamps if any(map(synchronises, branch.body)) else reversed(stamps)
+        report = partial(self._runtime, "report", Site(self.kernel, None), I64(int(Fault.DIVERGENT)))
+        b.when(b.and_(*is_taken), lambda: report(waiting, I64(NO_ELEMENT), absent))
+        for self._active, runs, body in zip(masks, is_taken, (branch.body, branch.otherwise), strict=True):
+            b.when(runs, self.scope()(partial(self.body, body)))
+        self._active = outside
+
+    def _all_reduce(self, reduce: AllReduce) -> None:
+        """Each group's total gathers at the place of its first thread."""
+        b, cells, launch = self.b, reduce.cells, self.kernel.launch
+        arrays = [self._staging_array() for _ in cells]
+        totals = [Symbol(f"total.{n}", cell.dtype.arithmetic) for n, cell in enumerate(cells)]
+        x, y, z = (
+            var * int(axis not in reduce.over) for axis, var in zip(THREAD_TYPES, self._axes, strict=True)
+        )
+        group = (z * launch.block[1] + y) * launch.block[0] + x
+
+        def fetch() -> None:
+            for total, array in zip(totals, arrays, strict=True):
+                self.known[total] = b.read(b.at(array, I64, self.value(group)), total.dtype)
+
+        def keep(values: tuple[Expr, ...]) -> None:
+            for value, array in zip(values, arrays, strict=True):
+                b.write(b.at(array, I64, self.value(group)), value.dtype, self.value(value))
+
+        with self._each_thread():
+            keep(reduce.reducer.identity([total.dtype for total in totals]))
+        with self._each_thread():
+            fetch()
+            keep(reduce.reducer.combine(totals, [cast(cell, cell.dtype.arithmetic) for cell in cells]))
+        self._tick()
+        with self._each_thread():
+            fetch()
+            values = [self.value(cast(total, cell.dtype)) for total, cell in zip(totals, cells, strict=True)]
+            for cell, value in zip(cells, values, strict=True):
+                self._write(cell, self._position(cell), value, updates=True)
+
+    def statement(self, statement: Statement) -> None:
+        if not isinstance(statement, VectorCopy):
+            return super().statement(statement)
+        self._width = statement.width
+        for cell in (statement.source, statement.target):
+            if cell.buffer.memory is not Memory.LOCAL:
+                with self.scope({statement.lane: I64(0)}):
+                    self._check_alignment(cell, writes=cell is statement.target)
+        super().loop(statement.as_loop())  # all its lanes are one iteration, and one request
+        self._width = 1
+        return None
+
+    def _check_alignment(self, cell: Cell, writes: bool) -> None:
+        index, element = self._position(cell)
+        site, fault = Site(self.kernel, cell.buffer, writes, self._width), I64(int(Fault.MISALIGNED))
+        is_misaligned = self.b.compare("!=", self.b.srem(index, I64(self._width)), 0)
+        self.b.when(is_misaligned, partial(self._runtime, "report", site, fault, index, element, I64(0)))
+
+    def loop(self, loop: For) -> None:
+        outside = self._iteration
+        first = self.b.mul(outside, I64(loop.var.extent))
+
+        def turn() -> None:
+            self._iteration = self.b.add(first, self.value(loop.var))
+            self.body(loop.body)
+
+        self.repeat(loop, turn)
+        self._iteration = outside
+
+    def allocate(self, buffer: Buffer) -> None:
+        if buffer.memory is not Memory.GLOBAL:
+            self._runtime("allocate", Site(self.kernel, buffer))
+
+    def _position(self, cell: Cell) -> tuple[Value, Value]:
+        element = I64(NO_ELEMENT) if cell.element is None else self.value(cast(cell.element, DType.INT64))
+        return self.value(cast(cell.index, DType.INT64)), element
+
+    def load(self, cell: Cell) -> Value:
+        b, site = self.b, Site(self.kernel, cell.buffer, width=self._width)
+        bits = self._runtime("read", site, *self._position(cell), self._iteration)
+        if cell.dtype is DType.BOOL:
+            return b.compare("!=", bits, 0)
+        return b.bitcast(b.trunc(bits, ir.IntType(8 * cell.dtype.itemsize)), MEMORY_TYPES[cell.dtype])
+
+    def store(self, statement: Store) -> None:
+        values = [self.value(value) for value in statement.values]
+        positions = [self._position(cell) for cell in statement.cells]
+        updates = any(cell in cells_in(value) for cell in statement.cells for value in statement.values)
+        for cell, position, value in zip(statement.cells, positions, values, strict=True):
+            self._write(cell, position, value, updates)
+
+    def _write(self, cell: Cell, position: tuple[Value, Value], value: Value, updates: bool) -> None:
+        if not isinstance(REGISTER_TYPES[cell.dtype], ir.IntType):
+            value = self.b.bitcast(value, ir.IntType(8 * cell.dtype.itemsize))
+        site = Site(self.kernel, cell.buffer, True, self._width, updates, cell.element is not None)
+        self._runtime("write", site, *position, self._iteration, self.b.zext(value, I64))

@@ -1,0 +1,102 @@
+"""Compiling a program with checks, and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from llvmlite import ir
+
+from workbench.backends.checker.checked_code import CheckedCode, Site
+from workbench.backends.checker.runtime import THREAD_MASK, TICK, Clock
+from workbench.backends.checker.shadow import Shadow
+from workbench.backends.cpu.calling import Array, Run
+from workbench.backends.cpu.facts import work
+from workbench.backends.cpu.jit import MachineCode, host
+from workbench.ir.diagnostics import refusal
+from workbench.ir.scalars import Number
+from workbench.lower.kernel import AllReduce, Barrier, Body, For, If, Kernel, Program
+
+_SLOWDOWN = 8  # of a checked statement against the slowest plain one
+
+
+@dataclass(frozen=True, slots=True)
+class _Compiled:
+    code: MachineCode
+    sites: list[Site]
+    staging: list[int]  # by kernel
+
+
+@lru_cache(32)
+def _compile(program: Program) -> _Compiled:
+    module, sites = ir.Module(), list[Site]()
+    staging = [
+        CheckedCode(module, f"kernel{number}", program, kernel, host(), sites).staging if _runs(kernel) else 0
+        for number, kernel in enumerate(program.kernels)
+    ]
+    return _Compiled(MachineCode(str(module), host(), optimise=False), sites, staging)
+
+
+def _runs(kernel: Kernel) -> bool:
+    return min(*kernel.launch.grid, *kernel.launch.block) > 0
+
+
+def _most_syncs(body: Body) -> int:
+    total = 0
+    for statement in body:
+        if isinstance(statement, For):
+            total += max(statement.var.extent, 0) * _most_syncs(statement.body)
+        elif isinstance(statement, If):
+            total += _most_syncs(statement.body + statement.otherwise)
+        else:
+            total += isinstance(statement, Barrier | AllReduce)
+    return total
+
+
+class CheckedRun:
+    """One run. What it finds is in `shadow` afterwards."""
+
+    def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
+        self.program = program
+        self._run = Run(program, arrays, scalars)
+        self._threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
+        if self._threads > THREAD_MASK:
+            raise refusal("too-many-threads", f"A block of {self._threads:,} threads cannot be checked.")
+        self._block_ticks = TICK * (1 + max((_most_syncs(k.body) for k in program.kernels), default=0))
+        self._compiled = _compile(program)
+        self.sites = self._compiled.sites
+        self.shadow = Shadow(self.sites, dict(zip(program.buffers, arrays, strict=True)), self._threads)
+
+    def run(self, counters: object = None) -> int | None:
+        """It counts as well, if given what holds the arrays that the sites count in."""
+        clock, code = self.shadow.clock, self._compiled.code
+        numbers = {id(kernel): number for number, kernel in enumerate(self.program.kernels)}
+        start = self._block_ticks  # so that 0 is no stamp
+        for kernel, turn in self.program.launches():
+            if not _runs(kernel):
+                continue
+            launch, number = kernel.launch, numbers[id(kernel)]
+            end = start + launch.blocks * self._block_ticks
+            if end >= 1 << 62:
+                raise refusal("too-large", "This would take days to check. Check it on smaller inputs.")
+            clock[Clock.KERNEL_START], clock[Clock.BLOCK_TICKS] = start, self._block_ticks
+            clock[Clock.THREADS] = 0 if counters is None else launch.threads
+            staging = [np.zeros(launch.threads, np.int64) for _ in range(self._compiled.staging[number])]
+            entry = code.entry(f"kernel{number}")
+            task = self._run.task((self, counters), entry, [clock, self.shadow.records, *staging])
+            effort = launch.blocks * launch.threads * max(work(kernel.body), 1) * _SLOWDOWN
+            self._run.launch([task], turn, 1, effort)
+            start = end
+        return self._run.failure
+
+    def whose(self, stamp: int) -> tuple[int, int]:
+        """The linear numbers of the block and the thread that a stamp belongs to."""
+        block = stamp // self._block_ticks - 1
+        for kernel, _ in self.program.launches():
+            if _runs(kernel):
+                if block < kernel.launch.blocks:
+                    break
+                block -= kernel.launch.blocks
+        return block, stamp & THREAD_MASK

@@ -1,0 +1,175 @@
+"""What a program does to each tensor, counted in a checked run and priced as a GPU would."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.backends.checker.checked_code import Site
+from workbench.backends.checker.checked_run import CheckedRun
+from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
+from workbench.backends.checker.shadow import require_memory
+from workbench.backends.cpu.calling import Array, address
+from workbench.ir.scalars import Number
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements
+
+_WARP = 32
+_SECTOR_BYTES = 32
+_BANKS, _BANK_BYTES = 32, 4
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """One tensor's row. A figure that does not apply is None.
+
+    `sectors_per_request` and `bank_conflicts` come from a sample: up to 8 evenly spaced blocks, and the first
+    16 iterations of the loops round each access. The rest is exact.
+    """
+
+    tensor: str
+    stores: int  # a reduction's updates included
+    elements: int  # the distinct ones that were computed
+    recomputation: float | None  # how many times each was, on average
+    bytes_loaded: int  # from global memory
+    bytes_stored: int
+    sectors_per_request: float | None  # of 32 bytes, for a warp's access to global memory
+    bank_conflicts: float | None  # the extra passes that a warp's access to shared memory takes, on average
+    idle_threads: float | None  # the share of the launched threads that never store to it
+
+
+def count_program(
+    program: Program, arrays: Sequence[Array], scalars: Sequence[Number] = ()
+) -> tuple[Counts, ...]:
+    """Only the inputs among `arrays` are used, and none is changed."""
+    own = [
+        array if buffer.role is Role.INPUT else np.zeros(buffer.size, buffer.dtype.numpy)
+        for buffer, array in zip(program.buffers, arrays, strict=True)
+    ]
+    run = CheckedRun(program, own, scalars)
+    accesses: dict[str, list[_Access]] = {
+        b.label or b.name: [] for b in program.buffers if b.role is Role.INPUT
+    }
+    for site, record in zip(run.sites, run.shadow.records, strict=True):
+        if site.buffer:
+            accesses.setdefault(site.buffer.label or site.buffer.name, []).append(
+                _Access(site, site.buffer, record)
+            )
+    tallies = [_Tally(label, found) for label, found in accesses.items()]
+    require_memory(sum(tally.nbytes for tally in tallies), run.shadow.arrays)
+    for tally in tallies:
+        tally.attach()
+    run.run(tallies)
+    return tuple(tally.counts() for tally in tallies)
+
+
+@dataclass(slots=True)
+class _Access:
+    site: Site
+    buffer: Buffer
+    record: Array
+    trace: Array | None = None
+
+    @property
+    def bytes_moved(self) -> int:
+        is_global = self.buffer.memory is Memory.GLOBAL
+        return int(self.record[Word.EXECUTED]) * self.buffer.dtype.itemsize * is_global
+
+    def requests(self, lanes: int, unit: int) -> Array:
+        """A row for each `lanes` threads that came here together: the distinct units touched, and -1s."""
+        assert self.trace is not None
+        itemsize, reach = self.buffer.dtype.itemsize, self.buffer.dtype.itemsize * self.site.width
+        starts = np.pad(self.trace, [(0, 0), (0, -self.trace.shape[1] % lanes)]).reshape(-1, lanes) - 1
+        starts = starts[(starts >= 0).any(axis=1)]
+        steps = [*range(0, reach, unit), reach - 1]
+        units = np.hstack([np.where(starts < 0, -1, (starts * itemsize + step) // unit) for step in steps])
+        units.sort(axis=1)
+        units[:, 1:][units[:, 1:] == units[:, :-1]] = -1
+        return units
+
+    def sectors(self) -> Array:
+        counts: Array = (self.requests(_WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
+        return counts
+
+    def extra_passes(self) -> Array:
+        """Wide accesses are served half or a quarter of a warp at a time."""
+        words = max(self.buffer.dtype.itemsize * self.site.width // _BANK_BYTES, 1)
+        units = self.requests(max(_WARP // words, 1), _BANK_BYTES)
+        rows, columns = np.nonzero(units >= 0)
+        load = np.bincount(rows * _BANKS + units[rows, columns] % _BANKS, minlength=len(units) * _BANKS)
+        passes: Array = load.reshape(-1, _BANKS).max(axis=1) - 1
+        return passes
+
+
+class _Tally:
+    """The accesses to the buffers of one label."""
+
+    def __init__(self, label: str, accesses: list[_Access]) -> None:
+        self._label, self._accesses = label, accesses
+        self._stores = [access for access in accesses if access.site.writes]
+        # Partial results are numbered in a shape of their own, with a further axis.
+        shapes = [access.buffer.shape for access in self._stores if access.site.names_element]
+        self._shape = min(shapes, key=len, default=None)
+        self._size = 0 if self._shape is None else math.prod(self._shape)
+        self._kernels = {id(access.site.kernel): access.site.kernel for access in self._stores}
+        self.nbytes = self._size + sum(k.launch.blocks * k.launch.threads for k in self._kernels.values())
+
+    def attach(self) -> None:
+        """Give the sites the arrays that they count in."""
+        self._made = np.zeros(self._size, bool)
+        self._busy = {
+            key: np.zeros(k.launch.blocks * k.launch.threads, bool) for key, k in self._kernels.items()
+        }
+        self._leads = {key: self._leaders(kernel) for key, kernel in self._kernels.items()}
+        for access in self._accesses:
+            site, record = access.site, access.record
+            if access.buffer.memory is not Memory.LOCAL:
+                shape = (SAMPLED_BLOCKS * SAMPLED_ITERATIONS, site.kernel.launch.threads)
+                access.trace = np.zeros(shape, np.int64)
+                record[Word.TRACE] = address(access.trace)
+            if site.writes:
+                record[Word.BUSY] = address(self._busy[id(site.kernel)])
+            if site.writes and not site.updates and access.buffer.shape == self._shape:
+                record[Word.MADE], record[Word.MADE_SIZE] = address(self._made), self._size
+                record[Word.LEADS] = address(self._leads[id(site.kernel)])
+
+    def _leaders(self, kernel: Kernel) -> Array:
+        """Threads that reduce an element together compute it once between them."""
+        leads = np.ones(kernel.launch.block[::-1], np.int64)
+        buffers = {access.buffer for access in self._stores}
+        for statement in statements(kernel.body):
+            if isinstance(statement, AllReduce) and any(cell.buffer in buffers for cell in statement.cells):
+                for axis in statement.over:
+                    np.moveaxis(leads, -1 - THREAD_TYPES.index(axis), 0)[1:] = 0
+        return leads
+
+    def counts(self) -> Counts:
+        elements = int(np.count_nonzero(self._made))
+        computed = sum(int(access.record[Word.COMPUTED]) for access in self._stores)
+        launched = sum(threads.size for threads in self._busy.values())
+        busy = sum(int(np.count_nonzero(threads)) for threads in self._busy.values())
+        return Counts(
+            self._label,
+            stores=sum(int(access.record[Word.EXECUTED]) for access in self._stores),
+            elements=elements,
+            recomputation=computed / elements if elements else None,
+            bytes_loaded=sum(access.bytes_moved for access in self._accesses if not access.site.writes),
+            bytes_stored=sum(access.bytes_moved for access in self._stores),
+            sectors_per_request=_mean((a, a.sectors()) for a in self._in(Memory.GLOBAL)),
+            bank_conflicts=_mean((a, a.extra_passes()) for a in self._in(Memory.SHARED)),
+            idle_threads=1 - busy / launched if launched else None,
+        )
+
+    def _in(self, memory: Memory) -> list[_Access]:
+        return [access for access in self._accesses if access.buffer.memory is memory]
+
+
+def _mean(samples: Iterable[tuple[_Access, Array]]) -> float | None:
+    """Each site's sample stands for all the times that it ran."""
+    pairs = [(float(s.mean()), int(a.record[Word.EXECUTED]) / a.site.width) for a, s in samples if s.size]
+    return (
+        sum(mean * weight for mean, weight in pairs) / sum(weight for _, weight in pairs) if pairs else None
+    )
