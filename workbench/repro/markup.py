@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 _PLAIN = str.maketrans(
     {
@@ -19,12 +20,16 @@ _FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|det
 _HUNK = re.compile(r"@@ -\d.*@@|diff --git |\+\+\+ \S")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Region:
     """The text between two fences, which may be code or prose: pasted fences often do not balance."""
 
     line: int
     text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
 
 def regions(text: str) -> list[Region]:

@@ -17,6 +17,7 @@ from workbench.repro.cpp.values import (
     of_fusion,
     out_of_scope,
     unread,
+    weight,
 )
 
 _MISSED = object()
@@ -25,21 +26,23 @@ _MISSED = object()
 def call_function(c: Context, name: str, arguments: Sequence[Any], template: str = "") -> Any:
     if (result := _first_fit(c, FUNCTIONS.get(name, ()), arguments, name, template)) is not _MISSED:
         return result
+    c.spend(weight(list(arguments)))
     is_on_arrays = any(isinstance(x, Array) for x in arguments) and not of_fusion(arguments)
     if name.startswith("at::") or is_on_arrays:
         return _on_data(c)
     is_pure = name.startswith("std::") and not any(map(_is_mutable, arguments))
-    return _unknown_call(c, name, arguments, is_pure or library.only_looks(name), name in FUNCTIONS)
+    return _unknown_call(c, name, arguments, is_pure or library.function_only_looks(name), name in FUNCTIONS)
 
 
 def call_method(c: Context, name: str, arguments: Sequence[Any], template: str = "") -> Any:
     """The object is the first of the arguments."""
     if (result := _first_fit(c, METHODS.get(name, ()), arguments, name, template)) is not _MISSED:
         return result
+    c.spend(weight(list(arguments)))
     if isinstance(arguments[0], Array):
         return _on_data(c)
     is_apart = isinstance(arguments[0], Unknown) and not of_fusion(arguments)
-    return _unknown_call(c, name, arguments, is_apart or library.only_looks(name), name in METHODS)
+    return _unknown_call(c, name, arguments, is_apart or library.method_only_looks(name), name in METHODS)
 
 
 def _first_fit(

@@ -9,15 +9,17 @@ from typing import Any
 from workbench.ir.axes import IterDomain
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensors import Tensor
 from workbench.repro.cpp.inputs import Inputs
-from workbench.repro.cpp.values import AxisRef, Closure, Unknown, unread
+from workbench.repro.cpp.values import AxisRef, Closure, Unknown, check_size, unread
 from workbench.repro.recording import Recording
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import Define
 
-MOST_WORK = 500_000  # expressions evaluated and items copied
+MOST_AXES = 200  # of one tensor
+MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
+_STEP_WORK = 10
 
 
 class Context(ABC):
@@ -69,7 +71,16 @@ class Context(ABC):
         if self.unread:
             raise self.unread
         self.require_certain()
-        return [TensorRef(tensor) for tensor in self.recording.take(step)]
+        known = len(self.state.tensors)
+        self.spend(_STEP_WORK + (known if isinstance(step, Composite) else 0))
+        if (changed := getattr(step, "tensor", None)) is not None:
+            _check_axes(len(self.state[changed].axes))
+        results = self.recording.take(step)
+        for tensor in (self.state[made] for made in range(known, len(self.state.tensors))):
+            _check_axes(len(tensor.axes))
+            check_size(*tensor.shape)
+            self.spend(len(tensor.axes))
+        return [TensorRef(tensor) for tensor in results]
 
     def define(self, operator: str, *arguments: Any, **options: Any) -> TensorRef:
         return self.define_several(operator, *arguments, **options)[0]
@@ -80,3 +91,8 @@ class Context(ABC):
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _check_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise refusal("too-large", f"A tensor here has over {MOST_AXES} IterDomains. Transform it less.")

@@ -173,11 +173,13 @@ class Evaluator(Context):
             self._store(self.place(target), part, target)
 
     def _store(self, place: Place, value: Any, target: Syntax) -> None:
-        if self.doubt and not isinstance(value, Array):
-            value = Unknown(self.doubt.why, of_fusion([value, place.value]))
-        place.holder[place.key] = (
-            Array() if self.doubt and isinstance(value, Array) else converted(self, value, place.type)
-        )
+        if self.doubt:
+            value = (
+                Array()
+                if isinstance(value, Array)
+                else Unknown(self.doubt.why, of_fusion([value, place.value]))
+            )
+        place.put(converted(self, value, place.type))
         if target.kind == "identifier":
             self.christen(place.value, target.text)
 

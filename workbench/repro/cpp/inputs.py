@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
 from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Number, Symbol, as_int, const
 from workbench.ir.step import Step
@@ -27,19 +28,22 @@ class Inputs:
         self._is_bound = False
 
     def new_size(self) -> Symbol:
-        return self._new_symbol(None, FreeScalar(const(0).dtype))
+        return self._new_symbol(None, DType.INT64)
+
+    def named_size(self, name: str) -> Symbol:
+        return self._symbols.setdefault(name, Symbol(name))
 
     def symbol(self, scalar: FreeScalar) -> Symbol:
         if scalar not in self._scalars:
-            symbol = self._new_symbol(scalar.name, scalar)
+            symbol = self._new_symbol(scalar.name, scalar.dtype)
             self._take(AddScalar(symbol.name, symbol.dtype))
             self._scalars[scalar] = symbol
         return self._scalars[scalar]
 
-    def _new_symbol(self, name: str | None, like: FreeScalar) -> Symbol:
+    def _new_symbol(self, name: str | None, dtype: DType) -> Symbol:
         while name is None or name in self._symbols:
-            name = f"{'d' if like.dtype.is_float else 'i'}{next(self._numbers)}"
-        return self._symbols.setdefault(name, Symbol(name, like.dtype))
+            name = f"{'d' if dtype.is_float else 'i'}{next(self._numbers)}"
+        return self._symbols.setdefault(name, Symbol(name, dtype))
 
     def add(self, given: TensorId | Symbol) -> None:
         inputs = self._recording.state.inputs
@@ -71,6 +75,11 @@ class Inputs:
         if len(arguments) < len(self.added) or any(value is None for _, value in pairs):
             return "Some of its arguments are unknown or do not fit the inputs, so those sizes stay open."
         return None
+
+    def bind_launch(self, sizes: Mapping[str, Any]) -> None:
+        """Take the sizes of the grid and the block that the schedule splits by."""
+        unset = self._symbols.keys() - self._recording.state.sizes.keys()
+        self._set({name: n for name, n in sizes.items() if name in unset and isinstance(n, int) and n > 0})
 
     def _pairs(self, given: TensorId | Symbol, value: Any) -> Iterator[tuple[str | None, Number | None]]:
         if isinstance(given, Symbol):

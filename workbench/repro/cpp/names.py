@@ -51,4 +51,6 @@ def predefined(name: str) -> Any:
         return Enumerator(found[1].removeprefix("Prim"), found[2])
     if name.startswith("std::"):
         return Unknown(f"the reader does not know {name}")
-    return Unknown(f"the text does not define {name} (if it is a number, give it as a size: {name}=…)", True)
+    return Unknown(
+        f"the text does not define {name} (if it is a number, give it as a size: {name}=…)", True, name
+    )

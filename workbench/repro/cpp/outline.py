@@ -10,6 +10,8 @@ _NOT_CODE = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])'""",
     re.DOTALL,
 )
+_DEEPEST_NAMESPACE = 8
+_DIRECTIVE_LINE = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 _PUNCTUATION = re.compile(r"[;(){}\[\]]")
 _WORD = re.compile(r"\S")
 _OPENS_BLOCK = re.compile(r"\{|(?:if|for|while|switch|try|namespace|extern)\b")
@@ -72,3 +74,13 @@ def _end_of_statement(bare: str, start: int) -> int:
         if depth < 0 or (depth == 0 and ends and not _CONTINUES.match(bare, mark.end())):
             return mark.end()
     return len(bare)
+
+
+def top_level(code: Passage, depth: int = 0) -> Iterator[Passage]:
+    """The statements and definitions outside functions, those in namespaces included."""
+    bare = _DIRECTIVE_LINE.sub(lambda found: " " * len(found[0]), code.bare)
+    for item in statements(Passage(code.line, code.text, bare)):
+        if re.match(r"namespace\b[^;]*\{", item.bare) and depth < _DEEPEST_NAMESPACE:
+            yield from top_level(item.body, depth + 1)
+        else:
+            yield item

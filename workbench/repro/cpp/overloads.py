@@ -121,6 +121,10 @@ def _convert_generic(c: Context, value: Any, origin: Any, parts: tuple[Any, ...]
         value = [list(pair) for pair in value.items()]
     if not isinstance(value, list) or origin is dict or (origin is tuple and len(value) != len(parts)):
         raise Mismatch
+    if isinstance(value, Braces) and len(value) == 1 and isinstance(value[0], Braces) and parts == (int,):
+        return convert(c, value[0], list[int])
+    if parts != (Any,):
+        c.spend(len(value))
     if origin is tuple:
         return tuple(convert(c, item, part) for item, part in zip(value, parts, strict=True))
     return value if parts == (Any,) else [convert(c, item, parts[0]) for item in value]

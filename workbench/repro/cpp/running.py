@@ -9,15 +9,12 @@ from dataclasses import dataclass
 
 from workbench.ir.diagnostics import Error, refusal
 from workbench.repro.cpp import arithmetic
-from workbench.repro.cpp.outline import Passage, statements
+from workbench.repro.cpp.outline import Passage, statements, top_level
 from workbench.repro.cpp.preprocessing import Preprocessor
 from workbench.repro.cpp.statements import Interpreter
 from workbench.repro.cpp.syntax import Syntax, excerpt, parse, syntax_error
-from workbench.repro.cpp.values import Closure, Place, unread
+from workbench.repro.cpp.values import AnotherFusion, Closure, Place, unread
 from workbench.repro.recording import Recording
-
-_DEEPEST_NAMESPACE = 8
-_DIRECTIVE_LINE = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,19 +29,10 @@ def is_test(name: str) -> bool:
     return name.startswith(("TEST", "TYPED_TEST"))
 
 
-def top_level(code: Passage, depth: int = 0) -> Iterator[Passage]:
-    bare = _DIRECTIVE_LINE.sub(lambda found: " " * len(found[0]), code.bare)
-    for item in statements(Passage(code.line, code.text, bare)):
-        if re.match(r"namespace\b[^;]*\{", item.bare) and depth < _DEEPEST_NAMESPACE:
-            yield from top_level(item.body, depth + 1)
-        else:
-            yield item
-
-
 def run(
     listing: Listing,
     entry: int | None,
-    others: Sequence[Listing],
+    others: Sequence[Passage],
     strays: Sequence[Passage],
     recording: Recording,
 ) -> None:
@@ -57,13 +45,15 @@ def run(
         recording.skip(excerpt(stray.text), reason, stray.line)
     try:
         for other in others:
-            _define_functions(interpreter, top_level(other.code))
+            _define_functions(interpreter, top_level(other))
         items = list(top_level(Preprocessor(recording, lambda text: _holds(interpreter, text))(listing.code)))
         _define_functions(interpreter, items)
         if entry is None:
             interpreter.in_turn(_parsed(recording, (i for i in items if not i.header and i.bare != "}")))
         else:
             _run_function(interpreter, items, entry)
+    except AnotherFusion:
+        interpreter.note("The text goes on to build another fusion. This one is the first.")
     except RecursionError:
         raise refusal("too-large", "This statement nests too deeply. Split it into several.") from None
     finally:

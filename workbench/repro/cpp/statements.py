@@ -182,32 +182,30 @@ class Interpreter(Declarer):
             yield None
         condition = node.fields.get("condition")
         while holds := arithmetic.truth(self._condition(condition)) if condition else True:
+            if isinstance(holds, Unknown) and "update" in node.fields:
+                with self.doubting(holds):
+                    self.evaluate(node["update"])
             yield holds if isinstance(holds, Unknown) else None
             if "update" in node.fields:
                 self.evaluate(node["update"])
 
     def _for_each(self, node: Syntax) -> Jump | None:
-        items = self.evaluate(node["right"])
+        with self._scope(self.scope):
+            return self._repeat(node["body"], self._visits(node, self.evaluate(node["right"])))
+
+    def _visits(self, node: Syntax, items: Any) -> Iterator[Unknown | None]:
+        """As `_trips`, binding the variable of a loop over a range."""
         if isinstance(items, dict):
             items = [list(pair) for pair in items.items()]
-
-        def trips() -> Iterator[Unknown | None]:
-            if isinstance(items, list):
-                for at in range(len(items)):
-                    self.bind(
-                        node["declarator"],
-                        node["type"].text,
-                        Place(items if at < len(items) else [None], at if at < len(items) else 0),
-                    )
-                    yield None
-            else:
-                why = items.why if isinstance(items, Unknown) else "the reader cannot list this range"
-                each = Array() if isinstance(items, Array) else Unknown(why, of_fusion(items))
-                self.bind(node["declarator"], node["type"].text, Place([each]))
-                yield Unknown(why)
-
-        with self._scope(self.scope):
-            return self._repeat(node["body"], trips())
+        if isinstance(items, list):
+            for at, _ in enumerate(items):
+                self.bind(node["declarator"], node["type"].text, Place(items, at))
+                yield None
+            return
+        why = items.why if isinstance(items, Unknown) else "the reader cannot list this range"
+        each = Array() if isinstance(items, Array) else Unknown(why, of_fusion(items))
+        self.bind(node["declarator"], node["type"].text, Place([each]))
+        yield Unknown(why)
 
     def _repeat(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
         for trip, doubt in enumerate(trips):

@@ -54,13 +54,13 @@ def converted(c: Context, value: Any, type_: str) -> Any:
         return _as_number(value[0] if isinstance(value, Braces) and len(value) == 1 else value, name)
     if isinstance(value, Unknown) and name.startswith("at::Tensor"):
         return Array()
+    c.spend(check_length(weight(value) - 1))
     if not isinstance(value, list):
-        c.spend(check_length(weight(value)))
         return copied(value)
-    c.spend(check_length(weight(value)))
     if name in _SEQUENCES and (is_number(template) or isinstance(value, Braces)):
         return [converted(c, item, template) for item in value]
     if name in _SETS:
+        c.spend(len(value) ** 2 // 100)
         return first_unknown(value) or Set(item for at, item in enumerate(value) if item not in value[:at])
     if name in _MAPS:
         return _as_map(value)

@@ -19,7 +19,12 @@ from workbench.ir.scalars import Expr
 from workbench.repro.cpp.syntax import Syntax
 from workbench.schedule.arguments import TensorRef
 
+LARGEST_SCALAR = 500
 LONGEST = 10_000  # items of one container, with those of the containers in it
+
+
+class AnotherFusion(Exception):
+    """The fusion has been run, and the text goes on to build a new one."""
 
 
 class OfFusion:
@@ -32,6 +37,7 @@ class Unknown:
 
     why: str
     of_fusion: bool = False
+    name: str | None = None  # if it is a name that the text does not define
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +108,18 @@ class Place:
 
     @property
     def value(self) -> Any:
+        self._require_alive()
         return self.holder[self.key]
+
+    def put(self, value: Any) -> None:
+        self._require_alive()
+        if isinstance(self.holder, tuple):
+            raise unread("The reader cannot write through a reverse iterator. Use an index.")
+        self.holder[self.key] = value
+
+    def _require_alive(self) -> None:
+        if isinstance(self.holder, list) and self.key >= len(self.holder):
+            raise refusal("no-such-item", "This refers to an item that its vector no longer has.")
 
 
 Scope = ChainMap[str, Place]
@@ -171,6 +188,18 @@ def check_length(length: int) -> int:
     if not 0 <= length <= LONGEST:
         raise refusal("too-large", f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
     return length
+
+
+def check_size(*scalars: Expr) -> None:
+    """Shared parts count each time, so that what doubles at each line is caught before it is walked."""
+    pending = list(scalars)
+    for _ in range(LARGEST_SCALAR):
+        if not pending:
+            return
+        pending.extend(pending.pop().children)
+    raise refusal(
+        "too-large", f"A scalar or a shape here has over {LARGEST_SCALAR} terms. Use constant sizes."
+    )
 
 
 def unread(message: str) -> Error:

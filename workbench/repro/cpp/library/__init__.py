@@ -1,16 +1,34 @@
 """The functions and methods that the reader knows. Importing a module enters its own in the tables."""
 
-from workbench.repro.cpp.library import aten, making, ops, queries, runs, scheduling, standard, views
-from workbench.repro.cpp.library.limits import OUT_OF_SCOPE, only_looks
+from workbench.repro.cpp.library import (
+    aten,
+    composites,
+    device,
+    graphs,
+    making,
+    ops,
+    queries,
+    runs,
+    scheduler_utils,
+    scheduling,
+    standard,
+    views,
+)
+from workbench.repro.cpp.library.limits import OUT_OF_SCOPE, function_only_looks, method_only_looks
 
 __all__ = [
     "OUT_OF_SCOPE",
     "aten",
+    "composites",
+    "device",
+    "function_only_looks",
+    "graphs",
     "making",
-    "only_looks",
+    "method_only_looks",
     "ops",
     "queries",
     "runs",
+    "scheduler_utils",
     "scheduling",
     "standard",
     "views",

@@ -16,20 +16,25 @@ OUT_OF_SCOPE = {
     r"^(?:scatter|indexPutAccumulate)$": "scatter",
 }
 
-_LOOKS = re.compile(
-    r"(?:\w+::)*(?:"
-    r"(?:is|has|get|print|to|are|strictAre|permissiveAre|num|find|check|validate|test)(?:[A-Z_]\w*)?"
-    r"|build\w*Graph|\w*[cC]onflictInfo|deviceMajorMinorCheck|device\w*Count|cuda\w+|printf|fprintf"
-    r"|compiledKernel|kernel\w*|lowered|lastLaunchParams|info|summary|name|str|c_str|debug|generateCudaKernel"
-    r"|idGraph|disjoint\w+Sets?|exprs|unordered_exprs|usedMathVals|uses|definition|inputs?|outputs?|in|out|inner|outer"
-    r"|size|empty|count|contains|begin|end|at|front|back|value|vector|domain|contiguity|sameAs|evaluate"
-    r"|extent|nDims|axis|dtype|\w+Of|filterByType|all[A-Z]\w*|as|maybeClearAllocator"
-    r"|GetParam|GpuLower|IdModel|ComputeAtMap|\w+DomainMap|LaunchParams|CompileParams|SCOPED_TRACE"
-    r"|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|\w+OptionsGuard"
-    r")"
+_METHODS = re.compile(
+    r"(?:is|has|get|print|to|are|num|strictAre|permissiveAre|all)(?:[A-Z_]\w*)?|build\w*Graphs?|\w+Of"
+    r"|bankConflictInfo|name|str|c_str|idGraph|disjoint\w+Sets?|exprs|unordered_exprs|uses|definition"
+    r"|inputs?|outputs?|in|out|inner|outer|lookupTv|size|empty|count|contains|begin|end|at|front|back"
+    r"|domain|contiguity|sameAs|evaluate|extent|nDims|axis|dtype|bdim[xyz]|gdim[xyz]|smem"
+)
+_FUNCTIONS = re.compile(
+    r"(?:\w+::)*(?:is|has|print|check|validate)(?:[A-Z_]\w*)?"
+    r"|(?:ir_utils|DependencyCheck|StmtSort|TransformReplay)::(?:get\w+|\w+Of|filterByType)"
+    r"|(?:cuda|device|get(?:Data|Device|Scalar|Test))\w+|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten"
+    r"|aten_to_data_type|ceilDiv|arange|enumerate|zip|GetParam|\w+DomainMap|CompileParams|maybeClearAllocator"
+    r"|\w+OptionsGuard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|srand"
 )
 
 
-def only_looks(name: str) -> bool:
-    """Whether a call of this name, by nvFuser's conventions, reads the fusion without changing it."""
-    return bool(_LOOKS.fullmatch(name))
+def method_only_looks(name: str) -> bool:
+    """Whether a call of this name, by nvFuser's conventions, leaves the fusion as it is."""
+    return bool(_METHODS.fullmatch(name))
+
+
+def function_only_looks(name: str) -> bool:
+    return bool(_FUNCTIONS.fullmatch(name))

@@ -10,8 +10,16 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr, Symbol, cast, const
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.names import canonical
-from workbench.repro.cpp.overloads import DTYPES, Mismatch, function, method
-from workbench.repro.cpp.values import FreeScalar, OfFusion, TheFusion, check_length, unread
+from workbench.repro.cpp.overloads import DTYPES, Mismatch, convert, function, method
+from workbench.repro.cpp.values import (
+    AnotherFusion,
+    FreeScalar,
+    OfFusion,
+    TheFusion,
+    Unknown,
+    check_length,
+    unread,
+)
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddInput, AddOutput
 
@@ -22,6 +30,8 @@ _OPEN = Const(-1)
 
 @function("Fusion")
 def fusion(c: Context, *copied: Any) -> TheFusion:
+    if c.is_compiled and not copied:
+        raise AnotherFusion
     if c.state.tensors or copied:
         message = "A second Fusion starts here, and a paste holds one. Paste each by itself."
         raise refusal("second-fusion", message)
@@ -88,8 +98,15 @@ def with_broadcasts(c: Context, shape: list[int], dtype: DType = DType.FLOAT32) 
 
 
 @function("makeConcreteTensor", "makeContigConcreteTensor")
-def concrete(c: Context, shape: list[Expr], dtype: DType = DType.FLOAT32) -> TensorRef:
-    return _input(c, shape, dtype)
+def concrete(c: Context, shape: list[Expr | Unknown], dtype: DType = DType.FLOAT32) -> TensorRef:
+    return _input(c, [size if isinstance(size, Expr) else _left_open(c, size) for size in shape], dtype)
+
+
+def _left_open(c: Context, size: Unknown) -> Symbol:
+    if size.name is None:
+        raise Mismatch
+    c.note(f"The text does not define {size.name}, so it is taken as a symbolic size.")
+    return c.inputs.named_size(size.name)
 
 
 @dataclass(slots=True)
@@ -150,6 +167,15 @@ def build(c: Context, builder: TensorViewBuilder) -> TensorRef:
     order = tuple(sorted(range(len(ranks)), key=lambda axis: -ranks[axis])) or None
     expanded = tuple(axis for axis, flag in enumerate(builder.expanded) if flag)
     return _input(c, shape, builder.dtype, order=order, expanded=expanded)
+
+
+@function("IrBuilder::createInContainer")
+def in_container(
+    c: Context, fusion: TheFusion, value: Any, dtype: DType | None = None, *, template: str
+) -> Any:
+    if isinstance(value, int | float):
+        return scalar(c, value, dtype, template=template)
+    return typed_scalar(c, convert(c, value, DType), template=template)
 
 
 @method("addInput")

@@ -12,7 +12,7 @@ from workbench.ir.scalars import ONE, ZERO, Const, Expr, cast, const
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.library.scheduling import rfactor_siblings
 from workbench.repro.cpp.overloads import Mismatch, convert, function, method
-from workbench.repro.cpp.values import Enumerator, Record, out_of_scope, unread
+from workbench.repro.cpp.values import Enumerator, Record, check_size, out_of_scope, unread
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.operators.formulas import FORMULAS, on_scalars
 
@@ -52,28 +52,18 @@ _SCALAR_OPS = (
     "ne",
     "where",
 )
-_DEEPEST_SCALAR = 200  # nodes of one expression
 
 
-def apply(c: Context, name: str, *operands: Operand) -> Operand:
+def apply(c: Context, name: str, *operands: Operand) -> Any:
     scalars = [x for x in operands if isinstance(x, Expr)]
     if len(scalars) < len(operands):
         return c.define(name, *operands)
     if len(operands) != FORMULAS[name].arity:
         raise Mismatch
     result = on_scalars(name, scalars)
-    _limit_size(result)
+    check_size(result)
     known = evaluate(result, {}) if result.dtype.is_integer else None
     return result if known is None else const(known, result.dtype)
-
-
-def _limit_size(scalar: Expr) -> None:
-    pending = [scalar]
-    for _ in range(_DEEPEST_SCALAR):
-        if not pending:
-            return
-        pending.extend(pending.pop().children)
-    raise unread(f"This scalar takes over {_DEEPEST_SCALAR} operations to compute. Pass it as an input.")
 
 
 @function("ceilDiv")
@@ -157,7 +147,7 @@ def reduction_op(
     return reduction(c, x, axes, keep_dim, keeps_type, name=name)
 
 
-@function("Welford", "WelfordRaw")
+@function("Welford")
 def welford(c: Context, x: TensorRef, axes: list[int]) -> Record:
     return _welford_result(c.define_several("welford", x, axes))
 

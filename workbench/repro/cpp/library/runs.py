@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.overloads import function, method
-from workbench.repro.cpp.values import Array, TheFusion, Unknown
+from workbench.repro.cpp.values import Array, Record, TheFusion, Unknown, out_of_scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +17,9 @@ class Executor:
 
 
 @function("KernelExecutor", "FusionExecutor", "FusionExecutorCache")
-def executor(c: Context, *options: Any) -> Executor:
+def executor(c: Context, *options: Any, name: str) -> Executor:
+    if name == "FusionExecutorCache":
+        c.note("nvFuser would schedule the fusion itself from here. It is shown as the text leaves it.")
     return Executor()
 
 
@@ -31,13 +34,13 @@ def compile_(c: Context, executor: Executor, fusion: TheFusion, arguments: Any =
         raise c.unread
     c.is_compiled = True
     if isinstance(arguments, list) and arguments:
-        _bind(c, arguments)
+        _bind(c, arguments, options)
 
 
 @method("run", "runFusion", "runFusionWithInputs")
 def run(c: Context, executor: Executor, arguments: Any = None, *options: Any) -> Array:
     c.is_compiled = True
-    _bind(c, arguments if isinstance(arguments, list) else [arguments])
+    _bind(c, arguments if isinstance(arguments, list) else [arguments], options)
     return Array()
 
 
@@ -57,6 +60,26 @@ def validate(c: Context, *arguments: Any) -> None:
     c.note("It compares nvFuser's results; check() does that here.")
 
 
-def _bind(c: Context, arguments: list[Any]) -> None:
-    if not c.doubt and (why_not := c.inputs.bind(arguments)):
+@function("GpuLower")
+def lowered(c: Context, fusion: TheFusion, *options: Any) -> Unknown:
+    c.is_compiled = True
+    c.passed_over = "It lowers a copy of the fusion; kernel() does that here."
+    return compiled(c, Executor())
+
+
+@function("scheduleAndRun", "SchedulerEntry::scheduleWith")
+def schedule_automatically(
+    c: Context, fusion: TheFusion, scheduler: Any, arguments: list[Any], *options: Any
+) -> None:
+    _bind(c, arguments, options)
+    raise out_of_scope("nvFuser's automatic schedulers")
+
+
+def _bind(c: Context, arguments: list[Any], options: Sequence[Any]) -> None:
+    if c.doubt:
+        return
+    if why_not := c.inputs.bind(arguments):
         c.note(why_not)
+    for option in options:
+        if isinstance(option, Record):
+            c.inputs.bind_launch(option.fields)

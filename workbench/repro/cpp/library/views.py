@@ -127,3 +127,14 @@ def slice_by_ranges(
 def _require_unit(is_unit: bool) -> None:
     if not is_unit:
         raise unread("A slice with a step other than 1 is not modelled. Reshape, then slice.")
+
+
+@function("select", "indexSelect", "index_select", "gather", "torch_gather")
+def indexed(c: Context, x: TensorRef, axis: int, index: TensorRef | Expr, *, name: str) -> TensorRef:
+    operator = {"indexSelect": "index_select", "torch_gather": "gather"}.get(name, name)
+    return c.define(operator, x, axis, index)
+
+
+@function("takeAlongAxis", "take_along_axis")
+def take_along_axis(c: Context, x: TensorRef, index: TensorRef, axis: int) -> TensorRef:
+    return c.define("take_along_axis", x, index, axis)
