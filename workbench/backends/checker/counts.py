@@ -11,8 +11,8 @@ import numpy as np
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
-from workbench.backends.checker.shadow import require_memory
 from workbench.backends.cpu.calling import Array, address
+from workbench.backends.memory import require_memory
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements
@@ -59,7 +59,7 @@ def count_program(
                 _Access(site, site.buffer, record)
             )
     tallies = [_Tally(label, found) for label, found in accesses.items()]
-    require_memory(sum(tally.nbytes for tally in tallies), run.shadow.arrays)
+    require_memory(sum(tally.nbytes for tally in tallies), "Counting this")
     for tally in tallies:
         tally.attach()
     run.run(tallies)

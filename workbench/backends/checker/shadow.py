@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.runtime import SITE_WORDS, Clock, Word
 from workbench.backends.cpu.calling import Array, address
-from workbench.ir.diagnostics import refusal
+from workbench.backends.memory import require_memory
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import Buffer, Role
 
@@ -21,7 +18,6 @@ _SHADOWS = {
     Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS),
     Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
 }
-_SURELY_FREE = 1 << 26
 
 
 class Shadow:
@@ -29,7 +25,7 @@ class Shadow:
 
     def __init__(self, sites: list[Site], passed: Mapping[Buffer, Array], threads: int) -> None:
         buffers = dict.fromkeys([*passed, *(site.buffer for site in sites if site.buffer)])
-        require_memory(sum(_bytes_needed(buffer, threads) for buffer in buffers), buffers)
+        require_memory(sum(_bytes_needed(buffer, threads) for buffer in buffers), "Checking this")
         self.clock = np.zeros(len(Clock), np.int64)
         self.arrays = {buffer: _arrays(buffer, passed.get(buffer), threads) for buffer in buffers}
         self.records = np.zeros((len(sites), SITE_WORDS), np.int64)
@@ -66,27 +62,3 @@ def _row(buffer: Buffer, arrays: Mapping[Word, Array]) -> list[int]:
     words[Word.SIZE], words[Word.ITEMSIZE] = max(buffer.size, 0), buffer.dtype.itemsize
     words[Word.THREAD_STRIDE] = words[Word.SIZE] if buffer.memory is Memory.LOCAL else 0
     return [words.get(word, 0) for word in Word]
-
-
-def require_memory(needed: int, buffers: Iterable[Buffer]) -> None:
-    """Allocating proves nothing, since pages are only found when they are first touched."""
-    if needed > _SURELY_FREE and needed > (free := free_memory()) * 0.75:
-        largest = max(buffers, key=lambda buffer: buffer.size)
-        message = (
-            f"Checking this needs {needed / 2**30:,.1f} GiB of memory, above all for "
-            f"{largest.label or largest.name}, and {free / 2**30:,.1f} GiB are free. Check it on smaller inputs."
-        )
-        raise refusal("out-of-memory", message, tensors=[] if largest.tensor is None else [largest.tensor])
-
-
-def free_memory() -> int:
-    """In bytes, within the container's limit. Where the system does not tell, half of all there is."""
-    free = 1 << 32
-    with suppress(AttributeError, OSError, ValueError):
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    with suppress(OSError, ValueError, IndexError):
-        free = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            free = min(free, int(Path("/sys/fs/cgroup", limit).read_text()))
-    return free
