@@ -78,9 +78,9 @@ class _Nest:
             yield Fault("cycle")
 
     def _is_read_early(self, producer: Tensor, consumer: TensorId, common: _Path) -> bool:
-        matched = len(pairing(self.state, producer.id, consumer).consumer_positions(over_squeezed=True)) - 1
+        partners = pairing(self.state, producer.id, consumer).partners()
         return any(
-            self.group(axis.id) in common and (axis.is_reduction or place >= matched)
-            for place, axis in enumerate(producer.domain(producer.loop))
+            loop in common and (axis.id not in partners or self.group(partners[axis.id]) != loop)
+            for axis, loop in zip(producer.domain(producer.loop), map(self.group, producer.loop), strict=True)
             if not axis.is_broadcast
         )

@@ -22,7 +22,7 @@ from workbench.schedule.spelling import options, tensor_list
 class ScheduleLoopDomainsLike(Composite):
     """Each tensor's loops start with those before `position` in the reference, made from its own axes.
 
-    A loop for which a tensor has no axis is left out: inlined, the tensor runs inside it all the same.
+    A broadcast stays a broadcast, and a loop for which a tensor has no axis is left out.
     """
 
     kind = "schedule_loop_domains_like"
@@ -51,7 +51,9 @@ class _Routes:
 
     def __init__(self, state: State, graph: IdGraph, wanted: tuple[AxisId, ...]) -> None:
         self.group = graph.group
-        needed, found = set(map(graph.group, wanted)), {}
+        self.views = [transform for tensor in state.order for transform in tensor.history(tensor.logical)]
+        needed = set(map(graph.group, wanted))
+        found: dict[Transform, None] = {}
         for tensor in reversed(state.order):
             own = tensor.transforms if wanted and wanted[0] in tensor.axes else tensor.history(tensor.logical)
             for transform in reversed(own):
@@ -59,6 +61,15 @@ class _Routes:
                     needed.update(map(graph.group, transform.inputs))
                     found[transform] = None
         self.transforms: list[Transform] = list(reversed(found))
+
+    def behind(self, axes: tuple[AxisId, ...]) -> set[int]:
+        """The groups from which reshapes, pads and slices have made these axes."""
+        own = set(map(self.group, axes))
+        found = set(own)
+        for transform in reversed(self.views):
+            if not found.isdisjoint(map(self.group, transform.outputs)):
+                found.update(map(self.group, transform.inputs))
+        return found - own
 
 
 class _Builder:
@@ -72,9 +83,10 @@ class _Builder:
         for transform in self.routes.transforms:
             self._follow(transform)
         outer = [self.ends[group(axis)] for axis in wanted if group(axis) in self.ends]
-        behind = set(map(group, ancestry(tensor, tensor.logical))) - set(map(group, tensor.logical))
-        if not behind.isdisjoint(map(group, ancestry(self.reference, wanted, since=self.reference.logical))):
-            raise self._refusal("that would undo its own reshape, pad or slice")
+        unmet = [axis for axis in wanted if group(axis) not in self.ends]
+        sources = ancestry(self.reference, unmet, since=self.reference.logical)
+        if not self.routes.behind(tensor.logical).isdisjoint(map(group, sources)):
+            raise self._refusal("that would undo a reshape, pad or slice")
         side, free = Side(tensor), [axis for axis in self.ends.values() if axis not in outer]
         rest = Match(side, side, tensor.loop, [(axis, axis) for axis in free]).ends
         inner = dict.fromkeys(axis for axis in (*tensor.loop, *rest) if axis in rest)

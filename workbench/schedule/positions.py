@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import guests, readers
+from workbench.analysis.dataflow import guests, readers, upstream, with_siblings
 from workbench.analysis.limits import without_trailing_broadcasts
 from workbench.analysis.matching import pairing
+from workbench.analysis.nesting import nest_faults
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Step
+from workbench.ir.step import Composite, Step, apply_all
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import variable
 from workbench.schedule.placement import ComputeAt
@@ -115,13 +116,13 @@ class Uninline(Composite):
             for guest in guests(state).get(tensor.id, ())
             if guest.placement and guest.placement.position > position
         ]
-        positions = []
-        for id_, cap in _caps(state, (tensor.id, *tensor.siblings), position).items():
-            moved = state[id_]
-            if moved.compute_with_position > cap:
-                steps.append(SetComputeWith(id_, 0))
-            positions.append((id_, without_trailing_broadcasts(moved, min(cap, moved.inline_position))))
-        return [*steps, SetInlinePositions(tuple(positions))]
+        freed = (tensor.id, *tensor.siblings)
+        caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
+        has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
+        if has_forks and nest_faults(apply_all(state, _capped(state, caps))) - nest_faults(state):
+            # A side branch still ties an earlier tensor to a later one, round the loops being freed.
+            caps |= dict.fromkeys(sorted(with_siblings(state, before)), 0)
+        return [*steps, *_capped(state, caps)]
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.uninline({self.position or ''})"
@@ -132,12 +133,20 @@ class UninlineAll(Composite):
     kind = "uninline_all"
 
     def expand(self, state: State) -> list[Step]:
-        steps: list[Step] = [SetComputeWith(tensor.id, 0) for tensor in state if tensor.compute_with_position]
-        positions = tuple((tensor.id, 0) for tensor in state if tensor.inline_position)
-        return [*steps, SetInlinePositions(positions)] if positions else steps
+        caps = {tensor.id: 0 for tensor in state if tensor.inline_position or tensor.compute_with_position}
+        return _capped(state, caps) if caps else []
 
     def summary(self, state: State) -> str:
         return "f.uninline_all()"
+
+
+def _capped(state: State, caps: Mapping[TensorId, int]) -> list[Step]:
+    steps: list[Step] = [
+        SetComputeWith(x, 0) for x, cap in caps.items() if state[x].compute_with_position > cap
+    ]
+    lowered = {id_: min(cap, state[id_].inline_position) for id_, cap in caps.items()}
+    positions = tuple((id_, without_trailing_broadcasts(state[id_], k)) for id_, k in lowered.items())
+    return [*steps, SetInlinePositions(positions)]
 
 
 def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[TensorId, int]:
