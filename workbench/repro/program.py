@@ -10,7 +10,7 @@ from workbench.repro.recording import Recording
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """`read` takes the program's steps, and raises `Error` to stop. A dialect with no reader has none."""
+    """`read` takes the program's steps, as far as it can. A dialect with no reader has none."""
 
     dialect: str
     title: str

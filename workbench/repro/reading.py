@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 
-from workbench.ir.diagnostics import Error, plural, refusal
+from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.history import History
 from workbench.ir.scalars import Number
 from workbench.repro import cpp, dialects
@@ -15,6 +15,8 @@ from workbench.repro.recording import Recording
 from workbench.schedule.inlining import POLICIES
 
 MOST_CHARACTERS = 2_000_000
+_MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
+_OF_RANK = ("shape-mismatch", "no-such-axis", "no-such-position", "bad-order")  # stops that a rank may cause
 
 
 def read(
@@ -28,12 +30,23 @@ def read(
     if program.read is None:
         message = f"This is {program.title}, which the workbench cannot read yet. Paste nvFuser C++ instead."
         raise refusal("unread-dialect", message, line=program.line)
-    recording = Recording(inlining, {name: _number(name, size) for name, size in (sizes or {}).items()})
-    try:
-        program.read(recording)
-    except Error as error:
-        recording.stop(error.diagnostic)
-    return recording.finish(text, program.dialect)
+    given = {name: _number(name, size) for name, size in (sizes or {}).items()}
+    return _furthest(program.read, inlining, given).finish(text, program.dialect)
+
+
+def _furthest(
+    read_into: Callable[[Recording], None], inlining: str, sizes: Mapping[str, Number]
+) -> Recording:
+    """A shape that the text leaves undefined gets the rank with which the text reads furthest."""
+    read_into(best := Recording(inlining, sizes, {}))
+    for number in range(_MOST_SHAPES):
+        for rank in _OTHER_RANKS:
+            if number >= len(best.ranks) or not best.stopped or best.stopped.kind not in _OF_RANK:
+                return best
+            read_into(other := Recording(inlining, sizes, {**best.ranks, list(best.ranks)[number]: rank}))
+            if not other.stopped or (other.stopped.line or 0) > (best.stopped.line or 0):
+                best = other
+    return best
 
 
 def _programs(text: str) -> list[Program]:

@@ -15,13 +15,14 @@ from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.schedule.define import AddInput, with_name
 
-MOST_STEPS = 20_000
 _FURTHEST_NAMING = 200  # steps back; each state since the tensor's birth must take the name
 
 
 class Recording:
-    def __init__(self, inlining: str, sizes: Mapping[str, Number]) -> None:
+    def __init__(self, inlining: str, sizes: Mapping[str, Number], ranks: Mapping[str, int]) -> None:
         self.inlining = inlining
+        self.ranks = dict(ranks)  # of the shapes that the text leaves undefined
+        self.stopped: Diagnostic | None = None
         self.line = 1
         self.assertions_met = 0
         self._sizes = sizes
@@ -31,7 +32,6 @@ class Recording:
         self._namesakes: Counter[str] = Counter()
         self._skipped: dict[int, Skipped] = {}
         self._assertions: dict[tuple[int, str], Assertion] = {}
-        self._stopped: Diagnostic | None = None
 
     @property
     def state(self) -> State:
@@ -39,8 +39,6 @@ class Recording:
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
         """Apply a step at the present line. If it is one that returns tensors, these are they."""
-        if len(self._history.nodes) > MOST_STEPS:
-            raise refusal("too-large", f"The text takes over {MOST_STEPS:,} steps. Shorten its loops.")
         known = len(self.state.tensors)
         node = self._history.apply(step, self.line)
         self._births.update((tensor, node) for tensor in node.state.results if tensor >= known)
@@ -65,6 +63,9 @@ class Recording:
         self._unused_sizes.discard(name)
         return self._sizes.get(name)
 
+    def assumed_rank(self, shape: str) -> int:
+        return self.ranks.setdefault(shape, 2)
+
     def skip(self, text: str, reason: str, line: int | None = None) -> None:
         line = line or self.line
         self._skipped.setdefault(line, Skipped(line, text, reason))
@@ -77,15 +78,15 @@ class Recording:
         self._assertions[self.line, text] = Assertion(self.line, text, worst)
 
     def stop(self, why: Diagnostic) -> None:
-        self._stopped = replace(why, line=why.line or self.line)
+        self.stopped = replace(why, line=why.line or self.line)
 
     def finish(self, text: str, dialect: str) -> History:
-        if self._unused_sizes and not self._stopped:
+        if self._unused_sizes and not self.stopped:
             names = ", ".join(sorted(self._unused_sizes))
             message = f"The text leaves no size named {names} undefined. To change one that it sets, edit it."
             raise refusal("no-such-size", message)
         skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
-        self._history.source = Source(text, dialect, self._stopped, skipped, tuple(self._assertions.values()))
+        self._history.source = Source(text, dialect, self.stopped, skipped, tuple(self._assertions.values()))
         return self._history
 
 

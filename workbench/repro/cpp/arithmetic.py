@@ -6,10 +6,12 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.ir.diagnostics import refusal
 from workbench.repro.cpp.values import Array, Cursor, FreeScalar, Unknown, first_unknown, of_fusion, unread
+
+T = TypeVar("T")
 
 _INTEGER = re.compile(r"([+-]?)(?:(0x[\da-f]+|0b[01]+|[1-9]\d*)|(0[0-7]*))[ulz]*")
 
@@ -50,7 +52,7 @@ def number(literal: str) -> int | float:
         raise unread(f"The reader does not know the number {literal[:40]}. Write it in decimal.") from None
 
 
-def in_range(value: Any) -> Any:
+def in_range(value: T) -> T:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise refusal("overflow", "An integer here does not fit in 64 bits. Use a smaller one.")
     return value

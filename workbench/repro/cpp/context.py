@@ -19,7 +19,7 @@ from workbench.schedule.define import Define
 
 MOST_AXES = 200  # of one tensor
 MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
-_STEP_WORK = 10
+_STEP_WORK = 40
 
 
 class Context(ABC):

@@ -13,6 +13,7 @@ from workbench.ir.scalars import Number, Symbol, as_int, const
 from workbench.ir.step import Step
 from workbench.repro.cpp.values import Array, FreeScalar
 from workbench.repro.recording import Recording
+from workbench.schedule.arguments import extent
 from workbench.schedule.define import AddScalar, OrderInputs, SetSizes
 
 
@@ -105,8 +106,14 @@ class Inputs:
             pairs = [p for given, a in zip(tensors, self.arrays, strict=False) for p in self._pairs(given, a)]
             if all(value is not None for _, value in pairs):
                 self._set({name: value for name, value in pairs if name and value is not None})
-        given = {name: self._recording.given(name) for name in self._symbols if name not in state.sizes}
-        self._set({name: value for name, value in given.items() if value is not None})
+        given = {symbol: self._recording.given(name) for name, symbol in self._symbols.items()}
+        self._set({s.name: self._checked(s, value) for s, value in given.items() if value is not None})
+
+    def _checked(self, symbol: Symbol, value: Number) -> Number:
+        if symbol in self._recording.state.inputs and (symbol.dtype.is_float or isinstance(value, int)):
+            return const(value, symbol.dtype).value
+        extent(value, f"The size {symbol.name}")
+        return value
 
     def _set(self, sizes: dict[str, Number]) -> None:
         if sizes:

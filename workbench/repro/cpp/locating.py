@@ -21,16 +21,15 @@ _RUNS = re.compile(r"\b(?:Kernel|Fusion)Executor")
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
     listings = [_listing(group) for group in _grouped(regions)]
     found = [(listing, entry) for listing in listings for entry in _entries(listing.code, STARTS_FUSION)]
-    found = (
-        found or [(listing, None) for listing in listings if _TOUCHES_FUSION.search(listing.code.bare)][:1]
-    )
+    if not found:  # a schedule alone stops at its first tensor, which says what is missing
+        found += [(listing, None) for listing in listings if _TOUCHES_FUSION.search(listing.code.bare)][:1]
     taken = {id(listing) for listing, _ in found}
     loose = [listing.code for listing in listings if id(listing) not in taken]
     strays = [code for code in loose if _TOUCHES_FUSION.search(code.bare)]
     for listing, entry in found:
         title = "nvFuser C++" if entry is None else excerpt(entry.bare.partition("{")[0])
         line = (entry or listing.code).line
-        yield Program("cpp", title, line, partial(run, listing, entry and entry.line, loose, strays))
+        yield Program("cpp", title, line, partial(run, listing, entry.line if entry else None, loose, strays))
 
 
 def _grouped(regions: Sequence[Region]) -> Iterator[list[tuple[Region, Passage]]]:

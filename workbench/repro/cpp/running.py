@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.repro.cpp import arithmetic
 from workbench.repro.cpp.outline import Passage, statements, top_level
 from workbench.repro.cpp.preprocessing import Preprocessor
@@ -55,12 +55,10 @@ def run(
     except AnotherFusion:
         interpreter.note("The text goes on to build another fusion. This one is the first.")
     except RecursionError:
-        raise refusal("too-large", "This statement nests too deeply. Split it into several.") from None
-    finally:
-        line = recording.line
-        with suppress(Error):
-            interpreter.inputs.finish()
-        recording.line = line
+        recording.stop(Diagnostic("too-large", "This statement nests too deeply. Split it into several."))
+    except Error as error:
+        recording.stop(error.diagnostic)
+    interpreter.inputs.finish()
 
 
 def _run_function(interpreter: Interpreter, items: Sequence[Passage], entry: int) -> None:

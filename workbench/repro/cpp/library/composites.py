@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ONE, ZERO, Expr, cast, const
+from workbench.ir.scalars import ONE, Expr, call, cast
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.library.ops import apply, reduction
 from workbench.repro.cpp.overloads import Mismatch, function
@@ -28,7 +28,7 @@ def variance(
     total = count(c[x], array_axes(c[x], axes, "reduce"))
     deviation = c.define("sub", x, reduction(c, x, axes, True, name="mean"))
     squares = reduction(c, c.define("mul", deviation, deviation), axes, keep_dim, name="sum")
-    freedom = apply(c, "maximum", apply(c, "sub", total, const(correction)), ZERO)
+    freedom = call("max", total - correction, 0)
     result = c.define("mul", squares, _reciprocal(c, freedom))
     return result if name == "variance" else c.define("sqrt", result)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.analysis.graphs import Mode, id_graph
 from workbench.ir.axes import Merge, Split, Transform
-from workbench.ir.ops import Op, TensorId
+from workbench.ir.ops import Op, OpKind, TensorId
 from workbench.ir.scalars import Const, Symbol, find
 from workbench.ir.state import State
 from workbench.repro.cpp.context import Context
@@ -49,7 +49,7 @@ def definition(c: Context, value: TensorRef | AxisRef) -> OpRef | TransformRef |
 def operands(c: Context, made: OpRef) -> list[TensorRef]:
     """Known only where all are tensors: an op here does not keep the places of its scalars."""
     op = made.op
-    if find(Const, *op.values) or find(Symbol, *op.values):
+    if op.kind is not OpKind.CAT and any(find(kind, *op.values) for kind in (Const, Symbol)):
         raise Mismatch
     return [TensorRef(tensor) for tensor in op.producers]
 

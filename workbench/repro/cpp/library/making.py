@@ -102,6 +102,15 @@ def concrete(c: Context, shape: list[Expr | Unknown], dtype: DType = DType.FLOAT
     return _input(c, [size if isinstance(size, Expr) else _left_open(c, size) for size in shape], dtype)
 
 
+@function("makeConcreteTensor", "makeContigConcreteTensor")
+def of_undefined_shape(c: Context, shape: Unknown, dtype: DType = DType.FLOAT32) -> TensorRef:
+    if shape.name is None:
+        raise Mismatch
+    names = [f"{shape.name}_{axis}" for axis in range(c.recording.assumed_rank(shape.name))]
+    c.note(f"The text does not define {shape.name}, so it is taken as the symbolic [{', '.join(names)}].")
+    return _input(c, [c.inputs.named_size(name) for name in names], dtype)
+
+
 def _left_open(c: Context, size: Unknown) -> Symbol:
     if size.name is None:
         raise Mismatch

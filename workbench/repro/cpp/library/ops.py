@@ -13,7 +13,7 @@ from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.library.scheduling import rfactor_siblings
 from workbench.repro.cpp.overloads import Mismatch, convert, function, method
 from workbench.repro.cpp.values import Enumerator, Record, check_size, out_of_scope, unread
-from workbench.schedule.arguments import TensorRef
+from workbench.schedule.arguments import TensorRef, array_axes
 from workbench.schedule.operators.formulas import FORMULAS, on_scalars
 
 Operand = TensorRef | Expr
@@ -54,7 +54,7 @@ _SCALAR_OPS = (
 )
 
 
-def apply(c: Context, name: str, *operands: Operand) -> Any:
+def apply(c: Context, name: str, *operands: Operand) -> Operand:
     scalars = [x for x in operands if isinstance(x, Expr)]
     if len(scalars) < len(operands):
         return c.define(name, *operands)
@@ -145,6 +145,13 @@ def reduction_op(
         raise unread(f"A {name} that starts from {start.value} is not modelled. Start it from {identity}.")
     keeps_type = c[x].dtype if name in ("sum", "prod") and not c[x].dtype.is_float else None
     return reduction(c, x, axes, keep_dim, keeps_type, name=name)
+
+
+@function("reductionOpRaw")
+def raw_reduction(c: Context, op: Enumerator, axes: list[int], start: Const, x: TensorRef) -> TensorRef:
+    if any(c[x].axes[c[x].visible[axis]].is_broadcast for axis in array_axes(c[x], axes, "reduce")):
+        raise unread("A reduction that keeps a broadcast axis in its loops is not modelled. Use reductionOp.")
+    return reduction_op(c, op, axes, start, x)
 
 
 @function("Welford")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Expr
+from workbench.ir.step import Step
 from workbench.ir.tensors import Memory
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.overloads import Mismatch, function, method
@@ -29,6 +31,11 @@ from workbench.schedule.transforms import (
     SplitAxis,
 )
 
+_CACHES: dict[str, Callable[[TensorId], Step]] = {
+    "after": CacheAfter,
+    "before": CacheBefore,
+    "fork": CacheFork,
+}
 _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
 
 
@@ -102,8 +109,7 @@ def cache(
 ) -> TensorRef:
     if op and op.name != "Set":
         raise out_of_scope(f"{op.enumeration}::{op.name}")
-    step = {"after": CacheAfter, "before": CacheBefore, "fork": CacheFork}[name[5:].lstrip("_").lower()]
-    return c.take(step(tv.id))[0]
+    return c.take(_CACHES[name[5:].lstrip("_").lower()](tv.id))[0]
 
 
 @method("rFactor")

@@ -1,0 +1,221 @@
+"""The `workbench` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import importlib.util
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from workbench.fusion.fusion import Fusion, load, paste
+from workbench.ir.diagnostics import Error, plural, refusal
+from workbench.schedule.inlining import POLICIES
+
+_TOUR = Path("notebooks", "00_tour.ipynb")
+_FAILED, _INTERRUPTED = 1, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status is 0 if all is well, 1 for a fault or a refusal, and 2 for wrong arguments."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        # argparse cannot pass on options that it does not know, in order and untouched.
+        if words[:1] == ["lab"] and words[1:] not in (["-h"], ["--help"]):
+            _lab(words[1:])
+        options = _parser().parse_args(words)
+        status: int = options.command(_open(options), options)
+        sys.stdout.flush()
+    except Error as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("There is not enough memory. Use smaller sizes.")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILED
+    except OSError as error:
+        return _fail(f"Cannot use {error.filename or 'the file'}: {error.strerror}.")
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="workbench", description="See, step through and run tensor schedules."
+    )
+    parser.add_argument("--version", action="version", version=f"workbench {_version()}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    about = "open the tour in JupyterLab, which is given any further arguments"
+    commands.add_parser("lab", help=about, description=about, usage="workbench lab [ARGUMENT ...]")
+
+    source = argparse.ArgumentParser(add_help=False)
+    source.add_argument("file", metavar="FILE", help="a reproducer, a .fusion.json, or - for standard input")
+    source.add_argument("--pick", type=int, default=0, metavar="N", help="which program of the text, from 0")
+    source.add_argument(
+        "--inlining", choices=POLICIES, default="classic", help="the policy for its inlining calls"
+    )
+    source.add_argument(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a symbolic size, or a number that the text leaves undefined; may be repeated",
+    )
+
+    run = commands.add_parser("run", parents=[source], help="check a fusion, run it and time it")
+    run.add_argument("--backend", choices=["auto", "cuda", "cpu", "simulator", "reference"], default="auto")
+    run.set_defaults(command=_run)
+
+    inspect = commands.add_parser("inspect", parents=[source], help="show its steps, tensors and loop nest")
+    form = inspect.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print describe() instead")
+    form.add_argument("--kernel", action="store_true", help="print the numba.cuda source instead")
+    inspect.add_argument("--svg", type=Path, metavar="PATH", help="also write the picture")
+    inspect.set_defaults(command=_inspect)
+    return parser
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("fusion-workbench")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _size(text: str) -> tuple[str, int | float]:
+    name, _, value = text.partition("=")
+    try:
+        if name.strip() not in ("", "text", "pick", "inlining"):
+            return name.strip(), int(value) if re.fullmatch(r"\s*[+-]?[\d_]+\s*", value) else float(value)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not the name of a size and a number, such as N=1024")
+
+
+def _fail(message: str) -> int:
+    sys.stdout.flush()
+    print(f"workbench: {message}", file=sys.stderr)
+    return _FAILED
+
+
+def _show(text: str) -> None:
+    """Extents hold brackets that not every terminal's encoding has."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _open(options: argparse.Namespace) -> Fusion:
+    data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if not options.file.endswith(".json") and not re.match(r'\s*\{\s*"', text):
+        return paste(text, pick=options.pick, inlining=options.inlining, **dict(options.size))
+    if options.pick or options.inlining != "classic":
+        raise refusal(
+            "bad-argument", "--pick and --inlining are for reproducers, and this is a saved fusion."
+        )
+    if options.file == "-":
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, "stdin.fusion.json")).write_bytes(data)
+            fusion = load(copy)
+    else:
+        fusion = load(options.file)
+    if options.size:
+        fusion.set_sizes(dict(options.size))
+    return fusion
+
+
+def _stopped(fusion: Fusion) -> int:
+    return _fail(f"The paste stopped. {fusion.stopped}") if fusion.stopped else 0
+
+
+def _run(fusion: Fusion, options: argparse.Namespace) -> int:
+    if fusion.stopped:
+        return _stopped(fusion)
+    report = fusion.check(backend=options.backend)
+    _show(repr(report))
+    for tensor, array in zip(fusion.outputs, report.outputs, strict=False):
+        _show(f"output {tensor.name}: {array.dtype} {list(array.shape)}")
+    if report.ok and options.backend != "simulator":
+        row = fusion.time(backend=options.backend).iloc[0]
+        _show(
+            f"time on {row['device']}: median {row['median_ms']:.4g} ms, spread {row['spread_ms']:.2g} ms, "
+            f"{row['gb_per_s']:.3g} GB/s, {plural(row['runs'], 'run')}"
+        )
+    _show_reading(fusion)
+    return (
+        0 if report.ok and all(assertion.holds is not False for assertion in fusion.assertions) else _FAILED
+    )
+
+
+def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
+    if options.svg:
+        options.svg.write_text(fusion.svg(), encoding="utf-8")
+    if options.json:
+        print(json.dumps(fusion.describe(), indent=2))
+    elif not options.kernel:
+        _show_state(fusion)
+    elif not fusion.stopped:
+        _show(fusion.kernel().source)
+    return _stopped(fusion)
+
+
+def _show_state(fusion: Fusion) -> None:
+    branch = fusion._history.branch()
+    steps = branch[1 : branch.index(fusion._history.current) + 1]
+    _section("Steps", [f"{f'line {node.line}' if node.line else '':<10}{node.summary}" for node in steps])
+    _section("Tensors", [repr(tensor) for tensor in fusion.tensors])
+    if fusion.outputs and not fusion.stopped:
+        try:
+            listing = fusion.kernel()
+        except Error as error:
+            _section("No loop nest", [str(error)])
+        else:
+            _section("Loop nest", listing.loop_nest.splitlines())
+            _section("Problems", [problem.message for problem in listing.problems])
+    _show_reading(fusion)
+
+
+def _show_reading(fusion: Fusion) -> None:
+    verdicts = {True: "holds", False: "FAILS", None: "unknown"}
+    _section("Assertions", [f"line {a.line:<5}{verdicts[a.holds]:<9}{a.text}" for a in fusion.assertions])
+    _section("Skipped", [f"line {s.line:<5}{s.text}  ({s.reason})" for s in fusion.skipped])
+
+
+def _section(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        _show("\n  ".join([f"{title}:", *lines]))
+
+
+def _lab(arguments: Sequence[str]) -> NoReturn:
+    if importlib.util.find_spec("jupyterlab") is None:
+        command = f"{sys.executable} -m pip install jupyterlab"
+        raise refusal("no-jupyterlab", f"JupyterLab is not installed. Install it with: {command}")
+    # JupyterLab takes this process over, so that Ctrl-C and the exit status are its own.
+    words = [sys.executable, "-m", "jupyterlab", str(_tour()), *arguments]
+    sys.stdout.flush()
+    os.execv(sys.executable, words)
+
+
+def _tour() -> Path:
+    """The checkout's own, or else a copy in the current folder. An earlier copy holds the user's work."""
+    if (in_checkout := Path(__file__).resolve().parents[1] / _TOUR).is_file():
+        return in_checkout
+    copy = Path(_TOUR.name)
+    if not copy.exists():
+        packaged = Path(__file__).resolve().parents[1] / "workbench_widgets" / _TOUR
+        if not packaged.is_file():
+            raise refusal("no-tour", "This installation lacks the tour. Reinstall fusion-workbench.")
+        with packaged.open("rb") as source, copy.open("xb") as target:
+            shutil.copyfileobj(source, target)
+        print(f"Copied the tour to {copy.resolve()}")
+    return copy
