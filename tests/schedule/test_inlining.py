@@ -59,6 +59,14 @@ def test_unroll_stops_only_best_effort_inlining_and_vectorize_stops_all():
         f["c"].inline_at(2)
 
 
+def test_an_uninlinable_axis_stops_its_tensor_and_the_producers():
+    f = diamond().f
+    f.inline_most(uninlinable=["b:1"])
+    assert positions(f) == {"x": 0, "a": 1, "b": 1, "c": 2, "d": 2}
+    with pytest.raises(wb.Error, match="listed as uninlinable"):
+        f.inline_all_at("d", 2, uninlinable=["b:1"])
+
+
 def test_siblings_stop_together():
     f = wb.Fusion()
     mean, squares, _ = wb.welford(f.input("x", (4, 5, 6)), [2])

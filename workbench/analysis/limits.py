@@ -10,7 +10,7 @@ from workbench.analysis.dataflow import readers
 from workbench.analysis.matching import Pairing, ancestry, descendants, pairing
 from workbench.analysis.replay import clash_message
 from workbench.analysis.unmappable import Unmappable, unmappable_axes
-from workbench.ir.axes import AxisId, ParallelType, Resize
+from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize
 from workbench.ir.ops import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
@@ -24,6 +24,7 @@ class Rule(StrEnum):
     COMPUTED_INDEX = "computed-index"
     PERSISTENT = "persistent"
     RESOLVED_TWICE = "resolved-twice"
+    EXCLUDED = "excluded"
     VECTORIZED = "vectorized"
     UNROLLED = "unrolled"
     SQUEEZED = "squeezed"
@@ -53,6 +54,7 @@ class Limits:
     best_effort: bool = True  # an Unroll axis stops it too
     keeps_buffer: bool = False  # as in computeWith, where unmappable axes do no harm
     over_squeezed: bool = False  # step over squeezed axes; the caller must check the loop nest
+    uninlinable: frozenset[AxisId] = frozenset()
 
     def deepest(self, tensor: Tensor) -> int:
         stop = self.stop(tensor)
@@ -70,7 +72,7 @@ class Limits:
         if tensor.placement and tensor.loop:
             yield Stop(tensor.id, 0, Rule.PLACED)
         for position, axis in enumerate(tensor.domain(tensor.loop)):
-            if rule := Rule.REDUCTION if axis.is_reduction else self._parallel_rule(axis.parallel):
+            if rule := Rule.REDUCTION if axis.is_reduction else self._axis_rule(axis):
                 yield Stop(tensor.id, position, rule)
         pairings = [pairing(self.state, tensor.id, consumer) for consumer in readers(self.state, tensor)]
         if not self.keeps_buffer:
@@ -78,10 +80,12 @@ class Limits:
         for pair in pairings:
             yield from self._against(pair)
 
-    def _parallel_rule(self, parallel: ParallelType) -> Rule | None:
-        if parallel is ParallelType.VECTORIZE:
+    def _axis_rule(self, axis: IterDomain) -> Rule | None:
+        if axis.id in self.uninlinable:
+            return Rule.EXCLUDED
+        if axis.parallel is ParallelType.VECTORIZE:
             return Rule.VECTORIZED
-        return Rule.UNROLLED if parallel is ParallelType.UNROLL and self.best_effort else None
+        return Rule.UNROLLED if axis.parallel is ParallelType.UNROLL and self.best_effort else None
 
     def _unmappable(self, tensor: Tensor, pairings: list[Pairing]) -> Iterator[Stop]:
         unmappable = unmappable_axes(self.state)
@@ -107,10 +111,10 @@ class Limits:
         matched = len(pair.consumer_positions(over_squeezed=self.over_squeezed)) - 1
         if matched < len(tensor.loop):
             yield Stop(tensor.id, matched, _mismatch_rule(pair, matched), consumer.id)
-        if any(self._parallel_rule(axis.parallel) for axis in consumer.axes.values()):
+        if any(self._axis_rule(axis) for axis in consumer.axes.values()):
             twins = pair.following_producer(_unreduced(tensor)).pairs
             for position, axis in enumerate(tensor.loop[:matched]):
-                if axis in twins and (rule := self._parallel_rule(consumer.axes[twins[axis]].parallel)):
+                if axis in twins and (rule := self._axis_rule(consumer.axes[twins[axis]])):
                     yield Stop(tensor.id, position, rule, consumer.id)
 
 
@@ -169,6 +173,7 @@ def describe_stop(state: State, stop: Stop) -> str:
         Rule.RESOLVED_TWICE: (
             f"{axis} is a broadcast that runs as one axis in {consumer} and another elsewhere"
         ),
+        Rule.EXCLUDED: f"{axis} is listed as uninlinable{where}",
         Rule.VECTORIZED: f"{axis} is vectorized{where}, and a vector is moved in one piece",
         Rule.UNROLLED: f"{axis} is unrolled{where}, and best-effort inlining stays outside unrolled loops",
         Rule.SQUEEZED: f"{axis} is squeezed by its consumer {consumer}, which has no loop to match it",

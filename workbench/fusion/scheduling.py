@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from workbench.analysis.labels import find_axis
 from workbench.fusion.building import Building
 from workbench.fusion.tensor import Tensor, ids_of
-from workbench.ir.axes import parse_parallel_type
+from workbench.ir.axes import AxisId, parse_parallel_type
 from workbench.schedule.advice import InliningExplanation, why
 from workbench.schedule.arguments import integer, sequence
 from workbench.schedule.broadcasts import RemoveBroadcasts, RestoreBroadcasts
@@ -44,20 +45,34 @@ class Scheduling(Building):
         self.apply(ParallelizeLike(self._id_of(reference), _position(position), chosen, kinds))
 
     def inline_most(
-        self, policy: str = "classic", selected: Tensors | None = None, *, promotion: str | None = None
+        self,
+        policy: str = "classic",
+        selected: Tensors | None = None,
+        *,
+        promotion: str | None = None,
+        uninlinable: Iterable[str] = (),
     ) -> None:
         """Inline every tensor, or the `selected` ones, as deep as it may go.
 
         The policy "classic" is nvFuser's; "consumer_aware" also gets past squeezed axes.
         `promotion` chooses the policy of loop promotion in the same step: "classic" or "minimal".
+        Inlining stops at the `uninlinable` axes, written as "t1:0" for loop 0 of t1.
         """
-        self.apply(InlineMost(policy, None if selected is None else ids_of(self, selected), promotion))
+        chosen = None if selected is None else ids_of(self, selected)
+        self.apply(InlineMost(policy, chosen, promotion, self._axis_ids(uninlinable)))
 
     def inline_all_at(
-        self, reference: Tensor | str, position: int, best_effort: bool = False, policy: str = "classic"
+        self,
+        reference: Tensor | str,
+        position: int,
+        best_effort: bool = False,
+        policy: str = "classic",
+        *,
+        uninlinable: Iterable[str] = (),
     ) -> None:
         """Inline every tensor at the position that matches this one of the reference."""
-        self.apply(InlineAllAt(self._id_of(reference), _position(position), bool(best_effort), None, policy))
+        model, axes = self._id_of(reference), self._axis_ids(uninlinable)
+        self.apply(InlineAllAt(model, _position(position), bool(best_effort), None, policy, axes))
 
     def inline_selected_at(
         self,
@@ -66,12 +81,12 @@ class Scheduling(Building):
         position: int,
         best_effort: bool = False,
         policy: str = "classic",
+        *,
+        uninlinable: Iterable[str] = (),
     ) -> None:
         """`inline_all_at`, for some tensors only."""
-        chosen = ids_of(self, selected)
-        self.apply(
-            InlineAllAt(self._id_of(reference), _position(position), bool(best_effort), chosen, policy)
-        )
+        chosen, model, axes = ids_of(self, selected), self._id_of(reference), self._axis_ids(uninlinable)
+        self.apply(InlineAllAt(model, _position(position), bool(best_effort), chosen, policy, axes))
 
     def schedule_loop_domains_like(
         self, tensors: Tensors, reference: Tensor | str, position: int = -1
@@ -106,3 +121,6 @@ class Scheduling(Building):
         from workbench.fusion.what_if import what_if
 
         return what_if(self._state, self._state[self._id_of(tensor)], policy)
+
+    def _axis_ids(self, axes: Iterable[str]) -> tuple[AxisId, ...]:
+        return tuple(find_axis(self._state, axis) for axis in sequence(axes, "The axes"))

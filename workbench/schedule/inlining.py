@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.limits import Limits, clash, describe_stop, without_trailing_broadcasts
 from workbench.analysis.matching import pairing
 from workbench.analysis.spanning import Toward, spanning_tree
+from workbench.ir.axes import AxisId
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
@@ -29,10 +30,16 @@ def require_policy(policy: str) -> None:
         raise refusal("unknown-policy", message)
 
 
-def inline(state: State, wanted: Mapping[TensorId, int], best_effort: bool, policy: str) -> list[Step]:
+def inline(
+    state: State,
+    wanted: Mapping[TensorId, int],
+    best_effort: bool,
+    policy: str,
+    uninlinable: Iterable[AxisId] = (),
+) -> list[Step]:
     """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
     require_policy(policy)
-    limits, positions = Limits(state, best_effort), {}
+    limits, positions = Limits(state, best_effort, uninlinable=frozenset(uninlinable)), {}
     for id_, position in wanted.items():
         tensor = state[id_]
         if policy == "classic":
@@ -110,10 +117,13 @@ class InlineMost(Composite):
     policy: str = "classic"
     selected: tuple[TensorId, ...] | None = None
     promotion: str | None = None  # a policy of loop promotion to switch to
+    uninlinable: tuple[AxisId, ...] = ()
 
     def expand(self, state: State) -> list[Step]:
         tensors = in_use(state) if self.selected is None else [state[id_] for id_ in self.selected]
-        steps = inline(state, {tensor.id: len(tensor.loop) for tensor in tensors}, True, self.policy)
+        steps = inline(
+            state, {tensor.id: len(tensor.loop) for tensor in tensors}, True, self.policy, self.uninlinable
+        )
         return steps if self.promotion is None else [*steps, SetPromotion(self.promotion)]
 
     def summary(self, state: State) -> str:
@@ -121,6 +131,7 @@ class InlineMost(Composite):
             policy=(self.policy, "classic"),
             selected=(tensor_list(state, self.selected), None),
             promotion=(self.promotion, None),
+            uninlinable=(_axis_names(state, self.uninlinable), []),
         )
         return f"f.inline_most({', '.join(given)})"
 
@@ -135,6 +146,7 @@ class InlineAllAt(Composite):
     best_effort: bool = False
     selected: tuple[TensorId, ...] | None = None
     policy: str = "classic"
+    uninlinable: tuple[AxisId, ...] = ()
 
     def expand(self, state: State) -> list[Step]:
         reference = state[self.tensor]
@@ -142,16 +154,24 @@ class InlineAllAt(Composite):
         if self.selected is not None:
             wanted = {id_: wanted[id_] for id_ in self.selected if state[id_].id in wanted}
         try:
-            return inline(state, wanted, self.best_effort, self.policy)
+            return inline(state, wanted, self.best_effort, self.policy, self.uninlinable)
         except Error as error:
             raise offering(error, replace(self, best_effort=True)) from None
 
     def summary(self, state: State) -> str:
-        given = options(best_effort=(self.best_effort, False), policy=(self.policy, "classic"))
+        given = options(
+            best_effort=(self.best_effort, False),
+            policy=(self.policy, "classic"),
+            uninlinable=(_axis_names(state, self.uninlinable), []),
+        )
         arguments = ", ".join([variable(state, self.tensor), str(self.position), *given])
         if self.selected is None:
             return f"f.inline_all_at({arguments})"
         return f"f.inline_selected_at({tensor_list(state, self.selected)}, {arguments})"
+
+
+def _axis_names(state: State, axes: Iterable[AxisId]) -> list[str]:
+    return [state.axes[axis].name for axis in axes if axis in state.axes]
 
 
 def offering(error: Error, best_effort: Step) -> Error:
