@@ -16,7 +16,7 @@ from workbench.draw.style import text_width
 _TITLE, _ROW, _GAP, _WIRES, _LINE = 28, 23, 3, 14, 15
 _LABELS, _MARGIN, _CELL_GAP = 50, 5, 8
 _SMALL, _LARGE = 10, 12.5
-_LEAST_CELL, _LEAST_GRID = 92, 184
+_LEAST_CELL, _LEAST_GRID = 84, 168
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,7 +84,8 @@ def _cell(span: Span, cell: Cell, columns: dict[int, int]) -> str:
     )
     size = f'colspan="{columns[span.right] - columns[span.left]}" rowspan="{span.bottom - span.top + 1}"'
     outline = f' border="1" color="{style.INK}"' if cell.is_reduction else ""
-    return f'<td {size} cellpadding="4" style="rounded" bgcolor="{style.FILLS[cell.paint]}"{outline}>{words}</td>'
+    look = f'cellpadding="4" style="rounded" bgcolor="{style.FILLS[cell.paint]}"{outline}'
+    return f"<td {size} {look}>{words}</td>"
 
 
 def _loop_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:

@@ -29,7 +29,7 @@ class Layout:
 
 def dataflow_graph() -> graphviz.Digraph:
     """An empty graph in which operands will stand left to right."""
-    return graphviz.Digraph("fusion", graph_attr={"ordering": "in", "nodesep": "0.8", "ranksep": "0.33"})
+    return graphviz.Digraph("fusion", graph_attr={"ordering": "in", "nodesep": "0.65", "ranksep": "0.33"})
 
 
 def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:

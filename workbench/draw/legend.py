@@ -21,7 +21,7 @@ class Key:
         """SVG within `SWATCH_WIDTH` by `SWATCH_HEIGHT`."""
         width, height = SWATCH_WIDTH, SWATCH_HEIGHT
         if self.kind == "inline":
-            return shapes.inline_bar(width - 6, 0, height)
+            return shapes.inline_bar(width / 2, 0, height)
         if self.kind in ("promotion", "computed"):
             return shapes.arrow([(width * n / 3, height / 2) for n in range(4)], self.kind)
         is_reduction = self.kind == "reduction"
@@ -37,12 +37,12 @@ def legend_of(scene: Scene) -> list[Key]:
     tinted = [cell for cell in cells if cell.paint.startswith("tint")]
     is_promoted = any(loop.promotion for card in scene.cards for loop in card.loops)
     candidates = [
-        *((Key(cell.paint, "same number, same set", f"#{cell.group}"), True) for cell in tinted[:1]),
-        (Key("alone", "alone in its set"), "alone" in paints),
+        *((Key(cell.paint, "a set", f"#{cell.group}"), True) for cell in tinted[:1]),
+        (Key("alone", "a set of one"), "alone" in paints),
         (Key("broadcast", "broadcast"), "broadcast" in paints),
         (Key("reduction", "reduction"), any(cell.is_reduction for cell in cells)),
-        (Key("inline", "loops to the left are inlined"), any(card.inline_position for card in scene.cards)),
-        (Key("promotion", "promoted to"), is_promoted),
-        (Key("computed", "read at computed indices"), any(flow.kind == "computed" for flow in scene.flows)),
+        (Key("inline", "inline position"), any(card.inline_position for card in scene.cards)),
+        (Key("promotion", "promotion"), is_promoted),
+        (Key("computed", "computed indices"), any(flow.kind == "computed" for flow in scene.flows)),
     ]
     return [key for key, is_needed in candidates if is_needed]

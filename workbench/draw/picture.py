@@ -69,7 +69,8 @@ def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     width = max(picture.width, _LEAST_WIDTH)
     header, top = _header(scene, [*warnings, *scene.warnings], width)
     cards = "\n".join(
-        f'<g class="card" data-tensor="{tensor}" transform="translate({card.x:g},{card.y:g})">{card.drawn.svg}</g>'
+        f'<g class="card" data-tensor="{tensor}" transform="translate({card.x:g},{card.y:g})">'
+        f"{card.drawn.svg}</g>"
         for tensor, card in picture.cards.items()
     )
     full_width, full_height = width + 2 * _PAD, top + picture.height + 2 * _PAD

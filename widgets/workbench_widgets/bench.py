@@ -1,0 +1,213 @@
+"""The workbench widget. The fusion holds the state; the widget shows it, and turns gestures into steps."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+
+from workbench import Fusion, Tensor
+from workbench.analysis.graphs import parse_mode
+from workbench.ir.diagnostics import Diagnostic, refusal
+from workbench_widgets.fields import Selection
+from workbench_widgets.findings import Findings, as_diagnostic
+from workbench_widgets.forms import FORMS, schedule_pane
+from workbench_widgets.results import Results
+from workbench_widgets.timeline import Timeline
+from workbench_widgets.toolbar import Toolbar
+from workbench_widgets.view import View, picture_pane
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Workbench(ipywidgets.VBox):  # type: ignore[misc]
+    """Step through a fusion, schedule it and run it. A step taken here or in a cell shows in both."""
+
+    def __init__(self, fusion: Fusion, mode: str = "exact") -> None:
+        if not isinstance(fusion, Fusion):
+            raise refusal("bad-argument", f"A workbench needs a Fusion, not {fusion!r}.")
+        self._toolbar, self._view = Toolbar(parse_mode(mode)), View()
+        super().__init__([self._toolbar.box, self._view])
+        self.add_class("wb-workbench")
+        self._fusion = fusion
+        self._timeline, self._findings = Timeline(fusion._history), Findings()
+        self._results = Results(self._findings)
+        self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
+        self._lock = threading.RLock()  # cells, clicks and runs each come on their own thread
+        self._is_busy = self._is_stale = False
+        self._rest_until = 0.0
+        self._view.source = self._timeline.source()
+        self._connect()
+        self._act(self._report_stop)
+
+    @property
+    def fusion(self) -> Fusion:
+        return self._fusion
+
+    @property
+    def timings(self) -> pd.DataFrame:
+        """The rows of `Fusion.time` from every run so far, with the last step of each schedule."""
+        return self._results.timings()
+
+    def run(self) -> None:
+        """Press Run, and wait for the end."""
+        with self._lock:
+            run = self._results.start(self._fusion, self._show_results)
+        try:
+            run.thread.join()
+        finally:
+            run.cancelled.set()  # if the cell was interrupted
+
+    def close(self) -> None:
+        if hasattr(self, "_results") and self._on_step in self._fusion._listeners:
+            self._fusion._listeners.remove(self._on_step)
+            self._cancel()
+            self._view.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"Workbench on a {self._fusion!r}"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """With a picture, for viewers of a saved notebook that have no widgets."""
+        return {
+            **super()._repr_mimebundle_(**options),
+            "image/svg+xml": self._fusion.svg(self._toolbar.mode.value),
+        }
+
+    def _connect(self) -> None:
+        bar = self._toolbar
+        for to, button in bar.moves.items():
+            button.on_click(lambda _, to=to: self._act(lambda: self._move(to)))
+        bar.slider.observe(lambda change: self._act(lambda: self._slide(change.new)), "value")
+        bar.mode.observe(lambda _: self._act(), "value")
+        bar.run.on_click(lambda _: self._act(lambda: self._results.start(self._fusion, self._show_results)))
+        bar.cancel.on_click(lambda _: self._cancel())
+        self._view.on_msg(lambda _view, message, _buffers: self._act(lambda: self._receive(**message)))
+        self._fusion._listeners.append(self._on_step)
+
+    def _receive(self, action: str, **details: Any) -> None:
+        actions: dict[str, Callable[..., object]] = {
+            "move": self._move,
+            "goto": self._fusion.goto,
+            "select": self._select,
+            "open": lambda pane: setattr(self._view, "pane", pane),
+            "apply": self._apply,
+            "fix": lambda offer: self._findings.take(self._fusion, offer),
+            "dismiss": lambda: None,
+        }
+        actions[action](**details)
+
+    def _move(self, to: str) -> None:
+        history = self._fusion._history
+        branch, here = history.branch(), history.current
+        node = {"first": branch[0], "back": here.parent, "forward": here.next, "last": branch[-1]}[to]
+        self._fusion.goto((node or here).id)
+
+    def _slide(self, place: int) -> None:
+        self._fusion.goto(self._fusion._history.branch()[place].id)
+
+    def _select(self, tensor: int | None, axis: int | None = None) -> None:
+        self._chosen = tensor, axis
+
+    def _apply(self, form: str, tensor: int, values: dict[str, Any]) -> None:
+        FORMS[form].send(self._fusion, Tensor(self._fusion, self._fusion._state[tensor].id), values)
+
+    def _cancel(self) -> None:
+        if run := self._results.running:
+            run.cancelled.set()
+            self._show_results()
+
+    def _on_step(self) -> None:
+        """A cell that takes many steps spends at most a fifth of its time on redrawing."""
+        with self._lock:
+            if self._is_busy:
+                return
+            if time.monotonic() < self._rest_until and (loop := _running_loop()):
+                if not self._is_stale:
+                    loop.call_soon(lambda: self._is_stale and self._act())
+                self._is_stale = True
+            else:
+                self._act()
+
+    def _act(self, action: Callable[[], object] = lambda: None) -> None:
+        """Do something and show the result. An error is shown too, and loses nothing."""
+        with self._lock:
+            if self._is_busy:  # showing moves the slider, which calls back
+                return
+            self._is_busy, self._is_stale, started = True, False, time.monotonic()
+            try:
+                with self._view.hold_sync():
+                    errors = [*_attempt(action), *_attempt(self._show_steps), *self._show_state()]
+                    node = self._fusion._history.current
+                    self._view.notices = [self._findings.show(node, error) for error in errors]
+            finally:
+                self._is_busy = False
+                self._rest_until = time.monotonic() + 4 * (time.monotonic() - started)
+
+    def _show_steps(self) -> None:
+        history = self._fusion._history
+        branch = history.branch()
+        self._toolbar.show_place(branch.index(history.current), len(branch) - 1)
+        self._view.steps, self._view.now = self._timeline.steps(), self._timeline.now()
+
+    def _show_state(self) -> list[Diagnostic]:
+        """A pane that cannot be made is left blank, never as it was for another state."""
+        view, fusion, at = self._view, self._fusion, self._selection()
+        view.selection = {
+            "tensors": [(tensor.id, tensor.name) for tensor in fusion._state.order],
+            "tensor": at and at.tensor.id,
+            "axis": at and at.axis,
+        }
+        panes: dict[str, Callable[[], object]] = {
+            "picture": lambda: picture_pane(fusion._scene(self._toolbar.mode.value)),
+            "schedule": lambda: schedule_pane(at) if at else {},
+            # Explaining tries out every fix, so it waits until its pane is open.
+            "why": lambda: self._findings.why(fusion, at) if at and view.pane == "why" else [],
+        }
+        errors = []
+        for name, make in panes.items():
+            try:
+                setattr(view, name, make())
+            except Exception as error:
+                setattr(view, name, view.trait_defaults(name))
+                errors.append(as_diagnostic(error))
+        return errors
+
+    def _report_stop(self) -> None:
+        if stopped := self._fusion.stopped:
+            raise refusal(stopped.kind, f"The paste stopped, and all before that is kept. {stopped}")
+
+    def _show_results(self) -> None:
+        with self._lock:
+            self._toolbar.show_running(self._results.running is not None)
+            self._view.results = self._results.pane()
+
+    def _selection(self) -> Selection | None:
+        """What was chosen, while it exists; or else the last output, which schedules tend to start from."""
+        state, (id_, axis) = self._fusion._state, self._chosen
+        if not state.order:
+            return None
+        if id_ is None or id_ >= len(state.tensors):
+            id_ = state.outputs[-1] if state.outputs else state.order[-1].id
+        return Selection(state, state[id_], axis if axis in state[id_].axes else None)
+
+
+def _attempt(action: Callable[[], object]) -> list[Diagnostic]:
+    try:
+        action()
+    except Exception as error:  # raised in a click's handler, it would go only to the server's log
+        return [as_diagnostic(error)]
+    return []
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

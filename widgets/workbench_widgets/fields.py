@@ -1,0 +1,150 @@
+"""The kinds of field in a step's form: what each offers, and how its answer is read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.draw.style import shortened
+from workbench.ir.axes import AxisId
+from workbench.ir.diagnostics import refusal
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import Symbol, find
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    state: State
+    tensor: Tensor
+    axis: AxisId | None
+
+    @property
+    def loop(self) -> int | None:
+        """The place of the selected axis, if it is a loop."""
+        return self.tensor.loop.index(self.axis) if self.axis in self.tensor.loop else None
+
+    def loops(self) -> list[tuple[int, str]]:
+        axes = enumerate(self.tensor.domain(self.tensor.loop))
+        return [(n, f"{n}: {axis.name} {shortened(format_extent(axis.extent), 14)}") for n, axis in axes]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """`name` is the parameter of the API. `offer` gives the kind of control, its value and its options."""
+
+    name: str
+    offer: Callable[[Selection], dict[str, Any]]
+    read: Callable[[Any], Any] = lambda value: value
+    is_rare: bool = False  # folded away until asked for
+
+
+def _one_of(options: Iterable[tuple[Any, str]], value: Any) -> dict[str, Any]:
+    return {"kind": "one", "options": list(options), "value": value}
+
+
+def choice(name: str, options: Iterable[str], *, value: str | None = None, is_rare: bool = False) -> Field:
+    listed = [(str(option), str(option)) for option in options]
+    return Field(name, lambda _: _one_of(listed, value or listed[0][0]), is_rare=is_rare)
+
+
+def flag(name: str, value: bool = False, *, is_rare: bool = False) -> Field:
+    return Field(name, lambda _: {"kind": "flag", "value": value}, is_rare=is_rare)
+
+
+def axis(name: str = "axis", *, after: int = 0, pair: bool = False) -> Field:
+    """The selected loop, or the one `after` it. One of a `pair` starts where both exist."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        first = max(min(at.loop or 0, len(at.tensor.loop) - 1 - pair), 0)
+        return _one_of(at.loops(), min(first + after, max(len(at.tensor.loop) - 1, 0)))
+
+    return Field(name, offer)
+
+
+def position(*, whole: bool = False) -> Field:
+    """Just inside the selected loop; or, with none or with `whole`, inside all."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        names = [axis.name for axis in at.tensor.domain(at.tensor.loop)]
+        options = [(0, "0: outside all"), *((n, f"{n}: inside {name}") for n, name in enumerate(names, 1))]
+        return _one_of(options, len(names) if whole or at.loop is None else at.loop + 1)
+
+    return Field("position", offer)
+
+
+def outer_position() -> Field:
+    """Just outside the selected loop."""
+    return Field("position", lambda at: position().offer(at) | {"value": at.loop or 0})
+
+
+def consumer() -> Field:
+    return Field(
+        "consumer",
+        lambda at: {"kind": "tensor", "value": at.state[(*at.tensor.consumers, at.tensor.id)[0]].name},
+    )
+
+
+def tensors(name: str, *, optional: bool) -> Field:
+    """For an optional one, choosing none means all."""
+    return Field(
+        name,
+        lambda _: {"kind": "tensors", "value": []},
+        lambda names: (names or None) if optional else _at_least_one(names, "tensor"),
+        is_rare=optional,
+    )
+
+
+def several(name: str, options: Iterable[str]) -> Field:
+    listed = [(str(option), str(option)) for option in options]
+    return Field(
+        name, lambda _: {"kind": "many", "options": listed, "value": []}, lambda chosen: chosen or None, True
+    )
+
+
+def axes() -> Field:
+    def offer(at: Selection) -> dict[str, Any]:
+        return {"kind": "many", "options": at.loops(), "value": [] if at.loop is None else [at.loop]}
+
+    return Field("axes", offer, lambda chosen: _at_least_one(chosen, "axis"))
+
+
+def _at_least_one(chosen: list[Any], what: str) -> list[Any]:
+    if not chosen:
+        raise refusal("bad-argument", f"Choose at least one {what}.")
+    return chosen
+
+
+def text(name: str, value: Callable[[Selection], str], read: Callable[[str], Any] = str.strip) -> Field:
+    return Field(name, lambda at: {"kind": "text", "value": value(at)}, read)
+
+
+def read_integer(written: str) -> int:
+    if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", written):
+        raise refusal("bad-argument", f"{written.strip()!r} is not a whole number. Write one such as 4.")
+    return int(written)
+
+
+def read_size(written: str) -> int | str:
+    return written.strip() if written.strip().isidentifier() else read_integer(written)
+
+
+def read_integers(written: str) -> list[int]:
+    return [read_integer(word) for word in written.replace(",", " ").split()]
+
+
+def spell_sizes(at: Selection) -> str:
+    names = dict.fromkeys(symbol.name for tensor in at.state for symbol in find(Symbol, *tensor.shape))
+    return ", ".join(f"{name}={at.state.sizes.get(name, '')}" for name in names)
+
+
+def read_sizes(written: str) -> dict[str, int]:
+    """A size that is left blank stays as it is."""
+    pairs = [part.rpartition("=") for part in written.split(",") if part.strip()]
+    sizes = {name.strip(): read_integer(value) for name, _, value in pairs if value.strip()}
+    if not sizes or "" in sizes:
+        raise refusal("bad-argument", "Write the symbolic sizes and their values, as in M=1024, N=512.")
+    return sizes

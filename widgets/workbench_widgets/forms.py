@@ -1,0 +1,125 @@
+"""A form for each scheduling step. Sending one calls the method of that name, as a notebook would."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench import Fusion, Tensor
+from workbench.analysis.promotion import POLICIES as PROMOTIONS
+from workbench.ir.axes import ParallelType
+from workbench.ir.tensors import Memory
+from workbench.schedule.inlining import POLICIES
+from workbench_widgets import fields
+from workbench_widgets.fields import Field, Selection
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A method of `Tensor` acts on the selected tensor. One of `Fusion` takes it as its `reference`."""
+
+    method: Callable[..., Any]
+    fields: tuple[Field, ...] = ()
+    arrange: Callable[..., dict[str, Any]] = dict  # from the fields' values to the method's arguments
+
+    @property
+    def name(self) -> str:
+        return self.method.__name__
+
+    def offer(self, at: Selection) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "help": (inspect.getdoc(self.method) or "").split("\n\n")[0],
+            "fields": [
+                {"name": field.name, "rare": field.is_rare, **field.offer(at)} for field in self.fields
+            ],
+        }
+
+    def send(self, fusion: Fusion, tensor: Tensor, values: Mapping[str, Any]) -> None:
+        arguments = self.arrange(**{field.name: field.read(values[field.name]) for field in self.fields})
+        if "reference" in inspect.signature(self.method).parameters:
+            arguments["reference"] = tensor
+        self.method(tensor if getattr(Tensor, self.name, None) is self.method else fusion, **arguments)
+
+
+def _allocation_order(at: Selection) -> str:
+    return ", ".join(str(at.tensor.logical.index(axis)) for axis in at.tensor.allocation or at.tensor.logical)
+
+
+_POSITION, _ALL_LOOPS = fields.position(), fields.position(whole=True)
+_BEST_EFFORT = fields.flag("best_effort")
+_POLICY = fields.choice("policy", POLICIES)
+_SELECTED = fields.tensors("selected", optional=True)
+_IN_CONSUMER = (fields.consumer(), fields.text("position", lambda _: "1", fields.read_integer))
+
+GROUPS = {
+    "Loops": (
+        Form(
+            Tensor.split,
+            (
+                fields.axis(),
+                fields.text("factor", lambda _: "4", fields.read_size),
+                fields.flag("inner", True),
+            ),
+        ),
+        Form(Tensor.merge, (fields.axis("outer", pair=True), fields.axis("inner", after=1, pair=True))),
+        Form(
+            Tensor.reorder,
+            (fields.axis("move"), fields.axis("to", after=1, pair=True)),
+            lambda move, to: {"old_to_new": {move: to}},
+        ),
+        Form(Tensor.parallelize, (fields.axis(), fields.choice("parallel", ParallelType, value="TIDx"))),
+        Form(Tensor.rfactor, (fields.axes(),)),
+    ),
+    "Spread": (
+        Form(Tensor.propagate, (_ALL_LOOPS, _SELECTED)),
+        Form(Fusion.parallelize_like, (_ALL_LOOPS, _SELECTED, fields.several("types", ParallelType))),
+        Form(Fusion.schedule_loop_domains_like, (fields.tensors("tensors", optional=False), _ALL_LOOPS)),
+    ),
+    "Inline": (
+        Form(Fusion.inline_most, (_POLICY, _SELECTED)),
+        Form(Tensor.inline_at, (_POSITION, _POLICY, _BEST_EFFORT)),
+        Form(Fusion.inline_all_at, (_POSITION, _POLICY, _BEST_EFFORT)),
+        Form(
+            Fusion.inline_selected_at,
+            (fields.tensors("selected", optional=False), _POSITION, _POLICY, _BEST_EFFORT),
+        ),
+        Form(Tensor.uninline, (fields.outer_position(),)),
+        Form(Fusion.uninline_all),
+        Form(Tensor.compute_at, _IN_CONSUMER),
+        Form(Tensor.compute_with, (_POSITION, _BEST_EFFORT)),
+        Form(
+            Tensor.replay_and_inline,
+            (*_IN_CONSUMER, fields.choice("mode", ("standard", "best_effort", "most_inlined")), _POLICY),
+        ),
+    ),
+    "Memory": (
+        Form(Tensor.cache_before),
+        Form(Tensor.cache_after),
+        Form(Tensor.cache_fork),
+        Form(Tensor.set_memory, (fields.choice("memory", Memory, value="shared"),)),
+        Form(Tensor.set_allocation_order, (fields.text("order", _allocation_order, fields.read_integers),)),
+    ),
+    "Other": (
+        Form(Fusion.bypass_squeezes),
+        Form(Fusion.remove_broadcasts),
+        Form(Fusion.restore_broadcasts),
+        Form(
+            Fusion.set_sizes,
+            (fields.text("sizes", fields.spell_sizes, fields.read_sizes),),
+            lambda sizes: sizes,
+        ),
+        Form(Fusion.set_promotion, (fields.choice("policy", PROMOTIONS, value="minimal"),)),
+        Form(Tensor.rename, (fields.text("name", lambda at: at.tensor.name),)),
+    ),
+}
+FORMS = {form.name: form for group in GROUPS.values() for form in group}
+
+
+def schedule_pane(at: Selection) -> dict[str, Any]:
+    groups = [
+        {"title": title, "forms": [form.offer(at) for form in forms]} for title, forms in GROUPS.items()
+    ]
+    return {"tensor": at.tensor.id, "groups": groups}

@@ -1,0 +1,22 @@
+// A finding: a sentence, with its fixes as buttons. Pointing at it outlines its culprits in the picture.
+import { h } from "./dom.js";
+
+/** `bench` has `send`, `blame` and the present `step`. */
+export function finding(data, bench, ...extras) {
+  const fixes = data.fixes.map(({ code, offer }) =>
+    h("button.fix", { title: "Take this step", disabled: data.step !== bench.step, onclick: () => bench.send("fix", { offer }) }, code.replaceAll("); ", ")\n")),
+  );
+  return h(
+    ".finding",
+    {
+      "data-tone": data.tone,
+      role: data.tone === "error" && "alert",
+      onpointerenter: () => bench.blame(data),
+      onpointerleave: () => bench.blame(null),
+    },
+    extras,
+    data.title && h("b", {}, data.title),
+    h("p", {}, data.text),
+    fixes.length > 0 && h(".fixes", {}, fixes),
+  );
+}
