@@ -33,7 +33,7 @@ class Region:
 
 
 def regions(text: str) -> list[Region]:
-    lines = re.split(r"\r*\n|\r", text.translate(_PLAIN).encode(errors="replace").decode())
+    lines = re.split(r"\r{0,2}\n|\r", text.translate(_PLAIN).encode(errors="replace").decode())
     lines = _unquoted(lines)
     fences = [at for at, line in enumerate(lines) if _FENCE.fullmatch(line)]
     return [

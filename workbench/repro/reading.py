@@ -14,7 +14,7 @@ from workbench.repro.program import Program
 from workbench.repro.recording import Recording
 from workbench.schedule.inlining import POLICIES
 
-MOST_CHARACTERS = 2_000_000
+MOST_CHARACTERS, MOST_LINES = 1_000_000, 30_000
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
 _OF_RANK = ("shape-mismatch", "no-such-axis", "no-such-position", "bad-order")  # stops that a rank may cause
 
@@ -52,8 +52,9 @@ def _furthest(
 def _programs(text: str) -> list[Program]:
     if not isinstance(text, str):
         raise refusal("bad-argument", f"paste needs text, not {type(text).__name__}. Read the file first.")
-    if len(text) > MOST_CHARACTERS:
-        message = f"The text has over {MOST_CHARACTERS:,} characters. Paste the reproducer alone."
+    if len(text) > MOST_CHARACTERS or max(text.count("\n"), text.count("\r")) > MOST_LINES:
+        limits = f"{MOST_CHARACTERS:,} characters or {MOST_LINES:,} lines"
+        message = f"The text has over {limits}. Paste the reproducer alone."
         raise refusal("too-large", message)
     parts = regions(text)
     found = [*cpp.programs(parts), *dialects.unread_programs(parts)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.ir.axes import IterDomain
 from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.scalars import Expr
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensors import Tensor
@@ -19,7 +20,7 @@ from workbench.schedule.define import Define
 
 MOST_AXES = 200  # of one tensor
 MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
-_STEP_WORK = 40
+_STEP_WORK, _VISIT_WORK = 40, 2
 
 
 class Context(ABC):
@@ -30,6 +31,7 @@ class Context(ABC):
         self.is_compiled = False
         self.unread: Error | None = None  # what was passed over after that, and so bars further steps
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
+        self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
         self._work = 0
 
     @abstractmethod
@@ -72,7 +74,7 @@ class Context(ABC):
             raise self.unread
         self.require_certain()
         known = len(self.state.tensors)
-        self.spend(_STEP_WORK + (known if isinstance(step, Composite) else 0))
+        self.spend(_STEP_WORK + (known * _VISIT_WORK if isinstance(step, Composite) else 0))
         if (changed := getattr(step, "tensor", None)) is not None:
             _check_axes(len(self.state[changed].axes))
         results = self.recording.take(step)

@@ -10,7 +10,16 @@ from workbench.repro.cpp.names import canonical
 from workbench.repro.cpp.overloads import FUNCTIONS
 from workbench.repro.cpp.syntax import Syntax, not_understood, parse
 from workbench.repro.cpp.typed import constructed, converted, is_builtin, is_number
-from workbench.repro.cpp.values import Braces, Place, TheFusion, Unknown, check_length, unread
+from workbench.repro.cpp.values import (
+    Array,
+    Braces,
+    Parameter,
+    Place,
+    TheFusion,
+    Unknown,
+    check_length,
+    unread,
+)
 
 _WRAPPERS = ("pointer_declarator", "reference_declarator", "array_declarator", "parenthesized_declarator")
 
@@ -76,6 +85,9 @@ class Declarer(Evaluator):
         name, value = node.text, place.value
         if isinstance(value, Unknown) and (given := self.recording.given(name)) is not None:
             value, is_reference = given, False
+        elif isinstance(value, Parameter) and value.name is None:
+            value = Parameter(f"{name} is a parameter of the test (give it as a size: {name}=…)", name=name)
+            is_reference = False
         if not is_reference or isinstance(value, Braces):
             value = converted(self, value, type_)
             place = Place([value], 0, _deduced(value) if type_ == "auto" else type_)
@@ -97,7 +109,12 @@ class Declarer(Evaluator):
 
     def _default(self, declarator: Syntax, type_: str) -> Any:
         name = canonical(type_)[0]
-        unset = Unknown(f"{declarator.text.strip('* ')} is never set", declarator.kind != "identifier")
+        is_plain = (
+            is_number(name) or name.startswith(("std::", "at::")) or name.endswith(("Params", "Options"))
+        )
+        unset = Unknown(f"{declarator.text.strip('* ')} is never set", not is_plain)
+        if name == "at::Tensor":
+            return Array()
         if declarator.kind == "array_declarator" and isinstance(n := self.evaluate(declarator["size"]), int):
             return [unset] * check_length(n)
         if (

@@ -250,7 +250,7 @@ class Evaluator(Context):
 def parts(value: Any, count: int) -> list[Any]:
     """What a structured binding takes apart."""
     if isinstance(value, Unknown | Array):
-        return [value if isinstance(value, Unknown) else Array()] * count
+        return [item(value, 0).value] * count
     listed = list(value.fields.values()) if isinstance(value, Record) else value
     if not isinstance(listed, list) or len(listed) != count:
         raise unread(f"This value does not come apart into {plural(count, 'name')}.")
@@ -265,7 +265,7 @@ def _field(owner: Any, name: str) -> Place:
     if isinstance(owner, Cursor):
         return _field(item(owner.items, owner.index).value, name)
     if isinstance(owner, Array | Unknown):
-        return Place([Array() if isinstance(owner, Array) else owner])
+        return item(owner, 0)
     return Place([Unknown(f"the reader does not know the field {name}", of_fusion(owner))])
 
 

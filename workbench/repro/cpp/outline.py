@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 # `tests/*.cpp` in a sentence opens no comment.
 _NOT_CODE = re.compile(
@@ -14,16 +15,17 @@ _NOT_CODE = re.compile(
 _DEEPEST_NAMESPACE = 8
 _DIRECTIVE_LINE = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 _PUNCTUATION = re.compile(r"[;(){}\[\]]")
-_WORD = re.compile(r"\S")
+_WORD = re.compile(r"[^\s;]")
 _OPENS_BLOCK = re.compile(r"\{|(?:if|for|while|switch|try|namespace|extern)\b")
 _CONTINUES = re.compile(r"\s*(?:else|catch)\b")
+_WAS_INITIALISER = re.compile(r"[ \t]*[;,.]")
 _HEADER = re.compile(
     r"(?:template\s*<[^;{}]*>\s*)?(?:[\w:<>,]++[\s*&]++){0,8}(?P<name>[\w:]++)\s*+"
     r"\((?:[^;{}]|\{[^;{}]*+\})*?\)[\s\w]*+(?:->[^;{}]*+)?\{"
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Passage:
     """Some code. `bare` is the same with its comments and the insides of its strings blanked."""
 
@@ -35,10 +37,11 @@ class Passage:
         line = line or self.line + self.text.count("\n", 0, start)
         return Passage(line, self.text[start:end], self.bare[start:end])
 
-    @property
+    @cached_property
     def header(self) -> re.Match[str] | None:
         """If it defines a function or a test: all up to the opening brace, with the group `name`."""
-        return None if _OPENS_BLOCK.match(self.bare) else _HEADER.match(self.bare, 0, 2000)
+        is_block = self.bare.rstrip(";").endswith("}") or self.bare.count("{") > self.bare.count("}")
+        return None if not is_block or _OPENS_BLOCK.match(self.bare) else _HEADER.match(self.bare, 0, 2000)
 
     @property
     def body(self) -> Passage:
@@ -71,7 +74,9 @@ def _end_of_statement(bare: str, start: int) -> int:
         if mark[0] == "{" and depth == 0 and is_block is None:
             is_block = bool(_OPENS_BLOCK.match(bare, start) or _HEADER.match(bare, start, start + 2000))
         depth += (mark[0] in "({[") - (mark[0] in ")}]")
-        ends = mark[0] == ";" or (mark[0] == "}" and is_block)
+        ends = mark[0] == ";" or (
+            mark[0] == "}" and is_block and not _continues_as_list(bare, start, mark.end())
+        )
         if depth < 0 or (depth == 0 and ends and not _CONTINUES.match(bare, mark.end())):
             return mark.end()
     return len(bare)
@@ -85,3 +90,8 @@ def top_level(code: Passage, depth: int = 0) -> Iterator[Passage]:
             yield from top_level(item.body, depth + 1)
         else:
             yield item
+
+
+def _continues_as_list(bare: str, start: int, end: int) -> bool:
+    """As in `if (wide) shape = {2, 8};`."""
+    return bool(_OPENS_BLOCK.match(bare, start) and _WAS_INITIALISER.match(bare, end))

@@ -18,11 +18,15 @@ SCHEDULES = re.compile(
     r"|\binline(?:Most|AllAt)\(|\bTransformPropagator\w* \w+\("
 )
 _ENDS_AS_CODE = re.compile(r"[;{}]\s*$|^\s*#\s*(?:if|el|endif|define|undef|include|pragma)|^\s*TEST\w*\(")
-_ENDS_OPEN = re.compile(r"[(,=+*/&|?<-]$|^\s*(?:if|for|while|else)\b")
+_ENDS_OPEN = re.compile(r"[(,=+*/&|?<-]$|^(?:if|for|while) ?\(.*\)$|^else$")
 _DECLARES = re.compile(
     r"\s*(?:const|constexpr|static|auto|unsigned|return|else|using|inline|template|void)\b"
 )
-_CODE_PUNCTUATION = re.compile(r"\s*[\w:<>*&.]+(?:[\s*&]+\w+)?\s*(?:=|->|<<|[({\[])|\s*\.\.\.|\s*…|\s*[)}]")
+_CODE_PUNCTUATION = re.compile(
+    r"[\w:<>*&.]++(?:[\s*&]*+\w++)?(?:\s*(?:=|->|<<|\{)|[(\[])|\s*\.\.\.|\s*…|\s*[)}]"
+)
+_CONTINUES = re.compile(r"\.\w|->|<<|&&|\|\||[?:] |[\w:]+(?:<.*>)?\*")
+_END = 200
 _THREE_WORDS = re.compile(r"[A-Za-z][,.:]? [A-Za-z'`]+[,.:]? [A-Za-z`]")
 _OUTPUT = re.compile(
     r"\s*(?:Inputs:|%kernel|T\d+(?:_[gls]\w*)?\[ ?[ibr]\w*\d+\{|\[ *(?:RUN|FAILED|=+|-+) *\]"
@@ -43,28 +47,38 @@ def stretches(region: Region) -> Iterator[Passage]:
 
 
 def _is_code(line: str) -> bool:
-    return bool(_ENDS_AS_CODE.search(line[-200:]) or STARTS_FUSION.search(line) or SCHEDULES.search(line))
+    return bool(
+        _ENDS_AS_CODE.search(_shortened(line)) or STARTS_FUSION.search(line) or SCHEDULES.search(line)
+    )
 
 
 def _prose(bare: Sequence[str]) -> Iterator[bool]:
     """A flag for each line. In doubt a line is code, where a mistake stops the paste rather than hiding."""
-    is_prose, is_open, is_output = True, False, False
-    for line in (line.rstrip()[:2000] for line in bare):
-        if line:
+    depth, is_open, is_output, follows_code = 0, False, False, False
+    for line in map(_shortened, bare):
+        is_prose = False
+        if line and depth == 0 and not is_open:
             starts_code = STARTS_FUSION.search(line) or SCHEDULES.search(line) or "TEST" in line[:20]
-            is_output = not is_open and bool(_OUTPUT.match(line) or (is_output and not starts_code))
-            is_prose = is_output or (not is_open and _is_sentence(line))
-            is_open = not is_prose and bool(_ENDS_OPEN.search(line))
-        yield is_prose and bool(line)
+            is_output = bool(_OUTPUT.match(line) or (is_output and not starts_code))
+            is_prose = is_output or _is_sentence(line, follows_code)
+        if line and not is_prose:
+            depth = max(depth + line.count("{") - line.count("}"), 0)
+            is_open = bool(_ENDS_OPEN.search(line))
+        follows_code = bool(line) and not is_prose
+        yield is_prose
 
 
-def _is_sentence(line: str) -> bool:
-    if _DECLARES.match(line) or line.strip() in ("public:", "protected:", "private:", "default:"):
-        return False
+def _shortened(line: str) -> str:
+    """Its two ends, which tell what it is, and the braces between."""
+    line = line.strip()
+    middle = line[_END:-_END]
+    return line[:_END] + "{" * middle.count("{") + "}" * middle.count("}") + line[-_END:] if middle else line
+
+
+def _is_sentence(line: str, follows_code: bool) -> bool:
+    phrases = len(_THREE_WORDS.findall(line))
     if _ENDS_AS_CODE.search(line):
-        return (
-            line.endswith(";") and not re.search(r"[=({]|->|<<", line) and len(_THREE_WORDS.findall(line)) > 1
-        )
-    if _CODE_PUNCTUATION.match(line):
-        return len(_THREE_WORDS.findall(line)) > 1
-    return not re.match(r"\s*(?:case\b|\.\w|->|<<|&&|\|\||[?:] |[\w:]+(?:<.*>)?\*)", line)
+        return not follows_code and phrases > 1 and not re.search(r"[=({}]|->|<<|^#", line)
+    if _DECLARES.match(line) or _CODE_PUNCTUATION.match(line):
+        return phrases > 1 and "=" not in line
+    return phrases > 0 or (not _CONTINUES.match(line) and (not follows_code or line[-1] in ":.!?"))

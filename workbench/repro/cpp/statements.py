@@ -11,14 +11,22 @@ from typing import Any
 from workbench.ir.diagnostics import Error, refusal
 from workbench.repro.cpp import arithmetic
 from workbench.repro.cpp.declarations import Declarer
-from workbench.repro.cpp.syntax import Syntax, not_understood, syntax_error
+from workbench.repro.cpp.syntax import Syntax, not_understood, parse, syntax_error
 from workbench.repro.cpp.typed import converted
 from workbench.repro.cpp.values import Array, Closure, Place, Scope, Unknown, of_fusion
 from workbench.repro.recording import Recording
 
 MOST_TRIPS = 10_000
 DEEPEST_CALL = 20
-_INERT = ("using_declaration", "namespace_alias_definition", "static_assert_declaration")
+_INERT = (
+    "using_declaration",
+    "namespace_alias_definition",
+    "static_assert_declaration",
+    "alias_declaration",
+    "type_definition",
+)
+_MUST_PASS = re.compile(r"(?:EXPECT|ASSERT)_NO_(?:THROW|FATAL_FAILURE)\s*\(")
+_MUST_THROW = re.compile(r"(?:EXPECT|ASSERT)_(?:ANY_)?THROW\s*\(")
 _SKIPS_TEST = re.compile(r"GTEST_SKIP\b")
 
 
@@ -84,6 +92,11 @@ class Interpreter(Declarer):
 
     def _execute(self, node: Syntax) -> Jump | None:
         self.spend()
+        if _MUST_THROW.match(node.opening):  # its statement is expected to change nothing
+            self.recording.assertion(node.excerpt, None)
+            return None
+        if opening := _MUST_PASS.match(node.opening):
+            return self._must_pass(node, opening.end())
         if node.is_broken:
             raise syntax_error(node.text)
         match node.kind:
@@ -107,9 +120,18 @@ class Interpreter(Declarer):
                 return None
         raise not_understood(node)
 
+    def _must_pass(self, node: Syntax, start: int) -> Jump | None:
+        """The macro holds a statement. Only a step is known not to throw, by being taken."""
+        before = self.state
+        self.in_turn(parse(node.text[start : node.text.rfind(")")] + ";", node.line))
+        self.recording.assertion(
+            node.excerpt, True if self.state is not before and not self.is_compiled else None
+        )
+        return None
+
     def _simple(self, node: Syntax) -> Jump | None:
         before, assertions = self.state, self.recording.assertions_met
-        if _SKIPS_TEST.match(node.text):
+        if _SKIPS_TEST.match(node.opening):
             self.note("The test is read whether or not this machine would skip it.")
             return Jump("skip") if self.doubt else None
         if node.kind == "declaration":

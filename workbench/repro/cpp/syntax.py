@@ -12,6 +12,7 @@ import tree_sitter_cpp
 from workbench.ir.diagnostics import Error, refusal
 
 DEEPEST = 100
+LONGEST_STATEMENT = 200_000
 _OPENING = b"void f() { "
 
 
@@ -29,6 +30,12 @@ class Syntax:
     @property
     def text(self) -> str:
         return self.source[self.span].decode(errors="replace")
+
+    @property
+    def opening(self) -> str:
+        return self.source[self.span.start : min(self.span.start + 40, self.span.stop)].decode(
+            errors="ignore"
+        )
 
     @property
     def excerpt(self) -> str:
@@ -65,6 +72,8 @@ def _language() -> tree_sitter.Language:
 
 def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
     """The statements of `text`, which starts on `line`; or the function that it defines."""
+    if len(text) > LONGEST_STATEMENT:
+        raise refusal("too-large", f"This statement has over {LONGEST_STATEMENT:,} characters. Split it up.")
     source = text.encode() if is_definition else _OPENING + text.encode() + b"\n}"
     root = tree_sitter.Parser(_language()).parse(source).root_node
     tree = _Converter(source, line).convert(root, 0)

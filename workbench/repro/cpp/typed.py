@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.repro.cpp.calls import call_function
@@ -109,7 +110,7 @@ def _as_number(value: Any, name: str) -> Any:
     if isinstance(value, Braces) and not value:
         value = 0
     if isinstance(value, Unknown):
-        return Unknown(value.why)
+        return replace(value, of_fusion=False)
     if name == "bool" and (value is None or of_fusion(value)):
         return value is not None
     if not isinstance(value, int | float):

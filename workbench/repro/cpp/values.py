@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.ir.axes import AxisId
@@ -38,6 +38,10 @@ class Unknown:
     why: str
     of_fusion: bool = False
     name: str | None = None  # if it is a name that the text does not define
+
+
+class Parameter(Unknown):
+    """A test's parameter, or a part of one. The variable that takes it can be given as a size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +143,7 @@ def item(container: Any, key: Any) -> Place:
     if isinstance(container, Array):
         return Place([Array()])
     if isinstance(container, Unknown):
-        return Place([container])
+        return Place([replace(container, name=None)])
     if isinstance(container, dict) and not isinstance(key, list | dict | Record | Cursor | Unknown):
         container.setdefault(key, Unknown("this item was never set"))
         return Place(container, key)

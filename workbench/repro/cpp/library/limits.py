@@ -26,8 +26,8 @@ _FUNCTIONS = re.compile(
     r"(?:\w+::)*(?:is|has|print|check|validate)(?:[A-Z_]\w*)?"
     r"|(?:ir_utils|DependencyCheck|StmtSort|TransformReplay)::(?:get\w+|\w+Of|filterByType)"
     r"|(?:cuda|device|get(?:Data|Device|Scalar|Test))\w+|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten"
-    r"|aten_to_data_type|ceilDiv|arange|enumerate|zip|GetParam|\w+DomainMap|CompileParams|maybeClearAllocator"
-    r"|\w+OptionsGuard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|srand"
+    r"|aten_to_data_type|ceilDiv|arange|enumerate|zip|\w+DomainMap|CompileParams|maybeClearAllocator"
+    r"|\w+OptionsGuard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|srand|toDelimitedString|toString|REQUIRE_DEVICE_\w+"
 )
 
 

@@ -45,7 +45,13 @@ def new_fusion(c: Context, *copied: Any, template: str) -> TheFusion:
     return fusion(c, *copied)
 
 
-@function("FusionGuard", "std::unique_ptr", "std::shared_ptr", "FusionGuard::getCurFusion")
+@function(
+    "FusionGuard",
+    "std::unique_ptr",
+    "std::shared_ptr",
+    "FusionGuard::getCurFusion",
+    "FusionGuard::setCurFusion",
+)
 @method("get", "release", "fusion", "container")
 def same_fusion(c: Context, held: TheFusion | TensorRef | None = None) -> TheFusion:
     return TheFusion()

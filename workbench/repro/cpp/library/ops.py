@@ -22,16 +22,16 @@ _SPELLINGS = {
     **{name: name for name in FORMULAS},
     "ceilDiv": "ceil_div",
     "mod": "fmod",
-    "andOp": "logical_and",
-    "orOp": "logical_or",
-    "notOp": "logical_not",
+    "andOp": "bitwise_and",
+    "orOp": "bitwise_or",
+    "notOp": "bitwise_not",
     "xorOp": "bitwise_xor",
 }
 # The names in UnaryOpType and its kin, and in IrBuilder, in lower case and with no underscores.
 _OP_TYPES = {
     **{spelling.lower().replace("_", ""): name for spelling, name in _SPELLINGS.items()},
-    **{"max": "maximum", "min": "minimum", "fmax": "maximum", "fmin": "minimum"},
-    **{"and": "logical_and", "or": "logical_or", "not": "logical_not"},
+    **{"max": "maximum", "min": "minimum"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "not": "bitwise_not"},
 }
 _REDUCERS = {"Add": ("sum", 0), "Mul": ("prod", 1), "Max": ("max", -math.inf), "Min": ("min", math.inf)}
 _SCALAR_OPS = (
@@ -63,7 +63,10 @@ def apply(c: Context, name: str, *operands: Operand) -> Operand:
     result = on_scalars(name, scalars)
     check_size(result)
     known = evaluate(result, {}) if result.dtype.is_integer else None
-    return result if known is None else const(known, result.dtype)
+    if known is None:
+        return result
+    folded = const(known, result.dtype)
+    return c.folded.setdefault(id(folded), folded)
 
 
 @function("ceilDiv")

@@ -160,7 +160,7 @@ def is_constant(c: Context, scalar: Expr) -> bool:
 
 @method("isOneInt", "isZeroInt")
 def is_unit(c: Context, scalar: Expr, *, name: str) -> bool:
-    return scalar == Const(int(name == "isOneInt"))
+    return scalar == Const(int(name == "isOneInt")) and id(scalar) not in c.folded
 
 
 @method("getValType", "vtype")

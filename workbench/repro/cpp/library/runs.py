@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.ir.scalars import Number
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.overloads import function, method
-from workbench.repro.cpp.values import Array, Record, TheFusion, Unknown, out_of_scope
+from workbench.repro.cpp.values import Array, Parameter, Record, TheFusion, Unknown, out_of_scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,12 @@ def compiled_fusion(c: Context, executor: Executor) -> TheFusion:
 def compiled(c: Context, executor: Executor) -> Unknown:
     """A copy: nothing done to it reaches the fusion."""
     return Unknown("it is part of nvFuser's own kernel")
+
+
+@function("GetParam")
+def parameter(c: Context) -> Number | Parameter:
+    given = c.recording.given("GetParam")
+    return Parameter("it is the test's parameter (give it as a size: GetParam=…)") if given is None else given
 
 
 @function("testValidate")

@@ -1,0 +1,140 @@
+"""A paste stops, at the right line and with all before it kept, rather than guess."""
+
+import random
+import re
+
+import pytest
+
+import workbench as wb
+from support.pasting import DEFINITION, REPRODUCER, pasted, schedule_of, steps
+
+RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("tv1->frobnicate(2);", "frobnicate"),
+        ("scheduleEverything();", "scheduleEverything"),
+        ("auto tv3 = getScheduled(tv1);", "getScheduled"),
+        ("MyScheduler s; s.apply();", "apply"),
+        ("tv1->domain()->split(0, 2);", "split"),
+        ("tv9->split(0, 2);", "does not define tv9"),
+        ("tv1->split(0, width);", "width=…"),
+        ("tv1->split(5, 2);", "tv1 has no axis 5"),
+        ("tv1->split(0, 2, true, true);", "with these arguments"),
+        ("if (flag) tv1->split(0, 2);", "whether this statement runs"),
+        ("if (flag) return; tv1->split(0, 2);", "whether this statement runs"),
+        ("for (int i = 0; i < count; ++i) tv1->merge(0);", "count"),
+        ("for (auto tv : others) tv->merge(0);", "others"),
+        ("int n = 2; if (flag) n = 4; tv1->split(0, n);", "flag"),
+        ("int n = 2; for (; n < limit; ++n) {} tv1->split(0, n);", "limit"),
+        ("int n = 1; for (int i : {1, 2}) { if (flag) break; n++; } tv1->split(0, n);", "flag"),
+        ("std::vector<int> v{2, 1}; std::sort(v.begin(), v.end());", "std::sort"),
+        ("std::vector<int> v{2}; tv1->split(0, v[1]);", "no item 1"),
+        ("tv1->split(0, 1 / 0);", "1 / 0"),
+        ("tv1->swizzle(SwizzleType::XOR, 0, 1);", "swizzles"),
+        ("tv1->circularBuffer(2);", "circular buffering"),
+        ("tv1->axis(0)->parallelize(ParallelType::Bulk);", "ParallelType::Bulk"),
+        ("tv1->cacheAfter(LoadStoreOpType::CpAsync);", "CpAsync"),
+        ("auto r = rand_like(tv0);", "random numbers"),
+        ("auto z = makeSymbolicTensor(1, DataType::ComplexFloat);", "ComplexFloat"),
+        ("auto r = reductionOp(BinaryOpType::Add, {0}, new Double(5), tv0);", "starts from 5"),
+        ("fusion.addInput(tv1);", "computed"),
+        ("Fusion other;", "second Fusion"),
+        ("tv1->split(0, 2)", "not complete C++"),
+        ("tv1->split(0, 2;", "not complete C++"),
+        ("tv1->split(0, 2));", "not complete C++"),
+        ("this is not valid code @@;", "not complete C++"),
+        ("...", "not complete C++"),
+        ("goto end;", "goto"),
+        ("while (true) {}", "trips"),
+        ("int n = 2; while (true) n *= n;", "64 bits"),
+        ("std::vector<int> v(1000000000);", "10,000 items"),
+        ("std::vector<int> v{1}; while (true) v.insert(v.end(), v.begin(), v.end());", "10,000 items"),
+        ("auto f = [](auto g) { g(g); }; f(f);", "Calls nest"),
+        ("int n = " + "(" * 500 + "1" + ")" * 500 + ";", "nests"),
+        (
+            "auto s = tv0->axis(0)->extent(); s = castOp(DataType::Double, s); for (;;) s = add(s, s);",
+            "terms",
+        ),
+    ],
+    ids=lambda text: text[:30],
+)
+@pytest.mark.parametrize("opening", ["", "TEST_F(A, B) { "])
+def test_it_stops_at_the_line_and_keeps_the_rest(opening, statement, reason):
+    f = wb.paste(f"{opening}{DEFINITION}{statement}\ntv2->split(0, 3);\n{'}' if opening else ''}")
+    assert f.stopped.line == 6
+    assert reason in f.stopped.message
+    assert steps(f) == steps(pasted(DEFINITION))
+
+
+def test_a_mistake_in_a_block_keeps_the_statements_before_it():
+    f = wb.paste(DEFINITION + "if (true) {\n  tv2->merge(0);\n  tv1->merge(0,,);\n}")
+    assert (f.stopped.line, steps(f)[-1]) == (8, "tv2.merge(0)")
+
+
+@pytest.mark.parametrize(
+    "loop",
+    ["for (;;) tv2->split(0, 2);", "for (;;) for (int i = 0; i < 9999; ++i) {}", "for (;;) inlineMost();"],
+)
+def test_endless_work_is_cut_short(loop):
+    assert wb.paste(DEFINITION + loop).stopped.kind == "too-large"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "fusion.printMath();",
+        "std::cout << tv1->toString() << std::endl;",
+        "if (verbose) { fusion.printKernel(); }",
+        "if (!deviceMajorMinorCheck(8)) { GTEST_SKIP() << 1; return; }",
+        "auto expected = at::randn({2}).sum({0});",
+        "tv2->axis(0)->padToMultipleOfWarp();",
+    ],
+)
+def test_what_is_passed_over_is_listed(statement):
+    f = pasted(f"{DEFINITION}{statement}\ntv2->merge(0);")
+    assert [skipped.line for skipped in f.skipped] == [6]
+    assert steps(f)[-1] == "tv2.merge(0)"
+
+
+def test_an_unknown_call_after_the_run_stops_only_if_a_step_follows():
+    text = f"{DEFINITION}{RUN}inspectKernel(&fusion);\n"
+    assert [skipped.line for skipped in pasted(text).skipped] == [7]
+    assert wb.paste(text + "tv2->merge(0);").stopped.line == 7
+    assert wb.paste(text + "ke.compile(&fusion);").stopped.line == 7
+
+
+def test_a_loop_that_builds_several_fusions_gives_the_first():
+    f = pasted(f"for (int n : {{2, 3}}) {{ Fusion fusion;\n{DEFINITION}tv2->split(0, n);\n{RUN}}}")
+    assert steps(f)[-1] == "tv2.split(0, 2)"
+    assert "another fusion" in f.skipped[0].reason
+
+
+def test_the_text_is_never_executed(tmp_path):
+    target = tmp_path / "made"
+    f = wb.paste(f'{DEFINITION}std::system("touch {target}");\nsystem("touch {target}");')
+    assert f.stopped.line == 7
+    assert not target.exists()
+
+
+def test_comments_and_strings_are_not_code():
+    assert schedule_of('/* tv1->merge(0);\n} */ std::cout << "}; tv1->merge(0); //"; // tv1->merge(0);') == []
+
+
+def test_a_damaged_text_never_raises_anything_else():
+    rng, tokens = random.Random(0), re.findall(r"\w+|\s+|.", REPRODUCER)
+    spares = [*tokens, "{}", "nullptr", "-1", "1e30", "fusion", "[&]() {}", "#if", '"', "\0", "\ud800"]
+    stops = 0
+    for _ in range(300):
+        damaged = list(tokens)
+        for _ in range(rng.randint(1, 3)):
+            damaged[rng.randrange(len(damaged))] = rng.choice(spares)
+        try:
+            f = wb.paste("".join(damaged))
+        except wb.Error:
+            continue
+        stops += f.stopped is not None
+        assert f.stopped is None or 1 <= f.stopped.line <= "".join(damaged).count("\n") + 1
+    assert stops > 100

@@ -1,0 +1,92 @@
+"""Code is found in the text round it, and keeps its line numbers."""
+
+import textwrap
+
+import pytest
+
+import workbench as wb
+from support.pasting import DEFINITION, REPRODUCER, pasted, steps
+
+FRAGMENT = "\n".join(REPRODUCER.splitlines()[1:-1]) + "\n"
+TRACE = (
+    "[ RUN      ] A.B\nT1_l_float[iS2{i0}] ca_pos( 1 )\n   = T0_g_float[iS0{i0}];\nframe #0: main() + 0x91\n"
+)
+
+# Each gives the text, and how many lines it puts in front.
+FORMS = {
+    "crlf": lambda code: (code.replace("\n", "\r\n"), 0),
+    "cr": lambda code: (code.replace("\n", "\r"), 0),
+    "bom": lambda code: ("\ufeff" + code, 0),
+    "hard spaces": lambda code: (code.replace(" ", "\u00a0"), 0),
+    "smart quotes": lambda code: (code.replace('"r', "\u201cr").replace('s"', "s\u201d").replace("-2", "\u22122"), 0),
+    "tabs": lambda code: (textwrap.indent(code, "\t"), 0),
+    "quoted twice": lambda code: ("Sam wrote:\n" + textwrap.indent(code, "> > ", lambda _: True), 1),
+    "fenced": lambda code: (f"It fails (see tests/*.cpp), and I can't see why:\n```C++\n{code}```\nAny idea?", 2),
+    "quoted fence": lambda code: (textwrap.indent(f"~~~\n{code}~~~\n", "> ", lambda _: True), 1),
+    "unclosed fence": lambda code: (f"## To reproduce\n```\n{code}", 2),
+    "prose": lambda code: (f"[sam]\n\nI ran this (on main) twice; it fails:\n{code}This prints the wrong sums.", 3),
+    "trace": lambda code: (f"{code}\n{TRACE}", 0),
+    "patch": lambda code: ("+++ b/a.cpp\n@@ -1 +1 @@\n-  sums->merge(0);\n" + textwrap.indent(code, "+"), 3),
+    "details": lambda code: (f"<details>\n<summary>Repro</summary>\n\n```cpp\n{code}```\n</details>", 4),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("code", [REPRODUCER, FRAGMENT], ids=["test", "fragment"])
+def test_the_form_of_a_text_changes_nothing(code, form):
+    text, offset = FORMS[form](code)
+    plain, dressed = pasted(code), pasted(text)
+    assert steps(dressed) == steps(plain)
+    assert list(dressed.history().line[1:]) == [line + offset for line in plain.history().line[1:]]
+    assert [a.holds for a in dressed.assertions] == [True]
+
+
+def test_pick_counts_the_programs_of_every_dialect():
+    python = "T0 = fd.define_tensor(shape=[-1])\n"
+    text = f"```\n{python}```\nOr:\n```\n{REPRODUCER}\n{REPRODUCER.replace('sums', 'other')}```\n{DEFINITION}"
+    assert [pasted(text, pick=pick).outputs[0].name for pick in (1, 2, 3)] == ["sums", "other", "tv2"]
+    with pytest.raises(wb.Error, match="Line 2: This is a Python FusionDefinition"):
+        wb.paste(text)
+    with pytest.raises(
+        wb.Error, match=r"has 4 programs.*1 is TEST_F\(NVFuserTest, ScaledRowSums\) on line 6"
+    ):
+        wb.paste(text, pick=4)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("T2_l[ iS4{i0} ]\n   = T0_g[ iS0{i0} ];", "IR dump"),
+        ('A = te.placeholder((n,), name="A")', "TVM"),
+        ("int main() {\n  Func blur;\n}", "Halide"),
+        ("Nothing here but words.", "no fusion in this text"),
+        ("", "no fusion in this text"),
+        (b"bytes", "needs text"),
+        ("x" * 2_000_000, "over 1,000,000 characters"),
+    ],
+    ids=lambda text: str(text[:20]),
+)
+def test_other_texts_are_refused_by_name(text, name):
+    with pytest.raises(wb.Error, match=name):
+        wb.paste(text)
+
+
+@pytest.mark.parametrize("fence", ["", "```"])
+def test_a_schedule_after_a_sentence_continues_its_definition(fence):
+    f = pasted(f"{fence}\n{DEFINITION}{fence}\n\nThen I schedule it:\n\n{fence}\ntv2->merge(0);\n{fence}")
+    assert steps(f)[-1] == "tv2.merge(0)"
+
+
+def test_a_fragment_that_is_quoted_again_is_another_program():
+    text = f"{DEFINITION}\nYou wrote this, I think:\n\n{DEFINITION}tv2->merge(0);"
+    assert [len(steps(pasted(text, pick=pick))) for pick in (0, 1)] == [4, 5]
+
+
+def test_a_schedule_apart_from_a_whole_test_is_listed():
+    f = pasted(f"```\n{REPRODUCER}```\nI also tried:\n```\nsums->merge(0);\n```")
+    assert (f.skipped[-1].line, f.skipped[-1].text) == (29, "sums->merge(0);")
+
+
+def test_a_test_that_is_cut_off_keeps_what_there_is():
+    f = wb.paste(REPRODUCER[: REPRODUCER.index("4);")])
+    assert (f.stopped.line, steps(f)[-1]) == (11, "f.output(sums)")

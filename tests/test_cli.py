@@ -1,0 +1,149 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+from support.pasting import DEFINITION, REPRODUCER
+from workbench import cli
+
+
+@pytest.fixture
+def workbench(capsys, monkeypatch, tmp_path):
+    """Runs the command in an empty folder, with `given` as the file repro.txt and as its input."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, given=REPRODUCER):
+        data = given if isinstance(given, bytes) else given.encode()
+        Path("repro.txt").write_bytes(data)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        try:
+            status = cli.main(words)
+        except SystemExit as exit_:
+            status = exit_.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_run_gives_a_verdict_and_a_time(workbench):
+    status, out, err = workbench("run", "repro.txt", "--backend", "cpu", "--size", "i0=3")
+    assert (status, err) == (0, "")
+    assert out.startswith("ok: ")
+    assert "output sums: float32 [3]" in out
+    assert "median" in out
+
+
+def test_run_fails_on_a_faulty_schedule(workbench):
+    crossed = "tv1->axis(0)->parallelize(ParallelType::TIDx); tv2->axis(1)->parallelize(ParallelType::TIDx);"
+    status, out, _ = workbench("run", "-", given=DEFINITION + crossed)
+    assert status == 1
+    assert "tv1" in out
+    assert "median" not in out
+
+
+def test_run_fails_on_a_false_assertion(workbench):
+    status, out, _ = workbench("run", "-", given=DEFINITION + "EXPECT_EQ(tv2->nDims(), 3);")
+    assert status == 1
+    assert "FAILS" in out
+
+
+@pytest.mark.parametrize("command", ["run", "inspect"])
+def test_a_paste_that_stopped_fails_with_its_line(workbench, command):
+    status, out, err = workbench(command, "-", given=DEFINITION + "tv2->frobnicate();")
+    assert status == 1
+    assert "Line 6" in err
+    assert ("tv1 = wb.sin(tv0)" in out) == (command == "inspect")
+
+
+def test_inspect_shows_steps_positions_and_loops(workbench):
+    status, out, _ = workbench("inspect", "repro.txt", "--svg", "picture.svg")
+    assert status == 0
+    for expected in ("line 11   sums.split(-1, 4)", "inlined at 3", "in range(5)"):
+        assert expected in out
+    assert "<svg" in Path("picture.svg").read_text(encoding="utf-8")
+
+
+def test_inspect_prints_a_kernel_that_is_python(workbench):
+    _, out, _ = workbench("inspect", "repro.txt", "--kernel")
+    assert "launch" in compile(out, "kernel", "exec").co_names
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_the_encoding_of_a_file_changes_nothing(workbench, encoding):
+    _, out, _ = workbench("inspect", "-", "--json", given=f"{REPRODUCER}// déjà vu".encode(encoding))
+    assert json.loads(out) == json.loads(json.dumps(wb.paste(REPRODUCER).describe()))
+
+
+def test_a_saved_fusion_opens_by_path_and_on_standard_input(workbench):
+    wb.paste(REPRODUCER).save("a.fusion.json")
+    pasted = workbench("inspect", "repro.txt")
+    assert workbench("inspect", "a.fusion.json") == pasted
+    assert workbench("inspect", "-", given=Path("a.fusion.json").read_bytes()) == pasted
+
+
+@pytest.mark.parametrize(
+    ("words", "given", "status", "complaint"),
+    [
+        ("run missing.txt", "", 1, "missing.txt: No such file"),
+        ("run .", "", 1, "Cannot use ."),
+        ("run -", b"\x89PNG\x00\xff", 1, "no fusion in this text"),
+        ("run -", '{"steps": [', 1, "not JSON"),
+        ("run - --pick 3", REPRODUCER, 1, "has 1 program"),
+        ("run - --size N=3", REPRODUCER, 1, "no size named N"),
+        ("run - --size N", REPRODUCER, 2, "such as N=1024"),
+        ("run -", "auto x = makeSymbolicTensor(1);", 1, "no output"),
+        ("inspect - --svg no/such.svg", REPRODUCER, 1, "no/such.svg"),
+        ("", "", 2, "required"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_mistake_gets_one_message(workbench, words, given, status, complaint):
+    got, out, err = workbench(*words.split(), given=given)
+    assert (got, out) == (status, "")
+    assert complaint in err.splitlines()[-1]
+
+
+def test_the_module_runs_and_has_a_version():
+    done = subprocess.run([sys.executable, "-m", "workbench", "--version"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()[0]) == (0, "workbench")
+
+
+@pytest.fixture
+def installed(monkeypatch, tmp_path):
+    """A folder that stands for the one that holds the package. JupyterLab exits at once, with its arguments."""
+    root = tmp_path / "installed"
+    monkeypatch.setattr(cli, "__file__", str(root / "workbench" / "cli.py"))
+    monkeypatch.setattr(cli.importlib.util, "find_spec", lambda name: object())
+    monkeypatch.setattr(cli.os, "execv", lambda _, words: sys.exit(words[1:]))
+    return root
+
+
+def write_tour(folder):
+    (folder / "notebooks").mkdir(parents=True)
+    (folder / "notebooks" / "00_tour.ipynb").write_text("the tour")
+    return folder / "notebooks" / "00_tour.ipynb"
+
+
+def test_lab_opens_the_tour_of_a_checkout_and_passes_arguments_on(workbench, installed):
+    tour = write_tour(installed)
+    assert workbench("lab", "--port", "1", "-y")[0] == ["-m", "jupyterlab", str(tour), "--port", "1", "-y"]
+
+
+def test_lab_copies_a_packaged_tour_once(workbench, installed):
+    write_tour(installed / "workbench_widgets")
+    assert workbench("lab")[0][-1] == "00_tour.ipynb"
+    assert Path("00_tour.ipynb").read_text() == "the tour"
+    Path("00_tour.ipynb").write_text("my notes")
+    workbench("lab")
+    assert Path("00_tour.ipynb").read_text() == "my notes"
+
+
+def test_lab_says_what_to_install(workbench, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jupyterlab", None)
+    status, _, err = workbench("lab")
+    assert status == 1
+    assert "pip install jupyterlab" in err
