@@ -30,6 +30,7 @@ def test_loops_positions_promotions_and_sets_are_nvfusers(case):
         assert {key: described["tensors"][name][key] for key in expected} == expected, name
     for mode, groups in case["expect"]["partitions"].items():
         assert as_sets(described["partitions"][mode]) == as_sets(groups), mode
+    assert all(f.promotions().because)
     assert {found.kind for found in f.diagnostics()} <= {"needless-promotion"}
 
 

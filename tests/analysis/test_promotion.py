@@ -1,7 +1,11 @@
+import itertools
+import random
 
+import numpy as np
 import pytest
 
 import workbench as wb
+from benchmarks import search_promotion
 
 
 def forwarded_outer_split():
@@ -91,3 +95,98 @@ def test_the_policy_is_saved_and_undone(tmp_path):
     assert extents(f, "small") == [384, 25]
     with pytest.raises(wb.Error, match="no promotion policy 'least'"):
         f.set_promotion("least")
+
+
+def test_a_broadcast_is_blamed_even_if_only_half_of_it_is_in_the_loop():
+    f = wb.Fusion()
+    row = wb.neg(f.input("x", (6,)), name="row")
+    wide = wb.broadcast(row, [True, False], name="wide")
+    out = f.output(wide + f.input("y", (5, 6)))
+    for tensor in (wide, out):
+        tensor.split(0, 4).merge(1).reorder({1: 0})
+    f.inline_most()
+    [because] = f.promotions().query("tensor == 'row'").because
+    assert "of wide is resolved to" in because
+
+
+def test_a_loop_shared_by_two_unrelated_axes_has_no_promotion():
+    f = wb.Fusion()
+    row = -f.input("x", (3,))
+    for name, size in {"y": 5, "z": 7}.items():
+        wide = wb.broadcast(row, [False, True]).merge(0)
+        f.output(wide + f.input(name, (3, size))).merge(0)
+        wide.inline_at(1)
+    assert f.diagnostics() == []
+    row.inline_at(1)
+    assert [found.kind for found in f.diagnostics()] == ["no-promotion"]
+
+
+def test_step_two_is_enough_for_pointwise_ops_on_broadcast_inputs():
+    counts, _ = search_promotion.search(search_promotion.every_case((), ops=2, transforms=2, rank=2))
+    assert list(counts) == ["cases"]
+
+
+def test_a_squeeze_needs_the_last_steps_though_the_broadcast_is_in_an_input():
+    f = wb.Fusion()
+    shared = -f.input("x", (5, 1))
+    f.output(wb.squeeze(shared, [1], name="narrow"))
+    f.output(shared + f.input("y", (5, 7))).merge(0).split(0, 4, inner=False).propagate()
+    shared.inline_at(1)
+    rows = f.promotions().query("tensor == 'narrow'")
+    assert rows[["extent", "promoted_extent", "step"]].values.tolist() == [[4, 4, 3], [2, 9, 4]]
+
+
+def test_minimal_promotion_sees_past_a_forwarded_producer_in_the_same_loop():
+    f = wb.Fusion()
+    flat = wb.neg(f.input("x", (3, 5)), name="flat")
+    wide = wb.broadcast(flat, [False, True, False], name="wide")
+    out = f.output(wide + f.input("y", (3, 12, 5)))
+    out.split(1, 2, inner=False).merge(2).merge(0).propagate()
+    flat.inline_at(2)
+    wide.inline_at(1)
+    assert extents(f, "flat") == extents(f, "wide") == [6, 30]
+    f.set_promotion("minimal")
+    assert extents(f, "flat") == extents(f, "wide") == [6, 5]
+
+
+def split_broadcast_case(seed):
+    """A broadcast that is resolved late and split, with each half merged into a real axis."""
+    rng, f = random.Random(seed), wb.Fusion()
+    full = (3, 10, 5)
+    shapes = [rng.choice([(3, 5), (3, 1, 5)]), tuple(rng.choice([1, size]) for size in full), full]
+    inputs = [np.random.default_rng([seed, k]).uniform(-1, 1, shape) for k, shape in enumerate(shapes)]
+    x, y, z = (f.input(name, shape, "float64") for name, shape in zip("xyz", shapes, strict=True))
+    first = wb.sin(x)
+    wide = wb.broadcast(first, [False, True, False]) if len(shapes[0]) == 2 else wb.set(first)
+    out = f.output((wide + y) * z + wb.cos(wide))
+    is_inner = rng.random() < 0.3
+    out.split(1, rng.choice([2, 3, 4]), inner=is_inner)
+    out.merge(*rng.sample([2, 3], 2)).merge(*rng.sample([0, 1], 2)).reorder([1, 0] if is_inner else [0, 1])
+    for _ in range(rng.randint(0, 2)):
+        out.split(rng.choice([0, -1]), rng.choice([2, 4]), inner=rng.random() < 0.5)
+    out.propagate()
+    if rng.random() < 0.3:
+        f.parallelize_like(out.parallelize(rng.choice([0, -1]), "TIDx"))
+    f.inline_all_at(out, rng.choice([1, 1, 2]), best_effort=True)
+    first.inline_at(rng.choice([0, -1]), best_effort=True)
+    a, b, c = inputs
+    sines = np.sin(a).reshape(3, 1, 5)
+    return f, inputs, (sines + b) * c + np.cos(sines)
+
+
+def test_minimal_promotion_gives_the_same_values_from_loops_no_longer():
+    smaller = 0
+    for seed in range(25):
+        f, inputs, expected = split_broadcast_case(seed)
+        if not f.check(*inputs).ok:  # threads that read each other's registers
+            continue
+        classic = [extents(f, tensor.name) for tensor in f.tensors]
+        is_flagged = bool(f.diagnostics())
+        f.set_promotion("minimal")
+        minimal = [extents(f, tensor.name) for tensor in f.tensors]
+        pairs = zip(itertools.chain(*minimal), itertools.chain(*classic), strict=True)
+        assert all(ours <= theirs for ours, theirs in pairs), seed
+        assert is_flagged == (minimal != classic), seed
+        smaller += is_flagged
+        np.testing.assert_allclose(f.run(*inputs, backend="cpu")[0], expected, atol=1e-12, err_msg=str(seed))
+    assert smaller >= 8

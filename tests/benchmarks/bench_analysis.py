@@ -1,4 +1,4 @@
-"""Inlining, the ID graphs and loop promotion, against the recorded times of nvFuser's C++ on the same fusions.
+"""Inlining, the ID graphs and loop promotion, against nvFuser's recorded times on the same fusions.
 
     python tests/benchmarks/bench_analysis.py [TIMES.jsonl]
 

@@ -1,7 +1,5 @@
 """Search small fusions and schedules for ones that need the later steps of loop promotion.
 
-    python tests/benchmarks/search_promotion.py [--ops 3] [--transforms 2] [--rank 2] [--sample N] [FAMILY ...]
-
 Without --sample every case up to that size is tried, smallest first; with it, N random ones of that size.
 """
 
@@ -167,6 +165,25 @@ def needs(state):
             yield f"{name}, for a set"
         if any(promotion.axes[a].extent != promotion.axes[b].extent for a, b in pairs):
             yield f"{name}, for an extent"
+    third, fifth = (gives_every_index(state, promotion, promotion.steps[k]) for k in (2, 4))
+    if third and not fifth:
+        yield "steps 4 and 5, which spoil a sound result"
+
+
+def gives_every_index(state, promotion, step):
+    """Whether each tensor's real axes can be worked out from its loops, as this step promotes them."""
+    group, axes = promotion.exact_group, promotion.axes
+    idle = {group(axis.id) for axis in axes.values() if axis.is_broadcast}
+    for tensor in state:
+        known, count = idle | {group(step.promotions.get(axis, axis)) for axis in tensor.loop}, 0
+        while len(known) > count:
+            count = len(known)
+            for transform in promotion.definitions.values():
+                if known.issuperset(map(group, transform.outputs)):
+                    known.update(map(group, transform.inputs))
+        if not known.issuperset(map(group, tensor.logical)):
+            return False
+    return True
 
 
 def search(cases):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from workbench.analysis.edges import scopes
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.graphs import Mode, id_graph
 from workbench.analysis.promotion import Promotion, loop_promotion
 from workbench.ir.extents import evaluate
@@ -54,7 +54,7 @@ def _partition(state: State, mode: Mode) -> list[list[str]]:
     """The sets of two or more loop axes. Those of dead tensors are left out, as nvFuser never sees them."""
     graph = id_graph(state, mode)
     sets: defaultdict[int, list[str]] = defaultdict(list)
-    for tensor in scopes(state)[0].tensors:
+    for tensor in in_use(state):
         for position, axis in enumerate(tensor.loop):
             sets[graph.group(axis)].append(f"{tensor.name}:{position}")
     return [labels for labels in sets.values() if len(labels) > 1]

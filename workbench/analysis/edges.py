@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from workbench.analysis.dataflow import in_use
 from workbench.ir.axes import Transform
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Tensor
@@ -34,7 +35,7 @@ class Scope(NamedTuple):
 @per_state
 def scopes(state: State) -> tuple[Scope, Scope]:
     """The tensors that nvFuser sees, and the dead ones. Until there is an output, none is dead."""
-    live = state.live if state.outputs else state.order
+    live = in_use(state)
     ids = {tensor.id for tensor in live}
     actions: dict[object, int] = {}
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.describe import shown_extent
-from workbench.analysis.edges import scopes
 from workbench.analysis.graphs import Mode, id_graph
 from workbench.analysis.labels import axis_label
 from workbench.analysis.links import with_ancestors
@@ -28,12 +28,14 @@ class Cause(NamedTuple):
 
 @per_state
 def _causes_by_loop(state: State) -> dict[int, dict[int | None, Cause]]:
-    """For each loop group, one broadcast for each exact set that its broadcasts are resolved to."""
+    """For each loop group, the root broadcasts behind its broadcasts: one for each resolving exact set."""
     loop, promotion = id_graph(state, Mode.LOOP), loop_promotion(state)
     found: dict[int, dict[int | None, Cause]] = {}
-    for tensor in scopes(state)[0].tensors:
-        for key, cause in _own_causes(promotion, tensor, tensor.logical):
-            found.setdefault(loop.group(cause.broadcast), {}).setdefault(key, cause)
+    for tensor in in_use(state):
+        for axis in tensor.axes.values():
+            ancestors = with_ancestors(tensor, [axis.id]) if axis.is_broadcast else ()
+            for key, cause in _own_causes(promotion, tensor, ancestors):
+                found.setdefault(loop.group(axis.id), {}).setdefault(key, cause)
     return found
 
 
@@ -92,7 +94,7 @@ def needless_promotions(state: State) -> list[Diagnostic]:
     """The buffers that the minimal policy would make smaller."""
     ours, least = loop_promotion(state), loop_promotion(state, "minimal")
     found = []
-    for tensor in scopes(state)[0].tensors:
+    for tensor in in_use(state):
         stored = [
             x for x in tensor.loop[tensor.inline_position :] if tensor.axes[x].kind is AxisKind.ITERATION
         ]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.edges import Edge, grouped, uses_of
 from workbench.analysis.mapping import axis_pairs, forwarded_merges
 from workbench.analysis.union_find import Link, Rule
@@ -109,14 +110,14 @@ def _divides(factor: Expr, extent: Expr) -> bool:
 
 @per_state
 def _places(state: State) -> dict[int, int]:
-    return {tensor.id: place for place, tensor in enumerate(state.live if state.outputs else state.order)}
+    return {tensor.id: place for place, tensor in enumerate(in_use(state))}
 
 
 def shared_position(state: State, producer: Tensor, consumer: Tensor) -> int:
     """How many of the producer's loops are the consumer's. `compute_with` counts for the first consumer."""
     if producer.compute_with_position > producer.inline_position:
         places = _places(state)
-        first = min(producer.consumers, key=lambda id_: places.get(id_, len(places)))
+        first = min(producer.consumers, key=lambda id_: places.get(id_, len(places)), default=None)
         if first in (consumer.id, *consumer.siblings):
             return producer.compute_with_position
     return producer.inline_position

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from workbench.analysis.edges import scopes
 from workbench.analysis.graphs import Mode, id_graph
 from workbench.analysis.labels import axis_label
-from workbench.analysis.links import with_ancestors
+from workbench.analysis.minimal_promotion import private_broadcasts
 from workbench.analysis.promotion_steps import Promoter, Targets
-from workbench.ir.axes import AxisId, IterDomain, ParallelType, Transform
+from workbench.ir.axes import AxisId, IterDomain, Transform
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.state import State, per_state
 
@@ -76,7 +75,7 @@ def loop_promotion(state: State, policy: str | None = None) -> Promotion:
 
 @per_state
 def _promotion(state: State, policy: str) -> Promotion:
-    return Promotion(Promoter(state, _private_broadcasts(state) if policy == "minimal" else ()))
+    return Promotion(Promoter(state, private_broadcasts(state) if policy == "minimal" else ()))
 
 
 def _five_steps(promoter: Promoter) -> tuple[PromotionStep, ...]:
@@ -125,25 +124,6 @@ def _without_idle_promotions(promoter: Promoter, targets: Mapping[int, AxisId]) 
         )
 
     return {group: promoter.members[group][0] if is_idle(group) else targets[group] for group in targets}
-
-
-def _private_broadcasts(state: State) -> set[AxisId]:
-    """The broadcasts that share no loop with a real axis. Any one index along them gives the same values.
-
-    One that feeds a parallel or vectorised loop is left out: promotion aligns it with the consumer's.
-    """
-    loop, exact = id_graph(state, Mode.LOOP), id_graph(state, Mode.EXACT)
-    live = scopes(state)[0].tensors
-    axes = [axis for tensor in live for axis in tensor.axes.values()]
-    real = {loop.group(axis.id) for axis in axes if not axis.is_broadcast}
-    lanes = {loop.group(x.id) for x in axes if x.parallel.is_launch or x.parallel is ParallelType.VECTORIZE}
-    lined_up = {
-        exact.group(axis)
-        for tensor in live
-        if not tensor.is_input
-        for axis in with_ancestors(tensor, (x for x in tensor.loop if loop.group(x) in lanes))
-    }
-    return {x.id for x in axes if loop.group(x.id) not in real and exact.group(x.id) not in lined_up}
 
 
 def _problems(promoter: Promoter, targets: Mapping[int, AxisId]) -> Iterator[Diagnostic]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import combinations
 
-from workbench.analysis.edges import scopes
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.graphs import IdGraph, Mode, id_graph
 from workbench.analysis.labels import axis_label
 from workbench.ir.axes import AxisId
@@ -27,7 +27,7 @@ def self_mappings(state: State) -> tuple[Diagnostic, ...]:
 
 def _self_mappings_in(state: State, mode: Mode) -> Iterator[Diagnostic]:
     graph = id_graph(state, mode)
-    for tensor in scopes(state)[0].tensors:
+    for tensor in in_use(state):
         if pair := _mapped_pair(graph, tensor, mode):
             a, b = (axis_label(state, axis) for axis in pair)
             kind = "loop-self-mapping" if mode is Mode.LOOP else "self-mapping"
