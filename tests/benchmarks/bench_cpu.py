@@ -70,9 +70,8 @@ def main():
     os.environ["HL_NUM_THREADS"] = os.environ["WORKBENCH_NUM_THREADS"] = str(args.threads)
 
     clock = time.process_time if args.cpu_time else time.perf_counter
-    print(
-        f"{cpu.device_name()}, threads: {args.threads}, milliseconds of {'CPU' if args.cpu_time else 'wall'} time"
-    )
+    unit = f"milliseconds of {'CPU' if args.cpu_time else 'wall'} time"
+    print(f"{cpu.device_name()}, threads: {args.threads}, {unit}")
     print(
         " " * 20
         + "".join(f"{title:>11}" for title in ("compile", "NumPy", "Halide", "workbench", "/ Halide"))

@@ -2,10 +2,12 @@
 
 import itertools
 import math
-from functools import reduce
+import operator
+from functools import cache, reduce
 
 import numpy as np
 
+from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Const
 from workbench.ir.tensors import Memory
 from workbench.lower import kernel as k
@@ -20,18 +22,27 @@ def _ceildiv(a, b):
 
 
 PRIMITIVES = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _truncated, "floordiv": np.floor_divide,
-    "ceildiv": _ceildiv, "mod": np.mod, "min": np.minimum, "max": np.maximum, "pow": np.power,
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv,
+    "div": _truncated, "ceildiv": _ceildiv, "mod": operator.mod,
+    "min": np.minimum, "max": np.maximum, "pow": np.float_power,
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
     "neg": np.negative, "round": np.rint, "erf": math.erf, "erfc": math.erfc,
 }  # fmt: skip
 
 
+SCALAR_TYPES = {dtype: dtype.numpy.type for dtype in DType}
+
+
+@cache
+def _literal(constant):
+    return np.array(constant.value).astype(constant.dtype.numpy)[()]
+
+
 def apply(function, dtype, *args):
     """A primitive other than `where`, with a result of `dtype`."""
     if function != "cast":
-        return dtype.numpy.type((PRIMITIVES.get(function) or getattr(np, function))(*args))
+        return SCALAR_TYPES[dtype]((PRIMITIVES.get(function) or getattr(np, function))(*args))
     [value] = args
     if dtype.is_integer and not isinstance(value, np.integer | np.bool_):
         limits = np.iinfo(dtype.numpy)
@@ -54,7 +65,7 @@ class Thread:
     def evaluate(self, expr):
         match expr:
             case Const():
-                return np.array(expr.value).astype(expr.dtype.numpy)[()]
+                return _literal(expr)
             case k.Cell():
                 array, index = self.locate(expr)
                 return array[index]
@@ -62,7 +73,7 @@ class Thread:
                 return self.evaluate(then if self.evaluate(condition) else otherwise)
             case Call():
                 return apply(expr.function, expr.dtype, *map(self.evaluate, expr.args))
-        return expr.dtype.numpy.type(self.values[expr])
+        return SCALAR_TYPES[expr.dtype](self.values[expr])
 
     def assign(self, cells, values):
         for (array, index), value in zip([self.locate(cell) for cell in cells], values, strict=True):

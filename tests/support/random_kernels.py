@@ -48,6 +48,7 @@ class RandomKernel:
         self.blocks = [self.launch.var(axis) for axis in reversed(k.BLOCK_TYPES)]
         self.threads = [self.launch.var(axis) for axis in reversed(k.THREAD_TYPES)]
         self.group = rng.choice([1, 1, 2, 3, 4, 4, 8] + [20, 35] * (self.launch.threads < 10))
+        self.long = 9 if self.launch.blocks * self.launch.threads * self.group <= 300 else 2
         self.buffers, self.held = [], []
         body = []
         for _ in range(rng.randint(1, 3)):
@@ -169,7 +170,7 @@ class RandomKernel:
 
     def accumulate(self, outer):
         wide = self.chance(0.5)
-        loops = [self.loop(self.rng.choice([2, 9])), self.lanes() if wide else self.loop(self.group)]
+        loops = [self.loop(self.rng.choice([2, self.long])), self.lanes() if wide else self.loop(self.group)]
         total = self.buffer(self.group if wide else 1, Memory.LOCAL, dtypes=[DType.INT32, DType.FLOAT32])
         cell = k.Cell(total, loops[1][0] if wide else ZERO)
         step = [store(cell, cell + cast(self.value(outer + loops, 1), total.dtype))]
@@ -212,7 +213,7 @@ class RandomKernel:
         return nest(loops, body)
 
     def write_out(self, outer):
-        loops = [self.loop(self.rng.choice([1, 1, 2, 9])), self.lanes()]
+        loops = [self.loop(self.rng.choice([1, 1, 2, self.long])), self.lanes()]
         index, size = self.position(outer + loops)
         if self.chance(0.2):
             index = simplify((index + 5) % size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from workbench.backends.cpu.compiled import Compiled, compile_program
@@ -13,6 +14,7 @@ from workbench.backends.cpu.workers import thread_count
 __all__ = ["Compiled", "compile_program", "device_name", "thread_count"]
 
 
+@cache
 def device_name() -> str:
     """The processor's own name where the system tells it, and otherwise LLVM's."""
     with suppress(OSError):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.backends.cpu.facts import accesses, buffers_in, stride, synchronises, variables
+from workbench.backends.cpu.facts import accesses, buffers_in, stride, synchronises
+from workbench.backends.cpu.fusing import fuse_loops
 from workbench.backends.cpu.lanes import (
     as_lanes,
     in_runs,
@@ -18,10 +19,10 @@ from workbench.backends.cpu.lanes import (
     vectorise_loops,
 )
 from workbench.backends.cpu.layout import choose_layout
+from workbench.backends.cpu.plain import plain
 from workbench.backends.cpu.regions import Region, cut
 from workbench.ir.axes import ParallelType
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ZERO, Expr, Var, cast, rewrite, substitute
+from workbench.ir.scalars import ZERO, Expr, Var, rewrite, substitute
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import (
     THREAD_TYPES,
@@ -35,8 +36,8 @@ from workbench.lower.kernel import (
     Kernel,
     Statement,
     Store,
-    VectorCopy,
     map_bodies,
+    statements,
 )
 
 _STREAMS = 8  # a processor prefetches about so many runs of addresses at once
@@ -47,31 +48,18 @@ def block_body(kernel: Kernel, register_lanes: int) -> Body:
     return _Block(kernel, register_lanes).body
 
 
-def _plain(body: Body) -> Iterator[Statement]:
-    """Without vector copies, and loops that do not loop."""
-    for statement in body:
-        statement = statement.as_loop() if isinstance(statement, VectorCopy) else statement
-        statement = map_bodies(statement, lambda inner: tuple(_plain(inner)))
-        if isinstance(statement, For) and statement.var.extent < 2:
-            yield from statement.body * statement.var.extent
-        elif not isinstance(statement, Allocate) or statement.buffer.memory is Memory.LOCAL:
-            yield statement
-
-
-def _without_element(expr: Expr) -> Expr:
-    return Cell(expr.buffer, cast(expr.index, DType.INT64)) if isinstance(expr, Cell) else expr
-
-
 class _Block:
     def __init__(self, kernel: Kernel, register_lanes: int) -> None:
         self._launch = kernel.launch
-        body = rewritten(tuple(_plain(kernel.body)), _without_element)
+        body = plain(kernel.body)
         axes = [kernel.launch.var(axis) for axis in THREAD_TYPES]
         self._layout = choose_layout(body, axes, register_lanes)
         self._axes = sorted(axes, key=lambda axis: axis != self._layout.axis)  # innermost first
         self._grouped: set[Buffer] = set()
+        self._batches: set[Var] = set()
+        body = fuse_loops(body, self._layout.may_be_lanes)
         if self._layout.axis:
-            body = innermost(body, self._joins_threads, self._join_threads)
+            body = self._in_batches(innermost(body, self._joins_threads, self._join_threads))
         # A local buffer that outlives a region needs a copy for every thread, not only for every lane.
         self._lasting = set(self._find_lasting(body))
         self.body = tuple(self._run(body))
@@ -90,17 +78,42 @@ class _Block:
             return max(buffer.size, 1)
         return self._layout.group if buffer in self._grouped else 1
 
+    def _steps(self, loop: For) -> set[int | None]:
+        """How far the loop moves the accesses to global memory that the threads make side by side."""
+        axis, group = self._layout.axis, self._layout.group
+        if axis is None or axis.extent <= self._layout.threads or loop.parallel is ParallelType.VECTORIZE:
+            return set()
+        cells = (cell for cell, _ in accesses(loop.body) if cell.buffer.memory is Memory.GLOBAL)
+        return {stride(cell.index, loop.var) for cell in cells if stride(cell.index, axis) == group} - {0}
+
+    def _is_one_stream(self, loop: For) -> bool:
+        """Whether each step goes on where the last thread left off."""
+        axis = self._layout.axis
+        return axis is not None and axis.extent * self._layout.group in self._steps(loop)
+
     def _streams(self, loop: For) -> bool:
         """Whether the threads should take each step together, so as to go through global memory in order."""
-        axis, group = self._layout.axis, self._layout.group
-        if axis is None or axis.extent <= self._layout.threads or loop.var.extent <= _STREAMS:
-            return False
-        return loop.parallel is not ParallelType.VECTORIZE and any(
-            cell.buffer.memory is Memory.GLOBAL
-            and loop.var in variables(cell.index)
-            and stride(cell.index, axis) == group
-            for cell, _ in accesses(loop.body)
-        )
+        is_long = loop.var.extent > _STREAMS or loop.var in self._batches
+        return self._is_one_stream(loop) or (is_long and bool(self._steps(loop)))
+
+    def _in_batches(self, body: Body) -> Body:
+        """Where each step goes to another row, take a few at a time, to reload accumulators less."""
+
+        def visit(statement: Statement) -> Statement:
+            loop = map_bodies(statement, self._in_batches)
+            if not isinstance(loop, For) or not self._streams(loop) or self._is_one_stream(loop):
+                return loop
+            if synchronises(loop) or any(
+                isinstance(s, For) and self._streams(s) for s in statements(loop.body)
+            ):
+                return loop
+            size = max(n for n in range(1, _STREAMS + 1) if loop.var.extent % n == 0)
+            batch, step = Var(f"{loop.var.name}.batch", loop.var.extent // size), Var(loop.var.name, size)
+            self._batches.add(batch)
+            inner = substituted(loop.body, {loop.var: batch * size + step})
+            return For(batch, (For(step, inner),))
+
+        return tuple(map(visit, body))
 
     def _find_lasting(self, body: Body) -> Iterator[Buffer]:
         for piece in cut(body, self._axes, self._streams):

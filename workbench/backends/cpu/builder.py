@@ -16,6 +16,7 @@ Type = Any
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 POINTER = ir.PointerType()
+CACHE_LINE = 64
 
 # A 16-bit float is carried as its bits, since many processors cannot do anything else with one.
 REGISTER_TYPES = dict(zip(DType, (I1, I32, I64, I16, I16, F32, F64), strict=True))
@@ -64,7 +65,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         """Zeroed, since LLVM may take a use of an undefined value as proof that the code never runs."""
         array = ir.ArrayType(element, count)
         slot = self.prologue.alloca(array)
-        slot.align, slot.type = 64, POINTER
+        slot.align, slot.type = CACHE_LINE, POINTER
         memset = self.declared("llvm.memset.p0.i64", ir.VoidType(), [POINTER, I8, I64, I1])
         bits = {F32: 32, F64: 64}.get(element) or element.width
         self.prologue.call(memset, [slot, I8(0), I64(count * bits // 8), I1(0)])
@@ -165,6 +166,12 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def write(self, address: Value, dtype: DType, value: Value) -> None:
         stored = self.zext(value, shaped(I8, value)) if dtype is DType.BOOL else value
         self.store(stored, address, align=dtype.itemsize)
+
+    def prefetch(self, address: Value, offset: int, size: int) -> None:
+        """Ask for `size` bytes to be read into the second cache. No address can fault."""
+        function = self.declared("llvm.prefetch.p0", ir.VoidType(), [POINTER, I32, I32, I32])
+        for start in range(offset, offset + size, CACHE_LINE):
+            self.call(function, [self.at(address, I8, start), I32(0), I32(2), I32(1)])
 
     def lane_by_lane(self, function: Callable[..., Value], dtype: DType, *args: Value) -> Value:
         """Apply a function of scalars, in a loop: that compiles far sooner than a copy for each lane."""

@@ -9,19 +9,18 @@ from functools import lru_cache
 import numpy as np
 from llvmlite import ir
 
-from workbench.backends.cpu.blocks import block_body
+from workbench.backends.cpu.builder import CACHE_LINE
 from workbench.backends.cpu.calling import BRIEF, Array, Run, Task, address
-from workbench.backends.cpu.facts import work
 from workbench.backends.cpu.jit import MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
+from workbench.backends.memory import require_memory
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, Kernel, Program
+from workbench.lower.kernel import Buffer, Program
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
 _CLAIMS_PER_THREAD = 16
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +29,10 @@ class _Entry:
     passed: list[Buffer]
     block_work: int
 
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.passed if buffer.memory is not Memory.GLOBAL)
+
 
 class Compiled:
     """Holds no state of a run, so several threads may run it at once."""
@@ -37,14 +40,15 @@ class Compiled:
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
         module = ir.Module()
-        written = {
-            id(kernel): _write(module, f"kernel{number}", program, kernel, target)
-            for number, kernel in enumerate(program.kernels)
-            if kernel.launch.blocks and kernel.launch.threads
+        kernels = [kernel for kernel in program.kernels if kernel.launch.blocks and kernel.launch.threads]
+        codes = [
+            VectorCode(module, f"kernel{n}", program, kernel, target) for n, kernel in enumerate(kernels)
+        ]
+        self._code = MachineCode(str(module), target, optimise=True)
+        self._entries = {
+            id(code.kernel): _Entry(self._code.entry(code.name), code.passed, code.block_work)
+            for code in codes
         }
-        self.source = str(module)  # the LLVM IR, before it is optimised
-        self._code = MachineCode(self.source, target, optimise=True)
-        self._entries = {key: _Entry(self._code.entry(name), *rest) for key, (name, *rest) in written.items()}
 
     def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> int | None:
         """Run on one flat array for each of the program's buffers. Gives the number of a failed `Require`."""
@@ -54,6 +58,7 @@ class Compiled:
                 blocks = kernel.launch.blocks
                 total = blocks * entry.block_work
                 workers = max(min(thread_count(), blocks, total // _WORTH_A_THREAD), 1)
+                require_memory(workers * entry.scratch_bytes, "Keeping this kernel's registers in memory")
                 claim = min(blocks // (workers * _CLAIMS_PER_THREAD), 8 * BRIEF // entry.block_work)
                 run.launch([self._task(run, entry) for _ in range(workers)], counters, max(claim, 1), total)
         return run.failure
@@ -63,18 +68,9 @@ class Compiled:
         return run.task(self._code, entry.function, arrays)
 
 
-def _write(
-    module: ir.Module, name: str, program: Program, kernel: Kernel, target: Target
-) -> tuple[str, list[Buffer], int]:
-    body = block_body(kernel, target.register_lanes)
-    code = VectorCode(module, name, program, kernel, target)
-    code.write_kernel(lambda _: code.body(body))
-    return name, code.passed, max(work(body), 1)
-
-
 def _scratch(buffer: Buffer) -> Array:
-    block = np.empty(buffer.nbytes + _CACHE_LINE, np.uint8)
-    return block[-address(block) % _CACHE_LINE :]
+    block = np.empty(buffer.nbytes + CACHE_LINE, np.uint8)
+    return block[-address(block) % CACHE_LINE :]
 
 
 @lru_cache(128)

@@ -25,8 +25,9 @@ def convert(b: Builder, value: Value, source: DType, target: DType, native_float
     if source.is_half:
         widened = _from_half(b, value, source, native_float16)
         return convert(b, widened, DType.FLOAT32, target, native_float16)
-    if (source, target) == (DType.FLOAT64, DType.FLOAT16):
-        return _to_half(b, _narrow_to_odd(b, value), target, native_float16)
+    if target.is_half and (source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)):
+        wide = _convert_plain(b, value, source, DType.FLOAT64)
+        return _to_half(b, _narrow_to_odd(b, wide), target, native_float16)
     if target.is_half:
         return _to_half(b, _convert_plain(b, value, source, DType.FLOAT32), target, native_float16)
     return _convert_plain(b, value, source, target)

@@ -21,6 +21,7 @@ from workbench.lower.kernel import (
     Statement,
     expressions,
     statements,
+    written,
 )
 
 _CACHE = 1 << 14
@@ -89,6 +90,10 @@ def trips(loops: tuple[For, ...]) -> int:
 def buffers_in(body: Body) -> dict[Buffer, None]:
     """Those that are read or written, in the order met."""
     return dict.fromkeys(cell.buffer for cell, _ in accesses(body))
+
+
+def buffers_written(body: Body) -> set[Buffer]:
+    return {cell.buffer for statement in statements(body) for cell in written(statement)}
 
 
 def synchronises(statement: Statement) -> bool:

@@ -15,6 +15,7 @@ _INSTRUCTIONS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "tru
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves an integer in a float32's low bits
+_ERFC_UNDERFLOW = 10.25
 _EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
 
 
@@ -105,15 +106,31 @@ def _erf_over_x(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square)
 
 
-def _log_erfc(beyond_one: float) -> float:
-    return math.log(math.erfc(1 + beyond_one))
+def _scaled_erfc(shifted: float) -> float:
+    """What is left of `erfc(x)` without its factors `exp(-x²)` and `t = 2 / (2 + x)`, by `t - 1/2`."""
+    t = shifted + 0.5
+    x = 2 / t - 2
+    return math.erfc(x) * math.exp(x * x) / t
+
+
+def _erfc(b: Builder, x: Value) -> Value:
+    two, size = constant(x.type, 2.0), _limited(b, b.intrinsic("fabs", x), ">", _ERFC_UNDERFLOW)
+    t = b.fdiv(two, b.fadd(two, size))
+    series = _fit(_scaled_erfc, 2 / (2 + _ERFC_UNDERFLOW) - 0.5, 0.5, 10)
+    factor = b.fmul(t, _polynomial(b, b.fsub(t, constant(x.type, 0.5)), series))
+    # The exponential would magnify the rounding of x², so square only so many bits as come out exact.
+    words = shaped(I32, x)
+    high = b.bitcast(b.and_(b.bitcast(size, words), constant(words, -(1 << 12))), x.type)
+    correction = _polynomial(b, b.fmul(b.fsub(high, size), b.fadd(high, size)), _EXP_SERIES[:6])
+    tail = b.fmul(b.fmul(factor, correction), _exp(b, b.fneg(b.fmul(high, high))))
+    return b.select(b.compare("<", x, 0.0), b.fsub(two, tail), tail)
 
 
 def _erf(b: Builder, x: Value) -> Value:
-    one, size = constant(x.type, 1.0), _limited(b, b.intrinsic("fabs", x), ">", 4.0)
+    size = b.intrinsic("fabs", x)
     near = b.fmul(size, _polynomial(b, b.fmul(size, size), _fit(_erf_over_x, 0, 1, 6)))
-    far = b.fsub(one, _exp(b, _polynomial(b, b.fsub(size, one), _fit(_log_erfc, 0, 3, 8))))
+    far = b.fsub(constant(x.type, 1.0), _erfc(b, size))
     return b.intrinsic("copysign", b.select(b.compare("<", size, 1.0), near, far), x)
 
 
-_WRITTEN_OUT = {"exp": _exp, "tanh": _tanh, "log": _log, "erf": _erf}
+_WRITTEN_OUT = {"exp": _exp, "tanh": _tanh, "log": _log, "erf": _erf, "erfc": _erfc}

@@ -63,12 +63,7 @@ class MachineCode:
     def __init__(self, source: str, target: Target, *, optimise: bool) -> None:
         with _lock:
             machine = target.machine(optimise)
-            # A context of its own, so that the module's constants are freed with it.
-            module = binding.parse_assembly(source, binding.create_context())
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            if optimise:
-                _optimise(module, machine)
+            module = prepared(source, machine, optimise=optimise)
             self._engine = binding.create_mcjit_compiler(module, machine)
             self._engine.finalize_object()
 
@@ -78,6 +73,16 @@ class MachineCode:
     def entry(self, name: str) -> Callable[[int], None]:
         """A function of one pointer, which runs without the interpreter's lock."""
         return _ENTRY(self.address(name))
+
+
+def prepared(source: str, machine: Any, *, optimise: bool) -> Any:
+    """The module, ready for the machine's code generator."""
+    module = binding.parse_assembly(source, binding.create_context())  # so that its constants die with it
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if optimise:
+        _optimise(module, machine)
+    return module
 
 
 def _optimise(module: Any, machine: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from workbench.backends.cpu.facts import accesses, cells_in, is_index, stride, variables
+from workbench.backends.cpu.facts import accesses, buffers_written, cells_in, is_index, stride, variables
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import Expr, Var, rewrite
 from workbench.ir.simplify import Linear, linear, simplify
@@ -21,7 +21,6 @@ from workbench.lower.kernel import (
     map_bodies,
     map_expressions,
     statements,
-    written,
 )
 
 
@@ -95,14 +94,18 @@ def _run_width(extent: int, widest: int) -> int:
 
 def is_independent(loop: For) -> bool:
     """Whether no iteration touches a cell that another writes."""
-    inside = list(statements(loop.body))
-    changed = {cell.buffer for statement in inside for cell in written(statement)} - allocated_in(loop.body)
+    changed = buffers_written(loop.body) - allocated_in(loop.body)
     if loop.parallel is ParallelType.VECTORIZE:  # which vouches for indices that are too involved to prove
         changed = {buffer for buffer in changed if buffer.memory is Memory.LOCAL}
-    inner = {statement.var for statement in inside if isinstance(statement, For)}
+    return keeps_to_own_cells(loop, changed)
+
+
+def keeps_to_own_cells(loop: For, buffers: Collection[Buffer]) -> bool:
+    """Whether no two iterations touch the same cell of these buffers."""
+    inner = {statement.var for statement in statements(loop.body) if isinstance(statement, For)}
     owners: dict[Buffer, Linear] = {}
     for cell, _ in accesses(loop.body):
-        if cell.buffer in changed:
+        if cell.buffer in buffers:
             owner = _owned_part(cell.index, loop.var, inner)
             if owner is None or owners.setdefault(cell.buffer, owner) != owner:
                 return False

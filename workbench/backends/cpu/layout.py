@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
-from workbench.backends.cpu.facts import accesses, stride, synchronises, trips
+from workbench.backends.cpu.facts import accesses, stride, synchronises, variables
 from workbench.backends.cpu.lanes import is_independent
 from workbench.ir.scalars import Var
 from workbench.ir.tensors import Memory
@@ -27,15 +28,19 @@ class Layout:
     threads: int
     widest: int
 
+    def may_be_lanes(self, loop: For) -> bool:
+        return self.axis is None or loop.var.extent == self.group
+
 
 def choose_layout(body: Body, axes: list[Var], register_lanes: int) -> Layout:
-    """Each access to memory votes for the lanes that would make it contiguous."""
+    """Each access votes, once for each cell it reaches, for the lanes that would make it contiguous."""
     widest = _REGISTERS * register_lanes
     axes = [axis for axis in axes if axis.extent > 1]
     votes: Counter[tuple[Var | None, int]] = Counter()
     for cell, loops in accesses(body) if axes else ():
         if cell.buffer.memory is not Memory.LOCAL and (wish := _wish(cell, loops, axes)):
-            votes[wish] += trips(loops)
+            moved_by = variables(cell.index).intersection([*axes, *(loop.var for loop in loops)])
+            votes[wish] += math.prod(var.extent for var in moved_by)
     if not votes:
         return Layout(max(axes, key=lambda axis: axis.extent, default=None), 1, register_lanes, widest)
     [((axis, group), _)] = votes.most_common(1)

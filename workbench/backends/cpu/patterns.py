@@ -74,14 +74,22 @@ def _atom_pattern(atom: Expr, lanes: Lanes) -> Pattern | None:
     return Pattern(simplify(inner.base // divisor), (0,) * len(inner.offsets), holds)
 
 
-def _excess(condition: Expr, lanes: Lanes) -> Pattern | None:
+def excess(condition: Expr) -> Expr | None:
     """For an inequality between indices, what is negative just where it holds."""
     if not isinstance(condition, Call) or condition.function not in ("lt", "le") or not is_index(condition):
         return None
     left, right = condition.args
-    if left.dtype is not DType.INT64:
-        return None
-    return pattern(left - right - int(condition.function == "le"), lanes)
+    return left - right - int(condition.function == "le") if left.dtype is DType.INT64 else None
+
+
+def _excess_pattern(condition: Expr, lanes: Lanes) -> Pattern | None:
+    over = excess(condition)
+    return None if over is None else pattern(over, lanes)
+
+
+def _denied(condition: Expr) -> Expr | None:
+    is_denial = isinstance(condition, Call) and condition.function == "not" and is_index(condition)
+    return condition.children[0] if is_denial else None
 
 
 @lru_cache(1 << 12)
@@ -89,12 +97,14 @@ def in_all_lanes(condition: Expr, lanes: Lanes) -> Expr | None:
     """A test without lanes that passes only if the condition holds in all of them, if there is one."""
     tests = []
     for part in conjuncts(condition):
-        if excess := _excess(part, lanes):
-            tests += [excess.holds, simplify(excess.base + max(excess.offsets) < 0)]
-        elif varies(part, lanes):
-            return None
-        else:
+        if over := _excess_pattern(part, lanes):
+            tests += [over.holds, simplify(over.base + max(over.offsets) < 0)]
+        elif not varies(part, lanes):
             tests.append(part)
+        elif (denied := _denied(part)) is not None and in_all_lanes(denied, lanes) is not None:
+            tests.append(in_no_lane(denied, lanes))
+        else:
+            return None
     return all_of(tests)
 
 
@@ -103,8 +113,10 @@ def in_no_lane(condition: Expr, lanes: Lanes) -> Expr:
     """A test without lanes that passes only if the condition fails in all of them."""
     test: Expr = FALSE
     for part in conjuncts(condition):
-        if excess := _excess(part, lanes):
-            test = call("or", test, all_of([excess.holds, excess.base >= 0]))
+        if over := _excess_pattern(part, lanes):
+            test = call("or", test, all_of([over.holds, over.base >= 0]))
         elif is_index(part) and not varies(part, lanes):
             test = call("or", test, call("not", part))
+        elif (denied := _denied(part)) is not None:
+            test = call("or", test, in_all_lanes(denied, lanes) or FALSE)
     return simplify(test)

@@ -39,7 +39,7 @@ class ScalarCode(ABC):
 
     def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
-        self._module, self._name, self._program = module, name, program
+        self._module, self.name, self._program = module, name, program
         self._function = ir.Function(module, ir.FunctionType(ir.VoidType(), []), f"{name}.body")
         self.b = Builder(self._function)
         self._control = self.parameter()
@@ -87,7 +87,7 @@ class ScalarCode(ABC):
         function.type, function.value_type = function.ftype.as_pointer(), function.ftype
         function.linkage = "internal"
         function.attributes.add("noinline")
-        entry = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [POINTER]), self._name)
+        entry = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [POINTER]), self.name)
         b = Builder(entry)
         slots = [b.at(entry.args[0], I64, n) for n in range(len(function.args))]
         b.call(function, [b.load(slot, typ=POINTER) for slot in slots])

@@ -13,9 +13,10 @@ from functools import partial
 
 from llvmlite import ir
 
+from workbench.backends.cpu.blocks import block_body
 from workbench.backends.cpu.builder import I64, MEMORY_TYPES, Value, lane_count
 from workbench.backends.cpu.edges import interior, is_idle
-from workbench.backends.cpu.facts import accesses, cells_in, is_index, variables
+from workbench.backends.cpu.facts import accesses, cells_in, is_index, variables, work
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.patterns import (
     Lanes,
@@ -26,6 +27,7 @@ from workbench.backends.cpu.patterns import (
     pattern,
     varies,
 )
+from workbench.backends.cpu.prefetching import prefetch_distances
 from workbench.backends.cpu.scalar_code import ScalarCode
 from workbench.backends.cpu.shuffles import load_lanes, store_lanes
 from workbench.ir.axes import ParallelType
@@ -47,8 +49,12 @@ class VectorCode(ScalarCode):
         self._at_edge = False  # inside a scalar loop over lanes
         self._pointers: dict[Buffer, Value] = {}
         self._slots: dict[tuple[Buffer, bool], Value] = {}
-        self._registers: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
+        self._on_stack: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
         self._stack_left = _STACK_BYTES
+        body = block_body(kernel, target.register_lanes)
+        self._prefetches = prefetch_distances(body, kernel.launch)
+        self.block_work = max(work(body), 1)
+        self.write_kernel(lambda _: self.body(body))
 
     def allocate(self, buffer: Buffer) -> None:
         # Edges index by lane, which keeps a buffer out of registers, so they get a buffer of their own.
@@ -56,12 +62,11 @@ class VectorCode(ScalarCode):
         if key not in self._slots:
             self._slots[key] = self._reserve(buffer)
         self._pointers[buffer] = self._slots[key]
-        if buffer.nbytes <= _STACK_BUFFER_BYTES:
-            self._registers.add(buffer)
 
     def _reserve(self, buffer: Buffer) -> Value:
         if buffer.memory is not Memory.GLOBAL and buffer.nbytes <= min(_STACK_BUFFER_BYTES, self._stack_left):
             self._stack_left -= buffer.nbytes
+            self._on_stack.add(buffer)
             return self.b.stack(MEMORY_TYPES[buffer.dtype], buffer.size)
         self.passed.append(buffer)
         return self.parameter()
@@ -152,9 +157,10 @@ class VectorCode(ScalarCode):
         """Short loops are written out where that was asked for, or lets a buffer stay in registers."""
         if _unrolled_size((loop,)) > _UNROLLED_STORES:
             return False
+        # A loop over the runs of threads indexes the buffers that outlive a region, but is too long to copy.
+        small = self._on_stack if self._lanes else self._on_stack & {buffer for buffer, _ in self._slots}
         return loop.parallel is ParallelType.UNROLL or any(
-            cell.buffer in self._registers and loop.var in variables(cell.index)
-            for cell, _ in accesses(loop.body)
+            cell.buffer in small and loop.var in variables(cell.index) for cell, _ in accesses(loop.body)
         )
 
     def store(self, statement: Store) -> None:
@@ -164,7 +170,7 @@ class VectorCode(ScalarCode):
             addresses = [self._address(cell.buffer, cell.index) for cell in cells]
             for cell, address, value in zip(cells, addresses, values, strict=True):
                 self.b.write(address, cell.dtype, value)
-        elif any(cells_in(cell.index) for cell in cells):
+        elif len(cells) > 1 and any(cells_in(cell.index) for cell in cells):
             self._lane_by_lane((statement,))
         else:
             for cell, vector in zip(cells, [self._vector(value) for value in statement.values], strict=True):
@@ -193,7 +199,10 @@ class VectorCode(ScalarCode):
             return self.b.read(self._address(cell.buffer, cell.index), cell.dtype)
 
         def regular(found: Pattern) -> Value:
-            return load_lanes(self.b, self._address(cell.buffer, found.base), cell.dtype, found.offsets)
+            address = self._address(cell.buffer, found.base)
+            if (ahead := self._prefetches.get(cell)) and max(found.offsets) < self._width:
+                self.b.prefetch(address, ahead, self._width * cell.dtype.itemsize)
+            return load_lanes(self.b, address, cell.dtype, found.offsets)
 
         return self._by_pattern(cell, regular, partial(self._gather, cell))
 
@@ -237,7 +246,7 @@ def _unrolled_size(body: Body) -> int:
             copies = 1 if statement.parallel is ParallelType.VECTORIZE else statement.var.extent
             total += copies * _unrolled_size(statement.body)
         elif isinstance(statement, If):
-            total += 1 + _unrolled_size(statement.body + statement.otherwise)
+            total += 2 + 2 * _unrolled_size(statement.body + statement.otherwise)  # and once for the edge
         else:
             total += isinstance(statement, Store | Require)
     return total

@@ -1,0 +1,47 @@
+"""Code for processors that this one cannot stand in for is at least generated, and uses their vectors."""
+
+import re
+
+import pytest
+from llvmlite import binding, ir
+
+import workbench as wb
+from support.random_kernels import random_program
+from workbench.backends.cpu.jit import Target, prepared
+from workbench.backends.cpu.vector_code import VectorCode
+
+ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+AVX512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f,+f16c")
+NO_F16C = Target("x86_64-unknown-linux-gnu", "sandybridge", "+avx")
+
+
+def assembly(program, target):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = target.machine(optimise=True)
+    except RuntimeError:
+        pytest.skip(f"this LLVM has no code generator for {target.triple}")
+    module = ir.Module()
+    for number, kernel in enumerate(program.kernels):
+        VectorCode(module, f"kernel{number}", program, kernel, target)
+    return machine.emit_assembly(prepared(str(module), machine, optimise=True))
+
+
+@pytest.mark.parametrize(
+    ("target", "vector_add"),
+    [(ARM, r"fadd\s+v\d+\.4s"), (AVX512, r"vaddps.*zmm"), (NO_F16C, r"vaddps.*ymm")],
+    ids=["ARM", "AVX-512", "AVX"],
+)
+def test_threads_become_whole_vectors_and_need_no_compiler_library(target, vector_add):
+    f = wb.Fusion()
+    x = f.input("x", (4096,), dtype="float16")
+    for dtype in ("float16", "bfloat16"):
+        f.output(wb.cast(wb.cast(wb.exp(x + 1), "float64") * 3, dtype))
+    reference = f.outputs[0].split(0, 128).propagate()
+    f.parallelize_like(reference.parallelize(0, "BIDx").parallelize(1, "TIDx"))
+    f.inline_most()
+    text = assembly(f.kernel().program, target)
+    assert re.search(vector_add, text)
+    for listing in (text, *(assembly(random_program(seed), target) for seed in range(3))):
+        assert not re.search(r"__(extend|trunc|gnu|div|mod)\w+|\bexpf?\b", listing)

@@ -1,0 +1,62 @@
+"""Taking out of a kernel what only a GPU or the checker has a use for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from workbench.backends.cpu.facts import is_index, variables
+from workbench.backends.cpu.lanes import rewritten
+from workbench.backends.cpu.patterns import excess
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Expr, all_of, cast, conjuncts
+from workbench.ir.simplify import Linear, bounds, linear, simplify
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import Allocate, Body, Cell, For, If, Statement, VectorCopy, guarded, map_bodies
+
+
+def plain(body: Body) -> Body:
+    """Without elements, vector copies, loops that do not loop, unswitching, or shared allocations."""
+
+    def without_element(expr: Expr) -> Expr:
+        return Cell(expr.buffer, cast(expr.index, DType.INT64)) if isinstance(expr, Cell) else expr
+
+    return rewritten(tuple(_statements(body)), without_element)
+
+
+def _statements(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        statement = statement.as_loop() if isinstance(statement, VectorCopy) else statement
+        statement = map_bodies(statement, lambda inner: tuple(_statements(inner)))
+        if isinstance(statement, For) and statement.var.extent < 2:
+            yield from statement.body * statement.var.extent
+        elif isinstance(statement, If) and _is_unswitched(statement):
+            yield from statement.otherwise
+        elif not isinstance(statement, Allocate) or statement.buffer.memory is Memory.LOCAL:
+            yield statement
+
+
+def _is_unswitched(branch: If) -> bool:
+    """Whether its first side is only its second, less the predicates that its condition implies."""
+    if not branch.otherwise or not is_index(branch.condition):
+        return False
+    facts = [known for part in conjuncts(branch.condition) if (known := excess(part)) is not None]
+
+    def is_implied(part: Expr) -> bool:
+        if (wanted := excess(part)) is None:
+            return False
+        whole, outer = linear(wanted), variables(branch.condition)
+        moving = Linear({atom: k for atom, k in whole.terms.items() if not variables(atom) <= outer})
+        worst = excess(simplify((whole - moving).expr() + int(moving.bounds()[1]) < 0))
+        return worst is not None and any(bounds(worst - known)[1] <= 0 for known in facts)
+
+    def assuming(body: Body) -> Body:
+        result: list[Statement] = []
+        for statement in (map_bodies(statement, assuming) for statement in body):
+            if isinstance(statement, If) and not statement.otherwise:
+                kept = (part for part in conjuncts(statement.condition) if not is_implied(part))
+                result += guarded(all_of(kept), statement.body)
+            else:
+                result.append(statement)
+        return tuple(result)
+
+    return assuming(branch.otherwise) == assuming(branch.body)
