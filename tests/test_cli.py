@@ -114,7 +114,7 @@ def test_the_module_runs_and_has_a_version():
 
 @pytest.fixture
 def installed(monkeypatch, tmp_path):
-    """A folder that stands for the one that holds the package. JupyterLab exits at once, with its arguments."""
+    """Stands for the folder that holds the package. JupyterLab exits at once, with its arguments."""
     root = tmp_path / "installed"
     monkeypatch.setattr(cli, "__file__", str(root / "workbench" / "cli.py"))
     monkeypatch.setattr(cli.importlib.util, "find_spec", lambda name: object())

@@ -130,17 +130,28 @@ def test_assertions_are_true_false_or_unknown():
 @pytest.mark.parametrize(
     ("statements", "expected"),
     [
-        ("tv2->split(0, 2, false)->reorder({{0, -1}});", ["tv2.split(0, 2, inner=False)", "tv2.reorder({0: -1})"]),
+        (
+            "tv2->split(0, 2, false)->reorder({{0, -1}});",
+            ["tv2.split(0, 2, inner=False)", "tv2.reorder({0: -1})"],
+        ),
         ("tv2->reorder({1, 0});", ["tv2.reorder({0: 1, 1: 0})"]),
         ("tv2->split(0, 2); tv2->flatten();", ["tv2.split(0, 2)", "tv2.merge(0)", "tv2.merge(0)"]),
-        ("auto id = tv2->axis(1); tv2->split(0, 2); id->parallelize(ParallelType::TIDx);",
-         ["tv2.split(0, 2)", "tv2.parallelize(2, 'TIDx')"]),
+        (
+            "auto id = tv2->axis(1); tv2->split(0, 2); id->parallelize(ParallelType::TIDx);",
+            ["tv2.split(0, 2)", "tv2.parallelize(2, 'TIDx')"],
+        ),
         ("auto cache = tv0->cache_after();", ["cache = tv0.cache_after()"]),
-        ("scheduler_utils::cacheInputs(&fusion, true); scheduler_utils::cacheAndForkOutputs(&fusion, true);",
-         ["t3 = tv0.cache_after()", "t4 = tv2.cache_before()"]),
-        ("tv1->setAllocationDomain({tv1->axis(1), tv1->axis(0)}, true);", ["tv1.set_allocation_order([1, 0])"]),
+        (
+            "scheduler_utils::cacheInputs(&fusion, true);"
+            "scheduler_utils::cacheAndForkOutputs(&fusion, true);",
+            ["t3 = tv0.cache_after()", "t4 = tv2.cache_before()"],
+        ),
+        (
+            "tv1->setAllocationDomain({tv1->axis(1), tv1->axis(0)}, true);",
+            ["tv1.set_allocation_order([1, 0])"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_scheduling_calls_become_their_steps(statements, expected):
     assert schedule_of(statements) == expected
 
@@ -157,3 +168,15 @@ def test_the_inlining_policy_reaches_the_texts_own_calls():
     assert "consumer_aware" in schedule_of("inlineMost();", inlining="consumer_aware")[0]
     with pytest.raises(wb.Error, match="no inlining policy 'best'"):
         wb.paste(DEFINITION, inlining="best")
+
+
+def test_an_uninlinable_axis_stops_the_inlining():
+    f = pasted(DEFINITION + "std::unordered_set<IterDomain*> kept{tv1->axis(1)}; inlineMost(kept);")
+    assert f["tv1"].inline_position == 1
+
+
+def test_axes_of_a_kind_are_merged_in_front():
+    f = pasted("""auto x = makeConcreteTensor({2, 3, 5, 7}); fusion.addInput(x); auto y = sum(x, {1, 3});
+        EXPECT_EQ(scheduler_utils::mergeReduction(y), 2); scheduler_utils::mergeNonReduction(y);""")
+    assert [axis["extent"] for axis in f.describe()["tensors"]["y"]["loop"]] == [10, 21]
+    assert f.assertions[0].holds

@@ -47,6 +47,8 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("tv1->split(0, 2));", "not complete C++"),
         ("this is not valid code @@;", "not complete C++"),
         ("...", "not complete C++"),
+        ("#if 1 +", "not complete C++"),
+        ("EACH(tv, all) { tv->merge(0); }", ""),
         ("goto end;", "goto"),
         ("while (true) {}", "trips"),
         ("int n = 2; while (true) n *= n;", "64 bits"),

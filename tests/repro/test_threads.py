@@ -1,5 +1,6 @@
 """Code is found in the text round it, and keeps its line numbers."""
 
+import html
 import textwrap
 
 import pytest
@@ -18,17 +19,30 @@ FORMS = {
     "cr": lambda code: (code.replace("\n", "\r"), 0),
     "bom": lambda code: ("\ufeff" + code, 0),
     "hard spaces": lambda code: (code.replace(" ", "\u00a0"), 0),
-    "smart quotes": lambda code: (code.replace('"r', "\u201cr").replace('s"', "s\u201d").replace("-2", "\u22122"), 0),
+    "smart quotes": lambda code: (
+        code.replace('"r', "\u201cr").replace('s"', "s\u201d").replace("-2", "\u22122"),
+        0,
+    ),
+    "colours": lambda code: (code.replace("auto", "\x1b[32mauto\x1b[0m"), 0),
+    "html": lambda code: (html.escape(code, quote=False), 0),
+    "numbered": lambda code: ("".join(f"{n:4} | {x}\n" for n, x in enumerate(code.splitlines(), 98)), 0),
+    "tight fence": lambda code: (f"```cpp {code.rstrip()}```", 0),
     "tabs": lambda code: (textwrap.indent(code, "\t"), 0),
     "quoted twice": lambda code: ("Sam wrote:\n" + textwrap.indent(code, "> > ", lambda _: True), 1),
-    "fenced": lambda code: (f"It fails (see tests/*.cpp), and I can't see why:\n```C++\n{code}```\nAny idea?", 2),
+    "fenced": lambda code: (
+        f"It fails (see tests/*.cpp), and I can't see why:\n```C++\n{code}```\nAny idea?",
+        2,
+    ),
     "quoted fence": lambda code: (textwrap.indent(f"~~~\n{code}~~~\n", "> ", lambda _: True), 1),
     "unclosed fence": lambda code: (f"## To reproduce\n```\n{code}", 2),
-    "prose": lambda code: (f"[sam]\n\nI ran this (on main) twice; it fails:\n{code}This prints the wrong sums.", 3),
+    "prose": lambda code: (
+        f"[sam]\n\nI ran this (on main) twice; it fails:\n{code}This prints the wrong sums.",
+        3,
+    ),
     "trace": lambda code: (f"{code}\n{TRACE}", 0),
     "patch": lambda code: ("+++ b/a.cpp\n@@ -1 +1 @@\n-  sums->merge(0);\n" + textwrap.indent(code, "+"), 3),
     "details": lambda code: (f"<details>\n<summary>Repro</summary>\n\n```cpp\n{code}```\n</details>", 4),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -90,3 +104,27 @@ def test_a_schedule_apart_from_a_whole_test_is_listed():
 def test_a_test_that_is_cut_off_keeps_what_there_is():
     f = wb.paste(REPRODUCER[: REPRODUCER.index("4);")])
     assert (f.stopped.line, steps(f)[-1]) == (11, "f.output(sums)")
+
+
+@pytest.mark.parametrize(
+    ("statement", "count"),
+    [
+        ("for (auto tv : {tv1, tv2})\n  tv->merge(0);", 2),
+        ("if (false)\n{\n  tv2->merge(0);\n}", 0),
+        ("if (true)\n  tv2->merge(0);\n\nelse\n  tv1->merge(0);", 1),
+        ("tv2\n  ->merge(0);", 1),
+        ("TensorView* cache\n  = tv0->cacheAfter();", 1),
+    ],
+)
+def test_the_first_line_of_a_statement_is_not_taken_for_a_sentence(statement, count):
+    f = pasted(f"{DEFINITION}\n{statement}")
+    assert (len(steps(f)), f.skipped) == (4 + count, [])
+
+
+def test_a_fragment_before_a_test_is_no_part_of_it():
+    assert steps(pasted(DEFINITION + REPRODUCER, pick=1)) == steps(pasted(REPRODUCER))
+
+
+def test_code_goes_on_after_a_dump():
+    f = pasted(f"{DEFINITION}\n{TRACE}\nfusion.addOutput(tv1);")
+    assert steps(f)[-1] == "f.output(tv1)"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ _PLAIN = str.maketrans(
 )
 _QUOTATION = re.compile(r"(?: {0,3}>)+ ?")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|details)>\s*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_GUTTER = re.compile(r" {0,8}(\d{1,6})(?: ?[|:]|\s|$)")
 _HUNK = re.compile(r"@@ -\d.*@@|diff --git |\+\+\+ \S")
 
 
@@ -33,11 +36,13 @@ class Region:
 
 
 def regions(text: str) -> list[Region]:
-    lines = re.split(r"\r{0,2}\n|\r", text.translate(_PLAIN).encode(errors="replace").decode())
-    lines = _unquoted(lines)
+    text = _COLOUR.sub("", text.translate(_PLAIN).encode(errors="replace").decode())
+    if "->" not in text and re.search(r"-&gt;|\(&amp;", text):  # the source of a web page
+        text = re.sub(r"&(?:lt|gt|amp|quot);", lambda entity: html.unescape(entity[0]), text)
+    lines = _unquoted(re.split(r"\r{0,2}\n|\r", text))
     fences = [at for at, line in enumerate(lines) if _FENCE.fullmatch(line)]
     return [
-        Region(before + 2, "\n".join(_patched(lines[before + 1 : after])))
+        Region(before + 2, "\n".join(map(_unticked, _patched(_unnumbered(lines[before + 1 : after])))))
         for before, after in zip([-1, *fences], [*fences, len(lines)], strict=True)
         if after > before + 1
     ]
@@ -63,3 +68,23 @@ def _patched(lines: list[str]) -> list[str]:
         "" if _HUNK.match(line) or line.startswith(("-", "index ")) else line.removeprefix("+")
         for line in lines
     ]
+
+
+def _unticked(line: str) -> str:
+    """Backticks that share their line with the code."""
+    if found := re.fullmatch(r"\s*+`([^`]*[;{}] ?)`\s*", line):
+        return found[1]
+    return (
+        re.sub(r"^\s*+```(?:(?:cpp|c\+\+|cuda) )?|```$", "", line, flags=re.IGNORECASE)
+        if "```" in line
+        else line
+    )
+
+
+def _unnumbered(lines: list[str]) -> list[str]:
+    """A listing whose every line starts with the next number."""
+    gutters = [_GUTTER.match(line) for line in lines if line.strip()]
+    numbers = [int(gutter[1]) for gutter in gutters if gutter]
+    if len(gutters) < 3 or not numbers or numbers != list(range(numbers[0], numbers[0] + len(gutters))):
+        return lines
+    return [line[gutter.end() :] if (gutter := _GUTTER.match(line)) else line for line in lines]

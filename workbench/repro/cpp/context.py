@@ -20,7 +20,7 @@ from workbench.schedule.define import Define
 
 MOST_AXES = 200  # of one tensor
 MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
-_STEP_WORK, _VISIT_WORK = 40, 2
+_STEP_WORK = 40
 
 
 class Context(ABC):
@@ -32,6 +32,7 @@ class Context(ABC):
         self.unread: Error | None = None  # what was passed over after that, and so bars further steps
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
         self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
+        self._composites: set[Step] = set()
         self._work = 0
 
     @abstractmethod
@@ -74,7 +75,11 @@ class Context(ABC):
             raise self.unread
         self.require_certain()
         known = len(self.state.tensors)
-        self.spend(_STEP_WORK + (known * _VISIT_WORK if isinstance(step, Composite) else 0))
+        self.spend(_STEP_WORK)
+        if isinstance(step, Composite):
+            # It may visit every tensor. Repeating one is the mark of a loop that will not end.
+            self.spend(known * 20 if step in self._composites else known // 4)
+            self._composites.add(step)
         if (changed := getattr(step, "tensor", None)) is not None:
             _check_axes(len(self.state[changed].axes))
         results = self.recording.take(step)

@@ -16,11 +16,12 @@ _DEEPEST_NAMESPACE = 8
 _DIRECTIVE_LINE = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 _PUNCTUATION = re.compile(r"[;(){}\[\]]")
 _WORD = re.compile(r"[^\s;]")
-_OPENS_BLOCK = re.compile(r"\{|(?:if|for|while|switch|try|namespace|extern)\b")
+_OPENS_BLOCK = re.compile(r"\{|(?:if|else|for|while|switch|try|namespace|extern)\b")
 _CONTINUES = re.compile(r"\s*(?:else|catch)\b")
 _WAS_INITIALISER = re.compile(r"[ \t]*[;,.]")
 _HEADER = re.compile(
-    r"(?:template\s*<[^;{}]*>\s*)?(?:[\w:<>,]++[\s*&]++){0,8}(?P<name>[\w:]++)\s*+"
+    r"(?:template\s*<[^;{}]*>\s*)?(?:(?:[\w:<>,]++[\s*&]++){1,8}|(?=TEST|TYPED_TEST))"
+    r"(?P<name>[\w:]++)\s*+"
     r"\((?:[^;{}]|\{[^;{}]*+\})*?\)[\s\w]*+(?:->[^;{}]*+)?\{"
 )
 

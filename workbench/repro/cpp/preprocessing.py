@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.repro.cpp.outline import Passage, passage
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.recording import Recording
@@ -27,6 +27,7 @@ class Preprocessor:
     """A macro that the text does not define is 0, as in C++, unless it is given as a size."""
 
     def __init__(self, recording: Recording, holds: Callable[[str], bool]) -> None:
+        self.failure: Diagnostic | None = None  # at which the code was cut off
         self._recording = recording
         self._holds = holds
         self._macros: dict[str, str] = {}
@@ -40,7 +41,16 @@ class Preprocessor:
     def __call__(self, code: Passage) -> Passage:
         if "#" not in code.bare and not self._macros:
             return code
-        kept, is_continued = [], False
+        kept = []
+        try:
+            for line in self._lines(code):
+                kept.append(line)
+        except Error as error:
+            self.failure = replace(error.diagnostic, line=code.line + len(kept))
+        return passage("\n".join(kept), code.line)
+
+    def _lines(self, code: Passage) -> Iterator[str]:
+        is_continued = False
         for at, (text, bare) in enumerate(zip(code.text.split("\n"), code.bare.split("\n"), strict=True)):
             directive = None if is_continued else _DIRECTIVE.match(bare)
             if directive:
@@ -48,8 +58,7 @@ class Preprocessor:
                 self._obey(directive[1], directive[2].strip(), text)
             is_code = self._is_active and not directive and not is_continued
             is_continued = bool(directive or is_continued) and bare.rstrip().endswith("\\")
-            kept.append(self._expanded(text) if is_code else "")
-        return passage("\n".join(kept), code.line)
+            yield self._expanded(text) if is_code else ""
 
     def _obey(self, directive: str, rest: str, text: str) -> None:
         if directive.startswith("if"):

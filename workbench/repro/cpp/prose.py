@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from workbench.repro.cpp.outline import Passage, passage
 from workbench.repro.markup import Region
@@ -25,12 +25,16 @@ _DECLARES = re.compile(
 _CODE_PUNCTUATION = re.compile(
     r"[\w:<>*&.]++(?:[\s*&]*+\w++)?(?:\s*(?:=|->|<<|\{)|[(\[])|\s*\.\.\.|\s*…|\s*[)}]"
 )
-_CONTINUES = re.compile(r"\.\w|->|<<|&&|\|\||[?:] |[\w:]+(?:<.*>)?\*")
+_CONTINUES = re.compile(r"\.\w+\(|->\w|<< |&& |\|\| |[?:=] \w|\{$")
+_CONTROL = re.compile(
+    r"(?:if|for|while|switch)(?: constexpr)? ?\(|(?:else|do|try|namespace(?: \w+)?)$|else if\b"
+)
+_RESUMES = re.compile(r"TEST|auto |TensorView ?\*|at::Tensor \w|fusion\w*(?:\.|->)")
 _END = 200
 _THREE_WORDS = re.compile(r"[A-Za-z][,.:]? [A-Za-z'`]+[,.:]? [A-Za-z`]")
 _OUTPUT = re.compile(
     r"\s*(?:Inputs:|%kernel|T\d+(?:_[gls]\w*)?\[ ?[ibr]\w*\d+\{|\[ *(?:RUN|FAILED|=+|-+) *\]"
-    r"|terminate called|C\+\+ exception|(?:frame )?#\d+)"
+    r"|terminate called|what\(\):|Traceback|\w+Error:|C\+\+ exception|(?:frame )?#\d+)"
 )
 
 
@@ -55,12 +59,13 @@ def _is_code(line: str) -> bool:
 def _prose(bare: Sequence[str]) -> Iterator[bool]:
     """A flag for each line. In doubt a line is code, where a mistake stops the paste rather than hiding."""
     depth, is_open, is_output, follows_code = 0, False, False, False
-    for line in map(_shortened, bare):
+    lines = [*map(_shortened, bare), ""]
+    for line, following in pairwise(lines):
         is_prose = False
         if line and depth == 0 and not is_open:
-            starts_code = STARTS_FUSION.search(line) or SCHEDULES.search(line) or "TEST" in line[:20]
+            starts_code = STARTS_FUSION.search(line) or SCHEDULES.search(line) or _RESUMES.match(line)
             is_output = bool(_OUTPUT.match(line) or (is_output and not starts_code))
-            is_prose = is_output or _is_sentence(line, follows_code)
+            is_prose = is_output or (_is_sentence(line, follows_code) and not _CONTINUES.match(following))
         if line and not is_prose:
             depth = max(depth + line.count("{") - line.count("}"), 0)
             is_open = bool(_ENDS_OPEN.search(line))
@@ -76,6 +81,8 @@ def _shortened(line: str) -> str:
 
 
 def _is_sentence(line: str, follows_code: bool) -> bool:
+    if _CONTROL.match(line):
+        return False
     phrases = len(_THREE_WORDS.findall(line))
     if _ENDS_AS_CODE.search(line):
         return not follows_code and phrases > 1 and not re.search(r"[=({}]|->|<<|^#", line)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.repro.cpp import arithmetic
@@ -13,8 +14,10 @@ from workbench.repro.cpp.outline import Passage, statements, top_level
 from workbench.repro.cpp.preprocessing import Preprocessor
 from workbench.repro.cpp.statements import Interpreter
 from workbench.repro.cpp.syntax import Syntax, excerpt, parse, syntax_error
-from workbench.repro.cpp.values import AnotherFusion, Closure, Place, unread
+from workbench.repro.cpp.values import AnotherFusion, Closure, Place, Unknown, unread
 from workbench.repro.recording import Recording
+
+_CONSTANT = re.compile(r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +49,15 @@ def run(
     try:
         for other in others:
             _define_functions(interpreter, top_level(other))
-        items = list(top_level(Preprocessor(recording, lambda text: _holds(interpreter, text))(listing.code)))
+        preprocessor = Preprocessor(recording, partial(_holds, interpreter))
+        items = list(top_level(preprocessor(listing.code)))
         _define_functions(interpreter, items)
         if entry is None:
             interpreter.in_turn(_parsed(recording, (i for i in items if not i.header and i.bare != "}")))
-        else:
+        elif not preprocessor.failure or entry < (preprocessor.failure.line or 0):
             _run_function(interpreter, items, entry)
+        if preprocessor.failure:
+            recording.stop(preprocessor.failure)
     except AnotherFusion:
         interpreter.note("The text goes on to build another fusion. This one is the first.")
     except RecursionError:
@@ -67,12 +73,9 @@ def _run_function(interpreter: Interpreter, items: Sequence[Passage], entry: int
     if function is None or (header := function.header) is None:
         raise refusal("no-program", "The preprocessor leaves this function out. Pick another.", line=entry)
     for item in items:
-        if (
-            item.line < entry
-            and re.match(r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t)\b", item.bare)
-            and not item.header
-        ):
-            with suppress(Error):  # its names stay undefined, which stops whatever needs them
+        if item.line < entry and _CONSTANT.match(item.bare) and not item.header:
+            # None may take a step. One that fails stays undefined, which stops whatever needs it.
+            with suppress(Error), interpreter.doubting(Unknown("it is outside the function")):
                 interpreter.in_turn(parse(item.text, item.line))
     recording.line = entry
     if not is_test(header["name"]):

@@ -24,6 +24,8 @@ _INERT = (
     "static_assert_declaration",
     "alias_declaration",
     "type_definition",
+    "struct_specifier",
+    "class_specifier",
 )
 _MUST_PASS = re.compile(r"(?:EXPECT|ASSERT)_NO_(?:THROW|FATAL_FAILURE)\s*\(")
 _MUST_THROW = re.compile(r"(?:EXPECT|ASSERT)_(?:ANY_)?THROW\s*\(")

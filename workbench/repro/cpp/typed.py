@@ -34,6 +34,7 @@ _SEQUENCES = {
     "std::list",
     "std::initializer_list",
     "at::IntArrayRef",
+    "at::ArrayRef",
 }
 _SETS = {"std::unordered_set", "std::set", "VectorOfUniqueEntries"}
 _MAPS = {"std::unordered_map", "std::map"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.axes import AxisKind, ParallelType
@@ -12,7 +13,7 @@ from workbench.ir.scalars import Const, Expr, Symbol, find
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.names import canonical
 from workbench.repro.cpp.overloads import DTYPES, Mismatch, function, method
-from workbench.repro.cpp.values import AxisRef, Enumerator, FreeScalar, TheFusion, Unknown
+from workbench.repro.cpp.values import AxisRef, Enumerator, FreeScalar, OfFusion, TheFusion, Unknown
 from workbench.schedule.arguments import TensorRef
 
 _CLASSES = {"TensorView": TensorRef, "IterDomain": AxisRef}
@@ -35,6 +36,21 @@ def loop_count(c: Context, tv: TensorRef) -> int:
 @method("getLoopDomain", "getLeafDomain")
 def loop_domain(c: Context, tv: TensorRef) -> list[AxisRef]:
     return [AxisRef(tv.id, id_) for id_ in c[tv].loop]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorDomain(OfFusion):
+    of: TensorRef
+
+
+@method("domain")
+def domain(c: Context, tv: TensorRef) -> TensorDomain:
+    return TensorDomain(tv)
+
+
+@method("domain", "loop", "leaf")
+def loop_of_domain(c: Context, domain: TensorDomain) -> list[AxisRef]:
+    return loop_domain(c, domain.of)
 
 
 @method("getLogicalDomain", "getMaybeRFactorDomain", "getRFactorDomain")

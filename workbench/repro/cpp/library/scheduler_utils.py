@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from workbench.analysis.graphs import Mode, id_graph
@@ -15,7 +16,7 @@ from workbench.repro.cpp.overloads import function
 from workbench.repro.cpp.values import TheFusion, unread
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
-from workbench.schedule.transforms import SetMemory
+from workbench.schedule.transforms import MergeAxes, Reorder, SetMemory
 
 
 def _is_read_out_of_line(producer: Tensor, consumer: Tensor) -> bool:
@@ -79,3 +80,15 @@ def _crossed(state: State, producer: Tensor) -> Iterator[ParallelType]:
             for axis in producer.domain(producer.loop[producer.inline_position :]):
                 if axis.parallel.is_launch and (exact.group(axis.id), axis.parallel) not in readers:
                     yield axis.parallel
+
+
+@function("scheduler_utils::mergeReduction", "scheduler_utils::mergeNonReduction")
+def merge_kind(c: Context, tv: TensorRef, *, name: str) -> int:
+    """Make the first loop of all reductions, or of all the others. Returns how many there were."""
+    wanted = "Non" not in name
+    places = [at for at, axis in enumerate(c[tv].domain(c[tv].loop)) if axis.is_reduction == wanted]
+    for outer, inner in reversed(list(pairwise(places))):
+        c.take(MergeAxes(tv.id, outer, inner))
+    if places and places[0]:
+        c.take(Reorder(tv.id, ((places[0], 0),)))
+    return len(places)

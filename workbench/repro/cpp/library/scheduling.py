@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +39,8 @@ _CACHES: dict[str, Callable[[TensorId], Step]] = {
 _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
 
 
-def _ids(tensors: list[TensorRef]) -> tuple[TensorId, ...]:
-    return tuple(tensor.id for tensor in tensors)
+def _ids(handles: Sequence[TensorRef | AxisRef]) -> tuple[int, ...]:
+    return tuple(handle.id for handle in handles)
 
 
 @method("split", "inner_split", "outer_split")
@@ -151,20 +151,41 @@ def inline_at(c: Context, tv: TensorRef, position: int, best_effort: bool = Fals
 
 
 @function("inlineMost")
-def inline_most(c: Context, selected: list[TensorRef] | None = None) -> None:
-    c.take(InlineMost(c.recording.inlining, None if selected is None else _ids(selected)))
+def inline_most(c: Context, uninlinable: list[AxisRef] | None = None) -> None:
+    if uninlinable == []:
+        raise unread("An empty list means everything to inlineMost or nothing, by its type. Leave it out.")
+    c.take(InlineMost(c.recording.inlining, uninlinable=_ids(uninlinable or [])))
+
+
+@function("inlineMost")
+def inline_selected_most(
+    c: Context, selected: list[TensorRef], uninlinable: list[AxisRef] | None = None
+) -> None:
+    c.take(InlineMost(c.recording.inlining, _ids(selected), uninlinable=_ids(uninlinable or [])))
 
 
 @function("inlineAllAt")
-def inline_all_at(c: Context, tv: TensorRef, position: int, best_effort: bool = False) -> None:
-    c.take(InlineAllAt(tv.id, position, best_effort, None, c.recording.inlining))
+def inline_all_at(
+    c: Context,
+    tv: TensorRef,
+    position: int,
+    best_effort: bool = False,
+    uninlinable: list[AxisRef] | None = None,
+) -> None:
+    inline_selected_at(c, None, tv, position, best_effort, uninlinable)
 
 
 @function("inlineSelectedAt")
 def inline_selected_at(
-    c: Context, selected: list[TensorRef], tv: TensorRef, position: int, best_effort: bool = False
+    c: Context,
+    selected: list[TensorRef] | None,
+    tv: TensorRef,
+    position: int,
+    best_effort: bool = False,
+    uninlinable: list[AxisRef] | None = None,
 ) -> None:
-    c.take(InlineAllAt(tv.id, position, best_effort, _ids(selected), c.recording.inlining))
+    chosen = None if selected is None else _ids(selected)
+    c.take(InlineAllAt(tv.id, position, best_effort, chosen, c.recording.inlining, _ids(uninlinable or [])))
 
 
 @dataclass(frozen=True, slots=True)
