@@ -58,7 +58,7 @@ def fresh_like(c: Context, like: Array, *options: Any) -> Array:
     return fresh(c, like.shape and list(like.shape))
 
 
-@function("at::abs", "at::IValue", "at::Tensor")
+@function("abs", "at::abs", "at::IValue", "at::Tensor")
 @method(
     "to", "cuda", "cpu", "contiguous", "clone", "abs", "toTensor", "detach", "uniform_", "normal_", "fill_"
 )
