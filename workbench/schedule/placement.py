@@ -25,16 +25,19 @@ class ComputeAt(Step):
     position: int
 
     def apply(self, state: State) -> State:
+        from workbench.schedule.positions import _producers_reach
+
         tensor, consumer = state[self.tensor], state[self.consumer]
         position = consumer.loop_boundary(self.position)
-        if position == 0:
-            return state.with_tensors(replace(tensor, placement=None))
-        if reason := _obstacle(state, tensor, consumer, position):
+        if position and (reason := _obstacle(state, tensor, consumer, position)):
             message = f"Cannot compute {tensor.name} at position {position} of {consumer.name}: {reason}."
             raise refusal("cannot-compute-at", message, tensors=[tensor.id, consumer.id])
+        state = state.with_tensors(
+            replace(tensor, placement=Placement(consumer.id, position) if position else None)
+        )
+        hosts = dict.fromkeys([consumer.id, *([tensor.placement.consumer] if tensor.placement else [])])
         return state.with_tensors(
-            replace(tensor, placement=Placement(consumer.id, position)),
-            replace(consumer, max_producer_position=max(consumer.max_producer_position, position)),
+            *(replace(state[host], max_producer_position=_producers_reach(state, host, {})) for host in hosts)
         )
 
     def summary(self, state: State) -> str:
