@@ -90,6 +90,7 @@ def _rule(state: State, link: Link) -> str:
     return {
         Rule.OP: f"{op} reads one along the other",
         Rule.SIBLING: f"their tensors are outputs of one op, {op}",
+        Rule.TWIN: f"schedule_loop_domains_like gave {tensor.name} the one to stand for the other",
         Rule.RESOLVED: f"{op} resolves the broadcast",
         Rule.FORWARDED: f"only one side of {op} has the merged broadcast, so the merge is forwarded",
     }[link.rule]

@@ -27,8 +27,11 @@ def _first_sibling(state: State, tensor: Tensor) -> Tensor | None:
 
 
 def exact_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
-    axes = state.axes
+    axes, used = state.axes, _places(state)
     for tensor in tensors:
+        for axis in tensor.axes.values():
+            if axis.twin is not None and state.owners.get(axis.twin) in used:
+                yield Link(axis.twin, axis.id, Rule.TWIN, tensor.id)
         if first := _first_sibling(state, tensor):
             for a, b in zip(first.root, tensor.root, strict=True):
                 yield Link(a, b, Rule.SIBLING, tensor.id)

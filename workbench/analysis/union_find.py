@@ -14,6 +14,7 @@ from workbench.ir.ops import TensorId
 class Rule(Enum):
     OP = auto()  # an op reads one axis along the other
     SIBLING = auto()
+    TWIN = auto()  # one was made to stand for the other
     RESOLVED = auto()  # an op stretches a broadcast
     FORWARDED = auto()  # a merge with an axis that the other tensor lacks
     FORWARD = auto()  # like transforms of mapped inputs
