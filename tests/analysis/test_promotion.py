@@ -190,3 +190,15 @@ def test_minimal_promotion_gives_the_same_values_from_loops_no_longer():
         smaller += is_flagged
         np.testing.assert_allclose(f.run(*inputs, backend="cpu")[0], expected, atol=1e-12, err_msg=str(seed))
     assert smaller >= 8
+
+
+def test_a_schedule_that_the_last_steps_spoil_is_refused_rather_than_run():
+    f = wb.Fusion()
+    a = wb.neg(f.input("x", (1, 1, 3)), name="a")
+    b = a + f.input("y", (5, 7, 3))
+    f.output(-b).merge(1).split(0, 2, inner=False).merge(1).split(1, 4, inner=False).propagate()
+    a.inline_at(2)
+    b.inline_at(1)
+    assert extents(f, "a")[-1] < extents(f, b.name)[-1]
+    with pytest.raises(wb.Error, match="a cannot be indexed"):
+        f.run(backend="cpu")
