@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.facts import accesses, buffers_in, stride, synchronises
 from workbench.backends.cpu.fusing import fuse_loops
 from workbench.backends.cpu.lanes import (
@@ -13,7 +14,6 @@ from workbench.backends.cpu.lanes import (
     innermost,
     interleaved,
     is_contiguous,
-    is_independent,
     rewritten,
     substituted,
     vectorise_loops,

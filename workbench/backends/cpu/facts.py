@@ -9,6 +9,7 @@ from functools import lru_cache
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Const, Expr, Var, as_int
 from workbench.ir.simplify import bounds, linear
+from workbench.ir.tensors import Memory
 from workbench.lower.kernel import (
     Allocate,
     AllReduce,
@@ -94,6 +95,11 @@ def buffers_in(body: Body) -> dict[Buffer, None]:
 
 def buffers_written(body: Body) -> set[Buffer]:
     return {cell.buffer for statement in statements(body) for cell in written(statement)}
+
+
+def allocated_in(body: Body) -> set[Buffer]:
+    buffers = (statement.buffer for statement in statements(body) if isinstance(statement, Allocate))
+    return {buffer for buffer in buffers if buffer.memory is Memory.LOCAL}
 
 
 def synchronises(statement: Statement) -> bool:

@@ -6,11 +6,13 @@ better to take each element from load to store, so that reading, arithmetic and 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from workbench.backends.cpu.dependence import Ownership, is_independent, ownership
 from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, synchronises
-from workbench.backends.cpu.lanes import is_independent, keeps_to_own_cells, rewritten, substituted
+from workbench.backends.cpu.lanes import rewritten, substituted
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import ZERO, Expr, substitute
 from workbench.ir.simplify import bounds, simplify
@@ -18,77 +20,109 @@ from workbench.lower.kernel import Allocate, Body, Buffer, Cell, For, Statement,
 
 
 def fuse_loops(body: Body, may_be_lanes: Callable[[For], bool]) -> Body:
-    """A loop that `may_be_lanes` is not joined to one whose iterations depend on each other."""
-    result: list[Statement] = []
+    """A loop that `may_be_lanes` is not joined to one that would keep it from that."""
+    joined = _contracted(tuple(_joined(body, may_be_lanes)))
+    return tuple(map_bodies(statement, lambda inner: fuse_loops(inner, may_be_lanes)) for statement in joined)
+
+
+class _Chain:
+    """A loop that others are joining. It keeps what it touches, so that each join costs only its own size."""
+
+    def __init__(self, first: For, keeps_lanes: bool) -> None:
+        self._first, self._parallel, self._body = first, first.parallel, list(first.body)
+        self._owners, self._written = ownership(first), buffers_written(first.body)
+        self._freedom = _freedom(first) if keeps_lanes else None
+
+    @property
+    def loop(self) -> For:
+        return replace(self._first, body=tuple(self._body), parallel=self._parallel)
+
+    def _conflicts(self, body: Body) -> Iterator[Buffer]:
+        """The buffers that make their order matter."""
+        written = buffers_written(body)
+        return (b for b in buffers_in(body) if b in self._written or (b in written and b in self._owners))
+
+    def lets_past(self, statement: Statement) -> bool:
+        if isinstance(statement, Allocate):
+            return statement.buffer not in self._owners
+        return not (
+            isinstance(statement, For) or synchronises(statement) or any(self._conflicts((statement,)))
+        )
+
+    def join(self, loop: For) -> bool:
+        var = self._first.var
+        if loop.var.extent != var.extent or synchronises(loop):
+            return False
+        if any(isinstance(inner, For) and inner.var == var for inner in statements(loop.body)):
+            return False
+        if self._freedom not in (None, _freedom(loop)):
+            return False
+        renamed = For(var, substituted(loop.body, {loop.var: var}))
+        owners = ownership(renamed)
+        common: Ownership = {b: own if self._owners.get(b, own) == own else None for b, own in owners.items()}
+        if any(common[buffer] is None for buffer in self._conflicts(renamed.body)):
+            return False
+        self._owners |= common
+        self._written |= buffers_written(renamed.body)
+        self._body += renamed.body
+        self._parallel = loop.parallel if loop.parallel is self._parallel else ParallelType.SERIAL
+        return True
+
+
+def _freedom(loop: For) -> tuple[bool, bool]:
+    """Whether it is independent, and whether that shows without its being a Vectorize loop."""
+    return is_independent(loop), is_independent(replace(loop, parallel=ParallelType.SERIAL))
+
+
+def _joined(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Statement]:
+    chain: _Chain | None = None
     for statement in body:
-        if not (isinstance(statement, For) and _join(result, statement, may_be_lanes)):
-            result.append(statement)
-    return tuple(map_bodies(s, lambda inner: fuse_loops(inner, may_be_lanes)) for s in _contracted(result))
+        if chain and isinstance(statement, For) and chain.join(statement):
+            continue
+        if chain and not chain.lets_past(statement):
+            yield chain.loop
+            chain = None
+        if isinstance(statement, For) and not synchronises(statement):
+            chain = _Chain(statement, may_be_lanes(statement))
+        else:
+            yield statement
+    if chain:
+        yield chain.loop
 
 
-def _conflicts(first: Body, second: Body) -> set[Buffer]:
-    """The buffers that make their order matter."""
-    common = buffers_in(first).keys() & buffers_in(second).keys()
-    return common & buffers_written(first + second)
-
-
-def _join(earlier: list[Statement], second: For, may_be_lanes: Callable[[For], bool]) -> bool:
-    """Fuse it with the last loop of `earlier`, if what stands between them can go first."""
-    place = next((n for n in reversed(range(len(earlier))) if isinstance(earlier[n], For)), None)
-    if place is None or not isinstance(first := earlier[place], For) or first.var.extent != second.var.extent:
-        return False
-    if any(isinstance(inner, For) and inner.var == first.var for inner in statements(second.body)):
-        return False
-    between = tuple(earlier[place + 1 :])
-    if any(map(synchronises, (first, *between, second))) or _conflicts((first,), between):
-        return False
-    if any(isinstance(s, Allocate) and s.buffer in buffers_in((first,)) for s in between):
-        return False
-    parallel = first.parallel if first.parallel is second.parallel else ParallelType.SERIAL
-    fused = For(first.var, first.body + substituted(second.body, {second.var: first.var}), parallel)
-    if not keeps_to_own_cells(fused, _conflicts((first,), (second,))):
-        return False
-    if not is_independent(fused) and any(
-        may_be_lanes(loop) and is_independent(loop) for loop in (first, second)
-    ):
-        return False
-    earlier[place:] = [*between, fused]
-    return True
-
-
-def _contracted(body: list[Statement]) -> list[Statement]:
+def _contracted(body: Body) -> Body:
     """Allocate inside a loop what only passes values on within one of its iterations."""
-    users: dict[Buffer, list[int]] = {s.buffer: [] for s in body if isinstance(s, Allocate)}
-    for place, statement in enumerate(body):
-        for buffer in buffers_in((statement,)).keys() & users.keys():
-            users[buffer].append(place)
-    moved = set()
-    for buffer, places in users.items():
-        loop = body[places[0]] if len(places) == 1 else None
-        if (
-            isinstance(loop, For)
-            and keeps_to_own_cells(loop, {buffer})
-            and (smaller := _owning(loop, buffer))
-        ):
-            body[places[0]] = smaller
-            moved.add(Allocate(buffer))
-    return [statement for statement in body if not isinstance(statement, Allocate) or statement not in moved]
+    allocated = {statement.buffer for statement in body if isinstance(statement, Allocate)}
+    users = Counter(buffer for statement in body for buffer in buffers_in((statement,))) if allocated else {}
+    candidates = {buffer for buffer in allocated if users.get(buffer) == 1}
+    moved: set[Buffer] = set()
+    result = []
+    for statement in body:
+        if isinstance(statement, For) and candidates and (smaller := _shrunk(statement, candidates)):
+            statement = _owning(statement, smaller)
+            moved |= smaller.keys()
+        result.append(statement)
+    return tuple(s for s in result if not (isinstance(s, Allocate) and s.buffer in moved))
 
 
-def _owning(loop: For, buffer: Buffer) -> For | None:
-    """The loop with its own buffer, in which every iteration uses the cells of the first."""
+def _first_index(cell: Cell, loop: For) -> Expr:
+    return simplify(substitute(cell.index, {loop.var: ZERO}))
 
-    def first_index(cell: Cell) -> Expr:
-        return simplify(substitute(cell.index, {loop.var: ZERO}))
 
-    lows, highs = zip(
-        *(bounds(first_index(c)) for c, _ in accesses(loop.body) if c.buffer == buffer), strict=True
-    )
-    if min(lows) < 0 or max(highs) >= buffer.size:
-        return None
-    small = replace(buffer, size=int(max(highs)) + 1)
+def _shrunk(loop: For, candidates: set[Buffer]) -> dict[Buffer, Buffer]:
+    """Those of which each iteration has its own cells, cut down to the cells of the first."""
+    sizes = {buffer: 0.0 for buffer, own in ownership(loop).items() if own and buffer in candidates}
+    for cell, _ in accesses(loop.body):
+        if cell.buffer in sizes:
+            low, high = bounds(_first_index(cell, loop))
+            sizes[cell.buffer] = max(sizes[cell.buffer], high + 1 if low >= 0 else float("inf"))
+    return {buffer: replace(buffer, size=int(size)) for buffer, size in sizes.items() if size <= buffer.size}
 
+
+def _owning(loop: For, smaller: dict[Buffer, Buffer]) -> For:
     def rule(expr: Expr) -> Expr:
-        return Cell(small, first_index(expr)) if isinstance(expr, Cell) and expr.buffer == buffer else expr
+        if isinstance(expr, Cell) and expr.buffer in smaller:
+            return Cell(smaller[expr.buffer], _first_index(expr, loop))
+        return expr
 
-    return replace(loop, body=(Allocate(small), *rewritten(loop.body, rule)))
+    return replace(loop, body=(*map(Allocate, smaller.values()), *rewritten(loop.body, rule)))

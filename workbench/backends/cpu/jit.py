@@ -91,4 +91,8 @@ def _optimise(module: Any, machine: Any) -> None:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     passes = binding.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite never frees a pass manager, which would leak 80 kB a kernel.
+    binding.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from workbench.backends.cpu.facts import accesses, buffers_written, cells_in, is_index, stride, variables
+from workbench.backends.cpu.dependence import is_independent
+from workbench.backends.cpu.facts import (
+    accesses,
+    allocated_in,
+    is_index,
+    stride,
+)
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import Expr, Var, rewrite
-from workbench.ir.simplify import Linear, linear, simplify
-from workbench.ir.tensors import Memory
+from workbench.ir.simplify import simplify
 from workbench.lower.kernel import (
     Allocate,
     Body,
@@ -42,11 +47,6 @@ def substituted(body: Body, values: Mapping[Expr, Expr]) -> Body:
         return map_bodies(statement, lambda inner: tuple(map(tidied, inner)))
 
     return tuple(map(tidied, rewritten(body, rule)))
-
-
-def allocated_in(body: Body) -> set[Buffer]:
-    buffers = (statement.buffer for statement in statements(body) if isinstance(statement, Allocate))
-    return {buffer for buffer in buffers if buffer.memory is Memory.LOCAL}
 
 
 def widened(buffer: Buffer, copies: int, group: int) -> Buffer:
@@ -90,37 +90,6 @@ def _run_width(extent: int, widest: int) -> int:
     """The power of two that takes least time, given that what is left over runs lane by lane."""
     widths = [1 << power for power in range(min(extent, widest).bit_length())]
     return min(widths, key=lambda width: extent // width * (1 + 4 * width / widest) + 2 * (extent % width))
-
-
-def is_independent(loop: For) -> bool:
-    """Whether no iteration touches a cell that another writes."""
-    changed = buffers_written(loop.body) - allocated_in(loop.body)
-    if loop.parallel is ParallelType.VECTORIZE:  # which vouches for indices that are too involved to prove
-        changed = {buffer for buffer in changed if buffer.memory is Memory.LOCAL}
-    return keeps_to_own_cells(loop, changed)
-
-
-def keeps_to_own_cells(loop: For, buffers: Collection[Buffer]) -> bool:
-    """Whether no two iterations touch the same cell of these buffers."""
-    inner = {statement.var for statement in statements(loop.body) if isinstance(statement, For)}
-    owners: dict[Buffer, Linear] = {}
-    for cell, _ in accesses(loop.body):
-        if cell.buffer in buffers:
-            owner = _owned_part(cell.index, loop.var, inner)
-            if owner is None or owners.setdefault(cell.buffer, owner) != owner:
-                return False
-    return True
-
-
-def _owned_part(index: Expr, var: Var, inner: Collection[Var]) -> Linear | None:
-    """The index without the inner loops' terms, if those cannot lead it to another iteration's cells."""
-    whole = linear(index)
-    step = abs(whole.terms.get(var, 0))
-    if not step or cells_in(index) or any(atom != var and var in variables(atom) for atom in whole.terms):
-        return None
-    moving = Linear({atom: k for atom, k in whole.terms.items() if not variables(atom).isdisjoint(inner)})
-    low, high = moving.divide(step * var.extent)[1].bounds()
-    return whole - moving if low >= 0 and high < step else None
 
 
 def is_contiguous(loop: For) -> bool:

@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.facts import accesses, stride, synchronises, variables
-from workbench.backends.cpu.lanes import is_independent
 from workbench.ir.scalars import Var
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import Body, Cell, For
