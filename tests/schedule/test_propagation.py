@@ -119,8 +119,60 @@ def test_loop_domains_are_scheduled_like_a_distant_reference():
     f.schedule_loop_domains_like([a], out)
     assert (extents(a), extents(between)) == ([8, 8], [6, 10])
     Case(f, [x], [1 - np.sin(x).ravel()]).assert_right()
-    with pytest.raises(wb.Error, match="undo"):
-        f.schedule_loop_domains_like([out], between)
+
+
+VIEWS = {
+    "reshape and back": (
+        lambda t: wb.reshape(wb.neg(wb.reshape(t, [3, 2, 10])), [60]),
+        lambda x: -x.ravel(),
+    ),
+    "slice": (lambda t: wb.neg(wb.slice(t, [1, 2], [5, 9])), lambda x: -x[1:5, 2:9]),
+    "slice and reshape": (
+        lambda t: wb.reshape(wb.slice(t, [0, 2], [6, 9]), [42]),
+        lambda x: x[:, 2:9].ravel(),
+    ),
+    "halves": (
+        lambda t: wb.cat([wb.neg(wb.slice(t, [0, 0], [6, 4])), wb.slice(t, [0, 4], [6, 10])], 1),
+        lambda x: np.hstack([-x[:, :4], x[:, 4:]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_tensors_after_a_view_can_run_over_the_loops_before_it(view):
+    f, x = wb.Fusion(), array(6, 10)
+    a = wb.sin(f.input("x", (6, 10)))
+    out = f.output(VIEWS[view][0](a))
+    a.merge(0).split(0, 8)
+    f.schedule_loop_domains_like(f.tensors, a)
+    f.parallelize_like(a.parallelize(0, "BIDx").parallelize(1, "TIDx"))
+    f.inline_most()
+    assert {(*extents(t), t.inline_position) for t in f.tensors[1:]} == {(8, 8, 2)}
+    assert parallel_types(out) == ["BIDx", "TIDx"]
+    assert f.check(x).ok
+    assert "<svg" in f.svg()
+    Case(f, [x], [VIEWS[view][1](np.sin(x))]).assert_right()
+
+
+def test_a_producer_can_run_over_padded_loops_but_no_tensor_over_shorter_ones(tmp_path):
+    f, x = wb.Fusion(), array(10)
+    a = wb.sin(f.input("x", ("N",)))
+    out = f.output(wb.pad(a, [1, 2]))
+    with pytest.raises(wb.Error, match="may not reach every element"):
+        f.schedule_loop_domains_like([out], a)
+    f.schedule_loop_domains_like([a], out.split(0, 4))
+    assert a.inline_at(2).inline_position == 2
+    f.save(tmp_path / "f.fusion.json")
+    Case(wb.load(tmp_path / "f.fusion.json"), [x], [np.pad(np.sin(x), (1, 2))]).assert_right()
+
+
+def test_halves_that_change_places_are_not_computed_wrongly():
+    f, x = wb.Fusion(), array(10)
+    a = wb.sin(f.input("x", (10,)))
+    f.output(wb.cat([wb.slice(a, [4], [10]), wb.slice(a, [0], [4])]))
+    with pytest.raises(wb.Error, match="may not reach every element"):
+        f.schedule_loop_domains_like(f.tensors, a)
+    Case(f, [x], [np.roll(np.sin(x), -4)]).assert_right()
 
 
 @pytest.mark.parametrize("damage", ["repeated", "missing", "foreign", "stale ids"])
@@ -148,3 +200,13 @@ def test_a_saved_schedule_loads_as_it_was_and_its_history_is_runnable_python(see
     names = {"wb": wb}
     exec("\n".join(f.history().code), names)
     assert names["f"].describe() == f.describe()
+
+
+def test_one_reshape_can_run_over_the_loops_of_another_of_the_same_tensor():
+    f, x = wb.Fusion(), array(12)
+    source = f.input("x", (12,))
+    a, b = (f.output(wb.reshape(source, shape, name=name)) for name, shape in [("a", [6, 2]), ("b", [4, 3])])
+    f.schedule_loop_domains_like([a], b)
+    assert extents(a) == [4, 3]
+    assert ["a:0", "b:0"] in f.describe()["partitions"]["exact"]
+    Case(f, [x], [x.reshape(6, 2), x.reshape(4, 3)]).assert_right()

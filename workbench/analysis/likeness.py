@@ -29,6 +29,7 @@ def _alike(state: State) -> Iterator[tuple[AxisId, AxisId]]:
             yield from pair.following_consumer(tensor.loop).pairs.items()
             yield from ((merge.kept, merge.merged) for merge in pair.forwarded)
             yield from pair.resizes
+            yield from pair.partners().items()
         for sibling in tensor.siblings:
             theirs = {recipe: axis for axis, recipe in recipes(state[sibling]).items()}
             yield from (

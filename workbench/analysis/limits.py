@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from workbench.analysis.dataflow import readers
-from workbench.analysis.matching import Pairing, ancestry, descendants, pairing
+from workbench.analysis.matching import Pairing, ancestry, descendants, has_borrowed_loops, pairing
 from workbench.analysis.replay import clash_message
 from workbench.analysis.unmappable import Unmappable, unmappable_axes
 from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize
@@ -112,9 +112,10 @@ class Limits:
         if matched < len(tensor.loop):
             yield Stop(tensor.id, matched, _mismatch_rule(pair, matched), consumer.id)
         if any(self._axis_rule(axis) for axis in consumer.axes.values()):
-            twins = pair.following_producer(_unreduced(tensor)).pairs
+            is_borrowed = has_borrowed_loops(tensor) or has_borrowed_loops(consumer)
+            facing = pair.partners() if is_borrowed else pair.following_producer(_unreduced(tensor)).pairs
             for position, axis in enumerate(tensor.loop[:matched]):
-                if axis in twins and (rule := self._axis_rule(consumer.axes[twins[axis]])):
+                if axis in facing and (rule := self._axis_rule(consumer.axes[facing[axis]])):
                     yield Stop(tensor.id, position, rule, consumer.id)
 
 
@@ -141,6 +142,8 @@ def _mismatch_rule(pair: Pairing, position: int) -> Rule:
 def clash(state: State, tensor: Tensor) -> str | None:
     """Why the tensor's loops cannot even be compared with those of a reshape or rfactor that reads it."""
     for consumer in (state[id_] for id_ in readers(state, tensor)):
+        if has_borrowed_loops(tensor) or has_borrowed_loops(consumer):
+            continue
         if any(not isinstance(transform, Resize) for transform in consumer.history(consumer.logical)):
             axis = pairing(state, tensor.id, consumer.id).following_producer(_unreduced(tensor)).clash
             if axis is not None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
+from workbench.analysis.dataflow import guests
+from workbench.analysis.graphs import Mode, id_graph
 from workbench.analysis.mapping import Forwarded, axis_pairs, forwarded_merges
 from workbench.ir.axes import AxisId, Resize, Transform
 from workbench.ir.ops import OpKind, TensorId
@@ -123,7 +125,9 @@ def _resized(transforms: Iterable[Transform]) -> dict[AxisId, AxisId]:
 class Pairing:
     """A producer and one of its consumers."""
 
-    def __init__(self, producer: Tensor, consumer: Tensor) -> None:
+    def __init__(
+        self, producer: Tensor, consumer: Tensor, partners: Mapping[AxisId, AxisId] | None = None
+    ) -> None:
         self.producer, self.consumer = producer, consumer
         self.pairs = axis_pairs(producer, consumer)
         self.forwarded = forwarded_merges(producer, consumer)
@@ -131,7 +135,7 @@ class Pairing:
         self.producer_side = Side(producer, self.forwarded if self.is_squeeze else ())
         self.consumer_side = Side(consumer, () if self.is_squeeze else self.forwarded)
         self.resizes = list(_resized(consumer.transforms).items())
-        self._partners: dict[bool, dict[AxisId, AxisId]] = {}
+        self._partners = {} if partners is None else dict.fromkeys((False, True), partners)
 
     def following_consumer(self, wanted: Sequence[AxisId], over_resizes: bool = True) -> Match:
         needed = ancestry(self.consumer, wanted)
@@ -208,4 +212,22 @@ class Pairing:
 
 @per_state
 def pairing(state: State, producer: TensorId, consumer: TensorId) -> Pairing:
-    return Pairing(state[producer], state[consumer])
+    ours, theirs = state[producer], state[consumer]
+    if not (has_borrowed_loops(ours) or has_borrowed_loops(theirs)):
+        return Pairing(ours, theirs)
+    group = id_graph(state, Mode.BROADCAST).group
+    facing = {group(axis): axis for axis in theirs.loop}
+    return Pairing(ours, theirs, {axis: facing[group(axis)] for axis in ours.loop if group(axis) in facing})
+
+
+def has_borrowed_loops(tensor: Tensor) -> bool:
+    """Whether it runs over another tensor's axes, which only the ID graphs can match."""
+    return any(axis.twin is not None for axis in tensor.axes.values())
+
+
+def producers_reach(state: State, host: TensorId, positions: Mapping[TensorId, int]) -> int:
+    """The max producer position of `host`, were some tensors inlined at these `positions`."""
+    inlined = [(p, positions.get(p, state[p].inline_position)) for p in state[host].producers]
+    reaches = [pairing(state, producer, host).reach(position) for producer, position in inlined if position]
+    placed = [guest.placement.position for guest in guests(state).get(host, ()) if guest.placement]
+    return max((*reaches, *placed), default=0)

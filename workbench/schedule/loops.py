@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from workbench.analysis.matching import recipes
-from workbench.ir.axes import AxisId, Merge, Resize, Split, Transform
+from workbench.analysis.sizes import example_sizes
+from workbench.ir.axes import AxisId, IterDomain, Resize, Split, Transform
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.editing import DomainEditor
+from workbench.ir.extents import evaluate
 from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
+from workbench.ir.scalars import Expr
+from workbench.ir.simplify import bounds
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
@@ -21,12 +25,16 @@ from workbench.schedule.transforms import require_free
 
 @dataclass(frozen=True, slots=True)
 class SetLoops(Step):
-    """Add `transforms`, whose outputs take the next free ids, and run the tensor over `loop`."""
+    """Add `transforms`, whose outputs take the next free ids, and run the tensor over `loop`.
+
+    Each of `twins` pairs a new axis with an old one, of any tensor, that has the same index and extent.
+    """
 
     kind = "set_loops"
     tensor: TensorId
     transforms: tuple[Transform, ...]
     loop: tuple[AxisId, ...]
+    twins: tuple[tuple[AxisId, AxisId], ...] = ()
 
     def apply(self, state: State) -> State:
         old = state[self.tensor]
@@ -37,6 +45,10 @@ class SetLoops(Step):
                 or editor.replay(transform, transform.inputs) != transform.outputs
             ):
                 raise _malformed(old, "a transform does not fit its axes")
+        for axis, twin in self.twins:
+            if axis in old.axes or axis not in editor.axes or not _same_size(state, editor.axes[axis], twin):
+                raise _malformed(old, "an axis does not have the extent of the one that it stands for")
+            editor.update(axis, twin=twin)
         if not editor.axes.keys() >= set(self.loop) or not _covers_once(new := editor.finish(old, self.loop)):
             raise _malformed(old, "they would not cover each of its elements once")
         if shared := shared_loops(state, old):
@@ -53,12 +65,24 @@ class SetLoops(Step):
 
 
 def _fits(editor: DomainEditor, transform: Transform) -> bool:
-    if isinstance(transform, Resize) or not editor.axes.keys() >= set(transform.inputs):
+    if not editor.axes.keys() >= set(transform.inputs):
         return False
     if isinstance(transform, Split):
         extent(transform.factor, "The factor of a split", least=1)
     kinds = {editor.axes[axis].is_reduction for axis in transform.inputs}
-    return not isinstance(transform, Merge) or len(kinds) == 1
+    if isinstance(transform, Resize):
+        return kinds == {False} and only_grows(transform.left, transform.right)
+    return len(kinds) == 1
+
+
+def only_grows(left: Expr, right: Expr) -> bool:
+    """Loops may overrun an axis, but must not fall short of it."""
+    return bounds(left)[0] >= 0 and bounds(right)[0] >= 0
+
+
+def _same_size(state: State, axis: IterDomain, twin: AxisId) -> bool:
+    sizes = example_sizes(state)
+    return twin in state.axes and evaluate(axis.extent, sizes) == evaluate(state.axes[twin].extent, sizes)
 
 
 def _covers_once(tensor: Tensor) -> bool:

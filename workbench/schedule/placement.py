@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from workbench.analysis.matching import producers_reach
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
@@ -25,8 +26,6 @@ class ComputeAt(Step):
     position: int
 
     def apply(self, state: State) -> State:
-        from workbench.schedule.positions import _producers_reach
-
         tensor, consumer = state[self.tensor], state[self.consumer]
         position = consumer.loop_boundary(self.position)
         if position and (reason := _obstacle(state, tensor, consumer, position)):
@@ -37,7 +36,7 @@ class ComputeAt(Step):
         )
         hosts = dict.fromkeys([consumer.id, *([tensor.placement.consumer] if tensor.placement else [])])
         return state.with_tensors(
-            *(replace(state[host], max_producer_position=_producers_reach(state, host, {})) for host in hosts)
+            *(replace(state[host], max_producer_position=producers_reach(state, host, {})) for host in hosts)
         )
 
     def summary(self, state: State) -> str:
@@ -72,5 +71,5 @@ def runs_inside(state: State, tensor: Tensor, host: Tensor, position: int) -> bo
     while tensor.id != host.id:
         if tensor.placement is None:
             return False
-        tensor, depth = state[tensor.placement.consumer], tensor.placement.position
+        depth, tensor = tensor.placement.position, state[tensor.placement.consumer]
     return depth >= position

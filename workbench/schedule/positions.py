@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import guests, readers, upstream, with_siblings
 from workbench.analysis.limits import without_trailing_broadcasts
-from workbench.analysis.matching import pairing
+from workbench.analysis.matching import pairing, producers_reach
 from workbench.analysis.nesting import nest_faults
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
@@ -36,7 +36,7 @@ class SetInlinePositions(Step):
         hosts = dict.fromkeys(host for id_ in changed for host in (id_, *readers(state, state[id_])))
         positions = dict(self.positions)
         for host in hosts:
-            tensor, reach = changed.get(host, state[host]), _producers_reach(state, host, positions)
+            tensor, reach = changed.get(host, state[host]), producers_reach(state, host, positions)
             if reach != tensor.max_producer_position:
                 changed[host] = replace(tensor, max_producer_position=reach)
         return state.with_tensors(*changed.values())
@@ -84,13 +84,6 @@ def _require_matching_loops(state: State, tensor: Tensor, position: int) -> None
     ):
         message = f"{tensor.name} cannot share {position} loops with its consumers. See f.why for the reason."
         raise refusal("cannot-inline", message, tensors=[tensor.id])
-
-
-def _producers_reach(state: State, host: TensorId, positions: Mapping[TensorId, int]) -> int:
-    inlined = [(p, positions.get(p, state[p].inline_position)) for p in state[host].producers]
-    reaches = [pairing(state, producer, host).reach(position) for producer, position in inlined if position]
-    placed = [guest.placement.position for guest in guests(state).get(host, ()) if guest.placement]
-    return max((*reaches, *placed), default=0)
 
 
 def shared_loops(state: State, tensor: Tensor) -> int:

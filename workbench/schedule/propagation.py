@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.likeness import loop_likeness
-from workbench.analysis.matching import Pairing
+from workbench.analysis.matching import pairing
 from workbench.analysis.replay import Replay, replay_consumer, replay_producer, replay_sibling
 from workbench.analysis.spanning import Hop, Toward, spanning_tree
 from workbench.ir.axes import ParallelType
@@ -58,10 +58,10 @@ def _replay(state: State, hop: Hop, position: int) -> Replay:
     if hop.toward is Toward.SIBLING:
         return replay_sibling(source, target, state.next_axis)._replace(position=position)
     if hop.toward is Toward.PRODUCER:
-        pair, replay = Pairing(target, source), replay_producer
+        pair, replay = pairing(state, target.id, source.id), replay_producer
         matched = pair.producer_positions(over_resizes=True)
     else:
-        pair, replay = Pairing(source, target), replay_consumer
+        pair, replay = pairing(state, source.id, target.id), replay_consumer
         matched = pair.consumer_positions(over_resizes=True)
     if position < len(matched):  # it is left alone, with whatever it does further in
         return Replay((), target.loop, matched[position])
