@@ -1,5 +1,7 @@
 """Fusion Workbench: see, step through and run tensor schedules."""
 
+from typing import Any as _Any
+
 from workbench.fusion.fusion import Fusion, load, paste
 from workbench.fusion.ops import (
     broadcast,
@@ -9,6 +11,8 @@ from workbench.fusion.ops import (
     expand,
     flatten,
     fused_multiply_sum,
+    gather,
+    index_select,
     max,
     mean,
     min,
@@ -16,11 +20,13 @@ from workbench.fusion.ops import (
     permute,
     prod,
     reshape,
+    select,
     set,
     slice,
     softmax,
     squeeze,
     sum,
+    take_along_axis,
     transpose,
     var_mean,
     welford,
@@ -141,9 +147,11 @@ __all__ = [
     "fmod",
     "frac",
     "fused_multiply_sum",
+    "gather",
     "ge",
     "gelu",
     "gt",
+    "index_select",
     "isfinite",
     "isinf",
     "isnan",
@@ -177,6 +185,7 @@ __all__ = [
     "reshape",
     "round",
     "rsqrt",
+    "select",
     "set",
     "sigmoid",
     "sign",
@@ -189,6 +198,7 @@ __all__ = [
     "squeeze",
     "sub",
     "sum",
+    "take_along_axis",
     "tan",
     "tanh",
     "threshold",
@@ -199,3 +209,8 @@ __all__ = [
     "welford",
     "where",
 ]
+
+
+def load_ipython_extension(ipython: _Any) -> None:
+    """`%load_ext workbench` offers the `%%repro` cell magic."""
+    ipython.extension_manager.load_extension("workbench_widgets")

@@ -12,10 +12,11 @@ from workbench.backends.reference.compare import mismatches
 from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runners import make_runner
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
-from workbench.lower.pipeline import Lowered
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from workbench.backends.checker import Findings
 
 # These say something of the machine or of the user, not of the schedule.
 _NOT_VERDICTS = (
@@ -36,7 +37,7 @@ class Report:
         self.outputs: list[Array] = []
         self.notes: list[str] = []
         self._device = ""
-        self._checked: tuple[Call, Lowered] | None = None
+        self._findings: Findings | None = None
 
     @property
     def ok(self) -> bool:
@@ -57,13 +58,9 @@ class Report:
         """For each tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
         import pandas as pd
 
-        from workbench.backends.checker import count_program
-
-        if self._checked is None:
+        if self._findings is None:
             raise refusal("not-run", f"Nothing ran, so there is nothing to count. {self.summary}")
-        call, lowered = self._checked
-        scalars = [call.scalars[symbol] for symbol in lowered.scalars]
-        return pd.DataFrame(count_program(lowered.program, call.host_buffers(lowered.program), scalars))
+        return pd.DataFrame(self._findings.counts)
 
     def __repr__(self) -> str:
         lines = [f"{problem.kind}: {problem.message}" for problem in self.problems] or [f"ok: {self.summary}"]
@@ -89,9 +86,11 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
     report.notes += lowered.notes
     if report.problems and not force:
         return
-    program, report._checked = lowered.program, (call, lowered)
+    program = lowered.program
     arrays = call.host_buffers(program)
-    findings = check_program(program, arrays, [call.scalars[symbol] for symbol in lowered.scalars])
+    findings = report._findings = check_program(
+        program, arrays, [call.scalars[symbol] for symbol in lowered.scalars]
+    )
     report.problems += findings.problems
     report.outputs = call.outputs_among(program, arrays)
     if findings.failure is not None:

@@ -140,6 +140,26 @@ def cat(tensors: Sequence[Tensor], axis: int = 0, *, name: str | None = None) ->
     return _one("cat", tensors, axis, name=name)
 
 
+def select(x: Tensor, axis: int, index: Size, *, name: str | None = None) -> Tensor:
+    """One position along an axis, which goes away."""
+    return _one("select", x, axis, index, name=name)
+
+
+def index_select(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
+    """The positions along an axis that a 1-d tensor lists. One that is out of bounds fails the run."""
+    return _one("index_select", x, axis, index, name=name)
+
+
+def gather(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
+    """As `torch.gather`: the result has the shape of `index`."""
+    return _one("gather", x, axis, index, name=name)
+
+
+def take_along_axis(x: Tensor, index: Tensor, axis: int, *, name: str | None = None) -> Tensor:
+    """As `np.take_along_axis`, but for negative indices, which fail the run."""
+    return _one("take_along_axis", x, index, axis, name=name)
+
+
 def compute(shape: Sequence[Size], formula: Callable[..., Operand], *, name: str | None = None) -> Tensor:
     """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`."""
     sizes = sequence(shape, "The shape of compute")

@@ -69,6 +69,7 @@ class IterDomain:
     parallel: ParallelType = ParallelType.SERIAL
     expanded: Expr | None = None  # the size that an expanded broadcast shows, with nothing stored
     is_rfactor: bool = False  # on the way from root to logical, as nvFuser's `rf`
+    twin: AxisId | None = None  # another tensor's axis that this one is declared exactly equal to
 
     @property
     def is_broadcast(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.ir.axes import AxisId, Merge, Resize, Split, Transform
 from workbench.ir.scalars import ZERO, Expr
@@ -47,6 +47,7 @@ class _Move:
     transform: Transform
     outputs: tuple[Digit, ...]
     inputs: tuple[Digit, ...]
+    is_undone: bool = True  # else it is applied, where the loops start from the root and not the logical axes
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,12 @@ class IndexMap:
         values = dict(zip(self.loops, loop_indices, strict=True))
         tests: list[tuple[Digit, Expr]] = []
         for move in self.moves:
+            if not move.is_undone:
+                found = forward(
+                    move.transform, [values.get(digit, ZERO) for digit in move.inputs], self.extents
+                )
+                values.update(zip(move.outputs, found, strict=True))
+                continue
             outputs = [values.get(digit, ZERO) for digit in move.outputs]
             values.update(zip(move.inputs, backward(move.transform, outputs, self.extents), strict=True))
             if not isinstance(move.transform, Merge):
@@ -89,10 +96,29 @@ class IndexMap:
         values = {digit: coordinates[axis] for axis, digit in self.coordinates.items()}
         values.update({digit: known(digit.axis) or ZERO for digit in self.extras})
         for move in reversed(self.moves):
+            if not move.is_undone:
+                found = backward(
+                    move.transform, [values.get(digit, ZERO) for digit in move.outputs], self.extents
+                )
+                values.update(zip(move.inputs, found, strict=True))
+                continue
             found = forward(move.transform, [values[digit] for digit in move.inputs], self.extents)
             for digit, value in zip(move.outputs, found, strict=True):
                 values[digit] = (known(digit.axis) if trusting else None) or value
         return [values[digit] for digit in self.loops]
+
+
+def continue_map(index_map: IndexMap, transforms: Iterable[Transform]) -> IndexMap:
+    """The map to the axes that `transforms` make of its coordinates."""
+    coordinates, moves = dict(index_map.coordinates), list(index_map.moves)
+    for transform in transforms:
+        inputs = tuple(coordinates.pop(axis, Digit(axis, frozenset())) for axis in transform.inputs)
+        depends = frozenset[int]().union(*(digit.loops for digit in inputs))
+        moves.append(
+            _Move(transform, tuple(Digit(axis, depends) for axis in transform.outputs), inputs, False)
+        )
+        coordinates.update(zip(transform.outputs, moves[-1].outputs, strict=True))
+    return replace(index_map, coordinates=coordinates, moves=tuple(moves))
 
 
 def find_map(

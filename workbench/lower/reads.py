@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from workbench.ir.axes import AxisId, ParallelType
-from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.scalars import Expr, Var, call, substitute
 from workbench.ir.simplify import simplify
-from workbench.ir.tensors import Memory, Tensor
+from workbench.ir.tensors import Tensor
 from workbench.lower.axis_space import AxisSpace
 from workbench.lower.indexing import backward, forward, within
 from workbench.lower.kernel import BLOCK_TYPES, LAUNCH_NAMES
 from workbench.lower.plan import Plan
-from workbench.lower.proof import Point, counterexample, unproven, value_at
+from workbench.lower.proof import Point, counterexample, unproven
 from workbench.lower.stages import Stage
-from workbench.schedule.transforms import SetMemory
 
 
 class Distance(IntEnum):
@@ -33,18 +31,6 @@ class Distance(IntEnum):
     @property
     def same_along(self) -> tuple[ParallelType, ...]:
         return (tuple(LAUNCH_NAMES), BLOCK_TYPES, ())[self]
-
-
-_REACH = {Memory.LOCAL: Distance.THREAD, Memory.SHARED: Distance.BLOCK, Memory.GLOBAL: Distance.GRID}
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    """The iteration of the producer that wrote the element. With a `problem`, only a guess at it."""
-
-    writer: Mapping[Var, Expr]
-    distance: Distance
-    problem: Diagnostic | None = None
 
 
 class ReaderIndices:
@@ -93,20 +79,10 @@ class Read:
     def producer(self) -> Stage:
         return self.plan.nest.stage_of[self.tensor.id]
 
-    def source(self) -> Source:
-        """The nearest writer, so that no sync is added that is not needed."""
-        reach = _REACH[self.plan.state.memory(self.tensor)]
-        for distance in Distance:
-            if (writer := self._proven_writer(distance.same_along)) is not None:
-                if distance <= reach:
-                    return Source(writer, distance)
-                return Source(self._guess(reach), reach, self._out_of_reach(distance, reach))
-        return Source(self._guess(reach), reach, self._not_computed())
+    def guess(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr]:
+        return next(self._writers(same_along))
 
-    def _guess(self, reach: Distance) -> dict[Var, Expr]:
-        return next(self._writers(reach.same_along))
-
-    def _proven_writer(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr] | None:
+    def proven_writer(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr] | None:
         tried = []
         for writer in self._writers(same_along):
             if not unproven(self.premise, goals := self._goals(writer, same_along)):
@@ -151,53 +127,6 @@ class Read:
         goals += [call("eq", crews[self.reader].work.index(p), 0) for p in same_along if p in first_only]
         return [*goals, substitute(self.producer.result_test, writer)]
 
-    def _witness(self, same_along: Sequence[ParallelType]) -> Point:
-        writer = next(self._writers(same_along))
-        return counterexample(self.premise, self._goals(writer, same_along)) or {}
-
-    def _name_element(self, point: Point) -> str:
-        return f"{self.tensor.name}[{', '.join(str(value_at(index, point)) for index in self.element)}]"
-
-    def _out_of_reach(self, distance: Distance, reach: Distance) -> Diagnostic:
-        tensor, reader, crews = self.tensor, self.reader.tensor, self.plan.crews
-        suspects = [loop for loop in self.producer.result_loops if loop.parallel in reach.same_along]
-        # The axis to blame is one without which the proof goes through, or at least the first that crosses.
-        suspects.sort(key=lambda loop: loop.parallel.is_block != (distance is Distance.GRID))
-        others = ([p for p in reach.same_along if p is not loop.parallel] for loop in suspects)
-        blamed = next(
-            (loop for loop, rest in zip(suspects, others, strict=True) if self._proven_writer(rest)), None
-        )
-        loop = blamed or (suspects[0] if suspects else None)
-        axis = tensor.loop[self.producer.loops.index(loop)] if loop in self.producer.loops else None
-        point, unit = self._witness(reach.same_along), "block" if distance is Distance.GRID else "thread"
-        where = (
-            f"axis {tensor.loop.index(axis)} of {tensor.name} is {loop.parallel}"
-            if loop and axis is not None
-            else ""
-        )
-        indices = {p: value_at(crews[self.reader].work.index(p), point) for p in LAUNCH_NAMES}
-        who = ", ".join(
-            f"{p} = {index}" for p, index in indices.items() if self.plan.launch.var(p).extent > 1
-        )
-        memory = Memory.GLOBAL if distance is Distance.GRID else Memory.SHARED
-        message = (
-            f"A {'grid' if distance is Distance.GRID else 'block'} sync is missing between {tensor.name} and "
-            f"{reader.name}, which are parallelized inconsistently: {where + ', and ' if where else ''}at {who} "
-            f"{reader.name} reads {self._name_element(point)} from another {unit}'s "
-            f"{'registers' if reach is Distance.THREAD else 'shared memory'}. "
-            f"Parallelize them alike, or keep {tensor.name} in {memory} memory."
-        )
-        axes = () if axis is None else (axis,)
-        return Diagnostic(
-            "missing-sync", message, (tensor.id, reader.id), axes, fixes=(SetMemory(tensor.id, memory),)
-        )
-
-    def _not_computed(self) -> Diagnostic:
-        tensor, reader = self.tensor, self.reader.tensor
-        message = (
-            f"{reader.name} reads {self._name_element(self._witness(()))} in an iteration of their shared loops "
-            f"that does not compute it. Inline {tensor.name}, or its producers, less deeply."
-        )
-        return Diagnostic(
-            "wrong-element", message, (tensor.id, reader.id), tensor.loop[: tensor.inline_position]
-        )
+    def witness(self, same_along: Sequence[ParallelType]) -> Point:
+        """An iteration of the reader at which the nearest guess at a writer fails."""
+        return counterexample(self.premise, self._goals(self.guess(same_along), same_along)) or {}

@@ -118,8 +118,12 @@ class Reduction:
     def _partials(self, block: Expr) -> list[Cell]:
         number = self._result(self._stage.tensor).element
         assert number is not None
-        index = offset([number, block], [loop_volume(self._blocks), 1])
-        return [Cell(workspace, index, index) for workspace in self.workspaces]
+        count = loop_volume(self._blocks)
+        # Whatever neighbouring threads differ in, when they gather, goes innermost.
+        index = offset(
+            [number, block], [count, 1] if self._threads else [1, self.workspaces[0].size // count]
+        )
+        return [Cell(workspace, index, offset([number, block], [count, 1])) for workspace in self.workspaces]
 
     def finish_across_blocks(self, depth: int) -> Body:
         """Inside `depth` loops, once every block has left its partial results."""

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from workbench.analysis.bounds import Span, span
 from workbench.analysis.graphs import Mode, id_graph
-from workbench.ir.axes import AxisId, ParallelType, Transform
+from workbench.ir.axes import AxisId, ParallelType, Resize, Transform
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Var
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.axis_space import AxisSpace, Extents
-from workbench.lower.indexing import IndexMap, find_map
+from workbench.lower.indexing import IndexMap, continue_map, find_map
 from workbench.lower.kernel import LAUNCH_NAMES
 from workbench.lower.stages import Loop, Stage
 from workbench.schedule.transforms import Parallelize
@@ -74,10 +74,13 @@ class _StageMaker:
 
     def _index_map(self, tensor: Tensor, extents: Extents) -> IndexMap:
         promotion = self.space.promotion
+        ahead = _still_to_apply(tensor, extents)
+        made = {axis for transform in ahead for axis in transform.outputs}
+        starts = dict.fromkeys((*tensor.logical, *(axis for transform in ahead for axis in transform.inputs)))
         logical = [
-            axis.id
-            for axis in tensor.domain(tensor.logical)
-            if not axis.is_broadcast and extents[axis.id] > 1
+            a.id
+            for a in tensor.domain(starts)
+            if a.id not in made and not a.is_broadcast and extents[a.id] > 1
         ]
 
         def own_makers(axis: AxisId) -> Sequence[Transform]:
@@ -94,7 +97,7 @@ class _StageMaker:
                 "worked out, so no iteration would know its element. Inline it, or its producers, less deeply."
             )
             raise refusal("cannot-index", message, tensors=[tensor.id], axes=tensor.loop)
-        return found
+        return continue_map(found, ahead)
 
     def _regions(self, tensor: Tensor) -> tuple[tuple[Loop, ...], Mapping[AxisId, Span]]:
         if tensor.placement is None:
@@ -128,6 +131,20 @@ class _StageMaker:
                     "Schedule one of them, and propagate it."
                 )
                 raise refusal("siblings-differ", message, tensors=[first.id, other.id])
+
+
+def _still_to_apply(tensor: Tensor, extents: Extents) -> list[Transform]:
+    """The transforms from root to logical that the loops bypass, as they do once propagated into a reshape."""
+    behind = set(tensor.history(tensor.loop))
+    ahead = [transform for transform in tensor.history(tensor.logical) if transform not in behind]
+    evaluate = extents.binding.evaluate
+    if any(isinstance(t, Resize) and max(evaluate(t.left), evaluate(t.right)) > 0 for t in ahead):
+        message = (
+            f"The loops of {tensor.name} run over its axes before the pad, so the padding would never be written. "
+            f"Propagate from {tensor.name} or a later tensor instead."
+        )
+        raise refusal("cannot-index", message, tensors=[tensor.id], axes=tensor.loop)
+    return ahead
 
 
 def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:

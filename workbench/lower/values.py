@@ -27,6 +27,7 @@ from workbench.lower.kernel import Require
 from workbench.lower.plan import Plan
 from workbench.lower.proof import counterexample, is_static, value_at
 from workbench.lower.reads import Distance, Read, ReaderIndices
+from workbench.lower.sources import find_source
 from workbench.lower.stages import Stage
 
 
@@ -103,7 +104,7 @@ class BodyLowering:
             return const(0, load.dtype)
         writer = None
         if not tensor.is_input:
-            source = Read(self._plan, self._stage, self._known, tensor, element, premise).source()
+            source = find_source(Read(self._plan, self._stage, self._known, tensor, element, premise))
             self._findings.problems += [source.problem] if source.problem else []
             distances, edge = self._findings.distances, (tensor.id, self._stage)
             distances[edge] = max(distances.get(edge, Distance.THREAD), source.distance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from workbench.ir.axes import AxisKind
@@ -18,6 +19,8 @@ from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import TensorRef, checked_name, extent, spell, variable
 from workbench.schedule.operators import OPERATORS
 from workbench.schedule.operators.builder import Builder
+
+_signature = cache(inspect.signature)
 
 
 def with_name(state: State, tensor: TensorId, name: str | None) -> State:
@@ -46,12 +49,11 @@ class AddInput(Step):
 
     def apply(self, state: State) -> State:
         editor, rank = DomainEditor(state.next_axis), len(self.shape)
+        label = self.name or "an input"
         if self.order is not None and sorted(self.order) != list(range(rank)):
-            message = (
-                f"The order of {self.name} must list its {plural(rank, 'axis', 'axes')} once each, from 0."
-            )
+            message = f"The order of {label} must list its {plural(rank, 'axis', 'axes')} once each, from 0."
             raise refusal("bad-order", message)
-        sizes = [extent(size, f"Each size of {self.name}") for size in self.shape]
+        sizes = [extent(size, f"Each size of {label}") for size in self.shape]
         axes = tuple(
             editor.new(ONE, AxisKind.BROADCAST, expanded=None if size == ONE else size)
             if size == ONE or position in self.expanded
@@ -143,7 +145,7 @@ class Define(Step):
         arguments = _resolve(state, self.arguments)
         options = {key: _resolve(state, value) for key, value in self.options}
         try:
-            inspect.signature(function).bind(builder, *arguments, **options)
+            _signature(function).bind(builder, *arguments, **options)
         except TypeError as error:
             raise refusal("bad-argument", f"Cannot call {self.operator}: {error}.") from None
         made = function(builder, *arguments, **options)

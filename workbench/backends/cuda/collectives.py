@@ -91,26 +91,25 @@ class _Expansion:
             for place, cell in enumerate(self._statement.cells)
         )
 
+    def _butterfly(self, lanes: int) -> Body:
+        cells = self._statement.cells
+        masks = (1 << bit for bit in reversed(range(lanes.bit_length() - 1)))
+        return tuple(self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks)
+
     def _by_warps(self) -> Body:
         cells, warps = self._statement.cells, self._width // WARP
-        masks = [1 << bit for bit in reversed(range(min(self._width, WARP).bit_length() - 1))]
-        body: Body = tuple(
-            self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks
-        )
         if warps <= 1:
-            return body
+            return self._butterfly(self._width)
         first, other = self._team * warps, Var("k0", warps - 1)
-        return (
-            *body,
-            If(
-                simplify(call("eq", self._rank % WARP, 0)),
-                (self._store(self._slots(first + self._rank // WARP), cells),),
-            ),
-            Barrier(),
-            self._store(cells, self._slots(first)),
-            For(other, (self._add(cells, self._slots(first + other + 1)),)),
-            Barrier(),
-        )
+        gather: Body
+        if warps.bit_count() == 1:
+            gather = (self._store(cells, self._slots(first + self._rank % warps)), *self._butterfly(warps))
+        else:
+            add = self._add(cells, self._slots(first + other + 1))
+            gather = (self._store(cells, self._slots(first)), For(other, (add,)))
+        leave = self._store(self._slots(first + self._rank // WARP), cells)
+        is_leader = simplify(call("eq", self._rank % WARP, 0))
+        return (*self._butterfly(WARP), If(is_leader, (leave,)), Barrier(), *gather, Barrier())
 
     def _by_tree(self) -> Body:
         cells, first = self._statement.cells, self._team * self._width

@@ -11,7 +11,9 @@ _IMPORTS = {
     "cuda": "from numba import cuda",
     **dict.fromkeys(("jit", "libdevice", "types"), "from numba.cuda import {}"),
     **dict.fromkeys(("intrinsic", "register_jitable"), "from numba.cuda.extending import {}"),
-    **dict.fromkeys(("boolean", "float32", "float64", "int32", "int64", "uint16"), "from numba.cuda.types import {}"),
+    **dict.fromkeys(
+        ("boolean", "float32", "float64", "int32", "int64", "uint16"), "from numba.cuda.types import {}"
+    ),
 }
 
 # These need the compiler. The simulator has Python functions of the same names.
@@ -30,27 +32,33 @@ def _wide_access(loads_whole, stores_whole):
             return None
         def generate(context, builder, signature, args):
             item = ir.IntType(8 * context.get_abi_sizeof(context.get_data_type(source.dtype)))
-            bits = item.width * count.literal_value
+            word, bits = ir.IntType(32), item.width * count.literal_value
             items = ir.VectorType(item, count.literal_value)
-            words = ir.VectorType(ir.IntType(32), bits // 32) if bits > 32 else ir.IntType(bits)
+            words = ir.VectorType(word, bits // 32) if bits > 32 else ir.IntType(bits)
             def address(place, kind, step=0):
                 data = context.make_array(signature.args[place])(context, builder, args[place]).data
                 at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
                 return builder.bitcast(builder.gep(data, [builder.add(at, at.type(step))]), kind.as_pointer())
+            def opaque(value):  # or the optimiser takes an access to narrow elements apart again
+                for k in map(word, range(bits // 32 if bits > 32 and item.width < 32 else 0)):
+                    part = builder.extract_element(value, k)
+                    part = builder.asm(ir.FunctionType(word, [word]), "mov.b32 $0, $1;", "=r,r", [part], False)
+                    value = builder.insert_element(value, part, k)
+                return value
             if loads_whole:
-                value = builder.bitcast(builder.load(address(2, words), align=bits // 8), items)
+                value = builder.bitcast(opaque(builder.load(address(2, words), align=bits // 8)), items)
             else:
                 value = items(ir.Undefined)
                 for k in range(items.count):
-                    value = builder.insert_element(value, builder.load(address(2, item, k)), ir.IntType(32)(k))
+                    value = builder.insert_element(value, builder.load(address(2, item, k)), word(k))
             if stores_whole:
-                builder.store(builder.bitcast(value, words), address(0, words), align=bits // 8)
+                builder.store(opaque(builder.bitcast(value, words)), address(0, words), align=bits // 8)
             else:
                 for k in range(items.count):
-                    builder.store(builder.extract_element(value, ir.IntType(32)(k)), address(0, item, k))
+                    builder.store(builder.extract_element(value, word(k)), address(0, item, k))
             return context.get_dummy_value()
         return types.void(target, target_at, source, source_at, count), generate
-    return intrinsic(prefer_literal=True)(typed)
+    return intrinsic(typed)
 
 load_vector = _wide_access(loads_whole=True, stores_whole=False)
 

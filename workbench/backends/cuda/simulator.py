@@ -65,10 +65,9 @@ def _keeping_type(function: Callable[[float], float], value: Any) -> Any:
 
 def _helpers() -> dict[str, Any]:
     # Python's own functions raise where a GPU gives a NaN or an infinity.
-    functions = {
-        name: getattr(np, name) for name in (*FLOAT_FUNCTIONS - {"erf", "erfc"}, "pow", "atan2", "fmod")
-    }
+    functions = {name: getattr(np, name) for name in (*FLOAT_FUNCTIONS - {"erf", "erfc"}, "atan2", "fmod")}
     functions |= {name: partial(_keeping_type, getattr(math, name)) for name in ("erf", "erfc")}
+    functions["pow"] = lambda a, b: type(a)(np.float_power(a, b))
     names: dict[str, Any] = {
         "math": SimpleNamespace(inf=np.float64("inf"), nan=np.float64("nan"), **functions)
     }

@@ -132,20 +132,22 @@ class _KernelWriter:
                 yield f"{buffer.name} = cuda.{buffer.memory}.array({buffer.size}, {type_name(buffer.dtype)}{option})"
 
     def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[str]:
-        named = outer.new_child()
+        named, uses = outer.new_child(), _parts(list(statements(body)))
         for statement in body:
-            yield from self._name_indices(expressions(statement), named)
+            yield from self._name_indices(expressions(statement), uses, named)
             yield from self._statement(statement, named)
 
-    def _name_indices(self, exprs: Sequence[Expr], named: ChainMap[Expr, str]) -> Iterator[str]:
+    def _name_indices(
+        self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
+    ) -> Iterator[str]:
         """Give a variable to each index that is used again, or divided."""
         for expr in exprs:
             if expr in named:
                 continue
-            yield from self._name_indices(_evaluated(expr), named)
+            yield from self._name_indices(_evaluated(expr), uses, named)
             if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
                 is_slight = expr.function == "mul" and not any(arg.children for arg in expr.args)
-                if expr in self._dividends or (self._uses[expr] > 1 and not is_slight):
+                if expr in self._dividends or (uses[expr] > 1 and not is_slight):
                     speller, name = Speller(named), f"k{next(self._numbers) + 1}"
                     yield f"{name} = {speller.narrowed(expr) if fits_32_bits(expr) else speller.text(expr)}"
                     named[expr] = name

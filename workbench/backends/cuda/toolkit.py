@@ -7,11 +7,13 @@ import importlib.util
 import linecache
 import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from workbench.backends.arrays import Array
 from workbench.ir.diagnostics import refusal
 
 DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU
+_patching = threading.Lock()
 
 
 def is_installed() -> bool:
@@ -83,8 +86,23 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], threads:
     signature = tuple(
         getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
     )
-    ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=threads)
+    with nullcontext() if has_gpu() else _assuming_a_device():
+        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=threads)
     return str(ptx)
+
+
+@contextmanager
+def _assuming_a_device() -> Iterator[None]:
+    """numba-cuda asks the driver what to compile a called function for, even when the kernel's target is given."""
+    from numba.cuda import dispatcher
+
+    with _patching:
+        ask = dispatcher.get_current_device
+        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=DEFAULT_CAPABILITY)
+        try:
+            yield
+        finally:
+            dispatcher.get_current_device = ask
 
 
 @dataclass(frozen=True, slots=True)

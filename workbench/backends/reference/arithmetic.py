@@ -54,9 +54,10 @@ _BASIC: Mapping[str, Callable[..., Any]] = {
     **{"floordiv": np.floor_divide, "mod": np.mod},
 }
 _LIBRARY: Mapping[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow")},
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    "pow": np.float_power,  # np.pow takes a square root for an exponent of 0.5, which differs at -inf
     **{"erf": _elementwise(math.erf), "erfc": _elementwise(math.erfc)},
 }
 

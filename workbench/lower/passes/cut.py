@@ -24,7 +24,6 @@ from workbench.lower.kernel import (
     Launch,
     Repeat,
     Statement,
-    guarded,
     map_bodies,
     map_expressions,
     read,
@@ -33,6 +32,7 @@ from workbench.lower.kernel import (
 )
 from workbench.lower.passes.tidy import tidy
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
+from workbench.lower.proof import is_static
 from workbench.lower.storage import offset
 
 MOST_LOCAL_BYTES = 256 * 1024  # half of what a GPU gives a thread
@@ -156,7 +156,10 @@ def _without_idle_blocks(kernel: Kernel) -> Kernel:
     indices = [kernel.launch.var(parallel) for parallel in BLOCK_TYPES]
     idle = {var: ZERO for var in indices if call("eq", var, 0) in conjuncts(last.condition)}
     x, y, z = (1 if var in idle else var.extent for var in indices)
-    *allocations, last = map_expressions(kernel.body, lambda expr: substitute(expr, idle))
-    assert isinstance(last, If)
-    body = (*allocations, *guarded(simplify(last.condition), last.body))
+
+    def at_first(expr: Expr) -> Expr:
+        replaced = substitute(expr, idle)
+        return simplify(replaced) if is_static(replaced) else replaced
+
+    body = tidy(map_expressions(kernel.body, at_first))
     return replace(kernel, launch=replace(kernel.launch, grid=(x, y, z)), body=body)

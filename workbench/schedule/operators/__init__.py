@@ -5,6 +5,7 @@ Saved files call them by these names and count on the ids of the tensors made, s
 
 from workbench.schedule.operators import (
     compute,
+    indexing,
     normalisations,
     pointwise,
     reductions,
@@ -17,6 +18,7 @@ from workbench.schedule.operators.builder import OPERATORS
 __all__ = [
     "OPERATORS",
     "compute",
+    "indexing",
     "normalisations",
     "pointwise",
     "reductions",

@@ -1,0 +1,77 @@
+"""The comparison with the reference: loose enough for honest rounding, and no looser."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.kernels import flat_threads, spread
+from workbench.backends.checking import wrong_values
+
+
+def test_cancellation_and_ties_are_not_blamed_on_the_schedule():
+    f = wb.Fusion()
+    x = f.input("x", [4000])
+    f.output((x + 1e4) - 1e4)
+    f.output(wb.floor(wb.round(x * 10) * 0.1 * 10))
+    f.output(wb.where(wb.sin(x) ** 2 + wb.cos(x) ** 2 < 1, x, 5))
+    f.output(wb.cast(wb.exp(x * 40), "bfloat16"))
+    flat_threads(f, 64)
+    assert f.check(backend="cpu").ok
+
+
+@pytest.mark.parametrize(
+    ("build", "slip"),
+    [
+        (lambda x: x * 3 + 1, 1e-4),
+        (wb.softmax, 1e-6),
+        (lambda x: wb.sum(x, 1), 0.05),
+        (lambda x: wb.var_mean(x, 1)[0], 1e-3),
+        (lambda x: wb.cast(x, "float16"), 0.01),
+        (lambda x: wb.cast(x * 100, "int32"), 1),
+        (wb.neg, np.nan),
+    ],
+)
+def test_one_element_that_is_slightly_off_is_found(build, slip):
+    f = wb.Fusion()
+    f.output(build(f.input("x", (3, 1000)))).rename("y")
+    [result] = f.run(backend="cpu")
+    assert not wrong_values(f._call(()), [result], "the CPU")
+    result.flat[2] += slip
+    [problem] = wrong_values(f._call(()), [result], "the CPU")
+    assert problem.kind == "wrong-value"
+    assert "1 of " in problem.message
+
+
+def test_a_serial_sum_that_drifts_is_reported():
+    f = wb.Fusion()
+    f.output(wb.sum(f.input("x", [2_000_000])))
+    report = f.check(np.full(2_000_000, 0.1, np.float32), backend="cpu")
+    assert [problem.kind for problem in report.problems] == ["wrong-value"]
+    assert "rfactor" in report.summary
+
+
+def test_counts_show_recomputation_and_uncoalesced_access():
+    f = wb.Fusion()
+    row = wb.exp(f.input("bias", [64]), name="row")
+    out = f.output(wb.add(f.input("x", (32, 64)), row, name="out"))
+    spread(f, out, "TIDx", "BIDx")
+    counts = f.check(backend="cpu").counts.set_index("tensor")
+    assert counts.recomputation["row"] == 32
+    assert counts.sectors_per_request["x"] == 32
+
+
+def test_compare_gives_a_row_for_each_schedule_even_a_refused_one():
+    plain = wb.Fusion()
+    plain.output(plain.input("x", (64, 2048)) + 1)
+    threaded, refused = plain.copy(), plain.copy()
+    flat_threads(threaded, 128)
+    refused.outputs[0].parallelize(1, "TIDx")
+    table = wb.compare({"plain": plain, "threaded": threaded, "refused": refused}).set_index("schedule")
+    assert table.correct.tolist() == [True, True, False]
+    assert (table.median_ms[:2] > 0).all()
+    assert np.isnan(table.median_ms["refused"])
+    assert "cannot be launched" in table.problem["refused"]
+    assert table.gb_per_s["plain"] == pytest.approx(2 * 64 * 2048 * 4 / table.median_ms["plain"] / 1e6)
+    assert plain.step == 3
+    with pytest.raises(wb.Error, match="simulator"):
+        plain.time(backend="simulator")

@@ -1,0 +1,22 @@
+import pytest
+
+from workbench.backends.cuda import toolkit
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not toolkit.has_gpu():
+        pytest.skip("there is no NVIDIA GPU")
+    if item.get_closest_marker("numba_cuda") and not toolkit.is_installed():
+        pytest.skip("numba-cuda is not installed")
+
+
+@pytest.fixture(
+    params=[
+        "cpu",
+        pytest.param("simulator", marks=pytest.mark.numba_cuda),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def backend(request):
+    """Each back end that runs a kernel."""
+    return request.param
