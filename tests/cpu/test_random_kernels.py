@@ -17,7 +17,7 @@ from workbench.backends.cpu.jit import host
 TARGETS = [host(), host(), with_lanes(16), with_lanes(4), oldest()]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("WORKBENCH_KERNEL_SEEDS", 40))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WORKBENCH_KERNEL_SEEDS", 35))))
 def test_a_random_kernel_equals_the_interpreter(seed):
     program = random_program(seed)
     found, expected = arrays_for(program), arrays_for(program)

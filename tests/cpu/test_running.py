@@ -225,14 +225,14 @@ def test_a_guarded_access_touches_nothing_outside_its_array(dtype, step):
 
 
 @BOTH
-def test_large_local_buffers_fit_a_small_stack(run):
-    launch, _, tx = launched(1, 16)
-    own, y, i = k.Buffer("t", DType.INT32, 120_000, Memory.LOCAL), result(16, DType.INT32), Var("i", 120_000)
+def test_large_local_buffers_do_not_overflow_the_stack(run):
+    launch, _, tx = launched(1, 24)
+    own, y, i = k.Buffer("t", DType.INT32, 120_000, Memory.LOCAL), result(24, DType.INT32), Var("i", 120_000)
     fill = k.For(i, (store(k.Cell(own, i), cast(i + tx, DType.INT32)),))
     body = [k.Allocate(own), fill, k.Barrier(), store(k.Cell(y, tx), k.Cell(own, 119_999 - tx * 2))]
-    found = np.empty(16, np.int32)
+    found = np.empty(24, np.int32)
     run(program_of(launch, body, y), [found])
-    np.testing.assert_array_equal(found, 119_999 - np.arange(16))
+    np.testing.assert_array_equal(found, 119_999 - np.arange(24))
 
 
 def endless(blocks, threads, turns):

@@ -51,7 +51,7 @@ class RandomKernel:
         self.long = 9 if self.launch.blocks * self.launch.threads * self.group <= 300 else 2
         self.buffers, self.held = [], []
         body = []
-        for _ in range(rng.randint(1, 3)):
+        for _ in range(rng.randint(1, 4)):
             body += self.stage([])
         body += self.write_out([])
         self.buffers.sort(key=lambda buffer: buffer.role is not k.Role.INPUT)
@@ -127,7 +127,8 @@ class RandomKernel:
             return cast(call(self.rng.choice(["add", "max", "min"]), *floats), DType.INT32)
         if self.held and self.chance(0.5):
             buffer = self.rng.choice(self.held)
-            index = flattened([var for var, _ in loops[-2:]])[0] % buffer.size
+            index = flattened([var for var, _ in loops[-2:]])[0]
+            index = self.rng.choice([index, index, index, index + 1, buffer.size - 1 - index]) % buffer.size
             return cast(k.Cell(buffer, simplify(index)), DType.INT32)
         if self.chance(0.15):
             return self.rng.choice([SCALE, cast(self.position(loops)[0] % 13, DType.INT32)])
@@ -149,7 +150,16 @@ class RandomKernel:
 
     def stage(self, outer):
         stages = [self.fill, self.vector_load, self.accumulate, self.exchange, self.all_reduce]
-        return self.rng.choice(stages + [self.repeat] * (not outer))(outer)
+        stages += [self.update] * 2 * bool(self.held) + [self.repeat] * (not outer)
+        return self.rng.choice(stages)(outer)
+
+    def update(self, outer):
+        """Overwrite a buffer in place, in serial loops that may read what their other iterations write."""
+        buffer = self.rng.choice(self.held)
+        inner = math.gcd(buffer.size, self.group)
+        loops = [self.loop(buffer.size // inner), self.loop(inner)]
+        cell = k.Cell(buffer, flattened([var for var, _ in loops])[0])
+        return nest(loops, [store(cell, (self.value(outer + loops) + cast(cell, DType.INT32)) % 17)])
 
     def fill(self, outer):
         loops = [self.loop(self.rng.choice([1, 2, 3])), self.lanes()]

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.backends.cpu.dependence import is_independent
-from workbench.backends.cpu.facts import accesses, buffers_in, stride, synchronises
+from workbench.backends.cpu.facts import (
+    accesses,
+    allocated_in,
+    buffers_in,
+    cells_in,
+    stride,
+    synchronises,
+    variables,
+)
 from workbench.backends.cpu.fusing import fuse_loops
 from workbench.backends.cpu.lanes import (
     as_lanes,
@@ -41,6 +49,7 @@ from workbench.lower.kernel import (
 )
 
 _STREAMS = 8  # a processor prefetches about so many runs of addresses at once
+_RUNS_IN_REGISTERS = 4
 
 
 def block_body(kernel: Kernel, register_lanes: int) -> Body:
@@ -103,15 +112,14 @@ class _Block:
             loop = map_bodies(statement, self._in_batches)
             if not isinstance(loop, For) or not self._streams(loop) or self._is_one_stream(loop):
                 return loop
-            if synchronises(loop) or any(
-                isinstance(s, For) and self._streams(s) for s in statements(loop.body)
-            ):
+            inner_loops = (inner for inner in statements(loop.body) if isinstance(inner, For))
+            if synchronises(loop) or any(map(self._streams, inner_loops)):
                 return loop
             size = max(n for n in range(1, _STREAMS + 1) if loop.var.extent % n == 0)
             batch, step = Var(f"{loop.var.name}.batch", loop.var.extent // size), Var(loop.var.name, size)
             self._batches.add(batch)
             inner = substituted(loop.body, {loop.var: batch * size + step})
-            return For(batch, (For(step, inner),))
+            return For(batch, (For(step, inner, ParallelType.UNROLL),))
 
         return tuple(map(visit, body))
 
@@ -149,20 +157,22 @@ class _Block:
                 asked = substitute(rewrite(piece.condition, self._of_thread), dict.fromkeys(self._axes, ZERO))
                 yield If(asked, tuple(self._run(piece.body)), tuple(self._run(piece.otherwise)))
             elif isinstance(piece, For):
-                yield For(piece.var, tuple(self._run(piece.body)))
+                yield For(piece.var, tuple(map(_with_totals_in_registers, self._run(piece.body))))
 
     def _without_lasting_allocations(self, body: Body) -> Body:
-        kept = (s for s in body if not (isinstance(s, Allocate) and s.buffer in self._lasting))
-        return tuple(map_bodies(statement, self._without_lasting_allocations) for statement in kept)
+        kept = []
+        for statement in body:
+            if isinstance(statement, For) and not self._lasting.isdisjoint(allocated_in(statement.body)):
+                statement = For(statement.var, statement.body)  # as lanes, its iterations would share it
+            if not (isinstance(statement, Allocate) and statement.buffer in self._lasting):
+                kept.append(map_bodies(statement, self._without_lasting_allocations))
+        return tuple(kept)
 
     def _over_threads(self, region: Region) -> Body:
         layout = self._layout
         axes = [Var(axis.name, region.limits.get(axis, axis.extent)) for axis in self._axes]
-        body = (
-            substituted(region.body, dict(zip(self._axes, axes, strict=True)))
-            if region.limits
-            else region.body
-        )
+        narrowed: dict[Expr, Expr] = dict(zip(self._axes, axes, strict=True))
+        body = substituted(region.body, narrowed) if region.limits else region.body
         if layout.axis is None:
             body = vectorise_loops(body, layout.widest)
         else:
@@ -198,6 +208,23 @@ class _Block:
                 left -= left // 2
             done[axis] = 1
         yield Region(store(tuple(substitute(cell, dict.fromkeys(over, ZERO)) for cell in cells)), {})
+
+
+def _with_totals_in_registers(runs: Statement) -> Statement:
+    """Within a serial loop, write out a few runs of threads that add to totals of their own."""
+    if not isinstance(runs, For) or runs.var.extent > _RUNS_IN_REGISTERS:
+        return runs
+    own = allocated_in(runs.body)
+    updated = (
+        cell
+        for statement in statements(runs.body)
+        if isinstance(statement, Store)
+        for cell in statement.cells
+        if any(cell in cells_in(value) for value in statement.values)
+    )
+    totals = (cell for cell in updated if cell.buffer.memory is Memory.LOCAL and cell.buffer not in own)
+    is_total = any(runs.var in variables(cell.index) for cell in totals)
+    return replace(runs, parallel=ParallelType.UNROLL) if is_total else runs
 
 
 def _with_private_lanes(body: Body, thread_lane: Var) -> Body:
