@@ -216,7 +216,7 @@ def test_reductions_siblings_and_tensors_without_axes(capfd):
     f.output(wb.neg(total, name="scalar"))
     drawn = cards(f)
     assert "in memory: i1, i0" in words(drawn["x"])
-    assert "computed with squares, count" in words(drawn["mean"])
+    assert "sibling of squares, count" in words(drawn["mean"])
     assert [(cell.name[0], cell.extent) for cell in across(drawn["partial"], "bottom")] == [
         ("i", "3"),
         ("r", "2"),
@@ -258,6 +258,25 @@ def test_a_long_chain_draws():
     for _ in range(1200):
         x = wb.set(x)
     assert len(cards(f)) == 1201
+
+
+def test_an_input_that_a_long_chain_keeps_reading_has_all_its_arrows():
+    f = wb.Fusion()
+    x = bias = f.input("bias", (4,))
+    for _ in range(300):
+        x = x * 2 + bias
+    expected = {(f._state[p].name, tensor.name) for tensor in f._state for p in tensor.producers}
+    assert arrows(f, "flow") == expected
+
+
+def test_a_loop_promoted_to_a_new_axis_points_at_where_that_comes_from():
+    f = wb.Fusion()
+    row = wb.exp(f.input("x", (1, 9)), name="row")
+    y = f.output(wb.add(row, f.input("z", (6, 9)), name="y"))
+    y.merge(0).split(0, 4).propagate()
+    row.inline_at(1)
+    assert "→ new 4" in words(cards(f)["row"])
+    assert arrows(f, "promotion") == {("row", "y")}
 
 
 def test_drawing_needs_no_system_graphviz_and_prints_nothing():

@@ -127,10 +127,11 @@ def test_a_large_fusion_is_patched_panned_and_themed(lab):
 
         press(page, "Zoom in (+, or Ctrl and the wheel)")
         page.keyboard.press("b")
+        page.locator(".wb-frame").scroll_into_view_if_needed()
         before, box = world.get_attribute("transform"), page.locator(".wb-frame").bounding_box()
-        page.mouse.move(box["x"] + 20, box["y"] + 100)
+        page.mouse.move(box["x"] + 20, box["y"] + 300)
         page.mouse.down()
-        page.mouse.move(box["x"] + 20, box["y"] + 250, steps=3)
+        page.mouse.move(box["x"] + 20, box["y"] + 400, steps=3)
         page.mouse.up()
         assert world.get_attribute("transform") != before
         press(page, "Fit the whole picture (F)")

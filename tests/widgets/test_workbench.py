@@ -78,6 +78,15 @@ def test_buttons_keys_and_the_slider_move_the_fusion(bench, f):
     assert f.step == last
 
 
+def test_the_slider_hears_of_its_new_end_before_its_new_place(bench, f, monkeypatch):
+    sent = []
+    monkeypatch.setattr(
+        bench._toolbar.slider, "_send", lambda message, buffers: sent.append(message["state"])
+    )
+    f["y"].parallelize(0, "BIDx")
+    assert sent == [{"max": f.step}, {"value": f.step}]
+
+
 def test_a_step_taken_in_a_cell_shows_in_every_workbench(bench, f):
     other = f.explore()
     f["y"].parallelize(0, "BIDx")

@@ -130,7 +130,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 return
             if time.monotonic() < self._rest_until and (loop := _running_loop()):
                 if not self._is_stale:
-                    loop.call_soon(lambda: self._is_stale and self._act())
+                    loop.call_soon(lambda: self._act() if self._is_stale else None)
                 self._is_stale = True
             else:
                 self._act()

@@ -65,6 +65,16 @@ def axis(name: str = "axis", *, after: int = 0, pair: bool = False) -> Field:
     return Field(name, offer)
 
 
+def place(name: str) -> Field:
+    """A place in the loop domain; at first, the one after the selected loop."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        count = len(at.tensor.loop)
+        return _one_of(((n, f"place {n}") for n in range(count)), ((at.loop or 0) + 1) % max(count, 1))
+
+    return Field(name, offer)
+
+
 def position(*, whole: bool = False) -> Field:
     """Just inside the selected loop; or, with none or with `whole`, inside all."""
 

@@ -23,6 +23,7 @@ class Form:
     method: Callable[..., Any]
     fields: tuple[Field, ...] = ()
     arrange: Callable[..., dict[str, Any]] = dict  # from the fields' values to the method's arguments
+    help: str = ""  # by default, from the method's docstring
 
     @property
     def name(self) -> str:
@@ -31,7 +32,7 @@ class Form:
     def offer(self, at: Selection) -> dict[str, Any]:
         return {
             "name": self.name,
-            "help": (inspect.getdoc(self.method) or "").split("\n\n")[0],
+            "help": self.help or (inspect.getdoc(self.method) or "").split("\n\n")[0],
             "fields": [
                 {"name": field.name, "rare": field.is_rare, **field.offer(at)} for field in self.fields
             ],
@@ -67,8 +68,9 @@ GROUPS = {
         Form(Tensor.merge, (fields.axis("outer", pair=True), fields.axis("inner", after=1, pair=True))),
         Form(
             Tensor.reorder,
-            (fields.axis("move"), fields.axis("to", after=1, pair=True)),
+            (fields.axis("move"), fields.place("to")),
             lambda move, to: {"old_to_new": {move: to}},
+            "Move one loop. The others keep their order.",
         ),
         Form(Tensor.parallelize, (fields.axis(), fields.choice("parallel", ParallelType, value="TIDx"))),
         Form(Tensor.rfactor, (fields.axes(),)),

@@ -20,7 +20,7 @@ def highlighted(code: str, language: str) -> list[Line]:
     """A line for each of `code.split("\\n")`, which is how readers count them."""
     lines: list[Line] = [[]]
     for _, token, text in get_lexer_by_name(language).get_tokens_unprocessed(code + "\n"):
-        style = next((style for kind, style in _STYLES if token in kind), "")
+        style = next((style for kind, style in _STYLES if token[: len(kind)] == kind), "")
         for number, piece in enumerate(text.replace("\r", "").split("\n")):
             if number:
                 lines.append([])

@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LANGUAGES = {"loop_nest": "python", "source": "python", "ptx": "ptx"}
+_FIRST_COLUMNS = (
+    "schedule",
+    "median_ms",
+    "spread_ms",
+    "gb_per_s",
+    "device",
+    "last_step",
+)  # the pane is narrow
 
 
 class Results:
@@ -78,7 +86,8 @@ def _listing(name: str, code: str) -> list[Line]:
 
 
 def _table(frame: pd.DataFrame) -> dict[str, Any]:
-    frame = frame.loc[:, (frame != "").any()]
+    filled = [column for column in frame.columns if (frame[column] != "").any()]
+    frame = frame[[column for column in dict.fromkeys([*_FIRST_COLUMNS, *filled]) if column in filled]]
     return {
         "columns": [str(column) for column in frame.columns],
         "numeric": [dtype.kind in "iuf" for dtype in frame.dtypes],

@@ -86,14 +86,14 @@ def _described(
     fusion: Fusion, inputs: Sequence[object], outputs: Sequence[object]
 ) -> list[tuple[str, str, str, str]]:
     rows = []
-    for role, handles, values in [("input", fusion.inputs, inputs), ("output", fusion.outputs, outputs)]:
-        for handle, value in zip(handles, values, strict=False):
+    names = {"input": [getattr(handle, "name", None) or repr(handle) for handle in fusion.inputs]}
+    names["output"] = [tensor.name for tensor in fusion.outputs]
+    for role, values in [("input", inputs), ("output", outputs)]:
+        for name, value in zip(names[role], values, strict=False):
             array = np.asarray(value)
             first = [
                 f"{item:.4g}" if isinstance(item, float) else str(item) for item in array.flat[:4].tolist()
             ]
             shown = ", ".join(first) + (", …" if array.size > len(first) else "")
-            rows.append(
-                (role, getattr(handle, "name", repr(handle)), f"{array.dtype}{list(array.shape)}", shown)
-            )
+            rows.append((role, name, f"{array.dtype}{list(array.shape)}", shown))
     return rows

@@ -31,7 +31,6 @@ class Toolbar:
             "last": _button("fast-forward", "Last step (End)"),
         }
         self.slider = ipywidgets.IntSlider(readout=False, tooltip="The steps of this branch")
-        self.count = ipywidgets.Label().add_class("wb-count")
         self.mode = ipywidgets.Dropdown(
             options=[(label, choice.value) for label, choice in _MODES.items()],
             value=mode.value,
@@ -44,15 +43,14 @@ class Toolbar:
         self.cancel.add_class("wb-cancel")
         for button in self.moves.values():
             button.add_class("wb-move")
-        controls = [*self.moves.values(), self.slider, self.count, self.mode, self.run, self.cancel]
+        controls = [*self.moves.values(), self.slider, self.mode, self.run, self.cancel]
         self.box = ipywidgets.HBox(controls).add_class("wb-toolbar")
         self.show_running(False)
 
     def show_place(self, place: int, last: int) -> None:
-        with self.slider.hold_sync():
-            self.slider.max = last
-            self.slider.value = place
-        self.count.value = f"{place} / {last}"
+        # In two messages: given both at once, the browser may clamp the value to the old end and send it back.
+        self.slider.max = last
+        self.slider.value = place
         self.moves["first"].disabled = self.moves["back"].disabled = place == 0
         self.moves["last"].disabled = self.moves["forward"].disabled = place == last
 

@@ -28,14 +28,14 @@ class View(anywidget.AnyWidget):
     _esm = re.sub(r"(?m)^import .*\n", "", _joined(_MODULES, "js"))
     _css = _joined(_SHEETS, "css")
 
-    source = traitlets.List([]).tag(sync=True)
-    steps = traitlets.List([]).tag(sync=True)
+    source = traitlets.List[Any]().tag(sync=True)
+    steps = traitlets.List[Any]().tag(sync=True)
     now = traitlets.Dict().tag(sync=True)
     picture = traitlets.Dict(_BLANK).tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
     schedule = traitlets.Dict().tag(sync=True)
-    why = traitlets.List([]).tag(sync=True)
-    notices = traitlets.List([]).tag(sync=True)
+    why = traitlets.List[Any]().tag(sync=True)
+    notices = traitlets.List[Any]().tag(sync=True)
     results = traitlets.Dict().tag(sync=True)
     pane = traitlets.Unicode("schedule").tag(sync=True)
 

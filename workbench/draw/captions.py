@@ -66,7 +66,7 @@ def notes(state: State, tensor: Tensor) -> tuple[str, ...]:
             f"[{', '.join(tensor.axes[axis].name for axis in tensor.root)}] = {_body(state, tensor)}"
         )
     if tensor.siblings:
-        found.append(f"computed with {', '.join(state[sibling].name for sibling in tensor.siblings)}")
+        found.append(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
     if tensor.allocation not in (None, tensor.logical):
         found.append(f"in memory: {', '.join(axis.name for axis in tensor.domain(tensor.allocation or ()))}")
     if tensor.compute_with_position > tensor.inline_position:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 
 import graphviz
 import pygraphviz
@@ -16,6 +18,7 @@ from workbench.ir.ops import TensorId
 Edge = tuple[TensorId, TensorId]
 
 _POINTS_PER_INCH = 72
+_MOST_CROSSED = 400
 _graphviz_lock = threading.Lock()  # its layout engines keep global state
 
 
@@ -24,7 +27,7 @@ class Layout:
     width: float
     height: float
     corners: Mapping[TensorId, Point]  # top left
-    curves: Mapping[Edge, Sequence[Point]]
+    curves: Mapping[Edge, Sequence[Point]]  # of the affordable edges
 
 
 def dataflow_graph() -> graphviz.Digraph:
@@ -45,18 +48,33 @@ def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:
     return set(chain)
 
 
+def affordable(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> list[Edge]:
+    """All edges but the longest, if need be. Graphviz makes a node for each rank that an edge crosses."""
+    height = dict.fromkeys(tensors, 0)
+    for source, target in reversed(edges):
+        height[source] = max(height[source], height[target] + 1)
+    crossed = [height[source] - height[target] - 1 for source, target in edges]
+    ordered = sorted(crossed)
+    too_long = next(
+        (ranks for ranks, total in zip(ordered, accumulate(ordered), strict=True) if total > _MOST_CROSSED),
+        math.inf,
+    )
+    return [edge for edge, ranks in zip(edges, crossed, strict=True) if ranks < too_long]
+
+
 @lru_cache(maxsize=64)
 def lay_out(boxes: tuple[tuple[TensorId, int, int], ...], edges: tuple[Edge, ...]) -> Layout:
     """Each box is a tensor, a width and a height."""
     if not boxes:
         return Layout(0, 0, {}, {})
-    graph, straight = dataflow_graph(), spine([tensor for tensor, _, _ in boxes], edges)
+    tensors = [tensor for tensor, _, _ in boxes]
+    graph, straight = dataflow_graph(), spine(tensors, edges)
     graph.attr("node", shape="box", fixedsize="true", label="")
     graph.attr("edge", arrowhead="none")
     for tensor, width, height in boxes:
         size = {"width": f"{width / _POINTS_PER_INCH:.4f}", "height": f"{height / _POINTS_PER_INCH:.4f}"}
         graph.node(str(tensor), group="spine" if tensor in straight else None, **size)
-    graph.edges((str(source), str(target)) for source, target in edges)
+    graph.edges((str(source), str(target)) for source, target in affordable(tensors, edges))
     with _graphviz_lock:
         placed = pygraphviz.AGraph(string=graph.source)
         placed.layout(prog="dot")

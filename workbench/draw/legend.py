@@ -23,7 +23,7 @@ class Key:
         if self.kind == "inline":
             return shapes.inline_bar(width / 2, 0, height)
         if self.kind in ("promotion", "computed"):
-            return shapes.arrow([(width * n / 3, height / 2) for n in range(4)], self.kind)
+            return shapes.arrow([(4 + (width - 4) * n / 3, height / 2) for n in range(4)], self.kind)
         is_reduction = self.kind == "reduction"
         box = shapes.axis_box(
             0.5, 0.5, width - 1, height - 1, "alone" if is_reduction else self.kind, is_reduction

@@ -11,8 +11,9 @@ from workbench.draw import shapes, style
 from workbench.draw.cards import DrawnCard, draw_card
 from workbench.draw.layout import lay_out
 from workbench.draw.legend import SWATCH_WIDTH, legend_of
-from workbench.draw.scene import Link, Scene
-from workbench.draw.shapes import Point, span, text
+from workbench.draw.routing import Ports, fan_out, route
+from workbench.draw.scene import Scene
+from workbench.draw.shapes import span, text
 from workbench.ir.ops import TensorId
 
 _PAD, _LINE, _LEAST_WIDTH = 16, 21, 420
@@ -23,6 +24,10 @@ class PlacedCard:
     x: float
     y: float
     drawn: DrawnCard
+
+    @property
+    def ports(self) -> Ports:
+        return Ports(self.x, self.x + self.drawn.width, self.y + self.drawn.loop_y)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,28 +45,16 @@ def picture_of(scene: Scene) -> Picture:
         tuple((flow.source, flow.target) for flow in scene.flows),
     )
     cards = {tensor: PlacedCard(*layout.corners[tensor], card) for tensor, card in drawn.items()}
-    # Promotions are added afterwards: given to Graphviz, they would move the cards.
-    arcs = {link: _arc(cards[link.source], cards[link.target]) for link in scene.promotions}
-    curves: dict[Link, Sequence[Point]] = {
-        flow: layout.curves[flow.source, flow.target] for flow in scene.flows
-    }
+    ports = {tensor: card.ports for tensor, card in cards.items()}
+    curves = {flow: layout.curves.get((flow.source, flow.target), ()) for flow in scene.flows}
+    arcs = fan_out([flow for flow, points in curves.items() if not points], ports)
+    arcs |= route(scene.promotions, ports)
     arrows = "".join(
         shapes.arrow(points, link.kind, f' data-from="{link.source}" data-to="{link.target}"')
         for link, points in (curves | arcs).items()
     )
     width = max([layout.width, *(x for points in arcs.values() for x, _ in points)])
     return Picture(math.ceil(width), math.ceil(layout.height), cards, arrows)
-
-
-def _arc(source: PlacedCard, target: PlacedCard) -> Sequence[Point]:
-    """Between the facing sides of two cards, or round their right sides if one is above the other."""
-    y0, y1 = source.y + source.drawn.loop_y, target.y + target.drawn.loop_y
-    x0, x1 = source.x + source.drawn.width, target.x + target.drawn.width
-    if x0 < target.x or x1 < source.x:
-        x0, x1 = (x0, target.x) if x0 < target.x else (source.x, x1)
-        return [(x0, y0), ((x0 + x1) / 2, y0), ((x0 + x1) / 2, y1), (x1, y1)]
-    turn = max(x0, x1) + min(20 + abs(y1 - y0) / 12, 64)
-    return [(x0, y0), (turn, y0), (turn, y1), (x1, y1)]
 
 
 def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:

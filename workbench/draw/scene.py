@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workbench.analysis.graphs import Mode
@@ -146,11 +147,22 @@ def _promotion_links(state: State, promotion: Promotion | None) -> tuple[Link, .
     if promotion is None:
         return ()
     pairs = (
-        (tensor.id, state.owners.get(promotion.promoted(axis), tensor.id))
+        (tensor.id, owner)
         for tensor in state.order
         for axis in tensor.loop
         if not tensor.is_input and promotion.is_promoted(axis)
+        for owner in _owners(state, promotion, promotion.promoted(axis))
     )
     return tuple(
         Link(source, target, "promotion") for source, target in dict.fromkeys(pairs) if source != target
     )
+
+
+def _owners(state: State, promotion: Promotion, axis: AxisId) -> Iterator[TensorId]:
+    """The tensor that has this axis; or, for one that promotion made, those whose axes it was made from."""
+    pending = [axis]
+    while pending:
+        if (axis := pending.pop()) in state.owners:
+            yield state.owners[axis]
+        else:
+            pending += promotion.definitions[axis].inputs

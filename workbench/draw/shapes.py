@@ -69,8 +69,12 @@ def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
     dx, dy = (x - before[0]) / length * HEAD, (y - before[1]) / length * HEAD
     corners = [(x, y), (x - dx - dy * 0.4, y - dy + dx * 0.4), (x - dx + dy * 0.4, y - dy - dx * 0.4)]
     head = " ".join(f"{cx:.1f},{cy:.1f}" for cx, cy in corners)
+    # Drawn from the head, so that the dashes of arrows that share their last stretch coincide.
+    line = curve([(x - dx / 2, y - dy / 2), *reversed(points[:-1])])
+    # A promotion may pass behind other cards, so a dot shows where it starts.
+    start = f'<circle stroke="none" cx="{points[0][0]:g}" cy="{points[0][1]:g}" r="3.5"/>'
     return (
         f'<g class="arrow {kind}" {_ARROWS[kind]} stroke-width="1.3"{attributes}>'
-        f'<path fill="none" d="{curve([*points[:-1], (x - dx / 2, y - dy / 2)])}"/>'
+        f'<path fill="none" d="{line}"/>{start if kind == "promotion" else ""}'
         f'<polygon stroke="none" points="{head}"/></g>'
     )

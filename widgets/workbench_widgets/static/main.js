@@ -112,9 +112,13 @@ function render({ model, el }) {
     });
   };
   const onKey = (event) => bench.onKey(event);
+  // A button of the toolbar may hide or disable itself, and the keys would then go nowhere.
+  const onClick = ({ target, detail }) => detail && target.closest(".wb-toolbar button") && bench.element.focus({ preventScroll: true });
   const observer = new ResizeObserver(() => {
     // Only now is the view in the page, where it can find the toolbar and take its keys too.
-    (el.closest(".wb-workbench") ?? el).addEventListener("keydown", onKey, { signal: closing.signal });
+    const whole = el.closest(".wb-workbench") ?? el;
+    whole.addEventListener("keydown", onKey, { signal: closing.signal });
+    whole.addEventListener("click", onClick, { signal: closing.signal });
     bench.picture.resize();
     bench.steps.reveal();
   });

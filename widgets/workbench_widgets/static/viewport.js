@@ -26,6 +26,7 @@ export class Viewport {
     if (this.fittedFloor !== null) {
       const fitting = Math.min((width - 2 * MARGIN) / content.width, (height - 2 * MARGIN) / content.height);
       this.scale = Math.min(Math.max(fitting, this.fittedFloor), 1.1);
+      if (focus) this.x = width / 2 - (focus.x + focus.width / 2) * this.scale;
       this.x = contain(this.x, content.width * this.scale, width);
       this.y = contain(this.y, content.height * this.scale, height);
     }
