@@ -82,7 +82,8 @@ out = cuda.device_array_like(x)
 launch(cuda.to_device(x), out)
 assert (out.copy_to_host() == x).all()
 """
-    (tmp_path / "kernel.py").write_text(vector_copy("float32", 4).kernel().source + driver)
+    for_new_numpy = "import numpy\nvars(numpy).setdefault('row_stack', lambda arrays: numpy.vstack(arrays))\n"
+    (tmp_path / "kernel.py").write_text(for_new_numpy + vector_copy("float32", 4).kernel().source + driver)
     subprocess.run([sys.executable, "kernel.py"], cwd=tmp_path, check=True)
 
 

@@ -10,7 +10,7 @@ TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-
 
 
 def assert_computes(fusion, expected, backend="cpu", inputs=None):
-    """`expected` is NumPy's version of the fusion. On the CPU the kernel is also checked and compiled to PTX."""
+    """`expected` is NumPy's version of the fusion. On the CPU it is also checked and compiled to PTX."""
     inputs = fusion.example_inputs() if inputs is None else inputs
     kernel = fusion.kernel(*inputs)
     verify(kernel.program)

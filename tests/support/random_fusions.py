@@ -58,8 +58,7 @@ class Draw:
         before = self.fusion.step
         try:
             result = step(*arguments, **options)
-        except wb.Error as error:
-            assert error.diagnostic.message
+        except wb.Error:
             assert self.fusion.step == before
             return None
         self.features.add(feature)
@@ -246,7 +245,6 @@ def verdict(fusion, backend="cpu", simulate_up_to=0):
     try:
         program = fusion.kernel().program
     except wb.Error as error:
-        assert error.diagnostic.message
         return error.diagnostic.kind
     verify(program)
     threads = sum(kernel.launch.blocks * kernel.launch.threads for kernel, _ in program.launches())

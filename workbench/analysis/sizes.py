@@ -90,11 +90,17 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
     for tensor in state.live:
         for axis in tensor.axes.values():
             if (size := evaluate(axis.size, sizes) or 0) < 0:
-                message = f"At these sizes an axis of {tensor.name} has extent {_spell(axis.size, size)}. Use larger inputs."
+                message = (
+                    f"At these sizes an axis of {tensor.name} has extent "
+                    f"{_spell(axis.size, size)}. Use larger inputs."
+                )
                 raise refusal("shape-mismatch", message, tensors=[tensor.id], axes=[axis.id])
         for transform in tensor.transforms:
             if isinstance(transform, Split) and (factor := evaluate(transform.factor, sizes) or 0) < 1:
-                message = f"{tensor.name} is split by {_spell(transform.factor, factor)}. A factor must be at least 1."
+                message = (
+                    f"{tensor.name} is split by {_spell(transform.factor, factor)}. A "
+                    "factor must be at least 1."
+                )
                 raise refusal("bad-factor", message, tensors=[tensor.id], axes=[transform.source])
 
 

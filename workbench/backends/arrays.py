@@ -30,7 +30,7 @@ class GpuArray:
 
 
 def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
-    """A NumPy array, or anything with DLPack or the CUDA array interface. Lists and numbers become `dtype`."""
+    """A NumPy array, or anything with DLPack or the CUDA array interface. Lists become `dtype`."""
     if isinstance(value, np.ndarray | np.generic):
         if np.ma.isMaskedArray(value):
             raise refusal(

@@ -118,7 +118,7 @@ def _scalar(symbol: Symbol, value: Any) -> Number:
     return (
         float(symbol.dtype.numpy.type(number))
         if symbol.dtype.is_float
-        else const(int(number), symbol.dtype).value
+        else const(math.trunc(number), symbol.dtype).value
     )
 
 
@@ -153,7 +153,10 @@ def _bind_sizes(
         if shape != expected:
             here = f", here {list(expected)}" if len(shape) == len(expected) and None not in expected else ""
             here = "" if here.endswith(format_shape(tensor)) else here
-            message = f"The input {tensor.name} is declared {format_shape(tensor)}{here}, but the array is {list(shape)}."
+            message = (
+                f"The input {tensor.name} is declared {format_shape(tensor)}{here}, but "
+                f"the array is {list(shape)}."
+            )
             raise refusal("shape-mismatch", message, tensors=[id_])
     check_sizes(state, sizes)
     return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))

@@ -55,7 +55,7 @@ class Report:
 
     @cached_property
     def counts(self) -> pd.DataFrame:
-        """For each tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
+        """By tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
         import pandas as pd
 
         if self._findings is None:

@@ -128,7 +128,7 @@ def find_map(
     makers: Callable[[AxisId], Sequence[Transform]],
     extents: Extents,
 ) -> IndexMap | None:
-    """Undo transforms from `loops` until every `logical` axis is reached, or return None if that cannot be."""
+    """Undo transforms from `loops` until every `logical` axis is reached. None if one cannot be."""
     digits = tuple(Digit(axis, frozenset([number])) for number, axis in enumerate(loops))
     frontier, missing = list(digits), list(logical)
     coordinates: dict[AxisId, Digit] = {}

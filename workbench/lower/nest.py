@@ -52,7 +52,8 @@ class Nest:
 
     def anchor(self, stage: Stage, depth: int) -> Branch | Stage:
         """What holds the stage, inside `depth` loops."""
-        return (*self.paths[stage], stage)[depth]
+        path = self.paths[stage]
+        return path[depth] if depth < len(path) else stage
 
     def _arrange(self, pending: _Pending) -> tuple[Branch | Stage, ...]:
         children: list[Branch | Stage] = []

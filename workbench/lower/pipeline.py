@@ -72,7 +72,8 @@ def _check_shared_memory(kernel: Kernel) -> None:
         largest = max(buffers, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
         blame = f", {largest.nbytes:,} of them for {largest.label}" if largest else ""
         message = (
-            f"This cannot be launched: a block needs {total:,} bytes of shared memory{blame}, and a GPU allows "
+            f"This cannot be launched: a block needs {total:,} bytes of shared "
+            f"memory{blame}, and a GPU allows "
             f"{MOST_SHARED_BYTES:,}. Inline it further, or use smaller tiles."
         )
         tensors = [largest.tensor] if largest and largest.tensor is not None else []

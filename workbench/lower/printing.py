@@ -26,6 +26,11 @@ def format_body(body: Body) -> str:
     return "\n".join(_lines(body))
 
 
+def loop_header(loop: For) -> str:
+    kind = "" if loop.parallel is ParallelType.SERIAL else f"  # {loop.parallel}"
+    return f"for {loop.var.name} in range({loop.var.extent}):{kind}"
+
+
 def _text(*exprs: Expr) -> str:
     def spell(expr: Expr) -> str | None:
         return f"{expr.buffer.name}[{_text(expr.index)}]" if isinstance(expr, Cell) else None
@@ -46,9 +51,8 @@ def _lines(body: Body) -> Iterator[str]:
                 yield f"{_text(*cells)} = {_text(*values)}"
             case VectorCopy(target, source):
                 yield f"{_text(target)} = {_text(source)}  # {statement.width} at once"
-            case For(var, inner, parallel):
-                kind = "" if parallel is ParallelType.SERIAL else f"  # {parallel}"
-                yield f"for {var.name} in range({var.extent}):{kind}"
+            case For(_, inner):
+                yield loop_header(statement)
                 yield from _indented(inner)
             case If(condition, inner, otherwise):
                 yield f"if {_text(condition)}:"

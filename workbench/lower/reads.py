@@ -91,7 +91,7 @@ class Read:
         return next((writer for writer, goals in tried if counterexample(self.premise, goals) is None), None)
 
     def _writers(self, same_along: Sequence[ParallelType]) -> Iterator[dict[Var, Expr]]:
-        """Candidates for the producer's iteration, which agree with the reader's on the loops that they share."""
+        """Candidates for the producer's iteration, which agree with the reader's on their shared loops."""
         producer, nest, crew = self.producer, self.plan.nest, self.plan.crews[self.reader].work
         shared = nest.loops_round(producer)[: nest.shared_depth(producer, self.reader)]
         fixed: dict[Var, Expr] = {}

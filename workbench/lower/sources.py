@@ -53,7 +53,8 @@ def _unmapped(read: Read, reach: Distance) -> Diagnostic | None:
         is_own = a in state.owners and b in state.owners
         if space.key(a) != space.key(b) and not (is_own and id_graph(state, Mode.ALMOST_EXACT).mapped(a, b)):
             evidence = (
-                f"the {loop.parallel} loop of {read.reader.tensor.name} runs as another set of axes, so nvFuser "
+                f"the {loop.parallel} loop of {read.reader.tensor.name} runs as another "
+                "set of axes, so nvFuser "
                 "takes its reads to cross. (At these sizes they happen not to.)"
             )
             return _missing_sync(

@@ -1,4 +1,4 @@
-"""A stage is an op with its loops: what its coordinates are at each point of them, and where they are valid."""
+"""A stage is an op with its loops: its coordinates at each point of them, and where those are valid."""
 
 from __future__ import annotations
 

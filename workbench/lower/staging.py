@@ -93,8 +93,10 @@ class _StageMaker:
             found = find_map(tensor.loop, logical, int, own_makers, extents)
         if found is None:
             message = (
-                f"{tensor.name} cannot be indexed: its loops are promoted to axes from which its own cannot be "
-                "worked out, so no iteration would know its element. Inline it, or its producers, less deeply."
+                f"{tensor.name} cannot be indexed: its loops are promoted to axes from "
+                "which its own cannot be "
+                "worked out, so no iteration would know its element. Inline it, or its "
+                "producers, less deeply."
             )
             raise refusal("cannot-index", message, tensors=[tensor.id], axes=tensor.loop)
         return continue_map(found, ahead)
@@ -134,13 +136,14 @@ class _StageMaker:
 
 
 def _still_to_apply(tensor: Tensor, extents: Extents) -> list[Transform]:
-    """The transforms from root to logical that the loops bypass, as they do once propagated into a reshape."""
+    """The transforms from root to logical that the loops bypass, once propagated into a reshape."""
     behind = set(tensor.history(tensor.loop))
     ahead = [transform for transform in tensor.history(tensor.logical) if transform not in behind]
     evaluate = extents.binding.evaluate
     if any(isinstance(t, Resize) and max(evaluate(t.left), evaluate(t.right)) > 0 for t in ahead):
         message = (
-            f"The loops of {tensor.name} run over its axes before the pad, so the padding would never be written. "
+            f"The loops of {tensor.name} run over its axes before the pad, so the padding "
+            "would never be written. "
             f"Propagate from {tensor.name} or a later tensor instead."
         )
         raise refusal("cannot-index", message, tensors=[tensor.id], axes=tensor.loop)
@@ -183,14 +186,16 @@ def _check_loops(stage: Stage) -> None:
     for loop in stage.used_loops:
         if loop.parallel.is_launch and launched.setdefault(loop.parallel, loop) is not loop:
             message = (
-                f"Two loops of {tensor.name} are {loop.parallel}, so only a diagonal of it would be computed. "
+                f"Two loops of {tensor.name} are {loop.parallel}, so only a diagonal of "
+                "it would be computed. "
                 "Give one of them another type, or merge them first."
             )
             raise failure("repeated-parallel-type", message, loop, launched[loop.parallel])
     for axis, digit in stage.index_map.coordinates.items():
         if stage.is_reduced(digit.loops) - {tensor.axes[axis].is_reduction}:
             message = (
-                f"Promotion mixes the reduction loops of {tensor.name} with its other axes, so terms would go to "
+                f"Promotion mixes the reduction loops of {tensor.name} with its other "
+                "axes, so terms would go to "
                 "the wrong element. Inline its producers less deeply."
             )
             raise failure("cannot-index", message, *stage.reduction_loops)

@@ -114,7 +114,8 @@ class BodyLowering:
     def _checked(self, index: Expr, tensor: Tensor, axis: int, size: int, guard: Expr) -> Expr:
         """An index from data is tested as the kernel runs, and clamped so that the load stays safe."""
         self._findings.failures.append(
-            f"{self._stage.tensor.name} read {tensor.name} out of bounds: an index along axis {axis} was not in "
+            f"{self._stage.tensor.name} read {tensor.name} out of bounds: an index "
+            f"along axis {axis} was not in "
             f"0 to {size - 1}. Clamp the index, or guard the load with where."
         )
         holds = all_of(within(index, size))
@@ -132,7 +133,8 @@ class BodyLowering:
         reader = self._stage.tensor
         at = ", ".join(str(value_at(index, point)) for index in self._stage.element)
         message = (
-            f"{reader.name}[{at}] reads {tensor.name} out of bounds: at index {value_at(element[axis], point)} "
+            f"{reader.name}[{at}] reads {tensor.name} out of bounds: at index "
+            f"{value_at(element[axis], point)} "
             f"along axis {axis}, which has {size} elements. Make {reader.name} smaller, or clamp the index."
         )
         self._findings.problems.append(Diagnostic("out-of-bounds", message, (reader.id, tensor.id)))

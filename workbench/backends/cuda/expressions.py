@@ -17,6 +17,8 @@ from workbench.lower.proof import is_static
 _UINT32_RANGE = 2**32
 _ATOM = 9  # binds more tightly than any operator
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
+_KEEPING_NAN = {"max": "maximum", "min": "minimum"}
+_FLOAT_DIVISIONS = {"mod": "remainder_floats", "floordiv": "divide_floats_down"}
 _GUARDED_DIVISIONS = {
     "div": "divide_toward_zero",
     "floordiv": "divide_down",
@@ -50,7 +52,7 @@ class Speller:
         return format_expr(expr, self._spell, above)
 
     def narrowed(self, expr: Expr) -> str:
-        """An index that is known to fit 32 bits, said so: that spares the test for wraparound, and wide division."""
+        """Say that an index fits 32 bits, which spares the test for wraparound, and wide division."""
         is_plain = isinstance(expr, Const | Var) or (expr in self._named and fits_32_bits(expr))
         return self.text(expr) if is_plain else f"index({self.text(expr)})"
 
@@ -94,26 +96,23 @@ class Speller:
         if expr.dtype.is_float:
             return text or self._on_floats(expr)
         text = text or self._on_integers(expr)
-        if expr.dtype is DType.INT32:  # numba widens every integer result
-            return f"int32({text or format_expr(expr, lambda part: None if part is expr else self._spell(part))})"
-        return text
+        if expr.dtype is not DType.INT32:
+            return text
+        text = text or format_expr(expr, lambda part: None if part is expr else self._spell(part))
+        return f"int32({text})"  # numba widens every integer result
 
     def _on_floats(self, expr: Call) -> str | None:
-        if expr.function == "round":
-            return f"rint_{expr.dtype}({self._arguments(expr)})"
-        if expr.function in FLOAT_FUNCTIONS or expr.function in ("pow", "atan2", "fmod"):
-            return f"math.{expr.function}({self._arguments(expr)})"
-        helper = {
-            "max": "maximum",
-            "min": "minimum",
-            "mod": "remainder_floats",
-            "floordiv": "divide_floats_down",
-        }
-        return (
-            f"{expr.dtype}({helper[expr.function]}({self._arguments(expr)}))"
-            if expr.function in ("mod", "floordiv")
-            else (f"{helper[expr.function]}({self._arguments(expr)})" if expr.function in helper else None)
-        )
+        function = expr.function
+        if function in ("add", "sub", "mul", "div"):
+            return None
+        arguments = self._arguments(expr)
+        if function == "round":
+            return f"rint_{expr.dtype}({arguments})"
+        if function in FLOAT_FUNCTIONS or function in ("pow", "atan2", "fmod"):
+            return f"math.{function}({arguments})"
+        if function in _FLOAT_DIVISIONS:
+            return f"{expr.dtype}({_FLOAT_DIVISIONS[function]}({arguments}))"
+        return f"{_KEEPING_NAN.get(function, function)}({arguments})"
 
     def _on_integers(self, expr: Call) -> str | None:
         function, first = expr.function, expr.args[0]

@@ -41,8 +41,8 @@ def _wide_access(loads_whole, stores_whole):
                 return builder.bitcast(builder.gep(data, [builder.add(at, at.type(step))]), kind.as_pointer())
             def opaque(value):  # or the optimiser takes an access to narrow elements apart again
                 for k in map(word, range(bits // 32 if bits > 32 and item.width < 32 else 0)):
-                    part = builder.extract_element(value, k)
-                    part = builder.asm(ir.FunctionType(word, [word]), "mov.b32 $0, $1;", "=r,r", [part], False)
+                    copy, part = ir.FunctionType(word, [word]), builder.extract_element(value, k)
+                    part = builder.asm(copy, "mov.b32 $0, $1;", "=r,r", [part], False)
                     value = builder.insert_element(value, part, k)
                 return value
             if loads_whole:

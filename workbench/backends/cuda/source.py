@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from workbench.backends.cuda.collectives import expand_collectives
 from workbench.backends.cuda.expressions import Speller, fits_32_bits, is_variable, type_name
-from workbench.ir.axes import ParallelType
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Expr, Symbol, Var
 from workbench.ir.tensors import Memory
@@ -31,6 +30,7 @@ from workbench.lower.kernel import (
     statements,
 )
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
+from workbench.lower.printing import loop_header
 from workbench.lower.proof import is_static
 
 FAILURE = Buffer("failure", DType.INT32, 1, Memory.GLOBAL)  # one more than the number of a failed `Require`
@@ -129,7 +129,8 @@ class _KernelWriter:
             if buffer.memory is not Memory.GLOBAL and not is_variable(buffer):
                 is_aligned = self._can_align and buffer.memory is Memory.SHARED and buffer in wide
                 option = f", alignment={WIDEST_ACCESS}" if is_aligned else ""
-                yield f"{buffer.name} = cuda.{buffer.memory}.array({buffer.size}, {type_name(buffer.dtype)}{option})"
+                arguments = f"{buffer.size}, {type_name(buffer.dtype)}{option}"
+                yield f"{buffer.name} = cuda.{buffer.memory}.array({arguments})"
 
     def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[str]:
         named, uses = outer.new_child(), _parts(list(statements(body)))
@@ -171,8 +172,8 @@ class _KernelWriter:
                     f"{cell.buffer.name}, {speller.subscript(cell)}" for cell in (target, source)
                 )
                 yield f"{verb}_vector({sides}, {statement.width})"
-            case For(var, body, parallel):
-                yield f"for {var.name} in range({var.extent}):{'' if parallel is ParallelType.SERIAL else f'  # {parallel}'}"
+            case For(_, body):
+                yield loop_header(statement)
                 yield from _indented(self._block(body, named))
             case If(condition, body, otherwise):
                 yield f"if {speller.text(condition)}:"

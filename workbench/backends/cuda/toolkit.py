@@ -33,8 +33,10 @@ def _cuda() -> Any:
     if not is_installed():
         remedy = 'Install the extra: pip install ".[cuda]" in the checkout'
         remedy = "It has no build for macOS" if sys.platform == "darwin" else remedy
-        message = f"PTX, the simulator and GPUs need numba-cuda, which is not installed. {remedy}. The CPU back end works without it."
-        raise refusal("numba-cuda-missing", message)
+        message = f"PTX, the simulator and GPUs need numba-cuda, which is not installed. {remedy}."
+        raise refusal("numba-cuda-missing", f"{message} The CPU back end works without it.")
+    # numba-cuda 0.30 registers an alias that NumPy 2.5 removed, and cannot compile without it.
+    vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
     from numba import cuda
 
     return cuda
@@ -93,7 +95,7 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], threads:
 
 @contextmanager
 def _assuming_a_device() -> Iterator[None]:
-    """numba-cuda asks the driver what to compile a called function for, even when the kernel's target is given."""
+    """numba-cuda asks the driver what to compile a called function for, whatever the kernel's target."""
     from numba.cuda import dispatcher
 
     with _patching:

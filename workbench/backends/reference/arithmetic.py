@@ -154,7 +154,7 @@ class Arithmetic:
         return [mean, self._sum(self.apply("add", [squares, spread], dtype), axes, dtype), Estimate(total)]
 
     def _rounded(self, result: Estimate, dtype: DType, roundings: Any) -> Estimate:
-        """Keep float64's digits, but overflow as `dtype` does. `roundings` is a magnitude times their count."""
+        """Keep float64's digits, but overflow as `dtype` does. `roundings` is their count by size."""
         limits, value = np.finfo(dtype.numpy), result.value
         if (overflows := np.abs(value) > limits.max).any():
             value = np.where(overflows, value * np.inf, value)

@@ -27,8 +27,10 @@ def mismatches(
             at = np.unravel_index(np.argmax(wrong), wrong.shape)
             hint = " Rounding adds up in a long serial reduction: try rfactor." if _reduces(state) else ""
             message = (
-                f"{tensor.name}[{', '.join(map(str, at))}] is {output[at]} on {device}, but the reference gives "
-                f"{reference.value[at]}. {np.count_nonzero(wrong):,} of {wrong.size:,} elements are off.{hint}"
+                f"{tensor.name}[{', '.join(map(str, at))}] is {output[at]} on {device}, "
+                "but the reference gives "
+                f"{reference.value[at]}. {np.count_nonzero(wrong):,} of {wrong.size:,} "
+                f"elements are off.{hint}"
             )
             problems.append(Diagnostic("wrong-value", message, (id_,)))
     return problems

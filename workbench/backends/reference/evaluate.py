@@ -171,7 +171,8 @@ class _Slab:
             ):
                 message = (
                     f"{self._tensor.name} reads {producer.name} out of bounds: at index "
-                    f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {axis}, which has {size} elements."
+                    f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {axis}, "
+                    f"which has {size} elements."
                 )
                 raise refusal("out-of-bounds", message, tensors=[self._tensor.id, producer.id])
             indices.append(at)

@@ -86,7 +86,8 @@ class Cutter:
             if total > MOST_LOCAL_BYTES:
                 total -= buffer.nbytes
                 self.notes.append(
-                    f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too much for local memory, "
+                    f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too "
+                    "much for local memory, "
                     "so it is kept in global memory. Inline it to make it smaller."
                 )
                 yield buffer

@@ -52,11 +52,13 @@ class Vectorizer:
     def _loop(self, loop: For) -> Body:
         if loop.var.extent == 1 or not loop.body:
             return self.run(loop.body)
-        [first, *rest], test = loop.body, TRUE
+        test: Expr = TRUE
+        first, *rest = loop.body
         if not rest and isinstance(first, For):  # the loops inside it can as well run outside
             return self.run((replace(first, body=(replace(loop, body=first.body),)),))
         if not rest and isinstance(first, If):
-            [first, *rest], test = first.body, first.condition  # type: ignore[assignment]
+            test = first.condition
+            first, *rest = first.body
         if (
             not rest
             and isinstance(first, Store)
@@ -77,7 +79,8 @@ class Vectorizer:
             name = self._state[stores[-1].tensor].name
             self.notes.append(
                 f"{name} is not a plain copy, so on a GPU its Vectorize loop is only unrolled. "
-                "For wide loads and stores, vectorize a cache_after of its input or the output of a cache_before."
+                "For wide loads and stores, vectorize a cache_after of its input or the "
+                "output of a cache_before."
             )
         targets = {cell.buffer for store in stores for cell in store.cells}
         is_independent = all(isinstance(statement, Store | If) for statement in inside) and not any(
@@ -147,7 +150,10 @@ class Vectorizer:
                     f"Use a factor that divides the rows of {cell.buffer.label}"
                 )
         if counterexample(first_test, [test]) is not None or counterexample(test, [first_test]) is not None:
-            return f"{width} does not divide it, so the last vector would run past the end. Use a factor that does"
+            return (
+                f"{width} does not divide it, so the last vector would run past the end. "
+                "Use a factor that does"
+            )
         return None
 
 
