@@ -10,7 +10,7 @@ TEST = tour_cells()[1].partition("\n")[2]
 @pytest.fixture
 def shell(tmp_path):
     made = InteractiveShell.instance(ipython_dir=str(tmp_path))
-    made.run_line_magic("load_ext", "workbench_widgets")
+    made.run_line_magic("load_ext", "workbench")
     yield made
     InteractiveShell.clear_instance()
 

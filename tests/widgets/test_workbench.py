@@ -10,7 +10,9 @@ import pytest
 import workbench as wb
 from support.lab import tour_cells
 from workbench.backends.cancel import raise_if_cancelled
+from workbench.backends.listing import Listing
 from workbench.fusion.scheduling import Scheduling
+from workbench.ir.diagnostics import refusal
 from workbench_widgets.forms import FORMS
 
 TEST = tour_cells()[1].partition("\n")[2]
@@ -254,11 +256,27 @@ def test_run_checks_lists_and_times_each_schedule(bench, f):
     results = bench._view.results
     assert (results["right"], results["doing"], results["problems"]) == (True, "", [])
     assert "\n".join(map(text, results["listings"]["source"])) == f.kernel().source.rstrip()
-    assert "ptx" in results["listings"] | results["missing"]
     assert list(bench.timings["last_step"]) == ["f.inline_most()", "y.propagate()"]
     assert (bench.timings["median_ms"] > 0).all()
     assert len(results["timings"]["rows"]) == 2
     json.dumps(bench._view.get_state(), allow_nan=False)
+
+
+@pytest.mark.numba_cuda
+def test_run_lists_the_ptx(bench, f):
+    bench.run()
+    assert "\n".join(map(text, bench._view.results["listings"]["ptx"])) == f.kernel().ptx.rstrip()
+
+
+def test_ptx_that_cannot_be_had_costs_nothing_else(bench, monkeypatch):
+    def unavailable(_):
+        raise refusal("numba-cuda-missing", "There is no compiler.")
+
+    monkeypatch.setattr(Listing, "ptx", property(unavailable))
+    bench.run()
+    results = bench._view.results
+    assert (results["right"], results["missing"]) == (True, {"ptx": "There is no compiler."})
+    assert len(bench.timings) == 1
 
 
 def test_a_faulty_schedule_is_explained_and_not_timed(bench, f):

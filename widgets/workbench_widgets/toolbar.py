@@ -48,7 +48,7 @@ class Toolbar:
         self.show_running(False)
 
     def show_place(self, place: int, last: int) -> None:
-        # In two messages: given both at once, the browser may clamp the value to the old end and send it back.
+        # Two messages: given both at once, the browser may clamp the value to the old end and send that back.
         self.slider.max = last
         self.slider.value = place
         self.moves["first"].disabled = self.moves["back"].disabled = place == 0

@@ -31,7 +31,7 @@ export class Picture {
       tool("+", "Zoom in (+, or Ctrl and the wheel)", () => this.viewport.zoom(1.25)),
       tool("Fit", "Fit the whole picture (F)", () => this.viewport.fit()),
     );
-    this.element = h(".picture", {}, h(".canvas", {}, this.frame, this.empty, tools), this.legend);
+    this.element = h(".picture", {}, h(".canvas", {}, this.frame, this.empty), h(".footer", {}, this.legend, tools));
     drawing.addEventListener("pointerover", ({ target }) => this.#light(target.closest("[data-set]")));
     drawing.addEventListener("pointerleave", () => this.#light(null));
     drawing.addEventListener("click", ({ target }) => {

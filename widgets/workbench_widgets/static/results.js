@@ -71,6 +71,7 @@ export class Results {
 
   #verdict() {
     const { right, summary, problems, notes, arrays, timing } = this.data;
+    if (this.data.doing && !summary) return h("p.hint", {}, "Running the schedule under the checker, and comparing it with NumPy…");
     const title = right ? "✓ Correct" : "✗ Not correct";
     return [
       summary && h("p.verdict", { "data-right": String(right) }, h("b", {}, title), " ", right && summary),
