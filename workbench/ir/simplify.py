@@ -240,7 +240,7 @@ def _negative(value: Linear) -> Expr:
         return TRUE if high < 0 else FALSE
     for base in sorted({abs(k) for k in value.terms.values()} - {1}, reverse=True):
         quotient, rest = value.divide(base)
-        if not rest.terms:
+        if _quotient_if_fixed(rest, base) == 0:  # the low digits cannot tip it
             return _negative(quotient)
     if len(value.terms) == 1:
         [(atom, k)] = value.terms.items()
