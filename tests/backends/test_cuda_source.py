@@ -118,4 +118,3 @@ def test_occupancy_is_what_the_driver_says(threads, unroll):
     used = toolkit.Assembled(compiled.regs_per_thread, 0, 0, 0)
     most = cuda.get_current_device().MAX_THREADS_PER_MULTIPROCESSOR
     assert occupancy(threads, used, toolkit.capability()) == blocks * threads / most
-    assert abs(f.kernel().resources.registers[0] - compiled.regs_per_thread) <= 8

@@ -115,7 +115,16 @@ def test_every_16_bit_float_widens_exactly_and_ties_round_to_even(half, target):
         ties = np.append(middles, [65520.0, 3.4e38]).astype(wide)
         x = np.concatenate([ties, np.nextafter(ties, wide(np.inf)), np.nextafter(ties, wide(-np.inf))])
         picks, [narrowed] = evaluate([lambda value: Call("cast", (value,), half)], [x], target)
-        assert_same(narrowed, x.astype(half.numpy)[picks], f"from {wide.__name__}")
+        assert_same(narrowed, rounded_to_odd(x).astype(half.numpy)[picks], f"from {wide.__name__}")
+
+
+def rounded_to_odd(x):
+    """The float32 that narrows as `x` itself should. Some releases of ml-dtypes round a float64 twice."""
+    near = x.astype(np.float32)
+    is_inexact_and_even = (near != x) & (near.view(np.uint32) % 2 == 0)
+    return np.where(
+        is_inexact_and_even, np.nextafter(near, np.where(x > near, np.inf, -np.inf).astype(np.float32)), near
+    )
 
 
 @TARGETS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from dataclasses import dataclass, replace
@@ -64,7 +65,8 @@ def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:
         from workbench.backends.cuda.toolkit import view_dlpack
 
         view = view_dlpack(value)
-        strides = view.strides and [stride * view.dtype.itemsize for stride in view.strides]
+        # CuPy hands a negative stride over as if it were unsigned, so the product wraps round.
+        strides = view.strides and [ctypes.c_int64(n * view.dtype.itemsize).value for n in view.strides]
         return _gpu_array(view.ptr, view.shape, strides, view.dtype, (value, view))
     if hasattr(value, "__array__"):
         return np.asarray(value)

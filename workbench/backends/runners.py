@@ -20,7 +20,8 @@ from workbench.ir.scalars import Number
 from workbench.lower.kernel import Buffer, Role, VectorCopy, statements
 
 BACKENDS = ("auto", "cuda", "cpu", "simulator", "reference")
-_CACHE_FLUSH_BYTES = 512 << 20  # several times any L2, and long enough to hide the launch that follows
+_CACHE_FLUSH_BYTES = 512 << 20  # several times any L2
+_FLUSHES = 4  # keeps the GPU busy while Python queues the launch, which would otherwise be timed too
 
 
 def resolve_backend(backend: str) -> str:
@@ -179,7 +180,8 @@ class GpuRunner(_KernelRunner):
 
     def seconds(self) -> float:
         """Between CUDA events, with the inputs resident and the L2 cache flushed."""
-        toolkit.clear(_flush_buffer())
+        for _ in range(_FLUSHES):
+            toolkit.clear(_flush_buffer())
         return self._timed_launch()
 
 
