@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from workbench.fusion import saving
+from workbench.fusion.exporting import Exporting
 from workbench.fusion.inspecting import Inspecting
 from workbench.fusion.running import Running
 from workbench.fusion.scheduling import Scheduling
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Fusion(Scheduling, Inspecting, Showing, Running):
+class Fusion(Scheduling, Exporting, Inspecting, Showing, Running):
     """Tensors, their schedule, and every step that led to them."""
 
     @property

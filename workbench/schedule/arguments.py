@@ -88,11 +88,16 @@ def format_shape(tensor: Tensor) -> str:
     return f"[{', '.join(map(format_extent, tensor.shape))}]"
 
 
+def is_variable(name: str) -> bool:
+    """Whether Python code can hold a value under this name, beside the names that steps use."""
+    is_reserved = keyword.iskeyword(name) or name in ("f", "wb", "float") or name.startswith("__")
+    return name.isidentifier() and name.isascii() and not is_reserved
+
+
 def variable(state: State, tensor: TensorId) -> str:
     """How Python code refers to a tensor."""
     name = state[tensor].name
-    is_usable = name.isidentifier() and not keyword.iskeyword(name) and name not in ("f", "wb")
-    return name if is_usable else f"f[{name!r}]"
+    return name if is_variable(name) else f"f[{name!r}]"
 
 
 def spell(state: State, value: Any) -> str:

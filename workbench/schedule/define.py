@@ -68,13 +68,17 @@ class AddInput(Step):
         state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_), results=(id_,))
         return with_name(state, id_, self.name)
 
+    @property
+    def options(self) -> str:
+        """The arguments of `f.input` after the shape, each with its comma."""
+        options = f", dtype={self.dtype.value!r}" if self.dtype is not DType.FLOAT32 else ""
+        options += f", order={list(self.order)}" if self.order is not None else ""
+        return options + (f", expanded={list(self.expanded)}" if self.expanded else "")
+
     def summary(self, state: State) -> str:
         after = self.apply(state)
         [tensor] = after.results
-        options = f", dtype={self.dtype.value!r}" if self.dtype is not DType.FLOAT32 else ""
-        options += f", order={list(self.order)}" if self.order is not None else ""
-        options += f", expanded={list(self.expanded)}" if self.expanded else ""
-        return _assign(after, f"f.input({after[tensor].name!r}, {spell(state, self.shape)}{options})")
+        return _assign(after, f"f.input({after[tensor].name!r}, {spell(state, self.shape)}{self.options})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +167,8 @@ class Define(Step):
             indices = ", ".join(f"i{axis}" for axis in range(len(self.arguments[0])))
             arguments[1] = f"lambda {indices}: {arguments[1]}"
         arguments += [f"{key}={spell(state, value)}" for key, value in self.options]
-        return _assign(self.apply(state), f"wb.{self.operator}({', '.join(arguments)})")
+        owner = "f" if self.operator in ("full", "iota") else "wb"
+        return _assign(self.apply(state), f"{owner}.{self.operator}({', '.join(arguments)})")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,23 @@
+"""A state as code: workbench Python, an nvFuser C++ test, or an `nvfuser_direct` script."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.ir.diagnostics import refusal
+from workbench.ir.history import History
+from workbench.ir.ops import TensorId
+from workbench.repro.export.python import python_code
+from workbench.repro.export.retracing import retrace
+
+_WRITERS = {"python": python_code}
+FORMS = tuple(_WRITERS)
+
+
+def export(history: History, form: str = "python", tensors: Sequence[TensorId] | None = None) -> str:
+    """Code for the present state, or for `tensors` and all that they are computed from."""
+    if form not in FORMS:
+        raise refusal("unknown-form", f"There is no form {form!r}. Use one of {', '.join(FORMS)}.")
+    if tensors is not None and not tensors:
+        raise refusal("bad-argument", "No tensor is selected. Select some, or leave `tensors` out for all.")
+    return _WRITERS[form](retrace(history, tensors))

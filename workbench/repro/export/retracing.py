@@ -1,0 +1,223 @@
+"""Takes a history's steps again on a fresh state, for all its tensors or for some.
+
+Each tensor has its last name from the step that makes it on, so that code can hold it in one variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from workbench.ir.axes import AxisId
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.history import History
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Symbol
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step, apply_all
+from workbench.ir.tensors import Tensor
+from workbench.repro.export.by_hand import alternatives
+from workbench.repro.export.fields import fields_of, renumbered, tensors_of
+from workbench.repro.export.selection import Move, select
+from workbench.schedule.advice import InOrder
+from workbench.schedule.arguments import TensorRef
+from workbench.schedule.caching import CacheAfter
+from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, OrderInputs, Rename, SetSizes
+from workbench.schedule.loops import SetLoops
+from workbench.schedule.positions import SetInlinePositions
+
+_DEFINING = (AddInput, AddOutput, AddScalar, Define, OrderInputs, SetSizes)
+
+
+@dataclass
+class Trace:
+    """Steps, each with the state before it, and the state that they end in."""
+
+    steps: list[tuple[Step, State]] = field(default_factory=list)
+    state: State = field(default_factory=State)
+    left_out: list[str] = field(default_factory=list)  # steps that a selection cannot take
+
+    def take(self, step: Step) -> None:
+        after = step.apply(self.state)
+        self.steps.append((step, self.state))
+        self.state = after
+
+    def with_outcomes(self) -> Iterator[tuple[Step, State, State]]:
+        outcomes = [*(state for _, state in self.steps[1:]), self.state]
+        return ((step, before, after) for (step, before), after in zip(self.steps, outcomes, strict=False))
+
+
+def retrace(history: History, tensors: Sequence[TensorId] | None) -> Trace:
+    moves = list(_moves(history))
+    retracer = _Retracer(history.state, moves, tensors)
+    for move in moves:
+        retracer.follow(move)
+    retracer.add_outputs()
+    return retracer.trace
+
+
+def _moves(history: History) -> Iterator[Move]:
+    for node in history.branch()[1:]:
+        if node.parent is history.current:
+            return
+        assert node.parent
+        assert node.step
+        if isinstance(node.step, InOrder):
+            yield from _in_turn(node.parent.state, node.step.steps)
+        else:
+            yield Move(node.step, node.primitives, node.parent.state, node.state)
+
+
+def _in_turn(state: State, steps: Sequence[Step]) -> Iterator[Move]:
+    for step in steps:
+        primitives = step.primitives(state)
+        yield Move(step, primitives, state, state := apply_all(state, primitives))
+
+
+class _Retracer:
+    def __init__(self, final: State, moves: Sequence[Move], chosen: Sequence[TensorId] | None) -> None:
+        self.trace = Trace()
+        self._final = final
+        self._selection = None if chosen is None else select(moves, final, chosen)
+        self._ids: dict[TensorId, TensorId] = {}
+
+    def follow(self, move: Move) -> None:
+        if isinstance(move.step, Rename) or not self._is_wanted(move):
+            return
+        if not isinstance(move.step, _DEFINING):
+            self.add_outputs()
+        if not isinstance(move.step, Composite):
+            self._follow_primitive(move)
+        elif not self._attempt(move, [self._translated(move)]):
+            for part in _in_turn(move.before, move.primitives):
+                self.follow(part)
+
+    def add_outputs(self) -> None:
+        for end in self._selection.ends if self._selection else ():
+            if end in self._ids and self._ids[end] not in self.trace.state.output_ids:
+                self.trace.take(AddOutput(self._ids[end]))
+
+    def _is_wanted(self, move: Move) -> bool:
+        step, selection = move.step, self._selection
+        if selection is None or isinstance(step, Composite | SetInlinePositions):
+            return True
+        if isinstance(step, AddScalar):
+            return step.name in selection.symbols
+        if isinstance(step, AddOutput):
+            return step.tensor in selection.outputs
+        if move.made:
+            return not selection.tensors.isdisjoint(move.made)
+        return all(tensor in self._ids for tensor in tensors_of(step))
+
+    def _follow_primitive(self, move: Move) -> None:
+        if (step := self._translated(move)) is not None:
+            if getattr(step, "sizes", None) == () or self._is_idle(step):
+                return
+            choices = [*alternatives(self.trace.state, step), [step]]
+            if isinstance(step, CacheAfter):  # which is refused if its readers are left out
+                choices.append([Define("set", (TensorRef(step.tensor),), names=step.names)])
+            if any(self._attempt(move, steps, must_agree=steps[:1] != [step]) for steps in choices):
+                return
+        summary = move.step.summary(move.before)
+        if move.made or self._selection is None:
+            message = f"Cannot export `{summary}` without the tensors that are left out. Select more of them."
+            raise refusal("cannot-export", message, tensors=tensors_of(move.step))
+        self.trace.left_out.append(summary)
+
+    def _is_idle(self, step: Step) -> bool:
+        return isinstance(step, OrderInputs) and list(step.order) == sorted(step.order)
+
+    def _attempt(self, move: Move, steps: Sequence[Step | None], must_agree: bool = True) -> bool:
+        """Take the steps, if they are not refused and do to the kept tensors what the move did."""
+        known, trial = len(self.trace.state.tensors), Trace(state=self.trace.state)
+        with suppress(Error):
+            for step in steps:
+                if step is None:
+                    return False
+                trial.take(step)
+            made = dict(zip(move.made, range(known, len(trial.state.tensors)), strict=False))
+            if len(trial.state.tensors) - known != len(move.made) or (
+                must_agree and not self._agree(move.after, trial.state, self._ids | made)
+            ):
+                return False
+            for old, new in made.items():
+                if trial.state[new].name != self._final[old].name:
+                    trial.take(Rename(new, self._final[old].name))
+            self._ids |= made
+            self.trace.steps += trial.steps
+            self.trace.state = trial.state
+            return True
+        return False
+
+    @staticmethod
+    def _agree(old: State, new: State, ids: dict[TensorId, TensorId]) -> bool:
+        return old.promotion == new.promotion and all(
+            _looks(old[a]) == _looks(new[b]) for a, b in ids.items()
+        )
+
+    def _translated(self, move: Move) -> Step | None:
+        """The step with this state's ids and the last names. None if it needs what is left out."""
+        step: Any = move.step
+        held, state, changes = fields_of(step), self.trace.state, dict[str, Any]()
+        if isinstance(step, AddInput):
+            changes["name"] = self._final[move.made[0]].name
+        elif isinstance(step, OrderInputs):
+            inputs = [x if isinstance(x, Symbol) else self._ids.get(x) for x in move.after.inputs]
+            changes["order"] = tuple(state.inputs.index(x) for x in inputs if x in state.inputs)
+        elif isinstance(step, SetSizes) and self._selection:
+            changes["sizes"] = tuple(pair for pair in step.sizes if pair[0] in self._selection.symbols)
+        elif isinstance(step, SetInlinePositions):
+            changes["positions"] = tuple(pair for pair in step.positions if pair[0] in self._ids)
+        if "names" in held:
+            changes["names"] = tuple(self._name(move, result) for result in move.after.results)
+        for several in ("selected", "tensors"):
+            if held.get(several):
+                changes[several] = tuple(tensor for tensor in held[several] if tensor in self._ids)
+        try:
+            return renumbered(replace(step, **changes, **self._axis_fields(move)), self._ids.__getitem__)
+        except KeyError:
+            return None
+
+    def _name(self, move: Move, result: TensorId) -> str | None:
+        """None where the automatic name is the right one."""
+        final = self._final[result]
+        automatic = f"t{len(self.trace.state.tensors) + result - move.made.start}"
+        return final.name if result in move.made and (final.is_named or final.name != automatic) else None
+
+    def _axis_fields(self, move: Move) -> dict[str, Any]:
+        step = move.step
+        if not isinstance(step, SetLoops) and not getattr(step, "uninlinable", ()):
+            return {}
+        axes = self._axis_ids(move)
+        if not isinstance(step, SetLoops):
+            return {"uninlinable": tuple(axes[x] for x in fields_of(step)["uninlinable"] if x in axes)}
+        transforms = [
+            replace(t, **{name: axes[x] for name, x in fields_of(t).items() if type(x) is int})  # type: ignore[arg-type]
+            for t in step.transforms
+        ]
+        twins = tuple((axes[axis], axes[twin]) for axis, twin in step.twins)
+        return {"transforms": tuple(transforms), "loop": tuple(axes[x] for x in step.loop), "twins": twins}
+
+    def _axis_ids(self, move: Move) -> dict[AxisId, AxisId]:
+        old, new = move.before, self.trace.state
+        axes = {a: b for i, j in self._ids.items() for a, b in zip(old[i].axes, new[j].axes, strict=False)}
+        return axes | {
+            x: x - old.next_axis + new.next_axis for x in range(old.next_axis, move.after.next_axis)
+        }
+
+
+def _looks(tensor: Tensor) -> tuple[object, ...]:
+    """A tensor's schedule, apart from ids."""
+    number = {axis: place for place, axis in enumerate(tensor.axes)}
+    return (
+        [(axis.extent, axis.kind, axis.parallel) for axis in tensor.axes.values()],
+        [(t.signature, [number[axis] for axis in t.inputs]) for t in tensor.transforms],
+        [number[axis] for axis in tensor.loop],
+        (
+            tensor.inline_position,
+            tensor.compute_with_position,
+            tensor.placement and tensor.placement.position,
+        ),
+    )
