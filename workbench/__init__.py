@@ -102,6 +102,7 @@ from workbench.fusion.pointwise import (
     trunc,
     where,
 )
+from workbench.fusion.products import linear, matmul
 from workbench.fusion.running import compare
 from workbench.fusion.tensor import Tensor
 from workbench.ir.diagnostics import Error
@@ -157,6 +158,7 @@ __all__ = [
     "isnan",
     "le",
     "lerp",
+    "linear",
     "load",
     "log",
     "log1p",
@@ -166,6 +168,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "lt",
+    "matmul",
     "max",
     "maximum",
     "mean",

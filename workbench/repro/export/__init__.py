@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from workbench.ir.diagnostics import refusal
 from workbench.ir.history import History
 from workbench.ir.ops import TensorId
+from workbench.repro.export.cpp import CppWriter
+from workbench.repro.export.direct import DirectWriter
+from workbench.repro.export.nvfuser import Writer
 from workbench.repro.export.python import python_code
-from workbench.repro.export.retracing import retrace
+from workbench.repro.export.retracing import Target, retrace
 
-_WRITERS = {"python": python_code}
-FORMS = tuple(_WRITERS)
+_WRITERS: dict[str, type[Writer]] = {"cpp": CppWriter, "nvfuser_direct": DirectWriter}
+FORMS = ("python", *_WRITERS)
 
 
 def export(history: History, form: str = "python", tensors: Sequence[TensorId] | None = None) -> str:
@@ -20,4 +23,6 @@ def export(history: History, form: str = "python", tensors: Sequence[TensorId] |
         raise refusal("unknown-form", f"There is no form {form!r}. Use one of {', '.join(FORMS)}.")
     if tensors is not None and not tensors:
         raise refusal("bad-argument", "No tensor is selected. Select some, or leave `tensors` out for all.")
-    return _WRITERS[form](retrace(history, tensors))
+    if writer := _WRITERS.get(form):
+        return writer(retrace(history, tensors, Target(writer.title, writer.has))).code()
+    return python_code(retrace(history, tensors))

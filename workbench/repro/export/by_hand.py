@@ -8,9 +8,11 @@ from workbench.ir.axes import Merge, Split
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.schedule.compute_at import ComputeWith
-from workbench.schedule.inlining import POLICIES, InlineAt
+from workbench.schedule.define import OrderInputs, SetSizes
+from workbench.schedule.inlining import POLICIES, InlineAt, InlineMost
 from workbench.schedule.loops import SetLoops
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions, Uninline
+from workbench.schedule.promotion import SetPromotion
 from workbench.schedule.transforms import MergeAxes, Reorder, SplitAxis
 
 
@@ -18,6 +20,10 @@ def alternatives(state: State, step: Step) -> Iterator[list[Step]]:
     """Lists of steps that may do what the primitive does. The caller tries them."""
     if isinstance(step, SetLoops) and not step.twins:
         yield _transforms(state, step)
+    elif step in (SetSizes(()), SetPromotion(state.promotion)) or step == OrderInputs(
+        tuple(range(len(state.inputs)))
+    ):
+        yield []
     elif isinstance(step, SetComputeWith):
         yield [ComputeWith(step.tensor, step.position)]
     elif isinstance(step, SetInlinePositions):
@@ -27,6 +33,7 @@ def alternatives(state: State, step: Step) -> Iterator[list[Step]]:
                 for id_, at in step.positions
                 if at != state[id_].inline_position
             ]
+            yield [InlineMost(policy, tuple(id_ for id_, _ in step.positions))]
 
 
 def _transforms(state: State, step: SetLoops) -> list[Step]:

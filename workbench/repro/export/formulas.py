@@ -66,7 +66,7 @@ def size_sources(state: State) -> dict[Expr, tuple[int, int]]:
 
 
 class Speller:
-    """`scalars` holds the variable of each scalar input, and `index` starts the names of a stage's indices."""
+    """`scalars` holds the variable of each scalar input, and `index` is the stem of a stage's indices."""
 
     def __init__(self, state: State, scalars: Mapping[Symbol, str], index: str) -> None:
         self._state, self._scalars, self._index = state, scalars, index

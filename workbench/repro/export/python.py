@@ -26,7 +26,7 @@ def python_code(trace: Trace) -> str:
     writer = _Writer(trace.state)
     for step, before, after in trace.with_outcomes():
         writer.write(step, before, after)
-    notes = [f"# Left out, as it needs other tensors: {summary}" for summary in trace.left_out]
+    notes = [f"# Left out of the selection: {summary}" for summary in trace.left_out]
     return "\n".join([*sorted(writer.imports), "import workbench as wb", "", *writer.lines, *notes, ""])
 
 

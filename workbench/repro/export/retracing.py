@@ -5,7 +5,7 @@ Each tensor has its last name from the step that makes it on, so that code can h
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,6 +19,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, apply_all
 from workbench.ir.tensors import Tensor
 from workbench.repro.export.by_hand import alternatives
+from workbench.repro.export.elementary import elementary
 from workbench.repro.export.fields import fields_of, renumbered, tensors_of
 from workbench.repro.export.selection import Move, select
 from workbench.schedule.advice import InOrder
@@ -28,7 +29,7 @@ from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, Or
 from workbench.schedule.loops import SetLoops
 from workbench.schedule.positions import SetInlinePositions
 
-_DEFINING = (AddInput, AddOutput, AddScalar, Define, OrderInputs, SetSizes)
+DEFINING = (AddInput, AddOutput, AddScalar, Define, OrderInputs, SetSizes)
 
 
 @dataclass
@@ -49,11 +50,19 @@ class Trace:
         return ((step, before, after) for (step, before), after in zip(self.steps, outcomes, strict=False))
 
 
-def retrace(history: History, tensors: Sequence[TensorId] | None) -> Trace:
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Another system, which has only some of the steps."""
+
+    title: str
+    has: Callable[[Step], bool]
+
+
+def retrace(history: History, tensors: Sequence[TensorId] | None, target: Target | None = None) -> Trace:
     moves = list(_moves(history))
-    retracer = _Retracer(history.state, moves, tensors)
+    retracer = _Retracer(history.state, moves, tensors, target)
     for move in moves:
-        retracer.follow(move)
+        retracer.follow(move, move)
     retracer.add_outputs()
     return retracer.trace
 
@@ -77,22 +86,26 @@ def _in_turn(state: State, steps: Sequence[Step]) -> Iterator[Move]:
 
 
 class _Retracer:
-    def __init__(self, final: State, moves: Sequence[Move], chosen: Sequence[TensorId] | None) -> None:
+    def __init__(
+        self, final: State, moves: Sequence[Move], chosen: Sequence[TensorId] | None, target: Target | None
+    ) -> None:
+        self._target = target
         self.trace = Trace()
         self._final = final
         self._selection = None if chosen is None else select(moves, final, chosen)
         self._ids: dict[TensorId, TensorId] = {}
 
-    def follow(self, move: Move) -> None:
+    def follow(self, move: Move, whole: Move) -> None:
+        """`whole` is the user's own step, which `move` is, or is a part of."""
         if isinstance(move.step, Rename) or not self._is_wanted(move):
             return
-        if not isinstance(move.step, _DEFINING):
+        if not isinstance(move.step, DEFINING):
             self.add_outputs()
         if not isinstance(move.step, Composite):
-            self._follow_primitive(move)
+            self._follow_primitive(move, whole)
         elif not self._attempt(move, [self._translated(move)]):
             for part in _in_turn(move.before, move.primitives):
-                self.follow(part)
+                self.follow(part, whole)
 
     def add_outputs(self) -> None:
         for end in self._selection.ends if self._selection else ():
@@ -107,34 +120,49 @@ class _Retracer:
             return step.name in selection.symbols
         if isinstance(step, AddOutput):
             return step.tensor in selection.outputs
-        if move.made:
+        if move.made or isinstance(step, Define):
             return not selection.tensors.isdisjoint(move.made)
         return all(tensor in self._ids for tensor in tensors_of(step))
 
-    def _follow_primitive(self, move: Move) -> None:
-        if (step := self._translated(move)) is not None:
-            if getattr(step, "sizes", None) == () or self._is_idle(step):
-                return
-            choices = [*alternatives(self.trace.state, step), [step]]
-            if isinstance(step, CacheAfter):  # which is refused if its readers are left out
-                choices.append([Define("set", (TensorRef(step.tensor),), names=step.names)])
-            if any(self._attempt(move, steps, must_agree=steps[:1] != [step]) for steps in choices):
-                return
-        summary = move.step.summary(move.before)
-        if move.made or self._selection is None:
-            message = f"Cannot export `{summary}` without the tensors that are left out. Select more of them."
-            raise refusal("cannot-export", message, tensors=tensors_of(move.step))
-        self.trace.left_out.append(summary)
+    def _follow_primitive(self, move: Move, whole: Move) -> None:
+        step = self._translated(move)
+        if step and any(self._attempt(move, steps, steps != [step]) for steps in self._choices(step)):
+            return
+        if isinstance(move.step, SetInlinePositions) and len(move.step.positions) > 1 and self._selection:
+            singly = [SetInlinePositions((pair,)) for pair in move.step.positions if pair[0] in self._ids]
+            for part in _in_turn(move.before, singly):
+                self.follow(part, whole)
+        elif step and self._target and not self._target.has(step) and self._is_taken(step):
+            message = f"{self._target.title} has nothing like `{whole.step.summary(whole.before)}`."
+            raise refusal("cannot-export", f"{message} Undo that step, or export as Python.")
+        elif move.made or not self._selection:
+            message = (
+                f"Cannot export `{whole.step.summary(whole.before)}` without the tensors that are left out."
+            )
+            raise refusal("cannot-export", f"{message} Select more of them.")
+        else:
+            self.trace.left_out.append(move.step.summary(move.before))
 
-    def _is_idle(self, step: Step) -> bool:
-        return isinstance(step, OrderInputs) and list(step.order) == sorted(step.order)
+    def _is_taken(self, step: Step) -> bool:
+        with suppress(Error):
+            step.apply(self.trace.state)
+            return True
+        return False
+
+    def _choices(self, step: Step) -> Iterator[list[Step]]:
+        if isinstance(step, Define) and (self._target or "original" in dict(step.options)):
+            yield from elementary(self.trace.state, step)
+        yield from alternatives(self.trace.state, step)
+        yield [step]
+        if isinstance(step, CacheAfter):  # which is refused if its readers are left out
+            yield [Define("set", (TensorRef(step.tensor),), names=step.names)]
 
     def _attempt(self, move: Move, steps: Sequence[Step | None], must_agree: bool = True) -> bool:
         """Take the steps, if they are not refused and do to the kept tensors what the move did."""
         known, trial = len(self.trace.state.tensors), Trace(state=self.trace.state)
         with suppress(Error):
             for step in steps:
-                if step is None:
+                if step is None or (self._target and not self._target.has(step)):
                     return False
                 trial.take(step)
             made = dict(zip(move.made, range(known, len(trial.state.tensors)), strict=False))

@@ -1,0 +1,186 @@
+"""Steps as a script for nvFuser's direct Python bindings."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Const, Expr, Symbol, as_expr
+from workbench.ir.step import Step
+from workbench.ir.tensors import Tensor
+from workbench.repro.export.nvfuser import (
+    DTYPE_NAMES,
+    Writer,
+    arguments_of,
+    declared_shape,
+    is_plain,
+    pointwise_names,
+    special_float,
+    stride_order,
+)
+from workbench.schedule.define import Define
+
+_CALLS = {
+    "set": "{x:value}",
+    "cast": "{x:value}, dtype=DataType.{dtype:dtype}",
+    "broadcast": "{x:value}, is_broadcast_dim=[{is_new:numbers}]",
+    "squeeze": "{x:value}, dims=[{axes:numbers}], squeeze_expanded={squeeze_expanded}",
+    "expand": "{x:value}, shape=[{shape:values}]",
+    **dict.fromkeys(("sum", "prod"), "{x:value}, dims=[{axes:numbers}]{dtype:accumulator}"),
+    **dict.fromkeys(("max", "min", "welford"), "{x:value}, dims=[{axes:numbers}]"),
+    "reshape": "{x:value}, new_shape=[{shape:values}]",
+    "permute": "{x:value}, dims=[{order:numbers}]",
+    "pad": "{x:value}, [{widths:values}], {value:value}",
+    "slice": "{x:value}, start_indices=[{starts:values}], end_indices=[{stops:values}]",
+    "cat": "[{tensors:values}], dim={axis}",
+    **dict.fromkeys(
+        ("select", "index_select", "gather", "take_along_axis"), "{x:value}, {index:value}, dim={axis}"
+    ),
+    "full": "[{shape:values}], {value:value}, dtype=DataType.{dtype:dtype}",
+    "iota": "{length:value}, {start:value}, {step:value}, dtype=DataType.{dtype:dtype}",
+}
+_STEPS = {
+    "output": "fd.add_output({tensor:tensor})",
+    "split": "{tensor:tensor}.split({axis}, {factor:value}{inner:side})",
+    "merge": "{tensor:tensor}.merge({outer}{inner:second})",
+    "reorder": "{tensor:tensor}.reorder({moves:moves})",
+    "parallelize": "{tensor:tensor}.axis({axis}).parallelize({parallel:parallel})",
+    "set_memory": "{tensor:tensor}.set_memory_type({memory:memory})",
+    "set_allocation_order": "{tensor:tensor}.set_allocation_domain("
+    "[{tensor:tensor}.get_logical_domain()[axis] for axis in [{order:numbers}]], True)",
+    "cache_before": "{tensor:tensor}.cache_before()",
+    "cache_after": "{tensor:tensor}.cache_after()",
+    "rfactor": "{tensor:tensor}.rfactor([{axes:numbers}])",
+    "inline_at": "fd.sched.inline_at({tensor:tensor}, {position}, {best_effort}, [{tensor:tensor}])",
+    "inline_all_at": "fd.sched.inline_at({tensor:tensor}, {position}, {best_effort}{selected:chosen})",
+    "inline_most": "fd.sched.inline_most({selected:only})",
+    "propagate": "fd.sched.transform_like({tensor:tensor}{selected:chosen})",
+    "parallelize_like": "fd.sched.parallelize_like({tensor:tensor}, {position}{selected:chosen}{types:types})",
+}
+_NAMES = "fd torch inputs outputs float getattr FusionDefinition DataType MemoryType ParallelType"
+
+
+class DirectWriter(Writer):
+    title = "nvfuser_direct"
+    ops: ClassVar = {name: f"fd.ops.{name}({arguments})" for name, arguments in _CALLS.items()}
+    pointwise = pointwise_names("fd.ops.", ["floordiv", "ceil_div", "gelu"])
+    reserved = frozenset([*keyword.kwlist, *_NAMES.split()])
+
+    @classmethod
+    def template(cls, step: Step) -> str | None:
+        is_partial = step.kind == "propagate" and getattr(step, "position", -1) != -1
+        has_siblings = step.kind == "rfactor" and len(getattr(step, "names", ())) > 1
+        is_lacking = is_partial or has_siblings or getattr(step, "uninlinable", ())
+        return None if is_lacking else _STEPS.get(step.kind)
+
+    def code(self) -> str:
+        self.write_steps()
+        inputs = [
+            _number(self.example(x)) if isinstance(x, Symbol) else self._array(self.final[x])
+            for x in self.final.inputs
+        ]
+        return "\n".join(
+            [
+                "import torch",
+                "from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType",
+                "",
+                "with FusionDefinition() as fd:",
+                *(f"    {line}" for line in self.lines or ["pass"]),
+                *(f"    # {note}" for note in self.notes),
+                "",
+                "inputs = [",
+                *(f"    {given}," for given in inputs),
+                "]",
+                f"outputs = fd.{'manual_' * self.is_scheduled}execute(inputs)",
+                "",
+            ]
+        )
+
+    def declare(self, given: Tensor | Symbol, variable: str) -> None:
+        dtype = f"dtype=DataType.{DTYPE_NAMES[given.dtype]}"
+        if isinstance(given, Symbol):
+            self.bind([variable], f"fd.define_scalar({dtype})")
+            return
+        tensor = self.first_made(given.id)
+        in_memory = tensor.domain(tensor.allocation or tensor.logical)
+        layout = f"contiguity={[None if axis.is_broadcast else True for axis in in_memory]}"
+        layout += f", stride_order={stride_order(tensor)}" if tensor.allocation else ""
+        self.bind([variable], f"fd.define_tensor(shape={declared_shape(tensor)}, {layout}, {dtype})")
+
+    def bind(self, variables: list[str], call: str) -> None:
+        self.lines.append(f"{', '.join(variables)} = {call}" if variables else call)
+
+    def op(self, step: Define) -> str:
+        if step.operator != "slice":
+            return super().op(step)
+        given = arguments_of(step)
+        shape = self.state[given["x"].id].shape
+        starts = [_from_front(start, size, 0) for start, size in zip(given["starts"], shape, strict=True)]
+        stops = [_from_front(stop, size, size) for stop, size in zip(given["stops"], shape, strict=True)]
+        return self.format(self.ops["slice"], x=given["x"], starts=starts, stops=stops)
+
+    def constant(self, value: Const) -> str:
+        if as_expr(value.value) == value:
+            return _number(value)
+        return f"fd.define_scalar({_number(value)}, dtype=DataType.{DTYPE_NAMES[value.dtype]})"
+
+    def operand_of(self, consumer: str, place: int) -> str:
+        return f"{consumer}.definition().input({place})"
+
+    def size_of(self, tensor: str, axis: int) -> str:
+        return f"{tensor}.size({axis})"
+
+    def cast(self, value: str, dtype: DType) -> str:
+        return f"fd.ops.cast({value}, dtype=DataType.{DTYPE_NAMES[dtype]})"
+
+    def _accumulator(self, dtype: Any) -> str:
+        return "" if dtype is None else f", dtype=DataType.{self._dtype(dtype)}"
+
+    def _side(self, is_inner: bool) -> str:
+        return "" if is_inner else ", inner_split=False"
+
+    def _second(self, axis: int | None) -> str:
+        return "" if axis is None else f", {axis}"
+
+    def _moves(self, moves: Iterable[tuple[int, int]]) -> str:
+        return str(dict(moves))
+
+    def _parallel(self, parallel: ParallelType) -> str:
+        level = "grid" if parallel.is_block else "block"
+        return f"ParallelType.{f'{level}_{parallel[-1]}' if parallel.is_launch else parallel.lower()}"
+
+    def _memory(self, memory: str) -> str:
+        return "getattr(MemoryType, 'global')" if memory == "global" else f"MemoryType.{memory}"
+
+    def _only(self, selected: Iterable[int] | None) -> str:
+        return "" if selected is None else f"selected_tensors=[{self._tensors(selected)}]"
+
+    def _chosen(self, selected: Iterable[int] | None) -> str:
+        return "" if selected is None else f", {self._only(selected)}"
+
+    def _types(self, types: Iterable[ParallelType] | None) -> str:
+        return (
+            "" if types is None else f", selected_parallel_types={{{', '.join(map(self._parallel, types))}}}"
+        )
+
+    def _array(self, tensor: Tensor) -> str:
+        shape, strides, stored = self.layout(tensor)
+        limit = 2 if tensor.dtype is DType.BOOL else self.integer_limit()
+        maker = "torch.randn(" if tensor.dtype.is_float else f"torch.randint(0, {limit}, "
+        options = f"dtype=torch.{tensor.dtype}, device='cuda'"
+        if is_plain(tensor):
+            return f"{maker}{shape}, {options})"
+        return f"{maker}[{stored}], {options}).as_strided({shape}, {strides})"
+
+
+def _number(value: Const) -> str:
+    return special_float(value.value, "float('inf')", "float('nan')")
+
+
+def _from_front(bound: Any, size: Expr, default: Any) -> Any:
+    """The bindings take neither None nor a bound that counts from the back."""
+    number = getattr(bound, "value", bound)
+    return default if bound is None else size + number if isinstance(number, int) and number < 0 else bound

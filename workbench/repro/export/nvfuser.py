@@ -1,0 +1,226 @@
+"""What the two exports to nvFuser share: variables, the spelling of calls, and example arguments."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from string import Formatter
+from typing import Any, ClassVar
+
+from workbench.analysis.sizes import example_sizes
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType, parse_dtype
+from workbench.ir.extents import evaluate
+from workbench.ir.ops import Load, TensorId
+from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, const, find
+from workbench.ir.step import Step
+from workbench.ir.tensors import Tensor
+from workbench.repro.export.fields import fields_of
+from workbench.repro.export.formulas import OPS_OF_PRIMITIVES, size_sources
+from workbench.repro.export.retracing import DEFINING, Trace
+from workbench.schedule.arguments import TensorRef
+from workbench.schedule.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
+from workbench.schedule.operators import OPERATORS
+from workbench.schedule.operators.formulas import FORMULAS
+
+DTYPE_NAMES = dict(zip(DType, ("Bool", "Int32", "Int", "Half", "BFloat16", "Float", "Double"), strict=True))
+_UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)  # inputs come first, in their last order
+
+
+def arguments_of(step: Define) -> dict[str, Any]:
+    """By the operator's own names, with its defaults."""
+    bound = inspect.signature(OPERATORS[step.operator]).bind(None, *step.arguments, **dict(step.options))
+    bound.apply_defaults()
+    return bound.arguments
+
+
+class Writer(Formatter, ABC):
+    """Fills a template for each op and step. In `{field:how}`, the method `_how` spells the field."""
+
+    title: ClassVar[str]
+    reserved: ClassVar[frozenset[str]]
+    ops: ClassVar[Mapping[str, str]]
+    pointwise: ClassVar[Mapping[str, str]]
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.final = trace, trace.state
+        self.state = self.final
+        self.sizes = example_sizes(self.final)
+        self.lines: list[str] = []
+        self.notes = dict.fromkeys(f"Left out of the selection: {summary}" for summary in trace.left_out)
+        self.is_scheduled = any(not isinstance(step, (*DEFINING, Rename)) for step, _ in trace.steps)
+        self._variables: dict[TensorId | Symbol, str] = {}
+        self._taken = set(self.reserved)
+
+    @classmethod
+    @abstractmethod
+    def template(cls, step: Step) -> str | None:
+        """For a step that is not an op. None if nvFuser lacks it."""
+
+    @classmethod
+    def has(cls, step: Step) -> bool:
+        if isinstance(step, Define):
+            return step.operator in cls.ops or step.operator in cls.pointwise
+        if getattr(step, "policy", "classic") != "classic" or getattr(step, "promotion", None):
+            return False
+        # nvFuser takes an empty list for all.
+        is_empty = () in (getattr(step, "selected", None), getattr(step, "types", None))
+        return isinstance(step, _UNWRITTEN) or (not is_empty and cls.template(step) is not None)
+
+    @abstractmethod
+    def code(self) -> str: ...
+
+    @abstractmethod
+    def declare(self, given: Tensor | Symbol, variable: str) -> None: ...
+
+    @abstractmethod
+    def bind(self, variables: list[str], call: str) -> None: ...
+
+    @abstractmethod
+    def constant(self, value: Const) -> str: ...
+
+    @abstractmethod
+    def operand_of(self, consumer: str, place: int) -> str: ...
+
+    @abstractmethod
+    def size_of(self, tensor: str, axis: int) -> str: ...
+
+    @abstractmethod
+    def cast(self, value: str, dtype: DType) -> str: ...
+
+    def write_steps(self) -> None:
+        for given in self.final.inputs:
+            self.declare(given if isinstance(given, Symbol) else self.final[given], self.new_variable(given))
+        for step, self.state, after in self.trace.with_outcomes():
+            if not isinstance(step, _UNWRITTEN):
+                call = self.op(step) if isinstance(step, Define) else self.step(step)
+                makes_some = len(after.tensors) > len(self.state.tensors)
+                self.bind([self.new_variable(made) for made in after.results if makes_some], call)
+
+    def op(self, step: Define) -> str:
+        if step.operator in self.pointwise:
+            return f"{self.pointwise[step.operator]}({self._values(step.arguments)})"
+        return self.vformat(self.ops[step.operator], (), arguments_of(step))
+
+    def step(self, step: Step) -> str:
+        return self.vformat(self.template(step) or "", (), fields_of(step))
+
+    def new_variable(self, held: TensorId | Symbol) -> str:
+        name = held.name if isinstance(held, Symbol) else self.final[held].name
+        stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"[^A-Za-z0-9]+", "_", name))
+        choices = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
+        self._variables[held] = variable = next(x for x in choices if x not in self._taken)
+        self._taken.add(variable)
+        return variable
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return str(getattr(self, f"_{format_spec}")(value) if format_spec else value)
+
+    def _tensor(self, tensor: TensorId) -> str:
+        """One that an op made on the way is reached through its consumer."""
+        if tensor not in self._variables:
+            consumer = self.state[self.state[tensor].consumers[0]]
+            call = self.operand_of(self._tensor(consumer.id), consumer.producers.index(tensor))
+            self.bind([self.new_variable(tensor)], call)
+        return self._variables[tensor]
+
+    def _tensors(self, tensors: Iterable[TensorId] | None) -> str:
+        return ", ".join(map(self._tensor, tensors or ()))
+
+    def _value(self, value: Any) -> str:
+        if isinstance(value, TensorRef):
+            return self._tensor(value.id)
+        return self._scalar(Symbol(value) if isinstance(value, str) else as_expr(value))
+
+    def _values(self, values: Iterable[Any]) -> str:
+        return ", ".join(map(self._value, values))
+
+    def _numbers(self, values: Any) -> str:
+        listed = values if isinstance(values, tuple) else (values,)
+        return ", ".join(str(getattr(value, "value", value)) for value in listed)
+
+    def _dtype(self, dtype: Any) -> str:
+        return "Null" if dtype is None else DTYPE_NAMES[parse_dtype(dtype)]
+
+    def _scalar(self, expr: Expr) -> str:
+        if isinstance(expr, Const):
+            return self.constant(expr)
+        if isinstance(expr, Symbol) and expr in self._variables:
+            return self._variables[expr]
+        if (source := size_sources(self.state).get(expr)) and source[0] in self._variables:
+            return self.size_of(self._variables[source[0]], source[1])
+        if not isinstance(expr, Call):
+            return self.free_size(expr)
+        if expr.function == "cast":
+            return self.cast(self._scalar(expr.args[0]), expr.dtype)
+        name = OPS_OF_PRIMITIVES.get(expr.function, expr.function)
+        if name in ("floordiv", "ceil_div") and name not in self.pointwise and expr.dtype.is_integer:
+            a, b = expr.args
+            whole = a - a % b if name == "floordiv" else a + (-a) % b
+            return self._scalar(whole / b)
+        if name not in self.pointwise:
+            raise refusal("cannot-export", f"{self.title} has no {name} on scalars. Export as Python.")
+        return f"{self.pointwise[name]}({self._values(expr.args)})"
+
+    def free_size(self, size: Expr) -> str:
+        value = self.length(size)
+        self.notes[f"{value} stands for the size {getattr(size, 'name', '')!a}, which no input has."] = None
+        return self.constant(const(value))
+
+    def length(self, size: Expr) -> int:
+        return evaluate(size, self.sizes) or 0
+
+    def example(self, scalar: Symbol) -> Const:
+        return const(self.sizes.get(scalar.name, 1), scalar.dtype)
+
+    def layout(self, tensor: Tensor) -> tuple[list[int], list[int], int]:
+        """The shape and the strides of an example array, and how many elements it stores."""
+        strides, stored = {}, 1
+        for axis in reversed(tensor.domain(tensor.allocation or tensor.logical)):
+            strides[axis.id] = 0 if axis.expanded else stored
+            stored *= max(self.length(axis.extent), 1)
+        return list(map(self.length, tensor.shape)), [strides[axis] for axis in tensor.logical], stored
+
+    def integer_limit(self) -> int:
+        """Example integers stay below this, so that any of them can serve as an index."""
+        loads = [load for tensor in self.final if tensor.op for load in tensor.op.loads]
+        indexed = [
+            self.length(size)
+            for load in loads
+            for index, size in zip(load.indices, self.final[load.tensor].shape, strict=True)
+            if find(Load, index)
+        ]
+        return max(min(indexed, default=10), 1)
+
+    def first_made(self, tensor: TensorId) -> Tensor:
+        """An input as it was declared, before any step laid it out anew."""
+        return next(
+            after[tensor] for _, _, after in self.trace.with_outcomes() if tensor < len(after.tensors)
+        )
+
+
+def pointwise_names(prefix: str, lacking: Iterable[str]) -> dict[str, str]:
+    return {name: prefix + name for name in FORMULAS.keys() - set(lacking)}
+
+
+def declared_shape(tensor: Tensor) -> list[int]:
+    return [int(size.value) if isinstance(size, Const) else -1 for size in tensor.shape]
+
+
+def stride_order(tensor: Tensor) -> list[int]:
+    inward = (tensor.allocation or tensor.logical)[::-1]
+    return [inward.index(axis) for axis in tensor.logical]
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return tensor.allocation is None and not any(axis.expanded for axis in tensor.domain(tensor.logical))
+
+
+def special_float(value: float, infinity: str, nan: str) -> str:
+    if math.isfinite(value):
+        return repr(value)
+    return nan if math.isnan(value) else "-" * (value < 0) + infinity
