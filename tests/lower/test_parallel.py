@@ -118,7 +118,7 @@ def test_a_vectorized_load_takes_an_input_of_any_strides_and_scattered_registers
         ((65, 2), ("TIDz", "Serial"), "axis 0 of out is TIDz"),
         ((65536, 2), ("BIDy", "Serial"), "axis 0 of out is BIDy"),
         ((4, 4), ("TIDx", "TIDx"), "Two loops of out are TIDx"),
-        ((128, 128), ("Serial", "Serial"), "65,536 of them for staged"),
+        ((256, 256), ("Serial", "Serial"), "262,144 of them for staged"),
     ],
 )
 def test_a_launch_that_a_gpu_would_refuse_is_refused_on_the_cpu(shape, types, blame):
@@ -145,3 +145,27 @@ def test_an_intermediate_too_large_for_a_thread_goes_to_global_memory_and_says_s
     f.output(wb.neg(f.input("x", (400, 400)), name="whole") + 1)
     assert "whole needs 640,000 bytes" in f.check().notes[0]
     assert_computes(f, lambda x: 1 - x)
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_shared_memory_beyond_48_kib_is_asked_for_at_the_launch(backend):
+    f = wb.Fusion()
+    narrow = wb.set(f.input("a", (3, 32), "float16")).set_memory("shared")
+    wide = wb.set(f.input("b", (480, 32))).set_memory("shared")
+    for tensor in (narrow, wide, f.output(wb.sum(narrow, 1)), f.output(wb.sum(wide, 1))):
+        tensor.parallelize(1, "TIDx")
+    assert "allow_shared_memory(kernel, 61632" in f.kernel().source
+    assert_computes(f, lambda a, b: (a.sum(1), b.sum(1)), backend)
+
+
+def test_only_one_axis_of_a_tensor_is_vectorized():
+    f = wb.Fusion()
+    f.output(wb.set(f.input("x", (2, 2)))).parallelize(0, "Vectorize").parallelize(1, "Vectorize")
+    assert "a loop inside it is too" in problem_of(f).message
+
+
+def test_a_shifted_vector_of_an_input_is_moved_by_elements_and_says_so(backend):
+    f = wb.Fusion()
+    f.output(wb.slice(f.input("x", [12]), [1], [9])).split(0, 4).parallelize(1, "Vectorize")
+    assert "start 1 past a multiple of 4 in x" in f.kernel().notes[0]
+    assert_computes(f, lambda x: x[1:9], backend)

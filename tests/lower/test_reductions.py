@@ -117,3 +117,23 @@ def test_a_sum_whose_loop_is_promoted_counts_each_term_once(backend):
     wide.merge(0).propagate()
     f.inline_most()
     assert_computes(f, lambda x, y: (x.sum(), x + y), backend)
+
+
+def test_a_consumer_drawn_into_a_reductions_loop_waits_for_its_last_iteration(backend):
+    f = wb.Fusion()
+    matrix, row = wb.set(f.input("x", (5, 4))), wb.set(f.input("y", [4]))
+    f.output(wb.sum(matrix, 0) + row)
+    wide = wb.broadcast(row, [True, False])
+    f.output(matrix + wide)
+    matrix.inline_at(2)
+    row.inline_at(1)
+    wide.inline_at(2)
+    assert " == 4:" in f.kernel().loop_nest
+    assert_computes(f, lambda x, y: (x.sum(0) + y, x + y), backend)
+
+
+def test_the_unused_results_of_a_grid_welford_are_not_stored(backend):
+    f = wb.Fusion()
+    mean = f.output(wb.welford(f.input("x", (4, 3), "float64"), 1)[0])
+    spread(f, mean, "Serial", "BIDx")
+    assert_computes(f, lambda x: x.mean(1), backend)

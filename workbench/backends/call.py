@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -185,7 +186,13 @@ def _shaped(cells: Array, tensor: Tensor, binding: Binding) -> Array:
     strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
     stored = binding.stored_shape(tensor)
     array: Array = np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides if cells.size else None)
-    return array if stored == (shape := binding.shape(tensor)) else np.broadcast_to(array, shape)
+    shape = binding.shape(tensor)
+    if math.prod(shape) * cells.itemsize > sys.maxsize:
+        message = (
+            f"{tensor.name} {list(shape)} is too large for NumPy, even with nothing stored. Expand it less."
+        )
+        raise refusal("out-of-memory", message, tensors=[tensor.id])
+    return array if stored == shape else np.broadcast_to(array, shape)
 
 
 def _in_layout(array: Array, tensor: Tensor, binding: Binding) -> Array:

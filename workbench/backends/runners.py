@@ -18,6 +18,7 @@ from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number
 from workbench.lower.kernel import Buffer, Role, VectorCopy, statements
+from workbench.lower.shared_memory import check_shared_memory
 
 BACKENDS = ("auto", "cuda", "cpu", "simulator", "reference")
 _CACHE_FLUSH_BYTES = 512 << 20  # several times any L2
@@ -119,6 +120,8 @@ class GpuRunner(_KernelRunner):
 
         self.device = toolkit.device_name()
         super().__init__(call)
+        for kernel in self._program.kernels:
+            check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
         buffers = self._program.buffers
         self._launch = cuda_module(self._program).namespace["launch"]
         needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))

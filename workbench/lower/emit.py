@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from workbench.ir.scalars import all_of
+from workbench.ir.scalars import all_of, call
+from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import Allocate, Barrier, Body, Buffer, For, GridSync, Statement, Store, guarded
 from workbench.lower.nest import Branch
@@ -52,8 +53,9 @@ class Emitter:
             work = (
                 Store(tuple(storage.cell(stage.element) for storage in storages), values, stage.tensor.id),
             )
+        late = [simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.late_loops[stage]]
         return guarded(
-            all_of([plan.crews[stage].work.test(), stage.work_test]), (*lowering.requirements, *work)
+            all_of([plan.crews[stage].work.test(), *late, stage.work_test]), (*lowering.requirements, *work)
         )
 
     def _place_syncs(self) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.stages import Loop, Stage
 
 _Pending = Mapping[Stage, tuple[Loop, ...]]  # the loops that each stage has yet to enter
@@ -22,7 +24,7 @@ class Branch:
 class Nest:
     """A stage may stand inside a loop that it lacks, where the loops that it shares lie inside that one."""
 
-    def __init__(self, stages: Sequence[Stage], shown: Callable[[Loop], bool]) -> None:
+    def __init__(self, state: State, stages: Sequence[Stage], shown: Callable[[Loop], bool]) -> None:
         self.stages = stages
         self.stage_of: dict[TensorId, Stage] = {t.id: stage for stage in stages for t in stage.tensors}
         self.consumers: dict[Stage, list[Stage]] = {stage: [] for stage in stages}
@@ -32,8 +34,9 @@ class Nest:
         pending = {s: tuple(dict.fromkeys(filter(shown, (*s.host_loops, *s.loops)))) for s in stages}
         self.children = self._arrange(pending)
         self.paths = dict(_paths(self.children, ()))
+        self.late_loops: dict[Stage, list[Loop]] = {stage: [] for stage in stages}
         for stage in stages:
-            self._check_reduction(stage)
+            self._await_reduction(state, stage)
 
     def producers(self, stage: Stage) -> list[Stage]:
         return list(dict.fromkeys(self.stage_of[id_] for id_ in stage.op.producers if id_ in self.stage_of))
@@ -89,19 +92,36 @@ class Nest:
             raise _unsortable(stuck, "one of their loops needs a result that is complete only after it")
         return done
 
-    def _check_reduction(self, stage: Stage) -> None:
+    def _await_reduction(self, state: State, stage: Stage) -> None:
+        """A consumer that inlining drew into a serial reduction's loop runs in its last iteration alone."""
         for consumer in self.consumers[stage]:
-            if self.shared_depth(stage, consumer) > self.reduction_depth(stage):
-                reason = f"{consumer.tensor.name} would run inside the loop that reduces {stage.tensor.name}"
+            shared = self.loops_round(stage)[: self.shared_depth(stage, consumer)]
+            reducing = [loop for loop in shared if loop in stage.reduction_loops]
+            late = [loop for loop in shared if loop in reducing or loop in self.late_loops[stage]]
+            is_complete = not any(loop.parallel.is_launch for loop in stage.reduction_loops) and all(
+                is_own_accumulator(state, tensor) for tensor in stage.tensors
+            )
+            needs_all = consumer.op.reducer or any(loop in consumer.used_loops for loop in late)
+            if (reducing and not is_complete) or (late and needs_all):
+                reason = (
+                    f"{consumer.tensor.name} would run inside a reduction's loop, before "
+                    "its result is complete"
+                )
                 raise _unsortable([stage, consumer], reason)
+            self.late_loops[consumer] += late
 
 
-def make_nest(stages: Sequence[Stage]) -> Nest:
+def is_own_accumulator(state: State, tensor: Tensor) -> bool:
+    """Whether a reduction's partial results can be kept where its result will be."""
+    return state.memory(tensor) is Memory.LOCAL and not tensor.dtype.is_half
+
+
+def make_nest(state: State, stages: Sequence[Stage]) -> Nest:
     try:
-        return Nest(stages, lambda loop: True)
+        return Nest(state, stages, lambda loop: True)
     except Error:
         # Block and thread axes are no loops in a kernel, so an order that only they forbid is still fine.
-        return Nest(stages, lambda loop: loop.is_serial)
+        return Nest(state, stages, lambda loop: loop.is_serial)
 
 
 def _sharing_loops(pending: _Pending) -> list[list[Stage]]:

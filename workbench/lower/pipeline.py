@@ -6,21 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workbench.ir.axes import ParallelType
-from workbench.ir.diagnostics import Diagnostic, refusal
+from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.scalars import Symbol
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Memory
 from workbench.lower.binding import Binding
 from workbench.lower.emit import Emitter
-from workbench.lower.kernel import Allocate, AllReduce, Body, Kernel, Program, Role, statements
+from workbench.lower.kernel import Body, Program, Role
 from workbench.lower.passes.bind import bind_launch
 from workbench.lower.passes.cut import Cutter
 from workbench.lower.passes.tidy import tidy
 from workbench.lower.passes.unswitch import unswitch
-from workbench.lower.passes.vectorize import WIDEST_ACCESS, Vectorizer
+from workbench.lower.passes.vectorize import Vectorizer
 from workbench.lower.plan import Plan
-
-MOST_SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked for more
+from workbench.lower.shared_memory import check_shared_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,28 +52,7 @@ def lower(state: State, binding: Binding) -> Lowered:
     buffers = (*named, *emitter.workspaces, *cutter.moved.values())
     program = Program(cutter.items, buffers, tuple(findings.scalars.values()), tuple(findings.failures))
     for kernel in program.kernels:
-        _check_shared_memory(kernel)
+        check_shared_memory(kernel)
     problems = tuple(dict.fromkeys((*findings.problems, *vectorizer.problems)))
     notes = tuple(dict.fromkeys((*vectorizer.notes, *cutter.notes)))
     return Lowered(program, passes, tuple(findings.scalars), problems, notes)
-
-
-def _check_shared_memory(kernel: Kernel) -> None:
-    inside = list(statements(kernel.body))
-    buffers = {s.buffer for s in inside if isinstance(s, Allocate) and s.buffer.memory is Memory.SHARED}
-    total = sum(-(-buffer.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS for buffer in buffers)
-    # Reductions exchange through one array for each type and place in the tuple.
-    slots = {
-        (place, cell.dtype) for s in inside if isinstance(s, AllReduce) for place, cell in enumerate(s.cells)
-    }
-    total += sum(dtype.itemsize * kernel.launch.threads + WIDEST_ACCESS for _, dtype in slots)
-    if total > MOST_SHARED_BYTES:
-        largest = max(buffers, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
-        blame = f", {largest.nbytes:,} of them for {largest.label}" if largest else ""
-        message = (
-            f"This cannot be launched: a block needs {total:,} bytes of shared "
-            f"memory{blame}, and a GPU allows "
-            f"{MOST_SHARED_BYTES:,}. Inline it further, or use smaller tiles."
-        )
-        tensors = [largest.tensor] if largest and largest.tensor is not None else []
-        raise refusal("too-much-shared-memory", message, tensors=tensors)

@@ -20,6 +20,6 @@ class Plan:
         self.space = AxisSpace(state, binding)
         stages = make_stages(state, self.space)
         self.launch = make_launch(state, stages)
-        self.nest = make_nest(stages)
+        self.nest = make_nest(state, stages)
         self.crews = assign_crews(state, self.nest, self.launch)
         self.storage = {t.id: make_storage(state, t, self.nest, binding, self.names) for t in state.live}

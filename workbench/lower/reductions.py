@@ -22,6 +22,7 @@ from workbench.lower.kernel import (
     Store,
     guarded,
 )
+from workbench.lower.nest import is_own_accumulator
 from workbench.lower.plan import Plan
 from workbench.lower.stages import Loop, Stage
 from workbench.lower.storage import loop_offset, loop_volume, offset
@@ -63,7 +64,7 @@ class Reduction:
 
     def _accumulator(self, tensor: Tensor) -> Cell:
         result = self._result(tensor)
-        if result.buffer.memory is Memory.LOCAL and not tensor.dtype.is_half and not self._blocks:
+        if is_own_accumulator(self._plan.state, tensor) and not self._blocks:
             return result
         return Cell(self._register(tensor, "partial", loop_volume(self._inner)), loop_offset(self._inner))
 
@@ -85,7 +86,10 @@ class Reduction:
     def _results(self, totals: Sequence[Cell]) -> Body:
         body: Body = ()
         for tensor, total in zip(self._stage.tensors, totals, strict=True):
-            if (result := self._result(tensor)) != total:
+            is_wanted = tensor.id in self._plan.state.output_ids or any(
+                consumer in self._plan.nest.stage_of for consumer in tensor.consumers
+            )
+            if is_wanted and (result := self._result(tensor)) != total:
                 test = all_of([self._crews.result[result.buffer.memory].test(), self._stage.result_test])
                 body += guarded(test, (Store((result,), (cast(total, tensor.dtype),), tensor.id),))
         return body

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from workbench.backends.cuda import toolkit
+from workbench.backends.cuda.arrays import dynamic_bytes
 from workbench.backends.cuda.collectives import WARP
 from workbench.backends.cuda.expressions import type_name
 from workbench.backends.cuda.prelude import with_prelude
@@ -52,6 +53,7 @@ class CudaModule:
         rows = []
         for kernel, ptx in zip(self._program.kernels, self.ptx, strict=True):
             used = toolkit.assemble(ptx)
+            used = replace(used, shared_bytes=used.shared_bytes + dynamic_bytes(kernel))
             rows.append(
                 {
                     "kernel": kernel.name,

@@ -139,7 +139,7 @@ def _constant(constant: Const) -> str:
         if math.isfinite(value)
         else repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
     )
-    return text if dtype is DType.FLOAT64 else _converted(text, DType.FLOAT64, dtype)
+    return f"float64({text})" if dtype is DType.FLOAT64 else _converted(text, DType.FLOAT64, dtype)
 
 
 def _converted(text: str, source: DType, target: DType) -> str:

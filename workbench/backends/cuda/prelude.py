@@ -7,8 +7,10 @@ from textwrap import dedent
 
 _IMPORTS = {
     "math": "import math",
+    "CUfunction_attribute": "from cuda.bindings.driver import CUfunction_attribute",
     "ir": "from llvmlite import ir",
     "cuda": "from numba import cuda",
+    "driver": "from numba.cuda.cudadrv.driver import driver",
     **dict.fromkeys(("jit", "libdevice", "types"), "from numba.cuda import {}"),
     **dict.fromkeys(("intrinsic", "register_jitable"), "from numba.cuda.extending import {}"),
     **dict.fromkeys(
@@ -92,6 +94,13 @@ def to_bfloat16(x):
 rint_float32 = _instruction("cvt.rni.f32.f32 $0, $1;", "=f,f", float32, float32)
 
 rint_float64 = _instruction("cvt.rni.f64.f64 $0, $1;", "=d,d", float64, float64)
+
+def allow_shared_memory(kernel, size, *arguments):
+    """A GPU gives a block more than 48 KiB only on request, for which numba has no call of its own."""
+    compiled = kernel.compile(tuple(map(kernel.typeof_pyval, arguments)))
+    attribute = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    handle = compiled.library.get_cufunc().handle
+    driver.cuKernelSetAttribute(attribute, size, handle, cuda.get_current_device().id)
 
 @register_jitable
 def shuffle_xor(value, mask):

@@ -96,6 +96,6 @@ def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
         )
         raise refusal("too-large-to-simulate", message)
     raise_if_cancelled()
-    module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, can_align=False), _helpers())
+    module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, is_simulated=True), _helpers())
     with _one_at_a_time:
         module["launch"](*arguments)

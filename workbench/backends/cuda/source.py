@@ -6,8 +6,9 @@ import itertools
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 
+from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import expand_collectives
-from workbench.backends.cuda.expressions import Speller, fits_32_bits, is_variable, type_name
+from workbench.backends.cuda.expressions import Speller, fits_32_bits
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Expr, Symbol, Var
 from workbench.ir.tensors import Memory
@@ -29,7 +30,6 @@ from workbench.lower.kernel import (
     expressions,
     statements,
 )
-from workbench.lower.passes.vectorize import WIDEST_ACCESS
 from workbench.lower.printing import loop_header
 from workbench.lower.proof import is_static
 
@@ -49,13 +49,13 @@ def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]
     return tuple(item for item in (*launch_parameters(program), *kernel.counters) if item in used)
 
 
-def kernels_text(program: Program, can_align: bool = True) -> str:
-    """The kernels and `launch`, without the helpers that they call. The simulator cannot align an array."""
-    parts = ["\n".join(_KernelWriter(program, kernel, can_align).lines()) for kernel in program.kernels]
-    return "\n\n\n".join([*parts, "\n".join(_launcher(program))]) + "\n"
+def kernels_text(program: Program, is_simulated: bool = False) -> str:
+    """The kernels and `launch`, without the helpers that they call."""
+    parts = ["\n".join(_KernelWriter(program, kernel, is_simulated).lines()) for kernel in program.kernels]
+    return "\n\n\n".join([*parts, "\n".join(_launcher(program, is_simulated))]) + "\n"
 
 
-def _launcher(program: Program) -> Iterator[str]:
+def _launcher(program: Program, is_simulated: bool) -> Iterator[str]:
     parameters = launch_parameters(program)
     yield f"def launch({', '.join([*(item.name for item in parameters), 'stream=0'])}):"
     yield '    """Each array is flat and on the device; 16-bit floats are passed as uint16.'
@@ -64,17 +64,21 @@ def _launcher(program: Program) -> Iterator[str]:
         about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, Buffer) else item.dtype
         yield f"    {item.name}: {about}"
     yield '    """'
-    yield from _indented(_launches(program, program.body))
+    yield from _indented(_launches(program, program.body, is_simulated))
 
 
-def _launches(program: Program, items: Sequence[Kernel | Repeat]) -> Iterator[str]:
+def _launches(program: Program, items: Sequence[Kernel | Repeat], is_simulated: bool) -> Iterator[str]:
     for item in items:
         if isinstance(item, Repeat):
             yield f"for {item.var.name} in range({item.var.extent}):"
-            yield from _indented(_launches(program, item.body))
+            yield from _indented(_launches(program, item.body, is_simulated))
         else:
             arguments = ", ".join(parameter.name for parameter in kernel_parameters(program, item))
-            yield f"{item.name}[{item.launch.grid}, {item.launch.block}, stream]({arguments})"
+            configuration = f"{item.launch.grid}, {item.launch.block}, stream"
+            if not is_simulated and (size := dynamic_bytes(item)):
+                yield f"allow_shared_memory({item.name}, {size}, {arguments})"
+                configuration += f", {size}"
+            yield f"{item.name}[{configuration}]({arguments})"
 
 
 def _indented(lines: Iterator[str]) -> Iterator[str]:
@@ -102,11 +106,11 @@ def _parts(inside: Sequence[Statement]) -> Counter[Expr]:
 
 
 class _KernelWriter:
-    def __init__(self, program: Program, kernel: Kernel, can_align: bool) -> None:
+    def __init__(self, program: Program, kernel: Kernel, is_simulated: bool) -> None:
         self._parameters = kernel_parameters(program, kernel)
         self._kernel = kernel
         self._body = expand_collectives(kernel.body, kernel.launch)
-        self._can_align = can_align
+        self._is_simulated = is_simulated
         self._uses = _parts(list(statements(self._body)))
         self._dividends = {
             e.args[0] for e in self._uses if isinstance(e, Call) and e.function in ("floordiv", "mod")
@@ -122,15 +126,7 @@ class _KernelWriter:
         for parallel, name in LAUNCH_NAMES.items():
             if self._kernel.launch.var(parallel) in self._uses:
                 yield f"{name} = cuda.{'blockIdx' if parallel.is_block else 'threadIdx'}.{name[1]}"
-        copies = [statement for statement in statements(self._body) if isinstance(statement, VectorCopy)]
-        wide = {cell.buffer for copy in copies for cell in (copy.target, copy.source)}
-        buffers = {cell.buffer for cell in self._uses if isinstance(cell, Cell)}
-        for buffer in sorted(buffers, key=lambda buffer: buffer.name):
-            if buffer.memory is not Memory.GLOBAL and not is_variable(buffer):
-                is_aligned = self._can_align and buffer.memory is Memory.SHARED and buffer in wide
-                option = f", alignment={WIDEST_ACCESS}" if is_aligned else ""
-                arguments = f"{buffer.size}, {type_name(buffer.dtype)}{option}"
-                yield f"{buffer.name} = cuda.{buffer.memory}.array({arguments})"
+        yield from declare_arrays(self._kernel, self._is_simulated)
 
     def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[str]:
         named, uses = outer.new_child(), _parts(list(statements(body)))

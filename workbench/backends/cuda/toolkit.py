@@ -65,6 +65,10 @@ def device_name() -> str:
     return str(name.decode() if isinstance(name, bytes) else name)
 
 
+def most_shared_bytes() -> int:
+    return int(require_gpu().get_current_device().MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+
+
 def capability() -> tuple[int, int]:
     major, minor = require_gpu().get_current_device().compute_capability if has_gpu() else DEFAULT_CAPABILITY
     return major, minor

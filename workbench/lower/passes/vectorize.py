@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.scalars import TRUE, ZERO, Expr, all_of, call, substitute
+from workbench.ir.scalars import TRUE, ZERO, Expr, all_of, as_int, call, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory
@@ -17,6 +17,7 @@ from workbench.lower.kernel import (
     Cell,
     For,
     If,
+    Role,
     Statement,
     Store,
     VectorCopy,
@@ -54,6 +55,13 @@ class Vectorizer:
             return self.run(loop.body)
         test: Expr = TRUE
         first, *rest = loop.body
+        if any(map(_is_vectorized, statements(loop.body))):
+            self._refuse(
+                loop,
+                self._state.owners[loop.axes[-1]],
+                "a loop inside it is too. Merge the two, or unroll one",
+            )
+            return (replace(loop, parallel=ParallelType.UNROLL, body=self.run(loop.body)),)
         if not rest and isinstance(first, For):  # the loops inside it can as well run outside
             return self.run((replace(first, body=(replace(loop, body=first.body),)),))
         if not rest and isinstance(first, If):
@@ -93,13 +101,20 @@ class Vectorizer:
     def _copy(self, loop: For, test: Expr, target: Cell, source: Cell, tensor: int) -> Body:
         lane, width = loop.var, loop.var.extent
         first_test = simplify(substitute(test, {lane: ZERO}))
+        shift = as_int(simplify(substitute(source.index, {lane: ZERO}) % width))
+        if (
+            shift
+            and source.buffer.role is Role.INPUT
+            and not self._obstacle(loop, test, first_test, (target, target))
+        ):
+            # nvFuser takes this if the caller's pointer happens to make up for the shift.
+            self.notes.append(
+                f"The vectors of {self._state[tensor].name} start {shift} past a multiple of {width} in "
+                f"{source.buffer.label}, so they are moved element by element."
+            )
+            return (loop,)
         if reason := self._obstacle(loop, test, first_test, (target, source)):
-            owner = self._state[tensor]
-            [axis] = [axis for axis in loop.axes if axis in owner.loop] or [owner.loop[-1]]
-            position = owner.loop.index(axis)
-            message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."
-            fix = Parallelize(tensor, position, ParallelType.UNROLL)
-            self.problems.append(Diagnostic("illegal-vectorize", message, (tensor,), (axis,), fixes=(fix,)))
+            self._refuse(loop, tensor, reason)
             if width * target.dtype.itemsize > WIDEST_ACCESS or width & (width - 1):
                 return (loop,)
         head, tail = (replace(c, index=simplify(substitute(c.index, {lane: ZERO}))) for c in (target, source))
@@ -126,6 +141,15 @@ class Vectorizer:
                 VectorCopy(head, whole, lane, tensor),
             )
         return guarded(first_test, (Allocate(staging), *moves))
+
+    def _refuse(self, loop: For, tensor: int, reason: str) -> None:
+        owner = self._state[tensor]
+        position = next((at for at, axis in enumerate(owner.loop) if axis in loop.axes), len(owner.loop) - 1)
+        message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."
+        fixes = (Parallelize(tensor, position, ParallelType.UNROLL),)
+        self.problems.append(
+            Diagnostic("illegal-vectorize", message, (tensor,), (owner.loop[position],), fixes=fixes)
+        )
 
     def _obstacle(self, loop: For, test: Expr, first_test: Expr, cells: tuple[Cell, Cell]) -> str | None:
         width, size = loop.var.extent, loop.var.extent * cells[0].dtype.itemsize
@@ -155,6 +179,14 @@ class Vectorizer:
                 "Use a factor that does"
             )
         return None
+
+
+def _is_vectorized(statement: Statement) -> bool:
+    return (
+        isinstance(statement, For)
+        and statement.parallel is ParallelType.VECTORIZE
+        and statement.var.extent > 1
+    )
 
 
 def _is_packed(cell: Cell, loop: For) -> bool:

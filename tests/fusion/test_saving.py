@@ -1,0 +1,85 @@
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.random_fusions import Draw
+
+SAMPLES = Path(__file__).parents[1] / "data" / "saved"
+
+
+def every_state(f):
+    current, states = f.step, []
+    for step in f.history().index:
+        f.goto(step)
+        states.append(f.describe())
+    f.goto(current)
+    return states
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_saved_history_opens_whole(seed, tmp_path):
+    f = Draw(random.Random(seed)).fusion
+    f.undo()
+    f.undo()
+    f.output(wb.neg(f.inputs[0]) * float("-inf"))
+    f.undo()
+    f.save(tmp_path / "a.fusion.json")
+    loaded = wb.load(tmp_path / "a.fusion.json")
+    assert loaded.history().equals(f.history())
+    for fusion in (f, loaded):
+        fusion.redo()
+    assert loaded.step == f.step
+    assert every_state(loaded) == every_state(f)
+
+
+def test_a_file_of_format_1_still_opens():
+    """The sample is never rewritten: a new format gets a sample of its own."""
+    f = wb.load(SAMPLES / "format-1.fusion.json")
+    recorded = json.loads((SAMPLES / "format-1.states.json").read_text(encoding="utf-8"))
+    loops = [
+        {name: [t["loop"], t["inline_position"]] for name, t in s["tensors"].items()} for s in every_state(f)
+    ]
+    for found, expected in zip(loops, recorded, strict=True):
+        assert {
+            name: [[[a["extent"], a["parallel"]] for a in loop], at] for name, (loop, at) in found.items()
+        } == expected
+    assert (f.stopped.line, f.assertions[0].holds) == (12, True)
+    x, scale = f.example_inputs()
+    shifted = np.pad(np.sin(x), [(0, 0), (1, 1)])
+    np.testing.assert_allclose(f.run(x, scale)[-1], (shifted[:, :-2] + shifted[:, 2:]) * scale, atol=1e-5)
+
+
+def test_a_saved_policy_is_not_run_again(tmp_path, monkeypatch):
+    f = wb.Fusion()
+    f.output(wb.neg(f.input("x", (4, 5)), name="inner") + 1)
+    f.inline_most()
+    f.save(tmp_path / "a.fusion.json")
+    monkeypatch.setattr("workbench.schedule.inlining.InlineMost.expand", lambda self, state: [])
+    assert wb.load(tmp_path / "a.fusion.json")["inner"].inline_position == 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "is not JSON"),
+        (lambda text: "[1, 2]", "not a saved fusion"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
+        (lambda text: text.replace('"is": "split"', '"is": "os.system"'), "damaged at step .*os.system"),
+        (lambda text: text.replace('"axis": 1', '"axis": "one"'), "damaged at step"),
+        (lambda text: text.replace('"axis": 1', '"axis": 9'), "damaged at step .*no axis 9"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_reason(damage, message, tmp_path):
+    (tmp_path / "bad.json").write_text(damage((SAMPLES / "format-1.fusion.json").read_text(encoding="utf-8")))
+    with pytest.raises(wb.Error, match=message):
+        wb.load(tmp_path / "bad.json")
+
+
+def test_a_path_that_cannot_be_used_is_named(tmp_path):
+    for attempt in (wb.Fusion().save, wb.load):
+        with pytest.raises(wb.Error, match="nowhere"):
+            attempt(tmp_path / "nowhere" / "a.fusion.json")

@@ -1,0 +1,34 @@
+"""How much shared memory a block needs, against what a GPU has."""
+
+from __future__ import annotations
+
+from workbench.ir.diagnostics import refusal
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import Allocate, AllReduce, Kernel, statements
+from workbench.lower.passes.vectorize import WIDEST_ACCESS
+
+MOST_SHARED_BYTES = 227 * 1024  # an H100's; a run on a GPU is also held to that GPU's own
+
+
+def padded(nbytes: int) -> int:
+    return -(-nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
+
+
+def check_shared_memory(kernel: Kernel, limit: int = MOST_SHARED_BYTES, gpu: str = "an H100") -> None:
+    inside = list(statements(kernel.body))
+    buffers = {s.buffer for s in inside if isinstance(s, Allocate) and s.buffer.memory is Memory.SHARED}
+    # Reductions exchange through one array for each type and place in the tuple.
+    slots = {
+        (place, cell.dtype) for s in inside if isinstance(s, AllReduce) for place, cell in enumerate(s.cells)
+    }
+    total = sum(padded(buffer.nbytes) for buffer in buffers)
+    total += sum(padded(dtype.itemsize * kernel.launch.threads) for _, dtype in slots)
+    if total > limit:
+        largest = max(buffers, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
+        blame = f", {largest.nbytes:,} of them for {largest.label}" if largest else ""
+        message = (
+            f"This cannot be launched: a block needs {total:,} bytes of shared memory{blame}, "
+            f"and {gpu} allows {limit:,}. Inline it further, or use smaller tiles."
+        )
+        tensors = [largest.tensor] if largest and largest.tensor is not None else []
+        raise refusal("too-much-shared-memory", message, tensors=tensors)
