@@ -1,6 +1,7 @@
 """The widget in a real JupyterLab. Each notebook is also held to ask nothing of any other host."""
 
 import re
+from contextlib import contextmanager
 
 import pytest
 
@@ -108,6 +109,124 @@ def test_the_tour_by_clicks(lab):
         run_in_kernel(page, "f.undo()")
         expect(current).to_contain_text("consumer_aware")
         expect(results).to_contain_text("From step")
+
+
+@contextmanager
+def a_step(page):
+    """Waits for the paint of the step that is taken inside."""
+    view = page.locator(".wb-view")
+    before = view.get_attribute("data-step")
+    yield
+    expect(view).not_to_have_attribute("data-step", before)
+
+
+def enter(page, button, **entries):
+    form = page.locator(".wb-form:visible")
+    for name, value in entries.items():
+        control = form.get_by_label(name, exact=True)
+        is_menu = control.evaluate("control => control.tagName") == "SELECT"
+        control.select_option(label=value) if is_menu else control.fill(value)
+    with a_step(page):
+        press(page, button)
+
+
+def test_a_fusion_is_built_scheduled_mended_and_timed_from_nothing(lab):
+    with lab.notebook("import workbench as wb\nf = wb.Fusion()\nf.explore()") as page:
+        press(page, "Nothing")
+        enter(page, "Add input", name="t0", shape="1, 7")
+        enter(page, "Add input", name="t5", shape="5, 7")
+        press(page, "op")
+        enter(page, "Add set", op="set", x="t0", name="t1")
+        enter(page, "Add squeeze", op="squeeze", axes="0", name="t2")
+        enter(page, "Add broadcast", op="broadcast", is_new="true, false", name="t3")
+        enter(page, "Add set", op="set", x="t1", name="t4")
+        enter(page, "Add add", op="add", x="t5", y="t3", name="t6")
+        enter(page, "Add add", y="t4", name="t7")
+        press(page, "output")
+        enter(page, "Add output")
+
+        press(page, "Schedule", "tab")
+        enter(page, "Apply split", factor="4")
+        press(page, "merge")
+        page.get_by_label("outer", exact=True).select_option(index=1)
+        page.get_by_label("inner", exact=True).select_option(index=2)
+        enter(page, "Apply merge")
+        for form in ("propagate", "inline_most"):
+            press(page, form)
+            enter(page, f"Apply {form}")
+        expect(page.get_by_role("button", name="split", exact=True)).to_have_attribute(
+            "title", re.compile("Cannot")
+        )
+        expect(card(page, "t1")).to_contain_text("inline at 0")
+
+        card(page, "t1").get_by_text("t1", exact=True).click()
+        press(page, "Why", "tab")
+        expect(page.locator(".wb-why")).to_contain_text("squeezed by its consumer t2")
+        expect(card(page, "t1").locator(".axis.is-blamed")).to_have_count(1)
+        press(page, "f.inline_most(policy='consumer_aware')")
+        expect(card(page, "t1")).to_contain_text("inline at 2")
+
+        page.locator(".wb-run").click()
+        results = page.locator('.wb-results[data-run="1"]')
+        expect(results).to_contain_text("Correct")
+        press(page, "Timings", "tab")
+        column = results.locator("th").all_inner_texts().index("median_ms")
+        assert float(results.locator("tbody td").nth(column).inner_text()) > 0
+
+        card(page, "t1").locator('[data-gap="0"]').click()
+        expect(card(page, "t1")).to_contain_text("inline at 0")
+        run_in_kernel(page, "a, b = f.example_inputs()")
+        check = "print(f['t1'].inline_position, abs(f.run(a, b)[0] - (b + a + a)).max())"
+        assert run_in_kernel(page, check) == "0 0.0"
+
+
+def test_a_reproducer_is_pasted_stepped_changed_compared_and_exported(lab):
+    with lab.notebook("import workbench as wb\nwb.Fusion().explore()") as page:
+        cards, current = page.locator(".wb-drawing .card"), page.locator(".wb-row.is-current")
+        press(page, "paste")
+        enter(page, "Read paste", text=tour_cells()[1].partition("\n")[2])
+        expect(current).to_contain_text("inlineMost();")
+        page.get_by_title("First step").click()
+        expect(cards).to_have_count(0)
+        page.get_by_title("Step forward").click()
+        expect(current).to_contain_text("{1, 1000}")
+        page.get_by_title("Last step").click()
+        expect(cards).to_have_count(7)
+        page.get_by_title("Step back").click()
+        expect(current).to_contain_text("traverse")
+        page.get_by_title("Step forward").click()
+        expect(current).to_contain_text("inlineMost();")
+
+        page.locator(".wb-row", has_text="split(1, 128)").hover()
+        press(page, "Edit step 9")
+        expect(page.locator(".wb-editor").get_by_label("factor")).to_have_value("128")
+        enter(page, "Replay split", factor="250")
+        expect(card(page, "x")).to_contain_text("250")
+        expect(current).to_contain_text("f.inline_most()")
+
+        page.keyboard.press("c")
+        expect(page.locator('.wb-diff [data-sign="+"]', has_text="range(250)").first).to_be_visible()
+        expect(page.locator(".wb-compare .wb-half").first).to_contain_text("128")
+        press(page, "Close")
+        press(page, "Script", "tab")
+        expect(page.locator(".wb-step-list")).to_contain_text("split(1, 250)")
+
+        saved = {}
+        for kind in ("SVG", "PNG", "DOT", "HTML"):
+            page.locator("summary", has_text="Export").click()
+            with page.expect_download() as download:
+                press(page, f"Export {kind}")
+            download.value.save_as(saved.setdefault(kind, lab.folder / download.value.suggested_filename))
+        starts = [saved[kind].read_bytes()[:4] for kind in ("SVG", "PNG", "DOT")]
+        assert starts == [b"<svg", b"\x89PNG", b"digr"]
+
+    with lab.browser.new_context(offline=True) as context:
+        page = context.new_page()
+        page.goto(saved["HTML"].as_uri())
+        expect(page.locator("#picture .card")).to_have_count(7)
+        page.keyboard.press("Home")
+        page.get_by_role("button", name="Forward").click()
+        expect(page.locator("#picture .card")).to_have_count(1)
 
 
 def test_a_large_fusion_is_patched_panned_and_themed(lab):

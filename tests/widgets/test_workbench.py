@@ -3,17 +3,14 @@
 import asyncio
 import inspect
 import json
-import threading
 
 import pytest
 
 import workbench as wb
+from support.driving import ask, notices, select, send, submit, text
 from support.lab import tour_cells
-from workbench.backends.cancel import raise_if_cancelled
-from workbench.backends.listing import Listing
 from workbench.fusion.scheduling import Scheduling
-from workbench.ir.diagnostics import refusal
-from workbench_widgets.forms import FORMS
+from workbench_widgets.forms import FORMS, GROUPS
 
 TEST = tour_cells()[1].partition("\n")[2]
 
@@ -28,30 +25,6 @@ def bench(f):
     made = f.explore()
     yield made
     made.close()
-
-
-def send(bench, action, **details):
-    bench._view._handle_custom_msg(json.loads(json.dumps({"action": action, **details})), [])
-
-
-def select(bench, name, loop=None):
-    tensor = bench.fusion[name]._ir
-    send(bench, "select", tensor=tensor.id, axis=None if loop is None else tensor.loop[loop])
-
-
-def submit(bench, name, /, **entered):
-    pane = bench._view.schedule
-    [form] = [form for group in pane["groups"] for form in group["forms"] if form["name"] == name]
-    values = {field["name"]: field["value"] for field in form["fields"]} | entered
-    send(bench, "apply", form=name, tensor=pane["tensor"], values=values)
-
-
-def text(line):
-    return "".join(piece for _, piece in line)
-
-
-def notices(bench):
-    return [notice["text"] for notice in bench._view.notices]
 
 
 def before_inlining(f):
@@ -171,7 +144,7 @@ def test_a_form_does_what_the_call_does(bench, f, tensor, loop, form, entered, c
     assert f.svg() == expected.svg()
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form.name for group in GROUPS.values() for form in group])
 def test_any_form_on_any_tensor_takes_a_step_or_is_refused_with_a_reason(form):
     f = wb.Fusion()
     f.output(wb.neg(wb.sum(wb.set(f.input("x", ("N", 1, 4))))))
@@ -234,7 +207,7 @@ def test_the_selection_outlives_a_step_back_past_its_tensor(bench, f):
 
 
 def test_a_pane_that_fails_goes_blank_and_the_step_still_stands(bench, f, monkeypatch):
-    monkeypatch.setattr("workbench_widgets.bench.picture_pane", lambda scene: 1 / 0)
+    monkeypatch.setattr(bench._stage, "picture", lambda *_: 1 / 0)
     f["y"].parallelize(0, "BIDx")
     assert (bench._view.now["id"], bench._view.picture["cards"]) == (f.step, [])
     assert "ZeroDivisionError" in notices(bench)[0]
@@ -248,74 +221,101 @@ def test_a_paste_that_stopped_says_so_at_its_line():
     assert len(view.picture["cards"]) == 7
 
 
-def test_run_checks_lists_and_times_each_schedule(bench, f):
-    assert bench.timings.empty
-    bench.run()
-    f.undo()
-    bench.run()
-    results = bench._view.results
-    assert (results["right"], results["doing"], results["problems"]) == (True, "", [])
-    assert "\n".join(map(text, results["listings"]["source"])) == f.kernel().source.rstrip()
-    assert list(bench.timings["last_step"]) == ["f.inline_most()", "y.propagate()"]
-    assert (bench.timings["median_ms"] > 0).all()
-    assert len(results["timings"]["rows"]) == 2
-    json.dumps(bench._view.get_state(), allow_nan=False)
-
-
-@pytest.mark.numba_cuda
-def test_run_lists_the_ptx(bench, f):
-    bench.run()
-    assert "\n".join(map(text, bench._view.results["listings"]["ptx"])) == f.kernel().ptx.rstrip()
-
-
-def test_ptx_that_cannot_be_had_costs_nothing_else(bench, monkeypatch):
-    def unavailable(_):
-        raise refusal("numba-cuda-missing", "There is no compiler.")
-
-    monkeypatch.setattr(Listing, "ptx", property(unavailable))
-    bench.run()
-    results = bench._view.results
-    assert (results["right"], results["missing"]) == (True, {"ptx": "There is no compiler."})
-    assert len(bench.timings) == 1
-
-
-def test_a_faulty_schedule_is_explained_and_not_timed(bench, f):
-    f["scale"].parallelize(2, "BIDx")
-    bench.run()
-    results = bench._view.results
-    assert not results["right"]
-    assert [problem["text"] for problem in results["problems"]] == [p.message for p in f.check().problems]
-    assert "loop_nest" in results["listings"]
-    assert bench.timings.empty
-
-
-def test_running_nothing_says_what_is_missing():
-    bench = wb.Fusion().explore()
-    bench.run()
-    assert "no output" in bench._view.results["problems"][0]["text"]
-
-
-def test_a_run_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatch):
-    started = threading.Event()
-
-    def endless(*_):
-        started.set()
-        while True:
-            raise_if_cancelled()
-
-    monkeypatch.setattr(wb.Fusion, "check", endless)
-    bench._toolbar.run.click()
-    assert started.wait(30)
-    run, last = bench._results.running, f.step
-    bench._toolbar.moves["back"].click()
-    assert (bench._view.now["id"], bench._view.results["doing"]) == (last - 1, "Checking")
-    bench._toolbar.cancel.click()
-    run.thread.join(30)
-    assert [problem["text"] for problem in bench._view.results["problems"]] == ["The run was cancelled."]
-    assert bench._toolbar.run.layout.display is None
-
-
 def test_a_saved_notebook_keeps_a_picture(bench, f):
     bundle = bench._repr_mimebundle_()
     assert bundle["image/svg+xml"] == f.svg()
     assert "application/vnd.jupyter.widget-view+json" in bundle
+
+
+def refusals(bench):
+    found, at = {}, bench._view.selection
+    while rest := [name for name in FORMS if name not in found]:
+        found |= ask(bench, "refusals", tensor=at["tensor"], axis=at["axis"], forms=rest)
+    return found
+
+
+def test_a_step_that_would_be_refused_is_known_beforehand_with_its_reason(bench, f):
+    select(bench, "scaled", 0)
+    history, found = f.history(), refusals(bench)
+    assert f.history().equals(history)
+    with pytest.raises(wb.Error) as refused:
+        f["scaled"].split(0, 4)
+    assert found["split"] == str(refused.value)
+    assert found["inline_most"] == "It would change nothing."
+    assert found["parallelize"] == found["uninline"] == ""
+
+
+def test_advice_on_a_state_that_was_left_is_not_worked_out(bench, f):
+    assert ask(bench, "costs", at=f.step - 1, tensor=0) is None
+
+
+def test_a_gap_has_its_cost_and_a_click_moves_the_position_either_way(bench, f):
+    f.inline_most("consumer_aware")
+    scale = f["scale"]
+    costs = ask(bench, "costs", tensor=scale._id)
+    assert [cost["current"] for cost in costs] == [False, False, False, True]
+    assert costs[0]["label"].startswith("buffer 256 ")  # two tiles of 128
+    assert costs[3]["label"].startswith("buffer 1 · work 6")  # once for each row
+    for position in (0, 2, 3):
+        send(bench, "inline", tensor=scale._id, position=position)
+        assert (notices(bench), scale.inline_position) == ([], position)
+    assert ask(bench, "costs", tensor=f["x"]._id) == []
+
+
+def test_a_gap_that_is_too_deep_is_refused_with_the_reason(bench, f):
+    cost = ask(bench, "costs", tensor=f["scale"]._id)[2]
+    send(bench, "inline", tensor=f["scale"]._id, position=2)
+    assert (cost["allowed"], notices(bench)) == (False, [cost["title"]])
+
+
+def test_why_lists_the_problems_of_the_kernel_with_their_culprits(bench, f):
+    f["scale"].parallelize(2, "BIDx")
+    send(bench, "open", pane="why")
+    shown = [(found["text"], found["tensors"]) for found in bench._view.why if found["tone"] == "error"]
+    assert shown == [(problem.message, list(problem.tensors)) for problem in f.kernel().problems] != []
+
+
+def test_why_says_what_maps_the_last_two_axes_clicked(bench, f):
+    send(bench, "open", pane="why")
+    select(bench, "x", 0)
+    select(bench, "y", 0)
+    assert repr(f.why_mapped("x:0", "y:0")) in [found["text"] for found in bench._view.why]
+
+
+def test_a_step_marks_the_axes_that_it_made_or_changed(bench, f):
+    before_inlining(f)
+    y = f["y"].split(0, 2)
+    assert bench._view.now["changed_axes"] == list(y._ir.loop[:2])
+    y.parallelize(3, "TIDx")
+    assert bench._view.now["changed_axes"] == [y._ir.loop[3]]
+
+
+def test_two_branches_are_compared_by_their_kernels(bench, f):
+    first, nests = f.step, [f.kernel().loop_nest]
+    before_inlining(f)
+    f.inline_most("consumer_aware")
+    nests.append(f.kernel().loop_nest)
+    shown = ask(bench, "comparison", listing="loop_nest", left=None, right=f.step)
+    assert (shown["chosen"], shown["pictures"][1]) == ([first, f.step], f.svg())
+    for side, nest in enumerate(nests, 1):
+        assert [text(row[side]) for row in shown["rows"] if row[side] is not None] == nest.splitlines()
+    assert any(differs for differs, _, _ in shown["rows"])
+    same = ask(bench, "comparison", listing="source", left=f.step, right=f.step)
+    assert not any(differs for differs, _, _ in same["rows"])
+
+
+def test_the_script_rebuilds_the_present_state(bench, f):
+    script, names = ask(bench, "file", kind="py").decode(), {}
+    exec(script, names)
+    assert names["f"].describe() == f.describe()
+    assert "\n".join(map(text, ask(bench, "script"))) == script.rstrip()
+
+
+def test_the_html_file_holds_each_state_and_no_name_can_end_its_script(bench, f):
+    f["y"].rename("</script><script>alert(1)</script>")
+    page = ask(bench, "file", kind="html").decode()
+    assert page.count("</script>") == 2
+    data = json.loads(page.split('type="application/json">')[1].split("</script>")[0])
+    for number, step in enumerate(data["steps"]):
+        f.goto(number)
+        assert "".join(data["pieces"][piece] for piece in step["svg"]) == f.svg()

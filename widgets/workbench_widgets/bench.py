@@ -6,20 +6,25 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from workbench import Fusion, Tensor
+from workbench import Fusion, paste
 from workbench.analysis.graphs import parse_mode
 from workbench.ir.diagnostics import Diagnostic, refusal
-from workbench_widgets.fields import Selection
+from workbench.schedule.revising import graft
+from workbench_widgets import advice, building, gallery, revisions
+from workbench_widgets.fields import Selection, read_integer, read_sizes
 from workbench_widgets.findings import Findings, as_diagnostic
 from workbench_widgets.forms import FORMS, schedule_pane
-from workbench_widgets.results import Results
+from workbench_widgets.questions import Questions
+from workbench_widgets.stage import Stage
 from workbench_widgets.timeline import Timeline
 from workbench_widgets.toolbar import Toolbar
-from workbench_widgets.view import View, picture_pane
+from workbench_widgets.trying import tried
+from workbench_widgets.view import View
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,12 +41,15 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self.add_class("wb-workbench")
         self._fusion = fusion
         self._timeline, self._findings = Timeline(fusion._history), Findings()
-        self._results = Results(self._findings)
+        self._stage = Stage(self._findings, self._show_results)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
+        self._axis_before: int | None = None
+        self._source = fusion._history.source
         self._lock = threading.RLock()  # cells, clicks and runs each come on their own thread
         self._is_busy = self._is_stale = False
         self._rest_until = 0.0
         self._view.source = self._timeline.source()
+        self._view.pane = "schedule" if fusion.step else "build"
         self._connect()
         self._act(self._report_stop)
 
@@ -52,21 +60,21 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     @property
     def timings(self) -> pd.DataFrame:
         """The rows of `Fusion.time` from every run so far, with the last step of each schedule."""
-        return self._results.timings()
+        return self._stage.timings()
 
     def run(self) -> None:
         """Press Run, and wait for the end."""
         with self._lock:
-            run = self._results.start(self._fusion, self._show_results)
+            run = self._stage.start(self._fusion)
         try:
             run.thread.join()
         finally:
             run.cancelled.set()  # if the cell was interrupted
 
     def close(self) -> None:
-        if hasattr(self, "_results") and self._on_step in self._fusion._listeners:
+        if hasattr(self, "_stage") and self._on_step in self._fusion._listeners:
             self._fusion._listeners.remove(self._on_step)
-            self._cancel()
+            self._stage.cancel()
             self._view.close()
         super().close()
 
@@ -86,22 +94,48 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             button.on_click(lambda _, to=to: self._act(lambda: self._move(to)))
         bar.slider.observe(lambda change: self._act(lambda: self._slide(change.new)), "value")
         bar.mode.observe(lambda _: self._act(), "value")
-        bar.run.on_click(lambda _: self._act(lambda: self._results.start(self._fusion, self._show_results)))
-        bar.cancel.on_click(lambda _: self._cancel())
-        self._view.on_msg(lambda _view, message, _buffers: self._act(lambda: self._receive(**message)))
+        bar.run.on_click(lambda _: self._act(lambda: self._stage.start(self._fusion)))
+        bar.cancel.on_click(lambda _: self._stage.cancel())
+        self._view.on_msg(lambda _view, message, _buffers: self._on_message(**message))
         self._fusion._listeners.append(self._on_step)
 
-    def _receive(self, action: str, **details: Any) -> None:
+    def _on_message(self, action: str, **details: Any) -> None:
+        if action == "ask":
+            self._answer(**details)
+        else:
+            self._act(lambda: self._receive(action, **details))
+
+    def _answer(self, ticket: str, question: str, **details: Any) -> None:
+        """What only some pane wants is asked for when it is wanted, and changes nothing."""
+        with self._lock:
+            questions = Questions(self._fusion, self._toolbar.mode.value, self._stage)
+            try:
+                answer = questions.answer(question, **details)
+            except Exception as error:
+                self._view.send({"ticket": ticket, "error": str(as_diagnostic(error))})
+            else:
+                is_file = isinstance(answer, bytes)
+                self._view.send({"ticket": ticket, "answer": None if is_file else answer}, [answer][:is_file])
+
+    def _receive(self, action: str, **details: Any) -> object:
+        fusion = self._fusion
         actions: dict[str, Callable[..., object]] = {
             "move": self._move,
-            "goto": self._fusion.goto,
+            "goto": fusion.goto,
             "select": self._select,
             "open": lambda pane: setattr(self._view, "pane", pane),
-            "apply": self._apply,
-            "fix": lambda offer: self._findings.take(self._fusion, offer),
+            "apply": lambda form, tensor, values: FORMS[form].send(fusion, tensor, values),
+            "inline": partial(advice.inline, fusion),
+            "build": self._build,
+            "example": lambda title: self._start_from(gallery.example(title)),
+            "paste": self._paste,
+            "change": partial(self._revise, revisions.change),
+            "delete": partial(self._revise, revisions.delete),
+            "fix": partial(self._findings.take, fusion),
+            "stage": self._to_stage,
             "dismiss": lambda: None,
         }
-        actions[action](**details)
+        return actions[action](**details)
 
     def _move(self, to: str) -> None:
         history = self._fusion._history
@@ -113,15 +147,42 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._fusion.goto(self._fusion._history.branch()[place].id)
 
     def _select(self, tensor: int | None, axis: int | None = None) -> None:
+        if axis != self._chosen[1]:
+            self._axis_before = self._chosen[1]
         self._chosen = tensor, axis
 
-    def _apply(self, form: str, tensor: int, values: dict[str, Any]) -> None:
-        FORMS[form].send(self._fusion, Tensor(self._fusion, self._fusion._state[tensor].id), values)
+    def _build(self, form: str, values: dict[str, Any]) -> None:
+        """What is made is selected, so that the next op starts from it."""
+        count = len(self._fusion._state.tensors)
+        step = tried(self._fusion._state, lambda fusion: building.send(fusion, form, values, {})).step
+        assert step
+        self._fusion.apply(step)
+        if len(self._fusion._state.tensors) > count:
+            self._select(self._fusion._state.results[0])
 
-    def _cancel(self) -> None:
-        if run := self._results.running:
-            run.cancelled.set()
-            self._show_results()
+    def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> None:
+        given = read_sizes(sizes) if sizes.strip() else {}
+        self._start_from(paste(text, pick=read_integer(pick), inlining=inlining, **given))
+        self._report_stop()
+
+    def _start_from(self, other: Fusion) -> None:
+        """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
+        graft(self._fusion._history, other._history)
+        self._select(None)
+        self._stage.reset()
+        self._view.pane = "schedule"
+        self._fusion._changed()
+
+    def _revise(self, revision: Callable[..., Diagnostic | None], **details: Any) -> Diagnostic | None:
+        at = self._selection()
+        left_out = revision(self._fusion, **details)
+        twin = at and self._fusion._state.named(at.tensor.name)  # its id may have changed
+        self._select(twin.id if twin else None)
+        return left_out
+
+    def _to_stage(self, **details: Any) -> None:
+        self._stage.receive(self._fusion, **details)
+        self._show_results()
 
     def _on_step(self) -> None:
         """A cell that takes many steps spends at most a fifth of its time on redrawing."""
@@ -145,7 +206,10 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 with self._view.hold_sync():
                     errors = [*_attempt(action), *_attempt(self._show_steps), *self._show_state()]
                     node = self._fusion._history.current
-                    self._view.notices = [self._findings.show(node, error) for error in errors]
+                    self._view.notices = [
+                        self._findings.show(node, error, "limit" if error.kind == "left-out" else "error")
+                        for error in errors
+                    ]
             finally:
                 self._is_busy = False
                 self._rest_until = time.monotonic() + 4 * (time.monotonic() - started)
@@ -154,7 +218,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         history = self._fusion._history
         branch = history.branch()
         self._toolbar.show_place(branch.index(history.current), len(branch) - 1)
-        self._view.steps, self._view.now = self._timeline.steps(), self._timeline.now()
+        if history.source is not self._source:
+            self._source, self._view.source = history.source, self._timeline.source()
+        self._view.steps, self._view.now = self._timeline.steps(), self._timeline.about(history.current)
 
     def _show_state(self) -> list[Diagnostic]:
         """A pane that cannot be made is left blank, never as it was for another state."""
@@ -164,11 +230,12 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "tensor": at and at.tensor.id,
             "axis": at and at.axis,
         }
+        mode, is_why = self._toolbar.mode.value, view.pane == "why"
         panes: dict[str, Callable[[], object]] = {
-            "picture": lambda: picture_pane(fusion._scene(self._toolbar.mode.value)),
-            "schedule": lambda: schedule_pane(at) if at else {},
+            "picture": lambda: self._stage.picture(fusion, mode),
+            "schedule": lambda: schedule_pane(at) if at and view.pane == "schedule" else {},
             # Explaining tries out every fix, so it waits until its pane is open.
-            "why": lambda: self._findings.why(fusion, at) if at and view.pane == "why" else [],
+            "why": lambda: self._findings.why(fusion, at, mode, self._axis_before) if at and is_why else [],
         }
         errors = []
         for name, make in panes.items():
@@ -185,8 +252,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _show_results(self) -> None:
         with self._lock:
-            self._toolbar.show_running(self._results.running is not None)
-            self._view.results = self._results.pane()
+            self._toolbar.show_running(self._stage.is_running)
+            self._view.results = self._stage.results()
 
     def _selection(self) -> Selection | None:
         """What was chosen, while it exists; or else the last output, which schedules tend to start from."""
@@ -199,11 +266,12 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
 
 def _attempt(action: Callable[[], object]) -> list[Diagnostic]:
+    """What the action has to say: its error, or a diagnostic that it returns."""
     try:
-        action()
+        outcome = action()
     except Exception as error:  # raised in a click's handler, it would go only to the server's log
         return [as_diagnostic(error)]
-    return []
+    return [outcome] if isinstance(outcome, Diagnostic) else []
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

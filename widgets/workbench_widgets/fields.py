@@ -10,8 +10,8 @@ from typing import Any
 from workbench.draw.style import shortened
 from workbench.ir.axes import AxisId
 from workbench.ir.diagnostics import refusal
-from workbench.ir.printing import format_extent
-from workbench.ir.scalars import Symbol, find
+from workbench.ir.printing import format_expr, format_extent
+from workbench.ir.scalars import Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
@@ -40,6 +40,32 @@ class Field:
     offer: Callable[[Selection], dict[str, Any]]
     read: Callable[[Any], Any] = lambda value: value
     is_rare: bool = False  # folded away until asked for
+
+    def written(self, at: Selection, value: Any) -> Any:
+        """What a step holds for this parameter, as the control shows it."""
+        offered = self.offer(at)
+        match offered["kind"]:
+            case "tensor":
+                return at.state[value].name
+            case "tensors":
+                return [at.state[tensor].name for tensor in value or ()]
+            case "text":
+                return _as_text(value)
+            case "many":
+                return [_from_start(item, len(offered["options"])) for item in value or ()]
+            case "one":
+                return _from_start(value, len(offered["options"]))
+        return value
+
+
+def _from_start(value: Any, count: int) -> Any:
+    return value + count if isinstance(value, int) and value < 0 else value
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join("=".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in value)
+    return format_expr(value) if isinstance(value, Expr) else str(value)
 
 
 def _one_of(options: Iterable[tuple[Any, str]], value: Any) -> dict[str, Any]:
@@ -117,7 +143,9 @@ def several(name: str, options: Iterable[str]) -> Field:
 
 def axes() -> Field:
     def offer(at: Selection) -> dict[str, Any]:
-        return {"kind": "many", "options": at.loops(), "value": [] if at.loop is None else [at.loop]}
+        reduced = [n for n, axis in enumerate(at.tensor.domain(at.tensor.loop)) if axis.is_reduction]
+        first = (*reduced, 0)[0] if at.loop is None else at.loop
+        return {"kind": "many", "options": at.loops(), "value": [first]}
 
     return Field("axes", offer, lambda chosen: _at_least_one(chosen, "axis"))
 
@@ -146,15 +174,24 @@ def read_integers(written: str) -> list[int]:
     return [read_integer(word) for word in written.replace(",", " ").split()]
 
 
+def read_moves(written: str) -> dict[int, int]:
+    pairs = [part.partition("=") for part in written.split(",")]
+    return {read_integer(old): read_integer(new) for old, _, new in pairs}
+
+
 def spell_sizes(at: Selection) -> str:
     names = dict.fromkeys(symbol.name for tensor in at.state for symbol in find(Symbol, *tensor.shape))
     return ", ".join(f"{name}={at.state.sizes.get(name, '')}" for name in names)
 
 
+def _read_number(written: str) -> Any:
+    return float(written) if re.fullmatch(r"\s*-?[0-9]+\.[0-9]*\s*", written) else read_integer(written)
+
+
 def read_sizes(written: str) -> dict[str, int]:
     """A size that is left blank stays as it is."""
     pairs = [part.rpartition("=") for part in written.split(",") if part.strip()]
-    sizes = {name.strip(): read_integer(value) for name, _, value in pairs if value.strip()}
+    sizes = {name.strip(): _read_number(value) for name, _, value in pairs if value.strip()}
     if not sizes or "" in sizes:
         raise refusal("bad-argument", "Write the symbolic sizes and their values, as in M=1024, N=512.")
     return sizes

@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import Error, Fusion
+from workbench.analysis.explain_mapping import why_mapped
 from workbench.analysis.explain_promotion import why_promoted
+from workbench.analysis.graphs import parse_mode
 from workbench.analysis.promotion import loop_promotion
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.history import Node
+from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench_widgets.fields import Selection
+from workbench_widgets.trying import listing_of
 
 Finding = dict[str, Any]
 
@@ -52,16 +56,37 @@ class Findings:
         if step == fusion.step:
             fusion.apply(fix)
 
-    def why(self, fusion: Fusion, at: Selection) -> list[Finding]:
-        node, state, tensor = fusion._history.current, at.state, at.tensor
-        limit = fusion.why(tensor.name)
+    def why(self, fusion: Fusion, at: Selection, mode: str, other_axis: int | None) -> list[Finding]:
+        """With two axes, it also says what maps them in the graph `mode`, or keeps them apart."""
+        node, state = fusion._history.current, at.state
+        limit = fusion.why(at.tensor.name)
         found = [self.show(node, limit, "note" if limit.axis is None else "limit", "Inlining")]
-        promotion = loop_promotion(state)
-        for axis in tensor.loop:
-            if promotion.is_promoted(axis) and at.axis in (axis, None) and not tensor.is_input:
-                culprits = (axis, promotion.promoted(axis))
-                reason = Diagnostic("promoted", why_promoted(state, axis), axes=culprits)
-                found.append(self.show(node, reason, "note", "Promotion"))
-        return found + [
-            self.show(node, problem, "limit", "In this fusion") for problem in fusion.diagnostics()
-        ]
+        if at.axis is not None and other_axis is not None and other_axis in state.axes:
+            mapping = why_mapped(state, other_axis, at.axis, parse_mode(mode))
+            reason = Diagnostic("mapping", repr(mapping), axes=(other_axis, at.axis, *mapping.axes))
+            found.append(self.show(node, reason, "note", "The last two axes that you clicked"))
+        try:
+            found += [self.show(node, reason, "note", "Promotion") for reason in _promotions(at)]
+            problems = fusion.diagnostics()
+        except Error as error:
+            problems = [error.diagnostic]
+        said = {problem.message for problem in problems}
+        found += [self.show(node, problem, "limit", "In this fusion") for problem in problems]
+        faults = [fault for fault in _kernel_problems(state) if fault.message not in said]
+        return found + [self.show(node, fault, "error", "In its kernel") for fault in faults]
+
+
+def _promotions(at: Selection) -> list[Diagnostic]:
+    promotion = loop_promotion(at.state)
+    return [
+        Diagnostic("promoted", why_promoted(at.state, axis), axes=(axis, promotion.promoted(axis)))
+        for axis in at.tensor.loop
+        if promotion.is_promoted(axis) and at.axis in (axis, None) and not at.tensor.is_input
+    ]
+
+
+def _kernel_problems(state: State) -> list[Diagnostic]:
+    try:
+        return listing_of(state).problems if state.outputs else []
+    except Error as error:
+        return [error.diagnostic]

@@ -10,8 +10,10 @@ from typing import Any
 from workbench import Fusion, Tensor
 from workbench.analysis.promotion import POLICIES as PROMOTIONS
 from workbench.ir.axes import ParallelType
+from workbench.ir.step import Step
 from workbench.ir.tensors import Memory
 from workbench.schedule.inlining import POLICIES
+from workbench.schedule.transforms import MergeAxes, Reorder
 from workbench_widgets import fields
 from workbench_widgets.fields import Field, Selection
 
@@ -24,10 +26,11 @@ class Form:
     fields: tuple[Field, ...] = ()
     arrange: Callable[..., dict[str, Any]] = dict  # from the fields' values to the method's arguments
     help: str = ""  # by default, from the method's docstring
+    alias: str = ""  # for a second form of one method
 
     @property
     def name(self) -> str:
-        return self.method.__name__
+        return self.alias or self.method.__name__
 
     def offer(self, at: Selection) -> dict[str, Any]:
         return {
@@ -38,15 +41,31 @@ class Form:
             ],
         }
 
-    def send(self, fusion: Fusion, tensor: Tensor, values: Mapping[str, Any]) -> None:
+    def filled(self, at: Selection, step: Step) -> dict[str, Any]:
+        """The entries that would take this step again. Fields are named after those of their steps."""
+        held = {field.name: getattr(step, field.name, None) for field in self.fields}
+        if isinstance(step, MergeAxes) and step.inner is None:
+            held["inner"] = step.outer + 1
+        if isinstance(step, Reorder) and not self.alias:
+            [(held["move"], held["to"])] = step.moves
+        return {field.name: field.written(at, held[field.name]) for field in self.fields}
+
+    def send(self, fusion: Fusion, selected: int | None, values: Mapping[str, Any]) -> None:
+        tensor = None if selected is None else Tensor(fusion, fusion._state[selected].id)
         arguments = self.arrange(**{field.name: field.read(values[field.name]) for field in self.fields})
         if "reference" in inspect.signature(self.method).parameters:
             arguments["reference"] = tensor
-        self.method(tensor if getattr(Tensor, self.name, None) is self.method else fusion, **arguments)
+        self.method(
+            tensor if getattr(Tensor, self.method.__name__, None) is self.method else fusion, **arguments
+        )
 
 
 def _allocation_order(at: Selection) -> str:
     return ", ".join(str(at.tensor.logical.index(axis)) for axis in at.tensor.allocation or at.tensor.logical)
+
+
+def _input_order(at: Selection) -> str:
+    return ", ".join(map(str, range(len(at.state.inputs))))
 
 
 _POSITION, _ALL_LOOPS = fields.position(), fields.position(whole=True)
@@ -114,10 +133,26 @@ GROUPS = {
             lambda sizes: sizes,
         ),
         Form(Fusion.set_promotion, (fields.choice("policy", PROMOTIONS, value="minimal"),)),
+        Form(Fusion.order_inputs, (fields.text("order", _input_order, fields.read_integers),)),
         Form(Tensor.rename, (fields.text("name", lambda at: at.tensor.name),)),
     ),
 }
 FORMS = {form.name: form for group in GROUPS.values() for form in group}
+FORMS["reorder several"] = Form(
+    Tensor.reorder,
+    (fields.text("moves", lambda _: "0=0", fields.read_moves),),
+    lambda moves: {"old_to_new": moves},
+    "Write each move as `old=new`.",
+    alias="reorder several",
+)
+
+
+def form_for(step: Step) -> Form | None:
+    if isinstance(step, Reorder) and len(step.moves) != 1:
+        return FORMS["reorder several"]
+    if step.kind == "inline_all_at" and getattr(step, "selected", None) is not None:
+        return FORMS["inline_selected_at"]
+    return FORMS.get("set_sizes" if step.kind == "sizes" else step.kind)
 
 
 def schedule_pane(at: Selection) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Timeline:
                 "line": node.line,
                 "code": self.code(node),
                 "others": [
-                    {"id": other.id, "code": self.code(other)}
+                    {"id": other.id, "end": end_of(other).id, "code": self.code(other)}
                     for other in (node.parent.children if node.parent else ())
                     if other is not node
                 ],
@@ -56,8 +56,8 @@ class Timeline:
             for number, code in enumerate(lines, 1)
         ]
 
-    def now(self) -> dict[str, Any]:
-        node = self._history.current
+    def about(self, node: Node) -> dict[str, Any]:
+        """A step, and what it changed."""
         before = node.parent.state if node.parent else node.state
         added = [tensor for tensor in node.state if tensor.id >= len(before.tensors)]
         changed = [
@@ -72,7 +72,15 @@ class Timeline:
             "code": self.code(node),
             "effect": "; ".join(phrases) or ("changes no tensor" if node.parent else "an empty fusion"),
             "changed": [tensor.id for tensor in (*added, *changed)],
+            "changed_axes": [axis for new in changed for axis in _changed_axes(before[new.id], new)],
         }
+
+
+def end_of(node: Node) -> Node:
+    """Where redoing from this step ends."""
+    while node.next:
+        node = node.next
+    return node
 
 
 def _marks(source: Source) -> dict[int, tuple[str, str]]:
@@ -89,6 +97,13 @@ def _look(state: State, tensor: Tensor) -> tuple[object, ...]:
     """What a user would call a change. Gaining a consumer is not one."""
     loops = (tensor.axes, tensor.loop, tensor.inline_position, tensor.compute_with_position, tensor.placement)
     return *loops, tensor.name, tensor.op, tensor.memory, tensor.allocation, tensor.id in state.output_ids
+
+
+def _changed_axes(old: Tensor, new: Tensor) -> list[int]:
+    """Those that are new, have a new parallel type, or were reordered."""
+    was, now = ([axis for axis in a.loop if axis in b.loop] for a, b in ((old, new), (new, old)))
+    moved = {axis for axis, other in zip(now, was, strict=True) if axis != other}
+    return [id_ for id_, axis in new.axes.items() if old.axes.get(id_) != axis or id_ in moved]
 
 
 def _names(tensors: Sequence[Tensor]) -> str:

@@ -9,13 +9,11 @@ from typing import Any
 import anywidget
 import traitlets
 
-from workbench.draw.legend import legend_of
-from workbench.draw.picture import picture_of
-from workbench.draw.scene import Scene
+from workbench_widgets import stage
 
-_MODULES = ("dom", "viewport", "picture", "steps", "schedule", "findings", "results", "main")
-_SHEETS = ("theme", "layout", "picture", "panes")
-_BLANK = {"width": 0, "height": 0, "cards": [], "arrows": "", "title": "", "legend": [], "warnings": []}
+_PANES = ("form", "steps", "schedule", "build", "editor", "compare", "menus")
+_MODULES = ("dom", "channel", "findings", *stage.MODULES, *_PANES, "main")
+_SHEETS = ("theme", "layout", "panes", *stage.SHEETS)
 
 
 def _joined(names: tuple[str, ...], suffix: str) -> str:
@@ -31,34 +29,10 @@ class View(anywidget.AnyWidget):
     source = traitlets.List[Any]().tag(sync=True)
     steps = traitlets.List[Any]().tag(sync=True)
     now = traitlets.Dict().tag(sync=True)
-    picture = traitlets.Dict(_BLANK).tag(sync=True)
+    picture = traitlets.Dict(stage.BLANK_PICTURE).tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
     schedule = traitlets.Dict().tag(sync=True)
     why = traitlets.List[Any]().tag(sync=True)
     notices = traitlets.List[Any]().tag(sync=True)
     results = traitlets.Dict().tag(sync=True)
     pane = traitlets.Unicode("schedule").tag(sync=True)
-
-
-def picture_pane(scene: Scene) -> dict[str, Any]:
-    picture = picture_of(scene)
-    cards = [
-        {
-            "id": id_,
-            "x": card.x,
-            "y": card.y,
-            "width": card.drawn.width,
-            "height": card.drawn.height,
-            "svg": card.drawn.svg,
-        }
-        for id_, card in picture.cards.items()
-    ]
-    return {
-        "width": picture.width,
-        "height": picture.height,
-        "cards": cards,
-        "arrows": picture.arrows,
-        "title": scene.title,
-        "legend": [(key.swatch, key.text) for key in legend_of(scene)],
-        "warnings": scene.warnings,
-    }

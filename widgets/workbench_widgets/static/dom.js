@@ -46,10 +46,10 @@ export function copyButton(getText) {
   const button = h("button.quiet", {}, "Copy");
   button.onclick = async () => {
     try {
-      await navigator.clipboard.writeText(getText());
+      await navigator.clipboard.writeText(await getText());
       button.textContent = "Copied";
     } catch {
-      button.textContent = "The browser refused";
+      button.textContent = "Not copied";
     }
     setTimeout(() => (button.textContent = "Copy"), 1500);
   };

@@ -1,76 +1,92 @@
-// The steps that can be taken on the selected tensor. Python describes each form, and checks it.
+// The steps that can be taken on the selected tensor. Which would be refused is found out after the paint.
 import { fill, h } from "./dom.js";
+import { formOf } from "./form.js";
+
+const SETTLE_MS = 120; // someone who is stepping quickly should not wait for advice on each state
 
 export class Schedule {
   open = "split";
-  typed = new Map(); // what the user entered outlives a refusal, but not a new selection
+  entered = new Map(); // outlives a refusal, but not a new selection
+  reasons = {};
 
-  constructor(send) {
-    this.send = send;
+  constructor(bench) {
+    this.bench = bench;
     this.menu = h(".menu");
-    this.form = h("form.form", { onsubmit: (event) => this.#submit(event) });
-    this.element = h(".schedule", {}, this.menu, this.form);
+    this.slot = h(".slot");
+    this.element = h(".schedule", {}, this.menu, this.slot);
   }
 
-  update({ schedule, selection }) {
-    if (schedule === this.data && selection === this.selection) return;
-    [this.data, this.selection] = [schedule, selection];
-    this.typed.clear();
+  update({ schedule, selection, now }) {
+    if (schedule === this.data && selection === this.selection && now.id === this.step) return;
+    Object.assign(this, { data: schedule, selection, step: now.id, reasons: {} });
+    this.forms = (schedule.groups ?? []).flatMap((group) => group.forms);
+    this.entered.clear();
     this.#build();
+    clearTimeout(this.timer);
+    const turn = (this.turn = {});
+    delete this.element.dataset.advised;
+    if (this.forms.length) this.timer = setTimeout(() => this.#advise(turn).catch(this.bench.complain), SETTLE_MS);
+  }
+
+  async #advise(turn) {
+    const { tensor, axis } = this.selection;
+    let forms = this.forms.map((form) => form.name);
+    while (forms.length) {
+      const found = await this.bench.ask("refusals", { at: this.step, tensor, axis, forms });
+      if (turn !== this.turn || !found) return;
+      Object.assign(this.reasons, found);
+      forms = forms.filter((name) => !(name in found));
+      this.#grey();
+    }
+    if (this.open === "inline_at") await this.#price(turn);
+    if (turn === this.turn) this.element.dataset.advised = "";
+  }
+
+  async #price(turn) {
+    const costs = await this.bench.price(this.selection.tensor);
+    if (turn !== this.turn) return;
+    const row = ({ position, label, title, allowed, current }) => {
+      const onclick = () => this.bench.send("inline", { tensor: this.selection.tensor, position });
+      const attributes = { type: "button", title, "data-refused": !allowed, "aria-current": String(current), onclick };
+      return h("button.cost", attributes, h("b", {}, `at ${position}`), label);
+    };
+    if (this.open === "inline_at") fill(this.prices, costs.map(row));
   }
 
   #build() {
+    const chip = ({ name }) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
     const groups = this.data.groups ?? [];
-    const chip = ({ name, help }) =>
-      h("button.chip", { title: help, "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
     fill(this.menu, groups.map((group) => [h("span.group", {}, group.title), h(".chips", {}, group.forms.map(chip))]));
-    this.current = groups.flatMap((group) => group.forms).find((form) => form.name === this.open);
-    if (!this.current) return fill(this.form, h("p.hint", {}, "There is no tensor to schedule yet."));
-    const { name, help, fields } = this.current;
-    const controls = (rare) => fields.filter((field) => field.rare === rare).map((field) => this.#field(field));
-    const rare = controls(true);
-    fill(
-      this.form,
-      h(".fields", {}, controls(false), h("button.primary", { type: "submit", "aria-label": `Apply ${name}` }, "Apply")),
-      rare.length > 0 && h("details", {}, h("summary", {}, "Only some…"), h(".fields", {}, rare)),
-      h("p.hint", { title: help }, help.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part))),
-    );
+    const form = this.forms.find(({ name }) => name === this.open);
+    if (!form) return fill(this.slot, h("p.hint.padded", {}, "There is no tensor to schedule yet. Add one under Build."));
+    this.reason = h("p.reason", { role: "status" });
+    this.prices = h(".costs");
+    const element = formOf(form, {
+      entered: this.entered,
+      tensors: this.selection.tensors.map(([, name]) => name),
+      verb: "Apply",
+      onSubmit: (values) => this.bench.send("apply", { form: form.name, tensor: this.data.tensor, values }),
+      last: [this.prices, this.reason],
+    });
+    element.addEventListener("input", () => (this.reason.hidden = true)); // it was about other entries
+    fill(this.slot, element);
+    this.#grey();
+  }
+
+  #grey() {
+    this.menu.querySelectorAll(".wb-chip").forEach((chip, index) => {
+      const { name, help } = this.forms[index];
+      chip.toggleAttribute("data-refused", Boolean(this.reasons[name]));
+      chip.title = this.reasons[name] || help;
+    });
+    this.reason.textContent = this.reasons[this.open] ?? "";
   }
 
   #choose(name) {
     this.open = name;
-    this.typed.clear();
+    this.entered.clear();
     this.#build();
     this.menu.querySelector('[aria-pressed="true"]').focus({ preventScroll: true });
-  }
-
-  #field({ name, kind, value, options }) {
-    const set = (entered) => this.typed.set(name, entered);
-    const choices = options ?? this.selection.tensors.map(([, tensor]) => [tensor, tensor]);
-    const caption = h("span.caption", {}, name);
-    if (kind === "many" || kind === "tensors") {
-      const boxes = choices.map(([option]) => h("input", { type: "checkbox", checked: value.includes(option) }));
-      const onchange = () => set(choices.filter((_, index) => boxes[index].checked).map(([option]) => option));
-      const labels = boxes.map((box, index) => h("label", {}, box, choices[index][1]));
-      return h(".field.wide", { role: "group", "aria-label": name }, caption, h(".many", { onchange }, labels));
-    }
-    let control;
-    if (kind === "flag") {
-      control = h("input", { type: "checkbox", checked: value, onchange: () => set(control.checked) });
-    } else if (kind === "text") {
-      const size = Math.min(Math.max(value.length + 4, 5), 30);
-      control = h("input", { type: "text", value, size, spellcheck: "false", oninput: () => set(control.value) });
-    } else {
-      const items = choices.map(([option, label]) => h("option", { selected: option === value }, label));
-      control = h("select", { onchange: () => set(choices[control.selectedIndex][0]) }, items);
-    }
-    control.ariaLabel = name;
-    return h("label.field", {}, caption, control);
-  }
-
-  #submit(event) {
-    event.preventDefault();
-    const entries = this.current.fields.map(({ name, value }) => [name, this.typed.get(name) ?? value]);
-    this.send("apply", { form: this.open, tensor: this.data.tensor, values: Object.fromEntries(entries) });
+    if (name === "inline_at") this.#price(this.turn).catch(this.bench.complain);
   }
 }

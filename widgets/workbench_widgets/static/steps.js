@@ -4,24 +4,23 @@ import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "
 const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", stopped: "stopped" };
 
 export class Steps {
-  constructor(send, source) {
-    this.send = send;
-    this.source = source;
+  constructor(bench) {
+    this.bench = bench;
+    this.send = bench.send;
     this.list = h(".step-list");
-    this.tabs = tabs(source.length ? { source: "Source", python: "Python" } : { python: "Python" }, (name) =>
-      this.#open(name),
-    );
-    this.tab = source.length ? "source" : "python";
-    this.tabs.show(this.tab);
+    this.tabs = tabs({ source: "Source", python: "Python", script: "Script" }, (name) => this.#open(name));
     const bar = h(".bar", {}, this.tabs.element, copyButton(() => this.#text()));
     this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.list);
   }
 
-  update({ steps, now }) {
-    const [isNewBranch, hasMoved] = [steps !== this.steps, now.id !== this.now?.id];
-    Object.assign(this, { steps, now });
-    if (isNewBranch) this.#build();
-    if (isNewBranch || hasMoved) this.#mark();
+  update({ source, steps, now }) {
+    const [isNewSource, isNewBranch, hasMoved] = [source !== this.source, steps !== this.steps, now.id !== this.now?.id];
+    Object.assign(this, { source, steps, now });
+    const isPasted = steps.some((step) => step.line !== null);
+    this.tabs.element.firstChild.hidden = !source.length;
+    if (isNewSource) this.#open(source.length ? "source" : "python");
+    else if (isNewBranch) this.#open(this.tab === "source" && !isPasted ? "python" : this.tab);
+    else if (hasMoved) this.#mark();
   }
 
   reveal() {
@@ -35,14 +34,23 @@ export class Steps {
     this.#mark();
   }
 
-  #text() {
-    if (this.tab === "source") return this.source.map((line) => plain(line.code)).join("\n");
-    const taken = this.steps.slice(0, this.steps.findIndex((step) => step.id === this.now.id) + 1);
-    return ["import workbench as wb", "", ...taken.map((step) => plain(step.code))].join("\n");
+  async #text() {
+    const lines = this.tab === "source" ? this.source.map((line) => line.code) : await this.bench.ask("script");
+    return `${lines.map(plain).join("\n")}\n`;
+  }
+
+  async #showScript() {
+    const turn = (this.turn = {});
+    const rows = (lines) => lines?.map((line, index) => this.#row([], index + 1, line));
+    const shown = await this.bench.ask("script", { at: this.now.id }).then(rows, ({ message }) => h("p.hint.padded", {}, message));
+    if (shown && turn === this.turn && this.tab === "script") fill(this.list, shown);
   }
 
   #build() {
     this.rows = []; // each with the steps that it stands for
+    this.list.dataset.tab = this.tab;
+    if (this.tab === "script") return fill(this.list);
+    this.onBranch = new Set(this.steps.map((step) => step.id));
     const own = this.steps.filter((step) => this.tab === "python" || (step.id && step.line === null));
     fill(
       this.list,
@@ -66,16 +74,31 @@ export class Steps {
     if (ids.length) {
       row.dataset.step = ids.at(-1);
       row.onclick = () => getSelection().isCollapsed && this.send("goto", { step: ids.at(-1) });
+      row.append(this.#tools(ids));
       this.rows.push({ row, ids });
     }
     return row;
+  }
+
+  /** Only a step of the present branch can be changed. A line may stand for several: this is its last. */
+  #tools(ids) {
+    const step = ids.at(-1);
+    if (!step || !this.onBranch.has(step)) return "";
+    const tool = (label, act) => {
+      const onclick = (event) => {
+        event.stopPropagation();
+        act();
+      };
+      return h("button.quiet", { "aria-label": `${label} step ${step}`, tabindex: -1, onclick }, label);
+    };
+    return h("span.tools", {}, tool("Edit", () => this.bench.edit(step)), tool("Delete", () => this.send("delete", { step })));
   }
 
   #branches(step) {
     return step.others.map((other) =>
       h(
         "button.branch",
-        { title: "Switch to this branch", onclick: () => this.send("goto", { step: other.id }) },
+        { title: "Switch to this branch", onclick: () => this.send("goto", { step: other.end }) },
         "or",
         code(other.code),
       ),
@@ -83,6 +106,7 @@ export class Steps {
   }
 
   #mark() {
+    if (this.tab === "script") return this.#showScript();
     const ids = this.steps.map((step) => step.id);
     const taken = new Set(ids.slice(0, ids.indexOf(this.now.id) + 1));
     const rows = (test) => this.rows.filter((entry) => entry.ids.some(test)).map((entry) => entry.row);

@@ -1,0 +1,229 @@
+"""The forms that say what a fusion computes. Those of ops are made from the signatures of the API."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import workbench
+from workbench import Fusion, Tensor
+from workbench.fusion.values import Scalar, expression
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Const, Expr, Symbol, find
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.schedule.arguments import TensorRef, spell
+from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define
+from workbench.schedule.operators import OPERATORS
+from workbench.schedule.operators.formulas import FORMULAS
+from workbench_widgets.expressions import read_value, read_values
+
+_DECLARATIONS = ("input", "scalar", "output")
+_REQUIRED = inspect.Parameter.empty
+_EXAMPLES = {
+    "shape": "M, 1, 128",
+    "is_new": "true, false",
+    "axes": "0, 2",
+    "order": "1, 0",
+    "expanded": "0",
+    "widths": "1, 1",
+    "starts": "0, 2",
+    "stops": "None, 6",
+}
+_FORMULA_HELP = "A stage, as in TVM and Halide. The formula gives the element at `i0`, `i1` and so on."
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """`kind` is tensor, tensors, operand, flag, dtype, list, value, formula, name or names."""
+
+    name: str
+    kind: str
+    default: Any = _REQUIRED
+
+    def offer(self) -> dict[str, Any]:
+        default = None if self.default is _REQUIRED else self.default
+        field = {"name": self.name, "kind": self.kind, "rare": False}
+        if self.kind == "dtype":
+            options = [(dtype.value, dtype.value) for dtype in DType]
+            options = [("", "automatic"), *options] if self.default is None else options
+            return field | {"kind": "one", "options": options, "value": default or options[0][0]}
+        if self.kind in ("tensor", "operand", "flag", "tensors"):
+            return field | {"value": [] if self.kind == "tensors" else default}
+        value = "" if default in (None, ()) else str(default)
+        example = "all" if (self.name, self.default) == ("axes", None) else _EXAMPLES.get(self.name, "")
+        example = {"name": "automatic", "names": "automatic", "formula": "x[i0] + x[i0 + 1]"}.get(
+            self.kind, example
+        )
+        is_rare = self.name in ("order", "expanded") and self.default is not _REQUIRED
+        return field | {"kind": "text", "value": value, "example": example, "rare": is_rare}
+
+    def written(self, state: State, value: Any) -> Any:
+        """An argument of a step, as its control shows it."""
+        if self.kind == "tensors":
+            return [state[item.id].name for item in value]
+        if isinstance(value, TensorRef):
+            return state[value.id].name
+        if self.kind == "operand":
+            return {"number": _spelled(state, value)}
+        if self.kind == "flag":
+            return bool(value)
+        if self.kind in ("name", "dtype") or value is None:
+            return str(value or "")
+        if self.kind == "names":
+            return ", ".join(name or "" for name in value)
+        return ", ".join(_spelled(state, item) for item in (value if isinstance(value, tuple) else (value,)))
+
+    def read(self, fusion: Fusion, entered: Any, rank: int) -> Any:
+        match self.kind:
+            case "tensor" | "operand" if isinstance(entered, str):
+                return fusion[entered]
+            case "tensor" | "operand" if entered is None:
+                raise refusal("bad-argument", f"Choose a tensor for {self.name}. Add an input first.")
+            case "operand":
+                return _known(fusion, read_value(fusion, entered["number"]))
+            case "tensors":
+                return [fusion[name] for name in entered]
+            case "flag":
+                return bool(entered)
+            case "name" | "dtype":
+                return entered.strip() or None
+            case "names":
+                return [name.strip() or None for name in entered.split(",")] if entered.strip() else []
+            case _ if not entered.strip() and self.default is not _REQUIRED:
+                return self.default
+            case "list":
+                return read_values(fusion, entered)
+        return read_value(fusion, entered, rank=rank if self.kind == "formula" else 0)
+
+
+def _spelled(state: State, value: Any) -> str:
+    if isinstance(value, Symbol) and value.name.isidentifier():
+        return value.name
+    return repr(value) if isinstance(value, float) else spell(state, value)
+
+
+def _known(fusion: Fusion, value: Any) -> Any:
+    """A misspelt scalar would otherwise become a size that nothing ever gives a value to."""
+    state = fusion._state
+    known = {*state.inputs, *find(Symbol, *(size for tensor in state for size in tensor.shape))}
+    for symbol in find(Symbol, value._expr) if isinstance(value, Scalar) else ():
+        if symbol not in known:
+            message = f"There is no size or scalar named {symbol.name}. Add it first, or write a number."
+            raise refusal("no-such-scalar", message)
+    return value
+
+
+def _function(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(Fusion, name, None) or getattr(workbench, name)
+    return function
+
+
+@cache
+def _parameters(name: str) -> tuple[Parameter, ...]:
+    if name in FORMULAS:
+        operands = [Parameter(letter, "operand") for letter in "xyz"[: FORMULAS[name].arity]]
+        return (*operands, Parameter("name", "name", None))
+    given = [p for p in inspect.signature(_function(name)).parameters.values() if p.name != "self"]
+    return tuple(Parameter(p.name, _kind(p), p.default) for p in given)
+
+
+def _kind(parameter: inspect.Parameter) -> str:
+    if parameter.name in ("dtype", "formula", "name", "names", "tensors"):
+        return parameter.name
+    if parameter.name in _EXAMPLES:
+        return "list"
+    return {"Tensor": "tensor", "Value": "tensor", "bool": "flag"}.get(parameter.annotation, "value")
+
+
+def form_of(name: str) -> dict[str, Any]:
+    help_ = _FORMULA_HELP if name == "compute" else inspect.getdoc(_function(name)) or ""
+    help_ = "Mark a tensor as the next output." if name == "output" else help_.replace("\n\n", " ")
+    help_ = help_.replace("a string is", "a name is")
+    return {"name": name, "help": help_, "fields": [parameter.offer() for parameter in _parameters(name)]}
+
+
+def is_building(name: str) -> bool:
+    return name in _DECLARATIONS or name in OPERATORS
+
+
+@cache
+def catalogue() -> dict[str, Any]:
+    """Every form, and the ops in groups for a menu."""
+    groups: dict[str, list[str]] = {"Shapes": [], "Reductions": [], "Indexing and stages": []}
+    for name, function in OPERATORS.items():
+        if name in FORMULAS:
+            title = f"Pointwise, of {('one', 'two', 'three')[FORMULAS[name].arity - 1]}"
+        else:
+            titles = dict.fromkeys(("reductions", "normalisations"), "Reductions")
+            titles |= dict.fromkeys(("indexing", "compute"), "Indexing and stages")
+            title = (titles | {"pointwise": "Pointwise, of one"}).get(
+                function.__module__.split(".")[-1], "Shapes"
+            )
+        if hasattr(workbench, name) or hasattr(Fusion, name):
+            groups.setdefault(title, []).append(name)
+    names = [*_DECLARATIONS, *(name for group in groups.values() for name in group)]
+    return {
+        "ops": [(title, sorted(group)) for title, group in groups.items()],
+        "forms": {name: form_of(name) for name in names},
+    }
+
+
+def arguments_of(step: Step) -> tuple[str, dict[str, Any]] | None:
+    """The form that takes such a step, and the step's own arguments for its fields."""
+    match step:
+        case AddInput(name, shape, dtype, order, expanded):
+            return "input", {
+                "name": name,
+                "shape": shape,
+                "dtype": dtype,
+                "order": order,
+                "expanded": expanded,
+            }
+        case AddScalar(name, dtype):
+            return "scalar", {"name": name, "dtype": dtype}
+        case AddOutput(tensor):
+            return "output", {"tensor": TensorRef(tensor)}
+        case Define(operator, arguments, options, names) if operator in catalogue()["forms"]:
+            given = dict(zip((p.name for p in _parameters(operator)), arguments, strict=False)) | dict(
+                options
+            )
+            return operator, given | {"name": next(iter(names), None), "names": names}
+    return None
+
+
+def filled(state: State, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {p.name: p.written(state, arguments[p.name]) for p in _parameters(name) if p.name in arguments}
+
+
+def send(fusion: Fusion, name: str, entered: Mapping[str, Any], kept: Mapping[str, Any]) -> None:
+    """Call the API. Where a field still shows what is in `kept`, that is used: text may not say it all."""
+    shown, values = filled(fusion._state, name, kept), dict[str, Any]()
+    for parameter in _parameters(name):
+        key = parameter.name
+        if key in shown and shown[key] == entered[key]:
+            values[key] = _handle(fusion, kept[key])
+        else:
+            values[key] = parameter.read(fusion, entered[key], len(values.get("shape", ())))
+    if name == "input":
+        values["name"] = values["name"] or fusion._state.free_name()
+    if name == "compute":
+        formula = Scalar(fusion, expression(_known(fusion, values["formula"])))
+        values["formula"] = lambda *_: formula
+    if name in FORMULAS:
+        label = values.pop("name")
+        _function(name)(*values.values(), name=label)
+    else:
+        _function(name)(*[fusion][: hasattr(Fusion, name)], **values)
+
+
+def _handle(fusion: Fusion, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_handle(fusion, item) for item in value]
+    if isinstance(value, TensorRef):
+        return Tensor(fusion, value.id)
+    return Scalar(fusion, value) if isinstance(value, Expr) and not isinstance(value, Const) else value

@@ -1,0 +1,57 @@
+"""Two states side by side, with the difference between their kernels."""
+
+from __future__ import annotations
+
+import difflib
+from itertools import zip_longest
+from typing import Any
+
+from workbench import Error, Fusion
+from workbench.analysis.graphs import parse_mode
+from workbench.draw.picture import svg_of
+from workbench.draw.scene import scene_of
+from workbench.ir.history import Node
+from workbench_widgets.highlighting import highlighted
+from workbench_widgets.timeline import end_of
+from workbench_widgets.trying import listing_of
+
+
+def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right: int) -> dict[str, Any]:
+    """`listing` is loop_nest or source. With no `left`, a likely rival of `right` is chosen."""
+    nodes = fusion._history.nodes
+    pair = (_rival(nodes[right]) if left is None else nodes[left], nodes[right])
+    return {
+        "steps": [(node.id, node.summary) for node in nodes],
+        "chosen": [node.id for node in pair],
+        "pictures": [svg_of(scene_of(node, parse_mode(mode))) for node in pair],
+        "rows": _side_by_side(*(_kernel(node, listing) for node in pair)),
+    }
+
+
+def _rival(node: Node) -> Node:
+    """The end of the nearest other branch, or else the step before."""
+    child = node
+    while child.parent:
+        if others := [other for other in child.parent.children if other is not child]:
+            return end_of(others[-1])
+        child = child.parent
+    return node.parent or node
+
+
+def _kernel(node: Node, listing: str) -> str:
+    try:
+        made = listing_of(node.state)
+        return (made.source if listing == "source" else repr(made)).rstrip()
+    except Error as error:
+        return "\n".join(f"# {line}" for line in error.diagnostic.message.splitlines())
+
+
+def _side_by_side(left: str, right: str) -> list[tuple[bool, Any, Any]]:
+    """Whether the row differs, and its line on each side. Indentation is ignored in pairing them."""
+    before, after = highlighted(left, "python"), highlighted(right, "python")
+    old, new = ([line.strip() for line in text.split("\n")] for text in (left, right))
+    rows = []
+    for verb, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        for a, b in zip_longest(before[i:i_end], after[j:j_end]):
+            rows.append((verb != "equal" or a != b, a, b))
+    return rows

@@ -1,0 +1,36 @@
+"""One HTML file that steps through a branch of the history, with no kernel and no network."""
+
+from __future__ import annotations
+
+import json
+import re
+from importlib.resources import files
+
+from workbench import Fusion
+from workbench.analysis.graphs import parse_mode
+from workbench.draw.picture import svg_of
+from workbench.draw.scene import scene_of
+from workbench_widgets.timeline import Timeline
+
+_CARD_START = re.compile(r'(<g class="card"[^>]*>)')
+
+
+def page_of(fusion: Fusion, mode: str) -> str:
+    history = fusion._history
+    timeline, branch = Timeline(history), history.branch()
+    pieces: dict[str, int] = {}  # most cards outlast a step, so each is written once
+    steps = []
+    for node in branch:
+        svg = _CARD_START.split(svg_of(scene_of(node, parse_mode(mode))))
+        steps.append(timeline.about(node) | {"svg": [pieces.setdefault(piece, len(pieces)) for piece in svg]})
+    data = {
+        "steps": steps,
+        "pieces": list(pieces),
+        "source": [line["code"] for line in timeline.source()] if any(node.line for node in branch) else [],
+        "start": branch.index(history.current),
+    }
+    static = files("workbench_widgets") / "static"
+    styles = "\n".join((static / f"{name}.css").read_text(encoding="utf-8") for name in ("theme", "picture"))
+    page = (static / "page.html").read_text(encoding="utf-8").replace("/* STYLES */", styles)
+    # With no "<" in it, nothing in the data can end its script element.
+    return page.replace("/* DATA */", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))

@@ -1,0 +1,50 @@
+"""What the browser may ask for. An answer is data or a file, and asking changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from workbench import Fusion
+from workbench_widgets import advice, building, gallery, revisions
+from workbench_widgets.comparison import comparison
+from workbench_widgets.fields import Selection
+from workbench_widgets.highlighting import highlighted
+from workbench_widgets.page import page_of
+from workbench_widgets.stage import Stage
+
+_SCRIPTS = {"py": "python", "cpp": "cpp"}
+
+
+@dataclass(frozen=True, slots=True)
+class Questions:
+    fusion: Fusion
+    mode: str
+    stage: Stage
+
+    def answer(self, question: str, at: int | None = None, **details: Any) -> Any:
+        """A question that is about the step `at` gets None once the fusion has moved on."""
+        fusion = self.fusion
+        answers: dict[str, Callable[..., Any]] = {
+            "catalogue": lambda: building.catalogue() | {"gallery": gallery.blurbs()},
+            "refusals": self._refusals,
+            "costs": partial(advice.costs, fusion),
+            "editor": partial(revisions.editor, fusion),
+            "comparison": partial(comparison, fusion, self.mode),
+            "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),
+            "file": self._file,
+        }
+        return answers[question](**details) if at in (None, fusion.step) else None
+
+    def _refusals(self, tensor: int, axis: int | None, forms: list[str]) -> dict[str, str]:
+        state = self.fusion._state
+        return advice.refusals(Selection(state, state[tensor], axis), forms)
+
+    def _file(self, kind: str) -> bytes:
+        if kind == "html":
+            return page_of(self.fusion, self.mode).encode()
+        if kind in _SCRIPTS:
+            return self.fusion.export(_SCRIPTS[kind]).encode()
+        return self.stage.export(self.fusion, self.mode, kind)

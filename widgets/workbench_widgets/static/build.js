@@ -1,0 +1,91 @@
+// Where a fusion comes from: the gallery, a paste, or forms for its inputs, ops and outputs.
+import { fill, h } from "./dom.js";
+import { carryOver, formOf, opMenu, prose } from "./form.js";
+
+const BUILD_CHIPS = { Start: ["gallery", "paste"], Add: ["input", "op", "output", "scalar"] };
+const PASTE_FORM = {
+  name: "paste",
+  help: "The text is parsed, never executed. Your steps so far stay as a branch.",
+  fields: [
+    { name: "text", kind: "area", value: "", example: "An nvFuser test, or a whole issue" },
+    { name: "inlining", kind: "one", value: "classic", options: ["classic", "consumer_aware"].map((name) => [name, name]) },
+    { name: "pick", kind: "text", value: "0" },
+    { name: "sizes", kind: "text", value: "", example: "M=64, N=32" },
+  ],
+};
+
+export class Build {
+  op = "add";
+  entered = new Map();
+  pasted = new Map(); // kept for good: a paste is often mended and read again
+
+  constructor(bench) {
+    this.bench = bench;
+    this.menu = h(".build-menu");
+    this.slot = h(".build-body");
+    this.element = h(".build", {}, this.menu, this.slot);
+  }
+
+  update({ pane, selection, now }) {
+    if (pane !== "build" || (selection === this.selection && now.id === this.step)) return;
+    if (now.id !== this.step) this.entered.clear();
+    Object.assign(this, { selection, step: now.id });
+    this.open ??= now.id ? "op" : "gallery";
+    if (this.catalogue) return this.#build();
+    this.bench.catalogue().then((catalogue) => {
+      this.catalogue = catalogue;
+      this.#build();
+    }, this.bench.complain);
+  }
+
+  #build() {
+    const chip = (name) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
+    fill(this.menu, Object.entries(BUILD_CHIPS).map(([title, names]) => [h("span.group", {}, title), h(".chips", {}, names.map(chip))]));
+    fill(this.slot, this.open === "gallery" ? this.#gallery() : this.open === "paste" ? this.#paste() : this.#form());
+  }
+
+  #choose(name) {
+    this.open = name;
+    this.entered.clear();
+    this.#build();
+    this.menu.querySelector('[aria-pressed="true"]').focus({ preventScroll: true });
+  }
+
+  #gallery() {
+    const tile = (title, blurb, onclick) => h("button.tile", { "aria-label": title, onclick }, h("b", {}, title), h("span", {}, prose(blurb)));
+    const nothing = () => {
+      this.#choose("input");
+      this.bench.send("goto", { step: 0 });
+    };
+    return h(
+      ".gallery",
+      {},
+      this.catalogue.gallery.map(([title, blurb]) => tile(title, blurb, () => this.bench.send("example", { title }))),
+      tile("Nothing", "Add inputs and ops yourself.", nothing),
+    );
+  }
+
+  #paste() {
+    return formOf(PASTE_FORM, { entered: this.pasted, tensors: [], verb: "Read", onSubmit: (values) => this.bench.send("paste", values) });
+  }
+
+  #form() {
+    const { forms, ops } = this.catalogue;
+    const form = forms[this.open === "op" ? this.op : this.open];
+    const names = new Map(this.selection.tensors);
+    const onChoose = (op) => {
+      carryOver(this.entered, form, forms[op]);
+      this.op = op;
+      this.#build();
+      this.slot.querySelector(".wb-op").focus({ preventScroll: true });
+    };
+    return formOf(form, {
+      entered: this.entered,
+      tensors: [...names.values()],
+      chosen: names.get(this.selection.tensor),
+      verb: "Add",
+      onSubmit: (values) => this.bench.send("build", { form: form.name, values }),
+      first: this.open === "op" && opMenu(ops, this.op, onChoose),
+    });
+  }
+}

@@ -1,0 +1,75 @@
+// Two states side by side, above the difference between their kernels.
+import { code, fill, h, scrollWithin, tabs } from "./dom.js";
+
+export class Compare {
+  listing = "loop_nest";
+
+  constructor(bench) {
+    this.bench = bench;
+    this.tabs = tabs({ loop_nest: "Loop nest", source: "numba.cuda" }, (listing) => this.#load({ listing }));
+    this.sides = h(".sides");
+    this.diff = h(".diff");
+    this.count = h("span.hint", { role: "status" });
+    const close = h("button.quiet", { onclick: () => this.toggle() }, "Close");
+    this.element = h(
+      "section.compare",
+      { hidden: true, "aria-label": "Two states" },
+      h(".bar", {}, h("b.title", {}, "Two states, from any branch"), close),
+      this.sides,
+      h(".bar", {}, this.tabs.element, this.count),
+      this.diff,
+    );
+  }
+
+  toggle() {
+    this.element.hidden = !this.element.hidden;
+    this.bench.element.classList.toggle("is-comparing", !this.element.hidden);
+    this.bench.focus();
+    if (this.element.hidden) [this.sides, this.diff].forEach((part) => fill(part));
+    else this.#load({ left: null, right: this.bench.step });
+  }
+
+  /** The right side follows the fusion. */
+  update({ now, picture }) {
+    if (!this.element.hidden && now.id !== this.step) this.#load({ right: now.id });
+    else if (!this.element.hidden && picture.title !== this.title) this.#load({});
+    [this.step, this.title] = [now.id, picture.title];
+  }
+
+  #load(changes) {
+    const { listing, left, right } = Object.assign(this, changes);
+    const turn = (this.turn = {});
+    this.tabs.show(listing);
+    this.count.textContent = "Lowering…";
+    const show = (answer) => turn === this.turn && this.#show(answer);
+    this.bench.ask("comparison", { listing, left, right }).then(show, ({ message }) => (this.count.textContent = message));
+  }
+
+  #show({ steps, chosen, pictures, rows }) {
+    const hadFocus = this.sides.contains(document.activeElement);
+    [this.left, this.right] = chosen;
+    const side = (name, index) => {
+      const options = steps.map(([id, text]) => h("option", { value: id, selected: id === chosen[index] }, `${id}: ${text}`));
+      const select = h("select", { "aria-label": `The ${name} state`, onchange: () => this.#load({ [name]: Number(select.value) }) }, options);
+      const go = h("button.quiet", { onclick: () => this.#goTo(chosen[index]) }, "Go there");
+      const still = h(".picture.still");
+      still.innerHTML = pictures[index]; // from workbench.draw, which escapes all text
+      return h(".half", {}, h(".bar", {}, select, go), still);
+    };
+    fill(this.sides, ["left", "right"].map(side));
+    const half = (index, sign) => {
+      const line = (row) => h(".line", { "data-sign": row[0] && row[index] && sign }, row[index] && code(row[index]));
+      return h(".half", {}, h(".lines", {}, rows.map(line)));
+    };
+    fill(this.diff, half(1, "−"), half(2, "+"));
+    const differing = rows.filter(([differs]) => differs).length;
+    this.count.textContent = differing ? `${differing} of ${rows.length} lines differ` : "No difference";
+    scrollWithin(this.diff, this.diff.querySelector("[data-sign]"));
+    if (hadFocus) this.bench.focus();
+  }
+
+  #goTo(step) {
+    this.toggle();
+    this.bench.send("goto", { step });
+  }
+}

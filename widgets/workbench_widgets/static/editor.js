@@ -1,0 +1,66 @@
+// An earlier step in its form. Sending it replays the later steps on a new branch.
+import { code, fill, h } from "./dom.js";
+import { carryOver, formOf, opMenu } from "./form.js";
+
+export class Editor {
+  constructor(bench) {
+    this.bench = bench;
+    this.element = h("section.editor", { hidden: true, "aria-label": "Change a step" });
+  }
+
+  async open(step) {
+    const [shown, { forms, ops }] = await Promise.all([this.bench.ask("editor", { step }), this.bench.catalogue()]);
+    const line = this.bench.data.steps.find(({ id }) => id === step)?.code;
+    if (!line) return;
+    Object.assign(this, { shown, forms, ops, line, entered: new Map(Object.entries(shown.values ?? {})) });
+    this.element.hidden = false;
+    this.#build(shown.form);
+    (this.element.querySelector("input[type=text]") ?? this.element.querySelector("select, button")).focus({ preventScroll: true });
+  }
+
+  /** It stays open through a refusal, and closes when the fusion moves. */
+  update({ now, steps }) {
+    if (now.id !== this.step || steps.at(-1).id !== this.tip) this.close();
+    [this.step, this.tip] = [now.id, steps.at(-1).id];
+  }
+
+  close() {
+    if (this.element.contains(document.activeElement)) this.bench.focus();
+    this.element.hidden = true;
+    fill(this.element);
+  }
+
+  #build(form) {
+    const { step, tensor, tensors } = this.shown;
+    const isOp = this.ops.some(([, names]) => names.includes(form?.name));
+    const onChoose = (op) => {
+      carryOver(this.entered, form, this.forms[op]);
+      this.#build(this.forms[op]);
+      this.element.querySelector(".wb-op").focus({ preventScroll: true });
+    };
+    const options = {
+      entered: this.entered,
+      tensors,
+      verb: "Replay",
+      onSubmit: (values) => this.bench.send("change", { step, form: form.name, tensor, values }),
+      first: isOp && opMenu(this.ops, form.name, onChoose),
+    };
+    fill(
+      this.element,
+      h(
+        ".bar",
+        {},
+        h("b.title", {}, `Change step ${step}`),
+        h("button.quiet", { onclick: () => this.bench.send("delete", { step }) }, "Delete this step"),
+        h("button.quiet", { onclick: () => this.close() }, "Close"),
+      ),
+      h(
+        ".build-body",
+        {},
+        h(".padded", {}, code(this.line)),
+        form ? formOf(form, options) : h("p.hint.padded", {}, "This step has no form. It can only be deleted."),
+        h("p.hint.padded", {}, "The later steps replay on a new branch, and this one is kept."),
+      ),
+    );
+  }
+}

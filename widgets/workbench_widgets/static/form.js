@@ -1,0 +1,98 @@
+// A form, from Python's description of its fields. Python also checks what is entered.
+import { h } from "./dom.js";
+
+/** Text in which `backticks` mark code. */
+export function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+}
+
+/**
+ * `entered` maps the names of fields to what the user has put in them, and is kept up to date.
+ * `tensors` are the names to choose from, and `chosen` the one that an empty choice starts at.
+ */
+export function formOf({ name, help, fields }, { entered, tensors, chosen, verb, onSubmit, first, last }) {
+  const isTensor = ({ kind }) => kind === "tensor" || kind === "operand";
+  const valueOf = (field) => {
+    const value = entered.get(field.name) ?? field.value;
+    const isMissing = isTensor(field) && value?.number === undefined && !tensors.includes(value);
+    return isMissing ? (chosen ?? tensors.at(-1) ?? null) : value;
+  };
+  const control = (field) => formField(field, valueOf(field), tensors, (value) => entered.set(field.name, value));
+  const onsubmit = (event) => {
+    event.preventDefault();
+    onSubmit(Object.fromEntries(fields.map((field) => [field.name, valueOf(field)])));
+  };
+  const rare = fields.filter((field) => field.rare);
+  const submit = h("button.primary", { type: "submit", "aria-label": `${verb} ${name}` }, verb);
+  const isInUse = rare.some((field) => String(valueOf(field)) !== String(field.value));
+  return h(
+    "form.form",
+    { onsubmit },
+    h(".fields", {}, first, fields.filter((field) => !field.rare).map(control), submit),
+    rare.length > 0 && h("details", { open: isInUse }, h("summary", {}, "More"), h(".fields", {}, rare.map(control))),
+    last,
+    help && h("p.hint", {}, prose(help)),
+  );
+}
+
+function formField({ name, kind, options, example }, value, tensors, set) {
+  const choices = options ?? tensors.map((tensor) => [tensor, tensor]);
+  const caption = h("span.caption", {}, name);
+  if (kind === "many" || kind === "tensors") {
+    let picked = value; // in the order of picking, which matters to cat
+    const box = (option) => {
+      const onchange = ({ target }) => set((picked = target.checked ? [...picked, option] : picked.filter((other) => other !== option)));
+      return h("input", { type: "checkbox", checked: value.includes(option), onchange });
+    };
+    const labels = choices.map(([option, label]) => h("label", {}, box(option), label));
+    return h(".field.wide", { role: "group", "aria-label": name }, caption, h(".many", {}, labels));
+  }
+  if (kind === "operand") return h(".field", {}, caption, operandControl(name, choices, value, set));
+  let control;
+  if (kind === "flag") control = h("input", { type: "checkbox", checked: value, onchange: () => set(control.checked) });
+  else if (kind === "text") control = textControl(value, example, set);
+  else if (kind === "area") control = h("textarea", { placeholder: example, spellcheck: "false", oninput: () => set(control.value) }, value);
+  else control = selectControl(choices, value, set);
+  control.ariaLabel = name;
+  return h(kind === "area" ? "label.field.wide" : "label.field", {}, caption, control);
+}
+
+function textControl(value, example, set) {
+  const size = Math.min(Math.max(value.length + 2, (example ?? "").length, 4), 34);
+  const oninput = ({ target }) => set(target.value);
+  return h("input", { type: "text", value, size, placeholder: example, spellcheck: "false", oninput });
+}
+
+function selectControl(choices, value, set) {
+  const items = choices.map(([option, label]) => h("option", { selected: option === value }, label));
+  return h("select", { onchange: ({ target }) => set(choices[target.selectedIndex][0]) }, items);
+}
+
+/** A tensor's name, or `{number}`. */
+function operandControl(name, choices, value, set) {
+  const isNumber = value !== null && typeof value === "object";
+  const number = textControl(isNumber ? value.number : "2", "", (text) => set({ number: text }));
+  const select = selectControl([...choices, [null, "a number"]], isNumber ? null : value, (tensor) => {
+    number.hidden = tensor !== null;
+    set(tensor ?? { number: number.value });
+  });
+  Object.assign(number, { hidden: !isNumber, ariaLabel: `${name} as a number` });
+  select.ariaLabel = name;
+  return h(".operand", {}, select, number);
+}
+
+/** The menu of ops, as a field. */
+export function opMenu(groups, chosen, onChoose) {
+  const option = (name) => h("option", { selected: name === chosen }, name);
+  const items = groups.map(([label, names]) => h("optgroup", { label }, names.map(option)));
+  const select = h("select.op", { "aria-label": "op", onchange: () => onChoose(select.value) }, items);
+  return h("label.field", {}, h("span.caption", {}, "op"), select);
+}
+
+/** On going from one op's form to another's, entries stay only in fields that can hold them. */
+export function carryOver(entered, from, to) {
+  const family = (form, name) => form.fields.find((field) => field.name === name)?.kind.replace("operand", "tensor");
+  for (const [name, value] of entered) {
+    if (family(from, name) !== family(to, name) || value?.number !== undefined || name === "dtype") entered.delete(name);
+  }
+}

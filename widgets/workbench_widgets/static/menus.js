@@ -1,0 +1,47 @@
+// The drop-down menus above the picture: files to leave with, and the keys.
+import { h } from "./dom.js";
+
+const FILES = [
+  ["svg", "SVG", "the picture"],
+  ["png", "PNG", "the picture"],
+  ["dot", "DOT", "the picture, for Graphviz"],
+  ["html", "HTML", "steps through this branch, offline"],
+  ["py", "Python", "rebuilds this state"],
+  ["cpp", "C++", "this state as an nvFuser test"],
+];
+const KEYS = [
+  ["← →", "step back, forward"],
+  ["Home End", "first step, last step"],
+  ["E", "edit this step"],
+  ["Delete", "delete this step"],
+  ["1 2 3", "Build, Schedule, Why"],
+  ["C", "compare two states"],
+  ["+ − F", "zoom, fit"],
+  ["/", "search"],
+];
+
+function dropDown(label, items) {
+  const menu = h("details.drop", {}, h("summary.quiet", {}, label), h(".drop-list", {}, items));
+  menu.addEventListener("focusout", ({ relatedTarget }) => menu.contains(relatedTarget) || (menu.open = false));
+  return menu;
+}
+
+export function exportMenu(bench) {
+  const save = async (kind) => {
+    menu.open = false;
+    bench.focus();
+    const name = `fusion-step-${bench.step}.${kind}`;
+    const url = URL.createObjectURL(new Blob([await bench.ask("file", { kind })]));
+    h("a", { href: url, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  };
+  const item = ([kind, label, note]) =>
+    h("button", { "aria-label": `Export ${label}`, onclick: () => save(kind).catch(bench.complain) }, h("b", {}, label), note);
+  const menu = dropDown("Export", FILES.map(item));
+  menu.addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault()); // Safari would blur it
+  return menu;
+}
+
+export function keysMenu() {
+  return dropDown("Keys", KEYS.map(([keys, action]) => h("div", {}, h("b", {}, keys), action)));
+}

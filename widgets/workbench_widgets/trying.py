@@ -1,0 +1,42 @@
+"""Trying things on a state, without touching the fusion that it belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from workbench import Fusion
+from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+from workbench.ir.diagnostics import refusal
+from workbench.ir.history import Node
+from workbench.ir.state import State
+
+if TYPE_CHECKING:
+    from workbench.backends.listing import Listing
+
+
+def scratch(state: State) -> Fusion:
+    """A fusion that starts from this state."""
+    fusion = Fusion()
+    fusion._history.nodes[0].state = state
+    return fusion
+
+
+def tried(state: State, call: Callable[[Fusion], object]) -> Node:
+    """The step that `call` takes from this state, with its outcome."""
+    call(fusion := scratch(state))
+    if not fusion.step:
+        raise refusal("bad-argument", "This makes no tensor. Choose a tensor for at least one operand.")
+    return fusion._history.current
+
+
+def listing_of(state: State) -> Listing:
+    """`f.kernel()`, without the cost of making its example inputs."""
+    from workbench.backends.listing import Listing
+    from workbench.lower.binding import Binding
+    from workbench.lower.pipeline import lower
+
+    if not state.outputs:
+        raise refusal("no-outputs", "There is no output yet, so there is no kernel.")
+    check_sizes(state, sizes := example_sizes(state))
+    return Listing(lower(state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))))
