@@ -36,7 +36,7 @@ def span(indices: Iterable[Expr], fixed: Collection[Var], size: int) -> Span:
 
 def _range(index: Expr, fixed: Collection[Var]) -> tuple[Linear, float, float]:
     """`(base, low, high)`: the index is `base` plus something from `low` to `high`."""
-    if find(Load, index):
+    if find(Load, index) or max(map(abs, bounds(index))) >= 2**63:
         return Linear({}), -math.inf, math.inf
     form = linear(index)
     base, low, high = Linear({}, form.constant), 0.0, 0.0

@@ -72,6 +72,11 @@ def size_symbols(state: State) -> tuple[str, ...]:
 
 def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
     """Refuse sizes that are missing, or at which the ops do not fit together."""
+    for scalar in state.inputs:
+        if isinstance(scalar, Symbol) and not scalar.dtype.is_integer and scalar.name in size_symbols(state):
+            raise refusal(
+                "name-taken", f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one."
+            )
     for name in size_symbols(state):
         if name not in sizes:
             message = (
@@ -84,7 +89,7 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
             hint = " Only an axis declared with size 1 broadcasts." if 1 in (left, right) else ""
             message = (
                 f"At these sizes {agreement.where} do not fit: {_spell(agreement.left, left)} against "
-                f"{_spell(agreement.right, right)}. Pass arrays whose sizes agree.{hint}"
+                f"{_spell(agreement.right, right)}. Use arrays, or f.set_sizes, with sizes that agree.{hint}"
             )
             raise refusal("shape-mismatch", message, tensors=agreement.tensors)
     for tensor in state.live:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,6 +93,11 @@ def on_host(array: Array | GpuArray) -> Array:
     before, after = -sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
     raw = download(array.address - before, before + after + array.dtype.itemsize, array.owner)
     return np.ndarray(array.shape, array.dtype, raw, before, array.strides)
+
+
+def corner(array: Array, shape: Sequence[int]) -> Array:
+    """The view of this shape that starts at the first element."""
+    return np.asarray(array[tuple(map(slice, shape))])
 
 
 def flat_view(array: Array, size: int) -> Array:

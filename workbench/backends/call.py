@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis.sizes import check_sizes, propagate_sizes, size_symbols
-from workbench.backends.arrays import Array, GpuArray, as_array, flat_view, on_host
+from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
 from workbench.backends.memory import require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
@@ -53,7 +53,9 @@ class Call:
 
     def flat_input(self, buffer: Buffer) -> Array:
         assert buffer.tensor is not None
-        return flat_view(on_host(self.arrays[buffer.tensor]), buffer.size)
+        array = on_host(self.arrays[buffer.tensor])
+        # An axis expanded to 0 still has its one cell in the kernel, though the array has none.
+        return flat_view(array, buffer.size) if array.size else np.zeros(buffer.size, array.dtype)
 
     def outputs(self, flat: Mapping[TensorId | None, Array]) -> list[Array]:
         """The results, from the flat buffers of the outputs. None shares memory with another, or an input."""
@@ -61,11 +63,15 @@ class Call:
         for place, id_ in enumerate(self.state.outputs):
             tensor = self.state[id_]
             if tensor.is_input:
-                results.append(on_host(self.arrays[id_]).copy())
+                stored = corner(on_host(self.arrays[id_]), self.binding.stored_shape(tensor))
+                results.append(self.expanded(id_, stored.copy()))
             else:
                 cells = flat[id_].copy() if id_ in self.state.outputs[:place] else flat[id_]
                 results.append(_shaped(cells, tensor, self.binding))
         return results
+
+    def expanded(self, tensor: TensorId, stored: Array) -> Array:
+        return _expanded(stored, self.state[tensor], self.binding)
 
     def outputs_among(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
         pairs = zip(program.buffers, arrays, strict=True)
@@ -119,7 +125,7 @@ def _scalar(symbol: Symbol, value: Any) -> Number:
     return (
         float(symbol.dtype.numpy.type(number))
         if symbol.dtype.is_float
-        else const(math.trunc(number), symbol.dtype).value
+        else const(int(math.trunc(number)), symbol.dtype).value
     )
 
 
@@ -186,13 +192,17 @@ def _shaped(cells: Array, tensor: Tensor, binding: Binding) -> Array:
     strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
     stored = binding.stored_shape(tensor)
     array: Array = np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides if cells.size else None)
+    return _expanded(array, tensor, binding)
+
+
+def _expanded(array: Array, tensor: Tensor, binding: Binding) -> Array:
     shape = binding.shape(tensor)
-    if math.prod(shape) * cells.itemsize > sys.maxsize:
+    if math.prod(shape) * array.itemsize > sys.maxsize:
         message = (
             f"{tensor.name} {list(shape)} is too large for NumPy, even with nothing stored. Expand it less."
         )
         raise refusal("out-of-memory", message, tensors=[tensor.id])
-    return array if stored == shape else np.broadcast_to(array, shape)
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def _in_layout(array: Array, tensor: Tensor, binding: Binding) -> Array:
@@ -201,5 +211,5 @@ def _in_layout(array: Array, tensor: Tensor, binding: Binding) -> Array:
     require_memory(binding.footprint(tensor) * array.itemsize, f"A dense copy of {tensor.name}")
     cells, stored = np.empty(binding.footprint(tensor), array.dtype), binding.stored_shape(tensor)
     strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
-    np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides)[...] = array[tuple(map(slice, stored))]
+    np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides)[...] = corner(array, stored)
     return _shaped(cells, tensor, binding)

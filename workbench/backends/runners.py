@@ -65,7 +65,7 @@ class ReferenceRunner(Runner):
         state = self._call.state
         with np.errstate(all="ignore"):
             pairs = zip(state.outputs, evaluate(self._call, with_bounds=False), strict=True)
-            return [estimate.value.astype(state[id_].dtype.numpy) for id_, estimate in pairs]
+            return [self._call.expanded(id_, e.value.astype(state[id_].dtype.numpy)) for id_, e in pairs]
 
 
 class _KernelRunner(Runner):
@@ -137,7 +137,7 @@ class GpuRunner(_KernelRunner):
             if buffer.role is Role.INPUT and buffer.tensor is not None
             else None
         )
-        if not isinstance(array, GpuArray) or not buffer.size:
+        if not isinstance(array, GpuArray) or 0 in array.shape:
             return None
         copies = (
             s

@@ -77,6 +77,8 @@ class Building(FusionCore):
         known = scalars | {
             symbol.name for axis in self._state.axes.values() for symbol in find(Symbol, axis.size)
         }
+        if not isinstance(sizes, Mapping | None):
+            raise refusal("bad-argument", f"set_sizes needs sizes by name, as in N=128, not {sizes!r}.")
         given = {**(sizes or {}), **more}
         for name, value in given.items():
             if name not in known:

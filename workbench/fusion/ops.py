@@ -13,6 +13,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.ops import Position
 from workbench.schedule.arguments import sequence
+from workbench.schedule.operators.compute import shallow
 
 Axes = int | Sequence[int]
 
@@ -163,13 +164,18 @@ def take_along_axis(x: Tensor, index: Tensor, axis: int, *, name: str | None = N
 def compute(shape: Sequence[Size], formula: Callable[..., Operand], *, name: str | None = None) -> Tensor:
     """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`."""
     sizes = sequence(shape, "The shape of compute")
-    indices = [Scalar(None, Position(axis)) for axis in range(len(sizes))]
+    stage = object()
+    indices = [Scalar(None, Position(axis), stage=stage) for axis in range(len(sizes))]
     try:
         inspect.signature(formula).bind(*indices)
     except TypeError:
         message = f"The formula of compute must be a function of {plural(len(sizes), 'index', 'indices')}."
         raise refusal("bad-argument", message) from None
     value = formula(*indices)
+    if isinstance(value, Scalar) and value._stages - {stage}:
+        raise refusal(
+            "bad-argument", "The formula of compute uses an index of another stage. Use only its own."
+        )
     return define(
-        "compute", sizes, expression(value), names=[name], fusion=fusion_of("compute", value, sizes)
+        "compute", sizes, shallow(expression(value)), names=[name], fusion=fusion_of("compute", value, sizes)
     )[0]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.building import Building
 from workbench.ir.diagnostics import refusal
+from workbench.schedule.arguments import integer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +23,7 @@ class Running(Building):
         """Random arrays of the sizes that the fusion names, or of small awkward ones."""
         from workbench.backends.examples import example_inputs
 
-        return example_inputs(self._state, seed)
+        return example_inputs(self._state, abs(integer(seed, "The seed")))
 
     def run(self, *inputs: Any, backend: str = "auto") -> list[Array]:
         """The outputs, as NumPy arrays. A schedule that would compute anything else is refused.

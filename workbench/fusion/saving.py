@@ -23,7 +23,7 @@ def save(history: History, path: str | os.PathLike[str]) -> None:
     # One step to a line, so that files diff well.
     steps = ",\n".join(json.dumps(_entry(node), allow_nan=False) for node in history.nodes[1:])
     text = f'{json.dumps(header)[:-1]}, "steps": [\n{steps}\n]}}\n'
-    target = Path(path)
+    target = _file(path)
     # Written aside and then moved, so that a failure leaves the old file whole.
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
@@ -36,6 +36,12 @@ def save(history: History, path: str | os.PathLike[str]) -> None:
         ) from error
 
 
+def _file(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or not Path(path).name or "\0" in str(path):
+        raise refusal("bad-argument", f"{path!r} is not the path of a file. Try 'name.fusion.json'.")
+    return Path(path)
+
+
 def _entry(node: Node) -> dict[str, Any]:
     assert node.parent
     entry = {"after": node.parent.id, "line": node.line, "step": encode(node.step)}
@@ -46,7 +52,7 @@ def _entry(node: Node) -> dict[str, Any]:
 
 def load(path: str | os.PathLike[str]) -> History:
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(_file(path).read_bytes())
     except OSError as error:
         raise refusal("cannot-load", f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from workbench.fusion.core import FusionCore
 from workbench.fusion.values import Scalar, Value, expression, fusion_of, plain, scalar_or_number
@@ -105,13 +105,14 @@ class Tensor(Value):
         return Scalar(
             fusion_of(f"{self.name}[...]", self, listed),
             element(self._ir, [expression(index) for index in listed]),
+            self,
+            listed,
         )
 
-    def __iter__(self) -> NoReturn:
-        raise TypeError(f"{self.name} is one tensor, not a list")
+    __iter__ = None  # or Python would iterate by indexing
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tensor) and self._identity() == other._identity()
+    def _is_same(self, other: Self) -> bool:
+        return self._identity() == other._identity()
 
     def __hash__(self) -> int:
         return self._tensor

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from workbench.fusion.core import FusionCore
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.scalars import Const, Expr, as_expr, cast
 from workbench.ir.state import State
@@ -20,8 +20,19 @@ if TYPE_CHECKING:
     from workbench.fusion.tensor import Tensor
 
 
+class Sameness(int):
+    """What `==` on handles gives: true or false, but refused as an operand, where it is a mistake."""
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+def _not_elementwise() -> Error:
+    return refusal("no-value-yet", "== and != do not compare elements. Use wb.eq or wb.ne.")
+
+
 class Value:
-    """`==` is left as identity; use `wb.eq` for elements."""
+    """`==` asks whether two handles are of one value; `wb.eq` compares elements."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
     _fusion: FusionCore | None  # an index in `compute` belongs to no fusion until it meets a tensor
@@ -93,6 +104,22 @@ class Value:
     def __xor__(self, other: Operand) -> Any:
         return elementwise("bitwise_xor", self, other)
 
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, int | float | np.generic):
+            raise _not_elementwise()
+        return Sameness(isinstance(other, type(self)) and self._is_same(other))
+
+    def __ne__(self, other: object) -> Any:
+        return Sameness(not self == other)
+
+    def __hash__(self) -> int:
+        raise NotImplementedError
+
+    def _is_same(self, other: Self) -> bool:
+        raise NotImplementedError
+
     def __invert__(self) -> Self:
         return elementwise("bitwise_not", self)  # type: ignore[no-any-return]
 
@@ -112,17 +139,25 @@ Operand = Value | int | float
 class Scalar(Value):
     """A number known only at run time: a scalar input, a size, or an index or element in `compute`."""
 
-    def __init__(self, fusion: FusionCore | None, expr: Expr) -> None:
+    def __init__(self, fusion: FusionCore | None, expr: Expr, *made_from: Any, stage: object = None) -> None:
+        """An expression knows tensors by id and indices by place, so this keeps which ones were meant."""
         self._fusion = fusion
         self._expr = expr
+        self._tensors: dict[int, Value] = {}
+        self._stages: set[object] = set() if stage is None else {stage}
+        for handle in _handles(made_from):
+            self._tensors |= handle._tensors if isinstance(handle, Scalar) else {id(handle): handle}
+            self._stages |= handle._stages if isinstance(handle, Scalar) else set()
 
     def _argument(self) -> Expr:
+        for tensor in self._tensors.values():
+            tensor._argument()  # which refuses one that is gone
         return self._expr
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Scalar) and other._expr == self._expr:
-            return True
-        raise refusal("no-value-yet", f"{self!r} has no value until the fusion runs. Use wb.eq or wb.ne.")
+    def _is_same(self, other: Self) -> bool:
+        if other._expr != self._expr:
+            raise _not_elementwise()
+        return True
 
     def __hash__(self) -> int:
         return hash(self._expr)
@@ -160,6 +195,8 @@ def plain(value: Any) -> Any:
     """A user's argument as the data that a step holds."""
     if isinstance(value, Value):
         return value._argument()
+    if isinstance(value, Sameness):
+        raise _not_elementwise()
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, int | float | str | Expr):
@@ -202,11 +239,11 @@ def elementwise(operator: str, *operands: Any, name: str | None = None) -> Any:
     handles = list(_handles(operands))
     if handles and all(isinstance(handle, Scalar) for handle in handles):
         fusion = fusion_of(operator, *operands) if any(handle._fusion for handle in handles) else None
-        return Scalar(fusion, on_scalars(operator, [expression(operand) for operand in operands]))
+        return Scalar(fusion, on_scalars(operator, [expression(operand) for operand in operands]), *operands)
     return define(operator, *operands, names=[name])[0]
 
 
 def cast_value(value: Value, dtype: Any, name: str | None) -> Any:
     if isinstance(value, Scalar):
-        return Scalar(value._fusion, cast(value._expr, parse_dtype(dtype)))
+        return Scalar(value._fusion, cast(value._expr, parse_dtype(dtype)), value)
     return define("cast", value, parse_dtype(dtype).value, names=[name])[0]

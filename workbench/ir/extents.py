@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 
-from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, as_int, call
+from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, as_int, call, walk
 
 _INTEGER_FUNCTIONS: Mapping[str, Callable[..., int]] = {
     "add": operator.add,
@@ -14,6 +14,7 @@ _INTEGER_FUNCTIONS: Mapping[str, Callable[..., int]] = {
     "neg": operator.neg,
     "min": min,
     "max": max,
+    "fmod": lambda a, b: a - _INTEGER_FUNCTIONS["div"](a, b) * b if b else 0,
     "cast": int,
     "abs": abs,
     "floordiv": lambda a, b: a // b if b else 0,
@@ -29,6 +30,19 @@ def fold(function: str, a: Expr, b: Expr) -> Expr:
     if x is not None and y is not None:
         return Const(_INTEGER_FUNCTIONS[function](x, y))
     return a if y == 0 and function in ("add", "sub") else call(function, a, b)
+
+
+def is_extent(expr: Expr) -> bool:
+    """Whether `evaluate` can compute it from the values of its symbols."""
+    return all(
+        part.dtype.is_integer
+        and (
+            part.function in _INTEGER_FUNCTIONS
+            if isinstance(part, Call)
+            else isinstance(part, Const | Symbol)
+        )
+        for part in walk(expr)
+    )
 
 
 def evaluate(extent: Expr, sizes: Mapping[str, Number]) -> int | None:

@@ -51,6 +51,10 @@ class Load(Expr):
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return Load(self.tensor, children, self.dtype)
 
+    def is_in_step(self, axis: int, is_broadcast: bool) -> bool:
+        """Whether this index is in bounds by construction: mapped, or 0 into a broadcast."""
+        return isinstance(self.indices[axis], Mapped) or (is_broadcast and self.indices[axis] == ZERO)
+
     @property
     def is_computed(self) -> bool:
         return any(not isinstance(index, Mapped) and index != ZERO for index in self.indices)
@@ -97,7 +101,8 @@ def _combine_welford(a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
     squares = squares_a + squares_b + cast(count_a, dtype) * share * delta * delta
     # Weighting both sides, where delta is not finite, gives the infinite mean that NumPy gives.
     weighted = mean_a * (1 - share) + mean_b * share
-    return call("where", call("abs", delta) < math.inf, mean_a + delta * share, weighted), squares, count
+    mean = call("where", call("abs", delta) < math.inf, mean_a + delta * share, weighted)
+    return mean, squares + mean * 0, count  # deviations from an infinite mean are NaN
 
 
 class OpKind(StrEnum):

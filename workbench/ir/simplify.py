@@ -203,6 +203,9 @@ def _atom_bounds(atom: Expr) -> tuple[float, float]:
         return low, high
     if division := _division(atom, "mod"):
         return 0, division[1] - 1
+    if isinstance(atom, Call) and atom.function == "mul":
+        corners = [a * b for a in bounds(atom.args[0]) for b in bounds(atom.args[1]) if a and b] or [0]
+        return min(*corners, 0), max(*corners, 0)
     if isinstance(atom, Call) and atom.function in ("min", "max", "where"):
         lows, highs = zip(*map(bounds, atom.args[-2:]), strict=True)
         return (max if atom.function == "max" else min)(lows), (min if atom.function == "min" else max)(highs)

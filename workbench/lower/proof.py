@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.ir.scalars import FALSE, Call, Const, Expr, Var, all_of, conjuncts, find
-from workbench.ir.simplify import simplify
+from workbench.ir.simplify import bounds, simplify
 
 Point = dict[Var, int]
 _CHUNK = 1 << 18
@@ -41,11 +42,21 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 
 
+@lru_cache(1 << 16)
 def is_static(expr: Expr) -> bool:
     """Whether it is integer arithmetic on loop variables alone, so that it can be reasoned about here."""
     if isinstance(expr, Call):
-        return expr.function in _FUNCTIONS and all(map(is_static, expr.args))
+        return expr.function in _FUNCTIONS and all(map(is_static, expr.args)) and not _may_wrap(expr)
     return isinstance(expr, Var | Const) and expr.dtype in ("int64", "bool")
+
+
+def simplified_if_static(expr: Expr) -> Expr:
+    return simplify(expr) if is_static(expr) else expr
+
+
+def _may_wrap(expr: Expr) -> bool:
+    """As a hash of an index does. The simplifier's integers never wrap, so it must leave this alone."""
+    return expr.dtype == "int64" and any(2**63 <= abs(end) < math.inf for end in bounds(expr))
 
 
 def unproven(premise: Expr, goals: Iterable[Expr]) -> list[Expr]:

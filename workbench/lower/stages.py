@@ -13,6 +13,7 @@ from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Tensor
 from workbench.lower.axis_space import Extents
 from workbench.lower.indexing import IndexMap, Indices, backward, within
+from workbench.lower.proof import simplified_if_static
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,6 @@ class Stage:
         return tuple(
             Const(0)
             if axis.is_broadcast and isinstance(index, Mapped)
-            else simplify(self.at_this_point(index))
+            else simplified_if_static(self.at_this_point(index))
             for axis, index in zip(producer.domain(producer.visible), load.indices, strict=True)
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.ops import Load, Mapped, TensorId
+from workbench.ir.ops import Load, TensorId
 from workbench.ir.scalars import (
     FALSE,
     TRUE,
@@ -25,7 +25,7 @@ from workbench.ir.tensors import Tensor
 from workbench.lower.indexing import within
 from workbench.lower.kernel import Require
 from workbench.lower.plan import Plan
-from workbench.lower.proof import counterexample, is_static, value_at
+from workbench.lower.proof import counterexample, is_static, simplified_if_static, value_at
 from workbench.lower.reads import Distance, Read, ReaderIndices
 from workbench.lower.sources import find_source
 from workbench.lower.stages import Stage
@@ -62,8 +62,7 @@ class BodyLowering:
         if isinstance(expr, Load):
             return self._load(expr, guard)
         if isinstance(expr, Call) and expr.function == "where":
-            condition = self.lower(expr.args[0], guard)
-            condition = simplify(condition) if is_static(condition) else condition
+            condition = simplified_if_static(self.lower(expr.args[0], guard))
             if condition in (TRUE, FALSE):
                 return self.lower(expr.args[1 if condition == TRUE else 2], guard)
             chosen = self.lower(expr.args[1], all_of([guard, condition]))
@@ -90,9 +89,9 @@ class BodyLowering:
                 # An index that comes from data may be any: the proof has to hold for each.
                 element[axis] = anywhere = Var(f"any{axis}", max(size, 1))
                 data[anywhere] = self._checked(self.lower(index, guard), tensor, axis, size, guard)
-            elif not isinstance(index, Mapped) and not self._is_in_bounds(
-                element, tensor, axis, size, premise
-            ):
+            elif not load.is_in_step(
+                axis, tensor.axes[tensor.visible[axis]].is_broadcast
+            ) and not self._is_in_bounds(element, tensor, axis, size, premise):
                 return storage.cell(
                     [simplify(substitute(index, data)) if is_static(index) else const(0) for index in element]
                 )

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.extents import is_extent
 from workbench.ir.ops import Load, Mapped, Position, TensorId
 from workbench.ir.printing import format_expr, format_extent
 from workbench.ir.scalars import Const, Expr, Symbol, as_int
@@ -54,6 +55,10 @@ def extent(value: Any, what: str, least: int | None = 0) -> Expr:
     if isinstance(value, str):
         return Symbol(checked_name(value))
     if isinstance(value, Expr) and not isinstance(value, Const) and value.dtype.is_integer:
+        if not is_extent(value):
+            raise refusal(
+                "bad-argument", f"{what} must be integer arithmetic on sizes, with no float or element in it."
+            )
         return value
     number = integer(value, what)
     if least is not None and number < least:

@@ -190,7 +190,7 @@ class Rename(Step):
     name: str
 
     def apply(self, state: State) -> State:
-        return with_name(state, self.tensor, self.name)
+        return with_name(state, self.tensor, checked_name(self.name))
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.rename({self.name!r})"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.backends.arrays import Array
+from workbench.backends.arrays import Array, corner
 from workbench.backends.reference.arithmetic import Estimate, distance, working
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.state import State
@@ -22,10 +22,20 @@ def mismatches(
         tensor = state[id_]
         with np.errstate(all="ignore"):
             allowed = 0 if reference.error is None else _MARGIN * reference.error
-            wrong = distance(working(output, tensor.dtype), reference.value) > allowed
+            stored = corner(output, reference.value.shape)
+            wrong = (
+                distance(working(stored, tensor.dtype), reference.value) > allowed
+                if output.size
+                else np.False_
+            )
         if wrong.any():
             at = np.unravel_index(np.argmax(wrong), wrong.shape)
-            hint = " Rounding adds up in a long serial reduction: try rfactor." if _reduces(state) else ""
+            drifts = tensor.dtype.is_float and np.isfinite([reference.value[at], float(output[at])]).all()
+            hint = (
+                " Rounding adds up in a long serial reduction: try rfactor."
+                if drifts and _reduces(state)
+                else ""
+            )
             message = (
                 f"{tensor.name}[{', '.join(map(str, at))}] is {output[at]} on {device}, "
                 "but the reference gives "

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from workbench.backends.arrays import Array, on_host
+from workbench.backends.arrays import Array, corner, on_host
 from workbench.backends.call import Call as Arguments
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.memory import require_memory
@@ -24,7 +24,7 @@ _EVERYWHERE = np.asarray(True)
 
 
 def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
-    """Each output, in its full shape."""
+    """Each output, with one element along each expanded axis."""
     state, arithmetic = arguments.state, Arithmetic(with_bounds)
     readers = Counter(producer for tensor in state.live for producer in tensor.producers)
     done: dict[TensorId, Estimate] = {}
@@ -34,7 +34,7 @@ def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
             require_memory(math.prod(stored) * 16, f"The reference's value of {tensor.name}")
             if tensor.op is None:
                 array = on_host(arguments.arrays[tensor.id])
-                cells = array[tuple(map(slice, stored))] if array.size else np.zeros(stored)
+                cells = corner(array, stored) if array.size else np.zeros(stored)
                 done[tensor.id] = Estimate(working(cells, tensor.dtype))
             elif tensor.id not in done:
                 done.update(zip(tensor.op.outputs, _op(tensor, arguments, arithmetic, done), strict=True))
@@ -42,8 +42,7 @@ def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
             for producer in tensor.producers:
                 if not readers[producer] and producer not in state.output_ids:
                     del done[producer]
-    shapes = [arguments.binding.shape(state[id_]) for id_ in state.outputs]
-    return [_stretched(done[id_], shape) for id_, shape in zip(state.outputs, shapes, strict=True)]
+    return [done[id_] for id_ in state.outputs]
 
 
 def _stretched(estimate: Estimate, shape: Sequence[int]) -> Estimate:
@@ -166,7 +165,7 @@ class _Slab:
         ):
             at = self._value(index, active).value
             if (
-                not isinstance(index, Mapped)
+                not load.is_in_step(axis, producer.axes[producer.visible[axis]].is_broadcast)
                 and (outside := np.broadcast_to(active & ((at < 0) | (at >= size)), self._shape)).any()
             ):
                 message = (

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from workbench.ir.scalars import ZERO, Expr, Var, call, conjuncts, rewrite, substitute
-from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Memory
 from workbench.lower.binding import dense_strides
 from workbench.lower.kernel import (
@@ -32,7 +31,7 @@ from workbench.lower.kernel import (
 )
 from workbench.lower.passes.tidy import tidy
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
-from workbench.lower.proof import is_static
+from workbench.lower.proof import simplified_if_static
 from workbench.lower.storage import offset
 
 MOST_LOCAL_BYTES = 256 * 1024  # half of what a GPU gives a thread
@@ -157,10 +156,5 @@ def _without_idle_blocks(kernel: Kernel) -> Kernel:
     indices = [kernel.launch.var(parallel) for parallel in BLOCK_TYPES]
     idle = {var: ZERO for var in indices if call("eq", var, 0) in conjuncts(last.condition)}
     x, y, z = (1 if var in idle else var.extent for var in indices)
-
-    def at_first(expr: Expr) -> Expr:
-        replaced = substitute(expr, idle)
-        return simplify(replaced) if is_static(replaced) else replaced
-
-    body = tidy(map_expressions(kernel.body, at_first))
+    body = tidy(map_expressions(kernel.body, lambda expr: simplified_if_static(substitute(expr, idle))))
     return replace(kernel, launch=replace(kernel.launch, grid=(x, y, z)), body=body)

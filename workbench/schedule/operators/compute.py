@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from workbench.ir.axes import AxisKind
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.ops import Load, Mapped, OpKind, Position
-from workbench.ir.scalars import ONE, Expr, as_expr, cast, find, rewrite
+from workbench.ir.scalars import ONE, Call, Expr, as_expr, call, cast, find, rewrite
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import extent, format_shape, sequence
 from workbench.schedule.operators.builder import Builder, array_domain, operator
 from workbench.schedule.operators.pointwise import scalar
+
+_ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
+_LONGEST_RUN, _DEEPEST = 16, 80
 
 
 def element(tensor: Tensor, indices: Sequence[Expr]) -> Load:
@@ -29,6 +33,40 @@ def element(tensor: Tensor, indices: Sequence[Expr]) -> Load:
             message = f"An index of {tensor.name} must be an integer, not {index.dtype}. Use // or a cast."
             raise refusal("bad-dtype", message, tensors=[tensor.id])
     return Load(tensor.id, tuple(cast(index, DType.INT64) for index in indices), tensor.dtype)
+
+
+def shallow(formula: Expr) -> Expr:
+    """The formula with each long run of one operation regrouped in pairs, as a filter's taps are.
+
+    Expressions are walked by recursion, so one that stays too deep is refused.
+    """
+
+    @cache
+    def visit(expr: Expr, depth: int) -> Expr:
+        if depth > _DEEPEST:
+            raise refusal(
+                "too-deep",
+                f"This formula nests over {_DEEPEST} deep. Compute part of it in a stage of its own.",
+            )
+        terms = _run_of(expr)
+        if not isinstance(expr, Call) or len(terms) <= _LONGEST_RUN:
+            return expr.with_children(tuple(visit(child, depth + 1) for child in expr.children))
+        terms = [visit(term, depth + len(terms).bit_length()) for term in terms]
+        while len(terms) > 1:
+            pairs = (terms[k : k + 2] for k in range(0, len(terms), 2))
+            terms = [call(expr.function, *pair) if pair[1:] else pair[0] for pair in pairs]
+        return terms[0]
+
+    return visit(formula, 0)
+
+
+def _run_of(expr: Expr) -> list[Expr]:
+    """The terms of `((a + b) + c) + d`, or of a like run of another associative operation."""
+    function, terms = expr.function if isinstance(expr, Call) else None, []
+    while isinstance(expr, Call) and expr.function == function and function in _ASSOCIATIVE:
+        expr, last = expr.args
+        terms.append(last)
+    return [expr, *reversed(terms)]
 
 
 def _sizes(b: Builder, shape: Any) -> list[Expr]:

@@ -11,7 +11,7 @@ from functools import partial
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType, common_dtype
 from workbench.ir.ops import Load
-from workbench.ir.scalars import ARITY, FLOAT_FUNCTIONS, Expr, call, cast, const, find
+from workbench.ir.scalars import ARITY, FLOAT_FUNCTIONS, Expr, as_int, call, cast, const, find
 
 
 class Typing(Enum):
@@ -125,6 +125,15 @@ def operand_types(name: str, dtypes: Sequence[DType], ranks: Sequence[int]) -> l
     return [DType.BOOL] * skipped + [common] * len(operands)
 
 
+def converted(operand: Expr, dtype: DType) -> Expr:
+    """An operand in its `operand_types` type. A literal that does not fit is refused, not wrapped."""
+    if (number := as_int(operand)) is not None and dtype.is_integer and const(number, dtype).value != number:
+        raise refusal(
+            "bad-dtype", f"{number} does not fit in {dtype}. Cast the other operand to int64 first."
+        )
+    return cast(operand, dtype)
+
+
 def body(name: str, operands: Sequence[Expr]) -> Expr:
     """The op on operands that have their `operand_types`."""
     formula, dtype = FORMULAS[name], operands[-1].dtype
@@ -139,4 +148,4 @@ def on_scalars(name: str, operands: Sequence[Expr]) -> Expr:
     """The op on expressions. An element of a tensor counts for more than a scalar, as the tensor would."""
     ranks = [0 if find(Load, operand) else 2 for operand in operands]
     types = operand_types(name, [operand.dtype for operand in operands], ranks)
-    return body(name, [cast(operand, dtype) for operand, dtype in zip(operands, types, strict=True)])
+    return body(name, [converted(operand, dtype) for operand, dtype in zip(operands, types, strict=True)])

@@ -10,7 +10,7 @@ from workbench.ir.ops import Load, Mapped, OpKind, Position
 from workbench.ir.scalars import Const, Expr, cast
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import array_axes, extent, format_shape, integer
-from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator, same_shape
+from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
 from workbench.schedule.operators.pointwise import joined_axis
 from workbench.schedule.operators.shapes import broadcast
 
@@ -73,4 +73,7 @@ def gather(b: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
     """As PyTorch's: the result has the shape of `index`, which may be smaller than `x` along any axis."""
     at, chosen = _axis(b, x, axis), _indices(b, x, index)
     indices = tuple(chosen if k == at else Position(k) for k in range(len(x.visible)))
-    return same_shape(b, OpKind.COMPUTE, "gather", Load(x.id, indices, x.dtype), index)
+    editor = b.editor()
+    # Along an expanded axis the indices repeat, but the rows that they pick from do not.
+    root = [editor.new(axis.size) if axis.expanded else clone(editor, axis) for axis in array_domain(index)]
+    return b.add(OpKind.COMPUTE, "gather", Load(x.id, indices, x.dtype), editor, root)

@@ -24,7 +24,7 @@ from workbench.schedule.operators.builder import (
     operator,
     same_shape,
 )
-from workbench.schedule.operators.formulas import FORMULAS, body, operand_types
+from workbench.schedule.operators.formulas import FORMULAS, body, converted, operand_types
 from workbench.schedule.operators.shapes import broadcast
 
 
@@ -55,7 +55,7 @@ def pointwise(name: str, b: Builder, *arguments: Any) -> Tensor:
     ]
     operands = [_to_rank(b, x, rank) if isinstance(x, Tensor) else x for x in operands]
     values = [
-        aligned(x) if isinstance(x, Tensor) else cast_scalar(x, dtype)
+        aligned(x) if isinstance(x, Tensor) else converted(x, dtype)
         for x, dtype in zip(operands, types, strict=True)
     ]
     editor = b.editor()

@@ -11,10 +11,11 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.extents import fold
 from workbench.ir.ops import OpKind, Position
-from workbench.ir.scalars import ONE, ZERO, Expr, all_of, as_int, call, cast
+from workbench.ir.scalars import ONE, ZERO, Const, Expr, all_of, as_int, call
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import array_axes, extent, format_shape, sequence
 from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
+from workbench.schedule.operators.formulas import converted
 from workbench.schedule.operators.pointwise import joined_axis, scalar, set_
 
 
@@ -71,7 +72,7 @@ def pad(b: Builder, x: Tensor, widths: Any, value: Any = 0) -> Tensor:
         return set_(b, x)
     padded = [axis for axis in range(rank) if root[axis] != logical[axis]]
     inside = all_of(test for axis in padded for test in (Position(axis) >= 0, Position(axis) < x.shape[axis]))
-    body = call("where", inside, aligned(x), cast(scalar(b, value), x.dtype))
+    body = call("where", inside, aligned(x), converted(scalar(b, value), x.dtype))
     return b.add(OpKind.PAD, "pad", body, editor, root, logical)
 
 
@@ -90,6 +91,19 @@ def _bound(given: Any, size: Expr, default: Expr) -> Expr:
     return fold("min", size, end if known else fold("max", end, ZERO))
 
 
+def _symbolic_length(size: Expr, first: Any, last: Any) -> Expr | None:
+    """A slice's length with the size named only once, so that slices of slices stay short."""
+    start, stop = (bound.value if isinstance(bound, Const) else bound for bound in (first or 0, last))
+    if isinstance(size, Const) or not isinstance(start, int) or not isinstance(stop, int | None):
+        return None
+    if start < 0 and stop is not None and stop >= 0:
+        return None
+    length = fold("min", size, Const(-start)) if start < 0 else size
+    length = fold("min", length, Const(stop)) if stop is not None and stop >= 0 else length
+    dropped = max(start, 0) - min(stop or 0, 0)
+    return fold("max", length - dropped, ZERO) if dropped else length
+
+
 @operator
 def slice_(b: Builder, x: Tensor, starts: Any, stops: Any) -> Tensor:
     starts, stops = sequence(starts, "The starts of slice"), sequence(stops, "The stops of slice")
@@ -102,6 +116,9 @@ def slice_(b: Builder, x: Tensor, starts: Any, stops: Any) -> Tensor:
         stop = stop if start == ZERO or stop == size else fold("max", start, stop)
         changes.append((fold("sub", ZERO, start), ZERO if stop == size else fold("sub", stop, size)))
     editor, root, logical = _resized(b, x, changes)
+    for axis, size, first, last in zip(logical, x.shape, starts, stops, strict=True):
+        if axis not in root and (length := _symbolic_length(size, first, last)):
+            editor.update(axis, extent=length)
     return set_(b, x) if root == logical else b.add(OpKind.SLICE, "slice", aligned(x), editor, root, logical)
 
 
