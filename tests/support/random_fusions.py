@@ -48,7 +48,9 @@ class Draw:
                 if result is not None and math.prod(result.shape) <= MOST_ELEMENTS:
                     made.append(result)
                     self.features.add(name.split(" #")[0])
-        self.fusion.output(wb.set(made[-1]) if len(made) == 1 or self._chance(0.3) else made[-1])
+        self.fusion.output(
+            wb.set(made[-1]) if made[-1] in self.fusion.inputs or self._chance(0.3) else made[-1]
+        )
         if self._chance(0.25):
             self.fusion.output(rng.choice(made))
             self.features.add("several outputs")

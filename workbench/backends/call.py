@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -120,12 +119,10 @@ def make_call(state: State, inputs: Sequence[Any]) -> Call:
 
 def _scalar(symbol: Symbol, value: Any) -> Number:
     number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, Real) or not (symbol.dtype.is_float or _is_exact(number, symbol)):
+    if not isinstance(number, int | float) or not (symbol.dtype.is_float or _is_exact(number, symbol)):
         raise refusal("bad-input", f"The input {symbol.name} must be one {symbol.dtype}, not {value!r:.60}.")
     return (
-        float(symbol.dtype.numpy.type(number))
-        if symbol.dtype.is_float
-        else const(int(math.trunc(number)), symbol.dtype).value
+        float(symbol.dtype.numpy.type(number)) if symbol.dtype.is_float else const(number, symbol.dtype).value
     )
 
 
