@@ -1,46 +1,69 @@
-"""The runs of one workbench: the latest in full, and the timings of all."""
+"""The drawer under the picture: the kernel of the present step, the latest run, and the timings of all."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from workbench import Fusion
 from workbench_widgets.findings import Findings
-from workbench_widgets.highlighting import Line, highlighted
+from workbench_widgets.jobs import Job
+from workbench_widgets.listings import Listings
 from workbench_widgets.runner import Run
+from workbench_widgets.tables import table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_LANGUAGES = {"loop_nest": "python", "source": "python", "ptx": "ptx"}
-_FIRST_COLUMNS = (
-    "schedule",
-    "median_ms",
-    "spread_ms",
-    "gb_per_s",
-    "device",
-    "last_step",
-)  # the pane is narrow
+_FIRST_COLUMNS = ("schedule", "median_ms", "spread_ms", "gb_per_s", "device", "last_step")
+_FORMS = {
+    "loop_nest": "Lowering",
+    "source": "Writing the kernel",
+    "ptx": "Compiling to PTX",
+    "resources": "Assembling",
+    "threads": "Following the threads",
+}
 
 
 class Results:
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, findings: Findings, report: Callable[[], None]) -> None:
+        self._findings, self._report = findings, report
         self._runs: list[Run] = []
+        self._latest: Run | None = None
+        self._listings: Listings | None = None
+        self.lister: Job | None = None
 
     @property
     def running(self) -> Run | None:
-        return self._runs[-1] if self._runs and self._runs[-1].outcome.doing else None
+        return self._runs[-1] if self._runs and self._runs[-1].doing else None
 
-    def start(self, fusion: Fusion, report: Callable[[], None]) -> Run:
+    def forget(self) -> None:
+        """For another fusion, whose steps have the same numbers. The timings stay."""
+        self.cancel()
+        self._latest = self._listings = None
+
+    def cancel(self) -> None:
+        for job in filter(None, [self.running, self.lister]):
+            job.cancelled.set()
+
+    def start(self, fusion: Fusion, is_forced: bool = False) -> Run:
         """Or join the run that is under way: two at once would spoil each other's timings."""
         if running := self.running:
             return running
-        self._runs.append(run := Run(fusion, report))
+        self.cancel()
+        run = self._latest = Run(fusion, self._report, is_forced, self.lister)
+        self._runs.append(run)
         run.thread.start()
         return run
+
+    def make(self, fusion: Fusion, form: str, details: list[int]) -> None:
+        """Does nothing while anything else is under way. The browser asks again when that has ended."""
+        if self.running or (self.lister and self.lister.doing):
+            return
+        if self._listings is None or self._listings.node is not fusion._history.current:
+            self._listings = Listings(fusion)
+        self.lister = Job(_making(self._listings, _FORMS[form], form, details), self._report)
+        self.lister.thread.start()
 
     def timings(self) -> pd.DataFrame:
         import pandas as pd
@@ -57,45 +80,42 @@ class Results:
         )
 
     def pane(self) -> dict[str, Any]:
-        run = self._runs[-1]
-        outcome = run.outcome
+        listings, is_timed = self._listings, any(run.outcome.timing is not None for run in self._runs)
+        return {
+            **(self._verdict(self._latest) if self._latest else {}),
+            "timings": table(self.timings(), _FIRST_COLUMNS) if is_timed else None,
+            "busy": next((job.doing for job in (self.running, self.lister) if job and job.doing), ""),
+            "kernel": listings
+            and {
+                "step": listings.node.id,
+                "map": listings.map_asked,  # read first, as the thread that makes it sets it last
+                "made": listings.made,
+                "missing": listings.missing,
+            },
+        }
+
+    def _verdict(self, run: Run) -> dict[str, Any]:
+        outcome, doing = run.outcome, run.doing
         return {
             "number": len(self._runs),
             "step": run.node.id,
-            "doing": outcome.doing and ("Cancelling" if run.cancelled.is_set() else outcome.doing),
+            "doing": doing and ("Cancelling" if run.cancelled.is_set() else doing),
+            "progress": (run.PHASES.index(doing) if doing in run.PHASES else 0, len(run.PHASES)),
             "right": outcome.is_right,
             "summary": outcome.summary,
+            "forced": run.is_forced,
+            "can_force": outcome.can_force,
             "arrays": outcome.arrays,
             "problems": [
                 self._findings.show(run.node, problem, "note" if problem.kind == "cancelled" else "error")
-                for problem in outcome.problems
+                for problem in [*outcome.problems, *([run.failure] if run.failure else [])]
             ],
-            "listings": {name: _listing(name, code) for name, code in list(outcome.listings.items())},
             "notes": outcome.notes,
-            "timing": None if outcome.timing is None else _table(outcome.timing),
-            "missing": dict(outcome.missing),
-            "timings": _table(self.timings())
-            if any(r.outcome.timing is not None for r in self._runs)
-            else None,
+            "timing": None if outcome.timing is None else table(outcome.timing, _FIRST_COLUMNS),
+            "counts": None if outcome.counts is None else table(outcome.counts),
         }
 
 
-@lru_cache(maxsize=8)
-def _listing(name: str, code: str) -> list[Line]:
-    return highlighted(code.rstrip(), _LANGUAGES[name])
-
-
-def _table(frame: pd.DataFrame) -> dict[str, Any]:
-    filled = [column for column in frame.columns if (frame[column] != "").any()]
-    frame = frame[[column for column in dict.fromkeys([*_FIRST_COLUMNS, *filled]) if column in filled]]
-    return {
-        "columns": [str(column) for column in frame.columns],
-        "numeric": [dtype.kind in "iuf" for dtype in frame.dtypes],
-        "rows": [[_cell(value) for value in row] for row in frame.itertuples(index=False)],
-    }
-
-
-def _cell(value: object) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return "" if value != value else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def _making(listings: Listings, doing: str, form: str, details: list[int]) -> Iterator[str]:
+    yield doing
+    listings.make(form, *details)

@@ -1,18 +1,16 @@
-"""What the Run button does, on a thread of its own so that the notebook can still hear Cancel."""
+"""What the Run button does."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench import Fusion
-from workbench.backends.cancel import cancelled_by, raise_if_cancelled
+from workbench import Error, Fusion
 from workbench.ir.diagnostics import Diagnostic
-from workbench_widgets.findings import as_diagnostic
+from workbench_widgets.jobs import Job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,64 +20,52 @@ if TYPE_CHECKING:
 class Outcome:
     """Filled in as the run goes."""
 
-    doing: str = "Starting"  # empty once the run is over
     is_right: bool = False
     summary: str = ""
+    can_force: bool = False  # lowering refused the schedule, so the checker has not run it
     arrays: list[tuple[str, str, str, str]] = field(default_factory=list)  # role, name, type, first values
     problems: list[Diagnostic] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    listings: dict[str, str] = field(default_factory=dict)
-    missing: dict[str, str] = field(default_factory=dict)  # why there is no such listing
     timing: pd.DataFrame | None = None
+    counts: pd.DataFrame | None = None
 
 
-class Run:
-    """One run of a snapshot, so steps taken meanwhile do not disturb it. It calls `report` as it goes."""
+class Run(Job):
+    """One run of a snapshot, so steps taken meanwhile do not disturb it."""
 
-    def __init__(self, fusion: Fusion, report: Callable[[], None]) -> None:
-        self.node = fusion._history.current
-        self.outcome = Outcome()
-        self.cancelled = threading.Event()
-        self.thread = threading.Thread(target=self._work, name="workbench run", daemon=True)
-        self._fusion, self._report = fusion.copy(), report
+    PHASES = ("Checking", "Timing", "Counting")
 
-    def _work(self) -> None:
-        try:
-            with cancelled_by(self.cancelled):
-                for phase in self._phases():
-                    raise_if_cancelled()
-                    self.outcome.doing = phase
-                    self._report()
-        except Exception as error:
-            self.outcome.problems.append(as_diagnostic(error))
-        finally:
-            self.outcome.doing = ""
-            self._report()
+    def __init__(
+        self, fusion: Fusion, report: Callable[[], None], is_forced: bool, after: Job | None
+    ) -> None:
+        self.node, self.is_forced, self.outcome = fusion._history.current, is_forced, Outcome()
+        super().__init__(self._phases(fusion.copy(), after), report)
 
-    def _phases(self) -> Iterator[str]:
-        fusion, outcome = self._fusion, self.outcome
-        yield "Checking"
+    def _phases(self, fusion: Fusion, after: Job | None) -> Iterator[str]:
+        outcome, (checking, timing, counting) = self.outcome, self.PHASES
+        yield checking
+        if after:
+            after.thread.join()  # a compilation beside it would spoil the timing
         inputs = fusion.example_inputs()
-        report = fusion.check(*inputs)
+        report = fusion.check(*inputs, force=self.is_forced)
         outcome.is_right, outcome.summary, outcome.problems = report.ok, report.summary, list(report.problems)
         outcome.notes = report.notes
         outcome.arrays = _described(fusion, inputs, report.outputs if report.ok else [])
-        yield "Writing the kernel"
-        self._list("loop_nest", lambda: fusion.kernel(*inputs).loop_nest)
-        self._list("source", lambda: fusion.kernel(*inputs).source)
+        if report._findings is None:
+            outcome.can_force = not self.is_forced and _has_program(fusion, inputs)
+            return
         if report.ok:
-            yield "Timing"
+            yield timing
             outcome.timing = fusion.time(*inputs)
-        yield "Compiling to PTX"
-        self._list("ptx", lambda: fusion.kernel(*inputs).ptx)
+        yield counting
+        outcome.counts = report.counts
 
-    def _list(self, name: str, listing: Callable[[], str]) -> None:
-        """One that cannot be had, such as PTX with no CUDA compiler, does not cost the others."""
-        try:
-            self.outcome.listings[name] = listing()
-        except Exception as error:
-            raise_if_cancelled()
-            self.outcome.missing[name] = str(as_diagnostic(error))
+
+def _has_program(fusion: Fusion, inputs: Sequence[object]) -> bool:
+    try:
+        return bool(fusion.kernel(*inputs).problems)
+    except Error:
+        return False
 
 
 def _described(

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from workbench.backends.cuda.compiled import cuda_module
+from workbench.backends.cuda.source import kernels_lines
 from workbench.ir.diagnostics import Diagnostic, Error
 from workbench.lower.kernel import Program
 from workbench.lower.pipeline import Lowered
-from workbench.lower.printing import format_body
+from workbench.lower.printing import Line, format_body
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +55,11 @@ class Listing:
         import pandas as pd
 
         return pd.DataFrame(cuda_module(self.program).resources)
+
+    def _source_lines(self) -> list[Line]:
+        """`source`, with each line's origin."""
+        kernels = list(kernels_lines(self.program))
+        return [*map(Line, self.source.split("\n")[: -len(kernels)]), *kernels]
 
     def __repr__(self) -> str:
         return "\n".join([*(f"# {problem.message}" for problem in self.problems), self.loop_nest])

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from workbench.draw import shapes, style
-from workbench.draw.grid import RIGHT, Span, place_lines
-from workbench.draw.scene import Card, Cell, Loop
+from workbench.draw.cells import Cell
+from workbench.draw.grid import LEFT, RIGHT, Span, place_lines
+from workbench.draw.scene import Card, Loop
 from workbench.draw.shapes import span, text
 from workbench.draw.style import text_width
 
 _TITLE, _ROW, _GAP, _WIRES, _LINE = 28, 23, 3, 14, 15
 _LABELS, _MARGIN, _CELL_GAP = 50, 5, 8
 _SMALL, _LARGE = 10, 12.5
-_LEAST_CELL, _LEAST_GRID = 84, 168
+_LEAST_CELL, _LEAST_GRID = 76, 168
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class DrawnCard:
     width: int
     height: int
     loop_y: float  # the middle of the loop domain, where promotions start and end
+    gaps: tuple[float, ...] = ()  # the x of each position between its loops
 
 
 @lru_cache(maxsize=4096)
@@ -34,18 +36,64 @@ def draw_card(card: Card) -> DrawnCard:
 
 def line_places(card: Card) -> dict[int, float]:
     """How far each of the grid's vertical lines is from the first."""
-    needs = [_cell_width(cell) for cell in card.cells]
+    needs = [cell_width(cell) + _CELL_GAP for cell in card.cells]
     for place, loop in zip(card.grid.loop, card.loops, strict=True):
         needs[place] = max(needs[place], _loop_width(loop))
+    return place_lines(card.grid.spans, needs, max(_LEAST_GRID, title_width(card) - _LABELS))
+
+
+def title_width(card: Card) -> float:
+    """What the title and the notes need."""
     title = text_width(card.name, 14, True) + text_width(f" = {card.formula}", 12)
     title += text_width(f"{card.badge} · {card.position_text}", _SMALL, True) + 26
-    widest = max([title, *(text_width(note, _SMALL) + 16 for note in card.notes)])
-    return place_lines(card.grid.spans, needs, max(_LEAST_GRID, widest - _LABELS))
+    return max([title, *(text_width(note, _SMALL) + 16 for note in card.notes)])
 
 
-def _cell_width(cell: Cell) -> float:
+def cell_width(cell: Cell) -> float:
     words = text_width(f"{cell.name}#{cell.group}", _SMALL) + text_width(cell.extent, _LARGE, True)
-    return max(_LEAST_CELL, math.ceil(words) + 22 + _CELL_GAP)
+    words += text_width(cell.mark.room, _SMALL, True) + 6 if cell.mark else 0
+    return max(_LEAST_CELL, math.ceil(words) + 22 + 8 * cell.concretises)
+
+
+def frame(tooltip: str, width: float, height: float) -> str:
+    box = shapes.box(0, 0, width, height, 9, f'class="frame" fill="{style.PAPER}" stroke="{style.BORDER}"')
+    return f"<title>{shapes.escape(tooltip)}</title>{box}"
+
+
+def title_svg(card: Card, width: float) -> str:
+    formula = card.formula and f"= {card.formula}"
+    ink = "warning" if card.inline_position == 0 else "ink"
+    position = span(card.position_text, _SMALL, ink, True, 7 if card.badge else 0)
+    left = text(10, 19, span(card.name, 14, bold=True), span(formula, 12, gap=4))
+    return left + text(width - 10, 18, span(card.badge, _SMALL, "faint", True), position, anchor="end")
+
+
+def notes_svg(card: Card, top: float) -> str:
+    return "".join(
+        text(10, top + _LINE * n - 1, span(note, _SMALL, "faint")) for n, note in enumerate(card.notes, 1)
+    )
+
+
+def cell_svg(cell: Cell, left: float, top: float, width: float, height: float, is_axis: bool = True) -> str:
+    """A cell that is no axis stands for its whole set."""
+    ink = "on-blue" if cell.paint == "broadcast" else "ink"
+    words = (
+        span(cell.name, _SMALL, ink),
+        span(cell.extent, _LARGE, ink, True, 6 if cell.name else 0),
+        span(f"#{cell.group}", _SMALL, ink, gap=6),
+        span(cell.mark.text if cell.mark else "", _SMALL, ink, True, 6),
+    )
+    data = f' data-axis="{cell.axis}"' * is_axis + f' data-set="{cell.group}"'
+    if cell.concretised_as:
+        data += f' data-concretised="{" ".join(map(str, cell.concretised_as))}"'
+    parts = [
+        f"<title>{shapes.escape(cell.tooltip)}</title>",
+        shapes.axis_box(left, top, width, height, cell.paint, cell.is_reduction),
+        shapes.wedge(left, top) if cell.concretises else "",
+        shapes.news_ring(left, top, width, height) if cell.mark and cell.mark.is_news else "",
+        text(left + width / 2, top + height / 2 + 4.5, *words, anchor="middle"),
+    ]
+    return f'<g class="axis"{data}>{"".join(parts)}</g>'
 
 
 def _loop_width(loop: Loop) -> float:
@@ -67,29 +115,16 @@ class _Painter:
         notes_top = self.bottom + _LINE * card.has_loop_row
         height = notes_top + _LINE * len(card.notes) + 7
         parts = [
-            f"<title>{shapes.escape(card.tooltip)}</title>",
-            shapes.box(
-                0, 0, self.width, height, 9, f'class="frame" fill="{style.PAPER}" stroke="{style.BORDER}"'
-            ),
-            *self._title(),
+            frame(card.tooltip, self.width, height),
+            title_svg(card, self.width),
             *self._row_labels(),
             *self._wires(),
             *map(self._cell, self.grid.spans, card.cells),
             *self._loop_domain(),
-            *(
-                text(10, notes_top + _LINE * n - 1, span(note, _SMALL, "faint"))
-                for n, note in enumerate(card.notes, 1)
-            ),
+            notes_svg(card, notes_top),
         ]
-        return DrawnCard("".join(parts), self.width, height, self.tops[-1] + _ROW / 2)
-
-    def _title(self) -> Iterator[str]:
-        card = self.card
-        formula = card.formula and f"= {card.formula}"
-        yield text(10, 19, span(card.name, 14, bold=True), span(formula, 12, gap=4))
-        ink = "warning" if card.inline_position == 0 else "ink"
-        position = span(card.position_text, _SMALL, ink, True, 7 if card.badge else 0)
-        yield text(self.width - 10, 18, span(card.badge, _SMALL, "faint", True), position, anchor="end")
+        gaps = (self.x[LEFT], *(self.x[self.grid.spans[place].right] for place in self.grid.loop))
+        return DrawnCard("".join(parts), self.width, height, self.tops[-1] + _ROW / 2, gaps)
 
     def _row_labels(self) -> Iterator[str]:
         for row, top in zip(self.grid.rows, self.tops, strict=True):
@@ -114,18 +149,7 @@ class _Painter:
         left, top = self.x[place.left] + _CELL_GAP / 2, self.tops[place.top]
         width = self.x[place.right] - self.x[place.left] - _CELL_GAP
         height = self.tops[place.bottom] + _ROW - top
-        ink = "on-blue" if cell.paint == "broadcast" else "ink"
-        words = (
-            span(cell.name, _SMALL, ink),
-            span(cell.extent, _LARGE, ink, True, 6),
-            span(f"#{cell.group}", _SMALL, ink, gap=6),
-        )
-        return (
-            f'<g class="axis" data-axis="{cell.axis}" data-set="{cell.group}">'
-            f"<title>{shapes.escape(cell.tooltip)}</title>"
-            f"{shapes.axis_box(left, top, width, height, cell.paint, cell.is_reduction)}"
-            f"{text(left + width / 2, top + height / 2 + 4.5, *words, anchor='middle')}</g>"
-        )
+        return cell_svg(cell, left, top, width, height)
 
     def _loop_domain(self) -> Iterator[str]:
         card, spans = self.card, [self.grid.spans[place] for place in self.grid.loop]

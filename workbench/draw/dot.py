@@ -5,19 +5,34 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+import graphviz
+import pygraphviz
+
 from workbench.draw import shapes, style
 from workbench.draw.cards import line_places
+from workbench.draw.cells import Cell
+from workbench.draw.diagrams import Diagram, Vertex
 from workbench.draw.grid import Span
-from workbench.draw.layout import dataflow_graph, spine
+from workbench.draw.layout import dataflow_graph, graphviz_lock, spine
 from workbench.draw.legend import Key, legend_of
-from workbench.draw.scene import Card, Cell, Scene
+from workbench.draw.scene import Card, Scene
 
 _EDGES = {
     "flow": {},
     "computed": {"style": "dotted"},
+    "inner": {"arrowhead": "empty"},
+    "elided": {"style": "dashed"},
+    "concretised": {"style": "dashed", "color": style.FILLS["broadcast"]},
     "promotion": {"style": "dashed", "color": style.PROMOTION, "constraint": "false"},
 }
-_SIGNS = {"promotion": "- - →", "computed": "· · · →"}
+_SIGNS = {
+    "promotion": "- - →",
+    "computed": "· · · →",
+    "elided": "- - →",
+    "concretised": "- - →",
+    "inner": "—▷",
+}
+_DOTS_PER_INCH, _LONGEST_SIDE = 144, 16_000  # in pixels
 
 
 def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
@@ -25,13 +40,60 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene, [*warnings, *scene.warnings]))
     graph.attr("node", shape="plain", fontname="Helvetica")
     graph.attr("edge", color=style.FAINT, arrowsize="0.65")
-    edges = [(flow.source, flow.target) for flow in scene.flows]
-    straight = spine([card.tensor for card in scene.cards], edges)
-    for card in scene.cards:
-        graph.node(f"n{card.tensor}", _table(card), group="spine" if card.tensor in straight else None)
+    if scene.sets:
+        _add_diagram(graph, scene.sets, "s")
+    elif any(card.history for card in scene.cards):
+        _add_histories(graph, scene)
+    else:
+        straight = spine([card.tensor for card in scene.cards], [(x.source, x.target) for x in scene.flows])
+        for card in scene.cards:
+            graph.node(f"n{card.tensor}", _table(card), group="spine" if card.tensor in straight else None)
     for link in (*scene.flows, *scene.promotions):
         graph.edge(f"n{link.source}", f"n{link.target}", **_EDGES[link.kind])
     return str(graph.source)
+
+
+def png_of(dot: str) -> bytes:
+    """A picture too large for a bitmap is scaled down."""
+    with graphviz_lock:
+        graph = pygraphviz.AGraph(string=dot)
+        graph.graph_attr.update(dpi=_DOTS_PER_INCH, size=_LONGEST_SIDE // _DOTS_PER_INCH, pad=0.2)
+        return bytes(graph.draw(format="png", prog="dot"))
+
+
+def _add_histories(graph: graphviz.Digraph, scene: Scene) -> None:
+    """A cluster for each tensor. The dataflow joins their titles."""
+    for card in scene.cards:
+        assert card.history
+        with graph.subgraph(name=f"cluster{card.tensor}") as cluster:
+            cluster.attr(label="", style="rounded", color=style.BORDER)
+            rows = [_title(card), *(_font(note, 9, style.FAINT) for note in card.notes)]
+            cluster.node(f"n{card.tensor}", _frame([f"<td>{row}</td>" for row in rows], 'border="0"'))
+            _add_diagram(cluster, card.history, f"n{card.tensor}_")
+            made = {link.target for link in card.history.links}
+            for vertex in card.history.vertices:
+                if vertex.id not in made:
+                    cluster.edge(f"n{card.tensor}", f"n{card.tensor}_{vertex.id}", style="invis")
+
+
+def _add_diagram(graph: graphviz.Digraph, diagram: Diagram, prefix: str) -> None:
+    for vertex in diagram.vertices:
+        graph.node(f"{prefix}{vertex.id}", _vertex(vertex))
+    for link in diagram.links:
+        graph.edge(f"{prefix}{link.source}", f"{prefix}{link.target}", **_EDGES[link.kind])
+
+
+def _vertex(vertex: Vertex) -> str:
+    lines = [*(member.label for member in vertex.members), vertex.caption]
+    rows = [_cell(vertex.cell)] if vertex.cell else []
+    rows += [f"<td>{_font(line, 9)}</td>" for line in lines if line]
+    is_framed = vertex.members or not vertex.cell
+    return _frame(rows, f'style="rounded" color="{style.BORDER}"' if is_framed else 'border="0"')
+
+
+def _title(card: Card) -> str:
+    title = _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12)
+    return title + _font(f"   {card.badge}  {card.position_text}", 9, style.FAINT, bold=True)
 
 
 def _font(text: str, size: int, colour: str = style.INK, bold: bool = False) -> str:
@@ -56,10 +118,8 @@ def _table(card: Card) -> str:
     order = sorted(set(places.values()))
     columns = {line: order.index(x) for line, x in places.items()}
     whole = f'colspan="{len(order)}" align="left"'
-    title = _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12)
-    badge = _font(f"   {card.badge}  {card.position_text}", 9, style.FAINT, bold=True)
     rows = [
-        f"<td {whole}>{title}{badge}</td>",
+        f"<td {whole}>{_title(card)}</td>",
         *_axis_rows(card, columns),
         *_loop_rows(card, columns),
         *(f"<td {whole}>{_font(note, 9, style.FAINT)}</td>" for note in card.notes),
@@ -70,20 +130,25 @@ def _table(card: Card) -> str:
 def _axis_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
     placed = sorted(zip(card.grid.spans, card.cells, strict=True), key=lambda pair: columns[pair[0].left])
     for number, row in enumerate(card.grid.rows):
-        cells = [_cell(span, cell, columns) for span, cell in placed if span.top == number]
+        cells = [_cell(cell, _size(span, columns)) for span, cell in placed if span.top == number]
         label = _label(" to ".join(word for word in (row.change, row.domain) if word))
         yield label + ("".join(cells) or f"<td>{_font('no axes', 9, style.FAINT)}</td>")
 
 
-def _cell(span: Span, cell: Cell, columns: dict[int, int]) -> str:
+def _size(span: Span, columns: dict[int, int]) -> str:
+    return f'colspan="{columns[span.right] - columns[span.left]}" rowspan="{span.bottom - span.top + 1}"'
+
+
+def _cell(cell: Cell, size: str = "") -> str:
     ink = style.PAPER if cell.paint == "broadcast" else style.INK
     words = (
         _font(f"{cell.name}  ", 9, ink)
         + _font(cell.extent, 12, ink, True)
         + _font(f"  #{cell.group}", 9, ink)
+        + _font(f"  {cell.mark.text}" if cell.mark else "", 9, ink, True)
     )
-    size = f'colspan="{columns[span.right] - columns[span.left]}" rowspan="{span.bottom - span.top + 1}"'
     outline = f' border="1" color="{style.INK}"' if cell.is_reduction else ""
+    outline = f' border="2" color="{style.PROMOTION}"' if cell.mark and cell.mark.is_news else outline
     look = f'cellpadding="4" style="rounded" bgcolor="{style.FILLS[cell.paint]}"{outline}'
     return f"<td {size} {look}>{words}</td>"
 
@@ -105,11 +170,13 @@ def _loop_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
 def _legend(scene: Scene, warnings: Sequence[str]) -> str:
     lines = [_font(scene.title, 14, bold=True)]
     lines += [_font(line, 11, style.PROMOTION) for warning in warnings for line in textwrap.wrap(warning, 70)]
+    if scene.walk:
+        lines += [_font(line, 11) for line in textwrap.wrap(f"{scene.walk.title}. {scene.walk.sentence}", 70)]
     rows = [f'<td colspan="2" align="left">{line}</td>' for line in lines]
     rows += [
         f'{_swatch(key)}<td align="left">{_font(key.text, 10, style.FAINT)}</td>'
         for key in legend_of(scene)
-        if key.kind != "inline"  # those rows have their own label
+        if key.kind not in ("inline", "wedge")  # the cards say these in words
     ]
     return _frame(rows, 'border="0"')
 
@@ -118,4 +185,5 @@ def _swatch(key: Key) -> str:
     if key.kind in _SIGNS:
         return f"<td>{_font(_SIGNS[key.kind], 10, _EDGES[key.kind].get('color', style.FAINT))}</td>"
     look = f'bgcolor="{style.FILLS[key.kind]}"' if key.kind in style.FILLS else 'border="1"'
+    look = f'border="2" color="{style.PROMOTION}"' if key.kind == "news" else look
     return f'<td width="30" style="rounded" {look}>{_font(key.sample, 9)}</td>'

@@ -19,7 +19,12 @@ Edge = tuple[TensorId, TensorId]
 
 _POINTS_PER_INCH = 72
 _MOST_CROSSED = 400
-_graphviz_lock = threading.Lock()  # its layout engines keep global state
+_SPACING = {
+    "tensors": {"nodesep": "0.65", "ranksep": "0.33"},
+    "history": {"nodesep": "0.14", "ranksep": "0.2"},
+    "sets": {"nodesep": "0.3", "ranksep": "0.33", "pack": "16"},
+}
+graphviz_lock = threading.Lock()  # its layout engines keep global state
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +35,9 @@ class Layout:
     curves: Mapping[Edge, Sequence[Point]]  # of the affordable edges
 
 
-def dataflow_graph() -> graphviz.Digraph:
+def dataflow_graph(kind: str = "tensors") -> graphviz.Digraph:
     """An empty graph in which operands will stand left to right."""
-    return graphviz.Digraph("fusion", graph_attr={"ordering": "in", "nodesep": "0.65", "ranksep": "0.33"})
+    return graphviz.Digraph("fusion", graph_attr={"ordering": "in", **_SPACING[kind]})
 
 
 def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:
@@ -62,20 +67,23 @@ def affordable(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> list[Edge]
     return [edge for edge, ranks in zip(edges, crossed, strict=True) if ranks < too_long]
 
 
-@lru_cache(maxsize=64)
-def lay_out(boxes: tuple[tuple[TensorId, int, int], ...], edges: tuple[Edge, ...]) -> Layout:
-    """Each box is a tensor, a width and a height."""
+@lru_cache(maxsize=256)
+def lay_out(
+    boxes: tuple[tuple[TensorId, int, int], ...], edges: tuple[Edge, ...], kind: str = "tensors"
+) -> Layout:
+    """Each box is an id, a width and a height. Only a graph of tensors loses edges, or has a spine."""
     if not boxes:
         return Layout(0, 0, {}, {})
     tensors = [tensor for tensor, _, _ in boxes]
-    graph, straight = dataflow_graph(), spine(tensors, edges)
+    graph = dataflow_graph(kind)
+    straight, kept = (spine(tensors, edges), affordable(tensors, edges)) if kind == "tensors" else ((), edges)
     graph.attr("node", shape="box", fixedsize="true", label="")
     graph.attr("edge", arrowhead="none")
     for tensor, width, height in boxes:
         size = {"width": f"{width / _POINTS_PER_INCH:.4f}", "height": f"{height / _POINTS_PER_INCH:.4f}"}
         graph.node(str(tensor), group="spine" if tensor in straight else None, **size)
-    graph.edges((str(source), str(target)) for source, target in affordable(tensors, edges))
-    with _graphviz_lock:
+    graph.edges((str(source), str(target)) for source, target in kept)
+    with graphviz_lock:
         placed = pygraphviz.AGraph(string=graph.source)
         placed.layout(prog="dot")
         return _read(placed, boxes)

@@ -14,7 +14,7 @@ from workbench.draw.legend import SWATCH_WIDTH, legend_of
 from workbench.draw.routing import Ports, fan_out, route
 from workbench.draw.scene import Scene
 from workbench.draw.shapes import span, text
-from workbench.ir.ops import TensorId
+from workbench.draw.vertices import draw_history, draw_vertex
 
 _PAD, _LINE, _LEAST_WIDTH = 16, 21, 420
 
@@ -34,19 +34,24 @@ class PlacedCard:
 class Picture:
     width: int
     height: int
-    cards: Mapping[TensorId, PlacedCard]
+    cards: Mapping[int, PlacedCard]  # by tensor, or by vertex in the graph of sets
     arrows: str
 
 
 def picture_of(scene: Scene) -> Picture:
-    drawn = {card.tensor: draw_card(card) for card in scene.cards}
+    if scene.sets:
+        drawn, flows = {vertex.id: draw_vertex(vertex) for vertex in scene.sets.vertices}, scene.sets.links
+    else:
+        drawn = {card.tensor: draw_history(card) if card.history else draw_card(card) for card in scene.cards}
+        flows = scene.flows
     layout = lay_out(
         tuple((tensor, card.width, card.height) for tensor, card in drawn.items()),
-        tuple((flow.source, flow.target) for flow in scene.flows),
+        tuple((flow.source, flow.target) for flow in flows),
+        "sets" if scene.sets else "tensors",
     )
     cards = {tensor: PlacedCard(*layout.corners[tensor], card) for tensor, card in drawn.items()}
     ports = {tensor: card.ports for tensor, card in cards.items()}
-    curves = {flow: layout.curves.get((flow.source, flow.target), ()) for flow in scene.flows}
+    curves = {flow: layout.curves.get((flow.source, flow.target), ()) for flow in flows}
     arcs = fan_out([flow for flow, points in curves.items() if not points], ports)
     arcs |= route(scene.promotions, ports)
     arrows = "".join(
@@ -61,8 +66,9 @@ def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     picture = picture_of(scene)
     width = max(picture.width, _LEAST_WIDTH)
     header, top = _header(scene, [*warnings, *scene.warnings], width)
+    key = "vertex" if scene.sets else "tensor"
     cards = "\n".join(
-        f'<g class="card" data-tensor="{tensor}" transform="translate({card.x:g},{card.y:g})">'
+        f'<g class="card" data-{key}="{tensor}" transform="translate({card.x:g},{card.y:g})">'
         f"{card.drawn.svg}</g>"
         for tensor, card in picture.cards.items()
     )
@@ -82,6 +88,7 @@ def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
 def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int]:
     """The title, the legend and any warnings, wrapped to `width`; and their height."""
     hint = "each cell: IterDomain, extent, set" if scene.cards else "no tensors yet: add one with f.input"
+    hint = "each box: a set and its IterDomains" if scene.sets else hint
     parts = [text(0, 12, span(scene.title, 14, bold=True), span(hint, 11, "faint", gap=10))]
     x, y = math.inf, 0
     for key in legend_of(scene):
@@ -92,7 +99,10 @@ def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int
         parts.append(f'<g transform="translate({x},{y + 2})">{key.swatch}{label}</g>')
         x += needed + 12
     y += _LINE
-    for line in (line for warning in warnings for line in textwrap.wrap(warning, width // 7)):
-        y += 16
-        parts.append(text(0, y, span(line, 12, "promotion")))
+    remarks = [(warning, "promotion") for warning in warnings]
+    remarks += [(f"{scene.walk.title}. {scene.walk.sentence}", "ink")] if scene.walk else []
+    for remark, ink in remarks:
+        for line in textwrap.wrap(remark, width // 7):
+            y += 16
+            parts.append(text(0, y, span(line, 12, ink)))
     return "".join(parts), y + 14

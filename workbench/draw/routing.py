@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.draw.scene import Link
+from workbench.draw.diagrams import Link
 from workbench.draw.shapes import Point
 from workbench.ir.ops import TensorId
 

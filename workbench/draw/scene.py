@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.graphs import Mode
 from workbench.analysis.promotion import Promotion, loop_promotion
 from workbench.draw import captions
-from workbench.draw.colouring import Colouring, colouring
+from workbench.draw.cells import Cell, Cells
+from workbench.draw.colouring import colouring
+from workbench.draw.diagrams import Diagram, Link, history_of, sets_of
 from workbench.draw.grid import Grid, grid_of
+from workbench.draw.look import Look, graph_title
 from workbench.draw.style import shortened
-from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize
-from workbench.ir.diagnostics import Error
+from workbench.draw.walkthrough import Walk, target_text, walk
+from workbench.ir.axes import AxisId, IterDomain, ParallelType
+from workbench.ir.diagnostics import Error, plural
 from workbench.ir.history import Node
 from workbench.ir.ops import TensorId
-from workbench.ir.printing import format_extent
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    axis: AxisId
-    name: str
-    extent: str
-    group: int
-    paint: str
-    is_reduction: bool
-    tooltip: str
+_WHOLE = Look()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +47,7 @@ class Card:
     loops: tuple[Loop, ...]
     notes: tuple[str, ...]
     tooltip: str
+    history: Diagram | None  # drawn in place of the grid
 
     @property
     def has_loop_row(self) -> bool:
@@ -64,98 +59,131 @@ class Card:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
-    source: TensorId
-    target: TensorId
-    kind: str  # flow, computed (a flow through computed indices) or promotion
-
-
-@dataclass(frozen=True, slots=True)
 class Scene:
+    """It has either cards or `sets`."""
+
     mode: Mode
     cards: tuple[Card, ...]
     flows: tuple[Link, ...]
     promotions: tuple[Link, ...]
     warnings: tuple[str, ...]
+    sets: Diagram | None
+    walk: Walk | None
 
     @property
     def title(self) -> str:
-        return f"{'IEL' if self.mode == 'iel' else self.mode.replace('_', ' ').capitalize()} graph"
+        return graph_title(self.mode)
 
 
-def scene_of(node: Node, mode: Mode) -> Scene:
-    state, colours = node.state, colouring(node, mode)
+def scene_of(node: Node, mode: Mode, look: Look = _WHOLE) -> Scene:
+    state, tensors = node.state, look.tensors(node.state)
     any_inlined = any(tensor.inline_position or tensor.compute_with_position for tensor in state)
-    promotion, warnings = None, []
+    promotion, warnings = None, tuple[str, ...]()
     try:
         promotion = loop_promotion(state) if any_inlined else None
     except Error as error:  # the picture is most wanted when something is wrong
-        warnings.append(f"Promotions are not shown. {error}")
-    cards = tuple(_card(state, tensor, colours, promotion, any_inlined) for tensor in state.order)
-    flows = tuple(
-        Link(producer, tensor.id, "computed" if captions.has_computed_load(tensor, producer) else "flow")
-        for tensor in state.order
-        for producer in tensor.producers
-    )
-    return Scene(mode, cards, flows, _promotion_links(state, promotion), tuple(warnings))
-
-
-def _card(
-    state: State, tensor: Tensor, colours: Colouring, promotion: Promotion | None, any_inlined: bool
-) -> Card:
-    grid, formula, notes = grid_of(tensor), captions.formula(state, tensor), captions.notes(state, tensor)
-    # Position 0 is news only where others are inlined, and where this tensor could be.
-    could_inline = (
-        any_inlined and bool(tensor.op and tensor.consumers and tensor.loop) and not tensor.placement
-    )
-    positions = f"ca_pos {tensor.inline_position}, produce_pos {tensor.max_producer_position}"
-    title = f"{tensor.name} = {formula}" if formula else tensor.name
-    return Card(
-        tensor.id,
-        shortened(tensor.name, 32),
-        shortened(formula, 40),
-        captions.badge(state, tensor),
-        tensor.inline_position if tensor.inline_position or could_inline else None,
-        grid,
-        tuple(_cell(tensor, tensor.axes[span.axis], colours) for span in grid.spans),
-        tuple(_loop(state, tensor, axis, promotion) for axis in tensor.domain(tensor.loop)),
-        tuple(shortened(note, 80) for note in notes),
-        "\n".join([title, f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}", *notes]),
+        warnings = (f"Promotions are not shown. {error}",)
+    walked = walk(state, promotion, look.promotion_step) if look.promotion_step else None
+    cells = Cells(state, colouring(node, mode), walked.marks if walked else {})
+    if look.view == "sets":
+        return Scene(mode, (), (), (), warnings, sets_of(tensors, cells), walked)
+    shown = {tensor.id for tensor in tensors}
+    # A walk marks the cells themselves, since its first steps promote axes that are not loops.
+    maker = _CardMaker(cells, None if walked else promotion, any_inlined, shown, look.view == "history")
+    promoted = walked.promotions if walked else _promoted_loops(tensors, promotion)
+    arcs = [
+        link for link in _promotion_links(state, promotion, promoted) if {link.source, link.target} <= shown
+    ]
+    return Scene(
+        mode, tuple(map(maker.card, tensors)), _flows(state, shown), tuple(arcs), warnings, None, walked
     )
 
 
-def _cell(tensor: Tensor, axis: IterDomain, colours: Colouring) -> Cell:
-    name, extent, group = captions.axis_name(axis), captions.axis_extent(axis), colours.graph.group(axis.id)
-    tooltip = f"{name}{{{extent}}}, in set #{group}\n{captions.axis_origin(tensor, axis)}"
-    if isinstance(resize := tensor.definitions.get(axis.id), Resize):
-        name += shortened(f" ({format_extent(resize.left)}, {format_extent(resize.right)})", 20)
-    return Cell(axis.id, name, shortened(extent, 28), group, colours.paint(axis), axis.is_reduction, tooltip)
+@dataclass(frozen=True, slots=True)
+class _CardMaker:
+    cells: Cells
+    promotion: Promotion | None
+    any_inlined: bool
+    shown: set[TensorId]
+    has_history: bool
+
+    def card(self, tensor: Tensor) -> Card:
+        state = self.cells.state
+        grid, formula = grid_of(tensor), captions.formula(state, tensor)
+        notes = (*self.cells.notes(tensor), *captions.notes(state, tensor), *self._unseen(tensor))
+        # Position 0 is news only where others are inlined, and where this tensor could be.
+        could_inline = (
+            self.any_inlined and tensor.op and tensor.consumers and tensor.loop and not tensor.placement
+        )
+        positions = f"ca_pos {tensor.inline_position}, produce_pos {tensor.max_producer_position}"
+        title = f"{tensor.name} = {formula}" if formula else tensor.name
+        loops = tuple(self._loop(tensor, axis) for axis in tensor.domain(tensor.loop))
+        return Card(
+            tensor.id,
+            shortened(tensor.name, 32),
+            shortened(formula, 40),
+            captions.badge(state, tensor),
+            tensor.inline_position if tensor.inline_position or could_inline else None,
+            grid,
+            tuple(self.cells.of(tensor, tensor.axes[span.axis]) for span in grid.spans),
+            loops,
+            tuple(shortened(note, 80) for note in notes),
+            "\n".join([title, f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}", *notes]),
+            history_of(tensor, self.cells, [loop.promotion for loop in loops]) if self.has_history else None,
+        )
+
+    def _unseen(self, tensor: Tensor) -> list[str]:
+        sides = {"producer": tensor.producers, "consumer": tensor.consumers}
+        counts = [plural(n, side) for side, ids in sides.items() if (n := len(set(ids) - self.shown))]
+        return [f"out of focus: {' and '.join(counts)}"] if counts else []
+
+    def _loop(self, tensor: Tensor, axis: IterDomain) -> Loop:
+        parallel, promotion = (
+            "" if axis.parallel is ParallelType.SERIAL else axis.parallel.value,
+            self.promotion,
+        )
+        if promotion is None or tensor.is_input or not promotion.is_promoted(axis.id):
+            return Loop(parallel, "")
+        return Loop(parallel, target_text(self.cells.state, promotion, promotion.promoted(axis.id)))
 
 
-def _loop(state: State, tensor: Tensor, axis: IterDomain, promotion: Promotion | None) -> Loop:
-    parallel = "" if axis.parallel is ParallelType.SERIAL else axis.parallel.value
-    if promotion is None or tensor.is_input or not promotion.is_promoted(axis.id):
-        return Loop(parallel, "")
-    promoted = promotion.axes[promotion.promoted(axis.id)]
-    # An axis that promotion had to make is on no card, so its name would lead nowhere.
-    name = promoted.name if promoted.id in state.owners else "new"
-    return Loop(parallel, f"→ {name} {shortened(format_extent(promoted.extent), 28)}")
+def _flows(state: State, shown: set[TensorId]) -> tuple[Link, ...]:
+    """A path through tensors that are not shown is one elided arrow."""
+    flows: list[Link] = []
+    sources: dict[TensorId, dict[TensorId, None]] = {}  # of each hidden tensor
+    for tensor in state.order:
+        direct = [producer for producer in tensor.producers if producer in shown]
+        indirect = {x: None for p in tensor.producers for x in sources.get(p, ()) if x not in direct}
+        if tensor.id not in shown:
+            sources[tensor.id] = indirect | dict.fromkeys(direct)
+            continue
+        flows += [
+            Link(p, tensor.id, "computed" if captions.has_computed_load(tensor, p) else "flow")
+            for p in direct
+        ]
+        flows += [Link(source, tensor.id, "elided") for source in indirect]
+    return tuple(flows)
 
 
-def _promotion_links(state: State, promotion: Promotion | None) -> tuple[Link, ...]:
-    """One arrow from a tensor to each tensor whose axes its loops run as."""
+def _promoted_loops(tensors: Sequence[Tensor], promotion: Promotion | None) -> dict[AxisId, AxisId]:
     if promotion is None:
-        return ()
+        return {}
+    loops = (axis for tensor in tensors if not tensor.is_input for axis in tensor.loop)
+    return {axis: promotion.promoted(axis) for axis in loops if promotion.is_promoted(axis)}
+
+
+def _promotion_links(
+    state: State, promotion: Promotion | None, promoted: Mapping[AxisId, AxisId]
+) -> list[Link]:
+    """One arrow from a tensor to each tensor whose axes its own run as."""
+    if promotion is None:
+        return []
     pairs = (
-        (tensor.id, owner)
-        for tensor in state.order
-        for axis in tensor.loop
-        if not tensor.is_input and promotion.is_promoted(axis)
-        for owner in _owners(state, promotion, promotion.promoted(axis))
+        (state.owners[axis], owner)
+        for axis, target in promoted.items()
+        for owner in _owners(state, promotion, target)
     )
-    return tuple(
-        Link(source, target, "promotion") for source, target in dict.fromkeys(pairs) if source != target
-    )
+    return [Link(source, target, "promotion") for source, target in dict.fromkeys(pairs) if source != target]
 
 
 def _owners(state: State, promotion: Promotion, axis: AxisId) -> Iterator[TensorId]:

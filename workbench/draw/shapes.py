@@ -18,9 +18,13 @@ _INKS = {
     "warning": style.WARNING,
     "on-blue": style.PAPER,
 }
+_BLUE = style.FILLS["broadcast"]
 _ARROWS = {
     "flow": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
     "computed": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="1.5 3"',
+    "inner": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
+    "elided": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="9 5"',
+    "concretised": f'stroke="{_BLUE}" fill="{_BLUE}" stroke-dasharray="5 3"',
     "promotion": f'stroke="{style.PROMOTION}" fill="{style.PROMOTION}" stroke-dasharray="5 3"',
 }
 HEAD = 7
@@ -55,6 +59,20 @@ def inline_bar(x: float, y: float, height: float) -> str:
     return box(x - 1.75, y, 3.5, height, 1.5, f'class="inline-bar" fill="{style.INK}"')
 
 
+def wedge(x: float, y: float) -> str:
+    """In the corner of an axis that concretises a broadcast."""
+    return f'<path class="wedge" fill="{_BLUE}" d="M{x:g},{y + 13:g}v-7a6,6 0 0 1 6,-6h7z"/>'
+
+
+def news_ring(x: float, y: float, width: float, height: float) -> str:
+    look = f'class="news" fill="none" stroke="{style.PROMOTION}" stroke-width="2"'
+    return f"<g>{box(x - 1, y - 1, width + 2, height + 2, 7, look)}</g>"
+
+
+def moved(x: float, y: float, inside: str) -> str:
+    return f'<g transform="translate({x:g},{y:g})">{inside}</g>'
+
+
 def curve(points: Sequence[Point]) -> str:
     """The `d` of a path of cubic Béziers."""
     first, *rest = (f"{x:.1f},{y:.1f}" for x, y in points)
@@ -73,8 +91,9 @@ def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
     line = curve([(x - dx / 2, y - dy / 2), *reversed(points[:-1])])
     # A promotion may pass behind other cards, so a dot shows where it starts.
     start = f'<circle stroke="none" cx="{points[0][0]:g}" cy="{points[0][1]:g}" r="3.5"/>'
+    solid, hollow = 'stroke="none"', f'class="hollow" fill="{style.PAPER}"'
     return (
         f'<g class="arrow {kind}" {_ARROWS[kind]} stroke-width="1.3"{attributes}>'
         f'<path fill="none" d="{line}"/>{start if kind == "promotion" else ""}'
-        f'<polygon stroke="none" points="{head}"/></g>'
+        f'<polygon {hollow if kind == "inner" else solid} points="{head}"/></g>'
     )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from workbench.ir.axes import ParallelType
+from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_expr
-from workbench.ir.scalars import Expr
+from workbench.ir.scalars import Expr, Var, find, rewrite
 from workbench.lower.kernel import (
     Allocate,
     AllReduce,
@@ -17,13 +19,61 @@ from workbench.lower.kernel import (
     GridSync,
     If,
     Require,
+    Statement,
     Store,
     VectorCopy,
+    expressions,
+    statements,
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line of a listing, with the statement that it is written for, and the parts of that it spells."""
+
+    text: str
+    statement: Statement | None = None
+    exprs: tuple[Expr, ...] = ()
+
+    def indented(self, by: str) -> Line:
+        return replace(self, text=by + self.text)
+
+    @property
+    def variables(self) -> set[str]:
+        """The loops whose index it uses or declares."""
+        printed = [
+            rewrite(e, lambda x: Cell(x.buffer, x.index) if isinstance(x, Cell) else x) for e in self.exprs
+        ]
+        return {var.name for var in find(Var, *printed)}
+
+    @property
+    def tensors(self) -> set[TensorId]:
+        """Those that its statement computes, with all that is nested in it."""
+        inside = statements([self.statement] if self.statement else [])
+        return {s.tensor for s in inside if isinstance(s, Store | VectorCopy | AllReduce | Require)}
+
+
+def line_for(statement: Statement, text: str) -> Line:
+    own = (statement.var,) if isinstance(statement, For) else expressions(statement)
+    return Line(text, statement, (*own, statement.lane) if isinstance(statement, VectorCopy) else own)
+
+
+def joined(lines: Iterable[Line]) -> str:
+    return "\n".join(line.text for line in lines)
+
+
 def format_body(body: Body) -> str:
-    return "\n".join(_lines(body))
+    return joined(body_lines(body))
+
+
+def body_lines(body: Body) -> Iterator[Line]:
+    for statement in body:
+        yield line_for(statement, _first_line(statement))
+        if isinstance(statement, For | If):
+            yield from _indented(statement.body)
+        if isinstance(statement, If) and statement.otherwise:
+            yield Line("else:")
+            yield from _indented(statement.otherwise)
 
 
 def loop_header(loop: For) -> str:
@@ -38,31 +88,27 @@ def _text(*exprs: Expr) -> str:
     return ", ".join(format_expr(expr, spell) for expr in exprs)
 
 
-def _indented(body: Body) -> Iterator[str]:
-    return (f"  {line}" for line in _lines(body))
+def _indented(body: Body) -> Iterator[Line]:
+    return (line.indented("  ") for line in body_lines(body))
 
 
-def _lines(body: Body) -> Iterator[str]:
-    for statement in body:
-        match statement:
-            case Allocate(buffer):
-                yield f"{buffer.name} = {buffer.memory} {buffer.dtype}[{buffer.size}]"
-            case Store(cells, values):
-                yield f"{_text(*cells)} = {_text(*values)}"
-            case VectorCopy(target, source):
-                yield f"{_text(target)} = {_text(source)}  # {statement.width} at once"
-            case For(_, inner):
-                yield loop_header(statement)
-                yield from _indented(inner)
-            case If(condition, inner, otherwise):
-                yield f"if {_text(condition)}:"
-                yield from _indented(inner)
-                yield from ("else:", *_indented(otherwise)) if otherwise else ()
-            case AllReduce(cells, reducer, over):
-                yield f"{_text(*cells)} = {reducer} over {', '.join(over)}"
-            case Require(condition):
-                yield f"require {_text(condition)}"
-            case Barrier():
-                yield "sync block"
-            case GridSync():
-                yield "sync grid"
+def _first_line(statement: Statement) -> str:
+    match statement:
+        case Allocate(buffer):
+            return f"{buffer.name} = {buffer.memory} {buffer.dtype}[{buffer.size}]"
+        case Store(cells, values):
+            return f"{_text(*cells)} = {_text(*values)}"
+        case VectorCopy(target, source):
+            return f"{_text(target)} = {_text(source)}  # {statement.width} at once"
+        case For():
+            return loop_header(statement)
+        case If(condition):
+            return f"if {_text(condition)}:"
+        case AllReduce(cells, reducer, over):
+            return f"{_text(*cells)} = {reducer} over {', '.join(over)}"
+        case Require(condition):
+            return f"require {_text(condition)}"
+        case Barrier():
+            return "sync block"
+        case GridSync():
+            return "sync grid"

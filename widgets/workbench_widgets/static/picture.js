@@ -1,18 +1,24 @@
 // The graph. A card is redrawn only if it changed, and only while it is near the view.
+import { Controls } from "./controls.js";
 import { fill, h, markOnly, svg } from "./dom.js";
+import { GapTip, gapMarks } from "./gaps.js";
 import { Viewport } from "./viewport.js";
 
-const NEAR = 250;
+const NEAR = 120;
 const SMALLEST_DETAILED = 0.22;
 
 export class Picture {
-  cards = new Map(); // tensor id → { group, card, markup }
-  data = { width: 0, height: 0, cards: [] };
+  cards = new Map(); // a tensor's id, or in the graph of sets a vertex's → { group, card, markup }
+  data = { width: 0, height: 0, cards: [], found: [], focus: [] };
   chosen = {};
-  changed = [];
+  now = { changed: [] };
   blamed = null;
+  onGap = null; // (tensor, position), on a click between two loops
+  onGapHover = null; // (tensor), when its costs are wanted
+  onPoint = null; // ({ tensor, axes } or null), as the pointer moves
 
   constructor(send) {
+    this.send = send;
     this.arrows = svg("g");
     this.layer = svg("g");
     const world = svg("g");
@@ -21,8 +27,10 @@ export class Picture {
     drawing.append(world);
     this.frame = h(".frame", { tabindex: 0, "aria-label": "The tensors and their IterDomains" }, drawing);
     this.viewport = new Viewport(this.frame, world, () => this.#drawNearCards());
+    this.controls = new Controls(send, () => this.#goToHit());
+    this.tip = new GapTip();
     this.legend = h(".legend");
-    this.empty = h(".empty", {}, "No tensors yet. Step forward, or add one with f.input.");
+    this.empty = h(".empty", {}, "No tensors yet. Step forward, or add an input under Build.");
     const tool = (label, title, onclick) => h("button", { title, "aria-label": title, onclick }, label);
     const tools = h(
       ".zoom",
@@ -31,45 +39,106 @@ export class Picture {
       tool("+", "Zoom in (+, or Ctrl and the wheel)", () => this.viewport.zoom(1.25)),
       tool("Fit", "Fit the whole picture (F)", () => this.viewport.fit()),
     );
-    this.element = h(".picture", {}, h(".canvas", {}, this.frame, this.empty), h(".footer", {}, this.legend, tools));
-    drawing.addEventListener("pointerover", ({ target }) => this.#light(target.closest("[data-set]")));
-    drawing.addEventListener("pointerleave", () => this.#light(null));
-    drawing.addEventListener("click", ({ target }) => {
-      const tensor = target.closest("[data-tensor]")?.dataset.tensor;
-      const axis = target.closest("[data-axis]")?.dataset.axis;
-      if (tensor === undefined) return;
-      this.chosen = { tensor: Number(tensor), axis: axis === undefined ? null : Number(axis) };
-      this.#mark();
-      send("select", this.chosen);
-    });
+    const canvas = h(".canvas", {}, this.frame, this.empty, tools, this.tip.element);
+    this.element = h(".picture", {}, this.controls.element, canvas, this.legend);
+    drawing.addEventListener("pointerover", ({ target }) => this.#point(target));
+    drawing.addEventListener("pointerleave", () => this.#point(drawing));
+    drawing.addEventListener("click", ({ target }) => this.#click(target));
   }
 
   update({ picture, selection, now }) {
-    const moved = now.id !== this.step;
+    const before = this.data;
+    const moved = now.id !== this.now.id;
     const reselected = selection.tensor !== this.chosen.tensor;
-    [this.step, this.changed, this.chosen, this.names] = [now.id, now.changed, selection, new Map(selection.tensors)];
+    const isAnother = picture.view !== before.view || String(picture.focus) !== String(before.focus);
+    const anchor = isAnother ? null : this.#anchor();
+    [this.now, this.chosen, this.names] = [now, selection, new Map(selection.tensors)];
     if (moved) this.blamed = null;
-    if (picture !== this.data) this.#place(picture);
-    const changed = this.changed.map((id) => this.cards.get(id)?.card).filter((card) => card);
-    const chosen = this.cards.get(selection.tensor)?.card;
-    // The view moves only if a step's changes, or a new selection, would be out of sight.
-    const inSight = changed.findLast((card) => this.viewport.sees(card));
-    this.focus = (moved && (inSight ?? changed.at(-1))) || (reselected && chosen);
-    this.resize();
+    if (moved) this.tip.setCosts(null, []);
+    this.controls.update(picture, selection.tensor, this.names);
+    if (picture !== before) this.#place(picture);
+    this.element.dataset.view = picture.view;
+    const after = anchor && this.cards.get(anchor.id)?.card;
+    if (after) this.viewport.follow(anchor, after);
+    // Otherwise the view moves only if a step's changes, or a new selection, would be out of sight.
+    const changed = moved ? now.changed.map((id) => this.#cardOf(id)).filter((card) => card) : [];
+    const unseen = !changed.some((card) => this.viewport.sees(card)) && changed.at(-1);
+    const chosen = (reselected || isAnother) && this.#cardOf(selection.tensor, selection.axis);
+    if (isAnother) this.viewport.restart();
+    this.wanted = (isAnother && chosen) || unseen || chosen;
+    this.viewport.settle(picture, this.wanted, picture.cards.length !== before.cards.length && picture.view !== "sets");
+    if (picture.sought !== before.sought) this.#goToHit();
+    this.tip.show(this.tip.gap);
   }
 
   resize() {
-    this.viewport.settle(this.data, this.focus);
+    this.viewport.settle(this.data, this.viewport.isPlaced ? null : this.wanted);
   }
 
   /** Outlines the culprits of a finding, or none. */
   blame(finding) {
-    this.blamed = finding?.step === this.step ? finding : null;
+    this.blamed = finding?.step === this.now.id ? finding : null;
+    this.#mark();
+  }
+
+  /** Each cost has a `position`, a `label`, a `title`, and whether it is `allowed`. */
+  showGaps(tensor, costs) {
+    this.tip.setCosts(tensor, costs);
+  }
+
+  /** Lights axes and tensors from outside, as for a line of the kernel. */
+  light(axes, tensors) {
+    this.#light(this.#axes(axes));
+    markOnly(this.layer, "is-computed", this.#tensors(tensors));
+  }
+
+  /** Whether the key was the picture's. */
+  onKey({ key }) {
+    const { viewport, controls } = this;
+    const action = {
+      "+": () => viewport.zoom(1.25),
+      "=": () => viewport.zoom(1.25),
+      "-": () => viewport.zoom(0.8),
+      f: () => viewport.fit(),
+      "/": () => controls.search.select(),
+      "[": () => controls.stepPromotion(-1),
+      "]": () => controls.stepPromotion(1),
+    }[key.toLowerCase()];
+    action?.();
+    return Boolean(action);
+  }
+
+  get #hasTensors() {
+    return this.data.view !== "sets";
+  }
+
+  #cardOf(tensor, axis, set) {
+    if (this.#hasTensors) return this.cards.get(tensor)?.card;
+    const listed = axis == null ? `data-owner="${tensor}"` : `data-axis="${axis}"`;
+    return this.cards.get(set)?.card ?? this.data.cards.find((card) => card.svg.includes(listed));
+  }
+
+  /** The card that is to stand still: the selected one if it is in sight, or else the topmost that is. */
+  #anchor() {
+    const seen = this.data.cards.filter((card) => card.id >= 0 && this.viewport.sees(card));
+    const chosen = this.#hasTensors && seen.find((card) => card.id === this.chosen.tensor);
+    return chosen || seen.sort((a, b) => a.y - b.y)[0];
+  }
+
+  #goToHit() {
+    const hit = this.controls.current;
+    const card = hit && this.#cardOf(...hit);
+    if (card) this.viewport.show(card);
+    else if (hit && this.data.focus.length) this.controls.look({ focus: [...this.data.focus, hit[0]] });
     this.#mark();
   }
 
   #place(picture) {
     if (picture.arrows !== this.data.arrows) this.arrows.innerHTML = picture.arrows;
+    if (picture.view !== this.data.view) {
+      this.cards.clear();
+      this.layer.replaceChildren();
+    }
     this.data = picture;
     const before = this.cards;
     this.cards = new Map();
@@ -78,7 +147,7 @@ export class Picture {
       if (entry.card?.x !== card.x || entry.card?.y !== card.y) {
         entry.group.setAttribute("transform", `translate(${card.x},${card.y})`);
       }
-      entry.group.dataset.tensor = card.id;
+      if (this.#hasTensors && !entry.card) entry.group.dataset.tensor = card.id;
       this.cards.set(card.id, Object.assign(entry, { card }));
     }
     for (const [id, { group }] of before) if (!this.cards.has(id)) group.remove();
@@ -93,32 +162,83 @@ export class Picture {
 
   #drawNearCards() {
     const isDetailed = this.viewport.scale >= SMALLEST_DETAILED;
-    const near = [...this.cards.values()].map(({ card }) => isDetailed && this.viewport.sees(card, NEAR));
-    [...this.cards.values()].forEach((entry, index) => {
+    for (const entry of this.cards.values()) {
       const { card, group } = entry;
-      const name = this.names.get(card.id);
-      const markup = near[index] ? card.svg : `${card.width} ${card.height} ${name}`;
-      if (markup === entry.markup) return;
+      const isNear = isDetailed && this.viewport.sees(card, NEAR);
+      const name = this.#hasTensors ? this.names.get(card.id) : card.id >= 0 ? `#${card.id}` : "";
+      const markup = isNear ? card.svg : `${card.width} ${card.height} ${name}`;
+      if (markup === entry.markup) continue;
       entry.markup = markup;
-      if (near[index]) group.innerHTML = markup;
+      if (isNear) group.innerHTML = markup;
+      if (isNear) group.append(...gapMarks(card));
       else group.replaceChildren(...outline(card, name));
-    });
+    }
     this.#mark();
   }
 
-  #mark() {
-    const cards = (ids) => ids.map((id) => this.cards.get(id)?.group);
-    const axes = (ids) => ids.flatMap((id) => [...this.layer.querySelectorAll(`[data-axis="${id}"]`)]);
-    const { tensors = [], axes: blamedAxes = [] } = this.blamed ?? {};
-    markOnly(this.layer, "is-changed", cards(this.changed));
-    markOnly(this.layer, "is-chosen", [...cards([this.chosen.tensor]), ...axes([this.chosen.axis])]);
-    markOnly(this.layer, "is-blamed", [...cards(tensors), ...axes(blamedAxes)]);
+  #tensors(ids) {
+    return this.#hasTensors ? ids.map((id) => this.cards.get(id)?.group) : this.#having("owner", ids);
   }
 
-  #light(cell) {
-    markOnly(this.layer, "is-lit", cell ? this.layer.querySelectorAll(`[data-set="${cell.dataset.set}"]`) : []);
-    this.layer.classList.toggle("has-lit", Boolean(cell));
+  #axes(ids) {
+    return this.#having("axis", ids);
   }
+
+  #having(key, values) {
+    if (!values.length) return [];
+    const wanted = new Set(values.map(String));
+    return [...this.layer.querySelectorAll(`[data-${key}]`)].filter(({ dataset }) => wanted.has(dataset[key]));
+  }
+
+  #mark() {
+    const { tensors = [], axes = [] } = this.blamed ?? {};
+    const cards = (ids) => (this.#hasTensors ? this.#tensors(ids) : []);
+    const hits = (found) => [
+      ...this.#tensors(found.filter(([, axis]) => axis === null).map(([tensor]) => tensor)),
+      ...this.#axes(found.map(([, axis]) => axis)),
+    ];
+    const current = this.data.found.length ? [this.controls.current] : [];
+    markOnly(this.layer, "is-changed", [...cards(this.now.changed), ...this.#axes(this.now.changed_axes ?? [])]);
+    markOnly(this.layer, "is-chosen", [...cards([this.chosen.tensor]), ...this.#axes([this.chosen.axis])]);
+    markOnly(this.layer, "is-blamed", [...cards(tensors), ...this.#axes(axes)]);
+    markOnly(this.layer, "is-found", hits(this.data.found));
+    markOnly(this.layer, "is-hit", hits(current));
+  }
+
+  #point(target) {
+    const gap = target.closest("[data-gap]");
+    const cell = target.closest("[data-set]");
+    const tensor = ownerOf(target);
+    this.tip.show(gap);
+    if (gap && tensor !== this.tip.tensor) this.onGapHover?.(tensor);
+    const set = cell ? this.#having("set", [cell.dataset.set]) : [];
+    const ends = this.#axes(cell?.dataset.concretised?.split(" ") ?? []);
+    this.#light([...set, ...ends]);
+    markOnly(this.layer, "is-end", ends.filter((end) => !set.includes(end)));
+    const own = cell?.dataset.axis ? [cell] : set;
+    const axes = own.filter(({ dataset }) => dataset.axis).map(({ dataset }) => Number(dataset.axis));
+    this.onPoint?.(cell || tensor !== null ? { tensor, axes } : null);
+  }
+
+  #light(cells) {
+    markOnly(this.layer, "is-lit", cells);
+    this.layer.classList.toggle("has-lit", cells.length > 0);
+  }
+
+  #click(target) {
+    const tensor = ownerOf(target);
+    if (tensor === null) return;
+    const { axis, gap } = target.closest("[data-axis], [data-gap]")?.dataset ?? {};
+    this.chosen = { tensor, axis: axis === undefined ? null : Number(axis) };
+    this.#mark();
+    this.send("select", this.chosen);
+    if (gap !== undefined) this.onGap?.(tensor, Number(gap));
+  }
+}
+
+function ownerOf(element) {
+  const { tensor, owner = tensor } = element.closest("[data-tensor], [data-owner]")?.dataset ?? {};
+  return owner === undefined ? null : Number(owner);
 }
 
 /** A card too far or too small to read: its frame and its name. */

@@ -1,84 +1,149 @@
-// The drawer that Run opens: the verdict, the kernel in three forms, and the timings so far.
-import { code, copyButton, fill, h, plain, tabs } from "./dom.js";
+// The drawer under the picture: the present step's kernel in each of its forms, and what the runs found.
+import { copyButton, fill, h, tabs } from "./dom.js";
 import { finding } from "./findings.js";
+import { Listing } from "./listing.js";
+import { ThreadMap } from "./threads.js";
 
-const RESULT_TABS = { result: "Result", loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", timings: "Timings" };
-const KERNEL_START = /^(@(cuda\.)?jit|\.visible \.entry)/;
+const RESULT_TABS = { loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", threads: "Threads", result: "Result", timings: "Timings" };
+const FORMS_OF_TAB = { loop_nest: ["loop_nest"], source: ["source"], ptx: ["ptx", "resources"], threads: ["threads"] };
+const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
+const SETTLING_MS = 120; // so that stepping quickly does not lower every state on the way
 
 export class Results {
-  tab = "result";
-  isOpen = true;
+  tab = "loop_nest";
+  isOpen = false;
+  pass = "nest";
+  data = {};
 
   constructor(bench) {
     this.bench = bench;
+    this.ask = (what, details) => bench.send("stage", { do: what, ...details });
     this.tabs = tabs(RESULT_TABS, (name) => this.#show(name, true));
     this.status = h("span.status", { role: "status" });
-    this.copy = copyButton(() => this.data.listings[this.tab].map(plain).join("\n"));
-    this.fold = h("button.quiet", { onclick: () => this.#show(this.tab, !this.isOpen) });
+    this.progress = h("progress.progress", { hidden: true, "aria-label": "Progress of the run" });
     this.grow = h("button.quiet", { onclick: () => this.#resize() }, "Larger");
+    this.fold = h("button.quiet", { onclick: () => this.#show(this.tab, !this.isOpen) });
+    this.tools = h(".strip.listing-tools");
     this.body = h(".results-body");
-    const bar = h(".bar", {}, this.tabs.element, this.status, this.copy, this.grow, this.fold);
-    this.element = h("section.results", { hidden: true, "aria-label": "Results" }, bar, this.body);
+    this.map = new ThreadMap(() => this.#show(this.tab, true), (tensor) => bench.send("select", { tensor }));
+    const bar = h(".bar", {}, this.tabs.element, this.status, this.progress, this.grow, this.fold);
+    this.element = h("section.results", { "aria-label": "Kernel and results" }, bar, this.tools, this.body);
+    bench.picture.onPoint = (at) => this.#isCurrent && this.listing?.light(at ?? { axes: [] }, this.body);
   }
 
-  update({ results, now }) {
-    if (!results.number || (results === this.data && now.id === this.step)) return;
-    const isNew = results.number !== this.data?.number;
-    const hasFailed = results.problems.length > 0 && (isNew || !this.data.problems.length);
-    [this.data, this.step] = [results, now.id];
-    this.element.hidden = false;
-    this.element.dataset.run = results.doing ? "running" : results.number;
-    this.#show(hasFailed ? "result" : this.tab, this.isOpen || isNew);
+  update({ results, now, selection, picture }) {
+    if (results === this.data && now.id === this.step && selection === this.selection) return;
+    const isNew = results.number !== undefined && results.number !== this.data.number;
+    const hasFailed = results.problems?.length > 0 && !this.data.problems?.length;
+    const isSame = results === this.data && now.id === this.step;
+    Object.assign(this, { data: results, step: now.id, selection, inputs: picture.inputs });
+    if (results.number) this.element.dataset.run = results.doing ? "running" : results.number;
+    if (isNew || hasFailed) this.#show(this.tab === "timings" && !hasFailed ? "timings" : "result", true);
+    else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
+  }
+
+  get #isCurrent() {
+    return this.data.kernel?.step === this.step;
   }
 
   #show(tab, isOpen) {
-    const hadListing = tab === this.tab && this.body.querySelector(".wb-listing");
-    if (tab !== this.tab) this.body.scrollTo(0, 0);
+    const isAnother = tab !== this.tab || !this.isOpen;
     Object.assign(this, { tab, isOpen });
-    const { doing, step, listings } = this.data;
-    const isStale = step !== this.step;
-    this.tabs.show(isOpen && tab);
-    this.status.textContent = doing ? `${doing}…` : isStale ? `From step ${step}` : "";
+    if (isOpen && tab === "threads") this.map.select(this.selection, this.inputs);
+    const lacking = isOpen && FORMS_OF_TAB[tab]?.find((form) => !this.#has(form));
+    clearTimeout(this.timer);
+    if (lacking && !this.data.busy) {
+      const details = lacking === "threads" ? this.map.wanted : [];
+      this.timer = setTimeout(() => this.ask("make", { form: lacking, details }), isAnother ? 0 : SETTLING_MS);
+    }
+    this.#showBar(lacking);
+    // The last step's kernel stays, dimmed, until this one's comes.
+    if (lacking && !isAnother && !this.#has(FORMS_OF_TAB[tab][0])) return;
+    const hadListing = !isAnother && this.listing;
+    this.listing = null;
+    const content = isOpen && this.#content();
+    if (content !== this.body.firstChild) fill(this.body, content);
+    this.#showTools();
+    if (isAnother) this.body.scrollTo(0, 0);
+    if (!hadListing) this.listing?.skipPreamble(this.body);
+  }
+
+  #has(form) {
+    const { made, missing, map } = this.data.kernel ?? {};
+    if (!this.#isCurrent || (form === "threads" && String(map) !== String(this.map.wanted))) return false;
+    return form in made || form in missing;
+  }
+
+  #showBar(lacking) {
+    const { doing, busy, step, number, progress } = this.data;
+    const isStale = this.isOpen && this.tab === "result" && number && step !== this.step;
+    const work = doing || busy;
+    this.tabs.show(this.isOpen && this.tab);
+    this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
-    this.status.dataset.state = doing ? "busy" : isStale ? "stale" : "";
-    this.element.classList.toggle("is-open", isOpen);
-    this.body.classList.toggle("is-stale", isStale && tab !== "timings");
-    this.fold.textContent = isOpen ? "Hide" : "Show";
-    this.copy.hidden = !(isOpen && tab in listings);
-    this.grow.hidden = !isOpen;
-    fill(this.body, isOpen && this.#content());
-    if (!hadListing) this.#skipPreamble();
+    this.status.dataset.state = work ? "busy" : isStale ? "stale" : "";
+    this.progress.hidden = !doing;
+    if (doing) Object.assign(this.progress, { max: progress[1], value: progress[0] + 0.5 });
+    this.element.classList.toggle("is-open", this.isOpen);
+    this.element.dataset.tab = this.tab;
+    this.element.ariaBusy = Boolean(lacking);
+    this.body.classList.toggle("is-stale", Boolean(isStale || (lacking && lacking !== "resources")));
+    this.fold.textContent = this.isOpen ? "Hide" : "Show";
+    this.grow.hidden = !this.isOpen || Boolean(doing);
+  }
+
+  #showTools() {
+    this.tools.hidden = !this.listing;
+    if (!this.listing) return;
+    const { made, missing } = this.data.kernel;
+    const { passes, sizes, faults = [] } = made[this.tab];
+    const option = (name) => h("option", { value: name, selected: name === this.pass }, PASS_TITLES[name] ?? name);
+    const onchange = ({ target }) => {
+      this.pass = target.value;
+      this.#show(this.tab, true);
+    };
+    const resources = made.resources ? table(made.resources) : missing.resources ?? "";
+    fill(
+      this.tools,
+      passes && h("select", { "aria-label": "Pass of lowering", onchange }, Object.keys(passes).map(option)),
+      h(".about", {}, this.tab === "ptx" ? resources : sizes && `for ${sizes}`),
+      faults.length > 0 && h("span.warning", { title: faults.join("\n") }, "This schedule is faulty. Run says why."),
+      copyButton(() => this.listing.text),
+    );
   }
 
   #resize() {
     this.grow.textContent = this.element.classList.toggle("is-large") ? "Smaller" : "Larger";
   }
 
-  #skipPreamble() {
-    const lines = [...this.body.querySelectorAll(".wb-listing > *")];
-    const start = lines.find((line) => KERNEL_START.test(line.textContent));
-    if (start) this.body.scrollTop = start.offsetTop - 4;
-  }
-
   #content() {
-    const { doing, listings, missing, timings } = this.data;
-    const absent = (reason) => h("p.hint", {}, doing ? "Not ready yet." : reason);
-    if (this.tab === "result") return this.#verdict();
-    if (this.tab === "timings") return timings ? table(timings) : absent("Only a schedule that passes its check is timed.");
-    if (this.tab in listings) return h("pre.listing", {}, listings[this.tab].map((line) => [code(line), "\n"]));
-    return this.tab in missing ? h("p.hint", {}, missing[this.tab]) : absent("The run ended before this.");
+    const { tab, data } = this;
+    const hint = (text) => h("p.hint", {}, text);
+    if (tab === "result") return data.number ? this.#verdict() : hint("Press Run to check this schedule and time it.");
+    if (tab === "timings") return data.timings ? table(data.timings) : hint("Each run that passes its check adds a row here.");
+    const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
+    if (tab === "threads") {
+      this.map.show(made.threads, missing.threads ?? (made.threads?.sizes && `For ${made.threads.sizes}.`));
+      return this.map.element;
+    }
+    if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
+    this.listing = new Listing(made[tab].passes?.[this.pass] ?? made[tab], this.bench.picture);
+    return this.listing.element;
   }
 
   #verdict() {
-    const { right, summary, problems, notes, arrays, timing } = this.data;
-    if (this.data.doing && !summary) return h("p.hint", {}, "Running the schedule under the checker, and comparing it with NumPy…");
-    const title = right ? "✓ Correct" : "✗ Not correct";
+    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step } = this.data;
+    if (doing && !summary) return h("p.hint", {}, "Running the schedule under the checker, and comparing it with NumPy…");
+    const heading = (text, title) => h("h4.subheading", { title }, text);
+    const force = h("button.toggle.force", { disabled: step !== this.step, onclick: () => this.ask("run", { force: true }) }, "Run it anyway, under the checker");
+    const title = right ? "✓ Correct" : can_force ? "✗ Refused" : "✗ Not correct";
     return [
-      summary && h("p.verdict", { "data-right": String(right) }, h("b", {}, title), " ", right && summary),
+      summary && h("p.verdict", { "data-right": String(right) }, h("b", {}, title), " ", right && summary, forced && "It was run all the same.", can_force && force),
       problems.map((problem) => finding(problem, this.bench)),
       notes.map((note) => finding({ tone: "note", text: note, fixes: [] }, this.bench)),
       timing && table(timing),
-      arrays.length > 0 && table({ columns: ["", "name", "type", "first values"], numeric: [], rows: arrays }),
+      counts && [heading("What the checker counted", "Sectors and bank conflicts come from a sample of blocks"), table(counts)],
+      arrays.length > 0 && [heading("Arrays"), table({ columns: ["", "name", "type", "first values"], numeric: [], rows: arrays })],
     ];
   }
 }

@@ -1,15 +1,19 @@
-// Panning and zooming. Until the user does either, the view keeps the picture fitted.
+// Panning and zooming. The view stands still, unless a picture that it fitted would no longer be whole.
 
 const MARGIN = 18;
 const SMALLEST_LEGIBLE = 0.6;
 const DRAG_THRESHOLD = 4;
+const LARGE_RESIZE = 120;
 
 export class Viewport {
   x = 0;
   y = 0;
   scale = 1;
   content = { width: 0, height: 0 };
+  room = { width: 0, height: 0 }; // kept, since asking the frame would make the browser lay the page out
   fittedFloor = SMALLEST_LEGIBLE; // null once the user has taken over
+  isPlaced = false;
+  wasWhole = false;
 
   /** `onMove` is called after every change of view. */
   constructor(frame, world, onMove) {
@@ -19,14 +23,17 @@ export class Viewport {
   }
 
   /** Takes in a new picture or a new frame size, and keeps the box `focus` in sight. */
-  settle(content, focus) {
+  settle(content, focus, hasOtherCards = false) {
     this.content = content;
     const { clientWidth: width, clientHeight: height } = this.frame;
     if (!width || !height) return;
-    if (this.fittedFloor !== null) {
+    const isResized = Math.max(Math.abs(width - this.room.width), Math.abs(height - this.room.height)) > LARGE_RESIZE;
+    this.room = { width, height };
+    const isCut = this.wasWhole && !this.#showsAll();
+    if (this.fittedFloor !== null && (!this.isPlaced || isCut || isResized || (hasOtherCards && this.wasWhole))) {
       const fitting = Math.min((width - 2 * MARGIN) / content.width, (height - 2 * MARGIN) / content.height);
-      this.scale = Math.min(Math.max(fitting, this.fittedFloor), 1.1);
-      if (focus) this.x = width / 2 - (focus.x + focus.width / 2) * this.scale;
+      this.#scaleTo(Math.min(Math.max(fitting, this.fittedFloor), 1.1));
+      if (focus && !this.isPlaced) this.#centre(focus);
       this.x = contain(this.x, content.width * this.scale, width);
       this.y = contain(this.y, content.height * this.scale, height);
     }
@@ -34,11 +41,31 @@ export class Viewport {
       this.x += nudge(this.x + focus.x * this.scale, focus.width * this.scale, width);
       this.y += nudge(this.y + focus.y * this.scale, focus.height * this.scale, height);
     }
+    this.isPlaced = content.cards.length > 0;
     this.#apply();
   }
 
+  /** The next picture has nothing to do with the last. */
+  restart(floor = SMALLEST_LEGIBLE) {
+    Object.assign(this, { x: 0, y: 0, isPlaced: false, fittedFloor: floor });
+  }
+
+  /** Keeps the middle of a card's top edge where it was on the screen. */
+  follow(before, after) {
+    this.x += (before.x + before.width / 2 - after.x - after.width / 2) * this.scale;
+    this.y += (before.y - after.y) * this.scale;
+  }
+
+  /** Makes `box` legible, and brings it to the middle unless all is in sight. */
+  show(box) {
+    if (this.scale >= SMALLEST_LEGIBLE && this.#showsAll()) return;
+    this.scale = Math.max(this.scale, SMALLEST_LEGIBLE);
+    this.#centre(box);
+    this.pan(0, 0);
+  }
+
   fit() {
-    this.fittedFloor = 0.005;
+    this.restart(0.005);
     this.settle(this.content);
   }
 
@@ -59,14 +86,25 @@ export class Viewport {
   sees(box, slack = 0) {
     const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
     return (
-      left < this.frame.clientWidth + slack &&
-      top < this.frame.clientHeight + slack &&
+      left < this.room.width + slack &&
+      top < this.room.height + slack &&
       left + box.width * this.scale > -slack &&
       top + box.height * this.scale > -slack
     );
   }
 
+  #scaleTo(scale) {
+    const [ratio, x, y] = [scale / this.scale, this.room.width / 2, this.room.height / 2];
+    Object.assign(this, { scale, x: x + (this.x - x) * ratio, y: y + (this.y - y) * ratio });
+  }
+
+  #centre(box) {
+    this.x = this.room.width / 2 - (box.x + box.width / 2) * this.scale;
+    this.y = this.room.height / 2 - (box.y + box.height / 2) * this.scale;
+  }
+
   #apply() {
+    this.wasWhole = this.#showsAll();
     this.world.setAttribute("transform", `translate(${this.x},${this.y}) scale(${this.scale})`);
     this.onMove();
   }
@@ -106,7 +144,7 @@ export class Viewport {
   #showsAll() {
     const right = this.x + this.content.width * this.scale;
     const bottom = this.y + this.content.height * this.scale;
-    return Math.min(this.x, this.y, this.frame.clientWidth - right, this.frame.clientHeight - bottom) >= 0;
+    return Math.min(this.x, this.y, this.room.width - right, this.room.height - bottom) >= 0;
   }
 }
 

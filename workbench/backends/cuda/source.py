@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import expand_collectives
@@ -30,7 +31,7 @@ from workbench.lower.kernel import (
     expressions,
     statements,
 )
-from workbench.lower.printing import loop_header
+from workbench.lower.printing import Line, joined, line_for, loop_header
 from workbench.lower.proof import is_static
 
 FAILURE = Buffer("failure", DType.INT32, 1, Memory.GLOBAL)  # one more than the number of a failed `Require`
@@ -51,11 +52,17 @@ def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]
 
 def kernels_text(program: Program, is_simulated: bool = False) -> str:
     """The kernels and `launch`, without the helpers that they call."""
-    parts = ["\n".join(_KernelWriter(program, kernel, is_simulated).lines()) for kernel in program.kernels]
-    return "\n\n\n".join([*parts, "\n".join(_launcher(program, is_simulated))]) + "\n"
+    return joined(kernels_lines(program, is_simulated))
 
 
-def _launcher(program: Program, is_simulated: bool) -> Iterator[str]:
+def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
+    for kernel in program.kernels:
+        yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
+    yield from map(Line, _launcher_heading(program))
+    yield from (*_indented(_launches(program, program.body, is_simulated)), Line(""))
+
+
+def _launcher_heading(program: Program) -> Iterator[str]:
     parameters = launch_parameters(program)
     yield f"def launch({', '.join([*(item.name for item in parameters), 'stream=0'])}):"
     yield '    """Each array is flat and on the device; 16-bit floats are passed as uint16.'
@@ -64,25 +71,24 @@ def _launcher(program: Program, is_simulated: bool) -> Iterator[str]:
         about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, Buffer) else item.dtype
         yield f"    {item.name}: {about}"
     yield '    """'
-    yield from _indented(_launches(program, program.body, is_simulated))
 
 
-def _launches(program: Program, items: Sequence[Kernel | Repeat], is_simulated: bool) -> Iterator[str]:
+def _launches(program: Program, items: Sequence[Kernel | Repeat], is_simulated: bool) -> Iterator[Line]:
     for item in items:
         if isinstance(item, Repeat):
-            yield f"for {item.var.name} in range({item.var.extent}):"
+            yield Line(f"for {item.var.name} in range({item.var.extent}):", None, (item.var,))
             yield from _indented(_launches(program, item.body, is_simulated))
         else:
             arguments = ", ".join(parameter.name for parameter in kernel_parameters(program, item))
             configuration = f"{item.launch.grid}, {item.launch.block}, stream"
             if not is_simulated and (size := dynamic_bytes(item)):
-                yield f"allow_shared_memory({item.name}, {size}, {arguments})"
+                yield Line(f"allow_shared_memory({item.name}, {size}, {arguments})")
                 configuration += f", {size}"
-            yield f"{item.name}[{configuration}]({arguments})"
+            yield Line(f"{item.name}[{configuration}]({arguments})")
 
 
-def _indented(lines: Iterator[str]) -> Iterator[str]:
-    return (f"    {line}" for line in list(lines) or ["pass"])
+def _indented(lines: Iterator[Line]) -> Iterator[Line]:
+    return (line.indented("    ") for line in list(lines) or [Line("pass")])
 
 
 def _evaluated(expr: Expr) -> tuple[Expr, ...]:
@@ -117,26 +123,28 @@ class _KernelWriter:
         }
         self._numbers = itertools.count()
 
-    def lines(self) -> Iterator[str]:
-        yield f"@jit(launch_bounds={self._kernel.launch.threads})"
-        yield f"def {self._kernel.name}({', '.join(item.name for item in self._parameters)}):"
+    def lines(self) -> Iterator[Line]:
+        yield Line(f"@jit(launch_bounds={self._kernel.launch.threads})")
+        yield Line(f"def {self._kernel.name}({', '.join(item.name for item in self._parameters)}):")
         yield from _indented(itertools.chain(self._declarations(), self._block(self._body, ChainMap())))
 
-    def _declarations(self) -> Iterator[str]:
+    def _declarations(self) -> Iterator[Line]:
         for parallel, name in LAUNCH_NAMES.items():
-            if self._kernel.launch.var(parallel) in self._uses:
-                yield f"{name} = cuda.{'blockIdx' if parallel.is_block else 'threadIdx'}.{name[1]}"
-        yield from declare_arrays(self._kernel, self._is_simulated)
+            if (var := self._kernel.launch.var(parallel)) in self._uses:
+                index = "blockIdx" if parallel.is_block else "threadIdx"
+                yield Line(f"{name} = cuda.{index}.{name[1]}", None, (var,))
+        yield from map(Line, declare_arrays(self._kernel, self._is_simulated))
 
-    def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[str]:
+    def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[Line]:
         named, uses = outer.new_child(), _parts(list(statements(body)))
         for statement in body:
-            yield from self._name_indices(expressions(statement), uses, named)
+            for text, expr in self._name_indices(expressions(statement), uses, named):
+                yield Line(text, statement, (expr,))
             yield from self._statement(statement, named)
 
     def _name_indices(
         self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
-    ) -> Iterator[str]:
+    ) -> Iterator[tuple[str, Expr]]:
         """Give a variable to each index that is used again, or divided."""
         for expr in exprs:
             if expr in named:
@@ -146,16 +154,18 @@ class _KernelWriter:
                 is_slight = expr.function == "mul" and not any(arg.children for arg in expr.args)
                 if expr in self._dividends or (uses[expr] > 1 and not is_slight):
                     speller, name = Speller(named), f"k{next(self._numbers) + 1}"
-                    yield f"{name} = {speller.narrowed(expr) if fits_32_bits(expr) else speller.text(expr)}"
+                    value = speller.narrowed(expr) if fits_32_bits(expr) else speller.text(expr)
+                    yield f"{name} = {value}", expr
                     named[expr] = name
 
-    def _statement(self, statement: Statement, named: ChainMap[Expr, str]) -> Iterator[str]:
-        speller = Speller(named)
+    def _statement(self, statement: Statement, named: ChainMap[Expr, str]) -> Iterator[Line]:
+        speller, line = Speller(named), partial(line_for, statement)
         match statement:
             case Store(cells, values):
                 local = named.new_child()
-                yield from self._name_values(values, _uses(values), local)
-                yield f"{', '.join(map(speller.text, cells))} = {', '.join(map(Speller(local).text, values))}"
+                yield from map(line, self._name_values(values, _uses(values), local))
+                targets = ", ".join(map(speller.text, cells))
+                yield line(f"{targets} = {', '.join(map(Speller(local).text, values))}")
             case VectorCopy(target, source):
                 verb = (
                     "load"
@@ -167,19 +177,19 @@ class _KernelWriter:
                 sides = ", ".join(
                     f"{cell.buffer.name}, {speller.subscript(cell)}" for cell in (target, source)
                 )
-                yield f"{verb}_vector({sides}, {statement.width})"
+                yield line(f"{verb}_vector({sides}, {statement.width})")
             case For(_, body):
-                yield loop_header(statement)
+                yield line(loop_header(statement))
                 yield from _indented(self._block(body, named))
             case If(condition, body, otherwise):
-                yield f"if {speller.text(condition)}:"
+                yield line(f"if {speller.text(condition)}:")
                 yield from _indented(self._block(body, named))
-                yield from ("else:", *_indented(self._block(otherwise, named))) if otherwise else ()
+                yield from (Line("else:"), *_indented(self._block(otherwise, named))) if otherwise else ()
             case Require(condition, failure):
-                yield f"if not ({speller.text(condition)}):"
-                yield f"    {FAILURE.name}[0] = {failure + 1}"
+                yield line(f"if not ({speller.text(condition)}):")
+                yield Line(f"    {FAILURE.name}[0] = {failure + 1}", statement)
             case Barrier():
-                yield "cuda.syncthreads()"
+                yield line("cuda.syncthreads()")
 
     def _name_values(
         self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]

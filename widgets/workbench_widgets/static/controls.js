@@ -1,0 +1,94 @@
+// The controls above the picture: the view, search, focus, and the walk through promotion.
+import { fill, h, tabs } from "./dom.js";
+
+const VIEW_TABS = { tensors: "Tensors", history: "History", sets: "Sets" };
+const VIEW_TITLES = {
+  tensors: "A card for each tensor",
+  history: "Every IterDomain and transform of each tensor",
+  sets: "The graph of disjoint sets",
+};
+const LAST_PROMOTION_STEP = 6;
+const TYPING_PAUSE = 180;
+
+export class Controls {
+  hit = 0;
+
+  /** `onHit` is called when another search result is to be shown. */
+  constructor(send, onHit) {
+    this.look = (changes) => send("stage", { do: "look", ...changes });
+    this.onHit = onHit;
+    this.tabs = tabs(VIEW_TABS, (view) => this.look({ view }));
+    for (const tab of this.tabs.element.children) tab.title = VIEW_TITLES[tab.dataset.tab];
+    this.search = h("input.search", {
+      type: "text",
+      placeholder: "Search  /",
+      "aria-label": "Search",
+      title: "A tensor, an op, i5, iS5{i0}, t1:0, #3, an extent or a parallel type. Enter goes to the next.",
+      spellcheck: "false",
+      oninput: () => {
+        clearTimeout(this.timer);
+        this.timer = setTimeout(() => send("stage", { do: "search", text: this.search.value }), TYPING_PAUSE);
+      },
+      onkeydown: ({ key, shiftKey }) => key === "Enter" && !shiftKey && this.#next(),
+    });
+    this.count = h("button.quiet.count", { title: "Next result (Enter)", onclick: () => this.#next() });
+    this.focus = h("button.toggle", { title: "Show only the selected tensor and its neighbours, or add it to those shown" }, "Focus");
+    this.focus.onclick = () => this.#setFocus(this.selected, !this.data.focus.includes(this.selected));
+    this.promotion = h("button.toggle", { title: "Walk through the five steps of loop promotion ([ and ])" }, "Promotion");
+    this.promotion.onclick = () => this.look({ promotion_step: this.data.walk ? null : 1 });
+    this.chips = h(".strip.focused");
+    this.slider = h("input", { type: "range", min: 1, max: LAST_PROMOTION_STEP, "aria-label": "Promotion step" });
+    this.slider.oninput = () => this.look({ promotion_step: Number(this.slider.value) });
+    this.sentence = h("p.sentence", { role: "status" });
+    const ticks = h(".ticks", { "aria-hidden": "true" }, [..."12345="].map((tick) => h("span", {}, tick)));
+    this.walk = h(".strip.walk", {}, h(".walk-slider", {}, this.slider, ticks), this.sentence);
+    const bar = h(".bar.controls", {}, this.tabs.element, this.count, this.search, this.focus, this.promotion);
+    this.element = h(".picture-controls", {}, bar, this.chips, this.walk);
+  }
+
+  /** The search result to show: a tensor, and perhaps an axis with its set. */
+  get current() {
+    return this.data.found[this.hit];
+  }
+
+  update(data, selected, names) {
+    if (data.sought !== this.data?.sought || this.hit >= data.found.length) this.hit = 0;
+    Object.assign(this, { data, selected });
+    this.tabs.show(data.view);
+    this.#showCount();
+    this.focus.ariaPressed = data.focus.includes(selected);
+    this.focus.disabled = selected == null;
+    const chip = (id) => h("button.focus-chip", { title: "Take out of focus", onclick: () => this.#setFocus(id, false) }, names.get(id), " ×");
+    const clear = h("button.quiet", { onclick: () => this.look({ focus: [] }) }, "Show all");
+    fill(this.chips, h("span.hint", {}, "In focus, with neighbours:"), data.focus.map(chip), clear).hidden = !data.focus.length;
+    this.promotion.ariaPressed = Boolean(data.walk);
+    this.walk.hidden = !data.walk;
+    if (!data.walk) return;
+    const [step, title, sentence] = data.walk;
+    if (!this.slider.matches(":active")) this.slider.value = step;
+    fill(this.sentence, h("b", {}, `${title}. `), sentence);
+  }
+
+  stepPromotion(by) {
+    const step = Math.min((this.data.walk?.[0] ?? 0) + by, LAST_PROMOTION_STEP);
+    this.look({ promotion_step: step > 0 ? step : null });
+  }
+
+  #setFocus(tensor, isIn) {
+    const others = this.data.focus.filter((id) => id !== tensor);
+    this.look({ focus: isIn ? [...others, tensor] : others });
+  }
+
+  #next() {
+    if (!this.data.found.length) return;
+    this.hit = (this.hit + 1) % this.data.found.length;
+    this.#showCount();
+    this.onHit();
+  }
+
+  #showCount() {
+    const { found, sought } = this.data;
+    this.count.hidden = !sought.trim();
+    this.count.textContent = found.length ? `${this.hit + 1} of ${found.length}` : "No match";
+  }
+}

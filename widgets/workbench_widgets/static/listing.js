@@ -1,0 +1,39 @@
+// A listing whose lines are tied to the picture: pointing at either lights the other.
+import { code, h, markOnly, plain, scrollWithin } from "./dom.js";
+
+const KERNEL_START = /^(@(cuda\.)?jit|\.visible \.entry)/;
+
+export class Listing {
+  /** `origins` has, for each line, the numbers of its `loops` and the tensors that it computes. */
+  constructor({ lines, loops = [], origins = [] }, picture) {
+    Object.assign(this, { lines, loops, origins });
+    this.rows = lines.map((line) => h(".listed", {}, code(line), "\n"));
+    this.element = h("pre.listing", {}, this.rows);
+    this.element.addEventListener("pointerover", ({ target }) => {
+      const [used, tensors] = origins[this.rows.indexOf(target.closest(".wb-listed"))] ?? [[], []];
+      picture.light(used.flatMap((loop) => loops[loop]), tensors);
+    });
+    this.element.addEventListener("pointerleave", () => picture.light([], []));
+  }
+
+  get text() {
+    return this.lines.map(plain).join("\n");
+  }
+
+  skipPreamble(pane) {
+    const start = this.rows[this.lines.findIndex((line) => KERNEL_START.test(plain(line)))];
+    pane.scrollTo(0, start ? start.offsetTop - 4 : 0);
+  }
+
+  /** Lights the lines that use these axes' loops, and marks those that compute the tensor. */
+  light({ tensor, axes }, pane) {
+    const isLit = this.loops.map((members) => axes.some((axis) => members.includes(axis)));
+    const rowsWhere = (test) => this.rows.filter((_, line) => this.origins[line] && test(...this.origins[line]));
+    const lit = rowsWhere((used) => used.some((loop) => isLit[loop]));
+    const own = rowsWhere((_, tensors) => tensors.includes(tensor));
+    markOnly(this.element, "is-lit", lit);
+    markOnly(this.element, "is-computed", own);
+    scrollWithin(pane, own[0]);
+    scrollWithin(pane, lit[0]);
+  }
+}

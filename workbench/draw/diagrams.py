@@ -1,0 +1,148 @@
+"""Graphs of axes and transforms, as plain data: one tensor's history, and the graph of sets."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from workbench.draw.cells import Cell, Cells
+from workbench.draw.style import shortened
+from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize, Split, Transform
+from workbench.ir.ops import TensorId
+from workbench.ir.printing import format_extent
+from workbench.ir.tensors import Tensor
+
+_MOST_MEMBERS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    source: int
+    target: int
+    kind: str  # flow, inner, computed (through computed indices), elided, promotion or concretised
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    axis: AxisId
+    tensor: TensorId
+    label: str
+    is_broadcast: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Vertex:
+    """An axis or a set, with a caption under it; or, with no cell, a transform."""
+
+    id: int
+    cell: Cell | None
+    caption: str
+    members: tuple[Member, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Diagram:
+    vertices: tuple[Vertex, ...]
+    links: tuple[Link, ...]
+
+
+def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
+    """Vertices are numbered from 0, so that tensors with like histories share a layout."""
+    order = dict.fromkeys([*tensor.root, *(x for t in tensor.transforms for x in (*t.inputs, *t.outputs))])
+    place = {axis: number for number, axis in enumerate(order)}
+    vertices = [
+        Vertex(number, cells.of(tensor, tensor.axes[axis]), _roles(tensor, axis, runs_as))
+        for axis, number in place.items()
+    ]
+    links: list[Link] = []
+    for transform in tensor.transforms:
+        links += _links(len(vertices), transform, place)
+        vertices.append(Vertex(len(vertices), None, _transform_text(transform)))
+    return Diagram(tuple(vertices), tuple(links))
+
+
+def sets_of(tensors: Sequence[Tensor], cells: Cells) -> Diagram:
+    """A set's vertex has its number. Transforms that do the same to the same sets are one vertex."""
+    group = {axis: cells.colours.graph.group(axis) for tensor in tensors for axis in tensor.axes}
+    members: dict[int, list[tuple[Tensor, IterDomain]]] = defaultdict(list)
+    transforms: dict[object, Transform] = {}
+    for tensor in tensors:
+        for axis in tensor.axes.values():
+            members[group[axis.id]].append((tensor, axis))
+        for t in tensor.transforms:
+            transforms.setdefault((t.signature, *(group[x] for x in (*t.inputs, *t.outputs))), t)
+    vertices = [_set(number, members[number], cells) for number in sorted(members)]
+    links: list[Link] = []
+    for transform in transforms.values():
+        id_ = -1 - transform.outputs[0]
+        vertices.append(Vertex(id_, None, _transform_text(transform)))
+        links += _links(id_, transform, group)
+    links += [
+        Link(group[broadcast], group[axis], "concretised")
+        for axis, broadcasts in cells.concretises.items()
+        for broadcast in broadcasts
+        if axis in group and broadcast in group and group[axis] != group[broadcast]
+    ]
+    return Diagram(tuple(vertices), tuple({(link.source, link.target): link for link in links}.values()))
+
+
+def _set(number: int, members: Sequence[tuple[Tensor, IterDomain]], cells: Cells) -> Vertex:
+    marked = [cells.of(*member) for member in members]
+    cell = next((cell for cell in marked if cell.paint != "broadcast"), marked[0])
+    extents = list(dict.fromkeys(cell.extent for cell in marked))
+    marks = [cell.mark for cell in marked if cell.mark]
+    head = replace(
+        cell,
+        name="",
+        extent=shortened(", ".join(extents), 34),
+        tooltip=f"Set #{number}, of extent {' and '.join(extents)}",
+        is_reduction=all(cell.is_reduction for cell in marked),
+        concretises=False,
+        concretised_as=(),
+        # One mark can stand for a set only if its members agree.
+        mark=marks[0] if len(marks) == len(marked) and len(set(marks)) == 1 else None,
+    )
+    listed = tuple(
+        Member(axis.id, tensor.id, f"{axis.name} {_owner(tensor, axis)}", axis.is_broadcast)
+        for tensor, axis in members[:_MOST_MEMBERS]
+    )
+    hidden = len(members) - len(listed)
+    return Vertex(number, head, f"and {hidden} more" if hidden else "", listed)
+
+
+def _owner(tensor: Tensor, axis: IterDomain) -> str:
+    return shortened(tensor.name, 14) + (f":{tensor.loop.index(axis.id)}" if axis.id in tensor.loop else "")
+
+
+def _links(id_: int, transform: Transform, vertex: dict[AxisId, int]) -> list[Link]:
+    kinds = ("flow", "inner")
+    return [
+        *(Link(vertex[axis], id_, kind) for axis, kind in zip(transform.inputs, kinds, strict=False)),
+        *(Link(id_, vertex[axis], kind) for axis, kind in zip(transform.outputs, kinds, strict=False)),
+    ]
+
+
+def _transform_text(transform: Transform) -> str:
+    if isinstance(transform, Split):
+        how = "by" if transform.factor_is_inner else "into"
+        return shortened(f"split {how} {format_extent(transform.factor)}", 28)
+    if isinstance(transform, Resize):
+        return shortened(f"resize {format_extent(transform.left)}, {format_extent(transform.right)}", 28)
+    return "merge"
+
+
+def _roles(tensor: Tensor, axis: AxisId, runs_as: Sequence[str]) -> str:
+    domains = {
+        "root": tensor.root if tensor.root != tensor.logical else (),
+        "logical": tensor.logical,
+        "memory": tensor.allocation if tensor.allocation and tensor.allocation != tensor.logical else (),
+        "loop": tensor.loop,
+    }
+    roles = [f"{name} {domain.index(axis)}" for name, domain in domains.items() if axis in domain]
+    if axis in tensor.loop:
+        position, parallel = tensor.loop.index(axis), tensor.axes[axis].parallel
+        roles += ["inlined"] * (position < tensor.inline_position)
+        roles += [parallel.value] * (parallel is not ParallelType.SERIAL)
+        roles.append(runs_as[position])
+    return " · ".join(filter(None, roles))

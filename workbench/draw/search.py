@@ -1,0 +1,52 @@
+"""Finding tensors and IterDomains by what people call them."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from workbench.analysis.graphs import Mode, id_graph
+from workbench.analysis.labels import find_axis
+from workbench.draw import captions
+from workbench.ir.axes import AxisId, IterDomain
+from workbench.ir.diagnostics import Error
+from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+
+# As here, `i5`; or as nvFuser prints it, `iS5{i0}` and `ithreadIdx.x5{128}`.
+_AXIS_NAME = re.compile(r"([irb])(?:s|v|ur|us|(?:thread|block)idx\.[xyz])?([0-9]{1,9})(?:\{.*\})?(?:rf)?")
+
+
+class Hit(NamedTuple):
+    tensor: TensorId
+    axis: AxisId | None = None
+
+
+def search(state: State, mode: Mode, text: str) -> list[Hit]:
+    """Whole names first, then axes, and last the tensors whose names or ops only contain the text."""
+    wanted = text.strip().casefold()
+    if not wanted:
+        return []
+    hits = [Hit(tensor.id) for tensor in state.order if tensor.name.casefold() == wanted]
+    with suppress(Error):
+        hits.append(Hit(state.owners[axis_id := find_axis(state, text)], axis_id))
+    named = _AXIS_NAME.fullmatch(wanted)
+    name = named[1] + named[2] if named else wanted
+    graph = id_graph(state, mode)
+    hits += [
+        Hit(tensor.id, axis.id)
+        for tensor in state.order
+        for axis in tensor.axes.values()
+        if name == axis.name or wanted in _words(axis, graph.group(axis.id))
+    ]
+    hits += [
+        Hit(tensor.id)
+        for tensor in state.order
+        if wanted in tensor.name.casefold() or (tensor.op and wanted == tensor.op.name.casefold())
+    ]
+    return list(dict.fromkeys(hits))
+
+
+def _words(axis: IterDomain, group: int) -> list[str]:
+    return [word.casefold() for word in (f"#{group}", captions.axis_extent(axis), axis.parallel, axis.kind)]

@@ -1,0 +1,155 @@
+"""Which thread touches which element of a tensor, and when. It comes from the indices; nothing runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.backends.cancel import raise_if_cancelled
+from workbench.draw.accesses import Access, accesses_of
+from workbench.ir.diagnostics import refusal
+from workbench.ir.scalars import ZERO, Expr, Var, all_of
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+from workbench.lower.binding import Binding, dense_strides
+from workbench.lower.kernel import BLOCK_TYPES, THREAD_TYPES, Program, Role
+from workbench.lower.proof import _all_points, _evaluate, is_static
+
+MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
+MOST_SHOWN = 50_000  # accesses in the window
+_ROWS, _COLUMNS, _WRAP = 32, 128, 64
+_FIELDS = ("row", "column", "moment", "block", "thread", "access")
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A part of the tensor, laid out in `rows` of `columns` elements in row-major order."""
+
+    rows: int
+    columns: int
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Touches:
+    """`events` has a column for each of row, column, moment, block, thread and the number of the access."""
+
+    shape: tuple[int, ...]
+    window: Window
+    accesses: Sequence[Access]
+    events: dict[str, NDArray[np.int64]]
+    notes: tuple[str, ...]
+
+
+def touches_of(
+    state: State,
+    binding: Binding,
+    program: Program,
+    tensor: Tensor,
+    writes: bool,
+    top: int = 0,
+    left: int = 0,
+) -> Touches:
+    """The reads or the writes of the window that starts at this row and column."""
+    shape = binding.stored_shape(tensor)
+    whole = [
+        access
+        for access in accesses_of(program, tensor.id)
+        if access.writes == writes and access.cell.buffer.shape == shape and _holds_elements(access)
+    ]
+    accesses = [a for a in whole if all(map(is_static, (_element(a, binding, tensor), *a.place.tests)))]
+    unknown = dict.fromkeys(state[a.computing].name for a in whole if a not in accesses)
+    notes = [f"What {name} touches depends on the data, and is not shown." for name in unknown]
+    if (tried := sum(math.prod(var.extent for var in _variables(a)) for a in accesses)) > MOST_TRIED:
+        message = (
+            f"The kernel has up to {tried:,} accesses to {tensor.name}, and the map follows at most "
+            f"{MOST_TRIED:,}. Use smaller sizes, with set_sizes if they are symbolic."
+        )
+        raise refusal("too-large-to-map", message, tensors=[tensor.id])
+    window, events = _window(shape, top, left), np.empty((len(_FIELDS), 0), np.int64)
+    for number, access in enumerate(accesses if math.prod(shape) else []):
+        for chunk in _events(access, number, _element(access, binding, tensor), window):
+            window, events = _narrowed(window, np.hstack([events, _inside(window, chunk)]), tensor)
+    events = events[:, np.lexsort(events[[4, 3, 2]])]
+    return Touches(shape, window, accesses, dict(zip(_FIELDS, events, strict=True)), tuple(notes))
+
+
+def _holds_elements(access: Access) -> bool:
+    """And not a reduction's partial results, or a vector on its way."""
+    return access.cell.element is not None or access.cell.buffer.role is Role.INPUT
+
+
+def _element(access: Access, binding: Binding, tensor: Tensor) -> Expr:
+    """An input's cell tells only its place in memory, which is dense but may be in another order."""
+    cell, shape = access.cell, access.cell.buffer.shape
+    if cell.element is not None:
+        return cell.element
+    axes = zip(shape, binding.strides(tensor), dense_strides(shape), strict=True)
+    return sum(
+        (cell.index // stride % size * dense for size, stride, dense in axes if size > 1 and stride), ZERO
+    )
+
+
+def _window(shape: Sequence[int], top: int, left: int) -> Window:
+    long = [size for size in shape if size > 1] or [1]
+    columns = long[-1] if len(long) > 1 else min(long[0], _WRAP)
+    rows = -(-math.prod(shape) // columns)
+    top, left = max(min(top, rows - 1), 0), max(min(left, columns - 1), 0)
+    return Window(rows, columns, top, left, min(_ROWS, rows - top), min(_COLUMNS, columns - left))
+
+
+def _variables(access: Access) -> list[Var]:
+    assert access.place.kernel
+    launch = [access.place.kernel.launch.var(parallel) for parallel in (*BLOCK_TYPES, *THREAD_TYPES)]
+    return [*launch, *(var for var, _ in access.place.loops), *access.lanes]
+
+
+def _events(access: Access, number: int, element: Expr, window: Window) -> Iterator[NDArray[np.int64]]:
+    variables, place = _variables(access), access.place
+    moment = sum((var * period for var, period in place.loops), ZERO) + place.start
+    block, thread = (x + x.extent * (y + y.extent * z) for x, y, z in (variables[:3], variables[3:6]))
+    for values in _all_points(variables):
+        raise_if_cancelled()
+        elements, is_run, _ = np.broadcast_arrays(
+            _evaluate(element, values), _evaluate(all_of(place.tests), values), values[variables[0]]
+        )
+        # Only a faulty schedule strays outside the tensor, and the checker says so.
+        size = math.prod(access.cell.buffer.shape)
+        rows, columns = np.divmod(elements, window.columns)
+        kept = is_run & (elements < size) & _holds(window, rows, columns)
+        points: dict[Expr, Any] = {var: values[var][kept] for var in variables}
+        parts = [rows[kept], columns[kept], *(_evaluate(expr, points) for expr in (moment, block, thread))]
+        yield np.array(np.broadcast_arrays(*parts, np.int64(number)))
+
+
+def _holds(window: Window, rows: Any, columns: Any) -> Any:
+    down, across = rows - window.top, columns - window.left
+    return (down >= 0) & (down < window.height) & (across >= 0) & (across < window.width)
+
+
+def _inside(window: Window, events: NDArray[np.int64]) -> NDArray[np.int64]:
+    return events[:, _holds(window, events[0], events[1])]
+
+
+def _narrowed(window: Window, events: NDArray[np.int64], tensor: Tensor) -> tuple[Window, NDArray[np.int64]]:
+    """A window is shown whole or not at all, so it shrinks until its accesses are few enough."""
+    while events.shape[1] > MOST_SHOWN:
+        w = window
+        if w.height == w.width == 1:
+            message = (
+                f"One element of {tensor.name} is touched over {MOST_SHOWN:,} times, which is more than the "
+                "map shows. Use smaller sizes, with set_sizes if they are symbolic."
+            )
+            raise refusal("too-large-to-map", message, tensors=[tensor.id])
+        height, width = (-(-w.height // 2), w.width) if w.height > 1 else (1, -(-w.width // 2))
+        window = Window(w.rows, w.columns, w.top, w.left, height, width)
+        events = _inside(window, events)
+    return window, events
