@@ -20,6 +20,7 @@ from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.schedule.inlining import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
+_FORMS = ("python", "cpp", "nvfuser_direct")
 _FAILED, _INTERRUPTED = 1, 130
 
 
@@ -31,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if words[:1] == ["lab"] and words[1:] not in (["-h"], ["--help"]):
             _lab(words[1:])
         options = _parser().parse_args(words)
-        status: int = options.command(_open(options), options)
+        fusion = _open(options)
+        status: int = options.command(fusion.shrink() if options.shrink else fusion, options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error))
@@ -72,6 +74,10 @@ def _parser() -> argparse.ArgumentParser:
         help="a symbolic size, or a number that the text leaves undefined; may be repeated",
     )
 
+    source.add_argument(
+        "--shrink", action="store_true", help="make the sizes smaller, keeping their ratios and divisibility"
+    )
+
     run = commands.add_parser("run", parents=[source], help="check a fusion, run it and time it")
     run.add_argument("--backend", choices=["auto", "cuda", "cpu", "simulator", "reference"], default="auto")
     run.set_defaults(command=_run)
@@ -82,6 +88,25 @@ def _parser() -> argparse.ArgumentParser:
     form.add_argument("--kernel", action="store_true", help="print the numba.cuda source instead")
     inspect.add_argument("--svg", type=Path, metavar="PATH", help="also write the picture")
     inspect.set_defaults(command=_inspect)
+
+    fault = argparse.ArgumentParser(add_help=False, parents=[source])
+    fault.add_argument(
+        "--kind", help="the kind of diagnostic to follow; by default that of the first problem"
+    )
+    bisect = commands.add_parser("bisect", parents=[fault], help="find the first step at which a check fails")
+    bisect.add_argument("--lasting", action="store_true", help="halve the steps, past faults that are mended")
+    bisect.set_defaults(command=_bisect)
+
+    minimize = commands.add_parser(
+        "minimize", parents=[fault], help="print a smaller reproducer of its fault"
+    )
+    minimize.add_argument("--form", choices=_FORMS, help="by default the text's own")
+    minimize.add_argument("--seconds", type=float, default=60, help="how long to search (default: 60)")
+    minimize.set_defaults(command=_minimize)
+
+    export = commands.add_parser("export", parents=[source], help="print it as Python or as nvFuser code")
+    export.add_argument("--form", choices=_FORMS, default="python")
+    export.set_defaults(command=_export)
     return parser
 
 
@@ -140,6 +165,7 @@ def _stopped(fusion: Fusion) -> int:
 
 def _run(fusion: Fusion, options: argparse.Namespace) -> int:
     if fusion.stopped:
+        _show_reading(fusion)
         return _stopped(fusion)
     report = fusion.check(backend=options.backend)
     _show(repr(report))
@@ -155,6 +181,27 @@ def _run(fusion: Fusion, options: argparse.Namespace) -> int:
     return (
         0 if report.ok and all(assertion.holds is not False for assertion in fusion.assertions) else _FAILED
     )
+
+
+def _bisect(fusion: Fusion, options: argparse.Namespace) -> int:
+    culprit = fusion.bisect(options.kind, lasting=options.lasting)
+    _show(repr(culprit) if culprit else "No step fails.")
+    return _stopped(fusion) or (_FAILED if culprit else 0)
+
+
+def _minimize(fusion: Fusion, options: argparse.Namespace) -> int:
+    if fusion.stopped:
+        return _stopped(fusion)
+    small = fusion.minimize(options.kind, form=options.form, seconds=options.seconds)
+    _show(small.reproducer.rstrip())
+    note = "" if small.is_complete else " Time ran out; --seconds allows more."
+    print(f"workbench: {small.problem.kind}: {small.problem.message}{note}", file=sys.stderr)
+    return 0
+
+
+def _export(fusion: Fusion, options: argparse.Namespace) -> int:
+    _show(fusion.export(options.form).rstrip())
+    return _stopped(fusion)
 
 
 def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
@@ -188,7 +235,12 @@ def _show_state(fusion: Fusion) -> None:
 def _show_reading(fusion: Fusion) -> None:
     verdicts = {True: "holds", False: "FAILS", None: "unknown"}
     _section("Assertions", [f"line {a.line:<5}{verdicts[a.holds]:<9}{a.text}" for a in fusion.assertions])
+    _section("Assumed", [f"line {a.line:<5}{a.text}: {a.reason}" for a in fusion.assumptions])
     _section("Skipped", [f"line {s.line:<5}{s.text}  ({s.reason})" for s in fusion.skipped])
+    choices = [
+        f"--pick {p.pick}  {p.title} on line {p.line}{' (this one)' * p.is_picked}" for p in fusion.programs
+    ]
+    _section("Programs", choices if choices[1:] else [])
 
 
 def _section(title: str, lines: Sequence[str]) -> None:

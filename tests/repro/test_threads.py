@@ -70,7 +70,6 @@ def test_pick_counts_the_programs_of_every_dialect():
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ("T2_l[ iS4{i0} ]\n   = T0_g[ iS0{i0} ];", "IR dump"),
         ('A = te.placeholder((n,), name="A")', "TVM"),
         ("int main() {\n  Func blur;\n}", "Halide"),
         ("Nothing here but words.", "no fusion in this text"),

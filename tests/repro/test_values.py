@@ -114,7 +114,7 @@ fusion->addOutput(c);"""
 def test_undefined_shapes_are_inferred_from_use_and_can_be_given():
     f = pasted(FRAGMENT, n=4, a_shape_0=2, a_shape_1=3)
     assert shapes(f) == [(2, 3, 4), (4,)]
-    assert "a_shape_0, a_shape_1, a_shape_2" in f.skipped[0].reason
+    assert "a_shape_0, a_shape_1, a_shape_2" in f.assumptions[0].reason
 
 
 def test_the_parameters_of_a_test_are_given_as_sizes():

@@ -33,6 +33,6 @@ def require_memory(needed: int, purpose: str, available: int | None = None) -> N
     if needed > _ALWAYS_FITS and (free := available or available_bytes()) is not None and needed > 0.9 * free:
         message = (
             f"{purpose} needs {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. "
-            "Use smaller sizes, or inline the intermediates."
+            "Use smaller sizes, as f.shrink() or --shrink gives, or inline the intermediates."
         )
         raise refusal("out-of-memory", message)

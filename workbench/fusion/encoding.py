@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.ir.axes import Merge, Resize, Split
 from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.history import Assertion, Skipped, Source
+from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.ops import Load, Mapped, Position
 from workbench.ir.scalars import Call, Const, Symbol
 from workbench.ir.step import STEP_TYPES, Step
@@ -33,6 +33,8 @@ _DATA_TYPES: dict[str, type] = {
     "Source": Source,
     "Skipped": Skipped,
     "Assertion": Assertion,
+    "Assumption": Assumption,
+    "Choice": Choice,
     "Diagnostic": Diagnostic,
 }
 _DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}

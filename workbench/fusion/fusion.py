@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from workbench.fusion import saving
 from workbench.fusion.exporting import Exporting
 from workbench.fusion.inspecting import Inspecting
+from workbench.fusion.reproducing import Reproducing
 from workbench.fusion.running import Running
 from workbench.fusion.scheduling import Scheduling
 from workbench.fusion.showing import Showing
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Fusion(Scheduling, Exporting, Inspecting, Showing, Running):
+class Fusion(Scheduling, Reproducing, Exporting, Inspecting, Showing, Running):
     """Tensors, their schedule, and every step that led to them."""
 
     @property
@@ -59,7 +60,7 @@ class Fusion(Scheduling, Exporting, Inspecting, Showing, Running):
 
     def __repr__(self) -> str:
         lines = [f"Fusion of {plural(len(self._state.tensors), 'tensor')}, at step {self.step}"]
-        lines += [f"  {tensor!r}" for tensor in self.tensors]
+        lines += [f"  {tensor!r}" for tensor in self.tensors] + self._about_the_paste()
         return "\n".join([*lines, f"The paste stopped. {self.stopped}"] if self.stopped else lines)
 
 

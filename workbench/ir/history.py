@@ -47,6 +47,26 @@ class Assertion:
 
 
 @dataclass(frozen=True, slots=True)
+class Assumption:
+    """Something that a pasted text leaves open, and what was taken for it."""
+
+    line: int
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One of the programs in a pasted text. `pick` is the argument of `paste` that reads it."""
+
+    pick: int
+    dialect: str
+    title: str
+    line: int
+    is_picked: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     """A pasted text, and what reading it left out."""
 
@@ -55,6 +75,8 @@ class Source:
     stopped: Diagnostic | None = None
     skipped: tuple[Skipped, ...] = ()
     assertions: tuple[Assertion, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
+    programs: tuple[Choice, ...] = ()
 
 
 class History:

@@ -10,7 +10,6 @@ from workbench.repro.program import Program
 
 _SIGNS = {
     "fd": ("a Python FusionDefinition", r"\.(?:define_tensor|from_pytorch)\("),
-    "dump": ("an nvFuser IR dump", r"^[ \t]*T\d+\w*\[ ?[ibr?][^\n=]{0,2000}\s+= "),
     "tvm": ("a TVM program", r"\b(?:te|tvm)\.(?:placeholder|compute)\(|@T\.prim_func|\btir\.Schedule\("),
     "halide": ("a Halide pipeline", r"^[ \t]*(?:Halide::)?(?:Func|RDom|ImageParam) \w|\bhl\.(?:Func|Var)\("),
 }

@@ -16,3 +16,4 @@ class Program:
     title: str
     line: int
     read: Callable[[Recording], None] | None = None
+    is_excerpt: bool = False  # a few statements, as a sentence or a trace quotes them

@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 
 from workbench.ir.diagnostics import plural, refusal
-from workbench.ir.history import History
+from workbench.ir.history import Choice, History
 from workbench.ir.scalars import Number
-from workbench.repro import cpp, dialects
+from workbench.repro import cpp, dialects, dump
 from workbench.repro.markup import regions
 from workbench.repro.program import Program
 from workbench.repro.recording import Recording
 from workbench.schedule.inlining import POLICIES
 
 MOST_CHARACTERS, MOST_LINES = 1_000_000, 30_000
+_READ = "an nvFuser C++ test, a FusionDefinition script or an IR dump"
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
 _OF_RANK = ("shape-mismatch", "no-such-axis", "no-such-position", "bad-order")  # stops that a rank may cause
 
@@ -26,12 +27,14 @@ def read(
     if inlining not in POLICIES:
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal("unknown-policy", message)
-    program = _picked(_programs(text), pick)
+    programs = _programs(text)
+    program = _picked(programs, pick)
     if program.read is None:
-        message = f"This is {program.title}, which the workbench cannot read yet. Paste nvFuser C++ instead."
+        message = f"This is {program.title}, which the workbench cannot read yet. Paste {_READ} instead."
         raise refusal("unread-dialect", message, line=program.line)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}
-    return _furthest(program.read, inlining, given).finish(text, program.dialect)
+    choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
+    return _furthest(program.read, inlining, given).finish(text, program.dialect, choices)
 
 
 def _furthest(
@@ -57,14 +60,11 @@ def _programs(text: str) -> list[Program]:
         message = f"The text has over {limits}. Paste the reproducer alone."
         raise refusal("too-large", message)
     parts = regions(text)
-    found = [*cpp.programs(parts), *dialects.unread_programs(parts)]
+    found = [*cpp.programs(parts), *dump.programs(parts), *dialects.unread_programs(parts)]
     if not found:
-        message = (
-            "There is no fusion in this text. Paste an nvFuser C++ test, or its statements from "
-            "makeSymbolicTensor on."
-        )
-        raise refusal("no-program", message)
-    return sorted(found, key=lambda program: program.line)
+        raise refusal("no-program", f"There is no fusion in this text. Paste {_READ}.")
+    whole = [program for program in found if not program.is_excerpt]
+    return sorted(whole or found, key=lambda program: program.line)
 
 
 def _picked(programs: list[Program], pick: int) -> Program:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.ir.diagnostics import Diagnostic, refusal
-from workbench.ir.history import Assertion, History, Node, Skipped, Source
+from workbench.ir.history import Assertion, Assumption, Choice, History, Node, Skipped, Source
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Number
 from workbench.ir.state import State
@@ -31,6 +31,7 @@ class Recording:
         self._births: dict[TensorId, Node] = {}
         self._namesakes: Counter[str] = Counter()
         self._skipped: dict[int, Skipped] = {}
+        self._assumptions: dict[tuple[str, str], Assumption] = {}
         self._assertions: dict[tuple[int, str], Assertion] = {}
 
     @property
@@ -70,6 +71,10 @@ class Recording:
         line = line or self.line
         self._skipped.setdefault(line, Skipped(line, text, reason))
 
+    def assume(self, text: str, reason: str, line: int | None = None) -> None:
+        """Say what was taken for something that the text leaves open."""
+        self._assumptions.setdefault((text, reason), Assumption(line or self.line, text, reason))
+
     def assertion(self, text: str, holds: bool | None) -> None:
         """One that is reached many times counts once, by its worst outcome."""
         self.assertions_met += 1
@@ -80,13 +85,15 @@ class Recording:
     def stop(self, why: Diagnostic) -> None:
         self.stopped = replace(why, line=why.line or self.line)
 
-    def finish(self, text: str, dialect: str) -> History:
+    def finish(self, text: str, dialect: str, programs: tuple[Choice, ...]) -> History:
         if self._unused_sizes and not self.stopped:
             names = ", ".join(sorted(self._unused_sizes))
             message = f"The text leaves no size named {names} undefined. To change one that it sets, edit it."
             raise refusal("no-such-size", message)
         skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
-        self._history.source = Source(text, dialect, self.stopped, skipped, tuple(self._assertions.values()))
+        assumptions = tuple(sorted(self._assumptions.values(), key=lambda assumption: assumption.line))
+        assertions = tuple(self._assertions.values())
+        self._history.source = Source(text, dialect, self.stopped, skipped, assertions, assumptions, programs)
         return self._history
 
 

@@ -27,7 +27,7 @@ _LAUNCH_SIZES = [f"{kind}Dim.{axis}" for kind in ("grid", "block") for axis in "
 
 @function("at::cuda::getCurrentDeviceProperties", "at::cuda::getDeviceProperties")
 def properties(c: Context, device: Any = None) -> Record:
-    c.note("No GPU is asked: the properties are an H100's. Give one as a size to change it.")
+    c.recording.assume("the device", "Its properties are an H100's. Give one as a size to change it.")
     fields = {name: c.recording.given(name) or value for name, value in _PROPERTIES.items()}
     limits = {"maxThreadsDim": [1024, 1024, 64], "maxGridSize": [2**31 - 1, 65535, 65535]}
     return Record("cudaDeviceProp", {**fields, **limits})

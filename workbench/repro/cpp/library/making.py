@@ -113,14 +113,15 @@ def of_undefined_shape(c: Context, shape: Unknown, dtype: DType = DType.FLOAT32)
     if shape.name is None:
         raise Mismatch
     names = [f"{shape.name}_{axis}" for axis in range(c.recording.assumed_rank(shape.name))]
-    c.note(f"The text does not define {shape.name}, so it is taken as the symbolic [{', '.join(names)}].")
+    reason = f"The text does not define {shape.name}, so it is taken as the symbolic [{', '.join(names)}]."
+    c.recording.assume(shape.name, reason)
     return _input(c, [c.inputs.named_size(name) for name in names], dtype)
 
 
 def _left_open(c: Context, size: Unknown) -> Symbol:
     if size.name is None:
         raise Mismatch
-    c.note(f"The text does not define {size.name}, so it is taken as a symbolic size.")
+    c.recording.assume(size.name, f"The text does not define {size.name}, so it is taken as a symbolic size.")
     return c.inputs.named_size(size.name)
 
 

@@ -1,0 +1,336 @@
+"""The domains of the tensors whose transforms a dump does not list, from its ops and its extents."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, count, islice
+
+from workbench.ir.axes import AxisKind, IterDomain
+from workbench.ir.diagnostics import Diagnostic, Error, refusal
+from workbench.ir.extents import evaluate
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import ONE, Expr, Symbol, as_int, find
+from workbench.repro.dump import spellings
+from workbench.repro.dump.calls import COPIES, printed_flags, reducer_of
+from workbench.repro.dump.draft import Draft
+from workbench.repro.dump.printed import Axes, Domains, Dump, Statement, View, ids
+from workbench.repro.dump.unravelling import Fit, Unravelled, Unraveller, extents_after
+
+_MOST_CANDIDATES, _MOST_WORK = 130, 100_000
+
+
+class Inference:
+    """With `is_literal`, the loops of inputs are taken as their axes wherever they stand."""
+
+    def __init__(self, dump: Dump, draft: Draft, is_literal: bool) -> None:
+        self.domains = dict(dump.domains)
+        self.is_guessing = False
+        self._dump, self._draft, self._is_literal = dump, draft, is_literal
+        self._is_scheduled = any(view.is_scheduled for view in dump.views())
+        self._probes: dict[str, int] = {}
+        self._ids = count(-(10**9), -1)
+        self._unraveller = Unraveller(self._value, self._ids)
+        self._reader = {view.name: s for s in reversed(dump.statements) for view in s.operands}
+        self._guessed: list[View] = []
+
+    def complete(self) -> tuple[int, Diagnostic | None]:
+        """How many statements now have their domains, and why the next has none."""
+        for view in self._dump.sources():
+            if view.name not in self.domains:
+                self.domains[view.name] = self._of_input(view)
+        for done, statement in enumerate(self._dump.statements):
+            self._draft.line = statement.line
+            try:
+                for view in statement.outputs:
+                    if view.name not in self.domains:
+                        self.domains[view.name] = self._of_result(statement, view)
+            except Error as error:
+                return done, replace(error.diagnostic, line=statement.line)
+        self._draft.line = self._dump.line
+        if self._guessed:
+            names = ", ".join(view.name for view in self._guessed[:8]) + ", …" * (len(self._guessed) > 8)
+            reason = (
+                "No transforms are listed, so they are the fewest splits and merges that give these loops."
+            )
+            self._draft.assume(names, reason)
+        return len(self._dump.statements), None
+
+    def _of_input(self, view: View) -> Domains:
+        now = self._unraveller.as_printed(view.loop)
+        axes = view.loop
+        if not self._is_literal:
+            now = self._without_folded_splits(self._unraveller.by_form(view.loop))
+            axes = _in_order_of_making(now.axes, view.number == 0)
+        has_constants = any(as_int(axis.extent) not in (None, 1) for axis in axes)
+        is_renumbered = view.number == 0 and ids(axes) != list(range(len(axes)))
+        if (
+            now.transforms
+            or ids(axes) != ids(view.loop)
+            or (self._is_scheduled and (has_constants or is_renumbered))
+        ):
+            self.is_guessing, self._draft.line = True, view.line
+            shape = ", ".join(format_extent(axis.size) for axis in axes if not axis.is_reduction)
+            self._draft.assume(
+                view.name, f"The dump shows only its loops, so its shape is taken as [{shape}]."
+            )
+        return Domains(axes, axes, view.loop, now.transforms)
+
+    def _without_folded_splits(self, now: Unravelled) -> Unravelled:
+        """Axes numbered well after the tensor's others came from a split, which is taken to divide."""
+        numbers = [axis.id for axis in now.axes if axis.id >= 0]
+        early = {n for n in numbers if n <= min(numbers) + len(now.axes)}
+        while len(early) < len(numbers) or now.transforms:
+            choices = (u for u in self._unraveller.by_numbers(now) if _is_late_split(u, early))
+            if (earlier := max(choices, key=lambda u: min(u.transforms[0].outputs), default=None)) is None:
+                break
+            now = earlier
+        return now
+
+    def _of_result(self, statement: Statement, view: View) -> Domains:
+        if missing := [x.name for x in statement.operands if x.name not in self.domains]:
+            raise refusal(
+                "undefined-name", f"{missing[0]} is not computed before here. Paste the whole dump."
+            )
+        if self._unraveller.work > _MOST_WORK:
+            message = "The loops of this dump take too long to work out. Paste it with its transforms."
+            raise refusal("too-large", message)
+        sources = [self.domains[operand.name].visible for operand in statement.operands]
+        name = statement.call.name
+        if not sources:
+            return self._as_shown(view)
+        if name.endswith("Permute") or name in ("transpose", "permute"):
+            return self._permuted(view, sources[0])
+        if reducer_of(statement):
+            return self._reduced(view, self._joined(sources))
+        if name == "broadcast":
+            return self._best(view, self._broadcasts(statement, sources[0]), statement)
+        if name == "squeeze":
+            return self._best(view, _squeezes(printed_flags(statement), sources[0]))
+        if name in COPIES or spellings.pointwise_op(name) or spellings.cast_types(name):
+            return self._best(view, [self._joined(sources)])
+        if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
+            return self._best(view, [self._expanded(statement, sources[0])])
+        return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
+
+    def _as_shown(self, view: View, rank: int | None = None) -> Domains:
+        """For ops whose result has a shape of its own, which only its loops show."""
+        if self._is_literal and not view.is_scheduled:
+            return Domains(view.loop, view.loop, view.loop)
+        now = self._unraveller.by_form(view.loop, lambda axis: axis.is_rfactor)
+        if len(view.loop) == rank and not now.transforms:
+            return Domains(view.loop, view.loop, view.loop)
+        self.is_guessing = True
+        shape = ", ".join(format_extent(axis.size) for axis in now.axes)
+        self._draft.assume(view.name, f"The dump shows only its loops, so its shape is taken as [{shape}].")
+        return Domains(now.axes, now.axes, view.loop, now.transforms)
+
+    def _best(self, view: View, roots: Iterable[Axes], broadcast: Statement | None = None) -> Domains:
+        candidates = [self._fresh(root) for root in islice(roots, _MOST_CANDIDATES)]
+        fits = [fit for root in candidates if (fit := self._unraveller.fit(root, view.loop))]
+        if not fits and len(candidates) == 1:
+            return self._unfitted(view, candidates[0])
+        if not fits:
+            return self._as_shown(view)
+        wanted = self._resolved_shape(broadcast) if broadcast and len(fits) > 1 else ()
+        return self._chosen(
+            view, sorted(fits, key=lambda fit: (self._misfit(fit, wanted), self._cost(fit)))[0]
+        )
+
+    def _unfitted(self, view: View, root: Axes) -> Domains:
+        """The op alone gives its shape. Where the loops look like it, they only name its sizes otherwise."""
+        if [axis.is_reduction for axis in root] == [axis.is_reduction for axis in view.loop]:
+            return Domains(view.loop, view.loop, view.loop)
+        self.is_guessing = True
+        return Domains(root, root, view.loop)
+
+    def _cost(self, fit: Fit) -> tuple[int, ...]:
+        """In a fusion that is not scheduled, nvFuser may have renumbered some axes."""
+        splits, merges, offsets, swaps, outer = fit.cost
+        return (
+            (splits, merges, swaps, offsets, outer)
+            if self._is_literal and not self._is_scheduled
+            else fit.cost
+        )
+
+    def _chosen(self, view: View, fit: Fit) -> Domains:
+        self.is_guessing |= ids(fit.domains.root) != ids(view.loop)
+        self._guessed += [view] if fit.is_guess else []
+        return fit.domains
+
+    def _permuted(self, view: View, source: Axes) -> Domains:
+        """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
+        if (fit := self._unraveller.fit(self._fresh(source), view.loop)) is None:
+            raise refusal("not-understood", "Cannot tell this permutation. Paste the dump's transforms too.")
+        fits = [fit]
+        if set(ids(fit.domains.root)) == set(ids(view.loop)):
+            by_number = tuple(sorted(view.loop, key=lambda axis: axis.id))
+            if [self._value(a.extent) for a in by_number] == [self._value(a.extent) for a in source]:
+                fits = [replace(fit, domains=Domains(by_number, by_number, view.loop))]
+        domains = self._chosen(view, fits[0])
+        first = {
+            a.id: min(k for k, x in enumerate(view.loop) if a.id in domains.ancestors([x]))
+            for a in domains.root
+        }
+        logical = tuple(sorted(domains.root, key=lambda axis: first[axis.id]))
+        if self._is_scheduled or domains.transforms:
+            order = [domains.root.index(axis) for axis in logical]
+            self._draft.assume(view.name, f"The dump shows only its loops, so it permutes by {order}.")
+        return replace(domains, logical=logical)
+
+    def _reduced(self, view: View, source: Axes) -> Domains:
+        is_partial = any(axis.is_rfactor for axis in view.loop)
+        fit = self._unraveller.fit(self._fresh(source), view.loop, any_kind=True) if is_partial else None
+        if fit is None:
+            most = sum(not axis.is_broadcast for axis in source) or len(source)
+            least = min(most, sum(axis.is_reduction for axis in self._unraveller.by_form(view.loop).axes))
+            counts = sorted(range(1, most + 1), key=lambda number: abs(number - least))
+            chosen = (set(group) for number in counts for group in combinations(range(len(source)), number))
+            return self._best(view, (_reducing(source, places) for places in chosen))
+        domains = self._chosen(view, fit)
+        factored = [axis for axis in view.loop if axis.is_reduction]
+        return replace(domains, logical=self._after_cuts(domains, factored))
+
+    def _after_cuts(self, domains: Domains, factored: Sequence[IterDomain]) -> Axes:
+        """The logical domain that rFactor leaves: the root, after the transforms that lead to its loops."""
+        printed = {axis.id: axis for axis in domains.loop}
+        axes = [printed.get(axis.id, axis) for axis in domains.root]
+        for made in domains.between(domains.root, factored):
+            inputs = [next(axis for axis in axes if axis.id == id_) for id_ in made.inputs]
+            at, extents = axes.index(inputs[0]), extents_after(made, [axis.extent for axis in inputs])
+            outputs = zip(made.outputs, extents, strict=True)
+            axes[at : at + 1] = [printed.get(id_, IterDomain(id_, extent)) for id_, extent in outputs]
+            axes = [axis for axis in axes if axis not in inputs]
+        return tuple(axes)
+
+    def _broadcasts(self, statement: Statement, source: Axes) -> Iterator[Axes]:
+        flags, new = printed_flags(statement), IterDomain(-1, ONE, AxisKind.BROADCAST)
+        if flags is not None and flags.count(False) == len(source):
+            choices: Iterable[Sequence[int]] = [[place for place, flag in enumerate(flags) if flag]]
+            ranks = [len(flags)]
+        else:
+            shown = self._unraveller.by_form(statement.outputs[0].loop).axes
+            added = sum(a.is_broadcast for a in shown) - sum(a.is_broadcast for a in source)
+            later = len(self._resolved_shape(statement)) - len(source) if self._is_scheduled else 0
+            ranks = [len(source) + n for n in dict.fromkeys([added, later, 1]) if n > 0]
+            choices = []
+        for rank in ranks:
+            for places in choices or combinations(range(rank), rank - len(source)):
+                old = iter(source)
+                yield tuple(new if place in places else next(old) for place in range(rank))
+
+    def _resolved_shape(self, statement: Statement) -> Axes:
+        """The axes of the nearest result in which this broadcast meets another tensor."""
+        for _ in range(20):
+            reader = self._reader.get(statement.outputs[0].name)
+            if reader is None or not (
+                reader.call.name in COPIES
+                or spellings.pointwise_op(reader.call.name)
+                or spellings.cast_types(reader.call.name)
+            ):
+                break
+            if len({view.name for view in reader.operands}) > 1:
+                others = [self.domains[x.name].visible for x in reader.operands if x.name in self.domains]
+                return others[0] if others else self._unraveller.by_form(reader.outputs[0].loop).axes
+            statement = reader
+        return ()
+
+    def _misfit(self, fit: Fit, wanted: Axes) -> int:
+        root = fit.domains.root
+        if not wanted or not self._is_scheduled:
+            return 0
+        if len(root) != len(wanted):
+            return len(root) + 1
+        pairs = [
+            (a, b) for a, b in zip(root, wanted, strict=True) if not a.is_broadcast and not b.is_broadcast
+        ]
+        return sum(self._value(a.extent) != self._value(b.extent) for a, b in pairs) * fit.is_guess
+
+    def _expanded(self, statement: Statement, source: Axes) -> Axes:
+        sizes = statement.call.arguments[-1]
+        if (
+            not isinstance(sizes, tuple)
+            or len(sizes) != len(source)
+            or not all(isinstance(s, Expr) for s in sizes)
+        ):
+            raise refusal(
+                "not-understood", "Cannot tell this expand's sizes. Paste the dump's transforms too."
+            )
+        pairs = zip(source, sizes, strict=True)
+        return tuple(replace(a, expanded=size) if a.is_broadcast and size != ONE else a for a, size in pairs)
+
+    def _joined(self, sources: Sequence[Axes]) -> Axes:
+        """Sizes that meet in an op are one from here on."""
+        sources = [source for source in sources if source] or [()]
+        if len(set(map(len, sources))) > 1:
+            message = (
+                "Cannot tell the shapes of this op's operands from their loops. Paste the transforms too."
+            )
+            raise refusal("shape-mismatch", message)
+        joined = []
+        for axes in zip(*sources, strict=True):
+            real = sorted((a for a in axes if not a.is_broadcast), key=lambda a: isinstance(a.extent, Symbol))
+            for other in real[1:]:
+                old, new = self._value(other.extent), self._value(real[0].extent)
+                if isinstance(other.extent, Symbol) and new is not None and old != new:
+                    self._probes = {
+                        name: new if value == old else value for name, value in self._probes.items()
+                    }
+            joined.append((real or [a for a in axes if a.expanded] or axes)[0])
+        return tuple(joined)
+
+    def _fresh(self, axes: Axes) -> Axes:
+        return tuple(IterDomain(next(self._ids), a.extent, a.kind, expanded=a.expanded) for a in axes)
+
+    def _value(self, extent: Expr) -> int | None:
+        for symbol in find(Symbol, extent):
+            # A launch's sizes divide the others, so they are far smaller.
+            start, stride = (37, 2) if "Dim_" in symbol.name else (10**9 + 7, 10**7 + 19)
+            self._probes.setdefault(symbol.name, start + stride * len(self._probes) ** 2)
+        return evaluate(extent, self._probes)
+
+
+def _reducing(source: Axes, places: set[int]) -> Axes:
+    return tuple(
+        IterDomain(axis.id, axis.size, AxisKind.REDUCTION) if place in places else axis
+        for place, axis in enumerate(source)
+    )
+
+
+def _squeezes(flags: Sequence[bool] | None, source: Axes) -> Iterator[Axes]:
+    broadcasts = [place for place, axis in enumerate(source) if axis.is_broadcast]
+    choices: Iterable[Sequence[int]] = (
+        c for n in range(len(broadcasts)) for c in combinations(broadcasts, n + 1)
+    )
+    if flags is not None and len(flags) == len(source):
+        choices = [[place for place, flag in enumerate(flags) if flag]]
+    return (tuple(axis for place, axis in enumerate(source) if place not in gone) for gone in choices)
+
+
+def _is_late_split(now: Unravelled, early: set[int]) -> bool:
+    split = now.transforms[0]
+    return (
+        getattr(split, "factor_is_inner", False) and early.isdisjoint(split.outputs) and split.outputs[1] >= 0
+    )
+
+
+def _in_order_of_making(axes: Axes, is_first: bool) -> Axes:
+    """A tensor's own axes are numbered in a run, and so are its symbolic sizes."""
+    named = [axis for axis in axes if isinstance(axis.extent, Symbol)]
+    by_name = iter(
+        sorted(
+            named, key=lambda axis: int(re.sub(r"^.*?(\d*)$", r"0\1", str(getattr(axis.extent, "name", ""))))
+        )
+    )
+    axes = tuple(next(by_name) if axis in named else axis for axis in axes)
+    numbers = [axis.id for axis in axes if axis.id >= 0]
+    if not numbers or len(set(numbers)) < len(numbers):
+        return axes
+    orders = []
+    for start in range(max(max(numbers) - len(axes) + 1, 0), min(numbers) + 1):
+        rest, numbered = (axis for axis in axes if axis.id < 0), {axis.id: axis for axis in axes}
+        order = tuple(numbered.get(start + place) or next(rest) for place in range(len(axes)))
+        swaps = sum(axes.index(a) > axes.index(b) for a, b in combinations(order, 2))
+        orders.append((is_first and start > 0, swaps, start, order))
+    return min(orders)[-1] if orders else axes

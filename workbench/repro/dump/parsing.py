@@ -1,0 +1,177 @@
+"""Reads a dump's sections: its inputs and outputs, its statements, and each tensor's transforms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+from workbench.ir.axes import Merge, Resize, Split, Transform
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Symbol
+from workbench.repro.dump import spellings
+from workbench.repro.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
+from workbench.repro.dump.scanning import Scanner
+from workbench.repro.dump.terms import SCALAR, VIEW, Terms
+
+MOST_STATEMENTS = 3000
+_OPENING = r"%kernel(?:_math)?\{"
+_DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
+_ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
+_MENTIONS_TENSOR = re.compile(r"T\d+\w{0,30}\[[irb?]\w|^=|^\.\.\.$|^…$")
+_ARGUMENT = re.compile(
+    r"(?:Half|Float|Double|BFloat16|Long|Int|Bool)\[([\d,]{0,200})\]|Tensor\((?:sizes|shape)=\[([\d,]{0,200})\]"
+)
+
+
+def parse(lines: Sequence[str], first_line: int) -> Dump:
+    """The lines run from the start of a dump to the start of the next, whatever else lies between."""
+    scan = Scanner(lines, first_line)
+    dump, terms = Dump(first_line), Terms(scan, count(-1, -1))
+    try:
+        is_bracketed = _heading(dump, terms)
+        _statements(dump, terms, is_bracketed)
+        rest = scan.at
+        _transforms(dump, terms)
+        shapes = (found[1] or found[2] or "" for found in _ARGUMENT.finditer(scan.text, rest))
+        dump.shapes = [tuple(int(size[:18]) for size in shape.split(",") if size) for shape in shapes]
+    except Error as error:
+        dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
+    return dump
+
+
+def _heading(dump: Dump, terms: Terms) -> bool:
+    scan = terms.scan
+    dump.is_segment = bool(scan.take(r"g\{(?:\(\w+\))?(?:groupid:\d+)?"))
+    if scan.take("[Ii]nputs:"):
+        dump.inputs = list(_listed(terms))
+    if scan.take("[Oo]utputs:"):
+        listed = list(_listed(terms))
+        dump.outputs = [item for item in listed if isinstance(item, View)]
+        if len(listed) > len(dump.outputs):
+            raise spellings.unmodelled("a scalar as an output")
+    return bool(scan.take(_OPENING)) or dump.is_segment
+
+
+def _listed(terms: Terms) -> Iterator[View | Symbol]:
+    """It ends where a segment's first statement starts, which only the `=` after it shows."""
+    scan = terms.scan
+    while scan.peek(VIEW) or scan.peek(SCALAR):
+        start = scan.at
+        item = terms.view() if scan.peek(VIEW) else scan.need(SCALAR, "a scalar")[0]
+        if scan.peek(r"=|\(Avg\)"):
+            scan.at = start
+            return
+        dtype = found[1] if (found := scan.take(rf",?({spellings.TYPE})")) else None
+        if isinstance(item, View):
+            yield replace(item, dtype=item.dtype or dtype)
+        else:
+            yield Symbol(item, spellings.SCALAR_TYPES.get(item[0], DType.INT64))
+
+
+def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
+    scan = terms.scan
+    while not scan.is_done and not scan.peek(r"\}|TransformPrinter"):
+        start, line = scan.at, scan.line
+        if scan.take(r";|\(\d+\)|GroupedReductionOp\(|allreduce=\w+\)"):
+            continue
+        if scan.take(_OPENING):
+            is_bracketed = True
+        elif found := scan.take(rf"({SCALAR})="):
+            terms.define_scalar(found[1])
+        elif scan.peek(VIEW):
+            outputs = _results(terms)
+            if scan.peek(_DOMAIN) or (dump.statements and not is_bracketed and not scan.peek("=")):
+                scan.at = start
+                return
+            scan.need("=", "`=`")
+            dump.statements.append(Statement(line, outputs, _call(terms)))
+            if len(dump.statements) > MOST_STATEMENTS:
+                raise refusal("too-large", f"The dump has over {MOST_STATEMENTS:,} ops. Paste one segment.")
+        elif dump.statements and not is_bracketed:
+            return
+        elif _MENTIONS_TENSOR.search(scan.rest_of_line[:2000]):
+            raise scan.expected("a statement")
+        else:
+            dump.passed_over.append(line)
+            scan.skip_line()
+
+
+def _results(terms: Terms) -> tuple[View, ...]:
+    found = [terms.view()]
+    while terms.scan.take(r"(?:\((?:Avg|Var|Count)\))?,|\(Count\)") and terms.scan.peek(VIEW):
+        found.append(terms.view())
+    return tuple(found)
+
+
+def _call(terms: Terms) -> Apply:
+    value = terms.statement_value()
+    return value if isinstance(value, Apply) else Apply("Set", (value,))
+
+
+def _transforms(dump: Dump, terms: Terms) -> None:
+    """Those of another state of the fusion, which show other loops, are passed over."""
+    scan = terms.scan
+    loops = {view.name: [max(axis, -1) for axis in ids(view.loop)] for view in dump.views()}
+    while found := _ANNOUNCES_DOMAIN.search(scan.text, scan.at):
+        heads = list(re.finditer(VIEW, scan.text[max(scan.at, found.start() - 8000) : found.start()]))
+        if not heads:
+            scan.at = found.end()
+            continue
+        scan.at = max(scan.at, found.start() - 8000) + heads[-1].start()
+        view = terms.view()
+        if scan.at != found.start():
+            scan.at = found.end()
+        elif (domains := _domains(view, terms)) and loops.get(view.name) == ids(view.loop):
+            dump.domains.setdefault(view.name, domains)
+        else:
+            dump.passed_over.append(view.line)
+
+
+def _domains(view: View, terms: Terms) -> Domains | None:
+    scan = terms.scan
+    listed: dict[str, Axes] = {}
+    transforms: dict[Transform, None] = {}
+    while True:
+        if found := scan.take(_DOMAIN):
+            listed[found[1]] = terms.axes(r"\)")
+        elif transform := _transform(terms):
+            transforms[transform] = None
+        elif not scan.take("contiguity:[tfn]*"):
+            break
+    logical = listed.get("logical", listed.get("rfactor", listed.get("root")))
+    if logical is None:
+        return None
+    return Domains(
+        listed.get("root", logical), logical, view.loop, tuple(transforms), listed.get("allocation")
+    )
+
+
+def _transform(terms: Terms) -> Transform | None:
+    scan = terms.scan
+
+    def axis_after(word: str) -> int:
+        scan.need(word, f"`{word}`")
+        return terms.axis().id
+
+    if found := scan.take("(Split|Outersplit):"):
+        source = terms.axis().id
+        scan.need("byfactor", "`by factor`")
+        factor = terms.size()
+        split = Split(source, axis_after("->"), axis_after(","), factor, found[1] == "Split")
+        scan.take("(?:,st(?:art|op)offset:0)*")
+        return split
+    if scan.take("Merge:"):
+        return Merge(terms.axis().id, axis_after("and"), axis_after("->"))
+    if scan.take("Resize:"):
+        source = terms.axis().id
+        scan.need("by", "`by`")
+        left = terms.size()
+        scan.need("and", "`and`")
+        right = terms.size()
+        return Resize(source, axis_after("->"), left, right)
+    if scan.peek(r"\w{0,12}(?:\(2D\))?:[irb][A-Zbt]|[Ss]wizzle"):
+        raise spellings.unmodelled("swizzles, or any transform but split, merge and resize")
+    return None

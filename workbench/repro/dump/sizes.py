@@ -1,0 +1,48 @@
+"""A dump's scalars, in terms of the fusion's own inputs."""
+
+from __future__ import annotations
+
+from workbench.analysis.sizes import example_sizes, propagate_sizes, size_symbols
+from workbench.ir.extents import evaluate
+from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, find, rewrite
+from workbench.repro.dump.draft import Draft
+from workbench.repro.dump.printed import Dump
+from workbench.repro.recording import Recording
+from workbench.schedule.define import SetSizes
+
+_LAUNCH = {"blockDim_x": 32, "blockDim_y": 4, "blockDim_z": 2, "gridDim_x": 4, "gridDim_y": 3, "gridDim_z": 2}
+
+
+def resolved(expr: Expr, aliases: dict[Expr, Expr]) -> Expr:
+    """With constants folded, and other names for an input's sizes replaced."""
+
+    def rule(part: Expr) -> Expr:
+        if isinstance(part, Call) and part.dtype.is_integer and all(isinstance(x, Const) for x in part.args):
+            value = evaluate(part, {})
+            return part if value is None else Const(value, part.dtype)
+        return aliases.get(part, part)
+
+    return rewrite(expr, rule)
+
+
+def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
+    """From the user, then from the arguments that the log lists. One that no input fixes is assumed."""
+    state, draft.line = draft.state, dump.line
+    shapes = [state[item].shape for item in state.inputs if not isinstance(item, Symbol)]
+    scalars = [item.name for item in state.inputs if isinstance(item, Symbol)]
+    names = dict.fromkeys([*size_symbols(state), *scalars])
+    sizes: dict[str, Number] = {n: value for n in names if (value := recording.given(n)) is not None}
+    logged = dump.shapes[: len(shapes)]
+    if not sizes and list(map(len, logged)) == list(map(len, shapes)):
+        pairs = (pair for both in zip(shapes, logged, strict=True) for pair in zip(*both, strict=True))
+        sizes = {size.name: value for size, value in pairs if isinstance(size, Symbol)}
+    passed = {symbol.name for shape in shapes for symbol in find(Symbol, *shape)} | set(scalars)
+    implied = propagate_sizes(state, dict.fromkeys([*passed, *sizes], 1))
+    if open_names := [name for name in names if name not in implied]:
+        launch = {name: _LAUNCH[name] for name in open_names if name in _LAUNCH}
+        guesses = example_sizes(SetSizes(tuple({**launch, **sizes}.items())).apply(state))
+        for name in open_names:
+            sizes[name] = guesses[name]
+            draft.assume(name, f"The dump gives it no value, so it is {guesses[name]}. Set it with {name}=….")
+    if sizes:
+        draft.take(SetSizes(tuple(sizes.items())))

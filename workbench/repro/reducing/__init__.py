@@ -1,0 +1,1 @@
+"""Smaller versions of a history: with smaller sizes, or with fewer ops and steps."""

@@ -1,0 +1,196 @@
+"""Replays a history with other sizes, keeping its reshapes, slices and pads in proportion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, product
+from typing import Any
+
+from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+from workbench.ir.axes import Split
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.extents import evaluate
+from workbench.ir.history import History, Node
+from workbench.ir.ops import Load
+from workbench.ir.scalars import Const, Expr, Symbol, as_int, find
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.schedule.arguments import TensorRef
+from workbench.schedule.define import AddInput, Define, SetSizes
+
+HALO = 8  # an offset up to this is a border, which keeps its width; a larger one is a share of the axis
+_SHAPE_ARGUMENT = {"expand": 1, "broadcast_in_dim": 1, "full": 0, "iota": 0, "compute": 0}
+
+
+def path(history: History) -> list[Node]:
+    """The steps that led to the present state."""
+    branch = history.branch()
+    return branch[1 : branch.index(history.current) + 1]
+
+
+def free_sizes(history: History) -> list[int]:
+    """The numbers that can be chosen, largest first: sizes of inputs, and of ops that state a shape."""
+    values = list(_symbol_sizes(history.state).values())
+    for step in (node.step for node in path(history)):
+        if isinstance(step, AddInput):
+            values += _numbers(step.shape)
+        elif isinstance(step, Define) and step.operator in _SHAPE_ARGUMENT:
+            values += _numbers(step.arguments[_SHAPE_ARGUMENT[step.operator]])
+    return sorted({value for value in values if value > 2}, reverse=True)
+
+
+def resized(history: History, change: Mapping[int, int]) -> History | None:
+    """Each size in `change` becomes its value. None if the steps do not fit together then."""
+    resizer, new = _Resizer(history.state, change), History()
+    try:
+        for node in path(history):
+            assert node.step
+            assert node.parent
+            new.apply(resizer.step(node.step, node.parent.state, new.state), node.line)
+            if len(new.state.tensors) != len(node.state.tensors):
+                return None
+            resizer.learn(node.state, new.state, len(node.parent.state.tensors))
+        if unset := [pair for pair in resizer.symbols.items() if pair[0] not in new.state.sizes]:
+            new.apply(SetSizes(tuple(unset)))
+        check_sizes(new.state, example_sizes(new.state))
+    except Error:
+        return None
+    return new
+
+
+class _Resizer:
+    def __init__(self, last: State, change: Mapping[int, int]) -> None:
+        self.change = dict(change)
+        self.symbols = {name: change[size] for name, size in _symbol_sizes(last).items() if size in change}
+        self._old = example_sizes(last)
+        self._new = {**self._old, **self.symbols}
+        self._seen: dict[int, int] = {}  # what became of each size of the tensors so far
+
+    def learn(self, old: State, new: State, first: int) -> None:
+        for id_ in range(first, len(old.tensors)):
+            for was, now in self._sizes(TensorRef(id_), old, new):
+                self._seen.setdefault(was, now)
+
+    def step(self, step: Step, old: State, new: State) -> Step:
+        if isinstance(step, AddInput):
+            return replace(step, shape=_mapped(step.shape, self.change))
+        if isinstance(step, SetSizes):
+            return SetSizes(tuple((name, self.symbols.get(name, value)) for name, value in step.sizes))
+        if not isinstance(step, Define) or not step.arguments:
+            return step
+        arguments, options = list(step.arguments), dict(step.options)
+        sizes = self._sizes(arguments[0], old, new) if isinstance(arguments[0], TensorRef) else []
+        match step.operator, arguments[1:]:
+            case "reshape", [shape, *stated]:
+                arguments[1] = self._reshaped(shape, sizes)
+                original = tuple(now for _, now in sizes)
+                arguments[2:] = [original for given in stated if given is not None]
+                options.update({"original": original} if options.get("original") else {})
+            case "slice", [*ends]:
+                arguments[1:] = [
+                    tuple(_moved(x, *s) for x, s in zip(end, sizes, strict=False)) for end in ends
+                ]
+            case "pad", [widths, *_]:
+                arguments[1] = tuple(_scaled(w, *sizes[-1 - k // 2]) for k, w in enumerate(widths))
+            case "select", [axis, index]:
+                arguments[2] = _moved(index, *sizes[_numbers(axis)[0]])
+            case "compute", [Expr() as formula] if _has_strides(formula):
+                raise refusal("cannot-shrink", "A formula holds sizes of its own.")
+            case operator, _ if operator in _SHAPE_ARGUMENT:
+                at = _SHAPE_ARGUMENT[operator]
+                arguments[at] = _mapped(arguments[at], {**self.change, **self._seen})
+        return replace(step, arguments=tuple(arguments), options=tuple(options.items()))
+
+    def _sizes(self, tensor: TensorRef, old: State, new: State) -> list[tuple[int, int]]:
+        pairs = zip(old[tensor.id].shape, new[tensor.id].shape, strict=False)
+        return [(evaluate(was, self._old) or 0, evaluate(now, self._new) or 0) for was, now in pairs]
+
+    def _reshaped(self, shape: Sequence[Any], sizes: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
+        target = [(evaluate(x, self._old) or 0) if isinstance(x, Expr) else x for x in shape]
+        if not all(isinstance(size, int) and size for size in target):
+            return tuple(shape)
+        rest = math.prod(was for was, _ in sizes) // abs(math.prod(target))
+        target = [rest if size == -1 else size for size in target]
+        known, fitted = {**self.change, **self._seen}, []
+        for before, after in _groups(sizes, target):
+            fitted += _fitted(after, math.prod(now for _, now in before), known)
+        return tuple(_as(x, size) if _numbers(x) > [0] else x for x, size in zip(shape, fitted, strict=True))
+
+
+def _groups(sizes: Sequence[tuple[int, int]], target: Sequence[int]) -> Iterator[tuple[list[Any], list[int]]]:
+    """The runs of axes that hold the same elements before and after a reshape."""
+    old, new = list(sizes), list(target)
+    while new:
+        before, after = list[tuple[int, int]](), [new.pop(0)]
+        while (held := math.prod(was for was, _ in before)) != math.prod(after):
+            if held < math.prod(after) and old:
+                before.append(old.pop(0))
+            elif new:
+                after.append(new.pop(0))
+            else:
+                raise refusal("cannot-shrink", "A reshape does not fit its operand.")
+        yield before, after
+
+
+def _fitted(sizes: Sequence[int], total: int, known: Mapping[int, int]) -> list[int]:
+    """Sizes change as their like did elsewhere, and one takes up the rest: by choice a large new one."""
+    options = [dict.fromkeys([known.get(size, size), size]) for size in sizes]
+    for chosen in islice(product(*options), 64):
+        for free in sorted(range(len(sizes)), key=lambda k: (sizes[k] in known, -sizes[k])):
+            value, remainder = divmod(total * chosen[free], math.prod(chosen))
+            if not remainder and min(sizes[free], 2) <= value <= sizes[free]:
+                return [*chosen[:free], value, *chosen[free + 1 :]]
+    raise refusal("cannot-shrink", "No smaller shape fits a reshape.")
+
+
+def _moved(bound: Any, was: int, now: int) -> Any:
+    if not (numbers := _numbers(bound)) or was == now:
+        return bound
+    place = abs(numbers[0])
+    moved = place if place <= HALO else now + place - was if place >= was - HALO else place * now // was
+    return _as(bound, max(moved, 0) * (-1 if numbers[0] < 0 else 1))
+
+
+def _scaled(width: Any, was: int, now: int) -> Any:
+    numbers = _numbers(width)
+    return _as(width, numbers[0] * now // was) if numbers and was and abs(numbers[0]) > HALO else width
+
+
+def _mapped(value: Any, change: Mapping[int, int]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_mapped(item, change) for item in value)
+    return next((_as(value, change[size]) for size in _numbers(value) if size in change), value)
+
+
+def _numbers(value: Any) -> list[int]:
+    if isinstance(value, tuple):
+        return [number for item in value for number in _numbers(item)]
+    number = as_int(value) if isinstance(value, Expr) else value
+    return [number] if isinstance(number, int) else []
+
+
+def _as(like: Any, number: int) -> Any:
+    return Const(number) if isinstance(like, Expr) else number
+
+
+def _has_strides(formula: Expr) -> bool:
+    indices = [index for load in find(Load, formula) for index in load.indices]
+    return any(abs(number.value) > HALO for number in find(Const, *indices))
+
+
+def splits(state: State) -> Iterator[tuple[Expr, Expr]]:
+    """The extent and the factor of each split that schedules."""
+    for tensor in state:
+        for transform in tensor.history(tensor.loop, since=tensor.logical) + (
+            tensor.history(tensor.logical) if tensor.op and tensor.op.reducer else ()
+        ):
+            if isinstance(transform, Split):
+                yield tensor.axes[transform.source].extent, transform.factor
+
+
+def _symbol_sizes(state: State) -> dict[str, int]:
+    factors = {symbol.name for symbol in find(Symbol, *(factor for _, factor in splits(state)))}
+    sizes = example_sizes(state)
+    return {name: int(sizes[name]) for name in size_symbols(state) if name not in factors}
