@@ -33,6 +33,7 @@ def bench():
         ("pad", {"widths": "1, 2", "value": "7"}, lambda x: np.pad(x, [(0, 0), (1, 2)], constant_values=7)),
         ("cast", {"dtype": "int32"}, lambda x: x.astype("int32")),
         ("cat", {"tensors": ["x", "x"], "axis": "1"}, lambda x: np.hstack([x, x])),
+        ("linear", {"weight": "x"}, lambda x: x @ x.T),
         ("iota", {"length": "5", "step": "2"}, lambda x: np.arange(5) * 2),
         (
             "compute",
@@ -100,6 +101,14 @@ def test_a_paste_of_no_fusion_is_refused_and_loses_nothing(bench):
     send(bench, "paste", text="hello", inlining="classic", pick="0", sizes="")
     assert "no fusion" in notices(bench)[0]
     assert len(bench.fusion.history()) == 2
+
+
+def test_a_text_with_several_programs_names_the_others(bench):
+    both = TEST + "\n" + TEST.replace("ScaleAndShiftRows", "Second").replace("128", "16")
+    send(bench, "paste", text=both, inlining="classic", pick="0", sizes="")
+    assert "Second" in notices(bench)[0]
+    send(bench, "paste", text=both, inlining="classic", pick="1", sizes="")
+    assert bench.fusion.describe() == wb.paste(both, pick=1).describe()
 
 
 def step_with(f, words):

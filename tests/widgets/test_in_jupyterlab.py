@@ -108,6 +108,7 @@ def test_the_tour_by_clicks(lab):
         assert run_in_kernel(page, "print(f['scale'].inline_position, len(f_bench.timings))") == "3 1"
         run_in_kernel(page, "f.undo()")
         expect(current).to_contain_text("consumer_aware")
+        press(page, "Result", "tab")
         expect(results).to_contain_text("From step")
 
 
@@ -210,6 +211,10 @@ def test_a_reproducer_is_pasted_stepped_changed_compared_and_exported(lab):
         press(page, "Close")
         press(page, "Script", "tab")
         expect(page.locator(".wb-step-list")).to_contain_text("split(1, 250)")
+
+        outputs = "jupyterapp.shell.currentWidget.model.toJSON().cells[0].outputs"
+        page.wait_for_function(f"String({outputs}[1].data['image/svg+xml']).includes('>250<')")
+        expect(page.locator(".jp-RenderedSVG")).to_be_hidden()
 
         saved = {}
         for kind in ("SVG", "PNG", "DOT", "HTML"):

@@ -221,12 +221,6 @@ def test_a_paste_that_stopped_says_so_at_its_line():
     assert len(view.picture["cards"]) == 7
 
 
-def test_a_saved_notebook_keeps_a_picture(bench, f):
-    bundle = bench._repr_mimebundle_()
-    assert bundle["image/svg+xml"] == f.svg()
-    assert "application/vnd.jupyter.widget-view+json" in bundle
-
-
 def refusals(bench):
     found, at = {}, bench._view.selection
     while rest := [name for name in FORMS if name not in found]:
@@ -299,6 +293,8 @@ def test_two_branches_are_compared_by_their_kernels(bench, f):
     assert (shown["chosen"], shown["pictures"][1]) == ([first, f.step], f.svg())
     for side, nest in enumerate(nests, 1):
         assert [text(row[side]) for row in shown["rows"] if row[side] is not None] == nest.splitlines()
+    assert f["scale"]._id in shown["differing"][0]
+    assert f["x"]._id not in shown["differing"][0]
     assert any(differs for differs, _, _ in shown["rows"])
     same = ask(bench, "comparison", listing="source", left=f.step, right=f.step)
     assert not any(differs for differs, _, _ in same["rows"])

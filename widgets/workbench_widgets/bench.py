@@ -20,6 +20,7 @@ from workbench_widgets.fields import Selection, read_integer, read_sizes
 from workbench_widgets.findings import Findings, as_diagnostic
 from workbench_widgets.forms import FORMS, schedule_pane
 from workbench_widgets.questions import Questions
+from workbench_widgets.snapshot import Snapshot
 from workbench_widgets.stage import Stage
 from workbench_widgets.timeline import Timeline
 from workbench_widgets.toolbar import Toolbar
@@ -28,6 +29,8 @@ from workbench_widgets.view import View
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_REMARKS = ("left-out", "several-programs")  # about something that did go ahead
 
 
 class Workbench(ipywidgets.VBox):  # type: ignore[misc]
@@ -42,6 +45,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._fusion = fusion
         self._timeline, self._findings = Timeline(fusion._history), Findings()
         self._stage = Stage(self._findings, self._show_results)
+        self._snapshot = Snapshot(fusion)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._axis_before: int | None = None
         self._source = fusion._history.source
@@ -51,6 +55,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._view.source = self._timeline.source()
         self._view.pane = "schedule" if fusion.step else "build"
         self._connect()
+        self._show_results()
         self._act(self._report_stop)
 
     @property
@@ -81,12 +86,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"Workbench on a {self._fusion!r}"
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """With a picture, for viewers of a saved notebook that have no widgets."""
-        return {
-            **super()._repr_mimebundle_(**options),
-            "image/svg+xml": self._fusion.svg(self._toolbar.mode.value),
-        }
+    def _ipython_display_(self) -> None:
+        bundle = self._repr_mimebundle_() | {"text/plain": "A workbench. Run this cell to use it."}
+        self._snapshot.show_under(bundle, self._toolbar.mode.value)
 
     def _connect(self) -> None:
         bar = self._toolbar
@@ -108,7 +110,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _answer(self, ticket: str, question: str, **details: Any) -> None:
         """What only some pane wants is asked for when it is wanted, and changes nothing."""
         with self._lock:
-            questions = Questions(self._fusion, self._toolbar.mode.value, self._stage)
+            questions = Questions(self._fusion, self._toolbar.mode.value, self._stage, self._snapshot)
             try:
                 answer = questions.answer(question, **details)
             except Exception as error:
@@ -160,10 +162,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if len(self._fusion._state.tensors) > count:
             self._select(self._fusion._state.results[0])
 
-    def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> None:
+    def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> Diagnostic | None:
         given = read_sizes(sizes) if sizes.strip() else {}
         self._start_from(paste(text, pick=read_integer(pick), inlining=inlining, **given))
         self._report_stop()
+        return _other_programs(self._fusion)
 
     def _start_from(self, other: Fusion) -> None:
         """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
@@ -207,7 +210,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                     errors = [*_attempt(action), *_attempt(self._show_steps), *self._show_state()]
                     node = self._fusion._history.current
                     self._view.notices = [
-                        self._findings.show(node, error, "limit" if error.kind == "left-out" else "error")
+                        self._findings.show(node, error, "limit" if error.kind in _REMARKS else "error")
                         for error in errors
                     ]
             finally:
@@ -263,6 +266,12 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if id_ is None or id_ >= len(state.tensors):
             id_ = state.outputs[-1] if state.outputs else state.order[-1].id
         return Selection(state, state[id_], axis if axis in state[id_].axes else None)
+
+
+def _other_programs(fusion: Fusion) -> Diagnostic | None:
+    others = [f"{each.pick}: {each.title}" for each in fusion.programs if not each.is_picked]
+    message = f"The text has more to read. Under Build, set pick to {'; '.join(others[:10])}."
+    return Diagnostic("several-programs", message) if others else None
 
 
 def _attempt(action: Callable[[], object]) -> list[Diagnostic]:

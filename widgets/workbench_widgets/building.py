@@ -34,12 +34,17 @@ _EXAMPLES = {
     "starts": "0, 2",
     "stops": "None, 6",
 }
+_GROUPS = {  # by the module that holds the op
+    "pointwise": "Pointwise, of one",
+    **dict.fromkeys(("reductions", "normalisations", "products"), "Reductions"),
+    **dict.fromkeys(("indexing", "compute"), "Indexing and stages"),
+}
 _FORMULA_HELP = "A stage, as in TVM and Halide. The formula gives the element at `i0`, `i1` and so on."
 
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """`kind` is tensor, tensors, operand, flag, dtype, list, value, formula, name or names."""
+    """`kind` is tensor, optional (a tensor's name), tensors, operand, flag, dtype, list, value, formula, name or names."""
 
     name: str
     kind: str
@@ -56,9 +61,12 @@ class Parameter:
             return field | {"value": [] if self.kind == "tensors" else default}
         value = "" if default in (None, ()) else str(default)
         example = "all" if (self.name, self.default) == ("axes", None) else _EXAMPLES.get(self.name, "")
-        example = {"name": "automatic", "names": "automatic", "formula": "x[i0] + x[i0 + 1]"}.get(
-            self.kind, example
-        )
+        example = {
+            "name": "automatic",
+            "names": "automatic",
+            "optional": "none",
+            "formula": "x[i0] + x[i0 + 1]",
+        }.get(self.kind, example)
         is_rare = self.name in ("order", "expanded") and self.default is not _REQUIRED
         return field | {"kind": "text", "value": value, "example": example, "rare": is_rare}
 
@@ -86,6 +94,8 @@ class Parameter:
                 raise refusal("bad-argument", f"Choose a tensor for {self.name}. Add an input first.")
             case "operand":
                 return _known(fusion, read_value(fusion, entered["number"]))
+            case "optional":
+                return fusion[entered.strip()] if entered.strip() else None
             case "tensors":
                 return [fusion[name] for name in entered]
             case "flag":
@@ -137,35 +147,38 @@ def _kind(parameter: inspect.Parameter) -> str:
         return parameter.name
     if parameter.name in _EXAMPLES:
         return "list"
-    return {"Tensor": "tensor", "Value": "tensor", "bool": "flag"}.get(parameter.annotation, "value")
+    kinds = {"Tensor": "tensor", "Value": "tensor", "Tensor | None": "optional", "bool": "flag"}
+    return kinds.get(parameter.annotation, "value")
 
 
 def form_of(name: str) -> dict[str, Any]:
     help_ = _FORMULA_HELP if name == "compute" else inspect.getdoc(_function(name)) or ""
     help_ = "Mark a tensor as the next output." if name == "output" else help_.replace("\n\n", " ")
     help_ = help_.replace("a string is", "a name is")
-    return {"name": name, "help": help_, "fields": [parameter.offer() for parameter in _parameters(name)]}
+    fields = [parameter.offer() for parameter in _parameters(name)]
+    if name == "input":  # left blank, it would make a tensor with no axes
+        fields = [field | {"value": "M, N"} if field["name"] == "shape" else field for field in fields]
+    return {"name": name, "help": help_, "fields": fields}
 
 
 def is_building(name: str) -> bool:
     return name in _DECLARATIONS or name in OPERATORS
 
 
+def _group(name: str) -> str:
+    if name in FORMULAS:
+        return f"Pointwise, of {('one', 'two', 'three')[FORMULAS[name].arity - 1]}"
+    function = getattr(OPERATORS[name], "func", OPERATORS[name])  # it may be a partial
+    return _GROUPS.get(function.__module__.rpartition(".")[2], "Shapes")
+
+
 @cache
 def catalogue() -> dict[str, Any]:
     """Every form, and the ops in groups for a menu."""
-    groups: dict[str, list[str]] = {"Shapes": [], "Reductions": [], "Indexing and stages": []}
-    for name, function in OPERATORS.items():
-        if name in FORMULAS:
-            title = f"Pointwise, of {('one', 'two', 'three')[FORMULAS[name].arity - 1]}"
-        else:
-            titles = dict.fromkeys(("reductions", "normalisations"), "Reductions")
-            titles |= dict.fromkeys(("indexing", "compute"), "Indexing and stages")
-            title = (titles | {"pointwise": "Pointwise, of one"}).get(
-                function.__module__.split(".")[-1], "Shapes"
-            )
+    groups: dict[str, list[str]] = {}
+    for name in OPERATORS:
         if hasattr(workbench, name) or hasattr(Fusion, name):
-            groups.setdefault(title, []).append(name)
+            groups.setdefault(_group(name), []).append(name)
     names = [*_DECLARATIONS, *(name for group in groups.values() for name in group)]
     return {
         "ops": [(title, sorted(group)) for title, group in groups.items()],

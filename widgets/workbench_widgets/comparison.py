@@ -11,6 +11,8 @@ from workbench.analysis.graphs import parse_mode
 from workbench.draw.picture import svg_of
 from workbench.draw.scene import scene_of
 from workbench.ir.history import Node
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
 from workbench_widgets.highlighting import highlighted
 from workbench_widgets.timeline import end_of
 from workbench_widgets.trying import listing_of
@@ -21,11 +23,32 @@ def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right:
     nodes = fusion._history.nodes
     pair = (_rival(nodes[right]) if left is None else nodes[left], nodes[right])
     return {
-        "steps": [(node.id, node.summary) for node in nodes],
+        "steps": [(node.id, _label(node)) for node in nodes],
         "chosen": [node.id for node in pair],
         "pictures": [svg_of(scene_of(node, parse_mode(mode))) for node in pair],
+        "differing": [_differing_tensors(a.state, b.state) for a, b in (pair, pair[::-1])],
         "rows": _side_by_side(*(_kernel(node, listing) for node in pair)),
     }
+
+
+def _label(node: Node) -> str:
+    """Replayed branches end alike, so each is known by the step at which it set off."""
+    fork = node
+    while fork.parent and len(fork.parent.children) == 1:
+        fork = fork.parent
+    return node.summary if fork is node or not fork.parent else f"{node.summary}, after {fork.summary}"
+
+
+def _differing_tensors(state: State, other: State) -> list[int]:
+    """Those with no namesake in `other` that looks the same. Ids cannot be compared across branches."""
+    return [t.id for t in state if not (twin := other.named(t.name)) or _look(state, t) != _look(other, twin)]
+
+
+def _look(state: State, tensor: Tensor) -> tuple[object, ...]:
+    loops = [(axis.extent, axis.kind, axis.parallel) for axis in tensor.domain(tensor.loop)]
+    made = tensor.op and tensor.op.name, [state[producer].name for producer in tensor.producers], tensor.dtype
+    placed = tensor.placement and (state[tensor.placement.consumer].name, tensor.placement.position)
+    return loops, made, placed, tensor.inline_position, tensor.compute_with_position, state.memory(tensor)
 
 
 def _rival(node: Node) -> Node:

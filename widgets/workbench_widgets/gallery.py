@@ -8,7 +8,7 @@ import workbench as wb
 
 
 def _squeeze(f: wb.Fusion) -> None:
-    """Why does `scale` stay at 0?"""
+    """`scale` stays at 0. Why?"""
     scale = wb.exp(f.input("row", (1, 96)), name="scale")
     shift = wb.broadcast(wb.squeeze(scale, [0], name="flat"), [True, False], name="shift")
     f.output(wb.add(wb.mul(f.input("x", (40, 96)), scale, name="scaled"), shift, name="y"))
@@ -16,7 +16,7 @@ def _squeeze(f: wb.Fusion) -> None:
 
 
 def _bias(f: wb.Fusion) -> None:
-    """A broadcast merged into a longer loop, and promoted."""
+    """A broadcast's loop is promoted."""
     bias = wb.broadcast(wb.tanh(f.input("bias", ("N",)), name="bent"), [True, False], name="rows")
     y = f.output(wb.relu(wb.add(f.input("x", ("M", "N")), bias, name="biased"), name="y"))
     f.set_sizes(M=512, N=1000)
@@ -56,7 +56,7 @@ def _transpose(f: wb.Fusion) -> None:
 
 
 def _blur(f: wb.Fusion) -> None:
-    """Two stencils: trade memory for repeated work."""
+    """Trade memory for repeated work."""
     x = f.input("x", (258, 258))
     across = wb.compute((258, 256), lambda i, j: x[i, j] + x[i, j + 1] + x[i, j + 2], name="across")
     y = wb.compute((256, 256), lambda i, j: across[i, j] + across[i + 1, j] + across[i + 2, j], name="y")
@@ -65,13 +65,13 @@ def _blur(f: wb.Fusion) -> None:
 
 
 def _reshape(f: wb.Fusion) -> None:
-    """Loops that cross a reshape. Not yet scheduled."""
+    """Yours to schedule."""
     heads = wb.reshape(wb.sin(f.input("x", (64, 96)), name="wave"), (64, 8, 12), name="heads")
     f.output(wb.mul(heads, f.input("gain", (1, 8, 1)), name="y"))
 
 
 GALLERY: dict[str, Callable[[wb.Fusion], None]] = {
-    "Squeeze and broadcast": _squeeze,
+    "Squeeze": _squeeze,
     "Bias and ReLU": _bias,
     "Row sums": _row_sum,
     "Softmax": _softmax,

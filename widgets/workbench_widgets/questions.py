@@ -1,4 +1,4 @@
-"""What the browser may ask for. An answer is data or a file, and asking changes nothing."""
+"""What the browser may ask for. An answer is data or a file, and asking leaves the fusion as it is."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from workbench_widgets.comparison import comparison
 from workbench_widgets.fields import Selection
 from workbench_widgets.highlighting import highlighted
 from workbench_widgets.page import page_of
+from workbench_widgets.snapshot import Snapshot
 from workbench_widgets.stage import Stage
 
 _SCRIPTS = {"py": "python", "cpp": "cpp"}
@@ -23,6 +24,7 @@ class Questions:
     fusion: Fusion
     mode: str
     stage: Stage
+    snapshot: Snapshot
 
     def answer(self, question: str, at: int | None = None, **details: Any) -> Any:
         """A question that is about the step `at` gets None once the fusion has moved on."""
@@ -35,6 +37,7 @@ class Questions:
             "comparison": partial(comparison, fusion, self.mode),
             "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),
             "file": self._file,
+            "snapshot": lambda: self.snapshot.renew(self.mode),
         }
         return answers[question](**details) if at in (None, fusion.step) else None
 

@@ -85,6 +85,7 @@ def end_of(node: Node) -> Node:
 
 def _marks(source: Source) -> dict[int, tuple[str, str]]:
     marks = {skipped.line: ("skipped", f"Skipped: {skipped.reason}") for skipped in source.skipped}
+    marks |= {guess.line: ("assumed", f"Assumed: {guess.reason}") for guess in source.assumptions}
     # Of several verdicts on one line, as in a loop, a failure is the one to show.
     for assertion in sorted(source.assertions, key=lambda assertion: assertion.holds is False):
         marks[assertion.line] = _VERDICTS[assertion.holds]

@@ -14,7 +14,7 @@ export class Compare {
     this.element = h(
       "section.compare",
       { hidden: true, "aria-label": "Two states" },
-      h(".bar", {}, h("b.title", {}, "Two states, from any branch"), close),
+      h(".bar", {}, h("b.title", {}, "Two states"), h("span.hint", {}, "Tensors that differ are shaded"), close),
       this.sides,
       h(".bar", {}, this.tabs.element, this.count),
       this.diff,
@@ -45,7 +45,7 @@ export class Compare {
     this.bench.ask("comparison", { listing, left, right }).then(show, ({ message }) => (this.count.textContent = message));
   }
 
-  #show({ steps, chosen, pictures, rows }) {
+  #show({ steps, chosen, pictures, differing, rows }) {
     const hadFocus = this.sides.contains(document.activeElement);
     [this.left, this.right] = chosen;
     const side = (name, index) => {
@@ -54,18 +54,32 @@ export class Compare {
       const go = h("button.quiet", { onclick: () => this.#goTo(chosen[index]) }, "Go there");
       const still = h(".picture.still");
       still.innerHTML = pictures[index]; // from workbench.draw, which escapes all text
+      const drawing = still.firstElementChild;
+      drawing.style.minWidth = `${0.75 * drawing.getAttribute("width")}px`;
+      for (const id of differing[index]) still.querySelector(`.card[data-tensor="${id}"]`)?.classList.add("is-changed");
       return h(".half", {}, h(".bar", {}, select, go), still);
     };
     fill(this.sides, ["left", "right"].map(side));
+    this.#scrollTogether();
     const half = (index, sign) => {
       const line = (row) => h(".line", { "data-sign": row[0] && row[index] && sign }, row[index] && code(row[index]));
       return h(".half", {}, h(".lines", {}, rows.map(line)));
     };
     fill(this.diff, half(1, "−"), half(2, "+"));
-    const differing = rows.filter(([differs]) => differs).length;
-    this.count.textContent = differing ? `${differing} of ${rows.length} lines differ` : "No difference";
+    const count = rows.filter(([differs]) => differs).length;
+    this.count.textContent = count ? `${count} of ${rows.length} lines differ` : "No difference";
     scrollWithin(this.diff, this.diff.querySelector("[data-sign]"));
     if (hadFocus) this.bench.focus();
+  }
+
+  /** They start at the first card that differs. */
+  #scrollTogether() {
+    const stills = [...this.sides.querySelectorAll(".wb-still")];
+    for (const [still, other] of [stills, stills.toReversed()]) {
+      const [frame, card] = [still, still.querySelector(".is-changed")].map((element) => element?.getBoundingClientRect());
+      if (card) still.scrollTo(Math.max(card.right + 12 - frame.right, 0), card.top - 12 - frame.top);
+      still.onscroll = () => still.matches(":hover") && other.scrollTo(still.scrollLeft, still.scrollTop);
+    }
   }
 
   #goTo(step) {

@@ -12,6 +12,7 @@ import { Schedule } from "./schedule.js";
 import { Steps } from "./steps.js";
 
 const TRAITS = ["source", "steps", "now", "picture", "selection", "schedule", "why", "notices", "results", "pane"];
+const SNAPSHOT_AFTER_MS = 1500;
 const PANES = { build: "Build", schedule: "Schedule", why: "Why" };
 const MOVES = { ArrowLeft: "back", ArrowUp: "back", ArrowRight: "forward", ArrowDown: "forward", Home: "first", End: "last" };
 
@@ -96,8 +97,11 @@ class Bench {
     for (const pane of [this.steps, this.build, this.schedule, this.editor, this.compare, this.results]) pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
     this.blame(null);
-    // If the focused control was replaced, the next key would go to the notebook and might delete a cell.
-    if (hadFocus && !this.element.contains(document.activeElement)) this.focus();
+    // If the focused control was replaced or hidden, the next key would go to the notebook and might delete a cell.
+    const focused = document.activeElement;
+    if (hadFocus && !(this.element.contains(focused) && focused.getClientRects().length)) this.focus();
+    clearTimeout(this.snapshotTimer);
+    this.snapshotTimer = setTimeout(() => this.ask("snapshot").catch(this.complain), SNAPSHOT_AFTER_MS);
     this.element.dataset.step = data.now.id;
     this.element.dataset.revision++;
   }
@@ -181,6 +185,7 @@ function render({ model, el }) {
   return () => {
     for (const name of TRAITS) model.off(`change:${name}`, repaint);
     bench.channel.close();
+    clearTimeout(bench.snapshotTimer);
     observer.disconnect();
     closing.abort();
   };

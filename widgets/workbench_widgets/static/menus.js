@@ -18,6 +18,7 @@ const KEYS = [
   ["C", "compare two states"],
   ["+ − F", "zoom, fit"],
   ["/", "search"],
+  ["[ ]", "the steps of promotion"],
 ];
 
 function dropDown(label, items) {

@@ -1,5 +1,5 @@
 // The steps that can be taken on the selected tensor. Which would be refused is found out after the paint.
-import { fill, h } from "./dom.js";
+import { fill, h, scrollWithin } from "./dom.js";
 import { formOf } from "./form.js";
 
 const SETTLE_MS = 120; // someone who is stepping quickly should not wait for advice on each state
@@ -51,6 +51,7 @@ export class Schedule {
       return h("button.cost", attributes, h("b", {}, `at ${position}`), label);
     };
     if (this.open === "inline_at") fill(this.prices, costs.map(row));
+    this.#reveal();
   }
 
   #build() {
@@ -80,6 +81,12 @@ export class Schedule {
       chip.title = this.reasons[name] || help;
     });
     this.reason.textContent = this.reasons[this.open] ?? "";
+    this.#reveal();
+  }
+
+  /** The form below may have grown over the chip that opened it. */
+  #reveal() {
+    if (!this.menu.matches(":hover")) scrollWithin(this.menu, this.menu.querySelector('[aria-pressed="true"]'));
   }
 
   #choose(name) {

@@ -1,7 +1,7 @@
 // The timeline: a dot for each step, beside the pasted source or beside the same steps as Python.
 import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "./dom.js";
 
-const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", stopped: "stopped" };
+const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", assumed: "assumed", stopped: "stopped" };
 
 export class Steps {
   constructor(bench) {
