@@ -9,7 +9,6 @@ from workbench.repro.markup import Region
 from workbench.repro.program import Program
 
 _SIGNS = {
-    "fd": ("a Python FusionDefinition", r"\.(?:define_tensor|from_pytorch)\("),
     "tvm": ("a TVM program", r"\b(?:te|tvm)\.(?:placeholder|compute)\(|@T\.prim_func|\btir\.Schedule\("),
     "halide": ("a Halide pipeline", r"^[ \t]*(?:Halide::)?(?:Func|RDom|ImageParam) \w|\bhl\.(?:Func|Var)\("),
 }

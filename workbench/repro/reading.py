@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.history import Choice, History
 from workbench.ir.scalars import Number
-from workbench.repro import cpp, dialects, dump
+from workbench.repro import cpp, definition, dialects, dump
 from workbench.repro.markup import regions
 from workbench.repro.program import Program
 from workbench.repro.recording import Recording
@@ -60,7 +60,12 @@ def _programs(text: str) -> list[Program]:
         message = f"The text has over {limits}. Paste the reproducer alone."
         raise refusal("too-large", message)
     parts = regions(text)
-    found = [*cpp.programs(parts), *dump.programs(parts), *dialects.unread_programs(parts)]
+    found = [
+        *cpp.programs(parts),
+        *definition.programs(parts),
+        *dump.programs(parts),
+        *dialects.unread_programs(parts),
+    ]
     if not found:
         raise refusal("no-program", f"There is no fusion in this text. Paste {_READ}.")
     whole = [program for program in found if not program.is_excerpt]

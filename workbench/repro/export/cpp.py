@@ -114,7 +114,7 @@ class CppWriter(Writer):
         dtype = f"DataType::{DTYPE_NAMES[given.dtype]}"
         if isinstance(given, Symbol):
             call = f"IrBuilder::create<Val>({dtype})"
-        elif is_plain(tensor := self.first_made(given.id)):
+        elif is_plain(tensor := given):
             call = f"makeContigConcreteTensor({_braced(declared_shape(tensor))}, {dtype})"
         else:
             expanded = self._flags(tuple(bool(axis.expanded) for axis in tensor.domain(tensor.logical)))

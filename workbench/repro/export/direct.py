@@ -104,11 +104,10 @@ class DirectWriter(Writer):
         if isinstance(given, Symbol):
             self.bind([variable], f"fd.define_scalar({dtype})")
             return
-        tensor = self.first_made(given.id)
-        in_memory = tensor.domain(tensor.allocation or tensor.logical)
+        in_memory = given.domain(given.allocation or given.logical)
         layout = f"contiguity={[None if axis.is_broadcast else True for axis in in_memory]}"
-        layout += f", stride_order={stride_order(tensor)}" if tensor.allocation else ""
-        self.bind([variable], f"fd.define_tensor(shape={declared_shape(tensor)}, {layout}, {dtype})")
+        layout += f", stride_order={stride_order(given)}" if given.allocation else ""
+        self.bind([variable], f"fd.define_tensor(shape={declared_shape(given)}, {layout}, {dtype})")
 
     def bind(self, variables: list[str], call: str) -> None:
         self.lines.append(f"{', '.join(variables)} = {call}" if variables else call)

@@ -26,9 +26,10 @@ from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
 from workbench.schedule.operators import OPERATORS
 from workbench.schedule.operators.formulas import FORMULAS
+from workbench.schedule.transforms import SetAllocationOrder
 
 DTYPE_NAMES = dict(zip(DType, ("Bool", "Int32", "Int", "Half", "BFloat16", "Float", "Double"), strict=True))
-_UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)  # inputs come first, in their last order
+_UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
 
 
 def arguments_of(step: Define) -> dict[str, Any]:
@@ -52,7 +53,9 @@ class Writer(Formatter, ABC):
         self.sizes = example_sizes(self.final)
         self.lines: list[str] = []
         self.notes = dict.fromkeys(f"Left out of the selection: {summary}" for summary in trace.left_out)
-        self.is_scheduled = any(not isinstance(step, (*DEFINING, Rename)) for step, _ in trace.steps)
+        self.is_scheduled = any(
+            not isinstance(step, (*DEFINING, Rename, SetAllocationOrder)) for step, _ in trace.steps
+        )
         self._variables: dict[TensorId | Symbol, str] = {}
         self._taken = set(self.reserved)
 
@@ -93,9 +96,13 @@ class Writer(Formatter, ABC):
     def cast(self, value: str, dtype: DType) -> str: ...
 
     def write_steps(self) -> None:
-        for given in self.final.inputs:
-            self.declare(given if isinstance(given, Symbol) else self.final[given], self.new_variable(given))
-        for step, self.state, after in self.trace.with_outcomes():
+        is_reordered = any(isinstance(step, OrderInputs) for step, _ in self.trace.steps)
+        for step, before, after in self.trace.with_outcomes():
+            self.state = before
+            for given in self.final.inputs if is_reordered else after.inputs:
+                if given not in self._variables:
+                    declared = given if isinstance(given, Symbol) else self.first_made(given)
+                    self.declare(declared, self.new_variable(given))
             if not isinstance(step, _UNWRITTEN):
                 call = self.op(step) if isinstance(step, Define) else self.step(step)
                 makes_some = len(after.tensors) > len(self.state.tensors)

@@ -1,0 +1,146 @@
+"""Inputs, scalars, vectors and outputs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import ONE, Const, Expr, const
+from workbench.repro.cpp.values import check_length, unread
+from workbench.repro.definition.arrays import strides_of
+from workbench.repro.definition.building import Building
+from workbench.repro.definition.library.overloads import Mismatch, Size, entry
+from workbench.repro.definition.values import Array
+from workbench.schedule.arguments import TensorRef
+from workbench.schedule.define import AddOutput
+from workbench.schedule.transforms import SetAllocationOrder
+
+
+def _memory_order(stride_order: list[int], rank: int) -> list[int]:
+    """The axes, outermost first. `stride_order[i]` is the rank of axis i's stride, with 0 innermost."""
+    ranks = [place + rank * (place < 0) for place in stride_order] or list(range(rank))[::-1]
+    if sorted(ranks) != list(range(rank)):
+        message = (
+            f"The stride order {stride_order} must rank {plural(rank, 'axis', 'axes')} once each, from 0."
+        )
+        raise refusal("bad-order", message)
+    return sorted(range(rank), key=lambda axis: -ranks[axis])
+
+
+def _unless_plain(order: list[int]) -> tuple[int, ...] | None:
+    return None if order == sorted(order) else tuple(order)
+
+
+@entry("define_tensor")
+def define_tensor(
+    c: Building,
+    shape: list[Size],
+    contiguity: Any = False,
+    dtype: DType = DType.FLOAT32,
+    is_cpu: bool = False,
+    stride_order: list[int] | None = None,
+) -> TensorRef:
+    """Kernels here take any strides, so contiguity counts only where None marks a broadcast."""
+    flags = contiguity if isinstance(contiguity, list | tuple) else [contiguity]
+    if not all(flag is None or isinstance(flag, bool) for flag in flags):
+        raise Mismatch
+    order = _memory_order(stride_order or [], len(shape))
+    if len(flags) != len(shape) and None in flags:
+        message = f"The contiguity must have a flag for each of the {plural(len(shape), 'axis', 'axes')}."
+        raise refusal("shape-mismatch", message)
+    broadcasts = [axis for axis, flag in zip(order, flags, strict=False) if flag is None]
+    expanded = tuple(sorted(axis for axis in broadcasts if shape[axis] != ONE))
+    sizes = [None if size == Const(-1) else size for size in shape]
+    return c.add_tensor(sizes, None, dtype=dtype, order=_unless_plain(order), expanded=expanded)
+
+
+@entry("define_tensor")
+def of_strides(
+    c: Building,
+    sizes: list[int],
+    strides: list[int],
+    dtype: DType = DType.FLOAT32,
+    static_sizes: bool = False,
+    is_cpu: bool = False,
+) -> TensorRef:
+    if len(sizes) != len(strides):
+        raise Mismatch
+    return from_pytorch(c, Array(tuple(sizes), dtype, tuple(strides)), static_sizes)
+
+
+@entry("define_tensor")
+def of_rank(c: Building, ndims: int, dtype: DType = DType.FLOAT32, is_cpu: bool = False) -> TensorRef:
+    return c.add_tensor([None] * check_length(ndims), None, dtype=dtype)
+
+
+@entry("from_pytorch")
+def from_pytorch(c: Building, tensor: Array, static_sizes: bool = False) -> TensorRef:
+    if not isinstance(tensor.dtype, DType):
+        raise Mismatch
+    strides, rank = strides_of(tensor), len(tensor.shape)
+    # An axis of stride 0 has no place of its own in memory, so it stays where it is.
+    stored = iter(sorted((axis for axis in range(rank) if strides[axis]), key=lambda axis: -strides[axis]))
+    order = [next(stored) if strides[axis] else axis for axis in range(rank)]
+    expanded = tuple(axis for axis in range(rank) if not strides[axis] and tensor.shape[axis] != 1)
+    sizes = [Const(n) if n is not None and (n == 1 or static_sizes) else None for n in tensor.shape]
+    return c.add_tensor(sizes, tensor, dtype=tensor.dtype, order=_unless_plain(order), expanded=expanded)
+
+
+@entry("define_scalar")
+def scalar_input(c: Building, dtype: DType = DType.FLOAT64) -> Expr:
+    return c.add_scalar(dtype)
+
+
+@entry("define_scalar", "define_constant")
+def scalar(c: Building, value: Expr | None, dtype: DType | None = None) -> Expr:
+    if value is None:
+        return c.add_scalar(dtype or DType.FLOAT64)
+    if not isinstance(value, Const) or not (dtype is None or dtype.is_float or abs(value.value) < math.inf):
+        raise Mismatch
+    return const(value.value, dtype or value.dtype)
+
+
+@entry("define_vector")
+def vector(c: Building, values: list[Expr], dtype: DType = DType.INT64) -> list[Expr]:
+    return values
+
+
+@entry("define_vector")
+def vector_input(c: Building, size: int, dtype: DType = DType.INT64) -> list[Any]:
+    return c.add_vector(check_length(size))
+
+
+@entry("add_output")
+def add_output(c: Building, output: TensorRef, alias_input: TensorRef | None = None) -> None:
+    if alias_input:
+        c.assume(f"Nothing is updated in place here: the new values of {c[alias_input].name} are an output.")
+    c.take(AddOutput(output.id))
+
+
+@entry("add_output")
+def add_ordered_output(c: Building, output: TensorRef, stride_order: list[int]) -> None:
+    lay_out(c, output, stride_order)
+    add_output(c, output)
+
+
+@entry("add_output")
+def add_scalar_output(c: Building, output: Expr) -> None:
+    raise unread("An output must be a tensor here. Make one of the scalar with fd.ops.full.")
+
+
+@entry("ops.stride_order")
+def with_stride_order(c: Building, arg: TensorRef, stride_order: list[int]) -> TensorRef:
+    _memory_order(stride_order, len(c[arg].visible))
+    copy = c.define("set", arg)
+    lay_out(c, copy, stride_order)
+    return copy
+
+
+def lay_out(c: Building, tv: TensorRef, stride_order: list[int]) -> None:
+    tensor = c[tv]
+    outward = iter(_memory_order(stride_order, len(tensor.visible)))
+    axes = [tensor.visible[next(outward)] if axis in tensor.visible else axis for axis in tensor.logical]
+    if tuple(axes) != (tensor.allocation or tensor.logical):
+        c.take(SetAllocationOrder(tv.id, tuple(map(tensor.logical.index, axes))))

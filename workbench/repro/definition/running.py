@@ -1,0 +1,115 @@
+"""Finds the fusions that a text's Python builds, and reads one of them."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from workbench.analysis.sizes import check_sizes, example_sizes
+from workbench.ir.diagnostics import Error
+from workbench.ir.scalars import Number
+from workbench.repro.definition.building import Building, NeedsSizes
+from workbench.repro.definition.parsing import Statement, parse
+from workbench.repro.definition.values import Array, Definition, Site
+from workbench.repro.definition.whole import STARTS_FUSION, Reader
+from workbench.repro.markup import Region
+from workbench.repro.program import Program
+from workbench.repro.recording import Recording
+
+_IS_PYTHON = re.compile(r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|" + STARTS_FUSION.pattern)
+_TITLE = "a Python FusionDefinition"
+
+
+@dataclass(frozen=True)
+class _Script:
+    statements: Sequence[Statement]
+    survey: Reader
+
+
+def programs(regions: Sequence[Region]) -> Iterator[Program]:
+    """All the Python in a thread is read as one script, as inputs and helpers may stand in other fences."""
+    if not any(STARTS_FUSION.search(region.text) for region in regions):
+        return
+    statements = [s for region in regions if _IS_PYTHON.search(region.text) for s in parse(region)]
+    if not statements:
+        return
+    script = _Script(statements, _survey(statements, None))
+    sites = [definition.site for definition in script.survey.definitions if definition.is_program]
+    if not sites and script.survey.culprit:
+        sites = [(script.survey.culprit.line,)]
+    for site in dict.fromkeys(site for site in sites if site):
+        yield Program("fd", _TITLE, site[-1], partial(_read, script, site))
+
+
+def _survey(statements: Sequence[Statement], recording: Recording | None) -> Reader:
+    survey = Reader(recording)
+    try:
+        survey.read(statements)
+    except Error as error:
+        survey.culprit, survey.excess = (survey.loops or survey.stack[::-1])[0], error
+    return survey
+
+
+def _read(script: _Script, site: Site, recording: Recording) -> None:
+    """Sizes stay symbolic, unless the script reads further or fits together only with those of its run."""
+    survey = script.survey
+    if [name for name in survey.undefined if recording.given(name) is not None]:
+        survey = _survey(script.statements, recording)
+    definition = next((found for found in survey.definitions if found.site == site), Definition())
+    arguments = definition.arguments or _likely_arguments(survey, definition)
+    attempt = partial(_attempt, script.statements, survey, site, arguments)
+    trial = attempt(copy.deepcopy(recording), False)
+    if trial.needs_sizes or (trial.examples and not _fits_together(trial.recording)):
+        attempt(recording, True, trial.examples)
+    else:
+        vars(recording).update(vars(trial.recording))  # a second reading would give the same
+
+
+def _fits_together(recording: Recording) -> bool:
+    try:
+        check_sizes(recording.state, example_sizes(recording.state))
+    except Error:
+        return False
+    return recording.stopped is None or recording.stopped.kind in ("out-of-scope", "syntax-error")
+
+
+def _attempt(
+    statements: Sequence[Statement],
+    survey: Reader,
+    site: Site,
+    arguments: Sequence[Any],
+    recording: Recording,
+    fixes_sizes: bool,
+    learnt: Mapping[str, Number] | None = None,
+) -> Building:
+    building = Building(recording, arguments, fixes_sizes, learnt or {})
+    reader = Reader(recording, building, site)
+    reader.culprit, reader.excess = survey.culprit, survey.excess
+    try:
+        reader.read(statements)
+    except NeedsSizes:
+        building.needs_sizes = True
+    except Error as error:
+        is_done = reader.target is not None and not reader.is_building
+        if is_done and error.diagnostic.kind == "too-large":
+            building.note("The fusion has been run by here, and the rest is too long to read.")
+        else:
+            recording.stop(error.diagnostic)
+    building.finish()
+    return building
+
+
+def _likely_arguments(survey: Reader, definition: Definition) -> Sequence[Any]:
+    """With no run in the text: the nearest list of as many arrays, or else all its arrays in order."""
+    line = (definition.site or (0,))[-1]
+    nearest = sorted(survey.input_lists, key=lambda found: (found[0] < line, abs(found[0] - line)))
+    if len(survey.definitions) > 1:
+        nearest.sort(key=lambda found: abs(found[0] - line))
+    for items in (*(items for _, items in nearest), survey.made_arrays):
+        if sum(isinstance(item, Array) for item in items) == definition.tensor_count:
+            return items
+    return ()
