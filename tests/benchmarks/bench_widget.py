@@ -1,8 +1,9 @@
-"""From a key press to the painted picture in JupyterLab, beside Graphviz drawing the same cards.
+"""From a click on Step forward to the painted picture in JupyterLab, beside Graphviz drawing the same cards.
 
 Graphviz's time is for turning `f.dot()` into SVG, with no analysis, no message and no browser.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -16,8 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.lab import running_lab
 
 STEPS = 9
+TARGETS_MS = {12: 150, 102: 500}
 
-# Each of the last steps splits another tensor. The widget starts before them, so none has been drawn yet.
 FUSION = """
 import workbench as wb
 f = wb.Fusion()
@@ -26,38 +27,49 @@ while len(f.tensors) < {tensors}:
     row = wb.exp(row)
     x = x * row + wb.broadcast(wb.squeeze(row, [0]), [True, False])
 f.output(x).merge(0).split(0, 128).propagate()
-for tensor in f.tensors[-{steps}:]:
-    tensor.split(0, 2)
-f.goto(f.step - {steps})
 """
+
+# The widget starts before each kind's steps, so none of their states has been drawn yet.
+KINDS = {
+    "split one tensor": ("", "tensor.split(0, 2)"),
+    "parallelize, inlined": ("f.inline_most()", "tensor.parallelize(1, 'TIDx')"),
+    "inline or uninline all": ("", "f.uninline_all() if number % 2 else f.inline_most()"),
+}
 
 ONE_STEP = """() => new Promise((done) => {
     const view = document.querySelector(".wb-view"), start = performance.now();
-    const observer = new MutationObserver(() => {
-        observer.disconnect();
+    const before = view.dataset.step;
+    const watcher = new MutationObserver(() => {
+        if (view.dataset.step === before) return;
+        watcher.disconnect();
         requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
     });
-    observer.observe(view, {attributeFilter: ["data-step"]});
-    view.dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowRight", bubbles: true}));
+    watcher.observe(view, {attributeFilter: ["data-step"]});
+    document.querySelector(".wb-toolbar [title^='Step forward']").click();
 })"""
 
 
+def source_of(tensors, before, step):
+    steps = f"for number, tensor in enumerate(f.tensors[-{STEPS}:]):\n    {step}"
+    return f"{FUSION.format(tensors=tensors)}{before}\n{steps}\n"
+
+
 def widget_ms(lab, source):
-    with lab.notebook(source + "f.explore()") as page:
+    with lab.notebook(f"{source}f.goto(f.step - {STEPS})\nf.explore()") as page:
         page.locator(".wb-frame").scroll_into_view_if_needed()
         page.wait_for_selector(".wb-drawing .axis")
         times = []
         for _ in range(STEPS):
-            page.wait_for_timeout(300)
+            page.wait_for_timeout(700)
             times.append(page.evaluate(ONE_STEP))
-    return statistics.median(times)
+    return times
 
 
 def graphviz_ms(source):
     names = {}
     exec(source, names)
     dot, times = names["f"].dot(), []
-    for _ in range(5):
+    for _ in range(3):
         start = time.perf_counter()
         pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
         times.append((time.perf_counter() - start) * 1e3)
@@ -70,11 +82,17 @@ def main():
         sync_playwright() as playwright,
         running_lab(playwright, Path(folder)) as lab,
     ):
-        print("tensors  key to paint, ms  Graphviz alone, ms  ratio")
-        for tensors in (12, 102):
-            source = FUSION.format(tensors=tensors, steps=STEPS)
-            ours, theirs = widget_ms(lab, source), graphviz_ms(source)
-            print(f"{tensors:7}  {ours:16.0f}  {theirs:18.0f}  {ours / theirs:5.2f}")
+        print("tensors  step                    median ms  worst  target  Graphviz alone  ratio  load")
+        for tensors, target in TARGETS_MS.items():
+            for kind, parts in KINDS.items():
+                source = source_of(tensors, *parts)
+                times, theirs = widget_ms(lab, source), graphviz_ms(source)
+                ours = statistics.median(times)
+                print(
+                    f"{tensors:7}  {kind:22}  {ours:9.0f}  {max(times):5.0f}  {target:6}  {theirs:14.0f}  "
+                    f"{ours / theirs:5.2f}  {os.getloadavg()[0]:4.1f}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from workbench_widgets.findings import as_diagnostic
 from workbench_widgets.highlighting import highlighted
 from workbench_widgets.tables import table
 
+_FIRST_RESOURCES = ("kernel", "registers", "spilled_bytes", "shared_bytes", "occupancy")
+
 
 class Listings:
     """Each form ends up in `made`, or with the reason in `missing`. Both are replaced, never changed."""
@@ -39,7 +41,7 @@ class Listings:
             "loop_nest": self._loop_nest,
             "source": lambda: self._traced(self._listing._source_lines()),
             "ptx": lambda: {"lines": highlighted(self._listing.ptx.rstrip(), "ptx")},
-            "resources": lambda: table(self._listing.resources),
+            "resources": lambda: table(self._listing.resources, _FIRST_RESOURCES),
             "threads": self._threads,
         }
         made, missing = ({k: v for k, v in self.made.items() if k != form}, dict(self.missing))

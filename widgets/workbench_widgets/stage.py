@@ -81,8 +81,12 @@ class Stage:
         """The picture as it is shown, as "svg", "png" or "dot"."""
         look = self._look_at(fusion)
         focus = [fusion._state[id_].name for id_ in look.focus]
-        write = {"svg": fusion.svg, "png": fusion.png, "dot": fusion.dot}[kind]
-        made = write(mode, view=look.view, focus=focus, promotion_step=look.promotion_step)
+        writers: dict[str, Callable[..., str | bytes]] = {
+            "svg": fusion.svg,
+            "png": fusion.png,
+            "dot": fusion.dot,
+        }
+        made = writers[kind](mode, view=look.view, focus=focus, promotion_step=look.promotion_step)
         return made.encode() if isinstance(made, str) else made
 
     def start(self, fusion: Fusion) -> Run:

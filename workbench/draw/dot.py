@@ -6,14 +6,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 import graphviz
-import pygraphviz
 
 from workbench.draw import shapes, style
 from workbench.draw.cards import line_places
 from workbench.draw.cells import Cell
 from workbench.draw.diagrams import Diagram, Vertex
 from workbench.draw.grid import Span
-from workbench.draw.layout import dataflow_graph, graphviz_lock, spine
+from workbench.draw.layout import dataflow_graph, spine
 from workbench.draw.legend import Key, legend_of
 from workbench.draw.scene import Card, Scene
 
@@ -32,7 +31,6 @@ _SIGNS = {
     "concretised": "- - →",
     "inner": "—▷",
 }
-_DOTS_PER_INCH, _LONGEST_SIDE = 144, 16_000  # in pixels
 
 
 def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
@@ -51,14 +49,6 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     for link in (*scene.flows, *scene.promotions):
         graph.edge(f"n{link.source}", f"n{link.target}", **_EDGES[link.kind])
     return str(graph.source)
-
-
-def png_of(dot: str) -> bytes:
-    """A picture too large for a bitmap is scaled down."""
-    with graphviz_lock:
-        graph = pygraphviz.AGraph(string=dot)
-        graph.graph_attr.update(dpi=_DOTS_PER_INCH, size=_LONGEST_SIDE // _DOTS_PER_INCH, pad=0.2)
-        return bytes(graph.draw(format="png", prog="dot"))
 
 
 def _add_histories(graph: graphviz.Digraph, scene: Scene) -> None:

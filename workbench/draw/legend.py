@@ -56,7 +56,7 @@ def legend_of(scene: Scene) -> list[Key]:
             any(card.inline_position and not card.history for card in scene.cards),
         ),
         (Key("promotion", "promotion"), is_promoted),
-        (Key("news", "promoted at this step"), any(cell.mark and cell.mark.is_news for cell in cells)),
+        (Key("news", "new at this step"), any(cell.mark for cell in cells)),
         *((Key(kind, text), kind in links) for kind, text in _LINKS.items()),
     ]
     return [key for key, is_needed in candidates if is_needed]

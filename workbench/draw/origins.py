@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from workbench.analysis.mapping import axis_pairs
+from workbench.analysis.graphs import Mode, id_graph
 from workbench.ir.axes import AxisId
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
 from workbench.lower.kernel import Body, For, statements
 from workbench.lower.printing import Line, line_for
 
@@ -17,7 +16,7 @@ from workbench.lower.printing import Line, line_for
 class Origins:
     """`loops[n]` holds the axes that share loop `n`, and all that they are made from.
 
-    An input has no loops, so its axes go with those of the consumers that read along them.
+    An input has no loops, so its axes go with those of its consumers that are in the same exact sets.
     """
 
     def __init__(self, state: State, nest: Body) -> None:
@@ -43,17 +42,11 @@ class Origins:
 
 
 def _behind(state: State, axes: Iterable[AxisId]) -> list[AxisId]:
-    found: set[AxisId] = set()
+    found, exact = set[AxisId](), id_graph(state, Mode.EXACT)
     for axis in axes:
         tensor = state[state.owners[axis]]
         own = {axis, *(x for transform in tensor.history([axis]) for x in transform.inputs)}
-        found |= own
-        for producer in filter(_is_input, map(state.__getitem__, tensor.producers)):
-            found.update(
-                a for a, b in axis_pairs(producer, tensor) if b in own and not producer.axes[a].is_broadcast
-            )
+        groups = set(map(exact.group, own))
+        inputs = (state[producer] for producer in tensor.producers if state[producer].is_input)
+        found.update(own, (x for read in inputs for x in read.axes if exact.group(x) in groups))
     return sorted(found)
-
-
-def _is_input(tensor: Tensor) -> bool:
-    return tensor.is_input

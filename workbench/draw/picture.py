@@ -88,7 +88,8 @@ def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
 def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int]:
     """The title, the legend and any warnings, wrapped to `width`; and their height."""
     hint = "each cell: IterDomain, extent, set" if scene.cards else "no tensors yet: add one with f.input"
-    hint = "each box: a set and its IterDomains" if scene.sets else hint
+    if scene.sets:
+        hint = "each box: a set and its IterDomains" if scene.sets.vertices else "no IterDomains"
     parts = [text(0, 12, span(scene.title, 14, bold=True), span(hint, 11, "faint", gap=10))]
     x, y = math.inf, 0
     for key in legend_of(scene):

@@ -55,7 +55,7 @@ class Showing(Building):
         promotion_step: int | None = None,
     ) -> bytes:
         """The contents of a PNG file: `dot`, as Graphviz draws it."""
-        from workbench.draw.dot import png_of
+        from workbench.draw.png import png_of
 
         return png_of(self.dot(mode, view=view, focus=focus, promotion_step=promotion_step))
 

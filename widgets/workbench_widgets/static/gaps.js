@@ -34,9 +34,9 @@ export class GapTip {
     const cost = isPriced ? this.costs.find((row) => row.position === position) : undefined;
     const isBarred = cost?.allowed === false;
     gap.classList.toggle("is-barred", isBarred);
-    const details = [...new Set([cost?.label, cost?.title])].filter((text) => text);
+    const detail = (isBarred && cost.title) || cost?.label;
     const heading = h("b", {}, `${isBarred ? "Cannot inline" : "Inline"} at ${position}`);
-    this.element.replaceChildren(heading, ...details.map((text) => h("div", {}, text)));
+    this.element.replaceChildren(heading, h("div", {}, detail));
     const [room, at] = [this.element.parentNode.getBoundingClientRect(), gap.getBoundingClientRect()];
     const { offsetWidth: width, offsetHeight: height } = this.element;
     const below = at.bottom - room.top + 4;

@@ -2,12 +2,15 @@
 import { code, h, markOnly, plain, scrollWithin } from "./dom.js";
 
 const KERNEL_START = /^(@(cuda\.)?jit|\.visible \.entry)/;
+const MANGLED = /_ZN\w{40,}?(?=_param_\d+\b|\b)/g; // Numba's name for a kernel fills several lines
+
+const unmangled = ([style, text]) => [style, text.replace(MANGLED, "_ZN…")];
 
 export class Listing {
   /** `origins` has, for each line, the numbers of its `loops` and the tensors that it computes. */
   constructor({ lines, loops = [], origins = [] }, picture) {
     Object.assign(this, { lines, loops, origins });
-    this.rows = lines.map((line) => h(".listed", {}, code(line), "\n"));
+    this.rows = lines.map((line) => h(".listed", {}, code(line.map(unmangled)), "\n"));
     this.element = h("pre.listing", {}, this.rows);
     this.element.addEventListener("pointerover", ({ target }) => {
       const [used, tensors] = origins[this.rows.indexOf(target.closest(".wb-listed"))] ?? [[], []];

@@ -5,6 +5,7 @@ import { GapTip, gapMarks } from "./gaps.js";
 import { Viewport } from "./viewport.js";
 
 const NEAR = 120;
+const LEGIBLE_HISTORY = 0.8;
 const SMALLEST_DETAILED = 0.22;
 
 export class Picture {
@@ -27,7 +28,7 @@ export class Picture {
     drawing.append(world);
     this.frame = h(".frame", { tabindex: 0, "aria-label": "The tensors and their IterDomains" }, drawing);
     this.viewport = new Viewport(this.frame, world, () => this.#drawNearCards());
-    this.controls = new Controls(send, () => this.#goToHit());
+    this.controls = new Controls(send, () => this.#goToHit(true));
     this.tip = new GapTip();
     this.legend = h(".legend");
     this.empty = h(".empty", {}, "No tensors yet. Step forward, or add an input under Build.");
@@ -64,7 +65,7 @@ export class Picture {
     const changed = moved ? now.changed.map((id) => this.#cardOf(id)).filter((card) => card) : [];
     const unseen = !changed.some((card) => this.viewport.sees(card)) && changed.at(-1);
     const chosen = (reselected || isAnother) && this.#cardOf(selection.tensor, selection.axis);
-    if (isAnother) this.viewport.restart();
+    if (isAnother) this.viewport.restart(picture.view === "history" ? LEGIBLE_HISTORY : undefined);
     this.wanted = (isAnother && chosen) || unseen || chosen;
     this.viewport.settle(picture, this.wanted, picture.cards.length !== before.cards.length && picture.view !== "sets");
     if (picture.sought !== before.sought) this.#goToHit();
@@ -72,7 +73,9 @@ export class Picture {
   }
 
   resize() {
-    this.viewport.settle(this.data, this.viewport.isPlaced ? null : this.wanted);
+    const chosen = this.#cardOf(this.chosen.tensor, this.chosen.axis);
+    const wasWhollySeen = chosen && this.viewport.holds(chosen);
+    this.viewport.settle(this.data, this.viewport.isPlaced ? wasWhollySeen && chosen : this.wanted);
   }
 
   /** Outlines the culprits of a finding, or none. */
@@ -125,11 +128,11 @@ export class Picture {
     return chosen || seen.sort((a, b) => a.y - b.y)[0];
   }
 
-  #goToHit() {
+  #goToHit(mayWidenFocus = false) {
     const hit = this.controls.current;
     const card = hit && this.#cardOf(...hit);
     if (card) this.viewport.show(card);
-    else if (hit && this.data.focus.length) this.controls.look({ focus: [...this.data.focus, hit[0]] });
+    else if (hit && mayWidenFocus) this.controls.look({ focus: [...this.data.focus, hit[0]] });
     this.#mark();
   }
 
@@ -196,6 +199,7 @@ export class Picture {
     const hits = (found) => [
       ...this.#tensors(found.filter(([, axis]) => axis === null).map(([tensor]) => tensor)),
       ...this.#axes(found.map(([, axis]) => axis)),
+      ...(this.#hasTensors ? [] : found.map(([, , set]) => this.cards.get(set)?.group)), // it may not list them all
     ];
     const current = this.data.found.length ? [this.controls.current] : [];
     markOnly(this.layer, "is-changed", [...cards(this.now.changed), ...this.#axes(this.now.changed_axes ?? [])]);

@@ -7,6 +7,7 @@ import { ThreadMap } from "./threads.js";
 const RESULT_TABS = { loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", threads: "Threads", result: "Result", timings: "Timings" };
 const FORMS_OF_TAB = { loop_nest: ["loop_nest"], source: ["source"], ptx: ["ptx", "resources"], threads: ["threads"] };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
+const FAULTY = "This schedule is faulty. Run says why.";
 const SETTLING_MS = 120; // so that stepping quickly does not lower every state on the way
 
 export class Results {
@@ -107,7 +108,7 @@ export class Results {
       this.tools,
       passes && h("select", { "aria-label": "Pass of lowering", onchange }, Object.keys(passes).map(option)),
       h(".about", {}, this.tab === "ptx" ? resources : sizes && `for ${sizes}`),
-      faults.length > 0 && h("span.warning", { title: faults.join("\n") }, "This schedule is faulty. Run says why."),
+      faults.length > 0 && h("span.warning", { title: faults.join("\n") }, FAULTY),
       copyButton(() => this.listing.text),
     );
   }
@@ -123,7 +124,8 @@ export class Results {
     if (tab === "timings") return data.timings ? table(data.timings) : hint("Each run that passes its check adds a row here.");
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
-      this.map.show(made.threads, missing.threads ?? (made.threads?.sizes && `For ${made.threads.sizes}.`));
+      const { sizes, faults = [] } = made.threads ?? {};
+      this.map.show(made.threads, [missing.threads, faults.length > 0 && FAULTY, sizes && `For ${sizes}.`]);
       return this.map.element;
     }
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");

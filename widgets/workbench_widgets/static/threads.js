@@ -15,10 +15,12 @@ export class ThreadMap {
 
   /** `onChange` is called when another map is wanted. */
   constructor(onChange, onSelect) {
-    const want = (changes) => Object.assign(this, changes) && onChange();
-    this.want = want;
+    this.want = (changes) => {
+      Object.assign(this, changes);
+      onChange();
+    };
     this.tensors = h("select", { "aria-label": "Mapped tensor", onchange: () => onSelect(Number(this.tensors.value)) });
-    this.side = h("select", { "aria-label": "Writes or reads", onchange: () => want({ writes: this.side.value === "writes" }) });
+    this.side = h("select", { "aria-label": "Writes or reads", onchange: () => this.want({ writes: this.side.value === "writes" }) });
     fill(this.side, ["writes", "reads"].map((side) => h("option", { value: side }, side)));
     this.shade = h("select", { "aria-label": "Shade by", onchange: () => this.#draw() });
     fill(this.shade, Object.entries(SHADED_BY).map(([value, label]) => h("option", { value }, `by ${label}`)));
@@ -44,18 +46,17 @@ export class ThreadMap {
     fill(this.tensors, tensors.map(([id, name]) => h("option", { value: id, selected: id === tensor }, name)));
   }
 
-  /** With no map, `reason` says why. */
-  show(map, reason) {
+  /** With no map, one of the `remarks` says why. */
+  show(map, remarks) {
     const isEmpty = !map?.moments.length;
     const none = map && isEmpty && `No thread ${this.side.value} this part of ${this.name}.`;
-    fill(this.remarks, [reason, none, ...(map?.notes ?? [])].map((note) => note && h("p.hint", {}, note)));
+    fill(this.remarks, [none, ...(map?.notes ?? []), ...remarks].map((note) => note && h("p.hint", {}, note)));
     this.shown.hidden = !map;
     this.slider.disabled = this.play.disabled = isEmpty || map.moments.length < 2;
     if (map === this.map) return;
     this.#stop();
     [this.map, this.pointed] = [map, null];
     if (!map) return;
-    this.slider.max = this.slider.value = 0;
     this.slider.max = map.moments.length - 1;
     this.slider.value = this.slider.max;
     const varying = ["thread", "block"].find((key) => map[key].some((value) => value !== map[key][0]));

@@ -10,7 +10,7 @@ export class Viewport {
   y = 0;
   scale = 1;
   content = { width: 0, height: 0 };
-  room = { width: 0, height: 0 }; // kept, since asking the frame would make the browser lay the page out
+  room = { width: 0, height: 0, top: 0 }; // kept, since asking the frame would make the browser lay the page out
   fittedFloor = SMALLEST_LEGIBLE; // null once the user has taken over
   isPlaced = false;
   wasWhole = false;
@@ -28,7 +28,10 @@ export class Viewport {
     const { clientWidth: width, clientHeight: height } = this.frame;
     if (!width || !height) return;
     const isResized = Math.max(Math.abs(width - this.room.width), Math.abs(height - this.room.height)) > LARGE_RESIZE;
-    this.room = { width, height };
+    // A strip that opens above the frame covers the picture, and does not push it down.
+    const top = this.frame.getBoundingClientRect().top - this.frame.closest(".wb-view").getBoundingClientRect().top;
+    if (this.isPlaced) this.y -= top - this.room.top;
+    this.room = { width, height, top };
     const isCut = this.wasWhole && !this.#showsAll();
     if (this.fittedFloor !== null && (!this.isPlaced || isCut || isResized || (hasOtherCards && this.wasWhole))) {
       const fitting = Math.min((width - 2 * MARGIN) / content.width, (height - 2 * MARGIN) / content.height);
@@ -93,6 +96,12 @@ export class Viewport {
     );
   }
 
+  /** Whether all of `box` is in the frame. */
+  holds({ x, y, width, height }) {
+    const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
+    return Math.min(left, top, this.room.width - left - width * this.scale, this.room.height - top - height * this.scale) >= 0;
+  }
+
   #scaleTo(scale) {
     const [ratio, x, y] = [scale / this.scale, this.room.width / 2, this.room.height / 2];
     Object.assign(this, { scale, x: x + (this.x - x) * ratio, y: y + (this.y - y) * ratio });
@@ -142,9 +151,7 @@ export class Viewport {
   }
 
   #showsAll() {
-    const right = this.x + this.content.width * this.scale;
-    const bottom = this.y + this.content.height * this.scale;
-    return Math.min(this.x, this.y, this.room.width - right, this.room.height - bottom) >= 0;
+    return this.holds({ ...this.content, x: 0, y: 0 });
   }
 }
 

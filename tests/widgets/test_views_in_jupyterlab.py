@@ -1,0 +1,103 @@
+"""The picture's views, and their ties to the kernel, in a real JupyterLab."""
+
+import pytest
+
+from support.lab import PATIENCE_MS, find_chromium, running_lab
+
+sync_api = pytest.importorskip("playwright.sync_api")
+pytest.importorskip("jupyterlab")
+pytestmark = pytest.mark.browser
+expect = sync_api.expect
+expect.set_options(timeout=PATIENCE_MS)
+
+CELL = """
+import workbench as wb
+f = wb.Fusion()
+row, x = f.input("row", (1, 20)), f.input("<img src=x>", (6, 20))
+y = f.output(wb.mul(x, wb.exp(row, name="scale"), name="y"))
+y.merge(0).split(0, 16).propagate()
+f.inline_most()
+y.parallelize(1, "TIDx")
+f.explore()
+"""
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    with sync_api.sync_playwright() as playwright:
+        if find_chromium(playwright) is None:
+            pytest.skip("No Chromium was found. Install one, or run `playwright install chromium`.")
+        with running_lab(playwright, tmp_path_factory.mktemp("lab")) as lab, lab.notebook(CELL) as opened:
+            opened.wait_for_selector(".wb-drawing .axis")
+            yield opened
+
+
+def press(page, name, role="tab"):
+    page.locator(".wb-stage").get_by_role(role, name=name, exact=True).click()
+
+
+def card(page, name):
+    title = page.locator("text > tspan:first-child").get_by_text(name, exact=True)
+    return page.locator(".wb-drawing .card").filter(has=title)
+
+
+def test_search_focus_and_the_three_views(page):
+    cards = page.locator(".wb-drawing .card")
+    page.locator(".wb-search").fill("y:1")
+    expect(page.locator(".axis.is-hit")).to_contain_text("16")
+    page.locator(".wb-search").fill("")
+    press(page, "Focus", "button")
+    expect(cards).to_have_count(3)
+    press(page, "Show all", "button")
+    expect(cards).to_have_count(4)
+    press(page, "History")
+    expect(card(page, "y")).to_contain_text("split by 16")
+    press(page, "Sets")
+    page.locator(".axis[data-owner]", has_text="scale:0").click()
+    expect(page.locator(".wb-chooser option:checked")).to_have_text("scale")
+    press(page, "Tensors")
+    card(page, "y").get_by_text("y", exact=True).click()
+    expect(page.locator(".wb-chooser option:checked")).to_have_text("y")
+    expect(page.locator(".wb-workbench img")).to_have_count(0)
+
+
+def test_the_slider_walks_through_promotion_and_the_cards_stand_still(page):
+    press(page, "Promotion", "button")
+    expect(page.locator(".wb-sentence")).to_contain_text("Step 1")
+    expect(page.locator(".wb-drawing .news")).to_have_count(1)
+    before = card(page, "y").locator(".frame").bounding_box()
+    page.get_by_label("Promotion step").fill("2")
+    expect(page.locator(".wb-drawing .news")).to_have_count(3)
+    assert card(page, "y").locator(".frame").bounding_box() == pytest.approx(before, abs=0.5)
+    press(page, "Promotion", "button")
+    expect(page.locator(".wb-walk")).to_be_hidden()
+
+
+def test_an_axis_and_its_lines_light_each_other_and_follow_the_steps(page):
+    press(page, "Loop nest")
+    header = page.locator(".wb-listed", has_text="range(16)")
+    expect(header).to_contain_text("TIDx")
+    inner = card(page, "y").locator(".axis").last
+    inner.hover()
+    expect(page.locator(".wb-listed.is-lit", has_text="range(")).to_have_text(
+        [" for tx in range(16): # TIDx"]
+    )
+    header.hover()
+    expect(card(page, "y").locator(".axis.is-lit")).to_have_count(4)  # the loop, and what it is made from
+    page.get_by_title("Step back").click()
+    expect(header).not_to_contain_text("TIDx")
+    page.get_by_title("Step forward").click()
+    expect(header).to_contain_text("TIDx")
+
+
+def test_the_map_tells_who_writes_an_element_and_when(page):
+    press(page, "Threads")
+    reading, canvas = page.locator(".wb-reading"), page.locator(".wb-map")
+    expect(reading).to_contain_text("Moment 8 of 8")
+    side = (canvas.bounding_box()["width"] - 42) / 20
+    second_row = {"x": 40 + 3.5 * side, "y": 14 + 1.5 * side}
+    canvas.hover(position=second_row)
+    expect(reading).to_contain_text("y[1, 3] is written by block 0, thread 7")
+    page.get_by_label("Time", exact=True).fill("0")
+    canvas.hover(position=second_row)
+    expect(reading).to_contain_text("y[1, 3] is untouched so far")
