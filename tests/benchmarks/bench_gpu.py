@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 import workbench as wb
+from workbench.backends.runners import make_runner
 
 SIDE = 8192
 ROUNDS = 30
@@ -22,9 +23,9 @@ def cached_inputs(f, *shapes):
     return [wb.set(f.input(f"x{k}", shape)) for k, shape in enumerate(shapes)]
 
 
-def by_rows(f, reference, copies):
+def by_rows(f, reference, copies, threads=512):
     """A row to a block, in vectors of four."""
-    reference.split(1, 4).split(1, 512).propagate()
+    reference.split(1, 4).split(1, threads).propagate()
     reference.parallelize(0, "BIDx").parallelize(2, "TIDx")
     for tensor in f.tensors:
         kinds = [axis["kind"] for axis in f.describe()["tensors"][tensor.name]["loop"]]
@@ -78,13 +79,17 @@ def layer_norm(f):
 
 
 def transpose(f):
-    [tile] = cached_inputs(f, (SIDE, SIDE))
-    out = f.output(wb.transpose(tile.set_memory("shared")))
-    out.split(1, 32).split(0, 32).reorder({1: 2}).merge(0).propagate()
-    tile.reorder({1: 2})
-    for tensor in (tile, out):
-        tensor.split(1, 8).parallelize(0, "BIDx").parallelize(2, "TIDy").parallelize(3, "TIDx")
-    tile.inline_at(1)
+    """Each thread turns four vectors of four in its registers, so no shared bank is contended."""
+    [block] = cached_inputs(f, (SIDE, SIDE))
+    turned = wb.transpose(block)
+    out = f.output(wb.set(turned))
+    out.split(1, 4).split(1, 8).split(0, 4).split(0, 8).reorder([0, 2, 4, 1, 3, 5]).merge(0).propagate()
+    for tensor in (block, turned, out):
+        tensor.parallelize(0, "BIDx").parallelize(1, "TIDy").parallelize(2, "TIDx")
+    block.inline_at(3)
+    turned.inline_at(3)
+    block.parallelize(3, "Vectorize")
+    out.parallelize(4, "Vectorize")
     return lambda a: a.T.contiguous()
 
 
@@ -92,7 +97,8 @@ def torch_ms(function, inputs, flush):
     times = []
     for _ in range(ROUNDS):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        flush.zero_()
+        for _ in range(4):
+            flush.zero_()
         start.record()
         function(*inputs)
         end.record()
@@ -113,13 +119,14 @@ def main():
         peer = kernel(f)
         inputs = [torch.from_numpy(array).cuda() for array in f.example_inputs()]
         np.testing.assert_allclose(f.run(*inputs)[0], peer(*inputs).cpu().numpy(), rtol=1e-3, atol=1e-3)
-        ours = f.time(*inputs, backend="cuda").iloc[0]
-        assert ours.correct, ours.problem
+        runner = make_runner(f._call(inputs), "cuda")  # as f.time() does, less its slow check against NumPy
+        ms = statistics.median(runner.seconds() for _ in range(ROUNDS)) * 1e3
+        moved = sum(tensor.nbytes for tensor in (*inputs, peer(*inputs)))
         rows[kernel.__name__] = {
-            "ms": ours.median_ms,
-            "share of copy": ours.gb_per_s / copy_gb_per_s,
-            "over eager": ours.median_ms / torch_ms(peer, inputs, flush),
-            "over torch.compile": ours.median_ms / torch_ms(torch.compile(peer), inputs, flush),
+            "ms": ms,
+            "share of copy": moved / ms / 1e6 / copy_gb_per_s,
+            "over eager": ms / torch_ms(peer, inputs, flush),
+            "over torch.compile": ms / torch_ms(torch.compile(peer), inputs, flush),
             "registers": f.kernel(*inputs).resources.registers.max(),
         }
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, copy at {copy_gb_per_s:,.0f} GB/s")

@@ -178,7 +178,7 @@ class GpuRunner(_KernelRunner):
         ]
         require_memory(sum(buffer.nbytes for buffer, _ in outputs), "Bringing the outputs back")
         return self._call.outputs(
-            {b.tensor: a.copy_to_host()[: b.size].view(b.dtype.numpy) for b, a in outputs}
+            {b.tensor: (a.copy_to_host() if b.size else np.empty(0)).view(b.dtype.numpy) for b, a in outputs}
         )
 
     def seconds(self) -> float:

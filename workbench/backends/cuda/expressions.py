@@ -92,6 +92,9 @@ class Speller:
                 if function == "xor"
                 else None
             )
+        if expr.dtype is DType.INT64 and function in ("add", "sub", "mul", "neg") and not is_static(expr):
+            zero = "0, " if function == "neg" else ""
+            return f"wrapping_{'sub' if zero else function}({zero}{self._arguments(expr)})"
         text = f"(-{self.text(first, _ATOM)})" if function == "neg" else None
         if expr.dtype.is_float:
             return text or self._on_floats(expr)

@@ -68,6 +68,20 @@ store_vector = _wide_access(loads_whole=False, stores_whole=True)
 
 copy_vector = _wide_access(loads_whole=True, stores_whole=True)
 
+def _wrapping(operation):
+    """numba's own operators let the optimiser assume that an int64 never overflows."""
+    def typed(typing_context, a, b):
+        def generate(context, builder, signature, args):
+            return getattr(builder, operation)(*args)
+        return int64(int64, int64), generate
+    return intrinsic(typed)
+
+wrapping_add = _wrapping("add")
+
+wrapping_sub = _wrapping("sub")
+
+wrapping_mul = _wrapping("mul")
+
 def _instruction(text, constraints, result, operand):
     """One PTX instruction as a function."""
     def typed(typing_context, value):

@@ -76,6 +76,8 @@ def _helpers() -> dict[str, Any]:
     names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
     names |= {name: _Integer(name) for name in ("int32", "int64", "uint16")}
     names |= dict.fromkeys(("load_vector", "store_vector", "copy_vector"), _move)
+    for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
+        names[f"wrapping_{name}"] = partial(function, dtype=np.int64)
     names |= dict.fromkeys(("rint_float32", "rint_float64"), np.rint)
     for half in (DType.FLOAT16, DType.BFLOAT16):
         names[f"from_{half}"] = lambda bits, half=half: np.float32(
