@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from support.driving import ask, build, edit, notices, send, text
+from support.driving import ask, build, edit, notices, select, send, text
 from support.lab import tour_cells
 from workbench_widgets.gallery import GALLERY, example
 
@@ -131,6 +131,14 @@ def test_a_refused_change_starts_no_branch():
     edit(bench, step_with(f, "split"), factor="0")
     assert "at least 1" in notices(bench)[0]
     assert f.history().equals(history)
+
+
+def test_the_selection_follows_its_tensor_to_a_branch_where_ids_have_shifted():
+    f = wb.paste(TEST)
+    bench = f.explore()
+    select(bench, "scaled")
+    send(bench, "delete", step=step_with(f, "wb.broadcast"))
+    assert bench._view.selection["tensor"] == f["scaled"]._id == 4
 
 
 def test_deleting_an_op_says_which_later_steps_needed_it():

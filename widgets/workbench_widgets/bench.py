@@ -47,6 +47,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._stage = Stage(self._findings, self._show_results)
         self._snapshot = Snapshot(fusion)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
+        self._chosen_name = ""
         self._axis_before: int | None = None
         self._source = fusion._history.source
         self._lock = threading.RLock()  # cells, clicks and runs each come on their own thread
@@ -131,8 +132,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "build": self._build,
             "example": lambda title: self._start_from(gallery.example(title)),
             "paste": self._paste,
-            "change": partial(self._revise, revisions.change),
-            "delete": partial(self._revise, revisions.delete),
+            "change": partial(revisions.change, fusion),
+            "delete": partial(revisions.delete, fusion),
             "fix": partial(self._findings.take, fusion),
             "stage": self._to_stage,
             "dismiss": lambda: None,
@@ -152,6 +153,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if axis != self._chosen[1]:
             self._axis_before = self._chosen[1]
         self._chosen = tensor, axis
+        self._chosen_name = next((t.name for t in self._fusion._state if t.id == tensor), "")
 
     def _build(self, form: str, values: dict[str, Any]) -> None:
         """What is made is selected, so that the next op starts from it."""
@@ -175,13 +177,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._stage.reset()
         self._view.pane = "schedule"
         self._fusion._changed()
-
-    def _revise(self, revision: Callable[..., Diagnostic | None], **details: Any) -> Diagnostic | None:
-        at = self._selection()
-        left_out = revision(self._fusion, **details)
-        twin = at and self._fusion._state.named(at.tensor.name)  # its id may have changed
-        self._select(twin.id if twin else None)
-        return left_out
 
     def _to_stage(self, **details: Any) -> None:
         self._stage.receive(self._fusion, **details)
@@ -263,6 +258,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         state, (id_, axis) = self._fusion._state, self._chosen
         if not state.order:
             return None
+        if namesake := state.named(self._chosen_name):  # on another branch it may have another id
+            id_ = namesake.id
         if id_ is None or id_ >= len(state.tensors):
             id_ = state.outputs[-1] if state.outputs else state.order[-1].id
         return Selection(state, state[id_], axis if axis in state[id_].axes else None)

@@ -44,7 +44,7 @@ _FORMULA_HELP = "A stage, as in TVM and Halide. The formula gives the element at
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """`kind` is tensor, optional (a tensor's name), tensors, operand, flag, dtype, list, value, formula, name or names."""
+    """`kind` is tensor, optional, tensors, operand, flag, dtype, list, value, formula, name or names."""
 
     name: str
     kind: str
