@@ -147,3 +147,37 @@ def test_lab_says_what_to_install(workbench, monkeypatch):
     status, _, err = workbench("lab")
     assert status == 1
     assert "pip install jupyterlab" in err
+
+
+CROSSED = DEFINITION + "tv1->split(0, 2);\ntv1->axis(0)->parallelize(ParallelType::TIDx);\n"
+
+
+def test_bisect_names_the_line_at_which_a_check_first_fails(workbench):
+    status, out, _ = workbench("bisect", "-", given=CROSSED)
+    assert (status, out.splitlines()[0]) == (1, "Step 6 (line 7): tv1.parallelize(0, 'TIDx')")
+    assert workbench("bisect", "-")[:2] == (0, "No step fails.\n")
+
+
+def test_minimize_prints_only_the_reproducer(workbench):
+    status, out, err = workbench("minimize", "-", given=CROSSED)
+    assert (status, "split" in out) == (0, False)
+    assert wb.paste(out).check().problems[0].kind in err
+
+
+def test_export_prints_code_that_pastes_again(workbench):
+    status, out, _ = workbench("export", "-", "--form", "cpp")
+    assert (status, wb.paste(out).describe()["partitions"]) == (
+        0,
+        wb.paste(REPRODUCER).describe()["partitions"],
+    )
+
+
+def test_a_run_too_large_for_memory_points_to_shrink(workbench):
+    huge = DEFINITION.replace("{6, 8}", "{6291456, 8388608}")
+    assert "--shrink" in workbench("run", "-", given=huge)[2]
+    status, out, _ = workbench("run", "-", "--shrink", "--backend", "cpu", given=huge)
+    assert (status, "output tv2: float32 [768, 1024]" in out) == (0, True)
+
+
+def test_the_other_programs_of_a_text_are_listed(workbench):
+    assert "--pick 1  TEST_F" in workbench("inspect", "-", given=DEFINITION + REPRODUCER)[1]

@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         "--kind", help="the kind of diagnostic to follow; by default that of the first problem"
     )
     bisect = commands.add_parser("bisect", parents=[fault], help="find the first step at which a check fails")
-    bisect.add_argument("--lasting", action="store_true", help="halve the steps, past faults that are mended")
+    bisect.add_argument("--lasting", action="store_true", help="pass over faults that later steps mend")
     bisect.set_defaults(command=_bisect)
 
     minimize = commands.add_parser(

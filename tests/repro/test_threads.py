@@ -41,6 +41,8 @@ FORMS = {
     ),
     "trace": lambda code: (f"{code}\n{TRACE}", 0),
     "patch": lambda code: ("+++ b/a.cpp\n@@ -1 +1 @@\n-  sums->merge(0);\n" + textwrap.indent(code, "+"), 3),
+    "logged": lambda code: (textwrap.indent(code, "2024-05-01T10:00:00.123Z [rank0]: "), 0),
+    "pytest": lambda code: (textwrap.indent(code, "E       "), 0),
     "details": lambda code: (f"<details>\n<summary>Repro</summary>\n\n```cpp\n{code}```\n</details>", 4),
 }
 
@@ -127,3 +129,33 @@ def test_a_fragment_before_a_test_is_no_part_of_it():
 def test_code_goes_on_after_a_dump():
     f = pasted(f"{DEFINITION}\n{TRACE}\nfusion.addOutput(tv1);")
     assert steps(f)[-1] == "f.output(tv1)"
+
+
+SCRIPT = """def build(fd: FusionDefinition) -> None:
+    T0 = fd.define_tensor(shape=[-1], contiguity=[True], dtype=DataType.Float)
+    T1 = fd.ops.exp(T0)
+    fd.add_output(T1)
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ">>> " + SCRIPT.replace("\n", "\n... "),
+        "In [3]: " + SCRIPT.replace("\n", "\n   ...: "),
+        "```diff\n"
+        + textwrap.indent(SCRIPT, " ").replace("     T1 =", "-    T1 = fd.ops.sin(T0)\n+    T1 ="),
+        "ERROR    nvfuser:__init__.py:12 An error occurred.\n```python\n" + textwrap.indent(SCRIPT, "E   "),
+        textwrap.indent(SCRIPT, "[rank1]: "),
+        textwrap.indent(f"```\n```python\n{SCRIPT}```\nTraceback (most recent call last):", "> "),
+    ],
+    ids=["prompt", "ipython", "diff", "pytest", "ranked", "nested"],
+)
+def test_a_script_keeps_its_blocks_behind_prompts_and_margins(text):
+    assert steps(pasted(text)) == steps(pasted(SCRIPT))
+
+
+def test_generated_cuda_is_not_offered():
+    kernel = "__global__ void kernel1(Tensor<float, 2> T0) {\n  float T1[1];\n  T1[0] = expf(T0[i3]);\n}\n"
+    lowered = "FOR i5 in iS2{i0}:\n  T1_l[ iS2{i0} ] = ALLOCATE(buffer=T1_l[ iS2{i0} ], mem_type=register)\n"
+    assert len(pasted(f"```\n{kernel}```\n```\n{lowered}```\n```\n{REPRODUCER}```").programs) == 1

@@ -135,3 +135,12 @@ def test_a_size_overrides_an_example_value():
 def test_a_size_that_cannot_be_used_is_refused(sizes, complaint):
     with pytest.raises(wb.Error, match=complaint):
         wb.paste(REPRODUCER, **sizes)
+
+
+def test_matmul_and_linear_have_their_values():
+    f = pasted(
+        "auto a = makeConcreteTensor({3, 3}); auto b = makeConcreteTensor({3});\n"
+        "fusion.addInput(a); fusion.addInput(b); fusion.addOutput(linear(matmul(a, a), a, b));"
+    )
+    a, b = f.example_inputs()
+    np.testing.assert_allclose(f.run(a, b)[0], a @ a @ a.T + b, rtol=1e-4, atol=1e-5)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.fusion.exporting import Exporting
@@ -76,7 +76,7 @@ class Reproducing(Exporting, Inspecting, Running):
         """The first step, on the way to the present one, at which a check fails. None if there is none.
 
         `symptom` is a kind of diagnostic, by default that of the present problem, or a function that
-        says whether a fusion is bad. With `lasting`, it is a step from good to bad, found by halving.
+        says whether a fusion is bad. With `lasting`, a fault that a later step mends does not count.
         """
         from workbench.repro.reducing.resizing import path
 
@@ -88,10 +88,8 @@ class Reproducing(Exporting, Inspecting, Running):
             return self._at(node)._problem(sought)
 
         if lasting:
-            first = (
-                bisect_left(nodes, True, key=lambda node: bool(problem_at(node))) if present else len(nodes)
-            )
-            nodes = nodes[first:]
+            failing = list(takewhile(problem_at, reversed(nodes)))
+            nodes = failing[-1:]
         found = ((node, problem) for node in nodes if (problem := problem_at(node)))
         return next((Culprit(node.id, node.line, node.summary, problem) for node, problem in found), None)
 

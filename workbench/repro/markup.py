@@ -20,6 +20,12 @@ _QUOTATION = re.compile(r"(?: {0,3}>)+ ?")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|details)>\s*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _GUTTER = re.compile(r" {0,8}(\d{1,6})(?: ?[|:]|\s|$)")
+_LOG = re.compile(
+    r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}Z ?|\[(?:rank|default)\d+\]: ?|\[\d+,\d+\]<std(?:out|err)>: ?"
+    r"|(?:ERROR|WARNING|INFO|DEBUG)(?: +nvfuser\S{0,80} |:nvfuser\w*:)"
+    r"|\((?:gdb|cuda-gdb|lldb|Pdb)\) |E(?=   |$))+"
+)
+_PROMPT = re.compile(r"(?:> ?)*? {0,8}(?:(>>>|In \[\d+\]:)|\.\.\.:?)(?: |$)")
 _HUNK = re.compile(r"@@ -\d.*@@|diff --git |\+\+\+ \S")
 
 
@@ -37,9 +43,11 @@ class Region:
 
 def regions(text: str) -> list[Region]:
     text = _COLOUR.sub("", text.translate(_PLAIN).encode(errors="replace").decode())
-    if "->" not in text and re.search(r"-&gt;|\(&amp;", text):  # the source of a web page
-        text = re.sub(r"&(?:lt|gt|amp|quot);", lambda entity: html.unescape(entity[0]), text)
-    lines = _unquoted(re.split(r"\r{0,2}\n|\r", text))
+    if "->" not in text and re.search(
+        r"-&gt;|\(&amp;|=&quot;|\(&(?:quot|#39|#x27);", text
+    ):  # the source of a web page
+        text = re.sub(r"&(?:lt|gt|amp|quot|#39|#x27);", lambda entity: html.unescape(entity[0]), text)
+    lines = [_unlogged(line) for line in _unquoted(_unprompted(re.split(r"\r{0,2}\n|\r", text)))]
     fences = [at for at, line in enumerate(lines) if _FENCE.fullmatch(line)]
     return [
         Region(before + 2, "\n".join(map(_unticked, _patched(_unnumbered(lines[before + 1 : after])))))
@@ -48,24 +56,39 @@ def regions(text: str) -> list[Region]:
     ]
 
 
+def _unlogged(line: str) -> str:
+    return line[found.end() :] if (found := _LOG.match(line)) else line
+
+
+def _unprompted(lines: list[str]) -> list[str]:
+    """`...` is a prompt only where it continues one; elsewhere it stands for code that was left out."""
+    plain, is_open = [], False
+    for line in lines:
+        prompt = _PROMPT.match(line, 0, 60)
+        is_open = bool(prompt and (prompt[1] or is_open))
+        plain.append(line[prompt.end() :] if prompt and is_open else line)
+    return plain
+
+
 def _unquoted(lines: list[str]) -> list[str]:
-    """A `>` that continues an open bracket of unquoted code is an operator."""
+    """A `>` that continues an open bracket of unquoted code is an operator, and after `-` a wrapped arrow."""
     plain, continues = [], False
     for line in lines:
         quotation = None if continues else _QUOTATION.match(line)
         plain.append(line[quotation.end() :] if quotation else line)
-        continues = not quotation and line.count("(") > line.count(")") and line.startswith((" ", "\t"))
+        is_open = line.count("(") > line.count(")") and line.startswith((" ", "\t"))
+        continues = not quotation and (is_open or bool(re.search(r"[\w}] -$", line[-3:])))
     return plain
 
 
 def _patched(lines: list[str]) -> list[str]:
-    """A diff, as the text that it leads to."""
-    added = sum(bool(re.match(r"\+(?!\+).*[;{}]\s*$", line)) for line in lines)
-    has_margin = added > 0 and all(line[:1] in ("", " ", "+", "-") for line in lines)
+    """A diff, as the text that it leads to. Its margin stays, as a space, so that Python keeps its blocks."""
+    added = any(line[:1] == "+" and line.rstrip().endswith(tuple(";{}:)],")) for line in lines)
+    has_margin = added and all(line[:1] in ("", " ", "+", "-") for line in lines)
     if not has_margin and not any(_HUNK.match(line) for line in lines):
         return lines
     return [
-        "" if _HUNK.match(line) or line.startswith(("-", "index ")) else line.removeprefix("+")
+        "" if _HUNK.match(line) or line.startswith(("-", "index ")) else re.sub(r"^\+", " ", line)
         for line in lines
     ]
 

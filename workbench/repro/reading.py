@@ -14,7 +14,7 @@ from workbench.repro.program import Program
 from workbench.repro.recording import Recording
 from workbench.schedule.inlining import POLICIES
 
-MOST_CHARACTERS, MOST_LINES = 1_000_000, 30_000
+MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000
 _READ = "an nvFuser C++ test, a FusionDefinition script or an IR dump"
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
 _OF_RANK = ("shape-mismatch", "no-such-axis", "no-such-position", "bad-order")  # stops that a rank may cause
@@ -59,6 +59,10 @@ def _programs(text: str) -> list[Program]:
         limits = f"{MOST_CHARACTERS:,} characters or {MOST_LINES:,} lines"
         message = f"The text has over {limits}. Paste the reproducer alone."
         raise refusal("too-large", message)
+    if max(map(len, text.splitlines()), default=0) > LONGEST_LINE:
+        raise refusal(
+            "too-large", f"A line has over {LONGEST_LINE:,} characters. Paste the reproducer alone."
+        )
     parts = regions(text)
     found = [
         *cpp.programs(parts),

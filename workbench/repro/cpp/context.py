@@ -20,6 +20,7 @@ from workbench.schedule.define import Define
 
 MOST_AXES = 200  # of one tensor
 MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
+MOST_REPEATED_WORK = 70_000  # of that, in loops and calls: a short text must not take long
 _STEP_WORK = 40
 
 
@@ -33,7 +34,8 @@ class Context(ABC):
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
         self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
         self._composites: set[Step] = set()
-        self._work = 0
+        self.repeats = 0  # how many loops and calls the present statement is in
+        self._work = self._repeated_work = 0
 
     @abstractmethod
     def invoke(self, closure: Closure, arguments: Sequence[Any]) -> Any: ...
@@ -62,8 +64,14 @@ class Context(ABC):
 
     def spend(self, work: int = 1) -> None:
         self._work += work
+        self._repeated_work += work if self.repeats else 0
+        if self._repeated_work > MOST_REPEATED_WORK:
+            message = (
+                f"The loops and calls take over {MOST_REPEATED_WORK:,} operations to read. Shorten them."
+            )
+            raise refusal("too-large", message)
         if self._work > MOST_WORK:
-            message = f"The text takes over {MOST_WORK:,} operations to read. Shorten its loops."
+            message = f"The text takes over {MOST_WORK:,} operations to read. Shorten it."
             raise refusal("too-large", message)
 
     def require_certain(self) -> None:
@@ -76,6 +84,8 @@ class Context(ABC):
         self.require_certain()
         known = len(self.state.tensors)
         self.spend(_STEP_WORK)
+        if self.repeats and not isinstance(step, Define):
+            self.spend(known // 2)
         if isinstance(step, Composite):
             # It may visit every tensor. Repeating one is the mark of a loop that will not end.
             self.spend(known * 20 if step in self._composites else known // 4)

@@ -13,8 +13,10 @@ from workbench.repro.recording import Recording
 
 _DIRECTIVE = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif|define|undef|include|pragma)\b\s*(.*)")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
-_LONGEST_MACRO = 2000
-_MOST_EXPANDED = 1_000_000
+_DEFINITION = re.compile(r'(\w+)(?:\(([\w\s,]*)\))?((?:(?<=\))|\s)[^"]*)?')
+_CALL = re.compile(r"\b(\w++) ?\(((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+)\)")
+_LONGEST_MACRO, _DEEPEST_MACRO = 2000, 8
+_MOST_EXPANDED = 200_000
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class Preprocessor:
         self._recording = recording
         self._holds = holds
         self._macros: dict[str, str] = {}
+        self._functions: dict[str, tuple[list[str], str]] = {}  # the parameters and the body
         self._choices: list[_Choice] = []
         self._room = _MOST_EXPANDED
 
@@ -50,15 +53,19 @@ class Preprocessor:
         return passage("\n".join(kept), code.line)
 
     def _lines(self, code: Passage) -> Iterator[str]:
-        is_continued = False
-        for at, (text, bare) in enumerate(zip(code.text.split("\n"), code.bare.split("\n"), strict=True)):
-            directive = None if is_continued else _DIRECTIVE.match(bare)
+        texts, bares, continued = code.text.split("\n"), code.bare.split("\n"), 0
+        for at, (text, bare) in enumerate(zip(texts, bares, strict=True)):
+            directive = None if at < continued else _DIRECTIVE.match(bare)
             if directive:
+                continued = 1 + next(
+                    (k for k in range(at, len(bares)) if not bares[k].rstrip().endswith("\\")), at
+                )
+                parts = [directive[2], *bares[at + 1 : continued]]
                 self._recording.line = code.line + at
-                self._obey(directive[1], directive[2].strip(), text)
-            is_code = self._is_active and not directive and not is_continued
-            is_continued = bool(directive or is_continued) and bare.rstrip().endswith("\\")
-            yield self._expanded(text) if is_code else ""
+                self._obey(
+                    directive[1], " ".join(part.strip().removesuffix("\\") for part in parts).strip(), text
+                )
+            yield self._expanded(text) if self._is_active and at >= continued else ""
 
     def _obey(self, directive: str, rest: str, text: str) -> None:
         if directive.startswith("if"):
@@ -73,14 +80,15 @@ class Preprocessor:
                 self._recording.skip(excerpt(text), "The preprocessor leaves this branch out.")
         elif directive == "undef" and self._is_active:
             self._macros.pop(rest, None)
-        elif (
-            directive == "define" and self._is_active and (found := re.fullmatch(r"(\w+)(\s[^\\\"]*)?", rest))
-        ):
-            self._macros[found[1]] = self._expanded(found[2] or "").strip()
-            if len(self._macros[found[1]]) > _LONGEST_MACRO:
-                raise refusal(
-                    "too-large", f"The macro {found[1]} is over {_LONGEST_MACRO:,} characters long."
-                )
+            self._functions.pop(rest, None)
+        elif directive == "define" and self._is_active and (found := _DEFINITION.fullmatch(rest)):
+            name, body = found[1], (found[3] or "").strip()
+            if found[2] is None:
+                self._macros[name] = body = self._expanded(body)
+            else:
+                self._functions[name] = _NAME.findall(found[2]), body
+            if len(body) > _LONGEST_MACRO:
+                raise refusal("too-large", f"The macro {name} is over {_LONGEST_MACRO:,} characters long.")
 
     def _test(self, directive: str, condition: str) -> bool:
         if directive in ("else", "ifdef", "ifndef"):
@@ -97,13 +105,43 @@ class Preprocessor:
         return self._holds(condition)
 
     def _is_defined(self, name: str) -> bool:
-        return name in self._macros or self._recording.given(name) is not None
+        return name in self._macros or name in self._functions or self._recording.given(name) is not None
 
     def _expanded(self, text: str) -> str:
-        return _NAME.sub(self._replacement, text) if self._macros else text
+        """A call that does not end on its line is left as it is, and so stops the paste."""
+        for _ in range(_DEEPEST_MACRO if self._functions else 0):
+            text, before = _CALL.sub(self._called, text), text
+            if text == before:
+                break
+        return (
+            _NAME.sub(lambda name: self._spent(self._macros.get(name[0]), name[0]), text)
+            if self._macros
+            else text
+        )
 
-    def _replacement(self, name: re.Match[str]) -> str:
-        self._room -= len(self._macros.get(name[0], ""))
+    def _called(self, call: re.Match[str]) -> str:
+        if call[1] not in self._functions:
+            return f"{call[1]}({_CALL.sub(self._called, call[2])})"
+        (parameters, body), arguments = self._functions[call[1]], _arguments(call[2])
+        if len(arguments) != len(parameters):
+            return call[0]
+        given = dict(zip(parameters, arguments, strict=True))
+        body = _NAME.sub(lambda name: self._spent(given.get(name[0]), name[0]), body)
+        return self._spent(re.sub(r"\s*##\s*", "", body), "")
+
+    def _spent(self, replacement: str | None, otherwise: str) -> str:
+        self._room -= len(replacement or "")
         if self._room < 0:
             raise refusal("too-large", "The macros of this text expand to too much code. Write it out.")
-        return self._macros.get(name[0], name[0])
+        return otherwise if replacement is None else replacement
+
+
+def _arguments(text: str) -> list[str]:
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character == "(") - (character == ")")
+        if character == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts] if text.strip() else []

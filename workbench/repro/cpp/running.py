@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.repro.cpp import arithmetic
@@ -17,6 +18,7 @@ from workbench.repro.cpp.syntax import Syntax, excerpt, parse, syntax_error
 from workbench.repro.cpp.values import AnotherFusion, Closure, Place, Unknown, unread
 from workbench.repro.recording import Recording
 
+MOST_STATEMENTS = 5000
 _CONSTANT = re.compile(r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector)\b")
 
 
@@ -85,6 +87,10 @@ def _run_function(interpreter: Interpreter, items: Sequence[Passage], entry: int
 
 
 def _parsed(recording: Recording, passages: Iterable[Passage]) -> Iterator[Syntax]:
+    passages = list(islice(passages, MOST_STATEMENTS + 1))
+    if sum(statement.bare.count(";") for statement in passages) > MOST_STATEMENTS:
+        message = f"The program has over {MOST_STATEMENTS:,} statements. Paste a smaller one."
+        raise refusal("too-large", message, line=passages[0].line)
     for statement in passages:
         recording.line = statement.line
         yield from parse(statement.text, statement.line)

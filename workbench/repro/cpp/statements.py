@@ -55,7 +55,7 @@ class Interpreter(Declarer):
             raise refusal("too-large", f"Calls nest over {DEEPEST_CALL} deep here. Use a loop instead.")
         self._calls += 1
         try:
-            with self._scope(closure.scope):
+            with self._scope(closure.scope), self._repeating():
                 self.bind_parameters(closure.parameters, arguments)
                 jump = self.execute(closure.body)
         finally:
@@ -231,7 +231,19 @@ class Interpreter(Declarer):
         self.bind(node["declarator"], node["type"].text, Place([each]))
         yield Unknown(why)
 
+    @contextmanager
+    def _repeating(self) -> Iterator[None]:
+        self.repeats += 1
+        try:
+            yield
+        finally:
+            self.repeats -= 1
+
     def _repeat(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
+        with self._repeating():
+            return self._take_trips(body, trips)
+
+    def _take_trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
         for trip, doubt in enumerate(trips):
             if trip == MOST_TRIPS:
                 raise refusal("too-large", f"This loop takes over {MOST_TRIPS:,} trips. Shorten it.")

@@ -13,7 +13,7 @@ from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Call, Expr, Symbol, find
 from workbench.repro.dump import spellings
-from workbench.repro.dump.calls import operator_call, reducer_of
+from workbench.repro.dump.calls import COPIES, operator_call, reducer_of
 from workbench.repro.dump.draft import Draft
 from workbench.repro.dump.loops import transform
 from workbench.repro.dump.printed import Domains, Dump, Statement, View, ids
@@ -89,7 +89,10 @@ class Definer:
         [self.tensors[view.name]] = self.draft.take(step)
 
     def _input_type(self, view: View) -> DType:
-        casts = (spellings.cast_types(reader.call.name) for reader in self._readers[view.name])
+        readers = self._readers[view.name]
+        copies = [reader.outputs[0].name for reader in readers if reader.call.name in (*COPIES, "broadcast")]
+        readers = [*readers, *(reader for name in copies for reader in self._readers[name])]
+        casts = (spellings.cast_types(reader.call.name) for reader in readers)
         if spelling := view.dtype or next((types[0] for types in casts if types and types[0]), None):
             return spellings.dtype_of(spelling)
         self.draft.assume(view.name, "The dump gives it no type, so it is float32.")

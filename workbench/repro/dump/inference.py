@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, count, islice
+from itertools import combinations, count, islice, permutations
 
 from workbench.ir.axes import AxisKind, IterDomain
 from workbench.ir.diagnostics import Diagnostic, Error, refusal
@@ -13,10 +12,11 @@ from workbench.ir.extents import evaluate
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import ONE, Expr, Symbol, as_int, find
 from workbench.repro.dump import spellings
-from workbench.repro.dump.calls import COPIES, printed_flags, reducer_of
+from workbench.repro.dump.calls import printed_flags, reducer_of
 from workbench.repro.dump.draft import Draft
+from workbench.repro.dump.inputs import HiddenBroadcasts, hidden_places, unravelled, with_broadcasts
 from workbench.repro.dump.printed import Axes, Domains, Dump, Statement, View, ids
-from workbench.repro.dump.unravelling import Fit, Unravelled, Unraveller, extents_after
+from workbench.repro.dump.unravelling import Fit, Unraveller, extents_after
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 
@@ -24,9 +24,12 @@ _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 class Inference:
     """With `is_literal`, the loops of inputs are taken as their axes wherever they stand."""
 
-    def __init__(self, dump: Dump, draft: Draft, is_literal: bool) -> None:
+    def __init__(self, dump: Dump, draft: Draft, is_literal: bool, hidden: Mapping[str, list[bool]]) -> None:
         self.domains = dict(dump.domains)
         self.is_guessing = False
+        self.replayable: set[str] = set()  # tensors with a broadcast of which their loops show no trace
+        self._hidden = hidden
+        self._maker = {view.name: s for s in dump.statements for view in s.outputs}
         self._dump, self._draft, self._is_literal = dump, draft, is_literal
         self._is_scheduled = any(view.is_scheduled for view in dump.views())
         self._probes: dict[str, int] = {}
@@ -58,35 +61,50 @@ class Inference:
         return len(self._dump.statements), None
 
     def _of_input(self, view: View) -> Domains:
-        now = self._unraveller.as_printed(view.loop)
-        axes = view.loop
-        if not self._is_literal:
-            now = self._without_folded_splits(self._unraveller.by_form(view.loop))
-            axes = _in_order_of_making(now.axes, view.number == 0)
+        domains = (
+            Domains(view.loop, view.loop, view.loop)
+            if self._is_literal
+            else unravelled(view, self._unraveller)
+        )
+        if flags := self._hidden.get(view.name):
+            widened = self._unraveller.fit(self._fresh(with_broadcasts(domains.root, flags)), view.loop)
+            domains = widened.domains if widened else domains
+            self.replayable.add(view.name)
+        axes = domains.root
         has_constants = any(as_int(axis.extent) not in (None, 1) for axis in axes)
-        is_renumbered = view.number == 0 and ids(axes) != list(range(len(axes)))
-        if (
-            now.transforms
-            or ids(axes) != ids(view.loop)
-            or (self._is_scheduled and (has_constants or is_renumbered))
-        ):
-            self.is_guessing, self._draft.line = True, view.line
-            shape = ", ".join(format_extent(axis.size) for axis in axes if not axis.is_reduction)
-            self._draft.assume(
-                view.name, f"The dump shows only its loops, so its shape is taken as [{shape}]."
-            )
-        return Domains(axes, axes, view.loop, now.transforms)
+        is_renumbered = view.number == 0 and max(ids(axes), default=0) > len(axes)
+        if ids(axes) != ids(view.loop) or is_renumbered or (self._is_scheduled and has_constants):
+            self._draft.line = view.line
+            self._assume_shape(view, domains.visible)
+        return domains
 
-    def _without_folded_splits(self, now: Unravelled) -> Unravelled:
-        """Axes numbered well after the tensor's others came from a split, which is taken to divide."""
-        numbers = [axis.id for axis in now.axes if axis.id >= 0]
-        early = {n for n in numbers if n <= min(numbers) + len(now.axes)}
-        while len(early) < len(numbers) or now.transforms:
-            choices = (u for u in self._unraveller.by_numbers(now) if _is_late_split(u, early))
-            if (earlier := max(choices, key=lambda u: min(u.transforms[0].outputs), default=None)) is None:
-                break
-            now = earlier
-        return now
+    def _assume_shape(self, view: View, axes: Axes) -> None:
+        self.is_guessing, shape = True, ", ".join(format_extent(axis.size) for axis in axes)
+        self._draft.assume(view.name, f"The dump shows only its loops, so its shape is taken as [{shape}].")
+
+    def _look_for_hidden(self, statement: Statement) -> None:
+        """`1 * i0` is printed as `i0`, so only an op's rank shows that an input has a broadcast axis."""
+        flags, name = printed_flags(statement), statement.call.name
+        shapes = {view.name: self.domains[view.name].visible for view in statement.operands}
+        short, axes = min(((n, s) for n, s in shapes.items() if s), key=lambda p: len(p[1]), default=("", ()))
+        widest = max(shapes.values(), key=len)
+        if name == "squeeze" and flags:
+            wanted = flags if flags.count(False) == len(axes) else []
+        elif name == "broadcast" and flags:
+            wanted = [True] * (flags.count(False) - len(axes)) + [False] * len(axes)
+        elif _keeps_shape(statement) and len(axes) < len(widest):
+            shown = self._unraveller.by_form(statement.outputs[0].loop).axes
+            values = [[self._value(axis.extent) for axis in each] for each in (axes, widest, shown)]
+            wanted = hidden_places(values[0], *(each for each in values[1:] if len(each) == len(widest)))
+        else:
+            return
+        while (maker := self._maker.get(short)) and _keeps_shape(maker) and maker.operands:
+            short = maker.operands[0].name
+            if maker.line >= statement.line:
+                return
+            statement = maker
+        if any(wanted) and short not in self._maker and short not in self._hidden and not self._is_literal:
+            raise HiddenBroadcasts(short, wanted)
 
     def _of_result(self, statement: Statement, view: View) -> Domains:
         if missing := [x.name for x in statement.operands if x.name not in self.domains]:
@@ -100,15 +118,16 @@ class Inference:
         name = statement.call.name
         if not sources:
             return self._as_shown(view)
+        self._look_for_hidden(statement)
         if name.endswith("Permute") or name in ("transpose", "permute"):
-            return self._permuted(view, sources[0])
+            return self._permuted(statement, sources[0])
         if reducer_of(statement):
             return self._reduced(view, self._joined(sources))
         if name == "broadcast":
             return self._best(view, self._broadcasts(statement, sources[0]), statement)
         if name == "squeeze":
             return self._best(view, _squeezes(printed_flags(statement), sources[0]))
-        if name in COPIES or spellings.pointwise_op(name) or spellings.cast_types(name):
+        if _keeps_shape(statement):
             return self._best(view, [self._joined(sources)])
         if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
             return self._best(view, [self._expanded(statement, sources[0])])
@@ -121,9 +140,7 @@ class Inference:
         now = self._unraveller.by_form(view.loop, lambda axis: axis.is_rfactor)
         if len(view.loop) == rank and not now.transforms:
             return Domains(view.loop, view.loop, view.loop)
-        self.is_guessing = True
-        shape = ", ".join(format_extent(axis.size) for axis in now.axes)
-        self._draft.assume(view.name, f"The dump shows only its loops, so its shape is taken as [{shape}].")
+        self._assume_shape(view, now.axes)
         return Domains(now.axes, now.axes, view.loop, now.transforms)
 
     def _best(self, view: View, roots: Iterable[Axes], broadcast: Statement | None = None) -> Domains:
@@ -135,7 +152,7 @@ class Inference:
             return self._as_shown(view)
         wanted = self._resolved_shape(broadcast) if broadcast and len(fits) > 1 else ()
         return self._chosen(
-            view, sorted(fits, key=lambda fit: (self._misfit(fit, wanted), self._cost(fit)))[0]
+            view, sorted(fits, key=lambda fit: (self._misfit(fit.domains.root, wanted), self._cost(fit)))[0]
         )
 
     def _unfitted(self, view: View, root: Axes) -> Domains:
@@ -156,11 +173,13 @@ class Inference:
 
     def _chosen(self, view: View, fit: Fit) -> Domains:
         self.is_guessing |= ids(fit.domains.root) != ids(view.loop)
+        self.replayable |= {view.name} if fit.hides_broadcasts else set()
         self._guessed += [view] if fit.is_guess else []
         return fit.domains
 
-    def _permuted(self, view: View, source: Axes) -> Domains:
+    def _permuted(self, statement: Statement, source: Axes) -> Domains:
         """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
+        view = statement.outputs[0]
         if (fit := self._unraveller.fit(self._fresh(source), view.loop)) is None:
             raise refusal("not-understood", "Cannot tell this permutation. Paste the dump's transforms too.")
         fits = [fit]
@@ -174,10 +193,22 @@ class Inference:
             for a in domains.root
         }
         logical = tuple(sorted(domains.root, key=lambda axis: first[axis.id]))
-        if self._is_scheduled or domains.transforms:
+        if self._is_scheduled or domains.transforms or logical == domains.root:
+            logical = self._as_read(statement, domains.root, logical)
             order = [domains.root.index(axis) for axis in logical]
             self._draft.assume(view.name, f"The dump shows only its loops, so it permutes by {order}.")
         return replace(domains, logical=logical)
+
+    def _as_read(self, statement: Statement, root: Axes, likeliest: Axes) -> Axes:
+        """A schedule may have reordered the loops, so the order is that which suits the tensor's reader."""
+        reader, wanted = self._reader.get(statement.outputs[0].name), self._resolved_shape(statement)
+
+        def cost(order: Axes) -> tuple[int, ...]:
+            loop = reader.outputs[0].loop if reader and _keeps_shape(reader) else ()
+            fit = self._unraveller.fit(self._fresh(order), loop) if loop else None
+            return order == root, self._misfit(order, wanted), fit.cost[2] if fit else len(order)
+
+        return min(islice(permutations(likeliest), _MOST_CANDIDATES), key=cost)
 
     def _reduced(self, view: View, source: Axes) -> Domains:
         is_partial = any(axis.is_rfactor for axis in view.loop)
@@ -205,30 +236,25 @@ class Inference:
         return tuple(axes)
 
     def _broadcasts(self, statement: Statement, source: Axes) -> Iterator[Axes]:
-        flags, new = printed_flags(statement), IterDomain(-1, ONE, AxisKind.BROADCAST)
+        flags = printed_flags(statement)
         if flags is not None and flags.count(False) == len(source):
             choices: Iterable[Sequence[int]] = [[place for place, flag in enumerate(flags) if flag]]
             ranks = [len(flags)]
         else:
             shown = self._unraveller.by_form(statement.outputs[0].loop).axes
             added = sum(a.is_broadcast for a in shown) - sum(a.is_broadcast for a in source)
-            later = len(self._resolved_shape(statement)) - len(source) if self._is_scheduled else 0
+            later = len(self._resolved_shape(statement)) - len(source) if not self._is_literal else 0
             ranks = [len(source) + n for n in dict.fromkeys([added, later, 1]) if n > 0]
             choices = []
         for rank in ranks:
             for places in choices or combinations(range(rank), rank - len(source)):
-                old = iter(source)
-                yield tuple(new if place in places else next(old) for place in range(rank))
+                yield with_broadcasts(source, [place in places for place in range(rank)])
 
     def _resolved_shape(self, statement: Statement) -> Axes:
         """The axes of the nearest result in which this broadcast meets another tensor."""
         for _ in range(20):
             reader = self._reader.get(statement.outputs[0].name)
-            if reader is None or not (
-                reader.call.name in COPIES
-                or spellings.pointwise_op(reader.call.name)
-                or spellings.cast_types(reader.call.name)
-            ):
+            if reader is None or not _keeps_shape(reader):
                 break
             if len({view.name for view in reader.operands}) > 1:
                 others = [self.domains[x.name].visible for x in reader.operands if x.name in self.domains]
@@ -236,16 +262,17 @@ class Inference:
             statement = reader
         return ()
 
-    def _misfit(self, fit: Fit, wanted: Axes) -> int:
-        root = fit.domains.root
-        if not wanted or not self._is_scheduled:
+    def _misfit(self, root: Axes, wanted: Axes) -> int:
+        if not wanted or (self._is_literal and not self._is_scheduled):
             return 0
         if len(root) != len(wanted):
             return len(root) + 1
-        pairs = [
-            (a, b) for a, b in zip(root, wanted, strict=True) if not a.is_broadcast and not b.is_broadcast
-        ]
-        return sum(self._value(a.extent) != self._value(b.extent) for a, b in pairs) * fit.is_guess
+        pairs = ((a, b) for a, b in zip(root, wanted, strict=True) if not (a.is_broadcast or b.is_broadcast))
+        # Two symbols that differ may yet turn out to be equal.
+        return sum(
+            -1 if self._value(a.extent) == self._value(b.extent) else not find(Symbol, a.extent, b.extent)
+            for a, b in pairs
+        )
 
     def _expanded(self, statement: Statement, source: Axes) -> Axes:
         sizes = statement.call.arguments[-1]
@@ -291,6 +318,11 @@ class Inference:
         return evaluate(extent, self._probes)
 
 
+def _keeps_shape(statement: Statement) -> bool:
+    name = statement.call.name
+    return name in ("Set", "SegmenterSet") or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
+
+
 def _reducing(source: Axes, places: set[int]) -> Axes:
     return tuple(
         IterDomain(axis.id, axis.size, AxisKind.REDUCTION) if place in places else axis
@@ -306,31 +338,3 @@ def _squeezes(flags: Sequence[bool] | None, source: Axes) -> Iterator[Axes]:
     if flags is not None and len(flags) == len(source):
         choices = [[place for place, flag in enumerate(flags) if flag]]
     return (tuple(axis for place, axis in enumerate(source) if place not in gone) for gone in choices)
-
-
-def _is_late_split(now: Unravelled, early: set[int]) -> bool:
-    split = now.transforms[0]
-    return (
-        getattr(split, "factor_is_inner", False) and early.isdisjoint(split.outputs) and split.outputs[1] >= 0
-    )
-
-
-def _in_order_of_making(axes: Axes, is_first: bool) -> Axes:
-    """A tensor's own axes are numbered in a run, and so are its symbolic sizes."""
-    named = [axis for axis in axes if isinstance(axis.extent, Symbol)]
-    by_name = iter(
-        sorted(
-            named, key=lambda axis: int(re.sub(r"^.*?(\d*)$", r"0\1", str(getattr(axis.extent, "name", ""))))
-        )
-    )
-    axes = tuple(next(by_name) if axis in named else axis for axis in axes)
-    numbers = [axis.id for axis in axes if axis.id >= 0]
-    if not numbers or len(set(numbers)) < len(numbers):
-        return axes
-    orders = []
-    for start in range(max(max(numbers) - len(axes) + 1, 0), min(numbers) + 1):
-        rest, numbered = (axis for axis in axes if axis.id < 0), {axis.id: axis for axis in axes}
-        order = tuple(numbered.get(start + place) or next(rest) for place in range(len(axes)))
-        swaps = sum(axes.index(a) > axes.index(b) for a, b in combinations(order, 2))
-        orders.append((is_first and start > 0, swaps, start, order))
-    return min(orders)[-1] if orders else axes

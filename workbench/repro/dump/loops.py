@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from workbench.ir.axes import Merge, ParallelType, Split
 from workbench.ir.diagnostics import Error, refusal
@@ -14,6 +14,7 @@ from workbench.repro.dump.draft import Draft
 from workbench.repro.dump.printed import Axes, Domains, Dump, View, ids
 from workbench.repro.dump.sizes import resolved
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
+from workbench.schedule.propagation import Propagate
 from workbench.schedule.transforms import (
     MergeAxes,
     Parallelize,
@@ -32,16 +33,25 @@ def schedule(
     domains: Mapping[str, Domains],
     tensors: Mapping[str, TensorId],
     aliases: dict[Expr, Expr],
+    replayed: Collection[str] = (),
 ) -> None:
+    """The `replayed` tensors take their loops from a consumer, as propagation would give them."""
     views = [*dump.sources(), *(view for statement in dump.statements for view in statement.outputs)]
-    for view in views:
+    followers = [v for v in reversed(views) if v.name in replayed and draft.state[tensors[v.name]].consumers]
+    for view in [*(view for view in views if view not in followers), *followers]:
         draft.line, tensor, own = view.line, tensors[view.name], domains[view.name]
         if view.unmodelled:
             raise spellings.unmodelled(view.unmodelled)
         is_input = draft.state[tensor].is_input
         # An input that another segment reduced is printed with its reduction axes.
         start, end = (_without_reductions(axes) if is_input else axes for axes in (own.logical, own.loop))
-        if view.is_scheduled or ids(start) != ids(end):
+        if view in followers:
+            draft.take(Propagate(draft.state[tensor].consumers[0], selected=(tensor,)))
+            if [axis.kind for axis in end] != [
+                a.kind for a in draft.state[tensor].domain(draft.state[tensor].loop)
+            ]:
+                raise _unreachable(view.name)
+        elif view.is_scheduled or ids(start) != ids(end):
             transform(draft, tensor, own, start, end, aliases)
         for place, axis in enumerate(end):
             if axis.parallel is not ParallelType.SERIAL:

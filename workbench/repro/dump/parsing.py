@@ -17,6 +17,7 @@ from workbench.repro.dump.scanning import Scanner
 from workbench.repro.dump.terms import SCALAR, VIEW, Terms
 
 MOST_STATEMENTS = 3000
+_ASSIGNMENT = re.compile(r"(?:\]|_pos\(\d+\))=")
 _OPENING = r"%kernel(?:_math)?\{"
 _DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
 _ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
@@ -31,6 +32,8 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
     scan = Scanner(lines, first_line)
     dump, terms = Dump(first_line), Terms(scan, count(-1, -1))
     try:
+        if len(_ASSIGNMENT.findall(scan.text)) > MOST_STATEMENTS:
+            raise refusal("too-large", f"The dump has over {MOST_STATEMENTS:,} ops. Paste one segment.")
         is_bracketed = _heading(dump, terms)
         _statements(dump, terms, is_bracketed)
         rest = scan.at
@@ -88,8 +91,6 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
                 return
             scan.need("=", "`=`")
             dump.statements.append(Statement(line, outputs, _call(terms)))
-            if len(dump.statements) > MOST_STATEMENTS:
-                raise refusal("too-large", f"The dump has over {MOST_STATEMENTS:,} ops. Paste one segment.")
         elif dump.statements and not is_bracketed:
             return
         elif _MENTIONS_TENSOR.search(scan.rest_of_line[:2000]):

@@ -10,13 +10,15 @@ from workbench.ir.scalars import Call, Symbol, find
 from workbench.repro.dump.defining import Definer
 from workbench.repro.dump.draft import Draft
 from workbench.repro.dump.inference import Inference
+from workbench.repro.dump.inputs import HiddenBroadcasts
 from workbench.repro.dump.loops import schedule
 from workbench.repro.dump.printed import Dump
 from workbench.repro.dump.scanning import excerpt
 from workbench.repro.dump.sizes import set_sizes
 from workbench.repro.recording import Recording
 
-_ADVICE = "Paste the dump with its transforms (NVFUSER_DUMP=fusion_ir) to see the schedule."
+_MOST_HIDING = 8  # inputs whose broadcasts no loop shows
+_ADVICE = "Loops alone may not fix the sizes: paste the dump with its transforms (NVFUSER_DUMP=fusion_ir)."
 
 
 def replay(dump: Dump, recording: Recording, lines: Mapping[int, str]) -> None:
@@ -56,29 +58,39 @@ def _readings(dump: Dump) -> list[bool]:
 
 def _draft(dump: Dump, is_literal: bool) -> tuple[Draft, bool]:
     """And whether it has the dump's schedule."""
-    draft = Draft(dump.line)
-    inference = Inference(dump, draft, is_literal)
-    count, failure = inference.complete()
+    draft, inference, count, failure = _inferred(dump, is_literal)
     if failure:
         dump = replace(dump, statements=dump.statements[:count], failure=failure)
     definer = Definer(dump, inference.domains, draft)
     try:
         definer.define()
     except Error as error:
-        draft.fail(error.diagnostic)
-    if failure and not draft.failure:
-        draft.fail(failure)
+        failure = error.diagnostic
+    if failure:
+        hint = f" {_ADVICE}" if inference.is_guessing and "transforms" not in failure.message else ""
+        draft.fail(replace(failure, message=failure.message + hint))
     if draft.failure or dump.failure:
         return draft, False
-    scheduled = draft.copy()
-    try:
-        schedule(scheduled, dump, inference.domains, definer.tensors, definer.aliases)
-    except Error as error:
-        if not inference.is_guessing or error.diagnostic.kind == "not-modelled":
+    for replayed in dict.fromkeys([frozenset(inference.replayable), frozenset()]):
+        scheduled = draft.copy()
+        try:
+            schedule(scheduled, dump, inference.domains, definer.tensors, definer.aliases, replayed)
+        except Error as error:
             scheduled.fail(error.diagnostic)
-            return scheduled, False
-        draft.line = scheduled.line
-        reason = f"The extents do not tell how these loops were made, so all is left unscheduled. {_ADVICE}"
-        draft.assume("the schedule", reason)
-        return draft, False
-    return scheduled, True
+        if not scheduled.failure or not inference.is_guessing or scheduled.failure.kind == "not-modelled":
+            return scheduled, not scheduled.failure
+    draft.line = scheduled.line
+    reason = f"The extents do not tell how these loops were made, so all is left unscheduled. {_ADVICE}"
+    draft.assume("the schedule", reason)
+    return draft, False
+
+
+def _inferred(dump: Dump, is_literal: bool) -> tuple[Draft, Inference, int, Diagnostic | None]:
+    hidden: dict[str, list[bool]] = {}
+    for _ in range(_MOST_HIDING):
+        inference = Inference(dump, draft := Draft(dump.line), is_literal, hidden)
+        try:
+            return draft, inference, *inference.complete()
+        except HiddenBroadcasts as found:
+            hidden[found.name] = found.flags
+    return _inferred(dump, True)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from workbench.analysis.sizes import example_sizes, propagate_sizes, size_symbols
+from workbench.ir.axes import ParallelType
 from workbench.ir.extents import evaluate
 from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, find, rewrite
 from workbench.repro.dump.draft import Draft
@@ -44,5 +47,21 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
         for name in open_names:
             sizes[name] = guesses[name]
             draft.assume(name, f"The dump gives it no value, so it is {guesses[name]}. Set it with {name}=….")
+    sizes |= _vectorizable(draft, sizes)
     if sizes:
         draft.take(SetSizes(tuple(sizes.items())))
+
+
+def _vectorizable(draft: Draft, sizes: dict[str, Number]) -> dict[str, Number]:
+    """nvFuser vectorized for sizes that allow it, which the usual examples would not."""
+    state = SetSizes(tuple(sizes.items())).apply(draft.state)
+    vectors = (axis for axis in state.axes.values() if axis.parallel is ParallelType.VECTORIZE)
+    width = math.lcm(*(evaluate(axis.extent, {}) or 1 for axis in vectors))
+    fixed = propagate_sizes(state, sizes)
+    chosen = {n: size * width for n, size in example_sizes(state).items() if n not in fixed and width > 1}
+    if chosen:
+        reason = (
+            f"The dump gives them no values, so the examples are multiples of its vectors' {width} elements."
+        )
+        draft.assume(", ".join(chosen), reason)
+    return chosen

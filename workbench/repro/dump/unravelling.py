@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice, permutations
+from functools import partial
+from itertools import chain, combinations, islice, permutations, product
 
 from workbench.ir.axes import AxisId, AxisKind, IterDomain, Merge, Split, Transform
 from workbench.ir.extents import evaluate, fold
@@ -42,6 +43,7 @@ class Fit:
     domains: Domains
     cost: tuple[int, ...]
     is_guess: bool
+    hides_broadcasts: bool
 
 
 class Unraveller:
@@ -69,22 +71,42 @@ class Unraveller:
                 merge = Merge(outer.axis.id, inner.axis.id, piece.axis.id)
                 yield _with(now, [piece], [outer, inner], merge)
         # An inner half may have been split again, and must be put together before it can be found.
-        for piece, extent in sorted(computed, key=lambda pair: bool(find(Symbol, pair[1]))):
-            if isinstance(extent, Call) and extent.function == "ceildiv":
-                whole, factor = extent.args
-                halves = [p for p in now.pieces if p is not piece and self._is_half(p, piece, factor)]
-                if halves:
-                    half = min(halves, key=lambda p: _distance(now, piece, p))
-                    source = self._piece(self._made(piece.axis, whole))
-                    yield _unsplit(now, piece, half, source, factor, _is_inner(now, piece, half))
+        rests = [(p, *x.args) for p, x in computed if isinstance(x, Call) and x.function == "ceildiv"]
+        rests.sort(key=lambda rest: bool(find(Symbol, rest[1])))
+        for is_strict in (True, False):  # the halves of a split have consecutive numbers, unless renumbered
+            for earlier in chain([now], self._with_halves_unfolded(now, [rest[2] for rest in rests])):
+                for piece, whole, factor in (rest for rest in rests if rest[0] in earlier.pieces):
+                    halves = [p for p in earlier.pieces if p is not piece and self._is_half(p, piece, factor)]
+                    if halves := [p for p in halves if not is_strict or _may_be_twins(p.axis, piece.axis)]:
+                        half = min(halves, key=partial(_distance, earlier, piece))
+                        source = self._piece(self._made(piece.axis, whole))
+                        yield _unsplit(earlier, piece, half, source, factor, _is_inner(earlier, piece, half))
+
+    def _with_halves_unfolded(self, now: Unravelled, factors: Sequence[Expr]) -> Iterator[Unravelled]:
+        """A factor that no loop shows was merged with another constant, or split, and the numbers folded."""
+        level = [now] if factors else []
+        for _ in range(_MOST_FOLDED_SPLITS):
+            for earlier, (a, b) in product(level, permutations(factors[:6], 2)):
+                for piece in (p for p in earlier.pieces if p.low <= (self.value(a * b) or 0) <= p.high):
+                    outer, inner = (self._piece(self._made(piece.axis, factor)) for factor in (a, b))
+                    yield _with(
+                        earlier, [piece], [outer, inner], Merge(outer.axis.id, inner.axis.id, piece.axis.id)
+                    )
+            level = list(
+                islice((earlier for each in level for earlier in self.by_numbers(each)), _MOST_TRIES)
+            )
+            yield from level
 
     def _is_half(self, half: Piece, rest: Piece, factor: Expr) -> bool:
         a, b = half.axis, rest.axis
         is_alike = a.kind is b.kind or (a.is_rfactor and b.is_rfactor)
-        return is_alike and (a.extent == factor or half.low == self.value(factor) == half.high)
+        return is_alike and (
+            a.extent == factor or half.low <= (self.value(factor) or 0) <= half.high < math.inf
+        )
 
     def by_numbers(self, now: Unravelled) -> Iterator[Unravelled]:
         """Each way to undo a split whose extents were folded. Its halves have consecutive numbers."""
+        self.work += len(now.pieces)
         for outer, inner in permutations(now.pieces, 2):
             a, b = outer.axis, inner.axis
             is_alike = a.kind is b.kind or (a.is_rfactor and b.is_rfactor)
@@ -92,10 +114,10 @@ class Unraveller:
             if not is_alike or not is_pair or not all(isinstance(x.extent, Const) for x in (a, b)):
                 continue
             for rest, half in ((outer, inner), (inner, outer)):
-                if half.low == half.high > 0 and rest.high < math.inf:
+                if half.high > 0 and rest.high + half.high < math.inf:
                     axis = self._made(a, Const(int(rest.high * half.high)))
                     source = Piece(
-                        replace(axis, kind=a.kind), (rest.low - 1) * half.low + 1, rest.high * half.high
+                        replace(axis, kind=a.kind), (rest.low - 1) * half.high + 1, rest.high * half.high
                     )
                     yield _unsplit(now, rest, half, source, half.axis.extent, half is inner)
 
@@ -170,7 +192,7 @@ class Unraveller:
             outer_splits,
         )
         domains = Domains(tuple(axes), tuple(axes), loop, (*merges, *now.transforms))
-        return Fit(domains, cost, bool(depth or merges))
+        return Fit(domains, cost, bool(depth or merges), bool(hidden))
 
     def _piece(self, axis: IterDomain) -> Piece:
         value = self.value(axis.extent)
@@ -191,6 +213,10 @@ def _is_of_ones(extent: Expr) -> bool:
 
 def _may_become(source: IterDomain, axis: IterDomain, any_kind: bool) -> bool:
     return source.is_broadcast == axis.is_broadcast and (any_kind or source.kind is axis.kind)
+
+
+def _may_be_twins(a: IterDomain, b: IterDomain) -> bool:
+    return min(a.id, b.id) < 0 or abs(a.id - b.id) == 1
 
 
 def _age(axis: IterDomain) -> float:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, product
 from typing import Any
 
 from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
-from workbench.ir.axes import Split
+from workbench.ir.axes import AxisId, Split
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.history import History, Node
-from workbench.ir.ops import Load
+from workbench.ir.ops import Load, Mapped
 from workbench.ir.scalars import Const, Expr, Symbol, as_int, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -33,11 +33,13 @@ def path(history: History) -> list[Node]:
 def free_sizes(history: History) -> list[int]:
     """The numbers that can be chosen, largest first: sizes of inputs, and of ops that state a shape."""
     values = list(_symbol_sizes(history.state).values())
-    for step in (node.step for node in path(history)):
-        if isinstance(step, AddInput):
+    derived: set[int] = set()
+    for node in path(history):
+        if isinstance(step := node.step, AddInput):
             values += _numbers(step.shape)
         elif isinstance(step, Define) and step.operator in _SHAPE_ARGUMENT:
-            values += _numbers(step.arguments[_SHAPE_ARGUMENT[step.operator]])
+            values += set(_numbers(step.arguments[_SHAPE_ARGUMENT[step.operator]])) - derived
+        derived.update(size for tensor in node.state.results for size in _numbers(node.state[tensor].shape))
     return sorted({value for value in values if value > 2}, reverse=True)
 
 
@@ -48,7 +50,7 @@ def resized(history: History, change: Mapping[int, int]) -> History | None:
         for node in path(history):
             assert node.step
             assert node.parent
-            new.apply(resizer.step(node.step, node.parent.state, new.state), node.line)
+            new.apply(resizer.step(node.step, node.parent.state, node.state, new.state), node.line)
             if len(new.state.tensors) != len(node.state.tensors):
                 return None
             resizer.learn(node.state, new.state, len(node.parent.state.tensors))
@@ -67,13 +69,23 @@ class _Resizer:
         self._old = example_sizes(last)
         self._new = {**self._old, **self.symbols}
         self._seen: dict[int, int] = {}  # what became of each size of the tensors so far
+        self._last, self._class = last, _equal_axes(last)
+        self._settled: dict[AxisId, int] = {}  # the same by class of axes, which tells equal numbers apart
 
     def learn(self, old: State, new: State, first: int) -> None:
         for id_ in range(first, len(old.tensors)):
-            for was, now in self._sizes(TensorRef(id_), old, new):
+            sizes = self._sizes(TensorRef(id_), old, new)
+            for (was, now), axis in zip(sizes, self._last[id_].visible, strict=False):
                 self._seen.setdefault(was, now)
+                self._settled.setdefault(self._class(axis), now)
 
-    def step(self, step: Step, old: State, new: State) -> Step:
+    def _expected(self, after: State, sizes: Sequence[int]) -> list[int | None]:
+        """What each size of a step's result has to become, as far as is known."""
+        axes, known = self._last[after.results[0]].visible, {**self.change, **self._seen}
+        pairs = zip(axes, sizes, strict=False)
+        return [self._settled.get(self._class(axis), known.get(size)) for axis, size in pairs]
+
+    def step(self, step: Step, old: State, after: State, new: State) -> Step:
         if isinstance(step, AddInput):
             return replace(step, shape=_mapped(step.shape, self.change))
         if isinstance(step, SetSizes):
@@ -84,7 +96,7 @@ class _Resizer:
         sizes = self._sizes(arguments[0], old, new) if isinstance(arguments[0], TensorRef) else []
         match step.operator, arguments[1:]:
             case "reshape", [shape, *stated]:
-                arguments[1] = self._reshaped(shape, sizes)
+                arguments[1] = self._reshaped(shape, sizes, after)
                 original = tuple(now for _, now in sizes)
                 arguments[2:] = [original for given in stated if given is not None]
                 options.update({"original": original} if options.get("original") else {})
@@ -100,23 +112,48 @@ class _Resizer:
                 raise refusal("cannot-shrink", "A formula holds sizes of its own.")
             case operator, _ if operator in _SHAPE_ARGUMENT:
                 at = _SHAPE_ARGUMENT[operator]
-                arguments[at] = _mapped(arguments[at], {**self.change, **self._seen})
+                shape = arguments[at] if isinstance(arguments[at], tuple) else (arguments[at],)
+                numbers = [(_numbers(size) or [0])[0] for size in shape]
+                triples = zip(shape, numbers, self._expected(after, numbers), strict=True)
+                shape = tuple(_as(size, now) if now and was > 1 else size for size, was, now in triples)
+                arguments[at] = shape if isinstance(arguments[at], tuple) else shape[0]
         return replace(step, arguments=tuple(arguments), options=tuple(options.items()))
 
     def _sizes(self, tensor: TensorRef, old: State, new: State) -> list[tuple[int, int]]:
         pairs = zip(old[tensor.id].shape, new[tensor.id].shape, strict=False)
         return [(evaluate(was, self._old) or 0, evaluate(now, self._new) or 0) for was, now in pairs]
 
-    def _reshaped(self, shape: Sequence[Any], sizes: Sequence[tuple[int, int]]) -> tuple[Any, ...]:
+    def _reshaped(
+        self, shape: Sequence[Any], sizes: Sequence[tuple[int, int]], after: State
+    ) -> tuple[Any, ...]:
         target = [(evaluate(x, self._old) or 0) if isinstance(x, Expr) else x for x in shape]
         if not all(isinstance(size, int) and size for size in target):
             return tuple(shape)
         rest = math.prod(was for was, _ in sizes) // abs(math.prod(target))
         target = [rest if size == -1 else size for size in target]
-        known, fitted = {**self.change, **self._seen}, []
-        for before, after in _groups(sizes, target):
-            fitted += _fitted(after, math.prod(now for _, now in before), known)
+        expected, fitted = self._expected(after, target), list[int]()
+        for before, group in _groups(sizes, target):
+            fitted += _fitted(group, math.prod(now for _, now in before), expected[len(fitted) :])
         return tuple(_as(x, size) if _numbers(x) > [0] else x for x, size in zip(shape, fitted, strict=True))
+
+
+def _equal_axes(state: State) -> Callable[[AxisId], AxisId]:
+    """Gives one axis for all that the ops need to be of one size."""
+    leader: dict[AxisId, AxisId] = {}
+
+    def class_of(axis: AxisId) -> AxisId:
+        while axis in leader:
+            leader[axis] = axis = leader.get(leader[axis], leader[axis])
+        return axis
+
+    for tensor in state:
+        for load in tensor.op.loads if tensor.op else ():
+            source = state[load.tensor]
+            for axis, index in zip(source.domain(source.visible), load.indices, strict=True):
+                if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast):
+                    if (a := class_of(axis.id)) != (b := class_of(tensor.root[index.axis])):
+                        leader[b] = a
+    return class_of
 
 
 def _groups(sizes: Sequence[tuple[int, int]], target: Sequence[int]) -> Iterator[tuple[list[Any], list[int]]]:
@@ -134,11 +171,11 @@ def _groups(sizes: Sequence[tuple[int, int]], target: Sequence[int]) -> Iterator
         yield before, after
 
 
-def _fitted(sizes: Sequence[int], total: int, known: Mapping[int, int]) -> list[int]:
+def _fitted(sizes: Sequence[int], total: int, expected: Sequence[int | None]) -> list[int]:
     """Sizes change as their like did elsewhere, and one takes up the rest: by choice a large new one."""
-    options = [dict.fromkeys([known.get(size, size), size]) for size in sizes]
+    options = [dict.fromkeys([expected[k] or size, size]) for k, size in enumerate(sizes)]
     for chosen in islice(product(*options), 64):
-        for free in sorted(range(len(sizes)), key=lambda k: (sizes[k] in known, -sizes[k])):
+        for free in sorted(range(len(sizes)), key=lambda k: (expected[k] is not None, -sizes[k])):
             value, remainder = divmod(total * chosen[free], math.prod(chosen))
             if not remainder and min(sizes[free], 2) <= value <= sizes[free]:
                 return [*chosen[:free], value, *chosen[free + 1 :]]

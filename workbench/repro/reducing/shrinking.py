@@ -42,13 +42,24 @@ def shrunk(history: History, elements: int) -> History:
 
 def smaller(history: History, least: int) -> Iterator[History]:
     """Versions in which some sizes are about half, the most even first. None goes below `least`."""
-    sizes, before = [size for size in free_sizes(history) if size >= 2 * least], _total(history.state)
-    known = example_sizes(history.state)
-    factors = math.prod({evaluate(factor, known) or 1 for _, factor in splits(history.state)})
+    state, known = history.state, example_sizes(history.state)
+    factors = math.prod({evaluate(factor, known) or 1 for _, factor in splits(state)})
+    leaders = _leaders(free_sizes(history), any(t.op and t.op.name == "compute" for t in state))
+    sizes = sorted({size for size in leaders.values() if size >= 2 * least}, reverse=True)
     for subset in islice(_subsets(sizes), _MOST_SUBSETS):
         for change in _changes(subset, least, factors):
-            if (found := resized(history, change)) and _total(found.state) < before:
-                yield found
+            followed = {size: change[lead] + size - lead for size, lead in leaders.items() if lead in change}
+            if min(followed.values(), default=0) > 1 and (found := resized(history, followed)):
+                yield from [found] if _total(found.state) < _total(state) else []
+
+
+def _leaders(sizes: Sequence[int], has_stencils: bool) -> Change:
+    """Sizes that differ by a border keep that difference from the roundest of them."""
+    leaders: Change = {}
+    for size in sorted(sizes, key=lambda size: -math.gcd(size, 1 << 62)):
+        border = HALO if has_stencils else min(HALO, size // 16)
+        leaders[size] = next((lead for lead in leaders.values() if abs(lead - size) <= border), size)
+    return leaders
 
 
 def _subsets(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
@@ -60,17 +71,19 @@ def _changes(sizes: Sequence[int], least: int, factors: int) -> Iterator[Change]
     for prime in (2, 3, 5, 7):
         if all(size % prime == 0 and size // prime >= least for size in sizes):
             yield {size: size // prime for size in sizes}
-    # Failing that: about half, with the same factors in common with the splits.
-    change: Change = {}
-    for size in sorted(sizes, key=lambda size: -math.gcd(size, factors * 1024)):
-        shared = math.gcd(size, factors * factors * 2)
-        count = size // shared // 2 or 1
-        while math.gcd(count * shared, factors * factors * 2) != shared:
-            count += 1
-        near = [other for other in change if abs(other - size) <= HALO < size // 8]
-        change[size] = change[near[0]] + size - near[0] if near else count * shared
-    if change := {size: new for size, new in change.items() if least <= new < size}:
-        yield change
+    # Failing that: about half, with the same remainder by the split factors, or the same in common with them.
+    for rule in (_same_remainder, _same_divisors):
+        yield {size: new for size in sizes if least <= (new := rule(size, factors)) < size}
+
+
+def _same_remainder(size: int, factors: int) -> int:
+    return size % factors + size // factors // 2 * factors
+
+
+def _same_divisors(size: int, factors: int) -> int:
+    shared = math.gcd(size, factors)
+    counts = range(size // shared // 2 or 1, size // shared + 1)
+    return next(count * shared for count in counts if math.gcd(count * shared, factors) == shared)
 
 
 def _extents(state: State) -> Iterator[list[int]]:

@@ -78,6 +78,7 @@ def half(c: Context, made: TransformRef, *, name: str) -> AxisRef:
 
 @function("IdModel", "ComputeAtMap")
 def model(c: Context, fusion: TheFusion, *options: Any) -> Model:
+    c.spend(len(c.state.tensors) * 20)  # its graphs are built when it is first asked
     return Model(c.state)
 
 
