@@ -21,8 +21,8 @@ DTYPES = {dtype.value: dtype for dtype in DType} | {
 FLOATS = [dtype for dtype in DType if dtype.is_float]
 _MOST_AXES = 64
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "make_tensor")
-_KEEP_SHAPE = """cuda cpu detach requires_grad_ clone abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt clamp
-clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ tril triu softmax round"""
+_KEEP_SHAPE = """cuda cpu detach requires_grad_ clone abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt
+clamp clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ tril triu softmax round"""
 
 
 def contiguous_strides(shape: Sequence[int | None]) -> tuple[int, ...]:
@@ -36,7 +36,7 @@ def strides_of(array: Array) -> tuple[int, ...]:
 
 
 def _shape(given: Sequence[Any], least: int = 0) -> tuple[int | None, ...]:
-    """Sizes come as one list or one by one. These functions raise Python's errors on what they cannot read."""
+    """Sizes come as one list or one by one. What cannot be read raises one of Python's errors."""
     sizes = given[0] if len(given) == 1 and not isinstance(given[0], int) else given
     if len(sizes) > _MOST_AXES or not all(
         isinstance(n, Unknown) or (isinstance(n, int) and n >= least) for n in sizes
@@ -64,7 +64,7 @@ def _dtype_of(number: Any) -> DType | Unknown:
     return dtypes.get(type(number), Unknown("the type of its elements is not known"))
 
 
-def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Array | None:
+def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     """What the PyTorch function of this name gives."""
     size = [options[key] for key in ("size", "shape") if key in options]
     if name in _FACTORIES:

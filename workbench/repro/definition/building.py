@@ -8,11 +8,12 @@ from typing import Any
 
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.extents import evaluate
+from workbench.ir.extents import evaluate, is_extent
 from workbench.ir.scalars import Const, Expr, Number, Symbol, const
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Closure
+from workbench.repro.definition.sizes import integer_value
 from workbench.repro.definition.values import Array
 from workbench.repro.recording import Recording
 from workbench.schedule.arguments import TensorRef, extent
@@ -33,6 +34,7 @@ class Building(Context):
         self.text = ""  # of the present statement
         self.variable: str | None = None  # that it assigns to
         self.examples: dict[str, Number] = {}
+        self.slice_ends: dict[str, int] = {}  # the furthest along each symbolic size
         self.needs_sizes = False
         self._learnt = learnt  # from an earlier reading
         self._arguments = list(arguments)
@@ -54,13 +56,17 @@ class Building(Context):
         given = self._next_argument()
         arrays = [a for a in (given, like) if isinstance(a, Array) and len(a.shape) == len(shape)]
         lengths = arrays[0].shape if arrays else (None,) * len(shape)
-        if self._arguments and not (arrays and all(map(_fits, shape, lengths))):
+        if self._learnt and not arrays and None in shape:
+            self.assume("The script does not make this input, so its sizes are ones that fit its ops.")
+        elif self._arguments and not (arrays and all(map(_fits, shape, lengths))):
             self.assume(
                 "The script's own argument is unknown or does not fit, so the declared shape is used."
             )
         sizes = tuple(map(self._size, shape, lengths))
-        if self._fixes_sizes and any(
-            a is None and isinstance(b, Const) for a, b in zip(shape, sizes, strict=True)
+        if (
+            self._fixes_sizes
+            and arrays
+            and any(a is None and isinstance(b, Const) for a, b in zip(shape, sizes, strict=True))
         ):
             self.assume(
                 "Its sizes are fixed at those of the script's run, as an op's result depends on them."
@@ -92,10 +98,15 @@ class Building(Context):
 
     def settled(self, size: Expr) -> Expr:
         """A size of an op, as a number if it is one, or if sizes are fixed."""
-        known = evaluate(size, self.examples if self._fixes_sizes else {})
-        if known is not None and evaluate(size, {}) is None:
-            self.assume("A size that a scalar input gives is fixed at its value in the script's run.")
-        return size if known is None else Const(known)
+        if (known := integer_value(size, {})) is not None:
+            return Const(known)
+        known = integer_value(size, self.examples)
+        if known is None or (is_extent(size) and not self._fixes_sizes):
+            return size
+        if not self._fixes_sizes:
+            raise NeedsSizes
+        self.assume("A size that a scalar input gives is fixed at its value in the script's run.")
+        return Const(known)
 
     def require_sizes(self, *sizes: Expr) -> None:
         """Say that the op at hand needs these as numbers, if the script has any for them."""

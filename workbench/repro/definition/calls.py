@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
-from workbench.repro.cpp.values import AxisRef, Unknown
+from workbench.repro.cpp.values import LONGEST, AxisRef, Unknown
 from workbench.repro.definition import arrays, standard
 from workbench.repro.definition.expressions import Expressions
 from workbench.repro.definition.library import LIBRARY
@@ -20,6 +21,7 @@ from workbench.repro.definition.values import (
     Instance,
     Member,
     Operands,
+    Overlong,
     is_of_fusion,
 )
 from workbench.schedule.arguments import TensorRef
@@ -57,7 +59,7 @@ class Calls(Expressions):
             else:
                 options["**"] = value if isinstance(value, Unknown) else self.unknown_here()
         if isinstance(arguments, Unknown):
-            arguments, options = [], options | {"**": Unknown(arguments.why)}
+            return self.apply(callee, [], options | {"**": Unknown(arguments.why)})
         return self.apply(callee, arguments, options)
 
     def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
@@ -65,14 +67,14 @@ class Calls(Expressions):
             case Function():
                 return self.invoke(callee, arguments, options)
             case Bound():
-                return self.invoke(callee.function, [callee.instance, *arguments], options)
+                return self.invoke(callee.function, [*callee.arguments, *arguments], callee.options | options)
             case Class():
                 return self.instantiate(callee, arguments, options)
             case Member(owner=Definition()):
                 return self._on_definition(callee.owner, callee.name, arguments, options)
             case Member(owner=Array()):
                 return self.attempt(arrays.called, callee.owner, callee.name, arguments, options)
-            case Member(owner=list() | tuple() | dict()):
+            case Member(owner=list() | tuple() | dict() | str()):
                 return self._on_container(callee.owner, callee.name, arguments, options)
             case Member() if self.target:
                 name = f"{_KINDS.get(type(callee.owner), 'Scalar')}.{callee.name}"
@@ -141,18 +143,35 @@ class Calls(Expressions):
             return self.attempt(standard.ON_NUMBERS[builtin], *arguments, **options)
         if name.startswith("torch_dtype_to_nvfuser") and len(arguments) == 1:
             return arguments[0]
+        if (answer := standard.device_answer(name)) is not None:
+            if self.building:
+                self.building.assume("No GPU is asked: the answer is an H100's.")
+            return answer
+        if builtin == "complex":
+            return 1j
+        if name == "partial" and arguments and isinstance(arguments[0], Function):
+            return Bound(arguments[0], tuple(arguments[1:]), options)
+        if builtin == "abs" and self.target and any(map(is_of_fusion, items)):
+            return self.build(self.target, "ops.abs", arguments, options)
         if builtin == "getattr" and len(arguments) == 2 and isinstance(arguments[1], str):
             return self.attribute(*arguments)
-        if builtin in ("map", "filter") and len(arguments) == 2 and isinstance(arguments[1], list | tuple):
-            return self._mapped(builtin, *arguments)
+        if (
+            builtin in ("map", "filter")
+            and len(arguments) == 2
+            and isinstance(arguments[1], list | tuple | range)
+        ):
+            return self._mapped(builtin, arguments[0], arguments[1][: LONGEST + 1])
         if not any(map(is_of_fusion, items)) and isinstance(
             made := self._array(path, arguments, options), Array
         ):
             return made
         return self._foreign(path, arguments, items)
 
-    def _mapped(self, how: str, callee: Any, items: list[Any]) -> Any:
-        results = [self.apply(callee, [item], {}) for item in tuple(items)]
+    def _mapped(self, how: str, callee: Any, items: Sequence[Any]) -> Any:
+        if len(items) > LONGEST:
+            raise Overlong
+        self.spend(len(items))
+        results = [self.apply(callee, [item], {}) for item in items]
         if how == "map":
             return results
         is_known = all(isinstance(result, bool) for result in results)
@@ -174,12 +193,15 @@ class Calls(Expressions):
         if _INERT.fullmatch(name):
             return self._passed_over(path)
         lists = [x for x in arguments if isinstance(x, list | tuple)]
-        builder = next((x for x in arguments if isinstance(x, Function) and x.takes_definition), None)
-        if builder and not builder.was_called:  # as a test hands its fusion and its inputs to a helper
-            self.invoke(builder, [definition := Definition()], {})
-            return self._run(definition, lists[0] if lists else None)
+        for given in arguments:
+            function = given.function if isinstance(given, Bound) else given
+            # As a test hands its fusion and its inputs to a helper.
+            if isinstance(function, Function) and function.takes_definition and not function.was_called:
+                self.apply(given, [definition := Definition()], {})
+                return self._run(definition, lists[0] if lists else None)
         definitions = [x.owner if isinstance(x, Member) else x for x in items]
         is_change = bool(_CHANGES.fullmatch(name)) and not path.startswith(_OTHER_MODULES)
+        is_change &= not any(isinstance(x, str) for x in arguments)  # as in text.split(",")
         is_reached = any(is_of_fusion(x) or x is self.target for x in definitions if x is not None)
         if self.is_building and (is_change or (is_reached and not self._is_run_by(items))):
             raise self.refuse(path.removeprefix("…."))

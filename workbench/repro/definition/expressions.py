@@ -207,17 +207,16 @@ class Expressions(Session, ABC):
                 return owner.attributes[name]
             case Instance() | Class() if name in owner.members:
                 member = owner.members[name]
-                is_method = (
-                    isinstance(member, Function) and isinstance(owner, Instance) and not member.is_static
-                )
-                return Bound(member, owner) if is_method and isinstance(owner, Instance) else member
+                if isinstance(member, Function) and isinstance(owner, Instance) and not member.is_static:
+                    return Bound(member, (owner,))
+                return member
             case Member(owner=Definition(), name="ops" | "sched" | "fusion"):
                 return Member(owner.owner, f"{owner.name}.{name}")
             case TensorRef() if name == "ndim" and self.building:
                 return len(self.building[owner].visible)
             case Array() if (value := arrays.attribute(owner, name)) is not None:
                 return value
-        if isinstance(owner, Definition | Array | list | tuple | dict) or is_of_fusion(owner):
+        if isinstance(owner, Definition | Array | list | tuple | dict | str) or is_of_fusion(owner):
             return Member(owner, name)
         return Unknown(self.unknown_here().why, name=f"….{name}")
 

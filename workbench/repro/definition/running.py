@@ -14,6 +14,7 @@ from workbench.ir.diagnostics import Error
 from workbench.ir.scalars import Number
 from workbench.repro.definition.building import Building, NeedsSizes
 from workbench.repro.definition.parsing import Statement, parse
+from workbench.repro.definition.sizes import fitting_sizes
 from workbench.repro.definition.values import Array, Definition, Site
 from workbench.repro.definition.whole import STARTS_FUSION, Reader
 from workbench.repro.markup import Region
@@ -63,8 +64,10 @@ def _read(script: _Script, site: Site, recording: Recording) -> None:
     arguments = definition.arguments or _likely_arguments(survey, definition)
     attempt = partial(_attempt, script.statements, survey, site, arguments)
     trial = attempt(copy.deepcopy(recording), False)
-    if trial.needs_sizes or (trial.examples and not _fits_together(trial.recording)):
-        attempt(recording, True, trial.examples)
+    fits = not trial.needs_sizes and _fits_together(trial.recording)
+    sizes = {} if fits else fitting_sizes(trial.state, trial.examples, trial.slice_ends)
+    if trial.needs_sizes or sizes:
+        attempt(recording, True, sizes)
     else:
         vars(recording).update(vars(trial.recording))  # a second reading would give the same
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from workbench.ir.axes import ParallelType
@@ -15,9 +16,11 @@ from workbench.ir.tensors import Memory
 from workbench.repro.cpp.overloads import DTYPES as NVFUSER_DTYPES
 from workbench.repro.cpp.values import LONGEST, Unknown
 from workbench.repro.definition import arrays
+from workbench.repro.definition.values import Instance
 
 # What an operation on the wrong values raises. The script might too, but only a step that needs it stops.
 MISTAKES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_MOST_COMBINED = 32
 _WIDEST = 128  # bits of an integer
 
 
@@ -99,22 +102,49 @@ def _product(values: Any) -> Any:
     return total
 
 
+def _list(values: Any = ()) -> list[Any]:
+    return items_of(values)
+
+
+def _tuple(values: Any = ()) -> tuple[Any, ...]:
+    return tuple(items_of(values))
+
+
+def _dict(pairs: Any = (), **more: Any) -> dict[Any, Any]:
+    return dict(pairs if isinstance(pairs, dict) else items_of(pairs), **more)
+
+
+def _listed(combinations: Callable[..., Iterable[Any]], lists: int | None) -> Callable[..., Any]:
+    """One of itertools' functions, whose first arguments are lists."""
+
+    def listed(*arguments: Any, **options: Any) -> list[Any]:
+        pools, counts = list(map(items_of, arguments[:lists])), arguments[len(arguments[:lists]) :]
+        if max([len(pools), *counts, *options.values(), *map(len, pools)]) > _MOST_COMBINED:
+            raise OverflowError
+        return list(itertools.islice(combinations(*pools, *counts, **options), LONGEST + 1))
+
+    return listed
+
+
 # These look only at a container, so its items may be anything.
 ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "len": len,
-    "list": lambda values=(): items_of(values),
-    "tuple": lambda values=(): tuple(items_of(values)),
-    "Size": lambda values=(): tuple(items_of(values)),
-    "dict": lambda pairs=(), **more: dict(pairs if isinstance(pairs, dict) else items_of(pairs), **more),
+    "list": _list,
+    "tuple": _tuple,
+    "Size": _tuple,
+    "dict": _dict,
+    "product": _listed(itertools.product, None),
+    "permutations": _listed(itertools.permutations, 1),
+    "combinations": _listed(itertools.combinations, 1),
     "reversed": lambda values: items_of(values)[::-1],
-    "enumerate": lambda values, start=0: list(enumerate(items_of(values), start)),
-    "zip": lambda *lists, strict=False: list(zip(*map(items_of, lists), strict=strict)),
+    "enumerate": lambda values, *start, **named: list(enumerate(items_of(values), *start, **named)),
+    "zip": lambda *lists, **named: list(zip(*map(items_of, lists), strict=named.get("strict", False))),
 }
 ON_NUMBERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (int, float, bool, abs, range, divmod)},
     **{name: getattr(math, name) for name in ("sqrt", "log", "log2", "exp", "ceil", "floor", "gcd")},
     "pow": _power,
-    "round": lambda value: round(value),
+    "round": lambda value: round(float(value)),
     "min": _extreme(min),
     "max": _extreme(max),
     "sum": lambda values: sum(items_of(values)),
@@ -138,7 +168,7 @@ WRITERS: dict[str, Callable[..., Any]] = {
     "extend": lambda held, more: held.extend(bounded([*held, *items_of(more)])[len(held) :]),
     "reverse": list.reverse,
     "pop": lambda held, *key: held.pop(*key),
-    "update": lambda held, other=(), **more: held.update(ON_CONTAINERS["dict"](other, **more)),
+    "update": lambda held, other=(), **more: held.update(_dict(other, **more)),
 }
 
 _CONSTANTS: dict[str, Any] = {
@@ -162,7 +192,7 @@ _CONSTANTS: dict[str, Any] = {
         for name in ("pi", "e")
     },
 }
-_MODULE = re.compile(r"(?:builtins|math|np|numpy|torch)\.(\w+)|(\w+)")
+_MODULE = re.compile(r"(?:builtins|itertools|math|np|numpy|torch)\.(\w+)|(\w+)")
 
 
 def named(path: str) -> Any:
@@ -178,3 +208,11 @@ def builtin_name(path: str) -> str:
 
 def is_plain(item: Any) -> bool:
     return item is None or isinstance(item, int | float | str | range | DType)
+
+
+def device_answer(name: str) -> Any:
+    """What an H100 answers to a question about the GPU, or None if this is not one."""
+    if found := re.fullmatch(r"is_pre_(volta|ampere|hopper|blackwell)", name):
+        return found[1] == "blackwell"
+    properties = {"major": 9, "minor": 0, "multi_processor_count": 132, "warp_size": 32}
+    return {"get_device_capability": (9, 0), "get_device_properties": Instance(properties)}.get(name)

@@ -211,7 +211,10 @@ class Interpreter(Binding):
 
     def _damaged(self, statement: Statement) -> None:
         """A line that is not Python: prose, or code that was cut short."""
-        text, why = statement.text[:2000], Unknown(f"line {statement.line} is not complete Python")
+        text, why = (
+            statement.text[:2000],
+            Unknown(f"line {statement.line} is not Python that the reader knows"),
+        )
         is_code = bool(_STARTS_AS_CODE.match(text))
         is_ours = self.is_building and (len(self.stack) > 1 or bool(_SCHEDULING.match(text)))
         is_ours |= self.is_building and statement.opens_block and not statement.body and text.endswith(":")

@@ -90,8 +90,11 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class Bound:
+    """A method of an instance, or what `functools.partial` gives."""
+
     function: Function
-    instance: Instance
+    arguments: tuple[Any, ...]
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

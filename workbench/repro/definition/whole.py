@@ -47,7 +47,7 @@ class Reader(Interpreter):
                 self.follow([statement])
 
     def _start_region(self, statements: Sequence[Statement], at: int) -> None:
-        """Bare statements that declare inputs start a fusion of their own, if the last one has its outputs."""
+        """Bare statements that declare inputs start a new fusion, if the last one has its outputs."""
         names = self.scope.names
         for name in [
             name for name, value in names.items() if isinstance(value, Definition) and value.has_output

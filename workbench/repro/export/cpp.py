@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 from workbench.ir.axes import AxisId, ParallelType
 from workbench.ir.diagnostics import refusal
@@ -12,6 +12,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr, Symbol, as_expr
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
+from workbench.repro.export.fields import fields_of
 from workbench.repro.export.nvfuser import (
     DTYPE_NAMES,
     Writer,
@@ -22,7 +23,6 @@ from workbench.repro.export.nvfuser import (
     special_float,
     stride_order,
 )
-from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import Define
 
 # In templates, angle quotes stand for C++'s braces.
@@ -73,14 +73,18 @@ _STEPS = {
     "schedule_loop_domains_like": "scheduler_tools::scheduleLoopDomainsLike(«{tensors:tensors}», {loops})",
 }
 _POINTWISE = pointwise_names("", ["floordiv"]) | {"ceil_div": "ceilDiv"}
-_WORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const
-consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do double
-dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace
-new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires
-return short signed sizeof static static_assert static_cast struct switch template this thread_local throw true
-try typedef typeid typename union unsigned using virtual void volatile wchar_t while xor xor_eq NULL NAN INFINITY
-fusion fusion_ptr fg options inputs outputs ke cache at size selector IrBuilder TensorView TensorViewBuilder
-makeContigConcreteTensor testValidate KernelExecutor FusionExecutorCache SetSelector IterDomain Slice"""
+_WORDS = """
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const
+consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do
+double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
+reinterpret_cast requires return short signed sizeof static static_assert static_cast struct switch template
+this thread_local throw true try typedef typeid typename union unsigned using virtual void volatile wchar_t
+while xor xor_eq NULL NAN INFINITY fusion fusion_ptr fg options inputs outputs ke cache at size selector
+IrBuilder TensorView TensorViewBuilder makeContigConcreteTensor testValidate KernelExecutor
+FusionExecutorCache SetSelector IterDomain Slice
+"""
+_CALLS = " ".join([*_OPS.values(), *_STEPS.values()])
 _ATEN_TYPES = dict(zip(DType, ("Bool", "Int", "Long", "Half", "BFloat16", "Float", "Double"), strict=True))
 _LIMITS = "std::numeric_limits<double>::"
 
@@ -93,10 +97,7 @@ class CppWriter(Writer):
     title = "nvFuser"
     ops = _OPS
     pointwise = _POINTWISE
-    reserved: ClassVar = frozenset(
-        [*_WORDS.split(), *_POINTWISE.values()]
-        + re.findall(r"\w+", re.sub(r"\{[\w:]+\}", " ", " ".join([*_OPS.values(), *_STEPS.values()])))
-    )
+    reserved = frozenset([*_WORDS.split(), *_POINTWISE.values(), *re.findall(r"(\w+)[(\[]", _CALLS)])
 
     @classmethod
     def template(cls, step: Step) -> str | None:
@@ -150,7 +151,7 @@ class CppWriter(Writer):
         return super().op(step)
 
     def step(self, step: Any) -> str:
-        fields = {name: getattr(step, name) for name in step.__dataclass_fields__}
+        fields = fields_of(step)
         return self.vformat(_STEPS[step.kind], (), fields | self._more_fields(step))
 
     def _more_fields(self, step: Any) -> dict[str, str]:
@@ -237,7 +238,7 @@ class CppWriter(Writer):
             if axis not in tensor.loop:
                 message = f"Cannot export an uninlinable axis of {tensor.name} that is not one of its loops."
                 raise refusal("cannot-export", f"{message} Export as Python.", axes=[axis])
-            spelt.append(f"{self._value(TensorRef(tensor.id))}->axis({tensor.loop.index(axis)})")
+            spelt.append(f"{self._tensor(tensor.id)}->axis({tensor.loop.index(axis)})")
         return f", std::unordered_set<IterDomain*>{_braced(spelt)}" if spelt else ""
 
     def _run(self) -> list[str]:

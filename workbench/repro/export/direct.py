@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from workbench.ir.axes import ParallelType
+from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr, Symbol, as_expr
 from workbench.ir.step import Step
@@ -31,6 +32,8 @@ _CALLS = {
     "expand": "{x:value}, shape=[{shape:values}]",
     **dict.fromkeys(("sum", "prod"), "{x:value}, dims=[{axes:numbers}]{dtype:accumulator}"),
     **dict.fromkeys(("max", "min", "welford"), "{x:value}, dims=[{axes:numbers}]"),
+    "matmul": "{x:value}, {y:value}",
+    "linear": "{x:value}, {weight:value}{bias:bias}",
     "reshape": "{x:value}, new_shape=[{shape:values}]",
     "permute": "{x:value}, dims=[{order:numbers}]",
     "pad": "{x:value}, [{widths:values}], {value:value}",
@@ -58,7 +61,8 @@ _STEPS = {
     "inline_all_at": "fd.sched.inline_at({tensor:tensor}, {position}, {best_effort}{selected:chosen})",
     "inline_most": "fd.sched.inline_most({selected:only})",
     "propagate": "fd.sched.transform_like({tensor:tensor}{selected:chosen})",
-    "parallelize_like": "fd.sched.parallelize_like({tensor:tensor}, {position}{selected:chosen}{types:types})",
+    "parallelize_like": "fd.sched.parallelize_like({tensor:tensor}, {position}"
+    "{selected:chosen}{types:types})",
 }
 _NAMES = "fd torch inputs outputs float getattr FusionDefinition DataType MemoryType ParallelType"
 
@@ -113,6 +117,9 @@ class DirectWriter(Writer):
         self.lines.append(f"{', '.join(variables)} = {call}" if variables else call)
 
     def op(self, step: Define) -> str:
+        if step.operator in ("matmul", "linear") and self.is_scheduled:
+            message = f"nvfuser_direct cannot schedule the loops of `{step.summary(self.state)}`."
+            raise refusal("cannot-export", f"{message} Undo the schedule, or export as Python.")
         if step.operator != "slice":
             return super().op(step)
         given = arguments_of(step)
@@ -137,6 +144,9 @@ class DirectWriter(Writer):
 
     def _accumulator(self, dtype: Any) -> str:
         return "" if dtype is None else f", dtype=DataType.{self._dtype(dtype)}"
+
+    def _bias(self, bias: Any) -> str:
+        return "" if bias is None else f", {self._value(bias)}"
 
     def _side(self, is_inner: bool) -> str:
         return "" if is_inner else ", inner_split=False"

@@ -25,13 +25,23 @@ def elementary(state: State, step: Define) -> Iterator[list[Step]]:
         after = step.apply(state)
         made = [after[id_] for id_ in range(len(state.tensors), len(after.tensors))]
         steps: list[Step] = [
-            Define(tensor.op.name, *_call(after, tensor, tensor.op, step))
+            Define(_operator(tensor.op), *_call(after, tensor, tensor.op, step))
             for tensor in made
             if tensor.op and tensor.id == tensor.op.outputs[0]
         ]
         again = apply_all(state, steps)
-        if len(again.tensors) == len(after.tensors) and all(again[t.id].op == t.op for t in made):
+        if len(again.tensors) == len(after.tensors) and all(
+            _computes(again[t.id]) == _computes(t) for t in made
+        ):
             yield steps
+
+
+def _operator(op: Op) -> str:
+    return "fused_multiply_sum" if op.name in ("matmul", "linear") else op.name
+
+
+def _computes(tensor: Tensor) -> object:
+    return tensor.op and (tensor.op.kind, tensor.op.values, tensor.op.reducer)
 
 
 def _call(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, Any]:
@@ -42,7 +52,7 @@ def _call(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, Any
     if op.kind is OpKind.REDUCTION:
         axes = tuple(at for at, axis in enumerate(tensor.domain(tensor.root)) if axis.is_reduction)
         keeps_type = op.name in ("sum", "prod") and not tensor.dtype.is_float
-        sources *= 2 if op.name == "fused_multiply_sum" and len(sources) == 1 else 1
+        sources *= 2 if _operator(op) == "fused_multiply_sum" and len(sources) == 1 else 1
         return (*sources, axes), (("dtype", tensor.dtype.value),) if keeps_type else ()
     indices = op.loads[0].indices if op.loads else ()
     match op.name:

@@ -53,7 +53,7 @@ def renumbered(step: Any, new_id: Callable[[TensorId], TensorId]) -> Step:
             return rewrite(value, lambda e: replace(e, tensor=new_id(e.tensor)) if isinstance(e, Load) else e)
         return TensorRef(new_id(value.id)) if isinstance(value, TensorRef) else value
 
-    changes = {}
+    changes: dict[str, Any] = {}
     for name, value in fields_of(step).items():
         if name in _ONE_TENSOR:
             changes[name] = new_id(value)

@@ -167,7 +167,10 @@ class _Retracer:
                 trial.take(step)
             made = dict(zip(move.made, range(known, len(trial.state.tensors)), strict=False))
             if len(trial.state.tensors) - known != len(move.made) or (
-                must_agree and not self._agree(move.after, trial.state, self._ids | made)
+                must_agree
+                and not self._agree(
+                    move.after, trial.state, made if isinstance(move.step, Define) else self._ids | made
+                )
             ):
                 return False
             for old, new in made.items():

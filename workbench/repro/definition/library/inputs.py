@@ -8,10 +8,10 @@ from typing import Any
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import ONE, Const, Expr, const
-from workbench.repro.cpp.values import check_length, unread
+from workbench.repro.cpp.values import Unknown, check_length, unread
 from workbench.repro.definition.arrays import strides_of
 from workbench.repro.definition.building import Building
-from workbench.repro.definition.library.overloads import Mismatch, Size, entry
+from workbench.repro.definition.library.overloads import Mismatch, Size, convert, entry
 from workbench.repro.definition.values import Array
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddOutput
@@ -77,15 +77,22 @@ def of_rank(c: Building, ndims: int, dtype: DType = DType.FLOAT32, is_cpu: bool 
 
 @entry("from_pytorch")
 def from_pytorch(c: Building, tensor: Array, static_sizes: bool = False) -> TensorRef:
-    if not isinstance(tensor.dtype, DType):
-        raise Mismatch
     strides, rank = strides_of(tensor), len(tensor.shape)
     # An axis of stride 0 has no place of its own in memory, so it stays where it is.
     stored = iter(sorted((axis for axis in range(rank) if strides[axis]), key=lambda axis: -strides[axis]))
     order = [next(stored) if strides[axis] else axis for axis in range(rank)]
     expanded = tuple(axis for axis in range(rank) if not strides[axis] and tensor.shape[axis] != 1)
     sizes = [Const(n) if n is not None and (n == 1 or static_sizes) else None for n in tensor.shape]
-    return c.add_tensor(sizes, tensor, dtype=tensor.dtype, order=_unless_plain(order), expanded=expanded)
+    return c.add_tensor(
+        sizes, tensor, dtype=convert(c, tensor.dtype, DType), order=_unless_plain(order), expanded=expanded
+    )
+
+
+@entry("from_pytorch")
+def from_unknown(c: Building, tensor: Unknown, static_sizes: bool = False) -> TensorRef:
+    rank = c.recording.assumed_rank(f"input {len(c.state.inputs)}")
+    c.assume(f"This input is taken as float32 with {plural(rank, 'axis', 'axes')}, as {tensor.why}.")
+    return c.add_tensor([None] * rank, None, dtype=DType.FLOAT32)
 
 
 @entry("define_scalar")

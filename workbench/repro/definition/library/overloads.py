@@ -8,11 +8,11 @@ import types
 import typing
 from collections import defaultdict
 from collections.abc import Callable
-from enum import Enum
 from functools import cache
 from typing import Any, NewType, TypeVar
 
 from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr, as_int, const
 from workbench.repro.cpp.values import Unknown, check_length, out_of_scope, unread
 from workbench.repro.definition.building import Building
@@ -149,15 +149,19 @@ def _single(c: Building, value: Any, kind: Any) -> Any:
     if kind is Size:
         if isinstance(value, Unknown) and (value.name or "").isidentifier():
             return c.open_size(value.name or "")
-        if (size := _single(c, value, Expr)).dtype.is_integer:
-            return c.settled(size)
+        size = c.settled(_single(c, value, Expr))
+        if size.dtype.is_integer and not isinstance(value, float):
+            return size
+    elif kind is DType and isinstance(value, Unknown) and (value.name or "").isidentifier():
+        c.assume(f"The text does not define {value.name}, so it is taken as DataType.Float.")
+        return DType.FLOAT32
     elif kind is Expr and isinstance(value, int | float):
         return const(value)
     elif kind is int and isinstance(value, Const) and as_int(value) is not None:
         return value.value
     elif kind is bool and isinstance(value, int) and value in (0, 1):
         return bool(value)
-    elif kind is Any or (isinstance(value, kind) and not (kind is str and isinstance(value, Enum))):
+    elif kind is Any or (isinstance(value, kind)):
         return int(value) if kind is int else value
     raise Mismatch
 

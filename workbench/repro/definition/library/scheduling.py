@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import OpKind
 from workbench.ir.scalars import Expr
+from workbench.ir.step import Step
 from workbench.ir.tensors import Memory
 from workbench.repro.cpp.library import scheduling
 from workbench.repro.cpp.values import AxisRef, Unknown
@@ -20,7 +22,11 @@ from workbench.schedule.inlining import InlineAllAt, InlineMost
 from workbench.schedule.propagation import Propagate
 from workbench.schedule.transforms import SetMemory
 
-_CACHES = {"cache_after": CacheAfter, "cache_before": CacheBefore, "cache_fork": CacheFork}
+_CACHES: dict[str, Callable[[int], Step]] = {
+    "cache_after": CacheAfter,
+    "cache_before": CacheBefore,
+    "cache_fork": CacheFork,
+}
 
 
 def _both(*names: str) -> list[str]:
@@ -119,7 +125,7 @@ def inline_at(
     c.take(InlineAllAt(arg.id, pos, best_effort, _ids(selected_tensors), c.recording.inlining))
 
 
-@entry("sched.tensors")
+@entry("sched.tensors", "fusion.vals")
 def tensors(c: Building) -> list[TensorRef]:
     return [TensorRef(tensor.id) for tensor in c.state]
 
@@ -147,6 +153,11 @@ def domain(c: Building, arg: TensorRef, *, name: str) -> list[AxisRef]:
 @entry("Tensor.dtype")
 def dtype_of(c: Building, arg: TensorRef) -> DType:
     return c[arg].dtype
+
+
+@entry("Tensor.is_tensor", "Scalar.is_tensor")
+def is_tensor(c: Building, arg: TensorRef | Expr) -> bool:
+    return isinstance(arg, TensorRef)
 
 
 @entry("Tensor.has_root")

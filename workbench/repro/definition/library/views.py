@@ -7,7 +7,7 @@ from typing import Any
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import evaluate, fold
-from workbench.ir.scalars import ONE, ZERO, Const, Expr
+from workbench.ir.scalars import ONE, ZERO, Const, Expr, Symbol, as_int
 from workbench.repro.cpp.values import unread
 from workbench.repro.definition.building import Building
 from workbench.repro.definition.library.overloads import Mismatch, Operand, Size, entry, plain
@@ -137,6 +137,9 @@ def slice_(
 ) -> TensorRef:
     if strides is not None and (len(strides) != len(start_indices) or min(strides, default=1) < 1):
         raise refusal("bad-argument", f"A slice needs a stride of at least 1 for each axis, not {strides}.")
+    for size, end in zip(c[arg].shape, end_indices, strict=False):
+        if isinstance(size, Symbol) and (known := as_int(end)) is not None and 0 < known < 2**31 - 1:
+            c.slice_ends[size.name] = max(c.slice_ends.get(size.name, 0), known)
     result = _concretised(c, c.define("slice", arg, plain(start_indices), plain(end_indices)))
     for axis, stride in enumerate(strides or ()):
         if stride > 1:
@@ -150,6 +153,8 @@ def slice_(
 def indexed(c: Building, arg: TensorRef, index: Operand, dim: int, *, name: str) -> TensorRef:
     if isinstance(index, TensorRef) == (name == "select"):
         raise Mismatch
+    if name == "index_select" and isinstance(index, TensorRef) and not c[index].visible:
+        index = broadcast(c, index, [True] * len(c[arg].visible))
     return c.define(name, arg, dim, plain(index))
 
 

@@ -1,0 +1,216 @@
+import math
+import random
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.pasting import REPRODUCER, pasted
+from support.random_fusions import Draw
+from support.schedules import squeeze_then_broadcast
+from support.scripts import REPORT
+from workbench.schedule.operators import OPERATORS
+
+NVFUSER_FORMS = ["cpp", "nvfuser_direct"]
+
+
+def again(f, form="python", **options):
+    code = f.export(form, **options)
+    if form != "python":
+        return pasted(code)
+    namespace = {}
+    exec(code, namespace)
+    return namespace["f"]
+
+
+def described(f):
+    data = f.describe()
+    return data["tensors"], {mode: sorted(map(sorted, sets)) for mode, sets in data["partitions"].items()}
+
+
+def assert_same_values(f, g):
+    inputs = f.example_inputs()
+    for got, expected in zip(*(x.run(*inputs, backend="reference") for x in (g, f)), strict=True):
+        assert got.dtype == expected.dtype
+        np.testing.assert_array_equal(got.astype(float), expected.astype(float))
+
+
+def assert_same(f, g):
+    assert described(g) == described(f)
+    assert_same_values(f, g)
+
+
+@pytest.mark.parametrize("form", ["python", *NVFUSER_FORMS])
+def test_a_random_fusion_comes_back_the_same(form):
+    refusals = []
+    for seed in range(80):
+        f = Draw(random.Random(seed)).fusion
+        try:
+            g = again(f, form)
+        except wb.Error as error:
+            refusals.append(error.diagnostic.kind)
+            continue
+        assert_same(f, g)
+    assert set(refusals) <= {"cannot-export"}
+    assert len(refusals) <= (0 if form == "python" else 48)
+
+
+def test_a_random_selection_keeps_its_values_and_its_loops():
+    for seed in range(50):
+        rng = random.Random(seed)
+        f = Draw(rng).fusion
+        chosen = rng.choice(f.tensors)
+        g = again(f, tensors=[chosen])
+        assert [tensor.name for tensor in g.outputs[:1]] == [chosen.name]
+        assert len(described(g)[0][chosen.name]["loop"]) == len(described(f)[0][chosen.name]["loop"])
+        f.output(chosen)
+        inputs = dict(zip((x.name for x in f.inputs), f.example_inputs(), strict=True))
+        got = g.run(*(inputs[x.name] for x in g.inputs), backend="reference")[0]
+        expected = f.run(*inputs.values(), backend="reference")[-1]
+        np.testing.assert_array_equal(got.astype(float), expected.astype(float))
+
+
+@pytest.mark.parametrize("form", ["python", *NVFUSER_FORMS])
+def test_a_selection_keeps_the_schedule_that_others_gave_it(form):
+    f = wb.Fusion()
+    scale, unused = f.scalar("scale"), f.scalar("unused")
+    inner = wb.sin(f.input("x", (6, 8)) * scale, name="inner")
+    outer = f.output(wb.add(inner, f.input("y", (6, 8)) + unused, name="outer"))
+    outer.merge(0).split(0, 5).propagate()
+    f.inline_most()
+    g = again(f, form, tensors=["inner"])
+    assert len(g.inputs) == 2
+    assert described(g)[0].keys() == {"x", "t1", "inner"}
+    assert [axis["extent"] for axis in described(g)[0]["t1"]["loop"]] == [10, 5]
+    assert g["t1"].inline_position == 2
+
+
+def symbolic():
+    f = wb.Fusion()
+    x, count, scale = f.input("x", ("M", "N"), "float16"), f.scalar("count", "int64"), f.scalar("scale")
+    y = wb.where(x > scale * 2, x, -math.inf)
+    z = wb.reshape(wb.pad(y, [1, count], math.nan), [x.shape[0] * (x.shape[1] + count + 1)])
+    f.output(z + f.iota(z.shape[0], 2, 3))
+    f.output(wb.mean(wb.slice(y, [0, -3], [None, None]), [0]))
+    f.output(wb.linear(x, f.full([2, x.shape[1]], scale, "float16")))
+    f.output(wb.softmax(wb.var_mean(x, [0], keep_dim=True)[0]))
+    f.set_sizes(M=3, N=5, count=2, scale=0.25)
+    f.order_inputs([2, 0, 1])
+    return f
+
+
+@pytest.mark.parametrize("form", ["python", *NVFUSER_FORMS])
+def test_symbolic_sizes_scalars_and_infinities_come_back(form):
+    f = symbolic()
+    if form != "nvfuser_direct":
+        f["t1"].split(1, f.inputs[2])
+    g = again(f, form)
+    assert_same_values(f, g)
+    assert [t["loop"] for t in described(g)[0].values()] == [t["loop"] for t in described(f)[0].values()]
+
+
+@pytest.mark.parametrize("form", ["python", *NVFUSER_FORMS])
+@pytest.mark.parametrize("text", [REPRODUCER, REPORT], ids=["test", "script"])
+def test_a_pasted_fusion_comes_back(text, form):
+    f = pasted(text)
+    assert_same(f, again(f, form))
+
+
+ODD_NAMES = [
+    "f",
+    "wb",
+    "fd",
+    "float",
+    "class",
+    "sum",
+    "i0",
+    "t1",
+    "a b",
+    'it\'s "x" \\',
+    "ﬁ",
+    "*/ {x}",
+    "9",
+    "«",
+]
+
+
+@pytest.mark.parametrize("form", ["python", *NVFUSER_FORMS])
+def test_any_name_stays_text(form):
+    f = wb.Fusion()
+    x, scale = f.input("x", (4,), "int32"), f.scalar("sum")
+    for name in ODD_NAMES:
+        x = wb.add(x * scale, math.pi, name=name)
+    f.output(wb.maximum(x, -math.inf)).split(0, 2)
+    f["x"].rename("fi")
+    (assert_same if form == "python" else assert_same_values)(f, again(f, form))
+
+
+def test_formulas_come_back_exactly():
+    f = wb.Fusion()
+    x, picks = f.input("i0", ("N", 4), "bfloat16"), f.input("picks", (3,), "int32")
+    weight = f.scalar("i1", "float32")
+    formulas = [
+        lambda i, j: x[(i - (j - 1)) % x.shape[0], picks[j]] / 3 - weight,
+        lambda i, j: wb.where((i < j) & ~wb.eq(j, 2), wb.sigmoid(x[i, j]), math.inf),
+        lambda i, j: wb.gelu(x[i, 0]) ** 2 + wb.cast(-i // 2, "float16"),
+        lambda i, j: wb.minimum(i, 1) * 0.5,
+    ]
+    for formula in formulas:
+        f.output(wb.compute([x.shape[0], 3], formula))
+    g = again(f)
+    assert [tensor._ir.op for tensor in g.tensors] == [tensor._ir.op for tensor in f.tensors]
+
+
+def test_only_the_steps_up_to_the_present_one_count():
+    f = pasted(REPRODUCER)
+    for step in (8, 0, 3):
+        f.goto(step)
+        assert again(f).describe() == f.describe()
+
+
+STEPS = {
+    "bypass_squeezes": lambda f: f.bypass_squeezes(),
+    "remove_broadcasts": lambda f: (f.remove_broadcasts(), f.restore_broadcasts()),
+    "consumer_aware": lambda f: f.inline_most("consumer_aware"),
+    "uninline": lambda f: (f.inline_most(), f["t6"].uninline(1)),
+    "compute_at": lambda f: f["t6"].compute_at("t7", 1),
+    "set_promotion": lambda f: f.set_promotion("minimal"),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_that_nvfuser_lacks_is_named(name):
+    f = squeeze_then_broadcast().f
+    STEPS[name](f)
+    assert_same(f, again(f))
+    for form in NVFUSER_FORMS:
+        with pytest.raises(wb.Error, match=name):
+            f.export(form)
+
+
+@pytest.mark.parametrize("form", ["python", "cpp"])
+def test_the_rarer_steps_come_back(form):
+    f = wb.Fusion()
+    a = wb.sin(f.input("x", (6, 8)), name="a")
+    b = wb.neg(a, name="b")
+    mean, *_ = wb.welford(b, [1], names=["m", "v", "n"])
+    f.output(mean).split(1, 4)
+    part = f["m"].rfactor([1], name="part")
+    f.schedule_loop_domains_like([a], part, 1)
+    part.propagate(2, selected=[b, a])
+    b.set_allocation_order([1, 0]).set_memory("shared")
+    part.parallelize(0, "BIDx")
+    f.parallelize_like(part, 1, selected=[a, b], types=["BIDx"])
+    f.inline_selected_at([b], part, 1, uninlinable=["b:1"])
+    f.inline_most(selected=[a], uninlinable=["a:2"])
+    assert_same(f, again(f, form))
+
+
+def test_every_op_has_a_python_spelling():
+    assert all(hasattr(wb, name) or hasattr(wb.Fusion, name) for name in OPERATORS)
+
+
+@pytest.mark.parametrize("options", [{"form": "cuda"}, {"tensors": []}, {"tensors": ["nobody"]}])
+def test_bad_arguments_are_refused(options):
+    with pytest.raises(wb.Error):
+        pasted(REPORT).export(**options)
