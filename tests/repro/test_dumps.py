@@ -130,31 +130,61 @@ WELFORD = ",\n".join(
 )
 PADS = "T1_l_float[iS2{4}, iS4{12}rf]", "T2_l_float[iS5{4}, iS7{12}rf]"
 OPS = [
-    (f"b5 = 2 < 3;\nT1_l_bool[iS2{{4}}, iS3{{6}}] = {X} >= double(1e-05);\n"
-     f"{Y} = where(T1_l_bool[iS2{{4}}, iS3{{6}}]\n, {X}\n, double(-2));", lambda x: [np.where(x >= 1e-5, x, -2)]),
-    (f"s1 = getMetaData({X})\na2 = s1.logical_size\ni3 = a2[1]\nd4 = (double)(i3);\nd5 = reciprocal(d4);\n"
-     f"{Y} = {X} * d5;", lambda x: [x / 6]),
+    (
+        f"b5 = 2 < 3;\nT1_l_bool[iS2{{4}}, iS3{{6}}] = {X} >= double(1e-05);\n"
+        f"{Y} = where(T1_l_bool[iS2{{4}}, iS3{{6}}]\n, {X}\n, double(-2));",
+        lambda x: [np.where(x >= 1e-5, x, -2)],
+    ),
+    (
+        f"s1 = getMetaData({X})\na2 = s1.logical_size\ni3 = a2[1]\nd4 = (double)(i3);\nd5 = reciprocal(d4);\n"
+        f"{Y} = {X} * d5;",
+        lambda x: [x / 6],
+    ),
     (f"{Y} = clamp({X}, float(-0.5), float(0.5));", lambda x: [x.clip(-0.5, 0.5)]),
     (f"T9_g_int[iS2{{4}}, iS3{{6}}] = (int)({X});", lambda x: [x.astype(np.int32)]),
     (f"T9_g_float[iS3{{6}}, iS2{{4}}] = Set.Permute( {X}, cache_op=Streaming )", lambda x: [x.T]),
     (f"T9_g_float[iS2{{4}}, iS5{{2}}rf, iS6{{3}}rf] = view( {X} )", lambda x: [x.reshape(4, 2, 3)]),
-    (f"T9_g_float[iS3{{5}}rf, iS5{{9}}rf] = pad( {X}, {{0, 1, 2, 1}} )", lambda x: [np.pad(x, [(0, 1), (2, 1)])]),
-    (f"T9_g_float[iS2{{4}}, iS4{{3}}rf] = slice( {X}, {{ {{0, 4, 1}} {{2, 5, 1}} }} )", lambda x: [x[:, 2:5]]),
-    (f"{PADS[0]} = pad( {X}, {{0, 0, 0, 6}} )\n{PADS[1]} = pad( {X}, {{0, 0, 6, 0}} )\n"
-     f"T9_g_float[iS8{{4}}, iS9{{12}}] = cat( {PADS[0]}, {PADS[1]}, 1 )", lambda x: [np.hstack([x, x])]),
+    (
+        f"T9_g_float[iS3{{5}}rf, iS5{{9}}rf] = pad( {X}, {{0, 1, 2, 1}} )",
+        lambda x: [np.pad(x, [(0, 1), (2, 1)])],
+    ),
+    (
+        f"T9_g_float[iS2{{4}}, iS4{{3}}rf] = slice( {X}, {{ {{0, 4, 1}} {{2, 5, 1}} }} )",
+        lambda x: [x[:, 2:5]],
+    ),
+    (
+        f"{PADS[0]} = pad( {X}, {{0, 0, 0, 6}} )\n{PADS[1]} = pad( {X}, {{0, 0, 6, 0}} )\n"
+        f"T9_g_float[iS8{{4}}, iS9{{12}}] = cat( {PADS[0]}, {PADS[1]}, 1 )",
+        lambda x: [np.hstack([x, x])],
+    ),
     (f"T9_g_float[iS2{{6}}] = select( {X}, axis = iS0{{4}}, index = 2 )", lambda x: [x[2]]),
-    (f"T1_l[ rS2{{4}}, rS3{{6}} ] = reduction( {X}, op = fmax, initial value = float(-inf) )\n"
-     "T9_g[ 0 ] = fabsf(T1_l[ rS2{4}, rS3{6} ]);", lambda x: [abs(x.max())]),
-    (f"T1_l[ bS2{{1}}, iS3{{4}}, iS4{{6}} ] = broadcast( {X} )\nT9_g[ bS5{{1 ex 2}}, iS6{{4}}, iS7{{6}} ] = "
-     "expand( T1_l[ bS2{1}, iS3{4}, iS4{6} ], {2, 4, 6} )", lambda x: [np.stack([x, x])]),
-    (f"{WELFORD}\n = Welford ( {X}(Avg), \n  initial value = float(0)(Avg)\n  float(0)(Var)\n  0(N)\n"
-     "  allreduce = false )", lambda x: [x.mean(1), x.var(1) * 6, np.full(4, 6)]),
-    (f"{INDEX} = full({{4, 3}}, 5);\nT9_g_float[iS2{{4}}, iS3{{3}}] = takeAlongAxis( {X}, {INDEX}, dim = 1 )",
-     lambda x: [np.full((4, 3), 5), x[:, [5, 5, 5]]]),
-    ("T1_l_int64_t[iS2{2}] = iota(2, 1, 2, int64_t);\n"
-     f"T9_g_float[iS3{{2}}, iS4{{6}}] = index_select( {X}, dim = 0, T1_l_int64_t[iS2{{2}}] )", lambda x: [x[[1, 3]]]),
+    (
+        f"T1_l[ rS2{{4}}, rS3{{6}} ] = reduction( {X}, op = fmax, initial value = float(-inf) )\n"
+        "T9_g[ 0 ] = fabsf(T1_l[ rS2{4}, rS3{6} ]);",
+        lambda x: [abs(x.max())],
+    ),
+    (
+        f"T1_l[ bS2{{1}}, iS3{{4}}, iS4{{6}} ] = broadcast( {X} )\n"
+        "T9_g[ bS5{1 ex 2}, iS6{4}, iS7{6} ] = expand( T1_l[ bS2{1}, iS3{4}, iS4{6} ], {2, 4, 6} )",
+        lambda x: [np.stack([x, x])],
+    ),
+    (
+        f"{WELFORD}\n = Welford ( {X}(Avg), \n  initial value = float(0)(Avg)\n  float(0)(Var)\n  0(N)\n"
+        "  allreduce = false )",
+        lambda x: [x.mean(1), x.var(1) * 6, np.full(4, 6)],
+    ),
+    (
+        f"{INDEX} = full({{4, 3}}, 5);\n"
+        f"T9_g_float[iS2{{4}}, iS3{{3}}] = takeAlongAxis( {X}, {INDEX}, dim = 1 )",
+        lambda x: [np.full((4, 3), 5), x[:, [5, 5, 5]]],
+    ),
+    (
+        "T1_l_int64_t[iS2{2}] = iota(2, 1, 2, int64_t);\n"
+        f"T9_g_float[iS3{{2}}, iS4{{6}}] = index_select( {X}, dim = 0, T1_l_int64_t[iS2{{2}}] )",
+        lambda x: [x[[1, 3]]],
+    ),
     (f"T9_g_float[iS2{{4}}, iS3{{4}}, rS4{{6}}] = linear({X},\n {X})", lambda x: [x @ x.T]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("statements", "expected"), OPS, ids=range(len(OPS)))
@@ -203,6 +233,30 @@ def test_segments_are_offered_together_and_one_by_one():
     assert [program.title for program in whole.programs][1] == "the IR dump of the segment (reduction)"
     np.testing.assert_allclose(whole.run(x, 2.0)[0], x.sum(1) * 2)
     np.testing.assert_allclose(second.run(first.run(x)[0], 3.0)[0], x.sum(1) * 3)
+
+
+def test_a_welford_in_two_stages_is_factored_again():
+    def results(first, axes):
+        tags = enumerate(("Avg", "Var", "Count"), first)
+        return [f"T{k}_{'l' if first > 3 else 'g'}[ {axes.replace('#', str(k))} ]({tag})" for k, tag in tags]
+
+    partial = results(4, "iS#0{4}, rS#2{( ceilDiv(6, 4) )}rf, iS#3{4}rf")
+    f = pasted(
+        f"%kernel {{\n{','.join(partial)}\n = Welford ( {X}(Avg), allreduce = 0 )\n"
+        f"{','.join(results(1, 'iS#0{4}, rS#1{4}'))}\n = Welford ( {' '.join(partial)} allreduce = 0 )\n}}"
+    )
+    [x] = f.example_inputs()
+    assert "rfactor([1])" in steps(f)[3]
+    np.testing.assert_allclose(f.run(x)[1], x.var(1) * 6, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", ["T0.size[0]", "( (( (( getMetaData(T0) )).logical_size ))[0] )", "i77"])
+def test_other_names_for_an_input_size_are_followed(size):
+    f = pasted(
+        f"%kernel {{\nT1_g[ iS5{{{size}}}, iS7{{2}}rf, iS8{{3}}rf ] = view( T0_g[ iS0{{i0}}, iS1{{6}} ] )\n}}"
+    )
+    x = np.arange(30, dtype=np.float32).reshape(5, 6)
+    np.testing.assert_array_equal(f.run(x)[0], x.reshape(5, 2, 3))
 
 
 def test_sizes_come_from_the_user_or_from_the_logged_arguments():

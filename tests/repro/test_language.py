@@ -183,5 +183,6 @@ def test_axes_of_a_kind_are_merged_in_front():
 
 
 def test_macros_with_parameters_are_expanded():
-    macros = "#define TWICE(n) (2 * (n))\n#define CUT(k, n) \\\n  tv##k->split(0, TWICE(n)); \\\n  tv##k->merge(0)\n"
+    macros = "#define TWICE(n) (2 * (n))\n#define CUT(k, n) \\\n"
+    macros += "  tv##k->split(0, TWICE(n)); \\\n  tv##k->merge(0)\n"
     assert schedule_of(macros + "CUT(2, std::max(1, TWICE(1)));") == ["tv2.split(0, 4)", "tv2.merge(0)"]

@@ -58,10 +58,10 @@ def test_the_form_of_a_text_changes_nothing(code, form):
 
 
 def test_pick_counts_the_programs_of_every_dialect():
-    python = "T0 = fd.define_tensor(shape=[-1])\n"
+    python = 'A = te.placeholder((n,), name="A")\n'
     text = f"```\n{python}```\nOr:\n```\n{REPRODUCER}\n{REPRODUCER.replace('sums', 'other')}```\n{DEFINITION}"
     assert [pasted(text, pick=pick).outputs[0].name for pick in (1, 2, 3)] == ["sums", "other", "tv2"]
-    with pytest.raises(wb.Error, match="Line 2: This is a Python FusionDefinition"):
+    with pytest.raises(wb.Error, match="Line 2: This is a TVM program"):
         wb.paste(text)
     with pytest.raises(
         wb.Error, match=r"has 4 programs.*1 is TEST_F\(NVFuserTest, ScaledRowSums\) on line 6"

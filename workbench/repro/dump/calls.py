@@ -8,7 +8,7 @@ from typing import Any
 from workbench.ir.axes import IterDomain
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
-from workbench.ir.scalars import ONE, TRUE, Expr
+from workbench.ir.scalars import ONE, TRUE, Expr, Symbol
 from workbench.repro.dump import spellings
 from workbench.repro.dump.draft import Draft
 from workbench.repro.dump.printed import Axes, Domains, Statement, ids
@@ -84,7 +84,7 @@ def _view_call(statement: Statement, source: Domains, result: Domains, draft: Dr
         case "expand", _:
             return "expand", [result.shape]
         case "view" | "reshape", _:
-            return "reshape", [result.shape]
+            return "reshape", [_inferring_unknown(result.shape, draft)]
         case "pad", (tuple() as widths,):
             draft.assume(view.name, "A dump does not show what a pad fills with, so it is 0.")
             pairs = list(zip(widths[::2], widths[1::2], strict=False))
@@ -99,6 +99,18 @@ def _view_call(statement: Statement, source: Domains, result: Domains, draft: Dr
             axis = call.options.get("dim")
             return _INDEXED[name], [index, axis] if _INDEXED[name] == "take_along_axis" else [axis, index]
     raise _unknown(statement)
+
+
+def _inferring_unknown(shape: tuple[Expr, ...], draft: Draft) -> tuple[Expr | int, ...]:
+    """nvFuser may give a size a name of its own, which only the number of elements ties to the inputs."""
+    state = draft.state
+    sizes = [
+        size for item in state.inputs for size in ((item,) if isinstance(item, Symbol) else state[item].shape)
+    ]
+    unknown = [
+        size for size in shape if isinstance(size, Symbol) and size not in sizes and "_size" not in size.name
+    ]
+    return tuple(-1 if [size] == unknown else size for size in shape)
 
 
 def _place(axis: IterDomain, axes: Axes) -> int:

@@ -62,11 +62,10 @@ class Definer:
             raise refusal("undefined-name", message, line=view.line)
         values = [x for s in dump.statements for x in s.call.arguments if isinstance(x, Expr)]
         scalars = [x for x in find(Symbol, *values) if not x.dtype.is_integer and x.name not in names]
-        if unlisted or scalars:
-            added = ", ".join(item.name for item in [*unlisted, *scalars])
+        more: list[View | Symbol] = [*unlisted, *scalars]
+        if added := ", ".join(item.name for item in more):
             draft.assume(added, "Nothing computes these, so they are inputs, in this order.")
-        items: list[View | Symbol] = [*listed, *unlisted, *scalars]
-        for item in items:
+        for item in listed + more:
             if isinstance(item, Symbol):
                 draft.take(AddScalar(item.name, item.dtype))
             else:

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, count, islice, permutations
 
-from workbench.ir.axes import AxisKind, IterDomain
+from workbench.ir.axes import IterDomain
 from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import ONE, Expr, Symbol, as_int, find
-from workbench.repro.dump import spellings
+from workbench.ir.scalars import Expr, Symbol, as_int, find
 from workbench.repro.dump.calls import printed_flags, reducer_of
 from workbench.repro.dump.draft import Draft
 from workbench.repro.dump.inputs import HiddenBroadcasts, hidden_places, unravelled, with_broadcasts
 from workbench.repro.dump.printed import Axes, Domains, Dump, Statement, View, ids
-from workbench.repro.dump.unravelling import Fit, Unraveller, extents_after
+from workbench.repro.dump.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
+from workbench.repro.dump.unravelling import Fit, Unraveller
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 
@@ -92,13 +92,13 @@ class Inference:
             wanted = flags if flags.count(False) == len(axes) else []
         elif name == "broadcast" and flags:
             wanted = [True] * (flags.count(False) - len(axes)) + [False] * len(axes)
-        elif _keeps_shape(statement) and len(axes) < len(widest):
+        elif keeps_shape(statement) and len(axes) < len(widest):
             shown = self._unraveller.by_form(statement.outputs[0].loop).axes
             values = [[self._value(axis.extent) for axis in each] for each in (axes, widest, shown)]
             wanted = hidden_places(values[0], *(each for each in values[1:] if len(each) == len(widest)))
         else:
             return
-        while (maker := self._maker.get(short)) and _keeps_shape(maker) and maker.operands:
+        while (maker := self._maker.get(short)) and keeps_shape(maker) and maker.operands:
             short = maker.operands[0].name
             if maker.line >= statement.line:
                 return
@@ -126,11 +126,11 @@ class Inference:
         if name == "broadcast":
             return self._best(view, self._broadcasts(statement, sources[0]), statement)
         if name == "squeeze":
-            return self._best(view, _squeezes(printed_flags(statement), sources[0]))
-        if _keeps_shape(statement):
+            return self._best(view, squeezes(printed_flags(statement), sources[0]))
+        if keeps_shape(statement):
             return self._best(view, [self._joined(sources)])
         if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
-            return self._best(view, [self._expanded(statement, sources[0])])
+            return self._best(view, [expanded(sources[0], statement.call.arguments[-1])])
         return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
 
     def _as_shown(self, view: View, rank: int | None = None) -> Domains:
@@ -204,7 +204,7 @@ class Inference:
         reader, wanted = self._reader.get(statement.outputs[0].name), self._resolved_shape(statement)
 
         def cost(order: Axes) -> tuple[int, ...]:
-            loop = reader.outputs[0].loop if reader and _keeps_shape(reader) else ()
+            loop = reader.outputs[0].loop if reader and keeps_shape(reader) else ()
             fit = self._unraveller.fit(self._fresh(order), loop) if loop else None
             return order == root, self._misfit(order, wanted), fit.cost[2] if fit else len(order)
 
@@ -218,22 +218,10 @@ class Inference:
             least = min(most, sum(axis.is_reduction for axis in self._unraveller.by_form(view.loop).axes))
             counts = sorted(range(1, most + 1), key=lambda number: abs(number - least))
             chosen = (set(group) for number in counts for group in combinations(range(len(source)), number))
-            return self._best(view, (_reducing(source, places) for places in chosen))
+            return self._best(view, (reducing(source, places) for places in chosen))
         domains = self._chosen(view, fit)
         factored = [axis for axis in view.loop if axis.is_reduction]
-        return replace(domains, logical=self._after_cuts(domains, factored))
-
-    def _after_cuts(self, domains: Domains, factored: Sequence[IterDomain]) -> Axes:
-        """The logical domain that rFactor leaves: the root, after the transforms that lead to its loops."""
-        printed = {axis.id: axis for axis in domains.loop}
-        axes = [printed.get(axis.id, axis) for axis in domains.root]
-        for made in domains.between(domains.root, factored):
-            inputs = [next(axis for axis in axes if axis.id == id_) for id_ in made.inputs]
-            at, extents = axes.index(inputs[0]), extents_after(made, [axis.extent for axis in inputs])
-            outputs = zip(made.outputs, extents, strict=True)
-            axes[at : at + 1] = [printed.get(id_, IterDomain(id_, extent)) for id_, extent in outputs]
-            axes = [axis for axis in axes if axis not in inputs]
-        return tuple(axes)
+        return replace(domains, logical=after_cuts(domains, factored))
 
     def _broadcasts(self, statement: Statement, source: Axes) -> Iterator[Axes]:
         flags = printed_flags(statement)
@@ -254,7 +242,7 @@ class Inference:
         """The axes of the nearest result in which this broadcast meets another tensor."""
         for _ in range(20):
             reader = self._reader.get(statement.outputs[0].name)
-            if reader is None or not _keeps_shape(reader):
+            if reader is None or not keeps_shape(reader):
                 break
             if len({view.name for view in reader.operands}) > 1:
                 others = [self.domains[x.name].visible for x in reader.operands if x.name in self.domains]
@@ -273,19 +261,6 @@ class Inference:
             -1 if self._value(a.extent) == self._value(b.extent) else not find(Symbol, a.extent, b.extent)
             for a, b in pairs
         )
-
-    def _expanded(self, statement: Statement, source: Axes) -> Axes:
-        sizes = statement.call.arguments[-1]
-        if (
-            not isinstance(sizes, tuple)
-            or len(sizes) != len(source)
-            or not all(isinstance(s, Expr) for s in sizes)
-        ):
-            raise refusal(
-                "not-understood", "Cannot tell this expand's sizes. Paste the dump's transforms too."
-            )
-        pairs = zip(source, sizes, strict=True)
-        return tuple(replace(a, expanded=size) if a.is_broadcast and size != ONE else a for a, size in pairs)
 
     def _joined(self, sources: Sequence[Axes]) -> Axes:
         """Sizes that meet in an op are one from here on."""
@@ -316,25 +291,3 @@ class Inference:
             start, stride = (37, 2) if "Dim_" in symbol.name else (10**9 + 7, 10**7 + 19)
             self._probes.setdefault(symbol.name, start + stride * len(self._probes) ** 2)
         return evaluate(extent, self._probes)
-
-
-def _keeps_shape(statement: Statement) -> bool:
-    name = statement.call.name
-    return name in ("Set", "SegmenterSet") or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
-
-
-def _reducing(source: Axes, places: set[int]) -> Axes:
-    return tuple(
-        IterDomain(axis.id, axis.size, AxisKind.REDUCTION) if place in places else axis
-        for place, axis in enumerate(source)
-    )
-
-
-def _squeezes(flags: Sequence[bool] | None, source: Axes) -> Iterator[Axes]:
-    broadcasts = [place for place, axis in enumerate(source) if axis.is_broadcast]
-    choices: Iterable[Sequence[int]] = (
-        c for n in range(len(broadcasts)) for c in combinations(broadcasts, n + 1)
-    )
-    if flags is not None and len(flags) == len(source):
-        choices = [[place for place, flag in enumerate(flags) if flag]]
-    return (tuple(axis for place, axis in enumerate(source) if place not in gone) for gone in choices)

@@ -108,9 +108,9 @@ class Dump:
             yield from (*statement.operands, *statement.outputs)
 
     def sources(self) -> list[View]:
-        """The tensors that are read or listed as inputs, and never computed."""
+        """The tensors that are listed as inputs, or read and never computed."""
         made = {view.name for statement in self.statements for view in statement.outputs}
-        found: dict[str, View] = {}
+        found = {item.name: item for item in self.inputs or () if isinstance(item, View)}
         for view in self.views():
             if view.name not in made:
                 found.setdefault(view.name, view)

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain, combinations, islice, permutations, product
 
 from workbench.ir.axes import AxisId, AxisKind, IterDomain, Merge, Split, Transform
-from workbench.ir.extents import evaluate, fold
+from workbench.ir.extents import evaluate
 from workbench.ir.scalars import ONE, Call, Const, Expr, Symbol, find
 from workbench.repro.dump.printed import Axes, Domains
 
@@ -71,7 +71,9 @@ class Unraveller:
                 merge = Merge(outer.axis.id, inner.axis.id, piece.axis.id)
                 yield _with(now, [piece], [outer, inner], merge)
         # An inner half may have been split again, and must be put together before it can be found.
-        rests = [(p, *x.args) for p, x in computed if isinstance(x, Call) and x.function == "ceildiv"]
+        rests = [
+            (p, x.args[0], x.args[1]) for p, x in computed if isinstance(x, Call) and x.function == "ceildiv"
+        ]
         rests.sort(key=lambda rest: bool(find(Symbol, rest[1])))
         for is_strict in (True, False):  # the halves of a split have consecutive numbers, unless renumbered
             for earlier in chain([now], self._with_halves_unfolded(now, [rest[2] for rest in rests])):
@@ -247,10 +249,3 @@ def _with(
 ) -> Unravelled:
     pieces = [new for piece in now.pieces for new in (earlier if piece is gone[0] else [piece])]
     return Unravelled(tuple(p for p in pieces if p is not gone[-1]), (transform, *now.transforms))
-
-
-def extents_after(transform: Transform, extents: Sequence[Expr]) -> list[Expr]:
-    if not isinstance(transform, Split):
-        return [fold("mul", *extents)]
-    halves = [fold("ceildiv", extents[0], transform.factor), transform.factor]
-    return halves if transform.factor_is_inner else halves[::-1]

@@ -99,8 +99,8 @@ def _ways_round(node: Node) -> Iterator[Edit]:
             yield AddInput(
                 result.name if result.is_named else None, result.shape, result.dtype, None, expanded
             )
-    elif (source := getattr(node.step, "tensor", None)) is not None:
-        yield _Bypass(source, True)
+    elif (cached := getattr(node.step, "tensor", None)) is not None:
+        yield _Bypass(cached, True)
 
 
 def _edited(history: History, edits: Mapping[Node, Edit]) -> History:

@@ -9,6 +9,7 @@ from itertools import islice, product
 from typing import Any
 
 from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+from workbench.analysis.union_find import Link, Rule, UnionFind
 from workbench.ir.axes import AxisId, Split
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
@@ -139,21 +140,17 @@ class _Resizer:
 
 def _equal_axes(state: State) -> Callable[[AxisId], AxisId]:
     """Gives one axis for all that the ops need to be of one size."""
-    leader: dict[AxisId, AxisId] = {}
-
-    def class_of(axis: AxisId) -> AxisId:
-        while axis in leader:
-            leader[axis] = axis = leader.get(leader[axis], leader[axis])
-        return axis
-
+    sets = UnionFind()
+    sets.add(state.axes)
     for tensor in state:
         for load in tensor.op.loads if tensor.op else ():
-            source = state[load.tensor]
-            for axis, index in zip(source.domain(source.visible), load.indices, strict=True):
-                if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast):
-                    if (a := class_of(axis.id)) != (b := class_of(tensor.root[index.axis])):
-                        leader[b] = a
-    return class_of
+            pairs = zip(state[load.tensor].domain(state[load.tensor].visible), load.indices, strict=True)
+            sets.join(
+                Link(axis.id, tensor.root[index.axis], Rule.OP)
+                for axis, index in pairs
+                if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast)
+            )
+    return sets.root.__getitem__
 
 
 def _groups(sizes: Sequence[tuple[int, int]], target: Sequence[int]) -> Iterator[tuple[list[Any], list[int]]]:
@@ -186,7 +183,8 @@ def _moved(bound: Any, was: int, now: int) -> Any:
     if not (numbers := _numbers(bound)) or was == now:
         return bound
     place = abs(numbers[0])
-    moved = place if place <= HALO else now + place - was if place >= was - HALO else place * now // was
+    border = min(HALO, (was - 1) // 4) if place * now % max(was, 1) == 0 else HALO
+    moved = place if place <= border else now + place - was if place >= was - border else place * now // was
     return _as(bound, max(moved, 0) * (-1 if numbers[0] < 0 else 1))
 
 
