@@ -196,6 +196,12 @@ def test_each_printed_op_has_its_values(statements, expected):
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("form", ["wrapped at 23", "wrapped at 80", "quoted", "unindented"])
+def test_a_comparison_that_starts_a_line_is_not_a_quotation(form):
+    text = f"%kernel {{\nT1_g_bool[iS2{{4}}, iS3{{6}}]\n   = {X}\n   > double(0);\n}}\n"
+    assert steps(pasted(FORMS[form](text)))[1] == "T1 = wb.gt(T0, 0.0)"
+
+
 A, B, C = "T0_g[ iS0{i0}, iS1{i1} ]", "T1_g[ iS2{i0}, rS3{i1} ]", "T2_g[ iS4{i0} ]"
 SEGMENTS = f"""group details:
 g{{(reduction)

@@ -17,6 +17,7 @@ _PLAIN = str.maketrans(
     }
 )
 _QUOTATION = re.compile(r"(?: {0,3}>)+ ?")
+_LEFT_OPERAND = re.compile(r" {0,8}= (?:[a-zT]?\d|-\d|double\(|float\()")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|details)>\s*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _GUTTER = re.compile(r" {0,8}(\d{1,6})(?: ?[|:]|\s|$)")
@@ -71,13 +72,14 @@ def _unprompted(lines: list[str]) -> list[str]:
 
 
 def _unquoted(lines: list[str]) -> list[str]:
-    """A `>` that continues an open bracket of unquoted code is an operator, and after `-` a wrapped arrow."""
-    plain, continues = [], False
+    """A `>` that continues an unquoted bracket or a statement of a dump is an operator, or half an arrow."""
+    plain, continues, is_comparing = [], False, False
     for line in lines:
         quotation = None if continues else _QUOTATION.match(line)
         plain.append(line[quotation.end() :] if quotation else line)
         is_open = line.count("(") > line.count(")") and line.startswith((" ", "\t"))
-        continues = not quotation and (is_open or bool(re.search(r"[\w}] -$", line[-3:])))
+        is_comparing = bool(_LEFT_OPERAND.match(line) or (is_comparing and line.strip())) and ";" not in line
+        continues = not quotation and (is_open or is_comparing or bool(re.search(r"[\w})] -$", line[-3:])))
     return plain
 
 

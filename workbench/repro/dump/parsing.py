@@ -18,6 +18,7 @@ from workbench.repro.dump.terms import SCALAR, VIEW, Terms
 
 MOST_STATEMENTS = 3000
 _ASSIGNMENT = re.compile(r"(?:\]|_pos\(\d+\))=")
+_ARROW = "->?"  # where a quoted line wraps inside it, its end goes with the quotation marks
 _OPENING = r"%kernel(?:_math)?\{"
 _DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
 _ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
@@ -109,7 +110,10 @@ def _results(terms: Terms) -> tuple[View, ...]:
 
 def _call(terms: Terms) -> Apply:
     value = terms.statement_value()
-    return value if isinstance(value, Apply) else Apply("Set", (value,))
+    if isinstance(value, Apply):
+        return value
+    terms.scan.need(";", "an operator or `;`")
+    return Apply("Set", (value,))
 
 
 def _transforms(dump: Dump, terms: Terms) -> None:
@@ -154,25 +158,25 @@ def _transform(terms: Terms) -> Transform | None:
     scan = terms.scan
 
     def axis_after(word: str) -> int:
-        scan.need(word, f"`{word}`")
+        scan.need(word, f"`{word.rstrip('?')}`")
         return terms.axis().id
 
     if found := scan.take("(Split|Outersplit):"):
         source = terms.axis().id
         scan.need("byfactor", "`by factor`")
         factor = terms.size()
-        split = Split(source, axis_after("->"), axis_after(","), factor, found[1] == "Split")
+        split = Split(source, axis_after(_ARROW), axis_after(","), factor, found[1] == "Split")
         scan.take("(?:,st(?:art|op)offset:0)*")
         return split
     if scan.take("Merge:"):
-        return Merge(terms.axis().id, axis_after("and"), axis_after("->"))
+        return Merge(terms.axis().id, axis_after("and"), axis_after(_ARROW))
     if scan.take("Resize:"):
         source = terms.axis().id
         scan.need("by", "`by`")
         left = terms.size()
         scan.need("and", "`and`")
         right = terms.size()
-        return Resize(source, axis_after("->"), left, right)
+        return Resize(source, axis_after(_ARROW), left, right)
     if scan.peek(r"\w{0,12}(?:\(2D\))?:[irb][A-Zbt]|[Ss]wizzle"):
         raise spellings.unmodelled("swizzles, or any transform but split, merge and resize")
     return None

@@ -19,7 +19,7 @@ _PARALLEL = r"(?:block|thread|device)Idx\.[xyz]|streamIdx|[A-Z]{1,3}"
 AXIS = rf"([irbsnvg?])({_PARALLEL})(\d{{0,9}})\{{"
 VIEW = rf"(T\d{{1,9}})(?:_(sym|[gslt]))?(?:_({spellings.TYPE}))?\[(?={AXIS}|0?\])"
 SCALAR = r"[a-z]\d{1,9}"
-_OPERATOR = r"&&|\|\||<<|>>|[<>=!]=|-(?!>)|[+*%<>&|^]|/(?!/)"
+_OPERATOR = rf"&&|\|\||<<|>>|[<>=!]=|-(?!>|{AXIS})|[+*%<>&|^]|/(?!/)"
 _NUMBER = r"-?(?:\d{1,400}(\.\d*)?(e[-+]?\d+)?|(inf|nan)(?=[),;}]))"
 _SIZE = r"(T\d+)\.(?:logical_)?size\[(\d{1,2})\]"
 _KINDS = {"r": AxisKind.REDUCTION, "b": AxisKind.BROADCAST}
