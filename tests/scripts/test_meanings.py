@@ -41,6 +41,13 @@ CASES = [
     ("reshape(x, [fd.ops.mul(x.size(0), 2), -1])", MATRIX, lambda x: x.reshape(8, 3)),
     ("view(x, original_shape=[4, 6], new_shape=[3, 8])", MATRIX, lambda x: x.reshape(3, 8)),
     ("cat(xs, dim=-1)", randn((4, 0), (4, 2)), lambda x, y: y),
+    (
+        "cat([fd.ops.pad(x, [0, 2]), fd.ops.pad(xs[1], [6, 0])], 1, manual_padding=True)",
+        randn((4, 6), (4, 2)),
+        lambda x, y: np.hstack([x, y]),
+    ),
+    ("full(1.5, shape=[2], dtype=DataType.Float)", MATRIX, lambda x: np.full(2, 1.5)),
+    ("reshape(x, [])", randn((1, 1)), lambda x: x[0, 0]),
     ("sum(x, [1])", randn((4, 0)), lambda x: np.zeros(4)),
     ("triu(x, -1)", MATRIX, lambda x: np.triu(x, -1)),
     ("iota(x.size(1), 3, -2, DataType.Int)", MATRIX, lambda x: 3 - 2 * np.arange(6)),
@@ -131,6 +138,20 @@ def fusion(fd):
 """
     f = assert_gives(text, lambda x, y: x.reshape(7, 3, 10) + y[90:100])
     assert f.assumptions
+
+
+def test_the_earliest_spellings_are_read():
+    text = """
+fusion = Fusion()
+with FusionDefinition(fusion) as fd:
+    t0 = fd.define_tensor(2, DataType.Half)
+    s0 = fd.define_scalar()
+    fd.add_input(t0)
+    fd.add_input(s0)
+    fd.add_output(fd.Ops.sum(fd.Ops.mul(t0, s0), [-1], False, DataType.Float))
+fusion.execute([torch.ones(2, 4).half(), 2.0])
+"""
+    assert_gives(text, lambda x, s: (x.astype("float32") * 2).sum(-1))
 
 
 def test_both_ways_to_schedule_take_the_same_steps():

@@ -133,6 +133,12 @@ def test_what_follows_the_run_is_skipped_and_listed():
     assert [assertion.holds for assertion in f.assertions] == [None]
 
 
+@pytest.mark.parametrize("lines", ["x = fd.ops.neg(x)\n" * 4001, "n = 1\n" * 10_001], ids=["calls", "lines"])
+def test_a_script_beyond_the_limits_is_refused(lines):
+    with pytest.raises(wb.Error, match="over 10,000 lines or 4,000 calls"):
+        wb.paste(script(lines))
+
+
 def test_nothing_is_executed(tmp_path):
     path = tmp_path / "made"
     pasted(script(f"open({str(path)!r}, 'w')\neval(\"open({str(path)!r}, 'w')\")\nfd.add_output(x)"))

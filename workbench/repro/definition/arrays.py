@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.values import Unknown
-from workbench.repro.definition.values import Array
+from workbench.repro.definition.values import Array, last_name
 
 DTYPES = {dtype.value: dtype for dtype in DType} | {
     "half": DType.FLOAT16,
@@ -72,7 +73,10 @@ def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     elif name == "randint":
         array = Array(_shape(size or arguments[-1:]), DType.INT64)
     elif name == "full":
-        array = Array(_shape(size or arguments[:1]), _dtype_of(options.get("fill_value", arguments[-1])))
+        array = Array(
+            _shape(size or arguments[:1]),
+            _dtype_of(options["fill_value"] if "fill_value" in options else arguments[-1]),
+        )
     elif name in ("tensor", "as_tensor", "scalar_tensor"):
         shape, first = _nested_shape(arguments[0])
         if not isinstance(first, int | float):
@@ -89,18 +93,28 @@ def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         return called(arguments[0], "to" if like else name, [] if like else arguments[1:], options)
     else:
         return None
-    return replace(array, dtype=options.get("dtype") or array.dtype)
+    return _typed(array, options.get("dtype"))
+
+
+def _is_device(value: DType | Unknown) -> bool:
+    return isinstance(value, Unknown) and bool(re.search(r"cuda|device", value.why, re.IGNORECASE))
+
+
+def _typed(array: Array, dtype: Any) -> Array:
+    if not isinstance(dtype, DType | Unknown | None):
+        raise TypeError(type(dtype))
+    return replace(array, dtype=dtype or array.dtype)
 
 
 def _to(array: Array, *targets: Any, dtype: Any = None, memory_format: Any = None, **others: Any) -> Array:
-    given = [x for x in targets if isinstance(x, DType | Unknown) and "cuda" not in str(x).lower()]
-    array = replace(array, dtype=dtype or (given[-1] if given else array.dtype))
+    given = [x for x in targets if isinstance(x, DType | Unknown) and not _is_device(x)]
+    array = _typed(array, given[-1] if given else dtype)
     return array if memory_format is None else _contiguous(array, memory_format)
 
 
 def _contiguous(array: Array, memory_format: Any = None) -> Array:
     array = replace(array, strides=None)
-    if "channels_last" not in str(memory_format):
+    if "channels_last" not in last_name(memory_format):
         return array
     spatial = range(2, len(array.shape))
     return _permute(
@@ -201,4 +215,6 @@ def attribute(array: Array, name: str) -> Any:
     if name in ("T", "mT") and len(array.shape) > 1:
         return _transpose(array, -2, -1) if name == "mT" else _permute(array, range(len(array.shape))[::-1])
     shape = tuple(Unknown("this size is not known") if size is None else size for size in array.shape)
-    return {"shape": shape, "ndim": len(shape), "dtype": array.dtype, "data": array}.get(name)
+    return {"shape": shape, "ndim": len(shape), "dtype": array.dtype, "data": array, "device": "cuda"}.get(
+        name
+    )

@@ -135,7 +135,7 @@ class Calls(Expressions):
         if (found := _MODULE_CALL.fullmatch(path)) and self.latest:
             return self.build(self.latest, f"{found[1] or 'sched'}.{found[2]}", arguments, options)
         if builtin in standard.ON_CONTAINERS:
-            if builtin == "dict":
+            if builtin != "len":
                 self.looked_through(arguments)
             return self.attempt(standard.ON_CONTAINERS[builtin], *arguments, **options)
         items = self.looked_through(arguments, options)

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.ir.scalars import Expr
 from workbench.repro.cpp.syntax import excerpt
-from workbench.repro.cpp.values import Unknown
+from workbench.repro.cpp.values import LONGEST, Unknown
 from workbench.repro.definition import arrays, standard
 from workbench.repro.definition.parsing import Statement
 from workbench.repro.definition.session import Session
@@ -113,7 +113,7 @@ class Expressions(Session, ABC):
 
     def looked_through(self, *values: Any) -> list[Any]:
         items = list(contents(values))
-        self.spend(len(items) // 2)
+        self.spend(len(items) // 2 + sum(len(x[:LONGEST]) for x in items if isinstance(x, range)) // 16)
         return items
 
     def truth(self, node: ast.expr) -> bool | Unknown:
@@ -210,8 +210,8 @@ class Expressions(Session, ABC):
                 if isinstance(member, Function) and isinstance(owner, Instance) and not member.is_static:
                     return Bound(member, (owner,))
                 return member
-            case Member(owner=Definition(), name="ops" | "sched" | "fusion"):
-                return Member(owner.owner, f"{owner.name}.{name}")
+            case Member(owner=Definition(), name="ops" | "Ops" | "sched" | "fusion"):
+                return Member(owner.owner, f"{owner.name.lower()}.{name}")
             case TensorRef() if name == "ndim" and self.building:
                 return len(self.building[owner].visible)
             case Array() if (value := arrays.attribute(owner, name)) is not None:

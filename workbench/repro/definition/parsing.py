@@ -12,7 +12,7 @@ from workbench.repro.cpp.syntax import LONGEST_STATEMENT
 from workbench.repro.markup import Region
 
 DEEPEST_BLOCK = 40
-FUSION_CALL = re.compile(r"\b(\w+)\.(?:ops\.|sched\.|define_[a-z]+\(|add_output\(|from_pytorch\()")
+FUSION_CALL = re.compile(r"\b(\w++)\.(?:ops\.|sched\.|define_[a-z]+\(|add_output\(|from_pytorch\()")
 
 _MARGIN = re.compile(r"^(?:\[rank\d+\]: ?|In \[\d+\]: | {3,6}\.\.\.: |\.\.\. (?=[ \w\])]))", re.MULTILINE)
 _TRACED = re.compile(r'^([ \t]*File "[^\n]*", line \d+[^\n]*\n)[ \t]+[^\n]*', re.MULTILINE)

@@ -12,8 +12,10 @@ from typing import Any
 from workbench.analysis.sizes import check_sizes, example_sizes
 from workbench.ir.diagnostics import Error
 from workbench.ir.scalars import Number
+from workbench.ir.state import State
 from workbench.repro.definition.building import Building, NeedsSizes
-from workbench.repro.definition.parsing import Statement, parse
+from workbench.repro.definition.parsing import FUSION_CALL, Statement, parse
+from workbench.repro.definition.session import MOST_CALLS, too_large
 from workbench.repro.definition.sizes import fitting_sizes
 from workbench.repro.definition.values import Array, Definition, Site
 from workbench.repro.definition.whole import STARTS_FUSION, Reader
@@ -21,7 +23,9 @@ from workbench.repro.markup import Region
 from workbench.repro.program import Program
 from workbench.repro.recording import Recording
 
+MOST_LINES = 10_000
 _IS_PYTHON = re.compile(r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|" + STARTS_FUSION.pattern)
+_LINE = re.compile(r"[^\n]+")
 _TITLE = "a Python FusionDefinition"
 
 
@@ -35,7 +39,12 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     """All the Python in a thread is read as one script, as inputs and helpers may stand in other fences."""
     if not any(STARTS_FUSION.search(region.text) for region in regions):
         return
-    statements = [s for region in regions if _IS_PYTHON.search(region.text) for s in parse(region)]
+    python = [region for region in regions if _IS_PYTHON.search(region.text)]
+    lines, calls = (sum(len(p.findall(region.text)) for region in python) for p in (_LINE, FUSION_CALL))
+    if lines > MOST_LINES or calls > MOST_CALLS:
+        yield Program("fd", _TITLE, python[0].line, _refuse_length)
+        return
+    statements = [statement for region in python for statement in parse(region)]
     if not statements:
         return
     script = _Script(statements, _survey(statements, None))
@@ -63,21 +72,30 @@ def _read(script: _Script, site: Site, recording: Recording) -> None:
     definition = next((found for found in survey.definitions if found.site == site), Definition())
     arguments = definition.arguments or _likely_arguments(survey, definition)
     attempt = partial(_attempt, script.statements, survey, site, arguments)
-    trial = attempt(copy.deepcopy(recording), False)
-    fits = not trial.needs_sizes and _fits_together(trial.recording)
-    sizes = {} if fits else fitting_sizes(trial.state, trial.examples, trial.slice_ends)
-    if trial.needs_sizes or sizes:
-        attempt(recording, True, sizes)
-    else:
-        vars(recording).update(vars(trial.recording))  # a second reading would give the same
+    best = symbolic = attempt(copy.deepcopy(recording), False)
+    fits = not symbolic.needs_sizes and _fits_together(symbolic.state)
+    if symbolic.recording.stopped or not fits:
+        sizes = fitting_sizes(symbolic.state, symbolic.examples, symbolic.slice_ends)
+        fixed = attempt(copy.deepcopy(recording), True, sizes) if sizes or symbolic.needs_sizes else symbolic
+        best = fixed if not fits or _reach(fixed.recording) > _reach(symbolic.recording) else symbolic
+    vars(recording).update(vars(best.recording))  # as another reading would leave it
 
 
-def _fits_together(recording: Recording) -> bool:
+def _reach(recording: Recording) -> tuple[bool, int]:
+    return (False, recording.stopped.line or 0) if recording.stopped else (True, 0)
+
+
+def _fits_together(state: State) -> bool:
     try:
-        check_sizes(recording.state, example_sizes(recording.state))
+        check_sizes(state, example_sizes(state))
     except Error:
         return False
-    return recording.stopped is None or recording.stopped.kind in ("out-of-scope", "syntax-error")
+    return True
+
+
+def _refuse_length(recording: Recording) -> None:
+    message = f"The Python here has over {MOST_LINES:,} lines or {MOST_CALLS:,} calls on its fusions."
+    raise too_large(f"{message} Paste a smaller script.")
 
 
 def _attempt(

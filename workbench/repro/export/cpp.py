@@ -86,7 +86,6 @@ FusionExecutorCache SetSelector IterDomain Slice
 """
 _CALLS = " ".join([*_OPS.values(), *_STEPS.values()])
 _ATEN_TYPES = dict(zip(DType, ("Bool", "Int", "Long", "Half", "BFloat16", "Float", "Double"), strict=True))
-_LIMITS = "std::numeric_limits<double>::"
 
 
 def _braced(values: Iterable[object]) -> str:
@@ -267,7 +266,7 @@ class CppWriter(Writer):
 
 def _number(value: Const) -> str:
     if value.dtype.is_float:
-        return special_float(value.value, f"{_LIMITS}infinity()", f"{_LIMITS}quiet_NaN()")
+        return special_float(value.value, "std::numeric_limits<double>::infinity()", "double(NAN)")
     if value.value == -(2**63):
         return "std::numeric_limits<int64_t>::min()"
     return str(value.value).lower() + "L" * value.dtype.is_integer

@@ -7,11 +7,11 @@ from typing import Any
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ONE, Const, Expr, const
-from workbench.repro.cpp.values import Unknown, check_length, unread
+from workbench.ir.scalars import ONE, Const, Expr, Symbol, const
+from workbench.repro.cpp.values import Unknown, unread
 from workbench.repro.definition.arrays import strides_of
 from workbench.repro.definition.building import Building
-from workbench.repro.definition.library.overloads import Mismatch, Size, convert, entry
+from workbench.repro.definition.library.overloads import Mismatch, Size, convert, entry, few
 from workbench.repro.definition.values import Array
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddOutput
@@ -72,7 +72,7 @@ def of_strides(
 
 @entry("define_tensor")
 def of_rank(c: Building, ndims: int, dtype: DType = DType.FLOAT32, is_cpu: bool = False) -> TensorRef:
-    return c.add_tensor([None] * check_length(ndims), None, dtype=dtype)
+    return c.add_tensor([None] * few(ndims), None, dtype=dtype)
 
 
 @entry("from_pytorch")
@@ -116,7 +116,16 @@ def vector(c: Building, values: list[Expr], dtype: DType = DType.INT64) -> list[
 
 @entry("define_vector")
 def vector_input(c: Building, size: int, dtype: DType = DType.INT64) -> list[Any]:
-    return c.add_vector(check_length(size))
+    return c.add_vector(few(size))
+
+
+@entry("add_input")
+def add_input(c: Building, arg: TensorRef | Symbol) -> None:
+    """The earliest scripts add each input after they define it."""
+    added = c.inputs.added
+    added.append(arg.id if isinstance(arg, TensorRef) else arg)
+    if tuple(added) != c.state.inputs[: len(added)]:
+        raise unread("Inputs are read in the order of their definition. Add them in that order.")
 
 
 @entry("add_output")

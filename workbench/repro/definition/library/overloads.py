@@ -14,7 +14,7 @@ from typing import Any, NewType, TypeVar
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr, as_int, const
-from workbench.repro.cpp.values import Unknown, check_length, out_of_scope, unread
+from workbench.repro.cpp.values import LONGEST, Unknown, check_length, out_of_scope, unread
 from workbench.repro.definition.building import Building
 from workbench.repro.definition.values import Array, contents
 from workbench.schedule.arguments import TensorRef
@@ -24,6 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Operand = TensorRef | Expr
 Size = NewType("Size", Expr)
 
+MOST_ITEMS = 64
 LIBRARY: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
 
 # The names that an argument has had, in one generation or another.
@@ -134,7 +135,9 @@ def convert(c: Building, value: Any, kind: Any) -> Any:
                 continue
         return convert(c, value, parts[-1])
     if origin is list and isinstance(value, list | tuple | range):
-        check_length(len(value[:100_000]))
+        c.spend(check_length(len(value[: LONGEST + 1])))
+        if parts[0] is not TensorRef:
+            few(len(value))
         return [convert(c, item, parts[0]) for item in value]
     if origin is dict and isinstance(value, dict):
         return {convert(c, key, parts[0]): convert(c, item, parts[1]) for key, item in value.items()}
@@ -164,6 +167,13 @@ def _single(c: Building, value: Any, kind: Any) -> Any:
     elif kind is Any or (isinstance(value, kind)):
         return int(value) if kind is int else value
     raise Mismatch
+
+
+def few(count: int) -> int:
+    """A number of axes, or of the parts of one op."""
+    if not 0 <= count <= MOST_ITEMS:
+        raise refusal("too-large", f"A call takes 0 to {MOST_ITEMS} axes or parts here, not {count}.")
+    return count
 
 
 def plain(value: Any) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.ir.axes import Resize
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import evaluate, fold
 from workbench.ir.scalars import ONE, ZERO, Const, Expr, Symbol, as_int
 from workbench.repro.cpp.values import unread
 from workbench.repro.definition.building import Building
-from workbench.repro.definition.library.overloads import Mismatch, Operand, Size, entry, plain
+from workbench.repro.definition.library.overloads import Mismatch, Operand, Size, entry, few, plain
 from workbench.schedule.arguments import TensorRef, array_axes, format_shape
 from workbench.schedule.operators.reductions import count
 
@@ -46,6 +47,11 @@ def full(c: Building, shape: list[Size], fill_value: Expr, dtype: DType) -> Tens
 @entry("ops.full")
 def older_full(c: Building, size: list[Size], arg: Expr, dtype: DType) -> TensorRef:
     return full(c, size, arg, dtype)
+
+
+@entry("ops.full")
+def printed_full(c: Building, fill_value: Expr, shape: list[Size], dtype: DType) -> TensorRef:
+    return full(c, shape, fill_value, dtype)
 
 
 @entry("ops.iota")
@@ -121,9 +127,28 @@ def pad(c: Building, arg: TensorRef, pad_widths: list[Size], value: Expr | None 
 
 @entry("ops.cat")
 def cat(c: Building, tensors: list[TensorRef], dim: int = 0, manual_padding: bool = False) -> TensorRef:
+    few(len(tensors))
     if manual_padding:
-        raise unread("cat with manual_padding is not modelled. Give it the tensors before their pads.")
+        tensors = _unpadded(c, tensors, dim)
     return _concretised(c, c.define("cat", tensors, dim))
+
+
+def _unpadded(c: Building, parts: list[TensorRef], dim: int) -> list[TensorRef]:
+    """What the parts of a cat were before the script padded each to its place."""
+    sources, before = [], 0
+    for part in (c[part] for part in parts):
+        cut = part.definitions.get(part.logical[array_axes(part, [dim], "join along")[0]])
+        if (
+            not isinstance(cut, Resize)
+            or len(part.transforms) > 1
+            or evaluate(cut.left, c.examples) != before
+        ):
+            raise unread("cat with manual_padding is modelled only for pads that put its parts side by side.")
+        sources.append(TensorRef(part.producers[0]))
+        before += evaluate(part.axes[cut.source].size, c.examples) or 0
+    if any(evaluate(c[part].shape[dim], c.examples) != before for part in parts):
+        raise unread("cat with manual_padding needs each part to be padded to the whole length.")
+    return sources
 
 
 @entry("ops.slice")
