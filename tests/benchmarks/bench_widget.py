@@ -1,6 +1,7 @@
 """From a click on Step forward to the painted picture in JupyterLab, beside Graphviz drawing the same cards.
 
 Graphviz's time is for turning `f.dot()` into SVG, with no analysis, no message and no browser.
+On a busy machine, read the CPU column: the page's main thread until the paint, and the kernel's process.
 """
 
 import os
@@ -48,6 +49,13 @@ ONE_STEP = """() => new Promise((done) => {
     document.querySelector(".wb-toolbar [title^='Step forward']").click();
 })"""
 
+KERNEL_CPU = """async () => {
+    const {kernel} = jupyterapp.shell.currentWidget.sessionContext.session;
+    const user_expressions = {cpu: "__import__('time').process_time()"};
+    const reply = await kernel.requestExecute({code: "", silent: true, user_expressions}).done;
+    return reply.content.user_expressions.cpu.data["text/plain"];
+}"""
+
 
 def source_of(tensors, before, step):
     steps = f"for number, tensor in enumerate(f.tensors[-{STEPS}:]):\n    {step}"
@@ -55,14 +63,25 @@ def source_of(tensors, before, step):
 
 
 def widget_ms(lab, source):
+    """The time of each click, and the mean CPU time. The kernel's includes what panes ask after the paint."""
     with lab.notebook(f"{source}f.goto(f.step - {STEPS})\nf.explore()") as page:
         page.locator(".wb-frame").scroll_into_view_if_needed()
         page.wait_for_selector(".wb-drawing .axis")
-        times = []
+        browser = page.context.new_cdp_session(page)
+        browser.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def page_seconds():
+            metrics = browser.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+        page.wait_for_timeout(1000)
+        times, cpu = [], -float(page.evaluate(KERNEL_CPU))
         for _ in range(STEPS):
             page.wait_for_timeout(700)
+            before = page_seconds()
             times.append(page.evaluate(ONE_STEP))
-    return times
+            cpu += page_seconds() - before
+        return times, (cpu + float(page.evaluate(KERNEL_CPU))) / STEPS * 1e3
 
 
 def graphviz_ms(source):
@@ -82,15 +101,15 @@ def main():
         sync_playwright() as playwright,
         running_lab(playwright, Path(folder)) as lab,
     ):
-        print("tensors  step                    median ms  worst  target  Graphviz alone  ratio  load")
+        print("tensors  step                    median ms  worst   CPU  target  Graphviz alone  ratio  load")
         for tensors, target in TARGETS_MS.items():
             for kind, parts in KINDS.items():
                 source = source_of(tensors, *parts)
-                times, theirs = widget_ms(lab, source), graphviz_ms(source)
+                (times, cpu), theirs = widget_ms(lab, source), graphviz_ms(source)
                 ours = statistics.median(times)
                 print(
-                    f"{tensors:7}  {kind:22}  {ours:9.0f}  {max(times):5.0f}  {target:6}  {theirs:14.0f}  "
-                    f"{ours / theirs:5.2f}  {os.getloadavg()[0]:4.1f}",
+                    f"{tensors:7}  {kind:22}  {ours:9.0f}  {max(times):5.0f}  {cpu:4.0f}  {target:6}  "
+                    f"{theirs:14.0f}  {ours / theirs:5.2f}  {os.getloadavg()[0]:4.1f}",
                     flush=True,
                 )
 

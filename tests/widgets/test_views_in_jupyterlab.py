@@ -90,6 +90,23 @@ def test_an_axis_and_its_lines_light_each_other_and_follow_the_steps(page):
     expect(header).to_contain_text("TIDx")
 
 
+def test_the_selected_card_keeps_its_place_when_the_layout_changes(page):
+    press(page, "Zoom in (+, or Ctrl and the wheel)", "button")
+    y, frame = card(page, "y"), page.locator(".wb-frame")
+
+    def place():
+        box, room = y.locator(".frame").bounding_box(), frame.bounding_box()
+        return box["x"] + box["width"] / 2 - room["x"], box["y"] - room["y"]
+
+    before, laid_out = place(), y.get_attribute("transform")
+    for _ in range(2):
+        page.get_by_title("Step back").click()
+    expect(y).not_to_have_attribute("transform", laid_out)
+    assert place() == pytest.approx(before, abs=0.5)
+    page.get_by_title("Last step").click()
+    expect(y).to_contain_text("TIDx")
+
+
 def test_the_map_tells_who_writes_an_element_and_when(page):
     press(page, "Threads")
     reading, canvas = page.locator(".wb-reading"), page.locator(".wb-map")

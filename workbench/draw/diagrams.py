@@ -13,7 +13,7 @@ from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.tensors import Tensor
 
-_MOST_MEMBERS = 12
+_AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +105,7 @@ def _set(number: int, members: Sequence[tuple[Tensor, IterDomain]], cells: Cells
     )
     listed = tuple(
         Member(axis.id, tensor.id, f"{axis.name} {_owner(tensor, axis)}", axis.is_broadcast)
-        for tensor, axis in members[:_MOST_MEMBERS]
+        for tensor, axis in (*members[:_AT_EACH_END], *members[_AT_EACH_END:][-_AT_EACH_END:])
     )
     hidden = len(members) - len(listed)
     return Vertex(number, head, f"and {hidden} more" if hidden else "", listed)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count, pairwise
 
 from workbench.ir.axes import AxisId, Transform
@@ -42,6 +43,7 @@ class Grid:
     loop: tuple[int, ...]  # places in `spans`
 
 
+@lru_cache(maxsize=2048)  # a step leaves most tensors as the same objects
 def grid_of(tensor: Tensor) -> Grid:
     builder = _Builder()
     builder.restart(tensor.root, "")

@@ -142,6 +142,7 @@ export class Picture {
       this.cards.clear();
       this.layer.replaceChildren();
     }
+    if (legendText(picture) !== legendText(this.data)) this.#showLegend(picture);
     this.data = picture;
     const before = this.cards;
     this.cards = new Map();
@@ -155,6 +156,9 @@ export class Picture {
     }
     for (const [id, { group }] of before) if (!this.cards.has(id)) group.remove();
     this.empty.hidden = this.names.size > 0;
+  }
+
+  #showLegend(picture) {
     fill(
       this.legend,
       h("b", { title: "Each cell shows an IterDomain, its extent and its set" }, picture.title),
@@ -238,6 +242,10 @@ export class Picture {
     this.send("select", this.chosen);
     if (gap !== undefined) this.onGap?.(tensor, Number(gap));
   }
+}
+
+function legendText({ title, legend, warnings }) {
+  return String([title, legend, warnings]);
 }
 
 function ownerOf(element) {

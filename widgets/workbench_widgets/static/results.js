@@ -27,7 +27,8 @@ export class Results {
     this.tools = h(".strip.listing-tools");
     this.body = h(".results-body");
     this.map = new ThreadMap(() => this.#show(this.tab, true), (tensor) => bench.send("select", { tensor }));
-    const bar = h(".bar", {}, this.tabs.element, this.status, this.progress, this.grow, this.fold);
+    this.activity = h(".activity", {}, this.status, this.progress);
+    const bar = h(".bar", {}, this.tabs.element, this.activity, this.grow, this.fold);
     this.element = h("section.results", { "aria-label": "Kernel and results" }, bar, this.tools, this.body);
     bench.picture.onPoint = (at) => this.#isCurrent && this.listing?.light(at ?? { axes: [] }, this.body);
   }
@@ -83,6 +84,7 @@ export class Results {
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
     this.status.dataset.state = work ? "busy" : isStale ? "stale" : "";
+    this.activity.hidden = !this.status.textContent;
     this.progress.hidden = !doing;
     if (doing) Object.assign(this.progress, { max: progress[1], value: progress[0] + 0.5 });
     this.element.classList.toggle("is-open", this.isOpen);
@@ -90,7 +92,7 @@ export class Results {
     this.element.ariaBusy = Boolean(lacking);
     this.body.classList.toggle("is-stale", Boolean(isStale || (lacking && lacking !== "resources")));
     this.fold.textContent = this.isOpen ? "Hide" : "Show";
-    this.grow.hidden = !this.isOpen || Boolean(doing);
+    this.grow.hidden = !this.isOpen;
   }
 
   #showTools() {
