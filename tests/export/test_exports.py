@@ -206,6 +206,12 @@ def test_the_rarer_steps_come_back(form):
     assert_same(f, again(f, form))
 
 
+def test_a_pad_value_is_of_its_tensors_kind_as_nvfuser_demands():
+    f = wb.Fusion()
+    f.output(wb.pad(f.input("x", (3,)), [1, 1], 2))
+    assert "fd.ops.pad(x, [1, 1], 2.0)" in f.export("nvfuser_direct")
+
+
 def test_every_op_has_a_python_spelling():
     assert all(hasattr(wb, name) or hasattr(wb.Fusion, name) for name in OPERATORS)
 

@@ -119,6 +119,16 @@ def test_what_could_change_the_fusion_stops_at_its_line(statement, kind, words):
     assert [tensor.name for tensor in f.tensors] == ["x", "y"]
 
 
+def test_an_unknown_helper_may_not_start_the_fusion():
+    f = wb.paste(REPORT.replace("    T0 =", "    define_more_inputs(fd)\n    T0 ="))
+    assert f.stopped.line == 5
+
+
+def test_a_schedule_in_another_fence_is_listed_as_skipped():
+    f = pasted(f"```\n{script('fd.add_output(x)')}```\nOr:\n```\nx.split(0, 2)\n```")
+    assert [item.text for item in f.skipped] == ["x.split(0, 2)"]
+
+
 def test_a_value_that_an_unknown_condition_changes_is_unknown():
     f = wb.paste(script("scale = 2\nif flag:\n    scale = 3\nfd.add_output(fd.ops.mul(x, scale))"))
     assert f.stopped.line == 8

@@ -200,6 +200,10 @@ class Calls(Expressions):
                 self.apply(given, [definition := Definition()], {})
                 return self._run(definition, lists[0] if lists else None)
         definitions = [x.owner if isinstance(x, Member) else x for x in items]
+        for fresh in (x for x in definitions if isinstance(x, Definition) and x.site is None):
+            if "definition" in fresh.members:
+                return self._run(fresh, lists[0] if lists else None)
+            self.is_target(fresh)  # the call may define its first inputs
         is_change = bool(_CHANGES.fullmatch(name)) and not path.startswith(_OTHER_MODULES)
         is_change &= not any(isinstance(x, str) for x in arguments)  # as in text.split(",")
         is_reached = any(is_of_fusion(x) or x is self.target for x in definitions if x is not None)

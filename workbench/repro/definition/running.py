@@ -24,7 +24,10 @@ from workbench.repro.program import Program
 from workbench.repro.recording import Recording
 
 MOST_LINES = 10_000
-_IS_PYTHON = re.compile(r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|" + STARTS_FUSION.pattern)
+_IS_PYTHON = re.compile(
+    r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|ParallelType\.|\.split\(\d|"
+    + STARTS_FUSION.pattern
+)
 _LINE = re.compile(r"[^\n]+")
 _TITLE = "a Python FusionDefinition"
 

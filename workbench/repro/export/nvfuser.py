@@ -16,7 +16,7 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.extents import evaluate
 from workbench.ir.ops import Load, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, const, find
+from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
 from workbench.repro.export.fields import fields_of
@@ -111,7 +111,13 @@ class Writer(Formatter, ABC):
     def op(self, step: Define) -> str:
         if step.operator in self.pointwise:
             return f"{self.pointwise[step.operator]}({self._values(step.arguments)})"
-        return self.vformat(self.ops[step.operator], (), arguments_of(step))
+        given = arguments_of(step)
+        # nvFuser wants these to be of the result's own kind: bool, integer or float.
+        if step.operator == "pad":
+            given["value"] = _of_kind(given["value"], self.state[given["x"].id].dtype)
+        elif step.operator == "iota":
+            given |= {key: _of_kind(given[key], parse_dtype(given["dtype"])) for key in ("start", "step")}
+        return self.vformat(self.ops[step.operator], (), given)
 
     def step(self, step: Step) -> str:
         return self.vformat(self.template(step) or "", (), fields_of(step))
@@ -208,6 +214,13 @@ class Writer(Formatter, ABC):
         return next(
             after[tensor] for _, _, after in self.trace.with_outcomes() if tensor < len(after.tensors)
         )
+
+
+def _of_kind(value: Any, like: DType) -> Expr:
+    expr = as_expr(value)
+    if (expr.dtype.is_float, expr.dtype.is_integer) == (like.is_float, like.is_integer):
+        return expr
+    return cast(expr, DType.FLOAT64 if like.is_float else DType.INT64 if like.is_integer else like)
 
 
 def pointwise_names(prefix: str, lacking: Iterable[str]) -> dict[str, str]:
