@@ -18,7 +18,7 @@ from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.lower.binding import Binding, dense_strides
 from workbench.lower.kernel import BLOCK_TYPES, THREAD_TYPES, Program, Role
-from workbench.lower.proof import _all_points, _evaluate, is_static
+from workbench.lower.proof import all_points, evaluate_at, is_static
 
 MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
 MOST_SHOWN = 50_000  # accesses in the window
@@ -116,17 +116,17 @@ def _events(access: Access, number: int, element: Expr, window: Window) -> Itera
     variables, place = _variables(access), access.place
     moment = sum((var * period for var, period in place.loops), ZERO) + place.start
     block, thread = (x + x.extent * (y + y.extent * z) for x, y, z in (variables[:3], variables[3:6]))
-    for values in _all_points(variables):
+    for values in all_points(variables):
         raise_if_cancelled()
         elements, is_run, _ = np.broadcast_arrays(
-            _evaluate(element, values), _evaluate(all_of(place.tests), values), values[variables[0]]
+            evaluate_at(element, values), evaluate_at(all_of(place.tests), values), values[variables[0]]
         )
         # Only a faulty schedule strays outside the tensor, and the checker says so.
         size = math.prod(access.cell.buffer.shape)
         rows, columns = np.divmod(elements, window.columns)
         kept = is_run & (elements < size) & _holds(window, rows, columns)
         points: dict[Expr, Any] = {var: values[var][kept] for var in variables}
-        parts = [rows[kept], columns[kept], *(_evaluate(expr, points) for expr in (moment, block, thread))]
+        parts = [rows[kept], columns[kept], *(evaluate_at(expr, points) for expr in (moment, block, thread))]
         yield np.array(np.broadcast_arrays(*parts, np.int64(number)))
 
 

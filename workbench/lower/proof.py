@@ -74,7 +74,7 @@ def counterexample(premise: Expr, goals: Iterable[Expr]) -> Point | None:
     open_goals = unproven(premise, goals)
     problems = [_bearing_on(goal, conjuncts(simplify(premise))) for goal in open_goals]
     # A false claim is nearly always false at a random point, and a large space is slow to go through.
-    for points in (_random_points, _all_points):
+    for points in (_random_points, all_points):
         for goal, (variables, premises) in zip(open_goals, problems, strict=True):
             for values in points(variables):
                 if (found := _first_failure(all_of(premises), goal, values)) is not None:
@@ -83,7 +83,7 @@ def counterexample(premise: Expr, goals: Iterable[Expr]) -> Point | None:
 
 
 def value_at(expr: Expr, point: Point) -> int:
-    return int(_evaluate(expr, {var: np.int64(point.get(var, 0)) for var in find(Var, expr)}))
+    return int(evaluate_at(expr, {var: np.int64(point.get(var, 0)) for var in find(Var, expr)}))
 
 
 def _bearing_on(goal: Expr, premises: Sequence[Expr]) -> tuple[list[Var], list[Expr]]:
@@ -101,7 +101,7 @@ def _random_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:
         yield {var: rng.integers(var.extent, size=_SAMPLE) for var in variables}
 
 
-def _all_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:
+def all_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:
     shape = [var.extent for var in variables] or [1]
     total = math.prod(shape)
     for start in range(0, total, _CHUNK):
@@ -111,15 +111,15 @@ def _all_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:
 
 def _first_failure(premise: Expr, goal: Expr, values: dict[Expr, Any]) -> Point | None:
     variables = [var for var in values if isinstance(var, Var)]
-    failures: NDArray[np.intp] = np.flatnonzero(_evaluate(premise, values) & ~_evaluate(goal, values))
+    failures: NDArray[np.intp] = np.flatnonzero(evaluate_at(premise, values) & ~evaluate_at(goal, values))
     return {var: int(values[var][failures[0]]) for var in variables} if failures.size else None
 
 
-def _evaluate(expr: Expr, values: dict[Expr, Any]) -> Any:
+def evaluate_at(expr: Expr, values: dict[Expr, Any]) -> Any:
     if isinstance(expr, Const):
         return np.asarray(expr.value)
     if expr not in values:
         assert isinstance(expr, Call)
         with np.errstate(divide="ignore"):
-            values[expr] = _FUNCTIONS[expr.function](*(_evaluate(arg, values) for arg in expr.args))
+            values[expr] = _FUNCTIONS[expr.function](*(evaluate_at(arg, values) for arg in expr.args))
     return values[expr]
