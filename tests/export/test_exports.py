@@ -206,6 +206,30 @@ def test_the_rarer_steps_come_back(form):
     assert_same(f, again(f, form))
 
 
+@pytest.mark.parametrize("names", [("a", "b", "c"), ("t6", "t4", "t5"), (None, None, "c")])
+def test_the_named_siblings_of_an_rfactor_need_no_internal_class(names):
+    f = wb.Fusion()
+    mean, *_ = wb.welford(f.input("x", (6, 8)), [1])
+    f.output(mean).split(1, 4).rfactor([1])
+    siblings = [f[f"t{n}"] for n in (4, 5, 6)]
+    for at, (tensor, name) in enumerate(zip(siblings, names, strict=True)):
+        if name:
+            tensor.rename(f"spare{at}")
+    for tensor, name in zip(siblings, names, strict=True):
+        if name:
+            tensor.rename(name)
+    siblings[2].parallelize(0, "BIDx")
+    assert "f.apply" not in f.export()
+    assert_same(f, again(f))
+
+
+def test_a_selection_is_written_in_public_calls():
+    for seed in range(80):
+        rng = random.Random(seed)
+        f = Draw(rng).fusion
+        assert "f.apply" not in f.export(tensors=[rng.choice(f.tensors)])
+
+
 def test_a_pad_value_is_of_its_tensors_kind_as_nvfuser_demands():
     f = wb.Fusion()
     f.output(wb.pad(f.input("x", (3,)), [1, 1], 2))

@@ -140,3 +140,32 @@ def test_a_damaged_text_never_raises_anything_else():
         stops += f.stopped is not None
         assert f.stopped is None or 1 <= f.stopped.line <= "".join(damaged).count("\n") + 1
     assert stops > 100
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "int n = 2; int* p = &n; *p = 4;",
+        "auto grow = [](std::vector<int>* v) { v->push_back(4); }; std::vector<int> v{2}; grow(&v);",
+        "auto pick = [&](TensorView** out) { *out = tv1; }; pick(&tv2);",
+        "auto next = []() { static int n = 0; return ++n; }; next();",
+    ],
+)
+def test_a_write_that_the_reader_would_lose_stops_the_paste(statements):
+    stopped = wb.paste(DEFINITION + statements).stopped
+    assert (stopped.kind, stopped.line) == ("not-understood", 6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DEFINITION + "for (int i = 0; i < 1500; ++i) { tv2 = sin(tv2); TransformPropagator::from(tv2); }",
+        "with FusionDefinition() as fd:\n  t = fd.define_tensor(shape=[-1])\n  for i in range(1500):\n"
+        "    t = fd.ops.sin(t)\n    fd.sched.transform_like(t)\n",
+    ],
+    ids=["test", "script"],
+)
+def test_propagations_in_a_loop_are_limited_by_the_tensors_that_they_visit(text):
+    f = wb.paste(text)
+    assert f.stopped.kind == "too-large"
+    assert 100 < len(f.tensors) < 170

@@ -159,3 +159,10 @@ def test_generated_cuda_is_not_offered():
     kernel = "__global__ void kernel1(Tensor<float, 2> T0) {\n  float T1[1];\n  T1[0] = expf(T0[i3]);\n}\n"
     lowered = "FOR i5 in iS2{i0}:\n  T1_l[ iS2{i0} ] = ALLOCATE(buffer=T1_l[ iS2{i0} ], mem_type=register)\n"
     assert len(pasted(f"```\n{kernel}```\n```\n{lowered}```\n```\n{REPRODUCER}```").programs) == 1
+
+
+def test_html_tags_may_share_a_line_with_the_code():
+    code = "auto a = makeSymbolicTensor(1);\nfusion.addInput(a);\nfusion.addOutput(sin(a));"
+    f = wb.paste(f'<pre lang="cpp"><code>{code}</code></pre>')
+    assert f.stopped is None
+    assert f.describe() == wb.paste(code).describe()

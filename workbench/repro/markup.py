@@ -19,6 +19,7 @@ _PLAIN = str.maketrans(
 _QUOTATION = re.compile(r"(?: {0,3}>)+ ?")
 _LEFT_OPERAND = re.compile(r" {0,8}= (?:[a-zT]?\d|-\d|double\(|float\()")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|details)>\s*")
+_PRE = re.compile(r"^\s*+<pre\b[^<>]{0,200}>(?:<code\b[^<>]{0,200}>)?|(?:</code>)?</pre>(?:</details>)?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _GUTTER = re.compile(r" {0,8}(\d{1,6})(?: ?[|:]|\s|$)")
 _LOG = re.compile(
@@ -96,7 +97,9 @@ def _patched(lines: list[str]) -> list[str]:
 
 
 def _unticked(line: str) -> str:
-    """Backticks that share their line with the code."""
+    """Backticks and HTML tags that share their line with the code."""
+    if "<pre" in line or "</pre>" in line:
+        line = _PRE.sub("", line)
     if found := re.fullmatch(r"\s*+`([^`]*[;{}] ?)`\s*", line):
         return found[1]
     return (

@@ -16,12 +16,15 @@ from workbench.repro.cpp.inputs import Inputs
 from workbench.repro.cpp.values import AxisRef, Closure, Unknown, check_size, unread
 from workbench.repro.recording import Recording
 from workbench.schedule.arguments import TensorRef
+from workbench.schedule.compute_at import ComputeWith
 from workbench.schedule.define import Define
+from workbench.schedule.inlining import InlineAt
 
 MOST_AXES = 200  # of one tensor
 MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
 MOST_REPEATED_WORK = 70_000  # of that, in loops and calls: a short text must not take long
 _STEP_WORK = 40
+_VISIT_WORK = 5  # for each tensor that a propagation or an inlining policy visits, besides its axes
 
 
 class Context(ABC):
@@ -34,6 +37,7 @@ class Context(ABC):
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
         self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
         self._composites: set[Step] = set()
+        self._composite_lines: set[int] = set()
         self.repeats = 0  # how many loops and calls the present statement is in
         self._work = self._repeated_work = 0
 
@@ -62,9 +66,9 @@ class Context(ABC):
     def domain(self, axis: AxisRef) -> IterDomain:
         return self.owner(axis).axes[axis.id]
 
-    def spend(self, work: int = 1) -> None:
+    def spend(self, work: int = 1, is_repeated: bool = False) -> None:
         self._work += work
-        self._repeated_work += work if self.repeats else 0
+        self._repeated_work += work if self.repeats or is_repeated else 0
         if self._repeated_work > MOST_REPEATED_WORK:
             message = (
                 f"The loops and calls take over {MOST_REPEATED_WORK:,} operations to read. Shorten them."
@@ -73,6 +77,16 @@ class Context(ABC):
         if self._work > MOST_WORK:
             message = f"The text takes over {MOST_WORK:,} operations to read. Shorten it."
             raise refusal("too-large", message)
+
+    def _spend_on_composite(self, step: Composite) -> None:
+        """It may visit every tensor. Repeating one is the mark of a loop that will not end."""
+        known = len(self.state.tensors)
+        self.spend(known * 20 if step in self._composites else known // 4)
+        if self.recording.line in self._composite_lines and not isinstance(step, InlineAt | ComputeWith):
+            visited = getattr(step, "selected", None) or range(known)
+            self.spend(sum(_VISIT_WORK + len(self.state[id_].axes) for id_ in visited), is_repeated=True)
+        self._composites.add(step)
+        self._composite_lines.add(self.recording.line)
 
     def require_certain(self) -> None:
         if self.doubt:
@@ -87,9 +101,7 @@ class Context(ABC):
         if self.repeats and not isinstance(step, Define):
             self.spend(known // 2)
         if isinstance(step, Composite):
-            # It may visit every tensor. Repeating one is the mark of a loop that will not end.
-            self.spend(known * 20 if step in self._composites else known // 4)
-            self._composites.add(step)
+            self._spend_on_composite(step)
         if (changed := getattr(step, "tensor", None)) is not None:
             _check_axes(len(self.state[changed].axes))
         results = self.recording.take(step)

@@ -29,6 +29,9 @@ class Declarer(Evaluator):
         type_ = node["type"].text
         if node["type"].kind in ("struct_specifier", "class_specifier", "enum_specifier"):
             raise not_understood(node["type"])
+        specifiers = node.text.partition(type_)[0].split()
+        if self.repeats and "static" in specifiers and not {"const", "constexpr"} & set(specifiers):
+            raise unread("The reader does not keep a static variable between calls. Declare it outside.")
         for declarator in node.all("declarator"):
             if declarator.kind == "function_declarator":
                 self._declare_constructed(declarator["declarator"], type_, self._misparsed(declarator))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from workbench.ir.diagnostics import Error, plural
@@ -34,6 +34,8 @@ from workbench.repro.recording import Recording
 from workbench.schedule.arguments import TensorRef
 
 _CASTS = ("static_cast", "const_cast", "reinterpret_cast")
+_COPIED = (int, float, list, dict, Record, TensorRef, type(None))  # a write through a pointer is lost
+_HAS_EFFECT = re.compile(r"[\w>\])]\s*[(\[]|=|\+\+|--")
 _LITERALS = {"true": True, "false": False, "null": None, "nullptr": None}
 
 
@@ -111,6 +113,8 @@ class Evaluator(Context):
                 return _field(self.evaluate(node["argument"]), node["field"].text)
             case "pointer_expression":
                 target = self.place(node["argument"])
+                if node["operator"].kind == "&" and isinstance(target.value, _COPIED):
+                    raise unread(f"The reader does not follow the pointer {node.excerpt}. Use a reference.")
                 is_cursor = isinstance(target.value, Cursor) and node["operator"].kind == "*"
                 return item(target.value.items, target.value.index) if is_cursor else target
             case "call_expression":
@@ -147,10 +151,19 @@ class Evaluator(Context):
     def _conditional(self, node: Syntax) -> Any:
         holds = arithmetic.truth(self.evaluate(node["condition"]))
         if not isinstance(holds, Unknown):
-            return self.evaluate(node["consequence" if holds else "alternative"])
+            taken, other = (node["consequence"], node["alternative"])[:: 1 if holds else -1]
+            value = self.evaluate(taken)
+            return float(value) if isinstance(value, int) and self._is_float(other) else value
         with self.doubting(holds):
             sides = [self.evaluate(node["consequence"]), self.evaluate(node["alternative"])]
         return Unknown(holds.why, of_fusion(sides))
+
+    def _is_float(self, untaken: Syntax) -> bool:
+        """The branch that is not taken still has a say in the type of `?:`."""
+        if not _HAS_EFFECT.search(untaken.text):
+            with suppress(Error):
+                return isinstance(self.evaluate(untaken), float)
+        return False
 
     def _assignment(self, node: Syntax) -> Any:
         symbol, is_update = node["operator"].kind, node.kind == "update_expression"

@@ -13,7 +13,7 @@ from workbench.repro.cpp import arithmetic
 from workbench.repro.cpp.declarations import Declarer
 from workbench.repro.cpp.syntax import Syntax, not_understood, parse, syntax_error
 from workbench.repro.cpp.typed import converted
-from workbench.repro.cpp.values import Array, Closure, Place, Scope, Unknown, of_fusion
+from workbench.repro.cpp.values import Array, Closure, Place, Scope, Set, Unknown, of_fusion
 from workbench.repro.recording import Recording
 
 MOST_TRIPS = 10_000
@@ -220,7 +220,7 @@ class Interpreter(Declarer):
     def _visits(self, node: Syntax, items: Any) -> Iterator[Unknown | None]:
         """As `_trips`, binding the variable of a loop over a range."""
         if isinstance(items, dict):
-            items = [list(pair) for pair in items.items()]
+            items = [[key, items[key]] for key in Set(items).settled()]
         if isinstance(items, list):
             for at, _ in enumerate(items):
                 self.bind(node["declarator"], node["type"].text, Place(items, at))

@@ -63,7 +63,8 @@ def converted(c: Context, value: Any, type_: str) -> Any:
         return [converted(c, item, template) for item in value]
     if name in _SETS:
         c.spend(len(value) ** 2 // 100)
-        return first_unknown(value) or Set(item for at, item in enumerate(value) if item not in value[:at])
+        distinct = Set(item for at, item in enumerate(value) if item not in value[:at])
+        return first_unknown(value) or distinct.settled()
     if name in _MAPS:
         return _as_map(value)
     if isinstance(value, Braces) and name in FUNCTIONS:

@@ -83,7 +83,12 @@ class Braces(list[Any]):
 
 
 class Set(list[Any]):
-    """A set, in the order of insertion."""
+    """A set, in the order of insertion, but for numbers: a `std::set` sorts those."""
+
+    def settled(self) -> Set:
+        if all(isinstance(item, int | float) for item in self):
+            self.sort()
+        return self
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import re
+from dataclasses import replace
 from typing import Any
 
 from workbench.ir.scalars import Const, Expr, Symbol, find
@@ -16,6 +17,7 @@ from workbench.repro.export.retracing import Trace
 from workbench.schedule.arguments import TensorRef, is_variable, variable
 from workbench.schedule.define import AddInput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
+from workbench.schedule.rfactor import RFactor
 from workbench.schedule.transforms import SplitAxis
 
 _METHODS = ("full", "iota")  # of the fusion, as they may have no operand to find it by
@@ -45,6 +47,9 @@ class _Writer:
         if isinstance(step, AddScalar):
             self._declare(step)
             return
+        if isinstance(step, RFactor) and sum(map(bool, step.names)) > bool(_own_name(step, before)):
+            self._write_siblings(step, before)
+            return
         call = self._call(step, before, after)
         if call is None:
             if not type(step).__module__.startswith("workbench.schedule"):
@@ -61,6 +66,16 @@ class _Writer:
             self._unbound.difference_update(targets)
             call = f"{', '.join(targets)} = {call}"
         self.lines.append(call)
+
+    def _write_siblings(self, step: RFactor, state: State) -> None:
+        """`rfactor` names one result alone, so all are named afterwards."""
+        bare = replace(step, names=())
+        self.lines.append(f"f[{state[step.tensor].name!r}].rfactor({list(step.axes)})")
+        state = bare.apply(state)
+        for tensor, name in zip(state.results, step.names, strict=False):
+            if name:
+                rename = Rename(tensor, name)
+                self.write(rename, state, state := rename.apply(state))
 
     def _declare(self, step: AddScalar) -> None:
         choices = itertools.chain([step.name], (f"s{number}" for number in itertools.count()))
@@ -139,6 +154,10 @@ def _place(step: Any, state: State) -> int:
     return op.outputs.index(step.tensor) if op and len(step.names) > 1 else 0
 
 
+def _own_name(step: RFactor, state: State) -> str | None:
+    return dict(enumerate(step.names)).get(_place(step, state))
+
+
 def _summarised(step: Step, before: State) -> str | None:
     statements = ast.parse(step.summary(before)).body
     if len(statements) != 1 or not isinstance(statements[0], ast.Assign | ast.Expr):
@@ -146,5 +165,4 @@ def _summarised(step: Step, before: State) -> str | None:
     call = ast.unparse(statements[0].value)
     if not any(names := list(getattr(step, "names", ()))):
         return call
-    name = names.pop(_place(step, before))
-    return None if any(names) else f"{call[:-1]}{'' if call.endswith('()') else ', '}name={name!r})"
+    return f"{call[:-1]}{'' if call.endswith('()') else ', '}name={names[_place(step, before)]!r})"

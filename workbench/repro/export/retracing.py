@@ -126,6 +126,8 @@ class _Retracer:
 
     def _follow_primitive(self, move: Move, whole: Move) -> None:
         step = self._translated(move)
+        if step == SetInlinePositions(()):
+            return
         if step and any(self._attempt(move, steps, steps != [step]) for steps in self._choices(step)):
             return
         if isinstance(move.step, SetInlinePositions) and len(move.step.positions) > 1 and self._selection:

@@ -158,6 +158,8 @@ def _splice(c: Context, items: Any, start: int, stop: int, new: list[Any]) -> No
         new = [x for at, x in enumerate(new) if x not in items and x not in new[:at]]
     items[start:stop] = copied(new)
     check_length(len(items))
+    if isinstance(items, Set):
+        items.settled()
 
 
 @method("push_back", "emplace_back", "push", "pushBack", "insert", "emplace")
