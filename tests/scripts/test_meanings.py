@@ -201,3 +201,28 @@ Scaled(3.0, tile=5).execute([torch.randn(12)])
 """
     f = assert_gives(text, lambda x: 3 * x)
     assert [axis["extent"] for axis in f.describe()["tensors"]["y"]["loop"]] == [3, 5]
+
+
+def with_length(lines):
+    body = "".join(f"    {line}\n" for line in lines)
+    return wb.paste(f"with FusionDefinition() as fd:\n{body}    fd.add_output(fd.define_tensor(shape=[n]))")
+
+
+@pytest.mark.parametrize(
+    ("lines", "length"),
+    [
+        (["n = list({3, 2, 4})[0]"], 2),
+        (["n = list(set([3, 2, 3]))[0]"], 2),
+        (["n = len({k % 3 for k in range(9)}) + len({1, 1})"], 4),
+        (["x = torch.randn(3, 5)", "x.transpose_(0, 1)", "n = x.size(0)"], 5),
+        (["x = torch.randn(3, 5)", "x.unsqueeze_(0)", "n = x.dim()"], 3),
+    ],
+)
+def test_sets_and_arrays_changed_in_place_mean_what_python_makes_of_them(lines, length):
+    assert with_length(lines).inputs[0].shape == (length,)
+
+
+@pytest.mark.parametrize("statement", ["n = 6", "fd.add_output(x)"])
+def test_a_case_on_one_line_is_not_taken_for_prose(statement):
+    start = ["x = fd.define_tensor(shape=[2])", "n = 2", "match n:", f"    case 2: {statement}"]
+    assert with_length([*start, "fd.ops.sum(x, [n - 2])"]).stopped

@@ -20,6 +20,7 @@ DTYPES = {dtype.value: dtype for dtype in DType} | {
     "long": DType.INT64,
 }
 FLOATS = [dtype for dtype in DType if dtype.is_float]
+RESHAPE_IN_PLACE = ("transpose_", "t_", "squeeze_", "unsqueeze_", "as_strided_", "resize_", "resize_as_")
 _MOST_AXES = 64
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "make_tensor")
 _KEEP_SHAPE = """cuda cpu detach requires_grad_ clone abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt
@@ -207,7 +208,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 def called(array: Array, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     if name in DTYPES:
         return replace(array, dtype=DTYPES[name])
-    return _METHODS[name](array, *arguments, **options)
+    return _METHODS[name[:-1] if name in RESHAPE_IN_PLACE else name](array, *arguments, **options)
 
 
 def attribute(array: Array, name: str) -> Any:

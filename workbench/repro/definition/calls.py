@@ -49,6 +49,9 @@ class Calls(Expressions):
     @abstractmethod
     def invoke(self, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any: ...
 
+    @abstractmethod
+    def store(self, name: str, value: Any) -> None: ...
+
     def call(self, node: ast.Call) -> Any:
         callee, arguments = self.evaluate(node.func), self.spread(node.args)
         options: dict[str, Any] = {}
@@ -60,7 +63,12 @@ class Calls(Expressions):
                 options["**"] = value if isinstance(value, Unknown) else self.unknown_here()
         if isinstance(arguments, Unknown):
             return self.apply(callee, [], options | {"**": Unknown(arguments.why)})
-        return self.apply(callee, arguments, options)
+        result = self.apply(callee, arguments, options)
+        match callee, node.func:
+            case Member(owner=Array()), ast.Attribute(value=ast.Name(id=variable), attr=name):
+                if name in arrays.RESHAPE_IN_PLACE:
+                    self.store(variable, result)
+        return result
 
     def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         match callee:

@@ -54,7 +54,11 @@ class Expressions(Session, ABC):
                 return self.attribute(self._owner(node), node.attr)
             case ast.Call():
                 return self.call(node)
-            case ast.List() | ast.Tuple() | ast.Set():
+            case ast.Set() | ast.SetComp():
+                members = self.spread(node.elts) if isinstance(node, ast.Set) else self._comprehension(node)
+                self.looked_through(members)
+                return self.attempt(standard.distinct, members)
+            case ast.List() | ast.Tuple():
                 items = self.spread(node.elts)
                 return tuple(items) if isinstance(node, ast.Tuple) and isinstance(items, list) else items
             case ast.Dict():
@@ -71,7 +75,7 @@ class Expressions(Session, ABC):
                 return self.function(
                     node.args, [Statement(here.line, here.text, here.region, 0, ast.Return(node.body))]
                 )
-            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
+            case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
                 return self._comprehension(node)
         return self._operation(node)
 

@@ -127,6 +127,14 @@ def _listed(combinations: Callable[..., Iterable[Any]], lists: int | None) -> Ca
 
 
 # These look only at a container, so its items may be anything.
+
+
+def distinct(values: Any = ()) -> list[Any]:
+    """A set, as a list. Integers come in the order that Python gives them, which is not that of insertion."""
+    items = list(items_of(values))
+    return list(set(items) if all(isinstance(item, int) for item in items) else dict.fromkeys(items))
+
+
 ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "len": len,
     "list": _list,
@@ -152,7 +160,7 @@ ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "all": lambda values: all(items_of(values)),
     "any": lambda values: any(items_of(values)),
     "sorted": lambda values, reverse=False: sorted(items_of(values), reverse=reverse),
-    "set": lambda values=(): list(dict.fromkeys(items_of(values))),
+    "set": distinct,
 }
 READERS: dict[str, Callable[..., Any]] = {
     "copy": lambda held: held.copy(),

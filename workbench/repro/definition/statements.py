@@ -19,6 +19,7 @@ from workbench.repro.definition.session import too_large
 from workbench.repro.definition.values import Class, Definition, Function, Scope, last_name
 
 _ASSIGNMENT = re.compile(r"(\w+) *[-+*/]?= ")
+_CASE = re.compile(r"case [^:]{1,200}: *(?=\S)")  # with its statement on the same line
 _SCHEDULING = re.compile(r"(?:\w+ = )?\w+\.(?:axis|split|merge|reorder|rfactor|cache_\w+|set_\w+)\(")
 _STARTS_AS_CODE = re.compile(r"(?:[\w., ()]{1,200}= *)?[\w.]+\(|\w+ *= ")
 
@@ -215,6 +216,7 @@ class Interpreter(Binding):
             statement.text[:2000],
             Unknown(f"line {statement.line} is not Python that the reader knows"),
         )
+        text = text[found.end() :] if (found := _CASE.match(text)) else text
         is_code = bool(_STARTS_AS_CODE.match(text))
         is_ours = self.is_building and (len(self.stack) > 1 or bool(_SCHEDULING.match(text)))
         is_ours |= self.is_building and statement.opens_block and not statement.body and text.endswith(":")
