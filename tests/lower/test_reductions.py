@@ -137,3 +137,12 @@ def test_the_unused_results_of_a_grid_welford_are_not_stored(backend):
     mean = f.output(wb.welford(f.input("x", (4, 3), "float64"), 1)[0])
     spread(f, mean, "Serial", "BIDx")
     assert_computes(f, lambda x: x.mean(1), backend)
+
+
+@pytest.mark.parametrize("parallel", ["TIDx", "BIDx", "Serial"])
+def test_a_reduction_loop_with_one_term_still_gives_every_thread_the_result(parallel, backend):
+    f = wb.Fusion()
+    total = wb.sum(f.input("x", [2]))
+    total.split(0, 2).split(0, 4).parallelize(1, parallel)
+    f.output(total + f.input("y", [4])).parallelize(0, parallel)
+    assert_computes(f, lambda x, y: x.sum() + y, backend)

@@ -61,6 +61,8 @@ class Stage:
         """Those that tell elements, or terms of a reduction, apart. Any other only repeats the work."""
         digits = (*self.index_map.coordinates.values(), *(digit for digit, _ in self.indices.tests))
         numbers = {number for digit in digits for number in digit.loops}
+        # Even a reduction loop whose only term is its first says which thread holds the partial result.
+        numbers |= {number for number, loop in enumerate(self.loops) if loop in self.reduction_loops}
         moving = find(Var, *self.region_starts.values())
         own = (loop for number, loop in enumerate(self.loops) if number in numbers and loop.var.extent > 1)
         return *(loop for loop in self.host_loops if loop.var in moving), *own
