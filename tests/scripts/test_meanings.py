@@ -226,3 +226,15 @@ def test_sets_and_arrays_changed_in_place_mean_what_python_makes_of_them(lines, 
 def test_a_case_on_one_line_is_not_taken_for_prose(statement):
     start = ["x = fd.define_tensor(shape=[2])", "n = 2", "match n:", f"    case 2: {statement}"]
     assert with_length([*start, "fd.ops.sum(x, [n - 2])"]).stopped
+
+
+def test_a_decorator_from_the_text_is_not_ignored():
+    lines = [
+        "def twice(g):",
+        "    return lambda: 2 * g()",
+        "@twice",
+        "def size():",
+        "    return 3",
+        "n = size()",
+    ]
+    assert "decorator" in with_length(lines).stopped.message

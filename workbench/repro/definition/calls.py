@@ -72,6 +72,9 @@ class Calls(Expressions):
 
     def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         match callee:
+            case Function() if callee.is_wrapped:
+                wrapper = Unknown(f"the function on line {callee.source.line} has a decorator from the text")
+                return self.apply(wrapper, arguments, options)
             case Function():
                 return self.invoke(callee, arguments, options)
             case Bound():

@@ -45,6 +45,13 @@ class Function:
         return any(x.arg == "fd" or "FusionDefinition" in ast.dump(x) for x in first)
 
     @property
+    def is_wrapped(self) -> bool:
+        """By a decorator that the text defines, which may make it do anything."""
+        names = [getattr(getattr(each, "func", each), "id", "") for each in self.source.decorators]
+        holders = [(name, self.scope.holder(name)) for name in names]
+        return any(scope and isinstance(scope.names[name], Function) for name, scope in holders)
+
+    @property
     def is_static(self) -> bool:
         return any(getattr(decorator, "id", "") == "staticmethod" for decorator in self.source.decorators)
 
