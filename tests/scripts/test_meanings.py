@@ -237,4 +237,4 @@ def test_a_decorator_from_the_text_is_not_ignored():
         "    return 3",
         "n = size()",
     ]
-    assert "decorator" in with_length(lines).stopped.message
+    assert with_length(lines).stopped.line == 8  # where n is used
