@@ -150,3 +150,10 @@ def test_cupy_arrays_come_by_either_protocol_and_at_any_alignment():
     for array in (flat, flat[1:65], flat[::-2]):
         for given in (array, OnlyDLPack(array)):
             np.testing.assert_array_equal(f.run(given)[0], array.get())
+
+
+def test_the_simulator_refuses_what_would_take_it_hours_even_on_one_thread():
+    f = wb.Fusion()
+    f.output(wb.fused_multiply_sum(f.input("a", (50_000, 1)), f.input("b", (1, 50_000)), [1]))
+    with pytest.raises(wb.Error, match="would take too long"):
+        f.run(backend="simulator")

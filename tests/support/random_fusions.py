@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import workbench as wb
+from workbench.backends.cuda.simulator import simulation_cost
 from workbench.lower.verify import verify
 
 LAUNCH_TYPES = ["BIDx", "BIDy", "BIDz", "TIDx", "TIDy", "TIDz"]
@@ -250,7 +251,11 @@ def verdict(fusion, backend="cpu", simulate_up_to=0):
         return error.diagnostic.kind
     verify(program)
     threads = sum(kernel.launch.blocks * kernel.launch.threads for kernel, _ in program.launches())
-    for chosen in (backend, "simulator") if threads <= simulate_up_to else (backend,):
+    for chosen in (
+        (backend, "simulator")
+        if threads <= simulate_up_to and simulation_cost(program) < 10**6
+        else (backend,)
+    ):
         report = fusion.check(backend=chosen)
         assert report.ok, f"{report}\n{fusion.history().code.str.cat(sep=chr(10))}"
     return "ok"

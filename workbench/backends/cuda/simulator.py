@@ -19,9 +19,10 @@ from workbench.backends.cuda.source import kernels_text
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import FLOAT_FUNCTIONS, Number
-from workbench.lower.kernel import Program
+from workbench.lower.kernel import Body, For, If, Program
 
-MOST_THREADS = 2_000_000  # some minutes' worth
+MOST_STATEMENTS = 100_000_000  # some minutes' worth
+_STATEMENTS_PER_THREAD = 50  # what starting one costs
 
 # The simulator swaps `cuda` in the globals of the kernel's module, so what uses it must be defined there.
 _IN_MODULE = """
@@ -89,13 +90,28 @@ def _helpers() -> dict[str, Any]:
     return names
 
 
+def simulation_cost(program: Program) -> int:
+    """At most how many statements all threads run."""
+
+    def count(body: Body) -> int:
+        nested = (
+            (s.var.extent if isinstance(s, For) else 1, s.body) for s in body if isinstance(s, For | If)
+        )
+        return len(body) + sum(trips * count(inner) for trips, inner in nested)
+
+    return sum(
+        kernel.launch.blocks
+        * kernel.launch.threads
+        * math.prod(var.extent for var in kernel.counters)
+        * (count(kernel.body) + _STATEMENTS_PER_THREAD)
+        for kernel in program.kernels
+    )
+
+
 def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
     """Call the program's `launch` with these arguments."""
-    threads = sum(kernel.launch.blocks * kernel.launch.threads for kernel, _ in program.launches())
-    if threads > MOST_THREADS:
-        message = (
-            f'{threads:,} threads would take the simulator too long. Use smaller sizes, or backend="cpu".'
-        )
+    if (cost := simulation_cost(program)) > MOST_STATEMENTS:
+        message = f'The simulator would take too long over {cost:,} statements. Use smaller sizes, or backend="cpu".'
         raise refusal("too-large-to-simulate", message)
     raise_if_cancelled()
     module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, is_simulated=True), _helpers())
