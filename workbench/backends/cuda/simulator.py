@@ -111,7 +111,7 @@ def simulation_cost(program: Program) -> int:
 def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
     """Call the program's `launch` with these arguments."""
     if (cost := simulation_cost(program)) > MOST_STATEMENTS:
-        message = f'The simulator would take too long over {cost:,} statements. Use smaller sizes, or backend="cpu".'
+        message = f'{cost:,} statements would take too long to simulate. Use smaller sizes, or backend="cpu".'
         raise refusal("too-large-to-simulate", message)
     raise_if_cancelled()
     module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, is_simulated=True), _helpers())
