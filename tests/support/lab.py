@@ -109,9 +109,10 @@ class Lab:
             page.wait_for_selector("#jupyterlab-splash", state="detached")
             command(page, "notebook:run-all-cells")
             yield page
+            ours = [stack for stack in errors if "blob:" in stack]  # the widget's module is a blob
             page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         assert {url.netloc for url in requests if url.scheme not in ("blob", "data")} == {self.host}
-        assert [stack for stack in errors if "blob:" in stack] == []  # the widget's module is a blob
+        assert not ours, "\n".join(ours)
 
 
 def command(page, name, **arguments):

@@ -13,8 +13,10 @@ export class Channel {
   /** Resolves to the answer, or to the bytes of a file. Rejects with Python's message. */
   ask(question, details) {
     const ticket = `${this.prefix}-${this.count++}`;
-    this.model.send({ action: "ask", ticket, question, ...details });
-    return new Promise((resolve, reject) => this.waiting.set(ticket, { resolve, reject }));
+    return new Promise((resolve, reject) => {
+      this.model.send({ action: "ask", ticket, question, ...details }); // throws once the kernel is gone
+      this.waiting.set(ticket, { resolve, reject });
+    });
   }
 
   close() {
