@@ -11,7 +11,7 @@ _IMPORTS = {
     "ir": "from llvmlite import ir",
     "cuda": "from numba import cuda",
     "driver": "from numba.cuda.cudadrv.driver import driver",
-    **dict.fromkeys(("jit", "libdevice", "types"), "from numba.cuda import {}"),
+    **dict.fromkeys(("jit", "types"), "from numba.cuda import {}"),
     **dict.fromkeys(("intrinsic", "register_jitable"), "from numba.cuda.extending import {}"),
     **dict.fromkeys(
         ("boolean", "float32", "float64", "int32", "int64", "uint16"), "from numba.cuda.types import {}"

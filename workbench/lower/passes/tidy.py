@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from workbench.ir.scalars import FALSE, TRUE, Expr, Var, all_of, conjuncts, find
-from workbench.lower.kernel import Allocate, Body, For, If, Statement, map_bodies
+from workbench.lower.kernel import Allocate, Body, For, If, Statement, guarded, map_bodies
 
 
 def tidy(body: Body, keep: Callable[[For], bool] = lambda loop: False) -> Body:
@@ -23,7 +23,7 @@ def _simplified(statement: Statement, keep: Callable[[For], bool]) -> Body:
         if statement.condition in (TRUE, FALSE):
             return statement.body if statement.condition == TRUE else statement.otherwise
         if not statement.otherwise and (tests := _tests(statement.body)):
-            return _guard([*conjuncts(statement.condition), *tests], _without(statement.body, tests))
+            return guarded(all_of([statement.condition, *tests]), _without(statement.body, tests))
         return (statement,) if statement.body or statement.otherwise else ()
     if not isinstance(statement, For):
         return (statement,)
@@ -34,7 +34,7 @@ def _simplified(statement: Statement, keep: Callable[[For], bool]) -> Body:
     steady = [
         t for t in _tests(statement.body) if all(var.name != statement.var.name for var in find(Var, t))
     ]
-    return _guard(steady, (replace(statement, body=_without(statement.body, steady)),))
+    return guarded(all_of(steady), (replace(statement, body=_without(statement.body, steady)),))
 
 
 def _tests(body: Body) -> tuple[Expr, ...]:
@@ -48,16 +48,11 @@ def _without(body: Body, tests: list[Expr] | tuple[Expr, ...]) -> Body:
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, If) and tests:
-            result += _guard(
-                [test for test in conjuncts(statement.condition) if test not in tests], statement.body
-            )
+            rest = all_of(test for test in conjuncts(statement.condition) if test not in tests)
+            result += guarded(rest, statement.body)
         else:
             result.append(statement)
     return tuple(result)
-
-
-def _guard(tests: list[Expr], body: Body) -> Body:
-    return (If(all_of(tests), body),) if tests else body
 
 
 def _merge_tests(statements: list[Statement]) -> Body:
@@ -69,6 +64,6 @@ def _merge_tests(statements: list[Statement]) -> Body:
         while end < len(statements) and (kept := [t for t in common if t in _tests((statements[end],))]):
             common, end = kept, end + 1
         run = tuple(statements[start:end])
-        result += run if len(run) == 1 else _guard(common, _merge_tests(list(_without(run, common))))
+        result += run if len(run) == 1 else guarded(all_of(common), _merge_tests(list(_without(run, common))))
         start = end
     return tuple(result)
