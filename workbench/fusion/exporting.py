@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from workbench.fusion.building import Building
-from workbench.fusion.tensor import Tensor, ids_of
+from workbench.fusion.handle import ids_of
+from workbench.fusion.tensor import Tensor
 
 
 class Exporting(Building):

@@ -12,6 +12,7 @@ from workbench.fusion.reproducing import Reproducing
 from workbench.fusion.running import Running
 from workbench.fusion.scheduling import Scheduling
 from workbench.fusion.showing import Showing
+from workbench.fusion.tuning import Tuning
 from workbench.ir.diagnostics import Diagnostic, plural
 from workbench.ir.history import Assertion, History, Skipped
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Fusion(Scheduling, Reproducing, Exporting, Inspecting, Showing, Running):
+class Fusion(Scheduling, Tuning, Reproducing, Exporting, Inspecting, Showing, Running):
     """Tensors, their schedule, and every step that led to them."""
 
     @property

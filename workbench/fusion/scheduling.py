@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.analysis.labels import find_axis
 from workbench.fusion.building import Building
-from workbench.fusion.tensor import Tensor, ids_of
+from workbench.fusion.handle import ids_of
+from workbench.fusion.tensor import Tensor
 from workbench.ir.axes import AxisId, parse_parallel_type
 from workbench.schedule.advice import InliningExplanation, why
 from workbench.schedule.arguments import integer, sequence

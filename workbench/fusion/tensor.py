@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self
 
 from workbench.fusion.core import FusionCore
-from workbench.fusion.values import Scalar, Value, expression, fusion_of, plain, scalar_or_number
+from workbench.fusion.handle import ids_of
+from workbench.fusion.loading import Loading
+from workbench.fusion.placing import Placing
+from workbench.fusion.staging import Staging
+from workbench.fusion.values import Scalar, expression, fusion_of, plain, scalar_or_number
 from workbench.ir import tensors as ir
 from workbench.ir.axes import parse_parallel_type
 from workbench.ir.diagnostics import Error, refusal
-from workbench.ir.history import Node
-from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.step import Step
-from workbench.schedule.arguments import TensorRef, extent, integer, integers, sequence
-from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
+from workbench.schedule.arguments import extent, integers
 from workbench.schedule.compute_at import ComputeWith, ReplayAndInline
 from workbench.schedule.define import Rename
 from workbench.schedule.inlining import InlineAt
 from workbench.schedule.operators.compute import element
-from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import Uninline
 from workbench.schedule.propagation import Propagate
-from workbench.schedule.rfactor import RFactor
 from workbench.schedule.transforms import (
     MergeAxes,
     Parallelize,
@@ -33,58 +32,9 @@ from workbench.schedule.transforms import (
     SplitAxis,
 )
 
-if TYPE_CHECKING:
-    from workbench.fusion.building import Building
 
-
-def _birth(node: Node, tensor: TensorId) -> Node | None:
-    """The step, on the way to `node`, that made this tensor. Other branches give its id to other tensors."""
-    if tensor >= len(node.state.tensors):
-        return None
-    while node.parent and tensor < len(node.parent.state.tensors):
-        node = node.parent
-    return node
-
-
-class Tensor(Value):
+class Tensor(Staging, Placing, Loading):
     """A tensor of a fusion. It outlives steps and undo. Steps return it, so that they chain."""
-
-    _fusion: FusionCore
-
-    def __init__(self, fusion: FusionCore, tensor: TensorId) -> None:
-        self._fusion = fusion
-        self._tensor = tensor
-        self._seen = fusion._history.current  # a node at which the id is known to mean this tensor
-
-    @property
-    def _ir(self) -> ir.Tensor:
-        here = self._fusion._history.current
-        is_here = self._seen in (here, here.parent) or _birth(here, self._tensor) is _birth(
-            self._seen, self._tensor
-        )
-        if not is_here:
-            name = self._seen.state[self._tensor].name
-            raise refusal(
-                "tensor-gone",
-                f"{name} is gone: the step that made it was undone. Redo it, or define it again.",
-            )
-        self._seen = here
-        return here.state[self._tensor]
-
-    @property
-    def _id(self) -> TensorId:
-        return self._ir.id
-
-    def _argument(self) -> TensorRef:
-        return TensorRef(self._id)
-
-    def _take(self, step: Step) -> Self:
-        self._fusion.apply(step)
-        return self
-
-    @property
-    def name(self) -> str:
-        return self._ir.name
 
     @property
     def dtype(self) -> str:
@@ -110,15 +60,6 @@ class Tensor(Value):
         )
 
     __iter__ = None  # or Python would iterate by indexing
-
-    def _is_same(self, other: Self) -> bool:
-        return self._identity() == other._identity()
-
-    def __hash__(self) -> int:
-        return self._tensor
-
-    def _identity(self) -> tuple[TensorId, Node | None]:
-        return self._tensor, _birth(self._seen, self._tensor)
 
     def __repr__(self) -> str:
         try:
@@ -194,48 +135,8 @@ class Tensor(Value):
         [host] = ids_of(self._fusion, [consumer])
         return self._take(ReplayAndInline(self._id, host, self._position(position), mode, policy))
 
-    def compute_at(self, consumer: Tensor | str, position: int) -> Self:
-        """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there."""
-        [host] = ids_of(self._fusion, [consumer])
-        return self._take(ComputeAt(self._id, host, self._position(position)))
-
-    def cache_before(self, *, name: str | None = None) -> Tensor:
-        """Compute into a new tensor, which is returned, and make this one a copy of it."""
-        return results_of(self._fusion, CacheBefore(self._id, (name,)))[0]
-
-    def cache_after(self, *, name: str | None = None) -> Tensor:
-        """Make a copy, which is returned, and have the consumers read that."""
-        return results_of(self._fusion, CacheAfter(self._id, (name,)))[0]
-
-    def cache_fork(self, *, name: str | None = None) -> Tensor:
-        """Make a copy, which is returned, the output in place of this tensor."""
-        return results_of(self._fusion, CacheFork(self._id, (name,)))[0]
-
-    def rfactor(self, axes: int | Sequence[int], *, name: str | None = None) -> Tensor:
-        """Reduce these loops in a new tensor, which is returned, and the rest in this one.
-
-        Siblings, such as the three results of `welford`, are factored too.
-        """
-        op = self._ir.op
-        place = op.outputs.index(self._id) if op else 0
-        step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
-        return results_of(self._fusion, step)[place]
-
-    def _position(self, position: Any) -> int:
-        return integer(position, f"A position in {self.name}")
-
-    def _axis(self, axis: Any) -> int:
-        return integer(axis, f"An axis of {self.name}")
-
 
 def results_of(fusion: FusionCore, step: Step) -> list[Tensor]:
     """Take a step that returns tensors."""
     fusion.apply(step)
     return [Tensor(fusion, tensor) for tensor in fusion._state.results]
-
-
-def ids_of(fusion: FusionCore, tensors: Iterable[Tensor | str]) -> tuple[TensorId, ...]:
-    """The ids of a list of this fusion's tensors, or of their names."""
-    if isinstance(tensors, Tensor):
-        raise refusal("bad-argument", f"A list of tensors is needed. Use [{tensors.name}].")
-    return tuple(cast("Building", fusion)._id_of(tensor) for tensor in sequence(tensors, "The tensors"))

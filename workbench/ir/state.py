@@ -52,7 +52,8 @@ class State:
         return f"{stem}{number}"
 
     def memory(self, tensor: Tensor) -> Memory:
-        return Memory.GLOBAL if tensor.is_input or tensor.id in self.output_ids else tensor.memory
+        is_global = tensor.is_input or tensor.id in self.output_ids or tensor.ends_kernel
+        return Memory.GLOBAL if is_global else tensor.memory
 
     @cached_property
     def output_ids(self) -> frozenset[TensorId]:

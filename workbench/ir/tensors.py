@@ -50,12 +50,20 @@ class Tensor:
     max_producer_position: int = 0
     compute_with_position: int = 0  # loops shared with the first consumer, with the buffer left outside
     placement: Placement | None = None
+    is_stage: bool = False  # as in TVM and Halide: a kernel of its own, until it is placed or inlined
+    is_cut: bool = False  # by `segment`: its consumers are in later kernels
     consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added
     is_named: bool = False  # by the user; an automatic name gives way to a chosen one
 
     @property
     def is_input(self) -> bool:
         return self.op is None
+
+    @property
+    def ends_kernel(self) -> bool:
+        """Whether all of it is written to global memory before the kernels that read it start."""
+        is_at_root = not (self.placement or self.inline_position or self.compute_with_position)
+        return (self.is_cut or self.is_stage) and is_at_root
 
     @property
     def producers(self) -> tuple[TensorId, ...]:

@@ -102,7 +102,7 @@ class BodyLowering:
         if storage.buffer.size == 0:
             return const(0, load.dtype)
         writer = None
-        if not tensor.is_input:
+        if tensor.id in self._plan.nest.stage_of:  # else it is complete before this kernel starts
             source = find_source(Read(self._plan, self._stage, self._known, tensor, element, premise))
             self._findings.problems += [source.problem] if source.problem else []
             distances, edge = self._findings.distances, (tensor.id, self._stage)

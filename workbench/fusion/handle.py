@@ -1,0 +1,94 @@
+"""What every part of `Tensor` stands on: which tensor it is, as the history moves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from workbench.fusion.core import FusionCore
+from workbench.fusion.values import Value
+from workbench.ir import tensors as ir
+from workbench.ir.diagnostics import refusal
+from workbench.ir.history import Node
+from workbench.ir.ops import TensorId
+from workbench.ir.step import Step
+from workbench.schedule.arguments import TensorRef, integer, sequence
+
+if TYPE_CHECKING:
+    from workbench.fusion.building import Building
+    from workbench.fusion.tensor import Tensor
+
+
+def _birth(node: Node, tensor: TensorId) -> Node | None:
+    """The step, on the way to `node`, that made this tensor. Other branches give its id to other tensors."""
+    if tensor >= len(node.state.tensors):
+        return None
+    while node.parent and tensor < len(node.parent.state.tensors):
+        node = node.parent
+    return node
+
+
+class TensorHandle(Value):
+    _fusion: FusionCore
+
+    def __init__(self, fusion: FusionCore, tensor: TensorId) -> None:
+        self._fusion = fusion
+        self._tensor = tensor
+        self._seen = fusion._history.current  # a node at which the id is known to mean this tensor
+
+    @property
+    def _ir(self) -> ir.Tensor:
+        here = self._fusion._history.current
+        is_here = self._seen in (here, here.parent) or _birth(here, self._tensor) is _birth(
+            self._seen, self._tensor
+        )
+        if not is_here:
+            name = self._seen.state[self._tensor].name
+            raise refusal(
+                "tensor-gone",
+                f"{name} is gone: the step that made it was undone. Redo it, or define it again.",
+            )
+        self._seen = here
+        return here.state[self._tensor]
+
+    @property
+    def _id(self) -> TensorId:
+        return self._ir.id
+
+    def _argument(self) -> TensorRef:
+        return TensorRef(self._id)
+
+    def _take(self, step: Step) -> Self:
+        self._fusion.apply(step)
+        return self
+
+    def _made_by(self, step: Step) -> list[Self]:
+        """Take a step that returns tensors."""
+        self._fusion.apply(step)
+        return [type(self)(self._fusion, tensor) for tensor in self._fusion._state.results]
+
+    @property
+    def name(self) -> str:
+        return self._ir.name
+
+    def _is_same(self, other: Self) -> bool:
+        return self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return self._tensor
+
+    def _identity(self) -> tuple[TensorId, Node | None]:
+        return self._tensor, _birth(self._seen, self._tensor)
+
+    def _position(self, position: Any) -> int:
+        return integer(position, f"A position in {self.name}")
+
+    def _axis(self, axis: Any) -> int:
+        return integer(axis, f"An axis of {self.name}")
+
+
+def ids_of(fusion: FusionCore, tensors: Iterable[Tensor | str]) -> tuple[TensorId, ...]:
+    """The ids of a list of this fusion's tensors, or of their names."""
+    if isinstance(tensors, TensorHandle):
+        raise refusal("bad-argument", f"A list of tensors is needed. Use [{tensors.name}].")
+    return tuple(cast("Building", fusion)._id_of(tensor) for tensor in sequence(tensors, "The tensors"))
