@@ -10,7 +10,8 @@ from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.values import Unknown
-from workbench.repro.definition.values import Array, last_name
+from workbench.repro.definition.values import Array
+from workbench.repro.python.values import last_name
 
 DTYPES = {dtype.value: dtype for dtype in DType} | {
     "half": DType.FLOAT16,

@@ -14,13 +14,14 @@ from workbench.ir.diagnostics import Error
 from workbench.ir.scalars import Number
 from workbench.ir.state import State
 from workbench.repro.definition.building import Building, NeedsSizes
-from workbench.repro.definition.parsing import FUSION_CALL, Statement, parse
-from workbench.repro.definition.session import MOST_CALLS, too_large
+from workbench.repro.definition.session import MOST_CALLS
 from workbench.repro.definition.sizes import fitting_sizes
 from workbench.repro.definition.values import Array, Definition, Site
 from workbench.repro.definition.whole import STARTS_FUSION, Reader
 from workbench.repro.markup import Region
 from workbench.repro.program import Program
+from workbench.repro.python.parsing import FUSION_CALL, Statement, parse
+from workbench.repro.python.session import too_large
 from workbench.repro.recording import Recording
 
 MOST_LINES = 10_000

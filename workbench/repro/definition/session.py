@@ -1,71 +1,49 @@
-"""One reading of a text: which fusion it builds, where it is, and how much it has done.
+"""One reading of a script: which fusion it builds.
 
 A survey builds none. It finds the text's fusions and the arguments of their runs, which come after them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from workbench.ir.diagnostics import Error, refusal
-from workbench.ir.scalars import Number
+from workbench.ir.diagnostics import Error
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Unknown, unread
 from workbench.repro.definition import library
 from workbench.repro.definition.building import Building
-from workbench.repro.definition.parsing import Statement
-from workbench.repro.definition.values import Definition, Site
+from workbench.repro.definition.values import Array, Definition, Site
+from workbench.repro.python import Interpreter
+from workbench.repro.python.parsing import Statement
+from workbench.repro.python.session import too_large
 from workbench.repro.recording import Recording
 
-MOST_WORK = 150_000  # expressions evaluated and items copied
 MOST_CALLS = 4_000  # that build one text's fusions
 
 
-class Session:
+class Session(Interpreter):
     def __init__(
         self, recording: Recording | None, building: Building | None = None, site: Site = ()
     ) -> None:
-        self.recording = recording
+        super().__init__(recording)
         self.building = building
         self.site = site  # of the fusion to build
         self.target: Definition | None = None
         self.definitions: list[Definition] = []
         self.latest: Definition | None = None  # the one last built on
-        self.stack: list[Statement] = []  # the present statement of each call
-        self.loops: list[Statement] = []
-        self.doubt: Unknown | None = None  # why the statements being read may not run at all
-        self.runs = 0
-        self.undefined: set[str] = set()
-        self._work = self._calls = 0
+        self.instances: list[Definition] = []  # of the text's own classes
+        self.made_arrays: list[Array] = []
+        self.input_lists: list[tuple[int, list[Any]]] = []  # each list of arrays in a variable, with its line
+        self._calls = 0
 
     @property
     def is_building(self) -> bool:
-        """Whether the fusion is under way, so that what is not understood could change it."""
         return self.target is not None and self.target.arguments is None and not self._is_apart()
-
-    def spend(self, work: int = 1) -> None:
-        self._work += work
-        if self._work > MOST_WORK:
-            raise too_large(f"The text takes over {MOST_WORK:,} operations to read. Shorten its loops.")
-
-    def given(self, name: str) -> Number | None:
-        self.undefined.add(name)
-        return self.recording.given(name) if self.recording else None
 
     def at(self, statement: Statement) -> None:
         self.stack[-1] = statement
         if self.building:
             self.building.recording.line, self.building.text = statement.line, statement.text
-
-    @contextmanager
-    def doubting(self, why: Unknown) -> Iterator[None]:
-        before, self.doubt = self.doubt, self.doubt or why
-        try:
-            yield
-        finally:
-            self.doubt = before
 
     def note(self, reason: str) -> None:
         """List the present statement as skipped, if it is beside the fusion."""
@@ -107,7 +85,3 @@ class Session:
         """Lines that a later part of a thread quotes are no part of a fusion that is complete."""
         is_complete = self.building is not None and bool(self.building.state.outputs)
         return is_complete and self.target is not None and self.stack[0].region != self.target.region
-
-
-def too_large(message: str) -> Error:
-    return refusal("too-large", message)

@@ -2,40 +2,25 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
-from workbench.repro.definition.building import Building
-from workbench.repro.definition.parsing import Statement
-from workbench.repro.definition.session import too_large
-from workbench.repro.definition.statements import Interpreter, Jump
-from workbench.repro.definition.values import Class, Definition, Function, Overlong, Scope, Site
-from workbench.repro.recording import Recording
+from workbench.repro.definition.statements import Statements
+from workbench.repro.definition.values import Definition, takes_definition
+from workbench.repro.python.parsing import Statement
+from workbench.repro.python.statements import Jump
+from workbench.repro.python.values import Class, Function
 
 STARTS_FUSION = re.compile(r"\.(?:define_tensor|from_pytorch|add_output)\(")
 _MAKES_DEFINITION = re.compile(r"\bFusionDefinition\(")
 
 
-class Reader(Interpreter):
-    def __init__(
-        self, recording: Recording | None, building: Building | None = None, site: Site = ()
-    ) -> None:
-        super().__init__(recording, building, site)
-        self.scope = Scope()
-        self.declared, self.instances, self.input_lists, self.made_arrays = [], [], [], []
-
+class Reader(Statements):
     def read(self, statements: Sequence[Statement]) -> None:
-        self.stack.append(statements[0])
-        try:
+        with self.reading(statements[0]):
             self._follow_all(statements)
             self._call_the_rest()
-        except RecursionError:
-            raise too_large("This statement nests too deeply. Split it into several.") from None
-        except Overlong:
-            raise too_large("A list here holds too many items, with those of the lists in it.") from None
 
     def _follow_all(self, statements: Sequence[Statement]) -> None:
         region = None
@@ -69,7 +54,7 @@ class Reader(Interpreter):
 
     def _call_unused(self, declared: Function | Class) -> None:
         if isinstance(declared, Function):
-            self._call_unbidden(declared, [Definition()] if declared.takes_definition else [])
+            self.call_unbidden(declared, [Definition()] if takes_definition(declared) else [])
             return
         instance = self.instantiate(declared, [], {})
         if isinstance(instance, Definition):
@@ -79,25 +64,8 @@ class Reader(Interpreter):
             if isinstance(member, Function) and not member.was_called:
                 self.at(member.source)
                 if member.source.mentions(STARTS_FUSION, self.spend):
-                    self._call_unbidden(member, [instance])
+                    self.call_unbidden(member, [instance])
 
-    def _call_unbidden(self, function: Function, arguments: list[Any]) -> None:
-        """A parametrised test is read for its first case."""
-        case: dict[str, Any] = {}
-        for decorator in function.source.decorators:
-            if isinstance(decorator, ast.Call) and getattr(decorator.func, "attr", "") == "parametrize":
-                case |= self._first_case(*map(self.evaluate, decorator.args[:2]))
-        self.invoke(function, arguments, case)
-
-    def _first_case(self, names: Any = None, cases: Any = None) -> dict[str, Any]:
-        keys = names.replace(",", " ").split() if isinstance(names, str) else names
-        if not isinstance(keys, list | tuple) or not isinstance(cases, list | tuple | range) or not cases:
-            return {}
-        values = [cases[0]] if len(keys) == 1 else cases[0]
-        if not isinstance(values, list | tuple):
-            return {}
-        pairs = zip(keys, values, strict=False)
-        case = {key: value for key, value in pairs if isinstance(key, str) and self.given(key) is None}
-        if self.building and case and self.site[:1] == (self.stack[0].line,):
-            self.building.assume(f"The test is read for the first case of {', '.join(case)}.")
-        return case
+    def told_of_case(self, names: list[str]) -> None:
+        if self.building and self.site[:1] == (self.stack[0].line,):
+            self.building.assume(f"The test is read for the first case of {', '.join(names)}.")

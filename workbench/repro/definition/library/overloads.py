@@ -16,7 +16,8 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr, as_int, const
 from workbench.repro.cpp.values import LONGEST, Unknown, check_length, out_of_scope, unread
 from workbench.repro.definition.building import Building
-from workbench.repro.definition.values import Array, contents
+from workbench.repro.definition.values import Array
+from workbench.repro.python.values import contents
 from workbench.schedule.arguments import TensorRef
 
 F = TypeVar("F", bound=Callable[..., Any])

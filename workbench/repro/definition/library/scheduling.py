@@ -15,7 +15,8 @@ from workbench.repro.cpp.library import scheduling
 from workbench.repro.cpp.values import AxisRef, Unknown
 from workbench.repro.definition.building import Building
 from workbench.repro.definition.library.overloads import Mismatch, Size, entry
-from workbench.repro.definition.values import Operands, last_name
+from workbench.repro.definition.values import Operands
+from workbench.repro.python.values import last_name
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.inlining import InlineAllAt, InlineMost

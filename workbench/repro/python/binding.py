@@ -6,23 +6,19 @@ import ast
 from typing import Any
 
 from workbench.repro.cpp.values import Unknown
-from workbench.repro.definition import standard
-from workbench.repro.definition.calls import Calls, spoil
-from workbench.repro.definition.parsing import Statement
-from workbench.repro.definition.values import Array, Class, Function, Instance
-from workbench.schedule.arguments import TensorRef
+from workbench.repro.python import standard
+from workbench.repro.python.calls import Calls, spoil
+from workbench.repro.python.parsing import Statement
+from workbench.repro.python.values import Class, Function, Instance
 
 
 class Binding(Calls):
     declared: list[Function | Class]
-    input_lists: list[tuple[int, list[Any]]]  # each list of arrays that a variable takes, with its line
 
     def assignment(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign) -> None:
         if node.value is None:
             return
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        if self.building:
-            self.building.variable = _name_of(targets[0])
         value = self.evaluate(node.value)
         if isinstance(node, ast.AugAssign):
             old = self.evaluate(node.target)
@@ -30,29 +26,34 @@ class Binding(Calls):
                 self.apply(self.attribute(old, "extend"), [value], {})
                 return
             value = self.operate(node.op, old, value)
-        if isinstance(value, list | tuple) and any(isinstance(item, Array) for item in value[:100]):
-            self.input_lists.append((self.stack[-1].line, list(value)))
+        self.assigned(value)
         for target in targets:
             self.assign(target, value)
 
+    def assigned(self, value: Any) -> None:
+        """Told of the whole right side of each assignment."""
+
     def assign(self, target: ast.expr, value: Any) -> None:
-        name = _name_of(target)
-        if isinstance(value, TensorRef) and self.building and name and name != "_" and not self.doubt:
-            self.building.recording.name(value.id, name)
         match target:
             case ast.Name():
                 self.store(target.id, value)
             case ast.Tuple() | ast.List():
                 for part, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item)
-            case ast.Attribute() if isinstance(owner := self.evaluate(target.value), Instance):
-                owner.attributes[target.attr] = Unknown(self.doubt.why) if self.doubt else value
+            case ast.Attribute():
+                self.set_attribute(self.evaluate(target.value), target.attr, value)
             case ast.Subscript():
-                held, key = self.evaluate(target.value), self.evaluate(target.slice)
-                self.looked_through(key, value if isinstance(key, slice) else None)
-                doubt = self.doubt or (key if isinstance(key, Unknown) else None)
-                if failure := doubt or self.attempt(standard.set_item, held, key, value):
-                    spoil(held, failure)
+                self.set_item(self.evaluate(target.value), self.evaluate(target.slice), value)
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, Instance):
+            owner.attributes[name] = Unknown(self.doubt.why) if self.doubt else value
+
+    def set_item(self, held: Any, key: Any, value: Any) -> None:
+        self.looked_through(key, value if isinstance(key, slice) else None)
+        doubt = self.doubt or (key if isinstance(key, Unknown) else None)
+        if failure := doubt or self.attempt(standard.set_item, held, key, value):
+            spoil(held, failure)
 
     def forget(self, target: ast.expr) -> None:
         if isinstance(target, ast.Subscript):
@@ -71,7 +72,7 @@ class Binding(Calls):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         for alias in node.names:
             path = prefix + alias.name if alias.asname or prefix else alias.name.partition(".")[0]
-            self.scope.names[alias.asname or alias.name.partition(".")[0]] = standard.named(path)
+            self.scope.names[alias.asname or alias.name.partition(".")[0]] = self.named(path)
 
     def function(self, parameters: ast.arguments, body: list[Statement]) -> Function:
         positional = [*parameters.posonlyargs, *parameters.args][::-1]
@@ -98,7 +99,7 @@ class Binding(Calls):
         for name in names:
             if name not in values:
                 given = self.given(name)
-                values[name] = options.get("**", standard.named(name)) if given is None else given
+                values[name] = options.get("**", self.named(name)) if given is None else given
         if spec.vararg:
             values[spec.vararg.arg] = options.get("**", tuple(arguments[len(positional) :]))
         if spec.kwarg:
@@ -106,7 +107,7 @@ class Binding(Calls):
         return values
 
     def _unpacked(self, targets: list[ast.expr], value: Any) -> list[Any]:
-        items = self.attempt(standard.items_of, value)
+        items = self.listed(value)
         star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
         if isinstance(items, list) and star is not None and len(items) >= len(targets) - 1:
             end = len(items) - (len(targets) - star - 1)
@@ -116,5 +117,5 @@ class Binding(Calls):
         return [items if isinstance(items, Unknown) else self.unknown_here()] * len(targets)
 
 
-def _name_of(target: ast.expr) -> str | None:
+def name_of(target: ast.expr) -> str | None:
     return target.id if isinstance(target, ast.Name) else getattr(target, "attr", None)
