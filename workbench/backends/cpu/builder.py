@@ -19,7 +19,8 @@ POINTER = ir.PointerType()
 CACHE_LINE = 64
 
 # A 16-bit float is carried as its bits, since many processors cannot do anything else with one.
-REGISTER_TYPES = dict(zip(DType, (I1, I32, I64, I16, I16, F32, F64), strict=True))
+REGISTER_TYPES = {dtype: ir.IntType(8 * dtype.itemsize) for dtype in DType}
+REGISTER_TYPES |= {DType.BOOL: I1, DType.FLOAT32: F32, DType.FLOAT64: F64}
 MEMORY_TYPES = {**REGISTER_TYPES, DType.BOOL: I8}
 
 
