@@ -91,6 +91,9 @@ class Building(FusionCore):
     def __getitem__(self, name: str) -> Tensor:
         """The tensor of this name."""
         if not isinstance(name, str) or (tensor := self._state.named(name)) is None:
+            for id_, gone in self._state.gone.items():
+                if gone.name == name:
+                    self._state[id_]  # which refuses, with the reason
             names = ", ".join(self._state.names) or "none yet"
             raise refusal("no-such-tensor", f"There is no tensor named {name!r}. There are: {names}.")
         return Tensor(self, tensor.id)

@@ -13,7 +13,7 @@ from typing import Any
 from workbench.ir.axes import Merge, Resize, Split
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
-from workbench.ir.ops import Load, Mapped, Position
+from workbench.ir.ops import Load, Mapped, Position, Reduce, ReduceIndex
 from workbench.ir.scalars import Call, Const, Symbol
 from workbench.ir.step import STEP_TYPES, Step
 from workbench.schedule.arguments import TensorRef
@@ -26,6 +26,8 @@ _DATA_TYPES: dict[str, type] = {
     "Position": Position,
     "Mapped": Mapped,
     "Load": Load,
+    "Reduce": Reduce,
+    "ReduceIndex": ReduceIndex,
     "Tensor": TensorRef,
     "Split": Split,
     "Merge": Merge,

@@ -104,6 +104,18 @@ class Value:
     def __xor__(self, other: Operand) -> Any:
         return elementwise("bitwise_xor", self, other)
 
+    def __lshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_left_shift", self, other)
+
+    def __rlshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_left_shift", other, self)
+
+    def __rshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_right_shift", self, other)
+
+    def __rrshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_right_shift", other, self)
+
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __eq__(self, other: object) -> Any:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ZERO, Expr, call, cast, const, find
+from workbench.ir.scalars import ZERO, Const, Expr, call, cast, const, find, rewrite
 
 TensorId = int
 
@@ -33,6 +33,15 @@ class Mapped(Expr):
     dtype: DType = DType.INT64
 
 
+class Policy(StrEnum):
+    """What a load does where a computed index is out of bounds."""
+
+    ERROR = "error"  # the run fails, naming the index and the element
+    CLAMP = "clamp"  # it reads the nearest element
+    FILL = "fill"  # it gives `Load.fill`, and reads nothing
+    PROMISE = "promise"  # it is said not to happen, which only the checker tests
+
+
 @dataclass(frozen=True, slots=True)
 class Load(Expr):
     """An element of a tensor, with an index for each of its logical axes that is not a reduction.
@@ -43,13 +52,15 @@ class Load(Expr):
     tensor: TensorId
     indices: tuple[Expr, ...]
     dtype: DType
+    policy: Policy = Policy.ERROR
+    fill: Const | None = None
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return self.indices
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Load(self.tensor, children, self.dtype)
+        return replace(self, indices=children)
 
     def is_in_step(self, axis: int, is_broadcast: bool) -> bool:
         """Whether this index is in bounds by construction: mapped, or 0 into a broadcast."""
@@ -58,6 +69,31 @@ class Load(Expr):
     @property
     def is_computed(self) -> bool:
         return any(not isinstance(index, Mapped) and index != ZERO for index in self.indices)
+
+
+@dataclass(frozen=True, slots=True)
+class Checked(Expr):
+    """`value`, which stands for a read of the inlined tensor `label`.
+
+    As that read would, it fails unless `index`, along `axis`, is from 0 up to `size`, exclusive.
+    """
+
+    value: Expr
+    index: Expr
+    size: Expr
+    label: str
+    axis: int
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.value.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.value, self.index, self.size
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Checked(children[0], children[1], children[2], self.label, self.axis)
 
 
 class Reducer(StrEnum):
@@ -87,8 +123,7 @@ class Reducer(StrEnum):
 
 def _limits(dtype: DType) -> tuple[float, float]:
     if dtype.is_integer:
-        half_range = 1 << (8 * dtype.itemsize - 1)
-        return -half_range, half_range - 1
+        return dtype.limits
     return (-math.inf, math.inf) if dtype.is_float else (False, True)
 
 
@@ -103,6 +138,49 @@ def _combine_welford(a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
     weighted = mean_a * (1 - share) + mean_b * share
     mean = call("where", call("abs", delta) < math.inf, mean_a + delta * share, weighted)
     return mean, squares + mean * 0, count  # deviations from an infinite mean are NaN
+
+
+@dataclass(frozen=True, slots=True)
+class ReduceIndex(Expr):
+    """An index that a `Reduce` runs over: `extent` values from `start`. `number` tells look-alikes apart."""
+
+    name: str
+    start: Expr
+    extent: Expr
+    number: int = 0
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Expr):
+    """A reduction within a formula. No `Op` holds one: it has reduction axes and an epilogue instead."""
+
+    reducer: Reducer
+    term: Expr
+    over: tuple[ReduceIndex, ...]
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.term.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.term,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Reduce(self.reducer, children[0], self.over)
+
+    def where(self, condition: Expr) -> Reduce:
+        """Only the terms at which the condition holds are evaluated."""
+        [identity] = self.reducer.identity([self.dtype])
+        return replace(self, term=call("where", condition, self.term, identity))
+
+
+@dataclass(frozen=True, slots=True)
+class Reduced(Expr):
+    """In an epilogue, the result of the op's reduction."""
+
+    dtype: DType
 
 
 class OpKind(StrEnum):
@@ -125,7 +203,8 @@ class OpKind(StrEnum):
 class Op:
     """Output `k` is `values[k]` at each point of its root domain, reduced over its reduction axes.
 
-    Each value has its output's type. Several outputs are siblings, with domains of the same form.
+    Several outputs are siblings, with domains of the same form. A reduction with one output may have an
+    `epilogue`: the output is then that, evaluated once for each element, over `Reduced` and further loads.
     """
 
     kind: OpKind
@@ -133,10 +212,25 @@ class Op:
     outputs: tuple[TensorId, ...]
     values: tuple[Expr, ...]
     reducer: Reducer | None = None
+    epilogue: Expr | None = None
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.values if self.epilogue is None else (*self.values, self.epilogue)
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """Those of the outputs."""
+        return tuple(x.dtype for x in (self.values if self.epilogue is None else [self.epilogue]))
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Op:
+        """With `rule` applied to every subexpression, children first."""
+        values = tuple(rewrite(value, rule) for value in self.values)
+        return replace(self, values=values, epilogue=self.epilogue and rewrite(self.epilogue, rule))
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
-        return tuple(find(Load, *self.values))
+        return tuple(find(Load, *self.expressions))
 
     @cached_property
     def producers(self) -> tuple[TensorId, ...]:

@@ -18,36 +18,59 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+@dataclass(frozen=True, slots=True)
+class Gone:
+    """What is left of a tensor whose formula was substituted into others."""
+
+    name: str
+    into: tuple[TensorId, ...]  # those that read it then, which may be gone too
+    reason: str  # completes "… is gone:"
+
+
 @dataclass(frozen=True, eq=False)
 class State:
-    """Immutable. A tensor's id is its place in `tensors`; axis ids count up from 0 across all tensors."""
+    """Immutable. A tensor's id is its place in `tensors`; axis ids count up from 0 across all tensors.
+
+    An id in `gone` is never used again, and nothing but `len(tensors)` counts it.
+    """
 
     tensors: Vector[Tensor] = field(default_factory=Vector)
-    names: Vector[str] = field(default_factory=Vector)
+    name_of: Vector[str | None] = field(default_factory=Vector)
     inputs: tuple[TensorId | Symbol, ...] = ()  # tensors and scalars, in the order of a call
     outputs: tuple[TensorId, ...] = ()
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
     next_axis: AxisId = 0
     results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
     promotion: str = "classic"  # the policy of loop promotion
+    gone: Mapping[TensorId, Gone] = field(default_factory=dict)
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:
         if not 0 <= tensor < len(self.tensors):
             raise refusal("no-such-tensor", f"This fusion has no tensor number {tensor}.")
+        if tensor in self.gone:
+            gone = self.gone[tensor]
+            raise refusal("tensor-gone", f"{gone.name} is gone: {gone.reason}.")
         return self.tensors[tensor]
 
+    def __contains__(self, tensor: TensorId) -> bool:
+        return 0 <= tensor < len(self.tensors) and tensor not in self.gone
+
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.tensors)
+        return (t for t in self.tensors if t.id not in self.gone) if self.gone else iter(self.tensors)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.name_of if name is not None]
 
     def named(self, name: str) -> Tensor | None:
-        found = self.names.find(name)
+        found = self.name_of.find(name)
         return None if found is None else self.tensors[found]
 
     def free_name(self, stem: str = "t", number: int | None = None) -> str:
         """An unused name for a tensor: by default, after the next id."""
         number = len(self.tensors) if number is None else number
-        while self.names.find(f"{stem}{number}") is not None:
+        while self.name_of.find(f"{stem}{number}") is not None:
             number += 1
         return f"{stem}{number}"
 
@@ -62,7 +85,7 @@ class State:
     @cached_property
     def order(self) -> tuple[Tensor, ...]:
         """Every tensor, producers first."""
-        return self._producers_first(range(len(self.tensors)))
+        return self._producers_first(tensor.id for tensor in self)
 
     @cached_property
     def live(self) -> tuple[Tensor, ...]:
@@ -80,7 +103,7 @@ class State:
 
     def with_tensors(self, *changed: Tensor) -> State:
         """Replace tensors, or add ones with the next ids. `consumers` and `next_axis` are kept up."""
-        tensors, names, next_axis = self.tensors, self.names, self.next_axis
+        tensors, names, next_axis = self.tensors, self.name_of, self.next_axis
         rewired: list[tuple[Tensor, tuple[TensorId, ...]]] = []
         for tensor in changed:
             old = tensors[tensor.id] if tensor.id < len(tensors) else None
@@ -97,7 +120,13 @@ class State:
                 others = tuple(consumer for consumer in tensors[id_].consumers if consumer != tensor.id)
                 consumers = others if id_ in before else (*others, tensor.id)
                 tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
-        return replace(self, tensors=tensors, names=names, next_axis=next_axis)
+        return replace(self, tensors=tensors, name_of=names, next_axis=next_axis)
+
+    def without(self, tensor: TensorId, into: Iterable[TensorId], reason: str) -> State:
+        """Remove a tensor that nothing reads any more."""
+        after = self.with_tensors(replace(self[tensor], op=None, placement=None))
+        gone = {**self.gone, tensor: Gone(self[tensor].name, tuple(into), reason)}
+        return replace(after, name_of=after.name_of.put(tensor, None), gone=gone)
 
     def _producers_first(self, starts: Iterable[TensorId]) -> tuple[Tensor, ...]:
         done: dict[TensorId, Tensor] = {}

@@ -20,8 +20,8 @@ Child = Branch | Stage
 
 
 class Emitter:
-    def __init__(self, plan: Plan) -> None:
-        self.findings = Findings()
+    def __init__(self, plan: Plan, findings: Findings) -> None:
+        self.findings = findings
         self.workspaces: list[Buffer] = []
         self._plan = plan
         self._before: dict[Child, list[Statement]] = defaultdict(list)
@@ -61,7 +61,7 @@ class Emitter:
     def _place_syncs(self) -> None:
         nest = self._plan.nest
         for (tensor, reader), distance in self.findings.distances.items():
-            if distance is Distance.THREAD:
+            if distance is Distance.THREAD or reader not in nest.paths:
                 continue
             writer = nest.stage_of[tensor]
             depth = nest.shared_depth(writer, reader)

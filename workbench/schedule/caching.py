@@ -11,7 +11,7 @@ from workbench.analysis.replay import replay_consumer
 from workbench.ir.diagnostics import refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Load, Op, OpKind, TensorId
-from workbench.ir.scalars import Expr, rewrite
+from workbench.ir.scalars import Expr
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory, Tensor
@@ -123,7 +123,7 @@ def rewritten(
         return change(expr) if isinstance(expr, Load) and expr.tensor == read else expr
 
     ops = {op.outputs: op for id_ in consumers if (op := state[id_].op)}
-    changed = [replace(op, values=tuple(rewrite(x, redirect) for x in op.values)) for op in ops.values()]
+    changed = [op.rewritten(redirect) for op in ops.values()]
     return state.with_tensors(*(replace(state[id_], op=op) for op in changed for id_ in op.outputs))
 
 

@@ -57,14 +57,14 @@ class Builder:
     def add_output_of(
         self, op: Op, editor: DomainEditor, root: Iterable[AxisId], logical: Iterable[AxisId] | None = None
     ) -> Tensor:
-        for symbol in find(Symbol, *op.values):
+        for symbol in find(Symbol, *op.expressions):
             if not symbol.dtype.is_integer and symbol not in self.state.inputs:
                 raise refusal("no-such-scalar", f"The scalar {symbol.name} is not an input of this fusion.")
         id_, root = len(self.state.tensors), tuple(root)
         logical = root if logical is None else tuple(logical)
         made = {axis for transform in editor.transforms for axis in (*transform.inputs, *transform.outputs)}
         axes = {id_: replace(a, is_rfactor=True) if id_ in made else a for id_, a in editor.axes.items()}
-        dtype = op.values[op.outputs.index(id_)].dtype
+        dtype = op.dtypes[op.outputs.index(id_)]
         name, transforms = self.state.free_name(), tuple(editor.transforms)
         self.state = self.state.with_tensors(
             Tensor(id_, name, dtype, op, axes, root, logical, logical, transforms)

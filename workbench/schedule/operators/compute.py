@@ -88,7 +88,7 @@ def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
     return b.add(OpKind.COMPUTE, "compute", value, editor, root)
 
 
-def _with_mapped(state: State, load: Load, loads: Sequence[Load], sizes: Sequence[Expr]) -> Load:
+def _with_mapped(state: State, load: Load, loads: Sequence[Load], sizes: Sequence[Expr]) -> Expr:
     """Map an axis that every load of this tensor indexes by one and the same position, of the same size."""
     indices = list(load.indices)
     for axis, (index, domain) in enumerate(zip(load.indices, array_domain(state[load.tensor]), strict=True)):
@@ -103,7 +103,7 @@ def _with_mapped(state: State, load: Load, loads: Sequence[Load], sizes: Sequenc
             )
         ):
             indices[axis] = Mapped(index.axis)
-    return Load(load.tensor, tuple(indices), load.dtype)
+    return load.with_children(tuple(indices))
 
 
 @operator
