@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import SupportsIndex
 
 from workbench.ir.diagnostics import refusal
-from workbench.ir.history import History
+from workbench.ir.history import History, Node
 from workbench.ir.state import State
 from workbench.ir.step import Step
 
@@ -15,6 +15,7 @@ class FusionCore:
     def __init__(self) -> None:
         self._history = History()
         self._listeners: list[Callable[[], None]] = []
+        self._undone: list[Node] = []  # so that redo takes an automatic schedule whole, as undo did
 
     @property
     def _state(self) -> State:
@@ -27,19 +28,24 @@ class FusionCore:
                 "bad-argument", f"apply needs a step, such as one of a diagnostic's fixes, not {step!r}."
             )
         self._history.apply(step)
+        self._undone.clear()
         self._changed()
 
     def undo(self) -> None:
-        """Go back one step. The next step starts a new branch, and the old one is kept."""
-        if self._history.current.parent is None:
+        """Go back one step, or a whole `auto_schedule`. The next step starts a branch, and the old is kept."""
+        here = self._history.current
+        if here.parent is None:
             raise refusal("nothing-to-undo", "There is no step to undo.")
-        self.goto(self._history.current.parent.id)
+        self._move(here.parent.id if here.replaces is None else here.replaces)
+        self._undone.append(here)
 
     def redo(self) -> None:
         """Go forward one step, along the branch last visited."""
-        if self._history.current.next is None:
+        last = self._undone.pop() if self._undone else None
+        ahead = last if last and last.replaces == self.step else self._history.current.next
+        if ahead is None:
             raise refusal("nothing-to-redo", "There is no step to redo.")
-        self.goto(self._history.current.next.id)
+        self._move(ahead.id)
 
     def goto(self, step: int) -> None:
         """Move to the state after any step of any branch, by its number in `history()`."""
@@ -48,7 +54,11 @@ class FusionCore:
             raise refusal(
                 "no-such-step", f"There is no step {step!r}. Use 0 to {len(nodes) - 1}; see history()."
             )
-        self._history.goto(nodes[step])
+        self._undone.clear()
+        self._move(int(step))
+
+    def _move(self, step: int) -> None:
+        self._history.goto(self._history.nodes[step])
         self._changed()
 
     @property

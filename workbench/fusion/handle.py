@@ -9,7 +9,6 @@ from workbench.fusion.core import FusionCore
 from workbench.fusion.values import Value
 from workbench.ir import tensors as ir
 from workbench.ir.diagnostics import refusal
-from workbench.ir.history import Node
 from workbench.ir.ops import TensorId
 from workbench.ir.step import Step
 from workbench.schedule.arguments import TensorRef, integer, sequence
@@ -17,15 +16,6 @@ from workbench.schedule.arguments import TensorRef, integer, sequence
 if TYPE_CHECKING:
     from workbench.fusion.building import Building
     from workbench.fusion.tensor import Tensor
-
-
-def _birth(node: Node, tensor: TensorId) -> Node | None:
-    """The step, on the way to `node`, that made this tensor. Other branches give its id to other tensors."""
-    if tensor >= len(node.state.tensors):
-        return None
-    while node.parent and tensor < len(node.parent.state.tensors):
-        node = node.parent
-    return node
 
 
 class TensorHandle(Value):
@@ -38,16 +28,16 @@ class TensorHandle(Value):
 
     @property
     def _ir(self) -> ir.Tensor:
-        here = self._fusion._history.current
-        is_here = self._seen in (here, here.parent) or _birth(here, self._tensor) is _birth(
-            self._seen, self._tensor
-        )
-        if not is_here:
-            name = self._seen.state[self._tensor].name
-            raise refusal(
-                "tensor-gone",
-                f"{name} is gone: the step that made it was undone. Redo it, or define it again.",
-            )
+        history = self._fusion._history
+        here = history.current
+        if self._seen not in (here, here.parent):
+            if (found := history.find(self._identity())) is None:
+                name = self._seen.state.tensors[self._tensor].name
+                raise refusal(
+                    "tensor-gone",
+                    f"{name} is gone: the step that made it was undone. Redo it, or define it again.",
+                )
+            self._tensor = found
         self._seen = here
         return here.state[self._tensor]
 
@@ -75,10 +65,12 @@ class TensorHandle(Value):
         return self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return self._tensor
+        return hash(self._identity())
 
-    def _identity(self) -> tuple[TensorId, Node | None]:
-        return self._tensor, _birth(self._seen, self._tensor)
+    def _identity(self) -> tuple[int, TensorId]:
+        origin = self._fusion._history.origin(self._seen, self._tensor)
+        assert origin
+        return origin
 
     def _position(self, position: Any) -> int:
         return integer(position, f"A position in {self.name}")

@@ -14,6 +14,7 @@ from workbench.ir.step import Step
 
 FORMAT = "fusion-workbench"
 VERSION = 1
+_MARKS = {"reason": str, "replaces": int, "twins": tuple[tuple[int, int, int], ...]}  # left out if empty
 
 
 def save(history: History, path: str | os.PathLike[str]) -> None:
@@ -47,7 +48,8 @@ def _entry(node: Node) -> dict[str, Any]:
     entry = {"after": node.parent.id, "line": node.line, "step": encode(node.step)}
     if node.primitives != (node.step,):
         entry["expansion"] = encode(node.primitives)
-    return entry
+    marks = {name: getattr(node, name) for name in _MARKS}
+    return entry | {name: encode(mark) for name, mark in marks.items() if mark not in (None, ())}
 
 
 def load(path: str | os.PathLike[str]) -> History:
@@ -88,7 +90,11 @@ def _replay(document: dict[str, Any], history: History) -> None:
         step = decode(entry["step"], Step)
         expansion = decode(entry["expansion"], tuple[Step, ...]) if "expansion" in entry else (step,)
         history.current = history.nodes[entry["after"]]
-        history.apply(step, decode(entry["line"], int | None), expansion)
+        node = history.apply(step, decode(entry["line"], int | None), expansion)
+        for name in _MARKS.keys() & entry.keys():
+            setattr(node, name, decode(entry[name], _MARKS[name]))
+        if not 0 <= (node.replaces or 0) < node.id:
+            raise ValueError("it replaces a step that does not come before it")
     history.source = decode(document["source"], Source | None)
     history.goto(history.nodes[document["tip"]])
     history.goto(history.nodes[document["current"]])

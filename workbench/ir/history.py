@@ -22,6 +22,10 @@ class Node:
     line: int | None = None  # of the pasted text, from 1
     children: list[Node] = field(default_factory=list, repr=False)
     next: Node | None = field(default=None, repr=False)  # the child that redo goes to
+    reason: str | None = None  # why an autoscheduler took the step
+    replaces: int | None = None  # on the last step of an automatic schedule, the node that undo goes back to
+    # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
+    twins: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def summary(self) -> str:
@@ -95,7 +99,12 @@ class History:
         """Take a step, by its saved `primitives` if there are any. A refusal changes nothing."""
         parent = self.current
         expansion = step.primitives(parent.state) if primitives is None else tuple(primitives)
-        node = Node(len(self.nodes), apply_all(parent.state, expansion), parent, step, expansion, line)
+        return self.append(step, expansion, apply_all(parent.state, expansion), line)
+
+    def append(self, step: Step, primitives: tuple[Step, ...], state: State, line: int | None = None) -> Node:
+        """Record a step that is known to lead to `state`."""
+        parent = self.current
+        node = Node(len(self.nodes), state, parent, step, primitives, line)
         self.nodes.append(node)
         parent.children.append(node)
         parent.next = self.current = node
@@ -113,6 +122,26 @@ class History:
         while nodes[-1].next:
             nodes.append(nodes[-1].next)
         return nodes
+
+    def origin(self, node: Node, tensor: int) -> tuple[int, int] | None:
+        """The step that first made a tensor of `node`, and its id there. Branches reuse each other's ids."""
+        if tensor >= len(node.state.tensors):
+            return None
+        while node.parent and tensor < len(node.parent.state.tensors):
+            node = node.parent
+        return next(((first, id_) for own, first, id_ in node.twins if own == tensor), (node.id, tensor))
+
+    def find(self, origin: tuple[int, int]) -> int | None:
+        """The id that the tensor of this origin has at the current node."""
+        node = self.current
+        while node.parent:
+            if node.id == origin[0]:
+                return origin[1]
+            for own, first, id_ in node.twins:
+                if (first, id_) == origin:
+                    return own
+            node = node.parent
+        return None
 
     def copy(self) -> History:
         """A tree of its own over the same states."""
