@@ -36,6 +36,8 @@ ON_FLOATS = {"div": np.divide, "pow": np.pow, "atan2": np.atan2, "ceil_div": lam
 ON_INTEGERS = {name: getattr(np, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")} | {
     "div": lambda a, b: (a - np.fmod(a, b)) // b,
     "ceil_div": lambda a, b: a // b + (a % b != 0),
+    "bitwise_left_shift": np.left_shift,
+    "bitwise_right_shift": np.right_shift,
 }
 TERNARY = {
     "clamp": lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -81,11 +83,13 @@ def test_binary_ops_treat_nan_and_infinity_as_numpy_does(dtype, any_backend):
     assert_table(BINARY | ON_FLOATS, every_pair([x for x in AWKWARD if x != 20], dtype), any_backend)
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("dtype", [f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")])
 def test_integers_wrap_and_divide_as_numpy_does(dtype, any_backend):
     limits = np.iinfo(dtype)
     table = {name: function for name, function in (BINARY | ON_INTEGERS).items() if name != "truediv"}
-    assert_table(table, every_pair([0, 1, -1, 2, -3, 7, -7, limits.max, limits.min], dtype), any_backend)
+    values = np.array([0, 1, -1, 2, -3, 7, -7, limits.bits]).astype(dtype)
+    values = np.append(values, np.array([limits.max, limits.min, limits.max // 2 + 1], dtype))
+    assert_table(table, every_pair(values, dtype), any_backend)
 
 
 def test_ternary_ops(any_backend):

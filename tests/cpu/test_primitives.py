@@ -25,7 +25,8 @@ TARGETS = pytest.mark.parametrize("target", [host(), oldest()], ids=["host", "ol
 def awkward(dtype):
     if dtype.is_integer:
         limits = np.iinfo(dtype.numpy)
-        return np.array([0, 1, -1, 2, -2, 3, 7, -7, 2049, 70000, limits.min, limits.max], dtype.numpy)
+        wrapped = np.array([0, 1, -1, 2, -2, 3, 7, -7, 2049, 70000]).astype(dtype.numpy)
+        return np.append(wrapped, np.array([limits.min, limits.max], dtype.numpy))
     with np.errstate(over="ignore"):
         return np.array([False, True] if dtype is DType.BOOL else FLOATS).astype(dtype.numpy)
 
@@ -81,14 +82,14 @@ def test_primitives_equal_numpy_on_awkward_values(dtype, target):
             assert_same(found, expected, name)
 
 
-@pytest.mark.parametrize("dtype", [DType.INT32, DType.INT64])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_integer])
 @np.errstate(all="ignore")
 def test_division_by_a_constant_rounds_as_by_a_variable(dtype):
     cases = list(itertools.product(["div", "floordiv", "ceildiv", "mod", "fmod"], [-3, -1, 0, 1, 4, 7]))
     formulas = [lambda x, name=name, by=by: call(name, x, const(by, dtype)) for name, by in cases]
     picks, outputs = evaluate(formulas, [awkward(dtype)], host())
     for (name, by), found in zip(cases, outputs, strict=True):
-        expected = np.array([apply(name, dtype, x, dtype.numpy.type(by)) for x in awkward(dtype)])
+        expected = np.array([apply(name, dtype, x, np.array(by).astype(x.dtype)) for x in awkward(dtype)])
         assert_same(found, expected[picks], f"{name} by {by}")
 
 

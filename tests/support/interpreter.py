@@ -45,8 +45,9 @@ def apply(function, dtype, *args):
         return SCALAR_TYPES[dtype]((PRIMITIVES.get(function) or getattr(np, function))(*args))
     [value] = args
     if dtype.is_integer and not isinstance(value, np.integer | np.bool_):
-        limits = np.iinfo(dtype.numpy)
-        return dtype.numpy.type(int(float(value)) if abs(float(value)) < limits.max + 1 else limits.min)
+        bits = 64 if dtype.itemsize == 8 or dtype is DType.UINT32 else 32
+        fits = -(2 ** (bits - 1)) < float(value) < 2 ** (bits - (dtype is not DType.UINT64))
+        return np.array(int(float(value)) if fits else -(2 ** (bits - 1))).astype(dtype.numpy)[()]
     return np.array(value).astype(dtype.numpy)[()]
 
 

@@ -51,7 +51,10 @@ def _array(rng: np.random.Generator, tensor: Tensor, binding: Binding, limit: in
 def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], limit: int | None) -> Array:
     if dtype.is_float:
         return np.asarray(rng.standard_normal(shape, dtype.arithmetic.numpy)).astype(dtype.numpy, copy=False)
-    low, high = (0, 2) if dtype is DType.BOOL else (-_LARGEST_INTEGER, _LARGEST_INTEGER + 1)
+    low, high = dtype.limits
+    if dtype.itemsize > 2:
+        low, high = max(low, -_LARGEST_INTEGER), _LARGEST_INTEGER
+    high += 1
     return np.asarray(
         rng.integers(0, max(limit, 1), shape) if limit else rng.integers(low, high, shape)
     ).astype(dtype.numpy)

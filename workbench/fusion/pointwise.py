@@ -86,6 +86,8 @@ logical_or = _op("logical_or")
 bitwise_and = _op("bitwise_and")
 bitwise_or = _op("bitwise_or")
 bitwise_xor = _op("bitwise_xor")
+bitwise_left_shift = _op("bitwise_left_shift", "`x << y`. It is 0 if `y` is negative, or the width or more.")
+bitwise_right_shift = _op("bitwise_right_shift", "`x >> y`, keeping the sign if the type has one.")
 
 where = _op("where", "`where(condition, x, y)`.")
 clamp = _op("clamp", "`clamp(x, low, high)`.")

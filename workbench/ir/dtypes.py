@@ -1,4 +1,4 @@
-"""Element types, and nvFuser's rules for mixing them."""
+"""Element types, and the rules for mixing them: nvFuser's, and NumPy's between signed and unsigned."""
 
 from __future__ import annotations
 
@@ -16,8 +16,14 @@ class DType(StrEnum):
     """Listed from narrowest to widest."""
 
     BOOL = "bool"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+    UINT16 = "uint16"
     INT32 = "int32"
+    UINT32 = "uint32"
     INT64 = "int64"
+    UINT64 = "uint64"
     FLOAT16 = "float16"
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
@@ -29,7 +35,17 @@ class DType(StrEnum):
 
     @property
     def is_integer(self) -> bool:
-        return self in (DType.INT32, DType.INT64)
+        return "int" in self.value
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.value.startswith("uint")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest values of an integer type, or of bool."""
+        count = 2 if self is DType.BOOL else 1 << (8 * self.itemsize)
+        return (-count // 2, count // 2 - 1) if self.value.startswith("int") else (0, count - 1)
 
     @property
     def is_half(self) -> bool:
@@ -39,6 +55,11 @@ class DType(StrEnum):
     def arithmetic(self) -> DType:
         """The type that values of this one are computed in: 16-bit floats are only stored."""
         return DType.FLOAT32 if self.is_half else self
+
+    @property
+    def after_float(self) -> DType:
+        """The integer type that a float is truncated to, before it wraps into this one."""
+        return DType.INT64 if self is DType.UINT32 else DType.INT32 if self.itemsize < 4 else self
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -51,7 +72,7 @@ class DType(StrEnum):
 
     @property
     def itemsize(self) -> int:
-        return 1 if self is DType.BOOL else int(self.value[-2:]) // 8
+        return 1 if self is DType.BOOL or self.value.endswith("8") else int(self.value[-2:]) // 8
 
 
 _WIDTH_ORDER = list(DType)
@@ -70,7 +91,15 @@ def parse_dtype(spelling: Any) -> DType:
 def wider(a: DType, b: DType) -> DType:
     if a != b and a.is_half and b.is_half:
         return DType.FLOAT32
+    if a.is_integer and b.is_integer:
+        return _holding_both(a, b)
     return max(a, b, key=_WIDTH_ORDER.index)
+
+
+def _holding_both(a: DType, b: DType) -> DType:
+    if not (both := DType(np.promote_types(a.numpy, b.numpy).name)).is_integer:
+        raise refusal("bad-dtype", f"No integer type holds both {a} and {b}. Cast one to the other's.")
+    return both
 
 
 def common_dtype(*ranks: Iterable[DType]) -> DType:

@@ -22,11 +22,13 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   - `floordiv` and `mod` round down, `div` on integers and `fmod` toward zero. An integer divided by 0 is 0.
 #   - `min` and `max` keep NaN; `round` takes ties to even; integers wrap; `pow` is for floats.
 #   - `not`, `and`, `or` and `xor` are logical on bools and bitwise on integers.
+#   - `shl` and `shr` are for integers. A count that is negative, or the width or more, shifts every bit out.
+#   - A float is cast to an integer type by way of its `after_float`.
 #   - `where` evaluates only the side that it picks, so it can guard a load.
 ARITY: Mapping[str, int] = {
     **dict.fromkeys([*FLOAT_FUNCTIONS, "neg", "abs", "not", "cast"], 1),
     **dict.fromkeys([*COMPARISONS, "add", "sub", "mul", "div", "floordiv", "ceildiv", "mod", "fmod"], 2),
-    **dict.fromkeys(["min", "max", "pow", "atan2", "and", "or", "xor"], 2),
+    **dict.fromkeys(["min", "max", "pow", "atan2", "and", "or", "xor", "shl", "shr"], 2),
     "where": 3,
 }
 
@@ -161,8 +163,8 @@ def const(value: Number, dtype: DType | None = None) -> Const:
         return Const(float(value), dtype)
     if dtype is DType.BOOL:
         return Const(bool(value), dtype)
-    half_range = 1 << (8 * dtype.itemsize - 1)
-    return Const((int(value) + half_range) % (2 * half_range) - half_range, dtype)
+    low, high = dtype.limits
+    return Const((int(value) - low) % (high - low + 1) + low, dtype)
 
 
 def as_expr(value: Expr | Number) -> Expr:

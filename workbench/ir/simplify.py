@@ -198,6 +198,11 @@ def _recombine(total: Linear) -> Linear:
 def _atom_bounds(atom: Expr) -> tuple[float, float]:
     if isinstance(atom, Var):
         return 0, max(atom.extent - 1, 0)
+    if atom.dtype.is_integer and atom.dtype is not DType.INT64:  # it wraps, so only its type bounds it
+        return atom.dtype.limits
+    if isinstance(atom, Call) and atom.function == "cast":
+        source = atom.args[0].dtype
+        return (-math.inf, math.inf) if source.is_float or source.itemsize == 8 else source.limits
     if division := _division(atom, "floordiv"):
         low, high = (end if math.isinf(end) else end // division[1] for end in division[0].bounds())
         return low, high

@@ -14,11 +14,12 @@ _INTEGER_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_"
 def primitive(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
     """`dtype` is that of the arguments."""
     if function in _OPERATORS:
-        return (b.icmp_unsigned if dtype is DType.BOOL else b.compare)(_OPERATORS[function], *args)
+        is_unsigned = dtype is DType.BOOL or dtype.is_unsigned
+        return (b.icmp_unsigned if is_unsigned else b.compare)(_OPERATORS[function], *args)
     if dtype.is_float:
         return _on_floats(b, function, dtype, *args)
     if function in DIVISIONS:
-        return b.lane_by_lane(lambda x, y: _divide_by_any(b, function, x, y), dtype, *args)
+        return b.lane_by_lane(lambda x, y: _divide_by_any(b, function, dtype, x, y), dtype, *args)
     x = args[0]
     match function:
         case "not":
@@ -26,14 +27,32 @@ def primitive(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
         case "neg":
             return b.sub(constant(x.type, 0), x)
         case "abs":
-            return b.select(b.compare("<", x, 0), b.sub(constant(x.type, 0), x), x)
+            return (
+                x if dtype.is_unsigned else b.select(b.compare("<", x, 0), b.sub(constant(x.type, 0), x), x)
+            )
         case "min" | "max":
-            return b.intrinsic("s" + function, *args)
+            return b.intrinsic(("u" if dtype.is_unsigned else "s") + function, *args)
+        case "shl" | "shr":
+            return _shift(b, function, dtype, *args)
     return getattr(b, _INTEGER_INSTRUCTIONS[function])(*args)
 
 
-def divide(b: Builder, function: str, x: Value, y: Value) -> Value:
+def _shift(b: Builder, function: str, dtype: DType, x: Value, count: Value) -> Value:
+    """LLVM leaves a count of the width or more undefined."""
+    last = constant(x.type, 8 * dtype.itemsize - 1)
+    fitted = b.intrinsic("umin", count, last)
+    if function == "shr" and not dtype.is_unsigned:
+        return b.ashr(x, fitted)
+    shifted = (b.shl if function == "shl" else b.lshr)(x, fitted)
+    return b.select(b.compare("==", fitted, count), shifted, constant(x.type, 0))
+
+
+def divide(b: Builder, function: str, dtype: DType, x: Value, y: Value) -> Value:
     """One of `DIVISIONS` on integers, by anything but 0 and -1."""
+    if dtype.is_unsigned:
+        if function == "ceildiv":
+            return b.add(b.udiv(x, y), b.zext(b.compare("!=", b.urem(x, y), 0), x.type))
+        return (b.urem if function in ("mod", "fmod") else b.udiv)(x, y)
     if function == "div":
         return b.sdiv(x, y)
     rest = b.srem(x, y)
@@ -48,10 +67,12 @@ def divide(b: Builder, function: str, x: Value, y: Value) -> Value:
     return b.sub(b.sdiv(x, y), b.zext(rounded_up, x.type))
 
 
-def _divide_by_any(b: Builder, function: str, x: Value, y: Value) -> Value:
+def _divide_by_any(b: Builder, function: str, dtype: DType, x: Value, y: Value) -> Value:
     """The processor traps on 0, and on the lowest integer over -1. For both, `x * y` is the quotient."""
-    traps = b.or_(b.compare("==", y, 0), b.compare("==", y, -1))
-    result = divide(b, function, x, b.select(traps, constant(y.type, 1), y))
+    traps = b.compare("==", y, 0)
+    if not dtype.is_unsigned:
+        traps = b.or_(traps, b.compare("==", y, -1))
+    result = divide(b, function, dtype, x, b.select(traps, constant(y.type, 1), y))
     return result if function in ("mod", "fmod") else b.select(traps, b.mul(x, y), result)
 
 

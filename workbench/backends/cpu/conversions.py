@@ -35,16 +35,22 @@ def convert(b: Builder, value: Value, source: DType, target: DType, native_float
 
 def _convert_plain(b: Builder, value: Value, source: DType, target: DType) -> Value:
     result, widens = shaped(REGISTER_TYPES[target], value), target.itemsize > source.itemsize
-    if source is target:
+    if result == value.type:
         return value
     if target is DType.BOOL:
         return b.compare("!=", value, 0)
     if source is DType.BOOL:
         return (b.uitofp if target.is_float else b.zext)(value, result)
     if source.is_integer:
-        return (b.sitofp if target.is_float else b.sext if widens else b.trunc)(value, result)
+        to_float, extend = (b.uitofp, b.zext) if source.is_unsigned else (b.sitofp, b.sext)
+        return (to_float if target.is_float else extend if widens else b.trunc)(value, result)
     if target.is_float:
         return (b.fpext if widens else b.fptrunc)(value, result)
+    if target.after_float is not target:
+        return b.trunc(_convert_plain(b, value, source, target.after_float), result)
+    if target is DType.UINT64:
+        is_high = b.and_(b.compare(">=", value, 2.0**63), b.compare("<", value, 2.0**64))
+        return b.select(is_high, b.fptoui(value, result), _convert_plain(b, value, source, DType.INT64))
     # LLVM leaves what does not fit undefined. NumPy on x86 gives the lowest integer.
     limit = 1 << (8 * target.itemsize - 1)
     fits = b.compare("<", b.intrinsic("fabs", value), float(limit))

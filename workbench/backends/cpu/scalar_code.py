@@ -191,7 +191,7 @@ class ScalarCode(ABC):
             return primitive(b, function, expr.args[0].dtype, *args)
         if function != "ceildiv" and is_index(expr.args[0]) and bounds(expr.args[0])[0] >= 0:
             return (b.urem if function in ("mod", "fmod") else b.udiv)(*args)
-        return divide(b, function, *args)
+        return divide(b, function, expr.dtype, *args)
 
 
 def _literal(expr: Const) -> Value:

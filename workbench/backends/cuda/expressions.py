@@ -26,6 +26,11 @@ _GUARDED_DIVISIONS = {
     "mod": "remainder_down",
     "fmod": "remainder_toward_zero",
 }
+_UNSIGNED_DIVISIONS = {
+    **dict.fromkeys(("div", "floordiv"), "divide_unsigned"),
+    **dict.fromkeys(("mod", "fmod"), "remainder_unsigned"),
+    "ceildiv": "divide_unsigned_up",
+}
 
 
 def type_name(dtype: DType) -> str:
@@ -71,7 +76,7 @@ class Speller:
                 else f"{expr.buffer.name}[{self.subscript(expr)}]"
             )
         if isinstance(expr, Shuffle):
-            return f"shuffle_xor({self.text(expr.value)}, {expr.mask})"
+            return _shuffled(self.text(expr.value), expr)
         return self._call(expr) if isinstance(expr, Call) else None
 
     def _arguments(self, expr: Call) -> str:
@@ -99,10 +104,10 @@ class Speller:
         if expr.dtype.is_float:
             return text or self._on_floats(expr)
         text = text or self._on_integers(expr)
-        if expr.dtype is not DType.INT32:
+        if expr.dtype is DType.INT64:
             return text
         text = text or format_expr(expr, lambda part: None if part is expr else self._spell(part))
-        return f"int32({text})"  # numba widens every integer result
+        return f"{expr.dtype}({text})"  # numba widens every integer result
 
     def _on_floats(self, expr: Call) -> str | None:
         function = expr.function
@@ -125,18 +130,26 @@ class Speller:
             return f"({self.text(first, _ATOM)} {_BITWISE[function]} {self.text(expr.args[1], _ATOM)})"
         if function in ("floordiv", "mod") and (as_int(expr.args[1]) or 0) > 0:
             return None
-        return (
-            f"{_GUARDED_DIVISIONS[function]}({self._arguments(expr)})"
-            if function in _GUARDED_DIVISIONS
-            else None
-        )
+        if function in ("shl", "shr"):
+            helper = "divide_by_power_of_two" if (function, expr.dtype) == ("shr", DType.UINT64) else function
+            wide = (_converted(self.text(arg), arg.dtype, DType.INT64) for arg in expr.args)
+            return f"{helper}({', '.join(wide)})"
+        divisions = _UNSIGNED_DIVISIONS if expr.dtype.is_unsigned else _GUARDED_DIVISIONS
+        return f"{divisions[function]}({self._arguments(expr)})" if function in divisions else None
+
+
+def _shuffled(text: str, shuffle: Shuffle) -> str:
+    """numba shuffles only int32, int64, float32 and float64."""
+    dtype = shuffle.dtype
+    carrier = dtype if dtype.is_float else DType.INT64 if dtype.itemsize == 8 else DType.INT32
+    return _converted(f"shuffle_xor({_converted(text, dtype, carrier)}, {shuffle.mask})", carrier, dtype)
 
 
 def _constant(constant: Const) -> str:
     value, dtype = constant.value, constant.dtype
     if not dtype.is_float:
         text = "(-9223372036854775807 - 1)" if value == -(2**63) else repr(value)
-        return f"int32({text})" if dtype is DType.INT32 else text
+        return text if dtype in (DType.INT64, DType.BOOL) else f"{dtype}({text})"
     text = (
         repr(value)
         if math.isfinite(value)
@@ -150,6 +163,10 @@ def _converted(text: str, source: DType, target: DType) -> str:
         text, source = f"from_{source}({text})", DType.FLOAT32
     if target is DType.BOOL:
         return f"(({text}) != 0)"
+    if source.is_float and target is DType.UINT64:
+        return f"to_uint64({text})"
+    if source.is_float and target.is_integer and target.after_float is not target:
+        text = f"{target.after_float}({text})"
     if source is not target.arithmetic:
         text = f"{target.arithmetic}({text})"
     return f"to_{target}({text})" if target.is_half else text

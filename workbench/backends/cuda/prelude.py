@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from textwrap import dedent
 
+from workbench.ir.dtypes import DType
+
 _IMPORTS = {
     "math": "import math",
     "CUfunction_attribute": "from cuda.bindings.driver import CUfunction_attribute",
@@ -14,7 +16,8 @@ _IMPORTS = {
     **dict.fromkeys(("jit", "types"), "from numba.cuda import {}"),
     **dict.fromkeys(("intrinsic", "register_jitable"), "from numba.cuda.extending import {}"),
     **dict.fromkeys(
-        ("boolean", "float32", "float64", "int32", "int64", "uint16"), "from numba.cuda.types import {}"
+        ("boolean", "float32", "float64", *(dtype.value for dtype in DType if dtype.is_integer)),
+        "from numba.cuda.types import {}",
     ),
 }
 
@@ -151,6 +154,34 @@ def divide_toward_zero(a, b):
 @register_jitable
 def remainder_toward_zero(a, b):
     return 0 if b == 0 else a - divide_toward_zero(a, b) * b
+
+@register_jitable
+def divide_unsigned(a, b):
+    return uint64(a // b if b != 0 else b)
+
+@register_jitable
+def remainder_unsigned(a, b):
+    return uint64(a % b if b != 0 else b)
+
+@register_jitable
+def divide_unsigned_up(a, b):
+    return divide_unsigned(a, b) + uint64(remainder_unsigned(a, b) != 0)
+
+@register_jitable
+def shl(a, count):
+    return a << count if 0 <= count < 64 else 0
+
+@register_jitable
+def shr(a, count):
+    return a >> (count if 0 <= count < 64 else 63)
+
+@register_jitable
+def divide_by_power_of_two(a, count):
+    return uint64(a) >> uint64(count) if 0 <= count < 64 else uint64(0)
+
+@register_jitable
+def to_uint64(x):
+    return uint64(x) if x >= 0 else uint64(int64(x))
 
 @register_jitable
 def remainder_floats(a, b):

@@ -75,7 +75,7 @@ def _helpers() -> dict[str, Any]:
     names |= {"np": np, "cuda": toolkit.cuda_module(), "simulated": toolkit.simulated, "_lanes": {}}
     names |= {"index": int, "register_jitable": lambda function: function}
     names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
-    names |= {name: _Integer(name) for name in ("int32", "int64", "uint16")}
+    names |= {dtype.value: _Integer(dtype.value) for dtype in DType if dtype.is_integer}
     names |= dict.fromkeys(("load_vector", "store_vector", "copy_vector"), _move)
     for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
         names[f"wrapping_{name}"] = partial(function, dtype=np.int64)

@@ -47,6 +47,7 @@ _EXACT: Mapping[str, Callable[..., Any]] = {
     **{"neg": np.negative, "round": np.rint, "min": np.minimum, "max": np.maximum},
     **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal},
     **{"not": np.invert, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"shl": np.left_shift, "shr": np.right_shift},
     "ceildiv": lambda a, b: np.floor_divide(a, b) + (np.mod(a, b) != 0),
 }
 _BASIC: Mapping[str, Callable[..., Any]] = {
@@ -64,7 +65,10 @@ _LIBRARY: Mapping[str, Callable[..., Any]] = {
 
 def working(value: Any, dtype: DType) -> Array:
     """A value of this type, as the reference holds it."""
-    array = np.asarray(value).astype(dtype.numpy, copy=False)
+    array = np.asarray(value)
+    if dtype.is_integer and array.dtype.kind == "f":
+        array = array.astype(dtype.after_float.numpy)
+    array = array.astype(dtype.numpy, copy=False)
     return array.astype(np.float64, copy=False) if dtype.is_float else array
 
 
@@ -182,5 +186,6 @@ def _moved(compute: Callable[..., Any], operands: Sequence[Estimate]) -> Estimat
 def _ends(value: Array, error: Array) -> tuple[Array, Array]:
     if value.dtype.kind == "b":
         return value & (error == 0), value | (error > 0)
-    step = error if value.dtype.kind == "f" else np.minimum(np.ceil(error), 2**30).astype(value.dtype)
+    most = 0 if value.dtype.kind == "f" else min(np.iinfo(value.dtype).max, 2**30)
+    step = np.minimum(np.ceil(error), most).astype(value.dtype) if most else error
     return np.asarray(value - step), np.asarray(value + step)

@@ -10,8 +10,9 @@ from functools import partial
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType, common_dtype
+from workbench.ir.integers import shift_left, shift_right
 from workbench.ir.ops import Load
-from workbench.ir.scalars import ARITY, FLOAT_FUNCTIONS, Expr, as_int, call, cast, const, find
+from workbench.ir.scalars import ARITY, FLOAT_FUNCTIONS, Const, Expr, as_int, call, cast, const, find
 
 
 class Typing(Enum):
@@ -22,6 +23,7 @@ class Typing(Enum):
     FLOAT = auto()  # the same, but float32 for integers and bools too
     LOGICAL = auto()  # bool
     BITWISE = auto()  # their common type, which must not be a float
+    INTEGER = auto()  # the same, but int32 for bools
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,8 @@ FORMULAS: dict[str, Formula] = {
     **{name: _primitive(name, Typing.ARITHMETIC) for name in ("lt", "le", "eq", "ne")},
     **{f"logical_{name}": _primitive(name, Typing.LOGICAL) for name in ("and", "or", "not")},
     **{f"bitwise_{name}": _primitive(name, Typing.BITWISE) for name in ("and", "or", "xor", "not")},
+    "bitwise_left_shift": Formula(2, Typing.INTEGER, shift_left),
+    "bitwise_right_shift": Formula(2, Typing.INTEGER, shift_right),
     "gt": Formula(2, Typing.ARITHMETIC, lambda x, y: x > y),
     "ge": Formula(2, Typing.ARITHMETIC, lambda x, y: x >= y),
     "truediv": _primitive("div", Typing.FLOAT),
@@ -120,8 +124,10 @@ def operand_types(name: str, dtypes: Sequence[DType], ranks: Sequence[int]) -> l
             common = common.arithmetic if common.is_float else DType.FLOAT32
         case Typing.LOGICAL:
             common = DType.BOOL
-        case Typing.BITWISE if common.is_float:
+        case Typing.BITWISE | Typing.INTEGER if common.is_float:
             raise refusal("bad-dtype", f"{name} needs integers or bools, not {common}. Cast first.")
+        case Typing.INTEGER if common is DType.BOOL:
+            common = DType.INT32
     return [DType.BOOL] * skipped + [common] * len(operands)
 
 
@@ -147,5 +153,9 @@ def body(name: str, operands: Sequence[Expr]) -> Expr:
 def on_scalars(name: str, operands: Sequence[Expr]) -> Expr:
     """The op on expressions. An element of a tensor counts for more than a scalar, as the tensor would."""
     ranks = [0 if find(Load, operand) else 2 for operand in operands]
+    if any(x.dtype.is_unsigned or (x.dtype.is_integer and x.dtype.itemsize < 4) for x in operands):
+        # Beside a byte an index is as an array in NumPy: it widens the byte, where a number would wrap.
+        pairs = zip(operands, ranks, strict=True)
+        ranks = [0 if x.dtype.is_integer and not isinstance(x, Const) else rank for x, rank in pairs]
     types = operand_types(name, [operand.dtype for operand in operands], ranks)
     return body(name, [converted(operand, dtype) for operand, dtype in zip(operands, types, strict=True)])
