@@ -105,9 +105,12 @@ from workbench.fusion.pointwise import (
     where,
 )
 from workbench.fusion.products import linear, matmul
+from workbench.fusion.reduce_axes import reduce_axis
 from workbench.fusion.running import compare
+from workbench.fusion.sweeping import sweep
 from workbench.fusion.tensor import Tensor
 from workbench.ir.diagnostics import Error
+from workbench.measure.plots import plot
 
 __all__ = [
     "Error",
@@ -184,9 +187,11 @@ __all__ = [
     "pad",
     "paste",
     "permute",
+    "plot",
     "pow",
     "prod",
     "reciprocal",
+    "reduce_axis",
     "relu",
     "remainder",
     "reshape",
@@ -205,6 +210,7 @@ __all__ = [
     "squeeze",
     "sub",
     "sum",
+    "sweep",
     "take_along_axis",
     "tan",
     "tanh",

@@ -33,7 +33,8 @@ class Agreement:
 @per_state
 def agreements(state: State) -> tuple[Agreement, ...]:
     found = (item for tensor in state.live for item in _agreements(state, tensor))
-    return tuple(item for item in found if item.left != item.right)
+    kept = (Agreement(a, b, (), where) for gone in state.gone.values() for a, b, where in gone.agreements)
+    return tuple(item for item in (*found, *kept) if item.left != item.right)
 
 
 def _agreements(state: State, tensor: Tensor) -> Iterator[Agreement]:
@@ -62,7 +63,7 @@ def size_symbols(state: State) -> tuple[str, ...]:
     extents = [
         size for tensor in state.live for axis in tensor.axes.values() for size in (axis.extent, axis.size)
     ]
-    values = [value for tensor in state.live if tensor.op for value in tensor.op.values]
+    values = [value for tensor in state.live if tensor.op for value in tensor.op.expressions]
     indices = [index for load in find(Load, *values) for index in load.indices]
     sizes = [symbol for symbol in find(Symbol, *values) if symbol not in state.inputs]
     return tuple(

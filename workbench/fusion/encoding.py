@@ -13,6 +13,7 @@ from typing import Any
 from workbench.ir.axes import Merge, Resize, Split
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
+from workbench.ir.layout import OrderChoice
 from workbench.ir.ops import Load, Mapped, Position, Reduce, ReduceIndex
 from workbench.ir.scalars import Call, Const, Symbol
 from workbench.ir.step import STEP_TYPES, Step
@@ -32,6 +33,7 @@ _DATA_TYPES: dict[str, type] = {
     "Split": Split,
     "Merge": Merge,
     "Resize": Resize,
+    "OrderChoice": OrderChoice,
     "Source": Source,
     "Skipped": Skipped,
     "Assertion": Assertion,

@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench.fusion.building import Size
+from workbench.fusion.reduce_axes import reduced, renumbered
 from workbench.fusion.tensor import Tensor
 from workbench.fusion.values import Operand, Scalar, Value, cast_value, define, expression, fusion_of
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import parse_dtype
-from workbench.ir.ops import Position
+from workbench.ir.ops import Position, Reducer
 from workbench.schedule.arguments import sequence
 from workbench.schedule.operators.compute import shallow
 
 Axes = int | Sequence[int]
+Over = Axes | Scalar | Sequence[Scalar] | None
 
 
 def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
@@ -24,6 +26,17 @@ def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Te
 
 def _dtype_name(dtype: Any) -> str | None:
     return None if dtype is None else parse_dtype(dtype).value
+
+
+def _reduction(
+    reducer: str, x: Any, axes: Any, keep_dim: bool, dtype: Any, where: Any, name: str | None
+) -> Any:
+    if isinstance(x, Tensor) and where is None:
+        return _one(reducer, x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+    if isinstance(x, Tensor) or keep_dim or name is not None:
+        message = f"{reducer} takes where= for a term in compute, and keep_dim or name= for a whole tensor."
+        raise refusal("bad-argument", message)
+    return reduced(Reducer(reducer), x, axes, dtype, where)
 
 
 def set(x: Tensor, *, name: str | None = None) -> Tensor:
@@ -51,26 +64,45 @@ def expand(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tens
 
 
 def sum(
-    x: Tensor, axes: Axes | None = None, keep_dim: bool = False, dtype: Any = None, *, name: str | None = None
-) -> Tensor:
-    """Integers and bools are summed as int64, unless `dtype` says otherwise."""
-    return _one("sum", x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+    x: Operand,
+    axes: Over = None,
+    keep_dim: bool = False,
+    dtype: Any = None,
+    *,
+    where: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Of a tensor over some of its axes; or, in `compute`, of a term over reduce axes, `where` a test holds.
+
+    Integers and bools are summed as int64, unless `dtype` says otherwise.
+    """
+    return _reduction("sum", x, axes, keep_dim, dtype, where, name)
 
 
 def prod(
-    x: Tensor, axes: Axes | None = None, keep_dim: bool = False, dtype: Any = None, *, name: str | None = None
-) -> Tensor:
-    return _one("prod", x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+    x: Operand,
+    axes: Over = None,
+    keep_dim: bool = False,
+    dtype: Any = None,
+    *,
+    where: Any = None,
+    name: str | None = None,
+) -> Any:
+    return _reduction("prod", x, axes, keep_dim, dtype, where, name)
 
 
-def max(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+def max(
+    x: Operand, axes: Over = None, keep_dim: bool = False, *, where: Any = None, name: str | None = None
+) -> Any:
     """The reduction. For the greater of two values, see `maximum`."""
-    return _one("max", x, axes, name=name, keep_dim=keep_dim)
+    return _reduction("max", x, axes, keep_dim, None, where, name)
 
 
-def min(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+def min(
+    x: Operand, axes: Over = None, keep_dim: bool = False, *, where: Any = None, name: str | None = None
+) -> Any:
     """The reduction. For the lesser of two values, see `minimum`."""
-    return _one("min", x, axes, name=name, keep_dim=keep_dim)
+    return _reduction("min", x, axes, keep_dim, None, where, name)
 
 
 def mean(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
@@ -177,5 +209,9 @@ def compute(shape: Sequence[Size], formula: Callable[..., Operand], *, name: str
             "bad-argument", "The formula of compute uses an index of another stage. Use only its own."
         )
     return define(
-        "compute", sizes, shallow(expression(value)), names=[name], fusion=fusion_of("compute", value, sizes)
+        "compute",
+        sizes,
+        renumbered(shallow(expression(value))),
+        names=[name],
+        fusion=fusion_of("compute", value, sizes),
     )[0]

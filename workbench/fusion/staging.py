@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
-from workbench.fusion.handle import TensorHandle
+from workbench.fusion.handle import TensorHandle, ids_of
+from workbench.ir.ops import TensorId
 from workbench.schedule.arguments import integers
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.rfactor import RFactor
+
+Readers = Iterable[Any] | None  # tensors, or their names
 
 
 class Staging(TensorHandle):
@@ -16,9 +19,9 @@ class Staging(TensorHandle):
         """Compute into a new tensor, which is returned, and make this one a copy of it."""
         return self._made_by(CacheBefore(self._id, (name,)))[0]
 
-    def cache_after(self, *, name: str | None = None) -> Self:
-        """Make a copy, which is returned, and have the consumers read that."""
-        return self._made_by(CacheAfter(self._id, (name,)))[0]
+    def cache_after(self, readers: Readers = None, *, name: str | None = None) -> Self:
+        """Make a copy, which is returned, and have the consumers, or just `readers`, read that."""
+        return self._made_by(CacheAfter(self._id, (name,), self._readers(readers)))[0]
 
     def cache_fork(self, *, name: str | None = None) -> Self:
         """Make a copy, which is returned, the output in place of this tensor."""
@@ -33,3 +36,6 @@ class Staging(TensorHandle):
         place = op.outputs.index(self._id) if op else 0
         step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
         return self._made_by(step)[place]
+
+    def _readers(self, readers: Readers) -> tuple[TensorId, ...] | None:
+        return None if readers is None else ids_of(self._fusion, readers)

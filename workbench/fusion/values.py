@@ -203,6 +203,10 @@ def fusion_of(name: str, *arguments: Any) -> FusionCore:
     return fusions.pop()
 
 
+def fusion_if_any(name: str, *arguments: Any) -> FusionCore | None:
+    return fusion_of(name, *arguments) if any(handle._fusion for handle in _handles(arguments)) else None
+
+
 def plain(value: Any) -> Any:
     """A user's argument as the data that a step holds."""
     if isinstance(value, Value):
@@ -250,7 +254,7 @@ def elementwise(operator: str, *operands: Any, name: str | None = None) -> Any:
     """A tensor if any operand is one, else a scalar."""
     handles = list(_handles(operands))
     if handles and all(isinstance(handle, Scalar) for handle in handles):
-        fusion = fusion_of(operator, *operands) if any(handle._fusion for handle in handles) else None
+        fusion = fusion_if_any(operator, *operands)
         return Scalar(fusion, on_scalars(operator, [expression(operand) for operand in operands]), *operands)
     return define(operator, *operands, names=[name])[0]
 

@@ -6,7 +6,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from workbench.ir.axes import AxisId, AxisKind, IterDomain, Merge, ParallelType, Resize, Split, Transform
+from workbench.ir.axes import (
+    AxisId,
+    AxisKind,
+    IterDomain,
+    Merge,
+    ParallelType,
+    Resize,
+    Split,
+    Tail,
+    Transform,
+)
 from workbench.ir.extents import fold
 from workbench.ir.scalars import ONE, Expr
 from workbench.ir.tensors import Tensor
@@ -35,12 +45,14 @@ class DomainEditor:
     def update(self, axis: AxisId, **changes: Any) -> None:
         self.axes[axis] = replace(self.axes[axis], **changes)
 
-    def split(self, source: AxisId, factor: Expr, factor_is_inner: bool = True) -> tuple[AxisId, AxisId]:
+    def split(
+        self, source: AxisId, factor: Expr, factor_is_inner: bool = True, tail: Tail = Tail.GUARD
+    ) -> tuple[AxisId, AxisId]:
         axis = self.axes[source]
         rest = fold("ceildiv", axis.extent, factor), axis.expanded and fold("ceildiv", axis.expanded, factor)
         halves = (rest, (factor, None)) if factor_is_inner else ((factor, None), rest)
         outer, inner = (self.new(extent, axis.kind, axis.parallel, expanded) for extent, expanded in halves)
-        self.transforms.append(Split(source, outer, inner, factor, factor_is_inner))
+        self.transforms.append(Split(source, outer, inner, factor, factor_is_inner, tail))
         return outer, inner
 
     def merge(self, outer: AxisId, inner: AxisId) -> AxisId:
@@ -60,7 +72,7 @@ class DomainEditor:
     def replay(self, transform: Transform, inputs: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
         """Do to `inputs` what `transform` does to its own."""
         if isinstance(transform, Split):
-            return self.split(inputs[0], transform.factor, transform.factor_is_inner)
+            return self.split(inputs[0], transform.factor, transform.factor_is_inner, transform.tail)
         if isinstance(transform, Merge):
             return (self.merge(*inputs),)
         return (self.resize(inputs[0], transform.left, transform.right),)

@@ -150,6 +150,13 @@ class ReduceIndex(Expr):
     number: int = 0
     dtype: DType = DType.INT64
 
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.start, self.extent
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, start=children[0], extent=children[1])
+
 
 @dataclass(frozen=True, slots=True)
 class Reduce(Expr):
@@ -165,10 +172,11 @@ class Reduce(Expr):
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        return (self.term,)
+        return self.term, *self.over
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Reduce(self.reducer, children[0], self.over)
+        over = tuple(index for index in children[1:] if isinstance(index, ReduceIndex))
+        return Reduce(self.reducer, children[0], over)
 
     def where(self, condition: Expr) -> Reduce:
         """Only the terms at which the condition holds are evaluated."""

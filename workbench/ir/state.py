@@ -9,8 +9,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from workbench.ir.axes import AxisId, IterDomain
 from workbench.ir.diagnostics import refusal
+from workbench.ir.homes import home
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Number, Symbol
+from workbench.ir.scalars import Expr, Number, Symbol
 from workbench.ir.tensors import Memory, Tensor
 from workbench.ir.vector import Vector
 
@@ -25,6 +26,7 @@ class Gone:
     name: str
     into: tuple[TensorId, ...]  # those that read it then, which may be gone too
     reason: str  # completes "… is gone:"
+    agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its ops needed to be equal, and where
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,7 @@ class State:
 
     def memory(self, tensor: Tensor) -> Memory:
         is_global = tensor.is_input or tensor.id in self.output_ids or tensor.ends_kernel
-        return Memory.GLOBAL if is_global else tensor.memory
+        return Memory.GLOBAL if is_global else home(tensor, self.tensors)
 
     @cached_property
     def output_ids(self) -> frozenset[TensorId]:
@@ -122,11 +124,10 @@ class State:
                 tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
         return replace(self, tensors=tensors, name_of=names, next_axis=next_axis)
 
-    def without(self, tensor: TensorId, into: Iterable[TensorId], reason: str) -> State:
+    def without(self, tensor: TensorId, gone: Gone) -> State:
         """Remove a tensor that nothing reads any more."""
-        after = self.with_tensors(replace(self[tensor], op=None, placement=None))
-        gone = {**self.gone, tensor: Gone(self[tensor].name, tuple(into), reason)}
-        return replace(after, name_of=after.name_of.put(tensor, None), gone=gone)
+        after = self.with_tensors(replace(self[tensor], op=None, placement=None, stored_at=None))
+        return replace(after, name_of=after.name_of.put(tensor, None), gone={**self.gone, tensor: gone})
 
     def _producers_first(self, starts: Iterable[TensorId]) -> tuple[Tensor, ...]:
         done: dict[TensorId, Tensor] = {}

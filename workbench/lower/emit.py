@@ -41,7 +41,7 @@ class Emitter:
         lowering = BodyLowering(plan, stage, self.findings)
         values = tuple(lowering.lower(value, stage.work_test) for value in stage.op.values)
         if stage.op.reducer:
-            reduction = Reduction(plan, stage, stage.op.reducer)
+            reduction = Reduction(plan, stage, stage.op.reducer, self.findings)
             self.workspaces += reduction.workspaces
             anchor = nest.anchor(stage, reduction.depth)
             self._before[anchor] += reduction.start()

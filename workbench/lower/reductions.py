@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from workbench.ir.ops import Reducer
-from workbench.ir.scalars import TRUE, ZERO, Expr, Var, all_of, call, cast
+from workbench.analysis.dataflow import readers
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.ops import Load, Reduced, Reducer
+from workbench.ir.scalars import TRUE, ZERO, Expr, Var, all_of, call, cast, find, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.kernel import (
@@ -21,11 +24,15 @@ from workbench.lower.kernel import (
     GridSync,
     Store,
     guarded,
+    map_expressions,
 )
 from workbench.lower.nest import is_own_accumulator
 from workbench.lower.plan import Plan
 from workbench.lower.stages import Loop, Stage
 from workbench.lower.storage import loop_offset, loop_volume, offset
+from workbench.lower.values import BodyLowering, Findings
+from workbench.schedule.placement import ComputeAt
+from workbench.schedule.positions import Uninline
 
 
 def _in_loops(loops: Sequence[Loop], body: Body) -> Body:
@@ -37,17 +44,18 @@ def _in_loops(loops: Sequence[Loop], body: Body) -> Body:
 class Reduction:
     """Each thread reduces its own terms in registers. Threads then combine, and last of all blocks."""
 
-    def __init__(self, plan: Plan, stage: Stage, reducer: Reducer) -> None:
+    def __init__(self, plan: Plan, stage: Stage, reducer: Reducer, findings: Findings) -> None:
         self._plan = plan
         self._stage = stage
         self._reducer = reducer
+        self._findings = findings
         self._crews = plan.crews[stage]
         spread = [loop for loop in stage.reduction_loops if loop in stage.used_loops]
         self._threads = tuple(sorted(loop.parallel for loop in spread if loop.parallel.is_thread))
         self._blocks = [loop for loop in spread if loop.parallel.is_block]
         self.depth = plan.nest.reduction_depth(stage)
         self._inner = self._result_loops_inside(self.depth)
-        self._identity = reducer.identity([tensor.dtype.arithmetic for tensor in stage.tensors])
+        self._identity = reducer.identity(list(map(self._partial_type, stage.tensors)))
         self._accumulators = tuple(map(self._accumulator, stage.tensors))
         self.workspaces = tuple(map(self._workspace, stage.tensors)) if self._blocks else ()
 
@@ -55,16 +63,22 @@ class Reduction:
         inside = self._plan.nest.loops_round(self._stage)[depth:]
         return [loop for loop in inside if loop.is_serial and loop in self._stage.result_loops]
 
+    def _partial_type(self, tensor: Tensor) -> DType:
+        op = self._stage.op
+        return op.values[op.outputs.index(tensor.id)].dtype.arithmetic
+
     def _result(self, tensor: Tensor) -> Cell:
         return self._plan.storage[tensor.id].cell(self._stage.element)
 
     def _register(self, tensor: Tensor, suffix: str, size: int) -> Buffer:
         name = self._plan.names.new(f"{tensor.name}_{suffix}")
-        return Buffer(name, tensor.dtype.arithmetic, size, Memory.LOCAL, tensor=tensor.id, label=tensor.name)
+        return Buffer(
+            name, self._partial_type(tensor), size, Memory.LOCAL, tensor=tensor.id, label=tensor.name
+        )
 
     def _accumulator(self, tensor: Tensor) -> Cell:
         result = self._result(tensor)
-        if is_own_accumulator(self._plan.state, tensor) and not self._blocks:
+        if is_own_accumulator(self._plan.state, tensor) and not (self._blocks or self._stage.op.epilogue):
             return result
         return Cell(self._register(tensor, "partial", loop_volume(self._inner)), loop_offset(self._inner))
 
@@ -72,7 +86,7 @@ class Reduction:
         """A partial result for each element and block."""
         shape = (*self._result(tensor).buffer.shape, loop_volume(self._blocks))
         name, size = self._plan.names.new(f"{tensor.name}_blocks"), math.prod(shape)
-        dtype = tensor.dtype.arithmetic
+        dtype = self._partial_type(tensor)
         return Buffer(name, dtype, size, Memory.GLOBAL, tensor=tensor.id, label=tensor.name, shape=shape)
 
     def _store(self, cells: Sequence[Cell], values: Sequence[Expr]) -> Body:
@@ -83,16 +97,40 @@ class Reduction:
             return ()
         return guarded(blocks, (AllReduce(cells, self._reducer, self._threads, self._stage.tensor.id),))
 
-    def _results(self, totals: Sequence[Cell]) -> Body:
+    def _results(self, totals: Sequence[Cell], depth: int) -> Body:
         body: Body = ()
         for tensor, total in zip(self._stage.tensors, totals, strict=True):
-            is_wanted = tensor.id in self._plan.state.output_ids or any(
-                consumer in self._plan.nest.stage_of for consumer in tensor.consumers
-            )
+            is_wanted = tensor.id in self._plan.state.output_ids or readers(self._plan.state, tensor)
             if is_wanted and (result := self._result(tensor)) != total:
                 test = all_of([self._crews.result[result.buffer.memory].test(), self._stage.result_test])
-                body += guarded(test, (Store((result,), (cast(total, tensor.dtype),), tensor.id),))
+                body += guarded(test, self._finished(tensor, result, total, depth))
         return body
+
+    def _finished(self, tensor: Tensor, result: Cell, total: Cell, depth: int) -> Body:
+        """The store of one element, which stands after the loops from `depth` on."""
+        if (epilogue := self._stage.op.epilogue) is None:
+            return (Store((result,), (cast(total, tensor.dtype),), tensor.id),)
+        for load in find(Load, epilogue):
+            self._require_outside(self._plan.state[load.tensor], depth)
+        lowering = BodyLowering(self._plan, self._stage, self._findings)
+        value = lowering.lower(epilogue, self._stage.result_test)
+        dtype = self._stage.op.values[0].dtype
+        body = (*lowering.requirements, Store((result,), (value,), tensor.id))
+        return map_expressions(body, lambda expr: substitute(expr, {Reduced(dtype): cast(total, dtype)}))
+
+    def _require_outside(self, read: Tensor, depth: int) -> None:
+        nest, reader = self._plan.nest, self._stage.tensor
+        writer = nest.stage_of.get(read.id)
+        if writer is None or nest.shared_depth(writer, self._stage) <= depth:
+            return
+        outside = nest.loops_round(self._stage)[:depth]
+        position = sum(loop in outside for loop in self._stage.loops)
+        message = (
+            f"{reader.name} reads {read.name} after its reduction, but {read.name} is computed inside the "
+            f"reduction's loops. Compute it at position {position} of {reader.name}, or further out."
+        )
+        fix = ComputeAt(read.id, reader.id, position) if read.placement else Uninline(read.id, position)
+        raise refusal("cannot-order", message, tensors=[read.id, reader.id], fixes=[fix])
 
     def start(self) -> Body:
         """Before the first reduction loop. Every thread starts, since idle ones join the combining too."""
@@ -113,7 +151,7 @@ class Reduction:
         work = self._crews.work
         body = self._across_threads(self._accumulators, work.test(BLOCK_TYPES))
         if not self._blocks:
-            return _in_loops(self._inner, body + self._results(self._accumulators))
+            return _in_loops(self._inner, body + self._results(self._accumulators, self.depth))
         first = [call("eq", self._plan.launch.var(parallel), 0) for parallel in self._threads]
         writers = all_of([work.test(), *first, self._stage.result_test])
         partials = self._partials(loop_offset(self._blocks))
@@ -151,6 +189,6 @@ class Reduction:
             *self._store(totals, self._identity),
             For(turn, gather),
             *self._across_threads(totals, TRUE),
-            *self._results(totals),
+            *self._results(totals, min(depth, self.depth)),
         )
         return (GridSync(), *guarded(blocks, _in_loops(self._result_loops_inside(depth), body)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral
@@ -12,9 +12,10 @@ from typing import Any
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import is_extent
-from workbench.ir.ops import Load, Mapped, Position, TensorId
+from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduce, Reduced, ReduceIndex, TensorId
 from workbench.ir.printing import format_expr, format_extent
-from workbench.ir.scalars import Const, Expr, Symbol, as_int
+from workbench.ir.scalars import ZERO, Const, Expr, Symbol, as_expr, as_int, find
+from workbench.ir.simplify import simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
@@ -105,6 +106,35 @@ def variable(state: State, tensor: TensorId) -> str:
     return name if is_variable(name) else f"f[{name!r}]"
 
 
+def spell_load(state: State, load: Load, indices: str) -> str:
+    if load.policy is Policy.ERROR:
+        return f"{variable(state, load.tensor)}[{indices or '()'}]"
+    fill = "" if load.fill is None else f", value={spell(state, load.fill)}"
+    return f"{variable(state, load.tensor)}.load([{indices}], {load.policy.value!r}{fill})"
+
+
+def spell_reduction(reduction: Reduce, term: str, axes: Sequence[str]) -> str:
+    widens = reduction.reducer in ("sum", "prod") and not reduction.dtype.is_float
+    dtype = f", dtype={reduction.dtype.value!r}" if widens and reduction.dtype != "int64" else ""
+    over = axes[0] if len(axes) == 1 else f"[{', '.join(axes)}]"
+    return f"wb.{reduction.reducer}({term}, {over}{dtype})"
+
+
+def reduce_variables(formula: Expr, stem: str = "r") -> dict[ReduceIndex, str]:
+    """The variable that holds each reduce axis of a formula."""
+    return {index: f"{stem}{number}" for number, index in enumerate(find(ReduceIndex, formula))}
+
+
+def spell_parameters(rank: int, formula: Any, size: Callable[[Expr], str], stem: str = "i") -> str:
+    """Those of a stage's lambda. Its reduce axes are declared as their defaults."""
+    parameters = [f"{stem}{axis}" for axis in range(rank)]
+    for index, name in reduce_variables(as_expr(formula), f"r{stem[1:]}").items():
+        stop = simplify(index.start + index.extent)
+        span = size(index.extent) if index.start == ZERO else f"({size(index.start)}, {size(stop)})"
+        parameters.append(f"{name}=wb.reduce_axis({span}, name={index.name!r})")
+    return ", ".join(parameters)
+
+
 def spell(state: State, value: Any) -> str:
     """An argument of a step, as Python."""
 
@@ -113,8 +143,14 @@ def spell(state: State, value: Any) -> str:
             return f"i{expr.axis}"
         if isinstance(expr, Load):
             indices = ", ".join(format_expr(index, leaf) for index in expr.indices)
-            return f"{variable(state, expr.tensor)}[{indices or '()'}]"
-        return None
+            return spell_load(state, expr, indices)
+        if isinstance(expr, ReduceIndex):
+            return reduce_variables(value)[expr]
+        if isinstance(expr, Reduce):
+            return spell_reduction(expr, format_expr(expr.term, leaf), [str(leaf(k)) for k in expr.over])
+        if isinstance(expr, Checked):
+            return format_expr(expr.value, leaf, above=6)
+        return "total" if isinstance(expr, Reduced) else None
 
     if isinstance(value, TensorRef):
         return variable(state, value.id)

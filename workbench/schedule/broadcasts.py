@@ -11,7 +11,7 @@ from workbench.ir.axes import AxisId, AxisKind
 from workbench.ir.diagnostics import refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Load, Mapped, Op, OpKind, Position, TensorId
-from workbench.ir.scalars import ONE, ZERO, Expr, rewrite
+from workbench.ir.scalars import ONE, ZERO, Expr
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensors import Tensor
@@ -161,7 +161,7 @@ def _with_root(state: State, tensor: Tensor, root: Sequence[AxisId]) -> State:
     def adapted(domain: Sequence[AxisId]) -> tuple[AxisId, ...]:
         return (*(x for x in domain if x in tensor.axes), *(x for x in root if x not in tensor.root))
 
-    op = replace(tensor.op, values=tuple(rewrite(value, renumber) for value in tensor.op.values))
+    op = tensor.op.rewritten(renumber)
     layout = tensor.allocation and adapted(tensor.allocation)
     domains = replace(tensor, root=tuple(root), logical=tuple(root), loop=adapted(tensor.loop))
     return state.with_tensors(replace(domains, op=op, allocation=layout))

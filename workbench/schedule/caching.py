@@ -20,7 +20,7 @@ from workbench.schedule.define import with_name
 from workbench.schedule.operators.builder import aligned
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import Uninline
-from workbench.schedule.spelling import assignment
+from workbench.schedule.spelling import assignment, tensor_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +40,12 @@ class CacheBefore(Step):
         require_unplaced(state, f"cache before {tensor.name}", tensor)
         op = replace(tensor.op, outputs=tuple(new if id_ == tensor.id else id_ for id_ in tensor.op.outputs))
         cache = replace(tensor, id=new, name=state.free_name(), is_named=False, op=op, memory=Memory.LOCAL)
+        cache = replace(cache, is_stage=False, is_cut=False, is_memory_chosen=False, stored_at=None)
         copy = _copy_of(state, cache, tensor.id, tensor.name)
         copy = replace(copy, memory=tensor.memory, is_named=tensor.is_named)
+        copy = replace(
+            copy, is_stage=tensor.is_stage, is_cut=tensor.is_cut, is_memory_chosen=tensor.is_memory_chosen
+        )
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
         return returning(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
@@ -51,11 +55,12 @@ class CacheBefore(Step):
 
 @dataclass(frozen=True, slots=True)
 class CacheAfter(Step):
-    """The consumers of `tensor` read a new copy of it instead."""
+    """The consumers of `tensor`, or just those in `readers`, read a new copy of it instead."""
 
     kind = "cache_after"
     tensor: TensorId
     names: tuple[str | None, ...] = ()
+    readers: tuple[TensorId, ...] | None = None
 
     def apply(self, state: State) -> State:
         tensor, new = state[self.tensor], len(state.tensors)
@@ -64,13 +69,16 @@ class CacheAfter(Step):
                 f"Cannot cache after {tensor.name}: no tensor reads it. For an output, use cache_before."
             )
             raise refusal("cannot-cache", message, tensors=[tensor.id])
+        chosen = chosen_readers(state, tensor, self.readers)
+        users = [user for user in users if user in chosen]
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
         after = state.with_tensors(_copy_of(state, tensor, new, state.free_name()))
-        after = rewritten(after, tensor.consumers, tensor.id, lambda load: replace(load, tensor=new))
+        after = rewritten(after, chosen, tensor.id, lambda load: replace(load, tensor=new))
         return returning(after, [new], self.names)
 
     def summary(self, state: State) -> str:
-        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_after()")
+        chosen = tensor_list(state, self.readers) or ""
+        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_after({chosen})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +120,18 @@ def _copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
     for transform in replay.transforms:
         editor.replay(transform, transform.inputs)
     return editor.finish(copy, replay.loop)
+
+
+def chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | None) -> Sequence[TensorId]:
+    """Those that are to read a cache of `tensor`: by default, all its consumers."""
+    chosen = tensor.consumers if chosen is None else chosen
+    strangers = [state[id_].name for id_ in chosen if id_ not in tensor.consumers]
+    if strangers or not chosen:
+        reason = f"{strangers[0]} does not read it" if strangers else "the cache would have no reader"
+        names = ", ".join(state[id_].name for id_ in tensor.consumers) or "none yet"
+        message = f"Cannot cache {tensor.name}: {reason}. Its readers are: {names}."
+        raise refusal("cannot-cache", message, tensors=[tensor.id])
+    return chosen
 
 
 def rewritten(

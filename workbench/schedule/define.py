@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from workbench.ir.axes import AxisKind
@@ -16,7 +16,7 @@ from workbench.ir.scalars import ONE, Expr, Number, Symbol
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import TensorRef, checked_name, extent, spell, variable
+from workbench.schedule.arguments import TensorRef, checked_name, extent, spell, spell_parameters, variable
 from workbench.schedule.operators import OPERATORS
 from workbench.schedule.operators.builder import Builder
 
@@ -164,7 +164,7 @@ class Define(Step):
     def summary(self, state: State) -> str:
         arguments = [spell(state, argument) for argument in self.arguments]
         if self.operator == "compute":
-            indices = ", ".join(f"i{axis}" for axis in range(len(self.arguments[0])))
+            indices = spell_parameters(len(self.arguments[0]), self.arguments[1], partial(spell, state))
             arguments[1] = f"lambda {indices}: {arguments[1]}"
         arguments += [f"{key}={spell(state, value)}" for key, value in self.options]
         owner = "f" if self.operator in ("full", "iota") else "wb"

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.matching import ancestry
 from workbench.ir.axes import AxisId, AxisKind, ParallelType, Transform
+from workbench.ir.coordinates import root_indices
 from workbench.ir.diagnostics import refusal
 from workbench.ir.editing import DomainEditor
-from workbench.ir.ops import Op, OpKind, TensorId
+from workbench.ir.ops import Mapped, Op, OpKind, Position, TensorId
+from workbench.ir.scalars import Expr, rewrite
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory, Tensor
@@ -36,12 +38,16 @@ class RFactor(Step):
         op, factored = self._checked(model)
         require_unplaced(state, f"rfactor {model.name}", model)
         first_op = replace(op, outputs=tuple(len(state.tensors) + k for k in range(len(op.outputs))))
+        first_op = replace(first_op, epilogue=None)
         stages = _Stages(model, factored)
-        for id_, old in zip(first_op.outputs, op.outputs, strict=True):
-            fresh = replace(model, id=id_, name=state.free_name(), dtype=state[old].dtype, op=first_op)
+        for id_, dtype in zip(first_op.outputs, first_op.dtypes, strict=True):
+            fresh = replace(model, id=id_, name=state.free_name(), dtype=dtype, op=first_op, is_cut=False)
             state = state.with_tensors(stages.first(fresh, state.next_axis))
         partial = tuple(aligned(state[id_]) for id_ in first_op.outputs)
         second_op = Op(OpKind.REDUCTION, str(op.reducer), op.outputs, partial, op.reducer)
+        if op.epilogue:
+            epilogue = stages.moved(op.epilogue)
+            second_op = replace(second_op, kind=OpKind.COMPUTE, name=op.name, epilogue=epilogue)
         for id_ in op.outputs:
             state = state.with_tensors(stages.second(replace(state[id_], op=second_op), state.next_axis))
         return returning(state, first_op.outputs, self.names)
@@ -86,14 +92,36 @@ class _Stages:
             )
         tensor = replace(tensor, root=_each(copies, model.root), logical=_each(copies, self.between))
         tensor = replace(tensor, memory=Memory.LOCAL, inline_position=0, compute_with_position=0)
-        tensor = replace(tensor, is_named=False, allocation=self.layout and _each(copies, self.layout))
+        tensor = replace(
+            tensor,
+            is_named=False,
+            is_memory_chosen=False,
+            stored_at=None,
+            needed_order=None,
+            allocation=self.layout and _each(copies, self.layout),
+        )
         return editor.finish(tensor, _each(copies, model.loop))
+
+    def moved(self, epilogue: Expr) -> Expr:
+        """The epilogue over the root of the second stage."""
+        kept = [axis for axis in self.between if axis not in self.factored]
+        positions = root_indices(self.model, {axis: Position(place) for place, axis in enumerate(kept)})
+
+        def rule(expr: Expr) -> Expr:
+            if not isinstance(expr, Position | Mapped):
+                return expr
+            moved = positions[self.model.root[expr.axis]]
+            return replace(expr, axis=moved.axis) if isinstance(moved, Position) else moved
+
+        return rewrite(epilogue, rule)
 
     def second(self, tensor: Tensor, next_axis: AxisId) -> Tensor:
         kept = [axis for axis in self.between if axis not in self.factored]
         editor, copies = self._copied(kept, next_axis)
         root, layout = _each(copies, kept), self.layout and _each(copies, self.layout)
-        tensor = replace(tensor, root=root, logical=root, allocation=layout, max_producer_position=0)
+        tensor = replace(
+            tensor, root=root, logical=root, allocation=layout, needed_order=None, max_producer_position=0
+        )
         return editor.finish(tensor, _each(copies, self.model.loop))
 
     def _copied(

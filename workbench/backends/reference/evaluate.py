@@ -13,10 +13,11 @@ from workbench.backends.call import Call as Arguments
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.memory import require_memory
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
+from workbench.backends.reference.bounds import filled, inside
 from workbench.ir.axes import AxisId, Merge, Split
 from workbench.ir.diagnostics import refusal
-from workbench.ir.ops import Load, Mapped, Position, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol
+from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, TensorId
+from workbench.ir.scalars import Call, Const, Expr, Symbol, walk
 from workbench.ir.tensors import Tensor
 
 _SLAB = 1 << 18  # points
@@ -57,7 +58,7 @@ def _op(
     kept = [position for position, axis in enumerate(domain) if not axis.is_reduction]
     points = math.prod(map(len, ranges))
     if not kept or points <= _SLAB:
-        return _Slab(tensor, ranges, arguments, arithmetic, done).results()
+        return Slab(tensor, ranges, arguments, arithmetic, done).results()
     cut = next(
         (k for k in kept if points // len(ranges[k]) <= _SLAB), max(kept, key=lambda k: len(ranges[k]))
     )
@@ -65,7 +66,7 @@ def _op(
     for start in ranges[cut][::step]:
         raise_if_cancelled()
         part = [*ranges[:cut], ranges[cut][start : start + step], *ranges[cut + 1 :]]
-        slabs.append(_Slab(tensor, part, arguments, arithmetic, done).results())
+        slabs.append(Slab(tensor, part, arguments, arithmetic, done).results())
     return [_joined(pieces, kept.index(cut)) for pieces in zip(*slabs, strict=True)]
 
 
@@ -77,7 +78,12 @@ def _joined(pieces: Sequence[Estimate], axis: int) -> Estimate:
     )
 
 
-class _Slab:
+def _repeated(formulas: Sequence[Expr]) -> set[Expr]:
+    uses = Counter(child for expr in walk(*formulas) for child in expr.children if child.children)
+    return {expr for expr, count in uses.items() if count > 1}
+
+
+class Slab:
     """A box of a tensor's logical domain."""
 
     def __init__(
@@ -95,6 +101,9 @@ class _Slab:
         self._at: dict[AxisId, Array] = dict(zip(tensor.logical, self._mesh, strict=True))
         self._exists = _EVERYWHERE
         self._find_root_indices()
+        self._total = Estimate(np.zeros(()))  # what `Reduced` stands for
+        self._shared = _repeated(tensor.op.expressions if tensor.op else ())
+        self._known: dict[Expr, list[tuple[Array, Estimate]]] = {}
 
     def _size(self, axis: AxisId) -> int:
         return self._arguments.binding.evaluate(self._tensor.axes[axis].extent)
@@ -130,12 +139,36 @@ class _Slab:
         axes = tuple(
             k for k, axis in enumerate(self._tensor.domain(self._tensor.logical)) if axis.is_reduction
         )
-        return self._arithmetic.reduce(
+        totals = self._arithmetic.reduce(
             op.reducer, [_stretched(v, self._shape) for v in values], axes, dtypes[0]
         )
+        return totals if op.epilogue is None else [self._finished(op.epilogue, totals[0], axes)]
+
+    def _finished(self, epilogue: Expr, total: Estimate, axes: tuple[int, ...]) -> Estimate:
+        ranges = [range(1) if k in axes else whole for k, whole in enumerate(self._ranges)]
+        elements = Slab(self._tensor, ranges, self._arguments, self._arithmetic, self._done)
+        elements._total = total.map(lambda part: np.expand_dims(part, axes))
+        value = _stretched(elements._value(epilogue, elements._exists), elements._shape)
+        return value.map(lambda part: part.squeeze(axes))
 
     def _value(self, expr: Expr, active: Array) -> Estimate:
         """`active` marks the points at which a kernel would evaluate it."""
+        if expr not in self._shared:
+            return self._evaluated(expr, active)
+        # Inlining repeats parts of a formula, at worst twice as often for each stage.
+        known = self._known.setdefault(expr, [])
+        for where, value in known:
+            if where is active or not (active & ~where).any():
+                return value
+        known.append((active, self._evaluated(expr, active)))
+        return known[-1][1]
+
+    def _evaluated(self, expr: Expr, active: Array) -> Estimate:
+        if isinstance(expr, Reduced):
+            return self._total
+        if isinstance(expr, Checked):
+            self._check(expr, active)
+            return self._value(expr.value, active)
         if isinstance(expr, Const):
             return Estimate(working(expr.value, expr.dtype))
         if isinstance(expr, Symbol):
@@ -157,27 +190,30 @@ class _Slab:
         operands += [self._value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
         return self._arithmetic.apply(expr.function, operands, expr.dtype)
 
+    def _check(self, read: Checked, active: Array) -> None:
+        at, size = self._value(read.index, active).value, self._arguments.binding.evaluate(read.size)
+        if (outside := np.broadcast_to(active & ((at < 0) | (at >= size)), self._shape)).any():
+            message = (
+                f"{self._tensor.name} reads {read.label} out of bounds: at index "
+                f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {read.axis}, "
+                f"which has {size} elements."
+            )
+            raise refusal("out-of-bounds", message, tensors=[self._tensor.id])
+
     def _load(self, load: Load, active: Array) -> Estimate:
         producer, source = self._arguments.state[load.tensor], self._done[load.tensor]
-        indices = []
-        for axis, (index, size) in enumerate(
-            zip(load.indices, self._arguments.binding.shape(producer), strict=True)
-        ):
-            at = self._value(index, active).value
-            if (
-                not load.is_in_step(axis, producer.axes[producer.visible[axis]].is_broadcast)
-                and (outside := np.broadcast_to(active & ((at < 0) | (at >= size)), self._shape)).any()
-            ):
-                message = (
-                    f"{self._tensor.name} reads {producer.name} out of bounds: at index "
-                    f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {axis}, "
-                    f"which has {size} elements."
-                )
-                raise refusal("out-of-bounds", message, tensors=[self._tensor.id, producer.id])
-            indices.append(at)
+        indices, shape = (
+            [self._value(x, active).value for x in load.indices],
+            self._arguments.binding.shape(producer),
+        )
+        valid = inside(load, self._tensor, producer, shape, indices, active, self._mesh)
+        return filled(load, valid, self._nearest(load, source, indices))
+
+    def _nearest(self, load: Load, source: Estimate, indices: Sequence[Array]) -> Estimate:
         if source.value.size == 0:
             return Estimate(working(0, load.dtype))
-        if len(indices) == len(self._mesh) and all(a is b for a, b in zip(indices, self._mesh, strict=True)):
+        is_plain = load.policy in (Policy.ERROR, Policy.PROMISE) and len(indices) == len(self._mesh)
+        if is_plain and all(a is b for a, b in zip(indices, self._mesh, strict=True)):
             sizes = zip(self._ranges, source.value.shape, strict=True)
             box = tuple(slice(None) if size == 1 else slice(r.start, r.stop) for r, size in sizes)
             return source.map(lambda part: np.asarray(part[box]))

@@ -11,8 +11,8 @@ from workbench.ir.scalars import Expr, Symbol, find, rewrite
 from workbench.ir.step import Step
 from workbench.schedule.arguments import TensorRef
 
-_ONE_TENSOR = ("tensor", "consumer", "reference", "squeeze", "broadcast")
-_SEVERAL_TENSORS = ("tensors", "selected")
+_ONE_TENSOR = ("tensor", "consumer", "reference", "squeeze", "broadcast", "producer", "of")
+_SEVERAL_TENSORS = ("tensors", "selected", "readers")
 
 
 def fields_of(value: Any) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def renumbered(step: Any, new_id: Callable[[TensorId], TensorId]) -> Step:
 
     changes: dict[str, Any] = {}
     for name, value in fields_of(step).items():
-        if name in _ONE_TENSOR:
+        if name in _ONE_TENSOR and value is not None:
             changes[name] = new_id(value)
         elif name in _SEVERAL_TENSORS and value is not None:
             changes[name] = tuple(map(new_id, value))

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from workbench.ir.axes import AxisKind
+from workbench.ir.axes import AxisId, AxisKind, IterDomain
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType, parse_dtype
-from workbench.ir.ops import Load, Mapped, OpKind, Position
-from workbench.ir.scalars import ONE, Call, Expr, as_expr, call, cast, find, rewrite
+from workbench.ir.editing import DomainEditor
+from workbench.ir.extents import fold
+from workbench.ir.lifting import Tangled, lifted
+from workbench.ir.ops import Load, Mapped, Op, OpKind, Policy, Position, Reduce, ReduceIndex, Reducer
+from workbench.ir.scalars import (
+    ONE,
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    all_of,
+    as_expr,
+    as_int,
+    call,
+    cast,
+    const,
+    find,
+    rewrite,
+)
+from workbench.ir.simplify import linear, simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import extent, format_shape, sequence
@@ -77,33 +96,90 @@ def _sizes(b: Builder, shape: Any) -> list[Expr]:
 
 @operator
 def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
-    """`value` is an expression over `Position`s and `element`s."""
+    """`value` is an expression over `Position`s and `element`s, which may hold a `Reduce`."""
     sizes, value = _sizes(b, shape), as_expr(value)
     if any(not 0 <= position.axis < len(sizes) for position in find(Position, value)):
         raise refusal("bad-argument", "The formula of compute uses an index of another stage.")
-    loads = [element(b.state[load.tensor], load.indices) for load in find(Load, value)]
+    for load in find(Load, value):
+        element(b.state[load.tensor], load.indices)
+    for reduction in find(Reduce, value):
+        if len(set(reduction.over)) < max(len(reduction.over), 1) or reduction.reducer is Reducer.WELFORD:
+            raise refusal("bad-argument", "A sum, prod, max or min needs reduce axes, each named once.")
+    value = rewrite(value, lambda e: _padded(b.state, e, sizes) if isinstance(e, Load) else e)
+    try:
+        op, over = lifted(value, len(b.state.tensors), len(sizes))
+    except Tangled as reason:
+        message = f"Cannot compute this formula in one stage: {reason}. Give each reduction its own stage."
+        raise refusal("several-reductions", message) from None
+    if stray := find(ReduceIndex, *op.expressions):
+        message = f"The reduce axis {stray[0].name} is used outside a sum, prod, max or min over it."
+        raise refusal("bad-argument", message)
     editor = b.editor()
-    root = [editor.new(size) for size in sizes]
-    value = rewrite(value, lambda e: _with_mapped(b.state, e, loads, sizes) if isinstance(e, Load) else e)
-    return b.add(OpKind.COMPUTE, "compute", value, editor, root)
+    root = [editor.new(size) for size in sizes] + reduction_axes(editor, over)
+    stage = b.add_output_of(with_mapped(b.state, op, [editor.axes[a].extent for a in root]), editor, root)
+    b.state = b.state.with_tensors(replace(stage, is_stage=True))
+    return b.state[stage.id]
 
 
-def _with_mapped(state: State, load: Load, loads: Sequence[Load], sizes: Sequence[Expr]) -> Expr:
-    """Map an axis that every load of this tensor indexes by one and the same position, of the same size."""
-    indices = list(load.indices)
-    for axis, (index, domain) in enumerate(zip(load.indices, array_domain(state[load.tensor]), strict=True)):
-        if (
-            isinstance(index, Position)
-            and not domain.is_broadcast
-            and domain.extent == sizes[index.axis]
-            and all(
-                other.indices[axis] == index and other.indices.count(index) == 1
-                for other in loads
-                if other.tensor == load.tensor
+def reduction_axes(editor: DomainEditor, over: Sequence[ReduceIndex]) -> list[AxisId]:
+    extents = [extent(index.extent, f"The extent of {index.name}", None) for index in over]
+    return [
+        editor.new(fold("max", x, ZERO) if isinstance(x, Const) else x, AxisKind.REDUCTION) for x in extents
+    ]
+
+
+def _padded(state: State, load: Load, sizes: Sequence[Expr]) -> Expr:
+    """A stage that is read in whole blocks, as `outer * block + inner`, is 0 beyond its edge."""
+    source = state[load.tensor]
+    if not source.is_stage or load.policy is not Policy.ERROR:
+        return load
+    pairs = zip(load.indices, source.shape, strict=True)
+    tests = [index < size for index, size in pairs if _overhangs(index, size, sizes)]
+    return call("where", all_of(tests), load, const(0, load.dtype)) if tests else load
+
+
+def _overhangs(index: Expr, size: Expr, sizes: Sequence[Expr]) -> bool:
+    form = linear(index)
+    digits = sorted((k, atom.axis) for atom, k in form.terms.items() if isinstance(atom, Position))
+    if form.constant or not len(digits) == len(form.terms) == 2:
+        return False
+    (unit, inner), (block, outer) = digits
+    is_blocked = (unit, block) == (1, as_int(sizes[inner])) and block > 1
+    if not is_blocked or simplify(sizes[outer]) != simplify(call("ceildiv", size, block)):
+        return False
+    return simplify(size % block) != ZERO
+
+
+def with_mapped(state: State, op: Op, sizes: Sequence[Expr | None]) -> Op:
+    """Map each axis that every load of a tensor indexes by one and the same position, of the same size."""
+
+    def place(index: Expr) -> int | None:
+        return index.axis if isinstance(index, Position | Mapped) else None
+
+    agreed: dict[int, list[int | None]] = {}
+    for load in op.loads:
+        own = list(map(place, load.indices))
+        pairs = zip(own, agreed.get(load.tensor, own), strict=True)
+        agreed[load.tensor] = [at if at == other and own.count(at) == 1 else None for at, other in pairs]
+
+    def tied(index: Expr, axis: IterDomain, at: int | None) -> Expr:
+        if at is None:
+            return (
+                index
+                if not isinstance(index, Mapped)
+                else ZERO
+                if axis.is_broadcast
+                else Position(index.axis)
             )
-        ):
-            indices[axis] = Mapped(index.axis)
-    return load.with_children(tuple(indices))
+        return Mapped(at) if not axis.is_broadcast and axis.extent == sizes[at] else index
+
+    def rule(expr: Expr) -> Expr:
+        if not isinstance(expr, Load):
+            return expr
+        domain = array_domain(state[expr.tensor])
+        return expr.with_children(tuple(map(tied, expr.indices, domain, agreed[expr.tensor])))
+
+    return op.rewritten(rule)
 
 
 @operator

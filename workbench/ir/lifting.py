@@ -1,0 +1,149 @@
+"""Taking the reduction out of a formula, so that an op has a term to reduce and an epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from workbench.ir.ops import (
+    Checked,
+    Load,
+    Op,
+    OpKind,
+    Position,
+    Reduce,
+    Reduced,
+    ReduceIndex,
+    Reducer,
+    TensorId,
+)
+from workbench.ir.scalars import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Call,
+    Expr,
+    all_of,
+    as_int,
+    call,
+    find,
+    rewrite,
+    substitute,
+)
+
+
+class Tangled(Exception):
+    """The reductions of a formula do not make one. The text says why."""
+
+
+def lifted(formula: Expr, output: TensorId, rank: int) -> tuple[Op, tuple[ReduceIndex, ...]]:
+    """The op, and the reduction axes that it needs after the first `rank` of its root."""
+    if find(Reduce, formula):
+        formula = rewrite(formula, lambda expr: _merged(expr) if isinstance(expr, Reduce) else expr)
+    if (reduction := _only_reduction(formula)) is None:
+        return Op(OpKind.COMPUTE, "compute", (output,), (formula,)), ()
+    needed = _where_evaluated(formula, reduction)
+    positions: dict[Expr, Expr] = {
+        index: Position(axis) if index.start == ZERO else Position(axis) + index.start
+        for axis, index in enumerate(reduction.over, rank)
+    }
+    term = substitute((reduction if needed == TRUE else reduction.where(needed)).term, positions)
+    epilogue = None if formula == reduction else substitute(formula, {reduction: Reduced(reduction.dtype)})
+    return Op(OpKind.COMPUTE, "compute", (output,), (term,), reduction.reducer, epilogue), reduction.over
+
+
+def _only_reduction(formula: Expr) -> Reduce | None:
+    found = find(Reduce, formula)
+    if len(found) > 1:
+        raise Tangled(f"each element would need {len(found)} reductions side by side, and a stage has one")
+    return found[0] if found else None
+
+
+def _where_evaluated(formula: Expr, part: Expr) -> Expr:
+    """A condition that holds wherever the formula evaluates `part`, and that does not need `part`."""
+
+    @cache
+    def visit(expr: Expr) -> Expr:
+        if expr == part:
+            return TRUE
+        needs = [visit(child) for child in expr.children]
+        if isinstance(expr, Call) and expr.function == "where" and needs[0] == FALSE and needs[1] != needs[2]:
+            needs = [_if(expr.args[0], needs[1]), _if(call("not", expr.args[0]), needs[2])]
+        first, *others = list(dict.fromkeys(need for need in needs if need != FALSE)) or [FALSE]
+        for other in others:
+            first = call("or", first, other)
+        return TRUE if TRUE in needs else first
+
+    return visit(formula)
+
+
+def _if(guard: Expr, condition: Expr) -> Expr:
+    """Both, but `condition` may hold a load that only `guard` keeps in bounds."""
+    is_fragile = find(Load, condition) or find(Checked, condition)
+    return call("where", guard, condition, FALSE) if is_fragile else all_of([guard, condition])
+
+
+def _merged(outer: Reduce) -> Reduce:
+    """One reduction over the axes of both, for a reduction whose term is linear in another."""
+    if (inner := _only_reduction(outer.term)) is None:
+        return outer
+    if inner.reducer is not outer.reducer:
+        raise Tangled(f"a {inner.reducer} inside a {outer.reducer} does not make one reduction")
+    if not set(inner.over).isdisjoint(outer.over):
+        raise Tangled(f"one {outer.reducer} runs inside another over the same axis")
+    if inner.dtype.is_half and inner.reducer in (Reducer.SUM, Reducer.PROD):
+        raise Tangled(f"the inner {inner.reducer} is rounded to {inner.dtype} before the outer one takes it")
+    return Reduce(outer.reducer, _Distribution(inner).term(outer.term), (*outer.over, *inner.over))
+
+
+class _Distribution:
+    """Moves what surrounds a reduction into its term, where that gives the same result."""
+
+    def __init__(self, inner: Reduce) -> None:
+        self._inner = inner
+        self._is_sum = inner.reducer is Reducer.SUM
+        self._done: dict[Expr, Expr] = {inner: inner.term}
+
+    def term(self, expr: Expr) -> Expr:
+        """What gives `expr` when it is reduced over the inner axes."""
+        if expr not in self._done:
+            self._done[expr] = self._spread(expr) if find(Reduce, expr) else self._once(expr)
+        return self._done[expr]
+
+    def _spread(self, expr: Expr) -> Expr:
+        holders = [place for place, child in enumerate(expr.children) if find(Reduce, child)]
+        places = self._linear_in(expr, holders)
+        if not set(holders) <= set(places):
+            name = expr.function if isinstance(expr, Call) else "an index"
+            name = f"a cast to {expr.dtype}" if name == "cast" else name
+            reducer = self._inner.reducer
+            raise Tangled(f"the inner {reducer} goes through {name} before the outer {reducer} takes it")
+        return expr.with_children(
+            tuple(self.term(child) if place in places else child for place, child in enumerate(expr.children))
+        )
+
+    def _linear_in(self, expr: Expr, holders: Sequence[int]) -> Sequence[int]:
+        """The operands that can be reduced after the operation rather than before it."""
+        if isinstance(expr, Checked):
+            return [0]
+        own = {Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self._inner.reducer, self._inner.reducer.value)
+        match expr.function if isinstance(expr, Call) else None:
+            case "where":
+                return [1, 2]
+            case function if function == own or (self._is_sum and function == "sub"):
+                return [0, 1]
+            case "mul" | "neg" if self._is_sum:
+                return holders[:1]
+            case "div" if self._is_sum and expr.dtype.is_float:
+                return [0]
+        return []
+
+    def _once(self, value: Expr) -> Expr:
+        """A value beside the reduction counts in its first term alone."""
+        [identity] = self._inner.reducer.identity([value.dtype])
+        if value == identity:
+            return value
+        if not all((as_int(index.extent) or 0) > 0 for index in self._inner.over):
+            raise Tangled(f"the inner {self._inner.reducer} may be empty, and another value is joined to it")
+        is_first = all_of(call("eq", index, index.start) for index in self._inner.over)
+        return call("where", is_first, value, identity)
