@@ -19,7 +19,7 @@ from support.schedules import (
 )
 from workbench.analysis.mapping import forwarded_merges
 from workbench.lower.binding import Binding
-from workbench.lower.plan import Plan
+from workbench.lower.plan import make_plans
 
 
 def tile(f):
@@ -29,7 +29,7 @@ def tile(f):
 
 
 def assert_one_nest_of_registers(f):
-    plan = Plan(f._state, Binding())
+    [plan] = make_plans(f._state, Binding())
     intermediates = [t for t in f._state.live if not t.is_input and t.id not in f._state.outputs]
     assert len(plan.nest.children) == 1
     assert {plan.storage[tensor.id].buffer.size for tensor in intermediates} == {1}

@@ -19,6 +19,7 @@ from workbench.ir.tensors import Tensor
 class Rule(StrEnum):
     """Where several stop a tensor at one axis, the first listed is reported."""
 
+    CUT = "cut"
     PLACED = "placed"
     REDUCTION = "reduction"
     COMPUTED_INDEX = "computed-index"
@@ -69,6 +70,9 @@ class Limits:
         return sorted(stops, key=lambda stop: (stop.position, _PRECEDENCE[stop.rule]))
 
     def _stops(self, tensor: Tensor) -> Iterator[Stop]:
+        if tensor.is_cut and tensor.loop:
+            yield Stop(tensor.id, 0, Rule.CUT)
+            return
         if tensor.placement and tensor.loop:
             yield Stop(tensor.id, 0, Rule.PLACED)
         for position, axis in enumerate(tensor.domain(tensor.loop)):
@@ -141,7 +145,7 @@ def _mismatch_rule(pair: Pairing, position: int) -> Rule:
 
 def clash(state: State, tensor: Tensor) -> str | None:
     """Why the tensor's loops cannot even be compared with those of a reshape or rfactor that reads it."""
-    for consumer in (state[id_] for id_ in readers(state, tensor)):
+    for consumer in (state[id_] for id_ in readers(state, tensor) if not tensor.is_cut):
         if has_borrowed_loops(tensor) or has_borrowed_loops(consumer):
             continue
         if any(not isinstance(transform, Resize) for transform in consumer.history(consumer.logical)):
@@ -167,6 +171,7 @@ def describe_stop(state: State, stop: Stop) -> str:
     where = f" in its consumer {consumer}" if consumer else ""
     return {
         Rule.PLACED: f"{consumer or tensor.name} is placed by compute_at, so it shares no loops",
+        Rule.CUT: f"{tensor.name} ends its kernel, so all of it is stored before a later kernel reads it",
         Rule.REDUCTION: f"{axis} is a reduction, which must finish before anything reads the result",
         Rule.COMPUTED_INDEX: f"{axis} has no counterpart in {consumer}, which reads it at computed indices",
         Rule.PERSISTENT: (

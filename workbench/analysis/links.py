@@ -19,7 +19,9 @@ Grouping = Callable[[AxisId], int]
 
 
 def _reads(state: State, consumers: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-    return ((state[producer], consumer) for consumer in consumers for producer in consumer.producers)
+    """Nothing is mapped across a cut: each kernel has graphs of its own, as each segment has in nvFuser."""
+    pairs = ((state[producer], consumer) for consumer in consumers for producer in consumer.producers)
+    return (pair for pair in pairs if not pair[0].is_cut)
 
 
 def _first_sibling(state: State, tensor: Tensor) -> Tensor | None:
@@ -35,8 +37,8 @@ def exact_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
         if first := _first_sibling(state, tensor):
             for a, b in zip(first.root, tensor.root, strict=True):
                 yield Link(a, b, Rule.SIBLING, tensor.id)
-        for producer in tensor.producers:
-            for a, b in axis_pairs(state[producer], tensor):
+        for producer, _ in _reads(state, [tensor]):
+            for a, b in axis_pairs(producer, tensor):
                 if axes[a].is_broadcast == axes[b].is_broadcast:
                     yield Link(a, b, Rule.OP, tensor.id)
 

@@ -25,6 +25,10 @@ def self_mappings(state: State) -> tuple[Diagnostic, ...]:
     return tuple(found for mode in _ADVICE for found in _self_mappings_in(state, mode))
 
 
+def is_self_mapped(state: State, tensor: Tensor) -> bool:
+    return _mapped_pair(id_graph(state, Mode.EXACT), tensor, Mode.EXACT) is not None
+
+
 def _self_mappings_in(state: State, mode: Mode) -> Iterator[Diagnostic]:
     graph = id_graph(state, mode)
     for tensor in in_use(state):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from workbench.analysis.dataflow import readers
 from workbench.analysis.mapping import axis_pairs
 from workbench.analysis.matching import ancestry
+from workbench.analysis.segments import beyond_cuts
 from workbench.ir.axes import AxisId, Resize
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
@@ -58,11 +59,14 @@ def spanning_tree(
         used = ancestry(reference, reference.loop[:position])
         axes = [axis for axis in reference.logical if axis in used]
     known = {reference.id: _Knowledge([_Trace(frozenset([axis])) for axis in axes], position is not None)}
+    elsewhere = beyond_cuts(state, reference.id)
     reached, tensor, ticket = {reference.id}, reference, count()
     queue: list[tuple[int, int, int, Hop]] = []
     while True:
         for hop in _hops(state, tensor) if known[tensor.id].traces else ():
-            if hop.target in reached or not (hop.toward is Toward.SIBLING or allows(hop)):
+            if hop.target in reached or hop.target in elsewhere:
+                continue
+            if not (hop.toward is Toward.SIBLING or allows(hop)):
                 continue
             carried = _carry(known[tensor.id], tensor, state[hop.target], hop.toward, over_resizes)
             if hop.target not in known or known[hop.target].worth < carried.worth:

@@ -71,7 +71,7 @@ class _Loops:
         self._mark_reductions(tensors)
         for tensor in reversed(tensors):
             self._visit(tensor)
-            for producer in tensor.producers:
+            for producer in (id_ for id_ in tensor.producers if not state[id_].is_cut):
                 for ours, theirs in axis_pairs(state[producer], tensor):
                     self.feeds[ours] |= self.feeds[theirs]
                     self._want(ours, theirs)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 from workbench.fusion import saving
 from workbench.fusion.exporting import Exporting
 from workbench.fusion.inspecting import Inspecting
+from workbench.fusion.layouts import Layouts
 from workbench.fusion.reproducing import Reproducing
 from workbench.fusion.running import Running
 from workbench.fusion.scheduling import Scheduling
+from workbench.fusion.segmenting import Segmenting
 from workbench.fusion.showing import Showing
 from workbench.fusion.tuning import Tuning
 from workbench.ir.diagnostics import Diagnostic, plural
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Fusion(Scheduling, Tuning, Reproducing, Exporting, Inspecting, Showing, Running):
+class Fusion(Scheduling, Segmenting, Layouts, Tuning, Reproducing, Exporting, Inspecting, Showing, Running):
     """Tensors, their schedule, and every step that led to them."""
 
     @property
@@ -49,6 +51,8 @@ class Fusion(Scheduling, Tuning, Reproducing, Exporting, Inspecting, Showing, Ru
             "code": [node.summary for node in nodes],
             "current": [node is self._history.current for node in nodes],
         }
+        if any(node.reason for node in nodes):
+            columns["reason"] = [node.reason or "" for node in nodes]
         return pd.DataFrame(columns).rename_axis("step")
 
     def copy(self) -> Fusion:

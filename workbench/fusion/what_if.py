@@ -6,13 +6,14 @@ import math
 
 import pandas as pd
 
+from workbench.analysis.segments import segment_numbers
 from workbench.analysis.sizes import example_sizes, size_symbols
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.lower.binding import Binding
-from workbench.lower.plan import Plan
+from workbench.lower.plan import make_plans
 from workbench.schedule.inlining import InlineAt, require_policy
 from workbench.schedule.positions import Uninline
 
@@ -55,7 +56,8 @@ def _row(state: State, tensor: Tensor, position: int, policy: str) -> dict[str, 
 
 def _costs(state: State, tensor: Tensor) -> dict[str, object]:
     sizes = example_sizes(state)
-    plan = Plan(state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state))))
+    plans = make_plans(state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state))))
+    plan = plans[segment_numbers(state)[tensor.id]]
     stage = plan.nest.stage_of[tensor.id]
     loops = {*stage.loops, *plan.nest.loops_round(stage)}
     trips = math.prod(loop.var.extent for loop in loops)

@@ -17,3 +17,4 @@ class OrderChoice:
     reason: str
     path: tuple[TensorId, ...] = ()
     losers: tuple[tuple[TensorId, str], ...] = ()
+    is_given: bool = False  # by the user, so that inference left it alone

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic
@@ -12,14 +13,16 @@ from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Memory
 from workbench.lower.binding import Binding
 from workbench.lower.emit import Emitter
-from workbench.lower.kernel import Body, Program, Role
+from workbench.lower.kernel import Body, GridSync, Kernel, Launch, Program, Repeat, Role
 from workbench.lower.passes.bind import bind_launch
 from workbench.lower.passes.cut import Cutter
 from workbench.lower.passes.tidy import tidy
 from workbench.lower.passes.unswitch import unswitch
 from workbench.lower.passes.vectorize import Vectorizer
-from workbench.lower.plan import Plan
+from workbench.lower.plan import make_plans
 from workbench.lower.shared_memory import check_shared_memory
+from workbench.lower.values import Findings
+from workbench.schedule.segmenting import Segment
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,23 +39,53 @@ class Lowered:
 @per_state
 def lower(state: State, binding: Binding) -> Lowered:
     """Raises `Error` where there is not even a wrong program."""
-    plan = Plan(state, binding)
-    emitter, vectorizer = Emitter(plan), Vectorizer(state, plan.names)
-    passes = {"nest": tidy(emitter.body, keep=lambda loop: loop.parallel is not ParallelType.SERIAL)}
-    passes["vectorize"] = vectorizer.run(emitter.body)
-    passes["bind"] = tidy(
-        bind_launch(passes["vectorize"], plan.launch), keep=lambda loop: loop.parallel == "Unswitch"
-    )
-    passes["unswitch"] = tidy(unswitch(passes["bind"]))
-    cutter = Cutter(passes["unswitch"], plan.launch)
-    named = [storage.buffer for storage in plan.storage.values() if storage.buffer.memory is Memory.GLOBAL]
+    plans, findings = make_plans(state, binding), Findings()
+    vectorizer = Vectorizer(state, plans[0].names)
+    named = [s.buffer for s in plans[0].storage.values() if s.buffer.memory is Memory.GLOBAL]
     places = {id_: place for place, id_ in reversed(list(enumerate((*state.inputs, *state.outputs))))}
-    named.sort(key=lambda buffer: (list(Role).index(buffer.role), places.get(buffer.tensor or 0, 0)))
-    findings = emitter.findings
-    buffers = (*named, *emitter.workspaces, *cutter.moved.values())
-    program = Program(cutter.items, buffers, tuple(findings.scalars.values()), tuple(findings.failures))
+    buffers = sorted(named, key=lambda b: (list(Role).index(b.role), places.get(b.tensor or 0, 0)))
+    whole: dict[str, Body] = {}
+    items: list[Kernel | Repeat] = []
+    notes, kernel_numbers = list(_moved_to_global(state)), count(1)
+    for plan in plans:
+        emitter = Emitter(plan, findings)
+        passes = _passes(emitter.body, plan.launch, vectorizer)
+        whole = {k: (*whole[k], GridSync(), *body) if whole else body for k, body in passes.items()}
+        cutter = Cutter(passes["unswitch"], plan.launch, kernel_numbers)
+        items += cutter.items
+        buffers += [*emitter.workspaces, *cutter.moved.values()]
+        notes += [*(note for stage in plan.nest.stages for note in stage.notes), *cutter.notes]
+    program = Program(
+        tuple(items), tuple(buffers), tuple(findings.scalars.values()), tuple(findings.failures)
+    )
     for kernel in program.kernels:
         check_shared_memory(kernel)
-    problems = tuple(dict.fromkeys((*findings.problems, *vectorizer.problems)))
-    notes = tuple(dict.fromkeys((*vectorizer.notes, *cutter.notes)))
-    return Lowered(program, passes, tuple(findings.scalars), problems, notes)
+    problems = dict.fromkeys(_offering_a_cut(state, x) for x in (*findings.problems, *vectorizer.problems))
+    said = dict.fromkeys((*vectorizer.notes, *notes))
+    return Lowered(program, whole, tuple(findings.scalars), tuple(problems), tuple(said))
+
+
+def _passes(body: Body, launch: Launch, vectorizer: Vectorizer) -> dict[str, Body]:
+    passes = {"nest": tidy(body, keep=lambda loop: loop.parallel is not ParallelType.SERIAL)}
+    passes["vectorize"] = vectorizer.run(body)
+    bound = bind_launch(passes["vectorize"], launch)
+    passes["bind"] = tidy(bound, keep=lambda loop: loop.parallel is ParallelType.UNSWITCH)
+    passes["unswitch"] = tidy(unswitch(passes["bind"]))
+    return passes
+
+
+def _moved_to_global(state: State) -> Iterator[str]:
+    for tensor in state.live:
+        if tensor.ends_kernel and tensor.memory is not Memory.GLOBAL and tensor.is_memory_chosen:
+            advice = "Undo the segment" if tensor.is_cut else "Place it with compute_at"
+            yield (
+                f"{tensor.name} is computed whole, by a kernel of its own, so it is kept in global memory, "
+                f"not {tensor.memory}. {advice} to keep it there."
+            )
+
+
+def _offering_a_cut(state: State, problem: Diagnostic) -> Diagnostic:
+    """A kernel's end is the sync that always works."""
+    if problem.kind != "missing-sync":
+        return problem
+    return replace(problem, fixes=(*problem.fixes, Segment(problem.tensors[:1])))

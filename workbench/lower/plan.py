@@ -2,24 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workbench.analysis.segments import segment_numbers, segments
+from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.lower.axis_space import AxisSpace
 from workbench.lower.binding import Binding
-from workbench.lower.crews import assign_crews, make_launch
+from workbench.lower.crews import Crews, assign_crews, make_launch
+from workbench.lower.kernel import Launch
 from workbench.lower.names import Names
-from workbench.lower.nest import make_nest
+from workbench.lower.nest import Nest, make_nest
+from workbench.lower.stages import Stage
 from workbench.lower.staging import make_stages
-from workbench.lower.storage import make_storage
+from workbench.lower.storage import Storage, make_storage
 
 
+@dataclass(frozen=True, eq=False)
 class Plan:
-    def __init__(self, state: State, binding: Binding) -> None:
-        self.state = state
-        self.binding = binding
-        self.names = Names()
-        self.space = AxisSpace(state, binding)
-        stages = make_stages(state, self.space)
-        self.launch = make_launch(state, stages)
-        self.nest = make_nest(state, stages)
-        self.crews = assign_crews(state, self.nest, self.launch)
-        self.storage = {t.id: make_storage(state, t, self.nest, binding, self.names) for t in state.live}
+    """`launch`, `nest` and `crews` are one segment's. The rest is common to all."""
+
+    state: State
+    binding: Binding
+    names: Names
+    space: AxisSpace
+    storage: Mapping[TensorId, Storage]
+    launch: Launch
+    nest: Nest
+    crews: Mapping[Stage, Crews]
+
+
+def make_plans(state: State, binding: Binding) -> list[Plan]:
+    """One for each segment, in running order, and at least one."""
+    names, space, numbers = Names(), AxisSpace(state, binding), segment_numbers(state)
+    parts: list[list[Stage]] = [[] for _ in segments(state) or [()]]
+    for stage in make_stages(state, space):
+        parts[numbers[stage.tensor.id]].append(stage)
+    launches = [make_launch(state, stages) for stages in parts]
+    nests = [make_nest(state, stages) for stages in parts]
+    storage = {t.id: make_storage(state, t, nests[numbers.get(t.id, 0)], binding, names) for t in state.live}
+    return [
+        Plan(state, binding, names, space, storage, launch, nest, assign_crews(state, nest, launch))
+        for launch, nest in zip(launches, nests, strict=True)
+    ]

@@ -22,6 +22,7 @@ from workbench.schedule.inlining import InlineAt, InlineMost
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import Uninline, UninlineAll
 from workbench.schedule.propagation import Propagate
+from workbench.schedule.segmenting import Segment
 from workbench.schedule.transforms import Parallelize, Reorder
 
 
@@ -105,13 +106,15 @@ def _explain(state: State, tensor: Tensor) -> InliningExplanation:
         rest = ", since sharing a broadcast would only repeat its work" if now < len(tensor.loop) else ""
         return InliningExplanation("fully-inlined", f"{status}. It can go no deeper{rest}.", (tensor.id,))
     tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
+    # A cut inlines nothing, but it ends the trouble: no thread has to hold what another reads.
+    workaround = _working(state, Segment((tensor.id,))) if stop.rule is Rule.SQUEEZED else ()
     limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"
     return InliningExplanation(
         stop.rule.value,
         f"{status}, and {limit}: {describe_stop(state, stop)}.",
         tuple(dict.fromkeys(x for x in (tensor.id, stop.tensor, stop.consumer, stop.cause) if x is not None)),
         (state[stop.tensor].loop[stop.position],),
-        fixes=(*dict.fromkeys(fix for fix in tried if fix), *offered),
+        fixes=(*dict.fromkeys(fix for fix in tried if fix), *offered, *workaround),
         axis=stop.position,
         consumer=None if stop.consumer is None else state[stop.consumer].name,
     )
@@ -128,6 +131,8 @@ def _ideas(state: State, tensor: Tensor, stop: Stop) -> Iterator[list[Step]]:
     """Steps that may get past the stop, mildest first. Inlining follows those that do not end in it."""
     id_, place, blocked = tensor.id, stop.position, state[stop.tensor]
     consumer = None if stop.consumer is None else state[stop.consumer]
+    if stop.rule is Rule.CUT:
+        return
     if stop.rule is Rule.PLACED:
         placed = consumer or tensor
         yield [ComputeAt(placed.id, placed.placement.consumer, 0)] if placed.placement else []

@@ -9,6 +9,7 @@ from workbench.analysis.dataflow import in_use
 from workbench.analysis.likeness import loop_likeness
 from workbench.analysis.matching import pairing
 from workbench.analysis.replay import Replay, replay_consumer, replay_producer, replay_sibling
+from workbench.analysis.segments import beyond_cuts
 from workbench.analysis.spanning import Hop, Toward, spanning_tree
 from workbench.ir.axes import ParallelType
 from workbench.ir.ops import TensorId
@@ -82,7 +83,9 @@ class ParallelizeLike(Composite):
         reference, group = state[self.tensor], loop_likeness(state)
         loops = reference.domain(reference.loop[: reference.loop_boundary(self.position)])
         wanted = {group(axis.id): axis.parallel for axis in loops}
-        tensors = in_use(state) if self.selected is None else [state[id_] for id_ in self.selected]
+        elsewhere = beyond_cuts(state, reference.id)
+        near = (tensor for tensor in in_use(state) if tensor.id not in elsewhere)
+        tensors = near if self.selected is None else [state[id_] for id_ in self.selected]
         return [
             Parallelize(tensor.id, place, parallel)
             for tensor in tensors

@@ -38,11 +38,11 @@ MOST_LOCAL_BYTES = 256 * 1024  # half of what a GPU gives a thread
 
 
 class Cutter:
-    def __init__(self, body: Body, launch: Launch) -> None:
+    def __init__(self, body: Body, launch: Launch, kernel_numbers: Iterator[int]) -> None:
         self._launch = launch
         self._homes: dict[Buffer, int] = {}  # for one allocated round a cut, the number of host loops outside
         self._users: dict[Buffer, list[int]] = {}  # for each kernel that touches it, the same
-        self._count = 0
+        self._kernel_numbers = kernel_numbers
         self.notes: list[str] = []
         self._survey(self._pieces(body, ()))
         crossing = [b for b, depth in self._homes.items() if self._users.get(b, [depth]) != [depth]]
@@ -112,8 +112,8 @@ class Cutter:
             own = [Allocate(buffer) for buffer in _buffers(piece.body) if buffer in self._homes]
             body = tidy(self._relocate((*own, *piece.body)))
             if any(not isinstance(statement, Allocate) for statement in body):
-                self._count += 1
-                name = "kernel" if self._count == 1 else f"kernel_{self._count}"
+                number = next(self._kernel_numbers)
+                name = "kernel" if number == 1 else f"kernel_{number}"
                 done.append(_without_idle_blocks(replace(piece, name=name, body=body)))
         return tuple(done)
 

@@ -15,6 +15,7 @@ from workbench.ir.tensors import Memory
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.overloads import Mismatch, function, method
 from workbench.repro.cpp.values import AxisRef, Enumerator, OfFusion, out_of_scope, unread
+from workbench.schedule.allocation_order import InferAllocationOrder
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.compute_at import ComputeWith, ReplayAndInline
@@ -101,6 +102,13 @@ def set_allocation(c: Context, tv: TensorRef, axes: list[AxisRef], contiguity: A
     if not all(axis.id in logical for axis in axes):
         raise out_of_scope("an allocation domain that is split or merged")
     c.take(SetAllocationOrder(tv.id, tuple(logical.index(axis.id) for axis in axes)))
+
+
+@function("preseg_passes::OptimizationPass::runPass", "OptimizationPass::runPass")
+def run_pass(c: Context, fusion: Any, *, template: str) -> None:
+    if (name := template.rpartition("::")[2]) != "AllocationDomainPass":
+        raise out_of_scope(f"the pass {name}")
+    c.take(InferAllocationOrder())
 
 
 @method("cacheAfter", "cache_after", "cacheBefore", "cache_before", "cacheFork", "cache_fork")

@@ -1,0 +1,138 @@
+"""The order in memory that each output should have, by nvFuser's rule."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from workbench.analysis.dataflow import readers, upstream
+from workbench.analysis.graphs import Mode, id_graph
+from workbench.analysis.mapping import axis_pairs
+from workbench.analysis.self_mapping import is_self_mapped
+from workbench.ir.axes import AxisId
+from workbench.ir.diagnostics import plural
+from workbench.ir.layout import OrderChoice
+from workbench.ir.ops import OpKind, TensorId
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+
+_EPILOGUE = (OpKind.POINTWISE, OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE, OpKind.EXPAND)
+_PRODUCTS = ("matmul", "linear", "fused_multiply_sum")
+
+
+def in_memory(tensor: Tensor) -> tuple[AxisId, ...]:
+    return tensor.allocation or tensor.logical
+
+
+def real_axes(tensor: Tensor, axes: Sequence[AxisId] | None = None) -> list[AxisId]:
+    """In memory order, without broadcasts and reductions, which take no room."""
+    listed = tensor.domain(in_memory(tensor) if axes is None else axes)
+    return [axis.id for axis in listed if not (axis.is_broadcast or axis.is_reduction)]
+
+
+def own_order(tensor: Tensor, reason: str, losers: Sequence[tuple[TensorId, str]] = ()) -> OrderChoice:
+    return OrderChoice(tuple(range(len(tensor.logical))), reason, (), tuple(losers))
+
+
+def follow_inputs(state: State, output: Tensor) -> OrderChoice:
+    """The output follows the input with the most real axes, unless two such inputs disagree."""
+    if output.op and output.op.name in _PRODUCTS:
+        return own_order(output, f"{output.name} is a matrix product, which is written row by row.")
+    if is_self_mapped(state, output):
+        return own_order(output, f"Two axes of {output.name} are mapped to each other, so no order carries.")
+    feeding = upstream(state, output.id)
+    inputs = [state[x] for x in state.inputs if isinstance(x, int) and x in feeding]
+    losers = {t.id: "two of its axes are mapped to each other" for t in inputs if is_self_mapped(state, t)}
+    fit = [tensor for tensor in inputs if tensor.id not in losers]
+    most = max((len(real_axes(tensor)) for tensor in fit), default=0)
+    finalists = [tensor for tensor in fit if len(real_axes(tensor)) == most > 0]
+    for tensor in (tensor for tensor in fit if tensor not in finalists):
+        count = plural(len(real_axes(tensor)), "real axis", "real axes")
+        losers[tensor.id] = (
+            f"it has {count}, and {finalists[0].name} has {most}" if most else f"it has {count}"
+        )
+    if not finalists:
+        return own_order(output, f"No input has an order to give {output.name}.", list(losers.items()))
+    first, group = finalists[0], id_graph(state, Mode.EXACT).group
+    rivals = [t for t in finalists if list(map(group, real_axes(t))) != list(map(group, real_axes(first)))]
+    if rivals:
+        losers |= {t.id: f"it ties with {(first if t in rivals else rivals[0]).name}" for t in finalists}
+        reason = (
+            f"{first.name} and {rivals[0].name} both have {plural(most, 'real axis', 'real axes')}, but not "
+            f"the same ones in the same order, so {output.name} follows neither."
+        )
+        return own_order(output, reason, list(losers.items()))
+    losers |= {tensor.id: f"it agrees with {first.name}, which comes first" for tensor in finalists[1:]}
+    order, lost = _carried(state, first, in_memory(first), output)
+    path = _path(state, first.id, output.id, lambda _: True)
+    reason = f"{output.name} follows {first.name}, the input with the most real axes."
+    if lost is not None:
+        reason += f" {_where_it_stops(state, first, lost, path)}"
+    return OrderChoice(order, reason, path, tuple(losers.items()))
+
+
+def needs_of(state: State, output: Tensor) -> list[OrderChoice]:
+    """What each tensor that needs an order asks of this output, which ends its epilogue."""
+
+    def is_epilogue(tensor: Tensor) -> bool:
+        return tensor.op is not None and tensor.op.kind in _EPILOGUE and not tensor.history(tensor.logical)
+
+    found = []
+    for tensor in state.live:
+        if tensor.needed_order and (path := _path(state, tensor.id, output.id, is_epilogue)):
+            if any(state[id_].is_cut for id_ in path[:-1]) or not set(tensor.needed_order) <= set(
+                tensor.axes
+            ):
+                continue
+            reach = f", and {output.name} ends its epilogue" if path[1:] else ""
+            order, _ = _carried(state, tensor, tensor.needed_order, output)
+            found.append(OrderChoice(order, f"{tensor.name} needs this order{reach}.", path))
+    return found
+
+
+def _carried(
+    state: State, source: Tensor, layout: Sequence[AxisId], output: Tensor
+) -> tuple[tuple[int, ...], AxisId | None]:
+    """The output's order, and the axis of the source at which carrying it outwards had to stop."""
+    group = id_graph(state, Mode.EXACT).group
+    twins = {group(axis): axis for axis in output.logical}
+    inner: dict[AxisId, None] = {}
+    lost = None
+    for axis in reversed(layout):
+        twin = twins.get(group(axis))
+        if twin is None and real_axes(source, [axis]):
+            lost = axis
+            break
+        if twin in output.visible:
+            inner[twin] = None
+    spread = iter([*(axis for axis in output.visible if axis not in inner), *reversed(inner)])
+    layout = [next(spread) if axis in output.visible else axis for axis in output.logical]
+    return tuple(map(output.logical.index, layout)), lost
+
+
+def _path(
+    state: State, source: TensorId, target: TensorId, passes: Callable[[Tensor], bool]
+) -> tuple[TensorId, ...]:
+    """A shortest one, through tensors that `passes` allows. Empty if there is none."""
+    paths: dict[TensorId, tuple[TensorId, ...]] = {source: (source,)}
+    pending = deque([source])
+    while pending and target not in paths:
+        here = pending.popleft()
+        for reader in readers(state, state[here]):
+            if reader not in paths and passes(state[reader]):
+                paths[reader] = (*paths[here], reader)
+                pending.append(reader)
+    return paths.get(target, ())
+
+
+def _where_it_stops(state: State, source: Tensor, lost: AxisId, path: Sequence[TensorId]) -> str:
+    axis, rest = lost, "The axes outside it keep their logical order."
+    subject = f"axis {source.logical.index(lost)} of {source.name}"
+    for producer, consumer in zip((state[x] for x in path), (state[x] for x in path[1:]), strict=False):
+        assert consumer.op
+        twin = dict(axis_pairs(producer, consumer)).get(axis)
+        if twin not in consumer.logical:
+            return f"It stops at {subject}: the {consumer.op.name} {consumer.name} has no rule for it. {rest}"
+        if consumer.axes[axis := twin].is_reduction:
+            return f"It stops at {subject}, which {consumer.name} reduces. {rest}"
+    return f"It stops at {subject}. {rest}"
