@@ -12,7 +12,7 @@ from workbench.fusion.placing import Placing
 from workbench.fusion.staging import Staging
 from workbench.fusion.values import Scalar, expression, fusion_of, plain, scalar_or_number
 from workbench.ir import tensors as ir
-from workbench.ir.axes import parse_parallel_type
+from workbench.ir.axes import parse_parallel_type, parse_tail
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.printing import format_extent
 from workbench.ir.step import Step
@@ -77,10 +77,13 @@ class Tensor(Staging, Placing, Loading):
     def rename(self, name: str) -> Self:
         return self._take(Rename(self._id, name))
 
-    def split(self, axis: int, factor: int | str | Scalar, inner: bool = True) -> Self:
-        """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer."""
+    def split(self, axis: int, factor: int | str | Scalar, inner: bool = True, *, tail: str = "guard") -> Self:
+        """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer.
+
+        `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
+        """
         checked = extent(plain(factor), f"The factor that splits {self.name}", least=1)
-        return self._take(SplitAxis(self._id, self._axis(axis), checked, bool(inner)))
+        return self._take(SplitAxis(self._id, self._axis(axis), checked, bool(inner), parse_tail(tail)))
 
     def merge(self, outer: int, inner: int | None = None) -> Self:
         """Make one loop of two; by default of `outer` and the one after it."""
