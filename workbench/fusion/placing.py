@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Self
 
 from workbench.fusion.handle import TensorHandle, ids_of
-from workbench.schedule.placement import ComputeAt
+from workbench.schedule.placement import ComputeAt, ComputeRoot, StoreAt, StoreRoot
+from workbench.schedule.reverse_placement import ReverseComputeAt
 
 if TYPE_CHECKING:
     from workbench.fusion.tensor import Tensor
@@ -16,3 +17,21 @@ class Placing(TensorHandle):
         """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there."""
         [host] = ids_of(self._fusion, [consumer])
         return self._take(ComputeAt(self._id, host, self._position(position)))
+
+    def reverse_compute_at(self, producer: Tensor | str, position: int) -> Self:
+        """As in TensorIR: inside `position` loops of `producer`, compute the part that is ready there."""
+        [host] = ids_of(self._fusion, [producer])
+        return self._take(ReverseComputeAt(self._id, host, self._position(position)))
+
+    def compute_root(self) -> Self:
+        """Compute all of this tensor in a kernel of its own."""
+        return self._take(ComputeRoot(self._id))
+
+    def store_at(self, consumer: Tensor | str, position: int) -> Self:
+        """Keep the buffer inside only `position` loops of `consumer`, and compute only what is new to it."""
+        [host] = ids_of(self._fusion, [consumer])
+        return self._take(StoreAt(self._id, host, self._position(position)))
+
+    def store_root(self) -> Self:
+        """Keep the buffer outside all loops, and compute only what is new to it."""
+        return self._take(StoreRoot(self._id))

@@ -59,6 +59,21 @@ def parse_parallel_type(spelling: object) -> ParallelType:
     raise refusal("unknown-parallel-type", message)
 
 
+class Tail(StrEnum):
+    """What the last tile does where a split does not divide."""
+
+    GUARD = "guard"  # it skips what is beyond the edge
+    SHIFT_INWARDS = "shift_inwards"  # it moves back to end at the edge, and computes some elements again
+    ROUND_UP = "round_up"  # it runs whole, and a placed stage's region grows to hold it
+
+
+def parse_tail(spelling: object) -> Tail:
+    for tail in Tail:
+        if tail == spelling:
+            return tail
+    raise refusal("unknown-tail", f"There is no tail strategy {spelling!r}. Use one of {', '.join(Tail)}.")
+
+
 @dataclass(frozen=True, slots=True)
 class IterDomain:
     """One axis of one tensor. A broadcast's extent need not be 1: splitting one gives two."""
@@ -98,6 +113,7 @@ class Split:
     inner: AxisId
     factor: Expr
     factor_is_inner: bool = True  # an outer split fixes the number of pieces instead
+    tail: Tail = Tail.GUARD
 
     @property
     def inputs(self) -> tuple[AxisId, ...]:
@@ -110,7 +126,8 @@ class Split:
     @property
     def signature(self) -> tuple[object, ...]:
         """Equal for transforms that do the same to their inputs."""
-        return "split", self.factor, self.factor_is_inner
+        shift = (self.tail,) if self.tail is Tail.SHIFT_INWARDS else ()
+        return "split", self.factor, self.factor_is_inner, *shift
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from functools import cached_property
 from workbench.ir.axes import AxisId, IterDomain, Transform
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
+from workbench.ir.layout import OrderChoice
 from workbench.ir.ops import Op, TensorId
 from workbench.ir.scalars import Expr
 
@@ -22,7 +23,7 @@ class Memory(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Where `compute_at` put a tensor: inside the first `position` loops of `consumer`."""
+    """Inside the first `position` loops of `consumer`. Position 0 is outside the loops of every stage."""
 
     consumer: TensorId
     position: int
@@ -49,7 +50,11 @@ class Tensor:
     inline_position: int = 0
     max_producer_position: int = 0
     compute_with_position: int = 0  # loops shared with the first consumer, with the buffer left outside
-    placement: Placement | None = None
+    placement: Placement | None = None  # where `compute_at` put it
+    stored_at: Placement | None = None  # where `store_at` put its buffer; by default at its placement
+    is_memory_chosen: bool = False  # else a placed stage goes where its loops call for
+    needed_order: tuple[AxisId, ...] | None = None  # the visible axes as a scheduler needs them in memory
+    order_choice: OrderChoice | None = None  # why the allocation order was inferred; None if it is the user's
     is_stage: bool = False  # as in TVM and Halide: a kernel of its own, until it is placed or inlined
     is_cut: bool = False  # by `segment`: its consumers are in later kernels
     consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from workbench.analysis.promotion import loop_promotion
-from workbench.ir.axes import AxisId, Merge, Resize, Split, Transform
+from workbench.ir.axes import AxisId, Merge, Resize, Split, Tail, Transform
 from workbench.ir.state import State
 from workbench.lower.binding import Binding
 
@@ -26,6 +26,16 @@ class Extents:
         if axis not in self._known:
             self._known[axis] = max(self._derive(axis), 1)
         return self._known[axis]
+
+    def overruns(self, split: Split) -> bool:
+        return self[split.outer] * self[split.inner] > self[split.source]
+
+    def last_tile(self, split: Split) -> int | None:
+        """Where the last tile starts, if it is shifted inwards. The terms of a reduction never are."""
+        source, start = self._promotion.axes[split.source], self[split.source] - self[split.inner]
+        may_shift = split.tail is Tail.SHIFT_INWARDS and not source.is_reduction
+        is_loop = not self._promotion.axes[split.outer].is_rfactor
+        return start if may_shift and is_loop and start >= 0 and self.overruns(split) else None
 
     def _derive(self, axis: AxisId) -> int:
         transform = self._promotion.definitions.get(axis)

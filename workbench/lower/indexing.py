@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.ir.axes import AxisId, Merge, Resize, Split, Transform
-from workbench.ir.scalars import ZERO, Expr
+from workbench.ir.scalars import ZERO, Expr, call
 from workbench.ir.simplify import simplify
 from workbench.lower.axis_space import Extents
 
@@ -17,7 +17,7 @@ def backward(transform: Transform, outputs: Sequence[Expr], extents: Extents) ->
         return (simplify(outputs[0] - extents.binding.evaluate(transform.left)),)
     inner = extents[transform.inner]
     if isinstance(transform, Split):
-        return (simplify(outputs[0] * inner + outputs[1]),)
+        return (simplify(_tile_start(transform, outputs[0], extents) + outputs[1]),)
     return simplify(outputs[0] // inner), simplify(outputs[0] % inner)
 
 
@@ -27,7 +27,15 @@ def forward(transform: Transform, inputs: Sequence[Expr], extents: Extents) -> t
     inner = extents[transform.inner]
     if isinstance(transform, Merge):
         return (simplify(inputs[0] * inner + inputs[1]),)
-    return simplify(inputs[0] // inner), simplify(inputs[0] % inner)
+    tile = simplify(inputs[0] // inner)
+    if extents.last_tile(transform) is None:
+        return tile, simplify(inputs[0] % inner)
+    return tile, simplify(inputs[0] - _tile_start(transform, tile, extents))
+
+
+def _tile_start(split: Split, tile: Expr, extents: Extents) -> Expr:
+    start, last = tile * extents[split.inner], extents.last_tile(split)
+    return start if last is None else call("min", start, last)
 
 
 def within(index: Expr, size: int) -> tuple[Expr, Expr]:

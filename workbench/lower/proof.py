@@ -1,4 +1,4 @@
-"""Proving facts about indices: by the simplifier where it can, else by trying every case."""
+"""Proving facts about indices: by the simplifier or by elimination where they can, else by trying every case."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.ir.scalars import FALSE, Call, Const, Expr, Var, all_of, conjuncts, find
-from workbench.ir.simplify import bounds, simplify
+from workbench.ir.scalars import FALSE, TRUE, Call, Const, Expr, Var, all_of, call, conjuncts, find
+from workbench.ir.simplify import bounds, linear, simplify
+from workbench.lower.inequalities import is_impossible
 
 Point = dict[Var, int]
 _CHUNK = 1 << 18
-_SAMPLE = 512
+_SAMPLE = 1024
+_FEW = 1 << 14  # points, which are sooner tried than reasoned about
 
 _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "add": np.add,
@@ -71,34 +73,93 @@ def unproven(premise: Expr, goals: Iterable[Expr]) -> list[Expr]:
 
 def counterexample(premise: Expr, goals: Iterable[Expr]) -> Point | None:
     """Values of the variables at which the premise holds and a goal does not. None is a proof."""
-    open_goals = unproven(premise, goals)
-    problems = [_bearing_on(goal, conjuncts(simplify(premise))) for goal in open_goals]
+    claims = [(_bearing_on(goal, simplify(premise)), goal) for goal in unproven(premise, goals)]
     # A false claim is nearly always false at a random point, and a large space is slow to go through.
-    for points in (_random_points, all_points):
-        for goal, (variables, premises) in zip(open_goals, problems, strict=True):
-            for values in points(variables):
-                if (found := _first_failure(all_of(premises), goal, values)) is not None:
-                    return found
-    return None
+    attempts = (attempt(*claim) for attempt in (_by_sampling, _by_reasoning) for claim in claims)
+    return next((dict(found) for found in attempts if found is not None), None)
+
+
+@lru_cache(1 << 12)
+def _by_sampling(premise: Expr, goal: Expr) -> Point | None:
+    variables = find(Var, goal, premise)
+    points = next(all_points(variables)) if volume(variables) <= _FEW else _likely_points(variables)
+    return _first_failure(premise, goal, points)
+
+
+@lru_cache(1 << 12)
+def _by_reasoning(premise: Expr, goal: Expr) -> Point | None:
+    variables = find(Var, goal, premise)
+    if volume(variables) <= _FEW or is_impossible([call("not", goal), premise]):
+        return None
+    failures = (_first_failure(premise, goal, values) for values in all_points(variables))
+    return next((found for found in failures if found is not None), None)
+
+
+def extremes(expr: Expr, premise: Expr) -> tuple[float, float]:
+    """The least and greatest values where the premise holds, or wider limits. Reversed if it never does."""
+    expr, premise = simplify(expr), simplify(premise)
+    return (math.inf, -math.inf) if premise == FALSE else _extremes(expr, _bearing_on(expr, premise))
+
+
+@lru_cache(1 << 12)
+def _extremes(expr: Expr, premise: Expr) -> tuple[float, float]:
+    variables, (low, high) = find(Var, expr, premise), bounds(expr)
+    if premise == TRUE and all(isinstance(atom, Var) for atom in linear(expr).terms):
+        return low, high
+    is_small = volume(variables) <= _FEW
+    points = next(all_points(variables)) if is_small else _likely_points(variables)
+    values, holds = np.broadcast_arrays(evaluate_at(expr, points), evaluate_at(premise, points))
+    if not holds.any():
+        return (math.inf, -math.inf) if is_small or is_impossible([premise]) else (low, high)
+    least, greatest = int(values[holds].min()), int(values[holds].max())
+    if is_small:
+        return least, greatest
+    return -_ceiling(-expr, premise, -least, -low), _ceiling(expr, premise, greatest, high)
+
+
+def _ceiling(expr: Expr, premise: Expr, reached: int, limit: float) -> float:
+    """The lowest limit that can be proved, from a value that is `reached` up to one that is known."""
+    step = 1
+    while reached < limit and step < 1 << 40:
+        guess = reached + step - 1
+        if guess >= limit:
+            step = max(step // 4, 1)
+        elif is_impossible([expr > guess, premise]):
+            limit, step = guess, 1
+        else:
+            reached, step = guess + 1, step * 4
+    return limit
+
+
+def volume(variables: Iterable[Var]) -> int:
+    return math.prod(var.extent for var in variables)
 
 
 def value_at(expr: Expr, point: Point) -> int:
     return int(evaluate_at(expr, {var: np.int64(point.get(var, 0)) for var in find(Var, expr)}))
 
 
-def _bearing_on(goal: Expr, premises: Sequence[Expr]) -> tuple[list[Var], list[Expr]]:
-    """The variables and premises that are tied to the goal, directly or through each other."""
-    variables, kept = find(Var, goal), list[Expr]()
-    while more := [p for p in premises if p not in kept and not set(variables).isdisjoint(find(Var, p))]:
+def _bearing_on(goal: Expr, premise: Expr) -> Expr:
+    """The part of the premise that is tied to the goal's variables, directly or through others."""
+    variables, kept, rest = set(variables_of(goal)), list[Expr](), conjuncts(premise)
+    while more := [p for p in rest if p not in kept and not variables.isdisjoint(variables_of(p))]:
         kept += more
-        variables = find(Var, goal, *kept)
-    return variables, kept
+        variables.update(*map(variables_of, more))
+    return all_of(kept)
 
 
-def _random_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:
-    if math.prod(var.extent for var in variables) > _CHUNK:
-        rng = np.random.default_rng(0)
-        yield {var: rng.integers(var.extent, size=_SAMPLE) for var in variables}
+@lru_cache(1 << 14)
+def variables_of(expr: Expr) -> frozenset[Var]:
+    return frozenset(find(Var, expr))
+
+
+def _likely_points(variables: Sequence[Var]) -> dict[Expr, Any]:
+    """Random ones, with the ends of each loop favoured, since that is where claims fail."""
+    draws = np.random.default_rng(0).random((len(variables), _SAMPLE)) * 2 - 0.5
+    return {
+        var: np.clip((draw * var.extent).astype(np.int64), 0, var.extent - 1)
+        for var, draw in zip(variables, draws, strict=True)
+    }
 
 
 def all_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:

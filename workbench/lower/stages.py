@@ -41,6 +41,7 @@ class Stage:
     sizes: Extents  # of the whole tensor, where the map's may be a region's
     host_loops: tuple[Loop, ...]  # those that compute_at put it in
     region_starts: Mapping[AxisId, Expr]
+    notes: tuple[str, ...] = ()  # where it does something other than the schedule says
 
     @property
     def tensor(self) -> Tensor:

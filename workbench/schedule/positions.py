@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import guests, readers, upstream, with_siblings
+from workbench.analysis.dataflow import guests, in_use, readers, upstream, with_siblings
 from workbench.analysis.limits import without_trailing_broadcasts
 from workbench.analysis.matching import pairing, producers_reach
 from workbench.analysis.nesting import nest_faults
@@ -30,7 +30,7 @@ class SetInlinePositions(Step):
         for id_, position in self.positions:
             tensor = state[id_]
             if position != tensor.inline_position:
-                _require_matching_loops(state, tensor, position)
+                _require_matching_loops(state, tensor, position, readers(state, tensor))
             beyond = tensor.compute_with_position if tensor.compute_with_position > position else 0
             changed[id_] = replace(tensor, inline_position=position, compute_with_position=beyond)
         hosts = dict.fromkeys(host for id_ in changed for host in (id_, *readers(state, state[id_])))
@@ -64,17 +64,18 @@ class SetComputeWith(Step):
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
-        _require_matching_loops(state, tensor, self.position)
+        first = next((t.id for t in in_use(state) if tensor.id in t.producers), None)
+        _require_matching_loops(state, tensor, self.position, [] if first is None else [first])
         return state.with_tensors(replace(tensor, compute_with_position=self.position))
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.compute_with({self.position})"
 
 
-def _require_matching_loops(state: State, tensor: Tensor, position: int) -> None:
+def _require_matching_loops(state: State, tensor: Tensor, position: int, hosts: Iterable[TensorId]) -> None:
     if position == 0:
         return
-    pairings = [pairing(state, tensor.id, consumer) for consumer in readers(state, tensor)]
+    pairings = [pairing(state, tensor.id, consumer) for consumer in hosts]
     if (
         not 0 < position <= len(tensor.loop)
         or tensor.is_input
@@ -106,7 +107,7 @@ class Uninline(Composite):
         position = tensor.loop_boundary(self.position)
         steps: list[Step] = [
             ComputeAt(guest.id, tensor.id, position)
-            for guest in guests(state).get(tensor.id, ())
+            for guest in sorted(guests(state).get(tensor.id, ()), key=state.order.index)
             if guest.placement and guest.placement.position > position
         ]
         freed = (tensor.id, *tensor.siblings)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
-from workbench.ir.axes import ParallelType
+from workbench.ir.axes import ParallelType, Tail
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.editing import DomainEditor
-from workbench.ir.ops import TensorId
+from workbench.ir.ops import OpKind, TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Expr, Symbol, find
+from workbench.ir.simplify import bounds
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory, Tensor
@@ -42,6 +44,7 @@ class SplitAxis(Step):
     axis: int
     factor: Expr
     inner: bool = True  # False fixes the extent of the outer half instead
+    tail: Tail = Tail.GUARD
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
@@ -56,12 +59,22 @@ class SplitAxis(Step):
                 axes=[tensor.loop[at]],
                 fixes=[Parallelize(tensor.id, at, ParallelType.SERIAL)],
             )
+        if self.tail is Tail.SHIFT_INWARDS and tensor.axes[tensor.loop[at]].is_reduction:
+            raise refusal(
+                "cannot-shift",
+                f"Cannot shift the last tile of axis {at} of {tensor.name} inwards: it is a reduction, "
+                "and would take some terms twice. Guard the tail.",
+                tensors=[tensor.id],
+                axes=[tensor.loop[at]],
+                fixes=[replace(self, tail=Tail.GUARD)],
+            )
         editor = DomainEditor(state.next_axis, tensor)
-        halves = editor.split(tensor.loop[at], factor, self.inner)
+        halves = editor.split(tensor.loop[at], factor, self.inner, self.tail)
         return state.with_tensors(editor.finish(tensor, (*tensor.loop[:at], *halves, *tensor.loop[at + 1 :])))
 
     def summary(self, state: State) -> str:
         option = "" if self.inner else ", inner=False"
+        option += "" if self.tail is Tail.GUARD else f", tail={self.tail.value!r}"
         return f"{variable(state, self.tensor)}.split({self.axis}, {spell(state, self.factor)}{option})"
 
 
@@ -140,7 +153,8 @@ class Parallelize(Step):
         tensor = state[self.tensor]
         axis = tensor.axes[tensor.loop[tensor.loop_index(self.axis)]]
         is_spelled_out = self.parallel in (ParallelType.UNROLL, ParallelType.VECTORIZE)
-        if is_spelled_out and self.parallel is not axis.parallel and find(Symbol, axis.extent):
+        is_unbounded = find(Symbol, axis.extent) and bounds(axis.extent)[1] == math.inf
+        if is_spelled_out and self.parallel is not axis.parallel and is_unbounded and not _has_region(tensor):
             message = (
                 f"Cannot {self.parallel.lower()} axis {self.axis} of {tensor.name}: its extent "
                 f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
@@ -151,6 +165,11 @@ class Parallelize(Step):
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.parallelize({self.axis}, {self.parallel.value!r})"
+
+
+def _has_region(tensor: Tensor) -> bool:
+    """Whether its loops run over a region, or may once it is placed, so that their extents say nothing."""
+    return bool(tensor.placement or tensor.is_stage or (tensor.op and tensor.op.kind is OpKind.COMPUTE))
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +184,7 @@ class SetMemory(Step):
             role, cache = ("input", "cache_after") if tensor.is_input else ("output", "cache_before")
             message = f"{tensor.name} is an {role}, so it stays in global memory. Move its {cache}() instead."
             raise refusal("must-be-global", message, tensors=[tensor.id])
-        return state.with_tensors(replace(tensor, memory=self.memory))
+        return state.with_tensors(replace(tensor, memory=self.memory, is_memory_chosen=True))
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.set_memory({self.memory.value!r})"
@@ -186,7 +205,7 @@ class SetAllocationOrder(Step):
             message = f"The allocation order of {tensor.name} must list its {count} once each, from 0."
             raise refusal("bad-order", message, tensors=[tensor.id])
         allocation = tuple(tensor.logical[axis] for axis in self.order)
-        return state.with_tensors(replace(tensor, allocation=allocation))
+        return state.with_tensors(replace(tensor, allocation=allocation, order_choice=None))
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.set_allocation_order({list(self.order)})"

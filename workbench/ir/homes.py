@@ -1,0 +1,38 @@
+"""Which loops enclose a placed stage, and the memory that they call for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from workbench.ir.axes import IterDomain
+from workbench.ir.tensors import Memory, Placement, Tensor
+from workbench.ir.vector import Vector
+
+
+def levels(place: Placement | None, tensors: Vector[Tensor]) -> Iterator[Placement]:
+    """A placement, then that of its host, and so on outwards."""
+    while place:
+        yield place
+        place = tensors[place.consumer].placement
+
+
+def enclosing_axes(place: Placement | None, tensors: Vector[Tensor]) -> list[IterDomain]:
+    """The loops round a placement, outermost first."""
+    hosts = [(tensors[level.consumer], level.position) for level in levels(place, tensors)]
+    return [axis for host, position in reversed(hosts) for axis in host.domain(host.loop[:position])]
+
+
+def home(tensor: Tensor, tensors: Vector[Tensor]) -> Memory:
+    """Unless the user chose, a placed stage that several threads write or read is kept in shared memory."""
+    if tensor.placement is None or tensor.is_memory_chosen or tensor.memory is not Memory.LOCAL:
+        return tensor.memory
+    if any(axis.parallel.is_thread and not axis.is_reduction for axis in tensor.domain(tensor.loop)):
+        return Memory.SHARED
+    outside = [axis.parallel for axis in enclosing_axes(tensor.placement, tensors)]
+    is_per_block = any(p.is_block for p in outside) and not any(p.is_thread for p in outside)
+    has_threaded_reader = any(
+        axis.parallel.is_thread
+        for reader in (tensors[id_] for id_ in tensor.consumers)
+        for axis in (*enclosing_axes(reader.placement, tensors), *reader.domain(reader.loop))
+    )
+    return Memory.SHARED if is_per_block and has_threaded_reader else Memory.LOCAL
