@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.analysis.sizes import check_sizes, propagate_sizes, size_symbols
 from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
-from workbench.backends.memory import require_memory
+from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.ops import TensorId
@@ -46,7 +46,7 @@ class Call:
         return [
             self.flat_input(buffer)
             if buffer.role is Role.INPUT
-            else np.empty(buffer.size, buffer.dtype.numpy)
+            else aligned_empty(buffer.size, buffer.dtype.numpy)
             for buffer in program.buffers
         ]
 
@@ -66,11 +66,11 @@ class Call:
                 results.append(self.expanded(id_, stored.copy()))
             else:
                 cells = flat[id_].copy() if id_ in self.state.outputs[:place] else flat[id_]
-                results.append(_shaped(cells, tensor, self.binding))
+                results.append(_shaped(cells, tensor, _layout(self.state, id_, self.binding)))
         return results
 
     def expanded(self, tensor: TensorId, stored: Array) -> Array:
-        return _expanded(stored, self.state[tensor], self.binding)
+        return _expanded(stored, self.state[tensor], _layout(self.state, tensor, self.binding).shape)
 
     def outputs_among(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
         pairs = zip(program.buffers, arrays, strict=True)
@@ -89,8 +89,8 @@ def lower_call(call: Call) -> tuple[Call, Lowered]:
 
 
 def make_call(state: State, inputs: Sequence[Any]) -> Call:
-    names = [item.name if isinstance(item, Symbol) else state[item].name for item in state.inputs]
-    if len(inputs) != len(names):
+    if len(inputs) != len(state.inputs):
+        names = [item.name if isinstance(item, Symbol) else state[item].name for item in state.inputs]
         hint = (
             " Pass them one by one, as in f.run(*arrays)." if inputs and isinstance(inputs[0], list) else ""
         )
@@ -110,9 +110,11 @@ def make_call(state: State, inputs: Sequence[Any]) -> Call:
     dense = _bind_sizes(state, tuple((id_, array.shape) for id_, array in arrays.items()), integers)
     strides = []
     for id_, array in arrays.items():
+        if _is_as_declared(array, _layout(state, id_, dense)):
+            continue
         if (found := _strides(array, state[id_], dense)) is None:
             arrays[id_] = _in_layout(on_host(array), state[id_], dense)
-        elif found != dense.strides(state[id_]):
+        elif found != _layout(state, id_, dense).strides:
             strides.append((id_, found))
     return Call(state, replace(dense, input_strides=tuple(strides)) if strides else dense, arrays, scalars)
 
@@ -166,6 +168,13 @@ def _bind_sizes(
     return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
 
 
+def _is_as_declared(array: Array | GpuArray, layout: _Layout) -> bool:
+    """A quick test for the usual case."""
+    if isinstance(array, GpuArray) or not array.flags.aligned:
+        return False
+    return array.strides == tuple([stride * array.itemsize for stride in layout.strides])
+
+
 def _strides(array: Array | GpuArray, tensor: Tensor, dense: Binding) -> tuple[int, ...] | None:
     """In elements, or None where a kernel cannot read the array as it lies."""
     if 0 in array.shape:
@@ -185,15 +194,29 @@ def _strides(array: Array | GpuArray, tensor: Tensor, dense: Binding) -> tuple[i
     return tuple(stride // itemsize for stride in strides)
 
 
-def _shaped(cells: Array, tensor: Tensor, binding: Binding) -> Array:
-    strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
-    stored = binding.stored_shape(tensor)
-    array: Array = np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides if cells.size else None)
-    return _expanded(array, tensor, binding)
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    shape: tuple[int, ...]
+    stored: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(tensor: Tensor, binding: Binding) -> _Layout:
+        return _Layout(binding.shape(tensor), binding.stored_shape(tensor), binding.strides(tensor))
 
 
-def _expanded(array: Array, tensor: Tensor, binding: Binding) -> Array:
-    shape = binding.shape(tensor)
+@per_state
+def _layout(state: State, tensor: TensorId, binding: Binding) -> _Layout:
+    return _Layout.of(state[tensor], binding)
+
+
+def _shaped(cells: Array, tensor: Tensor, layout: _Layout) -> Array:
+    strides = [stride * cells.itemsize for stride in layout.strides] if cells.size else None
+    array: Array = np.ndarray(layout.stored, cells.dtype, cells.view(np.uint8), 0, strides)
+    return _expanded(array, tensor, layout.shape)
+
+
+def _expanded(array: Array, tensor: Tensor, shape: tuple[int, ...]) -> Array:
     if math.prod(shape) * array.itemsize > sys.maxsize:
         message = (
             f"{tensor.name} {list(shape)} is too large for NumPy, even with nothing stored. Expand it less."
@@ -209,4 +232,4 @@ def _in_layout(array: Array, tensor: Tensor, binding: Binding) -> Array:
     cells, stored = np.empty(binding.footprint(tensor), array.dtype), binding.stored_shape(tensor)
     strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
     np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides)[...] = corner(array, stored)
-    return _shaped(cells, tensor, binding)
+    return _shaped(cells, tensor, _Layout.of(tensor, binding))

@@ -1,4 +1,4 @@
-"""Refusing a run that would exhaust the machine, before it takes the notebook down."""
+"""Allocating a run's arrays, and refusing a run that would exhaust the machine and take the notebook down."""
 
 from __future__ import annotations
 
@@ -6,10 +6,26 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from workbench.ir.diagnostics import refusal
 
 _ALWAYS_FITS = 1 << 27
+_CACHE_LINE, _PAGE, _HUGE_PAGE = 1 << 6, 1 << 12, 1 << 21
+
+
+def aligned_empty(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """No vector of it straddles two cache lines, and a large one is made of whole huge pages."""
+    nbytes = size * dtype.itemsize
+    if nbytes < _PAGE:
+        return np.empty(size, dtype)
+    unit = _HUGE_PAGE if nbytes >= 16 * _HUGE_PAGE else _CACHE_LINE
+    block = np.empty(nbytes + 2 * unit, np.uint8)
+    start = -block.__array_interface__["data"][0] % unit
+    return block[start : start + nbytes].view(dtype)
 
 
 def available_bytes() -> int | None:

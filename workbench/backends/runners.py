@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +17,13 @@ from workbench.backends.memory import require_memory
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number
+from workbench.lower.failures import RECORD_WORDS, witness_in
 from workbench.lower.kernel import Buffer, Role, VectorCopy, statements
+from workbench.lower.pipeline import Lowered
 from workbench.lower.shared_memory import check_shared_memory
+
+if TYPE_CHECKING:
+    from workbench.backends.cpu import Compiled
 
 BACKENDS = ("auto", "cuda", "cpu", "simulator", "reference")
 _CACHE_FLUSH_BYTES = 512 << 20  # several times any L2
@@ -73,12 +78,8 @@ class _KernelRunner(Runner):
         self._call, lowered = lower_call(call)
         if lowered.problems:
             raise Error(lowered.problems[0])
-        self._program = lowered.program
+        self._lowered, self._program = lowered, lowered.program
         self._scalars = [call.scalars[symbol] for symbol in lowered.scalars]
-
-    def _raise_failure(self, failure: int | None) -> None:
-        if failure is not None and failure >= 0:
-            raise refusal("out-of-bounds", self._program.failures[failure])
 
     def _typed_scalars(self) -> list[Any]:
         pairs = zip(self._program.scalars, self._scalars, strict=True)
@@ -91,12 +92,20 @@ class CpuRunner(_KernelRunner):
 
         super().__init__(call)
         self.device = cpu.device_name()
-        self._compiled = cpu.compile_program(self._program)
+        self._compiled = _compiled(self._lowered)
 
     def run(self) -> list[Array]:
         arrays = self._call.host_buffers(self._program)
-        self._raise_failure(self._compiled.run(arrays, self._scalars))
+        self._program.raise_if_failed(self._compiled.run(arrays, self._scalars))
         return self._call.outputs_among(self._program, arrays)
+
+
+@lru_cache(128)
+def _compiled(lowered: Lowered) -> Compiled:
+    """Found by identity, since hashing a program takes longer than running a small one."""
+    from workbench.backends import cpu
+
+    return cpu.compile_program(lowered.program)
 
 
 class SimulatorRunner(_KernelRunner):
@@ -107,10 +116,10 @@ class SimulatorRunner(_KernelRunner):
 
         # The simulator writes every argument back, so it gets copies of the inputs.
         arrays = [array.copy() for array in self._call.host_buffers(self._program)]
-        failure = np.zeros(1, np.int32)
-        flags: list[Array | Number] = [failure] if self._program.failures else []
+        failure = np.zeros(RECORD_WORDS, np.int64)
+        flags: list[Array | Number] = [failure] if self._program.can_fail else []
         simulate(self._program, [*map(_as_bits, arrays), *flags, *self._typed_scalars()])
-        self._raise_failure(int(failure[0]) - 1)
+        self._program.raise_if_failed(witness_in(failure.tolist()))
         return self._call.outputs_among(self._program, arrays)
 
 
@@ -127,7 +136,7 @@ class GpuRunner(_KernelRunner):
         needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))
         require_memory(needed, "Running this on the GPU", toolkit.free_bytes())
         self._arrays = [self._device_array(buffer) for buffer in buffers]
-        self._flags = [toolkit.upload(np.zeros(1, np.int32))] if self._program.failures else []
+        self._flags = [toolkit.upload(np.zeros(RECORD_WORDS, np.int64))] if self._program.can_fail else []
         self._arguments = [*self._arrays, *self._flags, *self._typed_scalars()]
 
     def _resident(self, buffer: Buffer) -> GpuArray | None:
@@ -172,7 +181,7 @@ class GpuRunner(_KernelRunner):
     def run(self) -> list[Array]:
         self._timed_launch()
         for flag in self._flags:
-            self._raise_failure(int(flag.copy_to_host()[0]) - 1)
+            self._program.raise_if_failed(witness_in(flag.copy_to_host()))
         outputs = [
             (b, a) for b, a in zip(self._program.buffers, self._arrays, strict=True) if b.role is Role.OUTPUT
         ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.backends.cpu.dependence import is_independent
+from workbench.backends.cpu.edges import with_whole_tiles
 from workbench.backends.cpu.facts import (
     accesses,
     allocated_in,
@@ -24,11 +25,11 @@ from workbench.backends.cpu.lanes import (
     is_contiguous,
     rewritten,
     substituted,
-    vectorise_loops,
 )
 from workbench.backends.cpu.layout import choose_layout
 from workbench.backends.cpu.plain import plain
 from workbench.backends.cpu.regions import Region, cut
+from workbench.backends.cpu.vectorising import vectorise_loops
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import ZERO, Expr, Var, rewrite, substitute
 from workbench.ir.tensors import Memory
@@ -54,7 +55,7 @@ _RUNS_IN_REGISTERS = 4
 
 def block_body(kernel: Kernel, register_lanes: int) -> Body:
     """Every Vectorize loop of the result is a vector wide, and only those have lanes."""
-    return _Block(kernel, register_lanes).body
+    return with_whole_tiles(_Block(kernel, register_lanes).body)
 
 
 class _Block:
@@ -77,9 +78,9 @@ class _Block:
         fits = loop.var.extent == self._layout.group and not synchronises(loop)
         return fits and is_contiguous(loop) and is_independent(loop)
 
-    def _join_threads(self, loop: For) -> For:
+    def _join_threads(self, loop: For) -> Body:
         self._grouped |= {cell.buffer for cell, _ in accesses(loop.body) if stride(cell.index, loop.var) == 1}
-        return replace(loop, parallel=ParallelType.VECTORIZE)
+        return (replace(loop, parallel=ParallelType.VECTORIZE),)
 
     def _group(self, buffer: Buffer) -> int:
         """How many of a thread's cells lie together, before the next thread's."""
@@ -176,12 +177,13 @@ class _Block:
         if layout.axis is None:
             body = vectorise_loops(body, layout.widest)
         else:
-            axes[0], lane, body = in_runs(axes[0], body, layout.threads)
-            body = (as_lanes(lane, body, self._group),) if lane.extent > 1 else body
-            body = _with_private_lanes(body, lane)
+            body = in_runs(axes.pop(0), body, layout.threads, self._as_lanes)
         for axis in axes:
             body = (For(axis, body),) if axis.extent > 1 else body
         return body
+
+    def _as_lanes(self, lane: Var, body: Body) -> Body:
+        return _with_private_lanes((as_lanes(lane, body, self._group),) if lane.extent > 1 else body, lane)
 
     def _reduction(self, reduce: AllReduce) -> Iterator[Region]:
         """Fold each axis onto its first thread, then hand the result to the rest."""

@@ -168,6 +168,33 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         stored = self.zext(value, shaped(I8, value)) if dtype is DType.BOOL else value
         self.store(stored, address, align=dtype.itemsize)
 
+    def write_masked(self, address: Value, dtype: DType, vector: Value, mask: Value) -> None:
+        stored = self.zext(vector, shaped(I8, vector)) if dtype is DType.BOOL else vector
+        name = f"llvm.masked.store.v{lane_count(stored)}{element_type(stored).intrinsic_name}.p0"
+        function = self.declared(name, ir.VoidType(), [stored.type, POINTER, I32, mask.type])
+        self.call(function, [stored, address, I32(dtype.itemsize), mask])
+
+    def gather(self, pointer: Value, dtype: DType, indices: Value, size: int) -> Value:
+        """The cells at a vector of indices, which are all below `size`."""
+        element, lanes = MEMORY_TYPES[dtype], lane_count(indices)
+        indices = self.trunc(indices, shaped(I32, indices)) if size < 1 << 31 else indices
+        addresses = self.at(pointer, element, indices)
+        addresses.type = ir.VectorType(POINTER, lanes)
+        every, unused = constant(shaped(I1, indices), 1), constant(shaped(element, indices), 0)
+        args = [addresses, I32(dtype.itemsize), every, unused]
+        name = f"llvm.masked.gather.v{lanes}{element.intrinsic_name}.v{lanes}p0"
+        return self.call(self.declared(name, unused.type, [arg.type for arg in args]), args)
+
+    def spilled(self, vector: Value, dtype: DType) -> Callable[[Value], Value]:
+        """Put a vector in memory. The result reads a lane whose number is not a constant."""
+        element = MEMORY_TYPES[dtype]
+        slot = self.stack(element, lane_count(vector))
+        self.write(slot, dtype, vector)
+        return lambda lane: self.read(self.at(slot, element, lane), dtype)
+
+    def any(self, mask: Value) -> Value:
+        return self.compare("!=", self.bitcast(mask, ir.IntType(lane_count(mask))), 0)
+
     def prefetch(self, address: Value, offset: int, size: int) -> None:
         """Ask for `size` bytes to be read into the second cache. No address can fault."""
         function = self.declared("llvm.prefetch.p0", ir.VoidType(), [POINTER, I32, I32, I32])

@@ -15,6 +15,7 @@ from workbench.backends.cpu.workers import run_interruptibly
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, const
+from workbench.lower.failures import RECORD_WORDS, Witness, witness_in
 from workbench.lower.kernel import Program, Role
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -29,8 +30,8 @@ class Control(IntEnum):
     NEXT_BLOCK = 0
     CLAIM = 1  # how many blocks a worker takes at a time
     STOP = 8  # on a cache line of its own, since loops poll it
-    FAILURE = 9  # one more than the number of the failed `Require`
-    SCALARS = 10
+    FAILURE = 9  # the record of the first `Require` to fail
+    SCALARS = FAILURE + RECORD_WORDS
 
 
 def encode(value: Number, dtype: DType) -> Array:
@@ -68,9 +69,8 @@ class Run:
             self.control[word:].view(symbol.dtype.numpy)[0] = encode(value, symbol.dtype)[0]
 
     @property
-    def failure(self) -> int | None:
-        word = int(self.control[Control.FAILURE])
-        return word - 1 if word else None
+    def failure(self) -> Witness | None:
+        return witness_in(self.control[Control.FAILURE : Control.SCALARS].tolist())
 
     def task(self, keep: object, entry: Callable[[int], None], arrays: Sequence[Array]) -> Task:
         """A call whose table has the control words' address, then those of `arrays`."""

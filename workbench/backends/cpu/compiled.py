@@ -6,17 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numpy as np
 from llvmlite import ir
 
-from workbench.backends.cpu.builder import CACHE_LINE
-from workbench.backends.cpu.calling import BRIEF, Array, Run, Task, address
+from workbench.backends.cpu.calling import BRIEF, Array, Run, Task
 from workbench.backends.cpu.jit import MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
-from workbench.backends.memory import require_memory
+from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
+from workbench.lower.failures import Witness
 from workbench.lower.kernel import Buffer, Program
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
@@ -50,8 +49,8 @@ class Compiled:
             for code in codes
         }
 
-    def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> int | None:
-        """Run on one flat array for each of the program's buffers. Gives the number of a failed `Require`."""
+    def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Witness | None:
+        """Run on one flat array for each of the program's buffers. Tells of a failed `Require`."""
         run = Run(self.program, arrays, scalars)
         for kernel, counters in self.program.launches():
             if entry := self._entries.get(id(kernel)):
@@ -69,10 +68,9 @@ class Compiled:
 
 
 def _scratch(buffer: Buffer) -> Array:
-    block = np.empty(buffer.nbytes + CACHE_LINE, np.uint8)
-    return block[-address(block) % CACHE_LINE :]
+    return aligned_empty(buffer.size, buffer.dtype.numpy)
 
 
 @lru_cache(128)
 def compile_program(program: Program) -> Compiled:
-    return Compiled(program, host())
+    return Compiled(program.trusting(), host())

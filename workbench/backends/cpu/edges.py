@@ -1,16 +1,21 @@
-"""Testing a body's predicates once for a whole run of lanes, so that only the edges pay for them."""
+"""Testing predicates once for a whole tile or run of lanes, so that only the edges pay for them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from workbench.backends.cpu.facts import trips, variables
-from workbench.backends.cpu.patterns import Lanes, in_all_lanes, in_no_lane, varies
+from workbench.backends.cpu.facts import cells_in, is_index, trips, variables
+from workbench.backends.cpu.lanes import rewritten
+from workbench.backends.cpu.patterns import Lanes, in_all_lanes, varies
 from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import FALSE, TRUE, Expr, Var, all_of, conjuncts
-from workbench.lower.kernel import Allocate, Body, For, If, Statement
+from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
+from workbench.lower.kernel import Body, For, If, Statement, Store, map_bodies, statements
 
 _SHORT = 16  # a predicate is tested for all the iterations at once of loops with so few between them
+
+# From a predicate and the loops round it, a test outside them that passes only if it always holds.
+Hoist = Callable[[Expr, tuple[For, ...]], Expr | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,50 +27,88 @@ class Interior:
 
 
 def interior(body: Body, lanes: Lanes) -> Interior:
+    """Without the predicates that differ from lane to lane."""
+
+    def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
+        over = _covered(part, loops)
+        inner_lanes = tuple(loop.var for loop in loops if loop.parallel is ParallelType.VECTORIZE)
+        return (
+            None
+            if over is None or not varies(part, lanes + inner_lanes)
+            else in_all_lanes(part, lanes + over)
+        )
+
+    return _without(body, hoist)
+
+
+def with_whole_tiles(body: Body) -> Body:
+    """Give each long loop round a tile a copy for the tiles that are whole, which can stay in registers."""
+
+    def visit(statement: Statement) -> Statement:
+        if not isinstance(statement, For) or not _is_round_tile(statement):
+            return statement if _is_lanes(statement) else map_bodies(statement, with_whole_tiles)
+
+        def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
+            over = None if statement.var in variables(part) else _covered(part, loops)
+            return None if over is None else in_all_lanes(part, over) if over else part
+
+        whole = _without(statement.body, hoist)
+        if whole.test == TRUE:
+            return replace(statement, body=whole.body)
+        return If(whole.test, (replace(statement, body=whole.body),), (statement,))
+
+    return tuple(map(visit, body))
+
+
+def _is_lanes(statement: Statement) -> bool:
+    return isinstance(statement, For) and statement.parallel is ParallelType.VECTORIZE
+
+
+def _is_round_tile(loop: For) -> bool:
+    inner = [s for s in statements(loop.body) if isinstance(s, For) and not _is_lanes(s)]
+    is_tile = any(s.parallel is ParallelType.UNROLL for s in inner) and all(
+        s.var.extent <= _SHORT for s in inner
+    )
+    return is_tile and loop.parallel is ParallelType.SERIAL and loop.var.extent >= _SHORT // 2
+
+
+def _without(body: Body, hoist: Hoist) -> Interior:
     tests: list[Expr] = []
 
-    def stripped(statements: Body, loops: tuple[For, ...]) -> Body:
+    def remaining(condition: Expr, loops: tuple[For, ...]) -> Expr:
+        found = {part: hoist(part, loops) if is_index(part) else None for part in conjuncts(condition)}
+        tests.extend(test for test in found.values() if test is not None and test != FALSE)
+        return all_of(part for part, test in found.items() if test is None or test == FALSE)
+
+    def unpadded(expr: Expr, loops: tuple[For, ...]) -> Expr:
+        if not (isinstance(expr, Call) and expr.function == "where"):
+            return expr
+        condition, inside, padding = expr.args
+        if cells_in(padding) or not cells_in(inside):
+            return expr
+        kept = remaining(condition, loops)
+        return inside if kept == TRUE else call("where", kept, inside, padding)
+
+    def stripped(inner: Body, loops: tuple[For, ...]) -> Body:
         result: list[Statement] = []
-        for statement in statements:
+        for statement in inner:
             if isinstance(statement, For):
                 result.append(replace(statement, body=stripped(statement.body, (*loops, statement))))
             elif isinstance(statement, If) and not statement.otherwise:
-                kept = [part for part in conjuncts(statement.condition) if not tested(part, loops)]
-                inner = stripped(statement.body, loops)
-                result += [If(all_of(kept), inner)] if kept else inner
+                kept, guarded = remaining(statement.condition, loops), stripped(statement.body, loops)
+                result += guarded if kept == TRUE else [If(kept, guarded)]
+            elif isinstance(statement, Store):
+                result += rewritten((statement,), lambda expr: unpadded(expr, loops))
             else:
                 result.append(statement)
         return tuple(result)
-
-    def tested(part: Expr, loops: tuple[For, ...]) -> bool:
-        over = _covered(part, lanes, loops)
-        inner_lanes = tuple(loop.var for loop in loops if loop.parallel is ParallelType.VECTORIZE)
-        test = in_all_lanes(part, over) if over and varies(part, lanes + inner_lanes) else None
-        if test is None or test == FALSE:
-            return False
-        tests.append(test)
-        return True
 
     fast = stripped(body, ())
     return Interior(all_of(tests), fast)
 
 
-def is_idle(body: Body, lanes: Lanes, loops: tuple[For, ...] = ()) -> Expr:
-    """A test that passes only if no lane has anything to do."""
-    tests: list[Expr] = []
-    for statement in body:
-        if isinstance(statement, For):
-            tests.append(is_idle(statement.body, lanes, (*loops, statement)))
-        elif isinstance(statement, If) and not statement.otherwise:
-            over = _covered(statement.condition, lanes, loops)
-            tests.append(in_no_lane(statement.condition, over) if over else FALSE)
-        elif not isinstance(statement, Allocate):
-            return FALSE
-    return all_of(tests) if tests else TRUE
-
-
-def _covered(condition: Expr, lanes: Lanes, loops: tuple[For, ...]) -> tuple[Var, ...] | None:
+def _covered(condition: Expr, loops: tuple[For, ...]) -> tuple[Var, ...] | None:
     """The variables that a test outside `loops` must range over, unless they have too many values."""
     used = [loop for loop in loops if loop.var in variables(condition)]
-    iterations = trips(tuple(loop for loop in used if loop.parallel is not ParallelType.VECTORIZE))
-    return lanes + tuple(loop.var for loop in used) if iterations <= _SHORT else None
+    iterations = trips(tuple(loop for loop in used if not _is_lanes(loop)))
+    return tuple(loop.var for loop in used) if iterations <= _SHORT else None

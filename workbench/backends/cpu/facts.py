@@ -49,6 +49,12 @@ def is_index(expr: Expr) -> bool:
     return expr.dtype is DType.BOOL or max(map(abs, bounds(expr))) < 1 << 60
 
 
+def is_in_bounds(cell: Cell) -> bool:
+    """Whether it is so for any values of the variables, whatever the predicates round it."""
+    low, high = bounds(cell.index)
+    return is_index(cell.index) and low >= 0 and high < cell.buffer.size
+
+
 def division_by_constant(atom: Expr) -> tuple[str, Expr, int] | None:
     """The function, dividend and divisor of a `floordiv` or `mod` by a positive constant."""
     if isinstance(atom, Call) and atom.function in ("floordiv", "mod"):
@@ -65,6 +71,11 @@ def stride(index: Expr, var: Var) -> int | None:
     for atom, coefficient in linear(index).terms.items():
         if atom == var:
             total += coefficient
+        elif var in variables(atom) and isinstance(atom, Call) and atom.function in ("min", "max"):
+            steps = {stride(arg, var) for arg in atom.args} - {0}
+            if len(steps) != 1 or (step := steps.pop()) is None:
+                return None
+            total += coefficient * step
         elif var in variables(atom):
             division = division_by_constant(atom)
             if not division or (step := stride(division[1], var)) is None:

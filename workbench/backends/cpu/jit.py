@@ -35,6 +35,10 @@ class Target:
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
 
+    def masks_stores(self, itemsize: int) -> bool:
+        """Whether one instruction can store some lanes of a vector."""
+        return self.has("avx512bw") or (self.has("avx") and itemsize >= 4)
+
     def machine(self, optimise: bool) -> Any:
         _initialise()
         return binding.Target.from_triple(self.triple).create_target_machine(

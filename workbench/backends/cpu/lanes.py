@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from itertools import chain
 
-from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.facts import (
     accesses,
     allocated_in,
@@ -77,54 +77,43 @@ def as_lanes(lane: Var, body: Body, group_of: Callable[[Buffer], int] = lambda _
     return For(lane, inner, ParallelType.VECTORIZE)
 
 
-def in_runs(var: Var, body: Body, widest: int) -> tuple[Var, Var, Body]:
-    """Split a loop: the variable of the runs, that of the lanes in a run, and the body in their terms."""
-    width = _run_width(var.extent, widest)
-    run, lane = Var(f"{var.name}.run", -(-var.extent // width)), Var(f"{var.name}.lane", width)
-    position = simplify(run * width + lane)
-    inner = substituted(body, {var: position})
-    return run, lane, (If(position < var.extent, inner),) if var.extent % width else inner
+def in_runs(var: Var, body: Body, widest: int, as_run: Callable[[Var, Body], Body]) -> Body:
+    """Split a loop into runs of lanes, and a shorter one for what is left over.
+
+    `as_run` gets the variable of the lanes in a run, and the body in its terms.
+    """
+    width = max(min(var.extent, widest), 1)
+    count, rest = divmod(var.extent, width)
+    run, lane, last = (
+        Var(f"{var.name}.run", count),
+        Var(f"{var.name}.lane", width),
+        Var(f"{var.name}.last", rest),
+    )
+    whole = as_run(lane, substituted(body, {var: simplify(run * width + lane)}))
+    left = as_run(last, substituted(body, {var: simplify(count * width + last)})) if rest else ()
+    return (*(whole if count == 1 else [For(run, whole)]), *left)
 
 
-def _run_width(extent: int, widest: int) -> int:
-    """The power of two that takes least time, given that what is left over runs lane by lane."""
-    widths = [1 << power for power in range(min(extent, widest).bit_length())]
-    return min(widths, key=lambda width: extent // width * (1 + 4 * width / widest) + 2 * (extent % width))
-
-
-def is_contiguous(loop: For) -> bool:
+def is_contiguous(loop: For, ignored: Collection[Buffer] = ()) -> bool:
     """Whether the loop steps through some buffer a cell at a time."""
-    return any(stride(cell.index, loop.var) in (1, -1) for cell, _ in accesses(loop.body))
+    cells = (cell for cell, _ in accesses(loop.body) if cell.buffer not in ignored)
+    return any(stride(cell.index, loop.var) in (1, -1) for cell in cells)
 
 
 def has_lanes(body: Body) -> bool:
     return any(isinstance(s, For) and s.parallel is ParallelType.VECTORIZE for s in statements(body))
 
 
-def innermost(body: Body, suits: Callable[[For], bool], change: Callable[[For], Statement]) -> Body:
+def innermost(body: Body, suits: Callable[[For], bool], change: Callable[[For], Body]) -> Body:
     """Change the innermost loops that suit. No other loop stays a Vectorize loop."""
 
-    def visit(statement: Statement) -> Statement:
-        result = map_bodies(statement, lambda inner: tuple(map(visit, inner)))
+    def visit(statement: Statement) -> Body:
+        result = map_bodies(statement, lambda inner: innermost(inner, suits, change))
         if not isinstance(result, For) or not isinstance(statement, For):
-            return result
+            return (result,)
         if not has_lanes(result.body) and suits(statement):
             return change(result)
         is_marked = result.parallel is ParallelType.VECTORIZE
-        return replace(result, parallel=ParallelType.UNROLL) if is_marked else result
+        return (replace(result, parallel=ParallelType.UNROLL) if is_marked else result,)
 
-    return tuple(map(visit, body))
-
-
-def vectorise_loops(body: Body, widest: int) -> Body:
-    """For code whose threads are not its lanes."""
-
-    def suits(loop: For) -> bool:
-        pays = loop.parallel is ParallelType.VECTORIZE or (loop.var.extent >= 4 and is_contiguous(loop))
-        return pays and is_independent(loop)
-
-    def change(loop: For) -> Statement:
-        run, lane, inner = in_runs(loop.var, loop.body, widest)
-        return For(run, (as_lanes(lane, inner),))
-
-    return innermost(body, suits, change)
+    return tuple(chain.from_iterable(map(visit, body)))

@@ -55,6 +55,8 @@ def pattern(index: Expr, lanes: Lanes) -> Pattern | None:
 def _atom_pattern(atom: Expr, lanes: Lanes) -> Pattern | None:
     if isinstance(atom, Var):
         return Pattern(Linear({}).expr(), lane_values(lanes, atom))
+    if isinstance(atom, Call) and atom.function in ("min", "max") and is_index(atom):
+        return _clamp_pattern(atom, lanes)
     division = division_by_constant(atom)
     if not division or not (inner := pattern(division[1], lanes)):
         return None
@@ -74,6 +76,15 @@ def _atom_pattern(atom: Expr, lanes: Lanes) -> Pattern | None:
     return Pattern(simplify(inner.base // divisor), (0,) * len(inner.offsets), holds)
 
 
+def _clamp_pattern(clamp: Call, lanes: Lanes) -> Pattern | None:
+    """Most runs of lanes do not reach the limit."""
+    limit, moving = sorted(clamp.args, key=lambda arg: varies(arg, lanes))
+    if varies(limit, lanes) or not (inner := pattern(moving, lanes)):
+        return None
+    clear = inner.base + max(inner.offsets) <= limit if clamp.function == "min" else limit <= inner.base
+    return Pattern(inner.base, inner.offsets, all_of([inner.holds, simplify(clear)]))
+
+
 def excess(condition: Expr) -> Expr | None:
     """For an inequality between indices, what is negative just where it holds."""
     if not isinstance(condition, Call) or condition.function not in ("lt", "le") or not is_index(condition):
@@ -82,7 +93,7 @@ def excess(condition: Expr) -> Expr | None:
     return left - right - int(condition.function == "le") if left.dtype is DType.INT64 else None
 
 
-def _excess_pattern(condition: Expr, lanes: Lanes) -> Pattern | None:
+def excess_pattern(condition: Expr, lanes: Lanes) -> Pattern | None:
     over = excess(condition)
     return None if over is None else pattern(over, lanes)
 
@@ -97,7 +108,7 @@ def in_all_lanes(condition: Expr, lanes: Lanes) -> Expr | None:
     """A test without lanes that passes only if the condition holds in all of them, if there is one."""
     tests = []
     for part in conjuncts(condition):
-        if over := _excess_pattern(part, lanes):
+        if over := excess_pattern(part, lanes):
             tests += [over.holds, simplify(over.base + max(over.offsets) < 0)]
         elif not varies(part, lanes):
             tests.append(part)
@@ -113,7 +124,7 @@ def in_no_lane(condition: Expr, lanes: Lanes) -> Expr:
     """A test without lanes that passes only if the condition fails in all of them."""
     test: Expr = FALSE
     for part in conjuncts(condition):
-        if over := _excess_pattern(part, lanes):
+        if over := excess_pattern(part, lanes):
             test = call("or", test, all_of([over.holds, over.base >= 0]))
         elif is_index(part) and not varies(part, lanes):
             test = call("or", test, call("not", part))

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from workbench.backends.cpu.facts import is_index, variables
+from workbench.backends.cpu.facts import buffers_written, is_index, variables
 from workbench.backends.cpu.lanes import rewritten
 from workbench.backends.cpu.patterns import excess
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr, all_of, cast, conjuncts
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Allocate, Body, Cell, For, If, Statement, VectorCopy, guarded, map_bodies
+from workbench.lower.kernel import (
+    Allocate,
+    Body,
+    Cell,
+    For,
+    If,
+    Statement,
+    Store,
+    VectorCopy,
+    expressions,
+    guarded,
+    map_bodies,
+    read,
+    statements,
+)
 
 
 def plain(body: Body) -> Body:
@@ -20,19 +34,38 @@ def plain(body: Body) -> Body:
     def without_element(expr: Expr) -> Expr:
         return Cell(expr.buffer, cast(expr.index, DType.INT64)) if isinstance(expr, Cell) else expr
 
-    return rewritten(tuple(_statements(body)), without_element)
+    return tuple(_statements(rewritten(tuple(_without_copies(body)), without_element)))
+
+
+def _without_copies(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        loop = statement.as_loop() if isinstance(statement, VectorCopy) else statement
+        yield map_bodies(loop, lambda inner: tuple(_without_copies(inner)))
 
 
 def _statements(body: Body) -> Iterator[Statement]:
     for statement in body:
-        statement = statement.as_loop() if isinstance(statement, VectorCopy) else statement
         statement = map_bodies(statement, lambda inner: tuple(_statements(inner)))
         if isinstance(statement, For) and statement.var.extent < 2:
             yield from statement.body * statement.var.extent
+        elif isinstance(statement, For) and _only_repeats(statement):
+            yield from statement.body
         elif isinstance(statement, If) and _is_unswitched(statement):
             yield from statement.otherwise
         elif not isinstance(statement, Allocate) or statement.buffer.memory is Memory.LOCAL:
             yield statement
+
+
+def _only_repeats(loop: For) -> bool:
+    """Whether each turn stores what the first did, as where a broadcast is inlined in its consumer's loop."""
+    inside = list(statements(loop.body))
+    if not all(isinstance(statement, Store | If) for statement in inside):
+        return False
+    if any(loop.var in variables(expr) for statement in inside for expr in expressions(statement)):
+        return False
+    return buffers_written(loop.body).isdisjoint(
+        cell.buffer for statement in inside for cell in read(statement)
+    )
 
 
 def _is_unswitched(branch: If) -> bool:

@@ -135,11 +135,18 @@ class ScalarCode(ABC):
                 self.loop(statement)
             case If(condition, body, otherwise):
                 self.choose(self.value(condition), partial(self.body, body), partial(self.body, otherwise))
-            case Require(condition, failure):
-                fail = partial(self.b.atomic_rmw, "max", self._word(Control.FAILURE), I64(failure + 1))
-                self.b.when(self.b.invert(self.value(condition)), lambda: fail("monotonic"))
+            case Require(condition):
+                self.b.when(self.b.invert(self.value(condition)), partial(self._fail, statement))
             case _:
                 raise AssertionError(f"{type(statement).__name__} should be gone by now")
+
+    def _fail(self, failed: Require) -> None:
+        def record() -> None:
+            for word, part in enumerate((Const(failed.failure), failed.index, failed.element), 1):
+                self.b.write(self._word(Control.FAILURE + word), DType.INT64, self.value(part))
+
+        was_taken = self.b.atomic_rmw("xchg", self._word(Control.FAILURE), I64(1), "monotonic")
+        self.b.when(self.b.compare("==", was_taken, 0), self.scope()(record))
 
     def loop(self, loop: For) -> None:
         self.repeat(loop, partial(self.body, loop.body))

@@ -1,0 +1,179 @@
+"""Control flow over vector lanes: the iterations of each Vectorize loop run at once.
+
+A body is written twice: without its predicates, for the runs of lanes that pass them all, and for the edges,
+where a mask says which lanes take part. Code under a mask runs only if some lane does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from llvmlite import ir
+
+from workbench.backends.cpu.builder import I32, I64, REGISTER_TYPES, Value, constant, lane_count
+from workbench.backends.cpu.edges import interior
+from workbench.backends.cpu.facts import cells_in, is_in_bounds, is_index
+from workbench.backends.cpu.jit import Target
+from workbench.backends.cpu.patterns import (
+    Lanes,
+    Pattern,
+    excess_pattern,
+    in_all_lanes,
+    in_no_lane,
+    lane_values,
+    varies,
+)
+from workbench.backends.cpu.scalar_code import ScalarCode
+from workbench.ir.axes import ParallelType
+from workbench.ir.scalars import FALSE, TRUE, Expr, Var, call
+from workbench.lower.kernel import Body, For, If, Kernel, Program, Require, Statement, expressions
+
+Code = Callable[[], Value]
+
+
+class LaneCode(ScalarCode):
+    def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
+        super().__init__(module, name, program, kernel, target)
+        self.lanes: Lanes = ()
+        self.mask: Value = None  # None where all lanes take part
+        self._at_edge = False
+
+    @property
+    def width(self) -> int:
+        return math.prod(lane.extent for lane in self.lanes)
+
+    def vector(self, expr: Expr) -> Value:
+        return self.b.splat(self.value(expr), self.width)
+
+    @contextmanager
+    def _with_lanes(self, lanes: Lanes, mask: Value) -> Iterator[None]:
+        outside = self.lanes, self.mask
+        with self.scope():
+            self.known = {expr: value for expr, value in self.known.items() if not lane_count(value)}
+            self.loaded = {expr: value for expr, value in self.loaded.items() if not lane_count(value)}
+            self.lanes, self.mask = lanes, mask
+            yield
+        self.lanes, self.mask = outside
+
+    def each_lane(self, turn: Callable[[Value], object]) -> None:
+        """A scalar loop over the lanes that take part. `turn` gets the number of each."""
+        b, lanes, number = self.b, self.lanes, I64(0)
+        taking_part = None if self.mask is None else b.spilled(self.mask, TRUE.dtype)
+        with self._with_lanes((), None), ExitStack() as loops:
+            for lane in lanes:
+                self.known[lane] = loops.enter_context(b.loop(lane.extent))
+                number = b.add(b.mul(number, I64(lane.extent)), self.known[lane])
+            if taking_part is None:
+                turn(number)
+            else:
+                b.when(taking_part(number), partial(turn, number))
+
+    def when(self, test: Expr, then: Code, otherwise: Code) -> Value:
+        """`test` is the same in all lanes."""
+        if test in (TRUE, FALSE):
+            return then() if test == TRUE else otherwise()
+        return self.choose(self.value(test), then, otherwise)
+
+    def _as_edge(self, code: Code) -> Value:
+        outside, self._at_edge = self._at_edge, True
+        result = code()
+        self._at_edge = outside
+        return result
+
+    def _masked(self, chosen: Value, code: Code, skipped: Value = None) -> Value:
+        """Run the code in the chosen lanes. If there are none, its value is `skipped`."""
+        outside = self.mask
+        self.mask = chosen if outside is None else self.b.and_(outside, chosen)
+        result = self.choose(self.b.any(self.mask), partial(self._as_edge, code), lambda: skipped)
+        self.mask = outside
+        return result
+
+    def _by_agreement(self, condition: Expr, all_: Code, none: Code, some: Code) -> Value:
+        """Branch three ways on how many lanes the condition holds in, if the indices tell that cheaply."""
+        everywhere = in_all_lanes(condition, self.lanes) if is_index(condition) else None
+        if everywhere is None or self._at_edge:
+            return some()
+        return self.when(everywhere, all_, partial(self.when, in_no_lane(condition, self.lanes), none, some))
+
+    def body(self, body: Body) -> None:
+        if not self.lanes or self._at_edge:
+            return super().body(body)
+        inside = interior(body, self.lanes)
+        edge = partial(self._as_edge, partial(self.body, body))
+        self.when(inside.test, partial(super().body, inside.body), edge)
+        return None
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Require) and any(varies(e, self.lanes) for e in expressions(statement)):
+            self._masked(self.b.invert(self.vector(statement.condition)), partial(self._fail_each, statement))
+        elif isinstance(statement, If) and varies(statement.condition, self.lanes):
+            sides = partial(self.body, statement.body), partial(self.body, statement.otherwise)
+            self._by_agreement(statement.condition, *sides, partial(self._both_sides, statement))
+        else:
+            super().statement(statement)
+
+    def _both_sides(self, branch: If) -> None:
+        chosen = self.vector(branch.condition)
+        self._masked(chosen, partial(self.body, branch.body))
+        if branch.otherwise:
+            self._masked(self.b.invert(chosen), partial(self.body, branch.otherwise))
+
+    def _fail_each(self, require: Require) -> None:
+        """What reads memory is passed on from its vector, so that no buffer has to leave the registers."""
+        parts = [part for part in (require.index, require.element) if cells_in(part)]
+        values = {part: self.b.spilled(self.vector(part), part.dtype) for part in parts}
+
+        def turn(lane: Value) -> None:
+            self.loaded = {part: at(lane) for part, at in values.items()}
+            self._fail(require)
+
+        self.each_lane(turn)
+
+    def loop(self, loop: For) -> None:
+        if loop.parallel is not ParallelType.VECTORIZE:
+            return super().loop(loop)
+        spread = [lane for lane in range(self.width) for _ in range(loop.var.extent)]
+        mask = None if self.mask is None else self.b.pick(self.mask, spread)
+        with self._with_lanes((*self.lanes, loop.var), mask):
+            self.body(loop.body)
+        return None
+
+    def compute(self, expr: Expr) -> Value:
+        if isinstance(expr, Var) and expr in self.lanes:
+            return ir.Constant(ir.VectorType(I64, self.width), list(lane_values(self.lanes, expr)))
+        if expr.dtype is TRUE.dtype and varies(expr, self.lanes):
+            over = excess_pattern(expr, self.lanes)
+            if over and over.holds == TRUE and max(over.offsets) < 1 << 30:
+                return self._is_negative(over)
+        return super().compute(expr)
+
+    def _is_negative(self, over: Pattern) -> Value:
+        """In 32 bits, which is the width of most masks."""
+        limit = self.value(call("min", call("max", -over.base, 0), max(over.offsets) + 1))
+        offsets = ir.Constant(ir.VectorType(I32, self.width), list(over.offsets))
+        return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, I32), self.width))
+
+    def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
+        whole = call("where", condition, then, otherwise)
+        if not varies(whole, self.lanes) or (self.is_harmless(then) and self.is_harmless(otherwise)):
+            return super().where(condition, then, otherwise)
+        sides = partial(self.vector, then), partial(self.vector, otherwise)
+        if not varies(condition, self.lanes):
+            return self.choose(self.value(condition), *sides)
+        return self._by_agreement(condition, *sides, partial(self._blend, condition, then, otherwise))
+
+    def _blend(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
+        def side(expr: Expr, chosen: Value) -> Value:
+            if self.is_harmless(expr):
+                return self.vector(expr)
+            unused = constant(ir.VectorType(REGISTER_TYPES[expr.dtype], self.width), 0)
+            return self._masked(chosen, partial(self.vector, expr), unused)
+
+        chosen = self.vector(condition)
+        return self.b.select(chosen, side(then, chosen), side(otherwise, self.b.invert(chosen)))
+
+    def is_harmless(self, expr: Expr) -> bool:
+        return all(cell in self.loaded or is_in_bounds(cell) for cell in cells_in(expr))
