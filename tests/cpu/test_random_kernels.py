@@ -22,6 +22,6 @@ def test_a_random_kernel_equals_the_interpreter(seed):
     program = random_program(seed)
     found, expected = arrays_for(program), arrays_for(program)
     failure = cpu.Compiled(program, TARGETS[seed % len(TARGETS)]).run(found, [3])
-    assert failure in (interpret(program, expected, [3]) or {None})
+    assert (failure and failure.failure) in (interpret(program, expected, [3]) or {None})
     for buffer, ours, theirs in zip(program.buffers, found, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, buffer.name)

@@ -24,6 +24,7 @@ from workbench.ir.ops import Reducer
 from workbench.ir.scalars import ZERO, Symbol, Var, all_of, call, cast, const
 from workbench.ir.tensors import Memory
 from workbench.lower import kernel as k
+from workbench.lower.failures import Witness
 
 
 def source(size, dtype=DType.FLOAT32, name="x"):
@@ -128,9 +129,9 @@ def test_inputs_may_be_read_only_misaligned_and_the_same(run):
 def test_scalars_of_every_type_and_counters_reach_the_kernel(run):
     launch, _, _ = launched(1, 1)
     symbols = tuple(Symbol(f"s{n}", dtype) for n, dtype in enumerate(DType))
-    values = [True, -5, 1 << 40, 0.5, -1.5, 0.25, 1e300]
-    outer, inner, y = Var("r", 2), Var("q", 3), result(6 * 7, DType.FLOAT64)
-    body = tuple(store(k.Cell(y, (outer * 3 + inner) * 7 + n), symbol) for n, symbol in enumerate(symbols))
+    values = [True, -5, 200, -300, 60000, -7, 1 << 31, 1 << 40, 1 << 63, 0.5, -1.5, 0.25, 1e300]
+    outer, inner, y = Var("r", 2), Var("q", 3), result(6 * 13, DType.FLOAT64)
+    body = tuple(store(k.Cell(y, (outer * 3 + inner) * 13 + n), symbol) for n, symbol in enumerate(symbols))
     repeats = k.Repeat(outer, (k.Repeat(inner, (k.Kernel("k", launch, body, (outer, inner)),)),))
     found = np.zeros(y.size)
     run(k.Program((repeats,), (y,), symbols), [found], values)
@@ -153,8 +154,8 @@ def test_an_empty_grid_or_loop_does_nothing(run):
 def test_a_failed_requirement_is_reported_for_that_run_alone(run):
     launch, _, tx = launched(1, 64)
     x = source(64)
-    program = program_of(launch, [k.Require(k.Cell(x, tx) < 1, 0, 0)], x, failures=("too large",))
-    assert run(program, [np.eye(1, 64, 37, "f4")[0]]) == 0
+    program = program_of(launch, [k.Require(k.Cell(x, tx) < 1, 0, 0, const(5), tx)], x)
+    assert run(program, [np.eye(1, 64, 37, "f4")[0]]) == Witness(0, 5, 37)
     assert run(program, [np.zeros(64, "f4")]) is None
 
 

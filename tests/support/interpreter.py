@@ -27,6 +27,7 @@ PRIMITIVES = {
     "min": np.minimum, "max": np.maximum, "pow": np.float_power,
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
+    "shl": np.left_shift, "shr": np.right_shift,
     "neg": np.negative, "round": np.rint, "erf": math.erf, "erfc": math.erfc,
 }  # fmt: skip
 

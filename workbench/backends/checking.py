@@ -91,10 +91,12 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
     findings = report._findings = check_program(
         program, arrays, [call.scalars[symbol] for symbol in lowered.scalars]
     )
+    if witness := findings.failure:  # first, since a broken promise causes the other faults
+        report.problems.append(program.failures[witness.failure].at(witness.index, witness.element))
     report.problems += findings.problems
     report.outputs = call.outputs_among(program, arrays)
-    if findings.failure is not None:
-        raise refusal("out-of-bounds", program.failures[findings.failure])
+    if witness:
+        return
     report._device = "the checker"
     if report.ok:
         runner = make_runner(call, backend)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from workbench.fusion import saving
 from workbench.fusion.exporting import Exporting
+from workbench.fusion.indirect import IndirectLoads
 from workbench.fusion.inspecting import Inspecting
 from workbench.fusion.layouts import Layouts
 from workbench.fusion.reproducing import Reproducing
-from workbench.fusion.running import Running
 from workbench.fusion.scheduling import Scheduling
 from workbench.fusion.segmenting import Segmenting
 from workbench.fusion.showing import Showing
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Fusion(Scheduling, Segmenting, Layouts, Tuning, Reproducing, Exporting, Inspecting, Showing, Running):
+class Fusion(
+    Scheduling, Segmenting, Layouts, Tuning, Reproducing, Exporting, Inspecting, Showing, IndirectLoads
+):
     """Tensors, their schedule, and every step that led to them."""
 
     @property

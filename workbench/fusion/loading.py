@@ -1,5 +1,44 @@
-from workbench.fusion.handle import TensorHandle
+"""The part of `Tensor` that says what happens where an index is out of bounds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+from workbench.fusion.handle import TensorHandle, ids_of
+from workbench.fusion.values import Scalar, expression, fusion_of, plain
+from workbench.ir.diagnostics import refusal
+from workbench.ir.loads import parse_policy, with_policy
+from workbench.schedule.arguments import integer
+from workbench.schedule.operators.compute import element
+from workbench.schedule.policies import OutOfBounds
+
+if TYPE_CHECKING:
+    from workbench.fusion.tensor import Tensor
 
 
 class Loading(TensorHandle):
-    """The part of `Tensor` that deals with its indirect loads."""
+    def load(self, indices: Any, out_of_bounds: str = "error", *, value: float = 0) -> Scalar:
+        """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`."""
+        listed = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
+        load = element(self._ir, [expression(index) for index in listed])
+        fusion = fusion_of(f"{self.name}.load", self, listed)
+        return Scalar(fusion, with_policy(load, out_of_bounds, _number(value)), self, listed)
+
+    def out_of_bounds(
+        self, policy: str, of: Tensor | str | None = None, *, value: float = 0, load: int | None = None
+    ) -> Self:
+        """Choose what this tensor's loads do where a computed index is out of bounds.
+
+        "error" fails the run, "clamp" reads the nearest element, "fill" gives `value` and reads nothing, and
+        "promise" leaves the test to `f.check()`. `of` picks the loads of one tensor, and `load` one of those.
+        """
+        source = None if of is None else ids_of(self._fusion, [of])[0]
+        number = None if load is None else integer(load, "The number of a load")
+        return self._take(OutOfBounds(self._id, parse_policy(policy), source, _number(value), number))
+
+
+def _number(value: Any) -> float:
+    if not isinstance(number := plain(value), int | float):
+        message = f"The fill value must be a number, not {value!r}. For any other, guard the load with where."
+        raise refusal("bad-argument", message)
+    return number

@@ -12,10 +12,12 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from workbench.ir.axes import AxisId, ParallelType
+from workbench.ir.diagnostics import Error
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Reducer, TensorId
-from workbench.ir.scalars import TRUE, Expr, Symbol, Var, find
+from workbench.ir.scalars import TRUE, ZERO, Expr, Symbol, Var, find
 from workbench.ir.tensors import Memory
+from workbench.lower.failures import Failure, Witness
 
 BLOCK_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
@@ -161,12 +163,16 @@ class GridSync:
 class Require:
     """Fail the run with `Program.failures[failure]` unless the condition holds.
 
-    The thread goes on, since the accesses that follow are kept in bounds anyway.
+    Only then are `index` and `element` evaluated, for the `Witness`. The thread goes on, since the accesses
+    that follow are kept in bounds anyway. Those after a promise are not, so only the checker tests one.
     """
 
     condition: Expr
     failure: int
     tensor: TensorId
+    index: Expr = ZERO
+    element: Expr = ZERO
+    is_promise: bool = False
 
 
 Statement = Allocate | Store | If | For | VectorCopy | Barrier | AllReduce | GridSync | Require
@@ -220,7 +226,31 @@ class Program:
     body: tuple[Kernel | Repeat, ...]
     buffers: tuple[Buffer, ...]  # the global ones: inputs, then outputs, then temporaries
     scalars: tuple[Symbol, ...] = ()  # passed at each launch; their names are identifiers
-    failures: tuple[str, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    def raise_if_failed(self, witness: Witness | None) -> None:
+        if witness:
+            raise Error(self.failures[witness.failure].at(witness.index, witness.element))
+
+    def trusting(self) -> Program:
+        """Without the tests of promises, as all but the checker run it."""
+
+        def trust(body: Body) -> Body:
+            kept = (s for s in body if not (isinstance(s, Require) and s.is_promise))
+            return tuple(map_bodies(statement, trust) for statement in kept)
+
+        def inside(item: Kernel | Repeat) -> Kernel | Repeat:
+            if isinstance(item, Kernel):
+                return replace(item, body=trust(item.body))
+            return replace(item, body=tuple(map(inside, item.body)))
+
+        if not any(failure.is_promise for failure in self.failures):
+            return self
+        return replace(self, body=tuple(map(inside, self.body)))
+
+    @property
+    def can_fail(self) -> bool:
+        return not all(failure.is_promise for failure in self.failures)
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -265,8 +295,10 @@ def expressions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case Store(cells, values):
             return *cells, *values
-        case If(condition) | Require(condition):
+        case If(condition):
             return (condition,)
+        case Require(condition, index=index, element=element):
+            return condition, index, element
         case VectorCopy(target, source):
             return target, source
         case AllReduce(cells):
@@ -306,8 +338,12 @@ def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
         match statement:
             case Store(cells, values):
                 return replace(statement, cells=tuple(map(cell, cells)), values=tuple(map(change, values)))
-            case If(condition) | Require(condition):
+            case If(condition):
                 return replace(statement, condition=change(condition))
+            case Require(condition, index=index, element=element):
+                return replace(
+                    statement, condition=change(condition), index=change(index), element=change(element)
+                )
             case VectorCopy(target, source):
                 return replace(statement, target=cell(target), source=cell(source))
             case AllReduce(cells):

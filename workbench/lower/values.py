@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from workbench.analysis.ranges import ranges
 from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.ops import Load, TensorId
+from workbench.ir.loads import clamped
+from workbench.ir.ops import Checked, Load, Policy, TensorId
 from workbench.ir.scalars import (
     FALSE,
     TRUE,
+    ZERO,
     Call,
+    Const,
     Expr,
     Symbol,
     Var,
@@ -20,15 +24,18 @@ from workbench.ir.scalars import (
     const,
     substitute,
 )
-from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Tensor
+from workbench.lower.binding import dense_strides
+from workbench.lower.failures import Failure
 from workbench.lower.indexing import within
 from workbench.lower.kernel import Require
 from workbench.lower.plan import Plan
-from workbench.lower.proof import counterexample, is_static, simplified_if_static, value_at
+from workbench.lower.proof import Point, counterexample, is_static, simplified_if_static, unproven, value_at
 from workbench.lower.reads import Distance, Read, ReaderIndices
 from workbench.lower.sources import find_source
 from workbench.lower.stages import Stage
+from workbench.lower.storage import offset
+from workbench.schedule.policies import OutOfBounds, computed_axes
 
 
 @dataclass
@@ -39,8 +46,20 @@ class Findings:
     distances: dict[tuple[TensorId, Stage], Distance] = field(
         default_factory=dict
     )  # from a tensor to a reader
-    failures: list[str] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     scalars: dict[Symbol, Symbol] = field(default_factory=dict)  # from the user's name to the kernel's
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """One index of a read of the tensor called `label`, which must be below `size`."""
+
+    read: Load | Checked
+    index: Expr
+    label: str
+    axis: int
+    size: int
+    policy: Policy = Policy.ERROR
 
 
 class BodyLowering:
@@ -50,10 +69,15 @@ class BodyLowering:
         self._findings = findings
         self._known = ReaderIndices(stage, plan.space)
         self._done: dict[tuple[Expr, Expr], Expr] = {}
+        self._entry: Expr = TRUE
         self.requirements: list[Require] = []
 
     def lower(self, expr: Expr, guard: Expr) -> Expr:
-        """`guard` holds wherever `expr` is evaluated."""
+        """`guard` holds wherever `expr`, and the `requirements` that it adds, are evaluated."""
+        self._entry = guard
+        return self._value(expr, guard)
+
+    def _value(self, expr: Expr, guard: Expr) -> Expr:
         if (expr, guard) not in self._done:
             self._done[expr, guard] = self._lower(expr, guard)
         return self._done[expr, guard]
@@ -61,16 +85,20 @@ class BodyLowering:
     def _lower(self, expr: Expr, guard: Expr) -> Expr:
         if isinstance(expr, Load):
             return self._load(expr, guard)
+        if isinstance(expr, Checked):
+            site = Site(expr, expr.index, expr.label, expr.axis, self._plan.binding.evaluate(expr.size))
+            self._bounded(site, simplified_if_static(self._value(expr.index, guard)), guard)
+            return self._value(expr.value, guard)
         if isinstance(expr, Call) and expr.function == "where":
-            condition = simplified_if_static(self.lower(expr.args[0], guard))
+            condition = simplified_if_static(self._value(expr.args[0], guard))
             if condition in (TRUE, FALSE):
-                return self.lower(expr.args[1 if condition == TRUE else 2], guard)
-            chosen = self.lower(expr.args[1], all_of([guard, condition]))
+                return self._value(expr.args[1 if condition == TRUE else 2], guard)
+            chosen = self._value(expr.args[1], all_of([guard, condition]))
             return call(
-                "where", condition, chosen, self.lower(expr.args[2], all_of([guard, call("not", condition)]))
+                "where", condition, chosen, self._value(expr.args[2], all_of([guard, call("not", condition)]))
             )
         if expr.children:
-            return expr.with_children(tuple(self.lower(child, guard) for child in expr.children))
+            return expr.with_children(tuple(self._value(child, guard) for child in expr.children))
         leaf = self._stage.at_this_point(expr)
         if isinstance(leaf, Symbol):
             if leaf not in self._findings.scalars:
@@ -79,62 +107,92 @@ class BodyLowering:
         return leaf
 
     def _load(self, load: Load, guard: Expr) -> Expr:
-        tensor, storage = self._plan.state[load.tensor], self._plan.storage[load.tensor]
-        premise = all_of(filter(is_static, conjuncts(guard)))
-        element, data = list(self._stage.wanted(load, tensor)), dict[Var, Expr]()
-        for axis, (index, size) in enumerate(
-            zip(load.indices, self._plan.binding.shape(tensor), strict=True)
-        ):
-            if not is_static(element[axis]):
-                # An index that comes from data may be any: the proof has to hold for each.
-                element[axis] = anywhere = Var(f"any{axis}", max(size, 1))
-                data[anywhere] = self._checked(self.lower(index, guard), tensor, axis, size, guard)
-            elif not load.is_in_step(
-                axis, tensor.axes[tensor.visible[axis]].is_broadcast
-            ) and not self._is_in_bounds(element, tensor, axis, size, premise):
-                return storage.cell(
-                    [simplify(substitute(index, data)) if is_static(index) else const(0) for index in element]
-                )
-        element = [
-            const(0) if size == 1 else index
-            for index, size in zip(element, storage.buffer.shape, strict=True)
-        ]
-        if storage.buffer.size == 0:
-            return const(0, load.dtype)
-        writer = None
-        if tensor.id in self._plan.nest.stage_of:  # else it is complete before this kernel starts
-            source = find_source(Read(self._plan, self._stage, self._known, tensor, element, premise))
-            self._findings.problems += [source.problem] if source.problem else []
-            distances, edge = self._findings.distances, (tensor.id, self._stage)
-            distances[edge] = max(distances.get(edge, Distance.THREAD), source.distance)
-            writer = source.writer
-        return substitute(storage.cell(element, writer), data)
+        tensor, binding = self._plan.state[load.tensor], self._plan.binding
+        storage, shape = self._plan.storage[load.tensor], binding.shape(tensor)
+        element, data, inside = list(self._stage.wanted(load, tensor)), dict[Var, Expr](), list[Expr]()
+        premises = list(filter(is_static, conjuncts(guard)))
+        for axis in computed_axes(self._plan.state, load):
+            site = Site(load, load.indices[axis], tensor.name, axis, shape[axis], load.policy)
+            index = element[axis] if is_static(element[axis]) else self._value(site.index, guard)
+            if (bounded := self._bounded(site, index, guard)) is None:
+                return storage.cell([x if is_static(x) else ZERO for x in element])
+            index, test = bounded
+            inside.append(test)
+            element[axis] = self._for_proof(site, index, data)
+            premises += within(element[axis], site.size)
+        otherwise = load.fill or const(0, load.dtype)
+        if storage.buffer.size == 0 or 0 in shape or all_of(inside) == FALSE:
+            return otherwise
+        element = [ZERO if size == 1 else x for x, size in zip(element, storage.buffer.shape, strict=True)]
+        writer = self._writer(tensor, element, premises) if tensor.id in self._plan.nest.stage_of else None
+        cell = substitute(storage.cell(element, writer), data)
+        return cell if all_of(inside) == TRUE else call("where", all_of(inside), cell, otherwise)
 
-    def _checked(self, index: Expr, tensor: Tensor, axis: int, size: int, guard: Expr) -> Expr:
-        """An index from data is tested as the kernel runs, and clamped so that the load stays safe."""
-        self._findings.failures.append(
-            f"{self._stage.tensor.name} read {tensor.name} out of bounds: an index "
-            f"along axis {axis} was not in "
-            f"0 to {size - 1}. Clamp the index, or guard the load with where."
-        )
-        holds = all_of(within(index, size))
+    def _writer(
+        self, tensor: Tensor, element: Sequence[Expr], premises: Sequence[Expr]
+    ) -> Mapping[Var, Expr]:
+        premise = all_of(premises)
+        source = find_source(Read(self._plan, self._stage, self._known, tensor, element, premise))
+        self._findings.problems += [source.problem] if source.problem else []
+        distances, edge = self._findings.distances, (tensor.id, self._stage)
+        distances[edge] = max(distances.get(edge, Distance.THREAD), source.distance)
+        return source.writer
+
+    def _for_proof(self, site: Site, index: Expr, data: dict[Var, Expr]) -> Expr:
+        """An index from data may be any, so a variable stands for it: the proof has to hold for each."""
+        if is_static(index):
+            return index
+        anywhere = Var(f"any{site.axis}", max(site.size, 1))
+        data[anywhere] = index
+        return anywhere
+
+    def _bounded(self, site: Site, index: Expr, guard: Expr) -> tuple[Expr, Expr] | None:
+        """The index to read at, and the test that the read stands under. None if it is surely out of bounds."""
+        tests, premise = within(index, site.size), all_of(filter(is_static, conjuncts(guard)))
+        if is_static(index) and not unproven(premise, tests):
+            return index, TRUE
+        found = ranges(self._plan.state, self._plan.binding.values)
+        if found.is_in_range(self._stage.tensor, site.read, site.axis, site.size):
+            return index, TRUE
+        test, nearest = simplified_if_static(all_of(tests)), clamped(index, Const(site.size))
+        if site.policy is Policy.FILL:
+            return index, test
+        if site.policy is Policy.CLAMP and site.size:
+            return simplified_if_static(nearest), TRUE
+        if is_static(index):
+            if (point := counterexample(premise, tests)) is None:
+                return index, TRUE
+            if is_static(guard):
+                self._findings.problems.append(self._refusal(site, index, point))
+                return None
+        self._require(site, index, test, guard)
+        if site.policy is Policy.PROMISE:
+            return index, TRUE
+        return (index, test) if is_static(index) else (nearest, TRUE)
+
+    def _require(self, site: Site, index: Expr, holds: Expr, guard: Expr) -> None:
+        stage, failure = self._stage, self._failure(site)
         for condition in reversed(conjuncts(guard)):
-            if condition not in conjuncts(self._stage.work_test):
+            if condition not in conjuncts(self._entry):
                 holds = call("where", condition, holds, TRUE)
-        self.requirements.append(Require(holds, len(self._findings.failures) - 1, self._stage.tensor.id))
-        return call("max", call("min", index, size - 1), 0)
+        element = offset(stage.element, dense_strides(failure.shape))
+        number = len(self._findings.failures)
+        self._findings.failures.append(failure)
+        self.requirements.append(Require(holds, number, stage.tensor.id, index, element, failure.is_promise))
 
-    def _is_in_bounds(
-        self, element: Sequence[Expr], tensor: Tensor, axis: int, size: int, premise: Expr
-    ) -> bool:
-        if (point := counterexample(premise, within(element[axis], size))) is None:
-            return True
-        reader = self._stage.tensor
-        at = ", ".join(str(value_at(index, point)) for index in self._stage.element)
-        message = (
-            f"{reader.name}[{at}] reads {tensor.name} out of bounds: at index "
-            f"{value_at(element[axis], point)} "
-            f"along axis {axis}, which has {size} elements. Make {reader.name} smaller, or clamp the index."
+    def _failure(self, site: Site) -> Failure:
+        reader, sources = self._stage.tensor, [site.read.tensor] if isinstance(site.read, Load) else []
+        fixes = tuple(OutOfBounds(reader.id, p, of) for of in sources for p in (Policy.CLAMP, Policy.FILL))
+        shape, is_promise = self._plan.binding.shape(reader), site.policy is Policy.PROMISE
+        return Failure(
+            reader.name, shape, site.label, site.axis, site.size, is_promise, (reader.id, *sources), fixes
         )
-        self._findings.problems.append(Diagnostic("out-of-bounds", message, (reader.id, tensor.id)))
-        return False
+
+    def _refusal(self, site: Site, index: Expr, point: Point) -> Diagnostic:
+        reader, failure = self._stage.tensor, self._failure(site)
+        at = ", ".join(str(value_at(part, point)) for part in self._stage.element)
+        message = (
+            f"{reader.name}[{at}] reads {site.label} out of bounds: at index {value_at(index, point)} along "
+            f"axis {site.axis}, which has {site.size} elements. Make {reader.name} smaller, or clamp the index."
+        )
+        return Diagnostic("out-of-bounds", message, failure.tensors, fixes=failure.fixes)

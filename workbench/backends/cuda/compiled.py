@@ -30,7 +30,7 @@ _REGISTER_GRANULE = 256
 
 class CudaModule:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self._program = program.trusting()
         self.source = with_prelude(kernels_text(program))
 
     @cached_property

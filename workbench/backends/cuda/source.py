@@ -13,6 +13,7 @@ from workbench.backends.cuda.expressions import Speller, fits_32_bits
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Expr, Symbol, Var
 from workbench.ir.tensors import Memory
+from workbench.lower.failures import RECORD_WORDS
 from workbench.lower.kernel import (
     LAUNCH_NAMES,
     Barrier,
@@ -34,12 +35,13 @@ from workbench.lower.kernel import (
 from workbench.lower.printing import Line, joined, line_for, loop_header
 from workbench.lower.proof import is_static
 
-FAILURE = Buffer("failure", DType.INT32, 1, Memory.GLOBAL)  # one more than the number of a failed `Require`
+FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
+_ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
 Parameter = Buffer | Symbol | Var
 
 
 def launch_parameters(program: Program) -> tuple[Buffer | Symbol, ...]:
-    return *program.buffers, *([FAILURE] if program.failures else []), *program.scalars
+    return *program.buffers, *([FAILURE] if program.can_fail else []), *program.scalars
 
 
 def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]:
@@ -56,6 +58,7 @@ def kernels_text(program: Program, is_simulated: bool = False) -> str:
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
+    program = program.trusting()
     for kernel in program.kernels:
         yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
     yield from map(Line, _launcher_heading(program))
@@ -69,7 +72,7 @@ def _launcher_heading(program: Program) -> Iterator[str]:
     yield ""
     for item in parameters:
         about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, Buffer) else item.dtype
-        yield f"    {item.name}: {about}"
+        yield f"    {item.name}: {_ABOUT_FAILURE if item == FAILURE else about}"
     yield '    """'
 
 
@@ -185,9 +188,10 @@ class _KernelWriter:
                 yield line(f"if {speller.text(condition)}:")
                 yield from _indented(self._block(body, named))
                 yield from (Line("else:"), *_indented(self._block(otherwise, named))) if otherwise else ()
-            case Require(condition, failure):
-                yield line(f"if not ({speller.text(condition)}):")
-                yield Line(f"    {FAILURE.name}[0] = {failure + 1}", statement)
+            case Require(condition, failure, _, index, element):
+                name, witness = FAILURE.name, f"{failure}, {speller.text(index)}, {speller.text(element)}"
+                yield line(f"if not ({speller.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
+                yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
             case Barrier():
                 yield line("cuda.syncthreads()")
 

@@ -15,10 +15,15 @@ _MARGIN = 2  # the bounds take one operand at a time, so they are only first-ord
 
 
 def mismatches(
-    state: State, outputs: Sequence[Array], expected: Sequence[Estimate], device: str
+    state: State,
+    outputs: Sequence[Array],
+    expected: Sequence[Estimate],
+    device: str,
+    picks: Sequence[Sequence[Array]] | None = None,
 ) -> list[Diagnostic]:
+    """Where `outputs` and `expected` hold only a sample, `picks` has its indices along each axis."""
     problems = []
-    for id_, output, reference in zip(state.outputs, outputs, expected, strict=True):
+    for place, (id_, output, reference) in enumerate(zip(state.outputs, outputs, expected, strict=True)):
         tensor = state[id_]
         with np.errstate(all="ignore"):
             allowed = 0 if reference.error is None else _MARGIN * reference.error
@@ -30,6 +35,7 @@ def mismatches(
             )
         if wrong.any():
             at = np.unravel_index(np.argmax(wrong), wrong.shape)
+            where = [pick[i] for pick, i in zip(picks[place], at, strict=True)] if picks else at
             drifts = tensor.dtype.is_float and np.isfinite([reference.value[at], float(output[at])]).all()
             hint = (
                 " Rounding adds up in a long serial reduction: try rfactor."
@@ -37,10 +43,10 @@ def mismatches(
                 else ""
             )
             message = (
-                f"{tensor.name}[{', '.join(map(str, at))}] is {output[at]} on {device}, "
+                f"{tensor.name}[{', '.join(map(str, where))}] is {output[at]} on {device}, "
                 "but the reference gives "
                 f"{reference.value[at]}. {np.count_nonzero(wrong):,} of {wrong.size:,} "
-                f"elements are off.{hint}"
+                f"{'sampled ' if picks else ''}elements are off.{hint}"
             )
             problems.append(Diagnostic("wrong-value", message, (id_,)))
     return problems

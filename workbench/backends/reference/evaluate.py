@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from workbench.backends.reference.arithmetic import Arithmetic, Estimate, workin
 from workbench.backends.reference.bounds import filled, inside
 from workbench.ir.axes import AxisId, Merge, Split
 from workbench.ir.diagnostics import refusal
-from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, TensorId
+from workbench.ir.ops import Checked, Load, Mapped, Position, Reduced, TensorId
 from workbench.ir.scalars import Call, Const, Expr, Symbol, walk
 from workbench.ir.tensors import Tensor
 
@@ -145,10 +146,12 @@ class Slab:
         return totals if op.epilogue is None else [self._finished(op.epilogue, totals[0], axes)]
 
     def _finished(self, epilogue: Expr, total: Estimate, axes: tuple[int, ...]) -> Estimate:
-        ranges = [range(1) if k in axes else whole for k, whole in enumerate(self._ranges)]
-        elements = Slab(self._tensor, ranges, self._arguments, self._arithmetic, self._done)
+        elements, first = copy.copy(self), np.zeros([1] * len(self._shape), int)
+        elements._shape = tuple(1 if k in axes else size for k, size in enumerate(self._shape))
+        elements._mesh = tuple(first if k in axes else along for k, along in enumerate(self._mesh))
+        elements._known = {}
         elements._total = total.map(lambda part: np.expand_dims(part, axes))
-        value = _stretched(elements._value(epilogue, elements._exists), elements._shape)
+        value = _stretched(elements._value(epilogue, _EVERYWHERE), elements._shape)
         return value.map(lambda part: part.squeeze(axes))
 
     def _value(self, expr: Expr, active: Array) -> Estimate:
@@ -207,12 +210,12 @@ class Slab:
             self._arguments.binding.shape(producer),
         )
         valid = inside(load, self._tensor, producer, shape, indices, active, self._mesh)
-        return filled(load, valid, self._nearest(load, source, indices))
+        return filled(load, valid, self._nearest(load, source, indices, bool(valid.all())))
 
-    def _nearest(self, load: Load, source: Estimate, indices: Sequence[Array]) -> Estimate:
+    def _nearest(self, load: Load, source: Estimate, indices: Sequence[Array], is_inside: bool) -> Estimate:
         if source.value.size == 0:
             return Estimate(working(0, load.dtype))
-        is_plain = load.policy in (Policy.ERROR, Policy.PROMISE) and len(indices) == len(self._mesh)
+        is_plain = is_inside and len(indices) == len(self._mesh)
         if is_plain and all(a is b for a, b in zip(indices, self._mesh, strict=True)):
             sizes = zip(self._ranges, source.value.shape, strict=True)
             box = tuple(slice(None) if size == 1 else slice(r.start, r.stop) for r, size in sizes)

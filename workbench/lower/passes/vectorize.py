@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.ops import OpKind
 from workbench.ir.scalars import TRUE, ZERO, Expr, all_of, as_int, call, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
-from workbench.ir.tensors import Memory
+from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.kernel import (
     Allocate,
     Body,
@@ -17,6 +18,7 @@ from workbench.lower.kernel import (
     Cell,
     For,
     If,
+    Require,
     Role,
     Statement,
     Store,
@@ -91,7 +93,7 @@ class Vectorizer:
                 "output of a cache_before."
             )
         targets = {cell.buffer for store in stores for cell in store.cells}
-        is_independent = all(isinstance(statement, Store | If) for statement in inside) and not any(
+        is_independent = all(isinstance(statement, Store | If | Require) for statement in inside) and not any(
             cell.buffer in targets for store in stores for cell in read(store)
         )
         return For(
@@ -114,6 +116,9 @@ class Vectorizer:
             )
             return (loop,)
         if reason := self._obstacle(loop, test, first_test, (target, source)):
+            if _is_of_a_stage(owner := self._state[tensor]):
+                self.notes.append(f"On a GPU, {owner.name} is moved element by element: {reason}.")
+                return (loop,)
             self._refuse(loop, tensor, reason)
             if width * target.dtype.itemsize > WIDEST_ACCESS or width & (width - 1):
                 return (loop,)
@@ -179,6 +184,11 @@ class Vectorizer:
                 "Use a factor that does"
             )
         return None
+
+
+def _is_of_a_stage(tensor: Tensor) -> bool:
+    """TVM and Halide vectorize what they can, where nvFuser refuses."""
+    return bool(tensor.is_stage or tensor.placement or (tensor.op and tensor.op.kind is OpKind.COMPUTE))
 
 
 def _is_vectorized(statement: Statement) -> bool:

@@ -85,7 +85,7 @@ IrBuilder TensorView TensorViewBuilder makeContigConcreteTensor testValidate Ker
 FusionExecutorCache SetSelector IterDomain Slice
 """
 _CALLS = " ".join([*_OPS.values(), *_STEPS.values()])
-_ATEN_TYPES = dict(zip(DType, ("Bool", "Int", "Long", "Half", "BFloat16", "Float", "Double"), strict=True))
+_ATEN_TYPES = DTYPE_NAMES | {DType.INT32: "Int", DType.INT64: "Long"}
 
 
 def _braced(values: Iterable[object]) -> str:

@@ -28,7 +28,8 @@ from workbench.schedule.operators import OPERATORS
 from workbench.schedule.operators.formulas import FORMULAS
 from workbench.schedule.transforms import SetAllocationOrder
 
-DTYPE_NAMES = dict(zip(DType, ("Bool", "Int32", "Int", "Half", "BFloat16", "Float", "Double"), strict=True))
+_DTYPES = "Bool Char Byte Short UInt16 Int32 UInt32 Int UInt64 Half BFloat16 Float Double"
+DTYPE_NAMES = dict(zip(DType, _DTYPES.split(), strict=True))
 _UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
 
 
@@ -50,6 +51,12 @@ class Writer(Formatter, ABC):
     def __init__(self, trace: Trace) -> None:
         self.trace, self.final = trace, trace.state
         self.state = self.final
+        for tensor in self.final:
+            if tensor.dtype.is_integer and tensor.dtype not in (DType.INT32, DType.INT64):
+                message = (
+                    f'{tensor.name} is {tensor.dtype}, which {self.title} cannot take. Export it as "python".'
+                )
+                raise refusal("cannot-export", message, tensors=[tensor.id])
         self.sizes = example_sizes(self.final)
         self.lines: list[str] = []
         self.notes = dict.fromkeys(f"Left out of the selection: {summary}" for summary in trace.left_out)

@@ -1,0 +1,51 @@
+"""What the reference does where an index is out of bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.backends.arrays import Array
+from workbench.backends.reference.arithmetic import Estimate, working
+from workbench.ir.diagnostics import refusal
+from workbench.ir.ops import Load, Policy
+from workbench.ir.tensors import Tensor
+
+
+def inside(
+    load: Load,
+    reader: Tensor,
+    producer: Tensor,
+    shape: Sequence[int],
+    indices: Sequence[Array],
+    active: Array,
+    mesh: Sequence[Array],
+) -> Array:
+    """Where the indices are in bounds. `mesh` has the reader's position along each of its logical axes."""
+    valid = np.asarray(True)
+    for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
+        if load.is_in_step(axis, producer.axes[producer.visible[axis]].is_broadcast):
+            continue
+        fits = (index >= 0) & (index < size)
+        valid = valid & fits
+        if load.policy is Policy.FILL or (load.policy is Policy.CLAMP and size):
+            continue
+        outside, index, *positions = np.broadcast_arrays(active & ~fits, index, *mesh)
+        if outside.any():
+            first = np.unravel_index(np.argmax(outside), outside.shape)
+            at = [p[first] for p, id_ in zip(positions, reader.logical, strict=True) if id_ in reader.visible]
+            message = (
+                f"{reader.name}[{', '.join(map(str, at))}] reads {producer.name} out of bounds: at index "
+                f"{index[first]} along axis {axis}, which has {size} elements."
+            )
+            kind = "broken-promise" if load.policy is Policy.PROMISE else "out-of-bounds"
+            raise refusal(kind, message, tensors=[reader.id, producer.id])
+    return valid
+
+
+def filled(load: Load, valid: Array, nearest: Estimate) -> Estimate:
+    if load.fill is None:
+        return nearest
+    value = np.where(valid, nearest.value, working(load.fill.value, load.dtype))
+    return Estimate(value, None if nearest.error is None else np.where(valid, nearest.error, 0))
