@@ -111,9 +111,12 @@ from workbench.fusion.sweeping import sweep
 from workbench.fusion.tensor import Tensor
 from workbench.ir.diagnostics import Error
 from workbench.measure.plots import plot
+from workbench.teaching import goals
+from workbench.teaching.exercise import Exercise
 
 __all__ = [
     "Error",
+    "Exercise",
     "Fusion",
     "Tensor",
     "abs",
@@ -158,6 +161,7 @@ __all__ = [
     "gather",
     "ge",
     "gelu",
+    "goals",
     "gt",
     "index_select",
     "isfinite",

@@ -116,7 +116,7 @@ def test_a_cut_parts_axes_that_one_kernel_would_confuse():
     f.segment(turned)
     out.merge(0).split(0, 4).propagate()
     f.inline_most()
-    assert_computes(f, lambda x: [x + x.T])
+    assert_computes(f, lambda x: x + x.T)
 
 
 @pytest.mark.parametrize("seed", range(24))

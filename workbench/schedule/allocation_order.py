@@ -117,6 +117,7 @@ def _keep(recorder: Recorder, output: Tensor, needs: list[OrderChoice]) -> None:
             recorder.do(ChooseOrder(copied, replace(need, path=(*need.path[:-1], copied))))
             recorder.do(Cut((copied,)))
             output = recorder.state[output.id]
-            reason = f"{clash}, so it is written to {recorder.state[copied].name}, and a second kernel copies that."
+            between = recorder.state[copied].name
+            reason = f"{clash}, so it is written to {between}, and a second kernel copies that."
             kept = replace(kept, order=tuple(map(output.logical.index, in_memory(output))), reason=reason)
     recorder.do(ChooseOrder(output.id, kept))

@@ -1,0 +1,137 @@
+import pytest
+
+import workbench as wb
+from workbench import goals
+
+
+def chain(op=wb.exp, shape=(16, 64)):
+    f = wb.Fusion()
+    f.output(wb.neg(op(f.input("x", shape), name="inner"), name="out"))
+    return f
+
+
+def fuse(f):
+    f.inline_most()
+
+
+def exercise(*asked, **options):
+    return wb.Exercise("Fuse", "Do it.", start=chain, goals=asked, solution=fuse, **options)
+
+
+def across_threads(f, axis):
+    f.inline_most()
+    f["out"].parallelize(axis, "TIDx").parallelize(1 - axis, "BIDx")
+
+
+def test_any_schedule_that_meets_the_goals_passes():
+    fusing = exercise(goals.one_loop_nest(), goals.buffers_at_most(64))
+    by_rows = fusing.start()
+    by_rows["inner"].inline_at(1)
+    assert fusing.check(by_rows)
+    assert fusing.check(fusing.solved()).passed
+
+
+def test_a_miss_says_what_was_found():
+    verdict = exercise(goals.one_loop_nest(), goals.buffers_at_most(64)).check(chain())
+    assert not verdict
+    assert repr(verdict).splitlines() == [
+        "Fuse: not yet",
+        "  ✓ right values",
+        "  ✗ one loop nest: it has 2",
+        "  ✗ no buffer above 64 elements: the most is 1,024, for inner",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (lambda: chain(wb.sin), "something other"),
+        (lambda: chain(shape=(16, 32)), "x"),
+        (wb.Fusion, "no output"),
+    ],
+)
+def test_changing_the_question_is_no_answer(other, words):
+    verdict = exercise().check(other())
+    assert not verdict
+    assert words in verdict.marks[0].found
+
+
+def test_a_faulty_schedule_leaves_the_other_goals_unjudged():
+    f = chain()
+    f["inner"].parallelize(1, "TIDx")
+    f["out"].parallelize(0, "TIDx")
+    verdict = exercise(goals.threads_at_least(2)).check(f)
+    assert [mark.is_met for mark in verdict.marks] == [False, None]
+    assert "sync is missing" in repr(verdict)
+
+
+def vectorized(f):
+    f["x"].cache_after(name="loaded")
+    f["out"].cache_before()
+    f["out"].split(1, 4).propagate()
+    f["loaded"].parallelize(2, "Vectorize")
+    f["out"].parallelize(2, "Vectorize")
+
+
+def through_shared_memory(f, axis):
+    f["inner"].set_memory("shared")
+    for name in ("inner", "out"):
+        f[name].parallelize(axis, "TIDx")
+
+
+@pytest.mark.parametrize(
+    ("goal", "good", "bad"),
+    [
+        (goals.loops("out", [16, 8, 8]), lambda f: f["out"].split(1, 8), lambda f: f["out"].split(1, 4)),
+        (goals.kernels_at_most(1), fuse, lambda f: f.segment("inner")),
+        (goals.traffic_at_most(2 * 16 * 64 * 4), fuse, lambda f: f.segment("inner")),
+        (goals.threads_at_least(64), lambda f: across_threads(f, 1), lambda f: across_threads(f, 0)),
+        (goals.blocks_at_least(64), lambda f: across_threads(f, 0), lambda f: across_threads(f, 1)),
+        (goals.sectors_at_most(4), lambda f: across_threads(f, 1), lambda f: across_threads(f, 0)),
+        (goals.vectors_of(4, ["x", "out"]), vectorized, fuse),
+        (goals.recomputation_at_most(1), fuse, lambda f: f["out"].parallelize(0, "BIDx")),
+        (
+            goals.bank_conflicts_at_most(0),
+            lambda f: through_shared_memory(f, 1),
+            lambda f: through_shared_memory(f, 0),
+        ),
+        (goals.that("inlined", lambda f: f["inner"].inline_position), fuse, lambda f: None),
+    ],
+    ids=lambda value: getattr(value, "text", ""),
+)
+def test_each_goal_tells_good_from_bad(goal, good, bad):
+    for schedule, expected in [(good, True), (bad, False)]:
+        schedule(f := chain())
+        assert [mark.is_met for mark in exercise(goal).check(f).marks] == [True, expected]
+
+
+def test_hints_come_one_at_a_time_and_then_the_solution(capsys):
+    fusing = exercise(hints=["first", "second"])
+    fusing.hint()
+    assert capsys.readouterr().out == "Hint 1 of 2: first\n"
+    fusing.hint()
+    fusing.hint()
+    assert "no more hints" in capsys.readouterr().out
+    fusing.solution()
+    assert capsys.readouterr().out == "def fuse(f):\n    f.inline_most()\n"
+
+
+def test_a_solution_with_no_source_is_shown_as_steps(capsys):
+    wb.Exercise("Fuse", "", start=chain, solution=eval("lambda f: f.inline_most()")).solution()
+    assert capsys.readouterr().out == "f.inline_most()\n"
+
+
+def test_a_teachers_text_stays_text():
+    odd = wb.Exercise("<b>", "<script>", start=chain, goals=[goals.that("<img>", bool)], solution=fuse)
+    for html in (odd._repr_html_(), odd.check(chain())._repr_html_()):
+        assert "&lt;img&gt;" in html
+        assert "<script>" not in html
+
+
+def test_a_malformed_exercise_says_what_to_write():
+    with pytest.raises(wb.Error, match="must be functions"):
+        wb.Exercise("Fuse", "", start=chain(), solution=fuse)
+    with pytest.raises(wb.Error, match="must be a list such as"):
+        exercise(goals.one_loop_nest)
+    with pytest.raises(wb.Error, match="needs the fusion"):
+        exercise().check(None)

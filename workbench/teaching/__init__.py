@@ -1,0 +1,1 @@
+"""Exercises that judge a schedule by what it does."""

@@ -1,0 +1,64 @@
+"""A learner's fusion at an exercise's inputs, and a goal that it may meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from workbench.fusion.fusion import Fusion
+
+if TYPE_CHECKING:
+    from workbench.backends.checking import Report
+    from workbench.lower.kernel import Body, Buffer, Program, Statement
+    from workbench.lower.pipeline import Lowered
+
+
+class Attempt:
+    def __init__(self, fusion: Fusion, inputs: Sequence[Any]) -> None:
+        self.fusion = fusion
+        self.inputs = inputs
+
+    @cached_property
+    def report(self) -> Report:
+        return self.fusion.check(*self.inputs, backend="cpu")
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        from workbench.backends.call import lower_call
+
+        return lower_call(self.fusion._call(self.inputs))[1]
+
+    @property
+    def program(self) -> Program:
+        return self.lowered.program
+
+    @property
+    def nest(self) -> Body:
+        return self.lowered.passes["nest"]
+
+    def statements(self) -> Iterator[Statement]:
+        from workbench.lower.kernel import statements
+
+        return (statement for kernel in self.program.kernels for statement in statements(kernel.body))
+
+    def intermediates(self) -> list[Buffer]:
+        """Every buffer but the inputs and outputs."""
+        from workbench.lower.kernel import Allocate, Role
+
+        own = (statement.buffer for statement in self.statements() if isinstance(statement, Allocate))
+        return [*own, *(buffer for buffer in self.program.buffers if buffer.role is Role.TEMPORARY)]
+
+    def counted(self, column: str) -> dict[str, float]:
+        """One of the checker's counts, for each tensor to which it applies."""
+        counts = self.report.counts.dropna(subset=column)
+        return dict(zip(counts["tensor"], map(float, counts[column]), strict=True))
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    """`judge` says whether an attempt meets it, and what it found."""
+
+    text: str
+    judge: Callable[[Attempt], tuple[bool, str]]

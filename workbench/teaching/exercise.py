@@ -1,0 +1,121 @@
+"""An exercise: a starting point, goals, hints and a worked solution."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any
+
+from workbench.fusion.fusion import Fusion
+from workbench.ir.diagnostics import Error, refusal
+from workbench.teaching.attempt import Attempt, Goal
+from workbench.teaching.verdict import Mark, Verdict, framed
+
+_RIGHT_VALUES = "right values"
+
+
+class Exercise:
+    """Any schedule passes that computes what the starting point does and meets the goals.
+
+    `start` builds the fusion, and `solution` takes one and schedules it. `inputs` gives the arrays to judge
+    on, which by default are the starting point's examples.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        task: str,
+        *,
+        start: Callable[[], Fusion],
+        goals: Sequence[Goal] = (),
+        hints: Sequence[str] = (),
+        solution: Callable[[Fusion], object],
+        inputs: Callable[[], Sequence[Any]] | None = None,
+    ) -> None:
+        if not callable(start) or not callable(solution) or not (inputs is None or callable(inputs)):
+            message = f"The start, solution and inputs of {title!r} must be functions. Leave out the call."
+            raise refusal("bad-argument", message)
+        if not isinstance(goals, Sequence) or not all(isinstance(goal, Goal) for goal in goals):
+            message = f"The goals of {title!r} must be a list such as [wb.goals.one_loop_nest()]."
+            raise refusal("bad-argument", message)
+        self.title, self.task = str(title), inspect.cleandoc(str(task))
+        self._start, self._solution, self._inputs = start, solution, inputs
+        self._goals = tuple(goals)
+        self._hints = (hints,) if isinstance(hints, str) else tuple(map(str, hints))
+        self._hints_given = 0
+
+    def start(self) -> Fusion:
+        """A fresh fusion to work on."""
+        if not isinstance(fusion := self._start(), Fusion):
+            raise refusal("bad-argument", f"The start of {self.title!r} must return its fusion.")
+        return fusion
+
+    def solved(self) -> Fusion:
+        """A fresh fusion with the worked solution's steps, to step through or compare with."""
+        self._solution(fusion := self.start())
+        return fusion
+
+    def check(self, fusion: Fusion) -> Verdict:
+        """Judge a schedule. The result says which goals it meets, and is true if it meets all."""
+        if not isinstance(fusion, Fusion):
+            raise refusal("bad-argument", f"check needs the fusion that start() gave, not {fusion!r:.60}.")
+        model = self.start()
+        attempt = Attempt(fusion, self._inputs() if self._inputs else model.example_inputs())
+        if fault := _fault(attempt, model):
+            marks = [Mark(_RIGHT_VALUES, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
+        else:
+            marks = [Mark(_RIGHT_VALUES, True), *(_mark(goal, attempt) for goal in self._goals)]
+        return Verdict(self.title, tuple(marks))
+
+    def hint(self) -> None:
+        """Print the hints so far, and one more."""
+        self._hints_given += 1
+        for number, hint in enumerate(self._hints[: self._hints_given], 1):
+            print(f"Hint {number} of {len(self._hints)}: {hint}")
+        if self._hints_given > len(self._hints):
+            print("There are no more hints. solution() shows one way to do it.")
+
+    def solution(self) -> None:
+        """Print the worked solution: its source, or else the steps that it takes."""
+        try:
+            print(textwrap.dedent(inspect.getsource(self._solution)).rstrip())
+        except (OSError, TypeError):
+            print("\n".join(self.solved().history().code[self.start().step + 1 :]))
+
+    @property
+    def _asked(self) -> str:
+        return f"Goals: {', '.join([_RIGHT_VALUES, *(goal.text for goal in self._goals)])}."
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{self.task}\n{self._asked}"
+
+    def _repr_html_(self) -> str:
+        parts = (f"<b>{escape(self.title)}</b>", escape(self.task), f"<i>{escape(self._asked)}</i>")
+        return framed("<br>".join(parts), "#3b82c4")
+
+
+def _fault(attempt: Attempt, model: Fusion) -> str | None:
+    """The values are held against the starting point's ops, so that changing the question is no answer."""
+    from workbench.backends.checking import wrong_values
+
+    try:
+        if not attempt.report.ok:
+            return attempt.report.summary
+    except Error as error:
+        return error.diagnostic.message
+    call, outputs = model._call(attempt.inputs), attempt.report.outputs
+    wanted = [(call.binding.shape(call.state[x]), call.state[x].dtype.numpy) for x in call.state.outputs]
+    if [(output.shape, output.dtype) for output in outputs] != wanted:
+        return "its outputs are not those of the starting point. Schedule the fusion that start() gives."
+    if wrong_values(call, outputs, "the CPU"):
+        return "it computes something other than the starting point does."
+    return None
+
+
+def _mark(goal: Goal, attempt: Attempt) -> Mark:
+    try:
+        return Mark(goal.text, *goal.judge(attempt))
+    except Error as error:
+        return Mark(goal.text, False, error.diagnostic.message)
