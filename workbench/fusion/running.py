@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.building import Building
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import Error, refusal
 from workbench.schedule.arguments import integer
 
 if TYPE_CHECKING:
@@ -50,9 +50,9 @@ class Running(Building):
 
         return Listing(lower_call(self._call(inputs))[1])
 
-    def time(self, *inputs: Any, backend: str = "auto") -> pd.DataFrame:
+    def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
         """One row of `wb.compare`."""
-        return compare({f"step {self.step}": self}, *inputs, backend=backend)
+        return compare({f"step {self.step}": self}, *inputs, backend=backend, registers=registers)
 
     def _call(self, inputs: Sequence[Any]) -> Call:
         from workbench.backends.call import make_call
@@ -64,9 +64,15 @@ class Running(Building):
         return make_call(self._state, inputs or self.example_inputs())
 
 
-def compare(fusions: Mapping[str, Running], *inputs: Any, backend: str = "auto") -> pd.DataFrame:
-    """Time schedules in turns, on the same inputs, and check their values. The result has a row for each."""
-    from workbench.measure.timings import time_calls
+def compare(
+    fusions: Mapping[str, Running], *inputs: Any, backend: str = "auto", registers: bool = False
+) -> pd.DataFrame:
+    """Time schedules in turns, on the same inputs, and check their values. The result has a row for each.
+
+    One that is refused or fails has its reason in `problem`. `registers` fills that column with no GPU too,
+    which takes a second or so for each.
+    """
+    from workbench.measure.timings import Candidate, as_table, time_candidates, timed_backend
 
     if (
         not isinstance(fusions, Mapping)
@@ -76,5 +82,16 @@ def compare(fusions: Mapping[str, Running], *inputs: Any, backend: str = "auto")
         raise refusal(
             "bad-argument", 'compare needs fusions by name, as in wb.compare({"tiled": f, "plain": g}).'
         )
-    given = inputs or next(iter(fusions.values())).example_inputs()
-    return time_calls({str(name): fusion._call(given) for name, fusion in fusions.items()}, backend)
+    backend = timed_backend(backend)
+    model = next((f for f in fusions.values() if f._state.outputs), None)
+    given = inputs or (model.example_inputs() if model else ())
+    candidates, refusals = [], []
+    for name, fusion in fusions.items():
+        try:
+            candidates.append(Candidate(str(name), fusion._call(given)))
+        except Error as error:
+            candidates.append(Candidate(str(name), problem=error.diagnostic.message))
+            refusals.append(error)
+    if len(refusals) == len(candidates):  # then it is the inputs that are at fault
+        raise refusals[0]
+    return as_table(time_candidates(candidates, backend, registers))

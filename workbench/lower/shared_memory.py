@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench.ir.diagnostics import refusal
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Allocate, AllReduce, Kernel, statements
+from workbench.lower.kernel import Allocate, AllReduce, Buffer, Kernel, statements
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
 
 MOST_SHARED_BYTES = 227 * 1024  # an H100's; a run on a GPU is also held to that GPU's own
@@ -14,17 +14,24 @@ def padded(nbytes: int) -> int:
     return -(-nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
 
 
-def check_shared_memory(kernel: Kernel, limit: int = MOST_SHARED_BYTES, gpu: str = "an H100") -> None:
-    inside = list(statements(kernel.body))
-    buffers = {s.buffer for s in inside if isinstance(s, Allocate) and s.buffer.memory is Memory.SHARED}
+def _shared_buffers(kernel: Kernel) -> set[Buffer]:
+    allocated = (s.buffer for s in statements(kernel.body) if isinstance(s, Allocate))
+    return {buffer for buffer in allocated if buffer.memory is Memory.SHARED}
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    inside = statements(kernel.body)
     # Reductions exchange through one array for each type and place in the tuple.
     slots = {
         (place, cell.dtype) for s in inside if isinstance(s, AllReduce) for place, cell in enumerate(s.cells)
     }
-    total = sum(padded(buffer.nbytes) for buffer in buffers)
-    total += sum(padded(dtype.itemsize * kernel.launch.threads) for _, dtype in slots)
-    if total > limit:
-        largest = max(buffers, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
+    total = sum(padded(buffer.nbytes) for buffer in _shared_buffers(kernel))
+    return total + sum(padded(dtype.itemsize * kernel.launch.threads) for _, dtype in slots)
+
+
+def check_shared_memory(kernel: Kernel, limit: int = MOST_SHARED_BYTES, gpu: str = "an H100") -> None:
+    if (total := shared_bytes(kernel)) > limit:
+        largest = max(_shared_buffers(kernel), key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
         blame = f", {largest.nbytes:,} of them for {largest.label}" if largest else ""
         message = (
             f"This cannot be launched: a block needs {total:,} bytes of shared memory{blame}, "

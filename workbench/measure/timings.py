@@ -4,104 +4,188 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from workbench.backends.call import Call
-from workbench.backends.cancel import raise_if_cancelled
-from workbench.backends.checking import wrong_values
+from workbench.backends.call import Call, lower_call
+from workbench.backends.reference.sampling import Expected, expected_outputs
 from workbench.backends.runners import Runner, make_runner, resolve_backend
 from workbench.ir.diagnostics import Error, refusal
-from workbench.ir.scalars import Symbol
+from workbench.lower.shared_memory import shared_bytes
+from workbench.measure.noise import take_turns, verdicts
+from workbench.measure.peaks import copy_gb_per_s
+from workbench.measure.work import bytes_moved, flops, input_tensors
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
-_SECONDS_EACH = 0.3
-COLUMNS = (
-    "schedule",
-    "shapes",
-    "device",
-    "median_ms",
-    "spread_ms",
-    "gb_per_s",
-    "compile_ms",
-    "runs",
-    "correct",
-    "problem",
-)
+SECONDS_EACH = 0.3
+COLUMNS: Mapping[str, Any] = {
+    "schedule": str,
+    "shapes": str,
+    "device": str,
+    "median_ms": float,
+    "spread_ms": float,
+    "vs_best": float,
+    "verdict": str,
+    "gb_per_s": float,
+    "copy_share": float,
+    "gflop_per_s": float,
+    "compile_ms": float,
+    "registers": float,
+    "shared_bytes": float,
+    "runs": int,
+    "correct": bool,
+    "checked": float,
+    "problem": str,
+}
+_BLANKS = {str: "", float: math.nan, int: 0, bool: False}
+# These say something of the machine or of the user, so no other schedule would fare better.
+_FATAL = ("cancelled", "no-gpu", "numba-cuda-missing", "bad-setting")
+
+Row = dict[str, Any]
+
+
+def timed_backend(backend: str) -> str:
+    if (resolved := resolve_backend(backend)) == "simulator":
+        message = "The simulator's speed says nothing of a kernel's. Use backend=\"auto\"."
+        raise refusal("never-timed", message)
+    return resolved
+
+
+def reason(error: BaseException) -> str:
+    """What a row says of a failure. One that would end every row is raised again."""
+    if not isinstance(error, Error):
+        return f"{type(error).__name__}: {error}"
+    if error.diagnostic.kind in _FATAL:
+        raise error
+    return error.diagnostic.message
 
 
 @dataclass
-class _Candidate:
+class Candidate:
+    """A schedule on its way to a row. It has a runner only while it can be timed."""
+
     name: str
-    call: Call
+    call: Call | None = None
     runner: Runner | None = None
-    compile_seconds: float = math.nan
-    problem: str = ""
+    facts: Row = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)
+    problem: str = ""
+
+    @contextmanager
+    def noting_failure(self, preface: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.problem = preface + reason(error)
+
+    def prepare(self, backend: str, expected: Expected | None = None, registers: bool = False) -> None:
+        """Compile it, run it once and check its values."""
+        if (call := self.call) is None:
+            return
+        self.facts["shapes"] = ", ".join(str(list(call.binding.shape(t))) for t in input_tensors(call))
+        with self.noting_failure():
+            runner, compile_seconds = _compiled(call, backend)
+            outputs = runner.run()
+            self.facts |= {"device": runner.device, "compile_ms": compile_seconds * 1e3}
+            if backend != "reference":
+                self.facts |= _resources(call, registers or backend == "cuda")
+            self.runner = runner
+            with self.noting_failure("The values could not be checked. "):
+                expected = expected or expected_outputs(call)
+                problems = expected.problems(call, outputs, runner.device)
+                self.facts["checked"], self.problem = expected.share, problems[0].message if problems else ""
+
+    def time_once(self) -> float:
+        """A failure here, such as a lack of memory, ends its own timing alone."""
+        if self.runner:
+            with self.noting_failure():
+                return self.runner.seconds()
+            self.runner = None
+        return math.inf
+
+    def row(self, copy_rate: Callable[[int], float]) -> Row:
+        row = {"schedule": self.name, **self.facts, "correct": not self.problem, "problem": self.problem}
+        if self.call and self.seconds:
+            low, median, high = np.percentile(self.seconds, [25, 50, 75]).tolist()
+            moved = bytes_moved(self.call)
+            row |= {"median_ms": median * 1e3, "spread_ms": (high - low) * 1e3, "runs": len(self.seconds)}
+            if median:
+                rate = moved / median / 1e9
+                row |= {"gb_per_s": rate, "copy_share": rate / copy_rate(moved)}
+                row["gflop_per_s"] = flops(self.call) / median / 1e9
+        return row
 
 
-def time_calls(calls: Mapping[str, Call], backend: str) -> pd.DataFrame:
-    """A row for each. One that is refused has its reason in `problem`, and no time."""
-    if resolve_backend(backend) == "simulator":
-        raise refusal(
-            "never-timed", "The simulator's speed says nothing of a kernel's. Use backend=\"auto\"."
-        )
-    candidates = [_prepare(name, call, backend) for name, call in calls.items()]
-    running = [(candidate, candidate.runner) for candidate in candidates if candidate.runner]
-    deadline = time.perf_counter() + _SECONDS_EACH * len(running)
-    # Taking turns spreads the machine's drift evenly over the candidates.
-    for round_ in range(_MOST_ROUNDS):
-        if round_ >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
-            break
-        for candidate, runner in running:
-            raise_if_cancelled()
-            candidate.seconds.append(runner.seconds())
-    return pd.DataFrame(map(_row, candidates), columns=COLUMNS)
+def _compiled(call: Call, backend: str) -> tuple[Runner, float]:
+    start = time.perf_counter()
+    runner = make_runner(call, backend)
+    ready = time.perf_counter()
+    if backend != "cuda":
+        return runner, ready - start
+    # A GPU compiles at its first launch, which so takes that much longer than its second.
+    runner.seconds()
+    warm = time.perf_counter()
+    runner.seconds()
+    return runner, ready - start + max(2 * warm - ready - time.perf_counter(), 0)
 
 
-def _prepare(name: str, call: Call, backend: str) -> _Candidate:
-    candidate, start = _Candidate(name, call), time.perf_counter()
-    try:
-        runner = make_runner(call, backend)
-        ready = time.perf_counter()
-        runner.seconds()
-        warm = time.perf_counter()
-        runner.seconds()
-        # A GPU compiles at its first launch, which so takes that much longer than its second.
-        candidate.compile_seconds = ready - start + max(2 * warm - ready - time.perf_counter(), 0)
-        problems = wrong_values(call, runner.run(), runner.device)
-    except Error as error:
-        if error.diagnostic.kind in ("cancelled", "no-gpu", "numba-cuda-missing"):
-            raise
-        candidate.problem = error.diagnostic.message
-    else:
-        candidate.runner, candidate.problem = runner, problems[0].message if problems else ""
-    return candidate
+def _resources(call: Call, assemble: bool) -> Row:
+    """Of the kernel that needs the most."""
+    program = lower_call(call)[1].program
+    found = {"shared_bytes": max(map(shared_bytes, program.kernels), default=0)}
+    if assemble:
+        from workbench.backends.cuda.compiled import cuda_module
+
+        found["registers"] = max((used["registers"] for used in cuda_module(program).resources), default=0)
+    return found
 
 
-def _row(candidate: _Candidate) -> tuple[Any, ...]:
-    state, binding = candidate.call.state, candidate.call.binding
-    inputs = [state[item] for item in state.inputs if not isinstance(item, Symbol)]
-    shapes = ", ".join(str(list(binding.shape(tensor))) for tensor in inputs)
-    # The least that must move: each input once and each output once.
-    touched = {tensor.id: tensor for tensor in (*inputs, *(state[id_] for id_ in state.outputs))}
-    moved = sum(
-        math.prod(binding.stored_shape(tensor)) * tensor.dtype.itemsize for tensor in touched.values()
+def race(
+    candidates: Iterable[Candidate], seconds_each: float, now: Callable[[], float] = time.perf_counter
+) -> None:
+    """Time them in turns, and judge those whose values are right against the best of them."""
+    running = [candidate for candidate in candidates if candidate.runner]
+    samples = take_turns([candidate.time_once for candidate in running], seconds_each, now)
+    for candidate, seconds in zip(running, samples, strict=True):
+        candidate.seconds = seconds if candidate.runner else []
+    right = [candidate for candidate in running if not candidate.problem]
+    if len(right) > 1:
+        best = min(np.median(candidate.seconds) for candidate in right)
+        for candidate, verdict in zip(right, verdicts([c.seconds for c in right]), strict=True):
+            ratio = np.median(candidate.seconds) / best if best else math.nan
+            candidate.facts |= {"vs_best": ratio, "verdict": verdict}
+
+
+def rows(candidates: Iterable[Candidate], backend: str) -> list[Row]:
+    """The copy is timed now, not among the candidates, whose inputs it would push out of the cache."""
+    rates: dict[int, float] = {}
+
+    def copy_rate(moved: int) -> float:
+        if moved not in rates:
+            rates[moved] = math.nan
+            with Candidate("copy").noting_failure():
+                rates[moved] = copy_gb_per_s(moved, backend)
+        return rates[moved]
+
+    return [candidate.row(copy_rate) for candidate in candidates]
+
+
+def as_table(filled: Sequence[Row]) -> pd.DataFrame:
+    """Each column has the same type in every table, whatever its rows lack."""
+    return pd.DataFrame(
+        {
+            name: pd.Series([row.get(name, _BLANKS[kind]) for row in filled], dtype=kind)
+            for name, kind in COLUMNS.items()
+        }
     )
-    low, median, high = np.percentile(candidate.seconds or [math.nan], [25, 50, 75])
-    return (
-        candidate.name,
-        shapes,
-        candidate.runner.device if candidate.runner else "",
-        median * 1e3,
-        (high - low) * 1e3,
-        moved / median / 1e9,
-        candidate.compile_seconds * 1e3,
-        len(candidate.seconds),
-        not candidate.problem,
-        candidate.problem,
-    )
+
+
+def time_candidates(candidates: Sequence[Candidate], backend: str, registers: bool = False) -> list[Row]:
+    for candidate in candidates:
+        candidate.prepare(backend, registers=registers)
+    race(candidates, SECONDS_EACH)
+    return rows(candidates, backend)
