@@ -103,7 +103,23 @@ def test_example_inputs_are_valid_indices(formula):
 @np.errstate(all="ignore")
 def test_intervals_hold_every_value_that_numpy_gives(dtype):
     rng = random.Random(0)
-    binary = ["add", "sub", "mul", "min", "max", "div", "floordiv", "ceildiv", "mod", "fmod", "and", "or", "xor", "shl", "shr"]
+    binary = [
+        "add",
+        "sub",
+        "mul",
+        "min",
+        "max",
+        "div",
+        "floordiv",
+        "ceildiv",
+        "mod",
+        "fmod",
+        "and",
+        "or",
+        "xor",
+        "shl",
+        "shr",
+    ]
     for function, _ in itertools.product([*binary, "neg", "abs", "not"], range(40)):
         near = [rng.choice([0, 0, 7, *dtype.limits]) for _ in range(1 + (function in binary))]
         ends = [sorted(int(np.clip(x + rng.randint(-5, 5), *dtype.limits)) for _ in "ab") for x in near]

@@ -71,9 +71,9 @@ def test_a_number_keeps_a_byte_a_byte_but_an_index_widens_it():
     x = f.input("x", [300], "uint8")
     f.output(wb.compute([300], lambda i: x[i] * 3 + 1))
     f.output(wb.compute([300], lambda i: x[i] + i))
-    f.output(wb.compute([300], lambda i: wb.cast(i, "uint8") + 100))
+    f.output(wb.compute([300], lambda i: wb.maximum(wb.cast(i, "uint8") + 100, x[i])))
     at = np.arange(300)
-    assert_computes(f, lambda x: (x * 3 + 1, x + at, at.astype(np.uint8) + 100))
+    assert_computes(f, lambda x: (x * 3 + 1, x + at, np.maximum(at.astype(np.uint8) + 100, x)))
     with pytest.raises(wb.Error, match="256 does not fit in uint8"):
         x + 256
 

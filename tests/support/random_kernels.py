@@ -56,7 +56,7 @@ class RandomKernel:
         body += self.write_out([])
         self.buffers.sort(key=lambda buffer: buffer.role is not k.Role.INPUT)
         kernel = k.Kernel("random", self.launch, tuple(body))
-        self.program = k.Program((kernel,), tuple(self.buffers), (SCALE,), ("first", "second"))
+        self.program = k.Program((kernel,), tuple(self.buffers), (SCALE,))
 
     def chance(self, share):
         return self.rng.random() < share

@@ -17,7 +17,7 @@ Sizes = tuple[tuple[str, int], ...]
 
 
 class Ranges:
-    """Of each integer or bool tensor's elements. An input may hold anything, unless `assumed` says otherwise."""
+    """Of the elements of each integer or bool tensor. An input not in `assumed` may hold anything."""
 
     def __init__(
         self, state: State, sizes: Sizes, assumed: Mapping[TensorId, Interval] | None = None
@@ -34,7 +34,7 @@ class Ranges:
         return Scope(self, tensor, {}, {})
 
     def indices(self, reader: Tensor) -> Mapping[tuple[Expr, int], Interval]:
-        """By load (or `Checked`) and axis, the index wherever it is evaluated. One that never is, is absent."""
+        """By load (or `Checked`) and axis, the index wherever it is evaluated, if it ever is."""
         if reader.id not in self._reads:
             found: dict[tuple[Expr, int], Interval] = {}
             for key, interval in self.within(reader).reads(reader.op.expressions if reader.op else ()):

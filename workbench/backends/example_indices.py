@@ -69,7 +69,7 @@ def _integer_inputs(state: State, index: Expr) -> tuple[TensorId, ...]:
 
 
 def _window(state: State, sizes: Sizes, reads: list[_Read]) -> Interval:
-    """The widest, near 0, that all the inputs of these reads can share. Failing that, the indices themselves."""
+    """The widest, near 0, that the inputs of these reads can share. Failing that, the valid indices."""
     inputs = reads[0].inputs
 
     def is_safe(low: int, high: int) -> bool:

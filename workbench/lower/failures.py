@@ -45,13 +45,13 @@ class Failure:
             element, digit = divmod(element, max(size, 1))
             position.insert(0, digit)
         advice = (
-            'That breaks its promise, so only f.check() is safe to run. Use the policy "error", "clamp" or "fill".'
+            'That breaks its promise, so it is not safe to run. Use the policy "error", "clamp" or "fill".'
             if self.is_promise
             else 'Correct the index, guard the load with where, or use the policy "clamp" or "fill".'
         )
         message = (
-            f"{self.reader}[{', '.join(map(str, position))}] reads {self.source} out of bounds: at index {index} "
-            f"along axis {self.axis}, which has {plural(self.size, 'element')}. {advice}"
+            f"{self.reader}[{', '.join(map(str, position))}] reads {self.source} out of bounds: "
+            f"at index {index} along axis {self.axis}, which has {plural(self.size, 'element')}. {advice}"
         )
         kind = "broken-promise" if self.is_promise else "out-of-bounds"
         return Diagnostic(kind, message, self.tensors, fixes=self.fixes)

@@ -147,7 +147,7 @@ class BodyLowering:
         return anywhere
 
     def _bounded(self, site: Site, index: Expr, guard: Expr) -> tuple[Expr, Expr] | None:
-        """The index to read at, and the test that the read stands under. None if it is surely out of bounds."""
+        """The index to read at, and the test that the read stands under. None for a sure fault."""
         tests, premise = within(index, site.size), all_of(filter(is_static, conjuncts(guard)))
         if is_static(index) and not unproven(premise, tests):
             return index, TRUE
@@ -193,6 +193,7 @@ class BodyLowering:
         at = ", ".join(str(value_at(part, point)) for part in self._stage.element)
         message = (
             f"{reader.name}[{at}] reads {site.label} out of bounds: at index {value_at(index, point)} along "
-            f"axis {site.axis}, which has {site.size} elements. Make {reader.name} smaller, or clamp the index."
+            f"axis {site.axis}, which has {site.size} elements. "
+            f"Make {reader.name} smaller, or clamp the index."
         )
         return Diagnostic("out-of-bounds", message, failure.tensors, fixes=failure.fixes)

@@ -29,7 +29,7 @@ def computed_loads(state: State, reader: Tensor, of: TensorId | None = None) -> 
 
 @dataclass(frozen=True, slots=True)
 class OutOfBounds(Step):
-    """Set the policy of `tensor`'s computed loads: all, or those `of` one tensor, or the one numbered `load`."""
+    """Set the policy of `tensor`'s computed loads: all, or those `of` one tensor, or number `load`."""
 
     kind: ClassVar[str] = "out_of_bounds"
     tensor: TensorId
