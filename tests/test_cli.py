@@ -133,13 +133,15 @@ def test_lab_opens_the_tour_of_a_checkout_and_passes_arguments_on(workbench, ins
     assert workbench("lab", "--port", "1", "-y")[0] == ["-m", "jupyterlab", str(tour), "--port", "1", "-y"]
 
 
-def test_lab_copies_a_packaged_tour_once(workbench, installed):
-    write_tour(installed / "workbench_widgets")
-    assert workbench("lab")[0][-1] == "00_tour.ipynb"
-    assert Path("00_tour.ipynb").read_text() == "the tour"
-    Path("00_tour.ipynb").write_text("my notes")
+def test_lab_copies_the_packaged_notebooks_and_keeps_the_users_work(workbench, installed):
+    write_tour(installed / "workbench_widgets").with_name("lesson.ipynb").write_text("a lesson")
+    tour = Path("workbench-notebooks", "00_tour.ipynb")
+    assert workbench("lab")[0][-1] == str(tour)
+    assert tour.read_text() == "the tour"
+    tour.write_text("my notes")
+    tour.with_name("lesson.ipynb").unlink()
     workbench("lab")
-    assert Path("00_tour.ipynb").read_text() == "my notes"
+    assert (tour.read_text(), tour.with_name("lesson.ipynb").read_text()) == ("my notes", "a lesson")
 
 
 def test_lab_says_what_to_install(workbench, monkeypatch):

@@ -20,6 +20,7 @@ from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.schedule.inlining import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
+_COURSE = "workbench-notebooks"
 _FORMS = ("python", "cpp", "nvfuser_direct")
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -259,15 +260,22 @@ def _lab(arguments: Sequence[str]) -> NoReturn:
 
 
 def _tour() -> Path:
-    """The checkout's own, or else a copy in the current folder. An earlier copy holds the user's work."""
-    if (in_checkout := Path(__file__).resolve().parents[1] / _TOUR).is_file():
-        return in_checkout
-    copy = Path(_TOUR.name)
-    if not copy.exists():
-        packaged = Path(__file__).resolve().parents[1] / "workbench_widgets" / _TOUR
-        if not packaged.is_file():
-            raise refusal("no-tour", "This installation lacks the tour. Reinstall fusion-workbench.")
-        with packaged.open("rb") as source, copy.open("xb") as target:
-            shutil.copyfileobj(source, target)
-        print(f"Copied the tour to {copy.resolve()}")
-    return copy
+    """The checkout's own, or else that in a copy of the course. Files already there hold the user's work."""
+    root = Path(__file__).resolve().parents[1]
+    if (root / _TOUR).is_file():
+        return root / _TOUR
+    packaged, copy = root / "workbench_widgets" / _TOUR.parent, Path(_COURSE)
+    is_new = not copy.exists()
+    if packaged.is_dir():
+        skipped = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(packaged, copy, ignore=skipped, copy_function=_copy_if_missing, dirs_exist_ok=True)
+    if not (copy / _TOUR.name).is_file():
+        raise refusal("no-tour", "This installation lacks the tour. Reinstall fusion-workbench.")
+    if is_new:
+        print(f"Copied the notebooks to {copy.resolve()}")
+    return copy / _TOUR.name
+
+
+def _copy_if_missing(source: str, target: str) -> None:
+    if not os.path.lexists(target):
+        shutil.copyfile(source, target)
