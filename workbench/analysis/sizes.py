@@ -32,12 +32,12 @@ class Agreement:
 
 @per_state
 def agreements(state: State) -> tuple[Agreement, ...]:
-    found = (item for tensor in state.live for item in _agreements(state, tensor))
+    found = (item for tensor in state.live for item in agreements_of(state, tensor))
     kept = (Agreement(a, b, (), where) for gone in state.gone.values() for a, b, where in gone.agreements)
     return tuple(item for item in (*found, *kept) if item.left != item.right)
 
 
-def _agreements(state: State, tensor: Tensor) -> Iterator[Agreement]:
+def agreements_of(state: State, tensor: Tensor) -> Iterator[Agreement]:
     for load in tensor.op.loads if tensor.op else ():
         producer = state[load.tensor]
         for position, (axis, index) in enumerate(

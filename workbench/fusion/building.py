@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.analysis.recomputation import Inlined, inlined_tensors
+from workbench.analysis.sizes import example_sizes
 from workbench.fusion.core import FusionCore
 from workbench.fusion.tensor import Tensor, results_of
 from workbench.fusion.values import Operand, Scalar, define, plain
@@ -102,6 +104,10 @@ class Building(FusionCore):
     def tensors(self) -> list[Tensor]:
         """Every tensor, producers first."""
         return [Tensor(self, tensor.id) for tensor in self._state.order]
+
+    def inlined(self) -> list[Inlined]:
+        """The tensors that `compute_inline` did away with, and how often each is evaluated at the example sizes."""
+        return list(inlined_tensors(self._state, example_sizes(self._state)).values())
 
     @property
     def inputs(self) -> list[Tensor | Scalar]:

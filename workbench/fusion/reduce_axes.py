@@ -24,9 +24,7 @@ def reduce_axis(span: Any, *, name: str = "k") -> Scalar:
     if len(ends) != 2:
         raise refusal("bad-argument", f"reduce_axis needs an extent or (start, stop), not {span!r}.")
     if find(Position, *(end for end in ends if isinstance(end, Expr))):
-        message = (
-            f"The ends of {name} cannot depend on an index. Use the widest range, and reduce with where=."
-        )
+        message = f"The ends of {name} cannot depend on an index. Use the widest range and where=."
         raise refusal("bad-argument", message)
     start, stop = (extent(end, f"Each end of {checked_name(name)}", None) for end in ends)
     length = stop if start == ZERO else fold("max", simplify(stop - start), ZERO)

@@ -6,15 +6,43 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from workbench.fusion.handle import TensorHandle, ids_of
+from workbench.fusion.values import plain
+from workbench.ir.axes import parse_parallel_type
+from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
-from workbench.schedule.arguments import integers
+from workbench.schedule.arguments import extent, integer, integers, parse_memory, sequence
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.rfactor import RFactor
+from workbench.schedule.stage_caching import CacheRead, CacheWrite
+from workbench.schedule.stage_rfactor import FactorStage
+from workbench.schedule.substituting import ComputeInline, ReverseComputeInline
+from workbench.schedule.tiling import Fuse, Tile
+from workbench.schedule.transforms import Parallelize
 
 Readers = Iterable[Any] | None  # tensors, or their names
 
 
 class Staging(TensorHandle):
+    def compute_inline(self) -> None:
+        """Write this tensor's formula into its consumers, which inherit any reduction axes. It is then gone."""
+        self._take(ComputeInline(self._id))
+
+    def reverse_compute_inline(self, producer: Any = None) -> Self:
+        """Take over the formula and the loops of a producer that is read element by element."""
+        chosen = None if producer is None else ids_of(self._fusion, [producer])[0]
+        return self._take(ReverseComputeInline(self._id, chosen))
+
+    def cache_read(self, memory: str, readers: Readers = None, *, name: str | None = None) -> Self:
+        """Make a stage, which is returned, that copies this tensor into `memory` for its consumers or `readers`."""
+        return self._made_by(CacheRead(self._id, parse_memory(memory), self._readers(readers), (name,)))[0]
+
+    def cache_write(self, memory: str, *, keep_loops: bool = False, name: str | None = None) -> Self:
+        """Compute into a stage in `memory`, which is returned, and make this tensor a copy of it.
+
+        The stage's axes are this tensor's loops, as in TVM. With `keep_loops` it has the same axes and loops.
+        """
+        return self._made_by(CacheWrite(self._id, parse_memory(memory), (name,), bool(keep_loops)))[0]
+
     def cache_before(self, *, name: str | None = None) -> Self:
         """Compute into a new tensor, which is returned, and make this one a copy of it."""
         return self._made_by(CacheBefore(self._id, (name,)))[0]
@@ -27,15 +55,54 @@ class Staging(TensorHandle):
         """Make a copy, which is returned, the output in place of this tensor."""
         return self._made_by(CacheFork(self._id, (name,)))[0]
 
-    def rfactor(self, axes: int | Sequence[int], *, name: str | None = None) -> Self:
-        """Reduce these loops in a new tensor, which is returned, and the rest in this one.
+    def rfactor(
+        self,
+        axes: int | Sequence[int] | None = None,
+        *,
+        keep: int | Sequence[int] | None = None,
+        factor_axis: int = 0,
+        keep_loops: bool = True,
+        name: str | None = None,
+    ) -> Self:
+        """Reduce the loops in `axes` in a new tensor, which is returned, and the rest in this one.
 
-        Siblings, such as the three results of `welford`, are factored too.
+        Siblings, such as the three results of `welford`, are factored too. TVM and Halide name the rest
+        instead: the loops in `keep` become axes of a new stage, from `factor_axis` on.
         """
+        if (axes is None) == (keep is None) or (keep is None and (factor_axis or not keep_loops)):
+            message = (
+                "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with the axes to reduce "
+                "last, as in TVM and Halide. factor_axis and keep_loops go with keep."
+            )
+            raise refusal("bad-argument", message, tensors=[self._id])
+        if keep is not None:
+            kept, at = integers(keep, f"The axes of {self.name}"), integer(factor_axis, "factor_axis")
+            return self._made_by(FactorStage(self._id, kept, at, (name,), bool(keep_loops)))[0]
         op = self._ir.op
         place = op.outputs.index(self._id) if op else 0
         step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
         return self._made_by(step)[place]
+
+    def tile(self, axes: Sequence[int], factors: Sequence[Any]) -> Self:
+        """Split each of these loops, and put all the outer halves before all the inner ones."""
+        what = f"factor that tiles {self.name}"
+        sizes = tuple(
+            extent(size, f"Each {what}", least=1) for size in sequence(plain(factors), "The factors")
+        )
+        return self._take(Tile(self._id, integers(axes, f"The axes of {self.name}"), sizes))
+
+    def fuse(self, *axes: int) -> Self:
+        """Make one loop of these, listed outermost first."""
+        return self._take(Fuse(self._id, tuple(map(self._axis, axes))))
+
+    def bind(self, axis: int, index: str) -> Self:
+        """Run a loop across blocks or threads: "blockIdx.x" or "BIDx", "threadIdx.y" or "TIDy", and so on."""
+        if not (parallel := parse_parallel_type(index)).is_launch:
+            message = (
+                f"bind needs a block or thread index, such as 'threadIdx.x'. For {parallel}, use parallelize."
+            )
+            raise refusal("bad-argument", message, tensors=[self._id])
+        return self._take(Parallelize(self._id, self._axis(axis), parallel))
 
     def _readers(self, readers: Readers) -> tuple[TensorId, ...] | None:
         return None if readers is None else ids_of(self._fusion, readers)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -76,6 +76,17 @@ class DomainEditor:
         if isinstance(transform, Merge):
             return (self.merge(*inputs),)
         return (self.resize(inputs[0], transform.left, transform.right),)
+
+    def follow(self, model: Tensor, twins: Mapping[AxisId, AxisId]) -> list[AxisId]:
+        """The loops of `model` that can be made from the twins of some of its axes, in its order."""
+        made = dict(twins)
+        for transform in model.transforms:
+            if all(axis in made for axis in transform.inputs) and transform.outputs[0] not in made:
+                outputs = self.replay(transform, tuple(made[axis] for axis in transform.inputs))
+                made.update(zip(transform.outputs, outputs, strict=True))
+        for old, new in made.items():
+            self.update(new, parallel=model.axes[old].parallel if old in model.loop else ParallelType.SERIAL)
+        return [made[axis] for axis in model.loop if axis in made]
 
     def finish(self, tensor: Tensor, loop: Iterable[AxisId]) -> Tensor:
         """`tensor` with this loop domain, less the transforms that lead to neither it nor the logical one."""

@@ -22,6 +22,7 @@ from workbench.ir.scalars import (
     TRUE,
     ZERO,
     Call,
+    Const,
     Expr,
     all_of,
     as_int,
@@ -47,9 +48,18 @@ def lifted(formula: Expr, output: TensorId, rank: int) -> tuple[Op, tuple[Reduce
         index: Position(axis) if index.start == ZERO else Position(axis) + index.start
         for axis, index in enumerate(reduction.over, rank)
     }
-    term = substitute((reduction if needed == TRUE else reduction.where(needed)).term, positions)
+    term = substitute(_masked(reduction, needed), positions)
     epilogue = None if formula == reduction else substitute(formula, {reduction: Reduced(reduction.dtype)})
     return Op(OpKind.COMPUTE, "compute", (output,), (term,), reduction.reducer, epilogue), reduction.over
+
+
+def _masked(reduction: Reduce, needed: Expr) -> Expr:
+    """Its term, evaluated only where the result is needed. One that was lifted before is so already."""
+    term = reduction.term
+    is_masked = isinstance(term, Call) and term.function == "where" and term.args[0] == needed
+    if needed == TRUE or (is_masked and isinstance(term.children[2], Const)):
+        return term
+    return reduction.where(needed).term
 
 
 def _only_reduction(formula: Expr) -> Reduce | None:

@@ -27,6 +27,8 @@ class Gone:
     into: tuple[TensorId, ...]  # those that read it then, which may be gone too
     reason: str  # completes "… is gone:"
     agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its ops needed to be equal, and where
+    shape: tuple[Expr, ...] = ()
+    reads: tuple[Expr, ...] = ()  # how many of its elements each element of each of `into` read
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from workbench.ir.printing import format_expr, format_extent
 from workbench.ir.scalars import ZERO, Const, Expr, Symbol, as_expr, as_int, find
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensors import Memory, Tensor
 
 _LARGEST = 2**62
 
@@ -71,6 +71,12 @@ def checked_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise refusal("bad-name", f"A name must be printable text that is not blank, not {name!r}.")
     return name
+
+
+def parse_memory(spelling: Any) -> Memory:
+    if str(spelling).lower() not in list(Memory):
+        raise refusal("unknown-memory", f"There is no memory {spelling!r}. Use one of {', '.join(Memory)}.")
+    return Memory(str(spelling).lower())
 
 
 def array_axes(tensor: Tensor, axes: Any, action: str) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from workbench.ir.tensors import Memory, Tensor
 from workbench.schedule.arguments import variable
 from workbench.schedule.define import with_name
 from workbench.schedule.operators.builder import aligned
-from workbench.schedule.placement import ComputeAt
+from workbench.schedule.placement import ComputeAt, ComputeRoot, StoreRoot
 from workbench.schedule.positions import Uninline
 from workbench.schedule.spelling import assignment, tensor_list
 
@@ -158,6 +158,17 @@ def require_uninlined(state: State, action: str, tensors: Iterable[TensorId]) ->
         if tensor.inline_position or tensor.compute_with_position:
             message = f"Cannot {action}: {tensor.name} is inlined. Uninline it, or do this before inlining."
             raise refusal("axis-inlined", message, tensors=[tensor.id], fixes=[Uninline(tensor.id)])
+
+
+def require_no_guests(state: State, action: str, host: Tensor) -> None:
+    """Refuse to take away loops that other stages are computed or stored in."""
+    for guest in state:
+        for place, fix in ((guest.placement, ComputeRoot(guest.id)), (guest.stored_at, StoreRoot(guest.id))):
+            if place and place.position and place.consumer == host.id:
+                message = (
+                    f"Cannot {action}: {guest.name} is placed in its loops. Move {guest.name} out first."
+                )
+                raise refusal("placed", message, tensors=[host.id, guest.id], fixes=[fix])
 
 
 def require_unplaced(state: State, action: str, tensor: Tensor) -> None:
