@@ -42,7 +42,7 @@ def sweep(
     if not callable(schedule):
         message = f"sweep needs a function that returns a Fusion, not {schedule!r:.60}."
         raise refusal("bad-argument", message)
-    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "map")):
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         message = f"The executor must be a concurrent.futures one, not {executor!r:.60}."
         raise refusal("bad-argument", message)
     if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind

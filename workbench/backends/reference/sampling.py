@@ -109,7 +109,7 @@ def _sample(shape: Sequence[int], count: int) -> Picks:
 def _distinct(*indices: Array) -> Array:
     """As `np.unique` does, but it hashes, which is many times slower on indices that are nearly in order."""
     ordered = np.sort(np.concatenate([np.ravel(part) for part in indices]), kind="stable")
-    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    return np.asarray(ordered[np.r_[True, ordered[1:] != ordered[:-1]]])
 
 
 def _needed(call: Call, wanted: Mapping[TensorId, Picks]) -> dict[TensorId, Picks]:

@@ -40,7 +40,7 @@ def draw(table: pd.DataFrame, value: str, x: str | None, y: str | None) -> Chart
         rows, columns, table["correct"], table["median_ms"], strict=True
     ):
         if np.isfinite(cell := cells[row, column]):
-            text, colour = common.number(cell), "white" if image.norm(cell) > 0.6 else "black"
+            text, colour = common.number(cell), "white" if np.asarray(image.norm(cell)) > 0.6 else "black"
         else:
             text, colour = "" if is_right else "failed" if pd.isna(median) else "wrong", RED
         axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)

@@ -33,9 +33,9 @@ def draw(table: pd.DataFrame, peak: float | None) -> Chart:
     chart, axes = common.new_chart(shown, 10, 5.5)
     shown = shown.assign(intensity=shown["gflop_per_s"] / shown["gb_per_s"]).sort_values("gflop_per_s")[::-1]
     _draw_roofs(axes, shown, peak)
-    for name, row, marker in zip(common.row_names(shown), shown.itertuples(), _MARKERS, strict=False):
+    for name, row, marker in zip(common.row_names(shown), shown.to_dict("records"), _MARKERS, strict=False):
         # A legend skips a label that starts with an underscore.
-        axes.plot(row.intensity, row.gflop_per_s, marker, label="\u200b" + plain(name, 36))
+        axes.plot(row["intensity"], row["gflop_per_s"], marker, label="\u200b" + plain(name, 36))
     if not (rest := shown.iloc[len(_MARKERS) :]).empty:
         axes.plot(
             rest["intensity"], rest["gflop_per_s"], ".", color=GREY, zorder=1, label=f"{len(rest)} slower"
@@ -49,18 +49,19 @@ def draw(table: pd.DataFrame, peak: float | None) -> Chart:
 
 
 def _draw_roofs(axes: Axes, rows: pd.DataFrame, peak: float) -> None:
-    """A copy is faster while it fits a cache, so rows of several sizes have a slope for each extreme."""
+    """A copy's speed depends on its size, so rows of several sizes have a slope for each extreme."""
     copies = (rows["gb_per_s"] / rows["copy_share"]).dropna().tolist()
     rates = [max(copies), min(copies)] if copies else []
     corners = [*rows["intensity"], *(peak / rate for rate in rates)]
     low, high = min(corners) / 3, max(corners) * 3
     ridge = peak / rates[0] if rates else low
     axes.plot([ridge, high], [peak, peak], color="black", label=f"float32 peak, {number(peak)} GFLOP/s")
-    for rate, style in zip(
-        rates[:1] if rates and np.isclose(*rates, rtol=0.1) else rates, "-:", strict=False
-    ):
+    slopes = [("fastest copy", "-"), ("slowest copy", ":")]
+    if rates and rates[0] < 1.1 * rates[1]:
+        slopes = [("a copy", "-")]
+    for rate, (name, style) in zip(rates, slopes, strict=False):
         ends = np.array([low, peak / rate])
-        axes.plot(ends, ends * rate, style, color=BLUE, label=f"a copy, {number(rate)} GB/s")
+        axes.plot(ends, ends * rate, style, color=BLUE, label=f"{name}, {number(rate)} GB/s")
 
 
 def _backend_of(device: str) -> str:
