@@ -1,62 +1,63 @@
-"""Interval analysis: the region of a tensor that some loads touch while some loops run."""
+"""Interval analysis: where an index starts and ends while some loops are fixed and the others run."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
 
-from workbench.ir.ops import Load
-from workbench.ir.scalars import ZERO, Call, Expr, Var, as_int, find
+from workbench.ir.scalars import TRUE, Call, Const, Expr, Var, as_int, call, find, substitute
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
-    """`extent` elements from `start`, which depends on the fixed loops alone. It may overhang the tensor."""
-
-    start: Expr
-    extent: int
-
-
-def span(indices: Iterable[Expr], fixed: Collection[Var], size: int) -> Span:
-    """What covers all `indices` into an axis of `size` elements, as the loops that are not `fixed` run."""
-    ranges = [_range(index, fixed) for index in indices]
-    whole = Span(ZERO, size)
-    if not ranges or any(base.terms != ranges[0][0].terms for base, _, _ in ranges):
-        return whole
-    low = min(base.constant + low for base, low, _ in ranges)
-    high = max(base.constant + high for base, _, high in ranges)
-    if not (moving := ranges[0][0].terms):
-        low, high = max(low, 0), min(high, size - 1)
-    if not 0 < high - low + 1 < size:
-        return whole
-    return Span(Linear(moving, int(low)).expr(), int(high - low + 1))
-
-
-def _range(index: Expr, fixed: Collection[Var]) -> tuple[Linear, float, float]:
-    """`(base, low, high)`: the index is `base` plus something from `low` to `high`."""
-    if find(Load, index) or max(map(abs, bounds(index))) >= 2**63:
-        return Linear({}), -math.inf, math.inf
+def edge(index: Expr, fixed: Collection[Var], *, is_low: bool) -> Expr | None:
+    """A lower or upper limit of the index, in the fixed loops alone. None where there is none."""
     form = linear(index)
-    base, low, high = Linear({}, form.constant), 0.0, 0.0
+    total = Linear({}, form.constant)
     for atom, k in form.terms.items():
-        part, *ends = _atom_range(atom, fixed)
-        base, low, high = (
-            base + part * k,
-            low + min(k * end for end in ends),
-            high + max(k * end for end in ends),
-        )
-    return base, low, high
+        if (end := _atom_edge(atom, fixed, is_low == (k > 0))) is None:
+            return None
+        total += linear(end) * k
+    return simplify(total.expr())
 
 
-def _atom_range(atom: Expr, fixed: Collection[Var]) -> tuple[Linear, float, float]:
+def _atom_edge(atom: Expr, fixed: Collection[Var], is_low: bool) -> Expr | None:
     is_fixed = [var in fixed for var in find(Var, atom)]
     if all(is_fixed):
-        return Linear({atom: 1}), 0, 0
-    if any(is_fixed) and isinstance(atom, Call) and atom.function == "floordiv":
-        base, low, high = _range(atom.args[0], fixed)
-        if (divisor := as_int(atom.args[1]) or 0) > 0 and math.isfinite(high - low):
-            first = simplify((base.expr() + int(low)) // divisor)
-            return linear(first), 0, math.ceil((high - low) / divisor)
-    return Linear({}), *bounds(atom)
+        return atom
+    if any(is_fixed) and isinstance(atom, Call):
+        is_monotone = atom.function == "floordiv" and (as_int(atom.args[1]) or 0) > 0
+        if is_monotone or atom.function in ("min", "max", "where"):
+            first, second = (edge(arg, fixed, is_low=is_low) for arg in atom.args[-2:])
+            either = "min" if is_low else "max"
+            if first and second:
+                return call(either if atom.function == "where" else atom.function, first, second)
+    end = bounds(atom)[0 if is_low else 1]
+    return Const(int(end)) if math.isfinite(end) else None
+
+
+def interior(index: Expr) -> Expr:
+    """The index as it is in the middle of its loops, where no boundary condition acts."""
+    if not isinstance(index, Call):
+        return index
+    middle = {var: Const(var.extent // 2) for var in find(Var, index)}
+    args = index.args
+
+    def holds(condition: Expr) -> bool:
+        return simplify(substitute(condition, middle)) == TRUE
+
+    match index.function:
+        case "where":
+            return interior(args[1 if holds(args[0]) else 2])
+        case "min" | "max":
+            return interior(args[0 if holds(args[0] <= args[1]) == (index.function == "min") else 1])
+        case "abs":
+            return interior(args[0] if holds(args[0] >= 0) else -args[0])
+        case "mod" if _wraps_once(index):
+            return interior(args[0]) - simplify(substitute(args[0] // args[1], middle)) * args[1]
+    return index.with_children(tuple(map(interior, args)))
+
+
+def _wraps_once(remainder: Call) -> bool:
+    """As a periodic or mirrored boundary does, and the column of a fused loop does not."""
+    low, high = bounds(remainder.args[0])
+    return high - low < 2 * (as_int(remainder.args[1]) or 0)

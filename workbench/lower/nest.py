@@ -113,7 +113,9 @@ class Nest:
 
 def is_own_accumulator(state: State, tensor: Tensor) -> bool:
     """Whether a reduction's partial results can be kept where its result will be."""
-    return state.memory(tensor) is Memory.LOCAL and not tensor.dtype.is_half
+    # A window that slides holds finished results, which a fresh start would wipe.
+    is_plain = not (tensor.dtype.is_half or tensor.stored_at or (tensor.op and tensor.op.epilogue))
+    return state.memory(tensor) is Memory.LOCAL and is_plain
 
 
 def make_nest(state: State, stages: Sequence[Stage]) -> Nest:

@@ -107,7 +107,7 @@ def _first_line(statement: Statement) -> str:
         case AllReduce(cells, reducer, over):
             return f"{_text(*cells)} = {reducer} over {', '.join(over)}"
         case Require(condition):
-            return f"require {_text(condition)}"
+            return f"{'promise' if statement.is_promise else 'require'} {_text(condition)}"
         case Barrier():
             return "sync block"
         case GridSync():

@@ -1,4 +1,4 @@
-"""Proving facts about indices: by the simplifier or by elimination where they can, else by trying every case."""
+"""Proving facts about indices: by the simplifier or by elimination, or else by trying every case."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.ir.scalars import FALSE, TRUE, Call, Const, Expr, Var, all_of, call, conjuncts, find
+from workbench.ir.scalars import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, conjuncts, find
 from workbench.ir.simplify import bounds, linear, simplify
 from workbench.lower.inequalities import is_impossible
 
@@ -81,9 +81,7 @@ def counterexample(premise: Expr, goals: Iterable[Expr]) -> Point | None:
 
 @lru_cache(1 << 12)
 def _by_sampling(premise: Expr, goal: Expr) -> Point | None:
-    variables = find(Var, goal, premise)
-    points = next(all_points(variables)) if volume(variables) <= _FEW else _likely_points(variables)
-    return _first_failure(premise, goal, points)
+    return _first_failure(premise, goal, _some_points(find(Var, goal, premise)))
 
 
 @lru_cache(1 << 12)
@@ -106,15 +104,32 @@ def _extremes(expr: Expr, premise: Expr) -> tuple[float, float]:
     variables, (low, high) = find(Var, expr, premise), bounds(expr)
     if premise == TRUE and all(isinstance(atom, Var) for atom in linear(expr).terms):
         return low, high
-    is_small = volume(variables) <= _FEW
-    points = next(all_points(variables)) if is_small else _likely_points(variables)
-    values, holds = np.broadcast_arrays(evaluate_at(expr, points), evaluate_at(premise, points))
-    if not holds.any():
-        return (math.inf, -math.inf) if is_small or is_impossible([premise]) else (low, high)
-    least, greatest = int(values[holds].min()), int(values[holds].max())
-    if is_small:
+    least, greatest = _sampled(expr, premise)
+    if volume(variables) <= _FEW:
         return least, greatest
-    return -_ceiling(-expr, premise, -least, -low), _ceiling(expr, premise, greatest, high)
+    if least > greatest:
+        return (least, greatest) if is_impossible([premise]) else (low, high)
+    return -_ceiling(-expr, premise, -int(least), -low), _ceiling(expr, premise, int(greatest), high)
+
+
+def sampled_extremes(expr: Expr, premise: Expr) -> tuple[float, float]:
+    """A quick guess at `extremes`, which is never wider."""
+    expr = simplify(expr)
+    return _sampled(expr, _bearing_on(expr, simplify(premise)))
+
+
+@lru_cache(1 << 12)
+def _sampled(expr: Expr, premise: Expr) -> tuple[float, float]:
+    points = _some_points(find(Var, expr, premise))
+    values, holds = np.broadcast_arrays(evaluate_at(expr, points), evaluate_at(premise, points))
+    return (int(values[holds].min()), int(values[holds].max())) if holds.any() else (math.inf, -math.inf)
+
+
+def is_never(condition: Expr) -> bool:
+    """True is a proof that it holds nowhere."""
+    condition = simplify(condition)
+    groups = dict.fromkeys(_bearing_on(part, condition) for part in conjuncts(condition))
+    return condition == FALSE or any(low > high for low, high in (_extremes(ZERO, x) for x in groups))
 
 
 def _ceiling(expr: Expr, premise: Expr, reached: int, limit: float) -> float:
@@ -153,8 +168,10 @@ def variables_of(expr: Expr) -> frozenset[Var]:
     return frozenset(find(Var, expr))
 
 
-def _likely_points(variables: Sequence[Var]) -> dict[Expr, Any]:
-    """Random ones, with the ends of each loop favoured, since that is where claims fail."""
+def _some_points(variables: Sequence[Var]) -> dict[Expr, Any]:
+    """All of a few. Of many, random ones with the ends of each loop favoured, since claims fail there."""
+    if volume(variables) <= _FEW:
+        return next(all_points(variables))
     draws = np.random.default_rng(0).random((len(variables), _SAMPLE)) * 2 - 0.5
     return {
         var: np.clip((draw * var.extent).astype(np.int64), 0, var.extent - 1)

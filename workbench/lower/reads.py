@@ -10,15 +10,17 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from workbench.ir.axes import AxisId, ParallelType
-from workbench.ir.scalars import Expr, Var, call, substitute
+from workbench.ir.ops import Position
+from workbench.ir.scalars import FALSE, TRUE, Expr, Var, call, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Tensor
 from workbench.lower.axis_space import AxisSpace
 from workbench.lower.indexing import backward, forward, within
 from workbench.lower.kernel import BLOCK_TYPES, LAUNCH_NAMES
 from workbench.lower.plan import Plan
-from workbench.lower.proof import Point, counterexample, unproven
-from workbench.lower.stages import Stage
+from workbench.lower.proof import Point, counterexample, is_never, unproven
+from workbench.lower.regions import Region
+from workbench.lower.stages import Loop, Stage
 
 
 class Distance(IntEnum):
@@ -84,6 +86,8 @@ class Read:
 
     def proven_writer(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr] | None:
         tried = []
+        if self.producer.region and is_never(self.premise):
+            return self.guess(same_along)
         for writer in self._writers(same_along):
             if not unproven(self.premise, goals := self._goals(writer, same_along)):
                 return writer
@@ -100,18 +104,22 @@ class Read:
                 fixed[loop.var] = crew.index(loop.parallel)
             elif loop in shared and not loop.parallel.is_launch:
                 fixed[loop.var] = loop.var
-        local = {axis: producer.logical[axis] for axis in producer.tensor.logical}
-        for axis, index in zip(producer.tensor.visible, self.element, strict=True):
-            start = producer.region_starts.get(axis)
-            local[axis] = simplify(index - substitute(start, fixed)) if start else index
         previous = None
         for trusting in (False,) if producer.host_loops else (True, False):
-            solved = producer.index_map.solve(local, self.known, trusting)
-            pairs = zip(producer.loops, solved, strict=True)
-            writer = {loop.var: index for loop, index in pairs if loop in producer.result_loops} | fixed
+            writer = {loop.var: index for loop, index in self._solved(fixed, trusting).items()} | fixed
             if writer != previous:
                 yield writer
             previous = writer
+
+    def _solved(self, fixed: Mapping[Var, Expr], trusting: bool) -> dict[Loop, Expr]:
+        """Where the producer's own loops stand when it computes the element."""
+        producer = self.producer
+        local = dict(producer.logical)
+        for axis, index in zip(producer.tensor.visible, self.element, strict=True):
+            start = producer.region_starts.get(axis)
+            local[axis] = simplify(index - substitute(start, fixed)) if start else index
+        pairs = zip(producer.loops, producer.index_map.solve(local, self.known, trusting), strict=True)
+        return {loop: index for loop, index in pairs if loop in producer.result_loops}
 
     def _held(self, writer: Mapping[Var, Expr]) -> list[Expr]:
         return [substitute(index, writer) for index in self.producer.element]
@@ -120,12 +128,27 @@ class Read:
         """That iteration exists, ran where the reader can see it, and made the wanted element."""
         crews = self.plan.crews
         first_only = crews[self.producer].result[self.plan.state.memory(self.tensor)].first_only
+        is_first = [call("eq", crews[self.reader].work.index(p), 0) for p in same_along if p in first_only]
+        if self.producer.region:
+            return [*self._region_goals(self.producer.region, writer, same_along), *is_first]
         goals = [
             call("eq", held, wanted) for held, wanted in zip(self._held(writer), self.element, strict=True)
         ]
         goals += [test for var, index in writer.items() for test in within(index, var.extent)]
-        goals += [call("eq", crews[self.reader].work.index(p), 0) for p in same_along if p in first_only]
-        return [*goals, substitute(self.producer.result_test, writer)]
+        return [*goals, *is_first, substitute(self.producer.result_test, writer)]
+
+    def _region_goals(
+        self, region: Region, writer: Mapping[Var, Expr], same_along: Sequence[ParallelType]
+    ) -> Iterator[Expr]:
+        """A placed stage's loops cover its region, so only which thread takes the element is in doubt."""
+        producer = self.producer
+        hosts = {loop.var: writer[loop.var] for loop in producer.result_loops if loop in producer.host_loops}
+        yield from (test for var, index in hosts.items() for test in within(index, var.extent))
+        places = {Position(axis): index for axis, index in enumerate(self.element)}
+        yield substitute(region.holds(list(places)), {**hosts, **places})
+        for loop, index in self._solved(hosts, trusting=False).items():
+            if loop.parallel in same_along:  # in a window that slides, any thread may have computed it
+                yield call("eq", index, writer[loop.var]) if region.is_new == TRUE else FALSE
 
     def witness(self, same_along: Sequence[ParallelType]) -> Point:
         """An iteration of the reader at which the nearest guess at a writer fails."""

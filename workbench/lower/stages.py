@@ -8,12 +8,13 @@ from functools import cached_property
 
 from workbench.ir.axes import AxisId, ParallelType, Split
 from workbench.ir.ops import Load, Mapped, Op, Position
-from workbench.ir.scalars import ZERO, Const, Expr, Symbol, Var, all_of, call, const, find, rewrite
+from workbench.ir.scalars import TRUE, ZERO, Const, Expr, Symbol, Var, all_of, call, const, find, rewrite
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Tensor
 from workbench.lower.axis_space import Extents
 from workbench.lower.indexing import IndexMap, Indices, backward, within
 from workbench.lower.proof import simplified_if_static
+from workbench.lower.regions import Region
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +40,9 @@ class Stage:
     loops: tuple[Loop, ...]  # one for each loop axis
     index_map: IndexMap
     sizes: Extents  # of the whole tensor, where the map's may be a region's
-    host_loops: tuple[Loop, ...]  # those that compute_at put it in
-    region_starts: Mapping[AxisId, Expr]
+    host_loops: tuple[Loop, ...] = ()  # those that compute_at put it in
+    region: Region | None = None
+    spread_over: tuple[Loop, ...] = ()  # the block and thread loops of its hosts that every reader uses
     notes: tuple[str, ...] = ()  # where it does something other than the schedule says
 
     @property
@@ -64,9 +66,24 @@ class Stage:
         numbers = {number for digit in digits for number in digit.loops}
         # Even a reduction loop whose only term is its first says which thread holds the partial result.
         numbers |= {number for number, loop in enumerate(self.loops) if loop in self.reduction_loops}
-        moving = find(Var, *self.region_starts.values())
-        own = (loop for number, loop in enumerate(self.loops) if number in numbers and loop.var.extent > 1)
-        return *(loop for loop in self.host_loops if loop.var in moving), *own
+        own = [loop for number, loop in enumerate(self.loops) if number in numbers and loop.var.extent > 1]
+        if self.region is None:
+            return tuple(own)
+        moving = find(Var, *self.region_starts.values(), self.region.is_needed)
+        taken = {loop.parallel for loop in own}
+        spread = (loop for loop in self.spread_over if loop.parallel not in taken)
+        # Nested hosts may each have a loop of one type. The innermost is the one that the stage is under.
+        hosts = {loop.var.name: loop for loop in (*spread, *(x for x in self.host_loops if x.var in moving))}
+        return *hosts.values(), *own
+
+    @cached_property
+    def region_starts(self) -> Mapping[AxisId, Expr]:
+        spans = self.region.spans if self.region else ()
+        return {axis: span.start for axis, span in zip(self.tensor.visible, spans, strict=False)}
+
+    @cached_property
+    def _region_test(self) -> Expr:
+        return self.region.computes(self.element) if self.region else TRUE
 
     @cached_property
     def result_loops(self) -> tuple[Loop, ...]:
@@ -105,14 +122,14 @@ class Stage:
     def result_test(self) -> Expr:
         """Where the loops stand at a real element."""
         tests = [test for digit, test in self.indices.tests if True not in self.is_reduced(digit.loops)]
-        return simplify(all_of([*tests, *self._in_range(self.tensor.visible)]))
+        return simplify(all_of([*tests, *self._in_range(self.tensor.visible), self._region_test]))
 
     @cached_property
     def work_test(self) -> Expr:
         """Where the body is evaluated. For a reduction, that is once for each term."""
         tensor, values = self.tensor, self.indices.values
         tests = [test for _, test in self.indices.tests]
-        tests += self._in_range(tensor.logical)
+        tests += [*self._in_range(tensor.logical), self._region_test]
         # An rfactor leaves its splits between the root and the logical domain.
         tests += self._in_range([t.source for t in tensor.history(tensor.logical) if isinstance(t, Split)])
         tests += [call("eq", values[x], 0) for x in self.index_map.extras if True in self.is_reduced(x.loops)]

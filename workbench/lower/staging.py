@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from workbench.analysis.bounds import Span, span
+from workbench.analysis.dataflow import readers
 from workbench.analysis.graphs import Mode, id_graph
-from workbench.ir.axes import AxisId, ParallelType, Resize, Transform
+from workbench.ir.axes import AxisId, ParallelType, Resize, Split, Tail, Transform
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Var
 from workbench.ir.state import State
-from workbench.ir.tensors import Memory, Tensor
+from workbench.ir.tensors import Tensor
 from workbench.lower.axis_space import AxisSpace, Extents
 from workbench.lower.indexing import IndexMap, continue_map, find_map
 from workbench.lower.kernel import LAUNCH_NAMES
+from workbench.lower.placing import Placer, fixed_loops
 from workbench.lower.stages import Loop, Stage
+from workbench.schedule.placement import require_placed_soundly
 from workbench.schedule.transforms import Parallelize
 
 
@@ -41,7 +44,6 @@ class _StageMaker:
         for tensor in state.live:
             for position, axis in enumerate(tensor.loop if tensor.op else ()):
                 self.members.setdefault(self.graph.group(axis), []).append((tensor, position))
-        self.live = {tensor.id for tensor in state.live}
         self.loops: dict[int, Loop] = {}
         self.stages: dict[TensorId, Stage] = {}
 
@@ -49,15 +51,7 @@ class _StageMaker:
         assert tensor.op
         siblings = tuple(self.state[id_] for id_ in tensor.op.outputs)
         self._check_siblings(siblings)
-        host_loops, regions = self._regions(tensor)
-        extents = self.space.extents
-        if tensor.placement:
-            extents = Extents(self.state, extents.binding, {axis: r.extent for axis, r in regions.items()})
-        loops = tuple(self._loop(axis, extents) for axis in tensor.loop)
-        starts = {axis: region.start for axis, region in regions.items()}
-        stage = Stage(
-            siblings, loops, self._index_map(tensor, extents), self.space.extents, host_loops, starts
-        )
+        stage = self._placed(tensor) if tensor.placement else self._stage_over(siblings, self.space.extents)
         _check_loops(stage)
         self.stages.update(dict.fromkeys(tensor.op.outputs, stage))
         return stage
@@ -101,28 +95,26 @@ class _StageMaker:
             raise refusal("cannot-index", message, tensors=[tensor.id], axes=tensor.loop)
         return continue_map(found, ahead)
 
-    def _regions(self, tensor: Tensor) -> tuple[tuple[Loop, ...], Mapping[AxisId, Span]]:
-        if tensor.placement is None:
-            return (), {}
-        host = self.stages.get(tensor.placement.consumer)
-        if host is None or tensor.id in self.state.output_ids:
-            reason = (
-                "is an output, so all of it is needed"
-                if host
-                else "is placed in a stage that no output needs"
-            )
-            message = f"{tensor.name} {reason}. Compute it at position 0."
-            raise refusal("cannot-compute-at", message, tensors=[tensor.id])
+    def _placed(self, tensor: Tensor) -> Stage:
+        assert tensor.placement
+        require_placed_soundly(self.state, tensor)
+        host, binding = self.stages[tensor.placement.consumer], self.space.extents.binding
         outer = (*host.host_loops, *host.loops[: tensor.placement.position])
-        # Memory that threads share must hold what all of them read.
-        is_private = self.state.memory(tensor) is Memory.LOCAL
-        fixed = {loop.var for loop in outer if is_private or not loop.parallel.is_thread}
-        readers = [self.stages[id_] for id_ in tensor.consumers if id_ in self.live]
-        reads = [r.wanted(load, tensor) for r in readers for load in r.op.loads if load.tensor == tensor.id]
-        return outer, {
-            axis: span([read[position] for read in reads], fixed, self.space.extents[axis])
-            for position, axis in enumerate(tensor.visible)
-        }
+        users = list(dict.fromkeys(self.stages[id_] for id_ in readers(self.state, tensor)))
+        placer = Placer(self.state, binding, tensor, outer, users)
+        spans = zip(tensor.visible, placer.region.spans, strict=True)
+        extents = Extents(self.state, binding, {axis: max(span.extent, 1) for axis, span in spans})
+        stage = self._stage_over((tensor,), extents)
+        launched = (loop for loop in fixed_loops(self.state, tensor, outer) if loop.parallel.is_launch)
+        spread = tuple(loop for loop in launched if all(loop in user.used_loops for user in users))
+        notes = (*stage.notes, *placer.notes)
+        return replace(stage, host_loops=outer, region=placer.region, spread_over=spread, notes=notes)
+
+    def _stage_over(self, siblings: tuple[Tensor, ...], extents: Extents) -> Stage:
+        tensor = siblings[0]
+        loops = tuple(self._loop(axis, extents) for axis in tensor.loop)
+        notes = tuple(_guarded_tails(tensor, extents))
+        return Stage(siblings, loops, self._index_map(tensor, extents), self.space.extents, notes=notes)
 
     def _check_siblings(self, siblings: Sequence[Tensor]) -> None:
         first = siblings[0]
@@ -133,6 +125,20 @@ class _StageMaker:
                     "Schedule one of them, and propagate it."
                 )
                 raise refusal("siblings-differ", message, tensors=[first.id, other.id])
+
+
+def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
+    """A note for each split that asks for no guard, and gets one."""
+    for split in tensor.history(tensor.loop):
+        if not isinstance(split, Split) or split.tail is Tail.GUARD or not extents.overruns(split):
+            continue
+        size, tile = extents[split.source], extents[split.inner]
+        opening = f"A loop of {size} in {tensor.name} is split into tiles of {tile}, and the last is guarded"
+        if split.tail is Tail.ROUND_UP:
+            yield f"{opening}, not rounded up: there is no element beyond the edge to compute."
+        elif extents.last_tile(split) is None:
+            reason = "the loop is shorter than one tile" if size < tile else "it would take terms twice"
+            yield f"{opening}, not shifted inwards: {reason}."
 
 
 def _still_to_apply(tensor: Tensor, extents: Extents) -> list[Transform]:

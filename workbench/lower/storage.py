@@ -13,7 +13,8 @@ from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.binding import Binding, dense_strides
 from workbench.lower.kernel import Buffer, Cell, Role
 from workbench.lower.names import Names
-from workbench.lower.nest import Nest
+from workbench.lower.nest import Nest, is_own_accumulator
+from workbench.lower.regions import Shelf
 from workbench.lower.stages import Loop, Stage
 
 
@@ -33,15 +34,22 @@ def loop_volume(loops: Sequence[Loop]) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Storage:
-    """Global memory is indexed by element; the others by the iteration of `loops` that wrote the cell."""
+    """Global memory is indexed by element, and so is a region, through its `shelves`.
+
+    Any other buffer is indexed by the iteration of `loops` that wrote the cell.
+    """
 
     buffer: Buffer
     strides: tuple[int, ...] = ()
     loops: tuple[Loop, ...] = ()
     depth: int = 0  # the number of loops outside its allocation
+    shelves: tuple[Shelf, ...] | None = None
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
         number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
+        if self.shelves is not None:
+            places = [shelf.place(index) for shelf, index in zip(self.shelves, element, strict=True)]
+            return Cell(self.buffer, offset(places, self.strides), number)
         is_global = self.buffer.memory is Memory.GLOBAL
         return Cell(
             self.buffer,
@@ -62,6 +70,10 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
         return Storage(buffer(binding.footprint(tensor)), binding.strides(tensor))
     stage = nest.stage_of[tensor.id]
     depth = _allocation_depth(stage, nest)
+    if stage.region and _holds_whole_region(state, stage):
+        sizes = [shelf.size for shelf in stage.region.shelves]
+        axes = [tensor.visible.index(x) for x in tensor.allocation or tensor.logical if x in tensor.visible]
+        return Storage(buffer(math.prod(sizes)), dense_strides(sizes, axes), (), depth, stage.region.shelves)
     outside = nest.loops_round(stage)[:depth]
     kept = [
         (loop, axis)
@@ -79,11 +91,22 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
     return Storage(buffer(loop_volume(loops)), loops=loops, depth=depth)
 
 
+def _holds_whole_region(state: State, stage: Stage) -> bool:
+    """Not where each thread or block holds a part. Nor an accumulator, of which idle cells are cleared too."""
+    is_local = state.memory(stage.tensor) is Memory.LOCAL
+    own = [loop.parallel for loop in stage.loops if loop in stage.result_loops]
+    if any(parallel.is_block or (is_local and parallel.is_thread) for parallel in own):
+        return False
+    return not (stage.op.reducer and is_own_accumulator(state, stage.tensor))
+
+
 def _allocation_depth(stage: Stage, nest: Nest) -> int:
     """Inside the loops that it is inlined in, as far as all its consumers are."""
     position = min(tensor.inline_position for tensor in stage.tensors)
     loops = nest.loops_round(stage)
-    own = next((depth for depth, loop in enumerate(loops) if loop in stage.loops[position:]), len(loops))
+    kept = stage.region.kept_across if stage.region else ()
+    inside = [*stage.loops[position:], *(loop for loop in stage.host_loops if loop.var in kept)]
+    own = next((depth for depth, loop in enumerate(loops) if loop in inside), len(loops))
     return min(
         own, nest.reduction_depth(stage), *(nest.shared_depth(stage, c) for c in nest.consumers[stage])
     )

@@ -126,8 +126,8 @@ def _stranded(state: State, moved: Tensor, tensor: Tensor, reader: Tensor) -> Er
     assert tensor.placement
     host = state[tensor.placement.consumer]
     message = (
-        f"Cannot move {moved.name} there: {reader.name} would read {tensor.name} outside the loops of {host.name} "
-        f"that compute it. Move {tensor.name} out first."
+        f"Cannot move {moved.name} there: {reader.name} would read {tensor.name} outside the loops of "
+        f"{host.name} that compute it. Move {tensor.name} out first."
     )
     fix = ComputeAt(tensor.id, host.id, _deepest(state, tensor, host))
     return refusal("cannot-compute-at", message, tensors=[moved.id, tensor.id], fixes=[fix])

@@ -12,6 +12,7 @@ from workbench.backends.checker.witnesses import problems
 from workbench.backends.cpu.calling import Array
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.scalars import Number
+from workbench.lower.failures import Witness
 from workbench.lower.kernel import Program
 
 __all__ = ["Counts", "Findings", "check_program", "count_program"]
@@ -20,7 +21,7 @@ __all__ = ["Counts", "Findings", "check_program", "count_program"]
 @dataclass(frozen=True)
 class Findings:
     problems: tuple[Diagnostic, ...]
-    failure: int | None  # the number of a failed `Require`
+    failure: Witness | None  # of a failed `Require`
     _count: Callable[[], tuple[Counts, ...]] = field(repr=False, compare=False)
 
     @cached_property

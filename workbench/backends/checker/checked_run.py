@@ -17,6 +17,7 @@ from workbench.backends.cpu.facts import work
 from workbench.backends.cpu.jit import MachineCode, host
 from workbench.ir.diagnostics import refusal
 from workbench.ir.scalars import Number
+from workbench.lower.failures import Witness
 from workbench.lower.kernel import AllReduce, Barrier, Body, For, If, Kernel, Program
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
@@ -69,7 +70,7 @@ class CheckedRun:
         self.sites = self._compiled.sites
         self.shadow = Shadow(self.sites, dict(zip(program.buffers, arrays, strict=True)), self._threads)
 
-    def run(self, counters: object = None) -> int | None:
+    def run(self, counters: object = None) -> Witness | None:
         """It counts as well, if given what holds the arrays that the sites count in."""
         clock, code = self.shadow.clock, self._compiled.code
         numbers = {id(kernel): number for number, kernel in enumerate(self.program.kernels)}
