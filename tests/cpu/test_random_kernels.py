@@ -8,9 +8,11 @@ import os
 import numpy as np
 import pytest
 
+from support.guard_pages import between_guard_pages
 from support.interpreter import interpret
 from support.processors import oldest, with_lanes
 from support.random_kernels import arrays_for, random_program
+from support.random_tiles import random_tiles
 from workbench.backends import cpu
 from workbench.backends.cpu.jit import host
 
@@ -18,9 +20,11 @@ TARGETS = [host(), host(), with_lanes(16), with_lanes(4), oldest()]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WORKBENCH_KERNEL_SEEDS", 35))))
-def test_a_random_kernel_equals_the_interpreter(seed):
-    program = random_program(seed)
-    found, expected = arrays_for(program), arrays_for(program)
+@pytest.mark.parametrize("make", [random_program, random_tiles])
+def test_a_random_kernel_equals_the_interpreter_and_keeps_to_its_arrays(make, seed):
+    program = make(seed)
+    expected = arrays_for(program)
+    found = [between_guard_pages(array, at_start=seed % 3 == 0) for array in expected]
     failure = cpu.Compiled(program, TARGETS[seed % len(TARGETS)]).run(found, [3])
     assert (failure and failure.failure) in (interpret(program, expected, [3]) or {None})
     for buffer, ours, theirs in zip(program.buffers, found, expected, strict=True):

@@ -1,6 +1,5 @@
 """Launching, stopping, and the memory that a kernel may touch."""
 
-import ctypes
 import mmap
 import os
 import signal
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.guard_pages import between_guard_pages
 from support.interpreter import interpret
 from support.random_kernels import store
 from workbench.backends import cpu
@@ -194,17 +194,6 @@ def test_loops_keep_their_order_where_it_matters(second, threads):
     compiled_run(program, [data, found])
     interpret(program, [data, expected])
     np.testing.assert_array_equal(found, expected)
-
-
-def between_guard_pages(values):
-    """A copy that ends where memory does, with none before its page either."""
-    page = mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
-    for start in (0, 2 * page):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory[start:].ctypes.data), page, 0) == 0
-    array = memory[2 * page - values.nbytes : 2 * page].view(values.dtype)
-    array[:] = values
-    return array
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -1,14 +1,18 @@
-"""Fetching the next block's input while this block is busy with its own."""
+"""Asking for memory early, where the processor cannot guess what comes next."""
 
 from __future__ import annotations
 
-from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, stride
-from workbench.ir.scalars import ZERO, substitute
-from workbench.ir.simplify import bounds
+from collections.abc import Iterator
+
+from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, cells_in, stride, variables
+from workbench.ir.scalars import ZERO, Expr, Var, call, rewrite, substitute
+from workbench.ir.simplify import Linear, bounds, linear
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import BLOCK_TYPES, Body, Buffer, Cell, Launch
+from workbench.lower.kernel import BLOCK_TYPES, Body, Buffer, Cell, For, Launch, Role, Store, statements
 
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
+_MOST_TURNS = 16
+_CACHED = 1 << 20  # a table of so many bytes is near at hand anyway
 
 
 def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
@@ -31,3 +35,53 @@ def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
                 if high - low < 2 * step:
                     chosen[cell.buffer] = cell, step * cell.dtype.itemsize
     return dict(chosen.values())
+
+
+def rows_to_come(var: Var, body: Body) -> dict[Cell, int]:
+    """For a loop that picks rows of a large table by data: those of a later turn, with their sizes in bytes.
+
+    The cells may be anywhere, but what their indices read is in bounds.
+    """
+    inner = {statement.var for statement in statements(body) if isinstance(statement, For)}
+    rows: dict[Cell, int] = {}
+    for cell in _gathers(body):
+        whole = linear(cell.index)
+        along = Linear({atom: k for atom, k in whole.terms.items() if not variables(atom).isdisjoint(inner)})
+        start, (low, high) = (whole - along).expr(), along.bounds()
+        picks, size = cells_in(start), (high - low + 1) * cell.dtype.itemsize
+        is_picked = any(var in variables(pick) for pick in picks) and not cells_in(along.expr())
+        if (
+            is_picked
+            and size <= _NEAREST
+            and all(p.buffer.role is Role.INPUT and p.buffer.size for p in picks)
+        ):
+            later = substitute(start + int(low), {var: var + min(_NEAREST // int(size) + 1, _MOST_TURNS)})
+            rows[Cell(cell.buffer, rewrite(later, _kept_in_bounds))] = int(size)
+    return rows
+
+
+def _gathers(body: Body) -> Iterator[Cell]:
+    """The loads from large tables at indices from data, with each local cell spelled as its last value."""
+    last: dict[Buffer, Expr] = {}
+
+    def spelled_out(expr: Expr) -> Expr:
+        return rewrite(expr, lambda part: last.get(part.buffer, part) if isinstance(part, Cell) else part)
+
+    if not any(_is_gather(cell) for cell, _ in accesses(body)):
+        return
+    for store in (statement for statement in statements(body) if isinstance(statement, Store)):
+        for cell in (cell for value in store.values for cell in cells_in(value) if _is_gather(cell)):
+            yield Cell(cell.buffer, spelled_out(cell.index))
+        for cell, value in zip(store.cells, store.values, strict=True):
+            if cell.buffer.memory is Memory.LOCAL and not cell.dtype.is_float:
+                last[cell.buffer] = spelled_out(value)
+
+
+def _is_gather(cell: Cell) -> bool:
+    return cell.buffer.nbytes > _CACHED and bool(cells_in(cell.index))
+
+
+def _kept_in_bounds(expr: Expr) -> Expr:
+    if not isinstance(expr, Cell):
+        return expr
+    return Cell(expr.buffer, call("max", call("min", expr.index, expr.buffer.size - 1), 0))

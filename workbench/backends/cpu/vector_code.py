@@ -6,22 +6,23 @@ from collections.abc import Callable
 from functools import partial
 
 from workbench.backends.cpu.blocks import block_body
-from workbench.backends.cpu.builder import I64, MEMORY_TYPES, Value, constant
+from workbench.backends.cpu.builder import CACHE_LINE, I64, MEMORY_TYPES, Value, constant
 from workbench.backends.cpu.facts import accesses, cells_in, is_in_bounds, is_index, variables, work
 from workbench.backends.cpu.jit import Target
-from workbench.backends.cpu.lane_code import Code, LaneCode
+from workbench.backends.cpu.lane_code import LaneCode
 from workbench.backends.cpu.patterns import Pattern, pattern, varies
-from workbench.backends.cpu.prefetching import prefetch_distances
-from workbench.backends.cpu.shuffles import load_lanes, store_lanes
+from workbench.backends.cpu.prefetching import prefetch_distances, rows_to_come
+from workbench.backends.cpu.shuffles import is_in_rows, load_lanes, store_lanes
 from workbench.ir.axes import ParallelType
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import TRUE, Expr, all_of
+from workbench.ir.scalars import TRUE, Expr, Var, all_of
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import Body, Buffer, Cell, For, If, Kernel, Program, Require, Store
 
 _STACK_BUFFER_BYTES = 1 << 12
 _STACK_BYTES = 1 << 16
+_REGISTERS = 32
 _UNROLLED_STORES = 32
 _ASKED_STORES = 96  # where the schedule says Unroll
 
@@ -32,12 +33,12 @@ class VectorCode(LaneCode):
         self.passed: list[Buffer] = []  # what the table points at: global buffers, and each worker's own
         self._pointers: dict[Buffer, Value] = {}
         self._allocated: set[Buffer] = set()
-        self._on_stack: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
+        self._small: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
         self._stack_left = _STACK_BYTES
         body = block_body(kernel, target.register_lanes)
         self._prefetches = prefetch_distances(body, kernel.launch)
         self.block_work = max(work(body), 1)
-        self.write_kernel(lambda _: self.body(body))
+        self.write_kernel(lambda _: self._turn(kernel.launch.var(ParallelType.BIDX), body))
 
     def allocate(self, buffer: Buffer) -> None:
         self._allocated.add(buffer)
@@ -51,7 +52,8 @@ class VectorCode(LaneCode):
     def _reserve(self, buffer: Buffer) -> Value:
         if buffer.memory is not Memory.GLOBAL and buffer.nbytes <= min(_STACK_BUFFER_BYTES, self._stack_left):
             self._stack_left -= buffer.nbytes
-            self._on_stack.add(buffer)
+            if buffer.nbytes <= _REGISTERS * 4 * self.target.register_lanes:
+                self._small.add(buffer)
             return self.b.stack(MEMORY_TYPES[buffer.dtype], buffer.size)
         self.passed.append(buffer)
         return self.parameter()
@@ -63,12 +65,21 @@ class VectorCode(LaneCode):
         return self._at(buffer, self.value(index))
 
     def loop(self, loop: For) -> None:
-        if loop.parallel is ParallelType.VECTORIZE or not self._unrolls(loop):
+        if loop.parallel is ParallelType.VECTORIZE:
             return super().loop(loop)
+        if not self._unrolls(loop):
+            return self.repeat(loop, partial(self._turn, loop.var, loop.body))
         for iteration in range(loop.var.extent):
             with self.scope({loop.var: I64(iteration)}):
                 self.body(loop.body)
         return None
+
+    def _turn(self, var: Var, body: Body) -> None:
+        for row, size in rows_to_come(var, body).items():
+            if not varies(row, self.lanes):
+                self.loaded = {}
+                self.b.prefetch(self._address(row.buffer, row.index), 0, size + CACHE_LINE - 1)
+        self.body(body)
 
     def _unrolls(self, loop: For) -> bool:
         """Short loops are written out where that was asked for, or lets a buffer stay in registers."""
@@ -76,7 +87,7 @@ class VectorCode(LaneCode):
         if loop.parallel is ParallelType.UNROLL:
             return size <= _ASKED_STORES
         # A loop over the runs of threads indexes the buffers that outlive a region, but is too long to copy.
-        small = self._on_stack if self.lanes else self._on_stack & self._allocated
+        small = self._small if self.lanes else self._small & self._allocated
         return size <= _UNROLLED_STORES and any(
             cell.buffer in small and loop.var in variables(cell.index) for cell, _ in accesses(loop.body)
         )
@@ -141,24 +152,26 @@ class VectorCode(LaneCode):
         for cell, vector in zip(cells, vectors, strict=True):
             scatter = partial(self._scatter, cell, vector)
             found = None if cell in read_first else pattern(cell.index, self.lanes)
-            if found and (regular := self._regular_store(cell, vector, found)):
-                self.when(found.holds, regular, scatter)
+            if found:
+                self.when(found.holds, partial(self._store_regular, cell, vector, found), scatter)
             else:
                 scatter()
 
-    def _regular_store(self, cell: Cell, vector: Value, found: Pattern) -> Code | None:
-        b, mask, dtype, offsets = self.b, self.mask, cell.dtype, found.offsets
-        address = partial(self._address, cell.buffer, found.base)
+    def _store_regular(self, cell: Cell, vector: Value, found: Pattern) -> None:
+        b, mask, offsets = self.b, self.mask, found.offsets
+        address = self._address(cell.buffer, found.base)
+        store = partial(store_lanes, b, address, cell.dtype, offsets)
         if mask is None:
-            return lambda: store_lanes(b, address(), dtype, offsets, vector)
-        if cell.buffer.memory is not Memory.GLOBAL and is_in_bounds(cell) and len(set(offsets)) == self.width:
+            store(vector)
+        elif (
+            cell.buffer.memory is not Memory.GLOBAL and is_in_bounds(cell) and len(set(offsets)) == self.width
+        ):
             # No other worker has this buffer, so the other lanes' cells can be written back as they are.
-            return lambda: store_lanes(
-                b, address(), dtype, offsets, b.select(mask, vector, load_lanes(b, address(), dtype, offsets))
-            )
-        if offsets == tuple(range(self.width)) and self.target.masks_stores(dtype.itemsize):
-            return lambda: b.write_masked(address(), dtype, vector, mask)
-        return None
+            store(b.select(mask, vector, load_lanes(b, address, cell.dtype, offsets)))
+        else:
+            can_mask = is_in_rows(offsets) and self.target.masks_stores(cell.dtype.itemsize)
+            some = partial(store, vector, mask) if can_mask else partial(self._scatter, cell, vector)
+            self.choose(b.any(b.invert(mask)), some, partial(store, vector))
 
     def _scatter(self, cell: Cell, vector: Value) -> None:
         value = self.b.spilled(vector, cell.dtype)

@@ -5,23 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from workbench.backends.cpu.dependence import is_independent
-from workbench.backends.cpu.facts import allocated_in
+from workbench.backends.cpu.facts import accesses, allocated_in, stride
 from workbench.backends.cpu.lanes import as_lanes, has_lanes, in_runs, innermost, is_contiguous
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import Var
 from workbench.lower.kernel import Body, For, If, statements
 
 _FEWEST_LANES = 4
+_TILE = 8
 _MOST_PRIVATE_CELLS = 256
 
 
 def vectorise_loops(body: Body, widest: int) -> Body:
-    passed_over = set(_inside_better_loops(body))
+    pairs = {loop.var for loop in statements(body) if isinstance(loop, For) and _is_pair(loop)}
+    passed_over = set(_inside_better_loops(body, pairs))
 
     def suits(loop: For) -> bool:
+        if loop.var in pairs:
+            return _is_pair(loop)
         return loop.var not in passed_over and _pays(loop) and is_independent(loop)
 
     def change(loop: For) -> Body:
+        if loop.var in pairs:
+            return _as_tiles(loop)
         return in_runs(loop.var, loop.body, _width(loop, widest), _as_run)
 
     return innermost(body, suits, change)
@@ -29,6 +35,38 @@ def vectorise_loops(body: Body, widest: int) -> Body:
 
 def _as_run(lane: Var, body: Body) -> Body:
     return (as_lanes(lane, body),) if lane.extent > 1 else body
+
+
+def _is_pair(outer: For) -> bool:
+    """Whether it and the loops in it should be lanes together: those are very short, or they transpose."""
+    inner = _loops_in(outer)
+    if outer.var.extent < _TILE or not inner or any(map(_loops_in, inner)):
+        return False
+    own = allocated_in(outer.body)
+
+    def gains(loop: For) -> bool:
+        cells = (cell for cell, _ in accesses(loop.body) if cell.buffer not in own)
+        steps = {(stride(cell.index, outer.var), stride(cell.index, loop.var)) for cell in cells}
+        if loop.var.extent < _TILE:
+            return (loop.var.extent, 1) in steps
+        return any(across == 1 and abs(along or 0) >= _TILE for across, along in steps) and _pays(loop)
+
+    fits = sum(buffer.size for buffer in own) <= _MOST_PRIVATE_CELLS
+    return fits and all(map(gains, inner)) and all(map(is_independent, (outer, *inner)))
+
+
+def _as_tiles(outer: For) -> Body:
+    """Each lane of the outer loop keeps its cells of a row together, as they are in a vector."""
+    rows = innermost(outer.body, lambda _: True, lambda loop: in_runs(loop.var, loop.body, _TILE, _as_run))
+
+    def as_run(lane: Var, body: Body) -> Body:
+        return (as_lanes(lane, body, lambda buffer: buffer.size),) if lane.extent > 1 else body
+
+    return in_runs(outer.var, rows, _TILE, as_run)
+
+
+def _loops_in(loop: For) -> list[For]:
+    return [inner for inner in statements(loop.body) if isinstance(inner, For)]
 
 
 def _pays(loop: For) -> bool:
@@ -42,17 +80,17 @@ def _width(loop: For, widest: int) -> int:
     return widest // (1 if kept <= 2 else 2 if kept <= 6 else 4)
 
 
-def _inside_better_loops(body: Body) -> Iterator[Var]:
-    """The loops that only step through the scratch space of a loop that steps through memory."""
+def _inside_better_loops(body: Body, pairs: set[Var]) -> Iterator[Var]:
+    """The inner loops of pairs, and those that only step through the scratch space of a better loop."""
     for statement in body:
         if isinstance(statement, If):
-            yield from _inside_better_loops(statement.body + statement.otherwise)
+            yield from _inside_better_loops(statement.body + statement.otherwise, pairs)
         elif isinstance(statement, For):
-            inner = [loop for loop in statements(statement.body) if isinstance(loop, For)]
-            if inner and _is_better(statement, inner):
+            inner = _loops_in(statement)
+            if statement.var in pairs or (inner and _is_better(statement, inner)):
                 yield from (loop.var for loop in inner)
             else:
-                yield from _inside_better_loops(statement.body)
+                yield from _inside_better_loops(statement.body, pairs)
 
 
 def _is_better(loop: For, inner: list[For]) -> bool:
