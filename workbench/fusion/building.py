@@ -106,7 +106,7 @@ class Building(FusionCore):
         return [Tensor(self, tensor.id) for tensor in self._state.order]
 
     def inlined(self) -> list[Inlined]:
-        """The tensors that `compute_inline` did away with, and how often each is evaluated at the example sizes."""
+        """What `compute_inline` did away with, and how often each is evaluated at the example sizes."""
         return list(inlined_tensors(self._state, example_sizes(self._state)).values())
 
     @property

@@ -24,7 +24,7 @@ Readers = Iterable[Any] | None  # tensors, or their names
 
 class Staging(TensorHandle):
     def compute_inline(self) -> None:
-        """Write this tensor's formula into its consumers, which inherit any reduction axes. It is then gone."""
+        """Write the formula into the consumers, which inherit any reduction axes. This is then gone."""
         self._take(ComputeInline(self._id))
 
     def reverse_compute_inline(self, producer: Any = None) -> Self:
@@ -33,7 +33,7 @@ class Staging(TensorHandle):
         return self._take(ReverseComputeInline(self._id, chosen))
 
     def cache_read(self, memory: str, readers: Readers = None, *, name: str | None = None) -> Self:
-        """Make a stage, which is returned, that copies this tensor into `memory` for its consumers or `readers`."""
+        """Return a new stage that copies this tensor into `memory`, for its consumers or just `readers`."""
         return self._made_by(CacheRead(self._id, parse_memory(memory), self._readers(readers), (name,)))[0]
 
     def cache_write(self, memory: str, *, keep_loops: bool = False, name: str | None = None) -> Self:
@@ -71,8 +71,8 @@ class Staging(TensorHandle):
         """
         if (axes is None) == (keep is None) or (keep is None and (factor_axis or not keep_loops)):
             message = (
-                "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with the axes to reduce "
-                "last, as in TVM and Halide. factor_axis and keep_loops go with keep."
+                "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with those to "
+                "reduce last, as in TVM and Halide. factor_axis and keep_loops go with keep."
             )
             raise refusal("bad-argument", message, tensors=[self._id])
         if keep is not None:

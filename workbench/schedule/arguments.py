@@ -14,7 +14,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import is_extent
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduce, Reduced, ReduceIndex, TensorId
 from workbench.ir.printing import format_expr, format_extent
-from workbench.ir.scalars import ZERO, Const, Expr, Symbol, as_expr, as_int, find
+from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, as_expr, as_int, call, find
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
@@ -126,16 +126,17 @@ def spell_reduction(reduction: Reduce, term: str, axes: Sequence[str]) -> str:
     return f"wb.{reduction.reducer}({term}, {over}{dtype})"
 
 
-def reduce_variables(formula: Expr, stem: str = "r") -> dict[ReduceIndex, str]:
-    """The variable that holds each reduce axis of a formula."""
-    return {index: f"{stem}{number}" for number, index in enumerate(find(ReduceIndex, formula))}
+def reduce_variables(formulas: Sequence[Expr], stem: str = "i") -> dict[ReduceIndex, str]:
+    """The variable that holds each reduce axis of some formulas. `stem` is that of their positions."""
+    return {index: f"r{stem[1:]}{number}" for number, index in enumerate(find(ReduceIndex, *formulas))}
 
 
 def spell_parameters(rank: int, formula: Any, size: Callable[[Expr], str], stem: str = "i") -> str:
     """Those of a stage's lambda. Its reduce axes are declared as their defaults."""
     parameters = [f"{stem}{axis}" for axis in range(rank)]
-    for index, name in reduce_variables(as_expr(formula), f"r{stem[1:]}").items():
-        stop = simplify(index.start + index.extent)
+    for index, name in reduce_variables([as_expr(formula)], stem).items():
+        is_clipped = isinstance(index.extent, Call) and index.extent == call("max", index.extent.args[0], 0)
+        stop = simplify(index.start + (index.extent.children[0] if is_clipped else index.extent))
         span = size(index.extent) if index.start == ZERO else f"({size(index.start)}, {size(stop)})"
         parameters.append(f"{name}=wb.reduce_axis({span}, name={index.name!r})")
     return ", ".join(parameters)
@@ -151,7 +152,7 @@ def spell(state: State, value: Any) -> str:
             indices = ", ".join(format_expr(index, leaf) for index in expr.indices)
             return spell_load(state, expr, indices)
         if isinstance(expr, ReduceIndex):
-            return reduce_variables(value)[expr]
+            return reduce_variables([value])[expr]
         if isinstance(expr, Reduce):
             return spell_reduction(expr, format_expr(expr.term, leaf), [str(leaf(k)) for k in expr.over])
         if isinstance(expr, Checked):

@@ -41,8 +41,8 @@ class Renumbering:
         """Take a step on each branch, or on the old alone, and pair what they made."""
         if isinstance(old_step, AddScalar) and isinstance(new_step, AddScalar):
             self._scalars[Symbol(old_step.name, old_step.dtype)] = Symbol(new_step.name, new_step.dtype)
-        spare = set(range(len(self.new.tensors), len(new.tensors)))
-        made = set(range(len(self.old.tensors), len(old.tensors)))
+        spare = set(range(len(self.new.tensors), len(new.tensors))) - new.gone.keys()
+        made = set(range(len(self.old.tensors), len(old.tensors))) - old.gone.keys()
         if returns_tensors(old_step) and returns_tensors(new_step):
             pairs = zip(old.results, new.results, strict=False)
             for was, now in pairs if len(old.results) == len(new.results) else ():

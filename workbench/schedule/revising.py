@@ -41,7 +41,7 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
         try:
             step = replacement if old is node else _carried(ids, old.step)
             if step:
-                history.apply(step := _keeping_names(step, old, ids.new, last))
+                history.apply(step := keeping_names(step, old, ids.new, last))
         except Error as error:
             step = None
             left_out.append(LeftOut(old, error.diagnostic))
@@ -74,7 +74,7 @@ def _carried(ids: Renumbering, step: Step) -> Step:
     return InOrder(tuple(parts))
 
 
-def _keeping_names(step: Step, old: Node, before: State, last: State) -> Step:
+def keeping_names(step: Step, old: Node, before: State, last: State) -> Step:
     """Automatic names follow ids. So that t5 stays t5, a result that would be renamed is given its name."""
     if not (returns_tensors(step) and returns_tensors(old.step)):
         return step
@@ -85,7 +85,7 @@ def _keeping_names(step: Step, old: Node, before: State, last: State) -> Step:
     for was, now in zip(old.state.results, after.results, strict=True):
         name, made = old.state[was].name, after[now]
         holder = after.named(name)
-        is_free = last[was].name == name and not (holder and (holder.is_named or holder.id == now))
+        is_free = last.tensors[was].name == name and not (holder and (holder.is_named or holder.id == now))
         is_lost = is_free and not old.state[was].is_named
         names.append(made.name if made.is_named else name if is_lost else None)
     return _named(step, names) if any(names) else step

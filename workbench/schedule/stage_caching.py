@@ -59,8 +59,8 @@ class CacheRead(Step):
 class CacheWrite(Step):
     """A new stage takes over the op, and `tensor` becomes a copy of it, with plain loops.
 
-    The cache's axes are the loops that `tensor` had. With `keep_loops` they are the tensor's own, and the cache
-    takes over the loops, with the stages placed in them.
+    The cache's axes are the loops that `tensor` had. With `keep_loops` they are the tensor's own, and the
+    cache takes over the loops, with the stages placed in them.
     """
 
     kind = "cache_write"

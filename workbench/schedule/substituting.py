@@ -45,7 +45,7 @@ class ComputeInline(Step):
 
 @dataclass(frozen=True, slots=True)
 class ReverseComputeInline(Step):
-    """`tensor` is computed in the loops of a producer that it reads element by element, which is then gone."""
+    """`tensor` is computed in the loops of a producer that it reads pointwise, which is then gone."""
 
     kind = "reverse_compute_inline"
     tensor: TensorId

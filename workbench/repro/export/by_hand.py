@@ -43,7 +43,9 @@ def _transforms(state: State, step: SetLoops) -> list[Step]:
             return []
         places = [loop.index(axis) for axis in transform.inputs]
         if isinstance(transform, Split):
-            steps.append(SplitAxis(step.tensor, places[0], transform.factor, transform.factor_is_inner))
+            steps.append(
+                SplitAxis(step.tensor, places[0], transform.factor, transform.factor_is_inner, transform.tail)
+            )
         elif isinstance(transform, Merge):
             steps.append(MergeAxes(step.tensor, places[0], None if places[1] == places[0] + 1 else places[1]))
         loop = [axis for axis in loop if axis not in transform.inputs]

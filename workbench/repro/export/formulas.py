@@ -10,11 +10,11 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from workbench.ir.diagnostics import Error
-from workbench.ir.ops import Load, Position
+from workbench.ir.ops import Load, Position, Reduce, ReduceIndex
 from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, cast, walk
 from workbench.ir.state import State
 from workbench.repro.export.fields import fields_of
-from workbench.schedule.arguments import variable
+from workbench.schedule.arguments import spell_load, spell_reduction, variable
 from workbench.schedule.operators.formulas import FORMULAS, on_scalars
 
 # The op of the Python API that comes down to a primitive, where their names differ.
@@ -66,10 +66,15 @@ def size_sources(state: State) -> dict[Expr, tuple[int, int]]:
 
 
 class Speller:
-    """`scalars` holds the variable of each scalar input, and `index` is the stem of a stage's indices."""
+    """`scalars` and `reducing` hold the variables of scalar inputs and of reduce axes.
 
-    def __init__(self, state: State, scalars: Mapping[Symbol, str], index: str) -> None:
-        self._state, self._scalars, self._index = state, scalars, index
+    `index` is the stem of a stage's indices.
+    """
+
+    def __init__(
+        self, state: State, scalars: Mapping[Symbol, str], index: str, reducing: Mapping[ReduceIndex, str]
+    ) -> None:
+        self._state, self._scalars, self._index, self._reducing = state, scalars, index, reducing
         self._sources: dict[Expr, tuple[int, int]] | None = None
 
     def __call__(self, expr: Expr) -> Code:
@@ -82,7 +87,12 @@ class Speller:
             return Code(f"{self._index}{expr.axis}", expr, True)
         if isinstance(expr, Load):
             indices = ", ".join(self(index).text for index in expr.indices)
-            return Code(f"{variable(self._state, expr.tensor)}[{indices or '()'}]", expr, True)
+            return Code(spell_load(self._state, expr, indices), expr, True)
+        if isinstance(expr, ReduceIndex):
+            return Code(self._reducing[expr], expr, True)
+        if isinstance(expr, Reduce):
+            axes = [self._reducing[index] for index in expr.over]
+            return Code(spell_reduction(expr, self(expr.term).text, axes), expr, True)
         if isinstance(expr, Symbol) and expr in self._scalars:
             return Code(self._scalars[expr], expr, True)
         if self._sources is None:

@@ -12,6 +12,7 @@ from string import Formatter
 from typing import Any, ClassVar
 
 from workbench.analysis.sizes import example_sizes
+from workbench.ir.axes import Tail
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.extents import evaluate
@@ -76,6 +77,8 @@ class Writer(Formatter, ABC):
         if isinstance(step, Define):
             return step.operator in cls.ops or step.operator in cls.pointwise
         if getattr(step, "policy", "classic") != "classic" or getattr(step, "promotion", None):
+            return False
+        if getattr(step, "tail", Tail.GUARD) is not Tail.GUARD or getattr(step, "readers", None):
             return False
         # nvFuser takes an empty list for all.
         is_empty = () in (getattr(step, "selected", None), getattr(step, "types", None))

@@ -8,13 +8,15 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from workbench.ir.axes import Tail
+from workbench.ir.ops import ReduceIndex
 from workbench.ir.scalars import Const, Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.repro.export.fields import leaves
 from workbench.repro.export.formulas import Speller, literal
 from workbench.repro.export.retracing import Trace
-from workbench.schedule.arguments import TensorRef, is_variable, variable
+from workbench.schedule.arguments import TensorRef, is_variable, reduce_variables, spell_parameters, variable
 from workbench.schedule.define import AddInput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
 from workbench.schedule.rfactor import RFactor
@@ -36,12 +38,15 @@ class _Writer:
     def __init__(self, final: State) -> None:
         self.lines = ["f = wb.Fusion()"]
         self.imports: set[str] = set()
-        self._unbound = set(filter(is_variable, final.names))
-        self._taken = set(final.names)
+        tensors = [*final.names, *(gone.name for gone in final.gone.values())]
+        self._unbound = set(filter(is_variable, tensors))
+        self._taken = set(tensors)
         self._scalars: dict[Symbol, str] = {}
-        names = [*final.names, *(x.name for x in final.inputs if isinstance(x, Symbol))]
+        names = [*tensors, *(x.name for x in final.inputs if isinstance(x, Symbol))]
         stems = ("i" + "_" * length for length in itertools.count())
-        self._index = next(s for s in stems if not any(re.fullmatch(rf"{s}\d+", name) for name in names))
+        self._index = next(
+            s for s in stems if not any(re.fullmatch(rf"[ir]{s[1:]}\d+", name) for name in names)
+        )
 
     def write(self, step: Step, before: State, after: State) -> None:
         if isinstance(step, AddScalar):
@@ -85,7 +90,8 @@ class _Writer:
         self.lines.append(f"{name} = f.scalar({step.name!r}, {step.dtype.value!r})")
 
     def _call(self, step: Step, before: State, after: State) -> str | None:
-        spell = Speller(before, self._scalars, self._index)
+        formulas = [x for x in getattr(step, "arguments", ()) if isinstance(x, Expr)]
+        spell = Speller(before, self._scalars, self._index, reduce_variables(formulas, self._index))
         match step:
             case Define():
                 return self._op(step, before, spell)
@@ -94,6 +100,7 @@ class _Writer:
                 return f"f.input({step.name!r}, [{shape}]{step.options})"
             case SplitAxis():
                 factor = self._size(step.factor, spell) + ("" if step.inner else ", inner=False")
+                factor += "" if step.tail is Tail.GUARD else f", tail={step.tail.value!r}"
                 return f"{variable(before, step.tensor)}.split({step.axis}, {factor})"
             case SetSizes():
                 return self._set_sizes(step, before)
@@ -125,7 +132,10 @@ class _Writer:
             return None
         arguments = list(map(argument, step.arguments))
         if step.operator == "compute":
-            indices = ", ".join(f"{self._index}{axis}" for axis in range(len(step.arguments[0])))
+            if f".{ReduceIndex.__name__}(" in arguments[1]:  # written out, it is not the lambda's own axis
+                return None
+            rank, formula = len(step.arguments[0]), step.arguments[1]
+            indices = spell_parameters(rank, formula, lambda size: self._size(size, spell), self._index)
             arguments[1] = f"lambda {indices}: {arguments[1]}"
         arguments += [f"{key}={argument(value)}" for key, value in step.options]
         if any(step.names):

@@ -5,6 +5,7 @@ Each tensor has its last name from the step that makes it on, so that code can h
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -91,7 +92,7 @@ class _Retracer:
     ) -> None:
         self._target = target
         self.trace = Trace()
-        self._final = final
+        self._final = _last_versions(final)
         self._selection = None if chosen is None else select(moves, final, chosen)
         self._ids: dict[TensorId, TensorId] = {}
 
@@ -176,7 +177,7 @@ class _Retracer:
             ):
                 return False
             for old, new in made.items():
-                if trial.state[new].name != self._final[old].name:
+                if new in trial.state and trial.state[new].name != self._final[old].name:
                     trial.take(Rename(new, self._final[old].name))
             self._ids |= made
             self.trace.steps += trial.steps
@@ -187,7 +188,7 @@ class _Retracer:
     @staticmethod
     def _agree(old: State, new: State, ids: dict[TensorId, TensorId]) -> bool:
         return old.promotion == new.promotion and all(
-            _looks(old[a]) == _looks(new[b]) for a, b in ids.items()
+            (a in old and _looks(old[a])) == (b in new and _looks(new[b])) for a, b in ids.items()
         )
 
     def _translated(self, move: Move) -> Step | None:
@@ -205,7 +206,7 @@ class _Retracer:
             changes["positions"] = tuple(pair for pair in step.positions if pair[0] in self._ids)
         if "names" in held:
             changes["names"] = tuple(self._name(move, result) for result in move.after.results)
-        for several in ("selected", "tensors"):
+        for several in ("selected", "tensors", "readers"):
             if held.get(several):
                 changes[several] = tuple(tensor for tensor in held[several] if tensor in self._ids)
         try:
@@ -235,10 +236,21 @@ class _Retracer:
 
     def _axis_ids(self, move: Move) -> dict[AxisId, AxisId]:
         old, new = move.before, self.trace.state
-        axes = {a: b for i, j in self._ids.items() for a, b in zip(old[i].axes, new[j].axes, strict=False)}
+        pairs = ((i, j) for i, j in self._ids.items() if i in old and j in new)
+        axes = {a: b for i, j in pairs for a, b in zip(old[i].axes, new[j].axes, strict=False)}
         return axes | {
             x: x - old.next_axis + new.next_axis for x in range(old.next_axis, move.after.next_axis)
         }
+
+
+def _last_versions(final: State) -> list[Tensor]:
+    """Every tensor that there has been, by id. One that is gone gives way if its name was used again."""
+    tensors, taken = list(final.tensors), set(final.names)
+    for id_, gone in final.gone.items():
+        choices = itertools.chain([gone.name], (f"{gone.name}_{number}" for number in itertools.count(1)))
+        taken.add(name := next(name for name in choices if name not in taken))
+        tensors[id_] = replace(tensors[id_], name=name)
+    return tensors
 
 
 def _looks(tensor: Tensor) -> tuple[object, ...]:
@@ -252,5 +264,6 @@ def _looks(tensor: Tensor) -> tuple[object, ...]:
             tensor.inline_position,
             tensor.compute_with_position,
             tensor.placement and tensor.placement.position,
+            tensor.stored_at and tensor.stored_at.position,
         ),
     )

@@ -14,14 +14,15 @@ from workbench.ir.axes import AxisId, Split
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.history import History, Node
-from workbench.ir.ops import Load, Mapped
-from workbench.ir.scalars import Const, Expr, Symbol, as_int, find
+from workbench.ir.ops import Mapped, ReduceIndex
+from workbench.ir.scalars import Const, Expr, Symbol, as_expr, as_int, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.ir.tensors import Tensor
+from workbench.repro.reducing.formulas import HALO, block_axes, require_same_reads, with_extents
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddInput, Define, SetSizes
 
-HALO = 8  # an offset up to this is a border, which keeps its width; a larger one is a share of the axis
 _SHAPE_ARGUMENT = {"expand": 1, "broadcast_in_dim": 1, "full": 0, "iota": 0, "compute": 0}
 
 
@@ -40,13 +41,16 @@ def free_sizes(history: History) -> list[int]:
             values += _numbers(step.shape)
         elif isinstance(step, Define) and step.operator in _SHAPE_ARGUMENT:
             values += set(_numbers(step.arguments[_SHAPE_ARGUMENT[step.operator]])) - derived
-        derived.update(size for tensor in node.state.results for size in _numbers(node.state[tensor].shape))
+            formulas = (x for x in step.arguments if isinstance(x, Expr))
+            values += set(_numbers(tuple(k.extent for k in find(ReduceIndex, *formulas)))) - derived
+        results = (node.state[id_] for id_ in node.state.results if id_ in node.state)
+        derived.update(size for tensor in results for size in _numbers(tensor.shape))
     return sorted({value for value in values if value > 2}, reverse=True)
 
 
 def resized(history: History, change: Mapping[int, int]) -> History | None:
     """Each size in `change` becomes its value. None if the steps do not fit together then."""
-    resizer, new = _Resizer(history.state, change), History()
+    resizer, new = _Resizer(history, change), History()
     try:
         for node in path(history):
             assert node.step
@@ -54,6 +58,8 @@ def resized(history: History, change: Mapping[int, int]) -> History | None:
             new.apply(resizer.step(node.step, node.parent.state, node.state, new.state), node.line)
             if len(new.state.tensors) != len(node.state.tensors):
                 return None
+            if isinstance(node.step, Define) and node.step.operator == "compute":
+                require_same_reads(node.state, new.state, node.state.results[0])
             resizer.learn(node.state, new.state, len(node.parent.state.tensors))
         if unset := [pair for pair in resizer.symbols.items() if pair[0] not in new.state.sizes]:
             new.apply(SetSizes(tuple(unset)))
@@ -64,31 +70,35 @@ def resized(history: History, change: Mapping[int, int]) -> History | None:
 
 
 class _Resizer:
-    def __init__(self, last: State, change: Mapping[int, int]) -> None:
+    def __init__(self, history: History, change: Mapping[int, int]) -> None:
+        last = history.state
+        defined = [node.state for node in path(history) if isinstance(node.step, AddInput | Define)]
+        self._blocks = {axis for state in defined for axis in block_axes(state, state[state.results[0]])}
         self.change = dict(change)
         self.symbols = {name: change[size] for name, size in _symbol_sizes(last).items() if size in change}
         self._old = example_sizes(last)
         self._new = {**self._old, **self.symbols}
         self._seen: dict[int, int] = {}  # what became of each size of the tensors so far
-        self._last, self._class = last, _equal_axes(last)
+        self._class = _equal_axes([*defined[-1:], last])
         self._settled: dict[AxisId, int] = {}  # the same by class of axes, which tells equal numbers apart
 
     def learn(self, old: State, new: State, first: int) -> None:
-        for id_ in range(first, len(old.tensors)):
+        for id_ in filter(old.__contains__, range(first, len(old.tensors))):
             sizes = self._sizes(TensorRef(id_), old, new)
-            for (was, now), axis in zip(sizes, self._last[id_].visible, strict=False):
-                self._seen.setdefault(was, now)
+            for place, ((was, now), axis) in enumerate(zip(sizes, old[id_].visible, strict=False)):
+                if (id_, place) not in self._blocks:
+                    self._seen.setdefault(was, now)
                 self._settled.setdefault(self._class(axis), now)
 
     def _expected(self, after: State, sizes: Sequence[int]) -> list[int | None]:
         """What each size of a step's result has to become, as far as is known."""
-        axes, known = self._last[after.results[0]].visible, {**self.change, **self._seen}
+        axes, known = after[after.results[0]].visible, {**self.change, **self._seen}
         pairs = zip(axes, sizes, strict=False)
         return [self._settled.get(self._class(axis), known.get(size)) for axis, size in pairs]
 
     def step(self, step: Step, old: State, after: State, new: State) -> Step:
         if isinstance(step, AddInput):
-            return replace(step, shape=_mapped(step.shape, self.change))
+            return replace(step, shape=self._unblocked(step.shape, _mapped(step.shape, self.change), after))
         if isinstance(step, SetSizes):
             return SetSizes(tuple((name, self.symbols.get(name, value)) for name, value in step.sizes))
         if not isinstance(step, Define) or not step.arguments:
@@ -109,8 +119,6 @@ class _Resizer:
                 arguments[1] = tuple(_scaled(w, *sizes[-1 - k // 2]) for k, w in enumerate(widths))
             case "select", [axis, index]:
                 arguments[2] = _moved(index, *sizes[_numbers(axis)[0]])
-            case "compute", [Expr() as formula] if _has_strides(formula):
-                raise refusal("cannot-shrink", "A formula holds sizes of its own.")
             case operator, _ if operator in _SHAPE_ARGUMENT:
                 at = _SHAPE_ARGUMENT[operator]
                 shape = arguments[at] if isinstance(arguments[at], tuple) else (arguments[at],)
@@ -118,7 +126,21 @@ class _Resizer:
                 triples = zip(shape, numbers, self._expected(after, numbers), strict=True)
                 shape = tuple(_as(size, now) if now and was > 1 else size for size, was, now in triples)
                 arguments[at] = shape if isinstance(arguments[at], tuple) else shape[0]
+        if step.operator == "compute":
+            arguments[0] = self._unblocked(step.arguments[0], arguments[0], after)
+            arguments[1] = self._formula(as_expr(arguments[1]), after[after.results[0]])
         return replace(step, arguments=tuple(arguments), options=tuple(options.items()))
+
+    def _unblocked(self, old: Sequence[Any], new: Sequence[Any], after: State) -> tuple[Any, ...]:
+        """The new shape, but a block keeps the size that formulas count on."""
+        return tuple(old[k] if (after.results[0], k) in self._blocks else size for k, size in enumerate(new))
+
+    def _formula(self, formula: Expr, stage: Tensor) -> Expr:
+        change = {**self.change, **self._seen}
+        for axis in stage.domain(stage.root[len(stage.visible) :]):
+            if (was := as_int(axis.extent)) and self._class(axis.id) in self._settled:
+                change[was] = self._settled[self._class(axis.id)]
+        return with_extents(formula, lambda extent: _mapped(extent, change))
 
     def _sizes(self, tensor: TensorRef, old: State, new: State) -> list[tuple[int, int]]:
         pairs = zip(old[tensor.id].shape, new[tensor.id].shape, strict=False)
@@ -138,11 +160,11 @@ class _Resizer:
         return tuple(_as(x, size) if _numbers(x) > [0] else x for x, size in zip(shape, fitted, strict=True))
 
 
-def _equal_axes(state: State) -> Callable[[AxisId], AxisId]:
+def _equal_axes(states: Sequence[State]) -> Callable[[AxisId], AxisId]:
     """Gives one axis for all that the ops need to be of one size."""
     sets = UnionFind()
-    sets.add(state.axes)
-    for tensor in state:
+    sets.add({axis for state in states for axis in state.axes})
+    for state, tensor in ((state, tensor) for state in states for tensor in state):
         for load in tensor.op.loads if tensor.op else ():
             pairs = zip(state[load.tensor].domain(state[load.tensor].visible), load.indices, strict=True)
             sets.join(
@@ -150,7 +172,7 @@ def _equal_axes(state: State) -> Callable[[AxisId], AxisId]:
                 for axis, index in pairs
                 if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast)
             )
-    return sets.root.__getitem__
+    return lambda axis: sets.root.get(axis, axis)
 
 
 def _groups(sizes: Sequence[tuple[int, int]], target: Sequence[int]) -> Iterator[tuple[list[Any], list[int]]]:
@@ -208,11 +230,6 @@ def _numbers(value: Any) -> list[int]:
 
 def _as(like: Any, number: int) -> Any:
     return Const(number) if isinstance(like, Expr) else number
-
-
-def _has_strides(formula: Expr) -> bool:
-    indices = [index for load in find(Load, formula) for index in load.indices]
-    return any(abs(number.value) > HALO for number in find(Const, *indices))
 
 
 def splits(state: State) -> Iterator[tuple[Expr, Expr]]:

@@ -11,7 +11,8 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.history import History
 from workbench.ir.state import State
-from workbench.repro.reducing.resizing import HALO, free_sizes, resized, splits
+from workbench.repro.reducing.formulas import HALO
+from workbench.repro.reducing.resizing import free_sizes, resized, splits
 
 _MOST_SUBSETS = 40
 Change = dict[int, int]
