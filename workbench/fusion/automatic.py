@@ -1,5 +1,149 @@
+"""The part of `Fusion` that schedules it automatically."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
 from workbench.fusion.building import Building
+from workbench.ir.diagnostics import Diagnostic, Error, refusal
+from workbench.ir.history import Node
+from workbench.ir.state import State
+from workbench.schedule.clearing import ClearSchedule
+
+if TYPE_CHECKING:
+    from workbench.lower.binding import Binding
+    from workbench.schedule.auto.draft import Draft
+    from workbench.schedule.auto.report import AutoSchedule
+
+Knobs = Mapping[str, int] | Sequence[Mapping[str, int]]
+# These are faults of the definition or the sizes, which no schedule mends.
+_NOT_OF_THE_SCHEDULE = ("out-of-bounds", "shape-mismatch", "unknown-size", "name-taken")
 
 
 class Automatic(Building):
-    """The part of `Fusion` that schedules it automatically."""
+    _automatic: dict[int, AutoSchedule] | None = None  # by the number of the last step of each
+
+    def auto_schedule(
+        self, target: str | None = None, *, inputs: Sequence[Any] | None = None, knobs: Knobs | None = None
+    ) -> AutoSchedule:
+        """Replace the schedule with a good one for "cuda" or "cpu", by default this machine's.
+
+        The steps go on a new branch, each with its reason, and one `undo` goes back. `inputs` are examples
+        whose sizes and layouts to tune for. `knobs` overrides parameters, of every kernel or of each in turn.
+        """
+        from workbench.schedule.allocation_order import InferAllocationOrder
+        from workbench.schedule.auto.definition import unscheduled
+        from workbench.schedule.auto.hints import Hints
+        from workbench.schedule.auto.planning import Planner, check_knobs
+        from workbench.schedule.auto.report import AutoSchedule
+
+        target, given = _target(target), _knobs(knobs)
+        self._require_outputs()
+        base, draft = unscheduled(self._history)
+        sizes = {} if inputs is None else _follow_examples(draft, inputs)
+        draft.do(InferAllocationOrder(), "Each output lies in memory as the inputs that it follows do.")
+        hints = Hints(draft.state, sizes)
+        draft, kernels = Planner(draft, target, hints, lambda state: _faults(state, sizes)).plan(given)
+        check_knobs(given, kernels)
+
+        before, first = self.step, len(self._history.nodes)
+        self._graft(base, draft)
+        numbered = (replace(k, steps=range(first + k.steps.start, first + k.steps.stop)) for k in kernels)
+        steps = range(first, len(self._history.nodes))
+        report = AutoSchedule(target, tuple(numbered), steps, before, _notes(hints.assumed))
+        self._automatic = {**(self._automatic or {}), self.step: report}
+        self._changed()
+        return report
+
+    def clear_schedule(self) -> None:
+        """Take back every loop transform, placement and cut. Tensors that the schedule added stay."""
+        self.apply(ClearSchedule())
+
+    def _require_outputs(self) -> None:
+        if not self._state.outputs:
+            stopped = self._history.source and self._history.source.stopped
+            cause = f"The paste stopped before one. {stopped}" if stopped else "Mark one with f.output."
+            raise refusal(
+                "no-outputs", f"This fusion has no output, so there is nothing to schedule. {cause}"
+            )
+
+    def _graft(self, base: Node, draft: Draft) -> None:
+        history, before = self._history, self.step
+        history.goto(base)
+        for entry in draft.entries:
+            node = history.append(entry.step, entry.primitives, entry.state, entry.line)
+            node.reason, node.twins = entry.reason, entry.twins
+        if draft.entries:
+            history.current.replaces = before
+        self._undone.clear()
+
+
+def _target(target: Any) -> str:
+    from workbench.schedule.auto.planning import TARGETS
+
+    if target is None:
+        from workbench.backends.runners import resolve_backend
+
+        return resolve_backend("auto")
+    if not isinstance(target, str) or target not in TARGETS:
+        message = f"There is no target {target!r:.60}. Use one of {', '.join(TARGETS)}."
+        raise refusal("unknown-target", message)
+    return target
+
+
+def _knobs(knobs: Any) -> Knobs:
+    if knobs is None or isinstance(knobs, Mapping):
+        return knobs or {}
+    if not isinstance(knobs, list | tuple) or not all(isinstance(item, Mapping) for item in knobs):
+        message = (
+            f'The knobs are a dict, as in {{"threads": 128}}, or one for each kernel; not {knobs!r:.60}.'
+        )
+        raise refusal("bad-knob", message)
+    return knobs
+
+
+def _follow_examples(draft: Draft, inputs: Any) -> dict[str, int]:
+    """Give each input that declares no order that of its example, and return the examples' sizes."""
+    from workbench.backends.call import make_call
+    from workbench.schedule.transforms import SetAllocationOrder
+
+    if not isinstance(inputs, list | tuple):
+        raise refusal("bad-argument", "The inputs are a list of arrays, as in inputs=[x, y].")
+    binding = make_call(draft.state, inputs).binding
+    for id_, strides in binding.input_strides:
+        tensor = draft.state[id_]
+        moving = [axis for axis, stride in enumerate(strides) if stride]
+        by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
+        order = tuple(next(by_stride) if stride else axis for axis, stride in enumerate(strides))
+        if tensor.allocation is None and order != tuple(sorted(order)):
+            draft.do(SetAllocationOrder(id_, order), f"The example of {tensor.name} lies in this order.")
+    return dict(binding.sizes)
+
+
+def _binding(state: State, sizes: Mapping[str, int]) -> Binding:
+    from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+    from workbench.lower.binding import Binding
+
+    known = {**example_sizes(state), **sizes}
+    check_sizes(state, known)
+    return Binding(tuple((name, int(known[name])) for name in size_symbols(state)))
+
+
+def _faults(state: State, sizes: Mapping[str, int]) -> list[Diagnostic]:
+    """Lowering proves each read. The state keeps the result, so a run at these sizes does not pay again."""
+    from workbench.lower.pipeline import lower
+
+    try:
+        problems = lower(state, _binding(state, sizes)).problems
+    except Error as error:
+        problems = (error.diagnostic,)
+    return [problem for problem in problems if problem.kind not in _NOT_OF_THE_SCHEDULE]
+
+
+def _notes(assumed: Mapping[str, int]) -> tuple[str, ...]:
+    if not assumed:
+        return ()
+    sizes = ", ".join(f"{name} = {size}" for name, size in assumed.items())
+    return (f"It is right at any size, and tuned for {sizes}. For others, use f.set_sizes or inputs=.",)

@@ -1,0 +1,1 @@
+"""The autoschedulers: they part a fusion into kernels, and give each ordinary steps with reasons."""

@@ -1,0 +1,75 @@
+"""How a kernel's dimensions move through the global memory that it reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from workbench.analysis.matching import descendants
+from workbench.ir.axes import AxisId
+from workbench.ir.ops import Load, Mapped, Position, TensorId
+from workbench.ir.scalars import Expr, find, walk
+from workbench.ir.simplify import linear
+from workbench.ir.tensors import Tensor
+from workbench.schedule.auto.spaces import Dim, Dims, is_plain, loaded_dims, real
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    tensor: TensorId
+    reader: TensorId | None  # None for a store
+    itemsize: int
+    order: tuple[Dim, ...]  # those that move it, from the longest stride to the shortest
+    depends: frozenset[Dim]  # also through the indices that it loads
+    dims: Dims | None  # of its array axes, if it is plain
+    is_indirect: bool = False
+    is_scattered: bool = False  # neighbours in memory are picked by loaded indices
+
+
+def in_memory(tensor: Tensor, layout: Sequence[AxisId] | None) -> list[int]:
+    """The places of its array axes that are stored, outermost in memory first."""
+    axes = layout or tensor.allocation or tensor.logical
+    return [tensor.visible.index(x) for x in axes if x in tensor.visible and not tensor.axes[x].is_broadcast]
+
+
+def store(tensor: Tensor, dims: Dims, layout: Sequence[AxisId] | None) -> Access:
+    visible = tuple(dim for dim, axis in zip(dims, tensor.logical, strict=True) if axis in tensor.visible)
+    order = real(visible[place] for place in in_memory(tensor, layout))
+    return Access(tensor.id, None, tensor.dtype.itemsize, order, frozenset(order), visible)
+
+
+def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Tensor, dims: Dims) -> Access:
+    def behind(position: Position | Mapped) -> tuple[Dim, ...]:
+        made = descendants(reader, [reader.root[position.axis]])
+        return real(dim for dim, axis in zip(dims, reader.logical, strict=True) if axis in made)
+
+    indices = [load.indices[place] for place in in_memory(tensor, layout)]
+    moving = [dim for index in indices for position in _by_stride(index) for dim in behind(position)]
+    everywhere = (x for x in walk(*indices) if isinstance(x, Position | Mapped))
+    return Access(
+        tensor.id,
+        reader.id,
+        tensor.dtype.itemsize,
+        order=tuple(reversed(dict.fromkeys(reversed(moving)))),
+        depends=frozenset(dim for position in everywhere for dim in behind(position)),
+        dims=loaded_dims(load, tensor, reader, dims) if is_plain(load, tensor, reader) else None,
+        is_indirect=bool(find(Load, *indices)),
+        is_scattered=bool(indices and find(Load, indices[-1]) and not _by_stride(indices[-1])),
+    )
+
+
+def _by_stride(index: Expr) -> list[Position | Mapped]:
+    """The positions in an index, but not those in its loads."""
+    terms = linear(index).terms.items()
+    found = [(abs(factor), position) for atom, factor in terms for position in _outside_loads(atom)]
+    return [position for _, position in sorted(found, key=lambda pair: (-pair[0], pair[1].axis))]
+
+
+def _outside_loads(expr: Expr) -> Iterator[Position | Mapped]:
+    pending, seen = [expr], set()
+    while pending:
+        if isinstance(part := pending.pop(), Position | Mapped):
+            yield part
+        elif not isinstance(part, Load) and part not in seen:
+            seen.add(part)
+            pending += part.children

@@ -1,0 +1,47 @@
+"""Kernels with no reduction: rows that are contiguous in every operand, a few to a task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from workbench.ir.axes import ParallelType
+from workbench.schedule.auto.kernels import Kernel, common_run
+from workbench.schedule.auto.knobs import Knob, Values, power_of_two
+from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.spaces import Dim
+
+
+def contiguous_run(kernel: Kernel, loop: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """The end of `loop` that can be merged with no division in any index."""
+    run = loop
+    for access in kernel.accesses if loop else ():
+        if loop[-1] not in access.depends:
+            run = kernel.run(run, set(run) - access.depends)
+        else:
+            run = (common_run(run, access.order) if access.dims is not None else ()) or loop[-1:]
+    return run
+
+
+def knobs(kernel: Kernel) -> Mapping[str, Knob]:
+    return {"task": power_of_two(16384, 1024, 1 << 18)}
+
+
+def schedule(nest: Nest, values: Values) -> None:
+    kernel, task = nest.kernel, values["task"]
+    run = contiguous_run(kernel, kernel.order)
+    outer, length = kernel.order[: len(kernel.order) - len(run)], kernel.size(run)
+
+    def shape(loops: Loops) -> None:
+        loops.group("The loops follow the order in memory.", rows=outer, neighbours=run)
+        if length > task or not outer:
+            loops.split("neighbours", task, "run", f"A task takes {task:,} neighbours, in vector lanes.")
+            loops.merge(["rows", "neighbours"], "rows", "One loop over all the tasks.")
+        else:
+            loops.split(
+                "rows", task // length, "band", f"A task takes about {task:,} elements, in whole rows."
+            )
+        loops.bind("rows", ParallelType.BIDX, "The cores share out the tasks.")
+
+    nest.spread(shape)
+    nest.inline()

@@ -1,0 +1,39 @@
+"""Two orders in memory, which meet in a tile that stays in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from workbench.ir.axes import ParallelType
+from workbench.schedule.auto.kernels import Kernel
+from workbench.schedule.auto.knobs import Knob, Values, power_of_two
+from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.patterns import crossing
+from workbench.schedule.auto.tiles import cut_into_tiles, turn_round
+
+
+def knobs(kernel: Kernel) -> Mapping[str, Knob]:
+    crossed = crossing(kernel)
+    assert crossed
+    return {
+        "height": power_of_two(min(kernel.size(crossed.across), 64), 8, 128),
+        "width": power_of_two(min(kernel.size(crossed.along), 64), 8, 128),
+    }
+
+
+def schedule(nest: Nest, values: Values) -> None:
+    crossed = crossing(nest.kernel)
+    assert crossed
+    _, turned = turn_round(nest, crossed.others)
+
+    def shape(loops: Loops, slow: str, fast: str) -> None:
+        cut_into_tiles(loops, nest.kernel, crossed, values["height"], values["width"])
+        loops.order(["tiles", slow, fast], "The innermost loop goes along this tensor's own innermost axis.")
+        loops.bind("tiles", ParallelType.BIDX, "The cores share out the tiles.")
+
+    nest.spread(partial(shape, slow="across", fast="along"), [x for x in nest.dims_of if x not in turned])
+    if turned:
+        nest.spread(partial(shape, slow="along", fast="across"), turned)
+    nest.inline("A task keeps one tile at a time, and one element of the rest.")

@@ -1,0 +1,92 @@
+"""Reductions and normalisations. `TIDx` runs along memory, whether that is reduced or not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.scalars import ONE
+from workbench.schedule.auto.cuda.vectors import (
+    Vectors,
+    add_copies,
+    describe_factor,
+    find_vectors,
+    vector_factor,
+    vectorize,
+    width_knob,
+)
+from workbench.schedule.auto.kernels import Kernel
+from workbench.schedule.auto.knobs import Knob, Values, power_of_two
+from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.nest import Nest
+
+_ENOUGH_BLOCKS = 512
+_FEWEST_TURNS = 8  # of a thread, for a further block to pay
+_KEPT_VECTORS = 4  # that a thread of a normalisation holds in registers
+
+
+def _vectors(kernel: Kernel) -> Vectors:
+    return find_vectors(kernel, kernel.reduced if kernel.reduces_innermost else kernel.kept)
+
+
+def knobs(kernel: Kernel) -> Mapping[str, Knob]:
+    width = width_knob(kernel, _vectors(kernel))
+    terms, results = kernel.size(kernel.reduced), kernel.size(kernel.kept)
+    if kernel.reduces_innermost:
+        pieces = terms / width.default
+        most = 1024 if kernel.broadcast_back else 256
+        along = power_of_two(min(max(pieces / _KEPT_VECTORS, min(pieces, 32)), most), 1, 1024)
+        threads = power_of_two(min(along.default * results, 128), 32, 1024)
+        blocks = results / max(threads.default // along.default, 1)
+        turns = pieces / along.default
+    else:
+        run = kernel.size(kernel.run(kernel.order, kernel.kept)) / width.default
+        along = power_of_two(min(run if terms > 32 else results, 32 if terms > 32 else 256), 1, 1024)
+        threads = power_of_two(min(along.default * terms, 256), 32, 1024)
+        blocks = results / width.default / along.default
+        turns = terms / max(threads.default // along.default, 1)
+    found = {"vector": width, "threads_x": along, "threads": threads}
+    if kernel.broadcast_back is None:
+        wanted = min(_ENOUGH_BLOCKS / max(blocks, 1), turns // _FEWEST_TURNS)
+        found["blocks_per_result"] = power_of_two(wanted if wanted >= 2 else 1, 1, 1024)
+    return found
+
+
+def schedule(nest: Nest, values: Values) -> None:
+    kernel, vectors = nest.kernel, _vectors(nest.kernel)
+    factor = vector_factor(kernel, vectors, values["vector"])
+    copies = add_copies(nest, vectors, factor)
+    along, across = ("terms", "results") if kernel.reduces_innermost else ("results", "terms")
+    dims = {"results": kernel.kept, "terms": kernel.reduced}
+    run = vectors.run if factor != ONE else ()
+    dims[along] = dims[along][: len(dims[along]) - len(run)]
+    threads_x = values["threads_x"]
+    threads_y = max(values["threads"] // threads_x, 1)
+    if kernel.reduces_innermost:
+        order = ("results", "y", "bands", "terms", "x", "vector")
+    else:
+        order = ("results", "x", "bands", "terms", "y", "vector")
+
+    def shape(loops: Loops) -> None:
+        loops.group("The results go outside, and the terms of each inside.", **dims, neighbours=run)
+        loops.split("neighbours", factor, "vector", describe_factor(factor, values["vector"]))
+        loops.merge([along, "neighbours"], along, f"One loop for the {along}, however the axes divide them.")
+        loops.split(along, threads_x, "x", f"{threads_x} threads take neighbouring {along}.")
+        loops.split(across, threads_y, "y", f"{threads_y} rows of threads fill the block.")
+        bands = values.get("blocks_per_result", 1)
+        reason = f"The results are too few to fill a GPU, so {bands} blocks share the terms of each."
+        loops.split("terms", bands, "bands", reason, inner=False)
+        loops.order(order, "A thread keeps its partial results in registers while it runs through its terms.")
+        loops.bind("results", ParallelType.BIDX, "The blocks share out the results.")
+        loops.bind(
+            "bands", ParallelType.BIDY, "Each block leaves a partial result, and a last pass combines them."
+        )
+        loops.bind("x", ParallelType.TIDX, "Neighbouring threads read neighbouring memory.")
+        loops.bind("y", ParallelType.TIDY, f"Each row of threads takes its own {across}.")
+
+    nest.spread(shape)
+    vectorize(nest, copies)
+    if kernel.broadcast_back:
+        nest.inline("What is needed again after a reduction stays in registers, so memory is read once.")
+    else:
+        nest.inline()

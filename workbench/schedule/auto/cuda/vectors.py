@@ -1,0 +1,95 @@
+"""Wide loads and stores, through copies in registers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.extents import fold
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import ONE, Const, Expr, as_int, call
+from workbench.schedule.auto.accesses import Access
+from workbench.schedule.auto.kernels import Kernel, common_run
+from workbench.schedule.auto.knobs import Knob, power_of_two
+from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.spaces import Dim, Dims, real
+from workbench.schedule.transforms import Parallelize
+
+_WIDEST_BYTES = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Vectors:
+    """All `accesses` are contiguous along `run`, and nothing else moves along it."""
+
+    run: tuple[Dim, ...] = ()
+    accesses: tuple[Access, ...] = ()
+
+
+def find_vectors(kernel: Kernel, loop: tuple[Dim, ...]) -> Vectors:
+    """Along the end of `loop`. One narrow access would spoil it: its threads would be a vector apart."""
+    run = loop
+    moving = [access for access in kernel.accesses if loop and loop[-1] in access.depends]
+    for access in moving:
+        run = common_run(run, access.order) if access.dims is not None else ()
+    ways = Counter((access.tensor, access.reader) for access in kernel.accesses)
+    is_copyable = all(
+        ways[access.tensor, access.reader] == 1 and not _is_repeated(kernel, access) for access in moving
+    )
+    return Vectors(run, tuple(moving)) if run and moving and is_copyable else Vectors()
+
+
+def _is_repeated(kernel: Kernel, access: Access) -> bool:
+    """Whether a formula reads it along axes for which a copy would have no loop."""
+    return access.reader is not None and not access.depends.issuperset(real(kernel.dims_of[access.reader]))
+
+
+def width_knob(kernel: Kernel, vectors: Vectors) -> Knob:
+    most = _WIDEST_BYTES // max((access.itemsize for access in vectors.accesses), default=_WIDEST_BYTES)
+    return power_of_two(math.gcd(most, kernel.size(vectors.run)), 1, most)
+
+
+def vector_factor(kernel: Kernel, vectors: Vectors, width: int) -> Expr:
+    """`width` in the calls whose sizes it divides, and else 1."""
+    extents = [kernel.extent(dim) for dim in vectors.run]
+    sure = math.gcd(width, math.prod(size for size in map(as_int, extents) if size is not None))
+    symbolic = [extent for extent in extents if as_int(extent) is None]
+    if sure == width or not symbolic:
+        return Const(sure)
+    left_over = call("mod", reduce(partial(fold, "mul"), symbolic), width // sure)
+    return call("max", width - left_over * width, sure)
+
+
+def describe_factor(factor: Expr, width: int) -> str:
+    if (known := as_int(factor)) is not None:
+        return f"A thread moves {known} neighbours in one access."
+    return f"A thread moves {width} neighbours in one access, in the calls whose sizes allow it."
+
+
+def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> list[TensorId]:
+    """The tensors to vectorize."""
+    if factor == ONE:
+        return []
+    reads: dict[tuple[TensorId, Dims | None], list[Access]] = {}
+    for access in (access for access in vectors.accesses if access.reader is not None):
+        reads.setdefault((access.tensor, access.dims), []).append(access)
+    copies = [
+        nest.cache_read(
+            alike, f"Only a copy can be a wide load, so {nest.name(tensor)} goes to registers first."
+        )
+        for (tensor, _), alike in reads.items()
+    ]
+    for access in (access for access in vectors.accesses if access.reader is None):
+        reason = f"Only a copy can be a wide store, so {nest.name(access.tensor)} is computed in registers."
+        copies.append(nest.cache_write(access, reason)[1])
+    return copies
+
+
+def vectorize(nest: Nest, copies: list[TensorId]) -> None:
+    for copy in (nest.draft.state[id_] for id_ in copies):
+        last = max(at for at, axis in enumerate(copy.loop) if not copy.axes[axis].is_broadcast)
+        reason = f"{copy.name} moves each vector with one instruction."
+        nest.draft.do(Parallelize(copy.id, last, ParallelType.VECTORIZE), reason)

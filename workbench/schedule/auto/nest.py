@@ -1,0 +1,116 @@
+"""The moves that recipes share, on all the tensors of one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from workbench.ir.ops import TensorId
+from workbench.ir.tensors import Memory, Tensor
+from workbench.schedule.auto.accesses import Access
+from workbench.schedule.auto.draft import Draft
+from workbench.schedule.auto.kernels import Kernel
+from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.spaces import Dim, real
+from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
+from workbench.schedule.inlining import InlineMost
+from workbench.schedule.propagation import ParallelizeLike, Propagate
+from workbench.schedule.stage_caching import CacheRead
+
+
+class Nest:
+    def __init__(self, draft: Draft, kernel: Kernel) -> None:
+        self.draft, self.kernel = draft, kernel
+        self.dims_of = {tensor.id: kernel.dims_of[tensor.id] for tensor in kernel.tensors}
+
+    def name(self, tensor: TensorId) -> str:
+        return self.draft.state[tensor].name
+
+    def loops(self, tensor: TensorId) -> Loops:
+        """Of a tensor that has not been transformed yet."""
+        return Loops(self.draft, tensor, self.dims_of[tensor])
+
+    def cache_read(self, accesses: Sequence[Access], reason: str) -> TensorId:
+        """A copy for plain reads of one tensor, all along the same dimensions."""
+        source, dims = self.draft.state[accesses[0].tensor], accesses[0].dims
+        readers = tuple(dict.fromkeys(x.reader for x in accesses if x.reader is not None))
+        some = None if set(readers) == set(source.consumers) else readers
+        # A cache_after would start with the loops that an earlier kernel gave its source.
+        step = (
+            CacheAfter(source.id, (), some) if source.is_input else CacheRead(source.id, Memory.LOCAL, some)
+        )
+        assert dims is not None
+        self.dims_of[copy := self.draft.make(step, reason)] = dims
+        return copy
+
+    def cache_write(self, access: Access, reason: str) -> tuple[TensorId, TensorId]:
+        """The tensor that computes, and the copy that stores. Cache the reads first."""
+        tensor = self.draft.state[access.tensor]
+        assert access.dims is not None
+        if self._readers(tensor):
+            self.dims_of[copy := self.draft.make(CacheFork(tensor.id), reason)] = access.dims
+            return tensor.id, copy
+        cache = self.draft.make(CacheBefore(tensor.id), reason)
+        self.dims_of[cache], self.dims_of[tensor.id] = self.dims_of[tensor.id], access.dims
+        return cache, tensor.id
+
+    def spread(self, shape: Callable[[Loops], None], tensors: Iterable[TensorId] | None = None) -> Loops:
+        """Shape and parallelize a reference, and copy that to the rest. Gives the first reference's loops.
+
+        Propagation cannot carry a dimension past a tensor that lacks it, so there may be several references.
+        """
+        left = dict.fromkeys(self.dims_of if tensors is None else tensors)
+        references = []
+        while left:
+            reference = max(left, key=self._fitness)
+            family = self._family(reference, left)
+            left = {id_: None for id_ in left if id_ not in family}
+            shape(loops := self.loops(reference))
+            references.append(loops)
+            selected = None if self._is_whole_fusion(family) else tuple(sorted(family))
+            self.draft.do(
+                Propagate(reference, selected=selected),
+                f"The tensors round {self.name(reference)} take its loops.",
+            )
+            if loops.parallelize():
+                self.draft.do(ParallelizeLike(reference, selected=selected), "They run those loops alike.")
+        return references[0]
+
+    def _is_whole_fusion(self, tensors: Collection[TensorId]) -> bool:
+        """Whether a step needs no selection: it can reach nothing else but inputs that are read in step."""
+        state = self.draft.state
+        return all(access.dims is not None for access in self.kernel.reads) and all(
+            len(tensor.consumers) < 2 if tensor.is_input else tensor.id in tensors for tensor in state.live
+        )
+
+    def _fitness(self, id_: TensorId) -> tuple[int, bool, bool]:
+        tensor = self.draft.state[id_]
+        return len(real(self.dims_of[id_])), bool(tensor.op and tensor.op.reducer), not self._readers(tensor)
+
+    def _family(self, reference: TensorId, among: Collection[TensorId]) -> set[TensorId]:
+        """Those that propagation reaches without losing any of their dimensions on the way."""
+        family, pending = {reference}, [reference]
+        while pending:
+            tensor = self.draft.state[pending.pop()]
+            known = set(self.dims_of[tensor.id])
+            ahead = [(id_, known) for id_ in tensor.siblings]
+            ahead += [(id_, known & self._array_dims(id_)) for id_ in tensor.producers if id_ in among]
+            ahead += [(id_, self._array_dims(tensor.id)) for id_ in tensor.consumers]
+            for id_, carried in ahead:
+                if id_ in among and id_ not in family and carried.issuperset(real(self.dims_of[id_])):
+                    family.add(id_)
+                    pending.append(id_)
+        return family
+
+    def _array_dims(self, id_: TensorId) -> set[Dim | None]:
+        tensor = self.draft.state[id_]
+        pairs = zip(self.dims_of[id_], tensor.logical, strict=True)
+        return {dim for dim, axis in pairs if axis in tensor.visible}
+
+    def _readers(self, tensor: Tensor) -> list[TensorId]:
+        return [id_ for id_ in tensor.consumers if id_ in self.dims_of]
+
+    def inline(self, reason: str = "Each value is used as soon as it is made, so little is kept.") -> None:
+        state = self.draft.state
+        read = [state[id_] for id_ in self.dims_of if self._readers(state[id_])]
+        selected = tuple(sorted({id_ for tensor in read for id_ in (tensor.id, *tensor.siblings)}))
+        self.draft.do(InlineMost(selected=selected), reason)

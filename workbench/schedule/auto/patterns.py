@@ -1,0 +1,161 @@
+"""Which scheduler takes a kernel, and why the others decline. None of this depends on the target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from workbench.schedule.auto.accesses import Access
+from workbench.schedule.auto.kernels import Kernel
+from workbench.schedule.auto.spaces import Dim
+
+SHORTEST_TILE = 8  # along a shorter run, a tile would be mostly empty
+_LONGEST_ROW = 1 << 16  # that one block normalises while others stand idle
+_LONGEST_COLUMN = 512
+_ENOUGH_ROWS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """`left` moves along `rows` and `right` along `columns`; the other stands still."""
+
+    left: Access
+    right: Access
+    batches: tuple[Dim, ...]
+    rows: tuple[Dim, ...]
+    columns: tuple[Dim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Crossing:
+    """The kernel's own order ends in `along`, and that of the `others` in `across`."""
+
+    along: tuple[Dim, ...]
+    across: tuple[Dim, ...]
+    others: tuple[Access, ...]
+
+
+def product(kernel: Kernel) -> Product | None:
+    terms = [access for access in kernel.reads if not access.depends.isdisjoint(kernel.reduced)]
+    stores = [access for access in kernel.writes if access.depends.isdisjoint(kernel.reduced)]
+    if any(map(kernel.spans, terms)) or len(stores) < len(kernel.writes):
+        return None
+    terms.sort(key=lambda access: -kernel.size(access.depends))
+    kept = stores[0].order
+    for left, right in ((a, b) for a in terms for b in terms):
+        rows = tuple(dim for dim in kept if dim in left.depends - right.depends)
+        columns = tuple(dim for dim in kept if dim in right.depends - left.depends)
+        if min(kernel.size(rows), kernel.size(columns)) > 1 and kept.index(rows[-1]) < kept.index(
+            columns[-1]
+        ):
+            batches = tuple(dim for dim in kernel.kept if dim not in (*rows, *columns))
+            return Product(left, right, batches, rows, columns)
+    return None
+
+
+def crossing(kernel: Kernel) -> Crossing | None:
+    own = kernel.innermost(kernel.order)
+    for access in kernel.accesses:
+        theirs = kernel.innermost(access.order)
+        if access.is_indirect or theirs in (own, None) or own not in access.order:
+            continue
+        along = kernel.run(kernel.order, set(kernel.order) - {theirs})
+        across = kernel.run(access.order, set(access.order) - set(along))
+        if kernel.spans(access) and min(kernel.size(along), kernel.size(across)) >= SHORTEST_TILE:
+            others = (x for x in kernel.accesses if kernel.innermost(x.order) == theirs and kernel.spans(x))
+            return Crossing(along, across, tuple(others))
+    return None
+
+
+def neighbourhood(kernel: Kernel) -> Access | None:
+    """A read of a tensor that is read at other computed indices too, by the same op."""
+    seen = set()
+    for access in kernel.reads:
+        if access.dims is None and not access.is_indirect:
+            if (access.tensor, access.reader, access.depends) in seen:
+                return access
+            seen.add((access.tensor, access.reader, access.depends))
+    return None
+
+
+def _without_reduction(kernel: Kernel) -> str | None:
+    return f"{kernel.reductions[0].name} is a reduction" if kernel.reductions else None
+
+
+def _with_reduction(kernel: Kernel) -> str | None:
+    return None if kernel.reductions else "nothing is reduced"
+
+
+def _ends_in_reduction(kernel: Kernel) -> str | None:
+    back = kernel.broadcast_back
+    return _with_reduction(kernel) or (
+        back and f"{back.name} needs a reduction's result along the reduced axes"
+    )
+
+
+def _matmul(kernel: Kernel) -> str | None:
+    if reason := _ends_in_reduction(kernel):
+        return reason
+    if len(kernel.reductions) > 1:
+        return "there are several reductions"
+    return None if product(kernel) else "no two operands are each reused along an axis of the other"
+
+
+def _normalisation(kernel: Kernel) -> str | None:
+    if kernel.broadcast_back is None:
+        return _with_reduction(kernel) or "no reduction's result is broadcast back"
+    if crossed := crossing(kernel):
+        return f"{kernel.state[crossed.others[0].tensor].name} lies in another order in memory than the rest"
+    length = kernel.size(kernel.reduced)
+    if not kernel.reduces_innermost and length > _LONGEST_COLUMN:
+        return f"{length:,} strided terms are too many for one block to keep"
+    if length > _LONGEST_ROW or (length > _LONGEST_ROW // 8 and kernel.size(kernel.kept) < _ENOUGH_ROWS):
+        return f"{length:,} terms are too many for one block to keep"
+    return None
+
+
+def _inner_reduction(kernel: Kernel) -> str | None:
+    reason = "the innermost axis in memory is not reduced"
+    return _ends_in_reduction(kernel) or (None if kernel.reduces_innermost else reason)
+
+
+def _outer_reduction(kernel: Kernel) -> str | None:
+    reason = "the innermost axis in memory is reduced"
+    return _ends_in_reduction(kernel) or (reason if kernel.reduces_innermost else None)
+
+
+def _transpose(kernel: Kernel) -> str | None:
+    reason = f"no two full-sized tensors have different innermost axes, of at least {SHORTEST_TILE} elements"
+    return _without_reduction(kernel) or (None if crossing(kernel) else reason)
+
+
+def _gather(kernel: Kernel) -> str | None:
+    is_indirect = any(access.is_indirect for access in kernel.reads)
+    return _without_reduction(kernel) or (None if is_indirect else "no index is loaded from a tensor")
+
+
+def _stencil(kernel: Kernel) -> str | None:
+    reason = "no op reads a tensor at several computed indices"
+    return _without_reduction(kernel) or (None if neighbourhood(kernel) else reason)
+
+
+# In order of preference. Each gives its reason to decline, or None.
+OBJECTIONS: Mapping[str, Callable[[Kernel], str | None]] = {
+    "matmul": _matmul,
+    "normalisation": _normalisation,
+    "inner reduction": _inner_reduction,
+    "outer reduction": _outer_reduction,
+    "transpose": _transpose,
+    "gather": _gather,
+    "stencil": _stencil,
+    "pointwise": _without_reduction,
+}
+
+
+def choose(kernel: Kernel) -> tuple[str | None, dict[str, str]]:
+    """The first scheduler that takes the kernel, if any does, and the reason of each other."""
+    reasons = {name: objection(kernel) for name, objection in OBJECTIONS.items()}
+    chosen = next((name for name, reason in reasons.items() if reason is None), None)
+    return chosen, {
+        name: why or f"{chosen} fits it better" for name, why in reasons.items() if name != chosen
+    }

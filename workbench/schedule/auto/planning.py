@@ -1,0 +1,177 @@
+"""From an unscheduled state to steps: part it, schedule each kernel, and fall back where that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+from workbench.schedule.auto import cpu, cuda
+from workbench.schedule.auto.draft import Draft
+from workbench.schedule.auto.grouping import Grouping, Rulings
+from workbench.schedule.auto.hints import Hints
+from workbench.schedule.auto.kernels import Kernel, Layouts
+from workbench.schedule.auto.knobs import Knob, Values
+from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.patterns import choose
+from workbench.schedule.auto.plain import PLAIN
+from workbench.schedule.auto.recomputing import Costs
+from workbench.schedule.auto.report import KernelReport
+from workbench.schedule.segmenting import Cut
+from workbench.schedule.transforms import SetAllocationOrder
+
+TARGETS = {"cuda": cuda.RECIPES, "cpu": cpu.RECIPES}
+
+# Gives what is wrong with a state's schedule. It is passed in, since lowering is a layer above this one.
+Verifier = Callable[[State], Sequence[Diagnostic]]
+
+
+@dataclass
+class _Attempt:
+    draft: Draft
+    kernels: list[Kernel]
+    reports: list[KernelReport] = field(default_factory=list)
+    kernel_of: dict[TensorId, Kernel] = field(default_factory=dict)  # with the copies that recipes add
+
+
+class Planner:
+    def __init__(self, start: Draft, target: str, hints: Hints, verify: Verifier) -> None:
+        self._start, self._recipes, self._hints, self._verify = start, TARGETS[target], hints, verify
+        self._costs, self._rulings = Costs(start.state, hints), Rulings()
+        self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
+        self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
+
+    def plan(self, knobs: Sequence[Values] | Values) -> tuple[Draft, list[KernelReport]]:
+        """The steps of a report count from the draft's first."""
+        while True:
+            attempt = self._parted()
+            faults = self._schedule(attempt, knobs) or self._faults(attempt)
+            progress = [self._fall_back(kernel, why) for kernel, why in faults.items()]
+            if not any(progress):
+                return attempt.draft, attempt.reports
+
+    def _parted(self) -> _Attempt:
+        while True:
+            draft, count = self._start.copy(), len(self._rulings)
+            grouping = Grouping(draft, self._hints, self._costs, self._rulings)
+            spaces, layouts = grouping.spaces(), Layouts()
+            for id_ in (id_ for space in spaces for id_ in space.misfits()):
+                self._rulings.apart[id_] = "has fewer axes than the kernel that reads it"
+            if len(self._rulings) > count:
+                continue
+            kernels = [Kernel(draft.state, space, self._hints, layouts) for space in spaces]
+            for kernel in kernels:
+                self._rule_on(kernel)
+            if len(self._rulings) == count:
+                _cut(draft, kernels, grouping.cuts, layouts)
+                return _Attempt(draft, kernels)
+
+    def _rule_on(self, kernel: Kernel) -> None:
+        chosen, declined = choose(kernel)
+        if chosen == "matmul":
+            self._rulings.products.add(kernel.reductions[0].id)
+        elif chosen is None:
+            why = declined["normalisation"]
+            for tensor in _broadcast_back(kernel):
+                self._rulings.stored[tensor] = f"cannot stay in a normalisation, since {why}"
+                self._refused[tensor] = why
+
+    def _schedule(self, attempt: _Attempt, knobs: Sequence[Values] | Values) -> dict[Kernel, str]:
+        faults = {}
+        for number, kernel in enumerate(attempt.kernels):
+            chosen, declined = self._choose(kernel)
+            recipe, nest = self._recipes.get(chosen, PLAIN), Nest(attempt.draft, kernel)
+            choices, first = recipe.knobs(kernel), len(attempt.draft.entries)
+            values = {name: knob.default for name, knob in choices.items()}
+            values |= _given(knobs, number, choices)
+            try:
+                recipe.schedule(nest, values)
+            except Error as error:
+                faults[kernel] = error.diagnostic.message
+            attempt.kernel_of.update(dict.fromkeys(nest.dims_of, kernel))
+            names = tuple(tensor.name for tensor in kernel.tensors)
+            steps = range(first, len(attempt.draft.entries))
+            attempt.reports.append(KernelReport(chosen, names, values, declined, steps, choices))
+        return faults
+
+    def _choose(self, kernel: Kernel) -> tuple[str, dict[str, str]]:
+        chosen, declined = choose(kernel)
+        ids = [tensor.id for tensor in kernel.tensors]
+        if why := next((self._refused[id_] for id_ in ids if id_ in self._refused), None):
+            declined["normalisation"] = why
+        failure = next((self._failures[id_] for id_ in ids if id_ in self._failures), None)
+        if chosen and failure:
+            declined[chosen] = f"its schedule was tried, and refused: {failure}"
+        return "plain" if failure or not chosen else chosen, declined
+
+    def _faults(self, attempt: _Attempt) -> dict[Kernel, str]:
+        faults = {}
+        for problem in self._verify(attempt.draft.state):
+            state, kernel_of = attempt.draft.state, attempt.kernel_of
+            suspects = [id_ for id_ in problem.tensors if id_ in kernel_of]
+            suspects = suspects or [c for id_ in problem.tensors for c in state[id_].consumers]
+            blamed = [kernel_of[id_] for id_ in suspects if id_ in kernel_of] or attempt.kernels
+            faults.update(dict.fromkeys(blamed, problem.message))
+        return faults
+
+    def _fall_back(self, kernel: Kernel, why: str) -> bool:
+        """First to the plain schedule, then to a kernel for each op. False if nothing is left to try."""
+        ids = [tensor.id for tensor in kernel.tensors]
+        if self._failures.keys().isdisjoint(ids):
+            self._failures.update(dict.fromkeys(ids, why))
+            return True
+        sources = {id_ for id_ in ids if id_ in self._start.state}
+        sources.update(p for id_ in list(sources) for p in self._start.state[id_].producers)
+        fresh = sources - self._rulings.stored.keys()
+        self._rulings.stored.update(dict.fromkeys(fresh, "could not be scheduled together with its readers"))
+        return bool(fresh)
+
+
+def _broadcast_back(kernel: Kernel) -> list[TensorId]:
+    """The results of the kernel's reductions that it reads itself."""
+    reduced = (tensor for tensor in kernel.tensors if tensor.op and tensor.op.reducer)
+    return [tensor.id for tensor in reduced if not kernel.dims_of.keys().isdisjoint(tensor.consumers)]
+
+
+def _cut(draft: Draft, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], layouts: Layouts) -> None:
+    for kernel in kernels:
+        for tensor in (tensor for tensor in kernel.tensors if tensor.id in cuts and not tensor.is_cut):
+            draft.do(Cut((tensor.id,)), f"{tensor.name} {cuts[tensor.id]}, so a kernel ends here.")
+        # All that ends in no cut shares the last kernel.
+        if kernel is not kernels[-1] and not any(tensor.id in cuts for tensor in kernel.tensors):
+            last = kernel.tensors[-1]
+            draft.do(
+                Cut((last.id,)), f"{last.name} shares no loops with the rest, so it gets its own kernel."
+            )
+        for tensor in (tensor for tensor in kernel.tensors if tensor.id in layouts):
+            order = tuple(map(tensor.logical.index, layouts[tensor.id]))
+            draft.do(
+                SetAllocationOrder(tensor.id, order), f"{tensor.name} is stored in the order it is made in."
+            )
+
+
+def _given(knobs: Sequence[Values] | Values, number: int, choices: Mapping[str, Knob]) -> dict[str, int]:
+    given = knobs if isinstance(knobs, Mapping) else knobs[number] if number < len(knobs) else {}
+    for name, value in given.items():
+        if name in choices and value not in choices[name].choices:
+            message = f"The knob {name} of kernel {number + 1} cannot be {value!r}."
+            raise refusal("bad-knob", f"{message} Use one of {list(choices[name].choices)}.")
+    return {name: int(value) for name, value in given.items() if name in choices}
+
+
+def check_knobs(knobs: Sequence[Values] | Values, reports: Sequence[KernelReport]) -> None:
+    """Refuse knobs that no kernel has."""
+    if isinstance(knobs, Mapping):
+        pairs = [(knobs, {name for report in reports for name in report.knobs})]
+    elif len(knobs) == len(reports):
+        pairs = [(given, set(report.knobs)) for given, report in zip(knobs, reports, strict=True)]
+    else:
+        message = (
+            f"This schedule has {plural(len(reports), 'kernel')}, and knobs were given for {len(knobs)}."
+        )
+        raise refusal("bad-knob", f"{message} Start from the knobs of a report.")
+    for given, known in pairs:
+        for name in given.keys() - known:
+            raise refusal("bad-knob", f"There is no knob {name!r} here. Use one of {sorted(known)}.")

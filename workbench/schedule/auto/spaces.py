@@ -1,0 +1,76 @@
+"""Tensors that can run in one loop nest, and the dimensions that their axes stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from workbench.ir.axes import AxisId
+from workbench.ir.ops import Load, Mapped, TensorId
+from workbench.ir.scalars import ZERO
+from workbench.ir.tensors import Tensor
+
+Dim = AxisId  # a dimension is named after the first axis that stood for it
+Dims = tuple[Dim | None, ...]  # one for each logical axis of a tensor; None for a broadcast
+
+
+def real(dims: Iterable[Dim | None]) -> tuple[Dim, ...]:
+    return tuple(dim for dim in dims if dim is not None)
+
+
+def is_plain(load: Load, producer: Tensor, reader: Tensor) -> bool:
+    """Whether the reader's element tells the producer's with no arithmetic."""
+    mapped = [index for index in load.indices if isinstance(index, Mapped)]
+    return (
+        not reader.history(reader.logical)
+        and len(set(mapped)) == len(mapped)
+        and all(
+            isinstance(index, Mapped) or (index == ZERO and axis.is_broadcast)
+            for index, axis in zip(load.indices, producer.domain(producer.visible), strict=True)
+        )
+    )
+
+
+def only_load(producer: Tensor, reader: Tensor) -> Load | None:
+    """The reader's load of the producer, if it is plain and there is no other."""
+    assert reader.op
+    first, *others = (load for load in reader.op.loads if load.tensor == producer.id)
+    return first if not others and is_plain(first, producer, reader) else None
+
+
+def loaded_dims(load: Load, producer: Tensor, reader: Tensor, dims: Dims) -> Dims:
+    """The dimensions of the producer's array axes, given a plain load and the reader's."""
+    of_axis = dict(zip(reader.logical, dims, strict=True))
+    return tuple(
+        of_axis[reader.root[index.axis]] if isinstance(index, Mapped) and not axis.is_broadcast else None
+        for index, axis in zip(load.indices, producer.domain(producer.visible), strict=True)
+    )
+
+
+def unmatched_dims(load: Load, reader: Tensor, dims: Dims) -> frozenset[Dim]:
+    """Those of the reader for which the producer has no axis, not even a broadcast, as a formula allows."""
+    matched = {reader.root[index.axis] for index in load.indices if isinstance(index, Mapped)}
+    return frozenset(real(dim for axis, dim in zip(reader.logical, dims, strict=True) if axis not in matched))
+
+
+@dataclass(eq=False)
+class Space:
+    """Every reduction in it spans all of `dims`, and reduces the same ones."""
+
+    dims: tuple[Dim, ...]
+    reduced: tuple[Dim, ...] = ()
+    members: dict[TensorId, Dims] = field(default_factory=dict)
+    later_readers: list[TensorId] = field(default_factory=list)  # of what it stores
+    # Tensors that fit only if they lack no dimension, or just the reduced ones, with those that they lack.
+    doubts: list[tuple[TensorId, frozenset[Dim]]] = field(default_factory=list)
+
+    def absorb(self, other: Space, renaming: Mapping[Dim, Dim]) -> None:
+        added = frozenset(self.dims) - set(renaming.values())
+        self.reduced = self.reduced or tuple(renaming[dim] for dim in other.reduced)
+        for id_, dims in other.members.items():
+            self.members[id_] = tuple(None if dim is None else renaming[dim] for dim in dims)
+        self.later_readers += other.later_readers
+        self.doubts += [(id_, added | {renaming[dim] for dim in lacking}) for id_, lacking in other.doubts]
+
+    def misfits(self) -> list[TensorId]:
+        return [id_ for id_, lacking in self.doubts if lacking and lacking != set(self.reduced)]

@@ -1,0 +1,67 @@
+"""What the transposes of both targets share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.ir.ops import TensorId
+from workbench.schedule.auto.accesses import Access
+from workbench.schedule.auto.kernels import Kernel
+from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.patterns import Crossing
+from workbench.schedule.auto.spaces import real
+
+
+def turn_round(nest: Nest, accesses: Sequence[Access]) -> tuple[list[TensorId], list[TensorId]]:
+    """Give each access a tile of its own. The tiles, and the tensors that run in the accesses' order."""
+    kernel = nest.kernel
+    tiles: list[TensorId] = []
+    reads = [x for x in accesses if x.reader is not None and len(x.order) == len(kernel.order)]
+    while reads:
+        first = reads[0]
+        assert first.reader is not None
+        alike = [x for x in reads if (x.tensor, x.dims) == (first.tensor, first.dims)]
+        own = [x for x in kernel.reads if x.reader == first.reader]
+        if first.dims is not None and all(_is_alone(kernel, x) for x in alike):
+            reason = (
+                f"{nest.name(first.tensor)} lies in another order, so it is read into a tile, in its own."
+            )
+            tiles.append(nest.cache_read(alike, reason))
+        elif _can_be_a_tile(nest, first.reader) and set(own) <= set(accesses) and first.reader not in tiles:
+            tiles.append(first.reader)
+        reads = [x for x in reads if x not in alike]
+    turned = list(tiles)
+    for access in (access for access in accesses if access.reader is None):
+        reason = (
+            f"{nest.name(access.tensor)} lies in another order, so it is written from a tile, in its own."
+        )
+        tile, copy = nest.cache_write(access, reason)
+        tiles.append(tile)
+        turned.append(copy)
+    return tiles, turned
+
+
+def _is_alone(kernel: Kernel, access: Access) -> bool:
+    return sum((x.tensor, x.reader) == (access.tensor, access.reader) for x in kernel.reads) == 1
+
+
+def _can_be_a_tile(nest: Nest, id_: TensorId) -> bool:
+    """Whether it reads global memory alone, as a reshape of an input does, and is not stored itself."""
+    return (
+        nest.dims_of.keys().isdisjoint(nest.draft.state[id_].producers)
+        and len(real(nest.dims_of[id_])) == len(nest.kernel.order)
+        and all(access.tensor != id_ for access in nest.kernel.writes)
+    )
+
+
+def cut_into_tiles(loops: Loops, kernel: Kernel, crossed: Crossing, height: int, width: int) -> None:
+    """Leaves the loops "tiles", "across" and "along"."""
+    rest = [dim for dim in kernel.order if dim not in (*crossed.along, *crossed.across)]
+    loops.group(
+        "The two innermost axes go inside.", other_axes=rest, rows=crossed.across, columns=crossed.along
+    )
+    loops.split("columns", width, "along", f"A tile spans {width} neighbours in the order of the result.")
+    loops.split("rows", height, "across", f"It spans {height} neighbours in the other order.")
+    loops.order(["other_axes", "rows", "columns"], "The loops over tiles go outside those within one.")
+    loops.merge(["other_axes", "rows", "columns"], "tiles", "One loop over all the tiles.")
