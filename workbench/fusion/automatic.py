@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.building import Building
+from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.ir.history import Node
 from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
 from workbench.schedule.clearing import ClearSchedule
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ _NOT_OF_THE_SCHEDULE = ("out-of-bounds", "shape-mismatch", "unknown-size", "name
 
 class Automatic(Building):
     _automatic: dict[int, AutoSchedule] | None = None  # by the number of the last step of each
+    _has_mentioned_serial = False
 
     def auto_schedule(
         self, target: str | None = None, *, inputs: Sequence[Any] | None = None, knobs: Knobs | None = None
@@ -61,6 +65,16 @@ class Automatic(Building):
         """Take back every loop transform, placement and cut. Tensors that the schedule added stay."""
         self.apply(ClearSchedule())
 
+    def _mention_serial(self) -> None:
+        """Once for each fusion, and only if it has no schedule at all."""
+        if self._has_mentioned_serial:
+            return
+        self._has_mentioned_serial = True
+        if all(map(_is_unscheduled, self._state.live)) and not self._automatic:
+            logging.getLogger("workbench").warning(
+                "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
+            )
+
     def _require_outputs(self) -> None:
         if not self._state.outputs:
             stopped = self._history.source and self._history.source.stopped
@@ -78,6 +92,11 @@ class Automatic(Building):
         if draft.entries:
             history.current.replaces = before
         self._undone.clear()
+
+
+def _is_unscheduled(tensor: Tensor) -> bool:
+    is_serial = all(axis.parallel is ParallelType.SERIAL for axis in tensor.domain(tensor.loop))
+    return is_serial and tensor.loop == tensor.logical and not (tensor.inline_position or tensor.placement)
 
 
 def _target(target: Any) -> str:
