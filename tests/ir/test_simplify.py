@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from workbench.analysis.bounds import span
 from workbench.ir.printing import format_expr
-from workbench.ir.scalars import Const, Var, all_of, call
+from workbench.ir.scalars import TRUE, Const, Var, all_of, call
 from workbench.ir.simplify import bounds, simplify
+from workbench.lower.regions import span
 
 PYTHON = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
 PYTHON |= {"mod": operator.mod, "min": min, "max": max, "and": operator.and_}
@@ -65,7 +65,7 @@ def test_simplifying_keeps_every_value_and_bounds_hold_them(seed):
 
 def test_a_span_holds_every_index_that_the_free_loops_reach():
     for _, variables, index, points in cases(9):
-        region = span([index, index + 1], variables[:1], 40)
+        region = span([(index, TRUE), (index + 1, TRUE)], variables[:1], 40)
         for point in points:
             start = value(region.start, point)
             for reached in (value(index, point), value(index, point) + 1):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from functools import partial
 
 from workbench.ir.scalars import TRUE, Call, Const, Expr, Var, as_int, call, find, substitute
 from workbench.ir.simplify import Linear, bounds, linear, simplify
@@ -35,26 +36,30 @@ def _atom_edge(atom: Expr, fixed: Collection[Var], is_low: bool) -> Expr | None:
     return Const(int(end)) if math.isfinite(end) else None
 
 
-def interior(index: Expr) -> Expr:
+def interior(index: Expr, *, keeps_shifts: bool = False) -> Expr:
     """The index as it is in the middle of its loops, where no boundary condition acts."""
-    if not isinstance(index, Call):
+    if not isinstance(index, Call) or (keeps_shifts and _is_shifted_tile(index)):
         return index
     middle = {var: Const(var.extent // 2) for var in find(Var, index)}
-    args = index.args
+    args, inner = index.args, partial(interior, keeps_shifts=keeps_shifts)
 
     def holds(condition: Expr) -> bool:
         return simplify(substitute(condition, middle)) == TRUE
 
     match index.function:
         case "where":
-            return interior(args[1 if holds(args[0]) else 2])
+            return inner(args[1 if holds(args[0]) else 2])
         case "min" | "max":
-            return interior(args[0 if holds(args[0] <= args[1]) == (index.function == "min") else 1])
+            return inner(args[0 if holds(args[0] <= args[1]) == (index.function == "min") else 1])
         case "abs":
-            return interior(args[0] if holds(args[0] >= 0) else -args[0])
+            return inner(args[0] if holds(args[0] >= 0) else -args[0])
         case "mod" if _wraps_once(index):
-            return interior(args[0]) - simplify(substitute(args[0] // args[1], middle)) * args[1]
-    return index.with_children(tuple(map(interior, args)))
+            return inner(args[0]) - simplify(substitute(args[0] // args[1], middle)) * args[1]
+    return index.with_children(tuple(map(inner, args)))
+
+
+def _is_shifted_tile(index: Call) -> bool:
+    return index.function == "min" and math.gcd(*linear(index.args[0]).terms.values()) > 1
 
 
 def _wraps_once(remainder: Call) -> bool:

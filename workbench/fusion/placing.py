@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from workbench.fusion.handle import TensorHandle, ids_of
 from workbench.schedule.placement import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.reverse_placement import ReverseComputeAt
 
 if TYPE_CHECKING:
+    from workbench.fusion.running import Running
     from workbench.fusion.tensor import Tensor
+    from workbench.lower.region_facts import RegionFacts
 
 
 class Placing(TensorHandle):
@@ -35,3 +37,10 @@ class Placing(TensorHandle):
     def store_root(self) -> Self:
         """Keep the buffer outside all loops, and compute only what is new to it."""
         return self._take(StoreRoot(self._id))
+
+    def region(self, *inputs: Any) -> RegionFacts:
+        """What is needed of this tensor at a time, why, and how often each element is computed."""
+        from workbench.lower.region_facts import region_facts
+
+        call = cast("Running", self._fusion)._call(inputs)
+        return region_facts(call.state, call.binding, self._id)

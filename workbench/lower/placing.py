@@ -81,8 +81,8 @@ class Placer:
             return Span(ZERO + start, extent, start, start + extent - 1)
         if bounds(box.start)[1] + extent > size:
             self.notes.append(
-                f"The region of {self._tensor.name} is rounded up to {extent} along axis {axis}, which at the "
-                "edge is more than it has, so a guard remains."
+                f"The region of {self._tensor.name} is rounded up to {extent} along axis {axis}, which "
+                "at the edge is more than it has, so a guard remains."
             )
         return replace(box, extent=extent, last=size - 1)
 
@@ -122,7 +122,7 @@ class Placer:
             "What overlaps is computed again."
             for each in stuck
         ]
-        return region if region.warming else replace(self._standing(spans), kept_across=region.kept_across)
+        return region if region.slides else replace(self._standing(spans), kept_across=region.kept_across)
 
     def _owner(self, loop: Loop) -> tuple[Tensor, int]:
         hosts = {axis.id for axis in enclosing_axes(self._tensor.placement, self._state.tensors)}

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from workbench.ir.axes import AxisId, ParallelType
 from workbench.ir.ops import Position
-from workbench.ir.scalars import FALSE, TRUE, Expr, Var, call, substitute
+from workbench.ir.scalars import FALSE, Expr, Var, call, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Tensor
 from workbench.lower.axis_space import AxisSpace
@@ -148,7 +148,7 @@ class Read:
         yield substitute(region.holds(list(places)), {**hosts, **places})
         for loop, index in self._solved(hosts, trusting=False).items():
             if loop.parallel in same_along:  # in a window that slides, any thread may have computed it
-                yield call("eq", index, writer[loop.var]) if region.is_new == TRUE else FALSE
+                yield FALSE if region.slides else call("eq", index, writer[loop.var])
 
     def witness(self, same_along: Sequence[ParallelType]) -> Point:
         """An iteration of the reader at which the nearest guess at a writer fails."""

@@ -67,6 +67,10 @@ class Region:
     kept_across: tuple[Var, ...] = ()  # the loops inside the buffer's allocation
     warming: tuple[Var, ...] = ()  # loops whose first iteration computes more than the others
 
+    @property
+    def slides(self) -> bool:
+        return self.is_new != TRUE
+
     def holds(self, element: Sequence[Expr]) -> Expr:
         """Whether the element is in the buffer, once the stage has run in this iteration."""
         box = (span.holds(index) for span, index in zip(self.spans, element, strict=True))
@@ -117,7 +121,7 @@ def _starts(reads: Reads, fixed: Collection[Var]) -> list[Expr]:
     """What a region might move with, the plainest first."""
     indices = [index for index, _ in reads if not variables_of(index).isdisjoint(fixed)]
     found: list[Expr] = []
-    for forms in (map(interior, indices), indices):
+    for forms in (map(interior, indices), (interior(x, keeps_shifts=True) for x in indices), indices):
         edges = (edge(index, fixed, is_low=True) for index in forms)
         lowest = _outermost([end for end in edges if end], "min")
         found += [Linear(linear(end).terms).expr() for end in lowest[:_MOST_STARTS]]

@@ -63,7 +63,7 @@ def _turns(*steps: tuple[float, float]) -> bool:
 
 
 def _is_new(axis: int, box: Span, var: Var, inner: Sequence[Var]) -> Iterator[Expr]:
-    """The element is outside the last turn's window: at the same point of the inner loops, and at their end."""
+    """It is outside the last turn's window: at the same point of the inner loops, and at their end."""
     ends = _at_their_ends([loop for loop in inner if loop in variables_of(box.start)])
     for then in ({}, ends) if ends else ({},):
         low, high = _steps(box.start, var, then)

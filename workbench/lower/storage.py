@@ -92,7 +92,7 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
 
 
 def _holds_whole_region(state: State, stage: Stage) -> bool:
-    """Not where each thread or block holds a part. Nor an accumulator, of which idle cells are cleared too."""
+    """Not where each thread or block holds a part. Nor an accumulator, whose idle cells are cleared too."""
     is_local = state.memory(stage.tensor) is Memory.LOCAL
     own = [loop.parallel for loop in stage.loops if loop in stage.result_loops]
     if any(parallel.is_block or (is_local and parallel.is_thread) for parallel in own):
