@@ -204,3 +204,31 @@ def test_bad_policies_are_refused(attempt, message):
     with pytest.raises(wb.Error, match=message):
         attempt(out, hops)
     assert f.step == before
+
+
+def row_gather(policy, width=8):
+    f = wb.Fusion()
+    table, index = f.input("table", [5, width]), f.input("index", [6], "int64")
+    out = f.output(wb.compute([6, width], lambda i, j: table.load([index[i], j], policy), name="out"))
+    out.split(1, 4).parallelize(0, "BIDx").parallelize(1, "TIDx").parallelize(2, "Vectorize")
+    return f
+
+
+@pytest.mark.parametrize("width", [8, 6])
+@pytest.mark.parametrize("policy", ["error", "clamp", "fill", "promise"])
+def test_a_vectorized_row_gather_follows_its_policy(policy, width, backend):
+    f, index = row_gather(policy, width), np.array([4, 0, 2, 9, -1, 3])
+    inputs = [np.arange(5 * width, dtype=np.float32).reshape(5, width), index % 5]
+    assert_computes(f, lambda table, index: table[index], backend, inputs)
+    if policy in ("clamp", "fill"):
+        kept = ((index == index % 5) | (policy == "clamp"))[:, None]
+        assert_computes(f, lambda t, i: t.take(i, 0, mode="clip") * kept, backend, [inputs[0], index])
+    elif policy == "error":
+        with pytest.raises(wb.Error, match=r"out\[[34], \d\] reads table"):
+            f.run(inputs[0], index, backend=backend)
+
+
+@pytest.mark.numba_cuda
+@pytest.mark.parametrize("policy", ["error", "clamp", "fill", "promise"])
+def test_a_vectorized_row_gather_is_one_wide_load(policy):
+    assert len(re.findall(r"ld\.global\.nc\.v4\.", row_gather(policy).kernel().ptx)) == 1

@@ -25,6 +25,7 @@ from workbench.ir.scalars import (
     substitute,
 )
 from workbench.ir.tensors import Tensor
+from workbench.lower.accesses import stand_in
 from workbench.lower.binding import dense_strides
 from workbench.lower.failures import Failure
 from workbench.lower.indexing import within
@@ -120,6 +121,10 @@ class BodyLowering:
             inside.append(test)
             element[axis] = self._for_proof(site, index, data)
             premises += within(element[axis], site.size)
+            if tensor.placement and element[axis] in data:  # its region holds only what the data can reach
+                premises.append(
+                    call("eq", element[axis], stand_in(self._plan.state, self._stage, load, axis))
+                )
         otherwise = load.fill or const(0, load.dtype)
         if storage.buffer.size == 0 or 0 in shape or all_of(inside) == FALSE:
             return otherwise

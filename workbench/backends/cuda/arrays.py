@@ -21,10 +21,13 @@ def _arrays(kernel: Kernel) -> list[Buffer]:
     return sorted(arrays, key=lambda buffer: buffer.name)
 
 
+def shared_bytes(kernel: Kernel) -> int:
+    return sum(padded(buffer.nbytes) for buffer in _arrays(kernel) if buffer.memory is Memory.SHARED)
+
+
 def dynamic_bytes(kernel: Kernel) -> int:
     """The shared memory to ask for at the launch: all of it, or none."""
-    total = sum(padded(buffer.nbytes) for buffer in _arrays(kernel) if buffer.memory is Memory.SHARED)
-    return total if total > MOST_STATIC_BYTES else 0
+    return total if (total := shared_bytes(kernel)) > MOST_STATIC_BYTES else 0
 
 
 def declare_arrays(kernel: Kernel, is_simulated: bool) -> Iterator[str]:

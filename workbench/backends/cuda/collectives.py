@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import count
 
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr, Var, all_of, call
@@ -23,6 +24,7 @@ from workbench.lower.kernel import (
     Statement,
     Store,
     map_bodies,
+    statements,
 )
 from workbench.lower.storage import offset
 
@@ -41,15 +43,34 @@ class Shuffle(Expr):
     def children(self) -> tuple[Expr, ...]:
         return (self.value,)
 
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Shuffle(children[0], self.mask, self.dtype)
+
 
 def expand_collectives(body: Body, launch: Launch) -> Body:
-    result: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, AllReduce):
-            result += _Expansion(statement, launch).statements()
-        else:
-            result.append(map_bodies(statement, lambda inner: expand_collectives(inner, launch)))
-    return tuple(result)
+    turns = count() if _has_room_for_all(body, launch) else None
+
+    def expand(inner: Body) -> Body:
+        result: list[Statement] = []
+        for statement in inner:
+            if isinstance(statement, AllReduce):
+                result += _Expansion(statement, launch).statements(next(turns) if turns else None)
+            else:
+                result.append(map_bodies(statement, expand))
+        return tuple(result)
+
+    return expand(body)
+
+
+def _has_room_for_all(body: Body, launch: Launch) -> bool:
+    """Whether each reduction can have slots of its own, so that none need wait until they have been read."""
+    reductions = [statement for statement in statements(body) if isinstance(statement, AllReduce)]
+    loops = (loop for loop in statements(body) if isinstance(loop, For))
+    return (
+        len(reductions) <= WARP
+        and all(_Expansion(reduction, launch).is_in_warps for reduction in reductions)
+        and not any(isinstance(inner, AllReduce) for loop in loops for inner in statements(loop.body))
+    )
 
 
 def _number(indices: list[Var]) -> Expr:
@@ -65,15 +86,16 @@ class _Expansion:
         outside = [launch.var(p) for p in types if p not in statement.over]
         self._width = math.prod(var.extent for var in inside)
         self._rank, self._team = _number(inside), _number(outside)
-        self._is_in_warps = (
+        self.is_in_warps = (
             [*outside, *inside] == list(map(launch.var, types))
             and launch.threads % WARP == 0
             and (self._width % WARP == 0 or WARP % self._width == 0)
             and all(cell.dtype is not DType.BOOL for cell in statement.cells)
         )
 
-    def statements(self) -> Body:
-        return self._by_warps() if self._is_in_warps else self._by_tree()
+    def statements(self, turn: int | None) -> Body:
+        """`turn` numbers it among reductions that do not share slots."""
+        return self._by_warps(turn) if self.is_in_warps else self._by_tree()
 
     def _store(self, cells: tuple[Cell, ...], values: tuple[Expr, ...]) -> Store:
         return Store(cells, values, self._statement.tensor)
@@ -96,11 +118,12 @@ class _Expansion:
         masks = (1 << bit for bit in reversed(range(lanes.bit_length() - 1)))
         return tuple(self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks)
 
-    def _by_warps(self) -> Body:
+    def _by_warps(self, turn: int | None) -> Body:
         cells, warps = self._statement.cells, self._width // WARP
         if warps <= 1:
             return self._butterfly(self._width)
-        first, other = self._team * warps, Var("k0", warps - 1)
+        first = self._team * warps + (turn or 0) * (self._launch.threads // WARP)
+        other, done = Var("k0", warps - 1), (Barrier(),) if turn is None else ()
         gather: Body
         if warps.bit_count() == 1:
             gather = (self._store(cells, self._slots(first + self._rank % warps)), *self._butterfly(warps))
@@ -109,7 +132,7 @@ class _Expansion:
             gather = (self._store(cells, self._slots(first)), For(other, (add,)))
         leave = self._store(self._slots(first + self._rank // WARP), cells)
         is_leader = simplify(call("eq", self._rank % WARP, 0))
-        return (*self._butterfly(WARP), If(is_leader, (leave,)), Barrier(), *gather, Barrier())
+        return (*self._butterfly(WARP), If(is_leader, (leave,)), Barrier(), *gather, *done)
 
     def _by_tree(self) -> Body:
         cells, first = self._statement.cells, self._team * self._width

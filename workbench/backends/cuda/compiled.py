@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from workbench.backends.cuda import toolkit
-from workbench.backends.cuda.arrays import dynamic_bytes
+from workbench.backends.cuda.arrays import shared_bytes
 from workbench.backends.cuda.collectives import WARP
 from workbench.backends.cuda.expressions import type_name
 from workbench.backends.cuda.prelude import with_prelude
@@ -52,8 +52,8 @@ class CudaModule:
     def resources(self) -> list[dict[str, Any]]:
         rows = []
         for kernel, ptx in zip(self._program.kernels, self.ptx, strict=True):
-            used = toolkit.assemble(ptx)
-            used = replace(used, shared_bytes=used.shared_bytes + dynamic_bytes(kernel))
+            # The assembler misses dynamic shared memory, and for some GPUs counts the driver's own.
+            used = replace(toolkit.assemble(ptx), shared_bytes=shared_bytes(kernel))
             rows.append(
                 {
                     "kernel": kernel.name,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from workbench.backends.cuda.collectives import Shuffle
 from workbench.ir.dtypes import DType
@@ -50,19 +50,28 @@ def fits_32_bits(expr: Expr) -> bool:
 class Speller:
     """`named` holds the expressions that variables in scope stand for."""
 
-    def __init__(self, named: Mapping[Expr, str]) -> None:
+    def __init__(self, named: Mapping[Expr, str], read_only: Container[Buffer]) -> None:
         self._named = named
+        self._read_only = read_only
 
     def text(self, expr: Expr, above: int = 0) -> str:
         return format_expr(expr, self._spell, above)
 
     def narrowed(self, expr: Expr) -> str:
-        """Say that an index fits 32 bits, which spares the test for wraparound, and wide division."""
-        is_plain = isinstance(expr, Const | Var) or (expr in self._named and fits_32_bits(expr))
-        return self.text(expr) if is_plain else f"index({self.text(expr)})"
+        """Say that an index fits 32 bits, if it does, which keeps its arithmetic narrow."""
+        return f"index({self.text(expr)})" if fits_32_bits(expr) else self.text(expr)
 
-    def subscript(self, cell: Cell) -> str:
-        return self.narrowed(cell.index) if cell.buffer.size <= _UINT32_RANGE else self.text(cell.index)
+    def _cell(self, cell: Cell) -> str:
+        name, at = cell.buffer.name, self.text(cell.index)
+        if is_variable(cell.buffer):
+            return name
+        if cell.buffer in self._read_only:
+            return f"ldg({name}, {at})"
+        # Unless it is unsigned, numba tests whether a subscript counts from the end.
+        is_plain = isinstance(cell.index, Const | Var) or (
+            cell.index in self._named and fits_32_bits(cell.index)
+        )
+        return f"{name}[{at}]" if is_plain else f"{name}[uint64({at})]"
 
     def _spell(self, expr: Expr) -> str | None:
         if expr in self._named:
@@ -70,11 +79,7 @@ class Speller:
         if isinstance(expr, Const):
             return _constant(expr)
         if isinstance(expr, Cell):
-            return (
-                expr.buffer.name
-                if is_variable(expr.buffer)
-                else f"{expr.buffer.name}[{self.subscript(expr)}]"
-            )
+            return self._cell(expr)
         if isinstance(expr, Shuffle):
             return _shuffled(self.text(expr.value), expr)
         return self._call(expr) if isinstance(expr, Call) else None

@@ -30,7 +30,29 @@ def index(typing_context, value):
         return builder.zext(context.cast(builder, args[0], value, types.uint32), ir.IntType(64))
     return int64(value), generate
 
-def _wide_access(loads_whole, stores_whole):
+@intrinsic
+def below(typing_context, value, limit):
+    """A block or thread index, with its range made known to the optimiser."""
+    def generate(context, builder, signature, args):
+        assume = builder.module.declare_intrinsic("llvm.assume", fnty=ir.FunctionType(ir.VoidType(), [ir.IntType(1)]))
+        builder.call(assume, [builder.icmp_unsigned("<", *args)])
+        return builder.zext(args[0], ir.IntType(64))
+    return int64(types.uint32, types.uint32), generate
+
+def _invariant(builder, load):
+    load.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return load
+
+@intrinsic
+def ldg(typing_context, array, at):
+    """array[at] through the read-only cache, for an array that this kernel does not write."""
+    def generate(context, builder, signature, args):
+        data = context.make_array(array)(context, builder, args[0]).data
+        value = _invariant(builder, builder.load(builder.gep(data, [args[1]], inbounds=True)))
+        return context.data_model_manager[array.dtype].from_data(builder, value)
+    return array.dtype(array, int64), generate
+
+def _wide_access(loads_whole, stores_whole, read_only=False):
     """Move adjacent elements in one access. Registers go one by one, which keeps them off the stack."""
     def typed(typing_context, target, target_at, source, source_at, count):
         if not isinstance(count, types.IntegerLiteral):
@@ -43,7 +65,7 @@ def _wide_access(loads_whole, stores_whole):
             def address(place, kind, step=0):
                 data = context.make_array(signature.args[place])(context, builder, args[place]).data
                 at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
-                return builder.bitcast(builder.gep(data, [builder.add(at, at.type(step))]), kind.as_pointer())
+                return builder.bitcast(builder.gep(data, [builder.add(at, at.type(step))], inbounds=True), kind.as_pointer())
             def opaque(value):  # or the optimiser takes an access to narrow elements apart again
                 for k in map(word, range(bits // 32 if bits > 32 and item.width < 32 else 0)):
                     copy, part = ir.FunctionType(word, [word]), builder.extract_element(value, k)
@@ -51,7 +73,8 @@ def _wide_access(loads_whole, stores_whole):
                     value = builder.insert_element(value, part, k)
                 return value
             if loads_whole:
-                value = builder.bitcast(opaque(builder.load(address(2, words), align=bits // 8)), items)
+                value = builder.load(address(2, words), align=bits // 8)
+                value = builder.bitcast(opaque(_invariant(builder, value) if read_only else value), items)
             else:
                 value = items(ir.Undefined)
                 for k in range(items.count):
@@ -66,6 +89,10 @@ def _wide_access(loads_whole, stores_whole):
     return intrinsic(typed)
 
 load_vector = _wide_access(loads_whole=True, stores_whole=False)
+
+ldg_load_vector = _wide_access(loads_whole=True, stores_whole=False, read_only=True)
+
+ldg_copy_vector = _wide_access(loads_whole=True, stores_whole=True, read_only=True)
 
 store_vector = _wide_access(loads_whole=False, stores_whole=True)
 

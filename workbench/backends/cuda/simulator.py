@@ -76,7 +76,10 @@ def _helpers() -> dict[str, Any]:
     names |= {"index": int, "register_jitable": lambda function: function}
     names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
     names |= {dtype.value: _Integer(dtype.value) for dtype in DType if dtype.is_integer}
-    names |= dict.fromkeys(("load_vector", "store_vector", "copy_vector"), _move)
+    names |= dict.fromkeys(
+        (f"{verb}_vector" for verb in ("load", "store", "copy", "ldg_load", "ldg_copy")), _move
+    )
+    names |= {"below": lambda value, limit: value, "ldg": lambda array, at: array[at]}
     for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
         names[f"wrapping_{name}"] = partial(function, dtype=np.int64)
     names |= dict.fromkeys(("rint_float32", "rint_float64"), np.rint)

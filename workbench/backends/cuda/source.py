@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import expand_collectives
-from workbench.backends.cuda.expressions import Speller, fits_32_bits
+from workbench.backends.cuda.expressions import Speller
+from workbench.backends.cuda.subscripts import with_bases
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Expr, Symbol, Var
 from workbench.ir.tensors import Memory
@@ -31,6 +32,7 @@ from workbench.lower.kernel import (
     VectorCopy,
     expressions,
     statements,
+    written,
 )
 from workbench.lower.printing import Line, joined, line_for, loop_header
 from workbench.lower.proof import is_static
@@ -118,13 +120,18 @@ class _KernelWriter:
     def __init__(self, program: Program, kernel: Kernel, is_simulated: bool) -> None:
         self._parameters = kernel_parameters(program, kernel)
         self._kernel = kernel
-        self._body = expand_collectives(kernel.body, kernel.launch)
+        self._body, bases = with_bases(expand_collectives(kernel.body, kernel.launch))
+        changed = {cell.buffer for statement in statements(self._body) for cell in written(statement)}
+        self._read_only = set(program.buffers) - changed
         self._is_simulated = is_simulated
         self._uses = _parts(list(statements(self._body)))
-        self._dividends = {
+        self._narrow = bases | {
             e.args[0] for e in self._uses if isinstance(e, Call) and e.function in ("floordiv", "mod")
         }
         self._numbers = itertools.count()
+
+    def _speller(self, named: Mapping[Expr, str]) -> Speller:
+        return Speller(named, self._read_only)
 
     def lines(self) -> Iterator[Line]:
         yield Line(f"@jit(launch_bounds={self._kernel.launch.threads})")
@@ -135,7 +142,7 @@ class _KernelWriter:
         for parallel, name in LAUNCH_NAMES.items():
             if (var := self._kernel.launch.var(parallel)) in self._uses:
                 index = "blockIdx" if parallel.is_block else "threadIdx"
-                yield Line(f"{name} = cuda.{index}.{name[1]}", None, (var,))
+                yield Line(f"{name} = below(cuda.{index}.{name[1]}, {var.extent})", None, (var,))
         yield from map(Line, declare_arrays(self._kernel, self._is_simulated))
 
     def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[Line]:
@@ -148,27 +155,27 @@ class _KernelWriter:
     def _name_indices(
         self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
     ) -> Iterator[tuple[str, Expr]]:
-        """Give a variable to each index that is used again, or divided."""
+        """Give a variable to each index that is used again, divided, or the base of a subscript."""
         for expr in exprs:
             if expr in named:
                 continue
             yield from self._name_indices(_evaluated(expr), uses, named)
             if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
                 is_slight = expr.function == "mul" and not any(arg.children for arg in expr.args)
-                if expr in self._dividends or (uses[expr] > 1 and not is_slight):
-                    speller, name = Speller(named), f"k{next(self._numbers) + 1}"
-                    value = speller.narrowed(expr) if fits_32_bits(expr) else speller.text(expr)
+                if expr in self._narrow or (uses[expr] > 1 and not is_slight):
+                    speller, name = self._speller(named), f"k{next(self._numbers) + 1}"
+                    value = speller.narrowed(expr) if expr in self._narrow else speller.text(expr)
                     yield f"{name} = {value}", expr
                     named[expr] = name
 
     def _statement(self, statement: Statement, named: ChainMap[Expr, str]) -> Iterator[Line]:
-        speller, line = Speller(named), partial(line_for, statement)
+        speller, line = self._speller(named), partial(line_for, statement)
         match statement:
             case Store(cells, values):
                 local = named.new_child()
                 yield from map(line, self._name_values(values, _uses(values), local))
                 targets = ", ".join(map(speller.text, cells))
-                yield line(f"{targets} = {', '.join(map(Speller(local).text, values))}")
+                yield line(f"{targets} = {', '.join(map(self._speller(local).text, values))}")
             case VectorCopy(target, source):
                 verb = (
                     "load"
@@ -178,9 +185,11 @@ class _KernelWriter:
                     else "copy"
                 )
                 sides = ", ".join(
-                    f"{cell.buffer.name}, {speller.subscript(cell)}" for cell in (target, source)
+                    f"{cell.buffer.name}, {speller.text(cell.index)}" for cell in (target, source)
                 )
-                yield line(f"{verb}_vector({sides}, {statement.width})")
+                yield line(
+                    f"{'ldg_' * (source.buffer in self._read_only)}{verb}_vector({sides}, {statement.width})"
+                )
             case For(_, body):
                 yield line(loop_header(statement))
                 yield from _indented(self._block(body, named))
@@ -206,5 +215,5 @@ class _KernelWriter:
             yield from self._name_values(expr.children[:1] if is_choice else expr.children, uses, named)
             if expr.children and uses[expr] > 1:
                 name = f"v{next(self._numbers) + 1}"
-                yield f"{name} = {Speller(named).text(expr)}"
+                yield f"{name} = {self._speller(named).text(expr)}"
                 named[expr] = name

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.ops import OpKind
-from workbench.ir.scalars import TRUE, ZERO, Expr, all_of, as_int, call, substitute
+from workbench.ir.scalars import TRUE, ZERO, Call, Expr, Var, all_of, as_int, call, find, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
@@ -25,6 +26,7 @@ from workbench.lower.kernel import (
     VectorCopy,
     guarded,
     map_bodies,
+    map_expressions,
     read,
     statements,
     written,
@@ -69,6 +71,8 @@ class Vectorizer:
         if not rest and isinstance(first, If):
             test = first.condition
             first, *rest = first.body
+        if gather := self._gather(loop, test, (first, *rest)):
+            return gather
         if (
             not rest
             and isinstance(first, Store)
@@ -79,6 +83,35 @@ class Vectorizer:
                 return (loop,)
             return self._copy(loop, test, first.cells[0], first.values[0], first.tensor)
         return (self._computing(loop),)
+
+    def _gather(self, loop: For, test: Expr, body: Body) -> Body:
+        """A copy from a row that data picks is one access too, if all lanes pick the same row."""
+        *checks, store = body
+        if not isinstance(store, Store) or len(store.cells) != 1:
+            return ()
+        [target], [value], lane = store.cells, store.values, loop.var
+        mask, source, other = (
+            value.args if isinstance(value, Call) and value.function == "where" else (TRUE, value, None)
+        )
+        tests = [check.condition for check in checks if isinstance(check, Require)]
+        if not isinstance(source, Cell) or is_static(source.index) or len(tests) < len(checks):
+            return ()
+        data: dict[Var, Expr] = {}
+        steady = replace(source, index=_without_data(source.index, data, lane.extent))
+        first_test = simplify(substitute(test, {lane: ZERO}))
+        if (
+            lane in find(Var, mask, *tests, *data.values())
+            or source.buffer.memory is Memory.LOCAL
+            or self._obstacle(loop, test, first_test, (target, steady))
+        ):
+            return ()
+        moves = map_expressions(
+            self._moves(loop, target, steady, store.tensor), partial(substitute, replacements=data)
+        )
+        if other is not None:
+            moves = (If(mask, moves, (replace(loop, body=(Store((target,), (other,), store.tensor),)),)),)
+        checked = map_expressions(tuple(checks), partial(substitute, replacements={lane: ZERO}))
+        return guarded(first_test, (*checked, *moves))
 
     def _computing(self, loop: For) -> For:
         """A CPU runs it in lanes if its iterations are independent. A GPU has no such instructions."""
@@ -122,12 +155,16 @@ class Vectorizer:
             self._refuse(loop, tensor, reason)
             if width * target.dtype.itemsize > WIDEST_ACCESS or width & (width - 1):
                 return (loop,)
+        return guarded(first_test, self._moves(loop, target, source, tensor))
+
+    def _moves(self, loop: For, target: Cell, source: Cell, tensor: int) -> Body:
+        lane, width = loop.var, loop.var.extent
         head, tail = (replace(c, index=simplify(substitute(c.index, {lane: ZERO}))) for c in (target, source))
         scattered = [
             c for c in (target, source) if c.buffer.memory is Memory.LOCAL and not _is_packed(c, loop)
         ]
         if not scattered:
-            return guarded(first_test, (VectorCopy(head, tail, lane, tensor),))
+            return (VectorCopy(head, tail, lane, tensor),)
         # Registers need not be adjacent, but the IR's copy is: it goes through some that are.
         name = self._names.new(f"{self._state[tensor].name}_vector")
         staging = Buffer(
@@ -145,7 +182,7 @@ class Vectorizer:
                 replace(loop, body=(Store((each,), (source,), tensor),)),
                 VectorCopy(head, whole, lane, tensor),
             )
-        return guarded(first_test, (Allocate(staging), *moves))
+        return (Allocate(staging), *moves)
 
     def _refuse(self, loop: For, tensor: int, reason: str) -> None:
         owner = self._state[tensor]
@@ -184,6 +221,19 @@ class Vectorizer:
                 "Use a factor that does"
             )
         return None
+
+
+def _without_data(index: Expr, data: dict[Var, Expr], width: int) -> Expr:
+    """The sum with a variable for each term from data. Only its remainder by the width can matter."""
+    if is_static(index):
+        return index
+    if isinstance(index, Call) and (
+        index.function in ("add", "sub") or (index.function == "mul" and as_int(index.args[1]))
+    ):
+        return index.with_children(tuple(_without_data(arg, data, width) for arg in index.args))
+    term = Var(f"data{len(data)}", width)
+    data[term] = index
+    return term
 
 
 def _is_of_a_stage(tensor: Tensor) -> bool:
