@@ -6,5 +6,5 @@ from workbench.measure import ledger, noise
 @pytest.fixture
 def brief_timings(monkeypatch):
     """No test depends on a real time, so a few rounds will do."""
-    monkeypatch.setattr(noise, "_MOST_ROUNDS", 10)
+    monkeypatch.setattr(noise, "_MOST_ROUNDS", 16)
     monkeypatch.setattr(ledger, "_in_this_process", {})

@@ -68,6 +68,12 @@ def test_slow_kernels_still_get_enough_rounds_to_be_told_apart():
     assert Machine().judge(2, 2.4, 2.8, 3.2) == ["fastest", "slower", "slower", "slower"]
 
 
+def test_one_disturbed_round_does_not_hide_a_difference():
+    machine, times = Machine(), iter([1, 1, 1, 9])
+    samples = take_turns([lambda: next(times, 1), machine.timer(2)], 0.3, machine.now)
+    assert verdicts(samples) == ["fastest", "slower"]
+
+
 def test_a_hopeless_schedule_leaves_early():
     machine = Machine()
     samples = take_turns([machine.timer(0.001), machine.timer(20)], 0.3, machine.now)

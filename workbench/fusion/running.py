@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from workbench.fusion.building import Building
+from workbench.fusion.automatic import Automatic
 from workbench.ir.diagnostics import Error, refusal
 from workbench.schedule.arguments import integer
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from workbench.backends.listing import Listing
 
 
-class Running(Building):
+class Running(Automatic):
     def example_inputs(self, seed: int = 0) -> list[Any]:
         """Random arrays of the sizes that the fusion names, or of small awkward ones."""
         from workbench.backends.examples import example_inputs
@@ -32,7 +32,10 @@ class Running(Building):
         """
         from workbench.backends.runners import make_runner
 
-        return make_runner(self._call(inputs), backend).run()
+        runner = make_runner(self._call(inputs), backend)
+        if backend != "reference":
+            self._mention_serial()
+        return runner.run()
 
     def check(self, *inputs: Any, backend: str = "auto", force: bool = False) -> Report:
         """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.

@@ -1,5 +1,34 @@
+"""The part of `Fusion` that searches for a faster schedule."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import TYPE_CHECKING, Any, cast
+
 from workbench.fusion.automatic import Automatic
+from workbench.ir.diagnostics import refusal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from workbench.fusion.fusion import Fusion
 
 
 class Tuning(Automatic):
-    """The part of `Fusion` that searches for a faster schedule."""
+    def tune(
+        self, *inputs: Any, seconds: float = 10, backend: str = "auto", progress: bool = True
+    ) -> pd.DataFrame:
+        """Search round the automatic schedule for about `seconds`, and move to the best, on a new branch.
+
+        The result has a row for each trial, the chosen one first. An interrupt ends the search early.
+        """
+        from workbench.fusion.tune_run import tune
+        from workbench.measure.timings import timed_backend
+
+        if not isinstance(seconds, Real) or not 0 <= seconds < math.inf:
+            raise refusal("bad-argument", f"seconds must be a number from 0 up, not {seconds!r:.60}.")
+        if (backend := timed_backend(backend)) == "reference":
+            raise refusal("bad-argument", 'The reference runs no schedule. Tune with backend="auto".')
+        fusion = cast("Fusion", self)
+        return tune(fusion, list(inputs or fusion.example_inputs()), seconds, backend, progress)

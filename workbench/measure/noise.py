@@ -58,9 +58,12 @@ def _is_slower(own: Sequence[float], best: Sequence[float], level: float) -> boo
     if len(own) < len(best) and _is_hopeless(own, best):
         return True
     losses = [mine > _SMALLEST_RATIO * theirs for mine, theirs in zip(own, best, strict=False)]
-    rounds = len(losses)
-    ways = sum(math.comb(rounds, count) for count in range(sum(losses), rounds + 1))
-    return bool(ways / 2**rounds <= level)
+    return _chance_of_losing(sum(losses), len(losses)) <= level
+
+
+def _chance_of_losing(losses: int, rounds: int) -> float:
+    """At least so often, against an equal."""
+    return sum(math.comb(rounds, count) for count in range(losses, rounds + 1)) / (1 << rounds)
 
 
 def _is_hopeless(own: Sequence[float], best: Sequence[float]) -> bool:
@@ -73,5 +76,8 @@ def _level(count: int) -> float:
 
 
 def _rounds_to_decide(count: int) -> int:
-    """With fewer, even a schedule that lost every round would be within noise."""
-    return math.ceil(-math.log2(_level(count))) if count > 1 else _FEWEST_ROUNDS
+    """With fewer, one disturbed round would put any difference within the noise."""
+    rounds = _FEWEST_ROUNDS
+    while count > 1 and _chance_of_losing(rounds - 1, rounds) > _level(count):
+        rounds += 1
+    return rounds

@@ -70,19 +70,26 @@ class Search:
         return min(right, key=lambda trial: statistics.median(trial.candidate.seconds), default=None)
 
     def _enter(self, trial: Trial) -> None:
-        """A short heat against the leader, so that the machine's drift is not taken for a gain."""
         leader = min(self._leaders(), key=_score, default=None)
         if trial.candidate.runner and not trial.candidate.problem:
-            timers = [each.candidate.time_once for each in (trial, leader) if each]
-            own, *others = take_turns(timers, _HEAT_SECONDS, self._now, _HEAT_ROUNDS)
-            if trial.candidate.runner:
-                trial.candidate.seconds = own
-                trial.score = leader.score * _ratio(own, others[0]) if leader else 1.0
+            self._heat(trial, leader, _HEAT_ROUNDS)
+            if leader and trial.score < leader.score:  # a lucky score would lower all later ones with it
+                self._heat(trial, leader, 2 * _HEAT_ROUNDS + 1)
         self.trials.append(trial)
         leaders = self._leaders()
         for other in self.trials:
             if other not in leaders:
                 other.candidate.runner = None  # on a GPU it holds its arrays
+
+    def _heat(self, trial: Trial, leader: Trial | None, rounds: int) -> None:
+        """In turns with the leader, so that the machine's drift is not taken for a gain."""
+        timers = [each.candidate.time_once for each in (trial, leader) if each]
+        own, *others = take_turns(timers, _HEAT_SECONDS, self._now, rounds)
+        if trial.candidate.runner:
+            trial.candidate.seconds = own
+            trial.score = leader.score * _ratio(own, others[0]) if leader else 1.0
+        else:
+            trial.candidate.seconds, trial.score = [], math.inf
 
     def _leaders(self) -> list[Trial]:
         """With the first trial always among them, if it is right."""

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.backends import runners
+from workbench.fusion import tune_run
+
+pytestmark = pytest.mark.usefixtures("brief_timings")
+
+
+def by_hand():
+    f = wb.Fusion()
+    f.output(wb.sum(f.input("x", (300, 1000)) * 2, [1])).split(0, 7)
+    return f
+
+
+@pytest.fixture
+def three_trials(monkeypatch):
+    """Each new kernel takes half as long as the one before, and the user interrupts after the third."""
+    programs, attempt = [], tune_run._Trials.attempt
+
+    def seconds(runner):
+        programs.extend([runner._program] * (runner._program not in programs))
+        return 0.001 / 2 ** programs.index(runner._program)
+
+    def until_interrupted(trials, knobs):
+        if len(programs) == 3:
+            raise KeyboardInterrupt
+        return attempt(trials, knobs)
+
+    monkeypatch.setattr(runners.CpuRunner, "seconds", seconds)
+    monkeypatch.setattr(tune_run._Trials, "attempt", until_interrupted)
+    return programs
+
+
+def test_the_best_becomes_a_branch_and_the_schedule_by_hand_is_kept(three_trials):
+    f = by_hand()
+    step, described = f.step, f.describe()
+    table = f.tune(seconds=600, backend="cpu")
+    assert table.chosen.tolist() == [True, False, False]
+    assert table.verdict.tolist() == ["fastest", "slower", "slower"]
+    assert (table.schedule[2], table.vs_best[2]) == ("automatic", 4)
+    assert f.kernel().program == three_trials[2]
+    [x] = f.example_inputs()
+    np.testing.assert_allclose(f.run(x)[0], (x * 2).sum(1), atol=1e-3)
+
+    again = by_hand()
+    again.auto_schedule("cpu", knobs=table.knobs[0])
+    assert len(again.history()) == len(f.history())
+    f.goto(step)
+    assert f.describe() == described
+
+
+def test_a_fast_trial_with_wrong_values_is_not_chosen(three_trials, monkeypatch):
+    run = runners.CpuRunner.run
+
+    def right_only_at_first(runner):
+        is_right = three_trials[:1] in ([], [runner._program])
+        runner.seconds()
+        return [out + (not is_right) for out in run(runner)]
+
+    monkeypatch.setattr(runners.CpuRunner, "run", right_only_at_first)
+    table = by_hand().tune(seconds=600, backend="cpu")
+    assert table.schedule[0] == "automatic"
+    assert table.correct.tolist() == [True, False, False]
+
+
+def test_with_no_time_the_automatic_schedule_is_the_only_trial():
+    f, plain = by_hand(), by_hand()
+    plain.auto_schedule()
+    assert f.tune(seconds=0).schedule.tolist() == ["automatic"]
+    assert f.describe() == plain.describe()
+
+
+@pytest.mark.parametrize(
+    "options", [{"seconds": -1}, {"seconds": "1"}, {"backend": "simulator"}, {"backend": "reference"}]
+)
+def test_a_refusal_changes_nothing(options):
+    f = by_hand()
+    with pytest.raises(wb.Error):
+        f.tune(**options)
+    assert f.history().equals(by_hand().history())
