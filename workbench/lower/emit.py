@@ -13,8 +13,9 @@ from workbench.lower.nest import Branch
 from workbench.lower.plan import Plan
 from workbench.lower.reads import Distance
 from workbench.lower.reductions import Reduction
+from workbench.lower.sharing import lowered_body
 from workbench.lower.stages import Stage
-from workbench.lower.values import BodyLowering, Findings
+from workbench.lower.values import Findings
 
 Child = Branch | Stage
 
@@ -38,8 +39,7 @@ class Emitter:
         for storage in storages:
             if storage.buffer.memory is not Memory.GLOBAL:
                 self._before[nest.anchor(stage, storage.depth)].append(Allocate(storage.buffer))
-        lowering = BodyLowering(plan, stage, self.findings)
-        values = tuple(lowering.lower(value, stage.work_test) for value in stage.op.values)
+        first, values = lowered_body(plan, stage, self.findings, stage.op.values, stage.work_test)
         if stage.op.reducer:
             reduction = Reduction(plan, stage, stage.op.reducer, self.findings)
             self.workspaces += reduction.workspaces
@@ -54,9 +54,7 @@ class Emitter:
                 Store(tuple(storage.cell(stage.element) for storage in storages), values, stage.tensor.id),
             )
         late = [simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.late_loops[stage]]
-        return guarded(
-            all_of([plan.crews[stage].work.test(), *late, stage.work_test]), (*lowering.requirements, *work)
-        )
+        return guarded(all_of([plan.crews[stage].work.test(), *late, stage.work_test]), (*first, *work))
 
     def _place_syncs(self) -> None:
         nest = self._plan.nest

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from workbench.analysis.dataflow import readers
+from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Load, Reduced, Reducer
@@ -28,9 +30,10 @@ from workbench.lower.kernel import (
 )
 from workbench.lower.nest import is_own_accumulator
 from workbench.lower.plan import Plan
+from workbench.lower.sharing import lowered_body
 from workbench.lower.stages import Loop, Stage
 from workbench.lower.storage import loop_offset, loop_volume, offset
-from workbench.lower.values import BodyLowering, Findings
+from workbench.lower.values import Findings
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import Uninline
 
@@ -112,10 +115,11 @@ class Reduction:
             return (Store((result,), (cast(total, tensor.dtype),), tensor.id),)
         for load in find(Load, epilogue):
             self._require_outside(self._plan.state[load.tensor], depth)
-        lowering = BodyLowering(self._plan, self._stage, self._findings)
-        value = lowering.lower(epilogue, self._stage.result_test)
+        first, values = lowered_body(
+            self._plan, self._stage, self._findings, [epilogue], self._stage.result_test
+        )
         dtype = self._stage.op.values[0].dtype
-        body = (*lowering.requirements, Store((result,), (value,), tensor.id))
+        body = (*first, Store((result,), values, tensor.id))
         return map_expressions(body, lambda expr: substitute(expr, {Reduced(dtype): cast(total, dtype)}))
 
     def _require_outside(self, read: Tensor, depth: int) -> None:
@@ -135,8 +139,17 @@ class Reduction:
     def start(self) -> Body:
         """Before the first reduction loop. Every thread starts, since idle ones join the combining too."""
         own = [cell.buffer for cell in self._accumulators if cell.element is None]
-        clear = _in_loops(self._inner, self._store(self._accumulators, self._identity))
+        clear = _in_loops(self._inner, self._store(self._started(), self._identity))
         return (*map(Allocate, own), *guarded(self._crews.work.test(BLOCK_TYPES), clear))
+
+    def _started(self) -> Sequence[Cell]:
+        """The accumulators. One beyond a tile's edge starts no element, so the checker must not count it."""
+        real = simplify(all_of([self._crews.work.test(), self._stage.result_test]))
+        if self._threads or real == TRUE:
+            return self._accumulators
+        return [
+            replace(c, element=c.element and call("where", real, c.element, -1)) for c in self._accumulators
+        ]
 
     def add(self, values: Sequence[Expr]) -> Body:
         """One term. A loop that only repeats the work must not add it again."""
@@ -163,7 +176,8 @@ class Reduction:
         count = loop_volume(self._blocks)
         # Whatever neighbouring threads differ in, when they gather, goes innermost.
         index = offset(
-            [number, block], [count, 1] if self._threads else [1, self.workspaces[0].size // count]
+            [number, block],
+            [count, 1] if ParallelType.TIDX in self._threads else [1, self.workspaces[0].size // count],
         )
         return [Cell(workspace, index, offset([number, block], [count, 1])) for workspace in self.workspaces]
 

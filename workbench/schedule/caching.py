@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from workbench.analysis.dataflow import guests, readers
 from workbench.analysis.matching import Pairing
 from workbench.analysis.replay import replay_consumer
+from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Load, Op, OpKind, TensorId
@@ -72,7 +73,8 @@ class CacheAfter(Step):
         chosen = chosen_readers(state, tensor, self.readers)
         users = [user for user in users if user in chosen]
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
-        after = state.with_tensors(_copy_of(state, tensor, new, state.free_name()))
+        model = _with_plain_loops(tensor) if tensor.is_cut else tensor  # its copy is in another kernel
+        after = state.with_tensors(_copy_of(state, model, new, state.free_name()))
         after = rewritten(after, chosen, tensor.id, lambda load: replace(load, tensor=new))
         return returning(after, [new], self.names)
 
@@ -105,6 +107,11 @@ class CacheFork(Step):
 
     def summary(self, state: State) -> str:
         return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_fork()")
+
+
+def _with_plain_loops(tensor: Tensor) -> Tensor:
+    axes = {id_: replace(axis, parallel=ParallelType.SERIAL) for id_, axis in tensor.axes.items()}
+    return replace(tensor, axes=axes, loop=tensor.logical, transforms=tensor.history(tensor.logical))
 
 
 def _copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:

@@ -18,7 +18,8 @@ from workbench.backends.reference.bounds import filled, inside
 from workbench.ir.axes import AxisId, Merge, Split
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import Checked, Load, Mapped, Position, Reduced, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol, walk
+from workbench.ir.scalars import Call, Const, Expr, Symbol
+from workbench.ir.sharing import repeated_parts
 from workbench.ir.tensors import Tensor
 
 _SLAB = 1 << 18  # points
@@ -79,11 +80,6 @@ def _joined(pieces: Sequence[Estimate], axis: int) -> Estimate:
     )
 
 
-def _repeated(formulas: Sequence[Expr]) -> set[Expr]:
-    uses = Counter(child for expr in walk(*formulas) for child in expr.children if child.children)
-    return {expr for expr, count in uses.items() if count > 1}
-
-
 class Slab:
     """A box of a tensor's logical domain."""
 
@@ -103,7 +99,7 @@ class Slab:
         self._exists = _EVERYWHERE
         self._find_root_indices()
         self._total = Estimate(np.zeros(()))  # what `Reduced` stands for
-        self._shared = _repeated(tensor.op.expressions if tensor.op else ())
+        self._shared = repeated_parts(tensor.op.expressions if tensor.op else (), 0)
         self._known: dict[Expr, list[tuple[Array, Estimate]]] = {}
 
     def _size(self, axis: AxisId) -> int:

@@ -164,7 +164,7 @@ def _equal_axes(states: Sequence[State]) -> Callable[[AxisId], AxisId]:
     """Gives one axis for all that the ops need to be of one size."""
     sets = UnionFind()
     sets.add({axis for state in states for axis in state.axes})
-    for state, tensor in ((state, tensor) for state in states for tensor in state):
+    for state, tensor in ((each, tensor) for each in states for tensor in each):
         for load in tensor.op.loads if tensor.op else ():
             pairs = zip(state[load.tensor].domain(state[load.tensor].visible), load.indices, strict=True)
             sets.join(
