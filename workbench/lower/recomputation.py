@@ -27,7 +27,9 @@ def recomputation(plan: Plan, stage: Stage) -> float | None:
     crew = plan.crews[stage].result[plan.state.memory(stage.tensor)]
     skipped = (*stage.reduction_loops, *plan.nest.late_loops[stage])
     serial = [loop.var for loop in plan.nest.loops_round(stage) if loop.is_serial and loop not in skipped]
-    launched = [index for index in map(crew.index, LAUNCH_NAMES) if isinstance(index, Var)]
+    # Threads that reduce an element together compute it once between them.
+    apart = (p for p in LAUNCH_NAMES if all(loop.parallel is not p for loop in stage.reduction_loops))
+    launched = [index for index in map(crew.index, apart) if isinstance(index, Var)]
     tests = conjuncts(stage.result_test)
     sizes = [span.last - span.first + 1 for span in stage.region.spans] if stage.region else shape
     factor = 1.0

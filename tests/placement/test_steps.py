@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.kernels import assert_computes, problem_of
+from support.placed import blur, tile
+
+
+def dense():
+    f = wb.Fusion()
+    x, w, bias = f.input("x", (13, 7)), f.input("w", (10, 7)), f.input("bias", (10,))
+    k = wb.reduce_axis(7)
+    total = wb.compute((13, 10), lambda i, j: wb.sum(x[i, k] * w[j, k], k), name="total")
+    out = wb.compute((13, 10), lambda i, j: wb.maximum(total[i, j] + bias[j], 0), name="out")
+    total.split(1, 2, inner=False).split(0, 4).reorder({2: 1, 4: 2})
+    return f, total, f.output(out)
+
+
+def activated(x, w, bias):
+    return np.maximum(x @ w.T + bias, 0)
+
+
+def chain():
+    f = wb.Fusion()
+    first = wb.mul(f.input("x", (20,)), 2, name="first")
+    second = wb.compute((19,), lambda i: first[i + 1], name="second")
+    return (
+        f,
+        first,
+        second,
+        f.output(wb.compute((19,), lambda i: first[i] - second[i], name="out")).split(0, 4),
+    )
+
+
+def test_a_consumer_moves_under_its_producers_loops(backend):
+    f, total, out = dense()
+    out.reverse_compute_at(total, 2)
+    total.parallelize(0, "BIDx")
+    assert len(f.kernel().program.kernels) == 1
+    assert total.region().shape == (4, 5)
+    assert_computes(f, activated, backend)
+
+
+def test_nothing_is_ready_inside_a_reduction():
+    f, total, out = dense()
+    with pytest.raises(wb.Error, match="axis 2 is a reduction") as refusal:
+        out.reverse_compute_at(total, 4)
+    f.apply(refusal.value.diagnostic.fixes[0])
+    assert_computes(f, activated)
+
+
+def test_a_stencil_cannot_move_under_the_loop_that_it_reads_across():
+    f, across, out, expected = blur()
+    with pytest.raises(wb.Error, match=r"it reads across\[.*compute_at"):
+        out.reverse_compute_at(across, 1)
+    out.reverse_compute_at(across.reorder({1: 0}), 1)
+    assert across.region().shape == (17, 1)
+    assert_computes(f, expected)
+
+
+def test_other_readers_stay_after_the_loops_until_they_move_too():
+    f = wb.Fusion()
+    x, k = f.input("x", (6, 5)), wb.reduce_axis(5)
+    raised = wb.compute((6, 5), lambda i, j: wb.exp(x[i, j]))
+    total = wb.compute((6,), lambda i: wb.sum(raised[i, k], k))
+    out = f.output(wb.compute((6, 5), lambda i, j: raised[i, j] / total[i]))
+    raised.split(0, 4).parallelize(0, "BIDx")
+    for reader in (total, out):
+        reader.reverse_compute_at(raised, 1)
+        assert_computes(f, lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True))
+
+
+def test_a_root_stage_is_a_kernel_of_its_own():
+    f, across, out, expected = blur()
+    across.compute_at(out, 1).store_root().compute_root()
+    assert (len(f.kernel().program.kernels), across.region().memory) == (2, "global")
+    out.split(0, 4)
+    assert_computes(f, expected)
+
+
+def test_compute_root_takes_inlining_back():
+    f = wb.Fusion()
+    doubled = f.input("x", (5, 7)) * 2
+    out = f.output(doubled + 1)
+    doubled.inline_at(2).compute_root()
+    out.merge(0)
+    assert len(f.kernel().program.kernels) == 2
+    assert_computes(f, lambda x: 2 * x + 1)
+
+
+def test_a_refusal_names_the_use_and_offers_to_place_its_reader():
+    f, first, _, out = chain()
+    before = f.describe()
+    with pytest.raises(
+        wb.Error, match=r"second reads it outside those loops, as first\[i0 \+ 1\]"
+    ) as refusal:
+        first.compute_at(out, 1)
+    assert f.describe() == before
+    f.apply(refusal.value.diagnostic.fixes[0])
+    first.compute_at(out, 1)
+    assert_computes(f, lambda x: -2 * np.diff(x))
+
+
+def test_a_reader_cannot_leave_its_producer_behind():
+    f, first, second, out = chain()
+    second.compute_at(out, 2)
+    first.compute_at(out, 2)
+    with pytest.raises(wb.Error, match="Move first out first") as refusal:
+        second.compute_at(out, 1)
+    f.apply(refusal.value.diagnostic.fixes[0])
+    second.compute_at(out, 1)
+    assert_computes(f, lambda x: -2 * np.diff(x))
+    out.uninline()
+    assert_computes(f, lambda x: -2 * np.diff(x))
+
+
+def test_a_use_that_is_added_later_is_found():
+    f, across, out, expected = blur()
+    across.compute_at(out, 1)
+    f.output(wb.neg(across, name="late"))
+    problem = problem_of(f)
+    assert "late reads it outside" in problem.message
+    f.apply(problem.fixes[0])
+    [x] = f.example_inputs()
+    np.testing.assert_allclose(f.run(x)[0], expected(x), atol=1e-5)
+
+
+def slid():
+    f, across, out, _ = blur()
+    across.compute_root().compute_at(tile(out, 4, 8, tail="shift_inwards"), 3).store_root().store_at(out, 2)
+    across.split(1, 3, tail="round_up")
+    return f
+
+
+def moved_under():
+    f, total, out = dense()
+    out.reverse_compute_at(total, 2)
+    return f
+
+
+@pytest.mark.parametrize("make", [slid, moved_under])
+def test_the_steps_survive_saving_and_exporting(make, tmp_path):
+    f = make()
+    f.save(tmp_path / "placed.fusion.json")
+    exported = {}
+    exec(f.export("python"), exported)
+    for twin in (wb.load(tmp_path / "placed.fusion.json"), exported["f"]):
+        assert twin.kernel().loop_nest == f.kernel().loop_nest
