@@ -191,6 +191,17 @@ def _recombine(total: Linear) -> Linear:
                 joined = without - Linear({other: c}) + whole * k
                 if len(joined.terms) < len(total.terms):
                     return _recombine(joined)
+    return _with_quotients_undone(total)
+
+
+def _with_quotients_undone(total: Linear) -> Linear:
+    """`x // c * c + x % c` again, where the remainder was simplified apart from its quotient."""
+    for atom, k in total.terms.items():
+        if len(total.terms) > 1 and (division := _division(atom, "floordiv")) and k % division[1] == 0:
+            rest = _mod(*division) * (k // division[1])
+            wanted = {part: c for part, c in rest.terms.items() if isinstance(part, Call)}
+            if wanted and all(total.terms.get(part) == c for part, c in wanted.items()):
+                return _recombine(total - Linear({atom: k}) - rest + division[0] * (k // division[1]))
     return total
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from workbench.backends.cuda.collectives import expand_collectives
 from workbench.backends.cuda.expressions import is_variable, type_name
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, Kernel, VectorCopy, read, statements, written
+from workbench.lower.kernel import Buffer, Kernel, read, statements, written
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
 from workbench.lower.shared_memory import padded
 
@@ -32,13 +32,13 @@ def dynamic_bytes(kernel: Kernel) -> int:
 
 def declare_arrays(kernel: Kernel, is_simulated: bool) -> Iterator[str]:
     """The simulator cannot align an array, and has no limit on their size."""
-    copies = [statement for statement in statements(kernel.body) if isinstance(statement, VectorCopy)]
-    wide = {cell.buffer for copy in copies for cell in (copy.target, copy.source)}
     is_dynamic, used = dynamic_bytes(kernel) > 0, 0
     for buffer in _arrays(kernel):
         size, option, part = buffer.size, "", ""
         if buffer.memory is Memory.SHARED and not is_simulated:
-            option = f", alignment={WIDEST_ACCESS}" if is_dynamic or buffer in wide else ""
+            option = (
+                f", alignment={WIDEST_ACCESS}"  # which also lets the compiler merge neighbouring accesses
+            )
             if is_dynamic:  # every array of size 0 is the whole of it
                 first, used = used // buffer.dtype.itemsize, used + padded(buffer.nbytes)
                 size, part = 0, f"[{first}:{first + buffer.size}]"

@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass
 from itertools import count
 
+from workbench.ir.axes import ParallelType
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Expr, Var, all_of, call
+from workbench.ir.scalars import ZERO, Expr, Var, call
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Memory
 from workbench.lower.binding import dense_strides
@@ -29,6 +30,7 @@ from workbench.lower.kernel import (
 from workbench.lower.storage import offset
 
 WARP = 32
+_FEW = 8  # partial results, which are quicker to read than to halve again
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,10 +137,20 @@ class _Expansion:
         return (*self._butterfly(WARP), If(is_leader, (leave,)), Barrier(), *gather, *done)
 
     def _by_tree(self) -> Body:
-        cells, first = self._statement.cells, self._team * self._width
-        mine = self._slots(first + self._rank)
+        """Halve the partial results until few are left, which each thread then combines for itself."""
+        cells, mine, left = self._statement.cells, self._of_rank(self._rank), self._width
         body: list[Statement] = [self._store(mine, cells), Barrier()]
-        for half in (1 << bit for bit in reversed(range((self._width - 1).bit_length()))):
-            has_partner = simplify(all_of([self._rank < half, self._rank + half < self._width]))
-            body += [If(has_partner, (self._add(mine, self._slots(first + self._rank + half)),)), Barrier()]
-        return (*body, self._store(cells, self._slots(first)), Barrier())
+        while left > _FEW:
+            half = 1 << (left - 1).bit_length() - 1
+            has_partner = simplify(self._rank + half < left)
+            body += [If(has_partner, (self._add(mine, self._of_rank(self._rank + half)),)), Barrier()]
+            left = half
+        other = Var("k0", left - 1)
+        rest = For(other, (self._add(cells, self._of_rank(other + 1)),))
+        return (*body, self._store(cells, self._of_rank(ZERO)), rest, Barrier())
+
+    def _of_rank(self, rank: Expr) -> tuple[Cell, ...]:
+        """Neighbouring threads get neighbouring slots, and so different banks."""
+        if ParallelType.TIDX in self._statement.over:
+            return self._slots(self._team * self._width + rank)
+        return self._slots(rank * (self._launch.threads // self._width) + self._team)

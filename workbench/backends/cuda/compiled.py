@@ -12,6 +12,7 @@ from workbench.backends.cuda.collectives import WARP
 from workbench.backends.cuda.expressions import type_name
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.source import kernel_parameters, kernels_text
+from workbench.backends.cuda.unrolling import launch_bounds
 from workbench.lower.kernel import Buffer, Kernel, Program
 
 # Of one multiprocessor, by compute capability: resident warps, resident blocks, and KiB of shared memory.
@@ -46,7 +47,7 @@ class CudaModule:
         parameters = [
             (type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self._program, kernel)
         ]
-        return toolkit.compile_to_ptx(self.namespace[kernel.name], parameters, kernel.launch.threads)
+        return toolkit.compile_to_ptx(self.namespace[kernel.name], parameters, launch_bounds(kernel))
 
     @cached_property
     def resources(self) -> list[dict[str, Any]]:

@@ -47,6 +47,24 @@ def fits_32_bits(expr: Expr) -> bool:
     return low >= 0 and high < _UINT32_RANGE
 
 
+def _fits_int32(expr: Expr) -> bool:
+    return expr.dtype is DType.INT64 and is_static(expr) and all(abs(end) < 2**31 for end in bounds(expr))
+
+
+def _cannot_wrap(expr: Expr) -> bool:
+    """Arithmetic on loop variables, clamped indices and narrow integers."""
+    match expr:
+        case _ if is_static(expr):
+            return True
+        case Call("max", (Call("min", (_, Const())), Const())):
+            return True
+        case Call("cast", (narrow,)):
+            return narrow.dtype.is_integer and narrow.dtype.itemsize < 8
+        case Call("add" | "sub" | "mul" | "neg", args):
+            return all(map(_cannot_wrap, args)) and all(abs(end) < 2**63 for end in bounds(expr))
+    return False
+
+
 class Speller:
     """`named` holds the expressions that variables in scope stand for."""
 
@@ -94,6 +112,9 @@ class Speller:
             return _converted(self.text(first), first.dtype, expr.dtype)
         if function == "where":
             return f"({self.text(expr.args[1])} if {self.text(first)} else {self.text(expr.args[2])})"
+        if function in ("lt", "le") and all(map(_fits_int32, expr.args)):  # a third of the instructions
+            sides = (f"int32({self.text(x)})" if x.children else self.text(x) for x in expr.args)
+            return f"({(' < ' if function == 'lt' else ' <= ').join(sides)})"
         if expr.dtype is DType.BOOL:
             if function == "not":
                 return f"(not {self.text(first, 3)})"
@@ -102,7 +123,7 @@ class Speller:
                 if function == "xor"
                 else None
             )
-        if expr.dtype is DType.INT64 and function in ("add", "sub", "mul", "neg") and not is_static(expr):
+        if expr.dtype is DType.INT64 and function in ("add", "sub", "mul", "neg") and not _cannot_wrap(expr):
             zero = "0, " if function == "neg" else ""
             return f"wrapping_{'sub' if zero else function}({zero}{self._arguments(expr)})"
         text = f"(-{self.text(first, _ATOM)})" if function == "neg" else None

@@ -34,8 +34,7 @@ def index(typing_context, value):
 def below(typing_context, value, limit):
     """A block or thread index, with its range made known to the optimiser."""
     def generate(context, builder, signature, args):
-        assume = builder.module.declare_intrinsic("llvm.assume", fnty=ir.FunctionType(ir.VoidType(), [ir.IntType(1)]))
-        builder.call(assume, [builder.icmp_unsigned("<", *args)])
+        builder.assume(builder.icmp_unsigned("<", *args))
         return builder.zext(args[0], ir.IntType(64))
     return int64(types.uint32, types.uint32), generate
 
@@ -65,7 +64,8 @@ def _wide_access(loads_whole, stores_whole, read_only=False):
             def address(place, kind, step=0):
                 data = context.make_array(signature.args[place])(context, builder, args[place]).data
                 at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
-                return builder.bitcast(builder.gep(data, [builder.add(at, at.type(step))], inbounds=True), kind.as_pointer())
+                cell = builder.gep(data, [builder.add(at, at.type(step))], inbounds=True)
+                return builder.bitcast(cell, kind.as_pointer())
             def opaque(value):  # or the optimiser takes an access to narrow elements apart again
                 for k in map(word, range(bits // 32 if bits > 32 and item.width < 32 else 0)):
                     copy, part = ir.FunctionType(word, [word]), builder.extract_element(value, k)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import expand_collectives
 from workbench.backends.cuda.expressions import Speller
 from workbench.backends.cuda.subscripts import with_bases
+from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Call, Expr, Symbol, Var
+from workbench.ir.scalars import Call, Expr, Symbol, Var, find
 from workbench.ir.tensors import Memory
 from workbench.lower.failures import RECORD_WORDS
 from workbench.lower.kernel import (
@@ -107,7 +108,7 @@ def _uses(roots: Sequence[Expr]) -> Counter[Expr]:
     while pending:
         expr = pending.pop()
         counts[expr] += 1
-        if counts[expr] == 1 or isinstance(expr, Cell):
+        if counts[expr] == 1 or (isinstance(expr, Cell) and is_static(expr.index)):
             pending += _evaluated(expr)
     return counts
 
@@ -134,7 +135,7 @@ class _KernelWriter:
         return Speller(named, self._read_only)
 
     def lines(self) -> Iterator[Line]:
-        yield Line(f"@jit(launch_bounds={self._kernel.launch.threads})")
+        yield Line(f"@jit(launch_bounds={launch_bounds(self._kernel)})")
         yield Line(f"def {self._kernel.name}({', '.join(item.name for item in self._parameters)}):")
         yield from _indented(itertools.chain(self._declarations(), self._block(self._body, ChainMap())))
 
@@ -150,7 +151,13 @@ class _KernelWriter:
         for statement in body:
             for text, expr in self._name_indices(expressions(statement), uses, named):
                 yield Line(text, statement, (expr,))
+            if isinstance(statement, Require):  # the load that it guards needs the same index
+                for text in self._name_values([statement.condition], uses, named, self._is_lasting):
+                    yield line_for(statement, text)
             yield from self._statement(statement, named)
+
+    def _is_lasting(self, expr: Expr) -> bool:
+        return all(cell.buffer in self._read_only for cell in find(Cell, expr))
 
     def _name_indices(
         self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
@@ -190,6 +197,13 @@ class _KernelWriter:
                 yield line(
                     f"{'ldg_' * (source.buffer in self._read_only)}{verb}_vector({sides}, {statement.width})"
                 )
+            case For(var, body) if is_written_out(statement):
+                for turn in range(var.extent):
+                    yield line(f"{var.name} = {turn}  # {statement.parallel}")
+                    yield from self._block(body, named)
+            case For(var, body) if needs_while(statement):
+                yield from map(line, (f"{var.name} = 0", f"while {var.name} < {var.extent}:"))
+                yield from _indented(itertools.chain(self._block(body, named), [line(f"{var.name} += 1")]))
             case For(_, body):
                 yield line(loop_header(statement))
                 yield from _indented(self._block(body, named))
@@ -205,15 +219,20 @@ class _KernelWriter:
                 yield line("cuda.syncthreads()")
 
     def _name_values(
-        self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
+        self,
+        exprs: Sequence[Expr],
+        uses: Counter[Expr],
+        named: ChainMap[Expr, str],
+        may_name: Callable[[Expr], bool] = lambda expr: True,
     ) -> Iterator[str]:
         """Compute once what a statement needs twice. The sides of a `where` must wait for its condition."""
         for expr in exprs:
-            if expr in named or isinstance(expr, Cell) or is_static(expr):
+            if expr in named or is_static(expr):
                 continue
             is_choice = isinstance(expr, Call) and expr.function == "where"
-            yield from self._name_values(expr.children[:1] if is_choice else expr.children, uses, named)
-            if expr.children and uses[expr] > 1:
+            yield from self._name_values(_evaluated(expr)[: 1 if is_choice else None], uses, named, may_name)
+            is_at_hand = isinstance(expr, Cell) and expr.buffer.memory is Memory.LOCAL
+            if expr.children and uses[expr] > 1 and not is_at_hand and may_name(expr):
                 name = f"v{next(self._numbers) + 1}"
                 yield f"{name} = {self._speller(named).text(expr)}"
                 named[expr] = name

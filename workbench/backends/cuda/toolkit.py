@@ -84,7 +84,7 @@ def load_module(source: str, names: dict[str, Any] | None = None) -> dict[str, A
     return namespace
 
 
-def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], threads: int) -> str:
+def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: int | tuple[int, int]) -> str:
     """Each parameter is the name of its type, and whether it is an array."""
     cuda = _cuda()
     from numba.cuda import types
@@ -93,7 +93,7 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], threads:
         getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
     )
     with nullcontext() if has_gpu() else _assuming_a_device():
-        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=threads)
+        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=bounds)
     return str(ptx)
 
 

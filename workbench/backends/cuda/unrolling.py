@@ -1,0 +1,48 @@
+"""How each loop is written, so that the compiler unrolls neither too little nor too much."""
+
+from __future__ import annotations
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.tensors import Memory
+from workbench.lower.kernel import Allocate, Body, For, If, Kernel, Store, VectorCopy, statements
+
+_SHORT, _LONG = 8, 32  # iterations
+_UNROLLED_UNASKED = 128  # statements, beyond which NVVM keeps a loop
+_MOST_WRITTEN_OUT, _MOST_UNROLLED = 32, 2048  # copies, and the statements that they come to
+_FEW_REGISTERS = 16
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16  # any multiprocessor holds these, with 64 registers a thread
+
+
+def needs_while(loop: For) -> bool:
+    """numba's `range` costs 64-bit selects in each turn of a loop that is not unrolled."""
+    return loop.parallel is ParallelType.SERIAL and loop.var.extent > _SHORT
+
+
+def is_written_out(loop: For) -> bool:
+    """numba has no `#pragma unroll`, so an Unroll loop that the compiler would keep is copied in the source."""
+    is_asked = loop.parallel is ParallelType.UNROLL and loop.var.extent <= _MOST_WRITTEN_OUT
+    return is_asked and _UNROLLED_UNASKED < _size((loop,)) <= _MOST_UNROLLED
+
+
+def _size(body: Body) -> int:
+    return sum(
+        s.var.extent * _size(s.body)
+        if isinstance(s, For)
+        else _size(s.body + s.otherwise)
+        if isinstance(s, If)
+        else isinstance(s, Store | VectorCopy)
+        for s in body
+    )
+
+
+def launch_bounds(kernel: Kernel) -> int | tuple[int, int]:
+    """The threads of a block, and perhaps how many blocks must fit a multiprocessor.
+
+    Left alone, the assembler spends all the registers that one block may have on unrolling a long, light loop.
+    """
+    inside, threads = list(statements(kernel.body)), kernel.launch.threads
+    buffers = {statement.buffer for statement in inside if isinstance(statement, Allocate)}
+    held = sum(b.size * max(b.dtype.itemsize // 4, 1) for b in buffers if b.memory is Memory.LOCAL)
+    is_long = any(isinstance(statement, For) and statement.var.extent > _LONG for statement in inside)
+    blocks = min(_RESIDENT_THREADS // max(threads, 1), _RESIDENT_BLOCKS)
+    return (threads, blocks) if blocks > 1 and is_long and held <= _FEW_REGISTERS else threads
