@@ -9,7 +9,7 @@ from workbench.repro.cpp.expressions import Evaluator, parts
 from workbench.repro.cpp.names import canonical
 from workbench.repro.cpp.overloads import FUNCTIONS
 from workbench.repro.cpp.syntax import Syntax, not_understood, parse
-from workbench.repro.cpp.typed import constructed, converted, is_builtin, is_number
+from workbench.repro.cpp.typed import is_builtin, is_number
 from workbench.repro.cpp.values import (
     Array,
     Braces,
@@ -36,14 +36,14 @@ class Declarer(Evaluator):
             if declarator.kind == "function_declarator":
                 self._declare_constructed(declarator["declarator"], type_, self._misparsed(declarator))
             elif (initial := declarator.fields.get("value") or node.fields.get("value")) is None:
-                self.bind(declarator, type_, Place([self._default(declarator, type_)]), names=True)
+                self.bind(declarator, type_, Place([self.default(declarator, type_)]), names=True)
             elif initial.kind == "argument_list":
                 self._declare_constructed(declarator["declarator"], type_, self.arguments(initial))
             else:
                 target = declarator["declarator"] if declarator.kind == "init_declarator" else declarator
                 place = self.place(initial)
                 if canonical(type_)[0] == "Fusion" and target.kind == "identifier":
-                    place = Place([constructed(self, type_, [] if place.value == [] else [place.value])])
+                    place = Place([self.constructed(type_, [] if place.value == [] else [place.value])])
                 self.bind(target, type_, place, names=True)
 
     def bind(self, declarator: Syntax, type_: str, place: Place, *, names: bool = False) -> None:
@@ -92,7 +92,7 @@ class Declarer(Evaluator):
             value = Parameter(f"{name} is a parameter of the test (give it as a size: {name}=…)", name=name)
             is_reference = False
         if not is_reference or isinstance(value, Braces):
-            value = converted(self, value, type_)
+            value = self.converted(value, type_)
             place = Place([value], 0, _deduced(value) if type_ == "auto" else type_)
         self.scope[name] = place
         if names:
@@ -100,7 +100,7 @@ class Declarer(Evaluator):
 
     def _declare_constructed(self, declarator: Syntax, type_: str, arguments: list[Any]) -> None:
         is_copy = (type_ == "auto" or declarator.kind != "identifier") and len(arguments) == 1
-        value = arguments[0] if is_copy else constructed(self, type_, arguments)
+        value = arguments[0] if is_copy else self.constructed(type_, arguments)
         self.bind(declarator, type_, Place([value]), names=True)
 
     def _misparsed(self, declarator: Syntax) -> list[Any]:
@@ -110,7 +110,7 @@ class Declarer(Evaluator):
             raise not_understood(declarator)
         return self.arguments(statement["declarator"]["value"]["arguments"])
 
-    def _default(self, declarator: Syntax, type_: str) -> Any:
+    def default(self, declarator: Syntax, type_: str) -> Any:
         name = canonical(type_)[0]
         is_plain = (
             is_number(name) or name.startswith(("std::", "at::")) or name.endswith(("Params", "Options"))
@@ -125,7 +125,7 @@ class Declarer(Evaluator):
             and not is_number(name)
             and (is_builtin(name) or name in FUNCTIONS)
         ):
-            return constructed(self, type_, [])
+            return self.constructed(type_, [])
         return unset
 
 

@@ -44,6 +44,44 @@ class Evaluator(Context):
         super().__init__(recording)
         self.scope: Scope = ChainMap()
 
+    # A dialect other than nvFuser's overrides these, and any of the public methods below.
+
+    def predefined(self, name: str) -> Any:
+        return predefined(name)
+
+    def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        return arithmetic.binary(symbol, left, right)
+
+    def truth(self, value: Any) -> bool | Unknown:
+        return arithmetic.truth(value)
+
+    def converted(self, value: Any, type_: str) -> Any:
+        return converted(self, value, type_)
+
+    def constructed(self, type_: str, arguments: Sequence[Any]) -> Any:
+        return constructed(self, type_, arguments)
+
+    def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        return call_function(self, name, arguments, template)
+
+    def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        return call_method(self, name, arguments, template)
+
+    def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
+        """A call of what a variable or an expression holds."""
+        if not isinstance(callee, Closure):
+            raise not_understood(node)
+        return self.invoke(callee, [self.place(child) for child in node["arguments"].children])
+
+    def is_callable(self, value: Any) -> bool:
+        return isinstance(value, Closure)
+
+    def field(self, owner: Any, name: str) -> Place:
+        return _field(owner, name)
+
+    def item(self, owner: Any, key: Any) -> Place:
+        return item(owner, key)
+
     def evaluate(self, node: Syntax) -> Any:
         self.spend()
         match node.kind:
@@ -64,7 +102,7 @@ class Evaluator(Context):
             case "unary_expression":
                 return arithmetic.unary(node["operator"].kind, self.evaluate(node["argument"]))
             case "binary_expression":
-                return self._binary(node)
+                return self.combined(node, node["operator"].kind, self.evaluate(node["left"]))
             case "conditional_expression":
                 return self._conditional(node)
             case "pointer_expression" | "subscript_expression" | "field_expression":
@@ -72,10 +110,10 @@ class Evaluator(Context):
             case "assignment_expression" | "update_expression":
                 return self._assignment(node)
             case "cast_expression" | "compound_literal_expression":
-                return converted(self, self.evaluate(node["value"]), node["type"].text)
+                return self.converted(self.evaluate(node["value"]), node["type"].text)
             case "new_expression":
                 given = self.arguments(node["arguments"]) if "arguments" in node.fields else []
-                return call_function(self, "IrBuilder::create", given, node["type"].text)
+                return self.call_function("IrBuilder::create", given, node["type"].text)
             case "lambda_expression":
                 return self._lambda(node)
             case "sizeof_expression":
@@ -89,7 +127,7 @@ class Evaluator(Context):
         if place := self.scope.get(name):
             return place.value
         given = self.recording.given(name)
-        return predefined(canonical(name)[0]) if given is None else given
+        return self.predefined(canonical(name)[0]) if given is None else given
 
     @contextmanager
     def doubting(self, why: Unknown) -> Iterator[None]:
@@ -108,9 +146,9 @@ class Evaluator(Context):
             case "parenthesized_expression" if len(node.children) == 1:
                 return self.place(node.children[0])
             case "subscript_expression" if len(node["indices"].children) == 1:
-                return item(self.evaluate(node["argument"]), self.evaluate(node["indices"].children[0]))
+                return self.item(self.evaluate(node["argument"]), self.evaluate(node["indices"].children[0]))
             case "field_expression":
-                return _field(self.evaluate(node["argument"]), node["field"].text)
+                return self.field(self.evaluate(node["argument"]), node["field"].text)
             case "pointer_expression":
                 target = self.place(node["argument"])
                 if node["operator"].kind == "&" and isinstance(target.value, _COPIED):
@@ -136,20 +174,20 @@ class Evaluator(Context):
             return Record("", {p["designator"].text[1:]: self.evaluate(p["value"]) for p in node.children})
         return Braces(self.arguments(node))
 
-    def _binary(self, node: Syntax) -> Any:
-        symbol, left = node["operator"].kind, self.evaluate(node["left"])
+    def combined(self, node: Syntax, symbol: str, left: Any) -> Any:
+        """A binary expression whose left side has been evaluated."""
         if symbol not in ("&&", "||", "and", "or"):
             if symbol == "<<" and isinstance(left, Unknown):
                 self.passed_over = "It only prints."
-            return arithmetic.binary(symbol, left, self.evaluate(node["right"]))
-        decisive, holds = symbol in ("||", "or"), arithmetic.truth(left)
+            return self.operate(symbol, left, self.evaluate(node["right"]))
+        decisive, holds = symbol in ("||", "or"), self.truth(left)
         if not isinstance(holds, Unknown):
-            return holds if holds is decisive else arithmetic.truth(self.evaluate(node["right"]))
+            return holds if holds is decisive else self.truth(self.evaluate(node["right"]))
         with self.doubting(holds):
-            return decisive if arithmetic.truth(self.evaluate(node["right"])) is decisive else holds
+            return decisive if self.truth(self.evaluate(node["right"])) is decisive else holds
 
     def _conditional(self, node: Syntax) -> Any:
-        holds = arithmetic.truth(self.evaluate(node["condition"]))
+        holds = self.truth(self.evaluate(node["condition"]))
         if not isinstance(holds, Unknown):
             taken, other = (node["consequence"], node["alternative"])[:: 1 if holds else -1]
             value = self.evaluate(taken)
@@ -174,25 +212,25 @@ class Evaluator(Context):
         place = self.place(target)
         before = place.value
         if symbol != "=":
-            value = arithmetic.binary(symbol[:-1], before, value)
+            value = self.operate(symbol[:-1], before, value)
         elif target.kind == "call_expression" and target["function"].text == "std::tie":
             return self._unpack(target["arguments"].children, value)
-        self._store(place, value, target)
+        self.store(place, value, target)
         is_postfix = is_update and node["operator"].span.start > target.span.start
         return before if is_postfix else place.value
 
     def _unpack(self, targets: Sequence[Syntax], value: Any) -> None:
         for target, part in zip(targets, parts(value, len(targets)), strict=True):
-            self._store(self.place(target), part, target)
+            self.store(self.place(target), part, target)
 
-    def _store(self, place: Place, value: Any, target: Syntax) -> None:
+    def store(self, place: Place, value: Any, target: Syntax) -> None:
         if self.doubt:
             value = (
                 Array()
                 if isinstance(value, Array)
                 else Unknown(self.doubt.why, of_fusion([value, place.value]))
             )
-        place.put(converted(self, value, place.type))
+        place.put(self.converted(value, place.type))
         if target.kind == "identifier":
             self.christen(place.value, target.text)
 
@@ -224,7 +262,7 @@ class Evaluator(Context):
         if callee.kind == "field_expression":
             name, template = canonical(callee["field"].text.removeprefix("template "))
             owner = self.evaluate(callee["argument"])
-            return call_method(self, name, [owner, *self.arguments(listed)], template)
+            return self.call_method(name, [owner, *self.arguments(listed)], template)
         is_named = callee.kind.endswith(("identifier", "template_function", "primitive_type"))
         name, template = canonical(callee.text) if is_named else ("", "")
         if assertions.is_assertion(name):
@@ -232,23 +270,21 @@ class Evaluator(Context):
         target = (
             self.evaluate(callee) if not is_named else self.scope[name].value if name in self.scope else None
         )
-        if isinstance(target, Closure):
-            return self.invoke(target, [self.place(child) for child in listed.children])
-        if not is_named:
-            raise not_understood(node)
+        if self.is_callable(target) or not is_named:
+            return self.call_value(target, node, template)
         if name == "std::swap" and len(listed.children) == 2:
             return self._swap(*listed.children)
         if name in _CASTS and len(listed.children) == 1:
-            return converted(self, self.evaluate(listed.children[0]), template)
+            return self.converted(self.evaluate(listed.children[0]), template)
         if is_builtin(name):
-            return constructed(self, callee.text, self.arguments(listed))
-        return call_function(self, name, self.arguments(listed), template)
+            return self.constructed(callee.text, self.arguments(listed))
+        return self.call_function(name, self.arguments(listed), template)
 
     def _swap(self, first: Syntax, second: Syntax) -> None:
         a, b = self.place(first), self.place(second)
         values = a.value, b.value
-        self._store(a, values[1], first)
-        self._store(b, values[0], second)
+        self.store(a, values[1], first)
+        self.store(b, values[0], second)
 
     def _attempt(self, node: Syntax) -> Any:
         """The value of an assertion's argument. One that the reader cannot follow stops nothing."""

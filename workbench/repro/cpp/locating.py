@@ -19,7 +19,7 @@ _RUNS = re.compile(r"\b(?:Kernel|Fusion)Executor")
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
-    listings = [_listing(group) for group in _grouped(regions)]
+    listings = [listing_of(group) for group in _grouped(regions)]
     found = [(listing, entry) for listing in listings for entry in _entries(listing.code, STARTS_FUSION)]
     if not found:  # a schedule alone stops at its first tensor, which says what is missing
         found += [(listing, None) for listing in listings if _TOUCHES_FUSION.search(listing.code.bare)][:1]
@@ -54,7 +54,7 @@ def _grouped(regions: Sequence[Region]) -> Iterator[list[tuple[Region, Passage]]
         yield group
 
 
-def _listing(group: Sequence[tuple[Region, Passage]]) -> Listing:
+def listing_of(group: Sequence[tuple[Region, Passage]]) -> Listing:
     first = line = group[0][1].line
     texts, bares, prose = [], [], []
     for region, code in group:

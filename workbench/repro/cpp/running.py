@@ -50,12 +50,14 @@ def run(
         recording.skip(excerpt(stray.text), reason, stray.line)
     try:
         for other in others:
-            _define_functions(interpreter, top_level(other))
-        preprocessor = Preprocessor(recording, partial(_holds, interpreter))
+            define_functions(interpreter, top_level(other))
+        preprocessor = Preprocessor(recording, partial(condition_holds, interpreter))
         items = list(top_level(preprocessor(listing.code)))
-        _define_functions(interpreter, items)
+        define_functions(interpreter, items)
         if entry is None:
-            interpreter.in_turn(_parsed(recording, (i for i in items if not i.header and i.bare != "}")))
+            interpreter.in_turn(
+                parsed_statements(recording, (i for i in items if not i.header and i.bare != "}"))
+            )
         elif not preprocessor.failure or entry < (preprocessor.failure.line or 0):
             _run_function(interpreter, items, entry)
         if preprocessor.failure:
@@ -81,12 +83,12 @@ def _run_function(interpreter: Interpreter, items: Sequence[Passage], entry: int
                 interpreter.in_turn(parse(item.text, item.line))
     recording.line = entry
     if not is_test(header["name"]):
-        signature = _closure(interpreter, function.cut(0, header.end()), "}")
+        signature = closure_of(interpreter, function.cut(0, header.end()), "}")
         interpreter.bind_parameters(signature.parameters, None)
-    interpreter.in_turn(_parsed(recording, statements(function.body)))
+    interpreter.in_turn(parsed_statements(recording, statements(function.body)))
 
 
-def _parsed(recording: Recording, passages: Iterable[Passage]) -> Iterator[Syntax]:
+def parsed_statements(recording: Recording, passages: Iterable[Passage]) -> Iterator[Syntax]:
     passages = list(islice(passages, MOST_STATEMENTS + 1))
     if sum(statement.bare.count(";") for statement in passages) > MOST_STATEMENTS:
         message = f"The program has over {MOST_STATEMENTS:,} statements. Paste a smaller one."
@@ -96,7 +98,7 @@ def _parsed(recording: Recording, passages: Iterable[Passage]) -> Iterator[Synta
         yield from parse(statement.text, statement.line)
 
 
-def _define_functions(interpreter: Interpreter, items: Iterable[Passage]) -> None:
+def define_functions(interpreter: Interpreter, items: Iterable[Passage]) -> None:
     """One that does not parse, or has overloads, is left unknown: it stops the paste only if called."""
     seen = set()
     for item in items:
@@ -104,11 +106,11 @@ def _define_functions(interpreter: Interpreter, items: Iterable[Passage]) -> Non
             interpreter.scope.pop(name, None)
             with suppress(Error):
                 if name not in seen:
-                    interpreter.scope[name] = Place([_closure(interpreter, item)])
+                    interpreter.scope[name] = Place([closure_of(interpreter, item)])
             seen.add(name)
 
 
-def _closure(interpreter: Interpreter, definition: Passage, ending: str = "") -> Closure:
+def closure_of(interpreter: Interpreter, definition: Passage, ending: str = "") -> Closure:
     [function] = parse(definition.text + ending, definition.line, is_definition=True)
     declarator = function["declarator"]
     returns = function["type"].text if declarator.kind == "function_declarator" else ""
@@ -117,7 +119,7 @@ def _closure(interpreter: Interpreter, definition: Passage, ending: str = "") ->
     return Closure(declarator["parameters"].children, function["body"], interpreter.scope, returns)
 
 
-def _holds(interpreter: Interpreter, condition: str) -> bool:
+def condition_holds(interpreter: Interpreter, condition: str) -> bool:
     parsed = parse(f"return {condition};", interpreter.recording.line)
     if len(parsed) != 1 or parsed[0].is_broken or not parsed[0].children:
         raise syntax_error(condition)

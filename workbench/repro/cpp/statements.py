@@ -9,10 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.ir.diagnostics import Error, refusal
-from workbench.repro.cpp import arithmetic
 from workbench.repro.cpp.declarations import Declarer
 from workbench.repro.cpp.syntax import Syntax, not_understood, parse, syntax_error
-from workbench.repro.cpp.typed import converted
 from workbench.repro.cpp.values import Array, Closure, Place, Scope, Set, Unknown, of_fusion
 from workbench.repro.recording import Recording
 
@@ -55,21 +53,21 @@ class Interpreter(Declarer):
             raise refusal("too-large", f"Calls nest over {DEEPEST_CALL} deep here. Use a loop instead.")
         self._calls += 1
         try:
-            with self._scope(closure.scope), self._repeating():
+            with self.scoped(closure.scope), self._repeating():
                 self.bind_parameters(closure.parameters, arguments)
                 jump = self.execute(closure.body)
         finally:
             self._calls -= 1
         if jump and jump.doubt:
             return Unknown(jump.doubt.why, True)
-        return converted(self, jump.value, closure.returns) if jump else None
+        return self.converted(jump.value, closure.returns) if jump else None
 
     def execute(self, node: Syntax) -> Jump | None:
         """Once the fusion is compiled, what is not understood is passed over, as long as no step follows."""
         outer = self._statement, self.recording.line, self.passed_over
         self._statement, self.recording.line, self.passed_over = node, node.line, None
         try:
-            jump = self._execute(node)
+            jump = self.perform(node)
         except Error as error:
             if not self.is_compiled or error.diagnostic.kind != "not-understood" or error is self.unread:
                 raise
@@ -92,7 +90,7 @@ class Interpreter(Declarer):
             self.doubt = before
         return possible
 
-    def _execute(self, node: Syntax) -> Jump | None:
+    def perform(self, node: Syntax) -> Jump | None:
         self.spend()
         if _MUST_THROW.match(node.opening):  # its statement is expected to change nothing
             self.recording.assertion(node.excerpt, None)
@@ -105,10 +103,10 @@ class Interpreter(Declarer):
             case "declaration" | "expression_statement":
                 return self._simple(node)
             case "compound_statement":
-                with self._scope(self.scope):
+                with self.scoped(self.scope):
                     return self.in_turn(node.children)
             case "if_statement" | "for_statement" | "while_statement" | "do_statement" | "switch_statement":
-                with self._scope(self.scope):
+                with self.scoped(self.scope):
                     return {"if": self._if, "switch": self._switch}.get(node.kind[:-10], self._loop)(node)
             case "for_range_loop":
                 return self._for_each(node)
@@ -145,7 +143,7 @@ class Interpreter(Declarer):
         return None
 
     @contextmanager
-    def _scope(self, outer: Scope) -> Iterator[None]:
+    def scoped(self, outer: Scope) -> Iterator[None]:
         before, self.scope = self.scope, outer.new_child()
         try:
             yield
@@ -163,13 +161,13 @@ class Interpreter(Declarer):
         return self.lookup(node["value"]["declarator"].text.strip("*& "))
 
     def _if(self, node: Syntax) -> Jump | None:
-        holds = arithmetic.truth(self._condition(node["condition"]))
+        holds = self.truth(self._condition(node["condition"]))
         otherwise = node["alternative"].children if "alternative" in node.fields else []
         if not isinstance(holds, Unknown):
             return self.in_turn([node["consequence"]] if holds else otherwise)
-        return self._perhaps([node["consequence"], *otherwise], holds)
+        return self.perhaps([node["consequence"], *otherwise], holds)
 
-    def _perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:
+    def perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:
         possible = None
         for branch in branches:
             with self.doubting(why):
@@ -183,16 +181,16 @@ class Interpreter(Declarer):
         if node["body"].is_broken or any(case.kind != "case_statement" or case.is_broken for case in cases):
             raise not_understood(node)
         labelled = [at for at, case in enumerate(cases) if "value" in case.fields]
-        matches = {at: arithmetic.binary("==", value, self.evaluate(cases[at]["value"])) for at in labelled}
+        matches = {at: self.operate("==", value, self.evaluate(cases[at]["value"])) for at in labelled}
         starts = [at for at in labelled if matches[at] is True] + [
             at for at in range(len(cases)) if at not in matches
         ]
         unknown = next(
-            (match for match in map(arithmetic.truth, matches.values()) if isinstance(match, Unknown)), None
+            (match for match in map(self.truth, matches.values()) if isinstance(match, Unknown)), None
         )
         reached = cases if unknown else cases[starts[0] :] if starts else []
         body = [child for case in reached for child in case.children if child.role != "value"]
-        jump = self._perhaps(body, unknown) if unknown else self.in_turn(body)
+        jump = self.perhaps(body, unknown) if unknown else self.in_turn(body)
         return None if jump and jump.kind == "break" else jump
 
     def _loop(self, node: Syntax) -> Jump | None:
@@ -205,7 +203,7 @@ class Interpreter(Declarer):
         if node.kind == "do_statement":
             yield None
         condition = node.fields.get("condition")
-        while holds := arithmetic.truth(self._condition(condition)) if condition else True:
+        while holds := self.truth(self._condition(condition)) if condition else True:
             if isinstance(holds, Unknown) and "update" in node.fields:
                 with self.doubting(holds):
                     self.evaluate(node["update"])
@@ -214,7 +212,7 @@ class Interpreter(Declarer):
                 self.evaluate(node["update"])
 
     def _for_each(self, node: Syntax) -> Jump | None:
-        with self._scope(self.scope):
+        with self.scoped(self.scope):
             return self._repeat(node["body"], self._visits(node, self.evaluate(node["right"])))
 
     def _visits(self, node: Syntax, items: Any) -> Iterator[Unknown | None]:
@@ -241,9 +239,9 @@ class Interpreter(Declarer):
 
     def _repeat(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
         with self._repeating():
-            return self._take_trips(body, trips)
+            return self.take_trips(body, trips)
 
-    def _take_trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
+    def take_trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
         for trip, doubt in enumerate(trips):
             if trip == MOST_TRIPS:
                 raise refusal("too-large", f"This loop takes over {MOST_TRIPS:,} trips. Shorten it.")
@@ -252,7 +250,7 @@ class Interpreter(Declarer):
                 continue
             if doubt := doubt or (jump.doubt if jump else None):
                 # The second reading sees what the first made unknown.
-                jump = _either(jump, self._perhaps([body, body], doubt))
+                jump = _either(jump, self.perhaps([body, body], doubt))
             if jump or doubt:
                 return jump if jump and jump.kind in ("return", "skip") else None
         return None
