@@ -10,7 +10,6 @@ from workbench.repro.program import Program
 
 _SIGNS = {
     "tvm": ("a TVM program", r"\b(?:te|tvm)\.(?:placeholder|compute)\(|@T\.prim_func|\btir\.Schedule\("),
-    "halide": ("a Halide pipeline", r"^[ \t]*(?:Halide::)?(?:Func|RDom|ImageParam) \w|\bhl\.(?:Func|Var)\("),
 }
 
 

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.history import Choice, History
 from workbench.ir.scalars import Number
-from workbench.repro import cpp, definition, dialects, dump
+from workbench.repro import cpp, definition, dialects, dump, halide
 from workbench.repro.markup import regions
 from workbench.repro.program import Program
 from workbench.repro.recording import Recording
@@ -68,6 +68,7 @@ def _programs(text: str) -> list[Program]:
         *cpp.programs(parts),
         *definition.programs(parts),
         *dump.programs(parts),
+        *halide.programs(parts),
         *dialects.unread_programs(parts),
     ]
     if not found:

@@ -1,0 +1,379 @@
+"""C++ expressions on Halide's values."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Const, Expr
+from workbench.repro.cpp.library import standard
+from workbench.repro.cpp.names import predefined
+from workbench.repro.cpp.overloads import FUNCTIONS, METHODS, Mismatch
+from workbench.repro.cpp.syntax import Syntax, not_understood
+from workbench.repro.cpp.values import Closure, Enumerator, OfFusion, Place, Unknown, first_unknown, unread
+from workbench.repro.halide import arithmetic, defining, library, operands
+from workbench.repro.halide.cpp.types import NO_EXPR, NoExpr, TypedFloat, Typing, template_parts, typed
+from workbench.repro.halide.intrinsics import INTRINSICS
+from workbench.repro.halide.library import buffers, expressions, pipelines, targets
+from workbench.repro.halide.model import Datum, Element, Func, Image, Model, RDom, Var, dimension_letter
+from workbench.repro.halide.operands import flat, is_symbolic, is_undeclared
+
+_ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
+_HOST_MATH = re.compile(
+    r"(?:std::)?(a?(?:sin|cos|tan)h?|atan2|sqrt|exp|log2?|pow|fabs|floor|ceil|trunc|erf)f?"
+)
+_ONLY_LOOKS = re.compile(r"(?:std::)?(?:f?printf|puts|to_string)|\w*(?:save|print|check)\w*")
+_WORDS = {"and": "&&", "or": "||", "not": "!"}
+_OF_CONTAINERS = ("at", "front", "back")
+_SUFFIXES = {"u": DType.UINT32, "l": DType.INT64, "ll": DType.INT64, "ul": DType.UINT64, "ull": DType.UINT64}
+
+
+@dataclass(eq=False)
+class Overloads(OfFusion):
+    """The text's functions of one name, each with the parameters of its template."""
+
+    choices: list[tuple[Closure, list[str]]] = field(default_factory=list)
+
+
+def is_mutable(value: Any) -> bool:
+    """Whether a call that is given it could change a pipeline."""
+    if isinstance(value, list | tuple):
+        return any(map(is_mutable, value))
+    is_data = isinstance(value, Closure | Overloads | Element) or getattr(value, "is_buffer", False)
+    return isinstance(value, OfFusion) and not is_data
+
+
+class Expressions(Typing):
+    def __init__(self, m: Model) -> None:
+        super().__init__(m)
+        self.is_fragment = False  # so that a name which is called, but not defined, is a Func or an input
+        self.data_touched = 0
+
+    def evaluate(self, node: Syntax) -> Any:
+        match node.kind:
+            case "string_literal":
+                return node.text.strip('"')
+            case "number_literal":
+                return _number(super().evaluate(node), node.text.lower())
+            case "unary_expression":
+                return self._unary(node["operator"].kind, self.evaluate(node["argument"]))
+            case "assignment_expression":
+                return self._assign(node)
+            case "sizeof_expression" if dtype := self.dtype(node.children[0].text.strip("()")):
+                return dtype.itemsize
+            case "new_expression":
+                return Unknown(buffers.POINTER)
+        return super().evaluate(node)
+
+    def lookup(self, name: str) -> Any:
+        if (place := self.scope.get(name)) and isinstance(items := place.value, list):
+            if "Expr" in place.type and all(isinstance(x, int | float | Expr | Element) for x in items):
+                items[:] = [operands.expression(self.m, item) for item in items]  # as push_back converts them
+            return items
+        return super().lookup(name)
+
+    def predefined(self, name: str) -> Any:
+        name = self.spelled(name)[0]
+        if name in self.m.undeclared:
+            return self.m.undeclared[name]
+        if re.fullmatch(r"_\d?", name):
+            return Var(name)
+        if name in ("target", "auto_schedule"):
+            return library.call_function(
+                self.m, "get_target" if name == "target" else "using_autoscheduler", []
+            )
+        if found := _ENUMERATOR.fullmatch(name):
+            return Enumerator(found[1], found[2])
+        known = predefined(name)
+        if isinstance(known, float):
+            return typed(known, DType.FLOAT64)
+        return (
+            Unknown(known.why, name=known.name)
+            if isinstance(known, Unknown)
+            else Unknown(f"{name} is not set")
+        )
+
+    def truth(self, value: Any) -> bool | Unknown:
+        if isinstance(value, Const):
+            return bool(value.value)
+        return (
+            Unknown("it depends on a size that is not known") if is_symbolic(value) else super().truth(value)
+        )
+
+    def _unary(self, symbol: str, value: Any) -> Any:
+        symbol = _WORDS.get(symbol, symbol)
+        if is_symbolic(value) and not (symbol == "!" and operands.is_host_number(value)):
+            return arithmetic.unary(symbol, operands.expression(self.m, value))
+        if symbol == "!":
+            return holds if isinstance(holds := self.truth(value), Unknown) else not holds
+        if symbol == "-" and isinstance(value, int | float):
+            return typed(-value, value.dtype) if hasattr(value, "dtype") else -value
+        return (
+            self.operate("-", 0, value)
+            if symbol == "-"
+            else self.operate("^", value, -1)
+            if symbol == "~"
+            else value
+        )
+
+    def combined(self, node: Syntax, symbol: str, left: Any) -> Any:
+        symbol = _WORDS.get(symbol, symbol)
+        if symbol not in ("&&", "||"):
+            return super().combined(node, symbol, left)
+        if is_symbolic(left):
+            return self.operate(symbol, left, self.evaluate(node["right"]))
+        holds, decisive = self.truth(left), symbol == "||"
+        if holds is decisive and not self.mentions_expression(node["right"]):
+            return holds
+        with self.doubting(holds) if isinstance(holds, Unknown) else suppress():
+            right = self.evaluate(node["right"])
+        if is_symbolic(right) and not isinstance(holds, Unknown):
+            return self.operate(symbol, holds, right)
+        other = self.truth(right)
+        return decisive if decisive in (holds, other) else first_unknown([holds, other]) or other
+
+    def mentions_expression(self, node: Syntax) -> bool:
+        words = (word for word in re.findall(r"\b\w+\b(?!\s*\.\w+\()", node.text) if word in self.scope)
+        return any(is_symbolic(self.scope[word].value) for word in words)
+
+    def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        sides = [left, right]
+        if type(left) is str and type(right) is str and symbol == "+":
+            return (left + right)[:200]
+        if library.makes_expression(symbol, left, right):
+            return expressions.operate(self.m, symbol, left, right)
+        if unknown := first_unknown(sides):
+            return Unknown(unknown.why)
+        result = super().operate(symbol, left, right)
+        is_double = any(isinstance(side, TypedFloat) for side in sides) and type(result) is float
+        return typed(result, DType.FLOAT64) if is_double else result
+
+    def _assign(self, node: Syntax) -> Any:
+        target, symbol = node["left"], node["operator"].kind[:-1]
+        if self._is_element(target):
+            return self._define(self.evaluate(target), symbol, node)
+        place = self.place(target) if symbol and symbol in "+-*/" and target.kind == "identifier" else None
+        if place and isinstance(place.value, Expr) and not self.dtype(place.type):
+            change = arithmetic.cast(
+                operands.expression(self.m, self.evaluate(node["right"])), place.value.dtype
+            )
+            self.store(place, arithmetic.binary(symbol, place.value, change), target)
+            return place.value
+        return super().evaluate(node)
+
+    def _is_element(self, target: Syntax) -> bool:
+        if target.kind == "identifier":
+            return target.text in self.scope and isinstance(self.scope[target.text].value, Element)
+        if target.kind != "call_expression" or target["function"].text.startswith("std::"):
+            return False
+        callee = target["function"]
+        if (
+            callee.kind == "identifier"
+            and callee.text not in self.scope
+            and callee.text not in self.m.undeclared
+        ):
+            if not self.is_fragment:
+                raise unread(f"The text does not declare {callee.text}. Declare it as a Func.")
+            self.m.undeclared[callee.text] = self.m.func(callee.text, is_named=True)
+        return callee.kind != "field_expression" or callee["field"].text not in _OF_CONTAINERS
+
+    def _define(self, left: Any, symbol: str, node: Syntax) -> Any:
+        if isinstance(left, Element):
+            defining.left_side(self.m, left)
+            return defining.assign(self.m, left, self.evaluate(node["right"]), symbol)
+        if not isinstance(left, Datum) and any(map(is_symbolic, flat([self.evaluate(node["right"])]))):
+            raise operands.unfit(left, "a Func")
+        self.passed_over = buffers.ON_DATA
+        return Unknown("it depends on the data")
+
+    def store(self, place: Place, value: Any, target: Syntax) -> None:
+        if not place.type and (isinstance(place.value, Expr | NoExpr) or isinstance(value, Element)):
+            value = self.converted(value, "Expr")
+        if is_mutable(value) or is_mutable(place.value):
+            self.m.change()
+        super().store(place, value, target)
+
+    def christen(self, value: Any, variable: str) -> None:
+        if isinstance(value, list):
+            for at, item in enumerate(value):
+                self.m.christen(item, f"{variable}_{at}")
+        self.m.christen(value, variable)
+
+    def field(self, owner: Any, name: str) -> Place:
+        if isinstance(owner, RDom) and name in "xyzw":
+            return Place(
+                [expressions.rvar(self.m, owner, [dimension_letter(d) for d in range(4)].index(name))]
+            )
+        if isinstance(owner, targets.Target):
+            return Place([targets.field_of(name)])
+        if isinstance(owner, list) and len(owner) == 2 and name in ("min", "extent"):
+            return Place(owner, int(name == "extent"))
+        return Place([Unknown(owner.why)]) if isinstance(owner, Unknown) else super().field(owner, name)
+
+    def item(self, owner: Any, key: Any) -> Place:
+        if isinstance(owner, RDom):
+            return Place([expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))])
+        if isinstance(owner, Element | Image) and key == 0:
+            return Place([owner])
+        if isinstance(owner, Element):
+            raise operands.tuples()
+        if isinstance(owner, Unknown):
+            self.data_touched += 1
+            return Place([Unknown(owner.why)])
+        return super().item(owner, key)
+
+    def is_callable(self, value: Any) -> bool:
+        return isinstance(value, Closure | Overloads | Func | Image | pipelines.Outputs | Unknown)
+
+    def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
+        if isinstance(callee, Closure):
+            return super().call_value(callee, node, template)
+        if isinstance(callee, Overloads):
+            return self._call_overloaded(callee, node, template)
+        return self._indexed(callee, self.arguments(node["arguments"]), node["function"].excerpt)
+
+    def _indexed(self, callee: Any, arguments: list[Any], name: str) -> Any:
+        if isinstance(callee, pipelines.Outputs):
+            return pipelines.run(self.m, callee, arguments)
+        if not isinstance(callee, Func | Image):
+            if is_mutable(arguments) or any(map(is_symbolic, arguments)):
+                raise operands.unfit(callee, f"what {name} is")
+            return Unknown(f"the reader does not know {name}")
+        found = buffers.element(callee, arguments)
+        self.data_touched += isinstance(found, Datum)
+        return found
+
+    def _call_overloaded(self, callee: Overloads, node: Syntax, template: str) -> Any:
+        count = len(node["arguments"].children)
+        fitting = [
+            (closure, names)
+            for closure, names in callee.choices
+            if sum("default_value" not in p.fields for p in closure.parameters)
+            <= count
+            <= len(closure.parameters)
+            or [p.text for p in closure.parameters] == ["void"]
+        ]
+        if len(fitting) != 1:
+            raise not_understood(node)
+        [(closure, names)], outer = fitting, self.aliases
+        name, template = self.spelled(f"f<{template}>")
+        given = dict(zip(names, template_parts(template) if template else (), strict=False))
+        self.aliases = outer | dict.fromkeys(names, "auto") | given
+        try:
+            return super().call_value(closure, node, template)
+        finally:
+            self.aliases = outer
+
+    def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        name, template = self.spelled(f"{name}<{template}>" if "::" not in template or template else name)
+        if isinstance(held := self.m.undeclared.get(name), Func | Image):
+            return self._indexed(held, list(arguments), name)
+        if self.is_type(name):
+            return self.constructed(f"{name}<{template}>", arguments)
+        if name.startswith("Buffer::make_") or name.startswith("Image::make_"):
+            return buffers.shaped_like(
+                self.m, name.partition("::")[2], self.dtype(template_parts(template)[0]), arguments
+            )
+        if (result := self._on_host(name, arguments, template)) is not NotImplemented:
+            return result
+        if library.has_function(short := name.removeprefix("std::")):
+            first = [dtype] if (dtype := self.dtype(template)) and short == name else []
+            given = (
+                [None if isinstance(x, NoExpr) else x for x in flat(arguments)]
+                if NO_EXPR in flat(arguments)
+                else arguments
+            )
+            return library.call_function(self.m, short, [*first, *given])
+        return self._unknown_function(name, arguments)
+
+    def _on_host(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        is_mathematical = name.removeprefix("std::") in (*INTRINSICS, "min", "max") or _HOST_MATH.fullmatch(
+            name
+        )
+        if is_mathematical and not any(
+            is_symbolic(x) or is_undeclared(x) or isinstance(x, Func) for x in flat(arguments)
+        ):
+            if unknown := first_unknown(arguments):
+                return Unknown(unknown.why)
+            if ((found := _HOST_MATH.fullmatch(name)) and found[1] not in (
+                "floor",
+                "ceil",
+                "trunc",
+                "pow",
+                "sqrt",
+            )) or found:
+                with suppress(ArithmeticError, TypeError, ValueError):
+                    return float(getattr(math, found[1])(*arguments))
+        if name == "std::to_string" and len(arguments) == 1 and isinstance(arguments[0], int):
+            return str(arguments[0])
+        if name.startswith("std::numeric_limits::") and (dtype := self.dtype(template)) and dtype.is_integer:
+            return typed(dtype.limits[name.endswith("max")], dtype)
+        return self._standard(FUNCTIONS, name, arguments, template)
+
+    def _standard(self, table: Any, name: str, arguments: Sequence[Any], template: str) -> Any:
+        for overload in table.get(name, ()):
+            if overload.call.__module__ == standard.__name__:
+                with suppress(Mismatch):
+                    return overload(self, arguments, name=name, template=template)
+        return NotImplemented
+
+    def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
+        if refused := library.not_modelled(name):
+            raise refused
+        is_coordinates = any(is_symbolic(x) or is_undeclared(x) for x in arguments) and not is_mutable(
+            [x for x in arguments if not isinstance(x, RDom)]
+        )
+        is_coordinates &= not all(
+            operands.is_host_number(x) or isinstance(x, int | float | str) for x in arguments
+        )
+        if self.is_fragment and is_coordinates and name.isidentifier() and not _ONLY_LOOKS.fullmatch(name):
+            return Element(buffers.undeclared_image(self.m, name), tuple(arguments))
+        if is_mutable(arguments) and not _ONLY_LOOKS.fullmatch(name):
+            raise library.unknown_call(name)
+        for action in arguments:
+            if isinstance(action, Closure) and not action.parameters and "benchmark" in name:
+                self.invoke(action, [])
+            elif isinstance(action, list) and not _ONLY_LOOKS.fullmatch(name):
+                action[:] = [Unknown(f"{name} may have changed it")] * len(action)
+        self.passed_over = "It does not change the pipeline."
+        return Unknown(f"the reader does not know {name}")
+
+    def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        owner, *rest = arguments
+        if isinstance(owner, NoExpr) and name == "defined":
+            return False
+        if (
+            is_undeclared(owner)
+            and self.is_fragment
+            and library.has_method(Image(0, self.m.origin, ""), name)
+        ):
+            owner = buffers.undeclared_image(self.m, owner.name)
+        if library.has_method(owner, name):
+            first = [dtype] if (dtype := self.dtype(template)) else []
+            return library.call_method(
+                self.m, owner, name, [*first, *(None if x is NO_EXPR else x for x in rest)]
+            )
+        if (result := self._standard(METHODS, name, arguments, template)) is not NotImplemented:
+            return result
+        if (isinstance(owner, list) and name == "resize") or isinstance(owner, OfFusion | Expr | list | dict):
+            raise library.unknown_call(name)
+        if (is_undeclared(owner) and library.has_method(Func(0, self.m.origin, ""), name)) or is_mutable(rest):
+            raise operands.unfit(owner, "whose method this is")
+        self.passed_over = "It does not change the pipeline."
+        return owner if name == "c_str" else Unknown(f"the reader does not know {name}")
+
+
+def _number(value: Any, spelling: str) -> Any:
+    if isinstance(value, float):
+        return value if spelling.endswith("f") else typed(value, DType.FLOAT64)
+    suffix = spelling[len(spelling.rstrip("ul")) :]
+    return (
+        typed(value, _SUFFIXES[suffix])
+        if (suffix in _SUFFIXES and value < 2**32) or (suffix[-1:] == "l" and suffix in _SUFFIXES)
+        else value
+    )

@@ -1,0 +1,56 @@
+"""What a generator declares, in either language."""
+
+from __future__ import annotations
+
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import Number
+from workbench.repro.halide.arithmetic import constant
+from workbench.repro.halide.model import Func, Image, Model, Param, checked_rank, invalid
+
+
+class Interface:
+    """Every input is one of the fusion's, in the order of declaration, whether or not it is read."""
+
+    def __init__(self, m: Model) -> None:
+        self.m = m
+        self.inputs: list[Image | Param] = []
+        self.outputs: list[Func] = []
+
+    def _add(self, made: Image | Param) -> None:
+        self.inputs.append(made)
+        self.m.declared = self.inputs
+
+    def image(self, name: str, dtype: DType | None, rank: int | None) -> Image:
+        self._add(made := self.m.image(name, dtype, rank))
+        return made
+
+    def scalar(self, name: str, dtype: DType, default: Number | None) -> Param:
+        self._add(made := self.m.param(dtype, name))
+        made.estimate = None if default is None else constant(default, dtype).value
+        return made
+
+    def output(self, name: str, dtype: DType | None, rank: int | None) -> Func:
+        self.outputs.append(made := self.m.func(name, dtype=dtype, rank=checked_rank(rank)))
+        return made
+
+    def replace(self, output: Func, func: Func) -> Func:
+        """`output = func` makes that Func the output itself."""
+        if output not in self.outputs or output.definitions or func in self.outputs:
+            raise invalid(f"The output {output.name} is given a Func twice.")
+        if func.definitions and (
+            output.dtype not in (None, func.dtype) or output.rank not in (None, func.rank)
+        ):
+            raise invalid(
+                f"{func.name} does not have the type and the dimensions of the output {output.name}."
+            )
+        self.m.change()
+        func.mins, func.extents = output.mins | func.mins, output.extents | func.extents
+        func.estimates = output.estimates | func.estimates
+        func.name, func.is_named, func.is_helper = output.name, True, False
+        self.outputs[self.outputs.index(output)] = func
+        return func
+
+    def finish(self) -> None:
+        if self.outputs:
+            self.m.origin = self.outputs[0].origin
+            self.m.use(tuple(self.outputs)).inputs = self.inputs
