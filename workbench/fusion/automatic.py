@@ -11,12 +11,12 @@ from workbench.fusion.building import Building
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic, Error, refusal
 from workbench.ir.history import Node
+from workbench.ir.scalars import Number
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.clearing import ClearSchedule
 
 if TYPE_CHECKING:
-    from workbench.lower.binding import Binding
     from workbench.schedule.auto.draft import Draft
     from workbench.schedule.auto.report import AutoSchedule
 
@@ -49,7 +49,7 @@ class Automatic(Building):
         sizes = {} if inputs is None else _follow_examples(draft, inputs)
         draft.do(InferAllocationOrder(), "Each output lies in memory as the inputs that it follows do.")
         hints = Hints(draft.state, sizes)
-        draft, kernels = Planner(draft, target, hints, lambda state: _faults(state, sizes)).plan(given)
+        draft, kernels = Planner(draft, target, hints, lambda state: _faults(state, hints.trial)).plan(given)
         check_knobs(given, kernels)
 
         before, first = self.step, len(self._history.nodes)
@@ -141,21 +141,16 @@ def _follow_examples(draft: Draft, inputs: Any) -> dict[str, int]:
     return dict(binding.sizes)
 
 
-def _binding(state: State, sizes: Mapping[str, int]) -> Binding:
-    from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
-    from workbench.lower.binding import Binding
-
-    known = {**example_sizes(state), **sizes}
-    check_sizes(state, known)
-    return Binding(tuple((name, int(known[name])) for name in size_symbols(state)))
-
-
-def _faults(state: State, sizes: Mapping[str, int]) -> list[Diagnostic]:
+def _faults(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
     """Lowering proves each read. The state keeps the result, so a run at these sizes does not pay again."""
+    from workbench.analysis.sizes import check_sizes, size_symbols
+    from workbench.lower.binding import Binding
     from workbench.lower.pipeline import lower
 
     try:
-        problems = lower(state, _binding(state, sizes)).problems
+        check_sizes(state, sizes)
+        binding = Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+        problems = lower(state, binding).problems
     except Error as error:
         problems = (error.diagnostic,)
     return [problem for problem in problems if problem.kind not in _NOT_OF_THE_SCHEDULE]

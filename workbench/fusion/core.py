@@ -32,7 +32,7 @@ class FusionCore:
         self._changed()
 
     def undo(self) -> None:
-        """Go back one step, or a whole `auto_schedule`. The next step starts a branch, and the old is kept."""
+        """Go back one step, or a whole `auto_schedule`. The next step starts a branch; the old is kept."""
         here = self._history.current
         if here.parent is None:
             raise refusal("nothing-to-undo", "There is no step to undo.")

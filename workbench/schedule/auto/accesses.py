@@ -11,7 +11,7 @@ from workbench.ir.ops import Load, Mapped, Position, TensorId
 from workbench.ir.scalars import Expr, find, walk
 from workbench.ir.simplify import linear
 from workbench.ir.tensors import Tensor
-from workbench.schedule.auto.spaces import Dim, Dims, is_plain, loaded_dims, real
+from workbench.schedule.auto.spaces import Dim, Dims, is_plain, loaded_dims, real, unmatched_dims
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Access:
     order: tuple[Dim, ...]  # those that move it, from the longest stride to the shortest
     depends: frozenset[Dim]  # also through the indices that it loads
     dims: Dims | None  # of its array axes, if it is plain
+    is_repeated: bool = False  # along axes of the reader for which it has not even a broadcast
     is_indirect: bool = False
     is_scattered: bool = False  # neighbours in memory are picked by loaded indices
 
@@ -44,7 +45,7 @@ def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Te
         return real(dim for dim, axis in zip(dims, reader.logical, strict=True) if axis in made)
 
     indices = [load.indices[place] for place in in_memory(tensor, layout)]
-    moving = [dim for index in indices for position in _by_stride(index) for dim in behind(position)]
+    moving = [dim for index in indices for position in by_stride(index) for dim in behind(position)]
     everywhere = (x for x in walk(*indices) if isinstance(x, Position | Mapped))
     return Access(
         tensor.id,
@@ -53,12 +54,13 @@ def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Te
         order=tuple(reversed(dict.fromkeys(reversed(moving)))),
         depends=frozenset(dim for position in everywhere for dim in behind(position)),
         dims=loaded_dims(load, tensor, reader, dims) if is_plain(load, tensor, reader) else None,
+        is_repeated=bool(unmatched_dims(load, reader, dims)),
         is_indirect=bool(find(Load, *indices)),
-        is_scattered=bool(indices and find(Load, indices[-1]) and not _by_stride(indices[-1])),
+        is_scattered=bool(indices and find(Load, indices[-1]) and not by_stride(indices[-1])),
     )
 
 
-def _by_stride(index: Expr) -> list[Position | Mapped]:
+def by_stride(index: Expr) -> list[Position | Mapped]:
     """The positions in an index, but not those in its loads."""
     terms = linear(index).terms.items()
     found = [(abs(factor), position) for atom, factor in terms for position in _outside_loads(atom)]

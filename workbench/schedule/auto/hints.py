@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from workbench.analysis.sizes import agreements, propagate_sizes, size_symbols
+from workbench.analysis.sizes import agreements, check_sizes, example_sizes, propagate_sizes, size_symbols
 from workbench.ir.axes import IterDomain
+from workbench.ir.diagnostics import Error
 from workbench.ir.extents import evaluate
 from workbench.ir.scalars import Expr, Number
 from workbench.ir.state import State
@@ -14,6 +15,8 @@ from workbench.ir.tensors import Tensor
 
 # For a size that nobody named, by the rank of the largest input: a few million elements in all.
 _ASSUMED = (1024, 1 << 22, 2048, 256, 64, 32, 16)
+# To try a schedule at: large enough for several blocks, and small enough to prove quickly.
+_TRIED = (1024, 4096, 192, 48, 16, 8, 8)
 
 
 class Hints:
@@ -23,6 +26,7 @@ class Hints:
         assumed = _ASSUMED[min(rank, len(_ASSUMED) - 1)]
         self.assumed = {name: assumed for name in size_symbols(state) if name not in known}
         self._sizes = {**known, **self.assumed}
+        self.trial = _trial_sizes(state, known)
         self._equals: dict[Expr, set[Expr]] = {}
         for agreement in agreements(state):
             both = self._class_of(agreement.left) | self._class_of(agreement.right)
@@ -46,3 +50,13 @@ class Hints:
 
     def nbytes(self, tensor: Tensor) -> int:
         return self.elements(tensor) * tensor.dtype.itemsize
+
+
+def _trial_sizes(state: State, known: Mapping[str, Number]) -> Mapping[str, Number]:
+    rank = max(len(tensor.logical) for tensor in state.live)
+    tried = dict.fromkeys(size_symbols(state), _TRIED[min(rank, len(_TRIED) - 1)]) | dict(known)
+    try:
+        check_sizes(state, tried)
+    except Error:
+        return {**example_sizes(state), **known}
+    return tried

@@ -25,6 +25,7 @@ class Kernel:
         self.state, self.dims_of, self._hints = state, space.members, hints
         self.tensors = [tensor for tensor in state.live if tensor.id in space.members]
         self._dims, self._reduced = space.dims, space.reduced
+        self.guests, self.halo, self.layouts = space.guests, space.halo, layouts
         self.reads = [
             read(load, state[load.tensor], layouts.get(load.tensor), tensor, space.members[tensor.id])
             for tensor in self.tensors

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from workbench.ir.ops import TensorId
-from workbench.ir.tensors import Memory, Tensor
+from workbench.ir.ops import OpKind, TensorId
+from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.draft import Draft
 from workbench.schedule.auto.kernels import Kernel
@@ -13,34 +13,41 @@ from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.spaces import Dim, real
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.inlining import InlineMost
+from workbench.schedule.placement import ComputeAt
 from workbench.schedule.propagation import ParallelizeLike, Propagate
-from workbench.schedule.stage_caching import CacheRead
 
 
 class Nest:
     def __init__(self, draft: Draft, kernel: Kernel) -> None:
         self.draft, self.kernel = draft, kernel
-        self.dims_of = {tensor.id: kernel.dims_of[tensor.id] for tensor in kernel.tensors}
+        self.dims_of = {
+            tensor.id: kernel.dims_of[tensor.id]
+            for tensor in kernel.tensors
+            if tensor.id not in kernel.guests
+        }
 
     def name(self, tensor: TensorId) -> str:
         return self.draft.state[tensor].name
 
     def loops(self, tensor: TensorId) -> Loops:
         """Of a tensor that has not been transformed yet."""
-        return Loops(self.draft, tensor, self.dims_of[tensor])
+        dims = self.kernel.dims_of[tensor] if tensor in self.kernel.guests else self.dims_of[tensor]
+        return Loops(self.draft, tensor, dims)
 
     def cache_read(self, accesses: Sequence[Access], reason: str) -> TensorId:
         """A copy for plain reads of one tensor, all along the same dimensions."""
         source, dims = self.draft.state[accesses[0].tensor], accesses[0].dims
         readers = tuple(dict.fromkeys(x.reader for x in accesses if x.reader is not None))
+        if len(readers) == 1 and self._is_a_copy_already(readers[0]):
+            return readers[0]
         some = None if set(readers) == set(source.consumers) else readers
-        # A cache_after would start with the loops that an earlier kernel gave its source.
-        step = (
-            CacheAfter(source.id, (), some) if source.is_input else CacheRead(source.id, Memory.LOCAL, some)
-        )
         assert dims is not None
-        self.dims_of[copy := self.draft.make(step, reason)] = dims
+        self.dims_of[copy := self.draft.make(CacheAfter(source.id, (), some), reason)] = dims
         return copy
+
+    def _is_a_copy_already(self, id_: TensorId) -> bool:
+        op = self.draft.state[id_].op
+        return op is not None and op.kind is OpKind.SET and all(x.tensor != id_ for x in self.kernel.writes)
 
     def cache_write(self, access: Access, reason: str) -> tuple[TensorId, TensorId]:
         """The tensor that computes, and the copy that stores. Cache the reads first."""
@@ -114,3 +121,12 @@ class Nest:
         read = [state[id_] for id_ in self.dims_of if self._readers(state[id_])]
         selected = tuple(sorted({id_ for tensor in read for id_ in (tensor.id, *tensor.siblings)}))
         self.draft.do(InlineMost(selected=selected), reason)
+
+    def place_guests(self, position: int) -> list[Loops]:
+        """Compute each guest inside so many of its host's loops. Call it last; it gives the guests' loops."""
+        for guest, host in self.kernel.guests.items():
+            reason = (
+                f"{self.name(guest)} is too dear to compute for each read, so a tile computes its part once."
+            )
+            self.draft.do(ComputeAt(guest, host, position), reason)
+        return [self.loops(guest) for guest in self.kernel.guests]

@@ -78,6 +78,12 @@ def neighbourhood(kernel: Kernel) -> Access | None:
     return None
 
 
+def can_hold_guests(kernel: Kernel) -> bool:
+    """A tile spans the two innermost dimensions. A halo along another would only repeat work."""
+    inner = kernel.order[-2:]
+    return kernel.halo.issubset(inner) and all(kernel.size([dim]) >= SHORTEST_TILE for dim in inner)
+
+
 def _without_reduction(kernel: Kernel) -> str | None:
     return f"{kernel.reductions[0].name} is a reduction" if kernel.reductions else None
 
@@ -136,7 +142,7 @@ def _gather(kernel: Kernel) -> str | None:
 
 def _stencil(kernel: Kernel) -> str | None:
     reason = "no op reads a tensor at several computed indices"
-    return _without_reduction(kernel) or (None if neighbourhood(kernel) else reason)
+    return _without_reduction(kernel) or (None if kernel.guests or neighbourhood(kernel) else reason)
 
 
 # In order of preference. Each gives its reason to decline, or None.

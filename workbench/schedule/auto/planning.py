@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
@@ -15,11 +16,13 @@ from workbench.schedule.auto.hints import Hints
 from workbench.schedule.auto.kernels import Kernel, Layouts
 from workbench.schedule.auto.knobs import Knob, Values
 from workbench.schedule.auto.nest import Nest
-from workbench.schedule.auto.patterns import choose
+from workbench.schedule.auto.patterns import can_hold_guests, choose
 from workbench.schedule.auto.plain import PLAIN
 from workbench.schedule.auto.recomputing import Costs
 from workbench.schedule.auto.report import KernelReport
+from workbench.schedule.auto.spaces import only_load
 from workbench.schedule.segmenting import Cut
+from workbench.schedule.substituting import ComputeInline
 from workbench.schedule.transforms import SetAllocationOrder
 
 TARGETS = {"cuda": cuda.RECIPES, "cpu": cpu.RECIPES}
@@ -39,6 +42,7 @@ class _Attempt:
 class Planner:
     def __init__(self, start: Draft, target: str, hints: Hints, verify: Verifier) -> None:
         self._start, self._recipes, self._hints, self._verify = start, TARGETS[target], hints, verify
+        self._target = target
         self._costs, self._rulings = Costs(start.state, hints), Rulings()
         self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
@@ -56,7 +60,7 @@ class Planner:
         while True:
             draft, count = self._start.copy(), len(self._rulings)
             grouping = Grouping(draft, self._hints, self._costs, self._rulings)
-            spaces, layouts = grouping.spaces(), Layouts()
+            spaces, layouts = grouping.spaces, Layouts()
             for id_ in (id_ for space in spaces for id_ in space.misfits()):
                 self._rulings.apart[id_] = "has fewer axes than the kernel that reads it"
             if len(self._rulings) > count:
@@ -70,13 +74,33 @@ class Planner:
 
     def _rule_on(self, kernel: Kernel) -> None:
         chosen, declined = choose(kernel)
-        if chosen == "matmul":
+        if kernel.guests and (chosen != "stencil" or not can_hold_guests(kernel)):
+            self._rulings.untiled.update(kernel.guests)
+        elif chosen == "matmul":
             self._rulings.products.add(kernel.reductions[0].id)
+            if self._target == "cpu":
+                self._fold(kernel.reductions[0].id)
         elif chosen is None:
             why = declined["normalisation"]
             for tensor in _broadcast_back(kernel):
                 self._rulings.stored[tensor] = f"cannot stay in a normalisation, since {why}"
                 self._refused[tensor] = why
+
+    def _fold(self, id_: TensorId) -> None:
+        """A product that is only laid out anew is computed in that layout. A GPU's tiles would not fit it."""
+        state = self._start.state
+        product = state[id_]
+        if len(product.consumers) != 1 or id_ in state.output_ids or id_ in self._rulings.stored:
+            return
+        reader = state[product.consumers[0]]
+        assert reader.op
+        loads = reader.op.loads
+        is_relayout = len(loads) == 1 and not reader.op.reducer and not only_load(product, reader)
+        if is_relayout and self._hints.elements(reader) == self._hints.elements(product):
+            with suppress(Error):
+                ComputeInline(id_).apply(state)
+                self._rulings.folded.add(id_)
+                self._rulings.products.add(reader.id)
 
     def _schedule(self, attempt: _Attempt, knobs: Sequence[Values] | Values) -> dict[Kernel, str]:
         faults = {}
@@ -90,7 +114,7 @@ class Planner:
                 recipe.schedule(nest, values)
             except Error as error:
                 faults[kernel] = error.diagnostic.message
-            attempt.kernel_of.update(dict.fromkeys(nest.dims_of, kernel))
+            attempt.kernel_of.update(dict.fromkeys((*nest.dims_of, *kernel.guests), kernel))
             names = tuple(tensor.name for tensor in kernel.tensors)
             steps = range(first, len(attempt.draft.entries))
             attempt.reports.append(KernelReport(chosen, names, values, declined, steps, choices))
@@ -119,9 +143,13 @@ class Planner:
     def _fall_back(self, kernel: Kernel, why: str) -> bool:
         """First to the plain schedule, then to a kernel for each op. False if nothing is left to try."""
         ids = [tensor.id for tensor in kernel.tensors]
+        if kernel.guests:
+            self._rulings.untiled.update(kernel.guests)
+            return True
         if self._failures.keys().isdisjoint(ids):
             self._failures.update(dict.fromkeys(ids, why))
             return True
+        self._rulings.is_pairing = False
         sources = {id_ for id_ in ids if id_ in self._start.state}
         sources.update(p for id_ in list(sources) for p in self._start.state[id_].producers)
         fresh = sources - self._rulings.stored.keys()

@@ -64,11 +64,25 @@ class Space:
     # Tensors that fit only if they lack no dimension, or just the reduced ones, with those that they lack.
     doubts: list[tuple[TensorId, frozenset[Dim]]] = field(default_factory=list)
 
+    resolved: dict[AxisId, Dim | None] = field(default_factory=dict)  # what each broadcast is stretched along
+    guests: dict[TensorId, TensorId] = field(default_factory=dict)  # computed by regions, with their hosts
+    halo: frozenset[Dim] = frozenset()  # along which those regions exceed the host's tile
+
+    def reduce(self, dims: tuple[Dim, ...]) -> None:
+        added = [dim for dim in dims if dim not in self.dims]
+        self.dims, self.reduced = (*self.dims, *added), dims
+        self.doubts = [(id_, lacking.union(added)) for id_, lacking in self.doubts]
+
     def absorb(self, other: Space, renaming: Mapping[Dim, Dim]) -> None:
         added = frozenset(self.dims) - set(renaming.values())
         self.reduced = self.reduced or tuple(renaming[dim] for dim in other.reduced)
         for id_, dims in other.members.items():
             self.members[id_] = tuple(None if dim is None else renaming[dim] for dim in dims)
+        self.resolved |= {
+            axis: None if dim is None else renaming[dim] for axis, dim in other.resolved.items()
+        }
+        self.guests |= other.guests
+        self.halo |= {renaming[dim] for dim in other.halo}
         self.later_readers += other.later_readers
         self.doubts += [(id_, added | {renaming[dim] for dim in lacking}) for id_, lacking in other.doubts]
 

@@ -9,13 +9,14 @@ from functools import partial, reduce
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.extents import fold
-from workbench.ir.ops import TensorId
+from workbench.ir.ops import Load, Mapped, OpKind, TensorId
 from workbench.ir.scalars import ONE, Const, Expr, as_int, call
-from workbench.schedule.auto.accesses import Access
+from workbench.schedule.auto.accesses import Access, by_stride, in_memory
 from workbench.schedule.auto.kernels import Kernel, common_run
 from workbench.schedule.auto.knobs import Knob, power_of_two
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.spaces import Dim, Dims, real
+from workbench.schedule.operators.builder import aligned
 from workbench.schedule.transforms import Parallelize
 
 _WIDEST_BYTES = 16
@@ -33,18 +34,33 @@ def find_vectors(kernel: Kernel, loop: tuple[Dim, ...]) -> Vectors:
     """Along the end of `loop`. One narrow access would spoil it: its threads would be a vector apart."""
     run = loop
     moving = [access for access in kernel.accesses if loop and loop[-1] in access.depends]
-    for access in moving:
-        run = common_run(run, access.order) if access.dims is not None else ()
     ways = Counter((access.tensor, access.reader) for access in kernel.accesses)
-    is_copyable = all(
-        ways[access.tensor, access.reader] == 1 and not _is_repeated(kernel, access) for access in moving
-    )
-    return Vectors(run, tuple(moving)) if run and moving and is_copyable else Vectors()
+    for access in moving:
+        is_alone = ways[access.tensor, access.reader] == 1
+        run = common_run(run, _contiguous(kernel, access)) if is_alone else ()
+    return Vectors(run, tuple(moving)) if run and moving else Vectors()
 
 
-def _is_repeated(kernel: Kernel, access: Access) -> bool:
-    """Whether a formula reads it along axes for which a copy would have no loop."""
-    return access.reader is not None and not access.depends.issuperset(real(kernel.dims_of[access.reader]))
+def _contiguous(kernel: Kernel, access: Access) -> tuple[Dim, ...]:
+    """The dimensions along which one copy can take it, in aligned vectors, if their sizes allow."""
+    if access.reader is None or access.dims is not None:
+        return () if access.is_repeated else access.order
+    source, reader = kernel.state[access.tensor], kernel.state[access.reader]
+    assert reader.op
+    if not isinstance(load := reader.op.values[0], Load) or reader.op.reducer or load.tensor != source.id:
+        return ()
+    # The reader is a copy itself: a reshape of a dense array, or a gather of whole rows.
+    places, dims = in_memory(source, kernel.layouts.get(source.id)), kernel.dims_of[reader.id]
+    if reader.op.kind is OpKind.RESHAPE:
+        is_dense = places == sorted(places) and not any(x.expanded for x in source.domain(source.visible))
+        return real(dims) if is_dense and load == aligned(source) else ()
+    last = load.indices[places[-1]] if places else None
+    if not isinstance(last, Mapped) or reader.root != reader.logical:
+        return ()
+    picking = [x.depends for x in kernel.reads if x.reader == reader.id and x is not access]
+    picking += [frozenset(real(kernel.dims_of[id_])) for id_ in reader.producers if id_ in kernel.dims_of]
+    picking += [frozenset(real(dims[x.axis] for x in by_stride(load.indices[at]))) for at in places[:-1]]
+    return () if any(dims[last.axis] in used for used in picking) else real([dims[last.axis]])
 
 
 def width_knob(kernel: Kernel, vectors: Vectors) -> Knob:
@@ -74,7 +90,7 @@ def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> list[TensorId]:
     if factor == ONE:
         return []
     reads: dict[tuple[TensorId, Dims | None], list[Access]] = {}
-    for access in (access for access in vectors.accesses if access.reader is not None):
+    for access in (x for x in vectors.accesses if x.reader is not None and x.dims is not None):
         reads.setdefault((access.tensor, access.dims), []).append(access)
     copies = [
         nest.cache_read(
@@ -82,10 +98,13 @@ def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> list[TensorId]:
         )
         for (tensor, _), alike in reads.items()
     ]
+    views = [x.reader for x in vectors.accesses if x.reader is not None and x.dims is None]
     for access in (access for access in vectors.accesses if access.reader is None):
         reason = f"Only a copy can be a wide store, so {nest.name(access.tensor)} is computed in registers."
-        copies.append(nest.cache_write(access, reason)[1])
-    return copies
+        computing, storing = nest.cache_write(access, reason)
+        views = [computing if id_ == access.tensor else id_ for id_ in views]
+        copies.append(storing)
+    return [*copies, *views]
 
 
 def vectorize(nest: Nest, copies: list[TensorId]) -> None:
