@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from workbench.ir.axes import IterDomain, Merge, Resize, Split
+from collections.abc import Iterator
+
+from workbench.draw.formulas import body
+from workbench.draw.notes import Note
+from workbench.draw.reads import indexed_loads
+from workbench.ir.axes import IterDomain, Merge, Resize, Split, Tail
 from workbench.ir.diagnostics import plural
 from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, Mapped, OpKind, Position
-from workbench.ir.printing import format_expr, format_extent
-from workbench.ir.scalars import Call, Expr
+from workbench.ir.ops import Load, OpKind
+from workbench.ir.printing import format_extent
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
 
@@ -37,68 +41,50 @@ def axis_origin(tensor: Tensor, axis: IterDomain) -> str:
     return f"{axis.kind} axis of {tensor.name}"
 
 
+def is_spelled_out(state: State, tensor: Tensor) -> bool:
+    """Whether its formula needs indices, and so lines of its own."""
+    op = tensor.op
+    return op is not None and bool(op.kind is OpKind.COMPUTE or op.epilogue or indexed_loads(state, tensor))
+
+
 def formula(state: State, tensor: Tensor) -> str:
     """What follows the name in the title. Empty for an input."""
     op = tensor.op
     if op is None:
         return ""
-    if op.kind is OpKind.POINTWISE and len(body := _body(state, tensor)) <= _LONGEST_FORMULA:
+    if op.kind is OpKind.POINTWISE and len(text := body(state, tensor)) <= _LONGEST_FORMULA:
         is_bare = isinstance(op.values[0], Load) or not op.producers
-        return f"{op.name}({body})" if is_bare else body
+        return f"{op.name}({text})" if is_bare else text
     return f"{op.name}({', '.join(state[producer].name for producer in op.producers)})"
 
 
 def badge(state: State, tensor: Tensor) -> str:
     """The tensor's role, type and memory, where they are not the usual ones."""
-    roles = [
-        role for role, has in [("input", tensor.is_input), ("output", tensor.id in state.output_ids)] if has
-    ]
-    memory = [] if roles or tensor.memory is Memory.LOCAL else [tensor.memory.value]
-    dtype = [] if tensor.dtype is DType.FLOAT32 else [tensor.dtype.value]
-    return " · ".join([*dtype, *memory, *roles])
+    is_output, memory = tensor.id in state.output_ids, state.memory(tensor)
+    words = {
+        tensor.dtype.value: tensor.dtype is not DType.FLOAT32,
+        memory.value: memory is not Memory.LOCAL and not (tensor.is_input or is_output),
+        "cut": tensor.ends_kernel and tensor.is_cut,
+        "at root": tensor.ends_kernel and not (tensor.is_cut or is_output),
+        "input": tensor.is_input,
+        "output": is_output,
+    }
+    return " · ".join(word for word, applies in words.items() if applies)
 
 
-def notes(state: State, tensor: Tensor) -> tuple[str, ...]:
+def notes(state: State, tensor: Tensor) -> Iterator[Note]:
     """What the rows of axes cannot show."""
-    found = []
-    if tensor.op and (tensor.op.kind is OpKind.COMPUTE or any(load.is_computed for load in _indexed(tensor))):
-        found.append(
-            f"[{', '.join(tensor.axes[axis].name for axis in tensor.root)}] = {_body(state, tensor)}"
-        )
     if tensor.siblings:
-        found.append(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
-    if tensor.allocation not in (None, tensor.logical):
-        found.append(f"in memory: {', '.join(axis.name for axis in tensor.domain(tensor.allocation or ()))}")
+        yield Note(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
     if tensor.compute_with_position > tensor.inline_position:
-        found.append(f"shares {plural(tensor.compute_with_position, 'loop')} with its first consumer")
-    if placement := tensor.placement:
-        consumer = state[placement.consumer].name
-        found.append(f"the part that {consumer} needs, inside {plural(placement.position, 'loop')} of it")
-    return tuple(found)
+        yield Note(f"shares {plural(tensor.compute_with_position, 'loop')} with its first consumer")
+    for split in tensor.transforms:
+        if isinstance(split, Split) and split.tail is not Tail.GUARD:
+            yield Note(f"tail of {tensor.axes[split.source].name}: {tail_text(split)}")
+    is_moved = tensor.ends_kernel and tensor.is_memory_chosen and tensor.memory is not Memory.GLOBAL
+    if is_moved and tensor.id not in state.output_ids:
+        yield Note(f"in global memory, not {tensor.memory}: it ends a kernel", "warning")
 
 
-def _indexed(tensor: Tensor) -> tuple[Load, ...]:
-    """The loads whose indices are worth spelling out. A view's are told by its transforms."""
-    op = tensor.op
-    return op.loads if op and op.kind in (OpKind.COMPUTE, OpKind.POINTWISE, OpKind.REDUCTION) else ()
-
-
-def has_computed_load(tensor: Tensor, producer: int) -> bool:
-    return any(load.tensor == producer and load.is_computed for load in _indexed(tensor))
-
-
-def _body(state: State, tensor: Tensor) -> str:
-    assert tensor.op
-    is_stage = tensor.op.kind is OpKind.COMPUTE
-
-    def leaf(expr: Expr) -> str | None:
-        if isinstance(expr, Position | Mapped):
-            return tensor.axes[tensor.root[expr.axis]].name
-        if isinstance(expr, Load):
-            indices = ", ".join(format_expr(index, leaf) for index in expr.indices)
-            return state[expr.tensor].name + (f"[{indices}]" if is_stage or expr.is_computed else "")
-        if isinstance(expr, Call) and expr.function == "neg":
-            return f"-{format_expr(expr.args[0], leaf, 6)}"
-        return None
-
-    return format_expr(tensor.op.values[tensor.op.outputs.index(tensor.id)], leaf)
+def tail_text(split: Split) -> str:
+    return split.tail.replace("_", " ")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,7 +16,7 @@ from workbench.draw.style import text_width
 
 _TITLE, _ROW, _GAP, _WIRES, _LINE = 28, 23, 3, 14, 15
 _LABELS, _MARGIN, _CELL_GAP = 50, 5, 8
-_SMALL, _LARGE = 10, 12.5
+_SMALL, _EQUATION, _LARGE = 10, 11.5, 12.5
 _LEAST_CELL, _LEAST_GRID = 76, 168
 
 
@@ -39,6 +39,10 @@ def line_places(card: Card) -> dict[int, float]:
     needs = [cell_width(cell) + _CELL_GAP for cell in card.cells]
     for place, loop in zip(card.grid.loop, card.loops, strict=True):
         needs[place] = max(needs[place], _loop_width(loop))
+    for site in card.sites:  # its words stand to the left of its stem
+        shared = card.grid.loop[: site.position]
+        if (lack := text_width(site.text, _SMALL, True) + 15 - _LABELS - sum(needs[k] for k in shared)) > 0:
+            needs[shared[-1]] += math.ceil(lack)
     return place_lines(card.grid.spans, needs, max(_LEAST_GRID, title_width(card) - _LABELS))
 
 
@@ -46,7 +50,12 @@ def title_width(card: Card) -> float:
     """What the title and the notes need."""
     title = text_width(card.name, 14, True) + text_width(f" = {card.formula}", 12)
     title += text_width(f"{card.badge} · {card.position_text}", _SMALL, True) + 26
-    return max([title, *(text_width(note, _SMALL) + 16 for note in card.notes)])
+    lines = [text_width(line, _EQUATION) + 20 for line in card.equation]
+    return max([title, *lines, *(note.width + 16 for note in card.notes)])
+
+
+def equation_height(card: Card) -> int:
+    return _LINE * len(card.equation)
 
 
 def cell_width(cell: Cell) -> float:
@@ -65,12 +74,14 @@ def title_svg(card: Card, width: float) -> str:
     ink = "warning" if card.inline_position == 0 else "ink"
     position = span(card.position_text, _SMALL, ink, True, 7 if card.badge else 0)
     left = text(10, 19, span(card.name, 14, bold=True), span(formula, 12, gap=4))
+    left += "".join(text(10, 19 + _LINE * n, span(x, _EQUATION)) for n, x in enumerate(card.equation, 1))
     return left + text(width - 10, 18, span(card.badge, _SMALL, "faint", True), position, anchor="end")
 
 
 def notes_svg(card: Card, top: float) -> str:
     return "".join(
-        text(10, top + _LINE * n - 1, span(note, _SMALL, "faint")) for n, note in enumerate(card.notes, 1)
+        text(10, top + _LINE * n - 1, span(note.text, _SMALL, note.ink))
+        for n, note in enumerate(card.notes, 1)
     )
 
 
@@ -105,14 +116,16 @@ class _Painter:
         self.card, self.grid = card, card.grid
         self.x = {line: _LABELS + x for line, x in line_places(card).items()}
         self.width = round(self.x[RIGHT]) + _MARGIN
-        self.tops = [_TITLE]
+        self.tops = [_TITLE + equation_height(card)]
         for row in self.grid.rows[1:]:
             self.tops.append(self.tops[-1] + _ROW + (_WIRES if row.is_fresh else _GAP))
         self.bottom = self.tops[-1] + _ROW
 
     def draw(self) -> DrawnCard:
         card = self.card
-        notes_top = self.bottom + _LINE * card.has_loop_row
+        gaps = (self.x[LEFT], *(self.x[self.grid.spans[place].right] for place in self.grid.loop))
+        sites_top = self.bottom + _LINE * card.has_loop_row
+        notes_top = sites_top + _LINE * len(card.sites)
         height = notes_top + _LINE * len(card.notes) + 7
         parts = [
             frame(card.tooltip, self.width, height),
@@ -121,10 +134,18 @@ class _Painter:
             *self._wires(),
             *map(self._cell, self.grid.spans, card.cells),
             *self._loop_domain(),
+            *self._sites(gaps, sites_top),
             notes_svg(card, notes_top),
         ]
-        gaps = (self.x[LEFT], *(self.x[self.grid.spans[place].right] for place in self.grid.loop))
         return DrawnCard("".join(parts), self.width, height, self.tops[-1] + _ROW / 2, gaps)
+
+    def _sites(self, gaps: Sequence[float], top: float) -> Iterator[str]:
+        """The outermost comes first, and each has its words on its left, so that no stem crosses them."""
+        for line, site in enumerate(self.card.sites, 1):
+            x, y = min(gaps[site.position], self.width - 8), top + _LINE * line - 2
+            yield shapes.wire(f"M{x:g},{self.bottom:g}V{y:g}")
+            yield shapes.caret(x, self.bottom - 1)
+            yield text(x - 7, y, span(site.text, _SMALL, bold=True), anchor="end")
 
     def _row_labels(self) -> Iterator[str]:
         for row, top in zip(self.grid.rows, self.tops, strict=True):
@@ -143,7 +164,7 @@ class _Painter:
             if above := ends.get((below.axis, below.top)):
                 x0, x1, y1 = self._middle(above), self._middle(below), self.tops[below.top]
                 path = shapes.curve([(x0, y1 - _WIRES), (x0, y1 - 4), (x1, y1 - _WIRES + 4), (x1, y1)])
-                yield f'<path class="wire" fill="none" stroke="{style.FAINT}" d="{path}"/>'
+                yield shapes.wire(path)
 
     def _cell(self, place: Span, cell: Cell) -> str:
         left, top = self.x[place.left] + _CELL_GAP / 2, self.tops[place.top]

@@ -35,8 +35,12 @@ class Cell:
 
 
 class Cells:
-    def __init__(self, state: State, colours: Colouring, marks: Mapping[AxisId, Mark]) -> None:
-        self.state, self.colours, self._marks = state, colours, marks
+    """`regions` has the extent that a placed stage runs over, where that is not the whole axis."""
+
+    def __init__(
+        self, state: State, colours: Colouring, marks: Mapping[AxisId, Mark], regions: Mapping[AxisId, int]
+    ) -> None:
+        self.state, self.colours, self._marks, self._regions = state, colours, marks, regions
         self.concretises: dict[AxisId, list[AxisId]] = defaultdict(list)  # the broadcasts that an axis reads
         self._ends: dict[AxisId, list[AxisId]] = defaultdict(list)  # what a broadcast becomes downstream
         for consumer in reversed(state.order):
@@ -68,6 +72,9 @@ class Cells:
         name, extent = captions.axis_name(axis), captions.axis_extent(axis)
         group, ends = self.colours.graph.group(axis.id), self._ends.get(axis.id, [])
         lines = [f"{name}{{{extent}}}, in set #{group}", captions.axis_origin(tensor, axis)]
+        if axis.id in self._regions:
+            extent = f"{self._regions[axis.id]} of {extent}"
+            lines.append(f"its region has {extent}")
         if ends:
             more = ", …" if len(ends) == _MOST_FOLLOWED else ""
             lines.append(f"concretised as {', '.join(axis_label(self.state, end) for end in ends)}{more}")

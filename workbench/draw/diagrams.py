@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from workbench.draw.captions import tail_text
 from workbench.draw.cells import Cell, Cells
+from workbench.draw.notes import Note
 from workbench.draw.style import shortened
-from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize, Split, Transform
+from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize, Split, Tail, Transform
 from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.tensors import Tensor
@@ -20,7 +22,13 @@ _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the o
 class Link:
     source: int
     target: int
-    kind: str  # flow, inner, computed (through computed indices), elided, promotion or concretised
+    kind: str  # flow, inner, computed or indirect (by its indices), elided, promotion or concretised
+    label: tuple[Note, ...] = ()
+    carries_order: bool = False
+
+    @property
+    def is_unbounded(self) -> bool:
+        return any(note.ink == "warning" for note in self.label)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +134,8 @@ def _links(id_: int, transform: Transform, vertex: dict[AxisId, int]) -> list[Li
 def _transform_text(transform: Transform) -> str:
     if isinstance(transform, Split):
         how = "by" if transform.factor_is_inner else "into"
-        return shortened(f"split {how} {format_extent(transform.factor)}", 28)
+        tail = "" if transform.tail is Tail.GUARD else f", {tail_text(transform)}"
+        return shortened(f"split {how} {format_extent(transform.factor)}", 28) + tail
     if isinstance(transform, Resize):
         return shortened(f"resize {format_extent(transform.left)}, {format_extent(transform.right)}", 28)
     return "merge"

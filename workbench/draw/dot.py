@@ -12,21 +12,27 @@ from workbench.draw.cards import line_places
 from workbench.draw.cells import Cell
 from workbench.draw.diagrams import Diagram, Vertex
 from workbench.draw.grid import Span
+from workbench.draw.kernels import Frame
 from workbench.draw.layout import dataflow_graph, spine
 from workbench.draw.legend import Key, legend_of
+from workbench.draw.notes import Note
 from workbench.draw.scene import Card, Scene
 
 _EDGES = {
     "flow": {},
     "computed": {"style": "dotted"},
+    "indirect": {"style": "dotted,bold"},
     "inner": {"arrowhead": "empty"},
     "elided": {"style": "dashed"},
     "concretised": {"style": "dashed", "color": style.FILLS["broadcast"]},
+    "order": {"color": style.ORDER, "penwidth": "2.5"},
     "promotion": {"style": "dashed", "color": style.PROMOTION, "constraint": "false"},
 }
 _SIGNS = {
     "promotion": "- - →",
     "computed": "· · · →",
+    "indirect": "• • • →",
+    "order": "——",
     "elided": "- - →",
     "concretised": "- - →",
     "inner": "—▷",
@@ -35,7 +41,7 @@ _SIGNS = {
 
 def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     graph = dataflow_graph()
-    graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene, [*warnings, *scene.warnings]))
+    graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene, warnings))
     graph.attr("node", shape="plain", fontname="Helvetica")
     graph.attr("edge", color=style.FAINT, arrowsize="0.65")
     if scene.sets:
@@ -46,9 +52,22 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
         straight = spine([card.tensor for card in scene.cards], [(x.source, x.target) for x in scene.flows])
         for card in scene.cards:
             graph.node(f"n{card.tensor}", _table(card), group="spine" if card.tensor in straight else None)
+        _add_kernels(graph, scene.frames)
     for link in (*scene.flows, *scene.promotions):
-        graph.edge(f"n{link.source}", f"n{link.target}", **_EDGES[link.kind])
+        look = _EDGES[link.kind] | (_EDGES["order"] if link.carries_order else {})
+        label = _frame([_note(note) for note in link.label], 'border="0"', 1) if link.label else None
+        graph.edge(f"n{link.source}", f"n{link.target}", label, **look)
     return str(graph.source)
+
+
+def _add_kernels(graph: graphviz.Digraph, frames: Sequence[Frame]) -> None:
+    for frame in frames:
+        with graph.subgraph(name=f"cluster{frame.number}") as cluster:
+            rows = [f'<td align="left">{_font(frame.title, 11, bold=True)}</td>', *map(_note, frame.notes)]
+            look = {"style": "rounded,filled", "color": style.BORDER, "fillcolor": "#f0f1f4"}
+            cluster.attr(label=_frame(rows, 'border="0"', 0), labeljust="l", **look)
+            for tensor in frame.tensors:
+                cluster.node(f"n{tensor}")
 
 
 def _add_histories(graph: graphviz.Digraph, scene: Scene) -> None:
@@ -57,7 +76,8 @@ def _add_histories(graph: graphviz.Digraph, scene: Scene) -> None:
         assert card.history
         with graph.subgraph(name=f"cluster{card.tensor}") as cluster:
             cluster.attr(label="", style="rounded", color=style.BORDER)
-            rows = [_title(card), *(_font(note, 9, style.FAINT) for note in card.notes)]
+            rows = [_title(card), *(_font(line, 11) for line in card.equation)]
+            rows += [_font(note.text, 9, style.INKS[note.ink]) for note in card.notes]
             cluster.node(f"n{card.tensor}", _frame([f"<td>{row}</td>" for row in rows], 'border="0"'))
             _add_diagram(cluster, card.history, f"n{card.tensor}_")
             made = {link.target for link in card.history.links}
@@ -98,9 +118,13 @@ def _label(text: str) -> str:
     return f'<td align="right">{_font(text, 9, style.FAINT)}</td>'
 
 
-def _frame(rows: Sequence[str], attributes: str) -> str:
+def _note(note: Note, attributes: str = 'align="left"') -> str:
+    return f"<td {attributes}>{_font(note.text, 9, style.INKS[note.ink])}</td>"
+
+
+def _frame(rows: Sequence[str], attributes: str, spacing: int = 3) -> str:
     body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<<table cellborder="0" cellspacing="3" {attributes}>\n{body}\n</table>>'
+    return f'<<table cellborder="0" cellspacing="{spacing}" {attributes}>\n{body}\n</table>>'
 
 
 def _table(card: Card) -> str:
@@ -110,9 +134,10 @@ def _table(card: Card) -> str:
     whole = f'colspan="{len(order)}" align="left"'
     rows = [
         f"<td {whole}>{_title(card)}</td>",
+        *(f"<td {whole}>{_font(line, 11)}</td>" for line in card.equation),
         *_axis_rows(card, columns),
         *_loop_rows(card, columns),
-        *(f"<td {whole}>{_font(note, 9, style.FAINT)}</td>" for note in card.notes),
+        *(_note(note, whole) for note in card.notes),
     ]
     return _frame(rows, f'style="rounded" color="{style.BORDER}" bgcolor="{style.PAPER}"')
 
@@ -155,18 +180,20 @@ def _loop_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
             f"{_font(f' {loop.promotion}', 9, style.PROMOTION)}</td>"
             for width, loop in zip(widths, card.loops, strict=True)
         )
+    for site in card.sites:
+        words = _font(f"{site.text} ↑", 9, bold=True)
+        yield f'<td colspan="{1 + sum(widths[: site.position])}" align="right">{words}</td>'
 
 
 def _legend(scene: Scene, warnings: Sequence[str]) -> str:
     lines = [_font(scene.title, 14, bold=True)]
-    lines += [_font(line, 11, style.PROMOTION) for warning in warnings for line in textwrap.wrap(warning, 70)]
-    if scene.walk:
-        lines += [_font(line, 11) for line in textwrap.wrap(f"{scene.walk.title}. {scene.walk.sentence}", 70)]
+    for remark in (*(Note(warning, "promotion") for warning in warnings), *scene.remarks):
+        lines += [_font(line, 11, style.INKS[remark.ink]) for line in textwrap.wrap(remark.text, 70)]
     rows = [f'<td colspan="2" align="left">{line}</td>' for line in lines]
     rows += [
         f'{_swatch(key)}<td align="left">{_font(key.text, 10, style.FAINT)}</td>'
         for key in legend_of(scene)
-        if key.kind not in ("inline", "wedge")  # the cards say these in words
+        if key.kind not in ("inline", "wedge", "site")  # the cards say these in words
     ]
     return _frame(rows, 'border="0"')
 

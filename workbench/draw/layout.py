@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 
@@ -16,6 +16,8 @@ from workbench.draw.shapes import Point
 from workbench.ir.ops import TensorId
 
 Edge = tuple[TensorId, TensorId]
+Size = tuple[int, int]
+Box = tuple[float, float, float, float]  # left, top, width and height
 
 _POINTS_PER_INCH = 72
 _MOST_CROSSED = 400
@@ -33,6 +35,8 @@ class Layout:
     height: float
     corners: Mapping[TensorId, Point]  # top left
     curves: Mapping[Edge, Sequence[Point]]  # of the affordable edges
+    labels: Mapping[Edge, Point] = field(default_factory=dict)  # top left
+    frames: Sequence[Box] = ()
 
 
 def dataflow_graph(kind: str = "tensors") -> graphviz.Digraph:
@@ -69,9 +73,16 @@ def affordable(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> list[Edge]
 
 @lru_cache(maxsize=256)
 def lay_out(
-    boxes: tuple[tuple[TensorId, int, int], ...], edges: tuple[Edge, ...], kind: str = "tensors"
+    boxes: tuple[tuple[TensorId, int, int], ...],
+    edges: tuple[Edge, ...],
+    kind: str = "tensors",
+    labels: tuple[tuple[Edge, Size], ...] = (),
+    frames: tuple[tuple[tuple[TensorId, ...], Size], ...] = (),
 ) -> Layout:
-    """Each box is an id, a width and a height. Only a graph of tensors loses edges, or has a spine."""
+    """Each box is an id, a width and a height. Only a graph of tensors loses edges, or has a spine.
+
+    Each frame is the boxes that it holds, and the size of its heading.
+    """
     if not boxes:
         return Layout(0, 0, {}, {})
     tensors = [tensor for tensor, _, _ in boxes]
@@ -82,26 +93,47 @@ def lay_out(
     for tensor, width, height in boxes:
         size = {"width": f"{width / _POINTS_PER_INCH:.4f}", "height": f"{height / _POINTS_PER_INCH:.4f}"}
         graph.node(str(tensor), group="spine" if tensor in straight else None, **size)
-    graph.edges((str(source), str(target)) for source, target in kept)
+    for number, (members, heading) in enumerate(frames):
+        with graph.subgraph(name=f"cluster{number}") as cluster:
+            cluster.attr(label=_room(heading), labeljust="l", margin="10")
+            for tensor in members:
+                cluster.node(str(tensor))
+    sizes = dict(labels)
+    for edge in kept:
+        graph.edge(*map(str, edge), label=_room(sizes[edge]) if edge in sizes else None)
     with graphviz_lock:
         placed = pygraphviz.AGraph(string=graph.source)
         placed.layout(prog="dot")
-        return _read(placed, boxes)
+        return _read(placed, boxes, sizes, len(frames))
 
 
-def _read(placed: pygraphviz.AGraph, boxes: Sequence[tuple[TensorId, int, int]]) -> Layout:
+def _room(size: Size) -> str:
+    """A label that is only a size."""
+    return f'<<table fixedsize="true" width="{size[0]}" height="{size[1]}"><tr><td></td></tr></table>>'
+
+
+def _read(
+    placed: pygraphviz.AGraph,
+    boxes: Sequence[tuple[TensorId, int, int]],
+    sizes: Mapping[Edge, Size],
+    frames: int,
+) -> Layout:
     left, bottom, right, top = map(float, placed.graph_attr["bb"].split(","))
 
     def point(pair: str) -> Point:
         x, y = map(float, pair.split(","))
         return x - left, top - y
 
-    corners = {}
-    for tensor, width, height in boxes:
-        x, y = point(placed.get_node(str(tensor)).attr["pos"])
-        corners[tensor] = round(x - width / 2), round(y - height / 2)
-    curves = {
-        (int(edge[0]), int(edge[1])): [point(pair) for pair in edge.attr["pos"].split()]
-        for edge in placed.edges()
-    }
-    return Layout(right - left, top - bottom, corners, curves)
+    def corner(middle: str, width: int, height: int) -> Point:
+        x, y = point(middle)
+        return round(x - width / 2), round(y - height / 2)
+
+    def frame(number: int) -> Box:
+        x0, y0, x1, y1 = map(float, placed.get_subgraph(f"cluster{number}").graph_attr["bb"].split(","))
+        return round(x0 - left), round(top - y1), round(x1 - x0), round(y1 - y0)
+
+    corners = {id_: corner(placed.get_node(str(id_)).attr["pos"], *size) for id_, *size in boxes}
+    edges = {(int(edge[0]), int(edge[1])): edge.attr for edge in placed.edges()}
+    curves = {edge: [point(pair) for pair in found["pos"].split()] for edge, found in edges.items()}
+    labels = {edge: corner(edges[edge]["lp"], *size) for edge, size in sizes.items() if edge in edges}
+    return Layout(right - left, top - bottom, corners, curves, labels, [frame(n) for n in range(frames)])

@@ -10,6 +10,7 @@ from workbench.draw.scene import Scene
 SWATCH_WIDTH, SWATCH_HEIGHT = 26, 15
 _LINKS = {
     "computed": "computed indices",
+    "indirect": "indices from data",
     "elided": "through hidden tensors",
     "inner": "the inner axis",
     "concretised": "concretised as",
@@ -18,7 +19,7 @@ _LINKS = {
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    kind: str  # a paint, a kind of link, "reduction", "inline", "wedge" or "news"
+    kind: str  # a paint, a kind of link, "reduction", "inline", "wedge", "news", "site" or "order"
     text: str
     sample: str = ""  # the number of a set that has this paint
 
@@ -28,8 +29,13 @@ class Key:
         width, height = SWATCH_WIDTH, SWATCH_HEIGHT
         if self.kind == "inline":
             return shapes.inline_bar(width / 2, 0, height)
+        if self.kind == "site":
+            return shapes.caret(width / 2, 4)
+        line = [(4 + (width - 4) * n / 3, height / 2) for n in range(4)]
+        if self.kind == "order":
+            return shapes.order_path(line)
         if self.kind in ("promotion", *_LINKS):
-            return shapes.arrow([(4 + (width - 4) * n / 3, height / 2) for n in range(4)], self.kind)
+            return shapes.arrow(line, self.kind)
         paint = self.kind if self.kind in style.FILLS else "alone"
         box = shapes.axis_box(1.5, 1.5, width - 3, height - 3, paint, self.kind == "reduction")
         box += shapes.wedge(1.5, 1.5) if self.kind == "wedge" else ""
@@ -55,6 +61,8 @@ def legend_of(scene: Scene) -> list[Key]:
             Key("inline", "inline position"),
             any(card.inline_position and not card.history for card in scene.cards),
         ),
+        (Key("site", "a stage is placed here"), any(card.sites and not card.history for card in scene.cards)),
+        (Key("order", "carries an order"), any(flow.carries_order for flow in scene.flows)),
         (Key("promotion", "promotion"), is_promoted),
         (Key("news", "new at this step"), any(cell.mark for cell in cells)),
         *((Key(kind, text), kind in links) for kind, text in _LINKS.items()),

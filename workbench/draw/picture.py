@@ -7,10 +7,11 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.draw import shapes, style
+from workbench.draw import shapes, style, tags
 from workbench.draw.cards import DrawnCard, draw_card
 from workbench.draw.layout import lay_out
 from workbench.draw.legend import SWATCH_WIDTH, legend_of
+from workbench.draw.notes import Note
 from workbench.draw.routing import Ports, fan_out, route
 from workbench.draw.scene import Scene
 from workbench.draw.shapes import span, text
@@ -35,7 +36,7 @@ class Picture:
     width: int
     height: int
     cards: Mapping[int, PlacedCard]  # by tensor, or by vertex in the graph of sets
-    arrows: str
+    arrows: str  # with all else that lies under the cards: labels, and the frames of kernels
 
 
 def picture_of(scene: Scene) -> Picture:
@@ -48,24 +49,36 @@ def picture_of(scene: Scene) -> Picture:
         tuple((tensor, card.width, card.height) for tensor, card in drawn.items()),
         tuple((flow.source, flow.target) for flow in flows),
         "sets" if scene.sets else "tensors",
+        tuple(((flow.source, flow.target), tags.label_size(flow)) for flow in flows if flow.label),
+        tuple((frame.tensors, tags.heading_size(frame)) for frame in scene.frames),
     )
     cards = {tensor: PlacedCard(*layout.corners[tensor], card) for tensor, card in drawn.items()}
     ports = {tensor: card.ports for tensor, card in cards.items()}
     curves = {flow: layout.curves.get((flow.source, flow.target), ()) for flow in flows}
     arcs = fan_out([flow for flow, points in curves.items() if not points], ports)
     arcs |= route(scene.promotions, ports)
-    arrows = "".join(
-        shapes.arrow(points, link.kind, f' data-from="{link.source}" data-to="{link.target}"')
-        for link, points in (curves | arcs).items()
-    )
+    lines, frames = curves | arcs, list(zip(scene.frames, layout.frames, strict=True))
+    parts = [
+        *(shapes.kernel_box(*box, 12) for _, box in frames),
+        *(shapes.order_path(points) for link, points in lines.items() if link.carries_order),
+        *(
+            shapes.arrow(points, link.kind, f' data-from="{link.source}" data-to="{link.target}"')
+            for link, points in lines.items()
+        ),
+        *(tags.label_svg(x, at, lines[x]) for x in flows if (at := layout.labels.get((x.source, x.target)))),
+        *(
+            tags.heading_svg(frame, box, (points for x, points in lines.items() if x.target in frame.tensors))
+            for frame, box in frames
+        ),
+    ]
     width = max([layout.width, *(x for points in arcs.values() for x, _ in points)])
-    return Picture(math.ceil(width), math.ceil(layout.height), cards, arrows)
+    return Picture(math.ceil(width), math.ceil(layout.height), cards, "".join(parts))
 
 
 def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     picture = picture_of(scene)
     width = max(picture.width, _LEAST_WIDTH)
-    header, top = _header(scene, [*warnings, *scene.warnings], width)
+    header, top = _header(scene, warnings, width)
     key = "vertex" if scene.sets else "tensor"
     cards = "\n".join(
         f'<g class="card" data-{key}="{tensor}" transform="translate({card.x:g},{card.y:g})">'
@@ -100,10 +113,8 @@ def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int
         parts.append(f'<g transform="translate({x},{y + 2})">{key.swatch}{label}</g>')
         x += needed + 12
     y += _LINE
-    remarks = [(warning, "promotion") for warning in warnings]
-    remarks += [(f"{scene.walk.title}. {scene.walk.sentence}", "ink")] if scene.walk else []
-    for remark, ink in remarks:
-        for line in textwrap.wrap(remark, width // 7):
+    for remark in (*(Note(warning, "promotion") for warning in warnings), *scene.remarks):
+        for line in textwrap.wrap(remark.text, width // 7):
             y += 16
-            parts.append(text(0, y, span(line, 12, ink)))
+            parts.append(text(0, y, span(line, 12, remark.ink)))
     return "".join(parts), y + 14

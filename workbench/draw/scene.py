@@ -11,8 +11,15 @@ from workbench.draw import captions
 from workbench.draw.cells import Cell, Cells
 from workbench.draw.colouring import colouring
 from workbench.draw.diagrams import Diagram, Link, history_of, sets_of
+from workbench.draw.figures import sizes_sentence
+from workbench.draw.formulas import broken, equation
 from workbench.draw.grid import Grid, grid_of
+from workbench.draw.kernels import Frame, frames_of
 from workbench.draw.look import Look, graph_title
+from workbench.draw.notes import Note
+from workbench.draw.orders import Orders
+from workbench.draw.placements import Placements, Site, has_figures
+from workbench.draw.reads import indexed_loads, is_indirect, label_of
 from workbench.draw.style import shortened
 from workbench.draw.walkthrough import Walk, target_text, walk
 from workbench.ir.axes import AxisId, IterDomain, ParallelType
@@ -23,6 +30,7 @@ from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
 _WHOLE = Look()
+_LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +48,14 @@ class Card:
     tensor: TensorId
     name: str
     formula: str
+    equation: tuple[str, ...]  # the lines of a formula with indices, in place of `formula`
     badge: str
     inline_position: int | None  # None where there is nothing to say
     grid: Grid
     cells: tuple[Cell, ...]
     loops: tuple[Loop, ...]
-    notes: tuple[str, ...]
+    sites: tuple[Site, ...]
+    notes: tuple[Note, ...]
     tooltip: str
     history: Diagram | None  # drawn in place of the grid
 
@@ -69,10 +79,22 @@ class Scene:
     warnings: tuple[str, ...]
     sets: Diagram | None
     walk: Walk | None
+    frames: tuple[Frame, ...] = ()
+    sizes: str = ""  # a sentence on the sizes at which the figures hold
+    step: str = ""  # the last step, if it has a `reason`
+    reason: str = ""
 
     @property
     def title(self) -> str:
         return graph_title(self.mode)
+
+    @property
+    def remarks(self) -> list[Note]:
+        """The sentences under the legend."""
+        found = [Note(warning, "promotion") for warning in self.warnings]
+        found += [Note(f"{self.walk.title}. {self.walk.sentence}", "ink")] if self.walk else []
+        found += [Note(f"Last step: {self.step}"), Note(self.reason, "ink")] if self.reason else []
+        return [*found, Note(self.sizes)] if self.sizes else found
 
 
 def scene_of(node: Node, mode: Mode, look: Look = _WHOLE) -> Scene:
@@ -84,24 +106,30 @@ def scene_of(node: Node, mode: Mode, look: Look = _WHOLE) -> Scene:
     except Error as error:  # the picture is most wanted when something is wrong
         warnings = (f"Promotions are not shown. {error}",)
     walked = walk(state, promotion, look.promotion_step) if look.promotion_step else None
-    cells = Cells(state, colouring(node, mode), walked.marks if walked else {})
+    step, reason = (shortened(node.summary, 120), node.reason) if node.reason else ("", "")
+    colours, marks = colouring(node, mode), walked.marks if walked else {}
     if look.view == "sets":
-        return Scene(mode, (), (), (), warnings, sets_of(tensors, cells), walked)
+        sets = sets_of(tensors, Cells(state, colours, marks, {}))
+        return Scene(mode, (), (), (), warnings, sets, walked, step=step, reason=reason)
     shown = {tensor.id for tensor in tensors}
+    placements, orders, frames = Placements(state, shown), Orders(state), frames_of(state, shown)
+    cells = Cells(state, colours, marks, placements.extents)
     # A walk marks the cells themselves, since its first steps promote axes that are not loops.
-    maker = _CardMaker(cells, None if walked else promotion, any_inlined, shown, look.view == "history")
+    loops = None if walked else promotion
+    maker = _CardMaker(cells, placements, orders, loops, any_inlined, shown, look.view == "history")
     promoted = walked.promotions if walked else _promoted_loops(tensors, promotion)
-    arcs = [
-        link for link in _promotion_links(state, promotion, promoted) if {link.source, link.target} <= shown
-    ]
-    return Scene(
-        mode, tuple(map(maker.card, tensors)), _flows(state, shown), tuple(arcs), warnings, None, walked
-    )
+    arcs = tuple(x for x in _promotion_links(state, promotion, promoted) if {x.source, x.target} <= shown)
+    cards, flows = tuple(map(maker.card, tensors)), _flows(state, shown, orders)
+    needs_sizes = frames or has_figures(state) or any(flow.kind == "indirect" for flow in flows)
+    sizes, warnings = sizes_sentence(state) if needs_sizes else "", (*warnings, *placements.warnings)
+    return Scene(mode, cards, flows, arcs, warnings, None, walked, frames, sizes, step, reason)
 
 
 @dataclass(frozen=True, slots=True)
 class _CardMaker:
     cells: Cells
+    placements: Placements
+    orders: Orders
     promotion: Promotion | None
     any_inlined: bool
     shown: set[TensorId]
@@ -109,28 +137,40 @@ class _CardMaker:
 
     def card(self, tensor: Tensor) -> Card:
         state = self.cells.state
-        grid, formula = grid_of(tensor), captions.formula(state, tensor)
-        notes = (*self.cells.notes(tensor), *captions.notes(state, tensor), *self._unseen(tensor))
+        grid, notes = grid_of(tensor), self._notes(tensor)
+        spelled = equation(state, tensor) if captions.is_spelled_out(state, tensor) else ""
+        formula = "" if spelled else captions.formula(state, tensor)
         # Position 0 is news only where others are inlined, and where this tensor could be.
-        could_inline = (
-            self.any_inlined and tensor.op and tensor.consumers and tensor.loop and not tensor.placement
-        )
+        is_apart = tensor.placement or tensor.ends_kernel
+        could_inline = self.any_inlined and tensor.op and tensor.consumers and tensor.loop and not is_apart
         positions = f"ca_pos {tensor.inline_position}, produce_pos {tensor.max_producer_position}"
-        title = f"{tensor.name} = {formula}" if formula else tensor.name
+        title = f"{tensor.name} = {formula}" if formula else tensor.name + spelled
+        facts = f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}"
         loops = tuple(self._loop(tensor, axis) for axis in tensor.domain(tensor.loop))
         return Card(
             tensor.id,
             shortened(tensor.name, 32),
             shortened(formula, 40),
+            tuple(broken(spelled, _LONGEST_LINE, _MOST_LINES)) if spelled else (),
             captions.badge(state, tensor),
             tensor.inline_position if tensor.inline_position or could_inline else None,
             grid,
             tuple(self.cells.of(tensor, tensor.axes[span.axis]) for span in grid.spans),
             loops,
-            tuple(shortened(note, 80) for note in notes),
-            "\n".join([title, f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}", *notes]),
+            self.placements.sites(tensor),
+            tuple(line for note in notes for line in note.wrapped()),
+            "\n".join([shortened(title, _LONGEST_TOOLTIP), facts, *(note.text for note in notes)]),
             history_of(tensor, self.cells, [loop.promotion for loop in loops]) if self.has_history else None,
         )
+
+    def _notes(self, tensor: Tensor) -> list[Note]:
+        return [
+            *map(Note, self.cells.notes(tensor)),
+            *captions.notes(self.cells.state, tensor),
+            *self.placements.notes(tensor),
+            *self.orders.notes(tensor),
+            *map(Note, self._unseen(tensor)),
+        ]
 
     def _unseen(self, tensor: Tensor) -> list[str]:
         sides = {"producer": tensor.producers, "consumer": tensor.consumers}
@@ -147,7 +187,7 @@ class _CardMaker:
         return Loop(parallel, target_text(self.cells.state, promotion, promotion.promoted(axis.id)))
 
 
-def _flows(state: State, shown: set[TensorId]) -> tuple[Link, ...]:
+def _flows(state: State, shown: set[TensorId], orders: Orders) -> tuple[Link, ...]:
     """A path through tensors that are not shown is one elided arrow."""
     flows: list[Link] = []
     sources: dict[TensorId, dict[TensorId, None]] = {}  # of each hidden tensor
@@ -157,12 +197,16 @@ def _flows(state: State, shown: set[TensorId]) -> tuple[Link, ...]:
         if tensor.id not in shown:
             sources[tensor.id] = indirect | dict.fromkeys(direct)
             continue
-        flows += [
-            Link(p, tensor.id, "computed" if captions.has_computed_load(tensor, p) else "flow")
-            for p in direct
-        ]
+        flows += [_flow(state, p, tensor, (p, tensor.id) in orders.edges) for p in direct]
         flows += [Link(source, tensor.id, "elided") for source in indirect]
     return tuple(flows)
+
+
+def _flow(state: State, producer: TensorId, reader: Tensor, carries_order: bool) -> Link:
+    if not (loads := indexed_loads(state, reader, producer)):
+        return Link(producer, reader.id, "flow", (), carries_order)
+    kind = "indirect" if any(map(is_indirect, loads)) else "computed"
+    return Link(producer, reader.id, kind, label_of(state, reader, loads), carries_order)
 
 
 def _promoted_loops(tensors: Sequence[Tensor], promotion: Promotion | None) -> dict[AxisId, AxisId]:

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import mul
 
 from workbench.draw import style
 
 Point = tuple[float, float]
 
-# Each is also the class by which the widget's dark theme knows the element.
-_INKS = {
-    "ink": style.INK,
-    "faint": style.FAINT,
-    "promotion": style.PROMOTION,
-    "warning": style.WARNING,
-    "on-blue": style.PAPER,
-}
 _BLUE = style.FILLS["broadcast"]
 _ARROWS = {
     "flow": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
     "computed": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="1.5 3"',
+    "indirect": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="7 2.5 1.5 2.5"',
     "inner": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
     "elided": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="9 5"',
     "concretised": f'stroke="{_BLUE}" fill="{_BLUE}" stroke-dasharray="5 3"',
@@ -38,7 +32,9 @@ def span(text: str, size: float, ink: str = "ink", bold: bool = False, gap: floa
     if not text:
         return ""
     extras = (' font-weight="bold"' if bold else "") + (f' dx="{gap:g}"' if gap else "")
-    return f'<tspan class="{ink}" fill="{_INKS[ink]}" font-size="{size:g}"{extras}>{escape(text)}</tspan>'
+    return (
+        f'<tspan class="{ink}" fill="{style.INKS[ink]}" font-size="{size:g}"{extras}>{escape(text)}</tspan>'
+    )
 
 
 def text(x: float, y: float, *spans: str, anchor: str = "start") -> str:
@@ -69,6 +65,27 @@ def news_ring(x: float, y: float, width: float, height: float) -> str:
     return f"<g>{box(x - 1, y - 1, width + 2, height + 2, 7, look)}</g>"
 
 
+def wire(path: str) -> str:
+    return f'<path class="wire" fill="none" stroke="{style.FAINT}" d="{path}"/>'
+
+
+def caret(x: float, y: float) -> str:
+    """It points up at a place between two loops, with its tip here."""
+    return f'<path class="ink" fill="{style.INK}" d="M{x:g},{y:g}l4.5,8h-9z"/>'
+
+
+def order_path(points: Sequence[Point]) -> str:
+    """A band under an arrow."""
+    look = f'fill="none" stroke="{style.ORDER}" stroke-opacity="0.35" stroke-width="9"'
+    return f'<path class="order-path" {look} d="{curve(points)}"/>'
+
+
+def kernel_box(x: float, y: float, width: float, height: float, radius: float) -> str:
+    """Its grey is translucent, to suit both themes."""
+    look = f'class="kernel" fill="#8892a6" fill-opacity="0.13" stroke="{style.BORDER}"'
+    return box(x, y, width, height, radius, look)
+
+
 def moved(x: float, y: float, inside: str) -> str:
     return f'<g transform="translate({x:g},{y:g})">{inside}</g>'
 
@@ -77,6 +94,15 @@ def curve(points: Sequence[Point]) -> str:
     """The `d` of a path of cubic Béziers."""
     first, *rest = (f"{x:.1f},{y:.1f}" for x, y in points)
     return f"M{first}C{' '.join(rest)}"
+
+
+def along(points: Sequence[Point], steps: int = 16) -> Iterator[Point]:
+    """Points on a path of cubic Béziers."""
+    for start in range(0, len(points) - 3, 3):
+        for t in (step / steps for step in range(steps + 1)):
+            weights = (1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3
+            xs, ys = zip(*points[start : start + 4], strict=True)
+            yield sum(map(mul, weights, xs)), sum(map(mul, weights, ys))
 
 
 def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:

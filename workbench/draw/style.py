@@ -12,6 +12,17 @@ FAINT = "#5a6473"
 BORDER = "#c5cbd6"
 PROMOTION = "#b3261e"
 WARNING = "#9a5b00"
+WARNING_WASH = "#fff6e2"
+ORDER = "#17703a"
+# Each is also the class by which the widget's dark theme knows a text.
+INKS = {
+    "ink": INK,
+    "faint": FAINT,
+    "promotion": PROMOTION,
+    "warning": WARNING,
+    "order": ORDER,
+    "on-blue": PAPER,
+}
 
 # Blue is for broadcasts alone, and grey for sets of one. Neighbours in this list differ in lightness too.
 TINTS = (

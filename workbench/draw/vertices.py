@@ -6,7 +6,16 @@ import math
 from functools import lru_cache
 
 from workbench.draw import shapes, style
-from workbench.draw.cards import DrawnCard, cell_svg, cell_width, frame, notes_svg, title_svg, title_width
+from workbench.draw.cards import (
+    DrawnCard,
+    cell_svg,
+    cell_width,
+    equation_height,
+    frame,
+    notes_svg,
+    title_svg,
+    title_width,
+)
 from workbench.draw.diagrams import Member, Vertex
 from workbench.draw.layout import lay_out
 from workbench.draw.scene import Card
@@ -43,7 +52,8 @@ def draw_history(card: Card) -> DrawnCard:
         "history",
     )
     width = math.ceil(max(layout.width + 2 * _PAD, title_width(card)))
-    bottom = _TITLE + math.ceil(layout.height)
+    top = _TITLE + equation_height(card)
+    bottom = top + math.ceil(layout.height)
     height = bottom + _LINE * len(card.notes) + _PAD
     inside = [
         *(shapes.arrow(layout.curves[link.source, link.target], link.kind) for link in card.history.links),
@@ -52,7 +62,7 @@ def draw_history(card: Card) -> DrawnCard:
     parts = [
         frame(card.tooltip, width, height),
         title_svg(card, width),
-        shapes.moved(round((width - layout.width) / 2), _TITLE, "".join(inside)),
+        shapes.moved(round((width - layout.width) / 2), top, "".join(inside)),
         notes_svg(card, bottom + 2),
     ]
     return DrawnCard("".join(parts), width, height, _TITLE / 2)

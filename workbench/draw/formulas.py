@@ -1,0 +1,110 @@
+"""A tensor's op as its author wrote it, with the names of its root axes for indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from workbench.draw.style import shortened
+from workbench.ir.dtypes import DType
+from workbench.ir.ops import Checked, Load, Mapped, OpKind, Position, Reduced
+from workbench.ir.printing import format_expr
+from workbench.ir.scalars import Call, Const, Expr
+from workbench.ir.state import State
+from workbench.ir.tensors import Tensor
+
+# Inlining shares subexpressions, so the whole text can be exponentially longer than the op.
+_MOST_PARTS = 240
+_TIGHTEST = 6
+_BREAKS = {"over": 0, "or": 1, "and": 1, "+": 2, "-": 2, "*": 3, "/": 3}
+
+
+def spelled(state: State, tensor: Tensor, expr: Expr) -> str:
+    """A part of the tensor's op."""
+    return _Speller(state, tensor).text(expr)
+
+
+def body(state: State, tensor: Tensor) -> str:
+    assert tensor.op
+    op = tensor.op
+    whole = Reduced(tensor.dtype) if op.reducer else op.values[op.outputs.index(tensor.id)]
+    return spelled(state, tensor, op.epilogue or whole)
+
+
+def equation(state: State, tensor: Tensor) -> str:
+    indices = ", ".join(axis.name for axis in tensor.domain(tensor.root) if not axis.is_reduction)
+    return f"{f'[{indices}] ' if indices else ''}= {body(state, tensor)}"
+
+
+def broken(text: str, longest: int, most: int) -> list[str]:
+    """In at most `most` lines, each ending where few brackets are open."""
+    depths = list(accumulate((letter in "([{") - (letter in ")]}") for letter in text))
+    lines, start = list[str](), 0
+    while len(text) - start > longest and len(lines) < most - 1:
+        spaces = [at for at in range(start + longest // 3, start + longest + 1) if text[at] == " "]
+        end = min(spaces, key=lambda at: (depths[at], _awkwardness(text, at), -at), default=start + longest)
+        lines.append(text[start:end])
+        start = end + (text[end] == " ")
+    return [*lines, shortened(text[start:], longest)]
+
+
+def _awkwardness(text: str, space: int) -> int:
+    """A line ends after a comma, or before the operator that binds least."""
+    after = text[space + 1 : space + 6].partition(" ")[0]
+    return 0 if text[space - 1] == "," else _BREAKS.get(after, len(_BREAKS))
+
+
+class _Speller:
+    def __init__(self, state: State, tensor: Tensor) -> None:
+        assert tensor.op
+        self._state, self._tensor, self._op, self._parts = state, tensor, tensor.op, 0
+
+    def _each(self, exprs: Sequence[Expr]) -> str:
+        return ", ".join(map(self.text, exprs))
+
+    def text(self, expr: Expr, above: int = 0) -> str:
+        return format_expr(_plain(expr), self._special, above)
+
+    def _special(self, expr: Expr) -> str | None:
+        self._parts += 1
+        if self._parts > _MOST_PARTS:
+            return "…"
+        if _plain(expr) is not expr:
+            return self.text(expr, _TIGHTEST)
+        match expr:
+            case Position(axis) | Mapped(axis):
+                return self._tensor.axes[self._tensor.root[axis]].name
+            case Load(tensor, indices):
+                is_indexed = indices and (self._op.kind is OpKind.COMPUTE or expr.is_computed)
+                name = shortened(self._state[tensor].name, 32)
+                return f"{name}[{self._each(indices)}]" if is_indexed else name
+            case Reduced():
+                axes = [axis.name for axis in self._tensor.domain(self._tensor.root) if axis.is_reduction]
+                over = f" over {', '.join(axes)}" if axes else ""
+                return f"{self._op.reducer}({self.text(self._op.values[0])}{over})"
+            case Const(float(value)):
+                return repr(float(f"{value:.6g}"))
+            case Call("neg", (inner,)):
+                return f"-{self.text(inner, _TIGHTEST)}"
+            case Call("max", (Call("min", (value, high)), Const() as low)) | Call(
+                "min", (Call("max", (value, Const() as low)), high)
+            ) if _is_ordered(low, high, expr.function):
+                return f"clamp({self._each([value, low, high])})"
+        return None
+
+
+def _is_ordered(low: Const, high: Expr, outer: str) -> bool:
+    """Whether the two ways to clamp agree. Where they might not, `clamp` stands for the usual one alone."""
+    return low.value <= high.value if isinstance(high, Const) else outer == "max"
+
+
+def _plain(expr: Expr) -> Expr:
+    """Without what no author writes: a bounds check, or the widening of an index."""
+    while True:
+        match expr:
+            case Checked(value):
+                expr = value
+            case Call("cast", (inner,), DType.INT64) if inner.dtype.is_integer:
+                expr = inner
+            case _:
+                return expr

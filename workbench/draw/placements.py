@@ -1,0 +1,150 @@
+"""What `compute_at`, `store_at` and `compute_inline` did: where, over which region, and how many times."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from workbench.analysis.recomputation import Inlined, inlined_tensors
+from workbench.draw.figures import example_binding, in_bytes, is_repeated, times
+from workbench.draw.formulas import spelled
+from workbench.draw.notes import Note, listed
+from workbench.draw.style import shortened
+from workbench.ir.axes import AxisId
+from workbench.ir.diagnostics import Error
+from workbench.ir.ops import TensorId
+from workbench.ir.state import State
+from workbench.ir.tensors import Placement, Tensor
+from workbench.lower.axis_space import Extents
+from workbench.lower.region_facts import AxisRegion, RegionFacts, Use, region_facts
+from workbench.schedule.arguments import spell
+
+# Regions come from the first passes of lowering, whose time grows with these.
+_MOST_TENSORS, _MOST_LOADS = 24, 64
+_MOST_INLINED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What is computed or stored inside the first `position` loops of a tensor."""
+
+    position: int
+    text: str
+
+
+class Placements:
+    """`extents` has the trip count of each axis that a region shortens."""
+
+    def __init__(self, state: State, shown: set[TensorId]) -> None:
+        self._state, self._binding = state, example_binding(state) if has_figures(state) else None
+        self._facts: dict[TensorId, RegionFacts] = {}
+        self._guests: dict[TensorId, dict[int, dict[str, list[str]]]] = defaultdict(dict)
+        self._inlined: dict[str, list[Inlined]] = defaultdict(list)
+        self.extents: dict[AxisId, int] = {}
+        self.warnings: list[str] = []
+        for tensor in state.order:
+            self._add_guest("compute", tensor, tensor.placement)
+            self._add_guest("store", tensor, tensor.stored_at)
+        for inlined in inlined_tensors(state, self._binding.sizes if self._binding else {}).values():
+            for name in inlined.into:
+                self._inlined[name].append(inlined)
+        if placed := [tensor for tensor in state.live if tensor.placement and tensor.id in shown]:
+            self._infer_regions(placed)
+
+    def _add_guest(self, verb: str, guest: Tensor, place: Placement | None) -> None:
+        if place and place.position:
+            self._guests[place.consumer].setdefault(place.position, {}).setdefault(verb, []).append(
+                guest.name
+            )
+
+    def _infer_regions(self, placed: list[Tensor]) -> None:
+        state, binding = self._state, self._binding
+        loads = sum(len(tensor.op.loads) for tensor in state.live if tensor.op)
+        if len(state.live) > _MOST_TENSORS or loads > _MOST_LOADS:
+            self.warnings.append("Regions are not drawn in a fusion this large. Ask for one with t.region().")
+        elif binding:
+            try:
+                self._facts = {tensor.id: region_facts(state, binding, tensor.id) for tensor in placed}
+            except Error as error:
+                self.warnings.append(f"Regions are not shown. {error.diagnostic.message}")
+            for id_, facts in self._facts.items():
+                tensor = state[id_]
+                region = dict(zip(tensor.visible, facts.shape, strict=True))
+                whole, part = Extents(state, binding), Extents(state, binding, region)
+                self.extents |= {axis: part[axis] for axis in tensor.axes if part[axis] != whole[axis]}
+
+    def sites(self, host: Tensor) -> tuple[Site, ...]:
+        found: Mapping[int, dict[str, list[str]]] = self._guests.get(host.id, {})
+        return tuple(
+            Site(position, "; ".join(f"{verb} {listed(names)}" for verb, names in verbs.items()))
+            for position, verbs in sorted(found.items())
+        )
+
+    def notes(self, tensor: Tensor) -> Iterator[Note]:
+        yield from self._inlined_notes(self._inlined.get(tensor.name, []))
+        places = {"computed": tensor.placement, "stored": tensor.stored_at}
+        if where := [f"{verb} {self._level(place)}" for verb, place in places.items() if place]:
+            yield Note("; ".join(where), "ink")
+        if facts := self._facts.get(tensor.id):
+            yield from self._region_notes(tensor, facts)
+
+    def _level(self, place: Placement) -> str:
+        if not place.position:
+            return "at root"
+        host = self._state[place.consumer]
+        loops = host.domain(host.loop[: place.position])
+        return f"in {f'loop {loops[-1].name} of ' if loops else ''}{shortened(host.name, 32)}"
+
+    def _inlined_notes(self, inlined: list[Inlined]) -> Iterator[Note]:
+        dearest = sorted(inlined, key=lambda each: -each.recomputation)
+        repeated = [x for x in dearest[:_MOST_INLINED] if self._binding and is_repeated(x.recomputation)]
+        for each in repeated:
+            shared = f", with {listed(each.into)} together" if each.into[1:] else ""
+            cost = f"each element is computed {times(each.recomputation)}{shared}"
+            yield Note(f"inlined {shortened(each.name, 32)}: {cost}", "warning")
+        if others := dearest[len(repeated) :]:
+            is_free = self._binding and not is_repeated(others[0].recomputation)
+            yield Note(f"inlined {listed([x.name for x in others])}{': no recomputation' if is_free else ''}")
+
+    def _region_notes(self, tensor: Tensor, facts: RegionFacts) -> Iterator[Note]:
+        shape = " × ".join(map(str, facts.shape)) or "one element"  # noqa: RUF001
+        yield Note(
+            f"region {shape}, in {in_bytes(facts.cells * tensor.dtype.itemsize)} of {facts.memory} memory"
+        )
+        for axis, region in zip(tensor.domain(tensor.visible), facts.axes, strict=True):
+            if region.extent > 1 and region.uses:
+                is_unbounded = region.extent == region.size and any(use.is_from_data for use in region.uses)
+                cause = self._cause(tensor, tensor.visible.index(axis.id), region)
+                if is_unbounded:
+                    yield Note(f"{axis.name} needs all {region.size}: {cause}, which may be any", "warning")
+                else:
+                    yield Note(f"{axis.name} needs {region.extent}: {cause}")
+        if facts.slides:
+            axes = zip(tensor.domain(tensor.visible), facts.axes, strict=True)
+            rings = [f"{axis.name} in a ring of {region.stored}" for axis, region in axes if region.is_folded]
+            yield Note(f"its window slides{', with ' if rings else ''}{' and '.join(rings)}", "ink")
+        if facts.recomputation is not None:
+            ink = "warning" if is_repeated(facts.recomputation) else "faint"
+            yield Note(f"each element is computed {times(facts.recomputation)}", ink)
+        yield from (Note(note, "warning") for note in facts.notes)
+
+    def _cause(self, tensor: Tensor, axis: int, region: AxisRegion) -> str:
+        indices: dict[str, list[str]] = defaultdict(list)
+        for use in region.uses:
+            indices[use.reader].append(shortened(self._index(tensor, axis, use), 48))
+        return ", and ".join(
+            f"{shortened(reader, 32)} reads at {' and '.join(texts)}" for reader, texts in indices.items()
+        )
+
+    def _index(self, tensor: Tensor, axis: int, use: Use) -> str:
+        """A use numbers its indices from `i0`, which on a card would name other IterDomains."""
+        state, reader = self._state, self._state.named(use.reader)
+        assert reader
+        assert reader.op
+        loads = (x for x in reader.op.loads if x.tensor == tensor.id and spell(state, x) == use.load)
+        return spelled(state, reader, next(loads).indices[axis])
+
+
+def has_figures(state: State) -> bool:
+    return bool(state.gone) or any(tensor.placement for tensor in state)
