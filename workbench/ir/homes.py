@@ -26,9 +26,11 @@ def home(tensor: Tensor, tensors: Vector[Tensor]) -> Memory:
     """Unless the user chose, a placed stage that several threads write or read is kept in shared memory."""
     if tensor.placement is None or tensor.is_memory_chosen or tensor.memory is not Memory.LOCAL:
         return tensor.memory
-    if any(axis.parallel.is_thread and not axis.is_reduction for axis in tensor.domain(tensor.loop)):
-        return Memory.SHARED
     outside = [axis.parallel for axis in enclosing_axes(tensor.placement, tensors)]
+    own = (axis for axis in tensor.domain(tensor.loop) if axis.parallel.is_thread)
+    # Threads that reduce together each get the result, unless they stand for different elements too.
+    if any(not axis.is_reduction or axis.parallel in outside for axis in own):
+        return Memory.SHARED
     is_per_block = any(p.is_block for p in outside) and not any(p.is_thread for p in outside)
     has_threaded_reader = any(
         axis.parallel.is_thread

@@ -30,9 +30,8 @@ def live_accesses(state: State, tensor: Tensor, readers: Sequence[Stage]) -> lis
 def fixed_loops(state: State, tensor: Tensor, outer: Sequence[Loop]) -> list[Loop]:
     """Those that have a region for each iteration. What threads share must hold what all of them read."""
     memory = state.memory(tensor)
-    is_joint = memory is Memory.SHARED or (
-        memory is Memory.GLOBAL and any(p.is_thread for p in _types(tensor))
-    )
+    has_threads = any(axis.parallel.is_thread for axis in tensor.domain(tensor.loop))
+    is_joint = memory is Memory.SHARED or (memory is Memory.GLOBAL and has_threads)
     return [loop for loop in outer if not (is_joint and loop.parallel.is_thread)]
 
 

@@ -66,9 +66,20 @@ def unproven(premise: Expr, goals: Iterable[Expr]) -> list[Expr]:
     premise = simplify(premise)
     if premise == FALSE:
         return []
-    return [
-        goal for goal in conjuncts(simplify(all_of(goals))) if simplify(all_of([premise, goal])) != premise
-    ]
+    parts = dict.fromkeys(part for goal in goals for part in _parts(goal))
+    return [FALSE] if FALSE in parts else [part for part in parts if not _follows(part, premise)]
+
+
+@lru_cache(1 << 14)
+def _parts(goal: Expr) -> tuple[Expr, ...]:
+    return tuple(part for each in conjuncts(goal) for part in conjuncts(simplify(each)))
+
+
+@lru_cache(1 << 14)
+def _follows(goal: Expr, premise: Expr) -> bool:
+    """Whether the premise says the same, or sets a lower limit on the same sum."""
+    alike = (fact for fact in _parts(premise) if fact == goal or fact.children[:1] == goal.children[:1])
+    return any(simplify(all_of([fact, goal])) == fact for fact in alike)
 
 
 def counterexample(premise: Expr, goals: Iterable[Expr]) -> Point | None:
@@ -125,6 +136,7 @@ def _sampled(expr: Expr, premise: Expr) -> tuple[float, float]:
     return (int(values[holds].min()), int(values[holds].max())) if holds.any() else (math.inf, -math.inf)
 
 
+@lru_cache(1 << 12)
 def is_never(condition: Expr) -> bool:
     """True is a proof that it holds nowhere."""
     condition = simplify(condition)
@@ -154,9 +166,10 @@ def value_at(expr: Expr, point: Point) -> int:
     return int(evaluate_at(expr, {var: np.int64(point.get(var, 0)) for var in find(Var, expr)}))
 
 
+@lru_cache(1 << 14)
 def _bearing_on(goal: Expr, premise: Expr) -> Expr:
     """The part of the premise that is tied to the goal's variables, directly or through others."""
-    variables, kept, rest = set(variables_of(goal)), list[Expr](), conjuncts(premise)
+    variables, kept, rest = set(variables_of(goal)), list[Expr](), _parts(premise)
     while more := [p for p in rest if p not in kept and not variables.isdisjoint(variables_of(p))]:
         kept += more
         variables.update(*map(variables_of, more))
