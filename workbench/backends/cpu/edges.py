@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from workbench.backends.cpu.facts import cells_in, is_index, trips, variables
+from workbench.backends.cpu.facts import accesses, cells_in, is_index, trips, variables
 from workbench.backends.cpu.lanes import rewritten
-from workbench.backends.cpu.patterns import Lanes, in_all_lanes, varies
+from workbench.backends.cpu.patterns import Lanes, in_all_lanes, pattern, varies
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
-from workbench.lower.kernel import Body, For, If, Statement, Store, map_bodies, statements
+from workbench.lower.kernel import Body, Cell, For, If, Statement, Store, map_bodies, statements
 
 _SHORT = 16  # a predicate is tested for all the iterations at once of loops with so few between them
+_WORTH_A_COPY = 3  # so many accesses, each with a test of its own
 
 # From a predicate and the loops round it, a test outside them that passes only if it always holds.
 Hoist = Callable[[Expr, tuple[For, ...]], Expr | None]
@@ -27,7 +28,7 @@ class Interior:
 
 
 def interior(body: Body, lanes: Lanes) -> Interior:
-    """Without the predicates that differ from lane to lane."""
+    """Without the predicates that differ from lane to lane. The test also vouches for patterns."""
 
     def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
         over = _covered(part, loops)
@@ -38,7 +39,25 @@ def interior(body: Body, lanes: Lanes) -> Interior:
             else in_all_lanes(part, lanes + over)
         )
 
-    return _without(body, hoist)
+    inside = _without(body, hoist)
+    regular = _regularities(inside.body, lanes)
+    if inside.test == TRUE and len(regular) < _WORTH_A_COPY:
+        return inside
+    return Interior(all_of([inside.test, *regular.values()]), inside.body)
+
+
+def _regularities(body: Body, lanes: Lanes) -> dict[Cell, Expr]:
+    """The tests under which the accesses that divide or clamp their indices are plain vectors."""
+    found = {}
+    for cell, loops in accesses(body):
+        own = pattern(cell.index, lanes) if is_index(cell.index) else None
+        if (
+            own
+            and own.holds not in (TRUE, FALSE)
+            and variables(own.holds).isdisjoint(loop.var for loop in loops)
+        ):
+            found[cell] = own.holds
+    return found
 
 
 def with_whole_tiles(body: Body) -> Body:

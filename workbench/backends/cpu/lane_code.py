@@ -13,8 +13,8 @@ from functools import partial
 
 from llvmlite import ir
 
-from workbench.backends.cpu.builder import I32, I64, REGISTER_TYPES, Value, constant, lane_count
-from workbench.backends.cpu.edges import interior
+from workbench.backends.cpu.builder import I32, I64, REGISTER_TYPES, Value, constant, lane_count, shaped
+from workbench.backends.cpu.edges import Interior, interior
 from workbench.backends.cpu.facts import cells_in, is_in_bounds, is_index
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.patterns import (
@@ -28,7 +28,8 @@ from workbench.backends.cpu.patterns import (
 )
 from workbench.backends.cpu.scalar_code import ScalarCode
 from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import FALSE, TRUE, Expr, Var, call
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
 from workbench.lower.kernel import Body, For, If, Kernel, Program, Require, Statement, expressions
 
 Code = Callable[[], Value]
@@ -39,7 +40,8 @@ class LaneCode(ScalarCode):
         super().__init__(module, name, program, kernel, target)
         self.lanes: Lanes = ()
         self.mask: Value = None  # None where all lanes take part
-        self._at_edge = False
+        self.at_edge = False
+        self._passed: set[Expr] = set()  # tests on indices that are known to hold here
 
     @property
     def width(self) -> int:
@@ -61,7 +63,7 @@ class LaneCode(ScalarCode):
     def each_lane(self, turn: Callable[[Value], object]) -> None:
         """A scalar loop over the lanes that take part. `turn` gets the number of each."""
         b, lanes, number = self.b, self.lanes, I64(0)
-        taking_part = None if self.mask is None else b.spilled(self.mask, TRUE.dtype)
+        taking_part = None if self.mask is None else b.spilled(self.mask, DType.BOOL)
         with self._with_lanes((), None), ExitStack() as loops:
             for lane in lanes:
                 self.known[lane] = loops.enter_context(b.loop(lane.extent))
@@ -73,14 +75,15 @@ class LaneCode(ScalarCode):
 
     def when(self, test: Expr, then: Code, otherwise: Code) -> Value:
         """`test` is the same in all lanes."""
+        test = all_of(part for part in conjuncts(test) if part not in self._passed)
         if test in (TRUE, FALSE):
             return then() if test == TRUE else otherwise()
         return self.choose(self.value(test), then, otherwise)
 
     def _as_edge(self, code: Code) -> Value:
-        outside, self._at_edge = self._at_edge, True
+        outside, self.at_edge = self.at_edge, True
         result = code()
-        self._at_edge = outside
+        self.at_edge = outside
         return result
 
     def _masked(self, chosen: Value, code: Code, skipped: Value = None) -> Value:
@@ -94,17 +97,22 @@ class LaneCode(ScalarCode):
     def _by_agreement(self, condition: Expr, all_: Code, none: Code, some: Code) -> Value:
         """Branch three ways on how many lanes the condition holds in, if the indices tell that cheaply."""
         everywhere = in_all_lanes(condition, self.lanes) if is_index(condition) else None
-        if everywhere is None or self._at_edge:
+        if everywhere is None or self.at_edge:
             return some()
         return self.when(everywhere, all_, partial(self.when, in_no_lane(condition, self.lanes), none, some))
 
     def body(self, body: Body) -> None:
-        if not self.lanes or self._at_edge:
+        if not self.lanes or self.at_edge:
             return super().body(body)
         inside = interior(body, self.lanes)
         edge = partial(self._as_edge, partial(self.body, body))
-        self.when(inside.test, partial(super().body, inside.body), edge)
+        self.when(inside.test, partial(self._inside, inside), edge)
         return None
+
+    def _inside(self, inside: Interior) -> None:
+        outside, self._passed = self._passed, self._passed | set(conjuncts(inside.test))
+        super().body(inside.body)
+        self._passed = outside
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Require) and any(varies(e, self.lanes) for e in expressions(statement)):
@@ -144,11 +152,21 @@ class LaneCode(ScalarCode):
     def compute(self, expr: Expr) -> Value:
         if isinstance(expr, Var) and expr in self.lanes:
             return ir.Constant(ir.VectorType(I64, self.width), list(lane_values(self.lanes, expr)))
-        if expr.dtype is TRUE.dtype and varies(expr, self.lanes):
+        if expr.dtype is DType.BOOL and varies(expr, self.lanes):
             over = excess_pattern(expr, self.lanes)
             if over and over.holds == TRUE and max(over.offsets) < 1 << 30:
                 return self._is_negative(over)
+        if _is_integer_to_float(expr) and lane_count(self.value(expr.children[0])):
+            return self._to_float(expr)
         return super().compute(expr)
+
+    def _to_float(self, expr: Expr) -> Value:
+        """Few processors convert vectors of int64, and most counts and positions fit in 32 bits."""
+        b, whole = self.b, self.value(expr.children[0])
+        short = b.trunc(whole, shaped(I32, whole))
+        floats = shaped(REGISTER_TYPES[expr.dtype], whole)
+        is_long = b.any(b.compare("!=", b.sext(short, whole.type), whole))
+        return b.choose(is_long, partial(b.sitofp, whole, floats), partial(b.sitofp, short, floats))
 
     def _is_negative(self, over: Pattern) -> Value:
         """In 32 bits, which is the width of most masks."""
@@ -177,3 +195,8 @@ class LaneCode(ScalarCode):
 
     def is_harmless(self, expr: Expr) -> bool:
         return all(cell in self.loaded or is_in_bounds(cell) for cell in cells_in(expr))
+
+
+def _is_integer_to_float(expr: Expr) -> bool:
+    is_cast = isinstance(expr, Call) and expr.function == "cast"
+    return is_cast and expr.children[0].dtype is DType.INT64 and expr.dtype in (DType.FLOAT32, DType.FLOAT64)

@@ -9,12 +9,14 @@ from itertools import chain
 from workbench.backends.cpu.facts import (
     accesses,
     allocated_in,
+    buffers_in,
     is_index,
     stride,
 )
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import Expr, Var, rewrite
 from workbench.ir.simplify import simplify
+from workbench.ir.tensors import Memory
 from workbench.lower.kernel import (
     Allocate,
     Body,
@@ -27,6 +29,8 @@ from workbench.lower.kernel import (
     map_expressions,
     statements,
 )
+
+_IN_REGISTERS = 256  # a buffer of so many cells may be
 
 
 def rewritten(body: Body, rule: Callable[[Expr], Expr]) -> Body:
@@ -78,20 +82,32 @@ def as_lanes(lane: Var, body: Body, group_of: Callable[[Buffer], int] = lambda _
 
 
 def in_runs(var: Var, body: Body, widest: int, as_run: Callable[[Var, Body], Body]) -> Body:
-    """Split a loop into runs of lanes, and a shorter one for what is left over.
+    """Split a loop into runs of lanes, and shorter ones for what is left over.
 
     `as_run` gets the variable of the lanes in a run, and the body in its terms.
     """
-    width = max(min(var.extent, widest), 1)
-    count, rest = divmod(var.extent, width)
-    run, lane, last = (
-        Var(f"{var.name}.run", count),
-        Var(f"{var.name}.lane", width),
-        Var(f"{var.name}.last", rest),
+    width = _power_of_two(widest)
+    run, lane = Var(f"{var.name}.run", var.extent // width), Var(f"{var.name}.lane", width)
+    whole = as_run(lane, substituted(body, {var: simplify(run * width + lane)})) if run.extent else ()
+    result: Body = (For(run, whole),) if run.extent > 1 else whole
+    done = run.extent * width
+    while rest := var.extent - done:
+        # LLVM takes apart a vector of an odd width, if it stays in registers round a loop.
+        last = Var(lane.name, _power_of_two(rest) if _keeps_registers(body) else rest)
+        result += as_run(last, substituted(body, {var: simplify(done + last)}))
+        done += last.extent
+    return result
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1
+
+
+def _keeps_registers(body: Body) -> bool:
+    lasting = (
+        buffer for buffer in buffers_in(body).keys() - allocated_in(body) if buffer.memory is Memory.LOCAL
     )
-    whole = as_run(lane, substituted(body, {var: simplify(run * width + lane)}))
-    left = as_run(last, substituted(body, {var: simplify(count * width + last)})) if rest else ()
-    return (*(whole if count == 1 else [For(run, whole)]), *left)
+    return any(isinstance(s, For) for s in statements(body)) or any(b.size <= _IN_REGISTERS for b in lasting)
 
 
 def is_contiguous(loop: For, ignored: Collection[Buffer] = ()) -> bool:

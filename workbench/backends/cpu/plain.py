@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.backends.cpu.facts import buffers_written, is_index, variables
-from workbench.backends.cpu.lanes import rewritten
+from workbench.backends.cpu.lanes import rewritten, substituted
 from workbench.backends.cpu.patterns import excess
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Expr, all_of, cast, conjuncts
+from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import (
@@ -29,7 +30,7 @@ from workbench.lower.kernel import (
 
 
 def plain(body: Body) -> Body:
-    """Without elements, vector copies, loops that do not loop, unswitching, or shared allocations."""
+    """Without elements, vector copies, idle turns of loops, unswitching, or shared allocations."""
 
     def without_element(expr: Expr) -> Expr:
         return Cell(expr.buffer, cast(expr.index, DType.INT64)) if isinstance(expr, Cell) else expr
@@ -46,14 +47,39 @@ def _without_copies(body: Body) -> Iterator[Statement]:
 def _statements(body: Body) -> Iterator[Statement]:
     for statement in body:
         statement = map_bodies(statement, lambda inner: tuple(_statements(inner)))
+        statement = _trimmed(statement) if isinstance(statement, For) else statement
         if isinstance(statement, For) and statement.var.extent < 2:
             yield from statement.body * statement.var.extent
         elif isinstance(statement, For) and _only_repeats(statement):
             yield from statement.body
+        elif isinstance(statement, If) and statement.condition in (TRUE, FALSE):
+            yield from statement.body if statement.condition == TRUE else statement.otherwise
         elif isinstance(statement, If) and _is_unswitched(statement):
             yield from statement.otherwise
         elif not isinstance(statement, Allocate) or statement.buffer.memory is Memory.LOCAL:
             yield statement
+
+
+def _trimmed(loop: For) -> For:
+    """Without the last turns, if they do nothing, as where a split's factor is more than the extent."""
+    turns = max(_busy_turns(loop.body, loop.var), 0)
+    if turns == loop.var.extent:
+        return loop
+    var = Var(loop.var.name, turns)
+    return replace(loop, var=var, body=tuple(_statements(substituted(loop.body, {loop.var: var}))))
+
+
+def _busy_turns(body: Body, var: Var) -> int:
+    def of(statement: Statement) -> int:
+        if isinstance(statement, If) and not statement.otherwise:
+            tests = (part for part in conjuncts(statement.condition) if isinstance(part, Call))
+            limits = (as_int(test.args[1]) for test in tests if test.function == "lt" and test.args[0] == var)
+            return min([_busy_turns(statement.body, var), *(limit for limit in limits if limit is not None)])
+        if isinstance(statement, For):
+            return _busy_turns(statement.body, var)
+        return 0 if isinstance(statement, Allocate) else var.extent
+
+    return max(map(of, body), default=0)
 
 
 def _only_repeats(loop: For) -> bool:

@@ -13,18 +13,19 @@ from workbench.backends.cpu.lane_code import LaneCode
 from workbench.backends.cpu.patterns import Pattern, pattern, varies
 from workbench.backends.cpu.prefetching import prefetch_distances, rows_to_come
 from workbench.backends.cpu.shuffles import is_in_rows, load_lanes, store_lanes
+from workbench.backends.cpu.unrolling import unrolled_size
 from workbench.ir.axes import ParallelType
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import TRUE, Expr, Var, all_of
 from workbench.ir.simplify import simplify
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Body, Buffer, Cell, For, If, Kernel, Program, Require, Store
+from workbench.lower.kernel import Body, Buffer, Cell, For, If, Kernel, Program, Store, statements
 
 _STACK_BUFFER_BYTES = 1 << 12
 _STACK_BYTES = 1 << 16
 _REGISTERS = 32
-_UNROLLED_STORES = 32
-_ASKED_STORES = 96  # where the schedule says Unroll
+_UNROLLED = 100  # in the units of `unrolled_size`
+_ASKED = 200  # where the schedule says Unroll
 
 
 class VectorCode(LaneCode):
@@ -83,14 +84,13 @@ class VectorCode(LaneCode):
 
     def _unrolls(self, loop: For) -> bool:
         """Short loops are written out where that was asked for, or lets a buffer stay in registers."""
-        size = _unrolled_size((loop,))
+        used = {cell.buffer for cell, _ in accesses(loop.body) if loop.var in variables(cell.index)}
         if loop.parallel is ParallelType.UNROLL:
-            return size <= _ASKED_STORES
+            is_plain = not self.at_edge and not any(isinstance(s, If) for s in statements(loop.body))
+            return (is_plain or bool(used & self._small)) and unrolled_size(loop, self.lanes) <= _ASKED
         # A loop over the runs of threads indexes the buffers that outlive a region, but is too long to copy.
         small = self._small if self.lanes else self._small & self._allocated
-        return size <= _UNROLLED_STORES and any(
-            cell.buffer in small and loop.var in variables(cell.index) for cell, _ in accesses(loop.body)
-        )
+        return bool(used & small) and unrolled_size(loop, self.lanes) <= _UNROLLED
 
     def load(self, cell: Cell) -> Value:
         if not varies(cell, self.lanes):
@@ -176,16 +176,3 @@ class VectorCode(LaneCode):
     def _scatter(self, cell: Cell, vector: Value) -> None:
         value = self.b.spilled(vector, cell.dtype)
         self._each_cell(cell, lambda lane, address: self.b.write(address, cell.dtype, value(lane)))
-
-
-def _unrolled_size(body: Body) -> int:
-    total = 0
-    for statement in body:
-        if isinstance(statement, For):
-            copies = 1 if statement.parallel is ParallelType.VECTORIZE else statement.var.extent
-            total += copies * _unrolled_size(statement.body)
-        elif isinstance(statement, If):
-            total += 1 + 2 * _unrolled_size(statement.body + statement.otherwise)  # and once for the edge
-        else:
-            total += isinstance(statement, Store | Require)
-    return total

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.facts import accesses, allocated_in, stride
 from workbench.backends.cpu.lanes import as_lanes, has_lanes, in_runs, innermost, is_contiguous
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import Var
-from workbench.lower.kernel import Body, For, If, statements
+from workbench.lower.kernel import Body, For, If, Statement, map_bodies, statements
 
 _FEWEST_LANES = 4
 _TILE = 8
@@ -28,13 +29,22 @@ def vectorise_loops(body: Body, widest: int) -> Body:
     def change(loop: For) -> Body:
         if loop.var in pairs:
             return _as_tiles(loop)
-        return in_runs(loop.var, loop.body, _width(loop, widest), _as_run)
+        return in_runs(loop.var, _with_short_loops_unrolled(loop.body), _width(loop, widest), _as_run)
 
     return innermost(body, suits, change)
 
 
 def _as_run(lane: Var, body: Body) -> Body:
     return (as_lanes(lane, body),) if lane.extent > 1 else body
+
+
+def _with_short_loops_unrolled(body: Body) -> Body:
+    def visit(statement: Statement) -> Statement:
+        if isinstance(statement, For) and statement.var.extent <= _TILE and not _loops_in(statement):
+            return replace(statement, parallel=ParallelType.UNROLL)
+        return map_bodies(statement, _with_short_loops_unrolled)
+
+    return tuple(map(visit, body))
 
 
 def _is_pair(outer: For) -> bool:

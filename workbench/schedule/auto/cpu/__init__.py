@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from workbench.schedule.auto.cpu import matmul, pointwise, reductions, transpose
+from workbench.schedule.auto.cpu import matmul, pointwise, reductions, stencil, transpose
 from workbench.schedule.auto.knobs import Recipe
 
 RECIPES: Mapping[str, Recipe] = {
@@ -12,6 +12,6 @@ RECIPES: Mapping[str, Recipe] = {
     "outer reduction": Recipe(reductions.knobs, reductions.schedule),
     "transpose": Recipe(transpose.knobs, transpose.schedule),
     "gather": Recipe(pointwise.knobs, pointwise.schedule),
-    "stencil": Recipe(pointwise.knobs, pointwise.schedule),
+    "stencil": Recipe(stencil.knobs, stencil.schedule),
     "pointwise": Recipe(pointwise.knobs, pointwise.schedule),
 }

@@ -1,52 +1,99 @@
-"""Products: a small tile of results in registers, over a packed panel of the right operand."""
+"""Products: a small tile of results in registers, over packed panels of the right operand."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from workbench.ir.axes import ParallelType
+from workbench.ir.ops import TensorId
 from workbench.ir.tensors import Memory
+from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
 from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
-from workbench.schedule.auto.patterns import product
+from workbench.schedule.auto.patterns import Product, product
 from workbench.schedule.auto.products import can_be_staged, stage
+from workbench.schedule.auto.spaces import Dim
 from workbench.schedule.placement import ComputeAt
+from workbench.schedule.transforms import SetAllocationOrder
+
+_ENOUGH_TASKS = 8
+_TILE_ROW_BYTES = 64  # two vectors; six such rows leave registers for the operands
+_PANEL_BYTES = 1 << 17  # of a task's panels together, which stay in the second cache
+_FEWEST_TILES = 16  # that go down a panel, to pay for packing it
 
 
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     found = product(kernel)
     assert found
-    return {
-        "height": among(min(kernel.size(found.rows[-1:]), 6), (1, 2, 4, 6, 8, 12)),
-        "width": power_of_two(min(kernel.size(found.columns[-1:]), 16), 4, 64),
-    }
+    itemsize, terms = kernel.reductions[0].dtype.arithmetic.itemsize, kernel.size(kernel.reduced)
+    rows, columns = kernel.size(found.rows), kernel.size(found.columns[-1:])
+    height = among(min(rows, 6), (1, 2, 3, 4, 6, 8, 12))
+    width = among(min(columns, _TILE_ROW_BYTES // max(itemsize, 4)), (min(columns, 16), 4, 8, 16, 32, 64))
+    strips = kernel.size(found.columns[:-1]) * -(-columns // width.default)
+    batches, fitting = kernel.size(found.batches), _PANEL_BYTES // (terms * width.default * max(itemsize, 4))
+    least = min(strips, 4) if rows <= height.default or _is_awkward(kernel, found.left) else 1
+    most = min(fitting, strips, max(batches * strips // _ENOUGH_TASKS, 2))
+    panels = power_of_two(max((most + 1) // 2, least), 1, 32)
+    tasks = batches * -(-strips // panels.default)
+    bands = power_of_two(min(_ENOUGH_TASKS // tasks, rows // height.default // _FEWEST_TILES), 1, 64)
+    return {"height": height, "width": width, "panels": panels, "bands": bands}
 
 
 def schedule(nest: Nest, values: Values) -> None:
     kernel, found = nest.kernel, product(nest.kernel)
     assert found
-    row, column, height, width = found.rows[-1], found.columns[-1], values["height"], values["width"]
-    outer = [*found.batches, *found.columns]
-    why = "Packed, a panel of its columns is contiguous and stays in the cache."
-    panel = stage(nest, found.right, Memory.LOCAL, why) if can_be_staged(kernel, found.right) else None
-
-    def shape(loops: Loops) -> None:
-        loops.split(column, width, "columns", f"A tile of results is {width} columns wide: a few vectors.")
-        loops.split(row, height, "rows", f"Its {height} rows reuse each vector of the right operand.")
-        order = [*outer, *found.rows, *kernel.reduced, "rows", "columns"]
-        loops.order(order, "The tile goes innermost, so that it stays in registers.")
-        loops.merge(outer, "panels", "One loop over all the panels of columns.")
-        loops.bind("panels", ParallelType.BIDX, "The cores share out the panels.")
-        loops.bind("rows", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
-
-    total = nest.spread(shape)
-    nest.inline("The epilogue takes each tile of results from the registers.")
-    if panel is not None:
-        nest.draft.do(ComputeAt(panel, total.tensor, 1), "A task packs its panel once, for all the rows.")
-        assert found.right.dims is not None
-        packing = Loops(nest.draft, panel, found.right.dims)
-        packing.order(
-            [*(dim for dim in found.right.order if dim != column), column], "Its columns lie side by side."
+    right = left = None
+    if can_be_staged(kernel, found.right):
+        right = stage(
+            nest, found.right, Memory.LOCAL, "Packed, a panel is contiguous and stays in the cache."
         )
+    if can_be_staged(kernel, found.left) and _is_awkward(kernel, found.left) and values["panels"] > 1:
+        left = stage(
+            nest, found.left, Memory.LOCAL, "The rows of a tile are then fetched once for all panels."
+        )
+    total = nest.spread(partial(_tile, kernel, found, values))
+    nest.inline("The epilogue takes each tile of results from the registers.")
+    if left is not None:
+        nest.draft.do(ComputeAt(left, total.tensor, total.depth("rows")), "They are copied just before use.")
+        _pack(nest, left, found.left, found.left.order, "The copy lies as the operand does.")
+    if right is not None:
+        reason = "A task packs its panels once, for all its rows."
+        nest.draft.do(ComputeAt(right, total.tensor, total.depth("tasks")), reason)
+        order = sorted(found.right.order, key=lambda dim: dim in found.columns)
+        _pack(nest, right, found.right, order, "The columns of a panel lie side by side.")
+
+
+def _is_awkward(kernel: Kernel, left: Access) -> bool:
+    """Whether each use would convert an element, or reach for another cache line."""
+    return left.itemsize < 4 or kernel.innermost(left.order) not in kernel.reduced
+
+
+def _tile(kernel: Kernel, found: Product, values: Values, loops: Loops) -> None:
+    height, width, panels, bands = (values[knob] for knob in ("height", "width", "panels", "bands"))
+    *outer, column = found.columns
+    loops.merge(found.rows, "rows", "One loop over all the rows.")
+    loops.split(column, width, "across", f"A tile of results is {width} columns wide: a few vectors.")
+    loops.split("rows", height, "down", f"Its {height} rows reuse each vector of the right operand.")
+    loops.merge([*outer, column], "columns", "One loop over all the panels of columns.")
+    loops.split("columns", panels, "panels", f"{panels} panels reuse the rows of the left operand.")
+    loops.split(
+        "rows", bands, "bands", f"The columns make few tasks, so {bands} share the rows.", inner=False
+    )
+    tasks = [*found.batches, "columns", "bands"]
+    order = [*tasks, "rows", "panels", *kernel.reduced, "down", "across"]
+    loops.order(order, "The tile goes innermost, so that it stays in registers.")
+    loops.merge(tasks, "tasks", "One loop over all the tasks.")
+    loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
+    loops.bind("down", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
+
+
+def _pack(nest: Nest, copy: TensorId, operand: Access, order: Sequence[Dim], reason: str) -> None:
+    """Lay a copy out in this order, and fill it in that order too."""
+    assert operand.dims is not None
+    places = sorted(range(len(operand.dims)), key=lambda at: (None, *order).index(operand.dims[at]))
+    if places != sorted(places):
+        nest.draft.do(SetAllocationOrder(copy, tuple(places)), reason)
+    Loops(nest.draft, copy, operand.dims).order(order, "It is filled in the order in which it lies.")

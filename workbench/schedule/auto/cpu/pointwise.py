@@ -38,9 +38,8 @@ def schedule(nest: Nest, values: Values) -> None:
             loops.split("neighbours", task, "run", f"A task takes {task:,} neighbours, in vector lanes.")
             loops.merge(["rows", "neighbours"], "rows", "One loop over all the tasks.")
         else:
-            loops.split(
-                "rows", task // length, "band", f"A task takes about {task:,} elements, in whole rows."
-            )
+            band = 1 << (task // length).bit_length() - 1
+            loops.split("rows", band, "band", f"A task takes up to {task:,} elements, in whole rows.")
         loops.bind("rows", ParallelType.BIDX, "The cores share out the tasks.")
 
     nest.spread(shape)

@@ -1,55 +1,109 @@
-"""Reductions and normalisations. Threads become vector lanes, which run along memory."""
+"""Reductions and normalisations. The vector lanes run along memory: over the terms, or over the results."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from workbench.ir.axes import ParallelType
+from workbench.schedule.auto.cpu.pointwise import contiguous_run
 from workbench.schedule.auto.kernels import Kernel
-from workbench.schedule.auto.knobs import Knob, Values, power_of_two
+from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
 from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.spaces import Dim
 
 _ENOUGH_TASKS = 32
 _SMALLEST_TASK = 1 << 16  # elements, for a further task to pay
+_VECTOR = 8
+_IN_REGISTERS = 64  # so many partial results
+_WIDEST_WINDOW = 64
+_PAGE = 1024  # elements; shorter rows are best read one after another
+
+
+def _runs(kernel: Kernel) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
+    """The results that are neighbours in memory, and the terms that are."""
+    return contiguous_run(kernel, kernel.kept), contiguous_run(kernel, kernel.reduced)
+
+
+def _lanes_are_terms(kernel: Kernel) -> bool:
+    if not kernel.reduces_innermost:
+        return False
+    results, terms = map(kernel.size, _runs(kernel))
+    both = {*kernel.kept[-1:], *kernel.reduced[-1:]}
+    is_window = any(x.dims is None and set(x.order[-2:]) == both for x in kernel.reads)
+    return terms >= min(results, _WIDEST_WINDOW if is_window else 2 * _VECTOR)
 
 
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     terms, results = kernel.size(kernel.reduced), kernel.size(kernel.kept)
-    if kernel.reduces_innermost:
-        lanes, tasks = power_of_two(min(terms / 2, 32), 1, 128), results
+    result_run, term_run = map(kernel.size, _runs(kernel))
+    if not _lanes_are_terms(kernel):
+        is_wide = not (kernel.broadcast_back or kernel.reduces_innermost)
+        choices = power_of_two(1, 1, 4096 if is_wide else _IN_REGISTERS).choices
+        wanted = min(result_run, choices[-1] if is_wide else _IN_REGISTERS // 2)
+        lanes = among(wanted, (*choices, wanted))
+        found = {"lanes": lanes}
+        if is_wide:
+            found["terms_at_once"] = power_of_two(min(term_run, 8) if lanes.default >= _PAGE else 1, 1, 16)
+        tasks = results // result_run * -(-result_run // lanes.default)
     else:
-        lanes = power_of_two(min(results, 64 if kernel.broadcast_back else 1024), 1, 1024)
-        tasks = -(-results // lanes.default)
+        is_alone = kernel.broadcast_back or kernel.reductions[0].siblings or results < _ENOUGH_TASKS
+        rows = power_of_two(1 if is_alone else 4, 1, 8)
+        lanes = power_of_two(min(term_run / 4, 32 if is_alone else 16), min(_VECTOR, term_run), 64)
+        found, tasks = {"lanes": lanes, "rows": rows}, -(-results // rows.default)
     if kernel.broadcast_back:
-        return {"lanes": lanes}
-    bands = min(_ENOUGH_TASKS // tasks, terms * results // tasks // _SMALLEST_TASK)
-    return {"lanes": lanes, "tasks_per_result": power_of_two(bands, 1, 256)}
+        return found
+    bands = min(_ENOUGH_TASKS // tasks, terms * results // tasks // _SMALLEST_TASK, terms // 64)
+    return found | {"tasks_per_result": power_of_two(bands, 1, 256)}
 
 
 def schedule(nest: Nest, values: Values) -> None:
-    kernel, lanes, bands = nest.kernel, values["lanes"], values.get("tasks_per_result", 1)
-    along = "terms" if kernel.reduces_innermost else "results"
-    order = (
-        ["results", "bands", "terms", "lanes"] if along == "terms" else ["results", "lanes", "bands", "terms"]
-    )
-
-    def shape(loops: Loops) -> None:
-        loops.group(
-            "The results go outside, and the terms of each inside.", results=kernel.kept, terms=kernel.reduced
-        )
-        loops.split(along, lanes, "lanes", f"{lanes} neighbouring {along} are worked on side by side.")
-        reason = f"The results are too few for the cores, so {bands} tasks share the terms of each."
-        loops.split("terms", bands, "bands", reason, inner=False)
-        loops.order(order, "Each lane keeps its partial result while it runs through its terms.")
-        loops.bind("results", ParallelType.BIDX, "The cores share out the results.")
-        loops.bind(
-            "bands", ParallelType.BIDY, "Each task leaves a partial result, and a last pass combines them."
-        )
-        loops.bind("lanes", ParallelType.TIDX, "On a CPU, threads become vector lanes.")
-
-    nest.spread(shape)
+    kernel = nest.kernel
+    nest.spread(partial(_along_terms if _lanes_are_terms(kernel) else _along_results, kernel, values))
     if kernel.broadcast_back:
         nest.inline("What is needed again after a reduction is kept for one row, which stays in the cache.")
     else:
         nest.inline()
+
+
+def _along_terms(kernel: Kernel, values: Values, loops: Loops) -> None:
+    lanes, rows = values["lanes"], values.get("rows", 1)
+    outer_terms = _grouped(kernel, loops, ())
+    loops.split("terms", lanes, "lanes", f"{lanes} neighbouring terms are added side by side.")
+    loops.split("results", rows, "rows", f"{rows} rows are read at once, which keeps the memory busier.")
+    _share_terms(kernel, values, loops, outer_terms)
+    order = ["results", "bands", *outer_terms, "terms", "rows", "lanes"]
+    loops.order(order, "Each lane keeps its partial result while it runs through its terms.")
+    loops.bind("lanes", ParallelType.TIDX, "On a CPU, threads become vector lanes.")
+
+
+def _along_results(kernel: Kernel, values: Values, loops: Loops) -> None:
+    lanes, batch = values["lanes"], values.get("terms_at_once", 1)
+    outer_terms = _grouped(kernel, loops, _runs(kernel)[0])
+    loops.split("neighbours", lanes, "lanes", f"{lanes} neighbouring results are worked on side by side.")
+    loops.merge(["results", "neighbours"], "results", "One loop over all the tasks.")
+    loops.split("terms", batch, "batch", f"A partial result takes {batch} terms each time that it is loaded.")
+    _share_terms(kernel, values, loops, outer_terms)
+    order = ["results", "bands", *outer_terms, "terms", "lanes", "batch"]
+    loops.order(order, "The results go inside the terms, and become vector lanes.")
+
+
+def _grouped(kernel: Kernel, loops: Loops, neighbours: tuple[Dim, ...]) -> list[Dim]:
+    """Leaves the loops "results", "neighbours" and "terms". Gives the terms that are not merged in."""
+    terms = _runs(kernel)[1]
+    others = [dim for dim in kernel.kept if dim not in neighbours]
+    why = "The results go outside, and the terms of each inside."
+    loops.group(why, results=others, neighbours=neighbours, terms=terms)
+    loops.bind("results", ParallelType.BIDX, "The cores share out the results.")
+    return [dim for dim in kernel.reduced if dim not in terms]
+
+
+def _share_terms(kernel: Kernel, values: Values, loops: Loops, outer_terms: list[Dim]) -> None:
+    bands = values.get("tasks_per_result", 1)
+    shared = next((dim for dim in outer_terms if kernel.size([dim]) >= bands), "terms")
+    reason = f"The results are too few for the cores, so {bands} tasks share the terms of each."
+    loops.split(shared, bands, "bands", reason, inner=False)
+    loops.bind(
+        "bands", ParallelType.BIDY, "Each task leaves a partial result, and a last pass combines them."
+    )

@@ -18,15 +18,16 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     crossed = crossing(kernel)
     assert crossed
     return {
-        "height": power_of_two(min(kernel.size(crossed.across), 64), 8, 128),
-        "width": power_of_two(min(kernel.size(crossed.along), 64), 8, 128),
+        "height": power_of_two(min(kernel.size(crossed.across), 64), 8, 512),
+        "width": power_of_two(min(kernel.size(crossed.along), 256), 8, 512),
+        "buffered": Knob(1, (0, 1)),
     }
 
 
 def schedule(nest: Nest, values: Values) -> None:
     crossed = crossing(nest.kernel)
     assert crossed
-    _, turned = turn_round(nest, crossed.others)
+    turned = turn_round(nest, crossed.others)[1] if values["buffered"] else []
 
     def shape(loops: Loops, slow: str, fast: str) -> None:
         cut_into_tiles(loops, nest.kernel, crossed, values["height"], values["width"])
