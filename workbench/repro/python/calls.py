@@ -5,12 +5,17 @@ from __future__ import annotations
 import ast
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from workbench.repro.cpp.values import LONGEST, Unknown
 from workbench.repro.python import standard
 from workbench.repro.python.expressions import Expressions
 from workbench.repro.python.values import Bound, Class, Function, Instance, Member, Overlong
+
+_FOLDS = ("reduce", "functools.reduce")
+_BINARY = {"add": ast.Add(), "sub": ast.Sub(), "mul": ast.Mult(), "and_": ast.BitAnd(), "or_": ast.BitOr()}
+_TYPES: dict[str | None, type] = {kind.__name__: kind for kind in (int, float, bool, str, list, tuple, dict)}
 
 
 class Calls(Expressions):
@@ -80,6 +85,16 @@ class Calls(Expressions):
         items = self.looked_through(arguments, options)
         if builtin in standard.ON_NUMBERS and all(map(standard.is_plain, items)):
             return self.attempt(standard.ON_NUMBERS[builtin], *arguments, **options)
+        if (
+            (path == "sum" or path in _FOLDS)
+            and not options
+            and (folded := self._folded(path, *arguments[:3]))
+        ):
+            return folded[0]
+        if path == "isinstance" and len(arguments) == 2:
+            return self.is_instance(*arguments)
+        if path.startswith("operator.") and name in _BINARY and len(arguments) == 2:
+            return self.operate(_BINARY[name], *arguments)
         if builtin == "complex":
             return 1j
         if name == "partial" and arguments and isinstance(arguments[0], Function):
@@ -93,6 +108,24 @@ class Calls(Expressions):
         ):
             return self._mapped(builtin, arguments[0], arguments[1][: LONGEST + 1])
         return self.foreign(path, arguments, options)
+
+    def _folded(self, how: str, *arguments: Any) -> list[Any]:
+        """The result of `sum` or `reduce`, in a list that is empty if there is none."""
+        if how == "sum" and arguments:
+            arguments = (self.named("operator.add"), arguments[0], arguments[1] if arguments[1:] else 0)
+        if len(arguments) < 2 or not isinstance(items := self.listed(arguments[1]), list):
+            return []
+        items = [*arguments[2:], *items]
+        self.spend(len(items))
+        return [reduce(lambda a, b: self.apply(arguments[0], [a, b], {}), items)] if items else []
+
+    def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
+        """Known for Python's own values and types."""
+        names = [getattr(kind, "name", None) for kind in (kinds if isinstance(kinds, tuple) else [kinds])]
+        types = tuple(_TYPES[name] for name in names if name in _TYPES)
+        if isinstance(value, types):
+            return True
+        return False if len(types) == len(names) and not isinstance(value, Unknown) else self.unknown_here()
 
     def _mapped(self, how: str, callee: Any, items: Sequence[Any]) -> Any:
         if len(items) > LONGEST:

@@ -60,6 +60,11 @@ class Expressions(Session, ABC):
                 return self._dictionary(node)
             case ast.Subscript():
                 return self.item(self.evaluate(node.value), self.evaluate(node.slice))
+            case ast.JoinedStr():
+                parts = [self.evaluate(part) for part in node.values]
+                return self.attempt(standard.formatted, "{}" * len(parts), *parts)
+            case ast.FormattedValue(conversion=-1, format_spec=None):
+                return self.evaluate(node.value)
             case ast.Slice():
                 return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
             case ast.NamedExpr():
@@ -86,7 +91,10 @@ class Expressions(Session, ABC):
             case ast.Compare():
                 values = [self.evaluate(part) for part in (node.left, *node.comparators)]
                 outcomes = list(map(self._compare, node.ops, values, values[1:]))
-                return next((outcome for outcome in outcomes if outcome is not True), True)
+                first, *others = [outcome for outcome in outcomes if outcome is not True] or [True]
+                for other in () if isinstance(first, bool | Unknown) else others:  # a dialect's own values
+                    first = self.operate(ast.BitAnd(), first, other)
+                return first
             case ast.BoolOp():
                 return self._short_circuit(node)
             case ast.IfExp():

@@ -16,6 +16,7 @@ from workbench.repro.cpp.values import LONGEST, Unknown
 # What an operation on the wrong values raises. The script might too, but only a step that needs it stops.
 MISTAKES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _MOST_COMBINED = 32
+_WIDE_FIELD = re.compile(r"[%:][^%{}a-z]{0,9}(?:\d{3}|\*)|\{[^{}]{0,80}[.\[{]|\d{4}|.{300}", re.DOTALL)
 _WIDEST = 128  # bits of an integer
 
 
@@ -34,8 +35,19 @@ def _power(a: Any, b: Any) -> Any:
 
 def _remainder(a: Any, b: Any) -> Any:
     if isinstance(a, str):
-        raise TypeError
+        _require_short(a, b if isinstance(b, tuple) else [b])
     return a % b
+
+
+def _require_short(template: str, values: Iterable[Any]) -> None:
+    """Formatting is for names: no wide fields, and nothing that reaches into a value."""
+    if _WIDE_FIELD.search(template) or not all(isinstance(x, int | float | str) for x in values):
+        raise TypeError
+
+
+def formatted(template: str, *values: Any, **named: Any) -> str:
+    _require_short(template, [*values, *named.values()])
+    return template.format(*values, **named)
 
 
 def bounded(value: Any) -> Any:
@@ -69,8 +81,8 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
     ast.GtE: (operator.ge, "ge"),
     ast.Eq: (operator.eq, "eq"),
     ast.NotEq: (operator.ne, "ne"),
-    ast.In: (lambda a, b: a in items_of(b), "in"),
-    ast.NotIn: (lambda a, b: a not in items_of(b), "not in"),
+    ast.In: (lambda a, b: a in _searched(b), "in"),
+    ast.NotIn: (lambda a, b: a not in _searched(b), "not in"),
 }
 
 
@@ -80,6 +92,10 @@ def items_of(value: Any) -> list[Any]:
     if len(value) > LONGEST:
         raise OverflowError
     return list(value)
+
+
+def _searched(value: Any) -> Any:
+    return value if isinstance(value, str) else items_of(value)
 
 
 def set_item(held: Any, key: Any, value: Any) -> None:
@@ -156,6 +172,7 @@ ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "any": lambda values: any(items_of(values)),
     "sorted": lambda values, reverse=False: sorted(items_of(values), reverse=reverse),
     "set": distinct,
+    "str": lambda value: formatted("{}", value),
 }
 READERS: dict[str, Callable[..., Any]] = {
     "copy": lambda held: held.copy(),
@@ -164,6 +181,12 @@ READERS: dict[str, Callable[..., Any]] = {
     "values": lambda held: list(held.values()),
     "get": lambda held, *arguments: held.get(*arguments),
     "index": lambda held, item: held.index(item),
+    "count": lambda held, item: held.count(item),
+    "format": formatted,
+    "startswith": str.startswith,
+    "endswith": str.endswith,
+    "lower": str.lower,
+    "upper": str.upper,
 }
 WRITERS: dict[str, Callable[..., Any]] = {
     "append": list.append,

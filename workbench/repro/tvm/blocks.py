@@ -1,0 +1,245 @@
+"""TensorIR's primitives on blocks. A block is a stage, and its loops begin with those that it is placed in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from workbench.analysis.matching import ancestry
+from workbench.ir.axes import ParallelType
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import ONE
+from workbench.repro.cpp.values import unread
+from workbench.repro.tvm import loops
+from workbench.repro.tvm.emitting import granted
+from workbench.repro.tvm.plan import Plan, Stage, Wish
+from workbench.repro.tvm.regions import region_lengths
+from workbench.repro.tvm.tensors import Loop, Tensor, new_loop
+from workbench.schedule.loops import SetLoops
+from workbench.schedule.positions import Uninline
+from workbench.schedule.reverse_placement import ReverseComputeAt
+from workbench.schedule.stage_caching import CacheRead, CacheWrite
+from workbench.schedule.stage_rfactor import FactorStage
+from workbench.schedule.substituting import ReverseComputeInline
+from workbench.schedule.transforms import Parallelize
+
+
+def nest(plan: Plan, stage: Stage) -> list[Loop]:
+    """All the loops round a block, outermost first."""
+    return [loop for loop in (*plan.outer_loops(stage), *stage.loops) if not loop.is_hidden]
+
+
+def owners(plan: Plan, loop: Loop) -> list[Stage]:
+    """The stages that run a loop, producers first. There are several after `reverse_compute_at`."""
+    ghosts = [stage for stage in plan.stages if stage.tensor is None]
+    if found := [stage for stage in (*plan.present, *ghosts) if loop in stage.loops]:
+        return found
+    raise unread("This loop is gone: an earlier step has replaced it. Ask for the block's loops again.")
+
+
+def _shared(plan: Plan, a: Stage, b: Stage) -> int:
+    return len(plan.real(loop for loop in a.loops if loop in b.loops))
+
+
+def _sharers(plan: Plan, stages: Sequence[Stage]) -> list[tuple[Stage, Stage]]:
+    """Each producer and consumer that share loops, if one of them is among `stages`."""
+    pairs = [(p, plan.holder(c)) for p in plan.present for c in plan.state[plan.id_of(p)].consumers]
+    return [(p, c) for p, c in pairs if (p in stages or c in stages) and _shared(plan, p, c)]
+
+
+@contextmanager
+def apart(plan: Plan, stages: Sequence[Stage], is_needed: bool = True) -> Iterator[None]:
+    """Loops that stages share are changed in each alone, and then shared again."""
+    pairs = _sharers(plan, stages) if is_needed else []
+    for producer, _ in pairs:
+        plan.take(Uninline(plan.id_of(producer)))
+    yield
+    for producer, consumer in _sharers(plan, stages) if pairs else ():
+        plan.take(
+            ReverseComputeAt(plan.id_of(consumer), plan.id_of(producer), _shared(plan, producer, consumer))
+        )
+        plan.disturbed += [producer, consumer]
+
+
+def restart(plan: Plan, stage: Stage) -> None:
+    """Give a block plain loops of its own, as moving it does."""
+    for producer, consumer in _sharers(plan, [stage]):
+        plan.take(Uninline(plan.id_of(producer)))
+    tensor = plan.state[plan.id_of(stage)]
+    if tensor.loop != tensor.logical:
+        plan.take(SetLoops(tensor.id, (), tensor.logical))
+    for at, axis in enumerate(tensor.domain(tensor.logical)):
+        if axis.parallel is not ParallelType.SERIAL:
+            plan.take(Parallelize(tensor.id, at, ParallelType.SERIAL))
+    for guest in plan.stages:
+        if guest.wish and guest.wish.host == stage.number:
+            guest.wish = stage.wish
+    stage.loops, stage.wish, stage.lost_loops = plan.own_loops(tensor.id), None, None
+    plan.disturbed.append(stage)
+
+
+def _block_order(plan: Plan, stage: Stage) -> Sequence[int]:
+    count = len(plan.state[plan.id_of(stage)].logical)
+    return stage.block_order if len(stage.block_order) == count else range(count)
+
+
+def _downstream(plan: Plan, tensor: TensorId) -> set[TensorId]:
+    found = {tensor}
+    found.update(t.id for t in plan.state.order if not found.isdisjoint(t.producers))
+    return found - {tensor}
+
+
+def compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) -> None:
+    later = _downstream(plan, plan.id_of(stage))
+    hosts = [host for host in owners(plan, loop) if host.tensor in later]
+    if not hosts:
+        message = f"Cannot compute {stage.name} in this loop: no block that needs it runs there."
+        raise refusal("cannot-compute-at", message)
+    restart(plan, stage)
+    plan.wish(stage, Wish(plan.present_line, hosts[0].number, loop))
+    plan.review()
+    turns = plan.moves[-1].turns
+    state, met = granted(plan.state, list(turns.values()))
+    if stage.number in turns and turns[stage.number] not in met:
+        plan.refused = turns[stage.number].step
+        plan.refused.apply(state)
+    lengths = iter(region_lengths(plan, stage))
+    for at, own in enumerate(stage.loops):
+        length = own.length if own.is_reduction else next(lengths) or own.length
+        stage.loops[at] = new_loop(own.name, length, own.is_reduction, length == ONE and not keeps_units)
+    loops.reorder(plan, stage, [stage.loops[at] for at in _block_order(plan, stage)])
+
+
+def reverse_compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) -> None:
+    tensor = plan.id_of(stage)
+    inside = [plan.holder(id_) for id_ in plan.state[tensor].producers if not plan.state[id_].is_input]
+    inside = [other for other in plan.present if other in inside and loop in nest(plan, other)]
+    if not inside:
+        message = f"Cannot compute {stage.name} in this loop: no block that it reads runs there."
+        raise refusal("cannot-compute-at", message)
+    producer = inside[-1]
+    if loop not in producer.loops or producer.wish:
+        raise unread(f"The reader cannot move {stage.name} under {producer.name}, which is placed itself.")
+    restart(plan, stage)
+    depth = plan.depth(producer, loop)
+    plan.take(ReverseComputeAt(tensor, plan.id_of(producer), depth))
+    shared, rest = producer.loops[: producer.loops.index(loop) + 1], plan.own_loops(tensor, depth)
+    stage.loops = [*shared, *rest]
+    plan.disturbed.append(producer)
+    _one_loop_per_axis(plan, stage, depth, keeps_units)
+
+
+def _one_loop_per_axis(plan: Plan, stage: Stage, depth: int, keeps_units: bool) -> None:
+    """What is left of each axis of a block is one loop, as TensorIR has it."""
+    tensor = plan.state[plan.id_of(stage)]
+    rest = dict(zip(plan.real(stage.loops)[depth:], tensor.loop[depth:], strict=True))
+    groups: list[list[Loop]] = []
+    for at in _block_order(plan, stage):
+        group = [loop for loop, axis in rest.items() if tensor.logical[at] in ancestry(tensor, [axis])]
+        groups.append([loop for loop in group if rest.pop(loop) is not None])
+    loops.reorder(plan, stage, [loop for group in groups for loop in group])
+    own = [loops.fuse(plan, [stage], group) if group[1:] else next(iter(group), None) for group in groups]
+    del stage.loops[len(stage.loops) - len([*filter(None, own)]) :]
+    for loop in own:
+        if loop is not None:
+            stage.loops.append(replace(loop, is_hidden=loop.length == ONE and not keeps_units))
+        elif keeps_units:
+            stage.loops.append(plan.idle_loop())
+
+
+def reverse_compute_inline(plan: Plan, stage: Stage) -> None:
+    """The producer's block goes on, and writes what this one did."""
+    tensor, before = plan.id_of(stage), plan.present
+    restart(plan, stage)
+    with apart(plan, [plan.holder(id_) for id_ in plan.state[tensor].producers]):
+        plan.take(ReverseComputeInline(tensor))
+        producer = next(other for other in before if other.tensor not in plan.state)
+        producer.tensor, stage.tensor = tensor, producer.tensor
+        producer.block_order, stage.loops = (), []
+    plan.disturbed.append(producer)
+
+
+def reads(plan: Plan, stage: Stage) -> list[Stage]:
+    tensor = plan.state[plan.id_of(stage)]
+    return [stage] * stage.reads_itself + [plan.holder(id_) for id_ in tensor.producers]
+
+
+def _new_block(plan: Plan, step: CacheRead | CacheWrite | FactorStage, name: str) -> Stage:
+    made = Tensor(name, (), plan.state[step.tensor].dtype, plan.present_line)
+    plan.take(step, made)
+    [tensor] = plan.state.results
+    return plan.add_stage(made, tensor, plan.own_loops(tensor), ())
+
+
+def cache_read(plan: Plan, stage: Stage, index: int, scope: str, readers: Sequence[Stage]) -> Stage:
+    sources = reads(plan, stage)
+    if not 0 <= index < len(sources) or sources[index] is stage:
+        message = f"{stage.name} reads {plural(len(sources), 'buffer')}, so number {index} cannot be cached."
+        raise refusal("cannot-cache", message)
+    source, memory = sources[index], loops.memory_of(plan, scope)
+    tensor = plan.state[plan.id_of(source)]
+    step = CacheRead(tensor.id, memory, tuple(map(plan.id_of, readers)) or None)
+    made = _new_block(plan, step, f"{tensor.name}_{scope.replace('.', '_')}")
+    made.wish, made.aliases = source.wish, (f"{source.name}_{scope}",)
+    plan.disturbed += [source, *map(plan.holder, tensor.consumers)]
+    return made
+
+
+def cache_write(plan: Plan, stage: Stage, scope: str) -> Stage:
+    """The block goes on to write the cache. The new block is the copy."""
+    tensor, memory = plan.state[plan.id_of(stage)], loops.memory_of(plan, scope)
+    partners = [consumer for producer, consumer in _sharers(plan, [stage]) if producer is stage]
+    if partners:
+        raise unread(
+            f"The reader cannot cache {stage.name} once {partners[0].name} is in its loops. Swap the steps."
+        )
+    with apart(plan, [stage]):
+        made = _new_block(
+            plan, CacheWrite(tensor.id, memory, keep_loops=True), f"{tensor.name}_{scope.replace('.', '_')}"
+        )
+        stage.tensor, made.tensor = made.tensor, stage.tensor
+        made.loops, made.wish = plan.own_loops(tensor.id), stage.wish
+    made.aliases = (f"{stage.name}_{scope}",)
+    plan.disturbed.append(stage)
+    return made
+
+
+def rfactor(plan: Plan, loop: Loop, factor_axis: int) -> Stage:
+    stage = owners(plan, loop)[0]
+    tensor = plan.state[plan.id_of(stage)]
+    made = _new_block(
+        plan, FactorStage(tensor.id, (plan.depth(stage, loop) - 1,), factor_axis), f"{tensor.name}_rf"
+    )
+    stage.loops = [other for other in stage.loops if other is loop or not other.is_reduction]
+    made.wish, made.aliases, stage.block_order = stage.wish, (f"{stage.name}_rf",), ()
+    # Each block has the kept loop as its first variable.
+    rank = len(tensor.visible)
+    at = factor_axis % (rank + 1)
+    made.block_order = (at, *(k for k in range(len(plan.state[plan.id_of(made)].logical)) if k != at))
+    stage.block_order = (rank, *range(rank))
+    plan.disturbed.append(stage)
+    return made
+
+
+def decompose_reduction(plan: Plan, stage: Stage, loop: Loop) -> Stage:
+    """A reduction starts just outside its outermost reduction loop in any case, so this only makes a block."""
+    around = nest(plan, stage)
+    if loop not in around or not any(own.is_reduction for own in stage.loops):
+        raise refusal(
+            "bad-argument", f"Cannot decompose {stage.name} there: it needs a reduction inside the loop."
+        )
+    at = around.index(loop)
+    if any(outer.is_reduction for outer in around[:at] if outer in stage.loops):
+        raise refusal("bad-argument", f"Cannot decompose {stage.name} inside one of its reduction loops.")
+    copies = [plan.idle_loop(own.name, own.length) for own in around[at:] if not own.is_reduction]
+    made = Stage(len(plan.stages), f"{stage.name}_init", None, copies, [], [])
+    if at:
+        made.wish = Wish(plan.present_line, owners(plan, around[at - 1])[0].number, around[at - 1])
+    plan.stages.append(made)
+    stage.aliases, stage.reads_itself = (*stage.aliases, f"{stage.name}_update"), True
+    plan.remark(
+        "A reduction is started just outside its outermost reduction loop, wherever it is decomposed."
+    )
+    return made

@@ -1,0 +1,235 @@
+"""Makes a tensor of each store. A buffer that is written again becomes another tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.ir.diagnostics import Error
+from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
+from workbench.ir.scalars import COMPARISONS, Call, Expr, Var, all_of, call, cast, find, rewrite, substitute
+from workbench.ir.simplify import simplify
+from workbench.repro.cpp.values import out_of_scope, unread
+from workbench.repro.tvm.script.digits import Piece
+from workbench.repro.tvm.script.forms import Form, Restating
+from workbench.repro.tvm.script.hazards import counters, in_loops, reads_of, require_in_order, scratch_loops
+from workbench.repro.tvm.script.stores import Buffer, For, Function, Store
+from workbench.repro.tvm.te import COMBINERS, REDUCERS, label
+from workbench.repro.tvm.tensors import Tensor, computed, index_loops, is_identity
+from workbench.repro.tvm.values import Read, Value, apply, constant
+
+
+@dataclass(frozen=True)
+class Made:
+    """`indices` are those of the tensor's root axes, in terms of the store's loops."""
+
+    tensor: Tensor
+    store: Store
+    indices: tuple[Expr, ...]
+    block_order: tuple[int, ...]
+
+
+class Staging:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.made: dict[Tensor, Made] = {}
+        self.remarks = list(function.remarks)
+        self.stopped = function.stopped
+        self._scratch = scratch_loops(function)
+        self._stores = [self._widened(store) for store in function.stores]
+        self._readers: dict[tuple[Buffer, int], set[Store]] = {}
+        for store in self._stores:
+            for read in reads_of(store):
+                self._readers.setdefault((read.source, read.version), set()).add(store)
+        self._versions: dict[Buffer, list[Tensor | None]] = {}
+        self._written: dict[Buffer, list[Store]] = {}
+        self._reducing: dict[Store, set[For]] = {}
+        self.inputs = {
+            x: self._input(x) for x in function.parameters if isinstance(x, Buffer) and self._is_input(x)
+        }
+        self._single = {store.buffer for store in self._stores if self._is_defined_once(store.buffer)}
+        for store in self._stores:
+            try:
+                self._add(store)
+            except Error as error:
+                self.stopped = replace(error.diagnostic, line=store.line)
+                break
+
+    @property
+    def arguments(self) -> list[Tensor | Value]:
+        found: list[Tensor | Value | None] = []
+        for each in self.function.parameters:
+            found += [each] if isinstance(each, Value) else [self.inputs.get(each), self._latest(each)]
+        return [x for x in dict.fromkeys(found) if isinstance(x, Tensor | Value)]
+
+    def _latest(self, buffer: Buffer) -> Tensor | None:
+        return self._versions.get(buffer, [None])[-1]
+
+    def _is_input(self, buffer: Buffer) -> bool:
+        return (buffer, 0) in self._readers or (not buffer.stores and not self.function.stopped)
+
+    def _input(self, buffer: Buffer) -> Tensor:
+        if buffer.stores:
+            reason = (
+                f"{buffer.name} is changed in place. Here it is an input, {buffer.name}_in, and an output."
+            )
+            self.remarks.append((buffer.stores[0].line, reason))
+        made = Tensor(buffer.name + "_in" * bool(buffer.stores), buffer.sizes, buffer.dtype, buffer.line)
+        self._versions[buffer] = [made]
+        return made
+
+    def _is_defined_once(self, buffer: Buffer) -> bool:
+        """By one store, or by the start of a reduction and its update."""
+        stores = [store for store in self._stores if store.buffer is buffer]
+        is_reduction = len(stores) == 2 and self._readers.get((buffer, 1)) == {stores[1]}
+        return (buffer, 0) not in self._readers and (len(stores) == 1 or is_reduction)
+
+    def _widened(self, store: Store) -> Store:
+        def extra(buffer: Buffer) -> tuple[Var, ...]:
+            return tuple(loop.var for loop in self._scratch.get(buffer, ()))
+
+        def widen(expr: Expr) -> Expr:
+            return rewrite(
+                expr, lambda x: replace(x, indices=extra(x.source) + x.indices) if isinstance(x, Read) else x
+            )
+
+        indices, conditions = (
+            extra(store.buffer) + tuple(map(widen, store.indices)),
+            map(widen, store.conditions),
+        )
+        return replace(store, indices=indices, value=widen(store.value), conditions=tuple(conditions))
+
+    def _add(self, store: Store) -> None:
+        buffer = store.buffer
+        if find(Read, *store.indices):
+            raise out_of_scope("scatter: a store at an index that comes from data")
+        sizes = (*(loop.length for loop in self._scratch.get(buffer, ())), *buffer.sizes)
+        positions = [self.function.counter("p", size) for size in sizes]
+        own, earlier = self._own_read(store), self._written.setdefault(buffer, [])
+        resets = [other for other in earlier if self._own_read(other) is None][-1:]
+        repeats = [loop for loop in store.loops if not any(loop in other.loops for other in resets)]
+        pieces = [Piece(*parts) for parts in zip(store.indices, positions, sizes, strict=True)]
+        is_exact = buffer.is_parameter or buffer not in self._single
+        form = Restating(self.function, store, pieces, repeats if own else None, is_exact).form()
+        moving = counters(*form.reduced.values())
+        self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
+        require_in_order(store, self._reducing, self._single)
+        if form.overruns:
+            self.remarks.append(
+                (store.line, f"The loops run past the end of {buffer.name}. Here they are guarded.")
+            )
+        formula = self._formula(store, form, positions, own)
+        name = store.block.name if store.block and store.block.name else buffer.name
+        axes = index_loops(sizes)
+        tensor = computed(name, axes, Value(formula, buffer.dtype), store.line)
+        earlier.append(store)
+        is_last = len(earlier) == len(buffer.stores)
+        tensor.variable = label(buffer.name if is_last else f"{buffer.name}_{len(earlier)}", "buffer")
+        self._versions.setdefault(buffer, [None]).append(tensor)
+        indices = (*(in_loops(store, index) for index in store.indices), *form.reduced.values())
+        self.made[tensor] = Made(tensor, store, indices, form.block_order)
+
+    def _own_read(self, store: Store) -> Read | None:
+        """The read of the element that is being written."""
+        reads = [read for read in reads_of(store) if read.source is store.buffer]
+        for read in reads:
+            if list(map(simplify, read.indices)) != list(map(simplify, store.indices)):
+                raise out_of_scope(f"scans: {store.buffer.name} is computed from its own other elements")
+        return reads[0] if reads else None
+
+    def _formula(self, store: Store, form: Form, positions: list[Var], own: Read | None) -> Expr:
+        lengths = self.function.lengths
+        over = {
+            var: ReduceIndex(var.name.partition("#")[0], constant(0).expr, lengths[var], at)
+            for at, var in enumerate(form.reduced)
+        }
+        places: dict[Var, Expr] = {var: Position(at) for at, var in enumerate(positions)} | over
+
+        def restated(expr: Expr) -> Expr:
+            moved = substitute(expr, form.known)
+            return substitute(rewrite(moved, self._resolved if form.is_of_block else self._tidied), places)
+
+        mask = restated(all_of(form.masks))
+        if own is None or not over:
+            value = restated(store.value)
+            return call("where", mask, value, self._before(store, len(positions))) if form.masks else value
+        reducer, term = _accumulation(store, own)
+        total = Reduce(reducer, restated(term), tuple(over.values()))
+        total = total.where(mask) if form.masks else total
+        start, dtype = self._before(store, len(positions), is_read=True), store.buffer.dtype
+        if is_identity(reducer, start):
+            return cast(total, dtype)
+        return apply(COMBINERS[reducer], Value(start, dtype), Value(total, total.dtype)).astype(dtype).stored
+
+    def _resolved(self, part: Expr) -> Expr:
+        if not isinstance(part, Read):
+            return part
+        tensor = self._versions.get(part.source, [None])[part.version]
+        if tensor is None:
+            raise unread(f"{part.source.name} is read here before anything is stored in it.")
+        return Read(tensor, part.indices, part.dtype)
+
+    def _tidied(self, part: Expr) -> Expr:
+        if isinstance(part, Read):
+            return self._resolved(part.with_children(tuple(map(simplify, part.indices))))
+        is_test = isinstance(part, Call) and part.function in COMPARISONS and not find(Read, part)
+        return simplify(part) if is_test else part
+
+    def _before(self, store: Store, rank: int, is_read: bool = False) -> Expr:
+        """What the element held. A plain formula that nothing else reads is taken over, and is no stage."""
+        buffer, latest = store.buffer, self._latest(store.buffer)
+        if latest is None and is_read:
+            raise unread(f"{buffer.name} is read here before anything is stored in it.")
+        if latest is None:
+            if len(buffer.stores) == 1:
+                self.remarks.append((store.line, f"Any element of {buffer.name} that is never written is 0."))
+            return constant(0, buffer.dtype).stored
+        version = len(self._versions[buffer]) - 1
+        if (
+            latest.formula is None
+            or latest.reduce_axis
+            or self._readers.get((buffer, version), {store}) != {store}
+        ):
+            return Read(latest, tuple(map(Position, range(rank))), buffer.dtype)
+        return latest.formula
+
+
+def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:
+    """The reducer and the term of `C = C + term`, in the type in which the buffer's values are computed."""
+    value, dtype = _uncast(store.value), store.buffer.dtype
+    function = {"sub": "add"}.get(name := getattr(value, "function", ""), name)
+    is_narrowed = value.dtype is not dtype.arithmetic and not (
+        function == "add" and value.dtype.is_float == dtype.is_float
+    )
+    is_bitwise = function in ("and", "or") and dtype.is_integer
+    terms, pending = [], [value]
+    while pending:
+        part = pending.pop()
+        inner = _uncast(part) if dtype.is_half else part
+        if isinstance(inner, Call) and inner.function in (function, name) and own in find(Read, inner):
+            a, b = inner.args
+            pending += [-b if inner.function == "sub" else b, a]
+        else:
+            terms.append(part)
+    others = [cast(term, dtype.arithmetic) for term in terms if _uncast(term) != own]
+    if (
+        function not in REDUCERS
+        or is_narrowed
+        or is_bitwise
+        or len(terms) != len(others) + 1
+        or own in find(Read, *others)
+    ):
+        raise out_of_scope("a reduction other than a sum, a product, a maximum or a minimum, such as argmax")
+    total = others[0]
+    for term in others[1:]:
+        total = call(function, total, term)
+    return REDUCERS[function], total
+
+
+def _uncast(expr: Expr) -> Expr:
+    while (
+        isinstance(expr, Call)
+        and expr.function == "cast"
+        and expr.dtype.is_float == expr.args[0].dtype.is_float
+    ):
+        expr = expr.args[0]
+    return expr

@@ -1,0 +1,272 @@
+"""What Python's statements mean inside a `prim_func`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from workbench.ir.diagnostics import Error
+from workbench.ir.scalars import call
+from workbench.repro.cpp.syntax import excerpt
+from workbench.repro.cpp.values import Unknown, out_of_scope, unread
+from workbench.repro.python.binding import name_of
+from workbench.repro.python.parsing import Statement
+from workbench.repro.python.statements import Jump
+from workbench.repro.python.values import Class, Function, Scope, last_name
+from workbench.repro.tvm.calls import Calls
+from workbench.repro.tvm.script import stores
+from workbench.repro.tvm.script.following import Body, Handle, Loops, Opening, Place
+from workbench.repro.tvm.script.nests import plan_of
+from workbench.repro.tvm.script.stores import Buffer
+from workbench.repro.tvm.tir import Module
+from workbench.repro.tvm.values import (
+    Nameless,
+    Value,
+    apply,
+    constant,
+    dtype_of,
+    mistaken,
+    plain,
+    select,
+    value_of,
+)
+
+_SCRIPT = ("prim_func", "ir_module", "tir", "script")
+
+
+class Script(Calls):
+    def decorated(self, statement: Statement, made: Function | Class) -> Any:
+        paths = [self.evaluate(x.func if isinstance(x, ast.Call) else x) for x in statement.decorators]
+        if any("hybrid" in (getattr(path, "name", None) or "") for path in paths):
+            made.was_called = True
+            return self.failed(out_of_scope("hybrid script"))
+        if isinstance(made, Function) and "template" in map(last_name, paths):
+            names = [
+                x.value for d in statement.decorators for x in ast.walk(d) if isinstance(x, ast.Constant)
+            ]
+            self.templates |= dict.fromkeys(names, made)
+        if not any(last_name(path) in _SCRIPT for path in paths):
+            return made
+        if isinstance(made, Function):
+            return self._prim_func(statement, made)
+        made.was_called = True
+        members = {
+            name: self._prim_func(x.source, x) if _is_bare(x) else x for name, x in made.members.items()
+        }
+        return Module({name: x.functions["main"] for name, x in members.items() if isinstance(x, Module)})
+
+    def _prim_func(self, statement: Statement, made: Function) -> Module:
+        made.was_called = True
+        function = stores.Function(getattr(statement.node, "name", "main"), (*self.site[:-1], statement.line))
+        before = self.scope, self.doubt, self.body, len(self.stack), len(self.loops)
+        self.scope, self.doubt, self.body = Scope(made.scope), None, Body(self, function)
+        self.own_scope = self.scope
+        self.stack.append(statement)
+        self.at(statement)
+        self.own_depth = len(self.stack)
+        try:
+            for parameter in made.parameters.args:
+                self._parameter(self.body, parameter)
+            with suppress(Jump):
+                self.follow(made.body)
+            if any(isinstance(x, Handle) for x in function.parameters):
+                raise unread("A parameter is a handle that no match_buffer gives a shape.")
+        except Error as error:
+            function.stopped = self.cause(error)
+        function.parameters = [x for x in function.parameters if not isinstance(x, Handle)]
+        self.scope, self.doubt, self.body, depth, loops = before
+        del self.stack[depth:], self.loops[loops:]
+        return self.module(
+            function.site,
+            partial(plan_of, self, function),
+            f"the TVMScript function {function.name}",
+            function.is_lowered,
+        )
+
+    def _parameter(self, body: Body, parameter: ast.arg) -> None:
+        kind = self.evaluate(parameter.annotation) if parameter.annotation else None
+        kind = getattr(kind, "name", kind) if not isinstance(kind, Buffer) else kind
+        name = kind.rpartition(".")[2] if isinstance(kind, str) else "handle"
+        made: Any = kind
+        if isinstance(kind, Buffer):
+            made = replace(kind, is_parameter=True, name=parameter.arg, stores=[])
+        elif name in ("handle", "Ptr"):
+            made = Handle(len(body.function.parameters))
+        else:
+            made = body.declared(parameter.arg, self.symbol(parameter.arg, dtype_of(name)))
+        body.function.parameters.append(made)
+        self.scope.names[parameter.arg] = made
+
+    @contextmanager
+    def _inside(self, body: Body) -> Iterator[None]:
+        outer, self.scope = self.scope, Scope(self.scope)
+        with body.inside():
+            yield
+        self.scope = outer
+
+    def statement(self, statement: Statement) -> None:
+        body, node = self.body, statement.node
+        if body is None or isinstance(node, ast.Pass | ast.FunctionDef):
+            super().statement(statement)
+        elif isinstance(node, ast.For):
+            with self._inside(body):
+                self._enter_loops(body, node.target, self.evaluate(node.iter))
+                self.follow(statement.body)
+        elif isinstance(node, ast.With):
+            with self._inside(body):
+                for item in node.items:
+                    value = self._entered(self.evaluate(item.context_expr))
+                    if item.optional_vars:
+                        self.assign(item.optional_vars, value)
+                self.follow(statement.body)
+        elif isinstance(node, ast.If):
+            with body.inside():
+                self._branches(body, [statement, *statement.clauses])
+        elif isinstance(node, ast.Expr):
+            if (value := self._entered(self.evaluate(node.value))) is ...:
+                raise unread("The text leaves something out here.")
+            if isinstance(value, Unknown):
+                raise mistaken(value, "done")
+        elif isinstance(node, ast.Assert):
+            self.note("It is checked when the function is called.")
+        elif isinstance(node, ast.Return) and self._is_own() and body.place != Place():
+            raise out_of_scope("a return from inside a loop or a branch")
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return | None):
+            self._require_fresh(node)
+            super().statement(statement)
+        else:
+            raise out_of_scope(f"`{excerpt(statement.text, 40)}` in TVMScript")
+
+    def _is_own(self) -> bool:
+        """Whether the present statement is the `prim_func`'s, and not a helper's."""
+        return len(self.stack) == self.own_depth
+
+    def _require_fresh(self, node: ast.stmt | None) -> None:
+        """A name that holds a number is a constant: only a buffer can carry one from trip to trip."""
+        targets = getattr(node, "targets", [getattr(node, "target", None)])
+        is_axis = isinstance(node, ast.Assign) and "axis" in ast.dump(getattr(node.value, "func", ast.Pass()))
+        for name in (target.id for target in targets if isinstance(target, ast.Name) and not is_axis):
+            scope: Scope | None = self.scope
+            while scope and scope is not self.own_scope and name not in scope.names:
+                scope = scope.parent
+            if scope and scope is not self.scope and isinstance(scope.names.get(name), Value | int | float):
+                raise out_of_scope(f"a scalar that a loop or a branch changes, as {name} is here")
+
+    def _entered(self, value: Any) -> Any:
+        return value.enter() if isinstance(value, Opening) else value
+
+    def _enter_loops(self, body: Body, target: ast.expr, over: Any) -> None:
+        if not isinstance(over, Loops):
+            raise mistaken(over, "the range of the loop")
+        parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target] * len(over.ranges)
+        names = [name_of(part) or "i" for part in parts] + ["i"] * len(over.ranges)
+        values = [
+            body.enter_loop(name, *ends, over.how) for name, ends in zip(names, over.ranges, strict=False)
+        ]
+        self.assign(target, values[0] if len(values) == 1 and isinstance(target, ast.Name) else values)
+
+    def _branches(self, body: Body, clauses: Sequence[Statement]) -> None:
+        for clause in clauses:
+            self.at(clause)
+            is_tested = clause.clause != "else" and isinstance(clause.node, ast.If)
+            test = value_of(self.evaluate(clause.node.test) if is_tested else True).astype("bool")  # type: ignore[union-attr]
+            if plain(test) is False:
+                continue
+            with self._inside(body):
+                body.require(test.expr)
+                self.follow(clause.body)
+            if plain(test) is True:
+                return
+            body.require(_negated(test))
+
+    def evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.BoolOp() if self.body:
+                first, *others = (value_of(self.evaluate(part)).astype("bool") for part in node.values)
+                for other in others:
+                    first = apply("and" if isinstance(node.op, ast.And) else "or", first, other)
+                return first
+            case ast.UnaryOp(op=ast.Not()) if self.body:
+                operand = self.evaluate(node.operand)
+                return (
+                    not operand
+                    if isinstance(operand, int)
+                    else apply("not", value_of(operand).astype("bool"))
+                )
+            case ast.IfExp() if self.body:
+                if isinstance(test := plain(self.evaluate(node.test)), int):
+                    return self.evaluate(node.body if test else node.orelse)
+                return select(test, self.evaluate(node.body), self.evaluate(node.orelse))
+        return super().evaluate(node)
+
+    def operate(self, op: ast.AST, *operands: Any) -> Any:
+        """In TVMScript a bare number takes the type of what is beside it."""
+        like = next((x.dtype for x in operands if isinstance(x, Value)), None)
+        if self.body and like and like.value != "bool":
+            kinds = int | float if like.is_float else int
+            operands = tuple(
+                constant(x, like) if isinstance(x, kinds) and abs(x) < 2**31 else x
+                for x in operands  # type: ignore[arg-type]
+            )
+        return super().operate(op, *operands)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if self.body and isinstance(target, ast.Name):
+            value = self._entered(value)
+            if isinstance(value, Buffer) and not value.data.name:
+                value.data.name = target.id
+            if isinstance(value, Buffer):
+                value.name = value.name or target.id
+        if isinstance(value, Nameless) and isinstance(target, ast.Name):
+            made = self.symbol(target.id, value.dtype)
+            value = self.body.declared(target.id, made) if self.body else made
+        super().assign(target, value)
+
+    def set_item(self, held: Any, key: Any, value: Any) -> None:
+        if self.body is None:
+            super().set_item(held, key, value)
+        elif isinstance(held, Buffer):
+            self.require_certain()
+            self.guarded(self.body.store, held, key, value)
+        else:
+            raise mistaken(held, "the buffer")
+
+    def is_needed(self, statement: Statement, text: str, is_code: bool) -> bool:
+        return self.body is not None
+
+    def item(self, owner: Any, key: Any) -> Any:
+        if last_name(owner) == "Buffer":
+            return self.call_named(
+                owner.name, list(key) if isinstance(key, tuple) and _has_shape(key) else [key], {}
+            )
+        return super().item(owner, key)
+
+    def call(self, node: ast.Call) -> Any:
+        """The regions that a block lists are inferred again. Only the order of its reads counts."""
+        name = getattr(node.func, "attr", "")
+        if self.body is None or name not in ("reads", "writes"):
+            return super().call(node)
+        first = next((x for x in ast.walk(node) if isinstance(x, ast.Subscript)), None)
+        if name == "reads" and first and self.body.place.blocks:
+            self.body.place.blocks[-1].first_read = self.evaluate(first.value)
+        return None
+
+
+def _has_shape(key: tuple[Any, ...]) -> bool:
+    return isinstance(key[0], tuple | list) or (len(key) == 2 and not isinstance(key[1], int | Value))
+
+
+def _is_bare(member: Any) -> bool:
+    """The oldest modules do not mark their functions."""
+    return isinstance(member, Function) and not member.source.decorators
+
+
+def _negated(test: Value) -> Any:
+    function, sides = getattr(test.expr, "function", ""), test.expr.children
+    if function in ("lt", "le") and not sides[0].dtype.is_float:
+        return call("le" if function == "lt" else "lt", *sides[::-1])
+    return call("not", test.expr)

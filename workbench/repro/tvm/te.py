@@ -1,0 +1,160 @@
+"""The functions that make tensor expressions, under `tvm` or `te`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from workbench.ir.dtypes import DType
+from workbench.ir.extents import fold, is_extent
+from workbench.ir.ops import Reducer
+from workbench.ir.scalars import Call, Symbol
+from workbench.ir.simplify import simplify
+from workbench.repro.cpp.values import Unknown, out_of_scope
+from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.tensors import (
+    Loop,
+    Tensor,
+    computed,
+    index_loops,
+    is_identity,
+    listed,
+    reduce_loop,
+    reduction,
+    sizes_of,
+)
+from workbench.repro.tvm.values import Native, Value, apply, dtype_of, index_of, mistaken, value_of
+
+COMBINERS = {Reducer.SUM: "add", Reducer.PROD: "mul", Reducer.MAX: "max", Reducer.MIN: "min"}
+REDUCERS = {name: reducer for reducer, name in COMBINERS.items()} | {"or": Reducer.MAX, "and": Reducer.MIN}
+
+
+@dataclass(eq=False, kw_only=True)
+class Thread(Value):
+    """What `thread_axis` gives."""
+
+    tag: str
+
+
+def label(name: Any, otherwise: str) -> str:
+    return re.sub(r"\W", "_", name[:80]) if isinstance(name, str) and name.strip() else otherwise
+
+
+def shape_of(context: Context, shape: Any) -> Any:
+    return sizes_of(
+        [context.size(size) for size in listed(shape)] if not isinstance(shape, Unknown) else shape
+    )
+
+
+def placeholder(context: Context, shape: Any, dtype: Any = None, name: Any = None) -> Tensor:
+    if isinstance(dtype, Unknown) and (dtype.name or "").isidentifier():
+        context.assume(f"The text does not define {dtype.name}, so it is taken as float32.")
+        dtype = None
+    sizes = shape_of(context, shape)
+    made = Tensor(label(name, "placeholder"), sizes, dtype_of(dtype or "float32"), context.line)
+    context.tensors.append(made)
+    return made
+
+
+def stage(context: Context, name: str, axes: Sequence[Loop], value: Any) -> Tensor:
+    made = computed(name, axes, value_of(value), context.line, context.reduce_axes)
+    context.spend(value_of(value).size // 4)
+    context.tensors.append(made)
+    return made
+
+
+def compute(
+    context: Context,
+    shape: Any,
+    fcompute: Any,
+    name: Any = None,
+    tag: Any = "",
+    attrs: Any = None,
+    varargs_names: Any = None,
+) -> Tensor | tuple[Tensor, ...]:
+    sizes = shape_of(context, shape)
+    axes = index_loops(sizes, context.parameter_names(fcompute, len(sizes)))
+    result = context.apply(fcompute, list(axes), {})
+    if not isinstance(result, list | tuple) or len(result) == 1:
+        made = stage(context, label(name, "compute"), axes, listed(result)[0])
+        made.tag = tag if isinstance(tag, str) else ""
+        return made
+    context.assume("Each result is a stage of its own, and the schedule of their operation is the first's.")
+    several = [stage(context, f"{label(name, 'compute')}_v{at}", axes, x) for at, x in enumerate(result)]
+    for made in several:
+        made.outputs = several
+    return tuple(several)
+
+
+def var(context: Context, name: Any = "tindex", dtype: Any = "int32", span: Any = None) -> Value:
+    return context.symbol(label(name, "size"), dtype_of(dtype))
+
+
+def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = "", span: Any = None) -> Loop:
+    if not isinstance(dom, list | tuple) or len(dom) != 2:
+        raise mistaken(dom, "the range of a reduce_axis, as (start, stop),")
+    start, stop = (index_of(context.size(end), "the range") for end in dom)
+    length = fold("sub", stop, start)
+    if not is_extent(length):
+        length = simplify(length)
+    if not is_extent(length):
+        raise out_of_scope("a reduction whose length depends on an index or on data")
+    made = reduce_loop(label(name, "rv"), start, length)
+    context.reduce_axes.append(made)
+    return made
+
+
+def thread_axis(context: Context, dom: Any = None, tag: Any = "", name: Any = "", span: Any = None) -> Thread:
+    tag = dom if isinstance(dom, str) else tag
+    if not isinstance(tag, str):
+        raise mistaken(tag, "the name of the thread")
+    return Thread(Symbol(tag), tag=tag)
+
+
+def reduce(
+    reducer: Reducer, expr: Any, axis: Any, *others: Any, where: Any = None, init: Any = None
+) -> Value:
+    """`te.max(a, k)` reduces if `k` is a reduce axis, and is otherwise the greater of the two."""
+    if not (isinstance(axis, list | tuple) or (isinstance(axis, Loop) and axis.is_reduction)):
+        result = value_of(expr)
+        for operand in (axis, *others):
+            result = apply(COMBINERS[reducer], result, operand)
+        return result
+    if isinstance(expr, list | tuple):
+        raise out_of_scope("reductions of several values at once, such as argmax")
+    where, init = (*others, *(where, init)[len(others) :])
+    result = reduction(reducer, expr, axis, where)
+    return result if init is None else apply(COMBINERS[reducer], value_of(init).astype(result.dtype), result)
+
+
+def comm_reducer(context: Context, fcombine: Any, fidentity: Any, name: Any = None) -> Native:
+    def custom(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Value:
+        if isinstance(expr, list | tuple):
+            raise out_of_scope("reductions of several values at once, such as argmax")
+        dtype = value_of(expr).dtype
+        sides = [Value(Symbol(side, dtype.arithmetic), dtype.arithmetic) for side in "ab"]
+        both = value_of(context.apply(fcombine, list(sides), {})).expr
+        if not (
+            isinstance(both, Call) and both.function in REDUCERS and {*both.args} == {x.expr for x in sides}
+        ):
+            raise out_of_scope("reducers other than a sum, a product, a maximum or a minimum")
+        if both.function in ("and", "or") and dtype is not DType.BOOL:
+            raise out_of_scope("bitwise reducers")
+        start = value_of(context.apply(fidentity, [dtype.value], {})).astype(dtype)
+        if init is None and not is_identity(REDUCERS[both.function], start.stored):
+            init = start
+        return reduce(REDUCERS[both.function], expr, listed(axis), where=where, init=init)
+
+    return Native(custom, "a reducer")
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (placeholder, compute, var, reduce_axis, thread_axis, comm_reducer)},
+    **dict.fromkeys(("size_var", "Var", "SizeVar"), var),
+}
+REDUCTIONS: dict[str, Callable[..., Any]] = {
+    reducer.value: partial(reduce, reducer) for reducer in (Reducer.SUM, Reducer.MAX, Reducer.MIN)
+}
