@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from workbench.draw.factors import short_extent
 from workbench.draw.formulas import body
 from workbench.draw.notes import Note
 from workbench.draw.reads import indexed_loads
@@ -22,9 +23,9 @@ def axis_name(axis: IterDomain) -> str:
     return axis.name + ("rf" if axis.is_rfactor else "")
 
 
-def axis_extent(axis: IterDomain) -> str:
+def axis_extent(state: State, axis: IterDomain) -> str:
     """`ex` marks an expanded broadcast, as in nvFuser."""
-    return format_extent(axis.extent) + (f" ex {format_extent(axis.expanded)}" if axis.expanded else "")
+    return short_extent(state, axis.extent) + (f" ex {format_extent(axis.expanded)}" if axis.expanded else "")
 
 
 def axis_origin(tensor: Tensor, axis: IterDomain) -> str:

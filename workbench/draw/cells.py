@@ -69,7 +69,7 @@ class Cells:
         return ", ".join(f"{state.axes[axis].name} of {state[state.owners[axis]].name}" for axis in axes)
 
     def of(self, tensor: Tensor, axis: IterDomain) -> Cell:
-        name, extent = captions.axis_name(axis), captions.axis_extent(axis)
+        name, extent = captions.axis_name(axis), captions.axis_extent(self.state, axis)
         group, ends = self.colours.graph.group(axis.id), self._ends.get(axis.id, [])
         lines = [f"{name}{{{extent}}}, in set #{group}", captions.axis_origin(tensor, axis)]
         if axis.id in self._regions:

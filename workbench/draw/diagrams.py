@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 
 from workbench.draw.captions import tail_text
 from workbench.draw.cells import Cell, Cells
+from workbench.draw.factors import short_extent
 from workbench.draw.notes import Note
 from workbench.draw.style import shortened
 from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize, Split, Tail, Transform
 from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_extent
+from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
@@ -66,7 +68,7 @@ def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
     links: list[Link] = []
     for transform in tensor.transforms:
         links += _links(len(vertices), transform, place)
-        vertices.append(Vertex(len(vertices), None, _transform_text(transform)))
+        vertices.append(Vertex(len(vertices), None, _transform_text(cells.state, transform)))
     return Diagram(tuple(vertices), tuple(links))
 
 
@@ -84,7 +86,7 @@ def sets_of(tensors: Sequence[Tensor], cells: Cells) -> Diagram:
     links: list[Link] = []
     for transform in transforms.values():
         id_ = -1 - transform.outputs[0]
-        vertices.append(Vertex(id_, None, _transform_text(transform)))
+        vertices.append(Vertex(id_, None, _transform_text(cells.state, transform)))
         links += _links(id_, transform, group)
     links += [
         Link(group[broadcast], group[axis], "concretised")
@@ -131,11 +133,11 @@ def _links(id_: int, transform: Transform, vertex: dict[AxisId, int]) -> list[Li
     ]
 
 
-def _transform_text(transform: Transform) -> str:
+def _transform_text(state: State, transform: Transform) -> str:
     if isinstance(transform, Split):
         how = "by" if transform.factor_is_inner else "into"
         tail = "" if transform.tail is Tail.GUARD else f", {tail_text(transform)}"
-        return shortened(f"split {how} {format_extent(transform.factor)}", 28) + tail
+        return shortened(f"split {how} {short_extent(state, transform.factor)}", 28) + tail
     if isinstance(transform, Resize):
         return shortened(f"resize {format_extent(transform.left)}, {format_extent(transform.right)}", 28)
     return "merge"

@@ -34,7 +34,7 @@ class Orders:
     def notes(self, tensor: Tensor) -> Iterator[Note]:
         choice = tensor.order_choice
         if tensor.allocation not in (None, tensor.logical) or (choice and len(tensor.visible) > 1):
-            yield Note(f"in memory: {_names(tensor, tensor.allocation or tensor.logical)}")
+            yield Note(f"in memory: {_names(tensor, tensor.allocation or tensor.logical)}", "ink")
         if tensor.needed_order and set(tensor.needed_order) <= tensor.axes.keys():
             yield Note(f"needs in memory: {_names(tensor, tensor.needed_order)}", "order")
         if choice:
@@ -46,7 +46,7 @@ class Orders:
 
 
 def _names(tensor: Tensor, axes: Sequence[AxisId]) -> str:
-    return ", ".join(axis.name for axis in tensor.domain(axes))
+    return ", ".join(axis.name for axis in tensor.domain(axes) if not axis.is_reduction)
 
 
 def _between(state: State, source: TensorId, target: TensorId) -> list[tuple[TensorId, TensorId]]:

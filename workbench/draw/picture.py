@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from workbench.draw import shapes, style, tags
 from workbench.draw.cards import DrawnCard, draw_card
+from workbench.draw.diagrams import Link
 from workbench.draw.layout import lay_out
 from workbench.draw.legend import SWATCH_WIDTH, legend_of
 from workbench.draw.notes import Note
@@ -50,7 +51,7 @@ def picture_of(scene: Scene) -> Picture:
         tuple((flow.source, flow.target) for flow in flows),
         "sets" if scene.sets else "tensors",
         tuple(((flow.source, flow.target), tags.label_size(flow)) for flow in flows if flow.label),
-        tuple((frame.tensors, tags.heading_size(frame)) for frame in scene.frames),
+        tuple((frame.tensors, tags.heading_room(frame)) for frame in scene.frames),
     )
     cards = {tensor: PlacedCard(*layout.corners[tensor], card) for tensor, card in drawn.items()}
     ports = {tensor: card.ports for tensor, card in cards.items()}
@@ -60,11 +61,8 @@ def picture_of(scene: Scene) -> Picture:
     lines, frames = curves | arcs, list(zip(scene.frames, layout.frames, strict=True))
     parts = [
         *(shapes.kernel_box(*box, 12) for _, box in frames),
-        *(shapes.order_path(points) for link, points in lines.items() if link.carries_order),
-        *(
-            shapes.arrow(points, link.kind, f' data-from="{link.source}" data-to="{link.target}"')
-            for link, points in lines.items()
-        ),
+        *(shapes.order_path(points, _ends(link)) for link, points in lines.items() if link.carries_order),
+        *(shapes.arrow(points, link.kind, _ends(link)) for link, points in lines.items()),
         *(tags.label_svg(x, at, lines[x]) for x in flows if (at := layout.labels.get((x.source, x.target)))),
         *(
             tags.heading_svg(frame, box, (points for x, points in lines.items() if x.target in frame.tensors))
@@ -73,6 +71,10 @@ def picture_of(scene: Scene) -> Picture:
     ]
     width = max([layout.width, *(x for points in arcs.values() for x, _ in points)])
     return Picture(math.ceil(width), math.ceil(layout.height), cards, "".join(parts))
+
+
+def _ends(link: Link) -> str:
+    return f' data-from="{link.source}" data-to="{link.target}"'
 
 
 def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:

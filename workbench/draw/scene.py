@@ -11,6 +11,7 @@ from workbench.draw import captions
 from workbench.draw.cells import Cell, Cells
 from workbench.draw.colouring import colouring
 from workbench.draw.diagrams import Diagram, Link, history_of, sets_of
+from workbench.draw.factors import factor_sentences
 from workbench.draw.figures import sizes_sentence
 from workbench.draw.formulas import broken, equation
 from workbench.draw.grid import Grid, grid_of
@@ -80,7 +81,7 @@ class Scene:
     sets: Diagram | None
     walk: Walk | None
     frames: tuple[Frame, ...] = ()
-    sizes: str = ""  # a sentence on the sizes at which the figures hold
+    sizes: str = ""  # what each named factor stands for, and the sizes at which the figures hold
     step: str = ""  # the last step, if it has a `reason`
     reason: str = ""
 
@@ -110,7 +111,7 @@ def scene_of(node: Node, mode: Mode, look: Look = _WHOLE) -> Scene:
     colours, marks = colouring(node, mode), walked.marks if walked else {}
     if look.view == "sets":
         sets = sets_of(tensors, Cells(state, colours, marks, {}))
-        return Scene(mode, (), (), (), warnings, sets, walked, step=step, reason=reason)
+        return Scene(mode, (), (), (), warnings, sets, walked, (), _sizes(state, False), step, reason)
     shown = {tensor.id for tensor in tensors}
     placements, orders, frames = Placements(state, shown), Orders(state), frames_of(state, shown)
     cells = Cells(state, colours, marks, placements.extents)
@@ -120,9 +121,13 @@ def scene_of(node: Node, mode: Mode, look: Look = _WHOLE) -> Scene:
     promoted = walked.promotions if walked else _promoted_loops(tensors, promotion)
     arcs = tuple(x for x in _promotion_links(state, promotion, promoted) if {x.source, x.target} <= shown)
     cards, flows = tuple(map(maker.card, tensors)), _flows(state, shown, orders)
-    needs_sizes = frames or has_figures(state) or any(flow.kind == "indirect" for flow in flows)
-    sizes, warnings = sizes_sentence(state) if needs_sizes else "", (*warnings, *placements.warnings)
+    sizes = _sizes(state, bool(frames) or has_figures(state) or any(x.kind == "indirect" for x in flows))
+    warnings += tuple(placements.warnings)
     return Scene(mode, cards, flows, arcs, warnings, None, walked, frames, sizes, step, reason)
+
+
+def _sizes(state: State, has_numbers: bool) -> str:
+    return " ".join([*factor_sentences(state), sizes_sentence(state) if has_numbers else ""]).strip()
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,7 @@ def search(state: State, mode: Mode, text: str) -> list[Hit]:
         Hit(tensor.id, axis.id)
         for tensor in state.order
         for axis in tensor.axes.values()
-        if name == axis.name or wanted in _words(axis, graph.group(axis.id))
+        if name == axis.name or wanted in _words(state, axis, graph.group(axis.id))
     ]
     hits += [
         Hit(tensor.id)
@@ -48,5 +48,6 @@ def search(state: State, mode: Mode, text: str) -> list[Hit]:
     return list(dict.fromkeys(hits))
 
 
-def _words(axis: IterDomain, group: int) -> list[str]:
-    return [word.casefold() for word in (f"#{group}", captions.axis_extent(axis), axis.parallel, axis.kind)]
+def _words(state: State, axis: IterDomain, group: int) -> list[str]:
+    words = f"#{group}", captions.axis_extent(state, axis), axis.parallel, axis.kind
+    return [word.casefold() for word in words]

@@ -74,10 +74,10 @@ def caret(x: float, y: float) -> str:
     return f'<path class="ink" fill="{style.INK}" d="M{x:g},{y:g}l4.5,8h-9z"/>'
 
 
-def order_path(points: Sequence[Point]) -> str:
+def order_path(points: Sequence[Point], attributes: str = "") -> str:
     """A band under an arrow."""
     look = f'fill="none" stroke="{style.ORDER}" stroke-opacity="0.35" stroke-width="9"'
-    return f'<path class="order-path" {look} d="{curve(points)}"/>'
+    return f'<path class="order-path" {look}{attributes} d="{curve(points)}"/>'
 
 
 def kernel_box(x: float, y: float, width: float, height: float, radius: float) -> str:

@@ -32,14 +32,20 @@ def label_svg(link: Link, corner: Point, curve: Sequence[Point]) -> str:
     return shapes.moved(left, top, box + _lines(link.label, _CLEARANCE + _PAD, 0))
 
 
-def heading_size(frame: Frame) -> Size:
+def heading_room(frame: Frame) -> Size:
+    """Enough to stand beside an arrow that enters in the middle."""
+    width, height = _heading_size(frame)
+    return 2 * width + _PAD, height
+
+
+def _heading_size(frame: Frame) -> Size:
     width = max([style.text_width(frame.title, _TITLE, True), *(note.width for note in frame.notes)])
     return math.ceil(width) + _PAD, _LINE * (1 + len(frame.notes)) + 2
 
 
 def heading_svg(frame: Frame, box: Box, curves: Iterable[Sequence[Point]]) -> str:
     """Along the top of the frame, as far left as it is clear of these arrows."""
-    (left, top, room, _), (width, height) = box, heading_size(frame)
+    (left, top, room, _), (width, height) = box, _heading_size(frame)
     points = (point for curve in curves for point in shapes.along(curve, 32))
     crossings = [x for x, y in points if top <= y <= top + height + _PAD]
     last = left + room - width - _PAD

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workbench.analysis.promotion import Promotion
+from workbench.draw.factors import short_extent
 from workbench.draw.look import RESULT
 from workbench.draw.style import shortened, text_width
 from workbench.ir.axes import AxisId
 from workbench.ir.diagnostics import plural
-from workbench.ir.printing import format_extent
 from workbench.ir.state import State
 
 _RULES = (
@@ -43,7 +43,7 @@ class Walk:
 def target_text(state: State, promotion: Promotion, target: AxisId) -> str:
     # An axis that promotion had to make is on no card, so its name would lead nowhere.
     name = promotion.axes[target].name if target in state.owners else "new"
-    return f"→ {name} {shortened(format_extent(promotion.axes[target].extent), 28)}"
+    return f"→ {name} {shortened(short_extent(state, promotion.axes[target].extent), 28)}"
 
 
 def walk(state: State, promotion: Promotion | None, number: int) -> Walk:
