@@ -24,6 +24,7 @@ class Inlined:
     into: tuple[str, ...]
     elements: int
     evaluations: int
+    is_copy: bool  # it only moves elements
 
     @property
     def recomputation(self) -> float:
@@ -47,5 +48,5 @@ def inlined_tensors(state: State, sizes: Mapping[str, Number]) -> dict[TensorId,
         ]
         holders = tuple(dict.fromkeys(name for names, _ in readers for name in names))
         total = sum(points * count(reads) for (_, points), reads in zip(readers, gone.reads, strict=True))
-        found[id_] = Inlined(gone.name, holders, count(*gone.shape), total)
+        found[id_] = Inlined(gone.name, holders, count(*gone.shape), total, gone.is_copy)
     return dict(reversed(found.items()))

@@ -8,12 +8,13 @@ from typing import Any
 
 from workbench.fusion.values import Scalar, expression, fusion_if_any, plain
 from workbench.ir.diagnostics import refusal
-from workbench.ir.dtypes import DType, parse_dtype
+from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold
 from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
 from workbench.ir.scalars import ZERO, Expr, cast, find, substitute
 from workbench.ir.simplify import simplify
 from workbench.schedule.arguments import checked_name, extent
+from workbench.schedule.operators.reductions import total_type
 
 _NUMBERS = itertools.count()
 
@@ -38,9 +39,7 @@ def reduced(reducer: Reducer, term: Any, axes: Any, dtype: Any, where: Any) -> S
         message = f"{reducer} needs a tensor, or a term and axes from wb.reduce_axis: {reducer}(x[i, k], k)."
         raise refusal("bad-argument", message)
     value = expression(term)
-    widens = reducer in (Reducer.SUM, Reducer.PROD) and not value.dtype.is_float
-    wanted = parse_dtype(dtype) if dtype is not None else DType.INT64 if widens else value.dtype
-    reduction = Reduce(reducer, cast(value, wanted), over)
+    reduction = Reduce(reducer, cast(value, total_type(reducer, value.dtype, dtype)), over)
     if where is not None:
         if (condition := expression(where)).dtype is not DType.BOOL:
             raise refusal("bad-dtype", f"where= must be bool, not {condition.dtype}. Compare it with 0.")

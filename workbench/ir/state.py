@@ -29,6 +29,7 @@ class Gone:
     agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its ops needed to be equal, and where
     shape: tuple[Expr, ...] = ()
     reads: tuple[Expr, ...] = ()  # how many of its elements each element of each of `into` read
+    is_copy: bool = False  # it only moved elements, so evaluating it again computes nothing
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,9 @@ from workbench.schedule.placement import ComputeAt, ComputeRoot, StoreRoot
 from workbench.schedule.positions import Uninline
 from workbench.schedule.spelling import assignment, tensor_list
 
+# What stays with a tensor when a cache takes over its op.
+_ROLE = ("memory", "is_memory_chosen", "is_named", "is_stage", "is_cut", "order_choice")
+
 
 @dataclass(frozen=True, slots=True)
 class CacheBefore(Step):
@@ -42,11 +45,9 @@ class CacheBefore(Step):
         op = replace(tensor.op, outputs=tuple(new if id_ == tensor.id else id_ for id_ in tensor.op.outputs))
         cache = replace(tensor, id=new, name=state.free_name(), is_named=False, op=op, memory=Memory.LOCAL)
         cache = replace(cache, is_stage=False, is_cut=False, is_memory_chosen=False, stored_at=None)
+        cache = replace(cache, order_choice=None)
         copy = _copy_of(state, cache, tensor.id, tensor.name)
-        copy = replace(copy, memory=tensor.memory, is_named=tensor.is_named)
-        copy = replace(
-            copy, is_stage=tensor.is_stage, is_cut=tensor.is_cut, is_memory_chosen=tensor.is_memory_chosen
-        )
+        copy = with_order_restated(replace(copy, **{field: getattr(tensor, field) for field in _ROLE}))
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
         return returning(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
@@ -127,6 +128,14 @@ def _copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
     for transform in replay.transforms:
         editor.replay(transform, transform.inputs)
     return editor.finish(copy, replay.loop)
+
+
+def with_order_restated(tensor: Tensor) -> Tensor:
+    """An inferred allocation order numbers the logical axes, which a step may have changed."""
+    if tensor.order_choice is None:
+        return tensor
+    order = tuple(map(tensor.logical.index, tensor.allocation or tensor.logical))
+    return replace(tensor, order_choice=replace(tensor.order_choice, order=order))
 
 
 def chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | None) -> Sequence[TensorId]:

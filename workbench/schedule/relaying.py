@@ -14,6 +14,7 @@ from workbench.ir.ops import Load, Mapped, Op, Position
 from workbench.ir.scalars import ZERO, Expr, rewrite
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
+from workbench.schedule.caching import with_order_restated
 from workbench.schedule.operators.compute import with_mapped
 
 
@@ -82,7 +83,9 @@ def with_layout(tensor: Tensor, twins: Mapping[AxisId, AxisId]) -> Tensor:
         return (*kept, *(axis for axis in domain if axis not in kept)) if order else None
 
     allocation = carried(tensor.allocation, tensor.logical)
-    return replace(tensor, allocation=allocation, needed_order=carried(tensor.needed_order, ()))
+    return with_order_restated(
+        replace(tensor, allocation=allocation, needed_order=carried(tensor.needed_order, ()))
+    )
 
 
 def new_stage(state: State, model: Tensor, suffix: str, is_beside: bool = False) -> Tensor:

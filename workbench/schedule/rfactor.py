@@ -16,7 +16,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory, Tensor
 from workbench.schedule.arguments import variable
-from workbench.schedule.caching import require_unplaced, returning
+from workbench.schedule.caching import require_unplaced, returning, with_order_restated
 from workbench.schedule.operators.builder import aligned
 from workbench.schedule.spelling import assignment
 
@@ -42,6 +42,7 @@ class RFactor(Step):
         stages = _Stages(model, factored)
         for id_, dtype in zip(first_op.outputs, first_op.dtypes, strict=True):
             fresh = replace(model, id=id_, name=state.free_name(), dtype=dtype, op=first_op, is_cut=False)
+            fresh = replace(fresh, order_choice=None)
             state = state.with_tensors(stages.first(fresh, state.next_axis))
         partial = tuple(aligned(state[id_]) for id_ in first_op.outputs)
         second_op = Op(OpKind.REDUCTION, str(op.reducer), op.outputs, partial, op.reducer)
@@ -122,7 +123,7 @@ class _Stages:
         tensor = replace(
             tensor, root=root, logical=root, allocation=layout, needed_order=None, max_producer_position=0
         )
-        return editor.finish(tensor, _each(copies, self.model.loop))
+        return with_order_restated(editor.finish(tensor, _each(copies, self.model.loop)))
 
     def _copied(
         self, start: Sequence[AxisId], next_axis: AxisId

@@ -11,7 +11,7 @@ from workbench.analysis.sizes import agreements_of
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.lifting import Tangled
-from workbench.ir.ops import Load, Mapped, Position, TensorId
+from workbench.ir.ops import Checked, Load, Mapped, Position, TensorId
 from workbench.ir.scalars import ONE, Expr, find
 from workbench.ir.state import Gone, State
 from workbench.ir.step import Step
@@ -167,13 +167,36 @@ def _inlined(state: State, tensor: Tensor, how: str) -> State:
         tuple((item.left, item.right, item.where) for item in needed),
         tensor.shape,
         tuple(_reads_per_element(consumer, tensor) for consumer in leaders),
+        _is_copy(tensor),
     )
-    after = after.without(tensor.id, gone)
+    after = _unmentioned(after.without(tensor.id, gone), tensor)
     hosts = {*tensor.consumers, *([tensor.placement.consumer] if tensor.placement else [])}
     stale = [after[host] for host in sorted(hosts) if after[host].max_producer_position]
     return after.with_tensors(
         *(replace(host, max_producer_position=producers_reach(after, host.id, {})) for host in stale)
     )
+
+
+def _unmentioned(state: State, gone: Tensor) -> State:
+    """Without the references to a tensor that are not reads of it."""
+    changed = []
+    for tensor in state:
+        if (choice := tensor.order_choice) and gone.id in choice.path:
+            path = tuple(id_ for id_ in choice.path if id_ != gone.id)
+            changed.append(tensor := replace(tensor, order_choice=replace(choice, path=path)))
+        if tied := {
+            id_: replace(axis, twin=None) for id_, axis in tensor.axes.items() if axis.twin in gone.axes
+        }:
+            changed.append(replace(tensor, axes={**tensor.axes, **tied}))
+    return state.with_tensors(*changed)
+
+
+def _is_copy(tensor: Tensor) -> bool:
+    assert tensor.op
+    value = tensor.op.values[0]
+    while isinstance(value, Checked):
+        value = value.value
+    return isinstance(value, Load) and tensor.op.reducer is None
 
 
 def _reads_per_element(consumer: Tensor, producer: Tensor) -> Expr:

@@ -16,6 +16,7 @@ from workbench.ir.ops import Checked, Load, Mapped, Op, OpKind, Policy, Position
 from workbench.ir.scalars import ZERO, Expr, all_of, call, rewrite, substitute
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
+from workbench.schedule.caching import with_order_restated
 from workbench.schedule.operators.compute import reduction_axes, with_mapped
 
 
@@ -36,7 +37,7 @@ def substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tensor
     op = with_mapped(state, op, [editor.axes[axis].extent for axis in root])
     grown = replace(consumer, op=op, axes=editor.axes, root=root, logical=(*consumer.logical, *new))
     grown = replace(grown, loop=(*consumer.loop, *new), allocation=allocation and (*allocation, *new))
-    return [grown, *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
+    return [with_order_restated(grown), *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
 
 
 def _formula(op: Op) -> Expr:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from workbench.ir.box import Box, is_arithmetic
 from workbench.ir.diagnostics import refusal
-from workbench.ir.ops import Position, ReduceIndex, TensorId
+from workbench.ir.ops import Mapped, Position, ReduceIndex, TensorId
 from workbench.ir.scalars import Call, Const, Expr, as_int, find, rewrite
 from workbench.ir.simplify import linear
 from workbench.ir.state import State
@@ -22,32 +22,57 @@ def with_extents(formula: Expr, resize: Callable[[Expr], Expr]) -> Expr:
     )
 
 
-def block_axes(state: State, stage: Tensor) -> Iterator[tuple[TensorId, int]]:
-    """The array axes that hold one block: one read at `x % 16`, or the stage's `i` in `o * 16 + i`."""
+@dataclass(frozen=True, slots=True)
+class Blocks:
+    """An axis of a blocked layout: it holds one block, or counts those that cover `whole` elements."""
+
+    size: int
+    whole: int | None = None
+
+    def length(self, change: Mapping[int, int]) -> int:
+        return self.size if self.whole is None else -(-change.get(self.whole, self.whole) // self.size)
+
+
+def blocked_axes(state: State, stage: Tensor) -> Iterator[tuple[tuple[TensorId, int], Blocks]]:
+    """The array axes that are read at `i // 16` or `i % 16`, and the stage's own in `outer * 16 + inner`."""
+    extents = {Position(k): as_int(axis.extent) for k, axis in enumerate(stage.domain(stage.root))}
     for load in stage.op.loads if stage.op else ():
         for place, (index, size) in enumerate(zip(load.indices, state[load.tensor].shape, strict=True)):
-            if isinstance(index, Call) and index.function == "mod" and index.args[1] == size:
-                yield load.tensor, place
+            found: list[tuple[TensorId, int, Blocks]] = []
+            if isinstance(index, Call) and (block := as_int(index.args[-1]) or 0) > 1:
+                if index.function == "mod":
+                    found.append((load.tensor, place, Blocks(block)))
+                elif index.function == "floordiv" and isinstance(index.args[0], Position):
+                    found.append((load.tensor, place, Blocks(block, extents[index.args[0]])))
             terms = linear(index).terms if is_arithmetic(index) else {}
-            for own, block in enumerate(stage.shape):
-                if terms.get(Position(own)) == 1 and as_int(block) in terms.values():
-                    yield stage.id, own
+            digits = sorted((k, atom.axis) for atom, k in terms.items() if isinstance(atom, Position))
+            if len(digits) == 2 and digits[0][0] == 1 and digits[1][0] > 1:
+                (_, inner), (block, outer) = digits
+                found += [(stage.id, inner, Blocks(block)), (stage.id, outer, Blocks(block, as_int(size)))]
+            for tensor, axis, blocks in found:
+                if state[tensor].shape[axis : axis + 1] == (Const(blocks.length({})),):
+                    yield (tensor, axis), blocks
 
 
 def require_same_reads(old: State, new: State, stage: TensorId) -> None:
-    """A formula with sizes of its own is resized only if its reads are known to stay in bounds."""
-    was, now = old[stage], new[stage]
-    assert was.op
-    indices = [index for load in was.op.loads for index in load.indices]
-    has_sizes = any(abs(number.value) > HALO for number in find(Const, *indices))
-    if has_sizes and not all(_reads_in_bounds(new, now)):
-        raise refusal("cannot-shrink", "A formula holds sizes of its own.")
+    """A formula with sizes of its own is resized only if each read still ends as near the edge as it did."""
+    was = old[stage].op
+    assert was
+    indices = [index for load in was.loads for index in load.indices]
+    if any(abs(number.value) > HALO for number in find(Const, *indices)):
+        before, after = (list(_reaches(state, state[stage])) for state in (old, new))
+        if before != after or "beyond" in after:
+            raise refusal("cannot-shrink", "A formula holds sizes of its own.")
 
 
-def _reads_in_bounds(state: State, stage: Tensor) -> Iterator[bool]:
+def _reaches(state: State, stage: Tensor) -> Iterator[str]:
     assert stage.op
     box = Box({Position(place): axis.extent for place, axis in enumerate(stage.domain(stage.root))})
     tests = find(Call, *stage.op.expressions)  # among them, those that guard the padding of a block
     for load in stage.op.loads:
-        for place, (index, size) in enumerate(zip(load.indices, state[load.tensor].shape, strict=True)):
-            yield (index < size) in tests or load.is_in_step(place, False) or box.is_within(index, size)
+        for index, size in zip(load.indices, state[load.tensor].shape, strict=True):
+            position = Position(index.axis) if isinstance(index, Mapped) else index
+            if box.is_within(position, size):
+                yield "short of the edge" if box.is_within(position, size - 1) else "to the edge"
+            else:
+                yield "into padding" if (index < size) in tests else "beyond"

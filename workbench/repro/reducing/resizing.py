@@ -14,12 +14,12 @@ from workbench.ir.axes import AxisId, Split
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.history import History, Node
-from workbench.ir.ops import Mapped, ReduceIndex
+from workbench.ir.ops import Mapped, ReduceIndex, TensorId
 from workbench.ir.scalars import Const, Expr, Symbol, as_expr, as_int, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
-from workbench.repro.reducing.formulas import HALO, block_axes, require_same_reads, with_extents
+from workbench.repro.reducing.formulas import HALO, Blocks, blocked_axes, require_same_reads, with_extents
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddInput, Define, SetSizes
 
@@ -32,19 +32,29 @@ def path(history: History) -> list[Node]:
     return branch[1 : branch.index(history.current) + 1]
 
 
+def _blocks(history: History) -> dict[tuple[TensorId, int], Blocks]:
+    defined = (node.state for node in path(history) if isinstance(node.step, Define))
+    return dict(pair for state in defined for pair in blocked_axes(state, state[state.results[0]]))
+
+
 def free_sizes(history: History) -> list[int]:
     """The numbers that can be chosen, largest first: sizes of inputs, and of ops that state a shape."""
     values = list(_symbol_sizes(history.state).values())
-    derived: set[int] = set()
+    derived, blocks = set[int](), _blocks(history)
+
+    def own(shape: Any, state: State) -> list[int]:
+        sizes = enumerate(shape if isinstance(shape, tuple) else (shape,))
+        return _numbers(tuple(size for axis, size in sizes if (state.results[0], axis) not in blocks))
+
     for node in path(history):
         if isinstance(step := node.step, AddInput):
-            values += _numbers(step.shape)
+            values += own(step.shape, node.state)
         elif isinstance(step, Define) and step.operator in _SHAPE_ARGUMENT:
-            values += set(_numbers(step.arguments[_SHAPE_ARGUMENT[step.operator]])) - derived
+            values += set(own(step.arguments[_SHAPE_ARGUMENT[step.operator]], node.state)) - derived
             formulas = (x for x in step.arguments if isinstance(x, Expr))
             values += set(_numbers(tuple(k.extent for k in find(ReduceIndex, *formulas)))) - derived
         results = (node.state[id_] for id_ in node.state.results if id_ in node.state)
-        derived.update(size for tensor in results for size in _numbers(tensor.shape))
+        derived.update(size for tensor in results for size in own(tensor.shape, node.state))
     return sorted({value for value in values if value > 2}, reverse=True)
 
 
@@ -73,7 +83,7 @@ class _Resizer:
     def __init__(self, history: History, change: Mapping[int, int]) -> None:
         last = history.state
         defined = [node.state for node in path(history) if isinstance(node.step, AddInput | Define)]
-        self._blocks = {axis for state in defined for axis in block_axes(state, state[state.results[0]])}
+        self._blocks = _blocks(history)
         self.change = dict(change)
         self.symbols = {name: change[size] for name, size in _symbol_sizes(last).items() if size in change}
         self._old = example_sizes(last)
@@ -98,7 +108,7 @@ class _Resizer:
 
     def step(self, step: Step, old: State, after: State, new: State) -> Step:
         if isinstance(step, AddInput):
-            return replace(step, shape=self._unblocked(step.shape, _mapped(step.shape, self.change), after))
+            return replace(step, shape=self._unblocked(_mapped(step.shape, self.change), after))
         if isinstance(step, SetSizes):
             return SetSizes(tuple((name, self.symbols.get(name, value)) for name, value in step.sizes))
         if not isinstance(step, Define) or not step.arguments:
@@ -127,13 +137,16 @@ class _Resizer:
                 shape = tuple(_as(size, now) if now and was > 1 else size for size, was, now in triples)
                 arguments[at] = shape if isinstance(arguments[at], tuple) else shape[0]
         if step.operator == "compute":
-            arguments[0] = self._unblocked(step.arguments[0], arguments[0], after)
+            arguments[0] = self._unblocked(arguments[0], after)
             arguments[1] = self._formula(as_expr(arguments[1]), after[after.results[0]])
         return replace(step, arguments=tuple(arguments), options=tuple(options.items()))
 
-    def _unblocked(self, old: Sequence[Any], new: Sequence[Any], after: State) -> tuple[Any, ...]:
-        """The new shape, but a block keeps the size that formulas count on."""
-        return tuple(old[k] if (after.results[0], k) in self._blocks else size for k, size in enumerate(new))
+    def _unblocked(self, new: Sequence[Any], after: State) -> tuple[Any, ...]:
+        """The new shape, but a block keeps its size, and a count of blocks follows what they cover."""
+        found = (self._blocks.get((after.results[0], axis)) for axis in range(len(new)))
+        return tuple(
+            _as(x, blocks.length(self.change)) if blocks else x for x, blocks in zip(new, found, strict=True)
+        )
 
     def _formula(self, formula: Expr, stage: Tensor) -> Expr:
         change = {**self.change, **self._seen}

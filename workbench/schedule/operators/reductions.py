@@ -42,13 +42,20 @@ def _root(editor: DomainEditor, x: Tensor, axes: Sequence[int]) -> list[AxisId]:
     ]
 
 
+def total_type(reducer: Reducer, terms: DType, asked: Any) -> DType:
+    """Unless another type is asked for, sums and products of integers and bools have 64 bits."""
+    if asked is not None:
+        return parse_dtype(asked)
+    widens = reducer in (Reducer.SUM, Reducer.PROD) and not terms.is_float and terms is not DType.UINT64
+    return DType.INT64 if widens else terms
+
+
 def reduction(
     reducer: Reducer, b: Builder, x: Tensor, axes: Any = None, keep_dim: bool = False, dtype: Any = None
 ) -> Tensor:
     """A broadcast axis is squeezed rather than reduced."""
     chosen = reduced_axes(b, x, axes)
-    widens = reducer in (Reducer.SUM, Reducer.PROD) and not x.dtype.is_float
-    wanted = parse_dtype(dtype) if dtype is not None else DType.INT64 if widens else x.dtype
+    wanted = total_type(reducer, x.dtype, dtype)
     source = result = x if wanted is x.dtype else cast(b, x, wanted)
     trivial = [axis for axis in chosen if array_domain(x)[axis].is_broadcast]
     if trivial:
