@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import assert_computes
-from support.placed import blocked_product, blur, clamp, recomputation, tile
+from support.placed import assert_right, blocked_product, blur, clamp, recomputation, tile
 
 BOUNDARIES = {
     "edge": clamp,
@@ -25,7 +25,7 @@ def test_a_boundary_condition_adds_only_the_halo(mode, tail):
     f, table, out = line(lambda t, i: t[at(i - 1, 23)] - t[at(i + 1, 23)])
     table.compute_at(out.split(0, 4, tail=tail), 1)
     assert table.region().shape == (6,)
-    assert_computes(f, lambda x: np.pad(2 * x, 1, mode)[:-2] - np.pad(2 * x, 1, mode)[2:])
+    assert_right(f, lambda x: np.pad(2 * x, 1, mode)[:-2] - np.pad(2 * x, 1, mode)[2:])
 
 
 @pytest.mark.parametrize("policy", ["clamp", "fill"])
@@ -33,7 +33,7 @@ def test_a_policy_is_a_boundary_condition_too(policy):
     f, table, out = line(lambda t, i: t.load([i - 2], policy) + t[i])
     table.compute_at(out.split(0, 4), 1)
     assert table.region().shape == (6,)
-    assert_computes(f, lambda x: np.pad(2 * x, 2, "edge" if policy == "clamp" else "constant")[:-4] + 2 * x)
+    assert_right(f, lambda x: np.pad(2 * x, 2, "edge" if policy == "clamp" else "constant")[:-4] + 2 * x)
 
 
 def test_ten_flat_outputs_need_two_rows():
@@ -43,7 +43,7 @@ def test_ten_flat_outputs_need_two_rows():
     assert doubled.region().shape == (2, 9)
     rows = sum(len({k // 9 for k in range(63)[start : start + 10]}) for start in range(0, 63, 10))
     assert recomputation(f, doubled) == pytest.approx(rows / 7)
-    assert_computes(f, lambda x: 2 * x + 1)
+    assert_right(f, lambda x: 2 * x + 1)
 
 
 def test_an_upsampled_tile_computes_only_the_elements_that_it_reads():
@@ -51,14 +51,14 @@ def test_an_upsampled_tile_computes_only_the_elements_that_it_reads():
     table.compute_at(out.split(0, 5), 1)
     read = sum(len({i // 3 for i in range(start, start + 5)}) for start in range(0, 30, 5))
     assert recomputation(f, table) == pytest.approx(read / 10)
-    assert_computes(f, lambda x: np.repeat(2 * x, 3))
+    assert_right(f, lambda x: np.repeat(2 * x, 3))
 
 
 def test_a_stage_is_not_computed_where_a_select_does_not_read_it():
     f, table, out = line(lambda t, i: wb.where(i < 6, t[i], 0.0))
     table.compute_at(out.split(0, 4), 1)
     assert f.check().counts.set_index("tensor").stores["table"] == 6
-    assert_computes(f, lambda x: np.where(np.arange(23) < 6, 2 * x, 0))
+    assert_right(f, lambda x: np.where(np.arange(23) < 6, 2 * x, 0))
 
 
 @pytest.mark.parametrize(("length", "limit"), [(0, 5), (8, 0)])
@@ -67,7 +67,7 @@ def test_an_empty_region_is_empty(length, limit):
     region = table.compute_at(out.split(0, 4), 1).region()
     assert (region.shape, region.recomputation) == ((0,), None)
     assert "nothing reads it" in region.axes[0].reason
-    assert_computes(f, lambda x: np.ones(length))
+    assert_right(f, lambda x: np.ones(length))
 
 
 def gather(index):
@@ -85,13 +85,13 @@ def test_an_index_from_data_needs_the_whole_axis_and_says_so():
     assert (axis.extent, axis.uses[0].is_from_data) == (40, True)
     assert "picks[i0]" in axis.reason
     assert "Clamp it" in axis.reason
-    assert_computes(f, lambda x, picks: 2 * x[picks], inputs=inputs)
+    assert_right(f, lambda x, picks: 2 * x[picks], inputs=inputs)
 
 
 def test_a_clamped_displacement_needs_only_its_reach():
     f, table, inputs = gather(lambda i, pick: i + clamp(pick - 18, 4))
     assert table.region(*inputs).shape == (11,)
-    assert_computes(f, lambda x, picks: 2 * x[np.arange(32) + np.clip(picks - 18, 0, 3)], inputs=inputs)
+    assert_right(f, lambda x, picks: 2 * x[np.arange(32) + np.clip(picks - 18, 0, 3)], inputs=inputs)
 
 
 def test_a_region_names_the_reads_at_its_ends():
@@ -108,7 +108,7 @@ def test_a_region_names_the_reads_at_its_ends():
     ]
     assert f.inputs[0].region().shape == (29,)
     assert out.region().shape == (24,)
-    assert_computes(f, lambda x: 2 * (x[1:25] + x[2:26] + x[6:]))
+    assert_right(f, lambda x: 2 * (x[1:25] + x[2:26] + x[6:]))
 
 
 def test_a_split_that_overruns_does_not_widen_the_regions_before_it():
@@ -118,7 +118,7 @@ def test_a_split_that_overruns_does_not_widen_the_regions_before_it():
     out = f.output(wb.compute((40,), lambda i: second[i] + second[i + 2])).split(0, 8)
     second.compute_at(out, 1).split(0, 4).parallelize(1, "Vectorize")
     assert first.compute_at(out, 1).region().shape == (12,)
-    assert_computes(f, lambda x: 2 * (x[:-4] + 2 * x[2:-2] + x[4:]))
+    assert_right(f, lambda x: 2 * (x[:-4] + 2 * x[2:-2] + x[4:]))
 
 
 @pytest.mark.parametrize("parallel", ["Unroll", "Vectorize"])
@@ -126,7 +126,7 @@ def test_a_region_of_a_symbolic_axis_can_be_spelled_out(parallel):
     f = wb.Fusion()
     doubled = f.input("x", ("N",)) * 2
     doubled.compute_at(f.output(doubled + 1).split(0, 4), 1).parallelize(0, parallel)
-    assert_computes(f, lambda x: 2 * x + 1)
+    assert_right(f, lambda x: 2 * x + 1)
 
 
 @pytest.mark.parametrize("size", [16, 13])
@@ -156,9 +156,9 @@ def test_memory_follows_the_loops_unless_it_is_chosen():
     tile(out, 4, 4, "BIDy", "BIDx", "TIDy", "TIDx")
     assert across.compute_at(out, 4).region().memory == "local"
     assert across.compute_at(out, 2).region().memory == "shared"
-    assert_computes(f, expected)
+    assert_right(f, expected)
     assert across.set_memory("local").region().memory == "local"
-    assert_computes(f, expected)
+    assert_right(f, expected)
 
 
 def test_large_schedules_are_proved_without_trying_every_point(monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import assert_computes, problem_of
-from support.placed import blur, tile
+from support.placed import assert_right, blur, tile
 
 
 def dense():
@@ -46,7 +46,7 @@ def test_nothing_is_ready_inside_a_reduction():
     with pytest.raises(wb.Error, match="axis 2 is a reduction") as refusal:
         out.reverse_compute_at(total, 4)
     f.apply(refusal.value.diagnostic.fixes[0])
-    assert_computes(f, activated)
+    assert_right(f, activated)
 
 
 def test_a_stencil_cannot_move_under_the_loop_that_it_reads_across():
@@ -55,7 +55,7 @@ def test_a_stencil_cannot_move_under_the_loop_that_it_reads_across():
         out.reverse_compute_at(across, 1)
     out.reverse_compute_at(across.reorder({1: 0}), 1)
     assert across.region().shape == (17, 1)
-    assert_computes(f, expected)
+    assert_right(f, expected)
 
 
 def test_other_readers_stay_after_the_loops_until_they_move_too():
@@ -67,7 +67,7 @@ def test_other_readers_stay_after_the_loops_until_they_move_too():
     raised.split(0, 4).parallelize(0, "BIDx")
     for reader in (total, out):
         reader.reverse_compute_at(raised, 1)
-        assert_computes(f, lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True))
+        assert_right(f, lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True))
 
 
 def test_a_root_stage_is_a_kernel_of_its_own():
@@ -75,7 +75,7 @@ def test_a_root_stage_is_a_kernel_of_its_own():
     across.compute_at(out, 1).store_root().compute_root()
     assert (len(f.kernel().program.kernels), across.region().memory) == (2, "global")
     out.split(0, 4)
-    assert_computes(f, expected)
+    assert_right(f, expected)
 
 
 def test_compute_root_takes_inlining_back():
@@ -85,7 +85,7 @@ def test_compute_root_takes_inlining_back():
     doubled.inline_at(2).compute_root()
     out.merge(0)
     assert len(f.kernel().program.kernels) == 2
-    assert_computes(f, lambda x: 2 * x + 1)
+    assert_right(f, lambda x: 2 * x + 1)
 
 
 def test_a_refusal_names_the_use_and_offers_to_place_its_reader():
@@ -98,7 +98,7 @@ def test_a_refusal_names_the_use_and_offers_to_place_its_reader():
     assert f.describe() == before
     f.apply(refusal.value.diagnostic.fixes[0])
     first.compute_at(out, 1)
-    assert_computes(f, lambda x: -2 * np.diff(x))
+    assert_right(f, lambda x: -2 * np.diff(x))
 
 
 def test_a_reader_cannot_leave_its_producer_behind():
@@ -109,9 +109,9 @@ def test_a_reader_cannot_leave_its_producer_behind():
         second.compute_at(out, 1)
     f.apply(refusal.value.diagnostic.fixes[0])
     second.compute_at(out, 1)
-    assert_computes(f, lambda x: -2 * np.diff(x))
+    assert_right(f, lambda x: -2 * np.diff(x))
     out.uninline()
-    assert_computes(f, lambda x: -2 * np.diff(x))
+    assert_right(f, lambda x: -2 * np.diff(x))
 
 
 def test_a_use_that_is_added_later_is_found():

@@ -52,3 +52,11 @@ def recomputation(fusion, tensor):
     counted = fusion.check().counts.set_index("tensor").recomputation[tensor.name]
     np.testing.assert_allclose(tensor.region().recomputation, counted)
     return counted
+
+
+def assert_right(fusion, expected, inputs=None):
+    """Under the checker and on the CPU. It is quicker than `assert_computes`, which also compiles to PTX."""
+    inputs = fusion.example_inputs() if inputs is None else inputs
+    report = fusion.check(*inputs, backend="cpu")
+    assert report.ok, report
+    np.testing.assert_allclose(report.outputs[0], expected(*inputs), rtol=1e-4, atol=1e-4)

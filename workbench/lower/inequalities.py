@@ -17,6 +17,7 @@ _MOST_CASES = 300
 
 _Terms = tuple[tuple[int, int], ...]  # (unknown, coefficient), sorted
 _Rows = dict[_Terms, int]  # each says that the terms plus the constant are at least 0
+_Row = tuple[dict[int, int], int]
 _Claim = Linear | tuple[list["_Claim"], ...]  # `Linear >= 0`, or cases of which one holds whole
 
 
@@ -67,7 +68,8 @@ def _meaning(atom: Expr) -> Iterator[_Claim]:
     elif function in ("min", "max", "abs"):
         sides = (args[0], -args[0]) if function == "abs" else args
         gaps = [(linear(side) - own) * (1 if function == "min" else -1) for side in sides]
-        yield from (*gaps, tuple([gap * -1] for gap in gaps))
+        yield from gaps
+        yield [gaps[0] * -1], [gaps[1] * -1]
     elif function == "where":
         yield tuple(
             [*_claims(args[0], holds), *_claims(call("eq", atom, side), True)]
@@ -120,7 +122,7 @@ def _add(rows: _Rows, terms: dict[int, int], constant: int) -> None:
 def _eliminate(rows: _Rows) -> None:
     while rows and len(rows) <= _MOST_ROWS:
         unknown = _cheapest(rows)
-        lower, upper, rest = [], [], _Rows()
+        lower, upper, rest = list[_Row](), list[_Row](), _Rows()
         for key, constant in rows.items():
             terms = dict(key)
             if unknown in terms:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.segments import segment_numbers
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_expr
-from workbench.ir.scalars import ZERO
+from workbench.ir.scalars import ZERO, Expr
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Tensor
 from workbench.lower.accesses import Access
@@ -32,6 +32,7 @@ class Use:
     load: str
     index: str  # along the axis in question
     is_from_data: bool
+    expr: Expr = field(repr=False)  # the index, for those who spell it otherwise
 
     def __str__(self) -> str:
         return f"{self.reader} reads it at {self.index}"
@@ -60,6 +61,7 @@ class RegionFacts:
     cells: int  # of its buffer
     axes: tuple[AxisRegion, ...]
     recomputation: float | None
+    is_estimate: bool  # the recomputation is, since there were too many iterations to count
     slides: bool
     notes: tuple[str, ...]
 
@@ -76,7 +78,8 @@ class RegionFacts:
             )
         if self.recomputation is not None:
             sliding = ", as its window slides" if self.slides else ""
-            lines.append(f"recomputation: {self.recomputation:.3g}{sliding}")
+            about = "about " if self.is_estimate else ""
+            lines.append(f"recomputation: {about}{self.recomputation:.3g}{sliding}")
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
 
@@ -84,7 +87,8 @@ _plans = per_state(make_plans)
 
 
 @per_state
-def region_facts(state: State, binding: Binding, id_: TensorId) -> RegionFacts:
+def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int = 1 << 22) -> RegionFacts:
+    """`most_points` is how many iterations may be counted, before a sample is taken instead."""
     tensor, plans = state[id_], _plans(state, binding)
     if tensor not in state.live:
         message = f"No output needs {tensor.name}, so it has no region. Read it, or make it an output."
@@ -106,7 +110,7 @@ def region_facts(state: State, binding: Binding, id_: TensorId) -> RegionFacts:
         state.memory(tensor).value,
         plan.storage[id_].buffer.size,
         axes,
-        recomputation(plan, stage) if stage else None,
+        *(recomputation(plan, stage, most_points) if stage else (None, False)),
         bool(region and region.slides),
         stage.notes if stage else (),
     )
@@ -170,4 +174,5 @@ def _widest(state: State, tensor: Tensor, axis: int, box: Span, found: Sequence[
 def _use(state: State, access: Access, tensor: Tensor, axis: int) -> Use:
     reader, load = access.reader, access.load
     is_from_data = not is_static(reader.wanted(load, tensor)[axis])
-    return Use(reader.tensor.name, spell(state, load), spell(state, load.indices[axis]), is_from_data)
+    index = load.indices[axis]
+    return Use(reader.tensor.name, spell(state, load), spell(state, index), is_from_data, index)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
+from workbench.ir.diagnostics import refusal
 from workbench.ir.scalars import ZERO, Expr, Var
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
@@ -14,8 +16,9 @@ from workbench.lower.binding import Binding, dense_strides
 from workbench.lower.kernel import Buffer, Cell, Role
 from workbench.lower.names import Names
 from workbench.lower.nest import Nest, is_own_accumulator
-from workbench.lower.regions import Shelf
+from workbench.lower.regions import Region, Shelf
 from workbench.lower.stages import Loop, Stage
+from workbench.schedule.placement import StoreAt
 
 
 def offset(indices: Sequence[Expr], strides: Sequence[int]) -> Expr:
@@ -71,6 +74,7 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
     stage = nest.stage_of[tensor.id]
     depth = _allocation_depth(stage, nest)
     if stage.region and _holds_whole_region(state, stage):
+        _require_one_pass(stage, stage.region, nest)
         sizes = [shelf.size for shelf in stage.region.shelves]
         axes = [tensor.visible.index(x) for x in tensor.allocation or tensor.logical if x in tensor.visible]
         return Storage(buffer(math.prod(sizes)), dense_strides(sizes, axes), (), depth, stage.region.shelves)
@@ -89,6 +93,21 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
         kept.sort(key=lambda pair: order.index(pair[1]))
     loops = tuple(loop for loop, _ in kept)
     return Storage(buffer(loop_volume(loops)), loops=loops, depth=depth)
+
+
+def _require_one_pass(stage: Stage, region: Region, nest: Nest) -> None:
+    """Inlining can stand a host inside a loop that it lacks, which would take a ring round again."""
+    inside = dropwhile(lambda loop: loop.var not in region.warming, nest.loops_round(stage))
+    is_repeated = any(loop.is_serial and loop not in (*stage.host_loops, *stage.loops) for loop in inside)
+    if is_repeated and any(shelf.origin is None for shelf in region.shelves):
+        tensor, place = stage.tensor, stage.tensor.placement
+        assert place
+        message = (
+            f"The window of {tensor.name} cannot slide: inlining puts a loop of a later tensor among those "
+            "that it slides along. Store it where it is computed, or inline its host less deeply."
+        )
+        fix = StoreAt(tensor.id, place.consumer, place.position)
+        raise refusal("cannot-store-at", message, tensors=[tensor.id, place.consumer], fixes=[fix])
 
 
 def _holds_whole_region(state: State, stage: Stage) -> bool:

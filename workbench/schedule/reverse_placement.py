@@ -78,7 +78,7 @@ class ReverseComputeAt(Composite):
             for axis, index in zip(producer.domain(producer.visible), load.indices, strict=True):
                 if axis.id in tiled and not axis.is_broadcast and not isinstance(index, Mapped):
                     reason = (
-                        f"it reads {spell(state, load)}, which another iteration may compute. "
+                        f"it reads {spell(state, load)}, and so does not run in step with those loops. "
                         f"Tile {tensor.name}, and place {producer.name} in it with compute_at"
                     )
                     raise self._refusal(state, reason)
