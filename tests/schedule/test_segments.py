@@ -127,3 +127,15 @@ def test_a_cut_anywhere_keeps_the_values(seed):
     computed = [name for tensors in f.segments().tensors for name in tensors]
     f.segment(*rng.sample(computed, min(len(computed), rng.randint(1, 2))))
     assert verdict(f) == "ok" or before != "ok"
+
+
+def test_kernels_that_share_an_input_do_not_share_its_sets():
+    f = wb.Fusion()
+    x = f.input("x", (6, 5))
+    total = wb.sum(wb.set(x), [0])
+    out = f.output(wb.set(x) / wb.broadcast(total, [True, False]))
+    f.segment(total)
+    out.merge(0).split(0, 4).propagate()
+    total.reorder([1, 0]).propagate()
+    f.inline_most()
+    assert_computes(f, lambda x: x / x.sum(axis=0))

@@ -9,6 +9,7 @@ from itertools import product
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.edges import Edge, grouped, uses_of
 from workbench.analysis.mapping import axis_pairs, forwarded_merges
+from workbench.analysis.segments import parts_between_cuts
 from workbench.analysis.union_find import Link, Rule
 from workbench.ir.axes import AxisId, Merge, Split, Transform
 from workbench.ir.scalars import ONE, ZERO, Call, Expr, as_int
@@ -19,9 +20,16 @@ Grouping = Callable[[AxisId], int]
 
 
 def _reads(state: State, consumers: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Nothing is mapped across a cut: each kernel has graphs of its own, as each segment has in nvFuser."""
-    pairs = ((state[producer], consumer) for consumer in consumers for producer in consumer.producers)
-    return (pair for pair in pairs if not pair[0].is_cut)
+    """Each kernel has graphs of its own, as each segment has in nvFuser.
+
+    So nothing is mapped across a cut, and an input belongs to the first kernel that reads it.
+    """
+    parts = parts_between_cuts(state)
+    for consumer in consumers:
+        for producer in map(state.__getitem__, consumer.producers):
+            part = parts.get(consumer.id)
+            if not producer.is_cut and (part is None or parts[producer.id] == part):
+                yield producer, consumer
 
 
 def _first_sibling(state: State, tensor: Tensor) -> Tensor | None:

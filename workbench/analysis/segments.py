@@ -26,13 +26,26 @@ def segments(state: State) -> tuple[Segment, ...]:
     return _parted(state, lambda tensor: tensor.ends_kernel)
 
 
+@per_state
+def parts_between_cuts(state: State) -> Mapping[TensorId, int]:
+    """Like `segment_numbers`, but a stage at root is no bar, since it may yet be inlined. Empty with no cut.
+
+    An input counts as in the first part that reads it.
+    """
+    if not any(tensor.is_cut for tensor in state):
+        return {}
+    numbers: dict[TensorId, int] = {}
+    for number, part in enumerate(_parted(state, lambda tensor: tensor.is_cut)):
+        for id_ in (member for tensor in part for member in (tensor, *state[tensor].producers)):
+            numbers.setdefault(id_, number)
+    return numbers
+
+
 def beyond_cuts(state: State, tensor: TensorId) -> set[TensorId]:
-    """The tensors that a cut parts from this one. A stage at root is no bar: it may yet be inlined."""
-    if not any(other.is_cut for other in state):
-        return set()
-    parts = _parted(state, lambda other: other.is_cut)
-    own = next((part for part in parts if tensor in part), None)
-    return {id_ for part in parts if own and part is not own for id_ in part}
+    """The computed tensors that a cut parts from this one."""
+    parts = parts_between_cuts(state)
+    own = parts.get(tensor)
+    return {id_ for id_, part in parts.items() if own not in (None, part) and not state[id_].is_input}
 
 
 def _parted(state: State, is_last: Callable[[Tensor], bool]) -> tuple[Segment, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 
+from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, as_int, call, walk
 
 _INTEGER_FUNCTIONS: Mapping[str, Callable[..., int]] = {
@@ -35,7 +36,7 @@ def fold(function: str, a: Expr, b: Expr) -> Expr:
 def is_extent(expr: Expr) -> bool:
     """Whether `evaluate` can compute it from the values of its symbols."""
     return all(
-        part.dtype.is_integer
+        part.dtype in (DType.INT32, DType.INT64)  # the narrow and unsigned types wrap
         and (
             part.function in _INTEGER_FUNCTIONS
             if isinstance(part, Call)
