@@ -126,3 +126,15 @@ def test_intervals_hold_every_value_that_numpy_gives(dtype):
         low, high = fitted(applied(function, *map(tuple, ends)), dtype)
         for values in itertools.product(*(np.arange(a, b + 1).astype(dtype.numpy) for a, b in ends)):
             assert low <= int(apply(function, dtype, *values)) <= high, (function, ends, values)
+
+
+def test_the_test_of_an_inlined_table_is_still_told_of():
+    f = wb.Fusion()
+    table, index = wb.neg(f.input("x", [9]), name="table"), f.input("index", [4], "int32")
+    f.output(wb.compute([4], lambda i: table[index[i]]))
+    table.compute_inline()
+    [fact] = [fact for fact in f.indirect_loads() if not fact.is_bounded]
+    assert (fact.tensor, fact.load, fact.policy, fact.fixes) == ("table", None, "error", ())
+    with pytest.raises(wb.Error, match="table was inlined"):
+        f.outputs[0].out_of_bounds("fill")
+    assert f.check().ok

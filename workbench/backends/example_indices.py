@@ -3,56 +3,36 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from workbench.analysis.ranges import Ranges, Sizes, index_sources
-from workbench.ir.extents import evaluate
+from workbench.analysis.sites import Site, data_sites
 from workbench.ir.intervals import Interval
-from workbench.ir.ops import Checked, Load, TensorId
-from workbench.ir.scalars import Expr, find
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Expr
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
 _STARTS = sorted(range(-8, 9), key=lambda start: (abs(start), start < 0))
 
 
-@dataclass(frozen=True, slots=True)
-class _Read:
-    reader: Tensor
-    read: Expr
-    axis: int
-    size: int
-    inputs: tuple[TensorId, ...]
+_Read = tuple[Tensor, Site]
 
 
 def index_windows(state: State, sizes: Sizes) -> dict[TensorId, Interval]:
     windows: dict[TensorId, Interval] = {}
     groups: dict[tuple[TensorId, ...], list[_Read]] = {}
-    for read in _reads(state, sizes):
-        groups.setdefault(read.inputs, []).append(read)
+    for reader in state.live:
+        for site in data_sites(state, reader.op, dict(sizes)) if reader.op else ():
+            if inputs := _integer_inputs(state, site.index):
+                groups.setdefault(inputs, []).append((reader, site))
     for inputs, reads in groups.items():
-        low, high = _window(state, sizes, reads)
+        low, high = _window(state, sizes, inputs, reads)
         for id_ in inputs:
             least, most = windows.get(id_, state[id_].dtype.limits)
             windows[id_] = (
                 (max(low, least), min(high, most)) if low <= most and least <= high else (least, most)
             )
     return windows
-
-
-def _reads(state: State, sizes: Sizes) -> Iterator[_Read]:
-    for reader in state.live:
-        exprs = reader.op.expressions if reader.op else ()
-        sites: list[tuple[Expr, int, Expr, Expr]] = [
-            (c, c.axis, c.index, c.size) for c in find(Checked, *exprs)
-        ]
-        for load in reader.op.loads if reader.op else ():
-            pairs = enumerate(zip(load.indices, state[load.tensor].shape, strict=True))
-            sites += [(load, axis, index, size) for axis, (index, size) in pairs]
-        for read, axis, index, size in sites:
-            if find(Load, index) and (inputs := _integer_inputs(state, index)):
-                yield _Read(reader, read, axis, evaluate(size, dict(sizes)) or 0, inputs)
 
 
 def _integer_inputs(state: State, index: Expr) -> tuple[TensorId, ...]:
@@ -68,18 +48,17 @@ def _integer_inputs(state: State, index: Expr) -> tuple[TensorId, ...]:
     return tuple(sorted(id_ for id_ in found if state[id_].is_input and state[id_].dtype.is_integer))
 
 
-def _window(state: State, sizes: Sizes, reads: list[_Read]) -> Interval:
+def _window(state: State, sizes: Sizes, inputs: tuple[TensorId, ...], reads: list[_Read]) -> Interval:
     """The widest, near 0, that the inputs of these reads can share. Failing that, the valid indices."""
-    inputs = reads[0].inputs
 
     def is_safe(low: int, high: int) -> bool:
         ranges = Ranges(state, sizes, dict.fromkeys(inputs, (low, high)))
-        reached = (read for read in reads if (read.read, read.axis) in ranges.indices(read.reader))
-        return all(ranges.is_in_range(read.reader, read.read, read.axis, read.size) for read in reached)
+        reached = ((reader, x) for reader, x in reads if (x.read, x.axis) in ranges.indices(reader))
+        return all(ranges.is_in_range(reader, x.read, x.axis, x.size) for reader, x in reached)
 
     least = max(state[id_].dtype.limits[0] for id_ in inputs)
     most = min(state[id_].dtype.limits[1] for id_ in inputs)
-    count = max(min(read.size for read in reads), 1)
+    count = max(min(site.size for _, site in reads), 1)
     if most < 2**16 and is_safe(least, most):
         return least, most
     for low in _STARTS:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import ranges
+from workbench.analysis.sites import Site
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.loads import clamped
 from workbench.ir.ops import Checked, Load, Policy, TensorId
@@ -49,18 +50,6 @@ class Findings:
     )  # from a tensor to a reader
     failures: list[Failure] = field(default_factory=list)
     scalars: dict[Symbol, Symbol] = field(default_factory=dict)  # from the user's name to the kernel's
-
-
-@dataclass(frozen=True, slots=True)
-class Site:
-    """One index of a read of the tensor called `label`, which must be below `size`."""
-
-    read: Load | Checked
-    index: Expr
-    label: str
-    axis: int
-    size: int
-    policy: Policy = Policy.ERROR
 
 
 class BodyLowering:

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import Ranges, Sizes, index_sources, ranges
+from workbench.analysis.sites import Site, data_sites
 from workbench.ir.diagnostics import plural
-from workbench.ir.extents import evaluate
 from workbench.ir.ops import Load, Policy
-from workbench.ir.scalars import find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import spell
-from workbench.schedule.policies import OutOfBounds, computed_axes, computed_loads
+from workbench.schedule.policies import OutOfBounds, computed_loads
 
 _CONSEQUENCES = {
     Policy.ERROR: "It is tested as the kernel runs, and the run fails if it is out of bounds.",
@@ -29,12 +28,13 @@ _FAR = 2**31 - 1
 class IndirectLoad:
     """`reader` reads `tensor` at `index` along `axis`, which has `size` elements.
 
-    Whatever `sources` hold, the index is from `low` to `high`. `load` is its number for `out_of_bounds`.
+    Whatever `sources` hold, the index is from `low` to `high`. `load` is its number for `out_of_bounds`,
+    or None if `tensor` has been inlined.
     """
 
     reader: str
     tensor: str
-    load: int
+    load: int | None
     axis: int
     index: str
     sources: tuple[str, ...]
@@ -55,49 +55,43 @@ def indirect_loads(state: State, sizes: Sizes) -> tuple[IndirectLoad, ...]:
 
 
 def _of_reader(found: Ranges, reader: Tensor) -> Iterator[IndirectLoad]:
-    state = found.state
-    for load in computed_loads(state, reader) if reader.op and reader.op.outputs[0] == reader.id else ():
-        for axis in computed_axes(state, load):
-            if find(Load, load.indices[axis]):
-                yield _fact(found, reader, load, axis)
+    state, op = found.state, reader.op
+    if op is None or op.outputs[0] != reader.id:
+        return
+    for site in data_sites(state, op, found.sizes):
+        read = site.read
+        number = computed_loads(state, reader, read.tensor).index(read) if isinstance(read, Load) else None
+        yield _fact(found, reader, site, number)
 
 
-def _fact(found: Ranges, reader: Tensor, load: Load, axis: int) -> IndirectLoad:
-    state, index = found.state, load.indices[axis]
-    tensor, number = state[load.tensor], computed_loads(state, reader, load.tensor).index(load)
-    size = evaluate(tensor.shape[axis], found.sizes) or 0
-    low, high = found.indices(reader).get((load, axis)) or found.within(reader).of(index)
-    is_bounded = found.is_in_range(reader, load, axis, size)
-    sources = [state[source] for source in index_sources(state, index)]
+def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> IndirectLoad:
+    state, read = found.state, site.read
+    low, high = found.indices(reader).get((read, site.axis)) or found.within(reader).of(site.index)
+    is_bounded = found.is_in_range(reader, read, site.axis, site.size)
+    sources = [state[source] for source in index_sources(state, site.index)]
     origin = " and ".join(f"{source.name} ({source.dtype})" for source in sources) or "positions and scalars"
-    reach = "anything" if -low >= _FAR and high >= _FAR else f"from {low} to {high}"
     message = (
-        f"{reader.name} reads {tensor.name} along axis {axis}, which has {plural(size, 'element')}, "
-        f"at an index computed from {origin}. "
+        f"{reader.name} reads {site.label} along axis {site.axis}, which has {plural(site.size, 'element')}, "
+        f"at an index computed from {origin}. {_verdict(site, low, high, is_bounded)}"
     )
-    if is_bounded:
-        message += f"It is always {reach}, so it needs no test."
-    else:
-        message += f"It is unbounded: it can be {reach}. {_CONSEQUENCES[load.policy]}"
-        if load.policy is Policy.ERROR:
-            message += (
-                f" To bound it, clamp it to 0..{size - 1}, guard the load with where, or choose a policy."
-            )
-    others = [] if is_bounded else [policy for policy in Policy if policy is not load.policy]
-    fixes = tuple(OutOfBounds(reader.id, policy, tensor.id, 0, number) for policy in others)
+    fixes = tuple(
+        OutOfBounds(reader.id, policy, read.tensor, 0, number)
+        for policy in Policy
+        if isinstance(read, Load) and not is_bounded and policy is not site.policy
+    )
+    place = reader.name, site.label, number, site.axis, spell(state, site.index)
     names = tuple(source.name for source in sources)
-    return IndirectLoad(
-        reader.name,
-        tensor.name,
-        number,
-        axis,
-        spell(state, index),
-        names,
-        size,
-        low,
-        high,
-        load.policy.value,
-        is_bounded,
-        message,
-        fixes,
+    return IndirectLoad(*place, names, site.size, low, high, site.policy.value, is_bounded, message, fixes)
+
+
+def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
+    reach = "anything" if -low >= _FAR and high >= _FAR else f"from {low} to {high}"
+    if is_bounded:
+        return f"It is always {reach}, so it needs no test."
+    text = f"It is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
+    if site.policy is not Policy.ERROR:
+        return text
+    when = "" if isinstance(site.read, Load) else f" before {site.label} is inlined"
+    return (
+        f"{text} To bound it, clamp it to 0..{site.size - 1}, guard it with where, or choose a policy{when}."
     )

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.loads import with_policy
-from workbench.ir.ops import Load, Policy, TensorId
-from workbench.ir.scalars import Expr
+from workbench.ir.ops import Checked, Load, Policy, TensorId
+from workbench.ir.scalars import Expr, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
@@ -59,6 +59,13 @@ class OutOfBounds(Step):
         return state.with_tensors(*(replace(state[output], op=op) for output in op.outputs))
 
     def _chosen(self, state: State, reader: Tensor) -> list[Load]:
+        inlined = find(Checked, *reader.op.expressions) if reader.op and self.of is None else []
+        if inlined and self.policy is not Policy.ERROR:
+            message = (
+                f"{inlined[0].label} was inlined into {reader.name} along with the test of its index. "
+                "Undo that, and set the policy first; or pick another tensor's loads with `of`."
+            )
+            raise refusal("no-such-load", message, tensors=[reader.id])
         source = "any tensor" if self.of is None else state[self.of].name
         if not (loads := computed_loads(state, reader, self.of)):
             others = [t for t in state.live if computed_loads(state, t, self.of)]

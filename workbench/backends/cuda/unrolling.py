@@ -19,7 +19,7 @@ def needs_while(loop: For) -> bool:
 
 
 def is_written_out(loop: For) -> bool:
-    """numba has no `#pragma unroll`, so an Unroll loop that the compiler would keep is copied in the source."""
+    """numba has no `#pragma unroll`, so an Unroll loop that the compiler would keep is written out."""
     is_asked = loop.parallel is ParallelType.UNROLL and loop.var.extent <= _MOST_WRITTEN_OUT
     return is_asked and _UNROLLED_UNASKED < _size((loop,)) <= _MOST_UNROLLED
 
@@ -38,7 +38,7 @@ def _size(body: Body) -> int:
 def launch_bounds(kernel: Kernel) -> int | tuple[int, int]:
     """The threads of a block, and perhaps how many blocks must fit a multiprocessor.
 
-    Left alone, the assembler spends all the registers that one block may have on unrolling a long, light loop.
+    Left alone, the assembler spends all the registers that a block may have on unrolling a long, light loop.
     """
     inside, threads = list(statements(kernel.body)), kernel.launch.threads
     buffers = {statement.buffer for statement in inside if isinstance(statement, Allocate)}
