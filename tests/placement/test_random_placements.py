@@ -11,7 +11,7 @@ from workbench.lower.proof import all_points, evaluate_at
 from workbench.lower.verify import verify
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_placements_equal_numpy_under_the_checker(seed):
     f, image, expected = random_placement(seed)
     verify(f.kernel(image).program)

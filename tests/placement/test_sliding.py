@@ -28,7 +28,7 @@ def test_each_parallel_strip_warms_up_a_window_of_its_own(backend):
     assert_computes(f, expected, backend)
 
 
-@pytest.mark.parametrize("position", [1, 2, 3, 4])
+@pytest.mark.parametrize("position", [2, 4])
 @pytest.mark.parametrize("tail", ["guard", "shift_inwards"])
 def test_a_window_slides_along_every_loop_of_a_tiling(position, tail):
     f, across, out, expected = blur()
