@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Load, Position, ReduceIndex
-from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, find, substitute, walk
+from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, substitute, walk
 from workbench.ir.simplify import bounds, linear, simplify
 
 _LARGEST = 1 << 40  # a hash of an index may wrap, which the simplifier's integers never do
@@ -17,13 +17,17 @@ def is_arithmetic(index: Expr) -> bool:
     return all(part.dtype is DType.INT64 and _is_known(part) for part in walk(index))
 
 
+def _varies(index: Expr) -> bool:
+    return any(isinstance(part, Position | ReduceIndex) for part in walk(index))
+
+
 def _is_known(part: Expr) -> bool:
     if isinstance(part, Const):
         return abs(part.value) < _LARGEST
     if not isinstance(part, Call):
         return isinstance(part, Position | ReduceIndex | Symbol)
     if part.function == "mul":
-        return not all(find(Position, arg) or find(ReduceIndex, arg) for arg in part.args)
+        return not all(map(_varies, part.args))
     return part.function in ("add", "sub", "neg", "floordiv", "ceildiv", "mod", "min", "max")
 
 
@@ -69,7 +73,7 @@ class Box:
     def _end_of_atom(self, atom: Expr, side: int) -> Expr | None:
         if atom in self._extents:
             return self._extents[atom] - 1 if side > 0 else ZERO
-        if is_arithmetic(atom) and not (find(Position, atom) or find(ReduceIndex, atom)):
+        if is_arithmetic(atom) and not _varies(atom):
             return atom
         if not isinstance(atom, Call) or atom.dtype is not DType.INT64:
             return None

@@ -30,6 +30,7 @@ from workbench.ir.scalars import (
     find,
     rewrite,
     substitute,
+    walk,
 )
 
 
@@ -89,7 +90,7 @@ def _where_evaluated(formula: Expr, part: Expr) -> Expr:
 
 def _if(guard: Expr, condition: Expr) -> Expr:
     """Both, but `condition` may hold a load that only `guard` keeps in bounds."""
-    is_fragile = find(Load, condition) or find(Checked, condition)
+    is_fragile = any(isinstance(part, Load | Checked) for part in walk(condition))
     return call("where", guard, condition, FALSE) if is_fragile else all_of([guard, condition])
 
 

@@ -86,9 +86,8 @@ class ReverseComputeInline(Step):
             reason = (
                 "it reads no computed tensor" if self.producer is None else "it does not read that tensor"
             )
-        fixes = [ReverseComputeInline(tensor.id, p.id) for p in own] or [
-            ComputeInline(p.id) for p in named[:1]
-        ]
+        fixes: list[Step] = [ReverseComputeInline(tensor.id, p.id) for p in own]
+        fixes = fixes or [ComputeInline(p.id) for p in named[:1]]
         message = f"Cannot fold {tensor.name} into its producer: {reason}."
         raise refusal("cannot-inline", message, tensors=[tensor.id], fixes=_working(state, fixes))
 
