@@ -58,11 +58,10 @@ def test_the_form_of_a_text_changes_nothing(code, form):
 
 
 def test_pick_counts_the_programs_of_every_dialect():
-    python = 'A = te.placeholder((n,), name="A")\n'
+    python = 'A = te.placeholder((n,), name="A"); B = te.compute((n,), lambda i: A[i] + 1)\n'
     text = f"```\n{python}```\nOr:\n```\n{REPRODUCER}\n{REPRODUCER.replace('sums', 'other')}```\n{DEFINITION}"
     assert [pasted(text, pick=pick).outputs[0].name for pick in (1, 2, 3)] == ["sums", "other", "tv2"]
-    with pytest.raises(wb.Error, match="Line 2: This is a TVM program"):
-        wb.paste(text)
+    assert wb.paste(text).programs[0].dialect.startswith("tvm")
     with pytest.raises(
         wb.Error, match=r"has 4 programs.*1 is TEST_F\(NVFuserTest, ScaledRowSums\) on line 6"
     ):
@@ -72,8 +71,6 @@ def test_pick_counts_the_programs_of_every_dialect():
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ('A = te.placeholder((n,), name="A")', "TVM"),
-        ("int main() {\n  Func blur;\n}", "Halide"),
         ("Nothing here but words.", "no fusion in this text"),
         ("", "no fusion in this text"),
         (b"bytes", "needs text"),

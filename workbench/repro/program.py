@@ -10,10 +10,10 @@ from workbench.repro.recording import Recording
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """`read` takes the program's steps, as far as it can. A dialect with no reader has none."""
+    """`read` takes the program's steps, as far as it can."""
 
     dialect: str
     title: str
     line: int
-    read: Callable[[Recording], None] | None = None
+    read: Callable[[Recording], None]
     is_excerpt: bool = False  # a few statements, as a sentence or a trace quotes them

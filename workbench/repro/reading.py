@@ -8,14 +8,14 @@ from numbers import Integral, Real
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.history import Choice, History
 from workbench.ir.scalars import Number
-from workbench.repro import cpp, definition, dialects, dump, halide
+from workbench.repro import cpp, definition, dump, halide, tvm
 from workbench.repro.markup import regions
 from workbench.repro.program import Program
 from workbench.repro.recording import Recording
 from workbench.schedule.inlining import POLICIES
 
 MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000
-_READ = "an nvFuser C++ test, a FusionDefinition script or an IR dump"
+_READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump, or a TVM or Halide program"
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
 _OF_RANK = ("shape-mismatch", "no-such-axis", "no-such-position", "bad-order")  # stops that a rank may cause
 
@@ -29,9 +29,6 @@ def read(
         raise refusal("unknown-policy", message)
     programs = _programs(text)
     program = _picked(programs, pick)
-    if program.read is None:
-        message = f"This is {program.title}, which the workbench cannot read yet. Paste {_READ} instead."
-        raise refusal("unread-dialect", message, line=program.line)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}
     choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
     return _furthest(program.read, inlining, given).finish(text, program.dialect, choices)
@@ -64,13 +61,7 @@ def _programs(text: str) -> list[Program]:
             "too-large", f"A line has over {LONGEST_LINE:,} characters. Paste the reproducer alone."
         )
     parts = regions(text)
-    found = [
-        *cpp.programs(parts),
-        *definition.programs(parts),
-        *dump.programs(parts),
-        *halide.programs(parts),
-        *dialects.unread_programs(parts),
-    ]
+    found = [each for dialect in (cpp, definition, dump, halide, tvm) for each in dialect.programs(parts)]
     if not found:
         raise refusal("no-program", f"There is no fusion in this text. Paste {_READ}.")
     whole = [program for program in found if not program.is_excerpt]

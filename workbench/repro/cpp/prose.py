@@ -29,7 +29,10 @@ _CONTINUES = re.compile(r"\.\w+\(|->\w|<< |&& |\|\| |[?:=] \w|\{$")
 _CONTROL = re.compile(
     r"(?:if|for|while|switch)(?: constexpr)? ?\(|(?:else|do|try|namespace(?: \w+)?)$|else if\b"
 )
-_RESUMES = re.compile(r"TEST|auto |TensorView ?\*|at::Tensor \w|fusion\w*(?:\.|->)")
+_RESUMES = re.compile(
+    r"TEST|auto |TensorView ?\*|at::Tensor \w|fusion\w*(?:\.|->)|#include|using namespace|int main\("
+    r"|class \w+ ?:.*Generator|(?:Halide::)?(?:Func|Var|RDom|ImageParam|(?:Buffer|Param)<\w*>) \w.*;$"
+)
 _END = 200
 _THREE_WORDS = re.compile(r"[A-Za-z][,.:]? [A-Za-z'`]+[,.:]? [A-Za-z`]")
 _OUTPUT = re.compile(

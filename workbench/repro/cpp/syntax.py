@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +15,8 @@ from workbench.ir.diagnostics import Error, refusal
 DEEPEST = 100
 LONGEST_STATEMENT = 200_000
 _OPENING = b"void f() { "
+# What the grammar takes for a template or a declaration: `x < n && y >`, `f(x) = 0;` and `f[i](x) =`.
+_AMBIGUOUS = re.compile(rb"(?<=\w )< |(?<=\) = )0(?=;)|(?<=\)=)0(?=;)|(?<=\w\[)[A-Za-z_]\w*+(?=\]\()")
 
 
 @dataclass(slots=True, eq=False)
@@ -75,7 +78,10 @@ def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
     if len(text) > LONGEST_STATEMENT:
         raise refusal("too-large", f"This statement has over {LONGEST_STATEMENT:,} characters. Split it up.")
     source = text.encode() if is_definition else _OPENING + text.encode() + b"\n}"
-    root = tree_sitter.Parser(_language()).parse(source).root_node
+    parser = tree_sitter.Parser(_language())
+    root = parser.parse(plainer := _AMBIGUOUS.sub(_stand_in, source)).root_node
+    if root.has_error and plainer != source:
+        root = min(root, parser.parse(source).root_node, key=lambda node: node.has_error)
     tree = _Converter(source, line).convert(root, 0)
     if len(tree.children) != 1 or tree.children[0].kind != "function_definition":
         raise syntax_error(text)
@@ -85,6 +91,11 @@ def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
     if function.is_broken or function["body"].is_broken:
         raise syntax_error(text)
     return function["body"].children
+
+
+def _stand_in(found: re.Match[bytes]) -> bytes:
+    """Of the same length, so that each node still finds its own text."""
+    return b"<=" if found[0] == b"< " else b"1" * len(found[0])
 
 
 class _Converter:
@@ -99,6 +110,10 @@ class _Converter:
             raise refusal("too-large", f"This statement nests over {DEEPEST} deep. Split it into several.")
         line = self.line + bisect_left(self.line_ends, node.start_byte)
         made = Syntax(node.type, line, self.source, slice(node.start_byte, node.end_byte))
+        if made.kind == "<=":
+            made.kind = made.text.strip()
+        elif made.kind == "number_literal" and made.text.isidentifier():
+            made.kind = "identifier"
         made.is_broken = node.is_error or node.is_missing
         cursor = node.walk()
         more = cursor.goto_first_child()

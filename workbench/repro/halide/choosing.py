@@ -5,21 +5,56 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import ZERO, Expr, Number, as_int, call, walk
+from workbench.ir.scalars import ZERO, Expr, Number, as_int, call, const, walk
 from workbench.ir.simplify import linear, simplify
 from workbench.repro.halide.arithmetic import constant
 from workbench.repro.halide.bounds import Bounds
 from workbench.repro.halide.directives import Split
-from workbench.repro.halide.model import Buffered, Func, Image, Measure, Model, Param, invalid
-from workbench.repro.halide.sizes import size_named, with_symbols
+from workbench.repro.halide.model import Definition, Func, Image, Measure, Model, Param, Pipeline
+from workbench.repro.halide.sizes import Names, Sizes, size_named, with_symbols
 from workbench.schedule.arguments import extent
 
 _USUAL_EXTENTS, _OTHER_EXTENT, _USUAL_PARAM = (64, 48, 3), 4, 4
 
 
-def shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
+def settled(
+    m: Model, pipeline: Pipeline, names: Names, stages: Mapping[Definition, Expr], images: Sequence[Image]
+) -> tuple[Bounds, Bounds]:
+    """The bounds with the outputs' open sizes as symbols, and with what is assumed for them."""
+
+    def inferred(chosen: dict[Measure, Expr]) -> Bounds:
+        return Bounds(stages, Sizes(m, pipeline, names, chosen))
+
+    sizes, chosen = Sizes(m, pipeline, names, {}), {}
+    try:
+        first = Bounds(stages, sizes)
+    except Error as error:
+        if error.diagnostic.kind != "too-large":
+            raise
+        first = inferred(chosen := _fixed(sizes))
+    if shifted := _shifted_inputs(first, images):
+        first = inferred(chosen := chosen | shifted)
+    derived = _open_outputs(first, images)
+    return first, inferred(chosen | derived) if derived else first
+
+
+def _fixed(sizes: Sizes) -> dict[Measure, Expr]:
+    """Numbers in place of the symbols, where a pyramid's bounds are too intricate with those."""
+    chosen: dict[Measure, Expr] = {}
+    for name, measure in list(sizes.symbols.items()):
+        if isinstance(measure, Measure):
+            given = _given(sizes, name, measure, {})
+            chosen[measure] = const(value := _usual(sizes, measure) if given is None else given)
+            sizes.m.assume(
+                f"{name} is fixed at {value}. Paste with {name}=… for another.", measure.owner.origin
+            )
+    return chosen
+
+
+def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
     """An input that is read before 0, and of whose bounds the text says nothing, starts where it is read."""
     sizes, chosen = bounds.sizes, {}
     for image in images:
@@ -39,21 +74,18 @@ def shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Exp
     return chosen
 
 
-def open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
+def _open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
     sizes, chosen = bounds.sizes, {}
-    for func in sizes.outputs:
-        for at in range(len(func.args)):
-            measure = Measure(func, at, True)
-            name = sizes.name_of(measure)
-            if sizes.measured(measure) != size_named(name):
-                continue
+    for measure in _extents(sizes):
+        func, name = measure.owner, sizes.name_of(measure)
+        if sizes.measured(measure) == size_named(name):
             if (derived := _from_inputs(bounds, images, measure, size_named(name))) is not None:
                 chosen[measure] = derived
             taken = f"is taken to be {format_extent(with_symbols(derived))}" if derived else "is a free size"
             reason = (
                 f"The text gives no size for {func.name}, so {name} {taken}. Paste with {name}=… to fix it."
             )
-            sizes.m.assume(reason, func.definitions[0].origin)
+            sizes.m.assume(reason, func.origin)
     return chosen
 
 
@@ -67,11 +99,7 @@ def _from_inputs(bounds: Bounds, images: Sequence[Image], measure: Measure, size
             if needed.high is None or not (k := linear(needed.high).terms.get(size, 0)) > 0:
                 continue
             spare = simplify(first + length - 1 - needed.high + size * k)
-            if not any(
-                isinstance(m := sizes.symbols.get(getattr(part, "name", "")), Measure)
-                and m.owner in sizes.outputs
-                for part in walk(spare)
-            ):
+            if not any(size_named(sizes.name_of(other)) in walk(spare) for other in _extents(sizes)):
                 return simplify(call("max", spare // k // multiple * multiple, 0))
     for image in images:
         box = bounds.edged.get(image) or bounds.boxes.get(image, [])
@@ -92,75 +120,81 @@ def _multiple(m: Model, measure: Measure, tails: Sequence[str] | None = None) ->
     return min(math.lcm(*(max(as_int(split.factor) or 1, 1) for split in own)), 2**20)
 
 
-class Examples:
-    """A value for each symbol: the user's, the text's, or a small one at which the inputs are large enough."""
+def _extents(sizes: Sizes) -> list[Measure]:
+    return [Measure(func, at, True) for func in sizes.outputs for at in range(len(func.args))]
 
-    def __init__(self, bounds: Bounds, first_guess: Bounds) -> None:
-        self.bounds, self.sizes, self.m = bounds, bounds.sizes, bounds.sizes.m
-        self.values: dict[str, Number] = {}
-        self._first_guess = first_guess
 
-    def choose(self) -> Mapping[str, Number]:
-        symbols = dict(self.sizes.symbols)
-        for name, owner in sorted(symbols.items(), key=lambda item: isinstance(item[1], Measure)):
-            value = self._of_param(name, owner) if isinstance(owner, Param) else self._of_measure(name, owner)
-            if value is not None:
-                self.values[name] = value
-        guesses = {name: self._usual(owner) for name, owner in symbols.items() if name not in self.values}
-        guesses |= {
-            name: self._usual(o) for name, o in self._first_guess.sizes.symbols.items() if name not in symbols
-        }
-        known = {**guesses, **self.values}
-        for name, owner in symbols.items():
-            if name not in self.values and isinstance(owner, Measure):
-                self.values[name] = self._enough(name, owner, known)
-            elif name not in self.values and owner.dtype.is_integer:
-                self.values[name] = known[name]
-        return self.values
+def examples(first: Bounds, bounds: Bounds) -> dict[str, Number]:
+    """A value for each symbol: the user's, the text's, or a small one at which the inputs suffice."""
+    sizes, values = bounds.sizes, dict[str, Number]()
+    symbols = dict(sizes.symbols)
+    for name, owner in sorted(symbols.items(), key=lambda item: isinstance(item[1], Measure)):
+        if isinstance(owner, Measure):
+            value: Number | None = _given(sizes, name, owner, values)
+        else:
+            value = _of_param(sizes, name, owner)
+        if value is not None:
+            values[name] = value
+    known = {name: _usual(sizes, owner) for name, owner in (first.sizes.symbols | symbols).items()} | values
+    for name, owner in symbols.items():
+        if name not in values and owner.dtype.is_integer:
+            values[name] = _enough(first, bounds, owner, known) if isinstance(owner, Measure) else known[name]
+    return values
 
-    def _value(self, size: Expr, known: Mapping[str, Number]) -> int | None:
-        return evaluate(with_symbols(size), known)
 
-    def _of_param(self, name: str, param: Param) -> Number | None:
-        if (given := self.m.recording.given(name)) is not None:
-            if param.dtype.is_integer and (
-                not isinstance(given, int) or constant(given, param.dtype).value != given
-            ):
-                raise invalid(f"{name} is a {param.dtype}, so it cannot be {given}.")
-            return constant(given, param.dtype).value
-        if param in self.m.undeclared.values():
-            kind = "a size" if param.is_size else f"a {param.dtype} input"
-            self.m.assume(f"The text does not define {name}, so it is taken to be {kind}.", param.origin)
-        value = self.sizes.pipeline.values.get(param, param.value)
-        return param.estimate if value is None else value
+def _value(size: Expr, known: Mapping[str, Number]) -> int | None:
+    return evaluate(with_symbols(size), known)
 
-    def _of_measure(self, name: str, measure: Measure) -> int | None:
-        if (given := self.m.recording.given(name)) is not None:
-            return as_int(extent(given, f"The size {name}"))
-        buffer = self.sizes.bound_buffer(measure.owner)
-        stated = buffer.extents.get(measure.dimension) if buffer else None
-        return None if stated is None else self._value(self.sizes.number(stated), self.values)
 
-    def _usual(self, owner: Measure | Param) -> int:
-        if isinstance(owner, Param):
-            return _USUAL_EXTENTS[0] if owner.is_size else _USUAL_PARAM
-        if (estimate := owner.owner.estimates.get(owner.dimension)) and (known := as_int(estimate.extent)):
-            return known
-        usual = _USUAL_EXTENTS[owner.dimension] if owner.dimension < len(_USUAL_EXTENTS) else _OTHER_EXTENT
-        outputs = [f for f in self.sizes.outputs if owner.dimension < len(f.args)]
-        multiple = _multiple(self.m, Measure(outputs[0], owner.dimension, True)) if outputs else 1
-        return -(-usual // multiple) * multiple
+def _of_param(sizes: Sizes, name: str, param: Param) -> Number | None:
+    if (given := sizes.m.recording.given(name)) is not None:
+        if param.is_size:
+            extent(given, f"The size {name}")
+        if not param.dtype.is_float and constant(given, param.dtype).value != given:
+            raise refusal("bad-argument", f"{name} is a {param.dtype}, so it cannot be {given}.")
+        return constant(given, param.dtype).value
+    if any(param is other for other in sizes.m.undeclared.values()):
+        kind = "a size" if param.is_size else f"a {param.dtype} input"
+        sizes.m.assume(f"The text does not define {name}, so it is taken to be {kind}.", param.origin)
+    value = sizes.pipeline.values.get(param, param.value)
+    return param.estimate if value is None else value
 
-    def _enough(self, name: str, measure: Measure, known: Mapping[str, Number]) -> int:
-        image: Buffered = measure.owner
-        usual, at = int(known[name]), measure.dimension
-        if not isinstance(image, Image) or image not in self.bounds.boxes or image in self.bounds.edged:
-            return usual
-        first = self._value(self.sizes.along(image, at).min, known) or 0
-        high, earlier = self.bounds.boxes[image][at].high, self._first_guess.boxes[image][at].high
-        if high is None or earlier is None or size_named(name) in walk(earlier):
-            return usual
-        follows = size_named(name) in walk(high)  # the output's size is that of this input, less a border
-        last = self._value(earlier if follows else high, known)
-        needed = usual if last is None else max(last - first + 1, 0)
-        return (usual if follows else max(usual, needed)) if at in image.estimates else needed
+
+def _given(sizes: Sizes, name: str, measure: Measure, known: Mapping[str, Number]) -> int | None:
+    """By the user, or by the Buffer that the text passes."""
+    if (given := sizes.m.recording.given(name)) is not None:
+        return as_int(extent(given, f"The size {name}"))
+    buffer = sizes.bound_buffer(measure.owner)
+    stated = buffer.extents.get(measure.dimension) if buffer else None
+    return None if stated is None else _value(sizes.number(stated), known)
+
+
+def _usual(sizes: Sizes, owner: Measure | Param) -> int:
+    if isinstance(owner, Param):
+        return _USUAL_EXTENTS[0] if owner.is_size else _USUAL_PARAM
+    at = owner.dimension
+    if (estimate := owner.owner.estimates.get(at)) and (known := as_int(estimate.extent)):
+        return known
+    usual = _USUAL_EXTENTS[at] if at < len(_USUAL_EXTENTS) else _OTHER_EXTENT
+    multiple = next((_multiple(sizes.m, each) for each in _extents(sizes) if each.dimension == at), 1)
+    return -(-usual // multiple) * multiple
+
+
+def _enough(first: Bounds, bounds: Bounds, measure: Measure, known: Mapping[str, Number]) -> int:
+    image, at, name = measure.owner, measure.dimension, bounds.sizes.name_of(measure)
+    usual = int(known[name])
+    if (
+        not isinstance(image, Image)
+        or image in bounds.edged
+        or image not in bounds.boxes.keys() & first.boxes
+    ):
+        return usual
+    high, earlier = bounds.boxes[image][at].high, first.boxes[image][at].high
+    if high is None or earlier is None or size_named(name) in walk(earlier):
+        return usual
+    sets_output = size_named(name) in walk(high)
+    last = _value(earlier if sets_output else high, known)
+    needed = (
+        usual if last is None else max(last - (_value(bounds.sizes.along(image, at).min, known) or 0) + 1, 0)
+    )
+    return (usual if sets_output else max(usual, needed)) if at in image.estimates else needed

@@ -11,7 +11,7 @@ from workbench.ir.scalars import ZERO, Expr, call, find, rewrite, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.step import Step
 from workbench.repro.halide import choosing
-from workbench.repro.halide.bounds import Bounds, blaming, tidy
+from workbench.repro.halide.bounds import blaming, tidy
 from workbench.repro.halide.defining import within_limits
 from workbench.repro.halide.intervals import at_most
 from workbench.repro.halide.model import (
@@ -19,7 +19,6 @@ from workbench.repro.halide.model import (
     Definition,
     Func,
     Image,
-    Measure,
     Model,
     Origin,
     Pipeline,
@@ -28,7 +27,7 @@ from workbench.repro.halide.model import (
     Reduction,
 )
 from workbench.repro.halide.operands import rank_of, type_of
-from workbench.repro.halide.sizes import Names, Sizes, with_symbols
+from workbench.repro.halide.sizes import Names, with_symbols
 from workbench.repro.halide.stages import needed
 from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, SetSizes
 from workbench.schedule.operators.compute import element
@@ -48,16 +47,8 @@ class Emission:
         self.images = [
             x for x in m.inputs if isinstance(x, Image) and (x in read or x in (pipeline.inputs or ()))
         ]
-        self._first_guess = self.bounds = self._inferred({})
-        chosen = choosing.shifted_inputs(self.bounds, self.images)
-        if chosen:
-            self._first_guess = self.bounds = self._inferred(chosen)
-        if outputs := choosing.open_outputs(self.bounds, self.images):
-            self.bounds = self._inferred(chosen | outputs)
+        self.first_guess, self.bounds = choosing.settled(m, pipeline, self.names, self.stages, self.images)
         self.sizes = self.bounds.sizes
-
-    def _inferred(self, chosen: dict[Measure, Expr]) -> Bounds:
-        return Bounds(self.stages, Sizes(self.m, self.pipeline, self.names, chosen))
 
     def _reserve_names(self) -> None:
         funcs = [*self.pipeline.outputs, *(stage.func for stage in self.stages)]
@@ -97,7 +88,7 @@ class Emission:
             elif not given.is_size:
                 self.sizes.symbols[name] = given
                 self.take(AddScalar(name, given.dtype), given.origin)
-        if examples := choosing.Examples(self.bounds, self._first_guess).choose():
+        if examples := choosing.examples(self.first_guess, self.bounds):
             self.m.recording.take(SetSizes(tuple(examples.items())))
 
     def _region(self, source: Definition | Image) -> list[Range]:

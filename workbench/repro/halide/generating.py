@@ -30,7 +30,7 @@ class Interface:
         return made
 
     def output(self, name: str, dtype: DType | None, rank: int | None) -> Func:
-        self.outputs.append(made := self.m.func(name, dtype=dtype, rank=checked_rank(rank)))
+        self.outputs.append(made := self.m.func(name, dtype=dtype, rank=checked_rank(rank), is_declared=True))
         return made
 
     def replace(self, output: Func, func: Func) -> Func:

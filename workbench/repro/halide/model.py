@@ -115,9 +115,9 @@ class Image(Buffered):
     bound_to: Image | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False)
 class Level(OfFusion):
-    """A loop of a Func. With no Func it is the root, or with `is_inline` nowhere."""
+    """A loop of a Func. With no Func it is the root, or with `is_inline` nowhere. A text may set it later."""
 
     func: Func | None = None
     var: str = ""
@@ -130,6 +130,7 @@ class Func(Buffered):
     definitions: list[Definition] = field(default_factory=list)
     is_used: bool = False  # and so closed to updates
     is_helper: bool = False  # made by the library, so never an output unless it is realized
+    is_declared: bool = False  # as a generator's output
     is_factored: bool = False  # made by rfactor, so it has loops but no formula
     of_image: Image | None = None
     as_load: Access | None = None  # the same values, where it is a boundary condition that a policy gives

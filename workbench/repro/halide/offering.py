@@ -27,7 +27,12 @@ def settings_of(regions: Sequence[Region]) -> Settings:
 
 
 def offers(
-    dialect: str, title: str | None, line: int, interpret: Interpret, settings: Settings
+    dialect: str,
+    title: str | None,
+    line: int,
+    interpret: Interpret,
+    settings: Settings,
+    is_excerpt: bool = False,
 ) -> Iterator[Program]:
     """A text that does nothing without a GPU is read as with one."""
     found = _survey(interpret, settings)
@@ -38,7 +43,9 @@ def offers(
         label = title or f"the Halide pipeline {names}".rstrip()
         own_line = pipeline.outputs[0].origin.line if found[1:] and pipeline.outputs else line
         line = max(line, own_line)
-        yield Program(dialect, label, line, partial(_read, interpret, settings, number))
+        yield Program(
+            dialect, label, line, partial(_read, interpret, settings, number), is_excerpt or not found
+        )
 
 
 def _survey(interpret: Interpret, settings: Settings) -> list[Pipeline]:

@@ -164,7 +164,7 @@ def rank_of(m: Model, owner: Buffered) -> int:
 
 
 def type_of(m: Model, owner: Buffered) -> DType:
-    if owner.dtype is None and isinstance(owner, Image):
+    if owner.dtype is None and (isinstance(owner, Image) or getattr(owner, "is_declared", False)):
         given = m.recording.given(f"{owner.name}_bits")
         owner.dtype = {8: DType.UINT8, 16: DType.UINT16}.get(int(given or 0), DType.FLOAT32)
         choice = "" if given else f" For uint8 or uint16, paste with {owner.name}_bits=8 or 16."

@@ -181,7 +181,7 @@ def _check_reads(
         if read.source is not func or read.args == tuple(args):
             continue
         pairs = list(zip(args, read.args, strict=True))
-        if any(stored in pure and stored != other for stored, other in pairs):
+        if any(var in pure and var != other for var, other in zip(func.args, read.args, strict=True)):
             raise invalid(f"This update must read {func.name} with each pure Var alone and in its own place.")
         is_apart = any(isinstance(a, Const) and isinstance(b, Const) and a.value != b.value for a, b in pairs)
         if loops and not is_apart:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,17 @@ from workbench.repro.cpp.library import standard
 from workbench.repro.cpp.names import predefined
 from workbench.repro.cpp.overloads import FUNCTIONS, METHODS, Mismatch
 from workbench.repro.cpp.syntax import Syntax, not_understood
-from workbench.repro.cpp.values import Closure, Enumerator, OfFusion, Place, Unknown, first_unknown, unread
+from workbench.repro.cpp.values import (
+    Braces,
+    Closure,
+    Enumerator,
+    OfFusion,
+    Place,
+    Unknown,
+    check_length,
+    first_unknown,
+    unread,
+)
 from workbench.repro.halide import arithmetic, defining, library, operands
 from workbench.repro.halide.cpp.types import NO_EXPR, NoExpr, TypedFloat, Typing, template_parts, typed
 from workbench.repro.halide.intrinsics import INTRINSICS
@@ -29,6 +39,7 @@ _HOST_MATH = re.compile(
 )
 _ONLY_LOOKS = re.compile(r"(?:std::)?(?:f?printf|puts|to_string)|\w*(?:save|print|check)\w*")
 _WORDS = {"and": "&&", "or": "||", "not": "!"}
+_LIMITS = {"RAND_MAX": 2**31 - 1, "INT_MAX": 2**31 - 1, "INT_MIN": -(2**31), "FLT_MAX": 3.4028234663852886e38}
 _OF_CONTAINERS = ("at", "front", "back")
 _SUFFIXES = {"u": DType.UINT32, "l": DType.INT64, "ll": DType.INT64, "ul": DType.UINT64, "ull": DType.UINT64}
 
@@ -72,9 +83,10 @@ class Expressions(Typing):
 
     def lookup(self, name: str) -> Any:
         if (place := self.scope.get(name)) and isinstance(items := place.value, list):
-            if "Expr" in place.type and all(isinstance(x, int | float | Expr | Element) for x in items):
-                items[:] = [operands.expression(self.m, item) for item in items]  # as push_back converts them
-            return items
+            kind = self.spelled(place.type)[1]
+            if kind in ("Expr", "Func", "Var"):  # as push_back and resize make them
+                self.spend(len(items) // 8)
+                items[:] = [self.converted(Braces() if x is None else x, kind) for x in items]
         return super().lookup(name)
 
     def predefined(self, name: str) -> Any:
@@ -83,6 +95,8 @@ class Expressions(Typing):
             return self.m.undeclared[name]
         if re.fullmatch(r"_\d?", name):
             return Var(name)
+        if name in _LIMITS:
+            return _LIMITS[name]
         if name in ("target", "auto_schedule"):
             return library.call_function(
                 self.m, "get_target" if name == "target" else "using_autoscheduler", []
@@ -130,7 +144,7 @@ class Expressions(Typing):
         holds, decisive = self.truth(left), symbol == "||"
         if holds is decisive and not self.mentions_expression(node["right"]):
             return holds
-        with self.doubting(holds) if isinstance(holds, Unknown) else suppress():
+        with self.doubting(holds) if isinstance(holds, Unknown) else nullcontext():
             right = self.evaluate(node["right"])
         if is_symbolic(right) and not isinstance(holds, Unknown):
             return self.operate(symbol, holds, right)
@@ -261,7 +275,7 @@ class Expressions(Typing):
         if len(fitting) != 1:
             raise not_understood(node)
         [(closure, names)], outer = fitting, self.aliases
-        name, template = self.spelled(f"f<{template}>")
+        template = self.spelled(f"f<{template}>")[1]
         given = dict(zip(names, template_parts(template) if template else (), strict=False))
         self.aliases = outer | dict.fromkeys(names, "auto") | given
         try:
@@ -270,7 +284,7 @@ class Expressions(Typing):
             self.aliases = outer
 
     def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        name, template = self.spelled(f"{name}<{template}>" if "::" not in template or template else name)
+        name, template = self.spelled(f"{name}<{template}>")
         if isinstance(held := self.m.undeclared.get(name), Func | Image):
             return self._indexed(held, list(arguments), name)
         if self.is_type(name):
@@ -292,23 +306,14 @@ class Expressions(Typing):
         return self._unknown_function(name, arguments)
 
     def _on_host(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        is_mathematical = name.removeprefix("std::") in (*INTRINSICS, "min", "max") or _HOST_MATH.fullmatch(
-            name
-        )
-        if is_mathematical and not any(
-            is_symbolic(x) or is_undeclared(x) or isinstance(x, Func) for x in flat(arguments)
-        ):
+        of_math = _HOST_MATH.fullmatch(name)
+        is_halide = any(is_symbolic(x) or is_undeclared(x) or isinstance(x, Func) for x in flat(arguments))
+        if not is_halide and (of_math or name.removeprefix("std::") in (*INTRINSICS, "min", "max")):
             if unknown := first_unknown(arguments):
                 return Unknown(unknown.why)
-            if ((found := _HOST_MATH.fullmatch(name)) and found[1] not in (
-                "floor",
-                "ceil",
-                "trunc",
-                "pow",
-                "sqrt",
-            )) or found:
-                with suppress(ArithmeticError, TypeError, ValueError):
-                    return float(getattr(math, found[1])(*arguments))
+            with suppress(ArithmeticError, TypeError, ValueError):
+                if of_math:
+                    return float(getattr(math, of_math[1])(*arguments))
         if name == "std::to_string" and len(arguments) == 1 and isinstance(arguments[0], int):
             return str(arguments[0])
         if name.startswith("std::numeric_limits::") and (dtype := self.dtype(template)) and dtype.is_integer:
@@ -325,11 +330,8 @@ class Expressions(Typing):
     def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
         if refused := library.not_modelled(name):
             raise refused
-        is_coordinates = any(is_symbolic(x) or is_undeclared(x) for x in arguments) and not is_mutable(
-            [x for x in arguments if not isinstance(x, RDom)]
-        )
-        is_coordinates &= not all(
-            operands.is_host_number(x) or isinstance(x, int | float | str) for x in arguments
+        is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(
+            is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in arguments
         )
         if self.is_fragment and is_coordinates and name.isidentifier() and not _ONLY_LOOKS.fullmatch(name):
             return Element(buffers.undeclared_image(self.m, name), tuple(arguments))
@@ -358,11 +360,18 @@ class Expressions(Typing):
             return library.call_method(
                 self.m, owner, name, [*first, *(None if x is NO_EXPR else x for x in rest)]
             )
+        if isinstance(owner, list) and (name == "resize" or (name == "emplace_back" and not rest)):
+            self.m.change()
+            length = check_length(operands.integer(rest[0], "a length") if rest else len(owner) + 1)
+            owner[:] = [*owner, *[rest[1] if rest[1:] else None] * length][:length]
+            return None
         if (result := self._standard(METHODS, name, arguments, template)) is not NotImplemented:
             return result
-        if (isinstance(owner, list) and name == "resize") or isinstance(owner, OfFusion | Expr | list | dict):
+        if isinstance(owner, OfFusion | Expr | list | dict):
             raise library.unknown_call(name)
-        if (is_undeclared(owner) and library.has_method(Func(0, self.m.origin, ""), name)) or is_mutable(rest):
+        if (is_undeclared(owner) and library.has_method(Func(0, self.m.origin, ""), name)) or is_mutable(
+            rest
+        ):
             raise operands.unfit(owner, "whose method this is")
         self.passed_over = "It does not change the pipeline."
         return owner if name == "c_str" else Unknown(f"the reader does not know {name}")
@@ -371,9 +380,5 @@ class Expressions(Typing):
 def _number(value: Any, spelling: str) -> Any:
     if isinstance(value, float):
         return value if spelling.endswith("f") else typed(value, DType.FLOAT64)
-    suffix = spelling[len(spelling.rstrip("ul")) :]
-    return (
-        typed(value, _SUFFIXES[suffix])
-        if (suffix in _SUFFIXES and value < 2**32) or (suffix[-1:] == "l" and suffix in _SUFFIXES)
-        else value
-    )
+    dtype = _SUFFIXES.get(spelling[len(spelling.rstrip("ul")) :])
+    return typed(value, dtype) if dtype and arithmetic.fits(value, dtype) else value

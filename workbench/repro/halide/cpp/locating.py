@@ -43,11 +43,19 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     taken = {id(listing) for listing, _ in found}
     loose = [listing.code for listing in listings if id(listing) not in taken]
     strays = [code for code in loose if _SCHEDULES.search(code.bare) and not _PYTHON.search(code.bare)]
+    settings = settings_of(regions)
     for listing, entry in found[:_MOST_ENTRIES]:
         generator = GENERATOR.match(entry.bare) if entry else None
         title = f"the Halide generator {generator[1]}" if generator else None
         interpret = partial(follow, listing, entry.line if entry else None, loose, strays)
-        yield from offers("halide", title, (entry or listing.code).line, interpret, settings_of(regions))
+        yield from offers(
+            "halide",
+            title,
+            (entry or listing.code).line,
+            interpret,
+            settings,
+            not _DECLARES.search(listing.code.bare),
+        )
 
 
 def _is_halide(code: Passage, is_named: bool) -> bool:

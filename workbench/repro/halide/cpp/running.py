@@ -20,7 +20,10 @@ from workbench.repro.halide.model import Func, Model, Origin
 GENERATOR = re.compile(r"(?:template\s*<[^;{}]*>\s*)?(?:class|struct)\s+(\w+)[^;{]{0,300}\bGenerator\s*<")
 _TEMPLATE = re.compile(r"template\s*<([^;{}]*?)>\s*")
 _UNSAID = re.compile(r"\b(?:public|private|protected)\s*:(?!:)|\bthis\s*->\s*(?:template\b)?|\boverride\b")
-_NOT_DECLARATION = re.compile(r"(?:class|struct|template|extern|HALIDE_\w+|\})")
+_NOT_DECLARATION = re.compile(
+    r"class|struct|template|extern|HALIDE_\w+|\}"
+    r"|(?:\w+ )?[\w:<>]+ \w+\((?:const )?[\w:<>]+ [&*]?\w+[,)]|void \w+\("  # a function's prototype
+)
 _METHODS = ("configure", "generate", "build", "schedule")
 
 
@@ -78,7 +81,14 @@ def _follow_entry(reader: GeneratorReader, items: Sequence[Passage], entry: int)
     if header := own.header:
         _follow_function(reader, own, header)
     else:
-        _follow_class(reader, list(statements(own.body)))
+        outside = [
+            item for item in items if item.header and item.header["name"].startswith(f"{_class_name(own)}::")
+        ]
+        _follow_class(reader, [*statements(own.body), *outside])
+
+
+def _class_name(generator: Passage) -> str:
+    return found[1] if (found := GENERATOR.match(generator.bare)) else ""
 
 
 def _follow_function(reader: GeneratorReader, function: Passage, header: re.Match[str]) -> None:
@@ -111,14 +121,11 @@ def _bind_unknown(reader: GeneratorReader, parameter: Syntax) -> None:
 
 def _follow_class(reader: GeneratorReader, members: Sequence[Passage]) -> None:
     _define_functions(reader, members)
-    reader.in_turn(
-        _parsed(
-            reader, (each for each in members if not each.header and not _NOT_DECLARATION.match(each.bare))
-        )
-    )
+    fields = (each for each in members if not each.header and not _NOT_DECLARATION.match(each.bare))
+    reader.in_turn(_parsed(reader, fields))
     for name in _METHODS:
         for method in members:
-            if method.header and method.header["name"] == name:
+            if method.header and method.header["name"].rpartition("::")[2] == name:
                 with reader.scoped(reader.scope):
                     jump = reader.in_turn(_parsed(reader, statements(method.body)))
                 if jump and isinstance(jump.value, Func):
@@ -130,7 +137,7 @@ def _define_functions(reader: GeneratorReader, items: Iterable[Passage]) -> None
     """One that does not parse stops the paste only if it is called."""
     for item in items:
         if (header := item.header) and not is_test(name := header["name"]) and name != "main":
-            known = reader.scope.maps[0].setdefault(name, Place([Overloads()])).value
+            known = reader.scope.maps[0].setdefault(name.rpartition("::")[2], Place([Overloads()])).value
             with suppress(Error):
                 known.choices.append(_closure(reader, item))
 

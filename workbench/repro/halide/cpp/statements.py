@@ -19,7 +19,7 @@ from workbench.repro.halide.operands import flat, is_host_number
 _PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
 _LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
 _OF_HALIDE = re.compile(
-    r"\b(?:Func|Var|RDom|Expr|ImageParam|Param|Pipeline|set_min|crop|translate|transpose|slice)\b"
+    r"\b(?:Func|Var|RDom|Expr|ImageParam|Param|Pipeline|Input|Output|set_min|crop|translate|transpose|slice)\b"
 )
 _WRITTEN = re.compile(
     r"\b(\w++)(?:\s*+\[[^;=]{0,200}\]|\.\w++)*\s*(?:(?:[-+*/%|&^]|<<|>>)?=(?!=)|\+\+|--)"
@@ -58,9 +58,7 @@ class Reader(Expressions):
                 not is_trusted
                 or self.m.changes != changes
                 or not self._is_plain(node)
-                or ("return" in node.text
-                and self.repeats
-                and not self.m.pipelines)
+                or ("return" in node.text and self.repeats and not self.m.pipelines)
             ):
                 raise Error(
                     replace(error.diagnostic, line=error.diagnostic.line or self.m.origin.line)
@@ -111,9 +109,6 @@ class Reader(Expressions):
     def _is_plain(self, node: Syntax) -> bool:
         text = "\n".join(self._texts(node))
         words = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"', "", text)))
-        values = flat(
-            self.scope[word].value if word in self.scope else self.m.undeclared.get(word) for word in words
-        )
         is_shadowed = set(re.findall(r"\bint\s+(\w+)", text))
         values = flat(
             self.scope[word].value if word in self.scope else self.m.undeclared.get(word)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.dtypes import DType
-from workbench.repro.cpp.values import Enumerator, OfFusion, Unknown
+from workbench.repro.cpp.values import Enumerator, OfFusion
 from workbench.repro.halide import defining, directives, operands
 from workbench.repro.halide.library import buffers
 from workbench.repro.halide.library.expressions import given_name
@@ -23,7 +23,7 @@ _NO_EFFECT = {
     "The workbench does not model this directive. The values are the same without it.": (
         "async async_ memoize prefetch compute_with hexagon atomic allow_race_conditions partition host "
         "never_partition never_partition_all always_partition always_partition_all gpu_single_thread "
-        "copy_to_device copy_to_host specialize_fail unscheduled"
+        "copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
     ),
 }
 _REASONS = {name: reason for reason, names in _NO_EFFECT.items() for name in names.split()}
@@ -97,10 +97,17 @@ def update(m: Model, owner: Func, index: Any = 0) -> Definition:
 
 
 @function("LoopLevel")
-def level(m: Model, host: Any = None, loop: Any = None, stage: Any = None) -> Any:
+def level(m: Model, *arguments: Any) -> Level:
+    host, loop = [*operands.flat(arguments), None, None][:2]
     if host is None:
-        return Unknown("the reader does not follow a LoopLevel that is set later", True)
+        return Level(is_inline=True)
     return host if isinstance(host, Level) else Level(as_func(m, host), variable(m, loop).name)
+
+
+@method(Level, "set")
+def set_level(m: Model, owner: Level, *arguments: Any) -> None:
+    m.change()
+    vars(owner).update(vars(level(m, *arguments)))
 
 
 @function("LoopLevel::root", "LoopLevel::inlined")

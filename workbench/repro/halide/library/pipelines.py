@@ -10,7 +10,7 @@ from workbench.repro.cpp.values import Enumerator, OfFusion, Unknown
 from workbench.repro.halide import operands
 from workbench.repro.halide.arithmetic import literal
 from workbench.repro.halide.library import buffers
-from workbench.repro.halide.library.funcs import as_func
+from workbench.repro.halide.library.funcs import as_func, lambda_
 from workbench.repro.halide.library.table import function, method
 from workbench.repro.halide.library.targets import Target
 from workbench.repro.halide.model import Func, Image, Model, Param, Pipeline, Range, invalid
@@ -57,11 +57,20 @@ def realize(m: Model, owner: Func | Outputs, *arguments: Any) -> Any:
     is_open = any(isinstance(x, Unknown) and not operands.is_undeclared(x) for x in given)
     if not targets:
         is_open |= len(given) == 1 and isinstance(given[0], Unknown) and used.outputs[0].rank != 1
-        sizes = [None if is_open else given[: func.rank] for func in used.outputs]
+        is_open |= not given and bool(used.outputs[0].rank)
+        sizes = [
+            None if is_open else given[: func.rank if used.outputs[1:] else None] for func in used.outputs
+        ]
         targets = [buffers.new_buffer(m, func.dtype, n) for func, n in zip(used.outputs, sizes, strict=True)]
     if not is_open:
         _take_sizes(m, used, targets)
     return targets[0] if len(targets) == 1 else targets
+
+
+@function("evaluate", "evaluate_may_gpu")
+def evaluate(m: Model, first: Any, second: Any = None) -> Unknown:
+    realize(m, lambda_(m, first if second is None else second))
+    return Unknown("it comes from running the pipeline")
 
 
 def _take_sizes(m: Model, used: Pipeline, targets: list[Image]) -> None:

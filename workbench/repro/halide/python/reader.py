@@ -27,6 +27,7 @@ _HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")
 _ENUMERATOR = re.compile(r"(?!LoopLevel|Var\.|Buffer\.)([A-Z]\w+)\.(\w+)")
 _BUILDS = re.compile(r"\bhl\.\w|\]\s*[-+*]?=|\.(?:compute_|store_|split|tile|vectorize|parallel|gpu_)")
 _ONLY_LOOKS = re.compile(r"print\w*|pprint|str|repr|type|id|len|format|isinstance|hasattr|assert\w*|imwrite")
+_BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{
         ast.Add: "+",
@@ -42,7 +43,13 @@ _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
 }
 # The keywords of Halide's functions, in the order in which any one function takes them.
-_KEYWORDS = ["filename", "filename_prefix", "arguments", "fn_name", "sizes", "dst", "region", "type", "required_type", "dimensions", "required_dimensions", "f", "var", "old", "x", "y", "z", "outer", "xo", "yo", "inner", "xi", "yi", "fused", "min", "extent", "value", "exterior", "bounds", "ranges", "factor", "task_size", "xfactor", "yfactor", "x_size", "y_size", "z_size", "idx", "memory_type", "tail", "device_api", "name", "target"]
+_KEYWORDS = re.findall(
+    r"\w+",
+    "filename filename_prefix arguments fn_name sizes dst region type width height channels required_type "
+    "dimensions required_dimensions f var old x y z outer xo yo inner xi yi fused min extent value exterior "
+    "bounds ranges factor task_size xfactor yfactor x_size y_size z_size idx memory_type tail device_api name "
+    "target",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,13 +262,10 @@ class Reader(Interpreter):
     def call_named(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         if found := _HALIDE.fullmatch(path):
             return self._call_halide(found[1].replace(".", "::"), arguments, options)
-        if (
-            self.scope.holder("*")
-            and (library.has_function(name := path.removeprefix("BoundaryConditions.")) or name == "Buffer")
-            and name != "print"
-        ):
-            if name not in ("min", "max", "abs", "sum", "pow", "round") or any(map(is_symbolic, arguments)):
-                return self._call_halide(name, arguments, options)
+        name = path.removeprefix("BoundaryConditions.")
+        is_imported = self.scope.holder("*") and (library.has_function(name) or name == "Buffer")
+        if is_imported and (name not in _BUILT_IN or any(map(is_symbolic, arguments))):
+            return self._call_halide(name, arguments, options)
         if path in ("min", "max", "int", "float") and any(map(operands.is_host_number, arguments)):
             name = {"int": "i32", "float": "f32"}.get(path, path)
             return library.call_function(self.m, name, arguments)
