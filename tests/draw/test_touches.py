@@ -9,7 +9,9 @@ import pytest
 
 import workbench as wb
 from support import gpu_schedules, interpreter
+from support.peer_fusions import peer_fusion
 from support.random_fusions import Draw
+from support.random_placements import random_placement
 from workbench.backends.call import lower_call
 from workbench.draw import touches
 from workbench.lower.kernel import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Role
@@ -107,6 +109,34 @@ def is_small_and_sound(f):
 def test_random_schedules_are_mapped_as_they_run(seed, monkeypatch):
     rng = random.Random(seed)
     assert_agrees(next(filter(is_small_and_sound, (Draw(rng).fusion for _ in range(20)))), monkeypatch)
+
+
+def recomputes_little(f):
+    """The interpreter is slow."""
+    return all((tensor.region().recomputation or 0) < 3 for tensor in f.tensors)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_placed_and_sliding_stages_are_mapped_as_they_run(seed, monkeypatch):
+    fusions = (random_placement(seed + 100 * turn)[0] for turn in range(20))
+    assert_agrees(next(filter(recomputes_little, filter(is_small_and_sound, fusions))), monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "blur", "gather", "blocked_gemm"])
+def test_each_kernel_of_several_is_mapped_as_it_runs(name, monkeypatch):
+    f = peer_fusion(name)
+    f.set_sizes({"M": 1, "N": 1, "K": 1} if name == "blocked_gemm" else {"M": 5, "N": 6})
+    if name in ("softmax", "layer_norm"):
+        f.segment(f.tensors[len(f.inputs) + 1])
+    assert_agrees(f, monkeypatch)
+
+
+def test_a_stage_with_an_epilogue_is_written_when_its_sum_is_done():
+    f, k = wb.Fusion(), wb.reduce_axis(5)
+    x, bias = f.input("x", (3, 5)), f.input("bias", (3,))
+    f.output(wb.compute((3,), lambda i: wb.sum(x[i, k], k) + bias[i], name="y"))
+    assert triples(mapped(f, "y", True)) == triples(mapped(f, "bias", False)) == [(i, 0, 0) for i in range(3)]
+    assert triples(mapped(f, "x", False)) == [(element, 0, 0) for element in range(15)]
 
 
 def copy_of(shape):

@@ -79,13 +79,14 @@ def notes(state: State, tensor: Tensor) -> Iterator[Note]:
         yield Note(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
     if tensor.compute_with_position > tensor.inline_position:
         yield Note(f"shares {plural(tensor.compute_with_position, 'loop')} with its first consumer")
-    for split in tensor.transforms:
-        if isinstance(split, Split) and split.tail is not Tail.GUARD:
-            yield Note(f"tail of {tensor.axes[split.source].name}: {tail_text(split)}")
+    splits = [split for split in tensor.transforms if isinstance(split, Split)]
+    for tail in (Tail.SHIFT_INWARDS, Tail.ROUND_UP):
+        if names := [tensor.axes[split.source].name for split in splits if split.tail is tail]:
+            yield Note(f"tail of {', '.join(names)}: {tail_text(tail)}")
     is_moved = tensor.ends_kernel and tensor.is_memory_chosen and tensor.memory is not Memory.GLOBAL
     if is_moved and tensor.id not in state.output_ids:
         yield Note(f"in global memory, not {tensor.memory}: it ends a kernel", "warning")
 
 
-def tail_text(split: Split) -> str:
-    return split.tail.replace("_", " ")
+def tail_text(tail: Tail) -> str:
+    return tail.replace("_", " ")

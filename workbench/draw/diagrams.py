@@ -136,7 +136,7 @@ def _links(id_: int, transform: Transform, vertex: dict[AxisId, int]) -> list[Li
 def _transform_text(state: State, transform: Transform) -> str:
     if isinstance(transform, Split):
         how = "by" if transform.factor_is_inner else "into"
-        tail = "" if transform.tail is Tail.GUARD else f", {tail_text(transform)}"
+        tail = "" if transform.tail is Tail.GUARD else f", {tail_text(transform.tail)}"
         return shortened(f"split {how} {short_extent(state, transform.factor)}", 28) + tail
     if isinstance(transform, Resize):
         return shortened(f"resize {format_extent(transform.left)}, {format_extent(transform.right)}", 28)

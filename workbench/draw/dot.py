@@ -43,7 +43,7 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     graph = dataflow_graph()
     graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene, warnings))
     graph.attr("node", shape="plain", fontname="Helvetica")
-    graph.attr("edge", color=style.FAINT, arrowsize="0.65")
+    graph.attr("edge", color=style.FAINT, arrowsize="0.65", fontname="Helvetica")
     if scene.sets:
         _add_diagram(graph, scene.sets, "s")
     elif any(card.history for card in scene.cards):
@@ -55,15 +55,22 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
         _add_kernels(graph, scene.frames)
     for link in (*scene.flows, *scene.promotions):
         look = _EDGES[link.kind] | (_EDGES["order"] if link.carries_order else {})
-        label = _frame([_note(note) for note in link.label], 'border="0"', 1) if link.label else None
+        label = (
+            _frame([_note(note) for note in link.label], 'border="0" cellpadding="1"', 3)
+            if link.label
+            else None
+        )
         graph.edge(f"n{link.source}", f"n{link.target}", label, **look)
     return str(graph.source)
 
 
 def _add_kernels(graph: graphviz.Digraph, frames: Sequence[Frame]) -> None:
     for frame in frames:
+        narrow = [
+            Note(part, x.ink) for x in frame.notes for part in x.text.split(", ")
+        ]  # to clear the arrows
         with graph.subgraph(name=f"cluster{frame.number}") as cluster:
-            rows = [f'<td align="left">{_font(frame.title, 11, bold=True)}</td>', *map(_note, frame.notes)]
+            rows = [f'<td align="left">{_font(frame.title, 11, bold=True)}</td>', *map(_note, narrow)]
             look = {"style": "rounded,filled", "color": style.BORDER, "fillcolor": "#f0f1f4"}
             cluster.attr(label=_frame(rows, 'border="0"', 0), labeljust="l", **look)
             for tensor in frame.tensors:

@@ -16,7 +16,7 @@ from workbench.ir.tensors import Tensor
 # Inlining shares subexpressions, so the whole text can be exponentially longer than the op.
 _MOST_PARTS = 240
 _TIGHTEST = 6
-_BREAKS = {"over": 0, "or": 1, "and": 1, "+": 2, "-": 2, "*": 3, "/": 3}
+_BREAKS = {"over": 0, ",": 1, "or": 2, "and": 2, "+": 3, "-": 3, "*": 4, "/": 4}
 
 
 def spelled(state: State, tensor: Tensor, expr: Expr) -> str:
@@ -51,7 +51,7 @@ def broken(text: str, longest: int, most: int) -> list[str]:
 def _awkwardness(text: str, space: int) -> int:
     """A line ends after a comma, or before the operator that binds least."""
     after = text[space + 1 : space + 6].partition(" ")[0]
-    return 0 if text[space - 1] == "," else _BREAKS.get(after, len(_BREAKS))
+    return _BREAKS.get("," if text[space - 1] == "," else after, len(_BREAKS))
 
 
 class _Speller:

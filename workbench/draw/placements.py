@@ -13,16 +13,15 @@ from workbench.draw.notes import Note, listed
 from workbench.draw.style import shortened
 from workbench.ir.axes import AxisId
 from workbench.ir.diagnostics import Error
-from workbench.ir.ops import TensorId
+from workbench.ir.ops import Mapped, Position, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensors import Placement, Tensor
 from workbench.lower.axis_space import Extents
-from workbench.lower.region_facts import AxisRegion, RegionFacts, Use, region_facts
-from workbench.schedule.arguments import spell
+from workbench.lower.region_facts import AxisRegion, RegionFacts, region_facts
 
 # Regions come from the first passes of lowering, whose time grows with these.
 _MOST_TENSORS, _MOST_LOADS = 24, 64
-_MOST_INLINED = 3
+_MOST_COUNTED, _MOST_INLINED = 1 << 16, 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +64,7 @@ class Placements:
             self.warnings.append("Regions are not drawn in a fusion this large. Ask for one with t.region().")
         elif binding:
             try:
-                self._facts = {tensor.id: region_facts(state, binding, tensor.id) for tensor in placed}
+                self._facts = {t.id: region_facts(state, binding, t.id, _MOST_COUNTED) for t in placed}
             except Error as error:
                 self.warnings.append(f"Regions are not shown. {error.diagnostic.message}")
             for id_, facts in self._facts.items():
@@ -82,7 +81,7 @@ class Placements:
         )
 
     def notes(self, tensor: Tensor) -> Iterator[Note]:
-        yield from self._inlined_notes(self._inlined.get(tensor.name, []))
+        yield from self._inlined_notes(tensor)
         places = {"computed": tensor.placement, "stored": tensor.stored_at}
         if where := [f"{verb} {self._level(place)}" for verb, place in places.items() if place]:
             yield Note("; ".join(where), "ink")
@@ -96,54 +95,53 @@ class Placements:
         loops = host.domain(host.loop[: place.position])
         return f"in {f'loop {loops[-1].name} of ' if loops else ''}{shortened(host.name, 32)}"
 
-    def _inlined_notes(self, inlined: list[Inlined]) -> Iterator[Note]:
-        dearest = sorted(inlined, key=lambda each: -each.recomputation)
-        repeated = [x for x in dearest[:_MOST_INLINED] if self._binding and is_repeated(x.recomputation)]
-        for each in repeated:
-            shared = f", with {listed(each.into)} together" if each.into[1:] else ""
+    def _inlined_notes(self, holder: Tensor) -> Iterator[Note]:
+        inlined = self._inlined.get(holder.name, [])
+        dear = [x for x in inlined if self._binding and not x.is_copy and is_repeated(x.recomputation)]
+        dear.sort(key=lambda each: -each.recomputation)
+        for each in dear[:_MOST_INLINED]:
+            shared = f", between {listed(each.into)}" if each.into[1:] else ""
+            shared += ", before placement" if holder.placement else ""
             cost = f"each element is computed {times(each.recomputation)}{shared}"
             yield Note(f"inlined {shortened(each.name, 32)}: {cost}", "warning")
-        if others := dearest[len(repeated) :]:
-            is_free = self._binding and not is_repeated(others[0].recomputation)
-            yield Note(f"inlined {listed([x.name for x in others])}{': no recomputation' if is_free else ''}")
+        if rest := [each.name for each in dear[_MOST_INLINED:]]:
+            yield Note(f"inlined {listed(rest)}: recomputed less often", "warning")
+        if free := [each.name for each in inlined if each not in dear]:
+            yield Note(f"inlined {listed(free)}{': no arithmetic is repeated' if self._binding else ''}")
 
     def _region_notes(self, tensor: Tensor, facts: RegionFacts) -> Iterator[Note]:
-        shape = " × ".join(map(str, facts.shape)) or "one element"  # noqa: RUF001
-        yield Note(
-            f"region {shape}, in {in_bytes(facts.cells * tensor.dtype.itemsize)} of {facts.memory} memory"
-        )
+        shape = " × ".join(map(str, facts.shape)) or "1"  # noqa: RUF001
+        users = list(dict.fromkeys(use.reader for region in facts.axes for use in region.uses))
+        room = f"{in_bytes(facts.cells * tensor.dtype.itemsize)} of {facts.memory} memory"
+        yield Note(f"region {shape}{f' for {listed(users)}' if users else ''}, in {room}")
         for axis, region in zip(tensor.domain(tensor.visible), facts.axes, strict=True):
-            if region.extent > 1 and region.uses:
-                is_unbounded = region.extent == region.size and any(use.is_from_data for use in region.uses)
-                cause = self._cause(tensor, tensor.visible.index(axis.id), region)
-                if is_unbounded:
-                    yield Note(f"{axis.name} needs all {region.size}: {cause}, which may be any", "warning")
-                else:
-                    yield Note(f"{axis.name} needs {region.extent}: {cause}")
+            if region.extent == region.size > 1 and any(use.is_from_data for use in region.uses):
+                cause = self._cause(region)
+                yield Note(f"{axis.name} needs all {region.size}: {cause}, which may be any", "warning")
+            elif region.extent > 1 and not _is_plain(region):
+                yield Note(f"{axis.name} needs {region.extent}: {self._cause(region)}")
         if facts.slides:
             axes = zip(tensor.domain(tensor.visible), facts.axes, strict=True)
             rings = [f"{axis.name} in a ring of {region.stored}" for axis, region in axes if region.is_folded]
             yield Note(f"its window slides{', with ' if rings else ''}{' and '.join(rings)}", "ink")
         if facts.recomputation is not None:
             ink = "warning" if is_repeated(facts.recomputation) else "faint"
-            yield Note(f"each element is computed {times(facts.recomputation)}", ink)
+            about = "about " if facts.is_estimate else ""
+            yield Note(f"each element is computed {about}{times(facts.recomputation)}", ink)
         yield from (Note(note, "warning") for note in facts.notes)
 
-    def _cause(self, tensor: Tensor, axis: int, region: AxisRegion) -> str:
+    def _cause(self, region: AxisRegion) -> str:
         indices: dict[str, list[str]] = defaultdict(list)
         for use in region.uses:
-            indices[use.reader].append(shortened(self._index(tensor, axis, use), 48))
-        return ", and ".join(
-            f"{shortened(reader, 32)} reads at {' and '.join(texts)}" for reader, texts in indices.items()
-        )
+            reader = self._state.named(use.reader)
+            assert reader
+            indices[shortened(use.reader, 32)].append(shortened(spelled(self._state, reader, use.expr), 48))
+        return ", and ".join(f"{name} reads at {' and '.join(texts)}" for name, texts in indices.items())
 
-    def _index(self, tensor: Tensor, axis: int, use: Use) -> str:
-        """A use numbers its indices from `i0`, which on a card would name other IterDomains."""
-        state, reader = self._state, self._state.named(use.reader)
-        assert reader
-        assert reader.op
-        loads = (x for x in reader.op.loads if x.tensor == tensor.id and spell(state, x) == use.load)
-        return spelled(state, reader, next(loads).indices[axis])
+
+def _is_plain(region: AxisRegion) -> bool:
+    """Whether the region is only what one reader's own loops cover."""
+    return len(region.uses) < 2 and all(isinstance(use.expr, Mapped | Position) for use in region.uses)
 
 
 def has_figures(state: State) -> bool:

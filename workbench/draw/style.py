@@ -13,7 +13,7 @@ BORDER = "#c5cbd6"
 PROMOTION = "#b3261e"
 WARNING = "#9a5b00"
 WARNING_WASH = "#fff6e2"
-ORDER = "#17703a"
+ORDER = "#23864a"
 # Each is also the class by which the widget's dark theme knows a text.
 INKS = {
     "ink": INK,

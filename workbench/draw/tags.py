@@ -25,9 +25,11 @@ def label_svg(link: Link, corner: Point, curve: Sequence[Point]) -> str:
     (left, top), (width, height) = corner, label_size(link)
     beside = [x for x, y in shapes.along(curve) if top <= y <= top + height]
     left = min(left, round(max(beside, default=left)))
-    look = f'class="index-label" fill="{style.PAPER}" stroke="{style.BORDER}"'
+    look = f'class="transform index-label" fill="{style.PAPER}" stroke="{style.BORDER}"'
     if link.is_unbounded:
-        look = f'class="index-label is-unbounded" fill="{style.WARNING_WASH}" stroke="{style.WARNING}"'
+        look = (
+            f'class="transform index-label is-unbounded" fill="{style.WARNING_WASH}" stroke="{style.WARNING}"'
+        )
     box = shapes.box(_CLEARANCE, 0, width - 2 * _CLEARANCE, height, 5, look)
     return shapes.moved(left, top, box + _lines(link.label, _CLEARANCE + _PAD, 0))
 
