@@ -43,23 +43,23 @@ def least_times(functions, rounds, clock):
     return least
 
 
-def around_the_kernel(run, rounds):
+def around_the_kernel(run, rounds, clock):
     """The median time of a call during which none of its machine code runs."""
     from workbench.backends.cpu.calling import Task
 
     spans, call, found = [], Task.__call__, []
 
-    def timed(task):
-        start = time.perf_counter()
-        call(task)
-        spans.append((start, time.perf_counter()))
+    def timed(*args):
+        start = clock()
+        call(*args)
+        spans.append((start, clock()))
 
     with mock.patch.object(Task, "__call__", timed):
         for _ in range(rounds):
             spans.clear()
-            reached = time.perf_counter()
+            reached = clock()
             outputs = run()
-            end, idle = time.perf_counter(), 0
+            end, idle = clock(), 0
             del outputs
             for start, stop in sorted(spans):
                 idle, reached = idle + max(start - reached, 0), max(reached, stop)
@@ -87,16 +87,16 @@ def measure(name, args, clock):
         assert result.flags.c_contiguous
         peer.verify(result, *inputs)
     row |= least_times(runs, args.rounds, clock)
-    row |= {"changed": first - row["auto"], "unchanged": around_the_kernel(runs["auto"], args.rounds)}
+    row |= {"changed": first - row["auto"], "unchanged": around_the_kernel(runs["auto"], args.rounds, clock)}
     row |= least_times({"NumPy": partial(peer.numpy, *inputs)}, min(args.rounds, 3), clock)
     time.sleep(BLAS_SPIN_SECONDS)
     ratios = {f"{ours}/Halide": row[ours] / row["Halide"] for ours in ("auto", "tuned") if ours in row}
     return {column: seconds * 1e3 for column, seconds in row.items()} | ratios
 
 
-def import_milliseconds(rounds=5):
+def import_milliseconds(clock, rounds=5):
     """Over NumPy's, in a new process, with the bytecode cached as an installation has it."""
-    code = "import time, numpy; t = time.perf_counter(); import workbench; print(time.perf_counter() - t)"
+    code = f"from time import {clock.__name__} as now; import numpy; t = now(); import workbench; print(now() - t)"
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         runs = [subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(rounds + 1)]
@@ -139,14 +139,14 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{cpu.device_name()}, threads: {args.threads}, ms of {'CPU' if args.cpu_time else 'wall'} time")
     show("", None)
-    rows = {}
+    rows, clock = {}, time.process_time if args.cpu_time else time.perf_counter
     for name in args.names or DEFINITIONS:
-        rows[name] = measure(name, args, time.process_time if args.cpu_time else time.perf_counter)
+        rows[name] = measure(name, args, clock)
         show(name, rows[name])
     if peers := [row for name, row in rows.items() if name != OUTSIDE_THE_MEAN]:
         means = {c: statistics.geometric_mean(row[c] for row in peers) for c in RATIOS if c in peers[0]}
         show(f"mean of {len(peers)}", means)
-    print(f"import workbench: {import_milliseconds():.0f} ms over NumPy")
+    print(f"import workbench: {import_milliseconds(clock):.0f} ms over NumPy")
 
 
 if __name__ == "__main__":

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from workbench.backends.cancel import raise_if_cancelled
+from workbench.backends.cpu.jit import Entry
 from workbench.backends.cpu.workers import run_interruptibly
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
@@ -28,7 +31,8 @@ class Control(IntEnum):
     """The words that the workers of a run share. The kernel's counters and the scalars follow them."""
 
     NEXT_BLOCK = 0
-    CLAIM = 1  # how many blocks a worker takes at a time
+    CLAIM = 1  # the most blocks that a worker takes at a time
+    SHARES = 2  # nor does it take more than one in so many of those that are left
     STOP = 8  # on a cache line of its own, since loops poll it
     FAILURE = 9  # the record of the first `Require` to fail
     SCALARS = FAILURE + RECORD_WORDS
@@ -41,19 +45,20 @@ def encode(value: Number, dtype: DType) -> Array:
 
 
 def address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    return array.ctypes.data
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
     """One call. It holds on to all that the code points at, which may so outlive an impatient caller."""
 
-    entry: Callable[[int], None]
+    entry: Entry
     table: ctypes.Array[ctypes.c_uint64]
     keep: object
 
-    def __call__(self) -> None:
-        self.entry(ctypes.addressof(self.table))
+    def __call__(self, until: int = sys.maxsize) -> None:
+        """Run blocks until so many are taken, by this worker or by others."""
+        self.entry(ctypes.addressof(self.table), until)
 
 
 class Run:
@@ -72,17 +77,28 @@ class Run:
     def failure(self) -> Witness | None:
         return witness_in(self.control[Control.FAILURE : Control.SCALARS].tolist())
 
-    def task(self, keep: object, entry: Callable[[int], None], arrays: Sequence[Array]) -> Task:
+    def task(self, keep: object, entry: Entry, arrays: Sequence[Array]) -> Task:
         """A call whose table has the control words' address, then those of `arrays`."""
         table = (ctypes.c_uint64 * (1 + len(arrays)))(address(self.control), *map(address, arrays))
         return Task(entry, table, (self, keep, arrays))
 
-    def launch(self, tasks: Sequence[Task], counters: Sequence[int], claim: int, work: int) -> None:
+    def launch(
+        self,
+        tasks: Sequence[Task],
+        counters: Sequence[int],
+        claim: int,
+        work: int,
+        pauses: Sequence[int] = (),
+    ) -> None:
+        """With `pauses`, this thread runs the first task, and listens for an interrupt at those blocks."""
         raise_if_cancelled()
-        self.control[Control.NEXT_BLOCK], self.control[Control.CLAIM] = 0, claim
-        self.control[self._counters : self._counters + len(counters)] = counters
+        self.control[: Control.SHARES + 1] = 0, claim, 2 * len(tasks) - 1
+        if counters:
+            self.control[self._counters : self._counters + len(counters)] = counters
         if len(tasks) == 1 and work <= BRIEF:
             tasks[0]()
+        elif pauses:
+            run_interruptibly(tasks[1:], self._stop, (partial(tasks[0], until) for until in pauses))
         else:
             run_interruptibly(tasks, self._stop)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from llvmlite import ir
 
 from workbench.backends.cpu.calling import BRIEF, Array, Run, Task
-from workbench.backends.cpu.jit import MachineCode, Target, host
+from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
 from workbench.backends.memory import aligned_empty, require_memory
@@ -19,18 +19,21 @@ from workbench.lower.failures import Witness
 from workbench.lower.kernel import Buffer, Program
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
-_CLAIMS_PER_THREAD = 16
+_CLAIMED_WORK = 8 * BRIEF
+_LONGEST_WAIT = 32 * BRIEF
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    function: Callable[[int], None]
+    function: Entry
     passed: list[Buffer]
     block_work: int
+    scratch_bytes: int
 
-    @property
-    def scratch_bytes(self) -> int:
-        return sum(buffer.nbytes for buffer in self.passed if buffer.memory is not Memory.GLOBAL)
+    @staticmethod
+    def of(code: VectorCode, function: Entry) -> _Entry:
+        scratch = sum(buffer.nbytes for buffer in code.passed if buffer.memory is not Memory.GLOBAL)
+        return _Entry(function, code.passed, code.block_work, scratch)
 
 
 class Compiled:
@@ -44,23 +47,23 @@ class Compiled:
             VectorCode(module, f"kernel{n}", program, kernel, target) for n, kernel in enumerate(kernels)
         ]
         self._code = MachineCode(str(module), target, optimise=True)
-        self._entries = {
-            id(code.kernel): _Entry(self._code.entry(code.name), code.passed, code.block_work)
-            for code in codes
-        }
+        self._entries = {id(code.kernel): _Entry.of(code, self._code.entry(code.name)) for code in codes}
 
     def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Witness | None:
         """Run on one flat array for each of the program's buffers. Tells of a failed `Require`."""
         run = Run(self.program, arrays, scalars)
         for kernel, counters in self.program.launches():
             if entry := self._entries.get(id(kernel)):
-                blocks = kernel.launch.blocks
-                total = blocks * entry.block_work
-                workers = max(min(thread_count(), blocks, total // _WORTH_A_THREAD), 1)
-                require_memory(workers * entry.scratch_bytes, "Keeping this kernel's registers in memory")
-                claim = min(blocks // (workers * _CLAIMS_PER_THREAD), 8 * BRIEF // entry.block_work)
-                run.launch([self._task(run, entry) for _ in range(workers)], counters, max(claim, 1), total)
+                self._launch(run, entry, kernel.launch.blocks, counters)
         return run.failure
+
+    def _launch(self, run: Run, entry: _Entry, blocks: int, counters: Sequence[int]) -> None:
+        total, claim = blocks * entry.block_work, max(_CLAIMED_WORK // entry.block_work, 1)
+        workers = max(min(thread_count(), blocks, total // _WORTH_A_THREAD), 1)
+        require_memory(workers * entry.scratch_bytes, "Keeping this kernel's registers in memory")
+        # The caller works too, which hides the time that the others take to wake, unless a block is long.
+        pauses = range(claim, blocks + claim, claim) if entry.block_work <= _LONGEST_WAIT else ()
+        run.launch([self._task(run, entry) for _ in range(workers)], counters, claim, total, pauses)
 
     def _task(self, run: Run, entry: _Entry) -> Task:
         arrays = [run.arrays[b.name] if b.memory is Memory.GLOBAL else _scratch(b) for b in entry.passed]

@@ -11,7 +11,8 @@ from typing import Any
 
 from llvmlite import binding
 
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+Entry = Callable[[int, int], None]
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _lock = threading.Lock()
 
 
@@ -74,8 +75,8 @@ class MachineCode:
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))
 
-    def entry(self, name: str) -> Callable[[int], None]:
-        """A function of one pointer, which runs without the interpreter's lock."""
+    def entry(self, name: str) -> Entry:
+        """A function of a pointer and an integer, which runs without the interpreter's lock."""
         return _ENTRY(self.address(name))
 
 

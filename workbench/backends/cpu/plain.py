@@ -9,7 +9,7 @@ from workbench.backends.cpu.facts import buffers_written, is_index, variables
 from workbench.backends.cpu.lanes import rewritten, substituted
 from workbench.backends.cpu.patterns import excess
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts
+from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts, rewrite
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import (
@@ -33,9 +33,20 @@ def plain(body: Body) -> Body:
     """Without elements, vector copies, idle turns of loops, unswitching, or shared allocations."""
 
     def without_element(expr: Expr) -> Expr:
-        return Cell(expr.buffer, cast(expr.index, DType.INT64)) if isinstance(expr, Cell) else expr
+        if not isinstance(expr, Cell):
+            return expr
+        index = cast(expr.index, DType.INT64)
+        return Cell(expr.buffer, index if is_index(index) else rewrite(index, _sealed))
 
     return tuple(_statements(rewritten(tuple(_without_copies(body)), without_element)))
+
+
+def _sealed(expr: Expr) -> Expr:
+    """Hide a division or a choice whose operands may wrap from the simplifier, whose integers never do."""
+    is_exact = not isinstance(expr, Call) or expr.function in ("add", "sub", "mul", "neg", "cast")
+    if is_exact or expr.dtype is not DType.INT64 or all(map(is_index, expr.children)):
+        return expr
+    return Call("cast", (expr,), DType.INT64)
 
 
 def _without_copies(body: Body) -> Iterator[Statement]:

@@ -40,7 +40,8 @@ class ScalarCode(ABC):
     def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
         self._module, self.name, self._program = module, name, program
-        self._function = ir.Function(module, ir.FunctionType(ir.VoidType(), []), f"{name}.body")
+        self._function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64]), f"{name}.body")
+        [self._until] = self._function.args
         self.b = Builder(self._function)
         self._control = self.parameter()
         self.known: dict[Expr, Value] = {}  # what is in registers here, and reads no memory
@@ -64,15 +65,23 @@ class ScalarCode(ABC):
         return argument
 
     def write_kernel(self, block: Callable[[Value], None]) -> None:
-        """Claim runs of blocks until none is left, and run `block` on the number of each."""
+        """Claim runs of blocks and run `block` on the number of each, until so many are taken as the call says.
+
+        The runs shrink towards the end. So workers are far apart in memory, and yet finish together.
+        """
         b, launch = self.b, self.kernel.launch
         self._control.attributes.discard("noalias")  # other threads write there
         for word, leaf in enumerate((*self._program.scalars, *self.kernel.counters), Control.SCALARS):
             self.known[leaf] = b.read(self._word(word), leaf.dtype)
-        claim, again = b.read(self._word(Control.CLAIM), DType.INT64), b.append_basic_block()
+        longest, shares = (b.read(self._word(word), DType.INT64) for word in (Control.CLAIM, Control.SHARES))
+        again = b.append_basic_block()
         b.branch(again)
         b.position_at_end(again)
         self.poll()
+        taken = b.load_atomic(self._word(Control.NEXT_BLOCK), "monotonic", 8, typ=I64)
+        b.when(b.compare(">=", taken, self._until), b.ret_void)
+        share = b.sdiv(b.sub(I64(launch.blocks), taken), shares)
+        claim = b.intrinsic("smax", b.intrinsic("smin", share, longest), I64(1))
         first = b.atomic_rmw("add", self._word(Control.NEXT_BLOCK), claim, "monotonic")
         b.when(b.compare(">=", first, launch.blocks), b.ret_void)
         with b.loop(b.intrinsic("smin", b.add(first, claim), I64(launch.blocks)), first) as number:
@@ -83,14 +92,14 @@ class ScalarCode(ABC):
 
     def _write_entry(self) -> None:
         function = self._function
-        function.ftype = ir.FunctionType(ir.VoidType(), [POINTER] * len(function.args))
+        function.ftype = ir.FunctionType(ir.VoidType(), [arg.type for arg in function.args])
         function.type, function.value_type = function.ftype.as_pointer(), function.ftype
         function.linkage = "internal"
         function.attributes.add("noinline")
-        entry = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [POINTER]), self.name)
+        entry = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [POINTER, I64]), self.name)
         b = Builder(entry)
-        slots = [b.at(entry.args[0], I64, n) for n in range(len(function.args))]
-        b.call(function, [b.load(slot, typ=POINTER) for slot in slots])
+        slots = [b.at(entry.args[0], I64, n) for n in range(len(function.args) - 1)]
+        b.call(function, [entry.args[1], *(b.load(slot, typ=POINTER) for slot in slots)])
         b.ret_void()
 
     def _word(self, number: int) -> Value:

@@ -1,15 +1,16 @@
-"""Running machine code on other threads, so that this one can hear an interrupt."""
+"""Running machine code on several threads, in such a way that this one can hear an interrupt."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.ir.diagnostics import refusal
 
+Job = Callable[[], None]
 _MOST_THREADS = 1024
 _POLL_SECONDS = 0.02
 
@@ -30,16 +31,29 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS, f"workbench-{process}")
 
 
-def run_interruptibly(tasks: Sequence[Callable[[], None]], stop: Callable[[], None]) -> None:
-    """Run the tasks at once. On an interrupt or a cancellation, call `stop` and let them return first."""
+def run_interruptibly(tasks: Sequence[Job], stop: Job, meanwhile: Iterable[Job] = ()) -> None:
+    """Run the tasks at once, and on this thread the brief jobs of `meanwhile`, one after another.
+
+    On an interrupt or a cancellation, call `stop` and let the tasks return first.
+    """
     running: list[Future[None]] = []
     try:
         running.extend(_pool(os.getpid()).submit(task) for task in tasks)
-        while wait(running, _POLL_SECONDS).not_done:
+        for job in meanwhile:
+            job()
             raise_if_cancelled()
+        for future in running:
+            while not _has_ended(future):
+                raise_if_cancelled()
     except BaseException:
         stop()
         wait(running)
         raise
-    for future in running:
-        future.result()
+
+
+def _has_ended(future: Future[None]) -> bool:
+    try:
+        future.result(_POLL_SECONDS)
+    except TimeoutError:
+        return False
+    return True

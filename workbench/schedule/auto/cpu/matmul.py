@@ -36,7 +36,7 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     batches, fitting = kernel.size(found.batches), _PANEL_BYTES // (terms * width.default * max(itemsize, 4))
     least = min(strips, 4) if rows <= height.default or _is_awkward(kernel, found.left) else 1
     most = min(fitting, strips, max(batches * strips // _ENOUGH_TASKS, 2))
-    panels = power_of_two(max((most + 1) // 2, least), 1, 32)
+    panels = power_of_two(max(most // 2 + 1, least), 1, 32)
     tasks = batches * -(-strips // panels.default)
     bands = power_of_two(min(_ENOUGH_TASKS // tasks, rows // height.default // _FEWEST_TILES), 1, 64)
     return {"height": height, "width": width, "panels": panels, "bands": bands}
@@ -46,7 +46,7 @@ def schedule(nest: Nest, values: Values) -> None:
     kernel, found = nest.kernel, product(nest.kernel)
     assert found
     right = left = None
-    if can_be_staged(kernel, found.right):
+    if can_be_staged(kernel, found.right) or _is_rearranged(kernel, found.right):
         right = stage(
             nest, found.right, Memory.LOCAL, "Packed, a panel is contiguous and stays in the cache."
         )
@@ -64,6 +64,15 @@ def schedule(nest: Nest, values: Values) -> None:
         nest.draft.do(ComputeAt(right, total.tensor, total.depth("tasks")), reason)
         order = sorted(found.right.order, key=lambda dim: dim in found.columns)
         _pack(nest, right, found.right, order, "The columns of a panel lie side by side.")
+
+
+def _is_rearranged(kernel: Kernel, operand: Access) -> bool:
+    """Whether the product alone reads it, once, at indices such as those of a blocked layout."""
+    reads = [x for x in kernel.reads if x.tensor == operand.tensor]
+    is_once = kernel.size(operand.depends) <= kernel.size(kernel.state[operand.tensor].visible)
+    return (
+        is_once and len(reads) == 1 and not operand.is_indirect and operand.reader == kernel.reductions[0].id
+    )
 
 
 def _is_awkward(kernel: Kernel, left: Access) -> bool:
@@ -92,8 +101,9 @@ def _tile(kernel: Kernel, found: Product, values: Values, loops: Loops) -> None:
 
 def _pack(nest: Nest, copy: TensorId, operand: Access, order: Sequence[Dim], reason: str) -> None:
     """Lay a copy out in this order, and fill it in that order too."""
-    assert operand.dims is not None
-    places = sorted(range(len(operand.dims)), key=lambda at: (None, *order).index(operand.dims[at]))
+    if (dims := operand.dims) is None:
+        return
+    places = sorted(range(len(dims)), key=lambda at: (None, *order).index(dims[at]))
     if places != sorted(places):
         nest.draft.do(SetAllocationOrder(copy, tuple(places)), reason)
-    Loops(nest.draft, copy, operand.dims).order(order, "It is filled in the order in which it lies.")
+    Loops(nest.draft, copy, dims).order(order, "It is filled in the order in which it lies.")

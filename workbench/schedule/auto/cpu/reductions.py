@@ -13,7 +13,7 @@ from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.spaces import Dim
 
-_ENOUGH_TASKS = 32
+_ENOUGH_TASKS = 16
 _SMALLEST_TASK = 1 << 16  # elements, for a further task to pay
 _VECTOR = 8
 _IN_REGISTERS = 64  # so many partial results

@@ -1,8 +1,9 @@
-"""Stencils: a few rows at a time, so that they share what they load and add."""
+"""Stencils: a few rows at a time, which share their loads, or tiles that compute their dear producers once."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from workbench.ir.axes import ParallelType
 from workbench.schedule.auto.cpu import pointwise
@@ -11,28 +12,45 @@ from workbench.schedule.auto.knobs import Knob, Values, power_of_two
 from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
 
+_FEW_READS = 12  # with more, several rows would not fit in the registers
+
 
 def _has_rows(kernel: Kernel) -> bool:
     return len(kernel.order) > 1 and kernel.size(kernel.order[-1:]) >= 32
 
 
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
+    if kernel.guests:
+        width = power_of_two(min(kernel.size(kernel.order[-1:]), 1024), 32, 4096)
+        return {"width": width, "height": power_of_two(32, 8, 128)} if kernel.order[1:] else {"width": width}
     if not _has_rows(kernel):
         return pointwise.knobs(kernel)
-    return {"rows": power_of_two(4 if len(kernel.reads) <= 12 else 1, 1, 8)}
+    return {"rows": power_of_two(4 if len(kernel.reads) <= _FEW_READS else 1, 1, 8)}
 
 
 def schedule(nest: Nest, values: Values) -> None:
-    if not _has_rows(nest.kernel):
-        return pointwise.schedule(nest, values)
-    *outer, row, column = nest.kernel.order
+    if "task" in values:
+        pointwise.schedule(nest, values)
+        return
+    nest.spread(partial(_in_tiles if nest.kernel.guests else _in_rows, nest.kernel, values))
+    nest.inline()
+    nest.place_guests(1)
 
-    def shape(loops: Loops) -> None:
-        loops.split(row, values["rows"], "rows", f"{values['rows']} rows share what they load.")
-        loops.order([*outer, row, column, "rows"], "They go inside the columns, which become vector lanes.")
-        loops.merge([*outer, row], "tasks", "One loop over all the tasks.")
-        loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
-        loops.bind("rows", ParallelType.UNROLL, "Written out, the rows can share their sums.")
 
-    nest.spread(shape)
-    return nest.inline()
+def _in_rows(kernel: Kernel, values: Values, loops: Loops) -> None:
+    *outer, row, column = kernel.order
+    loops.split(row, values["rows"], "rows", f"{values['rows']} rows share what they load.")
+    loops.order([*outer, row, column, "rows"], "They go inside the columns, which become vector lanes.")
+    loops.merge([*outer, row], "tasks", "One loop over all the tasks.")
+    loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
+    loops.bind("rows", ParallelType.UNROLL, "Written out, the rows can share their sums.")
+
+
+def _in_tiles(kernel: Kernel, values: Values, loops: Loops) -> None:
+    row, column = ("no row", *kernel.order)[-2:]
+    width, height = values["width"], values.get("height", 1)
+    loops.split(column, width, "across", f"A tile is {width} elements wide, so that it stays in the cache.")
+    loops.split(row, height, "down", f"It is {height} rows high, so that little of it is halo.")
+    loops.order([*kernel.order, "down", "across"], "The loops over tiles go outside those within one.")
+    loops.merge(kernel.order, "tiles", "One loop over all the tiles.")
+    loops.bind("tiles", ParallelType.BIDX, "The cores share out the tiles.")
