@@ -29,9 +29,9 @@ class Draft:
         self.state = state
         self.entries = list(entries)
 
-    def do(self, step: Step, reason: str) -> None:
-        """A policy that finds nothing to do is left out."""
-        if primitives := step.primitives(self.state):
+    def do(self, step: Step, reason: str, seen: State | None = None) -> None:
+        """A policy decides on the state, or the part that is `seen`. With nothing to do it is left out."""
+        if primitives := step.primitives(seen or self.state):
             self.state = apply_all(self.state, primitives)
             self.entries.append(Entry(step, primitives, self.state, reason))
 

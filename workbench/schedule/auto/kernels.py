@@ -8,7 +8,7 @@ from functools import cached_property
 
 from workbench.ir.axes import AxisId
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr
+from workbench.ir.scalars import Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.accesses import Access, read, store
@@ -71,6 +71,10 @@ class Kernel:
     def size(self, dims: Iterable[Dim]) -> int:
         """The number of points, at the hinted sizes."""
         return math.prod(self._hints.size(self.extent(dim)) for dim in dims)
+
+    def is_known(self, dims: Iterable[Dim]) -> bool:
+        """Whether the user gave their sizes, so that what divides them is no guess."""
+        return self._hints.assumed.keys().isdisjoint(s.name for s in find(Symbol, *map(self.extent, dims)))
 
     def innermost(self, order: Sequence[Dim]) -> Dim | None:
         return next((dim for dim in reversed(order) if self.size([dim]) > 1), None)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
-from workbench.ir.ops import OpKind, TensorId
+from workbench.ir.ops import Load, OpKind, TensorId
+from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.draft import Draft
@@ -47,7 +49,8 @@ class Nest:
 
     def _is_a_copy_already(self, id_: TensorId) -> bool:
         op = self.draft.state[id_].op
-        return op is not None and op.kind is OpKind.SET and all(x.tensor != id_ for x in self.kernel.writes)
+        is_copy = op is not None and op.kind is OpKind.SET and isinstance(op.values[0], Load)
+        return is_copy and all(x.tensor != id_ for x in self.kernel.writes)
 
     def cache_write(self, access: Access, reason: str) -> tuple[TensorId, TensorId]:
         """The tensor that computes, and the copy that stores. Cache the reads first."""
@@ -74,19 +77,28 @@ class Nest:
             shape(loops := self.loops(reference))
             references.append(loops)
             selected = None if self._is_whole_fusion(family) else tuple(sorted(family))
-            self.draft.do(
-                Propagate(reference, selected=selected),
-                f"The tensors round {self.name(reference)} take its loops.",
+            name = self.name(reference)
+            self._do_within(
+                Propagate(reference, selected=selected), f"The tensors round {name} take its loops."
             )
             if loops.parallelize():
-                self.draft.do(ParallelizeLike(reference, selected=selected), "They run those loops alike.")
+                reason = f"They run on the same blocks and threads as {name}."
+                self._do_within(ParallelizeLike(reference, selected=selected), reason)
         return references[0]
+
+    def _do_within(self, policy: Step, reason: str) -> None:
+        """Show a policy this kernel alone, or its analyses would cover the whole fusion for each kernel."""
+        state = self.draft.state
+        sources = {p for id_ in self.dims_of for p in state[id_].producers if p not in self.dims_of}
+        as_inputs = (replace(state[id_], op=None) for id_ in sources if not state[id_].is_input)
+        ends = tuple(id_ for id_ in self.dims_of if id_ in state.output_ids or not self._readers(state[id_]))
+        self.draft.do(policy, reason, replace(state.with_tensors(*as_inputs), outputs=ends))
 
     def _is_whole_fusion(self, tensors: Collection[TensorId]) -> bool:
         """Whether a step needs no selection: it can reach nothing else but inputs that are read in step."""
         state = self.draft.state
         return all(access.dims is not None for access in self.kernel.reads) and all(
-            len(tensor.consumers) < 2 if tensor.is_input else tensor.id in tensors for tensor in state.live
+            len(tensor.consumers) < 2 if tensor.is_input else tensor.id in tensors for tensor in state
         )
 
     def _fitness(self, id_: TensorId) -> tuple[int, bool, bool]:
@@ -120,7 +132,7 @@ class Nest:
         state = self.draft.state
         read = [state[id_] for id_ in self.dims_of if self._readers(state[id_])]
         selected = tuple(sorted({id_ for tensor in read for id_ in (tensor.id, *tensor.siblings)}))
-        self.draft.do(InlineMost(selected=selected), reason)
+        self._do_within(InlineMost(selected=selected), reason)
 
     def place_guests(self, position: int) -> list[Loops]:
         """Compute each guest inside so many of its host's loops. Call it last; it gives the guests' loops."""

@@ -72,7 +72,7 @@ class Partition:
             space.members[tensor.id], self.space_of[tensor.id] = dims, space
 
     def join(self, outputs: Sequence[Tensor], uses: Iterable[Use]) -> None:
-        """Put the results of one op with their readers, whose spaces become one. Or raise, changing nothing."""
+        """Put an op's results with their readers, whose spaces become one. Or raise, changing nothing."""
         first, views = outputs[0], self._views(uses)
         host = max(views, key=lambda space: (len(space.dims), len(space.reduced)))
         others = {space: self._renaming(first, space, host, views) for space in views if space is not host}

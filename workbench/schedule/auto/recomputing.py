@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.ir.ops import OpKind, TensorId
+from workbench.ir.ops import Load, OpKind, TensorId
 from workbench.ir.scalars import Call, Expr, walk
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
@@ -32,6 +32,7 @@ _WORTH_A_STORE = 32  # the operations that take as long as storing an element an
 _WORTH_A_LAUNCH = 20_000
 _LONGEST_FORMULA = 300
 _MOST_LOADS = 32
+_DEEPEST_INDEX = 7  # each further reshape multiplies the length of an index
 
 
 def own_cost(tensor: Tensor) -> int:
@@ -42,6 +43,13 @@ def own_cost(tensor: Tensor) -> int:
     if tensor.op.kind is OpKind.PAD:
         return 0
     return sum(1 if x.function in _CHEAP else _DEAR_OPERATION for x in calls if x.function != "cast")
+
+
+def _is_deeper(load: Load, depth: int) -> bool:
+    level = set(load.indices)
+    for _ in range(depth):
+        level = {child for part in level if not isinstance(part, Load) for child in part.children}
+    return bool(level)
 
 
 def must_be_stored(state: State, tensor: Tensor) -> bool:
@@ -70,6 +78,9 @@ class Costs:
         assert tensor.op
         operations = self._operations[tensor.id]
         if len(loads) * len(tensor.op.loads) > max(_MOST_LOADS, len(loads), len(tensor.op.loads)):
+            return False
+        is_shifting = tensor.history(tensor.logical) or any(load.is_computed for load in tensor.op.loads)
+        if is_shifting and any(_is_deeper(load, _DEEPEST_INDEX) for _, load in loads):
             return False
         if len(tensor.op.loads) <= 1 and not own_cost(tensor):
             return True
