@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
 from workbench.draw.style import shortened
 from workbench.ir.diagnostics import Error
+from workbench.ir.extents import evaluate
 from workbench.ir.state import State, per_state
 from workbench.lower.binding import Binding
 
@@ -14,8 +16,12 @@ _EVEN = 0.005  # nearer to 1 than this, a factor prints as 1
 
 @per_state
 def example_binding(state: State) -> Binding | None:
-    """None where the ops do not fit together at those sizes."""
+    """None where a size has no value, or the ops do not fit together at these."""
     sizes = example_sizes(state)
+    extents = [axis.size for tensor in in_use(state) for axis in tensor.domain(tensor.root)]
+    extents += [extent for gone in state.gone.values() for extent in (*gone.shape, *gone.reads)]
+    if any(evaluate(extent, sizes) is None for extent in extents):
+        return None
     try:
         check_sizes(state, sizes)
     except Error:
@@ -26,7 +32,7 @@ def example_binding(state: State) -> Binding | None:
 def sizes_sentence(state: State) -> str:
     binding = example_binding(state)
     if binding is None:
-        return "Figures are left out: the example sizes do not fit together. Choose some with f.set_sizes."
+        return "Figures are left out: sizes are missing or do not fit together. Choose some with f.set_sizes."
     sizes = shortened(", ".join(f"{name} = {size}" for name, size in binding.values), 120)
     hint = "" if binding.sizes.keys() <= state.sizes.keys() else " Choose others with f.set_sizes."
     return f"Figures are at {sizes}.{hint}" if sizes else ""

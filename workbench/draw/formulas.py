@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import accumulate
 
 from workbench.draw.style import shortened
-from workbench.ir.dtypes import DType
 from workbench.ir.ops import Checked, Load, Mapped, OpKind, Position, Reduced
 from workbench.ir.printing import format_expr
 from workbench.ir.scalars import Call, Const, Expr
@@ -59,25 +58,25 @@ class _Speller:
         assert tensor.op
         self._state, self._tensor, self._op, self._parts = state, tensor, tensor.op, 0
 
-    def _each(self, exprs: Sequence[Expr]) -> str:
+    def _each(self, exprs: Iterable[Expr]) -> str:
         return ", ".join(map(self.text, exprs))
 
     def text(self, expr: Expr, above: int = 0) -> str:
-        return format_expr(_plain(expr), self._special, above)
+        return format_expr(expr, self._special, above)
 
     def _special(self, expr: Expr) -> str | None:
         self._parts += 1
         if self._parts > _MOST_PARTS:
             return "…"
-        if _plain(expr) is not expr:
-            return self.text(expr, _TIGHTEST)
         match expr:
+            case Checked(value):
+                return self.text(value, _TIGHTEST)
             case Position(axis) | Mapped(axis):
                 return self._tensor.axes[self._tensor.root[axis]].name
             case Load(tensor, indices):
                 is_indexed = indices and (self._op.kind is OpKind.COMPUTE or expr.is_computed)
                 name = shortened(self._state[tensor].name, 32)
-                return f"{name}[{self._each(indices)}]" if is_indexed else name
+                return f"{name}[{self._each(map(as_written, indices))}]" if is_indexed else name
             case Reduced():
                 axes = [axis.name for axis in self._tensor.domain(self._tensor.root) if axis.is_reduction]
                 over = f" over {', '.join(axes)}" if axes else ""
@@ -98,13 +97,7 @@ def _is_ordered(low: Const, high: Expr, outer: str) -> bool:
     return low.value <= high.value if isinstance(high, Const) else outer == "max"
 
 
-def _plain(expr: Expr) -> Expr:
-    """Without what no author writes: a bounds check, or the widening of an index."""
-    while True:
-        match expr:
-            case Checked(value):
-                expr = value
-            case Call("cast", (inner,), DType.INT64) if inner.dtype.is_integer:
-                expr = inner
-            case _:
-                return expr
+def as_written(index: Expr) -> Expr:
+    """Without the widening that every index is given."""
+    is_widened = isinstance(index, Call) and index.function == "cast" and index.args[0].dtype.is_integer
+    return index.children[0] if is_widened else index

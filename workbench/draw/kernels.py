@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from workbench.analysis.segments import Traffic, segments, traffic
+from workbench.analysis.sizes import example_sizes
 from workbench.draw.figures import example_binding, in_bytes
 from workbench.draw.notes import Note
 from workbench.ir.ops import TensorId
@@ -24,7 +25,9 @@ def frames_of(state: State, shown: Collection[TensorId]) -> tuple[Frame, ...]:
     if not any(tensor.ends_kernel for tensor in state) or len(parts := segments(state)) < 2:
         return ()
     binding = example_binding(state)
-    notes = [_notes(moved) for moved in traffic(state, binding.sizes)] if binding else [()] * len(parts)
+    notes = (
+        [_notes(moved) for moved in traffic(state, example_sizes(state))] if binding else [()] * len(parts)
+    )
     return tuple(
         Frame(number, f"Kernel {number} of {len(parts)}", tensors, figures)
         for number, (part, figures) in enumerate(zip(parts, notes, strict=True), 1)

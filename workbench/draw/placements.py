@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from workbench.analysis.recomputation import Inlined, inlined_tensors
+from workbench.analysis.sizes import example_sizes
 from workbench.draw.figures import example_binding, in_bytes, is_repeated, times
-from workbench.draw.formulas import spelled
+from workbench.draw.formulas import as_written, spelled
 from workbench.draw.notes import Note, listed
 from workbench.draw.style import shortened
 from workbench.ir.axes import AxisId
@@ -45,7 +46,7 @@ class Placements:
         for tensor in state.order:
             self._add_guest("compute", tensor, tensor.placement)
             self._add_guest("store", tensor, tensor.stored_at)
-        for inlined in inlined_tensors(state, self._binding.sizes if self._binding else {}).values():
+        for inlined in inlined_tensors(state, example_sizes(state) if self._binding else {}).values():
             for name in inlined.into:
                 self._inlined[name].append(inlined)
         if placed := [tensor for tensor in state.live if tensor.placement and tensor.id in shown]:
@@ -135,7 +136,8 @@ class Placements:
         for use in region.uses:
             reader = self._state.named(use.reader)
             assert reader
-            indices[shortened(use.reader, 32)].append(shortened(spelled(self._state, reader, use.expr), 48))
+            index = spelled(self._state, reader, as_written(use.expr))
+            indices[shortened(use.reader, 32)].append(shortened(index, 48))
         return ", and ".join(f"{name} reads at {' and '.join(texts)}" for name, texts in indices.items())
 
 
