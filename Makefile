@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install lab test lint benchmark
+.PHONY: install lab test lint benchmark notebooks
 
 install: $(INSTALLED)
 
@@ -28,3 +28,7 @@ lint: install
 
 benchmark: install
 	$(BIN)/python tests/benchmarks/bench_cpu.py
+
+# Runs the notebooks and stores their outputs. ARGS may name some.
+notebooks: install
+	PYTHONPATH=tests $(BIN)/python -m support.notebooks $(ARGS)

@@ -1,0 +1,63 @@
+"""Runs the notebooks, for the tests and for `make notebooks`, which stores their outputs."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+from support.lab import ROOT, private_environment
+
+FOLDER = ROOT / "notebooks"
+NOTEBOOKS = sorted(path for path in FOLDER.rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
+WIDGET = "application/vnd.jupyter.widget-view+json"
+_METADATA = {
+    "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def run(path):
+    """The notebook with fresh outputs, from a run in a copy of its folder. An error in a cell raises."""
+    notebook = read(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(FOLDER, Path(scratch, "notebooks"))
+        client = NotebookClient(
+            notebook,
+            timeout=300,
+            record_timing=False,
+            store_widget_state=False,
+            coalesce_streams=True,
+            resources={"metadata": {"path": copy / path.parent.relative_to(FOLDER)}},
+        )
+        return client.execute(env=os.environ | private_environment(Path(scratch)))
+
+
+def complaints(notebook):
+    """What a reader would see in red."""
+    return [output.text for output in outputs(notebook) if output.get("name") == "stderr"]
+
+
+def refresh(path):
+    notebook = run(path)
+    notebook.metadata = nbformat.from_dict(_METADATA)
+    for output in outputs(notebook):
+        output.get("data", {}).pop(WIDGET, None)  # with no kernel it is an error; its text stays
+    nbformat.write(notebook, path)
+    print(f"{path.relative_to(ROOT)}: {path.stat().st_size // 1000} kB", *complaints(notebook), sep="\n")
+
+
+if __name__ == "__main__":
+    for path in [Path(name).resolve() for name in sys.argv[1:]] or NOTEBOOKS:
+        refresh(path)
