@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
+from workbench.analysis.dataflow import with_siblings
 from workbench.ir.ops import Load, OpKind, TensorId
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
@@ -90,7 +91,7 @@ class Nest:
         """Show a policy this kernel alone, or its analyses would cover the whole fusion for each kernel."""
         state = self.draft.state
         sources = {p for id_ in self.dims_of for p in state[id_].producers if p not in self.dims_of}
-        as_inputs = (replace(state[id_], op=None) for id_ in sources if not state[id_].is_input)
+        as_inputs = (replace(state[id_], op=None) for id_ in with_siblings(state, sources) if state[id_].op)
         ends = tuple(id_ for id_ in self.dims_of if id_ in state.output_ids or not self._readers(state[id_]))
         self.draft.do(policy, reason, replace(state.with_tensors(*as_inputs), outputs=ends))
 

@@ -76,7 +76,7 @@ def vector_factor(kernel: Kernel, vectors: Vectors, width: int) -> Expr:
     if sure == width or not symbolic:
         return Const(sure)
     left_over = call("mod", reduce(partial(fold, "mul"), symbolic), width // sure)
-    return call("max", width - left_over * width, sure)
+    return call("max", width - width * left_over, sure)
 
 
 def describe_factor(factor: Expr, width: int) -> str:

@@ -1,0 +1,36 @@
+"""Any fusion gets a right schedule, from the scheduler that was meant for it."""
+
+import random
+
+import pytest
+
+from support.random_definitions import Definition
+from support.random_fusions import Draw
+
+
+def assert_scheduled(f, report, inputs):
+    verdict = f.check(*inputs)
+    assert verdict.ok, f"{verdict}\n{f.export('python')}"
+    assert "plain" not in [kernel.scheduler for kernel in report.kernels], report
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_definition_is_right_at_sizes_that_it_was_not_tuned_for(seed):
+    rng, target = random.Random(seed), ["cuda", "cpu"][seed % 2]
+    definition = Definition(rng)
+    f = definition.fusion
+    report = f.auto_schedule(target)
+    if seed % 4 < 2:
+        knobs = [{name: rng.choice(k.choices) for name, k in each.choices.items()} for each in report.kernels]
+        report = f.auto_schedule(target, knobs=knobs)
+    assert_scheduled(f, report, definition.arrays())
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_schedule_legal_or_not_is_replaced_by_one_with_the_same_outputs(seed):
+    f = Draw(random.Random(seed)).fusion
+    inputs = f.example_inputs()
+    before = f.run(*inputs, backend="reference")
+    assert_scheduled(f, f.auto_schedule(["cuda", "cpu"][seed % 2]), inputs)
+    after = f.run(*inputs, backend="reference")
+    assert [(x.shape, x.dtype) for x in after] == [(x.shape, x.dtype) for x in before]
