@@ -9,7 +9,7 @@ from workbench.ir.tensors import Memory
 from workbench.schedule.auto.accesses import Access, in_memory
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, power_of_two
-from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.patterns import product
 from workbench.schedule.auto.products import can_be_staged, stage
@@ -53,12 +53,15 @@ def schedule(nest: Nest, values: Values) -> None:
             f"A thread computes {width} columns, and reuses each element of the left operand for all.",
         )
         loops.split(term, depth, "depth", f"The operands come in slabs of {depth} terms.")
-        order = [*outer, row, column, "y", "x", *kernel.reduced, "depth", "rows", "columns"]
+        order: list[Label] = [*outer, row, column, "y", "x", *kernel.reduced, "depth", "rows", "columns"]
         loops.order(order, "A thread's own results go innermost, so that they stay in registers.")
         loops.merge([*outer, row, column], "tiles", "One loop over all the tiles of results.")
         loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
         loops.bind("y", ParallelType.TIDY, "Its rows of threads share the tile's rows.")
         loops.bind("x", ParallelType.TIDX, "Neighbouring threads store neighbouring results.")
+        loops.bind(
+            "depth", ParallelType.UNROLL, "Unrolled, four terms come from shared memory in one access."
+        )
         loops.bind("rows", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
         loops.bind("columns", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import partial
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.tensors import Memory
+from workbench.schedule.auto.cuda.register_transpose import SIDE, can_turn_in_registers, turn_in_registers
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, among
 from workbench.schedule.auto.loops import Loops
@@ -31,16 +33,21 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     crossed = crossing(kernel)
     assert crossed
     fits = _tiles_that_fit(kernel, 64) >= len(crossed.others)
-    return {
-        "tile": among(
-            min(map(kernel.size, (crossed.along, crossed.across))) // 2, (32, 64) if fits else (32,)
-        )
-    }
+    sizes = [kernel.size(run) for run in (crossed.along, crossed.across)]
+    found = {"tile": among(min(sizes) // 2, (32, 64) if fits else (32,))}
+    if can_turn_in_registers(kernel, crossed):
+        # At a size that the vectors do not divide, only the tile keeps both sides coalesced.
+        divides = kernel.is_known((*crossed.along, *crossed.across)) and math.gcd(SIDE, *sizes) == SIDE
+        found["vector"] = Knob(SIDE if divides else 1, (1, SIDE))
+    return found
 
 
 def schedule(nest: Nest, values: Values) -> None:
     crossed, side = crossing(nest.kernel), values["tile"]
     assert crossed
+    if values.get("vector") == SIDE:
+        turn_in_registers(nest, crossed)
+        return
     chosen = crossed.others[: _tiles_that_fit(nest.kernel, side)]
     tiles, turned = turn_round(nest, chosen)
     for tile in tiles:
