@@ -1,9 +1,9 @@
-"""The GPU table: automatic schedules beside a plain copy, PyTorch and torch.compile, all timed alike in one run.
+"""The GPU table: automatic schedules beside a copy, PyTorch and torch.compile, timed alike in one run.
 
     python tests/benchmarks/bench_gpu.py [NAME ...] [--side N] [--seconds S] [--tune S] [--csv PATH]
 
-It runs from a checkout with nothing installed but numba-cuda, NumPy, pandas and PyTorch. With no GPU, --assembly
-prints what the assembler makes of each kernel, and --device cpu rehearses the table.
+It runs from a checkout with nothing installed but numba-cuda, NumPy, pandas and PyTorch. With no GPU,
+--assembly prints what the assembler makes of each kernel, and --device cpu rehearses the table.
 """
 
 import argparse
@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-sys.path[:0] = [str(parent) for parent in Path(__file__).resolve().parents[1:3]]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # the checkout, which need not be installed
 
 import workbench as wb
 from support.gpu_table import NAMES, accesses, inputs_of, scheduled
