@@ -17,7 +17,7 @@ from workbench.repro.halide.model import Definition, Func, Image, Measure, Model
 from workbench.repro.halide.sizes import Names, Sizes, size_named, with_symbols
 from workbench.schedule.arguments import extent
 
-_USUAL_EXTENTS, _OTHER_EXTENT, _USUAL_PARAM = (64, 48, 3), 4, 4
+_USUAL_EXTENTS, _OTHER_EXTENT, _USUAL_PARAM = (60, 44, 3), 4, 4
 
 
 def settled(
@@ -103,10 +103,13 @@ def _from_inputs(bounds: Bounds, images: Sequence[Image], measure: Measure, size
                 return simplify(call("max", spare // k // multiple * multiple, 0))
     for image in images:
         box = bounds.edged.get(image) or bounds.boxes.get(image, [])
-        if at < len(box) and (high := box[at].high) is not None and size in walk(high):
-            length = sizes.along(image, at).extent
-            if size not in walk(length) and (image in bounds.edged or length in walk(high)):
-                return simplify(call("ceildiv", length, multiple) * multiple)
+        if at >= len(box) or (high := box[at].high) is None:
+            continue
+        length = sizes.along(image, at).extent
+        is_alike = size in walk(high) or len(box) == measure.owner.rank
+        has_edge = image in bounds.edged or length in walk(high) or linear(length - 1) == linear(high)
+        if is_alike and has_edge and size not in walk(length):
+            return simplify(call("ceildiv", length, multiple) * multiple)
     return None
 
 
@@ -176,7 +179,7 @@ def _usual(sizes: Sizes, owner: Measure | Param) -> int:
     if (estimate := owner.owner.estimates.get(at)) and (known := as_int(estimate.extent)):
         return known
     usual = _USUAL_EXTENTS[at] if at < len(_USUAL_EXTENTS) else _OTHER_EXTENT
-    multiple = next((_multiple(sizes.m, each) for each in _extents(sizes) if each.dimension == at), 1)
+    multiple = _multiple(sizes.m, owner)
     return -(-usual // multiple) * multiple
 
 

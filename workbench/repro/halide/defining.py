@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from workbench.ir.diagnostics import plural, refusal
@@ -13,6 +12,7 @@ from workbench.ir.ops import Policy
 from workbench.ir.scalars import Const, Expr, all_of, call, find, rewrite, substitute
 from workbench.repro.halide import operands
 from workbench.repro.halide.arithmetic import binary, cast, clamp, constant, limits, select
+from workbench.repro.halide.intervals import is_small
 from workbench.repro.halide.model import (
     Access,
     Definition,
@@ -32,7 +32,7 @@ from workbench.repro.halide.operands import access, expression, implicit_vars
 from workbench.repro.halide.updates import domain_of, update
 from workbench.schedule.operators.compute import shallow
 
-MOST_TERMS, MOST_DEFINITIONS = 50_000, 2000
+MOST_TERMS, MOST_DEFINITIONS = 20_000, 1500
 REDUCTIONS = {"sum": "+", "product": "*", "maximum": "max", "minimum": "min"}
 
 
@@ -49,7 +49,7 @@ def left_side(m: Model, element: Element) -> tuple[Func, list[Expr]]:
 def assign(m: Model, element: Element, given: Any, symbol: str = "") -> Definition:
     """`f(x) = value`, or with a symbol `f(x) += value`, which starts an undefined Func at 0 or 1."""
     func, args = left_side(m, element)
-    value = expression(m, given)
+    value = within_limits(expression(m, given))
     args = operands.expanded(args, operands.implicit_count(value))
     if symbol:
         if not func.definitions:
@@ -88,16 +88,11 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
 
 
 def within_limits(value: Expr) -> Expr:
-    """Shared parts count each time, since what doubles at each line cannot be printed."""
-
-    @cache
-    def terms(expr: Expr) -> int:
-        return 1 + sum(map(terms, expr.children))
-
-    if terms(value := shallow(value)) > MOST_TERMS:
+    """Shared parts count each time, since what doubles at each line can be neither compared nor printed."""
+    if not is_small(value, MOST_TERMS):
         message = f"This expression has over {MOST_TERMS:,} terms. Compute parts of it in Funcs of their own."
         raise refusal("too-large", message)
-    return value
+    return shallow(value)
 
 
 def _pure(m: Model, func: Func, args: Sequence[Expr], value: Expr) -> Definition:
@@ -124,6 +119,7 @@ def helper(m: Model, name: str, args: Sequence[Var], value: Expr) -> Func:
 
 def inline_reduction(m: Model, name: str, term: Expr, domain: RDom | None, func: Func | None) -> Expr:
     """A Func of the term's free variables, among which may be those of an outer RDom."""
+    term = within_limits(term)
     if (domain := domain or domain_of(term)) is None:
         raise invalid(f"{name} needs an expression that uses an RDom.")
     used = [term, *domain.conditions]

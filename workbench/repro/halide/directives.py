@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from workbench.ir.diagnostics import refusal
 from workbench.ir.scalars import Expr
 from workbench.repro.cpp.values import Enumerator
 from workbench.repro.halide import defining, operands
 from workbench.repro.halide.model import Definition, Func, Model, Origin, Var, invalid
 
+MOST_DIRECTIVES = 2000
 OUTERMOST = Var("__outermost")
 
 
@@ -82,6 +84,10 @@ class Call:
 
     def add(self, kind: Callable[..., Directive], *fields: Any) -> None:
         self.m.change()
+        if len(self.m.directives) >= MOST_DIRECTIVES:
+            raise refusal(
+                "too-large", f"The schedule has over {MOST_DIRECTIVES:,} steps. Paste a smaller one."
+            )
         self.m.directives.append(kind(self.stage, self.m.origin, *fields))
 
     def split(self, old: str, outer: str, inner: str, factor: Any, at: int = 0) -> None:

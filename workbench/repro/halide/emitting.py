@@ -1,4 +1,4 @@
-"""A pipeline's algorithm as steps: its inputs, a tensor for each stage with its box moved to 0, its outputs."""
+"""An algorithm as steps: its inputs, a tensor for each stage with its box moved to 0, and its outputs."""
 
 from __future__ import annotations
 

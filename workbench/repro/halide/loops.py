@@ -21,7 +21,7 @@ _TAILS = {"ShiftInwards": Tail.SHIFT_INWARDS, "RoundUp": Tail.ROUND_UP, "RoundUp
 _BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 _THREADS = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 _SPELLED_OUT = {"vectorize": ParallelType.VECTORIZE, "unroll": ParallelType.UNROLL}
-_MOST_LOOPS = 64
+_MOST_LOOPS = 32
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from workbench.ir.scalars import Const, Expr, Number
 from workbench.repro.cpp.values import OfFusion, Unknown
 from workbench.repro.recording import Recording
 
-MOST_FUNCS, MOST_DIMENSIONS, MOST_PIPELINES = 1500, 16, 30
+MOST_FUNCS, MOST_DIMENSIONS, MOST_PIPELINES = 1000, 16, 30
 
 
 class Origin(NamedTuple):

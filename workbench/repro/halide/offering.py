@@ -18,6 +18,7 @@ from workbench.repro.recording import Recording
 
 Interpret = Callable[[Model], None]
 
+_MOST_OUTPUTS = 16
 _FOR_GPU = re.compile(r"\bhost-(?:\w+-){0,8}(?:cuda|opencl|metal|vulkan)")
 _AUTOSCHEDULED = re.compile(r"\bassert[ (]+(?:\w+\.)?using_autoscheduler|\bautoscheduler=")
 
@@ -76,7 +77,7 @@ def _pipelines(m: Model, stop: Diagnostic | None) -> list[Pipeline]:
     ends = [
         func for func in m.funcs[since:] if func.definitions and func not in read and not func.is_factored
     ]
-    outputs = tuple(func for func in ends if not func.is_helper)
+    outputs = tuple(func for func in ends if not func.is_helper)[-_MOST_OUTPUTS:]
     return [*used, Pipeline(outputs, inputs=m.declared, funcs_before=len(m.funcs))] if outputs or stop else []
 
 

@@ -87,7 +87,7 @@ class Placer:
                 else f"{level.func.name} does not use it"
             )
             raise invalid(
-                f"{func.name} cannot be placed in {level.func.name}: {reason}. Name a Func that has loops and reads it."
+                f"Cannot place {func.name} there: {reason}. Name a Func that has loops and reads it."
             )
         if level.var == OUTERMOST.name and not stages[hosts[0]].has(level.var):
             return self.state[hosts[0]].placement

@@ -26,7 +26,7 @@ _UNWRAPPED = (DType.INT32, DType.INT64)  # Halide takes these never to overflow
 
 
 def needed(m: Model, outputs: Sequence[Func]) -> dict[Definition, Expr]:
-    """Each stage after those that it reads, and otherwise in the text's order. It reads only images and stages."""
+    """Each stage, after those that it reads. The formulas read images and stages, no longer Funcs."""
     formulas: dict[Definition, Expr] = {}
     pending = [func.definitions[-1] for func in outputs]
     while pending:
@@ -75,7 +75,7 @@ def is_static(expr: Expr) -> bool:
 
 
 class Widener:
-    """Halide's coordinates are int32. Indices and the tests on them go to int64, where they can be simplified."""
+    """Halide's coordinates are int32. Indices and tests on them go to int64, for the simplifier."""
 
     def __init__(self, resolve: Callable[[Measure | Param], Expr]) -> None:
         self._resolve = resolve

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import nullcontext
 from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Const, Expr
-from workbench.repro.cpp.library import standard
 from workbench.repro.cpp.names import predefined
-from workbench.repro.cpp.overloads import FUNCTIONS, METHODS, Mismatch
-from workbench.repro.cpp.syntax import Syntax, not_understood
+from workbench.repro.cpp.syntax import Syntax
 from workbench.repro.cpp.values import (
     Braces,
     Closure,
@@ -22,40 +17,27 @@ from workbench.repro.cpp.values import (
     OfFusion,
     Place,
     Unknown,
-    check_length,
     first_unknown,
     unread,
 )
 from workbench.repro.halide import arithmetic, defining, library, operands
-from workbench.repro.halide.cpp.types import NO_EXPR, NoExpr, TypedFloat, Typing, template_parts, typed
-from workbench.repro.halide.intrinsics import INTRINSICS
-from workbench.repro.halide.library import buffers, expressions, pipelines, targets
+from workbench.repro.halide.cpp.types import NoExpr, TypedFloat, Typing, typed
+from workbench.repro.halide.library import buffers, expressions, targets
 from workbench.repro.halide.model import Datum, Element, Func, Image, Model, RDom, Var, dimension_letter
-from workbench.repro.halide.operands import flat, is_symbolic, is_undeclared
+from workbench.repro.halide.operands import flat, is_symbolic
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
-_HOST_MATH = re.compile(
-    r"(?:std::)?(a?(?:sin|cos|tan)h?|atan2|sqrt|exp|log2?|pow|fabs|floor|ceil|trunc|erf)f?"
-)
-_ONLY_LOOKS = re.compile(r"(?:std::)?(?:f?printf|puts|to_string)|\w*(?:save|print|check)\w*")
 _WORDS = {"and": "&&", "or": "||", "not": "!"}
 _LIMITS = {"RAND_MAX": 2**31 - 1, "INT_MAX": 2**31 - 1, "INT_MIN": -(2**31), "FLT_MAX": 3.4028234663852886e38}
 _OF_CONTAINERS = ("at", "front", "back")
 _SUFFIXES = {"u": DType.UINT32, "l": DType.INT64, "ll": DType.INT64, "ul": DType.UINT64, "ull": DType.UINT64}
 
 
-@dataclass(eq=False)
-class Overloads(OfFusion):
-    """The text's functions of one name, each with the parameters of its template."""
-
-    choices: list[tuple[Closure, list[str]]] = field(default_factory=list)
-
-
 def is_mutable(value: Any) -> bool:
     """Whether a call that is given it could change a pipeline."""
     if isinstance(value, list | tuple):
         return any(map(is_mutable, value))
-    is_data = isinstance(value, Closure | Overloads | Element) or getattr(value, "is_buffer", False)
+    is_data = isinstance(value, Closure | Element) or getattr(value, "is_buffer", False)
     return isinstance(value, OfFusion) and not is_data
 
 
@@ -86,7 +68,10 @@ class Expressions(Typing):
             kind = self.spelled(place.type)[1]
             if kind in ("Expr", "Func", "Var"):  # as push_back and resize make them
                 self.spend(len(items) // 8)
-                items[:] = [self.converted(Braces() if x is None else x, kind) for x in items]
+                items[:] = [
+                    x if isinstance(x, Expr | Func) else self.converted(Braces() if x is None else x, kind)
+                    for x in items
+                ]
         return super().lookup(name)
 
     def predefined(self, name: str) -> Any:
@@ -240,141 +225,6 @@ class Expressions(Typing):
             self.data_touched += 1
             return Place([Unknown(owner.why)])
         return super().item(owner, key)
-
-    def is_callable(self, value: Any) -> bool:
-        return isinstance(value, Closure | Overloads | Func | Image | pipelines.Outputs | Unknown)
-
-    def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
-        if isinstance(callee, Closure):
-            return super().call_value(callee, node, template)
-        if isinstance(callee, Overloads):
-            return self._call_overloaded(callee, node, template)
-        return self._indexed(callee, self.arguments(node["arguments"]), node["function"].excerpt)
-
-    def _indexed(self, callee: Any, arguments: list[Any], name: str) -> Any:
-        if isinstance(callee, pipelines.Outputs):
-            return pipelines.run(self.m, callee, arguments)
-        if not isinstance(callee, Func | Image):
-            if is_mutable(arguments) or any(map(is_symbolic, arguments)):
-                raise operands.unfit(callee, f"what {name} is")
-            return Unknown(f"the reader does not know {name}")
-        found = buffers.element(callee, arguments)
-        self.data_touched += isinstance(found, Datum)
-        return found
-
-    def _call_overloaded(self, callee: Overloads, node: Syntax, template: str) -> Any:
-        count = len(node["arguments"].children)
-        fitting = [
-            (closure, names)
-            for closure, names in callee.choices
-            if sum("default_value" not in p.fields for p in closure.parameters)
-            <= count
-            <= len(closure.parameters)
-            or [p.text for p in closure.parameters] == ["void"]
-        ]
-        if len(fitting) != 1:
-            raise not_understood(node)
-        [(closure, names)], outer = fitting, self.aliases
-        template = self.spelled(f"f<{template}>")[1]
-        given = dict(zip(names, template_parts(template) if template else (), strict=False))
-        self.aliases = outer | dict.fromkeys(names, "auto") | given
-        try:
-            return super().call_value(closure, node, template)
-        finally:
-            self.aliases = outer
-
-    def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        name, template = self.spelled(f"{name}<{template}>")
-        if isinstance(held := self.m.undeclared.get(name), Func | Image):
-            return self._indexed(held, list(arguments), name)
-        if self.is_type(name):
-            return self.constructed(f"{name}<{template}>", arguments)
-        if name.startswith("Buffer::make_") or name.startswith("Image::make_"):
-            return buffers.shaped_like(
-                self.m, name.partition("::")[2], self.dtype(template_parts(template)[0]), arguments
-            )
-        if (result := self._on_host(name, arguments, template)) is not NotImplemented:
-            return result
-        if library.has_function(short := name.removeprefix("std::")):
-            first = [dtype] if (dtype := self.dtype(template)) and short == name else []
-            given = (
-                [None if isinstance(x, NoExpr) else x for x in flat(arguments)]
-                if NO_EXPR in flat(arguments)
-                else arguments
-            )
-            return library.call_function(self.m, short, [*first, *given])
-        return self._unknown_function(name, arguments)
-
-    def _on_host(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        of_math = _HOST_MATH.fullmatch(name)
-        is_halide = any(is_symbolic(x) or is_undeclared(x) or isinstance(x, Func) for x in flat(arguments))
-        if not is_halide and (of_math or name.removeprefix("std::") in (*INTRINSICS, "min", "max")):
-            if unknown := first_unknown(arguments):
-                return Unknown(unknown.why)
-            with suppress(ArithmeticError, TypeError, ValueError):
-                if of_math:
-                    return float(getattr(math, of_math[1])(*arguments))
-        if name == "std::to_string" and len(arguments) == 1 and isinstance(arguments[0], int):
-            return str(arguments[0])
-        if name.startswith("std::numeric_limits::") and (dtype := self.dtype(template)) and dtype.is_integer:
-            return typed(dtype.limits[name.endswith("max")], dtype)
-        return self._standard(FUNCTIONS, name, arguments, template)
-
-    def _standard(self, table: Any, name: str, arguments: Sequence[Any], template: str) -> Any:
-        for overload in table.get(name, ()):
-            if overload.call.__module__ == standard.__name__:
-                with suppress(Mismatch):
-                    return overload(self, arguments, name=name, template=template)
-        return NotImplemented
-
-    def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
-        if refused := library.not_modelled(name):
-            raise refused
-        is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(
-            is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in arguments
-        )
-        if self.is_fragment and is_coordinates and name.isidentifier() and not _ONLY_LOOKS.fullmatch(name):
-            return Element(buffers.undeclared_image(self.m, name), tuple(arguments))
-        if is_mutable(arguments) and not _ONLY_LOOKS.fullmatch(name):
-            raise library.unknown_call(name)
-        for action in arguments:
-            if isinstance(action, Closure) and not action.parameters and "benchmark" in name:
-                self.invoke(action, [])
-            elif isinstance(action, list) and not _ONLY_LOOKS.fullmatch(name):
-                action[:] = [Unknown(f"{name} may have changed it")] * len(action)
-        self.passed_over = "It does not change the pipeline."
-        return Unknown(f"the reader does not know {name}")
-
-    def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        owner, *rest = arguments
-        if isinstance(owner, NoExpr) and name == "defined":
-            return False
-        if (
-            is_undeclared(owner)
-            and self.is_fragment
-            and library.has_method(Image(0, self.m.origin, ""), name)
-        ):
-            owner = buffers.undeclared_image(self.m, owner.name)
-        if library.has_method(owner, name):
-            first = [dtype] if (dtype := self.dtype(template)) else []
-            return library.call_method(
-                self.m, owner, name, [*first, *(None if x is NO_EXPR else x for x in rest)]
-            )
-        if isinstance(owner, list) and (name == "resize" or (name == "emplace_back" and not rest)):
-            self.m.change()
-            length = check_length(operands.integer(rest[0], "a length") if rest else len(owner) + 1)
-            owner[:] = [*owner, *[rest[1] if rest[1:] else None] * length][:length]
-            return None
-        if (result := self._standard(METHODS, name, arguments, template)) is not NotImplemented:
-            return result
-        if isinstance(owner, OfFusion | Expr | list | dict):
-            raise library.unknown_call(name)
-        if (is_undeclared(owner) and library.has_method(Func(0, self.m.origin, ""), name)) or is_mutable(
-            rest
-        ):
-            raise operands.unfit(owner, "whose method this is")
-        self.passed_over = "It does not change the pipeline."
-        return owner if name == "c_str" else Unknown(f"the reader does not know {name}")
 
 
 def _number(value: Any, spelling: str) -> Any:

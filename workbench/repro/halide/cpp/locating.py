@@ -14,7 +14,7 @@ from workbench.repro.halide.offering import offers, settings_of
 from workbench.repro.markup import Region
 from workbench.repro.program import Program
 
-_MOST_ENTRIES = 20
+_MOST_ENTRIES, _DEEPEST_HELPER = 20, 4
 _DECLARES = re.compile(r"\b(?:Func|RDom|ImageParam)\b[ &>]++\w++\s*+[;,({=\[)]|\bGenerator\s*<")
 _SCHEDULES = re.compile(
     r"\.\s*(?:compute_(?:at|root)|store_(?:at|root)|vectorize|parallel|unroll|split|tile|reorder|gpu_\w+)\("
@@ -85,7 +85,7 @@ def _grouped(regions: Sequence[Region]) -> Iterator[Group]:
 
 
 def _continues(earlier: str, code: Passage) -> bool:
-    """An algorithm, and after it the rest of it, its schedule or its run; but not another version of those."""
+    """After an algorithm may come the rest of it, its schedule or its run, but no other version."""
     if re.search(r"\bmain\s*\(|\bGenerator\s*<", earlier) or _PYTHON.search(earlier + code.bare):
         return False
     if not (_DECLARES.search(earlier) or _DEFINES_PURELY.search(earlier) or re.search(r"\bVar \w", earlier)):
@@ -100,38 +100,26 @@ def _continues(earlier: str, code: Passage) -> bool:
     return not _SCHEDULES.search(earlier) if _SCHEDULES.search(code.bare) else bool(_RUNS.search(code.bare))
 
 
-def _entries(code: Passage) -> Iterator[Passage | None]:
-    """Each generator, and each function that builds a pipeline and that nothing calls. None is bare statements."""
-    items = [(item, item.header) for item in top_level(code)]
-    calls = [set(re.findall(r"\b(\w++)\s*+[(<]", item.body.bare if h else item.bare)) for item, h in items]
-    called = set[str]().union(*calls)
-    builders = {
-        h["name"]
-        for item, h in items
-        if h and _DEFINES.search(item.bare) and re.search(r"\b(?:Func|Var)\b", item.bare)
-    }
-    for _ in range(4):
-        builders |= {
-            h["name"] for (_, h), callees in zip(items, calls, strict=True) if h and callees & builders
-        }
-    entries = [
+def _entries(code: Passage) -> Sequence[Passage | None]:
+    """The generators and `main`; or else the bare statements, as None; or else the uncalled functions."""
+    items = list(top_level(code))
+    functions = [(item.header["name"], item) for item in items if item.header]
+    bare = [item for item in items if not item.header and not re.match(r"class|struct|template", item.bare)]
+    builders = {name for name, item in functions if _DEFINES.search(item.bare)}
+    for _ in range(_DEEPEST_HELPER):
+        builders |= {name for name, item in functions if _callees(item.body) & builders}
+    whole = [
         item
-        for item, h in items
-        if (h["name"] in builders and h["name"] not in called if h else GENERATOR.match(item.bare))
+        for item in items
+        if (item.header["name"] in builders & {"main"} if item.header else GENERATOR.match(item.bare))
     ]
-    whole = [item for item in entries if not item.header or item.header["name"] == "main"]
-    bare = [item for item, h in items if not h and not re.match(r"class|struct|template", item.bare)]
-    is_fragment = any(_DEFINES.search(item.bare) for item in bare)
-    yield from whole or ([] if is_fragment else entries)
-    if (
-        not whole
-        and (is_fragment or not entries)
-        and any(_DEFINES.search(i.bare) or set(re.findall(r"\w+", i.bare)) & builders for i in bare)
-    ):
-        yield None
-    elif not whole and not entries:
-        yield from (
-            item
-            for item, h in items
-            if h and h["name"] in ("generate", "main") and _DEFINES.search(item.bare)
-        )
+    if whole:
+        return whole
+    if any(_DEFINES.search(item.bare) or _callees(item) & builders for item in bare):
+        return [None]
+    called = {callee for _, item in functions for callee in _callees(item.body)}
+    return [item for name, item in functions if name in builders - called]
+
+
+def _callees(code: Passage) -> set[str]:
+    return set(re.findall(r"\b(\w++)\s*+[(<]", code.bare))

@@ -13,7 +13,7 @@ from workbench.repro.cpp.preprocessing import Preprocessor
 from workbench.repro.cpp.running import Listing, closure_of, condition_holds, is_test, parsed_statements
 from workbench.repro.cpp.syntax import Syntax, excerpt, parse
 from workbench.repro.cpp.values import Closure, Place, Unknown
-from workbench.repro.halide.cpp.expressions import Overloads
+from workbench.repro.halide.cpp.calls import Overloads
 from workbench.repro.halide.cpp.generators import GeneratorReader
 from workbench.repro.halide.model import Func, Model, Origin
 
@@ -92,6 +92,7 @@ def _class_name(generator: Passage) -> str:
 
 
 def _follow_function(reader: GeneratorReader, function: Passage, header: re.Match[str]) -> None:
+    reader.is_fragment = header["name"] != "main"
     if not is_test(header["name"]):
         for parameter in _closure(reader, function.cut(0, header.end()), "}")[0].parameters:
             _bind_unknown(reader, parameter)

@@ -12,7 +12,9 @@ from workbench.ir.scalars import Expr
 from workbench.repro.cpp.statements import Jump
 from workbench.repro.cpp.syntax import Syntax, parse
 from workbench.repro.cpp.values import Closure, Place, Unknown
-from workbench.repro.halide.cpp.expressions import Expressions, Overloads, is_mutable
+from workbench.repro.halide.cpp.calls import Calls, Overloads
+from workbench.repro.halide.cpp.expressions import is_mutable
+from workbench.repro.halide.library.buffers import ON_DATA
 from workbench.repro.halide.model import Model, Origin
 from workbench.repro.halide.operands import flat, is_host_number
 
@@ -23,15 +25,16 @@ _OF_HALIDE = re.compile(
 )
 _WRITTEN = re.compile(
     r"\b(\w++)(?:\s*+\[[^;=]{0,200}\]|\.\w++)*\s*(?:(?:[-+*/%|&^]|<<|>>)?=(?!=)|\+\+|--)"
-    r"|(?:\+\+|--|>>|[(,]\s*&)\s*(\w+)"
+    r"|(?:\+\+|--|>>|[(,=]\s*&)\s*(\w+)"
     r"|\b(\w++)\.(?:push_back|emplace\w*|insert|resize|clear|pop_back|erase|data|begin)\b"
 )
+_LOCAL = re.compile(r"\b(?:int|float|double|size_t|u?int\d+_t)\s+(\w+)")
 _ALIAS = re.compile(r"using\s+(\w+)\s*=\s*([^;]{1,200});|typedef\s+([^;]{1,200}?)\s*\b(\w+)\s*;")
 _ENUM = re.compile(r"enum\s+(?:class\s+|struct\s+)?(\w*)[^{;]*\{([^}]*)\}")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
-class Reader(Expressions):
+class Reader(Calls):
     def __init__(self, m: Model) -> None:
         super().__init__(m)
         self._plain_trips = 0
@@ -48,28 +51,23 @@ class Reader(Expressions):
 
     def execute(self, node: Syntax) -> Jump | None:
         """A statement that is not understood is passed over, if it mentions nothing of Halide's."""
-        outer, changes, scope = self.m.origin, self.m.changes, self.scope
+        outer, changes = self.m.origin, self.m.changes
         self.m.origin = Origin(node.line, node.excerpt)
         try:
             jump = super().execute(node)
         except Error as error:
-            is_trusted = not self.is_fragment or self.m.pipelines
-            if (
-                not is_trusted
-                or self.m.changes != changes
-                or not self._is_plain(node)
-                or ("return" in node.text and self.repeats and not self.m.pipelines)
-            ):
-                raise Error(
-                    replace(error.diagnostic, line=error.diagnostic.line or self.m.origin.line)
-                ) from None
-            self.scope, jump = scope, None
+            if self.m.changes != changes or not self._can_pass_over(node):
+                line = error.diagnostic.line or self.m.origin.line
+                raise Error(replace(error.diagnostic, line=line)) from None
+            self.m.origin, jump = Origin(node.line, node.excerpt), None
             self._forget(node, f"the reader does not follow line {node.line}")
-            self.m.skip(
-                "It is not understood, but does not touch the pipeline.", Origin(node.line, node.excerpt)
-            )
+            self.m.skip("It is not understood, but does not touch the pipeline.")
         self.m.origin = outer
         return jump
+
+    def _can_pass_over(self, node: Syntax) -> bool:
+        may_jump = self.repeats and re.search(r"\b(?:return|break|continue)\b", node.text)
+        return (bool(self.m.pipelines) or not (self.is_fragment or may_jump)) and self._is_plain(node)
 
     def perform(self, node: Syntax) -> Jump | None:
         if node.kind in ("alias_declaration", "type_definition") and (found := _ALIAS.match(node.text)):
@@ -88,11 +86,11 @@ class Reader(Expressions):
     def _enumerate(self, enumeration: str, members: str, line: int) -> None:
         value: Any = -1
         for name, _, stated in (member.partition("=") for member in members.split(",") if member.strip()):
-            value = (
-                self.evaluate(parse(f"return {stated};", line)[0].children[0])
-                if stated
-                else self.operate("+", value, 1)
-            )
+            value = self.operate("+", value, 1)
+            for statement in parse(f"return {stated};", line) if stated.strip() else ():
+                value = (
+                    self.evaluate(statement.children[0]) if statement.children else Unknown("it is damaged")
+                )
             self.scope[name.strip()] = self.scope[f"{enumeration}::{name.strip()}"] = Place([value])
 
     def _texts(self, node: Syntax) -> list[str]:
@@ -109,7 +107,7 @@ class Reader(Expressions):
     def _is_plain(self, node: Syntax) -> bool:
         text = "\n".join(self._texts(node))
         words = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"', "", text)))
-        is_shadowed = set(re.findall(r"\bint\s+(\w+)", text))
+        is_shadowed = set(_LOCAL.findall(text))
         values = flat(
             self.scope[word].value if word in self.scope else self.m.undeclared.get(word)
             for word in words - is_shadowed
@@ -121,18 +119,13 @@ class Reader(Expressions):
     def _forget(self, node: Syntax, why: str) -> None:
         """What a statement that was not followed may have written becomes unknown."""
         written = {"".join(found) for text in self._texts(node) for found in _WRITTEN.findall(text)}
-        own = set(re.findall(r"\b(?:int|auto|float|size_t)\s+(\w+)\s*=", node.text))
-        declared = (
-            [re.search(r"\w+", d.text) for d in node.all("declarator")] if node.kind == "declaration" else []
-        )
-        for name in written - own:
-            if name in self.scope and not is_mutable(self.scope[name].value):
-                self.scope[name].put(self.converted(Unknown(why), self.scope[name].type))
-        for found in filter(None, declared):
-            self.scope[found[0]] = Place(
-                [self.converted(Unknown(why), node.fields["type"].text if "type" in node.fields else "")]
-            )
-            self.christen(self.scope[found[0]].value, found[0])
+        for name in written - set(_LOCAL.findall(node.text)):
+            if (place := self.scope.get(name)) and not is_mutable(place.value):
+                place.put(self.converted(Unknown(why), place.type))
+        for declarator in node.all("declarator") if "type" in node.fields else ():
+            for name in re.findall(r"\w+", declarator.text)[:1]:
+                self.scope[name] = Place([self.converted(Unknown(why), node["type"].text)])
+                self.christen(self.scope[name].value, name)
 
     def take_trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
         return super().take_trips(body, self._worth_taking(body, trips))
@@ -147,6 +140,7 @@ class Reader(Expressions):
             is_over_data = is_plain and (self.data_touched > touched or self._plain_trips > _PLAIN_TRIPS)
             if self.m.changes == changes and (is_over_data or self.m.runs > runs):
                 self._loops_cut += 1
+                self.m.skip(ON_DATA if is_plain else "Only the first trip that runs the pipeline is read.")
                 return
 
     def perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from workbench.ir.dtypes import DType
@@ -11,7 +12,7 @@ from workbench.ir.scalars import Expr
 from workbench.repro.cpp.names import canonical
 from workbench.repro.cpp.statements import Interpreter
 from workbench.repro.cpp.syntax import Syntax
-from workbench.repro.cpp.typed import is_builtin, is_number
+from workbench.repro.cpp.typed import is_builtin
 from workbench.repro.cpp.values import Braces, Unknown, check_length, unread
 from workbench.repro.halide import arithmetic, library, operands
 from workbench.repro.halide.library import buffers
@@ -44,6 +45,10 @@ _HANDLES: dict[str, Any] = {
     "Param": Param,
 }
 _MADE = {*_HANDLES, "Expr", "Tuple", "Pipeline", "Target", "LoopLevel", "Range", "Type", "VarOrRVar"}
+_SYNONYMS = {
+    **{name: f"std::{name}" for name in ("vector", "array", "map", "pair", "string")},
+    **{f"Generator{name}": name for name in ("Input", "Output")},
+}
 _BUFFERS = ("Buffer", "Image")
 _SEQUENCES = ("std::vector", "std::array")
 
@@ -82,6 +87,23 @@ def template_parts(template: str) -> list[str]:
     return parts
 
 
+def _sizes(given: list[Any]) -> list[Any] | None:
+    """Those among a Buffer's arguments, unless they cannot be told from its data."""
+    first = given[0] if given else None
+    is_pointer = isinstance(first, Unknown) and first.why == buffers.POINTER
+    if isinstance(first, Braces):
+        return list(operands.flat(first))
+    if is_pointer or isinstance(first, list | None):
+        return given[1:] if given[1:] and not any(isinstance(x, list) for x in given[1:]) else None
+    return None if isinstance(first, Unknown) and not operands.is_undeclared(first) else given
+
+
+@lru_cache(4096)
+def _plainly(spelling: str) -> tuple[str, str]:
+    name, template = canonical(_NAMESPACES.sub("", spelling))
+    return _SYNONYMS.get(name, name), template
+
+
 class Typing(Interpreter):
     def __init__(self, m: Model) -> None:
         self.m = m
@@ -92,11 +114,7 @@ class Typing(Interpreter):
         """A name and its template arguments, without aliases and Halide's namespaces."""
         if self.aliases:
             spelling = re.sub(r"(?<![\w:])\w+", lambda word: self.aliases.get(word[0], word[0]), spelling)
-        name, template = canonical(_NAMESPACES.sub("", spelling))
-        is_standard = name in ("vector", "array", "map", "pair", "string")
-        return f"std::{name}" if is_standard else name.removeprefix(
-            "Generator"
-        ) if "put" in name else name, template
+        return _plainly(spelling)
 
     def dtype(self, spelling: str) -> DType | None:
         return _SCALARS.get(self.spelled(spelling)[0].removeprefix("std::"))
@@ -151,15 +169,7 @@ class Typing(Interpreter):
         given = [x for x in arguments if not isinstance(x, str)]
         if len(given) == 1 and isinstance(given[0], Image):
             return given[0]
-        if len(given) > 1 and (
-            isinstance(given[0], list | None) or getattr(given[0], "why", None) == buffers.POINTER
-        ):
-            given = given[1:] if not all(isinstance(x, list) for x in given) else given[:1]
-        elif any(isinstance(x, Unknown) and not operands.is_undeclared(x) for x in given[:1]):
-            given = []  # a pointer, or a size
-        made = buffers.new_buffer(
-            self.m, dtype, list(operands.flat(given)) or None, given_name(tuple(arguments)) or "buffer"
-        )
+        made = buffers.new_buffer(self.m, dtype, _sizes(given), given_name(tuple(arguments)) or "buffer")
         if made.rank is None and dimensions and dimensions[0].isdecimal():
             made.rank = int(dimensions[0][:2])
         return made
@@ -208,12 +218,7 @@ class Typing(Interpreter):
                 return self._array(declarator, type_)
             if declarator["declarator"].kind == "array_declarator":
                 return Unknown(buffers.POINTER)
-        if (
-            declarator.kind == "identifier"
-            and self.is_type(name)
-            and not is_number(name)
-            and not self.dtype(name)
-        ):
+        if declarator.kind == "identifier" and self.is_type(name) and not self.dtype(name):
             return self.constructed(type_, [])
         unset = super().default(declarator, "int")
         return Unknown(buffers.POINTER) if declarator.kind == "pointer_declarator" else unset

@@ -189,7 +189,7 @@ def domain(m: Model, *arguments: Any) -> RDom | None:
 @method(RDom, "where")
 def where(m: Model, domain: RDom, condition: Any) -> None:
     m.change()
-    test = expression(m, condition)
+    test = defining.within_limits(expression(m, condition))
     if test.dtype is not DType.BOOL or any(var.domain is not domain for var in find(RVar, test)):
         raise invalid("where takes a bool, which may use the RVars of its own RDom only.")
     if domain.is_used:

@@ -10,7 +10,8 @@ from functools import partial
 
 from workbench.repro.halide.model import Func, Model
 from workbench.repro.halide.offering import offers, settings_of
-from workbench.repro.halide.python.reader import Declaration, Reader
+from workbench.repro.halide.python.operations import Declaration
+from workbench.repro.halide.python.reader import Reader
 from workbench.repro.markup import Region
 from workbench.repro.program import Program
 from workbench.repro.python.parsing import Statement, parse

@@ -1,64 +1,31 @@
-"""Python's operations on Halide's values."""
+"""Python calls: of Halide's functions and methods, of a generator's, and of NumPy's."""
 
 from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Const, Expr
-from workbench.repro.cpp.syntax import excerpt
-from workbench.repro.cpp.values import Enumerator, OfFusion, Unknown, unread
-from workbench.repro.halide import arithmetic, defining, library, operands
-from workbench.repro.halide.generating import Interface
-from workbench.repro.halide.intrinsics import INTRINSICS, power
-from workbench.repro.halide.library import buffers, expressions, pipelines, targets
-from workbench.repro.halide.model import Datum, Element, Func, Image, Model, Origin, RDom, Var
+from workbench.repro.cpp.values import OfFusion, unread
+from workbench.repro.halide import arithmetic, library, operands
+from workbench.repro.halide.library import buffers, pipelines
+from workbench.repro.halide.model import Element, Image
 from workbench.repro.halide.operands import is_symbolic
 from workbench.repro.halide.python import arrays
-from workbench.repro.python import Interpreter
-from workbench.repro.python.binding import name_of
-from workbench.repro.python.parsing import Statement
-from workbench.repro.python.values import Class, Function, Instance, Member
+from workbench.repro.halide.python.operations import HALIDE, Declaration, Operations
+from workbench.repro.python.values import Member
 
-_HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")
-_ENUMERATOR = re.compile(r"(?!LoopLevel|Var\.|Buffer\.)([A-Z]\w+)\.(\w+)")
-_BUILDS = re.compile(r"\bhl\.\w|\]\s*[-+*]?=|\.(?:compute_|store_|split|tile|vectorize|parallel|gpu_)")
 _ONLY_LOOKS = re.compile(r"print\w*|pprint|str|repr|type|id|len|format|isinstance|hasattr|assert\w*|imwrite")
 _BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
-_SYMBOLS: dict[type[ast.AST], str] = {
-    **{
-        ast.Add: "+",
-        ast.Sub: "-",
-        ast.Mult: "*",
-        ast.Div: "/",
-        ast.FloorDiv: "//",
-        ast.Mod: "%",
-        ast.Pow: "**",
-    },
-    **{ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
-    **{ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
-}
 # The keywords of Halide's functions, in the order in which any one function takes them.
 _KEYWORDS = re.findall(
     r"\w+",
     "filename filename_prefix arguments fn_name sizes dst region type width height channels required_type "
     "dimensions required_dimensions f var old x y z outer xo yo inner xi yi fused min extent value exterior "
-    "bounds ranges factor task_size xfactor yfactor x_size y_size z_size idx memory_type tail device_api name "
-    "target",
+    "bounds ranges factor task_size xfactor yfactor x_size y_size z_size idx memory_type tail device_api "
+    "name target",
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Declaration:
-    """A member of a generator's class."""
-
-    kind: str
-    arguments: list[Any]
-    origin: Origin
 
 
 def _is_mutable(value: Any) -> bool:
@@ -69,145 +36,7 @@ def _is_mutable(value: Any) -> bool:
     )
 
 
-class Reader(Interpreter):
-    def __init__(self, m: Model) -> None:
-        self.m = m
-        super().__init__(m.recording)
-        self.generators: list[Class] = []
-        self.interface = Interface(m)
-        self.generator: Instance | None = None
-
-    @property
-    def doubt(self) -> Unknown | None:
-        return Unknown(self.m.doubt) if self.m.doubt else None
-
-    @doubt.setter
-    def doubt(self, why: Unknown | None) -> None:
-        self.m.doubt = why.why if why else None
-
-    @property
-    def is_building(self) -> bool:
-        return bool(self.m.funcs) and not any(map(self.m.is_last, self.m.pipelines.values()))
-
-    def at(self, statement: Statement) -> None:
-        super().at(statement)
-        self.m.origin = Origin(statement.line, excerpt(statement.text))
-
-    def is_needed(self, statement: Statement, text: str, is_code: bool) -> bool:
-        is_statement = is_code or bool(re.match(r"[\w.]+\[", text))
-        is_inside = len(self.stack) > 1 or self.is_building
-        return is_statement and is_inside and bool(_BUILDS.search(text)) and not text.endswith(";")
-
-    def asserted(self, statement: Statement, node: ast.Assert) -> None:
-        super().asserted(statement, node)
-        self.runs += bool(self.m.pipelines) and isinstance(self.truth(node.test), Unknown)
-
-    def decorated(self, statement: Statement, made: Function | Class) -> Any:
-        if isinstance(made, Class) and any(isinstance(x, Declaration) for x in made.members.values()):
-            self.generators.append(made)
-        if isinstance(made, Class) and any(
-            "Enum" in (getattr(base, "name", "") or "") for base in made.bases
-        ):
-            made.members = {key: Enumerator(made.source.text, key) for key in made.members}
-        return made
-
-    def named(self, path: str) -> Any:
-        if path in self.m.undeclared:
-            return self.m.undeclared[path]
-        name = found[1] if (found := _HALIDE.fullmatch(path)) else ""
-        if re.fullmatch(r"_\d?", name):
-            return Var(name)
-        if enumerator := _ENUMERATOR.fullmatch(name or path if "Strategy" in path else name):
-            return Enumerator(enumerator[1], enumerator[2])
-        return super().named(path)
-
-    def truth_of(self, value: Any) -> bool | Unknown:
-        if isinstance(value, Const):
-            return bool(value.value)
-        if is_symbolic(value) and not operands.is_host_number(value):
-            raise operands.invalid("An Expr is neither true nor false in Python. Use &, | or hl.select.")
-        return self.unknown_here() if is_symbolic(value) else super().truth_of(value)
-
-    def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, RDom) and name in ("x", "y", "z", "w"):
-            return expressions.rvar(self.m, owner, "xyzw".index(name))
-        if isinstance(owner, Image) and name in ("shape", "dtype", "ndim"):
-            known = {"shape": arrays.shape_of(self.m, owner), "dtype": owner.dtype, "ndim": owner.rank}[name]
-            return self.unknown_here() if known is None else known
-        if isinstance(owner, targets.Target) and not library.has_method(owner, name):
-            return targets.field_of(name)
-        if isinstance(owner, OfFusion | Expr | DType | targets.Target):
-            return Member(owner, name)
-        is_own = owner is self.generator and self.generator and name not in owner.attributes | owner.members
-        return Member(owner, name) if is_own else super().attribute(owner, name)
-
-    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        if owner is self.generator and any(owner.attributes.get(name) is x for x in self.interface.outputs):
-            value = self.interface.replace(
-                owner.attributes[name], library.call_function(self.m, "Func", [value])
-            )
-        super().set_attribute(owner, name, value)
-
-    def assign(self, target: ast.expr, value: Any) -> None:
-        super().assign(target, value)
-        if name := name_of(target):
-            self.m.christen(value, name)
-
-    def assignment(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign) -> None:
-        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-        if isinstance(target, ast.Subscript) and node.value and not getattr(node, "targets", [])[1:]:
-            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
-            if isinstance(owner, Func):
-                left = Element(owner, key if isinstance(key, tuple) else (key,))
-                defining.left_side(self.m, left)
-                symbol = _SYMBOLS.get(type(node.op), "") if isinstance(node, ast.AugAssign) else ""
-                if isinstance(node, ast.AugAssign) and symbol not in ("+", "-", "*", "/"):
-                    value = self.operate(node.op, left, self.evaluate(node.value))
-                    defining.assign(self.m, left, value)
-                else:
-                    defining.assign(self.m, left, self.evaluate(node.value), symbol)
-                return
-        super().assignment(node)
-
-    def item(self, owner: Any, key: Any) -> Any:
-        if isinstance(owner, RDom):
-            return expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))
-        if isinstance(owner, Element):
-            if key != 0:
-                raise operands.tuples()
-            return owner
-        if not isinstance(owner, Func | Image):
-            return super().item(owner, key)
-        found = buffers.element(owner, key if isinstance(key, tuple) else (key,))
-        self.runs += isinstance(found, Datum) and len(self.loops) > 0 and not self.is_building
-        return found
-
-    def set_item(self, held: Any, key: Any, value: Any) -> None:
-        if isinstance(held, Func):
-            defining.assign(self.m, Element(held, key if isinstance(key, tuple) else (key,)), value)
-        elif isinstance(held, Image) and held.is_buffer:
-            self.runs += 1
-            self.note(buffers.ON_DATA)
-        elif isinstance(held, Element) or (isinstance(held, Image | Unknown) and is_symbolic(value)):
-            raise operands.tuples() if isinstance(held, Element) else operands.unfit(held, "a Func")
-        else:
-            super().set_item(held, key, value)
-
-    def operate(self, op: ast.AST, *given: Any) -> Any:
-        symbol = _SYMBOLS.get(type(op), "")
-        if len(given) == 1 and is_symbolic(given[0]):
-            return arithmetic.unary(symbol, operands.expression(self.m, given[0]))
-        if any(isinstance(x, Image) for x in given):
-            array = next(x for x in given if isinstance(x, Image))
-            is_kept = array.dtype and array.dtype.is_float and symbol in ("+", "-", "*", "/")
-            return array if is_kept else Unknown("it depends on the data")
-        if len(given) == 1 or not symbol or not library.makes_expression(symbol.replace("//", "/"), *given):
-            return super().operate(op, *given)
-        if symbol == "**":
-            return power(*(operands.expression(self.m, x) for x in given))
-        result = expressions.operate(self.m, symbol.replace("//", "/"), *given)
-        return INTRINSICS["floor"](result) if symbol == "//" and result.dtype.is_float else result
-
+class Reader(Operations):
     def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         if isinstance(callee, pipelines.Outputs):
             return pipelines.run(self.m, callee, [*arguments, *options.values()])
@@ -260,7 +89,7 @@ class Reader(Interpreter):
         return made
 
     def call_named(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-        if found := _HALIDE.fullmatch(path):
+        if found := HALIDE.fullmatch(path):
             return self._call_halide(found[1].replace(".", "::"), arguments, options)
         name = path.removeprefix("BoundaryConditions.")
         is_imported = self.scope.holder("*") and (library.has_function(name) or name == "Buffer")
