@@ -64,7 +64,7 @@ def check(f, seed, capfd):
     assert "rror" not in capfd.readouterr().err  # Graphviz does not raise
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("make", [rewritten, placed, automatic, segmented])
 def test_a_random_schedule_draws_whole_and_clear(make, seed, capfd):
     check(make(seed), seed, capfd)

@@ -214,6 +214,8 @@ def test_a_factor_that_is_a_formula_is_spelled_once():
     drawn = Drawn(f)
     assert "⌈N/f2⌉" in drawn.cards["y"]
     assert "f2 = max(N // 1000, 1)." in drawn.words
+    f.set_sizes(N=3000)
+    assert "here 3." in Drawn(f).words
 
 
 @pytest.mark.parametrize("name", ["<script>x</script>", 'a"|{b', "\\N \\", "x]]>&amp;", "{0}"])

@@ -9,6 +9,7 @@ from workbench.analysis.sizes import size_symbols
 from workbench.draw.style import shortened
 from workbench.ir.axes import Split
 from workbench.ir.dtypes import DType
+from workbench.ir.extents import evaluate
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Call, Expr, Symbol
 from workbench.ir.state import State, per_state
@@ -35,4 +36,7 @@ def _renamed(extent: Expr, names: Mapping[Expr, Symbol]) -> Expr:
 
 
 def factor_sentences(state: State) -> list[str]:
-    return [f"{name.name} = {shortened(format_extent(x), 120)}." for x, name in _names(state).items()]
+    def value(factor: Expr) -> str:
+        return "" if (number := evaluate(factor, state.sizes)) is None else f", here {number}"
+
+    return [f"{f.name} = {shortened(format_extent(x), 120)}{value(x)}." for x, f in _names(state).items()]

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from workbench.draw.notes import Note, listed
 from workbench.ir.axes import AxisId
+from workbench.ir.layout import OrderChoice
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
@@ -23,7 +24,7 @@ class Orders:
         self._followers: dict[TensorId, list[str]] = defaultdict(list)
         self._losses: dict[TensorId, dict[str, list[str]]] = defaultdict(dict)
         for tensor in state.order:
-            if choice := tensor.order_choice:
+            if choice := _choice(tensor):
                 path = [id_ for id_ in choice.path if id_ in state]
                 self.edges.update(edge for ends in pairwise(path) for edge in _between(state, *ends))
                 if choice.path[1:]:
@@ -32,8 +33,8 @@ class Orders:
                     self._losses[loser].setdefault(why, []).append(tensor.name)
 
     def notes(self, tensor: Tensor) -> Iterator[Note]:
-        choice = tensor.order_choice
-        if tensor.allocation not in (None, tensor.logical) or (choice and len(tensor.visible) > 1):
+        choice = _choice(tensor)
+        if tensor.allocation not in (None, tensor.logical) or choice:
             yield Note(f"in memory: {_names(tensor, tensor.allocation or tensor.logical)}", "ink")
         if tensor.needed_order and set(tensor.needed_order) <= tensor.axes.keys():
             yield Note(f"needs in memory: {_names(tensor, tensor.needed_order)}", "order")
@@ -43,6 +44,11 @@ class Orders:
             yield Note(f"gives its order to {listed(followers)}", "order")
         for why, names in list(self._losses.get(tensor.id, {}).items())[:_MOST_VERDICTS]:
             yield Note(f"passed over for {listed(names)}: {why}")
+
+
+def _choice(tensor: Tensor) -> OrderChoice | None:
+    """With one axis there was nothing to choose."""
+    return tensor.order_choice if len(tensor.visible) > 1 else None
 
 
 def _names(tensor: Tensor, axes: Sequence[AxisId]) -> str:

@@ -82,7 +82,7 @@ def order_path(points: Sequence[Point], attributes: str = "") -> str:
 
 def kernel_box(x: float, y: float, width: float, height: float, radius: float) -> str:
     """Its grey is translucent, to suit both themes."""
-    look = 'class="kernel" fill="#8892a6" fill-opacity="0.13" stroke="#8892a6" stroke-opacity="0.5"'
+    look = 'class="kernel" fill="#8892a6" fill-opacity="0.09" stroke="#8892a6" stroke-opacity="0.5"'
     return box(x, y, width, height, radius, look)
 
 
