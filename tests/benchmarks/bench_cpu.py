@@ -96,7 +96,7 @@ def measure(name, args, clock):
 
 def import_milliseconds(clock, rounds=5):
     """Over NumPy's, in a new process, with the bytecode cached as an installation has it."""
-    code = f"from time import {clock.__name__} as now; import numpy; t = now(); import workbench; print(now() - t)"
+    code = f"import numpy, time; now = time.{clock.__name__}; t = now(); import workbench; print(now() - t)"
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         runs = [subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(rounds + 1)]

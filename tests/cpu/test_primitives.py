@@ -93,6 +93,14 @@ def test_division_by_a_constant_rounds_as_by_a_variable(dtype):
         assert_same(found, expected[picks], f"{name} by {by}")
 
 
+@np.errstate(all="ignore")
+def test_a_constant_whole_power_is_rounded_once():
+    x = np.append(awkward(DType.FLOAT32), np.random.default_rng(0).standard_normal(99, np.float32))
+    picks, outputs = evaluate([lambda x, n=n: call("pow", x, n) for n in (2, 3, 8)], [x], host())
+    for n, found in zip((2, 3, 8), outputs, strict=True):
+        assert_same(found, (x.astype(np.float64) ** n).astype(np.float32)[picks], f"to the {n}")
+
+
 @TARGETS
 @pytest.mark.parametrize("source", list(DType))
 @np.errstate(all="ignore")
@@ -131,11 +139,13 @@ def rounded_to_odd(x):
 @TARGETS
 @np.errstate(all="ignore")
 def test_the_written_out_functions_are_within_a_few_ulps(target):
-    exact = {"exp": np.exp, "log": np.log, "tanh": np.tanh}
+    exact = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sin": np.sin, "cos": np.cos}
     exact |= {"erf": np.vectorize(math.erf), "erfc": np.vectorize(math.erfc)}
     rng = np.random.default_rng(0)
     any_bits = rng.integers(0, 1 << 32, 20_000, np.uint32).view(np.float32)
-    x = np.concatenate([any_bits, *(rng.uniform(-r, r, 20_000).astype(np.float32) for r in (2, 11, 105))])
+    near_zeros = (np.arange(-300_000, 300_000, 29) * (np.pi / 2)).astype(np.float32)
+    spread = (rng.uniform(-r, r, 20_000).astype(np.float32) for r in (2, 11, 105, 1e6))
+    x = np.concatenate([any_bits, near_zeros, *spread])
     picks, outputs = evaluate([lambda value, name=name: call(name, value) for name in exact], [x], target)
     for (name, function), found in zip(exact.items(), outputs, strict=True):
         expected = function(x.astype(np.float64))[picks]

@@ -29,8 +29,8 @@ from workbench.backends.cpu.lanes import (
 from workbench.backends.cpu.layout import choose_layout
 from workbench.backends.cpu.plain import plain
 from workbench.backends.cpu.regions import Region, cut
+from workbench.backends.cpu.retyping import retyped
 from workbench.backends.cpu.vectorising import vectorise_loops
-from workbench.backends.cpu.widening import with_wide_buffers
 from workbench.ir.axes import ParallelType
 from workbench.ir.scalars import ZERO, Expr, Var, rewrite, substitute
 from workbench.ir.tensors import Memory
@@ -62,7 +62,7 @@ def block_body(kernel: Kernel, register_lanes: int) -> Body:
 class _Block:
     def __init__(self, kernel: Kernel, register_lanes: int) -> None:
         self._launch = kernel.launch
-        body = with_wide_buffers(plain(kernel.body))
+        body = retyped(plain(kernel.body), kernel.launch.threads)
         axes = [kernel.launch.var(axis) for axis in THREAD_TYPES]
         self._layout = choose_layout(body, axes, register_lanes)
         self._axes = sorted(axes, key=lambda axis: axis != self._layout.axis)  # innermost first

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial, reduce
 
 import numpy as np
 
-from workbench.backends.cpu.builder import I32, Builder, Value, constant, element_type, shaped
+from workbench.backends.cpu.builder import (
+    F64,
+    I32,
+    I64,
+    Builder,
+    Value,
+    constant,
+    element_type,
+    lane_count,
+    shaped,
+)
 from workbench.ir.dtypes import DType
 
 _INSTRUCTIONS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "rint"}
@@ -16,6 +26,11 @@ _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exac
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves an integer in a float32's low bits
 _ERFC_UNDERFLOW = 10.25
+_WIDE_ROUNDER = 1.5 * 2**52
+_FARTHEST_ANGLE = 2.0**20
+_PI_HIGH = round(math.pi * 2**28) / 2**28
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` itself lacks
+_SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
 
 
@@ -24,6 +39,19 @@ def float_function(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
         return b.intrinsic(_INSTRUCTIONS[name], *args)
     if dtype is DType.FLOAT32 and name in _WRITTEN_OUT:
         return _WRITTEN_OUT[name](b, *args)
+    if dtype is DType.FLOAT32 and name in ("sin", "cos") and lane_count(args[0]):
+        is_far = b.any(b.invert(b.compare("<", b.intrinsic("fabs", args[0]), _FARTHEST_ANGLE)))
+        return b.choose(is_far, partial(_from_libm, b, name, dtype, *args), partial(_wave, b, name, *args))
+    return _from_libm(b, name, dtype, *args)
+
+
+def whole_power(b: Builder, x: Value, exponent: int) -> Value:
+    """For float32, by products in float64, which is exact enough to round only once."""
+    wide = b.fpext(x, shaped(F64, x))
+    return b.fptrunc(reduce(b.fmul, [wide] * exponent), x.type)
+
+
+def _from_libm(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
     scalar = element_type(args[0])
     libm = b.declared(name + "f" * (dtype is DType.FLOAT32), scalar, [scalar] * len(args))
     return b.lane_by_lane(lambda *scalars: b.call(libm, scalars), dtype, *args)
@@ -94,6 +122,18 @@ def _log(b: Builder, x: Value) -> Value:
     result = _multiply_add(b, n, _LN2_HIGH, _multiply_add(b, n, _LN2_LOW, _multiply_add(b, s, tail, f)))
     outside = b.select(b.compare("==", x, 0.0), constant(x.type, -math.inf), constant(x.type, math.nan))
     return b.select(b.compare("<=", x, 0.0), outside, b.select(b.compare("<", x, math.inf), result, x))
+
+
+def _wave(b: Builder, name: str, x: Value) -> Value:
+    """`±sin(r)` for `x = n π + r`, less a quarter turn for the cosine. In float64, to be exact near zeros."""
+    angle, shift = b.fpext(x, shaped(F64, x)), 0.5 * (name == "cos")
+    shifted = b.fadd(_multiply_add(b, angle, 1 / math.pi, shift), constant(angle.type, _WIDE_ROUNDER))
+    n = b.fsub(b.fsub(shifted, constant(angle.type, _WIDE_ROUNDER)), constant(angle.type, shift))
+    rest = _multiply_add(b, n, -_PI_LOW, _multiply_add(b, n, -_PI_HIGH, angle))
+    sine = b.fmul(rest, _polynomial(b, b.fmul(rest, rest), _SINE_SERIES))
+    words = shaped(I64, x)
+    sign = b.shl(b.bitcast(shifted, words), constant(words, 63))
+    return b.fptrunc(b.bitcast(b.xor(b.bitcast(sine, words), sign), angle.type), x.type)
 
 
 @cache

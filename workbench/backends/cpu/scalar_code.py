@@ -14,6 +14,7 @@ from workbench.backends.cpu.builder import I64, POINTER, REGISTER_TYPES, Builder
 from workbench.backends.cpu.calling import BRIEF, Control, encode
 from workbench.backends.cpu.conversions import convert
 from workbench.backends.cpu.facts import cells_in, is_index, work
+from workbench.backends.cpu.functions import whole_power
 from workbench.backends.cpu.jit import Target
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Const, Expr, Var, as_int
@@ -32,6 +33,8 @@ from workbench.lower.kernel import (
     Statement,
     Store,
 )
+
+_WHOLE_EXPONENTS: dict[Expr, int] = {Const(float(n), DType.FLOAT32): n for n in range(1, 9)}
 
 
 class ScalarCode(ABC):
@@ -65,7 +68,7 @@ class ScalarCode(ABC):
         return argument
 
     def write_kernel(self, block: Callable[[Value], None]) -> None:
-        """Claim runs of blocks and run `block` on the number of each, until so many are taken as the call says.
+        """Claim runs of blocks, as far as the call says, and run `block` on the number of each.
 
         The runs shrink towards the end. So workers are far apart in memory, and yet finish together.
         """
@@ -203,6 +206,8 @@ class ScalarCode(ABC):
     def _call(self, expr: Call) -> Value:
         b, function = self.b, expr.function
         args = b.alike([self.value(arg) for arg in expr.args])
+        if function == "pow" and expr.args[1] in _WHOLE_EXPONENTS:
+            return whole_power(b, args[0], _WHOLE_EXPONENTS[expr.args[1]])
         if function not in DIVISIONS or (as_int(expr.args[1]) or 0) < 1:
             return primitive(b, function, expr.args[0].dtype, *args)
         if function != "ceildiv" and is_index(expr.args[0]) and bounds(expr.args[0])[0] >= 0:

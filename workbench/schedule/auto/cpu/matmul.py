@@ -22,6 +22,7 @@ from workbench.schedule.transforms import SetAllocationOrder
 _ENOUGH_TASKS = 8
 _TILE_ROW_BYTES = 64  # two vectors; six such rows leave registers for the operands
 _PANEL_BYTES = 1 << 17  # of a task's panels together, which stay in the second cache
+_FEW_ROWS = 4
 _FEWEST_TILES = 16  # that go down a panel, to pay for packing it
 
 
@@ -30,6 +31,11 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     assert found
     itemsize, terms = kernel.reductions[0].dtype.arithmetic.itemsize, kernel.size(kernel.reduced)
     rows, columns = kernel.size(found.rows), kernel.size(found.columns[-1:])
+    if _is_streamed(kernel, found):
+        return {
+            "height": Knob(rows, (rows,)),
+            "width": power_of_two(min(columns / _ENOUGH_TASKS, 1024), 64, 2048),
+        }
     height = among(min(rows, 6), (1, 2, 3, 4, 6, 8, 12))
     width = among(min(columns, _TILE_ROW_BYTES // max(itemsize, 4)), (min(columns, 16), 4, 8, 16, 32, 64))
     strips = kernel.size(found.columns[:-1]) * -(-columns // width.default)
@@ -42,11 +48,21 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     return {"height": height, "width": width, "panels": panels, "bands": bands}
 
 
+def _is_streamed(kernel: Kernel, found: Product) -> bool:
+    """With so few rows, packing does not pay. A wide tile in the cache reads the right operand in order."""
+    is_wide = (
+        kernel.innermost(found.right.order) == found.columns[-1] and kernel.size(found.columns[-1:]) >= 512
+    )
+    return is_wide and kernel.size(found.rows) <= _FEW_ROWS
+
+
 def schedule(nest: Nest, values: Values) -> None:
     kernel, found = nest.kernel, product(nest.kernel)
     assert found
     right = left = None
-    if can_be_staged(kernel, found.right) or _is_rearranged(kernel, found.right):
+    values = {"panels": 1, "bands": 1, **values}
+    can_pack = can_be_staged(kernel, found.right) or _is_rearranged(kernel, found.right)
+    if can_pack and not _is_streamed(kernel, found):
         right = stage(
             nest, found.right, Memory.LOCAL, "Packed, a panel is contiguous and stays in the cache."
         )
@@ -84,7 +100,7 @@ def _tile(kernel: Kernel, found: Product, values: Values, loops: Loops) -> None:
     height, width, panels, bands = (values[knob] for knob in ("height", "width", "panels", "bands"))
     *outer, column = found.columns
     loops.merge(found.rows, "rows", "One loop over all the rows.")
-    loops.split(column, width, "across", f"A tile of results is {width} columns wide: a few vectors.")
+    loops.split(column, width, "across", f"A tile of results is {width} columns wide, in vector lanes.")
     loops.split("rows", height, "down", f"Its {height} rows reuse each vector of the right operand.")
     loops.merge([*outer, column], "columns", "One loop over all the panels of columns.")
     loops.split("columns", panels, "panels", f"{panels} panels reuse the rows of the left operand.")

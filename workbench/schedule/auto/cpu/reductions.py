@@ -18,6 +18,7 @@ _SMALLEST_TASK = 1 << 16  # elements, for a further task to pay
 _VECTOR = 8
 _IN_REGISTERS = 64  # so many partial results
 _WIDEST_WINDOW = 64
+_LONGEST_STRETCH = 4096
 _PAGE = 1024  # elements; shorter rows are best read one after another
 
 
@@ -36,26 +37,37 @@ def _lanes_are_terms(kernel: Kernel) -> bool:
 
 
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
-    terms, results = kernel.size(kernel.reduced), kernel.size(kernel.kept)
-    result_run, term_run = map(kernel.size, _runs(kernel))
-    if not _lanes_are_terms(kernel):
-        is_wide = not (kernel.broadcast_back or kernel.reduces_innermost)
-        choices = power_of_two(1, 1, 4096 if is_wide else _IN_REGISTERS).choices
-        wanted = min(result_run, choices[-1] if is_wide else _IN_REGISTERS // 2)
-        lanes = among(wanted, (*choices, wanted))
-        found = {"lanes": lanes}
-        if is_wide:
-            found["terms_at_once"] = power_of_two(min(term_run, 8) if lanes.default >= _PAGE else 1, 1, 16)
-        tasks = results // result_run * -(-result_run // lanes.default)
-    else:
-        is_alone = kernel.broadcast_back or kernel.reductions[0].siblings or results < _ENOUGH_TASKS
-        rows = power_of_two(1 if is_alone else 4, 1, 8)
-        lanes = power_of_two(min(term_run / 4, 32 if is_alone else 16), min(_VECTOR, term_run), 64)
-        found, tasks = {"lanes": lanes, "rows": rows}, -(-results // rows.default)
+    found, tasks = _knobs_along_terms(kernel) if _lanes_are_terms(kernel) else _knobs_along_results(kernel)
     if kernel.broadcast_back:
         return found
-    bands = min(_ENOUGH_TASKS // tasks, terms * results // tasks // _SMALLEST_TASK, terms // 64)
+    terms = kernel.size(kernel.reduced)
+    bands = min(_ENOUGH_TASKS // tasks, kernel.size(kernel.order) // tasks // _SMALLEST_TASK, terms // 64)
     return found | {"tasks_per_result": power_of_two(bands, 1, 256)}
+
+
+def _knobs_along_terms(kernel: Kernel) -> tuple[dict[str, Knob], int]:
+    """With the number of tasks that the results make."""
+    results, run = kernel.size(kernel.kept), kernel.size(_runs(kernel)[1])
+    has_siblings = any(total.siblings for total in kernel.reductions)
+    is_plain_sum = (
+        not (kernel.broadcast_back or has_siblings) and results >= 4 * _ENOUGH_TASKS and run > 4 * _VECTOR
+    )
+    rows = power_of_two(4 if is_plain_sum else 1, 1, 8)
+    widest = 2 * _VECTOR if is_plain_sum or has_siblings else 4 * _VECTOR
+    lanes = power_of_two(min(run, widest), 1, _IN_REGISTERS)
+    return {"lanes": lanes, "rows": rows}, -(-results // rows.default)
+
+
+def _knobs_along_results(kernel: Kernel) -> tuple[dict[str, Knob], int]:
+    """Where it can, a task keeps partial results for a long stretch of a row, so as to read it in order."""
+    run, terms = map(kernel.size, _runs(kernel))
+    is_wide = not (kernel.broadcast_back or kernel.reduces_innermost)
+    wanted = min(run, _LONGEST_STRETCH if is_wide else 4 * _VECTOR)
+    choices = power_of_two(1, 1, _LONGEST_STRETCH if is_wide else _IN_REGISTERS).choices
+    found = {"lanes": among(wanted, (*choices, wanted))}
+    if is_wide:
+        found["terms_at_once"] = power_of_two(min(terms, 4) if wanted >= _PAGE else 1, 1, 16)
+    return found, kernel.size(kernel.kept) // run * -(-run // wanted)
 
 
 def schedule(nest: Nest, values: Values) -> None:

@@ -1,4 +1,4 @@
-"""Stencils: a few rows at a time, which share their loads, or tiles that compute their dear producers once."""
+"""Stencils: a few rows at a time, which share loads, or tiles that compute dear producers once."""
 
 from __future__ import annotations
 
