@@ -112,7 +112,8 @@ class Speller:
             return _converted(self.text(first), first.dtype, expr.dtype)
         if function == "where":
             return f"({self.text(expr.args[1])} if {self.text(first)} else {self.text(expr.args[2])})"
-        if function in ("lt", "le") and all(map(_fits_int32, expr.args)):  # a third of the instructions
+        is_ordering = function in ("lt", "le") and any(arg.children for arg in expr.args)
+        if is_ordering and all(map(_fits_int32, expr.args)):  # a third of the instructions
             sides = (f"int32({self.text(x)})" if x.children else self.text(x) for x in expr.args)
             return f"({(' < ' if function == 'lt' else ' <= ').join(sides)})"
         if expr.dtype is DType.BOOL:
