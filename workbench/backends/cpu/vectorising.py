@@ -85,8 +85,9 @@ def _pays(loop: For) -> bool:
 
 
 def _width(loop: For, widest: int) -> int:
-    """Fewer lanes where each keeps many values, which should fit in the registers."""
-    kept = max((buffer.size for buffer in allocated_in(loop.body)), default=1)
+    """Fewer lanes where each has several values in hand, which should fit in the registers."""
+    short = [inner.var.extent for inner in _loops_in(loop) if inner.var.extent <= _TILE]
+    kept = max([1, *short, *(buffer.size for buffer in allocated_in(loop.body))])
     return widest // (1 if kept <= 2 else 2 if kept <= 6 else 4)
 
 

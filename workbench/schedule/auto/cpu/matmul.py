@@ -23,6 +23,7 @@ _ENOUGH_TASKS = 8
 _TILE_ROW_BYTES = 64  # two vectors; six such rows leave registers for the operands
 _PANEL_BYTES = 1 << 17  # of a task's panels together, which stay in the second cache
 _FEW_ROWS = 4
+_BATCH = 4
 _FEWEST_TILES = 16  # that go down a panel, to pay for packing it
 
 
@@ -34,7 +35,7 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     if _is_streamed(kernel, found):
         return {
             "height": Knob(rows, (rows,)),
-            "width": power_of_two(min(columns / _ENOUGH_TASKS, 1024), 64, 2048),
+            "width": power_of_two(min(columns / 2, 2048), 64, 2048),
         }
     height = among(min(rows, 6), (1, 2, 3, 4, 6, 8, 12))
     width = among(min(columns, _TILE_ROW_BYTES // max(itemsize, 4)), (min(columns, 16), 4, 8, 16, 32, 64))
@@ -108,8 +109,14 @@ def _tile(kernel: Kernel, found: Product, values: Values, loops: Loops) -> None:
         "rows", bands, "bands", f"The columns make few tasks, so {bands} share the rows.", inner=False
     )
     tasks = [*found.batches, "columns", "bands"]
-    order = [*tasks, "rows", "panels", *kernel.reduced, "down", "across"]
-    loops.order(order, "The tile goes innermost, so that it stays in registers.")
+    tile = ["down", "across"]
+    if _is_streamed(kernel, found):
+        loops.split(
+            kernel.reduced[-1], _BATCH, "batch", f"A result takes {_BATCH} terms each time that it is loaded."
+        )
+        tile.append("batch")
+    order = [*tasks, "rows", "panels", *kernel.reduced, *tile]
+    loops.order(order, "The tile goes innermost, so that its results stay near at hand.")
     loops.merge(tasks, "tasks", "One loop over all the tasks.")
     loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
     loops.bind("down", ParallelType.UNROLL, "Only constant indices keep an array in registers.")

@@ -6,12 +6,15 @@ from collections.abc import Mapping
 from functools import partial
 
 from workbench.ir.axes import ParallelType
+from workbench.ir.ops import TensorId
 from workbench.schedule.auto.cpu.pointwise import contiguous_run
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
 from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.recomputing import must_be_stored, own_cost
 from workbench.schedule.auto.spaces import Dim
+from workbench.schedule.substituting import ComputeInline
 
 _ENOUGH_TASKS = 16
 _SMALLEST_TASK = 1 << 16  # elements, for a further task to pay
@@ -66,17 +69,37 @@ def _knobs_along_results(kernel: Kernel) -> tuple[dict[str, Knob], int]:
     choices = power_of_two(1, 1, _LONGEST_STRETCH if is_wide else _IN_REGISTERS).choices
     found = {"lanes": among(wanted, (*choices, wanted))}
     if is_wide:
-        found["terms_at_once"] = power_of_two(min(terms, 4) if wanted >= _PAGE else 1, 1, 16)
+        found["terms_at_once"] = power_of_two(min(terms, 8) if wanted >= _PAGE else 1, 1, 16)
     return found, kernel.size(kernel.kept) // run * -(-run // wanted)
 
 
 def schedule(nest: Nest, values: Values) -> None:
     kernel = nest.kernel
+    if kernel.broadcast_back:
+        _recompute_from_memory(nest)
     nest.spread(partial(_along_terms if _lanes_are_terms(kernel) else _along_results, kernel, values))
     if kernel.broadcast_back:
         nest.inline("What is needed again after a reduction is kept for one row, which stays in the cache.")
     else:
         nest.inline()
+
+
+def _recompute_from_memory(nest: Nest) -> None:
+    """Keep no row that is a step or two from an operand's row, since that is in the cache too."""
+    kernel = nest.kernel
+    stored = {access.tensor for access in kernel.writes}
+
+    def is_whole_row(id_: TensorId) -> bool:
+        return id_ in nest.dims_of and not set(kernel.reduced).isdisjoint(nest.dims_of[id_])
+
+    for id_ in [id_ for id_ in nest.dims_of if is_whole_row(id_) and id_ not in stored]:
+        tensor = nest.draft.state[id_]
+        is_kept = len(tensor.consumers) > 1 and not must_be_stored(nest.draft.state, tensor)
+        is_plain = all(access.dims is not None for access in kernel.reads if access.reader == id_)
+        if is_kept and is_plain and own_cost(tensor) <= 2 and not any(map(is_whole_row, tensor.producers)):
+            reason = f"Computing {tensor.name} again costs less than keeping a row of it."
+            nest.draft.do(ComputeInline(id_), reason)
+            del nest.dims_of[id_]
 
 
 def _along_terms(kernel: Kernel, values: Values, loops: Loops) -> None:
