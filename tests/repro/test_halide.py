@@ -309,13 +309,28 @@ def test_each_pipeline_of_a_program_is_offered():
 
 def test_a_fragment_may_leave_its_names_undeclared_and_its_schedule_for_later():
     fusion = pasted(
-        "My blur is slow:\n```\nrows(x, y) = in(x - 1, y) + in(x + 1, y);\nout(x, y) = rows(x, y) * gain;\n```\n"
+        "My blur is slow:\n```\nrows(x, y) = in(x - 1, y) + in(x + 1, y);\n"
+        "out(x, y) = rows(x, y) * gain;\n```\n"
         "with this schedule:\n```\nout.split(y, yo, yi, 2);\nrows.compute_at(out, yo);\n```"
     )
     data = PHOTO.astype(np.float32)
     np.testing.assert_array_equal(result(fusion, data, 0.5), (data[:, :-2] + data[:, 2:]) / 2)
     reasons = " ".join(assumption.reason for assumption in fusion.assumptions)
     assert all(words in reasons for words in ("in, so it is taken to be an input", "start at -1", "gain"))
+
+
+def test_a_loaded_image_has_as_many_dimensions_as_its_uses_need():
+    fusion = pasted(
+        program("""
+        Image<uint8_t> input = Tools::load_image(argv[1]);
+        Var c;
+        g = BoundaryConditions::repeat_edge(input);
+        f(x, y, c) = g(x + 1, y, c);
+        save_image(f.realize(input.width(), input.height(), 2), "out.png");
+        """)
+    )
+    planes = np.stack([PHOTO, PHOTO // 2, PHOTO // 3])
+    np.testing.assert_array_equal(result(fusion, planes), planes[:2, :, [*range(1, 14), 13]])
 
 
 def test_a_python_script_takes_its_sizes_from_numpy():

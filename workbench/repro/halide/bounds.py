@@ -74,6 +74,7 @@ class Bounds:
 
     def _fixed(self, func: Func, at: int, needed: Interval) -> Interval:
         """An output has the size that it is given, and so has a dimension with a `bound`."""
+        first: Expr | None
         if func in self.sizes.outputs:
             first, extent = self.sizes.along(func, at)
         else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Policy
 from workbench.ir.scalars import Const, Expr, all_of, call, find, rewrite, substitute
@@ -67,7 +67,7 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
             "too-large", f"The text has over {MOST_DEFINITIONS:,} definitions. Paste a smaller one."
         )
     if func.rank not in (None, checked_rank(len(args))):
-        raise invalid(f"{func.name} has {plural(func.rank or 0, 'dimension')}, but is given {len(args)}.")
+        raise operands.wrong_rank(func, len(args))
     if func.dtype not in (None, value.dtype):
         raise invalid(f"{func.name} holds {func.dtype}, but this value is a {value.dtype}. Cast it.")
     if not func.definitions:
@@ -84,6 +84,8 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
     for read in find(Access, definition.formula):
         if isinstance(read.source, Func):
             read.source.is_used = True
+            if read.source.is_helper and read.source.name in REDUCTIONS and not read.source.is_named:
+                read.source.name = f"{func.name}_{read.source.name}"
     return definition
 
 
@@ -168,7 +170,7 @@ def boundary(
     """A dimension with no range has no boundary."""
     args = _args_of(m, source)
     if len(region) > len(args):
-        raise invalid(f"{source.name} has {plural(len(args), 'dimension')}, but {len(region)} are bounded.")
+        raise operands.wrong_rank(source, len(region))
     places: list[Expr] = list(args)
     inside = []
     for at, (var, edges) in enumerate(zip(args, region, strict=False)):

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from workbench.ir.diagnostics import Error, plural
+from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Expr, as_int, find
+from workbench.ir.scalars import Expr, as_int, find, walk
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.halide.arithmetic import Operand, cast, literal
 from workbench.repro.halide.model import (
@@ -39,6 +39,10 @@ def is_symbolic(value: Any) -> bool:
     return isinstance(value, Expr | Element | RDom)
 
 
+def holds(expr: Expr, *kinds: type[Expr]) -> bool:
+    return any(isinstance(part, kinds) for part in walk(expr))
+
+
 def is_undeclared(value: Any) -> bool:
     return isinstance(value, Unknown) and value.name is not None and value.name.isidentifier()
 
@@ -47,6 +51,12 @@ def unfit(value: Any, wanted: str) -> Error:
     if isinstance(value, Unknown):
         return unread(f"Cannot tell {wanted}: {value.why}.")
     return unread(f"The reader cannot take this value as {wanted}. Check the arguments.")
+
+
+def wrong_rank(owner: Buffered, given: int) -> Error:
+    """Of this kind, so that a rank which was only assumed is tried again."""
+    count = plural(owner.rank or 0, "dimension")
+    return refusal("shape-mismatch", f"{owner.name} has {count}, but is given {given}. Give one for each.")
 
 
 def tuples() -> Error:
@@ -123,7 +133,7 @@ def coordinate(m: Model, value: Any) -> Expr:
 def size(m: Model, value: Any) -> Expr:
     """A number that is the same throughout a run."""
     found = cast(expression(m, value), DType.INT32)
-    if find(Var, found) or find(RVar, found):
+    if holds(found, Var, RVar):
         raise invalid("A size or a bound cannot depend on a Var.")
     if find(Access, found):
         raise out_of_scope("sizes that are read from a buffer")
@@ -156,8 +166,8 @@ def ranges(m: Model, values: Sequence[Any]) -> list[Range]:
 
 def rank_of(m: Model, owner: Buffered) -> int:
     if owner.rank is None and isinstance(owner, Image):
-        owner.rank = 2
-        m.assume(f"{owner.name} is taken to have 2 dimensions.")
+        owner.rank = m.recording.assumed_rank(owner.name)
+        m.assume(f"{owner.name} is taken to have {plural(owner.rank, 'dimension')}.")
     if owner.rank is None:
         raise invalid(f"{owner.name} has no definition yet. Define it first.")
     return owner.rank
@@ -212,7 +222,7 @@ def access(m: Model, source: Func | Image, given: Sequence[Any]) -> Access:
         source.rank = checked_rank(len(args))
     rank = rank_of(m, source)
     if len(args := expanded(args, rank - len(args) + 1)) != rank:
-        raise invalid(f"{source.name} has {plural(rank, 'dimension')}, but is given {len(args)}.")
+        raise wrong_rank(source, len(args))
     return Access(source, tuple(args), type_of(m, source))
 
 
@@ -223,6 +233,6 @@ def plain(value: Expr) -> Any:
 
 def is_host_number(value: Any) -> bool:
     """A number of the C++ or Python program itself, though the reader has only a symbol for it."""
-    if not isinstance(value, Expr) or find(Var, value) or find(RVar, value) or find(Access, value):
+    if not isinstance(value, Expr) or holds(value, Var, RVar, Access):
         return False
     return all(param.is_size for param in find(Param, value))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -60,7 +60,7 @@ def _unsaid(code: Passage) -> Passage:
     return Passage(code.line, "".join(text), "".join(bare))
 
 
-def _parsed(reader: GeneratorReader, passages: Iterable[Passage]) -> Iterable[Syntax]:
+def _parsed(reader: GeneratorReader, passages: Iterable[Passage]) -> Iterator[Syntax]:
     try:
         yield from parsed_statements(reader.recording, passages)
     except Error:

@@ -95,7 +95,7 @@ class Reader(Calls):
 
     def _texts(self, node: Syntax) -> list[str]:
         """The statement, and the text's functions that it may call."""
-        texts, seen = [_COMMENT.sub("", node.text)], set()
+        texts, seen = [_COMMENT.sub("", node.text)], set[str]()
         for text in texts:
             for word in set(re.findall(r"\w+", text)) - seen:
                 seen.add(word)

@@ -78,10 +78,7 @@ def _take_sizes(m: Model, used: Pipeline, targets: list[Image]) -> None:
         raise invalid(f"This pipeline has {plural(len(used.outputs), 'output')}. Give a Buffer for each.")
     for func, target in zip(used.outputs, targets, strict=True):
         if target.rank not in (None, func.rank):
-            count = plural(func.rank or 0, "dimension")
-            raise invalid(
-                f"{func.name} has {count}, but is realized over {target.rank}. Give a size for each."
-            )
+            raise operands.wrong_rank(func, target.rank or 0)
         target.rank = func.rank
     used.regions = [_region(m, target) for target in targets]
     used.origin = m.origin

@@ -15,7 +15,7 @@ from workbench.repro.halide import arithmetic, defining, library, operands
 from workbench.repro.halide.generating import Interface
 from workbench.repro.halide.intrinsics import INTRINSICS, power
 from workbench.repro.halide.library import buffers, expressions, targets
-from workbench.repro.halide.model import Datum, Element, Func, Image, Model, Origin, RDom, Var
+from workbench.repro.halide.model import Datum, Element, Func, Image, Model, Origin, RDom, Var, invalid
 from workbench.repro.halide.operands import is_symbolic
 from workbench.repro.halide.python import arrays
 from workbench.repro.python import Interpreter
@@ -26,6 +26,7 @@ from workbench.repro.python.values import Class, Function, Instance, Member
 HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")
 _ENUMERATOR = re.compile(r"(?!LoopLevel|Var\.|Buffer\.)([A-Z]\w+)\.(\w+)")
 _BUILDS = re.compile(r"\bhl\.\w|\]\s*[-+*]?=|\.(?:compute_|store_|split|tile|vectorize|parallel|gpu_)")
+_OF_IMAGES = ("width", "height", "channels", "dim")
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{
         ast.Add: "+",
@@ -57,7 +58,7 @@ class Operations(Interpreter):
         super().__init__(m.recording)
         self.generators: list[Class] = []
         self.interface = Interface(m)
-        self.generator: Instance | None = None
+        self.generator = Instance()
 
     @property
     def doubt(self) -> Unknown | None:
@@ -107,10 +108,12 @@ class Operations(Interpreter):
         if isinstance(value, Const):
             return bool(value.value)
         if is_symbolic(value) and not operands.is_host_number(value):
-            raise operands.invalid("An Expr is neither true nor false in Python. Use &, | or hl.select.")
+            raise invalid("An Expr is neither true nor false in Python. Use &, | or hl.select.")
         return self.unknown_here() if is_symbolic(value) else super().truth_of(value)
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if operands.is_undeclared(owner) and (owner.name in self.m.undeclared or name in _OF_IMAGES):
+            owner = buffers.undeclared_image(self.m, owner.name)
         if isinstance(owner, RDom) and name in ("x", "y", "z", "w"):
             return expressions.rvar(self.m, owner, "xyzw".index(name))
         if isinstance(owner, Image) and name in ("shape", "dtype", "ndim"):
@@ -120,7 +123,7 @@ class Operations(Interpreter):
             return targets.field_of(name)
         if isinstance(owner, OfFusion | Expr | DType | targets.Target):
             return Member(owner, name)
-        is_own = owner is self.generator and self.generator and name not in owner.attributes | owner.members
+        is_own = owner is self.generator and name not in owner.attributes | owner.members
         return Member(owner, name) if is_own else super().attribute(owner, name)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
@@ -152,6 +155,8 @@ class Operations(Interpreter):
         super().assignment(node)
 
     def item(self, owner: Any, key: Any) -> Any:
+        if operands.is_undeclared(owner) and any(map(is_symbolic, operands.flat([key]))):
+            owner = buffers.undeclared_image(self.m, owner.name)
         if isinstance(owner, RDom):
             return expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))
         if isinstance(owner, Element):

@@ -59,7 +59,7 @@ class Reader(Operations):
         return result
 
     def _on_generator(self, name: str, arguments: list[Any]) -> Any:
-        if name in ("add_input", "add_output") and len(arguments) == 2 and self.generator:
+        if name in ("add_input", "add_output") and len(arguments) == 2:
             self.generator.attributes[arguments[0]] = made = self.declare(*arguments)
             return made
         if name == "add_requirement":
