@@ -6,12 +6,13 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from workbench import Fusion, paste
+from workbench import Error, Fusion, paste
 from workbench.analysis.graphs import parse_mode
 from workbench.ir.diagnostics import Diagnostic, refusal
 from workbench.schedule.revising import graft
@@ -30,7 +31,7 @@ from workbench_widgets.view import View
 if TYPE_CHECKING:
     import pandas as pd
 
-_REMARKS = ("left-out", "several-programs")  # about something that did go ahead
+_REMARKS = ("left-out",)  # about something that did go ahead
 
 
 class Workbench(ipywidgets.VBox):  # type: ignore[misc]
@@ -43,17 +44,17 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         super().__init__([self._toolbar.box, self._view])
         self.add_class("wb-workbench")
         self._fusion = fusion
-        self._timeline, self._findings = Timeline(fusion._history), Findings()
+        self._timeline, self._findings = Timeline(fusion), Findings()
         self._stage = Stage(self._findings, self._show_results)
         self._snapshot = Snapshot(fusion)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._chosen_name = ""
         self._axis_before: int | None = None
-        self._source = fusion._history.source
+        self._paste_options: dict[str, Any] = {}  # for reading another program of the same text
         self._lock = threading.RLock()  # cells, clicks and runs each come on their own thread
         self._is_busy = self._is_stale = False
         self._rest_until = 0.0
-        self._view.source = self._timeline.source()
+        self._show_source()
         self._view.pane = "schedule" if fusion.step else "build"
         self._connect()
         self._show_results()
@@ -111,7 +112,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _answer(self, ticket: str, question: str, **details: Any) -> None:
         """What only some pane wants is asked for when it is wanted, and changes nothing."""
         with self._lock:
-            questions = Questions(self._fusion, self._toolbar.mode.value, self._stage, self._snapshot)
+            mode = self._toolbar.mode.value
+            questions = Questions(self._fusion, mode, self._stage, self._snapshot, self._findings)
             try:
                 answer = questions.answer(question, **details)
             except Exception as error:
@@ -125,6 +127,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         actions: dict[str, Callable[..., object]] = {
             "move": self._move,
             "goto": fusion.goto,
+            "undo": lambda: fusion.undo() if fusion.step else None,
+            "redo": self._redo,
+            "auto": fusion.auto_schedule,
             "select": self._select,
             "open": lambda pane: setattr(self._view, "pane", pane),
             "apply": lambda form, tensor, values: FORMS[form].send(fusion, tensor, values),
@@ -132,6 +137,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "build": self._build,
             "example": lambda title: self._start_from(gallery.example(title)),
             "paste": self._paste,
+            "pick": self._pick,
             "change": partial(revisions.change, fusion),
             "delete": partial(revisions.delete, fusion),
             "fix": partial(self._findings.take, fusion),
@@ -145,6 +151,10 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         branch, here = history.branch(), history.current
         node = {"first": branch[0], "back": here.parent, "forward": here.next, "last": branch[-1]}[to]
         self._fusion.goto((node or here).id)
+
+    def _redo(self) -> None:
+        with suppress(Error):  # there is nothing to redo
+            self._fusion.redo()
 
     def _slide(self, place: int) -> None:
         self._fusion.goto(self._fusion._history.branch()[place].id)
@@ -164,15 +174,23 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if len(self._fusion._state.tensors) > count:
             self._select(self._fusion._state.results[0])
 
-    def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> Diagnostic | None:
+    def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> None:
         given = read_sizes(sizes) if sizes.strip() else {}
-        self._start_from(paste(text, pick=read_integer(pick), inlining=inlining, **given))
+        self._read(text, {**given, "inlining": inlining, "pick": read_integer(pick)})
+
+    def _pick(self, pick: int) -> None:
+        if source := self._fusion._history.source:
+            self._read(source.text, self._paste_options | {"pick": pick})
+
+    def _read(self, text: str, options: dict[str, Any]) -> None:
+        self._start_from(paste(text, **options))
+        self._paste_options = options
         self._report_stop()
-        return _other_programs(self._fusion)
 
     def _start_from(self, other: Fusion) -> None:
         """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
         graft(self._fusion._history, other._history)
+        self._paste_options = {}
         self._select(None)
         self._stage.reset()
         self._view.pane = "schedule"
@@ -217,8 +235,12 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         branch = history.branch()
         self._toolbar.show_place(branch.index(history.current), len(branch) - 1)
         if history.source is not self._source:
-            self._source, self._view.source = history.source, self._timeline.source()
+            self._show_source()
         self._view.steps, self._view.now = self._timeline.steps(), self._timeline.about(history.current)
+
+    def _show_source(self) -> None:
+        self._source = self._fusion._history.source
+        self._view.source, self._view.programs = self._timeline.source(), self._timeline.programs()
 
     def _show_state(self) -> list[Diagnostic]:
         """A pane that cannot be made is left blank, never as it was for another state."""
@@ -260,15 +282,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             return None
         if namesake := state.named(self._chosen_name):  # on another branch it may have another id
             id_ = namesake.id
-        if id_ is None or id_ >= len(state.tensors):
+        while id_ in state.gone:  # it was inlined, so the selection follows its formula
+            id_ = next(iter(state.gone[id_].into), None)
+        if id_ is None or id_ not in state:
             id_ = state.outputs[-1] if state.outputs else state.order[-1].id
         return Selection(state, state[id_], axis if axis in state[id_].axes else None)
-
-
-def _other_programs(fusion: Fusion) -> Diagnostic | None:
-    others = [f"{each.pick}: {each.title}" for each in fusion.programs if not each.is_picked]
-    message = f"The text has more to read. Under Build, set pick to {'; '.join(others[:10])}."
-    return Diagnostic("several-programs", message) if others else None
 
 
 def _attempt(action: Callable[[], object]) -> list[Diagnostic]:

@@ -20,7 +20,7 @@ from workbench.schedule.arguments import TensorRef, spell
 from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define
 from workbench.schedule.operators import OPERATORS
 from workbench.schedule.operators.formulas import FORMULAS
-from workbench_widgets.expressions import read_value, read_values
+from workbench_widgets.expressions import read_value, read_values, spell_formula
 
 _DECLARATIONS = ("input", "scalar", "output")
 _REQUIRED = inspect.Parameter.empty
@@ -39,7 +39,11 @@ _GROUPS = {  # by the module that holds the op
     **dict.fromkeys(("reductions", "normalisations", "products"), "Reductions"),
     **dict.fromkeys(("indexing", "compute"), "Indexing and stages"),
 }
-_FORMULA_HELP = "A stage, as in TVM and Halide. The formula gives the element at `i0`, `i1` and so on."
+_FORMULA_HELP = (
+    "A stage, as in TVM and Halide. The formula gives the element at `i0`, `i1` and so on. "
+    "Reduce as in `sum(a[i0, k] * b[k, i1] for k in range(64))`."
+)
+_REDUCTIONS = ("sum", "prod", "max", "min")  # in a formula they take more than a form can give
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +72,8 @@ class Parameter:
             "formula": "x[i0] + x[i0 + 1]",
         }.get(self.kind, example)
         is_rare = self.name in ("order", "expanded") and self.default is not _REQUIRED
-        return field | {"kind": "text", "value": value, "example": example, "rare": is_rare}
+        kind = "formula" if self.kind == "formula" else "text"
+        return field | {"kind": kind, "value": value, "example": example, "rare": is_rare}
 
     def written(self, state: State, value: Any) -> Any:
         """An argument of a step, as its control shows it."""
@@ -78,6 +83,8 @@ class Parameter:
             return state[value.id].name
         if self.kind == "operand":
             return {"number": _spelled(state, value)}
+        if self.kind == "formula":
+            return spell_formula(state, value)
         if self.kind == "flag":
             return bool(value)
         if self.kind in ("name", "dtype") or value is None:
@@ -139,6 +146,8 @@ def _parameters(name: str) -> tuple[Parameter, ...]:
         operands = [Parameter(letter, "operand") for letter in "xyz"[: FORMULAS[name].arity]]
         return (*operands, Parameter("name", "name", None))
     given = [p for p in inspect.signature(_function(name)).parameters.values() if p.name != "self"]
+    if name in _REDUCTIONS:
+        given = [given[0].replace(annotation="Tensor"), *(p for p in given[1:] if p.name != "where")]
     return tuple(Parameter(p.name, _kind(p), p.default) for p in given)
 
 
@@ -155,6 +164,7 @@ def form_of(name: str) -> dict[str, Any]:
     help_ = _FORMULA_HELP if name == "compute" else inspect.getdoc(_function(name)) or ""
     help_ = "Mark a tensor as the next output." if name == "output" else help_.replace("\n\n", " ")
     help_ = help_.replace("a string is", "a name is")
+    help_ = "Over some of its axes. To reduce a formula, use `compute`." if name in _REDUCTIONS else help_
     fields = [parameter.offer() for parameter in _parameters(name)]
     if name == "input":  # left blank, it would make a tensor with no axes
         fields = [field | {"value": "M, N"} if field["name"] == "shape" else field for field in fields]

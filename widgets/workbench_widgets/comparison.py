@@ -47,8 +47,14 @@ def _differing_tensors(state: State, other: State) -> list[int]:
 def _look(state: State, tensor: Tensor) -> tuple[object, ...]:
     loops = [(axis.extent, axis.kind, axis.parallel) for axis in tensor.domain(tensor.loop)]
     made = tensor.op and tensor.op.name, [state[producer].name for producer in tensor.producers], tensor.dtype
-    placed = tensor.placement and (state[tensor.placement.consumer].name, tensor.placement.position)
-    return loops, made, placed, tensor.inline_position, tensor.compute_with_position, state.memory(tensor)
+    placed = [
+        at and (at.position and state[at.consumer].name, at.position)
+        for at in (tensor.placement, tensor.stored_at)
+    ]
+    policies = [(load.policy, load.fill) for load in (tensor.op.loads if tensor.op else ())]
+    order = [tensor.logical.index(axis) for axis in tensor.allocation or tensor.logical]
+    positions = tensor.inline_position, tensor.compute_with_position
+    return loops, made, placed, policies, order, positions, state.memory(tensor)
 
 
 def _rival(node: Node) -> Node:

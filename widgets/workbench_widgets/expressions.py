@@ -6,14 +6,20 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
+import workbench
 from workbench import Fusion, Tensor
 from workbench.fusion.values import Scalar, cast_value, elementwise
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.ops import Position
-from workbench.ir.scalars import Symbol
+from workbench.ir.ops import Load, Position, Reduce, ReduceIndex
+from workbench.ir.printing import format_expr
+from workbench.ir.scalars import ZERO, Const, Expr, Symbol
+from workbench.ir.simplify import simplify
+from workbench.ir.state import State
+from workbench.schedule.arguments import reduce_variables, spell_load
 from workbench.schedule.operators.formulas import FORMULAS
 
 _LONGEST = 2000
@@ -27,12 +33,20 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Mod: operator.mod,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: lambda x, y: elementwise("bitwise_left_shift", x, y),
+    ast.RShift: lambda x, y: elementwise("bitwise_right_shift", x, y),
     ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Eq: lambda x, y: elementwise("eq", x, y),
+    ast.NotEq: lambda x, y: elementwise("ne", x, y),
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_REDUCERS = ("sum", "prod", "max", "min")
+_PAIRWISE = {"max": "maximum", "min": "minimum"}
 
 
 def read_value(fusion: Fusion, written: str, *, rank: int = 0) -> Any:
@@ -42,7 +56,7 @@ def read_value(fusion: Fusion, written: str, *, rank: int = 0) -> Any:
             raise ValueError("it is too long")
         return _Reader(fusion, rank).value(ast.parse(written.strip(), mode="eval").body)
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
-        example = "x[i0] + 2 * x[i0 + 1]" if rank else "4, or N - 2"
+        example = "2 * x[i0 + 1], or sum(x[i0 + k] for k in range(3))" if rank else "4, or N - 2"
         message = f"Cannot read {written.strip()!r:.80}. Write something like {example}."
         raise refusal("bad-argument", message) from None
 
@@ -53,9 +67,33 @@ def read_values(fusion: Fusion, written: str) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def spell_formula(state: State, formula: Expr) -> str:
+    """As `read_value` takes it."""
+    names = reduce_variables([formula])
+
+    def span(index: ReduceIndex) -> str:
+        ends = [index.extent] if index.start == ZERO else [index.start, simplify(index.start + index.extent)]
+        return f" for {names[index]} in range({', '.join(map(format_expr, ends))})"
+
+    def leaf(expr: Expr) -> str | None:
+        if isinstance(expr, Position):
+            return f"i{expr.axis}"
+        if isinstance(expr, ReduceIndex):
+            return names[expr]
+        if isinstance(expr, Load):
+            return spell_load(state, expr, ", ".join(format_expr(index, leaf) for index in expr.indices))
+        if isinstance(expr, Reduce):
+            text = f"{expr.reducer}({format_expr(expr.term, leaf)}{''.join(map(span, expr.over))})"
+            return f"{expr.dtype}({text})" if expr.dtype.is_integer and expr.dtype != "int64" else text
+        return str(expr.value).lower() if isinstance(expr, Const) else None
+
+    return format_expr(formula, leaf)
+
+
 class _Reader:
     def __init__(self, fusion: Fusion, rank: int) -> None:
         self._fusion, self._rank = fusion, rank
+        self._reduce_axes: dict[str, Scalar] = {}
 
     def value(self, node: ast.expr) -> Any:
         match node:
@@ -68,10 +106,13 @@ class _Reader:
             case ast.Subscript(ast.Name("f"), ast.Constant(str(name))):
                 return self._fusion[name]
             case ast.Subscript(base, indices):
-                tensor = self._fusion[base.id] if isinstance(base, ast.Name) else self.value(base)
-                if isinstance(tensor, Tensor):
-                    at = self.value(indices)
-                    return tensor[tuple(at) if isinstance(at, list) else at]
+                at = self.value(indices)
+                return self._tensor(base)[tuple(at) if isinstance(at, list) else at]
+            case ast.Call(ast.Attribute(base, "load"), arguments, options):
+                named = {str(option.arg): self.value(option.value) for option in options}
+                return self._tensor(base).load(*map(self.value, arguments), **named)
+            case ast.Call(ast.Name(name), [ast.GeneratorExp(term, loops)], []) if name in _REDUCERS:
+                return self._reduction(name, term, loops)
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._number(operand))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
@@ -79,9 +120,32 @@ class _Reader:
             case ast.Call(ast.Name(name), [operand], []) if name in list(DType):
                 if isinstance(number := self._number(operand), Scalar):
                     return cast_value(number, name, None)
-            case ast.Call(ast.Name(name), operands, []) if name in FORMULAS:
-                return elementwise(name, *map(self._number, operands))
+            case ast.Call(ast.Name(name), operands, []) if _PAIRWISE.get(name, name) in FORMULAS:
+                return elementwise(_PAIRWISE.get(name, name), *map(self._number, operands))
         raise ValueError("it is not arithmetic")
+
+    def _tensor(self, node: ast.expr) -> Tensor:
+        tensor = self._fusion[node.id] if isinstance(node, ast.Name) else self.value(node)
+        if not isinstance(tensor, Tensor):
+            raise TypeError("it is not a tensor")
+        return tensor
+
+    def _reduction(self, reducer: str, term: ast.expr, loops: list[ast.comprehension]) -> Any:
+        """`sum(x[k] for k in range(8) if k <= i0)`."""
+        outer, axes = dict(self._reduce_axes), []
+        for loop in loops:
+            match loop.target, loop.iter:
+                case ast.Name(name), ast.Call(ast.Name("range"), ends, []) if len(ends) in (1, 2):
+                    span = [0, *map(self._number, ends)][-2:]
+                    self._reduce_axes[name] = workbench.reduce_axis(span, name=name)
+                    axes.append(self._reduce_axes[name])
+                case _:
+                    raise ValueError("it is not a loop over a range")
+        tests = [self._number(test) for loop in loops for test in loop.ifs]
+        where = reduce(operator.and_, tests) if tests else None
+        total = getattr(workbench, reducer)(self._number(term), axes, where=where)
+        self._reduce_axes = outer
+        return total
 
     def _number(self, node: ast.expr) -> Any:
         if not isinstance(value := self.value(node), int | float | Scalar):
@@ -90,6 +154,8 @@ class _Reader:
 
     def _named(self, name: str) -> Any:
         state = self._fusion._state
+        if name in self._reduce_axes:
+            return self._reduce_axes[name]
         if (index := re.fullmatch(r"i([0-9])", name)) and int(index[1]) < self._rank:
             return Scalar(None, Position(int(index[1])))
         if name in _WORDS:

@@ -27,6 +27,12 @@ class Selection:
         """The place of the selected axis, if it is a loop."""
         return self.tensor.loop.index(self.axis) if self.axis in self.tensor.loop else None
 
+    def pair(self) -> list[int]:
+        """The selected loop and the next, or the nearest two that exist."""
+        count = len(self.tensor.loop)
+        first = max(min(self.loop or 0, count - 2), 0)
+        return list(range(first, min(first + 2, count)))
+
     def loops(self) -> list[tuple[int, str]]:
         axes = enumerate(self.tensor.domain(self.tensor.loop))
         return [(n, f"{n}: {axis.name} {shortened(format_extent(axis.extent), 14)}") for n, axis in axes]
@@ -40,13 +46,14 @@ class Field:
     offer: Callable[[Selection], dict[str, Any]]
     read: Callable[[Any], Any] = lambda value: value
     is_rare: bool = False  # folded away until asked for
+    names_tensor: bool = False  # a step holds its id, or None
 
     def written(self, at: Selection, value: Any) -> Any:
         """What a step holds for this parameter, as the control shows it."""
         offered = self.offer(at)
+        if self.names_tensor:
+            return "" if value is None else at.state[value].name
         match offered["kind"]:
-            case "tensor":
-                return at.state[value].name
             case "tensors":
                 return [at.state[tensor].name for tensor in value or ()]
             case "text":
@@ -64,8 +71,8 @@ def _from_start(value: Any, count: int) -> Any:
 
 def _as_text(value: Any) -> str:
     if isinstance(value, tuple):
-        return ", ".join("=".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in value)
-    return format_expr(value) if isinstance(value, Expr) else str(value)
+        return ", ".join("=".join(map(str, x)) if isinstance(x, tuple) else _as_text(x) for x in value)
+    return format_expr(value) if isinstance(value, Expr) else "" if value is None else str(value)
 
 
 def _one_of(options: Iterable[tuple[Any, str]], value: Any) -> dict[str, Any]:
@@ -118,9 +125,47 @@ def outer_position() -> Field:
 
 
 def consumer() -> Field:
+    """At first, the one that it is placed in, or else its first."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        host = [at.tensor.placement.consumer] if at.tensor.placement else []
+        return {"kind": "tensor", "value": at.state[(*host, *at.tensor.consumers, at.tensor.id)[0]].name}
+
+    return Field("consumer", offer, names_tensor=True)
+
+
+def producer(name: str = "producer", *, blank: str = "") -> Field:
+    """One of the tensors that it reads, computed ones first. `blank` labels the choice of none."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        read = sorted((at.state[id_] for id_ in at.tensor.producers), key=lambda tensor: tensor.is_input)
+        options = [(tensor.name, tensor.name) for tensor in read]
+        options = [("", blank or "none"), *options] if blank or not options else options
+        return _one_of(options, options[0][0])
+
+    def read(chosen: str) -> str | None:
+        if not (chosen or blank):
+            raise refusal("no-producer", "It reads no tensor. Select one that does.")
+        return chosen or None
+
+    return Field(name, offer, read, names_tensor=True)
+
+
+def readers() -> Field:
+    """Choosing none means all."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        names = [at.state[id_].name for id_ in at.tensor.consumers]
+        return {"kind": "tensors", "options": [(name, name) for name in names], "value": []}
+
+    return Field("readers", offer, lambda names: names or None, is_rare=True)
+
+
+def cuts() -> Field:
     return Field(
-        "consumer",
-        lambda at: {"kind": "tensor", "value": at.state[(*at.tensor.consumers, at.tensor.id)[0]].name},
+        "tensors",
+        lambda at: {"kind": "tensors", "value": [at.tensor.name]},
+        lambda names: _at_least_one(names, "tensor"),
     )
 
 
@@ -141,11 +186,22 @@ def several(name: str, options: Iterable[str]) -> Field:
     )
 
 
-def axes() -> Field:
+def axes(name: str = "axes") -> Field:
+    """At first, the selected loop, or else the first reduction."""
+
     def offer(at: Selection) -> dict[str, Any]:
         reduced = [n for n, axis in enumerate(at.tensor.domain(at.tensor.loop)) if axis.is_reduction]
         first = (*reduced, 0)[0] if at.loop is None else at.loop
         return {"kind": "many", "options": at.loops(), "value": [first]}
+
+    return Field(name, offer, lambda chosen: _at_least_one(chosen, "axis"))
+
+
+def neighbours() -> Field:
+    """Several loops, in the order of picking; at first, the selected one and the next."""
+
+    def offer(at: Selection) -> dict[str, Any]:
+        return {"kind": "many", "options": at.loops(), "value": at.pair()}
 
     return Field("axes", offer, lambda chosen: _at_least_one(chosen, "axis"))
 
@@ -156,8 +212,14 @@ def _at_least_one(chosen: list[Any], what: str) -> list[Any]:
     return chosen
 
 
-def text(name: str, value: Callable[[Selection], str], read: Callable[[str], Any] = str.strip) -> Field:
-    return Field(name, lambda at: {"kind": "text", "value": value(at)}, read)
+def text(
+    name: str,
+    value: Callable[[Selection], str],
+    read: Callable[[str], Any] = str.strip,
+    *,
+    is_rare: bool = False,
+) -> Field:
+    return Field(name, lambda at: {"kind": "text", "value": value(at)}, read, is_rare)
 
 
 def read_integer(written: str) -> int:
@@ -168,6 +230,14 @@ def read_integer(written: str) -> int:
 
 def read_size(written: str) -> int | str:
     return written.strip() if written.strip().isidentifier() else read_integer(written)
+
+
+def read_factors(written: str) -> list[int | str]:
+    return [read_size(word) for word in written.replace(",", " ").split()]
+
+
+def read_optional(written: str) -> int | None:
+    return read_integer(written) if written.strip() else None
 
 
 def read_integers(written: str) -> list[int]:
@@ -184,14 +254,19 @@ def spell_sizes(at: Selection) -> str:
     return ", ".join(f"{name}={at.state.sizes.get(name, '')}" for name in names)
 
 
-def _read_number(written: str) -> Any:
-    return float(written) if re.fullmatch(r"\s*-?[0-9]+\.[0-9]*\s*", written) else read_integer(written)
+def read_number(written: str) -> Any:
+    if re.fullmatch(r"\s*-?[0-9]{1,20}\s*", written):
+        return int(written)
+    try:
+        return float(written)
+    except ValueError:
+        raise refusal("bad-argument", f"{written.strip()!r} is not a number. Write one such as 4.") from None
 
 
 def read_sizes(written: str) -> dict[str, int]:
     """A size that is left blank stays as it is."""
     pairs = [part.rpartition("=") for part in written.split(",") if part.strip()]
-    sizes = {name.strip(): _read_number(value) for name, _, value in pairs if value.strip()}
+    sizes = {name.strip(): read_number(value) for name, _, value in pairs if value.strip()}
     if not sizes or "" in sizes:
         raise refusal("bad-argument", "Write the symbolic sizes and their values, as in M=1024, N=512.")
     return sizes

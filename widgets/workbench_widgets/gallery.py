@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
 
 import workbench as wb
 
@@ -70,7 +72,21 @@ def _reshape(f: wb.Fusion) -> None:
     f.output(wb.mul(heads, f.input("gain", (1, 8, 1)), name="y"))
 
 
-GALLERY: dict[str, Callable[[wb.Fusion], None]] = {
+def _lookup(f: wb.Fusion) -> None:
+    """An index that could be anything. See Facts."""
+    table, words = f.input("table", (1000, 64)), f.input("words", (4096,), "int32")
+    f.output(wb.compute((4096, 64), lambda i, j: table[words[i], j] * 8, name="embedded"))
+
+
+@dataclass(frozen=True, slots=True)
+class _Text:
+    """An example that is pasted, from a file of this name."""
+
+    file: str
+    blurb: str
+
+
+GALLERY: dict[str, Callable[[wb.Fusion], None] | _Text] = {
     "Squeeze": _squeeze,
     "Bias and ReLU": _bias,
     "Row sums": _row_sum,
@@ -78,13 +94,18 @@ GALLERY: dict[str, Callable[[wb.Fusion], None]] = {
     "Transpose": _transpose,
     "Blur": _blur,
     "Reshape": _reshape,
+    "Gather": _lookup,
+    "TVM": _Text("tvm.txt", "A product, inlined into its epilogue."),
+    "Halide": _Text("halide.txt", "A window that slides down an image."),
 }
 
 
 def example(title: str) -> wb.Fusion:
-    GALLERY[title](fusion := wb.Fusion())
+    if isinstance(entry := GALLERY[title], _Text):
+        return wb.paste((files("workbench_widgets") / "static" / entry.file).read_text(encoding="utf-8"))
+    entry(fusion := wb.Fusion())
     return fusion
 
 
 def blurbs() -> list[tuple[str, str]]:
-    return [(title, build.__doc__ or "") for title, build in GALLERY.items()]
+    return [(title, x.blurb if isinstance(x, _Text) else x.__doc__ or "") for title, x in GALLERY.items()]

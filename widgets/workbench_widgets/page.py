@@ -17,7 +17,7 @@ _CARD_START = re.compile(r'(<g class="card"[^>]*>)')
 
 def page_of(fusion: Fusion, mode: str) -> str:
     history = fusion._history
-    timeline, branch = Timeline(history), history.branch()
+    timeline, branch = Timeline(fusion), history.branch()
     pieces: dict[str, int] = {}  # most cards outlast a step, so each is written once
     steps = []
     for node in branch:

@@ -10,7 +10,9 @@ from typing import Any
 from workbench import Fusion
 from workbench_widgets import advice, building, gallery, revisions
 from workbench_widgets.comparison import comparison
+from workbench_widgets.facts import Facts
 from workbench_widgets.fields import Selection
+from workbench_widgets.findings import Findings
 from workbench_widgets.highlighting import highlighted
 from workbench_widgets.page import page_of
 from workbench_widgets.snapshot import Snapshot
@@ -25,6 +27,7 @@ class Questions:
     mode: str
     stage: Stage
     snapshot: Snapshot
+    findings: Findings
 
     def answer(self, question: str, at: int | None = None, **details: Any) -> Any:
         """A question that is about the step `at` gets None once the fusion has moved on."""
@@ -33,6 +36,8 @@ class Questions:
             "catalogue": lambda: building.catalogue() | {"gallery": gallery.blurbs()},
             "refusals": self._refusals,
             "costs": partial(advice.costs, fusion),
+            "facts": lambda tensor: Facts(fusion, self.findings, tensor).pane(),
+            "idle": lambda: True,  # messages are taken in order, so all before this one are done
             "editor": partial(revisions.editor, fusion),
             "comparison": partial(comparison, fusion, self.mode),
             "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),

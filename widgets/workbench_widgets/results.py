@@ -9,13 +9,16 @@ from workbench import Fusion
 from workbench_widgets.findings import Findings
 from workbench_widgets.jobs import Job
 from workbench_widgets.listings import Listings
-from workbench_widgets.runner import Run
+from workbench_widgets.runner import Check, Run, Tune
 from workbench_widgets.tables import table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIRST_COLUMNS = ("schedule", "median_ms", "spread_ms", "gb_per_s", "device", "last_step")
+_FIRST_COLUMNS = (
+    *("schedule", "median_ms", "spread_ms", "verdict", "vs_best"),
+    *("copy_share", "gb_per_s", "problem", "device", "last_step"),
+)
 _FORMS = {
     "loop_nest": "Lowering",
     "source": "Writing the kernel",
@@ -29,6 +32,7 @@ class Results:
     def __init__(self, findings: Findings, report: Callable[[], None]) -> None:
         self._findings, self._report = findings, report
         self._runs: list[Run] = []
+        self._forgotten = 0  # so many of the runs were of other fusions
         self._latest: Run | None = None
         self._listings: Listings | None = None
         self.lister: Job | None = None
@@ -41,20 +45,26 @@ class Results:
         """For another fusion, whose steps have the same numbers. The timings stay."""
         self.cancel()
         self._latest = self._listings = None
+        self._forgotten = len(self._runs)
 
     def cancel(self) -> None:
         for job in filter(None, [self.running, self.lister]):
             job.cancelled.set()
 
-    def start(self, fusion: Fusion, is_forced: bool = False) -> Run:
+    def start(self, fusion: Fusion, kind: Callable[..., Run] = Check, **details: Any) -> Run:
         """Or join the run that is under way: two at once would spoil each other's timings."""
         if running := self.running:
             return running
         self.cancel()
-        run = self._latest = Run(fusion, self._report, is_forced, self.lister)
+        run = self._latest = kind(fusion, self._report, self.lister, **details)
         self._runs.append(run)
         run.thread.start()
         return run
+
+    def take_tuned(self, fusion: Fusion, unasked: bool = False) -> None:
+        """`unasked` is for the end of the tuning, and does nothing if the user has since gone elsewhere."""
+        if isinstance(run := self._latest, Tune) and not (unasked and fusion.step != run.node.id):
+            run.take(fusion)
 
     def make(self, fusion: Fusion, form: str, details: list[int]) -> None:
         """Does nothing while anything else is under way. The browser asks again when that has ended."""
@@ -80,10 +90,12 @@ class Results:
         )
 
     def pane(self) -> dict[str, Any]:
-        listings, is_timed = self._listings, any(run.outcome.timing is not None for run in self._runs)
+        listings, timed = self._listings, [run for run in self._runs if run.outcome.timing is not None]
+        rivals = {run.node.id: None for run in timed if run in self._runs[self._forgotten :]}
         return {
             **(self._verdict(self._latest) if self._latest else {}),
-            "timings": table(self.timings(), _FIRST_COLUMNS) if is_timed else None,
+            "timings": table(self.timings(), _FIRST_COLUMNS) if timed else None,
+            "timed_steps": list(rivals),
             "busy": next((job.doing for job in (self.running, self.lister) if job and job.doing), ""),
             "kernel": listings
             and {
@@ -103,7 +115,8 @@ class Results:
             "progress": (run.PHASES.index(doing) if doing in run.PHASES else 0, len(run.PHASES)),
             "right": outcome.is_right,
             "summary": outcome.summary,
-            "forced": run.is_forced,
+            "kind": run.KIND,
+            **run.details(),
             "can_force": outcome.can_force,
             "arrays": outcome.arrays,
             "problems": [
@@ -112,6 +125,9 @@ class Results:
             ],
             "notes": outcome.notes,
             "timing": None if outcome.timing is None else table(outcome.timing, _FIRST_COLUMNS),
+            "rivals": None
+            if outcome.rivals is None
+            else table(outcome.rivals.drop(columns=["knobs", "chosen"], errors="ignore"), _FIRST_COLUMNS),
             "counts": None if outcome.counts is None else table(outcome.counts),
         }
 

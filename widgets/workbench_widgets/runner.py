@@ -1,19 +1,24 @@
-"""What the Run button does."""
+"""What Run, Tune and the timing of several states in turns do."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from workbench import Error, Fusion
-from workbench.ir.diagnostics import Diagnostic
+from workbench import Error, Fusion, compare
+from workbench.analysis.sizes import size_symbols
+from workbench.ir.axes import ParallelType
+from workbench.ir.diagnostics import Diagnostic, plural
+from workbench.ir.history import Node
 from workbench_widgets.jobs import Job
 
 if TYPE_CHECKING:
     import pandas as pd
+
+TUNING_SECONDS = 10
 
 
 @dataclass
@@ -28,24 +33,107 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     timing: pd.DataFrame | None = None
     counts: pd.DataFrame | None = None
+    rivals: pd.DataFrame | None = None  # schedules that were timed in turns
 
 
 class Run(Job):
-    """One run of a snapshot, so steps taken meanwhile do not disturb it."""
+    """It works on a snapshot, so steps taken meanwhile do not disturb it."""
 
-    PHASES = ("Checking", "Timing", "Counting")
+    KIND: ClassVar[str]
+    PHASES: ClassVar[tuple[str, ...]]
 
-    def __init__(
-        self, fusion: Fusion, report: Callable[[], None], is_forced: bool, after: Job | None
-    ) -> None:
-        self.node, self.is_forced, self.outcome = fusion._history.current, is_forced, Outcome()
-        super().__init__(self._phases(fusion.copy(), after), report)
+    def __init__(self, fusion: Fusion, report: Callable[[], None], after: Job | None) -> None:
+        self.node, self.outcome = fusion._history.current, Outcome()
+        super().__init__(self._in_turn(fusion.copy(), after), report)
 
-    def _phases(self, fusion: Fusion, after: Job | None) -> Iterator[str]:
-        outcome, (checking, timing, counting) = self.outcome, self.PHASES
-        yield checking
+    def details(self) -> dict[str, Any]:
+        """What the browser shows of this kind of run alone."""
+        raise NotImplementedError
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        """Does the first phase, and yields the name of each later one before doing it."""
+        raise NotImplementedError
+
+    def _in_turn(self, fusion: Fusion, after: Job | None) -> Iterator[str]:
+        yield self.PHASES[0]
         if after:
             after.thread.join()  # a compilation beside it would spoil the timing
+        yield from self._phases(fusion)
+
+
+class Race(Run):
+    """`wb.compare` on some states of the history."""
+
+    KIND, PHASES = "race", ("Preparing", "Timing in turns")
+
+    def __init__(
+        self, fusion: Fusion, report: Callable[[], None], after: Job | None, steps: list[int]
+    ) -> None:
+        self._steps = list(dict.fromkeys(steps))
+        super().__init__(fusion, report, after)
+
+    def details(self) -> dict[str, Any]:
+        return {"steps": self._steps}
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        rivals = {}
+        for step in self._steps:
+            fusion.goto(step)
+            rivals[f"step {step}"] = fusion.copy()
+        yield self.PHASES[1]
+        last_steps = [fusion._history.nodes[step].summary for step in self._steps]
+        self.outcome.rivals = compare(rivals).assign(last_step=last_steps)
+
+
+class Tune(Run):
+    """`f.tune`. The notebook's fusion is left alone until `take`, which a click's thread calls."""
+
+    KIND, PHASES = "tune", ("Preparing", "Tuning")
+    taken: int | None = None  # the last step of the winner, once it is in the history
+
+    def details(self) -> dict[str, Any]:
+        return {"taken": self.taken, "seconds": TUNING_SECONDS}
+
+    def take(self, fusion: Fusion) -> None:
+        if self.taken is not None:
+            fusion.goto(self.taken)
+        elif (trials := self.outcome.rivals) is not None:
+            fusion.goto(self.node.id)
+            fusion.auto_schedule(inputs=fusion.example_inputs(), knobs=trials.knobs[0])
+            self.taken = fusion.step
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        inputs, outcome = fusion.example_inputs(), self.outcome
+        if unset := [name for name in size_symbols(fusion._state) if name not in fusion._state.sizes]:
+            outcome.notes = [f"It is tuned at small example sizes. Give {', '.join(unset)} with set_sizes."]
+        yield self.PHASES[1]
+        trials = fusion.tune(*inputs, seconds=TUNING_SECONDS, progress=False)
+        winner, count = trials.schedule[0], plural(len(trials), "trial")
+        outcome.summary = (
+            f"Of {count}, none beat the automatic schedule."
+            if winner == "automatic"
+            else f"The best of {count} has {winner}."
+        )
+        outcome.is_right, outcome.rivals = True, trials
+
+
+class Check(Run):
+    """The Run button: check the schedule, time it, and count its accesses."""
+
+    KIND, PHASES = "check", ("Checking", "Timing", "Counting")
+
+    def __init__(
+        self, fusion: Fusion, report: Callable[[], None], after: Job | None, force: bool = False
+    ) -> None:
+        self.is_forced = force
+        self._is_serial = _is_serial(fusion._history.current)
+        super().__init__(fusion, report, after)
+
+    def details(self) -> dict[str, Any]:
+        return {"forced": self.is_forced, "serial": self._is_serial}
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        outcome, (_, timing, counting) = self.outcome, self.PHASES
         inputs = fusion.example_inputs()
         report = fusion.check(*inputs, force=self.is_forced)
         outcome.is_right, outcome.summary, outcome.problems = report.ok, report.summary, list(report.problems)
@@ -59,6 +147,13 @@ class Run(Job):
             outcome.timing = fusion.time(*inputs)
         yield counting
         outcome.counts = report.counts
+
+
+def _is_serial(node: Node) -> bool:
+    """Unless an autoscheduler found nothing to run in parallel."""
+    loops = [axis for tensor in node.state.live for axis in tensor.domain(tensor.loop)]
+    is_plain = all(axis.parallel is ParallelType.SERIAL for axis in loops)
+    return is_plain and bool(loops and node.state.outputs) and not node.reason
 
 
 def _has_program(fusion: Fusion, inputs: Sequence[object]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from workbench import Fusion
@@ -15,16 +16,16 @@ from workbench.draw.scene import scene_of
 from workbench.draw.search import search
 from workbench_widgets.findings import Findings
 from workbench_widgets.results import Results
-from workbench_widgets.runner import Run
+from workbench_widgets.runner import Race, Run, Tune
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MODULES = ("viewport", "controls", "gaps", "picture", "listing", "threads", "results")
+MODULES = ("viewport", "controls", "gaps", "picture", "listing", "threads", "table", "results")
 SHEETS = ("picture", "results")
 BLANK_PICTURE: dict[str, Any] = {
     **dict.fromkeys(("width", "height"), 0),
-    **dict.fromkeys(("arrows", "title", "sought"), ""),
+    **dict.fromkeys(("arrows", "title", "sizes", "sought"), ""),
     **{name: [] for name in ("cards", "legend", "warnings", "focus", "inputs", "found")},
     "view": "tensors",
     "walk": None,
@@ -48,7 +49,10 @@ class Stage:
             "look": self._change_look,
             "search": lambda text: setattr(self, "_sought", text),
             "make": lambda form, details=(): self._results.make(fusion, form, list(details)),
-            "run": lambda force=False: self._results.start(fusion, force),
+            "run": lambda force=False: self._results.start(fusion, force=force),
+            "tune": lambda: self._results.start(fusion, Tune),
+            "take_tuned": partial(self._results.take_tuned, fusion),
+            "race": lambda steps: self._results.start(fusion, Race, steps=steps),
             "cancel": self._results.cancel,
         }
         actions[do](**details)
@@ -65,6 +69,7 @@ class Stage:
             "cards": [_card(id_, card, id_ in with_gaps) for id_, card in picture.cards.items()],
             "arrows": picture.arrows,
             "title": scene.title,
+            "sizes": scene.sizes,
             "legend": [(key.swatch, key.text) for key in legend_of(scene)],
             "warnings": scene.warnings,
             "focus": look.focus,

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from workbench.ir.history import History, Node, Source
+from workbench import Fusion
+from workbench.ir.history import Node, Source
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench_widgets.highlighting import Line, highlighted
 
+_PYTHON_DIALECTS = ("fd", "tvm", "halide-python")
 _VERDICTS = {
     True: ("holds", "This assertion holds here."),
     False: ("fails", "This assertion does not hold here."),
@@ -19,8 +21,8 @@ _VERDICTS = {
 
 
 class Timeline:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, fusion: Fusion) -> None:
+        self._fusion, self._history = fusion, fusion._history
         self._code: dict[int, Line] = {}  # spelling a step may apply it again, so it is done once
 
     def code(self, node: Node) -> Line:
@@ -35,6 +37,8 @@ class Timeline:
                 "id": node.id,
                 "line": node.line,
                 "code": self.code(node),
+                "reason": node.reason,
+                "report": node.report and _outline(node.report),
                 "others": [
                     {"id": other.id, "end": end_of(other).id, "code": self.code(other)}
                     for other in (node.parent.children if node.parent else ())
@@ -50,22 +54,26 @@ class Timeline:
         steps, marks = defaultdict(list), _marks(source)
         for node in self._history.nodes:
             steps[node.line].append(node.id)
-        lines = highlighted(source.text.rstrip(), "python" if "python" in source.dialect else "cpp")
+        lines = _source_lines(source, {line for line in [*steps, *marks] if line})
         return [
             {"code": code, "steps": steps[number], "mark": marks.get(number)}
             for number, code in enumerate(lines, 1)
         ]
 
+    def programs(self) -> list[tuple[int, str, bool]]:
+        """What `pick` can choose in the pasted text, where there is a choice."""
+        found = self._fusion.programs
+        return [(p.pick, f"{p.title}, line {p.line}", p.is_picked) for p in found] if len(found) > 1 else []
+
     def about(self, node: Node) -> dict[str, Any]:
         """A step, and what it changed."""
         before = node.parent.state if node.parent else node.state
         added = [tensor for tensor in node.state if tensor.id >= len(before.tensors)]
-        changed = [
-            new
-            for old, new in zip(before, node.state, strict=False)
-            if _look(before, old) != _look(node.state, new)
-        ]
-        phrases = [f"{verb} {_names(some)}" for verb, some in [("adds", added), ("changes", changed)] if some]
+        removed = [old for old in before if old.id not in node.state]
+        kept = ((old, node.state[old.id]) for old in before if old.id in node.state)
+        changed = [new for old, new in kept if _look(before, old) != _look(node.state, new)]
+        effects = {"adds": added, "removes": removed, "changes": changed}
+        phrases = [f"{verb} {_names(some)}" for verb, some in effects.items() if some]
         return {
             "id": node.id,
             "line": node.line,
@@ -83,6 +91,33 @@ def end_of(node: Node) -> Node:
     return node
 
 
+def _outline(report: str) -> list[tuple[str, list[str]]]:
+    """Each line of an autoscheduler's report, with those indented under it. Advice on Python is left out."""
+    outline: list[tuple[str, list[str]]] = []
+    for line in report.splitlines():
+        if line.startswith(" ") and outline:
+            outline[-1][1].append(line.strip())
+        elif not line.startswith("f."):
+            outline.append((line, []))
+    return outline
+
+
+def _source_lines(source: Source, lines_read: Collection[int]) -> list[Line]:
+    """An issue mixes prose and languages, so each fenced block that holds a program is taken alone."""
+    from workbench.repro.markup import regions
+
+    raw = source.text.rstrip().split("\n")
+    shown: list[Line] = [[["", line.replace("\r", "")]] for line in raw]
+    for region in regions(source.text):
+        span = range(region.line, region.line + len(region.lines))
+        dialects = [source.dialect] if any(line in span for line in lines_read) else []
+        dialects += [program.dialect for program in source.programs if program.line in span]
+        if dialects and (code := raw[span.start - 1 : span.stop - 1]):
+            language = "python" if dialects[0] in _PYTHON_DIALECTS else "cpp"
+            shown[span.start - 1 : span.stop - 1] = highlighted("\n".join(code), language)
+    return shown
+
+
 def _marks(source: Source) -> dict[int, tuple[str, str]]:
     marks = {skipped.line: ("skipped", f"Skipped: {skipped.reason}") for skipped in source.skipped}
     marks |= {guess.line: ("assumed", f"Assumed: {guess.reason}") for guess in source.assumptions}
@@ -97,7 +132,8 @@ def _marks(source: Source) -> dict[int, tuple[str, str]]:
 def _look(state: State, tensor: Tensor) -> tuple[object, ...]:
     """What a user would call a change. Gaining a consumer is not one."""
     loops = (tensor.axes, tensor.loop, tensor.inline_position, tensor.compute_with_position, tensor.placement)
-    return *loops, tensor.name, tensor.op, tensor.memory, tensor.allocation, tensor.id in state.output_ids
+    buffer = (tensor.memory, tensor.allocation, tensor.needed_order, tensor.stored_at, tensor.ends_kernel)
+    return *loops, *buffer, tensor.name, tensor.op, tensor.id in state.output_ids
 
 
 def _changed_axes(old: Tensor, new: Tensor) -> list[int]:

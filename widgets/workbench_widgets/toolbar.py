@@ -26,8 +26,8 @@ class Toolbar:
     def __init__(self, mode: Mode) -> None:
         self.moves = {
             "first": _button("fast-backward", "First step (Home)"),
-            "back": _button("step-backward", "Step back, or undo (←)"),
-            "forward": _button("step-forward", "Step forward, or redo (→)"),
+            "back": _button("step-backward", "Step back (←)"),
+            "forward": _button("step-forward", "Step forward (→)"),
             "last": _button("fast-forward", "Last step (End)"),
         }
         self.slider = ipywidgets.IntSlider(readout=False, tooltip="The steps of this branch")

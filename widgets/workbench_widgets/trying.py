@@ -13,6 +13,7 @@ from workbench.ir.state import State
 
 if TYPE_CHECKING:
     from workbench.backends.listing import Listing
+    from workbench.lower.binding import Binding
 
 
 def scratch(state: State) -> Fusion:
@@ -30,13 +31,18 @@ def tried(state: State, call: Callable[[Fusion], object]) -> Node:
     return fusion._history.current
 
 
-def listing_of(state: State) -> Listing:
-    """`f.kernel()`, without the cost of making its example inputs."""
-    from workbench.backends.listing import Listing
+def binding_of(state: State) -> Binding:
+    """That of the example inputs, without the cost of making them."""
     from workbench.lower.binding import Binding
-    from workbench.lower.pipeline import lower
 
     if not state.outputs:
         raise refusal("no-outputs", "There is no output yet, so there is no kernel.")
     check_sizes(state, sizes := example_sizes(state))
-    return Listing(lower(state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))))
+    return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+
+
+def listing_of(state: State) -> Listing:
+    from workbench.backends.listing import Listing
+    from workbench.lower.pipeline import lower
+
+    return Listing(lower(state, binding_of(state)))

@@ -11,7 +11,7 @@ import traitlets
 
 from workbench_widgets import stage
 
-_PANES = ("form", "steps", "schedule", "build", "editor", "compare", "menus")
+_PANES = ("form", "steps", "schedule", "facts", "build", "editor", "compare", "menus")
 _MODULES = ("dom", "channel", "findings", *stage.MODULES, *_PANES, "main")
 _SHEETS = ("theme", "layout", "panes", *stage.SHEETS)
 
@@ -27,6 +27,7 @@ class View(anywidget.AnyWidget):
     _css = _joined(_SHEETS, "css")
 
     source = traitlets.List[Any]().tag(sync=True)
+    programs = traitlets.List[Any]().tag(sync=True)
     steps = traitlets.List[Any]().tag(sync=True)
     now = traitlets.Dict().tag(sync=True)
     picture = traitlets.Dict(stage.BLANK_PICTURE).tag(sync=True)

@@ -7,7 +7,7 @@ const PASTE_FORM = {
   name: "paste",
   help: "The text is parsed, never executed. Your steps so far stay as a branch.",
   fields: [
-    { name: "text", kind: "area", value: "", example: "An nvFuser test, or a whole issue" },
+    { name: "text", kind: "area", value: "", example: "nvFuser, TVM or Halide code, or a whole issue" },
     { name: "inlining", kind: "one", value: "classic", options: ["classic", "consumer_aware"].map((name) => [name, name]) },
     { name: "pick", kind: "text", value: "0" },
     { name: "sizes", kind: "text", value: "", example: "M=64, N=32" },
@@ -66,7 +66,7 @@ export class Build {
   }
 
   #paste() {
-    return formOf(PASTE_FORM, { entered: this.pasted, tensors: [], verb: "Read", onSubmit: (values) => this.bench.send("paste", values) });
+    return formOf(PASTE_FORM, { entered: this.pasted, tensors: [], verb: "Read", onSubmit: (values) => this.bench.slowly("paste", values) });
   }
 
   #form() {

@@ -1,5 +1,6 @@
 // Two states side by side, above the difference between their kernels.
 import { code, fill, h, scrollWithin, tabs } from "./dom.js";
+import { table } from "./table.js";
 
 export class Compare {
   listing = "loop_nest";
@@ -10,13 +11,16 @@ export class Compare {
     this.sides = h(".sides");
     this.diff = h(".diff");
     this.count = h("span.hint", { role: "status" });
+    this.race = h("button.toggle", { title: "In turns, on the same inputs", onclick: () => this.#race() }, "Time both");
+    this.times = h(".times", { hidden: true, role: "status" });
     const close = h("button.quiet", { onclick: () => this.toggle() }, "Close");
     this.element = h(
       "section.compare",
       { hidden: true, "aria-label": "Two states" },
       h(".bar", {}, h("b.title", {}, "Two states"), h("span.hint", {}, "Tensors that differ are shaded"), close),
       this.sides,
-      h(".bar", {}, this.tabs.element, this.count),
+      h(".bar", {}, this.tabs.element, this.count, this.race),
+      this.times,
       this.diff,
     );
   }
@@ -30,10 +34,25 @@ export class Compare {
   }
 
   /** The right side follows the fusion. */
-  update({ now, picture }) {
+  update({ now, picture, results }) {
+    this.results = results;
+    if (!this.element.hidden) this.#showTimes();
     if (!this.element.hidden && now.id !== this.step) this.#load({ right: now.id });
     else if (!this.element.hidden && picture.title !== this.title) this.#load({});
     [this.step, this.title] = [now.id, picture.title];
+  }
+
+  #race() {
+    this.bench.send("stage", this.results.doing ? { do: "cancel" } : { do: "race", steps: [this.left, this.right] });
+  }
+
+  #showTimes() {
+    const { steps, doing, rivals, problems } = this.results;
+    const isOurs = String(steps) === String([this.left, this.right]);
+    this.race.textContent = doing ? "Cancel" : "Time both";
+    this.race.disabled = !doing && (this.left === null || this.left === this.right);
+    const said = doing ? [`${doing}…`] : (problems ?? []).map(({ text }) => text);
+    fill(this.times, isOurs && [said.map((text) => h("p.hint", {}, text)), rivals && table(rivals)]).hidden = !isOurs;
   }
 
   #load(changes) {
@@ -48,6 +67,7 @@ export class Compare {
   #show({ steps, chosen, pictures, differing, rows }) {
     const hadFocus = this.sides.contains(document.activeElement);
     [this.left, this.right] = chosen;
+    this.#showTimes();
     const side = (name, index) => {
       const options = steps.map(([id, text]) => h("option", { value: id, selected: id === chosen[index] }, `${id}: ${text}`));
       const select = h("select", { "aria-label": `The ${name} state`, onchange: () => this.#load({ [name]: Number(select.value) }) }, options);

@@ -1,6 +1,11 @@
 // A finding: a sentence, with its fixes as buttons. Pointing at it outlines its culprits in the picture.
 import { h } from "./dom.js";
 
+/** Pairs of a label and a sentence. */
+export function points(pairs) {
+  return h("ul.points", {}, pairs.map(([label, text]) => h("li", {}, h("b", {}, label), " ", text)));
+}
+
 /** `bench` has `send`, `blame` and the present `step`. */
 export function finding(data, bench, ...extras) {
   const fixes = data.fixes.map(({ code, offer }) =>
@@ -17,6 +22,7 @@ export function finding(data, bench, ...extras) {
     extras,
     data.title && h("b", {}, data.title),
     h("p", {}, data.text),
+    data.points?.length > 0 && points(data.points),
     fixes.length > 0 && h(".fixes", {}, fixes),
   );
 }

@@ -50,11 +50,11 @@ function formField({ name, kind, options, example }, value, tensors, set) {
   if (kind === "operand") return h(".field", {}, caption, operandControl(name, choices, value, set));
   let control;
   if (kind === "flag") control = h("input", { type: "checkbox", checked: value, onchange: () => set(control.checked) });
-  else if (kind === "text") control = textControl(value, example, set);
+  else if (kind === "text" || kind === "formula") control = textControl(value, example, set);
   else if (kind === "area") control = h("textarea", { placeholder: example, spellcheck: "false", oninput: () => set(control.value) }, value);
   else control = selectControl(choices, value, set);
   control.ariaLabel = name;
-  return h(kind === "area" ? "label.field.wide" : "label.field", {}, caption, control);
+  return h(kind === "area" || kind === "formula" ? "label.field.wide" : "label.field", {}, caption, control);
 }
 
 function textControl(value, example, set) {

@@ -4,6 +4,7 @@ import { Channel } from "./channel.js";
 import { Compare } from "./compare.js";
 import { code, fill, h, tabs } from "./dom.js";
 import { Editor } from "./editor.js";
+import { Facts } from "./facts.js";
 import { finding } from "./findings.js";
 import { exportMenu, keysMenu } from "./menus.js";
 import { Picture } from "./picture.js";
@@ -11,9 +12,9 @@ import { Results } from "./results.js";
 import { Schedule } from "./schedule.js";
 import { Steps } from "./steps.js";
 
-const TRAITS = ["source", "steps", "now", "picture", "selection", "schedule", "why", "notices", "results", "pane"];
+const TRAITS = ["source", "programs", "steps", "now", "picture", "selection", "schedule", "why", "notices", "results", "pane"];
 const SNAPSHOT_AFTER_MS = 1500;
-const PANES = { build: "Build", schedule: "Schedule", why: "Why" };
+const PANES = { build: "Build", schedule: "Schedule", why: "Why", facts: "Facts" };
 const MOVES = { ArrowLeft: "back", ArrowUp: "back", ArrowRight: "forward", ArrowDown: "forward", Home: "first", End: "last" };
 
 class Bench {
@@ -32,6 +33,7 @@ class Bench {
     this.steps = new Steps(this);
     this.build = new Build(this);
     this.schedule = new Schedule(this);
+    this.facts = new Facts(this);
     this.editor = new Editor(this);
     this.compare = new Compare(this);
     this.results = new Results(this);
@@ -42,7 +44,7 @@ class Bench {
     this.caption = h(".now");
     this.notices = h(".notices");
     const bar = h(".bar", {}, this.tabs.element, this.chooser);
-    const inspector = h("section.inspector", { "aria-label": "Inspector" }, bar, this.build.element, this.schedule.element, this.why);
+    const inspector = h("section.inspector", { "aria-label": "Inspector" }, bar, this.build.element, this.schedule.element, this.why, this.facts.element);
     const compare = h("button.quiet", { title: "Two states side by side (C)", onclick: () => this.compare.toggle() }, "Compare");
     const top = h(".bar", {}, this.caption, compare, exportMenu(this), keysMenu());
     this.element = h(
@@ -64,6 +66,20 @@ class Bench {
 
   catalogue() {
     return (this.forms ??= this.ask("catalogue"));
+  }
+
+  /** It can take seconds, in which the kernel hears nothing else. */
+  async slowly(action, details) {
+    if (this.element.ariaBusy === "true") return;
+    this.focus();
+    this.element.ariaBusy = true;
+    try {
+      this.send(action, details);
+      await this.ask("idle");
+    } catch (error) {
+      this.complain(error);
+    }
+    this.element.ariaBusy = false;
   }
 
   edit(step) {
@@ -94,7 +110,7 @@ class Bench {
     }
     if (changed("selection", "pane", "why")) this.#paintInspector(data);
     if (changed("notices")) this.#paintNotices(data);
-    for (const pane of [this.steps, this.build, this.schedule, this.editor, this.compare, this.results]) pane.update(data);
+    for (const pane of [this.steps, this.build, this.schedule, this.facts, this.editor, this.compare, this.results]) pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
     this.blame(null);
     // If the focused control was replaced or hidden, the next key would go to the notebook and might delete a cell.
@@ -111,7 +127,8 @@ class Bench {
   }
 
   #paintCaption({ now }) {
-    fill(this.caption, h("span.step-number", {}, `Step ${now.id}`), code(now.code), h("span.effect", {}, now.effect));
+    const effect = h("span.effect", { title: now.effect }, now.effect);
+    fill(this.caption, h("span.step-number", {}, `Step ${now.id}`), code(now.code), effect);
   }
 
   #paintInspector({ selection, pane, why }) {
@@ -122,6 +139,7 @@ class Bench {
     this.build.element.hidden = pane !== "build";
     this.schedule.element.hidden = pane !== "schedule";
     this.why.hidden = pane !== "why";
+    this.facts.element.hidden = pane !== "facts";
   }
 
   #paintNotices({ notices }) {
@@ -141,10 +159,11 @@ class Bench {
     if (isNotebooks || (!isUndo && (event.ctrlKey || event.metaKey || event.altKey))) return;
     event.stopPropagation(); // or JupyterLab would take letters as its own commands
     if (event.target.closest("input, textarea, select, [role=slider]")) return;
-    const to = isUndo ? (event.shiftKey ? "forward" : "back") : MOVES[event.key];
+    const to = MOVES[event.key];
     const pane = Object.keys(PANES)[event.key - 1];
     const key = event.key.toLowerCase();
-    if (to) this.send("move", { to });
+    if (isUndo) this.send(event.shiftKey ? "redo" : "undo");
+    else if (to) this.send("move", { to });
     else if (pane) this.send("open", { pane });
     else if (key === "c") this.compare.toggle();
     else if (key === "e" && this.step) this.edit(this.step);

@@ -1,4 +1,4 @@
-// The drop-down menus above the picture: files to leave with, and the keys.
+// The drop-down menus: automatic schedules, files to leave with, and the keys.
 import { h } from "./dom.js";
 
 const FILES = [
@@ -11,10 +11,11 @@ const FILES = [
 ];
 const KEYS = [
   ["← →", "step back, forward"],
+  ["Ctrl+Z", "undo; an automatic schedule whole"],
   ["Home End", "first step, last step"],
   ["E", "edit this step"],
   ["Delete", "delete this step"],
-  ["1 2 3", "Build, Schedule, Why"],
+  ["1 2 3 4", "Build, Schedule, Why, Facts"],
   ["C", "compare two states"],
   ["+ − F", "zoom, fit"],
   ["/", "search"],
@@ -24,6 +25,26 @@ const KEYS = [
 function dropDown(label, items) {
   const menu = h("details.drop", {}, h("summary.quiet", {}, label), h(".drop-list", {}, items));
   menu.addEventListener("focusout", ({ relatedTarget }) => menu.contains(relatedTarget) || (menu.open = false));
+  menu.addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault()); // Safari would blur it
+  return menu;
+}
+
+export function autoMenu(bench) {
+  const item = (label, note, act) => {
+    const onclick = () => {
+      menu.open = false;
+      bench.focus();
+      act();
+    };
+    return h("button", { "aria-label": label, onclick }, h("b", {}, label), note);
+  };
+  const menu = dropDown("Auto-schedule", [
+    item("For CUDA", "blocks and threads", () => bench.slowly("auto", { target: "cuda" })),
+    item("For the CPU", "cores and vectors", () => bench.slowly("auto", { target: "cpu" })),
+    item("Tune", "time variants on this machine", () => bench.send("stage", { do: "tune" })),
+  ]);
+  menu.classList.add("wb-auto");
+  menu.firstChild.title = "Replace the schedule with a good one, on a new branch";
   return menu;
 }
 
@@ -39,7 +60,6 @@ export function exportMenu(bench) {
   const item = ([kind, label, note]) =>
     h("button", { "aria-label": `Export ${label}`, onclick: () => save(kind).catch(bench.complain) }, h("b", {}, label), note);
   const menu = dropDown("Export", FILES.map(item));
-  menu.addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault()); // Safari would blur it
   return menu;
 }
 

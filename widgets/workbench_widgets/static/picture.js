@@ -163,6 +163,7 @@ export class Picture {
       this.legend,
       h("b", { title: "Each cell shows an IterDomain, its extent and its set" }, picture.title),
       picture.legend.map(([swatch, text]) => h("span.key", {}, svg("svg", "wb-swatch", swatch), text)),
+      picture.sizes && h("span.key", {}, picture.sizes),
       picture.warnings.map((warning) => h("span.warning", {}, warning)),
     );
   }
@@ -244,8 +245,8 @@ export class Picture {
   }
 }
 
-function legendText({ title, legend, warnings }) {
-  return String([title, legend, warnings]);
+function legendText({ title, legend, sizes, warnings }) {
+  return String([title, legend, sizes, warnings]);
 }
 
 function ownerOf(element) {

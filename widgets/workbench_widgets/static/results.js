@@ -2,6 +2,7 @@
 import { copyButton, fill, h, tabs } from "./dom.js";
 import { finding } from "./findings.js";
 import { Listing } from "./listing.js";
+import { table } from "./table.js";
 import { ThreadMap } from "./threads.js";
 
 const RESULT_TABS = { loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", threads: "Threads", result: "Result", timings: "Timings" };
@@ -37,10 +38,13 @@ export class Results {
     if (results === this.data && now.id === this.step && selection === this.selection) return;
     const isNew = results.number !== undefined && results.number !== this.data.number;
     const hasFailed = results.problems?.length > 0 && !this.data.problems?.length;
+    const hasTuned = results.kind === "tune" && results.right && !results.doing && results.taken === null && (isNew || this.data.doing);
     const isSame = results === this.data && now.id === this.step;
     Object.assign(this, { data: results, step: now.id, selection, inputs: picture.inputs });
     if (results.number) this.element.dataset.run = results.doing ? "running" : results.number;
-    if (isNew || hasFailed) this.#show(this.tab === "timings" && !hasFailed ? "timings" : "result", true);
+    if (hasTuned) this.ask("take_tuned", { unasked: true });
+    const staysOnTimings = this.tab === "timings" && results.kind === "check" && !hasFailed;
+    if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
     else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
   }
 
@@ -77,8 +81,8 @@ export class Results {
   }
 
   #showBar(lacking) {
-    const { doing, busy, step, number, progress } = this.data;
-    const isStale = this.isOpen && this.tab === "result" && number && step !== this.step;
+    const { doing, busy, step, progress, kind } = this.data;
+    const isStale = this.isOpen && this.tab === "result" && kind === "check" && step !== this.step;
     const work = doing || busy;
     this.tabs.show(this.isOpen && this.tab);
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
@@ -86,7 +90,8 @@ export class Results {
     this.status.dataset.state = work ? "busy" : isStale ? "stale" : "";
     this.activity.hidden = !this.status.textContent;
     this.progress.hidden = !doing;
-    if (doing) Object.assign(this.progress, { max: progress[1], value: progress[0] + 0.5 });
+    if (doing && kind === "check") Object.assign(this.progress, { max: progress[1], value: progress[0] + 0.5 });
+    else this.progress.removeAttribute("value");
     this.element.classList.toggle("is-open", this.isOpen);
     this.element.dataset.tab = this.tab;
     this.element.ariaBusy = Boolean(lacking);
@@ -122,8 +127,9 @@ export class Results {
   #content() {
     const { tab, data } = this;
     const hint = (text) => h("p.hint", {}, text);
-    if (tab === "result") return data.number ? this.#verdict() : hint("Press Run to check this schedule and time it.");
-    if (tab === "timings") return data.timings ? table(data.timings) : hint("Each run that passes its check adds a row here.");
+    if (tab === "result" && !data.number) return hint("Press Run to check this schedule and time it.");
+    if (tab === "result") return data.kind === "check" ? this.#verdict() : this.#contest();
+    if (tab === "timings") return data.timings ? this.#timings() : hint("Each run that passes its check adds a row here.");
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
       const { sizes, faults = [] } = made.threads ?? {};
@@ -135,25 +141,55 @@ export class Results {
     return this.listing.element;
   }
 
+  #timings() {
+    const { timings, timed_steps: steps, doing } = this.data;
+    const title = "Runs at different moments cannot tell a small difference from noise";
+    const race = h("button.toggle", { title, disabled: Boolean(doing), onclick: () => this.ask("race", { steps }) }, "Time these in turns, for a verdict");
+    return [table(timings), steps.length > 1 && race];
+  }
+
+  /** Of a tuning, or of states that were timed in turns. */
+  #contest() {
+    const { kind, summary, problems, notes, rivals, doing, taken, seconds, step } = this.data;
+    const waiting = kind === "tune" ? `Timing variants of the automatic schedule, for about ${seconds} s…` : "Timing the states in turns…";
+    const take = taken !== this.step && h("button.toggle.force", { onclick: () => this.ask("take_tuned") }, "Go to it");
+    return [
+      doing && h("p.hint", {}, waiting),
+      summary && h("p.verdict", { "data-right": "true" }, h("b", {}, `✓ Tuned from step ${step}`), " ", summary, take),
+      problems.map((problem) => finding(problem, this.bench)),
+      notes.map((note) => finding({ tone: "limit", text: note, fixes: [] }, this.bench)),
+      rivals && table(rivals),
+    ];
+  }
+
+  #offerSchedule() {
+    const button = (target) => {
+      const onclick = () => {
+        this.ask("cancel");
+        this.bench.slowly("auto", { target });
+      };
+      return h("button.fix", { disabled: this.data.step !== this.step, onclick }, `f.auto_schedule('${target}')`);
+    };
+    const note = finding({ tone: "limit", text: "No loop is parallel, so this runs on one thread.", fixes: [] }, this.bench);
+    note.append(h(".fixes.in-row", {}, ["cuda", "cpu"].map(button)));
+    return note;
+  }
+
   #verdict() {
     const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step } = this.data;
-    if (doing && !summary) return h("p.hint", {}, "Running the schedule under the checker, and comparing it with NumPy…");
+    const offer = this.data.serial && this.#offerSchedule();
+    if (doing && !summary) return [h("p.hint", {}, "Running the schedule under the checker, and comparing it with NumPy…"), offer];
     const heading = (text, title) => h("h4.subheading", { title }, text);
     const force = h("button.toggle.force", { disabled: step !== this.step, onclick: () => this.ask("run", { force: true }) }, "Run it anyway, under the checker");
     const title = right ? "✓ Correct" : can_force ? "✗ Refused" : "✗ Not correct";
     return [
       summary && h("p.verdict", { "data-right": String(right) }, h("b", {}, title), " ", right && summary, forced && "It was run all the same.", can_force && force),
       problems.map((problem) => finding(problem, this.bench)),
+      offer,
       notes.map((note) => finding({ tone: "note", text: note, fixes: [] }, this.bench)),
       timing && table(timing),
       counts && [heading("What the checker counted", "Sectors and bank conflicts come from a sample of blocks"), table(counts)],
       arrays.length > 0 && [heading("Arrays"), table({ columns: ["", "name", "type", "first values"], numeric: [], rows: arrays })],
     ];
   }
-}
-
-function table({ columns, numeric, rows }) {
-  const cells = (tag, values) => values.map((value, index) => h(numeric[index] ? `${tag}.numeric` : tag, { title: value }, value));
-  const head = h("thead", {}, h("tr", {}, cells("th", columns)));
-  return h("table.table", {}, head, h("tbody", {}, rows.map((row) => h("tr", {}, cells("td", row)))));
 }

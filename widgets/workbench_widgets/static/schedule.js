@@ -8,6 +8,7 @@ export class Schedule {
   open = "split";
   entered = new Map(); // outlives a refusal, but not a new selection
   reasons = {};
+  unfolded = new Set(); // the titles of groups
 
   constructor(bench) {
     this.bench = bench;
@@ -19,8 +20,14 @@ export class Schedule {
   update({ schedule, selection, now }) {
     if (schedule === this.data && selection === this.selection && now.id === this.step) return;
     Object.assign(this, { data: schedule, selection, step: now.id, reasons: {} });
-    this.forms = (schedule.groups ?? []).flatMap((group) => group.forms);
     this.entered.clear();
+    this.#refresh();
+  }
+
+  #refresh() {
+    const isShown = ({ title, folded, forms }) => !folded || this.unfolded.has(title) || forms.some(({ name }) => name === this.open);
+    this.groups = (this.data.groups ?? []).filter(isShown);
+    this.forms = this.groups.flatMap((group) => group.forms);
     this.#build();
     clearTimeout(this.timer);
     const turn = (this.turn = {});
@@ -56,8 +63,10 @@ export class Schedule {
 
   #build() {
     const chip = ({ name }) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
-    const groups = this.data.groups ?? [];
-    fill(this.menu, groups.map((group) => [h("span.group", {}, group.title), h(".chips", {}, group.forms.map(chip))]));
+    const row = (title, buttons) => buttons.length > 0 && [h("span.group", {}, title), h(".chips", {}, buttons)];
+    const opener = ({ title, forms }) => h("button.opener", { title: forms.map(({ name }) => name).join(", "), onclick: () => this.#unfold(title) }, title);
+    const folded = (this.data.groups ?? []).filter((group) => !this.groups.includes(group));
+    fill(this.menu, this.groups.map((group) => row(group.title, group.forms.map(chip))), row("More", folded.map(opener)));
     const form = this.forms.find(({ name }) => name === this.open);
     if (!form) return fill(this.slot, h("p.hint.padded", {}, "There is no tensor to schedule yet. Add one under Build."));
     this.reason = h("p.reason", { role: "status" });
@@ -87,6 +96,15 @@ export class Schedule {
   /** The form below may have grown over the chip that opened it. */
   #reveal() {
     if (!this.menu.matches(":hover")) scrollWithin(this.menu, this.menu.querySelector('[aria-pressed="true"]'));
+  }
+
+  #unfold(title) {
+    this.unfolded.add(title);
+    this.#refresh();
+    const first = this.forms.indexOf(this.groups.find((group) => group.title === title).forms[0]);
+    const chip = this.menu.querySelectorAll(".wb-chip")[first];
+    chip.focus({ preventScroll: true });
+    scrollWithin(this.menu, chip.parentNode);
   }
 
   #choose(name) {

@@ -1,5 +1,7 @@
 // The timeline: a dot for each step, beside the pasted source or beside the same steps as Python.
 import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "./dom.js";
+import { points } from "./findings.js";
+import { autoMenu } from "./menus.js";
 
 const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", assumed: "assumed", stopped: "stopped" };
 
@@ -9,13 +11,14 @@ export class Steps {
     this.send = bench.send;
     this.list = h(".step-list");
     this.tabs = tabs({ source: "Source", python: "Python", script: "Script" }, (name) => this.#open(name));
-    const bar = h(".bar", {}, this.tabs.element, copyButton(() => this.#text()));
-    this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.list);
+    const bar = h(".bar", {}, this.tabs.element, autoMenu(bench), copyButton(() => this.#text()));
+    this.strip = h("label.strip.programs");
+    this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.strip, this.list);
   }
 
-  update({ source, steps, now }) {
+  update({ source, programs, steps, now }) {
     const [isNewSource, isNewBranch, hasMoved] = [source !== this.source, steps !== this.steps, now.id !== this.now?.id];
-    Object.assign(this, { source, steps, now });
+    Object.assign(this, { source, programs, steps, now });
     const isPasted = steps.some((step) => step.line !== null);
     this.tabs.element.firstChild.hidden = !source.length;
     if (isNewSource) this.#open(source.length ? "source" : "python");
@@ -24,14 +27,24 @@ export class Steps {
   }
 
   reveal() {
-    scrollWithin(this.list, this.list.querySelector(".is-current"));
+    for (const selector of [".is-current + .wb-step-reason + .wb-report", ".is-current + .wb-step-reason", ".is-current"]) {
+      scrollWithin(this.list, this.list.querySelector(selector));
+    }
   }
 
   #open(name) {
     this.tab = name;
     this.tabs.show(name);
+    this.#showPrograms();
     this.#build();
     this.#mark();
+  }
+
+  #showPrograms() {
+    const option = ([pick, title, isPicked]) => h("option", { value: pick, selected: isPicked }, `${pick}: ${title}`);
+    const onchange = ({ target }) => this.bench.slowly("pick", { pick: Number(target.value) });
+    fill(this.strip, h("span.hint", {}, `${this.programs.length} programs`), h("select", { "aria-label": "Program", onchange }, this.programs.map(option)));
+    this.strip.hidden = this.tab !== "source" || !this.programs.length;
   }
 
   async #text() {
@@ -56,8 +69,14 @@ export class Steps {
       this.list,
       this.tab === "source" && this.source.map((line, index) => this.#sourceRow(line, index + 1)),
       this.tab === "source" && own.length > 0 && h(".heading", {}, "Your steps"),
-      own.map((step) => [this.#row([step.id], this.tab === "python" ? step.id : "", step.code), this.#branches(step)]),
+      own.map((step) => this.#ownRows(step)),
     );
+  }
+
+  #ownRows(step) {
+    const row = this.#row([step.id], this.tab === "python" ? step.id : "", step.code);
+    const reason = step.reason && h(".step-reason", { onclick: row.onclick }, step.reason);
+    return [row, reason, this.#branches(step), step.report && autoReport(step.report)];
   }
 
   #sourceRow(line, number) {
@@ -114,4 +133,14 @@ export class Steps {
     markOnly(this.list, "is-current", rows((id) => id === this.now.id));
     this.reveal();
   }
+}
+
+/** The scheduler that took each kernel, and why the others did not. */
+function autoReport([[title], ...lines]) {
+  const pair = (line) => [line.slice(0, line.indexOf(":") + 1), line.slice(line.indexOf(":") + 1)];
+  const item = ([line, declined]) =>
+    declined.length
+      ? h("details", {}, h("summary", { title: "Why the other schedulers declined" }, line), points(declined.map(pair)))
+      : h("p.hint", {}, line);
+  return h(".report", {}, h("b", {}, title), lines.map(item));
 }
