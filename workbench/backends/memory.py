@@ -13,19 +13,24 @@ from numpy.typing import NDArray
 
 from workbench.ir.diagnostics import refusal
 
-_ALWAYS_FITS = 1 << 27
-_CACHE_LINE, _PAGE, _HUGE_PAGE = 1 << 6, 1 << 12, 1 << 21
+_ALWAYS_FITS = 1 << 28
+_CACHE_LINE, _HUGE_PAGE = 1 << 6, 1 << 21
+
+
+def aligned_block(nbytes: int) -> tuple[NDArray[np.uint8], int, int]:
+    """New memory, with the offset and the address of so many bytes in it.
+
+    No vector of them straddles two cache lines, and a large stretch is made of whole huge pages.
+    """
+    unit = _HUGE_PAGE if nbytes >= 16 * _HUGE_PAGE else _CACHE_LINE
+    block = np.empty(nbytes + 2 * unit, np.uint8)
+    start = block.__array_interface__["data"][0]
+    return block, -start % unit, start + -start % unit
 
 
 def aligned_empty(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """No vector of it straddles two cache lines, and a large one is made of whole huge pages."""
-    nbytes = size * dtype.itemsize
-    if nbytes < _PAGE:
-        return np.empty(size, dtype)
-    unit = _HUGE_PAGE if nbytes >= 16 * _HUGE_PAGE else _CACHE_LINE
-    block = np.empty(nbytes + 2 * unit, np.uint8)
-    start = -block.__array_interface__["data"][0] % unit
-    return block[start : start + nbytes].view(dtype)
+    block, offset, _ = aligned_block(size * dtype.itemsize)
+    return np.ndarray(size, dtype, block, offset)
 
 
 def available_bytes() -> int | None:

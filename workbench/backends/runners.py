@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from workbench.backends.call import Call, lower_call
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cuda import toolkit
 from workbench.backends.memory import require_memory
+from workbench.backends.repeating import remember
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number
@@ -50,6 +52,9 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self) -> list[Array]: ...
+
+    def remember(self, backend: str, inputs: Sequence[Any]) -> None:  # noqa: B027
+        """Let `run_again` answer for arguments like these, if this back end gains by that."""
 
     def seconds(self) -> float:
         """The time of one run. On the host that includes allocating its outputs."""
@@ -98,6 +103,11 @@ class CpuRunner(_KernelRunner):
         arrays = self._call.host_buffers(self._program)
         self._program.raise_if_failed(self._compiled.run(arrays, self._scalars))
         return self._call.outputs_among(self._program, arrays)
+
+    def remember(self, backend: str, inputs: Sequence[Any]) -> None:
+        from workbench.backends.cpu.calling import control_words
+
+        remember(self._call, backend, inputs, self._compiled, control_words(self._program, self._scalars))
 
 
 @lru_cache(128)

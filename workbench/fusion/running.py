@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from workbench.backends.repeating import run_again
 from workbench.fusion.automatic import Automatic
 from workbench.ir.diagnostics import Error, refusal
 from workbench.schedule.arguments import integer
@@ -30,12 +31,16 @@ class Running(Automatic):
 
         `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
         """
+        if (outputs := run_again(self._state, backend, inputs)) is not None:
+            return outputs
         from workbench.backends.runners import make_runner
 
         runner = make_runner(self._call(inputs), backend)
         if backend != "reference":
             self._mention_serial()
-        return runner.run()
+        outputs = runner.run()
+        runner.remember(backend, inputs)
+        return outputs
 
     def check(self, *inputs: Any, backend: str = "auto", force: bool = False) -> Report:
         """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.

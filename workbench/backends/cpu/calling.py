@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cpu.jit import Entry
-from workbench.backends.cpu.workers import run_interruptibly
+from workbench.backends.cpu.workers import POLL_SECONDS, run_interruptibly
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, const
@@ -38,85 +38,104 @@ class Control(IntEnum):
     SCALARS = FAILURE + RECORD_WORDS
 
 
+# As plain integers, since an enum is slow to reach.
+_NEXT_BLOCK, _CLAIM, _SHARES, _, _FAILURE, _SCALARS = map(int, Control)
+
+
 def encode(value: Number, dtype: DType) -> Array:
     """The number as an array of one element, rounded or wrapped to fit."""
     with np.errstate(over="ignore"):
         return np.array([const(value, dtype).value]).astype(dtype.numpy)
 
 
-def address(array: Array) -> int:
-    return array.ctypes.data
+def address(cells: Array) -> int:
+    start: int = cells.__array_interface__["data"][0]
+    return start
 
 
-@dataclass(frozen=True, slots=True)
+def control_words(program: Program, scalars: Sequence[Number]) -> bytes:
+    """As they are at the start of a run."""
+    depth = max((len(kernel.counters) for kernel in program.kernels), default=0)
+    words = np.zeros(Control.SCALARS + len(scalars) + depth, np.int64)
+    for word, (symbol, value) in enumerate(zip(program.scalars, scalars, strict=True), Control.SCALARS):
+        words[word:].view(symbol.dtype.numpy)[0] = encode(value, symbol.dtype)[0]
+    return words.tobytes()
+
+
 class Task:
     """One call. It holds on to all that the code points at, which may so outlive an impatient caller."""
 
-    entry: Entry
-    table: ctypes.Array[ctypes.c_uint64]
-    keep: object
+    def __init__(self, entry: Entry, control: array[int], addresses: Sequence[int], keep: object) -> None:
+        self._entry, self._keep = entry, (control, keep)
+        self._table = array("Q", [control.buffer_info()[0], *addresses])
 
     def __call__(self, until: int = sys.maxsize) -> None:
         """Run blocks until so many are taken, by this worker or by others."""
-        self.entry(ctypes.addressof(self.table), until)
+        self._entry(self._table.buffer_info()[0], until)
 
 
-class Run:
-    """The arguments of one run of a program, checked so that machine code can trust them."""
+class Launcher:
+    """The launches of one run. A repeated call spends its time here with cold caches, so it is kept short."""
 
-    def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
-        _validate(program, arrays, scalars)
-        self.arrays = dict(zip((buffer.name for buffer in program.buffers), arrays, strict=True))
-        self._counters = Control.SCALARS + len(scalars)
-        depth = max((len(kernel.counters) for kernel in program.kernels), default=0)
-        self.control = np.zeros(self._counters + depth, np.int64)
-        for word, (symbol, value) in enumerate(zip(program.scalars, scalars, strict=True), Control.SCALARS):
-            self.control[word:].view(symbol.dtype.numpy)[0] = encode(value, symbol.dtype)[0]
+    def __init__(self, program: Program, control: bytes) -> None:
+        self.control = array("q", control)
+        self._counters = _SCALARS + len(program.scalars)
 
     @property
     def failure(self) -> Witness | None:
-        return witness_in(self.control[Control.FAILURE : Control.SCALARS].tolist())
-
-    def task(self, keep: object, entry: Entry, arrays: Sequence[Array]) -> Task:
-        """A call whose table has the control words' address, then those of `arrays`."""
-        table = (ctypes.c_uint64 * (1 + len(arrays)))(address(self.control), *map(address, arrays))
-        return Task(entry, table, (self, keep, arrays))
+        return witness_in(self.control[_FAILURE:_SCALARS]) if self.control[_FAILURE] else None
 
     def launch(
-        self,
-        tasks: Sequence[Task],
-        counters: Sequence[int],
-        claim: int,
-        work: int,
-        pauses: Sequence[int] = (),
+        self, tasks: Sequence[Task], counters: Sequence[int], claim: int, work: int, blocks: int = 0
     ) -> None:
-        """With `pauses`, this thread runs the first task, and listens for an interrupt at those blocks."""
+        """Given the number of `blocks`, this thread runs the first task, and pauses to hear an interrupt."""
         raise_if_cancelled()
-        self.control[: Control.SHARES + 1] = 0, claim, 2 * len(tasks) - 1
-        if counters:
-            self.control[self._counters : self._counters + len(counters)] = counters
+        control = self.control
+        control[_NEXT_BLOCK], control[_CLAIM], control[_SHARES] = 0, claim, 2 * len(tasks) - 1
+        for word, value in enumerate(counters, self._counters):
+            control[word] = value
         if len(tasks) == 1 and work <= BRIEF:
             tasks[0]()
-        elif pauses:
-            run_interruptibly(tasks[1:], self._stop, (partial(tasks[0], until) for until in pauses))
+        elif blocks:
+            run_interruptibly(tasks[1:], self._stop, partial(self._with_pauses, tasks[0], claim, blocks))
         else:
             run_interruptibly(tasks, self._stop)
+
+    def _with_pauses(self, task: Task, stretch: int, blocks: int) -> None:
+        while (taken := self.control[_NEXT_BLOCK]) < blocks:
+            start = perf_counter()
+            task(taken + stretch)
+            raise_if_cancelled()
+            stretch = int(stretch * POLL_SECONDS / max(perf_counter() - start, POLL_SECONDS / 32)) + 1
 
     def _stop(self) -> None:
         self.control[Control.STOP] = 1
 
 
-def _validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
+class Run(Launcher):
+    """A run on arguments that are checked, so that machine code can trust them."""
+
+    def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
+        validate(program, arrays, scalars)
+        super().__init__(program, control_words(program, scalars))
+        self._arrays = arrays
+
+    def task(self, keep: object, entry: Entry, arrays: Sequence[Array]) -> Task:
+        """A call whose table has the control words' address, then those of `arrays`."""
+        return Task(entry, self.control, list(map(address, arrays)), (self._arrays, keep, arrays))
+
+
+def validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
     if (len(arrays), len(scalars)) != (len(program.buffers), len(program.scalars)):
         wanted = f"{plural(len(program.buffers), 'array')} and {plural(len(program.scalars), 'scalar')}"
         raise refusal("bad-arguments", f"The program takes {wanted}, not {len(arrays)} and {len(scalars)}.")
-    for buffer, array in zip(program.buffers, arrays, strict=True):
+    for buffer, cells in zip(program.buffers, arrays, strict=True):
         is_written = buffer.role is not Role.INPUT
-        fits = array.dtype == buffer.dtype.numpy and array.size >= buffer.size
-        flags = array.flags
+        fits = cells.dtype == buffer.dtype.numpy and cells.size >= buffer.size
+        flags = cells.flags
         if not (fits and flags.c_contiguous and flags.aligned and (flags.writeable or not is_written)):
             message = (
                 f"{buffer.label or buffer.name} needs a contiguous, aligned{', writable' * is_written} array "
-                f"of {buffer.size} {buffer.dtype}, but got {array.size} {array.dtype}."
+                f"of {buffer.size} {buffer.dtype}, but got {cells.size} {cells.dtype}."
             )
             raise refusal("bad-arguments", message)

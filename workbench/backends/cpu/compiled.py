@@ -8,15 +8,15 @@ from functools import lru_cache
 
 from llvmlite import ir
 
-from workbench.backends.cpu.calling import BRIEF, Array, Run, Task
+from workbench.backends.cpu.calling import BRIEF, Array, Launcher, Task, address, control_words, validate
 from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
-from workbench.backends.memory import aligned_empty, require_memory
+from workbench.backends.memory import aligned_block, require_memory
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
 from workbench.lower.failures import Witness
-from workbench.lower.kernel import Buffer, Program
+from workbench.lower.kernel import Program
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
 _CLAIMED_WORK = 8 * BRIEF
@@ -26,14 +26,17 @@ _LONGEST_WAIT = 32 * BRIEF
 @dataclass(frozen=True, slots=True)
 class _Entry:
     function: Entry
-    passed: list[Buffer]
+    passed: list[tuple[int | None, int]]  # each buffer's place among the global ones, if any, and its bytes
+    blocks: int
     block_work: int
     scratch_bytes: int
 
     @staticmethod
-    def of(code: VectorCode, function: Entry) -> _Entry:
-        scratch = sum(buffer.nbytes for buffer in code.passed if buffer.memory is not Memory.GLOBAL)
-        return _Entry(function, code.passed, code.block_work, scratch)
+    def of(code: VectorCode, function: Entry, program: Program) -> _Entry:
+        places = {buffer.name: place for place, buffer in enumerate(program.buffers)}
+        passed = [(places[b.name] if b.memory is Memory.GLOBAL else None, b.nbytes) for b in code.passed]
+        scratch = sum(nbytes for place, nbytes in passed if place is None)
+        return _Entry(function, passed, code.kernel.launch.blocks, code.block_work, scratch)
 
 
 class Compiled:
@@ -47,31 +50,36 @@ class Compiled:
             VectorCode(module, f"kernel{n}", program, kernel, target) for n, kernel in enumerate(kernels)
         ]
         self._code = MachineCode(str(module), target, optimise=True)
-        self._entries = {id(code.kernel): _Entry.of(code, self._code.entry(code.name)) for code in codes}
+        self._entries = {
+            id(code.kernel): _Entry.of(code, self._code.entry(code.name), program) for code in codes
+        }
 
     def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Witness | None:
         """Run on one flat array for each of the program's buffers. Tells of a failed `Require`."""
-        run = Run(self.program, arrays, scalars)
+        validate(self.program, arrays, scalars)
+        return self.run_at(list(map(address, arrays)), control_words(self.program, scalars), arrays)
+
+    def run_at(self, addresses: Sequence[int], control: bytes, owner: object) -> Witness | None:
+        """The same on memory that the caller vouches for, and that `owner` keeps alive."""
+        launcher, threads = Launcher(self.program, control), thread_count()
         for kernel, counters in self.program.launches():
             if entry := self._entries.get(id(kernel)):
-                self._launch(run, entry, kernel.launch.blocks, counters)
-        return run.failure
+                total, claim = entry.blocks * entry.block_work, _CLAIMED_WORK // entry.block_work or 1
+                workers = min(threads, entry.blocks, total // _WORTH_A_THREAD) or 1
+                require_memory(workers * entry.scratch_bytes, "Keeping this kernel's registers in memory")
+                tasks = [self._task(entry, launcher, addresses, owner) for _ in range(workers)]
+                joins_in = entry.block_work <= _LONGEST_WAIT  # which hides the others' time to wake
+                launcher.launch(tasks, counters, claim, total, entry.blocks if joins_in else 0)
+        return launcher.failure
 
-    def _launch(self, run: Run, entry: _Entry, blocks: int, counters: Sequence[int]) -> None:
-        total, claim = blocks * entry.block_work, max(_CLAIMED_WORK // entry.block_work, 1)
-        workers = max(min(thread_count(), blocks, total // _WORTH_A_THREAD), 1)
-        require_memory(workers * entry.scratch_bytes, "Keeping this kernel's registers in memory")
-        # The caller works too, which hides the time that the others take to wake, unless a block is long.
-        pauses = range(claim, blocks + claim, claim) if entry.block_work <= _LONGEST_WAIT else ()
-        run.launch([self._task(run, entry) for _ in range(workers)], counters, claim, total, pauses)
-
-    def _task(self, run: Run, entry: _Entry) -> Task:
-        arrays = [run.arrays[b.name] if b.memory is Memory.GLOBAL else _scratch(b) for b in entry.passed]
-        return run.task(self._code, entry.function, arrays)
-
-
-def _scratch(buffer: Buffer) -> Array:
-    return aligned_empty(buffer.size, buffer.dtype.numpy)
+    def _task(self, entry: _Entry, launcher: Launcher, addresses: Sequence[int], owner: object) -> Task:
+        table, keep = [], [self._code, owner]
+        for place, nbytes in entry.passed:
+            if place is None:
+                block, _, start = aligned_block(nbytes)
+                keep.append(block)
+            table.append(start if place is None else addresses[place])
+        return Task(entry.function, launcher.control, table, keep)
 
 
 @lru_cache(128)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
 
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.ir.diagnostics import refusal
 
 Job = Callable[[], None]
 _MOST_THREADS = 1024
-_POLL_SECONDS = 0.02
+POLL_SECONDS = 0.02
+_LONGEST_STOP = 2.0  # in seconds
 
 
 def thread_count() -> int:
@@ -25,35 +26,58 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork leaves the threads behind. They start on demand, so none queues."""
-    return ThreadPoolExecutor(_MOST_THREADS, f"workbench-{process}")
+class _Worker:
+    """A thread that waits for jobs. An executor takes several times as long to hand one over."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Job, threading.Lock]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="workbench", daemon=True).start()
+
+    def start(self, job: Job) -> threading.Lock:
+        """The lock is released when the job has ended."""
+        ended = threading.Lock()
+        ended.acquire()
+        self._jobs.put((job, ended))
+        return ended
+
+    def _serve(self) -> None:
+        while True:
+            job, ended = self._jobs.get()
+            try:
+                job()
+                del job  # and with it the run's arrays
+                _idle.append(self)
+            finally:
+                ended.release()
 
 
-def run_interruptibly(tasks: Sequence[Job], stop: Job, meanwhile: Iterable[Job] = ()) -> None:
-    """Run the tasks at once, and on this thread the brief jobs of `meanwhile`, one after another.
+_idle: list[_Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # a fork leaves the threads behind
 
-    On an interrupt or a cancellation, call `stop` and let the tasks return first.
+
+def run_interruptibly(jobs: Sequence[Job], stop: Job, meanwhile: Job | None = None) -> None:
+    """Run the jobs at once, and `meanwhile` on this thread.
+
+    On an interrupt or a cancellation, call `stop` and let the jobs return first.
     """
-    running: list[Future[None]] = []
+    running: list[threading.Lock] = []
     try:
-        running.extend(_pool(os.getpid()).submit(task) for task in tasks)
-        for job in meanwhile:
-            job()
-            raise_if_cancelled()
-        for future in running:
-            while not _has_ended(future):
+        for job in jobs:
+            try:
+                worker = _idle.pop()
+            except IndexError:
+                worker = _Worker()
+            running.append(worker.start(job))
+        if meanwhile:
+            meanwhile()
+        while running:
+            if running[-1].acquire(timeout=POLL_SECONDS):
+                running.pop()
+            else:
                 raise_if_cancelled()
     except BaseException:
         stop()
-        wait(running)
+        for ended in running:
+            ended.acquire(timeout=_LONGEST_STOP)  # it may have been acquired just before the interrupt
         raise
-
-
-def _has_ended(future: Future[None]) -> bool:
-    try:
-        future.result(_POLL_SECONDS)
-    except TimeoutError:
-        return False
-    return True

@@ -11,7 +11,7 @@ from workbench.ir.tensors import Memory
 from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
-from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.patterns import Product, product
 from workbench.schedule.auto.products import can_be_staged, stage
@@ -108,14 +108,14 @@ def _tile(kernel: Kernel, found: Product, values: Values, loops: Loops) -> None:
     loops.split(
         "rows", bands, "bands", f"The columns make few tasks, so {bands} share the rows.", inner=False
     )
-    tasks = [*found.batches, "columns", "bands"]
+    tasks: list[Label] = [*found.batches, "columns", "bands"]
     tile = ["down", "across"]
     if _is_streamed(kernel, found):
         loops.split(
             kernel.reduced[-1], _BATCH, "batch", f"A result takes {_BATCH} terms each time that it is loaded."
         )
         tile.append("batch")
-    order = [*tasks, "rows", "panels", *kernel.reduced, *tile]
+    order: list[Label] = [*tasks, "rows", "panels", *kernel.reduced, *tile]
     loops.order(order, "The tile goes innermost, so that its results stay near at hand.")
     loops.merge(tasks, "tasks", "One loop over all the tasks.")
     loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")

@@ -10,7 +10,7 @@ from workbench.ir.ops import TensorId
 from workbench.schedule.auto.cpu.pointwise import contiguous_run
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
-from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.recomputing import must_be_stored, own_cost
 from workbench.schedule.auto.spaces import Dim
@@ -108,7 +108,7 @@ def _along_terms(kernel: Kernel, values: Values, loops: Loops) -> None:
     loops.split("terms", lanes, "lanes", f"{lanes} neighbouring terms are added side by side.")
     loops.split("results", rows, "rows", f"{rows} rows are read at once, which keeps the memory busier.")
     _share_terms(kernel, values, loops, outer_terms)
-    order = ["results", "bands", *outer_terms, "terms", "rows", "lanes"]
+    order: list[Label] = ["results", "bands", *outer_terms, "terms", "rows", "lanes"]
     loops.order(order, "Each lane keeps its partial result while it runs through its terms.")
     loops.bind("lanes", ParallelType.TIDX, "On a CPU, threads become vector lanes.")
 
@@ -120,7 +120,7 @@ def _along_results(kernel: Kernel, values: Values, loops: Loops) -> None:
     loops.merge(["results", "neighbours"], "results", "One loop over all the tasks.")
     loops.split("terms", batch, "batch", f"A partial result takes {batch} terms each time that it is loaded.")
     _share_terms(kernel, values, loops, outer_terms)
-    order = ["results", "bands", *outer_terms, "terms", "lanes", "batch"]
+    order: list[Label] = ["results", "bands", *outer_terms, "terms", "lanes", "batch"]
     loops.order(order, "The results go inside the terms, and become vector lanes.")
 
 

@@ -9,7 +9,7 @@ from workbench.ir.axes import ParallelType
 from workbench.schedule.auto.cpu import pointwise
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, power_of_two
-from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 
 _FEW_READS = 12  # with more, several rows would not fit in the registers
@@ -47,7 +47,8 @@ def _in_rows(kernel: Kernel, values: Values, loops: Loops) -> None:
 
 
 def _in_tiles(kernel: Kernel, values: Values, loops: Loops) -> None:
-    row, column = ("no row", *kernel.order)[-2:]
+    dims: list[Label] = ["no row", *kernel.order]
+    row, column = dims[-2:]
     width, height = values["width"], values.get("height", 1)
     loops.split(column, width, "across", f"A tile is {width} elements wide, so that it stays in the cache.")
     loops.split(row, height, "down", f"It is {height} rows high, so that little of it is halo.")

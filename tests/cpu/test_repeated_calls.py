@@ -1,0 +1,67 @@
+"""A call like an earlier one takes a shorter way, and must not be told from a first call."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+
+def scaled():
+    f = wb.Fusion()
+    x, scale = f.input("x", ("M", "N")), f.scalar("scale", "float32")
+    f.output((x * scale).set_allocation_order([1, 0]))
+    f.output(wb.sum(x, [0]))
+    f.auto_schedule("cpu")
+    return f
+
+
+def test_each_call_reads_its_own_arguments_and_returns_arrays_of_its_own():
+    f, base = scaled(), np.arange(60, dtype="f4").reshape(6, 10)
+    unaligned = np.frombuffer(bytes(1) + base.tobytes(), "f4", offset=1).reshape(6, 10)
+    arrays = [base, base + 1, np.asfortranarray(base), base[::-1], base[:, ::2], unaligned, base[:0]]
+    calls = [(x, scale) for x in arrays for scale in (2, 2, 0.0, -0.0)] * 2
+    results = [f.run(*call, backend="cpu") for call in calls]
+    for (x, scale), (product, total) in zip(calls, results, strict=True):
+        assert product.flags.f_contiguous
+        assert product.tobytes() == (x * np.float32(scale)).tobytes()
+        np.testing.assert_array_equal(total, x.sum(axis=0))
+
+
+def test_bad_arguments_are_still_refused():
+    f, x = scaled(), np.ones((6, 10), "f4")
+    f.run(x, 2, backend="cpu")
+    for arguments in [(x.view("i4"), 2), (x.view(">f4"), 2), (np.ma.array(x), 2), (x,), (x, "2")]:
+        with pytest.raises(wb.Error):
+            f.run(*arguments, backend="cpu")
+
+
+def test_an_index_is_checked_in_each_call():
+    f = wb.Fusion()
+    f.output(wb.index_select(f.input("table", (3,)), 0, f.input("picks", (2,), "int64")))
+    table = np.array([5, 6, 7], "f4")
+    for _ in range(2):
+        assert f.run(table, np.array([2, 0]), backend="cpu")[0].tolist() == [7, 5]
+        with pytest.raises(wb.Error, match="out of bounds"):
+            f.run(table, np.array([2, 3]), backend="cpu")
+
+
+def test_outputs_that_are_repeated_or_are_inputs_share_no_memory():
+    f = wb.Fusion()
+    x = f.input("x", (4,))
+    for output in (doubled := x * 2, doubled, x):
+        f.output(output)
+    given = np.arange(4, dtype="f4")
+    for _ in range(2):
+        first, second, same = f.run(given, backend="cpu")
+        assert not np.shares_memory(first, second)
+        assert not np.shares_memory(same, given)
+        np.testing.assert_array_equal([first, second, same], [given * 2, given * 2, given])
+
+
+def test_a_step_is_seen_by_the_next_call():
+    f, given = wb.Fusion(), np.arange(4, dtype="f4")
+    x = f.input("x", (4,))
+    f.output(x + 1)
+    f.run(given, backend="cpu")
+    f.output(x + 2)
+    np.testing.assert_array_equal(f.run(given, backend="cpu"), [given + 1, given + 2])

@@ -1,0 +1,91 @@
+"""Running a call on the CPU again, on arrays like the last ones, with all that they share worked out once.
+
+After a large kernel the caches hold nothing of Python's, so each function on the way costs microseconds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.backends.memory import aligned_block, require_memory
+from workbench.ir.scalars import Symbol
+from workbench.ir.state import State
+
+if TYPE_CHECKING:
+    from workbench.backends.arrays import Array
+    from workbench.backends.call import Call
+    from workbench.backends.cpu import Compiled
+
+_REMEMBERED = 32
+_recent: dict[Hashable, _Repeat] = {}
+
+
+def run_again(state: State, backend: str, inputs: Sequence[Any]) -> list[Array] | None:
+    """None unless such a call was remembered."""
+    repeat = _recent.get(_signature(state, backend, inputs))
+    return repeat.run(inputs) if repeat else None
+
+
+def remember(call: Call, backend: str, inputs: Sequence[Any], compiled: Compiled, control: bytes) -> None:
+    """Only a call that read its inputs in place, and whose outputs are each a buffer of their own."""
+    state, signature = call.state, _signature(call.state, backend, inputs)
+    if signature is None or not all(x.size for x in call.arrays.values() if isinstance(x, np.ndarray)):
+        return
+    is_in_place = all(
+        type(x) is not np.ndarray if isinstance(item, Symbol) else call.arrays[item] is x
+        for item, x in zip(state.inputs, inputs, strict=True)
+    )
+    stored = {buffer.tensor for buffer in compiled.program.buffers if buffer.role == "output" and buffer.size}
+    is_whole = all(call.binding.shape(state[x]) == call.binding.stored_shape(state[x]) for x in state.outputs)
+    if is_in_place and is_whole and len(stored.intersection(state.outputs)) == len(state.outputs):
+        if len(_recent) >= _REMEMBERED:
+            _recent.clear()
+        _recent[signature] = _Repeat(call, compiled, control)
+
+
+def _signature(state: State, backend: str, inputs: Sequence[Any]) -> Hashable:
+    """All that decides the kernel and its scalars. None for arguments of other kinds than the usual."""
+    parts: list[Hashable] = [id(state), backend]
+    for value in inputs:
+        if type(value) is np.ndarray:
+            parts += value.shape, value.strides, value.dtype, value.flags.aligned
+        elif type(value) in (bool, int, float):
+            parts.append(repr(value))
+        else:
+            return None
+    return tuple(parts) if inputs and type(backend) is str else None
+
+
+class _Repeat:
+    def __init__(self, call: Call, compiled: Compiled, control: bytes) -> None:
+        state, binding, buffers = call.state, call.binding, compiled.program.buffers
+        self._state = state  # alive, so that no other gets its id
+        self._compiled, self._control = compiled, control
+        self._inputs = [state.inputs.index(b.tensor) for b in buffers if b.role == "input"]
+        made = [buffer for buffer in buffers if buffer.role != "input"]
+        self._sizes = [buffer.nbytes for buffer in made]
+        places = {buffer.tensor: place for place, buffer in enumerate(made) if buffer.role == "output"}
+        self._outputs = [
+            (
+                places[t.id],
+                binding.shape(t),
+                t.dtype.numpy,
+                [n * t.dtype.itemsize for n in binding.strides(t)],
+            )
+            for t in map(state.__getitem__, state.outputs)
+        ]
+
+    def run(self, inputs: Sequence[Any]) -> list[Array]:
+        require_memory(sum(self._sizes), "Running this")
+        made = list(map(aligned_block, self._sizes))
+        addresses = [inputs[place].__array_interface__["data"][0] for place in self._inputs]
+        addresses += [start for _, _, start in made]
+        if witness := self._compiled.run_at(addresses, self._control, (inputs, made)):
+            self._compiled.program.raise_if_failed(witness)
+        return [
+            np.ndarray(shape, dtype, *made[place][:2], strides)
+            for place, shape, dtype, strides in self._outputs
+        ]
