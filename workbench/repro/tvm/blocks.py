@@ -16,6 +16,7 @@ from workbench.repro.tvm import loops
 from workbench.repro.tvm.emitting import granted
 from workbench.repro.tvm.plan import Plan, Stage, Wish
 from workbench.repro.tvm.regions import region_lengths
+from workbench.repro.tvm.schedules import inline
 from workbench.repro.tvm.tensors import Loop, Tensor, new_loop
 from workbench.schedule.loops import SetLoops
 from workbench.schedule.positions import Uninline
@@ -159,6 +160,20 @@ def reverse_compute_inline(plan: Plan, stage: Stage) -> None:
         producer.tensor, stage.tensor = tensor, producer.tensor
         producer.block_order, stage.loops = (), []
     plan.disturbed.append(producer)
+
+
+def absorb_producer(plan: Plan, stage: Stage) -> None:
+    """For a block that reads its producer in another shape: the formula is the same, but the loops are its own."""
+    sources = [plan.state[id_] for id_ in plan.state[plan.id_of(stage)].producers]
+    own = [t for t in sources if t.op and t.consumers == (stage.tensor,) and t.id not in plan.state.outputs]
+    if len(own) != 1 or own[0].loop != own[0].logical or own[0].logical != own[0].visible:
+        return reverse_compute_inline(plan, stage)  # which says why not
+    producer = plan.holder(own[0].id)
+    inline(plan, producer)
+    producer.tensor, stage.tensor = stage.tensor, producer.tensor
+    producer.loops, producer.block_order, stage.loops = stage.loops, (), []
+    producer.lost_loops = f"it has taken those of {stage.name}, which reads it in another shape"
+    return plan.remark(f"{producer.name} is inlined into {stage.name} instead, whose loops are kept.")
 
 
 def reads(plan: Plan, stage: Stage) -> list[Stage]:

@@ -27,7 +27,7 @@ _OPERATORS = {"//": "floordiv", "mod": "floormod", "+": None}
 _IS_THERE = re.compile(r"(?:device_)?enabled|exist|have_\w+")
 _INERT = re.compile(
     r"print\w*|pprint|str|repr|type|show|script|assert\w*|verify\w*|check\w*|viz_\w+|InferBound|ScheduleOps"
-    r"|save_json|structural_\w+|append|debug|info|trace|as_\w+|get_sref|state|fork_seed"
+    r"|save_json|dumps|structural_\w+|append|debug|info|trace|as_\w+|get_sref|state|fork_seed"
 )
 _NOT_MODELLED = {
     **dict.fromkeys(("scan", "cumsum"), "scans"),
@@ -91,8 +91,8 @@ class Calls(Session):
 
     def truth_of(self, value: Any) -> bool | Unknown:
         return (
-            isinstance(value, Modelled)
-            and not isinstance(value, Value | Slice)
+            (isinstance(value, Modelled)
+            and not isinstance(value, Value | Slice))
             or super().truth_of(plain(value))
         )
 
@@ -178,6 +178,13 @@ class Calls(Session):
         *modules, name = path.split(".")
         if _IS_THERE.fullmatch(name):
             return True
+        if path.endswith("testing.parameter"):
+            self.assume("The test is read for the first case of this parameter.")
+            return self.attempt(
+                lambda by_dict=None: [*arguments, *(by_dict or {}).values()][0], options.get("by_dict")
+            )
+        if name == "from_min_extent" and len(arguments) == 2:
+            return arguments[0], self.operate(ast.Add(), *arguments)
         if "topi" in modules and (function := topi.function_named(modules, name)):
             return self.tried(function, self, *arguments, **options)
         if name in ("get_const_tuple", "get_const_int") and arguments:
@@ -213,6 +220,8 @@ class Calls(Session):
             return ELEMENTWISE[f"{name}imum"]
         if name in ("meta_var", "convert", "evaluate") and len(arguments) == 1:
             return None if name == "evaluate" and plain(arguments[0]) != 0 else lambda value: value
+        if (module, name) == ("target", "create"):
+            name = "Target"
         if function := INTRINSICS.get(name) or te.REDUCTIONS.get(name):
             return function
         function = te.FUNCTIONS.get(name) or building.FUNCTIONS.get(name) or knobs.FUNCTIONS.get(name)

@@ -17,6 +17,7 @@ from workbench.repro.tvm.plan import Move, Plan, Turn, named
 from workbench.repro.tvm.tensors import Tensor
 from workbench.repro.tvm.values import Value
 from workbench.schedule.arguments import extent
+from workbench.schedule.compute_at import ReplayAndInline
 from workbench.schedule.define import AddInput, AddOutput, AddScalar, OrderInputs, SetSizes
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.stage_caching import CacheRead, CacheWrite
@@ -72,7 +73,9 @@ class Emitter:
             return None if step.tensor in self._placed else Parallelize(step.tensor, step.axis, step.parallel)
         if isinstance(step, CacheRead | CacheWrite) and step.memory is Memory.GLOBAL:
             made = len(state.tensors)
-            is_inside = made in self._placed or (made in self.plan.state and self.plan.state[made].inline_position)
+            is_inside = made in self._placed or (
+                made in self.plan.state and self.plan.state[made].inline_position
+            )
             return replace(step, memory=Memory.LOCAL) if is_inside else step
         if isinstance(step, SetMemory) and step.memory is Memory.GLOBAL:
             return step if state[step.tensor].is_memory_chosen else None
@@ -81,7 +84,7 @@ class Emitter:
     def _declare(self) -> None:
         plan, recording = self.plan, self.recording
         listed = [x for x in plan.arguments or () if isinstance(x, Tensor)]
-        outputs = [x for x in listed if x.formula is not None and x in plan.numbers]
+        outputs = [x for x in listed if x.formula is not None and x in plan.numbers and self._is_stored(x)]
         missing = [root for root in plan.roots if root not in outputs and root in plan.numbers]
         for tensor in dict.fromkeys([*outputs, *(root for root in missing if root.formula is not None)]):
             if plan.arguments is not None and tensor in missing:
@@ -92,6 +95,20 @@ class Emitter:
         self._spare = [x for x in dict.fromkeys(listed) if x.formula is None and x not in plan.numbers]
         self._declare_symbols()
         self._order_inputs({})
+
+    def _is_stored(self, tensor: Tensor) -> bool:
+        stage = self.plan.stage(tensor)
+        if tensor in self.plan.roots or not (
+            (stage.wish and stage.wish.host is None)
+            or (not stage.loops
+            and stage.tensor not in self.plan.state)
+        ):
+            return True
+        name = tensor.variable or tensor.name
+        self._assume(
+            f"{name} is an argument, but TVM never writes what is inlined, so it is no output.", tensor.line
+        )
+        return False
 
     def _declare_symbols(self) -> None:
         plan, recording = self.plan, self.recording
@@ -112,7 +129,7 @@ class Emitter:
                 self._assume(
                     f"The text does not define {symbol.name}, so it is taken as a symbolic size.", line
                 )
-            if raw not in of_inputs:
+            if raw not in of_inputs and symbol not in recording.state.inputs:
                 recording.take(AddScalar(symbol.name, symbol.dtype))
             if (raw in listed) == (raw in of_inputs):
                 how = "comes from an input's shape" if raw in listed else "is passed after the other inputs"
@@ -157,17 +174,34 @@ class Emitter:
 
     def _schedule(self, moves: Sequence[Move]) -> None:
         order, unmet = self._ordered(moves)
+        outputs = [
+            x
+            for x in unmet
+            if isinstance(x.step, ComputeAt) and x.step.tensor in self.recording.state.outputs
+        ]
+        unmet = [turn for turn in unmet if turn not in outputs]
         culprit = unmet[0] if unmet and not self.plan.stopped else None
         if culprit:  # all before it is kept
             first = next((at for at, move in enumerate(moves) if _asks_for(move, culprit)), len(moves))
             reason = self._why_not(order, culprit)
-            order, unmet = self._ordered(moves[:first])
+            (order, unmet), outputs = self._ordered(moves[:first]), []
         for turn in unmet:
             self.recording.skip(self.text_of(turn.line), "It needs a step from after the stop.", turn.line)
         for move in order:
             self._take(move)
+        for turn in outputs:
+            self._place_output(turn)
         if culprit:
             self.recording.stop(self._why_not([], culprit, reason))
+
+    def _place_output(self, turn: Turn) -> None:
+        """All of an output is needed, so it can share its consumer's loops only if they cover it."""
+        assert isinstance(turn.step, ComputeAt)
+        self.recording.line, name = turn.line, self.recording.state[turn.step.tensor].name
+        try:
+            self.recording.take(ReplayAndInline(turn.step.tensor, turn.step.consumer, turn.step.position))
+        except Error:
+            self._assume(f"{name} is an output, so all of it is computed, at root.", turn.line)
 
     def _why_not(self, order: _Order, turn: Turn, known: Diagnostic | None = None) -> Diagnostic:
         """With `known`, the present state's own refusal is preferred only for the fixes that it offers."""

@@ -54,6 +54,7 @@ def split(plan: Plan, stages: Sequence[Stage], loop: Loop, factor: Expr, is_inne
         if loop in plan.idle:
             plan.idle.update(made)
         else:
+            _unmark(plan, stage, loop)
             plan.take(SplitAxis(plan.id_of(stage), at, plan.cleaned(factor), is_inner))
         _replace(plan, stage, [loop], made)
     return made
@@ -82,9 +83,18 @@ def fuse(plan: Plan, stages: Sequence[Stage], loops: Sequence[Loop]) -> Loop:
 def merge(plan: Plan, stage: Stage, outer: Loop, inner: Loop) -> Loop:
     """Two loops that need not be next to each other."""
     made = new_loop(f"{outer.name[:40]}.fused", fold("mul", outer.length, inner.length), outer.is_reduction)
+    _unmark(plan, stage, outer)
+    _unmark(plan, stage, inner)
     plan.take(MergeAxes(plan.id_of(stage), *_pair(plan.depth(stage, outer), plan.depth(stage, inner))))
     _replace(plan, stage, sorted([outer, inner], key=stage.loops.index), [made])
     return made
+
+
+def _unmark(plan: Plan, stage: Stage, loop: Loop) -> None:
+    """In TVM the loops that replace one are serial, whatever it was."""
+    tensor, at = plan.state[plan.id_of(stage)], plan.depth(stage, loop) - 1
+    if tensor.axes[tensor.loop[at]].parallel is not ParallelType.SERIAL:
+        plan.take(Parallelize(tensor.id, at, ParallelType.SERIAL))
 
 
 def _pair(first: int, second: int) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from workbench.repro.cpp.values import unread
 from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.tensors import Loop, Tensor, needed, new_loop
 from workbench.repro.tvm.values import Read, Value
-from workbench.schedule.define import AddInput, AddOutput, Define, with_name
+from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, with_name
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.substituting import ComputeInline
 
@@ -106,8 +106,12 @@ class Plan:
         try:
             for tensor in needed([*roots, *others]):
                 self.line = tensor.line
-                self.take(self._definition(tensor), made=tensor)
-                self.definitions += 1
+                step = self._definition(tensor)
+                for scalar in self.symbols.values():
+                    if not scalar.dtype.is_integer and scalar not in self.state.inputs:
+                        self.take(AddScalar(scalar.name, scalar.dtype))
+                self.take(step, made=tensor)
+                self.definitions = len(self.moves)
                 self.add_stage(tensor, self.state.results[0], tensor.axis, tensor.reduce_axis)
         except Error as error:
             self.stop(error)

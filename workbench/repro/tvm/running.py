@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
-from workbench.ir.diagnostics import Error
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.scalars import Symbol
-from workbench.repro.cpp.values import unread
+from workbench.repro.cpp.syntax import excerpt
+from workbench.repro.cpp.values import Unknown, unread
 from workbench.repro.markup import Region
 from workbench.repro.program import Program
 from workbench.repro.python.parsing import Statement, parse
@@ -23,6 +25,7 @@ from workbench.repro.recording import Recording
 from workbench.repro.tvm import building
 from workbench.repro.tvm.emitting import Emitter
 from workbench.repro.tvm.plan import Plan
+from workbench.repro.tvm.schedules import Schedule, Scheduling
 from workbench.repro.tvm.script.statements import Script
 from workbench.repro.tvm.tensors import Tensor, sinks
 
@@ -33,6 +36,9 @@ _IS_TVM = re.compile(
 )
 _MAKES_PROGRAM = re.compile(r"\b(?:create_schedule|create_prim_func|Schedule|schedule_\w+)\(|\.prim_func\b")
 _MAKES_TENSOR = re.compile(r"\b(?:placeholder|compute)\(")
+_BUILDS = re.compile(r"\b(?:te|tvm|topi|sch|s)[.\[](?!testing|nd\b)|\]\.(?:split|bind|fuse|compute_)")
+_INDEXED = re.compile(r"\b(\w{1,80})\[")
+_CALL = re.compile(r"(?:(\w++)[\w, ]*+= *)?(\w++)(?:\[[\w.]++\])?\.[\w.]++\(")
 _TRACE = re.compile(r"\.get_s?block\(")
 
 
@@ -65,6 +71,39 @@ class Reader(Script):
                 self.passage += 1
             with suppress(Jump):
                 self.follow([statement])
+
+    def statement(self, statement: Statement) -> None:
+        if self.body is None and isinstance(statement.node, ast.For) and self._works_on_data(statement):
+            self.note("It works on data.")
+            self.assign(statement.node.target, why := self.unknown_here())
+            self.perhaps(why, statement.body)
+        else:
+            super().statement(statement)
+
+    def _works_on_data(self, loop: Statement) -> bool:
+        """As a reference in NumPy does. Such a loop is long, and need not be followed trip by trip."""
+        parts, names = list(loop.body), set()
+        for part in parts:  # which grows
+            parts += [*part.body, *part.clauses]
+            if _BUILDS.search(part.text):
+                return False
+            names |= set(_INDEXED.findall(part.text))
+        self.spend(len(parts))
+        scopes = [(name, self.scope.holder(name)) for name in names]
+        return any(scope and isinstance(scope.names[name], Unknown) for name, scope in scopes)
+
+    def damaged(self, statement: Statement) -> None:
+        """A call of TVM's that was cut short stops the program that needs it."""
+        super().damaged(statement)
+        text = statement.text[:2000]
+        if text.count("(") == text.count(")") or not (found := _CALL.match(text)):
+            return
+        message = f"This is not complete Python: `{excerpt(text)}`. Look for a missing bracket."
+        error, scope = refusal("syntax-error", message, line=statement.line), self.scope.holder(found[2])
+        if scope and isinstance(owner := scope.names[found[2]], Scheduling) and not owner.plan.built:
+            owner.plan.stop(error)
+        elif found[1] and found[2] in ("te", "tvm", "topi"):
+            self.store(found[1], self.failed(error))
 
     def _call_the_rest(self) -> None:
         """Those that make a whole program go first, as they may call the others."""
@@ -107,12 +146,14 @@ class Reader(Script):
             if len(names) == 1 and self.modules:
                 self.call_unbidden(function, [self._schedule_of_module()])
             return
-        # A schedule for tensors that the text has made under the same names.
-        given = [self.scope.names.get(name) for name in names]
-        result = self.call_unbidden(
-            function, given if names and all(isinstance(x, Tensor) for x in given) else []
+        # What the text has made under a parameter's name, as pytest passes its fixtures.
+        given = list(
+            takewhile(
+                lambda x: not isinstance(x, Function | Unknown | None), map(self.scope.names.get, names)
+            )
         )
-        if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], building.Schedule):
+        result = self.call_unbidden(function, given)
+        if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], Schedule):
             building.build(self, *result)
         else:
             building.build(self, None, result)

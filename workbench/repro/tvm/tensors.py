@@ -11,7 +11,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import is_extent
 from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
-from workbench.ir.scalars import ZERO, Const, Expr, cast, find, walk
+from workbench.ir.scalars import ZERO, Const, Expr, Symbol, cast, find, walk
 from workbench.repro.cpp.values import Unknown, check_size, out_of_scope
 from workbench.repro.python.values import Instance
 from workbench.repro.tvm.values import Modelled, Read, Value, index_of, mistaken, shown, sized, value_of
@@ -42,7 +42,7 @@ class Loop(Value):
 
 
 def new_loop(name: str, length: Expr, is_reduction: bool = False, is_hidden: bool = False) -> Loop:
-    return Loop(ZERO, name=name, length=length, is_reduction=is_reduction, is_hidden=is_hidden)
+    return Loop(Symbol(name), name=name, length=length, is_reduction=is_reduction, is_hidden=is_hidden)
 
 
 def reduce_loop(name: str, start: Expr, length: Expr) -> Loop:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import fold
 from workbench.ir.scalars import Expr, as_int
 from workbench.repro.cpp.values import unread
@@ -270,7 +270,12 @@ class TirSchedule(Scheduling):
         inline(self.plan, stage)
 
     def reverse_compute_inline(self, block: Any) -> None:
-        blocks.reverse_compute_inline(self.plan, self._stage(block))
+        stage = self._stage(block)
+        try:
+            with self.plan.trial():
+                blocks.reverse_compute_inline(self.plan, stage)
+        except Error:
+            blocks.absorb_producer(self.plan, stage)
 
     def fuse_reduction_epilogue(self, reduction_block: Any, epilogue_block: Any) -> None:
         self.reverse_compute_inline(epilogue_block)

@@ -214,7 +214,7 @@ def _conv2d(
     w: Any,
     stride: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     out_dtype: Any = None,
 ) -> Tensor:
     """`layout` names the axes of the data, and then of the weights, where `i` and `o` are channels."""
@@ -257,11 +257,13 @@ def conv2d(
     filter: Any,
     strides: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     data_layout: Any = "NCHW",
     kernel_layout: Any = "",
     out_dtype: Any = None,
+    layout: Any = None,
 ) -> Tensor:
+    data_layout = layout or data_layout
     layouts = {"NCHW": "OIHW", "NHWC": "HWIO", "HWCN": "HWIO"}
     if data_layout not in layouts:
         raise out_of_scope("this layout of a convolution")
@@ -350,6 +352,10 @@ def leaky_relu(context: Context, x: Any, alpha: Any) -> Tensor:
     return _mapped(context, x, lambda v: select(apply("lt", 0, v), v, v * typed(alpha, v.dtype)))
 
 
+def _total(*terms: Any) -> Value:
+    return reduce(partial(apply, "add"), map(value_of, terms))
+
+
 def full(context: Context, shape: Any, dtype: Any, fill_value: Any) -> Tensor:
     return _stage(context, "T_full", shape_of(context, shape), lambda *i: typed(fill_value, dtype))
 
@@ -362,6 +368,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         f.__name__: f for f in (expand_dims, squeeze, concatenate, broadcast_to, cast, clip, leaky_relu, full)
     },
     "astype": cast,
+    "elemwise_sum": lambda context, xs: _elementwise("elemwise_sum", _total, context, *xs),
     "mod": partial(_elementwise, "mod", ELEMENTWISE["truncmod"]),
     "relu": lambda context, x: _mapped(context, x, lambda v: apply("max", v, typed(0, v.dtype))),
     "identity": lambda context, x: _mapped(context, x, value_of),
@@ -376,4 +383,8 @@ def function_named(modules: Sequence[str], name: str) -> Callable[..., Any] | No
         return building.default_schedule
     if modules[-1] not in ("topi", "nn", "transform", "math", "broadcast", "reduction"):
         return None
-    return nn_matmul if (modules[-1], name) == ("nn", "matmul") else FUNCTIONS.get(name)
+    return (
+        nn_matmul
+        if (modules[-1], name) == ("nn", "matmul")
+        else FUNCTIONS.get(name.removeprefix("broadcast_"), FUNCTIONS.get(name))
+    )

@@ -158,5 +158,5 @@ def lay_out(c: Building, tv: TensorRef, stride_order: list[int]) -> None:
     tensor = c[tv]
     outward = iter(_memory_order(stride_order, len(tensor.visible)))
     axes = [tensor.visible[next(outward)] if axis in tensor.visible else axis for axis in tensor.logical]
-    if tuple(axes) != (tensor.allocation or tensor.logical):
+    if stride_order and tuple(axes) != tensor.allocation:
         c.take(SetAllocationOrder(tv.id, tuple(map(tensor.logical.index, axes))))

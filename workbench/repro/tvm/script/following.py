@@ -125,7 +125,7 @@ class Body:
     def buffer(
         self, shape: Any, dtype: Any = "float32", data: Any = None, *rest: Any, **options: Any
     ) -> Buffer:
-        sizes = [self._named_size(size) if isinstance(size, str) else size for size in listed(shape)]
+        sizes = [self.named_size(size) if isinstance(size, str) else size for size in listed(shape)]
         scope = options.get("scope", "global")
         made = Buffer(
             shape_of(self.context, shape if isinstance(shape, Unknown) else sizes),
@@ -145,7 +145,7 @@ class Body:
             raise mistaken(data, "the data of the buffer")
         return made
 
-    def _named_size(self, name: str) -> Value:
+    def named_size(self, name: str) -> Value:
         if not name.isidentifier():
             raise unread("The reader knows a size in quotation marks only if it is one name.")
         if name not in self._named_sizes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from workbench.ir.scalars import ZERO, Expr, Var, substitute
+from workbench.ir.scalars import ONE, ZERO, Expr, Var, substitute
 from workbench.ir.simplify import simplify
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.script.digits import Digits, Piece, always, decompose
@@ -81,6 +81,7 @@ class Restating:
                 if counters(x) & deciding or (x in store.conditions and counters(x) <= inside)
             ]
         known = self._units() | {x.var: x.var for x in reducing} | written.counters
+        known |= {x.made: x.known for x in self.positions if isinstance(x.made, Var) and x.length == ONE}
         masks = self._unproven([substitute(x, bound.counters) for x in conditions], known)
         masks += self._unproven(written.limits, {})
         if counters(*masks) - counters(*(x.known for x in self.positions), *(x.var for x in reducing)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from workbench.ir.diagnostics import Error
 from workbench.ir.scalars import ONE, Const, Var, find
@@ -26,11 +27,15 @@ def plan_of(context: Context, function: Function) -> Plan:
     )
     plan.arguments, plan.remarks = staging.arguments, staging.remarks
     roots = [x for x in plan.arguments if isinstance(x, Tensor) and x.formula is not None]
-    if staging.stopped:
+    if not roots and staging.made and not staging.stopped:
+        plan.remarks.append(
+            (function.site[-1], "It writes none of its parameters, so its last buffers are outputs.")
+        )
+    if staging.stopped or not roots:
         plan.arguments, roots = None, sinks(list(staging.made))
     plan.define(roots, staging.inputs.values())
     if not roots and not staging.stopped:
-        plan.stopped = unread("This function writes none of its parameters.").diagnostic
+        plan.stopped = replace(unread("This function stores nothing.").diagnostic, line=function.site[-1])
     if not plan.stopped:
         nests = Nests(plan, function, [staging.made[t] for t in needed(roots) if t in staging.made])
         for made in nests.made[::-1]:

@@ -205,7 +205,8 @@ def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:
     while pending:
         part = pending.pop()
         inner = _uncast(part) if dtype.is_half else part
-        if isinstance(inner, Call) and inner.function in (function, name) and own in find(Read, inner):
+        is_run = function in REDUCERS and getattr(inner, "function", "") in (function, name)
+        if is_run and isinstance(inner, Call) and own in find(Read, inner):
             a, b = inner.args
             pending += [-b if inner.function == "sub" else b, a]
         else:

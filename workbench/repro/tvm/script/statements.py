@@ -101,6 +101,13 @@ class Script(Calls):
         body.function.parameters.append(made)
         self.scope.names[parameter.arg] = made
 
+    def size(self, given: Any) -> Any:
+        """A parameter's shape may use a size that the body declares."""
+        is_in_signature = self.body is not None and self.stack[-1].line == self.body.function.site[-1]
+        if self.body and is_in_signature and isinstance(given, Unknown) and (given.name or "").isidentifier():
+            return self.body.named_size(str(given.name))
+        return super().size(given)
+
     @contextmanager
     def _inside(self, body: Body) -> Iterator[None]:
         outer, self.scope = self.scope, Scope(self.scope)
