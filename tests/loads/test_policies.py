@@ -91,6 +91,17 @@ def test_a_promise_costs_nothing_and_the_checker_holds_it(backend):
     assert f"out[1, 0] reads table out of bounds: at index {2**40} " in problem.message
 
 
+def test_a_broken_promise_never_ends_the_process():
+    f, out = lookup()
+    out.out_of_bounds("promise")
+    far = np.where(TAME == 4, 2**40, TAME)
+    for _ in range(2):  # a repeated call takes a shorter way
+        np.testing.assert_array_equal(f.run(TABLE, TAME, backend="cpu")[0], TABLE[TAME])
+        with pytest.raises(wb.Error, match="breaks its promise"):
+            f.run(TABLE, far, backend="cpu")
+    assert "breaks its promise" in f.time(TABLE, far, backend="cpu").problem[0]
+
+
 def test_the_checker_sees_a_broken_promise_that_lands_in_the_next_row():
     f = wb.Fusion()
     x, index = f.input("x", [3, 4]), f.input("index", [3, 1], "int64")

@@ -15,7 +15,7 @@ from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_vi
 from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
-from workbench.ir.ops import TensorId
+from workbench.ir.ops import Policy, TensorId
 from workbench.ir.scalars import Number, Symbol, const
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Tensor
@@ -39,6 +39,11 @@ class Call:
             id_: _in_layout(on_host(array), self.state[id_], binding) for id_, array in self.arrays.items()
         }
         return replace(self, binding=binding, arrays=arrays)
+
+    def testing_promises(self) -> Call:
+        """The same call with a kernel that fails where a promise is broken. Itself, if it has none."""
+        is_changed = _has_promise(self.state)
+        return replace(self, binding=replace(self.binding, tests_promises=True)) if is_changed else self
 
     def host_buffers(self, program: Program) -> list[Array]:
         """A flat array for each of the program's buffers. Those of the inputs are views."""
@@ -75,6 +80,11 @@ class Call:
     def outputs_among(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
         pairs = zip(program.buffers, arrays, strict=True)
         return self.outputs({buffer.tensor: array for buffer, array in pairs if buffer.role is Role.OUTPUT})
+
+
+@per_state
+def _has_promise(state: State) -> bool:
+    return any(load.policy is Policy.PROMISE for t in state.live if t.op for load in t.op.loads)
 
 
 def lower_call(call: Call) -> tuple[Call, Lowered]:

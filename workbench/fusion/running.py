@@ -33,9 +33,11 @@ class Running(Automatic):
         """
         if (outputs := run_again(self._state, backend, inputs)) is not None:
             return outputs
-        from workbench.backends.runners import make_runner
+        from workbench.backends.runners import make_runner, resolve_backend
 
-        runner = make_runner(self._call(inputs), backend)
+        # On the host, a read out of bounds could end the process.
+        call, is_on_host = self._call(inputs), resolve_backend(backend) != "cuda"
+        runner = make_runner(call.testing_promises() if is_on_host else call, backend)
         if backend != "reference":
             self._mention_serial()
         outputs = runner.run()

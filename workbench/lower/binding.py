@@ -18,6 +18,7 @@ class Binding:
 
     values: tuple[tuple[str, int], ...] = ()
     input_strides: tuple[tuple[TensorId, tuple[int, ...]], ...] = ()
+    tests_promises: bool = False  # as the policy "error" would, so that a broken one does no harm
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:

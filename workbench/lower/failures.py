@@ -37,6 +37,7 @@ class Failure:
     is_promise: bool = False
     tensors: tuple[TensorId, ...] = ()
     fixes: tuple[Step, ...] = ()
+    is_trusted: bool = False  # only the checker tests it
 
     def at(self, index: int, element: int) -> Diagnostic:
         """`element` is the row-major number of the one being computed."""

@@ -244,13 +244,13 @@ class Program:
                 return replace(item, body=trust(item.body))
             return replace(item, body=tuple(map(inside, item.body)))
 
-        if not any(failure.is_promise for failure in self.failures):
+        if not any(failure.is_trusted for failure in self.failures):
             return self
         return replace(self, body=tuple(map(inside, self.body)))
 
     @property
     def can_fail(self) -> bool:
-        return not all(failure.is_promise for failure in self.failures)
+        return not all(failure.is_trusted for failure in self.failures)
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:

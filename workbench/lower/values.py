@@ -160,7 +160,7 @@ class BodyLowering:
                 self._findings.problems.append(self._refusal(site, index, point))
                 return None
         self._require(site, index, test, guard)
-        if site.policy is Policy.PROMISE:
+        if self._is_trusted(site):
             return index, TRUE
         return (index, test) if is_static(index) else (nearest, TRUE)
 
@@ -172,15 +172,17 @@ class BodyLowering:
         element = offset(stage.element, dense_strides(failure.shape))
         number = len(self._findings.failures)
         self._findings.failures.append(failure)
-        self.requirements.append(Require(holds, number, stage.tensor.id, index, element, failure.is_promise))
+        self.requirements.append(Require(holds, number, stage.tensor.id, index, element, failure.is_trusted))
 
     def _failure(self, site: Site) -> Failure:
         reader, sources = self._stage.tensor, [site.read.tensor] if isinstance(site.read, Load) else []
         fixes = tuple(OutOfBounds(reader.id, p, of) for of in sources for p in (Policy.CLAMP, Policy.FILL))
         shape, is_promise = self._plan.binding.shape(reader), site.policy is Policy.PROMISE
-        return Failure(
-            reader.name, shape, site.label, site.axis, site.size, is_promise, (reader.id, *sources), fixes
-        )
+        read = reader.name, shape, site.label, site.axis, site.size
+        return Failure(*read, is_promise, (reader.id, *sources), fixes, self._is_trusted(site))
+
+    def _is_trusted(self, site: Site) -> bool:
+        return site.policy is Policy.PROMISE and not self._plan.binding.tests_promises
 
     def _refusal(self, site: Site, index: Expr, point: Point) -> Diagnostic:
         reader, failure = self._stage.tensor, self._failure(site)

@@ -88,6 +88,8 @@ class Candidate:
             return
         self.facts["shapes"] = ", ".join(str(list(call.binding.shape(t))) for t in input_tensors(call))
         with self.noting_failure():
+            if (wary := call.testing_promises()) is not call:
+                make_runner(wary, backend).run()
             runner, compile_seconds = _compiled(call, backend)
             outputs = runner.run()
             self.facts |= {"device": runner.device, "compile_ms": compile_seconds * 1e3}
