@@ -2,13 +2,16 @@
 
 import logging
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.ir.scalars import Const
 from workbench.ir.step import STEP_TYPES
 from workbench.schedule.auto.definition import SCHEDULING
+from workbench.schedule.revising import revise
 
 TARGETS = ["cuda", "cpu"]
 X = np.random.default_rng(0).standard_normal((37, 24)).astype(np.float32)
@@ -160,13 +163,35 @@ def test_a_policy_for_bad_indices_stays(after_inlining):
     assert_gives(f, [3, 8, 8], inputs=[np.arange(4, dtype=np.float32), np.array([2, -1, 9])])
 
 
+def test_an_automatic_step_can_be_changed_and_the_rest_follow():
+    f = scheduled_softmax()
+    report = f.auto_schedule("cuda", knobs={"threads_x": 128})
+    [node] = [f._history.nodes[step] for step in report.steps if ", 128)" in f._history.nodes[step].summary]
+    assert revise(f._history, node, replace(node.step, factor=Const(64))) == []
+    assert f.kernel(np.tile(X, 40)).program.kernels[0].launch.threads == 64
+    assert f._history.current.reason == f._history.nodes[report.steps[-1]].reason
+
+
+def test_a_plain_order_that_a_script_asks_for_is_not_inferred_away():
+    f = wb.paste(
+        """
+with FusionDefinition() as fd:
+    x = fd.define_tensor(shape=[3, 5], dtype=DataType.Float, stride_order=[0, 1])
+    fd.add_output(fd.ops.neg(x), stride_order=[1, 0])
+"""
+    )
+    f.auto_schedule("cpu")
+    assert f.run()[0].flags.c_contiguous
+
+
 def test_reasons_and_the_way_back_are_saved(tmp_path):
     f = scheduled_softmax()
     before = f.describe()
-    f.auto_schedule("cuda")
+    report = f.auto_schedule("cuda")
     f.save(tmp_path / "auto.fusion.json")
     g = wb.load(tmp_path / "auto.fusion.json")
     assert g.history().equals(f.history())
+    assert g._history.current.report == repr(report)
     assert g.kernel(X).source == f.kernel(X).source
     g.undo()
     assert g.describe() == before
@@ -219,3 +244,13 @@ def test_a_serial_run_offers_the_autoscheduler_once(caplog):
     assert [record.message for record in caplog.records] == [
         "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
     ]
+
+
+def test_a_fusion_that_computes_nothing_has_no_kernel():
+    f, x = started()
+    f.output(x.split(0, 2))
+    before = f.step
+    assert f.auto_schedule("cuda").kernels == ()
+    assert_gives(f, X)
+    f.undo()
+    assert f.step == before

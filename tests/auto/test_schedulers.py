@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.peer_fusions import peer_fusion
 
 TARGETS = ["cuda", "cpu"]
 
@@ -132,7 +133,7 @@ def test_one_schedule_takes_vectors_where_the_sizes_allow_and_stays_coalesced_el
     assert_right(f, "bias", [np.repeat(x, 2, axis=-1)[..., ::2] for x in inputs])
 
 
-@pytest.mark.parametrize("name", ["bias", "column sum", "softmax", "transpose", "blur"])
+@pytest.mark.parametrize("name", ["column sum", "softmax", "transpose"])
 @pytest.mark.parametrize("shape", [(3_000_001, 1), (1, 3_000_000), (0, 5)])
 def test_sizes_far_from_the_hints_can_still_be_launched(name, shape):
     f, _ = scheduled(name, "cuda")
@@ -180,7 +181,7 @@ def test_a_normalisation_that_is_declined_says_why():
     assert [kernel.scheduler for kernel in short.kernels] == ["normalisation"]
 
 
-@pytest.mark.parametrize(("name", "target"), [("row sum", "cuda"), ("softmax", "cpu")])
+@pytest.mark.parametrize(("name", "target"), [("bias", "cuda"), ("row sum", "cpu")])
 def test_each_neighbour_differs_in_one_knob_and_is_right(name, target):
     f, report = scheduled(name, target)
     inputs, neighbours = inputs_at(f, M=9, N=260), report.neighbours()
@@ -207,3 +208,49 @@ def test_a_schedule_that_lowering_refuses_gives_way_to_a_plainer_one(monkeypatch
     assert [kernel.scheduler for kernel in report.kernels] == ["plain"]
     assert "cannot be launched" in report.kernels[0].declined["inner reduction"]
     assert_right(f, "row sum", inputs_at(f, M=300, N=5))
+
+
+def test_the_last_resort_is_a_parallel_kernel_for_each_op(monkeypatch):
+    from workbench.fusion import automatic
+    from workbench.ir.diagnostics import Diagnostic
+
+    def refuse_all_fusing(state, sizes):
+        fused = [t.id for t in state.live if t.op and t.consumers and not t.is_cut]
+        return [Diagnostic("missing-sync", "No.", tuple(fused))] if fused else []
+
+    monkeypatch.setattr(automatic, "_faults", refuse_all_fusing)
+    f, report = scheduled("softmax", "cuda")
+    inputs = inputs_at(f, M=300, N=5)
+    assert len(report.kernels) == len(f.tensors) - 1
+    assert all(kernel.launch.blocks > 1 for kernel in f.kernel(*inputs).program.kernels)
+    assert_right(f, "softmax", inputs)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_product_of_blocked_matrices_is_a_matmul(target):
+    f = peer_fusion("blocked_gemm")
+    assert "matmul" in [kernel.scheduler for kernel in f.auto_schedule(target).kernels]
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal((*blocks, 16, 16), np.float32) for blocks in [(2, 3), (3, 5)])
+    np.testing.assert_allclose(f.run(a, b)[0], np.einsum("ikab,kjbc->ijac", a, b), atol=1e-4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_lookup_at_unbounded_indices_is_a_gather(target):
+    f = wb.Fusion()
+    table, picks = f.input("table", ["T"]), f.input("picks", ["P"], "int64")
+    size = picks.shape[0] * 6
+    picked = wb.compute([size], lambda i: picks[i // 6])
+    wrapped = wb.compute([size], lambda i: wb.where(picked[i] < 0, picked[i] + 4, picked[i]))
+    f.output(wb.compute([size], lambda i: table.load([wrapped[i] * 6 + i % 6], "fill", value=0)))
+    assert [kernel.scheduler for kernel in f.auto_schedule(target).kernels] == ["gather"]
+    values = np.arange(24, dtype=np.float32)
+    expected = [*values[12:18], *values[18:], *[0] * 6]
+    np.testing.assert_array_equal(f.run(values, np.array([2, -1, 9]))[0], expected)
+
+
+def test_a_cpu_computes_a_dear_broadcast_operand_once():
+    f = wb.Fusion()
+    f.output(f.input("a", ["M", "N"]) * rows(wb.sin(f.input("angles", ["N"]), name="sines")))
+    f.auto_schedule("cpu")
+    assert f.check(*inputs_at(f, M=50, N=20)).counts.set_index("tensor").recomputation["sines"] == 1

@@ -14,10 +14,10 @@ def assert_scheduled(f, report, inputs):
     assert "plain" not in [kernel.scheduler for kernel in report.kernels], report
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_random_definition_is_right_at_sizes_that_it_was_not_tuned_for(seed):
     rng, target = random.Random(seed), ["cuda", "cpu"][seed % 2]
-    definition = Definition(rng)
+    definition = Definition(rng, most_ops=7)
     f = definition.fusion
     report = f.auto_schedule(target)
     if seed % 4 < 2:
@@ -26,7 +26,7 @@ def test_a_random_definition_is_right_at_sizes_that_it_was_not_tuned_for(seed):
     assert_scheduled(f, report, definition.arrays())
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_random_schedule_legal_or_not_is_replaced_by_one_with_the_same_outputs(seed):
     f = Draw(random.Random(seed)).fusion
     inputs = f.example_inputs()

@@ -26,7 +26,6 @@ _NOT_OF_THE_SCHEDULE = ("out-of-bounds", "shape-mismatch", "unknown-size", "name
 
 
 class Automatic(Building):
-    _automatic: dict[int, AutoSchedule] | None = None  # by the number of the last step of each
     _has_mentioned_serial = False
 
     def auto_schedule(
@@ -51,13 +50,15 @@ class Automatic(Building):
         hints = Hints(draft.state, sizes)
         draft, kernels = Planner(draft, target, hints, lambda state: _faults(state, hints.trial)).plan(given)
         check_knobs(given, kernels)
+        if not draft.entries:
+            draft.do(ClearSchedule(), "The outputs are inputs, so there is nothing to compute.")
 
         before, first = self.step, len(self._history.nodes)
         self._graft(base, draft)
         numbered = (replace(k, steps=range(first + k.steps.start, first + k.steps.stop)) for k in kernels)
         steps = range(first, len(self._history.nodes))
         report = AutoSchedule(target, tuple(numbered), steps, before, _notes(hints.assumed))
-        self._automatic = {**(self._automatic or {}), self.step: report}
+        self._history.current.replaces, self._history.current.report = before, repr(report)
         self._changed()
         return report
 
@@ -70,7 +71,7 @@ class Automatic(Building):
         if self._has_mentioned_serial:
             return
         self._has_mentioned_serial = True
-        if all(map(_is_unscheduled, self._state.live)) and not self._automatic:
+        if all(map(_is_unscheduled, self._state.live)) and not self._history.current.reason:
             logging.getLogger("workbench").warning(
                 "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
             )
@@ -84,13 +85,11 @@ class Automatic(Building):
             )
 
     def _graft(self, base: Node, draft: Draft) -> None:
-        history, before = self._history, self.step
+        history = self._history
         history.goto(base)
         for entry in draft.entries:
             node = history.append(entry.step, entry.primitives, entry.state, entry.line)
             node.reason, node.twins = entry.reason, entry.twins
-        if draft.entries:
-            history.current.replaces = before
         self._undone.clear()
 
 

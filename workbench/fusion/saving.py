@@ -14,7 +14,8 @@ from workbench.ir.step import Step
 
 FORMAT = "fusion-workbench"
 VERSION = 1
-_MARKS = {"reason": str, "replaces": int, "twins": tuple[tuple[int, int, int], ...]}  # left out if empty
+# The fields of a node that are left out of the file if empty.
+_MARKS = {"reason": str, "replaces": int, "report": str, "twins": tuple[tuple[int, int, int], ...]}
 
 
 def save(history: History, path: str | os.PathLike[str]) -> None:

@@ -41,7 +41,8 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
         try:
             step = replacement if old is node else _carried(ids, old.step)
             if step:
-                history.apply(step := keeping_names(step, old, ids.new, last))
+                made = history.apply(step := keeping_names(step, old, ids.new, last))
+                made.reason = None if old is node else old.reason
         except Error as error:
             step = None
             left_out.append(LeftOut(old, error.diagnostic))
@@ -61,7 +62,7 @@ def graft(history: History, other: History) -> None:
     history.goto(history.nodes[0])
     for node in other.branch()[1:]:
         assert node.step
-        history.apply(node.step, node.line, node.primitives)
+        history.apply(node.step, node.line, node.primitives).reason = node.reason
 
 
 def _carried(ids: Renumbering, step: Step) -> Step:

@@ -68,9 +68,9 @@ class Grouping:
         try:
             self._join(outputs)
         except MisfitError as misfit:
-            if must_be_stored(self._draft.state, first) or not (
-                self._recompute(first, str(misfit)) or self._lodge(first) or self._hand_over(first)
-            ):
+            is_free = not must_be_stored(self._draft.state, first)
+            is_placed = is_free and (self._recompute(first, str(misfit)) or self._lodge(first))
+            if not (is_placed or self._hand_over(first)):
                 self._store(outputs, str(misfit))
 
     def _store(self, outputs: Sequence[Tensor], reason: str) -> None:
@@ -137,34 +137,46 @@ class Grouping:
         """Let the first kernel that reads the tensor compute it, and store a copy for the later ones."""
         readers = self._readers(tensor)
         spaces = dict.fromkeys(self._space_of[reader.id] for reader in readers)
-        if len(spaces) < 2 or tensor.id in self._rulings.apart:
+        if len(spaces) < 2 or tensor.siblings or tensor.id in self._rulings.apart:
             return False
         later = set[Space]().union(*map(self._partition.after, spaces))
-        home = next((s for s in spaces if s not in later and self._whole_view(tensor, s, readers)), None)
+        home = next((s for s in spaces if s not in later and self._could_store(tensor, s, readers)), None)
         if home is None:
             return False
         others = tuple(reader.id for reader in readers if reader.id not in home.members)
         reason = f"The first kernel that needs {tensor.name} computes it, and later ones read this copy."
         copy = self._draft.make(CacheAfter(tensor.id, (), others), reason)
         self._store([self._draft.state[copy]], "is read by later kernels")
-        self._join([self._draft.state[tensor.id]])
+        try:
+            self._join([self._draft.state[tensor.id]])
+        except MisfitError as misfit:
+            self._rulings.stored[tensor.id] = str(misfit)  # so the next attempt makes no copy
+            return False
         return True
 
-    def _whole_view(self, tensor: Tensor, space: Space, readers: Iterable[Tensor]) -> tuple[Dim, ...]:
-        """The tensor's dimensions, if the space reads it in one way along all its own; else none."""
+    def _could_store(self, tensor: Tensor, space: Space, readers: Sequence[Tensor]) -> bool:
+        """Whether the space has an element of it for each point, or for each result of its reductions."""
+        lacking = set(space.dims) - set(self._view(tensor, space, readers))
+        if lacking:
+            return lacking == set(space.reduced) and len(lacking) < len(space.dims)
+        return not must_be_stored(self._draft.state, tensor)
+
+    def _view(self, tensor: Tensor, space: Space, readers: Iterable[Tensor]) -> tuple[Dim, ...]:
+        """The tensor's dimensions, if the space reads it plainly and in one way; else none."""
         views = set()
         for reader in (reader for reader in readers if reader.id in space.members):
             is_apart = reader.id in self._rulings.products or reader.id in space.guests
             load = None if is_apart else only_load(tensor, reader)
             views.add(real(loaded_dims(load, tensor, reader, space.members[reader.id])) if load else ())
-        return view if len(views) == 1 and len(view := views.pop()) == len(space.dims) else ()
+        return views.pop() if len(views) == 1 else ()
 
     def _read_once(self, tensor: Tensor) -> None:
         """Make one kernel of those that run over a stored tensor in the same way."""
         readers = self._readers(tensor)
         alike: dict[tuple[bool, ...], list[Space]] = {}
         for space in dict.fromkeys(self._space_of[reader.id] for reader in readers):
-            if not space.guests and (view := self._whole_view(tensor, space, readers)):
+            view = self._view(tensor, space, readers)
+            if view and len(view) == len(space.dims) and not space.guests:
                 spaces = alike.setdefault(tuple(dim in space.reduced for dim in view), [])
                 spaces += [space] if not spaces or self._partition.are_independent([*spaces, space]) else []
         for spaces in alike.values():

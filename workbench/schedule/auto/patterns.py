@@ -93,10 +93,9 @@ def _with_reduction(kernel: Kernel) -> str | None:
 
 
 def _ends_in_reduction(kernel: Kernel) -> str | None:
-    back = kernel.broadcast_back
-    return _with_reduction(kernel) or (
-        back and f"{back.name} needs a reduction's result along the reduced axes"
-    )
+    if back := kernel.broadcast_back:
+        return f"{back.name} needs a reduction's result along the reduced axes"
+    return _with_reduction(kernel)
 
 
 def _matmul(kernel: Kernel) -> str | None:

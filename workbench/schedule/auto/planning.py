@@ -18,7 +18,7 @@ from workbench.schedule.auto.knobs import Knob, Values
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.patterns import can_hold_guests, choose
 from workbench.schedule.auto.plain import PLAIN
-from workbench.schedule.auto.recomputing import Costs
+from workbench.schedule.auto.recomputing import Costs, repeated_in_vain
 from workbench.schedule.auto.report import KernelReport
 from workbench.schedule.auto.spaces import only_load
 from workbench.schedule.segmenting import Cut
@@ -80,6 +80,9 @@ class Planner:
             self._rulings.products.add(kernel.reductions[0].id)
             if self._target == "cpu":
                 self._fold(kernel.reductions[0].id)
+        elif chosen and self._target == "cpu":
+            why = "is dear, and each row would compute it again"
+            self._rulings.stored.update(dict.fromkeys(repeated_in_vain(kernel), why))
         elif chosen is None:
             why = declined["normalisation"]
             for tensor in _broadcast_back(kernel):

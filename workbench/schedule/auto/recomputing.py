@@ -9,6 +9,8 @@ from workbench.ir.scalars import Call, Expr, walk
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.hints import Hints
+from workbench.schedule.auto.kernels import Kernel
+from workbench.schedule.auto.spaces import real
 
 _CHEAP = (
     "add",
@@ -27,7 +29,9 @@ _CHEAP = (
     "and",
     "or",
 )
+_COSTS = {**dict.fromkeys(_CHEAP, 1), "cast": 0, "div": 4, "truediv": 4}
 _DEAR_OPERATION = 8
+_WORTH_HOISTING = 1 << 16  # repeated evaluations
 _WORTH_A_STORE = 32  # the operations that take as long as storing an element and loading it again
 _WORTH_A_LAUNCH = 20_000
 _LONGEST_FORMULA = 300
@@ -42,7 +46,7 @@ def own_cost(tensor: Tensor) -> int:
     calls = (x for x in walk(*tensor.op.expressions) if isinstance(x, Call) and x not in on_indices)
     if tensor.op.kind is OpKind.PAD:
         return 0
-    return sum(1 if x.function in _CHEAP else _DEAR_OPERATION for x in calls if x.function != "cast")
+    return sum(_COSTS.get(x.function, _DEAR_OPERATION) for x in calls)
 
 
 def _is_deeper(load: Load, depth: int) -> bool:
@@ -96,3 +100,25 @@ class Costs:
     def _evaluations(self, reader: Tensor, elements: int) -> int:
         count = self._hints.volume(reader.domain(reader.logical))
         return min(count, elements) if reader.op and reader.op.kind in (OpKind.PAD, OpKind.CAT) else count
+
+
+def repeated_in_vain(kernel: Kernel) -> list[TensorId]:
+    """Dear tensors that are broadcast along outer loops. A CPU would compute them anew for each row."""
+    points, innermost = kernel.size(kernel.order), kernel.innermost(kernel.order)
+    behind: dict[TensorId, int] = {}
+    for tensor in kernel.tensors:
+        assert tensor.op
+        if not tensor.op.reducer:
+            behind[tensor.id] = own_cost(tensor) + max(
+                (behind.get(p, 0) for p in tensor.producers), default=0
+            )
+    sizes = {id_: kernel.size(real(dims)) for id_, dims in kernel.dims_of.items()}
+    return [
+        id_
+        for id_, cost in behind.items()
+        if cost >= _DEAR_OPERATION
+        and innermost in kernel.dims_of[id_]
+        and points - _DEAR_OPERATION * sizes[id_] >= _WORTH_HOISTING
+        and any(sizes.get(reader, 0) == points for reader in kernel.state[id_].consumers)
+        and (innermost in kernel.reduced or not kernel.reduced)
+    ]

@@ -9,7 +9,7 @@ from workbench.ir.tensors import Memory
 from workbench.schedule.auto.cuda import pointwise
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, power_of_two
-from workbench.schedule.auto.loops import Loops
+from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.transforms import SetMemory
 
@@ -34,7 +34,8 @@ def schedule(nest: Nest, values: Values) -> None:
     if not _is_tiled(kernel):
         pointwise.schedule(nest, values)
         return
-    row, column = ("no row", *kernel.order)[-2:]
+    row: Label = kernel.order[-2] if len(kernel.order) > 1 else "no row"
+    column = kernel.order[-1]
     width, height = values["threads_x"], values.get("rows_per_thread", 1)
     rows_of_threads = max(_THREADS // width, 1)
 
