@@ -333,6 +333,13 @@ def test_a_loaded_image_has_as_many_dimensions_as_its_uses_need():
     np.testing.assert_array_equal(result(fusion, planes), planes[:2, :, [*range(1, 14), 13]])
 
 
+def test_a_float_that_sets_a_size_is_fixed_by_the_paste():
+    text = program("Param<float> sigma; RDom r(0, cast<int>(ceil(3 * sigma))); f() = sum(r * sigma);")
+    fusion = pasted(text, sigma=1.5)
+    assert result(fusion) == 15
+    assert "sigma sets a size" in str(fusion)
+
+
 def test_a_python_script_takes_its_sizes_from_numpy():
     fusion = pasted("""
 import numpy as np

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import ZERO, Expr, Number, as_int, call, const, walk
+from workbench.ir.scalars import ZERO, Expr, Number, as_int, call, const, find, walk
 from workbench.ir.simplify import linear, simplify
 from workbench.repro.halide.arithmetic import constant
 from workbench.repro.halide.bounds import Bounds
 from workbench.repro.halide.directives import Split
-from workbench.repro.halide.model import Definition, Func, Image, Measure, Model, Param, Pipeline
+from workbench.repro.halide.model import Definition, Func, Image, Measure, Model, Param, Pipeline, Reduction
 from workbench.repro.halide.sizes import Names, Sizes, size_named, with_symbols
 from workbench.schedule.arguments import extent
 
@@ -28,7 +28,8 @@ def settled(
     def inferred(chosen: dict[Measure, Expr]) -> Bounds:
         return Bounds(stages, Sizes(m, pipeline, names, chosen))
 
-    sizes, chosen = Sizes(m, pipeline, names, {}), {}
+    sizes, chosen = Sizes(m, pipeline, names, {}), dict[Measure, Expr]()
+    _fix_floats(sizes, stages)
     try:
         first = Bounds(stages, sizes)
     except Error as error:
@@ -39,6 +40,18 @@ def settled(
         first = inferred(chosen := chosen | shifted)
     derived = _open_outputs(first, images)
     return first, inferred(chosen | derived) if derived else first
+
+
+def _fix_floats(sizes: Sizes, stages: Mapping[Definition, Expr]) -> None:
+    """Extents are integer arithmetic, so a float that sets the size of an RDom cannot vary between runs."""
+    ends = [end for each in find(Reduction, *stages.values()) for var in each.over for end in var.range]
+    for param in find(Param, *ends):
+        if not param.dtype.is_integer:
+            name = sizes.names.of(param, param.name)
+            value = _of_param(sizes, name, param)
+            sizes.pipeline.fixed[param] = fixed = constant(1 if value is None else value, param.dtype)
+            reason = f"{name} sets a size, so it is fixed at {fixed.value:g}, and is no input."
+            sizes.m.assume(f"{reason} Paste with {name}=… for another value.", param.origin)
 
 
 def _fixed(sizes: Sizes) -> dict[Measure, Expr]:

@@ -85,7 +85,7 @@ class Emission:
             if isinstance(given, Image):
                 shape = tuple(with_symbols(extent) for _, extent in reversed(shapes[given]))
                 [self.tensors[given]] = self.take(AddInput(name, shape, type_of(self.m, given)), given.origin)
-            elif not given.is_size:
+            elif not given.is_size and given not in self.pipeline.fixed:
                 self.sizes.symbols[name] = given
                 self.take(AddScalar(name, given.dtype), given.origin)
         if examples := choosing.examples(self.first_guess, self.bounds):

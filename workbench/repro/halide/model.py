@@ -262,6 +262,7 @@ class Pipeline(OfFusion):
     origin: Origin | None = None
     values: dict[Param, Number | None] = field(default_factory=dict)
     buffers: dict[Image, Image | None] = field(default_factory=dict)
+    fixed: dict[Param, Const] = field(default_factory=dict)  # those that are not inputs after all
     funcs_before: int = 0  # how many Funcs the text had made by then
 
 

@@ -71,7 +71,7 @@ class Sizes:
         """A size of the text, over constants and symbols."""
         low, high = Intervals({}, {}).of(self.widener.index(size))
         if low is None or low != high:
-            raise out_of_scope("a size that depends on a float or a bool Param")
+            raise out_of_scope("a size that is worked out in this way")
         return low
 
     def along(self, owner: Buffered, dimension: int) -> Range:
@@ -89,6 +89,8 @@ class Sizes:
         if isinstance(leaf, Measure):
             self.asked.add(leaf)
             return self.measured(leaf)
+        if leaf in self.pipeline.fixed:
+            return self.pipeline.fixed[leaf]
         self.symbols[name := self.names.of(leaf, leaf.name)] = leaf
         return size_named(name) if leaf.is_size else Symbol(name, leaf.dtype)
 
