@@ -162,6 +162,7 @@ def test_knobs_take_their_first_values_unless_given():
         ("s[out].split(out.op.axis[0], 2)", "not one of the present loops"),
         ("s[out].split(inner, factor=settings.tile)", "settings"),
         ("s[doubled].compute_at(s[out], outer)", "shifted reads it"),
+        ("s[out].split(inner, factor=(2", "not complete Python"),
         ("s[out].compute_inline()", "it is an output"),
         ("if settings.fast: s[out].unroll(inner)", "whether this statement runs"),
         ("s[out].set_store_predicate(inner < 2)", "store predicate"),
@@ -208,6 +209,11 @@ def test_a_thread_offers_its_schedules_and_not_its_fragments():
     assert len(f.programs) == 2
     assert [code for code, _ in steps(f)] == ["out.split(1, 4)"]
     assert "stands apart" in reasons(f.skipped)
+
+
+def test_a_fragment_that_never_makes_its_schedule():
+    f = read(CHAIN.replace("s = te.create_schedule(out.op)", "s[out].split(out.op.axis[1], nparts=2)"))
+    assert [code for code, _ in steps(f)] == ["out.split(1, 2, inner=False)"]
 
 
 def test_a_pasted_schedule_is_saved_and_exported(tmp_path):

@@ -96,6 +96,14 @@ def convolved(a):
         ("topi.nn.pad(A, [1, 0], [0, 2], 3)", lambda a, v: np.pad(a, ((1, 0), (0, 2)), constant_values=3)),
         ("topi.clip(topi.broadcast_to(v, (2, 8)), 0, 0.5)", lambda a, v: np.clip([v, v], 0, 0.5)),
         (
+            "topi.nn.pool2d(topi.reshape(A, (1, 1, 6, 8)), (2, 2), (2, 2), (1, 1), (0, 0, 0, 0), 'avg')",
+            lambda a, v: a.reshape(1, 1, 3, 2, 4, 2).mean((3, 5)),
+        ),
+        (
+            "topi.nn.pool2d(topi.reshape(A, (1, 6, 8, 1)), 2, 2, 1, (1, 0, 1, 0), 'max', layout='NHWC')",
+            lambda a, v: np.pad(a, ((1, 1), (0, 0)), "edge").reshape(1, 4, 2, 4, 2, 1).max((2, 4)),
+        ),
+        (
             "topi.nn.conv2d_nchw(topi.reshape(A, (1, 1, 6, 8)), "
             "te.compute((1, 1, 3, 3), lambda o, c, y, x: A[y, x]), 2, 1, 1)",
             lambda a, v: convolved(a),
@@ -121,15 +129,20 @@ def test_the_arguments_of_build_give_the_inputs_and_outputs_their_order():
 def test_sizes_may_be_symbolic_and_scalars_passed():
     text = """
         n, scale = te.var("n"), te.var("scale", dtype="float32")
-        A = te.placeholder((n + 0, te.var("n")))
+        A = te.placeholder((n, te.var("n")))
         B = te.compute(A.shape, lambda i, j: A[i, j] * scale + n)
         s = te.create_schedule(B.op)
         s[B].split(B.op.axis[1], 4)
         tvm.build(s, [scale, A, B])
-    """.replace("n + 0", "n")
+    """
     a = np.arange(15, dtype=np.float32).reshape(3, 5)
     np.testing.assert_allclose(read(text).run(0.5, a)[0], a * 0.5 + 3)
     assert read(text, n=9).example_inputs()[1].shape[0] == 9
+
+
+def test_a_size_is_learnt_from_an_input_that_is_longer_than_it():
+    f = read("n = te.var('n')\nx = te.placeholder((n + 2,))\ny = te.compute((n,), lambda i: x[i] - x[i + 2])")
+    np.testing.assert_array_equal(f.run(np.arange(9, dtype=np.float32))[0], np.full(7, -2))
 
 
 def test_a_function_that_is_never_called_is_read_with_symbolic_sizes():

@@ -40,7 +40,7 @@ OLD = """
 """
 BARE = """
     @T.prim_func
-    def layer(X: T.Buffer[(12, 10), "float32"], W: T.Buffer[(10, 16), "float32"], Y: T.Buffer[(12, 16), "float32"]):
+    def layer(X: T.Buffer[(12, 10), "float32"], W: T.Buffer[(10, 16), "float32"], Y: T.Buffer[12, 16]):
         P = T.alloc_buffer([12, 16], dtype="float32")
         for i in T.serial(0, 12):
             for j, k in T.grid(16, 10):
@@ -204,7 +204,8 @@ def test_random_loop_nests_compute_what_python_does(has_block):
         names, sizes = (", ".join(map(str, each)) for each in zip(*loops, strict=True))
         axes = "; ".join(f"v{at} = T.axis.S({n}, {indices[at]})" for at, n in enumerate((5, 4, 6)))
         guard, at = " and ".join(guards) or "True", ", ".join(indices)
-        inside = f"with T.block('B'):\n                {axes}; T.where({guard}); B[v0, v1, v2] = A[v0, v1, v2] + v1"
+        store = f"{axes}; T.where({guard}); B[v0, v1, v2] = A[v0, v1, v2] + v1"
+        inside = f"with T.block('B'):\n                {store}"
         bare = f"if {guard}:\n                B[{at}] = A[{at}] + {indices[1]}"
         body = f"        for {names} in T.grid({sizes}):\n            {inside if has_block else bare}"
         f = paste(function({"A": (5, 4, 6), "B": (5, 4, 6)}, body))
@@ -333,9 +334,9 @@ def test_loops_that_are_no_stages_stop_at_their_line(line, words):
 def test_symbolic_sizes_with_a_printed_split():
     f = read("""
         @T.prim_func
-        def main(a: T.handle, b: T.handle):
+        def main(A: T.Buffer(("n",)), B: T.Buffer((n,)), c: T.handle):
             n = T.int64()
-            A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+            unused = T.match_buffer(c, (n,))
             for i_0, i_1 in T.grid((n + T.int64(7)) // T.int64(8), T.int64(8)):
                 with T.block("B"):
                     vi = T.axis.spatial(n, i_0 * T.int64(8) + i_1)
@@ -344,7 +345,7 @@ def test_symbolic_sizes_with_a_printed_split():
     """)
     assert [code for code, _ in steps(f)] == ["B.split(0, 8)"]
     assert not f.assumptions
-    computes(f, lambda a: a / len(a))
+    computes(f, lambda a, c: a / len(a))
 
 
 def test_a_primitive_that_is_out_of_scope_is_named():

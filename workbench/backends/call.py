@@ -16,7 +16,8 @@ from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.ops import Policy, TensorId
-from workbench.ir.scalars import Number, Symbol, const
+from workbench.ir.scalars import Expr, Number, Symbol, const
+from workbench.ir.simplify import linear
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Tensor
 from workbench.lower.binding import Binding
@@ -153,6 +154,15 @@ def _array(tensor: Tensor, value: Any) -> Array | GpuArray:
     return array
 
 
+def _solved(declared: Expr, size: int, known: Mapping[str, Number]) -> dict[str, Number]:
+    """The one unknown symbol of a size such as `n + 2` or `4 * m`."""
+    form = linear(declared)
+    match list(form.terms.items()):
+        case [(Symbol(name=name), step)] if name not in known and size >= form.constant and step > 0:
+            return {name: (size - form.constant) // step}
+    return {}
+
+
 @per_state
 def _bind_sizes(
     state: State, shapes: tuple[tuple[TensorId, tuple[int, ...]], ...], integers: tuple[tuple[str, int], ...]
@@ -162,6 +172,9 @@ def _bind_sizes(
         for declared, size in zip(state[id_].shape, shape, strict=False):
             if isinstance(declared, Symbol):
                 sizes.setdefault(declared.name, size)
+    for id_, shape in shapes:
+        for declared, size in zip(state[id_].shape, shape, strict=False):
+            sizes |= _solved(declared, size, sizes)
     sizes = {**state.sizes, **propagate_sizes(state, sizes)}
     for id_, shape in shapes:
         tensor = state[id_]

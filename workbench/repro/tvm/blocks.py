@@ -1,4 +1,4 @@
-"""TensorIR's primitives on blocks. A block is a stage, and its loops begin with those that it is placed in."""
+"""TensorIR's primitives on blocks. A block is a stage, whose loops begin with those that it is placed in."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def apart(plan: Plan, stages: Sequence[Stage], is_needed: bool = True) -> Iterat
 
 def restart(plan: Plan, stage: Stage) -> None:
     """Give a block plain loops of its own, as moving it does."""
-    for producer, consumer in _sharers(plan, [stage]):
+    for producer, _ in _sharers(plan, [stage]):
         plan.take(Uninline(plan.id_of(producer)))
     tensor = plan.state[plan.id_of(stage)]
     if tensor.loop != tensor.logical:
@@ -156,14 +156,14 @@ def reverse_compute_inline(plan: Plan, stage: Stage) -> None:
     restart(plan, stage)
     with apart(plan, [plan.holder(id_) for id_ in plan.state[tensor].producers]):
         plan.take(ReverseComputeInline(tensor))
-        producer = next(other for other in before if other.tensor not in plan.state)
+        producer = next(other for other in before if not plan.is_there(other))
         producer.tensor, stage.tensor = tensor, producer.tensor
         producer.block_order, stage.loops = (), []
     plan.disturbed.append(producer)
 
 
 def absorb_producer(plan: Plan, stage: Stage) -> None:
-    """For a block that reads its producer in another shape: the formula is the same, but the loops are its own."""
+    """For a block that reads its producer in another shape. The formula is TVM's, but the loops are not."""
     sources = [plan.state[id_] for id_ in plan.state[plan.id_of(stage)].producers]
     own = [t for t in sources if t.op and t.consumers == (stage.tensor,) and t.id not in plan.state.outputs]
     if len(own) != 1 or own[0].loop != own[0].logical or own[0].logical != own[0].visible:
@@ -239,7 +239,7 @@ def rfactor(plan: Plan, loop: Loop, factor_axis: int) -> Stage:
 
 
 def decompose_reduction(plan: Plan, stage: Stage, loop: Loop) -> Stage:
-    """A reduction starts just outside its outermost reduction loop in any case, so this only makes a block."""
+    """A reduction starts outside its reduction loops in any case, so this only makes a block."""
     around = nest(plan, stage)
     if loop not in around or not any(own.is_reduction for own in stage.loops):
         raise refusal(

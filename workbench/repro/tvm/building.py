@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.ir.diagnostics import Error
 from workbench.repro.python.values import Function, Instance
+from workbench.repro.tvm.modules import Module
 from workbench.repro.tvm.plan import Plan
 from workbench.repro.tvm.schedules import Operation, Schedule
 from workbench.repro.tvm.tensors import Tensor, listed, sinks, tensor_of
-from workbench.repro.tvm.tir import Module, TirSchedule
+from workbench.repro.tvm.tir import TirSchedule
 from workbench.repro.tvm.values import Value, mistaken
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def default_schedule(session: Session, outs: Any, *others: Any) -> Schedule:
 
 
 def _arguments(given: Any) -> list[Tensor | Value] | None:
-    items = list(given) if isinstance(given, list | tuple) else [None]
+    items: list[Any] = list(given) if isinstance(given, list | tuple) else [None]
     return items if all(isinstance(item, Tensor | Value) for item in items) else None
 
 

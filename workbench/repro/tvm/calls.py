@@ -15,14 +15,26 @@ from workbench.repro.python.binding import name_of
 from workbench.repro.python.values import Member, contents, last_name
 from workbench.repro.tvm import building, knobs, te, topi
 from workbench.repro.tvm.intrinsics import ELEMENTWISE, INTRINSICS
+from workbench.repro.tvm.modules import Module
 from workbench.repro.tvm.schedules import Operation, Scheduling
 from workbench.repro.tvm.session import Session
-from workbench.repro.tvm.tensors import Loop, Slice, Tensor
-from workbench.repro.tvm.tir import Module, TirSchedule
+from workbench.repro.tvm.tensors import Loop, Slice, Tensor, sinks
+from workbench.repro.tvm.tir import TirSchedule
 from workbench.repro.tvm.values import Modelled, Nameless, Native, Value, dtype_of, plain
 
 _ROOTS = ("tvm", "te", "tir", "tirx", "s_tir", "T", "Tx", "I", "autotvm", "auto_scheduler", "IRModule", "ir")
-_FOREIGN_MODULES = {"relay", "relax", "nd", "ndarray", "contrib", "testing", "transform", "ir_pass", "rpc"}
+_FOREIGN_MODULES = {
+    "topi",
+    "relay",
+    "relax",
+    "nd",
+    "ndarray",
+    "contrib",
+    "testing",
+    "transform",
+    "ir_pass",
+    "rpc",
+}
 _OPERATORS = {"//": "floordiv", "mod": "floormod", "+": None}
 _IS_THERE = re.compile(r"(?:device_)?enabled|exist|have_\w+")
 _INERT = re.compile(
@@ -68,6 +80,9 @@ class Calls(Session):
         return True if name == "exist" else super().attribute(owner, name)
 
     def item(self, owner: Any, key: Any) -> Any:
+        if isinstance(key, Tensor) and isinstance(owner, Unknown) and (owner.name or "").isidentifier():
+            self.assume("The text does not make this schedule, so it is taken to be of all its tensors.")
+            self.store(str(owner.name), owner := building.create_schedule(self, sinks(self.tensors)))
         if isinstance(owner, Scheduling):
             return self._scheduling(owner, "item", [key], {})
         if isinstance(owner, Modelled):
@@ -90,10 +105,8 @@ class Calls(Session):
             self.modules.append(value)
 
     def truth_of(self, value: Any) -> bool | Unknown:
-        return (
-            (isinstance(value, Modelled)
-            and not isinstance(value, Value | Slice))
-            or super().truth_of(plain(value))
+        return (isinstance(value, Modelled) and not isinstance(value, Value | Slice)) or super().truth_of(
+            plain(value)
         )
 
     def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
@@ -193,21 +206,22 @@ class Calls(Session):
                 if isinstance(arguments[0], list | tuple)
                 else plain(arguments[0])
             )
-        is_tvm = (
-            bool(modules)
-            and modules[0] in _ROOTS
-            and _FOREIGN_MODULES.isdisjoint(modules)
-            and "topi" not in modules
-        )
-        if is_tvm or (self.body and path in ("range", "min", "max")) or path in ("Schedule", "IRModule"):
-            if function := self._tvm_function(name, modules[-1] if modules else "", arguments):
-                options.pop("dtype", None) if name in _TYPED_IN_OLD_SCRIPTS else None
-                return self.tried(function, *arguments, **options)
+        if self._is_tvm(modules, name) and (
+            own := self._tvm_function(name, "".join(modules[-1:]), arguments)
+        ):
+            if name in _TYPED_IN_OLD_SCRIPTS:
+                options.pop("dtype", None)
+            return self.tried(own, *arguments, **options)
         if standard.builtin_name(path) in standard.ON_NUMBERS:
             arguments = [[*map(plain, x)] if isinstance(x, list | tuple) else plain(x) for x in arguments]
         if path == "abs" and arguments and isinstance(arguments[0], Value):
             return self.tried(ELEMENTWISE["abs"], *arguments)
         return super().call_named(path, arguments, options)
+
+    def _is_tvm(self, modules: list[str], name: str) -> bool:
+        if modules:
+            return modules[0] in _ROOTS and _FOREIGN_MODULES.isdisjoint(modules)
+        return name in ("Schedule", "IRModule") or (self.body is not None and name in ("range", "min", "max"))
 
     def _tvm_function(self, name: str, module: str, arguments: list[Any]) -> Any:
         if self.body and (own := self.body.offered(name, module)):

@@ -98,11 +98,8 @@ class Emitter:
 
     def _is_stored(self, tensor: Tensor) -> bool:
         stage = self.plan.stage(tensor)
-        if tensor in self.plan.roots or not (
-            (stage.wish and stage.wish.host is None)
-            or (not stage.loops
-            and stage.tensor not in self.plan.state)
-        ):
+        is_inlined = stage.wish.host is None if stage.wish else not self.plan.is_there(stage)
+        if tensor in self.plan.roots or not is_inlined:
             return True
         name = tensor.variable or tensor.name
         self._assume(
@@ -143,10 +140,8 @@ class Emitter:
 
     def _order_inputs(self, spare: dict[Tensor, int]) -> None:
         plan, inputs = self.plan, self.recording.state.inputs
-        ids = plan.numbers | spare
-        keys = [
-            ids.get(x) if isinstance(x, Tensor) else plan.symbols.get(x.expr) for x in plan.arguments or ()
-        ]  # type: ignore[call-overload]
+        known: dict[object, int | Symbol] = {**plan.numbers, **spare, **plan.symbols}  # type: ignore[dict-item]
+        keys = [known.get(x if isinstance(x, Tensor) else x.expr) for x in plan.arguments or ()]
         order = list(dict.fromkeys(inputs.index(key) for key in keys if key in inputs))
         order += [at for at in range(len(inputs)) if at not in order]
         if order != sorted(order):

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import ml_dtypes
-
 from workbench.ir.dtypes import DType
 from workbench.ir.integers import shift_left, shift_right
 from workbench.ir.scalars import FLOAT_FUNCTIONS
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.values import (
+    GREATEST,
     Value,
     apply,
     constant,
@@ -57,7 +56,7 @@ def _limit(is_greatest: bool, dtype: Any) -> Value:
     kind = dtype_of(dtype)
     if not kind.is_float:
         return constant(kind.limits[is_greatest], kind)
-    return constant(float(ml_dtypes.finfo(kind.numpy).max) * (1 if is_greatest else -1), kind)
+    return constant(GREATEST[kind] * (1 if is_greatest else -1), kind)
 
 
 def typed(value: Any, dtype: Any = None) -> Value:

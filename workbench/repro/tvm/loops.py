@@ -124,7 +124,7 @@ def _replace(plan: Plan, stage: Stage, old: Sequence[Loop], new: Sequence[Loop])
 
 
 def reorder(plan: Plan, stage: Stage, order: Sequence[Loop], keeps_depths: bool = False) -> None:
-    """The loops that are not named stay where they are. A guest follows its loop, unless it `keeps_depths`."""
+    """The other loops stay where they are. A guest follows its loop, unless it `keeps_depths`."""
     for loop in order:
         plan.depth(stage, loop)
     if len(set(order)) < len(order):

@@ -158,6 +158,10 @@ class Plan:
             raise unread(f"The reader keeps {stage.name} within its reduction, so it cannot do this to it.")
         return stage.tensor
 
+    def is_there(self, stage: Stage) -> bool:
+        """Whether it has a tensor, which has not been inlined."""
+        return stage.tensor is not None and stage.tensor in self.state
+
     def holder(self, tensor: TensorId) -> Stage:
         return next(stage for stage in self.stages if stage.tensor == tensor)
 

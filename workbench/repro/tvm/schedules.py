@@ -128,7 +128,7 @@ class StageView(Scheduling):
     @property
     def op(self) -> Operation:
         plan, tensors = self.plan, {number: tensor for tensor, number in self.plan.numbers.items()}
-        ids = plan.state[self.stage.tensor].producers if self.stage.tensor in plan.state else ()
+        ids = plan.state[plan.id_of(self.stage)].producers if plan.is_there(self.stage) else ()
         inputs = [tensors[plan.holder(id_).number] for id_ in ids]
         return Operation(self.tensor, list(self.stage.axis), list(self.stage.reduce_axis), inputs)
 

@@ -18,10 +18,10 @@ from workbench.repro.python.session import MOST_WORK
 from workbench.repro.python.standard import MISTAKES
 from workbench.repro.python.values import Function, Scope
 from workbench.repro.recording import Recording
+from workbench.repro.tvm.modules import Module
 from workbench.repro.tvm.plan import Plan
 from workbench.repro.tvm.script.following import Body
 from workbench.repro.tvm.tensors import Loop, Tensor
-from workbench.repro.tvm.tir import Module
 from workbench.repro.tvm.values import Value
 
 _FAILURE = re.compile(r"line \d+ cannot be read \(\d+\)")
@@ -67,7 +67,6 @@ class Session(Interpreter):
         self.argument_lists: list[list[Tensor | Value]] = []  # that no schedule has taken
         self.first_failure: Diagnostic | None = None  # to make a tensor
         self.overrun: Diagnostic | None = None  # the limit at which reading ended
-        self.mentions: dict[tuple[Function, re.Pattern[str]], bool] = {}
         self.passage = 0
         self.body: Body | None = None  # of the `prim_func` being followed
         self.own_scope: Scope | None = None  # of its parameters

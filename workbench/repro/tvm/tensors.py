@@ -14,7 +14,17 @@ from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
 from workbench.ir.scalars import ZERO, Const, Expr, Symbol, cast, find, walk
 from workbench.repro.cpp.values import Unknown, check_size, out_of_scope
 from workbench.repro.python.values import Instance
-from workbench.repro.tvm.values import Modelled, Read, Value, index_of, mistaken, shown, sized, value_of
+from workbench.repro.tvm.values import (
+    GREATEST,
+    Modelled,
+    Read,
+    Value,
+    index_of,
+    mistaken,
+    shown,
+    sized,
+    value_of,
+)
 from workbench.schedule.operators.compute import shallow
 
 MOST_AXES = 32
@@ -185,7 +195,7 @@ def is_identity(reducer: Reducer, start: Expr) -> bool:
         return False
     [identity], [number] = reducer.identity([start.dtype]), numbers
     if start.dtype.is_float and reducer in (Reducer.MAX, Reducer.MIN):
-        edge = {DType.FLOAT16: 65504, DType.FLOAT64: 1.797e308}.get(start.dtype, 3.389e38)
+        edge = GREATEST[start.dtype] * 0.999  # as it is printed
         return number * (1 if reducer is Reducer.MIN else -1) >= edge
     return isinstance(identity, Const) and number == identity.value
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -16,10 +15,11 @@ from workbench.repro.python.values import Instance
 from workbench.repro.tvm import blocks, loops
 from workbench.repro.tvm.blocks import apart, nest, owners
 from workbench.repro.tvm.loops import loop_of
+from workbench.repro.tvm.modules import Module, continuing
 from workbench.repro.tvm.plan import Plan, Stage
 from workbench.repro.tvm.schedules import Scheduling, inline
 from workbench.repro.tvm.tensors import Loop, listed
-from workbench.repro.tvm.values import Modelled, index_of, mistaken, number_of, plain
+from workbench.repro.tvm.values import index_of, mistaken, number_of, plain
 
 _AT_ROOT, _INLINED = -1, -2  # what `sample_compute_location` may decide
 
@@ -29,33 +29,6 @@ class Block:
     """The stage of this number, or with None the root block."""
 
     number: int | None
-
-
-@dataclass(eq=False)
-class Module(Modelled):
-    """An `IRModule` or a `PrimFunc`. Each function is a way to get a new plan of it."""
-
-    OFFERS = ("with_attr", "with_attrs", "main")
-    functions: dict[str, Callable[[], Plan]]
-
-    def item(self, key: Any) -> Module:
-        return Module({"main": self.functions[self.chosen(key)]})
-
-    @property
-    def main(self) -> Module:
-        return self.item("main")
-
-    def with_attr(self, *attribute: Any) -> Module:
-        return self
-
-    with_attrs = with_attr
-
-    def chosen(self, name: Any) -> str:
-        if isinstance(name, str) and name in self.functions:
-            return name
-        if len(self.functions) == 1 or (name is None and self.functions):
-            return "main" if "main" in self.functions else next(iter(self.functions))
-        raise unread(f"The module has no such function. It has {', '.join(self.functions) or 'none'}.")
 
 
 class TirSchedule(Scheduling):
@@ -89,12 +62,10 @@ class TirSchedule(Scheduling):
     def mod(self) -> Module:
         for plan in self._plans.values():
             plan.mark_built()
-        return Module(
-            self._module.functions | {name: _continuing(plan) for name, plan in self._plans.items()}
-        )
+        return Module(self._module.functions | {name: continuing(plan) for name, plan in self._plans.items()})
 
     def copy(self) -> TirSchedule:
-        twin = TirSchedule(Module(self._module.functions | {self._function: _continuing(self.plan)}))
+        twin = TirSchedule(Module(self._module.functions | {self._function: continuing(self.plan)}))
         twin.turn_to(self._function)
         return twin
 
@@ -300,22 +271,6 @@ class TirSchedule(Scheduling):
     def sample_compute_location(self, block: Any, decision: Any = None) -> Any:
         at = number_of(self._decided(decision, _AT_ROOT), "the decision")
         return at if at < 0 else self.get_loops(self.get_consumers(block)[0])[at]
-
-
-def _continuing(plan: Plan) -> Callable[[], Plan]:
-    """A schedule that starts where this one is now."""
-    snapshot = plan.copy()
-
-    def continued() -> Plan:
-        twin = snapshot.copy()
-        twin.built, twin.site = None, (*plan.site[:-1], plan.context.line)
-        if len(plan.moves) == len(twin.moves):
-            twin.site, twin.supersedes = plan.site, plan
-        twin.starts_at = len(twin.moves)
-        plan.context.plans.append(twin)
-        return twin
-
-    return continued
 
 
 def _factors(loop: Loop, factors: Any) -> list[Expr | None]:

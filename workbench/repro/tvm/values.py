@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -14,6 +15,12 @@ from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.python.values import Opaque
 
 LARGEST_FORMULA = 20_000  # terms, of which shared ones count each time
+GREATEST = {
+    DType.FLOAT16: 65504.0,
+    DType.BFLOAT16: (2 - 2**-7) * 2**127,
+    DType.FLOAT32: (2 - 2**-23) * 2**127,
+    DType.FLOAT64: sys.float_info.max,
+}
 _ALIASES = {"float": "float32", "int": "int32", "uint1": "bool", "half": "float16", "double": "float64"}
 
 
@@ -55,7 +62,7 @@ class Read(Expr):
 class Value(Modelled):
     """A `PrimExpr`. Index arithmetic is int32 to TVM, but its `expr` stays int64, so that it has bounds."""
 
-    OFFERS = ("dtype", "astype", "equal", "var", "value", "same_as", "asobject")
+    OFFERS: ClassVar[tuple[str, ...]] = ("dtype", "astype", "equal", "var", "value", "same_as", "asobject")
     expr: Expr
     dtype: DType = DType.INT32
     size: int = 1

@@ -1,1 +1,1 @@
-"""TVMScript. `following` notes a function's stores, `stages` makes tensors of them, and `nests` their schedule."""
+"""TVMScript: `following` notes a function's stores, `stages` makes tensors, and `nests` a schedule."""

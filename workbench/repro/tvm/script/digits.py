@@ -1,7 +1,7 @@
 """Works out the splits and merges by which some counters make up the indices along some axes.
 
-`i0 * 4 + i1` is a split, and `f // 9` beside `f % 9` a merge. To find them is also to prove that no element is
-visited twice, and to learn each counter from the indices.
+`i0 * 4 + i1` is a split, and `f // 9` beside `f % 9` a merge. To find them is also to prove that no element
+is visited twice, and to learn each counter from the indices.
 """
 
 from __future__ import annotations

@@ -215,11 +215,10 @@ class Body:
             for at, domain in enumerate(domains):
                 is_reduction = isinstance(domain, Loops)
                 ends = domain.ranges[0] if is_reduction else (0, domain)
-                index = (
-                    self.enter_loop(f"i{at}", *ends, None)
-                    if is_bare
-                    else Value(loops[min(at, len(loops) - 1)].var)
-                )
+                if is_bare:
+                    index = self.enter_loop(f"i{at}", ends[0], ends[1], None)
+                else:  # each variable takes the loop in its place, unless `bind` says otherwise
+                    index = Value(loops[min(at, len(loops) - 1)].var)
                 values.append(self.axis(is_reduction, ends, index))
             return values
 

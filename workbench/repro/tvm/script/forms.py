@@ -27,7 +27,7 @@ class Form:
 
 @dataclass
 class Restating:
-    """`repeats` are the loops over which the store accumulates, if it does: those since its buffer was reset."""
+    """`repeats` are the loops over which the store accumulates, if it does: those inside the last reset."""
 
     function: Function
     store: Store

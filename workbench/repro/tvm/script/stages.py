@@ -6,7 +6,19 @@ from dataclasses import dataclass, replace
 
 from workbench.ir.diagnostics import Error
 from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
-from workbench.ir.scalars import COMPARISONS, Call, Expr, Var, all_of, call, cast, find, rewrite, substitute
+from workbench.ir.scalars import (
+    COMPARISONS,
+    ZERO,
+    Call,
+    Expr,
+    Var,
+    all_of,
+    call,
+    cast,
+    find,
+    rewrite,
+    substitute,
+)
 from workbench.ir.simplify import simplify
 from workbench.repro.cpp.values import out_of_scope, unread
 from workbench.repro.tvm.script.digits import Piece
@@ -139,10 +151,11 @@ class Staging:
     def _formula(self, store: Store, form: Form, positions: list[Var], own: Read | None) -> Expr:
         lengths = self.function.lengths
         over = {
-            var: ReduceIndex(var.name.partition("#")[0], constant(0).expr, lengths[var], at)
+            var: ReduceIndex(var.name.partition("#")[0], ZERO, lengths[var], at)
             for at, var in enumerate(form.reduced)
         }
-        places: dict[Var, Expr] = {var: Position(at) for at, var in enumerate(positions)} | over
+        places: dict[Var, Expr] = {var: Position(at) for at, var in enumerate(positions)}
+        places |= over
 
         def restated(expr: Expr) -> Expr:
             moved = substitute(expr, form.known)

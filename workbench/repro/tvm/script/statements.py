@@ -18,11 +18,11 @@ from workbench.repro.python.parsing import Statement
 from workbench.repro.python.statements import Jump
 from workbench.repro.python.values import Class, Function, Scope, last_name
 from workbench.repro.tvm.calls import Calls
+from workbench.repro.tvm.modules import Module
 from workbench.repro.tvm.script import stores
 from workbench.repro.tvm.script.following import Body, Handle, Loops, Opening, Place
 from workbench.repro.tvm.script.nests import plan_of
 from workbench.repro.tvm.script.stores import Buffer
-from workbench.repro.tvm.tir import Module
 from workbench.repro.tvm.values import (
     Nameless,
     Value,
@@ -216,8 +216,7 @@ class Script(Calls):
         if self.body and like and like.value != "bool":
             kinds = int | float if like.is_float else int
             operands = tuple(
-                constant(x, like) if isinstance(x, kinds) and abs(x) < 2**31 else x
-                for x in operands  # type: ignore[arg-type]
+                constant(x, like) if isinstance(x, kinds) and abs(x) < 2**31 else x for x in operands
             )
         return super().operate(op, *operands)
 

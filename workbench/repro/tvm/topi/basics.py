@@ -1,0 +1,109 @@
+"""Broadcasting, elementwise operators and reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import zip_longest
+from typing import Any
+
+from workbench.ir.diagnostics import refusal
+from workbench.ir.ops import Reducer
+from workbench.ir.scalars import ONE, ZERO, Expr
+from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.intrinsics import typed
+from workbench.repro.tvm.te import shape_of, stage
+from workbench.repro.tvm.tensors import Loop, Tensor, index_loops, listed, reduce_loop, reduction, tensor_of
+from workbench.repro.tvm.values import Value, apply, number_of, select, value_of
+
+_BROADCASTING = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "floordiv": "floor_divide",
+}
+
+
+def staged(context: Context, name: str, sizes: Sequence[Expr], formula: Callable[..., Any]) -> Tensor:
+    axes = index_loops(sizes)
+    return stage(context, name, axes, formula(*axes))
+
+
+def running_over(name: str, length: Expr) -> Loop:
+    return reduce_loop(name, ZERO, length)
+
+
+def aligned(operand: Any, indices: Sequence[Value]) -> Any:
+    if not isinstance(operand, Tensor):
+        return operand
+    last = indices[len(indices) - operand.ndim :]
+    return operand.at(*(0 if size == ONE else index for size, index in zip(operand.sizes, last, strict=True)))
+
+
+def broadcast(shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
+    found = []
+    for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=ONE):
+        if len(others := {size for size in sizes if size != ONE}) > 1:
+            raise refusal("shape-mismatch", "The shapes of these tensors cannot be broadcast together.")
+        found.append(others.pop() if others else ONE)
+    return found[::-1]
+
+
+def elementwise(name: str, function: Callable[..., Value], context: Context, *operands: Any) -> Any:
+    shapes = [x.sizes for x in operands if isinstance(x, Tensor)]
+    if not shapes:
+        return function(*operands)
+    block = f"T_{_BROADCASTING.get(name, name)}" if len(operands) > 1 else "compute"
+    return staged(context, block, broadcast(shapes), lambda *i: function(*(aligned(x, i) for x in operands)))
+
+
+def mapped(context: Context, x: Any, function: Callable[[Value], Any], name: str = "compute") -> Tensor:
+    return staged(context, name, tensor_of(x).sizes, lambda *i: function(x.at(*i)))
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    return range(rank)[number_of(axis, "the axis")]
+
+
+def reduced_over(
+    reducer: Reducer, context: Context, data: Any, axis: Any = None, keepdims: Any = False
+) -> Tensor:
+    x = tensor_of(data)
+    axes = range(x.ndim) if axis is None else sorted({axis_of(each, x.ndim) for each in listed(axis)})
+    over = {at: running_over(f"k{at}", x.sizes[at]) for at in axes}
+    kept = [at for at in range(x.ndim) if keepdims or at not in over]
+
+    def formula(*indices: Value) -> Value:
+        known = dict(zip(kept, indices, strict=True)) | over
+        return reduction(reducer, x.at(*(known[at] for at in range(x.ndim))), list(over.values()))
+
+    return staged(context, f"{x.name}_red", [ONE if at in over else x.sizes[at] for at in kept], formula)
+
+
+def product(a: Value, b: Value, dtype: Any) -> Value:
+    return a.astype(dtype) * b.astype(dtype) if dtype else a * b
+
+
+def cast(context: Context, x: Any, dtype: Any) -> Tensor | Value:
+    return (
+        mapped(context, x, lambda v: v.astype(dtype)) if isinstance(x, Tensor) else value_of(x).astype(dtype)
+    )
+
+
+def clip(context: Context, x: Any, a_min: Any, a_max: Any) -> Tensor:
+    return mapped(
+        context, x, lambda v: apply("max", apply("min", v, typed(a_max, v.dtype)), typed(a_min, v.dtype))
+    )
+
+
+def leaky_relu(context: Context, x: Any, alpha: Any) -> Tensor:
+    return mapped(context, x, lambda v: select(apply("lt", 0, v), v, v * typed(alpha, v.dtype)))
+
+
+def total_of(*terms: Any) -> Value:
+    return reduce(partial(apply, "add"), map(value_of, terms))
+
+
+def full(context: Context, shape: Any, dtype: Any, fill_value: Any) -> Tensor:
+    return staged(context, "T_full", shape_of(context, shape), lambda *i: typed(fill_value, dtype))

@@ -1,0 +1,91 @@
+"""Matrix products, and softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from workbench.ir.ops import Reducer
+from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.tensors import Tensor, reduction, tensor_of
+from workbench.repro.tvm.topi.basics import (
+    aligned,
+    axis_of,
+    broadcast,
+    product,
+    reduced_over,
+    running_over,
+    staged,
+)
+from workbench.repro.tvm.values import Value, apply
+
+
+def matmul(context: Context, a: Any, b: Any, transp_a: Any = False, transp_b: Any = False) -> Tensor:
+    return _matmul(context, "T_matmul", a, b, None, bool(transp_a), bool(transp_b))
+
+
+def _matmul(context: Context, name: str, a: Any, b: Any, dtype: Any, flips_a: bool, flips_b: bool) -> Tensor:
+    *batch_a, rows, inner = tensor_of(a).sizes
+    *batch_b, _, columns = tensor_of(b).sizes
+    rows, inner = (inner, rows) if flips_a else (rows, inner)
+    k = running_over("k", inner)
+
+    def formula(*indices: Value) -> Value:
+        *batch, i, j = indices
+        left = aligned(a, [*batch, *((k, i) if flips_a else (i, k))])
+        return reduction(
+            Reducer.SUM, product(left, aligned(b, [*batch, *((j, k) if flips_b else (k, j))]), dtype), k
+        )
+
+    return staged(
+        context, name, [*broadcast([batch_a, batch_b]), rows, b.sizes[-2] if flips_b else columns], formula
+    )
+
+
+def nn_matmul(
+    context: Context,
+    tensor_a: Any,
+    tensor_b: Any,
+    bias: Any = None,
+    out_dtype: Any = None,
+    transpose_a: Any = False,
+    transpose_b: Any = False,
+) -> Tensor:
+    name = f"T_matmul_{'NT'[bool(transpose_a)]}{'NT'[bool(transpose_b)]}"
+    made = _matmul(context, name, tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
+    if bias is None:
+        return made
+    return staged(
+        context, "compute", made.sizes, lambda *i: made.at(*i) + tensor_of(bias).at(i[-1]).astype(made.dtype)
+    )
+
+
+def dense(context: Context, data: Any, weight: Any, bias: Any = None, out_dtype: Any = None) -> Tensor:
+    return nn_matmul(context, data, weight, bias, out_dtype, False, True)
+
+
+def batch_matmul(
+    context: Context,
+    tensor_a: Any,
+    tensor_b: Any,
+    oshape: Any = None,
+    out_dtype: Any = None,
+    transpose_a: Any = False,
+    transpose_b: Any = True,
+) -> Tensor:
+    name = f"T_batch_matmul_{'NT'[bool(transpose_a)]}{'NT'[bool(transpose_b)]}"
+    return _matmul(context, name, tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
+
+
+def softmax(context: Context, x: Any, axis: Any = -1) -> Tensor:
+    at = axis_of(axis, tensor_of(x).ndim)
+
+    def reduced(name: str, reducer: Reducer, source: Tensor) -> Callable[..., Value]:
+        made = reduced_over(reducer, context, source, at)
+        made.name = f"T_softmax_{name}"
+        return lambda *i: made.at(*i[:at], *i[at + 1 :])
+
+    peak = reduced("maxelem", Reducer.MAX, x)
+    powers = staged(context, "T_softmax_exp", x.sizes, lambda *i: apply("exp", x.at(*i) - peak(*i)))
+    total = reduced("expsum", Reducer.SUM, powers)
+    return staged(context, "T_softmax_norm", x.sizes, lambda *i: powers.at(*i) / total(*i))

@@ -1,0 +1,143 @@
+"""Convolutions and pooling, over two axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.ir.ops import Reducer
+from workbench.ir.scalars import Const, Expr
+from workbench.repro.cpp.values import out_of_scope
+from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.intrinsics import INTRINSICS
+from workbench.repro.tvm.tensors import Loop, Tensor, listed, reduction, tensor_of
+from workbench.repro.tvm.topi.basics import (
+    mapped,
+    product,
+    running_over,
+    staged,
+)
+from workbench.repro.tvm.topi.shapes import pad
+from workbench.repro.tvm.values import Value, number_of
+
+
+def _pair(given: Any) -> list[int]:
+    numbers = [number_of(each, "the stride, padding or dilation") for each in listed(given)]
+    return numbers * 2 if len(numbers) == 1 else numbers
+
+
+def _paddings(padding: Any, spans: Sequence[int]) -> tuple[list[int], list[int]]:
+    if isinstance(padding, str):
+        totals = [{"VALID": 0, "SAME": span - 1}[padding] for span in spans]
+        return [(total + 1) // 2 for total in totals], [total // 2 for total in totals]
+    sides = _pair(padding)
+    return sides[:2], sides[2:] or sides[:2]
+
+
+class _Window:
+    """How a window of `taps` slides over the axes `h` and `w` of data in this `layout`."""
+
+    def __init__(self, layout: str, taps: Sequence[Any], stride: Any, padding: Any, dilation: Any) -> None:
+        self.layout = layout
+        self.strides, self.gaps = (dict(zip("hw", _pair(x), strict=True)) for x in (stride, dilation))
+        self.spans = {axis: (n - 1) * self.gaps[axis] + 1 for axis, n in zip("hw", _pair(taps), strict=True)}
+        sides = [dict(zip("hw", side, strict=True)) for side in _paddings(padding, [*self.spans.values()])]
+        self.before, self.after = ([side.get(axis, 0) for axis in layout] for side in sides)
+
+    def sizes(self, padded: Tensor) -> dict[str, Expr]:
+        sizes = dict(zip(self.layout, padded.sizes, strict=True))
+        return sizes | {x: ((Value(sizes[x]) - self.spans[x]) // self.strides[x] + 1).expr for x in "hw"}
+
+    def read(self, padded: Tensor, at: Mapping[str, Value], over: Mapping[str, Loop]) -> Value:
+        moved = {x: _scaled(at[x], self.strides[x]) + _scaled(over[x], self.gaps[x]) for x in "hw"}
+        return padded.at(*({**at, **moved}[axis] for axis in self.layout))
+
+
+def convolution(
+    layout: str,
+    context: Context,
+    x: Any,
+    w: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any = 1,
+    out_dtype: Any = None,
+) -> Tensor:
+    """`layout` names the axes of the data, and then of the weights, where `i` and `o` are channels."""
+    data, weights = layout.split()
+    taps = dict(zip(weights, tensor_of(w).sizes, strict=True))
+    window = _Window(data, [Value(taps[axis]) for axis in "hw"], stride, padding, dilation)
+    padded = pad(context, x, window.before, window.after, name="pad_temp")
+    sizes = window.sizes(padded) | {"c": taps["o"]}
+    over = {axis: running_over(f"r{axis}", taps[axis]) for axis in ("ihw" if data == "nchw" else "hwi")}
+
+    def formula(*indices: Value) -> Value:
+        at = dict(zip(data, indices, strict=True))
+        element = window.read(padded, at | {"c": over["i"]}, over)
+        weight = w.at(*({**over, "o": at["c"]}[axis] for axis in weights))
+        return reduction(Reducer.SUM, product(element, weight, out_dtype), list(over.values()))
+
+    return staged(context, f"conv2d_{data}", [sizes[axis] for axis in data], formula)
+
+
+def pool2d(
+    context: Context,
+    data: Any,
+    kernel: Any,
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    pool_type: Any,
+    ceil_mode: Any = False,
+    layout: Any = "NCHW",
+    count_include_pad: Any = True,
+) -> Tensor:
+    if ceil_mode or layout not in ("NCHW", "NHWC") or (pool_type != "max" and not count_include_pad):
+        raise out_of_scope(
+            "pooling with ceil_mode, another layout, or an average that leaves the padding out"
+        )
+    reducer = {"max": Reducer.MAX, "avg": Reducer.SUM}[pool_type]
+    window, padded, taps = (
+        _Window(layout.lower(), kernel, stride, padding, dilation),
+        tensor_of(data),
+        _pair(kernel),
+    )
+    if any(window.before + window.after):
+        filler = INTRINSICS["min_value"](data.dtype) if reducer is Reducer.MAX else 0
+        padded = pad(context, data, window.before, window.after, filler, "pad_temp")
+    over = {axis: running_over(f"r{axis}", Const(count)) for axis, count in zip("hw", taps, strict=True)}
+
+    def formula(*indices: Value) -> Value:
+        element = window.read(padded, dict(zip(window.layout, indices, strict=True)), over)
+        return reduction(reducer, element, list(over.values()))
+
+    made = staged(context, f"pool_{reducer}", list(window.sizes(padded).values()), formula)
+    return (
+        made
+        if reducer is Reducer.MAX
+        else mapped(context, made, lambda x: x / (taps[0] * taps[1]), "pool_avg")
+    )
+
+
+def _scaled(index: Value, factor: int) -> Value:
+    return index if factor == 1 else index * factor
+
+
+def conv2d(
+    context: Context,
+    input: Any,
+    filter: Any,
+    strides: Any,
+    padding: Any,
+    dilation: Any = 1,
+    data_layout: Any = "NCHW",
+    kernel_layout: Any = "",
+    out_dtype: Any = None,
+    layout: Any = None,
+) -> Tensor:
+    data_layout = layout or data_layout
+    layouts = {"NCHW": "OIHW", "NHWC": "HWIO", "HWCN": "HWIO"}
+    if data_layout not in layouts:
+        raise out_of_scope("this layout of a convolution")
+    layout = f"{data_layout} {kernel_layout or layouts[data_layout]}".lower()
+    return convolution(layout, context, input, filter, strides, padding, dilation, out_dtype)
