@@ -106,7 +106,7 @@ def test_a_paste_of_no_fusion_is_refused_and_loses_nothing(bench):
 def test_a_text_with_several_programs_names_the_others(bench):
     both = TEST + "\n" + TEST.replace("ScaleAndShiftRows", "Second").replace("128", "16")
     send(bench, "paste", text=both, inlining="classic", pick="0", sizes="")
-    assert "Second" in notices(bench)[0]
+    assert "Second" in bench._view.programs[1][1]
     send(bench, "paste", text=both, inlining="classic", pick="1", sizes="")
     assert bench.fusion.describe() == wb.paste(both, pick=1).describe()
 

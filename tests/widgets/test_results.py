@@ -85,7 +85,7 @@ def test_loops_of_one_thread_type_are_told_apart():
     for name in "ab":
         f.output(wb.neg(f.input(f"{name}0", (8,)), name=name)).parallelize(0, "TIDx")
     lines = lines_of(made(f.explore(), "source"), f["a"]._ir.loop[0])
-    assert [line.split("[")[0] for line in lines] == ["tx = cuda.threadIdx.x", "a"]
+    assert [re.match(r"\w+", line)[0] for line in lines] == ["tx", "a"]
 
 
 def test_the_threads_of_a_vectorized_schedule_are_mapped():

@@ -9,7 +9,6 @@ import pytest
 import workbench as wb
 from support.driving import ask, notices, select, send, submit, text
 from support.lab import tour_cells
-from workbench.fusion.scheduling import Scheduling
 from workbench_widgets.forms import FORMS, GROUPS
 
 TEST = tour_cells()[1].partition("\n")[2]
@@ -105,11 +104,13 @@ def test_a_step_after_going_back_starts_a_branch_and_keeps_the_old_one(bench, f)
 
 
 def test_every_scheduling_method_has_a_form():
-    def steps(kind, returning):
-        methods = [m for name, m in vars(kind).items() if inspect.isfunction(m) and not name.startswith("_")]
-        return {m.__name__ for m in methods if m.__annotations__["return"] in returning}
+    def steps(*kinds):
+        methods = (m for kind in kinds for name, m in inspect.getmembers(kind) if not name.startswith("_"))
+        functions = filter(inspect.isfunction, methods)
+        return {m.__name__ for m in functions if m.__annotations__["return"] in ("Self", "Tensor", "None")}
 
-    assert steps(wb.Tensor, ("Self", "Tensor")) | steps(Scheduling, ("None",)) <= set(FORMS)
+    others = {"apply", "undo", "redo", "goto", "save", "shrink", "input", "output", "full", "iota"}
+    assert steps(wb.Tensor, wb.Fusion) - others <= set(FORMS)
 
 
 @pytest.mark.parametrize(

@@ -2,38 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from workbench import Error, Fusion
-from workbench.analysis.recomputation import inlined_tensors
 from workbench.analysis.segments import segments, traffic
 from workbench.analysis.sizes import example_sizes
-from workbench.draw.figures import sizes_sentence
-from workbench.ir.diagnostics import Diagnostic, plural
+from workbench.draw.figures import in_bytes, times
+from workbench.draw.formulas import as_written, spelled
+from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.ops import TensorId
+from workbench.lower.region_facts import AxisRegion, Use, region_facts
 from workbench.schedule.auto.draft import listed
 from workbench_widgets.findings import Finding, Findings
 from workbench_widgets.trying import binding_of, listing_of
 
 _MOST_LISTED = 20
 
+Point = tuple[str, str]  # a label and a sentence
+
 
 class Facts:
-    """Each fact is a finding, which may have a table. Kinds that have nothing to say are left out."""
+    """Each fact is a finding, which may list points. A kind with nothing to say is left out."""
 
     def __init__(self, fusion: Fusion, findings: Findings, tensor: TensorId) -> None:
         self._fusion, self._findings = fusion, findings
         self._state, self._tensor = fusion._state, fusion._state[tensor]
 
-    def pane(self) -> dict[str, Any]:
+    def sections(self) -> list[tuple[str, list[Finding]]]:
         kinds: dict[str, Callable[[], Iterator[Finding]]] = {
             f"Region of {self._tensor.name}": self._region,
             "Indirect loads": self._indirect_loads,
+            "Notes on the kernel": self._notes,
             "Inlined": self._inlined,
             "Kernels": self._kernels,
             "Allocation order": self._orders,
-            "Notes on the kernel": self._notes,
         }
         sections = []
         for title, kind in kinds.items():
@@ -44,70 +48,98 @@ class Facts:
             if len(found) > _MOST_LISTED:
                 found[_MOST_LISTED:] = [self._fact(f"And {len(found) - _MOST_LISTED} more.")]
             sections += [(title, found)] if found else []
-        return {"sections": sections, "sizes": sizes_sentence(self._state)}
+        return sections
 
     def _shown(self, diagnostic: Diagnostic, tone: str = "note") -> Finding:
         return self._findings.show(self._fusion._history.current, diagnostic, tone)
 
-    def _fact(self, text: str, *tensors: TensorId, tone: str = "note") -> Finding:
-        return self._shown(Diagnostic("fact", text, tensors=tensors), tone)
+    def _fact(self, text: str, tensors: Sequence[TensorId] = (), points: Sequence[Point] = ()) -> Finding:
+        rest = [(f"And {len(points) - _MOST_LISTED} more.", "")] if points[_MOST_LISTED:] else []
+        shown = self._shown(Diagnostic("fact", text, tensors=tuple(tensors)))
+        return shown | {"points": [*points[:_MOST_LISTED], *rest]}
+
+    def _ids(self, names: Iterable[str]) -> tuple[TensorId, ...]:
+        return tuple(tensor.id for tensor in map(self._state.named, names) if tensor)
 
     def _region(self) -> Iterator[Finding]:
-        from workbench.lower.region_facts import region_facts
-
-        region = region_facts(self._state, binding_of(self._state), self._tensor.id)
-        text = f"{region.tensor} {region.where}, in {plural(region.cells, 'cell')} of {region.memory} memory."
+        state, tensor = self._state, self._tensor
+        region = region_facts(state, binding_of(state), tensor.id)
+        room = f"{in_bytes(region.cells * tensor.dtype.itemsize)} of {region.memory} memory"
+        text = f"{region.tensor} {region.where}. It takes {room}."
         if region.recomputation is not None:
-            times = _times(region.recomputation, "about " if region.is_estimate else "")
-            text += f" Each element is computed {times}{', as its window slides' if region.slides else ''}."
-        points = []
-        for number, axis in enumerate(region.axes):
-            start = f"from {axis.start}" + (f", in a ring of {axis.stored}" if axis.is_folded else "")
-            points.append((f"axis {number}: {axis.extent:,} of {axis.size:,}", f"{start}; {axis.reason}"))
-        readers = (self._state.named(use.reader) for axis in region.axes for use in axis.uses)
-        yield self._fact(text, *(reader.id for reader in readers if reader)) | {"points": points}
+            often = f"{'about ' if region.is_estimate else ''}{times(region.recomputation)}"
+            text += f" Each element is computed {often}{', as its window slides' if region.slides else ''}."
+        axes = zip(tensor.domain(tensor.visible), region.axes, strict=True)
+        points = [
+            (f"{axis.name}: {each.extent:,} of {each.size:,}", self._cause(each)) for axis, each in axes
+        ]
+        readers = self._ids(use.reader for axis in region.axes for use in axis.uses)
+        yield self._fact(text, readers, points)
         yield from map(self._fact, region.notes)
+
+    def _cause(self, region: AxisRegion) -> str:
+        """With the picture's names for the readers' indices."""
+        reason = region.reason
+        if region.uses:
+            said = [replace(use, index=self._index(use)) for use in region.uses]
+            renamed = {str(old): str(new) for old, new in zip(region.uses, said, strict=True)}
+            pattern = "|".join(map(re.escape, sorted(renamed, key=len, reverse=True)))
+            reason = re.sub(pattern, lambda found: renamed[found[0]], reason)
+        place = [] if region.extent == region.size else [f"from {region.start}"]
+        place += [f"in a ring of {region.stored}"] if region.is_folded else []
+        return f"({', '.join(place)}) {reason}" if place else reason
+
+    def _index(self, use: Use) -> str:
+        [reader] = self._ids([use.reader])
+        return spelled(self._state, self._state[reader], as_written(use.expr))
 
     def _indirect_loads(self) -> Iterator[Finding]:
         """Those of the selected tensor come first."""
         name = self._tensor.name
         for load in sorted(self._fusion.indirect_loads(), key=lambda x: name not in (x.reader, x.tensor)):
-            named = map(self._state.named, (load.reader, load.tensor))
-            culprits = tuple(tensor.id for tensor in named if tensor)
+            culprits = self._ids([load.reader, load.tensor])
             fact = Diagnostic("indirect", load.message, tensors=culprits, fixes=load.fixes)
             yield self._shown(fact, "note" if load.is_bounded else "limit")
 
     def _inlined(self) -> Iterator[Finding]:
-        for gone in inlined_tensors(self._state, example_sizes(self._state)).values():
-            work = "It only moves elements" if gone.is_copy else "Each element is evaluated"
-            work += "." if gone.is_copy else f" {_times(gone.recomputation)}."
-            hosts = [tensor.id for tensor in map(self._state.named, gone.into) if tensor]
-            yield self._fact(f"{gone.name} went into {listed(gone.into or ['nothing'])}. {work}", *hosts)
+        """The most recomputed come first."""
+        found = sorted(self._fusion.inlined(), key=lambda gone: (gone.is_copy, -gone.recomputation))
+        points = [
+            (
+                f"{gone.name} in {listed(gone.into or ['nothing'])}:",
+                "it only moves elements" if gone.is_copy else f"each element {times(gone.recomputation)}",
+            )
+            for gone in found
+        ]
+        if found:
+            hosts = self._ids(name for gone in found for name in gone.into)
+            yield self._fact("Where each is now evaluated, and how often.", hosts, points)
 
     def _kernels(self) -> Iterator[Finding]:
         state = self._state
         if len(kernels := segments(state)) < 2:
             return
         moved = traffic(state, example_sizes(state))
-        yield self._fact(
-            f"{len(kernels)} kernels move {sum(each.added for each in moved):,} bytes more than one would."
-        )
-        for number, (kernel, each) in enumerate(zip(kernels, moved, strict=True), 1):
-            text = (
-                f"Kernel {number} computes {listed(state[id_].name for id_ in kernel)}. It reads "
-                f"{each.bytes_read:,} bytes and writes {each.bytes_written:,}. The cuts add {each.added:,}."
+        points = [
+            (
+                f"{number}: {listed(state[id_].name for id_ in kernel)}",
+                f"reads {in_bytes(each.bytes_read)}, writes {in_bytes(each.bytes_written)}; "
+                f"the cuts add {in_bytes(each.added)}",
             )
-            yield self._fact(text, *kernel)
+            for number, (kernel, each) in enumerate(zip(kernels, moved, strict=True), 1)
+        ]
+        added = in_bytes(sum(each.added for each in moved))
+        yield self._fact(f"{len(kernels)} kernels move {added} more than one would.", (), points)
 
     def _orders(self) -> Iterator[Finding]:
         state = self._state
         for tensor in state.live:
             if choice := tensor.order_choice:
                 path = [id_ for id_ in choice.path if id_ in state]
-                points = [("path", " → ".join(state[id_].name for id_ in path))] if path[1:] else []
-                points += [(f"not {state[id_].name}", why) for id_, why in choice.losers if id_ in state]
+                points = [("path:", " → ".join(state[id_].name for id_ in path))] if path[1:] else []
+                points += [(f"not {state[id_].name}:", why) for id_, why in choice.losers if id_ in state]
                 text = f"{tensor.name} has the order {list(choice.order)}. {choice.reason}"
-                yield self._fact(text, tensor.id, *path) | {"points": points}
+                yield self._fact(text, [tensor.id, *path], points)
 
     def _notes(self) -> Iterator[Finding]:
         """Why says what keeps a kernel from being made."""
@@ -116,8 +148,3 @@ class Facts:
         except Error:
             return
         yield from map(self._fact, notes)
-
-
-def _times(count: float, about: str = "") -> str:
-    figure = f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
-    return f"{about}once" if figure == "1" else f"{about}{figure} times"

@@ -73,7 +73,7 @@ def _reshape(f: wb.Fusion) -> None:
 
 
 def _lookup(f: wb.Fusion) -> None:
-    """An index that could be anything. See Facts."""
+    """An index that could be anything."""
     table, words = f.input("table", (1000, 64)), f.input("words", (4096,), "int32")
     f.output(wb.compute((4096, 64), lambda i, j: table[words[i], j] * 8, name="embedded"))
 

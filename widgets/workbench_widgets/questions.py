@@ -36,7 +36,7 @@ class Questions:
             "catalogue": lambda: building.catalogue() | {"gallery": gallery.blurbs()},
             "refusals": self._refusals,
             "costs": partial(advice.costs, fusion),
-            "facts": lambda tensor: Facts(fusion, self.findings, tensor).pane(),
+            "facts": lambda tensor: Facts(fusion, self.findings, tensor).sections(),
             "idle": lambda: True,  # messages are taken in order, so all before this one are done
             "editor": partial(revisions.editor, fusion),
             "comparison": partial(comparison, fusion, self.mode),

@@ -144,7 +144,10 @@ class Check(Run):
             return
         if report.ok:
             yield timing
-            outcome.timing = fusion.time(*inputs)
+            if problem := (row := fusion.time(*inputs)).problem[0]:
+                outcome.problems.append(Diagnostic("not-timed", f"It could not be timed. {problem}"))
+            else:
+                outcome.timing = row
         yield counting
         outcome.counts = report.counts
 

@@ -60,7 +60,7 @@ export class Build {
     return h(
       ".gallery",
       {},
-      this.catalogue.gallery.map(([title, blurb]) => tile(title, blurb, () => this.bench.send("example", { title }))),
+      this.catalogue.gallery.map(([title, blurb]) => tile(title, blurb, () => this.bench.slowly("example", { title }))),
       tile("Nothing", "Add inputs and ops yourself.", nothing),
     );
   }

@@ -24,7 +24,7 @@ export class Facts {
   async #load(subject, at, tensor) {
     const hint = (text) => h("p.hint", {}, text);
     const section = ([title, facts]) => [h("h4.subheading", {}, title), facts.map((fact) => finding(fact, this.bench))];
-    const draw = (answer) => answer && [answer.sections.map(section), hint(answer.sizes)];
+    const draw = (answer) => answer && [answer.map(section), hint("Figures are at the example sizes.")];
     const shown = tensor === null ? hint("There is no tensor yet.") : await this.bench.ask("facts", { at, tensor }).then(draw, ({ message }) => hint(message));
     if (!shown || subject !== this.subject) return;
     if (this.element.contains(document.activeElement)) this.bench.focus();

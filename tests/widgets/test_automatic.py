@@ -1,0 +1,110 @@
+"""Auto-schedule, Tune and timing in turns, without a browser."""
+
+import json
+import threading
+
+import pytest
+
+import workbench as wb
+from support.driving import notices, send
+from workbench.backends.cancel import raise_if_cancelled
+from workbench_widgets import runner
+
+
+@pytest.fixture
+def f():
+    f = wb.Fusion()
+    f.output(wb.exp(f.input("x", (64, 512)), name="y"))
+    return f
+
+
+@pytest.fixture
+def bench(f, monkeypatch):
+    monkeypatch.setattr(runner, "TUNING_SECONDS", 0)
+    monkeypatch.setattr("workbench.measure.timings.SECONDS_EACH", 0.01)
+    made = f.explore()
+    yield made
+    made.close()
+
+
+def finished(bench, do, **details):
+    send(bench, "stage", do=do, **details)
+    bench._stage._results._runs[-1].thread.join()
+    return json.loads(json.dumps(bench._view.results, allow_nan=False))
+
+
+def column(table, name):
+    return [row[table["columns"].index(name)] for row in table["rows"]]
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_each_automatic_step_has_its_reason_and_one_undo_takes_all_back(bench, f, target):
+    f["y"].split(0, 2)
+    before, report = f.step, f.copy().auto_schedule(target)
+    send(bench, "auto", target=target)
+    steps = [step for step in bench._view.steps if step["reason"]]
+    assert [step["id"] for step in steps] == list(report.steps)
+    [(kernel, declined)] = [line for line in steps[-1]["report"] if line[1]]
+    assert "pointwise" in kernel
+    for scheduler, why in report.kernels[0].declined.items():
+        assert any(scheduler in line and line.endswith(why) for line in declined)
+    send(bench, "undo")
+    assert f.step == before
+    for _ in range(2):
+        send(bench, "redo")
+        assert (f.step, notices(bench)) == (steps[-1]["id"], [])
+
+
+def test_with_no_output_there_is_nothing_to_schedule_or_tune(bench, f):
+    f.undo()
+    send(bench, "auto", target="cpu")
+    assert "no output" in notices(bench)[0]
+    assert "no output" in finished(bench, "tune")["problems"][0]["text"]
+
+
+def test_a_serial_run_says_so_and_two_runs_can_be_timed_in_turns(bench, f):
+    assert finished(bench, "run")["serial"]
+    send(bench, "auto", target="cpu")
+    shown = finished(bench, "run")
+    assert not shown["serial"]
+    assert column(shown["timing"], "copy_share")[0].endswith("%")
+    rivals = finished(bench, "race", steps=shown["timed_steps"])["rivals"]
+    assert column(rivals, "schedule") == ["step 3", f"step {f.step}"]
+    assert set(column(rivals, "verdict")) in ({"fastest", "slower"}, {"within noise"})
+
+
+def test_a_run_that_cannot_be_timed_says_why_and_adds_no_row(bench, monkeypatch):
+    monkeypatch.setattr("workbench.measure.timings.make_runner", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in finished(bench, "run")["problems"][0]["text"]
+    assert bench.timings.empty
+
+
+def test_the_tuned_schedule_is_taken_once_and_not_from_under_the_user(bench, f):
+    expected = f.copy()
+    expected.auto_schedule()
+    assert column(finished(bench, "tune")["rivals"], "schedule") == ["automatic"]
+    f["y"].split(0, 2)
+    by_hand = f.step
+    send(bench, "stage", do="take_tuned", unasked=True)
+    assert f.step == by_hand
+    for _ in range(2):
+        send(bench, "stage", do="take_tuned")
+        assert (f.describe(), len(f.history())) == (expected.describe(), len(expected.history()) + 1)
+
+
+def test_tuning_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatch):
+    started = threading.Event()
+
+    def endless(*_):
+        started.set()
+        while not threading.Event().wait(0.01):
+            raise_if_cancelled()
+
+    monkeypatch.setattr("workbench.measure.search.take_turns", endless)
+    send(bench, "stage", do="tune")
+    assert started.wait(60)
+    send(bench, "move", to="back")
+    assert (f.step, bench._view.results["doing"]) == (2, "Tuning")
+    assert "cancelled" in finished(bench, "cancel")["problems"][0]["text"]
+    send(bench, "stage", do="take_tuned")
+    assert len(f.history()) == 4
