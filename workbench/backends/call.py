@@ -15,8 +15,8 @@ from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_vi
 from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
-from workbench.ir.ops import Policy, TensorId
-from workbench.ir.scalars import Expr, Number, Symbol, const
+from workbench.ir.ops import Checked, Load, Policy, TensorId
+from workbench.ir.scalars import Expr, Number, Symbol, const, walk
 from workbench.ir.simplify import linear
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Tensor
@@ -85,7 +85,8 @@ class Call:
 
 @per_state
 def _has_promise(state: State) -> bool:
-    return any(load.policy is Policy.PROMISE for t in state.live if t.op for load in t.op.loads)
+    parts = (part for tensor in state.live if tensor.op for part in walk(*tensor.op.expressions))
+    return any(isinstance(part, Load | Checked) and part.policy is Policy.PROMISE for part in parts)
 
 
 def lower_call(call: Call) -> tuple[Call, Lowered]:

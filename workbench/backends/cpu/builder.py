@@ -168,6 +168,13 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         stored = self.zext(value, shaped(I8, value)) if dtype is DType.BOOL else value
         self.store(stored, address, align=dtype.itemsize)
 
+    def read_masked(self, address: Value, dtype: DType, mask: Value) -> Value:
+        """Not for bools. The other lanes are 0."""
+        zeros = constant(shaped(MEMORY_TYPES[dtype], mask), 0)
+        name = f"llvm.masked.load.v{lane_count(mask)}{element_type(zeros).intrinsic_name}.p0"
+        function = self.declared(name, zeros.type, [POINTER, I32, mask.type, zeros.type])
+        return self.call(function, [address, I32(dtype.itemsize), mask, zeros])
+
     def write_masked(self, address: Value, dtype: DType, vector: Value, mask: Value) -> None:
         stored = self.zext(vector, shaped(I8, vector)) if dtype is DType.BOOL else vector
         name = f"llvm.masked.store.v{lane_count(stored)}{element_type(stored).intrinsic_name}.p0"

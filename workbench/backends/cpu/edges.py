@@ -27,6 +27,11 @@ class Interior:
     body: Body
 
 
+@dataclass(frozen=True, slots=True)
+class WholeOrEdge(If):
+    """Its second side is seldom taken, so short code matters more there than fast code."""
+
+
 def interior(body: Body, lanes: Lanes) -> Interior:
     """Without the predicates that differ from lane to lane. The test also vouches for patterns."""
 
@@ -74,7 +79,7 @@ def with_whole_tiles(body: Body) -> Body:
         whole = _without(statement.body, hoist)
         if whole.test == TRUE:
             return replace(statement, body=whole.body)
-        return If(whole.test, (replace(statement, body=whole.body),), (statement,))
+        return WholeOrEdge(whole.test, (replace(statement, body=whole.body),), (statement,))
 
     return tuple(map(visit, body))
 

@@ -36,8 +36,8 @@ class Target:
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
 
-    def masks_stores(self, itemsize: int) -> bool:
-        """Whether one instruction can store some lanes of a vector."""
+    def masks_accesses(self, itemsize: int) -> bool:
+        """Whether one instruction can load or store some lanes of a vector."""
         return self.has("avx512bw") or (self.has("avx") and itemsize >= 4)
 
     def machine(self, optimise: bool) -> Any:

@@ -14,7 +14,7 @@ from functools import partial
 from llvmlite import ir
 
 from workbench.backends.cpu.builder import I32, I64, REGISTER_TYPES, Value, constant, lane_count, shaped
-from workbench.backends.cpu.edges import Interior, interior
+from workbench.backends.cpu.edges import Interior, WholeOrEdge, interior
 from workbench.backends.cpu.facts import cells_in, is_in_bounds, is_index
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.patterns import (
@@ -120,6 +120,9 @@ class LaneCode(ScalarCode):
         elif isinstance(statement, If) and varies(statement.condition, self.lanes):
             sides = partial(self.body, statement.body), partial(self.body, statement.otherwise)
             self._by_agreement(statement.condition, *sides, partial(self._both_sides, statement))
+        elif isinstance(statement, WholeOrEdge):
+            edge = partial(self._as_edge, partial(self.body, statement.otherwise))
+            self.when(statement.condition, partial(self.body, statement.body), edge)
         else:
             super().statement(statement)
 

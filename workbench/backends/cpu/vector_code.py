@@ -98,8 +98,14 @@ class VectorCode(LaneCode):
         if not (found := pattern(cell.index, self.lanes)):
             return self._gather(cell)
         # Lanes that take no part are loaded too, if they are in the buffer.
-        test = all_of([found.holds, self._fits(cell, found)])
-        return self.when(test, partial(self._load_regular, cell, found), partial(self._gather, cell))
+        fits, gather = self._fits(cell, found), partial(self._gather, cell)
+        can_mask = self.target.masks_accesses(cell.dtype.itemsize) and cell.dtype is not DType.BOOL
+        if fits != TRUE and can_mask and found.offsets == tuple(range(self.width)):
+            return self.when(found.holds, partial(self._load_masked, cell, found), gather)
+        return self.when(all_of([found.holds, fits]), partial(self._load_regular, cell, found), gather)
+
+    def _load_masked(self, cell: Cell, found: Pattern) -> Value:
+        return self.b.read_masked(self._address(cell.buffer, found.base), cell.dtype, self.mask)
 
     def _fits(self, cell: Cell, found: Pattern) -> Expr:
         if self.mask is None or is_in_bounds(cell):
@@ -169,7 +175,7 @@ class VectorCode(LaneCode):
             # No other worker has this buffer, so the other lanes' cells can be written back as they are.
             store(b.select(mask, vector, load_lanes(b, address, cell.dtype, offsets)))
         else:
-            can_mask = is_in_rows(offsets) and self.target.masks_stores(cell.dtype.itemsize)
+            can_mask = is_in_rows(offsets) and self.target.masks_accesses(cell.dtype.itemsize)
             some = partial(store, vector, mask) if can_mask else partial(self._scatter, cell, vector)
             self.choose(b.any(b.invert(mask)), some, partial(store, vector))
 
