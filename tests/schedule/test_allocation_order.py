@@ -96,7 +96,7 @@ def test_a_clash_with_the_users_order_is_resolved_by_one_copy(tmp_path):
     assert "a second kernel copies" in f.allocation_orders().reason["out"]
     f.infer_allocation_order()
     assert len(f.segments()) == 2
-    [copied] = f.segments().writes[0]
+    [copied] = f.segments().writes[1]
     assert f.describe()["tensors"][copied]["allocation"] == [0, 1]
     assert order_of(result_of(f)) == [1, 0]
     f.save(tmp_path / "clash.fusion.json")

@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -52,11 +53,17 @@ def test_a_tensor_that_both_kernels_read_is_stored_once():
     f.segment("total")
     table = f.segments()
     assert len(table) == 2
-    assert table.reads[0] == ("x",)
-    assert table.bytes_written[0] == table.bytes_read[1] == (6 * 40 + 6) * 4
+    assert table.reads[1] == ("x",)
+    assert table.bytes_written[1] == table.bytes_read[2] == (6 * 40 + 6) * 4
     assert table.added_bytes.sum() == 2 * (6 * 40 + 6) * 4
     [a] = f.example_inputs()
     np.testing.assert_allclose(f.run(a)[0], numpy_softmax(a), rtol=1e-5)
+
+
+def test_the_table_numbers_kernels_as_the_picture_does():
+    f = softmax()
+    f.segment("total")
+    assert list(f.segments().index) == [int(number) for number in re.findall(r"Kernel (\d) of 2", f.dot())]
 
 
 def test_one_kernel_adds_no_traffic():

@@ -21,7 +21,7 @@ class Segmenting(Building):
         self.apply(Segment(ids_of(self, tensors)))
 
     def segments(self) -> pd.DataFrame:
-        """A row for each kernel: its tensors, and its traffic at the example sizes.
+        """A row for each kernel, numbered from 1: its tensors, and its traffic at the example sizes.
 
         `added_bytes` is what a single kernel would not move.
         """
@@ -38,4 +38,4 @@ class Segmenting(Building):
             for segment, moved in zip(segments(state), traffic(state, example_sizes(state)), strict=True)
         ]
         columns = ["tensors", "reads", "writes", "bytes_read", "bytes_written", "added_bytes"]
-        return pd.DataFrame(rows, columns=columns).rename_axis("kernel")
+        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="kernel"), columns)
