@@ -227,9 +227,9 @@ def test_the_last_resort_is_a_parallel_kernel_for_each_op(monkeypatch):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_product_of_blocked_matrices_is_a_matmul(target):
+def test_a_product_of_blocked_matrices_is_written_in_blocks_by_the_matmul(target):
     f = peer_fusion("blocked_gemm")
-    assert "matmul" in [kernel.scheduler for kernel in f.auto_schedule(target).kernels]
+    assert f.auto_schedule(target).kernels[-1].scheduler == "matmul"
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal((*blocks, 16, 16), np.float32) for blocks in [(2, 3), (3, 5)])
     np.testing.assert_allclose(f.run(a, b)[0], np.einsum("ikab,kjbc->ijac", a, b), atol=1e-4)
@@ -254,3 +254,12 @@ def test_a_cpu_computes_a_dear_broadcast_operand_once():
     f.output(f.input("a", ["M", "N"]) * rows(wb.sin(f.input("angles", ["N"]), name="sines")))
     f.auto_schedule("cpu")
     assert f.check(*inputs_at(f, M=50, N=20)).counts.set_index("tensor").recomputation["sines"] == 1
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_flattened_product_keeps_its_tiles(target):
+    f = wb.Fusion()
+    f.output(wb.flatten(wb.matmul(f.input("a", ["M", 9]), f.input("b", [9, "N"]))))
+    assert [kernel.scheduler for kernel in f.auto_schedule(target).kernels] == ["matmul", "pointwise"]
+    a, b = inputs_at(f, M=70, N=33)
+    np.testing.assert_allclose(f.run(a, b)[0], (a @ b).ravel(), atol=1e-5)

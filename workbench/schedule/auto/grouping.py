@@ -28,12 +28,9 @@ class Rulings:
     stored: dict[TensorId, str] = field(default_factory=dict)
     apart: dict[TensorId, str] = field(default_factory=dict)  # stored or recomputed, whichever is cheaper
     products: set[TensorId] = field(default_factory=set)  # reductions that read their operands from memory
-    folded: set[TensorId] = field(default_factory=set)  # products to write into the op that lays them out
+    folded: dict[TensorId, TensorId] = field(default_factory=dict)  # by the op that lays each product out
     untiled: set[TensorId] = field(default_factory=set)  # not to be guests
     is_pairing: bool = True  # whether kernels that only read the same tensor become one
-
-    def __len__(self) -> int:
-        return sum(map(len, (self.stored, self.apart, self.products, self.folded, self.untiled)))
 
 
 class Grouping:
@@ -42,7 +39,7 @@ class Grouping:
     def __init__(self, draft: Draft, hints: Hints, costs: Costs, rulings: Rulings) -> None:
         self._draft, self._hints, self._costs, self._rulings = draft, hints, costs, rulings
         self.cuts: dict[TensorId, str] = {}
-        for tensor in (draft.state[id_] for id_ in sorted(rulings.folded)):
+        for tensor in (draft.state[id_] for id_ in sorted(rulings.folded.values())):
             reader = draft.state[tensor.consumers[0]].name
             reason = f"{reader} only lays {tensor.name} out anew, so it takes over the product."
             draft.do(ComputeInline(tensor.id), reason)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.schedule.auto import cpu, cuda
+from workbench.schedule.auto.cuda.matmul import can_stage_both
 from workbench.schedule.auto.draft import Draft
 from workbench.schedule.auto.grouping import Grouping, Rulings
 from workbench.schedule.auto.hints import Hints
@@ -26,6 +28,7 @@ from workbench.schedule.substituting import ComputeInline
 from workbench.schedule.transforms import SetAllocationOrder
 
 TARGETS = {"cuda": cuda.RECIPES, "cpu": cpu.RECIPES}
+_MOST_PADDING = 2  # a layout with more elements than this, for each of a product, repeats them
 
 # Gives what is wrong with a state's schedule. It is passed in, since lowering is a layer above this one.
 Verifier = Callable[[State], Sequence[Diagnostic]]
@@ -58,28 +61,32 @@ class Planner:
 
     def _parted(self) -> _Attempt:
         while True:
-            draft, count = self._start.copy(), len(self._rulings)
+            draft, before = self._start.copy(), deepcopy(self._rulings)
             grouping = Grouping(draft, self._hints, self._costs, self._rulings)
             spaces, layouts = grouping.spaces, Layouts()
             for id_ in (id_ for space in spaces for id_ in space.misfits()):
                 self._rulings.apart[id_] = "has fewer axes than the kernel that reads it"
-            if len(self._rulings) > count:
+            if self._rulings != before:
                 continue
             kernels = [Kernel(draft.state, space, self._hints, layouts) for space in spaces]
             for kernel in kernels:
                 self._rule_on(kernel)
-            if len(self._rulings) == count:
+            if self._rulings == before:
                 _cut(draft, kernels, grouping.cuts, layouts)
                 return _Attempt(draft, kernels)
 
     def _rule_on(self, kernel: Kernel) -> None:
         chosen, declined = choose(kernel)
-        if kernel.guests and (chosen != "stencil" or not can_hold_guests(kernel)):
+        folded = [tensor.id for tensor in kernel.reductions if tensor.id in self._rulings.folded]
+        if folded and not (chosen == "matmul" and (self._target == "cpu" or can_stage_both(kernel))):
+            self._rulings.products.difference_update(folded)
+            for id_ in folded:
+                self._rulings.stored[self._rulings.folded.pop(id_)] = "is laid out anew by its reader"
+        elif kernel.guests and (chosen != "stencil" or not can_hold_guests(kernel)):
             self._rulings.untiled.update(kernel.guests)
         elif chosen == "matmul":
             self._rulings.products.add(kernel.reductions[0].id)
-            if self._target == "cpu":
-                self._fold(kernel.reductions[0].id)
+            self._fold(kernel.reductions[0].id)
         elif chosen and self._target == "cpu":
             why = "is dear, and each row would compute it again"
             self._rulings.stored.update(dict.fromkeys(repeated_in_vain(kernel), why))
@@ -90,19 +97,19 @@ class Planner:
                 self._refused[tensor] = why
 
     def _fold(self, id_: TensorId) -> None:
-        """A product that is only laid out anew is computed in that layout. A GPU's tiles would not fit it."""
+        """A product that is only laid out anew is computed in that layout, if it can still be tiled."""
         state = self._start.state
-        product = state[id_]
-        if len(product.consumers) != 1 or id_ in state.output_ids or id_ in self._rulings.stored:
+        product, must_stay = state[id_], id_ in state.output_ids or id_ in self._rulings.stored
+        if len(product.consumers) != 1 or must_stay or id_ in self._rulings.folded:
             return
         reader = state[product.consumers[0]]
         assert reader.op
         loads = reader.op.loads
         is_relayout = len(loads) == 1 and not reader.op.reducer and not only_load(product, reader)
-        if is_relayout and self._hints.elements(reader) == self._hints.elements(product):
+        if is_relayout and self._hints.elements(reader) <= _MOST_PADDING * self._hints.elements(product):
             with suppress(Error):
                 ComputeInline(id_).apply(state)
-                self._rulings.folded.add(id_)
+                self._rulings.folded[reader.id] = id_
                 self._rulings.products.add(reader.id)
 
     def _schedule(self, attempt: _Attempt, knobs: Sequence[Values] | Values) -> dict[Kernel, str]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from workbench.ir.ops import TensorId
+from workbench.ir.ops import Mapped, Position, TensorId
+from workbench.ir.scalars import as_int
+from workbench.ir.simplify import linear
 from workbench.ir.tensors import Memory
 from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.nest import Nest
+from workbench.schedule.auto.spaces import Dim, real
 from workbench.schedule.stage_caching import CacheRead
 
 
@@ -17,6 +20,27 @@ def can_be_staged(kernel: Kernel, operand: Access) -> bool:
         and operand.reader == kernel.reductions[0].id
         and sum((x.tensor, x.reader) == (operand.tensor, operand.reader) for x in kernel.reads) == 1
     )
+
+
+def blocks(kernel: Kernel, operand: Access) -> list[tuple[Dim, ...]] | None:
+    """For each axis of an operand read as `a[outer * 16 + inner, k]`, the dimensions that count through it."""
+    total = kernel.reductions[0]
+    assert total.op
+    loads = [load for load in total.op.loads if load.tensor == operand.tensor]
+    if operand.reader != total.id or len(loads) > 1 or total.root != total.logical:
+        return None
+    groups = []
+    for form in map(linear, loads[0].indices):
+        group: list[Dim] = []
+        stride: int | None = 1
+        for atom, factor in sorted(form.terms.items(), key=lambda term: term[1]):
+            if not isinstance(atom, Position | Mapped) or factor != stride or form.constant:
+                return None
+            group[:0] = real([kernel.dims_of[total.id][atom.axis]])
+            size = as_int(total.axes[total.root[atom.axis]].extent)
+            stride = size and factor * size
+        groups.append(tuple(group))
+    return groups
 
 
 def stage(nest: Nest, operand: Access, memory: Memory, why: str) -> TensorId:

@@ -11,19 +11,46 @@ from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, power_of_two
 from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
-from workbench.schedule.auto.patterns import product
-from workbench.schedule.auto.products import can_be_staged, stage
+from workbench.schedule.auto.patterns import Product, product
+from workbench.schedule.auto.products import blocks, can_be_staged, stage
+from workbench.schedule.auto.spaces import Dim
 from workbench.schedule.placement import ComputeAt
 
 _THREADS_X, _THREADS_Y = 32, 8
 
 
+def _tiled(kernel: Kernel, operand: Access, dims: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
+    """Those of `dims` that make the operand's rows or columns, if a tile of them needs just a tile of it."""
+    if can_be_staged(kernel, operand):
+        return dims[-1:]
+    groups = blocks(kernel, operand) or []
+    own = [group for group in groups if dims[-1] in group]
+    is_regular = len(own) == 1 and set(own[0]) <= set(dims)
+    terms = [group for group in groups if not set(group).isdisjoint(kernel.reduced)]
+    return own[0] if is_regular and all(len(group) == 1 for group in terms) else None
+
+
+def can_stage_both(kernel: Kernel) -> bool:
+    found = product(kernel)
+    return bool(
+        found and _tiled(kernel, found.left, found.rows) and _tiled(kernel, found.right, found.columns)
+    )
+
+
+def _sides(kernel: Kernel, found: Product) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
+    return (
+        _tiled(kernel, found.left, found.rows) or found.rows[-1:],
+        _tiled(kernel, found.right, found.columns) or found.columns[-1:],
+    )
+
+
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     found = product(kernel)
     assert found
+    rows, columns = map(kernel.size, _sides(kernel, found))
     return {
-        "rows_per_thread": power_of_two(min(kernel.size(found.rows[-1:]) / _THREADS_Y, 8), 1, 8),
-        "columns_per_thread": power_of_two(min(kernel.size(found.columns[-1:]) / _THREADS_X, 4), 1, 4),
+        "rows_per_thread": power_of_two(min(rows / _THREADS_Y, 8), 1, 8),
+        "columns_per_thread": power_of_two(min(columns / _THREADS_X, 4), 1, 4),
         "depth": power_of_two(min(kernel.size(kernel.reduced[-1:]), 16), 4, 16),
     }
 
@@ -31,13 +58,17 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
 def schedule(nest: Nest, values: Values) -> None:
     kernel, found = nest.kernel, product(nest.kernel)
     assert found
-    row, column, term = found.rows[-1], found.columns[-1], kernel.reduced[-1]
-    outer = [dim for dim in kernel.kept if dim not in (row, column)]
+    (down, across), term = _sides(kernel, found), kernel.reduced[-1]
+    row, column = "row", "column"
+    outer = [dim for dim in kernel.kept if dim not in (*down, *across)]
     height, width, depth = (values[name] for name in ("rows_per_thread", "columns_per_thread", "depth"))
-    operands = [access for access in (found.left, found.right) if can_be_staged(kernel, access)]
+    sides = (found.left, found.rows), (found.right, found.columns)
+    operands = [access for access, dims in sides if _tiled(kernel, access, dims)]
     slabs = [stage(nest, x, Memory.SHARED, "A block's threads share each element of it.") for x in operands]
 
     def shape(loops: Loops) -> None:
+        loops.merge(down, row, "Together these count through the rows of the left operand.")
+        loops.merge(across, column, "Together these count through the columns of the right operand.")
         loops.split(
             row,
             height,
