@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -83,6 +84,13 @@ def through_shared_memory(f, axis):
     ("goal", "good", "bad"),
     [
         (goals.loops("out", [16, 8, 8]), lambda f: f["out"].split(1, 8), lambda f: f["out"].split(1, 4)),
+        (
+            goals.tiles("out", (4, 8)),
+            lambda f: f["out"].tile([1, 0], [8, 4]),
+            lambda f: f["out"].tile([0, 1], [8, 4]),
+        ),
+        (goals.no_predicates(), lambda f: f["out"].split(1, 8), lambda f: f["out"].split(1, 7)),
+        (goals.trips_at_most(1), lambda f: across_threads(f, 1), lambda f: f["out"].parallelize(1, "Unroll")),
         (goals.kernels_at_most(1), fuse, lambda f: f.segment("inner")),
         (goals.traffic_at_most(2 * 16 * 64 * 4), fuse, lambda f: f.segment("inner")),
         (goals.threads_at_least(64), lambda f: across_threads(f, 1), lambda f: across_threads(f, 0)),
@@ -103,6 +111,30 @@ def test_each_goal_tells_good_from_bad(goal, good, bad):
     for schedule, expected in [(good, True), (bad, False)]:
         schedule(f := chain())
         assert [mark.is_met for mark in exercise(goal).check(f).marks] == [True, expected]
+
+
+@pytest.mark.parametrize(
+    ("shortcut", "take", "words"),
+    [
+        ("auto_schedule", lambda f: f.auto_schedule("cuda"), "of your own"),
+        ("compute_inline", lambda f: f["inner"].compute_inline(), "every tensor kept"),
+        ("set_allocation_order", lambda f: f["out"].set_allocation_order([1, 0]), "laid out"),
+    ],
+)
+def test_a_shortcut_passes_only_where_it_is_allowed(shortcut, take, words):
+    take(f := chain())
+    assert words in repr(verdict := exercise().check(f))
+    assert not verdict
+    assert exercise(allowed=[shortcut]).check(f)
+    f.undo()
+    assert exercise().check(f)
+
+
+def test_expected_values_take_the_place_of_the_starting_points():
+    building = exercise(expected=lambda x: -np.sin(x))
+    assert building.check(chain(wb.sin))
+    assert "and should give" in building.check(chain()).marks[0].found
+    assert "should be [(16,)]" in repr(exercise(expected=lambda x: x.sum(1)).check(chain()))
 
 
 def test_hints_come_one_at_a_time_and_then_the_solution(capsys):
@@ -133,5 +165,7 @@ def test_a_malformed_exercise_says_what_to_write():
         wb.Exercise("Fuse", "", start=chain(), solution=fuse)
     with pytest.raises(wb.Error, match="must be a list such as"):
         exercise(goals.one_loop_nest)
+    with pytest.raises(wb.Error, match="some of auto_schedule"):
+        exercise(allowed="auto_schedule")
     with pytest.raises(wb.Error, match="needs the fusion"):
         exercise().check(None)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.fusion import Fusion
+from workbench.ir.diagnostics import refusal
 
 if TYPE_CHECKING:
     from workbench.backends.checking import Report
@@ -49,6 +51,28 @@ class Attempt:
 
         own = (statement.buffer for statement in self.statements() if isinstance(statement, Allocate))
         return [*own, *(buffer for buffer in self.program.buffers if buffer.role is Role.TEMPORARY)]
+
+    def most_trips(self) -> int:
+        """How often one thread can run one statement, over all the launches of its kernel."""
+        from workbench.lower.kernel import For, If
+
+        def inside(body: Body) -> int:
+            loops = (s.var.extent * inside(s.body) for s in body if isinstance(s, For))
+            branches = (inside(s.body + s.otherwise) for s in body if isinstance(s, If))
+            return max([1, *loops, *branches])
+
+        kernels = self.program.kernels
+        return max((math.prod(v.extent for v in k.counters) * inside(k.body) for k in kernels), default=0)
+
+    def writes(self, name: str) -> list[tuple[int, int]]:
+        """The row and column of each write to a small matrix, in order."""
+        from workbench.draw.touches import touches_of
+
+        call, tensor = self.fusion._call(self.inputs), self.fusion[name]._ir
+        found = touches_of(call.state, call.binding, self.program, tensor, writes=True)
+        if (found.window.height, found.window.width) != found.shape:
+            raise refusal("bad-argument", f"{name} must be a matrix of at most 32 rows and 128 columns.")
+        return list(zip(found.events["row"].tolist(), found.events["column"].tolist(), strict=True))
 
     def counted(self, column: str) -> dict[str, float]:
         """One of the checker's counts, for each tensor to which it applies."""

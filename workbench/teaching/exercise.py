@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from workbench.fusion.fusion import Fusion
 from workbench.ir.diagnostics import Error, refusal
 from workbench.teaching.attempt import Attempt, Goal
+from workbench.teaching.shortcuts import SHORTCUTS
 from workbench.teaching.verdict import Mark, Verdict, framed
 
 _RIGHT_VALUES = "right values"
@@ -20,7 +24,9 @@ class Exercise:
     """Any schedule passes that computes what the starting point does and meets the goals.
 
     `start` builds the fusion, and `solution` takes one and schedules it. `inputs` gives the arrays to judge
-    on, which by default are the starting point's examples.
+    on, which by default are the starting point's examples. Where the learner is to change what is
+    computed, `expected` takes those arrays and gives the right output, or a tuple of them. `allowed` names
+    the shortcuts that may be taken.
     """
 
     def __init__(
@@ -33,16 +39,23 @@ class Exercise:
         hints: Sequence[str] = (),
         solution: Callable[[Fusion], object],
         inputs: Callable[[], Sequence[Any]] | None = None,
+        expected: Callable[..., Any] | None = None,
+        allowed: Sequence[str] = (),
     ) -> None:
-        if not callable(start) or not callable(solution) or not (inputs is None or callable(inputs)):
-            message = f"The start, solution and inputs of {title!r} must be functions. Leave out the call."
+        optional = [given for given in (inputs, expected) if given is not None]
+        if not all(map(callable, [start, solution, *optional])):
+            message = f"The start, solution, inputs and expected of {title!r} must be functions."
+            raise refusal("bad-argument", f"{message} Leave out the call.")
+        if not isinstance(allowed, list | tuple) or not all(name in list(SHORTCUTS) for name in allowed):
+            message = f"What {title!r} allows must be a list of some of {', '.join(SHORTCUTS)}."
             raise refusal("bad-argument", message)
         if not isinstance(goals, Sequence) or not all(isinstance(goal, Goal) for goal in goals):
             message = f"The goals of {title!r} must be a list such as [wb.goals.one_loop_nest()]."
             raise refusal("bad-argument", message)
         self.title, self.task = str(title), inspect.cleandoc(str(task))
         self._start, self._solution, self._inputs = start, solution, inputs
-        self._goals = tuple(goals)
+        self._goals, self._expected = tuple(goals), expected
+        self._rules = tuple(rule for name, rule in SHORTCUTS.items() if name not in allowed)
         self._hints = (hints,) if isinstance(hints, str) else tuple(map(str, hints))
         self._hints_given = 0
 
@@ -63,11 +76,17 @@ class Exercise:
             raise refusal("bad-argument", f"check needs the fusion that start() gave, not {fusion!r:.60}.")
         model = self.start()
         attempt = Attempt(fusion, self._inputs() if self._inputs else model.example_inputs())
-        if fault := _fault(attempt, model):
+        if fault := _fault(attempt) or self._wrong(attempt, model):
             marks = [Mark(_RIGHT_VALUES, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
         else:
             marks = [Mark(_RIGHT_VALUES, True), *(_mark(goal, attempt) for goal in self._goals)]
+        marks += [Mark(rule.text, False) for rule in self._rules if rule.is_broken(fusion, model)]
         return Verdict(self.title, tuple(marks))
+
+    def _wrong(self, attempt: Attempt, model: Fusion) -> str | None:
+        if self._expected:
+            return _unlike(attempt.report.outputs, self._expected(*attempt.inputs))
+        return _unlike_the_start(attempt, model)
 
     def hint(self) -> None:
         """Print the hints so far, and one more."""
@@ -92,19 +111,33 @@ class Exercise:
         return f"{self.title}\n{self.task}\n{self._asked}"
 
     def _repr_html_(self) -> str:
-        parts = (f"<b>{escape(self.title)}</b>", escape(self.task), f"<i>{escape(self._asked)}</i>")
+        task = re.sub("`([^`]+)`", r"<code>\1</code>", escape(self.task))
+        parts = (f"<b>{escape(self.title)}</b>", task, f"<i>{escape(self._asked)}</i>")
         return framed("<br>".join(parts), "#3b82c4")
 
 
-def _fault(attempt: Attempt, model: Fusion) -> str | None:
+def _fault(attempt: Attempt) -> str | None:
+    try:
+        return None if attempt.report.ok else attempt.report.summary
+    except Error as error:
+        return error.diagnostic.message
+
+
+def _unlike(outputs: Sequence[Any], expected: Any) -> str | None:
+    wanted = [np.asarray(array) for array in (expected if isinstance(expected, tuple) else [expected])]
+    if (shapes := [output.shape for output in outputs]) != (right := [array.shape for array in wanted]):
+        return f"the shapes of its outputs are {shapes}, and should be {right}."
+    for output, array in zip(outputs, wanted, strict=True):
+        if len(off := np.argwhere(~np.isclose(output, array, rtol=1e-4, atol=1e-5, equal_nan=True))):
+            at = tuple(off[0].tolist())
+            return f"at {list(at)} it gives {float(output[at]):.6g}, and should give {float(array[at]):.6g}."
+    return None
+
+
+def _unlike_the_start(attempt: Attempt, model: Fusion) -> str | None:
     """The values are held against the starting point's ops, so that changing the question is no answer."""
     from workbench.backends.checking import wrong_values
 
-    try:
-        if not attempt.report.ok:
-            return attempt.report.summary
-    except Error as error:
-        return error.diagnostic.message
     call, outputs = model._call(attempt.inputs), attempt.report.outputs
     wanted = [(call.binding.shape(call.state[x]), call.state[x].dtype.numpy) for x in call.state.outputs]
     if [(output.shape, output.dtype) for output in outputs] != wanted:

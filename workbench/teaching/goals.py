@@ -15,12 +15,15 @@ __all__ = [
     "buffers_at_most",
     "kernels_at_most",
     "loops",
+    "no_predicates",
     "one_loop_nest",
     "recomputation_at_most",
     "sectors_at_most",
     "that",
     "threads_at_least",
+    "tiles",
     "traffic_at_most",
+    "trips_at_most",
     "vectors_of",
 ]
 
@@ -41,6 +44,35 @@ def loops(tensor: str, extents: Sequence[int]) -> Goal:
         return found == list(extents), f"they are {found}"
 
     return Goal(f"the loops of {tensor} are {list(extents)}", judge)
+
+
+def tiles(tensor: str, shape: Sequence[int]) -> Goal:
+    """This matrix is written a tile at a time. The tiles, and the elements of each, may come in any order."""
+    height, width = shape
+
+    def judge(attempt: Attempt) -> tuple[bool, str]:
+        places = attempt.writes(tensor)
+        begun: set[tuple[int, int]] = set()
+        for before, (row, column) in zip([None, *places], places, strict=False):
+            tile = row // height, column // width
+            if before and tile in begun and tile != (before[0] // height, before[1] // width):
+                return False, f"it leaves a tile unfinished, and comes back to it at [{row}, {column}]"
+            begun.add(tile)
+        return True, ""
+
+    return Goal(f"{tensor} written in tiles of {height} by {width}", judge)
+
+
+def no_predicates() -> Goal:
+    """No loop overruns its tensor, so no statement needs a guard."""
+
+    def judge(attempt: Attempt) -> tuple[bool, str]:
+        from workbench.lower.kernel import If, statements
+
+        count = sum(isinstance(statement, If) for statement in statements(attempt.nest))
+        return not count, f"it has {count}" if count else ""
+
+    return Goal("no predicates", judge)
 
 
 def one_loop_nest() -> Goal:
@@ -91,6 +123,16 @@ def blocks_at_least(count: int) -> Goal:
         return most >= count, f"it has {most}"
 
     return Goal(f"at least {plural(count, 'block')}", judge)
+
+
+def trips_at_most(count: int) -> Goal:
+    """The serial loops round any statement have this many trips in all. A wide access is one statement."""
+
+    def judge(attempt: Attempt) -> tuple[bool, str]:
+        most = attempt.most_trips()
+        return most <= count, f"the most is {most:,}"
+
+    return Goal(f"no thread runs a statement more than {'once' if count == 1 else f'{count} times'}", judge)
 
 
 def vectors_of(width: int, tensors: Sequence[str]) -> Goal:
