@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from traitlets.config import Config
 
 from support.lab import ROOT, private_environment
 
@@ -35,6 +36,7 @@ def run(path):
         copy = shutil.copytree(FOLDER, Path(scratch, "notebooks"))
         client = NotebookClient(
             notebook,
+            config=Config(KernelManager={"transport": "ipc", "ip": str(Path(scratch, "kernel"))}),
             timeout=300,
             record_timing=False,
             store_widget_state=False,
