@@ -33,6 +33,19 @@ def finished(bench, do, **details):
     return json.loads(json.dumps(bench._view.results, allow_nan=False))
 
 
+def made_endless(monkeypatch, function):
+    """The event that is set when it has been called."""
+    started = threading.Event()
+
+    def endless(*_, **__):
+        started.set()
+        while not threading.Event().wait(0.01):
+            raise_if_cancelled()
+
+    monkeypatch.setattr(function, endless)
+    return started
+
+
 def column(table, name):
     return [row[table["columns"].index(name)] for row in table["rows"]]
 
@@ -93,14 +106,7 @@ def test_the_tuned_schedule_is_taken_once_and_not_from_under_the_user(bench, f):
 
 
 def test_tuning_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatch):
-    started = threading.Event()
-
-    def endless(*_):
-        started.set()
-        while not threading.Event().wait(0.01):
-            raise_if_cancelled()
-
-    monkeypatch.setattr("workbench.measure.search.take_turns", endless)
+    started = made_endless(monkeypatch, "workbench.measure.search.take_turns")
     send(bench, "stage", do="tune")
     assert started.wait(60)
     send(bench, "move", to="back")
@@ -108,3 +114,12 @@ def test_tuning_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatc
     assert "cancelled" in finished(bench, "cancel")["problems"][0]["text"]
     send(bench, "stage", do="take_tuned")
     assert len(f.history()) == 4
+
+
+def test_a_long_check_can_give_way_to_the_timing_alone(bench, f, monkeypatch):
+    started = made_endless(monkeypatch, "workbench.Fusion.check")
+    send(bench, "stage", do="run")
+    assert started.wait(60)
+    send(bench, "stage", do="cancel")
+    assert column(finished(bench, "race", steps=[f.step])["rivals"], "correct") == ["True"]
+    assert bench.timings.schedule.tolist() == ["step 3"]

@@ -88,15 +88,15 @@ class _Text:
 
 GALLERY: dict[str, Callable[[wb.Fusion], None] | _Text] = {
     "Squeeze": _squeeze,
+    "TVM": _Text("tvm.txt", "A product, inlined into its epilogue."),
+    "Halide": _Text("halide.txt", "A window that slides down an image."),
+    "Gather": _lookup,
     "Bias and ReLU": _bias,
     "Row sums": _row_sum,
     "Softmax": _softmax,
     "Transpose": _transpose,
     "Blur": _blur,
     "Reshape": _reshape,
-    "Gather": _lookup,
-    "TVM": _Text("tvm.txt", "A product, inlined into its epilogue."),
-    "Halide": _Text("halide.txt", "A window that slides down an image."),
 }
 
 

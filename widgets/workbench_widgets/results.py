@@ -53,10 +53,10 @@ class Results:
 
     def start(self, fusion: Fusion, kind: Callable[..., Run] = Check, **details: Any) -> Run:
         """Or join the run that is under way: two at once would spoil each other's timings."""
-        if running := self.running:
+        if (running := self.running) and not running.cancelled.is_set():
             return running
         self.cancel()
-        run = self._latest = kind(fusion, self._report, self.lister, **details)
+        run = self._latest = kind(fusion, self._report, running or self.lister, **details)
         self._runs.append(run)
         run.thread.start()
         return run

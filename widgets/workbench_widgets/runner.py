@@ -57,14 +57,14 @@ class Run(Job):
     def _in_turn(self, fusion: Fusion, after: Job | None) -> Iterator[str]:
         yield self.PHASES[0]
         if after:
-            after.thread.join()  # a compilation beside it would spoil the timing
+            after.thread.join()  # other work beside it would spoil the timing
         yield from self._phases(fusion)
 
 
 class Race(Run):
     """`wb.compare` on some states of the history."""
 
-    KIND, PHASES = "race", ("Preparing", "Timing in turns")
+    KIND, PHASES = "race", ("Preparing", "Timing")
 
     def __init__(
         self, fusion: Fusion, report: Callable[[], None], after: Job | None, steps: list[int]
@@ -82,7 +82,10 @@ class Race(Run):
             rivals[f"step {step}"] = fusion.copy()
         yield self.PHASES[1]
         last_steps = [fusion._history.nodes[step].summary for step in self._steps]
-        self.outcome.rivals = compare(rivals).assign(last_step=last_steps)
+        rows = compare(rivals)
+        self.outcome.rivals = rows.assign(last_step=last_steps)
+        if self._steps == [self.node.id] and rows.correct.all():  # then it is a run with no checker
+            self.outcome.timing = rows
 
 
 class Tune(Run):

@@ -40,7 +40,7 @@ export class Build {
 
   #build() {
     const chip = (name) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
-    fill(this.menu, Object.entries(BUILD_CHIPS).map(([title, names]) => [h("span.group", {}, title), h(".chips", {}, names.map(chip))]));
+    fill(this.menu, Object.entries(BUILD_CHIPS).map(([title, names]) => h(".family", {}, h("span.group", {}, title), h(".chips", {}, names.map(chip)))));
     fill(this.slot, this.open === "gallery" ? this.#gallery() : this.open === "paste" ? this.#paste() : this.#form());
   }
 

@@ -39,6 +39,7 @@ export class Results {
     const isNew = results.number !== undefined && results.number !== this.data.number;
     const hasFailed = results.problems?.length > 0 && !this.data.problems?.length;
     const hasTuned = results.kind === "tune" && results.right && !results.doing && results.taken === null && (isNew || this.data.doing);
+    if (this.data.number && !results.number && this.tab === "result") this.isOpen = false; // another fusion was started
     const isSame = results === this.data && now.id === this.step;
     Object.assign(this, { data: results, step: now.id, selection, inputs: picture.inputs });
     if (results.number) this.element.dataset.run = results.doing ? "running" : results.number;
@@ -151,7 +152,7 @@ export class Results {
   /** Of a tuning, or of states that were timed in turns. */
   #contest() {
     const { kind, summary, problems, notes, rivals, doing, taken, seconds, step } = this.data;
-    const waiting = kind === "tune" ? `Timing variants of the automatic schedule, for about ${seconds} s…` : "Timing the states in turns…";
+    const waiting = kind === "tune" ? `Timing variants of the automatic schedule, for about ${seconds} s…` : "Timing, and comparing the values with NumPy's…";
     const take = taken !== this.step && h("button.toggle.force", { onclick: () => this.ask("take_tuned") }, "Go to it");
     return [
       doing && h("p.hint", {}, waiting),
@@ -160,6 +161,15 @@ export class Results {
       notes.map((note) => finding({ tone: "limit", text: note, fixes: [] }, this.bench)),
       rivals && table(rivals),
     ];
+  }
+
+  #skip() {
+    const onclick = () => {
+      this.ask("cancel");
+      this.ask("race", { steps: [this.data.step] });
+    };
+    const title = "The checker follows every access, which takes minutes on a large product. This compares a sample of the values";
+    return h("button.toggle.force", { title, onclick }, "Only time it");
   }
 
   #offerSchedule() {
@@ -178,7 +188,7 @@ export class Results {
   #verdict() {
     const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step } = this.data;
     const offer = this.data.serial && this.#offerSchedule();
-    if (doing && !summary) return [h("p.hint", {}, "Running the schedule under the checker, and comparing it with NumPy…"), offer];
+    if (doing && !summary) return [h("p.hint.waiting", {}, "Running the schedule under the checker, and comparing it with NumPy…", this.#skip()), offer];
     const heading = (text, title) => h("h4.subheading", { title }, text);
     const force = h("button.toggle.force", { disabled: step !== this.step, onclick: () => this.ask("run", { force: true }) }, "Run it anyway, under the checker");
     const title = right ? "✓ Correct" : can_force ? "✗ Refused" : "✗ Not correct";

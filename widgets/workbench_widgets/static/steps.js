@@ -76,7 +76,7 @@ export class Steps {
   #ownRows(step) {
     const row = this.#row([step.id], this.tab === "python" ? step.id : "", step.code);
     const reason = step.reason && h(".step-reason", { onclick: row.onclick }, step.reason);
-    return [row, reason, this.#branches(step), step.report && autoReport(step.report)];
+    return [row, reason, this.#branches(step), step.report && autoReport(step.report, this.list)];
   }
 
   #sourceRow(line, number) {
@@ -136,11 +136,12 @@ export class Steps {
 }
 
 /** The scheduler that took each kernel, and why the others did not. */
-function autoReport([[title], ...lines]) {
+function autoReport([[title], ...lines], list) {
+  const ontoggle = ({ target }) => target.open && scrollWithin(list, target);
   const pair = (line) => [line.slice(0, line.indexOf(":") + 1), line.slice(line.indexOf(":") + 1)];
   const item = ([line, declined]) =>
     declined.length
-      ? h("details", {}, h("summary", { title: "Why the other schedulers declined" }, line), points(declined.map(pair)))
+      ? h("details", { ontoggle }, h("summary", { title: "Why the other schedulers declined" }, line), points(declined.map(pair)))
       : h("p.hint", {}, line);
   return h(".report", {}, h("b", {}, title), lines.map(item));
 }
