@@ -23,7 +23,7 @@ def can_be_staged(kernel: Kernel, operand: Access) -> bool:
 
 
 def blocks(kernel: Kernel, operand: Access) -> list[tuple[Dim, ...]] | None:
-    """For each axis of an operand read as `a[outer * 16 + inner, k]`, the dimensions that count through it."""
+    """For each axis of an operand read as `a[outer * 16 + inner, k]`, the dimensions that run through it."""
     total = kernel.reductions[0]
     assert total.op
     loads = [load for load in total.op.loads if load.tensor == operand.tensor]

@@ -20,7 +20,7 @@ _THREADS_X, _THREADS_Y = 32, 8
 
 
 def _tiled(kernel: Kernel, operand: Access, dims: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
-    """Those of `dims` that make the operand's rows or columns, if a tile of them needs just a tile of it."""
+    """Those of `dims` that make its rows or columns, if a tile of them needs just a tile of it."""
     if can_be_staged(kernel, operand):
         return dims[-1:]
     groups = blocks(kernel, operand) or []
