@@ -19,7 +19,7 @@ from workbench.schedule.auto.spaces import Dim
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.transforms import SetAllocationOrder
 
-_ENOUGH_TASKS = 8
+_ENOUGH_TASKS = 16
 _TILE_ROW_BYTES = 64  # two vectors; six such rows leave registers for the operands
 _PANEL_BYTES = 1 << 17  # of a task's panels together, which stay in the second cache
 _FEW_ROWS = 4

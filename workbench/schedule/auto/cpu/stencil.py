@@ -12,6 +12,8 @@ from workbench.schedule.auto.knobs import Knob, Values, power_of_two
 from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 
+_HEIGHT = 32
+_TILE_BYTES = 80_000  # of all the producers; rounded up and with halos, they still fit the second cache
 _FEW_READS = 12  # with more, several rows would not fit in the registers
 
 
@@ -21,8 +23,13 @@ def _has_rows(kernel: Kernel) -> bool:
 
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     if kernel.guests:
-        width = power_of_two(min(kernel.size(kernel.order[-1:]), 1024), 32, 4096)
-        return {"width": width, "height": power_of_two(32, 8, 128)} if kernel.order[1:] else {"width": width}
+        column_bytes = sum(kernel.state[guest].dtype.itemsize for guest in kernel.guests) * _HEIGHT
+        width = power_of_two(min(kernel.size(kernel.order[-1:]), _TILE_BYTES / column_bytes), 32, 4096)
+        return (
+            {"width": width, "height": power_of_two(_HEIGHT, 8, 128)}
+            if kernel.order[1:]
+            else {"width": width}
+        )
     if not _has_rows(kernel):
         return pointwise.knobs(kernel)
     return {"rows": power_of_two(4 if len(kernel.reads) <= _FEW_READS else 1, 1, 8)}
