@@ -134,7 +134,5 @@ def test_the_test_of_an_inlined_table_is_still_told_of():
     f.output(wb.compute([4], lambda i: table[index[i]]))
     table.compute_inline()
     [fact] = [fact for fact in f.indirect_loads() if not fact.is_bounded]
-    assert (fact.tensor, fact.load, fact.policy, fact.fixes) == ("table", None, "error", ())
-    with pytest.raises(wb.Error, match="table was inlined"):
-        f.outputs[0].out_of_bounds("fill")
+    assert (fact.tensor, fact.load, fact.policy, len(fact.fixes)) == ("table", None, "error", 3)
     assert f.check().ok

@@ -134,3 +134,15 @@ def test_bad_requests_change_nothing():
         with pytest.raises(wb.Error, match=words):
             call()
     assert f.step == step
+
+
+@pytest.mark.parametrize(
+    ("form", "rule"), [("cpp", "nvfuser"), ("cpp", "per_op"), ("nvfuser_direct", "nvfuser")]
+)
+def test_an_inferred_order_is_exported(form, rule):
+    f = wb.Fusion()
+    f.output(f.input("x", (4, 5), order=(1, 0)) * 2)
+    f.infer_allocation_order(rule)
+    code = f.export(form)
+    assert ("AllocationDomainPass" in code) == ((form, rule) == ("cpp", "nvfuser"))
+    assert wb.paste(code).run()[0].strides == (4, 16)

@@ -146,3 +146,16 @@ def test_kernels_that_share_an_input_do_not_share_its_sets():
     total.reorder([1, 0]).propagate()
     f.inline_most()
     assert_computes(f, lambda x: x / x.sum(axis=0))
+
+
+def test_the_copy_for_a_later_kernel_runs_on_the_threads_of_its_source():
+    f = wb.Fusion()
+    e = wb.exp(f.input("x", (3, 40)))
+    total = wb.sum(e, [1])
+    out = f.output(e / wb.broadcast(total, [False, True]))
+    out.split(1, 16).propagate().parallelize(0, "BIDx").parallelize(2, "TIDx")
+    f.parallelize_like(out)
+    f.inline_most()
+    f.segment(total)
+    [x] = f.example_inputs()
+    np.testing.assert_allclose(f.run(x)[0], np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)

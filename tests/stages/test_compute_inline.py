@@ -70,7 +70,7 @@ def test_several_consumers_each_recompute():
 @pytest.mark.parametrize(
     ("formula", "reason"),
     [
-        (lambda c, i, j: c[i, 0] + c[i, 1], "2 reductions side by side"),
+        (lambda c, i, j: c[i, 0] * c[i, 1], "2 reductions side by side"),
         (lambda c, i, j: wb.max(c[i, j], j), "a sum inside a max"),
         (lambda c, i, j: wb.sum(c[i, j] * c[i, j], j), "goes through mul"),
         (lambda c, i, j: wb.sum(wb.cast(wb.cast(c[i, j], "float16"), "float32"), j), "a cast to float32"),

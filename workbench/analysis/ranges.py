@@ -79,8 +79,8 @@ class Scope:
                 return self._position(axis)
             case Load(tensor, fill=fill) if tensor in self.ranges.tensors:
                 return hull([self.ranges.tensors[tensor], *([self.of(fill)] if fill else [])])
-            case Checked(value):
-                return self.of(value)
+            case Checked(value, fill=fill):
+                return hull([self.of(value), *([self.of(fill)] if fill else [])])
             case Call("where"):
                 sides = [scope.of(side) for scope, side in self._sides(expr)]
                 return hull(sides) if sides else None

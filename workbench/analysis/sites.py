@@ -27,7 +27,7 @@ def data_sites(state: State, op: Op, sizes: Mapping[str, int]) -> Iterator[Site]
     """Those whose index comes from data."""
     for read in walk(*op.expressions):
         if isinstance(read, Checked) and find(Load, read.index):
-            yield Site(read, read.index, read.label, read.axis, evaluate(read.size, sizes) or 0)
+            yield Site(read, read.index, read.label, read.axis, evaluate(read.size, sizes) or 0, read.policy)
         elif isinstance(read, Load):
             tensor = state[read.tensor]
             for axis, (index, size) in enumerate(zip(read.indices, tensor.shape, strict=True)):

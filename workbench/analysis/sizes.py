@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.ir.axes import Merge, Split
 from workbench.ir.diagnostics import refusal
 from workbench.ir.extents import evaluate
-from workbench.ir.ops import Load, Mapped, OpKind, TensorId
+from workbench.ir.ops import Checked, Load, Mapped, OpKind, TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Expr, Number, Symbol, find
 from workbench.ir.state import State, per_state
@@ -33,11 +33,18 @@ class Agreement:
 @per_state
 def agreements(state: State) -> tuple[Agreement, ...]:
     found = (item for tensor in state.live for item in agreements_of(state, tensor))
-    kept = (Agreement(a, b, (), where) for gone in state.gone.values() for a, b, where in gone.agreements)
-    return tuple(item for item in (*found, *kept) if item.left != item.right)
+    return tuple(item for item in found if item.left != item.right)
+
+
+def with_agreements(heir: Tensor, state: State, *former: Tensor) -> Tensor:
+    """`heir` still needs what these tensors of `state` did, though its own op may no longer show it."""
+    found = (item for tensor in former for item in agreements_of(state, tensor) if item.left != item.right)
+    firsts = {(item.left, item.right): item.where for item in reversed(list(found))}
+    return replace(heir, agreements=tuple((*sizes, where) for sizes, where in reversed(firsts.items())))
 
 
 def agreements_of(state: State, tensor: Tensor) -> Iterator[Agreement]:
+    yield from (Agreement(left, right, (tensor.id,), where) for left, right, where in tensor.agreements)
     for load in tensor.op.loads if tensor.op else ():
         producer = state[load.tensor]
         for position, (axis, index) in enumerate(
@@ -65,6 +72,7 @@ def size_symbols(state: State) -> tuple[str, ...]:
     ]
     values = [value for tensor in state.live if tensor.op for value in tensor.op.expressions]
     indices = [index for load in find(Load, *values) for index in load.indices]
+    indices += [part for read in find(Checked, *values) for part in (read.index, read.size)]
     sizes = [symbol for symbol in find(Symbol, *values) if symbol not in state.inputs]
     return tuple(
         dict.fromkeys(s.name for s in (*find(Symbol, *extents, *indices), *sizes) if s.dtype.is_integer)

@@ -7,9 +7,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench.fusion.building import Size
+from workbench.fusion.core import FusionCore
 from workbench.fusion.reduce_axes import reduced, renumbered
 from workbench.fusion.tensor import Tensor
-from workbench.fusion.values import Operand, Scalar, Value, cast_value, define, expression, fusion_of
+from workbench.fusion.values import (
+    Operand,
+    Scalar,
+    Value,
+    cast_value,
+    define,
+    expression,
+    fusion_if_any,
+)
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.ops import Position, Reducer
@@ -193,8 +202,17 @@ def take_along_axis(x: Tensor, index: Tensor, axis: int, *, name: str | None = N
     return _one("take_along_axis", x, index, axis, name=name)
 
 
-def compute(shape: Sequence[Size], formula: Callable[..., Operand], *, name: str | None = None) -> Tensor:
-    """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`."""
+def compute(
+    shape: Sequence[Size],
+    formula: Callable[..., Operand],
+    *,
+    name: str | None = None,
+    fusion: FusionCore | None = None,
+) -> Tensor:
+    """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`.
+
+    One that reads nothing has to be told its `fusion`.
+    """
     sizes = sequence(shape, "The shape of compute")
     stage = object()
     indices = [Scalar(None, Position(axis), stage=stage) for axis in range(len(sizes))]
@@ -208,10 +226,12 @@ def compute(shape: Sequence[Size], formula: Callable[..., Operand], *, name: str
         raise refusal(
             "bad-argument", "The formula of compute uses an index of another stage. Use only its own."
         )
-    return define(
-        "compute",
-        sizes,
-        renumbered(shallow(expression(value))),
-        names=[name],
-        fusion=fusion_of("compute", value, sizes),
-    )[0]
+    owner = fusion_if_any("compute", value, sizes) or fusion
+    if not isinstance(owner, FusionCore):
+        message = (
+            "This formula reads no tensor, so say whose stage it is: wb.compute(shape, formula, fusion=f)."
+        )
+        raise refusal("bad-argument", message)
+    if fusion not in (None, owner):
+        raise refusal("other-fusion", "The formula of compute reads another fusion than the one given.")
+    return define("compute", sizes, renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from workbench.ir.ops import (
@@ -10,6 +11,7 @@ from workbench.ir.ops import (
     Load,
     Op,
     OpKind,
+    Policy,
     Position,
     Reduce,
     Reduced,
@@ -52,6 +54,25 @@ def lifted(formula: Expr, output: TensorId, rank: int) -> tuple[Op, tuple[Reduce
     term = substitute(_masked(reduction, needed), positions)
     epilogue = None if formula == reduction else substitute(formula, {reduction: Reduced(reduction.dtype)})
     return Op(OpKind.COMPUTE, "compute", (output,), (term,), reduction.reducer, epilogue), reduction.over
+
+
+def joined(formula: Expr) -> Expr:
+    """Reductions over the same axes become one, where a part of the formula is linear in them all."""
+
+    def rule(expr: Expr) -> Expr:
+        found = find(Reduce, expr) if isinstance(expr, Call) else []
+        if len(found) < 2 or len({(x.reducer, x.over, x.dtype) for x in found}) > 1 or _rounds(found[0]):
+            return expr
+        try:
+            return replace(found[0], term=_Distribution(*found).term(expr))
+        except Tangled:
+            return expr
+
+    return rewrite(formula, rule) if len(find(Reduce, formula)) > 1 else formula
+
+
+def _rounds(reduction: Reduce) -> bool:
+    return reduction.dtype.is_half and reduction.reducer in (Reducer.SUM, Reducer.PROD)
 
 
 def _masked(reduction: Reduce, needed: Expr) -> Expr:
@@ -102,7 +123,7 @@ def _merged(outer: Reduce) -> Reduce:
         raise Tangled(f"a {inner.reducer} inside a {outer.reducer} does not make one reduction")
     if not set(inner.over).isdisjoint(outer.over):
         raise Tangled(f"one {outer.reducer} runs inside another over the same axis")
-    if inner.dtype.is_half and inner.reducer in (Reducer.SUM, Reducer.PROD):
+    if _rounds(inner):
         raise Tangled(f"the inner {inner.reducer} is rounded to {inner.dtype} before the outer one takes it")
     return Reduce(outer.reducer, _Distribution(inner).term(outer.term), (*outer.over, *inner.over))
 
@@ -110,10 +131,10 @@ def _merged(outer: Reduce) -> Reduce:
 class _Distribution:
     """Moves what surrounds a reduction into its term, where that gives the same result."""
 
-    def __init__(self, inner: Reduce) -> None:
+    def __init__(self, inner: Reduce, *alike: Reduce) -> None:
         self._inner = inner
         self._is_sum = inner.reducer is Reducer.SUM
-        self._done: dict[Expr, Expr] = {inner: inner.term}
+        self._done: dict[Expr, Expr] = {total: total.term for total in (inner, *alike)}
 
     def term(self, expr: Expr) -> Expr:
         """What gives `expr` when it is reduced over the inner axes."""
@@ -122,6 +143,11 @@ class _Distribution:
         return self._done[expr]
 
     def _spread(self, expr: Expr) -> Expr:
+        if isinstance(expr, Checked) and expr.is_adjustable:  # a fill value must not count in every term
+            if expr.fill is not None:
+                value = call("where", expr.is_inside, expr.value, expr.fill)
+                expr = replace(expr, value=value, policy=Policy.CLAMP, fill=None)
+            expr = replace(expr, is_adjustable=False)
         holders = [place for place, child in enumerate(expr.children) if find(Reduce, child)]
         places = self._linear_in(expr, holders)
         if not set(holders) <= set(places):

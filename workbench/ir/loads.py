@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold
-from workbench.ir.ops import Load, Mapped, Policy
+from workbench.ir.ops import Checked, Load, Mapped, Policy
 from workbench.ir.scalars import ONE, Const, Expr, all_of, call, const
+
+Read = TypeVar("Read", bound=Load | Checked)
 
 
 def parse_policy(name: Any) -> Policy:
@@ -20,7 +22,7 @@ def parse_policy(name: Any) -> Policy:
     return Policy(name)
 
 
-def with_policy(load: Load, policy: Any, value: Any = 0) -> Load:
+def with_policy(load: Read, policy: Any, value: Any = 0) -> Read:
     """`value` is what "fill" gives."""
     chosen, number = parse_policy(policy), value.value if isinstance(value, Const) else value
     if chosen is not Policy.FILL and number != 0:

@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ZERO, Const, Expr, call, cast, const, find, rewrite
+from workbench.ir.scalars import ZERO, Const, Expr, all_of, call, cast, const, find, rewrite, substitute
 
 TensorId = int
 
@@ -75,7 +75,8 @@ class Load(Expr):
 class Checked(Expr):
     """`value`, which stands for a read of the inlined tensor `label`.
 
-    As that read would, it fails unless `index`, along `axis`, is from 0 up to `size`, exclusive.
+    As that read would, it follows `policy` unless `index`, along `axis`, is from 0 up to `size`, exclusive.
+    If it `is_adjustable`, `value` is the whole of the nearest element, so any other policy would do too.
     """
 
     value: Expr
@@ -83,6 +84,13 @@ class Checked(Expr):
     size: Expr
     label: str
     axis: int
+    policy: Policy = Policy.ERROR
+    fill: Const | None = None
+    is_adjustable: bool = False
+
+    @property
+    def is_inside(self) -> Expr:
+        return all_of([self.index >= 0, self.index < self.size])
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
@@ -93,7 +101,7 @@ class Checked(Expr):
         return self.value, self.index, self.size
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Checked(children[0], children[1], children[2], self.label, self.axis)
+        return replace(self, value=children[0], index=children[1], size=children[2])
 
 
 class Reducer(StrEnum):
@@ -235,6 +243,15 @@ class Op:
         """With `rule` applied to every subexpression, children first."""
         values = tuple(rewrite(value, rule) for value in self.values)
         return replace(self, values=values, epilogue=self.epilogue and rewrite(self.epilogue, rule))
+
+    def widened(self) -> Op:
+        """The same values, from a reduction whose partial results have the type that it accumulates in."""
+        narrow = self.values[0].dtype
+        if not narrow.is_half or self.reducer not in (Reducer.SUM, Reducer.PROD):
+            return self
+        total = cast(Reduced(DType.FLOAT32), narrow)
+        epilogue = substitute(self.epilogue, {Reduced(narrow): total}) if self.epilogue else total
+        return replace(self, values=(cast(self.values[0], DType.FLOAT32),), epilogue=epilogue)
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:

@@ -26,7 +26,6 @@ class Gone:
     name: str
     into: tuple[TensorId, ...]  # those that read it then, which may be gone too
     reason: str  # completes "… is gone:"
-    agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its ops needed to be equal, and where
     shape: tuple[Expr, ...] = ()
     reads: tuple[Expr, ...] = ()  # how many of its elements each element of each of `into` read
     is_copy: bool = False  # it only moved elements, so evaluating it again computes nothing

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
+from workbench.ir.diagnostics import Error
 from workbench.ir.state import State
 
 STEP_TYPES: dict[str, type[Step]] = {}
@@ -66,3 +67,16 @@ class Recorder:
         primitives = step.primitives(self.state)
         self.state = apply_all(self.state, primitives)
         self.steps.extend(primitives)
+
+
+def working(state: State, steps: Iterable[Step]) -> list[Step]:
+    """Those that are not refused, as a fix must not be."""
+
+    def works(step: Step) -> bool:
+        try:
+            step.apply(state)
+        except Error:
+            return False
+        return True
+
+    return list(filter(works, steps))

@@ -55,6 +55,7 @@ class Tensor:
     is_memory_chosen: bool = False  # else a placed stage goes where its loops call for
     needed_order: tuple[AxisId, ...] | None = None  # the visible axes as a scheduler needs them in memory
     order_choice: OrderChoice | None = None  # why the allocation order was inferred; None if it is the user's
+    agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its former ops tied, and where
     is_stage: bool = False  # as in TVM and Halide: a kernel of its own, until it is placed or inlined
     is_cut: bool = False  # by `segment`: its consumers are in later kernels
     consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added

@@ -62,7 +62,12 @@ class _StageMaker:
             members = self.members[group]
             promoted = self.space.promotion.promoted(axis)
             parallel = _parallel_type(members)
-            var = Var(LAUNCH_NAMES.get(parallel, f"i{axis}"), extents[promoted])
+            # As in nvFuser, a broadcast that nothing resolves is no loop: each turn would do the same.
+            is_idle = self.space.promotion.axes[promoted].is_broadcast and parallel is ParallelType.SERIAL
+            var = Var(
+                LAUNCH_NAMES.get(parallel, f"i{axis}"),
+                min(extents[promoted], 1) if is_idle else extents[promoted],
+            )
             self.loops[group] = Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
         return self.loops[group]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import ranges
 from workbench.analysis.sites import Site
-from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.diagnostics import Diagnostic, plural
 from workbench.ir.loads import clamped
 from workbench.ir.ops import Checked, Load, Policy, TensorId
 from workbench.ir.scalars import (
@@ -37,7 +37,7 @@ from workbench.lower.reads import Distance, Read, ReaderIndices
 from workbench.lower.sources import find_source
 from workbench.lower.stages import Stage
 from workbench.lower.storage import offset
-from workbench.schedule.policies import OutOfBounds, computed_axes
+from workbench.schedule.policies import OutOfBounds, choices, computed_axes
 
 
 @dataclass
@@ -76,9 +76,7 @@ class BodyLowering:
         if isinstance(expr, Load):
             return self._load(expr, guard)
         if isinstance(expr, Checked):
-            site = Site(expr, expr.index, expr.label, expr.axis, self._plan.binding.evaluate(expr.size))
-            self._bounded(site, simplified_if_static(self._value(expr.index, guard)), guard)
-            return self._value(expr.value, guard)
+            return self._checked(expr, guard)
         if isinstance(expr, Call) and expr.function == "where":
             condition = simplified_if_static(self._value(expr.args[0], guard))
             if condition in (TRUE, FALSE):
@@ -95,6 +93,17 @@ class BodyLowering:
                 self._findings.scalars[leaf] = Symbol(self._plan.names.new(leaf.name), leaf.dtype)
             return self._findings.scalars[leaf]
         return leaf
+
+    def _checked(self, read: Checked, guard: Expr) -> Expr:
+        site = Site(
+            read, read.index, read.label, read.axis, self._plan.binding.evaluate(read.size), read.policy
+        )
+        bounded = self._bounded(site, simplified_if_static(self._value(read.index, guard)), guard)
+        if read.fill is None or bounded is None or bounded[1] == TRUE:
+            return self._value(read.value, guard)
+        if not site.size or bounded[1] == FALSE:
+            return read.fill
+        return call("where", bounded[1], self._value(read.value, all_of([guard, bounded[1]])), read.fill)
 
     def _load(self, load: Load, guard: Expr) -> Expr:
         tensor, binding = self._plan.state[load.tensor], self._plan.binding
@@ -177,6 +186,8 @@ class BodyLowering:
     def _failure(self, site: Site) -> Failure:
         reader, sources = self._stage.tensor, [site.read.tensor] if isinstance(site.read, Load) else []
         fixes = tuple(OutOfBounds(reader.id, p, of) for of in sources for p in (Policy.CLAMP, Policy.FILL))
+        if isinstance(site.read, Checked):
+            fixes = choices(self._plan.state, reader, site.read, (Policy.CLAMP, Policy.FILL))
         shape, is_promise = self._plan.binding.shape(reader), site.policy is Policy.PROMISE
         read = reader.name, shape, site.label, site.axis, site.size
         return Failure(*read, is_promise, (reader.id, *sources), fixes, self._is_trusted(site))
@@ -189,7 +200,7 @@ class BodyLowering:
         at = ", ".join(str(value_at(part, point)) for part in self._stage.element)
         message = (
             f"{reader.name}[{at}] reads {site.label} out of bounds: at index {value_at(index, point)} along "
-            f"axis {site.axis}, which has {site.size} elements. "
+            f"axis {site.axis}, which has {plural(site.size, 'element')}. "
             f"Make {reader.name} smaller, or clamp the index."
         )
         return Diagnostic("out-of-bounds", message, failure.tensors, fixes=failure.fixes)

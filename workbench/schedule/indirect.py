@@ -13,7 +13,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import spell
-from workbench.schedule.policies import OutOfBounds, computed_loads
+from workbench.schedule.policies import choices, computed_loads
 
 _CONSEQUENCES = {
     Policy.ERROR: "It is tested as the kernel runs, and the run fails if it is out of bounds.",
@@ -74,11 +74,7 @@ def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> Indi
         f"{reader.name} reads {site.label} along axis {site.axis}, which has {plural(site.size, 'element')}, "
         f"at an index computed from {origin}. {_verdict(site, low, high, is_bounded)}"
     )
-    fixes = tuple(
-        OutOfBounds(reader.id, policy, read.tensor, 0, number)
-        for policy in Policy
-        if isinstance(read, Load) and not is_bounded and policy is not site.policy
-    )
+    fixes = () if is_bounded else choices(state, reader, read, (p for p in Policy if p is not site.policy))
     place = reader.name, site.label, number, site.axis, spell(state, site.index)
     names = tuple(source.name for source in sources)
     return IndirectLoad(*place, names, site.size, low, high, site.policy.value, is_bounded, message, fixes)
@@ -91,7 +87,9 @@ def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
     text = f"It is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
     if site.policy is not Policy.ERROR:
         return text
-    when = "" if isinstance(site.read, Load) else f" before {site.label} is inlined"
+    when = (
+        "" if isinstance(site.read, Load) or site.read.is_adjustable else f" before {site.label} is inlined"
+    )
     return (
         f"{text} To bound it, clamp it to 0..{site.size - 1}, guard it with where, or choose a policy{when}."
     )

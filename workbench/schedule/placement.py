@@ -12,7 +12,7 @@ from workbench.ir.homes import enclosing_axes, levels
 from workbench.ir.ops import Load, TensorId
 from workbench.ir.scalars import find
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Step, working
 from workbench.ir.tensors import Placement, Tensor
 from workbench.schedule.arguments import spell, variable
 
@@ -162,7 +162,7 @@ def _require_placeable(state: State, tensor: Tensor, place: Placement) -> None:
         )
         culprits.append(reader.id)
         if not (_obstacle(state, reader, host) or _outside_reader(state, reader, place)):
-            fixes.append(ComputeAt(reader.id, host.id, place.position))
+            fixes += working(state, [ComputeAt(reader.id, host.id, place.position)])
         if (deepest := _deepest(state, tensor, host)) or tensor.placement:
             fixes.append(ComputeAt(tensor.id, host.id, deepest))
     reducing = [at for at, axis in enumerate(host.domain(host.loop[: place.position])) if axis.is_reduction]

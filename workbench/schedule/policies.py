@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -27,6 +28,23 @@ def computed_loads(state: State, reader: Tensor, of: TensorId | None = None) -> 
     return [load for load in loads if of in (None, load.tensor) and computed_axes(state, load)]
 
 
+def computed_reads(state: State, reader: Tensor, of: TensorId | None = None) -> list[Load | Checked]:
+    """Those loads, and then, unless they are `of` one tensor, each tested index of an inlined one."""
+    inlined = find(Checked, *reader.op.expressions) if reader.op and of is None else []
+    return [*computed_loads(state, reader, of), *inlined]
+
+
+def choices(
+    state: State, reader: Tensor, read: Load | Checked, policies: Iterable[Policy]
+) -> tuple[OutOfBounds, ...]:
+    """A step for each policy, of this read alone."""
+    if isinstance(read, Checked) and not read.is_adjustable:
+        return ()
+    of = read.tensor if isinstance(read, Load) else None
+    number = computed_reads(state, reader, of).index(read)
+    return tuple(OutOfBounds(reader.id, policy, of, 0, number) for policy in policies)
+
+
 @dataclass(frozen=True, slots=True)
 class OutOfBounds(Step):
     """Set the policy of `tensor`'s computed loads: all, or those `of` one tensor, or number `load`."""
@@ -41,6 +59,13 @@ class OutOfBounds(Step):
     def apply(self, state: State) -> State:
         reader = state[self.tensor]
         chosen = self._chosen(state, reader)
+        fixed = [read for read in chosen if isinstance(read, Checked) and not read.is_adjustable]
+        if fixed and {self.policy, *(read.policy for read in fixed)} != {Policy.ERROR}:
+            message = (
+                f"{fixed[0].label} was inlined into {reader.name} along with its policy. "
+                "Undo that, and set the policy first; or pick another tensor's loads with `of`."
+            )
+            raise refusal("no-such-load", message, tensors=[reader.id])
         assert reader.op
         done: dict[Expr, Expr] = {}
 
@@ -48,27 +73,19 @@ class OutOfBounds(Step):
         def visit(expr: Expr) -> Expr:
             if expr not in done:
                 new = expr.with_children(tuple(map(visit, expr.children)))
-                is_chosen = isinstance(expr, Load) and expr in chosen
-                done[expr] = (
-                    with_policy(new, self.policy, self.value) if isinstance(new, Load) and is_chosen else new
-                )
+                if isinstance(new, Load | Checked) and expr in chosen:
+                    new = with_policy(new, self.policy, self.value)
+                done[expr] = new
             return done[expr]
 
         epilogue = reader.op.epilogue and visit(reader.op.epilogue)
         op = replace(reader.op, values=tuple(map(visit, reader.op.values)), epilogue=epilogue)
         return state.with_tensors(*(replace(state[output], op=op) for output in op.outputs))
 
-    def _chosen(self, state: State, reader: Tensor) -> list[Load]:
-        inlined = find(Checked, *reader.op.expressions) if reader.op and self.of is None else []
-        if inlined and self.policy is not Policy.ERROR:
-            message = (
-                f"{inlined[0].label} was inlined into {reader.name} along with the test of its index. "
-                "Undo that, and set the policy first; or pick another tensor's loads with `of`."
-            )
-            raise refusal("no-such-load", message, tensors=[reader.id])
+    def _chosen(self, state: State, reader: Tensor) -> list[Load | Checked]:
         source = "any tensor" if self.of is None else state[self.of].name
-        if not (loads := computed_loads(state, reader, self.of)):
-            others = [t for t in state.live if computed_loads(state, t, self.of)]
+        if not (loads := computed_reads(state, reader, self.of)):
+            others = [t for t in state.live if computed_reads(state, t, self.of)]
             advice = (
                 f"Set the policy on {', '.join(t.name for t in others[:5])}."
                 if others

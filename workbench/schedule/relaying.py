@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from workbench.analysis.sizes import with_agreements
 from workbench.ir.axes import AxisId, AxisKind
 from workbench.ir.box import Box
 from workbench.ir.coordinates import overrun_tests, root_indices
@@ -72,6 +73,7 @@ class Relaid:
         """`tensor` with this domain and these loops."""
         op = with_mapped(self._state, op, self._sizes)
         tensor = replace(tensor, op=op, dtype=op.dtypes[0], root=self.root, logical=self.root)
+        tensor = with_agreements(tensor, self._state, self._model)
         return self.editor.finish(with_layout(tensor, self.twins), loop)
 
 

@@ -10,9 +10,10 @@ from workbench.analysis.spanning import Hop, Toward
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.ops import Mapped, TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Recorder, Step, working
 from workbench.ir.tensors import Memory, Tensor
 from workbench.schedule.arguments import spell, variable
+from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions, Uninline
 from workbench.schedule.propagation import replay_along
 from workbench.schedule.transforms import SetMemory
@@ -34,6 +35,8 @@ class ReverseComputeAt(Composite):
         tensor, producer, recorder = state[self.tensor], state[self.producer], Recorder(state)
         position = producer.loop_boundary(self.position)
         self._require_ready(state, tensor, producer, position)
+        if tensor.placement:
+            recorder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
         if position < max(producer.inline_position, producer.compute_with_position):
             recorder.do(Uninline(producer.id, position))
         if position:
@@ -63,11 +66,14 @@ class ReverseComputeAt(Composite):
             raise self._refusal(state, f"{producer.name} is an input, so no loop computes it")
         if producer.id not in tensor.producers or tensor not in in_use(state):
             raise self._refusal(state, f"no output needs it as a reader of {producer.name}")
-        if placed := next(
-            (t for t in (tensor, producer) if t.placement or (t is producer and t.is_cut)), None
-        ):
-            how = "is placed by compute_at" if placed.placement else "ends its kernel"
-            raise self._refusal(state, f"{placed.name} {how}. Undo that first")
+        if producer.is_cut:
+            raise self._refusal(state, f"{producer.name} ends its kernel. Undo the segment")
+        if place := producer.placement:
+            reason = (
+                f"{producer.name} is placed by compute_at, so its loops cover only a region. Take it back "
+                f"out, or tile {tensor.name} and place {producer.name} in that"
+            )
+            raise self._refusal(state, reason, ComputeAt(producer.id, place.consumer, 0))
         for at, axis in enumerate(producer.domain(producer.loop[:position])):
             if axis.is_reduction:
                 reason = f"axis {at} is a reduction, so nothing is ready inside it"
@@ -86,7 +92,9 @@ class ReverseComputeAt(Composite):
     def _refusal(self, state: State, reason: str, *fixes: Step) -> Error:
         names = state[self.tensor].name, state[self.producer].name
         message = f"Cannot compute {names[0]} at position {self.position} of {names[1]}: {reason}."
-        return refusal("cannot-compute-at", message, tensors=[self.tensor, self.producer], fixes=fixes)
+        return refusal(
+            "cannot-compute-at", message, tensors=[self.tensor, self.producer], fixes=working(state, fixes)
+        )
 
     def summary(self, state: State) -> str:
         producer = variable(state, self.producer)

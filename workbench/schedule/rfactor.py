@@ -47,8 +47,7 @@ class RFactor(Step):
         partial = tuple(aligned(state[id_]) for id_ in first_op.outputs)
         second_op = Op(OpKind.REDUCTION, str(op.reducer), op.outputs, partial, op.reducer)
         if op.epilogue:
-            epilogue = stages.moved(op.epilogue)
-            second_op = replace(second_op, kind=OpKind.COMPUTE, name=op.name, epilogue=epilogue)
+            second_op = replace(second_op, kind=op.kind, name=op.name, epilogue=stages.moved(op.epilogue))
         for id_ in op.outputs:
             state = state.with_tensors(stages.second(replace(state[id_], op=second_op), state.next_axis))
         return returning(state, first_op.outputs, self.names)
@@ -63,7 +62,7 @@ class RFactor(Step):
         elif chosen == reductions:
             reason = "one reduction axis must be left for the second stage. Split one first"
         else:
-            return tensor.op, {tensor.loop[place] for place in chosen}
+            return tensor.op.widened(), {tensor.loop[place] for place in chosen}
         message = f"Cannot rfactor axes {list(self.axes)} of {tensor.name}: {reason}."
         raise refusal("cannot-rfactor", message, tensors=[tensor.id])
 
@@ -120,8 +119,10 @@ class _Stages:
         kept = [axis for axis in self.between if axis not in self.factored]
         editor, copies = self._copied(kept, next_axis)
         root, layout = _each(copies, kept), self.layout and _each(copies, self.layout)
+        places = [tensor.visible.index(axis) for axis in tensor.needed_order or ()]
+        needed = _each(copies, (self.model.visible[place] for place in places)) or None
         tensor = replace(
-            tensor, root=root, logical=root, allocation=layout, needed_order=None, max_producer_position=0
+            tensor, root=root, logical=root, allocation=layout, needed_order=needed, max_producer_position=0
         )
         return with_order_restated(editor.finish(tensor, _each(copies, self.model.loop)))
 

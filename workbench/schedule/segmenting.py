@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers, upstream, with_siblings
 from workbench.analysis.segments import segment_numbers
+from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import variable
 from workbench.schedule.caching import _copy_of as copy_of
 from workbench.schedule.caching import require_uninlined, rewritten
@@ -52,11 +54,22 @@ class CutCopy(Step):
     def apply(self, state: State) -> State:
         tensor, new = state[self.tensor], len(state.tensors)
         require_uninlined(state, f"copy {tensor.name} for a later kernel", [tensor.id])
-        after = state.with_tensors(replace(copy_of(state, tensor, new, state.free_name()), is_cut=True))
+        copy = _on_threads_of(tensor, copy_of(state, tensor, new, state.free_name()))
+        after = state.with_tensors(replace(copy, is_cut=True))
         return rewritten(after, self.readers, tensor.id, lambda load: replace(load, tensor=new))
 
     def summary(self, state: State) -> str:
         return _call(state, (self.tensor,))
+
+
+def _on_threads_of(source: Tensor, copy: Tensor) -> Tensor:
+    """Each element is copied by the thread that holds it."""
+    loops = (axis for axis in source.domain(source.loop) if not axis.is_reduction)
+    axes = {
+        own.id: replace(own, parallel=axis.parallel if axis.parallel.is_launch else ParallelType.SERIAL)
+        for axis, own in zip(loops, copy.domain(copy.loop), strict=False)
+    }
+    return replace(copy, axes={**copy.axes, **axes})
 
 
 @dataclass(frozen=True, slots=True)

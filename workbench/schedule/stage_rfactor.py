@@ -47,7 +47,7 @@ class FactorStage(Step):
         )
 
     def _first(self, state: State, tensor: Tensor, axes: Sequence[AxisId]) -> Tensor:
-        op, stage = tensor.op, new_stage(state, tensor, "rf")
+        op, stage = tensor.op and tensor.op.widened(), new_stage(state, tensor, "rf")
         assert op
         assert op.reducer
         rest = [axis.id for axis in tensor.domain(tensor.loop) if axis.is_reduction and axis.id not in axes]
@@ -59,8 +59,8 @@ class FactorStage(Step):
         return domain.finish(stage, op, self._loops(domain, tensor))
 
     def _second(self, state: State, tensor: Tensor, partial: Tensor, axes: Sequence[AxisId]) -> Tensor:
-        op, kept = tensor.op, [axis for axis in axes if axis not in tensor.visible]
-        assert op
+        assert tensor.op
+        op, kept = tensor.op.widened(), [axis for axis in axes if axis not in tensor.visible]
         root = [*tensor.visible, *kept]
         domain = Relaid(state, tensor, root, kept)
         term = Load(partial.id, tuple(Position(root.index(axis)) for axis in axes), partial.dtype)

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.matching import producers_reach
-from workbench.analysis.sizes import agreements_of
+from workbench.analysis.sizes import with_agreements
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.lifting import Tangled
 from workbench.ir.ops import Checked, Load, Mapped, Position, TensorId
 from workbench.ir.scalars import ONE, Expr, find
 from workbench.ir.state import Gone, State
-from workbench.ir.step import Step
+from workbench.ir.step import Step, working
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import variable
 from workbench.schedule.caching import require_no_guests, require_uninlined
@@ -55,7 +55,7 @@ class ReverseComputeInline(Step):
         tensor = state[self.tensor]
         producer, action = self._producer(state, tensor), f"fold {tensor.name} into its producer"
         _require_removable(state, producer)
-        places = _places(tensor, producer)
+        places = _places(state, tensor, producer)
         require_uninlined(
             state, action, [tensor.id, *(id_ for id_ in tensor.producers if id_ != producer.id)]
         )
@@ -89,14 +89,14 @@ class ReverseComputeInline(Step):
         fixes: list[Step] = [ReverseComputeInline(tensor.id, p.id) for p in own]
         fixes = fixes or [ComputeInline(p.id) for p in named[:1]]
         message = f"Cannot fold {tensor.name} into its producer: {reason}."
-        raise refusal("cannot-inline", message, tensors=[tensor.id], fixes=_working(state, fixes))
+        raise refusal("cannot-inline", message, tensors=[tensor.id], fixes=working(state, fixes))
 
     def summary(self, state: State) -> str:
         producer = "" if self.producer is None else variable(state, self.producer)
         return f"{variable(state, self.tensor)}.reverse_compute_inline({producer})"
 
 
-def _places(tensor: Tensor, producer: Tensor) -> list[int]:
+def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
     """For each axis of the producer's array, the axis of `tensor` that runs along it."""
     assert tensor.op
     reads = {load.indices for load in tensor.op.loads if load.tensor == producer.id}
@@ -126,9 +126,8 @@ def _places(tensor: Tensor, producer: Tensor) -> list[int]:
         f"Cannot fold {tensor.name} into the loops of {producer.name}: {reason}. "
         f"Use {producer.name}.compute_inline(), which keeps the loops of {tensor.name}."
     )
-    raise refusal(
-        "cannot-inline", message, tensors=[tensor.id, producer.id], fixes=[ComputeInline(producer.id)]
-    )
+    fixes = working(state, [ComputeInline(producer.id)])
+    raise refusal("cannot-inline", message, tensors=[tensor.id, producer.id], fixes=fixes)
 
 
 def _require_removable(state: State, tensor: Tensor) -> None:
@@ -155,15 +154,11 @@ def _inlined(state: State, tensor: Tensor, how: str) -> State:
             _require_lowerable(changed[0])
         except Tangled as reason:
             raise _not_inlinable(state, tensor, consumer, str(reason)) from None
-        after = after.with_tensors(*changed)
-    needed = (
-        item for t in (tensor, *consumers) for item in agreements_of(state, t) if item.left != item.right
-    )
+        after = after.with_tensors(*(with_agreements(t, state, tensor, consumer) for t in changed))
     gone = Gone(
         tensor.name,
         tuple(consumer.id for consumer in leaders),
         f"{how} wrote its formula into {_names(consumers)}. Schedule that instead, or undo",
-        tuple((item.left, item.right, item.where) for item in needed),
         tensor.shape,
         tuple(_reads_per_element(consumer, tensor) for consumer in leaders),
         _is_copy(tensor),
@@ -226,7 +221,7 @@ def _require_lowerable(tensor: Tensor) -> None:
 
 def _not_inlinable(state: State, tensor: Tensor, consumer: Tensor, reason: str) -> Error:
     placings = [ComputeAt(tensor.id, consumer.id, at) for at in range(len(consumer.loop), 0, -1)]
-    fixes = _working(state, placings)[:1]
+    fixes = working(state, placings)[:1]
     advice = (
         f"Use {fixes[0].summary(state)} instead"
         if fixes
@@ -234,17 +229,6 @@ def _not_inlinable(state: State, tensor: Tensor, consumer: Tensor, reason: str) 
     )
     message = f"Cannot inline {tensor.name} into {consumer.name}: {reason}. {advice}."
     return refusal("cannot-inline", message, tensors=[tensor.id, consumer.id], fixes=fixes)
-
-
-def _working(state: State, steps: Sequence[Step]) -> list[Step]:
-    def works(step: Step) -> bool:
-        try:
-            step.apply(state)
-        except Error:
-            return False
-        return True
-
-    return list(filter(works, steps))
 
 
 def _names(tensors: Sequence[Tensor]) -> str:

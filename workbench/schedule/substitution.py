@@ -10,10 +10,10 @@ from workbench.ir.box import Box, is_arithmetic
 from workbench.ir.coordinates import overrun_tests, root_indices
 from workbench.ir.dtypes import DType
 from workbench.ir.editing import DomainEditor
-from workbench.ir.lifting import Tangled, lifted
+from workbench.ir.lifting import Tangled, joined, lifted
 from workbench.ir.loads import clamped
 from workbench.ir.ops import Checked, Load, Mapped, Op, OpKind, Policy, Position, Reduce, Reduced, ReduceIndex
-from workbench.ir.scalars import ZERO, Expr, all_of, call, rewrite, substitute
+from workbench.ir.scalars import ZERO, Expr, all_of, call, find, rewrite, substitute
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.caching import with_order_restated
@@ -25,7 +25,7 @@ def substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tensor
     op, substitution = consumer.op, _Substitution(state, producer, consumer)
     assert op
     if not consumer.siblings:
-        formula = substitution.into(_formula(op))
+        formula = joined(substitution.into(_formula(op)))
         op, over = lifted(formula, consumer.id, len(consumer.root))
     elif producer.op and producer.op.reducer:
         raise Tangled(f"{op.name} cannot take over another reduction")
@@ -93,19 +93,23 @@ class _Substitution:
             for place, axis in enumerate(domain)
             if not (load.is_in_step(place, axis.is_broadcast) or box.is_within(indices[place], shape[place]))
         ]
-        if load.policy is Policy.CLAMP:
-            return self._value([clamped(x, shape[k]) if k in unproven else x for k, x in enumerate(indices)])
-        if load.fill is not None:
-            inside = all_of(test for k in unproven for test in (indices[k] >= 0, indices[k] < shape[k]))
-            return (
-                call("where", inside, self._value(indices), load.fill) if unproven else self._value(indices)
-            )
         # A kernel goes on after a failed test, so an index from data must not take the formula out of range.
         risky = [k for k in unproven if not is_arithmetic(indices[k])]
-        value = self._value([clamped(x, shape[k]) if k in risky else x for k, x in enumerate(indices)])
+        if load.fill is not None:  # a mask keeps the others in range
+            risky = [k for k in risky if find(Load, indices[k])]
+        nearest = unproven if load.policy is Policy.CLAMP else risky
+        value = self._value([clamped(x, shape[k]) if k in nearest else x for k, x in enumerate(indices)])
         for k in reversed(unproven):
-            value = Checked(value, indices[k], shape[k], self._producer.name, k)
-        return value
+            read = Checked(value, indices[k], shape[k], self._producer.name, k)
+            if find(Load, indices[k]):
+                value = replace(read, policy=load.policy, fill=load.fill, is_adjustable=True)
+            elif load.policy in (Policy.ERROR, Policy.PROMISE):
+                value = read
+        edges = [k for k in unproven if not find(Load, indices[k])]
+        if load.fill is None or not edges:
+            return value
+        inside = all_of(test for k in edges for test in (indices[k] >= 0, indices[k] < shape[k]))
+        return call("where", inside, value, load.fill)
 
     def _value(self, indices: Sequence[Expr]) -> Expr:
         """The producer's element at these indices."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from workbench.backends.arrays import Array
 from workbench.backends.reference.arithmetic import Estimate, working
-from workbench.ir.diagnostics import refusal
-from workbench.ir.ops import Load, Policy
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.ops import Checked, Load, Policy
 from workbench.ir.tensors import Tensor
 
 
@@ -37,14 +37,14 @@ def inside(
             at = [p[first] for p, id_ in zip(positions, reader.logical, strict=True) if id_ in reader.visible]
             message = (
                 f"{reader.name}[{', '.join(map(str, at))}] reads {producer.name} out of bounds: at index "
-                f"{index[first]} along axis {axis}, which has {size} elements."
+                f"{index[first]} along axis {axis}, which has {plural(size, 'element')}."
             )
             kind = "broken-promise" if load.policy is Policy.PROMISE else "out-of-bounds"
             raise refusal(kind, message, tensors=[reader.id, producer.id])
     return valid
 
 
-def filled(load: Load, valid: Array, nearest: Estimate) -> Estimate:
+def filled(load: Load | Checked, valid: Array, nearest: Estimate) -> Estimate:
     if load.fill is None:
         return nearest
     value = np.where(valid, nearest.value, working(load.fill.value, load.dtype))

@@ -16,8 +16,8 @@ from workbench.backends.memory import require_memory
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.backends.reference.bounds import filled, inside
 from workbench.ir.axes import AxisId, Merge, Split
-from workbench.ir.diagnostics import refusal
-from workbench.ir.ops import Checked, Load, Mapped, Position, Reduced, TensorId
+from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, TensorId
 from workbench.ir.scalars import Call, Const, Expr, Symbol
 from workbench.ir.sharing import repeated_parts
 from workbench.ir.tensors import Tensor
@@ -166,8 +166,7 @@ class Slab:
         if isinstance(expr, Reduced):
             return self._total
         if isinstance(expr, Checked):
-            self._check(expr, active)
-            return self._value(expr.value, active)
+            return self._checked(expr, active)
         if isinstance(expr, Const):
             return Estimate(working(expr.value, expr.dtype))
         if isinstance(expr, Symbol):
@@ -189,15 +188,21 @@ class Slab:
         operands += [self._value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
         return self._arithmetic.apply(expr.function, operands, expr.dtype)
 
-    def _check(self, read: Checked, active: Array) -> None:
+    def _checked(self, read: Checked, active: Array) -> Estimate:
         at, size = self._value(read.index, active).value, self._arguments.binding.evaluate(read.size)
-        if (outside := np.broadcast_to(active & ((at < 0) | (at >= size)), self._shape)).any():
+        valid = (at >= 0) & (at < size)
+        if read.fill is not None:
+            return filled(read, valid, self._value(read.value, active & valid))
+        outside = np.broadcast_to(active & ~valid, self._shape)
+        if not (read.policy is Policy.CLAMP and size) and outside.any():
             message = (
                 f"{self._tensor.name} reads {read.label} out of bounds: at index "
                 f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {read.axis}, "
-                f"which has {size} elements."
+                f"which has {plural(size, 'element')}."
             )
-            raise refusal("out-of-bounds", message, tensors=[self._tensor.id])
+            kind = "broken-promise" if read.policy is Policy.PROMISE else "out-of-bounds"
+            raise refusal(kind, message, tensors=[self._tensor.id])
+        return self._value(read.value, active)
 
     def _load(self, load: Load, active: Array) -> Estimate:
         producer, source = self._arguments.state[load.tensor], self._done[load.tensor]

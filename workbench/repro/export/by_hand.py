@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from workbench.ir.axes import Merge, Split
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.schedule.allocation_order import ChooseOrder
 from workbench.schedule.compute_at import ComputeWith
 from workbench.schedule.define import OrderInputs, SetSizes
 from workbench.schedule.inlining import POLICIES, InlineAt, InlineMost
 from workbench.schedule.loops import SetLoops
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions, Uninline
 from workbench.schedule.promotion import SetPromotion
-from workbench.schedule.transforms import MergeAxes, Reorder, SplitAxis
+from workbench.schedule.segmenting import Cut, Segment
+from workbench.schedule.transforms import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
 
 
 def alternatives(state: State, step: Step) -> Iterator[list[Step]]:
@@ -24,6 +26,11 @@ def alternatives(state: State, step: Step) -> Iterator[list[Step]]:
         tuple(range(len(state.inputs)))
     ):
         yield []
+    elif isinstance(step, ChooseOrder):
+        yield []
+        yield [SetAllocationOrder(step.tensor, step.choice.order)]
+    elif isinstance(step, Cut):
+        yield [Segment(step.tensors)]
     elif isinstance(step, SetComputeWith):
         yield [ComputeWith(step.tensor, step.position)]
     elif isinstance(step, SetInlinePositions):

@@ -58,6 +58,7 @@ _STEPS = {
     "parallelize": "{tensor:tensor}->axis({axis})->parallelize(ParallelType::{parallel})",
     "set_memory": "{tensor:tensor}->setMemoryType(MemoryType::{memory:capital})",
     "set_allocation_order": "{tensor:tensor}->setAllocationDomain(«{axes}», true)",
+    "infer_allocation_order": "OptimizationPass<preseg_passes::AllocationDomainPass>::runPass(&fusion)",
     "cache_before": "{tensor:tensor}->cacheBefore()",
     "cache_after": "{tensor:tensor}->cacheAfter()",
     "cache_fork": "{tensor:tensor}->cacheFork()",
@@ -82,7 +83,7 @@ reinterpret_cast requires return short signed sizeof static static_assert static
 this thread_local throw true try typedef typeid typename union unsigned using virtual void volatile wchar_t
 while xor xor_eq NULL NAN INFINITY fusion fusion_ptr fg options inputs outputs ke cache at size selector
 IrBuilder TensorView TensorViewBuilder makeContigConcreteTensor testValidate KernelExecutor
-FusionExecutorCache SetSelector IterDomain Slice
+FusionExecutorCache SetSelector IterDomain Slice OptimizationPass preseg_passes
 """
 _CALLS = " ".join([*_OPS.values(), *_STEPS.values()])
 _ATEN_TYPES = DTYPE_NAMES | {DType.INT32: "Int", DType.INT64: "Long"}

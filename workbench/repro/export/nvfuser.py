@@ -23,6 +23,7 @@ from workbench.ir.tensors import Tensor
 from workbench.repro.export.fields import fields_of
 from workbench.repro.export.formulas import OPS_OF_PRIMITIVES, size_sources
 from workbench.repro.export.retracing import DEFINING, Trace
+from workbench.schedule.allocation_order import InferAllocationOrder
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
 from workbench.schedule.operators import OPERATORS
@@ -32,6 +33,7 @@ from workbench.schedule.transforms import SetAllocationOrder
 _DTYPES = "Bool Char Byte Short UInt16 Int32 UInt32 Int UInt64 Half BFloat16 Float Double"
 DTYPE_NAMES = dict(zip(DType, _DTYPES.split(), strict=True))
 _UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
+_NO_SCHEDULE = (*DEFINING, Rename, SetAllocationOrder, InferAllocationOrder)
 
 
 def arguments_of(step: Define) -> dict[str, Any]:
@@ -61,9 +63,7 @@ class Writer(Formatter, ABC):
         self.sizes = example_sizes(self.final)
         self.lines: list[str] = []
         self.notes = dict.fromkeys(f"Left out of the selection: {summary}" for summary in trace.left_out)
-        self.is_scheduled = any(
-            not isinstance(step, (*DEFINING, Rename, SetAllocationOrder)) for step, _ in trace.steps
-        )
+        self.is_scheduled = any(not isinstance(step, _NO_SCHEDULE) for step, _ in trace.steps)
         self._variables: dict[TensorId | Symbol, str] = {}
         self._taken = set(self.reserved)
 
@@ -77,6 +77,8 @@ class Writer(Formatter, ABC):
         if isinstance(step, Define):
             return step.operator in cls.ops or step.operator in cls.pointwise
         if getattr(step, "policy", "classic") != "classic" or getattr(step, "promotion", None):
+            return False
+        if getattr(step, "rule", "nvfuser") != "nvfuser":
             return False
         if getattr(step, "tail", Tail.GUARD) is not Tail.GUARD or getattr(step, "readers", None):
             return False

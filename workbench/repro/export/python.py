@@ -20,6 +20,7 @@ from workbench.schedule.arguments import TensorRef, is_variable, reduce_variable
 from workbench.schedule.define import AddInput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
 from workbench.schedule.rfactor import RFactor
+from workbench.schedule.segmenting import Cut, CutCopy
 from workbench.schedule.transforms import SplitAxis
 
 _METHODS = ("full", "iota")  # of the fusion, as they may have no operand to find it by
@@ -106,7 +107,7 @@ class _Writer:
                 return self._set_sizes(step, before)
             case Rename():
                 return f"f[{before[step.tensor].name!r}].rename({step.name!r})"
-            case SetInlinePositions() | SetComputeWith():
+            case SetInlinePositions() | SetComputeWith() | Cut() | CutCopy():
                 return None
         return _summarised(step, before)
 
@@ -128,7 +129,8 @@ class _Writer:
                 return variable(state, value.id)
             return spell(value).text if isinstance(value, Expr) else literal(getattr(value, "value", value))
 
-        if "original" in dict(step.options) or not (step.operator in _METHODS or _finds_fusion(step, spell)):
+        is_found = step.operator in _METHODS or _finds_fusion(step, spell)
+        if "original" in dict(step.options) or not (is_found or step.operator == "compute"):
             return None
         arguments = list(map(argument, step.arguments))
         if step.operator == "compute":
@@ -137,6 +139,7 @@ class _Writer:
             rank, formula = len(step.arguments[0]), step.arguments[1]
             indices = spell_parameters(rank, formula, lambda size: self._size(size, spell), self._index)
             arguments[1] = f"lambda {indices}: {arguments[1]}"
+            arguments += [] if is_found else ["fusion=f"]
         arguments += [f"{key}={argument(value)}" for key, value in step.options]
         if any(step.names):
             is_several = step.operator in _SEVERAL_RESULTS

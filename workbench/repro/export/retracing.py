@@ -29,6 +29,8 @@ from workbench.schedule.caching import CacheAfter
 from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, OrderInputs, Rename, SetSizes
 from workbench.schedule.loops import SetLoops
 from workbench.schedule.positions import SetInlinePositions
+from workbench.schedule.stage_caching import CacheRead
+from workbench.schedule.transforms import SetAllocationOrder
 
 DEFINING = (AddInput, AddOutput, AddScalar, Define, OrderInputs, SetSizes)
 
@@ -157,8 +159,12 @@ class _Retracer:
             yield from elementary(self.trace.state, step)
         yield from alternatives(self.trace.state, step)
         yield [step]
-        if isinstance(step, CacheAfter):  # which is refused if its readers are left out
-            yield [Define("set", (TensorRef(step.tensor),), names=step.names)]
+        if isinstance(step, CacheAfter | CacheRead):  # which is refused if its readers are left out
+            state, copy = self.trace.state, Define("set", (TensorRef(step.tensor),), names=step.names)
+            yield [copy]
+            source = state[step.tensor]
+            order = (source.visible.index(x) for x in source.allocation or () if x in source.visible)
+            yield [copy, SetAllocationOrder(len(state.tensors), tuple(order))]
 
     def _attempt(self, move: Move, steps: Sequence[Step | None], must_agree: bool = True) -> bool:
         """Take the steps, if they are not refused and do to the kept tensors what the move did."""
@@ -260,6 +266,8 @@ def _looks(tensor: Tensor) -> tuple[object, ...]:
         [(axis.extent, axis.kind, axis.parallel) for axis in tensor.axes.values()],
         [(t.signature, [number[axis] for axis in t.inputs]) for t in tensor.transforms],
         [number[axis] for axis in tensor.loop],
+        [number[axis] for axis in tensor.allocation or tensor.logical],
+        tensor.is_cut,
         (
             tensor.inline_position,
             tensor.compute_with_position,

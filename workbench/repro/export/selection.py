@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.dataflow import upstream
 from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Symbol, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.repro.export.fields import symbols_of, tensors_of
@@ -47,6 +48,8 @@ def select(moves: Sequence[Move], final: State, chosen: Sequence[TensorId]) -> S
                 outputs.add(move.step.tensor)
         if not kept.isdisjoint(move.made or named):
             symbols |= symbols_of(move.step)
+    extents = (axis.extent for id_ in cone for axis in final[id_].axes.values())
+    symbols |= {symbol.name for symbol in find(Symbol, *extents)}  # a propagated split may bring others
     # An input may be needed for its size alone.
     inputs = [move for move in moves if isinstance(move.step, AddInput)]
     unknown = symbols.difference(*(symbols_of(move.step) for move in inputs if move.made[0] in kept))
