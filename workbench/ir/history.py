@@ -24,7 +24,7 @@ class Node:
     next: Node | None = field(default=None, repr=False)  # the child that redo goes to
     reason: str | None = None  # why an autoscheduler took the step
     replaces: int | None = None  # on the last step of an automatic schedule, the node that undo goes back to
-    report: str | None = None  # on that same step, which scheduler took each kernel and why the others did not
+    report: str | None = None  # on that same step, which scheduler took each kernel, and why no other
     # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
     twins: tuple[tuple[int, int, int], ...] = ()
 
