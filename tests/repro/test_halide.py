@@ -340,6 +340,12 @@ def test_a_float_that_sets_a_size_is_fixed_by_the_paste():
     assert "sigma sets a size" in str(fusion)
 
 
+def test_a_param_may_set_the_bounds_of_a_func_that_is_inlined():
+    body = "Param<int> p; g(x) = x; g(x) += 1; f(x) = g(x) + g(2 * x + p);"
+    np.testing.assert_array_equal(values_of(body, -30), 3 * X - 28)
+    np.testing.assert_array_equal(result(pasted(program(body), f_width=12), 5), 3 * X + 7)
+
+
 def test_a_python_script_takes_its_sizes_from_numpy():
     fusion = pasted("""
 import numpy as np
@@ -373,7 +379,7 @@ def test_a_pasted_pipeline_survives_saving_and_exporting(tmp_path):
     "body",
     [
         "Expr e = x; for (int i = 0; i < 60; i++) e = e * e + e; f(x) = e;",
-        "while (true) { Func k; k(x) = x; }",
+        "while (true) { Func k; }",
         "f(x) = x; for (;;) f.split(x, x, Var(), 2);",
     ],
 )

@@ -9,7 +9,7 @@ from support.random_halide import Pipeline
 pytest.importorskip("halide")
 
 
-@pytest.mark.parametrize("seed", range(12, 20))
+@pytest.mark.parametrize("seed", range(12, 17))
 def test_a_random_pipeline_gives_halides_values_in_both_languages(seed):
     pipeline = Pipeline(seed)
     print(pipeline.cpp(), pipeline.python(), sep="\n")

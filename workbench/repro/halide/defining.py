@@ -50,7 +50,7 @@ def assign(m: Model, element: Element, given: Any, symbol: str = "") -> Definiti
     """`f(x) = value`, or with a symbol `f(x) += value`, which starts an undefined Func at 0 or 1."""
     func, args = left_side(m, element)
     value = within_limits(expression(m, given))
-    args = operands.expanded(args, operands.implicit_count(value))
+    args = operands.expanded(args, operands.implicit_count(value, *args))
     if symbol:
         if not func.definitions:
             pure = [arg if isinstance(arg, Var) else Var(m.fresh("v")) for arg in args]

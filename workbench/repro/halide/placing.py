@@ -71,27 +71,18 @@ class Placer:
         stages = self._stages(level.func)
         reached = self._reached(tensor, stages)
         hosts = [id_ for id_ in stages if id_ in reached]
+        host = level.func.name
         if len(hosts) > 1 or any(id_ in self._moved_out for id_ in reached if id_ not in stages):
-            why = (
-                f"several stages of {level.func.name} read it"
-                if hosts[1:]
-                else "a Func that reads it is there"
-            )
+            why = f"several stages of {host} read it" if hosts[1:] else "a Func that reads it is there"
             self.m.skip(f"{func.name} is computed at root, since {why}.", origin)
             self._moved_out.add(tensor)
             return None
         if not hosts:
-            reason = (
-                f"{level.func.name} is inlined"
-                if level.func.is_inline and not stages
-                else f"{level.func.name} does not use it"
-            )
-            raise invalid(
-                f"Cannot place {func.name} there: {reason}. Name a Func that has loops and reads it."
-            )
-        if level.var == OUTERMOST.name and not stages[hosts[0]].has(level.var):
-            return self.state[hosts[0]].placement
-        position = stages[hosts[0]].axis(stages[hosts[0]].index(level.var) + 1)
+            why = f"{host} does not use it" if stages or not level.func.is_inline else f"{host} is inlined"
+            raise invalid(f"Cannot place {func.name} there: {why}. Name a Func that has loops and reads it.")
+        loops = stages[hosts[0]]
+        is_outermost = level.var == OUTERMOST.name and not loops.has(level.var)
+        position = 0 if is_outermost else loops.axis(loops.index(level.var) + 1)
         return Placement(hosts[0], position) if position else self.state[hosts[0]].placement
 
     def _reached(self, tensor: TensorId, ends: Collection[TensorId]) -> list[TensorId]:

@@ -22,7 +22,7 @@ from workbench.repro.cpp.values import (
 )
 from workbench.repro.halide import library, operands
 from workbench.repro.halide.cpp.expressions import Expressions, is_mutable
-from workbench.repro.halide.cpp.types import NO_EXPR, NoExpr, template_parts, typed
+from workbench.repro.halide.cpp.types import NoExpr, template_parts, typed
 from workbench.repro.halide.intrinsics import INTRINSICS
 from workbench.repro.halide.library import buffers, pipelines
 from workbench.repro.halide.model import Datum, Element, Func, Image, RDom
@@ -90,21 +90,19 @@ class Calls(Expressions):
             return self._indexed(held, list(arguments), name)
         if self.is_type(name):
             return self.constructed(f"{name}<{template}>", arguments)
-        if name.startswith("Buffer::make_") or name.startswith("Image::make_"):
-            return buffers.shaped_like(
-                self.m, name.partition("::")[2], self.dtype(template_parts(template)[0]), arguments
-            )
+        if name.startswith(("Buffer::make_", "Image::make_")):
+            dtype = self.dtype(template_parts(template)[0])
+            return buffers.shaped_like(self.m, name.partition("::")[2], dtype, arguments)
         if (result := self._on_host(name, arguments, template)) is not NotImplemented:
             return result
         if library.has_function(short := name.removeprefix("std::")):
-            first = [dtype] if (dtype := self.dtype(template)) and short == name else []
-            given = (
-                [None if isinstance(x, NoExpr) else x for x in flat(arguments)]
-                if NO_EXPR in flat(arguments)
-                else arguments
-            )
-            return library.call_function(self.m, short, [*first, *given])
+            return library.call_function(self.m, short, self._passed(arguments, template * (short == name)))
         return self._unknown_function(name, arguments)
+
+    def _passed(self, arguments: Sequence[Any], template: str) -> list[Any]:
+        """As Python would pass them: a template's type comes first, and `Expr()` is None."""
+        dtype = self.dtype(template)
+        return [*([dtype] if dtype else []), *map(_without_unset, arguments)]
 
     def _on_host(self, name: str, arguments: Sequence[Any], template: str) -> Any:
         of_math = _HOST_MATH.fullmatch(name)
@@ -150,17 +148,10 @@ class Calls(Expressions):
         owner, *rest = arguments
         if isinstance(owner, NoExpr) and name == "defined":
             return False
-        if (
-            is_undeclared(owner)
-            and self.is_fragment
-            and library.has_method(Image(0, self.m.origin, ""), name)
-        ):
+        if is_undeclared(owner) and self.is_fragment and library.has_method(Image, name):
             owner = buffers.undeclared_image(self.m, owner.name)
-        if library.has_method(owner, name):
-            first = [dtype] if (dtype := self.dtype(template)) else []
-            return library.call_method(
-                self.m, owner, name, [*first, *(None if x is NO_EXPR else x for x in rest)]
-            )
+        if library.has_method(type(owner), name):
+            return library.call_method(self.m, owner, name, self._passed(rest, template))
         if isinstance(owner, list) and (name == "resize" or (name == "emplace_back" and not rest)):
             self.m.change()
             length = check_length(operands.integer(rest[0], "a length") if rest else len(owner) + 1)
@@ -170,9 +161,13 @@ class Calls(Expressions):
             return result
         if isinstance(owner, OfFusion | Expr | list | dict):
             raise library.unknown_call(name)
-        if (is_undeclared(owner) and library.has_method(Func(0, self.m.origin, ""), name)) or is_mutable(
-            rest
-        ):
+        if is_mutable(rest) or (is_undeclared(owner) and library.has_method(Func, name)):
             raise operands.unfit(owner, "whose method this is")
         self.passed_over = "It does not change the pipeline."
         return owner if name == "c_str" else Unknown(f"the reader does not know {name}")
+
+
+def _without_unset(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_unset, value))
+    return None if isinstance(value, NoExpr) else value

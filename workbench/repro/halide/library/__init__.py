@@ -43,8 +43,8 @@ def makes_expression(symbol: str, left: Any, right: Any) -> bool:
     return is_arithmetic and all(is_undeclared(x) or isinstance(x, int) for x in sides)
 
 
-def has_method(owner: Any, name: str) -> bool:
-    return method_of(owner, name) is not None
+def has_method(kind: type, name: str) -> bool:
+    return method_of(kind, name) is not None
 
 
 def call_function(m: Model, name: str, arguments: Sequence[Any]) -> Any:
@@ -54,7 +54,7 @@ def call_function(m: Model, name: str, arguments: Sequence[Any]) -> Any:
 
 
 def call_method(m: Model, owner: Any, name: str, arguments: Sequence[Any]) -> Any:
-    if (found := method_of(owner, name)) is None:
+    if (found := method_of(type(owner), name)) is None:
         raise unknown_call(name)
     return called(found, name, [m, owner, *arguments], 2)
 

@@ -35,8 +35,8 @@ def method(owners: type | tuple[type, ...], *names: str) -> Callable[[F], F]:
     return register
 
 
-def method_of(owner: Any, name: str) -> Callable[..., Any] | None:
-    return next((METHODS[kind, name] for kind in type(owner).__mro__ if (kind, name) in METHODS), None)
+def method_of(owner: type, name: str) -> Callable[..., Any] | None:
+    return next((METHODS[kind, name] for kind in owner.__mro__ if (kind, name) in METHODS), None)
 
 
 def called(call: Callable[..., Any], name: str, arguments: Sequence[Any], hidden: int) -> Any:

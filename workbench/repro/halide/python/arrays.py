@@ -16,6 +16,7 @@ _SHAPED = ("zeros", "ones", "empty", "full", "ndarray", "random", "standard_norm
 _SPREAD = ("rand", "randn")
 _SIZED = ("randint", "integers", "uniform", "normal")
 _SAME = ("array", "asarray", "ascontiguousarray", "copy", "zeros_like", "ones_like", "empty_like")
+METHODS = ("astype", "reshape", "sum", "max", "mean", "all", "any", "tolist")
 _PYTHON_TYPES = {"float": DType.FLOAT64, "int": DType.INT64, "bool": DType.BOOL, "bool_": DType.BOOL}
 
 

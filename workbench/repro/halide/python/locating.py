@@ -26,6 +26,7 @@ _BUILDS = re.compile(r"\b(?:Func|funcs|lambda_func)\(")
 _CONTINUES = re.compile(r"\.(?:compute_(?:at|root)|vectorize|parallel|split|tile|gpu_tile|realize)\(")
 _IMPORTS = re.compile(r"import halide\b|from halide import")
 _OUTPUT = re.compile(r"\bOutput(?:Buffer|Scalar)\(")
+_MAKES = re.compile(f"{_BUILDS.pattern}|{_OUTPUT.pattern}")
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
@@ -63,31 +64,20 @@ def _scripts(regions: Sequence[Region]) -> Iterator[list[Statement]]:
     script: list[Statement] = []
     is_built = is_scheduled = False
     for region in regions:
-        continues = bool(script) and not _BUILDS.search(region.text) and not _OUTPUT.search(region.text)
-        if (
-            continues
-            and is_built
-            and (is_scheduled or not _CONTINUES.search(region.text) or ";" in region.text)
-        ):
-            continue
-        if (
-            not continues
-            and not _USES.search(region.text)
-            and not _IMPORTS.search(region.text)
-            and not (script and _BUILDS.search(region.text))
-        ):
-            continue
-        starts = not continues
-        for statement in parse(region):
+        text = region.text
+        starts = not script or bool(_MAKES.search(text))
+        if starts:
+            is_wanted = _USES.search(text) or _IMPORTS.search(text) or script
+        else:
+            is_wanted = not is_built or (not is_scheduled and _CONTINUES.search(text) and ";" not in text)
+        for statement in parse(region) if is_wanted else ():
             if is_built and (starts or (statement.node and _IMPORTS.match(statement.text))):
                 yield script
                 script = [s for s in script if isinstance(s.node, ast.Import | ast.ImportFrom)]
                 is_built = is_scheduled = False
             starts = False
             script.append(statement)
-            is_built |= bool(statement.node) and (
-                _mentions(statement, _BUILDS) or _mentions(statement, _OUTPUT)
-            )
+            is_built |= bool(statement.node) and _mentions(statement, _MAKES)
             is_scheduled |= _mentions(statement, _CONTINUES)
     if script:
         yield script

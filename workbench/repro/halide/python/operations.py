@@ -119,7 +119,7 @@ class Operations(Interpreter):
         if isinstance(owner, Image) and name in ("shape", "dtype", "ndim"):
             known = {"shape": arrays.shape_of(self.m, owner), "dtype": owner.dtype, "ndim": owner.rank}[name]
             return self.unknown_here() if known is None else known
-        if isinstance(owner, targets.Target) and not library.has_method(owner, name):
+        if isinstance(owner, targets.Target) and not library.has_method(targets.Target, name):
             return targets.field_of(name)
         if isinstance(owner, OfFusion | Expr | DType | targets.Target):
             return Member(owner, name)
@@ -139,19 +139,13 @@ class Operations(Interpreter):
             self.m.christen(value, name)
 
     def assignment(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign) -> None:
-        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-        if isinstance(target, ast.Subscript) and node.value and not getattr(node, "targets", [])[1:]:
-            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
-            if isinstance(owner, Func):
-                left = Element(owner, key if isinstance(key, tuple) else (key,))
-                defining.left_side(self.m, left)
-                symbol = _SYMBOLS.get(type(node.op), "") if isinstance(node, ast.AugAssign) else ""
-                if isinstance(node, ast.AugAssign) and symbol not in ("+", "-", "*", "/"):
-                    value = self.operate(node.op, left, self.evaluate(node.value))
-                    defining.assign(self.m, left, value)
-                else:
-                    defining.assign(self.m, left, self.evaluate(node.value), symbol)
-                return
+        """`f[x] += …` needs no earlier definition, so it is not a read and then a write."""
+        match node:
+            case ast.AugAssign(ast.Subscript(owner, key), ast.Add() | ast.Sub() | ast.Mult() | ast.Div()):
+                if isinstance(func := self.evaluate(owner), Func):
+                    left = self.item(func, self.evaluate(key))
+                    defining.assign(self.m, left, self.evaluate(node.value), _SYMBOLS[type(node.op)])
+                    return
         super().assignment(node)
 
     def item(self, owner: Any, key: Any) -> Any:

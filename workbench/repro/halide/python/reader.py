@@ -40,18 +40,12 @@ class Reader(Operations):
     def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         if isinstance(callee, pipelines.Outputs):
             return pipelines.run(self.m, callee, [*arguments, *options.values()])
-        if not isinstance(callee, Member) or (
-            isinstance(callee.owner, list | tuple | dict | str) and not isinstance(callee.owner, DType)
-        ):
+        if not isinstance(callee, Member) or type(callee.owner) in (list, tuple, dict, str):
             return super().apply(callee, arguments, options)
         owner, name = callee.owner, callee.name
         if owner is self.generator:
             return self._on_generator(name, _in_order(arguments, options))
-        if (
-            isinstance(owner, Image)
-            and owner.is_buffer
-            and name in ("astype", "reshape", "sum", "max", "tolist", "all", "any", "mean")
-        ):
+        if isinstance(owner, Image) and owner.is_buffer and name in arrays.METHODS:
             return arrays.called(self.m, owner, name, arguments)
         runs = self.m.runs
         result = library.call_method(self.m, owner, name, _in_order(arguments, options))
