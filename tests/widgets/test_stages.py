@@ -95,6 +95,7 @@ def test_the_steps_of_the_other_tradition_are_folded_away(bench):
         ("4, 4", "sum(x[i0, k] * x[i1, k] for k in range(6))", lambda x, u: x @ x.T),
         ("4", "max(x[i0, k] for k in range(2, 5)) - 1", lambda x, u: x[:, 2:5].max(1) - 1),
         ("", "sum(x[r, c] for r in range(4) for c in range(6) if c <= r)", lambda x, u: np.tril(x).sum()),
+        ("3", "i0 * 2", lambda x, u: [0, 2, 4]),
         ("4", "x.load([i0 - 1, 0], 'fill', value=2.5)", lambda x, u: [2.5, *x[:3, 0]]),
         ("6", "max(u[i0] + 200, u[i0] >> 1)", lambda x, u: np.maximum(u + 200, u >> 1)),
         ("", "uint8(sum(u[k] for k in range(6) if k != 2))", lambda x, u: np.delete(u, 2).sum(dtype="u1")),

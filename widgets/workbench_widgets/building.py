@@ -145,7 +145,8 @@ def _parameters(name: str) -> tuple[Parameter, ...]:
     if name in FORMULAS:
         operands = [Parameter(letter, "operand") for letter in "xyz"[: FORMULAS[name].arity]]
         return (*operands, Parameter("name", "name", None))
-    given = [p for p in inspect.signature(_function(name)).parameters.values() if p.name != "self"]
+    signature = inspect.signature(_function(name))
+    given = [p for p in signature.parameters.values() if p.name not in ("self", "fusion")]
     if name in _REDUCTIONS:
         given = [given[0].replace(annotation="Tensor"), *(p for p in given[1:] if p.name != "where")]
     return tuple(Parameter(p.name, _kind(p), p.default) for p in given)
@@ -236,7 +237,7 @@ def send(fusion: Fusion, name: str, entered: Mapping[str, Any], kept: Mapping[st
         values["name"] = values["name"] or fusion._state.free_name()
     if name == "compute":
         formula = Scalar(fusion, expression(_known(fusion, values["formula"])))
-        values["formula"] = lambda *_: formula
+        values |= {"formula": lambda *_: formula, "fusion": fusion}
     if name in FORMULAS:
         label = values.pop("name")
         _function(name)(*values.values(), name=label)

@@ -29,7 +29,7 @@ export function formOf({ name, help, fields }, { entered, tensors, chosen, verb,
     "form.form",
     { onsubmit },
     h(".fields", {}, first, fields.filter((field) => !field.rare).map(control), submit),
-    rare.length > 0 && h("details", { open: isInUse }, h("summary", {}, "More"), h(".fields", {}, rare.map(control))),
+    rare.length > 0 && h("details", { open: isInUse }, h("summary", {}, rare.map(({ name }) => name).join(", ")), h(".fields", {}, rare.map(control))),
     last,
     help && h("p.hint", {}, prose(help)),
   );

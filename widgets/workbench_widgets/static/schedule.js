@@ -14,7 +14,8 @@ export class Schedule {
     this.bench = bench;
     this.menu = h(".menu");
     this.slot = h(".slot");
-    this.element = h(".schedule", {}, this.menu, this.slot);
+    this.more = h(".more");
+    this.element = h(".schedule", {}, this.menu, this.more, this.slot);
   }
 
   update({ schedule, selection, now }) {
@@ -66,7 +67,8 @@ export class Schedule {
     const row = (title, buttons) => buttons.length > 0 && [h("span.group", {}, title), h(".chips", {}, buttons)];
     const opener = ({ title, forms }) => h("button.opener", { title: forms.map(({ name }) => name).join(", "), onclick: () => this.#unfold(title) }, title);
     const folded = (this.data.groups ?? []).filter((group) => !this.groups.includes(group));
-    fill(this.menu, this.groups.map((group) => row(group.title, group.forms.map(chip))), row("More", folded.map(opener)));
+    fill(this.menu, this.groups.map((group) => row(group.title, group.forms.map(chip))));
+    fill(this.more, row("More", folded.map(opener))).hidden = !folded.length;
     const form = this.forms.find(({ name }) => name === this.open);
     if (!form) return fill(this.slot, h("p.hint.padded", {}, "There is no tensor to schedule yet. Add one under Build."));
     this.reason = h("p.reason", { role: "status" });
