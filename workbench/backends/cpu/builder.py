@@ -200,7 +200,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return lambda lane: self.read(self.at(slot, element, lane), dtype)
 
     def any(self, mask: Value) -> Value:
-        return self.compare("!=", self.bitcast(mask, ir.IntType(lane_count(mask))), 0)
+        return self.compare("!=", self.bitcast(mask, ir.IntType(lane_count(mask) or 1)), 0)
 
     def prefetch(self, address: Value, offset: int, size: int) -> None:
         """Ask for `size` bytes to be read into the second cache. No address can fault."""

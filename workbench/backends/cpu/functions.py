@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from workbench.backends.cpu.builder import (
     Value,
     constant,
     element_type,
-    lane_count,
     shaped,
 )
 from workbench.ir.dtypes import DType
@@ -39,9 +38,14 @@ def float_function(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
         return b.intrinsic(_INSTRUCTIONS[name], *args)
     if dtype is DType.FLOAT32 and name in _WRITTEN_OUT:
         return _WRITTEN_OUT[name](b, *args)
-    if dtype is DType.FLOAT32 and name in ("sin", "cos") and lane_count(args[0]):
-        is_far = b.any(b.invert(b.compare("<", b.intrinsic("fabs", args[0]), _FARTHEST_ANGLE)))
-        return b.choose(is_far, partial(_from_libm, b, name, dtype, *args), partial(_wave, b, name, *args))
+    if dtype is DType.FLOAT32 and name in ("sin", "cos"):
+        # Each lane chooses for itself, so that an element computed twice comes out the same.
+        is_near, near = b.compare("<", b.intrinsic("fabs", *args), _FARTHEST_ANGLE), _wave(b, name, *args)
+        return b.choose(
+            b.any(b.invert(is_near)),
+            lambda: b.select(is_near, near, _from_libm(b, name, dtype, *args)),
+            lambda: near,
+        )
     return _from_libm(b, name, dtype, *args)
 
 
