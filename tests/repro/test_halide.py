@@ -379,9 +379,10 @@ def test_a_pasted_pipeline_survives_saving_and_exporting(tmp_path):
     "body",
     [
         "Expr e = x; for (int i = 0; i < 60; i++) e = e * e + e; f(x) = e;",
-        "while (true) { Func k; }",
+        "f(x) = x; while (true) { Func k; }",
         "f(x) = x; for (;;) f.split(x, x, Var(), 2);",
     ],
 )
 def test_a_text_that_grows_without_end_stops(body):
-    assert wb.paste(program(body)).stopped.kind in ("too-large", "too-deep", "invalid-halide")
+    fusion = wb.paste(program(body))
+    assert fusion.stopped.kind in ("too-large", "too-deep", "invalid-halide")

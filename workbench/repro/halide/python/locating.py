@@ -67,9 +67,9 @@ def _scripts(regions: Sequence[Region]) -> Iterator[list[Statement]]:
         text = region.text
         starts = not script or bool(_MAKES.search(text))
         if starts:
-            is_wanted = _USES.search(text) or _IMPORTS.search(text) or script
+            is_wanted = bool(_USES.search(text) or _IMPORTS.search(text) or script)
         else:
-            is_wanted = not is_built or (not is_scheduled and _CONTINUES.search(text) and ";" not in text)
+            is_wanted = not is_built or bool(not is_scheduled and _CONTINUES.search(text) and ";" not in text)
         for statement in parse(region) if is_wanted else ():
             if is_built and (starts or (statement.node and _IMPORTS.match(statement.text))):
                 yield script
