@@ -135,6 +135,34 @@ def test_an_intermediate_among_the_arguments():
     computes(placed, lambda x: (x * 2, chained(x)))
 
 
+@pytest.mark.parametrize(("how", "left"), [("Injective", ["x", "out"]), ("ElemWise", ["x", "turned", "out"])])
+def test_automatic_inlining(how, left):
+    text = """
+        x = te.placeholder((5, 5))
+        turned = te.compute((5, 5), lambda i, j: x[j, i])
+        out = (turned + 1) * 2
+        s = te.create_schedule(out.op)
+    """
+    f = read(text, f"te.schedule.AutoInline{how}(s)")
+    assert [tensor.name for tensor in f.tensors] == left
+    computes(f, lambda x: (x.T + 1) * 2, "reference")
+
+
+def test_the_results_of_one_operation_are_placed_together():
+    f = read("""
+        x, k = te.placeholder((5, 7)), te.reduce_axis((0, 7))
+        both = te.comm_reducer(
+            lambda a, b: (a[0] + b[0], te.max(a[1], b[1])), lambda s, t: (te.const(0, s), te.min_value(t))
+        )
+        total, peak = te.compute((5,), lambda i: both((x[i, k], x[i, k]), axis=k))
+        out = te.compute((5,), lambda i: total[i] - peak[i])
+        s = te.create_schedule(out.op)
+        s[peak].compute_at(s[out], out.op.axis[0])
+    """)
+    assert f["total"].region().shape == f["peak"].region().shape == (1,)
+    computes(f, lambda x: x.sum(1) - x.max(1))
+
+
 def test_knobs_take_their_first_values_unless_given():
     text = """
         @autotvm.template("product")

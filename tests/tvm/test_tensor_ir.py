@@ -125,6 +125,27 @@ def test_a_placed_block_has_a_loop_for_each_axis_of_its_region_that_is_longer_th
     computes(f, layer)
 
 
+def test_a_write_cache_between_blocks_that_share_loops():
+    schedule = """
+        i, j, k = sch.get_loops("P")
+        j0, j1 = sch.split(j, [None, 8])
+        sch.reverse_compute_at("Y", j0)
+        copy = sch.cache_write("P", 0, "local")
+        sch.reverse_compute_at(copy, j1)
+        sch.parallel(sch.fuse(i, j0))
+    """
+    f = read(NEW, schedule)
+    assert (f["P_local"].region().shape, f["P"].region().shape) == ((1, 1), (1, 8))
+    computes(f, layer)
+
+
+def test_lowered_code_and_a_quoted_header_are_not_offered_beside_a_program():
+    lowered = function({"B": (2, 3)}, "        flat = T.Buffer((6,), data=B.data)\n        flat[0] = 1.0")
+    f = read("```", lowered, function({"B": (2,)}, "        ..."), "```\nThat comes from:\n```", NEW, "```")
+    assert len(f.programs) == 1
+    computes(f, layer, "reference")
+
+
 def test_rfactor():
     schedule = """
         _, lane = sch.split(sch.get_loops("P")[2], [None, 4])

@@ -18,6 +18,7 @@ from workbench.repro.python.session import too_large
 from workbench.repro.python.values import Class, Function, Overlong, Scope
 from workbench.repro.recording import Recording
 
+PROSE = "It is not code."
 _ASSIGNMENT = re.compile(r"(\w+) *[-+*/]?= ")
 _CASE = re.compile(r"case [^:]{1,200}: *(?=\S)")  # with its statement on the same line
 _STARTS_AS_CODE = re.compile(r"(?:[\w., ()]{1,200}= *)?[\w.]+\(|\w+ *= ")
@@ -268,6 +269,6 @@ class Interpreter(Binding):
             raise refusal("syntax-error", message)
         if found := _ASSIGNMENT.match(text):
             self.store(found[1], why)
-        self.note("It is not complete Python." if is_code else "It is not code.")
+        self.note("It is not complete Python." if is_code else PROSE)
         for part in (statement, *statement.clauses):
             self.perhaps(why, part.body)

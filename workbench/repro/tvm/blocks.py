@@ -57,10 +57,13 @@ def apart(plan: Plan, stages: Sequence[Stage], is_needed: bool = True) -> Iterat
     for producer, _ in pairs:
         plan.take(Uninline(plan.id_of(producer)))
     yield
-    for producer, consumer in _sharers(plan, stages) if pairs else ():
-        plan.take(
-            ReverseComputeAt(plan.id_of(consumer), plan.id_of(producer), _shared(plan, producer, consumer))
-        )
+    _share(plan, _sharers(plan, stages) if pairs else [])
+
+
+def _share(plan: Plan, pairs: Sequence[tuple[Stage, Stage]]) -> None:
+    for producer, consumer in pairs:
+        depth = _shared(plan, producer, consumer)
+        plan.take(ReverseComputeAt(plan.id_of(consumer), plan.id_of(producer), depth))
         plan.disturbed += [producer, consumer]
 
 
@@ -77,6 +80,7 @@ def restart(plan: Plan, stage: Stage) -> None:
     for guest in plan.stages:
         if guest.wish and guest.wish.host == stage.number:
             guest.wish = stage.wish
+            plan.remark(f"{guest.name} was computed in the loops of {stage.name}, and now leaves them.")
     stage.loops, stage.wish, stage.lost_loops = plan.own_loops(tensor.id), None, None
     plan.disturbed.append(stage)
 
@@ -106,11 +110,27 @@ def compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) -> None:
     if stage.number in turns and turns[stage.number] not in met:
         plan.refused = turns[stage.number].step
         plan.refused.apply(state)
+    _fit_region(plan, stage, keeps_units)
+    loops.reorder(plan, stage, [stage.loops[at] for at in _block_order(plan, stage)])
+
+
+def _fit_region(plan: Plan, stage: Stage, keeps_units: bool) -> None:
+    """Give the plain loops of a placed block the lengths of its region."""
     lengths = iter(region_lengths(plan, stage))
     for at, own in enumerate(stage.loops):
         length = own.length if own.is_reduction else next(lengths) or own.length
         stage.loops[at] = new_loop(own.name, length, own.is_reduction, length == ONE and not keeps_units)
-    loops.reorder(plan, stage, [stage.loops[at] for at in _block_order(plan, stage)])
+
+
+def _join(plan: Plan, copy: Stage, source: Stage) -> None:
+    """A new copy is computed beside its source: where that is placed, or in the loops that it shares."""
+    if shared := [
+        loop for loop in source.loops if plan.state[plan.id_of(source)].op and owners(plan, loop)[1:]
+    ]:
+        reverse_compute_at(plan, copy, shared[-1], keeps_units=True)
+    elif source.wish:
+        copy.wish = source.wish
+        _fit_region(plan, copy, keeps_units=True)
 
 
 def reverse_compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) -> None:
@@ -130,6 +150,7 @@ def reverse_compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) 
     stage.loops = [*shared, *rest]
     plan.disturbed.append(producer)
     _one_loop_per_axis(plan, stage, depth, keeps_units)
+    _share(plan, [pair for pair in _sharers(plan, [stage]) if pair[0] is stage])
 
 
 def _one_loop_per_axis(plan: Plan, stage: Stage, depth: int, keeps_units: bool) -> None:
@@ -196,26 +217,23 @@ def cache_read(plan: Plan, stage: Stage, index: int, scope: str, readers: Sequen
     source, memory = sources[index], loops.memory_of(plan, scope)
     tensor = plan.state[plan.id_of(source)]
     step = CacheRead(tensor.id, memory, tuple(map(plan.id_of, readers)) or None)
-    made = _new_block(plan, step, f"{tensor.name}_{scope.replace('.', '_')}")
-    made.wish, made.aliases = source.wish, (f"{source.name}_{scope}",)
+    with apart(plan, [source]):
+        made = _new_block(plan, step, f"{tensor.name}_{scope.replace('.', '_')}")
+    _join(plan, made, source)
+    made.aliases = (f"{source.name}_{scope}",)
     plan.disturbed += [source, *map(plan.holder, tensor.consumers)]
     return made
 
 
 def cache_write(plan: Plan, stage: Stage, scope: str) -> Stage:
-    """The block goes on to write the cache. The new block is the copy."""
+    """The block goes on to write the cache. The new block is the copy, in the loops that the block shares."""
     tensor, memory = plan.state[plan.id_of(stage)], loops.memory_of(plan, scope)
-    partners = [consumer for producer, consumer in _sharers(plan, [stage]) if producer is stage]
-    if partners:
-        raise unread(
-            f"The reader cannot cache {stage.name} once {partners[0].name} is in its loops. Swap the steps."
-        )
     with apart(plan, [stage]):
-        made = _new_block(
-            plan, CacheWrite(tensor.id, memory, keep_loops=True), f"{tensor.name}_{scope.replace('.', '_')}"
-        )
+        step = CacheWrite(tensor.id, memory, keep_loops=True)
+        made = _new_block(plan, step, f"{tensor.name}_{scope.replace('.', '_')}")
         stage.tensor, made.tensor = made.tensor, stage.tensor
-        made.loops, made.wish = plan.own_loops(tensor.id), stage.wish
+        made.loops = plan.own_loops(tensor.id)
+    _join(plan, made, stage)
     made.aliases = (f"{stage.name}_{scope}",)
     plan.disturbed.append(stage)
     return made

@@ -16,7 +16,7 @@ from workbench.repro.python.values import Member, contents, last_name
 from workbench.repro.tvm import building, knobs, te, topi
 from workbench.repro.tvm.intrinsics import ELEMENTWISE, INTRINSICS
 from workbench.repro.tvm.modules import Module
-from workbench.repro.tvm.schedules import Operation, Scheduling
+from workbench.repro.tvm.schedules import Operation, Schedule, Scheduling
 from workbench.repro.tvm.session import Session
 from workbench.repro.tvm.tensors import Loop, Slice, Tensor, sinks
 from workbench.repro.tvm.tir import TirSchedule
@@ -96,7 +96,8 @@ class Calls(Session):
             super().set_item(held, plain(key), value)
 
     def assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(value, Tensor) and not value.variable and name_of(target) != "_":
+        is_declared = isinstance(self.stack[-1].node, ast.Assign | ast.AnnAssign)  # unlike a loop's variable
+        if isinstance(value, Tensor) and is_declared and not value.variable and name_of(target) != "_":
             value.variable = name_of(target)
         super().assign(target, value)
 
@@ -178,7 +179,7 @@ class Calls(Session):
         if name in owner.HINTS:
             return self.note("It is a hint to TVM's code generator, and changes no value.")
         try:
-            if name not in (*owner.OFFERS, "item"):
+            if name not in (*owner.OFFERS, "item", "auto_inline"):
                 raise _refusal(name)
             result = self.guarded(getattr(owner, name), *arguments, **options)
             plan.review()
@@ -214,6 +215,12 @@ class Calls(Session):
             return self.tried(own, *arguments, **options)
         if standard.builtin_name(path) in standard.ON_NUMBERS:
             arguments = [[*map(plain, x)] if isinstance(x, list | tuple) else plain(x) for x in arguments]
+        if (
+            name in ("AutoInlineInjective", "AutoInlineElemWise")
+            and arguments
+            and isinstance(arguments[0], Schedule)
+        ):
+            return self._scheduling(arguments[0], "auto_inline", [name.endswith("Injective")], {})
         if path == "abs" and arguments and isinstance(arguments[0], Value):
             return self.tried(ELEMENTWISE["abs"], *arguments)
         return super().call_named(path, arguments, options)

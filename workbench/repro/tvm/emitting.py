@@ -254,7 +254,11 @@ class Emitter:
 
 
 def granted(state: State, turns: Sequence[Turn]) -> tuple[State, list[Turn]]:
-    """Meet all the wishes that can be met, in some order."""
+    """Meet all the wishes that can be met, in some order. Readers must be placed first."""
+    places = {tensor.id: at for at, tensor in enumerate(state.order[::-1], 1)} if turns[1:] else {}
+    turns = sorted(
+        turns, key=lambda turn: isinstance(turn.step, ComputeAt) and places.get(turn.step.tensor, 0)
+    )
     met: list[Turn] = []
     count = -1
     while count < len(met):

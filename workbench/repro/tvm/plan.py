@@ -71,6 +71,7 @@ class Stage:
     block_order: tuple[int, ...] = ()  # of the root axes, if a block lists them otherwise
     reads_itself: bool = False  # as the first of its block's reads
     lost_loops: str | None = None  # why its loops are not those of the text
+    twins: tuple[int, ...] = ()  # the other stages of its block
     aliases: tuple[str, ...] = ()
 
 

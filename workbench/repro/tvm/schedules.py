@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from workbench.ir.axes import parse_parallel_type
 from workbench.ir.diagnostics import refusal
-from workbench.ir.scalars import ZERO, Call, Symbol, conjuncts
+from workbench.ir.scalars import ZERO, Call, Symbol, conjuncts, find
 from workbench.ir.step import Step
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm import loops
@@ -15,7 +15,7 @@ from workbench.repro.tvm.loops import loop_of
 from workbench.repro.tvm.plan import Plan, Stage, Wish
 from workbench.repro.tvm.te import Thread
 from workbench.repro.tvm.tensors import Loop, Tensor, listed, tensor_of
-from workbench.repro.tvm.values import Modelled, index_of, mistaken, number_of, value_of
+from workbench.repro.tvm.values import Modelled, Read, index_of, mistaken, number_of, value_of
 from workbench.schedule.stage_caching import CacheRead, CacheWrite
 from workbench.schedule.stage_rfactor import FactorStage
 from workbench.schedule.substituting import ComputeInline
@@ -35,7 +35,7 @@ class Schedule(Scheduling):
 
     def item(self, key: Any) -> StageView:
         tensor = tensor_of(key.tensor if isinstance(key, Operation) else key)
-        tensor = tensor.outputs[0] if tensor.outputs else tensor
+        tensor = next((x for x in tensor.outputs if x in self.plan.numbers), tensor)
         return StageView(self.plan, self.plan.stage(tensor), tensor)
 
     @property
@@ -48,6 +48,20 @@ class Schedule(Scheduling):
 
     def normalize(self) -> Schedule:
         return self
+
+    def auto_inline(self, takes_any_index: bool) -> None:
+        """Inline each stage that is no output and no reduction, and has not been scheduled."""
+        for tensor in self.plan.numbers:
+            stage, own = self.plan.stage(tensor), tuple(axis.expr for axis in tensor.axis)
+            if (
+                tensor.formula is None
+                or tensor in self.plan.roots
+                or stage.wish
+                or stage.loops != tensor.axis
+            ):
+                continue
+            if takes_any_index or all(read.indices == own for read in find(Read, tensor.formula)):
+                self.plan.wish(stage, Wish(self.plan.present_line))
 
     def cache_read(self, tensor: Any, scope: Any, readers: Any) -> Tensor:
         plan, source = self.plan, self.item(tensor).stage if isinstance(tensor, Operation) else None
@@ -185,6 +199,8 @@ class StageView(Scheduling):
             raise mistaken(parent, "a stage of this schedule, such as s[C],")
         self.plan.depth(parent.stage, loop_of(scope))
         self.plan.wish(self.stage, Wish(self.plan.present_line, parent.stage.number, scope))
+        for twin in (self.plan.stage(x) for x in self.tensor.outputs if x in self.plan.numbers):
+            self.plan.wish(twin, self.stage.wish)
 
     def compute_root(self) -> None:
         self.plan.wish(self.stage, None)

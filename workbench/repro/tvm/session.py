@@ -16,6 +16,7 @@ from workbench.repro.python import Interpreter
 from workbench.repro.python.parsing import Statement
 from workbench.repro.python.session import MOST_WORK
 from workbench.repro.python.standard import MISTAKES
+from workbench.repro.python.statements import PROSE
 from workbench.repro.python.values import Function, Scope
 from workbench.repro.recording import Recording
 from workbench.repro.tvm.modules import Module
@@ -45,7 +46,7 @@ class PrimFunc:
     site: tuple[int, ...]
     title: str
     plan: Callable[[], Plan]
-    is_lowered: bool
+    is_excerpt: bool
     is_scheduled: bool = False
 
 
@@ -92,7 +93,7 @@ class Session(Interpreter):
         return excerpt(self.statements[line].text) if line in self.statements else ""
 
     def note(self, reason: str) -> None:
-        if reason == "It is not code.":
+        if reason == PROSE:
             self.passage += len(self.stack) == 1 and not self.stack[0].indent
         else:
             self.remarks.append(Remark(self.line, reason, self.stack[0], len(self.stack) > 1, True))
@@ -164,9 +165,9 @@ class Session(Interpreter):
             return self.failed(error)
 
     def module(
-        self, site: tuple[int, ...], make: Callable[[], Plan], title: str, is_lowered: bool = False
+        self, site: tuple[int, ...], make: Callable[[], Plan], title: str, is_excerpt: bool = False
     ) -> Module:
-        self.prim_funcs.append(function := PrimFunc(site, title, make, is_lowered))
+        self.prim_funcs.append(function := PrimFunc(site, title, make, is_excerpt))
 
         def scheduled() -> Plan:
             function.is_scheduled = True

@@ -11,7 +11,7 @@ from typing import Any
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold, is_extent
 from workbench.ir.ops import Reducer
-from workbench.ir.scalars import Call, Symbol
+from workbench.ir.scalars import Call, Expr, Symbol
 from workbench.ir.simplify import simplify
 from workbench.repro.cpp.values import Unknown, out_of_scope
 from workbench.repro.tvm.context import Context
@@ -28,6 +28,7 @@ from workbench.repro.tvm.tensors import (
 )
 from workbench.repro.tvm.values import Native, Value, apply, dtype_of, index_of, mistaken, value_of
 
+_TENSOR_WORK = 100
 COMBINERS = {Reducer.SUM: "add", Reducer.PROD: "mul", Reducer.MAX: "max", Reducer.MIN: "min"}
 REDUCERS = {name: reducer for reducer, name in COMBINERS.items()} | {"or": Reducer.MAX, "and": Reducer.MIN}
 
@@ -61,7 +62,7 @@ def placeholder(context: Context, shape: Any, dtype: Any = None, name: Any = Non
 
 def stage(context: Context, name: str, axes: Sequence[Loop], value: Any) -> Tensor:
     made = computed(name, axes, value_of(value), context.line, context.reduce_axes)
-    context.spend(value_of(value).size // 4)
+    context.spend(_TENSOR_WORK + value_of(value).size // 4)
     context.tensors.append(made)
     return made
 
@@ -82,7 +83,7 @@ def compute(
         made = stage(context, label(name, "compute"), axes, listed(result)[0])
         made.tag = tag if isinstance(tag, str) else ""
         return made
-    context.assume("Each result is a stage of its own, and the schedule of their operation is the first's.")
+    context.assume("Each result is a stage. Steps on the operation's loops apply to the first.")
     several = [stage(context, f"{label(name, 'compute')}_v{at}", axes, x) for at, x in enumerate(result)]
     for made in several:
         made.outputs = several
@@ -131,24 +132,34 @@ def reduce(
 
 
 def comm_reducer(context: Context, fcombine: Any, fidentity: Any, name: Any = None) -> Native:
-    def custom(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Value:
-        if isinstance(expr, list | tuple):
-            raise out_of_scope("reductions of several values at once, such as argmax")
-        dtype = value_of(expr).dtype
-        sides = [Value(Symbol(side, dtype.arithmetic), dtype.arithmetic) for side in "ab"]
-        both = value_of(context.apply(fcombine, list(sides), {})).expr
-        if not (
-            isinstance(both, Call) and both.function in REDUCERS and {*both.args} == {x.expr for x in sides}
-        ):
-            raise out_of_scope("reducers other than a sum, a product, a maximum or a minimum")
-        if both.function in ("and", "or") and dtype is not DType.BOOL:
-            raise out_of_scope("bitwise reducers")
-        start = value_of(context.apply(fidentity, [dtype.value], {})).astype(dtype)
-        if init is None and not is_identity(REDUCERS[both.function], start.stored):
-            init = start
-        return reduce(REDUCERS[both.function], expr, listed(axis), where=where, init=init)
+    def custom(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
+        terms, is_tuple = [value_of(term) for term in listed(expr)], isinstance(expr, list | tuple)
+        types = [term.dtype.arithmetic for term in terms]
+        sides = [[Value(Symbol(f"{side}{at}", t), t) for at, t in enumerate(types)] for side in "ab"]
+        combined = _items(context.apply(fcombine, [side if is_tuple else side[0] for side in sides], {}))
+        starts = _items(
+            context.apply(fidentity, [term.dtype.value for term in terms], {}) if init is None else init
+        )
+        results = []
+        for term, a, b, both, start in zip(terms, *sides, combined, starts, strict=True):
+            reducer, start = _reducer(both.expr, a, b), start.astype(term.dtype)
+            first = None if is_identity(reducer, start.stored) else start
+            results.append(reduce(reducer, term, listed(axis), where=where, init=first))
+        return tuple(results) if is_tuple else results[0]
 
     return Native(custom, "a reducer")
+
+
+def _items(given: Any) -> list[Value]:
+    return [value_of(item) for item in listed(given)]
+
+
+def _reducer(both: Expr, a: Value, b: Value) -> Reducer:
+    """The one that combines `a` and `b` into `both`."""
+    known = REDUCERS if a.dtype is DType.BOOL else COMBINERS.values()
+    if isinstance(both, Call) and both.function in known and {*both.args} == {a.expr, b.expr}:
+        return REDUCERS[both.function]
+    raise out_of_scope("reducers other than sums, products, maxima and minima, such as argmax")
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

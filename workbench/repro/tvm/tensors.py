@@ -60,7 +60,7 @@ def reduce_loop(name: str, start: Expr, length: Expr) -> Loop:
     return Loop(index, name=name, length=length, start=start, is_reduction=True)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Tensor(Modelled):
     """It stands for its operation too. An input has no `formula`."""
 
@@ -79,6 +79,10 @@ class Tensor(Modelled):
     variable: str | None = None
     outputs: list[Tensor] = field(default_factory=list)  # of its operation, if that has several
     birth: int = field(default_factory=lambda: next(_births))
+
+    def __repr__(self) -> str:
+        """The simplifier orders terms by their spelling, which must not spell out all that they read."""
+        return f"{self.name}@{self.line}"
 
     @property
     def shape(self) -> list[Any]:

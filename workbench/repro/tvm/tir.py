@@ -228,7 +228,9 @@ class TirSchedule(Scheduling):
         if loop == _INLINED:
             self.compute_inline(block)
         elif loop != _AT_ROOT:
-            blocks.compute_at(self.plan, self._stage(block), loop_of(loop), bool(preserve_unit_loops))
+            stage = self._stage(block)
+            for each in (stage, *filter(self.plan.is_there, (self.plan.stages[at] for at in stage.twins))):
+                blocks.compute_at(self.plan, each, loop_of(loop), bool(preserve_unit_loops))
 
     def reverse_compute_at(
         self, block: Any, loop: Any, preserve_unit_loops: Any = False, index: Any = -1

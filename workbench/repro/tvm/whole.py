@@ -152,7 +152,7 @@ class Reader(Script):
             Found(p.site, p.title, partial(_same, p), p.is_excerpt) for p in self.plans if p in plans.values()
         ]
         functions = {x.site: x for x in self.prim_funcs[::-1] if not x.is_scheduled}
-        found += [Found(x.site, x.title, x.plan, x.is_lowered) for x in functions.values()]
+        found += [Found(x.site, x.title, x.plan, x.is_excerpt) for x in functions.values()]
         if all(x.is_excerpt for x in found) and (self.tensors or self.failures or self.overrun):
             line = self.tensors[0].line if self.tensors else self.stack[0].line
             found.insert(

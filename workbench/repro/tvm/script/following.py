@@ -19,7 +19,7 @@ from workbench.repro.tvm.te import Thread, shape_of
 from workbench.repro.tvm.tensors import listed
 from workbench.repro.tvm.values import Modelled, Read, Value, dtype_of, index_of, mistaken, value_of
 
-MOST_LOOPS, MOST_STORES = 64, 300
+MOST_LOOPS, MOST_STORES = 64, 100
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,6 @@ class Body:
                 thread.expr = index.expr
             return index
 
-        self.function.is_lowered = True
         return Opening(enter)
 
     def block(self, name: Any = "", label: Any = "", **options: Any) -> Opening:
@@ -259,9 +258,6 @@ class Body:
     def where(self, predicate: Any) -> None:
         self._block().where += conjuncts(value_of(predicate).astype("bool").expr)
 
-    def func_attr(self, attrs: Any) -> None:
-        self.function.is_lowered |= isinstance(attrs, dict) and "from_legacy_te_schedule" in attrs
-
     def offered(self, name: str, owner: str) -> Callable[..., Any] | None:
         if owner == "axis":
             kinds = {"spatial": False, "S": False, "opaque": False, "scan": False, "reduce": True, "R": True}
@@ -283,6 +279,7 @@ _LOOPS = {
     "unroll": "unroll",
 }
 _INERT = (
+    "func_attr",
     "block_attr",
     "sblock_attr",
     "attr",
@@ -298,7 +295,7 @@ _METHODS = {
     ),
     **dict.fromkeys(("block", "sblock"), "block"),
     **{name: name for name in ("match_buffer", "allocate", "range", "thread_binding", "grid", "bind")},
-    **{name: name for name in ("env_thread", "launch_thread", "init", "where", "func_attr")},
+    **{name: name for name in ("env_thread", "launch_thread", "init", "where")},
 }
 
 

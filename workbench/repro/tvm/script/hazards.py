@@ -9,11 +9,6 @@ from workbench.ir.scalars import Expr, Var, find, substitute
 from workbench.ir.simplify import Linear, linear, simplify
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.script.stores import Buffer, For, Function, Store
-from workbench.repro.tvm.values import Read
-
-
-def reads_of(store: Store) -> list[Read]:
-    return find(Read, store.value, *store.indices, *store.conditions)
 
 
 def in_loops(store: Store, expr: Expr) -> Expr:
@@ -38,12 +33,12 @@ def scratch_loops(function: Function) -> dict[Buffer, tuple[For, ...]]:
     """The loops on whose every trip a buffer is used afresh. It gets an axis for each."""
     users: dict[Buffer, list[Store]] = {}
     for store in function.stores:
-        for buffer in dict.fromkeys([store.buffer, *(read.source for read in reads_of(store))]):
+        for buffer in dict.fromkeys([store.buffer, *(read.source for read in store.reads)]):
             users.setdefault(buffer, []).append(store)
     found: dict[Buffer, tuple[For, ...]] = {}
 
     def is_scratch(buffer: Buffer) -> bool:
-        reads = (read for store in buffer.stores for read in reads_of(store))
+        reads = (read for store in buffer.stores for read in store.reads)
         return not all(map(fits_block, buffer.stores)) or any(found.get(read.source) for read in reads)
 
     while more := [b for b in users if not b.is_parameter and b not in found and is_scratch(b)]:
@@ -60,12 +55,12 @@ def require_in_order(
     store: Store, reducing: dict[Store, set[For]], is_defined_once: Iterable[Buffer]
 ) -> None:
     """`reducing` has the earlier stores and this one, with the loops over which each reduces."""
-    accesses = [(store.buffer, store.indices), *((read.source, read.indices) for read in reads_of(store))]
+    accesses = [(store.buffer, store.indices), *((read.source, read.indices) for read in store.reads)]
     for earlier, loops in reducing.items():
         if earlier is store:
             continue
         own = [(earlier.buffer, earlier.indices)]
-        theirs = [(read.source, read.indices) for read in reads_of(earlier) if read.source is store.buffer]
+        theirs = [(read.source, read.indices) for read in earlier.reads if read.source is store.buffer]
         shared = {loop.var for loop in earlier.loops if loop in store.around and counters(loop.var)}
         for (buffer, first), (other, second) in _pairs(own, accesses, theirs):
             if buffer is not other or not shared:

@@ -23,7 +23,7 @@ from workbench.repro.tvm.tensors import Loop, Tensor, needed, sinks
 def plan_of(context: Context, function: Function) -> Plan:
     staging = Staging(function)
     plan = Plan(
-        context, f"the TVMScript function {function.name}", function.site, is_excerpt=function.is_lowered
+        context, f"the TVMScript function {function.name}", function.site, is_excerpt=function.is_excerpt
     )
     plan.arguments, plan.remarks = staging.arguments, staging.remarks
     roots = [x for x in plan.arguments if isinstance(x, Tensor) and x.formula is not None]
@@ -54,6 +54,8 @@ class Nests:
     def recover(self, made: Made) -> None:
         plan, store, stage = self.plan, made.store, self.plan.stage(made.tensor)
         stage.block_order = made.block_order
+        twins = [x for x in self.made if store.block and x.store.block is store.block and x is not made]
+        stage.twins = tuple(plan.stage(x.tensor).number for x in twins if x.store.loops == store.loops)
         stage.reads_itself = bool(store.block and store.block.first_read is store.buffer)
         readers = [other for other in self.made if made.tensor in other.tensor.input_tensors]
         is_inner = bool(readers) and made.tensor not in plan.roots
@@ -78,6 +80,10 @@ class Nests:
         later = self.made[self.made.index(made) + 1 :]
         if stage.lost_loops:
             self.plan.remark(f"{name} has plain loops: the text's are not splits and merges of its axes.")
+        elif stage.twins:
+            self.plan.remark(
+                "Each store of this block is a stage. Steps on the block's loops apply to the first."
+            )
         elif stage.wish:
             self.plan.remark(f"How much of {name} is computed here is inferred again, from what reads it.")
         elif any(counters(*(loop.var for loop in around & set(x.store.loops))) for x in later):

@@ -23,7 +23,7 @@ from workbench.ir.simplify import simplify
 from workbench.repro.cpp.values import out_of_scope, unread
 from workbench.repro.tvm.script.digits import Piece
 from workbench.repro.tvm.script.forms import Form, Restating
-from workbench.repro.tvm.script.hazards import counters, in_loops, reads_of, require_in_order, scratch_loops
+from workbench.repro.tvm.script.hazards import counters, in_loops, require_in_order, scratch_loops
 from workbench.repro.tvm.script.stores import Buffer, For, Function, Store
 from workbench.repro.tvm.te import COMBINERS, REDUCERS, label
 from workbench.repro.tvm.tensors import Tensor, computed, index_loops, is_identity
@@ -50,7 +50,7 @@ class Staging:
         self._stores = [self._widened(store) for store in function.stores]
         self._readers: dict[tuple[Buffer, int], set[Store]] = {}
         for store in self._stores:
-            for read in reads_of(store):
+            for read in store.reads:
                 self._readers.setdefault((read.source, read.version), set()).add(store)
         self._versions: dict[Buffer, list[Tensor | None]] = {}
         self._written: dict[Buffer, list[Store]] = {}
@@ -142,7 +142,7 @@ class Staging:
 
     def _own_read(self, store: Store) -> Read | None:
         """The read of the element that is being written."""
-        reads = [read for read in reads_of(store) if read.source is store.buffer]
+        reads = [read for read in store.reads if read.source is store.buffer]
         for read in reads:
             if list(map(simplify, read.indices)) != list(map(simplify, store.indices)):
                 raise out_of_scope(f"scans: {store.buffer.name} is computed from its own other elements")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -35,6 +36,9 @@ from workbench.repro.tvm.values import (
     value_of,
 )
 
+_LOWERED = re.compile(
+    r"from_legacy_te_schedule|data=\w+\.data|\.(?:allocate|launch_thread|preflattened_buffer)\("
+)
 _SCRIPT = ("prim_func", "ir_module", "tir", "script")
 
 
@@ -78,13 +82,14 @@ class Script(Calls):
         except Error as error:
             function.stopped = self.cause(error)
         function.parameters = [x for x in function.parameters if not isinstance(x, Handle)]
+        function.is_excerpt = not function.stores or statement.mentions(_LOWERED, lambda: None)
         self.scope, self.doubt, self.body, depth, loops = before
         del self.stack[depth:], self.loops[loops:]
         return self.module(
             function.site,
             partial(plan_of, self, function),
             f"the TVMScript function {function.name}",
-            function.is_lowered,
+            function.is_excerpt,
         )
 
     def _parameter(self, body: Body, parameter: ast.arg) -> None:

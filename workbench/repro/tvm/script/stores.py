@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from workbench.ir.diagnostics import Diagnostic, plural, refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ZERO, Expr, Var, as_int
+from workbench.ir.scalars import ZERO, Expr, Var, as_int, find
 from workbench.ir.simplify import simplify
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.values import Modelled, Read, Value, index_of, shown, sized
@@ -44,7 +45,7 @@ class Block:
     first_read: Buffer | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Buffer(Modelled):
     """A view of another's data is read and written through `base`."""
 
@@ -57,6 +58,9 @@ class Buffer(Modelled):
     is_parameter: bool = False
     base: Buffer | None = None
     stores: list[Store] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"{self.name}@{self.line}"
 
     @property
     def shape(self) -> list[Any]:
@@ -104,6 +108,10 @@ class Store:
     is_init: bool
     line: int
 
+    @cached_property
+    def reads(self) -> list[Read]:
+        return find(Read, self.value, *self.indices, *self.conditions)
+
 
 @dataclass(eq=False)
 class Function:
@@ -114,7 +122,7 @@ class Function:
     lengths: dict[Var, Expr] = field(default_factory=dict)
     remarks: list[tuple[int, str]] = field(default_factory=list)
     stopped: Diagnostic | None = None
-    is_lowered: bool = False
+    is_excerpt: bool = False  # it is lowered code, or a few quoted lines
 
     def counter(self, name: str, length: Expr) -> Var:
         known = as_int(length)
