@@ -123,3 +123,9 @@ def test_a_shift_by_a_constant_equals_numpy(dtype):
 def test_the_simplifier_knows_only_the_type_of_what_wraps():
     byte = cast(Symbol("n"), DType.UINT8) + 200
     assert bounds(cast(byte, DType.INT64) * 2 + 1) == (1, 511)
+
+
+def test_a_huge_unsigned_index_clamps_to_the_end():
+    f = wb.Fusion()
+    f.output(wb.gather(f.input("x", [5], "int64"), 0, f.input("index", [2], "uint64"))).out_of_bounds("clamp")
+    assert f.run(np.arange(5), np.array([1, 2**64 - 1], "uint64"))[0].tolist() == [1, 4]

@@ -121,3 +121,33 @@ def test_a_stage_that_reads_nothing_is_told_its_fusion():
     exec(code := f.export(), names := {})
     assert "apply" not in code
     assert names["f"].run()[0].tolist() == [0, 1, 4, 9]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("is_inlined", [False, True])
+def test_a_needed_order_reaches_the_end_of_an_epilogue_of_stages(is_inlined, backend):
+    f = wb.Fusion()
+    total = wb.sum(f.input("a", [2, 8, 3]), [1])
+    f.output(wb.compute([2, 3], lambda i, j: total[i, j] + 1))
+    f.require_order(total, [1, 0])
+    if is_inlined:
+        total.compute_inline()
+    f.infer_allocation_order()
+    assert f.run(backend=backend)[0].strides == (4, 8)
+
+
+def test_an_order_need_not_list_inherited_reductions():
+    f = wb.Fusion()
+    out = f.output(wb.neg(total := wb.sum(f.input("a", [2, 8, 3]), [1])))
+    total.compute_inline()
+    out.set_allocation_order([1, 0])
+    assert f.run()[0].strides == (4, 8)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_an_axis_of_size_one_in_a_stage_broadcasts_in_an_op(target):
+    f = wb.Fusion()
+    x, k = f.input("x", [4, 3], "int64"), wb.reduce_axis(3)
+    f.output(x - wb.compute([4, 1], lambda i, _: wb.max(x[i, k], k)))
+    f.auto_schedule(target)
+    np.testing.assert_array_equal(f.run(TABLE)[0], TABLE - TABLE.max(1, keepdims=True))

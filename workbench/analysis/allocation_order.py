@@ -71,12 +71,24 @@ def follow_inputs(state: State, output: Tensor) -> OrderChoice:
     return OrderChoice(order, reason, path, tuple(losers.items()))
 
 
+def is_epilogue(tensor: Tensor) -> bool:
+    """Whether it works element by element, as an op or as a stage."""
+    if (op := tensor.op) is None or op.reducer or tensor.history(tensor.logical):
+        return False
+    return op.kind in _EPILOGUE or (op.kind is OpKind.COMPUTE and not any(x.is_computed for x in op.loads))
+
+
+def inherited_need(producer: Tensor, consumer: Tensor) -> tuple[AxisId, ...] | None:
+    """The order that a consumer needs once the producer is a part of it."""
+    if consumer.needed_order or not producer.needed_order or not is_epilogue(consumer):
+        return consumer.needed_order
+    twins = dict(axis_pairs(producer, consumer))
+    inner = [twins[axis] for axis in producer.needed_order if twins.get(axis) in consumer.visible]
+    return (*(axis for axis in consumer.visible if axis not in inner), *inner)
+
+
 def needs_of(state: State, output: Tensor) -> list[OrderChoice]:
     """What each tensor that needs an order asks of this output, which ends its epilogue."""
-
-    def is_epilogue(tensor: Tensor) -> bool:
-        return tensor.op is not None and tensor.op.kind in _EPILOGUE and not tensor.history(tensor.logical)
-
     found = []
     for tensor in state.live:
         if tensor.needed_order and (path := _path(state, tensor.id, output.id, is_epilogue)):

@@ -23,6 +23,8 @@ def find_axis(state: State, spelling: object) -> AxisId:
     text = spelling.strip() if isinstance(spelling, str) else ""
     if place := re.fullmatch(r"(.+?)\s*:\s*(-?[0-9]{1,9})", text):
         if (tensor := state.named(place[1])) is None:
+            if gone := next((gone for gone in state.gone.values() if gone.name == place[1]), None):
+                raise refusal("tensor-gone", f"{gone.name} is gone: {gone.reason}.")
             names = ", ".join(state.names) or "none yet"
             raise refusal("no-such-tensor", f"There is no tensor named {place[1]!r}. There are: {names}.")
         return tensor.loop[tensor.loop_index(int(place[2]))]

@@ -78,6 +78,10 @@ class Call:
     def expanded(self, tensor: TensorId, stored: Array) -> Array:
         return _expanded(stored, self.state[tensor], _layout(self.state, tensor, self.binding).shape)
 
+    def laid_out(self, tensor: TensorId, stored: Array) -> Array:
+        """An output's values, with the strides that a kernel would give it."""
+        return _in_layout(self.expanded(tensor, stored), self.state[tensor], self.binding)
+
     def outputs_among(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
         pairs = zip(program.buffers, arrays, strict=True)
         return self.outputs({buffer.tensor: array for buffer, array in pairs if buffer.role is Role.OUTPUT})

@@ -75,7 +75,7 @@ class ReferenceRunner(Runner):
         state = self._call.state
         with np.errstate(all="ignore"):
             pairs = zip(state.outputs, evaluate(self._call, with_bounds=False), strict=True)
-            return [self._call.expanded(id_, e.value.astype(state[id_].dtype.numpy)) for id_, e in pairs]
+            return [self._call.laid_out(id_, e.value.astype(state[id_].dtype.numpy)) for id_, e in pairs]
 
 
 class _KernelRunner(Runner):

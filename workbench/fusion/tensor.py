@@ -77,7 +77,9 @@ class Tensor(Staging, Placing, Loading):
     def rename(self, name: str) -> Self:
         return self._take(Rename(self._id, name))
 
-    def split(self, axis: int, factor: int | str | Scalar, inner: bool = True, *, tail: str = "guard") -> Self:
+    def split(
+        self, axis: int, factor: int | str | Scalar, inner: bool = True, *, tail: str = "guard"
+    ) -> Self:
         """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer.
 
         `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
@@ -111,8 +113,13 @@ class Tensor(Staging, Placing, Loading):
         return self._take(SetMemory(self._id, ir.Memory(memory.lower())))
 
     def set_allocation_order(self, order: Sequence[int]) -> Self:
-        """Lay the logical axes out in memory in this order, outermost first."""
-        return self._take(SetAllocationOrder(self._id, integers(order, f"The axes of {self.name}")))
+        """Lay the logical axes, or just those of the array, out in memory in this order, outermost first."""
+        tensor, listed = self._ir, integers(order, f"The axes of {self.name}")
+        if sorted(listed) == list(range(len(tensor.visible))):  # reductions take no room, so they stay put
+            stored = (tensor.visible[place] for place in listed)
+            axes = [next(stored) if axis in tensor.visible else axis for axis in tensor.logical]
+            listed = tuple(map(tensor.logical.index, axes))
+        return self._take(SetAllocationOrder(self._id, listed))
 
     def propagate(self, position: int = -1, selected: Iterable[Tensor | str] | None = None) -> Self:
         """Give all tensors, or the `selected` ones, this tensor's loops up to `position`."""

@@ -10,7 +10,7 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold
 from workbench.ir.ops import Checked, Load, Mapped, Policy
-from workbench.ir.scalars import ONE, Const, Expr, all_of, call, const
+from workbench.ir.scalars import ONE, Const, Expr, all_of, call, cast, const
 
 Read = TypeVar("Read", bound=Load | Checked)
 
@@ -41,6 +41,13 @@ def _fill(number: Any, dtype: DType) -> Const:
             "bad-dtype", f"The fill value {number} does not fit in {dtype}, the type of the tensor."
         )
     return const(number, dtype)
+
+
+def as_index(value: Expr) -> Expr:
+    """As an int64. A uint64 that does not fit stays beyond the end, and does not wrap to before the start."""
+    if value.dtype is DType.UINT64:
+        value = call("min", value, const(DType.INT64.limits[1], DType.UINT64))
+    return cast(value, DType.INT64)
 
 
 def clamped(index: Expr, size: Expr) -> Expr:

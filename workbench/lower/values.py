@@ -20,6 +20,7 @@ from workbench.ir.scalars import (
     Symbol,
     Var,
     all_of,
+    as_int,
     call,
     conjuncts,
     const,
@@ -202,5 +203,7 @@ class BodyLowering:
             f"{reader.name}[{at}] reads {site.label} out of bounds: at index {value_at(index, point)} along "
             f"axis {site.axis}, which has {plural(site.size, 'element')}. "
             f"Make {reader.name} smaller, or clamp the index."
+            + " A negative index does not count from the end."
+            * ((as_int(site.index) or 0) < 0)
         )
         return Diagnostic("out-of-bounds", message, failure.tensors, fixes=failure.fixes)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from workbench.analysis.allocation_order import inherited_need
 from workbench.analysis.matching import producers_reach
 from workbench.analysis.sizes import with_agreements
 from workbench.ir.diagnostics import Error, refusal
@@ -154,6 +155,7 @@ def _inlined(state: State, tensor: Tensor, how: str) -> State:
             _require_lowerable(changed[0])
         except Tangled as reason:
             raise _not_inlinable(state, tensor, consumer, str(reason)) from None
+        changed[0] = replace(changed[0], needed_order=inherited_need(tensor, consumer))
         after = after.with_tensors(*(with_agreements(t, state, tensor, consumer) for t in changed))
     gone = Gone(
         tensor.name,

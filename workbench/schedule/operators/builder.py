@@ -10,7 +10,7 @@ from workbench.ir.axes import AxisId, AxisKind, IterDomain
 from workbench.ir.diagnostics import refusal
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Load, Mapped, Op, OpKind, Reducer
-from workbench.ir.scalars import Expr, Symbol, find
+from workbench.ir.scalars import Const, Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
@@ -37,6 +37,11 @@ class Builder:
         return DomainEditor(self.state.next_axis)
 
     def tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Expr) and not isinstance(value, Const):
+            message = (
+                f"{self.calling} takes a whole tensor, not a scalar or an element. Use it outside compute."
+            )
+            raise refusal("bad-argument", message)
         if not isinstance(value, Tensor):
             raise refusal("bad-argument", f"{self.calling} needs a tensor, not {value!r}.")
         return value

@@ -13,6 +13,7 @@ from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.editing import DomainEditor
 from workbench.ir.extents import fold
 from workbench.ir.lifting import Tangled, lifted
+from workbench.ir.loads import as_index
 from workbench.ir.ops import Load, Mapped, Op, OpKind, Policy, Position, Reduce, ReduceIndex, Reducer
 from workbench.ir.scalars import (
     ONE,
@@ -51,7 +52,7 @@ def element(tensor: Tensor, indices: Sequence[Expr]) -> Load:
         if not index.dtype.is_integer:
             message = f"An index of {tensor.name} must be an integer, not {index.dtype}. Use // or a cast."
             raise refusal("bad-dtype", message, tensors=[tensor.id])
-    return Load(tensor.id, tuple(cast(index, DType.INT64) for index in indices), tensor.dtype)
+    return Load(tensor.id, tuple(map(as_index, indices)), tensor.dtype)
 
 
 def shallow(formula: Expr) -> Expr:

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
+from workbench.ir.loads import as_index
 from workbench.ir.ops import Load, Mapped, OpKind, Position
 from workbench.ir.scalars import Const, Expr, cast
 from workbench.ir.tensors import Tensor
@@ -29,7 +30,7 @@ def _indices(b: Builder, x: Tensor, index: Tensor) -> Expr:
             f"{b.calling} needs indices with {plural(len(x.visible), 'axis', 'axes')}. Broadcast them first."
         )
         raise refusal("shape-mismatch", message, tensors=[x.id, index.id])
-    return cast(aligned(index), DType.INT64)
+    return as_index(aligned(index))
 
 
 @operator

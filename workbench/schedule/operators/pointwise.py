@@ -10,9 +10,9 @@ from workbench.ir.axes import AxisId, AxisKind
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.editing import DomainEditor
-from workbench.ir.ops import Load, OpKind, Position
+from workbench.ir.ops import Load, Mapped, OpKind, Position
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import ONE, Const, Expr, as_expr, walk
+from workbench.ir.scalars import ONE, ZERO, Const, Expr, as_expr, walk
 from workbench.ir.scalars import cast as cast_scalar
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import format_shape
@@ -21,6 +21,7 @@ from workbench.schedule.operators.builder import (
     Builder,
     aligned,
     array_domain,
+    clone,
     operator,
     same_shape,
 )
@@ -54,6 +55,8 @@ def pointwise(name: str, b: Builder, *arguments: Any) -> Tensor:
         for x, dtype in zip(operands, types, strict=True)
     ]
     operands = [_to_rank(b, x, rank) if isinstance(x, Tensor) else x for x in operands]
+    shapes = [x.shape for x in operands if isinstance(x, Tensor)]
+    operands = [_stretchable(b, x, shapes) if isinstance(x, Tensor) else x for x in operands]
     values = [
         aligned(x) if isinstance(x, Tensor) else converted(x, dtype)
         for x, dtype in zip(operands, types, strict=True)
@@ -78,6 +81,22 @@ def scalar(b: Builder, value: Any) -> Expr:
 
 def _to_rank(b: Builder, x: Tensor, rank: int) -> Tensor:
     return broadcast(b, x, [axis < rank - len(x.visible) for axis in range(rank)])
+
+
+def _stretchable(b: Builder, x: Tensor, shapes: Sequence[Sequence[Expr]]) -> Tensor:
+    """A stage's axis of size 1 is real. Where it meets a longer one, a copy has a broadcast instead."""
+    domain = array_domain(x)
+    units = [
+        place
+        for place, axis in enumerate(domain)
+        if axis.extent == ONE and not axis.is_broadcast and any(shape[place] != ONE for shape in shapes)
+    ]
+    if not units:
+        return x
+    editor = b.editor()
+    root = [clone(editor, axis, AxisKind.BROADCAST if k in units else None) for k, axis in enumerate(domain)]
+    indices = tuple(ZERO if k in units else Mapped(k) for k in range(len(domain)))
+    return b.add(OpKind.COMPUTE, "compute", Load(x.id, indices, x.dtype), editor, root)
 
 
 def joined_axis(
