@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import workbench as wb
 from support.random_definitions import Definition
 from support.random_fusions import Draw
 
@@ -34,3 +35,11 @@ def test_a_random_schedule_legal_or_not_is_replaced_by_one_with_the_same_outputs
     assert_scheduled(f, f.auto_schedule(["cuda", "cpu"][seed % 2]), inputs)
     after = f.run(*inputs, backend="reference")
     assert [(x.shape, x.dtype) for x in after] == [(x.shape, x.dtype) for x in before]
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_formulas_that_substitution_leaves_with_broadcast_axes_keep_their_scheduler(target):
+    f = wb.Fusion()
+    x, y = f.input("x", (40, 66)), f.input("y", (5, 40, 1))
+    f.output(wb.welford(wb.softmax(wb.neg(wb.broadcast(x, [True, False, False]))) + y)[0])
+    assert_scheduled(f, f.auto_schedule(target), f.example_inputs())

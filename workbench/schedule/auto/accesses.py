@@ -11,7 +11,7 @@ from workbench.ir.ops import Load, Mapped, Position, TensorId
 from workbench.ir.scalars import Expr, find, walk
 from workbench.ir.simplify import linear
 from workbench.ir.tensors import Tensor
-from workbench.schedule.auto.spaces import Dim, Dims, is_plain, loaded_dims, real, unmatched_dims
+from workbench.schedule.auto.spaces import Dim, Dims, Space, is_plain, loaded_dims, real
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,9 @@ def store(tensor: Tensor, dims: Dims, layout: Sequence[AxisId] | None) -> Access
     return Access(tensor.id, None, tensor.dtype.itemsize, order, frozenset(order), visible)
 
 
-def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Tensor, dims: Dims) -> Access:
+def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Tensor, space: Space) -> Access:
+    dims = space.members[reader.id]
+
     def behind(position: Position | Mapped) -> tuple[Dim, ...]:
         made = descendants(reader, [reader.root[position.axis]])
         return real(dim for dim, axis in zip(dims, reader.logical, strict=True) if axis in made)
@@ -54,7 +56,7 @@ def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Te
         order=tuple(reversed(dict.fromkeys(reversed(moving)))),
         depends=frozenset(dim for position in everywhere for dim in behind(position)),
         dims=loaded_dims(load, tensor, reader, dims) if is_plain(load, tensor, reader) else None,
-        is_repeated=bool(unmatched_dims(load, reader, dims)),
+        is_repeated=space.repeats(load, reader),
         is_indirect=bool(find(Load, *indices)),
         is_scattered=bool(indices and find(Load, indices[-1]) and not by_stride(indices[-1])),
     )

@@ -27,7 +27,7 @@ class Kernel:
         self._dims, self._reduced = space.dims, space.reduced
         self.guests, self.halo, self.layouts = space.guests, space.halo, layouts
         self.reads = [
-            read(load, state[load.tensor], layouts.get(load.tensor), tensor, space.members[tensor.id])
+            read(load, state[load.tensor], layouts.get(load.tensor), tensor, space)
             for tensor in self.tensors
             if tensor.op and tensor.op.outputs[0] == tensor.id
             for load in tensor.op.loads

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from workbench.analysis.dataflow import with_siblings
 from workbench.ir.ops import Load, OpKind, TensorId
+from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.accesses import Access
@@ -73,9 +74,11 @@ class Nest:
         references = []
         while left:
             reference = max(left, key=self._fitness)
-            family = self._family(reference, left)
-            left = {id_: None for id_ in left if id_ not in family}
             shape(loops := self.loops(reference))
+            family = self._family(reference, left)
+            while strays := self._strays(reference, family):
+                family = self._family(reference, family - strays)
+            left = {id_: None for id_ in left if id_ not in family}
             references.append(loops)
             selected = None if self._is_whole_fusion(family) else tuple(sorted(family))
             name = self.name(reference)
@@ -87,13 +90,16 @@ class Nest:
                 self._do_within(ParallelizeLike(reference, selected=selected), reason)
         return references[0]
 
-    def _do_within(self, policy: Step, reason: str) -> None:
-        """Show a policy this kernel alone, or its analyses would cover the whole fusion for each kernel."""
+    def _alone(self) -> State:
+        """The kernel as a fusion of its own. A policy's analyses would else cover all, for each kernel."""
         state = self.draft.state
         sources = {p for id_ in self.dims_of for p in state[id_].producers if p not in self.dims_of}
         as_inputs = (replace(state[id_], op=None) for id_ in with_siblings(state, sources) if state[id_].op)
         ends = tuple(id_ for id_ in self.dims_of if id_ in state.output_ids or not self._readers(state[id_]))
-        self.draft.do(policy, reason, replace(state.with_tensors(*as_inputs), outputs=ends))
+        return replace(state.with_tensors(*as_inputs), outputs=ends)
+
+    def _do_within(self, policy: Step, reason: str) -> None:
+        self.draft.do(policy, reason, self._alone())
 
     def _is_whole_fusion(self, tensors: Collection[TensorId]) -> bool:
         """Whether a step needs no selection: it can reach nothing else but inputs that are read in step."""
@@ -120,6 +126,19 @@ class Nest:
                     family.add(id_)
                     pending.append(id_)
         return family
+
+    def _strays(self, reference: TensorId, family: set[TensorId]) -> set[TensorId]:
+        """Those that propagation would reach by a route that trades a dimension for a broadcast."""
+        dims = self.dims_of[reference]
+        if None not in dims or not self.kernel.reduced:
+            return set()
+        after = Propagate(reference, selected=tuple(sorted(family))).apply(self._alone())
+        counts = {
+            id_: sum(not axis.is_broadcast for axis in after[id_].domain(after[id_].loop))
+            for id_ in family
+            if len(real(self.dims_of[id_])) == len(real(dims))
+        }
+        return with_siblings(after, (id_ for id_, count in counts.items() if count != counts[reference]))
 
     def _array_dims(self, id_: TensorId) -> set[Dim | None]:
         tensor = self.draft.state[id_]

@@ -11,7 +11,7 @@ from workbench.ir.ops import Load, Mapped, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.hints import Hints
-from workbench.schedule.auto.spaces import Dim, Dims, Space, loaded_dims, only_load, real, unmatched_dims
+from workbench.schedule.auto.spaces import Dim, Dims, Space, loaded_dims, only_load, real
 
 Use = tuple[Tensor, Tensor]  # a tensor and one of its readers
 
@@ -110,7 +110,7 @@ class Partition:
             lacking = frozenset(space.dims) - set(dims)
             if view.resolved != resolved:
                 self._doubt(tensor, space, view, lacking, "is broadcast in two ways in one kernel")
-            if unmatched_dims(load, reader, space.members[reader.id]):
+            if space.repeats(load, reader):
                 self._doubt(tensor, space, view, lacking, f"has fewer axes than its reader {reader.name}")
         return views
 

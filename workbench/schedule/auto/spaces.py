@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from workbench.ir.axes import AxisId
-from workbench.ir.ops import Load, Mapped, TensorId
+from workbench.ir.ops import Load, Mapped, OpKind, TensorId
 from workbench.ir.scalars import ZERO
 from workbench.ir.tensors import Tensor
 
@@ -47,12 +47,6 @@ def loaded_dims(load: Load, producer: Tensor, reader: Tensor, dims: Dims) -> Dim
     )
 
 
-def unmatched_dims(load: Load, reader: Tensor, dims: Dims) -> frozenset[Dim]:
-    """Those of the reader for which the producer has no axis, not even a broadcast, as a formula allows."""
-    matched = {reader.root[index.axis] for index in load.indices if isinstance(index, Mapped)}
-    return frozenset(real(dim for axis, dim in zip(reader.logical, dims, strict=True) if axis not in matched))
-
-
 @dataclass(eq=False)
 class Space:
     """Every reduction in it spans all of `dims`, and reduces the same ones."""
@@ -67,6 +61,18 @@ class Space:
     resolved: dict[AxisId, Dim | None] = field(default_factory=dict)  # what each broadcast is stretched along
     guests: dict[TensorId, TensorId] = field(default_factory=dict)  # computed by regions, with their hosts
     halo: frozenset[Dim] = frozenset()  # along which those regions exceed the host's tile
+
+    def repeats(self, load: Load, reader: Tensor) -> bool:
+        """Whether the reader runs along a dimension for which the producer has no axis, as a formula allows.
+
+        Loops that merge such a dimension cannot be carried to the producer, as they can past a `broadcast`.
+        """
+        if reader.op and reader.op.kind is OpKind.BROADCAST:
+            return False
+        matched = {reader.root[index.axis] for index in load.indices if isinstance(index, Mapped)}
+        pairs = zip(reader.logical, self.members[reader.id], strict=True)
+        others = [(axis, dim) for axis, dim in pairs if axis not in matched]
+        return any(dim is not None or self.resolved.get(axis) is not None for axis, dim in others)
 
     def reduce(self, dims: tuple[Dim, ...]) -> None:
         added = [dim for dim in dims if dim not in self.dims]
