@@ -228,3 +228,11 @@ def test_revising_an_early_step_replays_the_inlining():
     assert revise(f._history, spare, None) == []
     assert [t.name for t in f.tensors] == ["x", "x_local", "t3"]
     assert_gives(f, [array(8)], array(8)[::2] * 2)
+
+
+def test_a_gone_tensor_is_not_counted():
+    f = wb.Fusion()
+    inner = wb.neg(f.input("x", (4,)))
+    f.output(wb.exp(inner))
+    inner.compute_inline()
+    assert repr(f).startswith("Fusion of 2 tensors")

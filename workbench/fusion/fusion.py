@@ -66,7 +66,7 @@ class Fusion(
         saving.save(self._history, path)
 
     def __repr__(self) -> str:
-        lines = [f"Fusion of {plural(len(self._state.tensors), 'tensor')}, at step {self.step}"]
+        lines = [f"Fusion of {plural(len(self.tensors), 'tensor')}, at step {self.step}"]
         lines += [f"  {tensor!r}" for tensor in self.tensors] + self._about_the_paste()
         return "\n".join([*lines, f"The paste stopped. {self.stopped}"] if self.stopped else lines)
 
