@@ -23,7 +23,7 @@ channels_last = wb.Exercise(
     The values are right, but each warp touches eight times the memory that it needs.""",
     start=_channels_last,
     goals=[goals.sectors_at_most(4), goals.threads_at_least(32), goals.trips_at_most(1)],
-    hints=["Read the line 'in memory' in the picture.", "Which axis has a stride of 1? Put TIDx there."],
+    hints=["Draw f, and read the lines 'in memory'.", "Which axis has a stride of 1? Put TIDx there."],
     solution=channels_last_solution,
 )
 

@@ -47,8 +47,14 @@ def run(path):
 
 
 def complaints(notebook):
-    """What a reader would see in red."""
-    return [output.text for output in outputs(notebook) if output.get("name") == "stderr"]
+    """What a reader would see in red, and what the prose relies on that a cell no longer says."""
+    found = [output.text for output in outputs(notebook) if output.get("name") == "stderr"]
+    for cell in notebook.cells:
+        texts = (o.get("text") or o.get("data", {}).get("text/plain", "") for o in cell.get("outputs", []))
+        said = " ".join(" ".join(texts).split())
+        missing = [words for words in cell.metadata.get("says", []) if words not in said]
+        found += [f"Cell {cell.execution_count} does not say {words!r}." for words in missing]
+    return found
 
 
 def refresh(path):
