@@ -43,3 +43,25 @@ def test_formulas_that_substitution_leaves_with_broadcast_axes_keep_their_schedu
     x, y = f.input("x", (40, 66)), f.input("y", (5, 40, 1))
     f.output(wb.welford(wb.softmax(wb.neg(wb.broadcast(x, [True, False, False]))) + y)[0])
     assert_scheduled(f, f.auto_schedule(target), f.example_inputs())
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_a_tensor_that_meets_itself_along_other_axes_stays_in_one_kernel(target):
+    f = wb.Fusion()
+    points = f.input("points", ("N", "D"))
+    rows, columns = wb.broadcast(points, [False, True, False]), wb.broadcast(points, [True, False, False])
+    f.output(wb.abs(rows) - columns)
+    report = f.auto_schedule(target)
+    assert len(report.kernels) == 1
+    f.set_sizes(N=40, D=12)
+    assert_scheduled(f, report, f.example_inputs())
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_a_sum_with_its_own_transpose_and_a_bias_stays_in_one_kernel(target):
+    f = wb.Fusion()
+    square = f.input("square", (70, 70))
+    f.output(square + wb.transpose(square) + wb.broadcast(f.input("bias", (70,)), [True, False]))
+    report = f.auto_schedule(target)
+    assert len(report.kernels) == 1
+    assert_scheduled(f, report, f.example_inputs())

@@ -110,7 +110,8 @@ class Grouping:
             return False
         is_view = all(is_plain(load, self._draft.state[load.tensor], tensor) for load in tensor.op.loads)
         is_reused = self._hints.elements(tensor) < self._hints.volume(reader.domain(reader.logical))
-        return is_reused and bool(own_cost(tensor) or not is_view)
+        is_both_operands = not set(tensor.producers).isdisjoint(reader.producers)
+        return is_reused and bool(own_cost(tensor) or not is_view or is_both_operands)
 
     def _lodge(self, tensor: Tensor) -> bool:
         """Make it a guest of a stencil, which will compute as much of it as each tile needs."""

@@ -13,7 +13,7 @@ from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.accesses import Access, read, store
 from workbench.schedule.auto.hints import Hints
-from workbench.schedule.auto.spaces import Dim, Space, only_load, real
+from workbench.schedule.auto.spaces import Dim, Dims, Space, only_load, real
 
 Layouts = dict[TensorId, tuple[AxisId, ...]]
 
@@ -115,6 +115,21 @@ class Kernel:
             if is_later or (tensor.op and tensor.op.reducer):
                 later.add(tensor.id)
         return None
+
+    def unplaceable(self) -> list[TensorId]:
+        """The tensors that lack a dimension, if one tensor is read along different ones, as in `a + a.T`.
+
+        The ID graphs then take two dimensions for one, and cannot tell which of them is lacking.
+        """
+        ways: dict[TensorId, dict[TensorId, Dims]] = {}
+        for access in self.reads:
+            if access.reader is not None and access.dims is not None:
+                ways.setdefault(access.tensor, {})[access.reader] = access.dims
+        if all(len(set(found.values())) == 1 for found in ways.values()):
+            return []
+        whole = set(self.order), set(self.kept)
+        lacking = (tensor for tensor in self.tensors if set(real(self.dims_of[tensor.id])) not in whole)
+        return [tensor.id for tensor in lacking if not self.dims_of.keys().isdisjoint(tensor.consumers)]
 
     def run(self, order: Sequence[Dim], among: Iterable[Dim]) -> tuple[Dim, ...]:
         """The innermost dimensions of `order`, as far as they are all `among` these."""

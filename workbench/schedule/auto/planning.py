@@ -77,6 +77,8 @@ class Planner:
 
     def _rule_on(self, kernel: Kernel) -> None:
         chosen, declined = choose(kernel)
+        for id_ in kernel.unplaceable():
+            self._rulings.apart[id_] = "is broadcast in a kernel that reads one tensor along different axes"
         folded = [tensor.id for tensor in kernel.reductions if tensor.id in self._rulings.folded]
         if folded and not (chosen == "matmul" and (self._target == "cpu" or can_stage_both(kernel))):
             self._rulings.products.difference_update(folded)
