@@ -202,9 +202,7 @@ def test_a_stage_shows_its_indices_and_its_placement():
     drawn = cards(f)
     assert arrows(f, "computed") == {("doubled", "blur")}
     assert "[i2] = doubled[i2] + doubled[i2 + 2]" in words(drawn["blur"])
-    assert {"= x * 2.0", "shared", "computed in loop i3 of blur"} <= set(
-        words(drawn["doubled"])
-    )
+    assert {"= x * 2.0", "shared", "computed in loop i3 of blur"} <= set(words(drawn["doubled"]))
 
 
 def test_reductions_siblings_and_tensors_without_axes(capfd):

@@ -118,3 +118,21 @@ def test_the_variance_of_a_row_with_an_infinity_is_nan(row, backend):
     for result in wb.var_mean(f.input("x", [3])):
         f.output(result)
     assert_computes(f, lambda x: (x.var(ddof=1), x.mean()), backend, [np.array(row, np.float32)])
+
+
+def test_a_formula_that_iterates_is_saved_and_exported_in_linear_space(tmp_path):
+    def root(x):
+        guess = x
+        for _ in range(22):
+            guess = (guess + x / guess) * 0.5
+        return guess
+
+    f = wb.Fusion()
+    x = f.input("x", [5], "float64")
+    f.output(wb.compute([5], lambda i: root(x[i]), name="v0"))
+    f.save(path := tmp_path / "root.fusion.json")
+    exec(code := f.export(), names := {})
+    assert len(code) + path.stat().st_size < 500_000
+    array = np.arange(1.0, 6)
+    for twin in (wb.load(path), names["f"]):
+        np.testing.assert_allclose(twin.run(array)[0], np.sqrt(array))

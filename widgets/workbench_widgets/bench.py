@@ -282,7 +282,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             return None
         if namesake := state.named(self._chosen_name):  # on another branch it may have another id
             id_ = namesake.id
-        while id_ in state.gone:  # it was inlined, so the selection follows its formula
+        while id_ is not None and id_ in state.gone:  # the selection follows an inlined formula
             id_ = next(iter(state.gone[id_].into), None)
         if id_ is None or id_ not in state:
             id_ = state.outputs[-1] if state.outputs else state.order[-1].id

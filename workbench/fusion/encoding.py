@@ -6,6 +6,7 @@ import dataclasses
 import math
 import types
 import typing
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -15,7 +16,8 @@ from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.layout import OrderChoice
 from workbench.ir.ops import Load, Mapped, Position, Reduce, ReduceIndex
-from workbench.ir.scalars import Call, Const, Symbol
+from workbench.ir.scalars import Call, Const, Expr, Symbol
+from workbench.ir.sharing import LONGEST_REPEAT, repeated_parts
 from workbench.ir.step import STEP_TYPES, Step
 from workbench.schedule.arguments import TensorRef
 
@@ -44,51 +46,77 @@ _DATA_TYPES: dict[str, type] = {
 _DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}
 
 
-def encode(value: Any) -> Any:
+def encode(value: Any, parts: Mapping[Expr, int] | None = None) -> Any:
+    """Inside a formula, `parts` numbers those that are written once and then referred to."""
+    if isinstance(value, Expr):
+        if parts is None:
+            return _encoded_formula(value)
+        if value in parts:
+            return {"is": "Part", "number": parts[value]}
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, tuple):
-        return [encode(item) for item in value]
+        return [encode(item, parts) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return {"is": "Float", "value": repr(value)}
     if not dataclasses.is_dataclass(value):
         return value
     name = value.kind if isinstance(value, Step) else _DATA_NAMES[type(value)]
     fields = {
-        field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init
+        field.name: encode(getattr(value, field.name), parts)
+        for field in dataclasses.fields(value)
+        if field.init
     }
     return {"is": name, **fields}
 
 
-def decode(data: Any, expected: Any) -> Any:
+def _encoded_formula(formula: Expr) -> Any:
+    numbers, parts = dict[Expr, int](), list[Any]()
+    for part in repeated_parts([formula], LONGEST_REPEAT):
+        parts.append(encode(part, numbers))
+        numbers[part] = len(numbers)
+    value = encode(formula, numbers)
+    return {"is": "Formula", "parts": parts, "value": value} if parts else value
+
+
+def decode(data: Any, expected: Any, parts: Sequence[Expr] = ()) -> Any:
     """Raise `TypeError` or `ValueError` unless `data` stands for a value of the `expected` type."""
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (types.UnionType, typing.Union):
         for option in arguments[:-1]:
             try:
-                return decode(data, option)
+                return decode(data, option, parts)
             except (TypeError, ValueError):
                 continue
-        return decode(data, arguments[-1])
+        return decode(data, arguments[-1], parts)
     if isinstance(data, list) and (origin is tuple or expected is Any):
         kinds = arguments if arguments and arguments[-1] is not ... else [(arguments or [Any])[0]] * len(data)
-        return tuple(decode(item, kind) for item, kind in zip(data, kinds, strict=True))
+        return tuple(decode(item, kind, parts) for item, kind in zip(data, kinds, strict=True))
     if origin is None and isinstance(expected, type) and issubclass(expected, Enum):
         return expected(data)
-    value = _build(data) if isinstance(data, dict) else data
+    value = _build(data, parts) if isinstance(data, dict) else data
     if expected is not Any and (origin is not None or not isinstance(value, expected)):
         raise TypeError(f"{data!r:.60} is not a {getattr(expected, '__name__', expected)}")
     return value
 
 
-def _build(data: dict[str, Any]) -> Any:
+def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
     name = data.get("is", "")
     if name == "Float":
         return float(data["value"])
+    if name == "Part":
+        return parts[data["number"]]
+    if name == "Formula":
+        own: list[Expr] = []
+        for part in data["parts"]:
+            own.append(decode(part, Expr, own))
+        return decode(data["value"], Expr, own)
     if (kind := _DATA_TYPES.get(name) or STEP_TYPES.get(name)) is None:
         raise ValueError(f"this workbench knows no {name!r}")
     hints = _field_types(kind)
-    return kind(**{key: decode(value, hints.get(key, Any)) for key, value in data.items() if key != "is"})
+    return kind(
+        **{key: decode(value, hints.get(key, Any), parts) for key, value in data.items() if key != "is"}
+    )
 
 
 @cache

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from workbench.ir.scalars import Expr, walk
 
+LONGEST_REPEAT = 200  # operations; written out each time, longer parts could fill the memory
+
 
 def repeated_parts(formulas: Sequence[Expr], least: int) -> dict[Expr, int]:
     """Those of over `least` operations that are used twice or more, each with that size, inner ones first.

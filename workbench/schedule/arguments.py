@@ -15,13 +15,12 @@ from workbench.ir.extents import is_extent
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduce, Reduced, ReduceIndex, TensorId
 from workbench.ir.printing import format_expr, format_extent
 from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, as_expr, as_int, call, find
-from workbench.ir.sharing import repeated_parts
+from workbench.ir.sharing import LONGEST_REPEAT, repeated_parts
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
 
 _LARGEST = 2**62
-_LONGEST_REPEAT = 200  # operations; written out each time, longer parts could fill the memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +146,7 @@ def spell_parameters(rank: int, formula: Any, size: Callable[[Expr], str], stem:
 def spell(state: State, value: Any) -> str:
     """An argument of a step, as Python."""
 
-    long = repeated_parts([value], _LONGEST_REPEAT) if isinstance(value, Expr) else {}
+    long = repeated_parts([value], LONGEST_REPEAT) if isinstance(value, Expr) else {}
 
     def leaf(expr: Expr) -> str | None:
         if expr in long:

@@ -85,6 +85,8 @@ def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
     if is_bounded:
         return f"It is always {reach}, so it needs no test."
     text = f"It is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
+    if site.policy is Policy.FILL:
+        return f"{text} To bound it, clamp it to 0..{site.size - 1}."
     if site.policy is not Policy.ERROR:
         return text
     when = (

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from workbench.ir.diagnostics import Error
 from workbench.ir.ops import Load, Position, Reduce, ReduceIndex
 from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, cast, walk
+from workbench.ir.sharing import LONGEST_REPEAT, repeated_parts
 from workbench.ir.state import State
 from workbench.repro.export.fields import fields_of
 from workbench.schedule.arguments import spell_load, spell_reduction, variable
@@ -76,9 +77,19 @@ class Speller:
     ) -> None:
         self._state, self._scalars, self._index, self._reducing = state, scalars, index, reducing
         self._sources: dict[Expr, tuple[int, int]] | None = None
+        self._named: dict[Expr, Code] = {}
+
+    def formula(self, expr: Expr) -> str:
+        """The body of a stage's lambda, in which each long part that is used again gets a variable."""
+        bindings = []
+        for number, part in enumerate(repeated_parts([expr], LONGEST_REPEAT)):
+            code, name = self(part), f"v{self._index[1:]}{number}"
+            bindings.append(f"{name} := {code.text}")
+            self._named[part] = Code(name, part, code.is_handle)
+        return f"({', '.join(bindings)}, {self(expr).text})[-1]" if bindings else self(expr).text
 
     def __call__(self, expr: Expr) -> Code:
-        return self._handle(expr) or self._built(expr) or _bare(expr)
+        return self._named.get(expr) or self._handle(expr) or self._built(expr) or _bare(expr)
 
     def _handle(self, expr: Expr) -> Code | None:
         if isinstance(expr, Const):

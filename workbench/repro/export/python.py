@@ -46,7 +46,7 @@ class _Writer:
         names = [*tensors, *(x.name for x in final.inputs if isinstance(x, Symbol))]
         stems = ("i" + "_" * length for length in itertools.count())
         self._index = next(
-            s for s in stems if not any(re.fullmatch(rf"[ir]{s[1:]}\d+", name) for name in names)
+            s for s in stems if not any(re.fullmatch(rf"[irv]{s[1:]}\d+", name) for name in names)
         )
 
     def write(self, step: Step, before: State, after: State) -> None:
@@ -127,12 +127,14 @@ class _Writer:
                 return f"[{', '.join(map(argument, value))}]"
             if isinstance(value, TensorRef):
                 return variable(state, value.id)
-            return spell(value).text if isinstance(value, Expr) else literal(getattr(value, "value", value))
+            return (
+                spell.formula(value) if isinstance(value, Expr) else literal(getattr(value, "value", value))
+            )
 
+        arguments = list(map(argument, step.arguments))
         is_found = step.operator in _METHODS or _finds_fusion(step, spell)
         if "original" in dict(step.options) or not (is_found or step.operator == "compute"):
             return None
-        arguments = list(map(argument, step.arguments))
         if step.operator == "compute":
             if f".{ReduceIndex.__name__}(" in arguments[1]:  # written out, it is not the lambda's own axis
                 return None
