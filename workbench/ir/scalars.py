@@ -125,7 +125,7 @@ class Var(Expr):
     dtype: DType = DType.INT64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Call(Expr):
     """One of the primitives in `ARITY`. Build it with `call` or `cast`."""
 
@@ -138,6 +138,15 @@ class Call(Expr):
         if ARITY.get(self.function) != len(self.args):
             raise ValueError(f"no primitive {self.function!r} takes {len(self.args)} arguments")
         object.__setattr__(self, "_hash", hash((self.function, self.args, self.dtype)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Call) or self._hash != other._hash:
+            return False
+        if (self.function, self.dtype, self.args) != (other.function, other.dtype, other.args):
+            return False
+        # Sharing what is equal spares comparing a part once for each of its uses, which is exponential.
+        object.__setattr__(other, "args", self.args)
+        return True
 
     def __hash__(self) -> int:
         return self._hash
