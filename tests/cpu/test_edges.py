@@ -60,3 +60,15 @@ def test_a_transpose_moves_each_element(dtype, shape):
     found = run(lambda x: wb.transpose(x).set_allocation_order([0, 1]), x)
     assert found.flags.c_contiguous
     np.testing.assert_array_equal(found, x.T)
+
+
+def test_a_product_cancels_exactly_against_itself():
+    f = wb.Fusion()
+    x, y = f.input("x", (4, 100)), f.input("y", (4, 100))
+    f.output(wb.softmax(x * 0.3, 1))
+    f.output(wb.sqrt(x * x - y * y))
+    f.auto_schedule("cpu")
+    large = np.random.default_rng(0).standard_normal((4, 100), np.float32) * np.float32(1e12)
+    weights, zeros = f.run(large, large.copy(), backend="cpu")
+    np.testing.assert_array_equal(weights, large == large.max(axis=1, keepdims=True))
+    np.testing.assert_array_equal(zeros, 0)

@@ -79,8 +79,11 @@ def _divide_by_any(b: Builder, function: str, dtype: DType, x: Value, y: Value) 
 def _on_floats(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
     x, y = args[0], args[-1]
     match function:
-        case "add" | "sub" | "mul" | "div":
+        case "add" | "mul":
             return getattr(b, "f" + function)(x, y, flags=("contract",))
+        case "sub" | "div":
+            # Fused with its product, `x * s - max(x * s)` would be that product's rounding error, not 0.
+            return getattr(b, "f" + function)(x, y)
         case "neg":
             return b.fneg(x)
         case "abs":
