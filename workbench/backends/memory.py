@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 from contextlib import suppress
@@ -15,6 +16,12 @@ from workbench.ir.diagnostics import refusal
 
 _ALWAYS_FITS = 1 << 28
 _CACHE_LINE, _HUGE_PAGE = 1 << 6, 1 << 21
+_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def address(array: NDArray[Any]) -> int:
+    """Read as `PyArray_DATA` reads it. With cold caches, each of NumPy's own ways takes 20 µs."""
+    return _pointer_at(id(array) + _HEADER).value
 
 
 def aligned_block(nbytes: int) -> tuple[NDArray[np.uint8], int, int]:
@@ -24,7 +31,7 @@ def aligned_block(nbytes: int) -> tuple[NDArray[np.uint8], int, int]:
     """
     unit = _HUGE_PAGE if nbytes >= 16 * _HUGE_PAGE else _CACHE_LINE
     block = np.empty(nbytes + 2 * unit, np.uint8)
-    start = block.__array_interface__["data"][0]
+    start = address(block)
     return block, -start % unit, start + -start % unit
 
 

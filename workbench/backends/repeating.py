@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.backends.memory import aligned_block, require_memory
+from workbench.backends.memory import address, aligned_block, require_memory
 from workbench.ir.scalars import Symbol
 from workbench.ir.state import State
 
@@ -67,6 +67,7 @@ class _Repeat:
         self._inputs = [state.inputs.index(b.tensor) for b in buffers if b.role == "input"]
         made = [buffer for buffer in buffers if buffer.role != "input"]
         self._sizes = [buffer.nbytes for buffer in made]
+        self._needed = sum(self._sizes)
         places = {buffer.tensor: place for place, buffer in enumerate(made) if buffer.role == "output"}
         self._outputs = [
             (
@@ -79,13 +80,16 @@ class _Repeat:
         ]
 
     def run(self, inputs: Sequence[Any]) -> list[Array]:
-        require_memory(sum(self._sizes), "Running this")
-        made = list(map(aligned_block, self._sizes))
-        addresses = [inputs[place].__array_interface__["data"][0] for place in self._inputs]
-        addresses += [start for _, _, start in made]
-        if witness := self._compiled.run_at(addresses, self._control, (inputs, made)):
+        require_memory(self._needed, "Running this")
+        addresses, blocks, outputs = [], [], []
+        for place in self._inputs:
+            addresses.append(address(inputs[place]))
+        for size in self._sizes:
+            blocks.append(block := aligned_block(size))
+            addresses.append(block[2])
+        for place, shape, dtype, strides in self._outputs:
+            memory, offset, _ = blocks[place]
+            outputs.append(np.ndarray(shape, dtype, memory, offset, strides))
+        if witness := self._compiled.run_at(addresses, self._control, (inputs, blocks)):
             self._compiled.program.raise_if_failed(witness)
-        return [
-            np.ndarray(shape, dtype, *made[place][:2], strides)
-            for place, shape, dtype, strides in self._outputs
-        ]
+        return outputs

@@ -11,8 +11,8 @@ import numpy as np
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
-from workbench.backends.cpu.calling import Array, address
-from workbench.backends.memory import require_memory
+from workbench.backends.cpu.calling import Array
+from workbench.backends.memory import address, require_memory
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
 from workbench.lower.kernel import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements

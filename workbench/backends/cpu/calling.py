@@ -6,7 +6,6 @@ import sys
 from array import array
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +13,8 @@ import numpy as np
 
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cpu.jit import Entry
-from workbench.backends.cpu.workers import POLL_SECONDS, run_interruptibly
+from workbench.backends.cpu.workers import POLL_SECONDS, Job, start_job, wait_for, wind_down
+from workbench.backends.memory import address
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, const
@@ -48,11 +48,6 @@ def encode(value: Number, dtype: DType) -> Array:
         return np.array([const(value, dtype).value]).astype(dtype.numpy)
 
 
-def address(cells: Array) -> int:
-    start: int = cells.__array_interface__["data"][0]
-    return start
-
-
 def control_words(program: Program, scalars: Sequence[Number]) -> bytes:
     """As they are at the start of a run."""
     depth = max((len(kernel.counters) for kernel in program.kernels), default=0)
@@ -64,6 +59,8 @@ def control_words(program: Program, scalars: Sequence[Number]) -> bytes:
 
 class Task:
     """One call. It holds on to all that the code points at, which may so outlive an impatient caller."""
+
+    __slots__ = ("_entry", "_keep", "_table")
 
     def __init__(self, entry: Entry, control: array[int], addresses: Sequence[int], keep: object) -> None:
         self._entry, self._keep = entry, (control, keep)
@@ -77,6 +74,8 @@ class Task:
 class Launcher:
     """The launches of one run. A repeated call spends its time here with cold caches, so it is kept short."""
 
+    __slots__ = ("_counters", "control")
+
     def __init__(self, program: Program, control: bytes) -> None:
         self.control = array("q", control)
         self._counters = _SCALARS + len(program.scalars)
@@ -88,28 +87,39 @@ class Launcher:
     def launch(
         self, tasks: Sequence[Task], counters: Sequence[int], claim: int, work: int, blocks: int = 0
     ) -> None:
-        """Given the number of `blocks`, this thread runs the first task, and pauses to hear an interrupt."""
+        """Given the number of `blocks`, this thread runs the first task while the others wake.
+
+        On an interrupt or a cancellation, the workers are stopped first.
+        """
         raise_if_cancelled()
         control = self.control
         control[_NEXT_BLOCK], control[_CLAIM], control[_SHARES] = 0, claim, 2 * len(tasks) - 1
-        for word, value in enumerate(counters, self._counters):
-            control[word] = value
+        if counters:
+            control[self._counters : self._counters + len(counters)] = array("q", counters)
         if len(tasks) == 1 and work <= BRIEF:
             tasks[0]()
-        elif blocks:
-            run_interruptibly(tasks[1:], self._stop, partial(self._with_pauses, tasks[0], claim, blocks))
-        else:
-            run_interruptibly(tasks, self._stop)
+            return
+        jobs: list[Job] = []
+        try:
+            for task in tasks[1:] if blocks else tasks:
+                jobs.append(start_job(task))
+            if blocks:
+                self._with_pauses(tasks[0], claim, blocks)
+            wait_for(jobs)
+        except BaseException:
+            control[Control.STOP] = 1
+            wind_down(jobs)
+            raise
 
     def _with_pauses(self, task: Task, stretch: int, blocks: int) -> None:
-        while (taken := self.control[_NEXT_BLOCK]) < blocks:
+        """Python hears an interrupt only between calls."""
+        while True:
             start = perf_counter()
-            task(taken + stretch)
+            task(self.control[_NEXT_BLOCK] + stretch)
+            if self.control[_NEXT_BLOCK] >= blocks:
+                return
             raise_if_cancelled()
             stretch = int(stretch * POLL_SECONDS / max(perf_counter() - start, POLL_SECONDS / 32)) + 1
-
-    def _stop(self) -> None:
-        self.control[Control.STOP] = 1
 
 
 class Run(Launcher):

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from llvmlite import ir
 
-from workbench.backends.cpu.calling import BRIEF, Array, Launcher, Task, address, control_words, validate
+from workbench.backends.cpu.calling import BRIEF, Array, Launcher, Task, control_words, validate
 from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
-from workbench.backends.memory import aligned_block, require_memory
+from workbench.backends.memory import address, aligned_block, require_memory
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
 from workbench.lower.failures import Witness
-from workbench.lower.kernel import Program
+from workbench.lower.kernel import Kernel, Program
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
 _CLAIMED_WORK = 8 * BRIEF
@@ -25,18 +25,30 @@ _LONGEST_WAIT = 32 * BRIEF
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
+    """A kernel, with all that its launches share."""
+
     function: Entry
     passed: list[tuple[int | None, int]]  # each buffer's place among the global ones, if any, and its bytes
-    blocks: int
-    block_work: int
     scratch_bytes: int
+    work: int
+    claim: int
+    most_workers: int
+    shared_blocks: int  # 0 if a block takes too long for the calling thread to run one
 
     @staticmethod
     def of(code: VectorCode, function: Entry, program: Program) -> _Entry:
         places = {buffer.name: place for place, buffer in enumerate(program.buffers)}
         passed = [(places[b.name] if b.memory is Memory.GLOBAL else None, b.nbytes) for b in code.passed]
-        scratch = sum(nbytes for place, nbytes in passed if place is None)
-        return _Entry(function, passed, code.kernel.launch.blocks, code.block_work, scratch)
+        blocks, work = code.kernel.launch.blocks, code.kernel.launch.blocks * code.block_work
+        return _Entry(
+            function,
+            passed,
+            scratch_bytes=sum(nbytes for place, nbytes in passed if place is None),
+            work=work,
+            claim=_CLAIMED_WORK // code.block_work or 1,
+            most_workers=min(blocks, work // _WORTH_A_THREAD) or 1,
+            shared_blocks=blocks if code.block_work <= _LONGEST_WAIT else 0,
+        )
 
 
 class Compiled:
@@ -53,6 +65,13 @@ class Compiled:
         self._entries = {
             id(code.kernel): _Entry.of(code, self._code.entry(code.name), program) for code in codes
         }
+        is_straight = all(isinstance(item, Kernel) for item in program.body)
+        self._straight = list(self._launches()) if is_straight else None
+
+    def _launches(self) -> Iterator[tuple[_Entry, tuple[int, ...]]]:
+        for kernel, counters in self.program.launches():
+            if entry := self._entries.get(id(kernel)):
+                yield entry, counters
 
     def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Witness | None:
         """Run on one flat array for each of the program's buffers. Tells of a failed `Require`."""
@@ -62,14 +81,14 @@ class Compiled:
     def run_at(self, addresses: Sequence[int], control: bytes, owner: object) -> Witness | None:
         """The same on memory that the caller vouches for, and that `owner` keeps alive."""
         launcher, threads = Launcher(self.program, control), thread_count()
-        for kernel, counters in self.program.launches():
-            if entry := self._entries.get(id(kernel)):
-                total, claim = entry.blocks * entry.block_work, _CLAIMED_WORK // entry.block_work or 1
-                workers = min(threads, entry.blocks, total // _WORTH_A_THREAD) or 1
+        for entry, counters in self._straight or self._launches():
+            workers = threads if threads < entry.most_workers else entry.most_workers
+            if entry.scratch_bytes:
                 require_memory(workers * entry.scratch_bytes, "Keeping this kernel's registers in memory")
                 tasks = [self._task(entry, launcher, addresses, owner) for _ in range(workers)]
-                joins_in = entry.block_work <= _LONGEST_WAIT  # which hides the others' time to wake
-                launcher.launch(tasks, counters, claim, total, entry.blocks if joins_in else 0)
+            else:
+                tasks = [self._task(entry, launcher, addresses, owner)] * workers
+            launcher.launch(tasks, counters, entry.claim, entry.work, entry.shared_blocks)
         return launcher.failure
 
     def _task(self, entry: _Entry, launcher: Launcher, addresses: Sequence[int], owner: object) -> Task:

@@ -10,7 +10,8 @@ from queue import SimpleQueue
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.ir.diagnostics import refusal
 
-Job = Callable[[], None]
+# A list that holds the function until it has returned, and a lock that is released just after.
+Job = tuple[list[Callable[[], None]], "threading.Lock"]
 _MOST_THREADS = 1024
 POLL_SECONDS = 0.02
 _LONGEST_STOP = 2.0  # in seconds
@@ -26,58 +27,45 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Worker:
-    """A thread that waits for jobs. An executor takes several times as long to hand one over."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Job, threading.Lock]] = SimpleQueue()
-        threading.Thread(target=self._serve, name="workbench", daemon=True).start()
-
-    def start(self, job: Job) -> threading.Lock:
-        """The lock is released when the job has ended."""
-        ended = threading.Lock()
-        ended.acquire()
-        self._jobs.put((job, ended))
-        return ended
-
-    def _serve(self) -> None:
-        while True:
-            job, ended = self._jobs.get()
-            try:
-                job()
-                del job  # and with it the run's arrays
-                _idle.append(self)
-            finally:
-                ended.release()
-
-
-_idle: list[_Worker] = []
+# The queues of the threads that wait for a job. An executor takes several times as long to hand one over.
+_idle: list[SimpleQueue[Job]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # a fork leaves the threads behind
 
 
-def run_interruptibly(jobs: Sequence[Job], stop: Job, meanwhile: Job | None = None) -> None:
-    """Run the jobs at once, and `meanwhile` on this thread.
+def _serve(jobs: SimpleQueue[Job]) -> None:
+    while True:
+        unfinished, ended = jobs.get()
+        try:
+            unfinished[0]()
+            _idle.append(jobs)
+        finally:
+            unfinished.clear()  # and with it the run's arrays
+            ended.release()
 
-    On an interrupt or a cancellation, call `stop` and let the jobs return first.
-    """
-    running: list[threading.Lock] = []
+
+def start_job(function: Callable[[], None]) -> Job:
+    """On a thread of its own."""
     try:
-        for job in jobs:
-            try:
-                worker = _idle.pop()
-            except IndexError:
-                worker = _Worker()
-            running.append(worker.start(job))
-        if meanwhile:
-            meanwhile()
-        while running:
-            if running[-1].acquire(timeout=POLL_SECONDS):
-                running.pop()
-            else:
-                raise_if_cancelled()
-    except BaseException:
-        stop()
-        for ended in running:
-            ended.acquire(timeout=_LONGEST_STOP)  # it may have been acquired just before the interrupt
-        raise
+        jobs = _idle.pop()
+    except IndexError:
+        jobs = SimpleQueue()
+        threading.Thread(target=_serve, args=(jobs,), name="workbench", daemon=True).start()
+    ended = threading.Lock()
+    ended.acquire()
+    jobs.put(job := ([function], ended))
+    return job
+
+
+def wait_for(jobs: Sequence[Job]) -> None:
+    """Until they have ended, or this thread is interrupted or cancelled."""
+    for unfinished, ended in jobs:
+        while unfinished and not ended.acquire(True, POLL_SECONDS):
+            raise_if_cancelled()
+
+
+def wind_down(jobs: Sequence[Job]) -> None:
+    """Wait for jobs that were told to stop, but not for long: each keeps its own memory alive."""
+    for unfinished, ended in jobs:
+        if unfinished:
+            ended.acquire(True, _LONGEST_STOP)
