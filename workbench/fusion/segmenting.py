@@ -9,16 +9,20 @@ from workbench.analysis.sizes import example_sizes
 from workbench.fusion.building import Building
 from workbench.fusion.handle import ids_of
 from workbench.fusion.tensor import Tensor
-from workbench.schedule.segmenting import Segment
+from workbench.schedule.segmenting import Cut, Segment
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Segmenting(Building):
-    def segment(self, *tensors: Tensor | str) -> None:
-        """End a kernel at each tensor. What later kernels read of it goes through global memory."""
-        self.apply(Segment(ids_of(self, tensors)))
+    def segment(self, *tensors: Tensor | str, alone: bool = False) -> None:
+        """End a kernel at each tensor. What later kernels read of it goes through global memory.
+
+        With `alone` only these tensors are stored, so whatever reads the kernel's others stays in it.
+        """
+        ids = ids_of(self, tensors)
+        self.apply(Cut(ids) if alone and ids else Segment(ids))
 
     def segments(self) -> pd.DataFrame:
         """A row for each kernel, numbered from 1: its tensors, and its traffic at the example sizes.

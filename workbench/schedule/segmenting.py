@@ -19,8 +19,8 @@ from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
 
 
-def _call(state: State, tensors: tuple[TensorId, ...]) -> str:
-    return f"f.segment({', '.join(variable(state, id_) for id_ in tensors)})"
+def _call(state: State, tensors: tuple[TensorId, ...], *options: str) -> str:
+    return f"f.segment({', '.join([*(variable(state, id_) for id_ in tensors), *options])})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Cut(Step):
         return state.with_tensors(*(replace(state[id_], is_cut=True) for id_ in self.tensors))
 
     def summary(self, state: State) -> str:
-        return _call(state, self.tensors)
+        return _call(state, self.tensors, "alone=True")
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from workbench.schedule.arguments import TensorRef, is_variable, reduce_variable
 from workbench.schedule.define import AddInput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
 from workbench.schedule.rfactor import RFactor
-from workbench.schedule.segmenting import Cut, CutCopy
+from workbench.schedule.segmenting import CutCopy
 from workbench.schedule.transforms import SplitAxis
 
 _METHODS = ("full", "iota")  # of the fusion, as they may have no operand to find it by
@@ -107,7 +107,7 @@ class _Writer:
                 return self._set_sizes(step, before)
             case Rename():
                 return f"f[{before[step.tensor].name!r}].rename({step.name!r})"
-            case SetInlinePositions() | SetComputeWith() | Cut() | CutCopy():
+            case SetInlinePositions() | SetComputeWith() | CutCopy():
                 return None
         return _summarised(step, before)
 
