@@ -50,7 +50,7 @@ def random_lookup(seed):
 
     def formula(i):
         index, numpys = random_index(rng, x[i], values, rng.randint(1, 4))
-        seen.append(numpys.astype(np.int64))
+        seen.append(np.array([min(int(x), 2**63 - 1) for x in numpys]))  # a huge uint64 is not negative
         return table.load(index, policy)
 
     f.output(wb.compute([COUNT], formula))
