@@ -160,6 +160,33 @@ def test_a_teachers_text_stays_text():
         assert "<script>" not in html
 
 
+@pytest.mark.parametrize(
+    "goal",
+    [
+        lambda: goals.buffers_at_most("128"),
+        lambda: goals.kernels_at_most(None),
+        lambda: goals.threads_at_least(-1),
+        lambda: goals.sectors_at_most(float("nan")),
+        lambda: goals.loops("out", 4),
+        lambda: goals.loops(chain()["out"], [4]),
+        lambda: goals.tiles("out", (0, 8)),
+        lambda: goals.tiles("out", (4, 8, 2)),
+        lambda: goals.that("small", True),
+    ],
+)
+def test_a_malformed_goal_is_refused_where_it_is_written(goal):
+    with pytest.raises(wb.Error, match=r"must be|such as"):
+        goal()
+
+
+def test_one_name_or_array_may_be_given_bare_and_several_as_a_list():
+    x = np.ones((16, 64), np.float32)
+    wide = exercise(goals.vectors_of(4, "out"), inputs=lambda: x, expected=lambda x: [-np.exp(x)])
+    vectorized(f := chain())
+    assert wide.check(f)
+    assert "no tensor named 'typo'" in repr(exercise(goals.vectors_of(4, ["typo"])).check(f))
+
+
 def test_a_malformed_exercise_says_what_to_write():
     with pytest.raises(wb.Error, match="must be functions"):
         wb.Exercise("Fuse", "", start=chain(), solution=fuse)

@@ -52,6 +52,8 @@ class Exercise:
         if not isinstance(goals, Sequence) or not all(isinstance(goal, Goal) for goal in goals):
             message = f"The goals of {title!r} must be a list such as [wb.goals.one_loop_nest()]."
             raise refusal("bad-argument", message)
+        if not isinstance(hints, Sequence):
+            raise refusal("bad-argument", f"The hints of {title!r} must be a list of sentences.")
         self.title, self.task = str(title), inspect.cleandoc(str(task))
         self._start, self._solution, self._inputs = start, solution, inputs
         self._goals, self._expected = tuple(goals), expected
@@ -75,7 +77,7 @@ class Exercise:
         if not isinstance(fusion, Fusion):
             raise refusal("bad-argument", f"check needs the fusion that start() gave, not {fusion!r:.60}.")
         model = self.start()
-        attempt = Attempt(fusion, self._inputs() if self._inputs else model.example_inputs())
+        attempt = Attempt(fusion, _several(self._inputs()) if self._inputs else model.example_inputs())
         if fault := _fault(attempt) or self._wrong(attempt, model):
             marks = [Mark(_RIGHT_VALUES, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
         else:
@@ -116,6 +118,14 @@ class Exercise:
         return framed("<br>".join(parts), "#3b82c4")
 
 
+def _several(arrays: Any) -> Sequence[Any]:
+    """A teacher may give one array bare, and several as a tuple or as a list like that of `f.run`."""
+    is_list_of_arrays = isinstance(arrays, list) and (
+        not arrays or any(isinstance(x, np.ndarray) for x in arrays)
+    )
+    return arrays if isinstance(arrays, tuple) or is_list_of_arrays else [arrays]
+
+
 def _fault(attempt: Attempt) -> str | None:
     try:
         return None if attempt.report.ok else attempt.report.summary
@@ -124,7 +134,7 @@ def _fault(attempt: Attempt) -> str | None:
 
 
 def _unlike(outputs: Sequence[Any], expected: Any) -> str | None:
-    wanted = [np.asarray(array) for array in (expected if isinstance(expected, tuple) else [expected])]
+    wanted = [np.asarray(array) for array in _several(expected)]
     if (shapes := [output.shape for output in outputs]) != (right := [array.shape for array in wanted]):
         return f"the shapes of its outputs are {shapes}, and should be {right}."
     for output, array in zip(outputs, wanted, strict=True):

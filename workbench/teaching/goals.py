@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 
 from workbench.fusion.fusion import Fusion
-from workbench.ir.diagnostics import plural
+from workbench.ir.diagnostics import plural, refusal
 from workbench.teaching.attempt import Attempt, Goal
 
 __all__ = [
@@ -30,25 +31,31 @@ __all__ = [
 
 def that(text: str, test: Callable[[Fusion], object]) -> Goal:
     """Any other goal: `test` takes the learner's fusion."""
-    return Goal(text, lambda attempt: (bool(test(attempt.fusion)), ""))
+    if not callable(test):
+        message = (
+            f"The test of {text!r} must be a function of the fusion, such as lambda f: len(f.tensors) < 4."
+        )
+        raise refusal("bad-argument", message)
+    return Goal(str(text), lambda attempt: (bool(test(attempt.fusion)), ""))
 
 
 def loops(tensor: str, extents: Sequence[int]) -> Goal:
     """The loops that compute this tensor, outermost first, have these trip counts."""
+    tensor, wanted = _name(tensor), _sizes(extents, "extents", "[16, 4, 64]")
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         from workbench.ir.extents import evaluate
 
         own, sizes = attempt.fusion[tensor]._ir, attempt.fusion._call(attempt.inputs).binding.sizes
         found = [evaluate(axis.extent, sizes) for axis in own.domain(own.loop)]
-        return found == list(extents), f"they are {found}"
+        return found == wanted, "" if found == wanted else f"they are {found}"
 
-    return Goal(f"the loops of {tensor} are {list(extents)}", judge)
+    return Goal(f"the loops of {tensor} are {wanted}", judge)
 
 
 def tiles(tensor: str, shape: Sequence[int]) -> Goal:
     """This matrix is written a tile at a time. The tiles, and the elements of each, may come in any order."""
-    height, width = shape
+    tensor, (height, width) = _name(tensor), _sizes(shape, "shape", "(4, 8)", count=2)
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         places = attempt.writes(tensor)
@@ -88,6 +95,8 @@ def one_loop_nest() -> Goal:
 
 
 def kernels_at_most(count: int) -> Goal:
+    _require_limit(count)
+
     def judge(attempt: Attempt) -> tuple[bool, str]:
         launches = sum(1 for _ in attempt.program.launches())
         return launches <= count, f"it launches {launches}"
@@ -97,6 +106,7 @@ def kernels_at_most(count: int) -> Goal:
 
 def buffers_at_most(elements: int) -> Goal:
     """Of each intermediate: in one thread if it is local, in one block if it is shared."""
+    _require_limit(elements)
 
     def sizes(attempt: Attempt) -> dict[str, float]:
         by_size = sorted(attempt.intermediates(), key=lambda buffer: buffer.size)
@@ -107,6 +117,7 @@ def buffers_at_most(elements: int) -> Goal:
 
 def threads_at_least(count: int) -> Goal:
     """In each block of every kernel."""
+    _require_limit(count)
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         fewest = min((kernel.launch.threads for kernel in attempt.program.kernels), default=0)
@@ -117,6 +128,7 @@ def threads_at_least(count: int) -> Goal:
 
 def blocks_at_least(count: int) -> Goal:
     """In the widest kernel, since a reduction may end in a single block."""
+    _require_limit(count)
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         most = max((kernel.launch.blocks for kernel in attempt.program.kernels), default=0)
@@ -127,6 +139,7 @@ def blocks_at_least(count: int) -> Goal:
 
 def trips_at_most(count: int) -> Goal:
     """The serial loops round any statement have this many trips in all. A wide access is one statement."""
+    _require_limit(count)
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         most = attempt.most_trips()
@@ -137,42 +150,68 @@ def trips_at_most(count: int) -> Goal:
 
 def vectors_of(width: int, tensors: Sequence[str]) -> Goal:
     """These inputs and outputs are moved at least `width` elements at a time."""
+    _require_limit(width)
+    names = [_name(x) for x in (tensors if isinstance(tensors, list | tuple) else [tensors])]
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         from workbench.lower.kernel import VectorCopy
 
         copies = [s for s in attempt.statements() if isinstance(s, VectorCopy) and s.width >= width]
         wide = {cell.buffer.label for copy in copies for cell in (copy.source, copy.target)}
-        narrow = [name for name in tensors if name not in wide]
+        narrow = [name for name in names if attempt.fusion[name].name not in wide]
         return not narrow, f"not so for {', '.join(narrow)}" if narrow else ""
 
-    return Goal(f"{', '.join(tensors)} moved in vectors of {width}", judge)
+    return Goal(f"{', '.join(names)} moved in vectors of {width}", judge)
 
 
 def recomputation_at_most(times: float) -> Goal:
+    _require_limit(times)
     text = "nothing computed twice" if times == 1 else f"nothing computed over {times:g} times on average"
     return _worst_at_most(text, lambda attempt: attempt.counted("recomputation"), times)
 
 
 def sectors_at_most(count: float) -> Goal:
     """For each warp's access to global memory. 32 adjacent float32 values take 4."""
+    _require_limit(count)
     text = f"at most {count:g} memory sectors for each access of a warp"
     return _worst_at_most(text, lambda attempt: attempt.counted("sectors_per_request"), count)
 
 
 def bank_conflicts_at_most(count: float = 0) -> Goal:
+    _require_limit(count)
     text = f"at most {count:g} bank conflicts for each access" if count else "no bank conflicts"
     return _worst_at_most(text, lambda attempt: attempt.counted("bank_conflicts"), count)
 
 
 def traffic_at_most(nbytes: int) -> Goal:
     """Bytes loaded from and stored to global memory, by all threads together."""
+    _require_limit(nbytes)
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         moved = math.fsum(x for way in ("loaded", "stored") for x in attempt.counted(f"bytes_{way}").values())
         return moved <= nbytes, f"it moves {moved:,.0f}"
 
-    return Goal(f"at most {nbytes:,} bytes of global traffic", judge)
+    return Goal(f"at most {nbytes:,.0f} bytes of global traffic", judge)
+
+
+def _require_limit(limit: object) -> None:
+    if not (isinstance(limit, numbers.Real) and float(limit) >= 0):
+        raise refusal("bad-argument", f"A goal's limit must be a number, 0 or more, not {limit!r:.60}.")
+
+
+def _name(tensor: object) -> str:
+    """A handle would belong to one fusion, and each attempt is another."""
+    if not isinstance(tensor, str):
+        raise refusal("bad-argument", f"A goal takes a tensor's name, such as 'y', not {tensor!r:.60}.")
+    return tensor
+
+
+def _sizes(given: object, what: str, example: str, count: int | None = None) -> list[int]:
+    if isinstance(given, list | tuple) and count in (None, len(given)):
+        sizes = [int(size) for size in given if isinstance(size, numbers.Integral) and int(size) > 0]
+        if len(sizes) == len(given):
+            return sizes
+    raise refusal("bad-argument", f"A goal's {what} must be like {example}, not {given!r:.60}.")
 
 
 def _worst_at_most(text: str, measure: Callable[[Attempt], Mapping[str, float]], limit: float) -> Goal:
