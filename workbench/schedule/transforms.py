@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from workbench.analysis.dataflow import guests
 from workbench.ir.axes import ParallelType, Tail
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.editing import DomainEditor
@@ -19,18 +20,27 @@ from workbench.schedule.arguments import extent, spell, variable
 from workbench.schedule.positions import Uninline, shared_loops
 
 
+def _position_of(guest: Tensor) -> int:
+    return guest.placement.position if guest.placement else 0
+
+
 def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
     """Refuse to change a loop that another tensor runs too."""
     shared, own = shared_loops(state, tensor), max(tensor.inline_position, tensor.compute_with_position)
     if axis >= shared:
         return
+    placed = [guest for guest in guests(state).get(tensor.id, ()) if _position_of(guest) > axis]
+    advice = "Uninline it, or transform before inlining."
     if axis < own:
         reason = f"it is inlined (position {own}), so its consumers run this loop too"
+    elif placed:
+        reason = f"{placed[0].name} is computed inside it"
+        advice = "Move that out, as uninline does, or transform before compute_at."
     else:
         reason = f"a producer is inlined into it (up to position {shared})"
     raise refusal(
         "axis-inlined",
-        f"Cannot {action} axis {axis} of {tensor.name}: {reason}. Uninline it, or transform before inlining.",
+        f"Cannot {action} axis {axis} of {tensor.name}: {reason}. {advice}",
         tensors=[tensor.id],
         axes=[tensor.loop[axis]],
         fixes=[Uninline(tensor.id, axis)],
