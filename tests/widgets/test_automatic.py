@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import workbench as wb
-from support.driving import notices, send
+from support.driving import ask, notices, send, text
 from workbench.backends.cancel import raise_if_cancelled
 from workbench_widgets import runner
 
@@ -123,3 +123,12 @@ def test_a_long_check_can_give_way_to_the_timing_alone(bench, f, monkeypatch):
     send(bench, "stage", do="cancel")
     assert column(finished(bench, "race", steps=[f.step])["rivals"], "correct") == ["True"]
     assert bench.timings.schedule.tolist() == ["step 3"]
+
+
+def test_automatic_schedules_are_told_apart_by_their_targets(bench, f):
+    send(bench, "auto", target="cuda")
+    end = f.step
+    send(bench, "auto", target="cpu")
+    title = f"the automatic schedule for cuda that ends at step {end}"
+    assert [text(other["code"]) for step in bench._view.steps for other in step["others"]] == [title]
+    assert [end, title] in ask(bench, "comparison", listing="loop_nest", left=None, right=f.step)["steps"]

@@ -81,6 +81,43 @@ def test_the_selection_follows_an_inlined_tensor_into_its_consumer(bench, f):
     assert bench._view.now["effect"] == "changes y"
 
 
+def test_a_placement_offers_the_loops_of_each_host_by_name(bench, f):
+    select(bench, "dot")
+    forms = {form["name"]: form for group in bench._view.schedule["groups"] for form in group["forms"]}
+    position = forms["compute_at"]["fields"][1]
+    assert (position["host"], position["loops"]["y"]) == ("consumer", ["i10", "i11"])
+
+
+def test_a_step_that_would_rebuild_the_same_state_is_greyed(bench, f):
+    def advice():
+        return ask(bench, "refusals", tensor=f["act"]._id, axis=None, forms=["compute_root"])["compute_root"]
+
+    assert advice() == "It would change nothing."
+    f["act"].compute_at("y", 1)
+    assert advice() == ""
+
+
+def test_a_loop_that_holds_a_stage_is_refused_in_the_words_of_stages(bench, f):
+    f["act"].compute_at("y", 1)
+    select(bench, "y", 0)
+    submit(bench, "split")
+    assert "act is computed inside it" in notices(bench)[0]
+
+
+def test_the_whole_history_can_be_taken_away_and_loaded(bench, f, tmp_path):
+    f["dot"].compute_inline()
+    f.undo()
+    (path := tmp_path / "taken.fusion.json").write_bytes(ask(bench, "file", kind="fusion.json"))
+    assert wb.load(path).history().equals(f.history())
+
+
+def test_the_prose_of_a_thread_with_no_fences_is_not_shown_as_code(bench):
+    code = example("TVM")._history.source.text
+    first, last = "This is slow for me, and I can't see why:", "close for now if there is no reply"
+    send(bench, "paste", text=f"{first}\n\n{code}\n{last}", inlining="classic", pick="0", sizes="")
+    assert [text(x["code"]) for x in bench._view.source if "prose" in dict(x["code"])] == [first, last]
+
+
 def test_the_steps_of_the_other_tradition_are_folded_away(bench):
     def shown(bench):
         return {group["title"] for group in bench._view.schedule["groups"] if not group["folded"]}
@@ -98,6 +135,9 @@ def test_the_steps_of_the_other_tradition_are_folded_away(bench):
         ("3", "i0 * 2", lambda x, u: [0, 2, 4]),
         ("4", "x.load([i0 - 1, 0], 'fill', value=2.5)", lambda x, u: [2.5, *x[:3, 0]]),
         ("6", "max(u[i0] + 200, u[i0] >> 1)", lambda x, u: np.maximum(u + 200, u >> 1)),
+        ("4", "x[i0, 0] ** 2 * 2 ** 3", lambda x, u: x[:, 0] ** 2 * 8),
+        ("6", "x[i0 - 1, 0] if 1 <= i0 < 5 else 0", lambda x, u: [0, *x[:, 0], 0]),
+        ("4", "1 if not i0 > 0 or i0 > 1 and i0 < 3 else 0", lambda x, u: [1, 0, 1, 0]),
         ("", "uint8(sum(u[k] for k in range(6) if k != 2))", lambda x, u: np.delete(u, 2).sum(dtype="u1")),
     ],
 )

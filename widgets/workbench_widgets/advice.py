@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import time
+from dataclasses import fields
 from typing import Any
 
 from workbench import Error, Fusion, Tensor
 from workbench.ir.history import Node
+from workbench.ir.state import State
 from workbench.schedule.inlining import POLICIES
 from workbench_widgets.fields import Selection
 from workbench_widgets.forms import FORMS, Form
 from workbench_widgets.trying import tried
 
 _SLICE_SECONDS = 0.015
+_NOT_CONTENTS = ("tensors", "results", "cache")  # of a state, whose `name_of` shows a new tensor
 
 
 def refusals(at: Selection, names: list[str]) -> dict[str, str]:
@@ -35,7 +38,17 @@ def _refusal(form: Form, at: Selection) -> str:
     except Error as error:
         is_unfinished = error.diagnostic.kind == "bad-argument"  # it waits for the user's entry
         return "" if is_unfinished else error.diagnostic.message
-    return "" if node.primitives else "It would change nothing."
+    return "It would change nothing." if _is_alike(at.state, node.state) else ""
+
+
+def _is_alike(before: State, after: State) -> bool:
+    """States and tensors compare by identity, and a step may rebuild one just as it was."""
+    pairs = [(before, after), *zip(before.tensors, after.tensors, strict=False)]
+    return all(old is new or _contents(old) == _contents(new) for old, new in pairs)
+
+
+def _contents(item: Any) -> list[object]:
+    return [getattr(item, field.name) for field in fields(item) if field.name not in _NOT_CONTENTS]
 
 
 def policy_in_use(node: Node | None) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -131,6 +132,8 @@ def _known(fusion: Fusion, value: Any) -> Any:
     for symbol in find(Symbol, value._expr) if isinstance(value, Scalar) else ():
         if symbol not in known:
             message = f"There is no size or scalar named {symbol.name}. Add it first, or write a number."
+            if re.fullmatch("[ijk]|i[0-9]+", symbol.name):
+                message += " A formula's indices are i0, i1 and so on, one for each size in its shape."
             raise refusal("no-such-scalar", message)
     return value
 

@@ -14,7 +14,7 @@ from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench_widgets.highlighting import highlighted
-from workbench_widgets.timeline import end_of
+from workbench_widgets.timeline import automatic_title, end_of
 from workbench_widgets.trying import listing_of
 
 
@@ -36,6 +36,8 @@ def _label(node: Node) -> str:
     fork = node
     while fork.parent and len(fork.parent.children) == 1:
         fork = fork.parent
+    if node.report and (title := automatic_title(node)):
+        return title
     return node.summary if fork is node or not fork.parent else f"{node.summary}, after {fork.summary}"
 
 

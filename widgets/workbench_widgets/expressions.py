@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable
@@ -31,6 +32,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
+    ast.Pow: lambda x, y: x**y if Scalar in (type(x), type(y)) else math.pow(x, y),
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
@@ -38,6 +40,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.RShift: lambda x, y: elementwise("bitwise_right_shift", x, y),
     ast.USub: operator.neg,
     ast.Invert: operator.invert,
+    ast.Not: lambda x: elementwise("logical_not", x),
+    ast.And: lambda x, y: elementwise("logical_and", x, y),
+    ast.Or: lambda x, y: elementwise("logical_or", x, y),
     ast.Eq: lambda x, y: elementwise("eq", x, y),
     ast.NotEq: lambda x, y: elementwise("ne", x, y),
     ast.Lt: operator.lt,
@@ -117,6 +122,13 @@ class _Reader:
                 return _OPERATORS[type(op)](self._number(operand))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._number(left), self._number(right))
+            case ast.BoolOp(op, operands):
+                return reduce(_OPERATORS[type(op)], map(self._number, operands))
+            case ast.Compare(left, [op, *ops], [middle, *rest]) if ops:  # 0 <= i0 < 4
+                parts: list[ast.expr] = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, rest)]
+                return self.value(ast.BoolOp(ast.And(), parts))
+            case ast.IfExp(test, chosen, otherwise):
+                return elementwise("where", *map(self._number, (test, chosen, otherwise)))
             case ast.Call(ast.Name(name), [operand], []) if name in list(DType):
                 if isinstance(number := self._number(operand), Scalar):
                     return cast_value(number, name, None)

@@ -12,7 +12,7 @@ from workbench.ir.axes import AxisId
 from workbench.ir.diagnostics import refusal
 from workbench.ir.printing import format_expr, format_extent
 from workbench.ir.scalars import Expr, Symbol, find
-from workbench.ir.state import State
+from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Tensor
 
 
@@ -56,7 +56,7 @@ class Field:
         match offered["kind"]:
             case "tensors":
                 return [at.state[tensor].name for tensor in value or ()]
-            case "text":
+            case "text" | "position":
                 return _as_text(value)
             case "many":
                 return [_from_start(item, len(offered["options"])) for item in value or ()]
@@ -122,6 +122,20 @@ def position(*, whole: bool = False) -> Field:
 def outer_position() -> Field:
     """Just outside the selected loop."""
     return Field("position", lambda at: position().offer(at) | {"value": at.loop or 0})
+
+
+def position_in(host: str) -> Field:
+    """Among the loops of whichever tensor the field `host` names; at first, inside the outermost."""
+    return Field(
+        "position",
+        lambda at: {"kind": "position", "host": host, "loops": _loop_names(at.state), "value": "1"},
+        read_integer,
+    )
+
+
+@per_state
+def _loop_names(state: State) -> dict[str, list[str]]:
+    return {tensor.name: [axis.name for axis in tensor.domain(tensor.loop)] for tensor in state}
 
 
 def consumer() -> Field:

@@ -80,8 +80,7 @@ _POSITION, _ALL_LOOPS = fields.position(), fields.position(whole=True)
 _BEST_EFFORT = fields.flag("best_effort")
 _POLICY = fields.choice("policy", POLICIES)
 _SELECTED = fields.tensors("selected", optional=True)
-_DEPTH = fields.text("position", lambda _: "1", fields.read_integer)
-_IN_CONSUMER = (fields.consumer(), _DEPTH)
+_IN_CONSUMER = (fields.consumer(), fields.position_in("consumer"))
 _BINDINGS = [f"{kind}.{letter}" for kind in ("blockIdx", "threadIdx") for letter in "xyz"]
 
 GROUPS = {
@@ -123,7 +122,7 @@ GROUPS = {
         Form(Tensor.cache_read, (fields.choice("memory", Memory, value="shared"), fields.readers())),
         Form(Tensor.cache_write, (fields.choice("memory", Memory), fields.flag("keep_loops"))),
         Form(Tensor.reverse_compute_inline, (fields.producer(),)),
-        Form(Tensor.reverse_compute_at, (fields.producer(), _DEPTH)),
+        Form(Tensor.reverse_compute_at, (fields.producer(), fields.position_in("producer"))),
         Form(
             Tensor.rfactor,
             (

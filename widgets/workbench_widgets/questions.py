@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from workbench import Fusion
@@ -51,6 +53,10 @@ class Questions:
         return advice.refusals(Selection(state, state[tensor], axis), forms)
 
     def _file(self, kind: str) -> bytes:
+        if kind == "fusion.json":
+            with TemporaryDirectory() as folder:
+                self.fusion.save(path := Path(folder, kind))
+                return path.read_bytes()
         if kind == "html":
             return page_of(self.fusion, self.mode).encode()
         if kind in _SCRIPTS:

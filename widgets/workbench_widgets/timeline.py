@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import keyword
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -13,6 +15,8 @@ from workbench.ir.tensors import Tensor
 from workbench_widgets.highlighting import Line, highlighted
 
 _PYTHON_DIALECTS = ("fd", "tvm", "halide-python")
+# Five words on end, in a line that is not indented, and before any comment, string or assignment.
+_SENTENCE = re.compile(r"""(?![\s*])(?:(?!/[/*])[^#"=])*?(?<!\S)(?:[A-Za-z'\u2019]+,? ){4}[A-Za-z]""")
 _VERDICTS = {
     True: ("holds", "This assertion holds here."),
     False: ("fails", "This assertion does not hold here."),
@@ -30,6 +34,10 @@ class Timeline:
             self._code[node.id] = highlighted(node.summary.replace("\n", " "), "python")[0]
         return self._code[node.id]
 
+    def _branch_name(self, first: Node) -> Line:
+        title = automatic_title(first)
+        return [["", title]] if title else self.code(first)
+
     def steps(self) -> list[dict[str, Any]]:
         """The present branch. Each step lists those that were taken in its place on other branches."""
         return [
@@ -40,7 +48,7 @@ class Timeline:
                 "reason": node.reason,
                 "report": node.report and _outline(node.report),
                 "others": [
-                    {"id": other.id, "end": end_of(other).id, "code": self.code(other)}
+                    {"id": other.id, "end": end_of(other).id, "code": self._branch_name(other)}
                     for other in (node.parent.children if node.parent else ())
                     if other is not node
                 ],
@@ -91,6 +99,16 @@ def end_of(node: Node) -> Node:
     return node
 
 
+def automatic_title(first: Node) -> str:
+    """For a step of an automatic schedule, a name for all of it, since they all begin alike."""
+    last = first
+    while last.reason and not last.report and last.next:
+        last = last.next
+    if not (last.report and (found := re.match(r"Scheduled for (\w+)", last.report))):
+        return ""
+    return f"the automatic schedule for {found[1]} that ends at step {last.id}"
+
+
 def _outline(report: str) -> list[tuple[str, list[str]]]:
     """Each line of an autoscheduler's report, with those indented under it. Advice on Python is left out."""
     outline: list[tuple[str, list[str]]] = []
@@ -115,7 +133,16 @@ def _source_lines(source: Source, lines_read: Collection[int]) -> list[Line]:
         if dialects and (code := raw[span.start - 1 : span.stop - 1]):
             language = "python" if dialects[0] in _PYTHON_DIALECTS else "cpp"
             shown[span.start - 1 : span.stop - 1] = highlighted("\n".join(code), language)
+    for at, line in enumerate(raw):
+        if at + 1 not in lines_read and _is_prose(line := line.replace("\r", "")):
+            shown[at] = [["prose", line]]
     return shown
+
+
+def _is_prose(line: str) -> bool:
+    """A thread is often pasted with no fences. A wrong guess changes only the line's looks."""
+    is_code = keyword.iskeyword(line.partition(" ")[0]) or line.rstrip().endswith(tuple(";{"))
+    return not is_code and bool(_SENTENCE.match(line, 0, 200))
 
 
 def _marks(source: Source) -> dict[int, tuple[str, str]]:

@@ -15,7 +15,9 @@ export class Editor {
     Object.assign(this, { shown, forms, ops, line, entered: new Map(Object.entries(shown.values ?? {})) });
     this.element.hidden = false;
     this.#build(shown.form);
-    (this.element.querySelector("input[type=text]") ?? this.element.querySelector("select, button")).focus({ preventScroll: true });
+    // Never the button that deletes, which Enter would press.
+    const first = ["input[type=text]", "select", ".wb-primary", ".wb-bar > :last-child"].map((kind) => this.element.querySelector(kind));
+    first.find(Boolean).focus({ preventScroll: true });
   }
 
   /** It stays open through a refusal, and closes when the fusion moves. */

@@ -14,10 +14,23 @@ export function formOf({ name, help, fields }, { entered, tensors, chosen, verb,
   const isTensor = ({ kind }) => kind === "tensor" || kind === "operand";
   const valueOf = (field) => {
     const value = entered.get(field.name) ?? field.value;
+    if (field.host) return positionsOf(field).at(Math.min(value, positionsOf(field).length - 1))?.[0] ?? value;
     const isMissing = isTensor(field) && value?.number === undefined && !tensors.includes(value);
     return isMissing ? (chosen ?? tensors.at(-1) ?? null) : value;
   };
-  const control = (field) => formField(field, valueOf(field), tensors, (value) => entered.set(field.name, value));
+  const positionsOf = ({ host, loops }) => {
+    const inside = (loops[valueOf(fields.find(({ name }) => name === host))] ?? []).map((loop) => `inside ${loop}`);
+    return ["outside all", ...inside].map((label, position) => [String(position), `${position}: ${label}`]);
+  };
+  const controls = new Map();
+  const control = (field) => {
+    const set = (value) => {
+      entered.set(field.name, value);
+      for (const guest of fields.filter(({ host }) => host === field.name)) controls.get(guest).replaceWith(control(guest));
+    };
+    const offered = field.host ? { ...field, options: positionsOf(field) } : field;
+    return controls.set(field, formField(offered, valueOf(field), tensors, set)).get(field);
+  };
   const onsubmit = (event) => {
     event.preventDefault();
     onSubmit(Object.fromEntries(fields.map((field) => [field.name, valueOf(field)])));

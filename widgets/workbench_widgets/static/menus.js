@@ -2,6 +2,7 @@
 import { h } from "./dom.js";
 
 const FILES = [
+  ["fusion.json", "Fusion", "every step and branch, for wb.load"],
   ["svg", "SVG", "the picture"],
   ["png", "PNG", "the picture"],
   ["dot", "DOT", "the picture, for Graphviz"],

@@ -4,6 +4,8 @@ import { points } from "./findings.js";
 import { autoMenu } from "./menus.js";
 
 const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", assumed: "assumed", stopped: "stopped" };
+const LINES_AFTER_PROGRAM = 2;
+const FEWEST_FOLDED = 8;
 
 export class Steps {
   constructor(bench) {
@@ -21,6 +23,7 @@ export class Steps {
     Object.assign(this, { source, programs, steps, now });
     const isPasted = steps.some((step) => step.line !== null);
     this.tabs.element.firstChild.hidden = !source.length;
+    if (isNewSource) this.isTailShown = false;
     if (isNewSource) this.#open(source.length ? "source" : "python");
     else if (isNewBranch) this.#open(this.tab === "source" && !isPasted ? "python" : this.tab);
     else if (hasMoved) this.#mark();
@@ -67,7 +70,7 @@ export class Steps {
     const own = this.steps.filter((step) => this.tab === "python" || (step.id && step.line === null));
     fill(
       this.list,
-      this.tab === "source" && this.source.map((line, index) => this.#sourceRow(line, index + 1)),
+      this.tab === "source" && this.#sourceRows(own.length > 0 && !this.isTailShown),
       this.tab === "source" && own.length > 0 && h(".heading", {}, "Your steps"),
       own.map((step) => this.#ownRows(step)),
     );
@@ -77,6 +80,20 @@ export class Steps {
     const row = this.#row([step.id], this.tab === "python" ? step.id : "", step.code);
     const reason = step.reason && h(".step-reason", { onclick: row.onclick }, step.reason);
     return [row, reason, this.#branches(step), step.report && autoReport(step.report, this.list)];
+  }
+
+  /** Folding the rest of a long thread keeps the user's own steps next to its program. */
+  #sourceRows(mayFold) {
+    const end = this.source.findLastIndex((line) => line.steps.length || (line.mark && line.mark[0] !== "skipped")) + 1 + LINES_AFTER_PROGRAM;
+    const folded = mayFold && this.source.length - end >= FEWEST_FOLDED ? this.source.length - end : 0;
+    const onclick = () => {
+      this.isTailShown = true;
+      this.bench.focus();
+      this.#build();
+      this.#light();
+    };
+    const rows = this.source.slice(0, this.source.length - folded).map((line, index) => this.#sourceRow(line, index + 1));
+    return [rows, folded > 0 && h("button.branch", { onclick }, `${folded} more lines`)];
   }
 
   #sourceRow(line, number) {
@@ -92,16 +109,20 @@ export class Steps {
     const row = h(".row", {}, h("span.number", {}, String(number)), h("span.rail"), code(line), mark);
     if (ids.length) {
       row.dataset.step = ids.at(-1);
-      row.onclick = () => getSelection().isCollapsed && this.send("goto", { step: ids.at(-1) });
-      row.append(this.#tools(ids));
+      row.onclick = () => getSelection().isCollapsed && this.send("goto", { step: this.#nextVisit(ids) });
       this.rows.push({ row, ids });
     }
     return row;
   }
 
-  /** Only a step of the present branch can be changed. A line may stand for several: this is its last. */
-  #tools(ids) {
-    const step = ids.at(-1);
+  /** A line may be visited again, by a loop or to inline the Func that it defines. Clicks take the visits in turn. */
+  #nextVisit(ids) {
+    const ends = endsOfVisits(ids);
+    return ends[(ends.indexOf(this.now.id) + 1) % ends.length];
+  }
+
+  /** Only a step of the present branch can be changed. */
+  #tools(step) {
     if (!step || !this.onBranch.has(step)) return "";
     const tool = (label, act) => {
       const onclick = (event) => {
@@ -126,13 +147,28 @@ export class Steps {
 
   #mark() {
     if (this.tab === "script") return this.#showScript();
+    this.#light();
+    this.reveal();
+  }
+
+  #light() {
     const ids = this.steps.map((step) => step.id);
     const taken = new Set(ids.slice(0, ids.indexOf(this.now.id) + 1));
     const rows = (test) => this.rows.filter((entry) => entry.ids.some(test)).map((entry) => entry.row);
     markOnly(this.list, "is-taken", rows((id) => taken.has(id)));
     markOnly(this.list, "is-current", rows((id) => id === this.now.id));
-    this.reveal();
+    for (const entry of this.rows) {
+      const step = entry.ids.includes(this.now.id) ? this.now.id : endsOfVisits(entry.ids)[0];
+      if (step === entry.step) continue;
+      entry.step = step;
+      entry.row.querySelector(".wb-tools")?.remove();
+      entry.row.append(this.#tools(step));
+    }
   }
+}
+
+function endsOfVisits(ids) {
+  return ids.filter((id, index) => ids[index + 1] !== id + 1);
 }
 
 /** The scheduler that took each kernel, and why the others did not. */

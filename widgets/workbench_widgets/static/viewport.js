@@ -4,6 +4,7 @@ const MARGIN = 18;
 const SMALLEST_LEGIBLE = 0.6;
 const DRAG_THRESHOLD = 4;
 const LARGE_RESIZE = 120;
+const FARTHEST_ASTRAY = 1 / 3; // of the frame
 
 export class Viewport {
   x = 0;
@@ -39,6 +40,11 @@ export class Viewport {
       if (focus && !this.isPlaced) this.#centre(focus);
       this.x = contain(this.x, content.width * this.scale, width);
       this.y = contain(this.y, content.height * this.scale, height);
+    }
+    // Following one card through a leap, such as an automatic schedule, can leave the frame nearly empty.
+    if (this.fittedFloor !== null) {
+      this.x = recall(this.x, content.width * this.scale, width);
+      this.y = recall(this.y, content.height * this.scale, height);
     }
     if (focus) {
       this.x += nudge(this.x + focus.x * this.scale, focus.width * this.scale, width);
@@ -159,6 +165,12 @@ export class Viewport {
 function contain(start, length, room) {
   if (length <= room - 2 * MARGIN + 1) return (room - length) / 2;
   return Math.min(MARGIN, Math.max(start, room - MARGIN - length));
+}
+
+/** As `contain`, but only for content that has strayed far. */
+function recall(start, length, room) {
+  const contained = contain(start, length, room);
+  return Math.abs(contained - start) > room * FARTHEST_ASTRAY ? contained : start;
 }
 
 /** The least shift that brings a stretch into the room. */
