@@ -46,7 +46,7 @@ class CacheBefore(Step):
         cache = replace(tensor, id=new, name=state.free_name(), is_named=False, op=op, memory=Memory.LOCAL)
         cache = replace(cache, is_stage=False, is_cut=False, is_memory_chosen=False, stored_at=None)
         cache = replace(cache, order_choice=None)
-        copy = _copy_of(state, cache, tensor.id, tensor.name)
+        copy = copy_of(state, cache, tensor.id, tensor.name)
         copy = with_order_restated(replace(copy, **{field: getattr(tensor, field) for field in _ROLE}))
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
         return returning(state.with_tensors(cache, copy, *siblings), [new], self.names)
@@ -75,7 +75,7 @@ class CacheAfter(Step):
         users = [user for user in users if user in chosen]
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
         model = _with_plain_loops(tensor) if tensor.is_cut else tensor  # its copy is in another kernel
-        after = state.with_tensors(_copy_of(state, model, new, state.free_name()))
+        after = state.with_tensors(copy_of(state, model, new, state.free_name()))
         after = rewritten(after, chosen, tensor.id, lambda load: replace(load, tensor=new))
         return returning(after, [new], self.names)
 
@@ -101,7 +101,7 @@ class CacheFork(Step):
             )
             raise refusal("cannot-cache", message, tensors=[tensor.id])
         require_uninlined(state, f"fork {tensor.name}", [tensor.id])
-        copy = _copy_of(state, tensor, new, state.free_name())
+        copy = copy_of(state, tensor, new, state.free_name())
         after = state.with_tensors(replace(tensor, memory=Memory.LOCAL), copy)
         outputs = tuple(new if id_ == tensor.id else id_ for id_ in state.outputs)
         return returning(replace(after, outputs=outputs), [new], self.names)
@@ -115,7 +115,7 @@ def _with_plain_loops(tensor: Tensor) -> Tensor:
     return replace(tensor, axes=axes, loop=tensor.logical, transforms=tensor.history(tensor.logical))
 
 
-def _copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
+def copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
     """A tensor that copies `source`, with its loops and its layout."""
     editor = DomainEditor(state.next_axis)
     twins = {

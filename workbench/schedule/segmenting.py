@@ -13,8 +13,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import variable
-from workbench.schedule.caching import _copy_of as copy_of
-from workbench.schedule.caching import require_uninlined, rewritten
+from workbench.schedule.caching import copy_of, require_uninlined, rewritten
 from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import SetComputeWith, SetInlinePositions
 
