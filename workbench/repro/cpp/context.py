@@ -13,7 +13,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensors import Tensor
 from workbench.repro.cpp.inputs import Inputs
-from workbench.repro.cpp.values import AxisRef, Closure, Unknown, check_size, unread
+from workbench.repro.cpp.values import AxisRef, Closure, Doubting, check_size, unread
 from workbench.repro.recording import Recording
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.compute_at import ComputeWith
@@ -27,11 +27,10 @@ _STEP_WORK = 40
 _VISIT_WORK = 5  # for each tensor that a propagation or an inlining policy visits, besides its axes
 
 
-class Context(ABC):
+class Context(Doubting, ABC):
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.inputs = Inputs(recording, self.take)
-        self.doubt: Unknown | None = None  # why the statements being read may not run at all
         self.is_compiled = False
         self.unread: Error | None = None  # what was passed over after that, and so bars further steps
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from workbench.ir.diagnostics import Error, plural
@@ -128,15 +128,6 @@ class Evaluator(Context):
             return place.value
         given = self.recording.given(name)
         return self.predefined(canonical(name)[0]) if given is None else given
-
-    @contextmanager
-    def doubting(self, why: Unknown) -> Iterator[None]:
-        """Read code that may not run: it can take no step, and what it assigns becomes unknown."""
-        before, self.doubt = self.doubt, self.doubt or why
-        try:
-            yield
-        finally:
-            self.doubt = before
 
     def place(self, node: Syntax) -> Place:
         """Where the value of an expression is kept; a temporary, unless it can be assigned to."""

@@ -7,7 +7,8 @@ Numbers, strings, vectors and maps are Python's own. A `TensorView*` is a `Tenso
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,6 +39,21 @@ class Unknown:
     why: str
     of_fusion: bool = False
     name: str | None = None  # if it is a name that the text does not define
+
+
+class Doubting:
+    """A reader of any language, which knows whether the present statement is sure to run."""
+
+    doubt: Unknown | None = None  # why it may not
+
+    @contextmanager
+    def doubting(self, why: Unknown) -> Iterator[None]:
+        """Read code that may not run: it can take no step, and what it assigns becomes unknown."""
+        before, self.doubt = self.doubt, self.doubt or why
+        try:
+            yield
+        finally:
+            self.doubt = before
 
 
 class Parameter(Unknown):

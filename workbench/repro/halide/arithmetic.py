@@ -10,7 +10,7 @@ import numpy as np
 from workbench.ir.dtypes import DType
 from workbench.ir.integers import euclidean_div, euclidean_mod, shift_left, shift_right
 from workbench.ir.scalars import Call, Const, Expr, Number, as_int, call, const
-from workbench.repro.halide.model import invalid
+from workbench.repro.halide.language import invalid
 
 Operand = Expr | Number
 

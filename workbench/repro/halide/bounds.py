@@ -11,7 +11,7 @@ from workbench.ir.ops import Policy
 from workbench.ir.scalars import ZERO, Call, Expr, const, find
 from workbench.ir.simplify import simplify
 from workbench.repro.halide.intervals import Interval, Intervals, is_small
-from workbench.repro.halide.model import Access, Definition, Func, Image, Origin, Reduction, RVar
+from workbench.repro.halide.language import Access, Definition, Func, Image, Origin, Reduction, RVar
 from workbench.repro.halide.sizes import Sizes
 from workbench.repro.halide.stages import is_static
 

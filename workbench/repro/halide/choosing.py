@@ -13,7 +13,8 @@ from workbench.ir.simplify import linear, simplify
 from workbench.repro.halide.arithmetic import constant
 from workbench.repro.halide.bounds import Bounds
 from workbench.repro.halide.directives import Split
-from workbench.repro.halide.model import Definition, Func, Image, Measure, Model, Param, Pipeline, Reduction
+from workbench.repro.halide.language import Definition, Func, Image, Measure, Param, Pipeline, Reduction
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.sizes import Names, Sizes, size_named, with_symbols
 from workbench.schedule.arguments import extent
 

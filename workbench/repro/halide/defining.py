@@ -13,13 +13,12 @@ from workbench.ir.scalars import Const, Expr, all_of, call, find, rewrite, subst
 from workbench.repro.halide import operands
 from workbench.repro.halide.arithmetic import binary, cast, clamp, constant, limits, select
 from workbench.repro.halide.intervals import is_small
-from workbench.repro.halide.model import (
+from workbench.repro.halide.language import (
     Access,
     Definition,
     Element,
     Func,
     Image,
-    Model,
     Range,
     RDom,
     RVar,
@@ -28,6 +27,7 @@ from workbench.repro.halide.model import (
     checked_rank,
     invalid,
 )
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import access, expression, implicit_vars
 from workbench.repro.halide.updates import domain_of, update
 from workbench.schedule.operators.compute import shallow

@@ -11,7 +11,8 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.scalars import Expr
 from workbench.repro.cpp.values import Enumerator
 from workbench.repro.halide import defining, operands
-from workbench.repro.halide.model import Definition, Func, Model, Origin, Var, invalid
+from workbench.repro.halide.language import Definition, Func, Origin, Var, invalid
+from workbench.repro.halide.model import Model
 
 MOST_DIRECTIVES = 2000
 OUTERMOST = Var("__outermost")

@@ -14,18 +14,18 @@ from workbench.repro.halide import choosing
 from workbench.repro.halide.bounds import blaming, tidy
 from workbench.repro.halide.defining import within_limits
 from workbench.repro.halide.intervals import at_most
-from workbench.repro.halide.model import (
+from workbench.repro.halide.language import (
     Access,
     Definition,
     Func,
     Image,
-    Model,
     Origin,
     Pipeline,
     Promise,
     Range,
     Reduction,
 )
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import rank_of, type_of
 from workbench.repro.halide.sizes import Names, with_symbols
 from workbench.repro.halide.stages import needed

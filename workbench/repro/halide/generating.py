@@ -5,7 +5,8 @@ from __future__ import annotations
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number
 from workbench.repro.halide.arithmetic import constant
-from workbench.repro.halide.model import Func, Image, Model, Param, checked_rank, invalid
+from workbench.repro.halide.language import Func, Image, Param, checked_rank, invalid
+from workbench.repro.halide.model import Model
 
 
 class Interface:

@@ -16,7 +16,7 @@ from workbench.ir.extents import is_extent
 from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, as_int, call, conjuncts, const
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 from workbench.repro.halide.arithmetic import bits, limits
-from workbench.repro.halide.model import Access, Promise, RVar, Var
+from workbench.repro.halide.language import Access, Promise, RVar, Var
 
 MOST_TERMS = 600
 _LARGEST = 2**30  # a limit that is further out than this is as good as none

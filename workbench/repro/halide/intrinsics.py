@@ -11,7 +11,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr, as_int, call
 from workbench.repro.halide import arithmetic
 from workbench.repro.halide.arithmetic import apply, binary, bits, cast, constant, dtype_of, matched, select
-from workbench.repro.halide.model import Promise, invalid
+from workbench.repro.halide.language import Promise, invalid
 
 _LARGEST_POWER = 1024
 _ON_FLOATS = (

@@ -12,7 +12,7 @@ from workbench.ir.step import Step
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.halide import directives
 from workbench.repro.halide.emitting import Emission
-from workbench.repro.halide.model import Definition, Origin, Reduction, invalid
+from workbench.repro.halide.language import Definition, Origin, Reduction, invalid
 from workbench.repro.halide.sizes import with_symbols
 from workbench.schedule.stage_rfactor import FactorStage
 from workbench.schedule.transforms import MergeAxes, Parallelize, Reorder, SplitAxis

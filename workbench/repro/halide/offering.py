@@ -10,7 +10,8 @@ from functools import partial
 from workbench.ir.diagnostics import Diagnostic, Error
 from workbench.ir.scalars import find
 from workbench.repro.halide.emitting import Emission
-from workbench.repro.halide.model import Access, Enough, Model, Pipeline, Settings
+from workbench.repro.halide.language import Access, Pipeline
+from workbench.repro.halide.model import Enough, Model, Settings
 from workbench.repro.halide.scheduling import Scheduler
 from workbench.repro.markup import Region
 from workbench.repro.program import Program

@@ -11,7 +11,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr, as_int, find, walk
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.halide.arithmetic import Operand, cast, literal
-from workbench.repro.halide.model import (
+from workbench.repro.halide.language import (
     Access,
     Buffered,
     Datum,
@@ -19,7 +19,6 @@ from workbench.repro.halide.model import (
     Func,
     Image,
     Measure,
-    Model,
     Param,
     Range,
     RDom,
@@ -28,6 +27,7 @@ from workbench.repro.halide.model import (
     checked_rank,
     invalid,
 )
+from workbench.repro.halide.model import Model
 
 PLACEHOLDER = Var("_")
 _IMPLICIT = re.compile(r"_(\d)")

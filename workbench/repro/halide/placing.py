@@ -14,8 +14,8 @@ from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Placement
 from workbench.repro.halide.directives import OUTERMOST
 from workbench.repro.halide.emitting import Emission
+from workbench.repro.halide.language import Definition, Func, Level, Origin, invalid
 from workbench.repro.halide.loops import Loops
-from workbench.repro.halide.model import Definition, Func, Level, Origin, invalid
 from workbench.schedule.placement import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.transforms import SetAllocationOrder, SetMemory
 

@@ -12,8 +12,8 @@ from workbench.ir.scalars import find
 from workbench.repro.halide import directives
 from workbench.repro.halide.bounds import blaming
 from workbench.repro.halide.emitting import Emission
+from workbench.repro.halide.language import Definition, Func, Origin, invalid
 from workbench.repro.halide.loops import Loops
-from workbench.repro.halide.model import Definition, Func, Origin, invalid
 from workbench.repro.halide.placing import Placer
 from workbench.schedule.substituting import ComputeInline
 

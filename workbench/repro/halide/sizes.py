@@ -12,17 +12,8 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import ZERO, Expr, Symbol, as_int, const, rewrite
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.halide.intervals import Intervals
-from workbench.repro.halide.model import (
-    Buffered,
-    Func,
-    Image,
-    Measure,
-    Model,
-    Param,
-    Pipeline,
-    Range,
-    invalid,
-)
+from workbench.repro.halide.language import Buffered, Func, Image, Measure, Param, Pipeline, Range, invalid
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.stages import Widener
 from workbench.schedule.arguments import extent
 

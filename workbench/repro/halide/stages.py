@@ -8,18 +8,18 @@ from functools import cache
 
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import COMPARISONS, Call, Const, Expr, call, cast, find, rewrite
-from workbench.repro.halide.model import (
+from workbench.repro.halide.language import (
     Access,
     Definition,
     Func,
     Image,
     Measure,
-    Model,
     Param,
     Promise,
     RVar,
     Var,
 )
+from workbench.repro.halide.model import Model
 
 _ON_INDICES = {"add", "sub", "mul", "neg", "floordiv", "ceildiv", "mod", "div", "fmod", "min", "max"}
 _UNWRAPPED = (DType.INT32, DType.INT64)  # Halide takes these never to overflow

@@ -26,11 +26,10 @@ from workbench.ir.scalars import (
 )
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.halide.arithmetic import binary, cast, constant
-from workbench.repro.halide.model import (
+from workbench.repro.halide.language import (
     Access,
     Definition,
     Func,
-    Model,
     RDom,
     Reduction,
     RVar,
@@ -38,6 +37,7 @@ from workbench.repro.halide.model import (
     Var,
     invalid,
 )
+from workbench.repro.halide.model import Model
 
 _REDUCERS = {
     "add": Reducer.SUM,

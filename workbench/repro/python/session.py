@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.scalars import Number
 from workbench.repro.cpp.syntax import excerpt
-from workbench.repro.cpp.values import Unknown
+from workbench.repro.cpp.values import Doubting
 from workbench.repro.python.parsing import Statement
 from workbench.repro.recording import Recording
 
 MOST_WORK = 150_000  # expressions evaluated and items copied
 
 
-class Session:
+class Session(Doubting):
     def __init__(self, recording: Recording | None) -> None:
         self.recording = recording
         self.stack: list[Statement] = []  # the present statement of each call
         self.loops: list[Statement] = []
-        self.doubt: Unknown | None = None  # why the statements being read may not run at all
         self.runs = 0  # of what the text builds; a loop's trip that adds one is its last
         self.undefined: set[str] = set()
         self._work = 0
@@ -43,14 +39,6 @@ class Session:
         self.stack[-1] = statement
         if self.recording:
             self.recording.line = statement.line
-
-    @contextmanager
-    def doubting(self, why: Unknown) -> Iterator[None]:
-        before, self.doubt = self.doubt, self.doubt or why
-        try:
-            yield
-        finally:
-            self.doubt = before
 
     def note(self, reason: str) -> None:
         """List the present statement as skipped."""

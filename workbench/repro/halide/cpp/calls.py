@@ -24,8 +24,8 @@ from workbench.repro.halide import library, operands
 from workbench.repro.halide.cpp.expressions import Expressions, is_mutable
 from workbench.repro.halide.cpp.types import NoExpr, template_parts, typed
 from workbench.repro.halide.intrinsics import INTRINSICS
+from workbench.repro.halide.language import Datum, Element, Func, Image, RDom
 from workbench.repro.halide.library import buffers, pipelines
-from workbench.repro.halide.model import Datum, Element, Func, Image, RDom
 from workbench.repro.halide.operands import flat, is_symbolic, is_undeclared
 
 _HOST_MATH = re.compile(

@@ -22,8 +22,9 @@ from workbench.repro.cpp.values import (
 )
 from workbench.repro.halide import arithmetic, defining, library, operands
 from workbench.repro.halide.cpp.types import NoExpr, TypedFloat, Typing, typed
+from workbench.repro.halide.language import Datum, Element, Func, Image, RDom, Var, dimension_letter
 from workbench.repro.halide.library import buffers, expressions, targets
-from workbench.repro.halide.model import Datum, Element, Func, Image, Model, RDom, Var, dimension_letter
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import flat, is_symbolic
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")

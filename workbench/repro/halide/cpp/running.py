@@ -15,7 +15,8 @@ from workbench.repro.cpp.syntax import Syntax, excerpt, parse
 from workbench.repro.cpp.values import Closure, Place, Unknown
 from workbench.repro.halide.cpp.calls import Overloads
 from workbench.repro.halide.cpp.generators import GeneratorReader
-from workbench.repro.halide.model import Func, Model, Origin
+from workbench.repro.halide.language import Func, Origin
+from workbench.repro.halide.model import Model
 
 GENERATOR = re.compile(r"(?:template\s*<[^;{}]*>\s*)?(?:class|struct)\s+(\w+)[^;{]{0,300}\bGenerator\s*<")
 _TEMPLATE = re.compile(r"template\s*<([^;{}]*?)>\s*")

@@ -14,8 +14,9 @@ from workbench.repro.cpp.syntax import Syntax, parse
 from workbench.repro.cpp.values import Closure, Place, Unknown
 from workbench.repro.halide.cpp.calls import Calls, Overloads
 from workbench.repro.halide.cpp.expressions import is_mutable
+from workbench.repro.halide.language import Origin
 from workbench.repro.halide.library.buffers import ON_DATA
-from workbench.repro.halide.model import Model, Origin
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import flat, is_host_number
 
 _PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
@@ -40,14 +41,6 @@ class Reader(Calls):
         self._plain_trips = 0
         self._loops_cut = 0
         self._early_returns = 0
-
-    @property
-    def doubt(self) -> Unknown | None:
-        return Unknown(self.m.doubt) if self.m.doubt else None
-
-    @doubt.setter
-    def doubt(self, why: Unknown | None) -> None:
-        self.m.doubt = why.why if why else None
 
     def execute(self, node: Syntax) -> Jump | None:
         """A statement that is not understood is passed over, if it mentions nothing of Halide's."""

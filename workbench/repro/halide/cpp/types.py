@@ -15,9 +15,10 @@ from workbench.repro.cpp.syntax import Syntax
 from workbench.repro.cpp.typed import is_builtin
 from workbench.repro.cpp.values import Braces, Unknown, check_length, unread
 from workbench.repro.halide import arithmetic, library, operands
+from workbench.repro.halide.language import Datum, Func, Image, Param, RDom, RVar, Var
 from workbench.repro.halide.library import buffers
 from workbench.repro.halide.library.expressions import given_name
-from workbench.repro.halide.model import Datum, Func, Image, Model, Param, RDom, RVar, Var
+from workbench.repro.halide.model import Model
 
 _NAMESPACES = re.compile(r"\b(?:Halide|Runtime|ConciseCasts|BoundaryConditions|Tools|Internal)::")
 _SCALARS = {
@@ -106,7 +107,7 @@ def _plainly(spelling: str) -> tuple[str, str]:
 
 class Typing(Interpreter):
     def __init__(self, m: Model) -> None:
-        self.m = m
+        self.m, m.reader = m, self
         self.aliases: dict[str, str] = {}  # of types, and the parameters of templates
         super().__init__(m.recording)
 

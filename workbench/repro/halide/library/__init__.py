@@ -8,9 +8,10 @@ from typing import Any
 
 from workbench.ir.diagnostics import Error
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
+from workbench.repro.halide.language import Datum, Func
 from workbench.repro.halide.library import buffers, expressions, funcs, pipelines, targets
 from workbench.repro.halide.library.table import FUNCTIONS, called, method_of
-from workbench.repro.halide.model import Datum, Func, Model
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import is_host_number, is_symbolic, is_undeclared, tuples
 
 __all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]

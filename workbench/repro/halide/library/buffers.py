@@ -10,9 +10,10 @@ from workbench.ir.scalars import Expr
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.halide import defining, operands
 from workbench.repro.halide.arithmetic import binary
+from workbench.repro.halide.language import Buffered, Datum, Dimension, Element, Func, Image, invalid
 from workbench.repro.halide.library.expressions import as_type, given_name
 from workbench.repro.halide.library.table import function, method
-from workbench.repro.halide.model import Buffered, Datum, Dimension, Element, Func, Image, Model, invalid
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import integer, is_symbolic, is_undeclared, measure, plain, size, unfit
 
 ON_DATA = "It works on data, not on the pipeline. A Buffer that the pipeline reads is one of its inputs."

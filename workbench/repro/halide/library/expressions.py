@@ -10,12 +10,10 @@ from workbench.repro.cpp.values import Unknown
 from workbench.repro.halide import arithmetic, defining, operands
 from workbench.repro.halide.directives import OUTERMOST
 from workbench.repro.halide.intrinsics import INTRINSICS, saturating_cast
-from workbench.repro.halide.library.table import called, function, method
-from workbench.repro.halide.model import (
+from workbench.repro.halide.language import (
     Buffered,
     Element,
     Func,
-    Model,
     Param,
     RDom,
     RVar,
@@ -23,6 +21,8 @@ from workbench.repro.halide.model import (
     Var,
     invalid,
 )
+from workbench.repro.halide.library.table import called, function, method
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import expression, integer, is_symbolic, unfit
 
 _SYMBOLIC = (Expr, Element, RDom)

@@ -8,10 +8,11 @@ from typing import Any
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.values import Enumerator, OfFusion
 from workbench.repro.halide import defining, directives, operands
+from workbench.repro.halide.language import Definition, Dimension, Func, Image, Level, RVar, Var, invalid
 from workbench.repro.halide.library import buffers
 from workbench.repro.halide.library.expressions import given_name
 from workbench.repro.halide.library.table import function, method
-from workbench.repro.halide.model import Definition, Dimension, Func, Image, Level, Model, RVar, Var, invalid
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import integer, unfit, variable
 
 _NO_EFFECT = {

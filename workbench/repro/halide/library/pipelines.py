@@ -9,11 +9,12 @@ from workbench.ir.diagnostics import plural
 from workbench.repro.cpp.values import Enumerator, OfFusion, Unknown
 from workbench.repro.halide import operands
 from workbench.repro.halide.arithmetic import literal
+from workbench.repro.halide.language import Func, Image, Param, Pipeline, Range, invalid
 from workbench.repro.halide.library import buffers
 from workbench.repro.halide.library.funcs import as_func, lambda_
 from workbench.repro.halide.library.table import function, method
 from workbench.repro.halide.library.targets import Target
-from workbench.repro.halide.model import Func, Image, Model, Param, Pipeline, Range, invalid
+from workbench.repro.halide.model import Model
 
 _FORMS = (
     "assembly bitcode c file header llvm_assembly lowered_stmt conceptual_stmt module object static_library"

@@ -9,8 +9,9 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import as_int
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.halide import operands
+from workbench.repro.halide.language import Image
 from workbench.repro.halide.library import buffers
-from workbench.repro.halide.model import Image, Model
+from workbench.repro.halide.model import Model
 
 _SHAPED = ("zeros", "ones", "empty", "full", "ndarray", "random", "standard_normal", "random_sample")
 _SPREAD = ("rand", "randn")

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from workbench.repro.halide.model import Func, Model
+from workbench.repro.halide.language import Func
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.offering import offers, settings_of
 from workbench.repro.halide.python.operations import Declaration
 from workbench.repro.halide.python.reader import Reader

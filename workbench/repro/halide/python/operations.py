@@ -14,8 +14,9 @@ from workbench.repro.cpp.values import Enumerator, OfFusion, Unknown
 from workbench.repro.halide import arithmetic, defining, library, operands
 from workbench.repro.halide.generating import Interface
 from workbench.repro.halide.intrinsics import INTRINSICS, power
+from workbench.repro.halide.language import Datum, Element, Func, Image, Origin, RDom, Var, invalid
 from workbench.repro.halide.library import buffers, expressions, targets
-from workbench.repro.halide.model import Datum, Element, Func, Image, Model, Origin, RDom, Var, invalid
+from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import is_symbolic
 from workbench.repro.halide.python import arrays
 from workbench.repro.python import Interpreter
@@ -54,19 +55,11 @@ class Declaration:
 
 class Operations(Interpreter):
     def __init__(self, m: Model) -> None:
-        self.m = m
+        self.m, m.reader = m, self
         super().__init__(m.recording)
         self.generators: list[Class] = []
         self.interface = Interface(m)
         self.generator = Instance()
-
-    @property
-    def doubt(self) -> Unknown | None:
-        return Unknown(self.m.doubt) if self.m.doubt else None
-
-    @doubt.setter
-    def doubt(self, why: Unknown | None) -> None:
-        self.m.doubt = why.why if why else None
 
     @property
     def is_building(self) -> bool:

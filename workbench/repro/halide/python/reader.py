@@ -9,8 +9,8 @@ from typing import Any
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.values import OfFusion, unread
 from workbench.repro.halide import arithmetic, library, operands
+from workbench.repro.halide.language import Element, Image
 from workbench.repro.halide.library import buffers, pipelines
-from workbench.repro.halide.model import Element, Image
 from workbench.repro.halide.operands import is_symbolic
 from workbench.repro.halide.python import arrays
 from workbench.repro.halide.python.operations import HALIDE, Declaration, Operations
