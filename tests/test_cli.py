@@ -37,6 +37,14 @@ def test_run_gives_a_verdict_and_a_time(workbench):
     assert "median" in out
 
 
+def test_a_fusion_with_no_schedule_is_offered_one(workbench):
+    assert "--auto-schedule" in workbench("run", "-", given=DEFINITION)[1]
+    status, out, _ = workbench("run", "-", "--auto-schedule", "cuda", given=DEFINITION)
+    assert (status, "serially" in out) == (0, False)
+    _, out, _ = workbench("inspect", "-", "--auto-schedule", "cpu", given=DEFINITION)
+    assert "f.infer_allocation_order()  # " in out
+
+
 def test_run_fails_on_a_faulty_schedule(workbench):
     crossed = "tv1->axis(0)->parallelize(ParallelType::TIDx); tv2->axis(1)->parallelize(ParallelType::TIDx);"
     status, out, _ = workbench("run", "-", given=DEFINITION + crossed)

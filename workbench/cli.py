@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from workbench.fusion.fusion import Fusion, load, paste
 from workbench.ir.diagnostics import Error, plural, refusal
+from workbench.ir.history import Node
 from workbench.schedule.inlining import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
@@ -33,8 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if words[:1] == ["lab"] and words[1:] not in (["-h"], ["--help"]):
             _lab(words[1:])
         options = _parser().parse_args(words)
-        fusion = _open(options)
-        status: int = options.command(fusion.shrink() if options.shrink else fusion, options)
+        status: int = options.command(_prepared(_open(options), options), options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error))
@@ -74,9 +74,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="a symbolic size, or a number that the text leaves undefined; may be repeated",
     )
-
     source.add_argument(
         "--shrink", action="store_true", help="make the sizes smaller, keeping their ratios and divisibility"
+    )
+    source.add_argument(
+        "--auto-schedule", choices=["cuda", "cpu"], help="replace its schedule with an automatic one"
     )
 
     run = commands.add_parser("run", parents=[source], help="check a fusion, run it and time it")
@@ -160,6 +162,14 @@ def _open(options: argparse.Namespace) -> Fusion:
     return fusion
 
 
+def _prepared(fusion: Fusion, options: argparse.Namespace) -> Fusion:
+    if options.shrink:
+        fusion = fusion.shrink()
+    if options.auto_schedule and not fusion.stopped:
+        fusion.auto_schedule(options.auto_schedule)
+    return fusion
+
+
 def _stopped(fusion: Fusion) -> int:
     return _fail(f"The paste stopped. {fusion.stopped}") if fusion.stopped else 0
 
@@ -178,6 +188,8 @@ def _run(fusion: Fusion, options: argparse.Namespace) -> int:
             f"time on {row['device']}: median {row['median_ms']:.4g} ms, spread {row['spread_ms']:.2g} ms, "
             f"{row['gb_per_s']:.3g} GB/s, {plural(row['runs'], 'run')}"
         )
+    if not fusion._has_schedule():
+        _show("It has no schedule, so it runs serially. --auto-schedule gives it one.")
     _show_reading(fusion)
     return (
         0 if report.ok and all(assertion.holds is not False for assertion in fusion.assertions) else _FAILED
@@ -220,7 +232,7 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
 def _show_state(fusion: Fusion) -> None:
     branch = fusion._history.branch()
     steps = branch[1 : branch.index(fusion._history.current) + 1]
-    _section("Steps", [f"{f'line {node.line}' if node.line else '':<10}{node.summary}" for node in steps])
+    _section("Steps", list(map(_step_line, steps)))
     _section("Tensors", [repr(tensor) for tensor in fusion.tensors])
     if fusion.outputs and not fusion.stopped:
         try:
@@ -231,6 +243,11 @@ def _show_state(fusion: Fusion) -> None:
             _section("Loop nest", listing.loop_nest.splitlines())
             _section("Problems", [problem.message for problem in listing.problems])
     _show_reading(fusion)
+
+
+def _step_line(node: Node) -> str:
+    where = f"line {node.line}" if node.line else ""
+    return f"{where:<10}{node.summary}" + (f"  # {node.reason}" if node.reason else "")
 
 
 def _show_reading(fusion: Fusion) -> None:

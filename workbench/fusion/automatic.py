@@ -43,7 +43,7 @@ class Automatic(Building):
         from workbench.schedule.auto.report import AutoSchedule
 
         target, given = _target(target), _knobs(knobs)
-        self._require_outputs()
+        self._require_outputs("schedule")
         base, draft = unscheduled(self._history)
         sizes = {} if inputs is None else _follow_examples(draft, inputs)
         draft.do(InferAllocationOrder(), "Each output lies in memory as the inputs that it follows do.")
@@ -71,18 +71,19 @@ class Automatic(Building):
         if self._has_mentioned_serial:
             return
         self._has_mentioned_serial = True
-        if all(map(_is_unscheduled, self._state.live)) and not self._history.current.reason:
+        if not self._has_schedule():
             logging.getLogger("workbench").warning(
                 "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
             )
 
-    def _require_outputs(self) -> None:
+    def _has_schedule(self) -> bool:
+        return bool(self._history.current.reason) or not all(map(_is_unscheduled, self._state.live))
+
+    def _require_outputs(self, verb: str) -> None:
         if not self._state.outputs:
             stopped = self._history.source and self._history.source.stopped
             cause = f"The paste stopped before one. {stopped}" if stopped else "Mark one with f.output."
-            raise refusal(
-                "no-outputs", f"This fusion has no output, so there is nothing to schedule. {cause}"
-            )
+            raise refusal("no-outputs", f"This fusion has no output, so there is nothing to {verb}. {cause}")
 
     def _graft(self, base: Node, draft: Draft) -> None:
         history = self._history

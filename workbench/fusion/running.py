@@ -67,10 +67,7 @@ class Running(Automatic):
     def _call(self, inputs: Sequence[Any]) -> Call:
         from workbench.backends.call import make_call
 
-        if not self._state.outputs:
-            stopped = self._history.source and self._history.source.stopped
-            cause = f"The paste stopped before one. {stopped}" if stopped else "Mark one with f.output."
-            raise refusal("no-outputs", f"This fusion has no output, so there is nothing to run. {cause}")
+        self._require_outputs("run")
         return make_call(self._state, inputs or self.example_inputs())
 
 
