@@ -19,7 +19,7 @@ def test_each_call_reads_its_own_arguments_and_returns_arrays_of_its_own():
     f, base = scaled(), np.arange(60, dtype="f4").reshape(6, 10)
     unaligned = np.frombuffer(bytes(1) + base.tobytes(), "f4", offset=1).reshape(6, 10)
     arrays = [base, base + 1, np.asfortranarray(base), base[::-1], base[:, ::2], unaligned, base[:0]]
-    calls = [(x, scale) for x in arrays for scale in (2, 2, 0.0, -0.0)] * 2
+    calls = [(x, scale) for x in arrays for scale in (2, 2, 0.0, -0.0, np.float32(3), np.int32(3))] * 2
     results = [f.run(*call, backend="cpu") for call in calls]
     for (x, scale), (product, total) in zip(calls, results, strict=True):
         assert product.flags.f_contiguous
@@ -56,6 +56,12 @@ def test_outputs_that_are_repeated_or_are_inputs_share_no_memory():
         assert not np.shares_memory(first, second)
         assert not np.shares_memory(same, given)
         np.testing.assert_array_equal([first, second, same], [given * 2, given * 2, given])
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1), slice(0)], ids=str)
+def test_a_timed_run_takes_any_input_that_a_run_does(rows):
+    [row] = scaled().time(np.ones((6, 10), "f4")[rows], 2, backend="cpu").itertuples()
+    assert (row.problem, row.runs > 0) == ("", True)
 
 
 def test_a_step_is_seen_by_the_next_call():

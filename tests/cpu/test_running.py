@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from support.random_kernels import store
 from workbench.backends import cpu
 from workbench.backends.cancel import cancelled_by
 from workbench.backends.checker import check_program
+from workbench.backends.cpu import workers
 from workbench.ir.axes import ParallelType as P
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Reducer
@@ -223,6 +225,18 @@ def test_large_local_buffers_do_not_overflow_the_stack(run):
     found = np.empty(24, np.int32)
     run(program_of(launch, body, y), [found])
     np.testing.assert_array_equal(found, 119_999 - np.arange(24))
+
+
+def test_a_run_does_not_wait_for_a_thread_that_never_wakes(monkeypatch):
+    monkeypatch.setenv("WORKBENCH_NUM_THREADS", "2")
+    monkeypatch.setattr(workers, "_idle", [asleep := SimpleQueue()])
+    x, y = np.arange(1 << 21, dtype="f4"), np.zeros(1 << 21, "f4")
+    compiled_run(doubling(x.size), [x, y])
+    np.testing.assert_array_equal(y, x * 2)
+    y[:] = 0
+    asleep.get_nowait().take()
+    assert not y.any()
+    assert workers._idle == [asleep]
 
 
 def endless(blocks, threads, turns):

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from workbench.backends.arrays import Array
     from workbench.backends.call import Call
     from workbench.backends.cpu import Compiled
+    from workbench.lower.kernel import Program
 
 _REMEMBERED = 32
-_recent: dict[Hashable, _Repeat] = {}
+_recent: dict[Hashable, RepeatedCall] = {}
 
 
 def run_again(state: State, backend: str, inputs: Sequence[Any]) -> list[Array] | None:
@@ -29,21 +30,27 @@ def run_again(state: State, backend: str, inputs: Sequence[Any]) -> list[Array] 
     return repeat.run(inputs) if repeat else None
 
 
-def remember(call: Call, backend: str, inputs: Sequence[Any], compiled: Compiled, control: bytes) -> None:
-    """Only a call that read its inputs in place, and whose outputs are each a buffer of their own."""
-    state, signature = call.state, _signature(call.state, backend, inputs)
-    if signature is None or not all(x.size for x in call.arrays.values() if isinstance(x, np.ndarray)):
-        return
-    is_in_place = all(
+def remember(call: Call, backend: str, inputs: Sequence[Any], repeat: RepeatedCall) -> None:
+    """Only a call that read its inputs in place."""
+    signature = _signature(call.state, backend, inputs)
+    if signature is not None and all(
         type(x) is not np.ndarray if isinstance(item, Symbol) else call.arrays[item] is x
-        for item, x in zip(state.inputs, inputs, strict=True)
-    )
-    stored = {buffer.tensor for buffer in compiled.program.buffers if buffer.role == "output" and buffer.size}
-    is_whole = all(call.binding.shape(state[x]) == call.binding.stored_shape(state[x]) for x in state.outputs)
-    if is_in_place and is_whole and len(stored.intersection(state.outputs)) == len(state.outputs):
+        for item, x in zip(call.state.inputs, inputs, strict=True)
+    ):
         if len(_recent) >= _REMEMBERED:
             _recent.clear()
-        _recent[signature] = _Repeat(call, compiled, control)
+        _recent[signature] = repeat
+
+
+def can_repeat(call: Call, program: Program) -> bool:
+    """Whether its inputs are on the host, nothing is empty, and each output is a whole buffer of its own."""
+    state, binding = call.state, call.binding
+    stored = {buffer.tensor for buffer in program.buffers if buffer.role == "output" and buffer.size}
+    return (
+        all(isinstance(x, np.ndarray) and x.size for x in call.arrays.values())
+        and all(binding.shape(state[x]) == binding.stored_shape(state[x]) for x in state.outputs)
+        and len(stored.intersection(state.outputs)) == len(state.outputs)
+    )
 
 
 def _signature(state: State, backend: str, inputs: Sequence[Any]) -> Hashable:
@@ -54,12 +61,16 @@ def _signature(state: State, backend: str, inputs: Sequence[Any]) -> Hashable:
             parts += value.shape, value.strides, value.dtype, value.flags.aligned
         elif type(value) in (bool, int, float):
             parts.append(repr(value))
+        elif isinstance(value, np.generic):
+            parts += value.dtype, value.tobytes()
         else:
             return None
     return tuple(parts) if inputs and type(backend) is str else None
 
 
-class _Repeat:
+class RepeatedCall:
+    """Runs on any inputs that lie as the call's own do."""
+
     def __init__(self, call: Call, compiled: Compiled, control: bytes) -> None:
         state, binding, buffers = call.state, call.binding, compiled.program.buffers
         self._state = state  # alive, so that no other gets its id

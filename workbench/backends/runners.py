@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from workbench.backends.call import Call, lower_call
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cuda import toolkit
 from workbench.backends.memory import require_memory
-from workbench.backends.repeating import remember
+from workbench.backends.repeating import RepeatedCall, can_repeat, remember
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Number
+from workbench.ir.scalars import Number, Symbol
 from workbench.lower.failures import RECORD_WORDS, witness_in
 from workbench.lower.kernel import Buffer, Role, VectorCopy, statements
 from workbench.lower.pipeline import Lowered
@@ -104,10 +104,26 @@ class CpuRunner(_KernelRunner):
         self._program.raise_if_failed(self._compiled.run(arrays, self._scalars))
         return self._call.outputs_among(self._program, arrays)
 
-    def remember(self, backend: str, inputs: Sequence[Any]) -> None:
+    @cached_property
+    def _repeated(self) -> RepeatedCall | None:
         from workbench.backends.cpu.calling import control_words
 
-        remember(self._call, backend, inputs, self._compiled, control_words(self._program, self._scalars))
+        if not can_repeat(self._call, self._program):
+            return None
+        return RepeatedCall(self._call, self._compiled, control_words(self._program, self._scalars))
+
+    def remember(self, backend: str, inputs: Sequence[Any]) -> None:
+        if self._repeated:
+            remember(self._call, backend, inputs, self._repeated)
+
+    def seconds(self) -> float:
+        """By the way that a repeated `f.run` takes, so that little of a small kernel's time is Python's."""
+        if not (repeated := self._repeated):
+            return super().seconds()
+        inputs = [None if isinstance(x, Symbol) else self._call.arrays[x] for x in self._call.state.inputs]
+        start = time.perf_counter()
+        repeated.run(inputs)
+        return time.perf_counter() - start
 
 
 @lru_cache(128)

@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cpu.jit import Entry
-from workbench.backends.cpu.workers import POLL_SECONDS, Job, start_job, wait_for, wind_down
+from workbench.backends.cpu.workers import POLL_SECONDS, Job
 from workbench.backends.memory import address
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
@@ -102,13 +102,17 @@ class Launcher:
         jobs: list[Job] = []
         try:
             for task in tasks[1:] if blocks else tasks:
-                jobs.append(start_job(task))
+                jobs.append(Job(task))
             if blocks:
                 self._with_pauses(tasks[0], claim, blocks)
-            wait_for(jobs)
+                for job in jobs:  # no block is left, and on a busy machine a thread can take long to wake
+                    job.withdraw()
+            for job in jobs:
+                job.wait()
         except BaseException:
             control[Control.STOP] = 1
-            wind_down(jobs)
+            for job in jobs:
+                job.wind_down()
             raise
 
     def _with_pauses(self, task: Task, stretch: int, blocks: int) -> None:

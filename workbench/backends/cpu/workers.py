@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.ir.diagnostics import refusal
 
-# A list that holds the function until it has returned, and a lock that is released just after.
-Job = tuple[list[Callable[[], None]], "threading.Lock"]
 _MOST_THREADS = 1024
 POLL_SECONDS = 0.02
 _LONGEST_STOP = 2.0  # in seconds
@@ -33,39 +31,53 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # a fork leaves the threads behind
 
 
-def _serve(jobs: SimpleQueue[Job]) -> None:
-    while True:
-        unfinished, ended = jobs.get()
+class Job:
+    """A call that a thread of its own will make, unless it is withdrawn before that thread wakes."""
+
+    __slots__ = ("_ended", "_is_over", "_queue", "_waiting")
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._waiting = [function]  # whoever pops it has the job
+        self._is_over, self._ended = False, threading.Lock()
+        self._ended.acquire()
         try:
-            unfinished[0]()
-            _idle.append(jobs)
+            self._queue = _idle.pop()
+        except IndexError:
+            self._queue = SimpleQueue()
+            threading.Thread(target=_serve, args=(self._queue,), name="workbench", daemon=True).start()
+        self._queue.put(self)
+
+    def withdraw(self) -> None:
+        if self._waiting:
+            self.take(is_called=False)
+
+    def take(self, *, is_called: bool = True) -> None:
+        """Nothing happens if another thread took it first."""
+        try:
+            function = self._waiting.pop()
+        except IndexError:
+            return
+        try:
+            if is_called:
+                function()
         finally:
-            unfinished.clear()  # and with it the run's arrays
-            ended.release()
+            del function  # and with it the run's arrays
+            _idle.append(self._queue)
+            self._is_over = True
+            self._ended.release()
 
-
-def start_job(function: Callable[[], None]) -> Job:
-    """On a thread of its own."""
-    try:
-        jobs = _idle.pop()
-    except IndexError:
-        jobs = SimpleQueue()
-        threading.Thread(target=_serve, args=(jobs,), name="workbench", daemon=True).start()
-    ended = threading.Lock()
-    ended.acquire()
-    jobs.put(job := ([function], ended))
-    return job
-
-
-def wait_for(jobs: Sequence[Job]) -> None:
-    """Until they have ended, or this thread is interrupted or cancelled."""
-    for unfinished, ended in jobs:
-        while unfinished and not ended.acquire(True, POLL_SECONDS):
+    def wait(self) -> None:
+        """Until it is over, or this thread is interrupted or cancelled."""
+        while not self._is_over and not self._ended.acquire(True, POLL_SECONDS):
             raise_if_cancelled()
 
+    def wind_down(self) -> None:
+        """After it was told to stop. The wait may be cut short, since a job keeps its own memory alive."""
+        self.withdraw()
+        if not self._is_over:
+            self._ended.acquire(True, _LONGEST_STOP)
 
-def wind_down(jobs: Sequence[Job]) -> None:
-    """Wait for jobs that were told to stop, but not for long: each keeps its own memory alive."""
-    for unfinished, ended in jobs:
-        if unfinished:
-            ended.acquire(True, _LONGEST_STOP)
+
+def _serve(jobs: SimpleQueue[Job]) -> None:
+    while True:
+        jobs.get().take()
