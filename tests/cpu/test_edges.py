@@ -72,3 +72,8 @@ def test_a_product_cancels_exactly_against_itself():
     weights, zeros = f.run(large, large.copy(), backend="cpu")
     np.testing.assert_array_equal(weights, large == large.max(axis=1, keepdims=True))
     np.testing.assert_array_equal(zeros, 0)
+
+
+def test_a_square_in_float64_is_rounded_once():
+    x = np.r_[np.random.default_rng(0).standard_normal(37), -0.0, np.inf, np.nan]
+    np.testing.assert_array_equal(run(lambda x: wb.pow(x, 2), x), x * x)

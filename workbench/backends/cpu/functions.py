@@ -50,7 +50,7 @@ def float_function(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
 
 
 def whole_power(b: Builder, x: Value, exponent: int) -> Value:
-    """For float32, by products in float64, which is exact enough to round only once."""
+    """By products in float64."""
     wide = b.fpext(x, shaped(F64, x))
     return b.fptrunc(reduce(b.fmul, [wide] * exponent), x.type)
 

@@ -34,7 +34,12 @@ from workbench.lower.kernel import (
     Store,
 )
 
-_WHOLE_EXPONENTS: dict[Expr, int] = {Const(float(n), DType.FLOAT32): n for n in range(1, 9)}
+# The powers that products in float64 give with one rounding.
+_WHOLE_EXPONENTS: dict[Expr, int] = {
+    Const(float(n), dtype): n
+    for dtype, highest in ((DType.FLOAT32, 8), (DType.FLOAT64, 2))
+    for n in range(1, highest + 1)
+}
 
 
 class ScalarCode(ABC):
