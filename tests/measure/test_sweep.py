@@ -159,6 +159,12 @@ def test_a_dead_worker_is_a_row_that_is_not_kept_and_an_interrupt_cancels_what_w
     assert not ledger._in_this_process
 
 
+def test_an_executor_that_was_shut_down_is_refused():
+    (executor := ThreadPoolExecutor()).shutdown()
+    with pytest.raises(wb.Error, match="must be open"):
+        wb.sweep(scaled, GRID, SHAPES, executor=executor)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -21,6 +21,7 @@ import pandas as pd
 from workbench.backends.cuda import toolkit
 from workbench.fusion.encoding import decode, encode
 from workbench.fusion.fusion import Fusion
+from workbench.ir.diagnostics import refusal
 from workbench.ir.step import Step
 from workbench.measure import grids
 from workbench.measure.grids import Point
@@ -61,10 +62,7 @@ class SweepRun:
         return self._frame()
 
     def _measure_all(self) -> None:
-        if self._executor:
-            conditions = "parallel " + self._executor.submit(_conditions, self._backend).result()
-        else:
-            conditions = _conditions(self._backend)
+        conditions = self._conditions()
         for place, point in enumerate(self._points):
             try:
                 steps = _steps_of(self._build(*point))
@@ -75,6 +73,18 @@ class SweepRun:
             self._collect(0)
         while self._pending:
             self._collect(_POLL_SECONDS)
+
+    def _conditions(self) -> str:
+        if self._executor is None:
+            return _conditions(self._backend)
+        try:
+            return "parallel " + self._executor.submit(_conditions, self._backend).result()
+        except Exception as error:
+            message = (
+                f"The executor could not run a first task ({reason(error)}). "
+                "It must be open, and its workers need this package."
+            )
+            raise refusal("bad-executor", message) from error
 
     def _start(self, place: int, key: str, steps: str) -> None:
         if key in self._known:

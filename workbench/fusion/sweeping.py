@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.fusion import Fusion
@@ -68,7 +69,9 @@ def _check_names(settings: Sequence[str], sizes: Sequence[str]) -> None:
 
 
 def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], Fusion]:
-    parameters: Mapping[str, inspect.Parameter] = inspect.signature(schedule).parameters
+    parameters: Mapping[str, inspect.Parameter] = {}
+    with suppress(ValueError):  # compiled functions may have no signature
+        parameters = inspect.signature(schedule).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
     def build(setting: Point, sizes: Point) -> Fusion:

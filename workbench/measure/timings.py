@@ -58,7 +58,7 @@ def timed_backend(backend: str) -> str:
 def reason(error: BaseException) -> str:
     """What a row says of a failure. One that would end every row is raised again."""
     if not isinstance(error, Error):
-        return f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
     if error.diagnostic.kind in _FATAL:
         raise error
     return error.diagnostic.message

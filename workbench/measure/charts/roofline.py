@@ -43,6 +43,7 @@ def draw(table: pd.DataFrame, peak: float | None) -> Chart:
     if left_out := len(table) - len(shown):
         axes.plot([], [], " ", label=f"not shown: {plural(left_out, 'row')} with a\nproblem or no arithmetic")
     axes.set(xscale="log", yscale="log", ylabel="GFLOP/s", xlabel="FLOP for each byte of input and output")
+    axes.tick_params("x", which="minor", labelbottom=False)  # in a narrow range they overlap
     axes.grid(alpha=0.25)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8, frameon=False)
     return chart
@@ -53,7 +54,7 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peak: float) -> None:
     copies = (rows["gb_per_s"] / rows["copy_share"]).dropna().tolist()
     rates = [max(copies), min(copies)] if copies else []
     corners = [*rows["intensity"], *(peak / rate for rate in rates)]
-    low, high = min(corners) / 3, max(corners) * 3
+    low, high = min(corners) / 4, max(corners) * 4
     ridge = peak / rates[0] if rates else low
     axes.plot([ridge, high], [peak, peak], color="black", label=f"float32 peak, {number(peak)} GFLOP/s")
     slopes = [("fastest copy", "-"), ("slowest copy", ":")]
