@@ -36,7 +36,7 @@ def own_order(tensor: Tensor, reason: str, losers: Sequence[tuple[TensorId, str]
 
 def follow_inputs(state: State, output: Tensor) -> OrderChoice:
     """The output follows the input with the most real axes, unless two such inputs disagree."""
-    if output.op and output.op.name in _PRODUCTS:
+    if is_product(output):
         return own_order(output, f"{output.name} is a matrix product, which is written row by row.")
     if is_self_mapped(state, output):
         return own_order(output, f"Two axes of {output.name} are mapped to each other, so no order carries.")
@@ -69,6 +69,10 @@ def follow_inputs(state: State, output: Tensor) -> OrderChoice:
     if lost is not None:
         reason += f" {_where_it_stops(state, first, lost, path)}"
     return OrderChoice(order, reason, path, tuple(losers.items()))
+
+
+def is_product(tensor: Tensor) -> bool:
+    return tensor.op is not None and tensor.op.name in _PRODUCTS
 
 
 def is_epilogue(tensor: Tensor) -> bool:

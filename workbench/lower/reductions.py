@@ -12,10 +12,11 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Load, Reduced, Reducer
 from workbench.ir.scalars import TRUE, ZERO, Expr, Var, all_of, call, cast, find, substitute
-from workbench.ir.simplify import simplify
+from workbench.ir.simplify import linear, simplify
 from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.kernel import (
     BLOCK_TYPES,
+    LAUNCH_NAMES,
     THREAD_TYPES,
     Allocate,
     AllReduce,
@@ -175,10 +176,11 @@ class Reduction:
         assert number is not None
         count = loop_volume(self._blocks)
         # Whatever neighbouring threads differ in, when they gather, goes innermost.
-        index = offset(
-            [number, block],
-            [count, 1] if ParallelType.TIDX in self._threads else [1, self.workspaces[0].size // count],
-        )
+        if ParallelType.TIDX in self._threads:
+            index = offset([number, block], [count, 1])
+        else:
+            size = self.workspaces[0].size // count
+            index = offset([_by_thread(number, size), block], [1, size])
         return [Cell(workspace, index, offset([number, block], [count, 1])) for workspace in self.workspaces]
 
     def finish_across_blocks(self, depth: int) -> Body:
@@ -206,3 +208,11 @@ class Reduction:
             *self._results(totals, min(depth, self.depth)),
         )
         return (GridSync(), *guarded(blocks, _in_loops(self._result_loops_inside(depth), body)))
+
+
+def _by_thread(number: Expr, size: int) -> Expr:
+    """Another numbering of `size` elements, in which those of neighbouring threads are neighbours."""
+    terms = linear(number).terms.items()
+    name = LAUNCH_NAMES[ParallelType.TIDX]
+    step = next((k for atom, k in terms if isinstance(atom, Var) and atom.name == name), 1)
+    return number % step * (size // step) + number // step if step > 1 and size % step == 0 else number

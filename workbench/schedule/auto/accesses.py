@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from workbench.analysis.matching import descendants
 from workbench.ir.axes import AxisId
+from workbench.ir.coordinates import root_indices
+from workbench.ir.extents import fold, is_extent
 from workbench.ir.ops import Load, Mapped, Position, TensorId
-from workbench.ir.scalars import Expr, find, walk
+from workbench.ir.scalars import Call, Expr, find, rewrite, walk
 from workbench.ir.simplify import linear
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.spaces import Dim, Dims, Space, is_plain, loaded_dims, real
@@ -25,6 +28,7 @@ class Access:
     is_repeated: bool = False  # along axes of the reader for which it has not even a broadcast
     is_indirect: bool = False
     is_scattered: bool = False  # neighbours in memory are picked by loaded indices
+    divisor: Expr | None = None  # it moves by one element in so many steps along its innermost dimension
 
 
 def in_memory(tensor: Tensor, layout: Sequence[AxisId] | None) -> list[int]:
@@ -59,7 +63,23 @@ def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Te
         is_repeated=space.repeats(load, reader),
         is_indirect=bool(find(Load, *indices)),
         is_scattered=bool(indices and find(Load, indices[-1]) and not by_stride(indices[-1])),
+        divisor=_divisor(indices[-1], reader) if indices else None,
     )
+
+
+def over_logical(index: Expr, reader: Tensor) -> Expr:
+    """An index of one of the reader's loads, with positions along its logical axes in place of its root's."""
+    at = root_indices(reader, {axis: Position(place) for place, axis in enumerate(reader.logical)})
+    return rewrite(index, lambda x: at[reader.root[x.axis]] if isinstance(x, Position | Mapped) else x)
+
+
+def _divisor(index: Expr, reader: Tensor) -> Expr | None:
+    """The `n` of an index such as `i // n % m`, where `i` runs along one of the reader's logical axes."""
+    index, factors = over_logical(index, reader), []
+    while isinstance(index, Call) and index.function in ("floordiv", "mod") and is_extent(index.args[1]):
+        factors += [index.args[1]] if index.function == "floordiv" else []
+        index = index.args[0]
+    return reduce(partial(fold, "mul"), factors) if factors and isinstance(index, Position) else None
 
 
 def by_stride(index: Expr) -> list[Position | Mapped]:

@@ -17,6 +17,7 @@ from workbench.schedule.auto.recomputing import Costs, must_be_stored, own_cost
 from workbench.schedule.auto.spaces import Dim, Space, is_plain, loaded_dims, only_load, real
 from workbench.schedule.caching import CacheAfter
 from workbench.schedule.substituting import ComputeInline
+from workbench.schedule.transforms import SetAllocationOrder
 
 _MOST_GUESTS = 4  # of one kernel: their halos add up
 
@@ -30,6 +31,8 @@ class Rulings:
     products: set[TensorId] = field(default_factory=set)  # reductions that read their operands from memory
     folded: dict[TensorId, TensorId] = field(default_factory=dict)  # by the op that lays each product out
     untiled: set[TensorId] = field(default_factory=set)  # not to be guests
+    # Operands that are copied first, into the order in which their kernel runs through these of their axes.
+    turned: dict[TensorId, tuple[int, ...]] = field(default_factory=dict)
     is_pairing: bool = True  # whether kernels that only read the same tensor become one
 
 
@@ -43,6 +46,9 @@ class Grouping:
             reader = draft.state[tensor.consumers[0]].name
             reason = f"{reader} only lays {tensor.name} out anew, so it takes over the product."
             draft.do(ComputeInline(tensor.id), reason)
+        self._stored = dict(rulings.stored)
+        for id_, places in rulings.turned.items():
+            self._turn(draft.state[id_], places)
         self._partition = Partition(draft.state, hints)
         self._space_of = self._partition.space_of
         live = draft.state.live
@@ -52,13 +58,23 @@ class Grouping:
             self._read_once(draft.state[id_])
         self.spaces = self._partition.in_running_order()
 
+    def _turn(self, tensor: Tensor, places: Sequence[int]) -> None:
+        reason = f"{tensor.name} would be read across its order in memory, so it is copied first."
+        copy = self._draft.make(CacheAfter(tensor.id), reason)
+        order = (*(place for place in range(len(tensor.visible)) if place not in places), *places)
+        self._draft.do(SetAllocationOrder(copy, order), "The copy lies in the order in which it is read.")
+        self._stored[copy] = f"is {tensor.name} in another order"
+        self._stored |= (
+            {} if tensor.is_input else {tensor.id: self._stored.get(tensor.id, "is copied in another order")}
+        )
+
     def _readers(self, tensor: Tensor) -> list[Tensor]:
         state = self._draft.state
         return [state[id_] for id_ in state[tensor.id].consumers if id_ in self._space_of]
 
     def _place(self, outputs: Sequence[Tensor]) -> None:
         first = outputs[0]
-        stored = next((self._rulings.stored[t.id] for t in outputs if t.id in self._rulings.stored), None)
+        stored = next((self._stored[t.id] for t in outputs if t.id in self._stored), None)
         if stored or any(t.is_cut for t in outputs) or not any(map(self._readers, outputs)):
             self._store(outputs, stored or "is stored")
             return
@@ -67,7 +83,7 @@ class Grouping:
         except MisfitError as misfit:
             is_free = not must_be_stored(self._draft.state, first)
             is_placed = is_free and (self._recompute(first, str(misfit)) or self._lodge(first))
-            if not (is_placed or self._hand_over(first)):
+            if not (is_placed or self._hand_over(outputs)):
                 self._store(outputs, str(misfit))
 
     def _store(self, outputs: Sequence[Tensor], reason: str) -> None:
@@ -131,33 +147,40 @@ class Grouping:
         space.guests[tensor.id], space.halo = hosts.pop(), space.halo | found[1]
         return True
 
-    def _hand_over(self, tensor: Tensor) -> bool:
-        """Let the first kernel that reads the tensor compute it, and store a copy for the later ones."""
-        readers = self._readers(tensor)
-        spaces = dict.fromkeys(self._space_of[reader.id] for reader in readers)
-        if len(spaces) < 2 or tensor.siblings or tensor.id in self._rulings.apart:
+    def _hand_over(self, outputs: Sequence[Tensor]) -> bool:
+        """Let the first kernel that reads an op's results compute them, and store copies for later ones."""
+        readers = {tensor.id: self._readers(tensor) for tensor in outputs}
+        spaces = dict.fromkeys(self._space_of[reader.id] for found in readers.values() for reader in found)
+        if len(spaces) < 2 or any(tensor.id in self._rulings.apart for tensor in outputs):
             return False
         later = set[Space]().union(*map(self._partition.after, spaces))
-        home = next((s for s in spaces if s not in later and self._could_store(tensor, s, readers)), None)
+        home = next((s for s in spaces if s not in later and self._could_store(outputs, s)), None)
         if home is None:
             return False
-        others = tuple(reader.id for reader in readers if reader.id not in home.members)
-        reason = f"The first kernel that needs {tensor.name} computes it, and later ones read this copy."
-        copy = self._draft.make(CacheAfter(tensor.id, (), others), reason)
-        self._store([self._draft.state[copy]], "is read by later kernels")
+        for tensor in outputs:
+            if others := tuple(reader.id for reader in readers[tensor.id] if reader.id not in home.members):
+                reason = (
+                    f"The first kernel that needs {tensor.name} computes it, and later ones read this copy."
+                )
+                copy = self._draft.make(CacheAfter(tensor.id, (), others), reason)
+                self._store([self._draft.state[copy]], "is read by later kernels")
         try:
-            self._join([self._draft.state[tensor.id]])
+            self._join([self._draft.state[tensor.id] for tensor in outputs])
         except MisfitError as misfit:
-            self._rulings.stored[tensor.id] = str(misfit)  # so the next attempt makes no copy
+            self._rulings.stored[outputs[0].id] = str(misfit)  # so the next attempt makes no copy
             return False
         return True
 
-    def _could_store(self, tensor: Tensor, space: Space, readers: Sequence[Tensor]) -> bool:
-        """Whether the space has an element of it for each point, or for each result of its reductions."""
-        lacking = set(space.dims) - set(self._view(tensor, space, readers))
-        if lacking:
+    def _could_store(self, outputs: Sequence[Tensor], space: Space) -> bool:
+        """Whether the space has an element of each for each point, or for each result of its reductions."""
+        read = [t for t in outputs if any(reader.id in space.members for reader in self._readers(t))]
+        views = {self._view(tensor, space, self._readers(tensor)) for tensor in read}
+        if len(views) > 1:
+            return False
+        if lacking := set(space.dims) - set(views.pop()):
             return lacking == set(space.reduced) and len(lacking) < len(space.dims)
-        return not must_be_stored(self._draft.state, tensor)
+        op = outputs[0].op
+        return not space.reduced if op and op.reducer else not must_be_stored(self._draft.state, outputs[0])
 
     def _view(self, tensor: Tensor, space: Space, readers: Iterable[Tensor]) -> tuple[Dim, ...]:
         """The tensor's dimensions, if the space reads it plainly and in one way; else none."""

@@ -39,8 +39,11 @@ class Hints:
         """In every call, not just at the hinted sizes."""
         return b in self._class_of(a)
 
+    def value(self, extent: Expr) -> int:
+        return evaluate(extent, self._sizes) or 0
+
     def size(self, extent: Expr) -> int:
-        return max(evaluate(extent, self._sizes) or 1, 1)
+        return max(self.value(extent), 1)
 
     def volume(self, axes: Iterable[IterDomain]) -> int:
         return math.prod(self.size(axis.extent) for axis in axes if not axis.is_broadcast)

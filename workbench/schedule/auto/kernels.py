@@ -13,15 +13,19 @@ from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench.schedule.auto.accesses import Access, read, store
 from workbench.schedule.auto.hints import Hints
+from workbench.schedule.auto.layouts import Layouts
 from workbench.schedule.auto.spaces import Dim, Dims, Space, only_load, real
-
-Layouts = dict[TensorId, tuple[AxisId, ...]]
 
 
 class Kernel:
-    """Adds to `layouts` those of the tensors that it stores for later kernels, where it is free to choose."""
+    """Adds to `layouts` those of the tensors that it stores for later kernels, where it is free to choose.
 
-    def __init__(self, state: State, space: Space, hints: Hints, layouts: Layouts) -> None:
+    Those that are read at computed indices get their layout in `inherited`, if they have one.
+    """
+
+    def __init__(
+        self, state: State, space: Space, hints: Hints, layouts: Layouts, inherited: Layouts
+    ) -> None:
         self.state, self.dims_of, self._hints = state, space.members, hints
         self.tensors = [tensor for tensor in state.live if tensor.id in space.members]
         self._dims, self._reduced = space.dims, space.reduced
@@ -35,7 +39,9 @@ class Kernel:
         ]
         stored = [t for t in self.tensors if t.id in state.output_ids or self._later_readers(t, space)]
         free = [tensor for tensor in stored if self._is_free(tensor, space)]
-        self.order = self._order([store(t, self.dims_of[t.id], None) for t in stored if t not in free])
+        fixed = [tensor for tensor in stored if tensor not in free]
+        layouts.update({t.id: inherited[t.id] for t in fixed if t.id in inherited})
+        self.order = self._order([store(t, self.dims_of[t.id], layouts.get(t.id)) for t in fixed])
         layouts.update({t.id: laid for t in free if (laid := self._laid_out(t)) != t.logical})
         self.writes = [store(t, self.dims_of[t.id], layouts.get(t.id)) for t in stored]
 
@@ -71,6 +77,9 @@ class Kernel:
     def size(self, dims: Iterable[Dim]) -> int:
         """The number of points, at the hinted sizes."""
         return math.prod(self._hints.size(self.extent(dim)) for dim in dims)
+
+    def value(self, extent: Expr) -> int:
+        return self._hints.value(extent)
 
     def is_known(self, dims: Iterable[Dim]) -> bool:
         """Whether the user gave their sizes, so that what divides them is no guess."""

@@ -54,6 +54,9 @@ class Loops:
             self._draft.do(SplitAxis(self.tensor, at, as_expr(factor), inner), reason)
             self.labels.insert(at + inner, name)
 
+    def rename(self, **names: str) -> None:
+        self.labels = [names.get(x, x) if isinstance(x, str) else x for x in self.labels]
+
     def bind(self, label: Label, parallel: ParallelType, reason: str) -> None:
         """It takes effect once the loops have been propagated."""
         self.bindings.append((label, parallel, reason))

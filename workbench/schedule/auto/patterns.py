@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from workbench.ir.scalars import Expr
 from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.spaces import Dim
 
 SHORTEST_TILE = 8  # along a shorter run, a tile would be mostly empty
+_NARROW_TILE = 128  # unless the other run is this long
 _LONGEST_ROW = 1 << 16  # that one block normalises while others stand idle
 _LONGEST_COLUMN = 512
 _ENOUGH_ROWS = 64
+_WORTH_TURNING = 1024  # elements, for a kernel that only transposes an operand
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +31,22 @@ class Product:
 
 @dataclass(frozen=True, slots=True)
 class Crossing:
-    """The kernel's own order ends in `along`, and that of the `others` in `across`."""
+    """The kernel's own order ends in `along`, and that of the `others` in `across`.
+
+    With a `divisor`, both lie in the one dimension of `along`, which a reshape merged from them.
+    """
 
     along: tuple[Dim, ...]
     across: tuple[Dim, ...]
     others: tuple[Access, ...]
+    height: int  # the size of `across`
+    width: int
+    divisor: Expr | None = None
+
+    @property
+    def is_narrow(self) -> bool:
+        """As between a colour image's planes and its pixels."""
+        return min(self.height, self.width) < SHORTEST_TILE
 
 
 def product(kernel: Kernel) -> Product | None:
@@ -55,16 +69,52 @@ def product(kernel: Kernel) -> Product | None:
 
 def crossing(kernel: Kernel) -> Crossing | None:
     own = kernel.innermost(kernel.order)
-    for access in kernel.accesses:
+    spanning = [access for access in kernel.accesses if kernel.spans(access)]
+    for access in spanning:
         theirs = kernel.innermost(access.order)
-        if access.is_indirect or theirs in (own, None) or own not in access.order:
-            continue
-        along = kernel.run(kernel.order, set(kernel.order) - {theirs})
-        across = kernel.run(access.order, set(access.order) - set(along))
-        if kernel.spans(access) and min(kernel.size(along), kernel.size(across)) >= SHORTEST_TILE:
-            others = (x for x in kernel.accesses if kernel.innermost(x.order) == theirs and kernel.spans(x))
-            return Crossing(along, across, tuple(others))
+        if runs := _crosses(kernel, access, own):
+            others = tuple(x for x in spanning if kernel.innermost(x.order) == theirs)
+            return Crossing(*runs, others, kernel.size(runs[1]), kernel.size(runs[0]))
+        if own is not None and theirs == own and access.divisor and not access.is_indirect:
+            width = max(kernel.value(access.divisor), 1)
+            others = tuple(x for x in spanning if x.order[-1] == own and x.divisor == access.divisor)
+            if min(width, height := kernel.size([own]) // width) >= SHORTEST_TILE:
+                return Crossing((own,), (), others, height, width, access.divisor)
     return None
+
+
+def _crosses(
+    kernel: Kernel, access: Access, own: Dim | None
+) -> tuple[tuple[Dim, ...], tuple[Dim, ...]] | None:
+    """The ends of the kernel's order and of the access's, if they differ and would fill a tile."""
+    theirs = kernel.innermost(access.order)
+    if access.is_indirect or theirs in (own, None) or own not in access.order:
+        return None
+    along = kernel.run(kernel.order, set(kernel.order) - {theirs})
+    across = kernel.run(access.order, set(access.order) - set(along))
+    return (along, across) if _fills_a_tile(kernel.size(along), kernel.size(across)) else None
+
+
+def _fills_a_tile(height: int, width: int) -> bool:
+    return min(height, width) >= SHORTEST_TILE or max(height, width) >= _NARROW_TILE
+
+
+def strays(kernel: Kernel, scheduler: str) -> list[Access]:
+    """Reads across the order of memory that the scheduler does nothing about, of tensors all its own."""
+    own, crossed = kernel.innermost(kernel.order), crossing(kernel) if scheduler == "transpose" else None
+    found = []
+    for access in kernel.reads:
+        alike = {x.dims for x in kernel.reads if x.tensor == access.tensor}
+        if (
+            alike == {access.dims}
+            and access.dims is not None
+            and min(map(kernel.size, _crosses(kernel, access, own) or [()])) >= SHORTEST_TILE
+            and kernel.size(access.order) >= _WORTH_TURNING
+            and not (crossed and access in crossed.others)
+            and kernel.dims_of.keys() >= set(kernel.state[access.tensor].consumers)
+        ):
+            found.append(access)
+    return found
 
 
 def neighbourhood(kernel: Kernel) -> Access | None:
@@ -109,7 +159,7 @@ def _matmul(kernel: Kernel) -> str | None:
 def _normalisation(kernel: Kernel) -> str | None:
     if kernel.broadcast_back is None:
         return _with_reduction(kernel) or "no reduction's result is broadcast back"
-    if crossed := crossing(kernel):
+    if (crossed := crossing(kernel)) and not crossed.is_narrow:
         return f"{kernel.state[crossed.others[0].tensor].name} lies in another order in memory than the rest"
     length = kernel.size(kernel.reduced)
     if not kernel.reduces_innermost and length > _LONGEST_COLUMN:
@@ -130,7 +180,7 @@ def _outer_reduction(kernel: Kernel) -> str | None:
 
 
 def _transpose(kernel: Kernel) -> str | None:
-    reason = f"no two full-sized tensors have different innermost axes, of at least {SHORTEST_TILE} elements"
+    reason = "no two full-sized tensors have different innermost axes that would fill a tile"
     return _without_reduction(kernel) or (None if crossing(kernel) else reason)
 
 

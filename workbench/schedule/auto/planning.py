@@ -15,10 +15,11 @@ from workbench.schedule.auto.cuda.matmul import can_stage_both
 from workbench.schedule.auto.draft import Draft
 from workbench.schedule.auto.grouping import Grouping, Rulings
 from workbench.schedule.auto.hints import Hints
-from workbench.schedule.auto.kernels import Kernel, Layouts
+from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values
+from workbench.schedule.auto.layouts import Layouts, keep_orders
 from workbench.schedule.auto.nest import Nest
-from workbench.schedule.auto.patterns import can_hold_guests, choose
+from workbench.schedule.auto.patterns import can_hold_guests, choose, strays
 from workbench.schedule.auto.plain import PLAIN
 from workbench.schedule.auto.recomputing import Costs, repeated_in_vain
 from workbench.schedule.auto.report import KernelReport
@@ -45,7 +46,7 @@ class _Attempt:
 class Planner:
     def __init__(self, start: Draft, target: str, hints: Hints, verify: Verifier) -> None:
         self._start, self._recipes, self._hints, self._verify = start, TARGETS[target], hints, verify
-        self._target = target
+        self._target, self._inherited = target, keep_orders(start, hints)
         self._costs, self._rulings = Costs(start.state, hints), Rulings()
         self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
@@ -68,7 +69,7 @@ class Planner:
                 self._rulings.apart[id_] = "has fewer axes than the kernel that reads it"
             if self._rulings != before:
                 continue
-            kernels = [Kernel(draft.state, space, self._hints, layouts) for space in spaces]
+            kernels = [Kernel(draft.state, space, self._hints, layouts, self._inherited) for space in spaces]
             for kernel in kernels:
                 self._rule_on(kernel)
             if self._rulings == before:
@@ -92,11 +93,16 @@ class Planner:
         elif chosen and self._target == "cpu":
             why = "is dear, and each row would compute it again"
             self._rulings.stored.update(dict.fromkeys(repeated_in_vain(kernel), why))
-        elif chosen is None:
+        elif chosen:
+            for access in strays(kernel, chosen):
+                if access.tensor in self._start.state and access.dims:
+                    places = (access.dims.index(dim) for dim in kernel.order if dim in access.dims)
+                    self._rulings.turned.setdefault(access.tensor, tuple(places))
+        else:
             why = declined["normalisation"]
-            for tensor in _broadcast_back(kernel):
+            for tensor in _before_broadcasting(kernel):
                 self._rulings.stored[tensor] = f"cannot stay in a normalisation, since {why}"
-                self._refused[tensor] = why
+            self._refused.update({tensor.id: why for tensor in kernel.reductions})
 
     def _fold(self, id_: TensorId) -> None:
         """A product that is only laid out anew is computed in that layout, if it can still be tiled."""
@@ -153,10 +159,14 @@ class Planner:
         return faults
 
     def _fall_back(self, kernel: Kernel, why: str) -> bool:
-        """First to the plain schedule, then to a kernel for each op. False if nothing is left to try."""
+        """Without tiles and views, then plainly, then op by op. False if nothing is left to try."""
         ids = [tensor.id for tensor in kernel.tensors]
         if kernel.guests:
             self._rulings.untiled.update(kernel.guests)
+            return True
+        read = (t for t in kernel.tensors if not kernel.dims_of.keys().isdisjoint(t.consumers))
+        if views := {t.id for t in read if t.history(t.logical)} - self._rulings.apart.keys():
+            self._rulings.apart.update(dict.fromkeys(views, "has axes that its readers cannot follow"))
             return True
         if self._failures.keys().isdisjoint(ids):
             self._failures.update(dict.fromkeys(ids, why))
@@ -169,10 +179,19 @@ class Planner:
         return bool(fresh)
 
 
-def _broadcast_back(kernel: Kernel) -> list[TensorId]:
-    """The results of the kernel's reductions that it reads itself."""
-    reduced = (tensor for tensor in kernel.tensors if tensor.op and tensor.op.reducer)
-    return [tensor.id for tensor in reduced if not kernel.dims_of.keys().isdisjoint(tensor.consumers)]
+def _before_broadcasting(kernel: Kernel) -> list[TensorId]:
+    """What the kernel makes of its reductions' results, just before it spreads that over the terms again."""
+    spread = {t.id for t in kernel.tensors if not set(kernel.reduced).isdisjoint(kernel.dims_of[t.id])}
+    results: set[TensorId] = set()
+    found: list[TensorId] = []
+    for tensor in kernel.tensors:
+        is_result = tensor.id not in spread and not results.isdisjoint(tensor.producers)
+        if is_result or (tensor.op and tensor.op.reducer):
+            if spread.isdisjoint(tensor.consumers):
+                results.add(tensor.id)
+            else:
+                found.append(tensor.id)
+    return found
 
 
 def _cut(draft: Draft, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], layouts: Layouts) -> None:

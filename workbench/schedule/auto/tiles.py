@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from workbench.ir.extents import fold
 from workbench.ir.ops import TensorId
+from workbench.ir.scalars import ONE
 from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.loops import Loops
@@ -28,8 +30,11 @@ def turn_round(nest: Nest, accesses: Sequence[Access]) -> tuple[list[TensorId], 
                 f"{nest.name(first.tensor)} lies in another order, so it is read into a tile, in its own."
             )
             tiles.append(nest.cache_read(alike, reason))
-        elif _can_be_a_tile(nest, first.reader) and set(own) <= set(accesses) and first.reader not in tiles:
-            tiles.append(first.reader)
+        elif _can_be_a_tile(nest, first.reader) and set(filter(kernel.spans, own)) <= set(accesses):
+            tiles += _as_tile(nest, first.reader, accesses)
+            alike = own
+        else:
+            alike = [x for x in alike if x.reader == first.reader]
         reads = [x for x in reads if x not in alike]
     turned = list(tiles)
     for access in (access for access in accesses if access.reader is None):
@@ -47,12 +52,18 @@ def _is_alone(kernel: Kernel, access: Access) -> bool:
 
 
 def _can_be_a_tile(nest: Nest, id_: TensorId) -> bool:
-    """Whether it reads global memory alone, as a reshape of an input does, and is not stored itself."""
-    return (
-        nest.dims_of.keys().isdisjoint(nest.draft.state[id_].producers)
-        and len(real(nest.dims_of[id_])) == len(nest.kernel.order)
-        and all(access.tensor != id_ for access in nest.kernel.writes)
-    )
+    """Whether it reads global memory alone, as a reshape of an input does."""
+    is_whole = len(real(nest.dims_of[id_])) == len(nest.kernel.order)
+    return is_whole and nest.dims_of.keys().isdisjoint(nest.draft.state[id_].producers)
+
+
+def _as_tile(nest: Nest, id_: TensorId, turned: Sequence[Access]) -> list[TensorId]:
+    """The tensor itself or, if it is stored in the kernel's own order, one that takes over its op."""
+    store = next((access for access in nest.kernel.writes if access.tensor == id_), None)
+    if store is None:
+        return [id_]
+    reason = f"{nest.name(id_)} reads in another order than it is stored in, so it goes through a tile."
+    return [] if store in turned else [nest.cache_write(store, reason)[0]]
 
 
 def cut_into_tiles(loops: Loops, kernel: Kernel, crossed: Crossing, height: int, width: int) -> None:
@@ -61,6 +72,10 @@ def cut_into_tiles(loops: Loops, kernel: Kernel, crossed: Crossing, height: int,
     loops.group(
         "The two innermost axes go inside.", other_axes=rest, rows=crossed.across, columns=crossed.along
     )
+    if crossed.divisor:
+        reason = "This parts the two axes that a reshape merged."
+        loops.split("columns", fold("max", crossed.divisor, ONE), "inner", reason)
+        loops.rename(columns="rows", inner="columns")
     loops.split("columns", width, "along", f"A tile spans {width} neighbours in the order of the result.")
     loops.split("rows", height, "across", f"It spans {height} neighbours in the other order.")
     loops.order(["other_axes", "rows", "columns"], "The loops over tiles go outside those within one.")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from workbench.ir.axes import ParallelType
+from workbench.schedule.auto.cpu import pointwise
 from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values, power_of_two
 from workbench.schedule.auto.loops import Loops
@@ -17,9 +18,11 @@ from workbench.schedule.auto.tiles import cut_into_tiles, turn_round
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     crossed = crossing(kernel)
     assert crossed
+    if crossed.is_narrow:
+        return pointwise.knobs(kernel)
     return {
-        "height": power_of_two(min(kernel.size(crossed.across), 64), 8, 512),
-        "width": power_of_two(min(kernel.size(crossed.along), 256), 8, 512),
+        "height": power_of_two(min(crossed.height, 64), 8, 512),
+        "width": power_of_two(min(crossed.width, 256), 8, 512),
         "buffered": Knob(1, (0, 1)),
     }
 
@@ -27,6 +30,9 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
 def schedule(nest: Nest, values: Values) -> None:
     crossed = crossing(nest.kernel)
     assert crossed
+    if crossed.is_narrow:  # the few rows that are open at once stay in the cache
+        pointwise.schedule(nest, values)
+        return
     turned = turn_round(nest, crossed.others)[1] if values["buffered"] else []
 
     def shape(loops: Loops, slow: str, fast: str) -> None:

@@ -13,10 +13,12 @@ from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.patterns import Product, product
 from workbench.schedule.auto.products import blocks, can_be_staged, stage
-from workbench.schedule.auto.spaces import Dim
+from workbench.schedule.auto.spaces import Dim, real
 from workbench.schedule.placement import ComputeAt
+from workbench.schedule.transforms import SetAllocationOrder
 
 _THREADS_X, _THREADS_Y = 32, 8
+_SECTOR_BYTES = 32
 
 
 def _tiled(kernel: Kernel, operand: Access, dims: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
@@ -101,14 +103,29 @@ def schedule(nest: Nest, values: Values) -> None:
     for slab, access in zip(slabs, operands, strict=True):
         reason = "The block loads one slab at a time."
         nest.draft.do(ComputeAt(slab, total.tensor, total.depth(term)), reason)
-        _load_together(nest, slab, access)
+        _load_together(
+            nest, slab, access, term if access is found.right and access.order[-1] not in across else None
+        )
 
 
-def _load_together(nest: Nest, slab: int, access: Access) -> None:
+def _load_together(nest: Nest, slab: int, access: Access, term: Dim | None) -> None:
+    """With a `term`, the slab is turned round, so that this dimension goes outside its columns."""
     state = nest.draft.state
-    places = in_memory(state[access.tensor], None)
+    places = in_memory(state[access.tensor], nest.kernel.layouts.get(access.tensor))
     loops = Loops(nest.draft, slab, range(len(state[slab].loop)))
-    loops.group("The slab is read in the order of memory.", elements=places)
+    if access.dims and term in real(access.dims):
+        depth = access.dims.index(term)
+        others = [place for place in places if place != depth]
+        order = (*(place for place in range(len(loops.labels)) if place not in places), depth, *others)
+        reason = "Its columns lie side by side in shared memory, so a warp reads them from different banks."
+        nest.draft.do(SetAllocationOrder(slab, order), reason)
+        loops.split(
+            depth, _SECTOR_BYTES // access.itemsize, "sector", "Neighbouring threads load a whole sector."
+        )
+        loops.order([depth, *others, "sector"], "The rest of a warp takes other columns.")
+        loops.merge([depth, *others, "sector"], "elements", "One loop over the slab.")
+    else:
+        loops.group("The slab is read in the order of memory.", elements=places)
     loops.split("elements", _THREADS_X, "x", "A warp loads neighbours.")
     loops.split("elements", _THREADS_Y, "y", "All the block's threads help.")
     loops.bind("y", ParallelType.TIDY, "Each row of threads loads its share.")

@@ -10,6 +10,7 @@ from workbench.schedule.auto.cuda.vectors import (
     add_copies,
     describe_factor,
     find_vectors,
+    place_staged,
     vector_factor,
     vectorize,
     width_knob,
@@ -51,5 +52,6 @@ def schedule(nest: Nest, values: Values) -> None:
         loops.bind("threads", ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
 
     nest.spread(shape)
-    vectorize(nest, copies)
+    vectorize(nest, copies.in_step)
     nest.inline()
+    place_staged(nest, copies)

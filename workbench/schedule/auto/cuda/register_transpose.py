@@ -52,9 +52,9 @@ def turn_in_registers(nest: Nest, crossed: Crossing) -> None:
     reads, writes = (
         Vectors(crossed.along, tuple(x for x in own if (x.reader is None) == w)) for w in (False, True)
     )
-    copies = add_copies(nest, reads, width)
+    copies = add_copies(nest, reads, width).in_step
     turned = turn_round(nest, crossed.others)[1]
-    copies += add_copies(nest, writes, width)
+    copies += add_copies(nest, writes, width).in_step
 
     def shape(loops: Loops, slow: str, fast: str) -> None:
         rest = [dim for dim in kernel.order if dim not in (*crossed.along, *crossed.across)]

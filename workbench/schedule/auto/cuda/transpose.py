@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from workbench.ir.axes import ParallelType
+from workbench.ir.ops import TensorId
 from workbench.ir.tensors import Memory
+from workbench.schedule.auto.accesses import Access
 from workbench.schedule.auto.cuda.register_transpose import SIDE, can_turn_in_registers, turn_in_registers
 from workbench.schedule.auto.kernels import Kernel
-from workbench.schedule.auto.knobs import Knob, Values, among
+from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
 from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
-from workbench.schedule.auto.patterns import crossing
+from workbench.schedule.auto.patterns import Crossing, crossing
 from workbench.schedule.auto.tiles import cut_into_tiles, turn_round
 from workbench.schedule.transforms import SetMemory
 
@@ -32,8 +34,10 @@ def _tiles_that_fit(kernel: Kernel, side: int) -> int:
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
     crossed = crossing(kernel)
     assert crossed
+    if crossed.is_narrow:
+        return {"threads": power_of_two(128, 32, 128)}
     fits = _tiles_that_fit(kernel, 64) >= len(crossed.others)
-    sizes = [kernel.size(run) for run in (crossed.along, crossed.across)]
+    sizes = crossed.height, crossed.width
     found = {"tile": among(min(sizes) // 2, (32, 64) if fits else (32,))}
     if can_turn_in_registers(kernel, crossed):
         # At a size that the vectors do not divide, only the tile keeps both sides coalesced.
@@ -43,15 +47,17 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
 
 
 def schedule(nest: Nest, values: Values) -> None:
-    crossed, side = crossing(nest.kernel), values["tile"]
+    crossed = crossing(nest.kernel)
     assert crossed
+    if crossed.is_narrow:
+        _in_strips(nest, crossed, values["threads"])
+        return
     if values.get("vector") == SIDE:
         turn_in_registers(nest, crossed)
         return
+    side = values["tile"]
     chosen = crossed.others[: _tiles_that_fit(nest.kernel, side)]
-    tiles, turned = turn_round(nest, chosen)
-    for tile in tiles:
-        nest.draft.do(SetMemory(tile, Memory.SHARED), "Other threads read the tile than those that write it.")
+    turned = _through_shared_memory(nest, chosen)
     pitch = side + max(_BANK_BYTES // min(access.itemsize for access in chosen), 1)
     rows = _ROWS_OF_THREADS[pitch]
 
@@ -66,6 +72,37 @@ def schedule(nest: Nest, values: Values) -> None:
         loops.bind(fast, ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
         loops.bind(slow, ParallelType.TIDY, "Rows of threads share the tile's rows.")
 
+    _spread_both_ways(nest, shape, turned)
+
+
+def _in_strips(nest: Nest, crossed: Crossing, threads: int) -> None:
+    """A tile is all of the short axis, and a thread for each element of the long one."""
+    turned = _through_shared_memory(nest, crossed.others[: _tiles_that_fit(nest.kernel, 32)])
+    is_flat = crossed.height < crossed.width
+    long, short = ("along", "across") if is_flat else ("across", "along")
+    height, width = (crossed.height, threads) if is_flat else (threads, crossed.width)
+
+    def shape(loops: Loops, fast: str, slow: str) -> None:
+        cut_into_tiles(loops, nest.kernel, crossed, height, width)
+        loops.order(["tiles", long, short], "The tile lies in shared memory with its short axis innermost.")
+        if fast == short:
+            loops.merge([long, short], "turns", "So does this tensor, whose part of it is one run.")
+            loops.split("turns", threads, long, "The threads go through that run in turns.")
+        loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
+        loops.bind(long, ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
+
+    _spread_both_ways(nest, shape, turned)
+
+
+def _through_shared_memory(nest: Nest, accesses: Sequence[Access]) -> list[TensorId]:
+    """Gives the tensors that run in the order of these accesses."""
+    tiles, turned = turn_round(nest, accesses)
+    for tile in tiles:
+        nest.draft.do(SetMemory(tile, Memory.SHARED), "Other threads read the tile than those that write it.")
+    return turned
+
+
+def _spread_both_ways(nest: Nest, shape: Callable[..., None], turned: Sequence[TensorId]) -> None:
     nest.spread(partial(shape, fast="along", slow="across"), [x for x in nest.dims_of if x not in turned])
     if turned:
         nest.spread(partial(shape, fast="across", slow="along"), turned)

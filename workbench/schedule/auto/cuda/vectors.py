@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.extents import fold
 from workbench.ir.ops import Load, Mapped, OpKind, TensorId
 from workbench.ir.scalars import ONE, Const, Expr, as_int, call
+from workbench.ir.tensors import Memory, Tensor
 from workbench.schedule.auto.accesses import Access, by_stride, in_memory
+from workbench.schedule.auto.cuda.alignment import multiples
 from workbench.schedule.auto.kernels import Kernel, common_run
 from workbench.schedule.auto.knobs import Knob, power_of_two
+from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.spaces import Dim, Dims, real
 from workbench.schedule.operators.builder import aligned
+from workbench.schedule.placement import ComputeAt
+from workbench.schedule.stage_caching import CacheRead
 from workbench.schedule.transforms import Parallelize
 
 _WIDEST_BYTES = 16
@@ -24,10 +29,23 @@ _WIDEST_BYTES = 16
 
 @dataclass(frozen=True, slots=True)
 class Vectors:
-    """All `accesses` are contiguous along `run`, and nothing else moves along it."""
+    """All `accesses` are contiguous along `run`, and nothing else moves along it.
+
+    Those that are `staged` cannot share their reader's loops, and need the width to divide all `multiples`.
+    """
 
     run: tuple[Dim, ...] = ()
     accesses: tuple[Access, ...] = ()
+    staged: tuple[Access, ...] = ()
+    multiples: tuple[Expr, ...] = ()
+
+
+@dataclass
+class Copies:
+    """The tensors to vectorize: those that take their readers' loops, and those to place in a reader."""
+
+    in_step: list[TensorId] = field(default_factory=list)
+    staged: dict[TensorId, TensorId] = field(default_factory=dict)
 
 
 def find_vectors(kernel: Kernel, loop: tuple[Dim, ...]) -> Vectors:
@@ -35,10 +53,18 @@ def find_vectors(kernel: Kernel, loop: tuple[Dim, ...]) -> Vectors:
     run = loop
     moving = [access for access in kernel.accesses if loop and loop[-1] in access.depends]
     ways = Counter((access.tensor, access.reader) for access in kernel.accesses)
+    staged: dict[Access, list[Expr]] = {}
     for access in moving:
-        is_alone = ways[access.tensor, access.reader] == 1
-        run = common_run(run, _contiguous(kernel, access)) if is_alone else ()
-    return Vectors(run, tuple(moving)) if run and moving else Vectors()
+        if ways[access.tensor, access.reader] > 1:
+            return Vectors()
+        if shared := common_run(run, _contiguous(kernel, access)):
+            run = shared
+        elif access.reader is not None and (found := multiples(kernel, access, loop[-1])):
+            run, staged[access] = loop[-1:], found
+        else:
+            return Vectors()
+    needed = dict.fromkeys(size for found in staged.values() for size in found)
+    return Vectors(run, tuple(moving), tuple(staged), tuple(needed)) if moving else Vectors()
 
 
 def _contiguous(kernel: Kernel, access: Access) -> tuple[Dim, ...]:
@@ -65,18 +91,24 @@ def _contiguous(kernel: Kernel, access: Access) -> tuple[Dim, ...]:
 
 def width_knob(kernel: Kernel, vectors: Vectors) -> Knob:
     most = _WIDEST_BYTES // max((access.itemsize for access in vectors.accesses), default=_WIDEST_BYTES)
-    return power_of_two(math.gcd(most, kernel.size(vectors.run)), 1, most)
+    return power_of_two(
+        math.gcd(most, kernel.size(vectors.run), *map(kernel.value, vectors.multiples)), 1, most
+    )
 
 
 def vector_factor(kernel: Kernel, vectors: Vectors, width: int) -> Expr:
     """`width` in the calls whose sizes it divides, and else 1."""
     extents = [kernel.extent(dim) for dim in vectors.run]
-    sure = math.gcd(width, math.prod(size for size in map(as_int, extents) if size is not None))
+    known = math.prod(size for size in map(as_int, extents) if size is not None)
     symbolic = [extent for extent in extents if as_int(extent) is None]
-    if sure == width or not symbolic:
-        return Const(sure)
-    left_over = call("mod", reduce(partial(fold, "mul"), symbolic), width // sure)
-    return call("max", width - width * left_over, sure)
+    width = math.gcd(width, 0 if symbolic else known, *(as_int(size) or 0 for size in vectors.multiples))
+    sure = math.gcd(width, known)
+    left_over = [call("mod", reduce(partial(fold, "mul"), symbolic), width // sure)] if sure < width else []
+    open_ = [size for size in vectors.multiples if as_int(size) is None and size not in extents]
+    left_over += [call("mod", size, width) for size in open_]
+    if width == 1 or not left_over:
+        return Const(width)
+    return call("max", width - width * reduce(partial(fold, "add"), left_over), 1 if open_ else sure)
 
 
 def describe_factor(factor: Expr, width: int) -> str:
@@ -85,12 +117,12 @@ def describe_factor(factor: Expr, width: int) -> str:
     return f"A thread moves {width} neighbours in one access, in the calls whose sizes allow it."
 
 
-def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> list[TensorId]:
-    """The tensors to vectorize."""
+def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> Copies:
     if factor == ONE:
-        return []
+        return Copies()
+    direct = [x for x in vectors.accesses if x.reader is not None and x not in vectors.staged]
     reads: dict[tuple[TensorId, Dims | None], list[Access]] = {}
-    for access in (x for x in vectors.accesses if x.reader is not None and x.dims is not None):
+    for access in (x for x in direct if x.dims is not None):
         reads.setdefault((access.tensor, access.dims), []).append(access)
     copies = [
         nest.cache_read(
@@ -98,17 +130,45 @@ def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> list[TensorId]:
         )
         for (tensor, _), alike in reads.items()
     ]
-    views = [x.reader for x in vectors.accesses if x.reader is not None and x.dims is None]
+    computed_by: dict[TensorId, TensorId] = {}
     for access in (access for access in vectors.accesses if access.reader is None):
         reason = f"Only a copy can be a wide store, so {nest.name(access.tensor)} is computed in registers."
-        computing, storing = nest.cache_write(access, reason)
-        views = [computing if id_ == access.tensor else id_ for id_ in views]
+        computed_by[access.tensor], storing = nest.cache_write(access, reason)
         copies.append(storing)
-    return [*copies, *views]
+    made = Copies(copies)
+    for access in (x for x in vectors.accesses if x.reader is not None):
+        assert access.reader is not None
+        reader = computed_by.get(access.reader, access.reader)
+        if access in vectors.staged:
+            reason = f"Only a copy can be a wide load, so {nest.name(access.tensor)} goes to registers first."
+            made.staged[nest.draft.make(CacheRead(access.tensor, Memory.LOCAL, (reader,)), reason)] = reader
+        elif access.dims is None:
+            made.in_step.append(reader)
+    return made
 
 
 def vectorize(nest: Nest, copies: list[TensorId]) -> None:
     for copy in (nest.draft.state[id_] for id_ in copies):
-        last = max(at for at, axis in enumerate(copy.loop) if not copy.axes[axis].is_broadcast)
-        reason = f"{copy.name} moves each vector with one instruction."
-        nest.draft.do(Parallelize(copy.id, last, ParallelType.VECTORIZE), reason)
+        _vectorize(nest, copy, _innermost(copy))
+
+
+def place_staged(nest: Nest, copies: Copies) -> None:
+    """Call it last, once their readers are inlined."""
+    for id_, reader in copies.staged.items():
+        reason = f"A thread copies just the vector that it is about to use in {nest.name(reader)}."
+        nest.draft.do(ComputeAt(id_, reader, _innermost(nest.draft.state[reader])), reason)
+        copy = nest.draft.state[id_]
+        source = nest.draft.state[copy.producers[0]]
+        last = in_memory(source, None)[-1]
+        loops = Loops(nest.draft, id_, range(len(copy.loop)))
+        loops.order((k for k in range(len(copy.loop)) if k != last), "Its last loop runs along memory.")
+        _vectorize(nest, copy, len(copy.loop) - 1)
+
+
+def _innermost(tensor: Tensor) -> int:
+    return max(at for at, axis in enumerate(tensor.loop) if not tensor.axes[axis].is_broadcast)
+
+
+def _vectorize(nest: Nest, copy: Tensor, axis: int) -> None:
+    reason = f"{copy.name} moves each vector with one instruction."
+    nest.draft.do(Parallelize(copy.id, axis, ParallelType.VECTORIZE), reason)
