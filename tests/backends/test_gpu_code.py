@@ -93,3 +93,15 @@ def test_a_transpose_in_registers_is_right_at_sizes_that_its_vectors_do_not_divi
         assert "shared" not in f.kernel(*inputs).source
         assert f.check(*inputs, backend="cpu").ok
         np.testing.assert_array_equal(f.run(*inputs)[0], expected(*inputs))
+
+
+def test_no_shuffle_stands_in_a_branch_that_an_infinity_would_split_a_warp_on(backend):
+    f = wb.Fusion()
+    f.output(wb.welford(f.input("x", (2, 16)), [1])[0])
+    f.auto_schedule("cuda", knobs={"vector": 1})
+    lines = [line for line in f.kernel().source.split("@jit")[-1].splitlines() if "shuffle_xor" in line]
+    assert lines
+    assert not any(" if " in line for line in lines)
+    x = np.arange(32, dtype=np.float32).reshape(2, 16)
+    x[0, 3] = np.inf
+    np.testing.assert_array_equal(f.run(x, backend=backend)[0], x.mean(1))

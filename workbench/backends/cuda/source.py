@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
-from workbench.backends.cuda.collectives import expand_collectives
+from workbench.backends.cuda.collectives import Shuffle, expand_collectives
 from workbench.backends.cuda.expressions import Speller
 from workbench.backends.cuda.subscripts import with_bases
 from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
@@ -102,14 +102,18 @@ def _evaluated(expr: Expr) -> tuple[Expr, ...]:
     return (expr.index,) if isinstance(expr, Cell) else expr.children
 
 
-def _uses(roots: Sequence[Expr]) -> Counter[Expr]:
+def _unconditional(expr: Expr) -> tuple[Expr, ...]:
+    return expr.args[:1] if isinstance(expr, Call) and expr.function == "where" else _evaluated(expr)
+
+
+def _uses(roots: Sequence[Expr], parts: Callable[[Expr], tuple[Expr, ...]] = _evaluated) -> Counter[Expr]:
     """How often each subexpression is needed, if all that repeat are computed once."""
     counts, pending = Counter[Expr](), list(roots)
     while pending:
         expr = pending.pop()
         counts[expr] += 1
         if counts[expr] == 1 or (isinstance(expr, Cell) and is_static(expr.index)):
-            pending += _evaluated(expr)
+            pending += parts(expr)
     return counts
 
 
@@ -179,8 +183,12 @@ class _KernelWriter:
         speller, line = self._speller(named), partial(line_for, statement)
         match statement:
             case Store(cells, values):
-                local = named.new_child()
-                yield from map(line, self._name_values(values, _uses(values), local))
+                local, uses = named.new_child(), _uses(values)
+                for shuffle in find(
+                    Shuffle, *values
+                ):  # a whole warp takes part, so none may stand in a branch
+                    yield line(self._name(shuffle, local))
+                yield from map(line, self._name_values(values, uses, local))
                 targets = ", ".join(map(speller.text, cells))
                 yield line(f"{targets} = {', '.join(map(self._speller(local).text, values))}")
             case VectorCopy(target, source):
@@ -225,14 +233,22 @@ class _KernelWriter:
         named: ChainMap[Expr, str],
         may_name: Callable[[Expr], bool] = lambda expr: True,
     ) -> Iterator[str]:
-        """Compute once what a statement needs twice. The sides of a `where` must wait for its condition."""
-        for expr in exprs:
-            if expr in named or is_static(expr):
-                continue
-            is_choice = isinstance(expr, Call) and expr.function == "where"
-            yield from self._name_values(_evaluated(expr)[: 1 if is_choice else None], uses, named, may_name)
+        """Compute once what a statement needs twice, unless only the sides of a `where` need it."""
+        certain, seen = _uses(exprs, _unconditional), set[Expr]()
+
+        def visit(expr: Expr) -> Iterator[str]:
+            if expr in seen or expr in named or is_static(expr):
+                return
+            seen.add(expr)
+            for child in _evaluated(expr):
+                yield from visit(child)
             is_at_hand = isinstance(expr, Cell) and expr.buffer.memory is Memory.LOCAL
-            if expr.children and uses[expr] > 1 and not is_at_hand and may_name(expr):
-                name = f"v{next(self._numbers) + 1}"
-                yield f"{name} = {self._speller(named).text(expr)}"
-                named[expr] = name
+            if expr.children and expr in certain and uses[expr] > 1 and not is_at_hand and may_name(expr):
+                yield self._name(expr, named)
+
+        for expr in exprs:
+            yield from visit(expr)
+
+    def _name(self, expr: Expr, named: ChainMap[Expr, str]) -> str:
+        text, named[expr] = self._speller(named).text(expr), f"v{next(self._numbers) + 1}"
+        return f"{named[expr]} = {text}"

@@ -3,8 +3,20 @@
 from __future__ import annotations
 
 from workbench.ir.axes import ParallelType
+from workbench.ir.scalars import Var, find
 from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Allocate, Body, For, If, Kernel, Store, VectorCopy, statements
+from workbench.lower.kernel import (
+    Allocate,
+    Barrier,
+    Body,
+    For,
+    If,
+    Kernel,
+    Store,
+    VectorCopy,
+    statements,
+    written,
+)
 
 _SHORT, _LONG = 8, 32  # iterations
 _UNROLLED_UNASKED = 128  # statements, beyond which NVVM keeps a loop
@@ -19,9 +31,25 @@ def needs_while(loop: For) -> bool:
 
 
 def is_written_out(loop: For) -> bool:
-    """numba has no `#pragma unroll`, so an Unroll loop that the compiler would keep is written out."""
+    """numba has no `#pragma unroll`, so a loop that the compiler would keep is written out.
+
+    That is an Unroll loop, or a short one round a barrier, which would put its accumulators in local memory.
+    """
+    if loop.var.extent <= _SHORT and _waits_on_registers(loop):
+        return _size((loop,)) <= _MOST_UNROLLED
     is_asked = loop.parallel is ParallelType.UNROLL and loop.var.extent <= _MOST_WRITTEN_OUT
     return is_asked and _UNROLLED_UNASKED < _size((loop,)) <= _MOST_UNROLLED
+
+
+def _waits_on_registers(loop: For) -> bool:
+    """Whether it has a barrier of its own, and writes another register in each turn."""
+    inside = list(statements(loop.body))
+    cells = (
+        cell for statement in inside for cell in written(statement) if cell.buffer.memory is Memory.LOCAL
+    )
+    return any(isinstance(s, Barrier) for s in loop.body) and any(
+        loop.var in find(Var, x.index) for x in cells
+    )
 
 
 def _size(body: Body) -> int:
