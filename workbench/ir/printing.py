@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from workbench.ir.scalars import Call, Const, Expr, Symbol, Var
+from workbench.ir.scalars import Call, Const, Expr, Symbol, Var, find
 
 # function: (operator, precedence)
 _INFIX = {
@@ -49,14 +49,20 @@ def format_expr(expr: Expr, spell: Speller | None = None, above: int = 0) -> str
 
 
 def format_extent(extent: Expr) -> str:
+    """A quotient inside a product is in brackets, since `N // 4·8` would read as a division by 32."""
+    quotients = (call for call in find(Call, extent) if call.function in ("floordiv", "mod"))
+    divisors = {quotient.args[1] for quotient in quotients}
+
+    def divisor(expr: Expr) -> str:
+        text = format_expr(expr, spell)
+        return f"({text})" if isinstance(expr, Call) and expr.function != "ceildiv" else text
+
     def spell(expr: Expr) -> str | None:
         if isinstance(expr, Call) and expr.function == "mul":
-            return "·".join(format_expr(arg, spell, 5) for arg in expr.args)
+            product = "·".join(format_expr(arg, spell, 6) for arg in expr.args)
+            return f"({product})" if expr in divisors else product
         if isinstance(expr, Call) and expr.function == "ceildiv":
-            divisor = format_expr(expr.args[1], spell)
-            if isinstance(expr.args[1], Call) and expr.args[1].function != "ceildiv":
-                divisor = f"({divisor})"
-            return f"⌈{format_expr(expr.args[0], spell, 5)}/{divisor}⌉"
+            return f"⌈{format_expr(expr.args[0], spell, 6)}/{divisor(expr.args[1])}⌉"
         return None
 
     return format_expr(extent, spell)
