@@ -38,7 +38,9 @@ def _refusal(form: Form, at: Selection) -> str:
     except Error as error:
         is_unfinished = error.diagnostic.kind == "bad-argument"  # it waits for the user's entry
         return "" if is_unfinished else error.diagnostic.message
-    return "It would change nothing." if _is_alike(at.state, node.state) else ""
+    # A form that happens to be filled in with what is there already is still the way to change that.
+    is_idle = not node.primitives or (not form.fields and _is_alike(at.state, node.state))
+    return "It would change nothing." if is_idle else ""
 
 
 def _is_alike(before: State, after: State) -> bool:

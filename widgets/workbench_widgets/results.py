@@ -94,7 +94,7 @@ class Results:
         rivals = {run.node.id: None for run in timed if run in self._runs[self._forgotten :]}
         return {
             **(self._verdict(self._latest) if self._latest else {}),
-            "timings": table(self.timings(), _FIRST_COLUMNS) if timed else None,
+            "timings": _run_table(self.timings()) if timed else None,
             "timed_steps": list(rivals),
             "busy": next((job.doing for job in (self.running, self.lister) if job and job.doing), ""),
             "kernel": listings
@@ -124,12 +124,17 @@ class Results:
                 for problem in [*outcome.problems, *([run.failure] if run.failure else [])]
             ],
             "notes": outcome.notes,
-            "timing": None if outcome.timing is None else table(outcome.timing, _FIRST_COLUMNS),
+            "timing": None if outcome.timing is None else _run_table(outcome.timing),
             "rivals": None
             if outcome.rivals is None
             else table(outcome.rivals.drop(columns=["knobs", "chosen"], errors="ignore"), _FIRST_COLUMNS),
             "counts": None if outcome.counts is None else table(outcome.counts),
         }
+
+
+def _run_table(rows: pd.DataFrame) -> dict[str, Any]:
+    """The check before a timing compiles the kernel, so `compile_ms` would be that of a look in the cache."""
+    return table(rows.drop(columns="compile_ms"), _FIRST_COLUMNS)
 
 
 def _making(listings: Listings, doing: str, form: str, details: list[int]) -> Iterator[str]:
