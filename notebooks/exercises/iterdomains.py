@@ -20,8 +20,8 @@ def row_lengths_solution(f):
 
 row_lengths = wb.Exercise(
     "The length of each row",
-    """The fusion has only its input, `f["x"]`. Add ops and an output, so that it computes
-    `np.sqrt((x * x).sum(axis=1))`. How many loops will each of your tensors have?""",
+    """The fusion has only its input, `f["x"]`. Add ops from `wb` and an output, so that it computes
+    what `np.sqrt((x * x).sum(axis=1))` does. How many loops will each of your tensors have?""",
     start=_just_an_input,
     expected=lambda x: np.sqrt((x * x).sum(axis=1)),
     hints=["The ops are *, wb.sum(tensor, [axis]) and wb.sqrt.", "Mark the last tensor with f.output(...)."],
