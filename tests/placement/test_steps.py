@@ -49,10 +49,41 @@ def test_nothing_is_ready_inside_a_reduction():
     assert_right(f, activated)
 
 
-def test_a_stencil_cannot_move_under_the_loop_that_it_reads_across():
+def test_a_stencil_takes_the_loops_over_and_the_recomputation_shows():
     f, across, out, expected = blur()
-    with pytest.raises(wb.Error, match=r"it reads across\[.*compute_at"):
-        out.reverse_compute_at(across, 1)
+    across.split(0, 4).parallelize(0, "BIDx")
+    out.reverse_compute_at(across, 1)
+    assert str(out).count("BIDx") == 1
+    assert across.region().shape == (6, 23)
+    assert across.region().recomputation > 1.4
+    assert_right(f, expected)
+
+
+def test_a_pooling_moves_by_its_producers_tile_even_inside_another_stage():
+    f = wb.Fusion()
+    x, k = f.input("x", (24, 9)), wb.reduce_axis(2)
+    raised = wb.compute((24, 9), lambda i, j: wb.exp(x[i, j]))
+    pooled = wb.compute((12, 9), lambda i, j: wb.max(raised[2 * i + k, j], k))
+    out = f.output(wb.compute((12, 9), lambda i, j: pooled[i, j] + 1)).split(0, 6)
+    pooled.compute_at(out, 1)
+    raised.compute_at(out, 1).split(0, 4)
+    pooled.reverse_compute_at(raised, 1)
+    assert (pooled.region().shape, raised.region().shape) == ((6, 9), (4, 9))
+    assert raised.region().recomputation == 1
+    assert_right(f, lambda x: np.exp(x).reshape(12, 2, 9).max(1) + 1)
+
+
+def test_a_reader_whose_axes_do_not_move_with_the_loops_is_refused():
+    f = wb.Fusion()
+    x, at = f.input("x", (9,)), f.input("at", (5,), "int64")
+    table = wb.compute((9,), lambda i: x[i] * 2, name="table")
+    out = f.output(wb.compute((5,), lambda i: table[at[i]]))
+    with pytest.raises(wb.Error, match=r"it reads table\[.*compute_at"):
+        out.reverse_compute_at(table, 1)
+
+
+def test_a_stencil_shares_the_loop_that_it_does_not_read_across():
+    f, across, out, expected = blur()
     out.reverse_compute_at(across.reorder({1: 0}), 1)
     assert across.region().shape == (17, 1)
     assert_right(f, expected)

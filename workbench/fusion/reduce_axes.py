@@ -19,7 +19,7 @@ from workbench.schedule.operators.reductions import total_type
 _NUMBERS = itertools.count()
 
 
-def reduce_axis(span: Any, *, name: str = "k") -> Scalar:
+def reduce_axis(span: Any, name: str = "k") -> Scalar:
     """An index to reduce over in `compute`: from 0 up to an extent, or over `(start, stop)`."""
     ends = plain(span if isinstance(span, tuple | list) else (0, span))
     if len(ends) != 2:

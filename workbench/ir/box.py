@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, Position, ReduceIndex
+from workbench.ir.ops import Position, ReduceIndex
 from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, substitute, walk
 from workbench.ir.simplify import bounds, linear, simplify
 
@@ -46,12 +46,6 @@ class Box:
             return index
         shorter = substitute(simplify(substitute(index, self._variables)), self._indices)
         return shorter if is_arithmetic(shorter) else index
-
-    def with_simple_indices(self, expr: Expr) -> Expr:
-        """A rule for `rewrite`."""
-        return (
-            expr.with_children(tuple(map(self.simplified, expr.indices))) if isinstance(expr, Load) else expr
-        )
 
     def is_within(self, index: Expr, size: Expr) -> bool:
         """True only if the index is from 0 up to `size`, exclusive, everywhere and at all sizes."""
