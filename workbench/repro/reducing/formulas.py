@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from workbench.ir.box import Box, is_arithmetic
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import Mapped, Position, ReduceIndex, TensorId
-from workbench.ir.scalars import Call, Const, Expr, as_int, find, rewrite
+from workbench.ir.scalars import COMPARISONS, Call, Const, Expr, as_int, find, rewrite
 from workbench.ir.simplify import linear
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
@@ -20,6 +20,23 @@ def with_extents(formula: Expr, resize: Callable[[Expr], Expr]) -> Expr:
     return rewrite(
         formula, lambda e: replace(e, extent=resize(e.extent)) if isinstance(e, ReduceIndex) else e
     )
+
+
+def with_edges(formula: Expr, change: Mapping[int, int]) -> Expr:
+    """A test of an index against the far edge of an axis, as padding has, follows that edge."""
+
+    def moved(side: Expr) -> Expr:
+        number = as_int(side) or 0
+        was = min(change, key=lambda size: abs(size - number), default=0)
+        return Const(number + change[was] - was) if number > HALO >= abs(was - number) else side
+
+    def rule(part: Expr) -> Expr:
+        is_test = (
+            isinstance(part, Call) and part.function in COMPARISONS and all(map(is_arithmetic, part.args))
+        )
+        return part.with_children(tuple(map(moved, part.children))) if is_test else part
+
+    return rewrite(formula, rule)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,14 @@ from workbench.ir.scalars import Const, Expr, Symbol, as_expr, as_int, find
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
-from workbench.repro.reducing.formulas import HALO, Blocks, blocked_axes, require_same_reads, with_extents
+from workbench.repro.reducing.formulas import (
+    HALO,
+    Blocks,
+    blocked_axes,
+    require_same_reads,
+    with_edges,
+    with_extents,
+)
 from workbench.schedule.arguments import TensorRef
 from workbench.schedule.define import AddInput, Define, SetSizes
 
@@ -153,7 +160,7 @@ class _Resizer:
         for axis in stage.domain(stage.root[len(stage.visible) :]):
             if (was := as_int(axis.extent)) and self._class(axis.id) in self._settled:
                 change[was] = self._settled[self._class(axis.id)]
-        return with_extents(formula, lambda extent: _mapped(extent, change))
+        return with_extents(with_edges(formula, change), lambda extent: _mapped(extent, change))
 
     def _sizes(self, tensor: TensorRef, old: State, new: State) -> list[tuple[int, int]]:
         pairs = zip(old[tensor.id].shape, new[tensor.id].shape, strict=False)
