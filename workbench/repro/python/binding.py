@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from workbench.ir.diagnostics import plural
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.python import standard
 from workbench.repro.python.calls import Calls, spoil
@@ -114,7 +115,10 @@ class Binding(Calls):
             items[star:end] = [items[star:end]]
         if isinstance(items, list) and len(items) == len(targets):
             return items
-        return [items if isinstance(items, Unknown) else self.unknown_here()] * len(targets)
+        if isinstance(items, list):
+            counts = f"{plural(len(items), 'value')} into {plural(len(targets), 'name')}"
+            items = Unknown(f"line {self.stack[-1].line} unpacks {counts}")
+        return [items] * len(targets)
 
 
 def name_of(target: ast.expr) -> str | None:

@@ -22,6 +22,7 @@ _TOKEN = re.compile(
     r"|#[^\n]*|\\\n|[()\[\]{}\n]"
 )  # fmt: skip
 _CLAUSE = re.compile(r"(elif|else|except|finally)\b")
+_TYPE_PARAMETERS = re.compile(r"^((?:def|class) \w++)\[[\w\s,:]*+\]")  # which Python 3.11 cannot parse
 _OPENINGS = {
     "elif": "if 0: pass\n",
     "else": "if 0: pass\n",
@@ -96,7 +97,7 @@ def _damaged(text: str, line: int, region: int) -> Statement:
 
 def _parsed(text: str, line: int, region: int) -> list[Statement]:
     clause = found[1] if (found := _CLAUSE.match(text)) else None
-    code = _OPENINGS.get(clause or "", "") + text.removeprefix("@")
+    code = _OPENINGS.get(clause or "", "") + _TYPE_PARAMETERS.sub(r"\1", text.removeprefix("@"))
     attempts = {code: False}
     if ":" in text:
         attempts[f"{code}\n pass" + "\nfinally: pass" * text.startswith("try")] = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from workbench.analysis.matching import ancestry
@@ -12,15 +12,17 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import ONE
 from workbench.repro.cpp.values import unread
+from workbench.repro.python.values import Instance
 from workbench.repro.tvm import loops
 from workbench.repro.tvm.emitting import granted
+from workbench.repro.tvm.loops import AcrossCores
 from workbench.repro.tvm.plan import Plan, Stage, Wish
 from workbench.repro.tvm.regions import region_lengths
 from workbench.repro.tvm.schedules import inline
 from workbench.repro.tvm.tensors import Loop, Tensor, new_loop
-from workbench.schedule.loops import SetLoops
+from workbench.schedule.following import is_in_step
 from workbench.schedule.positions import Uninline
-from workbench.schedule.reverse_placement import ReverseComputeAt
+from workbench.schedule.reverse_placement import ReverseComputeAt, plain_loops
 from workbench.schedule.stage_caching import CacheRead, CacheWrite
 from workbench.schedule.stage_rfactor import FactorStage
 from workbench.schedule.substituting import ReverseComputeInline
@@ -50,10 +52,19 @@ def _sharers(plan: Plan, stages: Sequence[Stage]) -> list[tuple[Stage, Stage]]:
     return [(p, c) for p, c in pairs if (p in stages or c in stages) and _shared(plan, p, c)]
 
 
+def changing(plan: Plan, stages: Sequence[Stage]) -> AbstractContextManager[None]:
+    """To change a loop that these run. A producer that shares loops with another reader holds it too."""
+    sources = (
+        id_ for stage in stages if stage.tensor is not None for id_ in plan.state[stage.tensor].producers
+    )
+    holding = [plan.holder(id_) for id_ in sources if plan.state[id_].compute_with_position]
+    return apart(plan, [*stages, *holding] if stages[1:] else holding)
+
+
 @contextmanager
-def apart(plan: Plan, stages: Sequence[Stage], is_needed: bool = True) -> Iterator[None]:
+def apart(plan: Plan, stages: Sequence[Stage]) -> Iterator[None]:
     """Loops that stages share are changed in each alone, and then shared again."""
-    pairs = _sharers(plan, stages) if is_needed else []
+    pairs = _sharers(plan, stages)
     for producer, _ in pairs:
         plan.take(Uninline(plan.id_of(producer)))
     yield
@@ -63,6 +74,8 @@ def apart(plan: Plan, stages: Sequence[Stage], is_needed: bool = True) -> Iterat
 def _share(plan: Plan, pairs: Sequence[tuple[Stage, Stage]]) -> None:
     for producer, consumer in pairs:
         depth = _shared(plan, producer, consumer)
+        if plan.state[plan.id_of(producer)].compute_with_position > depth:
+            continue  # an earlier reader shares more of its loops, and this one reads it whole
         plan.take(ReverseComputeAt(plan.id_of(consumer), plan.id_of(producer), depth))
         plan.disturbed += [producer, consumer]
 
@@ -72,11 +85,8 @@ def restart(plan: Plan, stage: Stage) -> None:
     for producer, _ in _sharers(plan, [stage]):
         plan.take(Uninline(plan.id_of(producer)))
     tensor = plan.state[plan.id_of(stage)]
-    if tensor.loop != tensor.logical:
-        plan.take(SetLoops(tensor.id, (), tensor.logical))
-    for at, axis in enumerate(tensor.domain(tensor.logical)):
-        if axis.parallel is not ParallelType.SERIAL:
-            plan.take(Parallelize(tensor.id, at, ParallelType.SERIAL))
+    for step in plain_loops(tensor):
+        plan.take(step)
     for guest in plan.stages:
         if guest.wish and guest.wish.host == stage.number:
             guest.wish = stage.wish
@@ -88,6 +98,23 @@ def restart(plan: Plan, stage: Stage) -> None:
 def _block_order(plan: Plan, stage: Stage) -> Sequence[int]:
     count = len(plan.state[plan.id_of(stage)].logical)
     return stage.block_order if len(stage.block_order) == count else range(count)
+
+
+def variables(plan: Plan, stage: Stage) -> list[Instance]:
+    """A block's `iter_vars`, by whose kinds a text may sort its loops."""
+    if stage.tensor is None:
+        return []
+    axes = plan.state[stage.tensor].domain(plan.state[stage.tensor].logical)
+    fields = [
+        {
+            "iter_type": 2 * axis.is_reduction,
+            "DataPar": 0,
+            "CommReduce": 2,
+            "dom": new_loop("", axis.extent).dom,
+        }
+        for axis in axes
+    ]
+    return [Instance(fields[at]) for at in _block_order(plan, stage)]
 
 
 def _downstream(plan: Plan, tensor: TensorId) -> set[TensorId]:
@@ -104,14 +131,18 @@ def compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) -> None:
         raise refusal("cannot-compute-at", message)
     restart(plan, stage)
     plan.wish(stage, Wish(plan.present_line, hosts[0].number, loop))
+    _require_granted(plan, stage)
+    _fit_region(plan, stage, keeps_units)
+    loops.reorder(plan, stage, [stage.loops[at] for at in _block_order(plan, stage)])
+
+
+def _require_granted(plan: Plan, stage: Stage) -> None:
     plan.review()
     turns = plan.moves[-1].turns
     state, met = granted(plan.state, list(turns.values()))
     if stage.number in turns and turns[stage.number] not in met:
         plan.refused = turns[stage.number].step
         plan.refused.apply(state)
-    _fit_region(plan, stage, keeps_units)
-    loops.reorder(plan, stage, [stage.loops[at] for at in _block_order(plan, stage)])
 
 
 def _fit_region(plan: Plan, stage: Stage, keeps_units: bool) -> None:
@@ -141,16 +172,55 @@ def reverse_compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) 
         message = f"Cannot compute {stage.name} in this loop: no block that it reads runs there."
         raise refusal("cannot-compute-at", message)
     producer = inside[-1]
-    if loop not in producer.loops or producer.wish:
-        raise unread(f"The reader cannot move {stage.name} under {producer.name}, which is placed itself.")
-    restart(plan, stage)
+    if producer.wish and producer.wish.host == stage.number:
+        raise unread(f"The reader cannot move {stage.name} under {producer.name}, which is placed in it.")
+    if loop not in producer.loops:
+        return compute_at(plan, stage, loop, keeps_units)
     depth = plan.depth(producer, loop)
+    if producer.wish or not is_in_step(plan.state[tensor], plan.state[plan.id_of(producer)], depth):
+        with plan.trial():
+            return _take_over(plan, stage, producer, loop, keeps_units)
+    restart(plan, stage)
     plan.take(ReverseComputeAt(tensor, plan.id_of(producer), depth))
     shared, rest = producer.loops[: producer.loops.index(loop) + 1], plan.own_loops(tensor, depth)
     stage.loops = [*shared, *rest]
     plan.disturbed.append(producer)
     _one_loop_per_axis(plan, stage, depth, keeps_units)
     _share(plan, [pair for pair in _sharers(plan, [stage]) if pair[0] is stage])
+    return None
+
+
+def _take_over(plan: Plan, stage: Stage, producer: Stage, loop: Loop, keeps_units: bool) -> None:
+    """The block runs the producer's loops down to this one, and the producer is placed in them."""
+    handed, outside = producer.loops[: producer.loops.index(loop) + 1], producer.wish
+    restart(plan, stage)
+    if outside:
+        stage.wish = outside
+        _require_granted(plan, stage)
+        _fit_region(plan, stage, keeps_units=True)
+    real, source = plan.real(handed), plan.state[plan.id_of(producer)]
+    steps, followed = ReverseComputeAt(plan.id_of(stage), source.id, len(real)).following(
+        plan.state, len(real)
+    )
+    for step in steps:
+        loops.take(plan, stage, step)
+    is_on_cores = any(isinstance(x.step, AcrossCores) and x.step.tensor == source.id for x in plan.moves)
+    for at, axis in enumerate(source.domain(source.loop[: len(real)])):
+        if axis.parallel is not ParallelType.SERIAL:
+            plan.take(Parallelize(source.id, at, ParallelType.SERIAL))
+            if at in followed:
+                marking = AcrossCores if is_on_cores and axis.parallel in loops.BLOCKS else Parallelize
+                plan.take(marking(plan.id_of(stage), followed.index(at), axis.parallel))
+    producer.loops[: len(handed)] = [new_loop(x.name, ONE, is_hidden=True) for x in real]
+    stage.loops[: len(followed)] = handed
+    plan.idle.update(x for at, x in enumerate(real) if at not in followed)
+    for guest in plan.stages:
+        if guest.wish and guest.wish.host == producer.number and guest.wish.loop in handed:
+            guest.wish = replace(guest.wish, host=stage.number)
+    _one_loop_per_axis(plan, stage, len(followed), keeps_units)
+    plan.wish(producer, Wish(plan.present_line, stage.number, loop))
+    plan.disturbed.append(producer)
+    _require_granted(plan, producer)
 
 
 def _one_loop_per_axis(plan: Plan, stage: Stage, depth: int, keeps_units: bool) -> None:
@@ -190,7 +260,11 @@ def absorb_producer(plan: Plan, stage: Stage) -> None:
     if len(own) != 1 or own[0].loop != own[0].logical or own[0].logical != own[0].visible:
         return reverse_compute_inline(plan, stage)  # which says why not
     producer = plan.holder(own[0].id)
+    restart(plan, producer)
     inline(plan, producer)
+    for guest in plan.stages:
+        if guest.wish and guest.wish.host == stage.number:
+            guest.wish = replace(guest.wish, host=producer.number)
     producer.tensor, stage.tensor = stage.tensor, producer.tensor
     producer.loops, producer.block_order, stage.loops = stage.loops, (), []
     producer.lost_loops = f"it has taken those of {stage.name}, which reads it in another shape"

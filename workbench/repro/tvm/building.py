@@ -109,7 +109,13 @@ def target(session: Session, target: Any = None, host: Any = None, **options: An
         return target if isinstance(target, Instance) else session.unknown_here()
     kind = "cuda" if target.startswith("nvidia/") else target.partition(" ")[0]
     limits = {"max_num_threads": 1024, "thread_warp_size": 32} if kind == "cuda" else {}
-    return Instance({"kind": Instance({"name": kind}), "target_name": kind, **limits})
+    keys = {"keys": {"cuda": ["cuda", "gpu"], "llvm": ["cpu"]}[kind]} if kind in ("cuda", "llvm") else {}
+    return Instance({"kind": Instance({"name": kind}), "target_name": kind, **limits, **keys})
+
+
+def current_target(session: Session, allow_none: Any = True) -> Any:
+    session.assume("The current target is taken to be CUDA.")
+    return target(session, "cuda")
 
 
 def task(session: Session, func: Any = None, args: Any = (), *others: Any, **options: Any) -> Any:
@@ -129,4 +135,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("IRModule", "from_expr"), ir_module),
     **dict.fromkeys(("create", "SearchTask", "create_task"), task),
     "Target": target,
+    **dict.fromkeys(("current", "current_target"), current_target),
 }

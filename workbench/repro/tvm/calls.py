@@ -13,7 +13,7 @@ from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.python import standard
 from workbench.repro.python.binding import name_of
 from workbench.repro.python.values import Member, contents, last_name
-from workbench.repro.tvm import building, knobs, te, topi
+from workbench.repro.tvm import building, knobs, settings, te, topi
 from workbench.repro.tvm.intrinsics import ELEMENTWISE, INTRINSICS
 from workbench.repro.tvm.modules import Module
 from workbench.repro.tvm.schedules import Operation, Schedule, Scheduling
@@ -60,6 +60,9 @@ _KINDS = {
 
 class Calls(Session):
     def named(self, path: str) -> Any:
+        owner, _, name = path.rpartition(".")
+        if owner.endswith("tag") and name in ("ELEMWISE", "BROADCAST", "INJECTIVE", "COMM_REDUCE"):
+            return name.lower()
         return True if path.endswith(".exist") else super().named(path)
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -71,6 +74,8 @@ class Calls(Session):
             found = getattr(owner, name)
             found = found.value if isinstance(found, DType) else found
             return Native(found, name) if callable(found) else found
+        if isinstance(owner, settings.Data) and (known := owner.attribute(name)) is not None:
+            return known
         if isinstance(owner, Tensor) and name in ("astype", "equal"):
             return Native(partial(topi.FUNCTIONS[name], self, owner), name)
         if isinstance(owner, Slice) and name in Value.OFFERS:
@@ -106,9 +111,12 @@ class Calls(Session):
             self.modules.append(value)
 
     def truth_of(self, value: Any) -> bool | Unknown:
-        return (isinstance(value, Modelled) and not isinstance(value, Value | Slice)) or super().truth_of(
-            plain(value)
-        )
+        if isinstance(plain(value), Value | Slice):
+            return Unknown(
+                f"line {self.line} gives Python's `if`, `and`, `or` or `not` an expression, which has no "
+                "value yet. Use te.if_then_else, te.all and te.any"
+            )
+        return isinstance(plain(value), Modelled) or super().truth_of(plain(value))
 
     def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
         for kind in kinds if isinstance(kinds, tuple) else [kinds]:
@@ -197,8 +205,16 @@ class Calls(Session):
             return self.attempt(
                 lambda by_dict=None: [*arguments, *(by_dict or {}).values()][0], options.get("by_dict")
             )
+        if name == "enabled_targets":
+            self.assume("The only enabled target is taken to be CUDA.")
+            return [("cuda", self.unknown_here())]
+        if name == "ArgumentParser":
+            return settings.Parser(self)
+        if name == "TypeVar" and arguments:
+            return self.symbol(te.label(arguments[0], "size"), DType.INT64)
         if name == "from_min_extent" and len(arguments) == 2:
             return arguments[0], self.operate(ast.Add(), *arguments)
+        modules = ["topi"] if path in ("traverse_inline", "tag.is_broadcast", "tag.is_injective") else modules
         if "topi" in modules and (function := topi.function_named(modules, name)):
             return self.tried(function, self, *arguments, **options)
         if name in ("get_const_tuple", "get_const_int") and arguments:
@@ -241,6 +257,8 @@ class Calls(Session):
             return ELEMENTWISE[f"{name}imum"]
         if name in ("meta_var", "convert", "evaluate") and len(arguments) == 1:
             return None if name == "evaluate" and plain(arguments[0]) != 0 else lambda value: value
+        if (module, name) == ("target", "cuda"):
+            return lambda *arguments, **options: building.target(self, "cuda")
         if (module, name) == ("target", "create"):
             name = "Target"
         if function := INTRINSICS.get(name) or te.REDUCTIONS.get(name):
@@ -259,7 +277,9 @@ class Calls(Session):
             if any(isinstance(x, Modelled) for x in items):
                 self.note("The reader does not know this call, and the program does not need it.")
                 return self.failed(error)
-        return super().foreign(path, arguments, options)
+        result = super().foreign(path, arguments, options)
+        failed = next((x for x in items if isinstance(x, Unknown) and x.why in self.failures), None)
+        return Unknown(failed.why) if failed else settings.array(path, arguments, options, result)
 
 
 _TYPED_IN_OLD_SCRIPTS = {*ELEMENTWISE, "if_then_else", "likely"}

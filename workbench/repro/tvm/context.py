@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class Context(Protocol):
     tensors: list[Tensor]  # all that the text has made so far
     reduce_axes: list[Loop]
+    indices: Sequence[Loop]  # of the `compute` whose function is being followed
     plans: list[Plan]
     passage: int  # counts the fences and the lines of prose that have gone by
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from workbench.ir.diagnostics import Diagnostic, Error
 from workbench.ir.scalars import Expr, Symbol, const, find
+from workbench.ir.simplify import linear
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory
@@ -60,12 +61,18 @@ class Emitter:
 
     def _take(self, move: Move | Turn) -> None:
         self.recording.line = move.line
-        if isinstance(move.step, AcrossCores) and move.step.tensor in self._placed:
+        if isinstance(move.step, AcrossCores) and self._stays_serial(move.step):
             self._assume("Only a stage at root runs across cores, so this loop stays serial.", move.line)
         if step := self._final(move.step, self.recording.state):
             results = self.recording.take(step)
             if isinstance(move, Move) and move.made:
                 self.recording.name(results[0], move.made.variable or move.made.name)
+
+    def _stays_serial(self, step: AcrossCores) -> bool:
+        """A consumer may have taken the loop over, with its mark."""
+        state = self.plan.state
+        axes = state[step.tensor].axes.values() if step.tensor in state else ()
+        return step.tensor in self._placed and any(axis.parallel is step.parallel for axis in axes)
 
     def _final(self, step: Step | None, state: State) -> Step | None:
         """`global` is TVM's default scope, in which a placed stage still gets a buffer of its own."""
@@ -110,8 +117,9 @@ class Emitter:
     def _declare_symbols(self) -> None:
         plan, recording = self.plan, self.recording
         made = [move.made for move in plan.moves[: plan.definitions] if move.made]
-        of_inputs = _symbols([size for t in (*made, *self._spare) if t.formula is None for size in t.sizes])
-        of_shapes = _symbols([size for t in made for size in t.sizes]) | of_inputs
+        given_sizes = [size for t in (*made, *self._spare) if t.formula is None for size in t.sizes]
+        of_inputs = _symbols([size for size in given_sizes if _reveals_symbol(size)])
+        of_shapes = _symbols([*given_sizes, *(size for t in made for size in t.sizes)])
         listed = [x.expr for x in plan.arguments or () if isinstance(x, Value) and isinstance(x.expr, Symbol)]
         for symbol in listed:
             plan.cleaned(symbol)
@@ -274,6 +282,12 @@ def granted(state: State, turns: Sequence[Turn]) -> tuple[State, list[Turn]]:
 
 def _asks_for(move: Move, wanted: Turn) -> bool:
     return any((x.line, x.step.tensor) == (wanted.line, wanted.step.tensor) for x in move.turns.values())
+
+
+def _reveals_symbol(size: Expr) -> bool:
+    """An array's size gives `n` if it is declared `2 * n + 1`, but not if `(n + 15) // 16` or `n * m`."""
+    terms = linear(size).terms
+    return len(terms) == 1 and all(isinstance(x, Symbol) and k > 0 for x, k in terms.items())
 
 
 def _symbols(exprs: Sequence[Expr]) -> set[Symbol]:

@@ -19,7 +19,7 @@ from workbench.repro.tvm.values import mistaken
 from workbench.schedule.transforms import MergeAxes, Parallelize, Reorder, SetMemory, SplitAxis
 
 MOST_LOOPS = 100  # of one stage
-_BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
+BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 
 
 class AcrossCores(Parallelize):
@@ -141,6 +141,19 @@ def reorder(plan: Plan, stage: Stage, order: Sequence[Loop], keeps_depths: bool 
     stage.loops = loops
 
 
+def take(plan: Plan, stage: Stage, step: SplitAxis | MergeAxes | Reorder) -> None:
+    """A step that names its loops by their positions."""
+    real = plan.real(stage.loops)
+    if isinstance(step, SplitAxis):
+        split(plan, [stage], real[step.axis], step.factor, step.inner)
+    elif isinstance(step, MergeAxes):
+        merge(plan, stage, real[step.outer], real[step.outer + 1 if step.inner is None else step.inner])
+    else:
+        moved = {new: real[old] for old, new in step.moves}
+        rest = (loop for loop in real if loop not in moved.values())
+        reorder(plan, stage, [moved.get(at) or next(rest) for at in range(len(real))])
+
+
 def mark(plan: Plan, stages: Sequence[Stage], loop: Loop, how: str) -> None:
     """`how` is `parallel`, `vectorize`, `unroll`, or the name of a thread."""
     if how.startswith(("vthread", "cthread")):
@@ -157,7 +170,7 @@ def mark(plan: Plan, stages: Sequence[Stage], loop: Loop, how: str) -> None:
             plan.take(Parallelize(tensor.id, at, parse_parallel_type(how)))
             continue
         taken = [axis.parallel for k, axis in enumerate(tensor.domain(tensor.loop)) if k != at]
-        if free := [block for block in _BLOCKS if block not in taken]:
+        if free := [block for block in BLOCKS if block not in taken]:
             plan.take(AcrossCores(tensor.id, at, free[0]))
         else:
             plan.remark("Three loops run across cores already, so this one stays serial.")

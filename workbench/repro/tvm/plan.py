@@ -63,7 +63,7 @@ class Stage:
 
     number: int
     name: str
-    tensor: TensorId | None  # None for the block that starts a reduction, which is no tensor here
+    tensor: TensorId | None  # None for a block that is no tensor here, such as the start of a reduction
     loops: list[Loop]
     axis: list[Loop]
     reduce_axis: list[Loop]
@@ -132,11 +132,13 @@ class Plan:
         def clean(part: Expr) -> Expr:
             if isinstance(part, Read):
                 return Load(self.id_of(self.stage(part.source)), part.indices, part.dtype)
-            if isinstance(part, Symbol) and part not in self.symbols:
+            if not isinstance(part, Symbol) or part in self.symbols.values():
+                return part
+            if part not in self.symbols:
                 stem, taken = part.name.partition("#")[0], {x.name for x in self.symbols.values()}
                 names = (f"{stem}_{count}" if count else stem for count in range(len(taken) + 1))
                 self.symbols[part] = Symbol(next(name for name in names if name not in taken), part.dtype)
-            return self.symbols[part] if isinstance(part, Symbol) else part
+            return self.symbols[part]
 
         return rewrite(expr, clean)
 
@@ -156,7 +158,8 @@ class Plan:
 
     def id_of(self, stage: Stage) -> TensorId:
         if stage.tensor is None:
-            raise unread(f"The reader keeps {stage.name} within its reduction, so it cannot do this to it.")
+            why = "it starts a reduction, only holds other blocks, or is not needed"
+            raise unread(f"The reader cannot do this to {stage.name}, which is no stage here: {why}.")
         return stage.tensor
 
     def is_there(self, stage: Stage) -> bool:
@@ -284,7 +287,7 @@ class Plan:
     def copy(self) -> Plan:
         twin = copy.copy(self)
         twin.stages = [replace(stage, loops=[*stage.loops]) for stage in self.stages]
-        twin.disturbed = []
+        twin.disturbed, twin.idle = [], {*self.idle}
         twin.numbers, twin.moves, twin.remarks = {**self.numbers}, [*self.moves], [*self.remarks]
         return twin
 

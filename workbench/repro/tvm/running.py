@@ -19,7 +19,7 @@ from workbench.repro.tvm.whole import Reader
 MOST_LINES = 10_000
 _IS_TVM = re.compile(
     r"\b(?:te|tvm)\.(?:placeholder|compute)\(|@(?:\w++\.){0,3}prim_func\b|@tvm\.script\.tir\b|tir\.Schedule\("
-    r"|\bfrom tvm\.te import"
+    r"|\b(?:from|import) tvm\.te\b|\bfrom tvm import\b[^\n]{0,200}\bte as"
 )
 
 

@@ -82,7 +82,7 @@ class Schedule(Scheduling):
         stage.loops, stage.reduce_axis = list(stage.axis), []
         return made
 
-    def rfactor(self, tensor: Any, axis: Any, factor_axis: Any = 0) -> Tensor:
+    def rfactor(self, tensor: Any, axis: Any, factor_axis: Any = 0) -> Tensor | list[Tensor]:
         plan, stage, loop = self.plan, self.item(tensor).stage, loop_of(axis)
         at = number_of(factor_axis, "factor_axis")
         step = FactorStage(
@@ -95,7 +95,7 @@ class Schedule(Scheduling):
         made = self._made(step, f"{stage.name}_rf", [stage], rest)
         stage.reduce_axis = plan.own_loops(plan.id_of(stage), len(stage.axis))
         stage.loops = [*stage.axis, *stage.reduce_axis]
-        return made
+        return [made for _ in self.item(tensor).tensor.outputs] or made
 
     def _made(
         self, step: Step, name: str, disturbed: list[Stage], reducing: list[Loop] | None = None

@@ -57,6 +57,7 @@ class Session(Interpreter):
         super().__init__(sizes)
         self.tensors: list[Tensor] = []
         self.reduce_axes: list[Loop] = []
+        self.indices: Sequence[Loop] = ()
         self.plans: list[Plan] = []
         self.prim_funcs: list[PrimFunc] = []
         self.modules: list[Module] = []

@@ -11,10 +11,11 @@ from typing import Any
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold, is_extent
 from workbench.ir.ops import Reducer
-from workbench.ir.scalars import Call, Expr, Symbol
-from workbench.ir.simplify import simplify
+from workbench.ir.scalars import ONE, ZERO, Call, Const, Expr, Symbol, Var, as_int, find, substitute
+from workbench.ir.simplify import bounds, linear, simplify
 from workbench.repro.cpp.values import Unknown, out_of_scope
 from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.extremes import Choice, choice_of, chosen_item
 from workbench.repro.tvm.tensors import (
     Loop,
     Tensor,
@@ -26,9 +27,10 @@ from workbench.repro.tvm.tensors import (
     reduction,
     sizes_of,
 )
-from workbench.repro.tvm.values import Native, Value, apply, dtype_of, index_of, mistaken, value_of
+from workbench.repro.tvm.values import Native, Read, Value, apply, dtype_of, index_of, mistaken, value_of
 
 _TENSOR_WORK = 100
+_UNBOUNDED = 2**31
 COMBINERS = {Reducer.SUM: "add", Reducer.PROD: "mul", Reducer.MAX: "max", Reducer.MIN: "min"}
 REDUCERS = {name: reducer for reducer, name in COMBINERS.items()} | {"or": Reducer.MAX, "and": Reducer.MIN}
 
@@ -78,7 +80,11 @@ def compute(
 ) -> Tensor | tuple[Tensor, ...]:
     sizes = shape_of(context, shape)
     axes = index_loops(sizes, context.parameter_names(fcompute, len(sizes)))
-    result = context.apply(fcompute, list(axes), {})
+    outer, context.indices = context.indices, axes
+    try:
+        result = context.apply(fcompute, list(axes), {})
+    finally:
+        context.indices = outer
     if not isinstance(result, list | tuple) or len(result) == 1:
         made = stage(context, label(name, "compute"), axes, listed(result)[0])
         made.tag = tag if isinstance(tag, str) else ""
@@ -101,11 +107,26 @@ def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = 
     length = fold("sub", stop, start)
     if not is_extent(length):
         length = simplify(length)
-    if not is_extent(length):
-        raise out_of_scope("a reduction whose length depends on an index or on data")
-    made = reduce_loop(label(name, "rv"), start, length)
+    longest = length if is_extent(length) else _longest(length, context.indices)
+    made = reduce_loop(label(name, "rv"), start, longest)
+    if longest is not length:
+        context.assume(f"{made.name} runs over its longest range, and skips the terms beyond its end.")
+        made.guard = made.expr < stop
     context.reduce_axes.append(made)
     return made
+
+
+def _longest(length: Expr, indices: Sequence[Loop]) -> Expr:
+    """The most that a length comes to, over the indices of the stage that is being made."""
+    sizes = {axis.expr: axis.length for axis in indices}
+    counters = {x: Var(f"i{at}", n) for at, (x, size) in enumerate(sizes.items()) if (n := as_int(size))}
+    if not find(Read, length) and (most := bounds(substitute(length, counters))[1]) < _UNBOUNDED:
+        return Const(max(int(most), 0))
+    terms = linear(length).terms
+    ends = {x: fold("sub", sizes[x], ONE) if k > 0 else ZERO for x, k in terms.items() if x in sizes}
+    if all(x in sizes or is_extent(x) for x in terms):
+        return simplify(substitute(length, ends))
+    raise out_of_scope("a reduction whose length depends on data")
 
 
 def thread_axis(context: Context, dom: Any = None, tag: Any = "", name: Any = "", span: Any = None) -> Thread:
@@ -125,7 +146,7 @@ def reduce(
             result = apply(COMBINERS[reducer], result, operand)
         return result
     if isinstance(expr, list | tuple):
-        raise out_of_scope("reductions of several values at once, such as argmax")
+        raise out_of_scope("reductions of several values at once, unless by a comm_reducer")
     where, init = (*others, *(where, init)[len(others) :])
     result = reduction(reducer, expr, axis, where)
     return result if init is None else apply(COMBINERS[reducer], value_of(init).astype(result.dtype), result)
@@ -140,6 +161,8 @@ def comm_reducer(context: Context, fcombine: Any, fidentity: Any, name: Any = No
         starts = _items(
             context.apply(fidentity, [term.dtype.value for term in terms], {}) if init is None else init
         )
+        if len(terms) == 2 and (pair := _extreme_and_item(context, terms, sides, combined, axis, where)):
+            return pair
         results = []
         for term, a, b, both, start in zip(terms, *sides, combined, starts, strict=True):
             reducer, start = _reducer(both.expr, a, b), start.astype(term.dtype)
@@ -148,6 +171,37 @@ def comm_reducer(context: Context, fcombine: Any, fidentity: Any, name: Any = No
         return tuple(results) if is_tuple else results[0]
 
     return Native(custom, "a reducer")
+
+
+def _extreme_and_item(
+    context: Context,
+    terms: list[Value],
+    sides: list[list[Value]],
+    combined: list[Value],
+    axis: Any,
+    where: Any,
+) -> tuple[Value, ...] | None:
+    """The two results, if the reducer is a kind of argmax. Its item may come before its value, or after."""
+    for order in (1, -1):
+        if choice := choice_of(*([x.expr for x in pair[::order]] for pair in (combined, *sides))):
+            found = item_of(context, context.indices, choice, terms[::order], listed(axis), where)
+            return (found, reduction(choice.extreme, terms[::order][1], axis, where))[::order]
+    return None
+
+
+def item_of(
+    context: Context,
+    axes: Sequence[Loop],
+    choice: Choice,
+    terms: Sequence[Value],
+    loops: list[Loop],
+    where: Any,
+) -> Value:
+    context.assume("The extreme value is found first, in a stage of its own, and its index after that.")
+    item, value = terms
+    return chosen_item(
+        choice, item, value, loops, where, lambda x: stage(context, "extreme", axes, x).at(*axes)
+    )
 
 
 def _items(given: Any) -> list[Value]:
@@ -159,7 +213,7 @@ def _reducer(both: Expr, a: Value, b: Value) -> Reducer:
     known = REDUCERS if a.dtype is DType.BOOL else COMBINERS.values()
     if isinstance(both, Call) and both.function in known and {*both.args} == {a.expr, b.expr}:
         return REDUCERS[both.function]
-    raise out_of_scope("reducers other than sums, products, maxima and minima, such as argmax")
+    raise out_of_scope("reducers other than sums, products, maxima, minima, argmax and argmin")
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -11,7 +11,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import is_extent
 from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
-from workbench.ir.scalars import ZERO, Const, Expr, Symbol, cast, find, walk
+from workbench.ir.scalars import ZERO, Const, Expr, Symbol, cast, find, substitute, walk
 from workbench.repro.cpp.values import Unknown, check_size, out_of_scope
 from workbench.repro.python.values import Instance
 from workbench.repro.tvm.values import (
@@ -41,6 +41,7 @@ class Loop(Value):
     start: Expr = ZERO
     is_reduction: bool = False
     is_hidden: bool = False  # an axis of one element, for which TensorIR makes no loop
+    guard: Expr | None = None  # which terms count, if the range depends on an index
 
     @property
     def extent(self) -> Any:
@@ -187,9 +188,19 @@ def reduction(reducer: Reducer, term: Any, axis: Any, where: Any = None) -> Valu
     if not loops:
         return value
     made = Reduce(reducer, cast(value.stored, value.dtype.arithmetic), tuple(loop.expr for loop in loops))
+    for guard in filter(None, (loop.guard for loop in loops)):
+        made = made.where(guard)
     if where is not None:
         made = made.where(value_of(where).astype("bool").expr)
+    made = _from_fixed_starts(made)
     return sized(cast(made, value.dtype), value.dtype, value, where)
+
+
+def _from_fixed_starts(made: Reduce) -> Reduce:
+    """A reduce axis whose start moves with an index counts from 0 instead."""
+    over = tuple(k if is_extent(k.start) else replace(k, start=ZERO) for k in made.over)
+    moved: dict[Expr, Expr] = {k: new + k.start for k, new in zip(made.over, over, strict=True) if new != k}
+    return Reduce(made.reducer, substitute(made.term, moved), over) if moved else made
 
 
 def is_identity(reducer: Reducer, start: Expr) -> bool:

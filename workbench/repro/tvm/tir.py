@@ -13,7 +13,7 @@ from workbench.ir.scalars import Expr, as_int
 from workbench.repro.cpp.values import unread
 from workbench.repro.python.values import Instance
 from workbench.repro.tvm import blocks, loops
-from workbench.repro.tvm.blocks import apart, nest, owners
+from workbench.repro.tvm.blocks import changing, nest, owners
 from workbench.repro.tvm.loops import loop_of
 from workbench.repro.tvm.modules import Module, continuing
 from workbench.repro.tvm.plan import Plan, Stage
@@ -40,7 +40,10 @@ class TirSchedule(Scheduling):
         *("fuse_reduction_epilogue", "decompose_reduction"),
         *("sample_perfect_tile", "sample_categorical", "sample_compute_location"),
     )
-    HINTS = ("annotate", "unannotate", "storage_align", "enter_postproc", "seed", "set_axis_separator")
+    HINTS = (
+        *("annotate", "unannotate", "storage_align", "enter_postproc", "seed"),
+        *("set_axis_separator", "rolling_buffer"),
+    )
 
     def __init__(self, module: Module) -> None:
         self._module, self._plans = module, dict[str, Plan]()
@@ -116,7 +119,8 @@ class TirSchedule(Scheduling):
 
     def get(self, rand_var_or_sref: Any) -> Any:
         if isinstance(rand_var_or_sref, Block):
-            return Instance({"name_hint": self._stage(rand_var_or_sref).name})
+            stage = self._stage(rand_var_or_sref)
+            return Instance({"name_hint": stage.name, "iter_vars": blocks.variables(self.plan, stage)})
         return rand_var_or_sref if isinstance(rand_var_or_sref, Loop) else plain(rand_var_or_sref)
 
     def split(
@@ -126,7 +130,7 @@ class TirSchedule(Scheduling):
         sizes, made = _factors(rest, factors), []
         if disable_predication:
             self.plan.remark("The split is guarded all the same.")
-        with apart(self.plan, stages, len(stages) > 1):
+        with changing(self.plan, stages):
             for at, size in enumerate(sizes[:-1]):
                 inner = sizes[at + 1 :]
                 if size is not None and None in inner:
@@ -142,7 +146,7 @@ class TirSchedule(Scheduling):
         if len(given) == 1:
             return given[0]
         stages = self._running(given)
-        with apart(self.plan, stages, len(stages) > 1):
+        with changing(self.plan, stages):
             return loops.fuse(self.plan, stages, given)
 
     def _running(self, given: list[Loop]) -> list[Stage]:
@@ -158,7 +162,7 @@ class TirSchedule(Scheduling):
         if len(given) < 2:
             return
         stages = self._running(given)
-        with apart(self.plan, stages, len(stages) > 1):
+        with changing(self.plan, stages):
             for stage in stages:
                 loops.reorder(self.plan, stage, given, keeps_depths=True)
 
@@ -176,7 +180,7 @@ class TirSchedule(Scheduling):
             raise mistaken(thread_axis, "the name of the thread")
         stages = owners(self.plan, loop_of(loop))
         if stages[0].tensor is None:
-            self.plan.context.note("The start of a reduction has no loops of its own here.")
+            self.plan.context.note(f"{stages[0].name} is no stage here, so it has no loops of its own.")
         loops.mark(self.plan, stages, loop, thread_axis)
 
     def parallel(self, loop: Any) -> None:

@@ -124,11 +124,18 @@ class Reader(Script):
                 lambda x: not isinstance(x, Function | Unknown | None), map(self.scope.names.get, names)
             )
         )
-        result = self.call_unbidden(function, given)
+        result = self.call_unbidden(function, given or self._first_target(function, names))
         if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], Schedule):
             building.build(self, *result)
         else:
             building.build(self, None, result)
+
+    def _first_target(self, function: Function, names: list[str]) -> list[Any]:
+        for call in (x for x in function.source.decorators if isinstance(x, ast.Call) and x.args):
+            if getattr(call.func, "attr", "") == "parametrize_targets" and names[:1] == ["target"]:
+                self.told_of_case(["target"])
+                return [self.evaluate(call.args[0])]
+        return []
 
     def _schedule_of_module(self) -> Any:
         self.assume(

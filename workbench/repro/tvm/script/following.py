@@ -9,15 +9,24 @@ from functools import partial
 from typing import Any
 
 from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold, is_extent
-from workbench.ir.scalars import TRUE, ZERO, Const, Expr, Var, conjuncts, find, substitute
+from workbench.ir.scalars import TRUE, ZERO, Call, Const, Expr, Var, conjuncts, find, rewrite, substitute
 from workbench.ir.simplify import bounds, simplify
-from workbench.repro.cpp.values import Unknown, out_of_scope, unread
+from workbench.repro.cpp.values import out_of_scope, unread
 from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.script.stores import UNBOUNDED, Block, BlockVar, Buffer, For, Function, Store
 from workbench.repro.tvm.te import Thread, shape_of
-from workbench.repro.tvm.tensors import listed
-from workbench.repro.tvm.values import Modelled, Read, Value, dtype_of, index_of, mistaken, value_of
+from workbench.repro.tvm.values import (
+    Modelled,
+    Read,
+    Value,
+    dtype_of,
+    index_of,
+    mistaken,
+    number_of,
+    value_of,
+)
 
 MOST_LOOPS, MOST_STORES = 64, 100
 
@@ -29,6 +38,7 @@ class Loops(Modelled):
     ranges: tuple[tuple[Any, Any], ...]
     how: str | None = None
     is_grid: bool = False
+    step: int = 1
 
 
 @dataclass(frozen=True)
@@ -70,9 +80,11 @@ class Body:
         finally:
             self.place = outer
 
-    def enter_loop(self, name: str, start: Any, stop: Any, how: str | None) -> Value:
+    def enter_loop(self, name: str, start: Any, stop: Any, how: str | None, step: int = 1) -> Value:
         low, high = (index_of(self.context.size(end), "the bound of the loop") for end in (start, stop))
         length = fold("sub", high, low) if low == ZERO and is_extent(high) else simplify(high - low)
+        if step > 1:
+            length = fold("ceildiv", length, Const(step))
         if len(self.place.loops) >= MOST_LOOPS:
             raise refusal("too-large", f"Loops nest over {MOST_LOOPS} deep here.")
         most = length if is_extent(length) else _most(length)
@@ -80,7 +92,8 @@ class Body:
         self.place = replace(self.place, loops=(*self.place.loops, loop))
         if most is not length:
             self.require(loop.var < length)
-        return Value(loop.var if low == ZERO else low + loop.var)
+        offset = loop.var if step == 1 else loop.var * step
+        return Value(offset if low == ZERO else low + offset)
 
     def require(self, condition: Expr) -> None:
         self.place = replace(self.place, conditions=(*self.place.conditions, *conjuncts(condition)))
@@ -125,10 +138,9 @@ class Body:
     def buffer(
         self, shape: Any, dtype: Any = "float32", data: Any = None, *rest: Any, **options: Any
     ) -> Buffer:
-        sizes = [self.named_size(size) if isinstance(size, str) else size for size in listed(shape)]
         scope = options.get("scope", "global")
         made = Buffer(
-            shape_of(self.context, shape if isinstance(shape, Unknown) else sizes),
+            shape_of(self.context, shape),
             dtype_of(dtype or "float32"),
             self.context.line,
             scope,
@@ -146,8 +158,6 @@ class Body:
         return made
 
     def named_size(self, name: str) -> Value:
-        if not name.isidentifier():
-            raise unread("The reader knows a size in quotation marks only if it is one name.")
         if name not in self._named_sizes:
             self._named_sizes[name] = self.context.symbol(name)
         return self._named_sizes[name]
@@ -169,9 +179,10 @@ class Body:
         return self.buffer(extents, dtype, scope=scope)
 
     def loop(self, how: str | None, start: Any, stop: Any = None, *rest: Any, **options: Any) -> Loops:
-        if options.get("step") not in (None, 1):
-            raise out_of_scope("loops with a step")
-        return Loops(((0, start) if stop is None else (start, stop),), how)
+        step = 1 if options.get("step") is None else number_of(options["step"], "the step of the loop")
+        if step < 1:
+            raise out_of_scope("loops that count down")
+        return Loops(((0, start) if stop is None else (start, stop),), how, step=step)
 
     def range(self, start: Any, stop: Any = None, step: Any = None, **options: Any) -> Loops:
         return self.loop(None, start, stop, step=step)
@@ -219,6 +230,7 @@ class Body:
                 else:  # each variable takes the loop in its place, unless `bind` says otherwise
                     index = Value(loops[min(at, len(loops) - 1)].var)
                 values.append(self.axis(is_reduction, ends, index))
+            self.function.blocks[made] = self.place.loops
             return values
 
         return Opening(enter)
@@ -238,7 +250,7 @@ class Body:
         low, high = (index_of(self.context.size(end), "the range of the block's axis") for end in ends)
         length, bound = (
             fold("sub", high, low),
-            substitute(index_of(binding), self._bindings(self.place.blocks)),
+            substitute(rewrite(index_of(binding), _uncast), self._bindings(self.place.blocks)),
         )
         if not is_extent(length) or find(Read, bound):
             return Value(bound)
@@ -251,6 +263,8 @@ class Body:
         for kind, value in zip(kinds, bindings, strict=True):
             [var] = [var for var in find(Var, index_of(value)) if var in self.function.lengths][-1:]
             start = simplify(index_of(value) - var)
+            if var in find(Var, start):
+                raise out_of_scope("T.axis.remap of a loop with a step")
             ends = Value(start), Value(fold("add", self.function.lengths[var], start))
             made.append(self.axis(kind == "R", ends, value))
         return made[0] if len(made) == 1 else made
@@ -297,6 +311,14 @@ _METHODS = {
     **{name: name for name in ("match_buffer", "allocate", "range", "thread_binding", "grid", "bind")},
     **{name: name for name in ("env_thread", "launch_thread", "init", "where")},
 }
+
+
+def _uncast(part: Expr) -> Expr:
+    """A binding is within its axis, so a trip through int32 does not change it."""
+    match part:
+        case Call("cast", (Call("cast", (index,), DType.INT32),), DType.INT64) if index.dtype is DType.INT64:
+            return index
+    return part
 
 
 def _is_offset(offset: Any) -> bool:

@@ -69,6 +69,9 @@ class Restating:
         reducing = reducing if self.repeats is not None else []
         moving = [x for x in block.vars if x.var in written.leaves or x in reducing]
         bound = self._bound(moving) or (None if self.is_exact else self._bound(reducing))
+        spare = [x for x in block.vars if x not in moving and x.length == ONE and counters(x.binding)]
+        if spare and store.conditions:  # as when one thread of many stores a result
+            bound = self._bound([*moving, *spare]) or bound
         if bound is None or not self._repeats_fit(reducing, moving):
             return None
         conditions = [*store.conditions, *bound.limits]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from workbench.ir.diagnostics import Error
 from workbench.ir.scalars import ONE, Const, Var, find
@@ -40,6 +41,7 @@ def plan_of(context: Context, function: Function) -> Plan:
         nests = Nests(plan, function, [staging.made[t] for t in needed(roots) if t in staging.made])
         for made in nests.made[::-1]:
             nests.recover(made)
+        nests.add_other_blocks()
     plan.line, plan.stopped = None, plan.stopped or staging.stopped
     return plan
 
@@ -74,6 +76,22 @@ class Nests:
                 loops.set_scope(plan, stage, store.buffer.scope)
             except Error as error:
                 plan.stop(error)
+
+    def add_other_blocks(self) -> None:
+        """Those that start a reduction, only hold others, or are not needed. A text may ask for them."""
+        plan, staged = self.plan, {made.store.block for made in self.made}
+        runners = {loop: x for each in [*self._runners.values()][::-1] for loop, x in each.items()}
+        for block, around in self.function.blocks.items():
+            if block in staged or block.name in ("", "root"):
+                continue
+            shared = list(takewhile(runners.__contains__, around))
+            own = [
+                plan.idle_loop(loop.var.name.partition("#")[0], loop.length) for loop in around[len(shared) :]
+            ]
+            plan.stages.append(stage := Stage(len(plan.stages), block.name, None, own, [], []))
+            if shared:
+                host, loop = runners[shared[-1]]
+                stage.wish = Wish(block.line, host.number, loop)
 
     def _remark(self, made: Made, stage: Stage) -> None:
         name, around = made.tensor.variable, set(made.store.loops)

@@ -14,8 +14,9 @@ from workbench.ir.diagnostics import Error
 from workbench.ir.scalars import call
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
+from workbench.repro.markup import Region
 from workbench.repro.python.binding import name_of
-from workbench.repro.python.parsing import Statement
+from workbench.repro.python.parsing import Statement, parse
 from workbench.repro.python.statements import Jump
 from workbench.repro.python.values import Class, Function, Scope, last_name
 from workbench.repro.tvm.calls import Calls
@@ -109,9 +110,20 @@ class Script(Calls):
     def size(self, given: Any) -> Any:
         """A parameter's shape may use a size that the body declares."""
         is_in_signature = self.body is not None and self.stack[-1].line == self.body.function.site[-1]
+        if self.body and isinstance(given, str):
+            return self._quoted_size(self.body, given)
         if self.body and is_in_signature and isinstance(given, Unknown) and (given.name or "").isidentifier():
-            return self.body.named_size(str(given.name))
+            return self.scope.names.setdefault(str(given.name), self.body.named_size(str(given.name)))
         return super().size(given)
+
+    def _quoted_size(self, body: Body, text: str) -> Any:
+        match [statement.node for statement in parse(Region(self.line, text))]:
+            case [ast.Expr(value=formula)]:
+                for name in {node.id for node in ast.walk(formula) if isinstance(node, ast.Name)} - {"T"}:
+                    if not isinstance(self.evaluate(ast.Name(name)), Value):
+                        self.scope.names[name] = body.named_size(name)
+                return self.evaluate(formula)
+        raise unread(f"The size {text[:40]!r} is not an expression.")
 
     @contextmanager
     def _inside(self, body: Body) -> Iterator[None]:
@@ -177,7 +189,8 @@ class Script(Calls):
         parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target] * len(over.ranges)
         names = [name_of(part) or "i" for part in parts] + ["i"] * len(over.ranges)
         values = [
-            body.enter_loop(name, *ends, over.how) for name, ends in zip(names, over.ranges, strict=False)
+            body.enter_loop(name, *ends, over.how, over.step)
+            for name, ends in zip(names, over.ranges, strict=False)
         ]
         self.assign(target, values[0] if len(values) == 1 and isinstance(target, ast.Name) else values)
 
@@ -259,12 +272,28 @@ class Script(Calls):
     def call(self, node: ast.Call) -> Any:
         """The regions that a block lists are inferred again. Only the order of its reads counts."""
         name = getattr(node.func, "attr", "")
+        if name == "from_source" and len(node.args) == 1 and self.body is None:
+            return self._from_source(self.evaluate(node.args[0]))
         if self.body is None or name not in ("reads", "writes"):
             return super().call(node)
         first = next((x for x in ast.walk(node) if isinstance(x, ast.Subscript)), None)
         if name == "reads" and first and self.body.place.blocks:
             self.body.place.blocks[-1].first_read = self.evaluate(first.value)
         return None
+
+    def _from_source(self, source: Any) -> Any:
+        """The last function or module of the TVMScript in a string, whose lines are those of the text."""
+        holders = (x for x in self.statements.values() if isinstance(source, str) and source in x.text)
+        if (holder := next(holders, None)) is None:
+            return self.failed(mistaken(source if isinstance(source, Unknown) else None, "the script"))
+        line = holder.line + holder.text.partition(source)[0].count("\n")
+        here, outer, self.scope = self.stack[-1], self.scope, Scope(self.scope)
+        self.spend(len(source) // 8)
+        self.follow(parse(Region(line, source)))
+        made = [x for x in self.scope.names.values() if isinstance(x, Module)]
+        self.scope = outer
+        self.at(here)
+        return made[-1] if made else self.failed(unread("This string holds no TVMScript."))
 
 
 def _has_shape(key: tuple[Any, ...]) -> bool:

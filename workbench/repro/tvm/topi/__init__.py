@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from workbench.ir.ops import Reducer
 from workbench.repro.tvm import building
 from workbench.repro.tvm.intrinsics import ELEMENTWISE, typed
 from workbench.repro.tvm.te import COMBINERS
+from workbench.repro.tvm.topi import tags
 from workbench.repro.tvm.topi.basics import (
     cast,
     clip,
@@ -16,20 +18,34 @@ from workbench.repro.tvm.topi.basics import (
     full,
     leaky_relu,
     mapped,
+    place_of_extreme,
     reduced_over,
     total_of,
 )
-from workbench.repro.tvm.topi.products import batch_matmul, dense, matmul, nn_matmul, softmax
+from workbench.repro.tvm.topi.norms import layer_norm, log_softmax, rms_norm, softmax
+from workbench.repro.tvm.topi.products import batch_matmul, dense, matmul, nn_matmul
 from workbench.repro.tvm.topi.shapes import (
     broadcast_to,
     concatenate,
+    dilate,
     expand_dims,
+    flatten,
     pad,
     reshape,
+    split,
     squeeze,
+    strided_slice,
+    take,
     transpose,
 )
-from workbench.repro.tvm.topi.windows import conv2d, convolution, pool2d
+from workbench.repro.tvm.topi.windows import (
+    adaptive_pool,
+    conv2d,
+    convolution,
+    depthwise,
+    global_pool,
+    pool2d,
+)
 from workbench.repro.tvm.values import apply, value_of
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -41,7 +57,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         f.__name__: f for f in (expand_dims, squeeze, concatenate, broadcast_to, cast, clip, leaky_relu, full)
     },
+    **{f.__name__: f for f in (dilate, flatten, split, strided_slice, take, adaptive_pool, global_pool)},
+    **{f.__name__: f for f in (log_softmax, layer_norm, rms_norm)},
+    **{f"arg{extreme}": partial(place_of_extreme, extreme) for extreme in (Reducer.MAX, Reducer.MIN)},
     "astype": cast,
+    "full_like": lambda context, x, fill_value: full(context, x.shape, x.dtype, fill_value),
     "elemwise_sum": lambda context, xs: elementwise("elemwise_sum", total_of, context, *xs),
     "mod": partial(elementwise, "mod", ELEMENTWISE["truncmod"]),
     "relu": lambda context, x: mapped(context, x, lambda v: apply("max", v, typed(0, v.dtype))),
@@ -49,12 +69,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "conv2d_nchw": partial(convolution, "nchw oihw"),
     "conv2d_nhwc": partial(convolution, "nhwc hwio"),
     "conv2d_hwcn": partial(convolution, "hwcn hwio"),
+    "depthwise_conv2d_nchw": partial(depthwise, "nchw iohw"),
+    "depthwise_conv2d_nhwc": partial(depthwise, "nhwc hwio"),
 }
 
 
 def function_named(modules: Sequence[str], name: str) -> Callable[..., Any] | None:
     if name.startswith("schedule_") and "existing" not in name:
         return building.default_schedule
+    if name in tags.FUNCTIONS:
+        return tags.FUNCTIONS[name]
     if modules[-1] not in ("topi", "nn", "transform", "math", "broadcast", "reduction"):
         return None
     return (

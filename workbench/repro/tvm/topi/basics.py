@@ -11,8 +11,9 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import Reducer
 from workbench.ir.scalars import ONE, ZERO, Expr
 from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.extremes import Choice, place_of
 from workbench.repro.tvm.intrinsics import typed
-from workbench.repro.tvm.te import shape_of, stage
+from workbench.repro.tvm.te import item_of, shape_of, stage
 from workbench.repro.tvm.tensors import Loop, Tensor, index_loops, listed, reduce_loop, reduction, tensor_of
 from workbench.repro.tvm.values import Value, apply, number_of, select, value_of
 
@@ -25,9 +26,13 @@ _BROADCASTING = {
 }
 
 
-def staged(context: Context, name: str, sizes: Sequence[Expr], formula: Callable[..., Any]) -> Tensor:
+def staged(
+    context: Context, name: str, sizes: Sequence[Expr], formula: Callable[..., Any], tag: str = "injective"
+) -> Tensor:
     axes = index_loops(sizes)
-    return stage(context, name, axes, formula(*axes))
+    made = stage(context, name, axes, formula(*axes))
+    made.tag = tag
+    return made
 
 
 def running_over(name: str, length: Expr) -> Loop:
@@ -55,11 +60,14 @@ def elementwise(name: str, function: Callable[..., Value], context: Context, *op
     if not shapes:
         return function(*operands)
     block = f"T_{_BROADCASTING.get(name, name)}" if len(operands) > 1 else "compute"
-    return staged(context, block, broadcast(shapes), lambda *i: function(*(aligned(x, i) for x in operands)))
+    tag = "broadcast" if shapes[1:] else "elemwise"
+    return staged(
+        context, block, broadcast(shapes), lambda *i: function(*(aligned(x, i) for x in operands)), tag
+    )
 
 
 def mapped(context: Context, x: Any, function: Callable[[Value], Any], name: str = "compute") -> Tensor:
-    return staged(context, name, tensor_of(x).sizes, lambda *i: function(x.at(*i)))
+    return staged(context, name, tensor_of(x).sizes, lambda *i: function(x.at(*i)), "elemwise")
 
 
 def axis_of(axis: Any, rank: int) -> int:
@@ -67,18 +75,35 @@ def axis_of(axis: Any, rank: int) -> int:
 
 
 def reduced_over(
-    reducer: Reducer, context: Context, data: Any, axis: Any = None, keepdims: Any = False
+    reducer: Reducer | Choice, context: Context, data: Any, axis: Any = None, keepdims: Any = False
 ) -> Tensor:
+    """With a `Choice`, the place of the extreme among the elements that are reduced."""
     x = tensor_of(data)
     axes = range(x.ndim) if axis is None else sorted({axis_of(each, x.ndim) for each in listed(axis)})
     over = {at: running_over(f"k{at}", x.sizes[at]) for at in axes}
     kept = [at for at in range(x.ndim) if keepdims or at not in over]
 
-    def formula(*indices: Value) -> Value:
+    def formula(*indices: Loop) -> Value:
         known = dict(zip(kept, indices, strict=True)) | over
-        return reduction(reducer, x.at(*(known[at] for at in range(x.ndim))), list(over.values()))
+        term, loops = x.at(*(known[at] for at in range(x.ndim))), list(over.values())
+        if isinstance(reducer, Choice):
+            return item_of(context, indices, reducer, (place_of(loops), term), loops, None)
+        return reduction(reducer, term, loops)
 
-    return staged(context, f"{x.name}_red", [ONE if at in over else x.sizes[at] for at in kept], formula)
+    sizes = [ONE if at in over else x.sizes[at] for at in kept]
+    return staged(context, f"{x.name}_red", sizes, formula, "comm_reduce")
+
+
+def place_of_extreme(
+    extreme: Reducer,
+    context: Context,
+    data: Any,
+    axis: Any = None,
+    keepdims: Any = False,
+    select_last_index: Any = False,
+) -> Tensor:
+    choice = Choice(extreme, Reducer.MAX if select_last_index else Reducer.MIN)
+    return reduced_over(choice, context, data, axis, keepdims)
 
 
 def product(a: Value, b: Value, dtype: Any) -> Value:
@@ -106,4 +131,6 @@ def total_of(*terms: Any) -> Value:
 
 
 def full(context: Context, shape: Any, dtype: Any, fill_value: Any) -> Tensor:
-    return staged(context, "T_full", shape_of(context, shape), lambda *i: typed(fill_value, dtype))
+    return staged(
+        context, "T_full", shape_of(context, shape), lambda *i: typed(fill_value, dtype), "elemwise"
+    )

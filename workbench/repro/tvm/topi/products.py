@@ -1,8 +1,7 @@
-"""Matrix products, and softmax."""
+"""Matrix products."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from workbench.ir.ops import Reducer
@@ -10,14 +9,12 @@ from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.tensors import Tensor, reduction, tensor_of
 from workbench.repro.tvm.topi.basics import (
     aligned,
-    axis_of,
     broadcast,
     product,
-    reduced_over,
     running_over,
     staged,
 )
-from workbench.repro.tvm.values import Value, apply
+from workbench.repro.tvm.values import Value
 
 
 def matmul(context: Context, a: Any, b: Any, transp_a: Any = False, transp_b: Any = False) -> Tensor:
@@ -37,9 +34,9 @@ def _matmul(context: Context, name: str, a: Any, b: Any, dtype: Any, flips_a: bo
             Reducer.SUM, product(left, aligned(b, [*batch, *((j, k) if flips_b else (k, j))]), dtype), k
         )
 
-    return staged(
-        context, name, [*broadcast([batch_a, batch_b]), rows, b.sizes[-2] if flips_b else columns], formula
-    )
+    sizes = [*broadcast([batch_a, batch_b]), rows, b.sizes[-2] if flips_b else columns]
+    tag = "batch_matmul" if "batch" in name else "dense" if name.endswith("_NT") else "matmul"
+    return staged(context, name, sizes, formula, tag)
 
 
 def nn_matmul(
@@ -56,7 +53,11 @@ def nn_matmul(
     if bias is None:
         return made
     return staged(
-        context, "compute", made.sizes, lambda *i: made.at(*i) + tensor_of(bias).at(i[-1]).astype(made.dtype)
+        context,
+        "compute",
+        made.sizes,
+        lambda *i: made.at(*i) + tensor_of(bias).at(i[-1]).astype(made.dtype),
+        "broadcast",
     )
 
 
@@ -75,17 +76,3 @@ def batch_matmul(
 ) -> Tensor:
     name = f"T_batch_matmul_{'NT'[bool(transpose_a)]}{'NT'[bool(transpose_b)]}"
     return _matmul(context, name, tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
-
-
-def softmax(context: Context, x: Any, axis: Any = -1) -> Tensor:
-    at = axis_of(axis, tensor_of(x).ndim)
-
-    def reduced(name: str, reducer: Reducer, source: Tensor) -> Callable[..., Value]:
-        made = reduced_over(reducer, context, source, at)
-        made.name = f"T_softmax_{name}"
-        return lambda *i: made.at(*i[:at], *i[at + 1 :])
-
-    peak = reduced("maxelem", Reducer.MAX, x)
-    powers = staged(context, "T_softmax_exp", x.sizes, lambda *i: apply("exp", x.at(*i) - peak(*i)))
-    total = reduced("expsum", Reducer.SUM, powers)
-    return staged(context, "T_softmax_norm", x.sizes, lambda *i: powers.at(*i) / total(*i))

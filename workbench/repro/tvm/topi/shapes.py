@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial, reduce
+from itertools import pairwise, zip_longest
 from typing import Any
 
+from workbench.ir.diagnostics import refusal
 from workbench.ir.extents import fold
-from workbench.ir.scalars import ONE, ZERO, Expr
+from workbench.ir.scalars import ONE, ZERO, Const, Expr
 from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.intrinsics import typed
 from workbench.repro.tvm.te import label, shape_of
@@ -17,7 +20,7 @@ from workbench.repro.tvm.topi.basics import (
     broadcast,
     staged,
 )
-from workbench.repro.tvm.values import Value, apply, index_of, number_of, select, value_of
+from workbench.repro.tvm.values import Value, apply, index_of, number_of, plain, select, value_of
 
 
 def pad(
@@ -52,7 +55,7 @@ def pad(
             else element
         )
 
-    return staged(context, label(name, "PadInput"), sizes, formula)
+    return staged(context, label(name, "PadInput"), sizes, formula, "injective,pad")
 
 
 def transpose(context: Context, a: Any, axes: Any = None) -> Tensor:
@@ -117,4 +120,71 @@ def concatenate(context: Context, a_tuple: Any, axis: Any = 0) -> Tensor:
 
 def broadcast_to(context: Context, data: Any, shape: Any) -> Tensor:
     sizes = broadcast([tensor_of(data).sizes, shape_of(context, shape)])
-    return staged(context, "T_broadcast_to", sizes, lambda *i: aligned(data, i))
+    return staged(context, "T_broadcast_to", sizes, lambda *i: aligned(data, i), "broadcast")
+
+
+def flatten(context: Context, data: Any) -> Tensor:
+    first, *rest = map(Value, tensor_of(data).sizes)
+    return reshape(context, data, [first, reduce(Value.__mul__, rest, value_of(1))], "compute")
+
+
+def _sliced(context: Context, name: str, a: Tensor, spans: Mapping[int, range]) -> Tensor:
+    def formula(*i: Value) -> Value:
+        return a.at(*(x * spans[at].step + spans[at].start if at in spans else x for at, x in enumerate(i)))
+
+    sizes = [Const(len(spans[at])) if at in spans else size for at, size in enumerate(a.sizes)]
+    return staged(context, name, sizes, formula)
+
+
+def _whole(a: Tensor, axis: int) -> range:
+    return range(number_of(Value(a.sizes[axis]), "the size of an axis that is sliced"))
+
+
+def strided_slice(
+    context: Context, a: Any, begin: Any, end: Any, strides: Any = None, axes: Any = None
+) -> Tensor:
+    places = [axis_of(axis, tensor_of(a).ndim) for axis in axes or range(len(begin))]
+    parts = zip(places, zip_longest(map(plain, begin), map(plain, end), strides or ()), strict=True)
+    return _sliced(context, "T_strided_slice", a, {at: _whole(a, at)[slice(*ends)] for at, ends in parts})
+
+
+def split(context: Context, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
+    at = axis_of(axis, tensor_of(ary).ndim)
+    whole, cuts = _whole(ary, at), indices_or_sections
+    if not isinstance(cuts, list | tuple):
+        if len(whole) % (count := number_of(cuts, "the number of sections")):
+            raise refusal("shape-mismatch", f"{len(whole)} elements do not make {count} equal sections.")
+        cuts = whole[:: len(whole) // count][1:]
+    return [_sliced(context, "T_split", ary, {at: whole[i:j]}) for i, j in pairwise([0, *cuts, None])]
+
+
+def take(context: Context, a: Any, indices: Any, axis: Any = None, *, mode: Any = "clip") -> Tensor:
+    x = (
+        tensor_of(a)
+        if axis is not None
+        else reshape(context, a, [reduce(Value.__mul__, map(Value, a.sizes))])
+    )
+    at, count = axis_of(axis or 0, x.ndim), tensor_of(indices).ndim
+    size = Value(x.sizes[at])
+
+    def formula(*i: Value) -> Value:
+        index = indices.at(*i[at : at + count])
+        within = {"fast": index, "wrap": index % size, "clip": apply("min", apply("max", index, 0), size - 1)}
+        return x.at(*i[:at], within[mode], *i[at + count :])
+
+    return staged(context, "T_take", [*x.sizes[:at], *indices.sizes, *x.sizes[at + 1 :]], formula)
+
+
+def dilate(context: Context, data: Any, strides: Any, dilation_value: Any = 0.0, name: Any = None) -> Tensor:
+    x, gaps = tensor_of(data), [number_of(stride, "the stride") for stride in strides]
+
+    def formula(*indices: Value) -> Value:
+        pairs = list(zip(indices, gaps, strict=True))
+        tests = [(index % gap).equal(0) for index, gap in pairs if gap != 1]
+        element = x.at(*(index if gap == 1 else index // gap for index, gap in pairs))
+        return select(
+            reduce(partial(apply, "and"), tests, value_of(True)), element, typed(dilation_value, x.dtype)
+        )
+
+    sizes = [((Value(size) - 1) * gap + 1).expr for size, gap in zip(x.sizes, gaps, strict=True)]
+    return staged(context, label(name, "DilatedInput"), sizes, formula, "injective,dilate")

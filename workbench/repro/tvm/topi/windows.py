@@ -18,7 +18,7 @@ from workbench.repro.tvm.topi.basics import (
     staged,
 )
 from workbench.repro.tvm.topi.shapes import pad
-from workbench.repro.tvm.values import Value, number_of
+from workbench.repro.tvm.values import Value, number_of, plain
 
 
 def _pair(given: Any) -> list[int]:
@@ -77,7 +77,37 @@ def convolution(
         weight = w.at(*({**over, "o": at["c"]}[axis] for axis in weights))
         return reduction(Reducer.SUM, product(element, weight, out_dtype), list(over.values()))
 
-    return staged(context, f"conv2d_{data}", [sizes[axis] for axis in data], formula)
+    return staged(context, f"conv2d_{data}", [sizes[axis] for axis in data], formula, f"conv2d_{data}")
+
+
+def depthwise(
+    layout: str,
+    context: Context,
+    x: Any,
+    w: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any = 1,
+    out_dtype: Any = None,
+) -> Tensor:
+    """As `convolution`, but each channel `i` has `o` filters of its own."""
+    data, weights = layout.split()
+    taps = dict(zip(weights, map(Value, tensor_of(w).sizes), strict=True))
+    window = _Window(data, [taps[axis] for axis in "hw"], stride, padding, dilation)
+    padded = pad(context, x, window.before, window.after, name="PaddedInput")
+    sizes = window.sizes(padded) | {"c": (taps["i"] * taps["o"]).expr}
+    over = {axis: running_over(f"d{axis}", taps[axis].expr) for axis in "hw"}
+
+    def formula(*indices: Value) -> Value:
+        at = dict(zip(data, indices, strict=True))
+        channel, own = (at["c"], 0) if plain(taps["o"]) == 1 else (at["c"] // taps["o"], at["c"] % taps["o"])
+        weight = w.at(*({**over, "i": channel, "o": own}[axis] for axis in weights))
+        term = product(window.read(padded, at | {"c": channel}, over), weight, out_dtype)
+        return reduction(Reducer.SUM, term, list(over.values()))
+
+    return staged(
+        context, "DepthwiseConv2d", [sizes[axis] for axis in data], formula, f"depthwise_conv2d_{data}"
+    )
 
 
 def pool2d(
@@ -111,12 +141,26 @@ def pool2d(
         element = window.read(padded, dict(zip(window.layout, indices, strict=True)), over)
         return reduction(reducer, element, list(over.values()))
 
-    made = staged(context, f"pool_{reducer}", list(window.sizes(padded).values()), formula)
+    made = staged(context, f"pool_{reducer}", list(window.sizes(padded).values()), formula, f"pool_{reducer}")
     return (
         made
         if reducer is Reducer.MAX
         else mapped(context, made, lambda x: x / (taps[0] * taps[1]), "pool_avg")
     )
+
+
+def adaptive_pool(
+    context: Context, data: Any, output_size: Any, pool_type: Any, layout: Any = "NCHW"
+) -> Tensor:
+    sizes = [number_of(Value(tensor_of(data).sizes[layout.index(axis)]), "the image's size") for axis in "HW"]
+    taps, rests = zip(*map(divmod, sizes, _pair(output_size)), strict=True)
+    if any(rests):
+        raise out_of_scope("adaptive pooling whose windows differ in size")
+    return pool2d(context, data, taps, taps, 1, 0, pool_type, layout=layout)
+
+
+def global_pool(context: Context, data: Any, pool_type: Any, layout: Any = "NCHW") -> Tensor:
+    return adaptive_pool(context, data, 1, pool_type, layout)
 
 
 def _scaled(index: Value, factor: int) -> Value:
