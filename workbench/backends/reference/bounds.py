@@ -49,3 +49,12 @@ def filled(load: Load | Checked, valid: Array, nearest: Estimate) -> Estimate:
         return nearest
     value = np.where(valid, nearest.value, working(load.fill.value, load.dtype))
     return Estimate(value, None if nearest.error is None else np.where(valid, nearest.error, 0))
+
+
+def with_tipped_indices(found: Estimate, indices: Sequence[Estimate]) -> Estimate:
+    """Where rounding could tip an index that comes from a float, a kernel may read any other value."""
+    for index in indices:
+        if index.error is not None and index.error.any():
+            error = np.where(index.error > 0, np.inf, 0 if found.error is None else found.error)
+            found = Estimate(*np.broadcast_arrays(found.value, error))
+    return found

@@ -14,7 +14,7 @@ from workbench.backends.call import Call as Arguments
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.memory import require_memory
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
-from workbench.backends.reference.bounds import filled, inside
+from workbench.backends.reference.bounds import filled, inside, with_tipped_indices
 from workbench.ir.axes import AxisId, Merge, Split
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, TensorId
@@ -206,12 +206,14 @@ class Slab:
 
     def _load(self, load: Load, active: Array) -> Estimate:
         producer, source = self._arguments.state[load.tensor], self._done[load.tensor]
-        indices, shape = (
-            [self._value(x, active).value for x in load.indices],
+        places, shape = (
+            [self._value(x, active) for x in load.indices],
             self._arguments.binding.shape(producer),
         )
+        indices = [place.value for place in places]
         valid = inside(load, self._tensor, producer, shape, indices, active, self._mesh)
-        return filled(load, valid, self._nearest(load, source, indices, bool(valid.all())))
+        found = filled(load, valid, self._nearest(load, source, indices, bool(valid.all())))
+        return with_tipped_indices(found, places)
 
     def _nearest(self, load: Load, source: Estimate, indices: Sequence[Array], is_inside: bool) -> Estimate:
         if source.value.size == 0:
