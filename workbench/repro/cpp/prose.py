@@ -28,16 +28,21 @@ _CODE_PUNCTUATION = re.compile(
 _CONTINUES = re.compile(r"\.\w+\(|->\w|<< |&& |\|\| |[?:=] \w|\{$")
 _CONTROL = re.compile(
     r"(?:if|for|while|switch)(?: constexpr)? ?\(|(?:else|do|try|namespace(?: \w+)?)$|else if\b"
+    r"|(?:class|struct) \w+ ?(?::[^{;]*)?\{"
+)
+_DECLARES_HALIDE = re.compile(
+    r"(?:Halide::)?(?:Func|R?Var|RDom|Expr|ImageParam|(?:Buffer|Param)<\w*>) \w.*;$"
 )
 _RESUMES = re.compile(
     r"TEST|auto |TensorView ?\*|at::Tensor \w|fusion\w*(?:\.|->)|#include|using namespace|int main\("
-    r"|class \w+ ?:.*Generator|(?:Halide::)?(?:Func|Var|RDom|ImageParam|(?:Buffer|Param)<\w*>) \w.*;$"
+    rf"|class \w+ ?:.*Generator|{_DECLARES_HALIDE.pattern}"
 )
 _END = 200
 _THREE_WORDS = re.compile(r"[A-Za-z][,.:]? [A-Za-z'`]+[,.:]? [A-Za-z`]")
 _OUTPUT = re.compile(
     r"\s*(?:Inputs:|%kernel|T\d+(?:_[gls]\w*)?\[ ?[ibr]\w*\d+\{|\[ *(?:RUN|FAILED|=+|-+) *\]"
-    r"|terminate called|what\(\):|Traceback|\w+Error:|C\+\+ exception|(?:frame )?#\d+)"
+    r"|terminate called|what\(\):|Traceback|\w+Error:|C\+\+ exception|(?:frame )?#\d+"
+    r"|Func .{1,200} at the following invalid location|Legal locations for)"
 )
 
 
@@ -84,7 +89,7 @@ def _shortened(line: str) -> str:
 
 
 def _is_sentence(line: str, follows_code: bool) -> bool:
-    if _CONTROL.match(line):
+    if _CONTROL.match(line) or _DECLARES_HALIDE.match(line):
         return False
     phrases = len(_THREE_WORDS.findall(line))
     if _ENDS_AS_CODE.search(line):

@@ -53,7 +53,7 @@ class Interpreter(Declarer):
             raise refusal("too-large", f"Calls nest over {DEEPEST_CALL} deep here. Use a loop instead.")
         self._calls += 1
         try:
-            with self.scoped(closure.scope), self._repeating():
+            with self.scoped(closure.scope), self.repeating():
                 self.bind_parameters(closure.parameters, arguments)
                 jump = self.execute(closure.body)
         finally:
@@ -230,7 +230,7 @@ class Interpreter(Declarer):
         yield Unknown(why)
 
     @contextmanager
-    def _repeating(self) -> Iterator[None]:
+    def repeating(self) -> Iterator[None]:
         self.repeats += 1
         try:
             yield
@@ -238,7 +238,7 @@ class Interpreter(Declarer):
             self.repeats -= 1
 
     def _repeat(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:
-        with self._repeating():
+        with self.repeating():
             return self.take_trips(body, trips)
 
     def take_trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Jump | None:

@@ -159,6 +159,10 @@ class Closure(OfFusion):
     scope: Scope = field(repr=False)
     returns: str = ""
 
+    def takes(self, count: int) -> bool:
+        listed = [parameter for parameter in self.parameters if parameter.text != "void"]
+        return sum("default_value" not in parameter.fields for parameter in listed) <= count <= len(listed)
+
 
 def item(container: Any, key: Any) -> Place:
     if isinstance(container, Array):

@@ -46,6 +46,10 @@ def with_bits(dtype: DType, width: int) -> DType:
     return dtype_of("float" if dtype.is_float else code_of(dtype), width)
 
 
+def unsigned(dtype: DType) -> DType:
+    return dtype_of("uint", bits(dtype))
+
+
 def limits(dtype: DType) -> tuple[Number, Number]:
     if dtype.is_float:
         return -math.inf, math.inf

@@ -44,10 +44,11 @@ def settled(
 
 
 def _fix_floats(sizes: Sizes, stages: Mapping[Definition, Expr]) -> None:
-    """Extents are integer arithmetic, so a float that sets the size of an RDom cannot vary between runs."""
+    """Extents are integers, so an RDom size that is computed in floats cannot vary between runs."""
     ends = [end for each in find(Reduction, *stages.values()) for var in each.over for end in var.range]
-    for param in find(Param, *ends):
-        if not param.dtype.is_integer:
+    floats = [part for end in ends for part in walk(end) if not part.dtype.is_integer]
+    for param in find(Param, *floats):
+        if not param.is_size:
             name = sizes.names.of(param, param.name)
             value = _of_param(sizes, name, param)
             sizes.pipeline.fixed[param] = fixed = constant(1 if value is None else value, param.dtype)
@@ -153,10 +154,14 @@ def examples(first: Bounds, bounds: Bounds) -> dict[str, Number]:
         if value is not None:
             values[name] = value
     known = {name: _usual(sizes, owner) for name, owner in (first.sizes.symbols | symbols).items()} | values
-    for name, owner in symbols.items():
-        if name not in values and owner.dtype.is_integer:
-            values[name] = _enough(first, bounds, owner, known) if isinstance(owner, Measure) else known[name]
-    return values
+    rest = {name: owner for name, owner in symbols.items() if name not in values and owner.dtype.is_integer}
+    for _ in range(2):  # one input may set the output's size, which the others must then suffice for
+        known |= {
+            name: _enough(first, bounds, owner, known)
+            for name, owner in rest.items()
+            if isinstance(owner, Measure)
+        }
+    return values | {name: known[name] for name in rest}
 
 
 def _value(size: Expr, known: Mapping[str, Number]) -> int | None:

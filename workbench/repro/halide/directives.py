@@ -54,7 +54,7 @@ class Rename(Directive):
 @dataclass(frozen=True, slots=True)
 class Mark(Directive):
     loop: str
-    kind: str  # serial, parallel, vectorize, unroll, block or thread
+    kind: str  # serial, parallel, vectorize, unroll, block, thread or lane
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +172,7 @@ ON_LOOPS: dict[str, Callable[[Call], Func | None]] = {
     **{kind: partial(_marking, kind) for kind in ("serial", "parallel", "vectorize", "unroll")},
     "gpu_blocks": partial(_on_gpu, "block"),
     "gpu_threads": partial(_on_gpu, "thread"),
-    "gpu_lanes": partial(_on_gpu, "thread"),
+    "gpu_lanes": partial(_on_gpu, "lane"),
     "gpu": _gpu,
     "gpu_tile": _gpu_tile,
     "split": _split,

@@ -29,6 +29,7 @@ from workbench.repro.halide.model import Model
 from workbench.repro.halide.operands import rank_of, type_of
 from workbench.repro.halide.sizes import Names, with_symbols
 from workbench.repro.halide.stages import needed
+from workbench.repro.halide.unsharing import unshared
 from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, SetSizes
 from workbench.schedule.operators.compute import element
 
@@ -39,7 +40,7 @@ class Emission:
     def __init__(self, m: Model, pipeline: Pipeline) -> None:
         self.m, self.pipeline, self.names = m, pipeline, Names()
         self.tensors: dict[Definition | Image, TensorId] = {}
-        self.stages = needed(m, pipeline.outputs)
+        self.stages = unshared(m, needed(m, pipeline.outputs))
         self._unbounded: dict[Definition, Expr] = {}
         self._numbers = count()
         self._reserve_names()

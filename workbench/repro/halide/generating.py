@@ -21,8 +21,14 @@ class Interface:
         self.inputs.append(made)
         self.m.declared = self.inputs
 
+    def _type(self, name: str, declared: DType | None) -> DType | None:
+        """What the class leaves open, the thread's command line may give."""
+        is_open = declared is None and self.m.recording.given(f"{name}_bits") is None
+        built = (dtype for member, dtype in self.m.settings.types if member == name)
+        return next(built, None) if is_open else declared
+
     def image(self, name: str, dtype: DType | None, rank: int | None) -> Image:
-        self._add(made := self.m.image(name, dtype, rank))
+        self._add(made := self.m.image(name, self._type(name, dtype), rank))
         return made
 
     def scalar(self, name: str, dtype: DType, default: Number | None) -> Param:
@@ -31,6 +37,7 @@ class Interface:
         return made
 
     def output(self, name: str, dtype: DType | None, rank: int | None) -> Func:
+        dtype = self._type(name, dtype)
         self.outputs.append(made := self.m.func(name, dtype=dtype, rank=checked_rank(rank), is_declared=True))
         return made
 

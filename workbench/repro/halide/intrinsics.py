@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr, as_int, call
-from workbench.repro.halide import arithmetic
+from workbench.repro.halide import arithmetic, fixed_point
 from workbench.repro.halide.arithmetic import apply, binary, bits, cast, constant, dtype_of, matched, select
 from workbench.repro.halide.language import Promise, invalid
 
@@ -42,22 +42,18 @@ def _of_one(function: str) -> Callable[[Expr], Expr]:
     return lambda x: _on_floats(function, x)
 
 
-def _unsigned(dtype: DType) -> DType:
-    return dtype_of("uint", bits(dtype))
-
-
 def absolute(x: Expr) -> Expr:
     """That of a signed integer is unsigned."""
     if x.dtype.is_float:
         return apply("abs", x)
-    return x if arithmetic.is_unsigned(x.dtype) else cast(call("abs", x), _unsigned(x.dtype))
+    return x if arithmetic.is_unsigned(x.dtype) else cast(call("abs", x), arithmetic.unsigned(x.dtype))
 
 
 def _distance(a: Expr, b: Expr) -> Expr:
     a, b = matched(a, b)
     if a.dtype.is_float:
         return absolute(binary("-", a, b))
-    low, high = (cast(binary(end, a, b), _unsigned(a.dtype)) for end in ("min", "max"))
+    low, high = (cast(binary(end, a, b), arithmetic.unsigned(a.dtype)) for end in ("min", "max"))
     return binary("-", high, low)
 
 
@@ -106,55 +102,7 @@ def _lerp(zero: Expr, one: Expr, weight: Expr) -> Expr:
         return binary("+", binary("*", zero, binary("-", 1, share)), binary("*", one, share))
     if bits(dtype) not in (8, 16, 32):
         raise invalid(f"lerp does not take a {dtype}. Cast it.")
-    return _lerp_integers(zero, one, weight)
-
-
-def _lerp_integers(zero: Expr, one: Expr, weight: Expr) -> Expr:
-    """In fixed point, where the largest unsigned value stands for 1, rounded to the nearest."""
-    dtype, wide = zero.dtype, DType.UINT64
-    whole, bias = _unsigned(dtype).limits[1], constant(dtype.limits[0], wide)
-    if weight.dtype.is_float:
-        working = DType.FLOAT64 if bits(dtype) == 32 else weight.dtype
-        share = cast(binary("*", cast(weight, working), constant(whole, working)), wide)
-    elif (full := weight.dtype.limits[1]) <= whole:
-        share = cast(weight, wide) * (whole // full)
-    else:
-        share = cast(weight, wide) // (full // whole)
-    total = (cast(zero, wide) - bias) * (whole - share) + (cast(one, wide) - bias) * share
-    return cast((total + whole // 2) // whole + bias, dtype)
-
-
-def saturating_cast(dtype: DType, x: Expr) -> Expr:
-    if dtype.is_float:
-        return cast(x, dtype)
-    (low, high), (lowest, highest) = arithmetic.limits(dtype), arithmetic.limits(x.dtype)
-    if x.dtype.is_float:  # the limits themselves may not be floats
-        x = cast(x, x.dtype.arithmetic)
-        inside = call("where", call("eq", x, x), cast(x, dtype), constant(0, dtype))
-        above = call("where", x >= constant(high, x.dtype), constant(high, dtype), inside)
-        return call("where", x <= constant(low, x.dtype), constant(low, dtype), above)
-    x = binary("min", x, constant(high, x.dtype)) if high < highest else x
-    return cast(binary("max", x, constant(low, x.dtype)) if low > lowest else x, dtype)
-
-
-def _widened(x: Expr, code: str | None = None) -> Expr:
-    wide = arithmetic.with_bits(x.dtype, max(2 * bits(x.dtype), 8))
-    return cast(x, dtype_of(code, bits(wide)) if code and wide.is_integer else wide)
-
-
-def _widening(symbol: str, a: Expr, b: Expr) -> Expr:
-    code = "int" if symbol == "-" else None
-    return binary(symbol, _widened(a, code), _widened(b, code))
-
-
-def _saturating(symbol: str, a: Expr, b: Expr) -> Expr:
-    a, b = matched(a, b)
-    return saturating_cast(a.dtype, _widening(symbol, a, b))
-
-
-def _halving(symbol: str, rounding: int, a: Expr, b: Expr) -> Expr:
-    a, b = matched(a, b)
-    return cast(binary("/", binary("+", _widening(symbol, a, b), rounding), 2), a.dtype)
+    return fixed_point.lerp(zero, one, weight)
 
 
 def _toward_zero(function: str, a: Expr, b: Expr) -> Expr:
@@ -181,15 +129,10 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     **{name: _of_one(name) for name in _ON_FLOATS.split()},
     **{f"fast_{name}": _of_one(name) for name in ("exp", "log", "sin", "cos")},
     **{name: _cast_to(dtype) for name, dtype in SHORT_TYPES.items()},
-    **{f"{name}_sat": partial(saturating_cast, dtype) for name, dtype in SHORT_TYPES.items()},
+    **{f"{name}_sat": partial(fixed_point.saturating_cast, dtype) for name, dtype in SHORT_TYPES.items()},
     **dict.fromkeys(["likely", "likely_if_innermost", "strict_float", "memoize_tag"], _first),
     **dict.fromkeys(["pow", "fast_pow"], power),
-    **{f"widening_{name}": partial(_widening, s) for name, s in [("add", "+"), ("sub", "-"), ("mul", "*")]},
-    "saturating_add": partial(_saturating, "+"),
-    "saturating_sub": partial(_saturating, "-"),
-    "halving_add": partial(_halving, "+", 0),
-    "halving_sub": partial(_halving, "-", 0),
-    "rounding_halving_add": partial(_halving, "+", 1),
+    **fixed_point.INTRINSICS,
     "abs": absolute,
     "absd": _distance,
     "atan2": lambda y, x: _on_floats("atan2", y, x),

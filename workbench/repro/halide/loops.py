@@ -60,6 +60,10 @@ class Loops:
     def has(self, name: str) -> bool:
         return any(loop.name == name for loop in self.loops)
 
+    @property
+    def has_lanes(self) -> bool:
+        return any(loop.mark and loop.mark.kind == "lane" for loop in self.loops)
+
     def index(self, name: str) -> int:
         if not self.has(name):
             label = self.emission.m.label
@@ -154,11 +158,16 @@ class Loops:
 
     def parallelize(self, is_root: bool) -> None:
         """Halide numbers a GPU's loops from the inside, so this waits until they are in their last order."""
-        blocks, threads = list(_BLOCKS if is_root else ()), list(_THREADS)
+        blocks, threads, has_vector = list(_BLOCKS if is_root else ()), list(_THREADS), False
         for at, loop in reversed(list(enumerate(self.loops))):
             if (mark := loop.mark) is None or not loop.is_real or self.tensor is None:
                 continue
-            free = threads if mark.kind == "thread" else blocks
+            if mark.kind == "vectorize" and has_vector:
+                mark = replace(mark, kind="unroll")
+                reason = "A stage has one vector loop, the innermost. Those outside it are unrolled."
+                self.emission.m.skip(reason, mark.origin)
+            has_vector |= mark.kind == "vectorize"
+            free = threads if mark.kind in ("thread", "lane") else blocks
             if mark.kind in _SPELLED_OUT or free:
                 parallel = _SPELLED_OUT.get(mark.kind) or free.pop(0)
                 self._take(Parallelize(self.tensor, self.axis(at), parallel), mark.origin)

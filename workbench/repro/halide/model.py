@@ -33,6 +33,7 @@ class Settings(NamedTuple):
 
     gpu: bool = False
     autoscheduler: bool = False
+    types: tuple[tuple[str, DType], ...] = ()  # as in `input.type=uint8`
 
 
 class Enough(Exception):

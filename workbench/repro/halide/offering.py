@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from workbench.ir.diagnostics import Diagnostic, Error
+from workbench.ir.dtypes import DType
 from workbench.ir.scalars import find
 from workbench.repro.halide.emitting import Emission
 from workbench.repro.halide.language import Access, Pipeline
@@ -21,11 +22,14 @@ Interpret = Callable[[Model], None]
 
 _MOST_OUTPUTS = 16
 _FOR_GPU = re.compile(r"\bhost-(?:\w+-){0,8}(?:cuda|opencl|metal|vulkan)")
+_TYPED = re.compile(r"\b(\w++)\.type=(\w+)")
 _AUTOSCHEDULED = re.compile(r"\bassert[ (]+(?:\w+\.)?using_autoscheduler|\bautoscheduler=")
 
 
 def settings_of(regions: Sequence[Region]) -> Settings:
-    return Settings(*(any(sign.search(r.text) for r in regions) for sign in (_FOR_GPU, _AUTOSCHEDULED)))
+    gpu, autoscheduler = (any(sign.search(r.text) for r in regions) for sign in (_FOR_GPU, _AUTOSCHEDULED))
+    named = (found for region in regions for found in _TYPED.findall(region.text))
+    return Settings(gpu, autoscheduler, tuple((name, DType(t)) for name, t in named if t in list(DType)))
 
 
 def offers(

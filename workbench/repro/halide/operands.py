@@ -109,7 +109,8 @@ def _assumed(m: Model, name: str, is_float: bool) -> Expr:
 def only_var(m: Model, domain: RDom) -> RVar:
     if len(domain.ranges) != 1:
         count = plural(len(domain.ranges), "dimension")
-        raise invalid(f"{m.label(domain.name)} has {count}. Name one, as in {m.label(domain.name)}.x.")
+        message = f"{m.label(domain.name)} has {count}. Name one, as in {m.label(domain.name)}.x."
+        raise refusal("shape-mismatch", message)  # as in `wrong_rank`
     return domain.vars[0]
 
 

@@ -54,7 +54,7 @@ class Placer:
         else:
             yield func.definitions[-1].origin, partial(self._at_each_use, func, tensors)
         if func.memory:
-            yield func.memory[1], partial(self._keep_in, tensors, *func.memory)
+            yield func.memory[1], partial(self._keep_in, func, tensors, *func.memory)
         if func.layout:
             yield func.layout[1], partial(self._lay_out, func, tensors[0], *func.layout)
 
@@ -131,8 +131,10 @@ class Placer:
         places = dict.fromkeys(reader.placement for reader in readers)
         yield from ((place.consumer, place.position) for place in places if place)
 
-    def _keep_in(self, tensors: list[TensorId], memory: str, origin: Origin) -> None:
-        if memory in _MEMORIES and self.state[tensors[0]].placement:
+    def _keep_in(self, func: Func, tensors: list[TensorId], memory: str, origin: Origin) -> None:
+        if memory == "Register" and any(loops.has_lanes for loops in self._stages(func).values()):
+            self.m.skip(f"The lanes pass {func.name} through shared memory, not by warp shuffles.", origin)
+        elif memory in _MEMORIES and self.state[tensors[0]].placement:
             for tensor in tensors:
                 self.emission.take(SetMemory(tensor, _MEMORIES[memory]), origin)
         elif memory != "Auto":

@@ -19,6 +19,7 @@ from workbench.repro.cpp.values import (
     Unknown,
     check_length,
     first_unknown,
+    out_of_scope,
 )
 from workbench.repro.halide import library, operands
 from workbench.repro.halide.cpp.expressions import Expressions, is_mutable
@@ -49,6 +50,8 @@ class Calls(Expressions):
         if isinstance(callee, Closure):
             return super().call_value(callee, node, template)
         if isinstance(callee, Overloads):
+            if (name := node["function"].text) in self.externs:
+                return self._unknown_function(name, self.arguments(node["arguments"]))
             return self._call_overloaded(callee, node, template)
         return self._indexed(callee, self.arguments(node["arguments"]), node["function"].excerpt)
 
@@ -65,14 +68,7 @@ class Calls(Expressions):
 
     def _call_overloaded(self, callee: Overloads, node: Syntax, template: str) -> Any:
         count = len(node["arguments"].children)
-        fitting = [
-            (closure, names)
-            for closure, names in callee.choices
-            if sum("default_value" not in p.fields for p in closure.parameters)
-            <= count
-            <= len(closure.parameters)
-            or [p.text for p in closure.parameters] == ["void"]
-        ]
+        fitting = [(closure, names) for closure, names in callee.choices if closure.takes(count)]
         if len(fitting) != 1:
             raise not_understood(node)
         [(closure, names)], outer = fitting, self.aliases
@@ -129,10 +125,14 @@ class Calls(Expressions):
     def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
         if refused := library.not_modelled(name):
             raise refused
+        if name in self.externs and any(map(is_symbolic, arguments)):
+            raise out_of_scope(f"extern functions ({name})")
         is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(
             is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in arguments
         )
         if self.is_fragment and is_coordinates and name.isidentifier() and not _ONLY_LOOKS.fullmatch(name):
+            if any(is_symbolic(x) and operands.expression(self.m, x).dtype.is_float for x in arguments):
+                raise library.unknown_call(name)
             return Element(buffers.undeclared_image(self.m, name), tuple(arguments))
         if is_mutable(arguments) and not _ONLY_LOOKS.fullmatch(name):
             raise library.unknown_call(name)

@@ -47,6 +47,7 @@ class Expressions(Typing):
         super().__init__(m)
         self.is_fragment = False  # so that a name which is called, but not defined, is a Func or an input
         self.data_touched = 0
+        self.externs: set[str] = set()
 
     def evaluate(self, node: Syntax) -> Any:
         match node.kind:

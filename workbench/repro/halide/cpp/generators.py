@@ -8,9 +8,9 @@ from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.syntax import Syntax
-from workbench.repro.cpp.values import Braces, Place, Unknown, out_of_scope
+from workbench.repro.cpp.values import Braces, Place, Unknown, check_length, unread
 from workbench.repro.halide import library, operands
-from workbench.repro.halide.cpp.statements import Reader
+from workbench.repro.halide.cpp.classes import ClassReader
 from workbench.repro.halide.cpp.types import template_parts
 from workbench.repro.halide.generating import Interface
 from workbench.repro.halide.library.expressions import given_name
@@ -19,10 +19,11 @@ from workbench.repro.halide.model import Model
 _MEMBERS = ("Input", "Output", "GeneratorParam", "ScheduleParam")
 
 
-class GeneratorReader(Reader):
+class GeneratorReader(ClassReader):
     def __init__(self, m: Model) -> None:
         super().__init__(m)
         self.interface = Interface(m)
+        self._output_arrays: list[list[Any]] = []
 
     def is_type(self, name: str) -> bool:
         return name in _MEMBERS or super().is_type(name)
@@ -41,8 +42,15 @@ class GeneratorReader(Reader):
         if role.endswith("Param"):
             given = self.recording.given(name)
             return self.converted(rest[0] if given is None and rest else given, held)
-        if "[" in held:
-            raise out_of_scope("arrays of a generator's inputs or outputs")
+        if held.endswith("]"):
+            item, _, length = held[:-1].rpartition("[")
+            count = self.length([length]) if length else self.recording.given(f"{name}_size")
+            if not isinstance(count, int):
+                raise unread(f"The build sets the length of {name}. Paste with {name}_size=… to give it.")
+            names = [f"{name}_{at}" for at in range(check_length(count))]
+            made = [self.constructed(f"{role}<{item}>", [each, *rest]) for each in names]
+            self._output_arrays += [made] * (role == "Output")
+            return made
         kind, template = self.spelled(held)
         element, *rank = template_parts(template)
         types = [x for x in operands.flat(rest) if isinstance(x, DType)]
@@ -60,7 +68,9 @@ class GeneratorReader(Reader):
         return (self.interface.image if role == "Input" else self.interface.output)(name, dtype, dimensions)
 
     def store(self, place: Place, value: Any, target: Syntax) -> None:
-        if self.spelled(place.type)[0] == "Output":
+        if self.spelled(place.type)[0] == "Output" or any(
+            place.holder is each for each in self._output_arrays
+        ):
             value = self.interface.replace(place.value, library.call_function(self.m, "Func", [value]))
         super().store(place, value, target)
 

@@ -9,6 +9,7 @@ from functools import partial
 from workbench.repro.cpp.locating import listing_of
 from workbench.repro.cpp.outline import Passage, top_level
 from workbench.repro.cpp.prose import stretches
+from workbench.repro.halide.cpp.classes import CLASS
 from workbench.repro.halide.cpp.running import GENERATOR, follow
 from workbench.repro.halide.offering import offers, settings_of
 from workbench.repro.markup import Region
@@ -88,6 +89,8 @@ def _continues(earlier: str, code: Passage) -> bool:
     """After an algorithm may come the rest of it, its schedule or its run, but no other version."""
     if re.search(r"\bmain\s*\(|\bGenerator\s*<", earlier) or _PYTHON.search(earlier + code.bare):
         return False
+    if re.search(r"\.get_(?:func|schedule)\(", code.bare):  # as an autoscheduler prints its result
+        return False
     if not (_DECLARES.search(earlier) or _DEFINES_PURELY.search(earlier) or re.search(r"\bVar \w", earlier)):
         return False
     for naming in (_FUNC, _DEFINES):
@@ -106,6 +109,9 @@ def _entries(code: Passage) -> Sequence[Passage | None]:
     functions = [(item.header["name"], item) for item in items if item.header]
     bare = [item for item in items if not item.header and not re.match(r"class|struct|template", item.bare)]
     builders = {name for name, item in functions if _DEFINES.search(item.bare)}
+    builders |= {
+        found[1] for item in items if (found := CLASS.match(item.bare)) and _DEFINES.search(item.bare)
+    }
     for _ in range(_DEEPEST_HELPER):
         builders |= {name for name, item in functions if _callees(item.body) & builders}
     whole = [
@@ -122,4 +128,5 @@ def _entries(code: Passage) -> Sequence[Passage | None]:
 
 
 def _callees(code: Passage) -> set[str]:
-    return set(re.findall(r"\b(\w++)\s*+[(<]", code.bare))
+    """With the types of its variables, whose constructors it calls."""
+    return set(re.findall(r"\b(\w++)(?=\s*+[(<]|\s++\w++\s*+[;({])", code.bare))

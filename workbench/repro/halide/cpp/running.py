@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 from workbench.ir.diagnostics import Error, refusal
 from workbench.repro.cpp.outline import Passage, statements, top_level
 from workbench.repro.cpp.preprocessing import Preprocessor
-from workbench.repro.cpp.running import Listing, closure_of, condition_holds, is_test, parsed_statements
+from workbench.repro.cpp.running import Listing, condition_holds, is_test
 from workbench.repro.cpp.syntax import Syntax, excerpt, parse
-from workbench.repro.cpp.values import Closure, Place, Unknown
-from workbench.repro.halide.cpp.calls import Overloads
+from workbench.repro.cpp.values import Place, Unknown
+from workbench.repro.halide.cpp.functions import (
+    define_functions,
+    is_statement,
+    parsed,
+    template_names,
+    templated_closure,
+)
 from workbench.repro.halide.cpp.generators import GeneratorReader
+from workbench.repro.halide.cpp.types import template_parts
 from workbench.repro.halide.language import Func, Origin
 from workbench.repro.halide.model import Model
 
 GENERATOR = re.compile(r"(?:template\s*<[^;{}]*>\s*)?(?:class|struct)\s+(\w+)[^;{]{0,300}\bGenerator\s*<")
-_TEMPLATE = re.compile(r"template\s*<([^;{}]*?)>\s*")
-_UNSAID = re.compile(r"\b(?:public|private|protected)\s*:(?!:)|\bthis\s*->\s*(?:template\b)?|\boverride\b")
-_NOT_DECLARATION = re.compile(
-    r"class|struct|template|extern|HALIDE_\w+|\}"
-    r"|(?:\w+ )?[\w:<>]+ \w+\((?:const )?[\w:<>]+ [&*]?\w+[,)]|void \w+\("  # a function's prototype
+_UNSAID = re.compile(
+    r"\b(?:public|private|protected)\s*:(?!:)|\boverride\b|\[\[\w+\]\]"
+    r"|\bthis\s*->\s*(?:template\b|(?=\w+\s*[(<]))"
 )
+_EXTERN = re.compile(r"\bHalide(?:Pure)?Extern_\d\([^,]{1,40},\s*(\w+)")
 _METHODS = ("configure", "generate", "build", "schedule")
 
 
@@ -41,12 +47,13 @@ def follow(
         m.skip(reason, Origin(stray.line, excerpt(stray.text)))
     preprocessor = Preprocessor(m.recording, partial(condition_holds, reader))
     items = list(top_level(_unsaid(preprocessor(listing.code))))
-    _define_functions(reader, [*(item for other in others for item in top_level(other)), *items])
+    known = [*(item for other in others for item in top_level(other)), *items]
+    define_functions(reader, known)
+    reader.define_classes(known)
+    reader.externs = set(_EXTERN.findall(listing.code.bare))
     if entry is None:
         reader.is_fragment = True
-        reader.in_turn(
-            _parsed(reader, (i for i in items if not i.header and not _NOT_DECLARATION.match(i.bare)))
-        )
+        reader.in_turn(parsed(reader, filter(is_statement, items)))
     elif not preprocessor.failure or entry < (preprocessor.failure.line or 0):
         _follow_entry(reader, items, entry)
     if preprocessor.failure:
@@ -61,20 +68,12 @@ def _unsaid(code: Passage) -> Passage:
     return Passage(code.line, "".join(text), "".join(bare))
 
 
-def _parsed(reader: GeneratorReader, passages: Iterable[Passage]) -> Iterator[Syntax]:
-    try:
-        yield from parsed_statements(reader.recording, passages)
-    except Error:
-        reader.m.origin = Origin(reader.recording.line, "")
-        raise
-
-
 def _follow_entry(reader: GeneratorReader, items: Sequence[Passage], entry: int) -> None:
     own = next((item for item in items if item.line == entry), None)
     if own is None:
         raise refusal("no-program", "The preprocessor leaves this program out. Pick another.", line=entry)
     for item in items:
-        if item.line < entry and not item.header and not _NOT_DECLARATION.match(item.bare):
+        if item.line < entry and is_statement(item):
             with suppress(Error):  # what it declares stays undefined, which stops whatever needs it
                 reader.in_turn(parse(item.text, item.line))
     reader.m.origin = Origin(entry, excerpt(own.bare.partition("{")[0]))
@@ -85,6 +84,7 @@ def _follow_entry(reader: GeneratorReader, items: Sequence[Passage], entry: int)
         outside = [
             item for item in items if item.header and item.header["name"].startswith(f"{_class_name(own)}::")
         ]
+        reader.aliases |= _instantiation(own, items)
         _follow_class(reader, [*statements(own.body), *outside])
 
 
@@ -92,12 +92,21 @@ def _class_name(generator: Passage) -> str:
     return found[1] if (found := GENERATOR.match(generator.bare)) else ""
 
 
+def _instantiation(generator: Passage, items: Sequence[Passage]) -> dict[str, str]:
+    """The parameters of a template, as it is first registered."""
+    registration = re.compile(
+        rf"HALIDE_REGISTER_GENERATOR\w*\(\s*{_class_name(generator)}\s*<(.{{1,80}}?)>\s*,"
+    )
+    given = next(filter(None, (registration.search(item.bare) for item in items)), None)
+    return dict(zip(template_names(generator), template_parts(given[1]) if given else (), strict=False))
+
+
 def _follow_function(reader: GeneratorReader, function: Passage, header: re.Match[str]) -> None:
     reader.is_fragment = header["name"] != "main"
     if not is_test(header["name"]):
-        for parameter in _closure(reader, function.cut(0, header.end()), "}")[0].parameters:
+        for parameter in templated_closure(reader, function.cut(0, header.end()), "}")[0].parameters:
             _bind_unknown(reader, parameter)
-    jump = reader.in_turn(_parsed(reader, statements(function.body)))
+    jump = reader.in_turn(parsed(reader, statements(function.body)))
     if jump and isinstance(jump.value, Func) and not reader.m.pipelines:
         reader.m.use((jump.value,))
 
@@ -122,34 +131,12 @@ def _bind_unknown(reader: GeneratorReader, parameter: Syntax) -> None:
 
 
 def _follow_class(reader: GeneratorReader, members: Sequence[Passage]) -> None:
-    _define_functions(reader, members)
-    fields = (each for each in members if not each.header and not _NOT_DECLARATION.match(each.bare))
-    reader.in_turn(_parsed(reader, fields))
+    reader.declare_members(members)
     for name in _METHODS:
         for method in members:
             if method.header and method.header["name"].rpartition("::")[2] == name:
                 with reader.scoped(reader.scope):
-                    jump = reader.in_turn(_parsed(reader, statements(method.body)))
+                    jump = reader.in_turn(parsed(reader, statements(method.body)))
                 if jump and isinstance(jump.value, Func):
                     reader.interface.outputs.append(jump.value)
     reader.interface.finish()
-
-
-def _define_functions(reader: GeneratorReader, items: Iterable[Passage]) -> None:
-    """One that does not parse stops the paste only if it is called."""
-    for item in items:
-        if (header := item.header) and not is_test(name := header["name"]) and name != "main":
-            known = reader.scope.maps[0].setdefault(name.rpartition("::")[2], Place([Overloads()])).value
-            with suppress(Error):
-                known.choices.append(_closure(reader, item))
-
-
-def _closure(reader: GeneratorReader, definition: Passage, ending: str = "") -> tuple[Closure, list[str]]:
-    if template := _TEMPLATE.match(definition.bare):
-        names = [
-            words[-1]
-            for part in template[1].split(",")
-            if (words := re.findall(r"\w+", part.partition("=")[0]))
-        ]
-        return closure_of(reader, definition.cut(template.end()), ending), names
-    return closure_of(reader, definition, ending), []

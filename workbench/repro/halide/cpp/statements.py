@@ -97,6 +97,9 @@ class Reader(Calls):
                 texts += [closure.body.text for closure in closures if isinstance(closure, Closure)]
         return texts
 
+    def is_of_halide(self, text: str) -> bool:
+        return bool(_OF_HALIDE.search(text))
+
     def _is_plain(self, node: Syntax) -> bool:
         text = "\n".join(self._texts(node))
         words = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"', "", text)))
@@ -105,7 +108,7 @@ class Reader(Calls):
             self.scope[word].value if word in self.scope else self.m.undeclared.get(word)
             for word in words - is_shadowed
         )
-        return not _OF_HALIDE.search(text) and not any(
+        return not self.is_of_halide(text) and not any(
             is_mutable(value) or (isinstance(value, Expr) and not is_host_number(value)) for value in values
         )
 

@@ -94,6 +94,8 @@ def _sizes(given: list[Any]) -> list[Any] | None:
     is_pointer = isinstance(first, Unknown) and first.why == buffers.POINTER
     if isinstance(first, Braces):
         return list(operands.flat(first))
+    if isinstance(first, list) and not given[1:] and any(isinstance(x, float) for x in first):
+        return [len(first)]
     if is_pointer or isinstance(first, list | None):
         return given[1:] if given[1:] and not any(isinstance(x, list) for x in given[1:]) else None
     return None if isinstance(first, Unknown) and not operands.is_undeclared(first) else given
@@ -195,7 +197,7 @@ class Typing(Interpreter):
             return library.call_function(self.m, name, [*first, *arguments])
         if name in _SEQUENCES and self._is_halide_type(template):
             item, *length = template_parts(template)
-            count = arguments[0] if len(arguments) == 1 else self._length(length) if not arguments else None
+            count = arguments[0] if len(arguments) == 1 else self.length(length) if not arguments else None
             if isinstance(count, int):
                 return [self.constructed(item, []) for _ in range(check_length(count))]
         if name == "std::string":
@@ -204,7 +206,7 @@ class Typing(Interpreter):
             return super().constructed(f"{name}<{template}>", arguments)
         return self.call_function(name, arguments, template)
 
-    def _length(self, spelled: list[str]) -> Any:
+    def length(self, spelled: list[str]) -> Any:
         return (
             0 if not spelled else int(spelled[0][:9]) if spelled[0].isdecimal() else self.lookup(spelled[0])
         )

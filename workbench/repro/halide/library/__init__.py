@@ -20,7 +20,8 @@ _OUT_OF_SCOPE = {
     r"random_\w+": "random numbers",
     r"scatter|gather": "computed stores",
     r"define_extern": "extern stages",
-    r"reinterpret|extract_bits|concat_bits|popcount|count_\w+_zeros": "the bits of a value",
+    r"reinterpret|extract_bits|concat_bits": "the bits of a value",
+    r"saturating_sum|fast_integer_divide_round_to_zero": "this arithmetic",
     r"propagate_adjoints": "derivatives",
 }
 

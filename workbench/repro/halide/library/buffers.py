@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Expr
+from workbench.ir.scalars import Expr, walk
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.halide import defining, operands
 from workbench.repro.halide.arithmetic import binary
@@ -34,7 +34,11 @@ def element(source: Func | Image, arguments: Sequence[Any]) -> Element | Datum:
 
 
 def known_size(m: Model, value: Any) -> Expr | None:
-    return None if isinstance(value, Unknown) and not is_undeclared(value) else size(m, value)
+    """One that is worked out in floats, from a size that is not known, is not known either."""
+    if isinstance(value, Unknown) and not is_undeclared(value):
+        return None
+    found = size(m, value)
+    return None if any(part.dtype.is_float for part in walk(found)) else found
 
 
 def new_buffer(m: Model, dtype: DType | None, sizes: Sequence[Any] | None, name: str = "buffer") -> Image:
@@ -169,6 +173,21 @@ def copy(m: Model, buffer: Image) -> Image:
     if buffer.rank is not None:
         for at, (first, extent) in enumerate(operands.region_of(m, buffer)):
             made.mins[at], made.extents[at] = first, extent
+    return made
+
+
+@method(Image, "crop", "cropped")
+def crop(m: Model, buffer: Image, index: Any, first: Any, extent: Any, *, name: str) -> Image:
+    made = buffer if name == "crop" else copy(m, buffer)
+    set_bounds(m, dimension(m, made, index), first, extent)
+    return made
+
+
+@method(Image, "translate", "translated")
+def translate(m: Model, buffer: Image, index: Any, shift: Any, *, name: str) -> Image:
+    made = buffer if name == "translate" else copy(m, buffer)
+    moved = dimension(m, made, index)
+    constrain(m, moved, binary("+", ask(m, moved, name="min"), size(m, shift)), name="set_min")
     return made
 
 

@@ -9,7 +9,8 @@ from workbench.ir.scalars import Const, Expr, conjuncts, find
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.halide import arithmetic, defining, operands
 from workbench.repro.halide.directives import OUTERMOST
-from workbench.repro.halide.intrinsics import INTRINSICS, saturating_cast
+from workbench.repro.halide.fixed_point import saturating_cast
+from workbench.repro.halide.intrinsics import INTRINSICS
 from workbench.repro.halide.language import (
     Buffered,
     Element,

@@ -18,7 +18,7 @@ from workbench.repro.halide.operands import integer, unfit, variable
 _NO_EFFECT = {
     "It only prints.": "trace_stores trace_loads trace_realizations add_trace_tag debug_to_file no_profiling",
     "The workbench sizes each buffer itself.": (
-        "fold_storage align_storage bound_storage align_bounds align_extent bound_extent ring_buffer "
+        "fold_storage align_storage bound_storage align_bounds align_extent ring_buffer "
         "hoist_storage hoist_storage_root"
     ),
     "The workbench does not model this directive. The values are the same without it.": (
@@ -161,6 +161,12 @@ def bound(m: Model, owner: Func, var: Any, first: Any, extent: Any) -> Func:
         if value is not None:
             buffers.constrain(m, _dimension(m, owner, var), value, name=name)
     return owner
+
+
+@method(Func, "bound_extent")
+def bound_extent(m: Model, owner: Func, var: Any, extent: Any) -> Func:
+    """It sizes an output. For another Func it is the size of a tile, which is inferred anyway."""
+    return owner if _dimension(m, owner, var).index in owner.estimates else estimate(m, owner, var, 0, extent)
 
 
 @method(Func, "set_estimate", "estimate")

@@ -55,7 +55,7 @@ def realize(m: Model, owner: Func | Outputs, *arguments: Any) -> Any:
     m.runs += 1
     given = [x for x in operands.flat(arguments) if not isinstance(x, Target | Enumerator | str | None)]
     targets = [x for x in given if isinstance(x, Image)]
-    is_open = any(isinstance(x, Unknown) and not operands.is_undeclared(x) for x in given)
+    is_open = any(buffers.known_size(m, x) is None for x in given if not isinstance(x, Image))
     if not targets:
         is_open |= len(given) == 1 and isinstance(given[0], Unknown) and used.outputs[0].rank != 1
         is_open |= not given and bool(used.outputs[0].rank)

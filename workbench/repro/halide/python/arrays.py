@@ -17,7 +17,7 @@ _SHAPED = ("zeros", "ones", "empty", "full", "ndarray", "random", "standard_norm
 _SPREAD = ("rand", "randn")
 _SIZED = ("randint", "integers", "uniform", "normal")
 _SAME = ("array", "asarray", "ascontiguousarray", "copy", "zeros_like", "ones_like", "empty_like")
-METHODS = ("astype", "reshape", "sum", "max", "mean", "all", "any", "tolist")
+METHODS = ("astype", "reshape", "transpose", "flatten", "ravel", "sum", "max", "mean", "all", "any", "tolist")
 _PYTHON_TYPES = {"float": DType.FLOAT64, "int": DType.INT64, "bool": DType.BOOL, "bool_": DType.BOOL}
 
 
@@ -69,8 +69,10 @@ def made(m: Model, name: str, arguments: list[Any], options: dict[str, Any]) -> 
 def called(m: Model, array: Image, name: str, arguments: list[Any]) -> Any:
     if name == "astype" and arguments:
         return _array(m, dtype_of(arguments[0]), shape_of(m, array))
-    if name == "reshape":
-        sizes = list(operands.flat(arguments))
+    if name == "transpose":  # Halide's dimensions then follow the strides
+        return _array(m, array.dtype, None)
+    if name in ("reshape", "flatten", "ravel"):
+        sizes = list(operands.flat(arguments)) if name == "reshape" else [-1]
         known = [as_int(extent) for extent in array.extents.values()]
         if (
             -1 in sizes

@@ -112,6 +112,8 @@ class Operations(Interpreter):
         if isinstance(owner, Image) and name in ("shape", "dtype", "ndim"):
             known = {"shape": arrays.shape_of(self.m, owner), "dtype": owner.dtype, "ndim": owner.rank}[name]
             return self.unknown_here() if known is None else known
+        if isinstance(owner, Image) and owner.is_buffer and name == "T":
+            return arrays.called(self.m, owner, "transpose", [])
         if isinstance(owner, targets.Target) and not library.has_method(targets.Target, name):
             return targets.field_of(name)
         if isinstance(owner, OfFusion | Expr | DType | targets.Target):

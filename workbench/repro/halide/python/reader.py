@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from workbench.ir.dtypes import DType
-from workbench.repro.cpp.values import OfFusion, unread
+from workbench.repro.cpp.values import OfFusion, Unknown, unread
 from workbench.repro.halide import arithmetic, library, operands
 from workbench.repro.halide.language import Element, Image
 from workbench.repro.halide.library import buffers, pipelines
@@ -18,6 +18,7 @@ from workbench.repro.python.values import Member
 
 _ONLY_LOOKS = re.compile(r"print\w*|pprint|str|repr|type|id|len|format|isinstance|hasattr|assert\w*|imwrite")
 _BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
+_PYTHON_TYPES = {"bool": DType.BOOL, "int": DType.INT32, "float": DType.FLOAT32}
 # The keywords of Halide's functions, in the order in which any one function takes them.
 _KEYWORDS = re.findall(
     r"\w+",
@@ -69,11 +70,11 @@ class Reader(Operations):
         if member.kind == "GeneratorParam":
             given = self.given(name)
             return first if given is None else bool(given) if isinstance(first, bool) else given
-        if isinstance(first, list | tuple) and len(first) > 1:
-            raise operands.tuples()
-        dtype, rank = first if isinstance(first, DType) else None, second if isinstance(second, int) else None
+        dtype, rank = _declared_type(first), second if isinstance(second, int) else None
         made: Any
         if member.kind == "InputScalar":
+            if dtype is None:
+                self.m.assume(f"{name} has no type, so it is taken to be a {DType.FLOAT32}.")
             made = self.interface.scalar(name, dtype or DType.FLOAT32, None)
         elif member.kind == "InputBuffer":
             made = self.interface.image(name, dtype, rank)
@@ -141,6 +142,18 @@ class Reader(Operations):
         if is_reached and not _ONLY_LOOKS.fullmatch(name):
             raise library.unknown_call(path.removeprefix("…."))
         return super().foreign(path, arguments, options)
+
+
+def _declared_type(given: Any) -> DType | None:
+    """A generator's member may name one of Python's types, or leave the type to its build."""
+    first, *others = operands.flat([given or None])
+    if others:
+        raise operands.tuples()
+    if first is None or isinstance(first, DType):
+        return first
+    if isinstance(first, Unknown) and first.name in _PYTHON_TYPES:
+        return _PYTHON_TYPES[first.name]
+    raise operands.unfit(first, "a type")
 
 
 def _in_order(arguments: list[Any], options: dict[str, Any]) -> list[Any]:

@@ -1,0 +1,172 @@
+"""The less plain forms of Halide texts: classes, arrays, fixed point and shared producers."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+ROW = np.random.default_rng(1).integers(-32768, 32768, 12).astype(np.int16)
+WIDE = ROW.astype(np.int64)
+BITS = [f"{value:016b}" for value in ROW.view(np.uint16)]
+
+
+def pasted(text, **options):
+    fusion = wb.paste(text, **options)
+    assert fusion.stopped is None
+    return fusion
+
+
+def result(fusion, *inputs):
+    assert fusion.check(*inputs).ok
+    [values] = fusion.run(*inputs)
+    return values
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("rounding_shift_right(a(x), 3)", np.int16((WIDE + 4) >> 3)),
+        ("rounding_shift_left(a(x), i16(x - 11))", np.int16(np.floor(WIDE * 2.0 ** np.arange(-11, 1) + 0.5))),
+        ("mul_shift_right(a(x), a(x), 14)", np.int16(np.minimum(WIDE**2 >> 14, 32767))),
+        ("rounding_mul_shift_right(a(x), a(x), 16)", np.int16((WIDE**2 + 2**15) >> 16)),
+        ("widening_shift_left(a(x), 4)", np.int32(WIDE * 16)),
+        ("widen_right_sub(x, a(x))", np.int32(np.arange(12) - WIDE)),
+        ("fast_integer_divide(a(x), u8(200))", np.int16(WIDE // 200)),
+        ("popcount(a(x))", np.int16([bits.count("1") for bits in BITS])),
+        ("count_leading_zeros(a(x))", np.int16([bits.index("1") for bits in BITS])),
+        ("count_trailing_zeros(a(x))", np.int16([bits[::-1].index("1") for bits in BITS])),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_fixed_point_functions(formula, expected):
+    fusion = pasted(f"ImageParam a(Int(16), 1); Var x; Func f;\nf(x) = {formula};")
+    np.testing.assert_array_equal(fusion.run(ROW, backend="reference")[0], expected, strict=True)
+
+
+def test_a_class_may_hold_the_pipeline():
+    fusion = pasted("""
+    class Edges {
+    public:
+        Var x;
+        Func wide{"wide"}, slope;
+        int step = 1;
+        Edges(Buffer<int16_t> given, int step) : row(std::move(given)), gain{3} {
+            this->step = step;
+            define();
+        }
+        void schedule() { wide.compute_at(slope, x); }
+    private:
+        Buffer<int16_t> row;
+        int gain;
+        void define() {
+            wide(x) = cast<int>(row(x)) * gain;
+            slope(x) = wide(x + step) - wide(x);
+        }
+    };
+    int main() {
+        Buffer<int16_t> row(12);
+        Edges edges(row, 2);
+        edges.schedule();
+        edges.slope.realize({10});
+    }""")
+    np.testing.assert_array_equal(result(fusion, ROW), 3 * (WIDE[2:] - WIDE[:-2]))
+    assert fusion["wide"].region().shape == (3,)
+
+
+def test_a_generator_may_be_a_template_with_arrays_and_types_from_its_command_line():
+    fusion = pasted("""
+    template<typename T> class Mix : public Generator<Mix<T>> { public:
+        Input<Buffer<T>[2]> rows{"rows", 1};
+        Output<Buffer<void, 1>> mixed{"mixed"};
+        void generate() { Var x; mixed(x) = cast(mixed.type(), rows[0](x) - rows[1](x)); }
+    };
+    HALIDE_REGISTER_GENERATOR(Mix<int16_t>, mix)
+
+    I build it with mix -g mix mixed.type=uint8 target=host""")
+    expected = (ROW - ROW[::-1]).astype(np.uint8)
+    np.testing.assert_array_equal(result(fusion, ROW, ROW[::-1]), expected, strict=True)
+
+
+def test_a_python_generator_may_name_pythons_types():
+    fusion = pasted("""
+import halide as hl
+@hl.generator()
+class Halve:
+    row = hl.InputBuffer(int, 1)
+    by = hl.InputScalar(int)
+    is_on = hl.InputScalar(bool)
+    out = hl.OutputBuffer(int, 1)
+    def generate(g):
+        x = hl.Var()
+        g.out[x] = hl.select(g.is_on, g.row[x] / g.by, 0)
+""")
+    np.testing.assert_array_equal(result(fusion, np.int32(ROW), 7, True), np.int32(ROW // 7), strict=True)
+
+
+def test_a_first_line_of_several_declarations_is_not_taken_for_a_sentence():
+    fusion = pasted("Func f, g; Var x, y, z; Param<bool> on;\nf(x) = select(on, x, 7);\nf.realize({3});")
+    assert result(fusion, False).tolist() == [7, 7, 7]
+
+
+def test_each_stage_of_a_consumer_computes_its_own_producers():
+    fusion = pasted("""
+        Var x, y; Func ramp, square, f; RDom r(0, 3);
+        ramp(x, y) = x - y;
+        square(x, y) = ramp(x, y) * ramp(x, y);
+        f(x, y) = square(x, y);
+        f(x, y) += square(x + r, y);
+        square.compute_at(f, y).unroll(x, 2);
+        ramp.compute_at(square, x);
+        f.realize({6, 4});""")
+    y, x = np.mgrid[:4, :6]
+    np.testing.assert_array_equal(result(fusion), sum((x + r - y) ** 2 for r in (0, 0, 1, 2)))
+    assert not fusion.skipped
+    assert [fusion[name].region().shape for name in ("square", "square_at_f_s1")] == [(1, 6), (1, 8)]
+    assert fusion["ramp_at_f_s1"].region().shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "reason"),
+    [
+        ("f.tile(x, y, xi, yi, 4, 2).vectorize(xi).vectorize(yi);", "unrolled"),
+        (
+            "f.gpu_tile(x, xi, 4); g.compute_at(f, x).gpu_lanes(x).store_in(MemoryType::Register);",
+            "shared memory",
+        ),
+    ],
+)
+def test_a_schedule_that_is_changed_in_order_to_run_says_so(schedule, reason):
+    algorithm = "Var x, y, xi, yi; Func f, g;\ng(x, y) = x * y; f(x, y) = g(x + 1, y) - g(x, y);"
+    fusion = pasted(f"{algorithm}\n{schedule}\nf.realize({{8, 4}});")
+    np.testing.assert_array_equal(result(fusion), np.mgrid[:4, :8][0])
+    assert reason in fusion.skipped[0].reason
+
+
+def test_an_output_may_be_a_moved_part_of_a_buffer():
+    text = "Func f;\nf(x) = x;\nBuffer<int> b(9);\nb.translate(0, -4);\nf.realize(b.cropped(0, -2, 3));"
+    assert result(pasted(text)).tolist() == [-2, -1, 0]
+
+
+def test_every_example_input_suffices_for_an_output_that_one_of_them_sizes():
+    fusion = pasted(
+        "ImageParam a(Int(32), 1), b(Int(32), 1); Func f;\nf(x) = a(x) + b(x + 1);\nf.vectorize(x, 8);"
+    )
+    a, b = fusion.example_inputs()
+    np.testing.assert_array_equal(result(fusion, a, b), a + b[1 : len(a) + 1])
+
+
+def test_the_check_allows_for_an_index_that_rounding_tips():
+    fusion = pasted("ImageParam a(Int(16), 1); Func f;\nf(x) = a(cast<int>(x * 0.7f));\nf.realize({16});")
+    places = (np.arange(16, dtype=np.float32) * np.float32(0.7)).astype(int)
+    np.testing.assert_array_equal(result(fusion, ROW), ROW[places])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("HalideExtern_1(int, tally, int);\nFunc f;\nf(x) = tally(x);", "extern functions (tally)"),
+        ("Func f;\nf(x) = squash(x * 0.5f);", "does not know squash"),
+    ],
+)
+def test_a_function_that_is_not_halides_is_named(text, message):
+    assert message in wb.paste(text).stopped.message
