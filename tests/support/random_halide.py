@@ -184,8 +184,8 @@ class Pipeline:
             return same("{} += {}", own, term)
         return same("{} = {}", own, call(rng.choice(["min", "max"]), own, term))
 
-    def _tail(self):
-        tail = self.rng.choice(["GuardWithIf", "GuardWithIf", "ShiftInwards", "Auto"])
+    def _tail(self, is_inner):
+        tail = self.rng.choice(["GuardWithIf", "Predicate", "ShiftInwards", "Auto", *["RoundUp"] * is_inner])
         return Both(f"TailStrategy::{tail}", f"hl.TailStrategy.{tail}")
 
     def _schedule(self, name):
@@ -195,19 +195,23 @@ class Pipeline:
             choice = rng.random()
             if choice < 0.25:
                 return
-            if choice < 0.85 and self.loops.get(host) and host not in self.updates:
+            if choice < 0.85 and self.loops.get(host):
                 loops, is_root = self.loops[host], False
                 depth = rng.randrange(len(loops))
                 self.directives.append(same(f"{name}.compute_at({host}, {loops[depth][0]})"))
                 start = max(
                     (k for k, (_, is_parallel) in enumerate(loops[: depth + 1]) if is_parallel), default=0
                 )
-                if rng.random() < 0.4 and name not in self.updates:
+                if rng.random() < 0.6 and name not in self.updates:
                     self.directives.append(
                         same(f"{name}.store_at({host}, {loops[rng.randint(start, depth)][0]})")
                     )
             else:
                 self.directives.append(same(f"{name}.compute_root()"))
+                if rng.random() < 0.5:
+                    self.directives.append(
+                        both("{}.in(){}", "{}.in_(){}", name, ".compute_root().reorder(y, x)")
+                    )
         self.loops[name] = self._transform(name, is_root)
         if name in self.updates:
             self._schedule_update(name)
@@ -230,7 +234,10 @@ class Pipeline:
         )
         loops, is_parallel = loops.split(), is_root and rng.random() < 0.4
         self.directives.append(
-            same(f"{name}.{directive}" + f".parallel({loops[0]})" * is_parallel, self._tail())
+            same(
+                f"{name}.{directive}" + f".parallel({loops[0]})" * is_parallel,
+                self._tail(name != self.names[-1]),
+            )
         )
         return [(loop, is_parallel and not k) for k, loop in enumerate(loops)]
 
@@ -242,7 +249,9 @@ class Pipeline:
             r = others[-1]
             choices += [f"reorder(x, {r}.x, {r}.y)", f"split({r}.x, ro, ri, 2).unroll(ri)"]
             choices += [f"rfactor({r}.y, u)", f"split({r}.x, ro, ri, 2).rfactor(ri, u).compute_root()"]
-        self.directives.append(same(f"{name}.update(0).{rng.choice(choices)}", guard))
+        self.directives.append(same(f"{name}.update(0).{(directive := rng.choice(choices))}", guard))
+        has_y = others and "rfactor" not in directive  # only a loop of both stages can host a producer
+        self.loops[name] = [loop for loop in self.loops[name] if has_y and loop[0] == "y"]
 
     def cpp(self):
         lines = [each.cpp for each in (*self.algorithm, *self.directives)]
@@ -267,4 +276,9 @@ class Pipeline:
         made["photo"].set(hl.Buffer(photo))
         made["picks"].set(hl.Buffer(picks))
         made["offset"].set(offset)
-        return np.array(made[self.names[-1]].realize(list(self.size)))
+        for name in self.names:  # Halide then compiles five times sooner
+            made[name].never_partition_all()
+            if name in self.updates:
+                made[name].update().never_partition_all()
+        target = hl.Target("host-strict_float-no_asserts-no_bounds_query")
+        return np.array(made[self.names[-1]].realize(list(self.size), target))
