@@ -77,7 +77,7 @@ def crossing(kernel: Kernel) -> Crossing | None:
             return Crossing(*runs, others, kernel.size(runs[1]), kernel.size(runs[0]))
         if own is not None and theirs == own and access.divisor and not access.is_indirect:
             width = max(kernel.value(access.divisor), 1)
-            others = tuple(x for x in spanning if x.order[-1] == own and x.divisor == access.divisor)
+            others = tuple(x for x in spanning if x.order[-1:] == (own,) and x.divisor == access.divisor)
             if min(width, height := kernel.size([own]) // width) >= SHORTEST_TILE:
                 return Crossing((own,), (), others, height, width, access.divisor)
     return None
