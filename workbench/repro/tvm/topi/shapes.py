@@ -155,6 +155,7 @@ def split(context: Context, ary: Any, indices_or_sections: Any, axis: Any = 0) -
         if len(whole) % (count := number_of(cuts, "the number of sections")):
             raise refusal("shape-mismatch", f"{len(whole)} elements do not make {count} equal sections.")
         cuts = whole[:: len(whole) // count][1:]
+    context.spend(len(cuts))
     return [_sliced(context, "T_split", ary, {at: whole[i:j]}) for i, j in pairwise([0, *cuts, None])]
 
 
