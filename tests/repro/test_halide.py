@@ -63,6 +63,12 @@ def test_expressions_have_halides_types_and_values(formula, expected):
         ("RDom r(1, 3); f(x) = x; f(x) *= r;", X * 6),
         ("RDom r(0, 12); r.where(r < x); f(x) = 100; f(x) -= r;", 100 - X * (X - 1) // 2),
         ("RDom r(0, 5); f(x) = 2; f(x) = select(r > x, f(x) + 1, f(x));", 2 + np.maximum(4 - X, 0)),
+        ("RDom r(0, 5); f(x) = 6; f(x) = select(x - r > f(x), x - r, f(x));", np.maximum(X, 6)),
+        ("RDom r(0, 5); f(x) = 6; f(x) = select(x + r > f(x), f(x), x + r);", np.minimum(X, 6)),
+        (
+            "RDom r(0, 3); Expr v = floor(sqrt(x - r)); f(x) = 2.f; f(x) = select(v < f(x), v, f(x));",
+            [0, 0, 0, 1, 1, 1, *[2] * 6],
+        ),
         ("RDom r(0, 5); f(x) = 0; f(x) = x + r;", X + 4),
         ("RDom r(0, 5); f(x) = x; f(0) += r;", [10, *range(1, 12)]),
         ("RDom r(3, 0); g(x) = x; g.compute_root(); f(x) = 7; f(x) += g(r);", [7] * 12),

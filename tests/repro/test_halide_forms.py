@@ -103,6 +103,19 @@ class Halve:
     np.testing.assert_array_equal(result(fusion, np.int32(ROW), 7, True), np.int32(ROW // 7), strict=True)
 
 
+def test_a_program_is_read_as_run_with_no_arguments():
+    fusion = pasted("""
+    namespace hl = Halide;
+    int main(int argc, char **argv) {
+        int n = argc > 1 ? atoi(argv[1]) : 3;
+        hl::Var x; hl::Func f;
+        f(x) = n - x;
+        f.realize({n});
+    }""")
+    assert result(fusion).tolist() == [3, 2, 1]
+    assert "no arguments" in fusion.assumptions[0].reason
+
+
 def test_a_first_line_of_several_declarations_is_not_taken_for_a_sentence():
     fusion = pasted("Func f, g; Var x, y, z; Param<bool> on;\nf(x) = select(on, x, 7);\nf.realize({3});")
     assert result(fusion, False).tolist() == [7, 7, 7]

@@ -64,7 +64,9 @@ def not_understood(node: Syntax) -> Error:
 
 
 def syntax_error(text: str) -> Error:
-    message = f"This is not complete C++: `{excerpt(text)}`. Look for a missing bracket or semicolon."
+    is_elided = re.search(r"(?:^|[\s=(])(?:\.\.\.|…)", text)
+    advice = "Write out what the dots stand for." if is_elided else "Look for a missing bracket or semicolon."
+    message = f"This is not complete C++: `{excerpt(text)}`. {advice}"
     return refusal("syntax-error", message)
 
 

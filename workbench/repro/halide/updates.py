@@ -234,12 +234,12 @@ def _term(value: Expr, here: Access, reducer: Reducer) -> Expr | None:
     if here.dtype.is_half and value.function == "cast":  # the sum is taken in float32, and rounded once
         return _half_term(value, here, reducer)
     holders = [any(part == here for part in walk(arg)) for arg in value.args]
+    if value.function == "where" and holders[0]:
+        return _extreme_term(value, here, reducer)
     if value.function == "where":
         sides = [_term(side, here, reducer) for side in value.args[1:]]
         return (
-            None
-            if holders[0] or sides[0] is None or sides[1] is None
-            else call("where", value.args[0], sides[0], sides[1])
+            None if sides[0] is None or sides[1] is None else call("where", value.args[0], sides[0], sides[1])
         )
     known = _ON_BOOLS if here.dtype is DType.BOOL else _REDUCERS
     if known.get(value.function) is not reducer or holders.count(True) != 1:
@@ -248,6 +248,22 @@ def _term(value: Expr, here: Access, reducer: Reducer) -> Expr | None:
     if (value.function == "sub" and not holders[0]) or (rest := _term(own, here, reducer)) is None:
         return None
     return other if rest == identity and value.function != "sub" else call(value.function, rest, other)
+
+
+def _extreme_term(choice: Call, here: Access, reducer: Reducer) -> Expr | None:
+    """`select(v > f, v, f)` is a maximum that passes over a NaN."""
+    test, chosen, other = choice.args
+    term = chosen if other == here else other if chosen == here and not here.dtype.is_float else here
+    if not isinstance(test, Call) or test.function not in ("lt", "le") or here in walk(term):
+        return None
+    rising = {(other, chosen): Reducer.MAX, (chosen, other): Reducer.MIN}
+    if rising.get((test.args[0], test.args[1])) is not reducer:
+        return None
+    return (
+        _masked(binary("==", term, term), term, _identity(reducer, here.dtype))
+        if here.dtype.is_float
+        else term
+    )
 
 
 def _half_term(value: Call, here: Access, reducer: Reducer) -> Expr | None:

@@ -31,6 +31,8 @@ _UNSAID = re.compile(
     r"|\bthis\s*->\s*(?:template\b|(?=\w+\s*[(<]))"
 )
 _EXTERN = re.compile(r"\bHalide(?:Pure)?Extern_\d\([^,]{1,40},\s*(\w+)")
+_HAS_DEFAULTS = re.compile(r"\bargc\s*[<>=!]")
+_NEEDS_ARGUMENTS = re.compile(r"\bargc\s*[<>=!][^;{]{0,80}\)\s*(?:\{[^}]{0,500})?\b(?:return|exit|abort)\b")
 _METHODS = ("configure", "generate", "build", "schedule")
 
 
@@ -106,6 +108,9 @@ def _follow_function(reader: GeneratorReader, function: Passage, header: re.Matc
     if not is_test(header["name"]):
         for parameter in templated_closure(reader, function.cut(0, header.end()), "}")[0].parameters:
             _bind_unknown(reader, parameter)
+    if _HAS_DEFAULTS.search(function.bare) and not _NEEDS_ARGUMENTS.search(function.bare):
+        reader.scope["argc"] = Place([1])
+        reader.m.assume("The program is taken to be run with no arguments.")
     jump = reader.in_turn(parsed(reader, statements(function.body)))
     if jump and isinstance(jump.value, Func) and not reader.m.pipelines:
         reader.m.use((jump.value,))

@@ -31,6 +31,7 @@ _WRITTEN = re.compile(
 )
 _LOCAL = re.compile(r"\b(?:int|float|double|size_t|u?int\d+_t)\s+(\w+)")
 _ALIAS = re.compile(r"using\s+(\w+)\s*=\s*([^;]{1,200});|typedef\s+([^;]{1,200}?)\s*\b(\w+)\s*;")
+_NAMESPACE = re.compile(r"namespace\s+(\w+)\s*=\s*(?:::)?Halide\b")
 _ENUM = re.compile(r"enum\s+(?:class\s+|struct\s+)?(\w*)[^{;]*\{([^}]*)\}")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
@@ -66,6 +67,9 @@ class Reader(Calls):
         if node.kind in ("alias_declaration", "type_definition") and (found := _ALIAS.match(node.text)):
             name, template = self.spelled(found[2] or found[3])
             self.aliases[found[1] or found[4]] = f"{name}<{template}>" if template else name
+            return None
+        if found := _NAMESPACE.match(node.opening):
+            self.aliases[found[1]] = "Halide"
             return None
         if node.opening.startswith("enum") and (found := _ENUM.match(_COMMENT.sub("", node.text))):
             self._enumerate(found[1], found[2], node.line)

@@ -68,6 +68,11 @@ def realize(m: Model, owner: Func | Outputs, *arguments: Any) -> Any:
     return targets[0] if len(targets) == 1 else targets
 
 
+@function("Argument")
+def argument(m: Model, given: Any) -> Any:
+    return given
+
+
 @function("evaluate", "evaluate_may_gpu")
 def evaluate(m: Model, first: Any, second: Any = None) -> Unknown:
     realize(m, lambda_(m, first if second is None else second))
