@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import ir
@@ -52,6 +53,17 @@ def constant(type_: Type, number: float) -> Value:
     if isinstance(type_, ir.VectorType):
         return _Splat(ir.Constant(type_.element, number), type_.count)
     return ir.Constant(type_, number)
+
+
+@lru_cache(1 << 10)
+def integers(element: Type, numbers: tuple[int, ...]) -> Value:
+    """A constant vector. Shared, since llvmlite is slow to make and to spell each of its lanes."""
+    return ir.Constant(ir.VectorType(element, len(numbers)), [_integer(element, n) for n in numbers])
+
+
+@lru_cache(1 << 12)
+def _integer(element: Type, number: int) -> Value:
+    return ir.Constant(element, number)
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
@@ -103,7 +115,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         """The vector of these lanes. Those of `second` are numbered after those of `vector`."""
         if list(lanes) == list(range(lane_count(vector))):
             return vector
-        mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        mask = integers(I32, tuple(lanes))
         return self.shuffle_vector(vector, second or ir.Constant(vector.type, None), mask)
 
     def compare(self, operator: str, a: Value, b: Value | float) -> Value:

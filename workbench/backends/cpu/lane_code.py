@@ -13,7 +13,16 @@ from functools import partial
 
 from llvmlite import ir
 
-from workbench.backends.cpu.builder import I32, I64, REGISTER_TYPES, Value, constant, lane_count, shaped
+from workbench.backends.cpu.builder import (
+    I32,
+    I64,
+    REGISTER_TYPES,
+    Value,
+    constant,
+    integers,
+    lane_count,
+    shaped,
+)
 from workbench.backends.cpu.edges import Interior, WholeOrEdge, interior
 from workbench.backends.cpu.facts import cells_in, is_in_bounds, is_index
 from workbench.backends.cpu.jit import Target
@@ -154,7 +163,7 @@ class LaneCode(ScalarCode):
 
     def compute(self, expr: Expr) -> Value:
         if isinstance(expr, Var) and expr in self.lanes:
-            return ir.Constant(ir.VectorType(I64, self.width), list(lane_values(self.lanes, expr)))
+            return integers(I64, lane_values(self.lanes, expr))
         if expr.dtype is DType.BOOL and varies(expr, self.lanes):
             over = excess_pattern(expr, self.lanes)
             if over and over.holds == TRUE and max(over.offsets) < 1 << 30:
@@ -174,7 +183,7 @@ class LaneCode(ScalarCode):
     def _is_negative(self, over: Pattern) -> Value:
         """In 32 bits, which is the width of most masks."""
         limit = self.value(call("min", call("max", -over.base, 0), max(over.offsets) + 1))
-        offsets = ir.Constant(ir.VectorType(I32, self.width), list(over.offsets))
+        offsets = integers(I32, over.offsets)
         return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, I32), self.width))
 
     def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
