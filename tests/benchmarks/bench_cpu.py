@@ -4,6 +4,7 @@
 
 Each time is the least of the rounds, with the contenders interleaved. All of them allocate their output in
 every call and have as many threads. On a busy machine, use --threads 1 --cpu-time.
+"unchanged" is the part of a repeated call in which no machine code runs, so it includes that allocation.
 """
 
 import argparse
