@@ -27,6 +27,7 @@ class Emitter:
         self._plan = plan
         self._before: dict[Child, list[Statement]] = defaultdict(list)
         self._after: dict[Child, list[Statement]] = defaultdict(list)
+        self._combining: dict[Child, list[Statement]] = defaultdict(list)  # what waits for all blocks
         self._waits: dict[Child, list[tuple[Child, Distance]]] = defaultdict(list)
         self._overwritten: set[Child] = set()
         self._work = {stage: self._stage(stage) for stage in plan.nest.stages}
@@ -47,7 +48,7 @@ class Emitter:
             self._before[anchor] += reduction.start()
             self._after[anchor] += reduction.finish()
             depth = max((nest.shared_depth(stage, consumer) for consumer in nest.consumers[stage]), default=0)
-            self._after[nest.anchor(stage, depth)] += reduction.finish_across_blocks(depth)
+            self._combining[nest.anchor(stage, depth)] += reduction.finish_across_blocks(depth)
             work = reduction.add(values)
         else:
             work = (
@@ -87,6 +88,7 @@ class Emitter:
                     For(child.loop.var, self._body(child.children), child.loop.parallel, child.loop.axes)
                 )
             body += self._after[child]
+            body += [GridSync(), *self._combining[child]] if self._combining[child] else []
             seen_from[child] = Distance.THREAD
             is_still_read |= child in self._overwritten
         return (*body, Barrier()) if is_still_read else tuple(body)

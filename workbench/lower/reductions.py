@@ -24,7 +24,6 @@ from workbench.lower.kernel import (
     Buffer,
     Cell,
     For,
-    GridSync,
     Store,
     guarded,
     map_expressions,
@@ -207,7 +206,7 @@ class Reduction:
             *self._across_threads(totals, TRUE),
             *self._results(totals, min(depth, self.depth)),
         )
-        return (GridSync(), *guarded(blocks, _in_loops(self._result_loops_inside(depth), body)))
+        return guarded(blocks, _in_loops(self._result_loops_inside(depth), body))
 
 
 def _by_thread(number: Expr, size: int) -> Expr:
