@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,12 +11,14 @@ from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.counts import Counts, count_program
 from workbench.backends.checker.witnesses import problems
 from workbench.backends.cpu.calling import Array
+from workbench.backends.effort import most_statements
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.scalars import Number
 from workbench.lower.failures import Witness
 from workbench.lower.kernel import Program
 
 __all__ = ["Counts", "Findings", "check_program", "count_program"]
+_A_MINUTE = 10**9  # statements
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Findings:
 
 def check_program(program: Program, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Findings:
     """Run the program as the CPU back end would, on one flat array for each of its buffers."""
+    if (count := most_statements(program)) > _A_MINUTE:
+        logging.getLogger("workbench").warning(
+            f"The checker follows up to {count:,} statements here, which may take minutes. "
+            "It can be interrupted, and smaller inputs find most faults as well."
+        )
     run = CheckedRun(program, arrays, scalars)
     failure = run.run()
     return Findings(problems(run), failure, partial(count_program, program, tuple(arrays), tuple(scalars)))

@@ -16,10 +16,11 @@ from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.prelude import PORTABLE
 from workbench.backends.cuda.source import kernels_text
+from workbench.backends.effort import most_statements
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import FLOAT_FUNCTIONS, Number
-from workbench.lower.kernel import Body, For, If, Program
+from workbench.lower.kernel import Program
 
 MOST_STATEMENTS = 100_000_000  # some minutes' worth
 _STATEMENTS_PER_THREAD = 50  # what starting one costs
@@ -94,21 +95,7 @@ def _helpers() -> dict[str, Any]:
 
 
 def simulation_cost(program: Program) -> int:
-    """At most how many statements all threads run."""
-
-    def count(body: Body) -> int:
-        nested = (
-            (s.var.extent if isinstance(s, For) else 1, s.body) for s in body if isinstance(s, For | If)
-        )
-        return len(body) + sum(trips * count(inner) for trips, inner in nested)
-
-    return sum(
-        kernel.launch.blocks
-        * kernel.launch.threads
-        * math.prod(var.extent for var in kernel.counters)
-        * (count(kernel.body) + _STATEMENTS_PER_THREAD)
-        for kernel in program.kernels
-    )
+    return most_statements(program, _STATEMENTS_PER_THREAD)
 
 
 def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
