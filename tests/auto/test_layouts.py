@@ -149,3 +149,21 @@ def test_a_pad_that_leaves_a_broadcast_keeps_its_scheduler(target):
     x, y = f.example_inputs()
     padded = np.pad(x[:, 2:, :, :1, :5], [(0, 0), (0, 0), (1, 1), (0, 0), (0, 0)])
     np.testing.assert_array_equal(f.run(x, y)[0], padded * y)
+
+
+def test_a_cpu_fills_its_lanes_with_pixels_where_channels_are_few():
+    f, report = fused(
+        lambda x: wb.var_mean(x * 2, [0, 2, 3])[0], random(2, 3, 30, 41, order=CHANNELS_LAST), target="cpu"
+    )
+    assert "terms_side_by_side" in report.knobs[0]
+    for x in random(2, 3, 30, 41, order=CHANNELS_LAST), random(1, 9, 2, 3):
+        np.testing.assert_allclose(f.run(x)[0], (x * 2).var((0, 2, 3), ddof=1), rtol=1e-4)
+
+
+def test_reductions_that_blocks_share_are_finished_by_one_further_kernel():
+    x = random(1024, 64)
+    f, report = fused(lambda x: wb.sum(x, [0]) + wb.max(x, [0]), x)
+    assert report.knobs[0]["blocks_per_result"] > 1
+    assert len(f.kernel(x).program.kernels) == 2
+    assert f.check(x).ok
+    np.testing.assert_allclose(f.run(x)[0], x.sum(0) + x.max(0), atol=1e-4)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from numbers import Real
 
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
 from workbench.ir.ops import TensorId
@@ -214,8 +215,8 @@ def _cut(draft: Draft, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], 
 def _given(knobs: Sequence[Values] | Values, number: int, choices: Mapping[str, Knob]) -> dict[str, int]:
     given = knobs if isinstance(knobs, Mapping) else knobs[number] if number < len(knobs) else {}
     for name, value in given.items():
-        if name in choices and value not in choices[name].choices:
-            message = f"The knob {name} of kernel {number + 1} cannot be {value!r}."
+        if name in choices and not (isinstance(value, Real) and value in choices[name].choices):
+            message = f"The knob {name} of kernel {number + 1} cannot be {value!r:.60}."
             raise refusal("bad-knob", f"{message} Use one of {list(choices[name].choices)}.")
     return {name: int(value) for name, value in given.items() if name in choices}
 

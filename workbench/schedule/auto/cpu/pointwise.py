@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from workbench.ir.axes import ParallelType
+from workbench.schedule.auto.alignment import multiples
 from workbench.schedule.auto.kernels import Kernel, common_run
 from workbench.schedule.auto.knobs import Knob, Values, power_of_two
 from workbench.schedule.auto.loops import Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.spaces import Dim
+
+_SHORTEST_PIECE, _MOST_PIECES = 8, 8
 
 
 def contiguous_run(kernel: Kernel, loop: tuple[Dim, ...]) -> tuple[Dim, ...]:
@@ -21,6 +25,14 @@ def contiguous_run(kernel: Kernel, loop: tuple[Dim, ...]) -> tuple[Dim, ...]:
         else:
             run = (common_run(run, access.order) if access.dims is not None else ()) or loop[-1:]
     return run
+
+
+def _piece(kernel: Kernel, run: tuple[Dim, ...]) -> int | None:
+    """The length of the few stretches of a row within which no read starts or ends, if there are such."""
+    length = kernel.size(run)
+    edges = [multiples(kernel, x, run[-1]) or [] for x in kernel.reads if x.dims is None and len(run) == 1]
+    piece = math.gcd(length, *(kernel.value(size) for found in edges for size in found))
+    return piece if _SHORTEST_PIECE <= piece < length <= piece * _MOST_PIECES else None
 
 
 def knobs(kernel: Kernel) -> Mapping[str, Knob]:
@@ -40,6 +52,10 @@ def schedule(nest: Nest, values: Values) -> None:
         else:
             band = 1 << (task // length).bit_length() - 1
             loops.split("rows", band, "band", f"A task takes up to {task:,} elements, in whole rows.")
+            if piece := _piece(kernel, run):
+                loops.split(
+                    "neighbours", piece, "piece", f"Each {piece} neighbours come from one part of a cat."
+                )
         loops.bind("rows", ParallelType.BIDX, "The cores share out the tasks.")
 
     nest.spread(shape)

@@ -13,8 +13,10 @@ from workbench.schedule.auto.knobs import Knob, Values, among, power_of_two
 from workbench.schedule.auto.loops import Label, Loops
 from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.recomputing import must_be_stored, own_cost
-from workbench.schedule.auto.spaces import Dim
+from workbench.schedule.auto.spaces import Dim, real
+from workbench.schedule.rfactor import RFactor
 from workbench.schedule.substituting import ComputeInline
+from workbench.schedule.transforms import MergeAxes
 
 _ENOUGH_TASKS = 16
 _SMALLEST_TASK = 1 << 16  # elements, for a further task to pay
@@ -28,6 +30,12 @@ _PAGE = 1024  # elements; shorter rows are best read one after another
 def _runs(kernel: Kernel) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
     """The results that are neighbours in memory, and the terms that are."""
     return contiguous_run(kernel, kernel.kept), contiguous_run(kernel, kernel.reduced)
+
+
+def _terms_round_results(kernel: Kernel) -> tuple[Dim, ...]:
+    """Those that come next in memory after neighbouring results, if every read is plain."""
+    is_plain = all(access.dims is not None for access in kernel.reads)
+    return kernel.run(kernel.order[: -len(_runs(kernel)[0])], kernel.reduced) if is_plain else ()
 
 
 def _lanes_are_terms(kernel: Kernel) -> bool:
@@ -65,11 +73,13 @@ def _knobs_along_results(kernel: Kernel) -> tuple[dict[str, Knob], int]:
     """Where it can, a task keeps partial results for a long stretch of a row, so as to read it in order."""
     run, terms = map(kernel.size, _runs(kernel))
     is_wide = not (kernel.broadcast_back or kernel.reduces_innermost)
+    if is_wide and run < _VECTOR and kernel.size(_terms_round_results(kernel)) >= _PAGE:
+        return {"terms_side_by_side": power_of_two(_VECTOR, 2, 32)}, kernel.size(kernel.kept) // run
     wanted = min(run, _LONGEST_STRETCH if is_wide else 4 * _VECTOR)
     choices = power_of_two(1, 1, _LONGEST_STRETCH if is_wide else _IN_REGISTERS).choices
     found = {"lanes": among(wanted, (*choices, wanted))}
     if is_wide:
-        found["terms_at_once"] = power_of_two(min(terms, 8) if wanted >= _PAGE else 1, 1, 16)
+        found["terms_at_once"] = power_of_two(min(terms, 8 if wanted >= _PAGE else 4), 1, 16)
     return found, kernel.size(kernel.kept) // run * -(-run // wanted)
 
 
@@ -77,7 +87,10 @@ def schedule(nest: Nest, values: Values) -> None:
     kernel = nest.kernel
     if kernel.broadcast_back:
         _recompute_from_memory(nest)
-    nest.spread(partial(_along_terms if _lanes_are_terms(kernel) else _along_results, kernel, values))
+    if "terms_side_by_side" in values:
+        _fill_lanes(nest, nest.spread(partial(_along_both, kernel, values)))
+    else:
+        nest.spread(partial(_along_terms if _lanes_are_terms(kernel) else _along_results, kernel, values))
     if kernel.broadcast_back:
         nest.inline("What is needed again after a reduction is kept for one row, which stays in the cache.")
     else:
@@ -104,7 +117,7 @@ def _recompute_from_memory(nest: Nest) -> None:
 
 def _along_terms(kernel: Kernel, values: Values, loops: Loops) -> None:
     lanes, rows = values["lanes"], values.get("rows", 1)
-    outer_terms = _grouped(kernel, loops, ())
+    outer_terms = _grouped(kernel, loops, (), _runs(kernel)[1])
     loops.split("terms", lanes, "lanes", f"{lanes} neighbouring terms are added side by side.")
     loops.split("results", rows, "rows", f"{rows} rows are read at once, which keeps the memory busier.")
     _share_terms(kernel, values, loops, outer_terms)
@@ -115,7 +128,7 @@ def _along_terms(kernel: Kernel, values: Values, loops: Loops) -> None:
 
 def _along_results(kernel: Kernel, values: Values, loops: Loops) -> None:
     lanes, batch = values["lanes"], values.get("terms_at_once", 1)
-    outer_terms = _grouped(kernel, loops, _runs(kernel)[0])
+    outer_terms = _grouped(kernel, loops, *_runs(kernel))
     loops.split("neighbours", lanes, "lanes", f"{lanes} neighbouring results are worked on side by side.")
     loops.merge(["results", "neighbours"], "results", "One loop over all the tasks.")
     loops.split("terms", batch, "batch", f"A partial result takes {batch} terms each time that it is loaded.")
@@ -124,9 +137,34 @@ def _along_results(kernel: Kernel, values: Values, loops: Loops) -> None:
     loops.order(order, "The results go inside the terms, and become vector lanes.")
 
 
-def _grouped(kernel: Kernel, loops: Loops, neighbours: tuple[Dim, ...]) -> list[Dim]:
+def _along_both(kernel: Kernel, values: Values, loops: Loops) -> None:
+    count = values["terms_side_by_side"]
+    outer_terms = _grouped(kernel, loops, _runs(kernel)[0], _terms_round_results(kernel))
+    loops.split(
+        "terms", count, "side", f"The results alone would not fill a vector, so it spans {count} terms."
+    )
+    _share_terms(kernel, values, loops, outer_terms)
+    order: list[Label] = ["results", "bands", *outer_terms, "terms", "side", "neighbours"]
+    loops.order(order, "The innermost loops follow memory.")
+
+
+def _fill_lanes(nest: Nest, loops: Loops) -> None:
+    """One loop runs over both terms and results, which takes partial results for each of those terms."""
+    kernel, side = nest.kernel, loops.labels.index("side")
+    whole = [id_ for id_, dims in nest.dims_of.items() if set(real(dims)) == set(kernel.order)]
+    for total in kernel.reductions:
+        assert total.op
+        factored = tuple(range(loops.depth("results", "bands"), side))
+        nest.draft.do(RFactor(total.id, factored), "Each lane keeps a partial result of its own.")
+        partials = nest.draft.state.results
+        nest.dims_of.update(dict.fromkeys(partials, nest.dims_of[total.id]))
+        whole = [*(id_ for id_ in whole if id_ not in total.op.outputs), *partials]
+    for id_ in whole:
+        nest.draft.do(MergeAxes(id_, side), "These two loops are one run in memory, and become vector lanes.")
+
+
+def _grouped(kernel: Kernel, loops: Loops, neighbours: tuple[Dim, ...], terms: tuple[Dim, ...]) -> list[Dim]:
     """Leaves the loops "results", "neighbours" and "terms". Gives the terms that are not merged in."""
-    terms = _runs(kernel)[1]
     others = [dim for dim in kernel.kept if dim not in neighbours]
     why = "The results go outside, and the terms of each inside."
     loops.group(why, results=others, neighbours=neighbours, terms=terms)

@@ -23,6 +23,7 @@ from workbench.schedule.auto.nest import Nest
 from workbench.schedule.auto.spaces import Dim
 
 _WARP = 32
+_SECTOR_THREADS = 8  # so many cover a sector, even with no vectors
 _ENOUGH_BLOCKS = 512
 _FEWEST_TURNS = 8  # of a thread, for a further block to pay
 _KEPT_VECTORS = 4  # that a thread of a normalisation holds in registers
@@ -69,6 +70,10 @@ def knobs(kernel: Kernel) -> Mapping[str, Knob]:
         threads = power_of_two(min(along.default * results, 128), 32, 1024)
         blocks = results / max(threads.default // along.default, 1)
         turns = pieces / along.default
+    elif kernel.broadcast_back:
+        rows = power_of_two(terms / _KEPT_VECTORS if terms > 2 * _KEPT_VECTORS else 1, 1, 128).default
+        along = power_of_two(min(results / width.default, max(256 // rows, _SECTOR_THREADS)), 1, 1024)
+        threads = power_of_two(along.default * rows, 32, 1024)
     else:
         run = kernel.size(kernel.run(kernel.order, kernel.kept) or kernel.kept) / width.default
         along = power_of_two(min(run if terms > 32 else results, 32 if terms > 32 else 256), 1, 1024)

@@ -13,7 +13,7 @@ from workbench.ir.ops import Load, Mapped, OpKind, TensorId
 from workbench.ir.scalars import ONE, Const, Expr, as_int, call
 from workbench.ir.tensors import Memory, Tensor
 from workbench.schedule.auto.accesses import Access, by_stride, in_memory
-from workbench.schedule.auto.cuda.alignment import multiples
+from workbench.schedule.auto.alignment import multiples
 from workbench.schedule.auto.kernels import Kernel, common_run
 from workbench.schedule.auto.knobs import Knob, power_of_two
 from workbench.schedule.auto.loops import Loops

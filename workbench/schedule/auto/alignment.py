@@ -20,8 +20,8 @@ def multiples(kernel: Kernel, access: Access, dim: Dim) -> list[Expr] | None:
         return None
     if reader.op.epilogue is not None or reader.siblings:
         return None
-    [load] = (load for load in reader.op.loads if load.tensor == source.id)
-    if load.policy is Policy.CLAMP:
+    load, *others = (load for load in reader.op.loads if load.tensor == source.id)
+    if others or load.policy is Policy.CLAMP:
         return None
     *outer, last = (over_logical(load.indices[place], reader) for place in places)
     lane, found = Position(dims.index(dim)), [source.shape[places[-1]]]
