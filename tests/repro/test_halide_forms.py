@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 
 ROW = np.random.default_rng(1).integers(-32768, 32768, 12).astype(np.int16)
+X = np.arange(12)
 WIDE = ROW.astype(np.int64)
 BITS = [f"{value:016b}" for value in ROW.view(np.uint16)]
 
@@ -41,6 +42,45 @@ def result(fusion, *inputs):
 def test_fixed_point_functions(formula, expected):
     fusion = pasted(f"ImageParam a(Int(16), 1); Var x; Func f;\nf(x) = {formula};")
     np.testing.assert_array_equal(fusion.run(ROW, backend="reference")[0], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("index", "places"),
+    [
+        ("x / p", X // 3),
+        ("-x / -p", -(-X // 3)),
+        ("(x - 5) % p", (X - 5) % 3),
+        ("(x - 1) % a.width()", (X - 1) % 12),
+        ("x / byte + byte", X // 2 + 2),
+        ("cast<int>(absd(x, 5))", abs(X - 5)),
+        ("select(p > 2, x, x - 9)", X),
+        ("select(x < 5, x + 1, x - 5)", np.where(X < 5, X + 1, X - 5)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_func_at_root_covers_no_more_than_halide_would_ask_for(index, places):
+    fusion = pasted(f"""
+        ImageParam a(Int(16), 1); Param<int> p; Param<uint8_t> byte; Func f, g;
+        g(x) = a(x) / 2;
+        f(x) = g({index});
+        g.compute_root();
+        f.compile_to_callable({{a, p, byte}});
+        f.realize({{12}});""")
+    np.testing.assert_array_equal(result(fusion, ROW[: places.max() + 1], 3, 2), ROW[places] // 2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("a(x - x % 4)", ROW[X - X % 4]),
+        ("select(x == 0, a(0), a(x - 1))", ROW[np.maximum(X - 1, 0)]),
+        ("maximum(select(r <= x, a(x - r), a(0)))", [ROW[max(x - 2, 0) : x + 1].max() for x in X]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_input_that_only_seems_to_be_read_before_0_starts_at_0(formula, expected):
+    fusion = pasted(f"ImageParam a(Int(16), 1); RDom r(0, 3); Func f;\nf(x) = {formula};\nf.realize({{12}});")
+    np.testing.assert_array_equal(result(fusion, ROW), expected)
 
 
 def test_a_class_may_hold_the_pipeline():
@@ -142,6 +182,7 @@ def test_each_stage_of_a_consumer_computes_its_own_producers():
     ("schedule", "reason"),
     [
         ("f.tile(x, y, xi, yi, 4, 2).vectorize(xi).vectorize(yi);", "unrolled"),
+        ("f.split(x, x, xi, 4).vectorize(xi); g.compute_at(f, xi).vectorize(x);", "unrolled"),
         (
             "f.gpu_tile(x, xi, 4); g.compute_at(f, x).gpu_lanes(x).store_in(MemoryType::Register);",
             "shared memory",

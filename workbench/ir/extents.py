@@ -35,13 +35,11 @@ def fold(function: str, a: Expr, b: Expr) -> Expr:
 
 def is_extent(expr: Expr) -> bool:
     """Whether `evaluate` can compute it from the values of its symbols."""
-    return all(
-        part.dtype in (DType.INT32, DType.INT64)  # the narrow and unsigned types wrap
-        and (
-            part.function in _INTEGER_FUNCTIONS
-            if isinstance(part, Call)
-            else isinstance(part, Const | Symbol)
-        )
+    wide = (DType.INT32, DType.INT64)  # arithmetic in the narrow and unsigned types wraps
+    return expr.dtype in wide and all(
+        part.function in _INTEGER_FUNCTIONS and part.dtype in wide
+        if isinstance(part, Call)
+        else isinstance(part, Const | Symbol) and part.dtype.is_integer
         for part in walk(expr)
     )
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from workbench.ir.dtypes import DType
 from workbench.ir.integers import euclidean_div, euclidean_mod, shift_left, shift_right
-from workbench.ir.scalars import Call, Const, Expr, Number, as_int, call, const
-from workbench.repro.halide.language import invalid
+from workbench.ir.scalars import Call, Const, Expr, Number, as_int, call, const, find
+from workbench.repro.halide.language import Access, Measure, invalid
 
 Operand = Expr | Number
 
+UNWRAPPED = (DType.INT32, DType.INT64)  # Halide takes these never to overflow
 _RING = {"+": "add", "-": "sub", "*": "mul", "min": "min", "max": "max"}
 _ON_BOOLS = {"+": "xor", "-": "xor", "*": "and", "min": "and", "max": "or"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor", "&&": "and", "||": "or"}
@@ -147,7 +148,17 @@ def binary(symbol: str, left: Operand, right: Operand) -> Expr:
         return _folded(apply(_RING[symbol], a, b))
     if a.dtype.is_float:
         return apply("div", a, b) if symbol == "/" else _float_remainder(a, b)
-    return _folded(euclidean_div(a, b) if symbol == "/" else euclidean_mod(a, b))
+    return _folded(_divided(symbol, a, b))
+
+
+def _divided(symbol: str, a: Expr, b: Expr) -> Expr:
+    """A divisor that is a size or a Param gets a form with no choice in it, whose bounds are exact."""
+    if isinstance(b, Measure) and b.is_extent:
+        return a // b if symbol == "/" else a % b
+    if b.dtype in UNWRAPPED and as_int(b) is None and not find(Access, b):
+        size = call("abs", b)
+        return a // size * call("max", call("min", b, 1), -1) if symbol == "/" else a % size
+    return euclidean_div(a, b) if symbol == "/" else euclidean_mod(a, b)
 
 
 def _folded(expr: Expr) -> Expr:

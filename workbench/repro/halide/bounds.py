@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
 
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.ops import Policy
-from workbench.ir.scalars import ZERO, Call, Expr, const, find
+from workbench.ir.scalars import ZERO, Call, Expr, conjuncts, const, find
 from workbench.ir.simplify import simplify
 from workbench.repro.halide.intervals import Interval, Intervals, is_small
-from workbench.repro.halide.language import Access, Definition, Func, Image, Origin, Reduction, RVar
+from workbench.repro.halide.language import Access, Definition, Func, Image, Origin, Reduction, RVar, Var
 from workbench.repro.halide.sizes import Sizes
 from workbench.repro.halide.stages import is_static
 
 Box = list[Interval]
+_MONOTONIC = {"add", "sub", "mul", "neg", "floordiv", "min", "max"}
 
 
 @contextmanager
@@ -35,6 +36,18 @@ def tidy(index: Expr) -> Expr:
     return simplify(index) if is_small(index) and is_static(index) else index
 
 
+def _is_tight(index: Expr, doubtful: Set[Expr]) -> bool:
+    """Whether it can be taken to reach the ends of its interval."""
+    if not is_small(index) or not is_static(index):
+        return False
+    parts = [index]
+    for part in parts:
+        parts += part.children
+    used = [part for part in parts if isinstance(part, Var | RVar)]
+    is_monotonic = all(part.function in _MONOTONIC for part in parts if isinstance(part, Call))
+    return is_monotonic and len(set(used)) == len(used) and doubtful.isdisjoint(used)
+
+
 class Bounds:
     """`boxes` has an entry for each stage and image that is read. A load with a policy asks for no box."""
 
@@ -43,6 +56,7 @@ class Bounds:
         self.formulas: dict[Definition, Expr] = {}
         self.boxes: dict[Definition | Image, Box] = {}
         self.edged: dict[Definition | Image, Box] = {}  # what is read through a policy
+        self.loose: set[tuple[object, int]] = set()  # dimensions of boxes that may hold more than is read
         self._held: dict[object, Interval] = {}
         for stage, formula in stages.items():
             with blaming(stage.origin):
@@ -71,6 +85,18 @@ class Bounds:
         scope = {index(var): interval for var, interval in zip(func.args, box, strict=True)}
         scope |= {index(var): self.span(var) for each in find(Reduction, formula) for var in each.over}
         self._visit(formula, Intervals(scope, self._held))
+        self._find_loose(stage)
+
+    def _find_loose(self, stage: Definition) -> None:
+        """A test of a coordinate may keep a load from the edge in a way that intervals do not show."""
+        formula, index = self.formulas[stage], self.sizes.widener.index
+        tests = [each.args[0] for each in find(Call, formula) if each.function == "where"]
+        doubtful = {index(var) for at, var in enumerate(stage.func.args) if (stage, at) in self.loose}
+        for test in (part for each in tests for part in conjuncts(each) if is_static(part)):
+            doubtful.update(find(Var, test), find(RVar, test))
+        for read in find(Access, formula):
+            places = enumerate(map(tidy, read.args))
+            self.loose.update((read.source, at) for at, place in places if not _is_tight(place, doubtful))
 
     def _fixed(self, func: Func, at: int, needed: Interval) -> Interval:
         """An output has the size that it is given, and so has a dimension with a `bound`."""

@@ -70,7 +70,7 @@ def _fixed(sizes: Sizes) -> dict[Measure, Expr]:
 
 
 def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
-    """An input that is read before 0, and of whose bounds the text says nothing, starts where it is read."""
+    """An input that is surely read before 0, and whose bounds the text leaves open, starts there."""
     sizes, chosen = bounds.sizes, {}
     for image in images:
         for at, needed in enumerate(bounds.boxes.get(image, ())):
@@ -78,7 +78,13 @@ def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Ex
             is_stated = (
                 image.is_buffer or sizes.bound_buffer(image) or at in image.mins or image in bounds.edged
             )
-            if needed.low is None or is_asked or is_stated or sizes.along(image, at).min != ZERO:
+            if (
+                needed.low is None
+                or is_asked
+                or is_stated
+                or (image, at) in bounds.loose
+                or sizes.along(image, at).min != ZERO
+            ):
                 continue
             if (first := simplify(call("min", needed.low, 0))) != ZERO and as_int(first) is not None:
                 chosen[Measure(image, at, False)] = first

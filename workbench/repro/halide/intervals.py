@@ -13,7 +13,7 @@ import numpy as np
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import is_extent
-from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, as_int, call, conjuncts, const
+from workbench.ir.scalars import ONE, ZERO, Call, Const, Expr, Symbol, as_int, call, conjuncts, const
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 from workbench.repro.halide.arithmetic import bits, limits
 from workbench.repro.halide.language import Access, Promise, RVar, Var
@@ -108,11 +108,27 @@ def _either(function: str, a: Expr | None, b: Expr | None) -> Expr | None:
 
 
 def _is_natural(value: Interval) -> bool:
-    return value.low is not None and at_most(ZERO, value.low)
+    is_magnitude = isinstance(value.low, Call) and value.low.function == "abs"
+    return is_magnitude or (value.low is not None and at_most(ZERO, value.low))
 
 
 def _negated(value: Interval) -> Interval:
     return Interval(_both("sub", ZERO, value.high), _both("sub", ZERO, value.low))
+
+
+def _sum(a: Interval, b: Interval) -> Interval:
+    return Interval(_both("add", a.low, b.low), _both("add", a.high, b.high))
+
+
+def _of_distance(difference: Call) -> tuple[Expr, ...]:
+    """The operands of `absd`, if it is one."""
+    match [
+        side.args[0] if isinstance(side, Call) and side.function == "cast" else side
+        for side in difference.args
+    ]:
+        case [Call("max", ends), Call("min", others)] if ends == others:
+            return ends
+    return ()
 
 
 def _magnitude(value: Interval) -> Expr | None:
@@ -180,6 +196,8 @@ class Intervals:
                 return self.of(expr.value).intersection(
                     Interval(self.of(expr.low).low, self.of(expr.high).high)
                 )
+            case Call(function="cast", args=(Symbol(),), dtype=DType.INT32 | DType.INT64) if is_extent(expr):
+                return Interval(*[Call("cast", expr.args, DType.INT64)] * 2)
             case Call(function="cast", args=(x,)):
                 return _of_numbers(*self.numbers(x)) if x.dtype.is_float else self.of(x)
             case Call(function="where", args=(test, chosen, other)):
@@ -197,18 +215,45 @@ class Intervals:
     def _choice(self, test: Expr, chosen: Expr, other: Expr) -> Interval:
         if is_small(test) and isinstance(known := simplify(test), Const):
             return self.of(chosen if known.value else other)
-        return self.of(chosen).union(self.of(other))
+        if (
+            not isinstance(test, Call)
+            or test.function not in ("lt", "le")
+            or not test.args[0].dtype.is_integer
+        ):
+            return self.of(chosen).union(self.of(other))
+        a, b = test.args
+        opposite = call("le" if test.function == "lt" else "lt", b, a)
+        sides = [
+            values.of(side) for t, side in ((test, chosen), (opposite, other)) if (values := self.given(t))
+        ]
+        equal = Interval(*[const(int(test.function == "le"))] * 2)
+        lead = _sum(_sum(self.of(b), _negated(self.of(a))), equal)  # the test holds where this is over 0
+        if len(sides) < 2:
+            return sides[0] if sides else self.of(other)
+        if lead.low is not None and at_most(ONE, lead.low):
+            return sides[0]
+        if lead.high is not None and at_most(lead.high, ZERO):
+            return sides[1]
+        if lead.low is None or lead.low != lead.high:
+            return sides[0].union(sides[1])
+        holds = _both("max", _both("min", lead.low, ONE), ZERO)  # sizes have no `where`
+        return Interval(
+            *(_both("add", y, _both("mul", _both("sub", x, y), holds)) for x, y in zip(*sides, strict=True))
+        )
 
     def _of_call(self, expr: Call) -> Interval:
         a, b = self.of(expr.args[0]), self.of(expr.args[-1])
         match expr.function:
             case "neg":
                 return _negated(a)
+            case "abs" if expr.dtype is DType.INT64 and a.low is not None and a.low == a.high:
+                return a if _is_natural(a) else Interval(*[simplify(call("abs", a.low))] * 2)
+            case "sub" if ends := _of_distance(expr):
+                return Interval(ZERO, _magnitude(_sum(self.of(ends[0]), _negated(self.of(ends[1])))))
             case "abs" if bits(expr.dtype) >= 32 or _magnitude(a) != const(-limits(expr.dtype)[0]):
                 return Interval(ZERO, _magnitude(a))
             case "add" | "sub":
-                b = b if expr.function == "add" else _negated(b)
-                return Interval(_both("add", a.low, b.low), _both("add", a.high, b.high))
+                return _sum(a, b if expr.function == "add" else _negated(b))
             case "min":
                 return Interval(_both("min", a.low, b.low), _either("min", a.high, b.high))
             case "max":

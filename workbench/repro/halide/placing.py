@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
-from workbench.ir.axes import ParallelType
+from workbench.ir.axes import IterDomain, ParallelType
 from workbench.ir.diagnostics import Error
+from workbench.ir.homes import enclosing_axes
 from workbench.ir.ops import Load, TensorId
 from workbench.ir.scalars import find
 from workbench.ir.state import State
@@ -17,7 +18,7 @@ from workbench.repro.halide.emitting import Emission
 from workbench.repro.halide.language import Definition, Func, Level, Origin, invalid
 from workbench.repro.halide.loops import Loops
 from workbench.schedule.placement import ComputeAt, ComputeRoot, StoreAt, StoreRoot
-from workbench.schedule.transforms import SetAllocationOrder, SetMemory
+from workbench.schedule.transforms import Parallelize, SetAllocationOrder, SetMemory
 
 _MEMORIES = {"GPUShared": Memory.SHARED, "Register": Memory.LOCAL, "Stack": Memory.LOCAL}
 
@@ -64,6 +65,15 @@ class Placer:
             self.emission.take(
                 ComputeAt(tensor, place.consumer, place.position) if place else ComputeRoot(tensor), origin
             )
+            if place and any(map(_is_vector, enclosing_axes(place, self.state.tensors))):
+                self._unroll_vector(tensor, origin)
+
+    def _unroll_vector(self, tensor: TensorId, origin: Origin) -> None:
+        placed = self.state[tensor]
+        for at, axis in enumerate(placed.domain(placed.loop)):
+            if _is_vector(axis):
+                self.emission.take(Parallelize(tensor, at, ParallelType.UNROLL), origin)
+                self.m.skip(f"{placed.name} is inside a vector loop, so its own is unrolled.", origin)
 
     def _place(self, func: Func, tensor: TensorId, level: Level, origin: Origin) -> Placement | None:
         if level.func is None:
@@ -149,6 +159,10 @@ class Placer:
         self.emission.take(
             SetAllocationOrder(tensor, (*map(axes.index, reversed(order)), *reductions)), origin
         )
+
+
+def _is_vector(axis: IterDomain) -> bool:
+    return axis.parallel is ParallelType.VECTORIZE
 
 
 def _refuse_output(func: Func) -> None:

@@ -8,6 +8,7 @@ from functools import cache
 
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import COMPARISONS, Call, Const, Expr, call, cast, find, rewrite
+from workbench.repro.halide.arithmetic import UNWRAPPED
 from workbench.repro.halide.language import (
     Access,
     Definition,
@@ -21,8 +22,7 @@ from workbench.repro.halide.language import (
 )
 from workbench.repro.halide.model import Model
 
-_ON_INDICES = {"add", "sub", "mul", "neg", "floordiv", "ceildiv", "mod", "div", "fmod", "min", "max"}
-_UNWRAPPED = (DType.INT32, DType.INT64)  # Halide takes these never to overflow
+_ON_INDICES = {"add", "sub", "mul", "neg", "abs", "floordiv", "ceildiv", "mod", "div", "fmod", "min", "max"}
 
 
 def needed(m: Model, outputs: Sequence[Func]) -> dict[Definition, Expr]:
@@ -91,7 +91,7 @@ class Widener:
             case Access():
                 return expr.with_children(tuple(map(self.index, expr.args)))
             case Call(args=(a, b)) if (
-                expr.function in COMPARISONS and a.dtype in _UNWRAPPED and is_static(expr)
+                expr.function in COMPARISONS and a.dtype in UNWRAPPED and is_static(expr)
             ):
                 return call(expr.function, self.index(a), self.index(b))
         return expr.with_children(tuple(map(self.value, expr.children)))
@@ -102,9 +102,9 @@ class Widener:
                 return replace(expr, dtype=DType.INT64)
             case Measure() | Param():
                 return cast(self._resolve(expr), DType.INT64)
-            case Promise() if expr.dtype in _UNWRAPPED:
+            case Promise() if expr.dtype in UNWRAPPED:
                 return expr.with_children(tuple(map(self.index, expr.children)))
-            case Call() if expr.dtype in _UNWRAPPED:
+            case Call() if expr.dtype in UNWRAPPED:
                 return self._arithmetic(expr)
         return cast(self.value(expr), DType.INT64)
 

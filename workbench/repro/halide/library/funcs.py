@@ -56,7 +56,8 @@ def lambda_(m: Model, first: Any, *others: Any) -> Func:
     args = [variable(m, name) for name in names]
     value = operands.expression(m, given)
     made = m.func("lambda_")
-    defining.define(m, made, [*args, *operands.implicit_vars(operands.implicit_count(value))], value)
+    listed = args if operands.PLACEHOLDER in args else [*args, operands.PLACEHOLDER]
+    defining.define(m, made, operands.expanded(listed, operands.implicit_count(value)), value)
     return made
 
 
