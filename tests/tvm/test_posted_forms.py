@@ -226,3 +226,47 @@ def test_a_stop_names_the_first_line_that_cannot_be_read(line, message):
     """
     stopped = paste(text).stopped
     assert (stopped.line, message in stopped.message) == (line_of("B =", text), True)
+
+
+def test_a_printed_argmax_with_a_target_among_its_attributes():
+    f = read("""
+        @T.prim_func
+        def best(X: T.Buffer((5, 9), "float16"), I: T.Buffer((5,), "int64")):
+            T.func_attr({"target": T.target({"kind": "cuda"})})
+            V = T.alloc_buffer((5,), "float16")
+            for i, k in T.grid(5, 9):
+                with T.block("best"):
+                    a, r = T.axis.remap("SR", [i, k])
+                    with T.init():
+                        I[a] = T.int64(-1)
+                        V[a] = T.float16(-65504)
+                    index: T.int64 = T.Select(V[a] > X[a, r] or V[a] == X[a, r] and I[a] < r, I[a], r)
+                    value: T.float16 = T.Select(V[a] > X[a, r], V[a], X[a, r])
+                    I[a] = index
+                    V[a] = value
+    """)
+    x = np.random.default_rng(0).integers(0, 3, (5, 9)).astype("float16")
+    np.testing.assert_array_equal(f.run(x)[0], x.argmax(1))
+
+
+def test_an_earlier_test_keeps_a_later_read_in_bounds():
+    f = read("""
+        @T.prim_func
+        def rises(A: T.Buffer((9,), "float32"), B: T.Buffer((9,), "float32")):
+            for i in range(9):
+                B[i] = T.if_then_else(0 < i and A[i - 1] < A[i], 1.0, 0.0)
+    """)
+    computes(f, lambda a: np.diff(a, prepend=np.inf) > 0)
+
+
+@pytest.mark.parametrize("test", ["i >= 0", "i < 8", "i < 2 or i > 5"])
+def test_a_ring_buffer_stops_the_paste(test):
+    text = """
+        @T.prim_func
+        def ring(A: T.Buffer((10,), "float32"), B: T.Buffer((6,), "float32")):
+            for i in range(10):
+                if {}:
+                    B[i % 6] = A[i]
+    """
+    assert "not a tiling" in paste(text.format(test)).stopped.message
+    computes(read(text.format("i < 6")), lambda a: a[:6])

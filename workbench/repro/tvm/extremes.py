@@ -13,7 +13,7 @@ from itertools import product
 from typing import Any
 
 from workbench.ir.ops import Reducer
-from workbench.ir.scalars import Call, Expr
+from workbench.ir.scalars import Call, Const, Expr
 from workbench.repro.tvm.tensors import Loop, reduction
 from workbench.repro.tvm.values import Value, apply
 
@@ -56,8 +56,12 @@ def choice_of(combined: Sequence[Expr], kept: Sequence[Expr], new: Sequence[Expr
 
 
 def _evaluated(expr: Expr, numbers: Mapping[Expr, int]) -> Any:
-    if not isinstance(expr, Call):
+    if isinstance(expr, Const) and isinstance(expr.value, bool):
+        return expr.value
+    if expr in numbers or not isinstance(expr, Call):
         return numbers[expr]
+    if expr.function == "cast" and expr.dtype is expr.args[0].dtype.arithmetic:  # which keeps the order
+        return _evaluated(expr.args[0], numbers)
     return _TESTS[expr.function](*(_evaluated(part, numbers) for part in expr.args))
 
 

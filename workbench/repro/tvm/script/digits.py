@@ -51,7 +51,7 @@ class Digits:
     @property
     def inner(self) -> list[Piece]:
         """Those that would run into another element if they overran."""
-        return [transform.outputs[1] for transform in self.transforms if len(transform.outputs) == 2]
+        return [transform.outputs[-1] for transform in self.transforms if len(transform.inputs) == 1]
 
 
 def decompose(roots: Sequence[Piece], lengths: Mapping[Var, Expr]) -> Digits | None:

@@ -15,6 +15,7 @@ from workbench.ir.scalars import TRUE, ZERO, Call, Const, Expr, Var, conjuncts, 
 from workbench.ir.simplify import bounds, simplify
 from workbench.repro.cpp.values import out_of_scope, unread
 from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.script.digits import Piece, decompose
 from workbench.repro.tvm.script.stores import UNBOUNDED, Block, BlockVar, Buffer, For, Function, Store
 from workbench.repro.tvm.te import Thread, shape_of
 from workbench.repro.tvm.values import (
@@ -125,6 +126,10 @@ class Body:
             zero += [x for x in sides if isinstance(x, Var) and ZERO in sides]
         indexing = set(find(Var, *indices, *(substitute(index, bound) for index in indices)))
         groups = [{var, *find(Var, bound.get(var, var))} for var in zero]
+        if self.place.init_of and all(map(indexing.isdisjoint, groups)):
+            pieces = [Piece(x.binding, x.var, x.length) for x in self.place.init_of.vars if x.is_reduction]
+            if decompose(pieces, self.function.lengths) is None:  # they may be 0 on later trips too
+                raise out_of_scope("a reduction whose axes are not splits and merges of its loops")
         return {var: ZERO for group in groups if indexing.isdisjoint(group) for var in group}
 
     def _bindings(self, blocks: Sequence[Block | None]) -> dict[Var, Expr]:
@@ -280,8 +285,6 @@ class Body:
             )
         if name in _LOOPS:
             return partial(self.loop, _LOOPS[name])
-        if name in _INERT:
-            return lambda *arguments, **options: Opening(lambda: None)
         return getattr(self, _METHODS[name]) if name in _METHODS else None
 
 
@@ -292,7 +295,7 @@ _LOOPS = {
     "vectorized": "vectorize",
     "unroll": "unroll",
 }
-_INERT = (
+INERT = (
     "func_attr",
     "block_attr",
     "sblock_attr",

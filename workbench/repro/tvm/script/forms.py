@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from workbench.ir.scalars import ONE, ZERO, Expr, Var, substitute
+from workbench.ir.dtypes import DType
+from workbench.ir.scalars import ONE, ZERO, Call, Expr, Var, substitute
 from workbench.ir.simplify import simplify
 from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.script.digits import Digits, Piece, always, decompose
@@ -47,6 +48,18 @@ class Restating:
         return any(
             not always(piece.made < piece.length, self.function.lengths)
             and not any(counters(piece.made) <= seen for seen in guarded)
+            for piece in pieces
+        )
+
+    def _collides(self, pieces: Sequence[Piece]) -> bool:
+        """Whether one may run into another element: neither its loops nor a test keep it short enough."""
+        lengths, limits = self.function.lengths, list[tuple[Expr, Expr]]()
+        for test in (in_loops(self.store, condition) for condition in self.store.conditions):
+            if isinstance(test, Call) and test.function in ("lt", "le") and test.args[0].dtype is DType.INT64:
+                limits.append((test.args[0], test.args[1] + int(test.function == "le")))
+        return any(
+            not always(piece.made < piece.length, lengths)
+            and not any(always(piece.made - low + high <= piece.length, lengths) for low, high in limits)
             for piece in pieces
         )
 
@@ -116,7 +129,7 @@ class Restating:
         store = self.store
         roots = [Piece(in_loops(store, x.made), x.known, x.length) for x in self.positions]
         written = decompose(roots, self.function.lengths)
-        if written is None or self._overruns(written.inner):
+        if written is None or self._collides(written.inner):
             raise out_of_scope(
                 f"a store whose indices are not a tiling of its buffer, as those of {store.buffer.name}"
             )

@@ -193,7 +193,7 @@ class Staging:
         if latest is None and is_read:
             raise unread(f"{buffer.name} is read here before anything is stored in it.")
         if latest is None:
-            if len(buffer.stores) == 1:
+            if len(buffer.stores) == 1 or buffer.is_parameter:
                 self.remarks.append((store.line, f"Any element of {buffer.name} that is never written is 0."))
             return constant(0, buffer.dtype).stored
         version = len(self._versions[buffer]) - 1
@@ -232,7 +232,7 @@ def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:
         or len(terms) != len(others) + 1
         or own in find(Read, *others)
     ):
-        raise out_of_scope("a reduction other than a sum, a product, a maximum or a minimum, such as argmax")
+        raise out_of_scope("a reduction other than a sum, a product, a maximum, a minimum or a plain argmax")
     total = others[0]
     for term in others[1:]:
         total = call(function, total, term)

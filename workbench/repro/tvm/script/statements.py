@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from workbench.ir.diagnostics import Error
-from workbench.ir.scalars import call
+from workbench.ir.scalars import call, find
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.markup import Region
@@ -22,11 +22,13 @@ from workbench.repro.python.values import Class, Function, Scope, last_name
 from workbench.repro.tvm.calls import Calls
 from workbench.repro.tvm.modules import Module
 from workbench.repro.tvm.script import stores
-from workbench.repro.tvm.script.following import Body, Handle, Loops, Opening, Place
+from workbench.repro.tvm.script.extremes import separate_extremes
+from workbench.repro.tvm.script.following import INERT, Body, Handle, Loops, Opening, Place
 from workbench.repro.tvm.script.nests import plan_of
 from workbench.repro.tvm.script.stores import Buffer
 from workbench.repro.tvm.values import (
     Nameless,
+    Read,
     Value,
     apply,
     constant,
@@ -82,6 +84,7 @@ class Script(Calls):
                 raise unread("A parameter is a handle that no match_buffer gives a shape.")
         except Error as error:
             function.stopped = self.cause(error)
+        separate_extremes(function)
         function.parameters = [x for x in function.parameters if not isinstance(x, Handle)]
         function.is_excerpt = not function.stores or statement.mentions(_LOWERED, lambda: None)
         self.scope, self.doubt, self.body, depth, loops = before
@@ -213,7 +216,7 @@ class Script(Calls):
             case ast.BoolOp() if self.body:
                 first, *others = (value_of(self.evaluate(part)).astype("bool") for part in node.values)
                 for other in others:
-                    first = apply("and" if isinstance(node.op, ast.And) else "or", first, other)
+                    first = _joined(isinstance(node.op, ast.And), first, other)
                 return first
             case ast.UnaryOp(op=ast.Not()) if self.body:
                 operand = self.evaluate(node.operand)
@@ -274,6 +277,8 @@ class Script(Calls):
         name = getattr(node.func, "attr", "")
         if name == "from_source" and len(node.args) == 1 and self.body is None:
             return self._from_source(self.evaluate(node.args[0]))
+        if self.body and name in INERT:  # its arguments may be anything
+            return Opening(lambda: None)
         if self.body is None or name not in ("reads", "writes"):
             return super().call(node)
         first = next((x for x in ast.walk(node) if isinstance(x, ast.Subscript)), None)
@@ -294,6 +299,13 @@ class Script(Calls):
         self.scope = outer
         self.at(here)
         return made[-1] if made else self.failed(unread("This string holds no TVMScript."))
+
+
+def _joined(is_and: bool, first: Value, other: Value) -> Value:
+    """The first test may be what keeps a read of the other in bounds."""
+    if find(Read, other.expr):
+        return select(first, other, False) if is_and else select(first, True, other)
+    return apply("and" if is_and else "or", first, other)
 
 
 def _has_shape(key: tuple[Any, ...]) -> bool:
