@@ -76,10 +76,12 @@ def require_same_reads(old: State, new: State, stage: TensorId) -> None:
     was = old[stage].op
     assert was
     indices = [index for load in was.loads for index in load.indices]
-    if any(abs(number.value) > HALO for number in find(Const, *indices)):
-        before, after = (list(_reaches(state, state[stage])) for state in (old, new))
-        if before != after or "beyond" in after:
-            raise refusal("cannot-shrink", "A formula holds sizes of its own.")
+    before, after = (list(_reaches(state, state[stage])) for state in (old, new))
+    has_sizes = any(abs(number.value) > HALO for number in find(Const, *indices))
+    if after.count("beyond") > before.count("beyond") or (
+        has_sizes and (before != after or "beyond" in after)
+    ):
+        raise refusal("cannot-shrink", "A formula holds sizes of its own.")
 
 
 def _reaches(state: State, stage: Tensor) -> Iterator[str]:
