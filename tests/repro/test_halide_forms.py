@@ -52,6 +52,7 @@ def test_fixed_point_functions(formula, expected):
         ("(x - 5) % p", (X - 5) % 3),
         ("(x - 1) % a.width()", (X - 1) % 12),
         ("x / byte + byte", X // 2 + 2),
+        ("x / (byte * 130 + 255)", X // 3),
         ("cast<int>(absd(x, 5))", abs(X - 5)),
         ("select(p > 2, x, x - 9)", X),
         ("select(x < 5, x + 1, x - 5)", np.where(X < 5, X + 1, X - 5)),
@@ -81,6 +82,15 @@ def test_a_func_at_root_covers_no_more_than_halide_would_ask_for(index, places):
 def test_an_input_that_only_seems_to_be_read_before_0_starts_at_0(formula, expected):
     fusion = pasted(f"ImageParam a(Int(16), 1); RDom r(0, 3); Func f;\nf(x) = {formula};\nf.realize({{12}});")
     np.testing.assert_array_equal(result(fusion, ROW), expected)
+
+
+def test_shrinking_keeps_a_strided_read_inside_its_producer():
+    fusion = pasted("""
+        Func f, g, h;
+        h(x) = x; g(x) = h(2 * x); f(x) = g(2 * x);
+        g.compute_root(); h.compute_root();
+        f.realize({100});""")
+    assert fusion.shrink(50).check().ok
 
 
 def test_a_class_may_hold_the_pipeline():

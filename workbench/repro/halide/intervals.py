@@ -12,8 +12,7 @@ import numpy as np
 
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.extents import is_extent
-from workbench.ir.scalars import ONE, ZERO, Call, Const, Expr, Symbol, as_int, call, conjuncts, const
+from workbench.ir.scalars import ONE, ZERO, Call, Const, Expr, Symbol, as_int, call, cast, conjuncts, const
 from workbench.ir.simplify import Linear, bounds, linear, simplify
 from workbench.repro.halide.arithmetic import bits, limits
 from workbench.repro.halide.language import Access, Promise, RVar, Var
@@ -182,6 +181,9 @@ class Intervals:
         is_inside = value.low is not None and value.high is not None
         if is_inside and bounds(value.low or ZERO)[0] >= low and bounds(value.high or ZERO)[1] <= high:
             return value
+        if is_inside and value.low == value.high and bits(dtype) in (8, 16, 32):  # one number, so wrap it
+            offset = _both("mod", _both("sub", value.low, const(low)), const(high - low + 1))
+            return Interval(*[_both("add", offset, const(low))] * 2)
         return of_type(dtype)
 
     def _of(self, expr: Expr) -> Interval:
@@ -196,18 +198,14 @@ class Intervals:
                 return self.of(expr.value).intersection(
                     Interval(self.of(expr.low).low, self.of(expr.high).high)
                 )
-            case Call(function="cast", args=(Symbol(),), dtype=DType.INT32 | DType.INT64) if is_extent(expr):
-                return Interval(*[Call("cast", expr.args, DType.INT64)] * 2)
             case Call(function="cast", args=(x,)):
                 return _of_numbers(*self.numbers(x)) if x.dtype.is_float else self.of(x)
             case Call(function="where", args=(test, chosen, other)):
                 return self._choice(test, chosen, other)
             case Call() if expr.dtype.is_integer:
                 return self._of_call(expr)
-            case Symbol() if expr.dtype.is_integer and is_extent(expr):
-                return Interval(
-                    *[expr if expr.dtype is DType.INT64 else Call("cast", (expr,), DType.INT64)] * 2
-                )
+            case Symbol() if expr.dtype.is_integer:
+                return Interval(*[cast(expr, DType.INT64)] * 2)
         return (
             Interval(expr, expr) if expr.dtype is DType.INT64 and not expr.children else of_type(expr.dtype)
         )

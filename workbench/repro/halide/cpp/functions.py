@@ -37,7 +37,7 @@ def parsed(reader: Reader, passages: Iterable[Passage]) -> Iterator[Syntax]:
 def define_functions(reader: Reader, items: Iterable[Passage]) -> None:
     """One that does not parse stops the paste only if it is called."""
     for item in items:
-        if (header := item.header) and not is_test(name := header["name"]) and name != "main":
+        if (header := item.header) and not is_test(name := header["name"]) and name not in ("main", "this"):
             known = reader.scope.maps[0].setdefault(name.rpartition("::")[2], Place([Overloads()])).value
             with suppress(Error):
                 known.choices.append(templated_closure(reader, item))

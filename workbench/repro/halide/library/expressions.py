@@ -48,7 +48,7 @@ def given_name(arguments: tuple[Any, ...]) -> str | None:
 
 @function(*INTRINSICS)
 def intrinsic(m: Model, *arguments: Any, name: str) -> Any:
-    given = operands.flat(arguments) if name == "mux" else arguments
+    given = list(operands.flat(arguments) if name == "mux" else arguments)
     if name == "unsafe_promise_clamped":  # `Expr()` promises nothing on its side
         given = [arguments[0] if value is None else value for value in arguments]
     return called(INTRINSICS[name], name, [expression(m, value) for value in given], 0)
