@@ -93,6 +93,22 @@ def test_shrinking_keeps_a_strided_read_inside_its_producer():
     assert fusion.shrink(50).check().ok
 
 
+@pytest.mark.parametrize(
+    ("formula", "shape"),
+    [
+        ("b((x + 1) / 2, y / 3)", (15, 13)),
+        ("repeat_edge(b)(y, x)", (7, 5)),
+        ("sum(a(r.x, r.y) * repeat_edge(b)(x + r.x, y + r.y))", (5, 7)),
+    ],
+)
+def test_an_output_with_no_size_follows_the_input_that_its_coordinates_read(formula, shape):
+    fusion = pasted(f"""
+        ImageParam a(Int(32), 2), b(Int(32), 2); RDom r(a); Func f;
+        f(x, y) = {formula};
+        f.compile_to_callable({{a, b}});""")
+    assert result(fusion, np.ones((2, 3), np.int32), np.ones((5, 7), np.int32)).shape == shape
+
+
 def test_a_class_may_hold_the_pipeline():
     fusion = pasted("""
     class Edges {

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import ZERO, Expr, Number, as_int, call, const, find, walk
+from workbench.ir.scalars import ZERO, Call, Expr, Number, as_int, call, const, find, walk
 from workbench.ir.simplify import linear, simplify
 from workbench.repro.halide.arithmetic import constant
 from workbench.repro.halide.bounds import Bounds
@@ -112,26 +112,43 @@ def _open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr
 
 def _from_inputs(bounds: Bounds, images: Sequence[Image], measure: Measure, size: Expr) -> Expr | None:
     """The most that an input has the data for; or, where edges are handled, the size of the input."""
-    sizes, at = bounds.sizes, measure.dimension
+    sizes = bounds.sizes
     multiple = _multiple(sizes.m, measure, ("RoundUp",))
     for image in images:
         for along, needed in enumerate(bounds.boxes.get(image, ())):
             first, length = sizes.along(image, along)
-            if needed.high is None or not (k := linear(needed.high).terms.get(size, 0)) > 0:
-                continue
-            spare = simplify(first + length - 1 - needed.high + size * k)
-            if not any(size_named(sizes.name_of(other)) in walk(spare) for other in _extents(sizes)):
-                return simplify(call("max", spare // k // multiple * multiple, 0))
-    for image in images:
-        box = bounds.edged.get(image) or bounds.boxes.get(image, [])
-        if at >= len(box) or (high := box[at].high) is None:
-            continue
-        length = sizes.along(image, at).extent
-        is_alike = size in walk(high) or len(box) == measure.owner.rank
-        has_edge = image in bounds.edged or length in walk(high) or linear(length - 1) == linear(high)
-        if is_alike and has_edge and size not in walk(length):
-            return simplify(call("ceildiv", length, multiple) * multiple)
+            most = needed.high and _largest(size, needed.high, first + length - 1)
+            if most and not any(size_named(sizes.name_of(other)) in walk(most) for other in _extents(sizes)):
+                return simplify(call("max", most // multiple * multiple, 0))
+    if not (edges := [edge for image in images for edge in _edges(bounds, image, measure, size)]):
+        return None
+    _, length = max(edges, key=lambda edge: edge[0])
+    return simplify(call("ceildiv", length, multiple) * multiple)
+
+
+def _largest(size: Expr, high: Expr, last: Expr) -> Expr | None:
+    """The largest size for which `high` is at most `last`, if it grows with the size in a plain way."""
+    for atom, k in linear(high).terms.items():
+        if k > 0 and atom == size:
+            return simplify(last - high + size * k) // k
+        if k > 0 and isinstance(atom, Call) and atom.function == "floordiv" and size in walk(atom):
+            inner, divisor = atom.args
+            if (as_int(divisor) or 0) > 0:
+                return _largest(size, inner, (simplify(last - high + atom * k) // k + 1) * divisor - 1)
     return None
+
+
+def _edges(bounds: Bounds, image: Image, measure: Measure, size: Expr) -> Iterator[tuple[bool, Expr]]:
+    """The extents that may suit the output, and whether the output's size moves what is read along each."""
+    box = bounds.edged.get(image) or bounds.boxes.get(image, [])
+    for at, (_, high) in enumerate(box):
+        length = bounds.sizes.along(image, at).extent
+        if high is None or size in walk(length):
+            continue
+        has_edge = image in bounds.edged or length in walk(high) or linear(length - 1) == linear(high)
+        is_alike = at == measure.dimension and len(box) == measure.owner.rank
+        if has_edge and (size in walk(high) or is_alike):
+            yield size in walk(high), length
 
 
 def _multiple(m: Model, measure: Measure, tails: Sequence[str] | None = None) -> int:
