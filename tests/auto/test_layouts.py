@@ -86,6 +86,12 @@ def window(x):
         (lambda x: dense(wb.transpose(x)), np.transpose, [random(512, 3)], 4),
         (lambda x: dense(wb.transpose(x)), np.transpose, [random(3, 512)], 4),
         (lambda x: wb.sum(x, [0, 2]), lambda x: x.sum((0, 2)), [random(16, 64, 3)], 4),
+        (
+            lambda x: dense(wb.transpose(wb.sum(x, [2]))),
+            lambda x: x.sum(2).T,
+            [random(34, 66, 2)],
+            9,
+        ),
         (window, lambda x: x[:, :-2] + x[:, 1:-1] + x[:, 2:], [random(8, 258)], 5),
         (
             lambda x, y: wb.sum(x * y, [1]),

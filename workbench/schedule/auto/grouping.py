@@ -15,9 +15,9 @@ from workbench.schedule.auto.hints import Hints
 from workbench.schedule.auto.partition import MisfitError, Partition
 from workbench.schedule.auto.recomputing import Costs, must_be_stored, own_cost
 from workbench.schedule.auto.spaces import Dim, Space, is_plain, loaded_dims, only_load, real
+from workbench.schedule.auto.turning import Turns, add_turns
 from workbench.schedule.caching import CacheAfter
 from workbench.schedule.substituting import ComputeInline
-from workbench.schedule.transforms import SetAllocationOrder
 
 _MOST_GUESTS = 4  # of one kernel: their halos add up
 
@@ -31,8 +31,7 @@ class Rulings:
     products: set[TensorId] = field(default_factory=set)  # reductions that read their operands from memory
     folded: dict[TensorId, TensorId] = field(default_factory=dict)  # by the op that lays each product out
     untiled: set[TensorId] = field(default_factory=set)  # not to be guests
-    # Operands that are copied first, into the order in which their kernel runs through these of their axes.
-    turned: dict[TensorId, tuple[int, ...]] = field(default_factory=dict)
+    turned: Turns = field(default_factory=dict)
     is_pairing: bool = True  # whether kernels that only read the same tensor become one
 
 
@@ -46,9 +45,7 @@ class Grouping:
             reader = draft.state[tensor.consumers[0]].name
             reason = f"{reader} only lays {tensor.name} out anew, so it takes over the product."
             draft.do(ComputeInline(tensor.id), reason)
-        self._stored = dict(rulings.stored)
-        for id_, places in rulings.turned.items():
-            self._turn(draft.state[id_], places)
+        self._stored = dict(add_turns(draft, rulings.turned)) | rulings.stored
         self._partition = Partition(draft.state, hints)
         self._space_of = self._partition.space_of
         live = draft.state.live
@@ -57,16 +54,6 @@ class Grouping:
         for id_ in [*(tensor.id for tensor in live if tensor.is_input), *self.cuts] * rulings.is_pairing:
             self._read_once(draft.state[id_])
         self.spaces = self._partition.in_running_order()
-
-    def _turn(self, tensor: Tensor, places: Sequence[int]) -> None:
-        reason = f"{tensor.name} would be read across its order in memory, so it is copied first."
-        copy = self._draft.make(CacheAfter(tensor.id), reason)
-        order = (*(place for place in range(len(tensor.visible)) if place not in places), *places)
-        self._draft.do(SetAllocationOrder(copy, order), "The copy lies in the order in which it is read.")
-        self._stored[copy] = f"is {tensor.name} in another order"
-        self._stored |= (
-            {} if tensor.is_input else {tensor.id: self._stored.get(tensor.id, "is copied in another order")}
-        )
 
     def _readers(self, tensor: Tensor) -> list[Tensor]:
         state = self._draft.state

@@ -15,7 +15,6 @@ _NARROW_TILE = 128  # unless the other run is this long
 _LONGEST_ROW = 1 << 16  # that one block normalises while others stand idle
 _LONGEST_COLUMN = 512
 _ENOUGH_ROWS = 64
-_WORTH_TURNING = 1024  # elements, for a kernel that only transposes an operand
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +71,7 @@ def crossing(kernel: Kernel) -> Crossing | None:
     spanning = [access for access in kernel.accesses if kernel.spans(access)]
     for access in spanning:
         theirs = kernel.innermost(access.order)
-        if runs := _crosses(kernel, access, own):
+        if runs := ends(kernel, kernel.order, access):
             others = tuple(x for x in spanning if kernel.innermost(x.order) == theirs)
             return Crossing(*runs, others, kernel.size(runs[1]), kernel.size(runs[0]))
         if own is not None and theirs == own and access.divisor and not access.is_indirect:
@@ -83,38 +82,21 @@ def crossing(kernel: Kernel) -> Crossing | None:
     return None
 
 
-def _crosses(
-    kernel: Kernel, access: Access, own: Dim | None
+def ends(
+    kernel: Kernel, order: tuple[Dim, ...], access: Access
 ) -> tuple[tuple[Dim, ...], tuple[Dim, ...]] | None:
-    """The ends of the kernel's order and of the access's, if they differ and would fill a tile."""
+    """The ends of this order and of the access's, if they differ and would fill a tile."""
+    own = kernel.innermost(order)
     theirs = kernel.innermost(access.order)
     if access.is_indirect or theirs in (own, None) or own not in access.order:
         return None
-    along = kernel.run(kernel.order, set(kernel.order) - {theirs})
+    along = kernel.run(order, set(order) - {theirs})
     across = kernel.run(access.order, set(access.order) - set(along))
     return (along, across) if _fills_a_tile(kernel.size(along), kernel.size(across)) else None
 
 
 def _fills_a_tile(height: int, width: int) -> bool:
     return min(height, width) >= SHORTEST_TILE or max(height, width) >= _NARROW_TILE
-
-
-def strays(kernel: Kernel, scheduler: str) -> list[Access]:
-    """Reads across the order of memory that the scheduler does nothing about, of tensors all its own."""
-    own, crossed = kernel.innermost(kernel.order), crossing(kernel) if scheduler == "transpose" else None
-    found = []
-    for access in kernel.reads:
-        alike = {x.dims for x in kernel.reads if x.tensor == access.tensor}
-        if (
-            alike == {access.dims}
-            and access.dims is not None
-            and min(map(kernel.size, _crosses(kernel, access, own) or [()])) >= SHORTEST_TILE
-            and kernel.size(access.order) >= _WORTH_TURNING
-            and not (crossed and access in crossed.others)
-            and kernel.dims_of.keys() >= set(kernel.state[access.tensor].consumers)
-        ):
-            found.append(access)
-    return found
 
 
 def neighbourhood(kernel: Kernel) -> Access | None:

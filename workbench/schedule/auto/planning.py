@@ -20,11 +20,12 @@ from workbench.schedule.auto.kernels import Kernel
 from workbench.schedule.auto.knobs import Knob, Values
 from workbench.schedule.auto.layouts import Layouts, keep_orders
 from workbench.schedule.auto.nest import Nest
-from workbench.schedule.auto.patterns import can_hold_guests, choose, strays
+from workbench.schedule.auto.patterns import can_hold_guests, choose
 from workbench.schedule.auto.plain import PLAIN
 from workbench.schedule.auto.recomputing import Costs, repeated_in_vain
 from workbench.schedule.auto.report import KernelReport
 from workbench.schedule.auto.spaces import only_load
+from workbench.schedule.auto.turning import strays
 from workbench.schedule.segmenting import Cut
 from workbench.schedule.substituting import ComputeInline
 from workbench.schedule.transforms import SetAllocationOrder
@@ -95,10 +96,8 @@ class Planner:
             why = "is dear, and each row would compute it again"
             self._rulings.stored.update(dict.fromkeys(repeated_in_vain(kernel), why))
         elif chosen:
-            for access in strays(kernel, chosen):
-                if access.tensor in self._start.state and access.dims:
-                    places = (access.dims.index(dim) for dim in kernel.order if dim in access.dims)
-                    self._rulings.turned.setdefault(access.tensor, tuple(places))
+            found = {x: order for x, order in strays(kernel, chosen).items() if x.tensor in self._start.state}
+            self._rulings.turned = found | self._rulings.turned
         else:
             why = declined["normalisation"]
             for tensor in _before_broadcasting(kernel):

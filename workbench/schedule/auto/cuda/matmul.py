@@ -120,7 +120,7 @@ def _load_together(nest: Nest, slab: int, access: Access, term: Dim | None) -> N
         reason = "Its columns lie side by side in shared memory, so a warp reads them from different banks."
         nest.draft.do(SetAllocationOrder(slab, order), reason)
         loops.split(
-            depth, _SECTOR_BYTES // access.itemsize, "sector", "Neighbouring threads load a whole sector."
+            depth, _SECTOR_BYTES // access.itemsize, "sector", "Neighbouring threads load neighbouring terms."
         )
         loops.order([depth, *others, "sector"], "The rest of a warp takes other columns.")
         loops.merge([depth, *others, "sector"], "elements", "One loop over the slab.")

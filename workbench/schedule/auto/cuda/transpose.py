@@ -58,10 +58,13 @@ def schedule(nest: Nest, values: Values) -> None:
     side = values["tile"]
     chosen = crossed.others[: _tiles_that_fit(nest.kernel, side)]
     turned = _through_shared_memory(nest, chosen)
-    pitch = side + max(_BANK_BYTES // min(access.itemsize for access in chosen), 1)
-    rows = _ROWS_OF_THREADS[pitch]
+    narrowest = min(access.itemsize for access in chosen)
 
     def shape(loops: Loops, fast: str, slow: str) -> None:
+        tensor = nest.draft.state[loops.tensor]
+        itemsize = tensor.dtype.itemsize if tensor.memory is Memory.SHARED else narrowest
+        pitch = side + max(_BANK_BYTES // itemsize, 1)
+        rows = _ROWS_OF_THREADS[pitch]
         cut_into_tiles(loops, nest.kernel, crossed, side, side)
         loops.order(["tiles", fast, slow], "The threads go along this tensor's own innermost axis.")
         reason = (
