@@ -173,3 +173,17 @@ def test_reductions_that_blocks_share_are_finished_by_one_further_kernel():
     assert len(f.kernel(x).program.kernels) == 2
     assert f.check(x).ok
     np.testing.assert_allclose(f.run(x)[0], x.sum(0) + x.max(0), atol=1e-4)
+
+
+def test_an_example_that_contradicts_a_declared_order_is_mentioned():
+    f = wb.Fusion()
+    f.output(f.input("x", (4, 6), order=(1, 0)) + f.input("scale", ()))
+    scale = np.float32(2)
+    assert not f.auto_schedule("cpu", inputs=[random(8, 6, order=(1, 0))[::2], scale]).notes
+    assert "x.set_allocation_order([0, 1])" in f.auto_schedule("cpu", inputs=[random(4, 6), scale]).notes[0]
+
+
+def test_a_scalar_operand_is_no_transpose():
+    f = wb.Fusion()
+    f.output(wb.flatten(f.input("x", (1, 1))) + f.input("scale", ()))
+    assert [kernel.scheduler for kernel in f.auto_schedule("cuda").kernels] == ["pointwise"]

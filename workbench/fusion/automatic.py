@@ -45,7 +45,7 @@ class Automatic(Building):
         target, given = _target(target), _knobs(knobs)
         self._require_outputs("schedule")
         base, draft = unscheduled(self._history)
-        sizes = {} if inputs is None else _follow_examples(draft, inputs)
+        sizes, notes = ({}, []) if inputs is None else _follow_examples(draft, inputs)
         draft.do(InferAllocationOrder(), "Each output lies in memory as the inputs that it follows do.")
         hints = Hints(draft.state, sizes)
         draft, kernels = Planner(draft, target, hints, lambda state: _faults(state, hints.trial)).plan(given)
@@ -57,7 +57,7 @@ class Automatic(Building):
         self._graft(base, draft)
         numbered = (replace(k, steps=range(first + k.steps.start, first + k.steps.stop)) for k in kernels)
         steps = range(first, len(self._history.nodes))
-        report = AutoSchedule(target, tuple(numbered), steps, before, _notes(hints.assumed))
+        report = AutoSchedule(target, tuple(numbered), steps, before, (*notes, *_notes(hints.assumed)))
         self._history.current.replaces, self._history.current.report = before, repr(report)
         self._changed()
         return report
@@ -123,14 +123,14 @@ def _knobs(knobs: Any) -> Knobs:
     return knobs
 
 
-def _follow_examples(draft: Draft, inputs: Any) -> dict[str, int]:
-    """Give each input that declares no order that of its example, and return the examples' sizes."""
+def _follow_examples(draft: Draft, inputs: Any) -> tuple[dict[str, int], list[str]]:
+    """Give each input that declares no order that of its example. Gives their sizes, and any notes."""
     from workbench.backends.call import make_call
     from workbench.schedule.transforms import SetAllocationOrder
 
     if not isinstance(inputs, list | tuple):
         raise refusal("bad-argument", "The inputs are a list of arrays, as in inputs=[x, y].")
-    binding = make_call(draft.state, inputs).binding
+    binding, notes = make_call(draft.state, inputs).binding, []
     for id_, strides in binding.input_strides:
         tensor = draft.state[id_]
         moving = [axis for axis, stride in enumerate(strides) if stride]
@@ -138,7 +138,17 @@ def _follow_examples(draft: Draft, inputs: Any) -> dict[str, int]:
         order = tuple(next(by_stride) if stride else axis for axis, stride in enumerate(strides))
         if tensor.allocation is None and order != tuple(sorted(order)):
             draft.do(SetAllocationOrder(id_, order), f"The example of {tensor.name} lies in this order.")
-    return dict(binding.sizes)
+        elif tensor.allocation and not _lies_as(tensor, order, moving):
+            notes.append(
+                f"It is tuned for the order that {tensor.name} declares, but its example lies in another, "
+                f"which is slower. For that one, use {tensor.name}.set_allocation_order({list(order)})."
+            )
+    return dict(binding.sizes), notes
+
+
+def _lies_as(tensor: Tensor, order: Sequence[int], moving: Sequence[int]) -> bool:
+    declared = map(tensor.logical.index, tensor.allocation or tensor.logical)
+    return [axis for axis in declared if axis in moving] == [axis for axis in order if axis in moving]
 
 
 def _faults(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
