@@ -71,7 +71,7 @@ export class Steps {
     fill(
       this.list,
       this.tab === "source" && this.#sourceRows(own.length > 0 && !this.isTailShown),
-      this.tab === "source" && own.length > 0 && h(".heading", {}, "Your steps"),
+      this.tab === "source" && own.length > 0 && h(".heading", {}, "Further steps"),
       own.map((step) => this.#ownRows(step)),
     );
   }
