@@ -80,6 +80,34 @@ def test_a_stencil_keeps_its_border():
     np.testing.assert_allclose(small.run(x)[0], x[:-2] + x[2:])
 
 
+def pooled(x, width, stride):
+    k = wb.reduce_axis(width)
+    length = (x.shape[1] - width) // stride + 1
+    return wb.compute([x.shape[0], length], lambda c, i: wb.max(x[c, i * stride + k], k))
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "stride"), [(4096, 2, 2), (9999, 3, 3), (4000, 3, 2), (5003, 5, 1)]
+)
+def test_cascaded_windows_keep_their_width_and_still_sweep_everything(size, width, stride):
+    f = wb.Fusion()
+    f.output(pooled(pooled(pooled(f.input("x", (64, size)), width, stride), width, stride), width, stride))
+    small = f.shrink(2000)
+    [x] = small.example_inputs()
+    expected = x
+    for _ in range(3):
+        expected = np.lib.stride_tricks.sliding_window_view(expected, width, 1)[:, ::stride].max(-1)
+    assert x.size <= 2000
+    np.testing.assert_array_equal(small.run(x)[0], expected)
+
+
+def test_a_product_shrinks_to_its_tiles_though_they_hold_more_terms():
+    f = wb.Fusion()
+    a, k = f.input("a", (4096, 4096)), wb.reduce_axis(4096)
+    f.output(wb.compute(a.shape, lambda i, j: wb.sum(a[i, k] * a[k, j], k))).tile([0, 1], [128, 128])
+    assert shapes(f.shrink()) == [(128, 128)]
+
+
 def test_a_shrunk_paste_says_so():
     small = pasted(REPRODUCER.replace("{5, 18}", "{500000, 180000}")).shrink(5000)
     [(rows, columns)] = shapes(small)
@@ -129,6 +157,14 @@ def test_minimize_follows_a_function_and_writes_python():
     scope = {}
     exec(pasted(FAULTY).minimize(has_sum, form="python").reproducer, scope)
     assert [step.count("wb.") for step in steps(scope["f"])] == [0, 1, 0]
+
+
+def test_minimize_ends_where_a_symbol_has_no_stated_size():
+    f = wb.Fusion()
+    f.output(-f.input("x", (8, "N")))
+    assert f.minimize(lambda fusion: True).is_complete
+    with pytest.raises(wb.Error, match="seconds must be a number"):
+        f.minimize(lambda fusion: True, seconds=None)
 
 
 def test_minimize_says_when_time_ran_out():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.fusion.exporting import Exporting
@@ -100,6 +101,8 @@ class Reproducing(Exporting, Inspecting, Running):
         """
         from workbench.repro.reducing.dropping import Minimizer
 
+        if isinstance(seconds, bool) or not isinstance(seconds, Real):
+            raise refusal("bad-argument", f"seconds must be a number, not {seconds!r}.")
         if form is not None:
             self.export(form)
         if (problem := self._problem(symptom)) is None:

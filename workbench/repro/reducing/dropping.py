@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from workbench.analysis.sizes import example_sizes
 from workbench.ir.diagnostics import Error
 from workbench.ir.history import History, Node
 from workbench.ir.ops import TensorId
@@ -55,7 +56,8 @@ class Minimizer:
         if not self._has_time():
             return False
         candidate = _edited(self.history, edits)
-        if _weight(candidate) >= _weight(self.history) or not self._shows(candidate):
+        is_simpler = _weight(candidate) < _weight(self.history) and not _regrows(self.history, candidate)
+        if not is_simpler or not self._shows(candidate):
             return False
         self.history = candidate
         return True
@@ -82,6 +84,12 @@ class Minimizer:
 
 def _weight(history: History) -> tuple[int, int]:
     return sum(not tensor.is_input for tensor in history.state), len(path(history))
+
+
+def _regrows(history: History, candidate: History) -> bool:
+    """Without its `set_sizes` a symbol may be larger. Shrinking it again would go round for ever."""
+    stated, sizes = history.state.sizes, example_sizes(candidate.state)
+    return any(sizes.get(name, size) > size for name, size in stated.items())
 
 
 def _ways_round(node: Node) -> Iterator[Edit]:

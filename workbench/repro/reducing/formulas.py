@@ -71,6 +71,39 @@ def blocked_axes(state: State, stage: Tensor) -> Iterator[tuple[tuple[TensorId, 
                     yield (tensor, axis), blocks
 
 
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A stage's `axis` sweeps an axis of `source` in steps of `stride`, and stops `spare` short of a step."""
+
+    axis: int
+    source: TensorId
+    source_axis: int
+    stride: int
+    spare: int
+    widths: tuple[int, ...]  # of the reduce axes that run over the window
+
+    def length(self, was: int, growth: int) -> int:
+        return was + (growth + self.spare) // self.stride
+
+
+def windows(state: State, stage: Tensor) -> Iterator[Window]:
+    """The axes whose size follows from a producer's, as in padding, pooling and convolution."""
+    extents = {Position(k): as_int(axis.extent) or 0 for k, axis in enumerate(stage.domain(stage.root))}
+    for load in stage.op.loads if stage.op else ():
+        for place, (index, size) in enumerate(zip(load.indices, state[load.tensor].shape, strict=True)):
+            if not is_arithmetic(index) or not (length := as_int(size)):
+                continue
+            form = linear(index)
+            terms = {p: k for p, k in form.terms.items() if isinstance(p, Position) and k > 0 and extents[p]}
+            own = [position for position in terms if position.axis < len(stage.visible)]
+            if len(own) != 1 or len(terms) != len(form.terms):
+                continue
+            slack = length - 1 - form.constant - sum(k * (extents[p] - 1) for p, k in terms.items())
+            widths, stride = tuple(extents[p] for p in terms if p not in own), terms[own[0]]
+            if -HALO <= slack < HALO + stride and max(widths, default=0) <= 2 * HALO:
+                yield Window(own[0].axis, load.tensor, place, stride, slack % stride, widths)
+
+
 def require_same_reads(old: State, new: State, stage: TensorId) -> None:
     """A formula with sizes of its own is resized only if each read still ends as near the edge as it did."""
     was = old[stage].op

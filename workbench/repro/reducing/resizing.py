@@ -24,6 +24,7 @@ from workbench.repro.reducing.formulas import (
     Blocks,
     blocked_axes,
     require_same_reads,
+    windows,
     with_edges,
     with_extents,
 )
@@ -47,7 +48,7 @@ def _blocks(history: History) -> dict[tuple[TensorId, int], Blocks]:
 def free_sizes(history: History) -> list[int]:
     """The numbers that can be chosen, largest first: sizes of inputs, and of ops that state a shape."""
     values = list(_symbol_sizes(history.state).values())
-    derived, blocks = set[int](), _blocks(history)
+    derived, widths, blocks = set[int](), set[int](), _blocks(history)
 
     def own(shape: Any, state: State) -> list[int]:
         sizes = enumerate(shape if isinstance(shape, tuple) else (shape,))
@@ -57,12 +58,16 @@ def free_sizes(history: History) -> list[int]:
         if isinstance(step := node.step, AddInput):
             values += own(step.shape, node.state)
         elif isinstance(step, Define) and step.operator in _SHAPE_ARGUMENT:
+            stage = node.state[node.state.results[0]]
+            for window in windows(node.state, stage):
+                derived.update(_numbers(stage.shape[window.axis]))
+                widths.update(window.widths)
             values += set(own(step.arguments[_SHAPE_ARGUMENT[step.operator]], node.state)) - derived
             formulas = (x for x in step.arguments if isinstance(x, Expr))
             values += set(_numbers(tuple(k.extent for k in find(ReduceIndex, *formulas)))) - derived
         results = (node.state[id_] for id_ in node.state.results if id_ in node.state)
         derived.update(size for tensor in results for size in own(tensor.shape, node.state))
-    return sorted({value for value in values if value > 2}, reverse=True)
+    return sorted({value for value in values if value > 2} - widths, reverse=True)
 
 
 def resized(history: History, change: Mapping[int, int]) -> History | None:
@@ -144,9 +149,18 @@ class _Resizer:
                 shape = tuple(_as(size, now) if now and was > 1 else size for size, was, now in triples)
                 arguments[at] = shape if isinstance(arguments[at], tuple) else shape[0]
         if step.operator == "compute":
-            arguments[0] = self._unblocked(arguments[0], after)
+            arguments[0] = self._swept(self._unblocked(arguments[0], after), after, new)
             arguments[1] = self._formula(as_expr(arguments[1]), after[after.results[0]])
         return replace(step, arguments=tuple(arguments), options=tuple(options.items()))
+
+    def _swept(self, shape: Sequence[Any], after: State, new: State) -> tuple[Any, ...]:
+        """The new shape, but an axis that sweeps a producer's has as many steps as now fit in all of them."""
+        stage, lengths = after[after.results[0]], dict[int, list[int]]()
+        for window in windows(after, stage):
+            was, now = self._sizes(TensorRef(window.source), after, new)[window.source_axis]
+            length = window.length(as_int(stage.shape[window.axis]) or 0, now - was)
+            lengths.setdefault(window.axis, []).append(length)
+        return tuple(_as(size, min(lengths[k])) if k in lengths else size for k, size in enumerate(shape))
 
     def _unblocked(self, new: Sequence[Any], after: State) -> tuple[Any, ...]:
         """The new shape, but a block keeps its size, and a count of blocks follows what they cover."""

@@ -6,11 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
-from workbench.analysis.sizes import example_sizes
-from workbench.ir.diagnostics import refusal
+from workbench.analysis.sizes import example_sizes, size_symbols
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.history import History
 from workbench.ir.state import State
+from workbench.lower.binding import Binding
+from workbench.lower.pipeline import lower
 from workbench.repro.reducing.formulas import HALO
 from workbench.repro.reducing.resizing import free_sizes, resized, splits
 
@@ -32,7 +34,7 @@ def shrunk(history: History, elements: int) -> History:
             if (found := next(alike, None)) is None:
                 break
             history = found
-    if (reached := largest(history.state)) > elements:
+    if (reached := _largest_array(history.state)) > elements:
         message = (
             f"Cannot shrink to {elements:,} elements: its splits, reshapes and formulas need {reached:,}. "
             "Allow that many, or use smaller split factors."
@@ -43,15 +45,42 @@ def shrunk(history: History, elements: int) -> History:
 
 def smaller(history: History, least: int) -> Iterator[History]:
     """Versions in which some sizes are about half, the most even first. None goes below `least`."""
+    free = free_sizes(history)
+    has_stencils = any(t.op and t.op.name == "compute" for t in history.state)
+    bordered, apart = _leaders(free, has_stencils), _leaders(free, False)
+    for leaders in [bordered] if bordered == apart else [bordered, apart]:
+        yield from _led_by(history, leaders, least)
+
+
+def _led_by(history: History, leaders: Change, least: int) -> Iterator[History]:
     state, known = history.state, example_sizes(history.state)
     factors = math.prod({evaluate(factor, known) or 1 for _, factor in splits(state)})
-    leaders = _leaders(free_sizes(history), any(t.op and t.op.name == "compute" for t in state))
     sizes = sorted({size for size in leaders.values() if size >= 2 * least}, reverse=True)
     for subset in islice(_subsets(sizes), _MOST_SUBSETS):
         for change in _changes(subset, least, factors):
             followed = {size: change[lead] + size - lead for size, lead in leaders.items() if lead in change}
             if min(followed.values(), default=0) > 1 and (found := resized(history, followed)):
-                yield from [found] if _total(found.state) < _total(state) else []
+                yield from (
+                    [found] if _total(found.state) < _total(state) and _reads_as(found, history) else []
+                )
+
+
+def _reads_as(small: History, history: History) -> bool:
+    """Whether it reads out of bounds only if the original did."""
+    return not _is_out_of_bounds(small.state) or _is_out_of_bounds(history.state)
+
+
+def _is_out_of_bounds(state: State) -> bool:
+    if not state.outputs or not any(t.op and t.op.name == "compute" for t in state):
+        return False
+    sizes = example_sizes(state)
+    try:
+        problems = lower(
+            state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+        ).problems
+    except Error as error:
+        problems = (error.diagnostic,)
+    return any(problem.kind == "out-of-bounds" for problem in problems)
 
 
 def _leaders(sizes: Sequence[int], has_stencils: bool) -> Change:
@@ -85,6 +114,13 @@ def _same_divisors(size: int, factors: int) -> int:
     shared = math.gcd(size, factors)
     counts = range(size // shared // 2 or 1, size // shared + 1)
     return next(count * shared for count in counts if math.gcd(count * shared, factors) == shared)
+
+
+def _largest_array(state: State) -> int:
+    """Less than `largest` for a product, whose tiles may keep more terms than any array has elements."""
+    sizes = example_sizes(state)
+    domains = (tensor.domain(tensor.visible) for tensor in state.live)
+    return max((math.prod(evaluate(axis.extent, sizes) or 0 for axis in axes) for axes in domains), default=0)
 
 
 def _extents(state: State) -> Iterator[list[int]]:
