@@ -136,3 +136,35 @@ def test_a_formula_that_iterates_is_saved_and_exported_in_linear_space(tmp_path)
     array = np.arange(1.0, 6)
     for twin in (wb.load(path), names["f"]):
         np.testing.assert_allclose(twin.run(array)[0], np.sqrt(array))
+
+
+def test_a_number_beyond_int64_never_wraps_in_a_formula():
+    f = wb.Fusion()
+    x, bits = f.input("x", [2]), f.input("bits", [2], "uint64")
+    with pytest.raises(wb.Error, match="does not fit in 64 bits"):
+        wb.compute([2], lambda i: x[i] * 10**30)
+    f.output(wb.compute([2], lambda i: x[i] * 2**63))
+    f.output(wb.compute([2], lambda i: bits[i] ^ (2**64 - 2)))
+    exported = {}
+    exec(f.export(), exported)
+    for fusion in (f, exported["f"]):
+        scaled, flipped = fusion.run(np.float32([1, -2]), np.uint64([0, 3]))
+        assert (scaled.tolist(), flipped.tolist()) == ([2.0**63, -(2.0**64)], [2**64 - 2, 2**64 - 3])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda f, t: t.cache_read("local", np.array(1)),
+        lambda f, t: t.cache_write("local", keep_loops="no"),
+        lambda f, t: t.split(0, 2, tail=np.arange(2)),
+        lambda f, t: f.segment(t, alone=np.arange(2)),
+        lambda f, t: wb.compute(b"ab", lambda i, j: t[0]),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(step):
+    f = wb.Fusion()
+    t = -f.input("x", [4])
+    f.output(t + 1)
+    with pytest.raises(wb.Error):
+        step(f, t)

@@ -232,6 +232,6 @@ def compute(
             "This formula reads no tensor, so say whose stage it is: wb.compute(shape, formula, fusion=f)."
         )
         raise refusal("bad-argument", message)
-    if fusion not in (None, owner):
+    if fusion is not None and fusion is not owner:
         raise refusal("other-fusion", "The formula of compute reads another fusion than the one given.")
     return define("compute", sizes, renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]

@@ -9,6 +9,7 @@ from workbench.analysis.sizes import example_sizes
 from workbench.fusion.building import Building
 from workbench.fusion.handle import ids_of
 from workbench.fusion.tensor import Tensor
+from workbench.schedule.arguments import flag
 from workbench.schedule.segmenting import Cut, Segment
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class Segmenting(Building):
         With `alone` only these tensors are stored, so whatever reads the kernel's others stays in it.
         """
         ids = ids_of(self, tensors)
-        self.apply(Cut(ids) if alone and ids else Segment(ids))
+        self.apply(Cut(ids) if flag(alone, "alone") and ids else Segment(ids))
 
     def segments(self) -> pd.DataFrame:
         """A row for each kernel, numbered from 1: its tensors, and its traffic at the example sizes.

@@ -10,7 +10,7 @@ from workbench.fusion.values import plain
 from workbench.ir.axes import parse_parallel_type
 from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import TensorId
-from workbench.schedule.arguments import extent, integer, integers, parse_memory, sequence
+from workbench.schedule.arguments import extent, flag, integer, integers, parse_memory, sequence
 from workbench.schedule.caching import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.rfactor import RFactor
 from workbench.schedule.stage_caching import CacheRead, CacheWrite
@@ -41,7 +41,8 @@ class Staging(TensorHandle):
 
         The stage's axes are this tensor's loops, as in TVM. With `keep_loops` it has the same axes and loops.
         """
-        return self._made_by(CacheWrite(self._id, parse_memory(memory), (name,), bool(keep_loops)))[0]
+        step = CacheWrite(self._id, parse_memory(memory), (name,), flag(keep_loops, "keep_loops"))
+        return self._made_by(step)[0]
 
     def cache_before(self, *, name: str | None = None) -> Self:
         """Compute into a new tensor, which is returned, and make this one a copy of it."""
@@ -69,15 +70,16 @@ class Staging(TensorHandle):
         Siblings, such as the three results of `welford`, are factored too. TVM and Halide name the rest
         instead: the loops in `keep` become axes of a new stage, from `factor_axis` on.
         """
-        if (axes is None) == (keep is None) or (keep is None and (factor_axis or not keep_loops)):
+        at, keep_loops = integer(factor_axis, "factor_axis"), flag(keep_loops, "keep_loops")
+        if (axes is None) == (keep is None) or (keep is None and (at or not keep_loops)):
             message = (
                 "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with those to "
                 "reduce last, as in TVM and Halide. factor_axis and keep_loops go with keep."
             )
             raise refusal("bad-argument", message, tensors=[self._id])
         if keep is not None:
-            kept, at = integers(keep, f"The axes of {self.name}"), integer(factor_axis, "factor_axis")
-            return self._made_by(FactorStage(self._id, kept, at, (name,), bool(keep_loops)))[0]
+            kept = integers(keep, f"The axes of {self.name}")
+            return self._made_by(FactorStage(self._id, kept, at, (name,), keep_loops))[0]
         op = self._ir.op
         place = op.outputs.index(self._id) if op else 0
         step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.fusion.core import FusionCore
 from workbench.ir.diagnostics import Error, refusal
-from workbench.ir.dtypes import parse_dtype
+from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.scalars import Const, Expr, as_expr, cast
 from workbench.ir.state import State
 from workbench.schedule.arguments import TensorRef, spell
@@ -247,6 +247,10 @@ def expression(value: Any) -> Expr:
     argument = plain(value)
     if not isinstance(argument, Expr | int | float):
         raise refusal("bad-argument", f"{value!r} is not a number or an element. Index a tensor, as in x[i].")
+    if isinstance(argument, int) and not -(2**63) <= argument < 2**63:
+        if not 0 <= argument < 2**64:
+            raise refusal("bad-argument", f"{argument} does not fit in 64 bits. Write it as a float.")
+        return Const(argument, DType.UINT64)
     return as_expr(argument)
 
 

@@ -69,7 +69,7 @@ class Tail(StrEnum):
 
 def parse_tail(spelling: object) -> Tail:
     for tail in Tail:
-        if tail == spelling:
+        if tail == str(spelling):
             return tail
     raise refusal("unknown-tail", f"There is no tail strategy {spelling!r}. Use one of {', '.join(Tail)}.")
 

@@ -10,6 +10,8 @@ from enum import Enum
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import is_extent
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduce, Reduced, ReduceIndex, TensorId
@@ -40,15 +42,26 @@ def integer(value: Any, what: str) -> int:
     return number
 
 
+def flag(value: Any, what: str) -> bool:
+    if not isinstance(value, Integral | np.bool_):
+        raise refusal("bad-argument", f"{what} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _is_listed(values: Any) -> bool:
+    """An array with no axes claims to be iterable, and is not."""
+    return isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
+
+
 def sequence(values: Any, what: str) -> tuple[Any, ...]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes) or not _is_listed(values):
         raise refusal("bad-argument", f"{what} must be a list, not {values!r}.")
     return tuple(values)
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
     """A list of integers, or one alone."""
-    listed = sequence(values, what) if isinstance(values, Iterable) else (values,)
+    listed = sequence(values, what) if _is_listed(values) else (values,)
     return tuple(integer(value, f"Each of {what[0].lower()}{what[1:]}") for value in listed)
 
 

@@ -134,8 +134,9 @@ def operand_types(name: str, dtypes: Sequence[DType], ranks: Sequence[int]) -> l
 def converted(operand: Expr, dtype: DType) -> Expr:
     """An operand in its `operand_types` type. A literal that does not fit is refused, not wrapped."""
     if (number := as_int(operand)) is not None and dtype.is_integer and const(number, dtype).value != number:
+        wider = "int64" if number < 2**63 else "uint64"
         raise refusal(
-            "bad-dtype", f"{number} does not fit in {dtype}. Cast the other operand to int64 first."
+            "bad-dtype", f"{number} does not fit in {dtype}. Cast the other operand to {wider} first."
         )
     return cast(operand, dtype)
 
