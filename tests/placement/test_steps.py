@@ -177,3 +177,25 @@ def test_the_steps_survive_saving_and_exporting(make, tmp_path):
     exec(f.export("python"), exported)
     for twin in (wb.load(tmp_path / "placed.fusion.json"), exported["f"]):
         assert twin.kernel().loop_nest == f.kernel().loop_nest
+
+
+def test_the_cache_after_a_placed_stage_is_placed_beside_it():
+    f, total, out = dense()
+    total.compute_at(out.split(0, 4), 1)
+    assert total.cache_after().region().shape == (4, 10)
+    assert_computes(f, activated)
+
+
+@pytest.mark.parametrize("size", [5, "N"])
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [
+        (lambda x: wb.pad(x, [0, 2], 7), lambda x: np.pad(x, [(0, 0), (0, 2)], constant_values=7)),
+        (lambda x: wb.slice(x, [0, 0], [3, x.shape[1]]), lambda x: x[:3]),
+    ],
+)
+def test_a_pad_or_a_slice_that_starts_at_0_can_be_written_through_a_cache(size, view, expected):
+    f = wb.Fusion()
+    out = f.output(view(f.input("x", (4, size))))
+    out.cache_write("local").compute_at(out, 1)
+    assert_computes(f, expected)

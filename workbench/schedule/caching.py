@@ -75,7 +75,8 @@ class CacheAfter(Step):
         users = [user for user in users if user in chosen]
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
         model = _with_plain_loops(tensor) if tensor.is_cut else tensor  # its copy is in another kernel
-        after = state.with_tensors(copy_of(state, model, new, state.free_name()))
+        copy = replace(copy_of(state, model, new, state.free_name()), placement=tensor.placement)
+        after = state.with_tensors(copy)
         after = rewritten(after, chosen, tensor.id, lambda load: replace(load, tensor=new))
         return returning(after, [new], self.names)
 

@@ -58,7 +58,10 @@ class Relaid:
             if not isinstance(old, Mapped):
                 return self._box.simplified(old)
             new = ZERO if is_broadcast else position(old.axis)
-            return Mapped(new.axis) if isinstance(new, Position) else self._box.simplified(new)
+            # After a pad or a slice from 0 the position is the same, but the axis has another size.
+            if isinstance(new, Position) and self._sizes[new.axis] == model.axes[model.root[old.axis]].extent:
+                return Mapped(new.axis)
+            return self._box.simplified(new)
 
         def rule(expr: Expr) -> Expr:
             if not isinstance(expr, Load):

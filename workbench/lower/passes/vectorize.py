@@ -11,6 +11,7 @@ from workbench.ir.ops import OpKind
 from workbench.ir.scalars import TRUE, ZERO, Call, Expr, Var, all_of, as_int, call, find, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
+from workbench.ir.step import working
 from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.kernel import (
     Allocate,
@@ -188,7 +189,8 @@ class Vectorizer:
         owner = self._state[tensor]
         position = next((at for at, axis in enumerate(owner.loop) if axis in loop.axes), len(owner.loop) - 1)
         message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."
-        fixes = (Parallelize(tensor, position, ParallelType.UNROLL),)
+        plainer = (Parallelize(tensor, position, kind) for kind in (ParallelType.UNROLL, ParallelType.SERIAL))
+        fixes = tuple(working(self._state, plainer)[:1])
         self.problems.append(
             Diagnostic("illegal-vectorize", message, (tensor,), (owner.loop[position],), fixes=fixes)
         )
