@@ -236,3 +236,19 @@ def test_a_gone_tensor_is_not_counted():
     f.output(wb.exp(inner))
     inner.compute_inline()
     assert repr(f).startswith("Fusion of 2 tensors")
+
+
+@pytest.mark.parametrize("size", [0, "N"])
+def test_an_empty_sum_that_is_looked_up_with_fill_reads_nothing_once_inlined(size):
+    f = wb.Fusion()
+    x, index, k = f.input("x", (3, size)), f.input("index", [2], "int64"), wb.reduce_axis(3)
+    totals = wb.compute([x.shape[1]], lambda j: wb.sum(x[k, j], k))
+    out = f.output(wb.compute([2], lambda i: totals.load(index[i], "fill", value=4)))
+    totals.compute_inline()
+    inputs = np.zeros((3, 0), np.float32), np.array([0, 1])
+    for backend in ("cpu", "reference"):
+        assert f.run(*inputs, backend=backend)[0].tolist() == [4, 4]
+    for policy in ("clamp", "error"):
+        out.out_of_bounds(policy)
+        with pytest.raises(wb.Error, match="out of bounds"):
+            f.run(*inputs)

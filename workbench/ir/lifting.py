@@ -101,6 +101,8 @@ def _where_evaluated(formula: Expr, part: Expr) -> Expr:
         needs = [visit(child) for child in expr.children]
         if isinstance(expr, Call) and expr.function == "where" and needs[0] == FALSE and needs[1] != needs[2]:
             needs = [_if(expr.args[0], needs[1]), _if(call("not", expr.args[0]), needs[2])]
+        if isinstance(expr, Checked) and needs[0] != FALSE and not as_int(expr.size):
+            needs[0] = _if(expr.size > 0, needs[0])  # an empty tensor has no nearest element to evaluate
         first, *others = list(dict.fromkeys(need for need in needs if need != FALSE)) or [FALSE]
         for other in others:
             first = call("or", first, other)
