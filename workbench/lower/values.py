@@ -164,7 +164,8 @@ class BodyLowering:
         if site.policy is Policy.CLAMP and site.size:
             return simplified_if_static(nearest), TRUE
         if is_static(index):
-            if (point := counterexample(premise, tests)) is None:
+            # A witness heeds only the part of the guard that bears on the index; the rest may never hold.
+            if (point := counterexample(premise, tests)) is None or is_never(premise):
                 return index, TRUE
             if is_static(guard):
                 self._findings.problems.append(self._refusal(site, index, point))
