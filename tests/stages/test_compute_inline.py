@@ -252,3 +252,14 @@ def test_an_empty_sum_that_is_looked_up_with_fill_reads_nothing_once_inlined(siz
         out.out_of_bounds(policy)
         with pytest.raises(wb.Error, match="out of bounds"):
             f.run(*inputs)
+
+
+def test_a_clamped_read_under_the_padding_of_an_empty_tensor_is_not_out_of_bounds():
+    f = wb.Fusion()
+    x, k = f.input("x", ("N", 2)), wb.reduce_axis(2)
+    totals = wb.compute([x.shape[0]], lambda i: wb.sum(x[i, k], k))
+    shifted = wb.compute(totals.shape, lambda i: totals.load(i - 1, "clamp"))
+    f.output(wb.pad(shifted, [1, 2], 3))
+    shifted.compute_inline()
+    totals.compute_inline()
+    assert f.run(np.ones((0, 2), np.float32))[0].tolist() == [3, 3, 3]

@@ -33,7 +33,15 @@ from workbench.lower.failures import Failure
 from workbench.lower.indexing import within
 from workbench.lower.kernel import Require
 from workbench.lower.plan import Plan
-from workbench.lower.proof import Point, counterexample, is_static, simplified_if_static, unproven, value_at
+from workbench.lower.proof import (
+    Point,
+    counterexample,
+    is_never,
+    is_static,
+    simplified_if_static,
+    unproven,
+    value_at,
+)
 from workbench.lower.reads import Distance, Read, ReaderIndices
 from workbench.lower.sources import find_source
 from workbench.lower.stages import Stage
