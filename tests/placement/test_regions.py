@@ -175,3 +175,15 @@ def test_large_schedules_are_proved_without_trying_every_point(monkeypatch):
     for fusion, cells in ((f, 10 * 32), (blocked_product(40_001)[0], 8 * 4)):
         inputs = [np.broadcast_to(np.float32(0), tensor.shape) for tensor in fusion.inputs]
         assert f"shared float32[{cells}]" in fusion.kernel(*inputs).loop_nest
+
+
+def test_idle_loops_of_a_reader_do_not_move_its_reads_of_a_stage_that_blocks_share_out():
+    f = wb.Fusion()
+    terms = wb.add(f.input("x", [4, 3]), 1, name="terms")
+    total = f.output(wb.sum(terms, [0, 1]))
+    total.split(0, 1).reorder({0: 1}).split(2, 4).split(0, 3)
+    partial = total.rfactor([1, 2, 4]).propagate()
+    f.parallelize_like(partial.parallelize(1, "BIDz"))
+    total.split(0, 5, inner=False).split(1, 2).rfactor([0, 2, 3]).propagate()
+    terms.compute_at(partial, 1)
+    assert_computes(f, lambda x: (x + 1).sum(), "cpu")

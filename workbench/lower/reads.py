@@ -118,7 +118,9 @@ class Read:
         for axis, index in zip(producer.tensor.visible, self.element, strict=True):
             start = producer.region_starts.get(axis)
             local[axis] = simplify(index - substitute(start, fixed)) if start else index
-        pairs = zip(producer.loops, producer.index_map.solve(local, self.known, trusting), strict=True)
+        # A placed stage shares no axis with its reader, so it stands at 0 along those that no element tells.
+        known = (lambda axis: None) if producer.host_loops else self.known
+        pairs = zip(producer.loops, producer.index_map.solve(local, known, trusting), strict=True)
         return {loop: index for loop, index in pairs if loop in producer.result_loops}
 
     def _held(self, writer: Mapping[Var, Expr]) -> list[Expr]:
