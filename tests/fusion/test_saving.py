@@ -53,6 +53,37 @@ def test_a_file_of_format_1_still_opens():
     np.testing.assert_allclose(f.run(x, scale)[-1], (shifted[:, :-2] + shifted[:, 2:]) * scale, atol=1e-5)
 
 
+def product(a, b, bias):
+    return [np.maximum(a @ b + bias, 0)]
+
+
+def sliding_lookup(image, index):
+    across = image[:, :9] + np.where(index < 11, image[:, np.minimum(index, 10)], -1)
+    return [across[:16] + across[np.minimum(np.arange(16) + 3, 17)]]
+
+
+@pytest.mark.parametrize(
+    ("last_step", "kernels", "expected"),
+    [
+        (5, 2, lambda a: [(a * 2).sum(1)]),
+        (21, 1, product),
+        (24, 2, product),
+        (53, 1, product),
+        (64, 1, sliding_lookup),
+        (77, 2, lambda x: [np.exp(x) / np.exp(x).sum(1, keepdims=True), -x]),
+        (80, 1, lambda x: [np.sqrt(abs(x) + 1)]),
+    ],
+)
+def test_each_branch_of_a_file_of_format_1_with_stages_still_runs(last_step, kernels, expected):
+    """This sample is never rewritten either."""
+    f = wb.load(SAMPLES / "format-1-stages.fusion.json")
+    f.goto(last_step)
+    assert len(f.segments()) == kernels
+    inputs = f.example_inputs()
+    for found, wanted in zip(f.run(*inputs), expected(*inputs), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+
+
 def test_a_saved_policy_is_not_run_again(tmp_path, monkeypatch):
     f = wb.Fusion()
     f.output(wb.neg(f.input("x", (4, 5)), name="inner") + 1)
