@@ -27,7 +27,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
-	$(BIN)/python tests/benchmarks/bench_cpu.py
+	$(BIN)/python tests/benchmarks/bench_cpu.py $(ARGS)
 
 # Runs the notebooks and stores their outputs. ARGS may name some.
 notebooks: install
