@@ -122,3 +122,9 @@ def test_a_ring_is_refused_where_inlining_repeats_the_loop_that_it_slides_along(
     assert problem.kind == "cannot-store-at"
     f.apply(problem.fixes[0])
     assert_right(f, lambda x, y: 2 * (x[:-2] + x[2:])[:, None] + y)
+
+
+def test_a_buffer_cannot_be_kept_in_the_loops_of_an_input():
+    f, across, _, _ = blur()
+    with pytest.raises(wb.Error, match="an input has no loops"):
+        across.store_at(f.inputs[0], 1)

@@ -77,8 +77,12 @@ class StoreAt(Step):
     position: int
 
     def apply(self, state: State) -> State:
-        position = state[self.consumer].loop_boundary(self.position)
-        return _stored(state, state[self.tensor], Placement(self.consumer, position))
+        tensor, host = state[self.tensor], state[self.consumer]
+        position = host.loop_boundary(self.position)
+        if position and host.is_input:
+            message = f"Cannot store {tensor.name} at {host.name}: an input has no loops. Name a consumer."
+            raise refusal("cannot-store-at", message, tensors=[tensor.id, host.id])
+        return _stored(state, tensor, Placement(host.id, position))
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.store_at({variable(state, self.consumer)}, {self.position})"

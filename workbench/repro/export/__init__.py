@@ -19,7 +19,7 @@ FORMS = ("python", *_WRITERS)
 
 def export(history: History, form: str = "python", tensors: Sequence[TensorId] | None = None) -> str:
     """Code for the present state, or for `tensors` and all that they are computed from."""
-    if form not in FORMS:
+    if not isinstance(form, str) or form not in FORMS:
         raise refusal("unknown-form", f"There is no form {form!r}. Use one of {', '.join(FORMS)}.")
     if tensors is not None and not tensors:
         raise refusal("bad-argument", "No tensor is selected. Select some, or leave `tensors` out for all.")
