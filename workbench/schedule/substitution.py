@@ -71,17 +71,12 @@ class _Substitution:
             if axis.id in consumer.logical or not wider
         }
         self._box = Box(extents | {index: index.extent for index in self._over.values()})
-        # Equal parts become one object, or comparing two copies of a formula would walk all its paths.
-        self._parts: dict[Expr, Expr] = {}
 
     def into(self, formula: Expr) -> Expr:
-        return rewrite(formula, lambda expr: self._shared(self._read(expr) if self._is_read(expr) else expr))
+        return rewrite(formula, lambda expr: self._read(expr) if self._is_read(expr) else expr)
 
     def _is_read(self, expr: Expr) -> bool:
         return isinstance(expr, Load) and expr.tensor == self._producer.id
-
-    def _shared(self, expr: Expr) -> Expr:
-        return self._parts.setdefault(expr, expr)
 
     def _read(self, load: Expr) -> Expr:
         assert isinstance(load, Load)
@@ -147,7 +142,7 @@ class _Substitution:
             if isinstance(expr, Load):
                 source = self._state[expr.tensor]
                 expr = expr.with_children(tuple(map(index, expr.indices, source.domain(source.visible))))
-            return self._shared(self._tidied(expr))
+            return self._tidied(expr)
 
         return rewrite(formula, rule)
 
