@@ -230,9 +230,7 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
 
 
 def _show_state(fusion: Fusion) -> None:
-    branch = fusion._history.branch()
-    steps = branch[1 : branch.index(fusion._history.current) + 1]
-    _section("Steps", list(map(_step_line, steps)))
+    _section("Steps", list(map(_step_line, fusion._history.path())))
     _section("Tensors", [repr(tensor) for tensor in fusion.tensors])
     if fusion.outputs and not fusion.stopped:
         try:

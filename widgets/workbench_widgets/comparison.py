@@ -54,7 +54,7 @@ def _look(state: State, tensor: Tensor) -> tuple[object, ...]:
         for at in (tensor.placement, tensor.stored_at)
     ]
     policies = [(load.policy, load.fill) for load in (tensor.op.loads if tensor.op else ())]
-    order = [tensor.logical.index(axis) for axis in tensor.allocation or tensor.logical]
+    order = list(tensor.memory_order)
     positions = tensor.inline_position, tensor.compute_with_position
     return loops, made, placed, policies, order, positions, state.memory(tensor)
 

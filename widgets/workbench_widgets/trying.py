@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from workbench import Fusion
-from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+from workbench.analysis.sizes import check_sizes, example_sizes
 from workbench.ir.diagnostics import refusal
 from workbench.ir.history import Node
 from workbench.ir.state import State
@@ -38,7 +38,7 @@ def binding_of(state: State) -> Binding:
     if not state.outputs:
         raise refusal("no-outputs", "There is no output yet, so there is no kernel.")
     check_sizes(state, sizes := example_sizes(state))
-    return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+    return Binding.of(state, sizes)
 
 
 def listing_of(state: State) -> Listing:

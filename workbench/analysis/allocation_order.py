@@ -20,13 +20,9 @@ _EPILOGUE = (OpKind.POINTWISE, OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE, OpK
 _PRODUCTS = ("matmul", "linear", "fused_multiply_sum")
 
 
-def in_memory(tensor: Tensor) -> tuple[AxisId, ...]:
-    return tensor.allocation or tensor.logical
-
-
 def real_axes(tensor: Tensor, axes: Sequence[AxisId] | None = None) -> list[AxisId]:
     """In memory order, without broadcasts and reductions, which take no room."""
-    listed = tensor.domain(in_memory(tensor) if axes is None else axes)
+    listed = tensor.domain(tensor.in_memory if axes is None else axes)
     return [axis.id for axis in listed if not (axis.is_broadcast or axis.is_reduction)]
 
 
@@ -63,7 +59,7 @@ def follow_inputs(state: State, output: Tensor) -> OrderChoice:
         )
         return own_order(output, reason, list(losers.items()))
     losers |= {tensor.id: f"it agrees with {first.name}, which comes first" for tensor in finalists[1:]}
-    order, lost = _carried(state, first, in_memory(first), output)
+    order, lost = _carried(state, first, first.in_memory, output)
     path = _path(state, first.id, output.id, lambda _: True)
     reason = f"{output.name} follows {first.name}, the input with the most real axes."
     if lost is not None:

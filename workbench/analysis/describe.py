@@ -45,7 +45,7 @@ def _tensor(state: State, tensor: Tensor, promotion: Promotion) -> dict[str, Any
         "promoted_extents": [
             shown_extent(state, promotion.axes[promotion.promoted(x)].extent) for x in tensor.loop
         ],
-        "allocation": [tensor.logical.index(axis) for axis in tensor.allocation or tensor.logical],
+        "allocation": list(tensor.memory_order),
         "memory": state.memory(tensor).value,
     }
 

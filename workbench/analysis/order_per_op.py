@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from workbench.analysis.allocation_order import in_memory, own_order, real_axes
+from workbench.analysis.allocation_order import own_order, real_axes
 from workbench.analysis.dataflow import upstream
 from workbench.analysis.mapping import axis_pairs
 from workbench.ir.axes import AxisId
@@ -32,7 +32,7 @@ def follow_each_op(state: State, output: Tensor) -> OrderChoice:
     for tensor in (tensor for tensor in state.order if tensor.id in feeding):
         operands = [state[id_] for id_ in tensor.producers if id_ in handed]
         if tensor.op is None:
-            handed[tensor.id] = _Handed(in_memory(tensor), (tensor.id,))
+            handed[tensor.id] = _Handed(tensor.in_memory, (tensor.id,))
         elif tensor.op.kind not in _HAVE_RULES:
             why = f"its order stops at the {tensor.op.name} {tensor.name}, which has no rule"
             ends |= {handed[operand.id].path[0]: why for operand in operands}

@@ -193,7 +193,7 @@ def _bind_sizes(
             )
             raise refusal("shape-mismatch", message, tensors=[id_])
     check_sizes(state, sizes)
-    return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+    return Binding.of(state, sizes)
 
 
 def _is_as_declared(array: Array | GpuArray, layout: _Layout) -> bool:

@@ -40,7 +40,7 @@ def example_inputs(state: State, seed: int) -> list[Any]:
 
 
 def _array(rng: np.random.Generator, tensor: Tensor, binding: Binding, window: Interval | None) -> Array:
-    order = [tensor.logical.index(axis) for axis in tensor.allocation or tensor.logical]
+    order = list(tensor.memory_order)
     stored = binding.stored_shape(tensor)
     array = _draw(rng, tensor.dtype, tuple(stored[axis] for axis in order), window).transpose(
         np.argsort(order).tolist()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from workbench.analysis.dataflow import in_use
-from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+from workbench.analysis.sizes import check_sizes, example_sizes
 from workbench.draw.style import shortened
 from workbench.ir.diagnostics import Error
 from workbench.ir.extents import evaluate
@@ -26,7 +26,7 @@ def example_binding(state: State) -> Binding | None:
         check_sizes(state, sizes)
     except Error:
         return None
-    return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+    return Binding.of(state, sizes)
 
 
 def sizes_sentence(state: State) -> str:

@@ -147,19 +147,19 @@ def _follow_examples(draft: Draft, inputs: Any) -> tuple[dict[str, int], list[st
 
 
 def _lies_as(tensor: Tensor, order: Sequence[int], moving: Sequence[int]) -> bool:
-    declared = map(tensor.logical.index, tensor.allocation or tensor.logical)
+    declared = tensor.memory_order
     return [axis for axis in declared if axis in moving] == [axis for axis in order if axis in moving]
 
 
 def _faults(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
     """Lowering proves each read. The state keeps the result, so a run at these sizes does not pay again."""
-    from workbench.analysis.sizes import check_sizes, size_symbols
+    from workbench.analysis.sizes import check_sizes
     from workbench.lower.binding import Binding
     from workbench.lower.pipeline import lower
 
     try:
         check_sizes(state, sizes)
-        binding = Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
+        binding = Binding.of(state, sizes)
         problems = lower(state, binding).problems
     except Error as error:
         problems = (error.diagnostic,)

@@ -79,9 +79,7 @@ class Reproducing(Exporting, Inspecting, Running):
         `symptom` is a kind of diagnostic, by default that of the present problem, or a function that
         says whether a fusion is bad. With `lasting`, a fault that a later step mends does not count.
         """
-        from workbench.repro.reducing.resizing import path
-
-        nodes = [node for node in path(self._history) if node.state.outputs]
+        nodes = [node for node in self._history.path() if node.state.outputs]
         present = self._problem(symptom) if nodes else None
         sought = symptom or (present.kind if present else None)
 

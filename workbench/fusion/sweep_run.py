@@ -127,12 +127,7 @@ class SweepRun:
 
 
 def _steps_of(fusion: Fusion) -> str:
-    steps: list[Step] = []
-    node = fusion._history.current
-    while node.parent:
-        steps.extend(reversed(node.primitives))
-        node = node.parent
-    return json.dumps(encode(tuple(reversed(steps))))
+    return json.dumps(encode(tuple(step for node in fusion._history.path() for step in node.primitives)))
 
 
 def _conditions(backend: str) -> str:

@@ -7,7 +7,7 @@ import math
 import pandas as pd
 
 from workbench.analysis.segments import segment_numbers
-from workbench.analysis.sizes import example_sizes, size_symbols
+from workbench.analysis.sizes import example_sizes
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.state import State
@@ -56,7 +56,7 @@ def _row(state: State, tensor: Tensor, position: int, policy: str) -> dict[str, 
 
 def _costs(state: State, tensor: Tensor) -> dict[str, object]:
     sizes = example_sizes(state)
-    plans = make_plans(state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state))))
+    plans = make_plans(state, Binding.of(state, sizes))
     plan = plans[segment_numbers(state)[tensor.id]]
     stage = plan.nest.stage_of[tensor.id]
     loops = {*stage.loops, *plan.nest.loops_round(stage)}

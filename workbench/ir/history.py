@@ -124,6 +124,11 @@ class History:
             nodes.append(nodes[-1].next)
         return nodes
 
+    def path(self) -> list[Node]:
+        """The steps that led to the present state."""
+        branch = self.branch()
+        return branch[1 : branch.index(self.current) + 1]
+
     def origin(self, node: Node, tensor: int) -> tuple[int, int] | None:
         """The step that first made a tensor of `node`, and its id there. Branches reuse each other's ids."""
         if tensor >= len(node.state.tensors):

@@ -85,6 +85,16 @@ class Tensor:
         return tuple(axis for axis in self.logical if not self.axes[axis].is_reduction)
 
     @property
+    def in_memory(self) -> tuple[AxisId, ...]:
+        """The logical axes as they are laid out, outermost first."""
+        return self.allocation or self.logical
+
+    @property
+    def memory_order(self) -> tuple[int, ...]:
+        """The same, by their places among the logical axes."""
+        return tuple(map(self.logical.index, self.in_memory))
+
+    @property
     def shape(self) -> tuple[Expr, ...]:
         return tuple(self.axes[axis].size for axis in self.visible)
 

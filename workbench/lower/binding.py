@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from workbench.analysis.sizes import size_symbols
 from workbench.ir.extents import evaluate
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr
+from workbench.ir.scalars import Expr, Number
+from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 
 
@@ -19,6 +21,11 @@ class Binding:
     values: tuple[tuple[str, int], ...] = ()
     input_strides: tuple[tuple[TensorId, tuple[int, ...]], ...] = ()
     tests_promises: bool = False  # as the policy "error" would, so that a broken one does no harm
+
+    @staticmethod
+    def of(state: State, sizes: Mapping[str, Number]) -> Binding:
+        """With dense inputs, and those of `sizes` that the state's kernels depend on."""
+        return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
@@ -43,11 +50,7 @@ class Binding:
         for id_, strides in self.input_strides:
             if id_ == tensor.id:
                 return strides
-        order = [
-            tensor.visible.index(axis)
-            for axis in tensor.allocation or tensor.logical
-            if axis in tensor.visible
-        ]
+        order = [tensor.visible.index(axis) for axis in tensor.in_memory if axis in tensor.visible]
         return dense_strides(self.stored_shape(tensor), order)
 
     def footprint(self, tensor: Tensor) -> int:

@@ -13,7 +13,7 @@ from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic, Error
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Recorder, Step, working
 from workbench.ir.tensors import Tensor
 from workbench.schedule.bypass import BypassSqueezes
 from workbench.schedule.caching import CacheAfter, CacheBefore
@@ -76,21 +76,13 @@ def why(state: State, tensor: Tensor) -> InliningExplanation:
 def _without_consumers(state: State, tensor: Tensor) -> InliningExplanation | None:
     if tensor.is_input:
         message = f"{tensor.name} is an input: it is read, not computed. A cached copy of it can be inlined."
-        fixes = _working(state, CacheAfter(tensor.id))
+        fixes = tuple(working(state, [CacheAfter(tensor.id)]))
         return InliningExplanation("input", message, (tensor.id,), fixes=fixes)
     if any(readers(state, state[id_]) for id_ in (tensor.id, *tensor.siblings)):
         return None
     message = f"{tensor.name} has no consumer to be inlined into."
-    fixes = _working(state, CacheBefore(tensor.id)) if tensor.id in state.output_ids else ()
+    fixes = tuple(working(state, [CacheBefore(tensor.id)])) if tensor.id in state.output_ids else ()
     return InliningExplanation("no-consumer", message, (tensor.id,), fixes=fixes)
-
-
-def _working(state: State, step: Step) -> tuple[Step, ...]:
-    try:
-        step.apply(state)
-    except Error:
-        return ()
-    return (step,)
 
 
 def _explain(state: State, tensor: Tensor) -> InliningExplanation:
@@ -107,7 +99,7 @@ def _explain(state: State, tensor: Tensor) -> InliningExplanation:
         return InliningExplanation("fully-inlined", f"{status}. It can go no deeper{rest}.", (tensor.id,))
     tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
     # A cut inlines nothing, but it ends the trouble: no thread has to hold what another reads.
-    workaround = _working(state, Segment((tensor.id,))) if stop.rule is Rule.SQUEEZED else ()
+    workaround = tuple(working(state, [Segment((tensor.id,))])) if stop.rule is Rule.SQUEEZED else ()
     limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"
     return InliningExplanation(
         stop.rule.value,

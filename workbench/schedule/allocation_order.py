@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.analysis.allocation_order import follow_inputs, in_memory, needs_of, real_axes
+from workbench.analysis.allocation_order import follow_inputs, needs_of, real_axes
 from workbench.analysis.order_per_op import follow_each_op
 from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.ir.layout import OrderChoice
@@ -104,7 +104,7 @@ def _first_need(state: State, output: Tensor, needs: list[OrderChoice]) -> Order
 
 def _keep(recorder: Recorder, output: Tensor, needs: list[OrderChoice]) -> None:
     """The user's order stands. A kernel that needs another writes that, and a second kernel copies it."""
-    order = tuple(map(output.logical.index, in_memory(output)))
+    order = output.memory_order
     kept = OrderChoice(order, f"The order of {output.name} was given, so it stays.", is_given=True)
     if needs and _differ(output, kept, need := _first_need(recorder.state, output, needs)):
         clash = f"{kept.reason} {recorder.state[need.path[0]].name} needs another"
@@ -119,5 +119,5 @@ def _keep(recorder: Recorder, output: Tensor, needs: list[OrderChoice]) -> None:
             output = recorder.state[output.id]
             between = recorder.state[copied].name
             reason = f"{clash}, so it is written to {between}, and a second kernel copies that."
-            kept = replace(kept, order=tuple(map(output.logical.index, in_memory(output))), reason=reason)
+            kept = replace(kept, order=output.memory_order, reason=reason)
     recorder.do(ChooseOrder(output.id, kept))

@@ -135,7 +135,7 @@ def with_order_restated(tensor: Tensor) -> Tensor:
     """An inferred allocation order numbers the logical axes, which a step may have changed."""
     if tensor.order_choice is None:
         return tensor
-    order = tuple(map(tensor.logical.index, tensor.allocation or tensor.logical))
+    order = tensor.memory_order
     return replace(tensor, order_choice=replace(tensor.order_choice, order=order))
 
 

@@ -18,8 +18,7 @@ class Rule:
 
 def _automatic_steps(fusion: Fusion) -> int:
     """Those that led here, so a look at the automatic schedule is free once it is undone."""
-    branch = fusion._history.branch()
-    return sum(bool(node.reason) for node in branch[: branch.index(fusion._history.current) + 1])
+    return sum(bool(node.reason) for node in fusion._history.path())
 
 
 def _changes_layout(fusion: Fusion, start: Fusion) -> bool:

@@ -87,10 +87,6 @@ class Context(Doubting, ABC):
         self._composites.add(step)
         self._composite_lines.add(self.recording.line)
 
-    def require_certain(self) -> None:
-        if self.doubt:
-            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.")
-
     def take(self, step: Step) -> list[TensorRef]:
         if self.unread:
             raise self.unread

@@ -55,6 +55,10 @@ class Doubting:
         finally:
             self.doubt = before
 
+    def require_certain(self) -> None:
+        if self.doubt:
+            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.")
+
 
 class Parameter(Unknown):
     """A test's parameter, or a part of one. The variable that takes it can be given as a size."""

@@ -108,7 +108,7 @@ class DirectWriter(Writer):
         if isinstance(given, Symbol):
             self.bind([variable], f"fd.define_scalar({dtype})")
             return
-        in_memory = given.domain(given.allocation or given.logical)
+        in_memory = given.domain(given.in_memory)
         layout = f"contiguity={[None if axis.is_broadcast else True for axis in in_memory]}"
         layout += f", stride_order={stride_order(given)}" if given.allocation else ""
         self.bind([variable], f"fd.define_tensor(shape={declared_shape(given)}, {layout}, {dtype})")

@@ -205,7 +205,7 @@ class Writer(Formatter, ABC):
     def layout(self, tensor: Tensor) -> tuple[list[int], list[int], int]:
         """The shape and the strides of an example array, and how many elements it stores."""
         strides, stored = {}, 1
-        for axis in reversed(tensor.domain(tensor.allocation or tensor.logical)):
+        for axis in reversed(tensor.domain(tensor.in_memory)):
             strides[axis.id] = 0 if axis.expanded else stored
             stored *= max(self.length(axis.extent), 1)
         return list(map(self.length, tensor.shape)), [strides[axis] for axis in tensor.logical], stored
@@ -244,7 +244,7 @@ def declared_shape(tensor: Tensor) -> list[int]:
 
 
 def stride_order(tensor: Tensor) -> list[int]:
-    inward = (tensor.allocation or tensor.logical)[::-1]
+    inward = tensor.in_memory[::-1]
     return [inward.index(axis) for axis in tensor.logical]
 
 

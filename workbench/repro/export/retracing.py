@@ -71,9 +71,7 @@ def retrace(history: History, tensors: Sequence[TensorId] | None, target: Target
 
 
 def _moves(history: History) -> Iterator[Move]:
-    for node in history.branch()[1:]:
-        if node.parent is history.current:
-            return
+    for node in history.path():
         assert node.parent
         assert node.step
         if isinstance(node.step, InOrder):
@@ -266,7 +264,7 @@ def _looks(tensor: Tensor) -> tuple[object, ...]:
         [(axis.extent, axis.kind, axis.parallel) for axis in tensor.axes.values()],
         [(t.signature, [number[axis] for axis in t.inputs]) for t in tensor.transforms],
         [number[axis] for axis in tensor.loop],
-        [number[axis] for axis in tensor.allocation or tensor.logical],
+        [number[axis] for axis in tensor.in_memory],
         tensor.is_cut,
         (
             tensor.inline_position,

@@ -12,7 +12,6 @@ from workbench.ir.history import History, Node
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Symbol, find
 from workbench.ir.step import Step
-from workbench.repro.reducing.resizing import path
 from workbench.repro.reducing.shrinking import largest, smaller
 from workbench.schedule.define import AddInput, AddOutput, Define, SetSizes
 from workbench.schedule.renumbering import Renumbering, returns_tensors
@@ -64,14 +63,14 @@ class Minimizer:
 
     def _drop_steps(self) -> None:
         """In runs that halve in length, from the end. What needs a dropped step goes with it."""
-        length = len(path(self.history))
+        length = len(self.history.path())
         while length := length // 2:
-            for end in range(len(path(self.history)), 0, -length):
-                self._try(dict.fromkeys(path(self.history)[max(end - length, 0) : end]))
+            for end in range(len(self.history.path()), 0, -length):
+                self._try(dict.fromkeys(self.history.path()[max(end - length, 0) : end]))
 
     def _drop_ops(self) -> None:
-        for place in reversed(range(len(path(self.history)))):
-            for node in path(self.history)[place : place + 1]:
+        for place in reversed(range(len(self.history.path()))):
+            for node in self.history.path()[place : place + 1]:
                 any(self._try({node: edit}) for edit in _ways_round(node))
 
     def _drop_sizes(self, enough: int) -> None:
@@ -83,7 +82,7 @@ class Minimizer:
 
 
 def _weight(history: History) -> tuple[int, int]:
-    return sum(not tensor.is_input for tensor in history.state), len(path(history))
+    return sum(not tensor.is_input for tensor in history.state), len(history.path())
 
 
 def _regrows(history: History, candidate: History) -> bool:
@@ -114,7 +113,7 @@ def _ways_round(node: Node) -> Iterator[Edit]:
 def _edited(history: History, edits: Mapping[Node, Edit]) -> History:
     new = History()
     ids, bypassed = Renumbering(new.state), set[TensorId]()
-    for node in path(history):
+    for node in history.path():
         assert node.step
         edit, step = edits.get(node, node.step), None
         is_orphan = not isinstance(edit, AddOutput) and getattr(edit, "tensor", None) in bypassed
@@ -137,7 +136,7 @@ def _without_unused_sizes(history: History) -> History:
     if used >= state.sizes.keys():
         return history
     new = History()
-    for node in path(history):
+    for node in history.path():
         assert node.step
         if not isinstance(node.step, SetSizes):
             new.apply(node.step, node.line, node.primitives)

@@ -13,7 +13,7 @@ from workbench.analysis.union_find import Link, Rule, UnionFind
 from workbench.ir.axes import AxisId, Split
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
-from workbench.ir.history import History, Node
+from workbench.ir.history import History
 from workbench.ir.ops import Mapped, ReduceIndex, TensorId
 from workbench.ir.scalars import Const, Expr, Symbol, as_expr, as_int, find
 from workbench.ir.state import State
@@ -34,14 +34,8 @@ from workbench.schedule.define import AddInput, Define, SetSizes
 _SHAPE_ARGUMENT = {"expand": 1, "broadcast_in_dim": 1, "full": 0, "iota": 0, "compute": 0}
 
 
-def path(history: History) -> list[Node]:
-    """The steps that led to the present state."""
-    branch = history.branch()
-    return branch[1 : branch.index(history.current) + 1]
-
-
 def _blocks(history: History) -> dict[tuple[TensorId, int], Blocks]:
-    defined = (node.state for node in path(history) if isinstance(node.step, Define))
+    defined = (node.state for node in history.path() if isinstance(node.step, Define))
     return dict(pair for state in defined for pair in blocked_axes(state, state[state.results[0]]))
 
 
@@ -54,7 +48,7 @@ def free_sizes(history: History) -> list[int]:
         sizes = enumerate(shape if isinstance(shape, tuple) else (shape,))
         return _numbers(tuple(size for axis, size in sizes if (state.results[0], axis) not in blocks))
 
-    for node in path(history):
+    for node in history.path():
         if isinstance(step := node.step, AddInput):
             values += own(step.shape, node.state)
         elif isinstance(step, Define) and step.operator in _SHAPE_ARGUMENT:
@@ -74,7 +68,7 @@ def resized(history: History, change: Mapping[int, int]) -> History | None:
     """Each size in `change` becomes its value. None if the steps do not fit together then."""
     resizer, new = _Resizer(history, change), History()
     try:
-        for node in path(history):
+        for node in history.path():
             assert node.step
             assert node.parent
             new.apply(resizer.step(node.step, node.parent.state, node.state, new.state), node.line)
@@ -94,7 +88,7 @@ def resized(history: History, change: Mapping[int, int]) -> History | None:
 class _Resizer:
     def __init__(self, history: History, change: Mapping[int, int]) -> None:
         last = history.state
-        defined = [node.state for node in path(history) if isinstance(node.step, AddInput | Define)]
+        defined = [node.state for node in history.path() if isinstance(node.step, AddInput | Define)]
         self._blocks = _blocks(history)
         self.change = dict(change)
         self.symbols = {name: change[size] for name, size in _symbol_sizes(last).items() if size in change}

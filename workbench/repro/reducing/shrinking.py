@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
-from workbench.analysis.sizes import example_sizes, size_symbols
+from workbench.analysis.sizes import example_sizes
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
 from workbench.ir.history import History
@@ -75,9 +75,7 @@ def _is_out_of_bounds(state: State) -> bool:
         return False
     sizes = example_sizes(state)
     try:
-        problems = lower(
-            state, Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
-        ).problems
+        problems = lower(state, Binding.of(state, sizes)).problems
     except Error as error:
         problems = (error.diagnostic,)
     return any(problem.kind == "out-of-bounds" for problem in problems)

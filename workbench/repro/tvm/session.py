@@ -108,10 +108,6 @@ class Session(Interpreter):
     def asserted(self, statement: Statement, node: Any) -> None:
         self.note("It tests TVM's own objects or data.")
 
-    def require_certain(self) -> None:
-        if self.doubt:
-            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.")
-
     def symbol(self, name: str, dtype: DType = DType.INT32) -> Value:
         self._symbols += 1
         return Value(Symbol(f"{name}#{self._symbols}", DType.INT64 if dtype is DType.INT32 else dtype), dtype)

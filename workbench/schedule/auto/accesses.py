@@ -33,7 +33,7 @@ class Access:
 
 def in_memory(tensor: Tensor, layout: Sequence[AxisId] | None) -> list[int]:
     """The places of its array axes that are stored, outermost in memory first."""
-    axes = layout or tensor.allocation or tensor.logical
+    axes = layout or tensor.in_memory
     return [tensor.visible.index(x) for x in axes if x in tensor.visible and not tensor.axes[x].is_broadcast]
 
 

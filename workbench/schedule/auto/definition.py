@@ -39,8 +39,7 @@ def unscheduled(history: History) -> tuple[Node, Draft]:
     Definitions that come after a scheduling step are taken again. Where one needs what the schedule made,
     such as the partial sums of an rfactor, all up to the last of them stays, and is cleared.
     """
-    path = history.branch()
-    path = path[: path.index(history.current) + 1]
+    path = [history.nodes[0], *history.path()]
     count = next(
         (k for k, node in enumerate(path[1:]) if not all(map(_defines, _parts(node)))), len(path) - 1
     )
