@@ -19,6 +19,15 @@ BOUNDARIES = ["repeat_edge", "constant_exterior", "repeat_image", "mirror_image"
 LOOPS = ["x", "y", "xo", "yo", "xi", "yi", "t", "u"]
 
 
+def baseline_target():
+    """This machine's architecture without its optional features, so that every processor gives one answer."""
+    import halide as hl
+
+    host, feature = hl.get_host_target(), hl.TargetFeature
+    features = [feature.StrictFloat, feature.NoAsserts, feature.NoBoundsQuery]
+    return hl.Target(host.os, host.arch, host.bits, features)
+
+
 class Both(NamedTuple):
     cpp: str
     python: str
@@ -108,8 +117,11 @@ class Pipeline:
         source = source or self.rng.choice([name for name in self.dtypes if name != self.reading][-2:])
         self.readers.setdefault(source, set()).add(self.reading)
         value = at(source, self._coordinate(x), self._coordinate(y))
-        if self.dtypes[source] == "float32" != dtype:  # as a cast out of range is undefined
-            value = cast("int32", call("clamp", value, -999, 999))
+        if self.dtypes[source] == "float32" != dtype:
+            # A cast of a float that is out of range is undefined. Going through int32 does not help,
+            # because Halide simplifies uint32(int32(x)) to uint32(x).
+            limits = np.iinfo(dtype)
+            value = call("clamp", value, max(limits.min, -999), min(limits.max, 999))
         return cast(dtype, value)
 
     def _value(self, dtype, depth, x="x", y="y"):
@@ -280,5 +292,4 @@ class Pipeline:
             made[name].never_partition_all()
             if name in self.updates:
                 made[name].update().never_partition_all()
-        target = hl.Target("host-strict_float-no_asserts-no_bounds_query")
-        return np.array(made[self.names[-1]].realize(list(self.size), target))
+        return np.array(made[self.names[-1]].realize(list(self.size), baseline_target()))
