@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.analysis.recomputation import Inlined, inlined_tensors
@@ -13,7 +14,9 @@ from workbench.fusion.values import Operand, Scalar, define, plain
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Symbol, find
+from workbench.ir.scalars import Symbol, as_int, find
+from workbench.ir.state import State
+from workbench.ir.strides import ArrayLayout
 from workbench.schedule.arguments import checked_name, extent, integer, integers, sequence
 from workbench.schedule.define import AddInput, AddOutput, AddScalar, OrderInputs, SetSizes
 
@@ -29,17 +32,35 @@ class Building(FusionCore):
         order: Sequence[int] | None = None,
         *,
         expanded: Sequence[int] = (),
+        contiguity: bool | Sequence[bool | None] | None = None,
+        strides: Sequence[int] | None = None,
+        strides_at: Sequence[int] | None = None,
+        offset: int = 0,
     ) -> Tensor:
         """Declare an input. A size of 1 is a broadcast axis, and a string is a symbolic size.
 
         `order` lists the axes as they lie in memory, outermost first. `expanded` lists axes of stride 0.
+        `contiguity` is nvFuser's: a flag for each axis in that order, or one for all.
+        The example array has `strides` and a storage `offset`, in elements, when its shape is `strides_at`.
         """
         sizes = tuple(
             extent(plain(size), f"Each size of {name}") for size in sequence(shape, f"The shape of {name}")
         )
-        layout = None if order is None else integers(order, f"The axes in the order of {name}")
-        stretched = integers(expanded, f"The expanded axes of {name}")
-        return results_of(self, AddInput(checked_name(name), sizes, parse_dtype(dtype), layout, stretched))[0]
+        step = AddInput(
+            checked_name(name),
+            sizes,
+            parse_dtype(dtype),
+            None if order is None else integers(order, f"The axes in the order of {name}"),
+            integers(expanded, f"The expanded axes of {name}"),
+            _contiguity(contiguity, len(sizes), name),
+        )
+        if strides is not None:
+            step = _with_strides(step, strides, strides_at, offset)
+        elif strides_at is not None or offset != 0:
+            raise refusal(
+                "bad-strides", f"`strides_at` and `offset` describe `strides`. Give {name} those too."
+            )
+        return results_of(self, step)[0]
 
     def scalar(self, name: str, dtype: Any = "float64") -> Scalar:
         """Declare a number that each call passes, in its place among the inputs."""
@@ -126,3 +147,38 @@ class Building(FusionCore):
         if tensor._fusion is not self:
             raise refusal("other-fusion", f"{tensor.name} belongs to another fusion. Use f[{tensor.name!r}].")
         return tensor._id
+
+
+def _contiguity(given: Any, rank: int, name: str) -> tuple[bool, ...] | None:
+    """None, which nvFuser writes for a broadcast axis, counts as true."""
+    if given is None or isinstance(given, bool):
+        return None if given is None else (given,) * rank
+    flags = sequence(given, f"The contiguity of {name}")
+    if not all(isinstance(flag, bool | None) for flag in flags):
+        raise refusal("bad-strides", f"Each flag in the contiguity of {name} must be True, False or None.")
+    return tuple(flag is not False for flag in flags)
+
+
+def _with_strides(step: AddInput, strides: Any, strides_at: Any, offset: Any) -> AddInput:
+    """With no contiguity given, that and the order follow from the strides."""
+    shape = tuple(map(as_int, step.shape)) if strides_at is None else strides_at
+    if strides_at is None and None in shape:
+        message = f"{step.name} has a symbolic size, so say which shape has these strides: strides_at=[5, 8]."
+        raise refusal("bad-strides", message)
+    layout = ArrayLayout(
+        integers(shape, f"The sizes in strides_at of {step.name}"),
+        integers(strides, f"The strides of {step.name}"),
+        integer(offset, f"The offset of {step.name}"),
+    )
+    step = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
+    tensor = step.apply(State())[0]
+    if step.contiguity is None:
+        order = step.order or layout.order
+        is_plain = step.order is None and order == tuple(sorted(order))
+        step = replace(
+            step, order=None if is_plain else order, contiguity=layout.contiguity(order, step.expanded)
+        )
+        tensor = step.apply(State())[0]
+    if contradiction := tensor.contradiction(layout):
+        raise refusal("bad-strides", f"{contradiction} Change the declaration or the strides.")
+    return step

@@ -13,6 +13,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.layout import OrderChoice
 from workbench.ir.ops import Op, TensorId
 from workbench.ir.scalars import Expr
+from workbench.ir.strides import ArrayLayout
 
 
 class Memory(StrEnum):
@@ -60,6 +61,8 @@ class Tensor:
     is_cut: bool = False  # by `segment`: its consumers are in later kernels
     consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added
     is_named: bool = False  # by the user; an automatic name gives way to a chosen one
+    noncontiguous: tuple[int, ...] = ()  # the places of the axes that an input does not declare contiguous
+    given_layout: ArrayLayout | None = None  # of an input's example array; by default it is dense
 
     @property
     def is_input(self) -> bool:
@@ -97,6 +100,38 @@ class Tensor:
     @property
     def shape(self) -> tuple[Expr, ...]:
         return tuple(self.axes[axis].size for axis in self.visible)
+
+    @property
+    def expanded(self) -> tuple[int, ...]:
+        """The places of the array's expanded axes."""
+        return tuple(place for place, axis in enumerate(self.domain(self.visible)) if axis.expanded)
+
+    @property
+    def contiguity(self) -> tuple[bool | None, ...]:
+        """As nvFuser lists it: in memory order, with None for a broadcast or a reduction."""
+        axes = zip(self.memory_order, self.domain(self.in_memory), strict=True)
+        return tuple(
+            None if axis.is_broadcast or axis.is_reduction else place not in self.noncontiguous
+            for place, axis in axes
+        )
+
+    def example_layout(self, shape: tuple[int, ...]) -> ArrayLayout:
+        """How an input's example array of this shape lies in memory."""
+        if self.given_layout is None:
+            return ArrayLayout.dense(shape, self.memory_order, self.expanded)
+        return self.given_layout.resized(shape)
+
+    def contradiction(self, layout: ArrayLayout) -> str | None:
+        """Why nvFuser would refuse an array of this layout for an input, if it would."""
+        declared = f"of {self.name} is declared"
+        given = f"in an array of shape {list(layout.shape)} and strides {list(layout.strides)}"
+        for axis in self.expanded:
+            if layout.shape[axis] > 1 and layout.strides[axis]:
+                return f"Axis {axis} {declared} expanded, but its stride is not 0 {given}."
+        for axis, stride in layout.contiguous_strides(self.memory_order, self.expanded).items():
+            if axis not in self.noncontiguous and layout.strides[axis] != stride and 0 not in layout.shape:
+                return f"Axis {axis} {declared} contiguous, but its stride is not {stride} {given}."
+        return None
 
     @cached_property
     def definitions(self) -> Mapping[AxisId, Transform]:

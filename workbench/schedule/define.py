@@ -12,9 +12,10 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import ONE, Expr, Number, Symbol
+from workbench.ir.scalars import ONE, Expr, Number, Symbol, as_int
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import TensorRef, checked_name, extent, spell, spell_parameters, variable
 from workbench.schedule.operators import OPERATORS
@@ -38,7 +39,10 @@ def with_name(state: State, tensor: TensorId, name: str | None) -> State:
 
 @dataclass(frozen=True, slots=True)
 class AddInput(Step):
-    """A size of 1 makes a broadcast axis, as does being listed in `expanded`."""
+    """A size of 1 makes a broadcast axis, as does being listed in `expanded`.
+
+    The strides may contradict the contiguity, since a reproducer may be about just that.
+    """
 
     kind = "input"
     name: str | None
@@ -46,6 +50,12 @@ class AddInput(Step):
     dtype: DType = DType.FLOAT32
     order: tuple[int, ...] | None = None  # the axes in memory order, outermost first
     expanded: tuple[int, ...] = ()
+    contiguity: tuple[bool, ...] | None = None  # a flag for each axis in `order`; by default all are true
+    strides: tuple[int, ...] | None = None  # of the example array, in elements; by default it is dense
+    strides_at: tuple[int, ...] | None = (
+        None  # the shape that has those strides; they are rescaled for others
+    )
+    offset: int = 0  # of the example's first element in its storage
 
     def apply(self, state: State) -> State:
         editor, rank = DomainEditor(state.next_axis), len(self.shape)
@@ -66,14 +76,54 @@ class AddInput(Step):
             id_, state.free_name(), self.dtype, None, editor.axes, axes, axes, axes, (), allocation
         )
         state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_), results=(id_,))
-        return with_name(state, id_, self.name)
+        return with_name(self.with_layout(state, id_), id_, self.name)
+
+    def with_layout(self, state: State, tensor: TensorId) -> State:
+        """Give the input that this step declares its contiguity and its example strides."""
+        rank, label = len(self.shape), self.name or "an input"
+        flags = (True,) * rank if self.contiguity is None else self.contiguity
+        if len(flags) != rank:
+            message = (
+                f"The contiguity of {label} needs a flag for each of its {plural(rank, 'axis', 'axes')}."
+            )
+            raise refusal("bad-strides", message)
+        axes = state[tensor].domain(state[tensor].logical)
+        declared = zip(self.order or range(rank), flags, strict=True)
+        noncontiguous = tuple(sorted(at for at, flag in declared if not flag and not axes[at].is_broadcast))
+        changed = replace(state[tensor], noncontiguous=noncontiguous, given_layout=self._layout(label))
+        return state.with_tensors(changed)
+
+    def _layout(self, label: str) -> ArrayLayout | None:
+        if self.strides is None:
+            return None
+        rank, shape = len(self.shape), self.strides_at or ()
+        for numbers, what in ((self.strides, "strides"), (shape, "strides_at")):
+            if len(numbers) != rank or not all(0 <= number < 2**63 for number in numbers):
+                message = (
+                    f"`{what}` of {label} needs a number from 0 to 2**63 - 1 for each of its "
+                    f"{plural(rank, 'axis', 'axes')}, not {list(numbers)}."
+                )
+                raise refusal("bad-strides", message)
+        if not 0 <= self.offset < 2**63:
+            raise refusal("bad-strides", f"The offset of {label} must be from 0 to 2**63 - 1.")
+        strides = tuple(0 if axis in self.expanded else stride for axis, stride in enumerate(self.strides))
+        return ArrayLayout(shape, strides, self.offset)
 
     @property
     def options(self) -> str:
         """The arguments of `f.input` after the shape, each with its comma."""
         options = f", dtype={self.dtype.value!r}" if self.dtype is not DType.FLOAT32 else ""
         options += f", order={list(self.order)}" if self.order is not None else ""
-        return options + (f", expanded={list(self.expanded)}" if self.expanded else "")
+        options += f", expanded={list(self.expanded)}" if self.expanded else ""
+        if self.contiguity is not None or self.strides is not None:
+            flags = list(self.contiguity or [True])
+            options += f", contiguity={flags[0] if len(set(flags)) == 1 else flags}"
+        if self.strides is not None:
+            is_declared_shape = self.strides_at == tuple(map(as_int, self.shape))
+            options += f", strides={list(self.strides)}"
+            options += "" if is_declared_shape else f", strides_at={list(self.strides_at or ())}"
+            options += f", offset={self.offset}" if self.offset else ""
+        return options
 
     def summary(self, state: State) -> str:
         after = self.apply(state)
