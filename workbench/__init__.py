@@ -107,6 +107,7 @@ from workbench.fusion.pointwise import (
 from workbench.fusion.products import linear, matmul
 from workbench.fusion.reduce_axes import reduce_axis
 from workbench.fusion.running import compare
+from workbench.fusion.stopping import PasteStoppedWarning
 from workbench.fusion.sweeping import sweep
 from workbench.fusion.tensor import Tensor
 from workbench.ir.diagnostics import Error
@@ -118,6 +119,7 @@ __all__ = [
     "Error",
     "Exercise",
     "Fusion",
+    "PasteStoppedWarning",
     "Tensor",
     "abs",
     "acos",

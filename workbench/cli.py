@@ -10,12 +10,14 @@ import os
 import re
 import shutil
 import sys
-import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from workbench.fusion.fusion import Fusion, load, paste
+from workbench.files import write_text
+from workbench.fusion.fusion import Fusion, loads, paste
+from workbench.fusion.stopping import PasteStoppedWarning
 from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.ir.history import Node
 from workbench.schedule.inlining import POLICIES
@@ -34,7 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if words[:1] == ["lab"] and words[1:] not in (["-h"], ["--help"]):
             _lab(words[1:])
         options = _parser().parse_args(words)
-        status: int = options.command(_prepared(_open(options), options), options)
+        # Each command reports a stop itself, as an error.
+        with warnings.catch_warnings(action="ignore", category=PasteStoppedWarning):
+            status: int = options.command(_prepared(_open(options), options), options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error))
@@ -151,12 +155,7 @@ def _open(options: argparse.Namespace) -> Fusion:
         raise refusal(
             "bad-argument", "--pick and --inlining are for reproducers, and this is a saved fusion."
         )
-    if options.file == "-":
-        with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, "stdin.fusion.json")).write_bytes(data)
-            fusion = load(copy)
-    else:
-        fusion = load(options.file)
+    fusion = loads(data, "The standard input" if options.file == "-" else options.file)
     if options.size:
         fusion.set_sizes(dict(options.size))
     return fusion
@@ -198,7 +197,7 @@ def _run(fusion: Fusion, options: argparse.Namespace) -> int:
 
 def _bisect(fusion: Fusion, options: argparse.Namespace) -> int:
     culprit = fusion.bisect(options.kind, lasting=options.lasting)
-    _show(repr(culprit) if culprit else "No step fails.")
+    _show(repr(culprit) if culprit else f"No step fails{' before the stop' if fusion.stopped else ''}.")
     return _stopped(fusion) or (_FAILED if culprit else 0)
 
 
@@ -219,7 +218,8 @@ def _export(fusion: Fusion, options: argparse.Namespace) -> int:
 
 def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
     if options.svg:
-        options.svg.write_text(fusion.svg(), encoding="utf-8")
+        _require_another_file(options.svg, options.file)
+        write_text(options.svg, fusion.svg())
     if options.json:
         print(json.dumps(fusion.describe(), indent=2))
     elif not options.kernel:
@@ -227,6 +227,15 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
     elif not fusion.stopped:
         _show(fusion.kernel().source)
     return _stopped(fusion)
+
+
+def _require_another_file(picture: Path, source: str) -> None:
+    """The two may be one file under different names, or by way of a redirected standard input."""
+    if not picture.is_file():
+        return
+    if os.path.samestat(picture.stat(), os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)):
+        message = f"The picture would overwrite {picture}, the file being read. Give --svg another path."
+        raise refusal("cannot-save", message)
 
 
 def _show_state(fusion: Fusion) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.sizes import check_sizes, propagate_sizes, size_symbols
+from workbench.analysis.sizes import check_sizes, example_sizes, propagate_sizes, size_symbols
 from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
 from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
@@ -93,15 +93,26 @@ def _has_promise(state: State) -> bool:
     return any(isinstance(part, Load | Checked) and part.policy is Policy.PROMISE for part in parts)
 
 
+def lower_binding(state: State, binding: Binding) -> tuple[Binding, Lowered]:
+    """Lower for the inputs' own strides, or for dense copies if only those can be vectorized."""
+    lowered = lower(state, binding)
+    if binding.input_strides and any(problem.kind == "illegal-vectorize" for problem in lowered.problems):
+        binding = replace(binding, input_strides=())
+        lowered = lower(state, binding)
+    return binding, lowered
+
+
 def lower_call(call: Call) -> tuple[Call, Lowered]:
-    """Lower for the call's own strides, or for dense copies if only those can be vectorized."""
-    lowered = lower(call.state, call.binding)
-    if call.binding.input_strides and any(
-        problem.kind == "illegal-vectorize" for problem in lowered.problems
-    ):
-        call = call.densely()
-        lowered = lower(call.state, call.binding)
-    return call, lowered
+    """As `lower_binding`, with the dense copies made."""
+    binding, lowered = lower_binding(call.state, call.binding)
+    return call if binding == call.binding else call.densely(), lowered
+
+
+def example_binding(state: State) -> Binding:
+    """The binding of a call with the example inputs."""
+    sizes = example_sizes(state)
+    check_sizes(state, sizes)
+    return Binding.of(state, sizes)
 
 
 def make_call(state: State, inputs: Sequence[Any]) -> Call:

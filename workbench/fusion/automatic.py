@@ -81,7 +81,7 @@ class Automatic(Building):
 
     def _require_outputs(self, verb: str) -> None:
         if not self._state.outputs:
-            stopped = self._history.source and self._history.source.stopped
+            stopped = self.stopped
             cause = f"The paste stopped before one. {stopped}" if stopped else "Mark one with f.output."
             raise refusal("no-outputs", f"This fusion has no output, so there is nothing to {verb}. {cause}")
 
@@ -91,7 +91,6 @@ class Automatic(Building):
         for entry in draft.entries:
             node = history.append(entry.step, entry.primitives, entry.state, entry.line)
             node.reason, node.twins = entry.reason, entry.twins
-        self._undone.clear()
 
 
 def _is_unscheduled(tensor: Tensor) -> bool:

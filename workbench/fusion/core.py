@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import SupportsIndex
 
-from workbench.ir.diagnostics import refusal
-from workbench.ir.history import History, Node
+from workbench.ir.diagnostics import Diagnostic, refusal
+from workbench.ir.history import History
 from workbench.ir.state import State
 from workbench.ir.step import Step
 
@@ -15,7 +15,6 @@ class FusionCore:
     def __init__(self) -> None:
         self._history = History()
         self._listeners: list[Callable[[], None]] = []
-        self._undone: list[Node] = []  # so that redo takes an automatic schedule whole, as undo did
 
     @property
     def _state(self) -> State:
@@ -28,7 +27,6 @@ class FusionCore:
                 "bad-argument", f"apply needs a step, such as one of a diagnostic's fixes, not {step!r}."
             )
         self._history.apply(step)
-        self._undone.clear()
         self._changed()
 
     def undo(self) -> None:
@@ -36,12 +34,12 @@ class FusionCore:
         here = self._history.current
         if here.parent is None:
             raise refusal("nothing-to-undo", "There is no step to undo.")
+        self._history.undone.append(here)
         self._move(here.parent.id if here.replaces is None else here.replaces)
-        self._undone.append(here)
 
     def redo(self) -> None:
-        """Go forward one step, along the branch last visited."""
-        last = self._undone.pop() if self._undone else None
+        """Bring back what `undo` took, or go forward one step along the branch last visited."""
+        last = self._history.undone.pop() if self._history.undone else None
         ahead = last if last and last.replaces == self.step else self._history.current.next
         if ahead is None:
             raise refusal("nothing-to-redo", "There is no step to redo.")
@@ -54,7 +52,7 @@ class FusionCore:
             raise refusal(
                 "no-such-step", f"There is no step {step!r}. Use 0 to {len(nodes) - 1}; see history()."
             )
-        self._undone.clear()
+        self._history.undone.clear()
         self._move(int(step))
 
     def _move(self, step: int) -> None:
@@ -65,6 +63,11 @@ class FusionCore:
     def step(self) -> int:
         """The number of the step that led to the present state; 0 for the empty fusion."""
         return self._history.current.id
+
+    @property
+    def stopped(self) -> Diagnostic | None:
+        """Where and why a paste stopped short of the end. All before that line is kept."""
+        return source.stopped if (source := self._history.source) else None
 
     def _changed(self) -> None:
         for listener in list(self._listeners):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable
 
 from workbench.fusion.building import Building
 from workbench.fusion.handle import ids_of
+from workbench.fusion.stopping import stop_problem, warn_if_stopped
 from workbench.fusion.tensor import Tensor
 
 
@@ -17,4 +19,14 @@ class Exporting(Building):
         """
         from workbench.repro.export import export
 
-        return export(self._history, form, None if tensors is None else ids_of(self, tensors))
+        code = export(self._history, form, None if tensors is None else ids_of(self, tensors))
+        warn_if_stopped(self)
+        stop = stop_problem(self)
+        return _comment(f"INCOMPLETE: {stop.message}", form) + code if stop else code
+
+
+def _comment(text: str, form: str) -> str:
+    """The text may quote a pasted line. None of it may end the comment, or continue it with a backslash."""
+    marker = "//" if form == "cpp" else "#"
+    plain = "".join(char if char.isprintable() and char != "\\" else " " for char in text)
+    return "".join(f"{marker} {line}\n" for line in textwrap.wrap(plain, 100))

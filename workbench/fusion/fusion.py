@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.fusion import saving
 from workbench.fusion.exporting import Exporting
@@ -15,7 +15,7 @@ from workbench.fusion.scheduling import Scheduling
 from workbench.fusion.segmenting import Segmenting
 from workbench.fusion.showing import Showing
 from workbench.fusion.tuning import Tuning
-from workbench.ir.diagnostics import Diagnostic, plural
+from workbench.ir.diagnostics import plural
 from workbench.ir.history import Assertion, History, Skipped
 
 if TYPE_CHECKING:
@@ -28,19 +28,14 @@ class Fusion(
     """Tensors, their schedule, and every step that led to them."""
 
     @property
-    def stopped(self) -> Diagnostic | None:
-        """Where and why a paste stopped short of the end. All before that line is kept."""
-        return source.stopped if (source := self._history.source) else None
-
-    @property
     def skipped(self) -> list[Skipped]:
         """The statements of a pasted text that were knowingly passed over."""
         return list(source.skipped) if (source := self._history.source) else []
 
     @property
     def assertions(self) -> list[Assertion]:
-        """A pasted text's own assertions, and whether they hold here."""
-        return list(source.assertions) if (source := self._history.source) else []
+        """A pasted text's own assertions, and whether they hold after the steps that led here."""
+        return self._history.assertions()
 
     def history(self) -> pd.DataFrame:
         """A row for each step of every branch. `goto` takes the index."""
@@ -65,6 +60,10 @@ class Fusion(
         """Write the whole history to a `.fusion.json` file."""
         saving.save(self._history, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle and `copy` take the saved form, since a history is nested as deeply as it is long."""
+        return loads, (saving.dumps(self._history), "The pickled fusion")
+
     def __repr__(self) -> str:
         lines = [f"Fusion of {plural(len(self.tensors), 'tensor')}, at step {self.step}"]
         lines += [f"  {tensor!r}" for tensor in self.tensors] + self._about_the_paste()
@@ -75,6 +74,11 @@ def _holding(history: History) -> Fusion:
     fusion = Fusion()
     fusion._history = history
     return fusion
+
+
+def loads(text: str | bytes, name: str) -> Fusion:
+    """The fusion in the contents of a `.fusion.json` file. An error calls the file by `name`."""
+    return _holding(saving.loads(text, name))
 
 
 def load(path: str | os.PathLike[str]) -> Fusion:

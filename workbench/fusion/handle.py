@@ -26,6 +26,10 @@ class TensorHandle(Value):
         self._tensor = tensor
         self._seen = fusion._history.current  # a node at which the id is known to mean this tensor
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A fusion is pickled in its saved form, so a handle finds its place there by the step's number."""
+        return _handle_at, (type(self), self._fusion, self._seen.id, self._tensor)
+
     @property
     def _ir(self) -> ir.Tensor:
         history = self._fusion._history
@@ -77,6 +81,12 @@ class TensorHandle(Value):
 
     def _axis(self, axis: Any) -> int:
         return integer(axis, f"An axis of {self.name}")
+
+
+def _handle_at(kind: type[TensorHandle], fusion: FusionCore, step: int, tensor: TensorId) -> TensorHandle:
+    handle = kind(fusion, tensor)
+    handle._seen = fusion._history.nodes[step]
+    return handle
 
 
 def ids_of(fusion: FusionCore, tensors: Iterable[Tensor | str]) -> tuple[TensorId, ...]:

@@ -42,5 +42,5 @@ class Placing(TensorHandle):
         """What is needed of this tensor at a time, why, and how often each element is computed."""
         from workbench.lower.region_facts import region_facts
 
-        call = cast("Running", self._fusion)._call(inputs)
-        return region_facts(call.state, call.binding, self._id)
+        fusion = cast("Running", self._fusion)
+        return region_facts(fusion._state, fusion._binding(inputs), self._id)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from numbers import Real
@@ -11,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Self
 from workbench.fusion.exporting import Exporting
 from workbench.fusion.inspecting import Inspecting
 from workbench.fusion.running import Running
+from workbench.fusion.stopping import warn_if_stopped
+from workbench.fusion.symptoms import RUNNING_KINDS, Symptom, check_symptom, signature
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
 from workbench.ir.history import Assumption, Choice, History, Node
 from workbench.schedule.arguments import format_shape, integer
@@ -19,9 +24,13 @@ from workbench.schedule.define import SetSizes
 if TYPE_CHECKING:
     from workbench.fusion.fusion import Fusion
 
-Symptom = str | Callable[[Any], object] | None
 _FORMS = {"cpp": "cpp", "dump": "cpp", "fd": "nvfuser_direct"}
 _MOST_LISTED = 10
+# A step on the way, such as one that parallelizes a tensor whose producers are not yet inlined, can make
+# every thread compute whole tensors. If it has this many statements beyond four times the present step's, it
+# is run at smaller sizes.
+_MOST_EXTRA_STATEMENTS = 10**8
+_SMALLER_SIZES = (1 << 14, 1 << 11, 1 << 8, 1 << 5)  # elements
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,12 +88,17 @@ class Reproducing(Exporting, Inspecting, Running):
         `symptom` is a kind of diagnostic, by default that of the present problem, or a function that
         says whether a fusion is bad. With `lasting`, a fault that a later step mends does not count.
         """
+        check_symptom(symptom)
+        warn_if_stopped(self)
         nodes = [node for node in self._history.path() if node.state.outputs]
-        present = self._problem(symptom) if nodes else None
+        if not nodes:
+            return None
+        present = next(self._at(nodes[-1])._problems(symptom), None)
         sought = symptom or (present.kind if present else None)
+        affordable = 4 * self._statements() + _MOST_EXTRA_STATEMENTS
 
         def problem_at(node: Node) -> Diagnostic | None:
-            return self._at(node)._problem(sought)
+            return present if node is nodes[-1] else next(self._at(node)._problems(sought, affordable), None)
 
         if lasting:
             failing = list(takewhile(problem_at, reversed(nodes)))
@@ -95,20 +109,28 @@ class Reproducing(Exporting, Inspecting, Running):
     def minimize(self, symptom: Symptom = None, *, form: str | None = None, seconds: float = 60) -> Minimized:
         """Drop ops, steps and sizes while the `symptom` remains, as for `bisect`. This fusion is unchanged.
 
+        A kind of problem must keep blaming the same ops and the same parallel type.
         `form` is that of `export`: by default the pasted text's, where nvFuser can express the result.
         """
         from workbench.repro.reducing.dropping import Minimizer
 
         if isinstance(seconds, bool) or not isinstance(seconds, Real):
             raise refusal("bad-argument", f"seconds must be a number, not {seconds!r}.")
+        check_symptom(symptom)
+        warn_if_stopped(self)
+        whole = self._at(self._history.current)
         if form is not None:
-            self.export(form)
-        if (problem := self._problem(symptom)) is None:
+            whole.export(form)
+        if (problem := next(whole._problems(symptom), None)) is None:
             found = "no such problem" if symptom else "no problem"
             message = f"There is nothing to minimize: check() finds {found}. Name a symptom that it has."
             raise refusal("nothing-to-minimize", message)
-        sought = symptom or problem.kind
-        minimizer = Minimizer(self._history, lambda history: self._with(history)._shows(sought), seconds)
+        sought, fault = symptom or problem.kind, signature(self._state, problem)
+
+        def has_fault(history: History) -> bool:
+            return self._with(history)._same_fault(sought, fault) is not None
+
+        minimizer = Minimizer(whole._history, has_fault, seconds)
         minimizer.run()
         small: Any = self._with(minimizer.history.copy())
         source = self._history.source
@@ -116,37 +138,66 @@ class Reproducing(Exporting, Inspecting, Running):
             code = small.export(form or _FORMS.get(source.dialect if source else "", "python"))
         except Error:
             code = small.export(form or "python")
-        return Minimized(small, small._problem(sought) or problem, code, minimizer.is_complete)
+        return Minimized(small, small._same_fault(sought, fault) or problem, code, minimizer.is_complete)
 
-    def _problem(self, symptom: Symptom) -> Diagnostic | None:
+    def _problems(self, symptom: Symptom, affordable: float = math.inf) -> Iterator[Diagnostic]:
+        """Those that are the symptom. A kernel of more than `affordable` statements is not run as it is."""
         if callable(symptom):
-            return Diagnostic("symptom", "The function finds this bad.") if symptom(self) else None
-        if symptom is not None and not isinstance(symptom, str):
-            raise refusal(
-                "bad-argument", f"A symptom is a kind of diagnostic or a function, not {symptom!r}."
-            )
-        if symptom and (seen := [found for found in self.diagnostics() if found.kind == symptom]):
-            return seen[0]
+            yield from [Diagnostic("symptom", "The function finds this bad.")] if symptom(self) else []
+            return
+        yield from (found for found in self.diagnostics() if found.kind == symptom) if symptom else ()
+        self._require_outputs("run")
         try:
-            problems = self.check().problems
+            problems = list(self._lowered(()).problems)
+            if not problems and symptom in (None, *RUNNING_KINDS):
+                runnable = self._runnable(affordable)
+                problems = runnable.check().problems if runnable else []
         except Error as error:
-            if error.diagnostic.kind in ("out-of-memory", "no-outputs", "cancelled"):
+            if error.diagnostic.kind in ("out-of-memory", "cancelled"):
                 raise
             problems = [error.diagnostic]
-        return next((found for found in problems if symptom in (None, found.kind)), None)
+        yield from (found for found in problems if symptom in (None, found.kind))
 
-    def _shows(self, symptom: Symptom) -> bool:
-        """A fusion that has lost its outputs, or a tensor that the function asks for, shows nothing."""
+    def _statements(self) -> int:
+        from workbench.backends.effort import most_statements
+
         try:
-            return bool(self._state.outputs) and self._problem(symptom) is not None
+            return most_statements(self._lowered(()).program)
+        except Error:
+            return 0
+
+    def _runnable(self, affordable: float) -> Self | None:
+        """This fusion, or a copy with smaller sizes, whose kernel runs at most `affordable` statements."""
+        if self._statements() <= affordable:
+            return self
+        with suppress(Error):
+            for small in map(self.shrink, _SMALLER_SIZES):
+                if small._statements() <= affordable and not small._lowered(()).problems:
+                    return small
+        message = (
+            f"Lowering proves the reads after {self._history.current.summary}, but that step is not run: "
+            "it repeats too much work, even at the smallest sizes that its splits allow."
+        )
+        warnings.warn(message, stacklevel=1)
+        return None
+
+    def _same_fault(self, symptom: Symptom, fault: tuple[object, ...]) -> Diagnostic | None:
+        """A fusion that has lost its outputs, or a tensor that the function asks for, has no fault."""
+        try:
+            problems = self._problems(symptom) if self._state.outputs else ()
+            return next((found for found in problems if signature(self._state, found) == fault), None)
         except Error as error:
             if error.diagnostic.kind == "cancelled":
                 raise
-            return False
+            return None
 
     def _at(self, node: Node) -> Self:
-        """With the present sizes, since a text often gives them after its schedule."""
+        """With the present sizes, since a text often gives them after its schedule.
+
+        The steps up to `node` are asked about for their own sake, so a stop after them is no fault of theirs.
+        """
         history = self._history.copy()
+        history.source = history.source and replace(history.source, stopped=None)
         history.goto(history.nodes[node.id])
         if node.state.sizes != self._state.sizes:
             history.apply(SetSizes(tuple(self._state.sizes.items())))

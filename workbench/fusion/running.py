@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.backends.repeating import run_again
 from workbench.fusion.automatic import Automatic
+from workbench.fusion.stopping import stop_problem, warn_if_stopped
 from workbench.ir.diagnostics import Error, refusal
 from workbench.schedule.arguments import integer
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from workbench.backends.call import Call
     from workbench.backends.checking import Report
     from workbench.backends.listing import Listing
+    from workbench.lower.binding import Binding
+    from workbench.lower.pipeline import Lowered
 
 
 class Running(Automatic):
@@ -31,6 +34,7 @@ class Running(Automatic):
 
         `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
         """
+        warn_if_stopped(self)
         if (outputs := run_again(self._state, backend, inputs)) is not None:
             return outputs
         from workbench.backends.runners import make_runner, resolve_backend
@@ -48,21 +52,37 @@ class Running(Automatic):
         """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
 
         `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
+        A paste that stopped is checked as far as it was read, and is never ok.
         """
         from workbench.backends.checking import check
 
-        return check(self._call(inputs), backend, force)
+        report = check(self._call(inputs), backend, force)
+        if stop := stop_problem(self):
+            report.problems.append(stop)
+        return report
 
     def kernel(self, *inputs: Any) -> Listing:
         """What the schedule lowers to for these inputs: `.loop_nest`, `.source`, `.ptx` and `.resources`."""
-        from workbench.backends.call import lower_call
         from workbench.backends.listing import Listing
 
-        return Listing(lower_call(self._call(inputs))[1])
+        warn_if_stopped(self)
+        return Listing(self._lowered(inputs))
 
     def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
         """One row of `wb.compare`."""
         return compare({f"step {self.step}": self}, *inputs, backend=backend, registers=registers)
+
+    def _lowered(self, inputs: Sequence[Any]) -> Lowered:
+        from workbench.backends.call import lower_binding
+
+        return lower_binding(self._state, self._binding(inputs))[1]
+
+    def _binding(self, inputs: Sequence[Any]) -> Binding:
+        """The sizes and strides of a call. Those of the example inputs are found without allocating any."""
+        from workbench.backends.call import example_binding
+
+        self._require_outputs("run")
+        return self._call(inputs).binding if inputs else example_binding(self._state)
 
     def _call(self, inputs: Sequence[Any]) -> Call:
         from workbench.backends.call import make_call
@@ -94,8 +114,10 @@ def compare(
     given = inputs or (model.example_inputs() if model else ())
     candidates, refusals = [], []
     for name, fusion in fusions.items():
+        warn_if_stopped(fusion)
         try:
-            candidates.append(Candidate(str(name), fusion._call(given)))
+            stop = stop_problem(fusion)
+            candidates.append(Candidate(str(name), fusion._call(given), problem=stop.message if stop else ""))
         except Error as error:
             candidates.append(Candidate(str(name), problem=error.diagnostic.message))
             refusals.append(error)

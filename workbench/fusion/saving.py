@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
+from workbench.files import as_path, write_text
 from workbench.fusion.encoding import decode, encode
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.history import History, Node, Source
@@ -19,29 +19,17 @@ _MARKS = {"reason": str, "replaces": int, "report": str, "twins": tuple[tuple[in
 
 
 def save(history: History, path: str | os.PathLike[str]) -> None:
+    write_text(as_path(path, "name.fusion.json"), dumps(history))
+
+
+def dumps(history: History) -> str:
     header = {"format": FORMAT, "version": VERSION, "current": history.current.id}
     header["tip"] = history.branch()[-1].id
+    header["undone"] = [node.id for node in history.undone]
     header["source"] = encode(history.source)
     # One step to a line, so that files diff well.
     steps = ",\n".join(json.dumps(_entry(node), allow_nan=False) for node in history.nodes[1:])
-    text = f'{json.dumps(header)[:-1]}, "steps": [\n{steps}\n]}}\n'
-    target = _file(path)
-    # Written aside and then moved, so that a failure leaves the old file whole.
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(target)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise refusal(
-            "cannot-save", f"Cannot write {target}: {error.strerror}. Choose another path."
-        ) from error
-
-
-def _file(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or not Path(path).name or "\0" in str(path):
-        raise refusal("bad-argument", f"{path!r} is not the path of a file. Try 'name.fusion.json'.")
-    return Path(path)
+    return f'{json.dumps(header)[:-1]}, "steps": [\n{steps}\n]}}\n'
 
 
 def _entry(node: Node) -> dict[str, Any]:
@@ -55,18 +43,25 @@ def _entry(node: Node) -> dict[str, Any]:
 
 def load(path: str | os.PathLike[str]) -> History:
     try:
-        document = json.loads(_file(path).read_bytes())
+        data = as_path(path, "name.fusion.json").read_bytes()
     except OSError as error:
         raise refusal("cannot-load", f"Cannot read {path}: {error.strerror}.") from error
+    return loads(data, str(path))
+
+
+def loads(text: str | bytes, name: str) -> History:
+    """The history in the contents of a saved file. An error calls the file by `name`."""
+    try:
+        document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise refusal(
-            "cannot-load", f"{path} is not JSON ({error}). For a reproducer, use wb.paste."
+            "cannot-load", f"{name} is not JSON ({error}). For a reproducer, use wb.paste."
         ) from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise refusal("cannot-load", f"{path} is not a saved fusion. Open a file that f.save wrote.")
+        raise refusal("cannot-load", f"{name} is not a saved fusion. Open a file that f.save wrote.")
     if document.get("version") != VERSION:
         message = (
-            f"{path} has format version {document.get('version')!r}, and this workbench reads {VERSION}."
+            f"{name} has format version {document.get('version')!r}, and this workbench reads {VERSION}."
         )
         raise refusal("cannot-load", f"{message} Upgrade fusion-workbench.")
     history = History()
@@ -81,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> History:
         ValueError,
         RecursionError,
     ) as error:
-        message = f"{path} is damaged at step {len(history.nodes)}: {error}. Restore it from a copy."
+        message = f"{name} is damaged at step {len(history.nodes)}: {error}. Restore it from a copy."
         raise refusal("cannot-load", message) from error
     return history
 
@@ -99,3 +94,4 @@ def _replay(document: dict[str, Any], history: History) -> None:
     history.source = decode(document["source"], Source | None)
     history.goto(history.nodes[document["tip"]])
     history.goto(history.nodes[document["current"]])
+    history.undone = [history.nodes[number] for number in document.get("undone", ())]

@@ -10,18 +10,21 @@ import hashlib
 import json
 import os
 import platform
+import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import suppress
 from importlib import metadata
+from typing import TypeVar
 
 import pandas as pd
 
 from workbench.backends.cuda import toolkit
 from workbench.fusion.encoding import decode, encode
 from workbench.fusion.fusion import Fusion
-from workbench.ir.diagnostics import refusal
+from workbench.fusion.stopping import stop_problem
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.step import Step
 from workbench.measure import grids
 from workbench.measure.grids import Point
@@ -30,6 +33,7 @@ from workbench.measure.progress import progress_bar
 from workbench.measure.timings import Candidate, Row, as_table, reason, time_candidates, timed_backend
 
 _POLL_SECONDS = 0.1
+Result = TypeVar("Result")
 
 
 class SweepRun:
@@ -78,7 +82,7 @@ class SweepRun:
         if self._executor is None:
             return _conditions(self._backend)
         try:
-            return "parallel " + self._executor.submit(_conditions, self._backend).result()
+            return "parallel " + _submit(self._executor, _conditions, self._backend).result()
         except Exception as error:
             message = (
                 f"The executor could not run a first task ({reason(error)}). "
@@ -93,7 +97,7 @@ class SweepRun:
             self._finish(place, _measure(steps, self._backend), key)
         else:
             try:
-                self._pending[self._executor.submit(_measure, steps, self._backend)] = place, key
+                self._pending[_submit(self._executor, _measure, steps, self._backend)] = place, key
             except RuntimeError as error:  # the pool has broken, or was shut down
                 self._finish(place, {"problem": reason(error)})
 
@@ -126,7 +130,18 @@ class SweepRun:
         return table.assign(parallel_run=self._executor is not None)
 
 
+def _submit(executor: Executor, function: Callable[..., Result], *arguments: str) -> Future[Result]:
+    """Dask runs equal calls only once. A token makes each call differ, so that each point is measured."""
+    return executor.submit(_call_with_token, uuid.uuid4().hex, function, *arguments)
+
+
+def _call_with_token(token: str, function: Callable[..., Result], *arguments: str) -> Result:
+    return function(*arguments)
+
+
 def _steps_of(fusion: Fusion) -> str:
+    if stop := stop_problem(fusion):
+        raise Error(stop)
     return json.dumps(encode(tuple(step for node in fusion._history.path() for step in node.primitives)))
 
 

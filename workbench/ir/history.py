@@ -23,8 +23,9 @@ class Node:
     children: list[Node] = field(default_factory=list, repr=False)
     next: Node | None = field(default=None, repr=False)  # the child that redo goes to
     reason: str | None = None  # why an autoscheduler took the step
-    replaces: int | None = None  # on the last step of an automatic schedule, the node that undo goes back to
-    report: str | None = None  # on that same step, which scheduler took each kernel, and why no other
+    # On the last step of a change that took several, such as an automatic schedule: where undo goes.
+    replaces: int | None = None
+    report: str | None = None  # on the last step of an automatic schedule, which scheduler took each kernel
     # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
     twins: tuple[tuple[int, int, int], ...] = ()
 
@@ -49,6 +50,8 @@ class Assertion:
     line: int
     text: str
     holds: bool | None
+    # How many of the paste's steps had been taken when it was last evaluated; None stands for all of them.
+    after: int | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +94,7 @@ class History:
         self.nodes = [Node(0, State())]
         self.current = self.nodes[0]
         self.source: Source | None = None
+        self.undone: list[Node] = []  # where each undo started, so that redo brings a whole change back
 
     @property
     def state(self) -> State:
@@ -109,6 +113,7 @@ class History:
         self.nodes.append(node)
         parent.children.append(node)
         parent.next = self.current = node
+        self.undone.clear()
         return node
 
     def goto(self, node: Node) -> None:
@@ -128,6 +133,30 @@ class History:
         """The steps that led to the present state."""
         branch = self.branch()
         return branch[1 : branch.index(self.current) + 1]
+
+    def assertions(self) -> list[Assertion]:
+        """The pasted text's assertions. A verdict stands only while the steps that it was reached by do.
+
+        If the step `inlineMost()` is undone, edited or deleted, an assertion after it has `holds` None.
+        """
+        pasted = self._pasted()
+        standing = sum(own is node for own, node in zip(pasted, self.path(), strict=False))
+        return [
+            assertion
+            if standing >= (len(pasted) if assertion.after is None else assertion.after)
+            else replace(assertion, holds=None)
+            for assertion in (self.source.assertions if self.source else ())
+        ]
+
+    def _pasted(self) -> list[Node]:
+        """The steps that the paste itself took, as opposed to later replays of them."""
+        chain = [self.nodes[0]]
+        for node in self.nodes:
+            if node.line is not None and node.parent is chain[-1]:
+                chain.append(node)
+            elif len(chain) > 1:
+                break
+        return chain[1:]
 
     def origin(self, node: Node, tensor: int) -> tuple[int, int] | None:
         """The step that first made a tensor of `node`, and its id there. Branches reuse each other's ids."""
@@ -159,4 +188,5 @@ class History:
                 node.parent = twin.nodes[node.parent.id]
                 node.parent.children.append(node)
         twin.current, twin.source = twin.nodes[self.current.id], self.source
+        twin.undone = [twin.nodes[node.id] for node in self.undone]
         return twin

@@ -90,6 +90,19 @@ def counterexample(premise: Expr, goals: Iterable[Expr]) -> Point | None:
     return next((dict(found) for found in attempts if found is not None), None)
 
 
+def witness(premise: Expr, goals: Iterable[Expr]) -> Point:
+    """A counterexample to show: it also satisfies the parts of the premise that no goal depends on.
+
+    Under the premise `i >= 64`, the goal `j == 0` fails at {j: 1}, and the witness is {i: 64, j: 1}.
+    """
+    point, premise = counterexample(premise, goals) or {}, simplify(premise)
+    for part in _parts(premise):
+        if variables_of(part).isdisjoint(point):
+            group = _bearing_on(part, premise)
+            point |= _by_sampling(group, FALSE) or _by_reasoning(group, FALSE) or {}
+    return point
+
+
 @lru_cache(1 << 12)
 def _by_sampling(premise: Expr, goal: Expr) -> Point | None:
     return _first_failure(premise, goal, _some_points(find(Var, goal, premise)))

@@ -18,7 +18,7 @@ from workbench.lower.axis_space import AxisSpace
 from workbench.lower.indexing import backward, forward, within
 from workbench.lower.kernel import BLOCK_TYPES, LAUNCH_NAMES
 from workbench.lower.plan import Plan
-from workbench.lower.proof import Point, counterexample, is_never, unproven
+from workbench.lower.proof import Point, counterexample, is_never, unproven, witness
 from workbench.lower.regions import Region
 from workbench.lower.stages import Loop, Stage
 
@@ -154,4 +154,4 @@ class Read:
 
     def witness(self, same_along: Sequence[ParallelType]) -> Point:
         """An iteration of the reader at which the nearest guess at a writer fails."""
-        return counterexample(self.premise, self._goals(self.guess(same_along), same_along)) or {}
+        return witness(self.premise, self._goals(self.guess(same_along), same_along))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from workbench.files import as_path
 from workbench.ir.diagnostics import refusal
 from workbench.measure.timings import COLUMNS, Row
 
@@ -19,9 +20,7 @@ class Ledger:
     """Rows by key: in a file with one to a line, or else in memory."""
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        if path is not None and (not isinstance(path, str | os.PathLike) or "\0" in str(path)):
-            raise refusal("bad-argument", f"{path!r} is not the path of a file. Try 'tiles.jsonl'.")
-        self._path = None if path is None else Path(path).expanduser().absolute()
+        self._path = None if path is None else as_path(path, "tiles.jsonl").absolute()
         self.rows = _in_this_process if self._path is None else _opened(self._path)
 
     def add(self, key: str, row: Row) -> None:

@@ -99,7 +99,9 @@ class Candidate:
             with self.noting_failure("The values could not be checked. "):
                 expected = expected or expected_outputs(call)
                 problems = expected.problems(call, outputs, runner.device)
-                self.facts["checked"], self.problem = expected.share, problems[0].message if problems else ""
+                self.facts["checked"] = expected.share
+                if problems:
+                    self.problem = f"{problems[0].message} {self.problem}".rstrip()
 
     def time_once(self) -> float:
         """A failure here, such as a lack of memory, ends its own timing alone."""

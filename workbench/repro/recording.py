@@ -80,7 +80,7 @@ class Recording:
         self.assertions_met += 1
         earlier = self._assertions.get((self.line, text))
         worst = min(holds, earlier.holds if earlier else True, key=[False, None, True].index)
-        self._assertions[self.line, text] = Assertion(self.line, text, worst)
+        self._assertions[self.line, text] = Assertion(self.line, text, worst, self._history.current.id)
 
     def stop(self, why: Diagnostic) -> None:
         self.stopped = replace(why, line=why.line or self.line)
