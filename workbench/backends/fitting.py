@@ -1,0 +1,53 @@
+"""Refuses a call in which a size or a scalar input would change on its way into a tensor's type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
+from workbench.ir.diagnostics import refusal
+from workbench.ir.fitting import fits
+from workbench.ir.printing import format_extent
+from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, rewrite
+from workbench.ir.state import State
+
+
+def check_fits(state: State, sizes: Mapping[str, int], scalars: Mapping[Symbol, Number]) -> None:
+    known = {**sizes, **{symbol.name: value for symbol, value in scalars.items()}}
+    for need in state.fits:
+        number = _number(need.value, known)
+        if number is None or fits(number, need.dtype):
+            continue
+        if need.tensor in state.gone or any(tensor.id == need.tensor for tensor in state.live):
+            message = (
+                f"In this call {format_extent(need.value):.80} is {number}, which does not fit in "
+                f"{need.dtype}, as {state.tensors[need.tensor].name} needs it to. "
+                "Use a wider type, or convert the scalar with wb.cast if it is meant to change."
+            )
+            raise refusal("bad-dtype", message, tensors=[need.tensor] * (need.tensor in state))
+
+
+def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:
+    """The value, before a last sum or product wraps. None if it needs a size that the call lacks."""
+
+    def computed(expr: Expr) -> Expr:
+        if isinstance(expr, Symbol) and expr.name in known:
+            return Const(known[expr.name], expr.dtype)
+        numbers = [part for part in expr.children if isinstance(part, Const)]
+        if not isinstance(expr, Call) or len(numbers) < len(expr.args):
+            return expr
+        operands = [Estimate(working(part.value, part.dtype)) for part in numbers]
+        with np.errstate(all="ignore"):
+            result = Arithmetic(with_bounds=False).apply(expr.function, operands, expr.dtype)
+        return Const(result.value.item(), expr.dtype)
+
+    combine = {"add": sum, "mul": math.prod}.get(value.function) if isinstance(value, Call) else None
+    is_exact = combine is not None and value.dtype.is_integer
+    parts = [rewrite(part, computed) for part in (value.children if is_exact else (value,))]
+    numbers = [part.value for part in parts if isinstance(part, Const)]
+    if len(numbers) < len(parts):
+        return None
+    return combine(numbers) if combine and is_exact else numbers[0]

@@ -1,0 +1,30 @@
+"""Numbers that an op converts to a tensor's type, and that must survive the conversion."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ir.dtypes import DType
+from workbench.ir.ops import TensorId
+from workbench.ir.scalars import Expr, Number
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """The op of `tensor` needs `value`, which is known only in a call, to fit in `dtype`."""
+
+    value: Expr
+    dtype: DType
+    tensor: TensorId
+
+
+def fits(number: Number, dtype: DType) -> bool:
+    """An integer type must hold the number exactly. A float type may round it, but not to infinity."""
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return not math.isfinite(number) or math.isfinite(dtype.numpy.type(float(number)))
+    least, most = dtype.limits
+    return least <= number <= most and number == int(number)
