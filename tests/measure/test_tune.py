@@ -80,3 +80,26 @@ def test_a_refusal_changes_nothing(options):
     with pytest.raises(wb.Error):
         f.tune(**options)
     assert f.history().equals(by_hand().history())
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+def test_a_second_interrupt_skips_the_final_and_keeps_the_trials(three_trials, monkeypatch):
+    monkeypatch.setattr("workbench.measure.search.race", interrupt)
+    f = by_hand()
+    table = f.tune(seconds=600, backend="cpu")
+    assert table.median_ms.tolist() == [0.25, 0.5, 1]
+    assert not table.finalist.any()
+    assert f.kernel().program == three_trials[2]
+
+
+def test_an_interrupt_after_the_last_trial_still_gives_the_table(three_trials, monkeypatch):
+    monkeypatch.setattr("workbench.measure.timings.copy_gb_per_s", interrupt)
+    f = by_hand()
+    with pytest.warns(UserWarning, match="Interrupted"):
+        table = f.tune(seconds=600, backend="cpu")
+    assert table.median_ms.tolist() == [0.25, 0.5, 1]
+    f.auto_schedule("cpu", knobs=table.knobs[0])
+    assert f.kernel().program == three_trials[2]

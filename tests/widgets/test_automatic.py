@@ -1,6 +1,8 @@
 """Auto-schedule, Tune and timing in turns, without a browser."""
 
 import json
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import workbench as wb
 from support.driving import ask, notices, send, text
 from workbench.backends.cancel import raise_if_cancelled
+from workbench.fusion import tune_run
 from workbench_widgets import runner
 
 
@@ -114,6 +117,42 @@ def test_tuning_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatc
     assert "cancelled" in finished(bench, "cancel")["problems"][0]["text"]
     send(bench, "stage", do="take_tuned")
     assert len(f.history()) == 4
+
+
+def test_cancel_keeps_the_trials_so_far_and_later_runs_keep_them_too(bench, f, monkeypatch):
+    start, attempt, made = f.step, tune_run._Trials.attempt, []
+
+    def until_cancelled(trials, knobs):
+        if sum(map(bool, made)) == 2:
+            bench._toolbar.cancel.click()
+            raise_if_cancelled()
+        made.append(attempt(trials, knobs))
+        return made[-1]
+
+    assert bench.trials.empty
+    finished(bench, "tune")
+    monkeypatch.setattr(runner, "TUNING_SECONDS", 600)
+    monkeypatch.setattr(tune_run._Trials, "attempt", until_cancelled)
+    assert finished(bench, "tune")["cut_short"]
+    send(bench, "stage", do="take_tuned", unasked=True)
+    assert f.step == start
+
+    contests = finished(bench, "run")["contests"]
+    assert [len(contest["rivals"]["rows"]) for contest in contests] == [3, 1]
+    assert bench.trials.run.tolist() == [1, 2, 2, 2]
+    assert (bench.trials.median_ms > 0).all()
+    expected = f.copy()
+    expected.auto_schedule(inputs=f.example_inputs(), knobs=bench.trials.knobs[1])
+    send(bench, "stage", do="take_tuned", number=2)
+    assert f.describe() == expected.describe()
+
+
+def test_a_script_that_leaves_a_workbench_open_ends_quietly():
+    script = (
+        "import workbench as wb; f = wb.Fusion(); f.output(-f.input('x', (8,))); b = f.explore(); b.run()"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "Traceback" not in ended.stderr
 
 
 def test_a_long_check_can_give_way_to_the_timing_alone(bench, f, monkeypatch):

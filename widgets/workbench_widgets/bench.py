@@ -69,6 +69,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         """The rows of `Fusion.time` from every run so far, with the last step of each schedule."""
         return self._stage.timings()
 
+    @property
+    def trials(self) -> pd.DataFrame:
+        """The rows of `Fusion.tune` from every Tune so far, even a cancelled one, told apart by `run`."""
+        return self._stage.trials()
+
     def run(self) -> None:
         """Press Run, and wait for the end."""
         with self._lock:
@@ -79,6 +84,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             run.cancelled.set()  # if the cell was interrupted
 
     def close(self) -> None:
+        """It draws nothing, since ipywidgets also calls it while Python shuts down."""
         if hasattr(self, "_stage") and self._on_step in self._fusion._listeners:
             self._fusion._listeners.remove(self._on_step)
             self._stage.cancel()
@@ -99,7 +105,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         bar.slider.observe(lambda change: self._act(lambda: self._slide(change.new)), "value")
         bar.mode.observe(lambda _: self._act(), "value")
         bar.run.on_click(lambda _: self._act(lambda: self._stage.start(self._fusion)))
-        bar.cancel.on_click(lambda _: self._stage.cancel())
+        bar.cancel.on_click(lambda _: self._act(lambda: self._to_stage(do="cancel")))
         self._view.on_msg(lambda _view, message, _buffers: self._on_message(**message))
         self._fusion._listeners.append(self._on_step)
 

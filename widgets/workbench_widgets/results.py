@@ -1,4 +1,4 @@
-"""The drawer under the picture: the kernel of the present step, the latest run, and the timings of all."""
+"""The drawer under the picture: the kernel of the present step, the latest run, and the tables of all."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Results:
         return self._runs[-1] if self._runs and self._runs[-1].doing else None
 
     def forget(self) -> None:
-        """For another fusion, whose steps have the same numbers. The timings stay."""
+        """For another fusion. The timings and the trials stay."""
         self.cancel()
         self._latest = self._listings = None
         self._forgotten = len(self._runs)
@@ -61,9 +61,14 @@ class Results:
         run.thread.start()
         return run
 
-    def take_tuned(self, fusion: Fusion, unasked: bool = False) -> None:
-        """`unasked` is for the end of the tuning, and does nothing if the user has since gone elsewhere."""
-        if isinstance(run := self._latest, Tune) and not (unasked and fusion.step != run.node.id):
+    def take_tuned(self, fusion: Fusion, number: int = 0, unasked: bool = False) -> None:
+        """Move to the best trial of a run, counted from 1; by default, of the latest.
+
+        `unasked` is for the end of the tuning. It does nothing if the user cancelled, or has gone elsewhere.
+        """
+        if not isinstance(run := self._runs[number - 1], Tune):
+            return
+        if not (unasked and (run.was_cut_short or fusion.step != run.node.id)):
             run.take(fusion)
 
     def make(self, fusion: Fusion, form: str, details: list[int]) -> None:
@@ -89,12 +94,26 @@ class Results:
             pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*COLUMNS, "last_step"])
         )
 
+    def trials(self) -> pd.DataFrame:
+        import pandas as pd
+
+        from workbench.measure.timings import COLUMNS
+
+        tables = [
+            rivals.assign(run=number, from_step=run.node.id)
+            for number, run in enumerate(self._runs, 1)
+            if isinstance(run, Tune) and (rivals := run.outcome.rivals) is not None
+        ]
+        columns = [*COLUMNS, "finalist", "chosen", "knobs", "run", "from_step"]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+
     def pane(self) -> dict[str, Any]:
         listings, timed = self._listings, [run for run in self._runs if run.outcome.timing is not None]
         rivals = {run.node.id: None for run in timed if run in self._runs[self._forgotten :]}
         return {
             **(self._verdict(self._latest) if self._latest else {}),
             "timings": _run_table(self.timings()) if timed else None,
+            "contests": [self._verdict(run) for run in self._runs[::-1] if run.outcome.rivals is not None],
             "timed_steps": list(rivals),
             "busy": next((job.doing for job in (self.running, self.lister) if job and job.doing), ""),
             "kernel": listings
@@ -109,12 +128,13 @@ class Results:
     def _verdict(self, run: Run) -> dict[str, Any]:
         outcome, doing = run.outcome, run.doing
         return {
-            "number": len(self._runs),
+            "number": self._runs.index(run) + 1,
             "step": run.node.id,
             "doing": doing and ("Cancelling" if run.cancelled.is_set() else doing),
             "progress": (run.PHASES.index(doing) if doing in run.PHASES else 0, len(run.PHASES)),
             "right": outcome.is_right,
             "summary": outcome.summary,
+            "stopped": run.stopped and str(run.stopped),
             "kind": run.KIND,
             **run.details(),
             "can_force": outcome.can_force,

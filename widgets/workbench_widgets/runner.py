@@ -44,6 +44,7 @@ class Run(Job):
 
     def __init__(self, fusion: Fusion, report: Callable[[], None], after: Job | None) -> None:
         self.node, self.outcome = fusion._history.current, Outcome()
+        self.stopped = fusion.stopped
         super().__init__(self._in_turn(fusion.copy(), after), report)
 
     def details(self) -> dict[str, Any]:
@@ -81,6 +82,7 @@ class Race(Run):
             fusion.goto(step)
             rivals[f"step {step}"] = fusion.copy()
         yield self.PHASES[1]
+        self.stopped = next((rival.stopped for rival in rivals.values() if rival.stopped), None)
         last_steps = [fusion._history.nodes[step].summary for step in self._steps]
         rows = compare(rivals)
         self.outcome.rivals = rows.assign(last_step=last_steps)
@@ -93,9 +95,10 @@ class Tune(Run):
 
     KIND, PHASES = "tune", ("Preparing", "Tuning")
     taken: int | None = None  # the last step of the winner, once it is in the history
+    was_cut_short = False  # by Cancel, which keeps the trials so far
 
     def details(self) -> dict[str, Any]:
-        return {"taken": self.taken, "seconds": TUNING_SECONDS}
+        return {"taken": self.taken, "seconds": TUNING_SECONDS, "cut_short": self.was_cut_short}
 
     def take(self, fusion: Fusion) -> None:
         if self.taken is not None:
@@ -117,6 +120,7 @@ class Tune(Run):
             if winner == "automatic"
             else f"The best of {count} has {winner}."
         )
+        self.was_cut_short = self.cancelled.is_set()
         outcome.is_right, outcome.rivals = True, trials
 
 

@@ -99,7 +99,6 @@ class Stage:
 
     def cancel(self) -> None:
         self._results.cancel()
-        self._report()
 
     @property
     def is_running(self) -> bool:
@@ -110,6 +109,9 @@ class Stage:
 
     def timings(self) -> pd.DataFrame:
         return self._results.timings()
+
+    def trials(self) -> pd.DataFrame:
+        return self._results.trials()
 
     def _change_look(self, **changes: Any) -> None:
         self._look = replace(

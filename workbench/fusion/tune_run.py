@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
+import threading
 import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from workbench.backends.call import lower_call
+from workbench.backends.cancel import cancelled_by
 from workbench.backends.reference.sampling import expected_outputs
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import Error, refusal
 from workbench.lower.kernel import Program
 from workbench.measure.progress import progress_bar
 from workbench.measure.search import Search, Trial
-from workbench.measure.timings import Candidate, as_table, reason, rows
+from workbench.measure.timings import Candidate, Row, as_table, reason, rows
 
 if TYPE_CHECKING:
     from workbench.fusion.fusion import Fusion
@@ -23,22 +27,42 @@ Knobs = Sequence[Mapping[str, int]]  # for each kernel
 
 
 def tune(fusion: Fusion, inputs: Sequence[Any], seconds: float, backend: str, progress: bool) -> pd.DataFrame:
-    deadline, is_interrupted = time.perf_counter() + seconds, False
+    deadline = time.perf_counter() + seconds
     trials = _Trials(fusion, inputs, backend)
     with progress_bar("tune", None, "trial", progress) as advance:
         search = Search(trials.automatic(), trials.attempt, deadline)
         advance(1)
-        try:
-            search.climb(lambda: advance(1))
-        except KeyboardInterrupt:
-            is_interrupted = True
-        winner = search.final(is_interrupted)
+        winner = _winner(search, lambda: advance(1))
     if winner is None:
         problem = search.trials[0].candidate.problem
         raise refusal("nothing-tuned", f"No trial was right, so nothing has changed. The first: {problem}")
-    table = _table(search.trials, winner, backend)
-    fusion.auto_schedule(backend, inputs=inputs, knobs=winner.choice)
-    return table
+    ranked = sorted(search.trials, key=lambda t: (t is not winner, not t.is_finalist, t.score))
+    # The rows are first made without timing a copy, so that there is a table however soon it is wanted.
+    filled = [trial.candidate.row(lambda _: math.nan) for trial in ranked]
+    try:
+        with cancelled_by(threading.Event()):  # the search is over, so there is nothing left to cancel
+            filled = rows([trial.candidate for trial in ranked], backend)
+            fusion.auto_schedule(backend, inputs=inputs, knobs=winner.choice)
+    except KeyboardInterrupt:
+        message = "Interrupted after the last trial. For the best, use f.auto_schedule(knobs=table.knobs[0])."
+        warnings.warn(message, stacklevel=3)
+    return _table(ranked, filled)
+
+
+def _winner(search: Search, after_each: Callable[[], object]) -> Trial | None:
+    """An interrupt goes on to a short final. One during the final, or Cancel, takes the best so far."""
+    try:
+        try:
+            search.climb(after_each)
+        except KeyboardInterrupt:
+            return search.final(is_hurried=True)
+        return search.final()
+    except KeyboardInterrupt:
+        return search.leader()
+    except Error as error:
+        if error.diagnostic.kind != "cancelled":
+            raise
+        return search.leader()
 
 
 class _Trials:
@@ -90,10 +114,9 @@ class _Trials:
         )
 
 
-def _table(trials: Sequence[Trial], winner: Trial, backend: str) -> pd.DataFrame:
-    ranked = sorted(trials, key=lambda trial: (trial is not winner, not trial.is_finalist, trial.score))
-    return as_table(rows([trial.candidate for trial in ranked], backend)).assign(
+def _table(ranked: Sequence[Trial], filled: Sequence[Row]) -> pd.DataFrame:
+    return as_table(filled).assign(
         finalist=[trial.is_finalist for trial in ranked],
-        chosen=[trial is winner for trial in ranked],
+        chosen=[trial is ranked[0] for trial in ranked],
         knobs=[trial.choice for trial in ranked],
     )

@@ -19,9 +19,9 @@ class Tuning(Automatic):
     def tune(
         self, *inputs: Any, seconds: float = 10, backend: str = "auto", progress: bool = True
     ) -> pd.DataFrame:
-        """Search round the automatic schedule for about `seconds`, and move to the best, on a new branch.
+        """Search around the automatic schedule for about `seconds`, and move to the best, on a new branch.
 
-        The result has a row for each trial, the chosen one first. An interrupt ends the search early.
+        The result has a row for each trial, the chosen one first. An interrupt keeps the trials so far.
         """
         from workbench.fusion.tune_run import tune
         from workbench.measure.timings import timed_backend

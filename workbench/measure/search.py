@@ -69,8 +69,12 @@ class Search:
             return self.trials[0]
         return min(right, key=lambda trial: statistics.median(trial.candidate.seconds), default=None)
 
+    def leader(self) -> Trial | None:
+        """The right trial with the best score so far, for when there is no time for a final."""
+        return min(self._leaders(), key=_score, default=None)
+
     def _enter(self, trial: Trial) -> None:
-        leader = min(self._leaders(), key=_score, default=None)
+        leader = self.leader()
         if trial.candidate.runner and not trial.candidate.problem:
             self._heat(trial, leader, _HEAT_ROUNDS)
             if leader and trial.score < leader.score:  # a lucky score would lower all later ones with it

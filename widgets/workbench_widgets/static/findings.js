@@ -6,6 +6,11 @@ export function points(pairs) {
   return h("ul.points", {}, pairs.map(([label, text]) => h("li", {}, h("b", {}, label), " ", text)));
 }
 
+/** Whatever is said of a paste that stopped is about the lines before the stop alone. */
+export function stopNotice(stopped, bench) {
+  return stopped && finding({ tone: "error", text: `The paste stopped, so this is about only a part of the program. ${stopped}`, fixes: [] }, bench);
+}
+
 /** `bench` has `send`, `blame` and the present `step`. */
 export function finding(data, bench, ...extras) {
   const fixes = data.fixes.map(({ code, offer }) =>

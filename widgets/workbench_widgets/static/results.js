@@ -1,11 +1,11 @@
 // The drawer under the picture: the present step's kernel in each of its forms, and what the runs found.
 import { copyButton, fill, h, tabs } from "./dom.js";
-import { finding } from "./findings.js";
+import { finding, stopNotice } from "./findings.js";
 import { Listing } from "./listing.js";
 import { table } from "./table.js";
 import { ThreadMap } from "./threads.js";
 
-const RESULT_TABS = { loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", threads: "Threads", result: "Result", timings: "Timings" };
+const RESULT_TABS = { loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", threads: "Threads", result: "Result", timings: "Timings", trials: "Trials" };
 const FORMS_OF_TAB = { loop_nest: ["loop_nest"], source: ["source"], ptx: ["ptx", "resources"], threads: ["threads"] };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
 const FAULTY = "This schedule is faulty. Run says why.";
@@ -43,7 +43,7 @@ export class Results {
     const isSame = results === this.data && now.id === this.step;
     Object.assign(this, { data: results, step: now.id, selection, inputs: picture.inputs });
     if (results.number) this.element.dataset.run = results.doing ? "running" : results.number;
-    if (hasTuned) this.ask("take_tuned", { unasked: true });
+    if (hasTuned) this.ask("take_tuned", { number: results.number, unasked: true });
     const staysOnTimings = this.tab === "timings" && results.kind === "check" && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
     else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
@@ -86,6 +86,7 @@ export class Results {
     const isStale = this.isOpen && this.tab === "result" && kind === "check" && step !== this.step;
     const work = doing || busy;
     this.tabs.show(this.isOpen && this.tab);
+    this.tabs.element.lastChild.hidden = !this.data.contests?.length;
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
     this.status.dataset.state = work ? "busy" : isStale ? "stale" : "";
@@ -129,7 +130,9 @@ export class Results {
     const { tab, data } = this;
     const hint = (text) => h("p.hint", {}, text);
     if (tab === "result" && !data.number) return hint("Press Run to check this schedule and time it.");
-    if (tab === "result") return data.kind === "check" ? this.#verdict() : this.#contest();
+    const earlier = data.contests.filter(({ number }) => number !== data.number);
+    if (tab === "result") return data.kind === "check" ? this.#verdict() : [data, ...earlier].map((run) => this.#contest(run));
+    if (tab === "trials") return data.contests.map((run) => this.#contest(run));
     if (tab === "timings") return data.timings ? this.#timings() : hint("Each run that passes its check adds a row here.");
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
@@ -150,13 +153,16 @@ export class Results {
   }
 
   /** Of a tuning, or of states that were timed in turns. */
-  #contest() {
-    const { kind, summary, problems, notes, rivals, doing, taken, seconds, step } = this.data;
+  #contest({ number, kind, summary, problems, notes, rivals, doing, taken, seconds, step, cut_short, stopped }) {
     const waiting = kind === "tune" ? `Timing variants of the automatic schedule, for about ${seconds} s…` : "Timing, and comparing the values with NumPy's…";
-    const take = taken !== this.step && h("button.toggle.force", { onclick: () => this.ask("take_tuned") }, "Go to it");
+    const take = taken !== this.step && h("button.toggle.force", { onclick: () => this.ask("take_tuned", { number }) }, "Go to it");
+    const isComplete = !cut_short && !stopped;
+    const title = `${isComplete ? "✓ " : ""}Tuned from step ${step}${cut_short ? ", until cancelled" : ""}`;
     return [
       doing && h("p.hint", {}, waiting),
-      summary && h("p.verdict", { "data-right": "true" }, h("b", {}, `✓ Tuned from step ${step}`), " ", summary, take),
+      summary && h("p.verdict", { "data-right": isComplete ? "true" : "partly" }, h("b", {}, title), " ", summary, take),
+      kind === "race" && rivals && h("h4.subheading", {}, "Timed in turns"),
+      stopNotice(stopped, this.bench),
       problems.map((problem) => finding(problem, this.bench)),
       notes.map((note) => finding({ tone: "limit", text: note, fixes: [] }, this.bench)),
       rivals && table(rivals),
