@@ -47,8 +47,9 @@ def apply(function, dtype, *args):
     [value] = args
     if dtype.is_integer and not isinstance(value, np.integer | np.bool_):
         bits = 64 if dtype.itemsize == 8 or dtype is DType.UINT32 else 32
-        fits = -(2 ** (bits - 1)) < float(value) < 2 ** (bits - (dtype is not DType.UINT64))
-        return np.array(int(float(value)) if fits else -(2 ** (bits - 1))).astype(dtype.numpy)[()]
+        low, high = -(2 ** (bits - 1)), 2 ** (bits - (dtype is not DType.UINT64)) - 1
+        whole = 0 if math.isnan(value) else int(min(max(float(value), low), high))
+        return np.array(whole).astype(dtype.numpy)[()]
     return np.array(value).astype(dtype.numpy)[()]
 
 

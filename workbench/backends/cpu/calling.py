@@ -16,6 +16,7 @@ from workbench.backends.cpu.jit import Entry
 from workbench.backends.cpu.workers import POLL_SECONDS, Job
 from workbench.backends.memory import address
 from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.casting import converted
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, const
 from workbench.lower.failures import RECORD_WORDS, Witness, witness_in
@@ -44,8 +45,7 @@ _NEXT_BLOCK, _CLAIM, _SHARES, _, _FAILURE, _SCALARS = map(int, Control)
 
 def encode(value: Number, dtype: DType) -> Array:
     """The number as an array of one element, rounded or wrapped to fit."""
-    with np.errstate(over="ignore"):
-        return np.array([const(value, dtype).value]).astype(dtype.numpy)
+    return converted([const(value, dtype).value], dtype)
 
 
 def control_words(program: Program, scalars: Sequence[Number]) -> bytes:

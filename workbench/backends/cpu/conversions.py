@@ -26,7 +26,8 @@ def convert(b: Builder, value: Value, source: DType, target: DType, native_float
         widened = _from_half(b, value, source, native_float16)
         return convert(b, widened, DType.FLOAT32, target, native_float16)
     if target.is_half and (source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)):
-        wide = _convert_plain(b, value, source, DType.FLOAT64)
+        exact = _with_sticky_bit(b, value, source) if source in (DType.INT64, DType.UINT64) else value
+        wide = _convert_plain(b, exact, source, DType.FLOAT64)
         return _to_half(b, _narrow_to_odd(b, wide), target, native_float16)
     if target.is_half:
         return _to_half(b, _convert_plain(b, value, source, DType.FLOAT32), target, native_float16)
@@ -49,12 +50,23 @@ def _convert_plain(b: Builder, value: Value, source: DType, target: DType) -> Va
     if target.after_float is not target:
         return b.trunc(_convert_plain(b, value, source, target.after_float), result)
     if target is DType.UINT64:
-        is_high = b.and_(b.compare(">=", value, 2.0**63), b.compare("<", value, 2.0**64))
-        return b.select(is_high, b.fptoui(value, result), _convert_plain(b, value, source, DType.INT64))
-    # LLVM leaves what does not fit undefined. NumPy on x86 gives the lowest integer.
+        high = b.select(b.compare("<", value, 2.0**64), b.fptoui(value, result), constant(result, -1))
+        is_high = b.compare(">=", value, 2.0**63)
+        return b.select(is_high, high, _convert_plain(b, value, source, DType.INT64))
+    # LLVM leaves what does not fit undefined, and its saturating intrinsic goes lane by lane on x86.
     limit = 1 << (8 * target.itemsize - 1)
+    low = b.select(b.compare("<", value, 0.0), constant(result, -limit), constant(result, 0))
+    outside = b.select(b.compare(">", value, 0.0), constant(result, limit - 1), low)
     fits = b.compare("<", b.intrinsic("fabs", value), float(limit))
-    return b.select(fits, b.fptosi(value, result), constant(result, -limit))
+    return b.select(fits, b.fptosi(value, result), outside)
+
+
+def _with_sticky_bit(b: Builder, value: Value, dtype: DType) -> Value:
+    """A float64 has no room for the lowest 11 bits of a large integer, so one bit stands for them all."""
+    mask = constant(value.type, 0x7FF)
+    sticky = b.and_(b.or_(value, b.add(b.and_(value, mask), mask)), b.invert(mask))
+    size = b.intrinsic("fabs", _convert_plain(b, value, dtype, DType.FLOAT64))
+    return b.select(b.compare("<", size, 2.0**53), value, sticky)
 
 
 def _from_half(b: Builder, bits: Value, dtype: DType, native_float16: bool) -> Value:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Mapping
 
 from workbench.backends.cuda.collectives import Shuffle
+from workbench.ir.casting import converted
 from workbench.ir.dtypes import DType
 from workbench.ir.printing import format_expr
 from workbench.ir.scalars import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
@@ -177,12 +177,10 @@ def _constant(constant: Const) -> str:
     if not dtype.is_float:
         text = "(-9223372036854775807 - 1)" if value == -(2**63) else repr(value)
         return text if dtype in (DType.INT64, DType.BOOL) else f"{dtype}({text})"
-    text = (
-        repr(value)
-        if math.isfinite(value)
-        else repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
-    )
-    return f"float64({text})" if dtype is DType.FLOAT64 else _converted(text, DType.FLOAT64, dtype)
+    if dtype.is_half:  # rounded here, so that passing through float32 does not change it
+        value = float(converted(value, dtype))
+    text = repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
+    return f"to_{dtype}(float32({text}))" if dtype.is_half else f"{dtype}({text})"
 
 
 def _converted(text: str, source: DType, target: DType) -> str:
@@ -190,10 +188,12 @@ def _converted(text: str, source: DType, target: DType) -> str:
         text, source = f"from_{source}({text})", DType.FLOAT32
     if target is DType.BOOL:
         return f"(({text}) != 0)"
-    if source.is_float and target is DType.UINT64:
-        return f"to_uint64({text})"
-    if source.is_float and target.is_integer and target.after_float is not target:
-        text = f"{target.after_float}({text})"
+    if source.is_float and target.is_integer:
+        text, source = f"to_{target.after_float}({text})", target.after_float
+    if target is DType.BFLOAT16 and source in (DType.INT64, DType.UINT64):
+        text = f"to_53_bits({source}({text}))"
+    if target.is_half and (source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)):
+        return f"to_{target}(to_odd_float32(float64({text})))"
     if source is not target.arithmetic:
         text = f"{target.arithmetic}({text})"
     return f"to_{target}({text})" if target.is_half else text

@@ -127,12 +127,14 @@ to_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", uint16, float32)
 
 from_bfloat16 = _instruction("mov.b32 $0, {0, $1};", "=f,h", float32, uint16)
 
-_float_bits = _instruction("mov.b32 $0, $1;", "=r,f", types.uint32, float32)
+to_bits = _instruction("mov.b32 $0, $1;", "=r,f", uint32, float32)
+
+from_bits = _instruction("mov.b32 $0, $1;", "=f,r", float32, uint32)
 
 @register_jitable
 def to_bfloat16(x):
     """To the nearest, ties to even. Only newer GPUs have an instruction for it."""
-    bits = int64(_float_bits(x))
+    bits = int64(to_bits(x))
     return uint16(0x7FC0 if x != x else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 rint_float32 = _instruction("cvt.rni.f32.f32 $0, $1;", "=f,f", float32, float32)
@@ -207,8 +209,40 @@ def divide_by_power_of_two(a, count):
     return uint64(a) >> uint64(count) if 0 <= count < 64 else uint64(0)
 
 @register_jitable
+def to_int32(x):
+    """It saturates, and NaN gives 0. The optimiser takes a bare int32(x) that does not fit as undefined."""
+    if abs(x) < 2147483648.0:
+        return int32(x)
+    return int32(2147483647 if x > 0 else -2147483648 if x < 0 else 0)
+
+@register_jitable
+def to_int64(x):
+    """It saturates, and NaN gives 0."""
+    if abs(x) < 9223372036854775808.0:
+        return int64(x)
+    return int64(9223372036854775807 if x > 0 else -9223372036854775807 - 1 if x < 0 else 0)
+
+@register_jitable
 def to_uint64(x):
-    return uint64(x) if x >= 0 else uint64(int64(x))
+    """It saturates, but a negative number wraps, as it does into the other unsigned types."""
+    if x >= 18446744073709551616.0:
+        return uint64(18446744073709551615)
+    return uint64(x) if x >= 0 else uint64(to_int64(x))
+
+@register_jitable
+def to_53_bits(n):
+    """A float64 has no room for the lowest 11 bits of a large integer, so one bit stands for them all."""
+    if abs(float64(n)) < 9007199254740992.0 or n & uint16(2047) == 0:
+        return float64(n)
+    return float64(n >> uint8(11) | uint8(1)) * 2048.0
+
+@register_jitable
+def to_odd_float32(x):
+    """Toward zero, with the last bit set if it is inexact, so that rounding to 16 bits next does no harm."""
+    nearest = float32(x)
+    if nearest == x:
+        return nearest
+    return from_bits(uint32(int64(to_bits(nearest)) - (1 if abs(nearest) > abs(x) else 0) | 1))
 
 @register_jitable
 def remainder_floats(a, b):

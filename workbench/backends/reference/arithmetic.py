@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.arrays import Array
+from workbench.ir.casting import converted
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Reducer
 
@@ -65,10 +66,7 @@ _LIBRARY: Mapping[str, Callable[..., Any]] = {
 
 def working(value: Any, dtype: DType) -> Array:
     """A value of this type, as the reference holds it."""
-    array = np.asarray(value)
-    if dtype.is_integer and array.dtype.kind == "f":
-        array = array.astype(dtype.after_float.numpy)
-    array = array.astype(dtype.numpy, copy=False)
+    array = converted(value, dtype)
     return array.astype(np.float64, copy=False) if dtype.is_float else array
 
 
@@ -104,16 +102,8 @@ class Arithmetic:
         )
 
     def cast(self, operand: Estimate, dtype: DType) -> Estimate:
-        if dtype.is_half or not dtype.is_float:
-            return _moved(
-                lambda value: working(value, dtype), [self._blurred(operand) if dtype.is_half else operand]
-            )
-        result = _moved(lambda value: value.astype(np.float64), [operand])
-        return self._rounded(result, dtype, np.abs(result.value))
-
-    def _blurred(self, operand: Estimate) -> Estimate:
-        """A kernel may reach a 16-bit float by way of float32, and so round twice."""
-        return self.cast(operand, DType.FLOAT32)
+        """Every back end rounds a cast alike, so the cast of an exact value is exact."""
+        return _moved(lambda value: working(value, dtype), [operand])
 
     def reduce(
         self, reducer: Reducer, terms: Sequence[Estimate], axes: tuple[int, ...], dtype: DType
