@@ -42,12 +42,16 @@ def test_one_element_that_is_slightly_off_is_found(build, slip):
     assert "1 of " in problem.message
 
 
-def test_a_serial_sum_that_drifts_is_reported():
+@pytest.mark.parametrize("length", [1000, 4096, 2_000_000])
+def test_the_tolerance_of_a_sum_allows_its_rounding_but_stops_growing_with_its_length(length):
     f = wb.Fusion()
-    f.output(wb.sum(f.input("x", [2_000_000])))
-    report = f.check(np.full(2_000_000, 0.1, np.float32), backend="cpu")
-    assert [problem.kind for problem in report.problems] == ["wrong-value"]
-    assert "rfactor" in report.summary
+    f.output(wb.sum(f.input("x", [length])))
+    x = np.full(length, 0.1, np.float32)
+    report = f.check(x, backend="cpu")
+    assert report.ok
+    assert not wrong_values(f._call([x]), [np.cumsum(x[:4096])[-1] * np.float32(max(length / 4096, 1))], "")
+    [problem] = wrong_values(f._call([x]), [report.outputs[0] * np.float32(1.0004)], "the CPU")
+    assert problem.kind == "wrong-value"
 
 
 def test_counts_show_recomputation_and_uncoalesced_access():

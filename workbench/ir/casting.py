@@ -42,7 +42,7 @@ def _clamped(floats: NDArray[Any], dtype: DType) -> NDArray[Any]:
 
 
 def _rounded_to_odd(array: NDArray[Any]) -> NDArray[Any]:
-    """The float32 toward zero, with its last bit set if it is inexact, so that rounding again does no harm."""
+    """To float32 toward zero, with the last bit set if inexact, so that rounding again does no harm."""
     if array.dtype.kind in "iu" and array.itemsize == 8:
         # A float64 has no room for the lowest 11 bits of a large integer, so one bit stands for them all.
         sticky = np.where(array & 0x7FF, array >> 11 << 11 | 0x800, array)

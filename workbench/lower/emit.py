@@ -46,9 +46,9 @@ class Emitter:
             self.workspaces += reduction.workspaces
             anchor = nest.anchor(stage, reduction.depth)
             self._before[anchor] += reduction.start()
+            self._after[nest.anchor(stage, reduction.batch_depth)] += reduction.end_batch()
             self._after[anchor] += reduction.finish()
-            depth = max((nest.shared_depth(stage, consumer) for consumer in nest.consumers[stage]), default=0)
-            self._combining[nest.anchor(stage, depth)] += reduction.finish_across_blocks(depth)
+            self._combining[nest.anchor(stage, reduction.shared_depth)] += reduction.finish_across_blocks()
             work = reduction.add(values)
         else:
             work = (

@@ -15,7 +15,7 @@ from workbench.ir.axes import AxisId, ParallelType
 from workbench.ir.diagnostics import Error
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Reducer, TensorId
-from workbench.ir.scalars import TRUE, ZERO, Expr, Symbol, Var, find
+from workbench.ir.scalars import TRUE, ZERO, Call, Expr, Symbol, Var, find
 from workbench.ir.tensors import Memory
 from workbench.lower.failures import Failure, Witness
 
@@ -89,6 +89,12 @@ class Store:
     cells: tuple[Cell, ...]
     values: tuple[Expr, ...]
     tensor: TensorId  # the one whose computation this is part of
+
+    @property
+    def running_sums(self) -> list[Expr]:
+        """The values that add a term to their own cell. No other sum may be fused with a product."""
+        pairs = zip(self.cells, self.values, strict=True)
+        return [x for cell, x in pairs if isinstance(x, Call) and x.function == "add" and x.args[0] == cell]
 
 
 @dataclass(frozen=True, slots=True)

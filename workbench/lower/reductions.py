@@ -14,6 +14,7 @@ from workbench.ir.ops import Load, Reduced, Reducer
 from workbench.ir.scalars import TRUE, ZERO, Expr, Var, all_of, call, cast, find, substitute
 from workbench.ir.simplify import linear, simplify
 from workbench.ir.tensors import Memory, Tensor
+from workbench.lower.cascades import Cascade, in_loops
 from workbench.lower.kernel import (
     BLOCK_TYPES,
     LAUNCH_NAMES,
@@ -38,12 +39,6 @@ from workbench.schedule.placement import ComputeAt
 from workbench.schedule.positions import Uninline
 
 
-def _in_loops(loops: Sequence[Loop], body: Body) -> Body:
-    for loop in reversed(loops):
-        body = (For(loop.var, body, loop.parallel, loop.axes),) if body else ()
-    return body
-
-
 class Reduction:
     """Each thread reduces its own terms in registers. Threads then combine, and last of all blocks."""
 
@@ -61,6 +56,21 @@ class Reduction:
         self._identity = reducer.identity(list(map(self._partial_type, stage.tensors)))
         self._accumulators = tuple(map(self._accumulator, stage.tensors))
         self.workspaces = tuple(map(self._workspace, stage.tensors)) if self._blocks else ()
+        # A consumer that runs in the reduction's last iteration must find every subtotal handed on.
+        self.shared_depth = max(
+            (plan.nest.shared_depth(stage, c) for c in plan.nest.consumers[stage]), default=0
+        )
+        self._cascade = Cascade(
+            reducer,
+            self._accumulators,
+            stage.tensor.id,
+            plan.names,
+            loops=plan.nest.loops_round(stage)[self.depth :],
+            over_terms=[loop for loop in spread if loop.is_serial],
+            over_totals=self._inner,
+            least_depth=self.shared_depth - self.depth,
+        )
+        self.batch_depth = self.depth + self._cascade.depth
 
     def _result_loops_inside(self, depth: int) -> list[Loop]:
         inside = self._plan.nest.loops_round(self._stage)[depth:]
@@ -139,8 +149,9 @@ class Reduction:
     def start(self) -> Body:
         """Before the first reduction loop. Every thread starts, since idle ones join the combining too."""
         own = [cell.buffer for cell in self._accumulators if cell.element is None]
-        clear = _in_loops(self._inner, self._store(self._started(), self._identity))
-        return (*map(Allocate, own), *guarded(self._crews.work.test(BLOCK_TYPES), clear))
+        clear = in_loops(self._inner, self._store(self._started(), self._identity))
+        blocks = self._crews.work.test(BLOCK_TYPES)
+        return (*map(Allocate, own), *guarded(blocks, clear), *self._cascade.start(blocks))
 
     def _started(self) -> Sequence[Cell]:
         """The accumulators. One beyond a tile's edge starts no element, so the checker must not count it."""
@@ -155,20 +166,22 @@ class Reduction:
         """One term. A loop that only repeats the work must not add it again."""
         inside = self._plan.nest.loops_round(self._stage)[self.depth :]
         repeats = [loop for loop in inside if loop.is_serial and loop not in self._stage.used_loops]
-        terms = [cast(value, value.dtype.arithmetic) for value in values]
-        update = self._store(self._accumulators, self._reducer.combine(self._accumulators, terms))
-        return guarded(all_of(call("eq", loop.var, 0) for loop in repeats), update)
+        return guarded(all_of(call("eq", loop.var, 0) for loop in repeats), self._cascade.add(values))
+
+    def end_batch(self) -> Body:
+        """Inside `batch_depth` loops, after the terms."""
+        return self._cascade.hand_on(all_of([self._crews.work.test(), self._stage.result_test]))
 
     def finish(self) -> Body:
         """After the first reduction loop."""
         work = self._crews.work
         body = self._across_threads(self._accumulators, work.test(BLOCK_TYPES))
         if not self._blocks:
-            return _in_loops(self._inner, body + self._results(self._accumulators, self.depth))
+            return in_loops(self._inner, body + self._results(self._accumulators, self.depth))
         first = [call("eq", self._plan.launch.var(parallel), 0) for parallel in self._threads]
         writers = all_of([work.test(), *first, self._stage.result_test])
         partials = self._partials(loop_offset(self._blocks))
-        return _in_loops(self._inner, body + guarded(writers, self._store(partials, self._accumulators)))
+        return in_loops(self._inner, body + guarded(writers, self._store(partials, self._accumulators)))
 
     def _partials(self, block: Expr) -> list[Cell]:
         number = self._result(self._stage.tensor).element
@@ -182,11 +195,11 @@ class Reduction:
             index = offset([_by_thread(number, size), block], [1, size])
         return [Cell(workspace, index, offset([number, block], [count, 1])) for workspace in self.workspaces]
 
-    def finish_across_blocks(self, depth: int) -> Body:
-        """Inside `depth` loops, once every block has left its partial results."""
+    def finish_across_blocks(self) -> Body:
+        """Inside `shared_depth` loops, once every block has left its partial results."""
         if not self._blocks:
             return ()
-        stage, launch = self._stage, self._plan.launch
+        stage, launch, depth = self._stage, self._plan.launch, self.shared_depth
         totals = tuple(Cell(self._register(tensor, "total", 1), ZERO) for tensor in stage.tensors)
         # The threads that shared the terms now share the blocks.
         lanes = [Loop(launch.var(parallel), parallel, ()) for parallel in reversed(self._threads)]
@@ -198,15 +211,18 @@ class Reduction:
         blocks = crews[0].test([*idle, *(p for p in BLOCK_TYPES if p in crews[0].loops)])
         takers = self._crews.work.test([p for p in THREAD_TYPES if p not in self._threads])
         test = simplify(all_of([takers, stage.result_test, block < count]))
-        gather = guarded(test, self._store(totals, self._reducer.combine(totals, self._partials(block))))
+        turns = [Loop(turn, ParallelType.SERIAL, ())]
+        cascade = Cascade(self._reducer, totals, stage.tensor.id, self._plan.names, turns, turns)
+        gather = (*guarded(test, cascade.add(self._partials(block))), *cascade.hand_on(TRUE))
         body = (
             *(Allocate(total.buffer) for total in totals),
             *self._store(totals, self._identity),
+            *cascade.start(TRUE),
             For(turn, gather),
             *self._across_threads(totals, TRUE),
             *self._results(totals, min(depth, self.depth)),
         )
-        return guarded(blocks, _in_loops(self._result_loops_inside(depth), body))
+        return guarded(blocks, in_loops(self._result_loops_inside(depth), body))
 
 
 def _by_thread(number: Expr, size: int) -> Expr:

@@ -37,6 +37,11 @@ def primitive(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
     return getattr(b, _INTEGER_INSTRUCTIONS[function])(*args)
 
 
+def add_term(b: Builder, total: Value, term: Value) -> Value:
+    """The step of a reduction that sums floats, which alone may become a fused multiply-add."""
+    return b.fadd(total, term, flags=("contract",))
+
+
 def _shift(b: Builder, function: str, dtype: DType, x: Value, count: Value) -> Value:
     """LLVM leaves a count of the width or more undefined."""
     last = constant(x.type, 8 * dtype.itemsize - 1)
@@ -79,9 +84,9 @@ def _divide_by_any(b: Builder, function: str, dtype: DType, x: Value, y: Value) 
 def _on_floats(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
     x, y = args[0], args[-1]
     match function:
-        case "add" | "mul":
-            return getattr(b, "f" + function)(x, y, flags=("contract",))
-        case "sub" | "div":
+        case "mul":
+            return b.fmul(x, y, flags=("contract",))
+        case "add" | "sub" | "div":
             # Fused with its product, `x * s - max(x * s)` would be that product's rounding error, not 0.
             return getattr(b, "f" + function)(x, y)
         case "neg":

@@ -15,8 +15,8 @@ from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cpu.jit import Entry
 from workbench.backends.cpu.workers import POLL_SECONDS, Job
 from workbench.backends.memory import address
-from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.casting import converted
+from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, const
 from workbench.lower.failures import RECORD_WORDS, Witness, witness_in

@@ -9,7 +9,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from workbench.backends.cpu.arithmetic import DIVISIONS, divide, primitive
+from workbench.backends.cpu.arithmetic import DIVISIONS, add_term, divide, primitive
 from workbench.backends.cpu.builder import I64, POINTER, REGISTER_TYPES, Builder, Value
 from workbench.backends.cpu.calling import BRIEF, Control, encode
 from workbench.backends.cpu.conversions import convert
@@ -55,6 +55,7 @@ class ScalarCode(ABC):
         self.known: dict[Expr, Value] = {}  # what is in registers here, and reads no memory
         self.loaded: dict[Expr, Value] = {}  # the rest, which lasts for one statement
         self.thread_work = 1  # how many threads each statement stands for
+        self._running_sums: list[Expr] = []  # of the store that is being written
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> None: ...
@@ -147,6 +148,7 @@ class ScalarCode(ABC):
             case Allocate(buffer):
                 self.allocate(buffer)
             case Store():
+                self._running_sums = statement.running_sums
                 self.store(statement)
             case For():
                 self.loop(statement)
@@ -211,6 +213,8 @@ class ScalarCode(ABC):
     def _call(self, expr: Call) -> Value:
         b, function = self.b, expr.function
         args = b.alike([self.value(arg) for arg in expr.args])
+        if expr.dtype.is_float and expr in self._running_sums:
+            return add_term(b, *args)
         if function == "pow" and expr.args[1] in _WHOLE_EXPONENTS:
             return whole_power(b, args[0], _WHOLE_EXPONENTS[expr.args[1]])
         if function not in DIVISIONS or (as_int(expr.args[1]) or 0) < 1:

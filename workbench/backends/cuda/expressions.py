@@ -66,11 +66,17 @@ def _cannot_wrap(expr: Expr) -> bool:
 
 
 class Speller:
-    """`named` holds the expressions that variables in scope stand for."""
+    """`named` holds the expressions that variables in scope stand for.
 
-    def __init__(self, named: Mapping[Expr, str], read_only: Container[Buffer]) -> None:
+    `unfused` holds the sums that the compiler must not fuse with a product.
+    """
+
+    def __init__(
+        self, named: Mapping[Expr, str], read_only: Container[Buffer], unfused: Container[Expr]
+    ) -> None:
         self._named = named
         self._read_only = read_only
+        self._unfused = unfused
 
     def text(self, expr: Expr, above: int = 0) -> str:
         return format_expr(expr, self._spell, above)
@@ -138,6 +144,8 @@ class Speller:
 
     def _on_floats(self, expr: Call) -> str | None:
         function = expr.function
+        if expr in self._unfused:
+            return f"{function}_rn({self._arguments(expr)})"
         if function in ("add", "sub", "mul", "div"):
             return None
         arguments = self._arguments(expr)

@@ -112,6 +112,20 @@ wrapping_sub = _wrapping("sub")
 
 wrapping_mul = _wrapping("mul")
 
+def _rounded_alone(operation):
+    """With an explicit rounding mode, an instruction is never fused with a product."""
+    def typed(typing_context, a, b):
+        def generate(context, builder, signature, args):
+            text = f"{operation}.rn.f{a.bitwidth} $0, $1, $2;"
+            function = ir.FunctionType(args[0].type, [arg.type for arg in args])
+            return builder.asm(function, text, "=f,f,f" if a == float32 else "=d,d,d", args, False)
+        return a(a, a), generate
+    return intrinsic(typed)
+
+add_rn = _rounded_alone("add")
+
+sub_rn = _rounded_alone("sub")
+
 def _instruction(text, constraints, result, operand):
     """One PTX instruction as a function."""
     def typed(typing_context, value):

@@ -84,6 +84,7 @@ def _helpers() -> dict[str, Any]:
     for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
         names[f"wrapping_{name}"] = partial(function, dtype=np.int64)
     names |= dict.fromkeys(("rint_float32", "rint_float64"), np.rint)
+    names |= {"add_rn": np.add, "sub_rn": np.subtract}
     names |= {"to_bits": lambda x: x.view(np.uint32), "from_bits": lambda bits: bits.view(np.float32)}
     for half in (DType.FLOAT16, DType.BFLOAT16):
         names[f"from_{half}"] = lambda bits, half=half: np.float32(

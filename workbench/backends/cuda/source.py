@@ -10,6 +10,7 @@ from functools import partial
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import Shuffle, expand_collectives
 from workbench.backends.cuda.expressions import Speller
+from workbench.backends.cuda.products import fusable_sums
 from workbench.backends.cuda.subscripts import with_bases
 from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
 from workbench.ir.dtypes import DType
@@ -128,6 +129,7 @@ class _KernelWriter:
         self._body, bases = with_bases(expand_collectives(kernel.body, kernel.launch))
         changed = {cell.buffer for statement in statements(self._body) for cell in written(statement)}
         self._read_only = set(program.buffers) - changed
+        self._unfused = fusable_sums(self._body)
         self._is_simulated = is_simulated
         self._uses = _parts(list(statements(self._body)))
         self._narrow = bases | {
@@ -136,7 +138,7 @@ class _KernelWriter:
         self._numbers = itertools.count()
 
     def _speller(self, named: Mapping[Expr, str]) -> Speller:
-        return Speller(named, self._read_only)
+        return Speller(named, self._read_only, self._unfused)
 
     def lines(self) -> Iterator[Line]:
         yield Line(f"@jit(launch_bounds={launch_bounds(self._kernel)})")

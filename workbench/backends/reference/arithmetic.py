@@ -22,6 +22,7 @@ _BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = (
     1.5,
     16,
 )  # in units of half the last place; CUDA's pow and erfc need the most
+_LONGEST_CHAIN = 4096  # a kernel adds no more numbers than this one after another, however long a sum is
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,10 +133,11 @@ class Arithmetic:
         return [self.cast(total, dtype) if dtype.is_half else total]
 
     def _sum(self, term: Estimate, axes: tuple[int, ...], dtype: DType) -> Estimate:
-        total = term.map(lambda part: np.asarray(part.sum(axes)))
-        count = math.prod(term.value.shape[axis] for axis in axes)
-        # Roundings mostly cancel, so they grow as the root of the count, not as the worst case does.
-        return self._rounded(total, dtype, np.abs(term.value).sum(axes) * min(count, 4 * math.sqrt(count)))
+        total = term.map(lambda part: _pairwise_sum(part, axes))
+        chain = min(math.prod(term.value.shape[axis] for axis in axes), _LONGEST_CHAIN)
+        # Roundings mostly cancel, and so grow as the root of their number. But equal terms all round one way.
+        scattered = np.abs(term.value).sum(axes) * min(chain, 4 * math.sqrt(chain))
+        return self._rounded(total, dtype, np.maximum(scattered, np.abs(total.value) * (chain / 2)))
 
     def _welford(self, terms: Sequence[Estimate], axes: tuple[int, ...], dtype: DType) -> list[Estimate]:
         means, squares, counts = terms
@@ -157,6 +159,16 @@ class Arithmetic:
         own = roundings * (float(limits.eps) / 2) + 4 * float(limits.smallest_subnormal)
         error = np.where(np.isfinite(value), own, 0)
         return Estimate(value, error if result.error is None else error + result.error)
+
+
+def _pairwise_sum(terms: Array, axes: tuple[int, ...]) -> Array:
+    """NumPy adds pairwise only along a contiguous axis. Along any other, even a float64 sum drifts."""
+    kept = [size for axis, size in enumerate(terms.shape) if axis not in axes]
+    count = math.prod(terms.shape[axis] for axis in axes)
+    if count <= _LONGEST_CHAIN:
+        return np.asarray(terms.sum(axes))
+    rows = np.ascontiguousarray(np.moveaxis(terms, axes, range(len(kept), terms.ndim)))
+    return np.asarray(rows.reshape(*kept, count).sum(-1))
 
 
 def _moved(compute: Callable[..., Any], operands: Sequence[Estimate]) -> Estimate:

@@ -36,21 +36,11 @@ def mismatches(
         if wrong.any():
             at = np.unravel_index(np.argmax(wrong), wrong.shape)
             where = [pick[i] for pick, i in zip(picks[place], at, strict=True)] if picks else at
-            drifts = tensor.dtype.is_float and np.isfinite([reference.value[at], float(output[at])]).all()
-            hint = (
-                " Rounding adds up in a long serial reduction: try rfactor."
-                if drifts and _reduces(state)
-                else ""
-            )
             message = (
                 f"{tensor.name}[{', '.join(map(str, where))}] is {output[at]} on {device}, "
                 "but the reference gives "
                 f"{reference.value[at]}. {np.count_nonzero(wrong):,} of {wrong.size:,} "
-                f"{'sampled ' if picks else ''}elements are off.{hint}"
+                f"{'sampled ' if picks else ''}elements are off."
             )
             problems.append(Diagnostic("wrong-value", message, (id_,)))
     return problems
-
-
-def _reduces(state: State) -> bool:
-    return any(tensor.op and tensor.op.reducer for tensor in state.live)
