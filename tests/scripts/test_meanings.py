@@ -102,7 +102,7 @@ def test_contiguity_is_listed_in_memory_order():
 
 
 def test_the_strides_of_an_array_give_its_order_and_its_expanded_axes():
-    f = pasted(script("fd.add_output(x)", "torch.randn(3, 5).t().unsqueeze(1).expand(-1, 7, -1).half()"))
+    f = pasted(script("fd.add_output(x)", "torch.randn(3, 5).half().t().unsqueeze(1).expand(-1, 7, -1)"))
     [x] = f.example_inputs()
     assert (x.shape, x.strides, x.dtype) == ((5, 7, 3), (2, 0, 10), np.float16)
 

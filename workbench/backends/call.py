@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.analysis.sizes import check_sizes, example_sizes, propagate_sizes, size_symbols
 from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
+from workbench.backends.examples import example_layouts
 from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
@@ -112,7 +113,14 @@ def example_binding(state: State) -> Binding:
     """The binding of a call with the example inputs."""
     sizes = example_sizes(state)
     check_sizes(state, sizes)
-    return Binding.of(state, sizes)
+    dense, strided = Binding.of(state, sizes), []
+    for id_, layout in example_layouts(state).items():
+        strides = tuple(
+            stride if n > 1 else 0 for n, stride in zip(layout.shape, layout.strides, strict=True)
+        )
+        if 0 not in layout.shape and strides != dense.strides(state[id_]):
+            strided.append((id_, strides))
+    return replace(dense, input_strides=tuple(strided))
 
 
 def make_call(state: State, inputs: Sequence[Any]) -> Call:

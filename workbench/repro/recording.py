@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from workbench.ir.diagnostics import Diagnostic, refusal
 from workbench.ir.history import Assertion, Assumption, Choice, History, Node, Skipped, Source
 from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Number
+from workbench.ir.scalars import Number, as_int
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.schedule.define import AddInput, with_name
+from workbench.ir.strides import ArrayLayout
+from workbench.schedule.define import AddInput, contiguity_field, with_name
 
 _FURTHEST_NAMING = 200  # steps back; each state since the tensor's birth must take the name
 
@@ -58,6 +59,36 @@ class Recording:
         birth.primitives = birth.step.primitives(birth.parent.state)
         for node in self._history.nodes[birth.id :]:
             node.state = with_name(node.state, tensor, name)
+
+    def set_contiguity(self, tensor: TensorId, contiguity: Sequence[bool | None]) -> None:
+        """Declare an input anew, with a flag for each axis in its present memory order."""
+        flags = dict(zip(self.state[tensor].memory_order, contiguity, strict=True))
+        birth, step = self._declaration(tensor)
+        declared = contiguity_field([flags[axis] for axis in step.order or sorted(flags)])
+        self._redeclare(birth, replace(step, contiguity=declared))
+
+    def set_layout(self, tensor: TensorId, layout: ArrayLayout) -> None:
+        """Give an input the layout of the array that the text passes for it, once it is fully declared."""
+        given, (birth, step) = self.state[tensor], self._declaration(tensor)
+        if any(as_int(size) not in (None, n) for size, n in zip(given.shape, layout.shape, strict=True)):
+            return
+        if contradiction := given.contradiction(layout):
+            self.assume(given.name, f"{contradiction} nvFuser refuses such an argument.", birth.line)
+        if not layout.lies_as(given.example_layout(layout.shape)):
+            strided = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
+            self._redeclare(birth, strided)
+
+    def _declaration(self, tensor: TensorId) -> tuple[Node, AddInput]:
+        birth = next(node for node in self._history.nodes if tensor in node.state)
+        assert isinstance(birth.step, AddInput)
+        return birth, birth.step
+
+    def _redeclare(self, birth: Node, step: AddInput) -> None:
+        if step != birth.step:
+            [tensor] = birth.state.results
+            for node in self._history.nodes[birth.id :]:
+                node.state = step.with_layout(node.state, tensor)
+            birth.step, birth.primitives = step, (step,)
 
     def given(self, name: str) -> Number | None:
         """The value that the user gave for a name that the text leaves open."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -35,6 +36,11 @@ def with_name(state: State, tensor: TensorId, name: str | None) -> State:
             raise refusal("name-taken", message, tensors=[holder.id])
         state = state.with_tensors(replace(holder, name=state.free_name(number=holder.id)))
     return state.with_tensors(replace(state[tensor], name=name, is_named=True))
+
+
+def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
+    """nvFuser's flags as `AddInput` holds them. None, which marks a broadcast axis, counts as true."""
+    return tuple(flag is not False for flag in flags) if False in flags else None
 
 
 @dataclass(frozen=True, slots=True)

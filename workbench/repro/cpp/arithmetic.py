@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from workbench.ir.diagnostics import refusal
 from workbench.repro.cpp.values import Array, Cursor, FreeScalar, Unknown, first_unknown, of_fusion, unread
+from workbench.repro.views import View
 
 T = TypeVar("T")
 
@@ -71,7 +72,9 @@ def unary(symbol: str, value: Any) -> Any:
         return holds if isinstance(holds := truth(value), Unknown) else not holds
     if isinstance(value, int) or (isinstance(value, float) and symbol in "+-"):
         return -value if symbol == "-" else +value if symbol == "+" else ~int(value)
-    return value if isinstance(value, Array | Unknown) else _unknown(symbol, value)
+    if isinstance(value, Array):
+        return value.viewed(View.copied)
+    return value if isinstance(value, Unknown) else _unknown(symbol, value)
 
 
 def binary(symbol: str, a: Any, b: Any) -> Any:
@@ -81,8 +84,9 @@ def binary(symbol: str, a: Any, b: Any) -> Any:
         except (ArithmeticError, TypeError, ValueError):
             raise refusal("bad-arithmetic", f"{a} {symbol} {b} has no value in C++.") from None
     if isinstance(a, Array) or isinstance(b, Array):
-        shapes = {x.shape for x in (a, b) if isinstance(x, Array)}
-        return Array(shapes.pop() if len(shapes) == 1 and not first_unknown([a, b]) else None)
+        arrays = [x for x in (a, b) if isinstance(x, Array)]
+        is_known = len({x.shape for x in arrays}) == 1 and not first_unknown([a, b])
+        return arrays[0].viewed(View.copied) if is_known else Array()
     if unknown := first_unknown([a, b]):
         return Unknown(unknown.why, of_fusion([a, b]))
     if isinstance(a, Cursor):

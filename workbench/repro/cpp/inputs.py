@@ -11,6 +11,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Number, Symbol, as_int, const
 from workbench.ir.step import Step
+from workbench.ir.strides import ArrayLayout
 from workbench.repro.cpp.values import Array, FreeScalar
 from workbench.repro.recording import Recording
 from workbench.schedule.arguments import extent
@@ -20,7 +21,9 @@ from workbench.schedule.define import AddScalar, OrderInputs, SetSizes
 class Inputs:
     def __init__(self, recording: Recording, take: Callable[[Step], object]) -> None:
         self.added: list[TensorId | Symbol] = []  # in the order of the addInput calls
-        self.arrays: list[Array] = []  # every one that the text makes afresh
+        self._arrays: list[Array] = []  # every one that the text makes afresh
+        self._array_line = 0  # of the last of those
+        self._layouts: dict[TensorId, ArrayLayout] = {}
         self._recording = recording
         self._take = take
         self._scalars: dict[FreeScalar, Symbol] = {}
@@ -45,6 +48,16 @@ class Inputs:
         while name is None or name in self._symbols:
             name = f"{'d' if dtype.is_float else 'i'}{next(self._numbers)}"
         return self._symbols.setdefault(name, Symbol(name, dtype))
+
+    def made(self, array: Array) -> Array:
+        self._arrays.append(array)
+        self._array_line = self._recording.line
+        return array
+
+    def follow_view(self, array: Array, view: Array) -> None:
+        """In `auto t0 = at::randn({8, 5}).t()` it is the view that may stand for an input."""
+        if self._array_line == self._recording.line and self._arrays[-1] is array:
+            self._arrays[-1] = view
 
     def add(self, given: TensorId | Symbol) -> None:
         inputs = self._recording.state.inputs
@@ -72,10 +85,16 @@ class Inputs:
             for pair in self._pairs(given, value)
         ]
         self._is_bound = True
+        self._keep_layouts(inputs, arguments)
         self._set({name: value for name, value in pairs if name and value is not None})
         if len(arguments) < len(self.added) or any(value is None for _, value in pairs):
             return "Some of its arguments are unknown or do not fit the inputs, so those sizes stay open."
         return None
+
+    def _keep_layouts(self, inputs: Sequence[TensorId | Symbol], arguments: Sequence[Any]) -> None:
+        for given, value in zip(inputs, arguments, strict=False):
+            if not isinstance(given, Symbol) and all(n is not None for _, n in self._pairs(given, value)):
+                self._layouts[given] = value.view.layout
 
     def bind_launch(self, sizes: Mapping[str, Any]) -> None:
         """Take the sizes of the grid and the block that the schedule splits by."""
@@ -102,10 +121,15 @@ class Inputs:
         self.put_in_order()
         state = self._recording.state
         tensors = [given for given in state.inputs if not isinstance(given, Symbol)]
-        if not self._is_bound and len(self.arrays) >= len(tensors):
-            pairs = [p for given, a in zip(tensors, self.arrays, strict=False) for p in self._pairs(given, a)]
+        if not self._is_bound and len(self._arrays) >= len(tensors):
+            pairs = [
+                p for given, a in zip(tensors, self._arrays, strict=False) for p in self._pairs(given, a)
+            ]
             if all(value is not None for _, value in pairs):
                 self._set({name: value for name, value in pairs if name and value is not None})
+                self._keep_layouts(tensors, self._arrays)
+        for tensor, layout in self._layouts.items():
+            self._recording.set_layout(tensor, layout)
         given = {symbol: self._recording.given(name) for name, symbol in self._symbols.items()}
         self._set({s.name: self._checked(s, value) for s, value in given.items() if value is not None})
 

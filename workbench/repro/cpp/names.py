@@ -25,6 +25,8 @@ _CONSTANTS = {
     "NAN": math.nan,
     "std::nullopt": None,
     "at::nullopt": None,
+    "at::indexing::None": None,
+    "at::indexing::Ellipsis": Enumerator("indexing", "Ellipsis"),
     "__LINE__": Unknown("it is a line number"),
     "__FILE__": Unknown("it is a file name"),
     **dict.fromkeys(["fusion", "fusion_", "fusion_ptr"], TheFusion()),
@@ -45,6 +47,8 @@ def predefined(name: str) -> Any:
     """The value of a name that the text does not define."""
     if name in _CONSTANTS:
         return _CONSTANTS[name]
+    if name.startswith("at::MemoryFormat::"):
+        return Enumerator("MemoryFormat", name.rpartition(":")[2])
     if name.startswith("at::"):
         return Array()
     if found := _ENUMERATION.fullmatch(name):

@@ -7,7 +7,7 @@ Numbers, strings, vectors and maps are Python's own. A `TensorView*` is a `Tenso
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +18,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Expr
 from workbench.repro.cpp.syntax import Syntax
+from workbench.repro.views import View
 from workbench.schedule.arguments import TensorRef
 
 LARGEST_SCALAR = 500
@@ -66,9 +67,25 @@ class Parameter(Unknown):
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """An ATen value. Only its shape matters, where that is known."""
+    """An ATen value. Only its shape and its layout matter, where those are known."""
 
     shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None  # None if it is contiguous
+    offset: int = 0
+
+    @property
+    def view(self) -> View:
+        if self.shape is None:
+            raise ValueError("the shape of the array is not known")
+        return View(self.shape, strides=self.strides, offset=self.offset)
+
+    def viewed(self, change: Callable[[View], View]) -> Array:
+        """The array after a change of view. It is unknown if this one is, or if ATen would refuse."""
+        try:
+            layout = change(self.view).layout
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            return Array()
+        return Array(layout.shape, layout.strides, layout.offset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +187,7 @@ class Closure(OfFusion):
 
 def item(container: Any, key: Any) -> Place:
     if isinstance(container, Array):
-        return Place([Array()])
+        return Place([container.viewed(lambda view: view.select(0, key))])
     if isinstance(container, Unknown):
         return Place([replace(container, name=None)])
     if isinstance(container, dict) and not isinstance(key, list | dict | Record | Cursor | Unknown):

@@ -6,12 +6,14 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.definition.values import Array
 from workbench.repro.python.values import last_name
+from workbench.repro.views import MOST_AXES, known
 
 DTYPES = {dtype.value: dtype for dtype in DType} | {
     "half": DType.FLOAT16,
@@ -22,41 +24,27 @@ DTYPES = {dtype.value: dtype for dtype in DType} | {
 }
 FLOATS = [dtype for dtype in DType if dtype.is_float]
 RESHAPE_IN_PLACE = ("transpose_", "t_", "squeeze_", "unsqueeze_", "as_strided_", "resize_", "resize_as_")
-_MOST_AXES = 64
+_MOST_PIECES = 64
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "make_tensor")
-_KEEP_SHAPE = """cuda cpu detach requires_grad_ clone abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt
-clamp clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ tril triu softmax round"""
-
-
-def contiguous_strides(shape: Sequence[int | None]) -> tuple[int, ...]:
-    return tuple(
-        math.prod(2 if n is None else max(n, 1) for n in shape[at + 1 :]) for at in range(len(shape))
-    )
-
-
-def strides_of(array: Array) -> tuple[int, ...]:
-    return array.strides or contiguous_strides(array.shape)
+_IN_PLACE = "detach requires_grad_ clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ copy_"
+_POINTWISE = "abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt clamp round"
+_CONTIGUOUS_RESULTS = "tril triu softmax"
+_VIEWS = "t transpose movedim unsqueeze squeeze narrow select unfold"
 
 
 def _shape(given: Sequence[Any], least: int = 0) -> tuple[int | None, ...]:
     """Sizes come as one list or one by one. What cannot be read raises one of Python's errors."""
     sizes = given[0] if len(given) == 1 and not isinstance(given[0], int) else given
-    if len(sizes) > _MOST_AXES or not all(
+    if len(sizes) > MOST_AXES or not all(
         isinstance(n, Unknown) or (isinstance(n, int) and n >= least) for n in sizes
     ):
         raise ValueError(sizes)
     return tuple(None if isinstance(n, Unknown) else int(n) for n in sizes)
 
 
-def _known(sizes: Sequence[int | None]) -> list[int]:
-    if None in sizes:
-        raise ValueError(sizes)
-    return [size or 0 for size in sizes]
-
-
 def _nested_shape(data: Any) -> tuple[list[int], Any]:
     shape: list[int] = []
-    while isinstance(data, list | tuple) and len(shape) < _MOST_AXES:
+    while isinstance(data, list | tuple) and len(shape) < MOST_AXES:
         shape.append(len(data))
         data = data[0] if data else 0.0
     return shape, data
@@ -89,17 +77,27 @@ def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         length = max(math.ceil((stop - start) / options.get("step", step)), 0)
         array = Array((length,), _dtype_of(start + stop + step))
     elif name == "empty_strided":
-        array = _as_strided(Array(()), *arguments)
+        array = _as_strided(
+            Array(()), *arguments, **{k: options[k] for k in ("size", "stride") if k in options}
+        )
     elif arguments and isinstance(arguments[0], Array):
-        like = name.endswith("_like")
-        return called(arguments[0], "to" if like else name, [] if like else arguments[1:], options)
+        if name.endswith("_like"):
+            return _to(arguments[0].copied(), **options)
+        return called(arguments[0], name, arguments[1:], options)
     else:
         return None
+    if options.get("noncontiguous") is True and math.prod(known(array.shape)) > 1:
+        *outer, inner = known(array.shape)  # make_tensor takes the odd elements of rows twice as long
+        array = replace(array, shape=(*outer, 2 * inner)).slice(-1, 1, None, 2)
+    if "memory_format" in options:
+        array = array.copied(last_name(options["memory_format"]))
+    array = replace(array, is_on_gpu=options.get("device", "cpu") != "cpu")
     return _typed(array, options.get("dtype"))
 
 
-def _is_device(value: DType | Unknown) -> bool:
-    return isinstance(value, Unknown) and bool(re.search(r"cuda|device", value.why, re.IGNORECASE))
+def _is_device(value: Any) -> bool:
+    is_unknown_device = isinstance(value, Unknown) and re.search(r"cuda|device", value.why, re.IGNORECASE)
+    return isinstance(value, str) or bool(is_unknown_device)
 
 
 def _typed(array: Array, dtype: Any) -> Array:
@@ -109,113 +107,80 @@ def _typed(array: Array, dtype: Any) -> Array:
 
 
 def _to(array: Array, *targets: Any, dtype: Any = None, memory_format: Any = None, **others: Any) -> Array:
-    given = [x for x in targets if isinstance(x, DType | Unknown) and not _is_device(x)]
-    array = _typed(array, given[-1] if given else dtype)
-    return array if memory_format is None else _contiguous(array, memory_format)
+    """It copies the array only if something changes."""
+    dtypes = [x for x in targets if isinstance(x, DType) or (isinstance(x, Unknown) and not _is_device(x))]
+    devices = [others["device"]] if "device" in others else [x for x in targets if x not in dtypes]
+    moved = _typed(array, dtypes[-1] if dtypes else dtype)
+    moved = replace(moved, is_on_gpu=devices[0] != "cpu") if devices else moved
+    if memory_format is not None and last_name(memory_format) != "preserve_format":
+        return moved.contiguous(last_name(memory_format))
+    return array if moved == array else moved.copied()
 
 
-def _contiguous(array: Array, memory_format: Any = None) -> Array:
-    array = replace(array, strides=None)
-    if "channels_last" not in last_name(memory_format):
-        return array
-    spatial = range(2, len(array.shape))
-    return _permute(
-        replace(_permute(array, 0, *spatial, 1), strides=None), 0, -1, *(at - 1 for at in spatial)
-    )
+def _as_strided(array: Array, size: Any, stride: Any, storage_offset: Any = None) -> Array:
+    return array.as_strided(_shape([size]), known(_shape([stride])), storage_offset)
 
 
-def _as_strided(array: Array, size: Any, stride: Any, storage_offset: Any = 0) -> Array:
-    shape, strides = _shape([size]), _known(_shape([stride]))
-    if len(shape) != len(strides):
-        raise ValueError(strides)
-    return Array(shape, array.dtype, tuple(strides))
+def _flatten(array: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
+    places = range(len(array.shape))
+    return array.reshape([*array.shape[: places[start_dim]], -1, *array.shape[places[end_dim] + 1 :]])
 
 
-def _permute(array: Array, *order: Any) -> Array:
-    axes, strides = _known(_shape(order, -_MOST_AXES)), strides_of(array)
-    return Array(tuple(array.shape[at] for at in axes), array.dtype, tuple(strides[at] for at in axes))
+def _chunk(array: Array, chunks: int, dim: int = 0) -> tuple[Array, ...]:
+    return _split(array, -(-known(array.shape)[dim] // chunks), dim)
 
 
-def _transpose(array: Array, first: int = 0, second: int = -1) -> Array:
-    order = list(range(len(array.shape)))
-    order[first], order[second] = order[second], order[first]
-    return _permute(array, order)
-
-
-def _reshape(array: Array, *sizes: Any) -> Array:
-    shape = _shape(sizes, -1)
-    if -1 in shape:
-        rest = math.prod(_known(array.shape)) // -math.prod(_known(shape))
-        shape = tuple(rest if size == -1 else size for size in shape)
-    return Array(shape, array.dtype)
-
-
-def _unsqueeze(array: Array, dim: int) -> Array:
-    at, strides = dim % (len(array.shape) + 1), strides_of(array)
-    stride = strides[at] * (array.shape[at] or 1) if at < len(strides) else 1
-    return Array(
-        (*array.shape[:at], 1, *array.shape[at:]), array.dtype, (*strides[:at], stride, *strides[at:])
-    )
-
-
-def _squeeze(array: Array, dim: int | None = None) -> Array:
-    rank = len(array.shape)
-    kept = [at for at, size in enumerate(array.shape) if size != 1 or dim not in (None, at, at - rank)]
-    return _permute(array, kept)
-
-
-def _expand(array: Array, *sizes: Any) -> Array:
-    shape = _shape(sizes, -1)
-    for _ in range(len(shape) - len(array.shape)):
-        array = _unsqueeze(array, 0)
-    axes = list(zip(array.shape, shape, strides_of(array), strict=True))
-    strides = tuple(stride if new in (old, -1) else 0 for old, new, stride in axes)
-    return Array(tuple(old if new == -1 else new for old, new, _ in axes), array.dtype, strides)
+def _split(array: Array, split_size: int | Sequence[int], dim: int = 0) -> tuple[Array, ...]:
+    """Into pieces of one size, or of each size in a list."""
+    size = known(array.shape)[dim]
+    starts = range(0, size, split_size) if isinstance(split_size, int) else [0, *accumulate(split_size[:-1])]
+    if len(starts) > _MOST_PIECES:
+        raise ValueError(split_size)
+    return tuple(array.slice(dim, start, end) for start, end in pairwise([*starts, size]))
 
 
 def indexed(array: Array, index: Any) -> Array:
-    items = list(index) if isinstance(index, tuple) else [index]
-    rest = [slice(None)] * (len(array.shape) - sum(item is not None and item is not ... for item in items))
-    at = next((at for at, item in enumerate(items) if item is ...), len(items))
-    axes, old = [], iter(zip(_known(array.shape), strides_of(array), strict=True))
-    for item in [*items[:at], *rest, *items[at + 1 :]]:
-        size, stride = (1, 1) if item is None else next(old, (-1, -1))
-        if size < 0 or not (item is None or isinstance(item, int | slice)):
-            raise IndexError(item)
-        if not isinstance(item, int):
-            kept = range(size)[item or slice(None)]
-            axes.append((len(kept), stride * kept.step))
-    return Array(tuple(size for size, _ in axes), array.dtype, tuple(stride for _, stride in axes))
+    return array.index(index if isinstance(index, tuple) else [index])
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_KEEP_SHAPE.split(), lambda array, *arguments, **options: array),
+    **dict.fromkeys(_IN_PLACE.split(), lambda array, *arguments, **options: array),
+    **dict.fromkeys(_POINTWISE.split(), lambda array, *arguments, **options: array.copied()),
+    **dict.fromkeys(
+        _CONTIGUOUS_RESULTS.split(), lambda array, *arguments, **options: array.copied("contiguous")
+    ),
+    **{name: getattr(Array, name) for name in _VIEWS.split()},
     **dict.fromkeys(("to", "type"), _to),
-    **dict.fromkeys(("view", "reshape"), _reshape),
-    **dict.fromkeys(("expand", "broadcast_to"), _expand),
-    **dict.fromkeys(("transpose", "t"), _transpose),
+    **dict.fromkeys(("view", "reshape"), lambda array, *sizes: array.reshape(_shape(sizes, -1))),
+    **dict.fromkeys(("expand", "broadcast_to"), lambda array, *sizes: array.expand(_shape(sizes, -1))),
     **dict.fromkeys(("dim", "ndimension"), lambda array: len(array.shape)),
-    "contiguous": _contiguous,
+    "cuda": lambda array, *arguments, **options: _to(array, "cuda"),
+    "cpu": lambda array: _to(array, "cpu"),
+    "clone": lambda array, memory_format=None: array.copied(last_name(memory_format) or "preserve"),
+    "contiguous": lambda array, memory_format=None: array.contiguous(last_name(memory_format)),
     "as_strided": _as_strided,
-    "permute": _permute,
-    "unsqueeze": _unsqueeze,
-    "squeeze": _squeeze,
-    "size": lambda array, dim=slice(None): tuple(_known(array.shape))[dim],
-    "stride": lambda array, dim=slice(None): strides_of(array)[dim],
-    "numel": lambda array: math.prod(_known(array.shape)),
+    "permute": lambda array, *order, dims=(): array.permute(known(_shape(order or dims, -MOST_AXES))),
+    "expand_as": lambda array, other: array.expand(other.shape),
+    "flatten": _flatten,
+    "chunk": _chunk,
+    "split": _split,
+    "size": lambda array, dim=slice(None): tuple(known(array.shape))[dim],
+    "stride": lambda array, dim=slice(None): array.layout.strides[dim],
+    "storage_offset": lambda array: array.offset,
+    "numel": lambda array: math.prod(known(array.shape)),
 }
 
 
 def called(array: Array, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     if name in DTYPES:
-        return replace(array, dtype=DTYPES[name])
+        return _to(array, DTYPES[name])
     return _METHODS[name[:-1] if name in RESHAPE_IN_PLACE else name](array, *arguments, **options)
 
 
 def attribute(array: Array, name: str) -> Any:
     """None for a method."""
     if name in ("T", "mT") and len(array.shape) > 1:
-        return _transpose(array, -2, -1) if name == "mT" else _permute(array, range(len(array.shape))[::-1])
+        return array.transpose(-2, -1) if name == "mT" else array.t()
     shape = tuple(Unknown("this size is not known") if size is None else size for size in array.shape)
     return {"shape": shape, "ndim": len(shape), "dtype": array.dtype, "data": array, "device": "cuda"}.get(
         name

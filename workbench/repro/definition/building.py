@@ -9,7 +9,9 @@ from typing import Any
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import evaluate, is_extent
+from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Const, Expr, Number, Symbol, const
+from workbench.ir.strides import ArrayLayout
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Closure
@@ -40,6 +42,7 @@ class Building(Context):
         self._arguments = list(arguments)
         self._fixes_sizes = fixes_sizes
         self._symbols: dict[str, Symbol] = {}
+        self._layouts: dict[TensorId, ArrayLayout] = {}
         self._numbers = itertools.count()
 
     def invoke(self, closure: Closure, arguments: Sequence[Any]) -> Any:
@@ -71,7 +74,10 @@ class Building(Context):
             self.assume(
                 "Its sizes are fixed at those of the script's run, as an op's result depends on them."
             )
-        return self.take(AddInput(None, sizes, **declared))[0]
+        [tensor] = self.take(AddInput(None, sizes, **declared))
+        if arrays:
+            self._layouts[tensor.id] = arrays[0].layout
+        return tensor
 
     def add_scalar(self, dtype: DType) -> Symbol:
         given, symbol = self._next_argument(), self._symbol(self.variable, dtype)
@@ -115,6 +121,8 @@ class Building(Context):
             raise NeedsSizes
 
     def finish(self) -> None:
+        for tensor, layout in self._layouts.items():
+            self.recording.set_layout(tensor, layout)
         for name, symbol in self._symbols.items():
             self._give(symbol, self.recording.given(name))
         if self.examples:

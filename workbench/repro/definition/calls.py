@@ -121,6 +121,7 @@ class Calls(Expressions):
         made = self.attempt(arrays.made, path.rpartition(".")[2], arguments, options)
         if isinstance(made, Array) and not (arguments and isinstance(arguments[0], Array)):
             self.made_arrays.append(made)
+            self.array_maker = self.stack[-1]
         return made
 
     def _unseen(self, path: str, arguments: list[Any], items: list[Any]) -> Any:

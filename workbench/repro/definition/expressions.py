@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 from workbench.ir.scalars import Expr
@@ -32,10 +33,9 @@ class Expressions(Session):
         shaped = [operand for operand in operands if isinstance(operand, Array)]
         if shaped and is_arithmetic and all(isinstance(x, int | float) or x == shaped[0] for x in operands):
             stays = shaped[0].dtype in arrays.FLOATS or not any(isinstance(x, float) for x in operands)
+            result = shaped[0].copied()
             return (
-                shaped[0]
-                if stays and name not in ("div", "@")
-                else Array(shaped[0].shape, self.unknown_here())
+                result if stays and name not in ("div", "@") else replace(result, dtype=self.unknown_here())
             )
         return super().operate(op, *operands)
 

@@ -33,6 +33,7 @@ class Session(Interpreter):
         self.latest: Definition | None = None  # the one last built on
         self.instances: list[Definition] = []  # of the text's own classes
         self.made_arrays: list[Array] = []
+        self.array_maker: Statement | None = None  # of the last of those
         self.input_lists: list[tuple[int, list[Any]]] = []  # each list of arrays in a variable, with its line
         self._calls = 0
 

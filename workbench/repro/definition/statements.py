@@ -23,6 +23,8 @@ class Statements(Calls):
         super().assignment(node)
 
     def assigned(self, value: Any) -> None:
+        if isinstance(value, Array) and self.array_maker is self.stack[-1]:
+            self.made_arrays[-1] = value  # as in `x = torch.randn(8, 5).t()`, where the view is the input
         if isinstance(value, list | tuple) and any(isinstance(item, Array) for item in value[:100]):
             self.input_lists.append((self.stack[-1].line, list(value)))
 

@@ -10,6 +10,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr
 from workbench.repro.cpp.values import AxisRef, Unknown
 from workbench.repro.python.values import Class, Function, Instance, Opaque, last_name
+from workbench.repro.views import View
 from workbench.schedule.arguments import TensorRef
 
 Site = tuple[int, ...]  # the lines of a statement and of the calls that led to it, outermost first
@@ -40,12 +41,11 @@ class Operands:
 
 
 @dataclass(frozen=True, slots=True)
-class Array(Opaque):
-    """A PyTorch tensor, less its data. A size that the text leaves open is None."""
+class Array(View, Opaque):
+    """A PyTorch tensor, less its data."""
 
-    shape: tuple[int | None, ...]
     dtype: DType | Unknown = DType.FLOAT32
-    strides: tuple[int, ...] | None = None  # None if it is contiguous
+    is_on_gpu: bool = False  # moving an array to the GPU copies it, unless it is there already
 
 
 def is_of_fusion(value: Any) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.ir.axes import AxisId
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import evaluate
@@ -20,7 +21,7 @@ from workbench.repro.dump.printed import Domains, Dump, Statement, View, ids
 from workbench.repro.dump.sizes import resolved
 from workbench.repro.dump.terms import size_symbol
 from workbench.schedule.arguments import TensorRef, format_shape
-from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, Rename
+from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define, Rename, contiguity_field
 from workbench.schedule.rfactor import RFactor
 
 
@@ -84,8 +85,22 @@ class Definer:
         order = [visible.index(axis) for axis in ids(domains.allocation or ()) if axis in visible]
         layout = tuple(order) if len(order) == len(visible) and order != sorted(order) else None
         expanded = tuple(place for place, axis in enumerate(domains.visible) if axis.expanded)
-        step = AddInput(view.name, tuple(shape), self._input_type(view), layout, expanded)
+        contiguity = contiguity_field(
+            self._contiguity(view, [visible[at] for at in layout or range(len(shape))])
+        )
+        step = AddInput(view.name, tuple(shape), self._input_type(view), layout, expanded, contiguity)
         [self.tensors[view.name]] = self.draft.take(step)
+
+    def _contiguity(self, view: View, axes: Sequence[AxisId]) -> list[bool]:
+        """The dump's letters go with its allocation domain, which may be a split or a merge of `axes`."""
+        domains = self.domains[view.name]
+        listed, letters = domains.allocation or domains.logical, domains.contiguity or ""
+        if len(letters) < len(listed):  # older releases print none for a broadcast or a reduction
+            listed = tuple(axis for axis in listed if not axis.is_broadcast and not axis.is_reduction)
+        loose = domains.ancestors(
+            axis for axis, letter in zip(listed, letters, strict=False) if letter == "f"
+        )
+        return [axis not in loose for axis in axes]
 
     def _input_type(self, view: View) -> DType:
         readers = self._readers[view.name]

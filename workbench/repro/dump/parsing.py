@@ -11,6 +11,7 @@ from workbench.ir.axes import Merge, Resize, Split, Transform
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Symbol
+from workbench.ir.strides import ArrayLayout
 from workbench.repro.dump import spellings
 from workbench.repro.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
 from workbench.repro.dump.scanning import Scanner
@@ -24,7 +25,8 @@ _DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
 _ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
 _MENTIONS_TENSOR = re.compile(r"T\d+\w{0,30}\[[irb?]\w|^=|^\.\.\.$|^…$")
 _ARGUMENT = re.compile(
-    r"(?:Half|Float|Double|BFloat16|Long|Int|Bool)\[([\d,]{0,200})\]|Tensor\((?:sizes|shape)=\[([\d,]{0,200})\]"
+    r"(?:Half|Float|Double|BFloat16|Long|Int|Bool|Tensor\((?:sizes|shape)=)\[([\d,]{0,200})\]"
+    r"(?:[(,]strides?=\[([\d,]{0,200})\])?"
 )
 
 
@@ -39,8 +41,7 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
         _statements(dump, terms, is_bracketed)
         rest = scan.at
         _transforms(dump, terms)
-        shapes = (found[1] or found[2] or "" for found in _ARGUMENT.finditer(scan.text, rest))
-        dump.shapes = [tuple(int(size[:18]) for size in shape.split(",") if size) for shape in shapes]
+        dump.arguments = [_argument(found) for found in _ARGUMENT.finditer(scan.text, rest)]
     except Error as error:
         dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
     return dump
@@ -108,6 +109,11 @@ def _results(terms: Terms) -> tuple[View, ...]:
     return tuple(found)
 
 
+def _argument(found: re.Match[str]) -> ArrayLayout:
+    shape, strides = (tuple(int(n[:18]) for n in listed.split(",") if n) for listed in found.groups(""))
+    return ArrayLayout(shape, strides if len(strides) == len(shape) else ())
+
+
 def _call(terms: Terms) -> Apply:
     value = terms.statement_value()
     if isinstance(value, Apply):
@@ -139,18 +145,26 @@ def _domains(view: View, terms: Terms) -> Domains | None:
     scan = terms.scan
     listed: dict[str, Axes] = {}
     transforms: dict[Transform, None] = {}
+    contiguity = None
     while True:
         if found := scan.take(_DOMAIN):
             listed[found[1]] = terms.axes(r"\)")
         elif transform := _transform(terms):
             transforms[transform] = None
-        elif not scan.take("contiguity:[tfn]*"):
+        elif found := scan.take("contiguity:([tfn]*)"):
+            contiguity = found[1]
+        else:
             break
     logical = listed.get("logical", listed.get("rfactor", listed.get("root")))
     if logical is None:
         return None
     return Domains(
-        listed.get("root", logical), logical, view.loop, tuple(transforms), listed.get("allocation")
+        listed.get("root", logical),
+        logical,
+        view.loop,
+        tuple(transforms),
+        listed.get("allocation"),
+        contiguity,
     )
 
 

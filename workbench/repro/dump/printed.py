@@ -9,6 +9,7 @@ from typing import Any
 from workbench.ir.axes import AxisId, IterDomain, ParallelType, Transform
 from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.scalars import Expr, Symbol
+from workbench.ir.strides import ArrayLayout
 
 Axes = tuple[IterDomain, ...]
 
@@ -64,6 +65,7 @@ class Domains:
     loop: Axes
     transforms: tuple[Transform, ...] = ()
     allocation: Axes | None = None
+    contiguity: str | None = None  # a letter for each axis in memory order: t, f, or n for a broadcast
 
     @property
     def visible(self) -> Axes:
@@ -97,7 +99,9 @@ class Dump:
     outputs: list[View] | None = None
     statements: list[Statement] = field(default_factory=list)
     domains: dict[str, Domains] = field(default_factory=dict)
-    shapes: list[tuple[int, ...]] = field(default_factory=list)  # of the arguments, if a log gives them
+    arguments: list[ArrayLayout] = field(
+        default_factory=list
+    )  # the arrays, if a log lists them; their strides may be empty
     passed_over: list[int] = field(default_factory=list)  # lines
     failure: Diagnostic | None = None
     is_segment: bool = False

@@ -14,7 +14,7 @@ from workbench.repro.dump.inputs import HiddenBroadcasts
 from workbench.repro.dump.loops import schedule
 from workbench.repro.dump.printed import Dump
 from workbench.repro.dump.scanning import excerpt
-from workbench.repro.dump.sizes import set_sizes
+from workbench.repro.dump.sizes import set_layouts, set_sizes
 from workbench.repro.recording import Recording
 
 _MOST_HIDING = 8  # inputs whose broadcasts no loop shows
@@ -38,6 +38,7 @@ def replay(dump: Dump, recording: Recording, lines: Mapping[int, str]) -> None:
         draft.fail(error.diagnostic)
     for recording.line, step in draft.steps:
         recording.take(step)
+    set_layouts(dump, recording)
     for line, subject, reason in draft.assumptions:
         recording.assume(subject, reason, line)
     for line in dump.passed_over:

@@ -35,7 +35,7 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
     scalars = [item.name for item in state.inputs if isinstance(item, Symbol)]
     names = dict.fromkeys([*size_symbols(state), *scalars])
     sizes: dict[str, Number] = {n: value for n in names if (value := recording.given(n)) is not None}
-    logged = dump.shapes[: len(shapes)]
+    logged = [argument.shape for argument in dump.arguments[: len(shapes)]]
     if not sizes and list(map(len, logged)) == list(map(len, shapes)):
         pairs = (pair for both in zip(shapes, logged, strict=True) for pair in zip(*both, strict=True))
         sizes = {size.name: value for size, value in pairs if isinstance(size, Symbol)}
@@ -50,6 +50,19 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
     sizes |= _vectorizable(draft, sizes)
     if sizes:
         draft.take(SetSizes(tuple(sizes.items())))
+
+
+def set_layouts(dump: Dump, recording: Recording) -> None:
+    """From the strides that the log lists. They also give an input's contiguity, if the dump does not."""
+    tensors = [recording.state[item] for item in recording.state.inputs if not isinstance(item, Symbol)]
+    logged = dump.arguments[: len(tensors)]
+    if [len(layout.shape) for layout in logged] != [len(tensor.shape) for tensor in tensors]:
+        return
+    for tensor, layout in zip(tensors, logged, strict=True):
+        if layout.strides:
+            if tensor.name not in dump.domains or dump.domains[tensor.name].contiguity is None:
+                recording.set_contiguity(tensor.id, layout.contiguity(tensor.memory_order, tensor.expanded))
+            recording.set_layout(tensor.id, layout)
 
 
 def _vectorizable(draft: Draft, sizes: dict[str, Number]) -> dict[str, Number]:

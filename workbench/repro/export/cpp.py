@@ -22,6 +22,8 @@ from workbench.repro.export.nvfuser import (
     pointwise_names,
     special_float,
     stride_order,
+    strided_view,
+    uniform_contiguity,
 )
 from workbench.schedule.define import Define
 
@@ -57,7 +59,7 @@ _STEPS = {
     "reorder": "{tensor:tensor}->reorder(«{moves:moves}»)",
     "parallelize": "{tensor:tensor}->axis({axis})->parallelize(ParallelType::{parallel})",
     "set_memory": "{tensor:tensor}->setMemoryType(MemoryType::{memory:capital})",
-    "set_allocation_order": "{tensor:tensor}->setAllocationDomain(«{axes}», true)",
+    "set_allocation_order": "{tensor:tensor}->setAllocationDomain(«{axes}», {contiguity})",
     "infer_allocation_order": "OptimizationPass<preseg_passes::AllocationDomainPass>::runPass(&fusion)",
     "cache_before": "{tensor:tensor}->cacheBefore()",
     "cache_after": "{tensor:tensor}->cacheAfter()",
@@ -106,8 +108,9 @@ class CppWriter(Writer):
     def code(self) -> str:
         self.write_steps()
         start = ["auto fusion_ptr = std::make_unique<Fusion>();", "Fusion& fusion = *fusion_ptr;"]
-        notes = [f"// {note}." for note in self.notes]
-        body = [*start, "FusionGuard fg(&fusion);", "", *self.lines, *notes, "", *self._run()]
+        run = self._run()
+        notes = [f"// {note}" for note in self.notes]
+        body = [*start, "FusionGuard fg(&fusion);", "", *self.lines, *notes, "", *run]
         text = "\n".join(body).replace("«", "{").replace("»", "}")
         return f"TEST_F(NVFuserTest, Reproducer) {{\n{re.sub(r'(?m)^(?=.)', '  ', text)}\n}}\n"
 
@@ -115,14 +118,14 @@ class CppWriter(Writer):
         dtype = f"DataType::{DTYPE_NAMES[given.dtype]}"
         if isinstance(given, Symbol):
             call = f"IrBuilder::create<Val>({dtype})"
-        elif is_plain(tensor := given):
+        elif not (tensor := given).allocation and not tensor.expanded and not tensor.noncontiguous:
             call = f"makeContigConcreteTensor({_braced(declared_shape(tensor))}, {dtype})"
         else:
             expanded = self._flags(tuple(bool(axis.expanded) for axis in tensor.domain(tensor.logical)))
             call = f"TensorViewBuilder().shape({_INTEGERS}{_braced(declared_shape(tensor))}).dtype({dtype})"
             call += f".expanded(«{expanded}»)" if "true" in expanded else ""
             call += f".strideOrder({_braced(stride_order(tensor))})" if tensor.allocation else ""
-            call += ".contiguity(true).build()"
+            call += f".contiguity({_contiguity(tensor)}).build()"
         self.lines += [f"auto {variable} = {call};", f"fusion.addInput({variable});"]
 
     def bind(self, variables: list[str], call: str) -> None:
@@ -160,7 +163,10 @@ class CppWriter(Writer):
             case "set_allocation_order":
                 domain = f"{self._tensor(step.tensor)}->getLogicalDomain()"
                 count = len(self.state[step.tensor].logical)
-                return {"axes": ", ".join(f"{domain}.at({axis % count})" for axis in step.order)}
+                return {
+                    "axes": ", ".join(f"{domain}.at({axis % count})" for axis in step.order),
+                    "contiguity": _contiguity(step.apply(self.state)[step.tensor], may_be_one_flag=True),
+                }
             case "rfactor":
                 op = self.state[step.tensor].op
                 return {"siblings": f", «{self._tensors(op.outputs)}»" if op and op.outputs[1:] else ""}
@@ -256,13 +262,22 @@ class CppWriter(Writer):
         return [*lines, "testValidate(&fusion, outputs, inputs, __LINE__, __FILE__);"]
 
     def _array(self, tensor: Tensor) -> str:
-        shape, strides, stored = self.layout(tensor)
+        layout = self.layout(tensor)
         limit = 2 if tensor.dtype is DType.BOOL else self.integer_limit()
         maker = "at::randn(" if tensor.dtype.is_float else f"at::randint(0, {limit}, "
         options = f"options.dtype(at::k{_ATEN_TYPES[tensor.dtype]})"
-        if is_plain(tensor):
-            return f"{maker}{_braced(shape)}, {options})"
-        return f"{maker}{{{stored}}}, {options}).as_strided({_braced(shape)}, {_braced(strides)})"
+        if is_plain(layout):
+            return f"{maker}{_braced(layout.shape)}, {options})"
+        return f"{maker}{{{layout.storage_size}}}, {options}){strided_view(layout, _braced)}"
+
+
+def _contiguity(tensor: Tensor, may_be_one_flag: bool = False) -> str:
+    """TensorViewBuilder needs the list: given one flag and a stride order, it misplaces a broadcast."""
+    if may_be_one_flag and (flag := uniform_contiguity(tensor)) is not None:
+        return str(flag).lower()
+    flags = ("std::nullopt" if flag is None else str(flag).lower() for flag in tensor.contiguity)
+    # In braces alone, a single flag would be taken for the overload that takes a bool.
+    return "std::vector<std::optional<bool>>" * (len(tensor.logical) < 2) + _braced(flags)
 
 
 def _number(value: Const) -> str:

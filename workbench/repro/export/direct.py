@@ -9,9 +9,11 @@ from typing import Any, ClassVar
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
+from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Const, Expr, Symbol, as_expr
 from workbench.ir.step import Step
 from workbench.ir.tensors import Tensor
+from workbench.repro.export.fields import fields_of
 from workbench.repro.export.nvfuser import (
     DTYPE_NAMES,
     Writer,
@@ -21,8 +23,12 @@ from workbench.repro.export.nvfuser import (
     pointwise_names,
     special_float,
     stride_order,
+    strided_view,
+    uniform_contiguity,
 )
+from workbench.schedule.caching import CacheAfter
 from workbench.schedule.define import Define
+from workbench.schedule.transforms import MergeAxes, SetAllocationOrder
 
 _CALLS = {
     "set": "{x:value}",
@@ -47,13 +53,13 @@ _CALLS = {
 }
 _STEPS = {
     "output": "fd.add_output({tensor:tensor})",
-    "split": "{tensor:tensor}.split({axis}, {factor:value}{inner:side})",
-    "merge": "{tensor:tensor}.merge({outer}{inner:second})",
+    "split": "{tensor:tensor}.split({axis}, {factor:factor}{inner:side})",
+    "merge": "{tensor:tensor}.merge({outer}, {inner})",
     "reorder": "{tensor:tensor}.reorder({moves:moves})",
     "parallelize": "{tensor:tensor}.axis({axis}).parallelize({parallel:parallel})",
     "set_memory": "{tensor:tensor}.set_memory_type({memory:memory})",
     "set_allocation_order": "{tensor:tensor}.set_allocation_domain("
-    "[{tensor:tensor}.get_logical_domain()[axis] for axis in [{order:numbers}]], True)",
+    "[{tensor:tensor}.get_logical_domain()[axis] for axis in [{order:numbers}]], {contiguity})",
     "cache_before": "{tensor:tensor}.cache_before()",
     "cache_after": "{tensor:tensor}.cache_after()",
     "rfactor": "{tensor:tensor}.rfactor([{axes:numbers}])",
@@ -108,8 +114,9 @@ class DirectWriter(Writer):
         if isinstance(given, Symbol):
             self.bind([variable], f"fd.define_scalar({dtype})")
             return
-        in_memory = given.domain(given.in_memory)
-        layout = f"contiguity={[None if axis.is_broadcast else True for axis in in_memory]}"
+        if uniform_contiguity(given) is None:
+            given = self.final[given.id]  # `set_allocation_domain` takes only one flag for all the axes
+        layout = f"contiguity={list(given.contiguity)}"
         layout += f", stride_order={stride_order(given)}" if given.allocation else ""
         self.bind([variable], f"fd.define_tensor(shape={declared_shape(given)}, {layout}, {dtype})")
 
@@ -127,6 +134,27 @@ class DirectWriter(Writer):
         starts = [_from_front(start, size, 0) for start, size in zip(given["starts"], shape, strict=True)]
         stops = [_from_front(stop, size, size) for stop, size in zip(given["stops"], shape, strict=True)]
         return self.format(self.ops["slice"], x=given["x"], starts=starts, stops=stops)
+
+    def step(self, step: Step) -> str:
+        fields = fields_of(step)
+        if isinstance(step, MergeAxes) and step.inner is None:
+            fields["inner"] = step.outer + 1
+        elif isinstance(step, SetAllocationOrder):
+            fields["contiguity"] = uniform_contiguity(self.state[step.tensor])
+            if fields["contiguity"] is None:
+                return self._declared_order(self.state[step.tensor])
+        return self.vformat(_STEPS[step.kind], (), fields)
+
+    def _declared_order(self, tensor: Tensor) -> str:
+        """An input with both contiguous and other axes is declared in its last order from the start."""
+        earlier = (step for step, before in self.trace.steps if len(before.tensors) < len(self.state.tensors))
+        if any(isinstance(step, CacheAfter) and step.tensor == tensor.id for step in earlier):
+            message = (
+                f"nvfuser_direct cannot reorder {tensor.name} after caching it, as only some of its axes are "
+                'contiguous. Set its allocation order first, or export it as "cpp".'
+            )
+            raise refusal("cannot-export", message, tensors=[tensor.id])
+        return f"# The allocation order of {self._tensor(tensor.id)} is set where it is defined."
 
     def constant(self, value: Const) -> str:
         if as_expr(value.value) == value:
@@ -151,8 +179,11 @@ class DirectWriter(Writer):
     def _side(self, is_inner: bool) -> str:
         return "" if is_inner else ", inner_split=False"
 
-    def _second(self, axis: int | None) -> str:
-        return "" if axis is None else f", {axis}"
+    def _factor(self, factor: Expr) -> str:
+        if not isinstance(factor, Const):
+            note = f"{self.length(factor)} is the example value of the split factor {format_extent(factor)!a}"
+            self.notes[f"{note}: the bindings take only a number."] = None
+        return str(self.length(factor))
 
     def _moves(self, moves: Iterable[tuple[int, int]]) -> str:
         return str(dict(moves))
@@ -176,13 +207,13 @@ class DirectWriter(Writer):
         )
 
     def _array(self, tensor: Tensor) -> str:
-        shape, strides, stored = self.layout(tensor)
+        layout = self.layout(tensor)
         limit = 2 if tensor.dtype is DType.BOOL else self.integer_limit()
         maker = "torch.randn(" if tensor.dtype.is_float else f"torch.randint(0, {limit}, "
         options = f"dtype=torch.{tensor.dtype}, device='cuda'"
-        if is_plain(tensor):
-            return f"{maker}{shape}, {options})"
-        return f"{maker}[{stored}], {options}).as_strided({shape}, {strides})"
+        if is_plain(layout):
+            return f"{maker}{list(layout.shape)}, {options})"
+        return f"{maker}[{layout.storage_size}], {options}){strided_view(layout, list)}"
 
 
 def _number(value: Const) -> str:

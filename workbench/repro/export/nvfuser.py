@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from string import Formatter
 from typing import Any, ClassVar
 
@@ -19,6 +19,7 @@ from workbench.ir.extents import evaluate
 from workbench.ir.ops import Load, TensorId
 from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.ir.step import Step
+from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensors import Tensor
 from workbench.repro.export.fields import fields_of
 from workbench.repro.export.formulas import OPS_OF_PRIMITIVES, size_sources
@@ -202,13 +203,12 @@ class Writer(Formatter, ABC):
     def example(self, scalar: Symbol) -> Const:
         return const(self.sizes.get(scalar.name, 1), scalar.dtype)
 
-    def layout(self, tensor: Tensor) -> tuple[list[int], list[int], int]:
-        """The shape and the strides of an example array, and how many elements it stores."""
-        strides, stored = {}, 1
-        for axis in reversed(tensor.domain(tensor.in_memory)):
-            strides[axis.id] = 0 if axis.expanded else stored
-            stored *= max(self.length(axis.extent), 1)
-        return list(map(self.length, tensor.shape)), [strides[axis] for axis in tensor.logical], stored
+    def layout(self, tensor: Tensor) -> ArrayLayout:
+        """Of an input's example array."""
+        layout = tensor.example_layout(tuple(map(self.length, tensor.shape)))
+        if contradiction := tensor.contradiction(layout):
+            self.notes[f"nvFuser refuses this argument: {contradiction!a}"] = None
+        return layout
 
     def integer_limit(self) -> int:
         """Example integers stay below this, so that any of them can serve as an index."""
@@ -248,8 +248,20 @@ def stride_order(tensor: Tensor) -> list[int]:
     return [inward.index(axis) for axis in tensor.logical]
 
 
-def is_plain(tensor: Tensor) -> bool:
-    return tensor.allocation is None and not any(axis.expanded for axis in tensor.domain(tensor.logical))
+def is_plain(layout: ArrayLayout) -> bool:
+    return layout.lies_as(ArrayLayout.dense(layout.shape))
+
+
+def uniform_contiguity(tensor: Tensor) -> bool | None:
+    """The one flag that all its axes have, apart from broadcasts and reductions. None if they differ."""
+    flags = set(tensor.contiguity) - {None}
+    return None if len(flags) > 1 else False not in flags
+
+
+def strided_view(layout: ArrayLayout, listed: Callable[[tuple[int, ...]], object]) -> str:
+    """The call that makes the array of a flat one, in the language that `listed` writes lists in."""
+    offset = f", {layout.offset}" if layout.offset else ""
+    return f".as_strided({listed(layout.shape)}, {listed(layout.strides)}{offset})"
 
 
 def special_float(value: float, infinity: str, nan: str) -> str:

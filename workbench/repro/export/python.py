@@ -96,6 +96,8 @@ class _Writer:
         match step:
             case Define():
                 return self._op(step, before, spell)
+            case AddInput() if _contradicts_itself(step):
+                return None
             case AddInput():
                 shape = ", ".join(self._size(size, spell) for size in step.shape)
                 return f"f.input({step.name!r}, [{shape}]{step.options})"
@@ -147,6 +149,12 @@ class _Writer:
             is_several = step.operator in _SEVERAL_RESULTS
             arguments.append(f"names={list(step.names)}" if is_several else f"name={step.names[0]!r}")
         return f"{'f' if step.operator in _METHODS else 'wb'}.{step.operator}({', '.join(arguments)})"
+
+
+def _contradicts_itself(step: AddInput) -> bool:
+    """A paste keeps strides that contradict the declaration, which `f.input` refuses."""
+    tensor = step.apply(State())[0]
+    return bool(tensor.given_layout and tensor.contradiction(tensor.given_layout))
 
 
 def _finds_fusion(step: Define, spell: Speller) -> bool:

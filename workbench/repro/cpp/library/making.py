@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Const, Expr, Symbol, cast, const
+from workbench.ir.scalars import ONE, Const, Expr, Symbol, cast, const
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.names import canonical
 from workbench.repro.cpp.overloads import DTYPES, Mismatch, convert, function, method
 from workbench.repro.cpp.values import (
     AnotherFusion,
+    AxisRef,
     FreeScalar,
     OfFusion,
     TheFusion,
     Unknown,
     check_length,
+    first_unknown,
     unread,
 )
 from workbench.schedule.arguments import TensorRef
-from workbench.schedule.define import AddInput, AddOutput
+from workbench.schedule.define import AddInput, AddOutput, contiguity_field
 
 # The classes that scalars once had. Float was as wide as Double is.
 _SCALAR_CLASSES = {"Float": DType.FLOAT64, "Double": DType.FLOAT64, "Int": DType.INT64, "Bool": DType.BOOL}
@@ -88,34 +91,61 @@ def shared_constant(c: Context, fusion: TheFusion, dtype: DType | None = None, *
     return const(name in ("oneVal", "trueVal"), dtype or default)
 
 
+def contiguity_flags(given: Any, is_broadcast: Sequence[bool]) -> list[bool | None]:
+    """A flag for each axis. A text may give one for all, and an old one gives none for a broadcast axis."""
+    flags = list(given) if isinstance(given, list | tuple) else [given] * len(is_broadcast)
+    if unknown := first_unknown(flags):
+        raise unread(f"Cannot work out the contiguity: {unknown.why}.")
+    if given is None or not all(flag is None or flag in (True, False) for flag in flags):
+        raise refusal("bad-argument", "Each flag of a contiguity must be true, false or none.")
+    flags = [flag if flag is None else bool(flag) for flag in flags] or [False] * len(is_broadcast)
+    if len(flags) == len(is_broadcast):
+        return flags
+    if len(flags) != is_broadcast.count(False) or None in flags:
+        axes = plural(len(is_broadcast), "axis", "axes")
+        raise refusal("shape-mismatch", f"The contiguity must have a flag for each of the {axes}.")
+    others = iter(flags)
+    return [None if broadcast else next(others) for broadcast in is_broadcast]
+
+
 def _input(c: Context, shape: list[Expr], dtype: DType, **layout: Any) -> TensorRef:
     sizes = tuple(c.inputs.new_size() if size == _OPEN else cast(size, DType.INT64) for size in shape)
     return c.take(AddInput(None, sizes, dtype, **layout))[0]
 
 
+def _made_by(c: Context, helper: str, shape: list[Expr], dtype: DType) -> TensorRef:
+    """Of nvFuser's test helpers, only those with Contig in their names declare contiguous axes."""
+    is_contiguous = "Contig" in helper or all(size == ONE for size in shape)
+    return _input(c, shape, dtype, contiguity=contiguity_field([is_contiguous] * len(shape)))
+
+
 @function("makeSymbolicTensor", "makeContigTensor", "makeDummyTensor")
-def of_rank(c: Context, rank: int, dtype: DType = DType.FLOAT32) -> TensorRef:
-    return _input(c, [_OPEN] * check_length(rank), dtype)
+def of_rank(c: Context, rank: int, dtype: DType = DType.FLOAT32, *, name: str) -> TensorRef:
+    return _made_by(c, name, [_OPEN] * check_length(rank), dtype)
 
 
 @function("makeSymbolicTensor", "makeContigTensor")
-def with_broadcasts(c: Context, shape: list[int], dtype: DType = DType.FLOAT32) -> TensorRef:
-    return _input(c, [Const(1) if size == 1 else _OPEN for size in shape], dtype)
+def with_broadcasts(c: Context, shape: list[int], dtype: DType = DType.FLOAT32, *, name: str) -> TensorRef:
+    return _made_by(c, name, [Const(1) if size == 1 else _OPEN for size in shape], dtype)
 
 
 @function("makeConcreteTensor", "makeContigConcreteTensor")
-def concrete(c: Context, shape: list[Expr | Unknown], dtype: DType = DType.FLOAT32) -> TensorRef:
-    return _input(c, [size if isinstance(size, Expr) else _left_open(c, size) for size in shape], dtype)
+def concrete(
+    c: Context, shape: list[Expr | Unknown], dtype: DType = DType.FLOAT32, *, name: str
+) -> TensorRef:
+    return _made_by(
+        c, name, [size if isinstance(size, Expr) else _left_open(c, size) for size in shape], dtype
+    )
 
 
 @function("makeConcreteTensor", "makeContigConcreteTensor")
-def of_undefined_shape(c: Context, shape: Unknown, dtype: DType = DType.FLOAT32) -> TensorRef:
+def of_undefined_shape(c: Context, shape: Unknown, dtype: DType = DType.FLOAT32, *, name: str) -> TensorRef:
     if shape.name is None:
         raise Mismatch
     names = [f"{shape.name}_{axis}" for axis in range(c.recording.assumed_rank(shape.name))]
     reason = f"The text does not define {shape.name}, so it is taken as the symbolic [{', '.join(names)}]."
     c.recording.assume(shape.name, reason)
-    return _input(c, [c.inputs.named_size(name) for name in names], dtype)
+    return _made_by(c, name, [c.inputs.named_size(size) for size in names], dtype)
 
 
 def _left_open(c: Context, size: Unknown) -> Symbol:
@@ -132,6 +162,7 @@ class TensorViewBuilder(OfFusion):
     dtype: DType = DType.FLOAT32
     expanded: list[bool] = field(default_factory=list)
     stride_order: list[int] = field(default_factory=list)
+    contiguity: Any = False  # as the text gives it
 
 
 @function("TensorViewBuilder")
@@ -159,8 +190,7 @@ def builder_dtype(c: Context, builder: TensorViewBuilder, dtype: DType) -> Tenso
 
 @method("contiguity")
 def builder_contiguity(c: Context, builder: TensorViewBuilder, flags: Any) -> TensorViewBuilder:
-    """Kernels take any strides, so only the rank counts."""
-    builder.rank = builder.rank or (len(flags) if isinstance(flags, list) else 0)
+    builder.contiguity = flags
     return builder
 
 
@@ -179,10 +209,13 @@ def builder_stride_order(c: Context, builder: TensorViewBuilder, ranks: list[int
 @method("build")
 def build(c: Context, builder: TensorViewBuilder) -> TensorRef:
     ranks = builder.stride_order
-    shape = builder.shape or [_OPEN] * (builder.rank or len(builder.expanded) or len(ranks))
+    flag_count = len(builder.contiguity) if isinstance(builder.contiguity, list) else 0
+    shape = builder.shape or [_OPEN] * (builder.rank or len(builder.expanded) or len(ranks) or flag_count)
     order = tuple(sorted(range(len(ranks)), key=lambda axis: -ranks[axis])) or None
     expanded = tuple(axis for axis, flag in enumerate(builder.expanded) if flag)
-    return _input(c, shape, builder.dtype, order=order, expanded=expanded)
+    broadcasts = {*expanded, *(axis for axis, size in enumerate(shape) if size == ONE)}
+    flags = contiguity_flags(builder.contiguity, [axis in broadcasts for axis in order or range(len(shape))])
+    return _input(c, shape, builder.dtype, order=order, expanded=expanded, contiguity=contiguity_field(flags))
 
 
 @function("IrBuilder::createInContainer")
@@ -210,5 +243,23 @@ def add_output(c: Context, fusion: TheFusion, tensor: TensorRef) -> None:
 
 
 @method("setContiguity")
-def set_contiguity(c: Context, tensor: TensorRef, flags: Any) -> None:
-    c.note("Kernels here take any strides.")
+def set_contiguity(c: Context, tensor: TensorRef, contiguity: Any) -> None:
+    c.require_certain()
+    if c[tensor].is_input:
+        c.spend(len(c.state.tensors))
+        flags = contiguity_flags(contiguity, [flag is None for flag in c[tensor].contiguity])
+        c.recording.set_contiguity(tensor.id, flags)
+    elif False in (contiguity if isinstance(contiguity, list) else [contiguity]):
+        c.note("Only an input keeps its contiguity here. A tensor that the fusion computes is contiguous.")
+
+
+@function("TensorDomain::getContiguityFilledWith")
+def uniform_contiguity(c: Context, axes: list[AxisRef], flag: bool) -> list[bool | None]:
+    return [None if axis.is_broadcast or axis.is_reduction else flag for axis in map(c.domain, axes)]
+
+
+@method("getContiguity")
+def contiguity_of(c: Context, tensor: TensorRef) -> list[bool | None]:
+    if not c[tensor].is_input:
+        raise Mismatch
+    return list(c[tensor].contiguity)

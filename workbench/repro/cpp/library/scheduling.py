@@ -13,6 +13,7 @@ from workbench.ir.scalars import Expr
 from workbench.ir.step import Step
 from workbench.ir.tensors import Memory
 from workbench.repro.cpp.context import Context
+from workbench.repro.cpp.library.making import set_contiguity
 from workbench.repro.cpp.overloads import Mismatch, function, method
 from workbench.repro.cpp.values import AxisRef, Enumerator, OfFusion, out_of_scope, unread
 from workbench.schedule.allocation_order import InferAllocationOrder
@@ -102,6 +103,7 @@ def set_allocation(c: Context, tv: TensorRef, axes: list[AxisRef], contiguity: A
     if not all(axis.id in logical for axis in axes):
         raise out_of_scope("an allocation domain that is split or merged")
     c.take(SetAllocationOrder(tv.id, tuple(logical.index(axis.id) for axis in axes)))
+    set_contiguity(c, tv, contiguity)
 
 
 @function("preseg_passes::OptimizationPass::runPass", "OptimizationPass::runPass")

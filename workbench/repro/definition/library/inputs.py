@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import ONE, Const, Expr, Symbol, const
+from workbench.repro.cpp.library.making import contiguity_flags
 from workbench.repro.cpp.values import Unknown, unread
-from workbench.repro.definition.arrays import strides_of
 from workbench.repro.definition.building import Building
 from workbench.repro.definition.library.overloads import Mismatch, Size, convert, entry, few
 from workbench.repro.definition.values import Array
 from workbench.schedule.arguments import TensorRef
-from workbench.schedule.define import AddOutput
+from workbench.schedule.define import AddOutput, contiguity_field
 from workbench.schedule.transforms import SetAllocationOrder
 
 
@@ -29,8 +30,8 @@ def _memory_order(stride_order: list[int], rank: int) -> list[int]:
     return sorted(range(rank), key=lambda axis: -ranks[axis])
 
 
-def _unless_plain(order: list[int]) -> tuple[int, ...] | None:
-    return None if order == sorted(order) else tuple(order)
+def _unless_plain(order: Sequence[int]) -> tuple[int, ...] | None:
+    return None if list(order) == sorted(order) else tuple(order)
 
 
 @entry("define_tensor")
@@ -42,18 +43,13 @@ def define_tensor(
     is_cpu: bool = False,
     stride_order: list[int] | None = None,
 ) -> TensorRef:
-    """Kernels here take any strides, so contiguity counts only where None marks a broadcast."""
-    flags = contiguity if isinstance(contiguity, list | tuple) else [contiguity]
-    if not all(flag is None or isinstance(flag, bool) for flag in flags):
-        raise Mismatch
     order = _memory_order(stride_order or [], len(shape))
-    if len(flags) != len(shape) and None in flags:
-        message = f"The contiguity must have a flag for each of the {plural(len(shape), 'axis', 'axes')}."
-        raise refusal("shape-mismatch", message)
-    broadcasts = [axis for axis, flag in zip(order, flags, strict=False) if flag is None]
+    flags = contiguity_flags(contiguity, [shape[axis] == ONE for axis in order])
+    broadcasts = [axis for axis, flag in zip(order, flags, strict=True) if flag is None]
     expanded = tuple(sorted(axis for axis in broadcasts if shape[axis] != ONE))
     sizes = [None if size == Const(-1) else size for size in shape]
-    return c.add_tensor(sizes, None, dtype=dtype, order=_unless_plain(order), expanded=expanded)
+    layout = {"order": _unless_plain(order), "expanded": expanded, "contiguity": contiguity_field(flags)}
+    return c.add_tensor(sizes, None, dtype=dtype, **layout)
 
 
 @entry("define_tensor")
@@ -65,27 +61,24 @@ def of_strides(
     static_sizes: bool = False,
     is_cpu: bool = False,
 ) -> TensorRef:
-    if len(sizes) != len(strides):
+    if len(sizes) != len(strides) or min([*sizes, *strides], default=0) < 0:
         raise Mismatch
-    return from_pytorch(c, Array(tuple(sizes), dtype, tuple(strides)), static_sizes)
+    return from_pytorch(c, Array(tuple(sizes), dtype, strides=tuple(strides)), static_sizes)
 
 
 @entry("define_tensor")
 def of_rank(c: Building, ndims: int, dtype: DType = DType.FLOAT32, is_cpu: bool = False) -> TensorRef:
-    return c.add_tensor([None] * few(ndims), None, dtype=dtype)
+    return c.add_tensor([None] * few(ndims), None, dtype=dtype, contiguity=contiguity_field([False] * ndims))
 
 
 @entry("from_pytorch")
 def from_pytorch(c: Building, tensor: Array, static_sizes: bool = False) -> TensorRef:
-    strides, rank = strides_of(tensor), len(tensor.shape)
-    # An axis of stride 0 has no place of its own in memory, so it stays where it is.
-    stored = iter(sorted((axis for axis in range(rank) if strides[axis]), key=lambda axis: -strides[axis]))
-    order = [next(stored) if strides[axis] else axis for axis in range(rank)]
-    expanded = tuple(axis for axis in range(rank) if not strides[axis] and tensor.shape[axis] != 1)
+    given = tensor.layout
+    expanded = tuple(axis for axis, size in enumerate(given.shape) if size != 1 and not given.strides[axis])
+    contiguity = contiguity_field(given.contiguity(given.order, expanded))
     sizes = [Const(n) if n is not None and (n == 1 or static_sizes) else None for n in tensor.shape]
-    return c.add_tensor(
-        sizes, tensor, dtype=convert(c, tensor.dtype, DType), order=_unless_plain(order), expanded=expanded
-    )
+    layout = {"order": _unless_plain(given.order), "expanded": expanded, "contiguity": contiguity}
+    return c.add_tensor(sizes, tensor, dtype=convert(c, tensor.dtype, DType), **layout)
 
 
 @entry("from_pytorch")
