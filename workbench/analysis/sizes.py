@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 from workbench.ir.axes import Merge, Split
 from workbench.ir.diagnostics import refusal
 from workbench.ir.extents import evaluate
+from workbench.ir.limits import MOST_AXES, MOST_POINTS
 from workbench.ir.ops import Checked, Load, Mapped, OpKind, TensorId
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Expr, Number, Symbol, find
@@ -102,8 +104,20 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
             )
             raise refusal("shape-mismatch", message, tensors=agreement.tensors)
     for tensor in state.live:
+        if len(tensor.logical) > MOST_AXES:
+            message = (
+                f"{tensor.name} has {len(tensor.logical)} axes, and an array can have {MOST_AXES}. "
+                "Squeeze or flatten some."
+            )
+            raise refusal("too-large", message, tensors=[tensor.id])
         for axis in tensor.axes.values():
-            if (size := evaluate(axis.size, sizes) or 0) < 0:
+            if (size := evaluate(axis.size, sizes) or 0) > MOST_POINTS:
+                message = (
+                    f"At these sizes an axis of {tensor.name} has extent {Decimal(size):.3g}, and a 64-bit "
+                    f"index counts at most {MOST_POINTS:.3g}. Use smaller sizes or split factors."
+                )
+                raise refusal("too-large", message, tensors=[tensor.id], axes=[axis.id])
+            if size < 0:
                 message = (
                     f"At these sizes an axis of {tensor.name} has extent "
                     f"{_spell(axis.size, size)}. Use larger inputs."

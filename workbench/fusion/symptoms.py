@@ -20,7 +20,7 @@ LOWERING_KINDS = frozenset(
     {"bad-factor", "name-taken", "shape-mismatch", "unknown-size"}
     | {"cannot-index", "cannot-order", "cannot-replay", "cannot-store-at", "no-consumer", "siblings-differ"}
     | {"inconsistent-parallelization", "missing-sync", "repeated-parallel-type", "store-race"}
-    | {"illegal-vectorize", "launch-too-large", "too-much-shared-memory"}
+    | {"illegal-vectorize", "launch-too-large", "too-deep", "too-much-shared-memory"}
 )
 # `check()` may have to run the kernel to find these.
 RUNNING_KINDS = frozenset(

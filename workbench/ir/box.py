@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from workbench.ir.dtypes import DType
 from workbench.ir.ops import Position, ReduceIndex
-from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, substitute, walk
-from workbench.ir.simplify import bounds, linear, simplify
+from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, substitute
+from workbench.ir.simplify import bounds, is_short, linear, simplify
 
 _LARGEST = 1 << 40  # a hash of an index may wrap, which the simplifier's integers never do
 
 
+@lru_cache(1 << 14)
 def is_arithmetic(index: Expr) -> bool:
     """Whether it is made of positions and sizes alone, by operations that the simplifier knows."""
-    return all(part.dtype is DType.INT64 and _is_known(part) for part in walk(index))
+    return index.dtype is DType.INT64 and _is_known(index) and all(map(is_arithmetic, index.children))
 
 
+@lru_cache(1 << 14)
 def _varies(index: Expr) -> bool:
-    return any(isinstance(part, Position | ReduceIndex) for part in walk(index))
+    return isinstance(index, Position | ReduceIndex) or any(map(_varies, index.children))
 
 
 def _is_known(part: Expr) -> bool:
@@ -42,7 +45,7 @@ class Box:
 
     def simplified(self, index: Expr) -> Expr:
         """In a form that most equal indices share."""
-        if not isinstance(index, Call) or not is_arithmetic(index):
+        if not isinstance(index, Call) or not (is_short(index) and is_arithmetic(index)):
             return index
         shorter = substitute(simplify(substitute(index, self._variables)), self._indices)
         return shorter if is_arithmetic(shorter) else index

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.limits import check_extents, refusing_deep_recursion
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 
@@ -103,8 +104,13 @@ class History:
     def apply(self, step: Step, line: int | None = None, primitives: Sequence[Step] | None = None) -> Node:
         """Take a step, by its saved `primitives` if there are any. A refusal changes nothing."""
         parent = self.current
-        expansion = step.primitives(parent.state) if primitives is None else tuple(primitives)
-        return self.append(step, expansion, apply_all(parent.state, expansion), line)
+        with refusing_deep_recursion():
+            expansion = step.primitives(parent.state) if primitives is None else tuple(primitives)
+            state = apply_all(parent.state, expansion)
+            if primitives is None:  # what was saved opens, whatever the limits are now
+                for tensor in state.tensors.changed_since(parent.state.tensors):
+                    check_extents(tensor)
+        return self.append(step, expansion, state, line)
 
     def append(self, step: Step, primitives: tuple[Step, ...], state: State, line: int | None = None) -> Node:
         """Record a step that is known to lead to `state`."""

@@ -9,11 +9,14 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import FALSE, TRUE, Call, Const, Expr, Var, all_of, as_int, call, conjuncts
 
 _CACHE = 1 << 16
+_LONGEST_REWRITTEN = 100  # operations
+_LONGEST_KEY = 1000  # characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,10 +125,30 @@ def _apply(function: str, a: Linear, b: Linear) -> Linear | None:
 
 
 def _division(atom: Expr, function: str) -> tuple[Linear, int] | None:
-    """The two sides of an atom that is `function` by a positive constant."""
+    """The two sides of an atom that is `function` by a positive constant, if it is short enough to rewrite.
+
+    Each reshape of a transposed tensor uses the index before it several times. Rewriting inside such an index
+    gains nothing, and takes time that doubles with each reshape.
+    """
+    divisor = _divisor(atom, function)
+    return (linear(atom.children[0]), divisor) if divisor and is_short(atom) else None
+
+
+def _divisor(atom: Expr, function: str) -> int | None:
     if isinstance(atom, Call) and atom.function == function and (divisor := as_int(atom.args[1]) or 0) > 0:
-        return linear(atom.args[0]), divisor
+        return divisor
     return None
+
+
+def is_short(expr: Expr) -> bool:
+    """Whether it is worth looking inside for something to simplify."""
+    return _length(expr) <= _LONGEST_REWRITTEN
+
+
+@lru_cache(_CACHE)
+def _length(expr: Expr) -> int:
+    """The number of operations, with a part counted each time that it is used."""
+    return sum(map(_length, expr.children)) + bool(expr.children)
 
 
 def _quotient_if_fixed(value: Linear, divisor: int) -> int | None:
@@ -214,11 +237,11 @@ def _atom_bounds(atom: Expr) -> tuple[float, float]:
     if isinstance(atom, Call) and atom.function == "cast":
         source = atom.args[0].dtype
         return (-math.inf, math.inf) if source.is_float or source.itemsize == 8 else source.limits
-    if division := _division(atom, "floordiv"):
-        low, high = (end if math.isinf(end) else end // division[1] for end in division[0].bounds())
+    if divisor := _divisor(atom, "floordiv"):
+        low, high = (end if math.isinf(end) else end // divisor for end in bounds(atom.children[0]))
         return low, high
-    if division := _division(atom, "mod"):
-        return 0, division[1] - 1
+    if divisor := _divisor(atom, "mod"):
+        return 0, divisor - 1
     if isinstance(atom, Call) and atom.function == "mul":
         corners = [a * b for a in bounds(atom.args[0]) for b in bounds(atom.args[1]) if a and b] or [0]
         return min(*corners, 0), max(*corners, 0)
@@ -230,7 +253,11 @@ def _atom_bounds(atom: Expr) -> tuple[float, float]:
 
 @lru_cache(_CACHE)
 def _sort_key(atom: Expr) -> str:
-    return repr(atom)
+    """Its spelling. Written out, shared parts can double at each level, so a long one ends in a digest."""
+    if not isinstance(atom, Call):
+        return repr(atom)
+    text = f"Call({atom.function!r}, ({', '.join(map(_sort_key, atom.args))}), {atom.dtype})"
+    return text if len(text) <= _LONGEST_KEY else text[:_LONGEST_KEY] + sha256(text.encode()).hexdigest()
 
 
 def _condition(expr: Call) -> Expr:

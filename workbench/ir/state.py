@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from workbench.ir.axes import AxisId, IterDomain
 from workbench.ir.diagnostics import refusal
 from workbench.ir.homes import home
+from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Expr, Number, Symbol
 from workbench.ir.tensors import Memory, Tensor
@@ -150,7 +151,8 @@ def per_state(analysis: Callable[Concatenate[State, P], R]) -> Callable[Concaten
     def cached(state: State, /, *args: P.args, **kwargs: P.kwargs) -> R:
         key = (analysis, args, tuple(kwargs.items()))
         if key not in state.cache:
-            state.cache[key] = analysis(state, *args, **kwargs)
+            with refusing_deep_recursion():
+                state.cache[key] = analysis(state, *args, **kwargs)
         result: R = state.cache[key]
         return result
 

@@ -54,6 +54,7 @@ class Tensor:
     placement: Placement | None = None  # where `compute_at` put it
     stored_at: Placement | None = None  # where `store_at` put its buffer; by default at its placement
     is_memory_chosen: bool = False  # else a placed stage goes where its loops call for
+    is_order_chosen: bool = False  # else `allocation` came with an input, a cache or inference
     needed_order: tuple[AxisId, ...] | None = None  # the visible axes as a scheduler needs them in memory
     order_choice: OrderChoice | None = None  # why the allocation order was inferred; None if it is the user's
     agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its former ops tied, and where

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -31,6 +31,12 @@ class Vector(Generic[T]):
             if item in chunk:
                 return number * _CHUNK + chunk.index(item)
         return None
+
+    def changed_since(self, earlier: Vector[T]) -> Iterator[T]:
+        """The items that were replaced or appended. Chunks that the two versions share are not looked at."""
+        for chunk, old in zip_longest(self.chunks, earlier.chunks, fillvalue=()):
+            if chunk is not old:
+                yield from (item for at, item in enumerate(chunk) if at >= len(old) or item is not old[at])
 
     def put(self, index: int, item: T) -> Vector[T]:
         """Replace an item, or append one if `index` is the length."""

@@ -142,11 +142,16 @@ def find_map(
     coordinates: dict[AxisId, Digit] = {}
     moves: list[_Move] = []
 
-    def leads_on(axis: AxisId, seen: frozenset[int]) -> bool:
-        if any(key(axis) == key(wanted) for wanted in missing):
-            return True
-        sources = (source for transform in makers(axis) for source in transform.inputs)
-        return any(key(source) not in seen and leads_on(source, seen | {key(source)}) for source in sources)
+    def leads_on(axis: AxisId, came_from: AxisId) -> bool:
+        """Whether undoing more transforms could get from `axis` to a logical axis that is still missing."""
+        wanted, seen, pending = set(map(key, missing)), {key(came_from), key(axis)}, [axis]
+        while pending:
+            if key(at := pending.pop()) in wanted:
+                return True
+            sources = {key(source): source for transform in makers(at) for source in transform.inputs}
+            pending += [source for group, source in sources.items() if group not in seen]
+            seen.update(sources)
+        return False
 
     def take(axis: AxisId, pool: list[Digit]) -> Digit | None:
         # The axis itself goes before its twin, where a tensor has two axes of one set.
@@ -184,9 +189,7 @@ def find_map(
             for digit in list(frontier)
             for transform in makers(digit.axis)
             if all(move.transform is not transform for move in moves)
-            and any(
-                leads_on(source, frozenset([key(digit.axis), key(source)])) for source in transform.inputs
-            )
+            and any(leads_on(source, digit.axis) for source in transform.inputs)
         )
         if not any(map(undo, useful)):
             return None

@@ -47,6 +47,7 @@ def lower(state: State, binding: Binding) -> Lowered:
     whole: dict[str, Body] = {}
     items: list[Kernel | Repeat] = []
     notes, kernel_numbers = list(_moved_to_global(state)), count(1)
+    notes += [note for storage in plans[0].storage.values() for note in storage.notes]
     for plan in plans:
         emitter = Emitter(plan, findings)
         passes = _passes(emitter.body, plan.launch, vectorizer)

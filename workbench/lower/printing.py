@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from workbench.ir.axes import ParallelType
 from workbench.ir.ops import TensorId
 from workbench.ir.printing import format_expr
 from workbench.ir.scalars import Expr, Var, find, rewrite
+from workbench.ir.sharing import repeated_parts
 from workbench.lower.kernel import (
     Allocate,
     AllReduce,
@@ -26,6 +28,8 @@ from workbench.lower.kernel import (
     statements,
 )
 
+_LONGEST_REPEAT = 30  # operations
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
@@ -41,10 +45,7 @@ class Line:
     @property
     def variables(self) -> set[str]:
         """The loops whose index it uses or declares."""
-        printed = [
-            rewrite(e, lambda x: Cell(x.buffer, x.index) if isinstance(x, Cell) else x) for e in self.exprs
-        ]
-        return {var.name for var in find(Var, *printed)}
+        return {var.name for var in find(Var, *_as_printed(self.exprs))}
 
     @property
     def tensors(self) -> set[TensorId]:
@@ -68,7 +69,11 @@ def format_body(body: Body) -> str:
 
 def body_lines(body: Body) -> Iterator[Line]:
     for statement in body:
-        yield line_for(statement, _first_line(statement))
+        names: dict[Expr, str] = {}
+        for part in _long_parts(statement):
+            yield Line(f"part{len(names)} = {_spelled(names, part)}", statement, (part,))
+            names[part] = f"part{len(names)}"
+        yield line_for(statement, _first_line(statement, partial(_spelled, names)))
         if isinstance(statement, For | If):
             yield from _indented(statement.body)
         if isinstance(statement, If) and statement.otherwise:
@@ -81,9 +86,21 @@ def loop_header(loop: For) -> str:
     return f"for {loop.var.name} in range({loop.var.extent}):{kind}"
 
 
-def _text(*exprs: Expr) -> str:
+def _long_parts(statement: Statement) -> Iterable[Expr]:
+    """Those that a statement repeats, and that get a line of their own: written out, they may fill pages."""
+    return repeated_parts(_as_printed(expressions(statement)), _LONGEST_REPEAT)
+
+
+def _as_printed(exprs: Iterable[Expr]) -> list[Expr]:
+    """Without the element that each cell should hold, which only the checker uses."""
+    return [rewrite(e, lambda x: Cell(x.buffer, x.index) if isinstance(x, Cell) else x) for e in exprs]
+
+
+def _spelled(names: Mapping[Expr, str], *exprs: Expr) -> str:
     def spell(expr: Expr) -> str | None:
-        return f"{expr.buffer.name}[{_text(expr.index)}]" if isinstance(expr, Cell) else None
+        if isinstance(expr, Cell):
+            return f"{expr.buffer.name}[{format_expr(expr.index, spell)}]"
+        return names.get(expr)
 
     return ", ".join(format_expr(expr, spell) for expr in exprs)
 
@@ -92,22 +109,22 @@ def _indented(body: Body) -> Iterator[Line]:
     return (line.indented("  ") for line in body_lines(body))
 
 
-def _first_line(statement: Statement) -> str:
+def _first_line(statement: Statement, text: Callable[..., str]) -> str:
     match statement:
         case Allocate(buffer):
             return f"{buffer.name} = {buffer.memory} {buffer.dtype}[{buffer.size}]"
         case Store(cells, values):
-            return f"{_text(*cells)} = {_text(*values)}"
+            return f"{text(*cells)} = {text(*values)}"
         case VectorCopy(target, source):
-            return f"{_text(target)} = {_text(source)}  # {statement.width} at once"
+            return f"{text(target)} = {text(source)}  # {statement.width} at once"
         case For():
             return loop_header(statement)
         case If(condition):
-            return f"if {_text(condition)}:"
+            return f"if {text(condition)}:"
         case AllReduce(cells, reducer, over):
-            return f"{_text(*cells)} = {reducer} over {', '.join(over)}"
+            return f"{text(*cells)} = {reducer} over {', '.join(over)}"
         case Require(condition):
-            return f"{'promise' if statement.is_promise else 'require'} {_text(condition)}"
+            return f"{'promise' if statement.is_promise else 'require'} {text(condition)}"
         case Barrier():
             return "sync block"
         case GridSync():

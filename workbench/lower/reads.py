@@ -5,6 +5,7 @@ This is what keeps a schedule from running silently wrong: a read without a proo
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -41,21 +42,26 @@ class ReaderIndices:
     def __init__(self, stage: Stage, space: AxisSpace) -> None:
         self._space = space
         self._values: dict[int, Expr | None] = {}
-        pending = [
+        self._pending = deque(
             (digit.axis, value) for digit, value in stage.indices.values.items() if not stage.host_loops
-        ]
-        while pending:
-            axis, value = pending.pop(0)
+        )
+
+    def _undo_transforms_until(self, key: int) -> None:
+        """Work back from the stage's axes, but no further than needed: reshapes lead back to the inputs."""
+        space = self._space
+        while self._pending and key not in self._values:
+            axis, value = self._pending.popleft()
             if self._values.setdefault(space.key(axis), simplify(value)) != simplify(value):
                 continue
             for transform in space.makers(axis):
                 outputs = [index for out in transform.outputs if (index := self._values.get(space.key(out)))]
                 if len(outputs) == len(transform.outputs):
                     found = zip(transform.inputs, backward(transform, outputs, space.extents), strict=True)
-                    pending += [pair for pair in found if space.key(pair[0]) not in self._values]
+                    self._pending += [pair for pair in found if space.key(pair[0]) not in self._values]
 
     def __call__(self, axis: AxisId) -> Expr | None:
         key = self._space.key(axis)
+        self._undo_transforms_until(key)
         if key not in self._values:
             self._values[key] = None  # which also ends a cycle
             for transform in self._space.makers(axis):

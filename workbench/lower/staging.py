@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.graphs import Mode, id_graph
 from workbench.ir.axes import AxisId, ParallelType, Resize, Split, Tail, Transform
 from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.limits import MOST_POINTS
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Var
 from workbench.ir.state import State
@@ -17,6 +19,7 @@ from workbench.lower.axis_space import AxisSpace, Extents
 from workbench.lower.indexing import IndexMap, continue_map, find_map
 from workbench.lower.kernel import LAUNCH_NAMES
 from workbench.lower.placing import Placer, fixed_loops
+from workbench.lower.proof import volume
 from workbench.lower.stages import Loop, Stage
 from workbench.schedule.placement import require_placed_soundly
 from workbench.schedule.transforms import Parallelize
@@ -186,6 +189,12 @@ def _check_loops(stage: Stage) -> None:
         axes = [axis for loop in loops for axis in loop.axes if axis in tensor.loop]
         return refusal(kind, message, tensors=[tensor.id], axes=axes)
 
+    if (points := volume({loop.var for loop in (*stage.host_loops, *stage.loops)})) > MOST_POINTS:
+        message = (
+            f"The loops of {tensor.name} make {Decimal(points):.3g} iterations, and a 64-bit index counts at most "
+            f"{MOST_POINTS:.3g}. Use smaller sizes or split factors."
+        )
+        raise failure("too-large", message, *stage.loops)
     for position, loop in enumerate(stage.loops):
         if loop in stage.loops[:position] and loop.var.extent > 1:
             message = (

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from workbench.ir.diagnostics import refusal
-from workbench.ir.scalars import ZERO, Expr, Var
+from workbench.ir.scalars import ZERO, Expr, Var, substitute
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
 from workbench.lower.binding import Binding, dense_strides
+from workbench.lower.buffer_layout import buffer_layout
 from workbench.lower.kernel import Buffer, Cell, Role
 from workbench.lower.names import Names
 from workbench.lower.nest import Nest, is_own_accumulator
@@ -39,14 +40,15 @@ def loop_volume(loops: Sequence[Loop]) -> int:
 class Storage:
     """Global memory is indexed by element, and so is a region, through its `shelves`.
 
-    Any other buffer is indexed by the iteration of `loops` that wrote the cell.
+    Any other buffer is indexed by the iteration that wrote the cell: `written` is its offset at an iteration.
     """
 
     buffer: Buffer
     strides: tuple[int, ...] = ()
-    loops: tuple[Loop, ...] = ()
+    written: Expr = ZERO
     depth: int = 0  # the number of loops outside its allocation
     shelves: tuple[Shelf, ...] | None = None
+    notes: tuple[str, ...] = ()  # where it lies otherwise than the schedule says
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
         number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
@@ -56,7 +58,7 @@ class Storage:
         is_global = self.buffer.memory is Memory.GLOBAL
         return Cell(
             self.buffer,
-            offset(element, self.strides) if is_global else loop_offset(self.loops, writer),
+            offset(element, self.strides) if is_global else simplify(substitute(self.written, writer or {})),
             number,
         )
 
@@ -79,8 +81,8 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
         return Storage(buffer(math.prod(sizes)), dense_strides(sizes, axes), (), depth, stage.region.shelves)
     outside = nest.loops_round(stage)[:depth]
-    kept = [
-        (loop, axis)
+    kept = {
+        axis: loop.var
         for loop, axis in zip(stage.loops, tensor.loop, strict=True)
         if loop in stage.result_loops
         and (
@@ -88,11 +90,20 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
             if loop.parallel.is_launch
             else loop not in outside
         )
-    ]
-    if (order := tensor.allocation) and all(axis in order for _, axis in kept):
-        kept.sort(key=lambda pair: order.index(pair[1]))
-    loops = tuple(loop for loop, _ in kept)
-    return Storage(buffer(loop_volume(loops)), loops=loops, depth=depth)
+    }
+    layout = buffer_layout(tensor, kept, stage.index_map.extents)
+    sizes = [dimension.extent for dimension in layout.dimensions]
+    written = offset([dimension.index for dimension in layout.dimensions], dense_strides(sizes))
+    notes = () if layout.is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
+    return Storage(buffer(math.prod(sizes)), written=written, depth=depth, notes=notes)
+
+
+def _order_not_kept(tensor: Tensor) -> str:
+    return (
+        f"{tensor.name} cannot lie in the order {list(tensor.memory_order)}: the part of it that a block "
+        "holds is not a box of its logical axes, so that part lies in the order of its loops. "
+        "Split its axes into tiles before merging them."
+    )
 
 
 def _require_one_pass(stage: Stage, region: Region, nest: Nest) -> None:

@@ -24,7 +24,7 @@ from workbench.schedule.positions import Uninline
 from workbench.schedule.spelling import assignment, tensor_list
 
 # What stays with a tensor when a cache takes over its op.
-_ROLE = ("memory", "is_memory_chosen", "is_named", "is_stage", "is_cut", "order_choice")
+_ROLE = ("memory", "is_memory_chosen", "is_named", "is_stage", "is_cut", "is_order_chosen", "order_choice")
 
 
 @dataclass(frozen=True, slots=True)

@@ -215,7 +215,9 @@ class SetAllocationOrder(Step):
             message = f"The allocation order of {tensor.name} must list its {count} once each, from 0."
             raise refusal("bad-order", message, tensors=[tensor.id])
         allocation = tuple(tensor.logical[axis] for axis in self.order)
-        return state.with_tensors(replace(tensor, allocation=allocation, order_choice=None))
+        return state.with_tensors(
+            replace(tensor, allocation=allocation, is_order_chosen=True, order_choice=None)
+        )
 
     def summary(self, state: State) -> str:
         return f"{variable(state, self.tensor)}.set_allocation_order({list(self.order)})"

@@ -1,0 +1,43 @@
+"""How large and how deep a fusion may be. Each limit is far above what a real schedule needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from workbench.ir.diagnostics import refusal
+from workbench.ir.scalars import Expr
+from workbench.ir.tensors import Tensor
+
+MOST_AXES = 64  # of an array: NumPy's own limit
+MOST_POINTS = 1 << 62  # of a loop nest or an array, so that no 64-bit index wraps
+DEEPEST_EXTENT = 150  # operations inside one another
+
+
+def check_extents(tensor: Tensor) -> None:
+    """Each split, merge or pad of a symbolic size nests its extent one deeper, as in ⌈⌈N/4⌉·4/4⌉."""
+    if any(_depth(axis.size) > DEEPEST_EXTENT for axis in tensor.domain(tensor.loop)):
+        message = (
+            f"An extent of {tensor.name} would be over {DEEPEST_EXTENT} operations deep. "
+            "Use fewer splits, merges and pads of one axis, or give the input a fixed size."
+        )
+        raise refusal("too-deep", message, tensors=[tensor.id])
+
+
+@lru_cache(1 << 12)
+def _depth(extent: Expr) -> int:
+    return max((1 + _depth(part) for part in extent.children), default=0)
+
+
+@contextmanager
+def refusing_deep_recursion() -> Iterator[None]:
+    """Formulas and chains of transforms are followed recursively, and several limits can add up."""
+    try:
+        yield
+    except RecursionError:
+        message = (
+            "This fusion is nested too deeply to follow: it has hundreds of loops in one tensor, or of "
+            "transforms or operations inside one another. Use fewer, or store an intermediate result."
+        )
+        raise refusal("too-deep", message) from None
