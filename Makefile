@@ -1,20 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+# Stamps of what is installed: what the lab needs, and on top of that what the tests and linters need.
+LAB := .venv/installed
+DEV := .venv/installed-dev
 
 .PHONY: install lab test lint benchmark notebooks
 
-install: $(INSTALLED)
+install: $(DEV)
 
-$(INSTALLED): pyproject.toml
+$(LAB): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[lab,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[lab]'
 	@$(BIN)/python -m pip install --quiet --editable '.[cuda]' || true
 	@$(BIN)/python -c 'from workbench.backends.cuda.toolkit import is_installed; is_installed() or print("numba-cuda could not be installed here, so there is no PTX, simulator or GPU. All else works, on the CPU.")'
 	@touch $@
 
-lab: install
+$(DEV): $(LAB)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@$(BIN)/python -m pip install --quiet --only-binary=halide --editable '.[halide]' || echo "Halide has no build for this Python, so the tests that compare with it are skipped."
+	@touch $@
+
+lab: $(LAB)
 	$(BIN)/workbench lab $(ARGS)
 
 test: install
