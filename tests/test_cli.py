@@ -191,3 +191,11 @@ def test_a_run_too_large_for_memory_points_to_shrink(workbench):
 
 def test_the_other_programs_of_a_text_are_listed(workbench):
     assert "--pick 1  TEST_F" in workbench("inspect", "-", given=DEFINITION + REPRODUCER)[1]
+
+
+@pytest.mark.parametrize("picture", ["repro.txt", "./link.svg"])
+def test_the_picture_never_overwrites_the_reproducer(workbench, picture):
+    Path("link.svg").symlink_to("repro.txt")
+    status, _, err = workbench("inspect", "repro.txt", "--svg", picture)
+    assert (status, Path("repro.txt").read_text()) == (1, REPRODUCER)
+    assert "would overwrite" in err

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import random
 from pathlib import Path
 
@@ -50,7 +52,9 @@ def test_a_file_of_format_1_still_opens():
     assert (f.stopped.line, f.assertions[0].holds) == (12, True)
     x, scale = f.example_inputs()
     shifted = np.pad(np.sin(x), [(0, 0), (1, 1)])
-    np.testing.assert_allclose(f.run(x, scale)[-1], (shifted[:, :-2] + shifted[:, 2:]) * scale, atol=1e-5)
+    with pytest.warns(wb.PasteStoppedWarning):
+        result = f.run(x, scale)[-1]
+    np.testing.assert_allclose(result, (shifted[:, :-2] + shifted[:, 2:]) * scale, atol=1e-5)
 
 
 def product(a, b, bias):
@@ -114,3 +118,56 @@ def test_a_path_that_cannot_be_used_is_named(tmp_path):
     for attempt in (wb.Fusion().save, wb.load):
         with pytest.raises(wb.Error, match="nowhere"):
             attempt(tmp_path / "nowhere" / "a.fusion.json")
+
+
+def split_negation():
+    f = wb.Fusion()
+    return f, f.output(-f.input("x", [96])).split(0, 4)
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_saving_writes_through_a_link_and_keeps_the_mode(link, tmp_path):
+    f, out = split_negation()
+    f.save(real := tmp_path / "real.fusion.json")
+    real.chmod(0o640)
+    link(tmp_path / "link.fusion.json", real)
+    out.split(0, 2)
+    f.save(tmp_path / "link.fusion.json")
+    assert wb.load(real).step == f.step
+    assert real.stat().st_mode & 0o777 == 0o640
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link.fusion.json", "real.fusion.json"]
+
+
+def test_any_name_that_the_file_system_takes_can_be_saved(tmp_path):
+    f, _ = split_negation()
+    f.save(path := tmp_path / ("a" * 243 + ".fusion.json"))
+    for impossible in (path / "a.fusion.json", tmp_path / ("a" * 300), tmp_path):
+        with pytest.raises(wb.Error, match="Cannot write"):
+            f.save(impossible)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_undone_automatic_schedules_are_redone_after_a_load_or_a_copy(tmp_path):
+    f, _ = split_negation()
+    steps = []
+    for target in ("cpu", "cuda"):
+        f.auto_schedule(target)
+        steps.append(f.step)
+    f.undo()
+    f.undo()
+    f.save(tmp_path / "a.fusion.json")
+    for other in (wb.load(tmp_path / "a.fusion.json"), f.copy()):
+        for step in steps:
+            other.redo()
+            assert other.step == step
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_long_history_is_pickled_with_its_handles(duplicate):
+    f, out = split_negation()
+    for _ in range(200):
+        out.merge(0).split(0, 4)
+    g, twin = duplicate((f, out))
+    assert g.describe() == f.describe()
+    twin.merge(0)
+    assert g.step == f.step + 1

@@ -133,6 +133,13 @@ def test_any_executor_runs_the_points_even_of_a_lambda(kind):
     pd.testing.assert_frame_equal(again, table)
 
 
+def test_dask_measures_equal_points_once_each():
+    with dask_executor() as executor:
+        grid = {"again": [0, 1, 2]}
+        table = wb.sweep(lambda again: scaled(8), grid, SHAPES, executor=executor, resume=False)
+    assert table.compile_ms.nunique() == 3
+
+
 class Scripted(ThreadPoolExecutor):
     """Answers the question about its machine; then a point's worker dies, and the next never starts."""
 

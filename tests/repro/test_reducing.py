@@ -1,10 +1,15 @@
 """Shrinking keeps a fusion's proportions; bisecting and minimizing keep its fault."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import workbench as wb
+import workbench.lower
 from support.pasting import REPRODUCER, pasted, steps
+from workbench.fusion.symptoms import KINDS
 
 FAULTY = """auto tv0 = makeConcreteTensor({40, 24});
 fusion.addInput(tv0);
@@ -176,3 +181,39 @@ def test_minimize_says_when_time_ran_out():
 def test_a_sound_fusion_has_nothing_to_minimize():
     with pytest.raises(wb.Error, match="nothing to minimize"):
         pasted(REPRODUCER).minimize()
+
+
+@pytest.mark.parametrize("method", ["bisect", "minimize"])
+def test_a_misspelt_kind_is_refused(method):
+    with pytest.raises(wb.Error, match="Did you mean 'missing-sync'"):
+        getattr(wb.paste(FAULTY), method)("missing_sync")
+
+
+def test_every_kind_that_lowering_gives_can_be_followed():
+    sources = "".join(path.read_text() for path in Path(workbench.lower.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r'(?:refusal|Diagnostic|failure)\(\s*"([a-z-]+)"', sources)) <= KINDS
+
+
+def test_bisect_runs_a_step_that_repeats_whole_tensors_at_smaller_sizes():
+    f = wb.Fusion()
+    out = f.output(wb.sin(wb.sin(wb.sin(f.input("x", (512, 256))))))
+    out.parallelize(0, "BIDx").parallelize(1, "TIDx")
+    f.parallelize_like(out)
+    f.inline_most()
+    assert f.bisect() is None
+
+
+def test_minimize_keeps_the_ops_and_the_parallel_type_at_fault():
+    f = wb.Fusion()
+    x = f.input("x", (8, 64))
+    half = wb.slice(wb.exp(x), [0, 32], [8, 64], name="half")
+    out = f.output(wb.pad(half, [32, 0], name="padded") + wb.sin(x))
+    out.parallelize(0, "BIDx").parallelize(1, "TIDx")
+    for tensor in f.tensors[1:]:
+        tensor.parallelize(0, "BIDx").parallelize(1, "TIDx")
+    f.tensors[1].set_memory("shared")
+    assert "between half and padded" in f.check().problems[0].message
+    small = f.minimize()
+    assert "between half and padded" in small.problem.message
+    assert "axis 1 of half is TIDx" in small.problem.message
+    assert len(small.fusion.tensors) < len(f.tensors)

@@ -30,9 +30,7 @@ from workbench.lower.storage import loop_offset, loop_volume
 
 _BATCH = 128
 _LONGEST_CHAIN = 1024  # so many terms go straight into their total
-_LONGEST_CHAIN_IN_A_TILE = (
-    4096  # where totals fill the registers, as in a matmul, subtotals are expensive
-)
+_LONGEST_CHAIN_IN_A_TILE = 4096  # where totals fill the registers, as in a matmul, subtotals are expensive
 
 
 def in_loops(loops: Sequence[Loop], body: Body) -> Body:

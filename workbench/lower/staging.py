@@ -191,8 +191,8 @@ def _check_loops(stage: Stage) -> None:
 
     if (points := volume({loop.var for loop in (*stage.host_loops, *stage.loops)})) > MOST_POINTS:
         message = (
-            f"The loops of {tensor.name} make {Decimal(points):.3g} iterations, and a 64-bit index counts at most "
-            f"{MOST_POINTS:.3g}. Use smaller sizes or split factors."
+            f"The loops of {tensor.name} make {Decimal(points):.3g} iterations, and a 64-bit index "
+            f"counts at most {MOST_POINTS:.3g}. Use smaller sizes or split factors."
         )
         raise failure("too-large", message, *stage.loops)
     for position, loop in enumerate(stage.loops):
