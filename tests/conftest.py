@@ -4,8 +4,8 @@ from workbench.backends.cuda import toolkit
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not toolkit.has_gpu():
-        pytest.skip("there is no NVIDIA GPU")
+    if item.get_closest_marker("gpu") and not toolkit.can_use_gpu():
+        pytest.skip("there is no NVIDIA GPU that CUDA can serve")
     if item.get_closest_marker("numba_cuda") and not toolkit.is_installed():
         pytest.skip("numba-cuda is not installed")
 

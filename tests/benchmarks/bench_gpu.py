@@ -125,7 +125,7 @@ def parsed():
         parser.error(f"no such kernel: {', '.join(unknown)}")
     if options.side < 64:
         parser.error("--side must be at least 64")
-    if options.device == "cuda" and not options.assembly and not toolkit.has_gpu():
+    if options.device == "cuda" and not options.assembly and not toolkit.can_use_gpu():
         parser.error("numba-cuda finds no NVIDIA GPU here. Try --assembly, or --device cpu")
     return options
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from workbench.backends.arrays import Array, GpuArray
 from workbench.backends.call import Call, lower_call
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.cuda import toolkit
+from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.memory import require_memory
 from workbench.backends.repeating import RepeatedCall, can_repeat, remember
 from workbench.ir.casting import converted
@@ -38,7 +40,16 @@ def resolve_backend(backend: str) -> str:
         raise refusal(
             "unknown-backend", f"There is no back end {backend!r}. Use one of {', '.join(BACKENDS)}."
         )
-    return ("cuda" if toolkit.has_gpu() else "cpu") if backend == "auto" else backend
+    if backend != "auto":
+        return backend
+    if obstacle := toolkit.gpu_obstacle():
+        _say_once(f"{obstacle} The CPU is used instead.")
+    return "cuda" if toolkit.can_use_gpu() else "cpu"
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("workbench").warning(message)
 
 
 def make_runner(call: Call, backend: str) -> Runner:
@@ -138,6 +149,10 @@ def _compiled(lowered: Lowered) -> Compiled:
 class SimulatorRunner(_KernelRunner):
     device = "numba's CUDA simulator"
 
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._program = with_small_frames(self._program)
+
     def run(self) -> list[Array]:
         from workbench.backends.cuda.simulator import simulate
 
@@ -156,6 +171,7 @@ class GpuRunner(_KernelRunner):
 
         self.device = toolkit.device_name()
         super().__init__(call)
+        self._program = with_small_frames(self._program)
         for kernel in self._program.kernels:
             check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
         buffers = self._program.buffers

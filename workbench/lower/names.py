@@ -24,7 +24,7 @@ _RESERVED |= {
     "index",
 }
 _RESERVED |= {"maximum", "minimum", "rint_float32", "rint_float64", "shuffle_xor", "ldg", "below"}
-_RESERVED |= {"allow_shared_memory", "driver", "CUfunction_attribute", "add_rn", "sub_rn"}
+_RESERVED |= {"allow_shared_memory", "driver", "CUfunction_attribute", "add_rn", "sub_rn", "wave"}
 # Loop variables, named indices and temporaries, and the families of helpers in generated source.
 _GENERATED = re.compile(
     r"[ijkv]\d+|(kernel|exchange|wrapping|divide|remainder|to|from|ldg)(_.*)?|(load|store|copy)_vector"

@@ -10,6 +10,7 @@ from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.arrays import shared_bytes
 from workbench.backends.cuda.collectives import WARP
 from workbench.backends.cuda.expressions import type_name
+from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.source import kernel_parameters, kernels_text
 from workbench.backends.cuda.unrolling import launch_bounds
@@ -31,8 +32,8 @@ _REGISTER_GRANULE = 256
 
 class CudaModule:
     def __init__(self, program: Program) -> None:
-        self._program = program.trusting()
-        self.source = with_prelude(kernels_text(program))
+        self._program = with_small_frames(program.trusting())
+        self.source = with_prelude(kernels_text(self._program))
 
     @cached_property
     def namespace(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from functools import partial
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import Shuffle, expand_collectives
 from workbench.backends.cuda.expressions import Speller
+from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.cuda.products import fusable_sums
 from workbench.backends.cuda.subscripts import with_bases
 from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
@@ -62,7 +63,7 @@ def kernels_text(program: Program, is_simulated: bool = False) -> str:
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
-    program = program.trusting()
+    program = with_small_frames(program.trusting())
     for kernel in program.kernels:
         yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
     yield from map(Line, _launcher_heading(program))

@@ -10,7 +10,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
@@ -21,7 +21,7 @@ import numpy as np
 from workbench.backends.arrays import Array
 from workbench.ir.diagnostics import refusal
 
-DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU
+DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU that can be used
 _patching = threading.Lock()
 
 
@@ -51,18 +51,54 @@ def has_gpu() -> bool:
     return is_installed() and bool(_cuda().is_available())
 
 
+def gpu_obstacle() -> str | None:
+    """Why the installed CUDA cannot serve the GPU that is here. None if it can, or if there is no GPU."""
+    if not has_gpu():
+        return None
+    cuda = _cuda()
+    from numba.cuda.cudadrv import driver, nvrtc, runtime
+    from numba.cuda.cudadrv.error import CudaDriverError, CudaSupportError
+
+    installed, oldest = runtime.get_version()[0], min(nvrtc.get_supported_ccs())
+    with suppress(CudaSupportError):  # a driver that does not start is reported below
+        if (served := driver.get_version()[0]) < installed:
+            return (
+                f"The NVIDIA driver serves only CUDA {served}. Update it for the installed CUDA {installed}."
+            )
+    try:
+        device = cuda.get_current_device()
+    except (CudaDriverError, CudaSupportError) as error:
+        return f"The NVIDIA GPU cannot be opened: {' '.join(str(error).split()).rstrip('.')}."
+    major, minor = device.compute_capability
+    if (major, minor) < oldest:
+        return (
+            f"The {_name(device)} has compute capability {major}.{minor}, and the installed CUDA {installed} "
+            f"needs {oldest[0]}.{oldest[1]} or more."
+        )
+    return None
+
+
+def can_use_gpu() -> bool:
+    return has_gpu() and not gpu_obstacle()
+
+
 def require_gpu() -> Any:
     cuda = _cuda()
     if not has_gpu():
         raise refusal(
             "no-gpu", 'There is no NVIDIA GPU here. Use backend="cpu", or "simulator" at small sizes.'
         )
+    if obstacle := gpu_obstacle():
+        raise refusal("no-gpu", f'{obstacle} Use backend="cpu".')
     return cuda
 
 
+def _name(device: Any) -> str:
+    return str(device.name.decode() if isinstance(device.name, bytes) else device.name)
+
+
 def device_name() -> str:
-    name = require_gpu().get_current_device().name
-    return str(name.decode() if isinstance(name, bytes) else name)
+    return _name(require_gpu().get_current_device())
 
 
 def most_shared_bytes() -> int:
@@ -70,7 +106,9 @@ def most_shared_bytes() -> int:
 
 
 def capability() -> tuple[int, int]:
-    major, minor = require_gpu().get_current_device().compute_capability if has_gpu() else DEFAULT_CAPABILITY
+    major, minor = (
+        require_gpu().get_current_device().compute_capability if can_use_gpu() else DEFAULT_CAPABILITY
+    )
     return major, minor
 
 
@@ -92,7 +130,7 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: 
     signature = tuple(
         getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
     )
-    with nullcontext() if has_gpu() else _assuming_a_device():
+    with nullcontext() if can_use_gpu() else _assuming_a_device():
         ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=bounds)
     return str(ptx)
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.ir.scalars import ZERO, Expr, Var, call, conjuncts, rewrite, substitute
-from workbench.ir.tensors import Memory
-from workbench.lower.binding import dense_strides
+from workbench.ir.scalars import ZERO, Var, call, conjuncts, substitute
 from workbench.lower.kernel import (
     BLOCK_TYPES,
-    THREAD_TYPES,
     Allocate,
     Body,
     Buffer,
-    Cell,
     For,
     GridSync,
     If,
@@ -23,18 +18,14 @@ from workbench.lower.kernel import (
     Launch,
     Repeat,
     Statement,
-    map_bodies,
     map_expressions,
-    read,
     statements,
-    written,
 )
+from workbench.lower.passes.relocate import beyond, in_global, relocated, used_buffers
 from workbench.lower.passes.tidy import tidy
-from workbench.lower.passes.vectorize import WIDEST_ACCESS
 from workbench.lower.proof import simplified_if_static
-from workbench.lower.storage import offset
 
-MOST_LOCAL_BYTES = 256 * 1024  # half of what a GPU gives a thread
+MOST_LOCAL_BYTES = 256 * 1024  # on any back end; the CUDA one keeps less than this on the stack
 
 
 class Cutter:
@@ -43,12 +34,15 @@ class Cutter:
         self._homes: dict[Buffer, int] = {}  # for one allocated round a cut, the number of host loops outside
         self._users: dict[Buffer, list[int]] = {}  # for each kernel that touches it, the same
         self._kernel_numbers = kernel_numbers
-        self.notes: list[str] = []
         self._survey(self._pieces(body, ()))
         crossing = [b for b, depth in self._homes.items() if self._users.get(b, [depth]) != [depth]]
-        self.moved = {
-            buffer: self._in_global(buffer) for buffer in (*crossing, *self._too_large(body, crossing))
-        }
+        too_large = list(beyond(MOST_LOCAL_BYTES, (b for b in used_buffers(body) if b not in crossing)))
+        self.notes = [
+            f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too much for local memory, "
+            "so it is kept in global memory. Inline it to make it smaller."
+            for buffer in too_large
+        ]
+        self.moved = {buffer: in_global(buffer, launch) for buffer in (*crossing, *too_large)}
         self.items = self._finish(self._pieces(body, ()))
 
     def _pieces(self, body: Body, counters: tuple[Var, ...]) -> tuple[Kernel | Repeat, ...]:
@@ -75,33 +69,8 @@ class Cutter:
             if isinstance(piece, Repeat):
                 self._survey(piece.body)
             else:
-                for buffer in _buffers(piece.body):
+                for buffer in used_buffers(piece.body):
                     self._users.setdefault(buffer, []).append(len(piece.counters))
-
-    def _too_large(self, body: Body, moved: list[Buffer]) -> Iterator[Buffer]:
-        local = [b for b in _buffers(body) if b.memory is Memory.LOCAL and b not in moved]
-        total = sum(buffer.nbytes for buffer in local)
-        for buffer in sorted(local, key=lambda buffer: -buffer.nbytes):
-            if total > MOST_LOCAL_BYTES:
-                total -= buffer.nbytes
-                self.notes.append(
-                    f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too "
-                    "much for local memory, "
-                    "so it is kept in global memory. Inline it to make it smaller."
-                )
-                yield buffer
-
-    def _owners(self, buffer: Buffer) -> list[Var]:
-        types = (*reversed(BLOCK_TYPES), *(reversed(THREAD_TYPES) if buffer.memory is Memory.LOCAL else ()))
-        return [self._launch.var(parallel) for parallel in types]
-
-    def _in_global(self, buffer: Buffer) -> Buffer:
-        """A slice for each thread or block, placed so that wide accesses stay aligned."""
-        alignment = min(WIDEST_ACCESS, 1 << (buffer.size.bit_length() - 1))
-        size = (
-            -(-buffer.size // alignment) * alignment * math.prod(var.extent for var in self._owners(buffer))
-        )
-        return replace(buffer, size=size, memory=Memory.GLOBAL)
 
     def _finish(self, pieces: tuple[Kernel | Repeat, ...]) -> tuple[Kernel | Repeat, ...]:
         done: list[Kernel | Repeat] = []
@@ -109,43 +78,17 @@ class Cutter:
             if isinstance(piece, Repeat):
                 done.append(Repeat(piece.var, self._finish(piece.body)))
                 continue
-            own = [Allocate(buffer) for buffer in _buffers(piece.body) if buffer in self._homes]
-            body = tidy(self._relocate((*own, *piece.body)))
+            own = [Allocate(buffer) for buffer in used_buffers(piece.body) if buffer in self._homes]
+            body = tidy(relocated((*own, *piece.body), self.moved, self._launch))
             if any(not isinstance(statement, Allocate) for statement in body):
                 number = next(self._kernel_numbers)
                 name = "kernel" if number == 1 else f"kernel_{number}"
                 done.append(_without_idle_blocks(replace(piece, name=name, body=body)))
         return tuple(done)
 
-    def _relocate(self, body: Body) -> Body:
-        def rule(expr: Expr) -> Expr:
-            if not isinstance(expr, Cell) or expr.buffer not in self.moved:
-                return expr
-            owners, buffer = self._owners(expr.buffer), self.moved[expr.buffer]
-            shape = [var.extent for var in owners]
-            index = offset(
-                [*owners, expr.index], [*dense_strides([*shape, buffer.size // math.prod(shape)])[:-1], 1]
-            )
-            return Cell(buffer, index, expr.element)
-
-        return (
-            map_expressions(_drop_allocations(body, self.moved), lambda e: rewrite(e, rule))
-            if self.moved
-            else body
-        )
-
 
 def _has_sync(body: Body) -> bool:
     return any(isinstance(statement, GridSync) for statement in statements(body))
-
-
-def _buffers(body: Body) -> list[Buffer]:
-    return list(dict.fromkeys(cell.buffer for s in statements(body) for cell in (*written(s), *read(s))))
-
-
-def _drop_allocations(body: Body, gone: Mapping[Buffer, Buffer]) -> Body:
-    kept = (s for s in body if not (isinstance(s, Allocate) and s.buffer in gone))
-    return tuple(map_bodies(statement, lambda inner: _drop_allocations(inner, gone)) for statement in kept)
 
 
 def _without_idle_blocks(kernel: Kernel) -> Kernel:

@@ -70,7 +70,7 @@ def _backend_of(device: str) -> str:
 
     if device == cpu.device_name():
         return "cpu"
-    if toolkit.has_gpu() and device == toolkit.device_name():
+    if toolkit.can_use_gpu() and device == toolkit.device_name():
         return "cuda"
     message = f"The peak of {device} cannot be measured on this machine. Give it as peak_gflop_per_s."
     raise refusal("bad-argument", message)

@@ -1,0 +1,145 @@
+"""What would go wrong on a card: large stack frames, fused differences, and cards that CUDA cannot serve."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.kernels import assert_computes, flat_threads
+from workbench.backends import runners
+from workbench.backends.cuda import frames, toolkit
+
+RESIDENT_THREADS = 2048 * 132  # of an H100
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def softmax_of(shape, *types):
+    f = wb.Fusion()
+    out = f.output(wb.softmax(f.input("x", shape), -1))
+    for axis, parallel in enumerate(types):
+        out.parallelize(axis, parallel)
+    f.parallelize_like(out)
+    return f
+
+
+@pytest.mark.numba_cuda
+@pytest.mark.parametrize(
+    ("shape", "types"), [((64, 256), ()), ((9, 100), ()), ((4096, 256, 2000), ("BIDx", "TIDx"))]
+)
+def test_the_driver_reserves_little_for_stack_frames(shape, types):
+    kernel = softmax_of(shape, *types).kernel(np.broadcast_to(np.float32(0), shape))
+    assert kernel.resources.stack_bytes.max() * RESIDENT_THREADS < 2**30
+    temporaries = re.findall(r"float32\[(\d+)\], temporary", kernel.source)
+    assert 0 < 4 * sum(map(int, temporaries)) < 2**30
+
+
+def test_buffers_that_left_the_stack_keep_their_values(backend):
+    assert_computes(softmax_of((2, 3, 500), "BIDx", "TIDx"), softmax, backend)
+
+
+def test_a_grid_that_is_launched_in_waves_covers_every_block(backend, monkeypatch):
+    monkeypatch.setattr(frames, "_MOST_SLICE_BYTES", 16_000)
+    f = softmax_of((3, 2, 2, 501), "BIDx", "BIDy", "BIDz")
+    assert "for wave in range(2)" in f.kernel().source
+    assert_computes(f, softmax, backend)
+
+
+DIFFERENCES = [
+    lambda x, m: x * 0.3 - m,
+    lambda x, m: m - x * 0.3,
+    lambda x, m: x * 0.3 + (-m),
+    lambda x, m: -(x * 0.3) + m,
+    lambda x, m: x * -0.3 + m,
+    lambda x, m: m * -1 + wb.set(x * 0.3),
+    lambda x, m: x * 0.3 + x * -0.3,
+]
+
+
+def differences(dtype):
+    f = wb.Fusion()
+    x, m = f.input("x", [64], dtype), f.input("m", [64], dtype)
+    for difference in DIFFERENCES:
+        f.output(difference(x, m))
+    flat_threads(f)
+    return f
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_minus_itself_is_zero_in_any_spelling(dtype, backend):
+    x = (np.random.default_rng(0).uniform(0.5, 1, 64) * np.finfo(dtype).min).astype(dtype)
+    assert not np.any(differences(dtype).run(x, x * 0.3, backend=backend))
+
+
+@pytest.mark.numba_cuda
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_assembler_may_not_fuse_those_differences(dtype):
+    """PTX lets it fuse an add or a sub that names no rounding mode."""
+    ptx = differences(dtype).kernel().ptx
+    assert not re.findall(r"\b(?:fma\.rn|add|sub)\.f(?:32|64)", ptx)
+    assert re.findall(r"\bsub\.rn\.f(?:32|64)", ptx)
+
+
+def test_a_masked_row_of_a_scaled_softmax_is_uniform(backend):
+    f = wb.Fusion()
+    f.output(wb.softmax(f.input("x", (2, 64)) * 0.3, 1))
+    f.auto_schedule("cuda")
+    [weights] = f.run(np.full((2, 64), np.finfo(np.float32).min), backend=backend)
+    np.testing.assert_array_equal(weights, 1 / 64)
+
+
+@pytest.mark.numba_cuda
+def test_a_sum_of_products_is_still_fused():
+    f = wb.Fusion()
+    f.output(wb.sum(f.input("x", [64]) * f.input("y", [64])))
+    f.inline_most()
+    assert "fma.rn.f32" in f.kernel().ptx
+
+
+@pytest.fixture
+def with_card(monkeypatch):
+    def install(name, capability, driver):
+        cuda, device = toolkit.cuda_module(), SimpleNamespace(name=name, compute_capability=capability)
+        monkeypatch.setattr(toolkit, "has_gpu", lambda: True)
+        monkeypatch.setattr(cuda, "get_current_device", lambda: device)
+        monkeypatch.setattr(cuda.driver, "get_version", lambda: driver)
+        runners._say_once.cache_clear()
+
+    return install
+
+
+@pytest.mark.numba_cuda
+@pytest.mark.parametrize(
+    ("card", "reason"),
+    [
+        (("Tesla V100", (7, 0), (13, 0)), "Tesla V100 has compute capability 7.0"),
+        ((b"GeForce GTX 1080", (6, 1), (13, 0)), "GeForce GTX 1080 has compute capability 6.1"),
+        (("A100", (8, 0), (12, 4)), "driver serves only CUDA 12"),
+    ],
+)
+def test_a_card_that_cuda_cannot_serve_is_mentioned_once_and_the_cpu_is_used(card, reason, with_card, caplog):
+    with_card(*card)
+    f = wb.Fusion()
+    f.output(f.input("x", [8]) + 1)
+    f.auto_schedule()
+    x = np.arange(8, dtype=np.float32)
+    np.testing.assert_array_equal(f.run(x)[0], x + 1)
+    assert f.check(x).ok
+    assert ".target sm_90" in f.kernel().ptx
+    [said] = caplog.messages
+    assert reason in said
+    assert "CPU" in said
+    for attempt in (f.run, f.check):
+        with pytest.raises(wb.Error, match=reason):
+            attempt(x, backend="cuda")
+
+
+@pytest.mark.numba_cuda
+def test_the_oldest_card_that_cuda_serves_is_used(with_card):
+    with_card("Tesla T4", (7, 5), (13, 0))
+    assert runners.resolve_backend("auto") == "cuda"

@@ -1,0 +1,55 @@
+"""Keeping each kernel's stack frame small.
+
+The driver reserves a frame for every thread that the card can hold, however few are launched: 128 KiB each
+come to 24 GiB on an RTX 4090. So a large local buffer becomes a global one, with a slice for each thread run.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.ir.axes import ParallelType
+from workbench.ir.scalars import Var, substitute
+from workbench.ir.simplify import simplify
+from workbench.lower.kernel import BLOCK_TYPES, Buffer, Kernel, Program, Repeat, guarded, map_expressions
+from workbench.lower.passes.relocate import beyond, in_global, relocated, used_buffers
+
+_MOST_FRAME_BYTES = 3 * 1024  # for this an H100 reserves 0.8 GiB
+_IN_REGISTERS = 32  # loops over so few elements are unrolled, so such a buffer needs no frame
+_MOST_SLICE_BYTES = 1 << 29  # of all the threads of one launch together
+
+
+def with_small_frames(program: Program) -> Program:
+    """The same program for a GPU. It has further temporaries, after those that it had."""
+    buffers = list(program.buffers)
+
+    def visit(item: Kernel | Repeat) -> Kernel | Repeat:
+        if isinstance(item, Repeat):
+            return replace(item, body=tuple(map(visit, item.body)))
+        arrays = (buffer for buffer in used_buffers(item.body) if buffer.size > _IN_REGISTERS)
+        if not (large := list(beyond(_MOST_FRAME_BYTES, arrays))) or not item.launch.threads:
+            return item
+        kernel, wave = _in_waves(item, large)
+        moved = {buffer: in_global(buffer, kernel.launch) for buffer in large}
+        buffers.extend(moved.values())
+        kernel = replace(kernel, body=relocated(kernel.body, moved, kernel.launch))
+        return Repeat(wave, (kernel,)) if wave else kernel
+
+    body = tuple(map(visit, program.body))
+    return replace(program, body=body, buffers=tuple(buffers))
+
+
+def _in_waves(kernel: Kernel, large: list[Buffer]) -> tuple[Kernel, Var | None]:
+    """Launch a large grid a part at a time, so that the parts can use the same slices."""
+    whole = kernel.launch
+    blocks = max(_MOST_SLICE_BYTES // (whole.threads * sum(buffer.nbytes for buffer in large)), 1)
+    if whole.blocks <= blocks:
+        return kernel, None
+    part, wave = replace(whole, grid=(blocks, 1, 1)), Var("wave", -(-whole.blocks // blocks))
+    number = wave * blocks + part.var(ParallelType.BIDX)
+    x, y, z = map(whole.var, BLOCK_TYPES)
+    indices = {x: number % x.extent, y: number // x.extent % y.extent, z: number // (x.extent * y.extent)}
+    body = map_expressions(kernel.body, lambda expr: substitute(expr, indices))
+    return Kernel(
+        kernel.name, part, guarded(simplify(number < whole.blocks), body), (*kernel.counters, wave)
+    ), wave
