@@ -13,6 +13,7 @@ import numpy as np
 from workbench.analysis.sizes import check_sizes, example_sizes, propagate_sizes, size_symbols
 from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
 from workbench.backends.examples import example_layouts
+from workbench.backends.fitting import check_fits
 from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import evaluate
@@ -143,6 +144,7 @@ def make_call(state: State, inputs: Sequence[Any]) -> Call:
     integers = tuple((s.name, int(value)) for s, value in scalars.items() if s.dtype.is_integer)
     integers = tuple(pair for pair in integers if pair[0] in size_symbols(state))
     dense = _bind_sizes(state, tuple((id_, array.shape) for id_, array in arrays.items()), integers)
+    check_fits(state, dense.sizes, scalars)
     strides = []
     for id_, array in arrays.items():
         if _is_as_declared(array, _layout(state, id_, dense)):

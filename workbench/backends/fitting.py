@@ -1,33 +1,49 @@
-"""Refuses a call in which a size or a scalar input would change on its way into a tensor's type."""
+"""Refuses a number, a size or a scalar input that would change on its way into a tensor's type."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.ir.diagnostics import refusal
-from workbench.ir.fitting import fits
+from workbench.ir.dtypes import DType
+from workbench.ir.fitting import Fit, fits
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, rewrite
-from workbench.ir.state import State
+from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, find, rewrite
+from workbench.ir.state import State, per_state
 
 
 def check_fits(state: State, sizes: Mapping[str, int], scalars: Mapping[Symbol, Number]) -> None:
     known = {**sizes, **{symbol.name: value for symbol, value in scalars.items()}}
-    for need in state.fits:
-        number = _number(need.value, known)
-        if number is None or fits(number, need.dtype):
-            continue
-        if need.tensor in state.gone or any(tensor.id == need.tensor for tensor in state.live):
+    for need in _symbolic_fits(state):
+        if (number := _number(need.value, known)) is not None and not fits(number, need.dtype):
             message = (
                 f"In this call {format_extent(need.value):.80} is {number}, which does not fit in "
                 f"{need.dtype}, as {state.tensors[need.tensor].name} needs it to. "
                 "Use a wider type, or convert the scalar with wb.cast if it is meant to change."
             )
             raise refusal("bad-dtype", message, tensors=[need.tensor] * (need.tensor in state))
+
+
+@per_state
+def _symbolic_fits(state: State) -> list[Fit]:
+    computed = {tensor.id for tensor in state.live} | state.gone.keys() if state.fits else set()
+    return [need for need in state.fits if need.tensor in computed and find(Symbol, need.value)]
+
+
+def check_constants(operator: str, needs: Iterable[Fit]) -> None:
+    """Refuse a new op whose numbers do not fit. A saved or a pasted one keeps the values that it had."""
+    for need in needs:
+        if (number := _number(need.value, {})) is not None and not fits(number, need.dtype):
+            if need.dtype.is_float:
+                advice = "Use a wider dtype, or float('inf') if that is meant"
+            else:
+                advice = "Use a wider dtype" if fits(number, DType.INT64) else "Use a float dtype"
+            message = f"{operator} needs the number {number}, which does not fit in {need.dtype}. {advice}."
+            raise refusal("bad-dtype", message)
 
 
 def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 from workbench.fusion.handle import TensorHandle, ids_of
 from workbench.fusion.values import Scalar, expression, fusion_of, plain
 from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
+from workbench.ir.fitting import fits
 from workbench.ir.loads import parse_policy, with_policy
-from workbench.schedule.arguments import integer
+from workbench.schedule.arguments import integer, shown
 from workbench.schedule.operators.compute import element
 from workbench.schedule.policies import OutOfBounds
 
@@ -22,7 +24,7 @@ class Loading(TensorHandle):
         listed = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
         load = element(self._ir, [expression(index) for index in listed])
         fusion = fusion_of(f"{self.name}.load", self, listed)
-        return Scalar(fusion, with_policy(load, out_of_bounds, _number(value)), self, listed)
+        return Scalar(fusion, with_policy(load, out_of_bounds, _number(value, load.dtype)), self, listed)
 
     def out_of_bounds(
         self, policy: str, of: Tensor | str | None = None, *, value: float = 0, load: int | None = None
@@ -33,12 +35,19 @@ class Loading(TensorHandle):
         "promise" leaves the test to `f.check()`. `of` picks the loads of one tensor, and `load` one of those.
         """
         source = None if of is None else ids_of(self._fusion, [of])[0]
+        reads = self._ir.op.loads if self._ir.op else ()
+        dtypes = {read.dtype for read in reads if read.is_computed and source in (None, read.tensor)}
         number = None if load is None else integer(load, "The number of a load")
-        return self._take(OutOfBounds(self._id, parse_policy(policy), source, _number(value), number))
+        return self._take(
+            OutOfBounds(self._id, parse_policy(policy), source, _number(value, *dtypes), number)
+        )
 
 
-def _number(value: Any) -> float:
+def _number(value: Any, *dtypes: DType) -> float:
     if not isinstance(number := plain(value), int | float):
-        message = f"The fill value must be a number, not {value!r}. For any other, guard the load with where."
-        raise refusal("bad-argument", message)
+        message = f"The fill value must be a number, not {shown(value)}."
+        raise refusal("bad-argument", f"{message} For any other, guard the load with where.")
+    if dtypes and not any(fits(number, dtype) for dtype in dtypes):
+        message = f"The fill value {shown(number)} does not fit in {dtypes[0]}, the type of the tensor."
+        raise refusal("bad-dtype", message)
     return number

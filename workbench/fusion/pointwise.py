@@ -1,4 +1,7 @@
-"""The pointwise ops of the Python API. Each takes tensors, scalars and numbers, and an optional `name`."""
+"""The pointwise ops of the Python API. Each takes tensors, scalars and numbers, and an optional `name`.
+
+With `nvfuser=True` an op has nvFuser's type and values where those differ, as in a paste.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,12 @@ from workbench.fusion.values import Operand, elementwise
 
 
 class Pointwise(Protocol):
-    def __call__(self, *operands: Operand, name: str | None = None) -> Any: ...
+    def __call__(self, *operands: Operand, name: str | None = None, nvfuser: bool = False) -> Any: ...
 
 
 def _op(operator: str, doc: str = "") -> Pointwise:
-    def op(*operands: Operand, name: str | None = None) -> Any:
-        return elementwise(operator, *operands, name=name)
+    def op(*operands: Operand, name: str | None = None, nvfuser: bool = False) -> Any:
+        return elementwise(operator, *operands, name=name, nvfuser=nvfuser)
 
     op.__name__ = op.__qualname__ = operator
     op.__doc__ = doc or f"`{operator}`, element by element."

@@ -2,33 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Number
+from operator import and_, eq, ne, or_
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from workbench.backends.fitting import check_constants
 from workbench.fusion.core import FusionCore
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.scalars import Const, Expr, as_expr, cast
 from workbench.ir.state import State
-from workbench.schedule.arguments import TensorRef, spell
+from workbench.schedule.arguments import TensorRef, flag, sequence, shown, spell
 from workbench.schedule.define import Define
-from workbench.schedule.operators.formulas import on_scalars
+from workbench.schedule.operators.compute import shallow
+from workbench.schedule.operators.formulas import FORMULAS, on_nvfuser_scalars, on_scalars
+from workbench.schedule.operators.pointwise import refuse_wrapping_tensors
 
 if TYPE_CHECKING:
     from workbench.fusion.tensor import Tensor
 
 
-class Sameness(int):
-    """What `==` on handles gives: true or false, but refused as an operand, where it is a mistake."""
+_DEEPEST_LIST = 8
+
+
+def _not_elementwise(*_: Any, **__: Any) -> NoReturn:
+    raise refusal("no-value-yet", "== and != do not compare elements. Use wb.eq or wb.ne.")
+
+
+class Sameness:
+    """What `==` on handles gives. It is true or false, so that `x in tensors` works, but it is no number."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
+
+    def __init__(self, holds: bool) -> None:
+        self._holds = holds
+
+    def __bool__(self) -> bool:
+        return self._holds
 
     def __repr__(self) -> str:
-        return repr(bool(self))
+        return repr(self._holds)
 
+    def _joined(self, other: object, join: Callable[[bool, bool], bool]) -> Any:
+        if not isinstance(other, Sameness | bool):
+            _not_elementwise()
+        return Sameness(join(self._holds, bool(other)))
 
-def _not_elementwise() -> Error:
-    return refusal("no-value-yet", "== and != do not compare elements. Use wb.eq or wb.ne.")
+    def __eq__(self, other: object) -> Any:
+        return self._joined(other, eq)
+
+    def __ne__(self, other: object) -> Any:
+        return self._joined(other, ne)
+
+    def __and__(self, other: object) -> Any:
+        return self._joined(other, and_)
+
+    def __or__(self, other: object) -> Any:
+        return self._joined(other, or_)
+
+    __rand__, __ror__, __xor__, __rxor__ = __and__, __or__, __ne__, __ne__
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _not_elementwise
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _not_elementwise
+    __lshift__ = __rshift__ = __rlshift__ = __rrshift__ = __divmod__ = __rdivmod__ = _not_elementwise
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pos__ = __abs__ = __invert__ = _not_elementwise
+    __index__ = __float__ = __round__ = __array__ = __hash__ = _not_elementwise
 
 
 class Value:
@@ -118,9 +158,21 @@ class Value:
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
+    def __divmod__(self, other: Operand) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Operand) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __matmul__(self, other: Value) -> Any:
+        return define("matmul", self, other)[0]
+
+    def __rmatmul__(self, other: Value) -> Any:
+        return define("matmul", other, self)[0]
+
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, int | float | np.generic):
-            raise _not_elementwise()
+        if isinstance(other, Number | np.generic | np.ndarray | Sameness):
+            _not_elementwise()
         return Sameness(isinstance(other, type(self)) and self._is_same(other))
 
     def __ne__(self, other: object) -> Any:
@@ -138,11 +190,24 @@ class Value:
     def __neg__(self) -> Self:
         return elementwise("neg", self)  # type: ignore[no-any-return]
 
+    def __pos__(self) -> Self:
+        return self
+
     def __abs__(self) -> Self:
         return elementwise("abs", self)  # type: ignore[no-any-return]
 
     def __bool__(self) -> NoReturn:
-        raise refusal("no-value-yet", f"{self!r} has no value until the fusion runs. Use wb.where, & and |.")
+        message = f"{shown(self)} has no value until the fusion runs. Use wb.where, & and |."
+        raise refusal("no-value-yet", message)
+
+    def __float__(self, *_: Any) -> NoReturn:
+        message = (
+            f"{shown(self)} has no value until the fusion runs, so it cannot be a Python number. "
+            "Use the workbench's own ops on it, such as wb.cast, wb.round or wb.sqrt."
+        )
+        raise refusal("no-value-yet", message)
+
+    __index__ = __round__ = __trunc__ = __float__
 
 
 Operand = Value | int | float
@@ -167,27 +232,32 @@ class Scalar(Value):
         return self._expr
 
     def _is_same(self, other: Self) -> bool:
-        if other._expr != self._expr:
-            raise _not_elementwise()
+        if shallow(other._expr) != shallow(self._expr):
+            _not_elementwise()
         return True
 
     def __hash__(self) -> int:
         return hash(self._expr)
 
     def __repr__(self) -> str:
-        return spell(self._fusion._state if self._fusion else State(), self._expr).strip("'")
+        try:
+            return spell(self._fusion._state if self._fusion else State(), shallow(self._expr)).strip("'")
+        except Error as error:
+            return f"<{error}>"
 
 
 def scalar_or_number(fusion: FusionCore, expr: Expr) -> Any:
     return expr.value if isinstance(expr, Const) else Scalar(fusion, expr)
 
 
-def _handles(value: Any) -> Iterator[Value]:
+def _handles(value: Any, depth: int = 0) -> Iterator[Value]:
     if isinstance(value, Value):
         yield value
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, Sameness):
+        _not_elementwise()
+    elif isinstance(value, list | tuple) and depth < _DEEPEST_LIST:
         for item in value:
-            yield from _handles(item)
+            yield from _handles(item, depth + 1)
 
 
 def fusion_of(name: str, *arguments: Any) -> FusionCore:
@@ -207,24 +277,26 @@ def fusion_if_any(name: str, *arguments: Any) -> FusionCore | None:
     return fusion_of(name, *arguments) if any(handle._fusion for handle in _handles(arguments)) else None
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """A user's argument as the data that a step holds."""
+    if isinstance(value, Scalar):
+        return shallow(value._argument())
     if isinstance(value, Value):
         return value._argument()
     if isinstance(value, Sameness):
-        raise _not_elementwise()
-    if isinstance(value, np.generic):
+        _not_elementwise()
+    if isinstance(value, np.generic) and isinstance(value.item(), int | float | str):
         return value.item()
     if value is None or isinstance(value, int | float | str | Expr):
         return value
-    if isinstance(value, list | tuple | range):
-        return tuple(map(plain, value))
+    if isinstance(value, list | tuple | range) and depth < _DEEPEST_LIST:
+        return tuple(plain(item, depth + 1) for item in sequence(value, "An argument"))
     if isinstance(value, np.ndarray):
         raise refusal(
             "bad-argument",
             "An array cannot be part of a fusion. Declare it with f.input, and pass it to run.",
         )
-    raise refusal("bad-argument", f"{value!r} is not a tensor, a number or a list of them.")
+    raise refusal("bad-argument", f"{shown(value)} is not a tensor, a number or a list of them.")
 
 
 def define(
@@ -240,27 +312,41 @@ def define(
     given = {key: value for key, value in (options or {}).items() if value is not None and value is not False}
     owner = fusion_of(operator, *arguments, *given.values(), *([Scalar(fusion, Const(0))] if fusion else []))
     step = Define(operator, plain(arguments), plain(list(given.items())), tuple(names))
+    _refuse_changed_numbers(owner._state, step)
     return results_of(owner, step)
 
 
+def _refuse_changed_numbers(state: State, step: Define) -> None:
+    """This is not left to the step itself, which must go on opening the files that hold such numbers."""
+    if step.operator in ("full", "iota", "pad"):
+        check_constants(step.operator, step.apply(state).fits[len(state.fits) :])
+    elif step.operator in FORMULAS and not step.options:
+        tensors = {x: state[x.id] for x in step.arguments if isinstance(x, TensorRef)}
+        if len(tensors) > 1 and all(isinstance(x, TensorRef | Expr | int | float) for x in step.arguments):
+            refuse_wrapping_tensors(step.operator, [tensors.get(x) or as_expr(x) for x in step.arguments])
+
+
 def expression(value: Any) -> Expr:
-    argument = plain(value)
+    """An operand in a formula. It may be a long run that `shallow` has yet to regroup."""
+    argument = value._argument() if isinstance(value, Scalar) else plain(value)
     if not isinstance(argument, Expr | int | float):
-        raise refusal("bad-argument", f"{value!r} is not a number or an element. Index a tensor, as in x[i].")
+        message = f"{shown(value)} is not a number or an element. Index a tensor, as in x[i]."
+        raise refusal("bad-argument", message)
     if isinstance(argument, int) and not -(2**63) <= argument < 2**63:
         if not 0 <= argument < 2**64:
-            raise refusal("bad-argument", f"{argument} does not fit in 64 bits. Write it as a float.")
+            raise refusal("bad-argument", f"{shown(argument)} does not fit in 64 bits. Write it as a float.")
         return Const(argument, DType.UINT64)
     return as_expr(argument)
 
 
-def elementwise(operator: str, *operands: Any, name: str | None = None) -> Any:
+def elementwise(operator: str, *operands: Any, name: str | None = None, nvfuser: bool = False) -> Any:
     """A tensor if any operand is one, else a scalar."""
-    handles = list(_handles(operands))
+    handles, nvfuser = list(_handles(operands)), flag(nvfuser, "nvfuser")
     if handles and all(isinstance(handle, Scalar) for handle in handles):
         fusion = fusion_if_any(operator, *operands)
-        return Scalar(fusion, on_scalars(operator, [expression(operand) for operand in operands]), *operands)
-    return define(operator, *operands, names=[name])[0]
+        apply = on_nvfuser_scalars if nvfuser else on_scalars
+        return Scalar(fusion, apply(operator, [expression(operand) for operand in operands]), *operands)
+    return define(operator, *operands, names=[name], options={"nvfuser": nvfuser})[0]
 
 
 def cast_value(value: Value, dtype: Any, name: str | None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,9 @@ class Fit:
 def fits(number: Number, dtype: DType) -> bool:
     """An integer type must hold the number exactly. A float type may round it, but not to infinity."""
     if dtype.is_float:
+        if abs(number) > sys.float_info.max:
+            return isinstance(number, float)
         with np.errstate(over="ignore"):
-            return not math.isfinite(number) or math.isfinite(dtype.numpy.type(float(number)))
+            return not math.isinf(dtype.numpy.type(float(number)))
     least, most = dtype.limits
     return least <= number <= most and number == int(number)

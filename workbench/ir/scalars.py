@@ -23,7 +23,8 @@ COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 #   - `min` and `max` keep NaN; `round` takes ties to even; integers wrap; `pow` is for floats.
 #   - `not`, `and`, `or` and `xor` are logical on bools and bitwise on integers.
 #   - `shl` and `shr` are for integers. A count that is negative, or the width or more, shifts every bit out.
-#   - A float is cast to an integer type by way of its `after_float`.
+#   - A float is cast to an integer type by way of its `after_float`, at whose limits it saturates.
+#     NaN gives 0.
 #   - `where` evaluates only the side that it picks, so it can guard a load.
 ARITY: Mapping[str, int] = {
     **dict.fromkeys([*FLOAT_FUNCTIONS, "neg", "abs", "not", "cast"], 1),
@@ -31,6 +32,9 @@ ARITY: Mapping[str, int] = {
     **dict.fromkeys(["min", "max", "pow", "atan2", "and", "or", "xor", "shl", "shr"], 2),
     "where": 3,
 }
+
+# Only the formula in a step may hold this function: a cast of a scalar that each call checks to be exact.
+NARROW = "narrow"
 
 Number = bool | int | float
 E = TypeVar("E", bound="Expr")
@@ -135,7 +139,7 @@ class Call(Expr):
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if ARITY.get(self.function) != len(self.args):
+        if ARITY.get(self.function, 1 if self.function == NARROW else None) != len(self.args):
             raise ValueError(f"no primitive {self.function!r} takes {len(self.args)} arguments")
         object.__setattr__(self, "_hash", hash((self.function, self.args, self.dtype)))
 
@@ -192,7 +196,8 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype == dtype:
         return value
     exact = dtype.is_float or not value.dtype.is_float
-    if isinstance(value, Const) and exact and not dtype.is_half and value.dtype is not DType.FLOAT32:
+    is_rounded = value.dtype.is_float and value.dtype is not DType.FLOAT64  # its `value` has more digits
+    if isinstance(value, Const) and exact and not dtype.is_half and not is_rounded:
         return const(value.value, dtype)
     return Call("cast", (value,), dtype)
 

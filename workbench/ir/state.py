@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from workbench.ir.axes import AxisId, IterDomain
 from workbench.ir.diagnostics import refusal
+from workbench.ir.fitting import Fit
 from workbench.ir.homes import home
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.ops import TensorId
@@ -48,6 +49,7 @@ class State:
     results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
     promotion: str = "classic"  # the policy of loop promotion
     gone: Mapping[TensorId, Gone] = field(default_factory=dict)
+    fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:

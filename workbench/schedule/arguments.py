@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
+import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -16,7 +17,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.extents import is_extent
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduce, Reduced, ReduceIndex, TensorId
 from workbench.ir.printing import format_expr, format_extent
-from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, as_expr, as_int, call, find
+from workbench.ir.scalars import NARROW, ZERO, Call, Const, Expr, Symbol, as_expr, as_int, call, find
 from workbench.ir.sharing import LONGEST_REPEAT, repeated_parts
 from workbench.ir.simplify import simplify
 from workbench.ir.state import State
@@ -32,19 +33,43 @@ class TensorRef:
     id: TensorId
 
 
+class _Brief(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, Tensor):
+            return f"the tensor {x.name}"
+        if isinstance(x, TensorRef):
+            return "a tensor"
+        if isinstance(x, Expr):
+            return self.repr1(x.value, level) if isinstance(x, Const) else f"a {x.dtype} scalar"
+        if isinstance(x, np.ndarray):
+            return f"an array of shape {list(x.shape)}"
+        if isinstance(x, int) and x.bit_length() > 128:
+            return f"a number of {x.bit_length()} bits"
+        if isinstance(x, tuple):  # a step holds the user's lists as tuples
+            return self.repr_list(list(x[: self.maxlist + 1]), level)
+        return super().repr1(x, level)
+
+
+def shown(value: Any) -> str:
+    """An argument as a message quotes it: short, and with none of the IR's internals."""
+    brief = _Brief()
+    brief.maxlevel, brief.maxstring, brief.maxother = 2, 60, 60
+    return brief.repr(value)
+
+
 def integer(value: Any, what: str) -> int:
     if isinstance(value, Expr) and (known := as_int(value)) is not None:
         value = known
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise refusal("bad-argument", f"{what} must be an integer, not {value!r}.")
+        raise refusal("bad-argument", f"{what} must be an integer, not {shown(value)}.")
     if abs(number := int(value)) > _LARGEST:
-        raise refusal("bad-argument", f"{what} is too large: {number}.")
+        raise refusal("bad-argument", f"{what} is too large: {shown(number)}.")
     return number
 
 
 def flag(value: Any, what: str) -> bool:
     if not isinstance(value, Integral | np.bool_):
-        raise refusal("bad-argument", f"{what} must be True or False, not {value!r}.")
+        raise refusal("bad-argument", f"{what} must be True or False, not {shown(value)}.")
     return bool(value)
 
 
@@ -55,7 +80,7 @@ def _is_listed(values: Any) -> bool:
 
 def sequence(values: Any, what: str) -> tuple[Any, ...]:
     if isinstance(values, str | bytes) or not _is_listed(values):
-        raise refusal("bad-argument", f"{what} must be a list, not {values!r}.")
+        raise refusal("bad-argument", f"{what} must be a list, not {shown(values)}.")
     return tuple(values)
 
 
@@ -83,14 +108,15 @@ def extent(value: Any, what: str, least: int | None = 0) -> Expr:
 
 def checked_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise refusal("bad-name", f"A name must be printable text that is not blank, not {name!r}.")
+        raise refusal("bad-name", f"A name must be printable text that is not blank, not {shown(name)}.")
     return name
 
 
 def parse_memory(spelling: Any) -> Memory:
-    if str(spelling).lower() not in list(Memory):
-        raise refusal("unknown-memory", f"There is no memory {spelling!r}. Use one of {', '.join(Memory)}.")
-    return Memory(str(spelling).lower())
+    if not isinstance(spelling, str) or spelling.lower() not in list(Memory):
+        message = f"There is no memory {shown(spelling)}. Use one of {', '.join(Memory)}."
+        raise refusal("unknown-memory", message)
+    return Memory(spelling.lower())
 
 
 def array_axes(tensor: Tensor, axes: Any, action: str) -> tuple[int, ...]:
@@ -173,6 +199,8 @@ def spell(state: State, value: Any) -> str:
             return reduce_variables([value])[expr]
         if isinstance(expr, Reduce):
             return spell_reduction(expr, format_expr(expr.term, leaf), [str(leaf(k)) for k in expr.over])
+        if isinstance(expr, Call) and expr.function == NARROW:
+            return format_expr(expr.args[0], leaf, above=6)
         if isinstance(expr, Checked):
             return format_expr(expr.value, leaf, above=6)
         return "total" if isinstance(expr, Reduced) else None

@@ -8,10 +8,14 @@ from typing import Any
 from workbench.ir.axes import IterDomain
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.extents import evaluate
-from workbench.ir.scalars import ONE, TRUE, Expr, Symbol
+from workbench.ir.scalars import ONE, TRUE, Const, Expr, Symbol
+from workbench.ir.tensors import Tensor
+from workbench.repro.cpp.library.ops import is_neutral, stored
 from workbench.repro.dump import spellings
 from workbench.repro.dump.draft import Draft
-from workbench.repro.dump.printed import Axes, Domains, Statement, ids
+from workbench.repro.dump.printed import Axes, Domains, Statement, View, ids
+from workbench.schedule.operators.formulas import FORMULAS
+from workbench.schedule.operators.pointwise import differs_in_nvfuser
 
 COPIES = ("Set", "SegmenterSet", "Set.Permute", "SegmenterSet.Permute", "set", "transpose", "permute")
 _REDUCERS = {
@@ -23,7 +27,6 @@ _INDEXED = {
     **dict.fromkeys(("torchGather", "torch_gather", "gather"), "gather"),
     **dict.fromkeys(("takeAlongAxis", "take_along_axis"), "take_along_axis"),
 }
-_NEUTRAL = {"sum": 0.0, "prod": 1.0}
 
 
 def reducer_of(statement: Statement) -> str | None:
@@ -32,9 +35,11 @@ def reducer_of(statement: Statement) -> str | None:
         return {"Welford": "welford", "mma": "fused_multiply_sum"}.get(call.name)
     if (reducer := _REDUCERS.get(str(call.options.get("op")))) is None:
         raise spellings.unmodelled(f"a reduction by {call.options.get('op')}", statement.line)
-    start = getattr(call.options.get("initialvalue"), "value", None)
-    if reducer in _NEUTRAL and start not in (None, _NEUTRAL[reducer]):
-        raise spellings.unmodelled(f"a {reducer} that starts from {start}", statement.line)
+    start, printed = call.options.get("initialvalue"), statement.outputs[0].dtype
+    if isinstance(start, Const):
+        dtype = spellings.dtype_of(printed) if printed else start.dtype
+        if not is_neutral(reducer, start.value, dtype):
+            raise spellings.unmodelled(f"a {reducer} that starts from {start.value}", statement.line)
     return reducer
 
 
@@ -45,8 +50,21 @@ def printed_flags(statement: Statement) -> list[bool] | None:
 
 def operator_call(
     statement: Statement, domains: Mapping[str, Domains], draft: Draft
-) -> tuple[str, list[Any]]:
-    """For all but reductions and cat, which span several statements."""
+) -> tuple[str, list[Any], dict[str, Any]]:
+    """The operator, its arguments and its options. Reductions and cat span several statements instead."""
+    operator, arguments = _call(statement, domains, draft)
+    operands = [draft.state.named(x.name) if isinstance(x, View) else x for x in arguments]
+    known = [x for x in operands if isinstance(x, Tensor | Expr)]
+    # A dump shows the cast that nvFuser's `neg` puts before a 16-bit float, if there is one.
+    is_formula = operator in FORMULAS and operator != "neg" and len(known) == len(operands)
+    return (
+        operator,
+        arguments,
+        {"nvfuser": True} if is_formula and differs_in_nvfuser(operator, known) else {},
+    )
+
+
+def _call(statement: Statement, domains: Mapping[str, Domains], draft: Draft) -> tuple[str, list[Any]]:
     name, arguments, view = statement.call.name, list(statement.call.arguments), statement.outputs[0]
     result = domains[view.name]
     if types := spellings.cast_types(name):
@@ -58,11 +76,8 @@ def operator_call(
     if name == "iota" and len(arguments) == 4:
         return name, [*arguments[:3], spellings.dtype_of(str(arguments[3])).value]
     if name in ("full", *COPIES) and arguments and isinstance(fill := arguments[-1], Expr):
-        return "full", [
-            result.shape,
-            fill,
-            (spellings.dtype_of(view.dtype) if view.dtype else fill.dtype).value,
-        ]
+        dtype = spellings.dtype_of(view.dtype) if view.dtype else fill.dtype
+        return "full", [result.shape, stored(fill, dtype), dtype.value]
     if not statement.operands:
         raise _unknown(statement)
     source = statement.operands[0]

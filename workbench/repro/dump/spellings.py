@@ -14,7 +14,7 @@ _DTYPES = {
     **dict.fromkeys(("double",), DType.FLOAT64),
     **dict.fromkeys(("__half", "half"), DType.FLOAT16),
     **dict.fromkeys(("__bfloat", "bfloat"), DType.BFLOAT16),
-    **dict.fromkeys(("int64_t", "nvfuser_index_t", "index"), DType.INT64),
+    **dict.fromkeys(("int64_t", "int64", "nvfuser_index_t", "index"), DType.INT64),
     **dict.fromkeys(("int", "int32"), DType.INT32),
     **dict.fromkeys(("bool",), DType.BOOL),
 }
@@ -33,6 +33,7 @@ PARALLEL_TYPES = {
 OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "fmod", "^": "bitwise_xor"},
     **{"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"},
+    **{"<<": "bitwise_left_shift", ">>": "bitwise_right_shift"},
     **{"&&": "logical_and", "||": "logical_or", "&": "bitwise_and", "|": "bitwise_or"},
 }
 PREFIXES = {"-": "neg", "!": "logical_not", "~": "bitwise_not"}
@@ -42,7 +43,7 @@ _FUNCTIONS = {
     **{"equal": "eq", "notEqual": "ne", "lessThan": "lt", "greaterThan": "gt"},
     **{"lessThanOrEqual": "le", "greaterThanOrEqual": "ge"},
 }
-_CAST = re.compile(r"__(half|bfloat|float|double|u?int\d*?|index|bool|e\dm\d)2(\w+)")
+_CAST = re.compile(r"__(?:to_|(half|bfloat|float|double|u?int\d*?|index|bool|e\dm\d)2)(\w+)")
 
 
 def dtype_of(spelling: str) -> DType:

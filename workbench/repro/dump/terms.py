@@ -12,7 +12,7 @@ from workbench.ir.scalars import Expr, Symbol, call, cast, const
 from workbench.repro.dump import spellings
 from workbench.repro.dump.printed import Apply, Axes, View
 from workbench.repro.dump.scanning import Scanner
-from workbench.schedule.operators.formulas import on_scalars
+from workbench.schedule.operators.formulas import on_nvfuser_scalars
 
 DEEPEST, MOST_TERMS, MOST_AXES = 60, 400, 32
 _PARALLEL = r"(?:block|thread|device)Idx\.[xyz]|streamIdx|[A-Z]{1,3}"
@@ -185,5 +185,5 @@ def _applied(name: str, arguments: tuple[Any, ...], options: dict[str, Any] | No
         if op in _ON_SIZES and [argument.dtype for argument in arguments] == [DType.INT64] * 2:
             return call(_ON_SIZES[op], *arguments)
         if op:
-            return on_scalars(op, arguments)
+            return on_nvfuser_scalars(op, arguments)
     return Apply(name, arguments, options or {})

@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 
 from workbench.ir.axes import AxisId, AxisKind, IterDomain
 from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
 from workbench.ir.editing import DomainEditor
+from workbench.ir.fitting import Fit
 from workbench.ir.ops import Load, Mapped, Op, OpKind, Reducer
-from workbench.ir.scalars import Const, Expr, Symbol, find
+from workbench.ir.scalars import NARROW, Call, Const, Expr, Symbol, cast, find, rewrite
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
+from workbench.schedule.arguments import shown
 
 Operator = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Operator)
@@ -43,8 +46,42 @@ class Builder:
             )
             raise refusal("bad-argument", message)
         if not isinstance(value, Tensor):
-            raise refusal("bad-argument", f"{self.calling} needs a tensor, not {value!r}.")
+            raise refusal("bad-argument", f"{self.calling} needs a tensor, not {shown(value)}.")
         return value
+
+    def require_fit(self, value: Expr, dtype: DType) -> None:
+        """Record that the next tensor needs this scalar to fit in a type."""
+        need = Fit(value, dtype, len(self.state.tensors))
+        self.state = replace(self.state, fits=(*self.state.fits, need))
+
+    def checked(self, value: Expr) -> Expr:
+        """The next tensor's formula with a cast for each `NARROW`, which each call will check.
+
+        A call also checks that no product of sizes overflows, as none does when the sizes are fixed.
+        """
+        of_sizes: set[Expr] = {symbol for symbol in find(Symbol, value) if symbol not in self.state.inputs}
+
+        def rule(expr: Expr) -> Expr:
+            if not isinstance(expr, Call):
+                return expr
+            if expr.function == NARROW:
+                self.require_fit(expr.args[0], expr.dtype)
+                return cast(expr.args[0], expr.dtype)
+            variables = [arg for arg in expr.args if not isinstance(arg, Const)]
+            if variables and of_sizes.issuperset(variables):
+                of_sizes.add(expr)
+                if expr.function == "mul" and expr.dtype is DType.INT64:
+                    self.require_fit(expr, expr.dtype)
+            return expr
+
+        return rewrite(value, rule)
+
+    def stored(self, value: Expr, dtype: DType) -> Expr:
+        """A scalar as an element of the next tensor, whose type it must fit in."""
+        value = self.checked(value)
+        if value.dtype is not dtype:
+            self.require_fit(value, dtype)
+        return cast(value, dtype)
 
     def add(
         self,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from workbench.ir.axes import AxisId, AxisKind, IterDomain
@@ -61,8 +60,14 @@ def shallow(formula: Expr) -> Expr:
     Expressions are walked by recursion, so one that stays too deep is refused.
     """
 
-    @cache
+    done: dict[tuple[int, int], Expr] = {}  # by identity, since comparing two long runs would recurse
+
     def visit(expr: Expr, depth: int) -> Expr:
+        if (id(expr), depth) not in done:
+            done[id(expr), depth] = regrouped(expr, depth)
+        return done[id(expr), depth]
+
+    def regrouped(expr: Expr, depth: int) -> Expr:
         if depth > _DEEPEST:
             raise refusal(
                 "too-deep",
@@ -98,7 +103,7 @@ def _sizes(b: Builder, shape: Any) -> list[Expr]:
 @operator
 def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
     """`value` is an expression over `Position`s and `element`s, which may hold a `Reduce`."""
-    sizes, value = _sizes(b, shape), as_expr(value)
+    sizes, value = _sizes(b, shape), b.checked(as_expr(value))
     if any(not 0 <= position.axis < len(sizes) for position in find(Position, value)):
         raise refusal("bad-argument", "The formula of compute uses an index of another stage.")
     for load in find(Load, value):
@@ -190,13 +195,17 @@ def full(b: Builder, shape: Any, value: Any, dtype: Any = "float32") -> Tensor:
         editor.new(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION)
         for size in _sizes(b, shape)
     ]
-    return b.add(OpKind.POINTWISE, "full", cast(scalar(b, value), parse_dtype(dtype)), editor, root)
+    return b.add(OpKind.POINTWISE, "full", b.stored(scalar(b, value), parse_dtype(dtype)), editor, root)
 
 
 @operator
 def iota(b: Builder, length: Any, start: Any = 0, step: Any = 1, dtype: Any = "int64") -> Tensor:
     result, editor = parse_dtype(dtype), b.editor()
     working = DType.FLOAT64 if result.is_float else DType.INT64
-    value = cast(scalar(b, start), working) + cast(Position(0), working) * cast(scalar(b, step), working)
-    root = [editor.new(extent(length, "The length of iota"))]
-    return b.add(OpKind.POINTWISE, "iota", cast(value, result), editor, root)
+    count = extent(length, "The length of iota")
+    first, stride = b.stored(scalar(b, start), working), b.stored(scalar(b, step), working)
+    span = cast(call("max", cast(count, DType.INT64) - 1, 0), working) * stride
+    for number, holder in ((first, result), (span, working), (first + span, result)):
+        b.require_fit(number, holder)
+    value = first + cast(Position(0), working) * stride
+    return b.add(OpKind.POINTWISE, "iota", cast(value, result), editor, [editor.new(count)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,9 +11,22 @@ from functools import partial
 
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType, common_dtype
+from workbench.ir.fitting import fits
 from workbench.ir.integers import shift_left, shift_right
-from workbench.ir.ops import Load
-from workbench.ir.scalars import ARITY, FLOAT_FUNCTIONS, Const, Expr, as_int, call, cast, const, find
+from workbench.ir.ops import Load, Position, ReduceIndex
+from workbench.ir.scalars import (
+    ARITY,
+    FLOAT_FUNCTIONS,
+    NARROW,
+    Call,
+    Const,
+    Expr,
+    as_int,
+    call,
+    cast,
+    const,
+    rewrite,
+)
 
 
 class Typing(Enum):
@@ -21,6 +35,8 @@ class Typing(Enum):
     KEEP = auto()  # their common type
     ARITHMETIC = auto()  # the same, but float32 for 16-bit floats
     FLOAT = auto()  # the same, but float32 for integers and bools too
+    DOUBLE = auto()  # as ARITHMETIC, but float64 for integers and bools
+    FIRST = auto()  # that of the first; another integer beside an integer, or float beside a float, stays
     LOGICAL = auto()  # bool
     BITWISE = auto()  # their common type, which must not be a float
     INTEGER = auto()  # the same, but int32 for bools
@@ -47,6 +63,11 @@ def _sigmoid(x: Expr) -> Expr:
 
 def _sign(x: Expr) -> Expr:
     return call("where", x > 0, const(1, x.dtype), call("where", x < 0, -1, x))
+
+
+def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
+    """It measures from the nearer end, so that the weights 0 and 1 give the ends exactly."""
+    return call("where", weight < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight))
 
 
 def _power(x: Expr, y: Expr) -> Expr:
@@ -100,28 +121,97 @@ FORMULAS: dict[str, Formula] = {
     "isfinite": _float_test(lambda x: call("abs", x) < math.inf, True),
     "clamp": Formula(3, Typing.KEEP, lambda x, low, high: call("min", call("max", x, low), high)),
     "threshold": Formula(3, Typing.KEEP, lambda x, limit, value: call("where", x <= limit, value, x)),
-    "lerp": Formula(3, Typing.FLOAT, lambda start, end, weight: start + weight * (end - start)),
+    "lerp": Formula(3, Typing.FLOAT, _lerp),
     "where": _primitive("where", Typing.KEEP),
 }
 
 
-def operand_types(name: str, dtypes: Sequence[DType], ranks: Sequence[int]) -> list[DType]:
+def _nvfuser_ceil_div(x: Expr, y: Expr) -> Expr:
+    """On integers it is the ceiling only where neither operand is negative."""
+    if x.dtype.is_float:
+        return cast(call("ceil", cast(x, DType.FLOAT64) / cast(y, DType.FLOAT64)), x.dtype)
+    return (x + y - 1) / y
+
+
+def _nvfuser_sign(x: Expr) -> Expr:
+    """The sign of NaN is 0."""
+    if not x.dtype.is_float:
+        return _sign(x)
+    return call("where", x > 0, 1, call("where", x < 0, const(-1, x.dtype), 0))
+
+
+def _through_float(name: str) -> Formula:
+    """The operand keeps its type, but nvFuser's kernel has the function only for floats."""
+
+    def body(x: Expr) -> Expr:
+        return FORMULAS[name].body(x if x.dtype.is_float else cast(x, DType.FLOAT32))
+
+    return Formula(1, Typing.KEEP, body)
+
+
+def _with_wide_bounds(name: str) -> Formula:
+    """nvFuser's kernel compares in 64 bits. That is left out where the result is the same without it."""
+
+    def body(x: Expr, *bounds: Expr) -> Expr:
+        compared = bounds[:1] if name == "threshold" else () if x.dtype.is_float else bounds
+        if all(_is_exact_in(bound, x.dtype) for bound in compared):
+            return _body(FORMULAS[name], [cast(operand, x.dtype) for operand in (x, *bounds)])
+        wide = DType.FLOAT64 if x.dtype.is_float else DType.INT64
+        return cast(FORMULAS[name].body(*(cast(operand, wide) for operand in (x, *bounds))), x.dtype)
+
+    return Formula(3, Typing.FIRST, body)
+
+
+def _is_exact_in(value: Expr, dtype: DType) -> bool:
+    if not isinstance(value, Const) or not fits(value.value, dtype):
+        return value.dtype is dtype
+    return not dtype.is_float or float(dtype.numpy.type(value.value)) == value.value
+
+
+# The ops to which nvFuser gives another type or other values. `nvfuser=True` chooses these.
+_NVFUSER_FORMULAS: dict[str, Formula] = FORMULAS | {
+    "neg": _primitive("neg", Typing.ARITHMETIC),
+    "sign": Formula(1, Typing.KEEP, _nvfuser_sign),
+    "ceil_div": Formula(2, Typing.ARITHMETIC, _nvfuser_ceil_div),
+    "gelu": Formula(1, Typing.DOUBLE, FORMULAS["gelu"].body),
+    "lerp": Formula(3, Typing.ARITHMETIC, _lerp),
+    **{name: _through_float(name) for name in ("relu", "silu")},
+    **{name: _with_wide_bounds(name) for name in ("clamp", "threshold")},
+}
+# Wrapping an operand of these first gives the same as wrapping the result.
+_MODULAR = ("add", "sub", "mul", "bitwise_and", "bitwise_or", "bitwise_xor", "where")
+
+
+def _formula(name: str, nvfuser: bool) -> Formula:
+    return (_NVFUSER_FORMULAS if nvfuser else FORMULAS)[name]
+
+
+def operand_types(
+    name: str, dtypes: Sequence[DType], ranks: Sequence[int], nvfuser: bool = False
+) -> list[DType]:
     """The type that each operand is cast to. A rank is 0 for a tensor, 1 for a 0-d one and 2 for a scalar."""
-    formula = FORMULAS[name]
+    formula = _formula(name, nvfuser)
     if len(dtypes) != formula.arity:
         raise refusal("bad-argument", f"{name} takes {plural(formula.arity, 'operand')}, not {len(dtypes)}.")
+    if formula.typing is Typing.FIRST:
+        kind = dtypes[0].is_float, dtypes[0].is_integer
+        return [dtype if (dtype.is_float, dtype.is_integer) == kind else dtypes[0] for dtype in dtypes]
     skipped = int(name == "where")
     if skipped and dtypes[0] is not DType.BOOL:
         raise refusal(
             "bad-dtype", f"The condition of where must be bool, not {dtypes[0]}. Compare it with 0."
         )
     operands = list(zip(dtypes, ranks, strict=True))[skipped:]
+    if nvfuser and len(set(dtypes[skipped:])) > 1:
+        operands = [(dtype.arithmetic if rank == 2 else dtype, rank) for dtype, rank in operands]
     common = common_dtype(*([dtype for dtype, at in operands if at == rank] for rank in range(3)))
     match formula.typing:
-        case Typing.ARITHMETIC:
+        case Typing.FLOAT if not common.is_float:
+            common = DType.FLOAT32
+        case Typing.DOUBLE if not common.is_float:
+            common = DType.FLOAT64
+        case Typing.ARITHMETIC | Typing.FLOAT | Typing.DOUBLE:
             common = common.arithmetic
-        case Typing.FLOAT:
-            common = common.arithmetic if common.is_float else DType.FLOAT32
         case Typing.LOGICAL:
             common = DType.BOOL
         case Typing.BITWISE | Typing.INTEGER if common.is_float:
@@ -132,31 +222,95 @@ def operand_types(name: str, dtypes: Sequence[DType], ranks: Sequence[int]) -> l
 
 
 def converted(operand: Expr, dtype: DType) -> Expr:
-    """An operand in its `operand_types` type. A literal that does not fit is refused, not wrapped."""
-    if (number := as_int(operand)) is not None and dtype.is_integer and const(number, dtype).value != number:
+    """An operand in its `operand_types` type. An integer that does not fit is refused, not wrapped.
+
+    A literal is refused now, and a size or a scalar input by the call in which it does not fit.
+    """
+    if (number := as_int(operand)) is not None and dtype.is_integer and not fits(number, dtype):
         wider = "int64" if number < 2**63 else "uint64"
         raise refusal(
             "bad-dtype", f"{number} does not fit in {dtype}. Cast the other operand to {wider} first."
         )
+    if may_wrap(operand.dtype, dtype) and number is None and not _varies(operand):
+        return Call(NARROW, (operand,), dtype)
     return cast(operand, dtype)
 
 
-def body(name: str, operands: Sequence[Expr]) -> Expr:
+def converted_by_nvfuser(scalar: Expr, dtype: DType) -> Expr:
+    """A scalar operand as nvFuser's kernel computes it: it wraps, and no literal has fewer than 32 bits."""
+
+    def rule(expr: Expr) -> Expr:
+        is_ceil_div = isinstance(expr, Call) and expr.function == "ceildiv"
+        return _nvfuser_ceil_div(*expr.children) if is_ceil_div else expr
+
+    if isinstance(scalar, Const) and scalar.dtype.is_half and dtype.is_float and not dtype.is_half:
+        scalar = const(scalar.value, DType.FLOAT32)
+    return cast(rewrite(scalar, rule), dtype)
+
+
+def may_wrap(source: DType, target: DType) -> bool:
+    return source.is_integer and target.is_integer and not all(fits(end, target) for end in source.limits)
+
+
+def body(name: str, operands: Sequence[Expr], nvfuser: bool = False) -> Expr:
     """The op on operands that have their `operand_types`."""
-    formula, dtype = FORMULAS[name], operands[-1].dtype
-    if name == "where" or formula.typing in (Typing.LOGICAL, Typing.BITWISE):
+    formula = _formula(name, nvfuser)
+    if name == "where" or formula.typing in (Typing.LOGICAL, Typing.BITWISE, Typing.FIRST):
         return formula.body(*operands)
+    return _body(formula, operands)
+
+
+def _body(formula: Formula, operands: Sequence[Expr]) -> Expr:
+    """The primitives do no arithmetic on bools or 16-bit floats."""
+    dtype = operands[-1].dtype
     working = DType.INT32 if dtype is DType.BOOL else dtype.arithmetic
     value = formula.body(*(cast(operand, working) for operand in operands))
     return value if value.dtype is DType.BOOL else cast(value, dtype)
 
 
 def on_scalars(name: str, operands: Sequence[Expr]) -> Expr:
-    """The op on expressions. An element of a tensor counts for more than a scalar, as the tensor would."""
-    ranks = [0 if find(Load, operand) else 2 for operand in operands]
+    """The op on expressions. An element of a tensor counts for more than a scalar, as the tensor would.
+
+    Sizes, indices and integer inputs behave as Python's integers do, so `1 / n` is a float64.
+    """
+    ranks = [0 if _holds(operand, Load) else 2 for operand in operands]
+    is_of_numbers = 0 not in ranks and not any(x.dtype.is_float for x in operands)
     if any(x.dtype.is_unsigned or (x.dtype.is_integer and x.dtype.itemsize < 4) for x in operands):
         # Beside a byte an index is as an array in NumPy: it widens the byte, where a number would wrap.
         pairs = zip(operands, ranks, strict=True)
         ranks = [0 if x.dtype.is_integer and not isinstance(x, Const) else rank for x, rank in pairs]
     types = operand_types(name, [operand.dtype for operand in operands], ranks)
+    if is_of_numbers and types[-1].is_float:
+        types = [DType.FLOAT64] * len(types)
+    elif types[-1] is DType.BOOL and name in ("add", "sub", "neg") and not any(map(_varies, operands)):
+        types = [DType.INT64] * len(types)
+    elif name not in _MODULAR and any(may_wrap(x.dtype, types[-1]) and _varies(x) for x in operands):
+        # No call can check an index, so it must not wrap before it is compared or divided by.
+        exact = body(name, [cast(operand, DType.INT64) for operand in operands])
+        return exact if exact.dtype is DType.BOOL else cast(exact, types[-1])
     return body(name, [converted(operand, dtype) for operand, dtype in zip(operands, types, strict=True)])
+
+
+def on_nvfuser_scalars(name: str, operands: Sequence[Expr]) -> Expr:
+    """The op as nvFuser has it on scalars. A `ceilDiv` keeps its form, which tells how an axis was made."""
+    types = operand_types(name, [x.dtype for x in operands], [2] * len(operands), nvfuser=True)
+    values = [cast(operand, dtype) for operand, dtype in zip(operands, types, strict=True)]
+    is_constant = all(isinstance(value, Const) for value in values)
+    return body(name, values, nvfuser=name != "ceil_div" or is_constant or types[0].is_float)
+
+
+def _varies(expr: Expr) -> bool:
+    """Whether it can differ from one element of a stage to the next."""
+    return _holds(expr, Load, Position, ReduceIndex)
+
+
+def _holds(expr: Expr, *kinds: type[Expr]) -> bool:
+    """It looks at the nearest parts first, so that adding a term to a long sum does not visit them all."""
+    pending, seen = deque([expr]), set()
+    while pending:
+        if isinstance(part := pending.popleft(), kinds):
+            return True
+        if id(part) not in seen:
+            seen.add(id(part))
+            pending.extend(part.children)
+    return False

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from workbench.ir.axes import AxisId, AxisKind
-from workbench.ir.diagnostics import refusal
-from workbench.ir.dtypes import parse_dtype
+from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Load, Mapped, OpKind, Position
 from workbench.ir.printing import format_extent
-from workbench.ir.scalars import ONE, ZERO, Const, Expr, as_expr, walk
+from workbench.ir.scalars import ONE, ZERO, Const, Expr, Symbol, as_expr, walk
 from workbench.ir.scalars import cast as cast_scalar
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import format_shape
+from workbench.schedule.arguments import format_shape, shown
 from workbench.schedule.operators.builder import (
     OPERATORS,
     Builder,
@@ -25,7 +25,14 @@ from workbench.schedule.operators.builder import (
     operator,
     same_shape,
 )
-from workbench.schedule.operators.formulas import FORMULAS, body, converted, operand_types
+from workbench.schedule.operators.formulas import (
+    FORMULAS,
+    body,
+    converted,
+    converted_by_nvfuser,
+    may_wrap,
+    operand_types,
+)
 from workbench.schedule.operators.shapes import broadcast
 
 
@@ -41,14 +48,13 @@ def cast(b: Builder, x: Tensor, dtype: Any) -> Tensor:
     return same_shape(b, OpKind.POINTWISE, "cast", cast_scalar(aligned(x), parse_dtype(dtype)), x)
 
 
-def pointwise(name: str, b: Builder, *arguments: Any) -> Tensor:
+def pointwise(name: str, b: Builder, *arguments: Any, nvfuser: bool = False) -> Tensor:
     """Operands of another type or a lower rank first go through a cast or a broadcast of their own."""
     operands = [x if isinstance(x, Tensor) else scalar(b, x) for x in arguments]
     given = [x for x in operands if isinstance(x, Tensor)]
     if not given:
         raise refusal("bad-argument", f"{name} needs at least one tensor.")
-    ranks = [int(not x.visible) if isinstance(x, Tensor) else 2 for x in operands]
-    types = operand_types(name, [x.dtype for x in operands], ranks)
+    types = _types(name, operands, nvfuser)
     rank = max(len(x.visible) for x in given)
     operands = [
         cast(b, x, dtype) if isinstance(x, Tensor) and x.dtype is not dtype else x
@@ -57,21 +63,56 @@ def pointwise(name: str, b: Builder, *arguments: Any) -> Tensor:
     operands = [_to_rank(b, x, rank) if isinstance(x, Tensor) else x for x in operands]
     shapes = [x.shape for x in operands if isinstance(x, Tensor)]
     operands = [_stretchable(b, x, shapes) if isinstance(x, Tensor) else x for x in operands]
+    convert = converted_by_nvfuser if nvfuser else converted
     values = [
-        aligned(x) if isinstance(x, Tensor) else converted(x, dtype)
+        aligned(x) if isinstance(x, Tensor) else b.checked(convert(x, dtype))
         for x, dtype in zip(operands, types, strict=True)
     ]
     editor = b.editor()
     tensors = [x for x in operands if isinstance(x, Tensor)]
     root = [joined_axis(b, editor, tensors, axis, given) for axis in range(rank)]
-    return b.add(OpKind.POINTWISE, name, body(name, values), editor, root)
+    return b.add(OpKind.POINTWISE, name, body(name, values, nvfuser), editor, root)
+
+
+def _types(name: str, operands: Sequence[Tensor | Expr], nvfuser: bool) -> list[DType]:
+    """For nvFuser a tensor that has only reduction axes is not 0-d."""
+    ranks = [int(not (x.logical if nvfuser else x.visible)) if isinstance(x, Tensor) else 2 for x in operands]
+    return operand_types(name, [x.dtype for x in operands], ranks, nvfuser)
+
+
+def differs_in_nvfuser(name: str, operands: Sequence[Tensor | Expr]) -> bool:
+    """Whether the op needs `nvfuser=True` to mean, for these operands, what it does in nvFuser."""
+
+    def meaning(nvfuser: bool) -> Expr:
+        convert = converted_by_nvfuser if nvfuser else converted
+        values = [
+            Symbol(x.name, dtype) if isinstance(x, Tensor) else convert(x, dtype)
+            for x, dtype in zip(operands, _types(name, operands, nvfuser), strict=True)
+        ]
+        return body(name, values, nvfuser)
+
+    try:
+        return meaning(nvfuser=False) != meaning(nvfuser=True)
+    except Error:
+        return True
+
+
+def refuse_wrapping_tensors(name: str, operands: Sequence[Tensor | Expr]) -> None:
+    """A 0-d tensor takes the type of the others, as in nvFuser, but that has no small or unsigned types."""
+    for x, dtype in zip(operands, _types(name, operands, nvfuser=False), strict=True):
+        if isinstance(x, Tensor) and dtype is not DType.INT32 and may_wrap(x.dtype, dtype):
+            message = (
+                f"{x.name} has no axes, so {name} would wrap it from {x.dtype} to {dtype}, the type of the "
+                "other operand. Cast one of them to the type that you want."
+            )
+            raise refusal("bad-dtype", message, tensors=[x.id])
 
 
 def scalar(b: Builder, value: Any) -> Expr:
     if not isinstance(value, Expr | int | float):
-        raise refusal("bad-argument", f"{b.calling} takes tensors and numbers, not {value!r}.")
+        raise refusal("bad-argument", f"{b.calling} takes tensors and numbers, not {shown(value)}.")
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise refusal("bad-argument", f"{value} does not fit in 64 bits. Write it as a float.")
+        raise refusal("bad-argument", f"{shown(value)} does not fit in 64 bits. Write it as a float.")
     if isinstance(value, Expr) and any(isinstance(part, Load | Position) for part in walk(value)):
         raise refusal(
             "bad-argument", f"{b.calling} cannot mix a tensor with an element. Use compute for that."

@@ -12,7 +12,7 @@ from workbench.ir.ops import Load, Mapped, OpKind
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import ONE, ZERO, Const
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import array_axes, extent, format_shape, sequence
+from workbench.schedule.arguments import array_axes, extent, format_shape, sequence, shown
 from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
 
 
@@ -20,12 +20,12 @@ from workbench.schedule.operators.builder import Builder, aligned, array_domain,
 def broadcast(b: Builder, x: Tensor, is_new: Any) -> Tensor:
     flags = sequence(is_new, "The flags of broadcast")
     if not all(isinstance(flag, bool | np.bool_) for flag in flags):
-        message = f"broadcast needs True for each new axis and False for each old one, not {list(flags)}."
+        message = f"broadcast needs True for each new axis and False for each old one, not {shown(flags)}."
         raise refusal("bad-argument", message, tensors=[b.tensor(x).id])
     kept = [position for position, flag in enumerate(flags) if not flag]
     if len(kept) != len(b.tensor(x).visible):
         message = (
-            f"Cannot broadcast {x.name} {format_shape(x)} by {list(flags)}: it needs one False for each "
+            f"Cannot broadcast {x.name} {format_shape(x)} by {shown(flags)}: it needs one False for each "
             f"of its {plural(len(x.visible), 'axis', 'axes')}, and there are {len(kept)}."
         )
         raise refusal("shape-mismatch", message, tensors=[x.id])

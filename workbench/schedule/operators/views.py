@@ -15,7 +15,6 @@ from workbench.ir.scalars import ONE, ZERO, Const, Expr, all_of, as_int, call
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import array_axes, extent, format_shape, sequence
 from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
-from workbench.schedule.operators.formulas import converted
 from workbench.schedule.operators.pointwise import joined_axis, scalar, set_
 
 
@@ -72,7 +71,7 @@ def pad(b: Builder, x: Tensor, widths: Any, value: Any = 0) -> Tensor:
         return set_(b, x)
     padded = [axis for axis in range(rank) if root[axis] != logical[axis]]
     inside = all_of(test for axis in padded for test in (Position(axis) >= 0, Position(axis) < x.shape[axis]))
-    body = call("where", inside, aligned(x), converted(scalar(b, value), x.dtype))
+    body = call("where", inside, aligned(x), b.stored(scalar(b, value), x.dtype))
     return b.add(OpKind.PAD, "pad", body, editor, root, logical)
 
 

@@ -6,7 +6,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import ONE, Expr, call, cast
 from workbench.repro.cpp.context import Context
-from workbench.repro.cpp.library.ops import apply, reduction
+from workbench.repro.cpp.library.ops import apply, mean, moments, reduction
 from workbench.repro.cpp.overloads import Mismatch, function
 from workbench.repro.cpp.values import Record
 from workbench.schedule.arguments import TensorRef, array_axes
@@ -26,7 +26,7 @@ def variance(
     c: Context, x: TensorRef, axes: list[int], correction: int, keep_dim: bool, *, name: str
 ) -> TensorRef:
     total = count(c[x], array_axes(c[x], axes, "reduce"))
-    deviation = c.define("sub", x, reduction(c, x, axes, True, name="mean"))
+    deviation = c.define("sub", x, mean(c, x, axes, True))
     squares = reduction(c, c.define("mul", deviation, deviation), axes, keep_dim, name="sum")
     freedom = call("max", total - correction, 0)
     result = c.define("mul", squares, _reciprocal(c, freedom))
@@ -62,14 +62,14 @@ def layer_norm(
 ) -> Record:
     axes = _last_axes(c, x, shape)
     flags = [axis in axes for axis in range(len(c[x].visible))]
-    average, squares, _ = c.define_several("welford", x, axes)
-    mean = c.define("broadcast", average, flags)
-    centred = c.define("sub", x, mean)
+    average, squares, _ = moments(c, "welford", x, axes)
+    centre = c.define("broadcast", average, flags)
+    centred = c.define("sub", x, centre)
     scale = _inverse_deviation(c, c.define("broadcast", squares, flags), count(c[x], axes), epsilon)
     output = c.define("mul", centred, scale)
     output = c.define("mul", output, weight) if weight else output
     output = c.define("add", output, bias) if bias else output
-    return Record("ForwardNormResult", {"output": output, "mean": mean, "invstd": scale})
+    return Record("ForwardNormResult", {"output": output, "mean": centre, "invstd": scale})
 
 
 @function("rms_norm")

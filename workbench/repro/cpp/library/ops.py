@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import math
 import re
+from functools import reduce
 from typing import Any
 
-from workbench.ir.dtypes import DType
+from workbench.ir.dtypes import DType, common_dtype, wider
 from workbench.ir.extents import evaluate
-from workbench.ir.scalars import ONE, ZERO, Const, Expr, cast, const
+from workbench.ir.fitting import fits
+from workbench.ir.scalars import ONE, ZERO, Const, Expr, as_expr, cast, const
+from workbench.repro.cpp.arithmetic import binary
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.library.scheduling import rfactor_siblings
 from workbench.repro.cpp.overloads import Mismatch, convert, function, method
 from workbench.repro.cpp.values import Enumerator, Record, check_size, out_of_scope, unread
 from workbench.schedule.arguments import TensorRef, array_axes
-from workbench.schedule.operators.formulas import FORMULAS, on_scalars
+from workbench.schedule.operators.formulas import FORMULAS, converted_by_nvfuser, on_nvfuser_scalars
+from workbench.schedule.operators.pointwise import differs_in_nvfuser
+from workbench.schedule.operators.reductions import count
 
 Operand = TensorRef | Expr
 
@@ -33,6 +38,7 @@ _OP_TYPES = {
     **{"max": "maximum", "min": "minimum"},
     **{"and": "bitwise_and", "or": "bitwise_or", "not": "bitwise_not"},
 }
+_LOGICAL = ("lt", "le", "gt", "ge", "eq", "ne", "logical_and", "logical_or")
 _REDUCERS = {"Add": ("sum", 0), "Mul": ("prod", 1), "Max": ("max", -math.inf), "Min": ("min", math.inf)}
 _SCALAR_OPS = (
     "add",
@@ -54,13 +60,30 @@ _SCALAR_OPS = (
 )
 
 
+def dtype_of(c: Context, x: Operand) -> DType:
+    return c[x].dtype if isinstance(x, TensorRef) else x.dtype
+
+
+def on_tensors(c: Context, name: str, *operands: Operand | float) -> TensorRef:
+    """A pointwise op, with the type and the values that nvFuser gives it."""
+    resolved = [c[x] if isinstance(x, TensorRef) else as_expr(x) for x in operands]
+    return c.define(name, *operands, **({"nvfuser": True} if differs_in_nvfuser(name, resolved) else {}))
+
+
+def stored(value: Expr, dtype: DType) -> Expr:
+    """The value of a full, a pad or an iota. nvFuser converts it, where the workbench's op would refuse."""
+    if isinstance(value, Const) and fits(value.value, dtype):
+        return value
+    return converted_by_nvfuser(value, dtype)
+
+
 def apply(c: Context, name: str, *operands: Operand) -> Operand:
     scalars = [x for x in operands if isinstance(x, Expr)]
     if len(scalars) < len(operands):
-        return c.define(name, *operands)
+        return on_tensors(c, name, *operands)
     if len(operands) != FORMULAS[name].arity:
         raise Mismatch
-    result = on_scalars(name, scalars)
+    result = on_nvfuser_scalars(name, scalars)
     check_size(result)
     known = evaluate(result, {}) if result.dtype.is_integer else None
     if known is None:
@@ -73,7 +96,14 @@ def apply(c: Context, name: str, *operands: Operand) -> Operand:
 def ceil_div(c: Context, a: int, b: int) -> int:
     if b <= 0:
         raise Mismatch
-    return -(-a // b)
+    return int(binary("/", a + b - 1, b))
+
+
+@function("clamp")
+def clamp(c: Context, x: Operand, low: Operand | None = None, high: Operand | None = None) -> Operand:
+    dtype = dtype_of(c, x)
+    least, most = (const(end) for end in ((-math.inf, math.inf) if dtype.is_float else dtype.limits))
+    return apply(c, "clamp", x, least if low is None else low, most if high is None else high)
 
 
 @function(*_SPELLINGS)
@@ -97,7 +127,14 @@ def by_type(c: Context, op: Enumerator, *operands: Operand) -> Operand:
         raise out_of_scope("random numbers (RandLike)")
     if op.name.lower() not in _OP_TYPES:
         raise unread(f"The reader does not know {op.enumeration}::{op.name}. Write out what it does.")
-    return apply(c, _OP_TYPES[op.name.lower()], *operands)
+    name = _OP_TYPES[op.name.lower()]
+    if name == "neg" and len(operands) == 1 and isinstance(operands[0], TensorRef):
+        return c.define(name, *operands)
+    result = apply(c, name, *operands)
+    if op.enumeration == "TernaryOpType" or name in _LOGICAL:
+        return result
+    # These functions do not promote as `add` or `sin` do: the result has the widest type of the operands.
+    return cast_op(c, reduce(wider, (dtype_of(c, x) for x in operands)), result, name="maybeCastOp")
 
 
 @function("set", "segment_set")
@@ -112,17 +149,33 @@ def cast_op(c: Context, dtype: DType, x: Operand, *, name: str) -> Operand:
     return x if name != "castOp" and c[x].dtype is dtype else c.define("cast", x, dtype.value)
 
 
+def _promoted(c: Context, operands: list[Operand], scale: Expr) -> list[Operand]:
+    """The operands and the scale in the common type of the operands, for which the scale does not count."""
+    ranks = [int(not c[x].logical) if isinstance(x, TensorRef) else 2 for x in operands]
+    pairs = list(zip(operands, ranks, strict=True))
+    dtype = common_dtype(*([dtype_of(c, x) for x, at in pairs if at == rank] for rank in range(3))).arithmetic
+    kind = dtype.is_float, dtype.is_integer
+    return [
+        x
+        if isinstance(x, Expr) and (x.dtype.is_float, x.dtype.is_integer) == kind
+        else cast_op(c, dtype, x, name="maybeCastOp")
+        for x in (*operands, scale)
+    ]
+
+
 @function("add_alpha", "sub_alpha")
 def with_alpha(c: Context, x: Operand, y: Operand, alpha: Expr, *, name: str) -> Operand:
-    return apply(c, name[:3], x, apply(c, "mul", y, alpha))
+    first, *factors = _promoted(c, [x, y], alpha)
+    return apply(c, name[:3], first, apply(c, "mul", *factors))
 
 
 @function("addcmul")
 def addcmul(c: Context, x: Operand, y: Operand, z: Operand, scale: Expr) -> Operand:
-    return apply(c, "add", x, apply(c, "mul", y, apply(c, "mul", z, scale)))
+    x, y, *factors = _promoted(c, [x, y, z], scale)
+    return apply(c, "add", x, apply(c, "mul", y, apply(c, "mul", *factors)))
 
 
-@function("sum", "prod", "max", "min", "mean")
+@function("sum", "prod", "max", "min")
 def reduction(
     c: Context,
     x: TensorRef,
@@ -136,6 +189,24 @@ def reduction(
     return c.define(name, x, axes, **options, **({"dtype": dtype.value} if dtype else {}))
 
 
+@function("mean")
+def mean(c: Context, x: TensorRef, axes: list[int], keep_dim: bool = False) -> TensorRef:
+    """nvFuser sums in the operand's own type, or in int64, and divides by a double."""
+    if c[x].dtype in (DType.FLOAT32, DType.FLOAT64):
+        return reduction(c, x, axes, keep_dim, name="mean")
+    total = reduction(c, x, axes, keep_dim, name="sum")
+    terms = count(c[x], array_axes(c[x], axes, "reduce") if c[x].visible else ())
+    return on_tensors(c, "div", total, cast(terms, DType.FLOAT64))
+
+
+def is_neutral(reducer: str, start: float, dtype: DType) -> bool:
+    """Whether a reduction that starts from this value gives what the workbench's does."""
+    if reducer in ("sum", "prod"):
+        return start == (reducer == "prod")
+    least, most = (-3.4e38, 3.4e38) if dtype.is_float else dtype.limits  # any float's limit will do
+    return start <= least if reducer == "max" else start >= most
+
+
 @function("reductionOp")
 def reduction_op(
     c: Context, op: Enumerator, axes: list[int], start: Const, x: TensorRef, keep_dim: bool = False
@@ -143,8 +214,7 @@ def reduction_op(
     if op.name not in _REDUCERS:
         raise unread(f"The reader does not know a reduction by {op.name}. Use Add, Mul, Max or Min.")
     name, identity = _REDUCERS[op.name]
-    is_extreme = math.isinf(identity) and start.value * math.copysign(1, identity) >= 2**31 - 1
-    if start.value != identity and not is_extreme:
+    if not is_neutral(name, start.value, c[x].dtype):
         raise unread(f"A {name} that starts from {start.value} is not modelled. Start it from {identity}.")
     keeps_type = c[x].dtype if name in ("sum", "prod") and not c[x].dtype.is_float else None
     return reduction(c, x, axes, keep_dim, keeps_type, name=name)
@@ -159,7 +229,18 @@ def raw_reduction(c: Context, op: Enumerator, axes: list[int], start: Const, x: 
 
 @function("Welford")
 def welford(c: Context, x: TensorRef, axes: list[int]) -> Record:
-    return _welford_result(c.define_several("welford", x, axes))
+    return _welford_result(moments(c, "welford", x, axes))
+
+
+def moments(c: Context, operator: str, x: TensorRef, *arguments: Any, **options: Any) -> list[TensorRef]:
+    """The results of `welford` or `var_mean`. In nvFuser the mean and the squares have the operand's type."""
+    dtype = c[x].dtype
+    if not dtype.is_float:
+        raise unread(f"A Welford reduction in {dtype} is not modelled. Cast {c[x].name} to a float first.")
+    results = c.define_several(operator, x, *arguments, **options)
+    if dtype.is_half and operator == "welford":
+        results[:2] = [c.define("cast", result, dtype.value) for result in results[:2]]
+    return results
 
 
 def _welford_result(tensors: list[TensorRef]) -> Record:
@@ -176,8 +257,8 @@ def rfactor_welford(c: Context, result: Record, axes: list[int]) -> Record:
 
 @function("variance_mean")
 def variance_mean(c: Context, x: TensorRef, axes: list[int], correction: int, keep_dim: bool) -> Record:
-    variance, mean = c.define_several("var_mean", x, axes, correction, keep_dim=keep_dim)
-    return Record("VarMeanResult", {"var": variance, "mean": mean})
+    variance, average = moments(c, "var_mean", x, axes, correction, keep_dim=keep_dim)
+    return Record("VarMeanResult", {"var": variance, "mean": average})
 
 
 @function("softmax")
@@ -192,7 +273,7 @@ def fused_multiply_sum(c: Context, x: TensorRef, y: TensorRef, axes: list[int]) 
 
 @function("full")
 def full(c: Context, shape: list[Expr], value: Expr, dtype: DType) -> TensorRef:
-    return c.define("full", shape, value, dtype.value)
+    return c.define("full", shape, stored(value, dtype), dtype.value)
 
 
 @function("full_like")
@@ -214,7 +295,7 @@ def filled_like(c: Context, like: TensorRef, *, name: str) -> TensorRef:
 def iota(
     c: Context, length: Expr, start: Expr | None = None, step: Expr | None = None, dtype: DType = DType.INT64
 ) -> TensorRef:
-    return c.define("iota", length, start or ZERO, step or ONE, dtype.value)
+    return c.define("iota", length, stored(start or ZERO, dtype), stored(step or ONE, dtype), dtype.value)
 
 
 @function("arange")

@@ -7,6 +7,7 @@ from typing import Any
 from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.scalars import ONE, Expr
 from workbench.repro.cpp.context import Context
+from workbench.repro.cpp.library.ops import stored
 from workbench.repro.cpp.overloads import Mismatch, convert, function
 from workbench.repro.cpp.values import Record, unread
 from workbench.schedule.arguments import TensorRef
@@ -87,7 +88,7 @@ def transpose_matrix(c: Context, x: TensorRef) -> TensorRef:
 
 @function("pad")
 def pad(c: Context, x: TensorRef, widths: list[Expr], value: Expr | None = None) -> TensorRef:
-    return c.define("pad", x, widths, *([] if value is None else [value]))
+    return c.define("pad", x, widths, *([] if value is None else [stored(value, c[x].dtype)]))
 
 
 @function("cat")

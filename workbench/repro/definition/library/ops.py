@@ -8,7 +8,6 @@ from typing import Any
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Expr, as_expr, cast
 from workbench.repro.cpp.library import composites, ops
-from workbench.repro.cpp.values import unread
 from workbench.repro.definition.building import Building
 from workbench.repro.definition.library.overloads import Mismatch, Operand, entry, plain
 from workbench.schedule.arguments import TensorRef, array_axes
@@ -19,12 +18,8 @@ _SPELLINGS = {name: name for name in FORMULAS} | {"mod": "fmod"}
 
 def apply(c: Building, name: str, *operands: Any) -> Any:
     if any(isinstance(x, TensorRef) for x in operands):
-        return c.define(name, *map(plain, operands))
+        return ops.on_tensors(c, name, *map(plain, operands))
     return ops.apply(c, name, *map(as_expr, operands))
-
-
-def _dtype(c: Building, x: Operand) -> DType:
-    return c[x].dtype if isinstance(x, TensorRef) else x.dtype
 
 
 @entry(*(f"ops.{name}" for name in _SPELLINGS))
@@ -38,8 +33,7 @@ def pointwise(c: Building, *operands: Operand, name: str) -> Any:
 def clamp(c: Building, arg: Operand, low: Expr | None = None, high: Expr | None = None) -> Any:
     if low is not None and high is not None:
         return apply(c, "clamp", arg, low, high)
-    bound = high if low is None else low
-    return arg if bound is None else apply(c, "minimum" if low is None else "maximum", arg, bound)
+    return ops.clamp(c, arg, low, high)
 
 
 @entry("ops.set", "ops.segment_set")
@@ -75,18 +69,10 @@ def is_real(c: Building, arg: Operand) -> Any:
 @entry("ops.signbit")
 def sign_bit(c: Building, arg: Operand) -> Any:
     negative = apply(c, "lt", arg, 0)
-    if not _dtype(c, arg).is_float:
+    if not ops.dtype_of(c, arg).is_float:
         return negative
     c.assume("The sign of a NaN is taken as positive.")
     return apply(c, "logical_or", negative, apply(c, "lt", apply(c, "reciprocal", arg), 0))
-
-
-@entry("ops.bitwise_left_shift", "ops.bitwise_right_shift")
-def shift(c: Building, arg: Operand, count: Operand, *, name: str) -> Any:
-    bits, dtype = plain(count), _dtype(c, arg)
-    if not dtype.is_integer or not isinstance(bits, int) or not 0 <= bits < 8 * dtype.itemsize - 1:
-        raise unread(f"{name} is modelled only for integers, by a constant that is less than their width.")
-    return apply(c, "mul" if "left" in name else "floordiv", arg, 2**bits)
 
 
 _REDUCTIONS = [f"ops.{name}" for name in ("sum", "prod", "max", "min")]
@@ -117,7 +103,7 @@ def full_reduction(c: Building, arg: TensorRef, dtype: DType, *, name: str) -> T
 def var_mean(
     c: Building, arg: TensorRef, dims: list[int], correction: int = 1, keepdim: bool = False
 ) -> list[TensorRef]:
-    return c.define_several("var_mean", arg, dims, correction, **({"keep_dim": True} if keepdim else {}))
+    return ops.moments(c, "var_mean", arg, dims, correction, **({"keep_dim": True} if keepdim else {}))
 
 
 @entry("ops.var")
@@ -127,7 +113,7 @@ def variance(c: Building, arg: TensorRef, dims: list[int], correction: int = 1, 
 
 @entry("ops.welford")
 def welford(c: Building, arg: TensorRef, dims: list[int]) -> list[TensorRef]:
-    return c.define_several("welford", arg, dims)
+    return ops.moments(c, "welford", arg, dims)
 
 
 @entry("ops.batch_norm")
@@ -148,6 +134,7 @@ def batch_norm(
     flags = [axis != channel for axis in range(len(c[arg].visible))]
     if training or running_mean is None or running_var is None:
         spread, mean = var_mean(c, arg, [axis for axis, flag in enumerate(flags) if flag], 0)
+        mean = ops.cast_op(c, c[arg].dtype, mean, name="maybeCastOp")
         if running_mean:
             c.assume("The running statistics are not updated: nothing is changed in place here.")
     else:

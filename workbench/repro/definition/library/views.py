@@ -9,6 +9,7 @@ from workbench.ir.diagnostics import plural, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import evaluate, fold
 from workbench.ir.scalars import ONE, ZERO, Const, Expr, Symbol, as_int
+from workbench.repro.cpp.library.ops import stored
 from workbench.repro.cpp.values import unread
 from workbench.repro.definition.building import Building
 from workbench.repro.definition.library.overloads import Mismatch, Operand, Size, entry, few, plain
@@ -41,7 +42,7 @@ def item_of(c: Building, arg: list[Expr], index: int) -> Expr:
 
 @entry("ops.full")
 def full(c: Building, shape: list[Size], fill_value: Expr, dtype: DType) -> TensorRef:
-    return _concretised(c, c.define("full", plain(shape), plain(fill_value), dtype.value))
+    return _concretised(c, c.define("full", plain(shape), plain(stored(fill_value, dtype)), dtype.value))
 
 
 @entry("ops.full")
@@ -60,7 +61,8 @@ def iota(
 ) -> TensorRef:
     if length == ONE:  # which is a broadcast
         return full(c, [length], start or ZERO, dtype)
-    return _concretised(c, c.define("iota", *plain([length, start or ZERO, step or ONE]), dtype.value))
+    first, stride = stored(start or ZERO, dtype), stored(step or ONE, dtype)
+    return _concretised(c, c.define("iota", *plain([length, first, stride]), dtype.value))
 
 
 @entry("ops.broadcast")
@@ -120,9 +122,8 @@ def permute(c: Building, arg: TensorRef, dims: list[int]) -> TensorRef:
 
 @entry("ops.pad")
 def pad(c: Building, arg: TensorRef, pad_widths: list[Size], value: Expr | None = None) -> TensorRef:
-    return _concretised(
-        c, c.define("pad", arg, plain(pad_widths), *([] if value is None else [plain(value)]))
-    )
+    fill = [] if value is None else [plain(stored(value, c[arg].dtype))]
+    return _concretised(c, c.define("pad", arg, plain(pad_widths), *fill))
 
 
 @entry("ops.cat")
