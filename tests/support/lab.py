@@ -102,17 +102,20 @@ class Lab:
             page = context.new_page()
             page.on("request", lambda request: requests.append(urlsplit(request.url)))
             page.on("pageerror", lambda error: errors.append(error.stack or ""))
-            page.goto(f"http://{self.host}/lab/tree/{name}?token={self.token}&reset")
-            page.wait_for_function(
-                "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-            )
-            page.wait_for_selector("#jupyterlab-splash", state="detached")
+            self.open(page, name)
             command(page, "notebook:run-all-cells")
             yield page
             ours = [stack for stack in errors if "blob:" in stack]  # the widget's module is a blob
             page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         assert {url.netloc for url in requests if url.scheme not in ("blob", "data")} == {self.host}
         assert not ours, "\n".join(ours)
+
+    def open(self, page, name):
+        page.goto(f"http://{self.host}/lab/tree/{name}?token={self.token}&reset")
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+        page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
 def command(page, name, **arguments):

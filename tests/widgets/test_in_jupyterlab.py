@@ -1,17 +1,13 @@
 """The widget in a real JupyterLab. Each notebook is also held to ask nothing of any other host."""
 
 import re
-from contextlib import contextmanager
 
 import pytest
 
-from support.lab import PATIENCE_MS, find_chromium, running_lab, set_theme, tour_cells
+from support.clicking import card, enter, expect, press, run_in_kernel
+from support.lab import set_theme, tour_cells
 
-sync_api = pytest.importorskip("playwright.sync_api")
-pytest.importorskip("jupyterlab")
 pytestmark = pytest.mark.browser
-expect = sync_api.expect
-expect.set_options(timeout=PATIENCE_MS)
 
 AWKWARD = "<img src=x onerror=alert(1)>"
 LARGE = f"""
@@ -23,37 +19,6 @@ for _ in range(60):
 f.output(x.rename("y"))
 f.explore()
 """
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with sync_api.sync_playwright() as playwright:
-        if find_chromium(playwright) is None:
-            pytest.skip("No Chromium was found. Install one, or run `playwright install chromium`.")
-        with running_lab(playwright, tmp_path_factory.mktemp("lab")) as running:
-            yield running
-
-
-def card(page, name):
-    return page.locator(".wb-drawing .card").filter(
-        has=page.locator("text > tspan:first-child").get_by_text(name, exact=True)
-    )
-
-
-def press(page, name, role="button"):
-    page.locator(".wb-workbench").get_by_role(role, name=name, exact=True).click()
-
-
-def run_in_kernel(page, code):
-    """The text of what `code` prints."""
-    script = """async (code) => {
-        let printed = "";
-        const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code});
-        future.onIOPub = ({content}) => { printed += content.text ?? content.evalue ?? ""; };
-        await future.done;
-        return printed.trim();
-    }"""
-    return page.evaluate(script, code)
 
 
 def test_the_tour_by_clicks(lab):
@@ -110,25 +75,6 @@ def test_the_tour_by_clicks(lab):
         expect(current).to_contain_text("consumer_aware")
         press(page, "Result", "tab")
         expect(results).to_contain_text("From step")
-
-
-@contextmanager
-def a_step(page):
-    """Waits for the paint of the step that is taken inside."""
-    view = page.locator(".wb-view")
-    before = view.get_attribute("data-step")
-    yield
-    expect(view).not_to_have_attribute("data-step", before)
-
-
-def enter(page, button, **entries):
-    form = page.locator(".wb-form:visible")
-    for name, value in entries.items():
-        control = form.get_by_label(name, exact=True)
-        is_menu = control.evaluate("control => control.tagName") == "SELECT"
-        control.select_option(label=value) if is_menu else control.fill(value)
-    with a_step(page):
-        press(page, button)
 
 
 def test_a_fusion_is_built_scheduled_mended_and_timed_from_nothing(lab):

@@ -2,13 +2,9 @@
 
 import pytest
 
-from support.lab import PATIENCE_MS, find_chromium, running_lab
+from support.clicking import expect
 
-sync_api = pytest.importorskip("playwright.sync_api")
-pytest.importorskip("jupyterlab")
 pytestmark = pytest.mark.browser
-expect = sync_api.expect
-expect.set_options(timeout=PATIENCE_MS)
 
 CELL = """
 import workbench as wb
@@ -23,13 +19,10 @@ f.explore()
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    with sync_api.sync_playwright() as playwright:
-        if find_chromium(playwright) is None:
-            pytest.skip("No Chromium was found. Install one, or run `playwright install chromium`.")
-        with running_lab(playwright, tmp_path_factory.mktemp("lab")) as lab, lab.notebook(CELL) as opened:
-            opened.wait_for_selector(".wb-drawing .axis")
-            yield opened
+def page(lab):
+    with lab.notebook(CELL) as opened:
+        opened.wait_for_selector(".wb-drawing .axis")
+        yield opened
 
 
 def press(page, name, role="tab"):

@@ -6,32 +6,38 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from workbench import Error, Fusion, paste
+from workbench import Fusion, paste
 from workbench.analysis.graphs import parse_mode
+from workbench.fusion import saving
 from workbench.ir.diagnostics import Diagnostic, refusal
-from workbench.schedule.revising import graft
+from workbench.ir.history import History
 from workbench_widgets import advice, building, gallery, revisions
+from workbench_widgets.autosave import Autosave, load_saved
+from workbench_widgets.cells import running_cell
 from workbench_widgets.fields import Selection, read_integer, read_sizes
 from workbench_widgets.findings import Findings, as_diagnostic
 from workbench_widgets.forms import FORMS, schedule_pane
+from workbench_widgets.grafting import graft
 from workbench_widgets.questions import Questions
 from workbench_widgets.snapshot import Snapshot
 from workbench_widgets.stage import Stage
 from workbench_widgets.timeline import Timeline
 from workbench_widgets.toolbar import Toolbar
 from workbench_widgets.trying import tried
+from workbench_widgets.undoing import Undoing
 from workbench_widgets.view import View
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _REMARKS = ("left-out",)  # about something that did go ahead
+_FROM_FORMS = ("apply", "build")
+_TAKE_STEPS = (*_FROM_FORMS, "change", "inline", "delete", "auto")
 
 
 class Workbench(ipywidgets.VBox):  # type: ignore[misc]
@@ -46,19 +52,20 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._fusion = fusion
         self._timeline, self._findings = Timeline(fusion), Findings()
         self._stage = Stage(self._findings, self._show_results)
-        self._snapshot = Snapshot(fusion)
+        self._snapshot, self._undoing = Snapshot(fusion), Undoing(fusion)
+        self._autosave = Autosave(fusion._history, running_cell())
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._chosen_name = ""
         self._axis_before: int | None = None
-        self._paste_options: dict[str, Any] = {}  # for reading another program of the same text
+        self._paste_options: dict[str, dict[str, Any]] = {}  # by text, for reading another of its programs
+        self._last_message: dict[str, Any] = {}
         self._lock = threading.RLock()  # cells, clicks and runs each come on their own thread
         self._is_busy = self._is_stale = False
         self._rest_until = 0.0
-        self._show_source()
         self._view.pane = "schedule" if fusion.step else "build"
         self._connect()
         self._show_results()
-        self._act(self._report_stop)
+        self._refresh(self._report_stop)
 
     @property
     def fusion(self) -> Fusion:
@@ -103,17 +110,26 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         for to, button in bar.moves.items():
             button.on_click(lambda _, to=to: self._act(lambda: self._move(to)))
         bar.slider.observe(lambda change: self._act(lambda: self._slide(change.new)), "value")
-        bar.mode.observe(lambda _: self._act(), "value")
+        bar.mode.observe(lambda _: self._refresh(), "value")
         bar.run.on_click(lambda _: self._act(lambda: self._stage.start(self._fusion)))
         bar.cancel.on_click(lambda _: self._act(lambda: self._to_stage(do="cancel")))
-        self._view.on_msg(lambda _view, message, _buffers: self._on_message(**message))
+        self._view.on_msg(lambda _view, message, buffers: self._on_message(message, buffers))
         self._fusion._listeners.append(self._on_step)
 
-    def _on_message(self, action: str, **details: Any) -> None:
+    def _on_message(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        """`seen` is the step that the browser was showing. A file's contents come as a buffer."""
+        details = message | ({"contents": bytes(buffers[0])} if buffers else {})
+        action, seen = details.pop("action"), details.pop("seen", None)
         if action == "ask":
             self._answer(**details)
-        else:
-            self._act(lambda: self._receive(action, **details))
+            return
+        # While the kernel is busy a click seems to do nothing, so the user may well click again.
+        is_repeat = message == self._last_message and seen not in (None, self._fusion.step)
+        if action in _TAKE_STEPS:
+            if is_repeat:
+                return
+            self._last_message = message
+        self._act(lambda: self._receive(action, **details))
 
     def _answer(self, ticket: str, question: str, **details: Any) -> None:
         """What only some pane wants is asked for when it is wanted, and changes nothing."""
@@ -129,38 +145,39 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 self._view.send({"ticket": ticket, "answer": None if is_file else answer}, [answer][:is_file])
 
     def _receive(self, action: str, **details: Any) -> object:
-        fusion = self._fusion
+        fusion, undoing = self._fusion, self._undoing
         actions: dict[str, Callable[..., object]] = {
             "move": self._move,
             "goto": fusion.goto,
-            "undo": lambda: fusion.undo() if fusion.step else None,
-            "redo": self._redo,
+            "undo": undoing.undo,
+            "redo": undoing.redo,
             "auto": fusion.auto_schedule,
             "select": self._select,
             "open": lambda pane: setattr(self._view, "pane", pane),
             "apply": lambda form, tensor, values: FORMS[form].send(fusion, tensor, values),
             "inline": partial(advice.inline, fusion),
             "build": self._build,
-            "example": lambda title: self._start_from(gallery.example(title)),
+            "example": lambda title: self._start_from(gallery.example(title)._history),
+            "nothing": lambda: self._start_from(History(), "build"),
+            "restore": lambda name: self._start_from(load_saved(name)),
+            "load": lambda name, contents: self._start_from(saving.loads(contents, name)),
             "paste": self._paste,
             "pick": self._pick,
-            "change": partial(revisions.change, fusion),
-            "delete": partial(revisions.delete, fusion),
+            "change": lambda **form: undoing.as_one_change(lambda: revisions.change(fusion, **form)),
+            "delete": lambda step: undoing.as_one_change(lambda: revisions.delete(fusion, step)),
             "fix": partial(self._findings.take, fusion),
             "stage": self._to_stage,
             "dismiss": lambda: None,
         }
-        return actions[action](**details)
+        outcome = actions[action](**details)
+        self._view.accepted += action in _FROM_FORMS
+        return outcome
 
     def _move(self, to: str) -> None:
         history = self._fusion._history
         branch, here = history.branch(), history.current
         node = {"first": branch[0], "back": here.parent, "forward": here.next, "last": branch[-1]}[to]
         self._fusion.goto((node or here).id)
-
-    def _redo(self) -> None:
-        with suppress(Error):  # there is nothing to redo
-            self._fusion.redo()
 
     def _slide(self, place: int) -> None:
         self._fusion.goto(self._fusion._history.branch()[place].id)
@@ -186,21 +203,25 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _pick(self, pick: int) -> None:
         if source := self._fusion._history.source:
-            self._read(source.text, self._paste_options | {"pick": pick})
+            self._read(source.text, self._paste_options.get(source.text, {}) | {"pick": pick})
 
     def _read(self, text: str, options: dict[str, Any]) -> None:
-        self._start_from(paste(text, **options))
-        self._paste_options = options
-        self._report_stop()
+        pasted = paste(text, **options)._history
+        self._remember_options(pasted, options)
+        self._start_from(pasted)
 
-    def _start_from(self, other: Fusion) -> None:
+    def _remember_options(self, pasted: History, options: dict[str, Any]) -> None:
+        if pasted.source:
+            self._paste_options[pasted.source.text] = options
+
+    def _start_from(self, other: History, pane: str = "schedule") -> None:
         """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
-        graft(self._fusion._history, other._history)
-        self._paste_options = {}
+        self._undoing.as_one_change(lambda: graft(self._fusion._history, other))
         self._select(None)
         self._stage.reset()
-        self._view.pane = "schedule"
+        self._view.pane = pane
         self._fusion._changed()
+        self._report_stop()
 
     def _to_stage(self, **details: Any) -> None:
         self._stage.receive(self._fusion, **details)
@@ -213,12 +234,24 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 return
             if time.monotonic() < self._rest_until and (loop := _running_loop()):
                 if not self._is_stale:
-                    loop.call_soon(lambda: self._act() if self._is_stale else None)
+                    loop.call_soon(lambda: self._refresh() if self._is_stale else None)
                 self._is_stale = True
             else:
-                self._act()
+                self._refresh()
 
-    def _act(self, action: Callable[[], object] = lambda: None) -> None:
+    def _act(self, gesture: Callable[[], object]) -> None:
+        """Do what a click or a key asks for. Its steps are saved before they are shown."""
+
+        def saved() -> object:
+            self._autosave.before_gesture()
+            try:
+                return gesture()
+            finally:
+                self._autosave.after_gesture()
+
+        self._refresh(saved)
+
+    def _refresh(self, action: Callable[[], object] = lambda: None) -> None:
         """Do something and show the result. An error is shown too, and loses nothing."""
         with self._lock:
             if self._is_busy:  # showing moves the slider, which calls back
@@ -240,13 +273,10 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         history = self._fusion._history
         branch = history.branch()
         self._toolbar.show_place(branch.index(history.current), len(branch) - 1)
-        if history.source is not self._source:
-            self._show_source()
-        self._view.steps, self._view.now = self._timeline.steps(), self._timeline.about(history.current)
-
-    def _show_source(self) -> None:
-        self._source = self._fusion._history.source
         self._view.source, self._view.programs = self._timeline.source(), self._timeline.programs()
+        self._view.steps, self._view.now = self._timeline.steps(), self._timeline.about(history.current)
+        self._view.stopped = str(self._fusion.stopped or "")
+        self._view.saved = self._autosave.pane()
 
     def _show_state(self) -> list[Diagnostic]:
         """A pane that cannot be made is left blank, never as it was for another state."""

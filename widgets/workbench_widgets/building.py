@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
@@ -31,10 +31,14 @@ _EXAMPLES = {
     "axes": "0, 2",
     "order": "1, 0",
     "expanded": "0",
+    "contiguity": "false, true",
+    "strides": "12, 1",
+    "strides_at": "5, 8",
     "widths": "1, 1",
     "starts": "0, 2",
     "stops": "None, 6",
 }
+_RARE = ("order", "expanded", "contiguity", "strides", "strides_at", "offset")
 _GROUPS = {  # by the module that holds the op
     "pointwise": "Pointwise, of one",
     **dict.fromkeys(("reductions", "normalisations", "products"), "Reductions"),
@@ -72,7 +76,7 @@ class Parameter:
             "optional": "none",
             "formula": "x[i0] + x[i0 + 1]",
         }.get(self.kind, example)
-        is_rare = self.name in ("order", "expanded") and self.default is not _REQUIRED
+        is_rare = self.name in _RARE and self.default is not _REQUIRED
         kind = "formula" if self.kind == "formula" else "text"
         return field | {"kind": kind, "value": value, "example": example, "rare": is_rare}
 
@@ -203,14 +207,8 @@ def catalogue() -> dict[str, Any]:
 def arguments_of(step: Step) -> tuple[str, dict[str, Any]] | None:
     """The form that takes such a step, and the step's own arguments for its fields."""
     match step:
-        case AddInput(name, shape, dtype, order, expanded):
-            return "input", {
-                "name": name,
-                "shape": shape,
-                "dtype": dtype,
-                "order": order,
-                "expanded": expanded,
-            }
+        case AddInput():
+            return "input", {field.name: getattr(step, field.name) for field in fields(step)}
         case AddScalar(name, dtype):
             return "scalar", {"name": name, "dtype": dtype}
         case AddOutput(tensor):

@@ -7,9 +7,6 @@ from itertools import zip_longest
 from typing import Any
 
 from workbench import Error, Fusion
-from workbench.analysis.graphs import parse_mode
-from workbench.draw.picture import svg_of
-from workbench.draw.scene import scene_of
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
@@ -25,10 +22,17 @@ def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right:
     return {
         "steps": [(node.id, _label(node)) for node in nodes],
         "chosen": [node.id for node in pair],
-        "pictures": [svg_of(scene_of(node, parse_mode(mode))) for node in pair],
+        "pictures": [_picture(fusion, node, mode) for node in pair],
         "differing": [_differing_tensors(a.state, b.state) for a, b in (pair, pair[::-1])],
         "rows": _side_by_side(*(_kernel(node, listing) for node in pair)),
     }
+
+
+def _picture(fusion: Fusion, node: Node, mode: str) -> str:
+    """Each side may come from another paste, and says so if that one stopped."""
+    there = fusion.copy()
+    there.goto(node.id)
+    return there.svg(mode)
 
 
 def _label(node: Node) -> str:

@@ -21,7 +21,7 @@ def page_of(fusion: Fusion, mode: str) -> str:
     pieces: dict[str, int] = {}  # most cards outlast a step, so each is written once
     steps = []
     for node in branch:
-        svg = _CARD_START.split(svg_of(scene_of(node, parse_mode(mode))))
+        svg = _CARD_START.split(svg_of(scene_of(node, parse_mode(mode)), fusion._warnings()))
         steps.append(timeline.about(node) | {"svg": [pieces.setdefault(piece, len(pieces)) for piece in svg]})
     data = {
         "steps": steps,

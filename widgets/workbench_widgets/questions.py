@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from workbench import Fusion
+from workbench.fusion import saving
 from workbench_widgets import advice, building, gallery, revisions
+from workbench_widgets.autosave import saved_work
 from workbench_widgets.comparison import comparison
 from workbench_widgets.facts import Facts
 from workbench_widgets.fields import Selection
@@ -43,6 +43,8 @@ class Questions:
             "editor": partial(revisions.editor, fusion),
             "comparison": partial(comparison, fusion, self.mode),
             "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),
+            "cell": lambda: f"{fusion.export('python')}f.explore()",
+            "saved": lambda: [work.shown() for work in saved_work()],
             "file": self._file,
             "snapshot": lambda: self.snapshot.renew(self.mode),
         }
@@ -54,9 +56,7 @@ class Questions:
 
     def _file(self, kind: str) -> bytes:
         if kind == "fusion.json":
-            with TemporaryDirectory() as folder:
-                self.fusion.save(path := Path(folder, kind))
-                return path.read_bytes()
+            return saving.dumps(self.fusion._history).encode()
         if kind == "html":
             return page_of(self.fusion, self.mode).encode()
         if kind in _SCRIPTS:

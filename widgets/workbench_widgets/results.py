@@ -134,7 +134,7 @@ class Results:
             "progress": (run.PHASES.index(doing) if doing in run.PHASES else 0, len(run.PHASES)),
             "right": outcome.is_right,
             "summary": outcome.summary,
-            "stopped": run.stopped and str(run.stopped),
+            "stopped": run.stopped and run.stopped.message,
             "kind": run.KIND,
             **run.details(),
             "can_force": outcome.can_force,

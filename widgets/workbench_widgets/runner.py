@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -10,6 +11,7 @@ import numpy as np
 
 from workbench import Error, Fusion, compare
 from workbench.analysis.sizes import size_symbols
+from workbench.fusion.stopping import PASTE_STOPPED, PasteStoppedWarning, stop_problem
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import Diagnostic, plural
 from workbench.ir.history import Node
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TUNING_SECONDS = 10
+# The panes show the stop themselves. A warning would land under whichever cell ran last.
+warnings.filterwarnings("ignore", category=PasteStoppedWarning, module=".*workbench_widgets")
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Run(Job):
 
     def __init__(self, fusion: Fusion, report: Callable[[], None], after: Job | None) -> None:
         self.node, self.outcome = fusion._history.current, Outcome()
-        self.stopped = fusion.stopped
+        self.stopped = stop_problem(fusion)
         super().__init__(self._in_turn(fusion.copy(), after), report)
 
     def details(self) -> dict[str, Any]:
@@ -82,7 +86,7 @@ class Race(Run):
             fusion.goto(step)
             rivals[f"step {step}"] = fusion.copy()
         yield self.PHASES[1]
-        self.stopped = next((rival.stopped for rival in rivals.values() if rival.stopped), None)
+        self.stopped = next(filter(None, map(stop_problem, rivals.values())), None)
         last_steps = [fusion._history.nodes[step].summary for step in self._steps]
         rows = compare(rivals)
         self.outcome.rivals = rows.assign(last_step=last_steps)
@@ -143,9 +147,10 @@ class Check(Run):
         outcome, (_, timing, counting) = self.outcome, self.PHASES
         inputs = fusion.example_inputs()
         report = fusion.check(*inputs, force=self.is_forced)
-        outcome.is_right, outcome.summary, outcome.problems = report.ok, report.summary, list(report.problems)
+        outcome.is_right, outcome.summary = report.ok, report.summary
+        outcome.problems = [problem for problem in report.problems if problem.kind != PASTE_STOPPED]
         outcome.notes = report.notes
-        outcome.arrays = _described(fusion, inputs, report.outputs if report.ok else [])
+        outcome.arrays = _described(fusion, inputs, [] if outcome.problems else report.outputs)
         if report._findings is None:
             outcome.can_force = not self.is_forced and _has_program(fusion, inputs)
             return

@@ -7,6 +7,12 @@ from typing import Any
 from IPython.display import display
 
 from workbench import Fusion
+from workbench.draw.picture import svg_of
+
+_NO_KERNEL = (
+    "This is only a picture. If there is no workbench above it, its kernel is gone: "
+    "run the cell again, and Restore brings back any steps that you took in it."
+)
 
 
 class Snapshot:
@@ -19,15 +25,17 @@ class Snapshot:
 
     def show_under(self, widget_bundle: dict[str, Any], mode: str) -> None:
         self.renew(mode)
-        self._shown = self._fusion.step, mode
+        self._shown = None
         display(widget_bundle, raw=True)  # type: ignore[no-untyped-call]
-        self._outputs.append(display(self._bundle(mode), raw=True, display_id=True))  # type: ignore[no-untyped-call]
+        self._outputs.append(display(self._bundle(mode, []), raw=True, display_id=True))  # type: ignore[no-untyped-call]
 
     def renew(self, mode: str) -> None:
+        """A browser asks for this, so the picture that it leaves behind says what became of the widget."""
         if self._outputs and self._shown != (self._fusion.step, mode):
-            self._shown, bundle = (self._fusion.step, mode), self._bundle(mode)
+            self._shown, bundle = (self._fusion.step, mode), self._bundle(mode, [_NO_KERNEL])
             for output in self._outputs:
                 output.update(bundle, raw=True)
 
-    def _bundle(self, mode: str) -> dict[str, str]:
-        return {"image/svg+xml": self._fusion.svg(mode), "text/plain": repr(self._fusion)}
+    def _bundle(self, mode: str, notes: list[str]) -> dict[str, str]:
+        picture = svg_of(self._fusion._scene(mode), [*self._fusion._warnings(), *notes])
+        return {"image/svg+xml": picture, "text/plain": repr(self._fusion)}

@@ -71,7 +71,7 @@ class Stage:
             "title": scene.title,
             "sizes": scene.sizes,
             "legend": [(key.swatch, key.text) for key in legend_of(scene)],
-            "warnings": scene.warnings,
+            "warnings": [*scene.warnings, *fusion._warnings()],
             "focus": look.focus,
             "inputs": [tensor.id for tensor in state.order if tensor.is_input],
             "walk": scene.walk and (look.promotion_step, scene.walk.title, scene.walk.sentence),

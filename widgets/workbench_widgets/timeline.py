@@ -5,11 +5,12 @@ from __future__ import annotations
 import keyword
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from workbench import Fusion
-from workbench.ir.history import Node, Source
+from workbench.ir.history import Assertion, Node, Source
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
 from workbench_widgets.highlighting import Line, highlighted
@@ -22,6 +23,7 @@ _VERDICTS = {
     False: ("fails", "This assertion does not hold here."),
     None: ("skipped", "This assertion could not be evaluated."),
 }
+_UNCHECKED = ("unchecked", "The steps that this assertion was checked after do not all lead here.")
 
 
 class Timeline:
@@ -52,6 +54,8 @@ class Timeline:
                     for other in (node.parent.children if node.parent else ())
                     if other is not node
                 ],
+                # The branch may end where others go on, once its last step is deleted.
+                "beyond": [] if node.next else [end_of(child).id for child in node.children],
             }
             for node in self._history.branch()
         ]
@@ -59,10 +63,11 @@ class Timeline:
     def source(self) -> list[dict[str, Any]]:
         if (source := self._history.source) is None:
             return []
-        steps, marks = defaultdict(list), _marks(source)
+        steps, marks = defaultdict(list), _marks(source, self._history.assertions())
         for node in self._history.nodes:
-            steps[node.line].append(node.id)
-        lines = _source_lines(source, {line for line in [*steps, *marks] if line})
+            if node.paste == self._history.paste:
+                steps[node.line].append(node.id)
+        lines = _source_lines(source, frozenset(line for line in [*steps, *marks] if line))
         return [
             {"code": code, "steps": steps[number], "mark": marks.get(number)}
             for number, code in enumerate(lines, 1)
@@ -120,7 +125,8 @@ def _outline(report: str) -> list[tuple[str, list[str]]]:
     return outline
 
 
-def _source_lines(source: Source, lines_read: Collection[int]) -> list[Line]:
+@lru_cache(8)
+def _source_lines(source: Source, lines_read: frozenset[int]) -> list[Line]:
     """An issue mixes prose and languages, so each fenced block that holds a program is taken alone."""
     from workbench.repro.markup import regions
 
@@ -145,12 +151,13 @@ def _is_prose(line: str) -> bool:
     return not is_code and bool(_SENTENCE.match(line, 0, 200))
 
 
-def _marks(source: Source) -> dict[int, tuple[str, str]]:
+def _marks(source: Source, assertions: Sequence[Assertion]) -> dict[int, tuple[str, str]]:
     marks = {skipped.line: ("skipped", f"Skipped: {skipped.reason}") for skipped in source.skipped}
     marks |= {guess.line: ("assumed", f"Assumed: {guess.reason}") for guess in source.assumptions}
-    # Of several verdicts on one line, as in a loop, a failure is the one to show.
-    for assertion in sorted(source.assertions, key=lambda assertion: assertion.holds is False):
-        marks[assertion.line] = _VERDICTS[assertion.holds]
+    # Of several verdicts on one line, as in a loop, the worst is the one to show.
+    verdicts = zip(assertions, source.assertions, strict=True)
+    for here, pasted in sorted(verdicts, key=lambda pair: (True, None, False).index(pair[0].holds)):
+        marks[here.line] = _VERDICTS[here.holds] if here.holds is pasted.holds else _UNCHECKED
     if source.stopped and source.stopped.line:
         marks[source.stopped.line] = ("stopped", source.stopped.message)
     return marks

@@ -11,8 +11,8 @@ import traitlets
 
 from workbench_widgets import stage
 
-_PANES = ("form", "steps", "schedule", "facts", "build", "editor", "compare", "menus")
-_MODULES = ("dom", "channel", "findings", *stage.MODULES, *_PANES, "main")
+_PANES = ("form", "drafts", "saved", "steps", "schedule", "facts", "build", "editor", "compare", "menus")
+_MODULES = ("dom", "channel", "notebook", "findings", *stage.MODULES, *_PANES, "main")
 _SHEETS = ("theme", "layout", "panes", *stage.SHEETS)
 
 
@@ -36,4 +36,7 @@ class View(anywidget.AnyWidget):
     why = traitlets.List[Any]().tag(sync=True)
     notices = traitlets.List[Any]().tag(sync=True)
     results = traitlets.Dict().tag(sync=True)
+    saved = traitlets.Dict().tag(sync=True)
+    stopped = traitlets.Unicode().tag(sync=True)  # where and why the present branch's paste stopped
+    accepted = traitlets.Int().tag(sync=True)  # how many forms have led to a step
     pane = traitlets.Unicode("schedule").tag(sync=True)

@@ -27,6 +27,8 @@ def dumps(history: History) -> str:
     header["tip"] = history.branch()[-1].id
     header["undone"] = [node.id for node in history.undone]
     header["source"] = encode(history.source)
+    if len(history.sources) > 1:
+        header["sources"] = encode(tuple(history.sources))
     # One step to a line, so that files diff well.
     steps = ",\n".join(json.dumps(_entry(node), allow_nan=False) for node in history.nodes[1:])
     return f'{json.dumps(header)[:-1]}, "steps": [\n{steps}\n]}}\n'
@@ -35,6 +37,8 @@ def dumps(history: History) -> str:
 def _entry(node: Node) -> dict[str, Any]:
     assert node.parent
     entry = {"after": node.parent.id, "line": node.line, "step": encode(node.step)}
+    if node.paste:
+        entry["paste"] = node.paste
     if node.primitives != (node.step,):
         entry["expansion"] = encode(node.primitives)
     marks = {name: getattr(node, name) for name in _MARKS}
@@ -82,7 +86,10 @@ def loads(text: str | bytes, name: str) -> History:
 
 
 def _replay(document: dict[str, Any], history: History) -> None:
+    source = decode(document["source"], Source | None)
+    history.sources = list(decode(document.get("sources", []), tuple[Source | None, ...]) or [source])
     for entry in document["steps"]:
+        history.paste = range(len(history.sources))[entry.get("paste", 0)]
         step = decode(entry["step"], Step)
         expansion = decode(entry["expansion"], tuple[Step, ...]) if "expansion" in entry else (step,)
         history.current = history.nodes[entry["after"]]
@@ -91,7 +98,8 @@ def _replay(document: dict[str, Any], history: History) -> None:
             setattr(node, name, decode(entry[name], _MARKS[name]))
         if not 0 <= (node.replaces or 0) < node.id:
             raise ValueError("it replaces a step that does not come before it")
-    history.source = decode(document["source"], Source | None)
     history.goto(history.nodes[document["tip"]])
+    history.current.next = None  # any step after the tip was deleted
+    history.paste = history.sources.index(source)
     history.goto(history.nodes[document["current"]])
     history.undone = [history.nodes[number] for number in document.get("undone", ())]

@@ -58,6 +58,7 @@ class SweepRun:
             with progress_bar("sweep", len(self._points), "point", progress) as self._advance:
                 self._measure_all()
         except KeyboardInterrupt:
+            self._collect(0)  # workers may have finished points since the last look
             message = f"Interrupted after {len(self._rows)} of {len(self._points)} points. A rerun resumes."
             warnings.warn(message, stacklevel=3)
         finally:

@@ -14,6 +14,7 @@ import pandas as pd
 from workbench.backends.call import lower_call
 from workbench.backends.cancel import cancelled_by
 from workbench.backends.reference.sampling import expected_outputs
+from workbench.fusion.stopping import stop_problem
 from workbench.ir.diagnostics import Error, refusal
 from workbench.lower.kernel import Program
 from workbench.measure.progress import progress_bar
@@ -46,7 +47,10 @@ def tune(fusion: Fusion, inputs: Sequence[Any], seconds: float, backend: str, pr
     except KeyboardInterrupt:
         message = "Interrupted after the last trial. For the best, use f.auto_schedule(knobs=table.knobs[0])."
         warnings.warn(message, stacklevel=3)
-    return _table(ranked, filled)
+    table = _table(ranked, filled)
+    if stop := stop_problem(fusion):
+        return table.assign(correct=False, problem=table.problem.replace("", stop.message))
+    return table
 
 
 def _winner(search: Search, after_each: Callable[[], object]) -> Trial | None:

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
 from workbench.fusion.automatic import Automatic
+from workbench.fusion.stopping import warn_if_stopped
 from workbench.ir.diagnostics import refusal
 
 if TYPE_CHECKING:
@@ -30,5 +31,6 @@ class Tuning(Automatic):
             raise refusal("bad-argument", f"seconds must be a number from 0 up, not {seconds!r:.60}.")
         if (backend := timed_backend(backend)) == "reference":
             raise refusal("bad-argument", 'The reference runs no schedule. Tune with backend="auto".')
+        warn_if_stopped(self)
         fusion = cast("Fusion", self)
         return tune(fusion, list(inputs or fusion.example_inputs()), seconds, backend, progress)

@@ -29,6 +29,7 @@ class Node:
     report: str | None = None  # on the last step of an automatic schedule, which scheduler took each kernel
     # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
     twins: tuple[tuple[int, int, int], ...] = ()
+    paste: int = 0  # the place in `History.sources` of the text that its branch started from
 
     @property
     def summary(self) -> str:
@@ -94,12 +95,23 @@ class History:
     def __init__(self) -> None:
         self.nodes = [Node(0, State())]
         self.current = self.nodes[0]
-        self.source: Source | None = None
+        # The widget can paste several texts into one history. None is for branches that were not pasted.
+        self.sources: list[Source | None] = [None]
+        self.paste = 0  # that of the present branch
         self.undone: list[Node] = []  # where each undo started, so that redo brings a whole change back
 
     @property
     def state(self) -> State:
         return self.current.state
+
+    @property
+    def source(self) -> Source | None:
+        """The text that the present branch was pasted from."""
+        return self.sources[self.paste]
+
+    @source.setter
+    def source(self, source: Source | None) -> None:
+        self.sources[self.paste] = source
 
     def apply(self, step: Step, line: int | None = None, primitives: Sequence[Step] | None = None) -> Node:
         """Take a step, by its saved `primitives` if there are any. A refusal changes nothing."""
@@ -115,7 +127,7 @@ class History:
     def append(self, step: Step, primitives: tuple[Step, ...], state: State, line: int | None = None) -> Node:
         """Record a step that is known to lead to `state`."""
         parent = self.current
-        node = Node(len(self.nodes), state, parent, step, primitives, line)
+        node = Node(len(self.nodes), state, parent, step, primitives, line, paste=self.paste)
         self.nodes.append(node)
         parent.children.append(node)
         parent.next = self.current = node
@@ -124,6 +136,8 @@ class History:
 
     def goto(self, node: Node) -> None:
         self.current = node
+        if node.parent:
+            self.paste = node.paste
         while node.parent:
             node.parent.next = node
             node = node.parent
@@ -158,7 +172,7 @@ class History:
         """The steps that the paste itself took, as opposed to later replays of them."""
         chain = [self.nodes[0]]
         for node in self.nodes:
-            if node.line is not None and node.parent is chain[-1]:
+            if node.line is not None and node.paste == self.paste and node.parent is chain[-1]:
                 chain.append(node)
             elif len(chain) > 1:
                 break
@@ -193,6 +207,6 @@ class History:
             if node.parent:
                 node.parent = twin.nodes[node.parent.id]
                 node.parent.children.append(node)
-        twin.current, twin.source = twin.nodes[self.current.id], self.source
+        twin.current, twin.sources, twin.paste = twin.nodes[self.current.id], list(self.sources), self.paste
         twin.undone = [twin.nodes[node.id] for node in self.undone]
         return twin

@@ -35,6 +35,7 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
         replacement.apply(node.parent.state)
     ids, last, left_out = Renumbering(node.parent.state), branch[-1].state, []
     history.goto(node.parent)
+    node.parent.next = None  # if nothing is replayed, the branch now ends here
     landing = None
     for old in branch[branch.index(node) :]:
         assert old.step
@@ -51,18 +52,6 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
             landing = history.current
     history.goto(landing or history.current)
     return left_out
-
-
-def graft(history: History, other: History) -> None:
-    """Add the present branch of `other` as a branch from the empty fusion, and go to its end."""
-    if other.source:  # a history has one pasted text, to which all its lines refer
-        history.source = other.source
-        for node in history.nodes:
-            node.line = None
-    history.goto(history.nodes[0])
-    for node in other.branch()[1:]:
-        assert node.step
-        history.apply(node.step, node.line, node.primitives).reason = node.reason
 
 
 def _carried(ids: Renumbering, step: Step) -> Step:

@@ -1,8 +1,10 @@
-// Where a fusion comes from: the gallery, a paste, or forms for its inputs, ops and outputs.
+// Where a fusion comes from: the gallery, a paste, a saved file, or forms for its inputs, ops and outputs.
 import { fill, h } from "./dom.js";
+import { Drafts } from "./drafts.js";
 import { carryOver, formOf, opMenu, prose } from "./form.js";
+import { openPage } from "./saved.js";
 
-const BUILD_CHIPS = { Start: ["gallery", "paste"], Add: ["input", "op", "output", "scalar"] };
+const BUILD_CHIPS = { Start: ["gallery", "paste", "open"], Add: ["input", "op", "output", "scalar"] };
 const PASTE_FORM = {
   name: "paste",
   help: "The text is parsed, never executed. Your steps so far stay as a branch.",
@@ -16,7 +18,7 @@ const PASTE_FORM = {
 
 export class Build {
   op = "add";
-  entered = new Map();
+  drafts = new Drafts();
   pasted = new Map(); // kept for good: a paste is often mended and read again
 
   constructor(bench) {
@@ -28,7 +30,7 @@ export class Build {
 
   update({ pane, selection, now }) {
     if (pane !== "build" || (selection === this.selection && now.id === this.step)) return;
-    if (now.id !== this.step) this.entered.clear();
+    if (now.id !== this.step) this.drafts.dropChoices();
     Object.assign(this, { selection, step: now.id });
     this.open ??= now.id ? "op" : "gallery";
     if (this.catalogue) return this.#build();
@@ -41,12 +43,12 @@ export class Build {
   #build() {
     const chip = (name) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
     fill(this.menu, Object.entries(BUILD_CHIPS).map(([title, names]) => h(".family", {}, h("span.group", {}, title), h(".chips", {}, names.map(chip)))));
-    fill(this.slot, this.open === "gallery" ? this.#gallery() : this.open === "paste" ? this.#paste() : this.#form());
+    const pages = { gallery: () => this.#gallery(), paste: () => this.#paste(), open: () => openPage(this.bench) };
+    fill(this.slot, pages[this.open]?.() ?? this.#form());
   }
 
   #choose(name) {
     this.open = name;
-    this.entered.clear();
     this.#build();
     this.menu.querySelector('[aria-pressed="true"]').focus({ preventScroll: true });
   }
@@ -55,7 +57,7 @@ export class Build {
     const tile = (title, blurb, onclick) => h("button.tile", { "aria-label": title, onclick }, h("b", {}, title), h("span", {}, prose(blurb)));
     const nothing = () => {
       this.#choose("input");
-      this.bench.send("goto", { step: 0 });
+      this.bench.send("nothing");
     };
     return h(
       ".gallery",
@@ -73,18 +75,19 @@ export class Build {
     const { forms, ops } = this.catalogue;
     const form = forms[this.open === "op" ? this.op : this.open];
     const names = new Map(this.selection.tensors);
+    const entered = this.drafts.of(this.open, form);
     const onChoose = (op) => {
-      carryOver(this.entered, form, forms[op]);
+      carryOver(entered, form, forms[op]);
       this.op = op;
       this.#build();
       this.slot.querySelector(".wb-op").focus({ preventScroll: true });
     };
     return formOf(form, {
-      entered: this.entered,
+      entered,
       tensors: [...names.values()],
       chosen: names.get(this.selection.tensor),
       verb: "Add",
-      onSubmit: (values) => this.bench.send("build", { form: form.name, values }),
+      onSubmit: (values) => this.bench.submit("build", { form: form.name, values }, entered),
       first: this.open === "op" && opMenu(ops, this.op, onChoose),
     });
   }

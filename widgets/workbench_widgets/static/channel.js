@@ -1,20 +1,30 @@
-// Questions to Python, and their answers.
+// Messages and questions to Python, and its answers.
 
 export class Channel {
   waiting = new Map();
   prefix = Math.random().toString(36).slice(2); // every view of the widget hears every answer
   count = 0;
+  isMuted = false; // while the kernel is gone
 
-  constructor(model) {
-    this.model = model;
+  /** `onLost` is called if a message cannot be sent. */
+  constructor(model, onLost) {
+    Object.assign(this, { model, onLost });
     model.on("msg:custom", this.#hear);
+  }
+
+  send(message, buffers) {
+    try {
+      if (!this.isMuted) this.model.send(message, undefined, buffers);
+    } catch {
+      this.onLost();
+    }
   }
 
   /** Resolves to the answer, or to the bytes of a file. Rejects with Python's message. */
   ask(question, details) {
     const ticket = `${this.prefix}-${this.count++}`;
     return new Promise((resolve, reject) => {
-      this.model.send({ action: "ask", ticket, question, ...details }); // throws once the kernel is gone
+      this.send({ action: "ask", ticket, question, ...details });
       this.waiting.set(ticket, { resolve, reject });
     });
   }

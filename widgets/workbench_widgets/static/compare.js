@@ -1,5 +1,6 @@
 // Two states side by side, above the difference between their kernels.
 import { code, fill, h, scrollWithin, tabs } from "./dom.js";
+import { stopNotice } from "./findings.js";
 import { table } from "./table.js";
 
 export class Compare {
@@ -47,12 +48,13 @@ export class Compare {
   }
 
   #showTimes() {
-    const { steps, doing, rivals, problems } = this.results;
-    const isOurs = String(steps) === String([this.left, this.right]);
+    const isOurs = ({ steps }) => String(steps) === String([this.left, this.right]);
+    const run = [this.results, ...this.results.contests].find(isOurs);
+    const { doing } = this.results;
     this.race.textContent = doing ? "Cancel" : "Time both";
     this.race.disabled = !doing && (this.left === null || this.left === this.right);
-    const said = doing ? [`${doing}…`] : (problems ?? []).map(({ text }) => text);
-    fill(this.times, isOurs && [said.map((text) => h("p.hint", {}, text)), rivals && table(rivals)]).hidden = !isOurs;
+    const said = run?.doing ? [`${run.doing}…`] : (run?.problems ?? []).map(({ text }) => text);
+    fill(this.times, run && [stopNotice(run.stopped, this.bench), said.map((text) => h("p.hint", {}, text)), run.rivals && table(run.rivals)]).hidden = !run;
   }
 
   #load(changes) {

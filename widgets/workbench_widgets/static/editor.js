@@ -1,8 +1,11 @@
 // An earlier step in its form. Sending it replays the later steps on a new branch.
 import { code, fill, h } from "./dom.js";
+import { Drafts } from "./drafts.js";
 import { carryOver, formOf, opMenu } from "./form.js";
 
 export class Editor {
+  drafts = new Drafts(); // by step, so that a look at another step loses nothing
+
   constructor(bench) {
     this.bench = bench;
     this.element = h("section.editor", { hidden: true, "aria-label": "Change a step" });
@@ -12,7 +15,7 @@ export class Editor {
     const [shown, { forms, ops }] = await Promise.all([this.bench.ask("editor", { step }), this.bench.catalogue()]);
     const line = this.bench.data.steps.find(({ id }) => id === step)?.code;
     if (!line) return;
-    Object.assign(this, { shown, forms, ops, line, entered: new Map(Object.entries(shown.values ?? {})) });
+    Object.assign(this, { shown, forms, ops, line, entered: this.drafts.of(step, shown.form, shown.values) });
     this.element.hidden = false;
     this.#build(shown.form);
     // Never the button that deletes, which Enter would press.
@@ -26,6 +29,11 @@ export class Editor {
     [this.step, this.tip] = [now.id, steps.at(-1).id];
   }
 
+  #discard() {
+    this.drafts.drop(this.shown.step);
+    this.close();
+  }
+
   close() {
     if (this.element.contains(document.activeElement)) this.bench.focus();
     this.element.hidden = true;
@@ -36,6 +44,7 @@ export class Editor {
     const { step, tensor, tensors } = this.shown;
     const isOp = this.ops.some(([, names]) => names.includes(form?.name));
     const onChoose = (op) => {
+      this.drafts.drop(step); // it would be opened again in the form of the step's own op
       carryOver(this.entered, form, this.forms[op]);
       this.#build(this.forms[op]);
       this.element.querySelector(".wb-op").focus({ preventScroll: true });
@@ -44,7 +53,10 @@ export class Editor {
       entered: this.entered,
       tensors,
       verb: "Replay",
-      onSubmit: (values) => this.bench.send("change", { step, form: form.name, tensor, values }),
+      onSubmit: (values) => {
+        this.drafts.drop(step);
+        this.bench.send("change", { step, form: form.name, tensor, values });
+      },
       first: isOp && opMenu(this.ops, form.name, onChoose),
     };
     fill(
@@ -54,7 +66,7 @@ export class Editor {
         {},
         h("b.title", {}, `Change step ${step}`),
         h("button.quiet", { onclick: () => this.bench.send("delete", { step }) }, "Delete this step"),
-        h("button.quiet", { onclick: () => this.close() }, "Close"),
+        h("button.quiet", { onclick: () => this.#discard() }, "Close"),
       ),
       h(
         ".build-body",

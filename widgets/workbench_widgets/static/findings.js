@@ -8,7 +8,7 @@ export function points(pairs) {
 
 /** Whatever is said of a paste that stopped is about the lines before the stop alone. */
 export function stopNotice(stopped, bench) {
-  return stopped && finding({ tone: "error", text: `The paste stopped, so this is about only a part of the program. ${stopped}`, fixes: [] }, bench);
+  return stopped && finding({ tone: "error", text: stopped, fixes: [] }, bench);
 }
 
 /** `bench` has `send`, `blame` and the present `step`. */

@@ -40,7 +40,7 @@ export function formOf({ name, help, fields }, { entered, tensors, chosen, verb,
   const isInUse = rare.some((field) => String(valueOf(field)) !== String(field.value));
   return h(
     "form.form",
-    { onsubmit },
+    { "aria-label": `The ${name} form`, onsubmit },
     h(".fields", {}, first, fields.filter((field) => !field.rare).map(control), submit),
     rare.length > 0 && h("details", { open: isInUse }, h("summary", {}, rare.map(({ name }) => name).join(", ")), h(".fields", {}, rare.map(control))),
     last,

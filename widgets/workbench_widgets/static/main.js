@@ -3,30 +3,37 @@ import { Build } from "./build.js";
 import { Channel } from "./channel.js";
 import { Compare } from "./compare.js";
 import { code, fill, h, tabs } from "./dom.js";
+import { caretKeeper } from "./drafts.js";
 import { Editor } from "./editor.js";
 import { Facts } from "./facts.js";
 import { finding } from "./findings.js";
 import { exportMenu, keysMenu } from "./menus.js";
+import { watchKernel } from "./notebook.js";
 import { Picture } from "./picture.js";
 import { Results } from "./results.js";
+import { Banner } from "./saved.js";
 import { Schedule } from "./schedule.js";
 import { Steps } from "./steps.js";
 
-const TRAITS = ["source", "programs", "steps", "now", "picture", "selection", "schedule", "why", "notices", "results", "pane"];
+const TRAITS = ["source", "programs", "steps", "now", "picture", "selection", "schedule", "why", "notices", "results", "saved", "stopped", "accepted", "pane"];
 const SNAPSHOT_AFTER_MS = 1500;
 const PANES = { build: "Build", schedule: "Schedule", why: "Why", facts: "Facts" };
 const MOVES = { ArrowLeft: "back", ArrowUp: "back", ArrowRight: "forward", ArrowDown: "forward", Home: "first", End: "last" };
+// Clicking these twice quickly means twice. Elsewhere a second click would repeat a step, or hit whatever came next.
+const REPEATABLE = ".wb-move, .wb-zoom, .wb-count, .wb-paging, .wb-tabs, .wb-row > :not(.wb-tools), label, input, select, textarea, summary";
 
 class Bench {
   data = {};
   prices = new Map(); // tensor → its costs in the present state, or the promise of them
+  isGone = false; // the kernel
 
   constructor(model) {
     this.model = model;
-    this.channel = new Channel(model);
-    this.send = (action, details) => model.send({ action, ...details });
+    this.channel = new Channel(model, () => this.setGone(true));
+    this.send = (action, details, buffers) => this.channel.send({ action, seen: this.step, ...details }, buffers);
     this.ask = (question, details) => this.channel.ask(question, details);
-    this.complain = ({ message }) => this.#paintNotices({ notices: [{ tone: "error", text: message, fixes: [] }] });
+    this.complain = ({ message }) => this.tell("error", message);
+    this.banner = new Banner(this);
     this.picture = new Picture(this.send);
     this.picture.onGap = (tensor, position) => this.send("inline", { tensor, position });
     this.picture.onGapHover = (tensor) => this.price(tensor).catch(this.complain);
@@ -46,7 +53,7 @@ class Bench {
     const bar = h(".bar", {}, this.tabs.element, this.chooser);
     const inspector = h("section.inspector", { "aria-label": "Inspector" }, bar, this.build.element, this.schedule.element, this.why, this.facts.element);
     const compare = h("button.quiet", { title: "Two states side by side (C)", onclick: () => this.compare.toggle() }, "Compare");
-    const top = h(".bar", {}, this.caption, compare, exportMenu(this), keysMenu());
+    const top = h(".bar", {}, this.caption, this.banner.status, compare, exportMenu(this), keysMenu());
     this.element = h(
       ".view",
       { tabindex: -1, "data-revision": 0 },
@@ -68,13 +75,31 @@ class Bench {
     return (this.forms ??= this.ask("catalogue"));
   }
 
+  tell(tone, text) {
+    this.#paintNotices({ notices: [{ tone, text, fixes: [] }] });
+  }
+
+  setGone(isGone) {
+    if (isGone === this.isGone) return;
+    this.isGone = this.channel.isMuted = isGone;
+    this.element.classList.toggle("is-gone", isGone);
+    this.element.ariaBusy = false;
+    this.banner.show();
+  }
+
+  /** Sends a form. Its entries are emptied only once the step is accepted, so a refusal loses none. */
+  submit(action, details, entered) {
+    this.submitted = { entered, sent: new Map(entered) };
+    this.send(action, details);
+  }
+
   /** It can take seconds, in which the kernel hears nothing else. */
-  async slowly(action, details) {
+  async slowly(action, details, buffers) {
     if (this.element.ariaBusy === "true") return;
     this.focus();
     this.element.ariaBusy = true;
     try {
-      this.send(action, details);
+      this.send(action, details, buffers);
       await this.ask("idle");
     } catch (error) {
       this.complain(error);
@@ -104,15 +129,20 @@ class Bench {
     const data = (this.data = Object.fromEntries(TRAITS.map((name) => [name, this.model.get(name)])));
     const changed = (...names) => names.some((name) => data[name] !== before[name]);
     const hadFocus = this.element.contains(document.activeElement);
+    const returnCaret = caretKeeper(this.element);
+    const isAccepted = changed("accepted") && this.submitted;
+    if (isAccepted) this.#emptySubmitted();
+    this.element.classList.toggle("is-stopped", Boolean(data.stopped));
     if (changed("now")) {
       this.prices.clear();
       this.#paintCaption(data);
     }
     if (changed("selection", "pane", "why")) this.#paintInspector(data);
     if (changed("notices")) this.#paintNotices(data);
-    for (const pane of [this.steps, this.build, this.schedule, this.facts, this.editor, this.compare, this.results]) pane.update(data);
+    for (const pane of [this.banner, this.steps, this.build, this.schedule, this.facts, this.editor, this.compare, this.results]) pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
     this.blame(null);
+    if (!isAccepted) returnCaret();
     // If the focused control was replaced or hidden, the next key would go to the notebook and might delete a cell.
     const focused = document.activeElement;
     if (hadFocus && !(this.element.contains(focused) && focused.getClientRects().length)) this.focus();
@@ -120,6 +150,13 @@ class Bench {
     this.snapshotTimer = setTimeout(() => this.ask("snapshot").catch(this.complain), SNAPSHOT_AFTER_MS);
     this.element.dataset.step = data.now.id;
     this.element.dataset.revision++;
+  }
+
+  /** What was typed while the step was on its way stays. */
+  #emptySubmitted() {
+    const { entered, sent } = this.submitted;
+    for (const [name, value] of sent) if (entered.get(name) === value) entered.delete(name);
+    this.submitted = null;
   }
 
   #standingCulprits() {
@@ -154,22 +191,43 @@ class Bench {
   }
 
   onKey(event) {
-    const isUndo = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z";
-    const isNotebooks = event.key === "Escape" || (event.shiftKey && event.key === "Enter");
-    if (isNotebooks || (!isUndo && (event.ctrlKey || event.metaKey || event.altKey))) return;
+    if (event.key === "Enter") return this.#onEnter(event);
+    const key = event.key.toLowerCase();
+    const isUndo = (event.ctrlKey || event.metaKey) && (key === "z" || key === "y");
+    if (event.key === "Escape" || (!isUndo && (event.ctrlKey || event.metaKey || event.altKey))) return;
     event.stopPropagation(); // or JupyterLab would take letters as its own commands
     if (event.target.closest("input, textarea, select, [role=slider]")) return;
     const to = MOVES[event.key];
     const pane = Object.keys(PANES)[event.key - 1];
-    const key = event.key.toLowerCase();
-    if (isUndo) this.send(event.shiftKey ? "redo" : "undo");
+    if (isUndo) this.send(event.shiftKey || key === "y" ? "redo" : "undo");
     else if (to) this.send("move", { to });
     else if (pane) this.send("open", { pane });
     else if (key === "c") this.compare.toggle();
     else if (key === "e" && this.step) this.edit(this.step);
-    else if (key === "delete" && this.step) this.send("delete", { step: this.step });
+    else if (key === "delete" && this.step && !event.repeat) this.send("delete", { step: this.step });
     else if (!this.picture.onKey(event)) return;
     event.preventDefault();
+  }
+
+  /** With Shift, Ctrl or Alt, the notebook would run the cell again. Here that submits the form instead. */
+  #onEnter(event) {
+    const isRunKey = event.shiftKey || event.ctrlKey || event.metaKey || event.altKey;
+    if (isRunKey && this.isGone) return;
+    event.stopPropagation();
+    const isHeld = event.repeat && !event.target.matches("textarea");
+    if (isRunKey || isHeld) event.preventDefault();
+    if (isRunKey && !event.repeat) event.target.closest("form")?.requestSubmit();
+  }
+
+  /** It hears a click before the control does. */
+  onClick(event) {
+    if (event.detail <= 1) this.isRepeatable = Boolean(event.target.closest(REPEATABLE));
+    else if (!this.isRepeatable) {
+      event.stopPropagation();
+      event.preventDefault();
+    }
+    // A button of the toolbar may hide or disable itself, and the keys would then go nowhere.
+    if (event.detail && event.target.closest(".wb-toolbar button")) setTimeout(() => this.focus());
   }
 }
 
@@ -186,23 +244,24 @@ function render({ model, el }) {
     });
   };
   const onKey = (event) => bench.onKey(event);
-  // A button of the toolbar may hide or disable itself, and the keys would then go nowhere.
-  const onClick = ({ target, detail }) => detail && target.closest(".wb-toolbar button") && bench.focus();
+  const onClick = (event) => bench.onClick(event);
   const observer = new ResizeObserver(() => {
     // Only now is the view in the page, where it can find the toolbar and take its keys too.
     const whole = el.closest(".wb-workbench") ?? el;
     whole.addEventListener("keydown", onKey, { signal: closing.signal });
-    whole.addEventListener("click", onClick, { signal: closing.signal });
+    whole.addEventListener("click", onClick, { capture: true, signal: closing.signal });
     bench.picture.resize();
     bench.steps.reveal();
   });
   el.classList.add("wb-host");
-  el.append(bench.element);
+  el.append(bench.banner.element, bench.element);
   bench.paint();
+  const stopWatching = watchKernel(model, (isGone) => bench.setGone(isGone));
   observer.observe(bench.picture.frame);
   for (const name of TRAITS) model.on(`change:${name}`, repaint);
   return () => {
     for (const name of TRAITS) model.off(`change:${name}`, repaint);
+    stopWatching();
     bench.channel.close();
     clearTimeout(bench.snapshotTimer);
     observer.disconnect();

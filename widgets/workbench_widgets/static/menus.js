@@ -1,5 +1,6 @@
 // The drop-down menus: automatic schedules, files to leave with, and the keys.
 import { h } from "./dom.js";
+import { insertCell } from "./notebook.js";
 
 const FILES = [
   ["fusion.json", "Fusion", "every step and branch, for wb.load"],
@@ -12,7 +13,8 @@ const FILES = [
 ];
 const KEYS = [
   ["← →", "step back, forward"],
-  ["Ctrl+Z", "undo; an automatic schedule whole"],
+  ["Ctrl+Z", "undo a step, a deletion or an edit"],
+  ["Ctrl+Shift+Z", "redo"],
   ["Home End", "first step, last step"],
   ["E", "edit this step"],
   ["Delete", "delete this step"],
@@ -21,6 +23,7 @@ const KEYS = [
   ["+ − F", "zoom, fit"],
   ["/", "search"],
   ["[ ]", "the steps of promotion"],
+  ["Esc", "give the keys back to the notebook"],
 ];
 
 function dropDown(label, items) {
@@ -60,7 +63,15 @@ export function exportMenu(bench) {
   };
   const item = ([kind, label, note]) =>
     h("button", { "aria-label": `Export ${label}`, onclick: () => save(kind).catch(bench.complain) }, h("b", {}, label), note);
-  const menu = dropDown("Export", FILES.map(item));
+  const toCell = async () => {
+    menu.open = false;
+    bench.focus();
+    insertCell(bench.model, bench.element, await bench.ask("cell"));
+    bench.tell("note", "The steps are in a new cell below this one.");
+  };
+  const cell = h("button", { "aria-label": "Write to a cell", onclick: () => toCell().catch(bench.complain) }, h("b", {}, "To a cell"), "the steps as Python, in a new cell");
+  const stop = h("div.incomplete", {}, "The paste stopped, so these hold only a part of it");
+  const menu = dropDown("Export", [stop, cell, FILES.map(item)]);
   return menu;
 }
 

@@ -43,7 +43,7 @@ export class Results {
     const isSame = results === this.data && now.id === this.step;
     Object.assign(this, { data: results, step: now.id, selection, inputs: picture.inputs });
     if (results.number) this.element.dataset.run = results.doing ? "running" : results.number;
-    if (hasTuned) this.ask("take_tuned", { number: results.number, unasked: true });
+    if (hasTuned && this.bench.editor.element.hidden) this.ask("take_tuned", { number: results.number, unasked: true });
     const staysOnTimings = this.tab === "timings" && results.kind === "check" && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
     else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
@@ -118,6 +118,7 @@ export class Results {
       passes && h("select", { "aria-label": "Pass of lowering", onchange }, Object.keys(passes).map(option)),
       h(".about", {}, this.tab === "ptx" ? resources : sizes && `for ${sizes}`),
       faults.length > 0 && h("span.warning", { title: faults.join("\n") }, FAULTY),
+      h("span.warning.incomplete", {}, "The paste stopped, so this is only a part of it."),
       copyButton(() => this.listing.text),
     );
   }
@@ -192,14 +193,15 @@ export class Results {
   }
 
   #verdict() {
-    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step } = this.data;
+    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step, stopped } = this.data;
     const offer = this.data.serial && this.#offerSchedule();
     if (doing && !summary) return [h("p.hint.waiting", {}, "Running the schedule under the checker, and comparing it with NumPy…", this.#skip()), offer];
     const heading = (text, title) => h("h4.subheading", { title }, text);
     const force = h("button.toggle.force", { disabled: step !== this.step, onclick: () => this.ask("run", { force: true }) }, "Run it anyway, under the checker");
-    const title = right ? "✓ Correct" : can_force ? "✗ Refused" : "✗ Not correct";
+    const title = right ? "✓ Correct" : can_force ? "✗ Refused" : stopped && !problems.length ? "✗ Incomplete" : "✗ Not correct";
     return [
       summary && h("p.verdict", { "data-right": String(right) }, h("b", {}, title), " ", right && summary, forced && "It was run all the same.", can_force && force),
+      stopNotice(stopped, this.bench),
       problems.map((problem) => finding(problem, this.bench)),
       offer,
       notes.map((note) => finding({ tone: "note", text: note, fixes: [] }, this.bench)),

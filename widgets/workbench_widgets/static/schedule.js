@@ -1,12 +1,13 @@
 // The steps that can be taken on the selected tensor. Which would be refused is found out after the paint.
 import { fill, h, scrollWithin } from "./dom.js";
+import { Drafts } from "./drafts.js";
 import { formOf } from "./form.js";
 
 const SETTLE_MS = 120; // someone who is stepping quickly should not wait for advice on each state
 
 export class Schedule {
   open = "split";
-  entered = new Map(); // outlives a refusal, but not a new selection
+  drafts = new Drafts();
   reasons = {};
   unfolded = new Set(); // the titles of groups
 
@@ -20,8 +21,8 @@ export class Schedule {
 
   update({ schedule, selection, now }) {
     if (schedule === this.data && selection === this.selection && now.id === this.step) return;
+    if (selection !== this.selection || now.id !== this.step) this.drafts.dropChoices();
     Object.assign(this, { data: schedule, selection, step: now.id, reasons: {} });
-    this.entered.clear();
     this.#refresh();
   }
 
@@ -73,11 +74,12 @@ export class Schedule {
     if (!form) return fill(this.slot, h("p.hint.padded", {}, "There is no tensor to schedule yet. Add one under Build."));
     this.reason = h("p.reason", { role: "status" });
     this.prices = h(".costs");
+    const entered = this.drafts.of(form.name, form);
     const element = formOf(form, {
-      entered: this.entered,
+      entered,
       tensors: this.selection.tensors.map(([, name]) => name),
       verb: "Apply",
-      onSubmit: (values) => this.bench.send("apply", { form: form.name, tensor: this.data.tensor, values }),
+      onSubmit: (values) => this.bench.submit("apply", { form: form.name, tensor: this.data.tensor, values }, entered),
       last: [this.prices, this.reason],
     });
     element.addEventListener("input", () => (this.reason.hidden = true)); // it was about other entries
@@ -111,7 +113,6 @@ export class Schedule {
 
   #choose(name) {
     this.open = name;
-    this.entered.clear();
     this.#build();
     this.menu.querySelector('[aria-pressed="true"]').focus({ preventScroll: true });
     if (name === "inline_at") this.#price(this.turn).catch(this.bench.complain);

@@ -3,7 +3,7 @@ import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "
 import { points } from "./findings.js";
 import { autoMenu } from "./menus.js";
 
-const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", assumed: "assumed", stopped: "stopped" };
+const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", assumed: "assumed", stopped: "stopped", unchecked: "not checked" };
 const LINES_AFTER_PROGRAM = 2;
 const FEWEST_FOLDED = 8;
 
@@ -19,7 +19,9 @@ export class Steps {
   }
 
   update({ source, programs, steps, now }) {
-    const [isNewSource, isNewBranch, hasMoved] = [source !== this.source, steps !== this.steps, now.id !== this.now?.id];
+    const textOf = (lines) => lines?.map((line) => plain(line.code)).join("\n");
+    const isNewSource = source !== this.source && textOf(source) !== textOf(this.source);
+    const [isNewBranch, hasMoved] = [steps !== this.steps || source !== this.source, now.id !== this.now?.id];
     Object.assign(this, { source, programs, steps, now });
     const isPasted = steps.some((step) => step.line !== null);
     this.tabs.element.firstChild.hidden = !source.length;
@@ -73,6 +75,7 @@ export class Steps {
       this.tab === "source" && this.#sourceRows(own.length > 0 && !this.isTailShown),
       this.tab === "source" && own.length > 0 && h(".heading", {}, "Further steps"),
       own.map((step) => this.#ownRows(step)),
+      this.steps.at(-1).beyond.map((end) => this.#branch(end, `the earlier branch that ends at step ${end}`)),
     );
   }
 
@@ -135,14 +138,11 @@ export class Steps {
   }
 
   #branches(step) {
-    return step.others.map((other) =>
-      h(
-        "button.branch",
-        { title: "Switch to this branch", onclick: () => this.send("goto", { step: other.end }) },
-        "or",
-        code(other.code),
-      ),
-    );
+    return step.others.map((other) => this.#branch(other.end, code(other.code)));
+  }
+
+  #branch(end, label) {
+    return h("button.branch", { title: "Switch to this branch", onclick: () => this.send("goto", { step: end }) }, "or", h("span.label", {}, label));
   }
 
   #mark() {

@@ -1,0 +1,277 @@
+"""Saving, restoring and undoing, without a browser."""
+
+import random
+import stat
+
+import nbformat
+import pytest
+
+import workbench as wb
+from support.driving import ask, build, edit, notices, send, submit, text
+from support.lab import tour_cells
+from workbench.fusion import saving
+from workbench_widgets import autosave
+from workbench_widgets.cells import Cell
+
+TEST = tour_cells()[1].partition("\n")[2]
+STOPPED = TEST.replace("inlineMost();", "y->frobnicate();")
+CELL = Cell("/nowhere/a.ipynb", "first", "code")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "data"))
+    return tmp_path / "data" / "fusion-workbench"
+
+
+@pytest.fixture
+def run_cell(monkeypatch):
+    def run(cell=CELL, make=small):
+        monkeypatch.setattr("workbench_widgets.bench.running_cell", lambda: cell)
+        return make().explore()
+
+    return run
+
+
+def small():
+    f = wb.Fusion()
+    f.output(wb.exp(f.input("x", (64, 512)), name="y"))
+    return f
+
+
+def paste(bench, code):
+    send(bench, "paste", text=code, inlining="classic", pick="0", sizes="")
+
+
+def offers(bench):
+    return [offer["title"] for offer in bench._view.saved["offers"]]
+
+
+def restore(bench, place=0):
+    send(bench, "restore", name=bench._view.saved["offers"][place]["name"])
+
+
+def shown(bench):
+    """The steps of the branch, the present one, and the pasted text with its marks."""
+    view = bench._view
+    source = [(text(line["code"]), line["mark"]) for line in view.source]
+    return [text(step["code"]) for step in view.steps], view.now["id"], source
+
+
+def random_gesture(bench, rng):
+    step = rng.choice(bench._view.steps)["id"]
+    gestures = [
+        lambda: build(bench, "input", shape="4, 6"),
+        lambda: send(bench, "delete", step=step),
+        lambda: send(bench, "delete", step=bench._view.steps[-1]["id"]),
+        lambda: send(bench, "goto", step=rng.randrange(len(bench.fusion.history()))),
+        lambda: send(bench, "undo"),
+        lambda: send(bench, "auto", target="cpu"),
+        lambda: send(bench, "example", title="Reshape"),
+        lambda: send(bench, "nothing"),
+        lambda: paste(bench, rng.choice([TEST, STOPPED])),
+    ]
+    rng.choice(gestures)()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rerun_gives_what_its_code_says_and_restore_gives_back_the_whole_history(run_cell, folder, seed):
+    rng, make = random.Random(seed), [small, wb.Fusion, lambda: wb.paste(TEST)][seed % 3]
+    first = run_cell(make=make)
+    build(first, "input", shape="3")
+    for _ in range(8):
+        random_gesture(first, rng)
+    again = run_cell(make=make)
+    assert again.fusion.history().equals(make().history())
+    restore(again)
+    assert saving.dumps(again.fusion._history) == saving.dumps(first.fusion._history)
+    assert (shown(again), offers(again)) == (shown(first), [])
+    [file] = folder.iterdir()
+    assert wb.load(file).history().equals(first.fusion.history())
+
+
+def test_looking_saves_nothing_and_nor_does_a_script(run_cell, folder):
+    bench = run_cell()
+    for action in ("undo", "redo", "dismiss"):
+        send(bench, action)
+    bench.fusion["y"].split(0, 2)
+    send(bench, "move", to="first")
+    submit(run_cell(None), "split")
+    assert not folder.parent.exists()
+
+
+def test_steps_taken_before_restoring_overwrite_nothing_and_are_kept(run_cell, folder):
+    submit(run_cell(), "split", factor="8")
+    submit(run_cell(), "split", factor="16")
+    bench = run_cell()
+    assert sorted(offers(bench)) == [f"4 steps, ending with y.split(0, {factor})" for factor in (16, 8)]
+    submit(bench, "split", factor="2")
+    restore(bench)
+    send(bench, "undo")
+    assert shown(bench)[0][-1] == "y.split(0, 2)"
+    restore(bench)
+    [file] = folder.iterdir()
+    assert sorted(wb.load(file).history().code[4:]) == [f"y.split(0, {factor})" for factor in (16, 2, 8)]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, file)] == [0o700, 0o600]
+
+
+def test_steps_are_restored_beside_a_cell_that_has_changed(run_cell):
+    first = run_cell()
+    send(first, "auto", target="cpu")
+    bench = run_cell(make=lambda: wb.paste(TEST))
+    restore(bench)
+    assert bench.fusion.describe() == first.fusion.describe()
+    bench.fusion.undo()
+    assert bench.fusion.describe() == small().describe()
+    bench.fusion.goto(wb.paste(TEST).step)
+    assert [assertion.holds for assertion in bench.fusion.assertions] == [True]
+
+
+def test_a_fusion_that_still_has_the_steps_is_offered_nothing(run_cell):
+    submit(first := run_cell(), "split")
+    assert offers(run_cell(make=lambda: first.fusion)) == []
+
+
+def test_a_save_that_has_grown_in_another_kernel_is_not_removed(run_cell, folder):
+    submit(first := run_cell(), "split")
+    second = run_cell()
+    submit(first, "merge")
+    submit(second, "split")
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_work_is_offered_only_to_its_own_workbench(run_cell, tmp_path):
+    original, other = tmp_path / "a.ipynb", str(tmp_path / "b.ipynb")
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(id="first")]), original)
+    submit(run_cell(Cell(str(original), "first", "code")), "split")
+    assert offers(run_cell(Cell(str(original), "first", "edited code")))
+    assert not offers(run_cell(Cell(str(original), "first", "code", workbench=2)))
+    assert not offers(run_cell(Cell(str(original), "second", "code")))
+    assert not offers(copied := run_cell(Cell(other, "first", "code")))
+    assert [work["notebook"] for work in ask(copied, "saved")] == [str(original)]
+    original.rename(other)
+    assert offers(run_cell(Cell(other, "first", "code")))
+
+
+def test_a_notebook_that_keeps_no_ids_knows_its_cells_by_their_code(run_cell, tmp_path):
+    nbformat.write(nbformat.v4.new_notebook(nbformat_minor=4), path := str(tmp_path / "old.ipynb"))
+    submit(run_cell(Cell(path, "today", "code")), "split")
+    assert offers(run_cell(Cell(path, "tomorrow", "code")))
+    assert not offers(run_cell(Cell(path, "tomorrow", "other code")))
+
+
+def test_only_the_newest_saves_are_kept_and_other_files_are_left(run_cell, folder, monkeypatch):
+    monkeypatch.setattr(autosave, "MOST_FILES", 2)
+    folder.mkdir(parents=True)
+    small().save(folder / "mine.fusion.json")
+    for factor in "234":
+        submit(run_cell(), "split", factor=factor)
+    assert offers(run_cell()) == [f"4 steps, ending with y.split(0, {factor})" for factor in "43"]
+    assert (folder / "mine.fusion.json").exists()
+
+
+def test_a_failure_to_save_shows_until_a_save_succeeds(run_cell, folder):
+    folder.parent.write_text("in the way")
+    submit(bench := run_cell(), "split")
+    assert bench._view.saved["failure"] == f"Cannot write to {folder}: Not a directory."
+    assert (bench.fusion.step, bench._view.saved["path"]) == (4, None)
+    folder.parent.unlink()
+    send(bench, "dismiss")
+    assert (bench._view.saved["failure"], wb.load(bench._view.saved["path"]).step) == ("", 4)
+
+
+@pytest.mark.parametrize("contents", [b"", b"\xff", b"{}", saving.dumps(small()._history).encode()[:-30]])
+def test_a_file_that_cannot_be_opened_is_named_and_changes_nothing(contents):
+    bench = small().explore()
+    bench._view._handle_custom_msg({"action": "load", "name": "bad.json"}, [memoryview(contents)])
+    assert notices(bench)[0].startswith("bad.json is not")
+    assert bench.fusion.history().equals(small().history())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_undo_and_redo_retrace_steps_deletions_edits_and_fresh_starts(seed):
+    rng, bench = random.Random(seed), wb.paste(TEST).explore()
+    states = [(bench.fusion.describe(), bench.fusion.step)]
+    for _ in range(6):
+        steps = bench._view.steps[1:]
+        inputs = [step["id"] for step in steps if "f.input" in text(step["code"])]
+        match rng.choice(["add", "delete", "delete last", "edit", "start"]) if inputs else "add":
+            case "add":
+                build(bench, "input", shape="5")
+            case "delete":
+                send(bench, "delete", step=rng.choice(steps)["id"])
+            case "delete last":
+                send(bench, "delete", step=steps[-1]["id"])
+            case "edit":
+                edit(bench, rng.choice(inputs), dtype="float64")
+            case "start":
+                send(bench, "example", title=rng.choice(["Reshape", "Softmax", "TVM"]))
+        if bench.fusion.step != states[-1][1]:
+            states.append((bench.fusion.describe(), bench.fusion.step))
+    for action, expected in [("undo", states[-2::-1]), ("redo", states[1:])]:
+        for state in expected:
+            send(bench, action)
+            assert (bench.fusion.describe(), bench.fusion.step) == state
+
+
+def test_a_deleted_last_step_stays_deleted_until_undo(tmp_path):
+    submit(bench := small().explore(), "split")
+    before = shown(bench)
+    send(bench, "delete", step=4)
+    send(bench, "move", to="last")
+    assert shown(bench)[:2] == (before[0][:-1], 3)
+    bench.fusion.save(tmp_path / "a.fusion.json")
+    assert shown(wb.load(tmp_path / "a.fusion.json").explore()) == shown(bench)
+    send(bench, "move", to="back")
+    send(bench, "undo")
+    assert shown(bench) == before
+
+
+def test_a_click_that_is_repeated_before_its_step_shows_counts_once():
+    bench = small().explore()
+    split = {
+        "form": "split",
+        "tensor": 1,
+        "values": {"axis": 0, "factor": "2", "inner": True, "tail": "guard"},
+    }
+    for seen, step in [(3, 4), (3, 4), (4, 5)]:
+        send(bench, "apply", seen=seen, **split)
+        assert bench.fusion.step == step
+
+
+def test_each_branch_keeps_its_own_pasted_text_and_stop():
+    bench = wb.paste(STOPPED).explore()
+    stopped, end = shown(bench), bench.fusion.step
+    for start in (lambda: paste(bench, TEST), lambda: send(bench, "example", title="Reshape")):
+        start()
+        assert (bench.fusion.stopped, bench._view.stopped) == (None, "")
+        send(bench, "goto", step=end)
+        assert shown(bench) == stopped
+        assert "frobnicate" in bench._view.stopped
+
+
+def test_no_pane_passes_a_stopped_paste_off_as_its_program(monkeypatch):
+    monkeypatch.setattr("workbench_widgets.runner.TUNING_SECONDS", 0)
+    monkeypatch.setattr("workbench.measure.timings.SECONDS_EACH", 0.01)
+    bench = wb.paste(STOPPED.replace("600", "6")).explore()
+    for details in [{"do": "run"}, {"do": "race", "steps": [bench.fusion.step]}, {"do": "tune"}]:
+        send(bench, "stage", **details)
+        bench._stage._results._runs[-1].thread.join()
+        assert "frobnicate" in bench._view.results["stopped"]
+    assert (bench.timings.empty, bench.trials.correct.tolist()) == (True, [False])
+    compared = ask(bench, "comparison", listing="loop_nest", left=None, right=bench.fusion.step)
+    files = [ask(bench, "file", kind=kind).decode() for kind in ("py", "cpp", "svg", "dot", "html")]
+    for page in [*compared["pictures"], *files, ask(bench, "cell")]:
+        assert "paste stopped" in page
+
+
+def test_a_tick_goes_with_the_step_that_earned_it():
+    def marks():
+        return [line["mark"][0] for line in bench._view.source if line["mark"]]
+
+    bench = wb.paste(TEST).explore()
+    assert marks() == ["holds"]
+    send(bench, "delete", step=bench.fusion.step)
+    assert marks() == ["unchecked"]
+    send(bench, "undo")
+    assert marks() == ["holds"]
