@@ -250,6 +250,7 @@ def test_each_branch_keeps_its_own_pasted_text_and_stop():
         assert "frobnicate" in bench._view.stopped
 
 
+@pytest.mark.filterwarnings("ignore:The paste stopped")  # pytest sets the widget's own filter aside
 def test_no_pane_passes_a_stopped_paste_off_as_its_program(monkeypatch):
     monkeypatch.setattr("workbench_widgets.runner.TUNING_SECONDS", 0)
     monkeypatch.setattr("workbench.measure.timings.SECONDS_EACH", 0.01)

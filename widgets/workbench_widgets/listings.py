@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench import Fusion
-from workbench.backends.call import lower_call
+from workbench.backends.call import lower_binding
 from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.listing import Listing
 from workbench.draw.origins import Origins
@@ -56,8 +56,7 @@ class Listings:
 
     @cached_property
     def _bound(self) -> tuple[Binding, Lowered]:
-        call, lowered = lower_call(self._fusion._call(()))
-        return call.binding, lowered
+        return lower_binding(self.node.state, self._fusion._binding(()))
 
     @cached_property
     def _listing(self) -> Listing:
