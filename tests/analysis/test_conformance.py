@@ -1,4 +1,4 @@
-"""The answers of the real nvFuser 0.2.36, recorded for a sample of fusions and schedules."""
+"""The answers of the real nvFuser 0.2.36, recorded for 621 fusions and schedules."""
 
 import json
 from pathlib import Path
@@ -32,6 +32,7 @@ def test_loops_positions_promotions_and_sets_are_nvfusers(case):
         assert as_sets(described["partitions"][mode]) == as_sets(groups), mode
     assert all(f.promotions().because)
     assert {found.kind for found in f.diagnostics()} <= {"needless-promotion"}
+    assert _steps_4_and_5_change_an_extent(f) == ("steps_4_5" in case.get("tags", ()))
 
 
 @cases("rejected")
@@ -39,10 +40,7 @@ def test_a_paste_stops_at_the_line_where_nvfuser_throws(case):
     assert wb.paste(case["source"]).stopped.line == case["expect"]["rejected"]["line"]
 
 
-@cases("tensors")
-def test_the_last_two_steps_change_an_extent_just_where_nvfusers_do(case):
-    f = wb.paste(case["source"])
+def _steps_4_and_5_change_an_extent(f):
     third = f.promotions(step=3).set_index("axis").promoted_extent
     final = f.promotions()
-    grew = any(row.promoted_extent != third.get(row.axis, row.extent) for row in final.itertuples())
-    assert grew == ("steps_4_5" in case.get("tags", ()))
+    return any(row.promoted_extent != third.get(row.axis, row.extent) for row in final.itertuples())

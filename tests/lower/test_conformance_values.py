@@ -1,4 +1,4 @@
-"""The sample of the real nvFuser's cases, run: what it lowers must run here, with the reference's values."""
+"""The real nvFuser's recorded cases, run: what it lowers must run here, with the reference's values."""
 
 import json
 from pathlib import Path
