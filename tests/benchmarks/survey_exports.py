@@ -88,7 +88,8 @@ def judge(case, nvfuser, is_automatic):
     is_faulty = case["expect"].get("lowers") is False and not is_automatic
     if answer["error"] and not is_faulty:
         return "FAILS", answer["error"]
-    if why := difference(fusion.describe()["tensors"], answer["tensors"], "manual_execute" in script):
+    ours = wb.paste(script) if is_automatic else fusion  # an automatic schedule is adapted to nvFuser
+    if why := difference(ours.describe()["tensors"], answer["tensors"], "manual_execute" in script):
         return "DIFFERS", why
     if is_faulty:
         return (
@@ -105,7 +106,7 @@ def difference(ours, printed, is_scheduled):
         is_same = len(loops) == len(tensor["loop"]) and all(
             kind in (None, axis["kind"])
             and parallel == axis["parallel"]
-            and (not extent.isdigit() or int(extent) == axis["extent"])
+            and (not extent.isdigit() or isinstance(axis["extent"], str) or int(extent) == axis["extent"])
             for (kind, parallel, extent), axis in zip(loops, tensor["loop"], strict=True)
         )
         position = re.search(r"ca_pos\( (\d+) \)", printed[name])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from workbench.ir.diagnostics import refusal
 from workbench.ir.history import History
 from workbench.ir.ops import TensorId
+from workbench.repro.export.automatic import adapted
 from workbench.repro.export.cpp import CppWriter
 from workbench.repro.export.direct import DirectWriter
 from workbench.repro.export.nvfuser import Writer
@@ -24,5 +25,7 @@ def export(history: History, form: str = "python", tensors: Sequence[TensorId] |
     if tensors is not None and not tensors:
         raise refusal("bad-argument", "No tensor is selected. Select some, or leave `tensors` out for all.")
     if writer := _WRITERS.get(form):
-        return writer(retrace(history, tensors, Target(writer.title, writer.has))).code()
+        trace = retrace(history, tensors, Target(writer.title, writer.has))
+        is_automatic = any(node.reason for node in history.path())
+        return writer(adapted(trace) if is_automatic else trace).code()
     return python_code(retrace(history, tensors))

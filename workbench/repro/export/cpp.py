@@ -17,7 +17,6 @@ from workbench.repro.export.nvfuser import (
     DTYPE_NAMES,
     Writer,
     arguments_of,
-    declared_shape,
     is_plain,
     pointwise_names,
     special_float,
@@ -119,10 +118,12 @@ class CppWriter(Writer):
         if isinstance(given, Symbol):
             call = f"IrBuilder::create<Val>({dtype})"
         elif not (tensor := given).allocation and not tensor.expanded and not tensor.noncontiguous:
-            call = f"makeContigConcreteTensor({_braced(declared_shape(tensor))}, {dtype})"
+            call = f"makeContigConcreteTensor({_braced(self.declared_shape(tensor))}, {dtype})"
         else:
             expanded = self._flags(tuple(bool(axis.expanded) for axis in tensor.domain(tensor.logical)))
-            call = f"TensorViewBuilder().shape({_INTEGERS}{_braced(declared_shape(tensor))}).dtype({dtype})"
+            call = (
+                f"TensorViewBuilder().shape({_INTEGERS}{_braced(self.declared_shape(tensor))}).dtype({dtype})"
+            )
             call += f".expanded(«{expanded}»)" if "true" in expanded else ""
             call += f".strideOrder({_braced(stride_order(tensor))})" if tensor.allocation else ""
             call += f".contiguity({_contiguity(tensor)}).build()"

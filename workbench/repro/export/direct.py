@@ -18,7 +18,6 @@ from workbench.repro.export.nvfuser import (
     DTYPE_NAMES,
     Writer,
     arguments_of,
-    declared_shape,
     is_plain,
     pointwise_names,
     special_float,
@@ -118,7 +117,7 @@ class DirectWriter(Writer):
             given = self.final[given.id]  # `set_allocation_domain` takes only one flag for all the axes
         layout = f"contiguity={list(given.contiguity)}"
         layout += f", stride_order={stride_order(given)}" if given.allocation else ""
-        self.bind([variable], f"fd.define_tensor(shape={declared_shape(given)}, {layout}, {dtype})")
+        self.bind([variable], f"fd.define_tensor(shape={self.declared_shape(given)}, {layout}, {dtype})")
 
     def bind(self, variables: list[str], call: str) -> None:
         self.lines.append(f"{', '.join(variables)} = {call}" if variables else call)

@@ -118,6 +118,8 @@ class Speller:
         exact = [self(arg) for arg in expr.args]
         if not any(code.is_handle for code in exact):
             return None
+        if expr.function == "narrow":  # the op around it converts the scalar again
+            return exact[0]
         if expr.function == "cast":
             is_same = cast(exact[0].value, expr.dtype) == expr
             return Code(f"wb.cast({exact[0].text}, {expr.dtype.value!r})", expr, True) if is_same else None

@@ -63,7 +63,7 @@ class Writer(Formatter, ABC):
                 raise refusal("cannot-export", message, tensors=[tensor.id])
         self.sizes = example_sizes(self.final)
         self.lines: list[str] = []
-        self.notes = dict.fromkeys(f"Left out of the selection: {summary}" for summary in trace.left_out)
+        self.notes = dict.fromkeys(trace.notes)
         self.is_scheduled = any(not isinstance(step, _NO_SCHEDULE) for step, _ in trace.steps)
         self._variables: dict[TensorId | Symbol, str] = {}
         self._taken = set(self.reserved)
@@ -203,6 +203,12 @@ class Writer(Formatter, ABC):
     def example(self, scalar: Symbol) -> Const:
         return const(self.sizes.get(scalar.name, 1), scalar.dtype)
 
+    def declared_shape(self, tensor: Tensor) -> list[int]:
+        """A symbolic size is -1. It is never fixed at 1, which would declare a broadcast."""
+        sizes = ((size, self.length(size)) for size in tensor.shape)
+        is_fixed = self.trace.has_fixed_sizes
+        return [n if isinstance(size, Const) or (is_fixed and n != 1) else -1 for size, n in sizes]
+
     def layout(self, tensor: Tensor) -> ArrayLayout:
         """Of an input's example array."""
         layout = tensor.example_layout(tuple(map(self.length, tensor.shape)))
@@ -237,10 +243,6 @@ def _of_kind(value: Any, like: DType) -> Expr:
 
 def pointwise_names(prefix: str, lacking: Iterable[str]) -> dict[str, str]:
     return {name: prefix + name for name in FORMULAS.keys() - set(lacking)}
-
-
-def declared_shape(tensor: Tensor) -> list[int]:
-    return [int(size.value) if isinstance(size, Const) else -1 for size in tensor.shape]
 
 
 def stride_order(tensor: Tensor) -> list[int]:

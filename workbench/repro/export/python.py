@@ -31,7 +31,7 @@ def python_code(trace: Trace) -> str:
     writer = _Writer(trace.state)
     for step, before, after in trace.with_outcomes():
         writer.write(step, before, after)
-    notes = [f"# Left out of the selection: {summary}" for summary in trace.left_out]
+    notes = [f"# {note}" for note in trace.notes]
     return "\n".join([*sorted(writer.imports), "import workbench as wb", "", *writer.lines, *notes, ""])
 
 

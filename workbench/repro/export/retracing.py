@@ -41,7 +41,8 @@ class Trace:
 
     steps: list[tuple[Step, State]] = field(default_factory=list)
     state: State = field(default_factory=State)
-    left_out: list[str] = field(default_factory=list)  # steps that a selection cannot take
+    notes: list[str] = field(default_factory=list)  # on where the steps differ from the history's
+    has_fixed_sizes: bool = False  # the inputs are to be declared with their example sizes
 
     def take(self, step: Step) -> None:
         after = step.apply(self.state)
@@ -144,7 +145,7 @@ class _Retracer:
             )
             raise refusal("cannot-export", f"{message} Select more of them.")
         else:
-            self.trace.left_out.append(move.step.summary(move.before))
+            self.trace.notes.append(f"Left out of the selection: {move.step.summary(move.before)}")
 
     def _is_taken(self, step: Step) -> bool:
         with suppress(Error):
