@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.analysis.dataflow import downstream, upstream
 from workbench.analysis.sizes import example_sizes
 from workbench.ir.axes import ParallelType
 from workbench.ir.diagnostics import refusal
@@ -21,6 +22,7 @@ from workbench.ir.tensors import Memory, Tensor
 from workbench.repro.export.retracing import Trace
 from workbench.schedule.define import AddInput, contiguity_field
 from workbench.schedule.inlining import InlineAt, InlineMost
+from workbench.schedule.propagation import ParallelizeLike, Propagate
 from workbench.schedule.rfactor import RFactor
 from workbench.schedule.transforms import Parallelize, SplitAxis
 
@@ -40,6 +42,7 @@ class _Adapter:
         inlining = (at for at, step in enumerate(steps) if isinstance(step, InlineAt | InlineMost))
         first_inlining = next(inlining, len(steps))
         self._take_all(steps[:first_inlining])
+        self._spread_broadcasts()
         partial_results = self._factor_grid_reductions()
         self._take_all(steps[first_inlining:])
         if partial_results:
@@ -89,11 +92,26 @@ class _Adapter:
 
     def _loads_vectors(self, reader: TensorId) -> bool:
         tensor = self._old.state[reader]
-        is_vectorized = any(axis.parallel is ParallelType.VECTORIZE for axis in tensor.domain(tensor.loop))
-        return is_vectorized and not _is_reshape(tensor)
+        return ParallelType.VECTORIZE in _parallel_types(tensor) and not _is_reshape(tensor)
 
     def _vectorizes_reshape(self, step: Parallelize) -> bool:
         return step.parallel is ParallelType.VECTORIZE and _is_reshape(self._new.state[step.tensor])
+
+    def _spread_broadcasts(self) -> None:
+        """nvFuser hands a reduction's result to all threads only in a broadcast whose axis is bound to them."""
+        for id_ in [t.id for t in self._new.state.live if t.op and t.op.kind is OpKind.BROADCAST]:
+            state = self._new.state
+            sources = (state[source] for source in upstream(state, id_))
+            reduced = {axis.parallel for t in sources for axis in t.domain(t.loop) if axis.is_reduction}
+            lacking = {parallel for parallel in reduced if parallel.is_launch} - _parallel_types(state[id_])
+            later = downstream(state, id_) if lacking else set()
+            if model := next((t for t in state.live if t.id in later and lacking & _parallel_types(t)), None):
+                between = tuple(sorted(later & upstream(state, model.id)))
+                self._new.take(Propagate(model.id, selected=between))
+                self._new.take(ParallelizeLike(model.id, selected=between))
+                self._note(
+                    f"{state[id_].name!a} has the loops of {model.name!a}, so that it reaches all threads."
+                )
 
     def _factor_grid_reductions(self) -> tuple[TensorId, ...]:
         """nvFuser refuses a reduction that is both serial and across blocks."""
@@ -115,6 +133,10 @@ class _Adapter:
 
     def _note(self, note: str) -> None:
         self._new.notes.append(note)
+
+
+def _parallel_types(tensor: Tensor) -> set[ParallelType]:
+    return {axis.parallel for axis in tensor.domain(tensor.loop)}
 
 
 def _is_reshape(tensor: Tensor) -> bool:
