@@ -98,7 +98,7 @@ class _Adapter:
         return step.parallel is ParallelType.VECTORIZE and _is_reshape(self._new.state[step.tensor])
 
     def _spread_broadcasts(self) -> None:
-        """nvFuser hands a reduction's result to all threads only in a broadcast whose axis is bound to them."""
+        """nvFuser hands a reduction's result to all threads only in a broadcast that is bound to them."""
         for id_ in [t.id for t in self._new.state.live if t.op and t.op.kind is OpKind.BROADCAST]:
             state = self._new.state
             sources = (state[source] for source in upstream(state, id_))

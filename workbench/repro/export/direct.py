@@ -44,9 +44,8 @@ _CALLS = {
     "pad": "{x:value}, [{widths:values}], {value:value}",
     "slice": "{x:value}, start_indices=[{starts:values}], end_indices=[{stops:values}]",
     "cat": "[{tensors:values}], dim={axis}",
-    **dict.fromkeys(
-        ("select", "index_select", "gather", "take_along_axis"), "{x:value}, {index:value}, dim={axis}"
-    ),
+    "select": "{x:value}, {index:held}, dim={axis}",
+    **dict.fromkeys(("index_select", "gather", "take_along_axis"), "{x:value}, {index:value}, dim={axis}"),
     "full": "[{shape:values}], {value:value}, dtype=DataType.{dtype:dtype}",
     "iota": "{length:value}, {start:value}, {step:value}, dtype=DataType.{dtype:dtype}",
 }
@@ -156,9 +155,15 @@ class DirectWriter(Writer):
         return f"# The allocation order of {self._tensor(tensor.id)} is set where it is defined."
 
     def constant(self, value: Const) -> str:
-        if as_expr(value.value) == value:
-            return _number(value)
-        return f"fd.define_scalar({_number(value)}, dtype=DataType.{DTYPE_NAMES[value.dtype]})"
+        """The bindings take a bare bool for an integer."""
+        is_bare = as_expr(value.value) == value and value.dtype is not DType.BOOL
+        return _number(value) if is_bare else self._held(value)
+
+    def _held(self, value: Any) -> str:
+        """Never a bare number."""
+        if not isinstance(number := as_expr(value) if isinstance(value, int) else value, Const):
+            return self._value(value)
+        return f"fd.define_scalar({_number(number)}, dtype=DataType.{DTYPE_NAMES[number.dtype]})"
 
     def operand_of(self, consumer: str, place: int) -> str:
         return f"{consumer}.definition().input({place})"

@@ -48,7 +48,7 @@ def _call(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, Any
     """The arguments and the options of the op that makes this tensor."""
     sources = tuple(TensorRef(load.tensor) for load in op.loads)
     if op.kind is OpKind.POINTWISE and op.name in FORMULAS:
-        return _operands(state, tensor, op, whole), ()
+        return _operands(state, tensor, op, whole), whole.options if op.name == whole.operator else ()
     if op.kind is OpKind.REDUCTION:
         axes = tuple(at for at, axis in enumerate(tensor.domain(tensor.root)) if axis.is_reduction)
         keeps_type = op.name in ("sum", "prod") and not tensor.dtype.is_float

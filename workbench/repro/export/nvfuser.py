@@ -17,10 +17,11 @@ from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.extents import evaluate
 from workbench.ir.ops import Load, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol, as_expr, cast, const, find
+from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.ir.step import Step
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensors import Tensor
+from workbench.repro.export.equivalents import Applied, equivalent
 from workbench.repro.export.fields import fields_of
 from workbench.repro.export.formulas import OPS_OF_PRIMITIVES, size_sources
 from workbench.repro.export.retracing import DEFINING, Trace
@@ -123,14 +124,52 @@ class Writer(Formatter, ABC):
 
     def op(self, step: Define) -> str:
         if step.operator in self.pointwise:
-            return f"{self.pointwise[step.operator]}({self._values(step.arguments)})"
+            return self._pointwise(step)
         given = arguments_of(step)
+        self._check_reduction(step)
         # nvFuser wants these to be of the result's own kind: bool, integer or float.
         if step.operator == "pad":
             given["value"] = _of_kind(given["value"], self.state[given["x"].id].dtype)
         elif step.operator == "iota":
             given |= {key: _of_kind(given[key], parse_dtype(given["dtype"])) for key in ("start", "step")}
         return self.vformat(self.ops[step.operator], (), given)
+
+    def _pointwise(self, step: Define) -> str:
+        operands = [self.state[x.id] if isinstance(x, TensorRef) else as_expr(x) for x in step.arguments]
+        if dict(step.options).get("nvfuser"):
+            return self._applied(Applied(step.operator, tuple(operands)))
+        result = self.final[step.apply(self.state).results[0]]
+        call = equivalent(step.operator, operands, result)
+        if not call.makes_one_tensor:
+            self.notes[
+                f"{result.name!a} takes several ops, as nvFuser's {step.operator} is not the same."
+            ] = None
+        return self._applied(call)
+
+    def _applied(self, value: Applied | Tensor | Expr) -> str:
+        if not isinstance(value, Applied):
+            return self._tensor(value.id) if isinstance(value, Tensor) else self._scalar(value)
+        call = f"{self.pointwise[value.name]}({', '.join(map(self._applied, value.operands))})"
+        return self.cast(call, value.dtype) if value.dtype else call
+
+    def _check_reduction(self, step: Define) -> None:
+        """nvFuser makes no reduction axis of a broadcast or of an axis with no elements."""
+        after = step.apply(self.state)
+        result = after[after.results[0]]
+        if not result.op or not result.op.reducer:
+            return
+        source = after[result.producers[0]]
+        pairs = zip(source.domain(source.visible), result.domain(result.root), strict=False)
+        reduced = [axis for axis, own in pairs if own.is_reduction]
+        if step.operator == "welford" and all(axis.is_broadcast for axis in reduced):
+            message = (
+                f"{self.title} cannot take the welford of {source.name}, which has no real axis to reduce."
+            )
+        elif self.is_scheduled and any(axis.size == ZERO for axis in reduced):
+            message = f"{self.title} has no loops to schedule for {result.name}, a reduction of no elements."
+        else:
+            return
+        raise refusal("cannot-export", f"{message} Export as Python.", tensors=[result.id])
 
     def step(self, step: Step) -> str:
         return self.vformat(self.template(step) or "", (), fields_of(step))
@@ -184,7 +223,9 @@ class Writer(Formatter, ABC):
         if expr.function == "cast":
             return self.cast(self._scalar(expr.args[0]), expr.dtype)
         name = OPS_OF_PRIMITIVES.get(expr.function, expr.function)
-        if name in ("floordiv", "ceil_div") and name not in self.pointwise and expr.dtype.is_integer:
+        # nvFuser's ceilDiv is the ceiling only of what is not negative, and a scalar input may be.
+        is_lacking = name not in self.pointwise or not set(find(Symbol, expr)).isdisjoint(self.final.inputs)
+        if name in ("floordiv", "ceil_div") and is_lacking and expr.dtype.is_integer:
             a, b = expr.args
             whole = a - a % b if name == "floordiv" else a + (-a) % b
             return self._scalar(whole / b)
