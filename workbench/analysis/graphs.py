@@ -10,7 +10,7 @@ from workbench.analysis.congruence import Congruence
 from workbench.analysis.edges import Scope, scopes
 from workbench.analysis.union_find import Link, Rule, UnionFind, chain_of_links
 from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import as_text, refusal, shown
 from workbench.ir.state import State, per_state
 
 
@@ -33,11 +33,13 @@ _OP_RULES = {
 
 def parse_mode(spelling: object) -> Mode:
     """Accept "almost exact" and nvFuser's "ALMOSTEXACT" as well as "almost_exact"."""
-    letters = "".join(filter(str.isalpha, str(spelling).lower()))
+    letters = "".join(filter(str.isalpha, as_text(spelling).lower()))
     for mode in Mode:
         if mode.replace("_", "") == letters:
             return mode
-    raise refusal("unknown-mode", f"There is no mapping mode {spelling!r}. Use one of {', '.join(Mode)}.")
+    raise refusal(
+        "unknown-mode", f"There is no mapping mode {shown(spelling)}. Use one of {', '.join(Mode)}."
+    )
 
 
 class IdGraph:

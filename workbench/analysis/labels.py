@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.state import State
 
 
@@ -32,7 +32,7 @@ def find_axis(state: State, spelling: object) -> AxisId:
     if named and (axis := state.axes.get(int(named[1]))) and axis.name == text:
         return axis.id
     message = (
-        f'There is no axis {spelling!r}. Write a loop axis as "t1:0", or give the name of an IterDomain '
+        f'There is no axis {shown(spelling)}. Write a loop axis as "t1:0", or give the name of an IterDomain '
         'as the picture shows it, such as "i5".'
     )
     raise refusal("no-such-axis", message)

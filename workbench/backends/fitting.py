@@ -11,17 +11,18 @@ from workbench.backends.reference.arithmetic import Arithmetic, Estimate, workin
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.fitting import Fit, fits
-from workbench.ir.printing import format_extent
 from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, find, rewrite
 from workbench.ir.state import State, per_state
+from workbench.schedule.arguments import spell
 
 
 def check_fits(state: State, sizes: Mapping[str, int], scalars: Mapping[Symbol, Number]) -> None:
     known = {**sizes, **{symbol.name: value for symbol, value in scalars.items()}}
     for need in _symbolic_fits(state):
         if (number := _number(need.value, known)) is not None and not fits(number, need.dtype):
+            text = spell(state, need.value).replace("'", "")
             message = (
-                f"In this call {format_extent(need.value):.80} is {number}, which does not fit in "
+                f"In this call {text:.80} is {number}, which does not fit in "
                 f"{need.dtype}, as {state.tensors[need.tensor].name} needs it to. "
                 "Use a wider type, or convert the scalar with wb.cast if it is meant to change."
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from workbench.analysis.graphs import Mode
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import one_of, refusal, shown
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
@@ -21,11 +21,10 @@ class Look:
     promotion_step: int | None = None
 
     def __post_init__(self) -> None:
-        if self.view not in VIEWS:
-            raise refusal("bad-argument", f"There is no view {self.view!r}. Use one of {', '.join(VIEWS)}.")
+        one_of(self.view, VIEWS, "view", "bad-argument")
         step = self.promotion_step
         if step is not None and (type(step) is not int or not 1 <= step <= RESULT):
-            message = f"Promotion has no step {step!r}. Use 1 to 5, or {RESULT} for the result."
+            message = f"Promotion has no step {shown(step)}. Use 1 to 5, or {RESULT} for the result."
             raise refusal("bad-argument", message)
 
     def tensors(self, state: State) -> list[Tensor]:

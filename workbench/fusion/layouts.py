@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from workbench.fusion.building import Building
 from workbench.fusion.tensor import Tensor
+from workbench.ir.diagnostics import as_text
 from workbench.schedule.allocation_order import InferAllocationOrder, RequireOrder
 from workbench.schedule.arguments import integers
 
@@ -20,7 +21,7 @@ class Layouts(Building):
 
         The rule "per_op" is nvFuser's first one, under which a bias can dictate a product's layout.
         """
-        self.apply(InferAllocationOrder(str(rule)))
+        self.apply(InferAllocationOrder(as_text(rule)))
 
     def require_order(self, tensor: Tensor | str, order: Sequence[int]) -> None:
         """State the order, outermost first, that a tensor and its epilogue need. Inference honours it."""

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from workbench.fusion.handle import TensorHandle, ids_of
 from workbench.fusion.values import Scalar, expression, fusion_of, plain
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.dtypes import DType
 from workbench.ir.fitting import fits
 from workbench.ir.loads import parse_policy, with_policy
-from workbench.schedule.arguments import integer, shown
-from workbench.schedule.operators.compute import element
+from workbench.schedule.arguments import integer
+from workbench.schedule.operators.compute import element, shallow
 from workbench.schedule.policies import OutOfBounds
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Loading(TensorHandle):
     def load(self, indices: Any, out_of_bounds: str = "error", *, value: float = 0) -> Scalar:
         """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`."""
         listed = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
-        load = element(self._ir, [expression(index) for index in listed])
+        load = element(self._ir, [shallow(expression(index)) for index in listed])
         fusion = fusion_of(f"{self.name}.load", self, listed)
         return Scalar(fusion, with_policy(load, out_of_bounds, _number(value, load.dtype)), self, listed)
 

@@ -19,7 +19,7 @@ from workbench.fusion.values import (
     expression,
     fusion_if_any,
 )
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import plural, refusal, shown
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.ops import Position, Reducer
 from workbench.schedule.arguments import sequence
@@ -214,11 +214,13 @@ def compute(
     One that reads nothing has to be told its `fusion`.
     """
     sizes = sequence(shape, "The shape of compute")
+    if not callable(formula):
+        raise refusal("bad-argument", f"The formula of compute must be a function, not {shown(formula)}.")
     stage = object()
     indices = [Scalar(None, Position(axis), stage=stage) for axis in range(len(sizes))]
     try:
         inspect.signature(formula).bind(*indices)
-    except TypeError:
+    except (TypeError, ValueError):
         message = f"The formula of compute must be a function of {plural(len(sizes), 'index', 'indices')}."
         raise refusal("bad-argument", message) from None
     value = formula(*indices)

@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.fusion.values import Scalar, expression, fusion_if_any, plain
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold
 from workbench.ir.ops import Position, Reduce, ReduceIndex, Reducer
 from workbench.ir.scalars import ZERO, Expr, cast, find, substitute
 from workbench.ir.simplify import simplify
 from workbench.schedule.arguments import checked_name, extent
-from workbench.schedule.operators.reductions import total_type
+from workbench.schedule.operators.compute import shallow
+from workbench.schedule.operators.reductions import pairwise_hint, total_type
 
 _NUMBERS = itertools.count()
 
@@ -23,7 +24,7 @@ def reduce_axis(span: Any, name: str = "k") -> Scalar:
     """An index to reduce over in `compute`: from 0 up to an extent, or over `(start, stop)`."""
     ends = plain(span if isinstance(span, tuple | list) else (0, span))
     if len(ends) != 2:
-        raise refusal("bad-argument", f"reduce_axis needs an extent or (start, stop), not {span!r}.")
+        raise refusal("bad-argument", f"reduce_axis needs an extent or (start, stop), not {shown(span)}.")
     if find(Position, *(end for end in ends if isinstance(end, Expr))):
         message = f"The ends of {name} cannot depend on an index. Use the widest range and where=."
         raise refusal("bad-argument", message)
@@ -37,11 +38,11 @@ def reduced(reducer: Reducer, term: Any, axes: Any, dtype: Any, where: Any) -> S
     over = tuple(k._expr for k in listed if isinstance(k, Scalar) and isinstance(k._expr, ReduceIndex))
     if not over or len(over) < len(listed):
         message = f"{reducer} needs a tensor, or a term and axes from wb.reduce_axis: {reducer}(x[i, k], k)."
-        raise refusal("bad-argument", message)
-    value = expression(term)
+        raise refusal("bad-argument", message + pairwise_hint(reducer))
+    value = shallow(expression(term))
     reduction = Reduce(reducer, cast(value, total_type(reducer, value.dtype, dtype)), over)
     if where is not None:
-        if (condition := expression(where)).dtype is not DType.BOOL:
+        if (condition := shallow(expression(where))).dtype is not DType.BOOL:
             raise refusal("bad-dtype", f"where= must be bool, not {condition.dtype}. Compare it with 0.")
         reduction = reduction.where(condition)
     return Scalar(fusion_if_any(reducer, term, listed, where), reduction, term, where)

@@ -11,7 +11,7 @@ from workbench.fusion.handle import ids_of
 from workbench.fusion.tensor import Tensor
 from workbench.ir.axes import AxisId, parse_parallel_type
 from workbench.schedule.advice import InliningExplanation, why
-from workbench.schedule.arguments import integer, sequence
+from workbench.schedule.arguments import flag, integer, sequence
 from workbench.schedule.broadcasts import RemoveBroadcasts, RestoreBroadcasts
 from workbench.schedule.bypass import BypassSqueezes
 from workbench.schedule.inlining import InlineAllAt, InlineMost
@@ -73,7 +73,9 @@ class Scheduling(Building):
     ) -> None:
         """Inline every tensor at the position that matches this one of the reference."""
         model, axes = self._id_of(reference), self._axis_ids(uninlinable)
-        self.apply(InlineAllAt(model, _position(position), bool(best_effort), None, policy, axes))
+        self.apply(
+            InlineAllAt(model, _position(position), flag(best_effort, "best_effort"), None, policy, axes)
+        )
 
     def inline_selected_at(
         self,
@@ -87,7 +89,9 @@ class Scheduling(Building):
     ) -> None:
         """`inline_all_at`, for some tensors only."""
         chosen, model, axes = ids_of(self, selected), self._id_of(reference), self._axis_ids(uninlinable)
-        self.apply(InlineAllAt(model, _position(position), bool(best_effort), chosen, policy, axes))
+        self.apply(
+            InlineAllAt(model, _position(position), flag(best_effort, "best_effort"), chosen, policy, axes)
+        )
 
     def schedule_loop_domains_like(
         self, tensors: Tensors, reference: Tensor | str, position: int = -1

@@ -11,16 +11,15 @@ from workbench.fusion.loading import Loading
 from workbench.fusion.placing import Placing
 from workbench.fusion.staging import Staging
 from workbench.fusion.values import Scalar, expression, fusion_of, plain, scalar_or_number
-from workbench.ir import tensors as ir
 from workbench.ir.axes import parse_parallel_type, parse_tail
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.printing import format_extent
 from workbench.ir.step import Step
-from workbench.schedule.arguments import extent, integers
+from workbench.schedule.arguments import extent, flag, integers, parse_memory
 from workbench.schedule.compute_at import ComputeWith, ReplayAndInline
 from workbench.schedule.define import Rename
 from workbench.schedule.inlining import InlineAt
-from workbench.schedule.operators.compute import element
+from workbench.schedule.operators.compute import element, shallow
 from workbench.schedule.positions import Uninline
 from workbench.schedule.propagation import Propagate
 from workbench.schedule.transforms import (
@@ -52,9 +51,12 @@ class Tensor(Staging, Placing, Loading):
     def __getitem__(self, indices: Any) -> Scalar:
         """An element, for the formula of `wb.compute`."""
         listed = indices if isinstance(indices, tuple) else (indices,)
+        if any(isinstance(index, slice) for index in listed):
+            message = f"{self.name}[...] takes one index for each axis. For a range of them, use wb.slice."
+            raise refusal("bad-argument", message)
         return Scalar(
             fusion_of(f"{self.name}[...]", self, listed),
-            element(self._ir, [expression(index) for index in listed]),
+            element(self._ir, [shallow(expression(index)) for index in listed]),
             self,
             listed,
         )
@@ -85,7 +87,9 @@ class Tensor(Staging, Placing, Loading):
         `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
         """
         checked = extent(plain(factor), f"The factor that splits {self.name}", least=1)
-        return self._take(SplitAxis(self._id, self._axis(axis), checked, bool(inner), parse_tail(tail)))
+        return self._take(
+            SplitAxis(self._id, self._axis(axis), checked, flag(inner, "inner"), parse_tail(tail))
+        )
 
     def merge(self, outer: int, inner: int | None = None) -> Self:
         """Make one loop of two; by default of `outer` and the one after it."""
@@ -106,11 +110,7 @@ class Tensor(Staging, Placing, Loading):
 
     def set_memory(self, memory: str) -> Self:
         """Keep an intermediate in "local" (registers), "shared" or "global" memory."""
-        if str(memory).lower() not in list(ir.Memory):
-            raise refusal(
-                "unknown-memory", f"There is no memory {memory!r}. Use one of {', '.join(ir.Memory)}."
-            )
-        return self._take(SetMemory(self._id, ir.Memory(memory.lower())))
+        return self._take(SetMemory(self._id, parse_memory(memory)))
 
     def set_allocation_order(self, order: Sequence[int]) -> Self:
         """Lay the logical axes, or just those of the array, out in memory in this order, outermost first."""
@@ -128,7 +128,9 @@ class Tensor(Staging, Placing, Loading):
 
     def inline_at(self, position: int, best_effort: bool = False, policy: str = "classic") -> Self:
         """Share the first `position` loops with every consumer; -1 is all of them."""
-        return self._take(InlineAt(self._id, self._position(position), bool(best_effort), policy))
+        return self._take(
+            InlineAt(self._id, self._position(position), flag(best_effort, "best_effort"), policy)
+        )
 
     def uninline(self, position: int = 0) -> Self:
         """Stop sharing the loops from `position` on, with consumers or with producers."""
@@ -136,7 +138,7 @@ class Tensor(Staging, Placing, Loading):
 
     def compute_with(self, position: int, best_effort: bool = False) -> Self:
         """Share loops with the first consumer alone, and keep the values for the others."""
-        return self._take(ComputeWith(self._id, self._position(position), bool(best_effort)))
+        return self._take(ComputeWith(self._id, self._position(position), flag(best_effort, "best_effort")))
 
     def replay_and_inline(
         self, consumer: Tensor | str, position: int, mode: str = "standard", policy: str = "classic"

@@ -11,13 +11,14 @@ import numpy as np
 
 from workbench.backends.fitting import check_constants
 from workbench.fusion.core import FusionCore
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error, refusal, shown
 from workbench.ir.dtypes import DType, parse_dtype
-from workbench.ir.scalars import Const, Expr, as_expr, cast
+from workbench.ir.ops import ReduceIndex
+from workbench.ir.scalars import Const, Expr, as_expr, cast, find
 from workbench.ir.state import State
-from workbench.schedule.arguments import TensorRef, flag, sequence, shown, spell
+from workbench.schedule.arguments import TensorRef, checked_name, flag, sequence, spell
 from workbench.schedule.define import Define
-from workbench.schedule.operators.compute import shallow
+from workbench.schedule.operators.compute import is_deep, shallow
 from workbench.schedule.operators.formulas import FORMULAS, on_nvfuser_scalars, on_scalars
 from workbench.schedule.operators.pointwise import refuse_wrapping_tensors
 
@@ -280,7 +281,8 @@ def fusion_if_any(name: str, *arguments: Any) -> FusionCore | None:
 def plain(value: Any, depth: int = 0) -> Any:
     """A user's argument as the data that a step holds."""
     if isinstance(value, Scalar):
-        return shallow(value._argument())
+        # A size is regrouped only if it must be, since ops tell equal sizes by their form.
+        return shallow(expr) if is_deep(expr := value._argument()) else expr
     if isinstance(value, Value):
         return value._argument()
     if isinstance(value, Sameness):
@@ -310,8 +312,14 @@ def define(
     from workbench.fusion.tensor import results_of
 
     given = {key: value for key, value in (options or {}).items() if value is not None and value is not False}
+    given |= {key: flag(given[key], key) for key in ("keep_dim", "squeeze_expanded") if key in given}
+    labels = tuple(None if name is None else checked_name(name) for name in names)
     owner = fusion_of(operator, *arguments, *given.values(), *([Scalar(fusion, Const(0))] if fusion else []))
-    step = Define(operator, plain(arguments), plain(list(given.items())), tuple(names))
+    step = Define(operator, plain(arguments), plain(list(given.items())), labels)
+    formulas = [x for x in step.arguments if isinstance(x, Expr) and operator != "compute"]
+    if stray := find(ReduceIndex, *formulas):
+        message = f"{operator} cannot use the reduce axis {stray[0].name}. Use it in the formula of compute."
+        raise refusal("bad-argument", message)
     _refuse_changed_numbers(owner._state, step)
     return results_of(owner, step)
 

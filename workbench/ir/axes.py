@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import as_text, one_of, refusal, shown
 from workbench.ir.scalars import Expr
 
 AxisId = int
@@ -49,13 +49,13 @@ _CUDA_SPELLINGS = {"blockidx.": "bid", "threadidx.": "tid"}
 
 
 def parse_parallel_type(spelling: object) -> ParallelType:
-    name = str(spelling).lower()
+    name = as_text(spelling).lower()
     for cuda, ours in _CUDA_SPELLINGS.items():
         name = name.replace(cuda, ours)
     for parallel in ParallelType:
         if parallel.lower() == name:
             return parallel
-    message = f"There is no parallel type {spelling!r}. Use one of {', '.join(ParallelType)}."
+    message = f"There is no parallel type {shown(spelling)}. Use one of {', '.join(ParallelType)}."
     raise refusal("unknown-parallel-type", message)
 
 
@@ -68,10 +68,7 @@ class Tail(StrEnum):
 
 
 def parse_tail(spelling: object) -> Tail:
-    for tail in Tail:
-        if tail == str(spelling):
-            return tail
-    raise refusal("unknown-tail", f"There is no tail strategy {spelling!r}. Use one of {', '.join(Tail)}.")
+    return Tail(one_of(spelling, list(Tail), "tail strategy", "unknown-tail"))
 
 
 @dataclass(frozen=True, slots=True)

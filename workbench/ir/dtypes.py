@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import StrEnum
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import one_of, refusal
 
 
 class DType(StrEnum):
@@ -80,12 +81,12 @@ _WIDTH_ORDER = list(DType)
 
 def parse_dtype(spelling: Any) -> DType:
     """Accept a name, or a NumPy or PyTorch type."""
-    name = str(spelling).removeprefix("torch.")
     if isinstance(spelling, type) and issubclass(spelling, np.generic | bool | int | float):
-        name = np.dtype(spelling).name
-    if name not in _WIDTH_ORDER:
-        raise refusal("unknown-dtype", f"There is no dtype {name!r}. Use one of {', '.join(DType)}.")
-    return DType(name)
+        with suppress(TypeError):  # an abstract type, such as np.floating
+            spelling = np.dtype(spelling).name
+    elif isinstance(spelling, str | np.dtype) or type(spelling).__name__ == "dtype":
+        spelling = str(spelling).removeprefix("torch.")
+    return DType(one_of(spelling, _WIDTH_ORDER, "dtype", "unknown-dtype"))
 
 
 def wider(a: DType, b: DType) -> DType:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import one_of, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import fold
 from workbench.ir.ops import Checked, Load, Mapped, Policy
@@ -16,10 +16,7 @@ Read = TypeVar("Read", bound=Load | Checked)
 
 
 def parse_policy(name: Any) -> Policy:
-    if not isinstance(name, str) or name not in list(Policy):
-        message = f"There is no out-of-bounds policy {name!r}. Use one of {', '.join(Policy)}."
-        raise refusal("bad-argument", message)
-    return Policy(name)
+    return Policy(one_of(name, list(Policy), "out-of-bounds policy", "bad-argument"))
 
 
 def with_policy(load: Read, policy: Any, value: Any = 0) -> Read:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import keyword
 import math
-import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import as_text, one_of, plural, refusal, shown
 from workbench.ir.extents import is_extent
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduce, Reduced, ReduceIndex, TensorId
 from workbench.ir.printing import format_expr, format_extent
@@ -24,6 +24,7 @@ from workbench.ir.state import State
 from workbench.ir.tensors import Memory, Tensor
 
 _LARGEST = 2**62
+_LONGEST = 100_000  # items of one list
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,30 +32,6 @@ class TensorRef:
     """A tensor among the arguments of a step."""
 
     id: TensorId
-
-
-class _Brief(reprlib.Repr):
-    def repr1(self, x: Any, level: int) -> str:
-        if isinstance(x, Tensor):
-            return f"the tensor {x.name}"
-        if isinstance(x, TensorRef):
-            return "a tensor"
-        if isinstance(x, Expr):
-            return self.repr1(x.value, level) if isinstance(x, Const) else f"a {x.dtype} scalar"
-        if isinstance(x, np.ndarray):
-            return f"an array of shape {list(x.shape)}"
-        if isinstance(x, int) and x.bit_length() > 128:
-            return f"a number of {x.bit_length()} bits"
-        if isinstance(x, tuple):  # a step holds the user's lists as tuples
-            return self.repr_list(list(x[: self.maxlist + 1]), level)
-        return super().repr1(x, level)
-
-
-def shown(value: Any) -> str:
-    """An argument as a message quotes it: short, and with none of the IR's internals."""
-    brief = _Brief()
-    brief.maxlevel, brief.maxstring, brief.maxother = 2, 60, 60
-    return brief.repr(value)
 
 
 def integer(value: Any, what: str) -> int:
@@ -81,7 +58,11 @@ def _is_listed(values: Any) -> bool:
 def sequence(values: Any, what: str) -> tuple[Any, ...]:
     if isinstance(values, str | bytes) or not _is_listed(values):
         raise refusal("bad-argument", f"{what} must be a list, not {shown(values)}.")
-    return tuple(values)
+    if len(listed := tuple(islice(values, _LONGEST + 1))) > _LONGEST:
+        raise refusal(
+            "too-large", f"{what} can have at most {_LONGEST:,} items, and {shown(values)} has more."
+        )
+    return listed
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
@@ -113,10 +94,7 @@ def checked_name(name: Any) -> str:
 
 
 def parse_memory(spelling: Any) -> Memory:
-    if not isinstance(spelling, str) or spelling.lower() not in list(Memory):
-        message = f"There is no memory {shown(spelling)}. Use one of {', '.join(Memory)}."
-        raise refusal("unknown-memory", message)
-    return Memory(spelling.lower())
+    return Memory(one_of(as_text(spelling).lower(), list(Memory), "memory", "unknown-memory"))
 
 
 def array_axes(tensor: Tensor, axes: Any, action: str) -> tuple[int, ...]:

@@ -7,13 +7,20 @@ from dataclasses import dataclass, replace
 from workbench.analysis.dataflow import downstream, in_use, readers, upstream, with_siblings
 from workbench.analysis.limits import Limits, without_trailing_broadcasts
 from workbench.analysis.spanning import Hop, Toward, spanning_tree
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error, one_of, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensors import Tensor
 from workbench.schedule.arguments import variable
-from workbench.schedule.inlining import InlineAllAt, InlineMost, offering, require_no_clash, too_deep
+from workbench.schedule.inlining import (
+    InlineAllAt,
+    InlineMost,
+    offering,
+    require_no_clash,
+    require_policy,
+    too_deep,
+)
 from workbench.schedule.positions import SetComputeWith, Uninline
 from workbench.schedule.propagation import replay_along
 from workbench.schedule.spelling import options
@@ -33,8 +40,8 @@ class ReplayAndInline(Composite):
     policy: str = "classic"
 
     def expand(self, state: State) -> list[Step]:
-        if self.mode not in MODES:
-            raise refusal("unknown-mode", f"There is no mode {self.mode!r}. Use one of {', '.join(MODES)}.")
+        one_of(self.mode, MODES, "mode", "unknown-mode")
+        require_policy(self.policy)
         consumer, recorder = state[self.consumer], Recorder(state)
         depth = len(consumer.loop)
         position = consumer.loop_boundary(

@@ -10,7 +10,7 @@ from workbench.analysis.limits import Limits, clash, describe_stop, without_trai
 from workbench.analysis.matching import pairing
 from workbench.analysis.spanning import Toward, spanning_tree
 from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error, one_of, refusal
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
@@ -25,9 +25,7 @@ POLICIES = ("classic", "consumer_aware")
 
 
 def require_policy(policy: str) -> None:
-    if policy not in POLICIES:
-        message = f"There is no inlining policy {policy!r}. Use one of {', '.join(POLICIES)}."
-        raise refusal("unknown-policy", message)
+    one_of(policy, POLICIES, "inlining policy", "unknown-policy")
 
 
 def inline(

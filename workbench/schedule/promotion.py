@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from workbench.analysis.promotion import POLICIES
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import one_of
 from workbench.ir.state import State
 from workbench.ir.step import Step
 
@@ -16,10 +16,7 @@ class SetPromotion(Step):
     policy: str
 
     def apply(self, state: State) -> State:
-        if not isinstance(self.policy, str) or self.policy not in POLICIES:
-            message = f"There is no promotion policy {self.policy!r}. Use one of {', '.join(POLICIES)}."
-            raise refusal("unknown-policy", message)
-        return replace(state, promotion=self.policy)
+        return replace(state, promotion=one_of(self.policy, POLICIES, "promotion policy", "unknown-policy"))
 
     def summary(self, state: State) -> str:
         return f"f.set_promotion({self.policy!r})"

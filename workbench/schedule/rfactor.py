@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from workbench.analysis.matching import ancestry
 from workbench.ir.axes import AxisId, AxisKind, ParallelType, Transform
 from workbench.ir.coordinates import root_indices
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Mapped, Op, OpKind, Position, TensorId
 from workbench.ir.scalars import Expr, rewrite
@@ -63,7 +63,7 @@ class RFactor(Step):
             reason = "one reduction axis must be left for the second stage. Split one first"
         else:
             return tensor.op.widened(), {tensor.loop[place] for place in chosen}
-        message = f"Cannot rfactor axes {list(self.axes)} of {tensor.name}: {reason}."
+        message = f"Cannot rfactor axes {shown(self.axes)} of {tensor.name}: {reason}."
         raise refusal("cannot-rfactor", message, tensors=[tensor.id])
 
     def summary(self, state: State) -> str:

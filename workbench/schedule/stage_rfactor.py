@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import plural, refusal, shown
 from workbench.ir.ops import Load, Op, OpKind, Position, Reduce, TensorId
 from workbench.ir.scalars import all_of
 from workbench.ir.state import State
@@ -84,7 +84,7 @@ class FactorStage(Step):
             reason = f"its array has {plural(rank, 'axis', 'axes')}, so factor_axis is from 0 to {rank}"
         else:
             return [tensor.loop[place] for place in chosen]
-        message = f"Cannot rfactor {tensor.name}, keeping axes {list(self.keep)}: {reason}."
+        message = f"Cannot rfactor {tensor.name}, keeping axes {shown(self.keep)}: {reason}."
         raise refusal("cannot-rfactor", message, tensors=[tensor.id])
 
     def summary(self, state: State) -> str:

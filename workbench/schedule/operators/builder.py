@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from workbench.ir.axes import AxisId, AxisKind, IterDomain
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.dtypes import DType
 from workbench.ir.editing import DomainEditor
 from workbench.ir.fitting import Fit
@@ -15,7 +15,6 @@ from workbench.ir.ops import Load, Mapped, Op, OpKind, Reducer
 from workbench.ir.scalars import NARROW, Call, Const, Expr, Symbol, cast, find, rewrite
 from workbench.ir.state import State
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import shown
 
 Operator = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Operator)

@@ -85,6 +85,15 @@ def shallow(formula: Expr) -> Expr:
     return visit(formula, 0)
 
 
+def is_deep(formula: Expr) -> bool:
+    """Whether walking it by recursion could fail."""
+    level = [formula]
+    for _ in range(2 * _DEEPEST):
+        if not (level := list({id(child): child for expr in level for child in expr.children}.values())):
+            return False
+    return True
+
+
 def _run_of(expr: Expr) -> list[Expr]:
     """The terms of `((a + b) + c) + d`, or of a like run of another associative operation."""
     function, terms = expr.function if isinstance(expr, Call) else None, []

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from workbench.ir.axes import AxisId, AxisKind
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error, refusal, shown
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.editing import DomainEditor
 from workbench.ir.ops import Load, Mapped, OpKind, Position
@@ -15,7 +15,7 @@ from workbench.ir.printing import format_extent
 from workbench.ir.scalars import ONE, ZERO, Const, Expr, Symbol, as_expr, walk
 from workbench.ir.scalars import cast as cast_scalar
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import format_shape, shown
+from workbench.schedule.arguments import format_shape
 from workbench.schedule.operators.builder import (
     OPERATORS,
     Builder,

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from workbench.ir.axes import AxisId, AxisKind
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.dtypes import DType, parse_dtype
 from workbench.ir.editing import DomainEditor
 from workbench.ir.extents import fold
@@ -15,18 +15,23 @@ from workbench.ir.ops import Op, OpKind, Reducer
 from workbench.ir.scalars import ONE, Expr, const
 from workbench.ir.scalars import cast as cast_scalar
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import array_axes, integers, shown
+from workbench.schedule.arguments import array_axes, integers
 from workbench.schedule.operators.builder import OPERATORS, Builder, aligned, array_domain, clone, operator
 from workbench.schedule.operators.pointwise import cast, pointwise, set_
 from workbench.schedule.operators.shapes import broadcast, squeeze
 
 
+def pairwise_hint(reducer: str) -> str:
+    """For a call such as `wb.max(x, y)`."""
+    pairwise = {"max": "maximum", "min": "minimum", "sum": "add", "prod": "mul"}.get(reducer)
+    return f" To combine two values element by element, use wb.{pairwise}." if pairwise else ""
+
+
 def reduced_axes(b: Builder, x: Tensor, axes: Any) -> tuple[int, ...]:
     """None stands for all axes."""
-    if isinstance(axes, Tensor):
-        pairwise = {"max": "maximum", "min": "minimum", "sum": "add", "prod": "mul"}.get(b.calling)
-        hint = f" To combine two tensors element by element, use wb.{pairwise}." if pairwise else ""
-        raise refusal("bad-argument", f"{b.calling} needs axes to reduce, not {shown(axes)}.{hint}")
+    if isinstance(axes, Tensor | float):
+        message = f"{b.calling} needs axes to reduce, not {shown(axes)}."
+        raise refusal("bad-argument", message + pairwise_hint(b.calling))
     if axes is None or (not b.tensor(x).visible and set(integers(axes, "The axes to reduce")) <= {0, -1}):
         return tuple(range(len(b.tensor(x).visible)))
     if not (chosen := array_axes(x, axes, "reduce")):

@@ -88,9 +88,8 @@ def _product(sizes: Sequence[Expr]) -> Expr:
 
 
 def _mismatch(x: Tensor, sizes: Sequence[Expr], reason: str) -> Error:
-    message = (
-        f"Cannot reshape {x.name} {format_shape(x)} to [{', '.join(map(format_extent, sizes))}]: {reason}."
-    )
+    asked = ", ".join(map(format_extent, sizes))
+    message = f"Cannot reshape {x.name} {format_shape(x)} to [{asked:.200}]: {reason}."
     return refusal("shape-mismatch", message, tensors=[x.id])
 
 

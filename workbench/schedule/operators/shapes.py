@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from workbench.ir.axes import AxisKind
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import plural, refusal, shown
 from workbench.ir.ops import Load, Mapped, OpKind
 from workbench.ir.printing import format_extent
 from workbench.ir.scalars import ONE, ZERO, Const
 from workbench.ir.tensors import Tensor
-from workbench.schedule.arguments import array_axes, extent, format_shape, sequence, shown
+from workbench.schedule.arguments import array_axes, extent, format_shape, sequence
 from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
 
 

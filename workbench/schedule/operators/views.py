@@ -17,6 +17,8 @@ from workbench.schedule.arguments import array_axes, extent, format_shape, seque
 from workbench.schedule.operators.builder import Builder, aligned, array_domain, clone, operator
 from workbench.schedule.operators.pointwise import joined_axis, scalar, set_
 
+_LONGEST_CHAIN = 16
+
 
 @operator
 def permute(b: Builder, x: Tensor, order: Any) -> Tensor:
@@ -143,12 +145,17 @@ def cat(b: Builder, tensors: Any, axis: int = 0) -> Tensor:
         pad(b, part, [0, 0] * (rank - 1 - along) + [_total(sizes[:k]), _total(sizes[k + 1 :])])
         for k, part in enumerate(parts)
     ]
-    body: Expr = aligned(padded[-1])
-    for k in reversed(range(len(parts) - 1)):
-        body = call("where", Position(along) < _total(sizes[: k + 1]), aligned(padded[k]), body)
+
+    def picked(start: int, stop: int) -> Expr:
+        """A few parts are tried in turn. Many are halved, so that the formula stays shallow."""
+        if stop - start == 1:
+            return aligned(padded[start])
+        cut = start + 1 if stop - start <= _LONGEST_CHAIN else (start + stop) // 2
+        return call("where", Position(along) < _total(sizes[:cut]), picked(start, cut), picked(cut, stop))
+
     editor = b.editor()
     root = [joined_axis(b, editor, padded, position, parts) for position in range(rank)]
-    return b.add(OpKind.CAT, "cat", body, editor, root)
+    return b.add(OpKind.CAT, "cat", picked(0, len(parts)), editor, root)
 
 
 def _total(sizes: Sequence[Expr]) -> Expr:
