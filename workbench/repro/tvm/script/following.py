@@ -103,6 +103,9 @@ class Body:
         if len(self.function.stores) >= MOST_STORES:
             raise refusal("too-large", f"The function has over {MOST_STORES} stores. Paste a smaller one.")
         place, value = self.place, value_of(given).astype(buffer.dtype).stored
+        if any(loop.var.extent < 1 for loop in place.loops):
+            self.function.never_stored.add(buffer.data)
+            return
         *outer, block = place.blocks or (None,)
         bindings = self._bindings(outer)
         tests = [*place.conditions, *(test for each in place.blocks for test in each.where)]

@@ -13,6 +13,7 @@ from workbench.ir.scalars import (
     Expr,
     Var,
     all_of,
+    as_int,
     call,
     cast,
     find,
@@ -58,6 +59,9 @@ class Staging:
         self.inputs = {
             x: self._input(x) for x in function.parameters if isinstance(x, Buffer) and self._is_input(x)
         }
+        for buffer in function.parameters:
+            if buffer in function.never_stored and not buffer.stores and buffer not in self.inputs:
+                self._versions[buffer] = [self._unwritten(buffer)]
         self._single = {store.buffer for store in self._stores if self._is_defined_once(store.buffer)}
         for store in self._stores:
             try:
@@ -77,7 +81,12 @@ class Staging:
         return self._versions.get(buffer, [None])[-1]
 
     def _is_input(self, buffer: Buffer) -> bool:
-        return (buffer, 0) in self._readers or (not buffer.stores and not self.function.stopped)
+        is_output = bool(buffer.stores) or buffer in self.function.never_stored
+        return (buffer, 0) in self._readers or not (is_output or self.function.stopped)
+
+    def _unwritten(self, buffer: Buffer) -> Tensor:
+        self.remarks.append((buffer.line, f"No loop that writes {buffer.name} has any trips, so it is 0."))
+        return computed(buffer.name, index_loops(buffer.sizes), constant(0, buffer.dtype), buffer.line)
 
     def _input(self, buffer: Buffer) -> Tensor:
         if buffer.stores:
@@ -123,6 +132,8 @@ class Staging:
         is_exact = buffer.is_parameter or buffer not in self._single
         form = Restating(self.function, store, pieces, repeats if own else None, is_exact).form()
         moving = counters(*form.reduced.values())
+        if is_exact and (earlier or buffer in self.inputs or not store.is_init):
+            form.masks += _has_trips(store, moving)
         self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
         require_in_order(store, self._reducing, self._single)
         if form.overruns:
@@ -204,6 +215,12 @@ class Staging:
         ):
             return Read(latest, tuple(map(Position, range(rank))), buffer.dtype)
         return latest.formula
+
+
+def _has_trips(store: Store, reducing: set[Var]) -> list[Expr]:
+    """A loop of symbolic length that only repeats a store makes it once, or not at all if it is empty."""
+    moving = reducing | counters(*(in_loops(store, index) for index in store.indices))
+    return [x.length > 0 for x in store.around if x.var not in moving and as_int(x.length) is None]
 
 
 def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:

@@ -119,6 +119,7 @@ class Function:
     site: tuple[int, ...]
     parameters: list[Buffer | Value] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
+    never_stored: set[Buffer] = field(default_factory=set)  # these have a store in a loop with no trips
     blocks: dict[Block, tuple[For, ...]] = field(default_factory=dict)  # with the loops round each
     lengths: dict[Var, Expr] = field(default_factory=dict)
     remarks: list[tuple[int, str]] = field(default_factory=list)
