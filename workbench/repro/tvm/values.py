@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.extents import evaluate, is_extent
-from workbench.ir.scalars import COMPARISONS, Const, Expr, as_int, call, cast, const
+from workbench.ir.scalars import COMPARISONS, Call, Const, Expr, as_int, call, cast, const
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.python.values import Opaque
 
@@ -90,6 +91,8 @@ class Value(Modelled):
 
     def astype(self, dtype: Any) -> Value:
         wanted = dtype_of(dtype)
+        if wanted.is_float and self.dtype.is_float and (number := _literal(self)) is not None:
+            return _constant(number, wanted)
         if wanted is DType.INT32 and self.expr.dtype is DType.INT64 and self.dtype is DType.INT32:
             return self
         if wanted is DType.INT64 and self.expr.dtype is DType.INT64:
@@ -144,13 +147,34 @@ def dtype_of(name: Any) -> DType:
 
 
 def constant(number: Any, dtype: DType | None = None) -> Value:
+    """As in TVM, a number that is out of the type's range is refused."""
     if not isinstance(number, int | float):
         raise mistaken(number, "a number")
-    if dtype is None:
-        whole = DType.INT32 if abs(number) < 2**31 else DType.INT64
-        dtype = (
-            DType.BOOL if isinstance(number, bool) else whole if isinstance(number, int) else DType.FLOAT32
+    dtype = dtype or _type_of(number)
+    if not _fits(number, dtype):
+        raise refusal(
+            "bad-dtype", f"The constant {number} does not fit in {dtype}. Use a type that holds it."
         )
+    return _constant(number, dtype)
+
+
+def _type_of(number: float) -> DType:
+    if isinstance(number, bool):
+        return DType.BOOL
+    narrow, wide = (DType.INT32, DType.INT64) if isinstance(number, int) else (DType.FLOAT32, DType.FLOAT64)
+    return narrow if _fits(number, narrow) else wide
+
+
+def _fits(number: float, dtype: DType) -> bool:
+    if isinstance(number, float) and not math.isfinite(number):
+        return dtype.is_float
+    if not dtype.is_float:
+        return dtype.limits[0] <= int(number) <= dtype.limits[1]
+    greatest = GREATEST[DType.FLOAT32 if dtype is DType.BFLOAT16 else dtype]
+    return abs(number) <= greatest * (1 + 2e-8)  # a limit may be rounded up where it is printed
+
+
+def _constant(number: float, dtype: DType) -> Value:
     if dtype.is_half:
         return Value(cast(const(number, DType.FLOAT32), dtype), dtype)
     made = const(number, dtype)
@@ -174,6 +198,16 @@ def plain(given: Any) -> Any:
     return given.expr.value if isinstance(given, Value) and isinstance(given.expr, Const) else given
 
 
+def _literal(value: Value) -> float | None:
+    """A constant as it was written. TVM rounds a float only when its type is final."""
+    match value.expr:
+        case Const(number):
+            return number
+        case Call("cast", (Const(number),), dtype) if dtype.is_half:
+            return number
+    return None
+
+
 def index_of(given: Any, what: str = "the index") -> Expr:
     if isinstance(given, float) and given.is_integer():  # as in `N / 32`, from Python 2
         given = int(given)
@@ -193,23 +227,25 @@ def shown(size: Expr) -> Any:
     return plain(Value(size))
 
 
-def common_type(a: Value, b: Value) -> DType:
-    if a.dtype.is_float != b.dtype.is_float:
-        return a.dtype if a.dtype.is_float else b.dtype
-    return max(a.dtype, b.dtype, key=lambda t: (t is not DType.BOOL, t.itemsize, t.is_unsigned))
+def common_type(a: DType, b: DType) -> DType:
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    weakest = (DType.BOOL, DType.BFLOAT16)
+    return max(a, b, key=lambda t: (t not in weakest, t.itemsize, t.is_unsigned))
 
 
 def matched(a: Any, b: Any) -> tuple[Expr, Expr, DType]:
     """Both operands in one type, and that type as TVM names it."""
     x, y = value_of(a), value_of(b)
-    dtype = common_type(x, y)
+    dtype = common_type(x.dtype, y.dtype)
     x, y = (_widened(side, dtype) for side in (x, y))
     return (x.expr, y.expr, dtype) if x.expr.dtype is y.expr.dtype else (x.stored, y.stored, dtype)
 
 
 def _widened(value: Value, dtype: DType) -> Value:
-    number = plain(value)
-    return constant(number, dtype) if isinstance(number, int | float) else value.astype(dtype)
+    if value.dtype is dtype:
+        return value
+    return value.astype(dtype) if (number := _literal(value)) is None else constant(number, dtype)
 
 
 def sized(expr: Expr, dtype: DType, *operands: Any) -> Value:

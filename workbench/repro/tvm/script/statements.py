@@ -232,13 +232,11 @@ class Script(Calls):
         return super().evaluate(node)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
-        """In TVMScript a bare number takes the type of what is beside it."""
+        """In TVMScript's comparisons, a bare number takes the type of what is beside it."""
         like = next((x.dtype for x in operands if isinstance(x, Value)), None)
-        if self.body and like and like.value != "bool":
+        if self.body and like and isinstance(op, ast.cmpop):
             kinds = int | float if like.is_float else int
-            operands = tuple(
-                constant(x, like) if isinstance(x, kinds) and abs(x) < 2**31 else x for x in operands
-            )
+            operands = tuple(constant(x, like) if isinstance(x, kinds) else x for x in operands)
         return super().operate(op, *operands)
 
     def assign(self, target: ast.expr, value: Any) -> None:

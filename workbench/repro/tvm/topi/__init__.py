@@ -15,9 +15,12 @@ from workbench.repro.tvm.topi.basics import (
     cast,
     clip,
     elementwise,
+    floor_divide,
+    floor_mod,
     full,
     leaky_relu,
     mapped,
+    of_float,
     place_of_extreme,
     reduced_over,
     total_of,
@@ -41,8 +44,10 @@ from workbench.repro.tvm.topi.shapes import (
 from workbench.repro.tvm.topi.windows import (
     adaptive_pool,
     conv2d,
+    conv2d_nhwc,
     convolution,
     depthwise,
+    depthwise_nhwc,
     global_pool,
     pool2d,
 )
@@ -50,6 +55,11 @@ from workbench.repro.tvm.values import apply, value_of
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(elementwise, name, function) for name, function in ELEMENTWISE.items()},
+    **{
+        name: partial(elementwise, name, partial(of_float, ELEMENTWISE[name]))
+        for name in ("log", "log2", "log10", "sqrt", "rsqrt")
+    },
+    **{f.__name__: partial(elementwise, f.__name__, f) for f in (floor_divide, floor_mod)},
     **{reducer.value: partial(reduced_over, reducer) for reducer in COMBINERS},
     **{
         f.__name__: f for f in (matmul, dense, batch_matmul, softmax, pad, conv2d, pool2d, transpose, reshape)
@@ -67,10 +77,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "relu": lambda context, x: mapped(context, x, lambda v: apply("max", v, typed(0, v.dtype))),
     "identity": lambda context, x: mapped(context, x, value_of),
     "conv2d_nchw": partial(convolution, "nchw oihw"),
-    "conv2d_nhwc": partial(convolution, "nhwc hwio"),
+    "conv2d_nhwc": conv2d_nhwc,
     "conv2d_hwcn": partial(convolution, "hwcn hwio"),
     "depthwise_conv2d_nchw": partial(depthwise, "nchw iohw"),
-    "depthwise_conv2d_nhwc": partial(depthwise, "nhwc hwio"),
+    "depthwise_conv2d_nhwc": depthwise_nhwc,
 }
 
 

@@ -12,7 +12,7 @@ from workbench.ir.ops import Reducer
 from workbench.ir.scalars import ONE, ZERO, Expr
 from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.extremes import Choice, place_of
-from workbench.repro.tvm.intrinsics import typed
+from workbench.repro.tvm.intrinsics import ELEMENTWISE, typed
 from workbench.repro.tvm.te import item_of, shape_of, stage
 from workbench.repro.tvm.tensors import Loop, Tensor, index_loops, listed, reduce_loop, reduction, tensor_of
 from workbench.repro.tvm.values import Value, apply, number_of, select, value_of
@@ -56,6 +56,8 @@ def broadcast(shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
 
 
 def elementwise(name: str, function: Callable[..., Value], context: Context, *operands: Any) -> Any:
+    """A Python number is an int32 or a float32 here, even in a bit operation."""
+    operands = tuple(x if isinstance(x, Tensor) else value_of(x) for x in operands)
     shapes = [x.sizes for x in operands if isinstance(x, Tensor)]
     if not shapes:
         return function(*operands)
@@ -106,8 +108,23 @@ def place_of_extreme(
     return reduced_over(choice, context, data, axis, keepdims)
 
 
-def product(a: Value, b: Value, dtype: Any) -> Value:
-    return a.astype(dtype) * b.astype(dtype) if dtype else a * b
+def product(data: Value, weight: Value, out_dtype: Any) -> Value:
+    """Both are cast to `out_dtype`, which is by default the data's type."""
+    dtype = out_dtype or data.dtype
+    return data.astype(dtype) * weight.astype(dtype)
+
+
+def of_float(function: Callable[[Value], Value], x: Value) -> Value:
+    """TOPI's logarithms and roots take a signed integer as a float32."""
+    return function(x.astype("float32") if x.dtype.is_integer and not x.dtype.is_unsigned else x)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    return ELEMENTWISE["floordiv"](a, b) if a.dtype.is_integer else ELEMENTWISE["floor"](a / b)
+
+
+def floor_mod(a: Value, b: Value) -> Value:
+    return ELEMENTWISE["floormod"](a, b) if a.dtype.is_integer else a - floor_divide(a, b) * b
 
 
 def cast(context: Context, x: Any, dtype: Any) -> Tensor | Value:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.ir.diagnostics import refusal
 from workbench.ir.ops import Reducer
+from workbench.ir.scalars import as_int
+from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.context import Context
+from workbench.repro.tvm.te import shape_of
 from workbench.repro.tvm.tensors import Tensor, reduction, tensor_of
 from workbench.repro.tvm.topi.basics import (
     aligned,
@@ -14,17 +18,22 @@ from workbench.repro.tvm.topi.basics import (
     running_over,
     staged,
 )
-from workbench.repro.tvm.values import Value
+from workbench.repro.tvm.values import Value, common_type
 
 
 def matmul(context: Context, a: Any, b: Any, transp_a: Any = False, transp_b: Any = False) -> Tensor:
-    return _matmul(context, "T_matmul", a, b, None, bool(transp_a), bool(transp_b))
+    """Unlike those of `topi.nn`, it promotes its operands as `*` does."""
+    dtype = common_type(tensor_of(a).dtype, tensor_of(b).dtype)
+    return _matmul(context, "T_matmul", a, b, dtype, bool(transp_a), bool(transp_b))
 
 
 def _matmul(context: Context, name: str, a: Any, b: Any, dtype: Any, flips_a: bool, flips_b: bool) -> Tensor:
     *batch_a, rows, inner = tensor_of(a).sizes
     *batch_b, _, columns = tensor_of(b).sizes
     rows, inner = (inner, rows) if flips_a else (rows, inner)
+    lengths = {as_int(inner), as_int(b.sizes[-1 if flips_b else -2])} - {None}
+    if len(lengths) > 1:
+        raise refusal("shape-mismatch", "The axes that this matrix product sums over differ in length.")
     k = running_over("k", inner)
 
     def formula(*indices: Value) -> Value:
@@ -55,8 +64,8 @@ def nn_matmul(
     return staged(
         context,
         "compute",
-        made.sizes,
-        lambda *i: made.at(*i) + tensor_of(bias).at(i[-1]).astype(made.dtype),
+        broadcast([made.sizes, tensor_of(bias).sizes]),
+        lambda *i: aligned(made, i) + aligned(bias, i).astype(made.dtype),
         "broadcast",
     )
 
@@ -75,4 +84,7 @@ def batch_matmul(
     transpose_b: Any = True,
 ) -> Tensor:
     name = f"T_batch_matmul_{'NT'[bool(transpose_a)]}{'NT'[bool(transpose_b)]}"
-    return _matmul(context, name, tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
+    made = _matmul(context, name, tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
+    if oshape is not None and shape_of(context, oshape) != made.sizes:
+        raise out_of_scope("a batch_matmul whose oshape is not the shape of the product")
+    return made

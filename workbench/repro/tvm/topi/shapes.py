@@ -39,21 +39,20 @@ def pad(
         fold("add", fold("add", *sides[:2]), sides[2]) for sides in zip(x.sizes, before, after, strict=True)
     ]
 
+    filler = pad_value if isinstance(pad_value, Value) else typed(pad_value, x.dtype)
+
     def formula(*indices: Value) -> Value:
         inside = [
             index if low == ZERO else index - Value(low) for index, low in zip(indices, before, strict=True)
         ]
         tests = [
             test
-            for index, size, padded in zip(inside, x.sizes, sizes, strict=True)
-            for test in ([apply("le", 0, index), apply("lt", index, Value(size))] if size != padded else [])
+            for index, size, low, high in zip(inside, x.sizes, before, after, strict=True)
+            if (low, high) != (ZERO, ZERO)
+            for test in (apply("le", 0, index), apply("lt", index, Value(size)))
         ]
         element = x.at(*inside)
-        return (
-            select(reduce(partial(apply, "and"), tests), element, typed(pad_value, x.dtype))
-            if tests
-            else element
-        )
+        return select(reduce(partial(apply, "and"), tests), element, filler) if tests else element
 
     return staged(context, label(name, "PadInput"), sizes, formula, "injective,pad")
 

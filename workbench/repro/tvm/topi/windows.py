@@ -69,6 +69,7 @@ def convolution(
     window = _Window(data, [Value(taps[axis]) for axis in "hw"], stride, padding, dilation)
     padded = pad(context, x, window.before, window.after, name="pad_temp")
     sizes = window.sizes(padded) | {"c": taps["o"]}
+    taps["i"] = padded.sizes[data.index("c")]
     over = {axis: running_over(f"r{axis}", taps[axis]) for axis in ("ihw" if data == "nchw" else "hwi")}
 
     def formula(*indices: Value) -> Value:
@@ -78,6 +79,13 @@ def convolution(
         return reduction(Reducer.SUM, product(element, weight, out_dtype), list(over.values()))
 
     return staged(context, f"conv2d_{data}", [sizes[axis] for axis in data], formula, f"conv2d_{data}")
+
+
+def conv2d_nhwc(
+    context: Context, x: Any, w: Any, stride: Any, padding: Any, dilation: Any = 1, out_dtype: Any = "float32"
+) -> Tensor:
+    """It is the only convolution whose default type is not the data's."""
+    return convolution("nhwc hwio", context, x, w, stride, padding, dilation, out_dtype)
 
 
 def depthwise(
@@ -95,7 +103,7 @@ def depthwise(
     taps = dict(zip(weights, map(Value, tensor_of(w).sizes), strict=True))
     window = _Window(data, [taps[axis] for axis in "hw"], stride, padding, dilation)
     padded = pad(context, x, window.before, window.after, name="PaddedInput")
-    sizes = window.sizes(padded) | {"c": (taps["i"] * taps["o"]).expr}
+    sizes = window.sizes(padded) | {"c": (Value(padded.sizes[data.index("c")]) * taps["o"]).expr}
     over = {axis: running_over(f"d{axis}", taps[axis].expr) for axis in "hw"}
 
     def formula(*indices: Value) -> Value:
@@ -108,6 +116,23 @@ def depthwise(
     return staged(
         context, "DepthwiseConv2d", [sizes[axis] for axis in data], formula, f"depthwise_conv2d_{data}"
     )
+
+
+def depthwise_nhwc(
+    context: Context,
+    x: Any,
+    w: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any = 1,
+    kernel_layout: Any = "HWOI",
+    out_dtype: Any = None,
+) -> Tensor:
+    """TVM's `O` is the data's channel here. Older versions take `out_dtype` in the place of the layout."""
+    layouts = {"HWOI": "nhwc hwio", "HWIO": "nhwc hwoi"}
+    if kernel_layout not in layouts:
+        kernel_layout, out_dtype = "HWOI", kernel_layout
+    return depthwise(layouts[kernel_layout], context, x, w, stride, padding, dilation, out_dtype)
 
 
 def pool2d(
