@@ -121,7 +121,7 @@ def matched(a: Operand, b: Operand) -> tuple[Expr, Expr]:
 def _beside(value: Operand, other: Operand) -> Expr:
     if not isinstance(value, int) or not isinstance(other, Expr) or not fits(value, DType.INT32):
         return literal(value)
-    if not fits(value, other.dtype):
+    if constant(value, other.dtype).value != value:
         raise invalid(f"The constant {value} does not fit the {other.dtype} beside it. Cast one of them.")
     return constant(value, other.dtype)
 
@@ -131,6 +131,8 @@ def binary(symbol: str, left: Operand, right: Operand) -> Expr:
         return binary(_MIRRORED[symbol], right, left)
     if symbol in ("<<", ">>"):
         return _shift(symbol, literal(left), right)
+    if symbol in ("&", "|", "^"):
+        _require_same_signedness(symbol, _beside(left, right).dtype, _beside(right, left).dtype)
     a, b = matched(left, right)
     if symbol in _RELATIONS:
         if a.dtype is DType.BOOL:
@@ -149,6 +151,11 @@ def binary(symbol: str, left: Operand, right: Operand) -> Expr:
     if a.dtype.is_float:
         return apply("div", a, b) if symbol == "/" else _float_remainder(a, b)
     return _folded(_divided(symbol, a, b))
+
+
+def _require_same_signedness(symbol: str, a: DType, b: DType) -> None:
+    if not (a.is_float or b.is_float) and is_unsigned(a) != is_unsigned(b):
+        raise invalid(f"{symbol} takes two signed or two unsigned integers, not {a} and {b}. Cast one.")
 
 
 def _divided(symbol: str, a: Expr, b: Expr) -> Expr:
@@ -173,7 +180,8 @@ def _folded(expr: Expr) -> Expr:
 
 
 def _float_remainder(a: Expr, b: Expr) -> Expr:
-    return apply("sub", a, apply("mul", b, apply("floor", apply("div", a, b))))
+    x, y = cast(a, a.dtype.arithmetic), cast(b, b.dtype.arithmetic)
+    return cast(x - y * call("floor", x / y), a.dtype)
 
 
 def _shift(symbol: str, value: Expr, count: Operand) -> Expr:
@@ -233,9 +241,19 @@ def limit_for(value: Expr, limit: Operand) -> Expr:
     if isinstance(limit, Const) and constant(limit.value, value.dtype).value != limit.value:
         if not value.dtype.is_float:
             raise invalid(f"The limit {limit.value} does not fit the {value.dtype} that it clamps. Cast one.")
-    elif limit.dtype.is_float and not value.dtype.is_float and not isinstance(limit, Const):
+    elif not isinstance(limit, Const) and not value.dtype.is_float and _may_change(limit, value.dtype):
         raise invalid(f"A {limit.dtype} cannot clamp a {value.dtype}. Cast one.")
     return cast(limit, value.dtype)
+
+
+def _may_change(limit: Expr, dtype: DType) -> bool:
+    """Whether casting the limit to this integer type may change it. A size or a Param is taken to fit."""
+    if limit.dtype.is_float:
+        return True
+    if not find(Access, limit) or all(fits(int(end), dtype) for end in limits(limit.dtype)):
+        return False
+    is_cast = isinstance(limit, Call) and limit.function == "cast"
+    return not is_cast or _may_change(limit.children[0], dtype)
 
 
 def fold(symbol: str, operands: list[Operand]) -> Expr:

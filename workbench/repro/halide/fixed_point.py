@@ -55,52 +55,81 @@ def _widened(x: Expr, code: str | None = None) -> Expr:
 
 
 def _widening(symbol: str, a: Expr, b: Expr) -> Expr:
+    """Only a product lets each side keep its signedness."""
+    if symbol == "*" and a.dtype.is_float != b.dtype.is_float:
+        raise invalid(f"widening_mul does not take a {a.dtype} and a {b.dtype}. Cast one.")
+    a, b = (_as_wide_as(a, b), _as_wide_as(b, a)) if symbol == "*" else matched(a, b)
     code = "int" if symbol == "-" else None
     return binary(symbol, _widened(a, code), _widened(b, code))
 
 
-def _saturating(symbol: str, a: Expr, b: Expr) -> Expr:
+def _as_wide_as(x: Expr, other: Expr) -> Expr:
+    return (
+        cast(x, arithmetic.with_bits(x.dtype, bits(other.dtype))) if bits(other.dtype) > bits(x.dtype) else x
+    )
+
+
+def matched_integers(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     a, b = matched(a, b)
+    if not a.dtype.is_integer:
+        raise invalid(f"This function takes integers, not a {a.dtype}. Cast it.")
+    return a, b
+
+
+def _saturating(symbol: str, a: Expr, b: Expr) -> Expr:
+    a, b = matched_integers(a, b)
     return saturating_cast(a.dtype, _widening(symbol, a, b))
 
 
 def _halving(symbol: str, rounding: int, a: Expr, b: Expr) -> Expr:
-    a, b = matched(a, b)
+    a, b = matched_integers(a, b)
     return cast(binary("/", binary("+", _widening(symbol, a, b), rounding), 2), a.dtype)
 
 
 def _widen_right(symbol: str, a: Expr, b: Expr) -> Expr:
-    return binary(symbol, a, _widened(b))
+    if not a.dtype.is_integer or (wide := _widened(b)).dtype is not a.dtype:
+        raise invalid(
+            f"The left side must be an integer twice as wide as the {b.dtype} on the right. Cast one."
+        )
+    return binary(symbol, a, wide)
+
+
+def _for_count(x: Expr, count: Expr) -> Expr:
+    """A value is made as wide as its shift count, unless the count is a plain `int`."""
+    return x if as_int(count) is not None and count.dtype is DType.INT32 else _as_wide_as(x, count)
 
 
 def _shifted(symbol: str, x: Expr, count: Expr) -> Expr:
-    """A constant count does not widen the value."""
     return binary(symbol, x, count if (known := as_int(count)) is None else known)
 
 
 def _widening_shift(symbol: str, x: Expr, count: Expr) -> Expr:
-    if as_int(count) is None:
-        x = cast(x, arithmetic.with_bits(x.dtype, max(bits(x.dtype), bits(count.dtype))))
-    return _shifted(symbol, _widened(x), count)
+    return _shifted(symbol, _widened(_for_count(x, count)), count)
 
 
 def _rounding_right(x: Expr, count: Expr) -> Expr:
     """The last bit to be shifted out is added back."""
+    x = _for_count(x, count)
     kept = _shifted(">>", x, count)
     last = binary("&", _shifted(">>", x, binary("-", count, 1)), 1)
     return binary("+", kept, select(binary(">", count, 0), last, 0))
 
 
 def _rounding_left(x: Expr, count: Expr) -> Expr:
+    x = _for_count(x, count)
     return _shifted("<<", x, count) if count.dtype.is_unsigned else _rounding_right(x, binary("-", 0, count))
 
 
 def _scaled_product(shift: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, count: Expr) -> Expr:
-    a, b = matched(a, b)
+    if not count.dtype.is_unsigned and (as_int(count) is None or count.dtype is not DType.INT32):
+        raise invalid(f"The shift of a product must be unsigned, not a {count.dtype}. Cast it.")
+    a, b = (_for_count(x, count) for x in matched_integers(a, b))
     return saturating_cast(a.dtype, shift(_widening("*", a, b), count))
 
 
 def _by_byte(symbol: str, x: Expr, divisor: Expr) -> Expr:
+    if not x.dtype.is_integer or bits(x.dtype) > 32:
+        raise invalid(f"A fast division takes an integer of up to 32 bits, not a {x.dtype}. Cast it.")
     wide = DType.INT64
     return cast(binary(symbol, cast(x, wide), cast(divisor, wide)), x.dtype)
 

@@ -72,6 +72,18 @@ def power(x: Expr, y: Expr) -> Expr:
     return binary("*", square, x) if exponent % 2 else square
 
 
+def _fast_power(x: Expr, y: Expr) -> Expr:
+    if arithmetic.is_signed_constant(y):
+        return power(x, y)
+    x = cast(x, DType.FLOAT32)
+    return select(binary("==", x, 0), 0, _on_floats("pow", x, y))
+
+
+def _fast(function: str, x: Expr) -> Expr:
+    """Halide's approximations have float32 coefficients, so a narrower argument is promoted."""
+    return _on_floats(function, matched(x, 1.0)[0])
+
+
 def _select(condition: Expr, chosen: Expr, *rest: Expr) -> Expr:
     if len(rest) % 2 == 0:
         raise invalid("select takes pairs of a condition and a value, then one last value.")
@@ -106,7 +118,7 @@ def _lerp(zero: Expr, one: Expr, weight: Expr) -> Expr:
 
 
 def _toward_zero(function: str, a: Expr, b: Expr) -> Expr:
-    return apply(function, *matched(a, b))
+    return apply(function, *fixed_point.matched_integers(a, b))
 
 
 def _promise(x: Expr, low: Expr, high: Expr) -> Expr:
@@ -127,11 +139,10 @@ def _cast_to(dtype: DType) -> Callable[[Expr], Expr]:
 
 INTRINSICS: dict[str, Callable[..., Any]] = {
     **{name: _of_one(name) for name in _ON_FLOATS.split()},
-    **{f"fast_{name}": _of_one(name) for name in ("exp", "log", "sin", "cos")},
+    **{f"fast_{name}": partial(_fast, name) for name in ("exp", "log", "sin", "cos")},
     **{name: _cast_to(dtype) for name, dtype in SHORT_TYPES.items()},
     **{f"{name}_sat": partial(fixed_point.saturating_cast, dtype) for name, dtype in SHORT_TYPES.items()},
     **dict.fromkeys(["likely", "likely_if_innermost", "strict_float", "memoize_tag"], _first),
-    **dict.fromkeys(["pow", "fast_pow"], power),
     **fixed_point.INTRINSICS,
     "abs": absolute,
     "absd": _distance,
@@ -141,6 +152,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "mod_round_to_zero": partial(_toward_zero, "fmod"),
     "fast_inverse": lambda x: binary("/", 1, _floating(x)),
     "fast_inverse_sqrt": lambda x: binary("/", 1, _on_floats("sqrt", x)),
+    "fast_pow": _fast_power,
     "fma": lambda a, b, c: binary("+", binary("*", a, b), c),
     "fract": lambda x: binary("-", x, _on_floats("trunc", x)),
     "hypot": lambda x, y: _on_floats("sqrt", binary("+", binary("*", x, x), binary("*", y, y))),
@@ -150,6 +162,7 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "lerp": _lerp,
     "logical_not": partial(arithmetic.unary, "!"),
     "mux": _mux,
+    "pow": power,
     "select": _select,
     "unsafe_promise_clamped": _promise,
 }
