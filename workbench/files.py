@@ -7,13 +7,13 @@ import shutil
 import uuid
 from pathlib import Path
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 
 
 def as_path(path: object, example: str) -> Path:
     """Check an argument that names a file. `example` is a name for the error to suggest."""
     if not isinstance(path, str | os.PathLike) or not Path(path).name or "\0" in str(path):
-        raise refusal("bad-argument", f"{path!r:.60} is not the path of a file. Try {example!r}.")
+        raise refusal("bad-argument", f"{shown(path)} is not the path of a file. Try {example!r}.")
     return Path(os.path.expanduser(path))
 
 

@@ -15,7 +15,7 @@ from workbench.backends.arrays import Array, GpuArray, as_array, corner, flat_vi
 from workbench.backends.examples import example_layouts
 from workbench.backends.fitting import check_fits
 from workbench.backends.memory import aligned_empty, require_memory
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import plural, refusal, shown
 from workbench.ir.extents import evaluate
 from workbench.ir.ops import Checked, Load, Policy, TensorId
 from workbench.ir.scalars import Expr, Number, Symbol, const, walk
@@ -159,7 +159,7 @@ def make_call(state: State, inputs: Sequence[Any]) -> Call:
 def _scalar(symbol: Symbol, value: Any) -> Number:
     number = value.item() if getattr(value, "ndim", None) == 0 else value
     if not isinstance(number, int | float) or not (symbol.dtype.is_float or _is_exact(number, symbol)):
-        raise refusal("bad-input", f"The input {symbol.name} must be one {symbol.dtype}, not {value!r:.60}.")
+        raise refusal("bad-input", f"The input {symbol.name} must be one {symbol.dtype}, not {shown(value)}.")
     return (
         float(symbol.dtype.numpy.type(number)) if symbol.dtype.is_float else const(number, symbol.dtype).value
     )

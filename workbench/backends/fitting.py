@@ -61,10 +61,10 @@ def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:
             result = Arithmetic(with_bounds=False).apply(expr.function, operands, expr.dtype)
         return Const(result.value.item(), expr.dtype)
 
-    combine = {"add": sum, "mul": math.prod}.get(value.function) if isinstance(value, Call) else None
-    is_exact = combine is not None and value.dtype.is_integer
+    function = value.function if isinstance(value, Call) else None
+    is_exact = function in ("add", "mul") and value.dtype.is_integer
     parts = [rewrite(part, computed) for part in (value.children if is_exact else (value,))]
     numbers = [part.value for part in parts if isinstance(part, Const)]
     if len(numbers) < len(parts):
         return None
-    return combine(numbers) if combine and is_exact else numbers[0]
+    return numbers[0] if not is_exact else sum(numbers) if function == "add" else math.prod(numbers)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.fusion.building import Building
 from workbench.ir.axes import ParallelType
-from workbench.ir.diagnostics import Diagnostic, Error, refusal
+from workbench.ir.diagnostics import Diagnostic, Error, one_of, refusal, shown
 from workbench.ir.history import Node
 from workbench.ir.scalars import Number
 from workbench.ir.state import State
@@ -105,10 +105,7 @@ def _target(target: Any) -> str:
         from workbench.backends.runners import resolve_backend
 
         return resolve_backend("auto")
-    if not isinstance(target, str) or target not in TARGETS:
-        message = f"There is no target {target!r:.60}. Use one of {', '.join(TARGETS)}."
-        raise refusal("unknown-target", message)
-    return target
+    return one_of(target, TARGETS, "target", "unknown-target")
 
 
 def _knobs(knobs: Any) -> Knobs:
@@ -116,7 +113,7 @@ def _knobs(knobs: Any) -> Knobs:
         return knobs or {}
     if not isinstance(knobs, list | tuple) or not all(isinstance(item, Mapping) for item in knobs):
         message = (
-            f'The knobs are a dict, as in {{"threads": 128}}, or one for each kernel; not {knobs!r:.60}.'
+            f'The knobs are a dict, as in {{"threads": 128}}, or one for each kernel; not {shown(knobs)}.'
         )
         raise refusal("bad-knob", message)
     return knobs

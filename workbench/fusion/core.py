@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import SupportsIndex
+from numbers import Integral
 
-from workbench.ir.diagnostics import Diagnostic, refusal
+from workbench.ir.diagnostics import Diagnostic, refusal, shown
 from workbench.ir.history import History
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -24,7 +24,7 @@ class FusionCore:
         """Take a step, such as a fix that a diagnostic offers. A refused one changes nothing."""
         if not isinstance(step, Step):
             raise refusal(
-                "bad-argument", f"apply needs a step, such as one of a diagnostic's fixes, not {step!r}."
+                "bad-argument", f"apply needs a step, such as one of a diagnostic's fixes, not {shown(step)}."
             )
         self._history.apply(step)
         self._changed()
@@ -48,9 +48,9 @@ class FusionCore:
     def goto(self, step: int) -> None:
         """Move to the state after any step of any branch, by its number in `history()`."""
         nodes = self._history.nodes
-        if not isinstance(step, SupportsIndex) or not 0 <= int(step) < len(nodes):
+        if not isinstance(step, Integral) or not 0 <= int(step) < len(nodes):
             raise refusal(
-                "no-such-step", f"There is no step {step!r}. Use 0 to {len(nodes) - 1}; see history()."
+                "no-such-step", f"There is no step {shown(step)}. Use 0 to {len(nodes) - 1}; see history()."
             )
         self._history.undone.clear()
         self._move(int(step))

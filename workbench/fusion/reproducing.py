@@ -16,7 +16,7 @@ from workbench.fusion.inspecting import Inspecting
 from workbench.fusion.running import Running
 from workbench.fusion.stopping import warn_if_stopped
 from workbench.fusion.symptoms import RUNNING_KINDS, Symptom, check_symptom, signature
-from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
+from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal, shown
 from workbench.ir.history import Assumption, Choice, History, Node
 from workbench.schedule.arguments import format_shape, integer
 from workbench.schedule.define import SetSizes
@@ -115,7 +115,7 @@ class Reproducing(Exporting, Inspecting, Running):
         from workbench.repro.reducing.dropping import Minimizer
 
         if isinstance(seconds, bool) or not isinstance(seconds, Real):
-            raise refusal("bad-argument", f"seconds must be a number, not {seconds!r}.")
+            raise refusal("bad-argument", f"seconds must be a number, not {shown(seconds)}.")
         check_symptom(symptom)
         warn_if_stopped(self)
         whole = self._at(self._history.current)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.allocation_order import follow_inputs, needs_of, real_axes
 from workbench.analysis.order_per_op import follow_each_op
-from workbench.ir.diagnostics import Error, plural, refusal
+from workbench.ir.diagnostics import Error, one_of, plural, refusal
 from workbench.ir.layout import OrderChoice
 from workbench.ir.ops import TensorId
 from workbench.ir.state import State
@@ -68,8 +68,7 @@ class InferAllocationOrder(Composite):
     rule: str = "nvfuser"
 
     def expand(self, state: State) -> list[Step]:
-        if self.rule not in RULES:
-            raise refusal("unknown-rule", f"There is no rule {self.rule!r}. Use one of {', '.join(RULES)}.")
+        one_of(self.rule, RULES, "rule", "unknown-rule")
         # An order carries through memory too, though the graphs end at each cut.
         cuts = [replace(tensor, is_cut=False) for tensor in state if tensor.is_cut]
         recorder, whole = Recorder(state), state.with_tensors(*cuts) if cuts else state

@@ -134,7 +134,7 @@ def batch_norm(
     flags = [axis != channel for axis in range(len(c[arg].visible))]
     if training or running_mean is None or running_var is None:
         spread, mean = var_mean(c, arg, [axis for axis, flag in enumerate(flags) if flag], 0)
-        mean = ops.cast_op(c, c[arg].dtype, mean, name="maybeCastOp")
+        mean = c.define("cast", mean, c[arg].dtype.value) if c[arg].dtype.is_half else mean
         if running_mean:
             c.assume("The running statistics are not updated: nothing is changed in place here.")
     else:
