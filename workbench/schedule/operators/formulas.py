@@ -292,11 +292,15 @@ def on_scalars(name: str, operands: Sequence[Expr]) -> Expr:
 
 
 def on_nvfuser_scalars(name: str, operands: Sequence[Expr]) -> Expr:
-    """The op as nvFuser has it on scalars. A `ceilDiv` keeps its form, which tells how an axis was made."""
+    """The op as nvFuser has it on scalars.
+
+    `ceilDiv` and `relu` of integers stay integer arithmetic of the usual form, since they may be extents.
+    """
     types = operand_types(name, [x.dtype for x in operands], [2] * len(operands), nvfuser=True)
     values = [cast(operand, dtype) for operand, dtype in zip(operands, types, strict=True)]
-    is_constant = all(isinstance(value, Const) for value in values)
-    return body(name, values, nvfuser=name != "ceil_div" or is_constant or types[0].is_float)
+    is_open = not all(isinstance(value, Const) for value in values)
+    may_be_extent = types[0].is_integer and (name == "relu" or (name == "ceil_div" and is_open))
+    return body(name, values, nvfuser=not may_be_extent)
 
 
 def _varies(expr: Expr) -> bool:
