@@ -166,6 +166,19 @@ def test_a_dead_worker_is_a_row_that_is_not_kept_and_an_interrupt_cancels_what_w
     assert not ledger._in_this_process
 
 
+def test_an_interrupt_keeps_what_workers_have_just_finished():
+    def interrupted(threads):
+        if threads == 16:
+            executor.shutdown()  # this waits for the first point
+            raise KeyboardInterrupt
+        return scaled(threads)
+
+    executor = ThreadPoolExecutor(1)
+    with pytest.warns(UserWarning, match="after 1 of 3"):
+        table = wb.sweep(interrupted, GRID, SHAPES, executor=executor)
+    assert table.correct.tolist() == [True]
+
+
 def test_an_executor_that_was_shut_down_is_refused():
     (executor := ThreadPoolExecutor()).shutdown()
     with pytest.raises(wb.Error, match="must be open"):

@@ -180,6 +180,13 @@ def test_a_failure_to_save_shows_until_a_save_succeeds(run_cell, folder):
     assert (bench._view.saved["failure"], wb.load(bench._view.saved["path"]).step) == ("", 4)
 
 
+def test_a_history_that_cannot_be_encoded_says_so_and_still_takes_steps(run_cell, monkeypatch):
+    monkeypatch.setattr("workbench_widgets.grafting.encode", lambda _: 1 / 0)
+    submit(bench := run_cell(), "split")
+    assert (bench.fusion.step, notices(bench)) == (4, [])
+    assert "ZeroDivisionError" in bench._view.saved["failure"]
+
+
 @pytest.mark.parametrize("contents", [b"", b"\xff", b"{}", saving.dumps(small()._history).encode()[:-30]])
 def test_a_file_that_cannot_be_opened_is_named_and_changes_nothing(contents):
     bench = small().explore()
@@ -225,6 +232,19 @@ def test_a_deleted_last_step_stays_deleted_until_undo(tmp_path):
     send(bench, "move", to="back")
     send(bench, "undo")
     assert shown(bench) == before
+
+
+def test_an_edit_keeps_the_arguments_that_were_not_changed():
+    def made(first, second):
+        f = wb.Fusion()
+        x = f.input(first, (4, 6), contiguity=(False, True), strides=(12, 1))
+        wb.sign(x, name=second, nvfuser=True)
+        return f
+
+    bench = made("x", "y").explore()
+    edit(bench, 2, name="b")
+    edit(bench, 1, name="a")
+    assert bench.fusion.export("python") == made("a", "b").export("python")
 
 
 def test_a_click_that_is_repeated_before_its_step_shows_counts_once():

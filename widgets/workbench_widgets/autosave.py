@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import json
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -52,37 +53,46 @@ class Autosave:
         self._history, self._cell = history, cell
         self._path = _folder() / f"{uuid.uuid4().hex}{_SUFFIX}"
         self._earlier = [work for work in saved_work() if cell.is_rerun_of(work.cell)] if cell else []
-        self._at_first: set[str] | None = set()  # what the cells made; None once the user has added to it
+        self._has_work = False  # whether a click or a key has added to what the cells made
+        self._before: set[str] = set()
         self._written: tuple[object, ...] = ()
         self._failure = ""
 
     def before_gesture(self) -> None:
-        if self._cell and self._at_first is not None:
-            self._at_first = fingerprints(self._history)
+        if self._cell and not self._has_work:
+            with self._noting_failure():
+                self._before = fingerprints(self._history)
 
     def after_gesture(self) -> None:
         history = self._history
-        if not self._cell or (self._at_first is not None and fingerprints(history) <= self._at_first):
-            return
-        self._at_first = None
         version = len(history.nodes), history.branch()[-1], history.current, history.paste
-        if version == self._written:
+        if not self._cell or version == self._written:
             return
-        try:
-            self._write(self._cell)
-        except Exception as error:
-            self._written, self._failure = (), _reason(error)
-        else:
-            self._written, self._failure = version, ""
+        with self._noting_failure():
+            self._has_work = self._has_work or not fingerprints(history) <= self._before
+            if self._has_work:
+                self._write(self._cell)
+                self._written, self._failure = version, ""
 
     def pane(self) -> dict[str, Any]:
         """The offers are the work of this cell's earlier runs that the fusion does not hold, newest first."""
-        held = fingerprints(self._history) if self._earlier else set()
+        held: set[str] = set()
+        if self._earlier:
+            with self._noting_failure():
+                held = fingerprints(self._history)
         return {
             "offers": [work.shown() for work in self._earlier if not work.fingerprints <= held],
             "path": str(self._path) if self._written else None,
             "failure": self._failure,
         }
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """A history that cannot be saved can still be worked on."""
+        try:
+            yield
+        except Exception as error:
+            self._written, self._failure = (), _reason(error)
 
     def _write(self, cell: Cell) -> None:
         history, is_first = self._history, not self._path.exists()

@@ -118,7 +118,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _on_message(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         """`seen` is the step that the browser was showing. A file's contents come as a buffer."""
-        details = message | ({"contents": bytes(buffers[0])} if buffers else {})
+        details: dict[str, Any] = message | ({"contents": bytes(buffers[0])} if buffers else {})
         action, seen = details.pop("action"), details.pop("seen", None)
         if action == "ask":
             self._answer(**details)

@@ -241,7 +241,7 @@ def send(fusion: Fusion, name: str, entered: Mapping[str, Any], kept: Mapping[st
         values |= {"formula": lambda *_: formula, "fusion": fusion}
     if name in FORMULAS:
         label = values.pop("name")
-        _function(name)(*values.values(), name=label)
+        _function(name)(*values.values(), name=label, nvfuser=kept.get("nvfuser", False))
     else:
         _function(name)(*[fusion][: hasattr(Fusion, name)], **values)
 

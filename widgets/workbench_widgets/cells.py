@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from IPython.core.getipython import get_ipython
 
@@ -35,7 +36,7 @@ class Cell:
 
 def running_cell() -> Cell | None:
     """The cell that is making a workbench now. None in a script, where nothing can be clicked."""
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell: Any = get_ipython()
     if not hasattr(shell, "kernel") or not (request := shell.get_parent()):
         return None
     _made[run := request["header"]["msg_id"]] += 1
