@@ -21,6 +21,7 @@ NUMBERS = [
         for form in (lambda n: 1 / n, lambda n: n / (n + 2), lambda n: n**0.5, lambda n: n // 3 + 1)
     ),
     (lambda n: (n > 1) + (n > 2),) * 2,
+    (lambda n: 1 << n,) * 2,
     (wb.sqrt, lambda n: n**0.5),
     (lambda n: wb.where(n > 5, n * 1000, 1), lambda n: n * 1000 if n > 5 else 1),
 ]

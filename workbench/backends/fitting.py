@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from workbench.ir.fitting import Fit, fits
 from workbench.ir.scalars import Call, Const, Expr, Number, Symbol, find, rewrite
 from workbench.ir.state import State, per_state
 from workbench.schedule.arguments import spell
+
+_UNWRAPPED: Mapping[str, Callable[..., int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "shl": lambda value, count: value << min(count, 64) if count >= 0 else 0,  # 64 is enough not to fit
+}
 
 
 def check_fits(state: State, sizes: Mapping[str, int], scalars: Mapping[Symbol, Number]) -> None:
@@ -35,7 +41,7 @@ def _symbolic_fits(state: State) -> list[Fit]:
     return [need for need in state.fits if need.tensor in computed and find(Symbol, need.value)]
 
 
-def check_constants(operator: str, needs: Iterable[Fit]) -> None:
+def check_constants(name: str, needs: Iterable[Fit]) -> None:
     """Refuse a new op whose numbers do not fit. A saved or a pasted one keeps the values that it had."""
     for need in needs:
         if (number := _number(need.value, {})) is not None and not fits(number, need.dtype):
@@ -43,12 +49,12 @@ def check_constants(operator: str, needs: Iterable[Fit]) -> None:
                 advice = "Use a wider dtype, or float('inf') if that is meant"
             else:
                 advice = "Use a wider dtype" if fits(number, DType.INT64) else "Use a float dtype"
-            message = f"{operator} needs the number {number}, which does not fit in {need.dtype}. {advice}."
+            message = f"{name} needs the number {number}, which does not fit in {need.dtype}. {advice}."
             raise refusal("bad-dtype", message)
 
 
 def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:
-    """The value, before a last sum or product wraps. None if it needs a size that the call lacks."""
+    """The value, before a last sum, product or shift wraps. None if it needs a size that the call lacks."""
 
     def computed(expr: Expr) -> Expr:
         if isinstance(expr, Symbol) and expr.name in known:
@@ -61,10 +67,9 @@ def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:
             result = Arithmetic(with_bounds=False).apply(expr.function, operands, expr.dtype)
         return Const(result.value.item(), expr.dtype)
 
-    function = value.function if isinstance(value, Call) else None
-    is_exact = function in ("add", "mul") and value.dtype.is_integer
-    parts = [rewrite(part, computed) for part in (value.children if is_exact else (value,))]
+    exact = _UNWRAPPED.get(value.function) if isinstance(value, Call) and value.dtype.is_integer else None
+    parts = [rewrite(part, computed) for part in (value.children if exact else (value,))]
     numbers = [part.value for part in parts if isinstance(part, Const)]
     if len(numbers) < len(parts):
         return None
-    return numbers[0] if not is_exact else sum(numbers) if function == "add" else math.prod(numbers)
+    return exact(*numbers) if exact else numbers[0]

@@ -56,7 +56,7 @@ class Builder:
     def checked(self, value: Expr) -> Expr:
         """The next tensor's formula with a cast for each `NARROW`, which each call will check.
 
-        A call also checks that no product of sizes overflows, as none does when the sizes are fixed.
+        A call also checks that no product or shift of sizes overflows, as none does when the sizes are fixed.
         """
         of_sizes: set[Expr] = {symbol for symbol in find(Symbol, value) if symbol not in self.state.inputs}
 
@@ -69,7 +69,7 @@ class Builder:
             variables = [arg for arg in expr.args if not isinstance(arg, Const)]
             if variables and of_sizes.issuperset(variables):
                 of_sizes.add(expr)
-                if expr.function == "mul" and expr.dtype is DType.INT64:
+                if expr.function in ("mul", "shl") and expr.dtype is DType.INT64:
                     self.require_fit(expr, expr.dtype)
             return expr
 
