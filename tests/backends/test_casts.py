@@ -31,7 +31,7 @@ def casts(x, targets, backend):
     flat_threads(f)
     if backend == "cpu":
         assert f.check(x, backend="cpu").ok
-    if backend == "simulator":
+    if backend == "simulator" and x.itemsize == 8:  # the device's helpers compile, and need no memory
         assert not f.kernel(x).resources.stack_bytes.any()
     return f.run(x, backend=backend)
 

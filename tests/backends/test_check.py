@@ -1,11 +1,14 @@
 """The comparison with the reference: loose enough for honest rounding, and no looser."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import workbench as wb
 from support.kernels import flat_threads, spread
 from workbench.backends.checking import wrong_values
+from workbench.backends.reference import evaluate
 
 
 def test_cancellation_and_ties_are_not_blamed_on_the_schedule():
@@ -79,3 +82,33 @@ def test_compare_gives_a_row_for_each_schedule_even_a_refused_one():
     assert plain.step == 3
     with pytest.raises(wb.Error, match="simulator"):
         plain.time(backend="simulator")
+
+
+@pytest.mark.parametrize("build", [lambda x: wb.exp(x) + 1, lambda x: wb.var_mean(x * 2)[0]])
+def test_the_reference_takes_no_more_memory_than_it_asked_for(build, monkeypatch):
+    f = wb.Fusion()
+    f.output(build(f.input("x", (1024, 1536))))
+    inputs, counted = f.example_inputs(), []
+    outputs = f.run(*inputs, backend="cpu")
+    monkeypatch.setattr(
+        evaluate,
+        "require_memory",
+        lambda needed, _: counted.append(tracemalloc.get_traced_memory()[0] + needed),
+    )
+    tracemalloc.start()
+    try:
+        assert not wrong_values(f._call(inputs), outputs, "the CPU")
+        assert tracemalloc.get_traced_memory()[1] <= max(counted)
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_first_wrong_element_of_a_large_output_is_named():
+    f = wb.Fusion()
+    f.output(wb.neg(f.input("x", (700, 500)), name="y"))
+    x = np.ones((700, 500), np.float32)
+    result = -x.T.copy().T
+    result[600, 7] = result[650, 3] = 5
+    [problem] = wrong_values(f._call([x]), [result], "the CPU")
+    assert problem.message.startswith("y[600, 7] is 5.0")
+    assert "2 of 350,000" in problem.message

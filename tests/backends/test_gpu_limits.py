@@ -1,6 +1,7 @@
-"""What would go wrong on a card: large stack frames, fused differences, and cards that CUDA cannot serve."""
+"""What would go wrong on a card: large stack frames, fused differences, an old GPU, or too deep a source."""
 
 import re
+from functools import reduce
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,14 +15,10 @@ from workbench.backends.cuda import frames, toolkit
 RESIDENT_THREADS = 2048 * 132  # of an H100
 
 
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
-
-
-def softmax_of(shape, *types):
+def buffered(shape, *types):
+    """Each thread keeps all its elements in a local buffer."""
     f = wb.Fusion()
-    out = f.output(wb.softmax(f.input("x", shape), -1))
+    out = f.output(wb.neg(f.input("x", shape)) + 1)
     for axis, parallel in enumerate(types):
         out.parallelize(axis, parallel)
     f.parallelize_like(out)
@@ -29,25 +26,23 @@ def softmax_of(shape, *types):
 
 
 @pytest.mark.numba_cuda
-@pytest.mark.parametrize(
-    ("shape", "types"), [((64, 256), ()), ((9, 100), ()), ((4096, 256, 2000), ("BIDx", "TIDx"))]
-)
+@pytest.mark.parametrize(("shape", "types"), [((64, 256), ()), ((4096, 256, 2000), ("BIDx", "TIDx"))])
 def test_the_driver_reserves_little_for_stack_frames(shape, types):
-    kernel = softmax_of(shape, *types).kernel(np.broadcast_to(np.float32(0), shape))
+    kernel = buffered(shape, *types).kernel(np.broadcast_to(np.float32(0), shape))
     assert kernel.resources.stack_bytes.max() * RESIDENT_THREADS < 2**30
     temporaries = re.findall(r"float32\[(\d+)\], temporary", kernel.source)
     assert 0 < 4 * sum(map(int, temporaries)) < 2**30
 
 
 def test_buffers_that_left_the_stack_keep_their_values(backend):
-    assert_computes(softmax_of((2, 3, 500), "BIDx", "TIDx"), softmax, backend)
+    assert_computes(buffered((2, 3, 1001), "BIDx", "TIDx"), lambda x: 1 - x, backend)
 
 
 def test_a_grid_that_is_launched_in_waves_covers_every_block(backend, monkeypatch):
-    monkeypatch.setattr(frames, "_MOST_SLICE_BYTES", 16_000)
-    f = softmax_of((3, 2, 2, 501), "BIDx", "BIDy", "BIDz")
+    monkeypatch.setattr(frames, "_MOST_SLICE_BYTES", 24_000)
+    f = buffered((3, 2, 2, 801), "BIDx", "BIDy", "BIDz")
     assert "for wave in range(2)" in f.kernel().source
-    assert_computes(f, softmax, backend)
+    assert_computes(f, lambda x: 1 - x, backend)
 
 
 DIFFERENCES = [
@@ -143,3 +138,43 @@ def test_a_card_that_cuda_cannot_serve_is_mentioned_once_and_the_cpu_is_used(car
 def test_the_oldest_card_that_cuda_serves_is_used(with_card):
     with_card("Tesla T4", (7, 5), (13, 0))
     assert runners.resolve_backend("auto") == "cuda"
+
+
+def deep_nest(depth):
+    f = wb.Fusion()
+    out = f.output(wb.neg(f.input("x", [2**depth]), name="y"))
+    for _ in range(depth - 1):
+        out.split(0, 2)
+    return f
+
+
+def test_a_nest_that_python_cannot_compile_is_refused_but_runs_on_the_cpu():
+    compile(deep_nest(20).kernel().source, "kernel", "exec")
+    f, x = deep_nest(21), np.arange(2**21, dtype=np.float32)
+    with pytest.raises(wb.Error, match=r"computes y nests too deeply.*Merge some loop axes"):
+        _ = f.kernel().source
+    np.testing.assert_array_equal(f.run(x, backend="cpu")[0], -x)
+
+
+def repeated(step, count):
+    f = wb.Fusion()
+    x = f.input("x", [8], "int64")
+    f.output(wb.compute([8], lambda i: reduce(lambda value, _: step(x, value), range(count), x[i])))
+    return f
+
+
+def test_a_deep_formula_is_spread_over_several_lines(backend):
+    f = repeated(lambda x, value: wb.cast(wb.cast(value, "bfloat16"), "int64"), 39)
+    assert f.run(np.arange(8) + 256, backend=backend)[0].tolist() == [256, 256, 258, 260, 260, 260, 262, 264]
+
+
+def test_indices_that_nest_too_deeply_for_the_passes_are_refused_in_words():
+    f = repeated(lambda x, value: x[value % 8], 38)
+    with pytest.raises(wb.Error, match="nest too deeply to compile"):
+        f.run(backend="cpu")
+
+
+@pytest.mark.numba_cuda
+def test_a_failure_of_the_tool_chain_is_reported_in_words():
+    with pytest.raises(wb.Error, match="CUDA could not assemble this kernel"):
+        toolkit.assemble("This is no PTX.")

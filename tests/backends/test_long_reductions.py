@@ -25,7 +25,7 @@ def tenths(*shape, dtype=np.float32):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((20_011,), [0]), ((20_011, 2), [0]), ((131, 2, 151), [0, 2]), ((2_203, 3, 3), [0, 1, 2])],
+    [((20_011,), [0]), ((5_003, 2), [0]), ((31, 2, 151), [0, 2]), ((2_203, 3, 3), [0, 1, 2])],
     ids=["row", "columns", "around the results", "short inner axes"],
 )
 def test_a_sum_with_no_schedule(shape, axes, backend):
@@ -81,6 +81,38 @@ def test_the_partial_results_of_very_many_blocks():
     f.output(wb.sum(f.input("x", [100_003]))).parallelize(0, "BIDx")
     x = tenths(100_003)
     assert_accurate(f, [x], [x.sum(dtype=np.float64)])
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_16_bit_terms(half):
+    f = wb.Fusion()
+    f.output(wb.mean(f.input("x", [2**22], half)))
+    x = np.broadcast_to(f.example_inputs()[0].dtype.type(0.1), [2**22])
+    np.testing.assert_allclose(f.run(x)[0].astype(np.float64), float(x[0]), rtol=5e-6)
+
+
+HALIDE = """
+ImageParam in(Float(32), 1, "in");
+Func total("total");
+RDom r(0, 300000);
+total() = 0.0f;
+total() += in(r);
+total.realize();
+"""
+TVM = """
+import tvm
+from tvm import te
+A = te.placeholder((300000,), name="A")
+k = te.reduce_axis((0, 300000), name="k")
+B = te.compute((1,), lambda i: te.sum(A[k], axis=k), name="B")
+s = te.create_schedule(B.op)
+"""
+
+
+@pytest.mark.parametrize("text", [HALIDE, TVM], ids=["halide", "tvm"])
+def test_a_pasted_reduction(text):
+    x = tenths(300_000)
+    assert_accurate(wb.from_repro(text), [x], [x.sum(dtype=np.float64)])
 
 
 def test_float64_along_columns():

@@ -18,7 +18,6 @@ from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.memory import require_memory
 from workbench.backends.repeating import RepeatedCall, can_repeat, remember
-from workbench.ir.casting import converted
 from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, Symbol
@@ -87,7 +86,7 @@ class ReferenceRunner(Runner):
         state = self._call.state
         with np.errstate(all="ignore"):
             pairs = zip(state.outputs, evaluate(self._call, with_bounds=False), strict=True)
-            return [self._call.laid_out(id_, converted(e.value, state[id_].dtype)) for id_, e in pairs]
+            return [self._call.laid_out(id_, e.value.astype(state[id_].dtype.numpy)) for id_, e in pairs]
 
 
 class _KernelRunner(Runner):
@@ -210,7 +209,7 @@ class GpuRunner(_KernelRunner):
 
     def _timed_launch(self) -> float:
         start, end = toolkit.event(), toolkit.event()
-        with toolkit.quietly():
+        with toolkit.quietly(), toolkit.reporting_failure("launch this kernel"):
             start.record()
             self._launch(*self._arguments)
             end.record()

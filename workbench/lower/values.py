@@ -41,6 +41,7 @@ from workbench.lower.proof import (
     simplified_if_static,
     unproven,
     value_at,
+    witness,
 )
 from workbench.lower.reads import Distance, Read, ReaderIndices
 from workbench.lower.sources import find_source
@@ -173,10 +174,10 @@ class BodyLowering:
             return simplified_if_static(nearest), TRUE
         if is_static(index):
             # A witness heeds only the part of the guard that bears on the index; the rest may never hold.
-            if (point := counterexample(premise, tests)) is None or is_never(premise):
+            if counterexample(premise, tests) is None or is_never(premise):
                 return index, TRUE
             if is_static(guard):
-                self._findings.problems.append(self._refusal(site, index, point))
+                self._findings.problems.append(self._refusal(site, index, witness(premise, tests)))
                 return None
         self._require(site, index, test, guard)
         if self._is_trusted(site):

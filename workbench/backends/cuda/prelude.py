@@ -196,7 +196,7 @@ def divide_toward_zero(a, b):
 
 @register_jitable
 def remainder_toward_zero(a, b):
-    return 0 if b == 0 else a - divide_toward_zero(a, b) * b
+    return 0 if b == 0 or b == -1 else a - divide_toward_zero(a, b) * b
 
 @register_jitable
 def divide_unsigned(a, b):

@@ -20,6 +20,7 @@ from workbench.backends.effort import most_statements
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import FLOAT_FUNCTIONS, Number
+from workbench.lower.depth import within_recursion_limit
 from workbench.lower.kernel import Program
 
 MOST_STATEMENTS = 100_000_000  # some minutes' worth
@@ -100,6 +101,7 @@ def simulation_cost(program: Program) -> int:
     return most_statements(program, _STATEMENTS_PER_THREAD)
 
 
+@within_recursion_limit()
 def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
     """Call the program's `launch` with these arguments."""
     if (cost := simulation_cost(program)) > MOST_STATEMENTS:

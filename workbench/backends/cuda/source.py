@@ -14,6 +14,7 @@ from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.cuda.products import fusable_sums
 from workbench.backends.cuda.subscripts import with_bases
 from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
+from workbench.ir.diagnostics import Error, refusal
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Call, Expr, Symbol, Var, find
 from workbench.ir.tensors import Memory
@@ -42,6 +43,7 @@ from workbench.lower.proof import is_static
 
 FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
+_DEEPEST_LINE = 24  # operations inside one another, each of which may take several brackets
 Parameter = Buffer | Symbol | Var
 
 
@@ -59,7 +61,23 @@ def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]
 
 def kernels_text(program: Program, is_simulated: bool = False) -> str:
     """The kernels and `launch`, without the helpers that they call."""
-    return joined(kernels_lines(program, is_simulated))
+    lines = list(kernels_lines(program, is_simulated))
+    try:
+        compile(joined(lines), "<kernels>", "exec")
+    except SyntaxError as error:
+        raise _too_deep(lines[(error.lineno or 1) - 1], error.msg) from None
+    return joined(lines)
+
+
+def _too_deep(line: Line, reason: str) -> Error:
+    inside = statements([line.statement] if line.statement else [])
+    labels = [cell.buffer.label for statement in inside for cell in written(statement)]
+    source = f"The CUDA source that computes {labels[-1]}" if labels else "The CUDA source"
+    message = (
+        f"{source} nests too deeply for Python: {reason}. It allows 20 loops, or 200 brackets, inside one "
+        'another. Merge some loop axes, give part of a long formula a stage of its own, or use backend="cpu".'
+    )
+    return refusal("too-deep", message, tensors=sorted(line.tensors))
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
@@ -236,18 +254,20 @@ class _KernelWriter:
         named: ChainMap[Expr, str],
         may_name: Callable[[Expr], bool] = lambda expr: True,
     ) -> Iterator[str]:
-        """Compute once what a statement needs twice, unless only the sides of a `where` need it."""
-        certain, seen = _uses(exprs, _unconditional), set[Expr]()
+        """Name what a statement needs twice or nests deeply, unless only the sides of a `where` need it."""
+        certain, depths = _uses(exprs, _unconditional), dict[Expr, int]()
 
         def visit(expr: Expr) -> Iterator[str]:
-            if expr in seen or expr in named or is_static(expr):
+            if expr in depths or expr in named or is_static(expr):
                 return
-            seen.add(expr)
             for child in _evaluated(expr):
                 yield from visit(child)
+            depths[expr] = 1 + max((depths.get(child, 0) for child in _evaluated(expr)), default=0)
             is_at_hand = isinstance(expr, Cell) and expr.buffer.memory is Memory.LOCAL
-            if expr.children and expr in certain and uses[expr] > 1 and not is_at_hand and may_name(expr):
+            is_worth_it = (uses[expr] > 1 and not is_at_hand) or depths[expr] >= _DEEPEST_LINE
+            if expr.children and expr in certain and is_worth_it and may_name(expr):
                 yield self._name(expr, named)
+                depths[expr] = 0
 
         for expr in exprs:
             yield from visit(expr)

@@ -7,6 +7,7 @@ import importlib.util
 import linecache
 import re
 import sys
+import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -130,9 +131,23 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: 
     signature = tuple(
         getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
     )
-    with nullcontext() if can_use_gpu() else _assuming_a_device():
+    with reporting_failure("compile this kernel"), nullcontext() if can_use_gpu() else _assuming_a_device():
         ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=bounds)
     return str(ptx)
+
+
+@contextmanager
+def reporting_failure(task: str) -> Iterator[None]:
+    """numba, NVVM, the linker and the driver each raise errors of their own, with no base class in common."""
+    try:
+        yield
+    except Exception as error:
+        said = textwrap.shorten(re.sub(r"\x1b\[\d*m", "", str(error)), 300)
+        message = (
+            f"CUDA could not {task} ({type(error).__name__}: {said}). "
+            'If it is very large, cut it into smaller ones with f.segment. Otherwise use backend="cpu".'
+        )
+        raise refusal("cuda-failed", message) from error
 
 
 @contextmanager
@@ -164,8 +179,9 @@ def assemble(ptx: str) -> Assembled:
     options = ["-arch=sm_{}{}".format(*capability()), "-verbose", "-Xptxas=-v", "-no-cache"]
     handle, data = nvjitlink.create(len(options), options), ptx.encode()
     try:
-        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, data, len(data), "kernel")
-        nvjitlink.complete(handle)
+        with reporting_failure("assemble this kernel"):
+            nvjitlink.add_data(handle, nvjitlink.InputType.PTX, data, len(data), "kernel")
+            nvjitlink.complete(handle)
         log = bytearray(nvjitlink.get_info_log_size(handle))
         nvjitlink.get_info_log(handle, log)
     finally:

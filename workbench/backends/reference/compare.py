@@ -9,9 +9,11 @@ import numpy as np
 from workbench.backends.arrays import Array, corner
 from workbench.backends.reference.arithmetic import Estimate, distance, working
 from workbench.ir.diagnostics import Diagnostic
+from workbench.ir.dtypes import DType
 from workbench.ir.state import State
 
 _MARGIN = 2  # the bounds take one operand at a time, so they are only first-order
+_RUN = 1 << 16  # elements that are compared at once, so that comparing takes next to no memory
 
 
 def mismatches(
@@ -25,22 +27,30 @@ def mismatches(
     problems = []
     for place, (id_, output, reference) in enumerate(zip(state.outputs, outputs, expected, strict=True)):
         tensor = state[id_]
-        with np.errstate(all="ignore"):
-            allowed = 0 if reference.error is None else _MARGIN * reference.error
-            stored = corner(output, reference.value.shape)
-            wrong = (
-                distance(working(stored, tensor.dtype), reference.value) > allowed
-                if output.size
-                else np.False_
-            )
-        if wrong.any():
-            at = np.unravel_index(np.argmax(wrong), wrong.shape)
+        count, first = _wrong_elements(output, reference, tensor.dtype) if output.size else (0, 0)
+        if count:
+            at = np.unravel_index(first, reference.value.shape)
             where = [pick[i] for pick, i in zip(picks[place], at, strict=True)] if picks else at
             message = (
                 f"{tensor.name}[{', '.join(map(str, where))}] is {output[at]} on {device}, "
                 "but the reference gives "
-                f"{reference.value[at]}. {np.count_nonzero(wrong):,} of {wrong.size:,} "
+                f"{reference.value[at]}. {count:,} of {reference.value.size:,} "
                 f"{'sampled ' if picks else ''}elements are off."
             )
             problems.append(Diagnostic("wrong-value", message, (id_,)))
     return problems
+
+
+def _wrong_elements(output: Array, reference: Estimate, dtype: DType) -> tuple[int, int]:
+    """How many there are, and the row-major number of the first."""
+    stored, error = corner(output, reference.value.shape), 0 if reference.error is None else reference.error
+    runs = np.nditer(
+        [stored, reference.value, error], ["external_loop", "buffered"], order="C", buffersize=_RUN
+    )
+    count = first = 0
+    with np.errstate(all="ignore"):
+        for found, wanted, bound in runs:
+            wrong = distance(working(found, dtype), wanted) > _MARGIN * bound
+            first = first if count else runs.iterindex + int(np.argmax(wrong))
+            count += int(np.count_nonzero(wrong))
+    return count, first

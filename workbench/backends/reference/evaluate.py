@@ -6,6 +6,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -17,15 +18,18 @@ from workbench.backends.reference.arithmetic import Arithmetic, Estimate, workin
 from workbench.backends.reference.bounds import filled, inside, with_tipped_indices
 from workbench.ir.axes import AxisId, Merge, Split
 from workbench.ir.diagnostics import plural, refusal
-from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol
+from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, Reducer, TensorId
+from workbench.ir.scalars import Call, Const, Expr, Symbol, walk
 from workbench.ir.sharing import repeated_parts
 from workbench.ir.tensors import Tensor
+from workbench.lower.depth import within_recursion_limit
 
 _SLAB = 1 << 18  # points
+_ESTIMATE_BYTES = 16  # a value and its error, in float64
 _EVERYWHERE = np.asarray(True)
 
 
+@within_recursion_limit()
 def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
     """Each output, with one element along each expanded axis."""
     state, arithmetic = arguments.state, Arithmetic(with_bounds)
@@ -33,9 +37,9 @@ def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
     done: dict[TensorId, Estimate] = {}
     with np.errstate(all="ignore"):
         for tensor in state.live:
-            stored = arguments.binding.stored_shape(tensor)
-            require_memory(math.prod(stored) * 16, f"The reference's value of {tensor.name}")
             if tensor.op is None:
+                stored = arguments.binding.stored_shape(tensor)
+                require_memory(math.prod(stored) * _ESTIMATE_BYTES, f"The reference's value of {tensor.name}")
                 array = on_host(arguments.arrays[tensor.id])
                 cells = corner(array, stored) if array.size else np.zeros(stored)
                 done[tensor.id] = Estimate(working(cells, tensor.dtype))
@@ -64,20 +68,45 @@ def _op(
     cut = next(
         (k for k in kept if points // len(ranges[k]) <= _SLAB), max(kept, key=lambda k: len(ranges[k]))
     )
-    step, slabs = max(_SLAB * len(ranges[cut]) // points, 1), []
+    step, shape = max(_SLAB * len(ranges[cut]) // points, 1), [len(ranges[k]) for k in kept]
+    needed = math.prod(shape) * (1 + len(tensor.siblings)) * _ESTIMATE_BYTES + _SLAB * _bytes_per_point(
+        tensor
+    )
+    require_memory(needed, f"The reference's value of {tensor.name}")
+    wholes: list[Estimate] = []
     for start in ranges[cut][::step]:
         raise_if_cancelled()
         part = [*ranges[:cut], ranges[cut][start : start + step], *ranges[cut + 1 :]]
-        slabs.append(Slab(tensor, part, arguments, arithmetic, done).results())
-    return [_joined(pieces, kept.index(cut)) for pieces in zip(*slabs, strict=True)]
+        pieces = Slab(tensor, part, arguments, arithmetic, done).results()
+        wholes = wholes or [Estimate(np.empty(shape, piece.value.dtype)) for piece in pieces]
+        box = (*[slice(None)] * kept.index(cut), slice(start, start + step))
+        wholes = [_placed(piece, whole, box) for piece, whole in zip(pieces, wholes, strict=True)]
+    return wholes
 
 
-def _joined(pieces: Sequence[Estimate], axis: int) -> Estimate:
-    errors = [piece.error for piece in pieces if piece.error is not None]
-    return Estimate(
-        np.concatenate([piece.value for piece in pieces], axis),
-        np.concatenate(errors, axis) if errors else None,
-    )
+def _placed(piece: Estimate, whole: Estimate, box: tuple[slice, ...]) -> Estimate:
+    """Write a slab into the whole, which gets its array of errors from the first slab that has any."""
+    whole.value[box] = piece.value
+    if piece.error is None:
+        return whole
+    error = np.zeros(whole.value.shape) if whole.error is None else whole.error
+    error[box] = piece.error
+    return Estimate(whole.value, error)
+
+
+def _bytes_per_point(tensor: Tensor) -> int:
+    """An upper limit on what a slab holds at once: the operands in hand, and the work of one operation."""
+    assert tensor.op
+
+    @cache
+    def in_hand(expr: Expr) -> int:
+        operands = [child for child in expr.children if not isinstance(child, Const | Symbol | Mapped)]
+        return max((place + in_hand(child) for place, child in enumerate(operands)), default=1)
+
+    expressions = tensor.op.expressions
+    is_computed = any(isinstance(x, Call | Checked) for x in walk(*expressions))
+    held = max(map(in_hand, expressions)) + len(repeated_parts(expressions, 0)) + 3 * is_computed
+    return _ESTIMATE_BYTES * (held + (8 if tensor.op.reducer is Reducer.WELFORD else 2))
 
 
 class Slab:
@@ -93,7 +122,8 @@ class Slab:
     ) -> None:
         self._tensor, self._arguments, self._arithmetic, self._done = tensor, arguments, arithmetic, done
         self._ranges, self._shape = ranges, tuple(map(len, ranges))
-        require_memory(math.prod(self._shape) * 48, f"The reference's terms of {tensor.name}")
+        needed = math.prod(self._shape) * _bytes_per_point(tensor) + 8 * sum(self._shape)
+        require_memory(needed, f"The reference's terms of {tensor.name}")
         self._mesh = np.ix_(*(np.arange(r.start, r.stop) for r in ranges))
         self._at: dict[AxisId, Array] = dict(zip(tensor.logical, self._mesh, strict=True))
         self._exists = _EVERYWHERE
