@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import assert_computes, flat_threads
+from support.schedules import unless_refused
 from workbench.backends import runners
 from workbench.backends.cuda import frames, toolkit
 
@@ -168,10 +169,11 @@ def test_a_deep_formula_is_spread_over_several_lines(backend):
     assert f.run(np.arange(8) + 256, backend=backend)[0].tolist() == [256, 256, 258, 260, 260, 260, 262, 264]
 
 
-def test_indices_that_nest_too_deeply_for_the_passes_are_refused_in_words():
+def test_a_long_chain_of_lookups_is_right_or_refused_in_words():
+    """Which of the two depends on how this version of Python counts recursion."""
     f = repeated(lambda x, value: x[value % 8], 38)
-    with pytest.raises(wb.Error, match="nest too deeply to compile"):
-        f.run(backend="cpu")
+    with unless_refused("too-deep"):
+        assert f.run(np.arange(8) + 1, backend="cpu")[0].tolist() == [(i + 38) % 8 + 1 for i in range(8)]
 
 
 @pytest.mark.numba_cuda

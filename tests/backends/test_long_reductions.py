@@ -112,7 +112,7 @@ s = te.create_schedule(B.op)
 @pytest.mark.parametrize("text", [HALIDE, TVM], ids=["halide", "tvm"])
 def test_a_pasted_reduction(text):
     x = tenths(300_000)
-    assert_accurate(wb.from_repro(text), [x], [x.sum(dtype=np.float64)])
+    assert_accurate(wb.paste(text), [x], [x.sum(dtype=np.float64)])
 
 
 def test_float64_along_columns():

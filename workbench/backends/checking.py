@@ -12,7 +12,7 @@ from workbench.backends.reference.compare import mismatches
 from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runners import make_runner
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal
-from workbench.lower.depth import within_recursion_limit
+from workbench.ir.limits import refusing_deep_recursion
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,6 @@ _NOT_VERDICTS = (
     "numba-cuda-missing",
     "unknown-backend",
     "too-large-to-simulate",
-    "too-deep",
     "cuda-failed",
 )
 
@@ -81,7 +80,7 @@ def check(call: Call, backend: str, force: bool) -> Report:
     return report
 
 
-@within_recursion_limit()
+@refusing_deep_recursion()
 def _check(report: Report, call: Call, backend: str, force: bool) -> None:
     from workbench.backends.checker import check_program
 

@@ -18,7 +18,7 @@ from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.memory import require_memory
 from workbench.backends.repeating import RepeatedCall, can_repeat, remember
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error, one_of
 from workbench.ir.dtypes import DType
 from workbench.ir.scalars import Number, Symbol
 from workbench.lower.failures import RECORD_WORDS, witness_in
@@ -35,11 +35,7 @@ _FLUSHES = 4  # keeps the GPU busy while Python queues the launch, which would o
 
 
 def resolve_backend(backend: str) -> str:
-    if backend not in BACKENDS:
-        raise refusal(
-            "unknown-backend", f"There is no back end {backend!r}. Use one of {', '.join(BACKENDS)}."
-        )
-    if backend != "auto":
+    if one_of(backend, BACKENDS, "back end", "unknown-backend") != "auto":
         return backend
     if obstacle := toolkit.gpu_obstacle():
         _say_once(f"{obstacle} The CPU is used instead.")

@@ -12,7 +12,6 @@ from workbench.ir.scalars import Symbol
 from workbench.ir.state import State, per_state
 from workbench.ir.tensors import Memory
 from workbench.lower.binding import Binding
-from workbench.lower.depth import within_recursion_limit
 from workbench.lower.emit import Emitter
 from workbench.lower.kernel import Body, GridSync, Kernel, Launch, Program, Repeat, Role
 from workbench.lower.passes.bind import bind_launch
@@ -38,7 +37,6 @@ class Lowered:
 
 
 @per_state
-@within_recursion_limit()
 def lower(state: State, binding: Binding) -> Lowered:
     """Raises `Error` where there is not even a wrong program."""
     plans, findings = make_plans(state, binding), Findings()

@@ -79,7 +79,9 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
         _require_one_pass(stage, stage.region, nest)
         sizes = [shelf.size for shelf in stage.region.shelves]
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
-        return Storage(buffer(math.prod(sizes)), dense_strides(sizes, axes), (), depth, stage.region.shelves)
+        return Storage(
+            buffer(math.prod(sizes)), dense_strides(sizes, axes), ZERO, depth, stage.region.shelves
+        )
     outside = nest.loops_round(stage)[:depth]
     kept = {
         axis: loop.var

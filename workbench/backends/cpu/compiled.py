@@ -13,9 +13,9 @@ from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
 from workbench.backends.memory import address, aligned_block, require_memory
+from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.scalars import Number
 from workbench.ir.tensors import Memory
-from workbench.lower.depth import within_recursion_limit
 from workbench.lower.failures import Witness
 from workbench.lower.kernel import Kernel, Program
 
@@ -103,6 +103,6 @@ class Compiled:
 
 
 @lru_cache(128)
-@within_recursion_limit()
+@refusing_deep_recursion()
 def compile_program(program: Program) -> Compiled:
     return Compiled(program.trusting(), host())

@@ -14,7 +14,7 @@ from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.source import kernel_parameters, kernels_text
 from workbench.backends.cuda.unrolling import launch_bounds
-from workbench.lower.depth import within_recursion_limit
+from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.kernel import Buffer, Kernel, Program
 
 # Of one multiprocessor, by compute capability: resident warps, resident blocks, and KiB of shared memory.
@@ -71,7 +71,7 @@ class CudaModule:
 
 
 @lru_cache(128)
-@within_recursion_limit()
+@refusing_deep_recursion()
 def cuda_module(program: Program) -> CudaModule:
     return CudaModule(program)
 

@@ -19,8 +19,8 @@ from workbench.backends.cuda.source import kernels_text
 from workbench.backends.effort import most_statements
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
+from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.scalars import FLOAT_FUNCTIONS, Number
-from workbench.lower.depth import within_recursion_limit
 from workbench.lower.kernel import Program
 
 MOST_STATEMENTS = 100_000_000  # some minutes' worth
@@ -101,7 +101,7 @@ def simulation_cost(program: Program) -> int:
     return most_statements(program, _STATEMENTS_PER_THREAD)
 
 
-@within_recursion_limit()
+@refusing_deep_recursion()
 def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
     """Call the program's `launch` with these arguments."""
     if (cost := simulation_cost(program)) > MOST_STATEMENTS:

@@ -18,18 +18,18 @@ from workbench.backends.reference.arithmetic import Arithmetic, Estimate, workin
 from workbench.backends.reference.bounds import filled, inside, with_tipped_indices
 from workbench.ir.axes import AxisId, Merge, Split
 from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, Reducer, TensorId
 from workbench.ir.scalars import Call, Const, Expr, Symbol, walk
 from workbench.ir.sharing import repeated_parts
 from workbench.ir.tensors import Tensor
-from workbench.lower.depth import within_recursion_limit
 
 _SLAB = 1 << 18  # points
 _ESTIMATE_BYTES = 16  # a value and its error, in float64
 _EVERYWHERE = np.asarray(True)
 
 
-@within_recursion_limit()
+@refusing_deep_recursion()
 def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
     """Each output, with one element along each expanded axis."""
     state, arithmetic = arguments.state, Arithmetic(with_bounds)
