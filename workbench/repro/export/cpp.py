@@ -42,7 +42,7 @@ _OPS = {
     "flatten": "flatten({x:value}, {start}, {end})",
     "permute": f"permute({{x:value}}, {_INTEGERS}«{{order:numbers}}»)",
     "pad": "pad({x:value}, «{widths:values}», {value:value})",
-    "slice": "slice({x:value}, «{starts:numbers}», «{stops:numbers}»)",
+    "slice": f"slice({{x:value}}, {_INTEGERS}«{{starts:numbers}}», {_INTEGERS}«{{stops:numbers}}»)",
     "cat": "cat(«{tensors:values}», {axis})",
     "select": "select({x:value}, {axis}, {index:value})",
     "index_select": "indexSelect({x:value}, {axis}, {index:value})",
