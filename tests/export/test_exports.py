@@ -236,6 +236,76 @@ def test_a_pad_value_is_of_its_tensors_kind_as_nvfuser_demands():
     assert "fd.ops.pad(x, [1, 1], 2.0)" in f.export("nvfuser_direct")
 
 
+def test_the_bindings_get_both_axes_of_a_merge_and_numbers_as_factors():
+    f = wb.Fusion()
+    f.output(wb.sin(f.input("x", ("M", 8)), name="y")).merge(-2).split(0, "K")
+    f.set_sizes(K=5)
+    code = f.export("nvfuser_direct")
+    assert "y.merge(-2, -1)\n    y.split(0, 5)\n" in code
+    assert "# 5 is the example value of the split factor 'K'" in code
+
+
+def test_the_bindings_get_an_index_or_a_bool_as_a_scalar():
+    f = wb.Fusion()
+    f.output(wb.pad(wb.select(f.input("x", (3, 4), "bool"), 1, 2), [1, 1], True))
+    code = f.export("nvfuser_direct")
+    assert "fd.define_scalar(2, dtype=DataType.Int)" in code
+    assert "fd.define_scalar(True, dtype=DataType.Bool)" in code
+    assert_same(f, again(f, "nvfuser_direct"))
+
+
+@pytest.mark.parametrize("form", NVFUSER_FORMS)
+@pytest.mark.parametrize(
+    ("op", "values", "expected"),
+    [
+        (wb.neg, np.float16([1, -2]), np.float16([-1, 2])),
+        (wb.sign, np.float32([np.nan, -2]), np.float32([np.nan, -1])),
+        (wb.relu, np.int32([2**24 + 1, -2]), np.int32([2**24 + 1, 0])),
+        (lambda x: wb.threshold(x, 0.1, 7), np.float32([0.1, 1]), np.float32([7, 1])),
+        (lambda x: wb.clamp(x, -x, 2), np.float16([-1, 3]), np.float16([1, 2])),
+        (lambda x: wb.lerp(x, 3.0, 0.5), np.float32([1, 5]), np.float32([2, 4])),
+    ],
+)
+def test_an_op_that_differs_in_nvfuser_keeps_its_values(op, values, expected, form):
+    f = wb.Fusion()
+    f.output(op(f.input("x", (2,), values.dtype)))
+    np.testing.assert_array_equal(again(f, form).run(values, backend="reference")[0], expected, strict=True)
+
+
+def test_a_ceiling_of_negative_integers_keeps_its_values():
+    f = wb.Fusion()
+    f.output(wb.ceil_div(f.input("x", (3,), "int32"), 3))
+    assert again(f, "cpp").run(np.int32([-7, -6, 7]), backend="reference")[0].tolist() == [-2, -2, 3]
+
+
+def normalised(x):
+    return x - wb.max(x, [1], keep_dim=True)
+
+
+@pytest.mark.parametrize("form", NVFUSER_FORMS)
+@pytest.mark.parametrize(
+    ("op", "shape", "comment"),
+    [
+        (wb.sin, (64, 64), "declared as contiguous as its example is"),
+        (lambda x: wb.sum(x, [0]), (512, 64), "needs the rfactor"),
+        (normalised, (6, 256), "a fixed number of registers"),
+        (
+            lambda x: wb.max(x, [1], keep_dim=True) - x._fusion.input("y", x.shape),
+            (6, 3),
+            "reaches all threads",
+        ),
+    ],
+)
+def test_an_automatic_schedule_is_adapted_to_nvfuser(op, shape, comment, form):
+    f = wb.Fusion()
+    f.output(op(f.input("x", ("M", "N"), contiguity=False)))
+    f.set_sizes(M=shape[0], N=shape[1])
+    f.auto_schedule("cuda")
+    assert comment in f.export(form)
+    g = again(f, form)
+    np.testing.assert_allclose(g.run(*f.example_inputs())[0], f.run(backend="reference")[0], atol=1e-4)
+
+
 def test_every_op_has_a_python_spelling():
     assert all(hasattr(wb, name) or hasattr(wb.Fusion, name) for name in OPERATORS)
 

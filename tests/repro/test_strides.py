@@ -242,6 +242,13 @@ def test_other_sizes_keep_a_gap_and_its_alignment(tmp_path):
     assert_kept(small, tmp_path)
 
 
+def test_an_input_that_is_declared_expanded_is_so_whatever_its_array(tmp_path):
+    f = wb.paste(script("define_tensor([-1, -1], [None, False])", "torch.randn(5, 16)[:, ::2]"))
+    assert "Axis 0 of tv0 is declared expanded" in f.assumptions[0].reason
+    assert layout(f) == ((5, 8), (0, 2), 0)
+    assert_kept(f, tmp_path)
+
+
 def test_an_automatic_schedule_and_the_kernel_keep_the_strides():
     f = gapped()
     f.auto_schedule("cpu")

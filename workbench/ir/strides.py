@@ -45,6 +45,11 @@ class ArrayLayout:
         by_stride = iter(sorted(stored, key=lambda axis: -self.strides[axis]))
         return tuple(next(by_stride) if stride else axis for axis, stride in enumerate(self.strides))
 
+    def with_expanded(self, expanded: Sequence[int]) -> ArrayLayout:
+        """With stride 0 along these axes."""
+        strides = tuple(0 if axis in expanded else stride for axis, stride in enumerate(self.strides))
+        return ArrayLayout(self.shape, strides, self.offset)
+
     def lies_as(self, other: ArrayLayout) -> bool:
         """Whether each element of this shape is at the same place in both."""
         axes = zip(self.shape, self.strides, other.strides, strict=True)

@@ -74,6 +74,7 @@ class Recording:
             return
         if contradiction := given.contradiction(layout):
             self.assume(given.name, f"{contradiction} nvFuser refuses such an argument.", birth.line)
+        layout = layout.with_expanded(given.expanded)  # a kernel here reads one element of such an axis
         if not layout.lies_as(given.example_layout(layout.shape)):
             strided = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
             self._redeclare(birth, strided)

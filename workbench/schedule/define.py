@@ -112,8 +112,7 @@ class AddInput(Step):
                 raise refusal("bad-strides", message)
         if not 0 <= self.offset < 2**63:
             raise refusal("bad-strides", f"The offset of {label} must be from 0 to 2**63 - 1.")
-        strides = tuple(0 if axis in self.expanded else stride for axis, stride in enumerate(self.strides))
-        return ArrayLayout(shape, strides, self.offset)
+        return ArrayLayout(shape, self.strides, self.offset).with_expanded(self.expanded)
 
     @property
     def options(self) -> str:

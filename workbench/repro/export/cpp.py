@@ -144,6 +144,11 @@ class CppWriter(Writer):
         given = arguments_of(step)
         if step.operator == "reshape" and given["original"] is not None:
             return self.format("reshape({x:value}, «{original:numbers}», «{shape:numbers}»)", **given)
+        if step.operator == "fused_multiply_sum" and not self.state[given["x"].id].dtype.is_half:
+            if self.is_scheduled:
+                message = f"nvFuser has `{step.summary(self.state)}` as one op only for 16-bit floats."
+                raise refusal("cannot-export", f"{message} Undo the schedule, or export as Python.")
+            return self.format("sum(mul({x:value}, {y:value}), «{axes:numbers}»)", **given)
         if step.operator == "slice" and not all(
             isinstance(bound, int | Const) for bound in (*given["starts"], *given["stops"])
         ):
