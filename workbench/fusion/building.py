@@ -11,7 +11,7 @@ from workbench.analysis.sizes import example_sizes
 from workbench.fusion.core import FusionCore
 from workbench.fusion.tensor import Tensor, results_of
 from workbench.fusion.values import Operand, Scalar, define, plain
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import refusal, shown
 from workbench.ir.dtypes import parse_dtype
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Symbol, as_int, find
@@ -43,11 +43,12 @@ class Building(FusionCore):
         `contiguity` is nvFuser's: a flag for each axis in that order, or one for all.
         The example array has `strides` and a storage `offset`, in elements, when its shape is `strides_at`.
         """
+        name, offset = checked_name(name), integer(offset, "The offset")
         sizes = tuple(
             extent(plain(size), f"Each size of {name}") for size in sequence(shape, f"The shape of {name}")
         )
         step = AddInput(
-            checked_name(name),
+            name,
             sizes,
             parse_dtype(dtype),
             None if order is None else integers(order, f"The axes in the order of {name}"),
@@ -64,7 +65,7 @@ class Building(FusionCore):
 
     def scalar(self, name: str, dtype: Any = "float64") -> Scalar:
         """Declare a number that each call passes, in its place among the inputs."""
-        self.apply(AddScalar(name, parse_dtype(dtype)))
+        self.apply(AddScalar(checked_name(name), parse_dtype(dtype)))
         return Scalar(self, Symbol(name, parse_dtype(dtype)))
 
     def full(
@@ -101,11 +102,11 @@ class Building(FusionCore):
             symbol.name for axis in self._state.axes.values() for symbol in find(Symbol, axis.size)
         }
         if not isinstance(sizes, Mapping | None):
-            raise refusal("bad-argument", f"set_sizes needs sizes by name, as in N=128, not {sizes!r}.")
+            raise refusal("bad-argument", f"set_sizes needs sizes by name, as in N=128, not {shown(sizes)}.")
         given = {**(sizes or {}), **more}
         for name, value in given.items():
             if name not in known:
-                message = f"There is no size or scalar {name!r}. Use one of {sorted(known)}."
+                message = f"There is no size or scalar {shown(name)}. Use one of {sorted(known)}."
                 raise refusal("no-such-size", message)
             if name not in scalars or not isinstance(plain(value), int | float):
                 extent(integer(value, f"The size {name}"), f"The size {name}")
@@ -118,7 +119,7 @@ class Building(FusionCore):
                 if gone.name == name:
                     self._state[id_]  # which refuses, with the reason
             names = ", ".join(self._state.names) or "none yet"
-            raise refusal("no-such-tensor", f"There is no tensor named {name!r}. There are: {names}.")
+            raise refusal("no-such-tensor", f"There is no tensor named {shown(name)}. There are: {names}.")
         return Tensor(self, tensor.id)
 
     @property
@@ -143,7 +144,7 @@ class Building(FusionCore):
         if isinstance(tensor, str):
             tensor = self[tensor]
         if not isinstance(tensor, Tensor):
-            raise refusal("bad-argument", f"A tensor or its name is needed, not {tensor!r}.")
+            raise refusal("bad-argument", f"A tensor or its name is needed, not {shown(tensor)}.")
         if tensor._fusion is not self:
             raise refusal("other-fusion", f"{tensor.name} belongs to another fusion. Use f[{tensor.name!r}].")
         return tensor._id
@@ -159,7 +160,7 @@ def _contiguity(given: Any, rank: int, name: str) -> tuple[bool, ...] | None:
     return tuple(flag is not False for flag in flags)
 
 
-def _with_strides(step: AddInput, strides: Any, strides_at: Any, offset: Any) -> AddInput:
+def _with_strides(step: AddInput, strides: Any, strides_at: Any, offset: int) -> AddInput:
     """With no contiguity given, that and the order follow from the strides."""
     shape = tuple(map(as_int, step.shape)) if strides_at is None else strides_at
     if strides_at is None and None in shape:
@@ -168,7 +169,7 @@ def _with_strides(step: AddInput, strides: Any, strides_at: Any, offset: Any) ->
     layout = ArrayLayout(
         integers(shape, f"The sizes in strides_at of {step.name}"),
         integers(strides, f"The strides of {step.name}"),
-        integer(offset, f"The offset of {step.name}"),
+        offset,
     )
     step = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
     tensor = step.apply(State())[0]

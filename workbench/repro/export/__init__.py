@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.ir.diagnostics import refusal
+from workbench.ir.diagnostics import one_of, refusal
 from workbench.ir.history import History
 from workbench.ir.ops import TensorId
 from workbench.repro.export.automatic import adapted
@@ -20,8 +20,7 @@ FORMS = ("python", *_WRITERS)
 
 def export(history: History, form: str = "python", tensors: Sequence[TensorId] | None = None) -> str:
     """Code for the present state, or for `tensors` and all that they are computed from."""
-    if not isinstance(form, str) or form not in FORMS:
-        raise refusal("unknown-form", f"There is no form {form!r}. Use one of {', '.join(FORMS)}.")
+    one_of(form, FORMS, "form", "unknown-form")
     if tensors is not None and not tensors:
         raise refusal("bad-argument", "No tensor is selected. Select some, or leave `tensors` out for all.")
     if writer := _WRITERS.get(form):
