@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from workbench.files import as_path, write_text
 from workbench.fusion.encoding import decode, encode
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error, refusal, shown
 from workbench.ir.history import History, Node, Source
 from workbench.ir.step import Step
+
+Item = TypeVar("Item")
 
 FORMAT = "fusion-workbench"
 VERSION = 1
@@ -58,19 +62,37 @@ def loads(text: str | bytes, name: str) -> History:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise refusal(
-            "cannot-load", f"{name} is not JSON ({error}). For a reproducer, use wb.paste."
-        ) from error
+        advice = "If it is a saved fusion, restore it from a copy. If it is a reproducer, paste it instead."
+        raise refusal("cannot-load", f"{name} is not JSON ({error}). {advice}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise refusal("cannot-load", f"{name} is not a saved fusion. Open a file that f.save wrote.")
-    if document.get("version") != VERSION:
-        message = (
-            f"{name} has format version {document.get('version')!r}, and this workbench reads {VERSION}."
-        )
+    if (version := document.get("version")) != VERSION:
+        message = f"{name} has format version {shown(version)}, and this workbench reads {VERSION}."
         raise refusal("cannot-load", f"{message} Upgrade fusion-workbench.")
     history = History()
+    with _reading(name, "in its header"):
+        source = decode(document["source"], Source | None)
+        history.sources = list(decode(document.get("sources", []), tuple[Source | None, ...]) or [source])
+        if source not in history.sources:
+            raise ValueError('its "source" is not among its "sources"')
+        entries = list(document["steps"])
+    for number, entry in enumerate(entries, 1):
+        with _reading(name, f"at step {number}"):
+            _replay(entry, history)
+    with _reading(name, "in its header"):
+        history.goto(_numbered(history.nodes, document["tip"], "step"))
+        history.current.next = None  # any step after the tip was deleted
+        history.paste = history.sources.index(source)
+        history.goto(_numbered(history.nodes, document["current"], "step"))
+        history.undone = [_numbered(history.nodes, number, "step") for number in document.get("undone", ())]
+    return history
+
+
+@contextmanager
+def _reading(name: str, place: str) -> Iterator[None]:
+    """Turn whatever a damaged part of the file raises into a refusal that says where it is."""
     try:
-        _replay(document, history)
+        yield
     except (
         Error,
         ArithmeticError,
@@ -80,26 +102,29 @@ def loads(text: str | bytes, name: str) -> History:
         ValueError,
         RecursionError,
     ) as error:
-        message = f"{name} is damaged at step {len(history.nodes)}: {error}. Restore it from a copy."
+        if isinstance(error, Error | ValueError):
+            reason = str(error).rstrip(".")
+        else:  # Python's own message would be about the loader, and not about the file
+            reason = "a field is missing, or holds the wrong kind of value"
+        message = f"{name} is damaged {place}: {reason}. Restore it from a copy."
         raise refusal("cannot-load", message) from error
-    return history
 
 
-def _replay(document: dict[str, Any], history: History) -> None:
-    source = decode(document["source"], Source | None)
-    history.sources = list(decode(document.get("sources", []), tuple[Source | None, ...]) or [source])
-    for entry in document["steps"]:
-        history.paste = range(len(history.sources))[entry.get("paste", 0)]
-        step = decode(entry["step"], Step)
-        expansion = decode(entry["expansion"], tuple[Step, ...]) if "expansion" in entry else (step,)
-        history.current = history.nodes[entry["after"]]
-        node = history.apply(step, decode(entry["line"], int | None), expansion)
-        for name in _MARKS.keys() & entry.keys():
-            setattr(node, name, decode(entry[name], _MARKS[name]))
-        if not 0 <= (node.replaces or 0) < node.id:
-            raise ValueError("it replaces a step that does not come before it")
-    history.goto(history.nodes[document["tip"]])
-    history.current.next = None  # any step after the tip was deleted
-    history.paste = history.sources.index(source)
-    history.goto(history.nodes[document["current"]])
-    history.undone = [history.nodes[number] for number in document.get("undone", ())]
+def _replay(entry: dict[str, Any], history: History) -> None:
+    earlier = range(len(history.nodes))
+    history.paste = _numbered(range(len(history.sources)), entry.get("paste", 0), "pasted text")
+    step = decode(entry["step"], Step)
+    expansion = decode(entry["expansion"], tuple[Step, ...]) if "expansion" in entry else (step,)
+    history.current = _numbered(history.nodes, entry["after"], "earlier step")
+    node = history.apply(step, decode(entry["line"], int | None), expansion)
+    for name in _MARKS.keys() & entry.keys():
+        setattr(node, name, decode(entry[name], _MARKS[name]))
+    for number in (node.replaces or 0, *(first for _, first, _ in node.twins)):
+        _numbered(earlier, number, "earlier step")
+
+
+def _numbered(items: Sequence[Item], number: object, noun: str) -> Item:
+    """Plain indexing would take -1 for the last item, and so open another history than the saved one."""
+    if not isinstance(number, int) or not 0 <= number < len(items):
+        raise ValueError(f"there is no {noun} {shown(number)}")
+    return items[number]
