@@ -104,6 +104,14 @@ def test_no_key_or_click_discards_work(lab):
         page.keyboard.press("Control+z")
         expect(page.locator(".wb-row.is-current")).to_contain_text("y.split(3, 16)")
 
+        # The Schedule pane shows a split form too, which must not take the keys when the editor closes.
+        page.keyboard.press("e")
+        page.locator(".wb-editor").get_by_label("factor").fill("8")
+        page.keyboard.press("Enter")
+        expect(rows.last).to_contain_text("y.split(3, 8)")
+        page.keyboard.press("Control+z")
+        expect(page.locator(".wb-row.is-current")).to_contain_text("y.split(3, 16)")
+
         page.locator("summary", has_text="Export").click()
         press(page, "Write to a cell")
         page.wait_for_function(f"{PANEL}.model.cells.length === 2")

@@ -30,8 +30,9 @@ export function caretKeeper(root) {
   const field = document.activeElement;
   if (!root.contains(field) || !field.matches("form input[type=text], form textarea")) return () => {};
   const [form, label, start, end] = [field.form.ariaLabel, field.ariaLabel, field.selectionStart, field.selectionEnd];
+  const pane = field.closest("section"); // the editor and the inspector can show the same form at once
   return () => {
-    const twin = [...root.querySelectorAll("form :is(input[type=text], textarea)")].find(
+    const twin = [...pane.querySelectorAll("form :is(input[type=text], textarea)")].find(
       (other) => other.form.ariaLabel === form && other.ariaLabel === label && other.getClientRects().length,
     );
     if (field.isConnected || !twin) return;
