@@ -116,6 +116,14 @@ def test_the_check_outlives_the_tensor_but_spares_one_that_is_not_computed():
         f.run(np.ones(300, np.uint8))
 
 
+@pytest.mark.parametrize(("dtype", "value"), [("float16", 1e6), ("float64", 10**400), ("int8", float("nan"))])
+def test_a_scalar_input_must_fit_in_its_own_type(dtype, value):
+    f = wb.Fusion()
+    f.output(f.input("x", [1]) * f.scalar("s", dtype))
+    with pytest.raises(wb.Error, match=f"must be one {dtype}"):
+        f.run(np.ones(1, np.float32), value)
+
+
 def test_a_cast_wraps_on_purpose():
     f = wb.Fusion()
     x = f.input("x", ["N"], "uint8")

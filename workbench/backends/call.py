@@ -17,6 +17,7 @@ from workbench.backends.fitting import check_fits
 from workbench.backends.memory import aligned_empty, require_memory
 from workbench.ir.diagnostics import plural, refusal, shown
 from workbench.ir.extents import evaluate
+from workbench.ir.fitting import fits
 from workbench.ir.ops import Checked, Load, Policy, TensorId
 from workbench.ir.scalars import Expr, Number, Symbol, const, walk
 from workbench.ir.simplify import linear
@@ -158,15 +159,11 @@ def make_call(state: State, inputs: Sequence[Any]) -> Call:
 
 def _scalar(symbol: Symbol, value: Any) -> Number:
     number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, int | float) or not (symbol.dtype.is_float or _is_exact(number, symbol)):
+    if not isinstance(number, int | float) or not fits(number, symbol.dtype):
         raise refusal("bad-input", f"The input {symbol.name} must be one {symbol.dtype}, not {shown(value)}.")
     return (
         float(symbol.dtype.numpy.type(number)) if symbol.dtype.is_float else const(number, symbol.dtype).value
     )
-
-
-def _is_exact(number: Any, symbol: Symbol) -> bool:
-    return math.isfinite(number) and const(number, symbol.dtype).value == number
 
 
 def _array(tensor: Tensor, value: Any) -> Array | GpuArray:
