@@ -108,9 +108,9 @@ def _lerp(zero: Expr, one: Expr, weight: Expr) -> Expr:
     if dtype is not one.dtype or not (weight.dtype.is_float or weight.dtype.is_unsigned):
         raise invalid("lerp takes two values of one type, and a float or unsigned weight. Cast them.")
     if dtype.is_float:
+        if not weight.dtype.is_float:  # the largest weight stands for 1, and may be too large for a float16
+            weight = binary("/", weight, constant(weight.dtype.limits[1], dtype.arithmetic))
         share = cast(weight, dtype)
-        if not weight.dtype.is_float:
-            share = binary("/", share, constant(weight.dtype.limits[1], dtype))
         return binary("+", binary("*", zero, binary("-", 1, share)), binary("*", one, share))
     if bits(dtype) not in (8, 16, 32):
         raise invalid(f"lerp does not take a {dtype}. Cast it.")

@@ -257,6 +257,8 @@ class Calls(Session):
             return ELEMENTWISE[f"{name}imum"]
         if name in ("meta_var", "convert", "evaluate") and len(arguments) == 1:
             return None if name == "evaluate" and plain(arguments[0]) != 0 else lambda value: value
+        if (module, name) == ("te", "const"):  # unlike the others, it does not look at the value's type
+            return partial(INTRINSICS["const"], dtype="int32") if len(arguments) < 2 else INTRINSICS["const"]
         if (module, name) == ("target", "cuda"):
             return lambda *arguments, **options: building.target(self, "cuda")
         if (module, name) == ("target", "create"):

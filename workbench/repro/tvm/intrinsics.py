@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.ir.diagnostics import refusal
 from workbench.ir.dtypes import DType
+from workbench.ir.extents import is_extent
 from workbench.ir.integers import shift_left, shift_right
 from workbench.ir.scalars import FLOAT_FUNCTIONS, as_int, const, find
 from workbench.repro.cpp.values import out_of_scope
@@ -69,10 +70,10 @@ def _division(function: str, a: Any, b: Any) -> Value:
 def _ceildiv(a: Any, b: Any) -> Value:
     """TVM's formula rounds up only if the divisor is positive and the sum does not wrap, as with sizes."""
     _of_integers("ceildiv", a, b)
-    x, y, _ = matched(a, b)
-    if x.dtype is DType.INT64 and not find(Read, x, y) and (as_int(y) or 0) >= 0:
+    x, y, dtype = matched(a, b)
+    if x.dtype is DType.INT64 and not find(Read, x) and is_extent(y) and (as_int(y) or 0) >= 0:
         return apply("ceildiv", a, b)
-    return (apply("add", a, b) - 1) // b
+    return apply("floordiv", apply("add", a, b) - constant(1, dtype), b)
 
 
 def _negative(x: Any) -> Value:

@@ -233,4 +233,6 @@ def _number(value: Any, spelling: str) -> Any:
     if isinstance(value, float):
         return value if spelling.endswith("f") else typed(value, DType.FLOAT64)
     dtype = _SUFFIXES.get(spelling[len(spelling.rstrip("ul")) :])
+    if not dtype and spelling.startswith("0") and not arithmetic.fits(value, DType.INT32):
+        dtype = DType.UINT32  # as C++ types a hexadecimal literal such as 0x80000000
     return typed(value, dtype) if dtype and arithmetic.fits(value, dtype) else value

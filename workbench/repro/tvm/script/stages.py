@@ -227,9 +227,9 @@ def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:
     """The reducer and the term of `C = C + term`, in the type in which the buffer's values are computed."""
     value, dtype = _uncast(store.value), store.buffer.dtype
     function = {"sub": "add"}.get(name := getattr(value, "function", ""), name)
-    is_narrowed = value.dtype is not dtype.arithmetic and not (
-        function == "add" and value.dtype.is_float == dtype.is_float
-    )
+    wraps_alike = function in ("add", "mul") and value.dtype.is_integer and dtype.is_integer
+    is_float_sum = function == "add" and value.dtype.is_float and dtype.is_float
+    is_narrowed = value.dtype is not dtype.arithmetic and not (wraps_alike or is_float_sum)
     is_bitwise = function in ("and", "or") and dtype.is_integer
     terms, pending = [], [value]
     while pending:

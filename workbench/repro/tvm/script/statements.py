@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from workbench.ir.diagnostics import Error
+from workbench.ir.dtypes import DType
 from workbench.ir.scalars import call, find
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
@@ -234,10 +235,25 @@ class Script(Calls):
     def operate(self, op: ast.AST, *operands: Any) -> Any:
         """In TVMScript's comparisons, a bare number takes the type of what is beside it."""
         like = next((x.dtype for x in operands if isinstance(x, Value)), None)
-        if self.body and like and isinstance(op, ast.cmpop):
-            kinds = int | float if like.is_float else int
+        if self.body and like not in (None, DType.INT32) and isinstance(op, ast.cmpop):
+            kinds = int | float if like and like.is_float else int
             operands = tuple(constant(x, like) if isinstance(x, kinds) else x for x in operands)
         return super().operate(op, *operands)
+
+    def assignment(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign) -> None:
+        """A scalar variable has the type that it is annotated with, and `n = 4` declares an int32."""
+        match node:
+            case ast.AnnAssign(target, ast.Attribute(attr=dtype), ast.expr() as given) if (
+                self.body and dtype in list(DType)
+            ):
+                value = self.evaluate(given)
+                self.assign(target, value if isinstance(value, Nameless) else value_of(value).astype(dtype))
+            case ast.Assign([ast.Name() as target], ast.Constant(int(number))) if (
+                self.body and self._is_own()
+            ):
+                self.assign(target, constant(number))
+            case _:
+                super().assignment(node)
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if self.body and isinstance(target, ast.Name):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from workbench.ir.diagnostics import refusal
+from workbench.ir.dtypes import DType
 from workbench.ir.ops import Reducer
 from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.intrinsics import ELEMENTWISE
@@ -26,8 +28,8 @@ def _exponentials(
     context: Context, x: Any, axis: Any
 ) -> tuple[Callable[..., Value], Tensor, Callable[..., Value]]:
     axes = [axis_of(axis, tensor_of(x).ndim)]
-    peak = _statistic(context, "T_softmax_maxelem", Reducer.MAX, x, axes)
-    powers = staged(context, "T_softmax_exp", x.sizes, lambda *i: apply("exp", x.at(*i) - peak(*i)), "")
+    peak, exp = _statistic(context, "T_softmax_maxelem", Reducer.MAX, x, axes), ELEMENTWISE["exp"]
+    powers = staged(context, "T_softmax_exp", x.sizes, lambda *i: exp(x.at(*i) - peak(*i)), "")
     return peak, powers, _statistic(context, "T_softmax_expsum", Reducer.SUM, powers, axes)
 
 
@@ -48,7 +50,8 @@ def log_softmax(context: Context, x: Any, axis: Any = -1) -> Tensor:
 def _mean(
     context: Context, name: str, x: Tensor, axes: Sequence[int], term: Callable[[Value], Value]
 ) -> Callable[..., Value]:
-    terms = mapped(context, x, lambda value: term(value.astype(x.dtype.arithmetic)), name)
+    dtype = x.dtype.arithmetic if x.dtype.is_float else DType.FLOAT32
+    terms = mapped(context, x, lambda value: term(value.astype(dtype)), name)
     total = _statistic(context, f"{name}_red", Reducer.SUM, terms, axes)
 
     def mean(*i: Value) -> Value:
@@ -60,8 +63,14 @@ def _mean(
     return mean
 
 
+def _require_one_type(x: Tensor, *parameters: Any) -> None:
+    for other in (tensor_of(each).dtype for each in parameters if each is not None):
+        if other is not x.dtype:
+            raise refusal("bad-dtype", f"The data is {x.dtype}, but a weight or a bias is {other}. Cast one.")
+
+
 def rms_norm(context: Context, data: Any, weight: Any, axis: Any, epsilon: Any = 1e-5) -> Tensor:
-    x = tensor_of(data)
+    _require_one_type(x := tensor_of(data), weight)
     axes = sorted(axis_of(each, x.ndim) for each in listed(axis))
     square = _mean(context, "T_multiply", x, axes, lambda value: value * value)
 
@@ -73,7 +82,9 @@ def rms_norm(context: Context, data: Any, weight: Any, axis: Any, epsilon: Any =
 
 
 def layer_norm(context: Context, data: Any, gamma: Any, beta: Any, axis: Any, epsilon: Any = 1e-5) -> Tensor:
-    x = tensor_of(data)
+    _require_one_type(x := tensor_of(data), gamma, beta)
+    if not x.dtype.is_float:
+        raise refusal("bad-dtype", f"TVM's layer_norm takes floats, not {x.dtype}. Cast the data first.")
     axes = sorted(axis_of(each, x.ndim) for each in listed(axis))
     mean = _mean(context, "T_cast", x, axes, lambda value: value)
     centred = staged(context, "T_subtract", x.sizes, lambda *i: x.at(*i) - mean(*i))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import partial, reduce
 from itertools import pairwise, zip_longest
@@ -10,6 +11,7 @@ from typing import Any
 from workbench.ir.diagnostics import refusal
 from workbench.ir.extents import fold
 from workbench.ir.scalars import ONE, ZERO, Const, Expr
+from workbench.repro.cpp.values import out_of_scope
 from workbench.repro.tvm.context import Context
 from workbench.repro.tvm.intrinsics import typed
 from workbench.repro.tvm.te import label, shape_of
@@ -90,8 +92,12 @@ def expand_dims(context: Context, a: Any, axis: Any, num_newaxis: Any = 1) -> Te
 
 
 def squeeze(context: Context, a: Any, axis: Any = None) -> Tensor:
-    units = [at for at, size in enumerate(tensor_of(a).sizes) if size == ONE]
-    gone = units if axis is None else [units[units.index(axis_of(each, a.ndim))] for each in listed(axis)]
+    """An axis that is named but is longer than 1 stays."""
+    if axis is None:
+        gone = [at for at, size in enumerate(tensor_of(a).sizes) if size == ONE]
+    else:
+        named = [axis_of(each, tensor_of(a).ndim) for each in listed(axis)]
+        gone = [at for at in named if number_of(Value(a.sizes[at]), "the size of an axis to squeeze") == 1]
     kept = [at for at in range(a.ndim) if at not in gone]
     sizes = [a.sizes[at] for at in kept]
     return staged(
@@ -118,7 +124,11 @@ def concatenate(context: Context, a_tuple: Any, axis: Any = 0) -> Tensor:
 
 
 def broadcast_to(context: Context, data: Any, shape: Any) -> Tensor:
-    sizes = broadcast([tensor_of(data).sizes, shape_of(context, shape)])
+    sizes = shape_of(context, shape)
+    if tuple(broadcast([tensor_of(data).sizes, sizes])) != sizes:
+        raise refusal(
+            "shape-mismatch", f"{data.variable or data.name} is larger than the shape to broadcast it to."
+        )
     return staged(context, "T_broadcast_to", sizes, lambda *i: aligned(data, i), "broadcast")
 
 
@@ -151,14 +161,21 @@ def split(context: Context, ary: Any, indices_or_sections: Any, axis: Any = 0) -
     at = axis_of(axis, tensor_of(ary).ndim)
     whole, cuts = _whole(ary, at), indices_or_sections
     if not isinstance(cuts, list | tuple):
-        if len(whole) % (count := number_of(cuts, "the number of sections")):
-            raise refusal("shape-mismatch", f"{len(whole)} elements do not make {count} equal sections.")
-        cuts = whole[:: len(whole) // count][1:]
+        if not 0 < (count := number_of(cuts, "the number of sections")) <= len(whole):
+            raise refusal("shape-mismatch", f"{len(whole)} elements do not make {count} sections.")
+        length = math.ceil(len(whole) / count)  # the last sections may be shorter
+        cuts = range(length, length * count, length)
     context.spend(len(cuts))
+    if any(i >= j for i, j in pairwise([0, *cuts])):
+        raise refusal("bad-argument", "The indices of a split must be positive, and in increasing order.")
     return [_sliced(context, "T_split", ary, {at: whole[i:j]}) for i, j in pairwise([0, *cuts, None])]
 
 
-def take(context: Context, a: Any, indices: Any, axis: Any = None, *, mode: Any = "clip") -> Tensor:
+def take(
+    context: Context, a: Any, indices: Any, axis: Any = None, batch_dims: Any = 0, mode: Any = "clip"
+) -> Tensor:
+    if number_of(batch_dims, "batch_dims"):
+        raise out_of_scope("take with batch_dims")
     x = (
         tensor_of(a)
         if axis is not None

@@ -18,7 +18,7 @@ from workbench.repro.tvm.topi.basics import (
     staged,
 )
 from workbench.repro.tvm.topi.shapes import pad
-from workbench.repro.tvm.values import Value, number_of, plain
+from workbench.repro.tvm.values import Value, number_of, plain, value_of
 
 
 def _pair(given: Any) -> list[int]:
@@ -158,7 +158,8 @@ def pool2d(
         _pair(kernel),
     )
     if any(window.before + window.after):
-        filler = INTRINSICS["min_value"](data.dtype) if reducer is Reducer.MAX else 0
+        # The zero is an int32, so padding for an average widens narrower integers.
+        filler = INTRINSICS["min_value"](data.dtype) if reducer is Reducer.MAX else value_of(0)
         padded = pad(context, data, window.before, window.after, filler, "pad_temp")
     over = {axis: running_over(f"r{axis}", Const(count)) for axis, count in zip("hw", taps, strict=True)}
 
