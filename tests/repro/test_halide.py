@@ -276,7 +276,7 @@ def test_a_stop_names_its_cause_and_keeps_all_before_it(statement, message):
     assert fusion.stopped.line == 4
     assert message in fusion.stopped.message
     assert "f" in [tensor.name for tensor in fusion.outputs]
-    assert fusion.check().ok
+    assert [problem.kind for problem in fusion.check().problems] == ["paste-stopped"]
 
 
 def test_code_that_fills_and_checks_buffers_is_skimmed():

@@ -181,6 +181,7 @@ def test_knobs_take_their_first_values_unless_given():
     assert [code for code, _ in steps(read(text, rows=4, columns=3))] == ["B.split(0, 4)", "B.split(2, 3)"]
 
 
+@pytest.mark.filterwarnings("ignore::workbench.PasteStoppedWarning")
 @pytest.mark.parametrize(
     ("line", "words"),
     [
