@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from workbench.ir.diagnostics import Diagnostic
 from workbench.repro.recording import Recording
 
 
@@ -17,3 +18,4 @@ class Program:
     line: int
     read: Callable[[Recording], None]
     is_excerpt: bool = False  # a few statements, as a sentence or a trace quotes them
+    damage: Diagnostic | None = None  # a fault of its text that `read` would not meet, such as a lost brace

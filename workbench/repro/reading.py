@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from numbers import Integral, Real
 
-from workbench.ir.diagnostics import plural, refusal
+from workbench.ir.diagnostics import Diagnostic, plural, refusal
 from workbench.ir.history import Choice, History
 from workbench.ir.scalars import Number
 from workbench.repro import cpp, definition, dump, halide, tvm
-from workbench.repro.markup import regions
+from workbench.repro.markup import Region, regions
 from workbench.repro.program import Program
+from workbench.repro.python.damage import first_damage, first_marked_line, unreadable
 from workbench.repro.recording import Recording
+from workbench.schedule.define import SetSizes
 from workbench.schedule.inlining import POLICIES
 
 MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000
 _READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump, or a TVM or Halide program"
+_IN_PYTHON = ("fd", "tvm", "halide-python")
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
 _OF_RANK = ("shape-mismatch", "no-such-axis", "no-such-position", "bad-order")  # stops that a rank may cause
 
@@ -27,11 +32,40 @@ def read(
     if inlining not in POLICIES:
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal("unknown-policy", message)
-    programs = _programs(text)
+    parts = _regions(text)
+    programs = _programs(parts)
     program = _picked(programs, pick)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}
     choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
-    return _furthest(program.read, inlining, given).finish(text, program.dialect, choices)
+    history = _furthest(program.read, inlining, given).finish(text, program.dialect, choices)
+    damage = program.damage
+    if program.dialect in _IN_PYTHON:
+        lines = {node.line for node in history.path() if node.line and not isinstance(node.step, SetSizes)}
+        others = [other.line for other in programs if other is not program]
+        damage = first_damage(parts, lines | {program.line}, others)
+    return _stopped_at(damage, history) if damage else history
+
+
+def _stopped_at(damage: Diagnostic, history: History) -> History:
+    """The paste as far as a line that cannot be read, unless it has stopped by then."""
+    source, line = history.source, damage.line or 0
+    if source is None or (source.stopped and (source.stopped.line or 0) <= line):
+        return history
+    shorter, path = History(), history.path()
+    kept = list(takewhile(lambda node: (node.line or 0) <= line, path))
+    for node in kept:
+        if node.step:
+            shorter.append(node.step, node.primitives, node.state, node.line)
+    for node in path[len(kept) :]:
+        if kept and isinstance(node.step, SetSizes):  # a script gives its sizes last
+            shorter.apply(node.step, line)
+    shorter.source = replace(
+        source,
+        stopped=damage,
+        skipped=tuple(each for each in source.skipped if each.line < line),
+        assertions=tuple(each for each in source.assertions if each.line < line),
+    )
+    return shorter
 
 
 def _furthest(
@@ -49,7 +83,7 @@ def _furthest(
     return best
 
 
-def _programs(text: str) -> list[Program]:
+def _regions(text: str) -> list[Region]:
     if not isinstance(text, str):
         raise refusal("bad-argument", f"paste needs text, not {type(text).__name__}. Read the file first.")
     if len(text) > MOST_CHARACTERS or max(text.count("\n"), text.count("\r")) > MOST_LINES:
@@ -60,8 +94,14 @@ def _programs(text: str) -> list[Program]:
         raise refusal(
             "too-large", f"A line has over {LONGEST_LINE:,} characters. Paste the reproducer alone."
         )
-    parts = regions(text)
+    return regions(text)
+
+
+def _programs(parts: Sequence[Region]) -> list[Program]:
     found = [each for dialect in (cpp, definition, dump, halide, tvm) for each in dialect.programs(parts)]
+    if not found and (marked := first_marked_line(parts)):
+        message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
+        raise refusal("no-program", message, line=marked.line)
     if not found:
         raise refusal("no-program", f"There is no fusion in this text. Paste {_READ}.")
     whole = [program for program in found if not program.is_excerpt]

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from workbench.repro.cpp.damage import damage
 from workbench.repro.cpp.outline import Passage, top_level
-from workbench.repro.cpp.prose import SCHEDULES, STARTS_FUSION, stretches
+from workbench.repro.cpp.prose import RUNS, SCHEDULES, STARTS_FUSION, Piece, is_adjacent, is_quotation, pieces
 from workbench.repro.cpp.running import Listing, is_test, run
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.markup import Region
@@ -15,7 +16,9 @@ from workbench.repro.program import Program
 
 _TOUCHES_FUSION = re.compile(SCHEDULES.pattern + r"|\badd(?:In|Out)put\(")
 _FINISHES = re.compile(r"\baddOutput\(")
-_RUNS = re.compile(r"\b(?:Kernel|Fusion)Executor")
+_DECLARED = re.compile(r"\w[ *&>]++(\w++) ?[={]")
+_RECEIVER = re.compile(r"\b(\w++)->(?:split|merge|reorder)\(")
+_MOST_REMEMBERED = 20_000  # characters of a program, with which a later stretch is compared
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
@@ -29,32 +32,50 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     for listing, entry in found:
         title = "nvFuser C++" if entry is None else excerpt(entry.bare.partition("{")[0])
         line = (entry or listing.code).line
-        yield Program("cpp", title, line, partial(run, listing, entry.line if entry else None, loose, strays))
+        read = partial(run, listing, entry.line if entry else None, loose, strays)
+        yield Program("cpp", title, line, read, damage=damage(listing.code, entry))
 
 
-def _grouped(regions: Sequence[Region]) -> Iterator[list[tuple[Region, Passage]]]:
+def _grouped(regions: Sequence[Region]) -> Iterator[list[Piece]]:
     """Stretches of code that read as one, though sentences or fences come between."""
-    group: list[tuple[Region, Passage]] = []
-    depth, seen = 0, set[re.Pattern[str]]()
-    for region in regions:
-        for code in stretches(region):
-            signs = {sign for sign in (STARTS_FUSION, SCHEDULES, _FINISHES, _RUNS) if sign.search(code.bare)}
-            if group and group[-1][0] is region:
-                continues = depth > 0 or not (_FINISHES in seen and STARTS_FUSION in signs)
-            else:  # a definition in one fence, and its schedule in the next
-                continues = seen == {STARTS_FUSION, _FINISHES} and STARTS_FUSION not in signs and bool(signs)
-                continues = continues and not any(item.header for item in top_level(group[0][1]))
-            if group and not continues:
-                yield group
-                group, depth, seen = [], 0, set()
-            group.append((region, code))
-            depth += code.bare.count("{") - code.bare.count("}")
-            seen |= signs
+    group: list[Piece] = []
+    so_far, is_finished, has_function = "", False, False
+    for piece, is_inside in pieces(regions):
+        region, code = piece
+        is_another = is_finished and STARTS_FUSION.search(code.bare)
+        if not group or is_inside:
+            continues = True
+        elif group[-1][0] is region or (is_adjacent(group[-1], piece) and not has_function):
+            continues = not is_another
+        else:
+            continues = not is_another and not has_function and _continues(so_far, code)
+        if not continues:
+            yield group
+            group, so_far, is_finished, has_function = [], "", False, False
+        group.append(piece)
+        so_far = (so_far + "\n" + code.bare)[-_MOST_REMEMBERED:]
+        is_finished |= bool(_FINISHES.search(code.bare))
+        has_function |= any(item.header for item in top_level(code))
     if group:
         yield group
 
 
-def listing_of(group: Sequence[tuple[Region, Passage]]) -> Listing:
+def _continues(earlier: str, code: Passage) -> bool:
+    """Whether bare statements in another fence are the rest of these, and not another version of them."""
+    declared = set(_DECLARED.findall(earlier))
+    if RUNS.search(earlier) or is_quotation(code, earlier) or declared & set(_DECLARED.findall(code.bare)):
+        return False
+    is_started = STARTS_FUSION.search(earlier) or _TOUCHES_FUSION.search(earlier)
+    if is_started and any(item.header for item in top_level(code)):
+        return False
+    # Two schedules of one tensor are alternatives, unless only the second is followed by a run.
+    if set(_RECEIVER.findall(earlier)) & set(_RECEIVER.findall(code.bare)) and not RUNS.search(code.bare):
+        return False
+    has_sign = STARTS_FUSION.search(earlier) and (_TOUCHES_FUSION.search(code.bare) or RUNS.search(code.bare))
+    return bool(has_sign) or not declared.isdisjoint(re.findall(r"\w+", code.bare))
+
+
+def listing_of(group: Sequence[Piece]) -> Listing:
     first = line = group[0][1].line
     texts, bares, prose = [], [], []
     for region, code in group:
@@ -79,6 +100,6 @@ def _entries(code: Passage, sign: re.Pattern[str]) -> Iterator[Passage | None]:
             continue
         if header and (is_test(header["name"]) or header["name"] not in called):
             yield item
-        is_fragment |= not header and not re.match(r"class|struct", item.bare)
+        is_fragment |= not header and not re.match(r"(?:class|struct)\b", item.bare)
     if is_fragment:
         yield None

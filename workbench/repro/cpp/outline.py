@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+_ON_ONE_LINE = re.compile(r"""//[^\n]*|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 # `tests/*.cpp` in a sentence opens no comment.
 _NOT_CODE = re.compile(
-    r"""//[^\n]*|(?!(?<=\w)/\*\.)/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])'""",
-    re.DOTALL,
+    r"""(?!(?<=\w)/\*\.)/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|""" + _ON_ONE_LINE.pattern, re.DOTALL
 )
 _DEEPEST_NAMESPACE = 8
-_DIRECTIVE_LINE = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
+_DIRECTIVE_LINE = re.compile(
+    r"^[ \t]*#[ \t]*(?:if|ifn?def|elif|else|endif|define|undef|include|pragma|error|warning|line)\b[^\n]*",
+    re.MULTILINE,
+)
 _PUNCTUATION = re.compile(r"[;(){}\[\]]")
 _WORD = re.compile(r"[^\s;]")
 _OPENS_BLOCK = re.compile(r"\{|(?:if|else|for|while|switch|try|namespace|extern)\b")
@@ -21,7 +24,7 @@ _CONTINUES = re.compile(r"\s*(?:else|catch)\b")
 _WAS_INITIALISER = re.compile(r"[ \t]*[;,.]")
 _HEADER = re.compile(
     r"(?:template\s*<[^;{}]*>\s*)?(?:(?:[\w:<>,]++[\s*&]++){1,8}|(?=TEST|TYPED_TEST))"
-    r"(?P<name>[\w:]++)\s*+"
+    r"(?!(?:for|if|while|switch)\b)(?P<name>[\w:]++)\s*+"
     r"\((?:[^;{}]|\{[^;{}]*+\})*?\)[\s\w]*+(?:->[^;{}]*+)?\{"
 )
 
@@ -57,6 +60,8 @@ def passage(text: str, line: int) -> Passage:
 
 
 def _blanked(found: re.Match[str]) -> str:
+    if found[0].startswith("/*") and not found[0].endswith("*/"):  # it is never closed, so it hides nothing
+        return _ON_ONE_LINE.sub(_blanked, found[0])
     blank = re.sub(r"[^\n]", " ", found[0])
     return blank if found[0].startswith("/") else '"' + blank[1:]
 

@@ -70,9 +70,11 @@ class Preprocessor:
     def _obey(self, directive: str, rest: str, text: str) -> None:
         if directive.startswith("if"):
             self._choices.append(_Choice(False, not self._is_active))
+        if directive.startswith("el") and not self._choices:
+            raise refusal("syntax-error", f"This #{directive} has no #if. Paste the lines before it too.")
         if directive == "endif":
             del self._choices[-1:]
-        elif directive.startswith(("if", "el")) and self._choices:
+        elif directive.startswith(("if", "el")):
             choice = self._choices[-1]
             choice.is_active = not choice.is_settled and self._test(directive, rest)
             choice.is_settled |= choice.is_active

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import tree_sitter
 import tree_sitter_cpp
 
 from workbench.ir.diagnostics import Error, refusal
+from workbench.repro.cpp.outline import passage
 
 DEEPEST = 100
 LONGEST_STATEMENT = 200_000
 _OPENING = b"void f() { "
 # What the grammar takes for a template or a declaration: `x < n && y >`, `f(x) = 0;` and `f[i](x) =`.
 _AMBIGUOUS = re.compile(rb"(?<=\w )< |(?<=\) = )0(?=;)|(?<=\)=)0(?=;)|(?<=\w\[)[A-Za-z_]\w*+(?=\]\()")
+
+_BULLET = re.compile(r"(?:[-+~]|[!*]+ )(?!(?<=[-+])[-+][\w(*])|[^\x00-\x7f]")
+_MARKS = re.compile(r"^\s*-->|<-- |\*\*(?:\s*$|[-+])", re.MULTILINE)
+_STRAY_WORD = re.compile(r"[A-Za-z][a-z]*(?: [a-z]+)*[ \t]*\n")
+_TYPE = re.compile(
+    r"(?:auto|const\w*|static|unsigned|int|long|float|double|bool|Func|Expr|Var|Fusion|Target)\b"
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -100,6 +108,18 @@ def _stand_in(found: re.Match[bytes]) -> bytes:
     return b"<=" if found[0] == b"< " else b"1" * len(found[0])
 
 
+def _is_accidental(node: Syntax) -> bool:
+    """The grammar takes a bullet for an operator, `Note:` for a label, and a stray word for a type."""
+    if node.kind == "labeled_statement":
+        return node.opening[0].isupper() and not node.opening.partition(":")[0].isupper()
+    if node.kind not in ("expression_statement", "declaration"):
+        return False
+    if node.kind == "declaration" and _STRAY_WORD.match(node.opening) and not _TYPE.match(node.opening):
+        return True
+    is_marked = _MARKS.search(node.text) and _MARKS.search(passage(node.text, node.line).bare)
+    return bool(is_marked or _BULLET.match(node.opening))
+
+
 class _Converter:
     def __init__(self, source: bytes, line: int) -> None:
         self.source, self.line = source, line
@@ -123,6 +143,8 @@ class _Converter:
             if child.type != "comment" and (child.is_named or cursor.field_name or child.is_missing):
                 self._adopt(made, self.convert(child, depth + 1), cursor.field_name, child.is_named)
             more = cursor.goto_next_sibling()
+        if _is_accidental(made):
+            raise Error(replace(syntax_error(made.text).diagnostic, line=line))
         return made
 
     def _adopt(self, parent: Syntax, child: Syntax, role: str | None, is_named: bool) -> None:

@@ -20,7 +20,8 @@ from workbench.repro.definition.values import Array, Definition, Site
 from workbench.repro.definition.whole import STARTS_FUSION, Reader
 from workbench.repro.markup import Region
 from workbench.repro.program import Program
-from workbench.repro.python.parsing import FUSION_CALL, Statement, parse
+from workbench.repro.python.nesting import FUSION_CALL
+from workbench.repro.python.parsing import Statement, parse
 from workbench.repro.python.session import too_large
 from workbench.repro.recording import Recording
 
@@ -29,6 +30,7 @@ _IS_PYTHON = re.compile(
     r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|ParallelType\.|\.split\(\d|"
     + STARTS_FUSION.pattern
 )
+_ASSIGNMENT = re.compile(r"^[ \t]*\w[\w, ]{0,80}[-+*/]?= [^\n{]*$", re.MULTILINE)
 _LINE = re.compile(r"[^\n]+")
 _TITLE = "a Python FusionDefinition"
 
@@ -43,12 +45,12 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     """All the Python in a thread is read as one script, as inputs and helpers may stand in other fences."""
     if not any(STARTS_FUSION.search(region.text) for region in regions):
         return
-    python = [region for region in regions if _IS_PYTHON.search(region.text)]
+    python = [r for r in regions if _IS_PYTHON.search(r.text) or _sets_variables(r)]
     lines, calls = (sum(len(p.findall(region.text)) for region in python) for p in (_LINE, FUSION_CALL))
     if lines > MOST_LINES or calls > MOST_CALLS:
         yield Program("fd", _TITLE, python[0].line, _refuse_length)
         return
-    statements = [statement for region in python for statement in parse(region)]
+    statements = parse(*python)
     if not statements:
         return
     script = _Script(statements, _survey(statements, None))
@@ -57,6 +59,11 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
         sites = [(script.survey.culprit.line,)]
     for site in dict.fromkeys(site for site in sites if site):
         yield Program("fd", _TITLE, site[-1], partial(_read, script, site))
+
+
+def _sets_variables(region: Region) -> bool:
+    """As a fence with the script's constants does. Statements of C++ end with semicolons."""
+    return bool(_ASSIGNMENT.search(region.text)) and ";" not in region.text
 
 
 def _survey(statements: Sequence[Statement], recording: Recording | None) -> Reader:

@@ -36,6 +36,7 @@ class Session(Interpreter):
         self.array_maker: Statement | None = None  # of the last of those
         self.input_lists: list[tuple[int, list[Any]]] = []  # each list of arrays in a variable, with its line
         self._calls = 0
+        self._built_by: dict[str, int] = {}  # the statements that have built the fusion, with their regions
 
     @property
     def is_building(self) -> bool:
@@ -75,6 +76,7 @@ class Session(Interpreter):
             self.building.note("This code stands apart from the program. Move it there if it belongs.")
             return Unknown("it stands apart from the program")
         self.building.doubt = self.doubt
+        self._built_by.setdefault(self.stack[-1].text, self.stack[0].region)
         return library.call(self.building, name, arguments, options)
 
     def refuse(self, construct: str) -> Error:
@@ -83,6 +85,11 @@ class Session(Interpreter):
         )
 
     def _is_apart(self) -> bool:
-        """Lines that a later part of a thread quotes are no part of a fusion that is complete."""
-        is_complete = self.building is not None and bool(self.building.state.outputs)
-        return is_complete and self.target is not None and self.stack[0].region != self.target.region
+        """Lines that a later part of a thread quotes or suggests are no part of a fusion that is complete.
+
+        Until the fusion has been run, another fence may still hold the rest of it.
+        """
+        if self.building is None or self.target is None or self.stack[0].region == self.target.region:
+            return False
+        is_quoted = self._built_by.get(self.stack[-1].text, self.stack[0].region) != self.stack[0].region
+        return bool(self.building.state.outputs) and (is_quoted or self.target.arguments is not None)

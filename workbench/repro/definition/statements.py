@@ -1,19 +1,16 @@
-"""What assignments, assertions and damaged lines mean for a fusion."""
+"""What assignments and assertions mean for a fusion."""
 
 from __future__ import annotations
 
 import ast
-import re
 from typing import Any
 
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.definition.calls import Calls
-from workbench.repro.definition.values import Array, Definition
+from workbench.repro.definition.values import Array
 from workbench.repro.python.binding import name_of
-from workbench.repro.python.parsing import FUSION_CALL, Statement
+from workbench.repro.python.parsing import Statement
 from workbench.schedule.arguments import TensorRef
-
-_SCHEDULING = re.compile(r"(?:\w+ = )?\w+\.(?:axis|split|merge|reorder|rfactor|cache_\w+|set_\w+)\(")
 
 
 class Statements(Calls):
@@ -40,13 +37,3 @@ class Statements(Calls):
         if self.building and self.target and (was_building or statement.region == self.target.region):
             is_known = isinstance(holds, bool) and not self.doubt
             self.building.recording.assertion(excerpt(statement.text), bool(holds) if is_known else None)
-
-    def is_needed(self, statement: Statement, text: str, is_code: bool) -> bool:
-        is_ours = self.is_building and (len(self.stack) > 1 or bool(_SCHEDULING.match(text)))
-        is_ours |= self.is_building and statement.opens_block and not statement.body and text.endswith(":")
-        if is_code and (found := FUSION_CALL.search(text)):
-            owner = self.evaluate(ast.Attribute(ast.Name(found[1]), found[0][len(found[1]) + 1 : -1]))
-            if isinstance(definition := getattr(owner, "owner", None), Definition):
-                definition.tensor_count += "define_tensor" in text
-                is_ours = self.is_target(definition) and self.is_building
-        return is_ours

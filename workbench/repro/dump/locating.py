@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 
+from workbench.ir.diagnostics import Diagnostic
 from workbench.ir.scalars import Symbol
 from workbench.repro.dump.parsing import parse
 from workbench.repro.dump.printed import Dump, View
@@ -25,6 +26,7 @@ _AFTER_PREFIX = re.compile(rf"(.{{1,120}}?[\s:\]])\s*{_TENSOR}")
 _HAS_TENSOR = re.compile(_TENSOR)
 _IS_SOURCE = re.compile(r'\s*(?://|\*|#|")')
 _MOST_DUMPS = 100
+_LONGEST_INTERRUPTION, _LONGEST_HEADING = 5, 100  # lines
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
@@ -33,7 +35,7 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     lines = [""] * (regions[-1].line + len(regions[-1].lines) - 1)
     for region in regions:
         lines[region.line - 1 : region.line - 1 + len(region.lines)] = region.lines
-    starts = list(_starts(lines))[:_MOST_DUMPS]
+    starts = list(_without_resumptions(lines, islice(_starts(lines), _MOST_DUMPS)))
     spans = [
         (_unprefixed(lines[start:end], prefix), start + 1)
         for (start, prefix), (end, _) in pairwise([*starts, (len(lines), "")])
@@ -46,7 +48,40 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
         heading = text[0].strip()
         title = f"the IR dump of the segment {heading[2:]}".strip() if heading[:2] == "g{" else "an IR dump"
         is_excerpt = not _HEADING.match(heading) and not _is_whole(parse(*span))
-        yield Program("dump", title, line, partial(_read, span), is_excerpt)
+        yield Program("dump", title, line, partial(_read, span), is_excerpt, _lost_heading(lines, line))
+
+
+def _without_resumptions(
+    lines: Sequence[str], starts: Iterable[tuple[int, str]]
+) -> Iterator[tuple[int, str]]:
+    """Statements that go on from those just before a sentence, and compute other tensors, start no dump."""
+    previous = None
+    for row, prefix in starts:
+        if previous is not None and not _HEADING.search(lines[row], 0, 300):
+            before = [line for line in lines[previous:row] if line.strip()]
+            is_near = any(_HAS_TENSOR.search(line) for line in before[-_LONGEST_INTERRUPTION:])
+            is_closed = any(line.lstrip().startswith(("}", "TransformPrinter")) for line in before)
+            first = re.search(r"T\d+(?=[_\[])", "".join(lines[row : row + 6]))
+            if is_near and not is_closed and first and not _computes("".join(before), first[0]):
+                continue
+        previous = row
+        yield row, prefix
+
+
+def _computes(text: str, tensor: str) -> bool:
+    return bool(re.search(rf"{tensor}(?:_\w*)?\[[^\]]*\](?: *\w+_pos\( *\d+ *\))*\s*=", text))
+
+
+def _lost_heading(lines: Sequence[str], line: int) -> Diagnostic | None:
+    """A list of outputs that leads up to this dump, but was not read with it, must not be guessed instead."""
+    if re.search(r"nputs:|g\{", lines[line - 1][:300]):
+        return None
+    above = reversed(range(max(line - _LONGEST_HEADING, 0), line - 1))
+    for row in takewhile(lambda row: not _ASSIGNS.search(lines[row], 0, 4000), above):
+        if lines[row].strip() == "Outputs:" and _HAS_TENSOR.search("".join(lines[row + 1 : row + 3])):
+            message = "The inputs before these outputs cannot be read. Paste the dump as nvFuser printed it."
+            return Diagnostic("syntax-error", message, line=row + 1)
+    return None
 
 
 def _read(span: tuple[list[str], int], recording: Recording) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, takewhile
 
 from workbench.ir.axes import Merge, Resize, Split, Transform
 from workbench.ir.diagnostics import Error, refusal
@@ -16,6 +16,7 @@ from workbench.repro.dump import spellings
 from workbench.repro.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
 from workbench.repro.dump.scanning import Scanner
 from workbench.repro.dump.terms import SCALAR, VIEW, Terms
+from workbench.repro.sentences import is_elision
 
 MOST_STATEMENTS = 3000
 _ASSIGNMENT = re.compile(r"(?:\]|_pos\(\d+\))=")
@@ -23,7 +24,10 @@ _ARROW = "->?"  # where a quoted line wraps inside it, its end goes with the quo
 _OPENING = r"%kernel(?:_math)?\{"
 _DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
 _ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
-_MENTIONS_TENSOR = re.compile(r"T\d+\w{0,30}\[[irb?]\w|^=|^\.\.\.$|^…$")
+_HOLDS_IR = re.compile(r"T\d+\w{0,30}\[(?:[irb?]\w|0?\])|^\W*=[^=]|[bdfi]\d+=|^[-+*/]\w+;")
+_HOLDS_TRANSFORM = re.compile(r"domain:\(|(?:[Ss]plit|Merge|Resize):[irb?]\w|\.\.\.|…|<snip>")
+_TENSOR_NAME = re.compile(r"(T\d+)\w{0,30}\[")
+_LONGEST_INTERRUPTION = 6  # lines
 _ARGUMENT = re.compile(
     r"(?:Half|Float|Double|BFloat16|Long|Int|Bool|Tensor\((?:sizes|shape)=)\[([\d,]{0,200})\]"
     r"(?:[(,]strides?=\[([\d,]{0,200})\])?"
@@ -39,9 +43,8 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
             raise refusal("too-large", f"The dump has over {MOST_STATEMENTS:,} ops. Paste one segment.")
         is_bracketed = _heading(dump, terms)
         _statements(dump, terms, is_bracketed)
-        rest = scan.at
         _transforms(dump, terms)
-        dump.arguments = [_argument(found) for found in _ARGUMENT.finditer(scan.text, rest)]
+        dump.arguments = [_argument(found) for found in _ARGUMENT.finditer(scan.text)]
     except Error as error:
         dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
     return dump
@@ -89,17 +92,32 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
         elif scan.peek(VIEW):
             outputs = _results(terms)
             if scan.peek(_DOMAIN) or (dump.statements and not is_bracketed and not scan.peek("=")):
-                scan.at = start
-                return
+                here, scan.at = scan.at, start
+                if not _goes_on(dump, scan):
+                    return
+                scan.at = here
             scan.need("=", "`=`")
             dump.statements.append(Statement(line, outputs, _call(terms)))
-        elif dump.statements and not is_bracketed:
+        elif dump.statements and not is_bracketed and not _goes_on(dump, scan):
             return
-        elif _MENTIONS_TENSOR.search(scan.rest_of_line[:2000]):
+        elif _HOLDS_IR.search(scan.rest_of_line[:2000]) or is_elision(scan.rest_of_line):
             raise scan.expected("a statement")
         else:
             dump.passed_over.append(line)
             scan.skip_line()
+
+
+def _goes_on(dump: Dump, scan: Scanner) -> bool:
+    """With no brace to end them, the statements go on if another tensor is computed just below."""
+    ahead = [line[:2000] for line in scan.lines_ahead(_LONGEST_INTERRUPTION)]
+    ahead = list(takewhile(lambda line: not re.search(r"domain:\(|TransformPrinter|ALLOCATE", line), ahead))
+    computed = {view.name for statement in dump.statements for view in statement.outputs}
+    known = computed | {view.name for view in dump.sources()}
+    if ahead and (
+        (any(map(is_elision, ahead[:2])) and not scan.follows_blank_line) or re.match(r"\W*=[^=]", ahead[0])
+    ):
+        return True
+    return not known.issuperset(_TENSOR_NAME.findall("".join(ahead))) and "=" in "".join(ahead)
 
 
 def _results(terms: Terms) -> tuple[View, ...]:
@@ -126,19 +144,34 @@ def _transforms(dump: Dump, terms: Terms) -> None:
     """Those of another state of the fusion, which show other loops, are passed over."""
     scan = terms.scan
     loops = {view.name: [max(axis, -1) for axis in ids(view.loop)] for view in dump.views()}
+    # Between these two places, all is part of the dump.
+    read, end = scan.at, scan.closing_brace() or 0 if scan.peek("TransformPrinter") else 0
     while found := _ANNOUNCES_DOMAIN.search(scan.text, scan.at):
         heads = list(re.finditer(VIEW, scan.text[max(scan.at, found.start() - 8000) : found.start()]))
         if not heads:
             scan.at = found.end()
             continue
         scan.at = max(scan.at, found.start() - 8000) + heads[-1].start()
-        view = terms.view()
+        start, view = scan.at, terms.view()
         if scan.at != found.start():
             scan.at = found.end()
-        elif (domains := _domains(view, terms)) and loops.get(view.name) == ids(view.loop):
+            continue
+        _require_no_transform(scan, read, min(start, end))
+        if (domains := _domains(view, terms)) and loops.get(view.name) == ids(view.loop):
             dump.domains.setdefault(view.name, domains)
         else:
             dump.passed_over.append(view.line)
+        read = scan.at
+    _require_no_transform(scan, read, end)
+
+
+def _require_no_transform(scan: Scanner, start: int, end: int) -> None:
+    """For text that is about to be passed over."""
+    if _HOLDS_TRANSFORM.search(scan.text, start, end):
+        scan.at = (
+            scan.text.index(":", start) + 1 if scan.text.startswith("TransformPrinter:", start) else start
+        )
+        raise scan.expected("a tensor, a domain or a transform")
 
 
 def _domains(view: View, terms: Terms) -> Domains | None:

@@ -6,11 +6,12 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from workbench.ir.diagnostics import Error, refusal
 
 _compiled = cache(re.compile)
+_CLOSING = re.compile(r"\s*\}\s*(?://.*)?")
 
 
 class Scanner:
@@ -31,6 +32,22 @@ class Scanner:
     @property
     def rest_of_line(self) -> str:
         return self.text[self.at : self._starts[self._row() + 1]]
+
+    @property
+    def follows_blank_line(self) -> bool:
+        return not self._lines[self._row() - 1].strip()
+
+    def lines_ahead(self, count: int) -> list[str]:
+        """The rest of the present line, and the lines that follow it, less the blank ones."""
+        if self.is_done:
+            return []
+        following = (line for line in self._lines[self._row() + 1 : self._row() + 4 * count] if line.strip())
+        return [self.rest_of_line, *("".join(line.split()) for line in islice(following, count - 1))]
+
+    def closing_brace(self) -> int | None:
+        """Where the next line that starts with a brace of its own is."""
+        rows = range(self._row(), len(self._lines))
+        return next((self._starts[row] for row in rows if _CLOSING.fullmatch(self._lines[row])), None)
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         return _compiled(pattern).match(self.text, self.at)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from workbench.repro.cpp.syntax import LONGEST_STATEMENT
 from workbench.repro.markup import Region
+from workbench.repro.python.nesting import nested
 
-DEEPEST_BLOCK = 40
-FUSION_CALL = re.compile(r"\b(\w++)\.(?:ops\.|sched\.|define_[a-z]+\(|add_output\(|from_pytorch\()")
-
-_MARGIN = re.compile(r"^(?:\[rank\d+\]: ?|In \[\d+\]: | {3,6}\.\.\.: |\.\.\. (?=[ \w\])]))", re.MULTILINE)
+_MARGIN = re.compile(
+    r"^(?:\[rank\d+\]: ?|In \[\d+\]: | {3,6}\.\.\.: |\.\.\. (?=[ \])]|[\w, ]+[.(\[=])"
+    r"|%time(?:it)? (?:-\w ?\d* )*)",
+    re.MULTILINE,
+)
 _TRACED = re.compile(r'^([ \t]*File "[^\n]*", line \d+[^\n]*\n)[ \t]+[^\n]*', re.MULTILINE)
 _TOKEN = re.compile(
     r'"""[^"]*+(?:"(?!"")[^"]*+)*+"""' r"|'''[^']*+(?:'(?!'')[^']*+)*+'''"
@@ -30,6 +32,7 @@ _OPENINGS = {
     "finally": "try: pass\n",
 }
 _DAMAGED_HEADER = re.compile(r"(?:if|elif|for|while|def|class|with|match|case)\b.*(?:[(=<>\[]|\b\w+:$)")
+_ARROW = re.compile(r"<-(?:-| [A-Za-z])")
 _REREADINGS = 6  # of the whole text, in search of closing brackets
 
 
@@ -47,6 +50,23 @@ class Statement:
     body: list[Statement] = field(default_factory=list)
     clauses: list[Statement] = field(default_factory=list)
     decorators: list[ast.expr] = field(default_factory=list)
+    stands_apart: bool = False  # a blank line or a fence comes before it
+    is_misplaced: bool = False  # it interrupts a block, or its indentation does not say which block it is in
+
+    @property
+    def is_code(self) -> bool:
+        """Some prose parses, as `Thanks` and `Note: slow` do, but it does nothing."""
+        if isinstance(self.node, ast.AnnAssign):
+            return self.node.value is not None
+        if isinstance(self.node, ast.Expr):
+            return "(" in self.text or self.text.startswith(('"', "'"))
+        return self.node is not None
+
+    def parts(self) -> Iterator[Statement]:
+        """This statement and all those in its blocks, in the order of the text."""
+        yield self
+        for part in (*self.body, *self.clauses):
+            yield from part.parts()
 
     def mentions(self, pattern: re.Pattern[str], spend: Callable[[], None]) -> bool:
         spend()
@@ -54,32 +74,59 @@ class Statement:
         return bool(pattern.search(self.text)) or any(part.mentions(pattern, spend) for part in parts)
 
 
-def parse(region: Region) -> list[Statement]:
-    with warnings.catch_warnings(action="ignore"):
-        return _Nesting(list(_statements(region))).block(-1, 0)
+def parse(*regions: Region) -> list[Statement]:
+    """The outermost statements of these regions."""
+    return nested(list(_decorated(statement for region in regions for statement in _statements(region))))
+
+
+def is_python(text: str) -> bool:
+    """Whether the text is one whole statement, or the header of a block."""
+    return bool(text and _parsed(text, 1, 1))
 
 
 def _statements(region: Region) -> Iterator[Statement]:
     text = _TRACED.sub(r"\1", _MARGIN.sub("", region.text)) + "\n"
     start, line, allowance = 0, region.line, _REREADINGS * len(text)
-    decorators: list[ast.expr] = []
+    stands_apart = True
     while start < len(text):
         end = text.index("\n", start)
         first = text[start:end].expandtabs()
-        if first.strip() and not first.lstrip().startswith("#"):
+        if not first.strip():
+            stands_apart = True
+        elif not first.lstrip().startswith("#"):
             stop = _logical_end(text, start) if allowance > 0 else end
             allowance -= stop - start
             found = _parsed(text[start:stop].strip(), line, region.line)
             end = stop if found else end
             for statement in found or [_damaged(first.strip(), line, region.line)]:
                 statement.indent = len(first) - len(first.lstrip())
-                if statement.text.startswith("@") and isinstance(statement.node, ast.Expr):
-                    decorators.append(statement.node.value)
-                else:
-                    statement.decorators, decorators = decorators, []
-                    yield statement
+                statement.stands_apart, stands_apart = stands_apart, False
+                yield statement
         line += text.count("\n", start, end) + 1
         start = end + 1
+
+
+def _decorated(found: Iterable[Statement]) -> Iterator[Statement]:
+    """Give each decorator to its function or class. One that has none is not Python."""
+    waiting: list[Statement] = []  # decorators, and the lines that interrupt them
+    for statement in found:
+        if _is_decorator(statement) or (waiting and "." in waiting[0].text and not statement.is_code):
+            waiting.append(statement)
+            continue
+        if waiting and isinstance(statement.node, ast.FunctionDef | ast.ClassDef):
+            nodes = [each.node for each in waiting if _is_decorator(each)]
+            statement.decorators = [node.value for node in nodes if isinstance(node, ast.Expr)]
+            statement.stands_apart, indent = waiting[0].stands_apart, waiting[0].indent
+            waiting = [each for each in waiting if not _is_decorator(each)]
+            statement.is_misplaced = bool(waiting) or statement.indent < indent
+        yield from (replace(each, node=None) for each in waiting)
+        waiting = []
+        yield statement
+    yield from (replace(each, node=None) for each in waiting)
+
+
+def _is_decorator(statement: Statement) -> bool:
+    return statement.text.startswith("@") and isinstance(statement.node, ast.Expr)
 
 
 def _logical_end(text: str, start: int) -> int:
@@ -105,17 +152,33 @@ def _parsed(text: str, line: int, region: int) -> list[Statement]:
         attempts[f"{code}\nfinally: pass"] = False
     if "\n" in text and "#" not in text and not clause:
         attempts[code.replace("\n", "")] = False  # as a terminal wraps it, in the middle of a word
+    if text.startswith("print ") and "(" not in text[6:7]:
+        attempts[f"print({text[6:]}\n)"] = False  # Python 2
     for attempt, opens_block in attempts.items():
-        if nodes := _tree(attempt):
+        if (nodes := _tree(attempt)) and not _is_accidental(nodes[0], text):
             return [
                 _statement(node, Statement(line, text, region, clause=clause), opens_block) for node in nodes
             ]
     return []
 
 
+def _is_accidental(node: ast.stmt, text: str) -> bool:
+    """Python parses `- sch.unroll(i)`, `Then: sch.unroll(i)` and `n = 4 <-- here`, but only by accident."""
+    if text[0] in "+-*~":
+        return not (
+            isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and text[1] != " "
+        )
+    if isinstance(node, ast.AnnAssign) and text[0].isupper() and text[1].islower():
+        return node.value is not None or "(" in text
+    if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "op", None), ast.MatMult):
+        return not re.search(r"\w @ \w", text)  # a decorator behind a mark
+    return "<-" in text and bool(_ARROW.search(_TOKEN.sub(" ", text)))
+
+
 def _tree(code: str) -> list[ast.stmt]:
     try:
-        return ast.parse(code).body if len(code) <= LONGEST_STATEMENT else []
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code).body if len(code) <= LONGEST_STATEMENT else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 
@@ -133,49 +196,3 @@ def _statement(node: ast.stmt, place: Statement, opens_block: bool) -> Statement
         [] if opens_block else [Statement(place.line, place.text, place.region, 0, item) for item in inline]
     )
     return Statement(place.line, place.text, place.region, 0, node, place.clause, opens_block, body)
-
-
-class _Nesting:
-    """Indentation is read loosely, as pasting often bends it."""
-
-    def __init__(self, statements: list[Statement]) -> None:
-        self._waiting = statements[::-1]
-
-    def block(self, outside: int, depth: int, owner: str | None = None) -> list[Statement]:
-        """The statements indented beyond `outside`, and any that go on building the fusion named `owner`."""
-        block: list[Statement] = []
-        while self._waiting and self._continues(block, outside, owner):
-            statement = self._waiting.pop()
-            if statement.opens_block and depth >= DEEPEST_BLOCK:
-                statement.node = None
-            elif statement.opens_block:
-                statement.body = self.block(statement.indent, depth + 1, _first_parameter(statement))
-                if not statement.body and isinstance(statement.node, ast.If | ast.For | ast.While):
-                    statement.node = None  # there is no telling which lines it governs
-            if statement.clause and block and (block[-1].body or block[-1].opens_block):
-                block[-1].clauses.append(statement)
-            else:
-                statement.node = None if statement.clause else statement.node
-                block.append(statement)
-        return block
-
-    def _continues(self, block: list[Statement], outside: int, owner: str | None) -> bool:
-        following = self._waiting[-1]
-        if owner is not None and not following.opens_block:
-            parsed = next((s for s in self._waiting[:-5:-1] if s.node), following)
-            if any(
-                _builds(statement, owner) for statement in (following, parsed) if not statement.opens_block
-            ):
-                return True
-        # Where only the first line lost its indent, what follows the block is still indented, but less.
-        is_outdented = bool(block) and following.indent <= block[0].indent - 3 and outside >= 0
-        return following.indent > outside and not (is_outdented and outside == 0 and block[0].indent > 4)
-
-
-def _builds(statement: Statement, owner: str) -> bool:
-    return (found := FUSION_CALL.search(statement.text)) is not None and found[1] == owner
-
-
-def _first_parameter(statement: Statement) -> str | None:
-    node = statement.node
-    return "fd" if isinstance(node, ast.FunctionDef) and [a.arg for a in node.args.args] == ["fd"] else None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from workbench.ir.diagnostics import Error, refusal
+from workbench.ir.diagnostics import Error
 from workbench.repro.cpp.statements import DEEPEST_CALL, MOST_TRIPS
 from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Unknown, unread
@@ -20,7 +20,6 @@ from workbench.repro.recording import Recording
 
 PROSE = "It is not code."
 _ASSIGNMENT = re.compile(r"(\w+) *[-+*/]?= ")
-_CASE = re.compile(r"case [^:]{1,200}: *(?=\S)")  # with its statement on the same line
 _STARTS_AS_CODE = re.compile(r"(?:[\w., ()]{1,200}= *)?[\w.]+\(|\w+ *= ")
 
 
@@ -252,21 +251,11 @@ class Interpreter(Binding):
             is_known = isinstance(holds, bool) and not self.doubt
             self.recording.assertion(excerpt(statement.text), bool(holds) if is_known else None)
 
-    def is_needed(self, statement: Statement, text: str, is_code: bool) -> bool:
-        """Whether the program cannot do without a line that is not Python."""
-        return self.is_building and len(self.stack) > 1
-
     def damaged(self, statement: Statement) -> None:
-        """A line that is not Python: prose, or code that was cut short."""
-        text, why = (
-            statement.text[:2000],
-            Unknown(f"line {statement.line} is not Python that the reader knows"),
-        )
-        text = text[found.end() :] if (found := _CASE.match(text)) else text
+        """A line that is not Python. If it is inside the program, `damage.py` stops the paste there."""
+        text = statement.text[:2000]
+        why = Unknown(f"line {statement.line} is not Python that the reader knows")
         is_code = bool(_STARTS_AS_CODE.match(text))
-        if self.is_needed(statement, text, is_code):
-            message = f"This is not complete Python: `{excerpt(text)}`. Look for a missing bracket or indent."
-            raise refusal("syntax-error", message)
         if found := _ASSIGNMENT.match(text):
             self.store(found[1], why)
         self.note("It is not complete Python." if is_code else PROSE)

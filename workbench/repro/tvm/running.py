@@ -32,7 +32,7 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     if sum(len(region.lines) for region in regions) > MOST_LINES:
         yield Program("tvm", "a TVM program", first, _refuse_length)
         return
-    statements = [statement for region in regions for statement in parse(region)]
+    statements = parse(*regions)
     if not statements:
         return
     (survey := Reader(None)).read(statements)

@@ -11,15 +11,14 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from workbench.ir.diagnostics import Error, refusal
-from workbench.repro.cpp.syntax import excerpt
+from workbench.ir.diagnostics import Error
 from workbench.repro.cpp.values import Unknown, unread
 from workbench.repro.python.parsing import Statement
 from workbench.repro.python.statements import Jump
 from workbench.repro.python.values import Function
 from workbench.repro.tvm import building
 from workbench.repro.tvm.plan import Plan
-from workbench.repro.tvm.schedules import Schedule, Scheduling
+from workbench.repro.tvm.schedules import Schedule
 from workbench.repro.tvm.script.statements import Script
 from workbench.repro.tvm.tensors import Tensor, sinks
 
@@ -27,7 +26,6 @@ _MAKES_PROGRAM = re.compile(r"\b(?:create_schedule|create_prim_func|Schedule|sch
 _MAKES_TENSOR = re.compile(r"\b(?:placeholder|compute)\(")
 _BUILDS = re.compile(r"\b(?:te|tvm|topi|sch|s)[.\[](?!testing|nd\b)|\]\.(?:split|bind|fuse|compute_)")
 _INDEXED = re.compile(r"\b(\w{1,80})\[")
-_CALL = re.compile(r"(?:(\w++)[\w, ]*+= *)?(\w++)(?:\[[\w.]++\])?\.[\w.]++\(")
 _TRACE = re.compile(r"\.get_s?block\(")
 
 
@@ -80,19 +78,6 @@ class Reader(Script):
         self.spend(len(parts))
         scopes = [(name, self.scope.holder(name)) for name in names]
         return any(scope and isinstance(scope.names[name], Unknown) for name, scope in scopes)
-
-    def damaged(self, statement: Statement) -> None:
-        """A call of TVM's that was cut short stops the program that needs it."""
-        super().damaged(statement)
-        text = statement.text[:2000]
-        if text.count("(") == text.count(")") or not (found := _CALL.match(text)):
-            return
-        message = f"This is not complete Python: `{excerpt(text)}`. Look for a missing bracket."
-        error, scope = refusal("syntax-error", message, line=statement.line), self.scope.holder(found[2])
-        if scope and isinstance(owner := scope.names[found[2]], Scheduling) and not owner.plan.built:
-            owner.plan.stop(error)
-        elif found[1] and found[2] in ("te", "tvm", "topi"):
-            self.store(found[1], self.failed(error))
 
     def _call_the_rest(self) -> None:
         """Functions that make a whole program go first, and of those the ones that need no arguments."""

@@ -17,7 +17,7 @@ from workbench.repro.halide.language import Origin
 
 _TEMPLATE = re.compile(r"template\s*<([^;{}]*?)>\s*")
 _NOT_STATEMENT = re.compile(
-    r"class|struct|template|extern|HALIDE_\w+|Halide(?:Pure)?Extern_|\}"
+    r"(?:class|struct)\s+[\w:]+\s*(?:[:{;<]|final)|template\s*<|extern\b|HALIDE_\w+|Halide(?:Pure)?Extern_|\}"
     r"|(?:\w+ )?[\w:<>]+ \w+\((?:const )?[\w:<>]+ [&*]?\w+[,)]|void \w+\("  # a function's prototype
 )
 

@@ -26,7 +26,6 @@ from workbench.repro.python.values import Class, Function, Instance, Member
 
 HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")
 _ENUMERATOR = re.compile(r"(?!LoopLevel|Var\.|Buffer\.)([A-Z]\w+)\.(\w+)")
-_BUILDS = re.compile(r"\bhl\.\w|\]\s*[-+*]?=|\.(?:compute_|store_|split|tile|vectorize|parallel|gpu_)")
 _OF_IMAGES = ("width", "height", "channels", "dim")
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{
@@ -68,11 +67,6 @@ class Operations(Interpreter):
     def at(self, statement: Statement) -> None:
         super().at(statement)
         self.m.origin = Origin(statement.line, excerpt(statement.text))
-
-    def is_needed(self, statement: Statement, text: str, is_code: bool) -> bool:
-        is_statement = is_code or bool(re.match(r"[\w.]+\[", text))
-        is_inside = len(self.stack) > 1 or self.is_building
-        return is_statement and is_inside and bool(_BUILDS.search(text)) and not text.endswith(";")
 
     def asserted(self, statement: Statement, node: ast.Assert) -> None:
         super().asserted(statement, node)

@@ -17,6 +17,7 @@ from workbench.repro.cpp.syntax import excerpt
 from workbench.repro.cpp.values import Unknown, out_of_scope, unread
 from workbench.repro.markup import Region
 from workbench.repro.python.binding import name_of
+from workbench.repro.python.damage import unreadable
 from workbench.repro.python.parsing import Statement, parse
 from workbench.repro.python.statements import Jump
 from workbench.repro.python.values import Class, Function, Scope, last_name
@@ -276,8 +277,10 @@ class Script(Calls):
         else:
             raise mistaken(held, "the buffer")
 
-    def is_needed(self, statement: Statement, text: str, is_code: bool) -> bool:
-        return self.body is not None
+    def damaged(self, statement: Statement) -> None:
+        if self.body is not None:  # which may stand in a string, where nothing else looks for damage
+            raise Error(unreadable(statement))
+        super().damaged(statement)
 
     def item(self, owner: Any, key: Any) -> Any:
         if last_name(owner) == "Buffer":
