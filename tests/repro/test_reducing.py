@@ -217,3 +217,34 @@ def test_minimize_keeps_the_ops_and_the_parallel_type_at_fault():
     assert "between half and padded" in small.problem.message
     assert "axis 1 of half is TIDx" in small.problem.message
     assert len(small.fusion.tensors) < len(f.tensors)
+
+
+def test_shrinking_leaves_an_assertion_open():
+    f = pasted(
+        "auto tv0 = makeConcreteTensor({4096, 4096});\nfusion.addInput(tv0);\nfusion.addOutput(neg(tv0));\n"
+        "EXPECT_EQ(tv0->nDims(), 2);\nEXPECT_EQ(tv0->nDims(), 3);"
+    )
+    assert [assertion.holds for assertion in f.assertions] == [True, False]
+    assert [assertion.holds for assertion in f.shrink(1024).assertions] == [None, False]
+
+
+def test_the_minimized_part_of_a_stopped_paste_says_that_it_is_incomplete():
+    f = wb.paste(FAULTY + "\nscheduleSomehow(tv5);")
+    with pytest.warns(wb.PasteStoppedWarning):
+        small = f.minimize()
+    assert small.reproducer.startswith("// INCOMPLETE")
+    assert small.problem.kind == "missing-sync"
+    assert small.fusion.stopped == f.stopped
+
+
+def test_a_function_is_asked_at_smaller_sizes_about_a_step_that_does_not_fit_in_memory():
+    f = wb.Fusion()
+    out = f.output(wb.neg(wb.neg(f.input("x", (512, 1024)))))
+    f.parallelize_like(out.parallelize(0, "BIDx").parallelize(1, "TIDx"))
+    f.inline_most()
+
+    def is_wrong(g):
+        [x] = g.example_inputs()
+        return not np.array_equal(g.run(x, backend="cpu")[0], x)
+
+    assert f.bisect(is_wrong) is None

@@ -86,8 +86,18 @@ def test_a_cpp_test_declares_its_contiguity(declaration, more, expected, tmp_pat
     assert_kept(f, tmp_path)
 
 
-# The layouts are those that PyTorch 2.10 gives.
+# The layouts are those of PyTorch.
 ATEN_ARRAYS = [
+    ("at::randn({8, 5}, options); t0.transpose_(0, 1)", ((5, 8), (1, 5), 0)),
+    ("at::randn({60}, options); t0.as_strided_({5, 8}, {12, 1})", ((5, 8), (12, 1), 0)),
+    ("at::randn({5, 24}, options).split(8, 1)[1]", ((5, 8), (24, 1), 8)),
+    ("at::chunk(at::randn({5, 24}, options), 3, -1)[1]", ((5, 8), (24, 1), 8)),
+    ("at::randn({5, 8, 3}, options).unbind(2)[1]", ((5, 8), (24, 3), 1)),
+    (
+        "at::empty({2, 5, 8, 3}, at::TensorOptions().memory_format(at::MemoryFormat::ChannelsLast)"
+        ".device(at::kCUDA))[0].flatten(1)",
+        ((5, 24), (1, 5), 0),
+    ),
     ("at::randn({60}, options).as_strided({5, 8}, {12, 1}, 3)", ((5, 8), (12, 1), 3)),
     ("at::randn({60}, options).as_strided({5, 8}, {1, 1})", ((5, 8), (1, 1), 0)),
     ("at::empty_strided({5, 8}, {0, 2}, options)", ((5, 8), (0, 2), 0)),
@@ -273,3 +283,22 @@ def test_an_automatic_schedule_and_the_kernel_keep_the_strides():
 def test_a_layout_that_makes_no_sense_is_refused(options, words):
     with pytest.raises(wb.Error, match=words):
         wb.Fusion().input("x", (5, 8), **options)
+
+
+@pytest.mark.parametrize("arguments", [(0, 0, 1), (2, 1, 2), (-1, 2, 0), (1, -1, -3)])
+def test_a_diagonal_lies_as_numpys_does(arguments):
+    wanted = np.arange(120).reshape(4, 5, 6).diagonal(*arguments)
+    strides = tuple(stride // wanted.itemsize for stride in wanted.strides)
+    python = script("from_pytorch(x)", f"torch.randn(4, 5, 6).diagonal{arguments}")
+    for text in (python, cpp("makeSymbolicTensor(2)", f"at::randn({{4, 5, 6}}).diagonal{arguments}")):
+        assert layout(pasted(text)) == (wanted.shape, strides, wanted[0, 0] % 16)
+
+
+def test_a_view_in_place_counts_where_the_text_has_no_run():
+    f = pasted(cpp("makeSymbolicTensor(2)") + "auto t0 = at::randn({8, 5}, options);\nt0.t_();")
+    assert layout(f) == ((5, 8), (1, 5), 0)
+
+
+def test_an_array_that_the_reader_cannot_follow_is_listed_as_assumed():
+    [assumption] = pasted(cpp("makeSymbolicTensor(2)", "at::randn({8, 5}, options).t().flip(0)")).assumptions
+    assert "dense strides" in assumption.reason

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -17,7 +17,7 @@ from workbench.fusion.running import Running
 from workbench.fusion.stopping import warn_if_stopped
 from workbench.fusion.symptoms import RUNNING_KINDS, Symptom, check_symptom, signature
 from workbench.ir.diagnostics import Diagnostic, Error, plural, refusal, shown
-from workbench.ir.history import Assumption, Choice, History, Node
+from workbench.ir.history import Assumption, Choice, History, Node, Source
 from workbench.schedule.arguments import format_shape, integer
 from workbench.schedule.define import SetSizes
 
@@ -79,7 +79,10 @@ class Reproducing(Exporting, Inspecting, Running):
         if small is self._history:
             return self._with(small.copy())
         if source := self._history.source:
-            small.source = replace(source, assumptions=(*source.assumptions, *_changes(self._history, small)))
+            # An assertion that held may depend on the sizes.
+            assertions = tuple(replace(a, holds=None) if a.holds else a for a in source.assertions)
+            assumptions = (*source.assumptions, *_changes(self._history, small))
+            small.source = replace(source, assertions=assertions, assumptions=assumptions)
         return self._with(small)
 
     def bisect(self, symptom: Symptom = None, *, lasting: bool = False) -> Culprit | None:
@@ -117,11 +120,11 @@ class Reproducing(Exporting, Inspecting, Running):
         if isinstance(seconds, bool) or not isinstance(seconds, Real):
             raise refusal("bad-argument", f"seconds must be a number, not {shown(seconds)}.")
         check_symptom(symptom)
-        warn_if_stopped(self)
         whole = self._at(self._history.current)
         if form is not None:
             whole.export(form)
         if (problem := next(whole._problems(symptom), None)) is None:
+            warn_if_stopped(self)
             found = "no such problem" if symptom else "no problem"
             message = f"There is nothing to minimize: check() finds {found}. Name a symptom that it has."
             raise refusal("nothing-to-minimize", message)
@@ -133,17 +136,21 @@ class Reproducing(Exporting, Inspecting, Running):
         minimizer = Minimizer(whole._history, has_fault, seconds)
         minimizer.run()
         small: Any = self._with(minimizer.history.copy())
+        problem = small._same_fault(sought, fault) or problem
         source = self._history.source
+        if source and source.stopped:  # the result is a part of what was read, and says so too
+            small._history.source = Source(source.text, source.dialect, source.stopped)
         try:
             code = small.export(form or _FORMS.get(source.dialect if source else "", "python"))
         except Error:
             code = small.export(form or "python")
-        return Minimized(small, small._same_fault(sought, fault) or problem, code, minimizer.is_complete)
+        return Minimized(small, problem, code, minimizer.is_complete)
 
     def _problems(self, symptom: Symptom, affordable: float = math.inf) -> Iterator[Diagnostic]:
         """Those that are the symptom. A kernel of more than `affordable` statements is not run as it is."""
         if callable(symptom):
-            yield from [Diagnostic("symptom", "The function finds this bad.")] if symptom(self) else []
+            if self._is_bad(symptom, affordable):
+                yield Diagnostic("symptom", "The function finds this bad.")
             return
         yield from (found for found in self.diagnostics() if found.kind == symptom) if symptom else ()
         self._require_outputs("run")
@@ -157,6 +164,15 @@ class Reproducing(Exporting, Inspecting, Running):
                 raise
             problems = [error.diagnostic]
         yield from (found for found in problems if symptom in (None, found.kind))
+
+    def _is_bad(self, symptom: Callable[[Any], object], affordable: float) -> bool:
+        """The function may depend on the sizes, so it gets smaller ones only if it runs out of memory."""
+        try:
+            return bool(symptom(self))
+        except Error as error:
+            if error.diagnostic.kind != "out-of-memory" or (small := self._runnable(affordable)) is self:
+                raise
+            return small is not None and bool(symptom(small))
 
     def _statements(self) -> int:
         from workbench.backends.effort import most_statements
@@ -175,8 +191,8 @@ class Reproducing(Exporting, Inspecting, Running):
                 if small._statements() <= affordable and not small._lowered(()).problems:
                     return small
         message = (
-            f"Lowering proves the reads after {self._history.current.summary}, but that step is not run: "
-            "it repeats too much work, even at the smallest sizes that its splits allow."
+            f"The step {self._history.current.summary} is not run: it repeats too much work, even at the "
+            "smallest sizes that its splits allow."
         )
         warnings.warn(message, stacklevel=1)
         return None

@@ -8,11 +8,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 from workbench.ir.strides import ArrayLayout
 
 MOST_AXES = 64
+# The methods of `View` that take only numbers, and that both languages spell alike.
+BY_NUMBERS = (
+    *("t", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "unsqueeze", "squeeze"),
+    *("narrow", "select", "unfold", "diagonal", "flatten"),
+)
+# These change the array that they are called on, as `x.t_()` does.
+IN_PLACE = ("transpose_", "t_", "squeeze_", "unsqueeze_", "as_strided_", "resize_", "resize_as_")
+REFUSED = (ArithmeticError, LookupError, TypeError, ValueError)
+_MOST_PIECES = 64
 _STAND_IN = 2  # for a size that the text leaves open, where strides are computed from it
 
 Size = int | None
@@ -94,6 +104,9 @@ class View:
         axes.insert(self._place(destination), axes.pop(source))
         return self._with_axes(axes)
 
+    swapaxes = swapdims = transpose
+    moveaxis = movedim
+
     def unsqueeze(self, dim: int) -> Self:
         axes, place = self._axes, range(len(self.shape) + 1)[dim]
         span = axes[place][1] * self.layout.shape[place] if place < len(axes) else 1
@@ -130,6 +143,33 @@ class View:
         length, stride = known(axes[dimension])
         axes[dimension] = ((length - size) // step + 1, stride * step)
         return self._with_axes([*axes, (size, stride)])
+
+    def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
+        axes = self.slice(dim2 if offset >= 0 else dim1, abs(offset))._axes
+        (rows, down), (columns, across) = known(axes[dim1]), known(axes[dim2])
+        others = [axis for place, axis in enumerate(axes) if place not in map(self._place, (dim1, dim2))]
+        skipped = offset * across if offset >= 0 else -offset * down
+        return self._with_axes([*others, (min(rows, columns), down + across)], skipped)
+
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Self, ...]:
+        """Into pieces of one size, or of each size in a list."""
+        size = known(self.shape)[dim]
+        starts = (
+            range(0, size, split_size) if isinstance(split_size, int) else [0, *accumulate(split_size[:-1])]
+        )
+        if len(starts) > _MOST_PIECES:
+            raise ValueError(split_size)
+        return tuple(self.slice(dim, start, end) for start, end in pairwise([*starts, size]))
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Self, ...]:
+        return self.split(-(-known(self.shape)[dim] // chunks), dim)
+
+    def unbind(self, dim: int = 0) -> tuple[Self, ...]:
+        return tuple(piece.squeeze(dim) for piece in self.split(1, dim))
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+        before, after = self.shape[: self._place(start_dim)], self.shape[self._place(end_dim) + 1 :]
+        return self.reshape([*before, -1, *after])
 
     def index(self, items: Sequence[Any]) -> Self:
         """Each item is an integer, a slice, None for a new axis, or `...` for all the other axes."""

@@ -31,6 +31,7 @@ from workbench.repro.cpp.values import (
     unread,
 )
 from workbench.repro.recording import Recording
+from workbench.repro.views import IN_PLACE
 from workbench.schedule.arguments import TensorRef
 
 _CASTS = ("static_cast", "const_cast", "reinterpret_cast")
@@ -253,6 +254,8 @@ class Evaluator(Context):
         if callee.kind == "field_expression":
             name, template = canonical(callee["field"].text.removeprefix("template "))
             owner = self.evaluate(callee["argument"])
+            if isinstance(owner, Array) and name in IN_PLACE:
+                return self._view_in_place(callee["argument"], owner, name, self.arguments(listed))
             return self.call_method(name, [owner, *self.arguments(listed)], template)
         is_named = callee.kind.endswith(("identifier", "template_function", "primitive_type"))
         name, template = canonical(callee.text) if is_named else ("", "")
@@ -270,6 +273,14 @@ class Evaluator(Context):
         if is_builtin(name):
             return self.constructed(callee.text, self.arguments(listed))
         return self.call_function(name, self.arguments(listed), template)
+
+    def _view_in_place(self, target: Syntax, array: Array, name: str, arguments: Sequence[Any]) -> Any:
+        """`t0.transpose_(0, 1)` is read as `t0 = t0.transpose(0, 1)`."""
+        view = self.call_method(name.removesuffix("_"), [array, *arguments], "")
+        if target.kind == "identifier":
+            self.store(self.place(target), view, target)
+            self.inputs.change_in_place(array, view)
+        return view
 
     def _swap(self, first: Syntax, second: Syntax) -> None:
         a, b = self.place(first), self.place(second)

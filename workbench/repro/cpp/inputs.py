@@ -59,6 +59,9 @@ class Inputs:
         if self._array_line == self._recording.line and self._arrays[-1] is array:
             self._arrays[-1] = view
 
+    def change_in_place(self, array: Array, view: Array) -> None:
+        self._arrays = [view if each is array else each for each in self._arrays]
+
     def add(self, given: TensorId | Symbol) -> None:
         inputs = self._recording.state.inputs
         if given not in inputs or given in self.added:
@@ -88,7 +91,7 @@ class Inputs:
         self._keep_layouts(inputs, arguments)
         self._set({name: value for name, value in pairs if name and value is not None})
         if len(arguments) < len(self.added) or any(value is None for _, value in pairs):
-            return "Some of its arguments are unknown or do not fit the inputs, so those sizes stay open."
+            return "Some are unknown or do not fit the inputs, so those get example sizes and dense strides."
         return None
 
     def _keep_layouts(self, inputs: Sequence[TensorId | Symbol], arguments: Sequence[Any]) -> None:

@@ -18,7 +18,7 @@ from workbench.ir.dtypes import DType
 from workbench.ir.ops import TensorId
 from workbench.ir.scalars import Expr
 from workbench.repro.cpp.syntax import Syntax
-from workbench.repro.views import View
+from workbench.repro.views import REFUSED, View
 from workbench.schedule.arguments import TensorRef
 
 LARGEST_SCALAR = 500
@@ -83,7 +83,7 @@ class Array:
         """The array after a change of view. It is unknown if this one is, or if ATen would refuse."""
         try:
             layout = change(self.view).layout
-        except (ArithmeticError, LookupError, TypeError, ValueError):
+        except REFUSED:
             return Array()
         return Array(layout.shape, layout.strides, layout.offset)
 

@@ -6,14 +6,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import Any
 
 from workbench.ir.dtypes import DType
 from workbench.repro.cpp.values import Unknown
 from workbench.repro.definition.values import Array
 from workbench.repro.python.values import last_name
-from workbench.repro.views import MOST_AXES, known
+from workbench.repro.views import BY_NUMBERS, IN_PLACE, MOST_AXES, known
 
 DTYPES = {dtype.value: dtype for dtype in DType} | {
     "half": DType.FLOAT16,
@@ -23,13 +22,10 @@ DTYPES = {dtype.value: dtype for dtype in DType} | {
     "long": DType.INT64,
 }
 FLOATS = [dtype for dtype in DType if dtype.is_float]
-RESHAPE_IN_PLACE = ("transpose_", "t_", "squeeze_", "unsqueeze_", "as_strided_", "resize_", "resize_as_")
-_MOST_PIECES = 64
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "make_tensor")
-_IN_PLACE = "detach requires_grad_ clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ copy_"
+_KEEP_LAYOUT = "detach requires_grad_ clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ copy_"
 _POINTWISE = "abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt clamp round"
 _CONTIGUOUS_RESULTS = "tril triu softmax"
-_VIEWS = "t transpose movedim unsqueeze squeeze narrow select unfold"
 
 
 def _shape(given: Sequence[Any], least: int = 0) -> tuple[int | None, ...]:
@@ -121,35 +117,17 @@ def _as_strided(array: Array, size: Any, stride: Any, storage_offset: Any = None
     return array.as_strided(_shape([size]), known(_shape([stride])), storage_offset)
 
 
-def _flatten(array: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
-    places = range(len(array.shape))
-    return array.reshape([*array.shape[: places[start_dim]], -1, *array.shape[places[end_dim] + 1 :]])
-
-
-def _chunk(array: Array, chunks: int, dim: int = 0) -> tuple[Array, ...]:
-    return _split(array, -(-known(array.shape)[dim] // chunks), dim)
-
-
-def _split(array: Array, split_size: int | Sequence[int], dim: int = 0) -> tuple[Array, ...]:
-    """Into pieces of one size, or of each size in a list."""
-    size = known(array.shape)[dim]
-    starts = range(0, size, split_size) if isinstance(split_size, int) else [0, *accumulate(split_size[:-1])]
-    if len(starts) > _MOST_PIECES:
-        raise ValueError(split_size)
-    return tuple(array.slice(dim, start, end) for start, end in pairwise([*starts, size]))
-
-
 def indexed(array: Array, index: Any) -> Array:
     return array.index(index if isinstance(index, tuple) else [index])
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_IN_PLACE.split(), lambda array, *arguments, **options: array),
+    **dict.fromkeys(_KEEP_LAYOUT.split(), lambda array, *arguments, **options: array),
     **dict.fromkeys(_POINTWISE.split(), lambda array, *arguments, **options: array.copied()),
     **dict.fromkeys(
         _CONTIGUOUS_RESULTS.split(), lambda array, *arguments, **options: array.copied("contiguous")
     ),
-    **{name: getattr(Array, name) for name in _VIEWS.split()},
+    **{name: getattr(Array, name) for name in (*BY_NUMBERS, "split", "chunk", "unbind")},
     **dict.fromkeys(("to", "type"), _to),
     **dict.fromkeys(("view", "reshape"), lambda array, *sizes: array.reshape(_shape(sizes, -1))),
     **dict.fromkeys(("expand", "broadcast_to"), lambda array, *sizes: array.expand(_shape(sizes, -1))),
@@ -161,9 +139,6 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "as_strided": _as_strided,
     "permute": lambda array, *order, dims=(): array.permute(known(_shape(order or dims, -MOST_AXES))),
     "expand_as": lambda array, other: array.expand(other.shape),
-    "flatten": _flatten,
-    "chunk": _chunk,
-    "split": _split,
     "size": lambda array, dim=slice(None): tuple(known(array.shape))[dim],
     "stride": lambda array, dim=slice(None): array.layout.strides[dim],
     "storage_offset": lambda array: array.offset,
@@ -174,7 +149,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 def called(array: Array, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     if name in DTYPES:
         return _to(array, DTYPES[name])
-    return _METHODS[name[:-1] if name in RESHAPE_IN_PLACE else name](array, *arguments, **options)
+    return _METHODS[name[:-1] if name in IN_PLACE else name](array, *arguments, **options)
 
 
 def attribute(array: Array, name: str) -> Any:

@@ -21,6 +21,7 @@ from workbench.repro.definition.values import (
 )
 from workbench.repro.python import standard
 from workbench.repro.python.values import Bound, Class, Function, Instance, Member, contents
+from workbench.repro.views import IN_PLACE
 from workbench.schedule.arguments import TensorRef
 
 _RUNS = re.compile(r"_?(?:manual_)?(?:execute|validate)")
@@ -44,7 +45,7 @@ class Calls(Expressions):
         result = self.apply(callee, arguments, options)
         match callee, node.func:
             case Member(owner=Array()), ast.Attribute(value=ast.Name(id=variable), attr=name):
-                if name in arrays.RESHAPE_IN_PLACE:
+                if name in IN_PLACE:
                     self.store(variable, result)
         return result
 

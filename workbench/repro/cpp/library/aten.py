@@ -9,10 +9,10 @@ from typing import Any
 from workbench.repro.cpp.context import Context
 from workbench.repro.cpp.overloads import Mismatch, function, method
 from workbench.repro.cpp.values import Array, Enumerator, Record
-from workbench.repro.views import View
+from workbench.repro.views import BY_NUMBERS, REFUSED, View
 
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "full")
-_VIEWS = ("t", "transpose", "movedim", "unsqueeze", "squeeze", "slice", "narrow", "select", "unfold")
+_VIEWS = (*BY_NUMBERS, "slice")
 
 
 def _shape(array: Array) -> tuple[int, ...]:
@@ -45,6 +45,17 @@ def fresh(c: Context, shape: Any, *options: Any) -> Array:
     is_known = isinstance(sizes, list) and all(isinstance(size, int) and size >= 0 for size in sizes)
     array = Array(tuple(sizes) if is_known else None)
     return c.inputs.made(array.viewed(lambda view: view.copied(_memory_format(options, "Contiguous"))))
+
+
+@method("memory_format")
+def options_in_format(c: Context, options: Any, memory_format: Enumerator) -> Enumerator:
+    """Nothing else in a `TensorOptions` bears on the layout, so the format stands for all of it."""
+    return memory_format
+
+
+@method("dtype", "device", "requires_grad")
+def other_option(c: Context, options: Enumerator, *setting: Any) -> Enumerator:
+    return options
 
 
 @function("at::empty_strided")
@@ -98,6 +109,16 @@ def contiguous(c: Context, array: Array, *options: Any) -> Array:
 @function(*(f"at::{name}" for name in _VIEWS))
 def view_by_numbers(c: Context, array: Array, *numbers: int | None, name: str) -> Array:
     return _viewed(c, array, lambda view: getattr(view, name.removeprefix("at::"))(*numbers))
+
+
+@method("split", "chunk", "unbind")
+@function("at::split", "at::chunk", "at::unbind")
+def pieces(c: Context, array: Array, *numbers: int | list[int], name: str) -> list[Array]:
+    try:
+        views = getattr(array.view, name.removeprefix("at::"))(*numbers)
+    except REFUSED:
+        raise Mismatch from None
+    return [Array(view.shape, view.strides, view.offset) for view in views]
 
 
 @method("permute")

@@ -86,7 +86,7 @@ def _bind(c: Context, arguments: list[Any], options: Sequence[Any]) -> None:
     if c.doubt:
         return
     if why_not := c.inputs.bind(arguments):
-        c.note(why_not)
+        c.recording.assume("the arguments of the run", why_not)
     for option in options:
         if isinstance(option, Record):
             c.inputs.bind_launch(option.fields)
