@@ -35,6 +35,17 @@ def test_the_driver_reserves_little_for_stack_frames(shape, types):
     assert 0 < 4 * sum(map(int, temporaries)) < 2**30
 
 
+def test_small_buffers_that_are_gathered_from_count_towards_the_frame():
+    f = wb.Fusion()
+    t, indices = f.input("x", [32], "float64"), f.input("i", [32], "int64")
+    for _ in range(16):
+        t = wb.index_select(t, 0, indices)
+    f.output(t)
+    assert f.kernel().source.count("cuda.local.array(") * 32 * 8 == 3 * 1024
+    x, order = np.arange(32.0), np.roll(np.arange(32), 1)
+    np.testing.assert_array_equal(f.run(x, order, backend="simulator")[0], np.roll(x, 16))
+
+
 def test_buffers_that_left_the_stack_keep_their_values(backend):
     assert_computes(buffered((2, 3, 1001), "BIDx", "TIDx"), lambda x: 1 - x, backend)
 

@@ -9,9 +9,21 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import Var, substitute
+from workbench.ir.scalars import Var, find, substitute
 from workbench.ir.simplify import simplify
-from workbench.lower.kernel import BLOCK_TYPES, Buffer, Kernel, Program, Repeat, guarded, map_expressions
+from workbench.lower.kernel import (
+    BLOCK_TYPES,
+    Body,
+    Buffer,
+    Cell,
+    Kernel,
+    Program,
+    Repeat,
+    guarded,
+    map_expressions,
+    read,
+    statements,
+)
 from workbench.lower.passes.relocate import beyond, in_global, relocated, used_buffers
 
 _MOST_FRAME_BYTES = 3 * 1024  # for this an H100 reserves 0.8 GiB
@@ -26,8 +38,10 @@ def with_small_frames(program: Program) -> Program:
     def visit(item: Kernel | Repeat) -> Kernel | Repeat:
         if isinstance(item, Repeat):
             return replace(item, body=tuple(map(visit, item.body)))
-        arrays = (buffer for buffer in used_buffers(item.body) if buffer.size > _IN_REGISTERS)
-        if not (large := list(beyond(_MOST_FRAME_BYTES, arrays))) or not item.launch.threads:
+        if (
+            not (large := list(beyond(_MOST_FRAME_BYTES, _on_the_stack(item.body))))
+            or not item.launch.threads
+        ):
             return item
         kernel, wave = _in_waves(item, large)
         moved = {buffer: in_global(buffer, kernel.launch) for buffer in large}
@@ -37,6 +51,12 @@ def with_small_frames(program: Program) -> Program:
 
     body = tuple(map(visit, program.body))
     return replace(program, body=body, buffers=tuple(buffers))
+
+
+def _on_the_stack(body: Body) -> list[Buffer]:
+    """Registers cannot be indexed by data, so even a small buffer needs a frame if it is gathered from."""
+    gathered = {cell.buffer for s in statements(body) for cell in read(s) if find(Cell, cell.index)}
+    return [buffer for buffer in used_buffers(body) if buffer.size > _IN_REGISTERS or buffer in gathered]
 
 
 def _in_waves(kernel: Kernel, large: list[Buffer]) -> tuple[Kernel, Var | None]:
