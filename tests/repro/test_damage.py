@@ -178,6 +178,12 @@ def test_a_damaged_first_line_that_leaves_no_program_is_named():
         wb.paste(f"--> {ROW_SUMS}")
 
 
+def test_bare_statements_that_are_posted_again_are_another_definition():
+    code = SAMPLES["definition statements"]
+    f = pasted(f"{code}\nYou wrote this, I think:\n\n{code}")
+    assert (steps(f), len(f.programs)) == (sample_steps("definition statements"), 2)
+
+
 def test_the_gap_between_two_hunks_of_a_diff_stops_the_paste():
     text = f"@@ -1,5 +1,5 @@\n{indented(DEFINITION, 1)}@@ -9 +9 @@\n+tv2->merge(0);"
     assert wb.paste(text).stopped.line == 7

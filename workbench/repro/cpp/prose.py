@@ -157,7 +157,7 @@ class _Sorter:
             return True
         if _MARKED.match(line) or sentences.is_marked_code(line) or self._is_continued(at):
             return False
-        if after_code and sentences.is_elision(line):
+        if sentences.is_elision(line) and (after_code or not all(self._starts_paragraph[at + 1 : at + 2])):
             return False
         if (self._unfinished or self._was_unfinished) and _OPERATOR.match(line):
             return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from workbench.repro.definition.statements import Statements
 from workbench.repro.definition.values import Definition, takes_definition
@@ -13,6 +14,7 @@ from workbench.repro.python.statements import Jump
 from workbench.repro.python.values import Class, Function
 
 STARTS_FUSION = re.compile(r"\.(?:define_tensor|from_pytorch|add_output)\(")
+_NAMES_INPUT = re.compile(r"(\w+) = \w+\.define_tensor\(")
 _MAKES_DEFINITION = re.compile(r"\bFusionDefinition\(")
 
 
@@ -28,8 +30,16 @@ class Reader(Statements):
             if statement.region != region:
                 region, self.doubt = statement.region, None
                 self._start_region(statements, at)
+            elif not statements[at - 1].is_code and self._declares_again(statements[at : at + 200]):
+                self._start_region(statements, at)
             with suppress(Jump):
                 self.follow([statement])
+
+    def _declares_again(self, following: Sequence[Statement]) -> bool:
+        """Whether the code after a sentence gives a new input to a name that has a value already."""
+        code = takewhile(lambda statement: statement.is_code, following)
+        inputs = (_NAMES_INPUT.match(statement.text) for statement in code)
+        return any(found and found[1] in self.scope.names for found in inputs)
 
     def _start_region(self, statements: Sequence[Statement], at: int) -> None:
         """Bare statements that declare inputs start a new fusion, if the last one has its outputs."""

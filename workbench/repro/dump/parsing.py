@@ -24,7 +24,7 @@ _ARROW = "->?"  # where a quoted line wraps inside it, its end goes with the quo
 _OPENING = r"%kernel(?:_math)?\{"
 _DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
 _ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
-_HOLDS_IR = re.compile(r"T\d+\w{0,30}\[(?:[irb?]\w|0?\])|^\W*=[^=]|[bdfi]\d+=|^[-+*/]\w+;")
+_HOLDS_IR = re.compile(r"T\d+\w{0,30}\[(?:[irb?]\w|0?\])|^[\W\d]*=[^=]|[bdfi]\d+=|^[-+*/]\w+;")
 _HOLDS_TRANSFORM = re.compile(r"domain:\(|(?:[Ss]plit|Merge|Resize):[irb?]\w|\.\.\.|…|<snip>")
 _TENSOR_NAME = re.compile(r"(T\d+)\w{0,30}\[")
 _LONGEST_INTERRUPTION = 6  # lines
@@ -114,7 +114,8 @@ def _goes_on(dump: Dump, scan: Scanner) -> bool:
     computed = {view.name for statement in dump.statements for view in statement.outputs}
     known = computed | {view.name for view in dump.sources()}
     if ahead and (
-        (any(map(is_elision, ahead[:2])) and not scan.follows_blank_line) or re.match(r"\W*=[^=]", ahead[0])
+        (any(map(is_elision, ahead[:2])) and not scan.follows_blank_line)
+        or re.match(r"[\W\d]*=[^=]", ahead[0])
     ):
         return True
     return not known.issuperset(_TENSOR_NAME.findall("".join(ahead))) and "=" in "".join(ahead)

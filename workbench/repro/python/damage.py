@@ -86,6 +86,7 @@ def _passages(outermost: Sequence[Statement], printed: Collection[int]) -> Itera
 
 
 def _prose(outermost: Sequence[Statement], printed: Collection[int]) -> Iterator[Statement]:
+    """The sentences and the program output. After damaged code, the rest of its paragraph is neither."""
     runs = [list(run) for _, run in groupby(outermost, lambda statement: statement.is_code)]
     for at, run in enumerate(runs):
         if run[0].is_code:
@@ -96,11 +97,12 @@ def _prose(outermost: Sequence[Statement], printed: Collection[int]) -> Iterator
         for statement in run:
             text = statement.text
             is_output = bool(sentences.OUTPUT.match(text)) or (is_output and not statement.stands_apart)
-            is_in_code = _looks_like_code(statement) or (is_in_code and not statement.stands_apart)
-            if statement is run[0] and _is_wrapped(before, statement):
-                is_in_code = True
-            if statement is run[-1] and after and not after.stands_apart and _ASSIGNS.search(text):
-                is_in_code = True
+            is_in_code = (
+                (is_in_code and not statement.stands_apart)
+                or _looks_like_code(statement)
+                or (statement is run[0] and _is_wrapped(before, statement))
+                or (statement is run[-1] and _leads_into(after, statement))
+            )
             if statement.is_misplaced:
                 continue
             is_sentence = not is_in_code and (not is_enclosed or sentences.is_full_sentence(text))
@@ -125,6 +127,11 @@ def _is_wrapped(before: Statement | None, statement: Statement) -> bool:
     last = list(before.parts())[-1]
     starts_with_word = statement.text[0].isalpha() and not statement.text.startswith("if ")
     return not starts_with_word and is_python(f"{last.text} {statement.text}")
+
+
+def _leads_into(after: Statement | None, statement: Statement) -> bool:
+    """Whether the line has an assignment in it, and code directly below it."""
+    return after is not None and not after.stands_apart and bool(_ASSIGNS.search(statement.text[:2000]))
 
 
 def _unmarked(statement: Statement) -> str:
@@ -210,7 +217,8 @@ class _Extent:
             return True
         if _is_marked_statement(statement) and not words_in(statement.text).isdisjoint(self._words):
             return True
-        if (assigned := _ASSIGNED.search(sentences.shortened(statement.text))) and assigned[1] in self._words:
+        assigned = _ASSIGNED.search(sentences.shortened(statement.text))
+        if (assigned and assigned[1] in self._words) or statement.text.endswith(("= [", "= (")):
             return True
         if not follows_code:
             paragraph = takewhile(lambda each: not each.stands_apart, passage[at + 1 : at + 50])

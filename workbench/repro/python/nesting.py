@@ -71,7 +71,11 @@ class _Nesting:
             return True
         if following.region == self._statements[self._at - 1].region:
             if following.indent > header.indent and not _is_outdented(following, header, block):
-                matters = depth > 1 or isinstance(header.node, ast.If | ast.For | ast.While)
+                matters = (
+                    depth > 1
+                    or following.opens_block
+                    or isinstance(header.node, ast.If | ast.For | ast.While)
+                )
                 if matters and block and following.indent < block[0].indent:
                     _misplace(following)  # it is indented like no open block
                 return True
