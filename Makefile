@@ -25,7 +25,7 @@ lab: $(LAB)
 	$(BIN)/workbench lab $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=loadfile $(ARGS)
+	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

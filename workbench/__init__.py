@@ -2,8 +2,8 @@
 
 from typing import Any as _Any
 
-from workbench.fusion.fusion import Fusion, load, paste
-from workbench.fusion.ops import (
+from workbench.api.fusion import Fusion, load, paste
+from workbench.api.ops import (
     broadcast,
     cast,
     cat,
@@ -31,7 +31,7 @@ from workbench.fusion.ops import (
     var_mean,
     welford,
 )
-from workbench.fusion.pointwise import (
+from workbench.api.pointwise import (
     abs,
     acos,
     acosh,
@@ -104,13 +104,13 @@ from workbench.fusion.pointwise import (
     trunc,
     where,
 )
-from workbench.fusion.products import linear, matmul
-from workbench.fusion.reduce_axes import reduce_axis
-from workbench.fusion.running import compare
-from workbench.fusion.stopping import PasteStoppedWarning
-from workbench.fusion.sweeping import sweep
-from workbench.fusion.tensor import Tensor
-from workbench.ir.diagnostics import Error
+from workbench.api.products import linear, matmul
+from workbench.api.reduce_axes import reduce_axis
+from workbench.api.running import compare
+from workbench.api.stopping import PasteStoppedWarning
+from workbench.api.sweeping import sweep
+from workbench.api.tensor import Tensor
+from workbench.diagnostics import Error
 from workbench.measure.plots import plot
 from workbench.teaching import goals
 from workbench.teaching.exercise import Exercise

@@ -15,12 +15,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from workbench.api.fusion import Fusion, loads, paste
+from workbench.api.stopping import PasteStoppedWarning
+from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.files import write_text
-from workbench.fusion.fusion import Fusion, loads, paste
-from workbench.fusion.stopping import PasteStoppedWarning
-from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.ir.history import Node
-from workbench.schedule.inlining import POLICIES
+from workbench.schedule.policies.inline import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
 _COURSE = "workbench-notebooks"
@@ -153,7 +153,7 @@ def _open(options: argparse.Namespace) -> Fusion:
         return paste(text, pick=options.pick, inlining=options.inlining, **dict(options.size))
     if options.pick or options.inlining != "classic":
         raise refusal(
-            "bad-argument", "--pick and --inlining are for reproducers, and this is a saved fusion."
+            Kind.BAD_ARGUMENT, "--pick and --inlining are for reproducers, and this is a saved fusion."
         )
     fusion = loads(data, "The standard input" if options.file == "-" else options.file)
     if options.size:
@@ -235,7 +235,7 @@ def _require_another_file(picture: Path, source: str) -> None:
         return
     if os.path.samestat(picture.stat(), os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)):
         message = f"The picture would overwrite {picture}, the file being read. Give --svg another path."
-        raise refusal("cannot-save", message)
+        raise refusal(Kind.CANNOT_SAVE, message)
 
 
 def _show_state(fusion: Fusion) -> None:
@@ -276,7 +276,7 @@ def _section(title: str, lines: Sequence[str]) -> None:
 def _lab(arguments: Sequence[str]) -> NoReturn:
     if importlib.util.find_spec("jupyterlab") is None:
         command = f"{sys.executable} -m pip install jupyterlab"
-        raise refusal("no-jupyterlab", f"JupyterLab is not installed. Install it with: {command}")
+        raise refusal(Kind.NO_JUPYTERLAB, f"JupyterLab is not installed. Install it with: {command}")
     # JupyterLab takes this process over, so that Ctrl-C and the exit status are its own.
     words = [sys.executable, "-m", "jupyterlab", str(_tour()), *arguments]
     sys.stdout.flush()
@@ -294,7 +294,7 @@ def _tour() -> Path:
         skipped = shutil.ignore_patterns("__pycache__")
         shutil.copytree(packaged, copy, ignore=skipped, copy_function=_copy_if_missing, dirs_exist_ok=True)
     if not (copy / _TOUR.name).is_file():
-        raise refusal("no-tour", "This installation lacks the tour. Reinstall fusion-workbench.")
+        raise refusal(Kind.NO_TOUR, "This installation lacks the tour. Reinstall fusion-workbench.")
     if is_new:
         print(f"Copied the notebooks to {copy.resolve()}")
     return copy / _TOUR.name

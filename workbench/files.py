@@ -7,13 +7,13 @@ import shutil
 import uuid
 from pathlib import Path
 
-from workbench.ir.diagnostics import refusal, shown
+from workbench.diagnostics import Kind, refusal, shown
 
 
 def as_path(path: object, example: str) -> Path:
     """Check an argument that names a file. `example` is a name for the error to suggest."""
     if not isinstance(path, str | os.PathLike) or not Path(path).name or "\0" in str(path):
-        raise refusal("bad-argument", f"{shown(path)} is not the path of a file. Try {example!r}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"{shown(path)} is not the path of a file. Try {example!r}.")
     return Path(os.path.expanduser(path))
 
 
@@ -26,7 +26,7 @@ def write_text(path: Path, text: str) -> None:
             _replace(Path(os.path.realpath(path)), text)
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror}. Choose another path."
-        raise refusal("cannot-save", message) from error
+        raise refusal(Kind.CANNOT_SAVE, message) from error
 
 
 def _can_replace(path: Path) -> bool:

@@ -1,13 +1,13 @@
 """The answers of the real nvFuser 0.2.36, recorded for 621 fusions and schedules."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 import workbench as wb
+from support.paths import DATA
 
-RECORDED = Path(__file__).parents[1] / "data" / "conformance.jsonl"
+RECORDED = DATA / "conformance.jsonl"
 CASES = [json.loads(line) for line in RECORDED.read_text().splitlines()]
 
 

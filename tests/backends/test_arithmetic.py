@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import TOLERANCES, assert_computes, flat_threads
-from workbench.schedule.operators.formulas import FORMULAS
+from workbench.ops.formulas import FORMULAS
 
 AWKWARD = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 1.5, 2.5, -2.5, 0.3, -7.25, 20.0, 1e-3, np.inf, -np.inf, np.nan]
 SAME_NAME = (

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import flat_threads, spread
-from workbench.backends.checking import wrong_values
+from workbench.backends.check import wrong_values
 from workbench.backends.reference import evaluate
 
 

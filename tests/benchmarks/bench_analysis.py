@@ -13,8 +13,8 @@ from pathlib import Path
 import pandas as pd
 
 import workbench as wb
-from workbench.analysis.graphs import Mode, id_graph
-from workbench.analysis.promotion import loop_promotion
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.promotion.loop_promotion import loop_promotion
 
 RECORDED = Path(__file__).parents[1] / "data" / "nvfuser_times.jsonl"
 RUNS = 5

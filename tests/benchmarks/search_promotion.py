@@ -9,12 +9,12 @@ import random
 from collections import Counter
 
 import workbench as wb
-from workbench.analysis.promotion import loop_promotion
-from workbench.analysis.self_mapping import self_mappings
-from workbench.ir.scalars import Const
-from workbench.schedule.inlining import InlineAt
-from workbench.schedule.propagation import Propagate
-from workbench.schedule.transforms import MergeAxes, Reorder, SplitAxis
+from workbench.analysis.id_model.self_mapping import self_mappings
+from workbench.analysis.promotion.loop_promotion import loop_promotion
+from workbench.arith.expr import Const
+from workbench.schedule.policies.inline import InlineAt
+from workbench.schedule.policies.propagate import Propagate
+from workbench.schedule.primitives.loops import MergeAxes, Reorder, SplitAxis
 
 SIZES = (5, 7, 3, 11)
 # The ops beyond neg and add. Only the last family has a broadcast that is not in an input.

@@ -9,9 +9,9 @@ import pygraphviz
 import pytest
 
 import workbench as wb
-from workbench.analysis.graphs import Mode
+from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.style import FILLS
-from workbench.ir.axes import Merge, Split
+from workbench.ir.domain import Merge, Split
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD = ["<script>alert(1)</script>", 'a"|{b', "\\N \\G \\", "a:b", "x]]>&amp;", "名前", "<b></b>", "-->"]

@@ -12,9 +12,9 @@ from support import gpu_schedules, interpreter
 from support.peer_fusions import peer_fusion
 from support.random_fusions import Draw
 from support.random_placements import random_placement
-from workbench.backends.call import lower_call
+from workbench.backends.runtime.call import lower_call
 from workbench.draw import touches
-from workbench.lower.kernel import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Role
+from workbench.lower.kernel_ir import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Role
 
 
 def mapped(f, name, writes, *corner):

@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from support.random_fusions import Draw
-from workbench.analysis.graphs import Mode
+from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.look import VIEWS
 from workbench.draw.search import search
 

@@ -9,7 +9,7 @@ from support.pasting import REPRODUCER, pasted
 from support.random_fusions import Draw
 from support.schedules import squeeze_then_broadcast
 from support.scripts import REPORT
-from workbench.schedule.operators import OPERATORS
+from workbench.ops import OPERATORS
 
 NVFUSER_FORMS = ["cpp", "nvfuser_direct"]
 

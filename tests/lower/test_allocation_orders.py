@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.ir.scalars import Var, find
-from workbench.lower.kernel import Store, statements
-from workbench.lower.proof import all_points, evaluate_at
+from workbench.arith.expr import Var, find
+from workbench.arith.prover import all_points, evaluate_at
+from workbench.lower.kernel_ir import Store, statements
 
 
 def shared_negation(shape, order):

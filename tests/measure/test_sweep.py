@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from support.tiled import scaled
-from workbench.fusion import sweep_run
+from workbench.api import sweep_run
 from workbench.measure import ledger
 
 pytestmark = pytest.mark.usefixtures("brief_timings")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.api import tune_run
 from workbench.backends import runners
-from workbench.fusion import tune_run
 
 pytestmark = pytest.mark.usefixtures("brief_timings")
 

@@ -1,12 +1,12 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from support.paths import DATA
 
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/allocation.jsonl").open()]
+CASES = [json.loads(line) for line in (DATA / "allocation.jsonl").open()]
 
 
 def order_of(array):

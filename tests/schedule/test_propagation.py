@@ -5,8 +5,8 @@ import pytest
 
 import workbench as wb
 from support.schedules import Case, array, extents, random_scheduled_case, squeeze_then_broadcast
-from workbench.ir.axes import Merge
-from workbench.schedule.loops import SetLoops
+from workbench.ir.domain import Merge
+from workbench.schedule.primitives.set_loops import SetLoops
 
 
 def chain(shape=(6, 10)):

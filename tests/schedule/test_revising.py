@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.ir.scalars import Const
+from workbench.arith.expr import Const
 from workbench.schedule.advice import InOrder
-from workbench.schedule.caching import CacheAfter
-from workbench.schedule.revising import revise
-from workbench.schedule.transforms import SplitAxis
+from workbench.schedule.primitives.loops import SplitAxis
+from workbench.schedule.replay import revise
+from workbench.schedule.rewrites.cache import CacheAfter
 
 
 def program(seed, dtype="float32", spare=True):

@@ -17,9 +17,9 @@ from support.schedules import (
     transform_at_random,
     unless_refused,
 )
-from workbench.analysis.mapping import forwarded_merges
+from workbench.analysis.id_model.pairwise_map import forwarded_merges
 from workbench.lower.binding import Binding
-from workbench.lower.plan import make_plans
+from workbench.lower.plan.plan import make_plans
 
 
 def tile(f):

@@ -7,10 +7,10 @@ from functools import cache, reduce
 
 import numpy as np
 
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Call, Const
-from workbench.ir.tensors import Memory
-from workbench.lower import kernel as k
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Const
+from workbench.ir.tensor import Memory
+from workbench.lower import kernel_ir as k
 
 
 def _truncated(a, b):

@@ -80,7 +80,7 @@ class Definition:
 
 
 def _elements(tensor, fusion):
-    from workbench.ir.extents import evaluate
+    from workbench.arith.evaluate import evaluate
 
     sizes = (evaluate(axis.size, fusion._state.sizes) or 1 for axis in tensor.domain(tensor.logical))
     return np.prod([float(size) for size in sizes])

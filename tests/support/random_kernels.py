@@ -9,13 +9,13 @@ import random
 
 import numpy as np
 
-from workbench.ir.axes import ParallelType as P
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Reducer
-from workbench.ir.scalars import ZERO, Symbol, Var, all_of, call, cast, const
-from workbench.ir.simplify import bounds, simplify
-from workbench.ir.tensors import Memory
-from workbench.lower import kernel as k
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ZERO, Symbol, Var, all_of, call, cast, const
+from workbench.arith.simplify import bounds, simplify
+from workbench.ir.domain import ParallelType as P
+from workbench.ir.op import Reducer
+from workbench.ir.tensor import Memory
+from workbench.lower import kernel_ir as k
 
 BLOCKS = [(1, 1, 1)] * 3 + [(n, 1, 1) for n in (2, 7, 8, 32, 37, 48, 64, 96)]
 BLOCKS += [(4, 3, 1), (16, 2, 2), (1, 16, 1), (2, 9, 1), (40, 2, 1), (1, 1, 8)]

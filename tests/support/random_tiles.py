@@ -7,12 +7,12 @@ import itertools
 import random
 
 from support.random_kernels import SCALE, nest, store
-from workbench.ir.axes import ParallelType as P
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ZERO, Var, all_of, call, cast, const
-from workbench.ir.simplify import simplify
-from workbench.ir.tensors import Memory
-from workbench.lower import kernel as k
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ZERO, Var, all_of, call, cast, const
+from workbench.arith.simplify import simplify
+from workbench.ir.domain import ParallelType as P
+from workbench.ir.tensor import Memory
+from workbench.lower import kernel_ir as k
 
 
 class RandomTiles:

@@ -13,12 +13,12 @@ import random
 import sys
 
 import numpy as np
+import tvm
+from tvm import te, tirx, topi
 from tvm.script import tirx as T
 
-import tvm
 from support.edge_values import LENGTH, types_for
 from support.tvm_cases import ANSWERS, FORMULAS, Case
-from tvm import te, tirx, topi
 
 
 def defined(case):

@@ -3,12 +3,12 @@
 The real TVM's answers are in `data/tvm_answers.jsonl`, which `record_tvm.py` writes.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 from support.edge_values import FLOATS, LENGTH, TYPES, each, indexed, inputs_of
+from support.paths import DATA
 
-ANSWERS = Path(__file__).parents[1] / "data" / "tvm_answers.jsonl"
+ANSWERS = DATA / "tvm_answers.jsonl"
 
 
 class Case(NamedTuple):

@@ -9,8 +9,8 @@ import pytest
 
 import workbench as wb
 from support.driving import ask, notices, send, text
-from workbench.backends.cancel import raise_if_cancelled
-from workbench.fusion import tune_run
+from workbench.api import tune_run
+from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench_widgets import runner
 
 

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from support.driving import ask, build, edit, notices, send, submit, text
 from support.lab import tour_cells
-from workbench.fusion import saving
+from workbench.api import saving
 from workbench_widgets import autosave
 from workbench_widgets.cells import Cell
 

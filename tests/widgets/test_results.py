@@ -9,9 +9,9 @@ import pytest
 import workbench as wb
 from support import gpu_schedules
 from support.driving import send, text
-from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.listing import Listing
-from workbench.ir.diagnostics import refusal
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import refusal
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ from dataclasses import fields
 from typing import Any
 
 from workbench import Error, Fusion, Tensor
+from workbench.diagnostics import Kind
 from workbench.ir.history import Node
 from workbench.ir.state import State
-from workbench.schedule.inlining import POLICIES
+from workbench.schedule.policies.inline import POLICIES
 from workbench_widgets.fields import Selection
 from workbench_widgets.forms import FORMS, Form
 from workbench_widgets.trying import tried
@@ -36,7 +37,7 @@ def _refusal(form: Form, at: Selection) -> str:
     try:
         node = tried(at.state, lambda fusion: form.send(fusion, at.tensor.id, values))
     except Error as error:
-        is_unfinished = error.diagnostic.kind == "bad-argument"  # it waits for the user's entry
+        is_unfinished = error.diagnostic.kind == Kind.BAD_ARGUMENT  # it waits for the user's entry
         return "" if is_unfinished else error.diagnostic.message
     # A form that happens to be filled in with what is there already is still the way to change that.
     is_idle = not node.primitives or (not form.fields and _is_alike(at.state, node.state))

@@ -16,9 +16,9 @@ from typing import Any
 
 from jupyter_core.paths import jupyter_data_dir
 
+from workbench.api import saving
+from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.files import write_text
-from workbench.fusion import saving
-from workbench.ir.diagnostics import Error, plural, refusal
 from workbench.ir.history import History
 from workbench_widgets.cells import Cell
 from workbench_widgets.findings import as_diagnostic
@@ -123,7 +123,7 @@ def saved_work() -> list[SavedWork]:
 def load_saved(name: str) -> History:
     if not (work := _read(_folder() / Path(name).name)):
         message = "Those steps have since been moved into a later save. Find it under Build, open."
-        raise refusal("cannot-load", message)
+        raise refusal(Kind.CANNOT_LOAD, message)
     return saving.load(work.path)
 
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 
 from workbench import Fusion, paste
-from workbench.analysis.graphs import parse_mode
-from workbench.fusion import saving
-from workbench.ir.diagnostics import Diagnostic, refusal
+from workbench.analysis.id_model.graphs import parse_mode
+from workbench.api import saving
+from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.ir.history import History
 from workbench_widgets import advice, building, gallery, revisions
 from workbench_widgets.autosave import Autosave, load_saved
@@ -35,7 +35,7 @@ from workbench_widgets.view import View
 if TYPE_CHECKING:
     import pandas as pd
 
-_REMARKS = ("left-out",)  # about something that did go ahead
+_REMARKS = (Kind.LEFT_OUT,)  # about something that did go ahead
 _FROM_FORMS = ("apply", "build")
 _TAKE_STEPS = (*_FROM_FORMS, "change", "inline", "delete", "auto")
 
@@ -45,7 +45,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def __init__(self, fusion: Fusion, mode: str = "exact") -> None:
         if not isinstance(fusion, Fusion):
-            raise refusal("bad-argument", f"A workbench needs a Fusion, not {fusion!r}.")
+            raise refusal(Kind.BAD_ARGUMENT, f"A workbench needs a Fusion, not {fusion!r}.")
         self._toolbar, self._view = Toolbar(parse_mode(mode)), View()
         super().__init__([self._toolbar.box, self._view])
         self.add_class("wb-workbench")

@@ -11,16 +11,16 @@ from typing import Any
 
 import workbench
 from workbench import Fusion, Tensor
-from workbench.fusion.values import Scalar, expression
-from workbench.ir.diagnostics import refusal
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Const, Expr, Symbol, find
+from workbench.api.values import Scalar, expression
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Const, Expr, Symbol, find
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.schedule.arguments import TensorRef, spell
-from workbench.schedule.define import AddInput, AddOutput, AddScalar, Define
-from workbench.schedule.operators import OPERATORS
-from workbench.schedule.operators.formulas import FORMULAS
+from workbench.ops import OPERATORS
+from workbench.ops.arguments import TensorRef, spell
+from workbench.ops.formulas import FORMULAS
+from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define
 from workbench_widgets.expressions import read_value, read_values, spell_formula
 
 _DECLARATIONS = ("input", "scalar", "output")
@@ -103,7 +103,7 @@ class Parameter:
             case "tensor" | "operand" if isinstance(entered, str):
                 return fusion[entered]
             case "tensor" | "operand" if entered is None:
-                raise refusal("bad-argument", f"Choose a tensor for {self.name}. Add an input first.")
+                raise refusal(Kind.BAD_ARGUMENT, f"Choose a tensor for {self.name}. Add an input first.")
             case "operand":
                 return _known(fusion, read_value(fusion, entered["number"]))
             case "optional":
@@ -138,7 +138,7 @@ def _known(fusion: Fusion, value: Any) -> Any:
             message = f"There is no size or scalar named {symbol.name}. Add it first, or write a number."
             if re.fullmatch("[ijk]|i[0-9]+", symbol.name):
                 message += " A formula's indices are i0, i1 and so on, one for each size in its shape."
-            raise refusal("no-such-scalar", message)
+            raise refusal(Kind.NO_SUCH_SCALAR, message)
     return value
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from workbench import Error, Fusion
 from workbench.ir.history import Node
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 from workbench_widgets.highlighting import highlighted
 from workbench_widgets.timeline import automatic_title, end_of
 from workbench_widgets.trying import listing_of

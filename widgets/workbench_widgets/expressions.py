@@ -12,16 +12,16 @@ from typing import Any
 
 import workbench
 from workbench import Fusion, Tensor
-from workbench.fusion.values import Scalar, cast_value, elementwise
-from workbench.ir.diagnostics import refusal
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, Position, Reduce, ReduceIndex
-from workbench.ir.printing import format_expr
-from workbench.ir.scalars import ZERO, Const, Expr, Symbol
-from workbench.ir.simplify import simplify
+from workbench.api.values import Scalar, cast_value, elementwise
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ZERO, Const, Expr, Symbol
+from workbench.arith.printer import format_expr
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.op import Load, Position, Reduce, ReduceIndex
 from workbench.ir.state import State
-from workbench.schedule.arguments import reduce_variables, spell_load
-from workbench.schedule.operators.formulas import FORMULAS
+from workbench.ops.arguments import reduce_variables, spell_load
+from workbench.ops.formulas import FORMULAS
 
 _LONGEST = 2000
 _WORDS = {"true": True, "false": False, "inf": float("inf"), "nan": float("nan")}
@@ -63,7 +63,7 @@ def read_value(fusion: Fusion, written: str, *, rank: int = 0) -> Any:
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
         example = "2 * x[i0 + 1], or sum(x[i0 + k] for k in range(3))" if rank else "4, or N - 2"
         message = f"Cannot read {written.strip()!r:.80}. Write something like {example}."
-        raise refusal("bad-argument", message) from None
+        raise refusal(Kind.BAD_ARGUMENT, message) from None
 
 
 def read_values(fusion: Fusion, written: str) -> list[Any]:

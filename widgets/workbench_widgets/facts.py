@@ -9,12 +9,12 @@ from dataclasses import replace
 from workbench import Error, Fusion
 from workbench.analysis.segments import segments, traffic
 from workbench.analysis.sizes import example_sizes
+from workbench.autoschedule.draft import listed
+from workbench.diagnostics import Diagnostic, Kind
 from workbench.draw.figures import in_bytes, times
 from workbench.draw.formulas import as_written, spelled
-from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.ops import TensorId
-from workbench.lower.region_facts import AxisRegion, Use, region_facts
-from workbench.schedule.auto.draft import listed
+from workbench.ir.op import TensorId
+from workbench.lower.regions.explain import AxisRegion, Use, region_facts
 from workbench_widgets.findings import Finding, Findings
 from workbench_widgets.trying import binding_of, listing_of
 
@@ -55,7 +55,7 @@ class Facts:
 
     def _fact(self, text: str, tensors: Sequence[TensorId] = (), points: Sequence[Point] = ()) -> Finding:
         rest = [(f"And {len(points) - _MOST_LISTED} more.", "")] if points[_MOST_LISTED:] else []
-        shown = self._shown(Diagnostic("fact", text, tensors=tuple(tensors)))
+        shown = self._shown(Diagnostic(Kind.FACT, text, tensors=tuple(tensors)))
         return shown | {"points": [*points[:_MOST_LISTED], *rest]}
 
     def _ids(self, names: Iterable[str]) -> tuple[TensorId, ...]:
@@ -98,7 +98,7 @@ class Facts:
         name = self._tensor.name
         for load in sorted(self._fusion.indirect_loads(), key=lambda x: name not in (x.reader, x.tensor)):
             culprits = self._ids([load.reader, load.tensor])
-            fact = Diagnostic("indirect", load.message, tensors=culprits, fixes=load.fixes)
+            fact = Diagnostic(Kind.INDIRECT, load.message, tensors=culprits, fixes=load.fixes)
             yield self._shown(fact, "note" if load.is_bounded else "limit")
 
     def _inlined(self) -> Iterator[Finding]:

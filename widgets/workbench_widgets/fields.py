@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.arith.expr import Expr, Symbol, find
+from workbench.arith.printer import format_expr, format_extent
+from workbench.diagnostics import Kind, refusal
 from workbench.draw.style import shortened
-from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import refusal
-from workbench.ir.printing import format_expr, format_extent
-from workbench.ir.scalars import Expr, Symbol, find
+from workbench.ir.domain import AxisId
 from workbench.ir.state import State, per_state
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +159,7 @@ def producer(name: str = "producer", *, blank: str = "") -> Field:
 
     def read(chosen: str) -> str | None:
         if not (chosen or blank):
-            raise refusal("no-producer", "It reads no tensor. Select one that does.")
+            raise refusal(Kind.NO_PRODUCER, "It reads no tensor. Select one that does.")
         return chosen or None
 
     return Field(name, offer, read, names_tensor=True)
@@ -222,7 +222,7 @@ def neighbours() -> Field:
 
 def _at_least_one(chosen: list[Any], what: str) -> list[Any]:
     if not chosen:
-        raise refusal("bad-argument", f"Choose at least one {what}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"Choose at least one {what}.")
     return chosen
 
 
@@ -238,7 +238,7 @@ def text(
 
 def read_integer(written: str) -> int:
     if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", written):
-        raise refusal("bad-argument", f"{written.strip()!r} is not a whole number. Write one such as 4.")
+        raise refusal(Kind.BAD_ARGUMENT, f"{written.strip()!r} is not a whole number. Write one such as 4.")
     return int(written)
 
 
@@ -274,7 +274,9 @@ def read_number(written: str) -> Any:
     try:
         return float(written)
     except ValueError:
-        raise refusal("bad-argument", f"{written.strip()!r} is not a number. Write one such as 4.") from None
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"{written.strip()!r} is not a number. Write one such as 4."
+        ) from None
 
 
 def read_sizes(written: str) -> dict[str, int]:
@@ -282,5 +284,5 @@ def read_sizes(written: str) -> dict[str, int]:
     pairs = [part.rpartition("=") for part in written.split(",") if part.strip()]
     sizes = {name.strip(): read_number(value) for name, _, value in pairs if value.strip()}
     if not sizes or "" in sizes:
-        raise refusal("bad-argument", "Write the symbolic sizes and their values, as in M=1024, N=512.")
+        raise refusal(Kind.BAD_ARGUMENT, "Write the symbolic sizes and their values, as in M=1024, N=512.")
     return sizes

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import Error, Fusion
-from workbench.analysis.explain_mapping import why_mapped
-from workbench.analysis.explain_promotion import why_promoted
-from workbench.analysis.graphs import parse_mode
-from workbench.analysis.promotion import loop_promotion
-from workbench.ir.diagnostics import Diagnostic
+from workbench.analysis.id_model.explain import why_mapped
+from workbench.analysis.id_model.graphs import parse_mode
+from workbench.analysis.promotion.explain import why_promoted
+from workbench.analysis.promotion.loop_promotion import loop_promotion
+from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -23,7 +23,7 @@ def as_diagnostic(error: Exception) -> Diagnostic:
     if isinstance(error, Error):
         return error.diagnostic
     message = f"The workbench failed, through no fault of yours. {type(error).__name__}: {error}"
-    return Diagnostic("internal-error", message)
+    return Diagnostic(Kind.INTERNAL_ERROR, message)
 
 
 class Findings:
@@ -63,7 +63,7 @@ class Findings:
         found = [self.show(node, limit, "note" if limit.axis is None else "limit", "Inlining")]
         if at.axis is not None and other_axis is not None and other_axis in state.axes:
             mapping = why_mapped(state, other_axis, at.axis, parse_mode(mode))
-            reason = Diagnostic("mapping", repr(mapping), axes=(other_axis, at.axis, *mapping.axes))
+            reason = Diagnostic(Kind.MAPPING, repr(mapping), axes=(other_axis, at.axis, *mapping.axes))
             found.append(self.show(node, reason, "note", "The last two axes that you clicked"))
         try:
             found += [self.show(node, reason, "note", "Promotion") for reason in _promotions(at)]
@@ -79,7 +79,7 @@ class Findings:
 def _promotions(at: Selection) -> list[Diagnostic]:
     promotion = loop_promotion(at.state)
     return [
-        Diagnostic("promoted", why_promoted(at.state, axis), axes=(axis, promotion.promoted(axis)))
+        Diagnostic(Kind.PROMOTED, why_promoted(at.state, axis), axes=(axis, promotion.promoted(axis)))
         for axis in at.tensor.loop
         if promotion.is_promoted(axis) and at.axis in (axis, None) and not at.tensor.is_input
     ]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench import Fusion, Tensor
-from workbench.analysis.promotion import POLICIES as PROMOTIONS
-from workbench.ir.axes import ParallelType, Tail
-from workbench.ir.ops import Policy
+from workbench.analysis.promotion.loop_promotion import POLICIES as PROMOTIONS
+from workbench.ir.domain import ParallelType, Tail
+from workbench.ir.op import OutOfBoundsMode
 from workbench.ir.step import Step
-from workbench.ir.tensors import Memory
-from workbench.schedule.inlining import POLICIES
-from workbench.schedule.transforms import MergeAxes, Reorder
+from workbench.ir.tensor import Memory
+from workbench.schedule.policies.inline import POLICIES
+from workbench.schedule.primitives.loops import MergeAxes, Reorder
 from workbench_widgets import fields
 from workbench_widgets.fields import Field, Selection
 
@@ -164,7 +164,7 @@ GROUPS = {
         Form(
             Tensor.out_of_bounds,
             (
-                fields.choice("policy", Policy, value="clamp"),
+                fields.choice("policy", OutOfBoundsMode, value="clamp"),
                 fields.producer("of", blank="every tensor"),
                 fields.text("value", lambda _: "0", fields.read_number),
                 fields.text("load", lambda _: "", fields.read_optional, is_rare=True),

@@ -7,7 +7,7 @@ import json
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from workbench.fusion.encoding import encode
+from workbench.api.encoding import encode
 from workbench.ir.history import History, Node
 
 _known: WeakKeyDictionary[Node, str] = WeakKeyDictionary()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 
-from workbench.backends.cancel import cancelled_by, raise_if_cancelled
-from workbench.ir.diagnostics import Diagnostic
+from workbench.backends.runtime.cancel import cancelled_by, raise_if_cancelled
+from workbench.diagnostics import Diagnostic
 from workbench_widgets.findings import as_diagnostic
 
 

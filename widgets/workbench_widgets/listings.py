@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from workbench import Fusion
-from workbench.backends.call import lower_binding
-from workbench.backends.cancel import raise_if_cancelled
 from workbench.backends.listing import Listing
+from workbench.backends.runtime.call import lower_binding
+from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.draw.origins import Origins
 from workbench.draw.touches import Touches, touches_of
 from workbench.lower.binding import Binding
-from workbench.lower.kernel import For, If
+from workbench.lower.kernel_ir import For, If
 from workbench.lower.pipeline import Lowered
-from workbench.lower.printing import Line, body_lines, joined
+from workbench.lower.printer import Line, body_lines, joined
 from workbench_widgets.findings import as_diagnostic
 from workbench_widgets.highlighting import highlighted
 from workbench_widgets.tables import table

@@ -7,7 +7,7 @@ import re
 from importlib.resources import files
 
 from workbench import Fusion
-from workbench.analysis.graphs import parse_mode
+from workbench.analysis.id_model.graphs import parse_mode
 from workbench.draw.picture import svg_of
 from workbench.draw.scene import scene_of
 from workbench_widgets.timeline import Timeline

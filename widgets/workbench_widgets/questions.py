@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from workbench import Fusion
-from workbench.fusion import saving
+from workbench.api import saving
 from workbench_widgets import advice, building, gallery, revisions
 from workbench_widgets.autosave import saved_work
 from workbench_widgets.comparison import comparison

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from workbench import Fusion
+from workbench.diagnostics import Kind
 from workbench_widgets.findings import Findings
 from workbench_widgets.jobs import Job
 from workbench_widgets.listings import Listings
@@ -140,7 +141,7 @@ class Results:
             "can_force": outcome.can_force,
             "arrays": outcome.arrays,
             "problems": [
-                self._findings.show(run.node, problem, "note" if problem.kind == "cancelled" else "error")
+                self._findings.show(run.node, problem, "note" if problem.kind == Kind.CANCELLED else "error")
                 for problem in [*outcome.problems, *([run.failure] if run.failure else [])]
             ],
             "notes": outcome.notes,

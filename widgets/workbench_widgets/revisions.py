@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from workbench import Fusion
-from workbench.ir.diagnostics import Diagnostic, plural, refusal
+from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.schedule.revising import LeftOut, revise
+from workbench.schedule.replay import LeftOut, revise
 from workbench_widgets import building
 from workbench_widgets.fields import Selection
 from workbench_widgets.forms import FORMS, form_for
@@ -24,7 +24,7 @@ _MOST_LISTED = 6
 def _step_of(fusion: Fusion, number: int) -> tuple[Node, Step, State]:
     node = fusion._history.nodes[number]
     if node.step is None or node.parent is None:
-        raise refusal("no-such-step", "The empty fusion cannot be changed. Choose a later step.")
+        raise refusal(Kind.NO_SUCH_STEP, "The empty fusion cannot be changed. Choose a later step.")
     return node, node.step, node.parent.state
 
 
@@ -71,4 +71,4 @@ def _report(left_out: list[LeftOut]) -> Diagnostic:
     lines += [f"• {item.node.summary}: {item.reason.message}" for item in left_out[:_MOST_LISTED]]
     if len(left_out) > _MOST_LISTED:
         lines.append(f"• and {len(left_out) - _MOST_LISTED} more")
-    return Diagnostic("left-out", "\n".join(lines))
+    return Diagnostic(Kind.LEFT_OUT, "\n".join(lines))

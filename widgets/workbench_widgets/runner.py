@@ -11,9 +11,9 @@ import numpy as np
 
 from workbench import Error, Fusion, compare
 from workbench.analysis.sizes import size_symbols
-from workbench.fusion.stopping import PASTE_STOPPED, PasteStoppedWarning, stop_problem
-from workbench.ir.axes import ParallelType
-from workbench.ir.diagnostics import Diagnostic, plural
+from workbench.api.stopping import PASTE_STOPPED, PasteStoppedWarning, stop_problem
+from workbench.diagnostics import Diagnostic, Kind, plural
+from workbench.ir.domain import ParallelType
 from workbench.ir.history import Node
 from workbench_widgets.jobs import Job
 
@@ -69,7 +69,7 @@ class Run(Job):
 class Race(Run):
     """`wb.compare` on some states of the history."""
 
-    KIND, PHASES = "race", ("Preparing", "Timing")
+    KIND, PHASES = Kind.RACE, ("Preparing", "Timing")
 
     def __init__(
         self, fusion: Fusion, report: Callable[[], None], after: Job | None, steps: list[int]
@@ -157,7 +157,7 @@ class Check(Run):
         if report.ok:
             yield timing
             if problem := (row := fusion.time(*inputs)).problem[0]:
-                outcome.problems.append(Diagnostic("not-timed", f"It could not be timed. {problem}"))
+                outcome.problems.append(Diagnostic(Kind.NOT_TIMED, f"It could not be timed. {problem}"))
             else:
                 outcome.timing = row
         yield counting

@@ -8,7 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from workbench import Fusion
-from workbench.analysis.graphs import id_graph, parse_mode
+from workbench.analysis.id_model.graphs import id_graph, parse_mode
+from workbench.diagnostics import Kind
 from workbench.draw.legend import legend_of
 from workbench.draw.look import Look
 from workbench.draw.picture import PlacedCard, picture_of
@@ -52,7 +53,7 @@ class Stage:
             "run": lambda force=False: self._results.start(fusion, force=force),
             "tune": lambda: self._results.start(fusion, Tune),
             "take_tuned": partial(self._results.take_tuned, fusion),
-            "race": lambda steps: self._results.start(fusion, Race, steps=steps),
+            Kind.RACE: lambda steps: self._results.start(fusion, Race, steps=steps),
             "cancel": self._results.cancel,
         }
         actions[do](**details)

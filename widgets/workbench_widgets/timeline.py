@@ -12,7 +12,7 @@ from typing import Any
 from workbench import Fusion
 from workbench.ir.history import Assertion, Node, Source
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 from workbench_widgets.highlighting import Line, highlighted
 
 _PYTHON_DIALECTS = ("fd", "tvm", "halide-python")
@@ -128,7 +128,7 @@ def _outline(report: str) -> list[tuple[str, list[str]]]:
 @lru_cache(8)
 def _source_lines(source: Source, lines_read: frozenset[int]) -> list[Line]:
     """An issue mixes prose and languages, so each fenced block that holds a program is taken alone."""
-    from workbench.repro.markup import regions
+    from workbench.frontend.markup import regions
 
     raw = source.text.rstrip().split("\n")
     shown: list[Line] = [[["", line.replace("\r", "")]] for line in raw]

@@ -6,7 +6,7 @@ from typing import Any
 
 import ipywidgets
 
-from workbench.analysis.graphs import Mode
+from workbench.analysis.id_model.graphs import Mode
 
 _MODES = {
     "Exact": Mode.EXACT,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from workbench import Fusion
 from workbench.analysis.sizes import check_sizes, example_sizes
-from workbench.ir.diagnostics import refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.history import Node
 from workbench.ir.state import State
 
@@ -27,7 +27,7 @@ def tried(state: State, call: Callable[[Fusion], object]) -> Node:
     """The step that `call` takes from this state, with its outcome."""
     call(fusion := scratch(state))
     if not fusion.step:
-        raise refusal("bad-argument", "This makes no tensor. Choose a tensor for at least one operand.")
+        raise refusal(Kind.BAD_ARGUMENT, "This makes no tensor. Choose a tensor for at least one operand.")
     return fusion._history.current
 
 
@@ -36,7 +36,7 @@ def binding_of(state: State) -> Binding:
     from workbench.lower.binding import Binding
 
     if not state.outputs:
-        raise refusal("no-outputs", "There is no output yet, so there is no kernel.")
+        raise refusal(Kind.NO_OUTPUTS, "There is no output yet, so there is no kernel.")
     check_sizes(state, sizes := example_sizes(state))
     return Binding.of(state, sizes)
 

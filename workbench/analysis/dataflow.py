@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from workbench.ir.ops import TensorId
+from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 
 def in_use(state: State) -> tuple[Tensor, ...]:

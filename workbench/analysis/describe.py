@@ -6,13 +6,13 @@ from collections import defaultdict
 from typing import Any
 
 from workbench.analysis.dataflow import in_use
-from workbench.analysis.graphs import Mode, id_graph
-from workbench.analysis.promotion import Promotion, loop_promotion
-from workbench.ir.extents import evaluate
-from workbench.ir.printing import format_extent
-from workbench.ir.scalars import Expr
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Expr
+from workbench.arith.printer import format_extent
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 
 def shown_extent(state: State, extent: Expr) -> int | str:

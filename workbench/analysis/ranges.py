@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from workbench.ir.dtypes import DType
-from workbench.ir.extents import evaluate
-from workbench.ir.intervals import Interval, applied, fitted, hull
-from workbench.ir.ops import Checked, Load, Mapped, OpKind, Position, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Call, Const, Expr, Symbol, find, walk
+from workbench.arith.interval import Interval, applied, fitted, hull
+from workbench.ir.op import BoundsCheck, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position, TensorId
 from workbench.ir.state import State, per_state
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 Sizes = tuple[tuple[str, int], ...]
 
@@ -34,7 +34,7 @@ class Ranges:
         return Scope(self, tensor, {}, {})
 
     def indices(self, reader: Tensor) -> Mapping[tuple[Expr, int], Interval]:
-        """By load (or `Checked`) and axis, the index wherever it is evaluated, if it ever is."""
+        """By load (or `BoundsCheck`) and axis, the index wherever it is evaluated, if it ever is."""
         if reader.id not in self._reads:
             found: dict[tuple[Expr, int], Interval] = {}
             for key, interval in self.within(reader).reads(reader.op.expressions if reader.op else ()):
@@ -79,7 +79,7 @@ class Scope:
                 return self._position(axis)
             case Load(tensor, fill=fill) if tensor in self.ranges.tensors:
                 return hull([self.ranges.tensors[tensor], *([self.of(fill)] if fill else [])])
-            case Checked(value, fill=fill):
+            case BoundsCheck(value, fill=fill):
                 return hull([self.of(value), *([self.of(fill)] if fill else [])])
             case Call("where"):
                 sides = [scope.of(side) for scope, side in self._sides(expr)]
@@ -149,7 +149,7 @@ class Scope:
             seen.add(expr)
             if isinstance(expr, Load):
                 yield from (((expr, axis), self.of(index)) for axis, index in enumerate(expr.indices))
-            if isinstance(expr, Checked):
+            if isinstance(expr, BoundsCheck):
                 yield (expr, expr.axis), self.of(expr.index)
             if isinstance(expr, Call) and expr.function == "where":
                 pending.append(expr.args[0])
@@ -179,3 +179,27 @@ def _outermost_loads(*roots: Expr) -> list[Load]:
             seen[expr] = None
             pending += () if isinstance(expr, Load) else reversed(expr.children)
     return [expr for expr in seen if isinstance(expr, Load)]
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """One index of a read of the tensor called `label`, which must be below `size`."""
+
+    read: Load | BoundsCheck
+    index: Expr
+    label: str
+    axis: int
+    size: int
+    policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
+
+
+def data_sites(state: State, op: Op, sizes: Mapping[str, int]) -> Iterator[Site]:
+    """Those whose index comes from data."""
+    for read in walk(*op.expressions):
+        if isinstance(read, BoundsCheck) and find(Load, read.index):
+            yield Site(read, read.index, read.label, read.axis, evaluate(read.size, sizes) or 0, read.policy)
+        elif isinstance(read, Load):
+            tensor = state[read.tensor]
+            for axis, (index, size) in enumerate(zip(read.indices, tensor.shape, strict=True)):
+                if find(Load, index):
+                    yield Site(read, index, tensor.name, axis, evaluate(size, sizes) or 0, read.policy)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.ir.extents import evaluate
-from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr, Number
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Expr, Number
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 
 

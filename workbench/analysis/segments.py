@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from workbench.analysis.dataflow import in_use
-from workbench.ir.extents import evaluate
-from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Number
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Number
+from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 Segment = tuple[TensorId, ...]
 

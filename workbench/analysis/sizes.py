@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from workbench.ir.axes import Merge, Split
-from workbench.ir.diagnostics import refusal
-from workbench.ir.extents import evaluate
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Expr, Number, Symbol, find
+from workbench.arith.printer import format_extent
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.domain import Merge, Split
 from workbench.ir.limits import MOST_AXES, MOST_POINTS
-from workbench.ir.ops import Checked, Load, Mapped, OpKind, TensorId
-from workbench.ir.printing import format_extent
-from workbench.ir.scalars import Expr, Number, Symbol, find
+from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, TensorId
 from workbench.ir.state import State, per_state
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 # Primes, so that no split divides by luck; then sizes that reshapes can divide.
 _AWKWARD = (13, 7, 11, 5, 17, 19)
@@ -74,7 +74,7 @@ def size_symbols(state: State) -> tuple[str, ...]:
     ]
     values = [value for tensor in state.live if tensor.op for value in tensor.op.expressions]
     indices = [index for load in find(Load, *values) for index in load.indices]
-    indices += [part for read in find(Checked, *values) for part in (read.index, read.size)]
+    indices += [part for read in find(BoundsCheck, *values) for part in (read.index, read.size)]
     sizes = [symbol for symbol in find(Symbol, *values) if symbol not in state.inputs]
     return tuple(
         dict.fromkeys(s.name for s in (*find(Symbol, *extents, *indices), *sizes) if s.dtype.is_integer)
@@ -86,14 +86,14 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
     for scalar in state.inputs:
         if isinstance(scalar, Symbol) and not scalar.dtype.is_integer and scalar.name in size_symbols(state):
             raise refusal(
-                "name-taken", f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one."
+                Kind.NAME_TAKEN, f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one."
             )
     for name in size_symbols(state):
         if name not in sizes:
             message = (
                 f"The size {name} is in no input's shape. Give it a value with f.set_sizes({{{name!r}: …}})."
             )
-            raise refusal("unknown-size", message)
+            raise refusal(Kind.UNKNOWN_SIZE, message)
     for agreement in agreements(state):
         left, right = evaluate(agreement.left, sizes), evaluate(agreement.right, sizes)
         if left != right:
@@ -102,34 +102,34 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
                 f"At these sizes {agreement.where} do not fit: {_spell(agreement.left, left)} against "
                 f"{_spell(agreement.right, right)}. Use arrays, or f.set_sizes, with sizes that agree.{hint}"
             )
-            raise refusal("shape-mismatch", message, tensors=agreement.tensors)
+            raise refusal(Kind.SHAPE_MISMATCH, message, tensors=agreement.tensors)
     for tensor in state.live:
         if len(tensor.logical) > MOST_AXES:
             message = (
                 f"{tensor.name} has {len(tensor.logical)} axes, and an array can have {MOST_AXES}. "
                 "Squeeze or flatten some."
             )
-            raise refusal("too-large", message, tensors=[tensor.id])
+            raise refusal(Kind.TOO_LARGE, message, tensors=[tensor.id])
         for axis in tensor.axes.values():
             if (size := evaluate(axis.size, sizes) or 0) > MOST_POINTS:
                 message = (
                     f"At these sizes an axis of {tensor.name} has extent {Decimal(size):.3g}, and a 64-bit "
                     f"index counts at most {MOST_POINTS:.3g}. Use smaller sizes or split factors."
                 )
-                raise refusal("too-large", message, tensors=[tensor.id], axes=[axis.id])
+                raise refusal(Kind.TOO_LARGE, message, tensors=[tensor.id], axes=[axis.id])
             if size < 0:
                 message = (
                     f"At these sizes an axis of {tensor.name} has extent "
                     f"{_spell(axis.size, size)}. Use larger inputs."
                 )
-                raise refusal("shape-mismatch", message, tensors=[tensor.id], axes=[axis.id])
+                raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[tensor.id], axes=[axis.id])
         for transform in tensor.transforms:
             if isinstance(transform, Split) and (factor := evaluate(transform.factor, sizes) or 0) < 1:
                 message = (
                     f"{tensor.name} is split by {_spell(transform.factor, factor)}. A "
                     "factor must be at least 1."
                 )
-                raise refusal("bad-factor", message, tensors=[tensor.id], axes=[transform.source])
+                raise refusal(Kind.BAD_FACTOR, message, tensors=[tensor.id], axes=[transform.source])
 
 
 def _spell(extent: Expr, value: int | None) -> str:

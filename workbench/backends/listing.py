@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from workbench.backends.cuda.compiled import cuda_module
 from workbench.backends.cuda.source import kernels_lines
-from workbench.ir.diagnostics import Diagnostic, Error
-from workbench.lower.kernel import Program
+from workbench.diagnostics import Diagnostic, Error
+from workbench.lower.kernel_ir import Program
 from workbench.lower.pipeline import Lowered
-from workbench.lower.printing import Line, format_body
+from workbench.lower.printer import Line, format_body
 
 if TYPE_CHECKING:
     import pandas as pd

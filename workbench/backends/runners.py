@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.backends.arrays import Array, GpuArray
-from workbench.backends.call import Call, lower_call
-from workbench.backends.cancel import raise_if_cancelled
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Number, Symbol
+from workbench.backends.call_cache import RepeatedCall, can_repeat, remember
 from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.frames import with_small_frames
-from workbench.backends.memory import require_memory
-from workbench.backends.repeating import RepeatedCall, can_repeat, remember
-from workbench.ir.diagnostics import Error, one_of
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Number, Symbol
+from workbench.backends.runtime.arrays import Array, GpuArray
+from workbench.backends.runtime.call import Call, lower_call
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.backends.runtime.memory import require_memory
+from workbench.diagnostics import Error, Kind, one_of
 from workbench.lower.failures import RECORD_WORDS, witness_in
-from workbench.lower.kernel import Buffer, Role, VectorCopy, statements
+from workbench.lower.kernel_ir import Buffer, Role, VectorCopy, statements
 from workbench.lower.pipeline import Lowered
 from workbench.lower.shared_memory import check_shared_memory
 
@@ -35,7 +35,7 @@ _FLUSHES = 4  # keeps the GPU busy while Python queues the launch, which would o
 
 
 def resolve_backend(backend: str) -> str:
-    if one_of(backend, BACKENDS, "back end", "unknown-backend") != "auto":
+    if one_of(backend, BACKENDS, "back end", Kind.UNKNOWN_BACKEND) != "auto":
         return backend
     if obstacle := toolkit.gpu_obstacle():
         _say_once(f"{obstacle} The CPU is used instead.")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Call, Const, Expr, Var, call
-from workbench.lower.kernel import (
+from workbench.arith.expr import Call, Const, Expr, Var, call
+from workbench.ir.op import TensorId
+from workbench.lower.kernel_ir import (
     Cell,
     For,
     If,

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from workbench.arith.dtypes import DType
+from workbench.arith.printer import format_extent
+from workbench.diagnostics import plural
 from workbench.draw.factors import short_extent
 from workbench.draw.formulas import body
 from workbench.draw.notes import Note
 from workbench.draw.reads import indexed_loads
-from workbench.ir.axes import IterDomain, Merge, Resize, Split, Tail
-from workbench.ir.diagnostics import plural
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, OpKind
-from workbench.ir.printing import format_extent
+from workbench.ir.domain import IterDomain, Merge, Resize, Split, Tail
+from workbench.ir.op import Load, OpKind
 from workbench.ir.state import State
-from workbench.ir.tensors import Memory, Tensor
+from workbench.ir.tensor import Memory, Tensor
 
 _LONGEST_FORMULA = 30
 

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.analysis.labels import axis_label
-from workbench.analysis.mapping import axis_pairs
+from workbench.analysis.id_model.labels import axis_label
+from workbench.analysis.id_model.pairwise_map import axis_pairs
+from workbench.arith.printer import format_extent
 from workbench.draw import captions
 from workbench.draw.colouring import Colouring
 from workbench.draw.style import shortened
 from workbench.draw.walkthrough import Mark
-from workbench.ir.axes import AxisId, IterDomain, Resize
-from workbench.ir.printing import format_extent
+from workbench.ir.domain import AxisId, IterDomain, Resize
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 _MOST_FOLLOWED = 8
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.analysis.graphs import IdGraph, Mode, id_graph
+from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
 from workbench.draw.style import TINTS
-from workbench.ir.axes import IterDomain
+from workbench.ir.domain import IterDomain
 from workbench.ir.history import Node
 from workbench.ir.state import State
 

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from workbench.arith.printer import format_extent
 from workbench.draw.captions import tail_text
 from workbench.draw.cells import Cell, Cells
 from workbench.draw.factors import short_extent
 from workbench.draw.notes import Note
 from workbench.draw.style import shortened
-from workbench.ir.axes import AxisId, IterDomain, ParallelType, Resize, Split, Tail, Transform
-from workbench.ir.ops import TensorId
-from workbench.ir.printing import format_extent
+from workbench.ir.domain import AxisId, IterDomain, ParallelType, Resize, Split, Tail, Transform
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 

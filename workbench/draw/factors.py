@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from itertools import count
 
 from workbench.analysis.sizes import size_symbols
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Call, Expr, Symbol
+from workbench.arith.printer import format_extent
 from workbench.draw.style import shortened
-from workbench.ir.axes import Split
-from workbench.ir.dtypes import DType
-from workbench.ir.extents import evaluate
-from workbench.ir.printing import format_extent
-from workbench.ir.scalars import Call, Expr, Symbol
+from workbench.ir.domain import Split
 from workbench.ir.state import State, per_state
 
 _LONGEST_UNNAMED = 12

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.sizes import check_sizes, example_sizes
+from workbench.arith.evaluate import evaluate
+from workbench.diagnostics import Error
 from workbench.draw.style import shortened
-from workbench.ir.diagnostics import Error
-from workbench.ir.extents import evaluate
 from workbench.ir.state import State, per_state
 from workbench.lower.binding import Binding
 

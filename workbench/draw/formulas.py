@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import accumulate
 
+from workbench.arith.expr import Call, Const, Expr
+from workbench.arith.printer import format_expr
 from workbench.draw.style import shortened
-from workbench.ir.ops import Checked, Load, Mapped, OpKind, Position, Reduced
-from workbench.ir.printing import format_expr
-from workbench.ir.scalars import Call, Const, Expr
+from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, Position, Reduced
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 # Inlining shares subexpressions, so the whole text can be exponentially longer than the op.
 _MOST_PARTS = 240
@@ -69,7 +69,7 @@ class _Speller:
         if self._parts > _MOST_PARTS:
             return "…"
         match expr:
-            case Checked(value):
+            case BoundsCheck(value):
                 return self.text(value, _TIGHTEST)
             case Position(axis) | Mapped(axis):
                 return self._tensor.axes[self._tensor.root[axis]].name

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, pairwise
 
-from workbench.ir.axes import AxisId, Transform
-from workbench.ir.tensors import Tensor
+from workbench.ir.domain import AxisId, Transform
+from workbench.ir.tensor import Tensor
 
 LEFT, RIGHT = 0, 1
 

@@ -9,7 +9,7 @@ from workbench.analysis.segments import Traffic, segments, traffic
 from workbench.analysis.sizes import example_sizes
 from workbench.draw.figures import example_binding, in_bytes
 from workbench.draw.notes import Note
-from workbench.ir.ops import TensorId
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 
 

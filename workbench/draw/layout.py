@@ -13,7 +13,7 @@ import graphviz
 import pygraphviz
 
 from workbench.draw.shapes import Point
-from workbench.ir.ops import TensorId
+from workbench.ir.op import TensorId
 
 Edge = tuple[TensorId, TensorId]
 Size = tuple[int, int]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from workbench.analysis.graphs import Mode
-from workbench.ir.diagnostics import one_of, refusal, shown
-from workbench.ir.ops import TensorId
+from workbench.analysis.id_model.graphs import Mode
+from workbench.diagnostics import Kind, one_of, refusal, shown
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 VIEWS = ("tensors", "history", "sets")
 RESULT = 6  # the place, after the five steps of promotion, of what the kernel uses
@@ -21,11 +21,11 @@ class Look:
     promotion_step: int | None = None
 
     def __post_init__(self) -> None:
-        one_of(self.view, VIEWS, "view", "bad-argument")
+        one_of(self.view, VIEWS, "view", Kind.BAD_ARGUMENT)
         step = self.promotion_step
         if step is not None and (type(step) is not int or not 1 <= step <= RESULT):
             message = f"Promotion has no step {shown(step)}. Use 1 to 5, or {RESULT} for the result."
-            raise refusal("bad-argument", message)
+            raise refusal(Kind.BAD_ARGUMENT, message)
 
     def tensors(self, state: State) -> list[Tensor]:
         """Those in focus, with their producers, consumers and siblings."""

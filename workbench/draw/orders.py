@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from workbench.draw.notes import Note, listed
-from workbench.ir.axes import AxisId
-from workbench.ir.layout import OrderChoice
-from workbench.ir.ops import TensorId
+from workbench.ir.domain import AxisId
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import OrderChoice, Tensor
 
 _MOST_VERDICTS = 3
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from workbench.analysis.graphs import Mode, id_graph
-from workbench.ir.axes import AxisId
-from workbench.ir.ops import TensorId
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.ir.domain import AxisId
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.lower.kernel import Body, For, statements
-from workbench.lower.printing import Line, line_for
+from workbench.lower.kernel_ir import Body, For, statements
+from workbench.lower.printer import Line, line_for
 
 
 class Origins:

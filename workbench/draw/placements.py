@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
+from workbench.diagnostics import Error
 from workbench.draw.figures import example_binding, in_bytes, is_repeated, times
 from workbench.draw.formulas import as_written, spelled
 from workbench.draw.notes import Note, listed
 from workbench.draw.style import shortened
-from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import Error
-from workbench.ir.ops import Mapped, Position, TensorId
+from workbench.ir.domain import AxisId
+from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Placement, Tensor
-from workbench.lower.axis_space import Extents
-from workbench.lower.region_facts import AxisRegion, RegionFacts, region_facts
+from workbench.ir.tensor import Placement, Tensor
+from workbench.lower.plan.axis_space import Extents
+from workbench.lower.regions.explain import AxisRegion, RegionFacts, region_facts
 
 # Regions come from the first passes of lowering, whose time grows with these.
 _MOST_TENSORS, _MOST_LOADS = 24, 64

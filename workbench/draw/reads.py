@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from workbench.analysis.ranges import ranges
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Const, Expr, Symbol, find
 from workbench.draw.figures import example_binding
 from workbench.draw.formulas import broken, spelled
 from workbench.draw.notes import Note
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, OpKind, Policy, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol, find
+from workbench.ir.op import Load, OpKind, OutOfBoundsMode, TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
-from workbench.schedule.policies import computed_axes
+from workbench.ir.tensor import Tensor
+from workbench.schedule.primitives.out_of_bounds import computed_axes
 
 _LONGEST, _MOST_LISTED = 44, 3
 _OUTCOMES = {
-    Policy.ERROR: "error if out of bounds",
-    Policy.CLAMP: "clamped if out of bounds",
-    Policy.FILL: "filled with {} if out of bounds",
-    Policy.PROMISE: "promised to be in bounds",
+    OutOfBoundsMode.ERROR: "error if out of bounds",
+    OutOfBoundsMode.CLAMP: "clamped if out of bounds",
+    OutOfBoundsMode.FILL: "filled with {} if out of bounds",
+    OutOfBoundsMode.PROMISE: "promised to be in bounds",
 }
 
 
@@ -97,7 +97,7 @@ def _shifted(expr: Expr) -> tuple[Expr | None, int]:
 def _remarks(state: State, reader: Tensor, load: Load) -> Iterator[Note]:
     outcome = _OUTCOMES[load.policy].format(load.fill and spelled(state, reader, load.fill))
     if not is_indirect(load):
-        yield from [] if load.policy is Policy.ERROR else [Note(outcome)]
+        yield from [] if load.policy is OutOfBoundsMode.ERROR else [Note(outcome)]
     elif (is_bounded := _is_bounded(state, reader, load)) is None:
         yield Note(f"from data: {outcome}")
     elif is_bounded:

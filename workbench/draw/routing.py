@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from workbench.draw.diagrams import Link
 from workbench.draw.shapes import Point
-from workbench.ir.ops import TensorId
+from workbench.ir.op import TensorId
 
 _CLEARANCE, _LANE, _LANES, _BEND = 22, 7, 3, 8
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.analysis.graphs import Mode
-from workbench.analysis.promotion import Promotion, loop_promotion
+from workbench.analysis.id_model.graphs import Mode
+from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
+from workbench.diagnostics import Error, plural
 from workbench.draw import captions
 from workbench.draw.cells import Cell, Cells
 from workbench.draw.colouring import colouring
@@ -23,12 +24,11 @@ from workbench.draw.placements import Placements, Site, has_figures
 from workbench.draw.reads import indexed_loads, is_indirect, label_of
 from workbench.draw.style import shortened
 from workbench.draw.walkthrough import Walk, target_text, walk
-from workbench.ir.axes import AxisId, IterDomain, ParallelType
-from workbench.ir.diagnostics import Error, plural
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.history import Node
-from workbench.ir.ops import TensorId
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 _WHOLE = Look()
 _LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000

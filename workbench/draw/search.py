@@ -6,12 +6,12 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from workbench.analysis.graphs import Mode, id_graph
-from workbench.analysis.labels import find_axis
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.id_model.labels import find_axis
+from workbench.diagnostics import Error
 from workbench.draw import captions
-from workbench.ir.axes import AxisId, IterDomain
-from workbench.ir.diagnostics import Error
-from workbench.ir.ops import TensorId
+from workbench.ir.domain import AxisId, IterDomain
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 
 # As here, `i5`; or as nvFuser prints it, `iS5{i0}` and `ithreadIdx.x5{128}`.

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.backends.cancel import raise_if_cancelled
+from workbench.arith.expr import ZERO, Expr, Var, all_of
+from workbench.arith.prover import all_points, evaluate_at, is_static
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import Kind, refusal
 from workbench.draw.accesses import Access, accesses_of
-from workbench.ir.diagnostics import refusal
-from workbench.ir.scalars import ZERO, Expr, Var, all_of
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding, dense_strides
-from workbench.lower.kernel import BLOCK_TYPES, THREAD_TYPES, Program, Role
-from workbench.lower.proof import all_points, evaluate_at, is_static
+from workbench.lower.kernel_ir import BLOCK_TYPES, THREAD_TYPES, Program, Role
 
 MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
 MOST_SHOWN = 50_000  # accesses in the window
@@ -73,7 +73,7 @@ def touches_of(
             f"The kernel has up to {tried:,} accesses to {tensor.name}, and the map follows at most "
             f"{MOST_TRIED:,}. Use smaller sizes, with set_sizes if they are symbolic."
         )
-        raise refusal("too-large-to-map", message, tensors=[tensor.id])
+        raise refusal(Kind.TOO_LARGE_TO_MAP, message, tensors=[tensor.id])
     window, events = _window(shape, top, left), np.empty((len(_FIELDS), 0), np.int64)
     for number, access in enumerate(accesses if math.prod(shape) else []):
         for chunk in _events(access, number, _element(access, binding, tensor), window):
@@ -148,7 +148,7 @@ def _narrowed(window: Window, events: NDArray[np.int64], tensor: Tensor) -> tupl
                 f"One element of {tensor.name} is touched over {MOST_SHOWN:,} times, which is more than the "
                 "map shows. Use smaller sizes, with set_sizes if they are symbolic."
             )
-            raise refusal("too-large-to-map", message, tensors=[tensor.id])
+            raise refusal(Kind.TOO_LARGE_TO_MAP, message, tensors=[tensor.id])
         height, width = (-(-w.height // 2), w.width) if w.height > 1 else (1, -(-w.width // 2))
         window = Window(w.rows, w.columns, w.top, w.left, height, width)
         events = _inside(window, events)

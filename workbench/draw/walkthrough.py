@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.analysis.promotion import Promotion
+from workbench.analysis.promotion.loop_promotion import Promotion
+from workbench.diagnostics import plural
 from workbench.draw.factors import short_extent
 from workbench.draw.look import RESULT
 from workbench.draw.style import shortened, text_width
-from workbench.ir.axes import AxisId
-from workbench.ir.diagnostics import plural
+from workbench.ir.domain import AxisId
 from workbench.ir.state import State
 
 _RULES = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import lru_cache
 
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Position, ReduceIndex
-from workbench.ir.scalars import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, substitute
-from workbench.ir.simplify import bounds, is_short, linear, simplify
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, Var, as_int, call, substitute
+from workbench.arith.simplify import bounds, is_short, linear, simplify
+from workbench.ir.op import Position, ReduceIndex
 
 _LARGEST = 1 << 40  # a hash of an index may wrap, which the simplifier's integers never do
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from workbench.ir.axes import AxisId, Merge, Split
-from workbench.ir.extents import fold
-from workbench.ir.scalars import Expr, as_int
-from workbench.ir.tensors import Tensor
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import Expr, as_int
+from workbench.ir.domain import AxisId, Merge, Split
+from workbench.ir.tensor import Tensor
 
 
 def root_indices(tensor: Tensor, given: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:

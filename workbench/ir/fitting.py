@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr, Number
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Number
+from workbench.ir.op import TensorId
 
 
 @dataclass(frozen=True, slots=True)

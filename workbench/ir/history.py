@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from workbench.ir.diagnostics import Diagnostic
+from workbench.diagnostics import Diagnostic
 from workbench.ir.limits import check_extents, refusing_deep_recursion
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from workbench.ir.diagnostics import refusal
-from workbench.ir.scalars import Expr
-from workbench.ir.tensors import Tensor
+from workbench.arith.expr import Expr
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.tensor import Tensor
 
 MOST_AXES = 64  # of an array: NumPy's own limit
 MOST_POINTS = 1 << 62  # of a loop nest or an array, so that no 64-bit index wraps
@@ -22,7 +22,7 @@ def check_extents(tensor: Tensor) -> None:
             f"An extent of {tensor.name} would be over {DEEPEST_EXTENT} operations deep. "
             "Use fewer splits, merges and pads of one axis, or give the input a fixed size."
         )
-        raise refusal("too-deep", message, tensors=[tensor.id])
+        raise refusal(Kind.TOO_DEEP, message, tensors=[tensor.id])
 
 
 @lru_cache(1 << 12)
@@ -40,4 +40,4 @@ def refusing_deep_recursion() -> Iterator[None]:
             "This fusion is nested too deeply to follow: it has hundreds of loops in one tensor, or of "
             "transforms or operations inside one another. Use fewer, or store an intermediate result."
         )
-        raise refusal("too-deep", message) from None
+        raise refusal(Kind.TOO_DEEP, message) from None

@@ -7,22 +7,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from workbench.ir.axes import AxisId, IterDomain
-from workbench.ir.diagnostics import refusal
+from workbench.arith.expr import Expr, Number, Symbol
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.fitting import Fit
-from workbench.ir.homes import home
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr, Number, Symbol
-from workbench.ir.tensors import Memory, Tensor
-from workbench.ir.vector import Vector
+from workbench.ir.memory_space import infer_memory_space
+from workbench.ir.op import TensorId
+from workbench.ir.persistent_list import PersistentList
+from workbench.ir.tensor import Memory, Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
-class Gone:
+class InlinedTensor:
     """What is left of a tensor whose formula was substituted into others."""
 
     name: str
@@ -40,24 +40,24 @@ class State:
     An id in `gone` is never used again, and nothing but `len(tensors)` counts it.
     """
 
-    tensors: Vector[Tensor] = field(default_factory=Vector)
-    name_of: Vector[str | None] = field(default_factory=Vector)
+    tensors: PersistentList[Tensor] = field(default_factory=PersistentList)
+    name_of: PersistentList[str | None] = field(default_factory=PersistentList)
     inputs: tuple[TensorId | Symbol, ...] = ()  # tensors and scalars, in the order of a call
     outputs: tuple[TensorId, ...] = ()
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
     next_axis: AxisId = 0
     results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
     promotion: str = "classic"  # the policy of loop promotion
-    gone: Mapping[TensorId, Gone] = field(default_factory=dict)
+    gone: Mapping[TensorId, InlinedTensor] = field(default_factory=dict)
     fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:
         if not 0 <= tensor < len(self.tensors):
-            raise refusal("no-such-tensor", f"This fusion has no tensor number {tensor}.")
+            raise refusal(Kind.NO_SUCH_TENSOR, f"This fusion has no tensor number {tensor}.")
         if tensor in self.gone:
             gone = self.gone[tensor]
-            raise refusal("tensor-gone", f"{gone.name} is gone: {gone.reason}.")
+            raise refusal(Kind.TENSOR_GONE, f"{gone.name} is gone: {gone.reason}.")
         return self.tensors[tensor]
 
     def __contains__(self, tensor: TensorId) -> bool:
@@ -83,7 +83,7 @@ class State:
 
     def memory(self, tensor: Tensor) -> Memory:
         is_global = tensor.is_input or tensor.id in self.output_ids or tensor.ends_kernel
-        return Memory.GLOBAL if is_global else home(tensor, self.tensors)
+        return Memory.GLOBAL if is_global else infer_memory_space(tensor, self.tensors)
 
     @cached_property
     def output_ids(self) -> frozenset[TensorId]:
@@ -129,7 +129,7 @@ class State:
                 tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
         return replace(self, tensors=tensors, name_of=names, next_axis=next_axis)
 
-    def without(self, tensor: TensorId, gone: Gone) -> State:
+    def without(self, tensor: TensorId, gone: InlinedTensor) -> State:
         """Remove a tensor that nothing reads any more."""
         after = self.with_tensors(replace(self[tensor], op=None, placement=None, stored_at=None))
         return replace(after, name_of=after.name_of.put(tensor, None), gone={**self.gone, tensor: gone})

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from workbench.ir.diagnostics import Error
+from workbench.diagnostics import Error
 from workbench.ir.state import State
 
 STEP_TYPES: dict[str, type[Step]] = {}

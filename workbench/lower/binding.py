@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from workbench.analysis.sizes import size_symbols
-from workbench.ir.extents import evaluate
-from workbench.ir.ops import TensorId
-from workbench.ir.scalars import Expr, Number
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Expr, Number
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensors import Tensor
+from workbench.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.ir.diagnostics import Diagnostic, plural
-from workbench.ir.ops import TensorId
+from workbench.diagnostics import Diagnostic, Kind, plural
+from workbench.ir.op import TensorId
 from workbench.ir.step import Step
 
 RECORD_WORDS = 4  # int64s: a flag that the first thread to fail takes, then the fields of its `Witness`
@@ -54,5 +54,5 @@ class Failure:
             f"{self.reader}[{', '.join(map(str, position))}] reads {self.source} out of bounds: "
             f"at index {index} along axis {self.axis}, which has {plural(self.size, 'element')}. {advice}"
         )
-        kind = "broken-promise" if self.is_promise else "out-of-bounds"
+        kind = Kind.BROKEN_PROMISE if self.is_promise else Kind.OUT_OF_BOUNDS
         return Diagnostic(kind, message, self.tensors, fixes=self.fixes)

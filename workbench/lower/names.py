@@ -6,9 +6,9 @@ import builtins
 import keyword
 import re
 
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ARITY
-from workbench.lower.kernel import LAUNCH_NAMES
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ARITY
+from workbench.lower.kernel_ir import LAUNCH_NAMES
 
 _RESERVED = {*dir(builtins), *ARITY, *DType, *LAUNCH_NAMES.values()}
 _RESERVED |= {"cuda", "np", "math", "types", "uint8", "uint16", "uint32", "uint64", "boolean", "inf", "nan"}

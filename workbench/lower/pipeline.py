@@ -6,23 +6,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 
-from workbench.ir.axes import ParallelType
-from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.scalars import Symbol
+from workbench.arith.expr import Symbol
+from workbench.diagnostics import Diagnostic, Kind
+from workbench.ir.domain import ParallelType
 from workbench.ir.state import State, per_state
-from workbench.ir.tensors import Memory
+from workbench.ir.tensor import Memory
 from workbench.lower.binding import Binding
-from workbench.lower.emit import Emitter
-from workbench.lower.kernel import Body, GridSync, Kernel, Launch, Program, Repeat, Role
-from workbench.lower.passes.bind import bind_launch
-from workbench.lower.passes.cut import Cutter
-from workbench.lower.passes.tidy import tidy
+from workbench.lower.emit.emitter import Emitter
+from workbench.lower.emit.values import Findings
+from workbench.lower.kernel_ir import Body, GridSync, Kernel, Launch, Program, Repeat, Role
+from workbench.lower.passes.bind_launch import bind_launch
+from workbench.lower.passes.simplify_control_flow import tidy
+from workbench.lower.passes.split_at_grid_sync import Cutter
 from workbench.lower.passes.unswitch import unswitch
 from workbench.lower.passes.vectorize import Vectorizer
-from workbench.lower.plan import make_plans
+from workbench.lower.plan.plan import make_plans
 from workbench.lower.shared_memory import check_shared_memory
-from workbench.lower.values import Findings
-from workbench.schedule.segmenting import Segment
+from workbench.schedule.primitives.segment import Segment
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,6 @@ def _moved_to_global(state: State) -> Iterator[str]:
 
 def _offering_a_cut(state: State, problem: Diagnostic) -> Diagnostic:
     """A kernel's end is the sync that always works."""
-    if problem.kind != "missing-sync":
+    if problem.kind != Kind.MISSING_SYNC:
         return problem
     return replace(problem, fixes=(*problem.fixes, Segment(problem.tensors[:1])))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.scalars import FALSE, TRUE, Expr, Var, all_of, conjuncts
+from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of, conjuncts
+from workbench.arith.prover import all_points, evaluate_at, variables_of, volume
 from workbench.lower.binding import dense_strides
-from workbench.lower.kernel import LAUNCH_NAMES
-from workbench.lower.plan import Plan
-from workbench.lower.proof import all_points, evaluate_at, variables_of, volume
-from workbench.lower.stages import Stage
-from workbench.lower.storage import offset
+from workbench.lower.kernel_ir import LAUNCH_NAMES
+from workbench.lower.plan.allocation import offset
+from workbench.lower.plan.plan import Plan
+from workbench.lower.plan.stage import Stage
 
 _SAMPLE = 1 << 16
 

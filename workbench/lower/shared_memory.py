@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from workbench.ir.diagnostics import refusal
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Allocate, AllReduce, Buffer, Kernel, statements
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Allocate, AllReduce, Buffer, Kernel, statements
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
 
 MOST_SHARED_BYTES = 227 * 1024  # an H100's; a run on a GPU is also held to that GPU's own
@@ -38,4 +38,4 @@ def check_shared_memory(kernel: Kernel, limit: int = MOST_SHARED_BYTES, gpu: str
             f"and {gpu} allows {limit:,}. Inline it further, or use smaller tiles."
         )
         tensors = [largest.tensor] if largest and largest.tensor is not None else []
-        raise refusal("too-much-shared-memory", message, tensors=tensors)
+        raise refusal(Kind.TOO_MUCH_SHARED_MEMORY, message, tensors=tensors)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, Mapped, Position
-from workbench.ir.scalars import COMPARISONS, Call, Symbol, Var, walk
-from workbench.lower.kernel import (
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import COMPARISONS, Call, Symbol, Var, walk
+from workbench.ir.op import Load, Mapped, Position
+from workbench.lower.kernel_ir import (
     LAUNCH_NAMES,
     THREAD_TYPES,
     Allocate,

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from workbench.ir.diagnostics import refusal
+from workbench.diagnostics import Kind, refusal
 
 Point = dict[str, Any]
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -27,9 +27,11 @@ def points(grid: Grid | None, what: str) -> list[Point]:
         found = [{}]
     else:
         example = '{"tile": [16, 32]}, or a list of points, as in [{"tile": 16}, {"tile": 32}]'
-        raise refusal("bad-argument", f"For {what}, give values by name, as in {example}; not {grid!r:.60}.")
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"For {what}, give values by name, as in {example}; not {grid!r:.60}."
+        )
     if odd := [name for name in names(found) if not isinstance(name, str)]:
-        raise refusal("bad-argument", f"The names in {what} must be strings, not {odd[0]!r}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"The names in {what} must be strings, not {odd[0]!r}.")
     return found
 
 
@@ -44,7 +46,7 @@ def label(point: Point) -> str:
 def require_few(count: int) -> None:
     if count > _MOST_POINTS:
         message = f"The sweep has over {_MOST_POINTS:,} points, and each takes a second or so. Use fewer."
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
 
 
 def _choices(values: Any, what: str) -> list[Any]:
@@ -56,5 +58,5 @@ def _choices(values: Any, what: str) -> list[Any]:
     ):
         return [values]
     if not (choices := list(itertools.islice(values, _MOST_POINTS + 1))):
-        raise refusal("bad-argument", f"There is no value for {what}. Give at least one.")
+        raise refusal(Kind.BAD_ARGUMENT, f"There is no value for {what}. Give at least one.")
     return choices

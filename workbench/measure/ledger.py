@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from workbench.diagnostics import Kind, refusal
 from workbench.files import as_path
-from workbench.ir.diagnostics import refusal
 from workbench.measure.timings import COLUMNS, Row
 
 _HEADER = json.dumps({"format": "fusion-workbench-sweep", "version": 1}).encode()
@@ -38,7 +38,7 @@ def _opened(path: Path) -> dict[str, Row]:
             _append(path, _HEADER)
         elif header.strip() != _HEADER:
             message = f"{path} is not a file that this version of wb.sweep wrote. Choose another path."
-            raise refusal("cannot-load", message)
+            raise refusal(Kind.CANNOT_LOAD, message)
         rows = {}
         for line in file:
             with suppress(ValueError, TypeError, LookupError, AttributeError):  # it is measured again
@@ -57,5 +57,5 @@ def _append(path: Path, data: bytes) -> None:
             file.write(data)
     except OSError as error:
         raise refusal(
-            "cannot-save", f"Cannot write {path}: {error.strerror}. Choose another path."
+            Kind.CANNOT_SAVE, f"Cannot write {path}: {error.strerror}. Choose another path."
         ) from error

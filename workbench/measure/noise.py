@@ -8,7 +8,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from workbench.backends.cancel import raise_if_cancelled
+from workbench.backends.runtime.cancel import raise_if_cancelled
 
 _FALSE_ALARMS = 0.01  # the chance that a table of equal schedules calls any of them slower
 _SMALLEST_RATIO = 1.02  # where the arrays happen to lie in memory moves a time by as much

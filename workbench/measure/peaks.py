@@ -8,19 +8,19 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from workbench.backends.call import Call, make_call
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, const
 from workbench.backends.runners import make_runner
-from workbench.ir.axes import parse_parallel_type
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Load, Position
-from workbench.ir.scalars import Expr, const
+from workbench.backends.runtime.call import Call, make_call
+from workbench.ir.domain import parse_parallel_type
+from workbench.ir.op import Load, Position
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.measure.noise import take_turns
 from workbench.measure.work import bytes_moved, flops
-from workbench.schedule.arguments import TensorRef
-from workbench.schedule.define import AddInput, AddOutput, Define
-from workbench.schedule.transforms import Parallelize
+from workbench.ops.arguments import TensorRef
+from workbench.schedule.primitives.define import AddInput, AddOutput, Define
+from workbench.schedule.primitives.loops import Parallelize
 
 _SECONDS = 0.1
 _THREADS, _VECTOR = 256, 4

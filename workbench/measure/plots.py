@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from workbench.ir.diagnostics import refusal
+from workbench.diagnostics import Kind, refusal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ def plot(
     the parameters that vary. A roofline measures this machine's peak, unless given `peak_gflop_per_s`.
     """
     if find_spec("matplotlib") is None:
-        raise refusal("matplotlib-missing", "Plots need matplotlib. Install it: pip install matplotlib")
+        raise refusal(Kind.MATPLOTLIB_MISSING, "Plots need matplotlib. Install it: pip install matplotlib")
     from workbench.measure.charts import bars, heatmap, roofline
 
     if kind == "bars":
@@ -36,4 +36,4 @@ def plot(
         return heatmap.draw(table, value, x, y)
     if kind == "roofline":
         return roofline.draw(table, peak_gflop_per_s)
-    raise refusal("bad-argument", f'There is no plot {kind!r:.60}. Use "bars", "heatmap" or "roofline".')
+    raise refusal(Kind.BAD_ARGUMENT, f'There is no plot {kind!r:.60}. Use "bars", "heatmap" or "roofline".')

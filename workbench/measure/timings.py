@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.backends.call import Call, lower_call
 from workbench.backends.reference.sampling import Expected, expected_outputs
 from workbench.backends.runners import Runner, make_runner, resolve_backend
-from workbench.ir.diagnostics import Error, refusal
+from workbench.backends.runtime.call import Call, lower_call
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.lower.shared_memory import shared_bytes
 from workbench.measure.noise import take_turns, verdicts
 from workbench.measure.peaks import copy_gb_per_s
@@ -43,7 +43,7 @@ COLUMNS: Mapping[str, Any] = {
 }
 _BLANKS = {str: "", float: math.nan, int: 0, bool: False}
 # These say something of the machine or of the user, so no other schedule would fare better.
-_FATAL = ("cancelled", "no-gpu", "numba-cuda-missing", "bad-setting")
+_FATAL = (Kind.CANCELLED, Kind.NO_GPU, Kind.NUMBA_CUDA_MISSING, Kind.BAD_SETTING)
 
 Row = dict[str, Any]
 
@@ -51,7 +51,7 @@ Row = dict[str, Any]
 def timed_backend(backend: str) -> str:
     if (resolved := resolve_backend(backend)) == "simulator":
         message = "The simulator's speed says nothing of a kernel's. Use backend=\"auto\"."
-        raise refusal("never-timed", message)
+        raise refusal(Kind.NEVER_TIMED, message)
     return resolved
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 
-from workbench.backends.call import Call
-from workbench.ir import scalars
-from workbench.ir.ops import Op, Reducer
-from workbench.ir.tensors import Tensor
+from workbench.arith import expr
+from workbench.backends.runtime.call import Call
+from workbench.ir.op import Op, Reducer
+from workbench.ir.tensor import Tensor
 
 _FREE = ("cast", "where")
 _WELFORD_STEP = 6  # two differences, a quotient, a product and two sums
 
 
 def input_tensors(call: Call) -> list[Tensor]:
-    return [call.state[item] for item in call.state.inputs if not isinstance(item, scalars.Symbol)]
+    return [call.state[item] for item in call.state.inputs if not isinstance(item, expr.Symbol)]
 
 
 def bytes_moved(call: Call) -> int:
@@ -43,6 +43,6 @@ def _flops_of(call: Call, tensor: Tensor, op: Op) -> int:
     return math.prod(call.binding.stored_shape(tensor)) * each_element
 
 
-def _count(*expressions: scalars.Expr) -> int:
-    calls = scalars.find(scalars.Call, *expressions)
+def _count(*expressions: expr.Expr) -> int:
+    calls = expr.find(expr.Call, *expressions)
     return sum(call.dtype.is_float and call.function not in _FREE for call in calls)

@@ -6,24 +6,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers
-from workbench.analysis.limits import Limits, Rule, Stop, describe_stop, without_trailing_broadcasts
-from workbench.analysis.matching import pairing
-from workbench.analysis.nesting import nest_faults
-from workbench.ir.axes import ParallelType
-from workbench.ir.diagnostics import Diagnostic, Error
-from workbench.ir.ops import TensorId
+from workbench.analysis.inlining.best_effort_replay import pairing
+from workbench.analysis.inlining.max_inline_position import (
+    Limits,
+    Rule,
+    Stop,
+    describe_stop,
+    without_trailing_broadcasts,
+)
+from workbench.analysis.inlining.nesting import nest_faults
+from workbench.diagnostics import Diagnostic, Error, Kind
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step, working
-from workbench.ir.tensors import Tensor
-from workbench.schedule.bypass import BypassSqueezes
-from workbench.schedule.caching import CacheAfter, CacheBefore
-from workbench.schedule.compute_at import ComputeWith
-from workbench.schedule.inlining import InlineAt, InlineMost
-from workbench.schedule.placement import ComputeAt
-from workbench.schedule.positions import Uninline, UninlineAll
-from workbench.schedule.propagation import Propagate
-from workbench.schedule.segmenting import Segment
-from workbench.schedule.transforms import Parallelize, Reorder
+from workbench.ir.tensor import Tensor
+from workbench.schedule.policies.bypass_squeeze import BypassSqueezes
+from workbench.schedule.policies.inline import InlineAt, InlineMost
+from workbench.schedule.policies.propagate import Propagate
+from workbench.schedule.policies.replay_and_inline import ComputeWith
+from workbench.schedule.primitives.compute_at import ComputeAt
+from workbench.schedule.primitives.inline_position import Uninline, UninlineAll
+from workbench.schedule.primitives.loops import Parallelize, Reorder
+from workbench.schedule.primitives.segment import Segment
+from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,12 +83,12 @@ def _without_consumers(state: State, tensor: Tensor) -> InliningExplanation | No
     if tensor.is_input:
         message = f"{tensor.name} is an input: it is read, not computed. A cached copy of it can be inlined."
         fixes = tuple(working(state, [CacheAfter(tensor.id)]))
-        return InliningExplanation("input", message, (tensor.id,), fixes=fixes)
+        return InliningExplanation(Kind.INPUT, message, (tensor.id,), fixes=fixes)
     if any(readers(state, state[id_]) for id_ in (tensor.id, *tensor.siblings)):
         return None
     message = f"{tensor.name} has no consumer to be inlined into."
     fixes = tuple(working(state, [CacheBefore(tensor.id)])) if tensor.id in state.output_ids else ()
-    return InliningExplanation("no-consumer", message, (tensor.id,), fixes=fixes)
+    return InliningExplanation(Kind.NO_CONSUMER, message, (tensor.id,), fixes=fixes)
 
 
 def _explain(state: State, tensor: Tensor) -> InliningExplanation:
@@ -94,15 +100,15 @@ def _explain(state: State, tensor: Tensor) -> InliningExplanation:
     if stop is None or deepest == without_trailing_broadcasts(tensor, len(tensor.loop)):
         if now < deepest:
             message = f"{status}. No rule keeps it from position {deepest}."
-            return InliningExplanation("not-inlined", message, (tensor.id,), fixes=offered)
+            return InliningExplanation(Kind.NOT_INLINED, message, (tensor.id,), fixes=offered)
         rest = ", since sharing a broadcast would only repeat its work" if now < len(tensor.loop) else ""
-        return InliningExplanation("fully-inlined", f"{status}. It can go no deeper{rest}.", (tensor.id,))
+        return InliningExplanation(Kind.FULLY_INLINED, f"{status}. It can go no deeper{rest}.", (tensor.id,))
     tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
     # A cut inlines nothing, but it ends the trouble: no thread has to hold what another reads.
     workaround = tuple(working(state, [Segment((tensor.id,))])) if stop.rule is Rule.SQUEEZED else ()
     limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"
     return InliningExplanation(
-        stop.rule.value,
+        Kind(stop.rule),
         f"{status}, and {limit}: {describe_stop(state, stop)}.",
         tuple(dict.fromkeys(x for x in (tensor.id, stop.tensor, stop.consumer, stop.cause) if x is not None)),
         (state[stop.tensor].loop[stop.position],),

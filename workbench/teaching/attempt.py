@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from workbench.fusion.fusion import Fusion
-from workbench.ir.diagnostics import refusal
+from workbench.api.fusion import Fusion
+from workbench.diagnostics import Kind, refusal
 
 if TYPE_CHECKING:
-    from workbench.backends.checking import Report
-    from workbench.lower.kernel import Body, Buffer, Program, Statement
+    from workbench.backends.check import Report
+    from workbench.lower.kernel_ir import Body, Buffer, Program, Statement
     from workbench.lower.pipeline import Lowered
 
 
@@ -28,7 +28,7 @@ class Attempt:
 
     @cached_property
     def lowered(self) -> Lowered:
-        from workbench.backends.call import lower_call
+        from workbench.backends.runtime.call import lower_call
 
         return lower_call(self.fusion._call(self.inputs))[1]
 
@@ -41,20 +41,20 @@ class Attempt:
         return self.lowered.passes["nest"]
 
     def statements(self) -> Iterator[Statement]:
-        from workbench.lower.kernel import statements
+        from workbench.lower.kernel_ir import statements
 
         return (statement for kernel in self.program.kernels for statement in statements(kernel.body))
 
     def intermediates(self) -> list[Buffer]:
         """Every buffer but the inputs and outputs."""
-        from workbench.lower.kernel import Allocate, Role
+        from workbench.lower.kernel_ir import Allocate, Role
 
         own = (statement.buffer for statement in self.statements() if isinstance(statement, Allocate))
         return [*own, *(buffer for buffer in self.program.buffers if buffer.role is Role.TEMPORARY)]
 
     def most_trips(self) -> int:
         """How often one thread can run one statement, over all the launches of its kernel."""
-        from workbench.lower.kernel import For, If
+        from workbench.lower.kernel_ir import For, If
 
         def inside(body: Body) -> int:
             loops = (s.var.extent * inside(s.body) for s in body if isinstance(s, For))
@@ -71,7 +71,7 @@ class Attempt:
         call, tensor = self.fusion._call(self.inputs), self.fusion[name]._ir
         found = touches_of(call.state, call.binding, self.program, tensor, writes=True)
         if (found.window.height, found.window.width) != found.shape:
-            raise refusal("bad-argument", f"{name} must be a matrix of at most 32 rows and 128 columns.")
+            raise refusal(Kind.BAD_ARGUMENT, f"{name} must be a matrix of at most 32 rows and 128 columns.")
         return list(zip(found.events["row"].tolist(), found.events["column"].tolist(), strict=True))
 
     def counted(self, column: str) -> dict[str, float]:

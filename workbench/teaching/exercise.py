@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.fusion.fusion import Fusion
-from workbench.ir.diagnostics import Error, refusal
+from workbench.api.fusion import Fusion
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.teaching.attempt import Attempt, Goal
 from workbench.teaching.shortcuts import SHORTCUTS
 from workbench.teaching.verdict import Mark, Verdict, framed
@@ -45,15 +45,15 @@ class Exercise:
         optional = [given for given in (inputs, expected) if given is not None]
         if not all(map(callable, [start, solution, *optional])):
             message = f"The start, solution, inputs and expected of {title!r} must be functions."
-            raise refusal("bad-argument", f"{message} Leave out the call.")
+            raise refusal(Kind.BAD_ARGUMENT, f"{message} Leave out the call.")
         if not isinstance(allowed, list | tuple) or not all(name in list(SHORTCUTS) for name in allowed):
             message = f"What {title!r} allows must be a list of some of {', '.join(SHORTCUTS)}."
-            raise refusal("bad-argument", message)
+            raise refusal(Kind.BAD_ARGUMENT, message)
         if not isinstance(goals, Sequence) or not all(isinstance(goal, Goal) for goal in goals):
             message = f"The goals of {title!r} must be a list such as [wb.goals.one_loop_nest()]."
-            raise refusal("bad-argument", message)
+            raise refusal(Kind.BAD_ARGUMENT, message)
         if not isinstance(hints, Sequence):
-            raise refusal("bad-argument", f"The hints of {title!r} must be a list of sentences.")
+            raise refusal(Kind.BAD_ARGUMENT, f"The hints of {title!r} must be a list of sentences.")
         self.title, self.task = str(title), inspect.cleandoc(str(task))
         self._start, self._solution, self._inputs = start, solution, inputs
         self._goals, self._expected = tuple(goals), expected
@@ -64,7 +64,7 @@ class Exercise:
     def start(self) -> Fusion:
         """A fresh fusion to work on."""
         if not isinstance(fusion := self._start(), Fusion):
-            raise refusal("bad-argument", f"The start of {self.title!r} must return its fusion.")
+            raise refusal(Kind.BAD_ARGUMENT, f"The start of {self.title!r} must return its fusion.")
         return fusion
 
     def solved(self) -> Fusion:
@@ -75,7 +75,7 @@ class Exercise:
     def check(self, fusion: Fusion) -> Verdict:
         """Judge a schedule. The result says which goals it meets, and is true if it meets all."""
         if not isinstance(fusion, Fusion):
-            raise refusal("bad-argument", f"check needs the fusion that start() gave, not {fusion!r:.60}.")
+            raise refusal(Kind.BAD_ARGUMENT, f"check needs the fusion that start() gave, not {fusion!r:.60}.")
         model = self.start()
         attempt = Attempt(fusion, _several(self._inputs()) if self._inputs else model.example_inputs())
         if fault := _fault(attempt) or self._wrong(attempt, model):
@@ -146,7 +146,7 @@ def _unlike(outputs: Sequence[Any], expected: Any) -> str | None:
 
 def _unlike_the_start(attempt: Attempt, model: Fusion) -> str | None:
     """The values are held against the starting point's ops, so that changing the question is no answer."""
-    from workbench.backends.checking import wrong_values
+    from workbench.backends.check import wrong_values
 
     call, outputs = model._call(attempt.inputs), attempt.report.outputs
     wanted = [(call.binding.shape(call.state[x]), call.state[x].dtype.numpy) for x in call.state.outputs]

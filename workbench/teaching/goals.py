@@ -6,8 +6,8 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 
-from workbench.fusion.fusion import Fusion
-from workbench.ir.diagnostics import plural, refusal
+from workbench.api.fusion import Fusion
+from workbench.diagnostics import Kind, plural, refusal
 from workbench.teaching.attempt import Attempt, Goal
 
 __all__ = [
@@ -35,7 +35,7 @@ def that(text: str, test: Callable[[Fusion], object]) -> Goal:
         message = (
             f"The test of {text!r} must be a function of the fusion, such as lambda f: len(f.tensors) < 4."
         )
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
     return Goal(str(text), lambda attempt: (bool(test(attempt.fusion)), ""))
 
 
@@ -44,7 +44,7 @@ def loops(tensor: str, extents: Sequence[int]) -> Goal:
     tensor, wanted = _name(tensor), _sizes(extents, "extents", "[16, 4, 64]")
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
-        from workbench.ir.extents import evaluate
+        from workbench.arith.evaluate import evaluate
 
         own, sizes = attempt.fusion[tensor]._ir, attempt.fusion._call(attempt.inputs).binding.sizes
         found = [evaluate(axis.extent, sizes) for axis in own.domain(own.loop)]
@@ -74,7 +74,7 @@ def no_predicates() -> Goal:
     """No loop overruns its tensor, so no statement needs a guard."""
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
-        from workbench.lower.kernel import If, statements
+        from workbench.lower.kernel_ir import If, statements
 
         count = sum(isinstance(statement, If) for statement in statements(attempt.nest))
         return not count, f"it has {count}" if count else ""
@@ -86,7 +86,7 @@ def one_loop_nest() -> Goal:
     """A single outermost loop holds all the work."""
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
-        from workbench.lower.kernel import For, statements
+        from workbench.lower.kernel_ir import For, statements
 
         count = sum(any(isinstance(s, For) for s in statements([outer])) for outer in attempt.nest)
         return count <= 1, f"it has {count}"
@@ -154,7 +154,7 @@ def vectors_of(width: int, tensors: Sequence[str]) -> Goal:
     names = [_name(x) for x in (tensors if isinstance(tensors, list | tuple) else [tensors])]
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
-        from workbench.lower.kernel import VectorCopy
+        from workbench.lower.kernel_ir import VectorCopy
 
         copies = [s for s in attempt.statements() if isinstance(s, VectorCopy) and s.width >= width]
         wide = {cell.buffer.label for copy in copies for cell in (copy.source, copy.target)}
@@ -196,13 +196,13 @@ def traffic_at_most(nbytes: int) -> Goal:
 
 def _require_limit(limit: object) -> None:
     if not (isinstance(limit, numbers.Real) and float(limit) >= 0):
-        raise refusal("bad-argument", f"A goal's limit must be a number, 0 or more, not {limit!r:.60}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"A goal's limit must be a number, 0 or more, not {limit!r:.60}.")
 
 
 def _name(tensor: object) -> str:
     """A handle would belong to one fusion, and each attempt is another."""
     if not isinstance(tensor, str):
-        raise refusal("bad-argument", f"A goal takes a tensor's name, such as 'y', not {tensor!r:.60}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"A goal takes a tensor's name, such as 'y', not {tensor!r:.60}.")
     return tensor
 
 
@@ -211,7 +211,7 @@ def _sizes(given: object, what: str, example: str, count: int | None = None) -> 
         sizes = [int(size) for size in given if isinstance(size, numbers.Integral) and int(size) > 0]
         if len(sizes) == len(given):
             return sizes
-    raise refusal("bad-argument", f"A goal's {what} must be like {example}, not {given!r:.60}.")
+    raise refusal(Kind.BAD_ARGUMENT, f"A goal's {what} must be like {example}, not {given!r:.60}.")
 
 
 def _worst_at_most(text: str, measure: Callable[[Attempt], Mapping[str, float]], limit: float) -> Goal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.fusion.fusion import Fusion
+from workbench.api.fusion import Fusion
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from workbench.arith.expr import Number
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.counts import Counts, count_program
 from workbench.backends.checker.witnesses import problems
 from workbench.backends.cpu.calling import Array
-from workbench.backends.effort import most_statements
-from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.scalars import Number
+from workbench.diagnostics import Diagnostic
 from workbench.lower.failures import Witness
-from workbench.lower.kernel import Program
+from workbench.lower.kernel_ir import Program
+from workbench.lower.work_estimate import most_statements
 
 __all__ = ["Counts", "Findings", "check_program", "count_program"]
 _A_MINUTE = 10**9  # statements

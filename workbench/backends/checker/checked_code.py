@@ -10,6 +10,8 @@ from functools import partial
 
 from llvmlite import ir
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Symbol, cast
 from workbench.backends.checker.runtime import (
     NO_ELEMENT,
     SAMPLED_BLOCKS,
@@ -23,10 +25,8 @@ from workbench.backends.cpu.builder import I8, I64, MEMORY_TYPES, POINTER, REGIS
 from workbench.backends.cpu.facts import cells_in, synchronises
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.scalar_code import ScalarCode
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Expr, Symbol, cast
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import (
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import (
     THREAD_TYPES,
     AllReduce,
     Barrier,

@@ -9,16 +9,16 @@ from functools import lru_cache
 import numpy as np
 from llvmlite import ir
 
+from workbench.arith.expr import Number
 from workbench.backends.checker.checked_code import CheckedCode, Site
 from workbench.backends.checker.runtime import THREAD_MASK, TICK, Clock
 from workbench.backends.checker.shadow import Shadow
 from workbench.backends.cpu.calling import Array, Run
 from workbench.backends.cpu.facts import work
 from workbench.backends.cpu.jit import MachineCode, host
-from workbench.ir.diagnostics import refusal
-from workbench.ir.scalars import Number
+from workbench.diagnostics import Kind, refusal
 from workbench.lower.failures import Witness
-from workbench.lower.kernel import AllReduce, Barrier, Body, For, If, Kernel, Program
+from workbench.lower.kernel_ir import AllReduce, Barrier, Body, For, If, Kernel, Program
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
 
@@ -64,7 +64,7 @@ class CheckedRun:
         self._run = Run(program, arrays, scalars)
         self._threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
         if self._threads > THREAD_MASK:
-            raise refusal("too-many-threads", f"A block of {self._threads:,} threads cannot be checked.")
+            raise refusal(Kind.TOO_MANY_THREADS, f"A block of {self._threads:,} threads cannot be checked.")
         self._block_ticks = TICK * (1 + max((_most_syncs(k.body) for k in program.kernels), default=0))
         self._compiled = _compile(program)
         self.sites = self._compiled.sites
@@ -81,7 +81,7 @@ class CheckedRun:
             launch, number = kernel.launch, numbers[id(kernel)]
             end = start + launch.blocks * self._block_ticks
             if end >= 1 << 62:
-                raise refusal("too-large", "This would take days to check. Check it on smaller inputs.")
+                raise refusal(Kind.TOO_LARGE, "This would take days to check. Check it on smaller inputs.")
             clock[Clock.KERNEL_START], clock[Clock.BLOCK_TICKS] = start, self._block_ticks
             clock[Clock.THREADS] = 0 if counters is None else launch.threads
             staging = [np.zeros(launch.threads, np.int64) for _ in range(self._compiled.staging[number])]

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.arith.expr import Number
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
 from workbench.backends.cpu.calling import Array
-from workbench.backends.memory import address, require_memory
-from workbench.ir.scalars import Number
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements
+from workbench.backends.runtime.memory import address, require_memory
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements
 
 _WARP = 32
 _SECTOR_BYTES = 32

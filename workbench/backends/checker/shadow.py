@@ -9,9 +9,9 @@ import numpy as np
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.runtime import SITE_WORDS, Clock, Word
 from workbench.backends.cpu.calling import Array
-from workbench.backends.memory import address, require_memory
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, Role
+from workbench.backends.runtime.memory import address, require_memory
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Buffer, Role
 
 _SHADOWS = {
     Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),

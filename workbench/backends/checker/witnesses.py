@@ -11,19 +11,19 @@ import numpy as np
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.runtime import ECHO, NO_ELEMENT, WITNESS_WORDS, Fault, Word
-from workbench.ir.diagnostics import Diagnostic, plural
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, Role
+from workbench.diagnostics import Diagnostic, Kind, plural
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Buffer, Role
 
 # Causes come before their likely effects.
 _KINDS = {
-    Fault.DIVERGENT: "divergent-barrier",
-    Fault.OUT_OF_BOUNDS: "out-of-bounds",
-    Fault.MISALIGNED: "misaligned",
-    Fault.AFTER_WRITE: "race",
-    Fault.AFTER_READ: "race",
-    Fault.WRONG_ELEMENT: "wrong-element",
-    Fault.UNINITIALISED: "uninitialised-read",
+    Fault.DIVERGENT: Kind.DIVERGENT_BARRIER,
+    Fault.OUT_OF_BOUNDS: Kind.OUT_OF_BOUNDS,
+    Fault.MISALIGNED: Kind.MISALIGNED,
+    Fault.AFTER_WRITE: Kind.RACE,
+    Fault.AFTER_READ: Kind.RACE,
+    Fault.WRONG_ELEMENT: Kind.WRONG_ELEMENT,
+    Fault.UNINITIALISED: Kind.UNINITIALISED_READ,
 }
 _PLACES = {Memory.LOCAL: "register", Memory.SHARED: "cell of shared memory", Memory.GLOBAL: "cell"}
 _MEMORIES = {
@@ -52,7 +52,7 @@ def problems(run: CheckedRun) -> tuple[Diagnostic, ...]:
     found = []
     for (kind, buffer), witnesses in groups.items():
         # What a racing thread sees depends on the order that the threads happen to run in here.
-        if kind in ("wrong-element", "uninitialised-read") and ("race", buffer) in groups:
+        if kind in (Kind.WRONG_ELEMENT, Kind.UNINITIALISED_READ) and (Kind.RACE, buffer) in groups:
             continue
         times = sum(witness.times for witness in witnesses)
         sentence = _sentence(run, min(witnesses, key=lambda witness: witness.stamp))
@@ -67,7 +67,7 @@ def _witnesses(run: CheckedRun) -> Iterator[_Witness]:
             yield _Witness(run.sites[number], fault, *records[number, fault : fault + WITNESS_WORDS].tolist())
 
 
-def _diagnostic(kind: str, message: str, buffer: Buffer | None) -> Diagnostic:
+def _diagnostic(kind: Kind, message: str, buffer: Buffer | None) -> Diagnostic:
     return Diagnostic(kind, message, () if buffer is None or buffer.tensor is None else (buffer.tensor,))
 
 
@@ -86,7 +86,7 @@ def _never_written(run: CheckedRun) -> Iterator[Diagnostic]:
             is_named = bool(buffer.shape) and NO_ELEMENT not in made
             first = _name(buffer, int(is_written.argmin()), int(is_made.argmin()) if is_named else NO_ELEMENT)
             rest = f", nor {plural(missing - 1, 'other element')} of that output" * (missing > 1)
-            yield _diagnostic("uninitialised-read", f"No thread wrote {first}{rest}.", buffer)
+            yield _diagnostic(Kind.UNINITIALISED_READ, f"No thread wrote {first}{rest}.", buffer)
 
 
 def _name(buffer: Buffer, index: int, element: int) -> str:

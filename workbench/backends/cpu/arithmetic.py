@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from workbench.arith.dtypes import DType
 from workbench.backends.cpu.builder import Builder, Value, constant
 from workbench.backends.cpu.functions import float_function
-from workbench.ir.dtypes import DType
 
 DIVISIONS = frozenset({"div", "floordiv", "ceildiv", "mod", "fmod"})
 _OPERATORS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.arith.expr import ZERO, Expr, Var, rewrite, substitute
 from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.edges import with_whole_tiles
 from workbench.backends.cpu.facts import (
@@ -31,10 +32,9 @@ from workbench.backends.cpu.plain import plain
 from workbench.backends.cpu.regions import Region, cut
 from workbench.backends.cpu.retyping import retyped
 from workbench.backends.cpu.vectorising import vectorise_loops
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import ZERO, Expr, Var, rewrite, substitute
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import (
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import (
     THREAD_TYPES,
     Allocate,
     AllReduce,

@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from workbench.ir.dtypes import DType
+from workbench.arith.dtypes import DType
 
 Value = Any  # llvmlite has no type hints
 Type = Any

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.cancel import raise_if_cancelled
+from workbench.arith.casts import converted
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Number, const
 from workbench.backends.cpu.jit import Entry
 from workbench.backends.cpu.workers import POLL_SECONDS, Job
-from workbench.backends.memory import address
-from workbench.ir.casting import converted
-from workbench.ir.diagnostics import plural, refusal
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Number, const
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.backends.runtime.memory import address
+from workbench.diagnostics import Kind, plural, refusal
 from workbench.lower.failures import RECORD_WORDS, Witness, witness_in
-from workbench.lower.kernel import Program, Role
+from workbench.lower.kernel_ir import Program, Role
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -142,7 +142,9 @@ class Run(Launcher):
 def validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
     if (len(arrays), len(scalars)) != (len(program.buffers), len(program.scalars)):
         wanted = f"{plural(len(program.buffers), 'array')} and {plural(len(program.scalars), 'scalar')}"
-        raise refusal("bad-arguments", f"The program takes {wanted}, not {len(arrays)} and {len(scalars)}.")
+        raise refusal(
+            Kind.BAD_ARGUMENTS, f"The program takes {wanted}, not {len(arrays)} and {len(scalars)}."
+        )
     for buffer, cells in zip(program.buffers, arrays, strict=True):
         is_written = buffer.role is not Role.INPUT
         fits = cells.dtype == buffer.dtype.numpy and cells.size >= buffer.size
@@ -152,4 +154,4 @@ def validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number
                 f"{buffer.label or buffer.name} needs a contiguous, aligned{', writable' * is_written} array "
                 f"of {buffer.size} {buffer.dtype}, but got {cells.size} {cells.dtype}."
             )
-            raise refusal("bad-arguments", message)
+            raise refusal(Kind.BAD_ARGUMENTS, message)

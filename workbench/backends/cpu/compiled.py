@@ -8,16 +8,16 @@ from functools import lru_cache
 
 from llvmlite import ir
 
+from workbench.arith.expr import Number
 from workbench.backends.cpu.calling import BRIEF, Array, Launcher, Task, control_words, validate
 from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
 from workbench.backends.cpu.vector_code import VectorCode
 from workbench.backends.cpu.workers import thread_count
-from workbench.backends.memory import address, aligned_block, require_memory
+from workbench.backends.runtime.memory import address, aligned_block, require_memory
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.scalars import Number
-from workbench.ir.tensors import Memory
+from workbench.ir.tensor import Memory
 from workbench.lower.failures import Witness
-from workbench.lower.kernel import Kernel, Program
+from workbench.lower.kernel_ir import Kernel, Program
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
 _CLAIMED_WORK = 8 * BRIEF

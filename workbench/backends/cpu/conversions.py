@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.arith.dtypes import DType
 from workbench.backends.cpu.builder import (
     F16,
     F32,
@@ -13,7 +14,6 @@ from workbench.backends.cpu.builder import (
     constant,
     shaped,
 )
-from workbench.ir.dtypes import DType
 
 _FLOAT32_INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23  # between the exponents of float16 and float32

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from workbench.arith.expr import Expr, Var
+from workbench.arith.simplify import Linear, linear
 from workbench.backends.cpu.facts import accesses, allocated_in, buffers_written, cells_in, variables
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import Expr, Var
-from workbench.ir.simplify import Linear, linear
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, For, statements
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Buffer, For, statements
 
 # For each buffer, where an iteration's own cells start. None if two iterations may touch the same cell.
 Ownership = dict[Buffer, Linear | None]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
 from workbench.backends.cpu.facts import accesses, cells_in, is_index, trips, variables
 from workbench.backends.cpu.lanes import rewritten
 from workbench.backends.cpu.patterns import Lanes, in_all_lanes, pattern, varies
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
-from workbench.lower.kernel import Body, Cell, For, If, Statement, Store, map_bodies, statements
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import Body, Cell, For, If, Statement, Store, map_bodies, statements
 
 _SHORT = 16  # a predicate is tested for all the iterations at once of loops with so few between them
 _WORTH_A_COPY = 3  # so many accesses, each with a test of its own

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Call, Const, Expr, Var, as_int
-from workbench.ir.simplify import bounds, linear
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import (
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Const, Expr, Var, as_int
+from workbench.arith.simplify import bounds, linear
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import (
     Allocate,
     AllReduce,
     Barrier,

@@ -8,6 +8,7 @@ from functools import cache, reduce
 
 import numpy as np
 
+from workbench.arith.dtypes import DType
 from workbench.backends.cpu.builder import (
     F64,
     I32,
@@ -18,7 +19,6 @@ from workbench.backends.cpu.builder import (
     element_type,
     shaped,
 )
-from workbench.ir.dtypes import DType
 
 _INSTRUCTIONS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "rint"}
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact

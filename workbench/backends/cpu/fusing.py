@@ -10,13 +10,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from workbench.arith.expr import ZERO, Expr, substitute
+from workbench.arith.simplify import bounds, simplify
 from workbench.backends.cpu.dependence import Ownership, is_independent, ownership
 from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, synchronises
 from workbench.backends.cpu.lanes import rewritten, substituted
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import ZERO, Expr, substitute
-from workbench.ir.simplify import bounds, simplify
-from workbench.lower.kernel import Allocate, Body, Buffer, Cell, For, Statement, map_bodies, statements
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import Allocate, Body, Buffer, Cell, For, Statement, map_bodies, statements
 
 
 def fuse_loops(body: Body, may_be_lanes: Callable[[For], bool]) -> Body:

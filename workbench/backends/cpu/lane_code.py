@@ -13,6 +13,8 @@ from functools import partial
 
 from llvmlite import ir
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
 from workbench.backends.cpu.builder import (
     I32,
     I64,
@@ -36,10 +38,8 @@ from workbench.backends.cpu.patterns import (
     varies,
 )
 from workbench.backends.cpu.scalar_code import ScalarCode
-from workbench.ir.axes import ParallelType
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
-from workbench.lower.kernel import Body, For, If, Kernel, Program, Require, Statement, expressions
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import Body, For, If, Kernel, Program, Require, Statement, expressions
 
 Code = Callable[[], Value]
 

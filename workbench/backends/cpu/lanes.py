@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import chain
 
+from workbench.arith.expr import Expr, Var, rewrite
+from workbench.arith.simplify import simplify
 from workbench.backends.cpu.facts import (
     accesses,
     allocated_in,
@@ -13,11 +15,9 @@ from workbench.backends.cpu.facts import (
     is_index,
     stride,
 )
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import Expr, Var, rewrite
-from workbench.ir.simplify import simplify
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import (
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import (
     Allocate,
     Body,
     Buffer,

@@ -6,11 +6,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from workbench.arith.expr import Var
 from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.facts import accesses, stride, synchronises, variables
-from workbench.ir.scalars import Var
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Body, Cell, For
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Body, Cell, For
 
 _WIDEST_GROUP = 16
 _REGISTERS = 4  # so many vectors in flight hide the latency of a chain of arithmetic

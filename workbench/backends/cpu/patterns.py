@@ -6,10 +6,10 @@ import itertools
 from dataclasses import dataclass
 from functools import lru_cache
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
+from workbench.arith.simplify import Linear, linear, simplify
 from workbench.backends.cpu.facts import division_by_constant, is_index, variables
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
-from workbench.ir.simplify import Linear, linear, simplify
 
 Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts, rewrite
+from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.backends.cpu.facts import buffers_written, is_index, variables
 from workbench.backends.cpu.lanes import rewritten, substituted
 from workbench.backends.cpu.patterns import excess
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts, rewrite
-from workbench.ir.simplify import Linear, bounds, linear, simplify
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import (
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import (
     Allocate,
     Body,
     Cell,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from workbench.arith.expr import ZERO, Expr, Var, call, rewrite, substitute
+from workbench.arith.simplify import Linear, bounds, linear
 from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, cells_in, stride, variables
-from workbench.ir.scalars import ZERO, Expr, Var, call, rewrite, substitute
-from workbench.ir.simplify import Linear, bounds, linear
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import BLOCK_TYPES, Body, Buffer, Cell, For, Launch, Role, Store, statements
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import BLOCK_TYPES, Body, Buffer, Cell, For, Launch, Role, Store, statements
 
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
 _MOST_TURNS = 16

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from workbench.arith.expr import Call, Expr, Var, all_of, as_int, call, conjuncts
 from workbench.backends.cpu.facts import buffers_in, is_index, synchronises, variables
-from workbench.ir.scalars import Call, Expr, Var, all_of, as_int, call, conjuncts
-from workbench.lower.kernel import Allocate, Body, For, If, Statement, map_bodies
+from workbench.lower.kernel_ir import Allocate, Body, For, If, Statement, map_bodies
 
 
 @dataclass(frozen=True, slots=True)

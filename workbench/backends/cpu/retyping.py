@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ONE, ZERO, Call, Expr, call, cast, walk
 from workbench.backends.cpu.facts import allocated_in
 from workbench.backends.cpu.lanes import rewritten
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Reducer
-from workbench.ir.scalars import ONE, ZERO, Call, Expr, call, cast, walk
-from workbench.lower.kernel import (
+from workbench.ir.op import Reducer
+from workbench.lower.kernel_ir import (
     Allocate,
     AllReduce,
     Body,

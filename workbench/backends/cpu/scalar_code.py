@@ -9,6 +9,9 @@ from functools import partial
 
 from llvmlite import ir
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Const, Expr, Var, as_int
+from workbench.arith.simplify import bounds
 from workbench.backends.cpu.arithmetic import DIVISIONS, add_term, divide, primitive
 from workbench.backends.cpu.builder import I64, POINTER, REGISTER_TYPES, Builder, Value
 from workbench.backends.cpu.calling import BRIEF, Control, encode
@@ -16,10 +19,7 @@ from workbench.backends.cpu.conversions import convert
 from workbench.backends.cpu.facts import cells_in, is_index, work
 from workbench.backends.cpu.functions import whole_power
 from workbench.backends.cpu.jit import Target
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Call, Const, Expr, Var, as_int
-from workbench.ir.simplify import bounds
-from workbench.lower.kernel import (
+from workbench.lower.kernel_ir import (
     BLOCK_TYPES,
     Allocate,
     Body,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from workbench.arith.dtypes import DType
 from workbench.backends.cpu.builder import I32, MEMORY_TYPES, REGISTER_TYPES, Builder, Value, lane_count
-from workbench.ir.dtypes import DType
 
 _SPARSEST = 8  # up to this stride, loading the gaps as well is cheaper than loading each cell
 _EXCHANGES = ((0, 8, 1, 9, 4, 12, 5, 13), (0, 1, 8, 9, 4, 5, 12, 13), (0, 1, 2, 3, 8, 9, 10, 11))

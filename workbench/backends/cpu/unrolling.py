@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Expr, walk
 from workbench.backends.cpu.facts import stride
 from workbench.backends.cpu.patterns import Lanes
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import FLOAT_FUNCTIONS, Call, Expr, walk
-from workbench.lower.kernel import Cell, For, If, Statement, expressions
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import Cell, For, If, Statement, expressions
 
 _POLYNOMIAL = 6
 _LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector

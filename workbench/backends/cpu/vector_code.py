@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import TRUE, Expr, Var, all_of
+from workbench.arith.simplify import simplify
 from workbench.backends.cpu.blocks import block_body
 from workbench.backends.cpu.builder import CACHE_LINE, I64, MEMORY_TYPES, Value, constant
 from workbench.backends.cpu.facts import accesses, cells_in, is_in_bounds, is_index, variables, work
@@ -14,12 +17,9 @@ from workbench.backends.cpu.patterns import Pattern, pattern, varies
 from workbench.backends.cpu.prefetching import prefetch_distances, rows_to_come
 from workbench.backends.cpu.shuffles import is_in_rows, load_lanes, store_lanes
 from workbench.backends.cpu.unrolling import unrolled_size
-from workbench.ir.axes import ParallelType
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import TRUE, Expr, Var, all_of
-from workbench.ir.simplify import simplify
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Body, Buffer, Cell, For, If, Kernel, Program, Store, statements
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Body, Buffer, Cell, For, If, Kernel, Program, Store, statements
 
 _STACK_BUFFER_BYTES = 1 << 12
 _STACK_BYTES = 1 << 16

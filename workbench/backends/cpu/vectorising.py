@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from workbench.arith.expr import Var
 from workbench.backends.cpu.dependence import is_independent
 from workbench.backends.cpu.facts import accesses, allocated_in, stride
 from workbench.backends.cpu.lanes import as_lanes, has_lanes, in_runs, innermost, is_contiguous
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import Var
-from workbench.lower.kernel import Body, For, If, Statement, map_bodies, statements
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import Body, For, If, Statement, map_bodies, statements
 
 _FEWEST_LANES = 4
 _TILE = 8

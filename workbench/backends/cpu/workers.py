@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from workbench.backends.cancel import raise_if_cancelled
-from workbench.ir.diagnostics import refusal
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import Kind, refusal
 
 _MOST_THREADS = 1024
 POLL_SECONDS = 0.02
@@ -20,7 +20,7 @@ def thread_count() -> int:
     if setting := os.environ.get("WORKBENCH_NUM_THREADS", "").strip():
         if not setting.isdecimal() or not 1 <= int(setting) <= _MOST_THREADS:
             message = f"WORKBENCH_NUM_THREADS is {setting!r}. Unset it, or give 1 to {_MOST_THREADS}."
-            raise refusal("bad-setting", message)
+            raise refusal(Kind.BAD_SETTING, message)
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

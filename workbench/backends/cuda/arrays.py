@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from workbench.backends.cuda.collectives import expand_collectives
 from workbench.backends.cuda.expressions import is_variable, type_name
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, Kernel, read, statements, written
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Buffer, Kernel, read, statements, written
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
 from workbench.lower.shared_memory import padded
 

@@ -6,13 +6,13 @@ import math
 from dataclasses import dataclass
 from itertools import count
 
-from workbench.ir.axes import ParallelType
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import ZERO, Expr, Var, call
-from workbench.ir.simplify import simplify
-from workbench.ir.tensors import Memory
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ZERO, Expr, Var, call
+from workbench.arith.simplify import simplify
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
 from workbench.lower.binding import dense_strides
-from workbench.lower.kernel import (
+from workbench.lower.kernel_ir import (
     THREAD_TYPES,
     AllReduce,
     Barrier,
@@ -27,7 +27,7 @@ from workbench.lower.kernel import (
     map_bodies,
     statements,
 )
-from workbench.lower.storage import offset
+from workbench.lower.plan.allocation import offset
 
 WARP = 32
 _FEW = 8  # partial results, which are quicker to read than to halve again

@@ -15,7 +15,7 @@ from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.source import kernel_parameters, kernels_text
 from workbench.backends.cuda.unrolling import launch_bounds
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.lower.kernel import Buffer, Kernel, Program
+from workbench.lower.kernel_ir import Buffer, Kernel, Program
 
 # Of one multiprocessor, by compute capability: resident warps, resident blocks, and KiB of shared memory.
 _MULTIPROCESSORS = {

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
+from workbench.arith.casts import converted
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
+from workbench.arith.printer import format_expr
+from workbench.arith.prover import is_static
+from workbench.arith.simplify import bounds
 from workbench.backends.cuda.collectives import Shuffle
-from workbench.ir.casting import converted
-from workbench.ir.dtypes import DType
-from workbench.ir.printing import format_expr
-from workbench.ir.scalars import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
-from workbench.ir.simplify import bounds
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import Buffer, Cell
-from workbench.lower.proof import is_static
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import Buffer, Cell
 
 _UINT32_RANGE = 2**32
 _ATOM = 9  # binds more tightly than any operator

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import Var, find, substitute
-from workbench.ir.simplify import simplify
-from workbench.lower.kernel import (
+from workbench.arith.expr import Var, find, substitute
+from workbench.arith.simplify import simplify
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import (
     BLOCK_TYPES,
     Body,
     Buffer,

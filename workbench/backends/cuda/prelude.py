@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from textwrap import dedent
 
-from workbench.ir.dtypes import DType
+from workbench.arith.dtypes import DType
 
 _IMPORTS = {
     "math": "import math",

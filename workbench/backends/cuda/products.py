@@ -6,8 +6,8 @@ the lowest float32, that error is about 1e30, and its softmax is NaN.
 
 from __future__ import annotations
 
-from workbench.ir.scalars import Call, Expr, walk
-from workbench.lower.kernel import Body, Buffer, Cell, Store, VectorCopy, expressions, statements
+from workbench.arith.expr import Call, Expr, walk
+from workbench.lower.kernel_ir import Body, Buffer, Cell, Store, VectorCopy, expressions, statements
 
 _PASSING_ON = frozenset({"neg", "abs", "min", "max", "where", "cast"})
 

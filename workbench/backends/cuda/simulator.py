@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.arrays import Array
-from workbench.backends.cancel import raise_if_cancelled
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import FLOAT_FUNCTIONS, Number
 from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.prelude import PORTABLE
 from workbench.backends.cuda.source import kernels_text
-from workbench.backends.effort import most_statements
-from workbench.ir.diagnostics import refusal
-from workbench.ir.dtypes import DType
+from workbench.backends.runtime.arrays import Array
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.scalars import FLOAT_FUNCTIONS, Number
-from workbench.lower.kernel import Program
+from workbench.lower.kernel_ir import Program
+from workbench.lower.work_estimate import most_statements
 
 MOST_STATEMENTS = 100_000_000  # some minutes' worth
 _STATEMENTS_PER_THREAD = 50  # what starting one costs
@@ -106,7 +106,7 @@ def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
     """Call the program's `launch` with these arguments."""
     if (cost := simulation_cost(program)) > MOST_STATEMENTS:
         message = f'{cost:,} statements would take too long to simulate. Use smaller sizes, or backend="cpu".'
-        raise refusal("too-large-to-simulate", message)
+        raise refusal(Kind.TOO_LARGE_TO_SIMULATE, message)
     raise_if_cancelled()
     module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, is_simulated=True), _helpers())
     with _one_at_a_time:

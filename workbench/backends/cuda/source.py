@@ -7,6 +7,9 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Expr, Symbol, Var, find
+from workbench.arith.prover import is_static
 from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import Shuffle, expand_collectives
 from workbench.backends.cuda.expressions import Speller
@@ -14,12 +17,10 @@ from workbench.backends.cuda.frames import with_small_frames
 from workbench.backends.cuda.products import fusable_sums
 from workbench.backends.cuda.subscripts import with_bases
 from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
-from workbench.ir.diagnostics import Error, refusal
-from workbench.ir.dtypes import DType
-from workbench.ir.scalars import Call, Expr, Symbol, Var, find
-from workbench.ir.tensors import Memory
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.tensor import Memory
 from workbench.lower.failures import RECORD_WORDS
-from workbench.lower.kernel import (
+from workbench.lower.kernel_ir import (
     LAUNCH_NAMES,
     Barrier,
     Body,
@@ -38,8 +39,7 @@ from workbench.lower.kernel import (
     statements,
     written,
 )
-from workbench.lower.printing import Line, joined, line_for, loop_header
-from workbench.lower.proof import is_static
+from workbench.lower.printer import Line, joined, line_for, loop_header
 
 FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
@@ -77,7 +77,7 @@ def _too_deep(line: Line, reason: str) -> Error:
         f"{source} nests too deeply for Python: {reason}. It allows 20 loops, or 200 brackets, inside one "
         'another. Merge some loop axes, give part of a long formula a stage of its own, or use backend="cpu".'
     )
-    return refusal("too-deep", message, tensors=sorted(line.tensors))
+    return refusal(Kind.TOO_DEEP, message, tensors=sorted(line.tensors))
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:

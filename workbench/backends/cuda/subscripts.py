@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from workbench.arith.expr import Expr, Var, find, rewrite
+from workbench.arith.prover import is_static
+from workbench.arith.simplify import Linear, linear
 from workbench.backends.cuda.expressions import fits_32_bits
-from workbench.ir.scalars import Expr, Var, find, rewrite
-from workbench.ir.simplify import Linear, linear
-from workbench.lower.kernel import LAUNCH_NAMES, Body, Cell, map_expressions
-from workbench.lower.proof import is_static
+from workbench.lower.kernel_ir import LAUNCH_NAMES, Body, Cell, map_expressions
 
 _LAUNCH_NAMES = frozenset(LAUNCH_NAMES.values())
 

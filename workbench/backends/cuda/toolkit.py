@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.arrays import Array
-from workbench.ir.diagnostics import refusal
+from workbench.backends.runtime.arrays import Array
+from workbench.diagnostics import Kind, refusal
 
 DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU that can be used
 _patching = threading.Lock()
@@ -35,7 +35,7 @@ def _cuda() -> Any:
         remedy = 'Install the extra: pip install ".[cuda]" in the checkout'
         remedy = "It has no build for macOS" if sys.platform == "darwin" else remedy
         message = f"PTX, the simulator and GPUs need numba-cuda, which is not installed. {remedy}."
-        raise refusal("numba-cuda-missing", f"{message} The CPU back end works without it.")
+        raise refusal(Kind.NUMBA_CUDA_MISSING, f"{message} The CPU back end works without it.")
     # numba-cuda 0.30 registers an alias that NumPy 2.5 removed, and cannot compile without it.
     vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
     from numba import cuda
@@ -87,10 +87,10 @@ def require_gpu() -> Any:
     cuda = _cuda()
     if not has_gpu():
         raise refusal(
-            "no-gpu", 'There is no NVIDIA GPU here. Use backend="cpu", or "simulator" at small sizes.'
+            Kind.NO_GPU, 'There is no NVIDIA GPU here. Use backend="cpu", or "simulator" at small sizes.'
         )
     if obstacle := gpu_obstacle():
-        raise refusal("no-gpu", f'{obstacle} Use backend="cpu".')
+        raise refusal(Kind.NO_GPU, f'{obstacle} Use backend="cpu".')
     return cuda
 
 
@@ -147,7 +147,7 @@ def reporting_failure(task: str) -> Iterator[None]:
             f"CUDA could not {task} ({type(error).__name__}: {said}). "
             'If it is very large, cut it into smaller ones with f.segment. Otherwise use backend="cpu".'
         )
-        raise refusal("cuda-failed", message) from error
+        raise refusal(Kind.CUDA_FAILED, message) from error
 
 
 @contextmanager

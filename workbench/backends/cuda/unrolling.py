@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import Var, find
-from workbench.ir.tensors import Memory
-from workbench.lower.kernel import (
+from workbench.arith.expr import Var, find
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import (
     Allocate,
     Barrier,
     Body,

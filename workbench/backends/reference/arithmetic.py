@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.arrays import Array
-from workbench.ir.casting import converted
-from workbench.ir.dtypes import DType
-from workbench.ir.ops import Reducer
+from workbench.arith.casts import converted
+from workbench.arith.dtypes import DType
+from workbench.backends.runtime.arrays import Array
+from workbench.ir.op import Reducer
 
 _BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = (
     1.5,

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.backends.arrays import Array
 from workbench.backends.reference.arithmetic import Estimate, working
-from workbench.ir.diagnostics import plural, refusal
-from workbench.ir.ops import Checked, Load, Policy
-from workbench.ir.tensors import Tensor
+from workbench.backends.runtime.arrays import Array
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode
+from workbench.ir.tensor import Tensor
 
 
 def inside(
@@ -29,7 +29,7 @@ def inside(
             continue
         fits = (index >= 0) & (index < size)
         valid = valid & fits
-        if load.policy is Policy.FILL or (load.policy is Policy.CLAMP and size):
+        if load.policy is OutOfBoundsMode.FILL or (load.policy is OutOfBoundsMode.CLAMP and size):
             continue
         outside, index, *positions = np.broadcast_arrays(active & ~fits, index, *mesh)
         if outside.any():
@@ -39,12 +39,12 @@ def inside(
                 f"{reader.name}[{', '.join(map(str, at))}] reads {producer.name} out of bounds: at index "
                 f"{index[first]} along axis {axis}, which has {plural(size, 'element')}."
             )
-            kind = "broken-promise" if load.policy is Policy.PROMISE else "out-of-bounds"
+            kind = Kind.BROKEN_PROMISE if load.policy is OutOfBoundsMode.PROMISE else Kind.OUT_OF_BOUNDS
             raise refusal(kind, message, tensors=[reader.id, producer.id])
     return valid
 
 
-def filled(load: Load | Checked, valid: Array, nearest: Estimate) -> Estimate:
+def filled(load: Load | BoundsCheck, valid: Array, nearest: Estimate) -> Estimate:
     if load.fill is None:
         return nearest
     value = np.where(valid, nearest.value, working(load.fill.value, load.dtype))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.backends.arrays import Array, corner
+from workbench.arith.dtypes import DType
 from workbench.backends.reference.arithmetic import Estimate, distance, working
-from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.dtypes import DType
+from workbench.backends.runtime.arrays import Array, corner
+from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.state import State
 
 _MARGIN = 2  # the bounds take one operand at a time, so they are only first-order
@@ -37,7 +37,7 @@ def mismatches(
                 f"{reference.value[at]}. {count:,} of {reference.value.size:,} "
                 f"{'sampled ' if picks else ''}elements are off."
             )
-            problems.append(Diagnostic("wrong-value", message, (id_,)))
+            problems.append(Diagnostic(Kind.WRONG_VALUE, message, (id_,)))
     return problems
 
 

@@ -10,19 +10,19 @@ from functools import cache
 
 import numpy as np
 
-from workbench.backends.arrays import Array, corner, on_host
-from workbench.backends.call import Call as Arguments
-from workbench.backends.cancel import raise_if_cancelled
-from workbench.backends.memory import require_memory
+from workbench.arith.cse import repeated_parts
+from workbench.arith.expr import Call, Const, Expr, Symbol, walk
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.backends.reference.bounds import filled, inside, with_tipped_indices
-from workbench.ir.axes import AxisId, Merge, Split
-from workbench.ir.diagnostics import plural, refusal
+from workbench.backends.runtime.arrays import Array, corner, on_host
+from workbench.backends.runtime.call import Call as Arguments
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.backends.runtime.memory import require_memory
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.ir.domain import AxisId, Merge, Split
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.ops import Checked, Load, Mapped, Policy, Position, Reduced, Reducer, TensorId
-from workbench.ir.scalars import Call, Const, Expr, Symbol, walk
-from workbench.ir.sharing import repeated_parts
-from workbench.ir.tensors import Tensor
+from workbench.ir.op import BoundsCheck, Load, Mapped, OutOfBoundsMode, Position, Reduced, Reducer, TensorId
+from workbench.ir.tensor import Tensor
 
 _SLAB = 1 << 18  # points
 _ESTIMATE_BYTES = 16  # a value and its error, in float64
@@ -104,7 +104,7 @@ def _bytes_per_point(tensor: Tensor) -> int:
         return max((place + in_hand(child) for place, child in enumerate(operands)), default=1)
 
     expressions = tensor.op.expressions
-    is_computed = any(isinstance(x, Call | Checked) for x in walk(*expressions))
+    is_computed = any(isinstance(x, Call | BoundsCheck) for x in walk(*expressions))
     held = max(map(in_hand, expressions)) + len(repeated_parts(expressions, 0)) + 3 * is_computed
     return _ESTIMATE_BYTES * (held + (8 if tensor.op.reducer is Reducer.WELFORD else 2))
 
@@ -195,7 +195,7 @@ class Slab:
     def _evaluated(self, expr: Expr, active: Array) -> Estimate:
         if isinstance(expr, Reduced):
             return self._total
-        if isinstance(expr, Checked):
+        if isinstance(expr, BoundsCheck):
             return self._checked(expr, active)
         if isinstance(expr, Const):
             return Estimate(working(expr.value, expr.dtype))
@@ -218,19 +218,19 @@ class Slab:
         operands += [self._value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
         return self._arithmetic.apply(expr.function, operands, expr.dtype)
 
-    def _checked(self, read: Checked, active: Array) -> Estimate:
+    def _checked(self, read: BoundsCheck, active: Array) -> Estimate:
         at, size = self._value(read.index, active).value, self._arguments.binding.evaluate(read.size)
         valid = (at >= 0) & (at < size)
         if read.fill is not None:
             return filled(read, valid, self._value(read.value, active & valid))
         outside = np.broadcast_to(active & ~valid, self._shape)
-        if not (read.policy is Policy.CLAMP and size) and outside.any():
+        if not (read.policy is OutOfBoundsMode.CLAMP and size) and outside.any():
             message = (
                 f"{self._tensor.name} reads {read.label} out of bounds: at index "
                 f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {read.axis}, "
                 f"which has {plural(size, 'element')}."
             )
-            kind = "broken-promise" if read.policy is Policy.PROMISE else "out-of-bounds"
+            kind = Kind.BROKEN_PROMISE if read.policy is OutOfBoundsMode.PROMISE else Kind.OUT_OF_BOUNDS
             raise refusal(kind, message, tensors=[self._tensor.id])
         return self._value(read.value, active)
 

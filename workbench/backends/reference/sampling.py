@@ -15,16 +15,16 @@ from typing import cast
 
 import numpy as np
 
-from workbench.backends.arrays import Array, on_host
-from workbench.backends.call import Call
-from workbench.backends.cancel import raise_if_cancelled
+from workbench.arith.expr import Expr, walk
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.backends.reference.compare import mismatches
 from workbench.backends.reference.evaluate import Slab, evaluate
-from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.ops import Load, Reduced, TensorId
-from workbench.ir.scalars import Expr, walk
-from workbench.ir.tensors import Tensor
+from workbench.backends.runtime.arrays import Array, on_host
+from workbench.backends.runtime.call import Call
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import Diagnostic
+from workbench.ir.op import Load, Reduced, TensorId
+from workbench.ir.tensor import Tensor
 
 Picks = tuple[Array, ...]  # sorted indices, for each axis of an array
 

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from workbench.ir.scalars import Expr, Var, rewrite
-from workbench.ir.tensors import Memory
+from workbench.arith.expr import Expr, Var, rewrite
+from workbench.ir.tensor import Memory
 from workbench.lower.binding import dense_strides
-from workbench.lower.kernel import (
+from workbench.lower.kernel_ir import (
     BLOCK_TYPES,
     THREAD_TYPES,
     Allocate,
@@ -24,7 +24,7 @@ from workbench.lower.kernel import (
     written,
 )
 from workbench.lower.passes.vectorize import WIDEST_ACCESS
-from workbench.lower.storage import offset
+from workbench.lower.plan.allocation import offset
 
 
 def used_buffers(body: Body) -> list[Buffer]:

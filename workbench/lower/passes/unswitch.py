@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.ir.axes import ParallelType
-from workbench.ir.scalars import FALSE, Call, Const, Expr, Var, all_of, conjuncts, find
-from workbench.ir.simplify import Linear, linear, simplify
-from workbench.lower.kernel import (
+from workbench.arith.expr import FALSE, Call, Const, Expr, Var, all_of, conjuncts, find
+from workbench.arith.simplify import Linear, linear, simplify
+from workbench.ir.domain import ParallelType
+from workbench.lower.kernel_ir import (
     AllReduce,
     Barrier,
     Body,

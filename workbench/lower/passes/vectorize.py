@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from workbench.ir.axes import ParallelType
-from workbench.ir.diagnostics import Diagnostic
-from workbench.ir.ops import OpKind
-from workbench.ir.scalars import TRUE, ZERO, Call, Expr, Var, all_of, as_int, call, find, substitute
-from workbench.ir.simplify import simplify
+from workbench.arith.expr import TRUE, ZERO, Call, Expr, Var, all_of, as_int, call, find, substitute
+from workbench.arith.prover import counterexample, is_static, unproven
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Diagnostic, Kind
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.step import working
-from workbench.ir.tensors import Memory, Tensor
-from workbench.lower.kernel import (
+from workbench.ir.tensor import Memory, Tensor
+from workbench.lower.kernel_ir import (
     Allocate,
     Body,
     Buffer,
@@ -33,8 +34,7 @@ from workbench.lower.kernel import (
     written,
 )
 from workbench.lower.names import Names
-from workbench.lower.proof import counterexample, is_static, unproven
-from workbench.schedule.transforms import Parallelize
+from workbench.schedule.primitives.loops import Parallelize
 
 WIDEST_ACCESS = 16  # bytes
 
@@ -192,7 +192,7 @@ class Vectorizer:
         plainer = (Parallelize(tensor, position, kind) for kind in (ParallelType.UNROLL, ParallelType.SERIAL))
         fixes = tuple(working(self._state, plainer)[:1])
         self.problems.append(
-            Diagnostic("illegal-vectorize", message, (tensor,), (owner.loop[position],), fixes=fixes)
+            Diagnostic(Kind.ILLEGAL_VECTORIZE, message, (tensor,), (owner.loop[position],), fixes=fixes)
         )
 
     def _obstacle(self, loop: For, test: Expr, first_test: Expr, cells: tuple[Cell, Cell]) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.ir.diagnostics import refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.measure.charts import common
 from workbench.measure.charts.common import BLUE, GREY, PALE, RED, Chart, plain
 
@@ -19,7 +19,7 @@ def draw(table: pd.DataFrame, value: str) -> Chart:
         message = (
             f"{len(table):,} bars are too many to read. Use a heat map, or table.nsmallest(20, 'median_ms')."
         )
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
     chart, axes = common.new_chart(table, 9, 1.2 + 0.4 * len(table))
     has_spread = value == "median_ms" and "spread_ms" in table
     for place, row in enumerate(table.to_dict("records")):

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.ir.diagnostics import refusal
+from workbench.diagnostics import Kind, refusal
 
 BLUE, PALE, RED, GREY = "#1f6fb2", "#a9c7e2", "#c0392b", "#666666"
 _TITLES = {
@@ -48,20 +48,20 @@ def new_chart(table: pd.DataFrame, width: float, height: float) -> tuple[Chart, 
 
 def checked(table: Any, *numeric: str) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame) or table.empty:
-        raise refusal("bad-argument", "plot needs a table with rows, from wb.compare, wb.sweep or f.tune.")
+        raise refusal(Kind.BAD_ARGUMENT, "plot needs a table with rows, from wb.compare, wb.sweep or f.tune.")
     rows = table.reset_index(drop=not any(name and name not in table for name in table.index.names))
     for name in (*_ALWAYS_NEEDED, *numeric):
         require_column(rows, name)
     for name in numeric:
         if not pd.api.types.is_numeric_dtype(rows[name]):
-            raise refusal("bad-argument", f"The column {name!r} does not hold numbers. Try 'median_ms'.")
+            raise refusal(Kind.BAD_ARGUMENT, f"The column {name!r} does not hold numbers. Try 'median_ms'.")
     return rows.fillna({"schedule": "", "shapes": "", "problem": ""})  # as they come back from a CSV file
 
 
 def require_column(table: pd.DataFrame, name: Any) -> None:
     if name not in list(table.columns):
         message = f"The table has no column {name!r}. It has: {', '.join(map(str, table.columns))}."
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
 
 
 def distinct(column: Iterable[Any]) -> list[str]:

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import LogFormatter
 
-from workbench.ir.diagnostics import refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.measure.charts import common
 from workbench.measure.charts.common import RED, Chart, plain
 
@@ -26,7 +26,7 @@ def draw(table: pd.DataFrame, value: str, x: str | None, y: str | None) -> Chart
             f"Several rows have the same {' and '.join(map(str, [*across, *down]))}. "
             "To give each a cell, select rows, as in table[table.N == 1024], or name others as x and y."
         )
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
     cells = np.full((len(row_names), len(column_names)), np.nan)
     cells[rows, columns] = table[value].astype(float).where(table["correct"].astype(bool))
     chart, axes = common.new_chart(table, 4 + 0.8 * len(column_names), 2.4 + 0.45 * len(row_names))
@@ -67,5 +67,5 @@ def _places(table: pd.DataFrame, names: Sequence[str]) -> tuple[list[int], list[
     order = {label: place for place, label in enumerate(dict.fromkeys(labels))}
     if len(order) > _MOST_CELLS_ACROSS:
         message = f"{len(order):,} values of {', '.join(names)} are too many to read. Select rows first."
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
     return [order[label] for label in labels], list(order)

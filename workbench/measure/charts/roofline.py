@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from workbench.backends.cuda import toolkit
-from workbench.ir.diagnostics import plural, refusal
+from workbench.diagnostics import Kind, plural, refusal
 from workbench.measure import peaks
 from workbench.measure.charts import common
 from workbench.measure.charts.common import BLUE, GREY, Chart, number, plain
@@ -23,13 +23,15 @@ def draw(table: pd.DataFrame, peak: float | None) -> Chart:
     shown = table[table["correct"].astype(bool) & (table["gflop_per_s"] > 0) & (table["gb_per_s"] > 0)]
     if shown.empty:
         message = "No row is both right and does arithmetic on floats. Plot bars of 'copy_share' instead."
-        raise refusal("bad-argument", message)
+        raise refusal(Kind.BAD_ARGUMENT, message)
     if len(devices := common.distinct(shown["device"])) != 1:
-        raise refusal("bad-argument", f"A roofline is of one device, not {devices}. Select the rows of one.")
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"A roofline is of one device, not {devices}. Select the rows of one."
+        )
     if peak is None:
         peak = peaks.peak_gflop_per_s(_backend_of(devices[0]))
     elif not isinstance(peak, Real) or not 0 < peak < math.inf:
-        raise refusal("bad-argument", f"peak_gflop_per_s must be a number above 0, not {peak!r:.60}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"peak_gflop_per_s must be a number above 0, not {peak!r:.60}.")
     chart, axes = common.new_chart(shown, 10, 5.5)
     shown = shown.assign(intensity=shown["gflop_per_s"] / shown["gb_per_s"]).sort_values("gflop_per_s")[::-1]
     _draw_roofs(axes, shown, peak)
@@ -73,4 +75,4 @@ def _backend_of(device: str) -> str:
     if toolkit.can_use_gpu() and device == toolkit.device_name():
         return "cuda"
     message = f"The peak of {device} cannot be measured on this machine. Give it as peak_gflop_per_s."
-    raise refusal("bad-argument", message)
+    raise refusal(Kind.BAD_ARGUMENT, message)

@@ -1,0 +1,180 @@
+"""Why two axes are mapped, or why they are not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.analysis.describe import shown_extent
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.id_model.labels import axis_label
+from workbench.analysis.id_model.mapping_rules import shared_position
+from workbench.analysis.id_model.union_find import Link, Rule
+from workbench.ir.domain import AxisId, Merge, Split, Transform
+from workbench.ir.state import State
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class MappingExplanation:
+    """True if the axes are mapped. `reasons` are sentences, and `axes` the ids on the way between the two."""
+
+    mapped: bool
+    summary: str
+    reasons: tuple[str, ...]
+    axes: tuple[AxisId, ...]
+
+    def __bool__(self) -> bool:
+        return self.mapped
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary, *(f"  {reason}" for reason in self.reasons)])
+
+
+def why_mapped(state: State, a: AxisId, b: AxisId, mode: Mode) -> MappingExplanation:
+    if a == b:
+        return MappingExplanation(True, f"Both are {axis_label(state, a)}.", (), (a,))
+    pair, graph = _pair(state, a, b), f"the {_spoken(mode)} graph"
+    chain = _chain(state, a, b, mode)
+    if chain is None:
+        return MappingExplanation(
+            False, f"{pair} are not mapped in {graph}.", _why_not(state, a, b, mode), (a, b)
+        )
+    axes = dict.fromkeys((a, *(axis for link in chain for axis in (link.a, link.b))))
+    return MappingExplanation(
+        True, f"{pair} are mapped in {graph}.", _reasons(state, chain, mode), tuple(axes)
+    )
+
+
+def _chain(state: State, a: AxisId, b: AxisId, mode: Mode) -> list[Link] | None:
+    if mode is not Mode.IEL:
+        return id_graph(state, mode).chain(a, b)
+    exact, loop = _chain(state, a, b, Mode.EXACT), _chain(state, a, b, Mode.LOOP)
+    return None if exact is None or loop is None else exact + loop
+
+
+def _reasons(state: State, chain: list[Link], mode: Mode) -> tuple[str, ...]:
+    """A sentence for each link, then for the links that those rest on, and so on down to the ops."""
+    graph = id_graph(state, mode if mode not in (Mode.LOOP, Mode.IEL) else Mode.EXACT)
+    links, told = list(chain), set(chain)
+    for link in links:
+        for a, b in _premises(link):
+            links += (fresh := [premise for premise in graph.chain(a, b) or () if premise not in told])
+            told.update(fresh)
+    return tuple(f"{_pair(state, link.a, link.b)}: {_rule(state, link)}." for link in links)
+
+
+def _premises(link: Link) -> list[tuple[AxisId, AxisId]]:
+    if link.rule not in (Rule.FORWARD, Rule.BACKWARD):
+        return []
+    first, second = (t.inputs if link.rule is Rule.FORWARD else t.outputs for t in link.transforms)
+    return list(zip(first, second, strict=True))
+
+
+def _rule(state: State, link: Link) -> str:
+    if link.tensor is None:
+        action = _action(state, link.transforms[0])
+        names = " and ".join(f"{state.axes[a].name} with {state.axes[b].name}" for a, b in _premises(link))
+        return {
+            Rule.FORWARD: f"each comes of {action}, and the inputs are mapped ({names})",
+            Rule.BACKWARD: f"each goes into {action}, and the outputs are mapped ({names})",
+            Rule.TRIVIAL: f"{action} leads from one to the other, and leaves the index as it is",
+            Rule.DIVISIBLE: "they cut one axis into equally many pieces, by splits that divide",
+        }[link.rule]
+    tensor = state[link.tensor]
+    op = f"{tensor.name} = {tensor.op.name}(…)" if tensor.op else tensor.name
+    if link.rule is Rule.INLINED:
+        consumer = state[state.owners[link.b]]
+        position = shared_position(state, tensor, consumer)
+        return (
+            f"{tensor.name} is inlined into {consumer.name} at {position}, and they are permissively mapped"
+        )
+    return {
+        Rule.OP: f"{op} reads one along the other",
+        Rule.SIBLING: f"their tensors are outputs of one op, {op}",
+        Rule.TWIN: f"schedule_loop_domains_like gave {tensor.name} the one to stand for the other",
+        Rule.RESOLVED: f"{op} resolves the broadcast",
+        Rule.FORWARDED: f"only one side of {op} has the merged broadcast, so the merge is forwarded",
+    }[link.rule]
+
+
+def _action(state: State, transform: Transform) -> str:
+    if isinstance(transform, Split):
+        factor = shown_extent(state, transform.factor)
+        return f"a split by {factor}" if transform.factor_is_inner else f"an outer split by {factor}"
+    if isinstance(transform, Merge):
+        return "a merge"
+    return f"a resize by {shown_extent(state, transform.left)} and {shown_extent(state, transform.right)}"
+
+
+def _why_not(state: State, a: AxisId, b: AxisId, mode: Mode) -> tuple[str, ...]:
+    if mode is Mode.IEL:
+        failing = [m for m in (Mode.EXACT, Mode.LOOP) if not id_graph(state, m).mapped(a, b)]
+        return (
+            "It needs them mapped in both the exact and the loop graph.",
+            *_why_not(state, a, b, failing[0]),
+        )
+    others = [_spoken(other) for other in Mode if id_graph(state, other).mapped(a, b)]
+    elsewhere = [f"They are mapped in these graphs: {', '.join(others)}."] if others else []
+    if mode is Mode.LOOP and (chain := id_graph(state, Mode.PERMISSIVE).chain(a, b)):
+        return (_not_inlined(state, chain), *elsewhere)
+    return (*_differences(state, a, b, Mode.PERMISSIVE if mode is Mode.LOOP else mode), *elsewhere)
+
+
+def _not_inlined(state: State, chain: list[Link]) -> str:
+    loop = id_graph(state, Mode.LOOP)
+    for link in chain:
+        for ours, theirs in ((link.a, link.b), (link.b, link.a)):
+            producer, consumer = state[state.owners[ours]], state[state.owners[theirs]]
+            if producer.id in consumer.producers and not loop.mapped(ours, theirs):
+                where = "is an input" if producer.is_input else f"is inlined at {producer.inline_position}"
+                return (
+                    f"{producer.name} {where}, so {consumer.name} does not share {axis_label(state, ours)}."
+                )
+    return "Only inlining makes tensors share a loop, and no chain of inlined tensors joins these axes."
+
+
+def _differences(state: State, a: AxisId, b: AxisId, mode: Mode) -> list[str]:
+    """Follow both axes back through like transforms, to where their histories part."""
+    graph = id_graph(state, mode)
+    sentences: list[str] = []
+    while True:
+        first, second = (state[state.owners[axis]].definitions.get(axis) for axis in (a, b))
+        if first is None or second is None or first.signature != second.signature:
+            break
+        if first.outputs.index(a) != second.outputs.index(b):
+            return [
+                *sentences,
+                f"One of {_pair(state, a, b)} is the outer half of a split, and one the inner.",
+            ]
+        unmapped = [pair for pair in zip(first.inputs, second.inputs, strict=True) if not graph.mapped(*pair)]
+        if not unmapped:
+            return [*sentences, "Mapping them would map two axes of one tensor, which this graph must not."]
+        sentences.append(
+            f"{_pair(state, a, b)} each come of {_action(state, first)}, but of unmapped inputs."
+        )
+        a, b = unmapped[0]
+    if first or second:
+        stories = (
+            f"{axis_label(state, axis)} {f'comes of {_action(state, made)}' if made else 'is a root axis'}"
+            for axis, made in ((a, first), (b, second))
+        )
+        return [*sentences, f"{', but '.join(stories)}."]
+    return [*sentences, _unrelated_roots(state, a, b)]
+
+
+def _unrelated_roots(state: State, a: AxisId, b: AxisId) -> str:
+    for link in id_graph(state, Mode.PERMISSIVE).chain(a, b) or ():
+        if link.rule in (Rule.RESOLVED, Rule.FORWARDED):
+            return f"This graph does not map {_pair(state, link.a, link.b)}, where {_rule(state, link)}."
+    is_alike = state.axes[a].extent == state.axes[b].extent
+    hint = " Equal extents alone never map two axes." if is_alike else ""
+    return (
+        f"No chain of ops that the outputs need ties {axis_label(state, a)} to {axis_label(state, b)}.{hint}"
+    )
+
+
+def _pair(state: State, a: AxisId, b: AxisId) -> str:
+    return f"{axis_label(state, a)} and {axis_label(state, b)}"
+
+
+def _spoken(mode: Mode) -> str:
+    return "IEL" if mode is Mode.IEL else mode.replace("_", " ")

@@ -1,0 +1,162 @@
+"""The rules by which each mode maps axes, before congruence spreads them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
+
+from workbench.analysis.dataflow import in_use
+from workbench.analysis.id_model.pairwise_map import axis_pairs, forwarded_merges
+from workbench.analysis.id_model.transform_graph import Edge, grouped, uses_of
+from workbench.analysis.id_model.union_find import Link, Rule
+from workbench.analysis.segments import parts_between_cuts
+from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
+from workbench.ir.domain import AxisId, Merge, Split, Transform
+from workbench.ir.state import State, per_state
+from workbench.ir.tensor import Tensor
+
+Grouping = Callable[[AxisId], int]
+
+
+def _reads(state: State, consumers: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each kernel has graphs of its own, as each segment has in nvFuser.
+
+    So nothing is mapped across a cut, and an input belongs to the first kernel that reads it.
+    """
+    parts = parts_between_cuts(state)
+    for consumer in consumers:
+        for producer in map(state.__getitem__, consumer.producers):
+            part = parts.get(consumer.id)
+            if not producer.is_cut and (part is None or parts[producer.id] == part):
+                yield producer, consumer
+
+
+def _first_sibling(state: State, tensor: Tensor) -> Tensor | None:
+    return state[tensor.op.outputs[0]] if tensor.op and tensor.op.outputs[0] != tensor.id else None
+
+
+def exact_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
+    axes, used = state.axes, _places(state)
+    for tensor in tensors:
+        for axis in tensor.axes.values():
+            if axis.twin is not None and state.owners.get(axis.twin) in used:
+                yield Link(axis.twin, axis.id, Rule.TWIN, tensor.id)
+        if first := _first_sibling(state, tensor):
+            for a, b in zip(first.root, tensor.root, strict=True):
+                yield Link(a, b, Rule.SIBLING, tensor.id)
+        for producer, _ in _reads(state, [tensor]):
+            for a, b in axis_pairs(producer, tensor):
+                if axes[a].is_broadcast == axes[b].is_broadcast:
+                    yield Link(a, b, Rule.OP, tensor.id)
+
+
+def broadcast_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
+    axes = state.axes
+    for producer, consumer in _reads(state, tensors):
+        for a, b in axis_pairs(producer, consumer):
+            if axes[a].is_broadcast != axes[b].is_broadcast:
+                yield Link(a, b, Rule.RESOLVED, consumer.id)
+
+
+def forwarding_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
+    for producer, consumer in _reads(state, tensors):
+        merges = forwarded_merges(producer, consumer)
+        yield from (Link(merge.kept, merge.merged, Rule.FORWARDED, consumer.id) for merge in merges)
+        yield from (Link(merge.kept, merge.absent, Rule.FORWARDED, consumer.id) for merge in merges)
+
+
+def trivial_links(state: State, edges: Iterable[Edge]) -> Iterator[Link]:
+    for edge in edges:
+        for a, b in _unchanged(state, edge.transform):
+            yield Link(a, b, Rule.TRIVIAL, None, (edge.transform,))
+
+
+def _unchanged(state: State, transform: Transform) -> list[tuple[AxisId, AxisId]]:
+    """The (input, output) pairs of a transform that always have the same index."""
+    axes = state.axes
+    if isinstance(transform, Merge):
+        sides = (transform.outer, transform.inner), (transform.inner, transform.outer)
+        return [(side, transform.merged) for side, other in sides if axes[other].extent == ONE]
+    if not isinstance(transform, Split):
+        return []
+    if transform.factor == ONE:
+        return [(transform.source, transform.outer if transform.factor_is_inner else transform.inner)]
+    whole = axes[transform.source].extent
+    halves = () if whole in (ZERO, ONE) else transform.outputs
+    return [(transform.source, half) for half in halves if axes[half].extent == whole]
+
+
+def divisible_links(state: State, edges: Iterable[Edge], group: Grouping) -> Iterator[Link]:
+    """Map the outermost pieces of one axis, if they are equally many and no split on the way overruns."""
+    uses = uses_of(grouped(edges, group))
+
+    def even_splits(axis: AxisId) -> list[Split]:
+        splits = [edge.transform for edge in uses.get(group(axis), ()) if isinstance(edge.transform, Split)]
+        return [split for split in splits if _divides(split.factor, state.axes[split.source].extent)]
+
+    for source, edges_from in uses.items():
+        direct = even_splits(source)
+        routes = [second for first in direct for second in even_splits(first.outer)]
+        for edge in edges_from:
+            if isinstance(merge := edge.transform, Merge) and group(merge.outer) == source:
+                for far, near in product(even_splits(merge.merged), direct):
+                    if not far.factor_is_inner and far.signature == near.signature:
+                        yield Link(far.outer, near.outer, Rule.DIVISIBLE, None, (far, near))
+        for far, near in product(routes, direct):
+            if state.axes[far.outer].extent == state.axes[near.outer].extent:
+                yield Link(far.outer, near.outer, Rule.DIVISIBLE, None, (far, near))
+
+
+def _divides(factor: Expr, extent: Expr) -> bool:
+    divisor, whole = as_int(factor), as_int(extent)
+    if divisor and whole is not None:
+        return whole % divisor == 0
+    if (
+        isinstance(extent, Call)
+        and extent.function == "mul"
+        and any(_divides(factor, x) for x in extent.args)
+    ):
+        return True
+    return factor in (ONE, extent)
+
+
+@per_state
+def _places(state: State) -> dict[int, int]:
+    return {tensor.id: place for place, tensor in enumerate(in_use(state))}
+
+
+def shared_position(state: State, producer: Tensor, consumer: Tensor) -> int:
+    """How many of the producer's loops are the consumer's. `compute_with` counts for the first consumer."""
+    if producer.compute_with_position > producer.inline_position:
+        places = _places(state)
+        first = min(producer.consumers, key=lambda id_: places.get(id_, len(places)), default=None)
+        if first in (consumer.id, *consumer.siblings):
+            return producer.compute_with_position
+    return producer.inline_position
+
+
+def with_ancestors(tensor: Tensor, loops: Iterable[AxisId]) -> list[AxisId]:
+    """These loop axes and all that they derive from, back to the logical domain; ancestors first."""
+    loops = tuple(loops)
+    history = tensor.history(loops, since=tensor.logical)
+    return list(dict.fromkeys((*(axis for transform in history for axis in transform.inputs), *loops)))
+
+
+def loop_links(state: State, tensors: Iterable[Tensor], permissive: Grouping) -> list[Link]:
+    """Each inlined axis, and each axis of a sibling, with all of the other tensor's that map to it."""
+    inlined: defaultdict[AxisId, list[Link]] = defaultdict(list)
+    siblings: list[Link] = []
+    for tensor in tensors:
+        by_group: defaultdict[int, list[AxisId]] = defaultdict(list)
+        for axis in tensor.axes:
+            by_group[permissive(axis)].append(axis)
+        for producer in map(state.__getitem__, tensor.producers):
+            shared = producer.loop[: shared_position(state, producer, tensor)]
+            for a in with_ancestors(producer, shared) if shared else ():
+                inlined[a] += [Link(a, b, Rule.INLINED, producer.id) for b in by_group[permissive(a)]]
+        if first := _first_sibling(state, tensor):
+            siblings += [
+                Link(a, b, Rule.SIBLING, tensor.id) for a in first.axes for b in by_group[permissive(a)]
+            ]
+    return [link for links in inlined.values() for link in links] + siblings

@@ -1,0 +1,1 @@
+"""How far one tensor's loops can be replayed onto, and shared with, its neighbours."""

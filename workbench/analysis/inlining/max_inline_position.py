@@ -1,0 +1,196 @@
+"""What keeps a tensor from being inlined deeper."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from workbench.analysis.dataflow import readers
+from workbench.analysis.inlining.best_effort_replay import (
+    Pairing,
+    ancestry,
+    descendants,
+    has_borrowed_loops,
+    pairing,
+)
+from workbench.analysis.inlining.transform_replay import clash_message
+from workbench.analysis.inlining.unmappable import Unmappable, unmappable_axes
+from workbench.ir.domain import AxisId, IterDomain, ParallelType, Resize
+from workbench.ir.op import OpKind, TensorId
+from workbench.ir.state import State
+from workbench.ir.tensor import Tensor
+
+
+class Rule(StrEnum):
+    """Where several stop a tensor at one axis, the first listed is reported."""
+
+    CUT = "cut"
+    PLACED = "placed"
+    REDUCTION = "reduction"
+    COMPUTED_INDEX = "computed-index"
+    PERSISTENT = "persistent"
+    RESOLVED_TWICE = "resolved-twice"
+    EXCLUDED = "excluded"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unrolled"
+    SQUEEZED = "squeezed"
+    RESIZED = "resized"
+    MISMATCH = "mismatch"
+
+
+_PRECEDENCE = {rule: place for place, rule in enumerate(Rule)}
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Loop `position` of `tensor` cannot be shared. `cause` is the reduction that makes a tensor persist."""
+
+    tensor: TensorId
+    position: int
+    rule: Rule
+    consumer: TensorId | None = None
+    cause: TensorId | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The rules of inlining, for one state."""
+
+    state: State
+    best_effort: bool = True  # an Unroll axis stops it too
+    keeps_buffer: bool = False  # as in computeWith, where unmappable axes do no harm
+    over_squeezed: bool = False  # step over squeezed axes; the caller must check the loop nest
+    uninlinable: frozenset[AxisId] = frozenset()
+
+    def deepest(self, tensor: Tensor) -> int:
+        stop = self.stop(tensor)
+        return stop.position if stop else len(tensor.loop)
+
+    def stop(self, tensor: Tensor) -> Stop | None:
+        """The outermost obstacle to the tensor or a sibling, or None if all its loops can be shared."""
+        return next(iter(self.stops(tensor)), None)
+
+    def stops(self, tensor: Tensor) -> list[Stop]:
+        stops = [stop for id_ in (tensor.id, *tensor.siblings) for stop in self._stops(self.state[id_])]
+        return sorted(stops, key=lambda stop: (stop.position, _PRECEDENCE[stop.rule]))
+
+    def _stops(self, tensor: Tensor) -> Iterator[Stop]:
+        if tensor.is_cut and tensor.loop:
+            yield Stop(tensor.id, 0, Rule.CUT)
+            return
+        if tensor.placement and tensor.loop:
+            yield Stop(tensor.id, 0, Rule.PLACED)
+        for position, axis in enumerate(tensor.domain(tensor.loop)):
+            if rule := Rule.REDUCTION if axis.is_reduction else self._axis_rule(axis):
+                yield Stop(tensor.id, position, rule)
+        pairings = [pairing(self.state, tensor.id, consumer) for consumer in readers(self.state, tensor)]
+        if not self.keeps_buffer:
+            yield from self._unmappable(tensor, pairings)
+        for pair in pairings:
+            yield from self._against(pair)
+
+    def _axis_rule(self, axis: IterDomain) -> Rule | None:
+        if axis.id in self.uninlinable:
+            return Rule.EXCLUDED
+        if axis.parallel is ParallelType.VECTORIZE:
+            return Rule.VECTORIZED
+        return Rule.UNROLLED if axis.parallel is ParallelType.UNROLL and self.best_effort else None
+
+    def _unmappable(self, tensor: Tensor, pairings: list[Pairing]) -> Iterator[Stop]:
+        unmappable = unmappable_axes(self.state)
+        for axis in tensor.visible:
+            if axis not in unmappable:
+                continue
+            lacking = [pair for pair in pairings if axis not in dict(pair.pairs)]
+            squeezers = [pair.consumer.id for pair in lacking if pair.is_squeeze]
+            # One squeeze excuses the axis in nvFuser, whatever the other consumers do with it.
+            if squeezers and not self.over_squeezed:
+                continue
+            affected = descendants(tensor, [axis]) | ancestry(tensor, [axis])
+            position = next((k for k, loop in enumerate(tensor.loop) if loop in affected), None)
+            for found in unmappable[axis]:
+                if position is not None and found.consumer not in squeezers:
+                    rule = _unmappable_rule(found, any(x.consumer.id == found.consumer for x in lacking))
+                    yield Stop(tensor.id, position, rule, found.consumer, found.reduction)
+
+    def _against(self, pair: Pairing) -> Iterator[Stop]:
+        tensor, consumer = pair.producer, pair.consumer
+        if consumer.placement and tensor.loop:
+            yield Stop(tensor.id, 0, Rule.PLACED, consumer.id)
+        matched = len(pair.consumer_positions(over_squeezed=self.over_squeezed)) - 1
+        if matched < len(tensor.loop):
+            yield Stop(tensor.id, matched, _mismatch_rule(pair, matched), consumer.id)
+        if any(self._axis_rule(axis) for axis in consumer.axes.values()):
+            is_borrowed = has_borrowed_loops(tensor) or has_borrowed_loops(consumer)
+            facing = pair.partners() if is_borrowed else pair.following_producer(_unreduced(tensor)).pairs
+            for position, axis in enumerate(tensor.loop[:matched]):
+                if axis in facing and (rule := self._axis_rule(consumer.axes[facing[axis]])):
+                    yield Stop(tensor.id, position, rule, consumer.id)
+
+
+def _unreduced(tensor: Tensor) -> list[AxisId]:
+    return [axis for axis in tensor.loop if not tensor.axes[axis].is_reduction]
+
+
+def _unmappable_rule(found: Unmappable, is_unpaired: bool) -> Rule:
+    if is_unpaired:
+        return Rule.COMPUTED_INDEX
+    return Rule.RESOLVED_TWICE if found.reduction is None else Rule.PERSISTENT
+
+
+def _mismatch_rule(pair: Pairing, position: int) -> Rule:
+    if pair.producer.loop[position] in pair.squeezed:
+        return Rule.SQUEEZED
+    if len(pair.consumer_positions(over_resizes=True)) > position + 1:
+        return Rule.RESIZED
+    op = pair.consumer.op
+    is_stage = op is not None and op.kind is OpKind.COMPUTE
+    return Rule.COMPUTED_INDEX if is_stage and len(pair.pairs) < len(pair.producer.visible) else Rule.MISMATCH
+
+
+def clash(state: State, tensor: Tensor) -> str | None:
+    """Why the tensor's loops cannot even be compared with those of a reshape or rfactor that reads it."""
+    for consumer in (state[id_] for id_ in readers(state, tensor) if not tensor.is_cut):
+        if has_borrowed_loops(tensor) or has_borrowed_loops(consumer):
+            continue
+        if any(not isinstance(transform, Resize) for transform in consumer.history(consumer.logical)):
+            axis = pairing(state, tensor.id, consumer.id).following_producer(_unreduced(tensor)).clash
+            if axis is not None:
+                return clash_message(tensor, consumer, axis)
+    return None
+
+
+def without_trailing_broadcasts(tensor: Tensor, position: int) -> int:
+    """Sharing an innermost broadcast would only repeat the tensor's work."""
+    while position and tensor.axes[tensor.loop[position - 1]].is_broadcast:
+        position -= 1
+    return position
+
+
+def describe_stop(state: State, stop: Stop) -> str:
+    """A clause for people, which names the axis and the consumer."""
+    tensor = state[stop.tensor]
+    axis = f"axis {stop.position} ({tensor.axes[tensor.loop[stop.position]].name}) of {tensor.name}"
+    consumer = "" if stop.consumer is None else state[stop.consumer].name
+    cause = "" if stop.cause is None else state[stop.cause].name
+    where = f" in its consumer {consumer}" if consumer else ""
+    return {
+        Rule.PLACED: f"{consumer or tensor.name} is placed by compute_at, so it shares no loops",
+        Rule.CUT: f"{tensor.name} ends its kernel, so all of it is stored before a later kernel reads it",
+        Rule.REDUCTION: f"{axis} is a reduction, which must finish before anything reads the result",
+        Rule.COMPUTED_INDEX: f"{axis} has no counterpart in {consumer}, which reads it at computed indices",
+        Rule.PERSISTENT: (
+            f"{axis} is needed both before and after the reduction {cause}, so all of it must be kept "
+            f"and it cannot share a loop with {consumer}"
+        ),
+        Rule.RESOLVED_TWICE: (
+            f"{axis} is a broadcast that runs as one axis in {consumer} and another elsewhere"
+        ),
+        Rule.EXCLUDED: f"{axis} is listed as uninlinable{where}",
+        Rule.VECTORIZED: f"{axis} is vectorized{where}, and a vector is moved in one piece",
+        Rule.UNROLLED: f"{axis} is unrolled{where}, and best-effort inlining stays outside unrolled loops",
+        Rule.SQUEEZED: f"{axis} is squeezed by its consumer {consumer}, which has no loop to match it",
+        Rule.RESIZED: f"{axis} is padded or sliced by its consumer {consumer}, so the two loops differ",
+        Rule.MISMATCH: f"{axis} is not the loop that its consumer {consumer} has in that place",
+    }[stop.rule]

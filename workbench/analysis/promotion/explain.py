@@ -1,0 +1,117 @@
+"""Why a loop is promoted, and what it costs where it need not be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import NamedTuple
+
+from workbench.analysis.dataflow import in_use
+from workbench.analysis.describe import shown_extent
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.id_model.labels import axis_label
+from workbench.analysis.id_model.mapping_rules import with_ancestors
+from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
+from workbench.arith.evaluate import fold
+from workbench.diagnostics import Diagnostic, Kind
+from workbench.ir.domain import AxisId, AxisKind
+from workbench.ir.state import State, per_state
+from workbench.ir.tensor import Memory, Tensor
+
+
+class Cause(NamedTuple):
+    """A root broadcast in a loop, with the axis that it is resolved to there, if any."""
+
+    broadcast: AxisId
+    resolver: AxisId | None
+
+
+@per_state
+def _causes_by_loop(state: State) -> dict[int, dict[int | None, Cause]]:
+    """For each loop group, the root broadcasts behind its broadcasts: one for each resolving exact set."""
+    loop, promotion = id_graph(state, Mode.LOOP), loop_promotion(state)
+    found: dict[int, dict[int | None, Cause]] = {}
+    for tensor in in_use(state):
+        for axis in tensor.axes.values():
+            ancestors = with_ancestors(tensor, [axis.id]) if axis.is_broadcast else ()
+            for key, cause in _own_causes(promotion, tensor, ancestors):
+                found.setdefault(loop.group(axis.id), {}).setdefault(key, cause)
+    return found
+
+
+def _own_causes(
+    promotion: Promotion, tensor: Tensor, axes: Iterable[AxisId]
+) -> Iterator[tuple[int | None, Cause]]:
+    for axis in axes:
+        if axis in tensor.logical and tensor.axes[axis].is_broadcast:
+            resolver = promotion.steps[0].promotions.get(axis)
+            yield None if resolver is None else promotion.exact_group(resolver), Cause(axis, resolver)
+
+
+def promotion_causes(state: State, axis: AxisId) -> list[Cause]:
+    """The broadcasts that share a loop with this axis or its ancestors; its tensor's own by preference."""
+    loop, promotion = id_graph(state, Mode.LOOP), loop_promotion(state)
+    tensor = state[state.owners[axis]]
+    ancestors = with_ancestors(tensor, [axis])
+    causes: dict[int | None, Cause] = {}
+    for ancestor in ancestors:
+        causes |= _causes_by_loop(state).get(loop.group(ancestor), {})
+    causes.update(_own_causes(promotion, tensor, ancestors))
+    unresolved = causes.pop(None, None)
+    covered = set(map(promotion.exact_group, ancestors))
+    resolved = [cause for key, cause in causes.items() if key not in covered]
+    return resolved or ([unresolved] if unresolved else list(causes.values()))
+
+
+def because(state: State, axis: AxisId) -> str:
+    return "; ".join(
+        f"{axis_label(state, broadcast)} is "
+        + ("merged into the loop" if resolver is None else f"resolved to {axis_label(state, resolver)}")
+        for broadcast, resolver in promotion_causes(state, axis)
+    )
+
+
+def target_label(state: State, target: AxisId) -> str:
+    if target in state.axes:
+        return axis_label(state, target)
+    return f"{loop_promotion(state).axes[target].name} (replayed)"
+
+
+def why_promoted(state: State, axis: AxisId) -> str:
+    promotion = loop_promotion(state)
+    label, target = axis_label(state, axis), promotion.promoted(axis)
+    if target == axis:
+        return f"{label} is not promoted: its loop runs as the axis itself."
+    before, after = (shown_extent(state, promotion.axes[x].extent) for x in (axis, target))
+    cause = because(state, axis)
+    return (
+        f"{label}, of extent {before}, runs as {target_label(state, target)}, of extent {after}. "
+        f"Step {promotion.deciding_step(axis)} finds that{f', because {cause}' if cause else ''}."
+    )
+
+
+def needless_promotions(state: State) -> list[Diagnostic]:
+    """The buffers that the minimal policy would make smaller."""
+    ours, least = loop_promotion(state), loop_promotion(state, "minimal")
+    found = []
+    for tensor in in_use(state):
+        stored = [
+            x for x in tensor.loop[tensor.inline_position :] if tensor.axes[x].kind is AxisKind.ITERATION
+        ]
+        needless = tuple(x for x in stored if _extent(state, ours, [x]) != _extent(state, least, [x]))
+        if not needless:
+            continue
+        now, enough = _extent(state, ours, stored), _extent(state, least, stored)
+        verb = "computes" if state.memory(tensor) is Memory.GLOBAL else "holds"
+        message = (
+            f"The promotion of {' and '.join(axis_label(state, axis) for axis in needless)} is needless: "
+            f"{tensor.name} {verb} {now} cells where {enough} would do, as the rest repeat along a broadcast "
+            "that no shared loop runs over. Use minimal promotion."
+        )
+        found.append(Diagnostic(Kind.NEEDLESS_PROMOTION, message, (tensor.id,), needless))
+    return found
+
+
+def _extent(state: State, promotion: Promotion, axes: Iterable[AxisId]) -> int | str:
+    extents = [promotion.axes[promotion.promoted(axis)].extent for axis in axes]
+    return shown_extent(state, reduce(lambda a, b: fold("mul", a, b), extents))

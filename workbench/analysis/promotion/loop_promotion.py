@@ -1,0 +1,149 @@
+"""Loop promotion: which axis each loop really runs as, once broadcasts share it with real axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.id_model.labels import axis_label
+from workbench.analysis.promotion.minimal import private_broadcasts
+from workbench.analysis.promotion.steps import Promoter, Targets
+from workbench.diagnostics import Diagnostic, Kind
+from workbench.ir.domain import AxisId, IterDomain, Transform
+from workbench.ir.state import State, per_state
+
+POLICIES = ("classic", "minimal")
+
+
+@dataclass(frozen=True)
+class PromotionStep:
+    """One step's result: for each group of the graph `mode`, the axis that it is promoted to."""
+
+    number: int
+    title: str
+    mode: Mode
+    targets: Mapping[int, AxisId]
+    _promoter: Promoter
+
+    @cached_property
+    def promotions(self) -> Mapping[AxisId, AxisId]:
+        """The same by axis, for those that are promoted to another exact set."""
+        graph, exact = id_graph(self._promoter.state, self.mode), self._promoter.exact
+        pairs = ((axis, target) for group, target in self.targets.items() for axis in graph.members(group))
+        return {axis: target for axis, target in pairs if exact[axis] != exact[target]}
+
+
+class Promotion:
+    """`axes` and `definitions` are the state's, with those of the replays that promotion added.
+
+    `problems` holds what nvFuser would throw on. A loop for which no promotion is found runs as itself.
+    """
+
+    def __init__(self, promoter: Promoter) -> None:
+        self._loop, self._exact = promoter.loop, promoter.exact
+        self.axes: Mapping[AxisId, IterDomain] = promoter.replayed.axes
+        self.definitions: Mapping[AxisId, Transform] = promoter.replayed.definitions
+        self.steps = _five_steps(promoter)
+        self._targets = _plain_targets(promoter) or _without_idle_promotions(promoter, self.steps[-1].targets)
+        self.problems = tuple(_problems(promoter, self._targets))
+
+    def promoted(self, axis: AxisId) -> AxisId:
+        """What the loop of this axis runs as: the axis itself, unless that is of another exact set."""
+        target = self._targets.get(self._loop.group(axis), axis)
+        return axis if self._exact[target] == self._exact[axis] else target
+
+    def is_promoted(self, axis: AxisId) -> bool:
+        return self.promoted(axis) != axis
+
+    def exact_group(self, axis: AxisId) -> int:
+        return self._exact[axis]
+
+    def deciding_step(self, axis: AxisId) -> int | None:
+        """The number of the first step that finds what the axis ends up promoted to."""
+        if not self.is_promoted(axis):
+            return None
+        final = self._exact[self.promoted(axis)]
+        return next((s.number for s in self.steps if self._exact[s.promotions.get(axis, axis)] == final), 3)
+
+
+def loop_promotion(state: State, policy: str | None = None) -> Promotion:
+    """By default under the state's own policy."""
+    return _promotion(state, policy or state.promotion)
+
+
+@per_state
+def _promotion(state: State, policy: str) -> Promotion:
+    return Promotion(Promoter(state, private_broadcasts(state) if policy == "minimal" else ()))
+
+
+def _five_steps(promoter: Promoter) -> tuple[PromotionStep, ...]:
+    resolved = promoter.resolve_roots()
+    propagated = promoter.propagate(resolved, {})
+    projected = promoter.project(propagated)
+    unfinished = promoter.partly_shared(projected) if promoter.mixed else {}
+    again = promoter.propagate({}, unfinished)
+    final = projected | promoter.project(again) if unfinished else projected
+    results = [
+        ("Resolve the root broadcasts", Mode.IEL, resolved),
+        ("Propagate in the IEL graph", Mode.IEL, propagated),
+        ("Project to the loop groups", Mode.LOOP, projected),
+        ("Propagate the loops' promotions", Mode.IEL, again),
+        ("Project to the loop groups again", Mode.LOOP, final),
+    ]
+    return tuple(PromotionStep(number, *result, promoter) for number, result in enumerate(results, 1))
+
+
+def _computed_loops(promoter: Promoter) -> dict[int, AxisId]:
+    """The loop groups that are loops of the kernel, each with one of its loop axes."""
+    return {promoter.loop.group(x): x for t in promoter.live.tensors if not t.is_input for x in t.loop}
+
+
+def _plain_targets(promoter: Promoter) -> Targets | None:
+    """nvFuser's shortcut: if no loop mixes two real exact groups, each runs as its one real axis."""
+    axes, exact = promoter.state.axes, promoter.exact
+    real = {
+        group: [x for x in promoter.members[group] if not axes[x].is_broadcast] for group in promoter.mixed
+    }
+    loops = promoter.mixed.intersection(_computed_loops(promoter))
+    if any(len({exact[axis] for axis in real[group]}) != 1 for group in loops):
+        return None
+    return {group: (real.get(group) or members)[-1] for group, members in promoter.members.items()}
+
+
+def _without_idle_promotions(promoter: Promoter, targets: Mapping[int, AxisId]) -> Targets:
+    """A loop of one broadcast alone has nothing to run over, whatever propagation made of it."""
+    axes = promoter.replayed.axes
+
+    def is_idle(group: int) -> bool:
+        return (
+            group not in promoter.mixed
+            and axes[promoter.members[group][0]].is_broadcast
+            and not axes[targets[group]].is_broadcast
+        )
+
+    return {group: promoter.members[group][0] if is_idle(group) else targets[group] for group in targets}
+
+
+def _problems(promoter: Promoter, targets: Mapping[int, AxisId]) -> Iterator[Diagnostic]:
+    state = promoter.state
+    for broadcast, resolvers in promoter.ambiguous.items():
+        names = " and ".join(axis_label(state, axis) for axis in resolvers)
+        message = (
+            f"The broadcast {axis_label(state, broadcast)} is resolved to both {names} inside one loop. "
+            f"Inline {state[state.owners[broadcast]].name} less deeply."
+        )
+        yield Diagnostic(
+            Kind.AMBIGUOUS_PROMOTION, message, (state.owners[broadcast],), (broadcast, *resolvers)
+        )
+    for group, axis in _computed_loops(promoter).items():
+        if group not in targets:
+            message = (
+                f"No axis covers all that shares the loop of {axis_label(state, axis)}, so nvFuser finds no "
+                "promotion for it. Inline less deeply, or transform the tensors of that loop alike."
+            )
+            members = tuple(promoter.members[group])
+            yield Diagnostic(
+                Kind.NO_PROMOTION, message, tuple(dict.fromkeys(state.owners[x] for x in members)), members
+            )

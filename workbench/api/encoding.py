@@ -1,0 +1,124 @@
+"""Steps as JSON values, and back. Reading builds only known classes, and checks each field's type."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from functools import cache
+from typing import Any
+
+from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
+from workbench.arith.expr import Call, Const, Expr, Symbol
+from workbench.diagnostics import Diagnostic
+from workbench.ir.domain import Merge, Resize, Split
+from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
+from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex
+from workbench.ir.step import STEP_TYPES, Step
+from workbench.ir.tensor import OrderChoice
+from workbench.ops.arguments import TensorRef
+
+# These names are part of the saved format, as the kinds of steps are.
+_DATA_TYPES: dict[str, type] = {
+    "Const": Const,
+    "Symbol": Symbol,
+    "Call": Call,
+    "Position": Position,
+    "Mapped": Mapped,
+    "Load": Load,
+    "Reduce": Reduce,
+    "ReduceIndex": ReduceIndex,
+    "Tensor": TensorRef,
+    "Split": Split,
+    "Merge": Merge,
+    "Resize": Resize,
+    "OrderChoice": OrderChoice,
+    "Source": Source,
+    "Skipped": Skipped,
+    "Assertion": Assertion,
+    "Assumption": Assumption,
+    "Choice": Choice,
+    "Diagnostic": Diagnostic,
+}
+_DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}
+
+
+def encode(value: Any, parts: Mapping[Expr, int] | None = None) -> Any:
+    """Inside a formula, `parts` numbers those that are written once and then referred to."""
+    if isinstance(value, Expr):
+        if parts is None:
+            return _encoded_formula(value)
+        if value in parts:
+            return {"is": "Part", "number": parts[value]}
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, tuple):
+        return [encode(item, parts) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"is": "Float", "value": repr(value)}
+    if not dataclasses.is_dataclass(value):
+        return value
+    name = value.kind if isinstance(value, Step) else _DATA_NAMES[type(value)]
+    fields = {
+        field.name: encode(getattr(value, field.name), parts)
+        for field in dataclasses.fields(value)
+        if field.init
+    }
+    return {"is": name, **fields}
+
+
+def _encoded_formula(formula: Expr) -> Any:
+    numbers, parts = dict[Expr, int](), list[Any]()
+    for part in repeated_parts([formula], LONGEST_REPEAT):
+        parts.append(encode(part, numbers))
+        numbers[part] = len(numbers)
+    value = encode(formula, numbers)
+    return {"is": "Formula", "parts": parts, "value": value} if parts else value
+
+
+def decode(data: Any, expected: Any, parts: Sequence[Expr] = ()) -> Any:
+    """Raise `TypeError` or `ValueError` unless `data` stands for a value of the `expected` type."""
+    origin, arguments = typing.get_origin(expected), typing.get_args(expected)
+    if origin in (types.UnionType, typing.Union):
+        for option in arguments[:-1]:
+            try:
+                return decode(data, option, parts)
+            except (TypeError, ValueError):
+                continue
+        return decode(data, arguments[-1], parts)
+    if isinstance(data, list) and (origin is tuple or expected is Any):
+        kinds = arguments if arguments and arguments[-1] is not ... else [(arguments or [Any])[0]] * len(data)
+        return tuple(decode(item, kind, parts) for item, kind in zip(data, kinds, strict=True))
+    if origin is None and isinstance(expected, type) and issubclass(expected, Enum):
+        return expected(data)
+    value = _build(data, parts) if isinstance(data, dict) else data
+    if expected is not Any and (origin is not None or not isinstance(value, expected)):
+        raise TypeError(f"{data!r:.60} is not a {getattr(expected, '__name__', expected)}")
+    return value
+
+
+def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
+    name = data.get("is", "")
+    if name == "Float":
+        return float(data["value"])
+    if name == "Part":
+        return parts[data["number"]]
+    if name == "Formula":
+        own: list[Expr] = []
+        for part in data["parts"]:
+            own.append(decode(part, Expr, own))
+        return decode(data["value"], Expr, own)
+    if (kind := _DATA_TYPES.get(name) or STEP_TYPES.get(name)) is None:
+        raise ValueError(f"this workbench knows no {name!r}")
+    hints = _field_types(kind)
+    return kind(
+        **{key: decode(value, hints.get(key, Any), parts) for key, value in data.items() if key != "is"}
+    )
+
+
+@cache
+def _field_types(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind, localns={"Step": Step})

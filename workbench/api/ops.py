@@ -1,0 +1,239 @@
+"""The ops of the Python API that are not plain pointwise ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workbench.api.building import Size
+from workbench.api.core import FusionCore
+from workbench.api.reduce_axes import reduced, renumbered
+from workbench.api.tensor import Tensor
+from workbench.api.values import (
+    Operand,
+    Scalar,
+    Value,
+    cast_value,
+    define,
+    expression,
+    fusion_if_any,
+)
+from workbench.arith.dtypes import parse_dtype
+from workbench.diagnostics import Kind, plural, refusal, shown
+from workbench.ir.op import Position, Reducer
+from workbench.ops.arguments import sequence
+from workbench.ops.compute import shallow
+
+Axes = int | Sequence[int]
+Over = Axes | Scalar | Sequence[Scalar] | None
+
+
+def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
+    return define(operator, *arguments, names=[name], options=options)[0]
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else parse_dtype(dtype).value
+
+
+def _reduction(
+    reducer: str, x: Any, axes: Any, keep_dim: bool, dtype: Any, where: Any, name: str | None
+) -> Any:
+    if isinstance(x, Tensor) and where is None:
+        return _one(reducer, x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+    if isinstance(x, Tensor) or keep_dim or name is not None:
+        message = f"{reducer} takes where= for a term in compute, and keep_dim or name= for a whole tensor."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    return reduced(Reducer(reducer), x, axes, dtype, where)
+
+
+def set(x: Tensor, *, name: str | None = None) -> Tensor:
+    """A copy."""
+    return _one("set", x, name=name)
+
+
+def cast(x: Value, dtype: Any, *, name: str | None = None) -> Any:
+    return cast_value(x, dtype, name)
+
+
+def broadcast(x: Tensor, is_new: Sequence[bool], *, name: str | None = None) -> Tensor:
+    """Add broadcast axes: `is_new` has a flag for each axis of the result."""
+    return _one("broadcast", x, is_new, name=name)
+
+
+def squeeze(x: Tensor, axes: Axes, squeeze_expanded: bool = False, *, name: str | None = None) -> Tensor:
+    """Remove broadcast axes."""
+    return _one("squeeze", x, axes, name=name, squeeze_expanded=squeeze_expanded)
+
+
+def expand(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
+    """Stretch broadcast axes without storing more. -1 keeps a size."""
+    return _one("expand", x, shape, name=name)
+
+
+def sum(
+    x: Operand,
+    axes: Over = None,
+    keep_dim: bool = False,
+    dtype: Any = None,
+    *,
+    where: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Of a tensor over some of its axes; or, in `compute`, of a term over reduce axes, `where` a test holds.
+
+    Integers and bools are summed as int64, unless `dtype` says otherwise.
+    """
+    return _reduction("sum", x, axes, keep_dim, dtype, where, name)
+
+
+def prod(
+    x: Operand,
+    axes: Over = None,
+    keep_dim: bool = False,
+    dtype: Any = None,
+    *,
+    where: Any = None,
+    name: str | None = None,
+) -> Any:
+    return _reduction("prod", x, axes, keep_dim, dtype, where, name)
+
+
+def max(
+    x: Operand, axes: Over = None, keep_dim: bool = False, *, where: Any = None, name: str | None = None
+) -> Any:
+    """The reduction. For the greater of two values, see `maximum`."""
+    return _reduction("max", x, axes, keep_dim, None, where, name)
+
+
+def min(
+    x: Operand, axes: Over = None, keep_dim: bool = False, *, where: Any = None, name: str | None = None
+) -> Any:
+    """The reduction. For the lesser of two values, see `minimum`."""
+    return _reduction("min", x, axes, keep_dim, None, where, name)
+
+
+def mean(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+    return _one("mean", x, axes, name=name, keep_dim=keep_dim)
+
+
+def welford(x: Tensor, axes: Axes | None = None, *, names: Sequence[str] = ()) -> list[Tensor]:
+    """Three sibling tensors: the mean, the sum of squared deviations from it, and the count."""
+    return define("welford", x, axes, names=sequence(names, "names"))
+
+
+def var_mean(
+    x: Tensor,
+    axes: Axes | None = None,
+    correction: int = 1,
+    keep_dim: bool = False,
+    *,
+    names: Sequence[str] = (),
+) -> list[Tensor]:
+    """The variance and the mean, in one pass."""
+    return define(
+        "var_mean", x, axes, correction, names=sequence(names, "names"), options={"keep_dim": keep_dim}
+    )
+
+
+def fused_multiply_sum(x: Tensor, y: Tensor, axes: Axes, *, name: str | None = None) -> Tensor:
+    """`sum(x * y, axes)` as one op."""
+    return _one("fused_multiply_sum", x, y, axes, name=name)
+
+
+def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
+    return _one("softmax", x, axis, name=name)
+
+
+def reshape(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
+    """One size may be -1."""
+    return _one("reshape", x, shape, name=name)
+
+
+def flatten(x: Tensor, start: int = 0, end: int = -1, *, name: str | None = None) -> Tensor:
+    """Make one axis of those from `start` to `end`, inclusive."""
+    return _one("flatten", x, start, end, name=name)
+
+
+def permute(x: Tensor, order: Sequence[int], *, name: str | None = None) -> Tensor:
+    """Axis `k` of the result is axis `order[k]` of `x`."""
+    return _one("permute", x, order, name=name)
+
+
+def transpose(x: Tensor, first: int = -2, second: int = -1, *, name: str | None = None) -> Tensor:
+    """Swap two axes."""
+    return _one("transpose", x, first, second, name=name)
+
+
+def pad(x: Tensor, widths: Sequence[Size], value: Operand = 0, *, name: str | None = None) -> Tensor:
+    """`widths` holds (before, after) for the last axis, then for the one before it, as in nvFuser."""
+    return _one("pad", x, widths, value, name=name)
+
+
+def slice(
+    x: Tensor, starts: Sequence[Size], stops: Sequence[Size | None], *, name: str | None = None
+) -> Tensor:
+    """`x[start:stop]` along each axis, with Python's rules for negative and overlong bounds."""
+    return _one("slice", x, starts, stops, name=name)
+
+
+def cat(tensors: Sequence[Tensor], axis: int = 0, *, name: str | None = None) -> Tensor:
+    return _one("cat", tensors, axis, name=name)
+
+
+def select(x: Tensor, axis: int, index: Size, *, name: str | None = None) -> Tensor:
+    """One position along an axis, which goes away."""
+    return _one("select", x, axis, index, name=name)
+
+
+def index_select(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
+    """The positions along an axis that a 1-d tensor lists. One that is out of bounds fails the run."""
+    return _one("index_select", x, axis, index, name=name)
+
+
+def gather(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
+    """As `torch.gather`: the result has the shape of `index`."""
+    return _one("gather", x, axis, index, name=name)
+
+
+def take_along_axis(x: Tensor, index: Tensor, axis: int, *, name: str | None = None) -> Tensor:
+    """As `np.take_along_axis`, but for negative indices, which fail the run."""
+    return _one("take_along_axis", x, index, axis, name=name)
+
+
+def compute(
+    shape: Sequence[Size],
+    formula: Callable[..., Operand],
+    *,
+    name: str | None = None,
+    fusion: FusionCore | None = None,
+) -> Tensor:
+    """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`.
+
+    One that reads nothing has to be told its `fusion`.
+    """
+    sizes = sequence(shape, "The shape of compute")
+    if not callable(formula):
+        raise refusal(Kind.BAD_ARGUMENT, f"The formula of compute must be a function, not {shown(formula)}.")
+    stage = object()
+    indices = [Scalar(None, Position(axis), stage=stage) for axis in range(len(sizes))]
+    try:
+        inspect.signature(formula).bind(*indices)
+    except (TypeError, ValueError):
+        message = f"The formula of compute must be a function of {plural(len(sizes), 'index', 'indices')}."
+        raise refusal(Kind.BAD_ARGUMENT, message) from None
+    value = formula(*indices)
+    if isinstance(value, Scalar) and value._stages - {stage}:
+        raise refusal(
+            Kind.BAD_ARGUMENT, "The formula of compute uses an index of another stage. Use only its own."
+        )
+    owner = fusion_if_any("compute", value, sizes) or fusion
+    if not isinstance(owner, FusionCore):
+        message = (
+            "This formula reads no tensor, so say whose stage it is: wb.compute(shape, formula, fusion=f)."
+        )
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    if fusion is not None and fusion is not owner:
+        raise refusal(Kind.OTHER_FUSION, "The formula of compute reads another fusion than the one given.")
+    return define("compute", sizes, renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]

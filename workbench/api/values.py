@@ -1,0 +1,365 @@
+"""What ops take and give: handles of tensors and scalars, with Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Number
+from operator import and_, eq, ne, or_
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from workbench.api.core import FusionCore
+from workbench.arith.dtypes import DType, parse_dtype
+from workbench.arith.expr import Const, Expr, as_expr, cast, find
+from workbench.backends.runtime.fitting import check_constants
+from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.ir.op import ReduceIndex
+from workbench.ir.state import State
+from workbench.ops.arguments import TensorRef, checked_name, flag, sequence, spell
+from workbench.ops.compute import is_deep, shallow
+from workbench.ops.formulas import FORMULAS, on_nvfuser_scalars, on_scalars
+from workbench.ops.pointwise import refuse_wrapping_tensors
+from workbench.schedule.primitives.define import Define
+
+if TYPE_CHECKING:
+    from workbench.api.tensor import Tensor
+
+
+_DEEPEST_LIST = 8
+
+
+def _not_elementwise(*_: Any, **__: Any) -> NoReturn:
+    raise refusal(Kind.NO_VALUE_YET, "== and != do not compare elements. Use wb.eq or wb.ne.")
+
+
+class Sameness:
+    """What `==` on handles gives. It is true or false, so that `x in tensors` works, but it is no number."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
+
+    def __init__(self, holds: bool) -> None:
+        self._holds = holds
+
+    def __bool__(self) -> bool:
+        return self._holds
+
+    def __repr__(self) -> str:
+        return repr(self._holds)
+
+    def _joined(self, other: object, join: Callable[[bool, bool], bool]) -> Any:
+        if not isinstance(other, Sameness | bool):
+            _not_elementwise()
+        return Sameness(join(self._holds, bool(other)))
+
+    def __eq__(self, other: object) -> Any:
+        return self._joined(other, eq)
+
+    def __ne__(self, other: object) -> Any:
+        return self._joined(other, ne)
+
+    def __and__(self, other: object) -> Any:
+        return self._joined(other, and_)
+
+    def __or__(self, other: object) -> Any:
+        return self._joined(other, or_)
+
+    __rand__, __ror__, __xor__, __rxor__ = __and__, __or__, __ne__, __ne__
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _not_elementwise
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _not_elementwise
+    __lshift__ = __rshift__ = __rlshift__ = __rrshift__ = __divmod__ = __rdivmod__ = _not_elementwise
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pos__ = __abs__ = __invert__ = _not_elementwise
+    __index__ = __float__ = __round__ = __array__ = __hash__ = _not_elementwise
+
+
+class Value:
+    """`==` asks whether two handles are of one value; `wb.eq` compares elements."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
+    _fusion: FusionCore | None  # an index in `compute` belongs to no fusion until it meets a tensor
+
+    def _argument(self) -> TensorRef | Expr:
+        """This value as it stands in a step."""
+        raise NotImplementedError
+
+    def __add__(self, other: Operand) -> Any:
+        return elementwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> Any:
+        return elementwise("add", other, self)
+
+    def __sub__(self, other: Operand) -> Any:
+        return elementwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Any:
+        return elementwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Any:
+        return elementwise("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Any:
+        return elementwise("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Any:
+        return elementwise("truediv", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Any:
+        return elementwise("truediv", other, self)
+
+    def __floordiv__(self, other: Operand) -> Any:
+        return elementwise("floordiv", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Any:
+        return elementwise("floordiv", other, self)
+
+    def __mod__(self, other: Operand) -> Any:
+        return elementwise("remainder", self, other)
+
+    def __rmod__(self, other: Operand) -> Any:
+        return elementwise("remainder", other, self)
+
+    def __pow__(self, other: Operand) -> Any:
+        return elementwise("pow", self, other)
+
+    def __rpow__(self, other: Operand) -> Any:
+        return elementwise("pow", other, self)
+
+    def __lt__(self, other: Operand) -> Any:
+        return elementwise("lt", self, other)
+
+    def __le__(self, other: Operand) -> Any:
+        return elementwise("le", self, other)
+
+    def __gt__(self, other: Operand) -> Any:
+        return elementwise("gt", self, other)
+
+    def __ge__(self, other: Operand) -> Any:
+        return elementwise("ge", self, other)
+
+    def __and__(self, other: Operand) -> Any:
+        return elementwise("bitwise_and", self, other)
+
+    def __or__(self, other: Operand) -> Any:
+        return elementwise("bitwise_or", self, other)
+
+    def __xor__(self, other: Operand) -> Any:
+        return elementwise("bitwise_xor", self, other)
+
+    def __lshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_left_shift", self, other)
+
+    def __rlshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_left_shift", other, self)
+
+    def __rshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_right_shift", self, other)
+
+    def __rrshift__(self, other: Operand) -> Any:
+        return elementwise("bitwise_right_shift", other, self)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __divmod__(self, other: Operand) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Operand) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __matmul__(self, other: Value) -> Any:
+        return define("matmul", self, other)[0]
+
+    def __rmatmul__(self, other: Value) -> Any:
+        return define("matmul", other, self)[0]
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Number | np.generic | np.ndarray | Sameness):
+            _not_elementwise()
+        return Sameness(isinstance(other, type(self)) and self._is_same(other))
+
+    def __ne__(self, other: object) -> Any:
+        return Sameness(not self == other)
+
+    def __hash__(self) -> int:
+        raise NotImplementedError
+
+    def _is_same(self, other: Self) -> bool:
+        raise NotImplementedError
+
+    def __invert__(self) -> Self:
+        return elementwise("bitwise_not", self)  # type: ignore[no-any-return]
+
+    def __neg__(self) -> Self:
+        return elementwise("neg", self)  # type: ignore[no-any-return]
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Self:
+        return elementwise("abs", self)  # type: ignore[no-any-return]
+
+    def __bool__(self) -> NoReturn:
+        message = f"{shown(self)} has no value until the fusion runs. Use wb.where, & and |."
+        raise refusal(Kind.NO_VALUE_YET, message)
+
+    def __float__(self, *_: Any) -> NoReturn:
+        message = (
+            f"{shown(self)} has no value until the fusion runs, so it cannot be a Python number. "
+            "Use the workbench's own ops on it, such as wb.cast, wb.round or wb.sqrt."
+        )
+        raise refusal(Kind.NO_VALUE_YET, message)
+
+    __index__ = __round__ = __trunc__ = __float__
+
+
+Operand = Value | int | float
+
+
+class Scalar(Value):
+    """A number known only at run time: a scalar input, a size, or an index or element in `compute`."""
+
+    def __init__(self, fusion: FusionCore | None, expr: Expr, *made_from: Any, stage: object = None) -> None:
+        """An expression knows tensors by id and indices by place, so this keeps which ones were meant."""
+        self._fusion = fusion
+        self._expr = expr
+        self._tensors: dict[int, Value] = {}
+        self._stages: set[object] = set() if stage is None else {stage}
+        for handle in _handles(made_from):
+            self._tensors |= handle._tensors if isinstance(handle, Scalar) else {id(handle): handle}
+            self._stages |= handle._stages if isinstance(handle, Scalar) else set()
+
+    def _argument(self) -> Expr:
+        for tensor in self._tensors.values():
+            tensor._argument()  # which refuses one that is gone
+        return self._expr
+
+    def _is_same(self, other: Self) -> bool:
+        if shallow(other._expr) != shallow(self._expr):
+            _not_elementwise()
+        return True
+
+    def __hash__(self) -> int:
+        return hash(self._expr)
+
+    def __repr__(self) -> str:
+        try:
+            return spell(self._fusion._state if self._fusion else State(), shallow(self._expr)).strip("'")
+        except Error as error:
+            return f"<{error}>"
+
+
+def scalar_or_number(fusion: FusionCore, expr: Expr) -> Any:
+    return expr.value if isinstance(expr, Const) else Scalar(fusion, expr)
+
+
+def _handles(value: Any, depth: int = 0) -> Iterator[Value]:
+    if isinstance(value, Value):
+        yield value
+    elif isinstance(value, Sameness):
+        _not_elementwise()
+    elif isinstance(value, list | tuple) and depth < _DEEPEST_LIST:
+        for item in value:
+            yield from _handles(item, depth + 1)
+
+
+def fusion_of(name: str, *arguments: Any) -> FusionCore:
+    fusions = {handle._fusion for handle in _handles(arguments) if handle._fusion}
+    if not fusions:
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"{name} needs a tensor of a fusion. Make one with f.input(name, shape)."
+        )
+    if len(fusions) > 1:
+        raise refusal(
+            Kind.OTHER_FUSION, f"The operands of {name} belong to different fusions. Use those of one."
+        )
+    return fusions.pop()
+
+
+def fusion_if_any(name: str, *arguments: Any) -> FusionCore | None:
+    return fusion_of(name, *arguments) if any(handle._fusion for handle in _handles(arguments)) else None
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A user's argument as the data that a step holds."""
+    if isinstance(value, Scalar):
+        # A size is regrouped only if it must be, since ops tell equal sizes by their form.
+        return shallow(expr) if is_deep(expr := value._argument()) else expr
+    if isinstance(value, Value):
+        return value._argument()
+    if isinstance(value, Sameness):
+        _not_elementwise()
+    if isinstance(value, np.generic) and isinstance(value.item(), int | float | str):
+        return value.item()
+    if value is None or isinstance(value, int | float | str | Expr):
+        return value
+    if isinstance(value, list | tuple | range) and depth < _DEEPEST_LIST:
+        return tuple(plain(item, depth + 1) for item in sequence(value, "An argument"))
+    if isinstance(value, np.ndarray):
+        raise refusal(
+            Kind.BAD_ARGUMENT,
+            "An array cannot be part of a fusion. Declare it with f.input, and pass it to run.",
+        )
+    raise refusal(Kind.BAD_ARGUMENT, f"{shown(value)} is not a tensor, a number or a list of them.")
+
+
+def define(
+    operator: str,
+    *arguments: Any,
+    names: Iterable[str | None] = (),
+    options: Mapping[str, Any] | None = None,
+    fusion: FusionCore | None = None,
+) -> list[Tensor]:
+    """Add an op to the fusion that its operands belong to. Options that are None or False are left out."""
+    from workbench.api.tensor import results_of
+
+    given = {key: value for key, value in (options or {}).items() if value is not None and value is not False}
+    given |= {key: flag(given[key], key) for key in ("keep_dim", "squeeze_expanded") if key in given}
+    labels = tuple(None if name is None else checked_name(name) for name in names)
+    owner = fusion_of(operator, *arguments, *given.values(), *([Scalar(fusion, Const(0))] if fusion else []))
+    step = Define(operator, plain(arguments), plain(list(given.items())), labels)
+    formulas = [x for x in step.arguments if isinstance(x, Expr) and operator != "compute"]
+    if stray := find(ReduceIndex, *formulas):
+        message = f"{operator} cannot use the reduce axis {stray[0].name}. Use it in the formula of compute."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    _refuse_changed_numbers(owner._state, step)
+    return results_of(owner, step)
+
+
+def _refuse_changed_numbers(state: State, step: Define) -> None:
+    """This is not left to the step itself, which must go on opening the files that hold such numbers."""
+    if step.operator in ("full", "iota", "pad"):
+        check_constants(step.operator, step.apply(state).fits[len(state.fits) :])
+    elif step.operator in FORMULAS and not step.options:
+        tensors = {x: state[x.id] for x in step.arguments if isinstance(x, TensorRef)}
+        if len(tensors) > 1 and all(isinstance(x, TensorRef | Expr | int | float) for x in step.arguments):
+            refuse_wrapping_tensors(step.operator, [tensors.get(x) or as_expr(x) for x in step.arguments])
+
+
+def expression(value: Any) -> Expr:
+    """An operand in a formula. It may be a long run that `shallow` has yet to regroup."""
+    argument = value._argument() if isinstance(value, Scalar) else plain(value)
+    if not isinstance(argument, Expr | int | float):
+        message = f"{shown(value)} is not a number or an element. Index a tensor, as in x[i]."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    if isinstance(argument, int) and not -(2**63) <= argument < 2**63:
+        if not 0 <= argument < 2**64:
+            raise refusal(
+                Kind.BAD_ARGUMENT, f"{shown(argument)} does not fit in 64 bits. Write it as a float."
+            )
+        return Const(argument, DType.UINT64)
+    return as_expr(argument)
+
+
+def elementwise(operator: str, *operands: Any, name: str | None = None, nvfuser: bool = False) -> Any:
+    """A tensor if any operand is one, else a scalar."""
+    handles, nvfuser = list(_handles(operands)), flag(nvfuser, "nvfuser")
+    if handles and all(isinstance(handle, Scalar) for handle in handles):
+        fusion = fusion_if_any(operator, *operands)
+        apply = on_nvfuser_scalars if nvfuser else on_scalars
+        return Scalar(fusion, apply(operator, [expression(operand) for operand in operands]), *operands)
+    return define(operator, *operands, names=[name], options={"nvfuser": nvfuser})[0]
+
+
+def cast_value(value: Value, dtype: Any, name: str | None) -> Any:
+    if isinstance(value, Scalar):
+        return Scalar(value._fusion, cast(value._expr, parse_dtype(dtype)), value)
+    return define("cast", value, parse_dtype(dtype).value, names=[name])[0]

@@ -1,0 +1,1 @@
+"""Scalar expressions, and arithmetic on them: simplifying, bounding, proving, evaluating and printing."""

@@ -1,0 +1,116 @@
+"""Element types, and the rules for mixing them: nvFuser's, and NumPy's between signed and unsigned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import StrEnum
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from workbench.diagnostics import Kind, one_of, refusal
+
+
+class DType(StrEnum):
+    """Listed from narrowest to widest."""
+
+    BOOL = "bool"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+    UINT16 = "uint16"
+    INT32 = "int32"
+    UINT32 = "uint32"
+    INT64 = "int64"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.value.startswith("uint")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest values of an integer type, or of bool."""
+        count = 2 if self is DType.BOOL else 1 << (8 * self.itemsize)
+        return (-count // 2, count // 2 - 1) if self.value.startswith("int") else (0, count - 1)
+
+    @property
+    def is_half(self) -> bool:
+        return self in (DType.FLOAT16, DType.BFLOAT16)
+
+    @property
+    def arithmetic(self) -> DType:
+        """The type that values of this one are computed in: 16-bit floats are only stored."""
+        return DType.FLOAT32 if self.is_half else self
+
+    @property
+    def after_float(self) -> DType:
+        """The integer type that a float is truncated to, before it wraps into this one."""
+        return DType.INT64 if self is DType.UINT32 else DType.INT32 if self.itemsize < 4 else self
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.BFLOAT16:
+            import ml_dtypes
+
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        return np.dtype(self.value)
+
+    @property
+    def itemsize(self) -> int:
+        return 1 if self is DType.BOOL or self.value.endswith("8") else int(self.value[-2:]) // 8
+
+
+_WIDTH_ORDER = list(DType)
+
+
+def parse_dtype(spelling: Any) -> DType:
+    """Accept a name, or a NumPy or PyTorch type."""
+    if isinstance(spelling, type) and issubclass(spelling, np.generic | bool | int | float):
+        with suppress(TypeError):  # an abstract type, such as np.floating
+            spelling = np.dtype(spelling).name
+    elif isinstance(spelling, str | np.dtype) or type(spelling).__name__ == "dtype":
+        spelling = str(spelling).removeprefix("torch.")
+    return DType(one_of(spelling, _WIDTH_ORDER, "dtype", Kind.UNKNOWN_DTYPE))
+
+
+def wider(a: DType, b: DType) -> DType:
+    if a != b and a.is_half and b.is_half:
+        return DType.FLOAT32
+    if a.is_integer and b.is_integer:
+        return _holding_both(a, b)
+    return max(a, b, key=_WIDTH_ORDER.index)
+
+
+def _holding_both(a: DType, b: DType) -> DType:
+    if not (both := DType(np.promote_types(a.numpy, b.numpy).name)).is_integer:
+        raise refusal(Kind.BAD_DTYPE, f"No integer type holds both {a} and {b}. Cast one to the other's.")
+    return both
+
+
+def common_dtype(*ranks: Iterable[DType]) -> DType:
+    """Promote operands given by rank: tensors, then 0-d tensors, then scalars.
+
+    A lower rank counts only where it is of a higher category (bool, integer, float).
+    """
+    widest = [reduce(wider, types) for types in map(list, ranks) if types]
+    return reduce(lambda high, low: low if _category(low) > _category(high) else high, widest)
+
+
+def _category(dtype: DType) -> int:
+    return 2 if dtype.is_float else int(dtype.is_integer)

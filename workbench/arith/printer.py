@@ -1,0 +1,68 @@
+"""Expressions as text for people: `⌈M·N/128⌉` for extents, Python-like infix for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from workbench.arith.expr import Call, Const, Expr, Symbol, Var, find
+
+# function: (operator, precedence)
+_INFIX = {
+    "or": ("or", 1),
+    "and": ("and", 2),
+    "lt": ("<", 3),
+    "le": ("<=", 3),
+    "eq": ("==", 3),
+    "ne": ("!=", 3),
+    "add": ("+", 4),
+    "sub": ("-", 4),
+    "mul": ("*", 5),
+    "div": ("/", 5),
+    "floordiv": ("//", 5),
+    "mod": ("%", 5),
+}
+
+Speller = Callable[[Expr], str | None]
+
+
+def format_expr(expr: Expr, spell: Speller | None = None, above: int = 0) -> str:
+    """`spell` may give the text of any subexpression, and must for leaves other than scalars.
+
+    The result is in brackets if it binds less tightly than `above`.
+    """
+    if spell and (text := spell(expr)) is not None:
+        return text
+    if isinstance(expr, Const):
+        return repr(expr.value)
+    if isinstance(expr, Symbol | Var):
+        return expr.name
+    if not isinstance(expr, Call):
+        return repr(expr)
+    if expr.function in _INFIX:
+        operator, precedence = _INFIX[expr.function]
+        # Comparisons would chain if the left one lost its brackets.
+        left = format_expr(expr.args[0], spell, precedence + (precedence == 3))
+        text = f"{left} {operator} {format_expr(expr.args[1], spell, precedence + 1)}"
+        return f"({text})" if precedence < above else text
+    name = expr.dtype.value if expr.function == "cast" else expr.function
+    return f"{name}({', '.join(format_expr(arg, spell) for arg in expr.args)})"
+
+
+def format_extent(extent: Expr) -> str:
+    """A quotient inside a product is in brackets, since `N // 4·8` would read as a division by 32."""
+    quotients = (call for call in find(Call, extent) if call.function in ("floordiv", "mod"))
+    divisors = {quotient.args[1] for quotient in quotients}
+
+    def divisor(expr: Expr) -> str:
+        text = format_expr(expr, spell)
+        return f"({text})" if isinstance(expr, Call) and expr.function != "ceildiv" else text
+
+    def spell(expr: Expr) -> str | None:
+        if isinstance(expr, Call) and expr.function == "mul":
+            product = "·".join(format_expr(arg, spell, 6) for arg in expr.args)
+            return f"({product})" if expr in divisors else product
+        if isinstance(expr, Call) and expr.function == "ceildiv":
+            return f"⌈{format_expr(expr.args[0], spell, 6)}/{divisor(expr.args[1])}⌉"
+        return None
+
+    return format_expr(extent, spell)

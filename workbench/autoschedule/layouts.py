@@ -1,0 +1,80 @@
+"""Carrying an input's order in memory past the ops at which inference stops, such as a cat or a window."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.analysis.allocation_order import is_product, needs_of, real_axes
+from workbench.arith.expr import find
+from workbench.autoschedule.draft import Draft
+from workbench.autoschedule.size_hints import Hints
+from workbench.ir.domain import AxisId
+from workbench.ir.op import Load, Mapped, OpKind, TensorId
+from workbench.ir.state import State
+from workbench.ir.tensor import OrderChoice, Tensor
+from workbench.schedule.policies.allocation_order import ChooseOrder
+
+Layouts = dict[TensorId, tuple[AxisId, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Trail:
+    """From an input whose axes are not in their logical order in memory."""
+
+    path: tuple[TensorId, ...]
+    barrier: TensorId | None = None  # the first op on it for which inference has no rule
+    is_reshaped: bool = False
+
+
+def keep_orders(draft: Draft, hints: Hints) -> Layouts:
+    """Lay such outputs out like their inputs. Gives the layouts of other tensors, should they be stored."""
+    state, layouts = draft.state, Layouts()
+    for id_, trail in _trails(state).items():
+        tensor, source = state[id_], state[trail.path[0]]
+        sizes = [[hints.size(size) for size in t.shape] for t in (tensor, source)]
+        if len(sizes[0]) != len(sizes[1]) or (trail.is_reshaped and sizes[0] != sizes[1]):
+            continue
+        assert source.allocation
+        stored = iter(tensor.visible[source.visible.index(axis)] for axis in source.allocation)
+        layout = tuple(next(stored) if axis in tensor.visible else axis for axis in tensor.logical)
+        if id_ not in state.output_ids:
+            layouts |= {} if tensor.allocation else {id_: layout}
+        elif trail.barrier is not None and _can_change(state, tensor, layout):
+            reason = (
+                f"Inference has no rule for {state[trail.barrier].name}. "
+                f"{tensor.name} takes the order of {source.name} all the same, which spares a transpose."
+            )
+            choice = OrderChoice(tuple(map(tensor.logical.index, layout)), reason, trail.path)
+            draft.do(ChooseOrder(id_, choice), reason)
+    return layouts
+
+
+def _can_change(state: State, output: Tensor, layout: tuple[AxisId, ...]) -> bool:
+    is_inferred = output.order_choice and not output.order_choice.is_given and not needs_of(state, output)
+    return bool(is_inferred) and real_axes(output) != real_axes(output, layout)
+
+
+def _trails(state: State) -> dict[TensorId, _Trail]:
+    trails: dict[TensorId, _Trail] = {}
+    for tensor in state.live:
+        if tensor.op is None:
+            if real_axes(tensor) != real_axes(tensor, tensor.logical):
+                trails[tensor.id] = _Trail((tensor.id,))
+            continue
+        most = max((len(real_axes(state[id_])) for id_ in tensor.producers), default=0)
+        loads = [x for x in tensor.op.loads if x.tensor in trails and len(real_axes(state[x.tensor])) == most]
+        if loads and _keeps_axes_in_place(tensor, loads[0]):
+            trail = trails[loads[0].tensor]
+            has_rule = not (loads[0].is_computed or tensor.history(tensor.logical))
+            trails[tensor.id] = _Trail(
+                (*trail.path, tensor.id),
+                tensor.id if trail.barrier is None and not has_rule else trail.barrier,
+                trail.is_reshaped or tensor.op.kind is OpKind.RESHAPE,
+            )
+    return trails
+
+
+def _keeps_axes_in_place(tensor: Tensor, load: Load) -> bool:
+    is_permute = tensor.root != tensor.logical and not tensor.history(tensor.logical)
+    mapped = [x.axis for x in load.indices if isinstance(x, Mapped) and x.axis < len(tensor.visible)]
+    return not (is_permute or is_product(tensor) or mapped != sorted(mapped) or find(Load, *load.indices))

@@ -1,0 +1,1 @@
+"""Parting a fusion into kernels."""

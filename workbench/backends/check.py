@@ -1,0 +1,111 @@
+"""`f.check()`: what lowering can prove, then a run under the checker, then values against the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from workbench.backends.reference.compare import mismatches
+from workbench.backends.reference.evaluate import evaluate
+from workbench.backends.runners import make_runner
+from workbench.backends.runtime.arrays import Array
+from workbench.backends.runtime.call import Call, lower_call
+from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
+from workbench.ir.limits import refusing_deep_recursion
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from workbench.backends.checker import Findings
+
+# These say something of the machine or of the user, not of the schedule.
+_NOT_VERDICTS = (
+    Kind.CANCELLED,
+    Kind.OUT_OF_MEMORY,
+    Kind.NO_GPU,
+    Kind.NUMBA_CUDA_MISSING,
+    Kind.UNKNOWN_BACKEND,
+    Kind.TOO_LARGE_TO_SIMULATE,
+    Kind.CUDA_FAILED,
+)
+
+
+class Report:
+    """`outputs` is empty if nothing ran. `notes` say where the kernel departs from the schedule."""
+
+    def __init__(self) -> None:
+        self.problems: list[Diagnostic] = []
+        self.outputs: list[Array] = []
+        self.notes: list[str] = []
+        self._device = ""
+        self._findings: Findings | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def summary(self) -> str:
+        if self.problems:
+            more = f" ({plural(len(self.problems) - 1, 'more problem')})" if self.problems[1:] else ""
+            return f"{self.problems[0].message}{more}"
+        return f"The values equal the reference's on {self._device}, and the checker found no fault."
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        """By tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
+        import pandas as pd
+
+        if self._findings is None:
+            raise refusal(Kind.NOT_RUN, f"Nothing ran, so there is nothing to count. {self.summary}")
+        return pd.DataFrame(self._findings.counts)
+
+    def __repr__(self) -> str:
+        lines = [f"{problem.kind}: {problem.message}" for problem in self.problems] or [f"ok: {self.summary}"]
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+
+
+def check(call: Call, backend: str, force: bool) -> Report:
+    report = Report()
+    try:
+        _check(report, call, backend, force)
+    except Error as error:
+        if error.diagnostic.kind in _NOT_VERDICTS:
+            raise
+        report.problems.append(error.diagnostic)
+    return report
+
+
+@refusing_deep_recursion()
+def _check(report: Report, call: Call, backend: str, force: bool) -> None:
+    from workbench.backends.checker import check_program
+
+    call, lowered = lower_call(call)
+    report.problems += lowered.problems
+    report.notes += lowered.notes
+    if report.problems and not force:
+        return
+    program = lowered.program
+    arrays = call.host_buffers(program)
+    findings = report._findings = check_program(
+        program, arrays, [call.scalars[symbol] for symbol in lowered.scalars]
+    )
+    if witness := findings.failure:  # first, since a broken promise causes the other faults
+        report.problems.append(program.failures[witness.failure].at(witness.index, witness.element))
+    report.problems += findings.problems
+    report.outputs = call.outputs_among(program, arrays)
+    if witness:
+        return
+    report._device = "the checker"
+    if report.ok:
+        runner = make_runner(call, backend)
+        report.outputs, report._device = runner.run(), runner.device
+    report.problems += wrong_values(call, report.outputs, report._device)
+
+
+def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
+    return mismatches(call.state, outputs, evaluate(call, with_bounds=True), device)

@@ -1,0 +1,111 @@
+"""Users' arrays, wherever they live, seen without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from workbench.arith.dtypes import DType
+from workbench.diagnostics import Kind, refusal
+
+Array = NDArray[Any]
+_DLPACK_GPU = (2, 13)  # device memory and managed memory
+
+
+@dataclass(frozen=True, slots=True)
+class GpuArray:
+    """Memory on a GPU that `owner` keeps alive. Strides count bytes, as NumPy's do."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object
+
+
+def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
+    """A NumPy array, or anything with DLPack or the CUDA array interface. Lists become `dtype`."""
+    if isinstance(value, np.ndarray | np.generic):
+        if np.ma.isMaskedArray(value):
+            raise refusal(
+                Kind.BAD_INPUT,
+                f"The input {name} is masked, and a kernel would ignore the mask. Fill it first.",
+            )
+        return np.asarray(value)
+    is_bfloat16 = False
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        # Neither protocol carries a tensor that needs a gradient, and NumPy's side of them has no bfloat16.
+        is_bfloat16 = value.dtype is torch.bfloat16
+        value = value.detach().view(torch.int16) if is_bfloat16 else value.detach()
+    try:
+        array = _through_protocol(value, dtype)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise refusal(Kind.BAD_INPUT, f"The input {name} is not an array of {dtype}: {error}") from error
+    if not is_bfloat16:
+        return array
+    bfloat16 = DType.BFLOAT16.numpy
+    return replace(array, dtype=bfloat16) if isinstance(array, GpuArray) else array.view(bfloat16)
+
+
+def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:
+    if interface := getattr(value, "__cuda_array_interface__", None):
+        found = np.dtype(
+            getattr(value, "dtype", None) if "V" in interface["typestr"] else interface["typestr"]
+        )
+        return _gpu_array(interface["data"][0], interface["shape"], interface.get("strides"), found, value)
+    if hasattr(value, "__dlpack_device__"):
+        if value.__dlpack_device__()[0] not in _DLPACK_GPU:
+            return np.from_dlpack(value)
+        from workbench.backends.cuda.toolkit import view_dlpack
+
+        view = view_dlpack(value)
+        # CuPy hands a negative stride over as if it were unsigned, so the product wraps round.
+        strides = view.strides and [ctypes.c_int64(n * view.dtype.itemsize).value for n in view.strides]
+        return _gpu_array(view.ptr, view.shape, strides, view.dtype, (value, view))
+    if hasattr(value, "__array__"):
+        return np.asarray(value)
+    array = np.asarray(value)
+    if array.dtype.kind not in ("bif" if dtype.is_float else "bi") and array.size:
+        raise ValueError(f"it is {value!r:.60}")
+    return np.array(value, dtype.numpy)
+
+
+def _gpu_array(address: int, shape: Any, strides: Any, dtype: np.dtype[Any], owner: object) -> GpuArray:
+    dense = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return GpuArray(address, tuple(shape), tuple(strides or dense), dtype, owner)
+
+
+def on_host(array: Array | GpuArray) -> Array:
+    if not isinstance(array, GpuArray):
+        return array
+    from workbench.backends.cuda.toolkit import download
+
+    if 0 in array.shape:
+        return np.empty(array.shape, array.dtype)
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    before, after = -sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    raw = download(array.address - before, before + after + array.dtype.itemsize, array.owner)
+    return np.ndarray(array.shape, array.dtype, raw, before, array.strides)
+
+
+def corner(array: Array, shape: Sequence[int]) -> Array:
+    """The view of this shape that starts at the first element."""
+    return np.asarray(array[tuple(map(slice, shape))])
+
+
+def flat_view(array: Array, size: int) -> Array:
+    """The `size` cells from the array's first element on."""
+    if array.flags.c_contiguous:
+        return array.reshape(-1)
+    # NumPy cannot restride its extension types, so those go as integers.
+    return as_strided(array.view(f"u{array.itemsize}"), (size,), (array.itemsize,), writeable=False).view(
+        array.dtype
+    )

@@ -1,0 +1,149 @@
+"""Adapts an automatic schedule to nvFuser.
+
+A kernel here is compiled for the sizes and strides of each call, and the automatic schedules rely on that.
+A schedule that a person wrote is never adapted, as nvFuser's refusal may be what it is meant to show.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.analysis.dataflow import downstream, upstream
+from workbench.analysis.sizes import example_sizes
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Const, Expr
+from workbench.arith.printer import format_extent
+from workbench.diagnostics import Kind, refusal
+from workbench.export.retracing import Trace
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import OpKind, TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensor import Memory, Tensor
+from workbench.schedule.policies.inline import InlineAt, InlineMost
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
+from workbench.schedule.primitives.define import AddInput, contiguity_field
+from workbench.schedule.primitives.loops import Parallelize, SplitAxis
+from workbench.schedule.rewrites.rfactor import RFactor
+
+
+def adapted(trace: Trace) -> Trace:
+    """The same steps, changed where nvFuser would refuse them, with a note for each change."""
+    return _Adapter(trace).run()
+
+
+class _Adapter:
+    def __init__(self, trace: Trace) -> None:
+        self._old, self._new = trace, Trace(notes=list(trace.notes))
+        self._sizes = example_sizes(trace.state)
+
+    def run(self) -> Trace:
+        steps = [step for step, _ in self._old.steps]
+        inlining = (at for at, step in enumerate(steps) if isinstance(step, InlineAt | InlineMost))
+        first_inlining = next(inlining, len(steps))
+        self._take_all(steps[:first_inlining])
+        self._spread_broadcasts()
+        partial_results = self._factor_grid_reductions()
+        self._take_all(steps[first_inlining:])
+        if partial_results:
+            self._new.take(InlineMost(selected=partial_results))
+        if buffer := next((t for t in self._new.state if _has_symbolic_buffer(self._new.state, t)), None):
+            self._new.has_fixed_sizes = True
+            self._note(
+                f"The inputs have their example sizes, as {buffer.name!a} needs a fixed number of registers."
+            )
+        return self._new
+
+    def _take_all(self, steps: list[Step]) -> None:
+        for step in steps:
+            if isinstance(step, AddInput):
+                self._new.take(self._vectorizable(step))
+            elif isinstance(step, SplitAxis) and not isinstance(step.factor, Const):
+                self._new.take(replace(step, factor=Const(self._value(step.factor))))
+                self._note(f"The split factor {format_extent(step.factor)!a} has its example value.")
+            elif isinstance(step, Parallelize) and self._vectorizes_reshape(step):
+                name = self._new.state[step.tensor].name
+                self._note(f"{name!a} is not vectorized, as nvFuser cannot vectorize a reshape.")
+            else:
+                self._new.take(step)
+
+    def _vectorizable(self, step: AddInput) -> AddInput:
+        """nvFuser loads vectors only from an input that is declared contiguous."""
+        tensor = self._old.state[len(self._new.state.tensors)]
+        if not tensor.noncontiguous or not any(map(self._loads_vectors, tensor.consumers)):
+            return step
+        layout = tensor.example_layout(tuple(map(self._value, tensor.shape)))
+        flags = dict(
+            zip(tensor.memory_order, layout.contiguity(tensor.memory_order, tensor.expanded), strict=True)
+        )
+        stored = [
+            axis for axis in tensor.memory_order if layout.shape[axis] > 1 and axis not in tensor.expanded
+        ]
+        if stored and not flags[stored[-1]]:
+            message = (
+                f"nvFuser cannot load {tensor.name} in vectors, as its innermost axis is not contiguous. "
+                'Use f.auto_schedule(knobs={"vector": 1}), or export as Python.'
+            )
+            raise refusal(Kind.CANNOT_EXPORT, message, tensors=[tensor.id])
+        if any(flags[axis] for axis in tensor.noncontiguous):
+            self._note(f"{tensor.name!a} is declared as contiguous as its example is, for the vector loads.")
+        order = step.order or range(len(step.shape))
+        return replace(step, contiguity=contiguity_field([flags[axis] for axis in order]))
+
+    def _loads_vectors(self, reader: TensorId) -> bool:
+        tensor = self._old.state[reader]
+        return ParallelType.VECTORIZE in _parallel_types(tensor) and not _is_reshape(tensor)
+
+    def _vectorizes_reshape(self, step: Parallelize) -> bool:
+        return step.parallel is ParallelType.VECTORIZE and _is_reshape(self._new.state[step.tensor])
+
+    def _spread_broadcasts(self) -> None:
+        """nvFuser hands a reduction's result to all threads only in a broadcast that is bound to them."""
+        for id_ in [t.id for t in self._new.state.live if t.op and t.op.kind is OpKind.BROADCAST]:
+            state = self._new.state
+            sources = (state[source] for source in upstream(state, id_))
+            reduced = {axis.parallel for t in sources for axis in t.domain(t.loop) if axis.is_reduction}
+            lacking = {parallel for parallel in reduced if parallel.is_launch} - _parallel_types(state[id_])
+            later = downstream(state, id_) if lacking else set()
+            if model := next((t for t in state.live if t.id in later and lacking & _parallel_types(t)), None):
+                between = tuple(sorted(later & upstream(state, model.id)))
+                self._new.take(Propagate(model.id, selected=between))
+                self._new.take(ParallelizeLike(model.id, selected=between))
+                self._note(
+                    f"{state[id_].name!a} has the loops of {model.name!a}, so that it reaches all threads."
+                )
+
+    def _factor_grid_reductions(self) -> tuple[TensorId, ...]:
+        """nvFuser refuses a reduction that is both serial and across blocks."""
+        made: list[TensorId] = []
+        for id_ in [tensor.id for tensor in self._new.state]:
+            tensor = self._new.state[id_]
+            reducing = {
+                at: axis.parallel for at, axis in enumerate(tensor.domain(tensor.loop)) if axis.is_reduction
+            }
+            serial = tuple(at for at, parallel in reducing.items() if not parallel.is_launch)
+            if serial and any(parallel.is_block for parallel in reducing.values()):
+                self._new.take(RFactor(id_, serial))
+                made += self._new.state.results
+                self._note(f"nvFuser needs the rfactor of {tensor.name!a}, which is reduced across blocks.")
+        return tuple(made)
+
+    def _value(self, size: Expr) -> int:
+        return evaluate(size, self._sizes) or 0
+
+    def _note(self, note: str) -> None:
+        self._new.notes.append(note)
+
+
+def _parallel_types(tensor: Tensor) -> set[ParallelType]:
+    return {axis.parallel for axis in tensor.domain(tensor.loop)}
+
+
+def _is_reshape(tensor: Tensor) -> bool:
+    return tensor.op is not None and tensor.op.kind is OpKind.RESHAPE
+
+
+def _has_symbolic_buffer(state: State, tensor: Tensor) -> bool:
+    inner = tensor.domain(tensor.loop[tensor.inline_position :])
+    stored = (axis for axis in inner if not axis.is_reduction and not axis.parallel.is_launch)
+    return state.memory(tensor) is Memory.LOCAL and any(evaluate(axis.extent, {}) is None for axis in stored)

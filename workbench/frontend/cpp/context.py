@@ -1,0 +1,122 @@
+"""What the reader knows of the program so far, beyond its variables."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.arith.expr import Expr
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.cpp.inputs import Inputs
+from workbench.frontend.cpp.values import AxisRef, Closure, Doubting, check_size, unread
+from workbench.frontend.recording import Recording
+from workbench.ir.domain import IterDomain
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import TensorRef
+from workbench.schedule.policies.inline import InlineAt
+from workbench.schedule.policies.replay_and_inline import ComputeWith
+from workbench.schedule.primitives.define import Define
+
+MOST_AXES = 200  # of one tensor
+MOST_WORK = 400_000  # expressions evaluated, items copied, and tensors that a step may visit
+MOST_REPEATED_WORK = 70_000  # of that, in loops and calls: a short text must not take long
+_STEP_WORK = 40
+_VISIT_WORK = 5  # for each tensor that a propagation or an inlining policy visits, besides its axes
+
+
+class Context(Doubting, ABC):
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.inputs = Inputs(recording, self.take)
+        self.is_compiled = False
+        self.unread: Error | None = None  # what was passed over after that, and so bars further steps
+        self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
+        self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
+        self._composites: set[Step] = set()
+        self._composite_lines: set[int] = set()
+        self.repeats = 0  # how many loops and calls the present statement is in
+        self._work = self._repeated_work = 0
+
+    @abstractmethod
+    def invoke(self, closure: Closure, arguments: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def note(self, reason: str) -> None:
+        """List the present statement as skipped, in whole or in part."""
+
+    @property
+    def state(self) -> State:
+        return self.recording.state
+
+    def __getitem__(self, tensor: TensorRef) -> Tensor:
+        return self.state[tensor.id]
+
+    def owner(self, axis: AxisRef) -> Tensor:
+        """A cache may have taken the axis over."""
+        if axis.id in self.state[axis.tensor].axes:
+            return self.state[axis.tensor]
+        if axis.id not in self.state.owners:
+            raise unread("A later step has replaced this IterDomain. Ask its tensor for the axis again.")
+        return self.state[self.state.owners[axis.id]]
+
+    def domain(self, axis: AxisRef) -> IterDomain:
+        return self.owner(axis).axes[axis.id]
+
+    def spend(self, work: int = 1, is_repeated: bool = False) -> None:
+        self._work += work
+        self._repeated_work += work if self.repeats or is_repeated else 0
+        if self._repeated_work > MOST_REPEATED_WORK:
+            message = (
+                f"The loops and calls take over {MOST_REPEATED_WORK:,} operations to read. Shorten them."
+            )
+            raise refusal(Kind.TOO_LARGE, message)
+        if self._work > MOST_WORK:
+            message = f"The text takes over {MOST_WORK:,} operations to read. Shorten it."
+            raise refusal(Kind.TOO_LARGE, message)
+
+    def _spend_on_composite(self, step: Composite) -> None:
+        """It may visit every tensor. Repeating one is the mark of a loop that will not end."""
+        known = len(self.state.tensors)
+        self.spend(known * 20 if step in self._composites else known // 4)
+        if self.recording.line in self._composite_lines and not isinstance(step, InlineAt | ComputeWith):
+            visited = getattr(step, "selected", None) or range(known)
+            self.spend(sum(_VISIT_WORK + len(self.state[id_].axes) for id_ in visited), is_repeated=True)
+        self._composites.add(step)
+        self._composite_lines.add(self.recording.line)
+
+    def take(self, step: Step) -> list[TensorRef]:
+        if self.unread:
+            raise self.unread
+        self.require_certain()
+        known = len(self.state.tensors)
+        self.spend(_STEP_WORK)
+        if self.repeats and not isinstance(step, Define):
+            self.spend(known // 2)
+        if isinstance(step, Composite):
+            self._spend_on_composite(step)
+        if (changed := getattr(step, "tensor", None)) is not None:
+            _check_axes(len(self.state[changed].axes))
+        results = self.recording.take(step)
+        for tensor in (self.state[made] for made in range(known, len(self.state.tensors))):
+            _check_axes(len(tensor.axes))
+            check_size(*tensor.shape)
+            self.spend(len(tensor.axes))
+        return [TensorRef(tensor) for tensor in results]
+
+    def define(self, operator: str, *arguments: Any, **options: Any) -> TensorRef:
+        return self.define_several(operator, *arguments, **options)[0]
+
+    def define_several(self, operator: str, *arguments: Any, **options: Any) -> list[TensorRef]:
+        return self.take(Define(operator, _frozen(arguments), tuple(options.items())))
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _check_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise refusal(Kind.TOO_LARGE, f"A tensor here has over {MOST_AXES} IterDomains. Transform it less.")

@@ -1,0 +1,5 @@
+"""Python `FusionDefinition` scripts, of any generation. They are parsed and followed, never executed."""
+
+from workbench.frontend.definition.running import programs
+
+__all__ = ["programs"]

@@ -1,0 +1,31 @@
+"""The constants of nvFuser and PyTorch, and what they say of the GPU."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from workbench.frontend.cpp.overloads import DTYPES as NVFUSER_DTYPES
+from workbench.frontend.definition import arrays
+from workbench.frontend.python.values import Instance
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+
+CONSTANTS: dict[str, Any] = {
+    **{f"DataType.{name}": dtype for name, dtype in NVFUSER_DTYPES.items()},
+    "DataType.Null": None,
+    **{f"torch.{name}": dtype for name, dtype in arrays.DTYPES.items()},
+    **{f"MemoryType.{memory}": memory for memory in Memory},
+    **{
+        f"ParallelType.{('grid_' if p.is_block else 'block_') + p[-1] if p.is_launch else p.lower()}": p
+        for p in ParallelType
+    },
+}
+
+
+def device_answer(name: str) -> Any:
+    """What an H100 answers to a question about the GPU, or None if this is not one."""
+    if found := re.fullmatch(r"is_pre_(volta|ampere|hopper|blackwell)", name):
+        return found[1] == "blackwell"
+    properties = {"major": 9, "minor": 0, "multi_processor_count": 132, "warp_size": 32}
+    return {"get_device_capability": (9, 0), "get_device_properties": Instance(properties)}.get(name)

@@ -1,0 +1,131 @@
+"""What a dump says, as data. An axis keeps its printed number as its id; one with no number is negative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.arith.expr import Expr, Symbol
+from workbench.diagnostics import Diagnostic
+from workbench.ir.domain import AxisId, IterDomain, ParallelType, Transform
+from workbench.ir.strides import ArrayLayout
+
+Axes = tuple[IterDomain, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A tensor as it is printed: by its loops."""
+
+    name: str
+    line: int
+    memory: str | None
+    dtype: str | None
+    loop: Axes
+    inline_position: int = 0
+    compute_with: int = 0
+    unmodelled: str | None = None
+
+    @property
+    def number(self) -> int:
+        return int(self.name[1:])
+
+    @property
+    def is_scheduled(self) -> bool:
+        return bool(self.inline_position) or any(a.parallel is not ParallelType.SERIAL for a in self.loop)
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """A call or an operator. An argument is a view, an expression, an axis, a word or a tuple."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    line: int
+    outputs: tuple[View, ...]
+    call: Apply
+
+    @property
+    def operands(self) -> list[View]:
+        return [x for x in (*self.call.arguments, *self.call.options.values()) if isinstance(x, View)]
+
+
+@dataclass(frozen=True, slots=True)
+class Domains:
+    """`transforms`, in order, lead from `root` through `logical` to `loop`."""
+
+    root: Axes
+    logical: Axes
+    loop: Axes
+    transforms: tuple[Transform, ...] = ()
+    allocation: Axes | None = None
+    contiguity: str | None = None  # a letter for each axis in memory order: t, f, or n for a broadcast
+
+    @property
+    def visible(self) -> Axes:
+        return tuple(axis for axis in self.logical if not axis.is_reduction)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(axis.size for axis in self.visible)
+
+    def between(self, start: Iterable[IterDomain], end: Iterable[IterDomain]) -> list[Transform]:
+        known = set(ids(start))
+        wanted, found = set(ids(end)) - known, []
+        for transform in reversed(self.transforms):
+            if not wanted.isdisjoint(transform.outputs):
+                found.append(transform)
+                wanted.update(axis for axis in transform.inputs if axis not in known)
+        return found[::-1]
+
+    def ancestors(self, axes: Iterable[IterDomain]) -> set[AxisId]:
+        """The axes themselves, and all that they were made from."""
+        axes = tuple(axes)
+        return {*ids(axes), *(axis for transform in self.between((), axes) for axis in transform.inputs)}
+
+
+@dataclass
+class Dump:
+    """`inputs` and `outputs` are None where it lists none. All before `failure` was understood."""
+
+    line: int
+    inputs: list[View | Symbol] | None = None
+    outputs: list[View] | None = None
+    statements: list[Statement] = field(default_factory=list)
+    domains: dict[str, Domains] = field(default_factory=dict)
+    arguments: list[ArrayLayout] = field(
+        default_factory=list
+    )  # the arrays, if a log lists them; their strides may be empty
+    passed_over: list[int] = field(default_factory=list)  # lines
+    failure: Diagnostic | None = None
+    is_segment: bool = False
+
+    def views(self) -> Iterator[View]:
+        yield from (item for item in self.inputs or () if isinstance(item, View))
+        for statement in self.statements:
+            yield from (*statement.operands, *statement.outputs)
+
+    def sources(self) -> list[View]:
+        """The tensors that are listed as inputs, or read and never computed."""
+        made = {view.name for statement in self.statements for view in statement.outputs}
+        found = {item.name: item for item in self.inputs or () if isinstance(item, View)}
+        for view in self.views():
+            if view.name not in made:
+                found.setdefault(view.name, view)
+        return list(found.values())
+
+    def sinks(self) -> list[View]:
+        """The results of statements of which nothing is read."""
+        read = {view.name for statement in self.statements for view in statement.operands}
+        unread = (s for s in self.statements if read.isdisjoint(view.name for view in s.outputs))
+        return [view for statement in unread for view in statement.outputs]
+
+
+def ids(axes: Iterable[IterDomain]) -> list[AxisId]:
+    return [axis.id for axis in axes]

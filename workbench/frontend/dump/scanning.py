@@ -1,0 +1,79 @@
+"""A dump's text with no white space, since terminals wrap it anywhere, even inside a word."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate, islice
+
+from workbench.diagnostics import Error, Kind, refusal
+
+_compiled = cache(re.compile)
+_CLOSING = re.compile(r"\s*\}\s*(?://.*)?")
+
+
+class Scanner:
+    def __init__(self, lines: Sequence[str], first_line: int) -> None:
+        squeezed = ["".join(line.split()) for line in lines]
+        self.text, self.at = "".join(squeezed), 0
+        self._lines, self._first_line = lines, first_line
+        self._starts = [0, *accumulate(map(len, squeezed))]
+
+    @property
+    def is_done(self) -> bool:
+        return self.at >= len(self.text)
+
+    @property
+    def line(self) -> int:
+        return self._first_line + self._row()
+
+    @property
+    def rest_of_line(self) -> str:
+        return self.text[self.at : self._starts[self._row() + 1]]
+
+    @property
+    def follows_blank_line(self) -> bool:
+        return not self._lines[self._row() - 1].strip()
+
+    def lines_ahead(self, count: int) -> list[str]:
+        """The rest of the present line, and the lines that follow it, less the blank ones."""
+        if self.is_done:
+            return []
+        following = (line for line in self._lines[self._row() + 1 : self._row() + 4 * count] if line.strip())
+        return [self.rest_of_line, *("".join(line.split()) for line in islice(following, count - 1))]
+
+    def closing_brace(self) -> int | None:
+        """Where the next line that starts with a brace of its own is."""
+        rows = range(self._row(), len(self._lines))
+        return next((self._starts[row] for row in rows if _CLOSING.fullmatch(self._lines[row])), None)
+
+    def peek(self, pattern: str) -> re.Match[str] | None:
+        return _compiled(pattern).match(self.text, self.at)
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        if found := self.peek(pattern):
+            self.at = found.end()
+        return found
+
+    def need(self, pattern: str, what: str) -> re.Match[str]:
+        if found := self.take(pattern):
+            return found
+        raise self.expected(what)
+
+    def skip_line(self) -> None:
+        self.at = self._starts[self._row() + 1]
+
+    def expected(self, what: str) -> Error:
+        where = f"in `{excerpt(self._lines[self._row()])}`" if not self.is_done else "where the dump ends"
+        message = f"The reader expected {what} {where}. Paste the dump as nvFuser printed it."
+        return refusal(Kind.SYNTAX_ERROR, message, line=self.line)
+
+    def _row(self) -> int:
+        return min(bisect_right(self._starts, min(self.at, len(self.text) - 1)), len(self._lines)) - 1
+
+
+def excerpt(line: str) -> str:
+    text = " ".join(line[:800].split())
+    return text if len(text) <= 100 else text[:99] + "…"

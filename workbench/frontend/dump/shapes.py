@@ -1,0 +1,66 @@
+"""What each kind of op does to the axes of its operand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ONE, Expr
+from workbench.frontend.dump import spellings
+from workbench.frontend.dump.printed import Axes, Domains, Statement
+from workbench.ir.domain import AxisKind, IterDomain, Split, Transform
+
+
+def keeps_shape(statement: Statement) -> bool:
+    name = statement.call.name
+    return name in ("Set", "SegmenterSet") or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
+
+
+def reducing(source: Axes, places: set[int]) -> Axes:
+    return tuple(
+        IterDomain(axis.id, axis.size, AxisKind.REDUCTION) if place in places else axis
+        for place, axis in enumerate(source)
+    )
+
+
+def squeezes(flags: Sequence[bool] | None, source: Axes) -> Iterator[Axes]:
+    broadcasts = [place for place, axis in enumerate(source) if axis.is_broadcast]
+    choices: Iterable[Sequence[int]] = (
+        c for n in range(len(broadcasts)) for c in combinations(broadcasts, n + 1)
+    )
+    if flags is not None and len(flags) == len(source):
+        choices = [[place for place, flag in enumerate(flags) if flag]]
+    return (tuple(axis for place, axis in enumerate(source) if place not in gone) for gone in choices)
+
+
+def expanded(source: Axes, sizes: object) -> Axes:
+    """Newer dumps do not list the sizes."""
+    if not isinstance(sizes, tuple) or len(sizes) != len(source):
+        return source
+    pairs = zip(source, sizes, strict=True)
+    return tuple(
+        replace(axis, expanded=size) if axis.is_broadcast and isinstance(size, Expr) and size != ONE else axis
+        for axis, size in pairs
+    )
+
+
+def after_cuts(domains: Domains, factored: Sequence[IterDomain]) -> Axes:
+    """The logical domain that rFactor leaves: the root, after the transforms that lead to its loops."""
+    printed = {axis.id: axis for axis in domains.loop}
+    axes = [printed.get(axis.id, axis) for axis in domains.root]
+    for made in domains.between(domains.root, factored):
+        inputs = [next(axis for axis in axes if axis.id == id_) for id_ in made.inputs]
+        at, extents = axes.index(inputs[0]), _extents_after(made, [axis.extent for axis in inputs])
+        outputs = zip(made.outputs, extents, strict=True)
+        axes[at : at + 1] = [printed.get(id_, IterDomain(id_, extent)) for id_, extent in outputs]
+        axes = [axis for axis in axes if axis not in inputs]
+    return tuple(axes)
+
+
+def _extents_after(transform: Transform, extents: Sequence[Expr]) -> list[Expr]:
+    if not isinstance(transform, Split):
+        return [fold("mul", *extents)]
+    halves = [fold("ceildiv", extents[0], transform.factor), transform.factor]
+    return halves if transform.factor_is_inner else halves[::-1]

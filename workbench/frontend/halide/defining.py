@@ -1,0 +1,255 @@
+"""Definitions, and the Funcs that Halide's library defines: inline reductions, boundaries and wrappers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Const, Expr, all_of, call, find, rewrite, substitute
+from workbench.diagnostics import Kind, refusal
+from workbench.frontend.halide import operands
+from workbench.frontend.halide.arithmetic import binary, cast, clamp, constant, limits, select
+from workbench.frontend.halide.intervals import is_small
+from workbench.frontend.halide.language import (
+    Access,
+    Definition,
+    Element,
+    Func,
+    Image,
+    Range,
+    RDom,
+    RVar,
+    Undefined,
+    Var,
+    checked_rank,
+    invalid,
+)
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import access, expression, implicit_vars
+from workbench.frontend.halide.updates import domain_of, update
+from workbench.ir.op import OutOfBoundsMode
+from workbench.ops.compute import shallow
+
+MOST_TERMS, MOST_DEFINITIONS = 20_000, 1500
+REDUCTIONS = {"sum": "+", "product": "*", "maximum": "max", "minimum": "min"}
+
+
+def left_side(m: Model, element: Element) -> tuple[Func, list[Expr]]:
+    """In a fragment, this is what declares the Vars."""
+    if not isinstance(func := element.source, Func) or func.of_image or func.is_factored:
+        raise invalid(f"{func.name} cannot be given a definition. Define a Func that reads it.")
+    given = list(operands.flat(element.args))
+    if not func.definitions:
+        given = [operands.variable(m, arg) if operands.is_undeclared(arg) else arg for arg in given]
+    return func, [operands.coordinate(m, arg) for arg in given]
+
+
+def assign(m: Model, element: Element, given: Any, symbol: str = "") -> Definition:
+    """`f(x) = value`, or with a symbol `f(x) += value`, which starts an undefined Func at 0 or 1."""
+    func, args = left_side(m, element)
+    value = within_limits(expression(m, given))
+    args = operands.expanded(args, operands.implicit_count(value, *args))
+    if symbol:
+        if not func.definitions:
+            pure = [arg if isinstance(arg, Var) else Var(m.fresh("v")) for arg in args]
+            define(m, func, pure, constant(int(symbol in "*/"), func.dtype or value.dtype))
+        value = binary(symbol, access(m, func, args), value)
+    return define(m, func, args, value)
+
+
+def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom | None = None) -> Definition:
+    m.change()
+    value = within_limits(value)
+    if len(m.definitions) >= MOST_DEFINITIONS:
+        raise refusal(
+            Kind.TOO_LARGE, f"The text has over {MOST_DEFINITIONS:,} definitions. Paste a smaller one."
+        )
+    if func.rank not in (None, checked_rank(len(args))):
+        raise operands.wrong_rank(func, len(args))
+    if func.dtype not in (None, value.dtype):
+        raise invalid(f"{func.name} holds {func.dtype}, but this value is a {value.dtype}. Cast it.")
+    if not func.definitions:
+        definition = _pure(m, func, args, value)
+    elif func.is_used:
+        raise invalid(f"{func.name} cannot be updated once another Func has used it. Move the update up.")
+    else:
+        domain = domain or domain_of(value, *args)
+        definition = update(m, func, args, value, domain)
+        if domain:
+            domain.is_used = True
+    func.definitions.append(definition)
+    m.definitions.append(definition)
+    for read in find(Access, definition.formula):
+        if isinstance(read.source, Func):
+            read.source.is_used = True
+            if read.source.is_helper and read.source.name in REDUCTIONS and not read.source.is_named:
+                read.source.name = f"{func.name}_{read.source.name}"
+    return definition
+
+
+def within_limits(value: Expr) -> Expr:
+    """Shared parts count each time, since what doubles at each line can be neither compared nor printed."""
+    if not is_small(value, MOST_TERMS):
+        message = f"This expression has over {MOST_TERMS:,} terms. Compute parts of it in Funcs of their own."
+        raise refusal(Kind.TOO_LARGE, message)
+    return shallow(value)
+
+
+def _pure(m: Model, func: Func, args: Sequence[Expr], value: Expr) -> Definition:
+    pure = [arg for arg in args if isinstance(arg, Var)]
+    if len(set(pure)) < len(args) or find(RVar, value):
+        message = f"The first definition of {func.name} takes distinct Vars, and no RDom. Define it first."
+        raise invalid(message)
+    if free := [var for var in find(Var, value) if var not in pure]:
+        raise invalid(
+            f"The definition of {func.name} uses {m.label(free[0].name)}, which is not on its left."
+        )
+    if find(Undefined, value):
+        m.assume(f"{func.name} is taken to start at 0 where it is undef.")
+        value = rewrite(value, lambda e: constant(0, e.dtype) if isinstance(e, Undefined) else e)
+    func.args, func.rank, func.dtype = pure, len(pure), value.dtype
+    names = [var.name for var in pure]
+    return Definition(func, 0, m.origin, value, list(names), names)
+
+
+def helper(m: Model, name: str, args: Sequence[Var], value: Expr) -> Func:
+    define(m, func := m.func(name, is_helper=True), args, value)
+    return func
+
+
+def inline_reduction(m: Model, name: str, term: Expr, domain: RDom | None, func: Func | None) -> Expr:
+    """A Func of the term's free variables, among which may be those of an outer RDom."""
+    term = within_limits(term)
+    if (domain := domain or domain_of(term)) is None:
+        raise invalid(f"{name} needs an expression that uses an RDom.")
+    used = [term, *domain.conditions]
+    free = [*find(Var, *used), *(var for var in find(RVar, *used) if var.domain is not domain)]
+    args = [var if isinstance(var, Var) else Var(m.fresh("v")) for var in free]
+    func = func or m.func(name, is_helper=True)
+    lowest, highest = limits(term.dtype)
+    first = {"sum": 0, "product": 1, "maximum": lowest, "minimum": highest}[name]
+    define(m, func, args, constant(first, term.dtype))
+    term = substitute(term, dict(zip(free, args, strict=True)))
+    define(m, func, args, binary(REDUCTIONS[name], access(m, func, args), term), domain)
+    return access(m, func, free)
+
+
+def _args_of(m: Model, source: Func | Image) -> list[Var]:
+    rank = operands.rank_of(m, source)
+    return source.args if isinstance(source, Func) else implicit_vars(rank)
+
+
+def _repeated(at: Expr, extent: Expr) -> Expr:
+    return call("mod", at, extent)
+
+
+def _mirrored(at: Expr, extent: Expr) -> Expr:
+    turn = call("mod", at, binary("*", extent, 2))
+    return binary("min", turn, binary("*", extent, 2) - 1 - turn)
+
+
+def _mirrored_inside(at: Expr, extent: Expr) -> Expr:
+    period = binary("*", binary("-", extent, 1), 2)
+    turn = call("mod", at, period)
+    return binary("min", turn, period - turn)
+
+
+_FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "repeat_image": _repeated,
+    "mirror_image": _mirrored,
+    "mirror_interior": _mirrored_inside,
+}
+BOUNDARIES = (*_FOLDS, "repeat_edge", "constant_exterior")
+
+
+def boundary(
+    m: Model, name: str, source: Func | Image, region: Sequence[Range | None], outside: Expr | None
+) -> Func:
+    """A dimension with no range has no boundary."""
+    args = _args_of(m, source)
+    if len(region) > len(args):
+        raise operands.wrong_rank(source, len(region))
+    places: list[Expr] = list(args)
+    inside = []
+    for at, (var, edges) in enumerate(zip(args, region, strict=False)):
+        if edges is not None:
+            first, end = edges.min, binary("+", *edges)
+            inside += [binary("<=", first, var), binary("<", var, end)]
+            place = (
+                binary("+", _FOLDS[name](binary("-", var, first), edges.extent), first)
+                if name in _FOLDS
+                else var
+            )
+            places[at] = clamp(place, first, binary("-", end, 1))
+    value: Expr = access(m, source, places)
+    if outside is not None:
+        value = select(all_of(inside), value, outside := cast(outside, value.dtype))
+    func = helper(m, name, args, value)
+    if isinstance(source, Image) and list(region) == operands.region_of(m, source):
+        if name == "repeat_edge":
+            func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.CLAMP)
+        elif isinstance(outside, Const):
+            func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.FILL, outside)
+    return func
+
+
+def as_func(m: Model, source: Func | Image) -> Func:
+    if isinstance(source, Func):
+        return source
+    args = _args_of(m, source)
+    func = helper(m, f"{source.name}_im", args, access(m, source, args))
+    func.of_image = source
+    return func
+
+
+def wrapped(m: Model, source: Func | Image, readers: Sequence[Func], is_clone: bool) -> Func:
+    """The Func that `readers`, or with none all others, read in place of `source`."""
+    if isinstance(source, Func) and source.of_image:
+        source = source.of_image
+    keys: list[Func | None] = [*(_callers(source, readers) or readers)] or [None]
+    if keys[0] not in source.wrappers:
+        name = "_".join([source.name, "clone" if is_clone else "in", *(r.name for r in readers[:1])])
+        args = _args_of(m, source)
+        is_copied = is_clone and isinstance(source, Func)
+        made = _clone(m, source, name) if is_copied else helper(m, name, args, access(m, source, args))
+        source.wrappers.update(dict.fromkeys(keys, made))
+    return source.wrappers[keys[0]]
+
+
+def _callers(source: Func | Image, readers: Sequence[Func]) -> list[Func]:
+    """The Funcs that read `source` themselves: the readers, or those through which they do."""
+    found, pending = [], list(readers)
+    for func in pending:
+        read = dict.fromkeys(a.source for d in func.definitions for a in find(Access, d.formula))
+        if source in read:
+            found.append(func)
+        else:
+            pending += [other for other in read if isinstance(other, Func) and other not in pending]
+    return found
+
+
+def _clone(m: Model, source: Any, name: str) -> Func:
+    m.change()
+    clone = m.func(name, is_helper=True, args=source.args, dtype=source.dtype, rank=source.rank)
+    for definition in source.definitions:
+
+        def own(part: Expr) -> Expr:
+            is_earlier = isinstance(part, Access) and isinstance(part.source, Definition)
+            return Access(clone.definitions[-1], part.children, part.dtype) if is_earlier else part
+
+        copy = replace(definition, func=clone, origin=m.origin, formula=rewrite(definition.formula, own))
+        clone.definitions.append(copy)
+        m.definitions.append(copy)
+    return clone
+
+
+def factored(m: Model, stage: Definition, added: Sequence[Var]) -> Func:
+    """What `rfactor` returns. The step itself makes the tensor, so these stages have no formula."""
+    dtype = stage.func.dtype or DType.INT32
+    args = [*stage.func.args, *added]
+    func = m.func(f"{stage.func.name}_intm", is_helper=True, is_factored=True, args=args)
+    func.dtype, func.rank = dtype, len(args)
+    func.definitions = [Definition(func, at, m.origin, constant(0, dtype), [], []) for at in range(2)]
+    return func

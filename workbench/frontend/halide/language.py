@@ -1,0 +1,278 @@
+"""The things of Halide's language: Funcs, buffers, reduction domains and pipelines.
+
+Expressions are the IR's own, with Halide's types and the leaves that are defined here. Dimensions are in
+Halide's order, innermost first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Const, Expr, Number
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.cpp.values import OfFusion, Unknown
+from workbench.ir.op import OutOfBoundsMode, Reducer
+
+MOST_DIMENSIONS = 16
+
+
+class Origin(NamedTuple):
+    """A statement of the text."""
+
+    line: int
+    text: str
+
+
+class Range(NamedTuple):
+    min: Expr
+    extent: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Var(Expr):
+    """As in Halide, two of one name are the same."""
+
+    name: str
+    dtype: DType = DType.INT32
+
+
+@dataclass(frozen=True, slots=True)
+class RVar(Expr):
+    """One with no domain only names a loop in a schedule."""
+
+    name: str
+    domain: RDom | None = None
+    dimension: int = 0
+    dtype: DType = DType.INT32
+
+    @property
+    def range(self) -> Range:
+        assert self.domain is not None
+        return self.domain.ranges[self.dimension]
+
+
+@dataclass(eq=False, repr=False)
+class RDom(OfFusion):
+    name: str
+    ranges: list[Range]
+    conditions: list[Expr] = field(default_factory=list)
+    is_used: bool = False
+
+    @property
+    def vars(self) -> list[RVar]:
+        return [RVar(f"{self.name}.{dimension_letter(at)}", self, at) for at in range(len(self.ranges))]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False, repr=False)
+class Param(Expr):
+    """A scalar input; or, if it `is_size`, a number that the text leaves undefined."""
+
+    dtype: DType
+    number: int
+    origin: Origin
+    name: str = "p"
+    is_named: bool = False  # by a variable
+    value: Number | None = None
+    estimate: Number | None = None
+    is_size: bool = False
+
+    def __repr__(self) -> str:
+        return f"param{self.number}"
+
+
+@dataclass(eq=False, repr=False)
+class Buffered(OfFusion):
+    """What has dimensions. The dictionaries are by dimension."""
+
+    number: int
+    origin: Origin
+    name: str
+    dtype: DType | None = None
+    rank: int | None = None
+    is_named: bool = False  # by a variable
+    mins: dict[int, Expr] = field(default_factory=dict)
+    extents: dict[int, Expr] = field(default_factory=dict)
+    estimates: dict[int, Range] = field(default_factory=dict)
+    wrappers: dict[Func | None, Func] = field(default_factory=dict)  # what each consumer reads in its place
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self.number}"
+
+
+@dataclass(eq=False, repr=False)
+class Image(Buffered):
+    """An ImageParam, a generator's input or a Buffer. What a Buffer holds is never known."""
+
+    is_buffer: bool = False
+    bound_to: Image | None = None
+
+
+@dataclass(eq=False)
+class Level(OfFusion):
+    """A loop of a Func. With no Func it is the root, or with `is_inline` nowhere. A text may set it later."""
+
+    func: Func | None = None
+    var: str = ""
+    is_inline: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Func(Buffered):
+    args: list[Var] = field(default_factory=list)
+    definitions: list[Definition] = field(default_factory=list)
+    is_used: bool = False  # and so closed to updates
+    is_helper: bool = False  # made by the library, so never an output unless it is realized
+    is_declared: bool = False  # as a generator's output
+    is_factored: bool = False  # made by rfactor, so it has loops but no formula
+    of_image: Image | None = None
+    as_load: Access | None = None  # the same values, where it is a boundary condition that a policy gives
+    computed: tuple[Level, Origin] | None = None
+    stored: tuple[Level, Origin] | None = None
+    memory: tuple[str, Origin] | None = None
+    layout: tuple[list[str], Origin] | None = None
+
+    @property
+    def is_inline(self) -> bool:
+        return self.computed is None or self.computed[0].is_inline
+
+
+@dataclass(eq=False, repr=False)
+class Definition(OfFusion):
+    """A stage: the value of its Func at `func.args` once the stage has run.
+
+    `loops` names the loop along each dimension, or is None there if the stage fixes that coordinate.
+    `order` is all of Halide's loops, innermost first; those of one trip may not be in the formula.
+    """
+
+    func: Func
+    index: int
+    origin: Origin
+    formula: Expr
+    loops: list[str | None]
+    order: list[str]
+
+    def __repr__(self) -> str:
+        return f"{self.func!r}.{self.index}"
+
+
+@dataclass(frozen=True, slots=True)
+class Access(Expr):
+    """An element. An update reads the definition before it."""
+
+    source: Func | Image | Definition
+    args: tuple[Expr, ...]
+    dtype: DType
+    policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
+    fill: Const | None = None
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, args=children)
+
+
+@dataclass(frozen=True, slots=True)
+class Measure(Expr):
+    """The first coordinate or the extent of a buffer, which later statements may yet fix."""
+
+    owner: Buffered
+    dimension: int
+    is_extent: bool
+    dtype: DType = DType.INT32
+
+
+@dataclass(frozen=True, slots=True)
+class Promise(Expr):
+    """`unsafe_promise_clamped`."""
+
+    value: Expr
+    low: Expr
+    high: Expr
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.value, self.low, self.high
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        value, low, high = children
+        return Promise(value, low, high, value.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction(Expr):
+    """`over` is innermost first."""
+
+    reducer: Reducer
+    term: Expr
+    over: tuple[RVar, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.term,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Reduction(self.reducer, children[0], self.over, self.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Undefined(Expr):
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Element(OfFusion):
+    """`f(x, y)`, which may yet be assigned to."""
+
+    source: Func | Image
+    args: tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Datum(Unknown):
+    """An element of a Buffer as the C++ or Python program reads it."""
+
+    element: Element | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Dimension(OfFusion):
+    owner: Buffered
+    index: int
+
+
+@dataclass(eq=False)
+class Pipeline(OfFusion):
+    """Outputs, and what the text's last use of them says."""
+
+    outputs: tuple[Func, ...]
+    regions: list[list[Range]] | None = None
+    inputs: list[Image | Param] | None = None  # as an argument list has them
+    origin: Origin | None = None
+    values: dict[Param, Number | None] = field(default_factory=dict)
+    buffers: dict[Image, Image | None] = field(default_factory=dict)
+    fixed: dict[Param, Const] = field(default_factory=dict)  # those that are not inputs after all
+    funcs_before: int = 0  # how many Funcs the text had made by then
+
+
+def dimension_letter(dimension: int) -> str:
+    return "xyzw"[dimension] if dimension < 4 else str(dimension)
+
+
+def checked_rank(rank: int | None) -> int | None:
+    if rank is not None and not 0 <= rank <= MOST_DIMENSIONS:
+        raise invalid(f"A Func or a buffer has 0 to {MOST_DIMENSIONS} dimensions, not {rank}.")
+    return rank
+
+
+def invalid(message: str) -> Error:
+    """What Halide refuses too."""
+    return refusal(Kind.INVALID_HALIDE, message)

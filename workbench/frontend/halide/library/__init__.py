@@ -1,0 +1,73 @@
+"""Halide's functions and methods. Importing a module enters its own in the tables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.diagnostics import Error
+from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
+from workbench.frontend.halide.language import Datum, Func
+from workbench.frontend.halide.library import buffers, expressions, funcs, pipelines, targets
+from workbench.frontend.halide.library.table import FUNCTIONS, called, method_of
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import is_host_number, is_symbolic, is_undeclared, tuples
+
+__all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]
+
+_OUT_OF_SCOPE = {
+    r"random_\w+": "random numbers",
+    r"scatter|gather": "computed stores",
+    r"define_extern": "extern stages",
+    r"reinterpret|extract_bits|concat_bits": "the bits of a value",
+    r"saturating_sum|fast_integer_divide_round_to_zero": "this arithmetic",
+    r"propagate_adjoints": "derivatives",
+}
+
+
+def has_function(name: str) -> bool:
+    return name in FUNCTIONS
+
+
+def makes_expression(symbol: str, left: Any, right: Any) -> bool:
+    """Whether an operator is Halide's. Arithmetic on a name that the text does not define is, too."""
+    sides = (left, right)
+    if any(isinstance(x, str | None) for x in sides):
+        return False
+    if any(is_symbolic(x) for x in sides):
+        is_data = any(isinstance(x, Unknown) and not is_undeclared(x) for x in sides)
+        is_printed = symbol == "<<" and isinstance(left, Unknown) and not isinstance(left, Datum)
+        return not is_printed and not (is_data and any(map(is_host_number, sides)))
+    if any(isinstance(x, Func) for x in sides):
+        return not any(isinstance(x, Unknown) for x in sides)
+    is_arithmetic = symbol in ("+", "-", "*", "/", "%") and any(map(is_undeclared, sides))
+    return is_arithmetic and all(is_undeclared(x) or isinstance(x, int) for x in sides)
+
+
+def has_method(kind: type, name: str) -> bool:
+    return method_of(kind, name) is not None
+
+
+def call_function(m: Model, name: str, arguments: Sequence[Any]) -> Any:
+    if name not in FUNCTIONS:
+        raise unknown_call(name)
+    return called(FUNCTIONS[name], name, [m, *arguments], 1)
+
+
+def call_method(m: Model, owner: Any, name: str, arguments: Sequence[Any]) -> Any:
+    if (found := method_of(type(owner), name)) is None:
+        raise unknown_call(name)
+    return called(found, name, [m, owner, *arguments], 2)
+
+
+def not_modelled(name: str) -> Error | None:
+    if name in ("argmax", "argmin"):
+        return tuples()
+    features = (feature for pattern, feature in _OUT_OF_SCOPE.items() if re.fullmatch(pattern, name))
+    return next((out_of_scope(f"{feature} ({name})") for feature in features), None)
+
+
+def unknown_call(name: str) -> Error:
+    message = f"The reader does not know {name}, which may change the pipeline. Write out what it does."
+    return not_modelled(name) or unread(message)

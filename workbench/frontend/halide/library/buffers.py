@@ -1,0 +1,255 @@
+"""ImageParams, Buffers, and the sizes of inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, walk
+from workbench.frontend.cpp.values import Unknown
+from workbench.frontend.halide import defining, operands
+from workbench.frontend.halide.arithmetic import binary
+from workbench.frontend.halide.language import Buffered, Datum, Dimension, Element, Func, Image, invalid
+from workbench.frontend.halide.library.expressions import as_type, given_name
+from workbench.frontend.halide.library.table import function, method
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import (
+    integer,
+    is_symbolic,
+    is_undeclared,
+    measure,
+    plain,
+    size,
+    unfit,
+)
+
+ON_DATA = "It works on data, not on the pipeline. A Buffer that the pipeline reads is one of its inputs."
+POINTER = "it points to data"
+_EXTENTS = {"width": 0, "height": 1, "channels": 2}
+
+
+def element(source: Func | Image, arguments: Sequence[Any]) -> Element | Datum:
+    """A Buffer at plain numbers is the program's own read or write."""
+    found = Element(source, tuple(arguments))
+    is_halide = any(
+        is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x))
+        for x in operands.flat(arguments)
+    )
+    if isinstance(source, Image) and source.is_buffer and not is_halide:
+        return Datum("it depends on the data", element=found)
+    return found
+
+
+def known_size(m: Model, value: Any) -> Expr | None:
+    """One that is worked out in floats, from a size that is not known, is not known either."""
+    if isinstance(value, Unknown) and not is_undeclared(value):
+        return None
+    found = size(m, value)
+    return None if any(part.dtype.is_float for part in walk(found)) else found
+
+
+def new_buffer(m: Model, dtype: DType | None, sizes: Sequence[Any] | None, name: str = "buffer") -> Image:
+    made = m.image(name, dtype, None if sizes is None else len(sizes), is_buffer=True)
+    extents = (known_size(m, value) for value in sizes or ())
+    made.extents = {at: extent for at, extent in enumerate(extents) if extent is not None}
+    return made
+
+
+def shaped_like(m: Model, how: str, dtype: DType | None, arguments: Sequence[Any]) -> Image:
+    """`make_scalar`, `make_interleaved` and `make_with_shape_of`."""
+    sizes = [x for x in arguments if not isinstance(x, str)]
+    if sizes and isinstance(model := sizes[0], Image):
+        made = copy(m, model)
+        made.dtype = dtype or model.dtype
+        return made
+    return new_buffer(m, dtype, sizes[-3:] if how == "make_interleaved" else [])
+
+
+@function("ImageParam")
+def image_param(m: Model, dtype: Any, rank: Any, label: Any = None) -> Image:
+    return m.image(given_name((label,)) or "input", as_type(dtype), integer(rank, "the number of dimensions"))
+
+
+@method(Image, "set")
+def bind(m: Model, image: Image, buffer: Any) -> None:
+    image.bound_to = buffer if isinstance(buffer, Image) and not m.doubt else None
+    if image.bound_to and image.bound_to.rank is None:
+        image.bound_to.rank = image.rank
+
+
+@method(Image, "get")
+def bound_buffer(m: Model, image: Image) -> Any:
+    return image if image.is_buffer else image.bound_to or Unknown(f"{image.name} is not set")
+
+
+@method(Buffered, *_EXTENTS)
+def named_extent(m: Model, owner: Buffered, *, name: str) -> Any:
+    if owner.rank is not None and _EXTENTS[name] >= owner.rank and getattr(owner, "is_buffer", False):
+        return 1
+    return ask(m, Dimension(owner, _EXTENTS[name]), name="extent")
+
+
+@method(Buffered, "left", "right", "top", "bottom")
+def edge(m: Model, owner: Buffered, *, name: str) -> Any:
+    dimension = Dimension(owner, int(name in ("top", "bottom")))
+    return ask(m, dimension, name="min" if name in ("left", "top") else "max")
+
+
+@method(Image, "min", "extent")
+def along(m: Model, owner: Image, index: Any, *, name: str) -> Any:
+    return ask(m, dimension(m, owner, index), name=name)
+
+
+@method((Buffered, Dimension), "dim")
+def dimension(m: Model, owner: Buffered | Dimension, index: Any) -> Dimension:
+    found = Dimension(owner.owner if isinstance(owner, Dimension) else owner, integer(index, "a dimension"))
+    measure(found.owner, found.index, True)
+    return found
+
+
+@method(Dimension, "min", "extent", "max")
+def ask(m: Model, of: Dimension, *, name: str) -> Any:
+    first, extent = (measure(of.owner, of.index, is_extent) for is_extent in (False, True))
+    value = {"min": first, "extent": extent}.get(name) or binary("-", binary("+", first, extent), 1)
+    return plain(value)
+
+
+@method((Dimension, Image), "stride")
+def stride(m: Model, of: Any, *index: Any) -> Unknown:
+    return Unknown("strides are those of the arrays of each run")
+
+
+@method(Dimension, "set_min", "set_extent")
+def constrain(m: Model, of: Dimension, value: Any, *, name: str) -> Dimension:
+    m.change()
+    (of.owner.mins if name == "set_min" else of.owner.extents)[of.index] = size(m, value)
+    return of
+
+
+@method(Dimension, "set_bounds")
+def set_bounds(m: Model, of: Dimension, first: Any, extent: Any) -> Dimension:
+    return constrain(m, constrain(m, of, first, name="set_min"), extent, name="set_extent")
+
+
+@method(Dimension, "set_estimate", "set_bounds_estimate")
+def set_estimate(m: Model, of: Dimension, first: Any, extent: Any) -> Dimension:
+    [of.owner.estimates[of.index]] = operands.ranges(m, [first, extent])
+    return of
+
+
+@method(Buffered, "set_estimates")
+def set_estimates(m: Model, owner: Buffered, *ranges: Any) -> Buffered:
+    given = operands.ranges(m, ranges)
+    if owner.rank not in (None, len(given)):
+        raise invalid(f"{owner.name} has {owner.rank} dimensions, but {len(given)} estimates.")
+    owner.estimates.update(enumerate(given))
+    return owner
+
+
+@method((Dimension, Buffered), "set_stride", "set_host_alignment")
+@method(Image, "store_in", "trace_loads", "add_trace_tag")
+def layout(m: Model, owner: Any, *given: Any) -> Any:
+    m.skip("A run takes arrays of any layout, and gives dense ones.")
+    return owner
+
+
+@method(Buffered, "dimensions")
+def rank(m: Model, owner: Buffered) -> int:
+    return operands.rank_of(m, owner)
+
+
+@method(Buffered, "type", "output_type")
+def element_type(m: Model, owner: Buffered) -> DType:
+    return operands.type_of(m, owner)
+
+
+@method(Buffered, "types", "output_types")
+def element_types(m: Model, owner: Buffered) -> list[DType]:
+    return [operands.type_of(m, owner)]
+
+
+@method(Image, "set_min")
+def set_mins(m: Model, buffer: Image, *mins: Any) -> None:
+    m.change()
+    buffer.mins.update(enumerate(size(m, value) for value in operands.flat(mins)))
+
+
+@method(Image, "copy")
+def copy(m: Model, buffer: Image) -> Image:
+    made = m.image(buffer.name, buffer.dtype, buffer.rank, is_buffer=True)
+    if buffer.rank is not None:
+        for at, (first, extent) in enumerate(operands.region_of(m, buffer)):
+            made.mins[at], made.extents[at] = first, extent
+    return made
+
+
+@method(Image, "crop", "cropped")
+def crop(m: Model, buffer: Image, index: Any, first: Any, extent: Any, *, name: str) -> Image:
+    made = buffer if name == "crop" else copy(m, buffer)
+    set_bounds(m, dimension(m, made, index), first, extent)
+    return made
+
+
+@method(Image, "translate", "translated")
+def translate(m: Model, buffer: Image, index: Any, shift: Any, *, name: str) -> Image:
+    made = buffer if name == "translate" else copy(m, buffer)
+    moved = dimension(m, made, index)
+    constrain(m, moved, binary("+", ask(m, moved, name="min"), size(m, shift)), name="set_min")
+    return made
+
+
+@method(Image, "fill", "for_each_value", "for_each_element", "copy_from", "set_name", "allocate", "reset")
+@method(Image, "copy_to_host", "copy_to_device", "device_sync", "device_free", "device_deallocate")
+@method(Image, "set_host_dirty", "set_device_dirty")
+def on_data(m: Model, buffer: Image, *arguments: Any) -> Image:
+    m.skip(ON_DATA)
+    return buffer
+
+
+@method(Image, "data", "raw_buffer", "begin", "end", "size_in_bytes", "number_of_elements", "all_equal")
+@method(Image, "host_dirty", "device_dirty", "has_device_allocation", "defined", "contains")
+def about_data(m: Model, buffer: Image, *arguments: Any, name: str) -> Unknown:
+    return Unknown(POINTER if name == "data" else "it depends on the data")
+
+
+@function(*defining.BOUNDARIES)
+def boundary(m: Model, source: Any, *arguments: Any, name: str) -> Func:
+    source = as_source(m, source)
+    has_value = name == "constant_exterior"
+    if has_value and not arguments:
+        raise invalid("constant_exterior needs the value for outside.")
+    outside = operands.expression(m, arguments[0]) if has_value else None
+    if ends := list(operands.flat(_unbounded_marked(arguments[has_value:]))):
+        pairs = [ends[at : at + 2] for at in range(0, len(ends), 2)]
+        region = [None if pair[0] is None else operands.ranges(m, pair)[0] for pair in pairs]
+    elif isinstance(source, Image):
+        region = [*operands.region_of(m, source)]
+    else:
+        raise invalid(f"{source.name} has no edges of its own. Give {name} a min and an extent for each.")
+    return defining.boundary(m, name, source, region, outside)
+
+
+def _unbounded_marked(given: Any) -> Any:
+    """`{}` in a list of ranges is a dimension with no boundary."""
+    if not isinstance(given, list | tuple):
+        return given
+    return [[None, None] if item == [] else _unbounded_marked(item) for item in given]
+
+
+def as_source(m: Model, value: Any) -> Func | Image:
+    if is_undeclared(value):
+        value = undeclared_image(m, value.name)
+    if isinstance(value, Func) and value.of_image:
+        return value.of_image
+    if not isinstance(value, Func | Image):
+        raise unfit(value, "a Func or a buffer")
+    return value
+
+
+def undeclared_image(m: Model, name: str) -> Any:
+    if name not in m.undeclared:
+        m.undeclared[name] = image = m.image(name, None, None)
+        image.is_named = True
+        m.assume(f"The text does not define {name}, so it is taken to be an input.")
+    return m.undeclared[name]

@@ -1,0 +1,243 @@
+"""Types, Vars, RDoms, Params, and the functions that make expressions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Const, Expr, conjuncts, find
+from workbench.frontend.cpp.values import Unknown
+from workbench.frontend.halide import arithmetic, defining, operands
+from workbench.frontend.halide.directives import OUTERMOST
+from workbench.frontend.halide.fixed_point import saturating_cast
+from workbench.frontend.halide.intrinsics import INTRINSICS
+from workbench.frontend.halide.language import (
+    Buffered,
+    Element,
+    Func,
+    Param,
+    RDom,
+    RVar,
+    Undefined,
+    Var,
+    invalid,
+)
+from workbench.frontend.halide.library.table import called, function, method
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import expression, integer, is_symbolic, unfit
+
+_SYMBOLIC = (Expr, Element, RDom)
+_CODES = {"Int": "int", "UInt": "uint", "Float": "float", "BFloat": "bfloat"}
+
+
+def operate(m: Model, symbol: str, left: Any, right: Any) -> Expr:
+    a = operands.operand(m, left) if is_symbolic(left) else None
+    b = operands.operand(m, right, a)
+    return arithmetic.binary(symbol, operands.operand(m, left, b) if a is None else a, b)
+
+
+def as_type(value: Any) -> DType:
+    if not isinstance(value, DType):
+        raise unfit(value, "a type")
+    return value
+
+
+def given_name(arguments: tuple[Any, ...]) -> str | None:
+    return next((x for x in arguments if isinstance(x, str) and not isinstance(x, DType)), None)
+
+
+@function(*INTRINSICS)
+def intrinsic(m: Model, *arguments: Any, name: str) -> Any:
+    given = list(operands.flat(arguments) if name == "mux" else arguments)
+    if name == "unsafe_promise_clamped":  # `Expr()` promises nothing on its side
+        given = [arguments[0] if value is None else value for value in arguments]
+    return called(INTRINSICS[name], name, [expression(m, value) for value in given], 0)
+
+
+@function("min", "max")
+def extreme(m: Model, first: Any, second: Any, *others: Any, name: str) -> Expr:
+    return arithmetic.fold(name, [operands.operand(m, value) for value in (first, second, *others)])
+
+
+@function("cast", "saturating_cast")
+def cast(m: Model, dtype: Any, value: Any, *, name: str) -> Expr:
+    if name == "cast":
+        return arithmetic.cast(expression(m, value), as_type(dtype))
+    return saturating_cast(as_type(dtype), expression(m, value))
+
+
+@function("make_const", "Internal::make_const")
+def typed_constant(m: Model, dtype: Any, value: Any) -> Expr:
+    return (
+        arithmetic.constant(value, as_type(dtype))
+        if isinstance(value, int | float)
+        else cast(m, dtype, value, name="cast")
+    )
+
+
+@function("undef")
+def undefined(m: Model, dtype: Any) -> Expr:
+    return Undefined(as_type(dtype))
+
+
+@function("Expr", "Tuple")
+def wrap(m: Model, *values: Any) -> Expr | None:
+    return expression(m, list(operands.flat(values))) if values else None
+
+
+@function("print", "print_when", "require")
+def checked(m: Model, first: Any, *others: Any, name: str) -> Expr:
+    m.skip(f"The value is kept, but {name} itself does nothing here.")
+    return expression(m, first if name == "print" or not others else others[0])
+
+
+@function(*defining.REDUCTIONS)
+def reduction(m: Model, *arguments: Any, name: str) -> Expr:
+    func = next((x for x in arguments if isinstance(x, Func)), None)
+    given = [x for x in arguments if not isinstance(x, Func | str)]
+    if len(given) not in (1, 2) or (given[1:] and not isinstance(given[0], RDom)):
+        raise invalid(f"{name} takes an expression, perhaps after an RDom.")
+    return defining.inline_reduction(m, name, expression(m, given[-1]), given[0] if given[1:] else None, func)
+
+
+@function(*_CODES)
+def sized_type(m: Model, width: Any, *, name: str) -> DType:
+    return arithmetic.dtype_of(_CODES[name], integer(width, "a number of bits"))
+
+
+@function("Bool")
+def bool_type(m: Model) -> DType:
+    return DType.BOOL
+
+
+@function("type_of", "halide_type_of", "Type")
+def same_type(m: Model, dtype: Any) -> DType:
+    return as_type(dtype)
+
+
+@method(DType, "bits", "bytes", "lanes")
+def width_of(m: Model, dtype: DType, *, name: str) -> int:
+    return {"bits": arithmetic.bits(dtype), "bytes": dtype.itemsize, "lanes": 1}[name]
+
+
+@method(DType, "is_float", "is_int", "is_uint", "is_bool", "is_bfloat", "is_int_or_uint")
+def is_kind(m: Model, dtype: DType, *, name: str) -> bool:
+    kinds = {"is_float": dtype.is_float, "is_bool": dtype is DType.BOOL, "is_int_or_uint": not dtype.is_float}
+    return kinds.get(name, name == f"is_{arithmetic.code_of(dtype)}")
+
+
+@method(DType, "min", "max")
+def limit(m: Model, dtype: DType, *, name: str) -> Expr:
+    return arithmetic.constant(arithmetic.limits(dtype)[name == "max"], dtype)
+
+
+@method(DType, "with_bits")
+def with_bits(m: Model, dtype: DType, width: Any) -> DType:
+    return arithmetic.with_bits(dtype, integer(width, "a number of bits"))
+
+
+@method(DType, "widen", "narrow")
+def resized(m: Model, dtype: DType, *, name: str) -> DType:
+    return arithmetic.with_bits(dtype, dtype.itemsize * (16 if name == "widen" else 4))
+
+
+@method(_SYMBOLIC, "type")
+def type_of(m: Model, value: Any) -> DType:
+    return expression(m, value).dtype
+
+
+@method((Expr, RDom), "defined")
+def is_defined(m: Model, value: Any) -> bool:
+    return True
+
+
+@method((Var, RVar, Param, Buffered), "name")
+def name_of(m: Model, value: Any) -> str:
+    return str(value.name)
+
+
+@function("Var", "RVar", "VarOrRVar")
+def variable(m: Model, given: Any = None, *, name: str) -> Any:
+    if isinstance(given, Var | RVar | RDom):
+        return given
+    label = given if isinstance(given, str) and given else m.fresh("v")
+    return RVar(label) if name == "RVar" else Var(label)
+
+
+@function("Var::outermost")
+def outermost(m: Model) -> Var:
+    return OUTERMOST
+
+
+@function("Var::implicit")
+def implicit(m: Model, number: Any) -> Var:
+    return Var(f"_{integer(number, 'a number')}")
+
+
+@function("Range")
+def range_(m: Model, *ends: Any) -> list[Any]:
+    return list(ends)
+
+
+@function("RDom")
+def domain(m: Model, *arguments: Any) -> RDom | None:
+    given = [x for x in arguments if not isinstance(x, str)]
+    if len(given) == 1 and isinstance(given[0], RDom):
+        return given[0]
+    is_over_buffer = len(given) == 1 and isinstance(given[0], Buffered)
+    ranges = operands.region_of(m, given[0]) if is_over_buffer else operands.ranges(m, given)
+    return RDom(m.fresh("r"), ranges) if ranges else None
+
+
+@method(RDom, "where")
+def where(m: Model, domain: RDom, condition: Any) -> None:
+    m.change()
+    test = defining.within_limits(expression(m, condition))
+    if test.dtype is not DType.BOOL or any(var.domain is not domain for var in find(RVar, test)):
+        raise invalid("where takes a bool, which may use the RVars of its own RDom only.")
+    if domain.is_used:
+        raise invalid("An RDom cannot be given a condition once a definition has used it. Move it up.")
+    domain.conditions += conjuncts(test)
+
+
+def rvar(m: Model, domain: RDom, dimension: int) -> RVar:
+    if not 0 <= dimension < len(domain.ranges):
+        raise invalid(f"{m.label(domain.name)} has no dimension {dimension}.")
+    return domain.vars[dimension]
+
+
+@method(RDom, "dimensions")
+def dimensions(m: Model, domain: RDom) -> int:
+    return len(domain.ranges)
+
+
+@method(RVar, "min", "extent")
+def end_of(m: Model, var: RVar, *, name: str) -> Expr:
+    operands.operand(m, var)
+    return var.range.min if name == "min" else var.range.extent
+
+
+@function("Param")
+def parameter(m: Model, dtype: Any, *arguments: Any) -> Param:
+    made = m.param(as_type(dtype), given_name(arguments) or "p")
+    if values := [x for x in arguments if not isinstance(x, str)]:
+        set_value(m, made, values[0], name="set")
+    return made
+
+
+@method(Param, "set", "set_estimate")
+def set_value(m: Model, param: Param, value: Any, *, name: str) -> None:
+    value = value.value if isinstance(value, Const) else value
+    is_known = isinstance(value, int | float) and not m.doubt
+    number = arithmetic.constant(value, param.dtype).value if is_known else None
+    setattr(param, "value" if name == "set" else "estimate", number)
+
+
+@method(Param, "get")
+def value_of(m: Model, param: Param) -> Any:
+    return Unknown(f"{param.name} is not set") if param.value is None else param.value
+
+
+@method(Param, "set_range", "set_min_value", "set_max_value")
+def set_range(m: Model, param: Param, *ends: Any) -> None:
+    m.skip("A Param's range is not checked.")

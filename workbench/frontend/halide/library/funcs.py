@@ -1,0 +1,216 @@
+"""Funcs and their stages: what they are asked, and how they are scheduled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.frontend.cpp.values import Enumerator, OfFusion
+from workbench.frontend.halide import defining, directives, operands
+from workbench.frontend.halide.language import Definition, Dimension, Func, Image, Level, RVar, Var, invalid
+from workbench.frontend.halide.library import buffers
+from workbench.frontend.halide.library.expressions import given_name
+from workbench.frontend.halide.library.table import function, method
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import integer, unfit, variable
+
+_NO_EFFECT = {
+    "It only prints.": "trace_stores trace_loads trace_realizations add_trace_tag debug_to_file no_profiling",
+    "The workbench sizes each buffer itself.": (
+        "fold_storage align_storage bound_storage align_bounds align_extent ring_buffer "
+        "hoist_storage hoist_storage_root"
+    ),
+    "The workbench does not model this directive. The values are the same without it.": (
+        "async async_ memoize prefetch compute_with hexagon atomic allow_race_conditions partition host "
+        "never_partition never_partition_all always_partition always_partition_all gpu_single_thread "
+        "copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
+    ),
+}
+_REASONS = {name: reason for reason, names in _NO_EFFECT.items() for name in names.split()}
+_STAGES = (Func, Definition)
+
+
+@dataclass(frozen=True, slots=True)
+class Specialization(OfFusion):
+    """A second schedule for a stage, which is passed over."""
+
+
+@function("Func")
+def func(m: Model, *arguments: Any) -> Func:
+    first = arguments[0] if arguments else None
+    if isinstance(first, Func | Image):
+        return defining.as_func(m, first)
+    if operands.is_symbolic(first):
+        return lambda_(m, first)
+    types = [x for x in operands.flat(arguments) if isinstance(x, DType)]
+    if len(types) > 1:
+        raise operands.tuples()
+    rank = next((x for x in arguments if isinstance(x, int) and x >= 0), None)
+    return m.func(given_name(arguments) or "f", dtype=types[0] if types else None, rank=rank)
+
+
+@function("lambda", "lambda_func")
+def lambda_(m: Model, first: Any, *others: Any) -> Func:
+    *names, given = first, *others
+    args = [variable(m, name) for name in names]
+    value = operands.expression(m, given)
+    made = m.func("lambda_")
+    listed = args if operands.PLACEHOLDER in args else [*args, operands.PLACEHOLDER]
+    defining.define(m, made, operands.expanded(listed, operands.implicit_count(value)), value)
+    return made
+
+
+def as_func(m: Model, value: Any) -> Func:
+    if not isinstance(value, Func | Image):
+        raise unfit(value, "a Func")
+    return defining.as_func(m, value)
+
+
+def _stage(owner: Func | Definition) -> Definition:
+    if isinstance(owner, Func) and not owner.definitions:
+        raise invalid(f"{owner.name} has no definition yet. Define it before scheduling its loops.")
+    return owner.definitions[0] if isinstance(owner, Func) else owner
+
+
+@method(_STAGES, *directives.ON_LOOPS)
+def on_loops(m: Model, owner: Func | Definition, *arguments: Any, name: str) -> Func | Definition:
+    return directives.ON_LOOPS[name](directives.Call(m, _stage(owner), name, arguments)) or owner
+
+
+@method((*_STAGES, Specialization), *_REASONS)
+def no_effect(m: Model, owner: Any, *arguments: Any, name: str) -> Any:
+    m.skip(_REASONS[name])
+    return owner
+
+
+@method((*_STAGES, Specialization), "specialize")
+@method(Specialization, *(name for name in directives.ON_LOOPS if name != "rfactor"))
+def specialize(m: Model, owner: Any, *arguments: Any) -> Specialization:
+    m.skip("The workbench keeps only the general schedule of a stage, not its specializations.")
+    return Specialization()
+
+
+@method(Func, "update")
+def update(m: Model, owner: Func, index: Any = 0) -> Definition:
+    if not 0 <= (at := integer(index, "the number of an update")) < len(owner.definitions) - 1:
+        raise invalid(f"{owner.name} has no update {at}. They are counted from 0, after the pure definition.")
+    return owner.definitions[at + 1]
+
+
+@function("LoopLevel")
+def level(m: Model, *arguments: Any) -> Level:
+    host, loop = [*operands.flat(arguments), None, None][:2]
+    if host is None:
+        return Level(is_inline=True)
+    return host if isinstance(host, Level) else Level(as_func(m, host), variable(m, loop).name)
+
+
+@method(Level, "set")
+def set_level(m: Model, owner: Level, *arguments: Any) -> None:
+    m.change()
+    vars(owner).update(vars(level(m, *arguments)))
+
+
+@function("LoopLevel::root", "LoopLevel::inlined")
+def special_level(m: Model, *, name: str) -> Level:
+    return Level(is_inline=name.endswith("inlined"))
+
+
+@method(Func, "compute_at", "store_at")
+def place(m: Model, owner: Func, host: Any, loop: Any = None, *, name: str) -> Func:
+    m.change()
+    setattr(owner, "computed" if name == "compute_at" else "stored", (level(m, host, loop), m.origin))
+    return owner
+
+
+@method(Func, "compute_root", "store_root", "compute_inline")
+def place_outside(m: Model, owner: Func, *, name: str) -> Func:
+    return place(m, owner, Level(is_inline=name == "compute_inline"), name=f"{name.partition('_')[0]}_at")
+
+
+@method(Func, "store_in")
+def store_in(m: Model, owner: Func, memory: Any) -> Func:
+    if not isinstance(memory, Enumerator):
+        raise unfit(memory, "a MemoryType")
+    m.change()
+    owner.memory = memory.name, m.origin
+    return owner
+
+
+@method(Func, "reorder_storage")
+def reorder_storage(m: Model, owner: Func, *given: Any) -> Func:
+    m.change()
+    order = owner.layout[0] if owner.layout else [var.name for var in owner.args]
+    names = [owner.args[_dimension(m, owner, var).index].name for var in operands.flat(given)]
+    if len(set(names)) < len(names):
+        raise invalid("reorder_storage names a Var twice.")
+    moved = iter(names)
+    owner.layout = [next(moved) if name in names else name for name in order], m.origin
+    return owner
+
+
+def _dimension(m: Model, owner: Func, given: Any) -> Dimension:
+    if (var := variable(m, given)) not in owner.args:
+        raise invalid(f"{m.label(var.name)} is not one of the pure Vars of {owner.name}.")
+    return Dimension(owner, [arg.name for arg in owner.args].index(var.name))
+
+
+@method(Func, "bound")
+def bound(m: Model, owner: Func, var: Any, first: Any, extent: Any) -> Func:
+    for value, name in [(first, "set_min"), (extent, "set_extent")]:
+        if value is not None:
+            buffers.constrain(m, _dimension(m, owner, var), value, name=name)
+    return owner
+
+
+@method(Func, "bound_extent")
+def bound_extent(m: Model, owner: Func, var: Any, extent: Any) -> Func:
+    """It sizes an output. For another Func it is the size of a tile, which is inferred anyway."""
+    return owner if _dimension(m, owner, var).index in owner.estimates else estimate(m, owner, var, 0, extent)
+
+
+@method(Func, "set_estimate", "estimate")
+def estimate(m: Model, owner: Func, var: Any, first: Any, extent: Any) -> Func:
+    buffers.set_estimate(m, _dimension(m, owner, var), first, extent)
+    return owner
+
+
+@method(Image, "set_estimate")
+def input_estimate(m: Model, owner: Image, var: Any, first: Any, extent: Any) -> Image:
+    index = operands.implicit_count(variable(m, var)) - 1
+    buffers.set_estimate(m, buffers.dimension(m, owner, index), first, extent)
+    return owner
+
+
+@method((Func, Image), "in", "in_", "clone_in")
+def wrapper(m: Model, owner: Func | Image, *readers: Any, name: str) -> Func:
+    return defining.wrapped(m, owner, [as_func(m, x) for x in operands.flat(readers)], name == "clone_in")
+
+
+@method(Func, "args")
+def args(m: Model, owner: Func) -> list[Var]:
+    return list(owner.args)
+
+
+@method(Image, "args")
+def implicit_args(m: Model, owner: Image) -> list[Var]:
+    return operands.implicit_vars(operands.rank_of(m, owner))
+
+
+@method(Func, "rvars")
+def rvars(m: Model, owner: Func, index: Any = 0) -> list[RVar]:
+    pure = {var.name for var in owner.args}
+    return [RVar(name) for name in update(m, owner, index).order if name not in pure]
+
+
+@method(Func, "defined", "has_update_definition", "num_update_definitions", "outputs", "is_extern")
+def about(m: Model, owner: Func, *, name: str) -> int:
+    updates = max(len(owner.definitions) - 1, 0)
+    answers = {"defined": bool(owner.definitions), "has_update_definition": updates > 0, "is_extern": False}
+    return {**answers, "num_update_definitions": updates, "outputs": 1}[name]
+
+
+@method(Func, "output_buffer")
+def output_buffer(m: Model, owner: Func) -> Func:
+    return owner

@@ -1,0 +1,107 @@
+"""What a text is told when it asks about its target."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.frontend.cpp.values import Enumerator, Unknown
+from workbench.frontend.halide.library.expressions import as_type
+from workbench.frontend.halide.library.table import function, method
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import flat
+
+_VECTOR_BYTES = 32
+_GPUS = {"cuda", "opencl", "metal", "vulkan", "d3d12compute", "webgpu"}
+_HOST = {"sse41", "avx", "avx2", "fma", "f16c"}
+
+
+@dataclass(eq=False)
+class Target:
+    """`features` are in lower case. One that `is_open` is the user's to choose."""
+
+    features: set[str] = field(default_factory=lambda: set(_HOST))
+    is_open: bool = False
+
+
+def _setting(m: Model, name: str, yes: str, no: str) -> bool:
+    if (given := m.recording.given(name)) is not None:
+        return bool(given)
+    value: bool = getattr(m.settings, name)
+    m.assume(f"{yes if value else no}. Paste with {name}={int(not value)} for the other way.")
+    return value
+
+
+@function("get_target", "get_jit_target_from_environment", "get_target_from_environment")
+def open_target(m: Model) -> Target:
+    return Target(is_open=True)
+
+
+@function("get_host_target", "Target")
+def target(m: Model, *arguments: Any) -> Target:
+    if arguments and isinstance(arguments[0], Target):
+        return Target(set(arguments[0].features), arguments[0].is_open)
+    made = Target()
+    set_feature(m, made, *arguments)
+    return made
+
+
+def _names(features: tuple[Any, ...]) -> set[str]:
+    words = (x.name if isinstance(x, Enumerator) else x for x in flat(features))
+    return {part for word in words if isinstance(word, str) for part in re.split(r"\W", word.lower())}
+
+
+@method(Target, "set_feature", "set_features")
+def set_feature(m: Model, owner: Target, *features: Any) -> None:
+    is_on = not any(x is False for x in features)
+    owner.features = owner.features | _names(features) if is_on else owner.features - _names(features)
+
+
+@method(Target, "with_feature", "without_feature")
+def with_feature(m: Model, owner: Target, feature: Any, *, name: str) -> Target:
+    set_feature(m, made := target(m, owner), feature, name == "with_feature")
+    return made
+
+
+@method(Target, "has_gpu_feature")
+def has_gpu(m: Model, owner: Target) -> bool:
+    return bool(owner.features & _GPUS) or (
+        owner.is_open
+        and _setting(m, "gpu", "The target is taken to have CUDA", "The target is taken to be a CPU")
+    )
+
+
+@method(Target, "has_feature", "features_any_of")
+def has_feature(m: Model, owner: Target, *features: Any) -> bool:
+    names = _names(features)
+    return bool(names & owner.features) or ("cuda" in names and owner.is_open and has_gpu(m, owner))
+
+
+@function("host_supports_target_device")
+@method(Target, "supports_type", "supported")
+def is_supported(m: Model, *given: Any) -> bool:
+    return True
+
+
+@method(Target, "to_string", "get_required_device_api")
+def spelled(m: Model, owner: Target) -> Unknown:
+    return Unknown("it depends on the machine")
+
+
+@function("natural_vector_size")
+@method(Target, "natural_vector_size")
+def vector_size(m: Model, first: Any, second: Any = None) -> int:
+    m.assume(f"A vector is taken to have {_VECTOR_BYTES} bytes.")
+    return _VECTOR_BYTES // as_type(first if second is None else second).itemsize
+
+
+@function("using_autoscheduler")
+def is_autoscheduled(m: Model) -> bool:
+    yes = "The text is read as for an autoscheduler, which is not run"
+    return _setting(m, "autoscheduler", yes, "The text is read as with no autoscheduler")
+
+
+def field_of(name: str) -> Any:
+    fields = {"arch": Enumerator("Target", "X86"), "os": Enumerator("Target", "Linux"), "bits": 64}
+    return fields.get(name, Unknown("it depends on the machine"))

@@ -1,0 +1,129 @@
+"""From a pasted text to a history: find its programs, and hand the chosen one to its dialect's reader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from numbers import Integral, Real
+
+from workbench.arith.expr import Number
+from workbench.diagnostics import Diagnostic, Kind, plural, refusal
+from workbench.frontend import cpp, definition, dump, halide, tvm
+from workbench.frontend.markup import Region, regions
+from workbench.frontend.program import Program
+from workbench.frontend.python.damage import first_damage, first_marked_line, unreadable
+from workbench.frontend.recording import Recording
+from workbench.ir.history import Choice, History
+from workbench.schedule.policies.inline import POLICIES
+from workbench.schedule.primitives.define import SetSizes
+
+MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000
+_READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump, or a TVM or Halide program"
+_IN_PYTHON = ("fd", "tvm", "halide-python")
+_MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
+_OF_RANK = (
+    Kind.SHAPE_MISMATCH,
+    Kind.NO_SUCH_AXIS,
+    Kind.NO_SUCH_POSITION,
+    Kind.BAD_ORDER,
+)  # stops that a rank may cause
+
+
+def read(
+    text: str, *, pick: int = 0, inlining: str = "classic", sizes: Mapping[str, float] | None = None
+) -> History:
+    """The steps of program number `pick`, each with its line. `history.source` says what was left out."""
+    if inlining not in POLICIES:
+        message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
+        raise refusal(Kind.UNKNOWN_POLICY, message)
+    parts = _regions(text)
+    programs = _programs(parts)
+    program = _picked(programs, pick)
+    given = {name: _number(name, size) for name, size in (sizes or {}).items()}
+    choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
+    history = _furthest(program.read, inlining, given).finish(text, program.dialect, choices)
+    damage = program.damage
+    if program.dialect in _IN_PYTHON:
+        lines = {node.line for node in history.path() if node.line and not isinstance(node.step, SetSizes)}
+        others = [other.line for other in programs if other is not program]
+        damage = first_damage(parts, lines | {program.line}, others)
+    return _stopped_at(damage, history) if damage else history
+
+
+def _stopped_at(damage: Diagnostic, history: History) -> History:
+    """The paste as far as a line that cannot be read, unless it has stopped by then."""
+    source, line = history.source, damage.line or 0
+    if source is None or (source.stopped and (source.stopped.line or 0) <= line):
+        return history
+    shorter, path = History(), history.path()
+    kept = list(takewhile(lambda node: (node.line or 0) <= line, path))
+    for node in kept:
+        if node.step:
+            shorter.append(node.step, node.primitives, node.state, node.line)
+    for node in path[len(kept) :]:
+        if kept and isinstance(node.step, SetSizes):  # a script gives its sizes last
+            shorter.apply(node.step, line)
+    shorter.source = replace(
+        source,
+        stopped=damage,
+        skipped=tuple(each for each in source.skipped if each.line < line),
+        assertions=tuple(each for each in source.assertions if each.line < line),
+    )
+    return shorter
+
+
+def _furthest(
+    read_into: Callable[[Recording], None], inlining: str, sizes: Mapping[str, Number]
+) -> Recording:
+    """A shape that the text leaves undefined gets the rank with which the text reads furthest."""
+    read_into(best := Recording(inlining, sizes, {}))
+    for number in range(_MOST_SHAPES):
+        for rank in _OTHER_RANKS:
+            if number >= len(best.ranks) or not best.stopped or best.stopped.kind not in _OF_RANK:
+                return best
+            read_into(other := Recording(inlining, sizes, {**best.ranks, list(best.ranks)[number]: rank}))
+            if not other.stopped or (other.stopped.line or 0) > (best.stopped.line or 0):
+                best = other
+    return best
+
+
+def _regions(text: str) -> list[Region]:
+    if not isinstance(text, str):
+        raise refusal(Kind.BAD_ARGUMENT, f"paste needs text, not {type(text).__name__}. Read the file first.")
+    if len(text) > MOST_CHARACTERS or max(text.count("\n"), text.count("\r")) > MOST_LINES:
+        limits = f"{MOST_CHARACTERS:,} characters or {MOST_LINES:,} lines"
+        message = f"The text has over {limits}. Paste the reproducer alone."
+        raise refusal(Kind.TOO_LARGE, message)
+    if max(map(len, text.splitlines()), default=0) > LONGEST_LINE:
+        raise refusal(
+            Kind.TOO_LARGE, f"A line has over {LONGEST_LINE:,} characters. Paste the reproducer alone."
+        )
+    return regions(text)
+
+
+def _programs(parts: Sequence[Region]) -> list[Program]:
+    found = [each for dialect in (cpp, definition, dump, halide, tvm) for each in dialect.programs(parts)]
+    if not found and (marked := first_marked_line(parts)):
+        message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
+        raise refusal(Kind.NO_PROGRAM, message, line=marked.line)
+    if not found:
+        raise refusal(Kind.NO_PROGRAM, f"There is no fusion in this text. Paste {_READ}.")
+    whole = [program for program in found if not program.is_excerpt]
+    return sorted(whole or found, key=lambda program: program.line)
+
+
+def _picked(programs: list[Program], pick: int) -> Program:
+    if isinstance(pick, Integral) and 0 <= pick < len(programs):
+        return programs[pick]
+    choices = "; ".join(f"{at} is {p.title} on line {p.line}" for at, p in enumerate(programs[:10]))
+    message = f"Cannot pick {pick!r}: the text has {plural(len(programs), 'program')}. {choices}."
+    raise refusal(Kind.NO_SUCH_PROGRAM, message)
+
+
+def _number(name: str, value: object) -> Number:
+    if not isinstance(value, Real) or (isinstance(value, Integral) and abs(int(value)) >= 2**63):
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"The size {name} must be a number of at most 64 bits, not {value!r}."
+        )
+    return int(value) if isinstance(value, Integral) else float(value)

@@ -1,0 +1,138 @@
+"""Where a reader of any dialect puts its steps, and its notes on the text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.expr import Number, as_int
+from workbench.diagnostics import Diagnostic, Kind, refusal
+from workbench.ir.history import Assertion, Assumption, Choice, History, Node, Skipped, Source
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.strides import ArrayLayout
+from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
+
+_FURTHEST_NAMING = 200  # steps back; each state since the tensor's birth must take the name
+
+
+class Recording:
+    def __init__(self, inlining: str, sizes: Mapping[str, Number], ranks: Mapping[str, int]) -> None:
+        self.inlining = inlining
+        self.ranks = dict(ranks)  # of the shapes that the text leaves undefined
+        self.stopped: Diagnostic | None = None
+        self.line = 1
+        self.assertions_met = 0
+        self._sizes = sizes
+        self._unused_sizes = set(sizes)
+        self._history = History()
+        self._births: dict[TensorId, Node] = {}
+        self._namesakes: Counter[str] = Counter()
+        self._skipped: dict[int, Skipped] = {}
+        self._assumptions: dict[tuple[str, str], Assumption] = {}
+        self._assertions: dict[tuple[int, str], Assertion] = {}
+
+    @property
+    def state(self) -> State:
+        return self._history.state
+
+    def take(self, step: Step) -> tuple[TensorId, ...]:
+        """Apply a step at the present line. If it is one that returns tensors, these are they."""
+        known = len(self.state.tensors)
+        node = self._history.apply(step, self.line)
+        self._births.update((tensor, node) for tensor in node.state.results if tensor >= known)
+        return node.state.results
+
+    def name(self, tensor: TensorId, variable: str) -> None:
+        """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""
+        birth = self._births.pop(tensor, None)
+        if birth is None or birth.parent is None or self._history.current.id - birth.id > _FURTHEST_NAMING:
+            return
+        name = variable
+        while (holder := self.state.named(name)) and holder.is_named:
+            self._namesakes[variable] += 1
+            name = f"{variable}_{self._namesakes[variable]}"
+        birth.step = _naming(birth.step, birth.state.results, tensor, name)
+        birth.primitives = birth.step.primitives(birth.parent.state)
+        for node in self._history.nodes[birth.id :]:
+            node.state = with_name(node.state, tensor, name)
+
+    def set_contiguity(self, tensor: TensorId, contiguity: Sequence[bool | None]) -> None:
+        """Declare an input anew, with a flag for each axis in its present memory order."""
+        flags = dict(zip(self.state[tensor].memory_order, contiguity, strict=True))
+        birth, step = self._declaration(tensor)
+        declared = contiguity_field([flags[axis] for axis in step.order or sorted(flags)])
+        self._redeclare(birth, replace(step, contiguity=declared))
+
+    def set_layout(self, tensor: TensorId, layout: ArrayLayout) -> None:
+        """Give an input the layout of the array that the text passes for it, once it is fully declared."""
+        given, (birth, step) = self.state[tensor], self._declaration(tensor)
+        if any(as_int(size) not in (None, n) for size, n in zip(given.shape, layout.shape, strict=True)):
+            return
+        if contradiction := given.contradiction(layout):
+            self.assume(given.name, f"{contradiction} nvFuser refuses such an argument.", birth.line)
+        layout = layout.with_expanded(given.expanded)  # a kernel here reads one element of such an axis
+        if not layout.lies_as(given.example_layout(layout.shape)):
+            strided = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
+            self._redeclare(birth, strided)
+
+    def _declaration(self, tensor: TensorId) -> tuple[Node, AddInput]:
+        birth = next(node for node in self._history.nodes if tensor in node.state)
+        assert isinstance(birth.step, AddInput)
+        return birth, birth.step
+
+    def _redeclare(self, birth: Node, step: AddInput) -> None:
+        if step != birth.step:
+            [tensor] = birth.state.results
+            for node in self._history.nodes[birth.id :]:
+                node.state = step.with_layout(node.state, tensor)
+            birth.step, birth.primitives = step, (step,)
+
+    def given(self, name: str) -> Number | None:
+        """The value that the user gave for a name that the text leaves open."""
+        self._unused_sizes.discard(name)
+        return self._sizes.get(name)
+
+    def assumed_rank(self, shape: str) -> int:
+        return self.ranks.setdefault(shape, 2)
+
+    def skip(self, text: str, reason: str, line: int | None = None) -> None:
+        line = line or self.line
+        self._skipped.setdefault(line, Skipped(line, text, reason))
+
+    def assume(self, text: str, reason: str, line: int | None = None) -> None:
+        """Say what was taken for something that the text leaves open."""
+        self._assumptions.setdefault((text, reason), Assumption(line or self.line, text, reason))
+
+    def assertion(self, text: str, holds: bool | None) -> None:
+        """One that is reached many times counts once, by its worst outcome."""
+        self.assertions_met += 1
+        earlier = self._assertions.get((self.line, text))
+        worst = min(holds, earlier.holds if earlier else True, key=[False, None, True].index)
+        self._assertions[self.line, text] = Assertion(self.line, text, worst, self._history.current.id)
+
+    def stop(self, why: Diagnostic) -> None:
+        self.stopped = replace(why, line=why.line or self.line)
+
+    def finish(self, text: str, dialect: str, programs: tuple[Choice, ...]) -> History:
+        if self._unused_sizes and not self.stopped:
+            names = ", ".join(sorted(self._unused_sizes))
+            message = f"The text leaves no size named {names} undefined. To change one that it sets, edit it."
+            raise refusal(Kind.NO_SUCH_SIZE, message)
+        skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
+        assumptions = tuple(sorted(self._assumptions.values(), key=lambda assumption: assumption.line))
+        assertions = tuple(self._assertions.values())
+        self._history.source = Source(text, dialect, self.stopped, skipped, assertions, assumptions, programs)
+        return self._history
+
+
+def _naming(step: Any, results: tuple[TensorId, ...], tensor: TensorId, name: str) -> Step:
+    if isinstance(step, AddInput):
+        return replace(step, name=name)
+    names = [*step.names, *[None] * (len(results) - len(step.names))]
+    names[results.index(tensor)] = name
+    named: Step = replace(step, names=tuple(names))
+    return named

@@ -1,0 +1,147 @@
+"""Restates one store over the indices of the element that it writes, and the indices that it reduces over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ONE, ZERO, Call, Expr, Var, substitute
+from workbench.arith.simplify import simplify
+from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.tvm.script.digits import Digits, Piece, always, decompose
+from workbench.frontend.tvm.script.hazards import counters, fits_block, in_loops
+from workbench.frontend.tvm.script.stores import BlockVar, For, Function, Store
+
+
+@dataclass
+class Form:
+    """`known` gives each of the store's variables in terms of the positions and of `reduced`."""
+
+    known: dict[Var, Expr]
+    reduced: dict[Var, Expr]  # each with its binding to loops
+    masks: list[Expr]  # the store is made only where these hold
+    is_of_block: bool
+    overruns: bool = False  # the text writes beyond the buffer
+    block_order: tuple[int, ...] = field(default=())
+
+
+@dataclass
+class Restating:
+    """`repeats` are the loops over which the store accumulates, if it does: those inside the last reset."""
+
+    function: Function
+    store: Store
+    positions: Sequence[Piece]  # with the store's indices
+    repeats: Sequence[For] | None
+    is_exact: bool  # it matters which elements are left unwritten
+
+    def form(self) -> Form:
+        return (fits_block(self.store) and self._by_block()) or self._by_loops()
+
+    def _unproven(self, conditions: Sequence[Expr], known: dict[Var, Expr]) -> list[Expr]:
+        restated = dict.fromkeys(substitute(condition, known) for condition in conditions)
+        return [simplify(x) for x in restated if not always(x, self.function.lengths)]
+
+    def _overruns(self, pieces: Sequence[Piece]) -> bool:
+        guarded = [counters(in_loops(self.store, condition)) for condition in self.store.conditions]
+        return any(
+            not always(piece.made < piece.length, self.function.lengths)
+            and not any(counters(piece.made) <= seen for seen in guarded)
+            for piece in pieces
+        )
+
+    def _collides(self, pieces: Sequence[Piece]) -> bool:
+        """Whether one may run into another element: neither its loops nor a test keep it short enough."""
+        lengths, limits = self.function.lengths, list[tuple[Expr, Expr]]()
+        for test in (in_loops(self.store, condition) for condition in self.store.conditions):
+            if isinstance(test, Call) and test.function in ("lt", "le") and test.args[0].dtype is DType.INT64:
+                limits.append((test.args[0], test.args[1] + int(test.function == "le")))
+        return any(
+            not always(piece.made < piece.length, lengths)
+            and not any(always(piece.made - low + high <= piece.length, lengths) for low, high in limits)
+            for piece in pieces
+        )
+
+    def _units(self) -> dict[Var, Expr]:
+        return {var: ZERO for var in self.function.lengths if var.extent == 1}
+
+    def _by_block(self) -> Form | None:
+        store, block = self.store, self.store.block
+        assert block
+        written = decompose(self.positions, self.function.lengths)
+        if written is None or not all(
+            always(x.made < x.length, self.function.lengths) for x in written.inner
+        ):
+            return None
+        reducing = [
+            x for x in block.vars if x.is_reduction and x.var not in written.leaves and not store.is_init
+        ]
+        if self.repeats is None and counters(store.value) - written.leaves.keys():
+            return None
+        reducing = reducing if self.repeats is not None else []
+        moving = [x for x in block.vars if x.var in written.leaves or x in reducing]
+        bound = self._bound(moving) or (None if self.is_exact else self._bound(reducing))
+        spare = [x for x in block.vars if x not in moving and x.length == ONE and counters(x.binding)]
+        if spare and store.conditions:  # as when one thread of many stores a result
+            bound = self._bound([*moving, *spare]) or bound
+        if bound is None or not self._repeats_fit(reducing, moving):
+            return None
+        conditions = [*store.conditions, *bound.limits]
+        if not self.is_exact:  # what no one writes, no one may read
+            deciding = counters(*(x.binding for x in reducing), *(x.var for x in reducing))
+            inside = counters(*(x.var for x in block.vars))
+            conditions = [
+                x
+                for x in conditions
+                if counters(x) & deciding or (x in store.conditions and counters(x) <= inside)
+            ]
+        known = self._units() | {x.var: x.var for x in reducing} | written.counters
+        known |= {x.made: x.known for x in self.positions if isinstance(x.made, Var) and x.length == ONE}
+        masks = self._unproven([substitute(x, bound.counters) for x in conditions], known)
+        masks += self._unproven(written.limits, {})
+        if counters(*masks) - counters(*(x.known for x in self.positions), *(x.var for x in reducing)):
+            return None
+        places = [
+            next((at for at, x in enumerate(self.positions) if x.made == each.var), None)
+            for each in block.vars
+        ]
+        places = [
+            len(self.positions) + reducing.index(x) if x in reducing else at
+            for x, at in zip(block.vars, places, strict=True)
+        ]
+        order = tuple(at for at in places if at is not None)
+        overruns = self.is_exact and self._overruns(bound.roots)
+        return Form(known, {x.var: x.binding for x in reducing}, masks, True, overruns, order)
+
+    def _bound(self, variables: Sequence[BlockVar]) -> Digits | None:
+        """How the loops make these variables, if they reach each value of a reduction's once."""
+        digits = decompose([Piece(x.binding, x.var, x.length) for x in variables], self.function.lengths)
+        reducing = counters(*(x.var for x in variables if x.is_reduction))
+        pieces = [x for x in (*digits.roots, *digits.inner) if counters(x.known) & reducing] if digits else []
+        return None if self._overruns(pieces) else digits
+
+    def _repeats_fit(self, reducing: Sequence[BlockVar], moving: Sequence[BlockVar]) -> bool:
+        repeated = counters(*(loop.var for loop in self.repeats or ()))
+        return counters(*(x.binding for x in reducing)) <= repeated <= counters(*(x.binding for x in moving))
+
+    def _by_loops(self) -> Form:
+        store = self.store
+        roots = [Piece(in_loops(store, x.made), x.known, x.length) for x in self.positions]
+        written = decompose(roots, self.function.lengths)
+        if written is None or self._collides(written.inner):
+            raise out_of_scope(
+                f"a store whose indices are not a tiling of its buffer, as those of {store.buffer.name}"
+            )
+        reduced = {
+            loop.var: loop.var for loop in self.repeats or () if counters(loop.var) - written.leaves.keys()
+        }
+        known = self._units() | written.counters
+        conditions = [in_loops(store, condition) for condition in store.conditions]
+        if counters(in_loops(store, store.value), *conditions) - written.leaves.keys() - reduced.keys():
+            raise out_of_scope(
+                f"a store that overwrites an element on each trip of a loop, as in {store.buffer.name}"
+            )
+        masks = self._unproven([*conditions, *written.limits], known)
+        known |= {x.var: substitute(x.binding, known) for x in (store.block.vars if store.block else ())}
+        return Form(known, {**reduced}, masks, False, self._overruns(written.roots))

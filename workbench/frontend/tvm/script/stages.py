@@ -1,0 +1,266 @@
+"""Makes a tensor of each store. A buffer that is written again becomes another tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.arith.expr import (
+    COMPARISONS,
+    ZERO,
+    Call,
+    Expr,
+    Var,
+    all_of,
+    as_int,
+    call,
+    cast,
+    find,
+    rewrite,
+    substitute,
+)
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Error
+from workbench.frontend.cpp.values import out_of_scope, unread
+from workbench.frontend.tvm.script.digits import Piece
+from workbench.frontend.tvm.script.forms import Form, Restating
+from workbench.frontend.tvm.script.hazards import counters, in_loops, require_in_order, scratch_loops
+from workbench.frontend.tvm.script.stores import Buffer, For, Function, Store
+from workbench.frontend.tvm.te import COMBINERS, REDUCERS, label
+from workbench.frontend.tvm.tensors import Tensor, computed, index_loops, is_identity
+from workbench.frontend.tvm.values import Read, Value, apply, constant
+from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
+
+
+@dataclass(frozen=True)
+class Made:
+    """`indices` are those of the tensor's root axes, in terms of the store's loops."""
+
+    tensor: Tensor
+    store: Store
+    indices: tuple[Expr, ...]
+    block_order: tuple[int, ...]
+
+
+class Staging:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.made: dict[Tensor, Made] = {}
+        self.remarks = list(function.remarks)
+        self.stopped = function.stopped
+        self._scratch = scratch_loops(function)
+        self._stores = [self._widened(store) for store in function.stores]
+        self._readers: dict[tuple[Buffer, int], set[Store]] = {}
+        for store in self._stores:
+            for read in store.reads:
+                self._readers.setdefault((read.source, read.version), set()).add(store)
+        self._versions: dict[Buffer, list[Tensor | None]] = {}
+        self._written: dict[Buffer, list[Store]] = {}
+        self._reducing: dict[Store, set[For]] = {}
+        self.inputs = {
+            x: self._input(x) for x in function.parameters if isinstance(x, Buffer) and self._is_input(x)
+        }
+        for buffer in function.parameters:
+            if buffer in function.never_stored and not buffer.stores and buffer not in self.inputs:
+                self._versions[buffer] = [self._unwritten(buffer)]
+        self._single = {store.buffer for store in self._stores if self._is_defined_once(store.buffer)}
+        for store in self._stores:
+            try:
+                self._add(store)
+            except Error as error:
+                self.stopped = replace(error.diagnostic, line=store.line)
+                break
+
+    @property
+    def arguments(self) -> list[Tensor | Value]:
+        found: list[Tensor | Value | None] = []
+        for each in self.function.parameters:
+            found += [each] if isinstance(each, Value) else [self.inputs.get(each), self._latest(each)]
+        return [x for x in dict.fromkeys(found) if isinstance(x, Tensor | Value)]
+
+    def _latest(self, buffer: Buffer) -> Tensor | None:
+        return self._versions.get(buffer, [None])[-1]
+
+    def _is_input(self, buffer: Buffer) -> bool:
+        is_output = bool(buffer.stores) or buffer in self.function.never_stored
+        return (buffer, 0) in self._readers or not (is_output or self.function.stopped)
+
+    def _unwritten(self, buffer: Buffer) -> Tensor:
+        self.remarks.append((buffer.line, f"No loop that writes {buffer.name} has any trips, so it is 0."))
+        return computed(buffer.name, index_loops(buffer.sizes), constant(0, buffer.dtype), buffer.line)
+
+    def _input(self, buffer: Buffer) -> Tensor:
+        if buffer.stores:
+            reason = (
+                f"{buffer.name} is changed in place. Here it is an input, {buffer.name}_in, and an output."
+            )
+            self.remarks.append((buffer.stores[0].line, reason))
+        made = Tensor(buffer.name + "_in" * bool(buffer.stores), buffer.sizes, buffer.dtype, buffer.line)
+        self._versions[buffer] = [made]
+        return made
+
+    def _is_defined_once(self, buffer: Buffer) -> bool:
+        """By one store, or by the start of a reduction and its update."""
+        stores = [store for store in self._stores if store.buffer is buffer]
+        is_reduction = len(stores) == 2 and self._readers.get((buffer, 1)) == {stores[1]}
+        return (buffer, 0) not in self._readers and (len(stores) == 1 or is_reduction)
+
+    def _widened(self, store: Store) -> Store:
+        def extra(buffer: Buffer) -> tuple[Var, ...]:
+            return tuple(loop.var for loop in self._scratch.get(buffer, ()))
+
+        def widen(expr: Expr) -> Expr:
+            return rewrite(
+                expr, lambda x: replace(x, indices=extra(x.source) + x.indices) if isinstance(x, Read) else x
+            )
+
+        indices, conditions = (
+            extra(store.buffer) + tuple(map(widen, store.indices)),
+            map(widen, store.conditions),
+        )
+        return replace(store, indices=indices, value=widen(store.value), conditions=tuple(conditions))
+
+    def _add(self, store: Store) -> None:
+        buffer = store.buffer
+        if find(Read, *store.indices):
+            raise out_of_scope("scatter: a store at an index that comes from data")
+        sizes = (*(loop.length for loop in self._scratch.get(buffer, ())), *buffer.sizes)
+        positions = [self.function.counter("p", size) for size in sizes]
+        own, earlier = self._own_read(store), self._written.setdefault(buffer, [])
+        resets = [other for other in earlier if self._own_read(other) is None][-1:]
+        repeats = [loop for loop in store.loops if not any(loop in other.loops for other in resets)]
+        pieces = [Piece(*parts) for parts in zip(store.indices, positions, sizes, strict=True)]
+        is_exact = buffer.is_parameter or buffer not in self._single
+        form = Restating(self.function, store, pieces, repeats if own else None, is_exact).form()
+        moving = counters(*form.reduced.values())
+        if is_exact and (earlier or buffer in self.inputs or not store.is_init):
+            form.masks += _has_trips(store, moving)
+        self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
+        require_in_order(store, self._reducing, self._single)
+        if form.overruns:
+            self.remarks.append(
+                (store.line, f"The loops run past the end of {buffer.name}. Here they are guarded.")
+            )
+        formula = self._formula(store, form, positions, own)
+        name = store.block.name if store.block and store.block.name else buffer.name
+        axes = index_loops(sizes)
+        tensor = computed(name, axes, Value(formula, buffer.dtype), store.line)
+        earlier.append(store)
+        is_last = len(earlier) == len(buffer.stores)
+        tensor.variable = label(buffer.name if is_last else f"{buffer.name}_{len(earlier)}", "buffer")
+        self._versions.setdefault(buffer, [None]).append(tensor)
+        indices = (*(in_loops(store, index) for index in store.indices), *form.reduced.values())
+        self.made[tensor] = Made(tensor, store, indices, form.block_order)
+
+    def _own_read(self, store: Store) -> Read | None:
+        """The read of the element that is being written."""
+        reads = [read for read in store.reads if read.source is store.buffer]
+        for read in reads:
+            if list(map(simplify, read.indices)) != list(map(simplify, store.indices)):
+                raise out_of_scope(f"scans: {store.buffer.name} is computed from its own other elements")
+        return reads[0] if reads else None
+
+    def _formula(self, store: Store, form: Form, positions: list[Var], own: Read | None) -> Expr:
+        lengths = self.function.lengths
+        over = {
+            var: ReduceIndex(var.name.partition("#")[0], ZERO, lengths[var], at)
+            for at, var in enumerate(form.reduced)
+        }
+        places: dict[Var, Expr] = {var: Position(at) for at, var in enumerate(positions)}
+        places |= over
+
+        def restated(expr: Expr) -> Expr:
+            moved = substitute(expr, form.known)
+            return substitute(rewrite(moved, self._resolved if form.is_of_block else self._tidied), places)
+
+        mask = restated(all_of(form.masks))
+        if own is None or not over:
+            value = restated(store.value)
+            return call("where", mask, value, self._before(store, len(positions))) if form.masks else value
+        reducer, term = _accumulation(store, own)
+        total = Reduce(reducer, restated(term), tuple(over.values()))
+        total = total.where(mask) if form.masks else total
+        start, dtype = self._before(store, len(positions), is_read=True), store.buffer.dtype
+        if is_identity(reducer, start):
+            return cast(total, dtype)
+        return apply(COMBINERS[reducer], Value(start, dtype), Value(total, total.dtype)).astype(dtype).stored
+
+    def _resolved(self, part: Expr) -> Expr:
+        if not isinstance(part, Read):
+            return part
+        tensor = self._versions.get(part.source, [None])[part.version]
+        if tensor is None:
+            raise unread(f"{part.source.name} is read here before anything is stored in it.")
+        return Read(tensor, part.indices, part.dtype)
+
+    def _tidied(self, part: Expr) -> Expr:
+        if isinstance(part, Read):
+            return self._resolved(part.with_children(tuple(map(simplify, part.indices))))
+        is_test = isinstance(part, Call) and part.function in COMPARISONS and not find(Read, part)
+        return simplify(part) if is_test else part
+
+    def _before(self, store: Store, rank: int, is_read: bool = False) -> Expr:
+        """What the element held. A plain formula that nothing else reads is taken over, and is no stage."""
+        buffer, latest = store.buffer, self._latest(store.buffer)
+        if latest is None and is_read:
+            raise unread(f"{buffer.name} is read here before anything is stored in it.")
+        if latest is None:
+            if len(buffer.stores) == 1 or buffer.is_parameter:
+                self.remarks.append((store.line, f"Any element of {buffer.name} that is never written is 0."))
+            return constant(0, buffer.dtype).stored
+        version = len(self._versions[buffer]) - 1
+        if (
+            latest.formula is None
+            or latest.reduce_axis
+            or self._readers.get((buffer, version), {store}) != {store}
+        ):
+            return Read(latest, tuple(map(Position, range(rank))), buffer.dtype)
+        return latest.formula
+
+
+def _has_trips(store: Store, reducing: set[Var]) -> list[Expr]:
+    """A loop of symbolic length that only repeats a store makes it once, or not at all if it is empty."""
+    moving = reducing | counters(*(in_loops(store, index) for index in store.indices))
+    return [x.length > 0 for x in store.around if x.var not in moving and as_int(x.length) is None]
+
+
+def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:
+    """The reducer and the term of `C = C + term`, in the type in which the buffer's values are computed."""
+    value, dtype = _uncast(store.value), store.buffer.dtype
+    function = {"sub": "add"}.get(name := getattr(value, "function", ""), name)
+    wraps_alike = function in ("add", "mul") and value.dtype.is_integer and dtype.is_integer
+    is_float_sum = function == "add" and value.dtype.is_float and dtype.is_float
+    is_narrowed = value.dtype is not dtype.arithmetic and not (wraps_alike or is_float_sum)
+    is_bitwise = function in ("and", "or") and dtype.is_integer
+    terms, pending = [], [value]
+    while pending:
+        part = pending.pop()
+        inner = _uncast(part) if dtype.is_half else part
+        is_run = function in REDUCERS and getattr(inner, "function", "") in (function, name)
+        if is_run and isinstance(inner, Call) and own in find(Read, inner):
+            a, b = inner.args
+            pending += [-b if inner.function == "sub" else b, a]
+        else:
+            terms.append(part)
+    others = [cast(term, dtype.arithmetic) for term in terms if _uncast(term) != own]
+    if (
+        function not in REDUCERS
+        or is_narrowed
+        or is_bitwise
+        or len(terms) != len(others) + 1
+        or own in find(Read, *others)
+    ):
+        raise out_of_scope("a reduction other than a sum, a product, a maximum, a minimum or a plain argmax")
+    total = others[0]
+    for term in others[1:]:
+        total = call(function, total, term)
+    return REDUCERS[function], total
+
+
+def _uncast(expr: Expr) -> Expr:
+    while (
+        isinstance(expr, Call)
+        and expr.function == "cast"
+        and expr.dtype.is_float == expr.args[0].dtype.is_float
+    ):
+        expr = expr.args[0]
+    return expr

@@ -1,0 +1,188 @@
+"""Taking the reduction out of a formula, so that an op has a term to reduce and an epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from workbench.arith.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    all_of,
+    as_int,
+    call,
+    find,
+    rewrite,
+    substitute,
+    walk,
+)
+from workbench.ir.op import (
+    BoundsCheck,
+    Load,
+    Op,
+    OpKind,
+    OutOfBoundsMode,
+    Position,
+    Reduce,
+    Reduced,
+    ReduceIndex,
+    Reducer,
+    TensorId,
+)
+
+
+class Tangled(Exception):
+    """The reductions of a formula do not make one. The text says why."""
+
+
+def lifted(formula: Expr, output: TensorId, rank: int) -> tuple[Op, tuple[ReduceIndex, ...]]:
+    """The op, and the reduction axes that it needs after the first `rank` of its root."""
+    if find(Reduce, formula):
+        formula = rewrite(formula, lambda expr: _merged(expr) if isinstance(expr, Reduce) else expr)
+    if (reduction := _only_reduction(formula)) is None:
+        return Op(OpKind.COMPUTE, "compute", (output,), (formula,)), ()
+    needed = _where_evaluated(formula, reduction)
+    positions: dict[Expr, Expr] = {
+        index: Position(axis) if index.start == ZERO else Position(axis) + index.start
+        for axis, index in enumerate(reduction.over, rank)
+    }
+    term = substitute(_masked(reduction, needed), positions)
+    epilogue = None if formula == reduction else substitute(formula, {reduction: Reduced(reduction.dtype)})
+    return Op(OpKind.COMPUTE, "compute", (output,), (term,), reduction.reducer, epilogue), reduction.over
+
+
+def joined(formula: Expr) -> Expr:
+    """Reductions over the same axes become one, where a part of the formula is linear in them all."""
+
+    def rule(expr: Expr) -> Expr:
+        found = find(Reduce, expr) if isinstance(expr, Call) else []
+        if len(found) < 2 or len({(x.reducer, x.over, x.dtype) for x in found}) > 1 or _rounds(found[0]):
+            return expr
+        try:
+            return replace(found[0], term=_Distribution(*found).term(expr))
+        except Tangled:
+            return expr
+
+    return rewrite(formula, rule) if len(find(Reduce, formula)) > 1 else formula
+
+
+def _rounds(reduction: Reduce) -> bool:
+    return reduction.dtype.is_half and reduction.reducer in (Reducer.SUM, Reducer.PROD)
+
+
+def _masked(reduction: Reduce, needed: Expr) -> Expr:
+    """Its term, evaluated only where the result is needed. One that was lifted before is so already."""
+    term = reduction.term
+    is_masked = isinstance(term, Call) and term.function == "where" and term.args[0] == needed
+    if needed == TRUE or (is_masked and isinstance(term.children[2], Const)):
+        return term
+    return reduction.where(needed).term
+
+
+def _only_reduction(formula: Expr) -> Reduce | None:
+    found = find(Reduce, formula)
+    if len(found) > 1:
+        raise Tangled(f"each element would need {len(found)} reductions side by side, and a stage has one")
+    return found[0] if found else None
+
+
+def _where_evaluated(formula: Expr, part: Expr) -> Expr:
+    """A condition that holds wherever the formula evaluates `part`, and that does not need `part`."""
+
+    @cache
+    def visit(expr: Expr) -> Expr:
+        if expr == part:
+            return TRUE
+        needs = [visit(child) for child in expr.children]
+        if isinstance(expr, Call) and expr.function == "where" and needs[0] == FALSE and needs[1] != needs[2]:
+            needs = [_if(expr.args[0], needs[1]), _if(call("not", expr.args[0]), needs[2])]
+        if isinstance(expr, BoundsCheck) and needs[0] != FALSE and not as_int(expr.size):
+            needs[0] = _if(expr.size > 0, needs[0])  # an empty tensor has no nearest element to evaluate
+        first, *others = list(dict.fromkeys(need for need in needs if need != FALSE)) or [FALSE]
+        for other in others:
+            first = call("or", first, other)
+        return TRUE if TRUE in needs else first
+
+    return visit(formula)
+
+
+def _if(guard: Expr, condition: Expr) -> Expr:
+    """Both, but `condition` may hold a load that only `guard` keeps in bounds."""
+    is_fragile = any(isinstance(part, Load | BoundsCheck) for part in walk(condition))
+    return call("where", guard, condition, FALSE) if is_fragile else all_of([guard, condition])
+
+
+def _merged(outer: Reduce) -> Reduce:
+    """One reduction over the axes of both, for a reduction whose term is linear in another."""
+    if (inner := _only_reduction(outer.term)) is None:
+        return outer
+    if inner.reducer is not outer.reducer:
+        raise Tangled(f"a {inner.reducer} inside a {outer.reducer} does not make one reduction")
+    if not set(inner.over).isdisjoint(outer.over):
+        raise Tangled(f"one {outer.reducer} runs inside another over the same axis")
+    if _rounds(inner):
+        raise Tangled(f"the inner {inner.reducer} is rounded to {inner.dtype} before the outer one takes it")
+    return Reduce(outer.reducer, _Distribution(inner).term(outer.term), (*outer.over, *inner.over))
+
+
+class _Distribution:
+    """Moves what surrounds a reduction into its term, where that gives the same result."""
+
+    def __init__(self, inner: Reduce, *alike: Reduce) -> None:
+        self._inner = inner
+        self._is_sum = inner.reducer is Reducer.SUM
+        self._done: dict[Expr, Expr] = {total: total.term for total in (inner, *alike)}
+
+    def term(self, expr: Expr) -> Expr:
+        """What gives `expr` when it is reduced over the inner axes."""
+        if expr not in self._done:
+            self._done[expr] = self._spread(expr) if find(Reduce, expr) else self._once(expr)
+        return self._done[expr]
+
+    def _spread(self, expr: Expr) -> Expr:
+        if isinstance(expr, BoundsCheck) and expr.is_adjustable:  # a fill value must not count in every term
+            if expr.fill is not None:
+                value = call("where", expr.is_inside, expr.value, expr.fill)
+                expr = replace(expr, value=value, policy=OutOfBoundsMode.CLAMP, fill=None)
+            expr = replace(expr, is_adjustable=False)
+        holders = [place for place, child in enumerate(expr.children) if find(Reduce, child)]
+        places = self._linear_in(expr, holders)
+        if not set(holders) <= set(places):
+            name = expr.function if isinstance(expr, Call) else "an index"
+            name = f"a cast to {expr.dtype}" if name == "cast" else name
+            reducer = self._inner.reducer
+            raise Tangled(f"the inner {reducer} goes through {name} before the outer {reducer} takes it")
+        return expr.with_children(
+            tuple(self.term(child) if place in places else child for place, child in enumerate(expr.children))
+        )
+
+    def _linear_in(self, expr: Expr, holders: Sequence[int]) -> Sequence[int]:
+        """The operands that can be reduced after the operation rather than before it."""
+        if isinstance(expr, BoundsCheck):
+            return [0]
+        own = {Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self._inner.reducer, self._inner.reducer.value)
+        match expr.function if isinstance(expr, Call) else None:
+            case "where":
+                return [1, 2]
+            case function if function == own or (self._is_sum and function == "sub"):
+                return [0, 1]
+            case "mul" | "neg" if self._is_sum:
+                return holders[:1]
+            case "div" if self._is_sum and expr.dtype.is_float:
+                return [0]
+        return []
+
+    def _once(self, value: Expr) -> Expr:
+        """A value beside the reduction counts in its first term alone."""
+        [identity] = self._inner.reducer.identity([value.dtype])
+        if value == identity:
+            return value
+        if not all((as_int(index.extent) or 0) > 0 for index in self._inner.over):
+            raise Tangled(f"the inner {self._inner.reducer} may be empty, and another value is joined to it")
+        is_first = all_of(call("eq", index, index.start) for index in self._inner.over)
+        return call("where", is_first, value, identity)

@@ -1,0 +1,324 @@
+"""The one form of op: a scalar body over loads, with an optional reduction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, TypeVar
+
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ONE, ZERO, Const, Expr, all_of, call, cast, const, find, rewrite, substitute
+from workbench.diagnostics import Kind, one_of, refusal
+
+TensorId = int
+
+
+@dataclass(frozen=True, slots=True)
+class Position(Expr):
+    """The index along axis `axis` of the root domain of the tensor being computed."""
+
+    axis: int
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True, slots=True)
+class Mapped(Expr):
+    """An index of a load that ties the producer's axis to root axis `axis` of the consumer.
+
+    It is that axis's position, or 0 where the producer's axis is a broadcast. ID graphs follow these alone.
+    """
+
+    axis: int
+    dtype: DType = DType.INT64
+
+
+class OutOfBoundsMode(StrEnum):
+    """What a load does where a computed index is out of bounds."""
+
+    ERROR = "error"  # the run fails, naming the index and the element
+    CLAMP = "clamp"  # it reads the nearest element
+    FILL = "fill"  # it gives `Load.fill`, and reads nothing
+    PROMISE = "promise"  # it is said not to happen, which only the checker tests
+
+
+@dataclass(frozen=True, slots=True)
+class Load(Expr):
+    """An element of a tensor, with an index for each of its logical axes that is not a reduction.
+
+    An index is `Mapped`, or `ZERO` into a squeezed broadcast, or computed from `Position`s and other loads.
+    """
+
+    tensor: TensorId
+    indices: tuple[Expr, ...]
+    dtype: DType
+    policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
+    fill: Const | None = None
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, indices=children)
+
+    def is_in_step(self, axis: int, is_broadcast: bool) -> bool:
+        """Whether this index is in bounds by construction: mapped, or 0 into a broadcast."""
+        return isinstance(self.indices[axis], Mapped) or (is_broadcast and self.indices[axis] == ZERO)
+
+    @property
+    def is_computed(self) -> bool:
+        return any(not isinstance(index, Mapped) and index != ZERO for index in self.indices)
+
+
+@dataclass(frozen=True, slots=True)
+class BoundsCheck(Expr):
+    """`value`, which stands for a read of the inlined tensor `label`.
+
+    As that read would, it follows `policy` unless `index`, along `axis`, is from 0 up to `size`, exclusive.
+    If it `is_adjustable`, `value` is the whole of the nearest element, so any other policy would do too.
+    """
+
+    value: Expr
+    index: Expr
+    size: Expr
+    label: str
+    axis: int
+    policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
+    fill: Const | None = None
+    is_adjustable: bool = False
+
+    @property
+    def is_inside(self) -> Expr:
+        return all_of([self.index >= 0, self.index < self.size])
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.value.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.value, self.index, self.size
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, value=children[0], index=children[1], size=children[2])
+
+
+class Reducer(StrEnum):
+    """How partial results combine. Each is a tuple with an item for each output of the op."""
+
+    SUM = "sum"
+    PROD = "prod"
+    MAX = "max"
+    MIN = "min"
+    WELFORD = "welford"  # (mean, sum of squared deviations, count)
+
+    def identity(self, dtypes: Sequence[DType]) -> tuple[Expr, ...]:
+        if self in (Reducer.MAX, Reducer.MIN):
+            [dtype] = dtypes
+            lowest, highest = _limits(dtype)
+            return (const(lowest if self is Reducer.MAX else highest, dtype),)
+        return tuple(const(int(self is Reducer.PROD), dtype) for dtype in dtypes)
+
+    def combine(self, a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
+        """All items are to be computed before any is stored. Neither side holds 16-bit floats."""
+        if self is Reducer.WELFORD:
+            return _combine_welford(a, b)
+        if a[0].dtype is DType.BOOL:
+            return (call("or" if self in (Reducer.SUM, Reducer.MAX) else "and", a[0], b[0]),)
+        return (call({Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self, self.value), a[0], b[0]),)
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.is_integer:
+        return dtype.limits
+    return (-math.inf, math.inf) if dtype.is_float else (False, True)
+
+
+def _combine_welford(a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
+    (mean_a, squares_a, count_a), (mean_b, squares_b, count_b) = a, b
+    dtype, count = mean_a.dtype, count_a + count_b
+    share = cast(count_b, dtype) / cast(call("max", count, 1), dtype)
+    delta = mean_b - mean_a
+    # The weight goes first: it is 0 for an empty side, where delta squared alone might overflow.
+    squares = squares_a + squares_b + cast(count_a, dtype) * share * delta * delta
+    # Weighting both sides, where delta is not finite, gives the infinite mean that NumPy gives.
+    weighted = mean_a * (1 - share) + mean_b * share
+    mean = call("where", call("abs", delta) < math.inf, mean_a + delta * share, weighted)
+    return mean, squares + mean * 0, count  # deviations from an infinite mean are NaN
+
+
+@dataclass(frozen=True, slots=True)
+class ReduceIndex(Expr):
+    """An index that a `Reduce` runs over: `extent` values from `start`. `number` tells look-alikes apart."""
+
+    name: str
+    start: Expr
+    extent: Expr
+    number: int = 0
+    dtype: DType = DType.INT64
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.start, self.extent
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, start=children[0], extent=children[1])
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Expr):
+    """A reduction within a formula. No `Op` holds one: it has reduction axes and an epilogue instead."""
+
+    reducer: Reducer
+    term: Expr
+    over: tuple[ReduceIndex, ...]
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.term.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.term, *self.over
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        over = tuple(index for index in children[1:] if isinstance(index, ReduceIndex))
+        return Reduce(self.reducer, children[0], over)
+
+    def where(self, condition: Expr) -> Reduce:
+        """Only the terms at which the condition holds are evaluated."""
+        [identity] = self.reducer.identity([self.dtype])
+        return replace(self, term=call("where", condition, self.term, identity))
+
+
+@dataclass(frozen=True, slots=True)
+class Reduced(Expr):
+    """In an epilogue, the result of the op's reduction."""
+
+    dtype: DType
+
+
+class OpKind(StrEnum):
+    """What analyses need to tell apart: forwarding, for one, asks whether an op is a squeeze."""
+
+    POINTWISE = "pointwise"
+    SET = "set"  # also permute, whose logical domain reorders its root
+    BROADCAST = "broadcast"
+    SQUEEZE = "squeeze"
+    EXPAND = "expand"
+    REDUCTION = "reduction"
+    RESHAPE = "reshape"
+    PAD = "pad"
+    SLICE = "slice"
+    CAT = "cat"
+    COMPUTE = "compute"  # a stage whose loads may have computed indices
+
+
+@dataclass(frozen=True)
+class Op:
+    """Output `k` is `values[k]` at each point of its root domain, reduced over its reduction axes.
+
+    Several outputs are siblings, with domains of the same form. A reduction with one output may have an
+    `epilogue`: the output is then that, evaluated once for each element, over `Reduced` and further loads.
+    """
+
+    kind: OpKind
+    name: str  # for people: "add", "sum"
+    outputs: tuple[TensorId, ...]
+    values: tuple[Expr, ...]
+    reducer: Reducer | None = None
+    epilogue: Expr | None = None
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.values if self.epilogue is None else (*self.values, self.epilogue)
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """Those of the outputs."""
+        return tuple(x.dtype for x in (self.values if self.epilogue is None else [self.epilogue]))
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Op:
+        """With `rule` applied to every subexpression, children first."""
+        values = tuple(rewrite(value, rule) for value in self.values)
+        return replace(self, values=values, epilogue=self.epilogue and rewrite(self.epilogue, rule))
+
+    def widened(self) -> Op:
+        """The same values, from a reduction whose partial results have the type that it accumulates in."""
+        narrow = self.values[0].dtype
+        if not narrow.is_half or self.reducer not in (Reducer.SUM, Reducer.PROD):
+            return self
+        total = cast(Reduced(DType.FLOAT32), narrow)
+        epilogue = substitute(self.epilogue, {Reduced(narrow): total}) if self.epilogue else total
+        return replace(self, values=(cast(self.values[0], DType.FLOAT32),), epilogue=epilogue)
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(find(Load, *self.expressions))
+
+    @cached_property
+    def producers(self) -> tuple[TensorId, ...]:
+        return tuple(dict.fromkeys(load.tensor for load in self.loads))
+
+
+Read = TypeVar("Read", bound=Load | BoundsCheck)
+
+
+def parse_policy(name: Any) -> OutOfBoundsMode:
+    return OutOfBoundsMode(one_of(name, list(OutOfBoundsMode), "out-of-bounds policy", Kind.BAD_ARGUMENT))
+
+
+def with_policy(load: Read, policy: Any, value: Any = 0) -> Read:
+    """`value` is what "fill" gives."""
+    chosen, number = parse_policy(policy), value.value if isinstance(value, Const) else value
+    if chosen is not OutOfBoundsMode.FILL and number != 0:
+        raise refusal(Kind.BAD_ARGUMENT, f'Only "fill" takes a value, and this policy is "{chosen}".')
+    return replace(
+        load, policy=chosen, fill=_fill(number, load.dtype) if chosen is OutOfBoundsMode.FILL else None
+    )
+
+
+def _fill(number: Any, dtype: DType) -> Const:
+    if not isinstance(number, int | float):
+        message = (
+            f"The fill value must be a number, not {number!r}. For any other, guard the load with where."
+        )
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    if not dtype.is_float and not (dtype.limits[0] <= number <= dtype.limits[1] and number == int(number)):
+        raise refusal(
+            Kind.BAD_DTYPE, f"The fill value {number} does not fit in {dtype}, the type of the tensor."
+        )
+    return const(number, dtype)
+
+
+def as_index(value: Expr) -> Expr:
+    """As an int64. A uint64 that does not fit stays beyond the end, and does not wrap to before the start."""
+    if value.dtype is DType.UINT64:
+        value = call("min", value, const(DType.INT64.limits[1], DType.UINT64))
+    return cast(value, DType.INT64)
+
+
+def clamped(index: Expr, size: Expr) -> Expr:
+    return call("max", call("min", index, fold("sub", size, ONE)), 0)
+
+
+def reached(load: Load, shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Indices that cover all the elements that the load reads, in a tensor of this shape."""
+    if load.policy not in (OutOfBoundsMode.CLAMP, OutOfBoundsMode.FILL):
+        return load.indices
+    pairs = zip(load.indices, shape, strict=True)
+    return tuple(index if isinstance(index, Mapped) else clamped(index, size) for index, size in pairs)
+
+
+def spelled_out(load: Load, shape: Sequence[Expr]) -> Expr:
+    """The same value, with a clamp or a fill written round a plain load."""
+    plain = Load(load.tensor, load.indices, load.dtype)
+    if load.fill is not None:
+        pairs = ((i, size) for i, size in zip(load.indices, shape, strict=True) if not isinstance(i, Mapped))
+        inside = all_of(test for index, size in pairs for test in (index >= 0, index < size))
+        return call("where", inside, plain, load.fill)
+    return plain.with_children(reached(load, shape)) if load.policy is OutOfBoundsMode.CLAMP else load

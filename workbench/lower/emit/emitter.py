@@ -1,0 +1,104 @@
+"""Writing the loop nest: the stages' statements, with their allocations and syncs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from workbench.arith.expr import all_of, call
+from workbench.arith.simplify import simplify
+from workbench.ir.tensor import Memory
+from workbench.lower.emit.cse import lowered_body
+from workbench.lower.emit.dependence import SyncScope
+from workbench.lower.emit.reductions import Reduction
+from workbench.lower.emit.values import Findings
+from workbench.lower.kernel_ir import (
+    Allocate,
+    Barrier,
+    Body,
+    Buffer,
+    For,
+    GridSync,
+    Statement,
+    Store,
+    guarded,
+)
+from workbench.lower.plan.loop_nest import Branch
+from workbench.lower.plan.plan import Plan
+from workbench.lower.plan.stage import Stage
+
+Child = Branch | Stage
+
+
+class Emitter:
+    def __init__(self, plan: Plan, findings: Findings) -> None:
+        self.findings = findings
+        self.workspaces: list[Buffer] = []
+        self._plan = plan
+        self._before: dict[Child, list[Statement]] = defaultdict(list)
+        self._after: dict[Child, list[Statement]] = defaultdict(list)
+        self._combining: dict[Child, list[Statement]] = defaultdict(list)  # what waits for all blocks
+        self._waits: dict[Child, list[tuple[Child, SyncScope]]] = defaultdict(list)
+        self._overwritten: set[Child] = set()
+        self._work = {stage: self._stage(stage) for stage in plan.nest.stages}
+        self._place_syncs()
+        self.body = self._body(plan.nest.children)
+
+    def _stage(self, stage: Stage) -> Body:
+        plan, nest = self._plan, self._plan.nest
+        storages = [plan.storage[tensor.id] for tensor in stage.tensors]
+        for storage in storages:
+            if storage.buffer.memory is not Memory.GLOBAL:
+                self._before[nest.anchor(stage, storage.depth)].append(Allocate(storage.buffer))
+        first, values = lowered_body(plan, stage, self.findings, stage.op.values, stage.work_test)
+        if stage.op.reducer:
+            reduction = Reduction(plan, stage, stage.op.reducer, self.findings)
+            self.workspaces += reduction.workspaces
+            anchor = nest.anchor(stage, reduction.depth)
+            self._before[anchor] += reduction.start()
+            self._after[nest.anchor(stage, reduction.batch_depth)] += reduction.end_batch()
+            self._after[anchor] += reduction.finish()
+            self._combining[nest.anchor(stage, reduction.shared_depth)] += reduction.finish_across_blocks()
+            work = reduction.add(values)
+        else:
+            work = (
+                Store(tuple(storage.cell(stage.element) for storage in storages), values, stage.tensor.id),
+            )
+        late = [simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.late_loops[stage]]
+        return guarded(all_of([plan.crews[stage].work.test(), *late, stage.work_test]), (*first, *work))
+
+    def _place_syncs(self) -> None:
+        nest = self._plan.nest
+        for (tensor, reader), distance in self.findings.distances.items():
+            if distance is SyncScope.THREAD or reader not in nest.paths:
+                continue
+            writer = nest.stage_of[tensor]
+            depth = nest.shared_depth(writer, reader)
+            self._waits[nest.anchor(reader, depth)].append((nest.anchor(writer, depth), distance))
+            # A global cell only ever holds one element, but a shared one is used again in the next iteration.
+            is_reused = any(loop.is_serial for loop in nest.loops_round(writer)[:depth])
+            if is_reused and self._plan.storage[tensor].buffer.memory is Memory.SHARED:
+                self._overwritten.add(nest.anchor(reader, depth))
+
+    def _body(self, children: Sequence[Child]) -> Body:
+        body: list[Statement] = []
+        seen_from: dict[Child, SyncScope] = {}  # how far the writes of each child so far can be seen
+        is_still_read = False
+        for child in children:
+            needed = [distance for writer, distance in self._waits[child] if seen_from[writer] < distance]
+            if needed:
+                body.append(GridSync() if max(needed) is SyncScope.GRID else Barrier())
+                seen_from = {earlier: max(seen, *needed) for earlier, seen in seen_from.items()}
+                is_still_read = False
+            body += self._before[child]
+            if isinstance(child, Stage):
+                body += self._work[child]
+            else:
+                body.append(
+                    For(child.loop.var, self._body(child.children), child.loop.parallel, child.loop.axes)
+                )
+            body += self._after[child]
+            body += [GridSync(), *self._combining[child]] if self._combining[child] else []
+            seen_from[child] = SyncScope.THREAD
+            is_still_read |= child in self._overwritten
+        return (*body, Barrier()) if is_still_read else tuple(body)

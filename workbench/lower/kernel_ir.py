@@ -1,0 +1,361 @@
+"""The kernel IR: what lowering makes, and every back end takes.
+
+All sizes are integers, since kernels are specialised to the shapes of a call. Indices are simplified
+expressions over `Var`s, with no names for their parts, so that a back end sees how each depends on a thread.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import TRUE, ZERO, Call, Expr, Symbol, Var, find
+from workbench.diagnostics import Error
+from workbench.ir.domain import AxisId, ParallelType
+from workbench.ir.op import Reducer, TensorId
+from workbench.ir.tensor import Memory
+from workbench.lower.failures import Failure, Witness
+
+BLOCK_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
+THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
+LAUNCH_NAMES = dict(zip((*BLOCK_TYPES, *THREAD_TYPES), ("bx", "by", "bz", "tx", "ty", "tz"), strict=True))
+
+
+class Role(StrEnum):
+    INPUT = "input"
+    OUTPUT = "output"
+    TEMPORARY = "temporary"
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A flat array: one for the program if global, for each block if shared, for each thread if local.
+
+    `name` is an ASCII identifier, unique in the program. `label` is the user's name, for messages only.
+    """
+
+    name: str
+    dtype: DType
+    size: int
+    memory: Memory
+    role: Role = Role.TEMPORARY
+    tensor: TensorId | None = None
+    label: str = ""
+    shape: tuple[int, ...] = ()  # of the tensor that `element`s index, with 1 for a broadcast
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True, slots=True)
+class Cell(Expr):
+    """`buffer[index]`: a load where it stands in an expression.
+
+    `element` is the row-major number, in `buffer.shape`, of the element that the cell should hold here.
+    Only the checker evaluates it. It is None for partial results.
+    """
+
+    buffer: Buffer
+    index: Expr
+    element: Expr | None = None
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.buffer.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.index,) if self.element is None else (self.index, self.element)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Cell(self.buffer, *children)
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    """A local or shared buffer's life starts here, with undefined contents, and ends with this body."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Compute all the values, then write each to its cell. Only siblings have more than one."""
+
+    cells: tuple[Cell, ...]
+    values: tuple[Expr, ...]
+    tensor: TensorId  # the one whose computation this is part of
+
+    @property
+    def running_sums(self) -> list[Expr]:
+        """The values that add a term to their own cell. No other sum may be fused with a product."""
+        pairs = zip(self.cells, self.values, strict=True)
+        return [x for cell, x in pairs if isinstance(x, Call) and x.function == "add" and x.args[0] == cell]
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    """Every thread of a block takes the same side, if there is a `Barrier` or `AllReduce` inside."""
+
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """A loop of `var` over its extent.
+
+    A Vectorize loop's iterations are independent. A loop with a block or thread type stands only in the nest
+    that is shown to people: `Kernel.body` has none.
+    """
+
+    var: Var
+    body: Body
+    parallel: ParallelType = ParallelType.SERIAL
+    axes: tuple[AxisId, ...] = ()  # the loop axes that share it
+
+
+@dataclass(frozen=True, slots=True)
+class VectorCopy:
+    """Copy `width` adjacent cells in one access on each side that is not local.
+
+    Both indices are multiples of `width`, and all of it is 16 bytes at most. `lane` counts the cells in the
+    `element`s; the indices do not use it.
+    """
+
+    target: Cell
+    source: Cell
+    lane: Var
+    tensor: TensorId
+
+    @property
+    def width(self) -> int:
+        return self.lane.extent
+
+    def as_loop(self) -> For:
+        target, source = (replace(cell, index=cell.index + self.lane) for cell in (self.target, self.source))
+        return For(self.lane, (Store((target,), (source,), self.tensor),), ParallelType.VECTORIZE)
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Wait for the block's other threads, and see what they wrote."""
+
+
+@dataclass(frozen=True, slots=True)
+class AllReduce:
+    """Combine local `cells` over the threads that differ only along `over`. All of them get the result.
+
+    It is no barrier for other memory.
+    """
+
+    cells: tuple[Cell, ...]
+    reducer: Reducer
+    over: tuple[ParallelType, ...]
+    tensor: TensorId
+
+
+@dataclass(frozen=True, slots=True)
+class GridSync:
+    """Wait for all blocks. Lowering cuts the kernel here, so no back end sees one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """Fail the run with `Program.failures[failure]` unless the condition holds.
+
+    Only then are `index` and `element` evaluated, for the `Witness`. The thread goes on, since the accesses
+    that follow are kept in bounds anyway. Those after a promise are not, so only the checker tests one.
+    """
+
+    condition: Expr
+    failure: int
+    tensor: TensorId
+    index: Expr = ZERO
+    element: Expr = ZERO
+    is_promise: bool = False
+
+
+Statement = Allocate | Store | If | For | VectorCopy | Barrier | AllReduce | GridSync | Require
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """The sizes of the grid and of a block, as (x, y, z)."""
+
+    grid: tuple[int, int, int] = (1, 1, 1)
+    block: tuple[int, int, int] = (1, 1, 1)
+
+    def var(self, parallel: ParallelType) -> Var:
+        """The block or thread index of this type."""
+        extents = dict(zip(LAUNCH_NAMES, (*self.grid, *self.block), strict=True))
+        return Var(LAUNCH_NAMES[parallel], extents[parallel])
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        """In one block."""
+        return math.prod(self.block)
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """What each thread runs. `counters` are the variables of the `Repeat`s round it, outermost first."""
+
+    name: str
+    launch: Launch
+    body: Body
+    counters: tuple[Var, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """A loop on the host: what is left of a serial loop with a grid sync inside."""
+
+    var: Var
+    body: tuple[Kernel | Repeat, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """Kernels, run one after another over the same global buffers and scalars."""
+
+    body: tuple[Kernel | Repeat, ...]
+    buffers: tuple[Buffer, ...]  # the global ones: inputs, then outputs, then temporaries
+    scalars: tuple[Symbol, ...] = ()  # passed at each launch; their names are identifiers
+    failures: tuple[Failure, ...] = ()
+
+    def raise_if_failed(self, witness: Witness | None) -> None:
+        if witness:
+            raise Error(self.failures[witness.failure].at(witness.index, witness.element))
+
+    def trusting(self) -> Program:
+        """Without the tests of promises, as all but the checker run it."""
+
+        def trust(body: Body) -> Body:
+            kept = (s for s in body if not (isinstance(s, Require) and s.is_promise))
+            return tuple(map_bodies(statement, trust) for statement in kept)
+
+        def inside(item: Kernel | Repeat) -> Kernel | Repeat:
+            if isinstance(item, Kernel):
+                return replace(item, body=trust(item.body))
+            return replace(item, body=tuple(map(inside, item.body)))
+
+        if not any(failure.is_trusted for failure in self.failures):
+            return self
+        return replace(self, body=tuple(map(inside, self.body)))
+
+    @property
+    def can_fail(self) -> bool:
+        return not all(failure.is_trusted for failure in self.failures)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        def inside(items: tuple[Kernel | Repeat, ...]) -> Iterator[Kernel]:
+            for item in items:
+                yield from [item] if isinstance(item, Kernel) else inside(item.body)
+
+        return tuple(inside(self.body))
+
+    def launches(self) -> Iterator[tuple[Kernel, tuple[int, ...]]]:
+        """Each launch in order, with the values of its kernel's counters."""
+
+        def run(
+            items: tuple[Kernel | Repeat, ...], at: tuple[int, ...]
+        ) -> Iterator[tuple[Kernel, tuple[int, ...]]]:
+            for item in items:
+                if isinstance(item, Kernel):
+                    yield item, at
+                else:
+                    for counter in range(item.var.extent):
+                        yield from run(item.body, (*at, counter))
+
+        return run(self.body, ())
+
+
+def guarded(condition: Expr, body: Body) -> Body:
+    return body if condition == TRUE or not body else (If(condition, body),)
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, nested ones too, in the order written."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, For | If):
+            yield from statements(statement.body)
+        if isinstance(statement, If):
+            yield from statements(statement.otherwise)
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """The statement's own expressions, not those of its body."""
+    match statement:
+        case Store(cells, values):
+            return *cells, *values
+        case If(condition):
+            return (condition,)
+        case Require(condition, index=index, element=element):
+            return condition, index, element
+        case VectorCopy(target, source):
+            return target, source
+        case AllReduce(cells):
+            return cells
+    return ()
+
+
+def written(statement: Statement) -> tuple[Cell, ...]:
+    if isinstance(statement, Store | AllReduce):
+        return statement.cells
+    return (statement.target,) if isinstance(statement, VectorCopy) else ()
+
+
+def read(statement: Statement) -> list[Cell]:
+    if isinstance(statement, Store):
+        return find(Cell, *statement.values, *(cell.index for cell in statement.cells))
+    if isinstance(statement, VectorCopy):
+        return find(Cell, statement.source, statement.target.index)
+    return find(Cell, *expressions(statement))
+
+
+def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, If):
+        return If(statement.condition, change(statement.body), change(statement.otherwise))
+    return replace(statement, body=change(statement.body)) if isinstance(statement, For) else statement
+
+
+def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    """Change each expression of each statement, nested ones too. A cell that is written must stay a cell."""
+
+    def cell(old: Cell) -> Cell:
+        new = change(old)
+        assert isinstance(new, Cell)
+        return new
+
+    def own(statement: Statement) -> Statement:
+        match statement:
+            case Store(cells, values):
+                return replace(statement, cells=tuple(map(cell, cells)), values=tuple(map(change, values)))
+            case If(condition):
+                return replace(statement, condition=change(condition))
+            case Require(condition, index=index, element=element):
+                return replace(
+                    statement, condition=change(condition), index=change(index), element=change(element)
+                )
+            case VectorCopy(target, source):
+                return replace(statement, target=cell(target), source=cell(source))
+            case AllReduce(cells):
+                return replace(statement, cells=tuple(map(cell, cells)))
+        return statement
+
+    return tuple(
+        map_bodies(own(statement), lambda inner: map_expressions(inner, change)) for statement in body
+    )

@@ -1,0 +1,1 @@
+"""What is decided before any statement is written: loops, indices, thread predicates and buffers."""

@@ -1,0 +1,107 @@
+"""Laying out a buffer in shared memory or registers in its tensor's allocation order.
+
+Such a buffer has a cell for each iteration of the loops that are inside its allocation. The order names
+logical axes, so each loop is traced back to the axis that it steps along. For `t[8, 16]` in the order [1, 0]:
+
+    split(1, 4)   loops (i, o, k)   cell (o * 4 + k) * 8 + i
+    merge(0)      loops (j,)        cell j % 16 * 8 + j // 16
+
+Whatever the transforms, two iterations never share a cell.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from workbench.arith.expr import Expr, Var
+from workbench.ir.domain import AxisId, Merge, Split
+from workbench.ir.tensor import Tensor
+from workbench.lower.plan.axis_space import Extents
+
+
+@dataclass(frozen=True, slots=True)
+class Dimension:
+    """One dimension of a buffer: `index` runs below `extent`, and each step moves `stride` along an axis."""
+
+    index: Expr
+    extent: int
+    stride: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class BufferLayout:
+    """`dimensions` are outermost first. `is_exact` is false if some loop follows no axis of the order."""
+
+    dimensions: tuple[Dimension, ...]
+    is_exact: bool = True
+
+
+def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents) -> BufferLayout:
+    """`loops` has the variable of each loop axis that the buffer spans, outermost first."""
+    along = {axis: [Dimension(var, var.extent)] for axis, var in loops.items()}
+    # A cache copies the order of its source. That says nothing of its tiles, so those follow its loops.
+    if tensor.allocation is None or not (tensor.is_order_chosen or along.keys() <= set(tensor.allocation)):
+        return BufferLayout(tuple(dimension for [dimension] in along.values()))
+    order, is_exact = tensor.allocation, True
+    for transform in reversed(tensor.history(loops, since=tensor.logical)):
+        if isinstance(transform, Split):
+            step = extents[transform.inner]
+            tiles = [replace(each, stride=each.stride * step) for each in along.pop(transform.outer, [])]
+            along[transform.source] = [*tiles, *along.pop(transform.inner, [])]
+        elif isinstance(transform, Merge):
+            merged = _coalesced(along.pop(transform.merged, []))
+            rows, columns, is_box = _unmerged(merged, extents[transform.inner], extents[transform.merged])
+            along[transform.outer], along[transform.inner] = rows, columns
+            is_exact &= is_box or _keeps_order(tensor, transform)
+        else:
+            along[transform.source] = along.pop(transform.resized, [])
+    foreign = [axis for axis in along if axis not in order and along[axis]]
+    dimensions = tuple(dimension for axis in (*foreign, *order) for dimension in along.get(axis, []))
+    return BufferLayout(dimensions, is_exact and not foreign)
+
+
+def _coalesced(dimensions: Sequence[Dimension]) -> list[Dimension]:
+    """Neighbours with no gap between them become one, as the two parts of a split do."""
+    joined: list[Dimension] = []
+    for inner in dimensions:
+        if joined and (outer := joined[-1]).stride == inner.stride * inner.extent:
+            index = outer.index * inner.extent + inner.index
+            joined[-1] = Dimension(index, outer.extent * inner.extent, inner.stride)
+        else:
+            joined.append(inner)
+    return joined
+
+
+def _unmerged(
+    dimensions: Sequence[Dimension], width: int, total: int
+) -> tuple[list[Dimension], list[Dimension], bool]:
+    """Share the dimensions of a merged axis between its rows and its columns, of which there are `width`.
+
+    The flag says whether they make a box. A run of 24 elements in rows of 16 does not, and stays as it is.
+    """
+    rows, columns, is_box = [], [], True
+    for each in dimensions:
+        span = each.stride * each.extent
+        if each.stride % width == 0:
+            rows.append(replace(each, stride=each.stride // width))
+        elif width % each.stride == 0 and span > width and (span % width == 0 or span >= total):
+            in_row = width // each.stride
+            rows.append(Dimension(each.index // in_row, -(-each.extent // in_row)))
+            columns.append(Dimension(each.index % in_row, in_row, each.stride))
+        else:
+            columns.append(each)
+            is_box &= width % span == 0 or width == total
+    return rows, columns, is_box
+
+
+def _keeps_order(tensor: Tensor, merge: Merge) -> bool:
+    """Whether the logical axes that go into a merge are next to each other in memory, in the same order."""
+    sources = {axis: [axis] for axis in tensor.logical}
+    for transform in tensor.history([merge.merged], since=tensor.logical):
+        made_of = [axis for source in transform.inputs for axis in sources.get(source, [])]
+        sources.update(dict.fromkeys(transform.outputs, made_of))
+    order = [axis for axis in tensor.in_memory if not tensor.axes[axis].is_broadcast]
+    places = [order.index(axis) for axis in dict.fromkeys(sources[merge.merged]) if axis in order]
+    return all(after == before + 1 for before, after in pairwise(places))

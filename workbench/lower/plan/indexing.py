@@ -1,0 +1,195 @@
+"""Between the indices of a tensor's loops and its coordinates, in both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.arith.expr import ZERO, Expr, call
+from workbench.arith.simplify import simplify
+from workbench.ir.domain import AxisId, Merge, Resize, Split, Transform
+from workbench.lower.plan.axis_space import Extents
+
+
+def backward(transform: Transform, outputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
+    """The indices of a transform's inputs, from those of its outputs."""
+    if isinstance(transform, Resize):
+        return (simplify(outputs[0] - extents.binding.evaluate(transform.left)),)
+    inner = extents[transform.inner]
+    if isinstance(transform, Split):
+        return (simplify(_tile_start(transform, outputs[0], extents) + outputs[1]),)
+    return simplify(outputs[0] // inner), simplify(outputs[0] % inner)
+
+
+def forward(transform: Transform, inputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
+    if isinstance(transform, Resize):
+        return (simplify(inputs[0] + extents.binding.evaluate(transform.left)),)
+    inner = extents[transform.inner]
+    if isinstance(transform, Merge):
+        return (simplify(inputs[0] * inner + inputs[1]),)
+    tile = simplify(inputs[0] // inner)
+    if extents.last_tile(transform) is None:
+        return tile, simplify(inputs[0] % inner)
+    return tile, simplify(inputs[0] - _tile_start(transform, tile, extents))
+
+
+def _tile_start(split: Split, tile: Expr, extents: Extents) -> Expr:
+    start, last = tile * extents[split.inner], extents.last_tile(split)
+    return start if last is None else call("min", start, last)
+
+
+def within(index: Expr, size: int) -> tuple[Expr, Expr]:
+    return index >= 0, index < size
+
+
+@dataclass(frozen=True, eq=False)
+class IndexNode:
+    """One axis on the way back from the loops. `loops` numbers those that its index depends on."""
+
+    axis: AxisId
+    loops: frozenset[int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Move:
+    transform: Transform
+    outputs: tuple[IndexNode, ...]
+    inputs: tuple[IndexNode, ...]
+    is_undone: bool = True  # else it is applied, where the loops start from the root and not the logical axes
+
+
+@dataclass(frozen=True, slots=True)
+class Indices:
+    """The index of each digit, and the tests that keep an overrunning split in range."""
+
+    values: Mapping[IndexNode, Expr]
+    tests: tuple[tuple[IndexNode, Expr], ...]
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    """A bijection between the points of the loops that pass the tests, and the coordinates with the extras.
+
+    Each digit is taken apart at most once, which is what makes it one. An extra is an axis that the tensor
+    lacks and promotion brought in: it is computed again for each.
+    """
+
+    loops: tuple[IndexNode, ...]
+    coordinates: Mapping[AxisId, IndexNode]  # for the logical axes with more than one element
+    extras: tuple[IndexNode, ...]
+    moves: tuple[_Move, ...]
+    extents: Extents
+
+    def evaluate(self, loop_indices: Sequence[Expr]) -> Indices:
+        values = dict(zip(self.loops, loop_indices, strict=True))
+        tests: list[tuple[IndexNode, Expr]] = []
+        for move in self.moves:
+            if not move.is_undone:
+                found = forward(
+                    move.transform, [values.get(digit, ZERO) for digit in move.inputs], self.extents
+                )
+                values.update(zip(move.outputs, found, strict=True))
+                continue
+            outputs = [values.get(digit, ZERO) for digit in move.outputs]
+            values.update(zip(move.inputs, backward(move.transform, outputs, self.extents), strict=True))
+            if not isinstance(move.transform, Merge):
+                [source] = move.inputs
+                tests += [(source, test) for test in within(values[source], self.extents[source.axis])]
+        return Indices(values, tuple(tests))
+
+    def solve(
+        self, coordinates: Mapping[AxisId, Expr], known: Callable[[AxisId], Expr | None], trusting: bool
+    ) -> list[Expr]:
+        """The loop indices at these coordinates. `known` gives the extras, and if `trusting` any axis."""
+        values = {digit: coordinates[axis] for axis, digit in self.coordinates.items()}
+        values.update({digit: known(digit.axis) or ZERO for digit in self.extras})
+        for move in reversed(self.moves):
+            if not move.is_undone:
+                found = backward(
+                    move.transform, [values.get(digit, ZERO) for digit in move.outputs], self.extents
+                )
+                values.update(zip(move.inputs, found, strict=True))
+                continue
+            found = forward(move.transform, [values[digit] for digit in move.inputs], self.extents)
+            for digit, value in zip(move.outputs, found, strict=True):
+                values[digit] = (known(digit.axis) if trusting else None) or value
+        return [values[digit] for digit in self.loops]
+
+
+def continue_map(index_map: IndexMap, transforms: Iterable[Transform]) -> IndexMap:
+    """The map to the axes that `transforms` make of its coordinates."""
+    coordinates, moves = dict(index_map.coordinates), list(index_map.moves)
+    for transform in transforms:
+        inputs = tuple(coordinates.pop(axis, IndexNode(axis, frozenset())) for axis in transform.inputs)
+        depends = frozenset[int]().union(*(digit.loops for digit in inputs))
+        moves.append(
+            _Move(transform, tuple(IndexNode(axis, depends) for axis in transform.outputs), inputs, False)
+        )
+        coordinates.update(zip(transform.outputs, moves[-1].outputs, strict=True))
+    return replace(index_map, coordinates=coordinates, moves=tuple(moves))
+
+
+def find_map(
+    loops: Sequence[AxisId],
+    logical: Iterable[AxisId],
+    key: Callable[[AxisId], int],
+    makers: Callable[[AxisId], Sequence[Transform]],
+    extents: Extents,
+) -> IndexMap | None:
+    """Undo transforms from `loops` until every `logical` axis is reached. None if one cannot be."""
+    digits = tuple(IndexNode(axis, frozenset([number])) for number, axis in enumerate(loops))
+    frontier, missing = list(digits), list(logical)
+    coordinates: dict[AxisId, IndexNode] = {}
+    moves: list[_Move] = []
+
+    def leads_on(axis: AxisId, came_from: AxisId) -> bool:
+        """Whether undoing more transforms could get from `axis` to a logical axis that is still missing."""
+        wanted, seen, pending = set(map(key, missing)), {key(came_from), key(axis)}, [axis]
+        while pending:
+            if key(at := pending.pop()) in wanted:
+                return True
+            sources = {key(source): source for transform in makers(at) for source in transform.inputs}
+            pending += [source for group, source in sources.items() if group not in seen]
+            seen.update(sources)
+        return False
+
+    def take(axis: AxisId, pool: list[IndexNode]) -> IndexNode | None:
+        # The axis itself goes before its twin, where a tensor has two axes of one set.
+        for digit in sorted(pool, key=lambda digit: digit.axis != axis):
+            if key(digit.axis) == key(axis) and extents[digit.axis] == extents[axis]:
+                pool.remove(digit)
+                return digit
+        return None
+
+    def undo(transform: Transform) -> bool:
+        rest = list(frontier)
+        outputs = [take(axis, rest) for axis in transform.outputs]
+        if any(
+            digit is None and extents[axis] > 1
+            for digit, axis in zip(outputs, transform.outputs, strict=True)
+        ):
+            return False
+        depends = frozenset[int]().union(*(digit.loops for digit in outputs if digit))
+        found = tuple(
+            digit or IndexNode(axis, depends) for digit, axis in zip(outputs, transform.outputs, strict=True)
+        )
+        moves.append(_Move(transform, found, tuple(IndexNode(axis, depends) for axis in transform.inputs)))
+        frontier[:] = [*rest, *moves[-1].inputs]
+        return True
+
+    while True:
+        for axis in list(missing):
+            if digit := take(axis, frontier):
+                coordinates[axis] = digit
+                missing.remove(axis)
+        if not missing:
+            return IndexMap(digits, coordinates, tuple(frontier), tuple(moves), extents)
+        useful = (
+            transform
+            for digit in list(frontier)
+            for transform in makers(digit.axis)
+            if all(move.transform is not transform for move in moves)
+            and any(leads_on(source, digit.axis) for source in transform.inputs)
+        )
+        if not any(map(undo, useful)):
+            return None

@@ -1,0 +1,157 @@
+"""The loop tree: which loops enclose each stage, and in which order stages run."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.tensor import Memory, Tensor
+from workbench.lower.plan.stage import Loop, Stage
+
+_Pending = Mapping[Stage, tuple[Loop, ...]]  # the loops that each stage has yet to enter
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    loop: Loop
+    children: tuple[Branch | Stage, ...]
+
+
+class Nest:
+    """A stage may stand inside a loop that it lacks, where the loops that it shares lie inside that one."""
+
+    def __init__(self, state: State, stages: Sequence[Stage], shown: Callable[[Loop], bool]) -> None:
+        self.stages = stages
+        self.stage_of: dict[TensorId, Stage] = {t.id: stage for stage in stages for t in stage.tensors}
+        self.consumers: dict[Stage, list[Stage]] = {stage: [] for stage in stages}
+        for stage in stages:
+            for producer in self.producers(stage):
+                self.consumers[producer].append(stage)
+        pending = {s: tuple(dict.fromkeys(filter(shown, (*s.host_loops, *s.loops)))) for s in stages}
+        self.children = self._arrange(pending)
+        self.paths = dict(_paths(self.children, ()))
+        self.late_loops: dict[Stage, list[Loop]] = {stage: [] for stage in stages}
+        for stage in stages:
+            self._await_reduction(state, stage)
+
+    def producers(self, stage: Stage) -> list[Stage]:
+        return list(dict.fromkeys(self.stage_of[id_] for id_ in stage.op.producers if id_ in self.stage_of))
+
+    def loops_round(self, stage: Stage) -> list[Loop]:
+        return [branch.loop for branch in self.paths[stage]]
+
+    def shared_depth(self, a: Stage, b: Stage) -> int:
+        """The number of loops that enclose both."""
+        return sum(x is y for x, y in zip(self.paths[a], self.paths[b], strict=False))
+
+    def reduction_depth(self, stage: Stage) -> int:
+        """The number of loops outside the stage's first reduction loop."""
+        loops = self.loops_round(stage)
+        return next((depth for depth, loop in enumerate(loops) if loop in stage.reduction_loops), len(loops))
+
+    def anchor(self, stage: Stage, depth: int) -> Branch | Stage:
+        """What holds the stage, inside `depth` loops."""
+        path = self.paths[stage]
+        return path[depth] if depth < len(path) else stage
+
+    def _arrange(self, pending: _Pending) -> tuple[Branch | Stage, ...]:
+        children: list[Branch | Stage] = []
+        for group in self._in_order(_sharing_loops(pending)):
+            if not any(pending[stage] for stage in group):
+                children += group
+                continue
+            inner = {loop for stage in group for loop in pending[stage][1:]}
+            heads = (pending[stage][0] for stage in reversed(group))
+            if (outermost := next((loop for loop in heads if loop not in inner), None)) is None:
+                raise _unsortable(group, "they share loops, but nest them in different orders")
+            inside = {stage: pending[stage][pending[stage][0] is outermost :] for stage in group}
+            children.append(Branch(outermost, self._arrange(inside)))
+        return tuple(children)
+
+    def _in_order(self, groups: list[list[Stage]]) -> list[list[Stage]]:
+        number = {stage: index for index, group in enumerate(groups) for stage in group}
+        needs = [
+            {number[p] for stage in group for p in self.producers(stage) if p in number} - {index}
+            for index, group in enumerate(groups)
+        ]
+        ready, done = [index for index, need in enumerate(needs) if not need], []
+        while ready:
+            index = heapq.heappop(ready)
+            done.append(groups[index])
+            for later in {number[c] for stage in groups[index] for c in self.consumers[stage] if c in number}:
+                if index in needs[later]:
+                    needs[later].remove(index)
+                    if not needs[later]:
+                        heapq.heappush(ready, later)
+        if len(done) < len(groups):
+            stuck = [stage for index, group in enumerate(groups) if needs[index] for stage in group]
+            raise _unsortable(stuck, "one of their loops needs a result that is complete only after it")
+        return done
+
+    def _await_reduction(self, state: State, stage: Stage) -> None:
+        """A consumer that inlining drew into a serial reduction's loop runs in its last iteration alone."""
+        for consumer in self.consumers[stage]:
+            shared = self.loops_round(stage)[: self.shared_depth(stage, consumer)]
+            reducing = [loop for loop in shared if loop in stage.reduction_loops]
+            late = [loop for loop in shared if loop in reducing or loop in self.late_loops[stage]]
+            is_complete = not any(loop.parallel.is_launch for loop in stage.reduction_loops) and all(
+                is_own_accumulator(state, tensor) for tensor in stage.tensors
+            )
+            needs_all = consumer.op.reducer or any(loop in consumer.used_loops for loop in late)
+            if (reducing and not is_complete) or (late and needs_all):
+                reason = (
+                    f"{consumer.tensor.name} would run inside a reduction's loop, before "
+                    "its result is complete"
+                )
+                raise _unsortable([stage, consumer], reason)
+            self.late_loops[consumer] += late
+
+
+def is_own_accumulator(state: State, tensor: Tensor) -> bool:
+    """Whether a reduction's partial results can be kept where its result will be."""
+    # A window that slides holds finished results, which a fresh start would wipe.
+    is_plain = not (tensor.dtype.is_half or tensor.stored_at or (tensor.op and tensor.op.epilogue))
+    return state.memory(tensor) is Memory.LOCAL and is_plain
+
+
+def make_nest(state: State, stages: Sequence[Stage]) -> Nest:
+    try:
+        return Nest(state, stages, lambda loop: True)
+    except Error:
+        # Block and thread axes are no loops in a kernel, so an order that only they forbid is still fine.
+        return Nest(state, stages, lambda loop: loop.is_serial)
+
+
+def _sharing_loops(pending: _Pending) -> list[list[Stage]]:
+    """The stages in groups that loops connect, each in the order given."""
+    users: dict[Loop, list[Stage]] = {}
+    for stage, loops in pending.items():
+        for loop in loops:
+            users.setdefault(loop, []).append(stage)
+    groups: dict[Stage, list[Stage]] = {}
+    leaders: dict[Stage, Stage] = {}
+    for stage in pending:
+        reached = [stage]
+        while reached:
+            if (member := reached.pop()) not in leaders:
+                leaders[member] = stage
+                reached += [other for loop in pending[member] for other in users.pop(loop, [])]
+        groups.setdefault(leaders[stage], []).append(stage)
+    return list(groups.values())
+
+
+def _paths(
+    children: Sequence[Branch | Stage], above: tuple[Branch, ...]
+) -> Iterator[tuple[Stage, tuple[Branch, ...]]]:
+    for child in children:
+        yield from [(child, above)] if isinstance(child, Stage) else _paths(child.children, (*above, child))
+
+
+def _unsortable(stages: Sequence[Stage], reason: str) -> Error:
+    names = ", ".join(stage.tensor.name for stage in stages[:6]) + (", …" if len(stages) > 6 else "")
+    message = f"No order of the loops can compute {names}: {reason}. Inline their producers less deeply."
+    return refusal(Kind.CANNOT_ORDER, message, tensors=[stage.tensor.id for stage in stages])

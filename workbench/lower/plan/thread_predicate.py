@@ -1,0 +1,95 @@
+"""The launch, and which of its blocks and threads compute each stage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.arith.expr import ZERO, Expr, all_of, call
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.domain import ParallelType
+from workbench.ir.state import State
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Launch
+from workbench.lower.plan.loop_nest import Nest
+from workbench.lower.plan.stage import Loop, Stage
+
+MOST_THREADS = 1024
+_LIMITS = dict(zip(LAUNCH_NAMES, (2**31 - 1, 65535, 65535, 1024, 1024, 64), strict=True))
+
+
+def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
+    """As large as the widest loop of each type. What no GPU would launch is refused on every back end."""
+    widest: dict[ParallelType, Loop] = {}
+    for loop in (loop for stage in stages for loop in stage.loops if loop.parallel.is_launch):
+        if loop.parallel not in widest or loop.var.extent > widest[loop.parallel].var.extent:
+            widest[loop.parallel] = loop
+    bx, by, bz, tx, ty, tz = (widest[p].var.extent if p in widest else 1 for p in LAUNCH_NAMES)
+    launch = Launch((bx, by, bz), (tx, ty, tz))
+    culprits = [loop for parallel, loop in widest.items() if loop.var.extent > _LIMITS[parallel]][:1]
+    if culprits:
+        limit = f"a GPU allows {_LIMITS[culprits[0].parallel]:,}"
+    elif launch.threads > MOST_THREADS:
+        culprits = [widest[parallel] for parallel in THREAD_TYPES if launch.var(parallel).extent > 1]
+        limit = f"that is {launch.threads:,} threads in a block, and a GPU allows {MOST_THREADS:,}"
+    else:
+        return launch
+    axes = [loop.axes[-1] for loop in culprits]
+    tensors = [state[state.owners[axis]] for axis in axes]
+    facts = [
+        f"axis {tensor.loop.index(axis)} of {tensor.name} is {loop.parallel} with extent {loop.var.extent:,}"
+        for loop, axis, tensor in zip(culprits, axes, tensors, strict=True)
+    ]
+    message = f"This cannot be launched: {', and '.join(facts)}; {limit}. Split it, and parallelize one part."
+    raise refusal(Kind.LAUNCH_TOO_LARGE, message, tensors=[tensor.id for tensor in tensors], axes=axes)
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadPredicate:
+    """Who takes part. Along each type: those in a loop's extent, or the first alone, or else everyone."""
+
+    launch: Launch
+    loops: Mapping[ParallelType, Loop]
+    first_only: frozenset[ParallelType]
+
+    def index(self, parallel: ParallelType) -> Expr:
+        if parallel in self.loops:
+            return self.loops[parallel].var
+        return ZERO if parallel in self.first_only else self.launch.var(parallel)
+
+    def test(self, types: Sequence[ParallelType] = tuple(LAUNCH_NAMES)) -> Expr:
+        """Whether the running thread is one of them, going by these types."""
+        tests = [call("eq", self.launch.var(p), 0) for p in types if p in self.first_only]
+        tests += [self.launch.var(p) < self.loops[p].var.extent for p in types if p in self.loops]
+        return simplify(all_of(tests))
+
+
+@dataclass(frozen=True, slots=True)
+class StagePredicates:
+    work: ThreadPredicate  # evaluates the body
+    result: Mapping[Memory, ThreadPredicate]  # stores an output that lives in this memory
+
+
+def thread_predicates(state: State, nest: Nest, launch: Launch) -> dict[Stage, StagePredicates]:
+    crews: dict[Stage, StagePredicates] = {}
+    for stage in reversed(nest.stages):
+        needed = {p for c in nest.consumers[stage] for p in LAUNCH_NAMES if p not in crews[c].work.first_only}
+        enclosing = {loop.parallel for loop in nest.loops_round(stage) if loop not in stage.reduction_loops}
+        everyone = {
+            Memory.LOCAL: needed | set(THREAD_TYPES),
+            Memory.SHARED: needed & set(BLOCK_TYPES),
+            # Inside a loop, writing the same value again is cheaper than waiting for one writer.
+            Memory.GLOBAL: needed & enclosing,
+        }
+        memories = dict.fromkeys(state.memory(tensor) for tensor in stage.tensors)
+        result = {memory: _crew(launch, stage.result_loops, everyone[memory]) for memory in memories}
+        working = set[ParallelType]().union(*(everyone[memory] for memory in memories))
+        crews[stage] = StagePredicates(_crew(launch, stage.used_loops, working), result)
+    return crews
+
+
+def _crew(launch: Launch, loops: Sequence[Loop], everyone: set[ParallelType]) -> ThreadPredicate:
+    spread = {loop.parallel: loop for loop in loops if loop.parallel.is_launch}
+    idle = (p for p in LAUNCH_NAMES if p not in spread and p not in everyone and launch.var(p).extent > 1)
+    return ThreadPredicate(launch, spread, frozenset(idle))

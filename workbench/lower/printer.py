@@ -1,0 +1,131 @@
+"""Kernel IR as text for people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from workbench.arith.cse import repeated_parts
+from workbench.arith.expr import Expr, Var, find, rewrite
+from workbench.arith.printer import format_expr
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import TensorId
+from workbench.lower.kernel_ir import (
+    Allocate,
+    AllReduce,
+    Barrier,
+    Body,
+    Cell,
+    For,
+    GridSync,
+    If,
+    Require,
+    Statement,
+    Store,
+    VectorCopy,
+    expressions,
+    statements,
+)
+
+_LONGEST_REPEAT = 30  # operations
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line of a listing, with the statement that it is written for, and the parts of that it spells."""
+
+    text: str
+    statement: Statement | None = None
+    exprs: tuple[Expr, ...] = ()
+
+    def indented(self, by: str) -> Line:
+        return replace(self, text=by + self.text)
+
+    @property
+    def variables(self) -> set[str]:
+        """The loops whose index it uses or declares."""
+        return {var.name for var in find(Var, *_as_printed(self.exprs))}
+
+    @property
+    def tensors(self) -> set[TensorId]:
+        """Those that its statement computes, with all that is nested in it."""
+        inside = statements([self.statement] if self.statement else [])
+        return {s.tensor for s in inside if isinstance(s, Store | VectorCopy | AllReduce | Require)}
+
+
+def line_for(statement: Statement, text: str) -> Line:
+    own = (statement.var,) if isinstance(statement, For) else expressions(statement)
+    return Line(text, statement, (*own, statement.lane) if isinstance(statement, VectorCopy) else own)
+
+
+def joined(lines: Iterable[Line]) -> str:
+    return "\n".join(line.text for line in lines)
+
+
+def format_body(body: Body) -> str:
+    return joined(body_lines(body))
+
+
+def body_lines(body: Body) -> Iterator[Line]:
+    for statement in body:
+        names: dict[Expr, str] = {}
+        for part in _long_parts(statement):
+            yield Line(f"part{len(names)} = {_spelled(names, part)}", statement, (part,))
+            names[part] = f"part{len(names)}"
+        yield line_for(statement, _first_line(statement, partial(_spelled, names)))
+        if isinstance(statement, For | If):
+            yield from _indented(statement.body)
+        if isinstance(statement, If) and statement.otherwise:
+            yield Line("else:")
+            yield from _indented(statement.otherwise)
+
+
+def loop_header(loop: For) -> str:
+    kind = "" if loop.parallel is ParallelType.SERIAL else f"  # {loop.parallel}"
+    return f"for {loop.var.name} in range({loop.var.extent}):{kind}"
+
+
+def _long_parts(statement: Statement) -> Iterable[Expr]:
+    """Those that a statement repeats, and that get a line of their own: written out, they may fill pages."""
+    return repeated_parts(_as_printed(expressions(statement)), _LONGEST_REPEAT)
+
+
+def _as_printed(exprs: Iterable[Expr]) -> list[Expr]:
+    """Without the element that each cell should hold, which only the checker uses."""
+    return [rewrite(e, lambda x: Cell(x.buffer, x.index) if isinstance(x, Cell) else x) for e in exprs]
+
+
+def _spelled(names: Mapping[Expr, str], *exprs: Expr) -> str:
+    def spell(expr: Expr) -> str | None:
+        if isinstance(expr, Cell):
+            return f"{expr.buffer.name}[{format_expr(expr.index, spell)}]"
+        return names.get(expr)
+
+    return ", ".join(format_expr(expr, spell) for expr in exprs)
+
+
+def _indented(body: Body) -> Iterator[Line]:
+    return (line.indented("  ") for line in body_lines(body))
+
+
+def _first_line(statement: Statement, text: Callable[..., str]) -> str:
+    match statement:
+        case Allocate(buffer):
+            return f"{buffer.name} = {buffer.memory} {buffer.dtype}[{buffer.size}]"
+        case Store(cells, values):
+            return f"{text(*cells)} = {text(*values)}"
+        case VectorCopy(target, source):
+            return f"{text(target)} = {text(source)}  # {statement.width} at once"
+        case For():
+            return loop_header(statement)
+        case If(condition):
+            return f"if {text(condition)}:"
+        case AllReduce(cells, reducer, over):
+            return f"{text(*cells)} = {reducer} over {', '.join(over)}"
+        case Require(condition):
+            return f"{'promise' if statement.is_promise else 'require'} {text(condition)}"
+        case Barrier():
+            return "sync block"
+        case GridSync():
+            return "sync grid"

@@ -1,0 +1,178 @@
+"""A tensor's region as plain data: what is read of it at a time, and which read made that so large."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from workbench.analysis.dataflow import readers
+from workbench.analysis.segments import segment_numbers
+from workbench.arith.expr import ZERO, Expr
+from workbench.arith.printer import format_expr
+from workbench.arith.prover import extremes, is_static
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.ir.op import TensorId
+from workbench.ir.state import State, per_state
+from workbench.ir.tensor import Tensor
+from workbench.lower.binding import Binding
+from workbench.lower.plan.plan import make_plans
+from workbench.lower.plan.stage import Stage
+from workbench.lower.recomputation import recomputation
+from workbench.lower.regions.accesses import Access
+from workbench.lower.regions.bounds_inference import fixed_loops, live_accesses
+from workbench.lower.regions.region import BufferDim, Span, span
+from workbench.ops.arguments import spell
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """A load, in which `i0`, `i1` and so on are the indices of its reader."""
+
+    reader: str
+    load: str
+    index: str  # along the axis in question
+    is_from_data: bool
+    expr: Expr = field(repr=False)  # the index, for those who spell it otherwise
+
+    def __str__(self) -> str:
+        return f"{self.reader} reads it at {self.index}"
+
+
+@dataclass(frozen=True, slots=True)
+class AxisRegion:
+    """`extent` of the axis's `size` elements, from `start`, which is in the loop nest's variables."""
+
+    start: str
+    extent: int
+    size: int
+    stored: int | None  # the cells that a placed stage keeps along it
+    is_folded: bool  # those cells are a ring
+    uses: tuple[Use, ...]  # the loads that reach its two ends
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class RegionFacts:
+    """`recomputation` is how many times each element is computed, on average, or None if none is."""
+
+    tensor: str
+    where: str
+    memory: str
+    cells: int  # of its buffer
+    axes: tuple[AxisRegion, ...]
+    recomputation: float | None
+    is_estimate: bool  # the recomputation is, since there were too many iterations to count
+    slides: bool
+    notes: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    def __repr__(self) -> str:
+        lines = [f"{self.tensor} {self.where}; {plural(self.cells, 'cell')} of {self.memory} memory"]
+        for number, axis in enumerate(self.axes):
+            ring = f", in a ring of {axis.stored}" if axis.is_folded else ""
+            lines.append(
+                f"axis {number}: {axis.extent} of {axis.size} from {axis.start}{ring}: {axis.reason}"
+            )
+        if self.recomputation is not None:
+            sliding = ", as its window slides" if self.slides else ""
+            about = "about " if self.is_estimate else ""
+            lines.append(f"recomputation: {about}{self.recomputation:.3g}{sliding}")
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+
+
+_plans = per_state(make_plans)
+
+
+@per_state
+def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int = 1 << 22) -> RegionFacts:
+    """`most_points` is how many iterations may be counted, before a sample is taken instead."""
+    tensor, plans = state[id_], _plans(state, binding)
+    if tensor not in state.live:
+        message = f"No output needs {tensor.name}, so it has no region. Read it, or make it an output."
+        raise refusal(Kind.NO_CONSUMER, message, tensors=[id_])
+    plan = plans[segment_numbers(state).get(id_, 0)]
+    stages = {id_: stage for each in plans for id_, stage in each.nest.stage_of.items()}
+    stage, shape = stages.get(id_), binding.stored_shape(tensor)
+    found = live_accesses(state, tensor, list(dict.fromkeys(stages[r] for r in readers(state, tensor))))
+    region = stage.region if stage else None
+    spans = region.spans if region else _spans(state, tensor, stage, found, shape)
+    shelves = region.shelves if region else [None] * len(spans)
+    axes = tuple(
+        _axis(state, tensor, axis, *parts, found)
+        for axis, parts in enumerate(zip(spans, shelves, shape, strict=True))
+    )
+    return RegionFacts(
+        tensor.name,
+        _where(state, tensor),
+        state.memory(tensor).value,
+        plan.storage[id_].buffer.size,
+        axes,
+        *(recomputation(plan, stage, most_points) if stage else (None, False)),
+        bool(region and region.slides),
+        stage.notes if stage else (),
+    )
+
+
+def _spans(
+    state: State, tensor: Tensor, stage: Stage | None, found: Sequence[Access], shape: Sequence[int]
+) -> list[Span]:
+    """What is read of a tensor that is not placed: in all, or in one turn of the loops that it shares."""
+    if tensor.id in state.output_ids:
+        return [Span(ZERO, size, 0, size - 1) for size in shape]
+    shared = stage.loops[: tensor.inline_position] if stage else ()
+    fixed = {loop.var for loop in fixed_loops(state, tensor, shared)}
+    return [span([(x.element[k], x.premise) for x in found], fixed, size) for k, size in enumerate(shape)]
+
+
+def _where(state: State, tensor: Tensor) -> str:
+    if tensor.placement:
+        host = state[tensor.placement.consumer].name
+        return f"is computed inside {plural(tensor.placement.position, 'loop')} of {host}"
+    if tensor.inline_position:
+        return f"is inlined at position {tensor.inline_position}"
+    return "is an input" if tensor.is_input else "is computed whole"
+
+
+def _axis(
+    state: State,
+    tensor: Tensor,
+    axis: int,
+    box: Span,
+    shelf: BufferDim | None,
+    size: int,
+    found: Sequence[Access],
+) -> AxisRegion:
+    uses = () if tensor.id in state.output_ids or not box.extent else _widest(state, tensor, axis, box, found)
+    if tensor.id in state.output_ids:
+        reason = "it is an output"
+    elif not uses:
+        reason = "nothing reads it at these sizes"
+    elif unbounded := [use for use in uses if use.is_from_data and box.extent == size]:
+        reason = f"{unbounded[0]}, which comes from data and may be any. Clamp it to need less"
+    else:
+        bounded = any(use.is_from_data for use in uses)
+        reason = " and ".join(map(str, uses)) + (", as far as its data can reach" if bounded else "")
+    stored = shelf.size if shelf else None
+    return AxisRegion(
+        format_expr(box.start), box.extent, size, stored, bool(shelf and not shelf.origin), uses, reason
+    )
+
+
+def _widest(state: State, tensor: Tensor, axis: int, box: Span, found: Sequence[Access]) -> tuple[Use, ...]:
+    """One load that spans the axis, if there is one, or else the two at its ends."""
+    reach = [(*extremes(x.element[axis] - box.start, x.premise), x) for x in found]
+    if not reach:
+        return ()
+    lowest = min(reach, key=lambda each: (each[0], -each[1]))
+    highest = max((lowest, *reach), key=lambda each: each[1])
+    return tuple(dict.fromkeys(_use(state, access, tensor, axis) for _, _, access in (lowest, highest)))
+
+
+def _use(state: State, access: Access, tensor: Tensor, axis: int) -> Use:
+    reader, load = access.reader, access.load
+    is_from_data = not is_static(reader.wanted(load, tensor)[axis])
+    index = load.indices[axis]
+    return Use(reader.tensor.name, spell(state, load), spell(state, index), is_from_data, index)

@@ -1,0 +1,158 @@
+"""The region of a placed stage: the box that holds all that is read of it while some loops are fixed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from workbench.analysis.regions import edge, interior
+from workbench.arith.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, find, substitute
+from workbench.arith.prover import counterexample, extremes, sampled_extremes, variables_of
+from workbench.arith.simplify import Linear, linear, simplify
+from workbench.ir.op import Position
+
+Reads = Sequence[tuple[Expr, Expr]]  # indices along one axis, each with the premise under which it is read
+_MOST_STARTS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """`extent` elements from `start`, which depends on the fixed loops alone.
+
+    It may overhang: only the elements from `first` to `last` are ever computed.
+    """
+
+    start: Expr
+    extent: int
+    first: int
+    last: int
+
+    def holds(self, index: Expr) -> Expr:
+        offset = index - self.start
+        return all_of([offset >= 0, offset < self.extent, self.clips(index)])
+
+    def clips(self, index: Expr) -> Expr:
+        return all_of([index >= self.first, index < self.last + 1]) if self.extent else FALSE
+
+    def each(self) -> tuple[Expr, Expr]:
+        """Its elements, as one read."""
+        index = simplify(self.start + Var("offset", max(self.extent, 1)))
+        return index, self.clips(index)
+
+
+EMPTY = Span(ZERO, 0, 0, -1)
+
+
+@dataclass(frozen=True, slots=True)
+class BufferDim:
+    """One axis of a buffer: `size` cells, from the element `origin`, or as a ring if there is none."""
+
+    origin: Expr | None
+    size: int
+
+    def place(self, index: Expr) -> Expr:
+        return index % self.size if self.origin is None else index - self.origin
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """In the tests, `Position(k)` is the index of an element along visible axis `k`."""
+
+    spans: tuple[Span, ...]
+    shelves: tuple[BufferDim, ...]
+    is_needed: Expr = TRUE  # narrows the box, in the iterations that read less
+    is_new: Expr = TRUE  # else an earlier iteration left it in the buffer
+    kept_across: tuple[Var, ...] = ()  # the loops inside the buffer's allocation
+    warming: tuple[Var, ...] = ()  # loops whose first iteration computes more than the others
+
+    @property
+    def slides(self) -> bool:
+        return self.is_new != TRUE
+
+    def holds(self, element: Sequence[Expr]) -> Expr:
+        """Whether the element is in the buffer, once the stage has run in this iteration."""
+        box = (span.holds(index) for span, index in zip(self.spans, element, strict=True))
+        return all_of([*box, _at(self.is_needed, element)])
+
+    def computes(self, element: Sequence[Expr]) -> Expr:
+        """For an element of the box."""
+        clips = (span.clips(index) for span, index in zip(self.spans, element, strict=True))
+        return all_of([*clips, _at(self.is_needed, element), _at(self.is_new, element)])
+
+
+def _at(test: Expr, element: Sequence[Expr]) -> Expr:
+    return substitute(test, {Position(axis): index for axis, index in enumerate(element)})
+
+
+def span(reads: Reads, fixed: Collection[Var], size: int) -> Span:
+    """What covers all the reads of an axis of `size` elements, as the loops that are not `fixed` run."""
+    reads = list(dict.fromkeys(reads))
+    low, high = _hull(extremes(*read) for read in reads)
+    if (first := max(low, 0)) > (last := min(high, size - 1)):
+        return EMPTY
+    still = Span(Const(int(first)), int(last - first + 1), int(first), int(last))
+
+    def width(start: Expr) -> float:
+        low, high = _hull(sampled_extremes(index - start, premise) for index, premise in reads)
+        return high - low + 1
+
+    start = min(_starts(reads, fixed), key=width, default=None)
+    if start is None or width(start) >= still.extent:
+        return still
+    low, high = offsets(reads, start)
+    if not 0 < high - low + 1 < still.extent:
+        return still
+    return Span(simplify(start + int(low)), int(high - low + 1), still.first, still.last)
+
+
+def offsets(reads: Reads, start: Expr) -> tuple[float, float]:
+    """How far from `start` the reads can be."""
+    return _hull(extremes(index - start, premise) for index, premise in reads)
+
+
+def _hull(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    lows, highs = zip((math.inf, -math.inf), *intervals, strict=True)
+    return min(lows), max(highs)
+
+
+def _starts(reads: Reads, fixed: Collection[Var]) -> list[Expr]:
+    """What a region might move with, the plainest first."""
+    indices = [index for index, _ in reads if not variables_of(index).isdisjoint(fixed)]
+    found: list[Expr] = []
+    for forms in (map(interior, indices), (interior(x, keeps_shifts=True) for x in indices), indices):
+        edges = (edge(index, fixed, is_low=True) for index in forms)
+        lowest = _outermost([end for end in edges if end], "min")
+        found += [Linear(linear(end).terms).expr() for end in lowest[:_MOST_STARTS]]
+    return [start for start in dict.fromkeys(found) if variables_of(start)]
+
+
+def _outermost(edges: Sequence[Expr], function: str) -> list[Expr]:
+    """Without those that another is always beyond."""
+    kept: list[Expr] = []
+    for end in dict.fromkeys(edges):
+        if not any(simplify(call(function, other, end)) == other for other in kept):
+            kept = [other for other in kept if simplify(call(function, other, end)) != end] + [end]
+    return kept
+
+
+def narrowings(
+    axis: int, box: Span, reads: Reads, fixed: Collection[Var], warming: Iterable[Var]
+) -> Iterator[Expr]:
+    """Tests that leave out the part of the span that some iterations do not read."""
+    index, (each, is_computed) = Position(axis), box.each()
+    if any(part.function == "floordiv" for part in find(Call, *(read for read, _ in reads))):
+        ends = [edge(read, fixed, is_low=False) for read, _ in reads]
+        highest = _outermost([end for end in ends if end], "max")
+        if all(ends) and 0 < len(highest) <= _MOST_STARTS:
+            end = reduce(lambda a, b: call("max", a, b), highest)
+            yield from [index <= end] if counterexample(is_computed, [each <= end]) is not None else []
+    for var in warming:
+        low, high = offsets([(read, all_of([premise, var >= 1])) for read, premise in reads], box.start)
+        if low > high:
+            yield call("eq", var, 0)
+        elif low > 0 or high < box.extent - 1:
+            offset = index - box.start
+            later = all_of([offset >= int(max(low, 0)), offset <= int(min(high, box.extent))])
+            yield call("or", call("eq", var, 0), later)

@@ -1,0 +1,230 @@
+"""Ops given by a formula over the indices of their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.dtypes import DType, parse_dtype
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import (
+    ONE,
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    all_of,
+    as_expr,
+    as_int,
+    call,
+    cast,
+    const,
+    find,
+    rewrite,
+)
+from workbench.arith.simplify import linear, simplify
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.normalize_reduction import Tangled, lifted
+from workbench.ir.op import (
+    Load,
+    Mapped,
+    Op,
+    OpKind,
+    OutOfBoundsMode,
+    Position,
+    Reduce,
+    ReduceIndex,
+    Reducer,
+    as_index,
+)
+from workbench.ir.state import State
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import extent, format_shape, sequence
+from workbench.ops.builder import Builder, array_domain, operator
+from workbench.ops.pointwise import scalar
+
+_ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
+_LONGEST_RUN, _DEEPEST = 16, 80
+
+
+def element(tensor: Tensor, indices: Sequence[Expr]) -> Load:
+    if len(indices) != len(tensor.visible):
+        message = (
+            f"{tensor.name} {format_shape(tensor)} needs {plural(len(tensor.visible), 'index', 'indices')}, "
+            f"not {len(indices)}."
+        )
+        raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[tensor.id])
+    for index in indices:
+        if not index.dtype.is_integer:
+            message = f"An index of {tensor.name} must be an integer, not {index.dtype}. Use // or a cast."
+            raise refusal(Kind.BAD_DTYPE, message, tensors=[tensor.id])
+    return Load(tensor.id, tuple(map(as_index, indices)), tensor.dtype)
+
+
+def shallow(formula: Expr) -> Expr:
+    """The formula with each long run of one operation regrouped in pairs, as a filter's taps are.
+
+    Expressions are walked by recursion, so one that stays too deep is refused.
+    """
+
+    done: dict[tuple[int, int], Expr] = {}  # by identity, since comparing two long runs would recurse
+
+    def visit(expr: Expr, depth: int) -> Expr:
+        if (id(expr), depth) not in done:
+            done[id(expr), depth] = regrouped(expr, depth)
+        return done[id(expr), depth]
+
+    def regrouped(expr: Expr, depth: int) -> Expr:
+        if depth > _DEEPEST:
+            raise refusal(
+                Kind.TOO_DEEP,
+                f"This formula nests over {_DEEPEST} deep. Compute part of it in a stage of its own.",
+            )
+        terms = _run_of(expr)
+        if not isinstance(expr, Call) or len(terms) <= _LONGEST_RUN:
+            return expr.with_children(tuple(visit(child, depth + 1) for child in expr.children))
+        terms = [visit(term, depth + len(terms).bit_length()) for term in terms]
+        while len(terms) > 1:
+            pairs = (terms[k : k + 2] for k in range(0, len(terms), 2))
+            terms = [call(expr.function, *pair) if pair[1:] else pair[0] for pair in pairs]
+        return terms[0]
+
+    return visit(formula, 0)
+
+
+def is_deep(formula: Expr) -> bool:
+    """Whether walking it by recursion could fail."""
+    level = [formula]
+    for _ in range(2 * _DEEPEST):
+        if not (level := list({id(child): child for expr in level for child in expr.children}.values())):
+            return False
+    return True
+
+
+def _run_of(expr: Expr) -> list[Expr]:
+    """The terms of `((a + b) + c) + d`, or of a like run of another associative operation."""
+    function, terms = expr.function if isinstance(expr, Call) else None, []
+    while isinstance(expr, Call) and expr.function == function and function in _ASSOCIATIVE:
+        expr, last = expr.args
+        terms.append(last)
+    return [expr, *reversed(terms)]
+
+
+def _sizes(b: Builder, shape: Any) -> list[Expr]:
+    return [
+        extent(size, f"Each size of {b.calling}") for size in sequence(shape, f"The shape of {b.calling}")
+    ]
+
+
+@operator
+def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
+    """`value` is an expression over `Position`s and `element`s, which may hold a `Reduce`."""
+    sizes, value = _sizes(b, shape), b.checked(as_expr(value))
+    if any(not 0 <= position.axis < len(sizes) for position in find(Position, value)):
+        raise refusal(Kind.BAD_ARGUMENT, "The formula of compute uses an index of another stage.")
+    for load in find(Load, value):
+        element(b.state[load.tensor], load.indices)
+    for reduction in find(Reduce, value):
+        if len(set(reduction.over)) < max(len(reduction.over), 1) or reduction.reducer is Reducer.WELFORD:
+            raise refusal(Kind.BAD_ARGUMENT, "A sum, prod, max or min needs reduce axes, each named once.")
+    value = rewrite(value, lambda e: _padded(b.state, e, sizes) if isinstance(e, Load) else e)
+    try:
+        op, over = lifted(value, len(b.state.tensors), len(sizes))
+    except Tangled as reason:
+        message = f"Cannot compute this formula in one stage: {reason}. Give each reduction its own stage."
+        raise refusal(Kind.SEVERAL_REDUCTIONS, message) from None
+    if stray := find(ReduceIndex, *op.expressions):
+        message = f"The reduce axis {stray[0].name} is used outside a sum, prod, max or min over it."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    editor = b.editor()
+    root = [editor.new(size) for size in sizes] + reduction_axes(editor, over)
+    stage = b.add_output_of(with_mapped(b.state, op, [editor.axes[a].extent for a in root]), editor, root)
+    b.state = b.state.with_tensors(replace(stage, is_stage=True))
+    return b.state[stage.id]
+
+
+def reduction_axes(editor: DomainEditor, over: Sequence[ReduceIndex]) -> list[AxisId]:
+    extents = [extent(index.extent, f"The extent of {index.name}", None) for index in over]
+    return [
+        editor.new(fold("max", x, ZERO) if isinstance(x, Const) else x, AxisKind.REDUCTION) for x in extents
+    ]
+
+
+def _padded(state: State, load: Load, sizes: Sequence[Expr]) -> Expr:
+    """A stage that is read in whole blocks, as `outer * block + inner`, is 0 beyond its edge."""
+    source = state[load.tensor]
+    if not source.is_stage or load.policy is not OutOfBoundsMode.ERROR:
+        return load
+    pairs = zip(load.indices, source.shape, strict=True)
+    tests = [index < size for index, size in pairs if _overhangs(index, size, sizes)]
+    return call("where", all_of(tests), load, const(0, load.dtype)) if tests else load
+
+
+def _overhangs(index: Expr, size: Expr, sizes: Sequence[Expr]) -> bool:
+    form = linear(index)
+    digits = sorted((k, atom.axis) for atom, k in form.terms.items() if isinstance(atom, Position))
+    if form.constant or not len(digits) == len(form.terms) == 2:
+        return False
+    (unit, inner), (block, outer) = digits
+    is_blocked = (unit, block) == (1, as_int(sizes[inner])) and block > 1
+    if not is_blocked or simplify(sizes[outer]) != simplify(call("ceildiv", size, block)):
+        return False
+    return simplify(size % block) != ZERO
+
+
+def with_mapped(state: State, op: Op, sizes: Sequence[Expr | None]) -> Op:
+    """Map each axis that every load of a tensor indexes by one and the same position, of the same size."""
+
+    def place(index: Expr) -> int | None:
+        return index.axis if isinstance(index, Position | Mapped) else None
+
+    agreed: dict[int, list[int | None]] = {}
+    for load in op.loads:
+        own = list(map(place, load.indices))
+        pairs = zip(own, agreed.get(load.tensor, own), strict=True)
+        agreed[load.tensor] = [at if at == other and own.count(at) == 1 else None for at, other in pairs]
+
+    def tied(index: Expr, axis: IterDomain, at: int | None) -> Expr:
+        if at is None:
+            return (
+                index
+                if not isinstance(index, Mapped)
+                else ZERO
+                if axis.is_broadcast
+                else Position(index.axis)
+            )
+        return Mapped(at) if not axis.is_broadcast and axis.extent == sizes[at] else index
+
+    def rule(expr: Expr) -> Expr:
+        if not isinstance(expr, Load):
+            return expr
+        domain = array_domain(state[expr.tensor])
+        return expr.with_children(tuple(map(tied, expr.indices, domain, agreed[expr.tensor])))
+
+    return op.rewritten(rule)
+
+
+@operator
+def full(b: Builder, shape: Any, value: Any, dtype: Any = "float32") -> Tensor:
+    editor = b.editor()
+    root = [
+        editor.new(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION)
+        for size in _sizes(b, shape)
+    ]
+    return b.add(OpKind.POINTWISE, "full", b.stored(scalar(b, value), parse_dtype(dtype)), editor, root)
+
+
+@operator
+def iota(b: Builder, length: Any, start: Any = 0, step: Any = 1, dtype: Any = "int64") -> Tensor:
+    result, editor = parse_dtype(dtype), b.editor()
+    working = DType.FLOAT64 if result.is_float else DType.INT64
+    count = extent(length, "The length of iota")
+    first, stride = b.stored(scalar(b, start), working), b.stored(scalar(b, step), working)
+    span = cast(call("max", cast(count, DType.INT64) - 1, 0), working) * stride
+    for number, holder in ((first, result), (span, working), (first + span, result)):
+        b.require_fit(number, holder)
+    value = first + cast(Position(0), working) * stride
+    return b.add(OpKind.POINTWISE, "iota", cast(value, result), editor, [editor.new(count)])

@@ -1,0 +1,146 @@
+"""Ops that reduce axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+from workbench.arith.dtypes import DType, parse_dtype
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ONE, Expr, call, const
+from workbench.arith.expr import cast as cast_scalar
+from workbench.diagnostics import Kind, refusal, shown
+from workbench.ir.domain import AxisId, AxisKind
+from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.op import Op, OpKind, Reducer
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import array_axes, integer, integers
+from workbench.ops.broadcast import broadcast, squeeze
+from workbench.ops.builder import OPERATORS, Builder, aligned, array_domain, clone, operator
+from workbench.ops.pointwise import cast, pointwise, set_
+
+
+def pairwise_hint(reducer: str) -> str:
+    """For a call such as `wb.max(x, y)`."""
+    pairwise = {"max": "maximum", "min": "minimum", "sum": "add", "prod": "mul"}.get(reducer)
+    return f" To combine two values element by element, use wb.{pairwise}." if pairwise else ""
+
+
+def reduced_axes(b: Builder, x: Tensor, axes: Any) -> tuple[int, ...]:
+    """None stands for all axes."""
+    if isinstance(axes, Tensor | float):
+        message = f"{b.calling} needs axes to reduce, not {shown(axes)}."
+        raise refusal(Kind.BAD_ARGUMENT, message + pairwise_hint(b.calling))
+    if axes is None or (not b.tensor(x).visible and set(integers(axes, "The axes to reduce")) <= {0, -1}):
+        return tuple(range(len(b.tensor(x).visible)))
+    if not (chosen := array_axes(x, axes, "reduce")):
+        raise refusal(Kind.BAD_ARGUMENT, f"{b.calling} of {x.name} needs an axis to reduce.", tensors=[x.id])
+    return tuple(sorted(chosen))
+
+
+def count(x: Tensor, axes: Sequence[int]) -> Expr:
+    sizes = [x.shape[axis] for axis in axes]
+    return reduce(partial(fold, "mul"), sizes) if sizes else ONE
+
+
+def _root(editor: DomainEditor, x: Tensor, axes: Sequence[int]) -> list[AxisId]:
+    return [
+        editor.new(axis.size, AxisKind.REDUCTION) if position in axes else clone(editor, axis)
+        for position, axis in enumerate(array_domain(x))
+    ]
+
+
+def total_type(reducer: Reducer, terms: DType, asked: Any) -> DType:
+    """Unless another type is asked for, sums and products of integers and bools have 64 bits."""
+    if asked is not None:
+        return parse_dtype(asked)
+    widens = reducer in (Reducer.SUM, Reducer.PROD) and not terms.is_float and terms is not DType.UINT64
+    return DType.INT64 if widens else terms
+
+
+def reduction(
+    reducer: Reducer, b: Builder, x: Tensor, axes: Any = None, keep_dim: bool = False, dtype: Any = None
+) -> Tensor:
+    """A broadcast axis is squeezed rather than reduced."""
+    chosen = reduced_axes(b, x, axes)
+    wanted = total_type(reducer, x.dtype, dtype)
+    source = result = x if wanted is x.dtype else cast(b, x, wanted)
+    trivial = [axis for axis in chosen if array_domain(x)[axis].is_broadcast]
+    if trivial:
+        result = squeeze(b, result, trivial, squeeze_expanded=True)
+    if real := [axis - sum(other < axis for other in trivial) for axis in chosen if axis not in trivial]:
+        editor = b.editor()
+        root = _root(editor, result, real)
+        result = b.add(OpKind.REDUCTION, reducer.value, aligned(result), editor, root, reducer=reducer)
+    if (copies := count(source, trivial)) != ONE and reducer in (Reducer.SUM, Reducer.PROD):
+        result = pointwise("mul" if reducer is Reducer.SUM else "pow", b, result, copies)
+    if keep_dim:
+        result = broadcast(b, result, [axis in chosen for axis in range(len(x.visible))])
+    return set_(b, x) if result.id == x.id else result
+
+
+OPERATORS.update({r.value: partial(reduction, r) for r in Reducer if r is not Reducer.WELFORD})
+
+
+@operator
+def welford(b: Builder, x: Tensor, axes: Any = None) -> list[Tensor]:
+    """Three siblings: the mean, the sum of squared deviations from it, and the count."""
+    chosen = reduced_axes(b, x, axes)
+    if x.dtype not in (DType.FLOAT32, DType.FLOAT64):
+        x = cast(b, x, DType.FLOAT32)
+    first = len(b.state.tensors)
+    values = (aligned(x), const(0, x.dtype), ONE)
+    op = Op(OpKind.REDUCTION, "welford", (first, first + 1, first + 2), values, Reducer.WELFORD)
+    siblings = []
+    for _ in op.outputs:
+        editor = b.editor()
+        siblings.append(b.add_output_of(op, editor, _root(editor, x, chosen)))
+    return siblings
+
+
+@operator
+def fused_multiply_sum(b: Builder, x: Tensor, y: Tensor, axes: Any) -> Tensor:
+    """The sum of products as one op, in at least float32."""
+    # The product is built aside, for its checks and its shape alone.
+    scratch = Builder(b.state, b.calling)
+    product = pointwise("mul", scratch, b.tensor(x), b.tensor(y))
+    if len(x.visible) != len(y.visible):
+        message = (
+            f"{b.calling} needs {x.name} and {y.name} to have the same number of axes. Broadcast them first."
+        )
+        raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id, y.id])
+    editor = b.editor()
+    root = _root(editor, product, reduced_axes(b, product, axes))
+    value = cast_scalar(aligned(x), product.dtype) * cast_scalar(aligned(y), product.dtype)
+    return b.add(OpKind.REDUCTION, b.calling, value, editor, root, reducer=Reducer.SUM)
+
+
+def _in_float(b: Builder, x: Tensor) -> Tensor:
+    return x if b.tensor(x).dtype in (DType.FLOAT32, DType.FLOAT64) else cast(b, x, DType.FLOAT32)
+
+
+@operator
+def mean(b: Builder, x: Tensor, axes: Any = None, keep_dim: bool = False) -> Tensor:
+    total = reduction(Reducer.SUM, b, _in_float(b, x), axes, keep_dim)
+    return pointwise("truediv", b, total, count(x, reduced_axes(b, x, axes)))
+
+
+@operator
+def var_mean(
+    b: Builder, x: Tensor, axes: Any = None, correction: int = 1, keep_dim: bool = False
+) -> list[Tensor]:
+    chosen = reduced_axes(b, x, axes)
+    average, squares, _ = welford(b, x, axes)
+    freedom = call("max", count(x, chosen) - integer(correction, "The correction"), 0)
+    results = [pointwise("truediv", b, squares, freedom), average]
+    flags = [axis in chosen for axis in range(len(x.visible))]
+    return [broadcast(b, result, flags) for result in results] if keep_dim else results
+
+
+@operator
+def softmax(b: Builder, x: Tensor, axis: int = -1) -> Tensor:
+    shifted = pointwise("sub", b, x, reduction(Reducer.MAX, b, x, axis, keep_dim=True))
+    weights = pointwise("exp", b, shifted)
+    scale = pointwise("reciprocal", b, reduction(Reducer.SUM, b, weights, axis, keep_dim=True))
+    return pointwise("mul", b, weights, scale)

@@ -1,5 +1,0 @@
-"""Python `FusionDefinition` scripts, of any generation. They are parsed and followed, never executed."""
-
-from workbench.repro.definition.running import programs
-
-__all__ = ["programs"]

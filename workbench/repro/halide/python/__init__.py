@@ -1,5 +1,0 @@
-"""Halide in Python: scripts and generators."""
-
-from workbench.repro.halide.python.locating import programs
-
-__all__ = ["programs"]

@@ -1,5 +1,0 @@
-"""TVM's tensor expressions, TVMScript and their schedules. They are parsed and followed, never executed."""
-
-from workbench.repro.tvm.running import programs
-
-__all__ = ["programs"]

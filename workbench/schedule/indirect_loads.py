@@ -1,0 +1,100 @@
+"""Facts about loads whose index comes from data: how far each can reach, why, and how to bound it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from workbench.analysis.ranges import Ranges, Site, Sizes, data_sites, index_sources, ranges
+from workbench.diagnostics import plural
+from workbench.ir.op import Load, OutOfBoundsMode
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import spell
+from workbench.schedule.primitives.out_of_bounds import choices, computed_loads
+
+_CONSEQUENCES = {
+    OutOfBoundsMode.ERROR: "It is tested as the kernel runs, and the run fails if it is out of bounds.",
+    OutOfBoundsMode.CLAMP: "It is clamped, so the nearest element is read.",
+    OutOfBoundsMode.FILL: "Out of bounds, the load gives the fill value and reads nothing.",
+    OutOfBoundsMode.PROMISE: "It is promised to be in bounds, which only f.check() tests.",
+}
+_FAR = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class IndirectLoad:
+    """`reader` reads `tensor` at `index` along `axis`, which has `size` elements.
+
+    Whatever `sources` hold, the index is from `low` to `high`. `load` is its number for `out_of_bounds`,
+    or None if `tensor` has been inlined.
+    """
+
+    reader: str
+    tensor: str
+    load: int | None
+    axis: int
+    index: str
+    sources: tuple[str, ...]
+    size: int
+    low: int
+    high: int
+    policy: str
+    is_bounded: bool  # then no policy costs anything
+    message: str
+    fixes: tuple[Step, ...] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def indirect_loads(state: State, sizes: Sizes) -> tuple[IndirectLoad, ...]:
+    return tuple(fact for reader in state.live for fact in _of_reader(ranges(state, sizes), reader))
+
+
+def _of_reader(found: Ranges, reader: Tensor) -> Iterator[IndirectLoad]:
+    state, op = found.state, reader.op
+    if op is None or op.outputs[0] != reader.id:
+        return
+    for site in data_sites(state, op, found.sizes):
+        read = site.read
+        number = computed_loads(state, reader, read.tensor).index(read) if isinstance(read, Load) else None
+        yield _fact(found, reader, site, number)
+
+
+def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> IndirectLoad:
+    state, read = found.state, site.read
+    low, high = found.indices(reader).get((read, site.axis)) or found.within(reader).of(site.index)
+    is_bounded = found.is_in_range(reader, read, site.axis, site.size)
+    sources = [state[source] for source in index_sources(state, site.index)]
+    origin = " and ".join(f"{source.name} ({source.dtype})" for source in sources) or "positions and scalars"
+    message = (
+        f"{reader.name} reads {site.label} along axis {site.axis}, which has {plural(site.size, 'element')}, "
+        f"at an index computed from {origin}. {_verdict(site, low, high, is_bounded)}"
+    )
+    fixes = (
+        ()
+        if is_bounded
+        else choices(state, reader, read, (p for p in OutOfBoundsMode if p is not site.policy))
+    )
+    place = reader.name, site.label, number, site.axis, spell(state, site.index)
+    names = tuple(source.name for source in sources)
+    return IndirectLoad(*place, names, site.size, low, high, site.policy.value, is_bounded, message, fixes)
+
+
+def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
+    reach = "anything" if -low >= _FAR and high >= _FAR else f"from {low} to {high}"
+    if is_bounded:
+        return f"It is always {reach}, so it needs no test."
+    text = f"It is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
+    if site.policy is OutOfBoundsMode.FILL:
+        return f"{text} To bound it, clamp it to 0..{site.size - 1}."
+    if site.policy is not OutOfBoundsMode.ERROR:
+        return text
+    when = (
+        "" if isinstance(site.read, Load) or site.read.is_adjustable else f" before {site.label} is inlined"
+    )
+    return (
+        f"{text} To bound it, clamp it to 0..{site.size - 1}, guard it with where, or choose a policy{when}."
+    )

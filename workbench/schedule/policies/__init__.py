@@ -1,0 +1,1 @@
+"""The steps that choose primitive steps for several tensors, such as propagation and inlining."""

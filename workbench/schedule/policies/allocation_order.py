@@ -1,0 +1,119 @@
+"""Choosing the order of each output in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
+from workbench.diagnostics import Error, Kind, one_of, plural, refusal
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.tensor import OrderChoice, Tensor
+from workbench.ops.arguments import options, variable
+from workbench.schedule.primitives.loops import SetAllocationOrder
+from workbench.schedule.primitives.segment import Cut
+from workbench.schedule.rewrites.cache import CacheBefore
+
+RULES = {"nvfuser": follow_inputs, "per_op": follow_each_op}
+
+
+@dataclass(frozen=True, slots=True)
+class RequireOrder(Step):
+    """The tensor, and the outputs that end its epilogue, need these array axes in this order in memory."""
+
+    kind = "require_order"
+    tensor: TensorId
+    order: tuple[int, ...]
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        if tensor.is_input:
+            message = f"{tensor.name} is an input, whose order is its caller's. Use set_allocation_order."
+            raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
+        if sorted(self.order) != list(range(len(tensor.visible))):
+            count = plural(len(tensor.visible), "array axis", "array axes")
+            message = f"The order that {tensor.name} needs must list its {count} once each, from 0."
+            raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
+        return state.with_tensors(replace(tensor, needed_order=tuple(tensor.visible[k] for k in self.order)))
+
+    def summary(self, state: State) -> str:
+        return f"f.require_order({variable(state, self.tensor)}, {list(self.order)})"
+
+
+@dataclass(frozen=True, slots=True)
+class ChooseOrder(Step):
+    """Lay a tensor out as inference chose, and keep the reasons with it."""
+
+    kind = "choose_order"
+    tensor: TensorId
+    choice: OrderChoice
+
+    def apply(self, state: State) -> State:
+        tensor = SetAllocationOrder(self.tensor, self.choice.order).apply(state)[self.tensor]
+        is_plain = tensor.allocation == tensor.logical and not self.choice.is_given
+        allocation = None if is_plain else tensor.allocation
+        return state.with_tensors(replace(tensor, allocation=allocation, order_choice=self.choice))
+
+    def summary(self, state: State) -> str:
+        return SetAllocationOrder(self.tensor, self.choice.order).summary(state)
+
+
+@dataclass(frozen=True, slots=True)
+class InferAllocationOrder(Composite):
+    kind = "infer_allocation_order"
+    rule: str = "nvfuser"
+
+    def expand(self, state: State) -> list[Step]:
+        one_of(self.rule, RULES, "rule", Kind.UNKNOWN_RULE)
+        # An order carries through memory too, though the graphs end at each cut.
+        cuts = [replace(tensor, is_cut=False) for tensor in state if tensor.is_cut]
+        recorder, whole = Recorder(state), state.with_tensors(*cuts) if cuts else state
+        for output in (state[id_] for id_ in dict.fromkeys(state.outputs) if not state[id_].is_input):
+            needs = needs_of(state, output)
+            if _is_given(output):
+                _keep(recorder, output, needs)
+            elif needs:
+                recorder.do(ChooseOrder(output.id, _first_need(state, output, needs)))
+            else:
+                recorder.do(ChooseOrder(output.id, RULES[self.rule](whole, output)))
+        return recorder.steps
+
+    def summary(self, state: State) -> str:
+        return f"f.infer_allocation_order({', '.join(options(rule=(self.rule, 'nvfuser')))})"
+
+
+def _is_given(tensor: Tensor) -> bool:
+    return tensor.allocation is not None and (tensor.order_choice is None or tensor.order_choice.is_given)
+
+
+def _differ(output: Tensor, first: OrderChoice, second: OrderChoice) -> bool:
+    a, b = (real_axes(output, [output.logical[k] for k in choice.order]) for choice in (first, second))
+    return a != b
+
+
+def _first_need(state: State, output: Tensor, needs: list[OrderChoice]) -> OrderChoice:
+    first, *others = needs
+    why = f"it needs another order than {state[first.path[0]].name}, which comes first"
+    return replace(first, losers=tuple((x.path[0], why) for x in others if _differ(output, first, x)))
+
+
+def _keep(recorder: Recorder, output: Tensor, needs: list[OrderChoice]) -> None:
+    """The user's order stands. A kernel that needs another writes that, and a second kernel copies it."""
+    order = output.memory_order
+    kept = OrderChoice(order, f"The order of {output.name} was given, so it stays.", is_given=True)
+    if needs and _differ(output, kept, need := _first_need(recorder.state, output, needs)):
+        clash = f"{kept.reason} {recorder.state[need.path[0]].name} needs another"
+        try:
+            recorder.do(CacheBefore(output.id))
+        except Error as error:
+            kept = replace(kept, reason=f"{clash}, and does not get it. {error.diagnostic.message}")
+        else:
+            [copied] = recorder.state.results
+            recorder.do(ChooseOrder(copied, replace(need, path=(*need.path[:-1], copied))))
+            recorder.do(Cut((copied,)))
+            output = recorder.state[output.id]
+            between = recorder.state[copied].name
+            reason = f"{clash}, so it is written to {between}, and a second kernel copies that."
+            kept = replace(kept, order=output.memory_order, reason=reason)
+    recorder.do(ChooseOrder(output.id, kept))

@@ -1,0 +1,238 @@
+"""Inlining: choosing how many outer loops each tensor shares with its consumers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import in_use, readers
+from workbench.analysis.inlining.best_effort_replay import pairing
+from workbench.analysis.inlining.max_inline_position import (
+    Limits,
+    clash,
+    describe_stop,
+    without_trailing_broadcasts,
+)
+from workbench.analysis.inlining.nesting import nest_faults
+from workbench.analysis.inlining.spanning_tree import Toward, spanning_tree
+from workbench.diagnostics import Error, Kind, one_of, refusal
+from workbench.ir.domain import AxisId
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import options, tensor_list, variable
+from workbench.schedule.primitives.inline_position import deepen
+from workbench.schedule.primitives.promotion import SetPromotion
+
+POLICIES = ("classic", "consumer_aware")
+
+
+def require_policy(policy: str) -> None:
+    one_of(policy, POLICIES, "inlining policy", Kind.UNKNOWN_POLICY)
+
+
+def inline(
+    state: State,
+    wanted: Mapping[TensorId, int],
+    best_effort: bool,
+    policy: str,
+    uninlinable: Iterable[AxisId] = (),
+) -> list[Step]:
+    """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
+    require_policy(policy)
+    limits, positions = Limits(state, best_effort, uninlinable=frozenset(uninlinable)), {}
+    for id_, position in wanted.items():
+        tensor = state[id_]
+        if policy == "classic":
+            require_no_clash(state, tensor)
+        positions[id_] = without_trailing_broadcasts(tensor, min(position, limits.deepest(tensor)))
+    if policy == "consumer_aware":
+        positions = past_squeezes(limits, wanted, positions)
+    for id_, position in () if best_effort else wanted.items():
+        if positions[id_] < without_trailing_broadcasts(state[id_], position):
+            raise too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
+    step = deepen(state, positions)
+    return [step] if step.positions else []
+
+
+def require_no_clash(state: State, tensor: Tensor) -> None:
+    for id_ in (tensor.id, *tensor.siblings):
+        if reason := clash(state, state[id_]):
+            message = (
+                f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this. "
+                "Propagate from the consumer first, or use the policy consumer_aware."
+            )
+            raise refusal(Kind.CANNOT_REPLAY, message, tensors=[id_])
+
+
+def too_deep(limits: Limits, tensor: Tensor, position: int, fix: Step) -> Error:
+    stop = limits.stop(tensor)
+    assert stop is not None
+    message = (
+        f"Cannot inline {tensor.name} at position {position}: {describe_stop(limits.state, stop)}. "
+        f"The deepest position is {stop.position}."
+    )
+    return refusal(
+        Kind.CANNOT_INLINE,
+        message,
+        tensors=[tensor.id] if stop.consumer is None else [tensor.id, stop.consumer],
+        axes=[limits.state[stop.tensor].loop[stop.position]],
+        fixes=[fix],
+    )
+
+
+def matching_positions(state: State, reference: Tensor, position: int) -> dict[TensorId, int]:
+    """For each tensor that shares an axis with those loops of the reference, the nearest position to them."""
+    positions = {reference.id: position}
+    for source, target, toward in spanning_tree(state, reference, position, over_resizes=False):
+        if toward is Toward.SIBLING:
+            matched = list(range(len(state[target].loop) + 1))
+        elif toward is Toward.PRODUCER:
+            matched = pairing(state, target, source).producer_positions()
+        else:
+            matched = pairing(state, source, target).consumer_positions()
+        positions[target] = matched[min(positions[source], len(matched) - 1)]
+    return positions
+
+
+@dataclass(frozen=True, slots=True)
+class InlineAt(Composite):
+    kind = "inline_at"
+    tensor: TensorId
+    position: int
+    best_effort: bool = False
+    policy: str = "classic"
+
+    def expand(self, state: State) -> list[Step]:
+        wanted = {self.tensor: state[self.tensor].loop_boundary(self.position)}
+        return inline(state, wanted, self.best_effort, self.policy)
+
+    def summary(self, state: State) -> str:
+        given = options(best_effort=(self.best_effort, False), policy=(self.policy, "classic"))
+        return f"{variable(state, self.tensor)}.inline_at({', '.join([str(self.position), *given])})"
+
+
+@dataclass(frozen=True, slots=True)
+class InlineMost(Composite):
+    kind = "inline_most"
+    policy: str = "classic"
+    selected: tuple[TensorId, ...] | None = None
+    promotion: str | None = None  # a policy of loop promotion to switch to
+    uninlinable: tuple[AxisId, ...] = ()
+
+    def expand(self, state: State) -> list[Step]:
+        tensors = in_use(state) if self.selected is None else [state[id_] for id_ in self.selected]
+        steps = inline(
+            state, {tensor.id: len(tensor.loop) for tensor in tensors}, True, self.policy, self.uninlinable
+        )
+        return steps if self.promotion is None else [*steps, SetPromotion(self.promotion)]
+
+    def summary(self, state: State) -> str:
+        given = options(
+            policy=(self.policy, "classic"),
+            selected=(tensor_list(state, self.selected), None),
+            promotion=(self.promotion, None),
+            uninlinable=(_axis_names(state, self.uninlinable), []),
+        )
+        return f"f.inline_most({', '.join(given)})"
+
+
+@dataclass(frozen=True, slots=True)
+class InlineAllAt(Composite):
+    """Inline every tensor, or the `selected` ones, at the position that matches `position` of `tensor`."""
+
+    kind = "inline_all_at"
+    tensor: TensorId
+    position: int
+    best_effort: bool = False
+    selected: tuple[TensorId, ...] | None = None
+    policy: str = "classic"
+    uninlinable: tuple[AxisId, ...] = ()
+
+    def expand(self, state: State) -> list[Step]:
+        reference = state[self.tensor]
+        wanted = matching_positions(state, reference, reference.loop_boundary(self.position))
+        if self.selected is not None:
+            wanted = {id_: wanted[id_] for id_ in self.selected if state[id_].id in wanted}
+        try:
+            return inline(state, wanted, self.best_effort, self.policy, self.uninlinable)
+        except Error as error:
+            raise offering(error, replace(self, best_effort=True)) from None
+
+    def summary(self, state: State) -> str:
+        given = options(
+            best_effort=(self.best_effort, False),
+            policy=(self.policy, "classic"),
+            uninlinable=(_axis_names(state, self.uninlinable), []),
+        )
+        arguments = ", ".join([variable(state, self.tensor), str(self.position), *given])
+        if self.selected is None:
+            return f"f.inline_all_at({arguments})"
+        return f"f.inline_selected_at({tensor_list(state, self.selected)}, {arguments})"
+
+
+def _axis_names(state: State, axes: Iterable[AxisId]) -> list[str]:
+    return [state.axes[axis].name for axis in axes if axis in state.axes]
+
+
+def offering(error: Error, best_effort: Step) -> Error:
+    """A refusal of a step over many tensors offers the whole step again, not one tensor's part of it."""
+    if error.diagnostic.kind != Kind.CANNOT_INLINE:
+        return error
+    return Error(replace(error.diagnostic, fixes=(best_effort,)))
+
+
+_Move = tuple[TensorId, list[int]]  # the positions to try, deepest first
+
+
+def past_squeezes(
+    limits: Limits, wanted: Mapping[TensorId, int], classic: Mapping[TensorId, int]
+) -> dict[TensorId, int]:
+    """The classic positions, with some made deeper, though none beyond what is wanted."""
+    state, relaxed = limits.state, replace(limits, over_squeezed=True)
+    moves = [
+        (tensor.id, choices)
+        for tensor in reversed(state.order)
+        if tensor.id in wanted and not tensor.is_input and _is_squeezed(state, tensor)
+        if (choices := _choices(tensor, classic[tensor.id], min(wanted[tensor.id], relaxed.deepest(tensor))))
+    ]
+    trial = _Trial(state, classic)
+    while moves and trial.attempt(moves):  # one move can open the way for another
+        moves = [(id_, left) for id_, ks in moves if (left := [k for k in ks if k > trial.positions[id_]])]
+    return {id_: max(position, state[id_].inline_position) for id_, position in trial.positions.items()}
+
+
+def _is_squeezed(state: State, tensor: Tensor) -> bool:
+    outputs = [state[id_] for id_ in (tensor.id, *tensor.siblings)]
+    return any(pairing(state, x.id, consumer).squeezed for x in outputs for consumer in readers(state, x))
+
+
+def _choices(tensor: Tensor, classic: int, deepest: int) -> list[int]:
+    positions = range(deepest, max(classic, tensor.inline_position), -1)
+    return [k for k in positions if without_trailing_broadcasts(tensor, k) == k]
+
+
+class _Trial:
+    def __init__(self, state: State, positions: Mapping[TensorId, int]) -> None:
+        self.state, self.positions = state, dict(positions)
+        self._inlined: State | None = None
+
+    def attempt(self, moves: Sequence[_Move]) -> bool:
+        """Make as many of the moves as are sound. All at once is the usual case; else each half in turn."""
+        if self._keep({id_: choices[0] for id_, choices in moves}):
+            return True
+        if len(moves) == 1:
+            [(id_, choices)] = moves
+            return any(self._keep({id_: position}) for position in choices[1:])
+        half = len(moves) // 2
+        return self.attempt(moves[:half]) | self.attempt(moves[half:])
+
+    def _keep(self, changes: Mapping[TensorId, int]) -> bool:
+        before = self._inlined = self._inlined or deepen(self.state, self.positions).apply(self.state)
+        after = deepen(before, changes).apply(before)
+        if nest_faults(after) and not nest_faults(after) <= nest_faults(before):
+            return False
+        self._inlined = after
+        self.positions.update(changes)
+        return True

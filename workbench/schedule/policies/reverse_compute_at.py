@@ -1,0 +1,247 @@
+"""Moving a consumer under the loops of its producer, as TensorIR does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.analysis.dataflow import guests, in_use
+from workbench.analysis.inlining.best_effort_replay import ancestry
+from workbench.analysis.inlining.spanning_tree import Hop, Toward
+from workbench.arith.expr import ONE, Call, Const, Expr, as_int, find, rewrite
+from workbench.arith.simplify import linear
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.domain import AxisId, Merge, ParallelType, Split
+from workbench.ir.op import Load, Mapped, Position, TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Recorder, Step, working
+from workbench.ir.tensor import Memory, Tensor
+from workbench.ops.arguments import spell, variable
+from workbench.schedule.policies.propagate import replay_along
+from workbench.schedule.primitives.compute_at import ComputeAt
+from workbench.schedule.primitives.inline_position import (
+    SetComputeWith,
+    SetInlinePositions,
+    Uninline,
+    shared_loops,
+)
+from workbench.schedule.primitives.loops import MergeAxes, Parallelize, Reorder, SetMemory, SplitAxis
+from workbench.schedule.primitives.set_loops import SetLoops
+
+
+@dataclass(frozen=True, slots=True)
+class ReverseComputeAt(Composite):
+    """Inside the first `position` loops of `producer`, compute the part of `tensor` that is ready there.
+
+    The tensor takes those loops. The producer is inlined in them if it is read element by element, and is
+    otherwise placed in them, so that its region is inferred.
+    """
+
+    kind = "reverse_compute_at"
+    tensor: TensorId
+    producer: TensorId
+    position: int
+
+    def expand(self, state: State) -> list[Step]:
+        tensor, producer, recorder = state[self.tensor], state[self.producer], Recorder(state)
+        position = producer.loop_boundary(self.position)
+        self._require_ready(state, tensor, producer, position)
+        if position and (producer.placement or not is_in_step(tensor, producer, position)):
+            return self._taking_over(state, position)
+        if tensor.placement:
+            recorder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
+        if position < max(producer.inline_position, producer.compute_with_position):
+            recorder.do(Uninline(producer.id, position))
+        if position:
+            replay_along(recorder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
+            for step in self._sharing(recorder.state, position):
+                recorder.do(step)
+        return recorder.steps
+
+    def _sharing(self, state: State, position: int) -> list[Step]:
+        producer = state[self.producer]
+        together = (producer.id, *producer.siblings)
+        first, *later = (t for t in in_use(state) if producer.id in t.producers)
+        is_first_inside = first.id == self.tensor or producer.compute_with_position >= position
+        if is_first_inside and all(reader.id == self.tensor for reader in later):
+            return [SetInlinePositions(tuple((id_, position) for id_ in together))]
+        if first.id == self.tensor:  # the others come after the loops, and read all of it
+            whole = [] if producer.is_memory_chosen else [SetMemory(producer.id, Memory.GLOBAL)]
+            return [*whole, *(SetComputeWith(id_, position) for id_ in together)]
+        other = next(reader for reader in (*later, first) if reader.id != self.tensor)
+        reason = (
+            f"{other.name} reads {producer.name} too. Only its first reader, or both of two, can move there"
+        )
+        raise self._refusal(state, reason)
+
+    def _require_ready(self, state: State, tensor: Tensor, producer: Tensor, position: int) -> None:
+        if producer.is_input:
+            raise self._refusal(state, f"{producer.name} is an input, so no loop computes it")
+        if producer.id not in tensor.producers or tensor not in in_use(state):
+            raise self._refusal(state, f"no output needs it as a reader of {producer.name}")
+        if producer.is_cut:
+            raise self._refusal(state, f"{producer.name} ends its kernel. Undo the segment")
+        if (place := producer.placement) and (place.consumer == tensor.id or not position):
+            reason = f"{producer.name} is placed in the loops of {state[place.consumer].name}. Take it out"
+            raise self._refusal(state, reason, ComputeAt(producer.id, place.consumer, 0))
+        for at, axis in enumerate(producer.domain(producer.loop[:position])):
+            if axis.is_reduction:
+                reason = f"axis {at} is a reduction, so nothing is ready inside it"
+                raise self._refusal(state, reason, ReverseComputeAt(tensor.id, producer.id, at))
+
+    def _taking_over(self, state: State, position: int) -> list[Step]:
+        """The tensor runs the loops in the producer's stead, and the producer is placed in them."""
+        tensor, producer, recorder = state[self.tensor], state[self.producer], Recorder(state)
+        place = producer.placement
+        if shared_loops(state, tensor):
+            recorder.do(Uninline(tensor.id))
+        for step in plain_loops(tensor):
+            recorder.do(step)
+        steps, followed = self.following(recorder.state, position)
+        for step in steps:
+            recorder.do(step)
+        if place:
+            recorder.do(ComputeAt(tensor.id, place.consumer, place.position))
+        elif tensor.placement:
+            recorder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
+        for at, axis in enumerate(producer.domain(producer.loop[:position])):
+            if axis.parallel is not ParallelType.SERIAL:
+                recorder.do(Parallelize(producer.id, at, ParallelType.SERIAL))
+                if at in followed:
+                    recorder.do(Parallelize(tensor.id, followed.index(at), axis.parallel))
+        if followed:
+            recorder.do(ComputeAt(producer.id, tensor.id, len(followed)))
+        for guest in sorted(guests(state).get(producer.id, ()), key=state.order.index, reverse=True):
+            if guest.placement and guest.placement.position <= position:
+                depth = len([at for at in followed if at < guest.placement.position])
+                recorder.do(ComputeAt(guest.id, tensor.id, depth))
+        return recorder.steps
+
+    def following(
+        self, state: State, position: int
+    ) -> tuple[list[SplitAxis | MergeAxes | Reorder], list[int]]:
+        """As `following` gives them, or the refusal."""
+        tensor, producer = state[self.tensor], state[self.producer]
+        self._require_ready(state, tensor, producer, position)
+        try:
+            return following(state, tensor, producer, position)
+        except OutOfStep as fault:
+            reason = (
+                f"it reads {spell(state, fault.load)}, so none of its own axes moves with those loops. "
+                f"Tile {tensor.name}, and place {producer.name} in it with compute_at"
+            )
+            raise self._refusal(state, reason) from None
+
+    def _refusal(self, state: State, reason: str, *fixes: Step) -> Error:
+        names = state[self.tensor].name, state[self.producer].name
+        message = f"Cannot compute {names[0]} at position {self.position} of {names[1]}: {reason}."
+        return refusal(
+            Kind.CANNOT_COMPUTE_AT, message, tensors=[self.tensor, self.producer], fixes=working(state, fixes)
+        )
+
+    def summary(self, state: State) -> str:
+        producer = variable(state, self.producer)
+        return f"{variable(state, self.tensor)}.reverse_compute_at({producer}, {self.position})"
+
+
+def plain_loops(tensor: Tensor) -> list[Step]:
+    """The steps that leave it one serial loop for each axis."""
+    steps: list[Step] = [SetLoops(tensor.id, (), tensor.logical)] if tensor.loop != tensor.logical else []
+    axes = enumerate(tensor.domain(tensor.logical))
+    serial = ParallelType.SERIAL
+    return steps + [Parallelize(tensor.id, at, serial) for at, axis in axes if axis.parallel is not serial]
+
+
+class OutOfStep(Exception):
+    """No axis of the consumer moves along one of the producer's, in this load."""
+
+    def __init__(self, load: Load) -> None:
+        self.load = load
+
+
+@dataclass(frozen=True, slots=True)
+class _Pace:
+    """Root axis `at` of the consumer moves `stride` elements of the producer in every `period` trips."""
+
+    at: int
+    stride: int = 1
+    period: int = 1
+
+
+def _reads(tensor: Tensor, producer: Tensor) -> list[Load]:
+    assert tensor.op
+    return [load for load in tensor.op.loads if load.tensor == producer.id]
+
+
+def _tiled(producer: Tensor, position: int) -> list[int]:
+    """The axes of the array along which its first loops move."""
+    moving = ancestry(producer, producer.loop[:position])
+    axes = enumerate(producer.domain(producer.visible))
+    return [at for at, axis in axes if axis.id in moving and not axis.is_broadcast]
+
+
+def is_in_step(tensor: Tensor, producer: Tensor, position: int) -> bool:
+    """Whether the two can simply share those loops."""
+    tiled = _tiled(producer, position)
+    return all(isinstance(load.indices[at], Mapped) for load in _reads(tensor, producer) for at in tiled)
+
+
+def _pace(tensor: Tensor, index: Expr) -> _Pace | None:
+    index = rewrite(index, lambda part: Position(part.axis) if isinstance(part, Mapped) else part)
+    own = [x for x in find(Position, index) if tensor.root[x.axis] in tensor.visible]
+    if not own or find(Load, index):
+        return None
+    if isinstance(index, Call) and index.function == "floordiv" and index.args[0] == own[0]:
+        return _Pace(own[0].axis, period=max(as_int(index.args[1]) or 1, 1))
+    terms = linear(index).terms
+    widest = max(own, key=lambda position: abs(terms.get(position, 1)))
+    return _Pace(widest.axis, stride=abs(terms.get(widest, 1)))
+
+
+def following(
+    state: State, tensor: Tensor, producer: Tensor, position: int
+) -> tuple[list[SplitAxis | MergeAxes | Reorder], list[int]]:
+    """The steps, for a `tensor` with plain loops, and which of the producer's loops are then its first ones.
+
+    A loop over an axis of one element needs no counterpart.
+    """
+    recorder = Recorder(state)
+    twins: dict[AxisId, AxisId] = {}
+    strides: dict[AxisId, int] = {}  # of the pieces that hold an axis's fastest digit
+
+    def place(axis: AxisId) -> int:
+        return recorder.state[tensor.id].loop.index(axis)
+
+    def split(axis: AxisId, factor: Expr, is_inner: bool) -> tuple[AxisId, ...]:
+        recorder.do(SplitAxis(tensor.id, at := place(axis), factor, is_inner))
+        return recorder.state[tensor.id].loop[at : at + 2]
+
+    reads, taken = _reads(tensor, producer), set[int]()
+    for at in (at for at in _tiled(producer, position) if producer.shape[at] != ONE):
+        paces = [_pace(tensor, load.indices[at]) for load in reads]
+        for load, each in zip(reads, paces, strict=True):
+            if each is None or each != paces[0] or each.at in taken or tensor.history(tensor.logical):
+                raise OutOfStep(load)
+        pace = paces[0]
+        assert pace
+        taken.add(pace.at)
+        own = tensor.root[pace.at]
+        twins[producer.visible[at]] = split(own, Const(pace.period), True)[0] if pace.period > 1 else own
+        strides[producer.visible[at]] = pace.stride
+    for transform in producer.history(producer.loop[:position], producer.logical):
+        given = [twins[axis] for axis in transform.inputs if axis in twins]
+        if isinstance(transform, Split) and given:
+            factor, stride = transform.factor, strides.get(transform.source, 1)
+            if transform.factor_is_inner and (size := as_int(factor)):
+                factor = Const(max(size // stride, 1))
+            twins |= zip(transform.outputs, split(given[0], factor, transform.factor_is_inner), strict=True)
+            strides[transform.inner] = stride
+        elif isinstance(transform, Merge) and given:
+            places = [place(axis) for axis in given]
+            if given[1:]:
+                recorder.do(MergeAxes(tensor.id, *places))
+            twins[transform.merged] = recorder.state[tensor.id].loop[min(places)]
+    followed = [at for at, axis in enumerate(producer.loop[:position]) if axis in twins]
+    moves = tuple((place(twins[producer.loop[at]]), new) for new, at in enumerate(followed))
+    if any(old != new for old, new in moves):
+        recorder.do(Reorder(tensor.id, moves))
+    return [step for step in recorder.steps if isinstance(step, SplitAxis | MergeAxes | Reorder)], followed

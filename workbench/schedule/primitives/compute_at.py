@@ -1,0 +1,274 @@
+"""Placing a stage, and its buffer, inside a consumer's loops, as TVM and Halide do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import readers
+from workbench.analysis.inlining.best_effort_replay import producers_reach
+from workbench.arith.expr import find
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.domain import ParallelType
+from workbench.ir.memory_space import enclosing_axes, levels
+from workbench.ir.op import Load, TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Step, working
+from workbench.ir.tensor import Placement, Tensor
+from workbench.ops.arguments import spell, variable
+
+
+@dataclass(frozen=True, slots=True)
+class ComputeAt(Step):
+    """Inside the first `position` loops of `consumer`, compute just the region that is needed there.
+
+    Position 0 puts the stage back outside all loops.
+    """
+
+    kind = "compute_at"
+    tensor: TensorId
+    consumer: TensorId
+    position: int
+
+    def apply(self, state: State) -> State:
+        tensor, consumer = state[self.tensor], state[self.consumer]
+        position = consumer.loop_boundary(self.position)
+        place = Placement(consumer.id, position) if position else None
+        moved = replace(tensor, placement=place)
+        if place:
+            _require_placeable(state, tensor, place)
+        if tensor.placement and (place is None or _stored_depth(state, moved) is None):
+            moved = replace(moved, stored_at=None)  # the buffer goes out with it
+        require_storable(state, moved)
+        return _moved(state, moved)
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.compute_at({variable(state, self.consumer)}, {self.position})"
+
+
+@dataclass(frozen=True, slots=True)
+class ComputeRoot(Step):
+    """Compute all of the tensor, in a kernel of its own, before anything reads it."""
+
+    kind = "compute_root"
+    tensor: TensorId
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        if tensor.is_input:
+            message = f"{tensor.name} is an input, so nothing computes it. Use its cache_after() instead."
+            raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[tensor.id])
+        outside = (
+            replace(t, placement=None, stored_at=None, inline_position=0, compute_with_position=0)
+            for t in (state[id_] for id_ in (tensor.id, *tensor.siblings))
+        )
+        return _moved(state, *(replace(t, is_stage=True) for t in outside))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.compute_root()"
+
+
+@dataclass(frozen=True, slots=True)
+class StoreAt(Step):
+    """Keep a placed stage's buffer inside only `position` loops of `consumer`, so that its window slides."""
+
+    kind = "store_at"
+    tensor: TensorId
+    consumer: TensorId
+    position: int
+
+    def apply(self, state: State) -> State:
+        tensor, host = state[self.tensor], state[self.consumer]
+        position = host.loop_boundary(self.position)
+        if position and host.is_input:
+            message = f"Cannot store {tensor.name} at {host.name}: an input has no loops. Name a consumer."
+            raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id])
+        return _stored(state, tensor, Placement(host.id, position))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.store_at({variable(state, self.consumer)}, {self.position})"
+
+
+@dataclass(frozen=True, slots=True)
+class StoreRoot(Step):
+    """Keep a placed stage's buffer outside all loops."""
+
+    kind = "store_root"
+    tensor: TensorId
+
+    def apply(self, state: State) -> State:
+        return _stored(state, state[self.tensor], Placement(self.tensor, 0))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.store_root()"
+
+
+def runs_inside(state: State, tensor: Tensor, host: Tensor, position: int) -> bool:
+    """Whether `tensor` is `host`, or is placed, perhaps through others, inside `position` of its loops."""
+    return tensor.id == host.id or _depth_in(state, tensor, host.id) >= max(position, 1)
+
+
+def _depth_in(state: State, tensor: Tensor, host: TensorId) -> int:
+    """How many of the host's loops enclose another tensor."""
+    return next((at.position for at in levels(tensor.placement, state.tensors) if at.consumer == host), 0)
+
+
+def _moved(state: State, *moved: Tensor) -> State:
+    after = state.with_tensors(*moved)
+    for tensor in after if any(state[t.id].placement for t in moved) else ():
+        was = state[tensor.id]
+        reader = tensor.placement and _outside_reader(after, tensor, tensor.placement)
+        if reader and was.placement and not _outside_reader(state, was, was.placement):
+            raise _stranded(after, moved[0], tensor, reader)
+    places = (place for t in moved for place in (t.placement, state[t.id].placement) if place)
+    hosts = dict.fromkeys([*(place.consumer for place in places), *(c for t in moved for c in t.consumers)])
+    return after.with_tensors(
+        *(replace(after[host], max_producer_position=producers_reach(after, host, {})) for host in hosts)
+    )
+
+
+def _stranded(state: State, moved: Tensor, tensor: Tensor, reader: Tensor) -> Error:
+    assert tensor.placement
+    host = state[tensor.placement.consumer]
+    message = (
+        f"Cannot move {moved.name} there: {reader.name} would read {tensor.name} outside the loops of "
+        f"{host.name} that compute it. Move {tensor.name} out first."
+    )
+    fix = ComputeAt(tensor.id, host.id, _deepest(state, tensor, host))
+    return refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[moved.id, tensor.id], fixes=[fix])
+
+
+def _outside_reader(state: State, tensor: Tensor, place: Placement) -> Tensor | None:
+    uses = (state[id_] for id_ in readers(state, tensor) or tensor.consumers)
+    return next((r for r in uses if not runs_inside(state, r, state[place.consumer], place.position)), None)
+
+
+def _deepest(state: State, tensor: Tensor, host: Tensor) -> int:
+    """The deepest position in `host` that holds every use."""
+    uses = [state[id_] for id_ in readers(state, tensor) if id_ != host.id]
+    return min((_depth_in(state, reader, host.id) for reader in uses), default=len(host.loop))
+
+
+def require_placed_soundly(state: State, tensor: Tensor) -> None:
+    """Later steps may have added a use, or made a loop parallel, since the tensor was placed."""
+    assert tensor.placement
+    _require_placeable(state, tensor, tensor.placement)
+    require_storable(state, tensor)
+
+
+def _require_placeable(state: State, tensor: Tensor, place: Placement) -> None:
+    host, fixes = state[place.consumer], list[Step]()
+    culprits = [tensor.id, host.id]
+    reason = _obstacle(state, tensor, host)
+    if not reason and (reader := _outside_reader(state, tensor, place)):
+        reason = (
+            f"{reader.name} reads it outside those loops, as {spell(state, _first_load(reader, tensor))}. "
+            f"Compute {reader.name} there first, or choose a position that holds every use"
+        )
+        culprits.append(reader.id)
+        if not (_obstacle(state, reader, host) or _outside_reader(state, reader, place)):
+            fixes += working(state, [ComputeAt(reader.id, host.id, place.position)])
+        if (deepest := _deepest(state, tensor, host)) or tensor.placement:
+            fixes.append(ComputeAt(tensor.id, host.id, deepest))
+    reducing = [at for at, axis in enumerate(host.domain(host.loop[: place.position])) if axis.is_reduction]
+    if not reason and reducing and _is_read_after_reduction(host, tensor):
+        reason = f"{host.name} reads it after its reduction, whose loops start at axis {reducing[0]}"
+        fixes.append(ComputeAt(tensor.id, host.id, reducing[0]))
+    if reason:
+        message = f"Cannot compute {tensor.name} at position {place.position} of {host.name}: {reason}."
+        raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=culprits, fixes=fixes)
+
+
+def _first_load(reader: Tensor, tensor: Tensor) -> Load:
+    assert reader.op
+    return next(load for load in reader.op.loads if load.tensor == tensor.id)
+
+
+def _is_read_after_reduction(host: Tensor, tensor: Tensor) -> bool:
+    epilogue = host.op.epilogue if host.op else None
+    return epilogue is not None and any(load.tensor == tensor.id for load in find(Load, epilogue))
+
+
+def _obstacle(state: State, tensor: Tensor, host: Tensor) -> str | None:
+    if tensor.is_input:
+        return "it is an input. Place its cache_after() instead"
+    if tensor.id in state.output_ids:
+        return "it is an output, so all of it is needed. Place its cache_before() instead"
+    if tensor.id == host.id:
+        return "those are its own loops. Name a stage that reads it"
+    if tensor.is_cut:
+        return "it ends its kernel. Undo the segment"
+    if tensor.siblings:
+        return "it has siblings, which are computed with it. Use inline_at"
+    if tensor.inline_position or tensor.compute_with_position:
+        return "it is inlined. A tensor is placed by inline_at or by compute_at, not both"
+    producers = (state[id_] for id_ in tensor.producers)
+    if inlined := [p.name for p in producers if p.inline_position or p.compute_with_position]:
+        return f"{inlined[0]} is inlined into it. Place {inlined[0]} with compute_at too"
+    return None if tensor.consumers else "nothing reads it"
+
+
+def _stored(state: State, tensor: Tensor, place: Placement) -> State:
+    if place.position and (tensor.is_input or tensor.id in state.output_ids):
+        message = (
+            f"{tensor.name} is an {'input' if tensor.is_input else 'output'}, so its buffer is the caller's. "
+            f"Store its {'cache_after' if tensor.is_input else 'cache_before'}() instead."
+        )
+        raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id])
+    require_storable(state, stored := replace(tensor, stored_at=place))
+    return state.with_tensors(stored)
+
+
+def _stored_depth(state: State, tensor: Tensor) -> int | None:
+    """The number of loops round the buffer. None unless they are among those round the stage."""
+    place = tensor.stored_at or tensor.placement
+    if place is None or place.position == 0:
+        return 0
+    if _depth_in(state, tensor, place.consumer) < place.position:
+        return None
+    return len(enclosing_axes(place, state.tensors))
+
+
+def require_storable(state: State, tensor: Tensor) -> None:
+    if tensor.placement is None or tensor.stored_at is None:
+        return
+    host, place = state[tensor.placement.consumer], tensor.stored_at
+    where = f"position {place.position} of {state[place.consumer].name}" if place.position else "the root"
+    opening = (
+        f"Cannot store {tensor.name} at {where} and compute it at "
+        f"position {tensor.placement.position} of {host.name}"
+    )
+    if (depth := _stored_depth(state, tensor)) is None:
+        message = f"{opening}: a buffer must be outside the loops that fill it. Store it further out."
+        fix = StoreAt(tensor.id, host.id, tensor.placement.position)
+        raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id], fixes=[fix])
+    for axis in reversed(enclosing_axes(tensor.placement, state.tensors)[depth:]):
+        if axis.parallel.is_launch or axis.parallel is ParallelType.VECTORIZE:
+            owner = state[state.owners[axis.id]]
+            at = owner.loop.index(axis.id)
+            message = (
+                f"{opening}: axis {at} of {owner.name} lies between and is {axis.parallel}, so its "
+                "iterations would race for the buffer. Store it inside that loop."
+            )
+            fix = StoreAt(tensor.id, owner.id, at + 1)
+            raise refusal(
+                Kind.STORE_RACE, message, tensors=[tensor.id, owner.id], axes=[axis.id], fixes=[fix]
+            )
+
+
+def rehosted(state: State, old: TensorId, new: TensorId) -> State:
+    def moved(place: Placement | None) -> Placement | None:
+        return replace(place, consumer=new) if place and place.position and place.consumer == old else place
+
+    places = ((tensor, moved(tensor.placement), moved(tensor.stored_at)) for tensor in state)
+    changed = [
+        replace(t, placement=at, stored_at=kept)
+        for t, at, kept in places
+        if (at, kept) != (t.placement, t.stored_at)
+    ]
+    state = state.with_tensors(*changed)
+    reach = max(
+        (t.placement.position for t in changed if t.placement and t.placement.consumer == new), default=0
+    )
+    return state.with_tensors(
+        replace(state[new], max_producer_position=max(reach, state[new].max_producer_position))
+    )

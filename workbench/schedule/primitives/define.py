@@ -1,0 +1,264 @@
+"""The steps that say what a fusion computes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ONE, Expr, Number, Symbol, as_int
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.ir.domain import AxisKind
+from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.strides import ArrayLayout
+from workbench.ir.tensor import Tensor
+from workbench.ops import OPERATORS
+from workbench.ops.arguments import TensorRef, checked_name, extent, spell, spell_parameters, variable
+from workbench.ops.builder import Builder
+
+_signature = cache(inspect.signature)
+
+
+def with_name(state: State, tensor: TensorId, name: str | None) -> State:
+    """Give a tensor the name that the user chose. An automatic name that is in the way moves aside."""
+    if name is None:
+        return state
+    holder = state.named(checked_name(name))
+    if holder and holder.id != tensor:
+        if holder.is_named:
+            message = f"There is already a tensor named {name}. Choose another name."
+            raise refusal(Kind.NAME_TAKEN, message, tensors=[holder.id])
+        state = state.with_tensors(replace(holder, name=state.free_name(number=holder.id)))
+    return state.with_tensors(replace(state[tensor], name=name, is_named=True))
+
+
+def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
+    """nvFuser's flags as `AddInput` holds them. None, which marks a broadcast axis, counts as true."""
+    return tuple(flag is not False for flag in flags) if False in flags else None
+
+
+@dataclass(frozen=True, slots=True)
+class AddInput(Step):
+    """A size of 1 makes a broadcast axis, as does being listed in `expanded`.
+
+    The strides may contradict the contiguity, since a reproducer may be about just that.
+    """
+
+    kind = "input"
+    name: str | None
+    shape: tuple[Expr, ...]
+    dtype: DType = DType.FLOAT32
+    order: tuple[int, ...] | None = None  # the axes in memory order, outermost first
+    expanded: tuple[int, ...] = ()
+    contiguity: tuple[bool, ...] | None = None  # a flag for each axis in `order`; by default all are true
+    strides: tuple[int, ...] | None = None  # of the example array, in elements; by default it is dense
+    strides_at: tuple[int, ...] | None = (
+        None  # the shape that has those strides; they are rescaled for others
+    )
+    offset: int = 0  # of the example's first element in its storage
+
+    def apply(self, state: State) -> State:
+        editor, rank = DomainEditor(state.next_axis), len(self.shape)
+        label = self.name or "an input"
+        if self.order is not None and sorted(self.order) != list(range(rank)):
+            message = f"The order of {label} must list its {plural(rank, 'axis', 'axes')} once each, from 0."
+            raise refusal(Kind.BAD_ORDER, message)
+        sizes = [extent(size, f"Each size of {label}") for size in self.shape]
+        axes = tuple(
+            editor.new(ONE, AxisKind.BROADCAST, expanded=None if size == ONE else size)
+            if size == ONE or position in self.expanded
+            else editor.new(size)
+            for position, size in enumerate(sizes)
+        )
+        allocation = None if self.order is None else tuple(axes[position] for position in self.order)
+        id_ = len(state.tensors)
+        tensor = Tensor(
+            id_, state.free_name(), self.dtype, None, editor.axes, axes, axes, axes, (), allocation
+        )
+        state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_), results=(id_,))
+        return with_name(self.with_layout(state, id_), id_, self.name)
+
+    def with_layout(self, state: State, tensor: TensorId) -> State:
+        """Give the input that this step declares its contiguity and its example strides."""
+        rank, label = len(self.shape), self.name or "an input"
+        flags = (True,) * rank if self.contiguity is None else self.contiguity
+        if len(flags) != rank:
+            message = (
+                f"The contiguity of {label} needs a flag for each of its {plural(rank, 'axis', 'axes')}."
+            )
+            raise refusal(Kind.BAD_STRIDES, message)
+        axes = state[tensor].domain(state[tensor].logical)
+        declared = zip(self.order or range(rank), flags, strict=True)
+        noncontiguous = tuple(sorted(at for at, flag in declared if not flag and not axes[at].is_broadcast))
+        changed = replace(state[tensor], noncontiguous=noncontiguous, given_layout=self._layout(label))
+        return state.with_tensors(changed)
+
+    def _layout(self, label: str) -> ArrayLayout | None:
+        if self.strides is None:
+            return None
+        rank, shape = len(self.shape), self.strides_at or ()
+        for numbers, what in ((self.strides, "strides"), (shape, "strides_at")):
+            if len(numbers) != rank or not all(0 <= number < 2**63 for number in numbers):
+                message = (
+                    f"`{what}` of {label} needs a number from 0 to 2**63 - 1 for each of its "
+                    f"{plural(rank, 'axis', 'axes')}, not {list(numbers)}."
+                )
+                raise refusal(Kind.BAD_STRIDES, message)
+        if not 0 <= self.offset < 2**63:
+            raise refusal(Kind.BAD_STRIDES, f"The offset of {label} must be from 0 to 2**63 - 1.")
+        return ArrayLayout(shape, self.strides, self.offset).with_expanded(self.expanded)
+
+    @property
+    def options(self) -> str:
+        """The arguments of `f.input` after the shape, each with its comma."""
+        options = f", dtype={self.dtype.value!r}" if self.dtype is not DType.FLOAT32 else ""
+        options += f", order={list(self.order)}" if self.order is not None else ""
+        options += f", expanded={list(self.expanded)}" if self.expanded else ""
+        if self.contiguity is not None or self.strides is not None:
+            flags = list(self.contiguity or [True])
+            options += f", contiguity={flags[0] if len(set(flags)) == 1 else flags}"
+        if self.strides is not None:
+            is_declared_shape = self.strides_at == tuple(map(as_int, self.shape))
+            options += f", strides={list(self.strides)}"
+            options += "" if is_declared_shape else f", strides_at={list(self.strides_at or ())}"
+            options += f", offset={self.offset}" if self.offset else ""
+        return options
+
+    def summary(self, state: State) -> str:
+        after = self.apply(state)
+        [tensor] = after.results
+        return _assign(after, f"f.input({after[tensor].name!r}, {spell(state, self.shape)}{self.options})")
+
+
+@dataclass(frozen=True, slots=True)
+class AddScalar(Step):
+    """A number that is passed in each call. It is `Symbol(name, dtype)` in expressions."""
+
+    kind = "scalar"
+    name: str
+    dtype: DType = DType.FLOAT64
+
+    def apply(self, state: State) -> State:
+        if any(isinstance(other, Symbol) and other.name == self.name for other in state.inputs):
+            raise refusal(
+                Kind.NAME_TAKEN, f"There is already a scalar named {self.name}. Choose another name."
+            )
+        return replace(state, inputs=(*state.inputs, Symbol(checked_name(self.name), self.dtype)))
+
+    def summary(self, state: State) -> str:
+        return f"{self.name} = f.scalar({self.name!r}, {self.dtype.value!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class OrderInputs(Step):
+    """`order` lists the present places of the inputs, in the order that a call will pass them."""
+
+    kind = "order_inputs"
+    order: tuple[int, ...]
+
+    def apply(self, state: State) -> State:
+        if sorted(self.order) != list(range(len(state.inputs))):
+            message = f"The order must list the {plural(len(state.inputs), 'input')} once each, from 0."
+            raise refusal(Kind.BAD_ORDER, message)
+        return replace(state, inputs=tuple(state.inputs[place] for place in self.order))
+
+    def summary(self, state: State) -> str:
+        return f"f.order_inputs({list(self.order)})"
+
+
+@dataclass(frozen=True, slots=True)
+class SetSizes(Step):
+    """Example values for symbolic sizes and scalar inputs. A call may still use others."""
+
+    kind = "sizes"
+    sizes: tuple[tuple[str, Number], ...]
+
+    def apply(self, state: State) -> State:
+        return replace(state, sizes={**state.sizes, **dict(self.sizes)})
+
+    def summary(self, state: State) -> str:
+        return f"f.set_sizes({dict(self.sizes)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Define(Step):
+    """Call one of `OPERATORS`. Its results get `names`, and are left in `State.results`.
+
+    It may make more tensors than it returns: casts and broadcasts of operands, as in nvFuser.
+    """
+
+    kind = "define"
+    operator: str
+    arguments: tuple[Any, ...]  # a tensor is a `TensorRef`, and a list a tuple
+    options: tuple[tuple[str, Any], ...] = ()
+    names: tuple[str | None, ...] = ()
+
+    def apply(self, state: State) -> State:
+        if self.operator not in OPERATORS:
+            raise refusal(Kind.UNKNOWN_OP, f"There is no op {self.operator!r}.")
+        function, builder = OPERATORS[self.operator], Builder(state, self.operator)
+        arguments = _resolve(state, self.arguments)
+        options = {key: _resolve(state, value) for key, value in self.options}
+        try:
+            _signature(function).bind(builder, *arguments, **options)
+        except TypeError as error:
+            raise refusal(Kind.BAD_ARGUMENT, f"Cannot call {self.operator}: {error}.") from None
+        made = function(builder, *arguments, **options)
+        results = (made.id,) if isinstance(made, Tensor) else tuple(tensor.id for tensor in made)
+        after = replace(builder.state, results=results)
+        for tensor, name in zip(results, self.names, strict=False):
+            # An op with nothing to do may hand back its operand, which keeps its name.
+            if tensor >= len(state.tensors):
+                after = with_name(after, tensor, name)
+        return after
+
+    def summary(self, state: State) -> str:
+        arguments = [spell(state, argument) for argument in self.arguments]
+        if self.operator == "compute":
+            indices = spell_parameters(len(self.arguments[0]), self.arguments[1], partial(spell, state))
+            arguments[1] = f"lambda {indices}: {arguments[1]}"
+        arguments += [f"{key}={spell(state, value)}" for key, value in self.options]
+        owner = "f" if self.operator in ("full", "iota") else "wb"
+        return _assign(self.apply(state), f"{owner}.{self.operator}({', '.join(arguments)})")
+
+
+@dataclass(frozen=True, slots=True)
+class AddOutput(Step):
+    kind = "output"
+    tensor: TensorId
+
+    def apply(self, state: State) -> State:
+        return replace(state, outputs=(*state.outputs, state[self.tensor].id))
+
+    def summary(self, state: State) -> str:
+        return f"f.output({variable(state, self.tensor)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Rename(Step):
+    kind = "rename"
+    tensor: TensorId
+    name: str
+
+    def apply(self, state: State) -> State:
+        return with_name(state, self.tensor, checked_name(self.name))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.rename({self.name!r})"
+
+
+def _resolve(state: State, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_resolve(state, item) for item in value)
+    return state[value.id] if isinstance(value, TensorRef) else value
+
+
+def _assign(after: State, call: str) -> str:
+    targets = [variable(after, tensor) for tensor in after.results]
+    return f"{', '.join(targets)} = {call}" if all(map(str.isidentifier, targets)) else call

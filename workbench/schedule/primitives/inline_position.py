@@ -1,0 +1,162 @@
+"""The steps that record how deep tensors are inlined, and the one that takes inlining back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import guests, in_use, readers, upstream, with_siblings
+from workbench.analysis.inlining.best_effort_replay import pairing, producers_reach
+from workbench.analysis.inlining.max_inline_position import without_trailing_broadcasts
+from workbench.analysis.inlining.nesting import nest_faults
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step, apply_all
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import variable
+from workbench.schedule.primitives.compute_at import ComputeAt
+
+
+@dataclass(frozen=True, slots=True)
+class SetInlinePositions(Step):
+    """Each pair is (tensor, position). It checks that the loops match, and leaves the rest to policies."""
+
+    kind = "inline_positions"
+    positions: tuple[tuple[TensorId, int], ...]
+
+    def apply(self, state: State) -> State:
+        changed: dict[TensorId, Tensor] = {}
+        for id_, position in self.positions:
+            tensor = state[id_]
+            if position != tensor.inline_position:
+                _require_matching_loops(state, tensor, position, readers(state, tensor))
+            beyond = tensor.compute_with_position if tensor.compute_with_position > position else 0
+            changed[id_] = replace(tensor, inline_position=position, compute_with_position=beyond)
+        hosts = dict.fromkeys(host for id_ in changed for host in (id_, *readers(state, state[id_])))
+        positions = dict(self.positions)
+        for host in hosts:
+            tensor, reach = changed.get(host, state[host]), producers_reach(state, host, positions)
+            if reach != tensor.max_producer_position:
+                changed[host] = replace(tensor, max_producer_position=reach)
+        return state.with_tensors(*changed.values())
+
+    def summary(self, state: State) -> str:
+        return "; ".join(
+            f"{variable(state, id_)}.{'inline_at' if k > state[id_].inline_position else 'uninline'}({k})"
+            for id_, k in self.positions
+        )
+
+
+def deepen(state: State, positions: Mapping[TensorId, int]) -> SetInlinePositions:
+    """Positions only ever grow, and an input stays at 0."""
+    movable = ((id_, k) for id_, k in positions.items() if not state[id_].is_input)
+    return SetInlinePositions(tuple((id_, k) for id_, k in movable if k > state[id_].inline_position))
+
+
+@dataclass(frozen=True, slots=True)
+class SetComputeWith(Step):
+    """Position 0 shares no more loops than inlining does."""
+
+    kind = "compute_with_position"
+    tensor: TensorId
+    position: int
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        first = next((t.id for t in in_use(state) if tensor.id in t.producers), None)
+        _require_matching_loops(state, tensor, self.position, [] if first is None else [first])
+        return state.with_tensors(replace(tensor, compute_with_position=self.position))
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.compute_with({self.position})"
+
+
+def _require_matching_loops(state: State, tensor: Tensor, position: int, hosts: Iterable[TensorId]) -> None:
+    if position == 0:
+        return
+    pairings = [pairing(state, tensor.id, consumer) for consumer in hosts]
+    if (
+        not 0 < position <= len(tensor.loop)
+        or tensor.is_input
+        or tensor.placement
+        or any(tensor.axes[axis].is_reduction for axis in tensor.loop[:position])
+        or any(len(pair.consumer_positions(over_squeezed=True)) <= position for pair in pairings)
+    ):
+        message = f"{tensor.name} cannot share {position} loops with its consumers. See f.why for the reason."
+        raise refusal(Kind.CANNOT_INLINE, message, tensors=[tensor.id])
+
+
+def shared_loops(state: State, tensor: Tensor) -> int:
+    """How many of the tensor's loops another tensor runs too."""
+    beside = [p for p in tensor.producers if state[p].compute_with_position]
+    reaches = [pairing(state, p, tensor.id).reach(state[p].compute_with_position) for p in beside]
+    return max(tensor.inline_position, tensor.compute_with_position, tensor.max_producer_position, *reaches)
+
+
+@dataclass(frozen=True, slots=True)
+class Uninline(Composite):
+    """Make the tensor's loops from `position` on its own again, moving out whatever shares them."""
+
+    kind = "uninline"
+    tensor: TensorId
+    position: int = 0
+
+    def expand(self, state: State) -> list[Step]:
+        tensor = state[self.tensor]
+        position = tensor.loop_boundary(self.position)
+        steps: list[Step] = [
+            ComputeAt(guest.id, tensor.id, position)
+            for guest in sorted(guests(state).get(tensor.id, ()), key=state.order.index)
+            if guest.placement and guest.placement.position > position
+        ]
+        freed = (tensor.id, *tensor.siblings)
+        caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
+        has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
+        if has_forks and nest_faults(apply_all(state, _capped(state, caps))) - nest_faults(state):
+            # A side branch still ties an earlier tensor to a later one, round the loops being freed.
+            caps |= dict.fromkeys(sorted(with_siblings(state, before)), 0)
+        return [*steps, *_capped(state, caps)]
+
+    def summary(self, state: State) -> str:
+        return f"{variable(state, self.tensor)}.uninline({self.position or ''})"
+
+
+@dataclass(frozen=True, slots=True)
+class UninlineAll(Composite):
+    kind = "uninline_all"
+
+    def expand(self, state: State) -> list[Step]:
+        caps = {tensor.id: 0 for tensor in state if tensor.inline_position or tensor.compute_with_position}
+        return _capped(state, caps) if caps else []
+
+    def summary(self, state: State) -> str:
+        return "f.uninline_all()"
+
+
+def _capped(state: State, caps: Mapping[TensorId, int]) -> list[Step]:
+    steps: list[Step] = [
+        SetComputeWith(x, 0) for x, cap in caps.items() if state[x].compute_with_position > cap
+    ]
+    lowered = {id_: min(cap, state[id_].inline_position) for id_, cap in caps.items()}
+    positions = tuple((id_, without_trailing_broadcasts(state[id_], k)) for id_, k in lowered.items())
+    return [*steps, SetInlinePositions(positions)]
+
+
+def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[TensorId, int]:
+    """The deepest position left to each tensor that has to move out.
+
+    Further up, a tensor with one consumer can stay in it. One with several would rejoin the loops.
+    """
+    caps = dict.fromkeys(freed, position)
+    starts, moved = set(caps), dict(caps)
+    for consumer in reversed(state.order):
+        for producer in (state[id_] for id_ in consumer.producers if consumer.id in caps):
+            pair = pairing(state, producer.id, consumer.id)
+            depth = max(producer.inline_position, producer.compute_with_position)
+            cap = max(k for k in range(depth + 1) if pair.reach(k) <= caps[consumer.id])
+            for id_ in (producer.id, *producer.siblings) if cap < depth else ():
+                caps[id_] = min(cap, caps.get(id_, cap))
+                if id_ in moved or consumer.id in starts or producer.siblings or len(producer.consumers) > 1:
+                    moved[id_] = caps[id_]
+    return moved

@@ -1,0 +1,127 @@
+"""Cutting a fusion into kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workbench.analysis.dataflow import readers, upstream, with_siblings
+from workbench.analysis.segments import segment_numbers
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import variable
+from workbench.schedule.primitives.compute_at import ComputeAt
+from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
+from workbench.schedule.rewrites.cache import copy_of, require_uninlined, rewritten
+
+
+def _call(state: State, tensors: tuple[TensorId, ...], *options: str) -> str:
+    return f"f.segment({', '.join([*(variable(state, id_) for id_ in tensors), *options])})"
+
+
+@dataclass(frozen=True, slots=True)
+class Cut(Step):
+    """Each of these goes to global memory, and stays out of its consumers' loops."""
+
+    kind = "cut"
+    tensors: tuple[TensorId, ...]
+
+    def apply(self, state: State) -> State:
+        for tensor in (state[id_] for id_ in self.tensors):
+            if tensor.is_input or tensor.placement:
+                reason = "an input, which no kernel computes" if tensor.is_input else "placed by compute_at"
+                message = f"Cannot segment after {tensor.name}: it is {reason}. Choose a later tensor."
+                raise refusal(Kind.CANNOT_SEGMENT, message, tensors=[tensor.id])
+            require_uninlined(state, f"segment after {tensor.name}", [tensor.id])
+        return state.with_tensors(*(replace(state[id_], is_cut=True) for id_ in self.tensors))
+
+    def summary(self, state: State) -> str:
+        return _call(state, self.tensors, "alone=True")
+
+
+@dataclass(frozen=True, slots=True)
+class CutCopy(Step):
+    """`tensor` stays in its kernel, and hands a copy to `readers` in later ones."""
+
+    kind = "cut_copy"
+    tensor: TensorId
+    readers: tuple[TensorId, ...]
+
+    def apply(self, state: State) -> State:
+        tensor, new = state[self.tensor], len(state.tensors)
+        require_uninlined(state, f"copy {tensor.name} for a later kernel", [tensor.id])
+        copy = _on_threads_of(tensor, copy_of(state, tensor, new, state.free_name()))
+        after = state.with_tensors(replace(copy, is_cut=True))
+        return rewritten(after, self.readers, tensor.id, lambda load: replace(load, tensor=new))
+
+    def summary(self, state: State) -> str:
+        return _call(state, (self.tensor,))
+
+
+def _on_threads_of(source: Tensor, copy: Tensor) -> Tensor:
+    """Each element is copied by the thread that holds it."""
+    loops = (axis for axis in source.domain(source.loop) if not axis.is_reduction)
+    axes = {
+        own.id: replace(own, parallel=axis.parallel if axis.parallel.is_launch else ParallelType.SERIAL)
+        for axis, own in zip(loops, copy.domain(copy.loop), strict=False)
+    }
+    return replace(copy, axes={**copy.axes, **axes})
+
+
+@dataclass(frozen=True, slots=True)
+class Segment(Composite):
+    """End a kernel at each tensor. It takes all that the tensor needs, and stores what later ones read."""
+
+    kind = "segment"
+    tensors: tuple[TensorId, ...]
+
+    def expand(self, state: State) -> list[Step]:
+        if not self.tensors:
+            raise refusal(
+                Kind.BAD_ARGUMENT, "segment needs the tensor after which to cut, as in f.segment(t)."
+            )
+        recorder, wanted = Recorder(state), {state[id_].id for id_ in self.tensors}
+        for tensor in state.order:
+            if tensor.id in wanted:
+                _end_kernel_at(recorder, tensor.id)
+        return recorder.steps
+
+    def summary(self, state: State) -> str:
+        return _call(state, self.tensors)
+
+
+def _end_kernel_at(recorder: Recorder, last: TensorId) -> None:
+    state = recorder.state
+    kernel_of = segment_numbers(state)
+    if last not in kernel_of:
+        if not state[last].is_input:
+            message = f"Cannot segment after {state[last].name}: no output needs it."
+            raise refusal(Kind.CANNOT_SEGMENT, message, tensors=[last])
+        recorder.do(Cut((last,)))
+    first = with_siblings(state, (x for x in upstream(state, last) if kernel_of.get(x) == kernel_of[last]))
+    for id_ in sorted(first):
+        if (placement := state[id_].placement) and placement.consumer not in first:
+            recorder.do(ComputeAt(id_, placement.consumer, 0))
+    for id_ in sorted(first):
+        users = readers(state, state[id_])
+        later = tuple(user for user in users if user not in first)
+        if state[id_].is_cut or not (later or id_ == last):
+            continue
+        position = state[id_].inline_position
+        _stop_sharing(recorder, id_)
+        if len(later) == len(users) or state[id_].ends_kernel:
+            recorder.do(Cut((id_,)))
+            continue
+        recorder.do(CutCopy(id_, later))
+        if position:
+            recorder.do(SetInlinePositions(((id_, position),)))
+
+
+def _stop_sharing(recorder: Recorder, id_: TensorId) -> None:
+    if recorder.state[id_].compute_with_position:
+        recorder.do(SetComputeWith(id_, 0))
+    if recorder.state[id_].inline_position:
+        recorder.do(SetInlinePositions(((id_, 0),)))
