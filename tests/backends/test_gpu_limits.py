@@ -11,7 +11,7 @@ import workbench as wb
 from support.kernels import assert_computes, flat_threads
 from support.schedules import unless_refused
 from workbench.backends import runners
-from workbench.backends.cuda import frames, toolkit
+from workbench.backends.cuda import passes, toolkit
 
 RESIDENT_THREADS = 2048 * 132  # of an H100
 
@@ -51,7 +51,7 @@ def test_buffers_that_left_the_stack_keep_their_values(backend):
 
 
 def test_a_grid_that_is_launched_in_waves_covers_every_block(backend, monkeypatch):
-    monkeypatch.setattr(frames, "_MOST_SLICE_BYTES", 24_000)
+    monkeypatch.setattr(passes, "_MOST_SLICE_BYTES", 24_000)
     f = buffered((3, 2, 2, 801), "BIDx", "BIDy", "BIDz")
     assert "for wave in range(2)" in f.kernel().source
     assert_computes(f, lambda x: 1 - x, backend)

@@ -46,7 +46,7 @@ def least_times(functions, rounds, clock):
 
 def around_the_kernel(run, rounds, clock):
     """The median time of a call during which none of its machine code runs."""
-    from workbench.backends.cpu.calling import Task
+    from workbench.backends.cpu.launch import Task
 
     spans, call, found = [], Task.__call__, []
 

@@ -61,7 +61,7 @@ def _costs(state: State, tensor: Tensor) -> dict[str, object]:
     plans = make_plans(state, Binding.of(state, sizes))
     plan = plans[segment_numbers(state)[tensor.id]]
     stage = plan.nest.stage_of[tensor.id]
-    loops = {*stage.loops, *plan.nest.loops_round(stage)}
+    loops = {*stage.loops, *plan.nest.loops_around(stage)}
     trips = math.prod(loop.var.extent for loop in loops)
     own = math.prod(evaluate(x.extent, sizes) or 0 for x in tensor.domain(tensor.loop) if not x.is_broadcast)
     return {"buffer": plan.storage[tensor.id].buffer.size, "recomputation": trips / own if own else 1.0}

@@ -15,7 +15,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol
 from workbench.backends.call_cache import RepeatedCall, can_repeat, remember
 from workbench.backends.cuda import toolkit
-from workbench.backends.cuda.frames import with_small_frames
+from workbench.backends.cuda.passes import with_small_frames
 from workbench.backends.runtime.arrays import Array, GpuArray
 from workbench.backends.runtime.call import Call, lower_call
 from workbench.backends.runtime.cancel import raise_if_cancelled
@@ -113,7 +113,7 @@ class CpuRunner(_KernelRunner):
 
     @cached_property
     def _repeated(self) -> RepeatedCall | None:
-        from workbench.backends.cpu.calling import control_words
+        from workbench.backends.cpu.launch import control_words
 
         if not can_repeat(self._call, self._program):
             return None

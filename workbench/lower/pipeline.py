@@ -16,9 +16,9 @@ from workbench.lower.emit.emitter import Emitter
 from workbench.lower.emit.values import Findings
 from workbench.lower.kernel_ir import Body, GridSync, Kernel, Launch, Program, Repeat, Role
 from workbench.lower.passes.bind_launch import bind_launch
+from workbench.lower.passes.loop_versioning import unswitch
 from workbench.lower.passes.simplify_control_flow import tidy
 from workbench.lower.passes.split_at_grid_sync import Cutter
-from workbench.lower.passes.unswitch import unswitch
 from workbench.lower.passes.vectorize import Vectorizer
 from workbench.lower.plan.plan import make_plans
 from workbench.lower.shared_memory import check_shared_memory

@@ -25,15 +25,15 @@ def recomputation(plan: Plan, stage: Stage, most_points: int) -> tuple[float | N
     It is where loops that depend on each other have over `most_points` iterations between them.
     """
     shape = plan.binding.stored_shape(stage.tensor)
-    if stage.result_test == FALSE or 0 in shape:
+    if stage.write_predicate == FALSE or 0 in shape:
         return None, False
-    crew = plan.crews[stage].result[plan.state.memory(stage.tensor)]
+    threads = plan.thread_predicates[stage].write[plan.state.memory(stage.tensor)]
     skipped = (*stage.reduction_loops, *plan.nest.late_loops[stage])
-    serial = [loop.var for loop in plan.nest.loops_round(stage) if loop.is_serial and loop not in skipped]
+    serial = [loop.var for loop in plan.nest.loops_around(stage) if loop.is_serial and loop not in skipped]
     # Threads that reduce an element together compute it once between them.
     apart = (p for p in LAUNCH_NAMES if all(loop.parallel is not p for loop in stage.reduction_loops))
-    launched = [index for index in map(crew.index, apart) if isinstance(index, Var)]
-    tests = conjuncts(stage.result_test)
+    launched = [index for index in map(threads.index, apart) if isinstance(index, Var)]
+    tests = conjuncts(stage.write_predicate)
     sizes = [span.last - span.first + 1 for span in stage.region.spans] if stage.region else shape
     factor, is_estimate = 1.0, False
     for group in _tied([*serial, *launched], [*tests, *stage.element]):

@@ -7,8 +7,8 @@ from llvmlite import binding, ir
 
 import workbench as wb
 from support.random_kernels import random_program
+from workbench.backends.cpu.codegen.vector_code import VectorCode
 from workbench.backends.cpu.jit import Target, prepared
-from workbench.backends.cpu.vector_code import VectorCode
 
 ARM = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 AVX512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f,+f16c")

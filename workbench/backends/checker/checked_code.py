@@ -21,10 +21,10 @@ from workbench.backends.checker.runtime import (
     Fault,
     linked,
 )
-from workbench.backends.cpu.builder import I8, I64, MEMORY_TYPES, POINTER, REGISTER_TYPES, Value
-from workbench.backends.cpu.facts import cells_in, synchronises
+from workbench.backends.cpu.codegen.builder import I8, I64, MEMORY_TYPES, POINTER, REGISTER_TYPES, Value
+from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import Target
-from workbench.backends.cpu.scalar_code import ScalarCode
+from workbench.backends.cpu.queries import cells_in, synchronises
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     THREAD_TYPES,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,14 +11,15 @@ from llvmlite import ir
 
 from workbench.arith.expr import Number
 from workbench.backends.checker.checked_code import CheckedCode, Site
-from workbench.backends.checker.runtime import THREAD_MASK, TICK, Clock
-from workbench.backends.checker.shadow import Shadow
-from workbench.backends.cpu.calling import Array, Run
-from workbench.backends.cpu.facts import work
+from workbench.backends.checker.runtime import SITE_WORDS, THREAD_MASK, TICK, Clock, Word
 from workbench.backends.cpu.jit import MachineCode, host
+from workbench.backends.cpu.launch import Array, Run
+from workbench.backends.cpu.queries import work
+from workbench.backends.runtime.memory import address, require_memory
 from workbench.diagnostics import Kind, refusal
+from workbench.ir.tensor import Memory
 from workbench.lower.failures import Witness
-from workbench.lower.kernel_ir import AllReduce, Barrier, Body, For, If, Kernel, Program
+from workbench.lower.kernel_ir import AllReduce, Barrier, Body, Buffer, For, If, Kernel, Program, Role
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
 
@@ -101,3 +102,54 @@ class CheckedRun:
                     break
                 block -= kernel.launch.blocks
         return block, stamp & THREAD_MASK
+
+
+_SHADOWS = {
+    Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),
+    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS),
+    Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
+}
+
+
+class Shadow:
+    """`records` has a row of words for each site, which point into `arrays`."""
+
+    def __init__(self, sites: list[Site], passed: Mapping[Buffer, Array], threads: int) -> None:
+        buffers = dict.fromkeys([*passed, *(site.buffer for site in sites if site.buffer)])
+        require_memory(sum(_bytes_needed(buffer, threads) for buffer in buffers), "Checking this")
+        self.clock = np.zeros(len(Clock), np.int64)
+        self.arrays = {buffer: _arrays(buffer, passed.get(buffer), threads) for buffer in buffers}
+        self.records = np.zeros((len(sites), SITE_WORDS), np.int64)
+        rows = {buffer: _row(buffer, arrays) for buffer, arrays in self.arrays.items()}
+        for record, site in zip(self.records, sites, strict=True):
+            if site.buffer and not (site.writes and site.buffer.role is Role.INPUT):  # no room in an input
+                record[: len(Word)] = rows[site.buffer]
+        self.records[:, Word.CLOCK] = address(self.clock)
+
+
+def _cells(buffer: Buffer, threads: int) -> int:
+    return max(buffer.size, 0) * (threads if buffer.memory is Memory.LOCAL else 1)
+
+
+def _shadows(buffer: Buffer) -> tuple[Word, ...]:
+    return () if buffer.role is Role.INPUT else _SHADOWS[buffer.memory]
+
+
+def _bytes_needed(buffer: Buffer, threads: int) -> int:
+    data = 0 if buffer.role is Role.INPUT else buffer.dtype.itemsize
+    return _cells(buffer, threads) * (data + 8 * len(_shadows(buffer)))
+
+
+def _arrays(buffer: Buffer, data: Array | None, threads: int) -> dict[Word, Array]:
+    cells = _cells(buffer, threads)
+    arrays = {word: np.zeros(cells, np.int64) for word in _shadows(buffer)}
+    arrays[Word.DATA] = np.zeros(cells, buffer.dtype.numpy) if data is None else data
+    arrays[Word.THREAD_LIVES] = np.zeros(threads, np.int64)
+    return arrays
+
+
+def _row(buffer: Buffer, arrays: Mapping[Word, Array]) -> list[int]:
+    words = {word: address(array) for word, array in arrays.items()}
+    words[Word.SIZE], words[Word.ITEMSIZE] = max(buffer.size, 0), buffer.dtype.itemsize
+    words[Word.THREAD_STRIDE] = words[Word.SIZE] if buffer.memory is Memory.LOCAL else 0
+    return [words.get(word, 0) for word in Word]

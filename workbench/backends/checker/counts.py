@@ -12,7 +12,7 @@ from workbench.arith.expr import Number
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
-from workbench.backends.cpu.calling import Array
+from workbench.backends.cpu.launch import Array
 from workbench.backends.runtime.memory import address, require_memory
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements

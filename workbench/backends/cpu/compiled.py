@@ -9,9 +9,9 @@ from functools import lru_cache
 from llvmlite import ir
 
 from workbench.arith.expr import Number
-from workbench.backends.cpu.calling import BRIEF, Array, Launcher, Task, control_words, validate
+from workbench.backends.cpu.codegen.vector_code import VectorCode
 from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
-from workbench.backends.cpu.vector_code import VectorCode
+from workbench.backends.cpu.launch import BRIEF, Array, Launcher, Task, control_words, validate
 from workbench.backends.cpu.workers import thread_count
 from workbench.backends.runtime.memory import address, aligned_block, require_memory
 from workbench.ir.limits import refusing_deep_recursion

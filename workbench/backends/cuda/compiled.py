@@ -7,13 +7,12 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from workbench.backends.cuda import toolkit
-from workbench.backends.cuda.arrays import shared_bytes
 from workbench.backends.cuda.collectives import WARP
-from workbench.backends.cuda.expressions import type_name
-from workbench.backends.cuda.frames import with_small_frames
+from workbench.backends.cuda.passes import with_small_frames
 from workbench.backends.cuda.prelude import with_prelude
+from workbench.backends.cuda.printer import type_name
+from workbench.backends.cuda.resources import launch_bounds, shared_bytes
 from workbench.backends.cuda.source import kernel_parameters, kernels_text
-from workbench.backends.cuda.unrolling import launch_bounds
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.kernel_ir import Buffer, Kernel, Program
 

@@ -10,13 +10,16 @@ from functools import partial
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Expr, Symbol, Var, find
 from workbench.arith.prover import is_static
-from workbench.backends.cuda.arrays import declare_arrays, dynamic_bytes
 from workbench.backends.cuda.collectives import Shuffle, expand_collectives
-from workbench.backends.cuda.expressions import Speller
-from workbench.backends.cuda.frames import with_small_frames
-from workbench.backends.cuda.products import fusable_sums
-from workbench.backends.cuda.subscripts import with_bases
-from workbench.backends.cuda.unrolling import is_written_out, launch_bounds, needs_while
+from workbench.backends.cuda.passes import with_bases, with_small_frames
+from workbench.backends.cuda.printer import Printer, fusable_sums
+from workbench.backends.cuda.resources import (
+    declare_arrays,
+    dynamic_bytes,
+    is_written_out,
+    launch_bounds,
+    needs_while,
+)
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.tensor import Memory
 from workbench.lower.failures import RECORD_WORDS
@@ -156,8 +159,8 @@ class _KernelWriter:
         }
         self._numbers = itertools.count()
 
-    def _speller(self, named: Mapping[Expr, str]) -> Speller:
-        return Speller(named, self._read_only, self._unfused)
+    def _printer(self, named: Mapping[Expr, str]) -> Printer:
+        return Printer(named, self._read_only, self._unfused)
 
     def lines(self) -> Iterator[Line]:
         yield Line(f"@jit(launch_bounds={launch_bounds(self._kernel)})")
@@ -195,13 +198,13 @@ class _KernelWriter:
             if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
                 is_slight = expr.function == "mul" and not any(arg.children for arg in expr.args)
                 if expr in self._narrow or (uses[expr] > 1 and not is_slight):
-                    speller, name = self._speller(named), f"k{next(self._numbers) + 1}"
-                    value = speller.narrowed(expr) if expr in self._narrow else speller.text(expr)
+                    printer, name = self._printer(named), f"k{next(self._numbers) + 1}"
+                    value = printer.narrowed(expr) if expr in self._narrow else printer.text(expr)
                     yield f"{name} = {value}", expr
                     named[expr] = name
 
     def _statement(self, statement: Statement, named: ChainMap[Expr, str]) -> Iterator[Line]:
-        speller, line = self._speller(named), partial(line_for, statement)
+        printer, line = self._printer(named), partial(line_for, statement)
         match statement:
             case Store(cells, values):
                 local, uses = named.new_child(), _uses(values)
@@ -210,8 +213,8 @@ class _KernelWriter:
                 ):  # a whole warp takes part, so none may stand in a branch
                     yield line(self._name(shuffle, local))
                 yield from map(line, self._name_values(values, uses, local))
-                targets = ", ".join(map(speller.text, cells))
-                yield line(f"{targets} = {', '.join(map(self._speller(local).text, values))}")
+                targets = ", ".join(map(printer.text, cells))
+                yield line(f"{targets} = {', '.join(map(self._printer(local).text, values))}")
             case VectorCopy(target, source):
                 verb = (
                     "load"
@@ -221,7 +224,7 @@ class _KernelWriter:
                     else "copy"
                 )
                 sides = ", ".join(
-                    f"{cell.buffer.name}, {speller.text(cell.index)}" for cell in (target, source)
+                    f"{cell.buffer.name}, {printer.text(cell.index)}" for cell in (target, source)
                 )
                 yield line(
                     f"{'ldg_' * (source.buffer in self._read_only)}{verb}_vector({sides}, {statement.width})"
@@ -237,12 +240,12 @@ class _KernelWriter:
                 yield line(loop_header(statement))
                 yield from _indented(self._block(body, named))
             case If(condition, body, otherwise):
-                yield line(f"if {speller.text(condition)}:")
+                yield line(f"if {printer.text(condition)}:")
                 yield from _indented(self._block(body, named))
                 yield from (Line("else:"), *_indented(self._block(otherwise, named))) if otherwise else ()
             case Require(condition, failure, _, index, element):
-                name, witness = FAILURE.name, f"{failure}, {speller.text(index)}, {speller.text(element)}"
-                yield line(f"if not ({speller.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
+                name, witness = FAILURE.name, f"{failure}, {printer.text(index)}, {printer.text(element)}"
+                yield line(f"if not ({printer.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
                 yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
             case Barrier():
                 yield line("cuda.syncthreads()")
@@ -273,5 +276,5 @@ class _KernelWriter:
             yield from visit(expr)
 
     def _name(self, expr: Expr, named: ChainMap[Expr, str]) -> str:
-        text, named[expr] = self._speller(named).text(expr), f"v{next(self._numbers) + 1}"
+        text, named[expr] = self._printer(named).text(expr), f"v{next(self._numbers) + 1}"
         return f"{named[expr]} = {text}"

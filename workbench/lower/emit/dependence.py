@@ -102,12 +102,16 @@ class Read:
 
     def _writers(self, same_along: Sequence[ParallelType]) -> Iterator[dict[Var, Expr]]:
         """Candidates for the producer's iteration, which agree with the reader's on their shared loops."""
-        producer, nest, crew = self.producer, self.plan.nest, self.plan.crews[self.reader].work
-        shared = nest.loops_round(producer)[: nest.shared_depth(producer, self.reader)]
+        producer, nest, threads = (
+            self.producer,
+            self.plan.nest,
+            self.plan.thread_predicates[self.reader].compute,
+        )
+        shared = nest.loops_around(producer)[: nest.shared_depth(producer, self.reader)]
         fixed: dict[Var, Expr] = {}
         for loop in producer.result_loops:
             if loop.parallel in same_along or (loop.parallel.is_launch and loop in producer.host_loops):
-                fixed[loop.var] = crew.index(loop.parallel)
+                fixed[loop.var] = threads.index(loop.parallel)
             elif loop in shared and not loop.parallel.is_launch:
                 fixed[loop.var] = loop.var
         previous = None
@@ -134,16 +138,18 @@ class Read:
 
     def _goals(self, writer: Mapping[Var, Expr], same_along: Sequence[ParallelType]) -> list[Expr]:
         """That iteration exists, ran where the reader can see it, and made the wanted element."""
-        crews = self.plan.crews
-        first_only = crews[self.producer].result[self.plan.state.memory(self.tensor)].first_only
-        is_first = [call("eq", crews[self.reader].work.index(p), 0) for p in same_along if p in first_only]
+        predicates = self.plan.thread_predicates
+        first_only = predicates[self.producer].write[self.plan.state.memory(self.tensor)].first_only
+        is_first = [
+            call("eq", predicates[self.reader].compute.index(p), 0) for p in same_along if p in first_only
+        ]
         if self.producer.region:
             return [*self._region_goals(self.producer.region, writer, same_along), *is_first]
         goals = [
             call("eq", held, wanted) for held, wanted in zip(self._held(writer), self.element, strict=True)
         ]
         goals += [test for var, index in writer.items() for test in within(index, var.extent)]
-        return [*goals, *is_first, substitute(self.producer.result_test, writer)]
+        return [*goals, *is_first, substitute(self.producer.write_predicate, writer)]
 
     def _region_goals(
         self, region: Region, writer: Mapping[Var, Expr], same_along: Sequence[ParallelType]

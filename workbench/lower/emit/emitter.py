@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from workbench.arith.expr import all_of, call
 from workbench.arith.simplify import simplify
 from workbench.ir.tensor import Memory
-from workbench.lower.emit.cse import lowered_body
 from workbench.lower.emit.dependence import SyncScope
 from workbench.lower.emit.reductions import Reduction
-from workbench.lower.emit.values import Findings
+from workbench.lower.emit.values import Findings, lowered_body
 from workbench.lower.kernel_ir import (
     Allocate,
     Barrier,
@@ -50,7 +49,7 @@ class Emitter:
         for storage in storages:
             if storage.buffer.memory is not Memory.GLOBAL:
                 self._before[nest.anchor(stage, storage.depth)].append(Allocate(storage.buffer))
-        first, values = lowered_body(plan, stage, self.findings, stage.op.values, stage.work_test)
+        first, values = lowered_body(plan, stage, self.findings, stage.op.values, stage.compute_predicate)
         if stage.op.reducer:
             reduction = Reduction(plan, stage, stage.op.reducer, self.findings)
             self.workspaces += reduction.workspaces
@@ -65,7 +64,10 @@ class Emitter:
                 Store(tuple(storage.cell(stage.element) for storage in storages), values, stage.tensor.id),
             )
         late = [simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.late_loops[stage]]
-        return guarded(all_of([plan.crews[stage].work.test(), *late, stage.work_test]), (*first, *work))
+        return guarded(
+            all_of([plan.thread_predicates[stage].compute.condition(), *late, stage.compute_predicate]),
+            (*first, *work),
+        )
 
     def _place_syncs(self) -> None:
         nest = self._plan.nest
@@ -76,7 +78,7 @@ class Emitter:
             depth = nest.shared_depth(writer, reader)
             self._waits[nest.anchor(reader, depth)].append((nest.anchor(writer, depth), distance))
             # A global cell only ever holds one element, but a shared one is used again in the next iteration.
-            is_reused = any(loop.is_serial for loop in nest.loops_round(writer)[:depth])
+            is_reused = any(loop.is_serial for loop in nest.loops_around(writer)[:depth])
             if is_reused and self._plan.storage[tensor].buffer.memory is Memory.SHARED:
                 self._overwritten.add(nest.anchor(reader, depth))
 

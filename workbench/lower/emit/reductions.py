@@ -15,8 +15,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load, Reduced, Reducer
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.emit.cascade_sum import Cascade, in_loops
-from workbench.lower.emit.cse import lowered_body
-from workbench.lower.emit.values import Findings
+from workbench.lower.emit.values import Findings, lowered_body
 from workbench.lower.kernel_ir import (
     BLOCK_TYPES,
     LAUNCH_NAMES,
@@ -47,7 +46,7 @@ class Reduction:
         self._stage = stage
         self._reducer = reducer
         self._findings = findings
-        self._crews = plan.crews[stage]
+        self._predicates = plan.thread_predicates[stage]
         spread = [loop for loop in stage.reduction_loops if loop in stage.used_loops]
         self._threads = tuple(sorted(loop.parallel for loop in spread if loop.parallel.is_thread))
         self._blocks = [loop for loop in spread if loop.parallel.is_block]
@@ -65,7 +64,7 @@ class Reduction:
             self._accumulators,
             stage.tensor.id,
             plan.names,
-            loops=plan.nest.loops_round(stage)[self.depth :],
+            loops=plan.nest.loops_around(stage)[self.depth :],
             over_terms=[loop for loop in spread if loop.is_serial],
             over_totals=self._inner,
             least_depth=self.shared_depth - self.depth,
@@ -73,7 +72,7 @@ class Reduction:
         self.batch_depth = self.depth + self._cascade.depth
 
     def _result_loops_inside(self, depth: int) -> list[Loop]:
-        inside = self._plan.nest.loops_round(self._stage)[depth:]
+        inside = self._plan.nest.loops_around(self._stage)[depth:]
         return [loop for loop in inside if loop.is_serial and loop in self._stage.result_loops]
 
     def _partial_type(self, tensor: Tensor) -> DType:
@@ -115,7 +114,9 @@ class Reduction:
         for tensor, total in zip(self._stage.tensors, totals, strict=True):
             is_wanted = tensor.id in self._plan.state.output_ids or readers(self._plan.state, tensor)
             if is_wanted and (result := self._result(tensor)) != total:
-                test = all_of([self._crews.result[result.buffer.memory].test(), self._stage.result_test])
+                test = all_of(
+                    [self._predicates.write[result.buffer.memory].condition(), self._stage.write_predicate]
+                )
                 body += guarded(test, self._finished(tensor, result, total, depth))
         return body
 
@@ -126,7 +127,7 @@ class Reduction:
         for load in find(Load, epilogue):
             self._require_outside(self._plan.state[load.tensor], depth)
         first, values = lowered_body(
-            self._plan, self._stage, self._findings, [epilogue], self._stage.result_test
+            self._plan, self._stage, self._findings, [epilogue], self._stage.write_predicate
         )
         dtype = self._stage.op.values[0].dtype
         body = (*first, Store((result,), values, tensor.id))
@@ -137,7 +138,7 @@ class Reduction:
         writer = nest.stage_of.get(read.id)
         if writer is None or nest.shared_depth(writer, self._stage) <= depth:
             return
-        outside = nest.loops_round(self._stage)[:depth]
+        outside = nest.loops_around(self._stage)[:depth]
         position = sum(loop in outside for loop in self._stage.loops)
         message = (
             f"{reader.name} reads {read.name} after its reduction, but {read.name} is computed inside the "
@@ -150,12 +151,12 @@ class Reduction:
         """Before the first reduction loop. Every thread starts, since idle ones join the combining too."""
         own = [cell.buffer for cell in self._accumulators if cell.element is None]
         clear = in_loops(self._inner, self._store(self._started(), self._identity))
-        blocks = self._crews.work.test(BLOCK_TYPES)
+        blocks = self._predicates.compute.condition(BLOCK_TYPES)
         return (*map(Allocate, own), *guarded(blocks, clear), *self._cascade.start(blocks))
 
     def _started(self) -> Sequence[Cell]:
         """The accumulators. One beyond a tile's edge starts no element, so the checker must not count it."""
-        real = simplify(all_of([self._crews.work.test(), self._stage.result_test]))
+        real = simplify(all_of([self._predicates.compute.condition(), self._stage.write_predicate]))
         if self._threads or real == TRUE:
             return self._accumulators
         return [
@@ -164,22 +165,24 @@ class Reduction:
 
     def add(self, values: Sequence[Expr]) -> Body:
         """One term. A loop that only repeats the work must not add it again."""
-        inside = self._plan.nest.loops_round(self._stage)[self.depth :]
+        inside = self._plan.nest.loops_around(self._stage)[self.depth :]
         repeats = [loop for loop in inside if loop.is_serial and loop not in self._stage.used_loops]
         return guarded(all_of(call("eq", loop.var, 0) for loop in repeats), self._cascade.add(values))
 
     def end_batch(self) -> Body:
         """Inside `batch_depth` loops, after the terms."""
-        return self._cascade.hand_on(all_of([self._crews.work.test(), self._stage.result_test]))
+        return self._cascade.hand_on(
+            all_of([self._predicates.compute.condition(), self._stage.write_predicate])
+        )
 
     def finish(self) -> Body:
         """After the first reduction loop."""
-        work = self._crews.work
-        body = self._across_threads(self._accumulators, work.test(BLOCK_TYPES))
+        work = self._predicates.compute
+        body = self._across_threads(self._accumulators, work.condition(BLOCK_TYPES))
         if not self._blocks:
             return in_loops(self._inner, body + self._results(self._accumulators, self.depth))
         first = [call("eq", self._plan.launch.var(parallel), 0) for parallel in self._threads]
-        writers = all_of([work.test(), *first, self._stage.result_test])
+        writers = all_of([work.condition(), *first, self._stage.write_predicate])
         partials = self._partials(loop_offset(self._blocks))
         return in_loops(self._inner, body + guarded(writers, self._store(partials, self._accumulators)))
 
@@ -206,11 +209,11 @@ class Reduction:
         count, width = loop_volume(self._blocks), loop_volume(lanes)
         turn = Var(f"j{stage.tensor.id}", -(-count // width))
         block = simplify(turn * width + loop_offset(lanes))
-        crews = list(self._crews.result.values())
-        idle = [p for p in BLOCK_TYPES if all(p in crew.first_only for crew in crews)]
-        blocks = crews[0].test([*idle, *(p for p in BLOCK_TYPES if p in crews[0].loops)])
-        takers = self._crews.work.test([p for p in THREAD_TYPES if p not in self._threads])
-        test = simplify(all_of([takers, stage.result_test, block < count]))
+        predicates = list(self._predicates.write.values())
+        idle = [p for p in BLOCK_TYPES if all(p in threads.first_only for threads in predicates)]
+        blocks = predicates[0].condition([*idle, *(p for p in BLOCK_TYPES if p in predicates[0].loops)])
+        takers = self._predicates.compute.condition([p for p in THREAD_TYPES if p not in self._threads])
+        test = simplify(all_of([takers, stage.write_predicate, block < count]))
         turns = [Loop(turn, ParallelType.SERIAL, ())]
         cascade = Cascade(self._reducer, totals, stage.tensor.id, self._plan.names, turns, turns)
         gather = (*guarded(test, cascade.add(self._partials(block))), *cascade.hand_on(TRUE))

@@ -70,9 +70,9 @@ def _out_of_reach(read: Read, distance: SyncScope, reach: SyncScope) -> Diagnost
     def is_sole_cause(loop: Loop) -> bool:
         return read.proven_writer([p for p in reach.same_along if p is not loop.parallel]) is not None
 
-    point, crew = read.witness(reach.same_along), read.plan.crews[read.reader].work
+    point, threads = read.witness(reach.same_along), read.plan.thread_predicates[read.reader].compute
     launched = [parallel for parallel in LAUNCH_NAMES if read.plan.launch.var(parallel).extent > 1]
-    who = ", ".join(f"{parallel} = {value_at(crew.index(parallel), point)}" for parallel in launched)
+    who = ", ".join(f"{parallel} = {value_at(threads.index(parallel), point)}" for parallel in launched)
     evidence = (
         f"at {who} {read.reader.tensor.name} reads {_element(read, point)} from another "
         f"{'block' if distance is SyncScope.GRID else 'thread'}'s "

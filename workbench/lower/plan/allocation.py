@@ -82,7 +82,7 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
         return Storage(
             buffer(math.prod(sizes)), dense_strides(sizes, axes), ZERO, depth, stage.region.shelves
         )
-    outside = nest.loops_round(stage)[:depth]
+    outside = nest.loops_around(stage)[:depth]
     kept = {
         axis: loop.var
         for loop, axis in zip(stage.loops, tensor.loop, strict=True)
@@ -110,7 +110,7 @@ def _order_not_kept(tensor: Tensor) -> str:
 
 def _require_one_pass(stage: Stage, region: Region, nest: Nest) -> None:
     """Inlining can stand a host inside a loop that it lacks, which would take a ring round again."""
-    inside = dropwhile(lambda loop: loop.var not in region.warming, nest.loops_round(stage))
+    inside = dropwhile(lambda loop: loop.var not in region.warming, nest.loops_around(stage))
     is_repeated = any(loop.is_serial and loop not in (*stage.host_loops, *stage.loops) for loop in inside)
     if is_repeated and any(shelf.origin is None for shelf in region.shelves):
         tensor, place = stage.tensor, stage.tensor.placement
@@ -135,7 +135,7 @@ def _holds_whole_region(state: State, stage: Stage) -> bool:
 def _allocation_depth(stage: Stage, nest: Nest) -> int:
     """Inside the loops that it is inlined in, as far as all its consumers are."""
     position = min(tensor.inline_position for tensor in stage.tensors)
-    loops = nest.loops_round(stage)
+    loops = nest.loops_around(stage)
     kept = stage.region.kept_across if stage.region else ()
     inside = [*stage.loops[position:], *(loop for loop in stage.host_loops if loop.var in kept)]
     own = next((depth for depth, loop in enumerate(loops) if loop in inside), len(loops))

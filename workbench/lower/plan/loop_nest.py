@@ -41,7 +41,7 @@ class Nest:
     def producers(self, stage: Stage) -> list[Stage]:
         return list(dict.fromkeys(self.stage_of[id_] for id_ in stage.op.producers if id_ in self.stage_of))
 
-    def loops_round(self, stage: Stage) -> list[Loop]:
+    def loops_around(self, stage: Stage) -> list[Loop]:
         return [branch.loop for branch in self.paths[stage]]
 
     def shared_depth(self, a: Stage, b: Stage) -> int:
@@ -50,7 +50,7 @@ class Nest:
 
     def reduction_depth(self, stage: Stage) -> int:
         """The number of loops outside the stage's first reduction loop."""
-        loops = self.loops_round(stage)
+        loops = self.loops_around(stage)
         return next((depth for depth, loop in enumerate(loops) if loop in stage.reduction_loops), len(loops))
 
     def anchor(self, stage: Stage, depth: int) -> Branch | Stage:
@@ -95,7 +95,7 @@ class Nest:
     def _await_reduction(self, state: State, stage: Stage) -> None:
         """A consumer that inlining drew into a serial reduction's loop runs in its last iteration alone."""
         for consumer in self.consumers[stage]:
-            shared = self.loops_round(stage)[: self.shared_depth(stage, consumer)]
+            shared = self.loops_around(stage)[: self.shared_depth(stage, consumer)]
             reducing = [loop for loop in shared if loop in stage.reduction_loops]
             late = [loop for loop in shared if loop in reducing or loop in self.late_loops[stage]]
             is_complete = not any(loop.parallel.is_launch for loop in stage.reduction_loops) and all(

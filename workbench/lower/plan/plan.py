@@ -21,7 +21,7 @@ from workbench.lower.plan.thread_predicate import StagePredicates, make_launch, 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`launch`, `nest` and `crews` are one segment's. The rest is common to all."""
+    """`launch`, `nest` and `thread_predicates` are one segment's. The rest is common to all."""
 
     state: State
     binding: Binding
@@ -30,7 +30,7 @@ class Plan:
     storage: Mapping[TensorId, Storage]
     launch: Launch
     nest: Nest
-    crews: Mapping[Stage, StagePredicates]
+    thread_predicates: Mapping[Stage, StagePredicates]
 
 
 def make_plans(state: State, binding: Binding) -> list[Plan]:

@@ -82,7 +82,7 @@ class Stage:
         return {axis: span.start for axis, span in zip(self.tensor.visible, spans, strict=False)}
 
     @cached_property
-    def _region_test(self) -> Expr:
+    def _region_predicate(self) -> Expr:
         return self.region.computes(self.element) if self.region else TRUE
 
     @cached_property
@@ -119,17 +119,17 @@ class Stage:
         return {self.loops[n] in self.reduction_loops for n in numbers if self.loops[n].var.extent > 1}
 
     @cached_property
-    def result_test(self) -> Expr:
+    def write_predicate(self) -> Expr:
         """Where the loops stand at a real element."""
         tests = [test for digit, test in self.indices.tests if True not in self.is_reduced(digit.loops)]
-        return simplify(all_of([*tests, *self._in_range(self.tensor.visible), self._region_test]))
+        return simplify(all_of([*tests, *self._in_range(self.tensor.visible), self._region_predicate]))
 
     @cached_property
-    def work_test(self) -> Expr:
+    def compute_predicate(self) -> Expr:
         """Where the body is evaluated. For a reduction, that is once for each term."""
         tensor, values = self.tensor, self.indices.values
         tests = [test for _, test in self.indices.tests]
-        tests += [*self._in_range(tensor.logical), self._region_test]
+        tests += [*self._in_range(tensor.logical), self._region_predicate]
         # An rfactor leaves its splits between the root and the logical domain.
         tests += self._in_range([t.source for t in tensor.history(tensor.logical) if isinstance(t, Split)])
         tests += [call("eq", values[x], 0) for x in self.index_map.extras if True in self.is_reduced(x.loops)]

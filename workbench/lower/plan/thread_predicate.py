@@ -58,7 +58,7 @@ class ThreadPredicate:
             return self.loops[parallel].var
         return ZERO if parallel in self.first_only else self.launch.var(parallel)
 
-    def test(self, types: Sequence[ParallelType] = tuple(LAUNCH_NAMES)) -> Expr:
+    def condition(self, types: Sequence[ParallelType] = tuple(LAUNCH_NAMES)) -> Expr:
         """Whether the running thread is one of them, going by these types."""
         tests = [call("eq", self.launch.var(p), 0) for p in types if p in self.first_only]
         tests += [self.launch.var(p) < self.loops[p].var.extent for p in types if p in self.loops]
@@ -67,15 +67,20 @@ class ThreadPredicate:
 
 @dataclass(frozen=True, slots=True)
 class StagePredicates:
-    work: ThreadPredicate  # evaluates the body
-    result: Mapping[Memory, ThreadPredicate]  # stores an output that lives in this memory
+    compute: ThreadPredicate  # evaluates the body
+    write: Mapping[Memory, ThreadPredicate]  # stores an output that lives in this memory
 
 
 def thread_predicates(state: State, nest: Nest, launch: Launch) -> dict[Stage, StagePredicates]:
-    crews: dict[Stage, StagePredicates] = {}
+    predicates: dict[Stage, StagePredicates] = {}
     for stage in reversed(nest.stages):
-        needed = {p for c in nest.consumers[stage] for p in LAUNCH_NAMES if p not in crews[c].work.first_only}
-        enclosing = {loop.parallel for loop in nest.loops_round(stage) if loop not in stage.reduction_loops}
+        needed = {
+            p
+            for c in nest.consumers[stage]
+            for p in LAUNCH_NAMES
+            if p not in predicates[c].compute.first_only
+        }
+        enclosing = {loop.parallel for loop in nest.loops_around(stage) if loop not in stage.reduction_loops}
         everyone = {
             Memory.LOCAL: needed | set(THREAD_TYPES),
             Memory.SHARED: needed & set(BLOCK_TYPES),
@@ -83,13 +88,13 @@ def thread_predicates(state: State, nest: Nest, launch: Launch) -> dict[Stage, S
             Memory.GLOBAL: needed & enclosing,
         }
         memories = dict.fromkeys(state.memory(tensor) for tensor in stage.tensors)
-        result = {memory: _crew(launch, stage.result_loops, everyone[memory]) for memory in memories}
+        result = {memory: _predicate(launch, stage.result_loops, everyone[memory]) for memory in memories}
         working = set[ParallelType]().union(*(everyone[memory] for memory in memories))
-        crews[stage] = StagePredicates(_crew(launch, stage.used_loops, working), result)
-    return crews
+        predicates[stage] = StagePredicates(_predicate(launch, stage.used_loops, working), result)
+    return predicates
 
 
-def _crew(launch: Launch, loops: Sequence[Loop], everyone: set[ParallelType]) -> ThreadPredicate:
+def _predicate(launch: Launch, loops: Sequence[Loop], everyone: set[ParallelType]) -> ThreadPredicate:
     spread = {loop.parallel: loop for loop in loops if loop.parallel.is_launch}
     idle = (p for p in LAUNCH_NAMES if p not in spread and p not in everyone and launch.var(p).extent > 1)
     return ThreadPredicate(launch, spread, frozenset(idle))

@@ -52,8 +52,8 @@ def accesses(state: State, reader: Stage, tensor: Tensor) -> Iterator[Access]:
 
 def _guarded_loads(stage: Stage) -> Iterator[tuple[Load, Expr]]:
     """Each load, with what the loops say wherever it is evaluated."""
-    pending = [(value, stage.work_test) for value in stage.op.values]
-    pending += [(stage.op.epilogue, stage.result_test)] if stage.op.epilogue else []
+    pending = [(value, stage.compute_predicate) for value in stage.op.values]
+    pending += [(stage.op.epilogue, stage.write_predicate)] if stage.op.epilogue else []
     seen = set[tuple[Expr, Expr]]()
     for expr, guard in pending:  # which grows
         if (expr, guard) in seen:

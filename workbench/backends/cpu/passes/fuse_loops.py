@@ -12,9 +12,16 @@ from dataclasses import replace
 
 from workbench.arith.expr import ZERO, Expr, substitute
 from workbench.arith.simplify import bounds, simplify
-from workbench.backends.cpu.dependence import Ownership, is_independent, ownership
-from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, synchronises
-from workbench.backends.cpu.lanes import rewritten, substituted
+from workbench.backends.cpu.passes.lanes import rewritten, substituted
+from workbench.backends.cpu.queries import (
+    Ownership,
+    accesses,
+    buffers_in,
+    buffers_written,
+    is_independent,
+    ownership,
+    synchronises,
+)
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Allocate, Body, Buffer, Cell, For, Statement, map_bodies, statements
 

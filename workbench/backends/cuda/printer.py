@@ -6,13 +6,13 @@ from collections.abc import Container, Mapping
 
 from workbench.arith.casts import converted
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
+from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int, walk
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import is_static
 from workbench.arith.simplify import bounds
 from workbench.backends.cuda.collectives import Shuffle
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import Buffer, Cell
+from workbench.lower.kernel_ir import Body, Buffer, Cell, Store, VectorCopy, expressions, statements
 
 _UINT32_RANGE = 2**32
 _ATOM = 9  # binds more tightly than any operator
@@ -65,7 +65,7 @@ def _cannot_wrap(expr: Expr) -> bool:
     return False
 
 
-class Speller:
+class Printer:
     """`named` holds the expressions that variables in scope stand for.
 
     `unfused` holds the sums that the compiler must not fuse with a product.
@@ -79,7 +79,7 @@ class Speller:
         self._unfused = unfused
 
     def text(self, expr: Expr, above: int = 0) -> str:
-        return format_expr(expr, self._spell, above)
+        return format_expr(expr, self._format, above)
 
     def narrowed(self, expr: Expr) -> str:
         """Say that an index fits 32 bits, if it does, which keeps its arithmetic narrow."""
@@ -97,7 +97,7 @@ class Speller:
         )
         return f"{name}[{at}]" if is_plain else f"{name}[uint64({at})]"
 
-    def _spell(self, expr: Expr) -> str | None:
+    def _format(self, expr: Expr) -> str | None:
         if expr in self._named:
             return self._named[expr]
         if isinstance(expr, Const):
@@ -139,7 +139,7 @@ class Speller:
         text = text or self._on_integers(expr)
         if expr.dtype is DType.INT64:
             return text
-        text = text or format_expr(expr, lambda part: None if part is expr else self._spell(part))
+        text = text or format_expr(expr, lambda part: None if part is expr else self._format(part))
         return f"{expr.dtype}({text})"  # numba widens every integer result
 
     def _on_floats(self, expr: Call) -> str | None:
@@ -205,3 +205,37 @@ def _converted(text: str, source: DType, target: DType) -> str:
     if source is not target.arithmetic:
         text = f"{target.arithmetic}({text})"
     return f"to_{target}({text})" if target.is_half else text
+
+
+_PASSING_ON = frozenset({"neg", "abs", "min", "max", "where", "cast"})
+
+
+def fusable_sums(body: Body) -> set[Expr]:
+    """The additions and subtractions with an operand that may be a product, except a reduction's own."""
+    inside = list(statements(body))
+    stores = [s for s in inside if isinstance(s, Store)]
+    writes = [(cell.buffer, value) for s in stores for cell, value in zip(s.cells, s.values, strict=True)]
+    writes += [(s.target.buffer, s.source) for s in inside if isinstance(s, VectorCopy)]
+    holders: set[Buffer] = set()  # the compiler sees through registers, and often through memory
+    while found := {b for b, value in writes if b not in holders and _may_be_product(value, holders)}:
+        holders |= found
+    parts = walk(*(expr for statement in inside for expr in expressions(statement)))
+    sums = (x for x in parts if isinstance(x, Call) and x.function in ("add", "sub") and x.dtype.is_float)
+    fusable: set[Expr] = {x for x in sums if any(_may_be_product(arg, holders) for arg in x.args)}
+    return fusable.difference(*(store.running_sums for store in stores))
+
+
+def _may_be_product(value: Expr, holders: set[Buffer]) -> bool:
+    """A library function counts as one, since many end with a multiplication."""
+    pending, seen = [value], set[Expr]()
+    while pending:
+        if (expr := pending.pop()) in seen or not expr.dtype.is_float:
+            continue
+        seen.add(expr)
+        if isinstance(expr, Cell) and expr.buffer in holders:
+            return True
+        if isinstance(expr, Call) and expr.function in _PASSING_ON:
+            pending += expr.args
+        elif isinstance(expr, Call) and expr.function not in ("add", "sub"):
+            return True
+    return False

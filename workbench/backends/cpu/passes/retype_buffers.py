@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Call, Expr, call, cast, walk
-from workbench.backends.cpu.facts import allocated_in
-from workbench.backends.cpu.lanes import rewritten
+from workbench.backends.cpu.passes.lanes import rewritten
+from workbench.backends.cpu.queries import allocated_in
 from workbench.ir.op import Reducer
 from workbench.lower.kernel_ir import (
     Allocate,

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.arith.expr import Var
-from workbench.backends.cpu.dependence import is_independent
-from workbench.backends.cpu.facts import accesses, allocated_in, stride
-from workbench.backends.cpu.lanes import as_lanes, has_lanes, in_runs, innermost, is_contiguous
+from workbench.backends.cpu.passes.lanes import as_lanes, has_lanes, in_runs, innermost, is_contiguous
+from workbench.backends.cpu.queries import accesses, allocated_in, is_independent, stride
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Body, For, If, Statement, map_bodies, statements
 

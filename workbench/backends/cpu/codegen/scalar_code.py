@@ -12,13 +12,12 @@ from llvmlite import ir
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Var, as_int
 from workbench.arith.simplify import bounds
-from workbench.backends.cpu.arithmetic import DIVISIONS, add_term, divide, primitive
-from workbench.backends.cpu.builder import I64, POINTER, REGISTER_TYPES, Builder, Value
-from workbench.backends.cpu.calling import BRIEF, Control, encode
-from workbench.backends.cpu.conversions import convert
-from workbench.backends.cpu.facts import cells_in, is_index, work
-from workbench.backends.cpu.functions import whole_power
+from workbench.backends.cpu.codegen.builder import I64, POINTER, REGISTER_TYPES, Builder, Value
+from workbench.backends.cpu.codegen.math_functions import whole_power
+from workbench.backends.cpu.codegen.primitives import DIVISIONS, add_term, convert, divide, primitive
 from workbench.backends.cpu.jit import Target
+from workbench.backends.cpu.launch import BRIEF, Control, encode
+from workbench.backends.cpu.queries import cells_in, is_index, work
 from workbench.lower.kernel_ir import (
     BLOCK_TYPES,
     Allocate,

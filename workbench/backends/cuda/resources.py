@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from workbench.arith.expr import Var, find
+from workbench.backends.cuda.collectives import expand_collectives
+from workbench.backends.cuda.printer import is_variable, type_name
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     Allocate,
     Barrier,
     Body,
+    Buffer,
     For,
     If,
     Kernel,
     Store,
     VectorCopy,
+    read,
     statements,
     written,
 )
+from workbench.lower.passes.vectorize import WIDEST_ACCESS
+from workbench.lower.shared_memory import padded
 
 _SHORT, _LONG = 8, 32  # iterations
 _UNROLLED_UNASKED = 128  # statements, beyond which NVVM keeps a loop
@@ -74,3 +82,37 @@ def launch_bounds(kernel: Kernel) -> int | tuple[int, int]:
     is_long = any(isinstance(statement, For) and statement.var.extent > _LONG for statement in inside)
     blocks = min(_RESIDENT_THREADS // max(threads, 1), _RESIDENT_BLOCKS)
     return (threads, blocks) if blocks > 1 and is_long and held <= _FEW_REGISTERS else threads
+
+
+MOST_STATIC_BYTES = 48 * 1024  # beyond this, shared memory has to be asked for at the launch
+
+
+def _arrays(kernel: Kernel) -> list[Buffer]:
+    inside = statements(expand_collectives(kernel.body, kernel.launch))
+    buffers = {cell.buffer for statement in inside for cell in (*written(statement), *read(statement))}
+    arrays = (buffer for buffer in buffers if buffer.memory is not Memory.GLOBAL and not is_variable(buffer))
+    return sorted(arrays, key=lambda buffer: buffer.name)
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    return sum(padded(buffer.nbytes) for buffer in _arrays(kernel) if buffer.memory is Memory.SHARED)
+
+
+def dynamic_bytes(kernel: Kernel) -> int:
+    """The shared memory to ask for at the launch: all of it, or none."""
+    return total if (total := shared_bytes(kernel)) > MOST_STATIC_BYTES else 0
+
+
+def declare_arrays(kernel: Kernel, is_simulated: bool) -> Iterator[str]:
+    """The simulator cannot align an array, and has no limit on their size."""
+    is_dynamic, used = dynamic_bytes(kernel) > 0, 0
+    for buffer in _arrays(kernel):
+        size, option, part = buffer.size, "", ""
+        if buffer.memory is Memory.SHARED and not is_simulated:
+            option = (
+                f", alignment={WIDEST_ACCESS}"  # which also lets the compiler merge neighbouring accesses
+            )
+            if is_dynamic:  # every array of size 0 is the whole of it
+                first, used = used // buffer.dtype.itemsize, used + padded(buffer.nbytes)
+                size, part = 0, f"[{first}:{first + buffer.size}]"
+        yield f"{buffer.name} = cuda.{buffer.memory}.array({size}, {type_name(buffer.dtype)}{option}){part}"

@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
-from workbench.backends.cpu.builder import (
+from workbench.backends.cpu.codegen.builder import (
     I32,
     I64,
     REGISTER_TYPES,
@@ -25,10 +25,9 @@ from workbench.backends.cpu.builder import (
     lane_count,
     shaped,
 )
-from workbench.backends.cpu.edges import Interior, WholeOrEdge, interior
-from workbench.backends.cpu.facts import cells_in, is_in_bounds, is_index
+from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import Target
-from workbench.backends.cpu.patterns import (
+from workbench.backends.cpu.lane_patterns import (
     Lanes,
     Pattern,
     excess_pattern,
@@ -37,7 +36,8 @@ from workbench.backends.cpu.patterns import (
     lane_values,
     varies,
 )
-from workbench.backends.cpu.scalar_code import ScalarCode
+from workbench.backends.cpu.passes.loop_versioning import Interior, WholeOrEdge, interior
+from workbench.backends.cpu.queries import cells_in, is_in_bounds, is_index
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Body, For, If, Kernel, Program, Require, Statement, expressions
 

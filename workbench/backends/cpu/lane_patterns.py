@@ -9,7 +9,7 @@ from functools import lru_cache
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
 from workbench.arith.simplify import Linear, linear, simplify
-from workbench.backends.cpu.facts import division_by_constant, is_index, variables
+from workbench.backends.cpu.queries import division_by_constant, is_index, variables
 
 Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
-from workbench.backends.cpu.facts import accesses, cells_in, is_index, trips, variables
-from workbench.backends.cpu.lanes import rewritten
-from workbench.backends.cpu.patterns import Lanes, in_all_lanes, pattern, varies
+from workbench.backends.cpu.lane_patterns import Lanes, in_all_lanes, pattern, varies
+from workbench.backends.cpu.passes.lanes import rewritten
+from workbench.backends.cpu.queries import accesses, cells_in, is_index, trips, variables
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Body, Cell, For, If, Statement, Store, map_bodies, statements
 

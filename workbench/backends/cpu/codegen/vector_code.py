@@ -8,15 +8,22 @@ from functools import partial
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, Expr, Var, all_of
 from workbench.arith.simplify import simplify
-from workbench.backends.cpu.blocks import block_body
-from workbench.backends.cpu.builder import CACHE_LINE, I64, MEMORY_TYPES, Value, constant
-from workbench.backends.cpu.facts import accesses, cells_in, is_in_bounds, is_index, variables, work
+from workbench.backends.cpu.codegen.builder import (
+    CACHE_LINE,
+    I64,
+    MEMORY_TYPES,
+    Value,
+    constant,
+    is_in_rows,
+    load_lanes,
+    store_lanes,
+)
+from workbench.backends.cpu.codegen.heuristics import prefetch_distances, rows_to_come, unrolled_size
+from workbench.backends.cpu.codegen.lane_code import LaneCode
 from workbench.backends.cpu.jit import Target
-from workbench.backends.cpu.lane_code import LaneCode
-from workbench.backends.cpu.patterns import Pattern, pattern, varies
-from workbench.backends.cpu.prefetching import prefetch_distances, rows_to_come
-from workbench.backends.cpu.shuffles import is_in_rows, load_lanes, store_lanes
-from workbench.backends.cpu.unrolling import unrolled_size
+from workbench.backends.cpu.lane_patterns import Pattern, pattern, varies
+from workbench.backends.cpu.passes.thread_loops import block_body
+from workbench.backends.cpu.queries import accesses, cells_in, is_in_bounds, is_index, variables, work
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import Body, Buffer, Cell, For, If, Kernel, Program, Store, statements

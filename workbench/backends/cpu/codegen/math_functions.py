@@ -9,7 +9,7 @@ from functools import cache, reduce
 import numpy as np
 
 from workbench.arith.dtypes import DType
-from workbench.backends.cpu.builder import (
+from workbench.backends.cpu.codegen.builder import (
     F64,
     I32,
     I64,

@@ -8,9 +8,9 @@ from dataclasses import replace
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts, rewrite
 from workbench.arith.simplify import Linear, bounds, linear, simplify
-from workbench.backends.cpu.facts import buffers_written, is_index, variables
-from workbench.backends.cpu.lanes import rewritten, substituted
-from workbench.backends.cpu.patterns import excess
+from workbench.backends.cpu.lane_patterns import excess
+from workbench.backends.cpu.passes.lanes import rewritten, substituted
+from workbench.backends.cpu.queries import buffers_written, is_index, variables
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     Allocate,

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from workbench.arith.expr import ZERO, Expr, Var, call, rewrite, substitute
+from workbench.arith.expr import FLOAT_FUNCTIONS, ZERO, Call, Expr, Var, call, rewrite, substitute, walk
 from workbench.arith.simplify import Linear, bounds, linear
-from workbench.backends.cpu.facts import accesses, buffers_in, buffers_written, cells_in, stride, variables
+from workbench.backends.cpu.lane_patterns import Lanes
+from workbench.backends.cpu.queries import accesses, buffers_in, buffers_written, cells_in, stride, variables
+from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import BLOCK_TYPES, Body, Buffer, Cell, For, Launch, Role, Store, statements
+from workbench.lower.kernel_ir import (
+    BLOCK_TYPES,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    If,
+    Launch,
+    Role,
+    Statement,
+    Store,
+    expressions,
+    statements,
+)
 
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
 _MOST_TURNS = 16
@@ -85,3 +101,28 @@ def _kept_in_bounds(expr: Expr) -> Expr:
     if not isinstance(expr, Cell):
         return expr
     return Cell(expr.buffer, call("max", call("min", expr.index, expr.buffer.size - 1), 0))
+
+
+_POLYNOMIAL = 6
+_LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector
+
+
+def unrolled_size(statement: Statement, lanes: Lanes) -> int:
+    """In accesses to whole vectors."""
+    if isinstance(statement, For):
+        is_lanes = statement.parallel is ParallelType.VECTORIZE
+        inner = (*lanes, statement.var) if is_lanes else lanes
+        return (1 if is_lanes else statement.var.extent) * sum(
+            unrolled_size(s, inner) for s in statement.body
+        )
+    if isinstance(statement, If):  # and once for the edge
+        return 1 + 2 * sum(unrolled_size(inner, lanes) for inner in statement.body + statement.otherwise)
+    return sum(_size(expr, lanes) for expr in walk(*expressions(statement)))
+
+
+def _size(expr: Expr, lanes: Lanes) -> int:
+    if isinstance(expr, Cell):
+        steps = {stride(expr.index, lane) for lane in lanes}
+        is_whole = None not in steps and (steps <= {0} or not steps.isdisjoint((1, -1)))
+        return 1 if is_whole else 1 + math.prod(lane.extent for lane in lanes) // _LANES_MOVED_SINGLY
+    return _POLYNOMIAL if isinstance(expr, Call) and expr.function in FLOAT_FUNCTIONS else 0

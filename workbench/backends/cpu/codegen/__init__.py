@@ -1,0 +1,1 @@
+"""From the loops of a block to LLVM IR."""
