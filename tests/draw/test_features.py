@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from support.peer_fusions import peer_fusion
 from support.pictures import SVG, Drawn
-from workbench.draw import placements
+from workbench.draw.scene import placements
 
 
 def axes(tensor):

@@ -11,7 +11,7 @@ import pytest
 import workbench as wb
 from support.random_fusions import Draw
 from workbench.analysis.id_model.graphs import Mode
-from workbench.draw.look import VIEWS
+from workbench.draw.scene.build import VIEWS
 from workbench.draw.search import search
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -11,8 +11,8 @@ from workbench.analysis.segments import segments, traffic
 from workbench.analysis.sizes import example_sizes
 from workbench.autoschedule.draft import listed
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.draw.figures import in_bytes, times
-from workbench.draw.formulas import as_written, spelled
+from workbench.draw.scene.formulas import as_written, format_part
+from workbench.draw.scene.sizes import in_bytes, times
 from workbench.ir.op import TensorId
 from workbench.lower.regions.explain import AxisRegion, Use, region_facts
 from workbench_widgets.findings import Finding, Findings
@@ -91,7 +91,7 @@ class Facts:
 
     def _index(self, use: Use) -> str:
         [reader] = self._ids([use.reader])
-        return spelled(self._state, self._state[reader], as_written(use.expr))
+        return format_part(self._state, self._state[reader], as_written(use.expr))
 
     def _indirect_loads(self) -> Iterator[Finding]:
         """Those of the selected tensor come first."""

@@ -13,7 +13,7 @@ from workbench.backends.listing import Listing
 from workbench.backends.runtime.call import lower_binding
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.draw.origins import Origins
-from workbench.draw.touches import Touches, touches_of
+from workbench.draw.thread_map import Touches, touches_of
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import For, If
 from workbench.lower.pipeline import Lowered

@@ -8,8 +8,8 @@ from importlib.resources import files
 
 from workbench import Fusion
 from workbench.analysis.id_model.graphs import parse_mode
-from workbench.draw.picture import svg_of
-from workbench.draw.scene import scene_of
+from workbench.draw.scene.build import Look, scene_of
+from workbench.draw.svg.picture import svg_of
 from workbench_widgets.timeline import Timeline
 
 _CARD_START = re.compile(r'(<g class="card"[^>]*>)')
@@ -21,7 +21,7 @@ def page_of(fusion: Fusion, mode: str) -> str:
     pieces: dict[str, int] = {}  # most cards outlast a step, so each is written once
     steps = []
     for node in branch:
-        svg = _CARD_START.split(svg_of(scene_of(node, parse_mode(mode)), fusion._warnings()))
+        svg = _CARD_START.split(svg_of(scene_of(node, parse_mode(mode), Look()), fusion._warnings()))
         steps.append(timeline.about(node) | {"svg": [pieces.setdefault(piece, len(pieces)) for piece in svg]})
     data = {
         "steps": steps,

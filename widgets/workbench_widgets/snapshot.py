@@ -7,7 +7,7 @@ from typing import Any
 from IPython.display import display
 
 from workbench import Fusion
-from workbench.draw.picture import svg_of
+from workbench.draw.svg.picture import svg_of
 
 _NO_KERNEL = (
     "This is only a picture. If there is no workbench above it, its kernel is gone: "

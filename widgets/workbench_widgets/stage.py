@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from workbench import Fusion
 from workbench.analysis.id_model.graphs import id_graph, parse_mode
 from workbench.diagnostics import Kind
-from workbench.draw.legend import legend_of
-from workbench.draw.look import Look
-from workbench.draw.picture import PlacedCard, picture_of
-from workbench.draw.scene import scene_of
+from workbench.draw.scene.build import Look, scene_of
+from workbench.draw.scene.model import legend_of
 from workbench.draw.search import search
+from workbench.draw.svg.picture import PlacedCard, picture_of
+from workbench.draw.svg.shapes import swatch
 from workbench_widgets.findings import Findings
 from workbench_widgets.results import Results
 from workbench_widgets.runner import Race, Run, Tune
@@ -71,7 +71,7 @@ class Stage:
             "arrows": picture.arrows,
             "title": scene.title,
             "sizes": scene.sizes,
-            "legend": [(key.swatch, key.text) for key in legend_of(scene)],
+            "legend": [(swatch(key), key.text) for key in legend_of(scene)],
             "warnings": [*scene.warnings, *fusion._warnings()],
             "focus": look.focus,
             "inputs": [tensor.id for tensor in state.order if tensor.is_input],

@@ -10,7 +10,7 @@ from workbench.api.building import Building
 
 if TYPE_CHECKING:
     from workbench.api.tensor import Tensor
-    from workbench.draw.scene import Scene
+    from workbench.draw.scene.model import Scene
 
     Focus = Tensor | str | Sequence[Tensor | str]
 
@@ -29,7 +29,7 @@ class Showing(Building):
         `mode` is exact, almost_exact, broadcast, permissive, loop or iel. `view` is tensors, history or sets.
         `focus` keeps some tensors and their neighbours. `promotion_step` is 1 to 5, or 6 for the result.
         """
-        from workbench.draw.picture import svg_of
+        from workbench.draw.svg.picture import svg_of
 
         return svg_of(self._scene(mode, view, focus, promotion_step), self._warnings())
 
@@ -55,7 +55,7 @@ class Showing(Building):
         promotion_step: int | None = None,
     ) -> bytes:
         """The contents of a PNG file: `dot`, as Graphviz draws it."""
-        from workbench.draw.png import png_of
+        from workbench.draw.dot import png_of
 
         return png_of(self.dot(mode, view=view, focus=focus, promotion_step=promotion_step))
 
@@ -71,8 +71,7 @@ class Showing(Building):
     def _scene(
         self, mode: str, view: str = "tensors", focus: Focus = (), promotion_step: int | None = None
     ) -> Scene:
-        from workbench.draw.look import Look
-        from workbench.draw.scene import scene_of
+        from workbench.draw.scene.build import Look, scene_of
 
         tensors = focus if isinstance(focus, Sequence) and not isinstance(focus, str) else [focus]
         look = Look(view, tuple(map(self._id_of, tensors)), promotion_step)

@@ -1,22 +1,20 @@
-"""A scene as DOT that stands alone, with each card as an HTML table, for any Graphviz to lay out."""
+"""A scene as DOT that any Graphviz can lay out, with each card as an HTML table; and DOT as a PNG."""
 
 from __future__ import annotations
 
+import os
+import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import graphviz
+import pygraphviz
 
-from workbench.draw import shapes, style
-from workbench.draw.cards import line_places
-from workbench.draw.cells import Cell
-from workbench.draw.diagrams import Diagram, Vertex
-from workbench.draw.grid import Span
-from workbench.draw.kernels import Frame
-from workbench.draw.layout import dataflow_graph, spine
-from workbench.draw.legend import Key, legend_of
-from workbench.draw.notes import Note
-from workbench.draw.scene import Card, Scene
+from workbench.draw import style
+from workbench.draw.card_layout import CardLayout, lay_out_card
+from workbench.draw.layout import dataflow_graph, graphviz_lock, spine
+from workbench.draw.scene.model import Card, Cell, Diagram, Frame, Key, Note, Scene, Vertex, legend_of
 
 _EDGES = {
     "flow": {},
@@ -37,6 +35,8 @@ _SIGNS = {
     "concretised": "- - →",
     "inner": "—▷",
 }
+_DOTS_PER_INCH, _LONGEST_SIDE = 144, 16_000
+_STANDARD_ERROR = 2
 
 
 def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
@@ -55,20 +55,15 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
         _add_kernels(graph, scene.frames)
     for link in (*scene.flows, *scene.promotions):
         look = _EDGES[link.kind] | (_EDGES["order"] if link.carries_order else {})
-        label = (
-            _frame([_note(note) for note in link.label], 'border="0" cellpadding="1"', 3)
-            if link.label
-            else None
-        )
+        label = _frame(list(map(_note, link.label)), 'border="0" cellpadding="1"') if link.label else None
         graph.edge(f"n{link.source}", f"n{link.target}", label, **look)
     return str(graph.source)
 
 
 def _add_kernels(graph: graphviz.Digraph, frames: Sequence[Frame]) -> None:
     for frame in frames:
-        narrow = [
-            Note(part, x.ink) for x in frame.notes for part in x.text.split(", ")
-        ]  # to clear the arrows
+        # Short lines stay clear of the arrows.
+        narrow = [Note(part, note.ink) for note in frame.notes for part in note.text.split(", ")]
         with graph.subgraph(name=f"cluster{frame.number}") as cluster:
             rows = [f'<td align="left">{_font(frame.title, 11, bold=True)}</td>', *map(_note, narrow)]
             look = {"style": "rounded,filled", "color": style.BORDER, "fillcolor": "#f0f1f4"}
@@ -108,6 +103,46 @@ def _vertex(vertex: Vertex) -> str:
     return _frame(rows, f'style="rounded" color="{style.BORDER}"' if is_framed else 'border="0"')
 
 
+def _table(card: Card) -> str:
+    layout = lay_out_card(card)
+    whole = f'colspan="{1 + layout.columns}" align="left"'
+    rows = [
+        f"<td {whole}>{_title(card)}</td>",
+        *(f"<td {whole}>{_font(line, 11)}</td>" for line in card.equation),
+        *_axis_rows(card, layout),
+        *_loop_rows(card, [box.columns for box in layout.loops]),
+        *(_note(note, whole) for note in card.notes),
+    ]
+    return _frame(rows, f'style="rounded" color="{style.BORDER}" bgcolor="{style.PAPER}"')
+
+
+def _axis_rows(card: Card, layout: CardLayout) -> Iterator[str]:
+    for number, row in enumerate(card.grid.rows):
+        cells = [
+            _cell(box.cell, f'colspan="{box.columns}" rowspan="{box.bottom - box.top + 1}"')
+            for box in sorted(layout.boxes, key=lambda box: box.left)
+            if box.top == number
+        ]
+        label = _label(" to ".join(word for word in (row.change, row.domain) if word))
+        yield label + ("".join(cells) or f"<td>{_font('no axes', 9, style.FAINT)}</td>")
+
+
+def _loop_rows(card: Card, widths: Sequence[int]) -> Iterator[str]:
+    """`widths` has the number of columns that each loop spans."""
+    if card.inline_position:
+        shared = sum(widths[: card.inline_position])
+        yield _label("inlined") + f'<td colspan="{shared}" border="3" sides="T" color="{style.INK}"></td>'
+    if card.has_loop_row:
+        yield _label("runs as") + "".join(
+            f'<td colspan="{width}">{_font(loop.parallel, 9, bold=True)}'
+            f"{_font(f' {loop.promotion}', 9, style.PROMOTION)}</td>"
+            for width, loop in zip(widths, card.loops, strict=True)
+        )
+    for site in card.sites:
+        words = _font(f"{site.text} ↑", 9, bold=True)
+        yield f'<td colspan="{1 + sum(widths[: site.position])}" align="right">{words}</td>'
+
+
 def _title(card: Card) -> str:
     title = _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12)
     return title + _font(f"   {card.badge}  {card.position_text}", 9, style.FAINT, bold=True)
@@ -117,7 +152,7 @@ def _font(text: str, size: int, colour: str = style.INK, bold: bool = False) -> 
     if not text.strip():
         return ""  # an empty element breaks the whole label
     # Graphviz would expand \N and \G, and reads "]]>" and its like as markup.
-    safe = shapes.escape(text).replace("\\", "\\\\").replace("]", "&#93;")
+    safe = style.escape(text).replace("\\", "\\\\").replace("]", "&#93;")
     return f'<font point-size="{size}" color="{colour}">{f"<b>{safe}</b>" if bold else safe}</font>'
 
 
@@ -134,33 +169,6 @@ def _frame(rows: Sequence[str], attributes: str, spacing: int = 3) -> str:
     return f'<<table cellborder="0" cellspacing="{spacing}" {attributes}>\n{body}\n</table>>'
 
 
-def _table(card: Card) -> str:
-    places = line_places(card)
-    order = sorted(set(places.values()))
-    columns = {line: order.index(x) for line, x in places.items()}
-    whole = f'colspan="{len(order)}" align="left"'
-    rows = [
-        f"<td {whole}>{_title(card)}</td>",
-        *(f"<td {whole}>{_font(line, 11)}</td>" for line in card.equation),
-        *_axis_rows(card, columns),
-        *_loop_rows(card, columns),
-        *(_note(note, whole) for note in card.notes),
-    ]
-    return _frame(rows, f'style="rounded" color="{style.BORDER}" bgcolor="{style.PAPER}"')
-
-
-def _axis_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
-    placed = sorted(zip(card.grid.spans, card.cells, strict=True), key=lambda pair: columns[pair[0].left])
-    for number, row in enumerate(card.grid.rows):
-        cells = [_cell(cell, _size(span, columns)) for span, cell in placed if span.top == number]
-        label = _label(" to ".join(word for word in (row.change, row.domain) if word))
-        yield label + ("".join(cells) or f"<td>{_font('no axes', 9, style.FAINT)}</td>")
-
-
-def _size(span: Span, columns: dict[int, int]) -> str:
-    return f'colspan="{columns[span.right] - columns[span.left]}" rowspan="{span.bottom - span.top + 1}"'
-
-
 def _cell(cell: Cell, size: str = "") -> str:
     ink = style.PAPER if cell.paint == "broadcast" else style.INK
     words = (
@@ -173,23 +181,6 @@ def _cell(cell: Cell, size: str = "") -> str:
     outline = f' border="2" color="{style.PROMOTION}"' if cell.mark and cell.mark.is_news else outline
     look = f'cellpadding="4" style="rounded" bgcolor="{style.FILLS[cell.paint]}"{outline}'
     return f"<td {size} {look}>{words}</td>"
-
-
-def _loop_rows(card: Card, columns: dict[int, int]) -> Iterator[str]:
-    spans = [card.grid.spans[place] for place in card.grid.loop]
-    widths = [columns[span.right] - columns[span.left] for span in spans]
-    if card.inline_position:
-        shared = sum(widths[: card.inline_position])
-        yield _label("inlined") + f'<td colspan="{shared}" border="3" sides="T" color="{style.INK}"></td>'
-    if card.has_loop_row:
-        yield _label("runs as") + "".join(
-            f'<td colspan="{width}">{_font(loop.parallel, 9, bold=True)}'
-            f"{_font(f' {loop.promotion}', 9, style.PROMOTION)}</td>"
-            for width, loop in zip(widths, card.loops, strict=True)
-        )
-    for site in card.sites:
-        words = _font(f"{site.text} ↑", 9, bold=True)
-        yield f'<td colspan="{1 + sum(widths[: site.position])}" align="right">{words}</td>'
 
 
 def _legend(scene: Scene, warnings: Sequence[str]) -> str:
@@ -211,3 +202,26 @@ def _swatch(key: Key) -> str:
     look = f'bgcolor="{style.FILLS[key.kind]}"' if key.kind in style.FILLS else 'border="1"'
     look = f'border="2" color="{style.PROMOTION}"' if key.kind == "news" else look
     return f'<td width="30" style="rounded" {look}>{_font(key.sample, 9)}</td>'
+
+
+def png_of(dot: str) -> bytes:
+    """A picture with a side of over `_LONGEST_SIDE` pixels is scaled down."""
+    with graphviz_lock, _without_font_warnings():
+        graph = pygraphviz.AGraph(string=dot)
+        graph.graph_attr.update(dpi=_DOTS_PER_INCH, size=_LONGEST_SIDE // _DOTS_PER_INCH, pad=0.2)
+        return bytes(graph.draw(format="png", prog="dot"))
+
+
+@contextmanager
+def _without_font_warnings() -> Iterator[None]:
+    """The fontconfig in Graphviz's wheel complains of newer systems' files, which a notebook shows in red."""
+    with tempfile.TemporaryFile() as caught:
+        saved = os.dup(_STANDARD_ERROR)
+        os.dup2(caught.fileno(), _STANDARD_ERROR)
+        try:
+            yield
+        finally:
+            os.dup2(saved, _STANDARD_ERROR)
+            os.close(saved)
+            caught.seek(0)
+            os.write(_STANDARD_ERROR, b"".join(line for line in caught if not line.startswith(b"Fontconfig")))

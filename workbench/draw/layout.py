@@ -1,9 +1,15 @@
-"""Where the cards go. Graphviz sees only boxes and dataflow, so text costs it nothing."""
+"""Where the cards and the arrows go.
+
+Graphviz places the cards and the dataflow. It sees only boxes, so text costs it nothing. Two kinds of arrow
+are routed afterwards: promotions, which would move the cards, and the longest dataflow, which is slow to lay
+out. Those that meet at one card share a trunk beside it, so that fifty read as clearly as two.
+"""
 
 from __future__ import annotations
 
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,13 +18,13 @@ from itertools import accumulate
 import graphviz
 import pygraphviz
 
-from workbench.draw.shapes import Point
+from workbench.draw.scene.model import Link
 from workbench.ir.op import TensorId
 
+Point = tuple[float, float]
 Edge = tuple[TensorId, TensorId]
 Size = tuple[int, int]
 Box = tuple[float, float, float, float]  # left, top, width and height
-
 _POINTS_PER_INCH = 72
 _MOST_CROSSED = 400
 _SPACING = {
@@ -27,6 +33,7 @@ _SPACING = {
     "sets": {"nodesep": "0.3", "ranksep": "0.33", "pack": "16"},
 }
 graphviz_lock = threading.Lock()  # its layout engines keep global state
+_CLEARANCE, _LANE, _LANES, _BEND = 22, 7, 3, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +52,11 @@ def dataflow_graph(kind: str = "tensors") -> graphviz.Digraph:
 
 
 def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:
-    """The longest chain, which is kept straight. Both lists have producers first."""
+    """The longest chain, which is kept straight. Both lists have producers first.
+
+    >>> sorted(spine([0, 1, 2, 3], [(0, 1), (1, 3), (2, 3)]))
+    [0, 1, 3]
+    """
     depth = dict.fromkeys(tensors, 0)
     previous: dict[TensorId, TensorId] = {}
     for source, target in edges:
@@ -137,3 +148,50 @@ def _read(
     curves = {edge: [point(pair) for pair in found["pos"].split()] for edge, found in edges.items()}
     labels = {edge: corner(edges[edge]["lp"], *size) for edge, size in sizes.items() if edge in edges}
     return Layout(right - left, top - bottom, corners, curves, labels, [frame(n) for n in range(frames)])
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    """The two sides of a card, at the height of its loop domain."""
+
+    left: float
+    right: float
+    y: float
+
+
+def route(
+    links: Sequence[Link], ports: Mapping[TensorId, Ports], first_lane: int = 0
+) -> dict[Link, Sequence[Point]]:
+    """A curve for each arrow. The arrows that end at one side of a card share a trunk."""
+    bundles: dict[tuple[TensorId, bool], list[Link]] = defaultdict(list)
+    for link in links:
+        bundles[link.target, ports[link.source].right < ports[link.target].left].append(link)
+    curves: dict[Link, Sequence[Point]] = {}
+    for number, ((target, from_left), bundle) in enumerate(bundles.items()):
+        end, offset = ports[target], _CLEARANCE + _LANE * (first_lane + number % _LANES)
+        starts = [ports[link.source] for link in bundle]
+        if from_left:
+            trunk = end.left - offset
+        else:
+            trunk = max(start.right for start in (end, *starts) if start.left <= end.right) + offset
+        for link, start in zip(bundle, starts, strict=True):
+            x = start.left if start.left > trunk else start.right
+            curves[link] = _by_trunk((x, start.y), trunk, (end.left if from_left else end.right, end.y))
+    return curves
+
+
+def fan_out(links: Sequence[Link], ports: Mapping[TensorId, Ports]) -> dict[Link, Sequence[Point]]:
+    """As `route`, but the trunk is shared by arrows that start at one card."""
+    turned = {Link(link.target, link.source, link.kind): link for link in links}
+    return {turned[link]: points[::-1] for link, points in route(list(turned), ports, _LANES).items()}
+
+
+def _by_trunk(start: Point, trunk: float, end: Point) -> list[Point]:
+    """Across, along the trunk and across again, as cubic Béziers with round bends."""
+    (x0, y0), (x1, y1) = start, end
+    bend = min(_BEND, abs(y1 - y0) / 2)
+    down = math.copysign(bend, y1 - y0)
+    a, b = (trunk + math.copysign(bend, x0 - trunk), y0), (trunk, y0 + down)
+    c, d = (trunk, y1 - down), (trunk + math.copysign(bend, x1 - trunk), y1)
+    first, second = (trunk, y0), (trunk, y1)
+    return [start, start, a, a, first, first, b, b, c, c, second, second, d, d, d, end]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.labels import find_axis
 from workbench.diagnostics import Error
-from workbench.draw import captions
+from workbench.draw.scene.axes import axis_extent
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
@@ -24,7 +24,13 @@ class Hit(NamedTuple):
 
 
 def search(state: State, mode: Mode, text: str) -> list[Hit]:
-    """Whole names first, then axes, and last the tensors whose names or ops only contain the text."""
+    """The tensors and axes that a text names: whole names first, then axes, then partial names and ops.
+
+    >>> f = wb.Fusion()
+    >>> y = wb.exp(f.input("x", (4,)), name="y")
+    >>> search(f._state, Mode.EXACT, "exp"), search(f._state, Mode.EXACT, "iS0{4}")
+    ([Hit(tensor=1, axis=None)], [Hit(tensor=0, axis=0)])
+    """
     wanted = text.strip().casefold()
     if not wanted:
         return []
@@ -49,5 +55,5 @@ def search(state: State, mode: Mode, text: str) -> list[Hit]:
 
 
 def _words(state: State, axis: IterDomain, group: int) -> list[str]:
-    words = f"#{group}", captions.axis_extent(state, axis), axis.parallel, axis.kind
+    words = f"#{group}", axis_extent(state, axis), axis.parallel, axis.kind
     return [word.casefold() for word in words]

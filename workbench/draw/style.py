@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import html
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 FONT = "Helvetica,Arial,'Liberation Sans',sans-serif"
@@ -60,8 +62,18 @@ def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def printable(text: str) -> str:
-    """XML has no way to write most control characters."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+def listed(names: Sequence[str]) -> str:
+    """The first three names, and a count of the others.
+
+    >>> listed(["a", "b", "c", "d", "e"])
+    'a, b, c and 2 more'
+    """
+    more = f" and {len(names) - 3} more" if names[3:] else ""
+    return ", ".join(shortened(name, 20) for name in names[:3]) + more
+
+
+def escape(text: str) -> str:
+    """Text for SVG or for DOT's tables. Control characters become spaces, as XML cannot write most."""
+    if not text.isprintable():
+        text = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+    return html.escape(text)

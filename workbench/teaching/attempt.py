@@ -66,7 +66,7 @@ class Attempt:
 
     def writes(self, name: str) -> list[tuple[int, int]]:
         """The row and column of each write to a small matrix, in order."""
-        from workbench.draw.touches import touches_of
+        from workbench.draw.thread_map import touches_of
 
         call, tensor = self.fusion._call(self.inputs), self.fusion[name]._ir
         found = touches_of(call.state, call.binding, self.program, tensor, writes=True)

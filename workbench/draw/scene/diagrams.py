@@ -1,64 +1,28 @@
-"""Graphs of axes and transforms, as plain data: one tensor's history, and the graph of sets."""
+"""Graphs of axes and transforms: the history of one tensor, and the sets of an ID graph."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.arith.printer import format_extent
-from workbench.draw.captions import tail_text
-from workbench.draw.cells import Cell, Cells
-from workbench.draw.factors import short_extent
-from workbench.draw.notes import Note
+from workbench.draw.scene.axes import Cells
+from workbench.draw.scene.model import Diagram, Link, Member, Vertex
+from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import shortened
 from workbench.ir.domain import AxisId, IterDomain, ParallelType, Resize, Split, Tail, Transform
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
-    source: int
-    target: int
-    kind: str  # flow, inner, computed or indirect (by its indices), elided, promotion or concretised
-    label: tuple[Note, ...] = ()
-    carries_order: bool = False
-
-    @property
-    def is_unbounded(self) -> bool:
-        return any(note.ink == "warning" for note in self.label)
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    axis: AxisId
-    tensor: TensorId
-    label: str
-    is_broadcast: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Vertex:
-    """An axis or a set, with a caption under it; or, with no cell, a transform."""
-
-    id: int
-    cell: Cell | None
-    caption: str
-    members: tuple[Member, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Diagram:
-    vertices: tuple[Vertex, ...]
-    links: tuple[Link, ...]
-
-
 def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
-    """Vertices are numbered from 0, so that tensors with like histories share a layout."""
+    """Each axis of a tensor once, joined by its transforms.
+
+    Vertices are numbered from 0, so that tensors with similar histories share a layout.
+    """
     order = dict.fromkeys([*tensor.root, *(x for t in tensor.transforms for x in (*t.inputs, *t.outputs))])
     place = {axis: number for number, axis in enumerate(order)}
     vertices = [
@@ -157,3 +121,7 @@ def _roles(tensor: Tensor, axis: AxisId, runs_as: Sequence[str]) -> str:
         roles += [parallel.value] * (parallel is not ParallelType.SERIAL)
         roles.append(runs_as[position])
     return " · ".join(filter(None, roles))
+
+
+def tail_text(tail: Tail) -> str:
+    return tail.replace("_", " ")

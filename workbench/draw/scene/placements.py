@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.diagnostics import Error
-from workbench.draw.figures import example_binding, in_bytes, is_repeated, times
-from workbench.draw.formulas import as_written, spelled
-from workbench.draw.notes import Note, listed
-from workbench.draw.style import shortened
+from workbench.draw.scene.formulas import as_written, format_part
+from workbench.draw.scene.model import Note, Site
+from workbench.draw.scene.sizes import example_binding, in_bytes, is_repeated, times
+from workbench.draw.style import listed, shortened
 from workbench.ir.domain import AxisId
 from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.state import State
@@ -25,38 +24,32 @@ _MOST_TENSORS, _MOST_LOADS = 24, 64
 _MOST_COUNTED, _MOST_INLINED = 1 << 16, 3
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
-    """What is computed or stored inside the first `position` loops of a tensor."""
-
-    position: int
-    text: str
-
-
 class Placements:
-    """`extents` has the trip count of each axis that a region shortens."""
+    """The attach points and the notes of the placed stages of one state.
+
+    `extents` has the trip count of each axis that a region shortens.
+    """
 
     def __init__(self, state: State, shown: set[TensorId]) -> None:
         self._state, self._binding = state, example_binding(state) if has_figures(state) else None
         self._facts: dict[TensorId, RegionFacts] = {}
-        self._guests: dict[TensorId, dict[int, dict[str, list[str]]]] = defaultdict(dict)
+        self._attached: dict[TensorId, dict[int, dict[str, list[str]]]] = defaultdict(dict)
         self._inlined: dict[str, list[Inlined]] = defaultdict(list)
         self.extents: dict[AxisId, int] = {}
         self.warnings: list[str] = []
         for tensor in state.order:
-            self._add_guest("compute", tensor, tensor.placement)
-            self._add_guest("store", tensor, tensor.stored_at)
+            self._attach("compute", tensor, tensor.placement)
+            self._attach("store", tensor, tensor.stored_at)
         for inlined in inlined_tensors(state, example_sizes(state) if self._binding else {}).values():
             for name in inlined.into:
                 self._inlined[name].append(inlined)
         if placed := [tensor for tensor in state.live if tensor.placement and tensor.id in shown]:
             self._infer_regions(placed)
 
-    def _add_guest(self, verb: str, guest: Tensor, place: Placement | None) -> None:
+    def _attach(self, verb: str, stage: Tensor, place: Placement | None) -> None:
         if place and place.position:
-            self._guests[place.consumer].setdefault(place.position, {}).setdefault(verb, []).append(
-                guest.name
-            )
+            at_position = self._attached[place.consumer].setdefault(place.position, {})
+            at_position.setdefault(verb, []).append(stage.name)
 
     def _infer_regions(self, placed: list[Tensor]) -> None:
         state, binding = self._state, self._binding
@@ -74,8 +67,8 @@ class Placements:
                 whole, part = Extents(state, binding), Extents(state, binding, region)
                 self.extents |= {axis: part[axis] for axis in tensor.axes if part[axis] != whole[axis]}
 
-    def sites(self, host: Tensor) -> tuple[Site, ...]:
-        found: Mapping[int, dict[str, list[str]]] = self._guests.get(host.id, {})
+    def sites(self, consumer: Tensor) -> tuple[Site, ...]:
+        found: Mapping[int, dict[str, list[str]]] = self._attached.get(consumer.id, {})
         return tuple(
             Site(position, "; ".join(f"{verb} {listed(names)}" for verb, names in verbs.items()))
             for position, verbs in sorted(found.items())
@@ -92,22 +85,22 @@ class Placements:
     def _level(self, place: Placement) -> str:
         if not place.position:
             return "at root"
-        host = self._state[place.consumer]
-        loops = host.domain(host.loop[: place.position])
-        return f"in {f'loop {loops[-1].name} of ' if loops else ''}{shortened(host.name, 32)}"
+        consumer = self._state[place.consumer]
+        loops = consumer.domain(consumer.loop[: place.position])
+        return f"in {f'loop {loops[-1].name} of ' if loops else ''}{shortened(consumer.name, 32)}"
 
-    def _inlined_notes(self, holder: Tensor) -> Iterator[Note]:
-        inlined = self._inlined.get(holder.name, [])
-        dear = [x for x in inlined if self._binding and not x.is_copy and is_repeated(x.recomputation)]
-        dear.sort(key=lambda each: -each.recomputation)
-        for each in dear[:_MOST_INLINED]:
+    def _inlined_notes(self, consumer: Tensor) -> Iterator[Note]:
+        inlined = self._inlined.get(consumer.name, [])
+        repeated = [x for x in inlined if self._binding and not x.is_copy and is_repeated(x.recomputation)]
+        repeated.sort(key=lambda each: -each.recomputation)
+        for each in repeated[:_MOST_INLINED]:
             shared = f", between {listed(each.into)}" if each.into[1:] else ""
-            shared += ", before placement" if holder.placement else ""
+            shared += ", before placement" if consumer.placement else ""
             cost = f"each element is computed {times(each.recomputation)}{shared}"
             yield Note(f"inlined {shortened(each.name, 32)}: {cost}", "warning")
-        if rest := [each.name for each in dear[_MOST_INLINED:]]:
+        if rest := [each.name for each in repeated[_MOST_INLINED:]]:
             yield Note(f"inlined {listed(rest)}: recomputed less often", "warning")
-        if free := [each.name for each in inlined if each not in dear]:
+        if free := [each.name for each in inlined if each not in repeated]:
             yield Note(f"inlined {listed(free)}{': no arithmetic is repeated' if self._binding else ''}")
 
     def _region_notes(self, tensor: Tensor, facts: RegionFacts) -> Iterator[Note]:
@@ -136,7 +129,7 @@ class Placements:
         for use in region.uses:
             reader = self._state.named(use.reader)
             assert reader
-            index = spelled(self._state, reader, as_written(use.expr))
+            index = format_part(self._state, reader, as_written(use.expr))
             indices[shortened(use.reader, 32)].append(shortened(index, 48))
         return ", and ".join(f"{name} reads at {' and '.join(texts)}" for name, texts in indices.items())
 
@@ -147,4 +140,5 @@ def _is_plain(region: AxisRegion) -> bool:
 
 
 def has_figures(state: State) -> bool:
+    """Whether the picture has numbers that depend on the example sizes."""
     return bool(state.gone) or any(tensor.placement for tensor in state)

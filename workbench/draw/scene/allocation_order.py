@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from workbench.draw.notes import Note, listed
+from workbench.draw.scene.model import Note
+from workbench.draw.style import listed
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
 from workbench.ir.state import State

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections.abc import Iterator, Sequence
 from operator import mul
 
 from workbench.draw import style
+from workbench.draw.layout import Point
+from workbench.draw.scene.model import NOTE_SIZE, Key, Note
 
-Point = tuple[float, float]
-
+SWATCH_WIDTH, SWATCH_HEIGHT = 26, 15
 _BLUE = style.FILLS["broadcast"]
 _ARROWS = {
     "flow": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
@@ -24,17 +24,12 @@ _ARROWS = {
 HEAD = 7
 
 
-def escape(text: str) -> str:
-    return html.escape(style.printable(text))
-
-
 def span(text: str, size: float, ink: str = "ink", bold: bool = False, gap: float = 0) -> str:
     if not text:
         return ""
     extras = (' font-weight="bold"' if bold else "") + (f' dx="{gap:g}"' if gap else "")
-    return (
-        f'<tspan class="{ink}" fill="{style.INKS[ink]}" font-size="{size:g}"{extras}>{escape(text)}</tspan>'
-    )
+    look = f'class="{ink}" fill="{style.INKS[ink]}" font-size="{size:g}"{extras}'
+    return f"<tspan {look}>{style.escape(text)}</tspan>"
 
 
 def text(x: float, y: float, *spans: str, anchor: str = "start") -> str:
@@ -123,3 +118,27 @@ def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
         f'<path fill="none" d="{line}"/>{start if kind == "promotion" else ""}'
         f'<polygon {hollow if kind == "inner" else solid} points="{head}"/></g>'
     )
+
+
+def note_lines(notes: Sequence[Note], x: float, top: float, spacing: float) -> str:
+    lines = enumerate(notes, 1)
+    return "".join(text(x, top + spacing * n, span(note.text, NOTE_SIZE, note.ink)) for n, note in lines)
+
+
+def swatch(key: Key) -> str:
+    """The sample for an entry of the legend, within `SWATCH_WIDTH` by `SWATCH_HEIGHT`."""
+    width, height = SWATCH_WIDTH, SWATCH_HEIGHT
+    if key.kind == "inline":
+        return inline_bar(width / 2, 0, height)
+    if key.kind == "site":
+        return caret(width / 2, 4)
+    line = [(4 + (width - 4) * n / 3, height / 2) for n in range(4)]
+    if key.kind == "order":
+        return order_path(line)
+    if key.kind in _ARROWS:
+        return arrow(line, key.kind)
+    paint = key.kind if key.kind in style.FILLS else "alone"
+    svg = axis_box(1.5, 1.5, width - 3, height - 3, paint, key.kind == "reduction")
+    svg += wedge(1.5, 1.5) if key.kind == "wedge" else ""
+    svg += news_ring(2, 2, width - 4, height - 4) if key.kind == "news" else ""
+    return svg + text(width / 2, 11, span(key.sample, 9), anchor="middle")

@@ -1,18 +1,20 @@
-"""Loop promotion a step at a time: a mark for each promoted axis, and a sentence."""
+"""Loop promotion in a picture: the arrows between tensors, and a walk through its five steps."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.analysis.promotion.loop_promotion import Promotion
 from workbench.diagnostics import plural
-from workbench.draw.factors import short_extent
-from workbench.draw.look import RESULT
+from workbench.draw.scene.model import Link, Mark, Walk
+from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import shortened, text_width
 from workbench.ir.domain import AxisId
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
+from workbench.ir.tensor import Tensor
 
+RESULT = 6  # the place, after the five steps of promotion, of what the kernel uses
 _RULES = (
     "A broadcast is promoted to the axis that concretises it, if the two share a loop.",
     "Each split and merge is done again on its promoted inputs; where no tensor has the result, it is new.",
@@ -25,21 +27,6 @@ _COMPARED_WITH = (None, 1, 2, 3, 3, 5)  # step 4 starts afresh, so step 5 follow
 _MOST_NAMED = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
-    text: str  # empty where only another step promotes the axis
-    room: str  # the widest at any step, so that the cards stand still from one to the next
-    is_news: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Walk:
-    title: str
-    sentence: str
-    promotions: Mapping[AxisId, AxisId]
-    marks: Mapping[AxisId, Mark]
-
-
 def target_text(state: State, promotion: Promotion, target: AxisId) -> str:
     # An axis that promotion had to make is on no card, so its name would lead nowhere.
     name = promotion.axes[target].name if target in state.owners else "new"
@@ -47,6 +34,7 @@ def target_text(state: State, promotion: Promotion, target: AxisId) -> str:
 
 
 def walk(state: State, promotion: Promotion | None, number: int) -> Walk:
+    """Step `number` of promotion, with a mark for each axis that any of the steps promotes."""
     rule = _RULES[number - 1]
     title = "Result" if number == RESULT else f"Step {number}"
     if promotion is None:
@@ -80,3 +68,35 @@ def _found(named: list[str], dropped: int) -> str:
         parts.append(f"promotes {plural(len(named), 'axis', 'axes')} anew: {listed}")
     sentence = f"Here it {' and '.join(parts) or 'changes nothing'}"
     return sentence if sentence.endswith("…") else f"{sentence}."
+
+
+def promoted_loops(tensors: Sequence[Tensor], promotion: Promotion | None) -> dict[AxisId, AxisId]:
+    """For each loop of these tensors that is promoted, the axis that it is promoted to."""
+    if promotion is None:
+        return {}
+    loops = (axis for tensor in tensors if not tensor.is_input for axis in tensor.loop)
+    return {axis: promotion.promoted(axis) for axis in loops if promotion.is_promoted(axis)}
+
+
+def promotion_links(
+    state: State, promotion: Promotion | None, promoted: Mapping[AxisId, AxisId]
+) -> list[Link]:
+    """One arrow from a tensor to each tensor whose axes its own run as."""
+    if promotion is None:
+        return []
+    pairs = (
+        (state.owners[axis], owner)
+        for axis, target in promoted.items()
+        for owner in _owners(state, promotion, target)
+    )
+    return [Link(source, target, "promotion") for source, target in dict.fromkeys(pairs) if source != target]
+
+
+def _owners(state: State, promotion: Promotion, axis: AxisId) -> Iterator[TensorId]:
+    """The tensor that has this axis; or, for one that promotion made, those whose axes it was made from."""
+    pending = [axis]
+    while pending:
+        if (axis := pending.pop()) in state.owners:
+            yield state.owners[axis]
+        else:
+            pending += promotion.definitions[axis].inputs

@@ -13,13 +13,13 @@ from support.peer_fusions import peer_fusion
 from support.random_fusions import Draw
 from support.random_placements import random_placement
 from workbench.backends.runtime.call import lower_call
-from workbench.draw import touches
+from workbench.draw import thread_map
 from workbench.lower.kernel_ir import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Role
 
 
 def mapped(f, name, writes, *corner):
     call, lowered = lower_call(f._call(()))
-    return touches.touches_of(f._state, call.binding, lowered.program, f[name]._ir, writes, *corner)
+    return thread_map.touches_of(f._state, call.binding, lowered.program, f[name]._ir, writes, *corner)
 
 
 def triples(found):
@@ -178,13 +178,13 @@ def test_reads_that_depend_on_data_are_named_and_not_guessed():
 
 
 def test_a_crowded_window_shrinks_and_stays_complete(monkeypatch):
-    monkeypatch.setattr(touches, "MOST_SHOWN", 100)
+    monkeypatch.setattr(thread_map, "MOST_SHOWN", 100)
     found = mapped(copy_of((50, 40))[0], "y", True, 10, 0)
     assert (found.window.height, found.window.width) == (2, 40)
     assert [element for element, _, _ in triples(found)] == list(range(400, 480))
 
 
 def test_a_kernel_too_large_to_follow_is_refused(monkeypatch):
-    monkeypatch.setattr(touches, "MOST_TRIED", 1999)
+    monkeypatch.setattr(thread_map, "MOST_TRIED", 1999)
     with pytest.raises(wb.Error, match="2,000 accesses to y"):
         mapped(copy_of((50, 40))[0], "y", True)

@@ -1,6 +1,6 @@
-"""A tensor's transforms as rows of axes: a merge spans its inputs, and a split divides its own.
+"""A tensor's transforms as rows of axes: a merge spans its inputs, and a split divides its input.
 
-Spans can only join neighbours. Where that is not enough, a row repeats the axes in a new order.
+A span can only join neighbours. Where that is not enough, a row repeats the axes in a new order.
 """
 
 from __future__ import annotations
@@ -45,6 +45,17 @@ class Grid:
 
 @lru_cache(maxsize=2048)  # a step leaves most tensors as the same objects
 def grid_of(tensor: Tensor) -> Grid:
+    """The rows that lead from a tensor's root domain to its loop domain.
+
+    >>> f = wb.Fusion()
+    >>> y = wb.neg(f.input("x", (8, 6))).merge(0).split(0, 4)
+    >>> grid = grid_of(y._ir)
+    >>> for number, row in enumerate(grid.rows):
+    ...     print(row.change or row.domain, [span.axis for span in grid.spans if span.top == number])
+    logical [2, 3]
+    merge [4]
+    split [5, 6]
+    """
     builder = _Builder()
     builder.restart(tensor.root, "")
     builder.name_row("root")
@@ -119,19 +130,3 @@ def _before(goal: Sequence[AxisId], transforms: Sequence[Transform]) -> list[Axi
             *(axis for axis in axes[start:] if axis not in touched),
         ]
     return axes
-
-
-def place_lines(spans: Sequence[Span], needs: Sequence[float], least: float) -> dict[int, float]:
-    """Where each vertical line goes, so that every span has the width that it needs and shares the slack."""
-    at = dict.fromkeys([LEFT, *(span.right for span in spans)], 0.0) | {RIGHT: least}
-    pairs = list(zip(spans, needs, strict=True))
-    while short := [(span, need) for span, need in pairs if at[span.right] < at[span.left] + need]:
-        for span, need in short:
-            at[span.right] = max(at[span.right], at[span.left] + need)
-    inner = sorted(set(at) - {LEFT, RIGHT}, key=lambda line: -at[line])
-    for _ in range(4 * len(inner)):
-        for line in inner:
-            earliest = max(at[span.left] + need for span, need in pairs if span.right == line)
-            latest = min(at[span.right] - need for span, need in pairs if span.left == line)
-            at[line] = (earliest + latest) / 2
-    return {line: round(x) for line, x in at.items()}

@@ -1,29 +1,70 @@
-"""Which thread touches which element of a tensor, and when. It comes from the indices; nothing runs."""
+"""Which thread touches which element of a tensor, and when. It is worked out from the kernel's indices and
+predicates, and nothing runs. Time is counted as if all threads kept in step, a statement at a time.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.arith.expr import ZERO, Expr, Var, all_of
+from workbench.arith.expr import ZERO, Call, Const, Expr, Var, all_of, call
 from workbench.arith.prover import all_points, evaluate_at, is_static
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
-from workbench.draw.accesses import Access, accesses_of
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding, dense_strides
-from workbench.lower.kernel_ir import BLOCK_TYPES, THREAD_TYPES, Program, Role
+from workbench.lower.kernel_ir import (
+    BLOCK_TYPES,
+    THREAD_TYPES,
+    Cell,
+    For,
+    If,
+    Kernel,
+    Program,
+    Repeat,
+    Role,
+    Statement,
+    Store,
+    VectorCopy,
+    read,
+    statements,
+)
 
 MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
 MOST_SHOWN = 50_000  # accesses in the window
 _ROWS, _COLUMNS, _WRAP = 32, 128, 64
 _FIELDS = ("row", "column", "moment", "block", "thread", "access")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A statement runs at moment `start`, plus `index * period` for each loop around it."""
+
+    kernel: Kernel | None = None
+    start: int = 0
+    loops: tuple[tuple[Var, int], ...] = ()  # outermost first, each with its period
+    predicates: tuple[Expr, ...] = ()  # it runs only where all of them hold
+
+    def under(self, predicate: Expr) -> Place:
+        return replace(self, predicates=(*self.predicates, predicate))
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One load or store in a kernel, made while computing the tensor `computing`."""
+
+    cell: Cell
+    writes: bool
+    computing: TensorId
+    place: Place
+    lanes: tuple[Var, ...] = ()  # of a vector, which moves at one moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +99,22 @@ def touches_of(
     top: int = 0,
     left: int = 0,
 ) -> Touches:
-    """The reads or the writes of the window that starts at this row and column."""
+    """The reads or the writes of the window of `tensor` that starts at this row and column.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8,)))).split(0, 4).parallelize(1, "TIDx")
+    >>> binding = Binding.of(f._state, {})
+    >>> events = touches_of(f._state, binding, f.kernel().program, y._ir, writes=True).events
+    >>> events["column"].tolist(), events["thread"].tolist()
+    ([0, 1, 2, 3, 4, 5, 6, 7], [0, 1, 2, 3, 0, 1, 2, 3])
+    """
     shape = binding.stored_shape(tensor)
     whole = [
         access
-        for access in accesses_of(program, tensor.id)
+        for access in _accesses_of(program, tensor.id)
         if access.writes == writes and access.cell.buffer.shape == shape and _holds_elements(access)
     ]
-    accesses = [a for a in whole if all(map(is_static, (_element(a, binding, tensor), *a.place.tests)))]
+    accesses = [a for a in whole if all(map(is_static, (_element(a, binding, tensor), *a.place.predicates)))]
     unknown = dict.fromkeys(state[a.computing].name for a in whole if a not in accesses)
     notes = [f"What {name} touches depends on the data, and is not shown." for name in unknown]
     if (tried := sum(math.prod(var.extent for var in _variables(a)) for a in accesses)) > MOST_TRIED:
@@ -119,7 +168,7 @@ def _events(access: Access, number: int, element: Expr, window: Window) -> Itera
     for values in all_points(variables):
         raise_if_cancelled()
         elements, is_run, _ = np.broadcast_arrays(
-            evaluate_at(element, values), evaluate_at(all_of(place.tests), values), values[variables[0]]
+            evaluate_at(element, values), evaluate_at(all_of(place.predicates), values), values[variables[0]]
         )
         # Only a faulty schedule strays outside the tensor, and the checker says so.
         size = math.prod(access.cell.buffer.shape)
@@ -153,3 +202,69 @@ def _narrowed(window: Window, events: NDArray[np.int64], tensor: Tensor) -> tupl
         window = Window(w.rows, w.columns, w.top, w.left, height, width)
         events = _inside(window, events)
     return window, events
+
+
+def _accesses_of(program: Program, tensor: TensorId) -> list[Access]:
+    """A reduction's updates are writes. Clearing its total, and reading that to add to it, are left out."""
+    stores = [s for kernel in program.kernels for s in statements(kernel.body) if isinstance(s, Store)]
+    totals = {cell.buffer for s in stores for cell in s.cells if cell in read(s)}
+    found = []
+    for statement, place in _placed(program.body, Place()):
+        if isinstance(statement, VectorCopy):
+            lanes, [store] = (statement.lane,), statement.as_loop().body
+        else:
+            lanes, store = (), statement  # type: ignore[assignment]
+        assert isinstance(store, Store)
+        if store.cells[0].buffer in totals and all(isinstance(value, Const) for value in store.values):
+            continue
+        loads = [pair for pair in _loads(store.values, place) if pair[0] not in store.cells]
+        found += [Access(cell, False, store.tensor, where, lanes) for cell, where in dict.fromkeys(loads)]
+        found += [Access(cell, True, store.tensor, place, lanes) for cell in store.cells]
+    return [access for access in found if access.cell.buffer.tensor == tensor]
+
+
+def _duration(items: Sequence[Statement | Kernel | Repeat]) -> int:
+    total = 0
+    for item in items:
+        match item:
+            case For(var, body) | Repeat(var, body):
+                total += var.extent * _duration(body)
+            case If(_, body, otherwise):
+                total += _duration(body) + _duration(otherwise)
+            case Kernel():
+                total += _duration(item.body)
+            case Store() | VectorCopy():
+                total += 1
+    return total
+
+
+def _placed(
+    items: Sequence[Statement | Kernel | Repeat], at: Place
+) -> Iterator[tuple[Store | VectorCopy, Place]]:
+    for item in items:
+        match item:
+            case For(var, body) | Repeat(var, body):
+                yield from _placed(body, replace(at, loops=(*at.loops, (var, _duration(body)))))
+            case If(condition, body, otherwise):
+                yield from _placed(body, at.under(condition))
+                later = replace(at, start=at.start + _duration(body))
+                yield from _placed(otherwise, later.under(call("not", condition)))
+            case Kernel():
+                yield from _placed(item.body, replace(at, kernel=item))
+            case Store() | VectorCopy():
+                yield item, at
+        at = replace(at, start=at.start + _duration([item]))
+
+
+def _loads(exprs: Sequence[Expr], at: Place) -> Iterator[tuple[Cell, Place]]:
+    """Only the chosen side of a `where` is read."""
+    for expr in exprs:
+        if isinstance(expr, Cell):
+            yield from [(expr, at), *_loads([expr.index], at)]
+        elif isinstance(expr, Call) and expr.function == "where":
+            condition, then, otherwise = expr.args
+            yield from _loads([condition], at)
+            yield from _loads([then], at.under(condition))
+            yield from _loads([otherwise], at.under(call("not", condition)))
+        else:
+            yield from _loads(expr.children, at)

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.draw import shapes, style, tags
-from workbench.draw.cards import DrawnCard, draw_card
-from workbench.draw.diagrams import Link
-from workbench.draw.layout import lay_out
-from workbench.draw.legend import SWATCH_WIDTH, legend_of
-from workbench.draw.notes import Note
-from workbench.draw.routing import Ports, fan_out, route
-from workbench.draw.scene import Scene
-from workbench.draw.shapes import span, text
-from workbench.draw.vertices import draw_history, draw_vertex
+from workbench.draw import style
+from workbench.draw.layout import Box, Point, Ports, Size, fan_out, lay_out, route
+from workbench.draw.scene.model import Frame, Link, Note, Scene, legend_of
+from workbench.draw.svg import shapes
+from workbench.draw.svg.cards import DrawnCard, draw_card, draw_vertex
+from workbench.draw.svg.shapes import SWATCH_WIDTH, span, text
 
-_PAD, _LINE, _LEAST_WIDTH = 16, 21, 420
+_MARGIN, _LEGEND_LINE, _LEAST_WIDTH = 16, 21, 420
+_LINE, _PAD, _CLEARANCE, _INSET, _TITLE = 13, 6, 5, 11, 11.5  # of labels and headings
+_LABEL = f'class="transform index-label" fill="{style.PAPER}" stroke="{style.BORDER}"'
+_UNBOUNDED = (
+    f'class="transform index-label is-unbounded" fill="{style.WARNING_WASH}" stroke="{style.WARNING}"'
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +42,18 @@ class Picture:
 
 
 def picture_of(scene: Scene) -> Picture:
+    """Draw the cards, have Graphviz place them, and draw the arrows and the frames."""
     if scene.sets:
         drawn, flows = {vertex.id: draw_vertex(vertex) for vertex in scene.sets.vertices}, scene.sets.links
     else:
-        drawn = {card.tensor: draw_history(card) if card.history else draw_card(card) for card in scene.cards}
+        drawn = {card.tensor: draw_card(card) for card in scene.cards}
         flows = scene.flows
     layout = lay_out(
         tuple((tensor, card.width, card.height) for tensor, card in drawn.items()),
         tuple((flow.source, flow.target) for flow in flows),
         "sets" if scene.sets else "tensors",
-        tuple(((flow.source, flow.target), tags.label_size(flow)) for flow in flows if flow.label),
-        tuple((frame.tensors, tags.heading_room(frame)) for frame in scene.frames),
+        tuple(((flow.source, flow.target), _label_size(flow)) for flow in flows if flow.label),
+        tuple((frame.tensors, _heading_room(frame)) for frame in scene.frames),
     )
     cards = {tensor: PlacedCard(*layout.corners[tensor], card) for tensor, card in drawn.items()}
     ports = {tensor: card.ports for tensor, card in cards.items()}
@@ -63,9 +65,9 @@ def picture_of(scene: Scene) -> Picture:
         *(shapes.kernel_box(*box, 12) for _, box in frames),
         *(shapes.order_path(points, _ends(link)) for link, points in lines.items() if link.carries_order),
         *(shapes.arrow(points, link.kind, _ends(link)) for link, points in lines.items()),
-        *(tags.label_svg(x, at, lines[x]) for x in flows if (at := layout.labels.get((x.source, x.target)))),
+        *(_label(x, at, lines[x]) for x in flows if (at := layout.labels.get((x.source, x.target)))),
         *(
-            tags.heading_svg(frame, box, (points for x, points in lines.items() if x.target in frame.tensors))
+            _heading(frame, box, (points for x, points in lines.items() if x.target in frame.tensors))
             for frame, box in frames
         ),
     ]
@@ -78,6 +80,7 @@ def _ends(link: Link) -> str:
 
 
 def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
+    """One SVG document, with the title, the legend and any warnings above the picture."""
     picture = picture_of(scene)
     width = max(picture.width, _LEAST_WIDTH)
     header, top = _header(scene, warnings, width)
@@ -87,12 +90,12 @@ def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
         f"{card.drawn.svg}</g>"
         for tensor, card in picture.cards.items()
     )
-    full_width, full_height = width + 2 * _PAD, top + picture.height + 2 * _PAD
+    full_width, full_height = width + 2 * _MARGIN, top + picture.height + 2 * _MARGIN
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{full_width}" height="{full_height}" '
-            f'viewBox="{-_PAD} {-_PAD} {full_width} {full_height}" font-family="{style.FONT}">',
-            shapes.box(-_PAD, -_PAD, full_width, full_height, 8, f'fill="{style.PAPER}"'),
+            f'viewBox="{-_MARGIN} {-_MARGIN} {full_width} {full_height}" font-family="{style.FONT}">',
+            shapes.box(-_MARGIN, -_MARGIN, full_width, full_height, 8, f'fill="{style.PAPER}"'),
             f'<g class="legend">{header}</g>',
             f'<g transform="translate({(width - picture.width) // 2},{top})">{picture.arrows}\n{cards}</g>',
             "</svg>\n",
@@ -110,13 +113,51 @@ def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int
     for key in legend_of(scene):
         needed = SWATCH_WIDTH + 5 + math.ceil(style.text_width(key.text, 11))
         if x + needed > width:
-            x, y = 0, y + _LINE
+            x, y = 0, y + _LEGEND_LINE
         label = text(SWATCH_WIDTH + 5, 11.5, span(key.text, 11, "faint"))
-        parts.append(f'<g transform="translate({x},{y + 2})">{key.swatch}{label}</g>')
+        parts.append(shapes.moved(x, y + 2, shapes.swatch(key) + label))
         x += needed + 12
-    y += _LINE
+    y += _LEGEND_LINE
     for remark in (*(Note(warning, "promotion") for warning in warnings), *scene.remarks):
         for line in textwrap.wrap(remark.text, width // 7):
             y += 16
             parts.append(text(0, y, span(line, 12, remark.ink)))
     return "".join(parts), y + 14
+
+
+def _label_size(link: Link) -> Size:
+    width = max(note.width for note in link.label) + 2 * (_PAD + _CLEARANCE)
+    return math.ceil(width), _LINE * len(link.label) + _PAD
+
+
+def _label(link: Link, corner: Point, curve: Sequence[Point]) -> str:
+    """Graphviz may bend the arrow away from the room that it left, so the label follows it."""
+    (left, top), (width, height) = corner, _label_size(link)
+    beside = [x for x, y in shapes.along(curve) if top <= y <= top + height]
+    left = min(left, round(max(beside, default=left)))
+    look = _UNBOUNDED if link.is_unbounded else _LABEL
+    box = shapes.box(_CLEARANCE, 0, width - 2 * _CLEARANCE, height, 5, look)
+    return shapes.moved(left, top, box + shapes.note_lines(link.label, _CLEARANCE + _PAD, 0, _LINE))
+
+
+def _heading_room(frame: Frame) -> Size:
+    """Enough to stand beside an arrow that enters in the middle."""
+    width, height = _heading_size(frame)
+    return 2 * width + _PAD, height
+
+
+def _heading_size(frame: Frame) -> Size:
+    width = max([style.text_width(frame.title, _TITLE, True), *(note.width for note in frame.notes)])
+    return math.ceil(width) + _PAD, _LINE * (1 + len(frame.notes)) + 2
+
+
+def _heading(frame: Frame, box: Box, curves: Iterable[Sequence[Point]]) -> str:
+    """Along the top of the frame, as far left as it is clear of these arrows."""
+    (left, top, room, _), (width, height) = box, _heading_size(frame)
+    points = (point for curve in curves for point in shapes.along(curve, 32))
+    crossings = [x for x, y in points if top <= y <= top + height + _PAD]
+    last = left + room - width - _PAD
+    places = [left + _INSET, *sorted(round(x) + _INSET for x in crossings if left < x < last - _INSET), last]
+    x = min(places, key=lambda x: sum(x - _PAD < crossing < x + width for crossing in crossings))
+    title = text(0, 17, span(frame.title, _TITLE, bold=True))
+    return shapes.moved(x, top, title + shapes.note_lines(frame.notes, 0, 18, _LINE))

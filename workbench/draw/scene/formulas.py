@@ -1,0 +1,243 @@
+"""A tensor's op as its author wrote it, with the names of its root axes for indices.
+
+The formula goes on the tensor's card, and the indices of its loads go on the arrows that lead to the card.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from workbench.analysis.ranges import ranges
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Const, Expr, Symbol, find
+from workbench.arith.printer import format_expr
+from workbench.draw.scene.model import Note
+from workbench.draw.scene.sizes import example_binding
+from workbench.draw.style import shortened
+from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, OutOfBoundsMode, Position, Reduced, TensorId
+from workbench.ir.state import State
+from workbench.ir.tensor import Tensor
+from workbench.schedule.primitives.out_of_bounds import computed_axes
+
+# Inlining shares subexpressions, so the whole text can be exponentially longer than the op.
+_MOST_PARTS = 240
+_TIGHTEST = 6
+_BREAKS = {"over": 0, ",": 1, "or": 2, "and": 2, "+": 3, "-": 3, "*": 4, "/": 4}
+_LONGEST_FORMULA = 30
+_LONGEST, _MOST_LISTED = 44, 3
+_OUTCOMES = {
+    OutOfBoundsMode.ERROR: "error if out of bounds",
+    OutOfBoundsMode.CLAMP: "clamped if out of bounds",
+    OutOfBoundsMode.FILL: "filled with {} if out of bounds",
+    OutOfBoundsMode.PROMISE: "promised to be in bounds",
+}
+
+
+def format_part(state: State, tensor: Tensor, expr: Expr) -> str:
+    """A part of the tensor's op, as text."""
+    return _Printer(state, tensor).text(expr)
+
+
+def body(state: State, tensor: Tensor) -> str:
+    """The right-hand side of the tensor's formula."""
+    assert tensor.op
+    op = tensor.op
+    whole = Reduced(tensor.dtype) if op.reducer else op.values[op.outputs.index(tensor.id)]
+    return format_part(state, tensor, op.epilogue or whole)
+
+
+def equation(state: State, tensor: Tensor) -> str:
+    """The formula with its indices, as it is written under the name of a stage.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (9,))
+    >>> y = wb.compute((8,), lambda i: x[i] + x[i + 1])
+    >>> equation(y._fusion._state, y._ir)
+    '[i1] = x[i1] + x[i1 + 1]'
+    """
+    indices = ", ".join(axis.name for axis in tensor.domain(tensor.root) if not axis.is_reduction)
+    return f"{f'[{indices}] ' if indices else ''}= {body(state, tensor)}"
+
+
+def wrap_formula(text: str, longest: int, most: int) -> list[str]:
+    """Break a formula into at most `most` lines, each ending where few brackets are open."""
+    depths = list(accumulate((letter in "([{") - (letter in ")]}") for letter in text))
+    lines, start = list[str](), 0
+    while len(text) - start > longest and len(lines) < most - 1:
+        spaces = [at for at in range(start + longest // 3, start + longest + 1) if text[at] == " "]
+        end = min(spaces, key=lambda at: (depths[at], _awkwardness(text, at), -at), default=start + longest)
+        lines.append(text[start:end])
+        start = end + (text[end] == " ")
+    return [*lines, shortened(text[start:], longest)]
+
+
+def _awkwardness(text: str, space: int) -> int:
+    """A line ends after a comma, or before the operator that binds least."""
+    after = text[space + 1 : space + 6].partition(" ")[0]
+    return _BREAKS.get("," if text[space - 1] == "," else after, len(_BREAKS))
+
+
+class _Printer:
+    def __init__(self, state: State, tensor: Tensor) -> None:
+        assert tensor.op
+        self._state, self._tensor, self._op, self._parts = state, tensor, tensor.op, 0
+
+    def _each(self, exprs: Iterable[Expr]) -> str:
+        return ", ".join(map(self.text, exprs))
+
+    def text(self, expr: Expr, above: int = 0) -> str:
+        return format_expr(expr, self._special, above)
+
+    def _special(self, expr: Expr) -> str | None:
+        self._parts += 1
+        if self._parts > _MOST_PARTS:
+            return "…"
+        match expr:
+            case BoundsCheck(value):
+                return self.text(value, _TIGHTEST)
+            case Position(axis) | Mapped(axis):
+                return self._tensor.axes[self._tensor.root[axis]].name
+            case Load(tensor, indices):
+                is_indexed = indices and (self._op.kind is OpKind.COMPUTE or expr.is_computed)
+                name = shortened(self._state[tensor].name, 32)
+                return f"{name}[{self._each(map(as_written, indices))}]" if is_indexed else name
+            case Reduced():
+                axes = [axis.name for axis in self._tensor.domain(self._tensor.root) if axis.is_reduction]
+                over = f" over {', '.join(axes)}" if axes else ""
+                return f"{self._op.reducer}({self.text(self._op.values[0])}{over})"
+            case Const(float(value)):
+                return repr(float(f"{value:.6g}"))
+            case Call("neg", (inner,)):
+                return f"-{self.text(inner, _TIGHTEST)}"
+            case Call("max", (Call("min", (value, high)), Const() as low)) | Call(
+                "min", (Call("max", (value, Const() as low)), high)
+            ) if _is_ordered(low, high, expr.function):
+                return f"clamp({self._each([value, low, high])})"
+        return None
+
+
+def _is_ordered(low: Const, high: Expr, outer: str) -> bool:
+    """Whether the two ways to clamp agree. Where they might not, `clamp` stands for the usual one alone."""
+    return low.value <= high.value if isinstance(high, Const) else outer == "max"
+
+
+def as_written(index: Expr) -> Expr:
+    """Without the widening that every index is given."""
+    is_widened = isinstance(index, Call) and index.function == "cast" and index.args[0].dtype.is_integer
+    return index.children[0] if is_widened else index
+
+
+def needs_indices(state: State, tensor: Tensor) -> bool:
+    """Whether its formula needs indices, and so lines of its own."""
+    op = tensor.op
+    return op is not None and bool(op.kind is OpKind.COMPUTE or op.epilogue or indexed_loads(state, tensor))
+
+
+def formula(state: State, tensor: Tensor) -> str:
+    """What follows the name in the title. Empty for an input."""
+    op = tensor.op
+    if op is None:
+        return ""
+    if op.kind is OpKind.POINTWISE and len(text := body(state, tensor)) <= _LONGEST_FORMULA:
+        is_bare = isinstance(op.values[0], Load) or not op.producers
+        return f"{op.name}({text})" if is_bare else text
+    return f"{op.name}({', '.join(state[producer].name for producer in op.producers)})"
+
+
+def indexed_loads(state: State, reader: Tensor, producer: TensorId | None = None) -> list[Load]:
+    """The loads whose indices are worth writing out. A view's transforms already show its indices."""
+    op = reader.op
+    if op is None or op.kind not in (OpKind.COMPUTE, OpKind.POINTWISE, OpKind.REDUCTION):
+        return []
+    loads = [load for load in op.loads if producer in (None, load.tensor)]
+    is_stage = op.kind is OpKind.COMPUTE  # where a constant index, even 0, is the author's own
+    return loads if any(computed_axes(state, x) if is_stage else x.is_computed for x in loads) else []
+
+
+def is_indirect(load: Load) -> bool:
+    return bool(find(Load, *load.indices))
+
+
+def label_of(state: State, reader: Tensor, loads: Sequence[Load]) -> tuple[Note, ...]:
+    """The label of an arrow: the indices at which `reader` loads one tensor, and what happens out of bounds.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (10,))
+    >>> y = wb.compute((8,), lambda i: x[i] + x[i + 1] + x[i + 2])._ir
+    >>> [note.text for note in label_of(f._state, y, indexed_loads(f._state, y))]
+    ['3 reads: x[i1 + {0..2}]']
+    """
+    patterns = _patterns(state, reader, list({load.indices: load for load in loads}.values()))
+    remarks = dict.fromkeys(note for load in loads for note in _remarks(state, reader, load))
+    return (
+        *(Note(line, "ink") for text in patterns for line in wrap_formula(text, _LONGEST, 2)),
+        *list(remarks)[:_MOST_LISTED],
+    )
+
+
+def _patterns(state: State, reader: Tensor, reads: Sequence[Load]) -> list[str]:
+    if reads[1:] and (joint := _joined_each([load.indices for load in reads])):
+        return [f"{len(reads)} reads: {format_part(state, reader, reads[0].with_children(joint))}"]
+    listed = reads if len(reads) <= _MOST_LISTED else reads[: _MOST_LISTED - 1]
+    rest = [f"and {len(reads) - len(listed)} more reads"] if listed != reads else []
+    return [*(format_part(state, reader, load) for load in listed), *rest]
+
+
+def _joined_each(rows: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...] | None:
+    """One row for all, if they differ only in constant offsets, as the taps of a stencil do."""
+    found = []
+    for column in zip(*rows, strict=True):
+        if (joint := _joined(column)) is None:
+            return None
+        found.append(joint)
+    return tuple(found)
+
+
+def _joined(exprs: Sequence[Expr]) -> Expr | None:
+    if len(set(exprs)) == 1:
+        return exprs[0]
+    bases, offsets = zip(*map(_shifted, exprs), strict=True)
+    if len(set(bases)) == 1:
+        low, high = min(offsets), max(offsets)
+        is_run = len(set(offsets)) == high - low + 1 > 2
+        taps = f"{low}..{high}" if is_run else ", ".join(map(str, sorted(set(offsets))))
+        spread = Symbol(f"{{{taps}}}", DType.INT64)
+        return spread if bases[0] is None else Call("add", (bases[0], spread), DType.INT64)
+    first = exprs[0]
+    if isinstance(first, Call) and all(isinstance(e, Call) and e.function == first.function for e in exprs):
+        args = _joined_each([expr.children for expr in exprs])
+        return (args and Call(first.function, args, first.dtype)) or None
+    return None
+
+
+def _shifted(expr: Expr) -> tuple[Expr | None, int]:
+    """The expression as a base, which a constant lacks, plus an offset."""
+    match expr:
+        case Const(int(value)):
+            return None, value
+        case Call("add" | "sub" as function, (base, Const(int(value)))):
+            inner, offset = _shifted(base)
+            return inner, offset + (value if function == "add" else -value)
+    return expr, 0
+
+
+def _remarks(state: State, reader: Tensor, load: Load) -> Iterator[Note]:
+    outcome = _OUTCOMES[load.policy].format(load.fill and format_part(state, reader, load.fill))
+    if not is_indirect(load):
+        yield from [] if load.policy is OutOfBoundsMode.ERROR else [Note(outcome)]
+    elif (is_bounded := _is_bounded(state, reader, load)) is None:
+        yield Note(f"from data: {outcome}")
+    elif is_bounded:
+        yield Note("from data, and always in bounds")
+    else:
+        yield Note(f"unbounded: {outcome}", "warning")
+
+
+def _is_bounded(state: State, reader: Tensor, load: Load) -> bool | None:
+    """None where there are no sizes to tell by."""
+    if (binding := example_binding(state)) is None or reader not in state.live:
+        return None
+    found, shape = ranges(state, binding.values), binding.shape(state[load.tensor])
+    axes = (axis for axis, index in enumerate(load.indices) if find(Load, index))
+    return all(found.is_in_range(reader, load, axis, shape[axis]) for axis in axes)

@@ -1,0 +1,238 @@
+"""Everything that a picture says, as plain data. The SVG and the DOT are both written from it."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workbench.analysis.id_model.graphs import Mode
+from workbench.draw.scene.grid import Grid
+from workbench.draw.style import text_width
+from workbench.ir.domain import AxisId
+from workbench.ir.op import TensorId
+
+NOTE_SIZE = 10
+_LONGEST_LINE, _MOST_LINES = 68, 4
+_LINKS = {
+    "computed": "computed indices",
+    "indirect": "indices from data",
+    "elided": "through hidden tensors",
+    "inner": "the inner axis",
+    "concretised": "concretised as",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A line of small print: at the foot of a card, on an arrow, or on a segment's frame."""
+
+    text: str
+    ink: str = "faint"  # a key of `INKS`
+
+    @property
+    def width(self) -> float:
+        return text_width(self.text, NOTE_SIZE)
+
+    def wrapped(self) -> list[Note]:
+        if len(self.text) <= _LONGEST_LINE:
+            return [self]
+        lines = textwrap.wrap(self.text, _LONGEST_LINE, max_lines=_MOST_LINES, placeholder=" …")
+        return [Note(line, self.ink) for line in lines]
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """The axis that a cell is promoted to, at one step of loop promotion."""
+
+    text: str  # empty where only another step promotes the axis
+    room: str  # the widest at any step, so that the cards stand still from one to the next
+    is_news: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Walk:
+    """One step of loop promotion: its title, what it found, and a mark for each promoted axis."""
+
+    title: str
+    sentence: str
+    promotions: Mapping[AxisId, AxisId]
+    marks: Mapping[AxisId, Mark]
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """One IterDomain. `group` is the number of its set in the ID graph, and `paint` is a key of `FILLS`."""
+
+    axis: AxisId
+    name: str
+    extent: str
+    group: int
+    paint: str
+    is_reduction: bool
+    tooltip: str
+    concretises: bool = False
+    concretised_as: tuple[AxisId, ...] = ()
+    mark: Mark | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """An arrow between two cards, or between two vertices of a diagram."""
+
+    source: int
+    target: int
+    kind: str  # flow, inner, computed or indirect (by its indices), elided, promotion or concretised
+    label: tuple[Note, ...] = ()
+    carries_order: bool = False
+
+    @property
+    def is_unbounded(self) -> bool:
+        return any(note.ink == "warning" for note in self.label)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One of the IterDomains that are listed in the box of a set."""
+
+    axis: AxisId
+    tensor: TensorId
+    label: str
+    is_broadcast: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Vertex:
+    """An axis or a set, with a caption under it; or, with no cell, a transform."""
+
+    id: int
+    cell: Cell | None
+    caption: str
+    members: tuple[Member, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Diagram:
+    """A graph of axes and transforms: the history of one tensor, or the sets of an ID graph."""
+
+    vertices: tuple[Vertex, ...]
+    links: tuple[Link, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """An attach point: what is computed or stored inside the first `position` loops of a tensor."""
+
+    position: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """The frame around the tensors of one segment."""
+
+    number: int  # from 1, in running order
+    title: str
+    tensors: tuple[TensorId, ...]
+    notes: tuple[Note, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """What is written under a loop axis."""
+
+    parallel: str
+    promotion: str
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """One tensor. `cells` go with the grid's spans, and `loops` with its loop domain."""
+
+    tensor: TensorId
+    name: str
+    formula: str
+    equation: tuple[str, ...]  # the lines of a formula with indices, in place of `formula`
+    badge: str
+    inline_position: int | None  # None where there is nothing to say
+    grid: Grid
+    cells: tuple[Cell, ...]
+    loops: tuple[Loop, ...]
+    sites: tuple[Site, ...]
+    notes: tuple[Note, ...]
+    tooltip: str
+    history: Diagram | None  # drawn in place of the grid
+
+    @property
+    def has_loop_row(self) -> bool:
+        return any(loop.parallel or loop.promotion for loop in self.loops)
+
+    @property
+    def position_text(self) -> str:
+        return "" if self.inline_position is None else f"inline at {self.inline_position}"
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """A whole picture. It has either `cards` or `sets`."""
+
+    mode: Mode
+    cards: tuple[Card, ...]
+    flows: tuple[Link, ...]
+    promotions: tuple[Link, ...]
+    warnings: tuple[str, ...]
+    sets: Diagram | None
+    walk: Walk | None
+    frames: tuple[Frame, ...] = ()
+    sizes: str = ""  # what each named factor stands for, and the sizes at which the figures hold
+    step: str = ""  # the last step, if it has a `reason`
+    reason: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{'IEL' if self.mode is Mode.IEL else self.mode.replace('_', ' ').capitalize()} graph"
+
+    @property
+    def remarks(self) -> list[Note]:
+        """The sentences under the legend."""
+        found = [Note(warning, "promotion") for warning in self.warnings]
+        found += [Note(f"{self.walk.title}. {self.walk.sentence}", "ink")] if self.walk else []
+        found += [Note(f"Last step: {self.step}"), Note(self.reason, "ink")] if self.reason else []
+        return [*found, Note(self.sizes)] if self.sizes else found
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """One entry of the legend."""
+
+    kind: str  # a paint, a kind of link, "reduction", "inline", "wedge", "news", "site" or "order"
+    text: str
+    sample: str = ""  # the number of a set that has this paint
+
+
+def legend_of(scene: Scene) -> list[Key]:
+    """The legend, which explains only what this picture has in it."""
+    cells = [cell for card in scene.cards for cell in card.cells]
+    cells += [vertex.cell for vertex in scene.sets.vertices if vertex.cell] if scene.sets else []
+    diagrams = [scene.sets, *(card.history for card in scene.cards)]
+    links = {link.kind for link in (*scene.flows, *(link for d in diagrams if d for link in d.links))}
+    paints = {cell.paint for cell in cells}
+    tinted = [cell for cell in cells if cell.paint.startswith("tint")]
+    is_promoted = bool(scene.promotions) or any(loop.promotion for card in scene.cards for loop in card.loops)
+    candidates = [
+        *((Key(cell.paint, "a set", f"#{cell.group}"), True) for cell in tinted[:1]),
+        (Key("alone", "a set of one"), "alone" in paints),
+        (Key("broadcast", "broadcast"), "broadcast" in paints),
+        (Key("wedge", "concretises one"), any(cell.concretises for cell in cells)),
+        (Key("reduction", "reduction"), any(cell.is_reduction for cell in cells)),
+        (
+            Key("inline", "inline position"),
+            any(card.inline_position and not card.history for card in scene.cards),
+        ),
+        (Key("site", "a stage is placed here"), any(card.sites and not card.history for card in scene.cards)),
+        (Key("order", "carries an order"), any(flow.carries_order for flow in scene.flows)),
+        (Key("promotion", "promotion"), is_promoted),
+        (Key("news", "new at this step"), any(cell.mark for cell in cells)),
+        *((Key(kind, text), kind in links) for kind, text in _LINKS.items()),
+    ]
+    return [key for key, is_needed in candidates if is_needed]

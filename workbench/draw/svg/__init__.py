@@ -1,0 +1,1 @@
+"""A scene as SVG. Graphviz only places the boxes; everything in them is written here."""
