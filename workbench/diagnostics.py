@@ -9,6 +9,8 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from workbench.ir.domain import AxisId
+    from workbench.ir.op import TensorId
     from workbench.ir.step import Step
 
 
@@ -179,8 +181,8 @@ class Diagnostic:
 
     kind: Kind
     message: str
-    tensors: tuple[int, ...] = ()
-    axes: tuple[int, ...] = ()
+    tensors: tuple[TensorId, ...] = ()
+    axes: tuple[AxisId, ...] = ()
     line: int | None = None
     fixes: tuple[Step, ...] = ()
 
@@ -200,8 +202,8 @@ def refusal(
     kind: Kind,
     message: str,
     *,
-    tensors: Iterable[int] = (),
-    axes: Iterable[int] = (),
+    tensors: Iterable[TensorId] = (),
+    axes: Iterable[AxisId] = (),
     line: int | None = None,
     fixes: Iterable[Step] = (),
 ) -> Error:

@@ -9,7 +9,6 @@ import pytest
 
 import workbench as wb
 from workbench.arith.expr import Const
-from workbench.autoschedule.unschedule import SCHEDULING
 from workbench.ir.step import STEP_TYPES
 from workbench.schedule.replay import revise
 
@@ -43,9 +42,9 @@ def assert_gives(f, *expected, inputs=(X,)):
 
 
 def test_every_kind_of_step_is_known_to_define_or_to_schedule():
-    defining = {"input", "scalar", "order_inputs", "sizes", "define", "output", "rename", "in_order"}
+    defining = {"input", "scalar", "order_inputs", "sizes", "define", "output", "rename"}
     contracts = {"set_allocation_order", "require_order", "out_of_bounds"}
-    assert set(STEP_TYPES) == SCHEDULING | defining | contracts
+    assert {kind for kind, step in STEP_TYPES.items() if step.defines} == defining | contracts
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -15,10 +15,10 @@ from workbench.api.values import Scalar, expression
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.diagnostics import Kind, refusal
+from workbench.ir.python_syntax import TensorRef, format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ops import OPERATORS
-from workbench.ops.arguments import TensorRef, spell
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define
 from workbench_widgets.expressions import read_value, read_values, spell_formula
@@ -126,7 +126,7 @@ class Parameter:
 def _spelled(state: State, value: Any) -> str:
     if isinstance(value, Symbol) and value.name.isidentifier():
         return value.name
-    return repr(value) if isinstance(value, float) else spell(state, value)
+    return repr(value) if isinstance(value, float) else format_argument(state, value)
 
 
 def _known(fusion: Fusion, value: Any) -> Any:

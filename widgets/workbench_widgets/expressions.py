@@ -19,8 +19,8 @@ from workbench.arith.printer import format_expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import Load, Position, Reduce, ReduceIndex
+from workbench.ir.python_syntax import format_load, reduce_variables
 from workbench.ir.state import State
-from workbench.ops.arguments import reduce_variables, spell_load
 from workbench.ops.formulas import FORMULAS
 
 _LONGEST = 2000
@@ -86,7 +86,7 @@ def spell_formula(state: State, formula: Expr) -> str:
         if isinstance(expr, ReduceIndex):
             return names[expr]
         if isinstance(expr, Load):
-            return spell_load(state, expr, ", ".join(format_expr(index, leaf) for index in expr.indices))
+            return format_load(state, expr, ", ".join(format_expr(index, leaf) for index in expr.indices))
         if isinstance(expr, Reduce):
             text = f"{expr.reducer}({format_expr(expr.term, leaf)}{''.join(map(span, expr.over))})"
             return f"{expr.dtype}({text})" if expr.dtype.is_integer and expr.dtype != "int64" else text

@@ -14,12 +14,12 @@ from typing import Any
 from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
 from workbench.arith.expr import Call, Const, Expr, Symbol
 from workbench.diagnostics import Diagnostic
-from workbench.ir.domain import Merge, Resize, Split
+from workbench.ir.domain import AxisId, Merge, Resize, Split
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
-from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex
+from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex, TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import STEP_TYPES, Step
 from workbench.ir.tensor import OrderChoice
-from workbench.ops.arguments import TensorRef
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {
@@ -81,6 +81,8 @@ def _encoded_formula(formula: Expr) -> Any:
 
 def decode(data: Any, expected: Any, parts: Sequence[Expr] = ()) -> Any:
     """Raise `TypeError` or `ValueError` unless `data` stands for a value of the `expected` type."""
+    if isinstance(expected, typing.NewType):
+        expected = expected.__supertype__
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (types.UnionType, typing.Union):
         for option in arguments[:-1]:
@@ -121,4 +123,4 @@ def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
 
 @cache
 def _field_types(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind, localns={"Step": Step})
+    return typing.get_type_hints(kind, localns={"Step": Step, "TensorId": TensorId, "AxisId": AxisId})

@@ -10,8 +10,9 @@ from workbench.api.values import Value
 from workbench.diagnostics import Kind, refusal
 from workbench.ir import tensor as ir
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ops.arguments import TensorRef, integer, sequence
+from workbench.ops.arguments import integer, sequence
 
 if TYPE_CHECKING:
     from workbench.api.building import Building

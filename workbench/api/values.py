@@ -15,8 +15,9 @@ from workbench.arith.expr import Const, Expr, as_expr, cast, find
 from workbench.backends.runtime.fitting import check_constants
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.ir.op import ReduceIndex
+from workbench.ir.python_syntax import TensorRef, format_argument
 from workbench.ir.state import State
-from workbench.ops.arguments import TensorRef, checked_name, flag, sequence, spell
+from workbench.ops.arguments import checked_name, flag, sequence
 from workbench.ops.compute import is_deep, shallow
 from workbench.ops.formulas import FORMULAS, on_nvfuser_scalars, on_scalars
 from workbench.ops.pointwise import refuse_wrapping_tensors
@@ -242,7 +243,9 @@ class Scalar(Value):
 
     def __repr__(self) -> str:
         try:
-            return spell(self._fusion._state if self._fusion else State(), shallow(self._expr)).strip("'")
+            return format_argument(
+                self._fusion._state if self._fusion else State(), shallow(self._expr)
+            ).strip("'")
         except Error as error:
             return f"<{error}>"
 

@@ -19,18 +19,6 @@ from workbench.schedule.primitives.define import Rename
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.replay import Renumbering, keeping_names, returns_tensors
 
-# These change how a fusion is computed, never what. A kind that is not listed is kept.
-_SCHEDULING_KINDS = """
-    split merge reorder tile fuse parallelize set_memory set_loops propagate parallelize_like
-    schedule_loop_domains_like inline_at inline_most inline_all_at inline_positions uninline uninline_all
-    compute_with compute_with_position replay_and_inline set_promotion compute_at reverse_compute_at
-    compute_root store_at store_root compute_inline reverse_compute_inline cache_before cache_after
-    cache_fork cache_read cache_write rfactor factor_stage remove_broadcasts add_broadcasts
-    restore_broadcasts bypass_squeeze bypass_squeezes cut cut_copy segment infer_allocation_order
-    choose_order clear_schedule
-"""
-SCHEDULING = frozenset(_SCHEDULING_KINDS.split())
-
 
 def unscheduled(history: History) -> tuple[Node, Draft]:
     """The node to branch from, and the steps that lead from it to the bare definition.
@@ -54,7 +42,7 @@ def unscheduled(history: History) -> tuple[Node, Draft]:
 
 
 def _defines(node: Node) -> bool:
-    return node.step is not None and node.reason is None and node.step.kind not in SCHEDULING
+    return node.step is not None and node.reason is None and node.step.defines
 
 
 def _parts(node: Node) -> Iterator[Node]:
@@ -88,7 +76,7 @@ class _Replay:
     def _pass_over(self, after: State) -> None:
         """A copy that the schedule makes stands for the tensor that has the same values."""
         ids = self._ids
-        for id_ in range(len(ids.old.tensors), len(after.tensors)):
+        for id_ in after.ids_from(ids.old.next_tensor):
             if id_ in after:
                 made = after[id_]
                 twins = [x for x in made.consumers if _is_copy(after[x], made)]
@@ -117,7 +105,7 @@ class _Replay:
         old, primitives = ids.old, step.primitives(before)
         after = self.draft.state = apply_all(before, primitives)
         ids.advance(part.step, part.state, step, after)
-        made = [id_ for id_ in range(len(old.tensors), len(part.state.tensors)) if id_ in ids.tensors]
+        made = [id_ for id_ in part.state.ids_from(old.next_tensor) if id_ in ids.tensors]
         if returns_tensors(step):
             touched = list(part.state.results)
         else:

@@ -69,7 +69,7 @@ class _Adapter:
 
     def _vectorizable(self, step: AddInput) -> AddInput:
         """nvFuser loads vectors only from an input that is declared contiguous."""
-        tensor = self._old.state[len(self._new.state.tensors)]
+        tensor = self._old.state[self._new.state.next_tensor]
         if not tensor.noncontiguous or not any(map(self._loads_vectors, tensor.consumers)):
             return step
         layout = tensor.example_layout(tuple(map(self._value, tensor.shape)))

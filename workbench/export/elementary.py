@@ -10,11 +10,11 @@ from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
 from workbench.diagnostics import Error
 from workbench.ir.domain import Resize
-from workbench.ir.op import Mapped, Op, OpKind
+from workbench.ir.op import Mapped, Op, OpKind, TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import TensorRef
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.primitives.define import Define
 
@@ -23,7 +23,7 @@ def elementary(state: State, step: Define) -> Iterator[list[Step]]:
     """Yields the ops, if they are found to make the same tensors."""
     with suppress(Error):
         after = step.apply(state)
-        made = [after[id_] for id_ in range(len(state.tensors), len(after.tensors))]
+        made = [after[id_] for id_ in after.ids_from(state.next_tensor)]
         steps: list[Step] = [
             Define(_operator(tensor.op), *_call(after, tensor, tensor.op, step))
             for tensor in made
@@ -107,7 +107,7 @@ def _stand_ins(state: State, tensor: Tensor, whole: Define) -> Iterator[TensorRe
         yield TensorRef(derived[0] if derived else operand)
 
 
-def _stems(state: State, tensor: int, given: list[int]) -> int:
+def _stems(state: State, tensor: TensorId, given: list[TensorId]) -> TensorId:
     while tensor not in given:
         tensor = state[tensor].producers[0]
     return tensor

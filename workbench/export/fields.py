@@ -8,8 +8,8 @@ from typing import Any
 
 from workbench.arith.expr import Expr, Symbol, find, rewrite
 from workbench.ir.op import Load, TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ops.arguments import TensorRef
 
 _ONE_TENSOR = ("tensor", "consumer", "reference", "squeeze", "broadcast", "producer", "of")
 _SEVERAL_TENSORS = ("tensors", "selected", "readers")

@@ -13,9 +13,9 @@ from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
 from workbench.arith.expr import Call, Const, Expr, Symbol, as_expr, cast, walk
 from workbench.diagnostics import Error
 from workbench.export.fields import fields_of
-from workbench.ir.op import Load, Position, Reduce, ReduceIndex
+from workbench.ir.op import Load, Position, Reduce, ReduceIndex, TensorId
+from workbench.ir.python_syntax import format_load, format_reduction, variable
 from workbench.ir.state import State
-from workbench.ops.arguments import spell_load, spell_reduction, variable
 from workbench.ops.formulas import FORMULAS, on_scalars
 
 # The op of the Python API that comes down to a primitive, where their names differ.
@@ -56,9 +56,9 @@ def literal(value: Any) -> str:
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
 
 
-def size_sources(state: State) -> dict[Expr, tuple[int, int]]:
+def size_sources(state: State) -> dict[Expr, tuple[TensorId, int]]:
     """For each symbolic size, the first tensor that has it, and along which axis."""
-    sources: dict[Expr, tuple[int, int]] = {}
+    sources: dict[Expr, tuple[TensorId, int]] = {}
     for tensor in state:
         for axis, size in enumerate(tensor.shape):
             if not isinstance(size, Const):
@@ -76,7 +76,7 @@ class Speller:
         self, state: State, scalars: Mapping[Symbol, str], index: str, reducing: Mapping[ReduceIndex, str]
     ) -> None:
         self._state, self._scalars, self._index, self._reducing = state, scalars, index, reducing
-        self._sources: dict[Expr, tuple[int, int]] | None = None
+        self._sources: dict[Expr, tuple[TensorId, int]] | None = None
         self._named: dict[Expr, Code] = {}
 
     def formula(self, expr: Expr) -> str:
@@ -98,12 +98,12 @@ class Speller:
             return Code(f"{self._index}{expr.axis}", expr, True)
         if isinstance(expr, Load):
             indices = ", ".join(self(index).text for index in expr.indices)
-            return Code(spell_load(self._state, expr, indices), expr, True)
+            return Code(format_load(self._state, expr, indices), expr, True)
         if isinstance(expr, ReduceIndex):
             return Code(self._reducing[expr], expr, True)
         if isinstance(expr, Reduce):
             axes = [self._reducing[index] for index in expr.over]
-            return Code(spell_reduction(expr, self(expr.term).text, axes), expr, True)
+            return Code(format_reduction(expr, self(expr.term).text, axes), expr, True)
         if isinstance(expr, Symbol) and expr in self._scalars:
             return Code(self._scalars[expr], expr, True)
         if self._sources is None:

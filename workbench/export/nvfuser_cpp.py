@@ -22,6 +22,7 @@ from workbench.export.nvfuser import (
     uniform_contiguity,
 )
 from workbench.ir.domain import AxisId, ParallelType
+from workbench.ir.op import TensorId
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.define import Define
@@ -240,7 +241,7 @@ class CppWriter(Writer):
     def _mode(self, mode: str) -> str:
         return "" if mode == "standard" else f", ComputeAtMode::{self._capital(mode)}"
 
-    def _selector(self, selected: Iterable[int] | None) -> str:
+    def _selector(self, selected: Iterable[TensorId] | None) -> str:
         return "" if selected is None else f"SetSelector selector(«{self._tensors(selected)}»);\n"
 
     def _axes(self, axes: Iterable[AxisId]) -> str:

@@ -23,6 +23,7 @@ from workbench.export.nvfuser import (
     uniform_contiguity,
 )
 from workbench.ir.domain import ParallelType
+from workbench.ir.op import TensorId
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.define import Define
@@ -199,10 +200,10 @@ class DirectWriter(Writer):
     def _memory(self, memory: str) -> str:
         return "getattr(MemoryType, 'global')" if memory == "global" else f"MemoryType.{memory}"
 
-    def _only(self, selected: Iterable[int] | None) -> str:
+    def _only(self, selected: Iterable[TensorId] | None) -> str:
         return "" if selected is None else f"selected_tensors=[{self._tensors(selected)}]"
 
-    def _chosen(self, selected: Iterable[int] | None) -> str:
+    def _chosen(self, selected: Iterable[TensorId] | None) -> str:
         return "" if selected is None else f", {self._only(selected)}"
 
     def _types(self, types: Iterable[ParallelType] | None) -> str:

@@ -13,10 +13,10 @@ from workbench.export.fields import leaves
 from workbench.export.formulas import Speller, literal
 from workbench.export.retracing import Trace
 from workbench.ir.domain import Tail
-from workbench.ir.op import ReduceIndex
+from workbench.ir.op import ReduceIndex, TensorId
+from workbench.ir.python_syntax import TensorRef, format_parameters, is_variable, reduce_variables, variable
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.ops.arguments import TensorRef, is_variable, reduce_variables, spell_parameters, variable
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.loops import SplitAxis
@@ -141,7 +141,7 @@ class _Writer:
             if f".{ReduceIndex.__name__}(" in arguments[1]:  # written out, it is not the lambda's own axis
                 return None
             rank, formula = len(step.arguments[0]), step.arguments[1]
-            indices = spell_parameters(rank, formula, lambda size: self._size(size, spell), self._index)
+            indices = format_parameters(rank, formula, lambda size: self._size(size, spell), self._index)
             arguments[1] = f"lambda {indices}: {arguments[1]}"
             arguments += [] if is_found else ["fusion=f"]
         arguments += [f"{key}={argument(value)}" for key, value in step.options]
@@ -153,7 +153,7 @@ class _Writer:
 
 def _contradicts_itself(step: AddInput) -> bool:
     """A paste keeps strides that contradict the declaration, which `f.input` refuses."""
-    tensor = step.apply(State())[0]
+    tensor = step.apply(State()).tensors[0]
     return bool(tensor.given_layout and tensor.contradiction(tensor.given_layout))
 
 
@@ -164,7 +164,7 @@ def _finds_fusion(step: Define, spell: Speller) -> bool:
     return any(isinstance(x, TensorRef) for x in operands) or any(code.is_bound for code in formulas)
 
 
-def _returned(step: Any, before: State, after: State) -> tuple[int, ...]:
+def _returned(step: Any, before: State, after: State) -> tuple[TensorId, ...]:
     """The new tensors that the step's call gives back, if they have their last names."""
     if isinstance(step, AddInput | Define):
         return after.results if min(after.results) >= len(before.tensors) else ()

@@ -20,10 +20,10 @@ from workbench.export.selection import Move, select
 from workbench.ir.domain import AxisId
 from workbench.ir.history import History
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.advice import InOrder
 from workbench.schedule.primitives.define import (
     AddInput,
@@ -171,7 +171,7 @@ class _Retracer:
             yield [copy]
             source = state[step.tensor]
             order = (source.visible.index(x) for x in source.allocation or () if x in source.visible)
-            yield [copy, SetAllocationOrder(len(state.tensors), tuple(order))]
+            yield [copy, SetAllocationOrder(state.next_tensor, tuple(order))]
 
     def _attempt(self, move: Move, steps: Sequence[Step | None], must_agree: bool = True) -> bool:
         """Take the steps, if they are not refused and do to the kept tensors what the move did."""
@@ -181,7 +181,7 @@ class _Retracer:
                 if step is None or (self._target and not self._target.has(step)):
                     return False
                 trial.take(step)
-            made = dict(zip(move.made, range(known, len(trial.state.tensors)), strict=False))
+            made = dict(zip(move.made, trial.state.ids_from(known), strict=False))
             if len(trial.state.tensors) - known != len(move.made) or (
                 must_agree
                 and not self._agree(
@@ -230,7 +230,7 @@ class _Retracer:
     def _name(self, move: Move, result: TensorId) -> str | None:
         """None where the automatic name is the right one."""
         final = self._final[result]
-        automatic = f"t{len(self.trace.state.tensors) + result - move.made.start}"
+        automatic = f"t{len(self.trace.state.tensors) + result - move.before.next_tensor}"
         return final.name if result in move.made and (final.is_named or final.name != automatic) else None
 
     def _axis_fields(self, move: Move) -> dict[str, Any]:
@@ -241,7 +241,7 @@ class _Retracer:
         if not isinstance(step, SetLoops):
             return {"uninlinable": tuple(axes[x] for x in fields_of(step)["uninlinable"] if x in axes)}
         transforms = [
-            replace(t, **{name: axes[x] for name, x in fields_of(t).items() if type(x) is int})  # type: ignore[arg-type]
+            replace(t, **{name: axes[AxisId(x)] for name, x in fields_of(t).items() if type(x) is int})  # type: ignore[arg-type]
             for t in step.transforms
         ]
         twins = tuple((axes[axis], axes[twin]) for axis, twin in step.twins)
@@ -252,7 +252,8 @@ class _Retracer:
         pairs = ((i, j) for i, j in self._ids.items() if i in old and j in new)
         axes = {a: b for i, j in pairs for a, b in zip(old[i].axes, new[j].axes, strict=False)}
         return axes | {
-            x: x - old.next_axis + new.next_axis for x in range(old.next_axis, move.after.next_axis)
+            AxisId(x): AxisId(x - old.next_axis + new.next_axis)
+            for x in range(old.next_axis, move.after.next_axis)
         }
 
 

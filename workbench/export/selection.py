@@ -25,8 +25,8 @@ class Move:
     after: State
 
     @property
-    def made(self) -> range:
-        return range(len(self.before.tensors), len(self.after.tensors))
+    def made(self) -> list[TensorId]:
+        return self.after.ids_from(self.before.next_tensor)
 
 
 @dataclass(frozen=True, slots=True)

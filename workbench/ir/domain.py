@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NewType
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, as_text, one_of, refusal, shown
 
-AxisId = int
+AxisId = NewType("AxisId", int)
 
 
 class AxisKind(StrEnum):

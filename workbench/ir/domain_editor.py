@@ -39,7 +39,7 @@ class DomainEditor:
     ) -> AxisId:
         axis = IterDomain(self.next_axis, extent, kind, parallel, expanded)
         self.axes[axis.id] = axis
-        self.next_axis += 1
+        self.next_axis = AxisId(self.next_axis + 1)
         return axis.id
 
     def update(self, axis: AxisId, **changes: Any) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.diagnostics import Diagnostic
 from workbench.ir.limits import check_extents, refusing_deep_recursion
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 
@@ -28,7 +29,7 @@ class Node:
     replaces: int | None = None
     report: str | None = None  # on the last step of an automatic schedule, which scheduler took each kernel
     # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
-    twins: tuple[tuple[int, int, int], ...] = ()
+    twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
     paste: int = 0  # the place in `History.sources` of the text that its branch started from
 
     @property
@@ -178,7 +179,7 @@ class History:
                 break
         return chain[1:]
 
-    def origin(self, node: Node, tensor: int) -> tuple[int, int] | None:
+    def origin(self, node: Node, tensor: TensorId) -> tuple[int, TensorId] | None:
         """The step that first made a tensor of `node`, and its id there. Branches reuse each other's ids."""
         if tensor >= len(node.state.tensors):
             return None
@@ -186,7 +187,7 @@ class History:
             node = node.parent
         return next(((first, id_) for own, first, id_ in node.twins if own == tensor), (node.id, tensor))
 
-    def find(self, origin: tuple[int, int]) -> int | None:
+    def find(self, origin: tuple[int, TensorId]) -> TensorId | None:
         """The id that the tensor of this origin has at the current node."""
         node = self.current
         while node.parent:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NewType, TypeVar
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Const, Expr, all_of, call, cast, const, find, rewrite, substitute
 from workbench.diagnostics import Kind, one_of, refusal
 
-TensorId = int
+TensorId = NewType("TensorId", int)
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ class State:
     inputs: tuple[TensorId | Symbol, ...] = ()  # tensors and scalars, in the order of a call
     outputs: tuple[TensorId, ...] = ()
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
-    next_axis: AxisId = 0
+    next_axis: AxisId = AxisId(0)
     results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
     promotion: str = "classic"  # the policy of loop promotion
     gone: Mapping[TensorId, InlinedTensor] = field(default_factory=dict)
@@ -65,6 +65,15 @@ class State:
 
     def __iter__(self) -> Iterator[Tensor]:
         return (t for t in self.tensors if t.id not in self.gone) if self.gone else iter(self.tensors)
+
+    @property
+    def next_tensor(self) -> TensorId:
+        """The id that the next tensor to be made will have."""
+        return TensorId(len(self.tensors))
+
+    def ids_from(self, first: int) -> list[TensorId]:
+        """The ids given out from `first` on, including those of tensors that are gone."""
+        return [TensorId(number) for number in range(first, len(self.tensors))]
 
     @property
     def names(self) -> list[str]:
@@ -121,7 +130,7 @@ class State:
                 names = names.put(tensor.id, tensor.name)
             kept = tensor if tensor.consumers == consumers else replace(tensor, consumers=consumers)
             tensors = tensors.put(tensor.id, kept)
-            next_axis = max(next_axis, max(tensor.axes, default=-1) + 1)
+            next_axis = AxisId(max(next_axis, max(tensor.axes, default=-1) + 1))
         for tensor, before in rewired:
             for id_ in sorted(set(before) ^ set(tensor.producers)):
                 others = tuple(consumer for consumer in tensors[id_].consumers if consumer != tensor.id)

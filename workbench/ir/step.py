@@ -1,15 +1,64 @@
-"""Steps are data: frozen dataclasses whose fields are all that is saved."""
+"""Steps are data: frozen dataclasses whose fields are all that is saved.
+
+The types of the fields say which of them hold ids, so a step needs no code of its own to be renumbered,
+printed or given a form in the widget.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import typing
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, dataclass, replace
+from functools import cache
+from types import NoneType
+from typing import Any, ClassVar, Self
 
+from workbench.arith.expr import Expr, rewrite
 from workbench.diagnostics import Error
+from workbench.ir.domain import AxisId
+from workbench.ir.op import Load, TensorId
+from workbench.ir.python_syntax import format_argument, variable
 from workbench.ir.state import State
 
 STEP_TYPES: dict[str, type[Step]] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A field of a step, with its type resolved.
+
+    `selected: tuple[TensorId, ...] | None = None` has the type `tuple[TensorId, ...]`, and is optional.
+    """
+
+    name: str
+    type: Any
+    is_optional: bool  # whether it may hold None
+    default: Any = MISSING
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is MISSING
+
+
+@cache
+def parameters(kind: type) -> tuple[Parameter, ...]:
+    """The fields of a step's class, or of a dataclass that a step holds, in order."""
+    types, found = typing.get_type_hints(kind), []
+    for field in dataclasses.fields(kind):
+        match typing.get_args(types[field.name]):
+            case _ if not field.init:
+                continue
+            case (inner, other) if other is NoneType:
+                found.append(Parameter(field.name, inner, True, field.default))
+            case _:
+                found.append(Parameter(field.name, types[field.name], False, field.default))
+    return tuple(found)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 class Step(ABC):
@@ -20,20 +69,142 @@ class Step(ABC):
     """
 
     kind: ClassVar[str]
+    # Whether it changes what the fusion computes, or what its callers see. The others only schedule it,
+    # and an automatic schedule replaces them.
+    defines: ClassVar[bool] = False
+    # Whether it leaves tensors in `State.results`. Such a step has a field `names`, or for an input `name`.
+    returns_tensors: ClassVar[bool] = False
+
+    # How the step is written as a call of the Python API.
+    method: ClassVar[str]  # by default, its kind
+    on_fusion: ClassVar[bool] = False  # it is a method of the fusion although its first field is a tensor
+    positional: ClassVar[tuple[str, ...]] = ()  # fields that have defaults, but are passed without keywords
+    variadic: ClassVar[str | None] = None  # the field whose items are passed one by one
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             STEP_TYPES[cls.kind] = cls
+            cls.method = vars(cls).get("method", cls.kind)
 
     @abstractmethod
     def apply(self, state: State) -> State: ...
 
-    @abstractmethod
-    def summary(self, state: State) -> str:
-        """The step as a call of the Python API on a fusion `f`, given the state before it."""
-
     def primitives(self, state: State) -> tuple[Step, ...]:
         return (self,)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The value of each field, by name."""
+        return {field.name: getattr(self, field.name) for field in parameters(type(self))}
+
+    def map_ids(
+        self,
+        tensor: Callable[[TensorId], TensorId] = _unchanged,
+        axis: Callable[[AxisId], AxisId] = _unchanged,
+        expr: Callable[[Expr], Expr] = _unchanged,
+    ) -> Self:
+        """The same step on other tensors and axes, wherever its fields hold them.
+
+        `expr` is given each node of each formula, with its ids already mapped.
+
+        >>> from workbench.schedule.policies.propagate import Propagate
+        >>> Propagate(1, position=2, selected=(0, 3)).map_ids(tensor=lambda id_: id_ + 10)
+        Propagate(tensor=11, position=2, selected=(10, 13))
+        """
+
+        def node(value: Expr) -> Expr:
+            return expr(replace(value, tensor=tensor(value.tensor)) if isinstance(value, Load) else value)
+
+        def mapped(value: Any, type_: Any) -> Any:
+            if value is None:
+                return None
+            if type_ is TensorId:
+                return tensor(value)
+            if type_ is AxisId:
+                return axis(value)
+            if isinstance(value, Expr):
+                return rewrite(value, node)
+            if isinstance(value, tuple):
+                return tuple(map(mapped, value, _item_types(type_, len(value))))
+            if dataclasses.is_dataclass(kind := type(value)):
+                return kind(**{p.name: mapped(getattr(value, p.name), p.type) for p in parameters(kind)})
+            return value
+
+        step: Self = mapped(self, type(self))
+        return step
+
+    def tensor_ids(self) -> list[TensorId]:
+        """Each tensor that the step refers to, in the order of its fields."""
+        found: dict[TensorId, TensorId] = {}
+        self.map_ids(tensor=lambda id_: found.setdefault(id_, id_))
+        return list(found)
+
+    @classmethod
+    def receiver(cls) -> str | None:
+        """The field that holds the tensor whose method takes this step. None means the fusion."""
+        first = next(iter(parameters(cls)), None)
+        return first.name if first and first.type is TensorId and not cls.on_fusion else None
+
+    def summary(self, state: State) -> str:
+        """The step as a statement of the Python API on a fusion `f`, given the state before it.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
+        >>> partial = y.split(1, 4, inner=False).rfactor([2], name="partial")
+        >>> print(*f.history()["step"][-2:], sep="\\n")
+        y.split(1, 4, inner=False)
+        partial = y.rfactor([2])
+        """
+        if self.returns_tensors:
+            after = self.apply(state)
+            targets = [variable(after, tensor) for tensor in after.results]
+            if all(map(str.isidentifier, targets)):
+                return f"{', '.join(targets)} = {self.format_call(state)}"
+        return self.format_call(state)
+
+    def format_call(self, state: State) -> str:
+        """The call alone, with no variables for its results."""
+        receiver = self.receiver()
+        owner = variable(state, getattr(self, receiver)) if receiver else "f"
+        return f"{owner}.{self.method}({', '.join(self.format_arguments(state).values())})"
+
+    def format_arguments(self, state: State) -> dict[str, str]:
+        """The arguments of the call, by field. Those that have their default values are left out."""
+        arguments = {}
+        for field in parameters(type(self)):
+            if field.name in (self.receiver(), "names"):
+                continue
+            text = _format_value(state, getattr(self, field.name), field.type)
+            if field.is_required:
+                arguments[field.name] = text[1:-1] if field.name == self.variadic else text
+            elif text != _format_value(state, field.default, field.type):
+                arguments[field.name] = text if field.name in self.positional else f"{field.name}={text}"
+        return arguments
+
+
+def _item_types(type_: Any, count: int) -> Sequence[Any]:
+    """The type of each item of a tuple. Those of an untyped one are known only by their values."""
+    match typing.get_args(type_):
+        case ():
+            return [Any] * count
+        case (item, other) if other is ...:
+            return [item] * count
+        case items:
+            return items
+
+
+def _format_value(state: State, value: Any, type_: Any) -> str:
+    """A tuple is written as a list, and one of pairs as a dictionary."""
+    if value is not None and type_ is TensorId:
+        return variable(state, value)
+    if not isinstance(value, tuple):
+        return format_argument(state, value)
+    item_type = typing.get_args(type_)[0]
+    if item_type is AxisId:
+        return repr([state.axes[axis].name for axis in value if axis in state.axes])
+    if typing.get_origin(item_type) is tuple:
+        return repr(dict(value))
+    return f"[{', '.join(_format_value(state, item, item_type) for item in value)}]"
 
 
 class Composite(Step):

@@ -9,6 +9,7 @@ from itertools import count
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.domain import ParallelType
+from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import Binding
@@ -43,7 +44,7 @@ def lower(state: State, binding: Binding) -> Lowered:
     vectorizer = Vectorizer(state, plans[0].names)
     named = [s.buffer for s in plans[0].storage.values() if s.buffer.memory is Memory.GLOBAL]
     places = {id_: place for place, id_ in reversed(list(enumerate((*state.inputs, *state.outputs))))}
-    buffers = sorted(named, key=lambda b: (list(Role).index(b.role), places.get(b.tensor or 0, 0)))
+    buffers = sorted(named, key=lambda b: (list(Role).index(b.role), places.get(b.tensor or TensorId(0), 0)))
     whole: dict[str, Body] = {}
     items: list[Kernel | Repeat] = []
     notes, kernel_numbers = list(_moved_to_global(state)), count(1)

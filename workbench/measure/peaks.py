@@ -14,11 +14,11 @@ from workbench.backends.runners import make_runner
 from workbench.backends.runtime.call import Call, make_call
 from workbench.ir.domain import parse_parallel_type
 from workbench.ir.op import Load, Position
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.measure.noise import take_turns
 from workbench.measure.work import bytes_moved, flops
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.primitives.define import AddInput, AddOutput, Define
 from workbench.schedule.primitives.loops import Parallelize
 

@@ -50,7 +50,7 @@ class Builder:
 
     def require_fit(self, value: Expr, dtype: DType) -> None:
         """Record that the next tensor needs this scalar to fit in a type."""
-        need = Fit(value, dtype, len(self.state.tensors))
+        need = Fit(value, dtype, self.state.next_tensor)
         self.state = replace(self.state, fits=(*self.state.fits, need))
 
     def checked(self, value: Expr) -> Expr:
@@ -92,7 +92,7 @@ class Builder:
         logical: Iterable[AxisId] | None = None,
         reducer: Reducer | None = None,
     ) -> Tensor:
-        op = Op(kind, name, (len(self.state.tensors),), (value,), reducer)
+        op = Op(kind, name, (self.state.next_tensor,), (value,), reducer)
         return self.add_output_of(op, editor, root, logical)
 
     def add_output_of(
@@ -103,7 +103,7 @@ class Builder:
                 raise refusal(
                     Kind.NO_SUCH_SCALAR, f"The scalar {symbol.name} is not an input of this fusion."
                 )
-        id_, root = len(self.state.tensors), tuple(root)
+        id_, root = self.state.next_tensor, tuple(root)
         logical = root if logical is None else tuple(logical)
         made = {axis for transform in editor.transforms for axis in (*transform.inputs, *transform.outputs)}
         axes = {id_: replace(a, is_rfactor=True) if id_ in made else a for id_, a in editor.axes.items()}

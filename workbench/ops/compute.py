@@ -132,7 +132,7 @@ def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
             raise refusal(Kind.BAD_ARGUMENT, "A sum, prod, max or min needs reduce axes, each named once.")
     value = rewrite(value, lambda e: _padded(b.state, e, sizes) if isinstance(e, Load) else e)
     try:
-        op, over = lifted(value, len(b.state.tensors), len(sizes))
+        op, over = lifted(value, b.state.next_tensor, len(sizes))
     except Tangled as reason:
         message = f"Cannot compute this formula in one stage: {reason}. Give each reduction its own stage."
         raise refusal(Kind.SEVERAL_REDUCTIONS, message) from None

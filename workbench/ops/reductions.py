@@ -13,7 +13,7 @@ from workbench.arith.expr import cast as cast_scalar
 from workbench.diagnostics import Kind, refusal, shown
 from workbench.ir.domain import AxisId, AxisKind
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import Op, OpKind, Reducer
+from workbench.ir.op import Op, OpKind, Reducer, TensorId
 from workbench.ir.tensor import Tensor
 from workbench.ops.arguments import array_axes, integer, integers
 from workbench.ops.broadcast import broadcast, squeeze
@@ -89,9 +89,9 @@ def welford(b: Builder, x: Tensor, axes: Any = None) -> list[Tensor]:
     chosen = reduced_axes(b, x, axes)
     if x.dtype not in (DType.FLOAT32, DType.FLOAT64):
         x = cast(b, x, DType.FLOAT32)
-    first = len(b.state.tensors)
+    outputs = tuple(TensorId(b.state.next_tensor + place) for place in range(3))
     values = (aligned(x), const(0, x.dtype), ONE)
-    op = Op(OpKind.REDUCTION, "welford", (first, first + 1, first + 2), values, Reducer.WELFORD)
+    op = Op(OpKind.REDUCTION, "welford", outputs, values, Reducer.WELFORD)
     siblings = []
     for _ in op.outputs:
         editor = b.editor()

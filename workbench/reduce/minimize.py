@@ -96,7 +96,7 @@ def _ways_round(node: Node) -> Iterator[Edit]:
     if not node.parent or not returns_tensors(node.step) or isinstance(node.step, AddInput):
         return
     known, state = len(node.parent.state.tensors), node.state
-    made = [state[id_] for id_ in range(known, len(state.tensors)) if id_ in state]
+    made = [state[id_] for id_ in state.ids_from(known) if id_ in state]
     if isinstance(node.step, Define):
         for source in dict.fromkeys(id_ for tensor in made for id_ in tensor.producers if id_ < known):
             yield from (_Bypass(source, False), _Bypass(source, True))

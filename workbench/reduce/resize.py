@@ -16,10 +16,10 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, Split
 from workbench.ir.history import History
 from workbench.ir.op import Mapped, ReduceIndex, TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import TensorRef
 from workbench.reduce.formulas import (
     HALO,
     Blocks,
@@ -99,7 +99,7 @@ class _Resizer:
         self._settled: dict[AxisId, int] = {}  # the same by class of axes, which tells equal numbers apart
 
     def learn(self, old: State, new: State, first: int) -> None:
-        for id_ in filter(old.__contains__, range(first, len(old.tensors))):
+        for id_ in filter(old.__contains__, old.ids_from(first)):
             sizes = self._sizes(TensorRef(id_), old, new)
             for place, ((was, now), axis) in enumerate(zip(sizes, old[id_].visible, strict=False)):
                 if (id_, place) not in self._blocks:

@@ -16,7 +16,7 @@ from workbench.analysis.inlining.max_inline_position import (
 )
 from workbench.analysis.inlining.nesting import nest_faults
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.ir.domain import ParallelType
+from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step, working
@@ -155,7 +155,7 @@ def _ideas(state: State, tensor: Tensor, stop: Stop) -> Iterator[list[Step]]:
 def _made_serial(state: State, tensor: Tensor, place: int) -> list[Step]:
     axes = [(tensor, tensor.loop[place])]
     for pair in (pairing(state, tensor.id, consumer) for consumer in readers(state, tensor)):
-        axes.append((pair.consumer, pair.partners().get(tensor.loop[place], -1)))
+        axes.append((pair.consumer, pair.partners().get(tensor.loop[place], AxisId(-1))))
     return [
         Parallelize(owner.id, owner.loop.index(axis), ParallelType.SERIAL)
         for owner, axis in axes

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from workbench.analysis.ranges import Ranges, Site, Sizes, data_sites, index_sources, ranges
 from workbench.diagnostics import plural
 from workbench.ir.op import Load, OutOfBoundsMode
+from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import spell
 from workbench.schedule.primitives.out_of_bounds import choices, computed_loads
 
 _CONSEQUENCES = {
@@ -78,7 +78,7 @@ def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> Indi
         if is_bounded
         else choices(state, reader, read, (p for p in OutOfBoundsMode if p is not site.policy))
     )
-    place = reader.name, site.label, number, site.axis, spell(state, site.index)
+    place = reader.name, site.label, number, site.axis, format_argument(state, site.index)
     names = tuple(source.name for source in sources)
     return IndirectLoad(*place, names, site.size, low, high, site.policy.value, is_bounded, message, fixes)
 

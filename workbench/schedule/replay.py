@@ -11,10 +11,10 @@ from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.ir.domain import AxisId
 from workbench.ir.history import History, Node
 from workbench.ir.op import Load, TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.advice import InOrder
 from workbench.schedule.primitives.define import AddInput, AddScalar, OrderInputs
 
@@ -97,7 +97,7 @@ def _named(step: Any, names: list[str | None]) -> Step:
 
 def returns_tensors(step: Step | None) -> bool:
     """Whether `State.results` is this step's own, and not left over from an earlier one."""
-    return isinstance(step, AddInput) or hasattr(step, "names")
+    return step is not None and step.returns_tensors
 
 
 class Renumbering:
@@ -119,8 +119,8 @@ class Renumbering:
         """Take a step on each branch, or on the old alone, and pair what they made."""
         if isinstance(old_step, AddScalar) and isinstance(new_step, AddScalar):
             self._scalars[Symbol(old_step.name, old_step.dtype)] = Symbol(new_step.name, new_step.dtype)
-        spare = set(range(len(self.new.tensors), len(new.tensors))) - new.gone.keys()
-        made = set(range(len(self.old.tensors), len(old.tensors))) - old.gone.keys()
+        spare = set(new.ids_from(self.new.next_tensor)) - new.gone.keys()
+        made = set(old.ids_from(self.old.next_tensor)) - old.gone.keys()
         if returns_tensors(old_step) and returns_tensors(new_step):
             pairs = zip(old.results, new.results, strict=False)
             for was, now in pairs if len(old.results) == len(new.results) else ():

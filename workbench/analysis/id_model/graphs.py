@@ -49,13 +49,13 @@ class IdGraph:
         self._group = {axis: key for key, members in self._members.items() for axis in members}
         self.links: Sequence[Link] = sets.links
 
-    def group(self, axis: AxisId) -> int:
+    def group(self, axis: AxisId) -> AxisId:
         return self._group[axis]
 
-    def members(self, group: int) -> tuple[AxisId, ...]:
+    def members(self, group: AxisId) -> tuple[AxisId, ...]:
         return self._members[group]
 
-    def groups(self) -> list[int]:
+    def groups(self) -> list[AxisId]:
         return sorted(self._members)
 
     def mapped(self, a: AxisId, b: AxisId) -> bool:

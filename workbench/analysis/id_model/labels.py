@@ -29,7 +29,7 @@ def find_axis(state: State, spelling: object) -> AxisId:
             raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {place[1]!r}. There are: {names}.")
         return tensor.loop[tensor.loop_index(int(place[2]))]
     named = re.fullmatch(r"[irb]([0-9]{1,9})", text)
-    if named and (axis := state.axes.get(int(named[1]))) and axis.name == text:
+    if named and (axis := state.axes.get(AxisId(int(named[1])))) and axis.name == text:
         return axis.id
     message = (
         f'There is no axis {shown(spelling)}. Write a loop axis as "t1:0", or give the name of an IterDomain '

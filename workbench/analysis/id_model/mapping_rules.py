@@ -16,7 +16,7 @@ from workbench.ir.domain import AxisId, Merge, Split, Transform
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 
-Grouping = Callable[[AxisId], int]
+Grouping = Callable[[AxisId], AxisId]
 
 
 def _reads(state: State, consumers: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
-from workbench.ir.domain import Transform
+from workbench.ir.domain import AxisId, Transform
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 
-Nodes = tuple[int, ...]
+Nodes = tuple[AxisId, ...]
 
 
 class Edge(NamedTuple):
@@ -22,7 +22,7 @@ class Edge(NamedTuple):
     outputs: Nodes
     transform: Transform
 
-    def between(self, group: Callable[[int], int]) -> Edge:
+    def between(self, group: Callable[[AxisId], AxisId]) -> Edge:
         inputs, outputs = tuple(map(group, self.inputs)), tuple(map(group, self.outputs))
         return Edge(self.action, inputs, outputs, self.transform)
 
@@ -50,7 +50,7 @@ def scopes(state: State) -> tuple[Scope, Scope]:
     return scope(live), scope(tuple(tensor for tensor in state.order if tensor.id not in ids))
 
 
-def grouped(edges: Iterable[Edge], group: Callable[[int], int]) -> list[Edge]:
+def grouped(edges: Iterable[Edge], group: Callable[[AxisId], AxisId]) -> list[Edge]:
     """The distinct edges between groups."""
     found: dict[object, Edge] = {}
     for edge in edges:
@@ -59,20 +59,20 @@ def grouped(edges: Iterable[Edge], group: Callable[[int], int]) -> list[Edge]:
     return list(found.values())
 
 
-def uses_of(edges: Iterable[Edge]) -> Mapping[int, list[Edge]]:
-    uses: defaultdict[int, list[Edge]] = defaultdict(list)
+def uses_of(edges: Iterable[Edge]) -> Mapping[AxisId, list[Edge]]:
+    uses: defaultdict[AxisId, list[Edge]] = defaultdict(list)
     for edge in edges:
         for node in dict.fromkeys(edge.inputs):
             uses[node].append(edge)
     return uses
 
 
-def in_order(edges: Collection[Edge], starts: Iterable[int]) -> Iterator[Edge]:
+def in_order(edges: Collection[Edge], starts: Iterable[AxisId]) -> Iterator[Edge]:
     """Each edge after all that define its inputs. A cycle, as reshapes can make, is cut where it is met."""
     uses = uses_of(edges)
     awaited = Counter(node for edge in edges for node in edge.outputs)
     ready = deque([*(node for node in uses if not awaited[node]), *starts])
-    reached: deque[int] = deque()
+    reached: deque[AxisId] = deque()
     done: set[int] = set()
     while ready or reached:
         if (node := (ready or reached).popleft()) in done:

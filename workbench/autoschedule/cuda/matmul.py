@@ -13,6 +13,7 @@ from workbench.autoschedule.recipes.matmul import blocks, can_be_staged, stage
 from workbench.autoschedule.recipes.nest import Nest
 from workbench.autoschedule.segmenter.iteration_space import Dim, real
 from workbench.ir.domain import ParallelType
+from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import SetAllocationOrder
@@ -108,7 +109,7 @@ def schedule(nest: Nest, values: Values) -> None:
         )
 
 
-def _load_together(nest: Nest, slab: int, access: Access, term: Dim | None) -> None:
+def _load_together(nest: Nest, slab: TensorId, access: Access, term: Dim | None) -> None:
     """With a `term`, the slab is turned round, so that this dimension goes outside its columns."""
     state = nest.draft.state
     places = in_memory(state[access.tensor], nest.kernel.layouts.get(access.tensor))

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from workbench.arith.expr import Call, Expr, walk
 from workbench.arith.simplify import linear
 from workbench.autoschedule.segmenter.iteration_space import Dim, Dims
-from workbench.ir.op import Mapped, Position
+from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.tensor import Tensor
 
 _WIDEST_HALO = 8
 
 
 def halo(
-    tensor: Tensor, readers: Sequence[Tensor], dims_of: Mapping[int, Dims]
+    tensor: Tensor, readers: Sequence[Tensor], dims_of: Mapping[TensorId, Dims]
 ) -> tuple[Dims, frozenset[Dim]] | None:
     """The tensor's dimensions, and those along which its readers need neighbours. None if it is not so."""
     found: list[list[tuple[Dim | None, int]]] = [[] for _ in tensor.visible]

@@ -12,8 +12,8 @@ from workbench.arith.expr import Call, Const, Expr, Number, Symbol, find, rewrit
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.fitting import Fit, fits
+from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State, per_state
-from workbench.ops.arguments import spell
 
 _UNWRAPPED: Mapping[str, Callable[..., int]] = {
     "add": operator.add,
@@ -26,7 +26,7 @@ def check_fits(state: State, sizes: Mapping[str, int], scalars: Mapping[Symbol, 
     known = {**sizes, **{symbol.name: value for symbol, value in scalars.items()}}
     for need in _symbolic_fits(state):
         if (number := _number(need.value, known)) is not None and not fits(number, need.dtype):
-            text = spell(state, need.value).replace("'", "")
+            text = format_argument(state, need.value).replace("'", "")
             message = (
                 f"In this call {text:.80} is {number}, which does not fit in "
                 f"{need.dtype}, as {state.tensors[need.tensor].name} needs it to. "

@@ -12,10 +12,10 @@ from workbench.frontend.cpp.inputs import Inputs
 from workbench.frontend.cpp.values import AxisRef, Closure, Doubting, check_size, unread
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import IterDomain
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.policies.inline import InlineAt
 from workbench.schedule.policies.replay_and_inline import ComputeWith
 from workbench.schedule.primitives.define import Define
@@ -100,7 +100,7 @@ class Context(Doubting, ABC):
         if (changed := getattr(step, "tensor", None)) is not None:
             _check_axes(len(self.state[changed].axes))
         results = self.recording.take(step)
-        for tensor in (self.state[made] for made in range(known, len(self.state.tensors))):
+        for tensor in (self.state[made] for made in self.state.ids_from(known)):
             _check_axes(len(tensor.axes))
             check_size(*tensor.shape)
             self.spend(len(tensor.axes))

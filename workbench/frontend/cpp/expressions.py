@@ -32,7 +32,7 @@ from workbench.frontend.cpp.values import (
 )
 from workbench.frontend.recording import Recording
 from workbench.frontend.views import IN_PLACE
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 _CASTS = ("static_cast", "const_cast", "reinterpret_cast")
 _COPIED = (int, float, list, dict, Record, TensorRef, type(None))  # a write through a pointer is lost

@@ -19,7 +19,7 @@ from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.views import REFUSED, View
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 LARGEST_SCALAR = 500
 LONGEST = 10_000  # items of one container, with those of the containers in it

@@ -22,7 +22,7 @@ from workbench.frontend.definition.values import (
 from workbench.frontend.python import standard
 from workbench.frontend.python.values import Bound, Class, Function, Instance, Member, contents
 from workbench.frontend.views import IN_PLACE
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 _RUNS = re.compile(r"_?(?:manual_)?(?:execute|validate)")
 _BUILDS = re.compile(r"(?:ops|sched)\.\w+|define_\w+|from_pytorch|add_output")

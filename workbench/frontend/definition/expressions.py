@@ -13,7 +13,7 @@ from workbench.frontend.definition.standard import CONSTANTS
 from workbench.frontend.definition.values import Array, Definition, is_of_fusion
 from workbench.frontend.python import standard
 from workbench.frontend.python.values import Member
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 _STARTS_FUSION = ("define_tensor", "from_pytorch")
 

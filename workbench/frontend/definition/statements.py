@@ -10,7 +10,7 @@ from workbench.frontend.definition.calls import Calls
 from workbench.frontend.definition.values import Array
 from workbench.frontend.python.binding import name_of
 from workbench.frontend.python.parsing import Statement
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 
 class Statements(Calls):

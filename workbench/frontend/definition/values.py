@@ -11,7 +11,7 @@ from workbench.arith.expr import Expr
 from workbench.frontend.cpp.values import AxisRef, Unknown
 from workbench.frontend.python.values import Class, Function, Instance, Opaque, last_name
 from workbench.frontend.views import View
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 Site = tuple[int, ...]  # the lines of a statement and of the calls that led to it, outermost first
 

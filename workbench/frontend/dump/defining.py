@@ -20,7 +20,8 @@ from workbench.frontend.dump.sizes import resolved
 from workbench.frontend.dump.terms import size_symbol
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
-from workbench.ops.arguments import TensorRef, format_shape
+from workbench.ir.python_syntax import TensorRef
+from workbench.ops.arguments import format_shape
 from workbench.schedule.primitives.define import (
     AddInput,
     AddOutput,
@@ -155,8 +156,8 @@ class Definer:
         first = len(self.draft.state.tensors)
         self._define(statement, "cat", [tuple(parts), statement.call.arguments[-1]])
         for id_, view in enumerate(statement.operands if len(parts) > 1 else (), first):
-            self.draft.take(Rename(id_, view.name))
-            self.tensors[view.name] = id_
+            self.draft.take(Rename(TensorId(id_), view.name))
+            self.tensors[view.name] = TensorId(id_)
 
     def _reduction(self, last: Statement) -> None:
         """Stages that rFactor made are defined as one reduction, and factored again."""

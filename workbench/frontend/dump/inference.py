@@ -16,7 +16,7 @@ from workbench.frontend.dump.inputs import HiddenBroadcasts, hidden_places, unra
 from workbench.frontend.dump.printed import Axes, Domains, Dump, Statement, View, ids
 from workbench.frontend.dump.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
 from workbench.frontend.dump.unravelling import Fit, Unraveller
-from workbench.ir.domain import IterDomain
+from workbench.ir.domain import AxisId, IterDomain
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 
@@ -33,7 +33,7 @@ class Inference:
         self._dump, self._draft, self._is_literal = dump, draft, is_literal
         self._is_scheduled = any(view.is_scheduled for view in dump.views())
         self._probes: dict[str, int] = {}
-        self._ids = count(-(10**9), -1)
+        self._ids = map(AxisId, count(-(10**9), -1))
         self._unraveller = Unraveller(self._value, self._ids)
         self._reader = {view.name: s for s in reversed(dump.statements) for view in s.operands}
         self._guessed: list[View] = []

@@ -9,7 +9,7 @@ from itertools import combinations, islice
 from workbench.arith.expr import ONE, Symbol
 from workbench.frontend.dump.printed import Axes, Domains, View
 from workbench.frontend.dump.unravelling import Unravelled, Unraveller
-from workbench.ir.domain import AxisKind, IterDomain
+from workbench.ir.domain import AxisId, AxisKind, IterDomain
 
 
 class HiddenBroadcasts(Exception):
@@ -32,7 +32,7 @@ def unravelled(view: View, unraveller: Unraveller) -> Domains:
 
 def with_broadcasts(axes: Axes, flags: Sequence[bool]) -> Axes:
     old = iter(axes)
-    return tuple(IterDomain(-1, ONE, AxisKind.BROADCAST) if flag else next(old) for flag in flags)
+    return tuple(IterDomain(AxisId(-1), ONE, AxisKind.BROADCAST) if flag else next(old) for flag in flags)
 
 
 def hidden_places(sizes: Sequence[int | None], *wider: Sequence[int | None]) -> list[bool]:
@@ -47,7 +47,7 @@ def hidden_places(sizes: Sequence[int | None], *wider: Sequence[int | None]) -> 
     return [place not in best for place in range(rank)]
 
 
-def _is_late_split(now: Unravelled, early: set[int]) -> bool:
+def _is_late_split(now: Unravelled, early: set[AxisId]) -> bool:
     split = now.transforms[0]
     return (
         getattr(split, "factor_is_inner", False) and early.isdisjoint(split.outputs) and split.outputs[1] >= 0
@@ -69,7 +69,7 @@ def _in_order_of_making(axes: Axes, is_first: bool) -> Axes:
     orders = []
     for start in range(max(max(numbers) - len(axes) + 1, 0), min(numbers) + 1):
         rest, numbered = (axis for axis in axes if axis.id < 0), {axis.id: axis for axis in axes}
-        order = tuple(numbered.get(start + place) or next(rest) for place in range(len(axes)))
+        order = tuple(numbered.get(AxisId(start + place)) or next(rest) for place in range(len(axes)))
         swaps = sum(axes.index(a) > axes.index(b) for a, b in combinations(order, 2))
         orders.append((is_first and start > 0, swaps, start, order))
     return min(orders)[-1] if orders else axes

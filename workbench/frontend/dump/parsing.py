@@ -15,7 +15,7 @@ from workbench.frontend.dump.printed import Apply, Axes, Domains, Dump, Statemen
 from workbench.frontend.dump.scanning import Scanner
 from workbench.frontend.dump.terms import SCALAR, VIEW, Terms
 from workbench.frontend.sentences import is_elision
-from workbench.ir.domain import Merge, Resize, Split, Transform
+from workbench.ir.domain import AxisId, Merge, Resize, Split, Transform
 from workbench.ir.strides import ArrayLayout
 
 MOST_STATEMENTS = 3000
@@ -205,7 +205,7 @@ def _domains(view: View, terms: Terms) -> Domains | None:
 def _transform(terms: Terms) -> Transform | None:
     scan = terms.scan
 
-    def axis_after(word: str) -> int:
+    def axis_after(word: str) -> AxisId:
         scan.need(word, f"`{word.rstrip('?')}`")
         return terms.axis().id
 

@@ -11,7 +11,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.frontend.dump import spellings
 from workbench.frontend.dump.printed import Apply, Axes, View
 from workbench.frontend.dump.scanning import Scanner
-from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir.domain import AxisId, AxisKind, IterDomain, ParallelType
 from workbench.ops.formulas import on_nvfuser_scalars
 
 DEEPEST, MOST_TERMS, MOST_AXES = 60, 400, 32
@@ -80,7 +80,7 @@ class Terms:
         if parallel not in spellings.PARALLEL_TYPES:
             self._unmodelled = f"the parallel type {parallel}"
         return IterDomain(
-            int(number) if number else next(self._fresh_ids),
+            AxisId(int(number) if number else next(self._fresh_ids)),
             extent,
             _KINDS.get(kind, AxisKind.ITERATION),
             spellings.PARALLEL_TYPES.get(parallel, ParallelType.SERIAL),

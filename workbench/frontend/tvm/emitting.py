@@ -14,6 +14,7 @@ from workbench.frontend.tvm.loops import AcrossCores
 from workbench.frontend.tvm.plan import Move, Plan, Turn, named
 from workbench.frontend.tvm.tensors import Tensor
 from workbench.frontend.tvm.values import Value
+from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
@@ -79,7 +80,7 @@ class Emitter:
         if isinstance(step, AcrossCores):
             return None if step.tensor in self._placed else Parallelize(step.tensor, step.axis, step.parallel)
         if isinstance(step, CacheRead | CacheWrite) and step.memory is Memory.GLOBAL:
-            made = len(state.tensors)
+            made = state.next_tensor
             is_inside = made in self._placed or (
                 made in self.plan.state and self.plan.state[made].inline_position
             )
@@ -98,7 +99,7 @@ class Emitter:
                 self._assume(
                     f"{tensor.variable or tensor.name} is no argument, but is made an output.", plan.site[-1]
                 )
-            recording.take(AddOutput(plan.numbers[tensor]))
+            recording.take(AddOutput(TensorId(plan.numbers[tensor])))
         self._spare = [x for x in dict.fromkeys(listed) if x.formula is None and x not in plan.numbers]
         self._declare_symbols()
         self._order_inputs({})
@@ -146,7 +147,7 @@ class Emitter:
         if examples:
             recording.take(SetSizes(tuple(examples)))
 
-    def _order_inputs(self, spare: dict[Tensor, int]) -> None:
+    def _order_inputs(self, spare: dict[Tensor, TensorId]) -> None:
         plan, inputs = self.plan, self.recording.state.inputs
         known: dict[object, int | Symbol] = {**plan.numbers, **spare, **plan.symbols}  # type: ignore[dict-item]
         keys = [known.get(x if isinstance(x, Tensor) else x.expr) for x in plan.arguments or ()]

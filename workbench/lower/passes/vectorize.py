@@ -10,7 +10,7 @@ from workbench.arith.prover import counterexample, is_static, unproven
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import OpKind
+from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import working
 from workbench.ir.tensor import Memory, Tensor
@@ -134,7 +134,7 @@ class Vectorizer:
             loop.var, self.run(loop.body), loop.parallel if is_independent else ParallelType.UNROLL, loop.axes
         )
 
-    def _copy(self, loop: For, test: Expr, target: Cell, source: Cell, tensor: int) -> Body:
+    def _copy(self, loop: For, test: Expr, target: Cell, source: Cell, tensor: TensorId) -> Body:
         lane, width = loop.var, loop.var.extent
         first_test = simplify(substitute(test, {lane: ZERO}))
         shift = as_int(simplify(substitute(source.index, {lane: ZERO}) % width))
@@ -158,7 +158,7 @@ class Vectorizer:
                 return (loop,)
         return guarded(first_test, self._moves(loop, target, source, tensor))
 
-    def _moves(self, loop: For, target: Cell, source: Cell, tensor: int) -> Body:
+    def _moves(self, loop: For, target: Cell, source: Cell, tensor: TensorId) -> Body:
         lane, width = loop.var, loop.var.extent
         head, tail = (replace(c, index=simplify(substitute(c.index, {lane: ZERO}))) for c in (target, source))
         scattered = [
@@ -185,7 +185,7 @@ class Vectorizer:
             )
         return (Allocate(staging), *moves)
 
-    def _refuse(self, loop: For, tensor: int, reason: str) -> None:
+    def _refuse(self, loop: For, tensor: TensorId, reason: str) -> None:
         owner = self._state[tensor]
         position = next((at for at, axis in enumerate(owner.loop) if axis in loop.axes), len(owner.loop) - 1)
         message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."

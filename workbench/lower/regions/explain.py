@@ -12,6 +12,7 @@ from workbench.arith.printer import format_expr
 from workbench.arith.prover import extremes, is_static
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding
@@ -21,7 +22,6 @@ from workbench.lower.recomputation import recomputation
 from workbench.lower.regions.accesses import Access
 from workbench.lower.regions.bounds_inference import fixed_loops, live_accesses
 from workbench.lower.regions.region import BufferDim, Span, span
-from workbench.ops.arguments import spell
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,4 +175,6 @@ def _use(state: State, access: Access, tensor: Tensor, axis: int) -> Use:
     reader, load = access.reader, access.load
     is_from_data = not is_static(reader.wanted(load, tensor)[axis])
     index = load.indices[axis]
-    return Use(reader.tensor.name, spell(state, load), spell(state, index), is_from_data, index)
+    return Use(
+        reader.tensor.name, format_argument(state, load), format_argument(state, index), is_from_data, index
+    )

@@ -10,7 +10,6 @@ from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensor import OrderChoice, Tensor
-from workbench.ops.arguments import options, variable
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.segment import Cut
 from workbench.schedule.rewrites.cache import CacheBefore
@@ -23,6 +22,8 @@ class RequireOrder(Step):
     """The tensor, and the outputs that end its epilogue, need these array axes in this order in memory."""
 
     kind = "require_order"
+    on_fusion = True
+    defines = True
     tensor: TensorId
     order: tuple[int, ...]
 
@@ -36,9 +37,6 @@ class RequireOrder(Step):
             message = f"The order that {tensor.name} needs must list its {count} once each, from 0."
             raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
         return state.with_tensors(replace(tensor, needed_order=tuple(tensor.visible[k] for k in self.order)))
-
-    def summary(self, state: State) -> str:
-        return f"f.require_order({variable(state, self.tensor)}, {list(self.order)})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +76,6 @@ class InferAllocationOrder(Composite):
             else:
                 recorder.do(ChooseOrder(output.id, RULES[self.rule](whole, output)))
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        return f"f.infer_allocation_order({', '.join(options(rule=(self.rule, 'nvfuser')))})"
 
 
 def _is_given(tensor: Tensor) -> bool:

@@ -39,9 +39,6 @@ class RemoveBroadcasts(Step):
                 state = _without_broadcasts(state, tensor, kept)
         return _with_copies_named(state)
 
-    def summary(self, state: State) -> str:
-        return "f.remove_broadcasts()"
-
 
 def _without_broadcasts(state: State, tensor: Tensor, kept: Sequence[AxisId]) -> State:
     if tensor.transforms:
@@ -134,9 +131,6 @@ class RestoreBroadcasts(Composite):
             recorder.do(Propagate(model, selected=grown))
             recorder.do(ParallelizeLike(model, selected=grown))
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        return "f.restore_broadcasts()"
 
 
 def _is_plain(state: State, tensor: Tensor) -> bool:

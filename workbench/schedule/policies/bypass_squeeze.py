@@ -10,10 +10,10 @@ from workbench.analysis.id_model.pairwise_map import absent_axes
 from workbench.arith.expr import Expr, find, rewrite
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId
+from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import variable
 from workbench.ops.broadcast import broadcast
 from workbench.ops.builder import Builder, aligned, array_domain, clone
 from workbench.schedule.policies.broadcasts import require_nothing_inlined
@@ -58,7 +58,7 @@ class BypassSqueeze(Step):
                 wide[tensor.id] = builder.add(tensor.op.kind, tensor.op.name, value, editor, root)
         copy = Op(OpKind.SET, "set", (end.id,), (aligned(wide[end.producers[0]]),))
         after = builder.state.with_tensors(replace(end, op=copy))
-        return replace(after, results=tuple(range(len(state.tensors), len(after.tensors))))
+        return replace(after, results=tuple(after.ids_from(state.next_tensor)))
 
     def summary(self, state: State) -> str:
         return f"# {variable(state, self.broadcast)} bypasses {variable(state, self.squeeze)}"
@@ -81,9 +81,6 @@ class BypassSqueezes(Composite):
             message = "There is no squeeze whose axes a broadcast puts back after pointwise ops alone."
             raise refusal(Kind.NOTHING_TO_BYPASS, message)
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        return "f.bypass_squeezes()"
 
 
 def _bypasses(state: State) -> Iterator[BypassSqueeze]:

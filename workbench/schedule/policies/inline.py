@@ -21,7 +21,6 @@ from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import options, tensor_list, variable
 from workbench.schedule.primitives.inline_position import deepen
 from workbench.schedule.primitives.promotion import SetPromotion
 
@@ -108,10 +107,6 @@ class InlineAt(Composite):
         wanted = {self.tensor: state[self.tensor].loop_boundary(self.position)}
         return inline(state, wanted, self.best_effort, self.policy)
 
-    def summary(self, state: State) -> str:
-        given = options(best_effort=(self.best_effort, False), policy=(self.policy, "classic"))
-        return f"{variable(state, self.tensor)}.inline_at({', '.join([str(self.position), *given])})"
-
 
 @dataclass(frozen=True, slots=True)
 class InlineMost(Composite):
@@ -128,21 +123,13 @@ class InlineMost(Composite):
         )
         return steps if self.promotion is None else [*steps, SetPromotion(self.promotion)]
 
-    def summary(self, state: State) -> str:
-        given = options(
-            policy=(self.policy, "classic"),
-            selected=(tensor_list(state, self.selected), None),
-            promotion=(self.promotion, None),
-            uninlinable=(_axis_names(state, self.uninlinable), []),
-        )
-        return f"f.inline_most({', '.join(given)})"
-
 
 @dataclass(frozen=True, slots=True)
 class InlineAllAt(Composite):
     """Inline every tensor, or the `selected` ones, at the position that matches `position` of `tensor`."""
 
     kind = "inline_all_at"
+    on_fusion = True
     tensor: TensorId
     position: int
     best_effort: bool = False
@@ -160,20 +147,12 @@ class InlineAllAt(Composite):
         except Error as error:
             raise offering(error, replace(self, best_effort=True)) from None
 
-    def summary(self, state: State) -> str:
-        given = options(
-            best_effort=(self.best_effort, False),
-            policy=(self.policy, "classic"),
-            uninlinable=(_axis_names(state, self.uninlinable), []),
-        )
-        arguments = ", ".join([variable(state, self.tensor), str(self.position), *given])
-        if self.selected is None:
-            return f"f.inline_all_at({arguments})"
-        return f"f.inline_selected_at({tensor_list(state, self.selected)}, {arguments})"
-
-
-def _axis_names(state: State, axes: Iterable[AxisId]) -> list[str]:
-    return [state.axes[axis].name for axis in axes if axis in state.axes]
+    def format_call(self, state: State) -> str:
+        arguments = self.format_arguments(state)
+        if selected := arguments.pop("selected", None):
+            tensors = selected.removeprefix("selected=")
+            return f"f.inline_selected_at({', '.join([tensors, *arguments.values()])})"
+        return f"f.inline_all_at({', '.join(arguments.values())})"
 
 
 def offering(error: Error, best_effort: Step) -> Error:

@@ -18,7 +18,6 @@ from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import options, tensor_list, variable
 from workbench.schedule.primitives.set_loops import SetLoops, only_grows
 
 
@@ -44,10 +43,6 @@ class ScheduleLoopDomainsLike(Composite):
                 if step.loop != tensor.loop:
                     recorder.do(step)
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        given = [variable(state, self.reference), *options(position=(self.position, -1))]
-        return f"f.schedule_loop_domains_like({tensor_list(state, self.tensors)}, {', '.join(given)})"
 
 
 class _Routes:

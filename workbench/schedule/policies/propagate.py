@@ -20,7 +20,6 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
-from workbench.ops.arguments import options, tensor_list, variable
 from workbench.schedule.primitives.loops import Parallelize
 from workbench.schedule.primitives.set_loops import SetLoops
 
@@ -40,10 +39,6 @@ class Propagate(Composite):
         hops = spanning_tree(state, reference, allows=lambda hop: chosen is None or hop.target in chosen)
         replay_along(recorder, hops, {reference.id: reference.loop_boundary(self.position)})
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        given = options(position=(self.position, -1), selected=(tensor_list(state, self.selected), None))
-        return f"{variable(state, self.tensor)}.propagate({', '.join(given)})"
 
 
 def replay_along(recorder: Recorder, hops: Iterable[Hop], positions: dict[TensorId, int] | None) -> None:
@@ -78,6 +73,7 @@ class ParallelizeLike(Composite):
     """Copy the parallel types of the first `position` loops, Serial included, or only those in `types`."""
 
     kind = "parallelize_like"
+    on_fusion = True
     tensor: TensorId
     position: int = -1
     selected: tuple[TensorId, ...] | None = None
@@ -98,11 +94,3 @@ class ParallelizeLike(Composite):
             if (parallel := wanted.get(group(axis.id), axis.parallel)) is not axis.parallel
             and (self.types is None or parallel in self.types)
         ]
-
-    def summary(self, state: State) -> str:
-        given = options(
-            position=(self.position, -1),
-            selected=(tensor_list(state, self.selected), None),
-            types=(None if self.types is None else [parallel.value for parallel in self.types], None),
-        )
-        return f"f.parallelize_like({', '.join([variable(state, self.tensor), *given])})"

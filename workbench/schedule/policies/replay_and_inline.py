@@ -12,7 +12,6 @@ from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import options, variable
 from workbench.schedule.policies.inline import (
     InlineAllAt,
     InlineMost,
@@ -62,11 +61,6 @@ class ReplayAndInline(Composite):
         except Error as error:
             raise offering(error, replace(self, mode="best_effort")) from None
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        given = options(mode=(self.mode, "standard"), policy=(self.policy, "classic"))
-        arguments = ", ".join([variable(state, self.consumer), str(self.position), *given])
-        return f"{variable(state, self.tensor)}.replay_and_inline({arguments})"
 
 
 def _moved_along(state: State, tensor: Tensor, consumer: Tensor) -> set[TensorId]:
@@ -136,7 +130,3 @@ class ComputeWith(Composite):
         if position <= max(tensor.inline_position, tensor.compute_with_position):
             return []
         return [SetComputeWith(id_, position) for id_ in (tensor.id, *tensor.siblings)]
-
-    def summary(self, state: State) -> str:
-        arguments = ", ".join([str(self.position), *options(best_effort=(self.best_effort, False))])
-        return f"{variable(state, self.tensor)}.compute_with({arguments})"

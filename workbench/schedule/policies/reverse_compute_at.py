@@ -12,10 +12,10 @@ from workbench.arith.simplify import linear
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, Merge, ParallelType, Split
 from workbench.ir.op import Load, Mapped, Position, TensorId
+from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step, working
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.arguments import spell, variable
 from workbench.schedule.policies.propagate import replay_along
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import (
@@ -126,8 +126,8 @@ class ReverseComputeAt(Composite):
             return following(state, tensor, producer, position)
         except OutOfStep as fault:
             reason = (
-                f"it reads {spell(state, fault.load)}, so none of its own axes moves with those loops. "
-                f"Tile {tensor.name}, and place {producer.name} in it with compute_at"
+                f"it reads {format_argument(state, fault.load)}, so none of its own axes moves with "
+                f"those loops. Tile {tensor.name}, and place {producer.name} in it with compute_at"
             )
             raise self._refusal(state, reason) from None
 
@@ -137,10 +137,6 @@ class ReverseComputeAt(Composite):
         return refusal(
             Kind.CANNOT_COMPUTE_AT, message, tensors=[self.tensor, self.producer], fixes=working(state, fixes)
         )
-
-    def summary(self, state: State) -> str:
-        producer = variable(state, self.producer)
-        return f"{variable(state, self.tensor)}.reverse_compute_at({producer}, {self.position})"
 
 
 def plain_loops(tensor: Tensor) -> list[Step]:

@@ -21,9 +21,6 @@ class ClearSchedule(Step):
         cleared = state.with_tensors(*(_cleared(tensor, state) for tensor in state))
         return replace(cleared, promotion="classic")
 
-    def summary(self, state: State) -> str:
-        return "f.clear_schedule()"
-
 
 def _cleared(tensor: Tensor, state: State) -> Tensor:
     editor = DomainEditor(state.next_axis, tensor)

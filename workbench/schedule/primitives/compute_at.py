@@ -11,10 +11,10 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.memory_space import enclosing_axes, levels
 from workbench.ir.op import Load, TensorId
+from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Placement, Tensor
-from workbench.ops.arguments import spell, variable
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +41,6 @@ class ComputeAt(Step):
         require_storable(state, moved)
         return _moved(state, moved)
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.compute_at({variable(state, self.consumer)}, {self.position})"
-
 
 @dataclass(frozen=True, slots=True)
 class ComputeRoot(Step):
@@ -63,9 +60,6 @@ class ComputeRoot(Step):
         )
         return _moved(state, *(replace(t, is_stage=True) for t in outside))
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.compute_root()"
-
 
 @dataclass(frozen=True, slots=True)
 class StoreAt(Step):
@@ -84,9 +78,6 @@ class StoreAt(Step):
             raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id])
         return _stored(state, tensor, Placement(host.id, position))
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.store_at({variable(state, self.consumer)}, {self.position})"
-
 
 @dataclass(frozen=True, slots=True)
 class StoreRoot(Step):
@@ -97,9 +88,6 @@ class StoreRoot(Step):
 
     def apply(self, state: State) -> State:
         return _stored(state, state[self.tensor], Placement(self.tensor, 0))
-
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.store_root()"
 
 
 def runs_inside(state: State, tensor: Tensor, host: Tensor, position: int) -> bool:
@@ -161,7 +149,8 @@ def _require_placeable(state: State, tensor: Tensor, place: Placement) -> None:
     reason = _obstacle(state, tensor, host)
     if not reason and (reader := _outside_reader(state, tensor, place)):
         reason = (
-            f"{reader.name} reads it outside those loops, as {spell(state, _first_load(reader, tensor))}. "
+            f"{reader.name} reads it outside those loops, "
+            f"as {format_argument(state, _first_load(reader, tensor))}. "
             f"Compute {reader.name} there first, or choose a position that holds every use"
         )
         culprits.append(reader.id)

@@ -14,12 +14,13 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.domain import AxisKind
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import TensorRef, format_argument, format_parameters
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
 from workbench.ops import OPERATORS
-from workbench.ops.arguments import TensorRef, checked_name, extent, spell, spell_parameters, variable
+from workbench.ops.arguments import checked_name, extent
 from workbench.ops.builder import Builder
 
 _signature = cache(inspect.signature)
@@ -51,6 +52,8 @@ class AddInput(Step):
     """
 
     kind = "input"
+    defines = True
+    returns_tensors = True
     name: str | None
     shape: tuple[Expr, ...]
     dtype: DType = DType.FLOAT32
@@ -77,7 +80,7 @@ class AddInput(Step):
             for position, size in enumerate(sizes)
         )
         allocation = None if self.order is None else tuple(axes[position] for position in self.order)
-        id_ = len(state.tensors)
+        id_ = state.next_tensor
         tensor = Tensor(
             id_, state.free_name(), self.dtype, None, editor.axes, axes, axes, axes, (), allocation
         )
@@ -130,10 +133,9 @@ class AddInput(Step):
             options += f", offset={self.offset}" if self.offset else ""
         return options
 
-    def summary(self, state: State) -> str:
-        after = self.apply(state)
-        [tensor] = after.results
-        return _assign(after, f"f.input({after[tensor].name!r}, {spell(state, self.shape)}{self.options})")
+    def format_call(self, state: State) -> str:
+        name = self.name or state.free_name()
+        return f"f.input({name!r}, {format_argument(state, self.shape)}{self.options})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +143,7 @@ class AddScalar(Step):
     """A number that is passed in each call. It is `Symbol(name, dtype)` in expressions."""
 
     kind = "scalar"
+    defines = True
     name: str
     dtype: DType = DType.FLOAT64
 
@@ -160,6 +163,7 @@ class OrderInputs(Step):
     """`order` lists the present places of the inputs, in the order that a call will pass them."""
 
     kind = "order_inputs"
+    defines = True
     order: tuple[int, ...]
 
     def apply(self, state: State) -> State:
@@ -168,22 +172,18 @@ class OrderInputs(Step):
             raise refusal(Kind.BAD_ORDER, message)
         return replace(state, inputs=tuple(state.inputs[place] for place in self.order))
 
-    def summary(self, state: State) -> str:
-        return f"f.order_inputs({list(self.order)})"
-
 
 @dataclass(frozen=True, slots=True)
 class SetSizes(Step):
     """Example values for symbolic sizes and scalar inputs. A call may still use others."""
 
     kind = "sizes"
+    method = "set_sizes"
+    defines = True
     sizes: tuple[tuple[str, Number], ...]
 
     def apply(self, state: State) -> State:
         return replace(state, sizes={**state.sizes, **dict(self.sizes)})
-
-    def summary(self, state: State) -> str:
-        return f"f.set_sizes({dict(self.sizes)})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +194,8 @@ class Define(Step):
     """
 
     kind = "define"
+    defines = True
+    returns_tensors = True
     operator: str
     arguments: tuple[Any, ...]  # a tensor is a `TensorRef`, and a list a tuple
     options: tuple[tuple[str, Any], ...] = ()
@@ -218,47 +220,41 @@ class Define(Step):
                 after = with_name(after, tensor, name)
         return after
 
-    def summary(self, state: State) -> str:
-        arguments = [spell(state, argument) for argument in self.arguments]
+    def format_call(self, state: State) -> str:
+        arguments = [format_argument(state, argument) for argument in self.arguments]
         if self.operator == "compute":
-            indices = spell_parameters(len(self.arguments[0]), self.arguments[1], partial(spell, state))
+            indices = format_parameters(
+                len(self.arguments[0]), self.arguments[1], partial(format_argument, state)
+            )
             arguments[1] = f"lambda {indices}: {arguments[1]}"
-        arguments += [f"{key}={spell(state, value)}" for key, value in self.options]
+        arguments += [f"{key}={format_argument(state, value)}" for key, value in self.options]
         owner = "f" if self.operator in ("full", "iota") else "wb"
-        return _assign(self.apply(state), f"{owner}.{self.operator}({', '.join(arguments)})")
+        return f"{owner}.{self.operator}({', '.join(arguments)})"
 
 
 @dataclass(frozen=True, slots=True)
 class AddOutput(Step):
     kind = "output"
+    on_fusion = True
+    defines = True
     tensor: TensorId
 
     def apply(self, state: State) -> State:
         return replace(state, outputs=(*state.outputs, state[self.tensor].id))
 
-    def summary(self, state: State) -> str:
-        return f"f.output({variable(state, self.tensor)})"
-
 
 @dataclass(frozen=True, slots=True)
 class Rename(Step):
     kind = "rename"
+    defines = True
     tensor: TensorId
     name: str
 
     def apply(self, state: State) -> State:
         return with_name(state, self.tensor, checked_name(self.name))
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.rename({self.name!r})"
-
 
 def _resolve(state: State, value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(_resolve(state, item) for item in value)
     return state[value.id] if isinstance(value, TensorRef) else value
-
-
-def _assign(after: State, call: str) -> str:
-    targets = [variable(after, tensor) for tensor in after.results]
-    return f"{', '.join(targets)} = {call}" if all(map(str.isidentifier, targets)) else call

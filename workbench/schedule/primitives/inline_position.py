@@ -11,10 +11,10 @@ from workbench.analysis.inlining.max_inline_position import without_trailing_bro
 from workbench.analysis.inlining.nesting import nest_faults
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import variable
 from workbench.schedule.primitives.compute_at import ComputeAt
 
 
@@ -59,6 +59,7 @@ class SetComputeWith(Step):
     """Position 0 shares no more loops than inlining does."""
 
     kind = "compute_with_position"
+    method = "compute_with"
     tensor: TensorId
     position: int
 
@@ -67,9 +68,6 @@ class SetComputeWith(Step):
         first = next((t.id for t in in_use(state) if tensor.id in t.producers), None)
         _require_matching_loops(state, tensor, self.position, [] if first is None else [first])
         return state.with_tensors(replace(tensor, compute_with_position=self.position))
-
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.compute_with({self.position})"
 
 
 def _require_matching_loops(state: State, tensor: Tensor, position: int, hosts: Iterable[TensorId]) -> None:
@@ -99,6 +97,7 @@ class Uninline(Composite):
     """Make the tensor's loops from `position` on its own again, moving out whatever shares them."""
 
     kind = "uninline"
+    positional = ("position",)
     tensor: TensorId
     position: int = 0
 
@@ -118,9 +117,6 @@ class Uninline(Composite):
             caps |= dict.fromkeys(sorted(with_siblings(state, before)), 0)
         return [*steps, *_capped(state, caps)]
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.uninline({self.position or ''})"
-
 
 @dataclass(frozen=True, slots=True)
 class UninlineAll(Composite):
@@ -129,9 +125,6 @@ class UninlineAll(Composite):
     def expand(self, state: State) -> list[Step]:
         caps = {tensor.id: 0 for tensor in state if tensor.inline_position or tensor.compute_with_position}
         return _capped(state, caps) if caps else []
-
-    def summary(self, state: State) -> str:
-        return "f.uninline_all()"
 
 
 def _capped(state: State, caps: Mapping[TensorId, int]) -> list[Step]:

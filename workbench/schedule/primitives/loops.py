@@ -16,7 +16,7 @@ from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.arguments import extent, spell, variable
+from workbench.ops.arguments import extent
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
 
 
@@ -82,17 +82,13 @@ class SplitAxis(Step):
         halves = editor.split(tensor.loop[at], factor, self.inner, self.tail)
         return state.with_tensors(editor.finish(tensor, (*tensor.loop[:at], *halves, *tensor.loop[at + 1 :])))
 
-    def summary(self, state: State) -> str:
-        option = "" if self.inner else ", inner=False"
-        option += "" if self.tail is Tail.GUARD else f", tail={self.tail.value!r}"
-        return f"{variable(state, self.tensor)}.split({self.axis}, {spell(state, self.factor)}{option})"
-
 
 @dataclass(frozen=True, slots=True)
 class MergeAxes(Step):
     """The result takes the place of whichever axis came first."""
 
     kind = "merge"
+    positional = ("inner",)
     tensor: TensorId
     outer: int
     inner: int | None = None  # by default, the axis after `outer`
@@ -117,10 +113,6 @@ class MergeAxes(Step):
         loop = [axis for axis in tensor.loop if axis not in (a.id, b.id)]
         loop.insert(min(first, second), editor.merge(a.id, b.id))
         return state.with_tensors(editor.finish(tensor, loop))
-
-    def summary(self, state: State) -> str:
-        inner = "" if self.inner is None else f", {self.inner}"
-        return f"{variable(state, self.tensor)}.merge({self.outer}{inner})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,9 +140,6 @@ class Reorder(Step):
                 require_free(state, tensor, new, "reorder")
         return state.with_tensors(replace(tensor, loop=tuple(tensor.loop[old] for old in order)))
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.reorder({dict(self.moves)})"
-
 
 @dataclass(frozen=True, slots=True)
 class Parallelize(Step):
@@ -173,9 +162,6 @@ class Parallelize(Step):
         axes = {**tensor.axes, axis.id: replace(axis, parallel=self.parallel)}
         return state.with_tensors(replace(tensor, axes=axes))
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.parallelize({self.axis}, {self.parallel.value!r})"
-
 
 def _has_region(tensor: Tensor) -> bool:
     """Whether its loops run over a region, or may once it is placed, so that their extents say nothing."""
@@ -196,15 +182,13 @@ class SetMemory(Step):
             raise refusal(Kind.MUST_BE_GLOBAL, message, tensors=[tensor.id])
         return state.with_tensors(replace(tensor, memory=self.memory, is_memory_chosen=True))
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.set_memory({self.memory.value!r})"
-
 
 @dataclass(frozen=True, slots=True)
 class SetAllocationOrder(Step):
     """`order` lists the logical axes, reductions included, outermost in memory first."""
 
     kind = "set_allocation_order"
+    defines = True
     tensor: TensorId
     order: tuple[int, ...]
 
@@ -218,6 +202,3 @@ class SetAllocationOrder(Step):
         return state.with_tensors(
             replace(tensor, allocation=allocation, is_order_chosen=True, order_choice=None)
         )
-
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.set_allocation_order({list(self.order)})"

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from workbench.arith.expr import Expr, find
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, with_policy
+from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import spell, variable
 
 
 def computed_axes(state: State, load: Load) -> list[int]:
@@ -48,7 +47,8 @@ def choices(
 class OutOfBounds(Step):
     """Set the policy of `tensor`'s computed loads: all, or those `of` one tensor, or number `load`."""
 
-    kind: ClassVar[str] = "out_of_bounds"
+    kind = "out_of_bounds"
+    defines = True
     tensor: TensorId
     policy: OutOfBoundsMode
     of: TensorId | None = None
@@ -103,9 +103,10 @@ class OutOfBounds(Step):
             raise refusal(Kind.NO_SUCH_LOAD, message, tensors=[reader.id])
         return [loads[self.load]]
 
-    def summary(self, state: State) -> str:
-        arguments = [repr(self.policy.value)]
-        arguments += [] if self.of is None else [f"of={variable(state, self.of)}"]
-        arguments += [f"value={spell(state, self.value)}"] if self.policy is OutOfBoundsMode.FILL else []
-        arguments += [] if self.load is None else [f"load={self.load}"]
-        return f"{variable(state, self.tensor)}.out_of_bounds({', '.join(arguments)})"
+    def format_arguments(self, state: State) -> dict[str, str]:
+        """The value is written exactly when it is used, even if it is the default."""
+        arguments = Step.format_arguments(self, state)
+        value = {"value": f"value={format_argument(state, self.value)}"}
+        arguments.pop("value", None)
+        load = {"load": arguments.pop("load")} if "load" in arguments else {}
+        return arguments | (value if self.policy is OutOfBoundsMode.FILL else {}) | load

@@ -19,6 +19,3 @@ class SetPromotion(Step):
         return replace(
             state, promotion=one_of(self.policy, POLICIES, "promotion policy", Kind.UNKNOWN_POLICY)
         )
-
-    def summary(self, state: State) -> str:
-        return f"f.set_promotion({self.policy!r})"

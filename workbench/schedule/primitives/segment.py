@@ -9,17 +9,13 @@ from workbench.analysis.segments import segment_numbers
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import variable
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.rewrites.cache import copy_of, require_uninlined, rewritten
-
-
-def _call(state: State, tensors: tuple[TensorId, ...], *options: str) -> str:
-    return f"f.segment({', '.join([*(variable(state, id_) for id_ in tensors), *options])})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +23,8 @@ class Cut(Step):
     """Each of these goes to global memory, and stays out of its consumers' loops."""
 
     kind = "cut"
+    method = "segment"
+    variadic = "tensors"
     tensors: tuple[TensorId, ...]
 
     def apply(self, state: State) -> State:
@@ -38,8 +36,8 @@ class Cut(Step):
             require_uninlined(state, f"segment after {tensor.name}", [tensor.id])
         return state.with_tensors(*(replace(state[id_], is_cut=True) for id_ in self.tensors))
 
-    def summary(self, state: State) -> str:
-        return _call(state, self.tensors, "alone=True")
+    def format_arguments(self, state: State) -> dict[str, str]:
+        return Step.format_arguments(self, state) | {"alone": "alone=True"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,18 +45,20 @@ class CutCopy(Step):
     """`tensor` stays in its kernel, and hands a copy to `readers` in later ones."""
 
     kind = "cut_copy"
+    method = "segment"
+    on_fusion = True
     tensor: TensorId
     readers: tuple[TensorId, ...]
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], len(state.tensors)
+        tensor, new = state[self.tensor], state.next_tensor
         require_uninlined(state, f"copy {tensor.name} for a later kernel", [tensor.id])
         copy = _on_threads_of(tensor, copy_of(state, tensor, new, state.free_name()))
         after = state.with_tensors(replace(copy, is_cut=True))
         return rewritten(after, self.readers, tensor.id, lambda load: replace(load, tensor=new))
 
-    def summary(self, state: State) -> str:
-        return _call(state, (self.tensor,))
+    def format_arguments(self, state: State) -> dict[str, str]:
+        return {"tensor": variable(state, self.tensor)}
 
 
 def _on_threads_of(source: Tensor, copy: Tensor) -> Tensor:
@@ -76,6 +76,7 @@ class Segment(Composite):
     """End a kernel at each tensor. It takes all that the tensor needs, and stores what later ones read."""
 
     kind = "segment"
+    variadic = "tensors"
     tensors: tuple[TensorId, ...]
 
     def expand(self, state: State) -> list[Step]:
@@ -88,9 +89,6 @@ class Segment(Composite):
             if tensor.id in wanted:
                 _end_kernel_at(recorder, tensor.id)
         return recorder.steps
-
-    def summary(self, state: State) -> str:
-        return _call(state, self.tensors)
 
 
 def _end_kernel_at(recorder: Recorder, last: TensorId) -> None:

@@ -15,10 +15,11 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, IterDomain, Resize, Split, Transform
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import extent, variable
+from workbench.ops.arguments import extent
 from workbench.schedule.primitives.inline_position import shared_loops
 from workbench.schedule.primitives.loops import require_free
 

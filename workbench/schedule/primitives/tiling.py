@@ -11,7 +11,6 @@ from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import spell, variable
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SplitAxis
 
 
@@ -36,15 +35,13 @@ class Tile(Composite):
         moves = tuple(zip(halves, sorted(halves), strict=True))
         return [*(SplitAxis(tensor.id, axis, factor) for axis, factor in pairs), Reorder(tensor.id, moves)]
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.tile({list(self.axes)}, {spell(state, self.factors)})"
-
 
 @dataclass(frozen=True, slots=True)
 class Fuse(Composite):
     """Make one loop of several, listed outermost first. It takes the place of whichever came first."""
 
     kind = "fuse"
+    variadic = "axes"
     tensor: TensorId
     axes: tuple[int, ...]
 
@@ -56,9 +53,6 @@ class Fuse(Composite):
             merged, removed = sorted((merged, inner))
             rest = [axis - (axis > removed) for axis in rest]
         return steps
-
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.fuse({', '.join(map(str, self.axes))})"
 
 
 def _distinct(tensor: Tensor, axes: Sequence[int], action: str) -> list[int]:

@@ -16,7 +16,6 @@ from workbench.ir.op import Load, Op, OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.arguments import assignment, tensor_list, variable
 from workbench.ops.builder import aligned
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreRoot
 from workbench.schedule.primitives.define import with_name
@@ -31,11 +30,12 @@ class CacheBefore(Step):
     """A new tensor takes over the op and its reductions, and `tensor` becomes a copy of that."""
 
     kind = "cache_before"
+    returns_tensors = True
     tensor: TensorId
     names: tuple[str | None, ...] = ()
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], len(state.tensors)
+        tensor, new = state[self.tensor], state.next_tensor
         if tensor.op is None:
             message = f"Cannot cache before {tensor.name}: it is an input. Use cache_after."
             raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id], fixes=[CacheAfter(tensor.id)])
@@ -50,21 +50,20 @@ class CacheBefore(Step):
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
         return returning(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
-    def summary(self, state: State) -> str:
-        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_before()")
-
 
 @dataclass(frozen=True, slots=True)
 class CacheAfter(Step):
     """The consumers of `tensor`, or just those in `readers`, read a new copy of it instead."""
 
     kind = "cache_after"
+    returns_tensors = True
+    positional = ("readers",)
     tensor: TensorId
     names: tuple[str | None, ...] = ()
     readers: tuple[TensorId, ...] | None = None
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], len(state.tensors)
+        tensor, new = state[self.tensor], state.next_tensor
         if not (users := readers(state, tensor)):
             message = (
                 f"Cannot cache after {tensor.name}: no tensor reads it. For an output, use cache_before."
@@ -79,21 +78,18 @@ class CacheAfter(Step):
         after = rewritten(after, chosen, tensor.id, lambda load: replace(load, tensor=new))
         return returning(after, [new], self.names)
 
-    def summary(self, state: State) -> str:
-        chosen = tensor_list(state, self.readers) or ""
-        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_after({chosen})")
-
 
 @dataclass(frozen=True, slots=True)
 class CacheFork(Step):
     """A new copy becomes the output, so that the consumers of `tensor` need not read global memory."""
 
     kind = "cache_fork"
+    returns_tensors = True
     tensor: TensorId
     names: tuple[str | None, ...] = ()
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], len(state.tensors)
+        tensor, new = state[self.tensor], state.next_tensor
         if tensor.id not in state.output_ids or not readers(state, tensor):
             message = (
                 f"Cannot fork {tensor.name}: only an output that another tensor reads can be forked. "
@@ -105,9 +101,6 @@ class CacheFork(Step):
         after = state.with_tensors(replace(tensor, memory=Memory.LOCAL), copy)
         outputs = tuple(new if id_ == tensor.id else id_ for id_ in state.outputs)
         return returning(replace(after, outputs=outputs), [new], self.names)
-
-    def summary(self, state: State) -> str:
-        return assignment(self.apply(state), f"{variable(state, self.tensor)}.cache_fork()")
 
 
 def _with_plain_loops(tensor: Tensor) -> Tensor:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from workbench.arith.expr import ZERO, Expr, all_of, call, const
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.coordinates import loop_indices
+from workbench.ir.domain import AxisId
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.arguments import assignment, options, tensor_list, variable
 from workbench.ops.builder import aligned, array_domain, clone
 from workbench.ops.compute import with_mapped
 from workbench.schedule.primitives.compute_at import rehosted
@@ -31,6 +31,8 @@ class CacheRead(Step):
     """The consumers of `tensor`, or just `readers`, read a new stage that copies it. That has plain loops."""
 
     kind = "cache_read"
+    returns_tensors = True
+    positional = ("readers",)
     tensor: TensorId
     memory: Memory
     readers: tuple[TensorId, ...] | None = None
@@ -47,12 +49,6 @@ class CacheRead(Step):
         )
         return returning(after, [cache.id], self.names)
 
-    def summary(self, state: State) -> str:
-        arguments = filter(None, [repr(self.memory.value), tensor_list(state, self.readers)])
-        return assignment(
-            self.apply(state), f"{variable(state, self.tensor)}.cache_read({', '.join(arguments)})"
-        )
-
 
 @dataclass(frozen=True, slots=True)
 class CacheWrite(Step):
@@ -63,6 +59,7 @@ class CacheWrite(Step):
     """
 
     kind = "cache_write"
+    returns_tensors = True
     tensor: TensorId
     memory: Memory
     names: tuple[str | None, ...] = ()
@@ -85,12 +82,6 @@ class CacheWrite(Step):
         after = state.with_tensors(cache)
         after = after.with_tensors(replace(_copying(after, tensor, tensor, load), max_producer_position=0))
         return returning(rehosted(after, tensor.id, cache.id), [cache.id], self.names)
-
-    def summary(self, state: State) -> str:
-        arguments = [repr(self.memory.value), *options(keep_loops=(self.keep_loops, False))]
-        return assignment(
-            self.apply(state), f"{variable(state, self.tensor)}.cache_write({', '.join(arguments)})"
-        )
 
 
 def _in(memory: Memory, tensor: Tensor) -> Tensor:
@@ -134,7 +125,7 @@ def _relaid(state: State, tensor: Tensor, stage: Tensor) -> tuple[Tensor, Load]:
         epilogue = call("where", all_of(outer), epilogue, const(0, epilogue.dtype))
     op = Op(OpKind.COMPUTE, "compute", (stage.id,), (value,), op.reducer, epilogue)
     inner = domain.editor.follow(tensor, {axis: domain.twins[axis] for axis in reduced})
-    own: dict[int, Expr] = {
+    own: dict[AxisId, Expr] = {
         axis.id: ZERO if axis.is_broadcast else Position(place)
         for place, axis in enumerate(array_domain(tensor))
     }

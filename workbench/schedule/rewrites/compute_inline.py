@@ -34,7 +34,6 @@ from workbench.ir.op import (
 from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import variable
 from workbench.ops.compute import reduction_axes, with_mapped
 from workbench.schedule.primitives.compute_at import ComputeAt, rehosted
 from workbench.schedule.rewrites.cache import require_no_guests, require_uninlined, with_order_restated
@@ -56,15 +55,13 @@ class ComputeInline(Step):
         require_no_guests(state, f"inline {tensor.name}", tensor)
         return _inlined(state, tensor, "compute_inline")
 
-    def summary(self, state: State) -> str:
-        return f"{variable(state, self.tensor)}.compute_inline()"
-
 
 @dataclass(frozen=True, slots=True)
 class ReverseComputeInline(Step):
     """`tensor` is computed in the loops of a producer that it reads pointwise, which is then gone."""
 
     kind = "reverse_compute_inline"
+    positional = ("producer",)
     tensor: TensorId
     producer: TensorId | None = None  # by default, the one that nothing else reads
 
@@ -107,10 +104,6 @@ class ReverseComputeInline(Step):
         fixes = fixes or [ComputeInline(p.id) for p in named[:1]]
         message = f"Cannot fold {tensor.name} into its producer: {reason}."
         raise refusal(Kind.CANNOT_INLINE, message, tensors=[tensor.id], fixes=working(state, fixes))
-
-    def summary(self, state: State) -> str:
-        producer = "" if self.producer is None else variable(state, self.producer)
-        return f"{variable(state, self.tensor)}.reverse_compute_inline({producer})"
 
 
 def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:

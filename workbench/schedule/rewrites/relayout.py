@@ -97,6 +97,6 @@ def new_stage(state: State, model: Tensor, suffix: str, is_beside: bool = False)
     """A blank stage named after `model`. It is at the root, unless it `is_beside` the model, or must be."""
     name = f"{model.name}_{suffix}"
     name = state.free_name(name, 1) if state.named(name) else name
-    stage = Tensor(len(state.tensors), name, model.dtype, None, {}, (), (), (), is_stage=True)
+    stage = Tensor(state.next_tensor, name, model.dtype, None, {}, (), (), (), is_stage=True)
     is_beside = is_beside or any(state[producer].placement for producer in model.producers)
     return replace(stage, placement=model.placement) if is_beside else stage

@@ -15,7 +15,6 @@ from workbench.ir.op import Mapped, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.arguments import assignment, variable
 from workbench.ops.builder import aligned
 from workbench.schedule.rewrites.cache import require_unplaced, returning, with_order_restated
 
@@ -28,6 +27,7 @@ class RFactor(Step):
     """
 
     kind = "rfactor"
+    returns_tensors = True
     tensor: TensorId
     axes: tuple[int, ...]
     names: tuple[str | None, ...] = ()
@@ -36,7 +36,7 @@ class RFactor(Step):
         model = state[self.tensor]
         op, factored = self._checked(model)
         require_unplaced(state, f"rfactor {model.name}", model)
-        first_op = replace(op, outputs=tuple(len(state.tensors) + k for k in range(len(op.outputs))))
+        first_op = replace(op, outputs=tuple(TensorId(state.next_tensor + k) for k in range(len(op.outputs))))
         first_op = replace(first_op, epilogue=None)
         stages = _Stages(model, factored)
         for id_, dtype in zip(first_op.outputs, first_op.dtypes, strict=True):
@@ -64,9 +64,6 @@ class RFactor(Step):
             return tensor.op.widened(), {tensor.loop[place] for place in chosen}
         message = f"Cannot rfactor axes {shown(self.axes)} of {tensor.name}: {reason}."
         raise refusal(Kind.CANNOT_RFACTOR, message, tensors=[tensor.id])
-
-    def summary(self, state: State) -> str:
-        return assignment(self.apply(state), f"{variable(state, self.tensor)}.rfactor({list(self.axes)})")
 
 
 class _Stages:

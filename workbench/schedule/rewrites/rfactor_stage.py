@@ -12,7 +12,6 @@ from workbench.ir.op import Load, Op, OpKind, Position, Reduce, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import assignment, options, variable
 from workbench.schedule.rewrites.cache import require_no_guests, require_uninlined, returning
 from workbench.schedule.rewrites.relayout import Relaid, new_stage
 
@@ -25,6 +24,8 @@ class FactorStage(Step):
     """
 
     kind = "factor_stage"
+    method = "rfactor"
+    returns_tensors = True
     tensor: TensorId
     keep: tuple[int, ...]
     factor_axis: int = 0
@@ -86,10 +87,6 @@ class FactorStage(Step):
         message = f"Cannot rfactor {tensor.name}, keeping axes {shown(self.keep)}: {reason}."
         raise refusal(Kind.CANNOT_RFACTOR, message, tensors=[tensor.id])
 
-    def summary(self, state: State) -> str:
-        given = options(
-            keep=(list(self.keep), None),
-            factor_axis=(self.factor_axis, 0),
-            keep_loops=(self.keep_loops, True),
-        )
-        return assignment(self.apply(state), f"{variable(state, self.tensor)}.rfactor({', '.join(given)})")
+    def format_arguments(self, state: State) -> dict[str, str]:
+        """Naming `keep` is what tells this rfactor from nvFuser's."""
+        return Step.format_arguments(self, state) | {"keep": f"keep={list(self.keep)}"}

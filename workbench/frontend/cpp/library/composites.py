@@ -9,7 +9,8 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.ops import apply, mean, moments, reduction
 from workbench.frontend.cpp.overloads import Mismatch, function
 from workbench.frontend.cpp.values import Record
-from workbench.ops.arguments import TensorRef, array_axes
+from workbench.ir.python_syntax import TensorRef
+from workbench.ops.arguments import array_axes
 from workbench.ops.reductions import count
 
 

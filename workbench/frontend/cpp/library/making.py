@@ -23,7 +23,7 @@ from workbench.frontend.cpp.values import (
     first_unknown,
     unread,
 )
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 from workbench.schedule.primitives.define import AddInput, AddOutput, contiguity_field
 
 # The classes that scalars once had. Float was as wide as Double is.

@@ -14,7 +14,7 @@ from workbench.frontend.cpp.overloads import DTYPES, Mismatch, function, method
 from workbench.frontend.cpp.values import AxisRef, Enumerator, FreeScalar, OfFusion, TheFusion, Unknown
 from workbench.ir.domain import AxisKind, ParallelType
 from workbench.ir.op import TensorId
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 _CLASSES = {"TensorView": TensorRef, "IterDomain": AxisRef}
 
@@ -222,7 +222,7 @@ def all_tensors(c: Context, fusion: TheFusion) -> list[TensorRef]:
 def all_values(c: Context, fusion: TheFusion) -> list[TensorRef]:
     """Only the tensors: texts go through the values in search of those."""
     c.spend(len(c.state.tensors))
-    return _refs(range(len(c.state.tensors)))
+    return _refs(c.state.ids_from(0))
 
 
 @function("ir_utils::allTvsExcept")

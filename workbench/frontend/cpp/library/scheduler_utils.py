@@ -12,9 +12,9 @@ from workbench.frontend.cpp.overloads import function
 from workbench.frontend.cpp.values import TheFusion, unread
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import OpKind
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetMemory
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 

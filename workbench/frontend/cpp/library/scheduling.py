@@ -14,9 +14,9 @@ from workbench.frontend.cpp.overloads import Mismatch, function, method
 from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion, out_of_scope, unread
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost
 from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsLike
@@ -41,7 +41,7 @@ _CACHES: dict[str, Callable[[TensorId], Step]] = {
 _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
 
 
-def _ids(handles: Sequence[TensorRef | AxisRef]) -> tuple[int, ...]:
+def _ids(handles: Sequence[TensorRef | AxisRef]) -> tuple[Any, ...]:
     return tuple(handle.id for handle in handles)
 
 

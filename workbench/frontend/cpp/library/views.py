@@ -10,7 +10,7 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.ops import stored
 from workbench.frontend.cpp.overloads import Mismatch, convert, function
 from workbench.frontend.cpp.values import Record, unread
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 
 @function("broadcast")

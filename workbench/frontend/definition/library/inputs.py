@@ -14,7 +14,7 @@ from workbench.frontend.cpp.values import Unknown, unread
 from workbench.frontend.definition.building import Building
 from workbench.frontend.definition.library.overloads import Mismatch, Size, convert, entry, few
 from workbench.frontend.definition.values import Array
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 from workbench.schedule.primitives.define import AddOutput, contiguity_field
 from workbench.schedule.primitives.loops import SetAllocationOrder
 

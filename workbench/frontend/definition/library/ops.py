@@ -10,7 +10,8 @@ from workbench.arith.expr import Expr, as_expr, cast
 from workbench.frontend.cpp.library import composites, ops
 from workbench.frontend.definition.building import Building
 from workbench.frontend.definition.library.overloads import Mismatch, Operand, entry, plain
-from workbench.ops.arguments import TensorRef, array_axes
+from workbench.ir.python_syntax import TensorRef
+from workbench.ops.arguments import array_axes
 from workbench.ops.formulas import FORMULAS
 
 _SPELLINGS = {name: name for name in FORMULAS} | {"mod": "fmod"}

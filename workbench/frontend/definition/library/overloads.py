@@ -18,7 +18,7 @@ from workbench.frontend.cpp.values import LONGEST, Unknown, check_length, out_of
 from workbench.frontend.definition.building import Building
 from workbench.frontend.definition.values import Array
 from workbench.frontend.python.values import contents
-from workbench.ops.arguments import TensorRef
+from workbench.ir.python_syntax import TensorRef
 
 F = TypeVar("F", bound=Callable[..., Any])
 

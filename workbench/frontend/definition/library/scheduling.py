@@ -14,16 +14,16 @@ from workbench.frontend.definition.library.overloads import Mismatch, Size, entr
 from workbench.frontend.definition.values import Operands
 from workbench.frontend.python.values import last_name
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import OpKind
+from workbench.ir.op import OpKind, TensorId
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
-from workbench.ops.arguments import TensorRef
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.loops import SetMemory
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 
-_CACHES: dict[str, Callable[[int], Step]] = {
+_CACHES: dict[str, Callable[[TensorId], Step]] = {
     "cache_after": CacheAfter,
     "cache_before": CacheBefore,
     "cache_fork": CacheFork,
@@ -34,7 +34,7 @@ def _both(*names: str) -> list[str]:
     return [f"{owner}.{name}" for name in names for owner in ("sched", "Tensor")]
 
 
-def _ids(tensors: list[TensorRef] | None) -> tuple[int, ...] | None:
+def _ids(tensors: list[TensorRef] | None) -> tuple[TensorId, ...] | None:
     """An empty list stands for all."""
     return tuple(tensor.id for tensor in tensors or ()) or None
 
@@ -133,7 +133,7 @@ def tensors(c: Building) -> list[TensorRef]:
 
 @entry("fusion.inputs", "fusion.outputs")
 def ends(c: Building, *, name: str) -> list[Any]:
-    return [TensorRef(x) if isinstance(x, int) else x for x in getattr(c.state, name)]
+    return [TensorRef(TensorId(x)) if isinstance(x, int) else x for x in getattr(c.state, name)]
 
 
 @entry("sched.is_reduction")
