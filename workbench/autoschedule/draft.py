@@ -21,7 +21,7 @@ class Entry:
     state: State
     reason: str | None = None
     line: int | None = None
-    twins: tuple[tuple[int, int, int], ...] = ()
+    twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
 
 
 class Draft:

@@ -45,7 +45,7 @@ class State:
     inputs: tuple[TensorId | Symbol, ...] = ()  # tensors and scalars, in the order of a call
     outputs: tuple[TensorId, ...] = ()
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
-    next_axis: AxisId = AxisId(0)
+    next_axis: AxisId = field(default=AxisId(0))
     results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
     promotion: str = "classic"  # the policy of loop promotion
     gone: Mapping[TensorId, InlinedTensor] = field(default_factory=dict)

@@ -151,7 +151,7 @@ class Step(ABC):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
         >>> partial = y.split(1, 4, inner=False).rfactor([2], name="partial")
-        >>> print(*f.history()["step"][-2:], sep="\\n")
+        >>> print(*f.history()["code"][-2:], sep="\\n")
         y.split(1, 4, inner=False)
         partial = y.rfactor([2])
         """

@@ -7,15 +7,15 @@ from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.id_model.transform_graph import Edge, in_order, uses_of
-from workbench.ir.domain import Split
+from workbench.ir.domain import AxisId, Split
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Part:
     """A whole source group, or one half of a split of the group `halved`."""
 
-    group: int
-    halved: int | None = None
+    group: AxisId
+    halved: AxisId | None = None
     is_inner: bool = False
 
 
@@ -23,10 +23,10 @@ class Part:
 Proof = Generator[tuple[Part, Part], bool, bool]
 
 
-def source_groups(edges: Collection[Edge], origins: Sequence[int]) -> list[int]:
+def source_groups(edges: Collection[Edge], origins: Sequence[AxisId]) -> list[AxisId]:
     """`origins`, less those that the others give by transforms, as an input added to a reshape is given."""
     uses, defined = uses_of(edges), {group for edge in edges for group in edge.outputs}
-    reached: set[int] = set()
+    reached: set[AxisId] = set()
     sources = []
     for origin in [
         *(x for x in origins if x not in defined),
@@ -48,8 +48,10 @@ def source_groups(edges: Collection[Edge], origins: Sequence[int]) -> list[int]:
 class Coverage:
     """A merge covers what its inputs do, a split makes two new parts, and a broadcast covers nothing."""
 
-    def __init__(self, edges: Collection[Edge], sources: Sequence[int], broadcasts: Collection[int]) -> None:
-        self._parts: defaultdict[int, dict[int, Part]] = defaultdict(dict)
+    def __init__(
+        self, edges: Collection[Edge], sources: Sequence[AxisId], broadcasts: Collection[AxisId]
+    ) -> None:
+        self._parts: defaultdict[AxisId, dict[AxisId, Part]] = defaultdict(dict)
         self._proven: dict[tuple[Part, Part], bool] = {}
         for group in sources:
             if group not in broadcasts:
@@ -64,14 +66,14 @@ class Coverage:
                     else:
                         self._parts[output] = self._parts[source] | self._parts[output]
 
-    def first_to_cover(self, candidates: Iterable[int], groups: Iterable[int]) -> int | None:
+    def first_to_cover(self, candidates: Iterable[AxisId], groups: Iterable[AxisId]) -> AxisId | None:
         needed = list({key: part for group in groups for key, part in self._parts[group].items()}.values())
         return next((x for x in candidates if self._run(self._all_covered(self._parts_of(x), needed))), None)
 
-    def _parts_of(self, group: int) -> Collection[Part]:
+    def _parts_of(self, group: AxisId) -> Collection[Part]:
         return self._parts[group].values()
 
-    def _comes_from(self, group: int, ancestor: int) -> bool:
+    def _comes_from(self, group: AxisId, ancestor: AxisId) -> bool:
         """Whether `group` derives from what `ancestor` covers already, so that it has nothing to add."""
         known, seen, pending = self._parts[ancestor], {group}, [group]
         while pending and known:

@@ -24,7 +24,7 @@ class PromotionStep:
     number: int
     title: str
     mode: Mode
-    targets: Mapping[int, AxisId]
+    targets: Mapping[AxisId, AxisId]
     _promoter: Promoter
 
     @cached_property
@@ -95,7 +95,7 @@ def _five_steps(promoter: Promoter) -> tuple[PromotionStep, ...]:
     return tuple(PromotionStep(number, *result, promoter) for number, result in enumerate(results, 1))
 
 
-def _computed_loops(promoter: Promoter) -> dict[int, AxisId]:
+def _computed_loops(promoter: Promoter) -> dict[AxisId, AxisId]:
     """The loop groups that are loops of the kernel, each with one of its loop axes."""
     return {promoter.loop.group(x): x for t in promoter.live.tensors if not t.is_input for x in t.loop}
 
@@ -112,11 +112,11 @@ def _plain_targets(promoter: Promoter) -> Targets | None:
     return {group: (real.get(group) or members)[-1] for group, members in promoter.members.items()}
 
 
-def _without_idle_promotions(promoter: Promoter, targets: Mapping[int, AxisId]) -> Targets:
+def _without_idle_promotions(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Targets:
     """A loop of one broadcast alone has nothing to run over, whatever propagation made of it."""
     axes = promoter.replayed.axes
 
-    def is_idle(group: int) -> bool:
+    def is_idle(group: AxisId) -> bool:
         return (
             group not in promoter.mixed
             and axes[promoter.members[group][0]].is_broadcast
@@ -126,7 +126,7 @@ def _without_idle_promotions(promoter: Promoter, targets: Mapping[int, AxisId]) 
     return {group: promoter.members[group][0] if is_idle(group) else targets[group] for group in targets}
 
 
-def _problems(promoter: Promoter, targets: Mapping[int, AxisId]) -> Iterator[Diagnostic]:
+def _problems(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Iterator[Diagnostic]:
     state = promoter.state
     for broadcast, resolvers in promoter.ambiguous.items():
         names = " and ".join(axis_label(state, axis) for axis in resolvers)

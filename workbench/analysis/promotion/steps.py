@@ -16,7 +16,7 @@ from workbench.ir.domain import AxisId, AxisKind, Split
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
 
-Targets = dict[int, AxisId]
+Targets = dict[AxisId, AxisId]
 
 
 class Promoter:
@@ -36,12 +36,12 @@ class Promoter:
         # Only a loop group with several exact groups has anything to decide.
         self.mixed = {group for group, axes in self.members.items() if len({self.exact[x] for x in axes}) > 1}
         self.ambiguous: dict[AxisId, list[AxisId]] = {}
-        self._loop_of_replayed: dict[AxisId, int] = {}
+        self._loop_of_replayed: dict[AxisId, AxisId] = {}
 
     def resolve_roots(self) -> Targets:
         """Step 1: promote a broadcast to the axis that resolves it, if its loop group has one like that."""
         in_loop = {(group, self.exact[axis]): axis for group in self.mixed for axis in self.members[group]}
-        resolvers: defaultdict[int, dict[AxisId, AxisId]] = defaultdict(dict)
+        resolvers: defaultdict[AxisId, dict[AxisId, AxisId]] = defaultdict(dict)
         for link in broadcast_links(self.state, self.live.tensors):
             found = in_loop.get((self.loop.group(link.a), self.exact[link.b]))
             if found is not None and self.state.axes[link.b].kind is AxisKind.ITERATION:
@@ -51,7 +51,7 @@ class Promoter:
                 self.ambiguous[next(iter(found_by.values()))] = list(found_by)
         return {group: next(iter(found_by)) for group, found_by in resolvers.items()}
 
-    def propagate(self, resolved: Mapping[int, AxisId], loops: Mapping[int, AxisId]) -> Targets:
+    def propagate(self, resolved: Mapping[AxisId, AxisId], loops: Mapping[AxisId, AxisId]) -> Targets:
         """Steps 2 and 4: do each transform again on its inputs' promotions, by IEL group or else by loop."""
         targets = dict(resolved)
         for edge in self._iel_edges if resolved or loops else ():
@@ -83,14 +83,14 @@ class Promoter:
     def _place(self, edge: Edge, inputs: tuple[int, ...]) -> object:
         return edge.action, inputs, tuple(map(self.loop.group, edge.outputs))
 
-    def project(self, promoted: Mapping[int, AxisId]) -> Targets:
+    def project(self, promoted: Mapping[AxisId, AxisId]) -> Targets:
         """Steps 3 and 5: give each loop group the first of its (promoted) ends that covers all of it."""
         coverage = self._coverage() if self.mixed else None
         uses = uses_of(self.replayed.edges)
         targets = {}
         for group, members in self.members.items():
             ends = [axis for axis in members if self._is_end(axis, group, uses.get(axis, ()))]
-            candidates: dict[int, AxisId] = {}
+            candidates: dict[AxisId, AxisId] = {}
             for axis in ends:
                 candidate = promoted.get(self.iel.group(axis), axis)
                 candidates.setdefault(self.exact[candidate], candidate)
@@ -103,16 +103,16 @@ class Promoter:
                 targets[group] = candidates[best]
         return targets
 
-    def _is_end(self, axis: AxisId, group: int, uses: Collection[Edge]) -> bool:
+    def _is_end(self, axis: AxisId, group: AxisId, uses: Collection[Edge]) -> bool:
         """Whether the axis leads to nothing more inside its loop group: by inlining, or by a transform."""
         if axis in self._inlined:
             return False
         return not uses or any(self._loop_of(output) != group for use in uses for output in use.outputs)
 
-    def _loop_of(self, axis: AxisId) -> int | None:
+    def _loop_of(self, axis: AxisId) -> AxisId | None:
         return self.loop.group(axis) if axis in self.state.axes else self._loop_of_replayed.get(axis)
 
-    def partly_shared(self, loops: Mapping[int, AxisId]) -> Targets:
+    def partly_shared(self, loops: Mapping[AxisId, AxisId]) -> Targets:
         """What step 4 starts from: the promoted loop groups that are split into more than two."""
         uses = uses_of(grouped(self.live.edges, self.loop.group))
         return {
@@ -128,7 +128,7 @@ class Promoter:
         return Coverage(self.replayed.exact_edges.values(), self._sources, broadcasts)
 
     @cached_property
-    def _sources(self) -> list[int]:
+    def _sources(self) -> list[AxisId]:
         """The exact groups from which all others derive."""
         inherited = {link.b for link in exact_links(self.state, self.live.tensors) if link.rule is Rule.OP}
         origins = [self.exact[x] for tensor in self.live.tensors for x in tensor.root if x not in inherited]

@@ -82,7 +82,7 @@ class Context(Doubting, ABC):
         known = len(self.state.tensors)
         self.spend(known * 20 if step in self._composites else known // 4)
         if self.recording.line in self._composite_lines and not isinstance(step, InlineAt | ComputeWith):
-            visited = getattr(step, "selected", None) or range(known)
+            visited = getattr(step, "selected", None) or self.state.ids_from(0)
             self.spend(sum(_VISIT_WORK + len(self.state[id_].axes) for id_ in visited), is_repeated=True)
         self._composites.add(step)
         self._composite_lines.add(self.recording.line)
