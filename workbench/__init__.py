@@ -2,7 +2,7 @@
 
 from typing import Any as _Any
 
-from workbench.api.fusion import Fusion, load, paste
+from workbench.api.fusion import Fusion, compare, load, paste
 from workbench.api.ops import (
     broadcast,
     cast,
@@ -13,6 +13,8 @@ from workbench.api.ops import (
     fused_multiply_sum,
     gather,
     index_select,
+    linear,
+    matmul,
     max,
     mean,
     min,
@@ -104,9 +106,7 @@ from workbench.api.pointwise import (
     trunc,
     where,
 )
-from workbench.api.products import linear, matmul
 from workbench.api.reduce_axes import reduce_axis
-from workbench.api.running import compare
 from workbench.api.stopping import PasteStoppedWarning
 from workbench.api.sweeping import sweep
 from workbench.api.tensor import Tensor

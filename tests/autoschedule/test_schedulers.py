@@ -211,14 +211,14 @@ def test_a_schedule_that_lowering_refuses_gives_way_to_a_plainer_one(monkeypatch
 
 
 def test_the_last_resort_is_a_parallel_kernel_for_each_op(monkeypatch):
-    from workbench.api import automatic
+    from workbench.autoschedule import driver
     from workbench.diagnostics import Diagnostic
 
     def refuse_all_fusing(state, sizes):
         fused = [t.id for t in state.live if t.op and t.consumers and not t.is_cut]
         return [Diagnostic("missing-sync", "No.", tuple(fused))] if fused else []
 
-    monkeypatch.setattr(automatic, "_faults", refuse_all_fusing)
+    monkeypatch.setattr(driver, "_faults", refuse_all_fusing)
     f, report = scheduled("softmax", "cuda")
     inputs = inputs_at(f, M=300, N=5)
     assert len(report.kernels) == len(f.tensors) - 1

@@ -7,8 +7,7 @@ import pytest
 
 import workbench as wb
 from support.tiled import scaled
-from workbench.api import sweep_run
-from workbench.measure import ledger
+from workbench.measure import ledger, sweep
 
 pytestmark = pytest.mark.usefixtures("brief_timings")
 GRID, SHAPES = {"threads": [8, 16, 32]}, {"N": 100}
@@ -17,8 +16,8 @@ GRID, SHAPES = {"threads": [8, 16, 32]}, {"N": 100}
 @pytest.fixture
 def measured(monkeypatch):
     """Grows by one for each point that is really measured."""
-    calls, measure = [], sweep_run._measure
-    monkeypatch.setattr(sweep_run, "_measure", lambda *given: calls.append(given) or measure(*given))
+    calls, measure = [], sweep._measure
+    monkeypatch.setattr(sweep, "_measure", lambda *given: calls.append(given) or measure(*given))
     return calls
 
 

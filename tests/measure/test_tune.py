@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.api import tune_run
 from workbench.backends import runners
+from workbench.measure.tune import _Trials
 
 pytestmark = pytest.mark.usefixtures("brief_timings")
 
@@ -17,7 +17,7 @@ def by_hand():
 @pytest.fixture
 def three_trials(monkeypatch):
     """Each new kernel takes half as long as the one before, and the user interrupts after the third."""
-    programs, attempt = [], tune_run._Trials.attempt
+    programs, attempt = [], _Trials.attempt
 
     def seconds(runner):
         programs.extend([runner._program] * (runner._program not in programs))
@@ -29,7 +29,7 @@ def three_trials(monkeypatch):
         return attempt(trials, knobs)
 
     monkeypatch.setattr(runners.CpuRunner, "seconds", seconds)
-    monkeypatch.setattr(tune_run._Trials, "attempt", until_interrupted)
+    monkeypatch.setattr(_Trials, "attempt", until_interrupted)
     return programs
 
 

@@ -9,8 +9,8 @@ import pytest
 import workbench as wb
 import workbench.lower
 from support.pasting import REPRODUCER, pasted, steps
-from workbench.api.symptoms import KINDS
 from workbench.diagnostics import Kind
+from workbench.reduce.symptoms import KINDS
 
 FAULTY = """auto tv0 = makeConcreteTensor({40, 24});
 fusion.addInput(tv0);

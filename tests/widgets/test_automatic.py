@@ -9,8 +9,8 @@ import pytest
 
 import workbench as wb
 from support.driving import ask, notices, send, text
-from workbench.api import tune_run
 from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.measure.tune import _Trials
 from workbench_widgets import runner
 
 
@@ -120,7 +120,7 @@ def test_tuning_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatc
 
 
 def test_cancel_keeps_the_trials_so_far_and_later_runs_keep_them_too(bench, f, monkeypatch):
-    start, attempt, made = f.step, tune_run._Trials.attempt, []
+    start, attempt, made = f.step, _Trials.attempt, []
 
     def until_cancelled(trials, knobs):
         if sum(map(bool, made)) == 2:
@@ -132,7 +132,7 @@ def test_cancel_keeps_the_trials_so_far_and_later_runs_keep_them_too(bench, f, m
     assert bench.trials.empty
     finished(bench, "tune")
     monkeypatch.setattr(runner, "TUNING_SECONDS", 600)
-    monkeypatch.setattr(tune_run._Trials, "attempt", until_cancelled)
+    monkeypatch.setattr(_Trials, "attempt", until_cancelled)
     assert finished(bench, "tune")["cut_short"]
     send(bench, "stage", do="take_tuned", unasked=True)
     assert f.step == start

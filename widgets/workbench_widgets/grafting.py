@@ -7,8 +7,8 @@ import json
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from workbench.api.encoding import encode
 from workbench.ir.history import History, Node
+from workbench.schedule.encoding import encode
 
 _known: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench import Error, Fusion, compare
 from workbench.analysis.sizes import size_symbols
-from workbench.api.stopping import PASTE_STOPPED, PasteStoppedWarning, stop_problem
+from workbench.api.stopping import PasteStoppedWarning, stop_problem
 from workbench.diagnostics import Diagnostic, Kind, plural
 from workbench.ir.domain import ParallelType
 from workbench.ir.history import Node
@@ -48,7 +48,7 @@ class Run(Job):
 
     def __init__(self, fusion: Fusion, report: Callable[[], None], after: Job | None) -> None:
         self.node, self.outcome = fusion._history.current, Outcome()
-        self.stopped = stop_problem(fusion)
+        self.stopped = stop_problem(fusion._history)
         super().__init__(self._in_turn(fusion.copy(), after), report)
 
     def details(self) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Race(Run):
             fusion.goto(step)
             rivals[f"step {step}"] = fusion.copy()
         yield self.PHASES[1]
-        self.stopped = next(filter(None, map(stop_problem, rivals.values())), None)
+        self.stopped = next(filter(None, (stop_problem(rival._history) for rival in rivals.values())), None)
         last_steps = [fusion._history.nodes[step].summary for step in self._steps]
         rows = compare(rivals)
         self.outcome.rivals = rows.assign(last_step=last_steps)
@@ -148,7 +148,7 @@ class Check(Run):
         inputs = fusion.example_inputs()
         report = fusion.check(*inputs, force=self.is_forced)
         outcome.is_right, outcome.summary = report.ok, report.summary
-        outcome.problems = [problem for problem in report.problems if problem.kind != PASTE_STOPPED]
+        outcome.problems = [problem for problem in report.problems if problem.kind != Kind.PASTE_STOPPED]
         outcome.notes = report.notes
         outcome.arrays = _described(fusion, inputs, [] if outcome.problems else report.outputs)
         if report._findings is None:

@@ -1,31 +1,507 @@
-"""`Fusion`, and the ways to get one from text or a file."""
+"""`Fusion`, and the ways to get one from a text or a file.
+
+What needs pandas, Graphviz, a parser or a compiler is imported on first use, so that importing is quick.
+"""
 
 from __future__ import annotations
 
+import logging
 import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from workbench.analysis.describe import describe
+from workbench.analysis.id_model.explain import MappingExplanation, why_mapped
+from workbench.analysis.id_model.graphs import parse_mode
+from workbench.analysis.id_model.labels import find_axis
+from workbench.analysis.recomputation import Inlined, inlined_tensors
+from workbench.analysis.sizes import example_sizes
 from workbench.api import saving
-from workbench.api.exporting import Exporting
-from workbench.api.indirect import IndirectLoads
-from workbench.api.inspecting import Inspecting
-from workbench.api.layouts import Layouts
-from workbench.api.reproducing import Reproducing
-from workbench.api.scheduling import Scheduling
-from workbench.api.segmenting import Segmenting
-from workbench.api.showing import Showing
-from workbench.api.tuning import Tuning
-from workbench.diagnostics import plural
-from workbench.ir.history import Assertion, History, Skipped
+from workbench.api.inputs import input_step, sizes_step
+from workbench.api.stopping import mark_if_stopped, require_outputs, stop_problem, warn_if_stopped
+from workbench.api.tensor import Tensor, Tensors, id_named, id_of, ids_if_given, ids_of
+from workbench.api.values import Operand, Scalar, Size, define
+from workbench.arith.dtypes import parse_dtype
+from workbench.arith.expr import Symbol
+from workbench.backends.call_cache import run_again
+from workbench.diagnostics import Diagnostic, Error, Kind, as_text, plural, refusal, shown
+from workbench.ir import tensor as ir
+from workbench.ir.domain import AxisId, ParallelType, parse_parallel_type
+from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ops.arguments import checked_name, flag, integer, integers, sequence
+from workbench.schedule.advice import InliningExplanation, graph_diagnostics, why
+from workbench.schedule.indirect_loads import IndirectLoad, indirect_loads
+from workbench.schedule.policies.allocation_order import InferAllocationOrder, RequireOrder
+from workbench.schedule.policies.broadcasts import RemoveBroadcasts, RestoreBroadcasts
+from workbench.schedule.policies.bypass_squeeze import BypassSqueezes
+from workbench.schedule.policies.inline import InlineAllAt, InlineMost
+from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsLike
+from workbench.schedule.policies.propagate import ParallelizeLike
+from workbench.schedule.primitives.clear import ClearSchedule
+from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs
+from workbench.schedule.primitives.inline_position import UninlineAll
+from workbench.schedule.primitives.promotion import SetPromotion
+from workbench.schedule.primitives.segment import Cut, Segment
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.autoschedule.driver import Knobs
+    from workbench.autoschedule.report import AutoSchedule
+    from workbench.backends.check import Report
+    from workbench.backends.listing import Listing
+    from workbench.backends.runtime.arrays import Array
+    from workbench.backends.runtime.call import Call
+    from workbench.draw.scene import Scene
+    from workbench.lower.binding import Binding
+    from workbench.reduce.bisect import Culprit
+    from workbench.reduce.symptoms import Symptom
 
-class Fusion(
-    Scheduling, Segmenting, Layouts, Tuning, Reproducing, Exporting, Inspecting, Showing, IndirectLoads
-):
-    """Tensors, their schedule, and every step that led to them."""
+Focus = Tensor | str | Sequence[Tensor | str]
+
+_FORM_OF_DIALECT = {"cpp": "cpp", "dump": "cpp", "fd": "nvfuser_direct"}
+_MOST_LISTED = 10
+
+
+class Fusion:
+    """Tensors, their schedule, and every step that led to them.
+
+    Each call that changes a fusion is one step. A refused step raises `wb.Error` and changes nothing.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(f.input("x", (4,)) * 2)
+    >>> y.split(0, 2)
+    t1[i2{2}, i3{2}]
+    >>> f.run(np.float32([1, 2, 3, 4]))
+    [array([2., 4., 6., 8.], dtype=float32)]
+    >>> f.undo()
+    >>> y
+    t1[i1{4}]
+    """
+
+    def __init__(self) -> None:
+        self._history = History()
+        self._listeners: list[Callable[[], None]] = []  # each is called when the present state changes
+        self._has_mentioned_serial = False
+
+    # Inputs, outputs and tensors
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[Size],
+        dtype: Any = "float32",
+        order: Sequence[int] | None = None,
+        *,
+        expanded: Sequence[int] = (),
+        contiguity: bool | Sequence[bool | None] | None = None,
+        strides: Sequence[int] | None = None,
+        strides_at: Sequence[int] | None = None,
+        offset: int = 0,
+    ) -> Tensor:
+        """Declare an input. A size of 1 is a broadcast axis, and a string is a symbolic size.
+
+        `order` lists the axes as they lie in memory, outermost first. `expanded` lists axes of stride 0.
+        `contiguity` is nvFuser's: a flag for each axis in that order, or one for all.
+        The example array has `strides` and a storage `offset`, in elements, when its shape is `strides_at`.
+        """
+        step = input_step(name, shape, dtype, order, expanded, contiguity, strides, strides_at, offset)
+        return self._made_by(step)[0]
+
+    def scalar(self, name: str, dtype: Any = "float64") -> Scalar:
+        """Declare a number that each call passes, in its place among the inputs."""
+        self.apply(AddScalar(checked_name(name), parse_dtype(dtype)))
+        return Scalar(self, Symbol(name, parse_dtype(dtype)))
+
+    def full(
+        self, shape: Sequence[Size], value: Operand, dtype: Any = "float32", *, name: str | None = None
+    ) -> Tensor:
+        """A tensor with one value throughout."""
+        return define("full", shape, value, parse_dtype(dtype).value, names=[name], fusion=self)[0]
+
+    def iota(
+        self,
+        length: Size,
+        start: Operand = 0,
+        step: Operand = 1,
+        dtype: Any = "int64",
+        *,
+        name: str | None = None,
+    ) -> Tensor:
+        """`start`, `start + step`, and so on."""
+        return define("iota", length, start, step, parse_dtype(dtype).value, names=[name], fusion=self)[0]
+
+    def output(self, tensor: Tensor) -> Tensor:
+        """Mark a tensor as the next output, and return it."""
+        self.apply(AddOutput(id_of(self, tensor)))
+        return self[tensor] if isinstance(tensor, str) else tensor
+
+    def order_inputs(self, order: Sequence[int]) -> None:
+        """Change the order in which a call passes the inputs: list their present places."""
+        self.apply(OrderInputs(integers(order, "The places of the inputs")))
+
+    def set_sizes(self, sizes: Mapping[str, float] | None = None, /, **more: float) -> None:
+        """Give symbolic sizes and scalar inputs the values that `example_inputs` and `describe` use."""
+        self.apply(sizes_step(self._state, sizes, more))
+
+    def __getitem__(self, name: str) -> Tensor:
+        """The tensor of this name."""
+        return Tensor(self, id_named(self._state, name))
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Every tensor, producers first."""
+        return [Tensor(self, tensor.id) for tensor in self._state.order]
+
+    @property
+    def inputs(self) -> list[Tensor | Scalar]:
+        return [Scalar(self, x) if isinstance(x, Symbol) else Tensor(self, x) for x in self._state.inputs]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [Tensor(self, tensor) for tensor in self._state.outputs]
+
+    # Steps that span several tensors
+
+    def parallelize_like(
+        self,
+        reference: Tensor | str,
+        position: int = -1,
+        selected: Tensors | None = None,
+        types: Iterable[str] | None = None,
+    ) -> None:
+        """Copy the parallel types of the reference's loops, up to `position`, to the loops that match them.
+
+        Inputs are left alone. `selected` limits the tensors, and `types` the types that are copied.
+        """
+        kinds = None if types is None else tuple(map(parse_parallel_type, sequence(types, "The types")))
+        self.apply(
+            ParallelizeLike(id_of(self, reference), _position(position), ids_if_given(self, selected), kinds)
+        )
+
+    def schedule_loop_domains_like(
+        self, tensors: Tensors, reference: Tensor | str, position: int = -1
+    ) -> None:
+        """Give the tensors the reference's loops, up to `position`, without touching those in between."""
+        self.apply(
+            ScheduleLoopDomainsLike(ids_of(self, tensors), id_of(self, reference), _position(position))
+        )
+
+    def inline_most(
+        self,
+        policy: str = "classic",
+        selected: Tensors | None = None,
+        *,
+        promotion: str | None = None,
+        uninlinable: Iterable[str] = (),
+    ) -> None:
+        """Inline every tensor, or the `selected` ones, as deep as it may go.
+
+        The policy "classic" is nvFuser's; "consumer_aware" also gets past squeezed axes.
+        `promotion` chooses the policy of loop promotion in the same step: "classic" or "minimal".
+        Inlining stops at the `uninlinable` axes, written as "t1:0" for loop 0 of t1.
+        """
+        self.apply(InlineMost(policy, ids_if_given(self, selected), promotion, self._axis_ids(uninlinable)))
+
+    def inline_all_at(
+        self,
+        reference: Tensor | str,
+        position: int,
+        best_effort: bool = False,
+        policy: str = "classic",
+        *,
+        uninlinable: Iterable[str] = (),
+    ) -> None:
+        """Inline every tensor at the position that matches this one of the reference."""
+        model, axes = id_of(self, reference), self._axis_ids(uninlinable)
+        self.apply(
+            InlineAllAt(model, _position(position), flag(best_effort, "best_effort"), None, policy, axes)
+        )
+
+    def inline_selected_at(
+        self,
+        selected: Tensors,
+        reference: Tensor | str,
+        position: int,
+        best_effort: bool = False,
+        policy: str = "classic",
+        *,
+        uninlinable: Iterable[str] = (),
+    ) -> None:
+        """`inline_all_at`, for some tensors only."""
+        chosen, model, axes = ids_of(self, selected), id_of(self, reference), self._axis_ids(uninlinable)
+        self.apply(
+            InlineAllAt(model, _position(position), flag(best_effort, "best_effort"), chosen, policy, axes)
+        )
+
+    def uninline_all(self) -> None:
+        """Take back all inlining. What `compute_at` placed stays where it is."""
+        self.apply(UninlineAll())
+
+    def bypass_squeezes(self) -> None:
+        """Where a broadcast puts back what a squeeze removed, compute it from the unsqueezed tensor."""
+        self.apply(BypassSqueezes())
+
+    def remove_broadcasts(self) -> None:
+        """Take the broadcast axes out of the intermediates, to schedule without them."""
+        self.apply(RemoveBroadcasts())
+
+    def restore_broadcasts(self) -> None:
+        """Give each intermediate a broadcast for each loop that it lacks, scheduled like its consumer's."""
+        self.apply(RestoreBroadcasts())
+
+    def set_promotion(self, policy: str) -> None:
+        """Promote loops as nvFuser does ("classic"), or only where the values need it ("minimal")."""
+        self.apply(SetPromotion(policy))
+
+    def segment(self, *tensors: Tensor | str, alone: bool = False) -> None:
+        """End a kernel at each tensor. What later kernels read of it goes through global memory.
+
+        With `alone` only these tensors are stored, so whatever reads the kernel's others stays in it.
+        """
+        ids = ids_of(self, tensors)
+        self.apply(Cut(ids) if flag(alone, "alone") and ids else Segment(ids))
+
+    def infer_allocation_order(self, rule: str = "nvfuser") -> None:
+        """Lay each output out like the input that it follows. An order that was set is never changed.
+
+        The rule "per_op" is nvFuser's first one, under which a bias can dictate a product's layout.
+        """
+        self.apply(InferAllocationOrder(as_text(rule)))
+
+    def require_order(self, tensor: Tensor | str, order: Sequence[int]) -> None:
+        """State the order, outermost first, that a tensor and its epilogue need. Inference honours it."""
+        self.apply(RequireOrder(id_of(self, tensor), integers(order, "The order")))
+
+    def clear_schedule(self) -> None:
+        """Take back every loop transform, placement and cut. Tensors that the schedule added stay."""
+        self.apply(ClearSchedule())
+
+    def auto_schedule(
+        self, target: str | None = None, *, inputs: Sequence[Any] | None = None, knobs: Knobs | None = None
+    ) -> AutoSchedule:
+        """Replace the schedule with a good one for "cuda" or "cpu", by default this machine's.
+
+        The steps go on a new branch, each with its reason, and one `undo` goes back. `inputs` are examples
+        whose sizes and layouts to tune for. `knobs` overrides parameters, of every kernel or of each in turn.
+        """
+        from workbench.autoschedule.driver import auto_schedule
+
+        require_outputs(self._history, "schedule")
+        report = auto_schedule(self._history, target, inputs, knobs)
+        self._changed()
+        return report
+
+    # Analyses
+
+    def describe(self) -> dict[str, Any]:
+        """The state as data that `json.dumps` accepts: each tensor's loops, and the sets they form."""
+        return describe(self._state)
+
+    def diagnostics(self) -> list[Diagnostic]:
+        """What the ID graphs show without running: self-mappings, failed promotions and needless ones."""
+        return graph_diagnostics(self._state)
+
+    def why_mapped(self, a: str, b: str, mode: str = "exact") -> MappingExplanation:
+        """The ops and rules that map two axes, or what keeps them apart.
+
+        Write an axis as "t1:0", for loop axis 0 of t1, or by its IterDomain's name, such as "i5".
+        The modes are exact, almost_exact, broadcast, permissive, loop and iel.
+        """
+        state = self._state
+        return why_mapped(state, find_axis(state, a), find_axis(state, b), parse_mode(mode))
+
+    def promotions(self, step: int | None = None) -> pd.DataFrame:
+        """A row for each promoted loop: what it runs as, which step found that, and for which broadcast.
+
+        With a `step` from 1 to 5, the result of that step instead, for all axes and not only loops.
+        """
+        from workbench.api.tables import promotion_table
+
+        return promotion_table(self._state, step)
+
+    def why(self, tensor: Tensor | str) -> InliningExplanation:
+        """What stops the tensor's inlining, at which axis, and steps that were tried and get past it."""
+        return why(self._state, self._state[id_of(self, tensor)])
+
+    def what_if(self, tensor: Tensor | str, policy: str = "classic") -> pd.DataFrame:
+        """A row for each inline position: whether it is legal, the buffer's size, and the repeated work."""
+        from workbench.api.tables import what_if_table
+
+        return what_if_table(self._state, self._state[id_of(self, tensor)], policy)
+
+    def inlined(self) -> list[Inlined]:
+        """What `compute_inline` did away with, and how often each is evaluated at the example sizes."""
+        return list(inlined_tensors(self._state, example_sizes(self._state)).values())
+
+    def segments(self) -> pd.DataFrame:
+        """A row for each kernel, numbered from 1: its tensors, and its traffic at the example sizes.
+
+        `added_bytes` is what a single kernel would not move.
+        """
+        from workbench.api.tables import segment_table
+
+        return segment_table(self._state)
+
+    def allocation_orders(self) -> pd.DataFrame:
+        """A row for each order that inference chose: what it follows, by which path, and why others lost."""
+        from workbench.api.tables import allocation_order_table
+
+        return allocation_order_table(self._state)
+
+    def indirect_loads(self, *inputs: Any) -> list[IndirectLoad]:
+        """Each index that comes from data: whether it is bounded, why, and the steps that change its policy.
+
+        The answer holds at the sizes of `inputs`, or of `example_inputs()`, whatever their values.
+        """
+        sizes = self._call(inputs).binding.sizes if inputs else example_sizes(self._state)
+        integers = tuple((name, size) for name, size in sizes.items() if isinstance(size, int))
+        return list(indirect_loads(self._state, integers))
+
+    # Running and timing. Each of these uses `example_inputs()` if it is given none.
+
+    def example_inputs(self, seed: int = 0) -> list[Any]:
+        """Random arrays of the sizes that the fusion names, or of small awkward ones."""
+        from workbench.backends.runtime.examples import example_inputs
+
+        return example_inputs(self._state, abs(integer(seed, "The seed")))
+
+    def run(self, *inputs: Any, backend: str = "auto") -> list[Array]:
+        """The outputs, as NumPy arrays. A schedule that would compute anything else is refused.
+
+        `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
+        """
+        warn_if_stopped(self._history)
+        if (outputs := run_again(self._state, backend, inputs)) is not None:
+            return outputs
+        from workbench.backends.runners import make_runner, resolve_backend
+
+        # On the host, a read out of bounds could end the process.
+        call, is_on_host = self._call(inputs), resolve_backend(backend) != "cuda"
+        runner = make_runner(call.testing_promises() if is_on_host else call, backend)
+        if backend != "reference":
+            self._mention_serial()
+        outputs = runner.run()
+        runner.remember(backend, inputs)
+        return outputs
+
+    def check(self, *inputs: Any, backend: str = "auto", force: bool = False) -> Report:
+        """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
+
+        `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
+        A paste that stopped is checked as far as it was read, and is never ok.
+        """
+        from workbench.backends.check import check
+
+        report = check(self._call(inputs), backend, force)
+        if stop := stop_problem(self._history):
+            report.problems.append(stop)
+        return report
+
+    def kernel(self, *inputs: Any) -> Listing:
+        """What the schedule lowers to for these inputs: `.loop_nest`, `.source`, `.ptx` and `.resources`."""
+        from workbench.backends.listing import Listing
+        from workbench.backends.runtime.call import lower_binding
+
+        warn_if_stopped(self._history)
+        return Listing(lower_binding(self._state, self._binding(inputs))[1])
+
+    def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
+        """One row of `wb.compare`."""
+        return compare({f"step {self.step}": self}, *inputs, backend=backend, registers=registers)
+
+    def tune(
+        self, *inputs: Any, seconds: float = 10, backend: str = "auto", progress: bool = True
+    ) -> pd.DataFrame:
+        """Search around the automatic schedule for about `seconds`, and move to the best, on a new branch.
+
+        The result has a row for each trial, the chosen one first. An interrupt keeps the trials so far.
+        """
+        from workbench.measure.tune import tune
+
+        warn_if_stopped(self._history)
+        require_outputs(self._history, "run")
+        table = tune(self._history, inputs or self.example_inputs(), seconds, backend, progress)
+        self._changed()
+        if stop := stop_problem(self._history):
+            return table.assign(correct=False, problem=table.problem.replace("", stop.message))
+        return table
+
+    # Pictures and exports
+
+    def svg(
+        self,
+        mode: str = "exact",
+        *,
+        view: str = "tensors",
+        focus: Focus = (),
+        promotion_step: int | None = None,
+    ) -> str:
+        """The picture, with its axes coloured by their sets in one ID graph.
+
+        `mode` is exact, almost_exact, broadcast, permissive, loop or iel. `view` is tensors, history or sets.
+        `focus` keeps some tensors and their neighbours. `promotion_step` is 1 to 5, or 6 for the result.
+        """
+        from workbench.draw.svg.picture import svg_of
+
+        return svg_of(self._scene(mode, view, focus, promotion_step), self._warnings())
+
+    def dot(
+        self,
+        mode: str = "exact",
+        *,
+        view: str = "tensors",
+        focus: Focus = (),
+        promotion_step: int | None = None,
+    ) -> str:
+        """The picture as Graphviz source."""
+        from workbench.draw.dot import dot_of
+
+        return dot_of(self._scene(mode, view, focus, promotion_step), self._warnings())
+
+    def png(
+        self,
+        mode: str = "exact",
+        *,
+        view: str = "tensors",
+        focus: Focus = (),
+        promotion_step: int | None = None,
+    ) -> bytes:
+        """The contents of a PNG file: `dot`, as Graphviz draws it."""
+        from workbench.draw.dot import png_of
+
+        return png_of(self.dot(mode, view=view, focus=focus, promotion_step=promotion_step))
+
+    def explore(self, mode: str = "exact") -> Any:
+        """A notebook widget in which to step through this fusion, schedule it and run it."""
+        from workbench_widgets import Workbench
+
+        return Workbench(self, mode)
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def export(self, form: str = "python", tensors: Tensors | None = None) -> str:
+        """Code that gives the present state: "python", "cpp" (an nvFuser test) or "nvfuser_direct".
+
+        With `tensors`, only those and what they are computed from. A step that nvFuser lacks is refused.
+        """
+        from workbench.export import export
+
+        code = export(self._history, form, ids_if_given(self, tensors))
+        warn_if_stopped(self._history)
+        return mark_if_stopped(self._history, code, "//" if form == "cpp" else "#")
+
+    # How a pasted text was read
+
+    @property
+    def stopped(self) -> Diagnostic | None:
+        """Where and why a paste stopped short of the end. All before that line is kept."""
+        return source.stopped if (source := self._history.source) else None
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -37,20 +513,114 @@ class Fusion(
         """A pasted text's own assertions, and whether they hold after the steps that led here."""
         return self._history.assertions()
 
+    @property
+    def assumptions(self) -> list[Assumption]:
+        """What the pasted text left open, and what was taken for it."""
+        return list(source.assumptions) if (source := self._history.source) else []
+
+    @property
+    def programs(self) -> list[Choice]:
+        """Every program in the pasted text, with the `pick` that reads it."""
+        return list(source.programs) if (source := self._history.source) else []
+
+    # Finding a smaller case of a fault
+
+    def shrink(self, elements: int = 1 << 20) -> Fusion:
+        """A copy in which no tensor has more `elements`. Sizes keep their ratios, and what divides them."""
+        from workbench.reduce.bisect import shrunk_copy
+
+        return _holding(shrunk_copy(self._history, integer(elements, "The number of elements")))
+
+    def bisect(self, symptom: Symptom[Fusion] = None, *, lasting: bool = False) -> Culprit | None:
+        """The first step, on the way to the present one, at which a check fails. None if there is none.
+
+        `symptom` is a kind of diagnostic, by default that of the present problem, or a function that
+        says whether a fusion is bad. With `lasting`, a fault that a later step mends does not count.
+        """
+        from workbench.reduce.bisect import bisect
+
+        sought = _on_histories(symptom)
+        warn_if_stopped(self._history)
+        return bisect(self._history, sought, lasting)
+
+    def minimize(
+        self, symptom: Symptom[Fusion] = None, *, form: str | None = None, seconds: float = 60
+    ) -> Minimized:
+        """Drop ops, steps and sizes while the `symptom` remains, as for `bisect`. This fusion is unchanged.
+
+        A kind of problem must keep blaming the same ops and the same parallel type.
+        `form` is that of `export`: by default the pasted text's, where nvFuser can express the result.
+        """
+        from workbench.export import export
+        from workbench.reduce.bisect import minimize
+
+        sought, source = _on_histories(symptom), self._history.source
+        if form is not None:
+            export(self._history, form)  # so that a form that cannot express it is refused before the search
+        if (found := minimize(self._history, sought, seconds)) is None:
+            if not callable(symptom):
+                require_outputs(self._history, "run")
+            warn_if_stopped(self._history)
+            finds = "no such problem" if symptom else "no problem"
+            message = f"There is nothing to minimize: check() finds {finds}. Name a symptom that it has."
+            raise refusal(Kind.NOTHING_TO_MINIMIZE, message)
+        history, problem, is_complete = found
+        small = _holding(history)
+        try:
+            code = small.export(form or _FORM_OF_DIALECT.get(source.dialect if source else "", "python"))
+        except Error:
+            code = small.export(form or "python")
+        return Minimized(small, problem, code, is_complete)
+
+    # The history
+
+    def apply(self, step: Step) -> None:
+        """Take a step, such as a fix that a diagnostic offers. A refused one changes nothing."""
+        if not isinstance(step, Step):
+            raise refusal(
+                Kind.BAD_ARGUMENT,
+                f"apply needs a step, such as one of a diagnostic's fixes, not {shown(step)}.",
+            )
+        self._history.apply(step)
+        self._changed()
+
+    def undo(self) -> None:
+        """Go back one step, or a whole `auto_schedule`. The next step starts a branch; the old is kept."""
+        here = self._history.current
+        if here.parent is None:
+            raise refusal(Kind.NOTHING_TO_UNDO, "There is no step to undo.")
+        self._history.undone.append(here)
+        self._move(here.parent.id if here.replaces is None else here.replaces)
+
+    def redo(self) -> None:
+        """Bring back what `undo` took, or go forward one step along the branch last visited."""
+        last = self._history.undone.pop() if self._history.undone else None
+        ahead = last if last and last.replaces == self.step else self._history.current.next
+        if ahead is None:
+            raise refusal(Kind.NOTHING_TO_REDO, "There is no step to redo.")
+        self._move(ahead.id)
+
+    def goto(self, step: int) -> None:
+        """Move to the state after any step of any branch, by its number in `history()`."""
+        nodes = self._history.nodes
+        if not isinstance(step, Integral) or not 0 <= int(step) < len(nodes):
+            raise refusal(
+                Kind.NO_SUCH_STEP,
+                f"There is no step {shown(step)}. Use 0 to {len(nodes) - 1}; see history().",
+            )
+        self._history.undone.clear()
+        self._move(int(step))
+
+    @property
+    def step(self) -> int:
+        """The number of the step that led to the present state; 0 for the empty fusion."""
+        return self._history.current.id
+
     def history(self) -> pd.DataFrame:
         """A row for each step of every branch. `goto` takes the index."""
-        import pandas as pd
+        from workbench.api.tables import history_table
 
-        nodes = self._history.nodes
-        columns = {
-            "after": pd.array([node.parent.id if node.parent else None for node in nodes], dtype="Int64"),
-            "line": pd.array([node.line for node in nodes], dtype="Int64"),
-            "code": [node.summary for node in nodes],
-            "current": [node is self._history.current for node in nodes],
-        }
-        if any(node.reason for node in nodes):
-            columns["reason"] = [node.reason or "" for node in nodes]
-        return pd.DataFrame(columns).rename_axis("step")
+        return history_table(self._history)
 
     def copy(self) -> Fusion:
         """Another fusion with the same history, to schedule differently."""
@@ -65,25 +635,91 @@ class Fusion(
         return loads, (saving.dumps(self._history), "The pickled fusion")
 
     def __repr__(self) -> str:
+        assumptions, programs = self.assumptions, self.programs
         lines = [f"Fusion of {plural(len(self.tensors), 'tensor')}, at step {self.step}"]
-        lines += [f"  {tensor!r}" for tensor in self.tensors] + self._about_the_paste()
-        return "\n".join([*lines, f"The paste stopped. {self.stopped}"] if self.stopped else lines)
+        lines += [f"  {tensor!r}" for tensor in self.tensors]
+        lines += [f"Assumed for {a.text} (line {a.line}): {a.reason}" for a in assumptions[:_MOST_LISTED]]
+        if len(assumptions) > _MOST_LISTED:
+            lines.append("… and more in .assumptions")
+        if len(programs) > 1:
+            lines.append(f"The text has {plural(len(programs), 'program')}:")
+            for choice in programs[:_MOST_LISTED]:
+                mark = " (this one)" * choice.is_picked
+                lines.append(f"  pick={choice.pick}: {choice.title} on line {choice.line}{mark}")
+        return "\n".join([*lines, *self._warnings()])
+
+    # What the methods above share
+
+    @property
+    def _state(self) -> State:
+        return self._history.state
+
+    def _move(self, step: int) -> None:
+        self._history.goto(self._history.nodes[step])
+        self._changed()
+
+    def _changed(self) -> None:
+        for listener in list(self._listeners):
+            listener()
+
+    def _made_by(self, step: Step) -> list[Tensor]:
+        """Take a step that makes tensors, and return them."""
+        self.apply(step)
+        return [Tensor(self, tensor) for tensor in self._state.results]
+
+    def _axis_ids(self, axes: Iterable[str]) -> tuple[AxisId, ...]:
+        return tuple(find_axis(self._state, axis) for axis in sequence(axes, "The axes"))
+
+    def _binding(self, inputs: Sequence[Any]) -> Binding:
+        """The sizes and strides of a call. Those of the example inputs are found without allocating any."""
+        from workbench.backends.runtime.call import example_binding
+
+        require_outputs(self._history, "run")
+        return self._call(inputs).binding if inputs else example_binding(self._state)
+
+    def _call(self, inputs: Sequence[Any]) -> Call:
+        from workbench.backends.runtime.call import make_call
+
+        require_outputs(self._history, "run")
+        return make_call(self._state, inputs or self.example_inputs())
+
+    def _has_schedule(self) -> bool:
+        return bool(self._history.current.reason) or any(map(_is_scheduled, self._state.live))
+
+    def _mention_serial(self) -> None:
+        """Once for each fusion, and only if it has no schedule at all."""
+        if self._has_mentioned_serial:
+            return
+        self._has_mentioned_serial = True
+        if not self._has_schedule():
+            logging.getLogger("workbench").warning(
+                "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
+            )
+
+    def _scene(
+        self, mode: str, view: str = "tensors", focus: Focus = (), promotion_step: int | None = None
+    ) -> Scene:
+        from workbench.draw.scene.build import Look, scene_of
+
+        tensors = focus if isinstance(focus, Sequence) and not isinstance(focus, str) else [focus]
+        look = Look(view, ids_of(self, tensors), promotion_step)
+        return scene_of(self._history.current, parse_mode(mode), look)
+
+    def _warnings(self) -> list[str]:
+        return [f"The paste stopped. {self.stopped}"] if self.stopped else []
 
 
-def _holding(history: History) -> Fusion:
-    fusion = Fusion()
-    fusion._history = history
-    return fusion
+@dataclass(frozen=True, slots=True)
+class Minimized:
+    """`is_complete` is false if time ran out while there was still something to try."""
 
+    fusion: Fusion
+    problem: Diagnostic
+    reproducer: str
+    is_complete: bool
 
-def loads(text: str | bytes, name: str) -> Fusion:
-    """The fusion in the contents of a `.fusion.json` file. An error calls the file by `name`."""
-    return _holding(saving.loads(text, name))
-
-
-def load(path: str | os.PathLike[str]) -> Fusion:
-    """Open a `.fusion.json` file, with its whole history."""
-    return _holding(saving.load(path))
+    def __repr__(self) -> str:
+        return self.reproducer
 
 
 def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) -> Fusion:
@@ -95,3 +731,72 @@ def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) 
     from workbench.frontend import read
 
     return _holding(read(text, pick=pick, inlining=inlining, sizes=sizes))
+
+
+def load(path: str | os.PathLike[str]) -> Fusion:
+    """Open a `.fusion.json` file, with its whole history."""
+    return _holding(saving.load(path))
+
+
+def loads(text: str | bytes, name: str) -> Fusion:
+    """The fusion in the contents of a `.fusion.json` file. An error calls the file by `name`."""
+    return _holding(saving.loads(text, name))
+
+
+def compare(
+    fusions: Mapping[str, Fusion], *inputs: Any, backend: str = "auto", registers: bool = False
+) -> pd.DataFrame:
+    """Time schedules in turns, on the same inputs, and check their values. The result has a row for each.
+
+    One that is refused or fails has its reason in `problem`. `registers` fills that column with no GPU too,
+    which takes a second or so for each.
+    """
+    from workbench.measure.timings import Candidate, as_table, time_candidates, timed_backend
+
+    if (
+        not isinstance(fusions, Mapping)
+        or not fusions
+        or not all(isinstance(f, Fusion) for f in fusions.values())
+    ):
+        raise refusal(
+            Kind.BAD_ARGUMENT, 'compare needs fusions by name, as in wb.compare({"tiled": f, "plain": g}).'
+        )
+    backend = timed_backend(backend)
+    model = next((f for f in fusions.values() if f._state.outputs), None)
+    given = inputs or (model.example_inputs() if model else ())
+    candidates, refusals = [], []
+    for name, fusion in fusions.items():
+        warn_if_stopped(fusion._history)
+        try:
+            stop = stop_problem(fusion._history)
+            candidates.append(Candidate(str(name), fusion._call(given), problem=stop.message if stop else ""))
+        except Error as error:
+            candidates.append(Candidate(str(name), problem=error.diagnostic.message))
+            refusals.append(error)
+    if len(refusals) == len(candidates):  # then it is the inputs that are at fault
+        raise refusals[0]
+    return as_table(time_candidates(candidates, backend, registers))
+
+
+def _holding(history: History) -> Fusion:
+    fusion = Fusion()
+    fusion._history = history
+    return fusion
+
+
+def _on_histories(symptom: Symptom[Fusion]) -> Symptom[History]:
+    """A user's function takes a fusion, but `bisect` and `minimize` work on histories."""
+    from workbench.reduce.symptoms import checked_kind
+
+    if callable(symptom):
+        return lambda history: symptom(_holding(history))
+    return checked_kind(symptom)
+
+
+def _position(position: Any) -> int:
+    return integer(position, "A position")
+
+
+def _is_scheduled(tensor: ir.Tensor) -> bool:
+    is_parallel = any(axis.parallel is not ParallelType.SERIAL for axis in tensor.domain(tensor.loop))
+    return is_parallel or tensor.loop != tensor.logical or bool(tensor.inline_position or tensor.placement)

@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workbench.api.building import Size
-from workbench.api.core import FusionCore
+from workbench.api.fusion import Fusion
 from workbench.api.reduce_axes import reduced, renumbered
 from workbench.api.tensor import Tensor
 from workbench.api.values import (
     Operand,
     Scalar,
+    Size,
     Value,
     cast_value,
     define,
@@ -30,7 +30,8 @@ Over = Axes | Scalar | Sequence[Scalar] | None
 
 
 def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
-    return define(operator, *arguments, names=[name], options=options)[0]
+    tensor: Tensor = define(operator, *arguments, names=[name], options=options)[0]
+    return tensor
 
 
 def _dtype_name(dtype: Any) -> str | None:
@@ -207,7 +208,7 @@ def compute(
     formula: Callable[..., Operand],
     *,
     name: str | None = None,
-    fusion: FusionCore | None = None,
+    fusion: Fusion | None = None,
 ) -> Tensor:
     """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`.
 
@@ -229,7 +230,7 @@ def compute(
             Kind.BAD_ARGUMENT, "The formula of compute uses an index of another stage. Use only its own."
         )
     owner = fusion_if_any("compute", value, sizes) or fusion
-    if not isinstance(owner, FusionCore):
+    if not isinstance(owner, Fusion):
         message = (
             "This formula reads no tensor, so say whose stage it is: wb.compute(shape, formula, fusion=f)."
         )
@@ -237,3 +238,13 @@ def compute(
     if fusion is not None and fusion is not owner:
         raise refusal(Kind.OTHER_FUSION, "The formula of compute reads another fusion than the one given.")
     return define("compute", sizes, renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]
+
+
+def matmul(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+    """As `np.matmul`, made of broadcasts and a `fused_multiply_sum`."""
+    return _one("matmul", x, y, name=name)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, name: str | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    return _one("linear", x, weight, bias, name=name)

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from workbench.api.encoding import decode, encode
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.files import as_path, write_text
 from workbench.ir.history import History, Node, Source
 from workbench.ir.step import Step
+from workbench.schedule.encoding import decode, encode
 
 Item = TypeVar("Item")
 

@@ -3,33 +3,49 @@
 from __future__ import annotations
 
 import inspect
+import textwrap
 import warnings
 
-from workbench.api.core import FusionCore
-from workbench.diagnostics import Diagnostic, Kind
-
-PASTE_STOPPED = Kind.PASTE_STOPPED
+from workbench.diagnostics import Diagnostic, Kind, refusal
+from workbench.ir.history import History
 
 
 class PasteStoppedWarning(UserWarning):
     """A result is that of the lines before the one at which a paste stopped."""
 
 
-def stop_problem(fusion: FusionCore) -> Diagnostic | None:
+def stop_problem(history: History) -> Diagnostic | None:
     """The stop, as a problem for a report or a table. None if the text was read to its end."""
-    if (stop := fusion.stopped) is None:
+    if history.source is None or (stop := history.source.stopped) is None:
         return None
     message = (
         f"The paste stopped at line {stop.line}, so this is only the part of the program before that line. "
         f"Change or remove the line, and paste again. The reason: {stop.message}"
     )
-    return Diagnostic(PASTE_STOPPED, message, stop.tensors, stop.axes, stop.line)
+    return Diagnostic(Kind.PASTE_STOPPED, message, stop.tensors, stop.axes, stop.line)
 
 
-def warn_if_stopped(fusion: FusionCore) -> None:
+def warn_if_stopped(history: History) -> None:
     """Warn at the user's own line, and at every call: `warnings.warn` is silent when a cell is run again."""
-    if problem := stop_problem(fusion):
+    if problem := stop_problem(history):
         frames = inspect.stack(context=0)
         outside = (at for at in frames if not at.frame.f_globals.get("__name__", "").startswith("workbench."))
         caller = next(outside, frames[-1])
         warnings.warn_explicit(problem.message, PasteStoppedWarning, caller.filename, caller.lineno)
+
+
+def mark_if_stopped(history: History, code: str, marker: str) -> str:
+    """Exported code, under a comment that says where the paste stopped. `marker` starts a comment line."""
+    if (stop := stop_problem(history)) is None:
+        return code
+    # The message may quote a pasted line. None of it may end the comment, or continue it with a backslash.
+    text = "".join(char if char.isprintable() and char != "\\" else " " for char in stop.message)
+    return "".join(f"{marker} {line}\n" for line in textwrap.wrap(f"INCOMPLETE: {text}", 100)) + code
+
+
+def require_outputs(history: History, verb: str) -> None:
+    """Refuse a fusion that has no output, and say so if that is because the paste stopped."""
+    if not history.state.outputs:
+        stop = history.source and history.source.stopped
+        cause = f"The paste stopped before one. {stop}" if stop else "Mark one with f.output."
+        raise refusal(Kind.NO_OUTPUTS, f"This fusion has no output, so there is nothing to {verb}. {cause}")

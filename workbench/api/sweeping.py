@@ -9,7 +9,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from workbench.api.fusion import Fusion
+from workbench.api.stopping import require_outputs, stop_problem
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.history import History
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -37,8 +39,8 @@ def sweep(
     An interrupt returns the rows so far, and a rerun measures only what is new: in this process, or in any
     that is given the same `path`. The workers of an `executor` disturb each other if they share a device.
     """
-    from workbench.api.sweep_run import SweepRun
     from workbench.measure import grids
+    from workbench.measure.sweep import SweepRun
 
     if not callable(schedule):
         message = f"sweep needs a function that returns a Fusion, not {schedule!r:.60}."
@@ -68,13 +70,13 @@ def _check_names(settings: Sequence[str], sizes: Sequence[str]) -> None:
             raise refusal(Kind.BAD_ARGUMENT, f"{name!r} is in both the grid and the shapes. Keep it in one.")
 
 
-def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], Fusion]:
+def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], History]:
     parameters: Mapping[str, inspect.Parameter] = {}
     with suppress(ValueError):  # compiled functions may have no signature
         parameters = inspect.signature(schedule).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
-    def build(setting: Point, sizes: Point) -> Fusion:
+    def build(setting: Point, sizes: Point) -> History:
         passed = {name: size for name, size in sizes.items() if takes_any or name in parameters}
         made: Any = schedule(**setting, **passed)
         if not isinstance(made, Fusion):
@@ -86,6 +88,9 @@ def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], Fusion
             except Error as error:
                 if name not in passed or error.diagnostic.kind != Kind.NO_SUCH_SIZE:
                     raise
-        return fusion
+        if stop := stop_problem(fusion._history):
+            raise Error(stop)
+        require_outputs(fusion._history, "run")
+        return fusion._history
 
     return build

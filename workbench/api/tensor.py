@@ -1,25 +1,28 @@
-"""The handle through which users read and schedule one tensor."""
+"""`Tensor`: the handle through which users read and schedule one tensor."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from workbench.api.core import FusionCore
-from workbench.api.handle import ids_of
-from workbench.api.loading import Loading
-from workbench.api.placing import Placing
-from workbench.api.staging import Staging
-from workbench.api.values import Scalar, expression, fusion_of, plain, scalar_or_number
+from workbench.api.values import Owner, Scalar, Value, expression, fusion_of, plain, scalar_or_number
+from workbench.arith.dtypes import DType
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.ir import tensor as ir
 from workbench.ir.domain import parse_parallel_type, parse_tail
+from workbench.ir.fitting import fits
+from workbench.ir.op import TensorId, parse_policy, with_policy
+from workbench.ir.python_syntax import TensorRef
+from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.ops.arguments import extent, flag, integers, parse_memory
+from workbench.ops.arguments import extent, flag, integer, integers, parse_memory, sequence
 from workbench.ops.compute import element, shallow
 from workbench.schedule.policies.inline import InlineAt
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.policies.replay_and_inline import ComputeWith, ReplayAndInline
+from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt
+from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.primitives.define import Rename
 from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.loops import (
@@ -30,10 +33,40 @@ from workbench.schedule.primitives.loops import (
     SetMemory,
     SplitAxis,
 )
+from workbench.schedule.primitives.out_of_bounds import OutOfBounds
+from workbench.schedule.primitives.tiling import Fuse, Tile
+from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
+from workbench.schedule.rewrites.cache_stage import CacheRead, CacheWrite
+from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
+from workbench.schedule.rewrites.rfactor import RFactor
+from workbench.schedule.rewrites.rfactor_stage import FactorStage
+
+if TYPE_CHECKING:
+    from workbench.lower.regions.explain import RegionFacts
 
 
-class Tensor(Staging, Placing, Loading):
-    """A tensor of a fusion. It outlives steps and undo. Steps return it, so that they chain."""
+class Tensor(Value):
+    """A tensor of a fusion. The handle outlives steps and undo, and its steps return it so that they chain.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.exp(f.input("x", (8, 256)), name="y"))
+    >>> y.split(1, 128).parallelize(2, "TIDx")
+    y[i2{8}, i4{2}, i5{128} TIDx]
+    """
+
+    _fusion: Owner
+
+    def __init__(self, fusion: Owner, tensor: TensorId, step: int | None = None) -> None:
+        """`tensor` is the id that it has after `step`, which by default is the present one."""
+        history = fusion._history
+        self._fusion, self._tensor = fusion, tensor
+        self._seen = history.current if step is None else history.nodes[step]
+
+    # What it is
+
+    @property
+    def name(self) -> str:
+        return self._ir.name
 
     @property
     def dtype(self) -> str:
@@ -47,6 +80,24 @@ class Tensor(Staging, Placing, Loading):
     @property
     def inline_position(self) -> int:
         return self._ir.inline_position
+
+    def rename(self, name: str) -> Self:
+        return self._take(Rename(self._id, name))
+
+    def __repr__(self) -> str:
+        try:
+            tensor = self._ir
+        except Error as error:
+            return f"<{error}>"
+        axes = [
+            f"{axis.name}{{{format_extent(axis.extent)}}}"
+            + ("" if axis.parallel == "Serial" else f" {axis.parallel}")
+            for axis in tensor.domain(tensor.loop)
+        ]
+        inlined = f" inlined at {tensor.inline_position}" if tensor.inline_position else ""
+        return f"{tensor.name}[{', '.join(axes)}]{inlined}"
+
+    # Its elements
 
     def __getitem__(self, indices: Any) -> Scalar:
         """An element, for the formula of `wb.compute`."""
@@ -63,21 +114,30 @@ class Tensor(Staging, Placing, Loading):
 
     __iter__ = None  # or Python would iterate by indexing
 
-    def __repr__(self) -> str:
-        try:
-            tensor = self._ir
-        except Error as error:
-            return f"<{error}>"
-        axes = [
-            f"{axis.name}{{{format_extent(axis.extent)}}}"
-            + ("" if axis.parallel == "Serial" else f" {axis.parallel}")
-            for axis in tensor.domain(tensor.loop)
-        ]
-        inlined = f" inlined at {tensor.inline_position}" if tensor.inline_position else ""
-        return f"{tensor.name}[{', '.join(axes)}]{inlined}"
+    def load(self, indices: Any, out_of_bounds: str = "error", *, value: float = 0) -> Scalar:
+        """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`."""
+        listed = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
+        load = element(self._ir, [shallow(expression(index)) for index in listed])
+        fusion = fusion_of(f"{self.name}.load", self, listed)
+        return Scalar(fusion, with_policy(load, out_of_bounds, _fill_value(value, load.dtype)), self, listed)
 
-    def rename(self, name: str) -> Self:
-        return self._take(Rename(self._id, name))
+    def out_of_bounds(
+        self, policy: str, of: Tensor | str | None = None, *, value: float = 0, load: int | None = None
+    ) -> Self:
+        """Choose what this tensor's loads do where a computed index is out of bounds.
+
+        "error" fails the run, "clamp" reads the nearest element, "fill" gives `value` and reads nothing, and
+        "promise" leaves the test to `f.check()`. `of` picks the loads of one tensor, and `load` one of those.
+        """
+        source = None if of is None else id_of(self._fusion, of)
+        reads = self._ir.op.loads if self._ir.op else ()
+        dtypes = {read.dtype for read in reads if read.is_computed and source in (None, read.tensor)}
+        number = None if load is None else integer(load, "The number of a load")
+        return self._take(
+            OutOfBounds(self._id, parse_policy(policy), source, _fill_value(value, *dtypes), number)
+        )
+
+    # Loop transforms
 
     def split(
         self, axis: int, factor: int | str | Scalar, inner: bool = True, *, tail: str = "guard"
@@ -104,9 +164,36 @@ class Tensor(Staging, Placing, Loading):
         moves = tuple((self._axis(old), self._axis(new)) for old, new in old_to_new.items())
         return self._take(Reorder(self._id, moves))
 
+    def tile(self, axes: Sequence[int], factors: Sequence[Any]) -> Self:
+        """Split each of these loops, and put all the outer halves before all the inner ones."""
+        what = f"factor that tiles {self.name}"
+        sizes = tuple(
+            extent(size, f"Each {what}", least=1) for size in sequence(plain(factors), "The factors")
+        )
+        return self._take(Tile(self._id, integers(axes, f"The axes of {self.name}"), sizes))
+
+    def fuse(self, *axes: int) -> Self:
+        """Make one loop of these, listed outermost first."""
+        return self._take(Fuse(self._id, tuple(map(self._axis, axes))))
+
     def parallelize(self, axis: int, parallel: str) -> Self:
         """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch or Serial."""
         return self._take(Parallelize(self._id, self._axis(axis), parse_parallel_type(parallel)))
+
+    def bind(self, axis: int, index: str) -> Self:
+        """Run a loop across blocks or threads: "blockIdx.x" or "BIDx", "threadIdx.y" or "TIDy", and so on."""
+        if not (parallel := parse_parallel_type(index)).is_launch:
+            message = (
+                f"bind needs a block or thread index, such as 'threadIdx.x'. For {parallel}, use parallelize."
+            )
+            raise refusal(Kind.BAD_ARGUMENT, message, tensors=[self._id])
+        return self._take(Parallelize(self._id, self._axis(axis), parallel))
+
+    def propagate(self, position: int = -1, selected: Tensors | None = None) -> Self:
+        """Give all tensors, or the `selected` ones, this tensor's loops up to `position`."""
+        return self._take(Propagate(self._id, self._position(position), ids_if_given(self._fusion, selected)))
+
+    # Memory
 
     def set_memory(self, memory: str) -> Self:
         """Keep an intermediate in "local" (registers), "shared" or "global" memory."""
@@ -121,10 +208,7 @@ class Tensor(Staging, Placing, Loading):
             listed = tuple(map(tensor.logical.index, axes))
         return self._take(SetAllocationOrder(self._id, listed))
 
-    def propagate(self, position: int = -1, selected: Iterable[Tensor | str] | None = None) -> Self:
-        """Give all tensors, or the `selected` ones, this tensor's loops up to `position`."""
-        chosen = None if selected is None else ids_of(self._fusion, selected)
-        return self._take(Propagate(self._id, self._position(position), chosen))
+    # Inlining, as in nvFuser
 
     def inline_at(self, position: int, best_effort: bool = False, policy: str = "classic") -> Self:
         """Share the first `position` loops with every consumer; -1 is all of them."""
@@ -144,11 +228,196 @@ class Tensor(Staging, Placing, Loading):
         self, consumer: Tensor | str, position: int, mode: str = "standard", policy: str = "classic"
     ) -> Self:
         """nvFuser's `computeAt`. The mode is "standard", "best_effort" or "most_inlined"."""
-        [host] = ids_of(self._fusion, [consumer])
-        return self._take(ReplayAndInline(self._id, host, self._position(position), mode, policy))
+        target = id_of(self._fusion, consumer)
+        return self._take(ReplayAndInline(self._id, target, self._position(position), mode, policy))
+
+    # Attach points, as in TVM and Halide
+
+    def compute_at(self, consumer: Tensor | str, position: int) -> Self:
+        """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there."""
+        return self._take(ComputeAt(self._id, id_of(self._fusion, consumer), self._position(position)))
+
+    def reverse_compute_at(self, producer: Tensor | str, position: int) -> Self:
+        """As in TensorIR: inside `position` loops of `producer`, compute the part that is ready there."""
+        return self._take(ReverseComputeAt(self._id, id_of(self._fusion, producer), self._position(position)))
+
+    def compute_root(self) -> Self:
+        """Compute all of this tensor in a kernel of its own."""
+        return self._take(ComputeRoot(self._id))
+
+    def store_at(self, consumer: Tensor | str, position: int) -> Self:
+        """Keep the buffer inside only `position` loops of `consumer`, and compute only what is new to it."""
+        return self._take(StoreAt(self._id, id_of(self._fusion, consumer), self._position(position)))
+
+    def store_root(self) -> Self:
+        """Keep the buffer outside all loops, and compute only what is new to it."""
+        return self._take(StoreRoot(self._id))
+
+    def region(self, *inputs: Any) -> RegionFacts:
+        """What is needed of this tensor at a time, why, and how often each element is computed."""
+        from workbench.lower.regions.explain import region_facts
+
+        return region_facts(self._fusion._state, self._fusion._binding(inputs), self._id)
+
+    # Steps that add or remove tensors
+
+    def compute_inline(self) -> None:
+        """Write the formula into the consumers, which inherit any reduction axes. This is then gone."""
+        self._take(ComputeInline(self._id))
+
+    def reverse_compute_inline(self, producer: Tensor | str | None = None) -> Self:
+        """Take over the formula and the loops of a producer that is read element by element."""
+        chosen = None if producer is None else id_of(self._fusion, producer)
+        return self._take(ReverseComputeInline(self._id, chosen))
+
+    def cache_read(self, memory: str, readers: Tensors | None = None, *, name: str | None = None) -> Tensor:
+        """Return a new stage that copies this tensor into `memory`, for its consumers or just `readers`."""
+        step = CacheRead(self._id, parse_memory(memory), ids_if_given(self._fusion, readers), (name,))
+        return self._made_by(step)
+
+    def cache_write(self, memory: str, *, keep_loops: bool = False, name: str | None = None) -> Tensor:
+        """Compute into a stage in `memory`, which is returned, and make this tensor a copy of it.
+
+        The stage's axes are this tensor's loops, as in TVM. With `keep_loops` it has the same axes and loops.
+        """
+        step = CacheWrite(self._id, parse_memory(memory), (name,), flag(keep_loops, "keep_loops"))
+        return self._made_by(step)
+
+    def cache_before(self, *, name: str | None = None) -> Tensor:
+        """Compute into a new tensor, which is returned, and make this one a copy of it."""
+        return self._made_by(CacheBefore(self._id, (name,)))
+
+    def cache_after(self, readers: Tensors | None = None, *, name: str | None = None) -> Tensor:
+        """Make a copy, which is returned, and have the consumers, or just `readers`, read that."""
+        return self._made_by(CacheAfter(self._id, (name,), ids_if_given(self._fusion, readers)))
+
+    def cache_fork(self, *, name: str | None = None) -> Tensor:
+        """Make a copy, which is returned, the output in place of this tensor."""
+        return self._made_by(CacheFork(self._id, (name,)))
+
+    def rfactor(
+        self,
+        axes: int | Sequence[int] | None = None,
+        *,
+        keep: int | Sequence[int] | None = None,
+        factor_axis: int = 0,
+        keep_loops: bool = True,
+        name: str | None = None,
+    ) -> Tensor:
+        """Reduce the loops in `axes` in a new tensor, which is returned, and the rest in this one.
+
+        Siblings, such as the three results of `welford`, are factored too. TVM and Halide name the rest
+        instead: the loops in `keep` become axes of a new stage, from `factor_axis` on.
+        """
+        at, keep_loops = integer(factor_axis, "factor_axis"), flag(keep_loops, "keep_loops")
+        if (axes is None) == (keep is None) or (keep is None and (at or not keep_loops)):
+            message = (
+                "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with those to "
+                "reduce last, as in TVM and Halide. factor_axis and keep_loops go with keep."
+            )
+            raise refusal(Kind.BAD_ARGUMENT, message, tensors=[self._id])
+        if keep is not None:
+            kept = integers(keep, f"The axes of {self.name}")
+            return self._made_by(FactorStage(self._id, kept, at, (name,), keep_loops))
+        op = self._ir.op
+        place = op.outputs.index(self._id) if op else 0
+        step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
+        return self._made_by(step, place)
+
+    # Following the tensor as the history moves
+
+    @property
+    def _ir(self) -> ir.Tensor:
+        history = self._fusion._history
+        here = history.current
+        if self._seen not in (here, here.parent):
+            if (found := history.find(self._identity())) is None:
+                name = self._seen.state.tensors[self._tensor].name
+                raise refusal(
+                    Kind.TENSOR_GONE,
+                    f"{name} is gone: the step that made it was undone. Redo it, or define it again.",
+                )
+            self._tensor = found
+        self._seen = here
+        return here.state[self._tensor]
+
+    @property
+    def _id(self) -> TensorId:
+        return self._ir.id
+
+    def _argument(self) -> TensorRef:
+        return TensorRef(self._id)
+
+    def _identity(self) -> tuple[int, TensorId]:
+        origin = self._fusion._history.origin(self._seen, self._tensor)
+        assert origin
+        return origin
+
+    def _is_same(self, other: Self) -> bool:
+        return self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A fusion is pickled in its saved form, so a handle finds its place there by the step's number."""
+        return Tensor, (self._fusion, self._tensor, self._seen.id)
+
+    def _take(self, step: Step) -> Self:
+        self._fusion.apply(step)
+        return self
+
+    def _made_by(self, step: Step, place: int = 0) -> Tensor:
+        """Take a step that makes tensors, and return one of them."""
+        self._fusion.apply(step)
+        return Tensor(self._fusion, self._fusion._state.results[place])
+
+    def _position(self, position: Any) -> int:
+        return integer(position, f"A position in {self.name}")
+
+    def _axis(self, axis: Any) -> int:
+        return integer(axis, f"An axis of {self.name}")
 
 
-def results_of(fusion: FusionCore, step: Step) -> list[Tensor]:
-    """Take a step that returns tensors."""
-    fusion.apply(step)
-    return [Tensor(fusion, tensor) for tensor in fusion._state.results]
+Tensors = Iterable[Tensor | str]  # wherever a method takes a tensor, its name will do
+
+
+def id_of(fusion: Owner, tensor: Tensor | str) -> TensorId:
+    """The id of one of this fusion's tensors, given by its handle or its name."""
+    if isinstance(tensor, str):
+        return id_named(fusion._state, tensor)
+    if not isinstance(tensor, Tensor):
+        raise refusal(Kind.BAD_ARGUMENT, f"A tensor or its name is needed, not {shown(tensor)}.")
+    if tensor._fusion is not fusion:
+        raise refusal(Kind.OTHER_FUSION, f"{tensor.name} belongs to another fusion. Use f[{tensor.name!r}].")
+    return tensor._id
+
+
+def ids_of(fusion: Owner, tensors: Tensors) -> tuple[TensorId, ...]:
+    if isinstance(tensors, Tensor):
+        raise refusal(Kind.BAD_ARGUMENT, f"A list of tensors is needed. Use [{tensors.name}].")
+    return tuple(id_of(fusion, tensor) for tensor in sequence(tensors, "The tensors"))
+
+
+def ids_if_given(fusion: Owner, tensors: Tensors | None) -> tuple[TensorId, ...] | None:
+    return None if tensors is None else ids_of(fusion, tensors)
+
+
+def id_named(state: State, name: object) -> TensorId:
+    if isinstance(name, str) and (tensor := state.named(name)):
+        return tensor.id
+    for id_, gone in state.gone.items():
+        if gone.name == name:
+            state[id_]  # which refuses, with the reason
+    names = ", ".join(state.names) or "none yet"
+    raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {shown(name)}. There are: {names}.")
+
+
+def _fill_value(value: Any, *dtypes: DType) -> float:
+    if not isinstance(number := plain(value), int | float):
+        message = f"The fill value must be a number, not {shown(value)}."
+        raise refusal(Kind.BAD_ARGUMENT, f"{message} For any other, guard the load with where.")
+    if dtypes and not any(fits(number, dtype) for dtype in dtypes):
+        message = f"The fill value {shown(number)} does not fit in {dtypes[0]}, the type of the tensor."
+        raise refusal(Kind.BAD_DTYPE, message)
+    return number

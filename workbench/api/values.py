@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Number
 from operator import and_, eq, ne, or_
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
 import numpy as np
 
-from workbench.api.core import FusionCore
 from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.expr import Const, Expr, as_expr, cast, find
 from workbench.backends.runtime.fitting import check_constants
 from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.ir.history import History
 from workbench.ir.op import ReduceIndex
 from workbench.ir.python_syntax import TensorRef, format_argument
 from workbench.ir.state import State
+from workbench.ir.step import Step
 from workbench.ops.arguments import checked_name, flag, sequence
 from workbench.ops.compute import is_deep, shallow
 from workbench.ops.formulas import FORMULAS, on_nvfuser_scalars, on_scalars
@@ -24,10 +25,24 @@ from workbench.ops.pointwise import refuse_wrapping_tensors
 from workbench.schedule.primitives.define import Define
 
 if TYPE_CHECKING:
-    from workbench.api.tensor import Tensor
-
+    from workbench.lower.binding import Binding
 
 _DEEPEST_LIST = 8
+
+
+class Owner(Protocol):
+    """What a handle needs of the `Fusion` that it belongs to."""
+
+    _history: History
+
+    @property
+    def _state(self) -> State: ...
+
+    def apply(self, step: Step) -> None: ...
+
+    def _made_by(self, step: Step) -> list[Any]: ...
+
+    def _binding(self, inputs: Sequence[Any]) -> Binding: ...
 
 
 def _not_elementwise(*_: Any, **__: Any) -> NoReturn:
@@ -77,7 +92,7 @@ class Value:
     """`==` asks whether two handles are of one value; `wb.eq` compares elements."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
-    _fusion: FusionCore | None  # an index in `compute` belongs to no fusion until it meets a tensor
+    _fusion: Owner | None  # an index in `compute` belongs to no fusion until it meets a tensor
 
     def _argument(self) -> TensorRef | Expr:
         """This value as it stands in a step."""
@@ -218,7 +233,7 @@ Operand = Value | int | float
 class Scalar(Value):
     """A number known only at run time: a scalar input, a size, or an index or element in `compute`."""
 
-    def __init__(self, fusion: FusionCore | None, expr: Expr, *made_from: Any, stage: object = None) -> None:
+    def __init__(self, fusion: Owner | None, expr: Expr, *made_from: Any, stage: object = None) -> None:
         """An expression knows tensors by id and indices by place, so this keeps which ones were meant."""
         self._fusion = fusion
         self._expr = expr
@@ -250,7 +265,10 @@ class Scalar(Value):
             return f"<{error}>"
 
 
-def scalar_or_number(fusion: FusionCore, expr: Expr) -> Any:
+Size = int | str | Scalar
+
+
+def scalar_or_number(fusion: Owner, expr: Expr) -> Any:
     return expr.value if isinstance(expr, Const) else Scalar(fusion, expr)
 
 
@@ -264,7 +282,7 @@ def _handles(value: Any, depth: int = 0) -> Iterator[Value]:
             yield from _handles(item, depth + 1)
 
 
-def fusion_of(name: str, *arguments: Any) -> FusionCore:
+def fusion_of(name: str, *arguments: Any) -> Owner:
     fusions = {handle._fusion for handle in _handles(arguments) if handle._fusion}
     if not fusions:
         raise refusal(
@@ -277,7 +295,7 @@ def fusion_of(name: str, *arguments: Any) -> FusionCore:
     return fusions.pop()
 
 
-def fusion_if_any(name: str, *arguments: Any) -> FusionCore | None:
+def fusion_if_any(name: str, *arguments: Any) -> Owner | None:
     return fusion_of(name, *arguments) if any(handle._fusion for handle in _handles(arguments)) else None
 
 
@@ -309,11 +327,9 @@ def define(
     *arguments: Any,
     names: Iterable[str | None] = (),
     options: Mapping[str, Any] | None = None,
-    fusion: FusionCore | None = None,
-) -> list[Tensor]:
+    fusion: Owner | None = None,
+) -> list[Any]:
     """Add an op to the fusion that its operands belong to. Options that are None or False are left out."""
-    from workbench.api.tensor import results_of
-
     given = {key: value for key, value in (options or {}).items() if value is not None and value is not False}
     given |= {key: flag(given[key], key) for key in ("keep_dim", "squeeze_expanded") if key in given}
     labels = tuple(None if name is None else checked_name(name) for name in names)
@@ -324,7 +340,7 @@ def define(
         message = f"{operator} cannot use the reduce axis {stray[0].name}. Use it in the formula of compute."
         raise refusal(Kind.BAD_ARGUMENT, message)
     _refuse_changed_numbers(owner._state, step)
-    return results_of(owner, step)
+    return owner._made_by(step)
 
 
 def _refuse_changed_numbers(state: State, step: Define) -> None:

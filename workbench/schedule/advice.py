@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers
+from workbench.analysis.id_model.self_mapping import self_mappings
 from workbench.analysis.inlining.best_effort_replay import pairing
 from workbench.analysis.inlining.max_inline_position import (
     Limits,
@@ -15,6 +16,8 @@ from workbench.analysis.inlining.max_inline_position import (
     without_trailing_broadcasts,
 )
 from workbench.analysis.inlining.nesting import nest_faults
+from workbench.analysis.promotion.explain import needless_promotions
+from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import TensorId
@@ -28,6 +31,7 @@ from workbench.schedule.policies.replay_and_inline import ComputeWith
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import Uninline, UninlineAll
 from workbench.schedule.primitives.loops import Parallelize, Reorder
+from workbench.schedule.primitives.promotion import SetPromotion
 from workbench.schedule.primitives.segment import Segment
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 
@@ -195,3 +199,9 @@ def _depth(state: State, id_: TensorId) -> int:
     tensor = state[id_]
     placed = tensor.placement.position if tensor.placement else 0
     return max(tensor.inline_position, tensor.compute_with_position, placed)
+
+
+def graph_diagnostics(state: State) -> list[Diagnostic]:
+    """What the ID graphs show without running: self-mappings, failed promotions and needless ones."""
+    needless = [replace(found, fixes=(SetPromotion("minimal"),)) for found in needless_promotions(state)]
+    return [*self_mappings(state), *loop_promotion(state).problems, *needless]

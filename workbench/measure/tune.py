@@ -1,4 +1,4 @@
-"""The trials of `f.tune`: automatic schedules under other knobs."""
+"""Autotuning: times automatic schedules under other knobs, and keeps the fastest."""
 
 from __future__ import annotations
 
@@ -7,29 +7,35 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import Any
 
 import pandas as pd
 
-from workbench.api.stopping import stop_problem
+from workbench.autoschedule.driver import auto_schedule
 from workbench.backends.reference.sampling import expected_outputs
-from workbench.backends.runtime.call import lower_call
+from workbench.backends.runtime.call import lower_call, make_call
 from workbench.backends.runtime.cancel import cancelled_by
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.history import History
 from workbench.lower.kernel_ir import Program
 from workbench.measure.progress import progress_bar
 from workbench.measure.search import Search, Trial
-from workbench.measure.timings import Candidate, Row, as_table, reason, rows
-
-if TYPE_CHECKING:
-    from workbench.api.fusion import Fusion
+from workbench.measure.timings import Candidate, as_table, reason, rows, timed_backend
 
 Knobs = Sequence[Mapping[str, int]]  # for each kernel
 
 
-def tune(fusion: Fusion, inputs: Sequence[Any], seconds: float, backend: str, progress: bool) -> pd.DataFrame:
+def tune(
+    history: History, inputs: Sequence[Any], seconds: float, backend: str, progress: bool
+) -> pd.DataFrame:
+    """Move the history to the best schedule found within `seconds`, and return a row for each trial."""
+    if not isinstance(seconds, Real) or not 0 <= seconds < math.inf:
+        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number from 0 up, not {seconds!r:.60}.")
+    if (backend := timed_backend(backend)) == "reference":
+        raise refusal(Kind.BAD_ARGUMENT, 'The reference runs no schedule. Tune with backend="auto".')
     deadline = time.perf_counter() + seconds
-    trials = _Trials(fusion, inputs, backend)
+    trials = _Trials(history, inputs, backend)
     with progress_bar("tune", None, "trial", progress) as advance:
         search = Search(trials.automatic(), trials.attempt, deadline)
         advance(1)
@@ -43,14 +49,15 @@ def tune(fusion: Fusion, inputs: Sequence[Any], seconds: float, backend: str, pr
     try:
         with cancelled_by(threading.Event()):  # the search is over, so there is nothing left to cancel
             filled = rows([trial.candidate for trial in ranked], backend)
-            fusion.auto_schedule(backend, inputs=inputs, knobs=winner.choice)
+            auto_schedule(history, backend, inputs, winner.choice)
     except KeyboardInterrupt:
         message = "Interrupted after the last trial. For the best, use f.auto_schedule(knobs=table.knobs[0])."
         warnings.warn(message, stacklevel=3)
-    table = _table(ranked, filled)
-    if stop := stop_problem(fusion):
-        return table.assign(correct=False, problem=table.problem.replace("", stop.message))
-    return table
+    return as_table(filled).assign(
+        finalist=[trial.is_finalist for trial in ranked],
+        chosen=[trial is winner for trial in ranked],
+        knobs=[trial.choice for trial in ranked],
+    )
 
 
 def _winner(search: Search, after_each: Callable[[], object]) -> Trial | None:
@@ -72,9 +79,9 @@ def _winner(search: Search, after_each: Callable[[], object]) -> Trial | None:
 class _Trials:
     """Makes each trial on a copy, and holds its values against those of the fusion as the user has it."""
 
-    def __init__(self, fusion: Fusion, inputs: Sequence[Any], backend: str) -> None:
-        self._fusion, self._inputs, self._backend = fusion, list(inputs), backend
-        self._expected = expected_outputs(fusion._call(inputs))
+    def __init__(self, history: History, inputs: Sequence[Any], backend: str) -> None:
+        self._history, self._inputs, self._backend = history, list(inputs), backend
+        self._expected = expected_outputs(make_call(history.state, inputs))
         self._programs: set[Program] = set()
         self._first: Knobs = ()
 
@@ -92,10 +99,12 @@ class _Trials:
         return trial if self._prepare(trial) else None
 
     def _scheduled(self, knobs: Knobs | None) -> Trial:
-        twin = self._fusion.copy()
-        report = twin.auto_schedule(self._backend, inputs=self._inputs, knobs=knobs)
+        copy = self._history.copy()
+        report = auto_schedule(copy, self._backend, self._inputs, knobs)
         name = "automatic" if knobs is None else self._name(report.knobs)
-        return Trial(report.knobs, Candidate(name, twin._call(self._inputs)), list(report.neighbours()))
+        return Trial(
+            report.knobs, Candidate(name, make_call(copy.state, self._inputs)), list(report.neighbours())
+        )
 
     def _prepare(self, trial: Trial) -> bool:
         """False if its knobs make no difference to the kernel."""
@@ -116,11 +125,3 @@ class _Trials:
             for name, value in own.items()
             if first.get(name) != value
         )
-
-
-def _table(ranked: Sequence[Trial], filled: Sequence[Row]) -> pd.DataFrame:
-    return as_table(filled).assign(
-        finalist=[trial.is_finalist for trial in ranked],
-        chosen=[trial is ranked[0] for trial in ranked],
-        knobs=[trial.choice for trial in ranked],
-    )

@@ -20,17 +20,18 @@ from typing import TypeVar
 
 import pandas as pd
 
-from workbench.api.encoding import decode, encode
-from workbench.api.fusion import Fusion
-from workbench.api.stopping import stop_problem
 from workbench.backends.cuda import toolkit
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.backends.runtime.call import make_call
+from workbench.backends.runtime.examples import example_inputs
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.history import History
 from workbench.ir.step import Step
 from workbench.measure import grids
 from workbench.measure.grids import Point
 from workbench.measure.ledger import Ledger
 from workbench.measure.progress import progress_bar
 from workbench.measure.timings import Candidate, Row, as_table, reason, time_candidates, timed_backend
+from workbench.schedule.encoding import decode, encode
 
 _POLL_SECONDS = 0.1
 Result = TypeVar("Result")
@@ -40,7 +41,7 @@ class SweepRun:
     def __init__(
         self,
         points: Sequence[tuple[Point, Point]],
-        build: Callable[[Point, Point], Fusion],
+        build: Callable[[Point, Point], History],
         backend: str,
         executor: Executor | None,
         path: str | os.PathLike[str] | None,
@@ -140,10 +141,8 @@ def _call_with_token(token: str, function: Callable[..., Result], *arguments: st
     return function(*arguments)
 
 
-def _steps_of(fusion: Fusion) -> str:
-    if stop := stop_problem(fusion):
-        raise Error(stop)
-    return json.dumps(encode(tuple(step for node in fusion._history.path() for step in node.primitives)))
+def _steps_of(history: History) -> str:
+    return json.dumps(encode(tuple(step for node in history.path() for step in node.primitives)))
 
 
 def _conditions(backend: str) -> str:
@@ -159,9 +158,9 @@ def _conditions(backend: str) -> str:
 
 
 def _measure(steps: str, backend: str) -> Row:
-    backend, candidate, fusion = timed_backend(backend), Candidate(""), Fusion()
+    backend, candidate, history = timed_backend(backend), Candidate(""), History()
     with candidate.noting_failure():
         for step in decode(json.loads(steps), tuple[Step, ...]):
-            fusion.apply(step)
-        candidate.call = fusion._call(())
+            history.apply(step)
+        candidate.call = make_call(history.state, example_inputs(history.state, 0))
     return time_candidates([candidate], backend)[0]

@@ -1,0 +1,100 @@
+"""Checks what users say of a fusion's inputs and sizes, and makes steps of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from workbench.api.values import plain
+from workbench.arith.dtypes import parse_dtype
+from workbench.arith.expr import Symbol, as_int, find
+from workbench.diagnostics import Kind, refusal, shown
+from workbench.ir.state import State
+from workbench.ir.strides import ArrayLayout
+from workbench.ops.arguments import checked_name, extent, integer, integers, sequence
+from workbench.schedule.primitives.define import AddInput, SetSizes
+
+
+def input_step(
+    name: Any,
+    shape: Any,
+    dtype: Any,
+    order: Any,
+    expanded: Any,
+    contiguity: Any,
+    strides: Any,
+    strides_at: Any,
+    offset: Any,
+) -> AddInput:
+    """The step for `Fusion.input`, which documents the arguments."""
+    name, offset = checked_name(name), integer(offset, "The offset")
+    sizes = tuple(
+        extent(plain(size), f"Each size of {name}") for size in sequence(shape, f"The shape of {name}")
+    )
+    step = AddInput(
+        name,
+        sizes,
+        parse_dtype(dtype),
+        None if order is None else integers(order, f"The axes in the order of {name}"),
+        integers(expanded, f"The expanded axes of {name}"),
+        _contiguity(contiguity, len(sizes), name),
+    )
+    if strides is not None:
+        return _with_strides(step, strides, strides_at, offset)
+    if strides_at is not None or offset != 0:
+        raise refusal(
+            Kind.BAD_STRIDES, f"`strides_at` and `offset` describe `strides`. Give {name} those too."
+        )
+    return step
+
+
+def _contiguity(given: Any, rank: int, name: str) -> tuple[bool, ...] | None:
+    """None, which nvFuser writes for a broadcast axis, counts as true."""
+    if given is None or isinstance(given, bool):
+        return None if given is None else (given,) * rank
+    flags = sequence(given, f"The contiguity of {name}")
+    if not all(isinstance(flag, bool | None) for flag in flags):
+        raise refusal(Kind.BAD_STRIDES, f"Each flag in the contiguity of {name} must be True, False or None.")
+    return tuple(flag is not False for flag in flags)
+
+
+def _with_strides(step: AddInput, strides: Any, strides_at: Any, offset: int) -> AddInput:
+    """With no contiguity given, that and the order follow from the strides."""
+    shape = tuple(map(as_int, step.shape)) if strides_at is None else strides_at
+    if strides_at is None and None in shape:
+        message = f"{step.name} has a symbolic size, so say which shape has these strides: strides_at=[5, 8]."
+        raise refusal(Kind.BAD_STRIDES, message)
+    layout = ArrayLayout(
+        integers(shape, f"The sizes in strides_at of {step.name}"),
+        integers(strides, f"The strides of {step.name}"),
+        offset,
+    )
+    step = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
+    tensor = step.apply(State())[0]
+    if step.contiguity is None:
+        order = step.order or layout.order
+        is_plain = step.order is None and order == tuple(sorted(order))
+        step = replace(
+            step, order=None if is_plain else order, contiguity=layout.contiguity(order, step.expanded)
+        )
+        tensor = step.apply(State())[0]
+    if contradiction := tensor.contradiction(layout):
+        raise refusal(Kind.BAD_STRIDES, f"{contradiction} Change the declaration or the strides.")
+    return step
+
+
+def sizes_step(state: State, sizes: Mapping[str, float] | None, more: Mapping[str, float]) -> SetSizes:
+    """The step for `Fusion.set_sizes`."""
+    scalars = {symbol.name for symbol in state.inputs if isinstance(symbol, Symbol)}
+    known = scalars | {symbol.name for axis in state.axes.values() for symbol in find(Symbol, axis.size)}
+    if not isinstance(sizes, Mapping | None):
+        raise refusal(Kind.BAD_ARGUMENT, f"set_sizes needs sizes by name, as in N=128, not {shown(sizes)}.")
+    given = {**(sizes or {}), **more}
+    for name, value in given.items():
+        if name not in known:
+            message = f"There is no size or scalar {shown(name)}. Use one of {sorted(known)}."
+            raise refusal(Kind.NO_SUCH_SIZE, message)
+        if name not in scalars or not isinstance(plain(value), int | float):
+            extent(integer(value, f"The size {name}"), f"The size {name}")
+    return SetSizes(plain(list(given.items())))
