@@ -11,7 +11,7 @@ import pytest
 import workbench as wb
 from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.style import FILLS
-from workbench.ir.domain import Merge, Split
+from workbench.ir.transforms import Merge, Split
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD = ["<script>alert(1)</script>", 'a"|{b', "\\N \\G \\", "a:b", "x]]>&amp;", "名前", "<b></b>", "-->"]

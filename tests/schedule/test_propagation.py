@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from support.schedules import Case, array, extents, random_scheduled_case, squeeze_then_broadcast
-from workbench.ir.domain import Merge
+from workbench.ir.transforms import Merge
 from workbench.schedule.primitives.set_loops import SetLoops
 
 

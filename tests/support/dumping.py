@@ -1,8 +1,8 @@
 """Prints a fusion in the form of nvFuser's dumps, in today's spelling or the older one."""
 
 from workbench.arith.expr import Call, Const, Symbol, as_int, walk
-from workbench.ir.domain import Merge, Split
 from workbench.ir.op import Load, Mapped, OpKind
+from workbench.ir.transforms import Merge, Split
 
 TYPES = {"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__bfloat", "bool": "bool"}
 PARALLEL = {"Serial": "S", "Vectorize": "V", "Unroll": "UR", "Unswitch": "US"}

@@ -9,10 +9,11 @@ from typing import Any
 
 from workbench import Fusion, Tensor
 from workbench.analysis.promotion.loop_promotion import POLICIES as PROMOTIONS
-from workbench.ir.domain import ParallelType, Tail
+from workbench.ir.domain import ParallelType
 from workbench.ir.op import OutOfBoundsMode
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
+from workbench.ir.transforms import Tail
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.loops import MergeAxes, Reorder
 from workbench_widgets import fields

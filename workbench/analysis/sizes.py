@@ -11,11 +11,11 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Number, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import Merge, Split
 from workbench.ir.limits import MOST_AXES, MOST_POINTS
 from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Split
 
 # Primes, so that no split divides by luck; then sizes that reshapes can divide.
 _AWKWARD = (13, 7, 11, 5, 17, 19)

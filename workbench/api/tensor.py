@@ -10,12 +10,13 @@ from workbench.arith.dtypes import DType
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.ir import tensor as ir
-from workbench.ir.domain import parse_parallel_type, parse_tail
+from workbench.ir.domain import parse_parallel_type
 from workbench.ir.fitting import fits
 from workbench.ir.op import TensorId, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.ir.transforms import parse_tail
 from workbench.ops.arguments import extent, flag, integer, integers, parse_memory, sequence
 from workbench.ops.compute import element, shallow
 from workbench.schedule.policies.inline import InlineAt

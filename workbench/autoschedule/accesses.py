@@ -11,7 +11,6 @@ from workbench.arith.evaluate import fold, is_extent
 from workbench.arith.expr import Call, Expr, find, rewrite, walk
 from workbench.arith.simplify import linear
 from workbench.autoschedule.segmenter.iteration_space import Dim, Dims, Space, is_plain, loaded_dims, real
-from workbench.ir.coordinates import root_indices
 from workbench.ir.domain import AxisId
 from workbench.ir.op import Load, Mapped, Position, TensorId
 from workbench.ir.tensor import Tensor
@@ -69,7 +68,7 @@ def read(load: Load, tensor: Tensor, layout: Sequence[AxisId] | None, reader: Te
 
 def over_logical(index: Expr, reader: Tensor) -> Expr:
     """An index of one of the reader's loads, with positions along its logical axes in place of its root's."""
-    at = root_indices(reader, {axis: Position(place) for place, axis in enumerate(reader.logical)})
+    at = reader.root_indices({axis: Position(place) for place, axis in enumerate(reader.logical)})
     return rewrite(index, lambda x: at[reader.root[x.axis]] if isinstance(x, Position | Mapped) else x)
 
 

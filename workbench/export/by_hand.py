@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from workbench.ir.domain import Merge, Split
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.ir.transforms import Merge, Split
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, InlineAt, InlineMost
 from workbench.schedule.policies.replay_and_inline import ComputeWith

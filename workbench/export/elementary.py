@@ -9,12 +9,12 @@ from typing import Any
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
 from workbench.diagnostics import Error
-from workbench.ir.domain import Resize
 from workbench.ir.op import Mapped, Op, OpKind, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.primitives.define import Define
 

@@ -20,12 +20,12 @@ from workbench.export.equivalents import Applied, equivalent
 from workbench.export.fields import fields_of
 from workbench.export.formulas import OPS_OF_PRIMITIVES, size_sources
 from workbench.export.retracing import DEFINING, Trace
-from workbench.ir.domain import Tail
 from workbench.ir.op import Load, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Tail
 from workbench.ops import OPERATORS
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import InferAllocationOrder

@@ -12,11 +12,11 @@ from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.export.fields import leaves
 from workbench.export.formulas import Speller, literal
 from workbench.export.retracing import Trace
-from workbench.ir.domain import Tail
 from workbench.ir.op import ReduceIndex, TensorId
 from workbench.ir.python_syntax import TensorRef, format_parameters, is_variable, reduce_variables, variable
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.ir.transforms import Tail
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.loops import SplitAxis

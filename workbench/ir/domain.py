@@ -1,4 +1,4 @@
-"""IterDomains, and the transforms that link them."""
+"""One axis of one tensor, which nvFuser calls an IterDomain."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NewType
 
 from workbench.arith.expr import Expr
-from workbench.diagnostics import Kind, as_text, one_of, refusal, shown
+from workbench.diagnostics import Kind, as_text, refusal, shown
 
 AxisId = NewType("AxisId", int)
 
@@ -60,18 +60,6 @@ def parse_parallel_type(spelling: object) -> ParallelType:
     raise refusal(Kind.UNKNOWN_PARALLEL_TYPE, message)
 
 
-class Tail(StrEnum):
-    """What the last tile does where a split does not divide."""
-
-    GUARD = "guard"  # it skips what is beyond the edge
-    SHIFT_INWARDS = "shift_inwards"  # it moves back to end at the edge, and computes some elements again
-    ROUND_UP = "round_up"  # it runs whole, and a placed stage's region grows to hold it
-
-
-def parse_tail(spelling: object) -> Tail:
-    return Tail(one_of(spelling, list(Tail), "tail strategy", Kind.UNKNOWN_TAIL))
-
-
 @dataclass(frozen=True, slots=True)
 class IterDomain:
     """One axis of one tensor. A broadcast's extent need not be 1: splitting one gives two."""
@@ -100,75 +88,3 @@ class IterDomain:
     @property
     def name(self) -> str:
         return f"{self.kind[0]}{self.id}"
-
-
-@dataclass(frozen=True, slots=True)
-class Split:
-    """`source = outer * extent(inner) + inner`; it overruns unless `factor` divides."""
-
-    source: AxisId
-    outer: AxisId
-    inner: AxisId
-    factor: Expr
-    factor_is_inner: bool = True  # an outer split fixes the number of pieces instead
-    tail: Tail = Tail.GUARD
-
-    @property
-    def inputs(self) -> tuple[AxisId, ...]:
-        return (self.source,)
-
-    @property
-    def outputs(self) -> tuple[AxisId, ...]:
-        return self.outer, self.inner
-
-    @property
-    def signature(self) -> tuple[object, ...]:
-        """Equal for transforms that do the same to their inputs."""
-        shift = (self.tail,) if self.tail is Tail.SHIFT_INWARDS else ()
-        return "split", self.factor, self.factor_is_inner, *shift
-
-
-@dataclass(frozen=True, slots=True)
-class Merge:
-    """`merged = outer * extent(inner) + inner`."""
-
-    outer: AxisId
-    inner: AxisId
-    merged: AxisId
-
-    @property
-    def inputs(self) -> tuple[AxisId, ...]:
-        return self.outer, self.inner
-
-    @property
-    def outputs(self) -> tuple[AxisId, ...]:
-        return (self.merged,)
-
-    @property
-    def signature(self) -> tuple[object, ...]:
-        return ("merge",)
-
-
-@dataclass(frozen=True, slots=True)
-class Resize:
-    """`resized = source + left`. A pad grows each side; a slice shrinks them, by negative amounts."""
-
-    source: AxisId
-    resized: AxisId
-    left: Expr
-    right: Expr
-
-    @property
-    def inputs(self) -> tuple[AxisId, ...]:
-        return (self.source,)
-
-    @property
-    def outputs(self) -> tuple[AxisId, ...]:
-        return (self.resized,)
-
-    @property
-    def signature(self) -> tuple[object, ...]:
-        return "resize", self.left, self.right
-
-
-Transform = Split | Merge | Resize

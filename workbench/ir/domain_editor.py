@@ -6,20 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from workbench.arith.evaluate import fold
-from workbench.arith.expr import ONE, Expr
-from workbench.ir.domain import (
-    AxisId,
-    AxisKind,
-    IterDomain,
-    Merge,
-    ParallelType,
-    Resize,
-    Split,
-    Tail,
-    Transform,
-)
+from workbench.arith.expr import Expr
+from workbench.ir.domain import AxisId, AxisKind, IterDomain, ParallelType
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 
 
 class DomainEditor:
@@ -37,9 +27,8 @@ class DomainEditor:
         parallel: ParallelType = ParallelType.SERIAL,
         expanded: Expr | None = None,
     ) -> AxisId:
-        axis = IterDomain(self.next_axis, extent, kind, parallel, expanded)
+        axis = IterDomain(self._fresh(), extent, kind, parallel, expanded)
         self.axes[axis.id] = axis
-        self.next_axis = AxisId(self.next_axis + 1)
         return axis.id
 
     def update(self, axis: AxisId, **changes: Any) -> None:
@@ -48,34 +37,29 @@ class DomainEditor:
     def split(
         self, source: AxisId, factor: Expr, factor_is_inner: bool = True, tail: Tail = Tail.GUARD
     ) -> tuple[AxisId, AxisId]:
-        axis = self.axes[source]
-        rest = fold("ceildiv", axis.extent, factor), axis.expanded and fold("ceildiv", axis.expanded, factor)
-        halves = (rest, (factor, None)) if factor_is_inner else ((factor, None), rest)
-        outer, inner = (self.new(extent, axis.kind, axis.parallel, expanded) for extent, expanded in halves)
-        self.transforms.append(Split(source, outer, inner, factor, factor_is_inner, tail))
-        return outer, inner
+        split = Split(source, self._fresh(), self._fresh(), factor, factor_is_inner, tail)
+        self._add(split)
+        return split.outer, split.inner
 
     def merge(self, outer: AxisId, inner: AxisId) -> AxisId:
-        a, b = self.axes[outer], self.axes[inner]
-        expanded = fold("mul", a.size, b.size) if a.expanded or b.expanded else None
-        kind = b.kind if a.is_broadcast else a.kind
-        merged = self.new(fold("mul", a.extent, b.extent), kind, a.parallel, expanded)
-        self.transforms.append(Merge(outer, inner, merged))
-        return merged
+        return self._add(Merge(outer, inner, self._fresh()))[0]
 
     def resize(self, source: AxisId, left: Expr, right: Expr) -> AxisId:
-        extent = fold("add", fold("add", self.axes[source].size, left), right)
-        resized = self.new(extent, AxisKind.BROADCAST if extent == ONE else AxisKind.ITERATION)
-        self.transforms.append(Resize(source, resized, left, right))
-        return resized
+        return self._add(Resize(source, self._fresh(), left, right))[0]
 
     def replay(self, transform: Transform, inputs: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
         """Do to `inputs` what `transform` does to its own."""
-        if isinstance(transform, Split):
-            return self.split(inputs[0], transform.factor, transform.factor_is_inner, transform.tail)
-        if isinstance(transform, Merge):
-            return (self.merge(*inputs),)
-        return (self.resize(inputs[0], transform.left, transform.right),)
+        return self._add(transform.replayed(inputs, [self._fresh() for _ in transform.outputs]))
+
+    def _fresh(self) -> AxisId:
+        self.next_axis = AxisId(self.next_axis + 1)
+        return AxisId(self.next_axis - 1)
+
+    def _add(self, transform: Transform) -> tuple[AxisId, ...]:
+        made = transform.output_axes([self.axes[axis] for axis in transform.inputs])
+        self.axes.update({axis.id: axis for axis in made})
+        self.transforms.append(transform)
+        return transform.outputs
 
     def follow(self, model: Tensor, twins: Mapping[AxisId, AxisId]) -> list[AxisId]:
         """The loops of `model` that can be made from the twins of some of its axes, in its order."""

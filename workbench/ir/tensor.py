@@ -10,9 +10,10 @@ from functools import cached_property
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.domain import AxisId, IterDomain, Transform
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.op import Op, TensorId
 from workbench.ir.strides import ArrayLayout
+from workbench.ir.transforms import SymbolicSizes, Transform, indices_backward, indices_forward
 
 
 class Memory(StrEnum):
@@ -150,6 +151,22 @@ class Tensor:
                 found.append(transform)
                 wanted.update(axis for axis in transform.inputs if axis not in start)
         return tuple(reversed(found))
+
+    def root_indices(self, given: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
+        """`given`, and the symbolic index along each axis that those axes were made from."""
+        return indices_backward(self.transforms, given, SymbolicSizes(self.axes))
+
+    def loop_indices(self, given: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
+        """`given`, and the symbolic index along each axis that is made from those axes."""
+        return indices_forward(self.transforms, given, SymbolicSizes(self.axes))
+
+    def overrun_predicates(self, indices: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
+        """The predicate of each axis that `root_indices` reached through a transform that may overrun."""
+        sizes, predicates = SymbolicSizes(self.axes), dict[AxisId, Expr]()
+        for transform in self.transforms:
+            if all(axis in indices for axis in transform.outputs) and transform.overruns(sizes):
+                predicates |= transform.predicates([indices[axis] for axis in transform.inputs], sizes)
+        return predicates
 
     def loop_index(self, axis: int) -> int:
         """Check the number of a loop axis, which may count from the end."""

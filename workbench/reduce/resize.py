@@ -13,13 +13,14 @@ from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const, Expr, Symbol, as_expr, as_int, find
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, Split
+from workbench.ir.domain import AxisId
 from workbench.ir.history import History
 from workbench.ir.op import Mapped, ReduceIndex, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Split
 from workbench.reduce.formulas import (
     HALO,
     Blocks,

@@ -14,12 +14,13 @@ from typing import Any
 from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
 from workbench.arith.expr import Call, Const, Expr, Symbol
 from workbench.diagnostics import Diagnostic
-from workbench.ir.domain import AxisId, Merge, Resize, Split
+from workbench.ir.domain import AxisId
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import STEP_TYPES, Step
 from workbench.ir.tensor import OrderChoice
+from workbench.ir.transforms import Merge, Resize, Split
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {

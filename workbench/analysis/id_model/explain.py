@@ -9,8 +9,9 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.labels import axis_label
 from workbench.analysis.id_model.mapping_rules import shared_position
 from workbench.analysis.id_model.union_find import Link, Rule
-from workbench.ir.domain import AxisId, Merge, Split, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.state import State
+from workbench.ir.transforms import Merge, Split, Transform
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -12,9 +12,10 @@ from workbench.analysis.id_model.transform_graph import Edge, grouped, uses_of
 from workbench.analysis.id_model.union_find import Link, Rule
 from workbench.analysis.segments import parts_between_cuts
 from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
-from workbench.ir.domain import AxisId, Merge, Split, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Split, Transform
 
 Grouping = Callable[[AxisId], AxisId]
 

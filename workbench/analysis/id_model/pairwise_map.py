@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from workbench.ir.domain import AxisId, Merge
+from workbench.ir.domain import AxisId
 from workbench.ir.op import Load, Mapped, OpKind
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge
 
 AxisPair = tuple[AxisId, AxisId]
 

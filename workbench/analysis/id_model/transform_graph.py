@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
-from workbench.ir.domain import AxisId, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Transform
 
 Nodes = tuple[AxisId, ...]
 

@@ -9,8 +9,9 @@ from itertools import product
 from typing import NamedTuple
 
 from workbench.analysis.id_model.transform_graph import Edge, Nodes
-from workbench.ir.domain import AxisId, IterDomain, Merge, Transform
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.op import TensorId
+from workbench.ir.transforms import Merge, Transform
 
 
 class Rule(Enum):

@@ -8,10 +8,11 @@ from functools import cached_property
 from workbench.analysis.dataflow import guests
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.pairwise_map import Forwarded, axis_pairs, forwarded_merges
-from workbench.ir.domain import AxisId, Resize, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize, Transform
 
 
 def ancestry(tensor: Tensor, axes: Iterable[AxisId], since: Iterable[AxisId] = ()) -> set[AxisId]:

@@ -16,10 +16,11 @@ from workbench.analysis.inlining.best_effort_replay import (
 )
 from workbench.analysis.inlining.transform_replay import clash_message
 from workbench.analysis.inlining.unmappable import Unmappable, unmappable_axes
-from workbench.ir.domain import AxisId, IterDomain, ParallelType, Resize
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize
 
 
 class Rule(StrEnum):

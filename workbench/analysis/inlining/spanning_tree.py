@@ -12,10 +12,11 @@ from workbench.analysis.dataflow import readers
 from workbench.analysis.id_model.pairwise_map import axis_pairs
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.analysis.segments import beyond_cuts
-from workbench.ir.domain import AxisId, Resize
+from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize
 
 
 class Toward(Enum):

@@ -14,9 +14,10 @@ from workbench.analysis.inlining.best_effort_replay import (
     recipes,
 )
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, Merge, Resize, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Transform
 
 
 class Replay(NamedTuple):

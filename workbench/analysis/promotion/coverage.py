@@ -7,7 +7,8 @@ from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.id_model.transform_graph import Edge, in_order, uses_of
-from workbench.ir.domain import AxisId, Split
+from workbench.ir.domain import AxisId
+from workbench.ir.transforms import Split
 
 
 @dataclass(frozen=True, slots=True, eq=False)

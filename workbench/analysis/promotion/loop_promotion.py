@@ -11,8 +11,9 @@ from workbench.analysis.id_model.labels import axis_label
 from workbench.analysis.promotion.minimal import private_broadcasts
 from workbench.analysis.promotion.steps import Promoter, Targets
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.ir.domain import AxisId, IterDomain, Transform
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.state import State, per_state
+from workbench.ir.transforms import Transform
 
 POLICIES = ("classic", "minimal")
 

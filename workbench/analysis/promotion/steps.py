@@ -12,9 +12,10 @@ from workbench.analysis.id_model.transform_graph import Edge, grouped, in_order,
 from workbench.analysis.id_model.union_find import Rule
 from workbench.analysis.promotion.coverage import Coverage, source_groups
 from workbench.analysis.promotion.replayed_axes import ReplayedAxes
-from workbench.ir.domain import AxisId, AxisKind, Split
+from workbench.ir.domain import AxisId, AxisKind
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
+from workbench.ir.transforms import Split
 
 Targets = dict[AxisId, AxisId]
 

@@ -13,10 +13,11 @@ from workbench.arith.printer import format_extent
 from workbench.draw.scene.model import Cell, Mark
 from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import TINTS, shortened
-from workbench.ir.domain import AxisId, IterDomain, Merge, Resize, Split
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Split
 
 # Larger states have many more sets than tints, so choosing with care is not worth a graph for each step.
 _MOST_AXES_TO_CHOOSE_FOR = 200

@@ -29,11 +29,12 @@ from workbench.draw.scene.placements import Placements, has_figures
 from workbench.draw.scene.promotion import RESULT, promoted_loops, promotion_links, target_text, walk
 from workbench.draw.scene.sizes import example_binding, factor_sentences, in_bytes, sizes_sentence
 from workbench.draw.style import shortened
-from workbench.ir.domain import IterDomain, ParallelType, Split, Tail
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.history import Node
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Split, Tail
 
 VIEWS = ("tensors", "history", "sets")
 _LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000

@@ -11,9 +11,10 @@ from workbench.draw.scene.axes import Cells
 from workbench.draw.scene.model import Diagram, Link, Member, Vertex
 from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import shortened
-from workbench.ir.domain import AxisId, IterDomain, ParallelType, Resize, Split, Tail, Transform
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize, Split, Tail, Transform
 
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 

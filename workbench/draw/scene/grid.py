@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, pairwise
 
-from workbench.ir.domain import AxisId, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Transform
 
 LEFT, RIGHT = 0, 1
 

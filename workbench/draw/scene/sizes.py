@@ -16,8 +16,8 @@ from workbench.arith.expr import Call, Expr, Symbol
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error
 from workbench.draw.style import shortened
-from workbench.ir.domain import Split
 from workbench.ir.state import State, per_state
+from workbench.ir.transforms import Split
 from workbench.lower.binding import Binding
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")

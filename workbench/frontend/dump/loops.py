@@ -10,9 +10,10 @@ from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Axes, Domains, Dump, View, ids
 from workbench.frontend.dump.sizes import resolved
-from workbench.ir.domain import Merge, ParallelType, Split
+from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
+from workbench.ir.transforms import Merge, Split
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.loops import (

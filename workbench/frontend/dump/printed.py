@@ -8,8 +8,9 @@ from typing import Any
 
 from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Diagnostic
-from workbench.ir.domain import AxisId, IterDomain, ParallelType, Transform
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.strides import ArrayLayout
+from workbench.ir.transforms import Transform
 
 Axes = tuple[IterDomain, ...]
 

@@ -10,7 +10,8 @@ from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, Expr
 from workbench.frontend.dump import spellings
 from workbench.frontend.dump.printed import Axes, Domains, Statement
-from workbench.ir.domain import AxisKind, IterDomain, Split, Transform
+from workbench.ir.domain import AxisKind, IterDomain
+from workbench.ir.transforms import Split, Transform
 
 
 def keeps_shape(statement: Statement) -> bool:

@@ -11,9 +11,10 @@ from workbench.frontend.halide import directives
 from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Definition, Origin, Reduction, invalid
 from workbench.frontend.halide.sizes import with_symbols
-from workbench.ir.domain import ParallelType, Tail
+from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.step import Step
+from workbench.ir.transforms import Tail
 from workbench.schedule.primitives.loops import MergeAxes, Parallelize, Reorder, SplitAxis
 from workbench.schedule.rewrites.rfactor_stage import FactorStage
 

@@ -7,7 +7,6 @@ from workbench.arith.expr import ZERO, Const, Expr, Var, as_int, find, rewrite
 from workbench.arith.simplify import bounds
 from workbench.frontend.tvm.plan import Plan, Stage
 from workbench.frontend.tvm.tensors import Loop
-from workbench.ir.coordinates import root_indices
 from workbench.ir.op import Load, Mapped, Position
 
 _UNBOUNDED = 2**40
@@ -25,8 +24,8 @@ def region_lengths(plan: Plan, stage: Stage) -> list[Expr | None]:
         if each is stage:
             break
         tensor = plan.state[plan.id_of(each)]
-        own = root_indices(
-            tensor, dict(zip(tensor.loop, map(counters.__getitem__, plan.real(each.loops)), strict=True))
+        own = tensor.root_indices(
+            dict(zip(tensor.loop, map(counters.__getitem__, plan.real(each.loops)), strict=True))
         )
         starts = dict(zip(tensor.visible, (start for start, _ in spans), strict=True))
         indices[tensor.id] = [starts.get(axis, ZERO) + own[axis] for axis in tensor.root]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from workbench.analysis.promotion.loop_promotion import loop_promotion
-from workbench.ir.domain import AxisId, Merge, Resize, Split, Tail, Transform
+from workbench.arith.expr import Const, Expr
+from workbench.ir.domain import AxisId
 from workbench.ir.state import State
+from workbench.ir.transforms import Split, Tail, Transform
 from workbench.lower.binding import Binding
 
 
@@ -27,26 +29,28 @@ class Extents:
             self._known[axis] = max(self._derive(axis), 1)
         return self._known[axis]
 
-    def overruns(self, split: Split) -> bool:
-        return self[split.outer] * self[split.inner] > self[split.source]
+    def extent(self, axis: AxisId) -> Expr:
+        return Const(self[axis])
+
+    def value(self, size: Expr) -> Expr:
+        return Const(self.binding.evaluate(size))
 
     def last_tile(self, split: Split) -> int | None:
         """Where the last tile starts, if it is shifted inwards. The terms of a reduction never are."""
         source, start = self._promotion.axes[split.source], self[split.source] - self[split.inner]
         may_shift = split.tail is Tail.SHIFT_INWARDS and not source.is_reduction
         is_loop = not self._promotion.axes[split.outer].is_rfactor
-        return start if may_shift and is_loop and start >= 0 and self.overruns(split) else None
+        return start if may_shift and is_loop and start >= 0 and split.overruns(self) else None
 
     def _derive(self, axis: AxisId) -> int:
         transform = self._promotion.definitions.get(axis)
         owner = self._state.owners.get(axis)
-        if owner is None or not (axis in self._state[owner].logical or self._state.axes[axis].is_rfactor):
-            if isinstance(transform, Merge):
-                return self[transform.outer] * self[transform.inner]
-            if isinstance(transform, Split):
-                factor = self.binding.evaluate(transform.factor)
-                is_fixed = (axis == transform.inner) == transform.factor_is_inner
-                return factor if is_fixed else -(-self[transform.source] // factor)
+        is_loop = owner is None or not (
+            axis in self._state[owner].logical or self._state.axes[axis].is_rfactor
+        )
+        if is_loop and transform and transform.only_regroups:
+            extents = transform.extents(list(map(self.extent, transform.inputs)))
+            return self.binding.evaluate(extents[transform.outputs.index(axis)])
         return self.binding.evaluate(self._promotion.axes[axis].extent)
 
 
@@ -81,10 +85,9 @@ class AxisSpace:
         return self._makers.get(self.key(axis), [])
 
     def _is_trivial(self, transform: Transform) -> bool:
-        return isinstance(transform, Merge) and 1 in (
-            self.extents[transform.outer],
-            self.extents[transform.inner],
-        )
+        """Whether it makes one axis of several, of which one has a single element."""
+        is_merging = len(transform.inputs) > len(transform.outputs)
+        return is_merging and any(self.extents[axis] == 1 for axis in transform.inputs)
 
     def _join(self, first: Iterable[AxisId], second: Iterable[AxisId]) -> bool:
         before = len(self._parents)
@@ -100,6 +103,6 @@ class AxisSpace:
         while changed:
             changed, seen = False, dict[tuple[object, ...], Transform]()
             for transform in transforms:
-                if not isinstance(transform, Resize):
+                if transform.only_regroups:
                     twin = seen.setdefault((transform.signature, *map(self.key, transform.inputs)), transform)
                     changed |= self._join(twin.outputs, transform.outputs)

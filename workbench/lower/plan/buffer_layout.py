@@ -14,10 +14,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import assert_never
 
 from workbench.arith.expr import Expr, Var
-from workbench.ir.domain import AxisId, Merge, Split
+from workbench.ir.domain import AxisId
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Split
 from workbench.lower.plan.axis_space import Extents
 
 
@@ -46,17 +48,18 @@ def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents)
         return BufferLayout(tuple(dimension for [dimension] in along.values()))
     order, is_exact = tensor.allocation, True
     for transform in reversed(tensor.history(loops, since=tensor.logical)):
-        if isinstance(transform, Split):
-            step = extents[transform.inner]
-            tiles = [replace(each, stride=each.stride * step) for each in along.pop(transform.outer, [])]
-            along[transform.source] = [*tiles, *along.pop(transform.inner, [])]
-        elif isinstance(transform, Merge):
-            merged = _coalesced(along.pop(transform.merged, []))
-            rows, columns, is_box = _unmerged(merged, extents[transform.inner], extents[transform.merged])
-            along[transform.outer], along[transform.inner] = rows, columns
-            is_exact &= is_box or _keeps_order(tensor, transform)
-        else:
-            along[transform.source] = along.pop(transform.resized, [])
+        match transform:
+            case Split(source, outer, inner):
+                tiles = [replace(each, stride=each.stride * extents[inner]) for each in along.pop(outer, [])]
+                along[source] = [*tiles, *along.pop(inner, [])]
+            case Merge(outer, inner, merged):
+                runs = _coalesced(along.pop(merged, []))
+                along[outer], along[inner], is_box = _unmerged(runs, extents[inner], extents[merged])
+                is_exact &= is_box or _keeps_order(tensor, transform)
+            case Resize(source, resized):
+                along[source] = along.pop(resized, [])
+            case _:
+                assert_never(transform)
     foreign = [axis for axis in along if axis not in order and along[axis]]
     dimensions = tuple(dimension for axis in (*foreign, *order) for dimension in along.get(axis, []))
     return BufferLayout(dimensions, is_exact and not foreign)

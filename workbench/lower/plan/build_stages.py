@@ -11,11 +11,12 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.arith.expr import Var
 from workbench.arith.prover import volume
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, ParallelType, Resize, Split, Tail, Transform
+from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.limits import MOST_POINTS
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize, Split, Tail, Transform
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents
 from workbench.lower.plan.indexing import IndexMap, continue_map, find_map
@@ -138,7 +139,7 @@ class _StageMaker:
 def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
     """A note for each split that asks for no guard, and gets one."""
     for split in tensor.history(tensor.loop):
-        if not isinstance(split, Split) or split.tail is Tail.GUARD or not extents.overruns(split):
+        if not isinstance(split, Split) or split.tail is Tail.GUARD or not split.overruns(extents):
             continue
         size, tile = extents[split.source], extents[split.inner]
         opening = f"A loop of {size} in {tensor.name} is split into tiles of {tile}, and the last is guarded"

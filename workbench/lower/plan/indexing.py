@@ -5,37 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.arith.expr import ZERO, Expr, call
+from workbench.arith.expr import ZERO, Expr
 from workbench.arith.simplify import simplify
-from workbench.ir.domain import AxisId, Merge, Resize, Split, Transform
+from workbench.ir.domain import AxisId
+from workbench.ir.transforms import Transform
 from workbench.lower.plan.axis_space import Extents
 
 
 def backward(transform: Transform, outputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
-    """The indices of a transform's inputs, from those of its outputs."""
-    if isinstance(transform, Resize):
-        return (simplify(outputs[0] - extents.binding.evaluate(transform.left)),)
-    inner = extents[transform.inner]
-    if isinstance(transform, Split):
-        return (simplify(_tile_start(transform, outputs[0], extents) + outputs[1]),)
-    return simplify(outputs[0] // inner), simplify(outputs[0] % inner)
+    """The simplified indices of a transform's inputs."""
+    return tuple(map(simplify, transform.backward(outputs, extents)))
 
 
 def forward(transform: Transform, inputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
-    if isinstance(transform, Resize):
-        return (simplify(inputs[0] + extents.binding.evaluate(transform.left)),)
-    inner = extents[transform.inner]
-    if isinstance(transform, Merge):
-        return (simplify(inputs[0] * inner + inputs[1]),)
-    tile = simplify(inputs[0] // inner)
-    if extents.last_tile(transform) is None:
-        return tile, simplify(inputs[0] % inner)
-    return tile, simplify(inputs[0] - _tile_start(transform, tile, extents))
-
-
-def _tile_start(split: Split, tile: Expr, extents: Extents) -> Expr:
-    start, last = tile * extents[split.inner], extents.last_tile(split)
-    return start if last is None else call("min", start, last)
+    """The simplified indices of a transform's outputs."""
+    return tuple(map(simplify, transform.forward(inputs, extents)))
 
 
 def within(index: Expr, size: int) -> tuple[Expr, Expr]:
@@ -91,10 +75,10 @@ class IndexMap:
                 values.update(zip(move.outputs, found, strict=True))
                 continue
             outputs = [values.get(digit, ZERO) for digit in move.outputs]
-            values.update(zip(move.inputs, backward(move.transform, outputs, self.extents), strict=True))
-            if not isinstance(move.transform, Merge):
-                [source] = move.inputs
-                tests += [(source, test) for test in within(values[source], self.extents[source.axis])]
+            inputs = backward(move.transform, outputs, self.extents)
+            values.update(zip(move.inputs, inputs, strict=True))
+            predicates = move.transform.predicates(inputs, self.extents)
+            tests += [(node, predicates[node.axis]) for node in move.inputs if node.axis in predicates]
         return Indices(values, tuple(tests))
 
     def solve(

@@ -9,9 +9,10 @@ from functools import cached_property
 from workbench.arith.expr import TRUE, ZERO, Const, Expr, Symbol, Var, all_of, call, const, find, rewrite
 from workbench.arith.prover import simplified_if_static
 from workbench.arith.simplify import simplify
-from workbench.ir.domain import AxisId, ParallelType, Split
+from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Load, Mapped, Op, Position
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Split
 from workbench.lower.plan.axis_space import Extents
 from workbench.lower.plan.indexing import IndexMap, Indices, backward, within
 from workbench.lower.regions.region import Region

@@ -10,10 +10,11 @@ from workbench.arith.expr import FALSE, ZERO, Expr, Var, all_of, as_int, conjunc
 from workbench.arith.prover import is_never, variables_of
 from workbench.arith.simplify import bounds
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import ParallelType, Split, Tail
+from workbench.ir.domain import ParallelType
 from workbench.ir.memory_space import enclosing_axes
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Split, Tail
 from workbench.lower.binding import Binding
 from workbench.lower.plan.stage import Loop, Stage
 from workbench.lower.regions.accesses import Access, accesses

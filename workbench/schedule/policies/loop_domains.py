@@ -12,12 +12,13 @@ from workbench.analysis.inlining.best_effort_replay import Match, Side
 from workbench.arith.expr import ZERO, Expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, Merge, Resize, Split, Transform
+from workbench.ir.domain import AxisId
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Split, Transform
 from workbench.schedule.primitives.set_loops import SetLoops, only_grows
 
 

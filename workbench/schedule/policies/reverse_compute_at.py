@@ -10,12 +10,13 @@ from workbench.analysis.inlining.spanning_tree import Hop, Toward
 from workbench.arith.expr import ONE, Call, Const, Expr, as_int, find, rewrite
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, Merge, ParallelType, Split
+from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Load, Mapped, Position, TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Recorder, Step, working
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Merge, Split
 from workbench.schedule.policies.propagate import replay_along
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import (

@@ -10,12 +10,13 @@ from workbench.arith.expr import Expr, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import bounds
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.domain import ParallelType, Tail
+from workbench.ir.domain import ParallelType
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Tail
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
 

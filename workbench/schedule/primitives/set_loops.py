@@ -12,13 +12,14 @@ from workbench.arith.expr import Expr
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import bounds
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, IterDomain, Resize, Split, Transform
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize, Split, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.inline_position import shared_loops
 from workbench.schedule.primitives.loops import require_free

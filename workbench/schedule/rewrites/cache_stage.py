@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from workbench.arith.expr import ZERO, Expr, all_of, call, const
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.coordinates import loop_indices
 from workbench.ir.domain import AxisId
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId
@@ -129,6 +128,6 @@ def _relaid(state: State, tensor: Tensor, stage: Tensor) -> tuple[Tensor, Load]:
         axis.id: ZERO if axis.is_broadcast else Position(place)
         for place, axis in enumerate(array_domain(tensor))
     }
-    at = loop_indices(tensor, own)
+    at = tensor.loop_indices(own)
     load = Load(stage.id, tuple(at[axis] for axis in spatial), tensor.dtype)
     return domain.finish(stage, op, [*domain.root[: len(spatial)], *inner]), load

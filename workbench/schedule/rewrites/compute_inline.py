@@ -13,8 +13,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, call, find, rewrite, substitute
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.box import Box, is_arithmetic
-from workbench.ir.coordinates import overrun_tests, root_indices
-from workbench.ir.domain import AxisId, IterDomain, Merge
+from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.normalize_reduction import Tangled, joined, lifted
 from workbench.ir.op import (
@@ -34,6 +33,7 @@ from workbench.ir.op import (
 from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge
 from workbench.ops.compute import reduction_axes, with_mapped
 from workbench.schedule.primitives.compute_at import ComputeAt, rehosted
 from workbench.schedule.rewrites.cache import require_no_guests, require_uninlined, with_order_restated
@@ -340,14 +340,14 @@ class _Substitution:
         logical = {
             axis: ZERO if producer.axes[axis].is_broadcast else _positioned(x) for axis, x in given.items()
         }
-        at = root_indices(producer, logical | self._over)
+        at = producer.root_indices(logical | self._over)
         positions = [self._box.simplified(at[axis]) for axis in producer.root]
         mapped = {k: x for k, axis in enumerate(producer.root) if isinstance(x := given.get(axis), Mapped)}
         moved = self._moved(op.values[0], positions, mapped)
         if op.reducer is None:
             return moved
         total = Reduce(op.reducer, moved, tuple(self._over.values()))
-        if tests := overrun_tests(producer, at):
+        if tests := producer.overrun_predicates(at):
             total = total.where(all_of(tests.values()))
         return _finished(op.epilogue and self._moved(op.epilogue, positions, mapped), total)
 

@@ -9,7 +9,6 @@ from workbench.analysis.sizes import with_agreements
 from workbench.arith.expr import ZERO, Expr, rewrite
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.box import Box
-from workbench.ir.coordinates import overrun_tests, root_indices
 from workbench.ir.domain import AxisId, AxisKind
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Load, Mapped, Op, Position
@@ -36,11 +35,11 @@ class Relaid:
         self.root = tuple(self.twins.values())
         self._sizes = [axis.extent for axis in model.domain(chosen)]
         self._box = Box({Position(place): size for place, size in enumerate(self._sizes)})
-        self._at = root_indices(model, {axis: Position(place) for place, axis in enumerate(chosen)})
+        self._at = model.root_indices({axis: Position(place) for place, axis in enumerate(chosen)})
 
     def tests(self) -> Mapping[AxisId, Expr]:
         """For each split that was undone and may overrun, whether a point of the new domain is real."""
-        return overrun_tests(self._model, self._at)
+        return self._model.overrun_predicates(self._at)
 
     def moved(self, formula: Expr) -> Expr:
         """An expression of the model's op, over the new root."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.arith.expr import Expr, rewrite
 from workbench.diagnostics import Kind, refusal, shown
-from workbench.ir.coordinates import root_indices
-from workbench.ir.domain import AxisId, AxisKind, ParallelType, Transform
+from workbench.ir.domain import AxisId, AxisKind, ParallelType
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Mapped, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Transform
 from workbench.ops.builder import aligned
 from workbench.schedule.rewrites.cache import require_unplaced, returning, with_order_restated
 
@@ -101,7 +101,7 @@ class _Stages:
     def moved(self, epilogue: Expr) -> Expr:
         """The epilogue over the root of the second stage."""
         kept = [axis for axis in self.between if axis not in self.factored]
-        positions = root_indices(self.model, {axis: Position(place) for place, axis in enumerate(kept)})
+        positions = self.model.root_indices({axis: Position(place) for place, axis in enumerate(kept)})
 
         def rule(expr: Expr) -> Expr:
             if not isinstance(expr, Position | Mapped):

@@ -12,8 +12,8 @@ from workbench.frontend.cpp.library.ops import stored
 from workbench.frontend.cpp.values import unread
 from workbench.frontend.definition.building import Building
 from workbench.frontend.definition.library.overloads import Mismatch, Operand, Size, entry, few, plain
-from workbench.ir.domain import Resize
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir.transforms import Resize
 from workbench.ops.arguments import array_axes, format_shape
 from workbench.ops.reductions import count
 

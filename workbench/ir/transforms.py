@@ -1,0 +1,296 @@
+"""The transforms that make axes from axes: split, merge and resize.
+
+Each one knows the axes that it makes, how an index goes through it in either direction, and the predicates
+that keep that index in range. To add a transform, write its class and add it to `Transform`. mypy then
+points at each `match` that has no case for it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Protocol, Self
+
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ONE, Expr, all_of, as_int, call
+from workbench.diagnostics import Kind, one_of
+from workbench.ir.domain import AxisId, AxisKind, IterDomain
+
+
+class Tail(StrEnum):
+    """What the last tile does when a split does not divide its axis."""
+
+    GUARD = "guard"  # it skips what is beyond the edge
+    SHIFT_INWARDS = "shift_inwards"  # it moves back to end at the edge, and computes some elements again
+    ROUND_UP = "round_up"  # it runs whole, and a placed stage's region grows to hold it
+
+
+def parse_tail(spelling: object) -> Tail:
+    return Tail(one_of(spelling, list(Tail), "tail strategy", Kind.UNKNOWN_TAIL))
+
+
+class Sizes(Protocol):
+    """The sizes that index maths works with. They are symbolic in a schedule, and numbers in a kernel."""
+
+    def extent(self, axis: AxisId) -> Expr: ...
+
+    def value(self, size: Expr) -> Expr:
+        """The value of a transform's own parameter, such as the width of a pad."""
+
+    def last_tile(self, split: Split) -> int | None:
+        """Where the last tile of a split starts, if it is shifted inwards."""
+
+
+@dataclass(frozen=True, slots=True)
+class SymbolicSizes:
+    """The extents that the axes declare. No tile is shifted, so each element has exactly one index."""
+
+    axes: Mapping[AxisId, IterDomain]
+
+    def extent(self, axis: AxisId) -> Expr:
+        return self.axes[axis].extent
+
+    def value(self, size: Expr) -> Expr:
+        return size
+
+    def last_tile(self, split: Split) -> int | None:
+        return None
+
+
+class _Transform(ABC):
+    """What every transform provides. Each sequence is in the order of `inputs` or of `outputs`."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[AxisId, ...]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> tuple[AxisId, ...]: ...
+
+    @property
+    @abstractmethod
+    def signature(self) -> tuple[object, ...]:
+        """A value that is equal for transforms that do the same to their inputs."""
+
+    @property
+    def only_regroups(self) -> bool:
+        """Whether the outputs hold exactly the elements of the inputs, with none added or cut off."""
+        return True
+
+    @abstractmethod
+    def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
+        """The same transform between other axes."""
+
+    @abstractmethod
+    def extents(self, inputs: Sequence[Expr]) -> tuple[Expr, ...]:
+        """The extents of the outputs, from those of the inputs."""
+
+    @abstractmethod
+    def output_axes(self, inputs: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
+        """The axes that it makes, with their extents, kinds and parallel types."""
+
+    @abstractmethod
+    def forward(self, inputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        """The indices of the outputs, from those of the inputs. They are not simplified."""
+
+    @abstractmethod
+    def backward(self, outputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        """The indices of the inputs, from those of the outputs. They are not simplified."""
+
+    @abstractmethod
+    def predicates(self, inputs: Sequence[Expr], sizes: Sizes) -> Mapping[AxisId, Expr]:
+        """For each input that `backward` can take out of its range, the test that its index is inside."""
+
+    def overruns(self, sizes: Sizes) -> bool:
+        """Whether rounding up may leave points of the outputs that stand for no element at all."""
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class Split(_Transform):
+    """`source = outer * extent(inner) + inner`. It overruns unless `factor` divides the source.
+
+    >>> from workbench.arith.expr import Const
+    >>> [extent.value for extent in Split(0, 1, 2, Const(4)).extents([Const(10)])]
+    [3, 4]
+    """
+
+    source: AxisId
+    outer: AxisId
+    inner: AxisId
+    factor: Expr
+    factor_is_inner: bool = True  # an outer split fixes the number of pieces instead
+    tail: Tail = Tail.GUARD
+
+    @property
+    def inputs(self) -> tuple[AxisId, ...]:
+        return (self.source,)
+
+    @property
+    def outputs(self) -> tuple[AxisId, ...]:
+        return self.outer, self.inner
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        shift = (self.tail,) if self.tail is Tail.SHIFT_INWARDS else ()
+        return "split", self.factor, self.factor_is_inner, *shift
+
+    def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
+        return replace(self, source=inputs[0], outer=outputs[0], inner=outputs[1])
+
+    def extents(self, inputs: Sequence[Expr]) -> tuple[Expr, ...]:
+        rest = fold("ceildiv", inputs[0], self.factor)
+        return (rest, self.factor) if self.factor_is_inner else (self.factor, rest)
+
+    def output_axes(self, inputs: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
+        [source] = inputs
+        rest = source.expanded and fold("ceildiv", source.expanded, self.factor)
+        expanded = (rest, None) if self.factor_is_inner else (None, rest)
+        halves = zip(self.outputs, self.extents([source.extent]), expanded, strict=True)
+        return tuple(
+            IterDomain(id_, extent, source.kind, source.parallel, size) for id_, extent, size in halves
+        )
+
+    def forward(self, inputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        tile, within = _unflattened(inputs[0], sizes.extent(self.inner))
+        return tile, within if sizes.last_tile(self) is None else inputs[0] - self._start_of(tile, sizes)
+
+    def backward(self, outputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return (self._start_of(outputs[0], sizes) + outputs[1],)
+
+    def predicates(self, inputs: Sequence[Expr], sizes: Sizes) -> Mapping[AxisId, Expr]:
+        return {self.source: inputs[0] < sizes.extent(self.source)}
+
+    def overruns(self, sizes: Sizes) -> bool:
+        size, outer, inner = (as_int(sizes.extent(axis)) for axis in (self.source, *self.outputs))
+        return size is None or outer is None or inner is None or outer * inner > size
+
+    def _start_of(self, tile: Expr, sizes: Sizes) -> Expr:
+        start, last = tile * sizes.extent(self.inner), sizes.last_tile(self)
+        return start if last is None else call("min", start, last)
+
+
+@dataclass(frozen=True, slots=True)
+class Merge(_Transform):
+    """`merged = outer * extent(inner) + inner`."""
+
+    outer: AxisId
+    inner: AxisId
+    merged: AxisId
+
+    @property
+    def inputs(self) -> tuple[AxisId, ...]:
+        return self.outer, self.inner
+
+    @property
+    def outputs(self) -> tuple[AxisId, ...]:
+        return (self.merged,)
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        return ("merge",)
+
+    def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
+        return replace(self, outer=inputs[0], inner=inputs[1], merged=outputs[0])
+
+    def extents(self, inputs: Sequence[Expr]) -> tuple[Expr, ...]:
+        return (fold("mul", inputs[0], inputs[1]),)
+
+    def output_axes(self, inputs: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
+        outer, inner = inputs
+        [extent] = self.extents([outer.extent, inner.extent])
+        expanded = fold("mul", outer.size, inner.size) if outer.expanded or inner.expanded else None
+        kind = inner.kind if outer.is_broadcast else outer.kind
+        return (IterDomain(self.merged, extent, kind, outer.parallel, expanded),)
+
+    def forward(self, inputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return (inputs[0] * sizes.extent(self.inner) + inputs[1],)
+
+    def backward(self, outputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return _unflattened(outputs[0], sizes.extent(self.inner))
+
+    def predicates(self, inputs: Sequence[Expr], sizes: Sizes) -> Mapping[AxisId, Expr]:
+        return {}
+
+
+@dataclass(frozen=True, slots=True)
+class Resize(_Transform):
+    """`resized = source + left`. A pad grows each side, and a slice grows them by negative amounts."""
+
+    source: AxisId
+    resized: AxisId
+    left: Expr
+    right: Expr
+
+    @property
+    def inputs(self) -> tuple[AxisId, ...]:
+        return (self.source,)
+
+    @property
+    def outputs(self) -> tuple[AxisId, ...]:
+        return (self.resized,)
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        return "resize", self.left, self.right
+
+    @property
+    def only_regroups(self) -> bool:
+        return False
+
+    def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
+        return replace(self, source=inputs[0], resized=outputs[0])
+
+    def extents(self, inputs: Sequence[Expr]) -> tuple[Expr, ...]:
+        return (fold("add", fold("add", inputs[0], self.left), self.right),)
+
+    def output_axes(self, inputs: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
+        [extent] = self.extents([inputs[0].size])
+        return (
+            IterDomain(self.resized, extent, AxisKind.BROADCAST if extent == ONE else AxisKind.ITERATION),
+        )
+
+    def forward(self, inputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return (fold("add", inputs[0], sizes.value(self.left)),)
+
+    def backward(self, outputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return (fold("sub", outputs[0], sizes.value(self.left)),)
+
+    def predicates(self, inputs: Sequence[Expr], sizes: Sizes) -> Mapping[AxisId, Expr]:
+        return {self.source: all_of([inputs[0] >= 0, inputs[0] < sizes.extent(self.source)])}
+
+
+Transform = Split | Merge | Resize
+
+
+def _unflattened(index: Expr, width: Expr) -> tuple[Expr, Expr]:
+    return index // width, index % width
+
+
+def indices_backward(
+    transforms: Sequence[Transform], given: Mapping[AxisId, Expr], sizes: Sizes
+) -> dict[AxisId, Expr]:
+    """`given`, and the index along each axis that those axes were made from."""
+    indices = dict(given)
+    for transform in reversed(transforms):
+        if all(axis in indices for axis in transform.outputs):
+            found = transform.backward([indices[axis] for axis in transform.outputs], sizes)
+            indices.update(zip(transform.inputs, found, strict=True))
+    return indices
+
+
+def indices_forward(
+    transforms: Iterable[Transform], given: Mapping[AxisId, Expr], sizes: Sizes
+) -> dict[AxisId, Expr]:
+    """`given`, and the index along each axis that is made from those axes."""
+    indices = dict(given)
+    for transform in transforms:
+        if all(axis in indices for axis in transform.inputs):
+            found = transform.forward([indices[axis] for axis in transform.inputs], sizes)
+            indices.update(zip(transform.outputs, found, strict=True))
+    return indices
