@@ -99,3 +99,19 @@ def test_a_formula_that_overruns_its_operand_is_refused():
     x = f.input("x", [10])
     f.output(wb.compute([9], lambda i: x[i] + x[i + 2], name="pairs"))
     assert "pairs[8] reads x out of bounds: at index 10" in problem_of(f).message
+
+
+def test_an_op_keeps_its_attributes():
+    f = wb.Fusion()
+    x = f.input("x", (4, 6))
+    made = {
+        "sum": (wb.sum(x, [-1]), {"axes": (1,)}),
+        "permute": (wb.permute(x, [1, 0]), {"order": (1, 0)}),
+        "broadcast": (wb.broadcast(x, [False, True, False]), {"is_new": (False, True, False)}),
+        "cat": (wb.cat([x, x], -1), {"axis": 1}),
+        "add": (x + 1, {}),
+    }
+    for name, (tensor, attributes) in made.items():
+        assert (tensor._ir.op.name, tensor._ir.op.attributes) == (name, attributes)
+    assert [width.value for width in wb.pad(x, [1, 2])._ir.op.attributes["widths"]] == [1, 2]
+    assert [size.value for size in wb.reshape(x, [-1, 3])._ir.op.attributes["shape"]] == [8, 3]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from workbench import Error, Fusion
-from workbench.analysis.segments import segments, traffic
+from workbench.analysis.segments import segments
 from workbench.analysis.sizes import example_sizes
 from workbench.autoschedule.draft import listed
 from workbench.diagnostics import Diagnostic, Kind
@@ -119,10 +119,10 @@ class Facts:
         state = self._state
         if len(kernels := segments(state)) < 2:
             return
-        moved = traffic(state, example_sizes(state))
+        moved = [kernel.traffic(state, example_sizes(state)) for kernel in kernels]
         points = [
             (
-                f"{number}: {listed(state[id_].name for id_ in kernel)}",
+                f"{number}: {listed(state[id_].name for id_ in kernel.tensors)}",
                 f"reads {in_bytes(each.bytes_read)}, writes {in_bytes(each.bytes_written)}; "
                 f"the cuts add {in_bytes(each.added)}",
             )

@@ -1,4 +1,4 @@
-"""Which tensors are computed in one kernel, and the global memory that each kernel touches."""
+"""A fusion's segments: what each kernel computes, loads and stores, and which kernels it waits for."""
 
 from __future__ import annotations
 
@@ -6,125 +6,133 @@ import graphlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
+from workbench.analysis.id_model.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number
 from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 
-Segment = tuple[TensorId, ...]
+
+class Traffic(NamedTuple):
+    """The bytes that a kernel moves, with each tensor counted once. One fused kernel would save `added`."""
+
+    bytes_read: int
+    bytes_written: int
+    added: int
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """The part of a fusion that one kernel computes. Segments are numbered from 0, in running order."""
+
+    number: int
+    tensors: tuple[TensorId, ...]  # those that it computes, producers first
+    inputs: tuple[TensorId, ...]  # those that it loads from global memory
+    outputs: tuple[TensorId, ...]  # those that it stores there
+    producers: tuple[int, ...]  # the numbers of the segments whose outputs it loads
+    overhead: tuple[TensorId, ...]  # the inputs and outputs that one fused kernel would not move here
+
+    def traffic(self, state: State, sizes: Mapping[str, Number]) -> Traffic:
+        def nbytes(tensors: Iterable[TensorId]) -> int:
+            return sum(_stored_bytes(state[id_], sizes) for id_ in tensors)
+
+        return Traffic(nbytes(self.inputs), nbytes(self.outputs), nbytes(self.overhead))
 
 
 @per_state
 def segments(state: State) -> tuple[Segment, ...]:
-    """The computed tensors of each kernel, in running order.
+    """A kernel ends at each tensor that `ends_kernel`. All that leads to no such tensor is the last kernel.
 
-    Kernels part at each tensor that `ends_kernel`. All that leads to no such tensor shares the last kernel.
+    >>> f = wb.Fusion()
+    >>> t = wb.exp(f.input("x", (4, 8)), name="t")
+    >>> y = f.output(wb.sum(t, [1]))
+    >>> [segment.tensors for segment in segments(f._state)]
+    [(1, 2)]
+    >>> f.segment(t)
+    >>> first, second = segments(f._state)
+    >>> first.outputs, second.inputs, second.producers
+    ((1,), (1,), (0,))
+    >>> second.traffic(f._state, {})
+    Traffic(bytes_read=128, bytes_written=16, added=128)
     """
-    return _parted(state, lambda tensor: tensor.ends_kernel)
+    found: list[Segment] = []
+    stored_by: dict[TensorId, int] = {}
+    loaded: set[TensorId] = set()
+    for number, tensors in enumerate(_partition(state, lambda tensor: tensor.ends_kernel)):
+        own = set(tensors)
+        inputs = tuple(dict.fromkeys(p for id_ in tensors for p in state[id_].producers if p not in own))
+        outputs = tuple(id_ for id_ in tensors if state[id_].ends_kernel or id_ in state.output_ids)
+        producers = tuple(sorted({stored_by[id_] for id_ in inputs if id_ in stored_by}))
+        overhead = [id_ for id_ in inputs if id_ in loaded or id_ in stored_by]
+        overhead += [id_ for id_ in outputs if id_ not in state.output_ids]
+        found.append(Segment(number, tensors, inputs, outputs, producers, tuple(overhead)))
+        stored_by.update(dict.fromkeys(outputs, number))
+        loaded.update(inputs)
+    return tuple(found)
+
+
+@per_state
+def segment_numbers(state: State) -> Mapping[TensorId, int]:
+    """The number of the segment that computes each tensor."""
+    return {id_: segment.number for segment in segments(state) for id_ in segment.tensors}
 
 
 @per_state
 def parts_between_cuts(state: State) -> Mapping[TensorId, int]:
-    """Like `segment_numbers`, but a stage at root is no bar, since it may yet be inlined. Empty with no cut.
+    """Like `segment_numbers`, but a stage at root ends no part, since it may yet be inlined.
 
-    An input counts as in the first part that reads it.
+    An input belongs to the first part that reads it. The result is empty if the fusion has no cut.
     """
     if not any(tensor.is_cut for tensor in state):
         return {}
     numbers: dict[TensorId, int] = {}
-    for number, part in enumerate(_parted(state, lambda tensor: tensor.is_cut)):
+    for number, part in enumerate(_partition(state, lambda tensor: tensor.is_cut)):
         for id_ in (member for tensor in part for member in (tensor, *state[tensor].producers)):
             numbers.setdefault(id_, number)
     return numbers
 
 
 def beyond_cuts(state: State, tensor: TensorId) -> set[TensorId]:
-    """The computed tensors that a cut parts from this one."""
+    """The computed tensors that a cut separates from this one."""
     parts = parts_between_cuts(state)
     own = parts.get(tensor)
     return {id_ for id_, part in parts.items() if own not in (None, part) and not state[id_].is_input}
 
 
-def _parted(state: State, is_last: Callable[[Tensor], bool]) -> tuple[Segment, ...]:
+def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[TensorId, ...]]:
     computed = [tensor for tensor in in_use(state) if not tensor.is_input]
-    groups = _Groups(tensor.id for tensor in computed)
+    sets = UnionFind(tensor.id for tensor in computed)
     for tensor in computed:
         fused = [p for p in tensor.producers if not (state[p].is_input or is_last(state[p]))]
-        groups.join([tensor.id, *tensor.siblings, *fused])
-    ending = {groups.leader[tensor.id] for tensor in computed if is_last(tensor)}
-    groups.join([tensor.id for tensor in computed if groups.leader[tensor.id] not in ending])
-    members: dict[TensorId, list[TensorId]] = {leader: [] for leader in _running_order(computed, groups)}
+        sets.unite([tensor.id, *tensor.siblings, *fused])
+    ending = {sets.root[tensor.id] for tensor in computed if is_last(tensor)}
+    sets.unite([tensor.id for tensor in computed if sets.root[tensor.id] not in ending])
+    members: dict[TensorId, list[TensorId]] = {root: [] for root in _running_order(computed, sets)}
     for tensor in computed:
-        members[groups.leader[tensor.id]].append(tensor.id)
-    return tuple(map(tuple, members.values()))
+        members[sets.root[tensor.id]].append(tensor.id)
+    return list(map(tuple, members.values()))
 
 
-@per_state
-def segment_numbers(state: State) -> Mapping[TensorId, int]:
-    return {id_: number for number, segment in enumerate(segments(state)) for id_ in segment}
-
-
-class _Groups:
-    def __init__(self, tensors: Iterable[TensorId]) -> None:
-        self.leader = {tensor: tensor for tensor in tensors}
-        self._members = {tensor: [tensor] for tensor in self.leader}
-
-    def join(self, tensors: Iterable[TensorId]) -> None:
-        leaders = sorted({self.leader[tensor] for tensor in tensors}, key=lambda x: -len(self._members[x]))
-        for smaller in leaders[1:]:
-            moved = self._members.pop(smaller)
-            self._members[leaders[0]] += moved
-            self.leader.update(dict.fromkeys(moved, leaders[0]))
-
-
-def _running_order(computed: list[Tensor], groups: _Groups) -> list[TensorId]:
-    """Groups that each wait for the other become one kernel, which lowering then syncs inside."""
+def _running_order(computed: list[Tensor], sets: UnionFind) -> list[TensorId]:
+    """Sets that each wait for the other become one kernel, which lowering then synchronizes inside."""
     while True:
-        needs: dict[TensorId, set[TensorId]] = {groups.leader[tensor.id]: set() for tensor in computed}
+        needs: dict[TensorId, set[TensorId]] = {sets.root[tensor.id]: set() for tensor in computed}
         for tensor in computed:
-            own = groups.leader[tensor.id]
-            needs[own] |= {groups.leader.get(producer, own) for producer in tensor.producers} - {own}
+            own = sets.root[tensor.id]
+            needs[own] |= {sets.root.get(producer, own) for producer in tensor.producers} - {own}
         sorter = graphlib.TopologicalSorter[TensorId](dict.fromkeys(needs, ()))
-        for leader, earlier in needs.items():
-            sorter.add(leader, *sorted(earlier))
+        for root, earlier in needs.items():
+            sorter.add(root, *sorted(earlier))
         try:
             return list(sorter.static_order())
         except graphlib.CycleError as cycle:
-            groups.join(cycle.args[1])
-
-
-@dataclass(frozen=True, slots=True)
-class Traffic:
-    """The bytes of one kernel, with each tensor moved once. `added` are those that one kernel would save."""
-
-    reads: tuple[TensorId, ...]
-    writes: tuple[TensorId, ...]
-    bytes_read: int
-    bytes_written: int
-    added: int
-
-
-def traffic(state: State, sizes: Mapping[str, Number]) -> list[Traffic]:
-    def nbytes(tensors: Iterable[TensorId]) -> int:
-        return sum(_stored_bytes(state[id_], sizes) for id_ in tensors)
-
-    found, read_before = [], set[TensorId]()
-    for segment in segments(state):
-        own = set(segment)
-        reads = tuple(dict.fromkeys(p for id_ in segment for p in state[id_].producers if p not in own))
-        writes = tuple(id_ for id_ in segment if state[id_].ends_kernel or id_ in state.output_ids)
-        again = [id_ for id_ in reads if id_ in read_before or not state[id_].is_input]
-        added = nbytes(again) + nbytes(id_ for id_ in writes if id_ not in state.output_ids)
-        found.append(Traffic(reads, writes, nbytes(reads), nbytes(writes), added))
-        read_before.update(reads)
-    return found
+            sets.unite(cycle.args[1])
 
 
 def _stored_bytes(tensor: Tensor, sizes: Mapping[str, Number]) -> int:
-    extents = (
-        evaluate(axis.extent, sizes) for axis in tensor.domain(tensor.visible) if not axis.is_broadcast
-    )
-    return tensor.dtype.itemsize * math.prod(max(extent or 0, 0) for extent in extents)
+    stored = (axis for axis in tensor.domain(tensor.visible) if not axis.is_broadcast)
+    return tensor.dtype.itemsize * math.prod(max(evaluate(axis.extent, sizes) or 0, 0) for axis in stored)

@@ -10,7 +10,7 @@ from workbench.analysis.describe import shown_extent
 from workbench.analysis.id_model.labels import axis_label
 from workbench.analysis.promotion.explain import because, target_label
 from workbench.analysis.promotion.loop_promotion import loop_promotion
-from workbench.analysis.segments import segment_numbers, segments, traffic
+from workbench.analysis.segments import segment_numbers, segments
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.evaluate import evaluate
 from workbench.diagnostics import Error, Kind, refusal
@@ -51,12 +51,10 @@ def history_table(history: History) -> pd.DataFrame:
 def segment_table(state: State) -> pd.DataFrame:
     rows = [
         (
-            *(tuple(state[id_].name for id_ in ids) for ids in (segment, moved.reads, moved.writes)),
-            moved.bytes_read,
-            moved.bytes_written,
-            moved.added,
+            *(tuple(state[id_].name for id_ in ids) for ids in (x.tensors, x.inputs, x.outputs)),
+            *x.traffic(state, example_sizes(state)),
         )
-        for segment, moved in zip(segments(state), traffic(state, example_sizes(state)), strict=True)
+        for x in segments(state)
     ]
     columns = ["tensors", "reads", "writes", "bytes_read", "bytes_written", "added_bytes"]
     return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="kernel"), columns)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NewType, TypeVar
@@ -224,6 +224,9 @@ class Op:
 
     Several outputs are siblings, with domains of the same form. A reduction with one output may have an
     `epilogue`: the output is then that, evaluated once for each element, over `Reduced` and further loads.
+
+    `attributes` holds the operator's arguments other than its operands, such as `axes` for a sum, `widths`
+    and `value` for a pad, and `shape` for a reshape. An op that the schedule makes or renumbers has none.
     """
 
     kind: OpKind
@@ -232,6 +235,7 @@ class Op:
     values: tuple[Expr, ...]
     reducer: Reducer | None = None
     epilogue: Expr | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -33,7 +33,8 @@ def broadcast(b: Builder, x: Tensor, is_new: Any) -> Tensor:
         return x
     editor, old = b.editor(), iter(array_domain(x))
     root = [editor.new(ONE, AxisKind.BROADCAST) if flag else clone(editor, next(old)) for flag in flags]
-    return b.add(OpKind.BROADCAST, "broadcast", Load(x.id, tuple(map(Mapped, kept)), x.dtype), editor, root)
+    load = Load(x.id, tuple(map(Mapped, kept)), x.dtype)
+    return b.add(OpKind.BROADCAST, "broadcast", load, editor, root, is_new=tuple(map(bool, flags)))
 
 
 @operator
@@ -51,7 +52,7 @@ def squeeze(b: Builder, x: Tensor, axes: Any, squeeze_expanded: bool = False) ->
             raise refusal(Kind.NOT_A_BROADCAST, message, tensors=[x.id], axes=[axis.id])
         indices.append(ZERO if position in removed else Mapped(len(root) - 1))
     kind = OpKind.SQUEEZE if removed else OpKind.SET
-    return b.add(kind, kind.value, Load(x.id, tuple(indices), x.dtype), editor, root)
+    return b.add(kind, kind.value, Load(x.id, tuple(indices), x.dtype), editor, root, axes=removed)
 
 
 @operator
@@ -77,4 +78,4 @@ def expand(b: Builder, x: Tensor, shape: Any) -> Tensor:
             raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id], axes=[axis.id])
         else:
             root.append(editor.new(ONE, axis.kind, expanded=size) if axis.expanded else editor.new(size))
-    return b.add(OpKind.EXPAND, "expand", aligned(source), editor, root)
+    return b.add(OpKind.EXPAND, "expand", aligned(source), editor, root, shape=tuple(sizes))

@@ -86,13 +86,14 @@ class Builder:
         self,
         kind: OpKind,
         name: str,
-        value: Expr,
+        body: Expr,
         editor: DomainEditor,
         root: Iterable[AxisId],
         logical: Iterable[AxisId] | None = None,
         reducer: Reducer | None = None,
+        **attributes: Any,
     ) -> Tensor:
-        op = Op(kind, name, (self.state.next_tensor,), (value,), reducer)
+        op = Op(kind, name, (self.state.next_tensor,), (body,), reducer, attributes=attributes)
         return self.add_output_of(op, editor, root, logical)
 
     def add_output_of(
@@ -128,6 +129,8 @@ def aligned(tensor: Tensor) -> Load:
     return Load(tensor.id, tuple(map(Mapped, range(len(tensor.visible)))), tensor.dtype)
 
 
-def same_shape(b: Builder, kind: OpKind, name: str, value: Expr, like: Tensor) -> Tensor:
+def same_shape(b: Builder, kind: OpKind, name: str, value: Expr, like: Tensor, **attributes: Any) -> Tensor:
     editor = b.editor()
-    return b.add(kind, name, value, editor, [clone(editor, axis) for axis in array_domain(like)])
+    return b.add(
+        kind, name, value, editor, [clone(editor, axis) for axis in array_domain(like)], **attributes
+    )

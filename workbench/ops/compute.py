@@ -209,12 +209,10 @@ def with_mapped(state: State, op: Op, sizes: Sequence[Expr | None]) -> Op:
 
 @operator
 def full(b: Builder, shape: Any, value: Any, dtype: Any = "float32") -> Tensor:
-    editor = b.editor()
-    root = [
-        editor.new(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION)
-        for size in _sizes(b, shape)
-    ]
-    return b.add(OpKind.POINTWISE, "full", b.stored(scalar(b, value), parse_dtype(dtype)), editor, root)
+    editor, sizes = b.editor(), tuple(_sizes(b, shape))
+    root = [editor.new(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION) for size in sizes]
+    fill = b.stored(scalar(b, value), parse_dtype(dtype))
+    return b.add(OpKind.POINTWISE, "full", fill, editor, root, shape=sizes, value=fill)
 
 
 @operator
@@ -226,5 +224,5 @@ def iota(b: Builder, length: Any, start: Any = 0, step: Any = 1, dtype: Any = "i
     span = cast(call("max", cast(count, DType.INT64) - 1, 0), working) * stride
     for number, holder in ((first, result), (span, working), (first + span, result)):
         b.require_fit(number, holder)
-    value = first + cast(Position(0), working) * stride
-    return b.add(OpKind.POINTWISE, "iota", cast(value, result), editor, [editor.new(count)])
+    value, root = cast(first + cast(Position(0), working) * stride, result), [editor.new(count)]
+    return b.add(OpKind.POINTWISE, "iota", value, editor, root, length=count, start=first, step=stride)

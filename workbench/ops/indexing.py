@@ -43,7 +43,7 @@ def select(b: Builder, x: Tensor, axis: int, index: Any) -> Tensor:
     editor, rank = b.editor(), len(x.visible)
     root = [clone(editor, domain) for k, domain in enumerate(array_domain(x)) if k != at]
     indices = (*map(Mapped, range(at)), cast(chosen, DType.INT64), *map(Mapped, range(at, rank - 1)))
-    return b.add(OpKind.COMPUTE, "select", Load(x.id, indices, x.dtype), editor, root)
+    return b.add(OpKind.COMPUTE, "select", Load(x.id, indices, x.dtype), editor, root, axis=at, index=chosen)
 
 
 @operator
@@ -56,7 +56,7 @@ def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
         for k in range(rank)
     ]
     indices = tuple(chosen if k == at else Mapped(k) for k in range(rank))
-    return b.add(OpKind.COMPUTE, b.calling, Load(x.id, indices, x.dtype), editor, root)
+    return b.add(OpKind.COMPUTE, b.calling, Load(x.id, indices, x.dtype), editor, root, axis=at)
 
 
 @operator
@@ -76,4 +76,4 @@ def gather(b: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
     editor = b.editor()
     # Along an expanded axis the indices repeat, but the rows that they pick from do not.
     root = [editor.new(axis.size) if axis.expanded else clone(editor, axis) for axis in array_domain(index)]
-    return b.add(OpKind.COMPUTE, "gather", Load(x.id, indices, x.dtype), editor, root)
+    return b.add(OpKind.COMPUTE, "gather", Load(x.id, indices, x.dtype), editor, root, axis=at)

@@ -43,9 +43,9 @@ def set_(b: Builder, x: Tensor) -> Tensor:
 
 @operator
 def cast(b: Builder, x: Tensor, dtype: Any) -> Tensor:
-    if b.tensor(x).dtype is parse_dtype(dtype):
+    if b.tensor(x).dtype is (wanted := parse_dtype(dtype)):
         return set_(b, x)
-    return same_shape(b, OpKind.POINTWISE, "cast", cast_scalar(aligned(x), parse_dtype(dtype)), x)
+    return same_shape(b, OpKind.POINTWISE, "cast", cast_scalar(aligned(x), wanted), x, dtype=wanted)
 
 
 def pointwise(name: str, b: Builder, *arguments: Any, nvfuser: bool = False) -> Tensor:

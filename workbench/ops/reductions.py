@@ -69,10 +69,10 @@ def reduction(
     trivial = [axis for axis in chosen if array_domain(x)[axis].is_broadcast]
     if trivial:
         result = squeeze(b, result, trivial, squeeze_expanded=True)
-    if real := [axis - sum(other < axis for other in trivial) for axis in chosen if axis not in trivial]:
+    if real := tuple(axis - sum(other < axis for other in trivial) for axis in chosen if axis not in trivial):
         editor = b.editor()
-        root = _root(editor, result, real)
-        result = b.add(OpKind.REDUCTION, reducer.value, aligned(result), editor, root, reducer=reducer)
+        root, terms = _root(editor, result, real), aligned(result)
+        result = b.add(OpKind.REDUCTION, reducer.value, terms, editor, root, reducer=reducer, axes=real)
     if (copies := count(source, trivial)) != ONE and reducer in (Reducer.SUM, Reducer.PROD):
         result = pointwise("mul" if reducer is Reducer.SUM else "pow", b, result, copies)
     if keep_dim:
@@ -86,12 +86,10 @@ OPERATORS.update({r.value: partial(reduction, r) for r in Reducer if r is not Re
 @operator
 def welford(b: Builder, x: Tensor, axes: Any = None) -> list[Tensor]:
     """Three siblings: the mean, the sum of squared deviations from it, and the count."""
-    chosen = reduced_axes(b, x, axes)
-    if x.dtype not in (DType.FLOAT32, DType.FLOAT64):
-        x = cast(b, x, DType.FLOAT32)
+    chosen, x = reduced_axes(b, x, axes), _in_float(b, x)
     outputs = tuple(TensorId(b.state.next_tensor + place) for place in range(3))
     values = (aligned(x), const(0, x.dtype), ONE)
-    op = Op(OpKind.REDUCTION, "welford", outputs, values, Reducer.WELFORD)
+    op = Op(OpKind.REDUCTION, "welford", outputs, values, Reducer.WELFORD, attributes={"axes": chosen})
     siblings = []
     for _ in op.outputs:
         editor = b.editor()
@@ -110,10 +108,10 @@ def fused_multiply_sum(b: Builder, x: Tensor, y: Tensor, axes: Any) -> Tensor:
             f"{b.calling} needs {x.name} and {y.name} to have the same number of axes. Broadcast them first."
         )
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id, y.id])
-    editor = b.editor()
-    root = _root(editor, product, reduced_axes(b, product, axes))
+    editor, chosen = b.editor(), reduced_axes(b, product, axes)
+    root = _root(editor, product, chosen)
     value = cast_scalar(aligned(x), product.dtype) * cast_scalar(aligned(y), product.dtype)
-    return b.add(OpKind.REDUCTION, b.calling, value, editor, root, reducer=Reducer.SUM)
+    return b.add(OpKind.REDUCTION, b.calling, value, editor, root, reducer=Reducer.SUM, axes=chosen)
 
 
 def _in_float(b: Builder, x: Tensor) -> Tensor:

@@ -171,5 +171,5 @@ def _apply(b: Builder, x: Tensor, plan: _Plan, sizes: Sequence[Expr], pin: bool)
             raise _mismatch(x, sizes, "the numbers of elements differ")
         editor.update(axis, **{"expanded" if editor.axes[axis].expanded else "extent": size})
     if plan.moves or pinned:
-        source = b.add(OpKind.RESHAPE, "reshape", aligned(source), editor, root, logical)
+        source = b.add(OpKind.RESHAPE, "reshape", aligned(source), editor, root, logical, shape=tuple(kept))
     return broadcast(b, source, [axis in plan.added for axis in range(len(sizes))])

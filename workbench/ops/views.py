@@ -28,7 +28,7 @@ def permute(b: Builder, x: Tensor, order: Any) -> Tensor:
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id])
     editor = b.editor()
     root = [clone(editor, axis) for axis in array_domain(x)]
-    return b.add(OpKind.SET, "permute", aligned(x), editor, root, [root[axis] for axis in axes])
+    return b.add(OpKind.SET, "permute", aligned(x), editor, root, [root[axis] for axis in axes], order=axes)
 
 
 @operator
@@ -73,8 +73,9 @@ def pad(b: Builder, x: Tensor, widths: Any, value: Any = 0) -> Tensor:
         return set_(b, x)
     padded = [axis for axis in range(rank) if root[axis] != logical[axis]]
     inside = all_of(test for axis in padded for test in (Position(axis) >= 0, Position(axis) < x.shape[axis]))
-    body = call("where", inside, aligned(x), b.stored(scalar(b, value), x.dtype))
-    return b.add(OpKind.PAD, "pad", body, editor, root, logical)
+    fill = b.stored(scalar(b, value), x.dtype)
+    body = call("where", inside, aligned(x), fill)
+    return b.add(OpKind.PAD, "pad", body, editor, root, logical, widths=tuple(amounts), value=fill)
 
 
 def _bound(given: Any, size: Expr, default: Expr) -> Expr:
@@ -120,7 +121,9 @@ def slice_(b: Builder, x: Tensor, starts: Any, stops: Any) -> Tensor:
     for axis, size, first, last in zip(logical, x.shape, starts, stops, strict=True):
         if axis not in root and (length := _symbolic_length(size, first, last)):
             editor.update(axis, extent=length)
-    return set_(b, x) if root == logical else b.add(OpKind.SLICE, "slice", aligned(x), editor, root, logical)
+    if root == logical:
+        return set_(b, x)
+    return b.add(OpKind.SLICE, "slice", aligned(x), editor, root, logical, starts=starts, stops=stops)
 
 
 @operator
@@ -155,7 +158,7 @@ def cat(b: Builder, tensors: Any, axis: int = 0) -> Tensor:
 
     editor = b.editor()
     root = [joined_axis(b, editor, padded, position, parts) for position in range(rank)]
-    return b.add(OpKind.CAT, "cat", picked(0, len(parts)), editor, root)
+    return b.add(OpKind.CAT, "cat", picked(0, len(parts)), editor, root, axis=along)
 
 
 def _total(sizes: Sequence[Expr]) -> Expr:

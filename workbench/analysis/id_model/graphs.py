@@ -130,11 +130,6 @@ def _loop_sets(state: State) -> UnionFind:
 
 
 def _intersection(axes: Collection[AxisId], exact: IdGraph, loop: IdGraph) -> UnionFind:
-    sets = UnionFind()
-    sets.add(axes)
-    first: dict[tuple[int, int], AxisId] = {}
-    sets.join(
-        Link(first.setdefault((exact.group(axis), loop.group(axis)), axis), axis, Rule.EXACT_AND_LOOP)
-        for axis in axes
-    )
+    sets, first = UnionFind(axes), dict[tuple[int, int], AxisId]()
+    sets.join(Link(first.setdefault((exact.group(x), loop.group(x)), x), x, Rule.GIVEN) for x in axes)
     return sets

@@ -14,10 +14,8 @@ from workbench.ir.state import State
 
 def loop_likeness(state: State) -> Callable[[AxisId], int]:
     """The group of an axis. Unlike the permissive graph, it pairs the two sides of a pad or slice."""
-    sets = UnionFind()
-    sets.add(state.axes)
-    sets.join(Link(a, b, Rule.OP) for a, b in _alike(state))
-    sets.join(Link(a, b, Rule.FORWARD) for a, b in _alike_views(state))
+    sets = UnionFind(state.axes)
+    sets.join(Link(a, b, Rule.GIVEN) for a, b in (*_alike(state), *_alike_views(state)))
     return sets.root.__getitem__
 
 

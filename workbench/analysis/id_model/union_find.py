@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from workbench.analysis.id_model.transform_graph import Edge, Nodes
@@ -25,7 +25,7 @@ class Rule(Enum):
     TRIVIAL = auto()  # a split or merge that changes no index
     DIVISIBLE = auto()  # the same outermost piece, reached in two ways
     INLINED = auto()
-    EXACT_AND_LOOP = auto()
+    GIVEN = auto()  # the client needs no reason
 
 
 class Link(NamedTuple):
@@ -41,11 +41,12 @@ class Link(NamedTuple):
 class UnionFind:
     """`root` is always up to date, so that a find is one look-up. A union relabels the smaller set."""
 
-    def __init__(self) -> None:
+    def __init__(self, axes: Iterable[AxisId] = ()) -> None:
         self.root: dict[AxisId, AxisId] = {}
         self.members: dict[AxisId, deque[AxisId]] = {}
         self.links: list[Link] = []  # the unions that took effect: a spanning forest of the sets
         self._labels: dict[AxisId, set[Hashable]] = {}
+        self.add(axes)
 
     def add(self, axes: Iterable[AxisId]) -> None:
         for axis in axes:
@@ -60,6 +61,10 @@ class UnionFind:
     def join(self, links: Iterable[Link]) -> None:
         for link in links:
             self._union(link)
+
+    def unite(self, members: Iterable[int]) -> None:
+        """Make one set of all these, for a client that will not ask why."""
+        self.join(Link(a, b, Rule.GIVEN) for a, b in pairwise(members))
 
     def _union(self, link: Link) -> tuple[AxisId, AxisId] | None:
         """The surviving root and the absorbed one, if two sets became one. `a`'s members go first."""

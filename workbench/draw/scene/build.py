@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.id_model.graphs import Mode
 from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
-from workbench.analysis.segments import Traffic, segments, traffic
+from workbench.analysis.segments import Traffic, segments
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error, Kind, one_of, plural, refusal, shown
@@ -218,15 +218,11 @@ def _frames(state: State, shown: Collection[TensorId]) -> tuple[Frame, ...]:
     if not any(tensor.ends_kernel for tensor in state) or len(parts := segments(state)) < 2:
         return ()
     binding = example_binding(state)
-    notes = (
-        [_traffic_notes(moved) for moved in traffic(state, example_sizes(state))]
-        if binding
-        else [()] * len(parts)
-    )
+    notes = [_traffic_notes(part.traffic(state, example_sizes(state))) if binding else () for part in parts]
     return tuple(
         Frame(number, f"Kernel {number} of {len(parts)}", tensors, figures)
         for number, (part, figures) in enumerate(zip(parts, notes, strict=True), 1)
-        if (tensors := tuple(id_ for id_ in part if id_ in shown))
+        if (tensors := tuple(id_ for id_ in part.tensors if id_ in shown))
     )
 
 

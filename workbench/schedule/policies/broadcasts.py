@@ -155,7 +155,7 @@ def _with_root(state: State, tensor: Tensor, root: Sequence[AxisId]) -> State:
     def adapted(domain: Sequence[AxisId]) -> tuple[AxisId, ...]:
         return (*(x for x in domain if x in tensor.axes), *(x for x in root if x not in tensor.root))
 
-    op = tensor.op.rewritten(renumber)
+    op = replace(tensor.op.rewritten(renumber), attributes={})
     layout = tensor.allocation and adapted(tensor.allocation)
     domains = replace(tensor, root=tuple(root), logical=tuple(root), loop=adapted(tensor.loop))
     return state.with_tensors(replace(domains, op=op, allocation=layout))
