@@ -97,7 +97,6 @@ def test_a_wrong_argument_is_taken_or_refused_briefly(name):
         (lambda x, n: wb.max(x, x), "not the tensor x. .* use wb.maximum"),
         (lambda x, n: wb.min(x, 0.5), "use wb.minimum"),
         (lambda x, n: wb.compute([4], lambda i: wb.max(x[i, 0], 0)), "use wb.maximum"),
-        (lambda x, n: x[1:, 0], "use wb.slice"),
         (lambda x, n: x / math.sqrt(n), "N has no value until the fusion runs"),
         (lambda x, n: range(n), "N has no value until the fusion runs"),
         (lambda x, n: x * wb.reduce_axis(3), "Use it in the formula of compute"),

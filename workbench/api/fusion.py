@@ -662,9 +662,14 @@ class Fusion:
         for listener in list(self._listeners):
             listener()
 
-    def _made_by(self, step: Step) -> list[Tensor]:
-        """Take a step that makes tensors, and return them."""
-        self.apply(step)
+    def _made_by(self, *steps: Step) -> list[Tensor]:
+        """Take steps that one `undo` takes back, and return the tensors that the last one makes."""
+        before = self.step
+        for step in steps:
+            self._history.apply(step)
+        if len(steps) > 1:
+            self._history.current.replaces = before
+        self._changed()
         return [Tensor(self, tensor) for tensor in self._state.results]
 
     def _axis_ids(self, axes: Iterable[str]) -> tuple[AxisId, ...]:

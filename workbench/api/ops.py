@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from workbench.api.fusion import Fusion
-from workbench.api.reduce_axes import reduced, renumbered
 from workbench.api.tensor import Tensor
 from workbench.api.values import (
     Operand,
@@ -18,15 +19,24 @@ from workbench.api.values import (
     define,
     expression,
     fusion_if_any,
+    plain,
+    public_functions,
 )
-from workbench.arith.dtypes import parse_dtype
+from workbench.arith import expr
+from workbench.arith.dtypes import DType, parse_dtype
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ZERO, Expr, find, substitute
+from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, plural, refusal, shown
-from workbench.ir.op import Position, Reducer
-from workbench.ops.arguments import sequence
+from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
+from workbench.ops.arguments import checked_name, extent, sequence
 from workbench.ops.compute import shallow
+from workbench.ops.reductions import pairwise_hint, total_type
 
 Axes = int | Sequence[int]
 Over = Axes | Scalar | Sequence[Scalar] | None
+
+_NUMBERS = itertools.count()  # of reduce axes, to tell apart those that look alike
 
 
 def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
@@ -46,7 +56,7 @@ def _reduction(
     if isinstance(x, Tensor) or keep_dim or name is not None:
         message = f"{reducer} takes where= for a term in compute, and keep_dim or name= for a whole tensor."
         raise refusal(Kind.BAD_ARGUMENT, message)
-    return reduced(Reducer(reducer), x, axes, dtype, where)
+    return _reduced(Reducer(reducer), x, axes, dtype, where)
 
 
 def set(x: Tensor, *, name: str | None = None) -> Tensor:
@@ -143,6 +153,16 @@ def fused_multiply_sum(x: Tensor, y: Tensor, axes: Axes, *, name: str | None = N
     return _one("fused_multiply_sum", x, y, axes, name=name)
 
 
+def matmul(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+    """As `np.matmul`, made of broadcasts and a `fused_multiply_sum`."""
+    return _one("matmul", x, y, name=name)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, name: str | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    return _one("linear", x, weight, bias, name=name)
+
+
 def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
     return _one("softmax", x, axis, name=name)
 
@@ -237,14 +257,42 @@ def compute(
         raise refusal(Kind.BAD_ARGUMENT, message)
     if fusion is not None and fusion is not owner:
         raise refusal(Kind.OTHER_FUSION, "The formula of compute reads another fusion than the one given.")
-    return define("compute", sizes, renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]
+    return define("compute", sizes, _renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]
 
 
-def matmul(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
-    """As `np.matmul`, made of broadcasts and a `fused_multiply_sum`."""
-    return _one("matmul", x, y, name=name)
+def reduce_axis(span: Any, name: str = "k") -> Scalar:
+    """An index to reduce over in `compute`: from 0 up to an extent, or over `(start, stop)`."""
+    ends = plain(span if isinstance(span, tuple | list) else (0, span))
+    if len(ends) != 2:
+        raise refusal(Kind.BAD_ARGUMENT, f"reduce_axis needs an extent or (start, stop), not {shown(span)}.")
+    if find(Position, *(end for end in ends if isinstance(end, Expr))):
+        message = f"The ends of {name} cannot depend on an index. Use the widest range and where=."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    start, stop = (extent(end, f"Each end of {checked_name(name)}", None) for end in ends)
+    length = stop if start == ZERO else fold("max", simplify(stop - start), ZERO)
+    return Scalar(fusion_if_any("reduce_axis", span), ReduceIndex(name, start, length, next(_NUMBERS)))
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, name: str | None = None) -> Tensor:
-    """`x @ weight.T + bias`."""
-    return _one("linear", x, weight, bias, name=name)
+def _reduced(reducer: Reducer, term: Any, axes: Any, dtype: Any, where: Any) -> Scalar:
+    listed = list(axes) if isinstance(axes, list | tuple) else [axes]
+    over = tuple(k._expr for k in listed if isinstance(k, Scalar) and isinstance(k._expr, ReduceIndex))
+    if not over or len(over) < len(listed):
+        message = f"{reducer} needs a tensor, or a term and axes from wb.reduce_axis: {reducer}(x[i, k], k)."
+        raise refusal(Kind.BAD_ARGUMENT, message + pairwise_hint(reducer))
+    value = shallow(expression(term))
+    reduction = Reduce(reducer, expr.cast(value, total_type(reducer, value.dtype, dtype)), over)
+    if where is not None:
+        if (condition := shallow(expression(where))).dtype is not DType.BOOL:
+            raise refusal(Kind.BAD_DTYPE, f"where= must be bool, not {condition.dtype}. Compare it with 0.")
+        reduction = reduction.where(condition)
+    return Scalar(fusion_if_any(reducer, term, listed, where), reduction, term, where)
+
+
+def _renumbered(formula: Expr) -> Expr:
+    """Its reduce axes numbered from 0, so that a step does not depend on what was built before it."""
+    indices = find(ReduceIndex, formula)
+    return substitute(formula, {index: replace(index, number=k) for k, index in enumerate(indices)})
+
+
+if not TYPE_CHECKING:  # type checkers cannot read a computed list
+    __all__ = public_functions(globals())

@@ -5,16 +5,16 @@ With `nvfuser=True` an op has nvFuser's type and values where those differ, as i
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from workbench.api.values import Operand, elementwise
+from workbench.api.values import Operand, elementwise, public_functions
 
 
-class Pointwise(Protocol):
+class _Pointwise(Protocol):
     def __call__(self, *operands: Operand, name: str | None = None, nvfuser: bool = False) -> Any: ...
 
 
-def _op(operator: str, doc: str = "") -> Pointwise:
+def _op(operator: str, doc: str = "") -> _Pointwise:
     def op(*operands: Operand, name: str | None = None, nvfuser: bool = False) -> Any:
         return elementwise(operator, *operands, name=name, nvfuser=nvfuser)
 
@@ -96,3 +96,6 @@ where = _op("where", "`where(condition, x, y)`.")
 clamp = _op("clamp", "`clamp(x, low, high)`.")
 threshold = _op("threshold", "`threshold(x, limit, value)` is `value` where `x <= limit`, else `x`.")
 lerp = _op("lerp", "`lerp(start, end, weight)`.")
+
+if not TYPE_CHECKING:  # type checkers cannot read a computed list
+    __all__ = public_functions(globals())

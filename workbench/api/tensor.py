@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from workbench.api.slicing import is_element, slicing_steps
 from workbench.api.values import Owner, Scalar, Value, expression, fusion_of, plain, scalar_or_number
 from workbench.arith.dtypes import DType
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.ir import tensor as ir
-from workbench.ir.domain import parse_parallel_type
+from workbench.ir.domain import AxisId, IterDomain, ParallelType, parse_parallel_type
 from workbench.ir.fitting import fits
-from workbench.ir.op import TensorId, parse_policy, with_policy
+from workbench.ir.op import Load, TensorId, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -82,6 +83,30 @@ class Tensor(Value):
     def inline_position(self) -> int:
         return self._ir.inline_position
 
+    def axis(self, axis: int) -> Axis:
+        """One of the loop axes, counted from the outside, or from the inside if negative."""
+        return self.loop_domain[self._ir.loop_index(self._axis(axis))]
+
+    @property
+    def loop_domain(self) -> list[Axis]:
+        """The loops that compute this tensor, outermost first."""
+        return [Axis(self, axis) for axis in self._ir.loop]
+
+    @property
+    def logical_domain(self) -> list[Axis]:
+        """The axes as consumers see them, and any that this tensor reduces. No split or merge alters it."""
+        return [Axis(self, axis) for axis in self._ir.logical]
+
+    @property
+    def root_domain(self) -> list[Axis]:
+        """The axes that map to the producers'. Only a view, such as a reshape, has other logical ones."""
+        return [Axis(self, axis) for axis in self._ir.root]
+
+    @property
+    def allocation_domain(self) -> list[Axis]:
+        """The axes as they lie in memory, outermost first. By default that is the logical domain."""
+        return [Axis(self, axis) for axis in self._ir.in_memory]
+
     def rename(self, name: str) -> Self:
         return self._take(Rename(self._id, name))
 
@@ -90,35 +115,34 @@ class Tensor(Value):
             tensor = self._ir
         except Error as error:
             return f"<{error}>"
-        axes = [
-            f"{axis.name}{{{format_extent(axis.extent)}}}"
-            + ("" if axis.parallel == "Serial" else f" {axis.parallel}")
-            for axis in tensor.domain(tensor.loop)
-        ]
         inlined = f" inlined at {tensor.inline_position}" if tensor.inline_position else ""
-        return f"{tensor.name}[{', '.join(axes)}]{inlined}"
+        return f"{tensor.name}[{', '.join(map(_format_axis, tensor.domain(tensor.loop)))}]{inlined}"
 
     # Its elements
 
-    def __getitem__(self, indices: Any) -> Scalar:
-        """An element, for the formula of `wb.compute`."""
+    def __getitem__(self, indices: Any) -> Any:
+        """A slice, by NumPy's rules; or with an index for each axis, an element for a formula.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", (8, 128))
+        >>> x[..., :64].shape, x[1:-1].shape, x[:, 0].shape, x[:, None].shape
+        ((8, 64), (6, 128), (8,), (8, 1, 128))
+        >>> wb.compute([8], lambda i: x[i, i]).shape
+        (8,)
+        """
         listed = indices if isinstance(indices, tuple) else (indices,)
-        if any(isinstance(index, slice) for index in listed):
-            message = f"{self.name}[...] takes one index for each axis. For a range of them, use wb.slice."
-            raise refusal(Kind.BAD_ARGUMENT, message)
-        return Scalar(
-            fusion_of(f"{self.name}[...]", self, listed),
-            element(self._ir, [shallow(expression(index)) for index in listed]),
-            self,
-            listed,
-        )
+        bounds = [(index.start, index.stop) for index in listed if isinstance(index, slice)]
+        fusion = fusion_of(f"{self.name}[...]", self, listed, bounds)
+        if is_element(self._ir, listed):
+            return Scalar(fusion, self._element(listed), self, listed)
+        return fusion._made_by(*slicing_steps(fusion._state, self._ir, listed))[0]
 
     __iter__ = None  # or Python would iterate by indexing
 
     def load(self, indices: Any, out_of_bounds: str = "error", *, value: float = 0) -> Scalar:
         """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`."""
         listed = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
-        load = element(self._ir, [shallow(expression(index)) for index in listed])
+        load = self._element(listed)
         fusion = fusion_of(f"{self.name}.load", self, listed)
         return Scalar(fusion, with_policy(load, out_of_bounds, _fill_value(value, load.dtype)), self, listed)
 
@@ -373,11 +397,97 @@ class Tensor(Value):
         self._fusion.apply(step)
         return Tensor(self._fusion, self._fusion._state.results[place])
 
+    def _element(self, indices: Sequence[Any]) -> Load:
+        return element(self._ir, [shallow(expression(index)) for index in indices])
+
     def _position(self, position: Any) -> int:
         return integer(position, f"A position in {self.name}")
 
     def _axis(self, axis: Any) -> int:
         return integer(axis, f"An axis of {self.name}")
+
+
+class Axis:
+    """One axis of a tensor, which nvFuser calls an IterDomain. The handle follows it as loops are reordered.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.sum(f.input("x", (8, 256)), 1, name="y"))
+    >>> k = y.axis(-1)
+    >>> k.extent, k.kind
+    (256, 'reduction')
+    >>> y.reorder([1, 0])
+    y[r3{256}, i2{8}]
+    >>> k.parallelize("TIDx")
+    r3{256} TIDx
+    """
+
+    def __init__(self, tensor: Tensor, axis: AxisId) -> None:
+        self._tensor, self._id = tensor, axis
+        self._name = tensor._ir.axes[axis].name
+        self._made_at = self._step_that_made_it()
+
+    @property
+    def name(self) -> str:
+        """As the picture shows it, such as "i5". `why_mapped` takes it."""
+        return self._ir.name
+
+    @property
+    def extent(self) -> Any:
+        """An integer, or a scalar if it is symbolic."""
+        return scalar_or_number(self._tensor._fusion, self._ir.extent)
+
+    @property
+    def kind(self) -> str:
+        """One of "iteration", "reduction" and "broadcast"."""
+        return self._ir.kind.value
+
+    @property
+    def parallel_type(self) -> str:
+        return self._ir.parallel.value
+
+    def parallelize(self, parallel: str) -> Self:
+        """`Tensor.parallelize`, at the place that this axis now has among the loops."""
+        tensor = self._tensor._ir
+        if self._ir.id not in tensor.loop:
+            message = f"{self.name} is not a loop of {self._tensor!r}. Parallelize one of those."
+            raise refusal(Kind.NO_SUCH_AXIS, message, tensors=[tensor.id], axes=[self._id])
+        self._tensor.parallelize(tensor.loop.index(self._id), parallel)
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Axis) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        try:
+            return _format_axis(self._ir)
+        except Error as error:
+            return f"<{error}>"
+
+    @property
+    def _ir(self) -> IterDomain:
+        axis = self._tensor._ir.axes.get(self._id)
+        if axis is None or self._step_that_made_it() != self._made_at:
+            message = f"{self._tensor.name} no longer has the axis {self._name}. Ask it for its axes again."
+            raise refusal(Kind.NO_SUCH_AXIS, message)
+        return axis
+
+    def _identity(self) -> tuple[Owner, int, AxisId]:
+        return self._tensor._fusion, self._made_at, self._id
+
+    def _step_that_made_it(self) -> int:
+        """Branches reuse each other's ids, so an id means this axis only on a branch through this step."""
+        node = self._tensor._fusion._history.current
+        while node.parent and self._id < node.parent.state.next_axis:
+            node = node.parent
+        return node.id
+
+
+def _format_axis(axis: IterDomain) -> str:
+    parallel = "" if axis.parallel is ParallelType.SERIAL else f" {axis.parallel}"
+    return f"{axis.name}{{{format_extent(axis.extent)}}}{parallel}"
 
 
 Tensors = Iterable[Tensor | str]  # wherever a method takes a tensor, its name will do

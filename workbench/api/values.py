@@ -40,7 +40,7 @@ class Owner(Protocol):
 
     def apply(self, step: Step) -> None: ...
 
-    def _made_by(self, step: Step) -> list[Any]: ...
+    def _made_by(self, *steps: Step) -> list[Any]: ...
 
     def _binding(self, inputs: Sequence[Any]) -> Binding: ...
 
@@ -382,3 +382,9 @@ def cast_value(value: Value, dtype: Any, name: str | None) -> Any:
     if isinstance(value, Scalar):
         return Scalar(value._fusion, cast(value._expr, parse_dtype(dtype)), value)
     return define("cast", value, parse_dtype(dtype).value, names=[name])[0]
+
+
+def public_functions(module: Mapping[str, Any]) -> list[str]:
+    """The `__all__` of a module of ops, given its globals, so that no list has to name each op again."""
+    own = (name for name, value in module.items() if getattr(value, "__module__", None) == module["__name__"])
+    return [name for name in own if not name.startswith("_")]
