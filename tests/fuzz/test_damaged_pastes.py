@@ -108,6 +108,13 @@ print tvm.lower(s, [A, E])
         "Then: s[B].parallel(outer)",
         "s[B].parallel(outer)  <-- here",
         "s[B].parallel(outer",
+        "s[B].parallel outer)",
+        "s[B].parallel\uff08outer\uff09",
+        "s[B].**parallel**(outer)",
+        "s[B].compute\\_inline()",
+        "fix: s[B].parallel(outer)",
+        "and then s[B].parallel(outer)",
+        "s[B].parallel(outer) This is the problem.",
         "...",
     ],
 )
@@ -191,3 +198,69 @@ def test_the_gap_between_two_hunks_of_a_diff_stops_the_paste():
 
 def test_a_comment_that_is_never_closed_hides_nothing():
     assert wb.paste(f"{DEFINITION}/* now the schedule\ntv2->merge(0);").stopped.line == 6
+
+
+@pytest.mark.parametrize("name", ["nvFuser statements", "Halide statements", "Halide script", "te"])
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Expected: out[0] = 3",
+        "Expected: out(0) = 3\nActual: out(0) = 4",
+        "max diff = 0.5",
+        "time = 3.2 ms (was 1.1 ms)",
+        "### Environment\n\n| a | b |\n|---|---|\n| x = 1 | f(2) |",
+    ],
+)
+def test_a_report_before_and_after_bare_statements_is_prose(name, report):
+    assert steps(pasted(f"{report}\n\n{SAMPLES[name]}{report}\n")) == sample_steps(name)
+
+
+@pytest.mark.parametrize("prose", ["**Describe the bug**", "- CUDA 12.1", "<details>", "====="])
+def test_prose_below_the_last_reduction_of_a_dump_is_no_operator(prose):
+    assert steps(pasted(f"{SAMPLES['dump statements']}\n{prose}\n")) == sample_steps("dump statements")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (f"{TE}s[B]\n  .parallel(outer)", 6),
+        (f"{TE}factor = 4\n\nfix: factor = 2\ns[B].split(inner, factor=factor)", 7),
+        (ROW_SUMS + SCALING.replace("C[i] =", "fix: C[i] ="), 7),
+        (f"fix: {SAMPLES['nvFuser test']}", 1),
+        (f"x = 0.5\n{SAMPLES['nvFuser test']}", 1),
+        (f"int main() {{\n{HALIDE}prepare(1 2);\nf(x) = in(x);\nf.realize({{2}});\n}}", 5),
+        (HALIDE.replace("in(", "**in**(") + "f(x) = in(x);", 1),
+        ("Var x;\nFunc f;\nf(x) = x * in * in(x);", 3),
+        ("%kernel_math {\nT1_g[ iS1{i0} ]\n   = expf(T0_g[ iS0{i0} ]);\n", 2),
+        (SAMPLES["dump statements"] + "T6_g_float[iS12{6}]\n", 12),
+    ],
+)
+def test_a_broken_or_unfinished_statement_is_not_passed_over(text, line):
+    assert wb.paste(text).stopped.line == line
+
+
+def test_annotations_are_not_labels():
+    annotated = "n: int = 2\nm: list[int] = [n]\nC: te.Tensor = B\nk: Optional[int] = m[0]\n"
+    assert steps(pasted(f"{TE}{annotated}s[C].split(inner, factor=k)"))[-1] == "B.split(1, 2)"
+
+
+def test_a_decorator_in_bold_is_read_and_one_with_no_sign_is_named():
+    assert steps(pasted(ROW_SUMS.replace("@T.prim_func", "**@T.prim_func**"))) == steps(pasted(ROW_SUMS))
+    with pytest.raises(wb.Error, match=r"Line 1: .*`T\.prim_func`"):
+        wb.paste(ROW_SUMS[1:])
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "{0} = fd.define_tensor(shape=[4])\n{0}2 = fd.ops.sub({0}, {1})\nfd.add_output({0}2)\n",
+        "auto {0} = makeConcreteTensor({{4}});\nfusion.addInput({0});\n"
+        "auto {0}2 = sub({0}, {1});\nfusion.addOutput({0}2);\n",
+    ],
+)
+def test_a_later_fence_with_another_input_continues_the_program_whose_tensor_it_reads(part):
+    first = f"```\n{part.format('a', 'a')}```\nThen:\n"
+    f = pasted(f"{first}```\n{part.format('b', 'a')}```")
+    assert len(f.programs) == 1
+    np.testing.assert_array_equal(f.run(X, 3 * X), [0 * X, 2 * X])
+    assert len(pasted(f"{first}```\n{part.format('b', 'b')}```").programs) == 2

@@ -25,7 +25,7 @@ _DEEPEST_QUOTATION = 20
 _LEFT_OPERAND = re.compile(r" {0,8}= (?:[a-zT]?\d|-\d|double\(|float\()")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)[ \t]*([\w.+#-]*)\s*|\s*</?(?:pre|code|details)>\s*")
 _PRE = re.compile(r"^\s*+<pre\b[^<>]{0,200}>(?:<code\b[^<>]{0,200}>)?|(?:</code>)?</pre>(?:</details>)?")
-_EMPHASIS = re.compile(r"(\s*+)(\*\*|__?)([^\s*].*[;{}:,)\]])\2 ?")
+_EMPHASIS = re.compile(r"(\s*+)(\*\*|__?)([^\s*].*[;{}:,)\]]|@\w+\.[\w.]+)\2 ?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _GUTTER = re.compile(r" {0,8}(\d{1,6})(?: ?[|:]|[.)](?= |$)|\s|$)")
 _LONGEST_WRAP = 4  # lines from one number of a listing to the next

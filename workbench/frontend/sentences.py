@@ -9,8 +9,13 @@ from __future__ import annotations
 import re
 
 _END = 200  # characters at each end of a line, which tell what it is
+METHOD_CALL = re.compile(
+    r"(?:^|[\w\])])\.[A-Za-z_]\w*+\("
+    r"|[\w\]]\.(?:\*\*\w++\*\*\(|\w++\\_[\w\\]*+\(|\w++\uff08)"  # in bold, escaped, or with a wide bracket
+    r"|^[\w\[\]]++(?:\.\w++)++ [^(]*\)$"  # with no opening bracket
+)
 _CODE = re.compile(
-    r"(?:->|[\w\])]\.)[A-Za-z_]\w*+\("  # a call of a method
+    rf"->[A-Za-z_]\w*+\(|{METHOD_CALL.pattern}"
     r"|[\w\])] ?[-+*/]?= ?[\w.:<>]++[(\[]"  # an assignment of a call or of an element
     r"|[\])] ?[-+*/]?= |\w\([^;]*\);"  # a store, or a call that is a whole statement of C++
 )
@@ -18,15 +23,22 @@ _QUOTED = re.compile(r"`[^`]+`")
 _WORD = re.compile(r"(?<!\S)[A-Za-z][A-Za-z']*+[,.:?!]?(?!\S)")
 _PHRASE = re.compile(r"(?:(?<!\S)[A-Za-z][A-Za-z']*+,? ){2}")
 _LEADING_WORD = re.compile(r"(?<!\S)[A-Za-z]+ (?![-+*/]?=)")
-_LABEL = re.compile(r"\W*[A-Za-z][\w ']*(?::| [-=]+>) +(?:\S+ ){0,2}\S*$")  # as in `Then: sch.unroll(i)`
-_RESULT = re.compile(r": \S+ = [-\d.e]+$")  # as in `Expected: out[0] = 3`
+_LABEL = re.compile(  # as in `Fix: sch.unroll(i)` and `and then sch.unroll(i)`
+    r"\W*(?:[A-Za-z][\w ']*(?::| [-=]+>) +(?:\S+ ){0,2}|(?i:(?:and )?(?:then|next|finally)),? )\S*$"
+)
+_RESULT = re.compile(
+    r"(?i:[\w ]*(?:expect|actual|observ|g[eo]t|result|output|correct|wrong|error|ref|[cg]pu|cuda)[\w ]*)"
+    r": \S[^=;]* = (?:-?\d[-+\d.e]*|[Tt]rue|[Ff]alse|nan|inf)$"  # Expected: out[0] = 3
+    r"|[\w ]+ = \d[\d.]* ?(?:[mun]?s|[KMG]i?B)(?!\w)[^;]*(?<![;,])$"  # time = 3.2 ms
+    r"|(?:max|min|mean|abs|rel|total) [a-z ]+ = -?\d[-+\d.e]*$"  # max diff = 0.5
+)
 _PLACE = re.compile(r"\w\.(?:cc|cpp|cu|h|py|so)\b|://")  # a file or an address, as a log names them
 _FULL_SENTENCE = re.compile(r"[A-Z].*[.:?!]")
 _ELISION = re.compile(r"\W{0,3}(?:\.{3,}|…|⋮)(?:[^\w(\[=]+(?:[a-z]+\W*)*+)?|[<\[(]snip\w*[>\])]")
 OUTPUT = re.compile(
     r"\s*(?:Inputs:|%kernel|T\d+(?:_[gls]\w*)?\[ ?[ibr]\w*\d+\{|\[ *(?:RUN|FAILED|=+|-+) *\]"
     r"|terminate called|what\(\):|Traceback|[\w.]+Error:|C\+\+ exception|(?:frame )?#\d+"
-    r"|Func .{1,200} at the following invalid location|Legal locations for|Check failed)"
+    r"|Func .{1,200} at the following invalid location|Legal locations for|Check failed|\| ?:?---)"
 )
 
 
@@ -42,6 +54,11 @@ def has_code(line: str) -> bool:
     return bool(_CODE.search(shortened(line)))
 
 
+def is_result(line: str) -> bool:
+    """Whether the line reports a value or a measurement, as `Expected: out[0] = 3` does."""
+    return bool(_RESULT.match(shortened(line).lstrip("-* ")))
+
+
 def is_marked_code(line: str) -> bool:
     """Whether the line is a statement with marks or a note around it, as `**sch.unroll(i)**` is.
 
@@ -53,13 +70,13 @@ def is_marked_code(line: str) -> bool:
     if not _CODE.search(words := _QUOTED.sub("", line)):
         return len(_WORD.findall(words)) < 2
     before, after = line[: code.start()], re.split(r"[)\];]", line)[-1]
-    if _PLACE.search(before) or _RESULT.search(line):
+    if _PLACE.search(before) or is_result(line):
         return False
     if _LABEL.match(before):
         return not after.endswith((".", "?")) and not _WORD.search(after)
     if _PHRASE.search(before) or (_LEADING_WORD.search(before) and ";" not in line):
         return False
-    return not (_PHRASE.search(after) and after[1:2].isalpha() and after.endswith(tuple(".:?!")))
+    return not (_PHRASE.search(after) and after[1:2].islower() and after.endswith(tuple(".:?!")))
 
 
 def ends_in_code(line: str) -> bool:

@@ -65,11 +65,11 @@ def _unclosed(entry: Passage) -> Diagnostic | None:
 
 def _broken_constant(item: Passage, entry: Passage) -> Diagnostic | None:
     """Left undefined, its name would be taken for a symbolic size."""
-    name = None if item.header else _CONSTANT.search(item.bare, 0, 200)
-    if not name or "{" in item.bare[: name.start()] or not re.search(rf"\b{name[1]}\b", entry.bare):
+    names = [] if item.header else _CONSTANT.findall(item.bare[:400].partition("{")[0])
+    if not any(re.search(rf"\b{name}\b", entry.bare) for name in names):
         return None
     try:
-        if not any(node.is_broken for node in parse(item.text, item.line)):
+        if not any(x.is_broken or x.kind == "labeled_statement" for x in parse(item.text, item.line)):
             return None
     except Error:
         pass

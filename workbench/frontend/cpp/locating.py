@@ -25,6 +25,7 @@ from workbench.frontend.program import Program
 _TOUCHES_FUSION = re.compile(SCHEDULES.pattern + r"|\badd(?:In|Out)put\(")
 _FINISHES = re.compile(r"\baddOutput\(")
 _DECLARED = re.compile(r"\w[ *&>]++(\w++) ?[={]")
+_TENSOR = re.compile(r"\badd(?:In|Out)put\((\w++)\)")
 _RECEIVER = re.compile(r"\b(\w++)->(?:split|merge|reorder)\(")
 _MOST_REMEMBERED = 20_000  # characters of a program, with which a later stretch is compared
 
@@ -50,7 +51,7 @@ def _grouped(regions: Sequence[Region]) -> Iterator[list[Piece]]:
     so_far, is_finished, has_function = "", False, False
     for piece, is_inside in pieces(regions):
         region, code = piece
-        is_another = is_finished and STARTS_FUSION.search(code.bare)
+        is_another = is_finished and STARTS_FUSION.search(code.bare) and not _builds_on(so_far, code)
         if not group or is_inside:
             continues = True
         elif group[-1][0] is region or (is_adjacent(group[-1], piece) and not has_function):
@@ -66,6 +67,17 @@ def _grouped(regions: Sequence[Region]) -> Iterator[list[Piece]]:
         has_function |= any(item.header for item in top_level(code))
     if group:
         yield group
+
+
+def _builds_on(earlier: str, code: Passage) -> bool:
+    """Whether bare statements that declare inputs also read an earlier tensor, and declare no name again."""
+    declared = set(_DECLARED.findall(earlier))
+    if RUNS.search(earlier) or declared & set(_DECLARED.findall(code.bare)) or "Fusion" in code.bare:
+        return False
+    tensors = set(_TENSOR.findall(earlier)) - set(re.findall(r"\b(\w++) ?= ?make", code.bare))
+    return not tensors.isdisjoint(re.findall(r"\w+", code.bare)) and not any(
+        x.header for x in top_level(code)
+    )
 
 
 def _continues(earlier: str, code: Passage) -> bool:

@@ -44,6 +44,7 @@ _RESUMES = re.compile(
     r"auto |TensorView ?\*|at::Tensor \w|fusion\w*(?:\.|->)|\w+(?:\.\w+\(.*\)|\([\w, .]*\) ?[-+*/]?= .*);$"
     rf"|{_STARTS_PROGRAM.pattern}|{_DECLARES_HALIDE.pattern}"
 )
+_HEADING = re.compile(r"#+ [A-Z]")  # of Markdown
 _GENERATED = re.compile(r"\bT\d+[\[_.]|\bk?i\d+\b|^=")  # the names in nvFuser's dumps and kernels
 _LONGEST_INTERRUPTION = 20  # lines
 _THREE_WORDS = re.compile(r"[A-Za-z][,.:]? [A-Za-z'`]+[,.:]? [A-Za-z`]")
@@ -157,6 +158,11 @@ class _Sorter:
             return True
         if _MARKED.match(line) or sentences.is_marked_code(line) or self._is_continued(at):
             return False
+        is_between = not (
+            self._unfinished or self._was_unfinished or (touches_code and self._is_enclosed(at))
+        )
+        if is_between and (sentences.is_result(line) or _HEADING.match(line)):
+            return True
         if sentences.is_elision(line) and (after_code or not all(self._starts_paragraph[at + 1 : at + 2])):
             return False
         if (self._unfinished or self._was_unfinished) and _OPERATOR.match(line):

@@ -20,7 +20,7 @@ _OPENING = b"void f() { "
 _AMBIGUOUS = re.compile(rb"(?<=\w )< |(?<=\) = )0(?=;)|(?<=\)=)0(?=;)|(?<=\w\[)[A-Za-z_]\w*+(?=\]\()")
 
 _BULLET = re.compile(r"(?:[-+~]|[!*]+ )(?!(?<=[-+])[-+][\w(*])|[^\x00-\x7f]")
-_MARKS = re.compile(r"^\s*-->|<-- |\*\*(?:\s*$|[-+])", re.MULTILINE)
+_MARKS = re.compile(r"^\s*-->|<-- |\*\*(?:\s*$|[-+]|\w+\*\*)", re.MULTILINE)
 _STRAY_WORD = re.compile(r"[A-Za-z][a-z]*(?: [a-z]+)*[ \t]*\n")
 _TYPE = re.compile(
     r"(?:auto|const\w*|static|unsigned|int|long|float|double|bool|Func|Expr|Var|Fusion|Target)\b"

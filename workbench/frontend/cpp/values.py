@@ -58,7 +58,7 @@ class Doubting:
 
     def require_certain(self) -> None:
         if self.doubt:
-            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.")
+            raise blocked("Cannot tell whether this statement runs", self.doubt)
 
 
 class Parameter(Unknown):
@@ -255,6 +255,19 @@ def check_size(*scalars: Expr) -> None:
 def unread(message: str) -> Error:
     """The reader's own limit, as opposed to a step that the fusion refuses."""
     return refusal(Kind.NOT_UNDERSTOOD, message)
+
+
+class Blocked(Error):
+    """A statement cannot be read because it needs the value `unknown`."""
+
+    unknown: Unknown
+
+
+def blocked(problem: str, unknown: Unknown) -> Blocked:
+    """The error to raise, whose message goes on to say why the value is not known."""
+    error = Blocked(unread(f"{problem}: {unknown.why}.").diagnostic)
+    error.unknown = unknown
+    return error
 
 
 def out_of_scope(feature: str) -> Error:

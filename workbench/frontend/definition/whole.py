@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from workbench.frontend.python.values import Class, Function
 
 STARTS_FUSION = re.compile(r"\.(?:define_tensor|from_pytorch|add_output)\(")
 _NAMES_INPUT = re.compile(r"(\w+) = \w+\.define_tensor\(")
+_NAMES_TENSOR = re.compile(r"(\w+) = \w+\.(?:define_tensor\(|ops\.)")
 _MAKES_DEFINITION = re.compile(r"\bFusionDefinition\(")
 
 
@@ -42,14 +44,36 @@ class Reader(Statements):
         return any(found and found[1] in self.scope.names for found in inputs)
 
     def _start_region(self, statements: Sequence[Statement], at: int) -> None:
-        """Bare statements that declare inputs start a new fusion, if the last one has its outputs."""
+        """Bare statements that declare inputs start a new fusion, if the last one has its outputs.
+
+        They are more of the same fusion if they also read one of its tensors.
+        """
         names = self.scope.names
+        if self._reads_earlier_tensor(statements[max(at - 200, 0) : at], statements[at : at + 200]):
+            return
         for name in [
             name for name, value in names.items() if isinstance(value, Definition) and value.has_output
         ]:
             for statement in statements[at : at + 200]:
                 if statement.region == statements[at].region and f"{name}.define_tensor(" in statement.text:
                     names.pop(name, None)
+
+    def _reads_earlier_tensor(self, before: Sequence[Statement], following: Sequence[Statement]) -> bool:
+        """Whether they do so before their first output, and before they declare any input again."""
+        earlier = {found[1] for statement in before if (found := _NAMES_TENSOR.match(statement.text))}
+        for statement in (part for each in following for part in each.parts()):
+            if statement.node is None or not statement.is_code:
+                continue
+            declared = _NAMES_INPUT.match(statement.text)
+            if isinstance(statement.node, ast.FunctionDef) or (declared and declared[1] in earlier):
+                return False
+            names = [node for node in ast.walk(statement.node) if isinstance(node, ast.Name)]
+            if any(name.id in earlier and isinstance(name.ctx, ast.Load) for name in names):
+                return True
+            earlier -= {name.id for name in names}
+            if ".add_output(" in statement.text:
+                break
+        return False
 
     def _call_the_rest(self) -> None:
         # Those that make their own definition go first, as they may call the others.

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, TRUE, Const, Expr, Symbol
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind
 from workbench.frontend.cpp.library.ops import is_neutral, stored
 from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
@@ -132,7 +132,7 @@ def _place(axis: IterDomain, axes: Axes) -> int:
     same = [k for k, other in enumerate(axes) if other.id == axis.id]
     same = same or [k for k, other in enumerate(axes) if other.extent == axis.extent]
     if len(same) != 1:
-        raise refusal(
+        raise spellings.NeedsTransforms.of(
             Kind.NOT_UNDERSTOOD, "Cannot tell which axis is selected. Paste the dump's transforms too."
         )
     return same[0]

@@ -242,4 +242,4 @@ def mismatch(view: View, shape: str, printed: Sequence[Expr]) -> Error:
         f"The op makes {view.name} {shape}, but the dump shows [{', '.join(map(format_extent, printed))}]. "
         "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
     )
-    return refusal(Kind.SHAPE_MISMATCH, message)
+    return spellings.NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)

@@ -9,12 +9,13 @@ from itertools import combinations, count, islice, permutations
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Symbol, as_int, find
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Diagnostic, Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.dump.calls import printed_flags, reducer_of
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.inputs import HiddenBroadcasts, hidden_places, unravelled, with_broadcasts
 from workbench.frontend.dump.printed import Axes, Domains, Dump, Statement, View, ids
 from workbench.frontend.dump.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
+from workbench.frontend.dump.spellings import NeedsTransforms
 from workbench.frontend.dump.unravelling import Fit, Unraveller
 from workbench.ir.domain import AxisId, IterDomain
 
@@ -38,7 +39,7 @@ class Inference:
         self._reader = {view.name: s for s in reversed(dump.statements) for view in s.operands}
         self._guessed: list[View] = []
 
-    def complete(self) -> tuple[int, Diagnostic | None]:
+    def complete(self) -> tuple[int, Error | None]:
         """How many statements now have their domains, and why the next has none."""
         for view in self._dump.sources():
             if view.name not in self.domains:
@@ -50,7 +51,7 @@ class Inference:
                     if view.name not in self.domains:
                         self.domains[view.name] = self._of_result(statement, view)
             except Error as error:
-                return done, replace(error.diagnostic, line=statement.line)
+                return done, type(error)(replace(error.diagnostic, line=statement.line))
         self._draft.line = self._dump.line
         if self._guessed:
             names = ", ".join(view.name for view in self._guessed[:8]) + ", …" * (len(self._guessed) > 8)
@@ -113,7 +114,7 @@ class Inference:
             )
         if self._unraveller.work > _MOST_WORK:
             message = "The loops of this dump take too long to work out. Paste it with its transforms."
-            raise refusal(Kind.TOO_LARGE, message)
+            raise NeedsTransforms.of(Kind.TOO_LARGE, message)
         sources = [self.domains[operand.name].visible for operand in statement.operands]
         name = statement.call.name
         if not sources:
@@ -181,7 +182,7 @@ class Inference:
         """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
         view = statement.outputs[0]
         if (fit := self._unraveller.fit(self._fresh(source), view.loop)) is None:
-            raise refusal(
+            raise NeedsTransforms.of(
                 Kind.NOT_UNDERSTOOD, "Cannot tell this permutation. Paste the dump's transforms too."
             )
         fits = [fit]
@@ -271,7 +272,7 @@ class Inference:
             message = (
                 "Cannot tell the shapes of this op's operands from their loops. Paste the transforms too."
             )
-            raise refusal(Kind.SHAPE_MISMATCH, message)
+            raise NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)
         joined = []
         for axes in zip(*sources, strict=True):
             real = sorted((a for a in axes if not a.is_broadcast), key=lambda a: isinstance(a.extent, Symbol))

@@ -106,20 +106,24 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
         else:
             dump.passed_over.append(line)
             scan.skip_line()
+    if is_bracketed and scan.is_done and dump.outputs is None:  # listed outputs would show what is missing
+        message = "The dump ends before its closing brace, so ops may be missing. Paste the rest of it."
+        raise refusal(Kind.SYNTAX_ERROR, message, line=dump.statements[-1].line if dump.statements else None)
 
 
 def _goes_on(dump: Dump, scan: Scanner) -> bool:
     """With no brace to end them, the statements go on if another tensor is computed just below."""
-    ahead = [line[:2000] for line in scan.lines_ahead(_LONGEST_INTERRUPTION)]
-    ahead = list(takewhile(lambda line: not re.search(r"domain:\(|TransformPrinter|ALLOCATE", line), ahead))
+    lines = [line[:2000] for line in scan.lines_ahead(_LONGEST_INTERRUPTION)]
+    ahead = list(takewhile(lambda line: not re.search(r"domain:\(|TransformPrinter|ALLOCATE", line), lines))
     computed = {view.name for statement in dump.statements for view in statement.outputs}
     known = computed | {view.name for view in dump.sources()}
     if ahead and (
         (any(map(is_elision, ahead[:2])) and not scan.follows_blank_line)
-        or re.match(r"[\W\d]*=[^=]", ahead[0])
+        or any(re.match(r"[^A-Za-z_=]*=[^=]", line) for line in ahead[:2])
     ):
         return True
-    return not known.issuperset(_TENSOR_NAME.findall("".join(ahead))) and "=" in "".join(ahead)
+    is_cut = ahead == lines and bool(scan.peek(VIEW)) and not scan.follows_blank_line  # before its `=`
+    return not known.issuperset(_TENSOR_NAME.findall("".join(ahead))) and (is_cut or "=" in "".join(ahead))
 
 
 def _results(terms: Terms) -> tuple[View, ...]:

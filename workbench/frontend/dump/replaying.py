@@ -15,6 +15,7 @@ from workbench.frontend.dump.loops import schedule
 from workbench.frontend.dump.printed import Dump
 from workbench.frontend.dump.scanning import excerpt
 from workbench.frontend.dump.sizes import set_layouts, set_sizes
+from workbench.frontend.dump.spellings import NeedsTransforms
 from workbench.frontend.recording import Recording
 
 _MOST_HIDING = 8  # inputs whose broadcasts no loop shows
@@ -61,15 +62,15 @@ def _draft(dump: Dump, is_literal: bool) -> tuple[Draft, bool]:
     """And whether it has the dump's schedule."""
     draft, inference, count, failure = _inferred(dump, is_literal)
     if failure:
-        dump = replace(dump, statements=dump.statements[:count], failure=failure)
+        dump = replace(dump, statements=dump.statements[:count], failure=failure.diagnostic)
     definer = Definer(dump, inference.domains, draft)
     try:
         definer.define()
     except Error as error:
-        failure = error.diagnostic
+        failure = error
     if failure:
-        hint = f" {_ADVICE}" if inference.is_guessing and "transforms" not in failure.message else ""
-        draft.fail(replace(failure, message=failure.message + hint))
+        hint = f" {_ADVICE}" if inference.is_guessing and not isinstance(failure, NeedsTransforms) else ""
+        draft.fail(replace(failure.diagnostic, message=failure.diagnostic.message + hint))
     if draft.failure or dump.failure:
         return draft, False
     for replayed in dict.fromkeys([frozenset(inference.replayable), frozenset()]):
@@ -86,7 +87,7 @@ def _draft(dump: Dump, is_literal: bool) -> tuple[Draft, bool]:
     return draft, False
 
 
-def _inferred(dump: Dump, is_literal: bool) -> tuple[Draft, Inference, int, Diagnostic | None]:
+def _inferred(dump: Dump, is_literal: bool) -> tuple[Draft, Inference, int, Error | None]:
     hidden: dict[str, list[bool]] = {}
     for _ in range(_MOST_HIDING):
         inference = Inference(dump, draft := Draft(dump.line), is_literal, hidden)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from workbench.arith.dtypes import DType
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ops.formulas import FORMULAS
 
@@ -63,6 +63,14 @@ def cast_types(name: str) -> tuple[str | None, str] | None:
     if found := _CAST.fullmatch(name):
         return found[1], {"int": "int64_t"}.get(found[2], found[2])
     return (None, name) if re.fullmatch(TYPE, name) else None
+
+
+class NeedsTransforms(Error):
+    """A refusal that the dump's transforms would cure, and whose message asks for them."""
+
+    @classmethod
+    def of(cls, kind: Kind, message: str) -> NeedsTransforms:
+        return cls(Diagnostic(kind, message))
 
 
 def unmodelled(what: str, line: int | None = None) -> Error:

@@ -102,8 +102,9 @@ class Terms:
         return value
 
     def statement_value(self) -> Any:
+        """A reduction ends with no semicolon, so a `-` or a `*` below it is the start of some prose."""
         self._weight = 0
-        return self.expression()
+        return self._operand() if self.scan.peek(r"(?:reduction|Welford)\(") else self.expression()
 
     def _operand(self) -> Any:
         self._depth += 1

@@ -84,10 +84,10 @@ class Scheduler:
                         ComputeInline(tensor), func.computed[1] if func.computed else stage.origin
                     )
                     continue
-                reason = "inlined, it would be computed too many times over"
+                reason = ": inlined, it would be computed too many times over."
             except Error as error:
-                reason = error.diagnostic.message.partition(": ")[2].partition(". ")[0]
-            self.m.assume(f"{state[tensor].name} is left at root: {reason}.", stage.origin)
+                reason = f". {error.diagnostic.message}"
+            self.m.assume(f"{state[tensor].name} is left at root{reason}", stage.origin)
             kept.add(tensor)
         return kept
 

@@ -26,7 +26,6 @@ _STARTS_AS_CODE = re.compile(r"(?:[\w.]+(?:, ?[\w.]+)* ?[-+*/]?=(?: |$)|(?:def |
 _ASSIGNS = re.compile(r"(?:^|\w )= .*[^.:?!]$")
 _ASSIGNED = re.compile(r"^\W*(?:def |class )?(\w+)(?: ?[-+*/]?= |\(.*\)$)")
 _DECORATOR = re.compile(r"@\w+\.\w+")
-_METHOD_CALL = re.compile(r"[\w\]]\.\w+\(")
 _MATCH = re.compile(r"(?:match|case) .*:")  # which the readers follow as branches that may be taken
 
 Passage = list[Statement]
@@ -51,7 +50,11 @@ def first_marked_line(regions: Sequence[Region]) -> Statement | None:
     pairs = (
         (part, after) for part, after in pairwise(parts) if after.is_code and not after.text.endswith(";")
     )
-    return next((part for part, _ in pairs if part.is_misplaced or _looks_like_code(part)), None)
+    for part, after in pairs:
+        is_decorator = part.text.endswith("prim_func") and isinstance(after.node, ast.FunctionDef)
+        if part.is_misplaced or is_decorator or _looks_like_code(part):
+            return part
+    return None
 
 
 def unreadable(statement: Statement) -> Diagnostic:
@@ -101,7 +104,7 @@ def _prose(outermost: Sequence[Statement], printed: Collection[int]) -> Iterator
                 (is_in_code and not statement.stands_apart)
                 or _looks_like_code(statement)
                 or (statement is run[0] and _is_wrapped(before, statement))
-                or (statement is run[-1] and _leads_into(after, statement))
+                or (statement is run[-1] and _leads_into(after, statement, before is not None))
             )
             if statement.is_misplaced:
                 continue
@@ -129,9 +132,12 @@ def _is_wrapped(before: Statement | None, statement: Statement) -> bool:
     return not starts_with_word and is_python(f"{last.text} {statement.text}")
 
 
-def _leads_into(after: Statement | None, statement: Statement) -> bool:
-    """Whether the line has an assignment in it, and code directly below it."""
-    return after is not None and not after.stands_apart and bool(_ASSIGNS.search(statement.text[:2000]))
+def _leads_into(after: Statement | None, statement: Statement, follows_code: bool) -> bool:
+    """Whether the line holds an assignment or is like `then sch.unroll(i)`, with code directly below it."""
+    if after is None or after.stands_apart or sentences.is_result(statement.text):
+        return False
+    is_step = follows_code and statement.text[0].islower() and sentences.ends_in_code(statement.text)
+    return is_step or bool(_ASSIGNS.search(statement.text[:2000]))
 
 
 def _unmarked(statement: Statement) -> str:
@@ -146,7 +152,7 @@ def _is_marked_statement(statement: Statement) -> bool:
 def _looks_like_code(statement: Statement) -> bool:
     if sentences.is_elision(statement.text):
         return True
-    if statement.node is not None:
+    if statement.node is not None or sentences.is_result(statement.text):
         return False
     if _DECORATOR.search(statement.text) and not sentences.is_full_sentence(statement.text):
         return True
@@ -240,7 +246,7 @@ class _Extent:
         text = sentences.shortened(statement.text)
         if not sentences.has_code(text) or text.endswith(("{", ";")):
             return False
-        is_statement = _METHOD_CALL.search(text) or _is_marked_statement(statement)
+        is_statement = sentences.METHOD_CALL.search(text) or _is_marked_statement(statement)
         return bool(is_statement) and not words_in(text).isdisjoint(self._words)
 
 

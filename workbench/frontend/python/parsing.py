@@ -33,6 +33,10 @@ _OPENINGS = {
 }
 _DAMAGED_HEADER = re.compile(r"(?:if|elif|for|while|def|class|with|match|case)\b.*(?:[(=<>\[]|\b\w+:$)")
 _ARROW = re.compile(r"<-(?:-| [A-Za-z])")
+_TYPE = re.compile(  # how a real annotation starts, as in `int`, `list[int]`, `T.Buffer(…)` and `hl.Func`
+    r"""["']|[A-Z][a-z]|[A-Z]\w*\.|[\w.]+\.(?:[A-Z]|\w+$)"""
+    r"|(?:u?int|b?float|bool|str|bytes|list|tuple|dict|set|range|type|object|any|ndarray|dtype)\d*\b"
+)
 _REREADINGS = 6  # of the whole text, in search of closing brackets
 
 
@@ -163,13 +167,15 @@ def _parsed(text: str, line: int, region: int) -> list[Statement]:
 
 
 def _is_accidental(node: ast.stmt, text: str) -> bool:
-    """Python parses `- sch.unroll(i)`, `Then: sch.unroll(i)` and `n = 4 <-- here`, but only by accident."""
+    """Python parses `- sch.unroll(i)`, `fix: sch.unroll(i)` and `n = 4 <-- here`, but only by accident."""
     if text[0] in "+-*~":
         return not (
             isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and text[1] != " "
         )
-    if isinstance(node, ast.AnnAssign) and text[0].isupper() and text[1].islower():
-        return node.value is not None or "(" in text
+    if isinstance(node, ast.AnnAssign):
+        annotation = text.partition(":")[2].partition("=")[0].strip()
+        is_label = (text[0].isupper() and text[1].islower()) or not _TYPE.match(annotation)
+        return isinstance(node.target, ast.Name) and is_label and (node.value is not None or "(" in text)
     if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "op", None), ast.MatMult):
         return not re.search(r"\w @ \w", text)  # a decorator behind a mark
     return "<-" in text and bool(_ARROW.search(_TOKEN.sub(" ", text)))

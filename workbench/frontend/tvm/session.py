@@ -11,7 +11,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.cpp.syntax import excerpt
-from workbench.frontend.cpp.values import Unknown, first_unknown, unread
+from workbench.frontend.cpp.values import Blocked, Unknown, blocked, first_unknown, unread
 from workbench.frontend.python import Interpreter
 from workbench.frontend.python.parsing import Statement
 from workbench.frontend.python.session import MOST_WORK
@@ -24,8 +24,6 @@ from workbench.frontend.tvm.plan import Plan
 from workbench.frontend.tvm.script.following import Body
 from workbench.frontend.tvm.tensors import Loop, Tensor
 from workbench.frontend.tvm.values import Value
-
-_FAILURE = re.compile(r"line \d+ cannot be read \(\d+\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,8 +131,7 @@ class Session(Interpreter):
 
     def cause(self, error: Error) -> Diagnostic:
         """The first thing that went wrong, at its own line."""
-        found = _FAILURE.search(error.diagnostic.message)
-        known = self.failures.get(found[0]) if found else None
+        known = self.failures.get(error.unknown.why) if isinstance(error, Blocked) else None
         return known or replace(error.diagnostic, line=error.diagnostic.line or self.line)
 
     def failed(self, error: Error) -> Unknown:
@@ -152,9 +149,10 @@ class Session(Interpreter):
         try:
             return function(*arguments, **options)
         except (*MISTAKES, StopIteration):
-            doubt = first_unknown([*arguments, *options.values()])
-            reason = f": {doubt.why}" if doubt else ". Look at the number and the kinds of its arguments"
-            raise unread(f"The reader cannot follow `{excerpt(self.stack[-1].text, 60)}`{reason}.") from None
+            problem = f"The reader cannot follow `{excerpt(self.stack[-1].text, 60)}`"
+            if doubt := first_unknown([*arguments, *options.values()]):
+                raise blocked(problem, doubt) from None
+            raise unread(f"{problem}. Look at the number and the kinds of its arguments.") from None
 
     def tried(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:

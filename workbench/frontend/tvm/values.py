@@ -12,7 +12,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, as_int, call, cast, const
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
+from workbench.frontend.cpp.values import Unknown, blocked, out_of_scope, unread
 from workbench.frontend.python.values import Opaque
 
 LARGEST_FORMULA = 20_000  # terms, of which shared ones count each time
@@ -131,7 +131,7 @@ class Nameless(Modelled):
 def mistaken(given: Any, wanted: str) -> Error:
     """To raise where the text gives something else than what is wanted."""
     if isinstance(given, Unknown):
-        return unread(f"Cannot tell what {wanted} is here: {given.why}.")
+        return blocked(f"Cannot tell what {wanted} is here", given)
     kind = "nothing" if given is None else f"a {type(given).__name__.lower()}"
     return refusal(Kind.BAD_ARGUMENT, f"Expected {wanted} here, not {kind}.")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.arith.expr import Expr
-from workbench.diagnostics import Error
+from workbench.diagnostics import Error, Kind
 from workbench.frontend.cpp.statements import Jump
 from workbench.frontend.cpp.syntax import Syntax, parse
 from workbench.frontend.cpp.values import Closure, Place, Unknown
@@ -44,13 +44,17 @@ class Reader(Calls):
         self._early_returns = 0
 
     def execute(self, node: Syntax) -> Jump | None:
-        """A statement that is not understood is passed over, if it mentions nothing of Halide's."""
+        """A statement that is not understood is passed over, if it mentions nothing of Halide's.
+
+        A broken one may have been meant to do anything, so it stops the paste until a pipeline has been run.
+        """
         outer, changes = self.m.origin, self.m.changes
         self.m.origin = Origin(node.line, node.excerpt)
         try:
             jump = super().execute(node)
         except Error as error:
-            if self.m.changes != changes or not self._can_pass_over(node):
+            is_broken = error.diagnostic.kind is Kind.SYNTAX_ERROR and not self.m.pipelines
+            if is_broken or self.m.changes != changes or not self._can_pass_over(node):
                 line = error.diagnostic.line or self.m.origin.line
                 raise Error(replace(error.diagnostic, line=line)) from None
             self.m.origin, jump = Origin(node.line, node.excerpt), None

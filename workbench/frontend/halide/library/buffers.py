@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, walk
-from workbench.frontend.cpp.values import Unknown
+from workbench.frontend.cpp.values import Unknown, unread
 from workbench.frontend.halide import defining, operands
 from workbench.frontend.halide.arithmetic import binary
 from workbench.frontend.halide.language import Buffered, Datum, Dimension, Element, Func, Image, invalid
@@ -252,4 +252,6 @@ def undeclared_image(m: Model, name: str) -> Any:
         m.undeclared[name] = image = m.image(name, None, None)
         image.is_named = True
         m.assume(f"The text does not define {name}, so it is taken to be an input.")
+    if isinstance(m.undeclared[name], Expr):
+        raise unread(f"The text uses {name} both as a number and as an image. Declare it.")
     return m.undeclared[name]
