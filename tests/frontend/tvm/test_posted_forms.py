@@ -270,3 +270,12 @@ def test_a_ring_buffer_stops_the_paste(test):
     """
     assert "not a tiling" in paste(text.format(test)).stopped.message
     computes(read(text.format("i < 6")), lambda a: a[:6])
+
+
+def test_a_value_that_could_not_be_made_stops_the_paste_at_its_own_line():
+    f = wb.paste("""A = te.placeholder((8,), name="A")
+B = te.compute((8,), lambda i, j: A[i], name="B")
+C = te.compute((8,), lambda i: B[i] + 1, name="C")
+s = te.create_schedule(C.op)
+""")
+    assert (f.stopped.line, f.stopped.kind) == (2, "shape-mismatch")
