@@ -265,3 +265,11 @@ def one_of(value: object, choices: Collection[str], noun: str, kind: Kind) -> st
 
 def plural(count: int, singular: str, several: str | None = None) -> str:
     return f"{count} {singular if count == 1 else several or singular + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """A few names, for a sentence: "a, b, c and 5 more"."""
+    *first, last = names
+    if len(first) >= most:
+        first, last = first[: most - 1], f"{len(first) - most + 2} more"
+    return f"{', '.join(first)} and {last}" if first else last

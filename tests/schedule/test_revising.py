@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from workbench.arith.expr import Const
-from workbench.schedule.advice import InOrder
+from workbench.schedule.builder import InOrder
 from workbench.schedule.primitives.loops import SplitAxis
 from workbench.schedule.replay import revise
 from workbench.schedule.rewrites.cache import CacheAfter

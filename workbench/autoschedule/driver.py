@@ -8,7 +8,6 @@ from typing import Any
 
 from workbench.analysis.sizes import check_sizes
 from workbench.arith.expr import Number
-from workbench.autoschedule.draft import Draft
 from workbench.autoschedule.planner import TARGETS, Planner, check_knobs
 from workbench.autoschedule.report import AutoSchedule
 from workbench.autoschedule.size_hints import Hints
@@ -21,6 +20,7 @@ from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding
 from workbench.lower.pipeline import lower
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.primitives.clear import ClearSchedule
 from workbench.schedule.primitives.loops import SetAllocationOrder
@@ -50,14 +50,12 @@ def auto_schedule(
     hints = Hints(draft.state, sizes)
     draft, kernels = Planner(draft, target, hints, lambda state: _faults(state, hints.trial)).plan(given)
     check_knobs(given, kernels)
-    if not draft.entries:
+    if not draft.transitions:
         draft.do(ClearSchedule(), "The outputs are inputs, so there is nothing to compute.")
 
     before, first = history.current.id, len(history.nodes)
     history.goto(base)
-    for entry in draft.entries:
-        node = history.append(entry.step, entry.primitives, entry.state, entry.line)
-        node.reason, node.twins = entry.reason, entry.twins
+    history.extend(draft.transitions)
     numbered = (replace(k, steps=range(first + k.steps.start, first + k.steps.stop)) for k in kernels)
     steps = range(first, len(history.nodes))
     report = AutoSchedule(target, tuple(numbered), steps, before, (*notes, *_notes(hints.assumed)))
@@ -76,7 +74,7 @@ def _knobs(knobs: Any) -> Knobs:
     return knobs
 
 
-def _follow_examples(draft: Draft, inputs: Any) -> tuple[dict[str, int], list[str]]:
+def _follow_examples(draft: ScheduleBuilder, inputs: Any) -> tuple[dict[str, int], list[str]]:
     """Give each input that declares no order that of its example. Gives their sizes, and any notes."""
     if not isinstance(inputs, list | tuple):
         raise refusal(Kind.BAD_ARGUMENT, "The inputs are a list of arrays, as in inputs=[x, y].")

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from workbench.autoschedule.accesses import Access
-from workbench.autoschedule.draft import Draft
 from workbench.autoschedule.kernels import Kernel
 from workbench.autoschedule.patterns import SHORTEST_TILE, crossing, ends
 from workbench.ir.op import TensorId
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 
@@ -48,7 +48,9 @@ def _is_across(kernel: Kernel, access: Access) -> bool:
     return runs is not None and min(map(kernel.size, runs)) >= SHORTEST_TILE
 
 
-def add_turns(draft: Draft, turns: Mapping[Stray, tuple[int, ...]]) -> Iterator[tuple[TensorId, str]]:
+def add_turns(
+    draft: ScheduleBuilder, turns: Mapping[Stray, tuple[int, ...]]
+) -> Iterator[tuple[TensorId, str]]:
     """Gives the tensors that must then be stored, each with a reason that follows its name."""
     for stray in sorted(turns, key=lambda stray: not stray.is_written):
         tensor = draft.state[stray.tensor]

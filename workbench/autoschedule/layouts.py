@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from workbench.analysis.allocation_order import is_product, needs_of, real_axes
 from workbench.arith.expr import find
-from workbench.autoschedule.draft import Draft
 from workbench.autoschedule.size_hints import Hints
 from workbench.ir.domain import AxisId
 from workbench.ir.op import Load, Mapped, OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import OrderChoice, Tensor
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.allocation_order import ChooseOrder
 
 Layouts = dict[TensorId, tuple[AxisId, ...]]
@@ -26,7 +26,7 @@ class _Trail:
     is_reshaped: bool = False
 
 
-def keep_orders(draft: Draft, hints: Hints) -> Layouts:
+def keep_orders(draft: ScheduleBuilder, hints: Hints) -> Layouts:
     """Lay such outputs out like their inputs. Gives the layouts of other tensors, should they be stored."""
     state, layouts = draft.state, Layouts()
     for id_, trail in _trails(state).items():

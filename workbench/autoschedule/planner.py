@@ -10,7 +10,6 @@ from numbers import Real
 
 from workbench.autoschedule import cpu, cuda
 from workbench.autoschedule.cuda.matmul import can_stage_both
-from workbench.autoschedule.draft import Draft
 from workbench.autoschedule.insert_transposes import strays
 from workbench.autoschedule.kernels import Kernel
 from workbench.autoschedule.layouts import Layouts, keep_orders
@@ -26,6 +25,7 @@ from workbench.autoschedule.size_hints import Hints
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.segment import Cut
 from workbench.schedule.rewrites.compute_inline import ComputeInline
@@ -39,21 +39,21 @@ Verifier = Callable[[State], Sequence[Diagnostic]]
 
 @dataclass
 class _Attempt:
-    draft: Draft
+    draft: ScheduleBuilder
     kernels: list[Kernel]
     reports: list[KernelReport] = field(default_factory=list)
     kernel_of: dict[TensorId, Kernel] = field(default_factory=dict)  # with the copies that recipes add
 
 
 class Planner:
-    def __init__(self, start: Draft, target: str, hints: Hints, verify: Verifier) -> None:
+    def __init__(self, start: ScheduleBuilder, target: str, hints: Hints, verify: Verifier) -> None:
         self._start, self._recipes, self._hints, self._verify = start, TARGETS[target], hints, verify
         self._target, self._inherited = target, keep_orders(start, hints)
         self._costs, self._rulings = Costs(start.state, hints), Rulings()
         self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
 
-    def plan(self, knobs: Sequence[Values] | Values) -> tuple[Draft, list[KernelReport]]:
+    def plan(self, knobs: Sequence[Values] | Values) -> tuple[ScheduleBuilder, list[KernelReport]]:
         """The steps of a report count from the draft's first."""
         while True:
             attempt = self._parted()
@@ -64,7 +64,7 @@ class Planner:
 
     def _parted(self) -> _Attempt:
         while True:
-            draft, before = self._start.copy(), deepcopy(self._rulings)
+            draft, before = self._start.fork(), deepcopy(self._rulings)
             grouping = Grouping(draft, self._hints, self._costs, self._rulings)
             spaces, layouts = grouping.spaces, Layouts()
             for id_ in (id_ for space in spaces for id_ in space.misfits()):
@@ -125,7 +125,7 @@ class Planner:
         for number, kernel in enumerate(attempt.kernels):
             chosen, declined = self._choose(kernel)
             recipe, nest = self._recipes.get(chosen, PLAIN), Nest(attempt.draft, kernel)
-            choices, first = recipe.knobs(kernel), len(attempt.draft.entries)
+            choices, first = recipe.knobs(kernel), len(attempt.draft.transitions)
             values = {name: knob.default for name, knob in choices.items()}
             values |= _given(knobs, number, choices)
             try:
@@ -134,7 +134,7 @@ class Planner:
                 faults[kernel] = error.diagnostic.message
             attempt.kernel_of.update(dict.fromkeys((*nest.dims_of, *kernel.guests), kernel))
             names = tuple(tensor.name for tensor in kernel.tensors)
-            steps = range(first, len(attempt.draft.entries))
+            steps = range(first, len(attempt.draft.transitions))
             attempt.reports.append(KernelReport(chosen, names, values, declined, steps, choices))
         return faults
 
@@ -194,7 +194,9 @@ def _before_broadcasting(kernel: Kernel) -> list[TensorId]:
     return found
 
 
-def _cut(draft: Draft, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], layouts: Layouts) -> None:
+def _cut(
+    draft: ScheduleBuilder, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], layouts: Layouts
+) -> None:
     for kernel in kernels:
         for tensor in (tensor for tensor in kernel.tensors if tensor.id in cuts and not tensor.is_cut):
             draft.do(Cut((tensor.id,)), f"{tensor.name} {cuts[tensor.id]}, so a kernel ends here.")

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from workbench.autoschedule.draft import listed
 from workbench.autoschedule.recipes.knobs import Knob
-from workbench.diagnostics import plural
+from workbench.diagnostics import listed, plural
 
 
 @dataclass(frozen=True, slots=True)

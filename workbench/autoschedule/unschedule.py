@@ -2,127 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.autoschedule.draft import Draft, Entry
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.history import History, Node
 from workbench.ir.op import TensorId
-from workbench.ir.state import State
-from workbench.ir.step import Step, apply_all
+from workbench.ir.step import Step, Transition
 from workbench.ir.tensor import Tensor
 from workbench.ops.builder import aligned
-from workbench.schedule.advice import InOrder
+from workbench.schedule.builder import ScheduleBuilder, flattened
 from workbench.schedule.primitives.clear import ClearSchedule
 from workbench.schedule.primitives.define import Rename
 from workbench.schedule.primitives.loops import SetAllocationOrder
-from workbench.schedule.replay import Renumbering, keeping_names, returns_tensors
+from workbench.schedule.replay import Replay, replay
 
 
-def unscheduled(history: History) -> tuple[Node, Draft]:
+def unscheduled(history: History) -> tuple[Node, ScheduleBuilder]:
     """The node to branch from, and the steps that lead from it to the bare definition.
 
     Definitions that come after a scheduling step are taken again. Where one needs what the schedule made,
     such as the partial sums of an rfactor, all up to the last of them stays, and is cleared.
+
+    >>> f = wb.Fusion()
+    >>> y = wb.neg(f.input("x", (8,)), name="y").split(0, 4)
+    >>> z = f.output(wb.exp(y, name="z"))
+    >>> base, builder = unscheduled(f._history)
+    >>> base.summary, [taken.summary for taken in builder.transitions]
+    ('y = wb.neg(x)', ['z = wb.exp(y)', 'f.output(z)'])
     """
-    path = [history.nodes[0], *history.path()]
-    count = next(
-        (k for k, node in enumerate(path[1:]) if not all(map(_defines, _parts(node)))), len(path) - 1
-    )
+    path, base = history.path(), history.nodes[0]
+    for node in path:
+        if not all(map(_defines, flattened([node.transition]))):
+            break
+        base = node
+    later = path[path.index(base) + 1 :] if base.parent else path
     try:
-        return path[count], _Replay(history, path[count].state, path[count + 1 :]).draft
+        edit = _DropSchedule(history, later)
+        new = replay(flattened(node.transition for node in later), edit, base.state)
+        if tuple(map(new.tensors.get, history.state.outputs)) != new.state.outputs:
+            raise _depends_on_schedule()
     except Error:
-        last = next(node for node in reversed(path) if any(map(_defines, _parts(node))))
-        draft = Draft(last.state)
-        draft.do(
-            ClearSchedule(), "A definition needs a tensor of the old schedule, so only its loops can go."
-        )
-        return last, draft
+        base = next(node for node in reversed(path) if any(map(_defines, flattened([node.transition]))))
+        builder = ScheduleBuilder(base.state)
+        reason = "A definition needs a tensor of the old schedule, so only its loops can go."
+        builder.do(ClearSchedule(), reason)
+        return base, builder
+    return base, ScheduleBuilder(new.state, new.transitions)
 
 
-def _defines(node: Node) -> bool:
-    return node.step is not None and node.reason is None and node.step.defines
+def _defines(taken: Transition) -> bool:
+    """An autoscheduler's steps, which have reasons, are all part of its schedule."""
+    return taken.reason is None and taken.step.defines
 
 
-def _parts(node: Node) -> Iterator[Node]:
-    """The node, or one for each of the steps that it takes in order."""
-    if not isinstance(node.step, InOrder):
-        yield node
-        return
-    before = node.parent
-    for step in node.step.steps:
-        assert before
-        before = replace(node, parent=before, step=step, state=step.apply(before.state))
-        yield from _parts(before)
+class _DropSchedule:
+    """The edit that takes only the defining steps again, and refuses if one then means something else."""
 
+    def __init__(self, history: History, nodes: Sequence[Node]) -> None:
+        self._last = history.state
+        self._origins = {id_: history.origin(node, id_) for node in nodes for id_ in node.transition.made}
+        self._copies: set[TensorId] = set()  # the tensors that the schedule made
 
-class _Replay:
-    def __init__(self, history: History, start: State, nodes: Sequence[Node]) -> None:
-        self.draft = Draft(start)
-        self._history, self._ids = history, Renumbering(start)
-        self._copies: set[TensorId] = set()
-        for node in nodes:
-            for part in _parts(node):
-                step = self._carried(part) if _defines(part) else None
-                if step is None:
-                    self._pass_over(part.state)
-                else:
-                    self._take(step, part, node)
-        last, now = history.state, self.draft.state
-        if tuple(map(self._ids.tensors.get, last.outputs)) != now.outputs:
-            raise _entangled()
-
-    def _pass_over(self, after: State) -> None:
-        """A copy that the schedule makes stands for the tensor that has the same values."""
-        ids = self._ids
-        for id_ in after.ids_from(ids.old.next_tensor):
-            if id_ in after:
-                made = after[id_]
-                twins = [x for x in made.consumers if _is_copy(after[x], made)]
-                twins += [x for x in made.producers if _is_copy(made, after[x])]
-                if (twin := next((x for x in twins if x in ids.tensors), None)) is not None:
-                    ids.tensors[id_] = ids.tensors[twin]
-                self._copies.add(id_)
-        ids.old = after
-
-    def _carried(self, node: Node) -> Step | None:
-        step, last = node.step, self._history.state
-        assert step
-        if isinstance(step, Rename) and step.tensor in self._copies:
-            return None
-        if isinstance(step, SetAllocationOrder) and step.tensor in self._copies - last.output_ids:
-            return None
-        carried = self._ids.carried(step)
-        if isinstance(step, SetAllocationOrder) and isinstance(carried, SetAllocationOrder):
-            was, now = node.state[step.tensor], self.draft.state[carried.tensor]
-            return replace(carried, order=_same_layout(was, now))
-        return keeping_names(carried, node, self.draft.state, last)
-
-    def _take(self, step: Step, part: Node, node: Node) -> None:
-        assert part.step
-        ids, before = self._ids, self.draft.state
-        old, primitives = ids.old, step.primitives(before)
-        after = self.draft.state = apply_all(before, primitives)
-        ids.advance(part.step, part.state, step, after)
-        made = [id_ for id_ in part.state.ids_from(old.next_tensor) if id_ in ids.tensors]
-        if returns_tensors(step):
-            touched = list(part.state.results)
+    def __call__(self, new: Replay, old: Transition) -> None:
+        if not _defines(old) or self._is_about_a_copy(old.step):
+            self._skip(new, old)
+            return
+        step = new.carried(old)
+        if isinstance(step, SetAllocationOrder) and isinstance(old.step, SetAllocationOrder):
+            step = replace(step, order=_same_layout(old.after[old.step.tensor], new.state[step.tensor]))
+        taken = new.take(old, new.keeping_names(old, step, self._last))
+        if step.returns_tensors:
+            touched = list(old.after.results)
         else:
-            touched = [t.id for t in old if t.id in part.state and part.state[t.id].op is not t.op]
-        for id_ in touched:
-            if not self._is_unchanged(part.state[id_], after):
-                raise _entangled()
-        origins = {ids.tensors[id_]: self._history.origin(node, id_) for id_ in made}
+            touched = [t.id for t in old.before if t.id in old.after and old.after[t.id].op is not t.op]
+        if not all(self._is_unchanged(new, old.after[id_]) for id_ in touched):
+            raise _depends_on_schedule()
+        origins = {new.tensors[id_]: self._origins[id_] for id_ in old.made if id_ in new.tensors}
         twins = tuple((id_, *origin) for id_, origin in origins.items() if origin)
-        self.draft.entries.append(Entry(step, primitives, after, None, node.line, twins))
+        new.transitions[-1] = replace(taken, twins=twins)
 
-    def _is_unchanged(self, was: Tensor, after: State) -> bool:
+    def _is_about_a_copy(self, step: Step) -> bool:
+        if isinstance(step, SetAllocationOrder):
+            return step.tensor in self._copies - self._last.output_ids
+        return isinstance(step, Rename) and step.tensor in self._copies
+
+    def _skip(self, new: Replay, old: Transition) -> None:
+        """A copy that the schedule makes stands for the tensor that has the same values."""
+        after = old.after
+        for made in (after[id_] for id_ in old.made if id_ in after):
+            twins = [x for x in made.consumers if _is_copy(after[x], made)]
+            twins += [x for x in made.producers if _is_copy(made, after[x])]
+            if known := [x for x in twins if x in new.tensors]:
+                new.tensors[made.id] = new.tensors[known[0]]
+            self._copies.add(made.id)
+
+    def _is_unchanged(self, new: Replay, was: Tensor) -> bool:
         """Whether the step did here what it did under the schedule, which may have rewritten its operands."""
-        if was.id not in self._ids.tensors:
+        if was.id not in new.tensors:
             return False
-        now = after[self._ids.tensors[was.id]]
-        sources = {self._ids.tensors.get(id_) for id_ in was.producers}
+        now = new.state[new.tensors[was.id]]
+        sources = {new.tensors.get(id_) for id_ in was.producers}
         is_copy = was.id in self._copies and now.is_input
         return (was.shape, was.dtype) == (now.shape, now.dtype) and (is_copy or sources == set(now.producers))
 
@@ -136,7 +116,7 @@ def _is_copy(tensor: Tensor, source: Tensor) -> bool:
 def _same_layout(was: Tensor, now: Tensor) -> tuple[int, ...]:
     """A cache or an rfactor changes a tensor's reduction axes, which take no room."""
     if len(was.visible) != len(now.visible):
-        raise _entangled()
+        raise _depends_on_schedule()
     assert was.allocation is not None
     if len(was.logical) == len(now.logical) and _kinds(was) == _kinds(now):
         return tuple(map(was.logical.index, was.allocation))
@@ -148,5 +128,5 @@ def _kinds(tensor: Tensor) -> list[bool]:
     return [axis.is_reduction for axis in tensor.domain(tensor.logical)]
 
 
-def _entangled() -> Error:
+def _depends_on_schedule() -> Error:
     return refusal(Kind.CANNOT_REPLAY, "The definition depends on the schedule.")

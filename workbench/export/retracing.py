@@ -24,7 +24,7 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.schedule.advice import InOrder
+from workbench.schedule.builder import InOrder
 from workbench.schedule.primitives.define import (
     AddInput,
     AddOutput,

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from workbench.arith.expr import Number, as_int
 from workbench.diagnostics import Diagnostic, Kind, refusal
-from workbench.ir.history import Assertion, Assumption, Choice, History, Node, Skipped, Source
+from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped, Source
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.strides import ArrayLayout
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
+from workbench.schedule.replay import with_result_names
 
 _FURTHEST_NAMING = 200  # steps back; each state since the tensor's birth must take the name
 
@@ -28,8 +29,8 @@ class Recording:
         self.assertions_met = 0
         self._sizes = sizes
         self._unused_sizes = set(sizes)
-        self._history = History()
-        self._births: dict[TensorId, Node] = {}
+        self._builder = ScheduleBuilder()
+        self._births: dict[TensorId, int] = {}  # the place of the step that made each tensor
         self._namesakes: Counter[str] = Counter()
         self._skipped: dict[int, Skipped] = {}
         self._assumptions: dict[tuple[str, str], Assumption] = {}
@@ -37,28 +38,32 @@ class Recording:
 
     @property
     def state(self) -> State:
-        return self._history.state
+        return self._builder.state
+
+    @property
+    def _steps(self) -> list[Transition]:
+        return self._builder.transitions
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
         """Apply a step at the present line. If it is one that returns tensors, these are they."""
-        known = len(self.state.tensors)
-        node = self._history.apply(step, self.line)
-        self._births.update((tensor, node) for tensor in node.state.results if tensor >= known)
-        return node.state.results
+        known, place = self.state.next_tensor, len(self._steps)
+        self._builder.append(take_step(step, self.state, self.line))
+        self._births.update((tensor, place) for tensor in self.state.results if tensor >= known)
+        return self.state.results
 
     def name(self, tensor: TensorId, variable: str) -> None:
         """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""
         birth = self._births.pop(tensor, None)
-        if birth is None or birth.parent is None or self._history.current.id - birth.id > _FURTHEST_NAMING:
+        if birth is None or len(self._steps) - 1 - birth > _FURTHEST_NAMING:
             return
         name = variable
         while (holder := self.state.named(name)) and holder.is_named:
             self._namesakes[variable] += 1
             name = f"{variable}_{self._namesakes[variable]}"
-        birth.step = _naming(birth.step, birth.state.results, tensor, name)
-        birth.primitives = birth.step.primitives(birth.parent.state)
-        for node in self._history.nodes[birth.id :]:
-            node.state = with_name(node.state, tensor, name)
+        step, results = self._steps[birth].step, self._steps[birth].after.results
+        names = dict(enumerate(getattr(step, "names", ()))) | {results.index(tensor): name}
+        named = with_result_names(step, [names.get(place) for place in range(len(results))])
+        self._builder.amend(birth, named, lambda state: with_name(state, tensor, name))
 
     def set_contiguity(self, tensor: TensorId, contiguity: Sequence[bool | None]) -> None:
         """Declare an input anew, with a flag for each axis in its present memory order."""
@@ -73,23 +78,23 @@ class Recording:
         if any(as_int(size) not in (None, n) for size, n in zip(given.shape, layout.shape, strict=True)):
             return
         if contradiction := given.contradiction(layout):
-            self.assume(given.name, f"{contradiction} nvFuser refuses such an argument.", birth.line)
+            self.assume(
+                given.name, f"{contradiction} nvFuser refuses such an argument.", self._steps[birth].line
+            )
         layout = layout.with_expanded(given.expanded)  # a kernel here reads one element of such an axis
         if not layout.lies_as(given.example_layout(layout.shape)):
             strided = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
             self._redeclare(birth, strided)
 
-    def _declaration(self, tensor: TensorId) -> tuple[Node, AddInput]:
-        birth = next(node for node in self._history.nodes if tensor in node.state)
-        assert isinstance(birth.step, AddInput)
-        return birth, birth.step
+    def _declaration(self, tensor: TensorId) -> tuple[int, AddInput]:
+        birth, step = next((at, x.step) for at, x in enumerate(self._steps) if tensor in x.after)
+        assert isinstance(step, AddInput)
+        return birth, step
 
-    def _redeclare(self, birth: Node, step: AddInput) -> None:
-        if step != birth.step:
-            [tensor] = birth.state.results
-            for node in self._history.nodes[birth.id :]:
-                node.state = step.with_layout(node.state, tensor)
-            birth.step, birth.primitives = step, (step,)
+    def _redeclare(self, birth: int, step: AddInput) -> None:
+        if step != self._steps[birth].step:
+            [tensor] = self._steps[birth].after.results
+            self._builder.amend(birth, step, lambda state: step.with_layout(state, tensor))
 
     def given(self, name: str) -> Number | None:
         """The value that the user gave for a name that the text leaves open."""
@@ -112,7 +117,7 @@ class Recording:
         self.assertions_met += 1
         earlier = self._assertions.get((self.line, text))
         worst = min(holds, earlier.holds if earlier else True, key=[False, None, True].index)
-        self._assertions[self.line, text] = Assertion(self.line, text, worst, self._history.current.id)
+        self._assertions[self.line, text] = Assertion(self.line, text, worst, len(self._steps))
 
     def stop(self, why: Diagnostic) -> None:
         self.stopped = replace(why, line=why.line or self.line)
@@ -125,14 +130,6 @@ class Recording:
         skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
         assumptions = tuple(sorted(self._assumptions.values(), key=lambda assumption: assumption.line))
         assertions = tuple(self._assertions.values())
-        self._history.source = Source(text, dialect, self.stopped, skipped, assertions, assumptions, programs)
-        return self._history
-
-
-def _naming(step: Any, results: tuple[TensorId, ...], tensor: TensorId, name: str) -> Step:
-    if isinstance(step, AddInput):
-        return replace(step, name=name)
-    names = [*step.names, *[None] * (len(results) - len(step.names))]
-    names[results.index(tensor)] = name
-    named: Step = replace(step, names=tuple(names))
-    return named
+        history = History(self._steps)
+        history.source = Source(text, dialect, self.stopped, skipped, assertions, assumptions, programs)
+        return history

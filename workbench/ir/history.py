@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from workbench.diagnostics import Diagnostic
-from workbench.ir.limits import check_extents, refusing_deep_recursion
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Step, apply_all
+from workbench.ir.step import Step, Transition, take_step
 
 
 @dataclass(eq=False)
@@ -31,6 +30,14 @@ class Node:
     # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
     twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
     paste: int = 0  # the place in `History.sources` of the text that its branch started from
+
+    @property
+    def transition(self) -> Transition:
+        """The step that leads here. The root has none."""
+        assert self.step
+        assert self.parent
+        before = self.parent.state
+        return Transition(self.step, self.primitives, before, self.state, self.line, self.reason, self.twins)
 
     @property
     def summary(self) -> str:
@@ -93,13 +100,14 @@ class Source:
 class History:
     """Nothing is ever dropped: a step taken after an undo starts a branch."""
 
-    def __init__(self) -> None:
+    def __init__(self, transitions: Iterable[Transition] = ()) -> None:
         self.nodes = [Node(0, State())]
         self.current = self.nodes[0]
         # The widget can paste several texts into one history. None is for branches that were not pasted.
         self.sources: list[Source | None] = [None]
         self.paste = 0  # that of the present branch
         self.undone: list[Node] = []  # where each undo started, so that redo brings a whole change back
+        self.extend(transitions)
 
     @property
     def state(self) -> State:
@@ -116,14 +124,14 @@ class History:
 
     def apply(self, step: Step, line: int | None = None, primitives: Sequence[Step] | None = None) -> Node:
         """Take a step, by its saved `primitives` if there are any. A refusal changes nothing."""
-        parent = self.current
-        with refusing_deep_recursion():
-            expansion = step.primitives(parent.state) if primitives is None else tuple(primitives)
-            state = apply_all(parent.state, expansion)
-            if primitives is None:  # what was saved opens, whatever the limits are now
-                for tensor in state.tensors.changed_since(parent.state.tensors):
-                    check_extents(tensor)
-        return self.append(step, expansion, state, line)
+        taken = take_step(step, self.state, line, primitives)
+        return self.append(step, taken.primitives, taken.after, line)
+
+    def extend(self, transitions: Iterable[Transition]) -> None:
+        """Record steps that were taken aside, starting from the present state."""
+        for taken in transitions:
+            node = self.append(taken.step, taken.primitives, taken.after, taken.line)
+            node.reason, node.twins = taken.reason, taken.twins
 
     def append(self, step: Step, primitives: tuple[Step, ...], state: State, line: int | None = None) -> Node:
         """Record a step that is known to lead to `state`."""
@@ -154,6 +162,9 @@ class History:
         """The steps that led to the present state."""
         branch = self.branch()
         return branch[1 : branch.index(self.current) + 1]
+
+    def transitions(self) -> list[Transition]:
+        return [node.transition for node in self.path()]
 
     def assertions(self) -> list[Assertion]:
         """The pasted text's assertions. A verdict stands only while the steps that it was reached by do.

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, Self
 from workbench.arith.expr import Expr, rewrite
 from workbench.diagnostics import Error
 from workbench.ir.domain import AxisId
+from workbench.ir.limits import check_extents, refusing_deep_recursion
 from workbench.ir.op import Load, TensorId
 from workbench.ir.python_syntax import format_argument, variable
 from workbench.ir.state import State
@@ -77,6 +78,7 @@ class Step(ABC):
 
     # How the step is written as a call of the Python API.
     method: ClassVar[str]  # by default, its kind
+    is_internal: ClassVar[bool] = False  # no call takes it: it is a part of a policy or of a fix
     on_fusion: ClassVar[bool] = False  # it is a method of the fusion although its first field is a tensor
     positional: ClassVar[tuple[str, ...]] = ()  # fields that have defaults, but are passed without keywords
     variadic: ClassVar[str | None] = None  # the field whose items are passed one by one
@@ -227,17 +229,43 @@ def apply_all(state: State, steps: Iterable[Step]) -> State:
     return state
 
 
-class Recorder:
-    """Applies steps one after another and keeps their primitives: the way to write a composite."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Transition:
+    """A step that was taken, with the primitives that it stood for and the states on either side."""
 
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.steps: list[Step] = []
+    step: Step
+    primitives: tuple[Step, ...]
+    before: State
+    after: State
+    # The history keeps these with the step; see `Node`.
+    line: int | None = None
+    reason: str | None = None
+    twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
 
-    def do(self, step: Step) -> None:
-        primitives = step.primitives(self.state)
-        self.state = apply_all(self.state, primitives)
-        self.steps.extend(primitives)
+    @property
+    def made(self) -> list[TensorId]:
+        """The ids that the step gave out."""
+        return self.after.ids_from(self.before.next_tensor)
+
+    @property
+    def summary(self) -> str:
+        return self.step.summary(self.before)
+
+
+def take_step(
+    step: Step, state: State, line: int | None = None, primitives: Sequence[Step] | None = None
+) -> Transition:
+    """Take a step for a user, and refuse one whose result is past the limits.
+
+    A saved step is taken by its saved `primitives`, and is not held to the limits as they are now.
+    """
+    with refusing_deep_recursion():
+        expansion = step.primitives(state) if primitives is None else tuple(primitives)
+        after = apply_all(state, expansion)
+        if primitives is None:
+            for tensor in after.tensors.changed_since(state.tensors):
+                check_extents(tensor)
+    return Transition(step, expansion, state, after, line)
 
 
 def working(state: State, steps: Iterable[Step]) -> list[Step]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.expr import Symbol, find
 from workbench.diagnostics import Error
 from workbench.ir.history import History, Node
 from workbench.ir.op import TensorId
-from workbench.ir.step import Step
+from workbench.ir.step import Step, Transition, take_step
 from workbench.reduce.shrink import largest, smaller
 from workbench.schedule.primitives.define import AddInput, AddOutput, Define, SetSizes
-from workbench.schedule.replay import Renumbering, returns_tensors
+from workbench.schedule.replay import Replay, replay
 
 _QUICK_TO_CHECK = 1 << 14  # elements
 
@@ -27,7 +28,7 @@ class _Bypass:
     inherits: bool
 
 
-Edit = Step | _Bypass | None
+_Change = Step | _Bypass | None  # what becomes of a step: None drops it
 
 
 class Minimizer:
@@ -51,10 +52,10 @@ class Minimizer:
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline
 
-    def _try(self, edits: Mapping[Node, Edit]) -> bool:
+    def _try(self, changes: Mapping[Node, _Change]) -> bool:
         if not self._has_time():
             return False
-        candidate = _edited(self.history, edits)
+        candidate = _edited(self.history, changes)
         is_simpler = _weight(candidate) < _weight(self.history) and not _regrows(self.history, candidate)
         if not is_simpler or not self._shows(candidate):
             return False
@@ -71,7 +72,7 @@ class Minimizer:
     def _drop_ops(self) -> None:
         for place in reversed(range(len(self.history.path()))):
             for node in self.history.path()[place : place + 1]:
-                any(self._try({node: edit}) for edit in _ways_round(node))
+                any(self._try({node: change}) for change in _ways_around(node.transition))
 
     def _drop_sizes(self, enough: int) -> None:
         while self._has_time() and largest(self.history.state) > enough:
@@ -86,60 +87,55 @@ def _weight(history: History) -> tuple[int, int]:
 
 
 def _regrows(history: History, candidate: History) -> bool:
-    """Without its `set_sizes` a symbol may be larger. Shrinking it again would go round for ever."""
+    """Without its `set_sizes` a symbol may be larger. Shrinking it again would never end."""
     stated, sizes = history.state.sizes, example_sizes(candidate.state)
     return any(sizes.get(name, size) > size for name, size in stated.items())
 
 
-def _ways_round(node: Node) -> Iterator[Edit]:
+def _ways_around(taken: Transition) -> Iterator[_Change]:
     """Read an operand in place of an op's result, or take that result as an input."""
-    if not node.parent or not returns_tensors(node.step) or isinstance(node.step, AddInput):
-        return
-    known, state = len(node.parent.state.tensors), node.state
-    made = [state[id_] for id_ in state.ids_from(known) if id_ in state]
-    if isinstance(node.step, Define):
-        for source in dict.fromkeys(id_ for tensor in made for id_ in tensor.producers if id_ < known):
+    step, state = taken.step, taken.after
+    if isinstance(step, Define):
+        producers = (id_ for made in taken.made if made in state for id_ in state[made].producers)
+        for source in dict.fromkeys(id_ for id_ in producers if id_ not in taken.made):
             yield from (_Bypass(source, False), _Bypass(source, True))
         if len(state.results) == 1:
             result = state[state.results[0]]
             expanded = tuple(k for k, axis in enumerate(result.domain(result.visible)) if axis.expanded)
-            yield AddInput(
-                result.name if result.is_named else None, result.shape, result.dtype, None, expanded
-            )
-    elif (cached := getattr(node.step, "tensor", None)) is not None:
+            name = result.name if result.is_named else None
+            yield AddInput(name, result.shape, result.dtype, expanded=expanded)
+    elif step.returns_tensors and (cached := step.fields.get("tensor")) is not None:
         yield _Bypass(cached, True)
 
 
-def _edited(history: History, edits: Mapping[Node, Edit]) -> History:
-    new = History()
-    ids, bypassed = Renumbering(new.state), set[TensorId]()
-    for node in history.path():
-        assert node.step
-        edit, step = edits.get(node, node.step), None
-        is_orphan = not isinstance(edit, AddOutput) and getattr(edit, "tensor", None) in bypassed
-        if isinstance(edit, Step) and not is_orphan:
-            try:
-                new.apply(step := ids.carried(edit), node.line)
-            except Error:
-                step = None
-        ids.advance(node.step, node.state, step, new.state)
-        if isinstance(edit, _Bypass) and edit.source in ids.tensors:
-            ids.tensors.update(dict.fromkeys(node.state.results, ids.tensors[edit.source]))
-            bypassed.update(() if edit.inherits else node.state.results)
-    return _without_unused_sizes(new)
+def _edited(history: History, changes: Mapping[Node, _Change]) -> History:
+    """The history with some steps changed. A step that can no longer be taken is dropped."""
+    wanted = {node.transition: changes.get(node, node.step) for node in history.path()}
+    bypassed: set[TensorId] = set()  # the tensors whose schedule is dropped with them
+
+    def edit(new: Replay, old: Transition) -> None:
+        change = wanted[old]
+        if isinstance(change, _Bypass) and change.source in new.tensors:
+            new.tensors.update(dict.fromkeys(old.after.results, new.tensors[change.source]))
+            bypassed.update(() if change.inherits else old.after.results)
+        elif isinstance(change, Step) and (
+            isinstance(change, AddOutput) or change.fields.get("tensor") not in bypassed
+        ):
+            with suppress(Error):
+                new.take(old, new.carried(replace(old, step=change)))
+
+    return History(_without_unused_sizes(replay(wanted, edit)).transitions)
 
 
-def _without_unused_sizes(history: History) -> History:
-    state = history.state
+def _without_unused_sizes(edited: Replay) -> Replay:
+    state = edited.state
     symbols = [*state.inputs, *find(Symbol, *(axis.size for axis in state.axes.values()))]
     used = {symbol.name for symbol in symbols if isinstance(symbol, Symbol)}
-    if used >= state.sizes.keys():
-        return history
-    new = History()
-    for node in history.path():
-        assert node.step
-        if not isinstance(node.step, SetSizes):
-            new.apply(node.step, node.line, node.primitives)
-        elif sizes := tuple(pair for pair in node.step.sizes if pair[0] in used):
-            new.apply(SetSizes(sizes), node.line)
-    return new
+
+    def edit(new: Replay, old: Transition) -> None:
+        if not isinstance(old.step, SetSizes):
+            new.append(take_step(old.step, new.state, old.line, old.primitives))
+        elif sizes := tuple(pair for pair in old.step.sizes if pair[0] in used):
+            new.take(old, SetSizes(sizes))
+
+    return edited if used >= state.sizes.keys() else replay(edited.transitions, edit)

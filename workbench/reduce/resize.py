@@ -18,7 +18,7 @@ from workbench.ir.history import History
 from workbench.ir.op import Mapped, ReduceIndex, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Step, Transition
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Split
 from workbench.reduce.formulas import (
@@ -31,6 +31,7 @@ from workbench.reduce.formulas import (
     with_extents,
 )
 from workbench.schedule.primitives.define import AddInput, Define, SetSizes
+from workbench.schedule.replay import Replay, replay
 
 _SHAPE_ARGUMENT = {"expand": 1, "broadcast_in_dim": 1, "full": 0, "iota": 0, "compute": 0}
 
@@ -67,17 +68,9 @@ def free_sizes(history: History) -> list[int]:
 
 def resized(history: History, change: Mapping[int, int]) -> History | None:
     """Each size in `change` becomes its value. None if the steps do not fit together then."""
-    resizer, new = _Resizer(history, change), History()
+    resizer = _Resizer(history, change)
     try:
-        for node in history.path():
-            assert node.step
-            assert node.parent
-            new.apply(resizer.step(node.step, node.parent.state, node.state, new.state), node.line)
-            if len(new.state.tensors) != len(node.state.tensors):
-                return None
-            if isinstance(node.step, Define) and node.step.operator == "compute":
-                require_same_reads(node.state, new.state, node.state.results[0])
-            resizer.learn(node.state, new.state, len(node.parent.state.tensors))
+        new = History(replay(history.transitions(), resizer).transitions)
         if unset := [pair for pair in resizer.symbols.items() if pair[0] not in new.state.sizes]:
             new.apply(SetSizes(tuple(unset)))
         check_sizes(new.state, example_sizes(new.state))
@@ -87,6 +80,8 @@ def resized(history: History, change: Mapping[int, int]) -> History | None:
 
 
 class _Resizer:
+    """The edit that gives each step the new sizes, and refuses if the step then does something else."""
+
     def __init__(self, history: History, change: Mapping[int, int]) -> None:
         last = history.state
         defined = [node.state for node in history.path() if isinstance(node.step, AddInput | Define)]
@@ -99,8 +94,15 @@ class _Resizer:
         self._class = _equal_axes([*defined[-1:], last])
         self._settled: dict[AxisId, int] = {}  # the same by class of axes, which tells equal numbers apart
 
-    def learn(self, old: State, new: State, first: int) -> None:
-        for id_ in filter(old.__contains__, old.ids_from(first)):
+    def __call__(self, new: Replay, old: Transition) -> None:
+        if new.take(old, self._resized(old.step, old.before, old.after, new.state)).made != old.made:
+            raise refusal(Kind.CANNOT_SHRINK, "A step makes other tensors at these sizes.")
+        if isinstance(old.step, Define) and old.step.operator == "compute":
+            require_same_reads(old.after, new.state, old.after.results[0])
+        self._learn(old.after, new.state, old.made)
+
+    def _learn(self, old: State, new: State, made: Sequence[TensorId]) -> None:
+        for id_ in filter(old.__contains__, made):
             sizes = self._sizes(TensorRef(id_), old, new)
             for place, ((was, now), axis) in enumerate(zip(sizes, old[id_].visible, strict=False)):
                 if (id_, place) not in self._blocks:
@@ -113,7 +115,7 @@ class _Resizer:
         pairs = zip(axes, sizes, strict=False)
         return [self._settled.get(self._class(axis), known.get(size)) for axis, size in pairs]
 
-    def step(self, step: Step, old: State, after: State, new: State) -> Step:
+    def _resized(self, step: Step, old: State, after: State, new: State) -> Step:
         if isinstance(step, AddInput):
             return replace(step, shape=self._unblocked(_mapped(step.shape, self.change), after))
         if isinstance(step, SetSizes):

@@ -22,8 +22,9 @@ from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step, working
+from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
+from workbench.schedule.builder import InOrder
 from workbench.schedule.policies.bypass_squeeze import BypassSqueezes
 from workbench.schedule.policies.inline import InlineAt, InlineMost
 from workbench.schedule.policies.propagate import Propagate
@@ -34,27 +35,6 @@ from workbench.schedule.primitives.loops import Parallelize, Reorder
 from workbench.schedule.primitives.promotion import SetPromotion
 from workbench.schedule.primitives.segment import Segment
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
-
-
-@dataclass(frozen=True, slots=True)
-class InOrder(Composite):
-    """Several steps, offered and undone as one."""
-
-    kind = "in_order"
-    steps: tuple[Step, ...]
-
-    def expand(self, state: State) -> list[Step]:
-        recorder = Recorder(state)
-        for step in self.steps:
-            recorder.do(step)
-        return recorder.steps
-
-    def summary(self, state: State) -> str:
-        calls = []
-        for step in self.steps:
-            calls.append(step.summary(state))
-            state = step.apply(state)
-        return "; ".join(calls)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

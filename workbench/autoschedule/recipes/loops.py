@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from workbench.arith.expr import ONE, Expr, as_expr
-from workbench.autoschedule.draft import Draft
 from workbench.autoschedule.segmenter.iteration_space import Dim
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import MergeAxes, Parallelize, Reorder, SplitAxis
 
 Label = str | Dim
@@ -17,7 +17,7 @@ Label = str | Dim
 class Loops:
     """At first each loop is called by its dimension. Broadcasts have no name, and drift innermost."""
 
-    def __init__(self, draft: Draft, tensor: TensorId, labels: Iterable[Label | None]) -> None:
+    def __init__(self, draft: ScheduleBuilder, tensor: TensorId, labels: Iterable[Label | None]) -> None:
         self._draft, self.tensor = draft, tensor
         self.labels = list(labels)
         self.bindings: list[tuple[Label, ParallelType, str]] = []

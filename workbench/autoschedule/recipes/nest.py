@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from workbench.analysis.dataflow import with_siblings
 from workbench.autoschedule.accesses import Access
-from workbench.autoschedule.draft import Draft
 from workbench.autoschedule.kernels import Kernel
 from workbench.autoschedule.recipes.loops import Loops
 from workbench.autoschedule.segmenter.iteration_space import Dim, real
@@ -15,6 +14,7 @@ from workbench.ir.op import Load, OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.inline import InlineMost
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.compute_at import ComputeAt
@@ -22,7 +22,7 @@ from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 
 
 class Nest:
-    def __init__(self, draft: Draft, kernel: Kernel) -> None:
+    def __init__(self, draft: ScheduleBuilder, kernel: Kernel) -> None:
         self.draft, self.kernel = draft, kernel
         self.dims_of = {
             tensor.id: kernel.dims_of[tensor.id]

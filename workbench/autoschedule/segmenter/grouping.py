@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from workbench.arith.expr import find
-from workbench.autoschedule.draft import Draft, listed
 from workbench.autoschedule.insert_transposes import Turns, add_turns
 from workbench.autoschedule.segmenter.halos import halo
 from workbench.autoschedule.segmenter.iteration_space import (
@@ -20,9 +19,10 @@ from workbench.autoschedule.segmenter.iteration_space import (
 from workbench.autoschedule.segmenter.partition import MisfitError, Partition
 from workbench.autoschedule.segmenter.recompute_cost import Costs, must_be_stored, own_cost
 from workbench.autoschedule.size_hints import Hints
-from workbench.diagnostics import Error
+from workbench.diagnostics import Error, listed
 from workbench.ir.op import Load, TensorId
 from workbench.ir.tensor import Tensor
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.compute_inline import ComputeInline
 
@@ -45,7 +45,7 @@ class Rulings:
 class Grouping:
     """Takes the steps that substitute and copy tensors, and leaves `cuts` to be made."""
 
-    def __init__(self, draft: Draft, hints: Hints, costs: Costs, rulings: Rulings) -> None:
+    def __init__(self, draft: ScheduleBuilder, hints: Hints, costs: Costs, rulings: Rulings) -> None:
         self._draft, self._hints, self._costs, self._rulings = draft, hints, costs, rulings
         self.cuts: dict[TensorId, str] = {}
         for tensor in (draft.state[id_] for id_ in sorted(rulings.folded.values())):

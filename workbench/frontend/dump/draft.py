@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from workbench.diagnostics import Diagnostic
 from workbench.ir.op import TensorId
-from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.schedule.builder import ScheduleBuilder
 
 
-@dataclass
-class Draft:
+@dataclass(kw_only=True)
+class Draft(ScheduleBuilder):
+    """One reading of a dump: its steps, what it assumed, and where it failed."""
+
     line: int
-    state: State = field(default_factory=State)
-    steps: list[tuple[int, Step]] = field(default_factory=list)
     assumptions: list[tuple[int, str, str]] = field(default_factory=list)  # line, subject, reason
     failure: Diagnostic | None = None
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
-        self.state = step.apply(self.state)
-        self.steps.append((self.line, step))
+        self.do(step, line=self.line)
         return self.state.results
 
     def assume(self, subject: str, reason: str) -> None:
@@ -29,5 +29,5 @@ class Draft:
     def fail(self, why: Diagnostic) -> None:
         self.failure = replace(why, line=why.line or self.line)
 
-    def copy(self) -> Draft:
-        return replace(self, steps=list(self.steps), assumptions=list(self.assumptions))
+    def fork(self) -> Self:
+        return replace(super().fork(), assumptions=list(self.assumptions))

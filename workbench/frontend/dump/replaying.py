@@ -37,8 +37,9 @@ def replay(dump: Dump, recording: Recording, lines: Mapping[int, str]) -> None:
         set_sizes(draft, dump, recording)
     except Error as error:
         draft.fail(error.diagnostic)
-    for recording.line, step in draft.steps:
-        recording.take(step)
+    for taken in draft.transitions:
+        recording.line = taken.line or dump.line
+        recording.take(taken.step)
     set_layouts(dump, recording)
     for line, subject, reason in draft.assumptions:
         recording.assume(subject, reason, line)
@@ -74,7 +75,7 @@ def _draft(dump: Dump, is_literal: bool) -> tuple[Draft, bool]:
     if draft.failure or dump.failure:
         return draft, False
     for replayed in dict.fromkeys([frozenset(inference.replayable), frozenset()]):
-        scheduled = draft.copy()
+        scheduled = draft.fork()
         try:
             schedule(scheduled, dump, inference.domains, definer.tensors, definer.aliases, replayed)
         except Error as error:
@@ -90,7 +91,7 @@ def _draft(dump: Dump, is_literal: bool) -> tuple[Draft, bool]:
 def _inferred(dump: Dump, is_literal: bool) -> tuple[Draft, Inference, int, Error | None]:
     hidden: dict[str, list[bool]] = {}
     for _ in range(_MOST_HIDING):
-        inference = Inference(dump, draft := Draft(dump.line), is_literal, hidden)
+        inference = Inference(dump, draft := Draft(line=dump.line), is_literal, hidden)
         try:
             return draft, inference, *inference.complete()
         except HiddenBroadcasts as found:

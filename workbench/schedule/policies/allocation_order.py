@@ -8,8 +8,9 @@ from workbench.analysis.allocation_order import follow_each_op, follow_inputs, n
 from workbench.diagnostics import Error, Kind, one_of, plural, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import OrderChoice, Tensor
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.segment import Cut
 from workbench.schedule.rewrites.cache import CacheBefore
@@ -44,6 +45,7 @@ class ChooseOrder(Step):
     """Lay a tensor out as inference chose, and keep the reasons with it."""
 
     kind = "choose_order"
+    is_internal = True
     tensor: TensorId
     choice: OrderChoice
 
@@ -66,16 +68,16 @@ class InferAllocationOrder(Composite):
         one_of(self.rule, RULES, "rule", Kind.UNKNOWN_RULE)
         # An order carries through memory too, though the graphs end at each cut.
         cuts = [replace(tensor, is_cut=False) for tensor in state if tensor.is_cut]
-        recorder, whole = Recorder(state), state.with_tensors(*cuts) if cuts else state
+        builder, whole = ScheduleBuilder(state), state.with_tensors(*cuts) if cuts else state
         for output in (state[id_] for id_ in dict.fromkeys(state.outputs) if not state[id_].is_input):
             needs = needs_of(state, output)
             if _is_given(output):
-                _keep(recorder, output, needs)
+                _keep(builder, output, needs)
             elif needs:
-                recorder.do(ChooseOrder(output.id, _first_need(state, output, needs)))
+                builder.do(ChooseOrder(output.id, _first_need(state, output, needs)))
             else:
-                recorder.do(ChooseOrder(output.id, RULES[self.rule](whole, output)))
-        return recorder.steps
+                builder.do(ChooseOrder(output.id, RULES[self.rule](whole, output)))
+        return builder.primitives
 
 
 def _is_given(tensor: Tensor) -> bool:
@@ -93,22 +95,22 @@ def _first_need(state: State, output: Tensor, needs: list[OrderChoice]) -> Order
     return replace(first, losers=tuple((x.path[0], why) for x in others if _differ(output, first, x)))
 
 
-def _keep(recorder: Recorder, output: Tensor, needs: list[OrderChoice]) -> None:
+def _keep(builder: ScheduleBuilder, output: Tensor, needs: list[OrderChoice]) -> None:
     """The user's order stands. A kernel that needs another writes that, and a second kernel copies it."""
     order = output.memory_order
     kept = OrderChoice(order, f"The order of {output.name} was given, so it stays.", is_given=True)
-    if needs and _differ(output, kept, need := _first_need(recorder.state, output, needs)):
-        clash = f"{kept.reason} {recorder.state[need.path[0]].name} needs another"
+    if needs and _differ(output, kept, need := _first_need(builder.state, output, needs)):
+        clash = f"{kept.reason} {builder.state[need.path[0]].name} needs another"
         try:
-            recorder.do(CacheBefore(output.id))
+            builder.do(CacheBefore(output.id))
         except Error as error:
             kept = replace(kept, reason=f"{clash}, and does not get it. {error.diagnostic.message}")
         else:
-            [copied] = recorder.state.results
-            recorder.do(ChooseOrder(copied, replace(need, path=(*need.path[:-1], copied))))
-            recorder.do(Cut((copied,)))
-            output = recorder.state[output.id]
-            between = recorder.state[copied].name
+            [copied] = builder.state.results
+            builder.do(ChooseOrder(copied, replace(need, path=(*need.path[:-1], copied))))
+            builder.do(Cut((copied,)))
+            output = builder.state[output.id]
+            between = builder.state[copied].name
             reason = f"{clash}, so it is written to {between}, and a second kernel copies that."
             kept = replace(kept, order=output.memory_order, reason=reason)
-    recorder.do(ChooseOrder(output.id, kept))
+    builder.do(ChooseOrder(output.id, kept))

@@ -13,10 +13,11 @@ from workbench.ir.domain import AxisId, AxisKind
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Load, Mapped, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
 from workbench.ops.broadcast import broadcast
 from workbench.ops.builder import Builder
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.inline_position import UninlineAll
 from workbench.schedule.rewrites.cache import require_unplaced, rewritten
@@ -60,6 +61,7 @@ class AddBroadcasts(Step):
     """
 
     kind = "add_broadcasts"
+    is_internal = True
 
     def apply(self, state: State) -> State:
         require_nothing_inlined(state, "restore the broadcasts")
@@ -123,14 +125,14 @@ class RestoreBroadcasts(Composite):
     kind = "restore_broadcasts"
 
     def expand(self, state: State) -> list[Step]:
-        recorder = Recorder(state)
-        recorder.do(AddBroadcasts())
-        after, grown = recorder.state, recorder.state.results
+        builder = ScheduleBuilder(state)
+        builder.do(AddBroadcasts())
+        after, grown = builder.state, builder.state.results
         models = {consumer for id_ in grown for consumer in readers(after, after[id_])} - set(grown)
         for model in sorted(models):
-            recorder.do(Propagate(model, selected=grown))
-            recorder.do(ParallelizeLike(model, selected=grown))
-        return recorder.steps
+            builder.do(Propagate(model, selected=grown))
+            builder.do(ParallelizeLike(model, selected=grown))
+        return builder.primitives
 
 
 def _is_plain(state: State, tensor: Tensor) -> bool:

@@ -12,10 +12,11 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
 from workbench.ops.broadcast import broadcast
 from workbench.ops.builder import Builder, aligned, array_domain, clone
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.broadcasts import require_nothing_inlined
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 
@@ -28,6 +29,7 @@ class BypassSqueeze(Step):
     """
 
     kind = "bypass_squeeze"
+    is_internal = True
     squeeze: TensorId
     broadcast: TensorId
 
@@ -71,16 +73,16 @@ class BypassSqueezes(Composite):
     kind = "bypass_squeezes"
 
     def expand(self, state: State) -> list[Step]:
-        recorder = Recorder(state)
-        while step := next(_bypasses(recorder.state), None):
-            recorder.do(step)
-            if made := recorder.state.results:
-                recorder.do(Propagate(step.broadcast, selected=made))
-                recorder.do(ParallelizeLike(step.broadcast, selected=made))
-        if not recorder.steps:
+        builder = ScheduleBuilder(state)
+        while step := next(_bypasses(builder.state), None):
+            builder.do(step)
+            if made := builder.state.results:
+                builder.do(Propagate(step.broadcast, selected=made))
+                builder.do(ParallelizeLike(step.broadcast, selected=made))
+        if not builder.primitives:
             message = "There is no squeeze whose axes a broadcast puts back after pointwise ops alone."
             raise refusal(Kind.NOTHING_TO_BYPASS, message)
-        return recorder.steps
+        return builder.primitives
 
 
 def _bypasses(state: State) -> Iterator[BypassSqueeze]:

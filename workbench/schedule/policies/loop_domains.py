@@ -16,9 +16,10 @@ from workbench.ir.domain import AxisId
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.set_loops import SetLoops, only_grows
 
 
@@ -35,15 +36,15 @@ class ScheduleLoopDomainsLike(Composite):
     position: int = -1
 
     def expand(self, state: State) -> list[Step]:
-        reference, recorder = state[self.reference], Recorder(state)
+        reference, builder = state[self.reference], ScheduleBuilder(state)
         wanted = reference.loop[: reference.loop_boundary(self.position)]
         routes = _Routes(state, reference, wanted)
         for tensor in (state[id_] for id_ in dict.fromkeys(self.tensors)):
             if not tensor.is_input and routes.groups(tensor.loop[: len(wanted)]) != routes.groups(wanted):
-                step = _Builder(routes, tensor, recorder.state.next_axis).loops()
+                step = _Builder(routes, tensor, builder.state.next_axis).loops()
                 if step.loop != tensor.loop:
-                    recorder.do(step)
-        return recorder.steps
+                    builder.do(step)
+        return builder.primitives
 
 
 class _Routes:

@@ -19,7 +19,8 @@ from workbench.analysis.segments import beyond_cuts
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import Parallelize
 from workbench.schedule.primitives.set_loops import SetLoops
 
@@ -34,21 +35,23 @@ class Propagate(Composite):
     selected: tuple[TensorId, ...] | None = None
 
     def expand(self, state: State) -> list[Step]:
-        reference, recorder = state[self.tensor], Recorder(state)
+        reference, builder = state[self.tensor], ScheduleBuilder(state)
         chosen = None if self.selected is None else {state[id_].id for id_ in self.selected}
         hops = spanning_tree(state, reference, allows=lambda hop: chosen is None or hop.target in chosen)
-        replay_along(recorder, hops, {reference.id: reference.loop_boundary(self.position)})
-        return recorder.steps
+        replay_along(builder, hops, {reference.id: reference.loop_boundary(self.position)})
+        return builder.primitives
 
 
-def replay_along(recorder: Recorder, hops: Iterable[Hop], positions: dict[TensorId, int] | None) -> None:
+def replay_along(
+    builder: ScheduleBuilder, hops: Iterable[Hop], positions: dict[TensorId, int] | None
+) -> None:
     """`positions` has the reference's, and gains the others'. Without it each hop carries all loops."""
     for hop in hops:
-        state = recorder.state
+        state = builder.state
         position = len(state[hop.source].loop) if positions is None else positions[hop.source]
         replay = _replay(state, hop, position)
         if replay.loop != state[hop.target].loop:
-            recorder.do(SetLoops(hop.target, replay.transforms, replay.loop))
+            builder.do(SetLoops(hop.target, replay.transforms, replay.loop))
         if positions is not None:
             positions[hop.target] = replay.position
 

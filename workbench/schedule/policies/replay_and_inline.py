@@ -10,8 +10,9 @@ from workbench.analysis.inlining.spanning_tree import Hop, Toward, spanning_tree
 from workbench.diagnostics import Error, Kind, one_of, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.inline import (
     InlineAllAt,
     InlineMost,
@@ -40,7 +41,7 @@ class ReplayAndInline(Composite):
     def expand(self, state: State) -> list[Step]:
         one_of(self.mode, MODES, "mode", Kind.UNKNOWN_MODE)
         require_policy(self.policy)
-        consumer, recorder = state[self.consumer], Recorder(state)
+        consumer, builder = state[self.consumer], ScheduleBuilder(state)
         depth = len(consumer.loop)
         position = consumer.loop_boundary(
             min(self.position, depth) if self.mode == "best_effort" else self.position
@@ -52,15 +53,15 @@ class ReplayAndInline(Composite):
             return hop.target in moved or (hop.toward is Toward.CONSUMER and hop.source in moved)
 
         if self.mode == "most_inlined":
-            replay_along(recorder, spanning_tree(state, consumer, depth, allows), None)
-            recorder.do(InlineMost(self.policy, selected))
-            return recorder.steps
-        replay_along(recorder, spanning_tree(state, consumer, position, allows), {consumer.id: position})
+            replay_along(builder, spanning_tree(state, consumer, depth, allows), None)
+            builder.do(InlineMost(self.policy, selected))
+            return builder.primitives
+        replay_along(builder, spanning_tree(state, consumer, position, allows), {consumer.id: position})
         try:
-            recorder.do(InlineAllAt(consumer.id, position, self.mode == "best_effort", selected, self.policy))
+            builder.do(InlineAllAt(consumer.id, position, self.mode == "best_effort", selected, self.policy))
         except Error as error:
             raise offering(error, replace(self, mode="best_effort")) from None
-        return recorder.steps
+        return builder.primitives
 
 
 def _moved_along(state: State, tensor: Tensor, consumer: Tensor) -> set[TensorId]:

@@ -14,9 +14,10 @@ from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Load, Mapped, Position, TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step, working
+from workbench.ir.step import Composite, Step, working
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import replay_along
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import (
@@ -43,20 +44,20 @@ class ReverseComputeAt(Composite):
     position: int
 
     def expand(self, state: State) -> list[Step]:
-        tensor, producer, recorder = state[self.tensor], state[self.producer], Recorder(state)
+        tensor, producer, builder = state[self.tensor], state[self.producer], ScheduleBuilder(state)
         position = producer.loop_boundary(self.position)
         self._require_ready(state, tensor, producer, position)
         if position and (producer.placement or not is_in_step(tensor, producer, position)):
             return self._taking_over(state, position)
         if tensor.placement:
-            recorder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
+            builder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
         if position < max(producer.inline_position, producer.compute_with_position):
-            recorder.do(Uninline(producer.id, position))
+            builder.do(Uninline(producer.id, position))
         if position:
-            replay_along(recorder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
-            for step in self._sharing(recorder.state, position):
-                recorder.do(step)
-        return recorder.steps
+            replay_along(builder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
+            for step in self._sharing(builder.state, position):
+                builder.do(step)
+        return builder.primitives
 
     def _sharing(self, state: State, position: int) -> list[Step]:
         producer = state[self.producer]
@@ -91,31 +92,31 @@ class ReverseComputeAt(Composite):
 
     def _taking_over(self, state: State, position: int) -> list[Step]:
         """The tensor runs the loops in the producer's stead, and the producer is placed in them."""
-        tensor, producer, recorder = state[self.tensor], state[self.producer], Recorder(state)
+        tensor, producer, builder = state[self.tensor], state[self.producer], ScheduleBuilder(state)
         place = producer.placement
         if shared_loops(state, tensor):
-            recorder.do(Uninline(tensor.id))
+            builder.do(Uninline(tensor.id))
         for step in plain_loops(tensor):
-            recorder.do(step)
-        steps, followed = self.following(recorder.state, position)
+            builder.do(step)
+        steps, followed = self.following(builder.state, position)
         for step in steps:
-            recorder.do(step)
+            builder.do(step)
         if place:
-            recorder.do(ComputeAt(tensor.id, place.consumer, place.position))
+            builder.do(ComputeAt(tensor.id, place.consumer, place.position))
         elif tensor.placement:
-            recorder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
+            builder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
         for at, axis in enumerate(producer.domain(producer.loop[:position])):
             if axis.parallel is not ParallelType.SERIAL:
-                recorder.do(Parallelize(producer.id, at, ParallelType.SERIAL))
+                builder.do(Parallelize(producer.id, at, ParallelType.SERIAL))
                 if at in followed:
-                    recorder.do(Parallelize(tensor.id, followed.index(at), axis.parallel))
+                    builder.do(Parallelize(tensor.id, followed.index(at), axis.parallel))
         if followed:
-            recorder.do(ComputeAt(producer.id, tensor.id, len(followed)))
+            builder.do(ComputeAt(producer.id, tensor.id, len(followed)))
         for guest in sorted(guests(state).get(producer.id, ()), key=state.order.index, reverse=True):
             if guest.placement and guest.placement.position <= position:
                 depth = len([at for at in followed if at < guest.placement.position])
-                recorder.do(ComputeAt(guest.id, tensor.id, depth))
-        return recorder.steps
+                builder.do(ComputeAt(guest.id, tensor.id, depth))
+        return builder.primitives
 
     def following(
         self, state: State, position: int
@@ -201,16 +202,16 @@ def following(
 
     A loop over an axis of one element needs no counterpart.
     """
-    recorder = Recorder(state)
+    builder = ScheduleBuilder(state)
     twins: dict[AxisId, AxisId] = {}
     strides: dict[AxisId, int] = {}  # of the pieces that hold an axis's fastest digit
 
     def place(axis: AxisId) -> int:
-        return recorder.state[tensor.id].loop.index(axis)
+        return builder.state[tensor.id].loop.index(axis)
 
     def split(axis: AxisId, factor: Expr, is_inner: bool) -> tuple[AxisId, ...]:
-        recorder.do(SplitAxis(tensor.id, at := place(axis), factor, is_inner))
-        return recorder.state[tensor.id].loop[at : at + 2]
+        builder.do(SplitAxis(tensor.id, at := place(axis), factor, is_inner))
+        return builder.state[tensor.id].loop[at : at + 2]
 
     reads, taken = _reads(tensor, producer), set[int]()
     for at in (at for at in _tiled(producer, position) if producer.shape[at] != ONE):
@@ -235,10 +236,12 @@ def following(
         elif isinstance(transform, Merge) and given:
             places = [place(axis) for axis in given]
             if given[1:]:
-                recorder.do(MergeAxes(tensor.id, *places))
-            twins[transform.merged] = recorder.state[tensor.id].loop[min(places)]
+                builder.do(MergeAxes(tensor.id, *places))
+            twins[transform.merged] = builder.state[tensor.id].loop[min(places)]
     followed = [at for at, axis in enumerate(producer.loop[:position]) if axis in twins]
     moves = tuple((place(twins[producer.loop[at]]), new) for new, at in enumerate(followed))
     if any(old != new for old, new in moves):
-        recorder.do(Reorder(tensor.id, moves))
-    return [step for step in recorder.steps if isinstance(step, SplitAxis | MergeAxes | Reorder)], followed
+        builder.do(Reorder(tensor.id, moves))
+    return [
+        step for step in builder.primitives if isinstance(step, SplitAxis | MergeAxes | Reorder)
+    ], followed

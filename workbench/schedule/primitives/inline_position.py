@@ -23,6 +23,7 @@ class SetInlinePositions(Step):
     """Each pair is (tensor, position). It checks that the loops match, and leaves the rest to policies."""
 
     kind = "inline_positions"
+    is_internal = True
     positions: tuple[tuple[TensorId, int], ...]
 
     def apply(self, state: State) -> State:
@@ -59,6 +60,7 @@ class SetComputeWith(Step):
     """Position 0 shares no more loops than inlining does."""
 
     kind = "compute_with_position"
+    is_internal = True
     method = "compute_with"
     tensor: TensorId
     position: int

@@ -11,8 +11,9 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Recorder, Step
+from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.rewrites.cache import copy_of, require_uninlined, rewritten
@@ -45,6 +46,7 @@ class CutCopy(Step):
     """`tensor` stays in its kernel, and hands a copy to `readers` in later ones."""
 
     kind = "cut_copy"
+    is_internal = True
     method = "segment"
     on_fusion = True
     tensor: TensorId
@@ -84,42 +86,42 @@ class Segment(Composite):
             raise refusal(
                 Kind.BAD_ARGUMENT, "segment needs the tensor after which to cut, as in f.segment(t)."
             )
-        recorder, wanted = Recorder(state), {state[id_].id for id_ in self.tensors}
+        builder, wanted = ScheduleBuilder(state), {state[id_].id for id_ in self.tensors}
         for tensor in state.order:
             if tensor.id in wanted:
-                _end_kernel_at(recorder, tensor.id)
-        return recorder.steps
+                _end_kernel_at(builder, tensor.id)
+        return builder.primitives
 
 
-def _end_kernel_at(recorder: Recorder, last: TensorId) -> None:
-    state = recorder.state
+def _end_kernel_at(builder: ScheduleBuilder, last: TensorId) -> None:
+    state = builder.state
     kernel_of = segment_numbers(state)
     if last not in kernel_of:
         if not state[last].is_input:
             message = f"Cannot segment after {state[last].name}: no output needs it."
             raise refusal(Kind.CANNOT_SEGMENT, message, tensors=[last])
-        recorder.do(Cut((last,)))
+        builder.do(Cut((last,)))
     first = with_siblings(state, (x for x in upstream(state, last) if kernel_of.get(x) == kernel_of[last]))
     for id_ in sorted(first):
         if (placement := state[id_].placement) and placement.consumer not in first:
-            recorder.do(ComputeAt(id_, placement.consumer, 0))
+            builder.do(ComputeAt(id_, placement.consumer, 0))
     for id_ in sorted(first):
         users = readers(state, state[id_])
         later = tuple(user for user in users if user not in first)
         if state[id_].is_cut or not (later or id_ == last):
             continue
         position = state[id_].inline_position
-        _stop_sharing(recorder, id_)
+        _stop_sharing(builder, id_)
         if len(later) == len(users) or state[id_].ends_kernel:
-            recorder.do(Cut((id_,)))
+            builder.do(Cut((id_,)))
             continue
-        recorder.do(CutCopy(id_, later))
+        builder.do(CutCopy(id_, later))
         if position:
-            recorder.do(SetInlinePositions(((id_, position),)))
+            builder.do(SetInlinePositions(((id_, position),)))
 
 
-def _stop_sharing(recorder: Recorder, id_: TensorId) -> None:
-    if recorder.state[id_].compute_with_position:
-        recorder.do(SetComputeWith(id_, 0))
-    if recorder.state[id_].inline_position:
-        recorder.do(SetInlinePositions(((id_, 0),)))
+def _stop_sharing(builder: ScheduleBuilder, id_: TensorId) -> None:
+    if builder.state[id_].compute_with_position:
+        builder.do(SetComputeWith(id_, 0))
+    if builder.state[id_].inline_position:
+        builder.do(SetInlinePositions(((id_, 0),)))

@@ -33,6 +33,7 @@ class SetLoops(Step):
     """
 
     kind = "set_loops"
+    is_internal = True
     tensor: TensorId
     transforms: tuple[Transform, ...]
     loop: tuple[AxisId, ...]

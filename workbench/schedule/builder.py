@@ -1,0 +1,105 @@
+"""Taking steps aside from the history, where they can be tried and thrown away."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Composite, Step, Transition, apply_all
+
+
+@dataclass
+class ScheduleBuilder:
+    """Takes steps one after another and keeps them. Policies, autoschedulers, readers and exports use it.
+
+    >>> from workbench.schedule.primitives.loops import MergeAxes, Reorder
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (4, 6)), name="y"))
+    >>> builder = ScheduleBuilder(f._state)
+    >>> builder.do(Reorder(y._id, ((0, 1),)))
+    >>> trial = builder.fork()
+    >>> trial.do(MergeAxes(y._id, 0))
+    >>> [taken.summary for taken in trial.transitions]
+    ['y.reorder({0: 1})', 'y.merge(0)']
+    >>> [taken.summary for taken in builder.transitions]
+    ['y.reorder({0: 1})']
+    """
+
+    state: State = field(default_factory=State)
+    transitions: list[Transition] = field(default_factory=list)
+
+    @property
+    def primitives(self) -> list[Step]:
+        """All that the steps came down to, which is what a policy expands into."""
+        return [primitive for taken in self.transitions for primitive in taken.primitives]
+
+    def do(
+        self, step: Step, reason: str | None = None, seen: State | None = None, line: int | None = None
+    ) -> None:
+        """Take a step. A policy decides on the whole state, or on the part of it that is `seen`.
+
+        An autoscheduler gives a `reason`. Its step is left out if it turns out to have nothing to do.
+        """
+        primitives = step.primitives(seen or self.state)
+        if primitives or reason is None:
+            after = apply_all(self.state, primitives)
+            self.append(Transition(step, primitives, self.state, after, line, reason))
+
+    def make(self, step: Step, reason: str | None = None) -> TensorId:
+        """Take a step that returns a tensor."""
+        self.do(step, reason)
+        return self.state.results[0]
+
+    def append(self, *transitions: Transition) -> None:
+        """Keep steps that have already been taken, starting from the present state."""
+        for taken in transitions:
+            self.transitions.append(taken)
+            self.state = taken.after
+
+    def amend(self, place: int, step: Step, change: Callable[[State], State]) -> None:
+        """Replace an earlier step by one whose only other effect is `change`, on each state since."""
+        first, *later = self.transitions[place:]
+        amended = replace(first, step=step, primitives=step.primitives(first.before))
+        self.state, self.transitions[place:] = first.before, []
+        for taken in (amended, *later):
+            self.append(replace(taken, before=self.state, after=change(taken.after)))
+
+    def fork(self) -> Self:
+        """A builder that has taken the same steps, and goes on by itself."""
+        return replace(self, transitions=list(self.transitions))
+
+
+def in_turn(state: State, steps: Iterable[Step]) -> ScheduleBuilder:
+    """A builder that has taken these steps, one after another."""
+    builder = ScheduleBuilder(state)
+    for step in steps:
+        builder.do(step)
+    return builder
+
+
+@dataclass(frozen=True, slots=True)
+class InOrder(Composite):
+    """Several steps, offered and undone as one. A fix that takes more than one call is such a step."""
+
+    kind = "in_order"
+    is_internal = True
+    steps: tuple[Step, ...]
+
+    def expand(self, state: State) -> list[Step]:
+        return in_turn(state, self.steps).primitives
+
+    def summary(self, state: State) -> str:
+        return "; ".join(taken.summary for taken in in_turn(state, self.steps).transitions)
+
+
+def flattened(transitions: Iterable[Transition]) -> Iterator[Transition]:
+    """The same transitions, with one for each part of an `InOrder`."""
+    for taken in transitions:
+        if isinstance(taken.step, InOrder):
+            parts = in_turn(taken.before, taken.step.steps).transitions
+            yield from flattened(replace(part, line=taken.line, reason=taken.reason) for part in parts)
+        else:
+            yield taken
