@@ -111,7 +111,7 @@ def test_a_sum_of_products_is_still_fused():
 @pytest.fixture
 def with_card(monkeypatch):
     def install(name, capability, driver):
-        cuda, device = toolkit.cuda_module(), SimpleNamespace(name=name, compute_capability=capability)
+        cuda, device = toolkit.numba_cuda(), SimpleNamespace(name=name, compute_capability=capability)
         monkeypatch.setattr(toolkit, "has_gpu", lambda: True)
         monkeypatch.setattr(cuda, "get_current_device", lambda: device)
         monkeypatch.setattr(cuda.driver, "get_version", lambda: driver)

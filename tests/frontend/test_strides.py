@@ -7,7 +7,6 @@ import pytest
 
 import workbench as wb
 from support.pasting import pasted
-from workbench.backends.runtime.memory import address
 
 FORMS = ["python", "cpp", "nvfuser_direct"]
 
@@ -30,7 +29,7 @@ def layout(f):
     strides = tuple(
         stride // x.itemsize if size > 1 else None for size, stride in zip(x.shape, x.strides, strict=True)
     )
-    return x.shape, strides, address(x) % 64 // x.itemsize if f["tv0"]._ir.given_layout else 0
+    return x.shape, strides, x.ctypes.data % 64 // x.itemsize if f["tv0"]._ir.given_layout else 0
 
 
 def contiguity(f):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.arith.expr import Symbol
-from workbench.backends.runtime.memory import address, aligned_block, require_memory
+from workbench.backends.runtime.memory import aligned_block, require_memory
 from workbench.ir.state import State
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class RepeatedCall:
         require_memory(self._needed, "Running this")
         addresses, blocks, outputs = [], [], []
         for place in self._inputs:
-            addresses.append(address(inputs[place]))
+            addresses.append(inputs[place].ctypes.data)
         for size in self._sizes:
             blocks.append(block := aligned_block(size))
             addresses.append(block[2])

@@ -58,7 +58,7 @@ class Listing:
 
     def _source_lines(self) -> list[Line]:
         """`source`, with each line's origin."""
-        kernels = list(kernels_lines(self.program))
+        kernels = list(kernels_lines(cuda_module(self.program).program))
         return [*map(Line, self.source.split("\n")[: -len(kernels)]), *kernels]
 
     def __repr__(self) -> str:

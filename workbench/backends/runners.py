@@ -15,14 +15,15 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol
 from workbench.backends.call_cache import RepeatedCall, can_repeat, remember
 from workbench.backends.cuda import toolkit
-from workbench.backends.cuda.passes import with_small_frames
+from workbench.backends.cuda.compiled import cuda_module
+from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.runtime.arrays import Array, GpuArray
 from workbench.backends.runtime.call import Call, lower_call
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Error, Kind, one_of
 from workbench.lower.failures import RECORD_WORDS, witness_in
-from workbench.lower.kernel_ir import Buffer, Role, VectorCopy, statements
+from workbench.lower.kernel_ir import Buffer, Program, Role, VectorCopy, find_statements
 from workbench.lower.pipeline import Lowered
 from workbench.lower.shared_memory import check_shared_memory
 
@@ -90,8 +91,11 @@ class _KernelRunner(Runner):
         self._call, lowered = lower_call(call)
         if lowered.problems:
             raise Error(lowered.problems[0])
-        self._lowered, self._program = lowered, lowered.program
+        self._lowered, self._program = lowered, self._for_target(lowered)
         self._scalars = [call.scalars[symbol] for symbol in lowered.scalars]
+
+    @abstractmethod
+    def _for_target(self, lowered: Lowered) -> Program: ...
 
     def _typed_scalars(self) -> list[Any]:
         pairs = zip(self._program.scalars, self._scalars, strict=True)
@@ -105,6 +109,9 @@ class CpuRunner(_KernelRunner):
         super().__init__(call)
         self.device = cpu.device_name()
         self._compiled = _compiled(self._lowered)
+
+    def _for_target(self, lowered: Lowered) -> Program:
+        return lowered.cpu_program
 
     def run(self) -> list[Array]:
         arrays = self._call.host_buffers(self._program)
@@ -138,15 +145,14 @@ def _compiled(lowered: Lowered) -> Compiled:
     """Found by identity, since hashing a program takes longer than running a small one."""
     from workbench.backends import cpu
 
-    return cpu.compile_program(lowered.program)
+    return cpu.compile_program(lowered.cpu_program)
 
 
 class SimulatorRunner(_KernelRunner):
     device = "numba's CUDA simulator"
 
-    def __init__(self, call: Call) -> None:
-        super().__init__(call)
-        self._program = with_small_frames(self._program)
+    def _for_target(self, lowered: Lowered) -> Program:
+        return cuda_program(lowered.program)
 
     def run(self) -> list[Array]:
         from workbench.backends.cuda.simulator import simulate
@@ -162,36 +168,27 @@ class SimulatorRunner(_KernelRunner):
 
 class GpuRunner(_KernelRunner):
     def __init__(self, call: Call) -> None:
-        from workbench.backends.cuda.compiled import cuda_module
-
         self.device = toolkit.device_name()
         super().__init__(call)
-        self._program = with_small_frames(self._program)
-        for kernel in self._program.kernels:
+        for kernel in self._lowered.program.kernels:
             check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
         buffers = self._program.buffers
-        self._launch = cuda_module(self._program).namespace["launch"]
+        self._launch = cuda_module(self._lowered.program).namespace["launch"]
         needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))
         require_memory(needed, "Running this on the GPU", toolkit.free_bytes())
         self._arrays = [self._device_array(buffer) for buffer in buffers]
         self._flags = [toolkit.upload(np.zeros(RECORD_WORDS, np.int64))] if self._program.can_fail else []
         self._arguments = [*self._arrays, *self._flags, *self._typed_scalars()]
 
+    def _for_target(self, lowered: Lowered) -> Program:
+        return cuda_module(lowered.program).program
+
     def _resident(self, buffer: Buffer) -> GpuArray | None:
         """An input that is on the GPU already, and aligned for any access that the kernel makes to it."""
-        array = (
-            self._call.arrays.get(buffer.tensor)
-            if buffer.role is Role.INPUT and buffer.tensor is not None
-            else None
-        )
-        if not isinstance(array, GpuArray) or 0 in array.shape:
+        array = None if buffer.tensor is None else self._call.arrays.get(buffer.tensor)
+        if buffer.role is not Role.INPUT or not isinstance(array, GpuArray) or 0 in array.shape:
             return None
-        copies = (
-            s
-            for kernel in self._program.kernels
-            for s in statements(kernel.body)
-            if isinstance(s, VectorCopy)
-        )
+        copies = (x for kernel in self._program.kernels for x in find_statements(VectorCopy, kernel.body))
         widths = [copy.width for copy in copies if copy.source.buffer == buffer]
         return None if array.address % (max(widths, default=1) * buffer.dtype.itemsize) else array
 

@@ -1,4 +1,4 @@
-"""The kernel IR: what lowering makes, and every back end takes.
+"""The kernel IR: what lowering makes and every back end takes, with the functions that walk and rewrite it.
 
 All sizes are integers, since kernels are specialised to the shapes of a call. Indices are simplified
 expressions over `Var`s, with no names for their parts, so that a back end sees how each depends on a thread.
@@ -7,18 +7,21 @@ expressions over `Var`s, with no names for their parts, so that a back end sees 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
+from typing import TypeVar
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import TRUE, ZERO, Call, Expr, Symbol, Var, find
+from workbench.arith.expr import TRUE, ZERO, Call, E, Expr, Symbol, Var, find, rewrite, substitute
 from workbench.diagnostics import Error
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Reducer, TensorId
 from workbench.ir.tensor import Memory
 from workbench.lower.failures import Failure, Witness
 
+WARP = 32  # threads
 BLOCK_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 LAUNCH_NAMES = dict(zip((*BLOCK_TYPES, *THREAD_TYPES), ("bx", "by", "bz", "tx", "ty", "tz"), strict=True))
@@ -119,6 +122,10 @@ class For:
     parallel: ParallelType = ParallelType.SERIAL
     axes: tuple[AxisId, ...] = ()  # the loop axes that share it
 
+    @property
+    def is_vectorized(self) -> bool:
+        return self.parallel is ParallelType.VECTORIZE
+
 
 @dataclass(frozen=True, slots=True)
 class VectorCopy:
@@ -183,6 +190,7 @@ class Require:
 
 Statement = Allocate | Store | If | For | VectorCopy | Barrier | AllReduce | GridSync | Require
 Body = tuple[Statement, ...]
+S = TypeVar("S", bound=Statement)
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +206,14 @@ class Launch:
         return Var(LAUNCH_NAMES[parallel], extents[parallel])
 
     @property
+    def block_vars(self) -> list[Var]:
+        return list(map(self.var, BLOCK_TYPES))
+
+    @property
+    def thread_vars(self) -> list[Var]:
+        return list(map(self.var, THREAD_TYPES))
+
+    @property
     def blocks(self) -> int:
         return math.prod(self.grid)
 
@@ -209,7 +225,7 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """What each thread runs. `counters` are the variables of the `Repeat`s round it, outermost first."""
+    """What each thread runs. `counters` are the variables of the `Repeat`s around it, outermost first."""
 
     name: str
     launch: Launch
@@ -238,21 +254,24 @@ class Program:
         if witness:
             raise Error(self.failures[witness.failure].at(witness.index, witness.element))
 
-    def trusting(self) -> Program:
-        """Without the tests of promises, as all but the checker run it."""
+    def map_kernels(self, change: Callable[[Kernel], Kernel | Repeat | None]) -> Program:
+        """Replace each kernel, in order. One for which `change` returns None is dropped."""
 
-        def trust(body: Body) -> Body:
-            kept = (s for s in body if not (isinstance(s, Require) and s.is_promise))
-            return tuple(map_bodies(statement, trust) for statement in kept)
+        def visit(items: tuple[Kernel | Repeat, ...]) -> tuple[Kernel | Repeat, ...]:
+            changed = (change(x) if isinstance(x, Kernel) else Repeat(x.var, visit(x.body)) for x in items)
+            return tuple(filter(None, changed))
 
-        def inside(item: Kernel | Repeat) -> Kernel | Repeat:
-            if isinstance(item, Kernel):
-                return replace(item, body=trust(item.body))
-            return replace(item, body=tuple(map(inside, item.body)))
+        return replace(self, body=visit(self.body))
+
+    def without_promises(self) -> Program:
+        """The program with no tests of promises, as every back end but the checker runs it."""
+
+        def trust(statement: Statement) -> Statement | Body:
+            return () if isinstance(statement, Require) and statement.is_promise else statement
 
         if not any(failure.is_trusted for failure in self.failures):
             return self
-        return replace(self, body=tuple(map(inside, self.body)))
+        return self.map_kernels(lambda kernel: replace(kernel, body=transform(kernel.body, trust)))
 
     @property
     def can_fail(self) -> bool:
@@ -296,6 +315,10 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
             yield from statements(statement.otherwise)
 
 
+def find_statements(kind: type[S], body: Iterable[Statement]) -> list[S]:
+    return [statement for statement in statements(body) if isinstance(statement, kind)]
+
+
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """The statement's own expressions, not those of its body."""
     match statement:
@@ -332,6 +355,39 @@ def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statemen
     return replace(statement, body=change(statement.body)) if isinstance(statement, For) else statement
 
 
+def transform(body: Body, rule: Callable[[Statement], Statement | Body]) -> Body:
+    """Apply `rule` to every statement, inner ones first. It returns one statement, or any number of them."""
+    result: list[Statement] = []
+    for statement in body:
+        new = rule(map_bodies(statement, partial(transform, rule=rule)))
+        result += new if isinstance(new, tuple) else [new]
+    return tuple(result)
+
+
+def replace_outermost(body: Body, suits: Callable[[For], bool], change: Callable[[For], Body]) -> Body:
+    """Replace each loop that suits, and look no further inside it."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, For) and suits(statement):
+            result += change(statement)
+        else:
+            result.append(map_bodies(statement, partial(replace_outermost, suits=suits, change=change)))
+    return tuple(result)
+
+
+def without_allocations(body: Body, buffers: Container[Buffer]) -> Body:
+    return transform(body, lambda s: () if isinstance(s, Allocate) and s.buffer in buffers else s)
+
+
+def rewrite_expressions(body: Body, rule: Callable[[Expr], Expr]) -> Body:
+    """Apply `rule` to every subexpression of every statement, children first."""
+    return map_expressions(body, partial(rewrite, rule=rule))
+
+
+def substitute_in(body: Body, replacements: Mapping[E, Expr]) -> Body:
+    return map_expressions(body, lambda expr: substitute(expr, replacements))
+
+
 def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
     """Change each expression of each statement, nested ones too. A cell that is written must stay a cell."""
 
@@ -356,6 +412,4 @@ def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
                 return replace(statement, cells=tuple(map(cell, cells)))
         return statement
 
-    return tuple(
-        map_bodies(own(statement), lambda inner: map_expressions(inner, change)) for statement in body
-    )
+    return transform(body, own)

@@ -1,79 +1,135 @@
-"""From a state to a program, pass by pass."""
+"""From a state to a program: plan each segment, emit its loop nest, and run the passes over that.
+
+Every target shares the passes up to `bind_launch`. Its own list follows, and then the nest is split into
+kernels. The back ends go on from there, in `backends/cuda/passes.py` and `backends/cpu/pipeline.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from itertools import count
 
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import Binding
 from workbench.lower.emit.emitter import Emitter
 from workbench.lower.emit.values import Findings
-from workbench.lower.kernel_ir import Body, GridSync, Kernel, Launch, Program, Repeat, Role
+from workbench.lower.kernel_ir import Body, Buffer, GridSync, Launch, Program, Role
 from workbench.lower.passes.bind_launch import bind_launch
 from workbench.lower.passes.loop_versioning import unswitch
-from workbench.lower.passes.simplify_control_flow import tidy
-from workbench.lower.passes.split_at_grid_sync import Cutter
+from workbench.lower.passes.simplify_control_flow import simplify_control_flow
+from workbench.lower.passes.split_at_grid_sync import split_at_grid_sync
 from workbench.lower.passes.vectorize import Vectorizer
 from workbench.lower.plan.plan import make_plans
 from workbench.lower.shared_memory import check_shared_memory
 from workbench.schedule.primitives.segment import Segment
+
+Pass = Callable[[Body], Body]
+GPU_PASSES: tuple[Pass, ...] = (unswitch, simplify_control_flow)
+CPU_PASSES: tuple[Pass, ...] = (simplify_control_flow,)  # it versions loops later, once it has vector lanes
+
+
+@dataclass(frozen=True, slots=True)
+class _SegmentNest:
+    """The loop nest of one segment, bound to its launch."""
+
+    body: Body
+    launch: Launch
+    workspaces: tuple[Buffer, ...]
+    notes: tuple[str, ...]
+
+    def after(self, passes: Sequence[Pass]) -> _SegmentNest:
+        return replace(self, body=reduce(lambda body, run: run(body), passes, self.body))
 
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
     """With `problems`, the program is what would go wrong, and only the checker may run it."""
 
-    program: Program
+    program: Program  # for a GPU, which is also what the checker runs
     passes: Mapping[str, Body]  # the whole nest after each pass, the first with its block and thread loops
     scalars: tuple[Symbol, ...]  # the inputs that `program.scalars` stand for
     problems: tuple[Diagnostic, ...]
     notes: tuple[str, ...]  # where the program does something other than the schedule says
+    _interface: Program  # the tensors' buffers, the scalars and the failures, with no kernels
+    _nests: Sequence[_SegmentNest]
+
+    @cached_property
+    def cpu_program(self) -> Program:
+        return _link(self._interface, [nest.after(CPU_PASSES) for nest in self._nests])[0]
 
 
 @per_state
 def lower(state: State, binding: Binding) -> Lowered:
-    """Raises `Error` where there is not even a wrong program."""
+    """Raises `Error` where there is not even a wrong program.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (100,)), name="y")).split(0, 32).parallelize(1, "TIDx")
+    >>> print(f.kernel().passes["nest"])
+    for i2 in range(4):
+      for tx in range(32):  # TIDx
+        if i2 * 32 + tx < 100:
+          y[i2 * 32 + tx] = neg(x[i2 * 32 + tx])
+    >>> print_nest(f.kernel().program.kernels[0].body)
+    for i2 in range(4):
+      if i2 * 32 + tx < 100:
+        y[i2 * 32 + tx] = neg(x[i2 * 32 + tx])
+    """
     plans, findings = make_plans(state, binding), Findings()
-    vectorizer = Vectorizer(state, plans[0].names)
-    named = [s.buffer for s in plans[0].storage.values() if s.buffer.memory is Memory.GLOBAL]
-    places = {id_: place for place, id_ in reversed(list(enumerate((*state.inputs, *state.outputs))))}
-    buffers = sorted(named, key=lambda b: (list(Role).index(b.role), places.get(b.tensor or TensorId(0), 0)))
-    whole: dict[str, Body] = {}
-    items: list[Kernel | Repeat] = []
-    notes, kernel_numbers = list(_moved_to_global(state)), count(1)
-    notes += [note for storage in plans[0].storage.values() for note in storage.notes]
+    vectorizer, storages = Vectorizer(state, plans[0].names), plans[0].storage.values()
+    scheduled, vectorized, nests = [], [], []
     for plan in plans:
         emitter = Emitter(plan, findings)
-        passes = _passes(emitter.body, plan.launch, vectorizer)
-        whole = {k: (*whole[k], GridSync(), *body) if whole else body for k, body in passes.items()}
-        cutter = Cutter(passes["unswitch"], plan.launch, kernel_numbers)
-        items += cutter.items
-        buffers += [*emitter.workspaces, *cutter.moved.values()]
-        notes += [*(note for stage in plan.nest.stages for note in stage.notes), *cutter.notes]
-    program = Program(
-        tuple(items), tuple(buffers), tuple(findings.scalars.values()), tuple(findings.failures)
-    )
+        scheduled.append(simplify_control_flow(emitter.body, keep=set(ParallelType) - {ParallelType.SERIAL}))
+        vectorized.append(vectorizer.run(emitter.body))
+        bound = simplify_control_flow(bind_launch(vectorized[-1], plan.launch), keep=[ParallelType.UNSWITCH])
+        stage_notes = tuple(note for stage in plan.nest.stages for note in stage.notes)
+        nests.append(_SegmentNest(bound, plan.launch, tuple(emitter.workspaces), stage_notes))
+    buffers = _in_call_order(state, [storage.buffer for storage in storages])
+    interface = Program((), buffers, tuple(findings.scalars.values()), tuple(findings.failures))
+    for_gpu = [nest.after(GPU_PASSES) for nest in nests]
+    program, kernel_notes = _link(interface, for_gpu)
     for kernel in program.kernels:
         check_shared_memory(kernel)
+    passes = {
+        "nest": _joined(scheduled),
+        "vectorize": _joined(vectorized),
+        "bind": _joined([nest.body for nest in nests]),
+        "unswitch": _joined([nest.body for nest in for_gpu]),
+    }
     problems = dict.fromkeys(_offering_a_cut(state, x) for x in (*findings.problems, *vectorizer.problems))
-    said = dict.fromkeys((*vectorizer.notes, *notes))
-    return Lowered(program, whole, tuple(findings.scalars), tuple(problems), tuple(said))
+    storage_notes = (note for storage in storages for note in storage.notes)
+    notes = dict.fromkeys((*vectorizer.notes, *_moved_to_global(state), *storage_notes, *kernel_notes))
+    return Lowered(program, passes, tuple(findings.scalars), tuple(problems), tuple(notes), interface, nests)
 
 
-def _passes(body: Body, launch: Launch, vectorizer: Vectorizer) -> dict[str, Body]:
-    passes = {"nest": tidy(body, keep=lambda loop: loop.parallel is not ParallelType.SERIAL)}
-    passes["vectorize"] = vectorizer.run(body)
-    bound = bind_launch(passes["vectorize"], launch)
-    passes["bind"] = tidy(bound, keep=lambda loop: loop.parallel is ParallelType.UNSWITCH)
-    passes["unswitch"] = tidy(unswitch(passes["bind"]))
-    return passes
+def _link(program: Program, nests: Sequence[_SegmentNest]) -> tuple[Program, list[str]]:
+    """Add the kernels of each nest to the program, with the temporaries that they need. Notes follow."""
+    notes: list[str] = []
+    for nest in nests:
+        part, split_notes = split_at_grid_sync(nest.body, nest.launch)
+        buffers = (*program.buffers, *nest.workspaces, *part.buffers)
+        program = replace(program, body=program.body + part.body, buffers=buffers)
+        notes += [*nest.notes, *split_notes]
+    names = (f"kernel_{number}" if number > 1 else "kernel" for number in count(1))
+    return program.map_kernels(lambda kernel: replace(kernel, name=next(names))), notes
+
+
+def _joined(bodies: Sequence[Body]) -> Body:
+    return tuple(statement for body in bodies for statement in (GridSync(), *body))[1:]
+
+
+def _in_call_order(state: State, buffers: Sequence[Buffer]) -> tuple[Buffer, ...]:
+    """The global ones: inputs, then outputs, then temporaries."""
+    order = list(enumerate((*state.inputs, *state.outputs)))
+    places: dict[object, int] = {item: place for place, item in reversed(order)}
+    passed = (buffer for buffer in buffers if buffer.memory is Memory.GLOBAL)
+    return tuple(sorted(passed, key=lambda b: (list(Role).index(b.role), places.get(b.tensor, 0))))
 
 
 def _moved_to_global(state: State) -> Iterator[str]:

@@ -33,7 +33,7 @@ _LONGEST_REPEAT = 30  # operations
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A line of a listing, with the statement that it is written for, and the parts of that it spells."""
+    """A line of a listing, with the statement that it is written for, and the expressions that it shows."""
 
     text: str
     statement: Statement | None = None
@@ -71,9 +71,9 @@ def body_lines(body: Body) -> Iterator[Line]:
     for statement in body:
         names: dict[Expr, str] = {}
         for part in _long_parts(statement):
-            yield Line(f"part{len(names)} = {_spelled(names, part)}", statement, (part,))
+            yield Line(f"part{len(names)} = {_format(names, part)}", statement, (part,))
             names[part] = f"part{len(names)}"
-        yield line_for(statement, _first_line(statement, partial(_spelled, names)))
+        yield line_for(statement, _first_line(statement, partial(_format, names)))
         if isinstance(statement, For | If):
             yield from _indented(statement.body)
         if isinstance(statement, If) and statement.otherwise:
@@ -96,13 +96,13 @@ def _as_printed(exprs: Iterable[Expr]) -> list[Expr]:
     return [rewrite(e, lambda x: Cell(x.buffer, x.index) if isinstance(x, Cell) else x) for e in exprs]
 
 
-def _spelled(names: Mapping[Expr, str], *exprs: Expr) -> str:
-    def spell(expr: Expr) -> str | None:
+def _format(names: Mapping[Expr, str], *exprs: Expr) -> str:
+    def leaf(expr: Expr) -> str | None:
         if isinstance(expr, Cell):
-            return f"{expr.buffer.name}[{format_expr(expr.index, spell)}]"
+            return f"{expr.buffer.name}[{format_expr(expr.index, leaf)}]"
         return names.get(expr)
 
-    return ", ".join(format_expr(expr, spell) for expr in exprs)
+    return ", ".join(format_expr(expr, leaf) for expr in exprs)
 
 
 def _indented(body: Body) -> Iterator[Line]:

@@ -7,7 +7,6 @@ from workbench.arith.expr import COMPARISONS, Call, Symbol, Var, walk
 from workbench.ir.op import Load, Mapped, Position
 from workbench.lower.kernel_ir import (
     LAUNCH_NAMES,
-    THREAD_TYPES,
     Allocate,
     AllReduce,
     Barrier,
@@ -60,7 +59,7 @@ def _verify(
                 assert not parallel.is_launch, f"{var} was not bound to the launch"
                 _verify(program, kernel, inner, variables | {var}, buffers, is_uniform)
             case If(_, inner, otherwise):
-                is_same = is_uniform and set(map(kernel.launch.var, THREAD_TYPES)).isdisjoint(parts)
+                is_same = is_uniform and set(kernel.launch.thread_vars).isdisjoint(parts)
                 for side in (inner, otherwise):
                     _verify(program, kernel, side, variables, buffers, is_same)
             case Barrier() | AllReduce():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from workbench.lower.kernel_ir import Body, For, If, Program
+from workbench.lower.kernel_ir import Allocate, Body, For, If, Program
 
 
 def most_statements(program: Program, for_each_thread: int = 0) -> int:
@@ -21,3 +21,16 @@ def most_statements(program: Program, for_each_thread: int = 0) -> int:
 def _count(body: Body) -> int:
     nested = ((s.var.extent if isinstance(s, For) else 1, s.body) for s in body if isinstance(s, For | If))
     return len(body) + sum(trips * _count(inner) for trips, inner in nested)
+
+
+def work(body: Body) -> int:
+    """About how many statements run: a measure of time, good to a factor of some tens."""
+    total = 0
+    for statement in body:
+        if isinstance(statement, For):
+            total += statement.var.extent * max(work(statement.body), 1)
+        elif isinstance(statement, If):
+            total += max(work(statement.body), work(statement.otherwise))
+        else:
+            total += not isinstance(statement, Allocate)
+    return total

@@ -11,7 +11,7 @@ from workbench.arith.expr import Number
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.counts import Counts, count_program
 from workbench.backends.checker.witnesses import problems
-from workbench.backends.cpu.launch import Array
+from workbench.backends.runtime.arrays import Array
 from workbench.diagnostics import Diagnostic
 from workbench.lower.failures import Witness
 from workbench.lower.kernel_ir import Program

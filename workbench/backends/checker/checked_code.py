@@ -24,7 +24,6 @@ from workbench.backends.checker.runtime import (
 from workbench.backends.cpu.codegen.builder import I8, I64, MEMORY_TYPES, POINTER, REGISTER_TYPES, Value
 from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import Target
-from workbench.backends.cpu.queries import cells_in, synchronises
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     THREAD_TYPES,
@@ -41,11 +40,12 @@ from workbench.lower.kernel_ir import (
     Store,
     VectorCopy,
 )
+from workbench.lower.queries import cells_in, synchronises
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """A place in a kernel that the runtime keeps a record for. A branch round a sync has no buffer."""
+    """A place in a kernel that the runtime keeps a record for. A branch around a sync has no buffer."""
 
     kernel: Kernel
     buffer: Buffer | None
@@ -66,10 +66,10 @@ class CheckedCode(ScalarCode):
         self.staging = 0
         self._sites = sites
         self._clock, self._records = self.parameter(), self.parameter()
-        self._axes = [kernel.launch.var(axis) for axis in THREAD_TYPES]
+        self._axes = kernel.launch.thread_vars
         self._active: Value = None  # a byte for each thread, inside a branch that holds a sync
         self._in_thread = False
-        self._iteration = I64(0)  # the number of this turn of all the loops round it
+        self._iteration = I64(0)  # the number of this iteration of all the loops around it
         self._width = 1
         self.write_kernel(self._block)
 
@@ -103,7 +103,7 @@ class CheckedCode(ScalarCode):
     @contextmanager
     def _each_thread(self) -> Iterator[Value]:
         b, start = self.b, self._time(Clock.REGION_START)
-        with b.loop(self.kernel.launch.threads) as thread, self.scope(self.digits(thread, self._axes)):
+        with b.loop(self.kernel.launch.threads) as thread, self.scope(self.unravel(thread, self._axes)):
             self._set_time(b.add(start, thread), Clock.NOW)
             self._in_thread, self.loaded = True, {}
             if self._active:

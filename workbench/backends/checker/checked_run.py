@@ -1,4 +1,4 @@
-"""Compiling a program with checks, and running it."""
+"""A checked run: the program compiled with checks, and the shadow memory that it records its accesses in."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from workbench.arith.expr import Number
 from workbench.backends.checker.checked_code import CheckedCode, Site
 from workbench.backends.checker.runtime import SITE_WORDS, THREAD_MASK, TICK, Clock, Word
 from workbench.backends.cpu.jit import MachineCode, host
-from workbench.backends.cpu.launch import Array, Run
-from workbench.backends.cpu.queries import work
-from workbench.backends.runtime.memory import address, require_memory
+from workbench.backends.cpu.launch import Launcher, Task, control_words, validate
+from workbench.backends.runtime.arrays import Array
+from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Memory
 from workbench.lower.failures import Witness
-from workbench.lower.kernel_ir import AllReduce, Barrier, Body, Buffer, For, If, Kernel, Program, Role
+from workbench.lower.kernel_ir import AllReduce, Barrier, Buffer, Kernel, Program, Role
+from workbench.lower.queries import executions
+from workbench.lower.work_estimate import work
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
 
@@ -45,28 +47,18 @@ def _runs(kernel: Kernel) -> bool:
     return min(*kernel.launch.grid, *kernel.launch.block) > 0
 
 
-def _most_syncs(body: Body) -> int:
-    total = 0
-    for statement in body:
-        if isinstance(statement, For):
-            total += max(statement.var.extent, 0) * _most_syncs(statement.body)
-        elif isinstance(statement, If):
-            total += _most_syncs(statement.body + statement.otherwise)
-        else:
-            total += isinstance(statement, Barrier | AllReduce)
-    return total
-
-
 class CheckedRun:
     """One run. What it finds is in `shadow` afterwards."""
 
     def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
         self.program = program
-        self._run = Run(program, arrays, scalars)
+        validate(program, arrays, scalars)
+        self._launcher = Launcher(program, control_words(program, scalars))
         self._threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
         if self._threads > THREAD_MASK:
             raise refusal(Kind.TOO_MANY_THREADS, f"A block of {self._threads:,} threads cannot be checked.")
-        self._block_ticks = TICK * (1 + max((_most_syncs(k.body) for k in program.kernels), default=0))
+        syncs = max((executions(kernel.body, Barrier, AllReduce) for kernel in program.kernels), default=0)
+        self._block_ticks = TICK * (1 + syncs)
         self._compiled = _compile(program)
         self.sites = self._compiled.sites
         self.shadow = Shadow(self.sites, dict(zip(program.buffers, arrays, strict=True)), self._threads)
@@ -76,7 +68,7 @@ class CheckedRun:
         clock, code = self.shadow.clock, self._compiled.code
         numbers = {id(kernel): number for number, kernel in enumerate(self.program.kernels)}
         start = self._block_ticks  # so that 0 is no stamp
-        for kernel, turn in self.program.launches():
+        for kernel, iteration in self.program.launches():
             if not _runs(kernel):
                 continue
             launch, number = kernel.launch, numbers[id(kernel)]
@@ -87,11 +79,12 @@ class CheckedRun:
             clock[Clock.THREADS] = 0 if counters is None else launch.threads
             staging = [np.zeros(launch.threads, np.int64) for _ in range(self._compiled.staging[number])]
             entry = code.entry(f"kernel{number}")
-            task = self._run.task((self, counters), entry, [clock, self.shadow.records, *staging])
+            table = [array.ctypes.data for array in (clock, self.shadow.records, *staging)]
+            task = Task(entry, self._launcher.control, table, keep=(self, counters, staging))
             effort = launch.blocks * launch.threads * max(work(kernel.body), 1) * _SLOWDOWN
-            self._run.launch([task], turn, 1, effort)
+            self._launcher.launch([task], iteration, 1, effort)
             start = end
-        return self._run.failure
+        return self._launcher.failure
 
     def whose(self, stamp: int) -> tuple[int, int]:
         """The linear numbers of the block and the thread that a stamp belongs to."""
@@ -124,7 +117,7 @@ class Shadow:
         for record, site in zip(self.records, sites, strict=True):
             if site.buffer and not (site.writes and site.buffer.role is Role.INPUT):  # no room in an input
                 record[: len(Word)] = rows[site.buffer]
-        self.records[:, Word.CLOCK] = address(self.clock)
+        self.records[:, Word.CLOCK] = self.clock.ctypes.data
 
 
 def _cells(buffer: Buffer, threads: int) -> int:
@@ -149,7 +142,7 @@ def _arrays(buffer: Buffer, data: Array | None, threads: int) -> dict[Word, Arra
 
 
 def _row(buffer: Buffer, arrays: Mapping[Word, Array]) -> list[int]:
-    words = {word: address(array) for word, array in arrays.items()}
+    words = {word: array.ctypes.data for word, array in arrays.items()}
     words[Word.SIZE], words[Word.ITEMSIZE] = max(buffer.size, 0), buffer.dtype.itemsize
     words[Word.THREAD_STRIDE] = words[Word.SIZE] if buffer.memory is Memory.LOCAL else 0
     return [words.get(word, 0) for word in Word]

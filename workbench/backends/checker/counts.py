@@ -12,12 +12,20 @@ from workbench.arith.expr import Number
 from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
 from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
-from workbench.backends.cpu.launch import Array
-from workbench.backends.runtime.memory import address, require_memory
+from workbench.backends.runtime.arrays import Array
+from workbench.backends.runtime.memory import require_memory
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import THREAD_TYPES, AllReduce, Buffer, Kernel, Program, Role, statements
+from workbench.lower.kernel_ir import (
+    THREAD_TYPES,
+    WARP,
+    AllReduce,
+    Buffer,
+    Kernel,
+    Program,
+    Role,
+    find_statements,
+)
 
-_WARP = 32
 _SECTOR_BYTES = 32
 _BANKS, _BANK_BYTES = 32, 4
 
@@ -27,7 +35,7 @@ class Counts:
     """One tensor's row. A figure that does not apply is None.
 
     `sectors_per_request` and `bank_conflicts` come from a sample: up to 8 evenly spaced blocks, and the first
-    16 iterations of the loops round each access. The rest is exact.
+    16 iterations of the loops around each access. The rest is exact.
     """
 
     tensor: str
@@ -91,13 +99,13 @@ class _Access:
         return units
 
     def sectors(self) -> Array:
-        counts: Array = (self.requests(_WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
+        counts: Array = (self.requests(WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
         return counts
 
     def extra_passes(self) -> Array:
         """Wide accesses are served half or a quarter of a warp at a time."""
         words = max(self.buffer.dtype.itemsize * self.site.width // _BANK_BYTES, 1)
-        units = self.requests(max(_WARP // words, 1), _BANK_BYTES)
+        units = self.requests(max(WARP // words, 1), _BANK_BYTES)
         rows, columns = np.nonzero(units >= 0)
         load = np.bincount(rows * _BANKS + units[rows, columns] % _BANKS, minlength=len(units) * _BANKS)
         passes: Array = load.reshape(-1, _BANKS).max(axis=1) - 1
@@ -129,19 +137,19 @@ class _Tally:
             if access.buffer.memory is not Memory.LOCAL:
                 shape = (SAMPLED_BLOCKS * SAMPLED_ITERATIONS, site.kernel.launch.threads)
                 access.trace = np.zeros(shape, np.int64)
-                record[Word.TRACE] = address(access.trace)
+                record[Word.TRACE] = access.trace.ctypes.data
             if site.writes:
-                record[Word.BUSY] = address(self._busy[id(site.kernel)])
+                record[Word.BUSY] = self._busy[id(site.kernel)].ctypes.data
             if site.writes and not site.updates and access.buffer.shape == self._shape:
-                record[Word.MADE], record[Word.MADE_SIZE] = address(self._made), self._size
-                record[Word.LEADS] = address(self._leads[id(site.kernel)])
+                record[Word.MADE], record[Word.MADE_SIZE] = self._made.ctypes.data, self._size
+                record[Word.LEADS] = self._leads[id(site.kernel)].ctypes.data
 
     def _leaders(self, kernel: Kernel) -> Array:
         """Threads that reduce an element together compute it once between them."""
         leads = np.ones(kernel.launch.block[::-1], np.int64)
         buffers = {access.buffer for access in self._stores}
-        for statement in statements(kernel.body):
-            if isinstance(statement, AllReduce) and any(cell.buffer in buffers for cell in statement.cells):
+        for statement in find_statements(AllReduce, kernel.body):
+            if any(cell.buffer in buffers for cell in statement.cells):
                 for axis in statement.over:
                     np.moveaxis(leads, -1 - THREAD_TYPES.index(axis), 0)[1:] = 0
         return leads

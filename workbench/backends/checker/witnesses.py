@@ -46,7 +46,7 @@ class _Witness:
 
 def problems(run: CheckedRun) -> tuple[Diagnostic, ...]:
     """One of each kind for each buffer, with the earliest witness."""
-    groups: dict[tuple[str, Buffer | None], list[_Witness]] = {}
+    groups: dict[tuple[Kind, Buffer | None], list[_Witness]] = {}
     for witness in _witnesses(run):
         groups.setdefault((_KINDS[witness.fault], witness.site.buffer), []).append(witness)
     found = []

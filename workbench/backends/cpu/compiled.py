@@ -11,9 +11,10 @@ from llvmlite import ir
 from workbench.arith.expr import Number
 from workbench.backends.cpu.codegen.vector_code import VectorCode
 from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
-from workbench.backends.cpu.launch import BRIEF, Array, Launcher, Task, control_words, validate
+from workbench.backends.cpu.launch import BRIEF, Launcher, Task, control_words, validate
 from workbench.backends.cpu.workers import thread_count
-from workbench.backends.runtime.memory import address, aligned_block, require_memory
+from workbench.backends.runtime.arrays import Array
+from workbench.backends.runtime.memory import aligned_block, require_memory
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.tensor import Memory
 from workbench.lower.failures import Witness
@@ -77,7 +78,7 @@ class Compiled:
     def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Witness | None:
         """Run on one flat array for each of the program's buffers. Tells of a failed `Require`."""
         validate(self.program, arrays, scalars)
-        return self.run_at(list(map(address, arrays)), control_words(self.program, scalars), arrays)
+        return self.run_at([x.ctypes.data for x in arrays], control_words(self.program, scalars), arrays)
 
     def run_at(self, addresses: Sequence[int], control: bytes, owner: object) -> Witness | None:
         """The same on memory that the caller vouches for, and that `owner` keeps alive."""
@@ -105,4 +106,4 @@ class Compiled:
 @lru_cache(128)
 @refusing_deep_recursion()
 def compile_program(program: Program) -> Compiled:
-    return Compiled(program.trusting(), host())
+    return Compiled(program.without_promises(), host())

@@ -9,7 +9,8 @@ from functools import lru_cache
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
 from workbench.arith.simplify import Linear, linear, simplify
-from workbench.backends.cpu.queries import division_by_constant, is_index, variables
+from workbench.backends.cpu.queries import division_by_constant, is_index
+from workbench.lower.queries import variables
 
 Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
 
@@ -98,9 +99,9 @@ def excess_pattern(condition: Expr, lanes: Lanes) -> Pattern | None:
     return None if over is None else pattern(over, lanes)
 
 
-def _denied(condition: Expr) -> Expr | None:
-    is_denial = isinstance(condition, Call) and condition.function == "not" and is_index(condition)
-    return condition.children[0] if is_denial else None
+def _negated(condition: Expr) -> Expr | None:
+    is_negation = isinstance(condition, Call) and condition.function == "not" and is_index(condition)
+    return condition.children[0] if is_negation else None
 
 
 @lru_cache(1 << 12)
@@ -112,8 +113,8 @@ def in_all_lanes(condition: Expr, lanes: Lanes) -> Expr | None:
             tests += [over.holds, simplify(over.base + max(over.offsets) < 0)]
         elif not varies(part, lanes):
             tests.append(part)
-        elif (denied := _denied(part)) is not None and in_all_lanes(denied, lanes) is not None:
-            tests.append(in_no_lane(denied, lanes))
+        elif (negated := _negated(part)) is not None and in_all_lanes(negated, lanes) is not None:
+            tests.append(in_no_lane(negated, lanes))
         else:
             return None
     return all_of(tests)
@@ -128,6 +129,6 @@ def in_no_lane(condition: Expr, lanes: Lanes) -> Expr:
             test = call("or", test, all_of([over.holds, over.base >= 0]))
         elif is_index(part) and not varies(part, lanes):
             test = call("or", test, call("not", part))
-        elif (denied := _denied(part)) is not None:
-            test = call("or", test, in_all_lanes(denied, lanes) or FALSE)
+        elif (negated := _negated(part)) is not None:
+            test = call("or", test, in_all_lanes(negated, lanes) or FALSE)
     return simplify(test)

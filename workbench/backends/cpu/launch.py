@@ -7,7 +7,6 @@ from array import array
 from collections.abc import Sequence
 from enum import IntEnum
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, const
 from workbench.backends.cpu.jit import Entry
 from workbench.backends.cpu.workers import POLL_SECONDS, Job
+from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.cancel import raise_if_cancelled
-from workbench.backends.runtime.memory import address
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.lower.failures import RECORD_WORDS, Witness, witness_in
 from workbench.lower.kernel_ir import Program, Role
 
-Array = np.ndarray[Any, np.dtype[Any]]
-
-# In the units of `facts.work`: what is surely over within about 10 ms, so that nobody need interrupt it.
+# In the units of `work`: what is surely over within about 10 ms, so that nobody need interrupt it.
 BRIEF = 1 << 20
 
 
@@ -124,19 +121,6 @@ class Launcher:
                 return
             raise_if_cancelled()
             stretch = int(stretch * POLL_SECONDS / max(perf_counter() - start, POLL_SECONDS / 32)) + 1
-
-
-class Run(Launcher):
-    """A run on arguments that are checked, so that machine code can trust them."""
-
-    def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
-        validate(program, arrays, scalars)
-        super().__init__(program, control_words(program, scalars))
-        self._arrays = arrays
-
-    def task(self, keep: object, entry: Entry, arrays: Sequence[Array]) -> Task:
-        """A call whose table has the control words' address, then those of `arrays`."""
-        return Task(entry, self.control, list(map(address, arrays)), (self._arrays, keep, arrays))
 
 
 def validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:

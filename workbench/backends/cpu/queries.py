@@ -1,43 +1,26 @@
-"""What the passes ask about expressions and bodies."""
+"""What the CPU's passes ask about indices and loops: strides, bounds and dependences."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import lru_cache
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Var, as_int
 from workbench.arith.simplify import Linear, bounds, linear
-from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    Allocate,
-    AllReduce,
-    Barrier,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Statement,
-    expressions,
-    statements,
-    written,
+from workbench.lower.kernel_ir import Buffer, Cell, For
+from workbench.lower.queries import (
+    accesses,
+    allocated_in,
+    buffers_written,
+    cells_in,
+    loop_variables,
+    terms_with,
+    variables,
 )
 
 _CACHE = 1 << 14
-
-
-@lru_cache(_CACHE)
-def variables(expr: Expr) -> frozenset[Var]:
-    return frozenset([expr]) if isinstance(expr, Var) else frozenset().union(*map(variables, expr.children))
-
-
-@lru_cache(_CACHE)
-def cells_in(expr: Expr) -> tuple[Cell, ...]:
-    inside = (cell for child in expr.children for cell in cells_in(child))
-    return tuple(dict.fromkeys([expr, *inside] if isinstance(expr, Cell) else inside))
 
 
 @lru_cache(_CACHE)
@@ -51,7 +34,7 @@ def is_index(expr: Expr) -> bool:
 
 
 def is_in_bounds(cell: Cell) -> bool:
-    """Whether it is so for any values of the variables, whatever the predicates round it."""
+    """Whether it is so for any values of the variables, whatever the predicates around it."""
     low, high = bounds(cell.index)
     return is_index(cell.index) and low >= 0 and high < cell.buffer.size
 
@@ -85,67 +68,30 @@ def stride(index: Expr, var: Var) -> int | None:
     return total
 
 
-def accesses(body: Body, loops: tuple[For, ...] = ()) -> Iterator[tuple[Cell, tuple[For, ...]]]:
-    """Each cell that is read or written, with the loops round it."""
-    for statement in body:
-        for expr in expressions(statement):
-            yield from ((cell, loops) for cell in cells_in(expr))
-        if isinstance(statement, For):
-            yield from accesses(statement.body, (*loops, statement))
-        elif isinstance(statement, If):
-            yield from accesses(statement.body + statement.otherwise, loops)
-
-
-def trips(loops: tuple[For, ...]) -> int:
-    return math.prod(loop.var.extent for loop in loops)
-
-
-def buffers_in(body: Body) -> dict[Buffer, None]:
-    """Those that are read or written, in the order met."""
-    return dict.fromkeys(cell.buffer for cell, _ in accesses(body))
-
-
-def buffers_written(body: Body) -> set[Buffer]:
-    return {cell.buffer for statement in statements(body) for cell in written(statement)}
-
-
-def allocated_in(body: Body) -> set[Buffer]:
-    buffers = (statement.buffer for statement in statements(body) if isinstance(statement, Allocate))
-    return {buffer for buffer in buffers if buffer.memory is Memory.LOCAL}
-
-
-def synchronises(statement: Statement) -> bool:
-    return any(isinstance(inner, Barrier | AllReduce) for inner in statements([statement]))
-
-
-def work(body: Body) -> int:
-    """About how many statements run: a measure of time, good to a factor of some tens."""
-    total = 0
-    for statement in body:
-        if isinstance(statement, For):
-            total += statement.var.extent * max(work(statement.body), 1)
-        elif isinstance(statement, If):
-            total += max(work(statement.body), work(statement.otherwise))
-        else:
-            total += not isinstance(statement, Allocate)
-    return total
-
-
 # For each buffer, where an iteration's own cells start. None if two iterations may touch the same cell.
 Ownership = dict[Buffer, Linear | None]
 
 
 def is_independent(loop: For) -> bool:
-    """Whether no iteration touches a cell that another writes."""
+    """Whether no iteration touches a cell that another writes, so that they may run as vector lanes.
+
+    >>> [doubling, summing] = parse_nest('''
+    ... for i in range(8):
+    ...   y[i] = x[i] * 2.0
+    ... for i in range(8):
+    ...   y[0] = y[0] + x[i]''')
+    >>> is_independent(doubling), is_independent(summing)
+    (True, False)
+    """
     changed = buffers_written(loop.body) - allocated_in(loop.body)
-    if loop.parallel is ParallelType.VECTORIZE:  # which vouches for indices that are too involved to prove
+    if loop.is_vectorized:  # which vouches for indices that are too involved to prove
         changed = {buffer for buffer in changed if buffer.memory is Memory.LOCAL}
     owners = ownership(loop)
     return all(owners[buffer] is not None for buffer in changed)
 
 
 def ownership(loop: For) -> Ownership:
-    inner = {statement.var for statement in statements(loop.body) if isinstance(statement, For)}
+    inner = loop_variables(loop.body)
     owners: Ownership = {}
     for cell, _ in accesses(loop.body):
         own = _own_start(cell.index, loop.var, inner)
@@ -159,6 +105,6 @@ def _own_start(index: Expr, var: Var, inner: Collection[Var]) -> Linear | None:
     step = abs(whole.terms.get(var, 0))
     if not step or cells_in(index) or any(atom != var and var in variables(atom) for atom in whole.terms):
         return None
-    moving = Linear({atom: k for atom, k in whole.terms.items() if not variables(atom).isdisjoint(inner)})
+    moving = terms_with(whole, inner)
     low, high = moving.divide(step * var.extent)[1].bounds()
     return whole - moving if low >= 0 and high < step else None

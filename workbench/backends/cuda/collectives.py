@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from workbench.arith.dtypes import DType
@@ -14,6 +14,7 @@ from workbench.ir.tensor import Memory
 from workbench.lower.binding import dense_strides
 from workbench.lower.kernel_ir import (
     THREAD_TYPES,
+    WARP,
     AllReduce,
     Barrier,
     Body,
@@ -21,15 +22,15 @@ from workbench.lower.kernel_ir import (
     Cell,
     For,
     If,
+    Kernel,
     Launch,
     Statement,
     Store,
-    map_bodies,
-    statements,
+    transform,
 )
 from workbench.lower.plan.allocation import offset
+from workbench.lower.queries import with_loops
 
-WARP = 32
 _FEW = 8  # partial results, which are quicker to read than to halve again
 
 
@@ -49,29 +50,36 @@ class Shuffle(Expr):
         return Shuffle(children[0], self.mask, self.dtype)
 
 
-def expand_collectives(body: Body, launch: Launch) -> Body:
-    turns = count() if _has_room_for_all(body, launch) else None
+def expand_collectives(kernel: Kernel) -> Kernel:
+    """Replace each `AllReduce` with shuffles, and with exchanges through shared memory between warps.
 
-    def expand(inner: Body) -> Body:
-        result: list[Statement] = []
-        for statement in inner:
-            if isinstance(statement, AllReduce):
-                result += _Expansion(statement, launch).statements(next(turns) if turns else None)
-            else:
-                result.append(map_bodies(statement, expand))
-        return tuple(result)
+    >>> print_nest(expand_collectives(parse_kernel('''
+    ... tx in range(3)
+    ... t = local float32[1]
+    ... t[0] = sum over TIDx''')).body)
+    t = local float32[1]
+    exchange_float32_0[tx] = t[0]
+    sync block
+    t[0] = exchange_float32_0[0]
+    for k0 in range(2):
+      t[0] = t[0] + exchange_float32_0[k0 + 1]
+    sync block
+    """
+    numbers = count() if _has_room_for_all(kernel) else None
 
-    return expand(body)
+    def expand(statement: Statement) -> Statement | Body:
+        if not isinstance(statement, AllReduce):
+            return statement
+        return _Expansion(statement, kernel.launch).statements(next(numbers) if numbers else None)
+
+    return replace(kernel, body=transform(kernel.body, expand))
 
 
-def _has_room_for_all(body: Body, launch: Launch) -> bool:
+def _has_room_for_all(kernel: Kernel) -> bool:
     """Whether each reduction can have slots of its own, so that none need wait until they have been read."""
-    reductions = [statement for statement in statements(body) if isinstance(statement, AllReduce)]
-    loops = (loop for loop in statements(body) if isinstance(loop, For))
-    return (
-        len(reductions) <= WARP
-        and all(_Expansion(reduction, launch).is_in_warps for reduction in reductions)
-        and not any(isinstance(inner, AllReduce) for loop in loops for inner in statements(loop.body))
+    found = [(s, loops) for s, loops in with_loops(kernel.body) if isinstance(s, AllReduce)]
+    return len(found) <= WARP and all(
+        not loops and _Expansion(reduction, kernel.launch).is_in_warps for reduction, loops in found
     )
 
 
@@ -87,7 +95,7 @@ class _Expansion:
         inside = [launch.var(p) for p in types if p in statement.over]
         outside = [launch.var(p) for p in types if p not in statement.over]
         self._width = math.prod(var.extent for var in inside)
-        self._rank, self._team = _number(inside), _number(outside)
+        self._rank, self._group = _number(inside), _number(outside)
         self.is_in_warps = (
             [*outside, *inside] == list(map(launch.var, types))
             and launch.threads % WARP == 0
@@ -95,9 +103,9 @@ class _Expansion:
             and all(cell.dtype is not DType.BOOL for cell in statement.cells)
         )
 
-    def statements(self, turn: int | None) -> Body:
-        """`turn` numbers it among reductions that do not share slots."""
-        return self._by_warps(turn) if self.is_in_warps else self._by_tree()
+    def statements(self, number: int | None) -> Body:
+        """`number` numbers it among reductions that do not share slots."""
+        return self._by_warps(number) if self.is_in_warps else self._by_tree()
 
     def _store(self, cells: tuple[Cell, ...], values: tuple[Expr, ...]) -> Store:
         return Store(cells, values, self._statement.tensor)
@@ -107,25 +115,21 @@ class _Expansion:
 
     def _slots(self, index: Expr) -> tuple[Cell, ...]:
         """Lowering counts these arrays towards the limit on shared memory."""
-        return tuple(
-            Cell(
-                Buffer(f"exchange_{cell.dtype}_{place}", cell.dtype, self._launch.threads, Memory.SHARED),
-                simplify(index),
-            )
-            for place, cell in enumerate(self._statement.cells)
-        )
+        dtypes, size = enumerate(cell.dtype for cell in self._statement.cells), self._launch.threads
+        arrays = (Buffer(f"exchange_{dtype}_{place}", dtype, size, Memory.SHARED) for place, dtype in dtypes)
+        return tuple(Cell(array, simplify(index)) for array in arrays)
 
     def _butterfly(self, lanes: int) -> Body:
         cells = self._statement.cells
         masks = (1 << bit for bit in reversed(range(lanes.bit_length() - 1)))
         return tuple(self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks)
 
-    def _by_warps(self, turn: int | None) -> Body:
+    def _by_warps(self, number: int | None) -> Body:
         cells, warps = self._statement.cells, self._width // WARP
         if warps <= 1:
             return self._butterfly(self._width)
-        first = self._team * warps + (turn or 0) * (self._launch.threads // WARP)
-        other, done = Var("k0", warps - 1), (Barrier(),) if turn is None else ()
+        first = self._group * warps + (number or 0) * (self._launch.threads // WARP)
+        other, done = Var("k0", warps - 1), (Barrier(),) if number is None else ()
         gather: Body
         if warps.bit_count() == 1:
             gather = (self._store(cells, self._slots(first + self._rank % warps)), *self._butterfly(warps))
@@ -152,5 +156,5 @@ class _Expansion:
     def _of_rank(self, rank: Expr) -> tuple[Cell, ...]:
         """Neighbouring threads get neighbouring slots, and so different banks."""
         if ParallelType.TIDX in self._statement.over:
-            return self._slots(self._team * self._width + rank)
-        return self._slots(rank * (self._launch.threads // self._width) + self._team)
+            return self._slots(self._group * self._width + rank)
+        return self._slots(rank * (self._launch.threads // self._width) + self._group)

@@ -7,14 +7,13 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from workbench.backends.cuda import toolkit
-from workbench.backends.cuda.collectives import WARP
-from workbench.backends.cuda.passes import with_small_frames
+from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.printer import type_name
-from workbench.backends.cuda.resources import launch_bounds, shared_bytes
+from workbench.backends.cuda.resources import declared_shared_bytes, launch_bounds
 from workbench.backends.cuda.source import kernel_parameters, kernels_text
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.lower.kernel_ir import Buffer, Kernel, Program
+from workbench.lower.kernel_ir import WARP, Buffer, Kernel, Program
 
 # Of one multiprocessor, by compute capability: resident warps, resident blocks, and KiB of shared memory.
 _MULTIPROCESSORS = {
@@ -32,8 +31,8 @@ _REGISTER_GRANULE = 256
 
 class CudaModule:
     def __init__(self, program: Program) -> None:
-        self._program = with_small_frames(program.trusting())
-        self.source = with_prelude(kernels_text(self._program))
+        self.program = cuda_program(program)
+        self.source = with_prelude(kernels_text(self.program))
 
     @cached_property
     def namespace(self) -> dict[str, Any]:
@@ -42,20 +41,20 @@ class CudaModule:
     @cached_property
     def ptx(self) -> tuple[str, ...]:
         """For each kernel."""
-        return tuple(map(self._compile, self._program.kernels))
+        return tuple(map(self._compile, self.program.kernels))
 
     def _compile(self, kernel: Kernel) -> str:
         parameters = [
-            (type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self._program, kernel)
+            (type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self.program, kernel)
         ]
         return toolkit.compile_to_ptx(self.namespace[kernel.name], parameters, launch_bounds(kernel))
 
     @cached_property
     def resources(self) -> list[dict[str, Any]]:
         rows = []
-        for kernel, ptx in zip(self._program.kernels, self.ptx, strict=True):
+        for kernel, ptx in zip(self.program.kernels, self.ptx, strict=True):
             # The assembler misses dynamic shared memory, and for some GPUs counts the driver's own.
-            used = replace(toolkit.assemble(ptx), shared_bytes=shared_bytes(kernel))
+            used = replace(toolkit.assemble(ptx), shared_bytes=declared_shared_bytes(kernel))
             rows.append(
                 {
                     "kernel": kernel.name,

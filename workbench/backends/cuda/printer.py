@@ -12,7 +12,16 @@ from workbench.arith.prover import is_static
 from workbench.arith.simplify import bounds
 from workbench.backends.cuda.collectives import Shuffle
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import Body, Buffer, Cell, Store, VectorCopy, expressions, statements
+from workbench.lower.kernel_ir import (
+    Body,
+    Buffer,
+    Cell,
+    Store,
+    VectorCopy,
+    expressions,
+    find_statements,
+    statements,
+)
 
 _UINT32_RANGE = 2**32
 _ATOM = 9  # binds more tightly than any operator
@@ -123,13 +132,9 @@ class Printer:
             sides = (f"int32({self.text(x)})" if x.children else self.text(x) for x in expr.args)
             return f"({(' < ' if function == 'lt' else ' <= ').join(sides)})"
         if expr.dtype is DType.BOOL:
-            if function == "not":
-                return f"(not {self.text(first, 3)})"
-            return (
-                f"({self.text(first, _ATOM)} != {self.text(expr.args[1], _ATOM)})"
-                if function == "xor"
-                else None
-            )
+            if function == "xor":
+                return f"({self.text(first, _ATOM)} != {self.text(expr.args[1], _ATOM)})"
+            return f"(not {self.text(first, 3)})" if function == "not" else None
         if expr.dtype is DType.INT64 and function in ("add", "sub", "mul", "neg") and not _cannot_wrap(expr):
             zero = "0, " if function == "neg" else ""
             return f"wrapping_{'sub' if zero else function}({zero}{self._arguments(expr)})"
@@ -211,15 +216,19 @@ _PASSING_ON = frozenset({"neg", "abs", "min", "max", "where", "cast"})
 
 
 def fusable_sums(body: Body) -> set[Expr]:
-    """The additions and subtractions with an operand that may be a product, except a reduction's own."""
-    inside = list(statements(body))
-    stores = [s for s in inside if isinstance(s, Store)]
+    """The additions and subtractions with an operand that may be a product, except a reduction's own.
+
+    The compiler could fuse those with the product, and so round differently from the other back ends. Fused,
+    `x * s - max(x * s)` is the rounding error of the product instead of 0. For a row that is masked with the
+    lowest float32, that error is about 1e30, and its softmax is NaN.
+    """
+    stores = find_statements(Store, body)
     writes = [(cell.buffer, value) for s in stores for cell, value in zip(s.cells, s.values, strict=True)]
-    writes += [(s.target.buffer, s.source) for s in inside if isinstance(s, VectorCopy)]
+    writes += [(s.target.buffer, s.source) for s in find_statements(VectorCopy, body)]
     holders: set[Buffer] = set()  # the compiler sees through registers, and often through memory
     while found := {b for b, value in writes if b not in holders and _may_be_product(value, holders)}:
         holders |= found
-    parts = walk(*(expr for statement in inside for expr in expressions(statement)))
+    parts = walk(*(expr for statement in statements(body) for expr in expressions(statement)))
     sums = (x for x in parts if isinstance(x, Call) and x.function in ("add", "sub") and x.dtype.is_float)
     fusable: set[Expr] = {x for x in sums if any(_may_be_product(arg, holders) for arg in x.args)}
     return fusable.difference(*(store.running_sums for store in stores))

@@ -48,7 +48,7 @@ _one_at_a_time = threading.Lock()  # the simulator keeps its running kernel in a
 
 
 class _Integer:
-    """A type that wraps round, as a GPU's do, where NumPy's scalar types would raise."""
+    """A type that wraps around, as a GPU's do, where NumPy's scalar types would raise."""
 
     def __init__(self, name: str) -> None:
         self.dtype = np.dtype(name)
@@ -74,7 +74,7 @@ def _helpers() -> dict[str, Any]:
     names: dict[str, Any] = {
         "math": SimpleNamespace(inf=np.float64("inf"), nan=np.float64("nan"), **functions)
     }
-    names |= {"np": np, "cuda": toolkit.cuda_module(), "simulated": toolkit.simulated, "_lanes": {}}
+    names |= {"np": np, "cuda": toolkit.numba_cuda(), "simulated": toolkit.simulated, "_lanes": {}}
     names |= {"index": int, "register_jitable": lambda function: function}
     names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
     names |= {dtype.value: _Integer(dtype.value) for dtype in DType if dtype.is_integer}

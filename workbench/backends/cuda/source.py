@@ -10,8 +10,8 @@ from functools import partial
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Expr, Symbol, Var, find
 from workbench.arith.prover import is_static
-from workbench.backends.cuda.collectives import Shuffle, expand_collectives
-from workbench.backends.cuda.passes import with_bases, with_small_frames
+from workbench.backends.cuda.collectives import Shuffle
+from workbench.backends.cuda.passes import split_addresses
 from workbench.backends.cuda.printer import Printer, fusable_sums
 from workbench.backends.cuda.resources import (
     declare_arrays,
@@ -39,10 +39,12 @@ from workbench.lower.kernel_ir import (
     Store,
     VectorCopy,
     expressions,
+    find_statements,
     statements,
     written,
 )
 from workbench.lower.printer import Line, joined, line_for, loop_header
+from workbench.lower.queries import buffers_written, cells_in
 
 FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
@@ -56,14 +58,13 @@ def launch_parameters(program: Program) -> tuple[Buffer | Symbol, ...]:
 
 def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]:
     """Only what the kernel uses."""
-    inside = list(statements(kernel.body))
-    used: set[object] = {part.buffer if isinstance(part, Cell) else part for part in _parts(inside)}
-    used |= {FAILURE for statement in inside if isinstance(statement, Require)}
+    used: set[object] = {part.buffer if isinstance(part, Cell) else part for part in _uses_in(kernel.body)}
+    used |= {FAILURE for _ in find_statements(Require, kernel.body)}
     return tuple(item for item in (*launch_parameters(program), *kernel.counters) if item in used)
 
 
 def kernels_text(program: Program, is_simulated: bool = False) -> str:
-    """The kernels and `launch`, without the helpers that they call."""
+    """The kernels and `launch`, without the helpers that they call. The program is from `cuda_program`."""
     lines = list(kernels_lines(program, is_simulated))
     try:
         compile(joined(lines), "<kernels>", "exec")
@@ -84,7 +85,6 @@ def _too_deep(line: Line, reason: str) -> Error:
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
-    program = with_small_frames(program.trusting())
     for kernel in program.kernels:
         yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
     yield from map(Line, _launcher_heading(program))
@@ -140,20 +140,19 @@ def _uses(roots: Sequence[Expr], parts: Callable[[Expr], tuple[Expr, ...]] = _ev
     return counts
 
 
-def _parts(inside: Sequence[Statement]) -> Counter[Expr]:
-    return _uses([expr for statement in inside for expr in expressions(statement)])
+def _uses_in(body: Body) -> Counter[Expr]:
+    return _uses([expr for statement in statements(body) for expr in expressions(statement)])
 
 
 class _KernelWriter:
     def __init__(self, program: Program, kernel: Kernel, is_simulated: bool) -> None:
         self._parameters = kernel_parameters(program, kernel)
         self._kernel = kernel
-        self._body, bases = with_bases(expand_collectives(kernel.body, kernel.launch))
-        changed = {cell.buffer for statement in statements(self._body) for cell in written(statement)}
-        self._read_only = set(program.buffers) - changed
+        self._body, bases = split_addresses(kernel.body)
+        self._read_only = set(program.buffers) - buffers_written(self._body)
         self._unfused = fusable_sums(self._body)
         self._is_simulated = is_simulated
-        self._uses = _parts(list(statements(self._body)))
+        self._uses = _uses_in(self._body)
         self._narrow = bases | {
             e.args[0] for e in self._uses if isinstance(e, Call) and e.function in ("floordiv", "mod")
         }
@@ -175,17 +174,17 @@ class _KernelWriter:
         yield from map(Line, declare_arrays(self._kernel, self._is_simulated))
 
     def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[Line]:
-        named, uses = outer.new_child(), _parts(list(statements(body)))
+        named, uses = outer.new_child(), _uses_in(body)
         for statement in body:
             for text, expr in self._name_indices(expressions(statement), uses, named):
                 yield Line(text, statement, (expr,))
             if isinstance(statement, Require):  # the load that it guards needs the same index
-                for text in self._name_values([statement.condition], uses, named, self._is_lasting):
+                for text in self._name_values([statement.condition], uses, named, self._is_read_only):
                     yield line_for(statement, text)
             yield from self._statement(statement, named)
 
-    def _is_lasting(self, expr: Expr) -> bool:
-        return all(cell.buffer in self._read_only for cell in find(Cell, expr))
+    def _is_read_only(self, expr: Expr) -> bool:
+        return all(cell.buffer in self._read_only for cell in cells_in(expr))
 
     def _name_indices(
         self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
@@ -208,30 +207,18 @@ class _KernelWriter:
         match statement:
             case Store(cells, values):
                 local, uses = named.new_child(), _uses(values)
-                for shuffle in find(
-                    Shuffle, *values
-                ):  # a whole warp takes part, so none may stand in a branch
+                # A whole warp takes part in a shuffle, so none may stand in a branch.
+                for shuffle in find(Shuffle, *values):
                     yield line(self._name(shuffle, local))
                 yield from map(line, self._name_values(values, uses, local))
                 targets = ", ".join(map(printer.text, cells))
                 yield line(f"{targets} = {', '.join(map(self._printer(local).text, values))}")
             case VectorCopy(target, source):
-                verb = (
-                    "load"
-                    if target.buffer.memory is Memory.LOCAL
-                    else "store"
-                    if source.buffer.memory is Memory.LOCAL
-                    else "copy"
-                )
-                sides = ", ".join(
-                    f"{cell.buffer.name}, {printer.text(cell.index)}" for cell in (target, source)
-                )
-                yield line(
-                    f"{'ldg_' * (source.buffer in self._read_only)}{verb}_vector({sides}, {statement.width})"
-                )
+                sides = ", ".join(f"{x.buffer.name}, {printer.text(x.index)}" for x in (target, source))
+                yield line(f"{self._copy_function(statement)}({sides}, {statement.width})")
             case For(var, body) if is_written_out(statement):
-                for turn in range(var.extent):
-                    yield line(f"{var.name} = {turn}  # {statement.parallel}")
+                for iteration in range(var.extent):
+                    yield line(f"{var.name} = {iteration}  # {statement.parallel}")
                     yield from self._block(body, named)
             case For(var, body) if needs_while(statement):
                 yield from map(line, (f"{var.name} = 0", f"while {var.name} < {var.extent}:"))
@@ -249,6 +236,12 @@ class _KernelWriter:
                 yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
             case Barrier():
                 yield line("cuda.syncthreads()")
+
+    def _copy_function(self, copy: VectorCopy) -> str:
+        cache = "ldg_" if copy.source.buffer in self._read_only else ""
+        if copy.target.buffer.memory is Memory.LOCAL:
+            return f"{cache}load_vector"
+        return "store_vector" if copy.source.buffer.memory is Memory.LOCAL else f"{cache}copy_vector"
 
     def _name_values(
         self,

@@ -18,8 +18,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from workbench.backends.runtime.arrays import Array
 from workbench.diagnostics import Kind, refusal
 
 DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU that can be used
@@ -30,7 +30,7 @@ def is_installed() -> bool:
     return importlib.util.find_spec("numba_cuda") is not None
 
 
-def _cuda() -> Any:
+def numba_cuda() -> Any:
     if not is_installed():
         remedy = 'Install the extra: pip install ".[cuda]" in the checkout'
         remedy = "It has no build for macOS" if sys.platform == "darwin" else remedy
@@ -49,14 +49,14 @@ def has_gpu() -> bool:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
-    return is_installed() and bool(_cuda().is_available())
+    return is_installed() and bool(numba_cuda().is_available())
 
 
 def gpu_obstacle() -> str | None:
     """Why the installed CUDA cannot serve the GPU that is here. None if it can, or if there is no GPU."""
     if not has_gpu():
         return None
-    cuda = _cuda()
+    cuda = numba_cuda()
     from numba.cuda.cudadrv import driver, nvrtc, runtime
     from numba.cuda.cudadrv.error import CudaDriverError, CudaSupportError
 
@@ -84,7 +84,7 @@ def can_use_gpu() -> bool:
 
 
 def require_gpu() -> Any:
-    cuda = _cuda()
+    cuda = numba_cuda()
     if not has_gpu():
         raise refusal(
             Kind.NO_GPU, 'There is no NVIDIA GPU here. Use backend="cpu", or "simulator" at small sizes.'
@@ -115,7 +115,7 @@ def capability() -> tuple[int, int]:
 
 def load_module(source: str, names: dict[str, Any] | None = None) -> dict[str, Any]:
     """Run source that the workbench generated, in which users' text is reduced to identifiers."""
-    _cuda()
+    numba_cuda()
     filename = f"<fusion kernel {hash(source) & 0xFFFFFFFF:08x}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     namespace = {"__name__": "fusion_kernel", **(names or {})}
@@ -125,7 +125,7 @@ def load_module(source: str, names: dict[str, Any] | None = None) -> dict[str, A
 
 def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: int | tuple[int, int]) -> str:
     """Each parameter is the name of its type, and whether it is an array."""
-    cuda = _cuda()
+    cuda = numba_cuda()
     from numba.cuda import types
 
     signature = tuple(
@@ -202,10 +202,6 @@ def simulated(function: Callable[..., None]) -> Any:
     return FakeCUDAKernel(function, False)
 
 
-def cuda_module() -> Any:
-    return _cuda()
-
-
 @contextmanager
 def quietly() -> Iterator[None]:
     """A small grid is often the very thing being studied, so numba need not warn of it."""
@@ -224,7 +220,7 @@ def allocate(size: int, dtype: str) -> Any:
     return require_gpu().device_array(max(size, 1), dtype)
 
 
-def upload(array: Array) -> Any:
+def upload(array: NDArray[Any]) -> Any:
     return require_gpu().to_device(array)
 
 
@@ -236,8 +232,8 @@ def borrow(address: int, size: int, dtype: str, owner: object) -> Any:
     return cuda.from_cuda_array_interface(interface, owner=owner)
 
 
-def download(address: int, size: int, owner: object) -> Array:
-    array: Array = borrow(address, size, "uint8", owner).copy_to_host()
+def download(address: int, size: int, owner: object) -> NDArray[Any]:
+    array: NDArray[Any] = borrow(address, size, "uint8", owner).copy_to_host()
     return array
 
 

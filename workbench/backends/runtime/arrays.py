@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from workbench.arith.dtypes import DType
+from workbench.backends.cuda.toolkit import download, view_dlpack
 from workbench.diagnostics import Kind, refusal
 
 Array = NDArray[Any]
@@ -64,10 +65,9 @@ def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:
     if hasattr(value, "__dlpack_device__"):
         if value.__dlpack_device__()[0] not in _DLPACK_GPU:
             return np.from_dlpack(value)
-        from workbench.backends.cuda.toolkit import view_dlpack
 
         view = view_dlpack(value)
-        # CuPy hands a negative stride over as if it were unsigned, so the product wraps round.
+        # CuPy hands a negative stride over as if it were unsigned, so the product wraps around.
         strides = view.strides and [ctypes.c_int64(n * view.dtype.itemsize).value for n in view.strides]
         return _gpu_array(view.ptr, view.shape, strides, view.dtype, (value, view))
     if hasattr(value, "__array__"):
@@ -86,7 +86,6 @@ def _gpu_array(address: int, shape: Any, strides: Any, dtype: np.dtype[Any], own
 def on_host(array: Array | GpuArray) -> Array:
     if not isinstance(array, GpuArray):
         return array
-    from workbench.backends.cuda.toolkit import download
 
     if 0 in array.shape:
         return np.empty(array.shape, array.dtype)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -16,12 +14,6 @@ from workbench.diagnostics import Kind, refusal
 
 _ALWAYS_FITS = 1 << 28
 _CACHE_LINE, _HUGE_PAGE = 1 << 6, 1 << 21
-_pointer_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
-
-
-def address(array: NDArray[Any]) -> int:
-    """Read as `PyArray_DATA` reads it. With cold caches, each of NumPy's own ways takes 20 µs."""
-    return _pointer_at(id(array) + _HEADER).value
 
 
 def aligned_block(nbytes: int) -> tuple[NDArray[np.uint8], int, int]:
@@ -31,7 +23,7 @@ def aligned_block(nbytes: int) -> tuple[NDArray[np.uint8], int, int]:
     """
     unit = _HUGE_PAGE if nbytes >= 16 * _HUGE_PAGE else _CACHE_LINE
     block = np.empty(nbytes + 2 * unit, np.uint8)
-    start = address(block)
+    start = block.ctypes.data
     return block, -start % unit, start + -start % unit
 
 
@@ -40,25 +32,20 @@ def aligned_empty(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.ndarray(size, dtype, block, offset)
 
 
-def available_bytes() -> int | None:
-    """None where the system does not say."""
-    limits = []
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError):
-        limits += [
-            int(kb) * 1024 for kb in re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
-        ]
-    with suppress(OSError, ValueError):  # a container's share, as on Binder
+def available_bytes() -> int:
+    import psutil
+
+    available: int = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # a container's share, as on Binder, which psutil does not see
         group = Path("/sys/fs/cgroup")
         used = re.findall(r"^anon (\d+)", (group / "memory.stat").read_text(), re.MULTILINE)
-        limits.append(int((group / "memory.max").read_text()) - sum(map(int, used)))
-    return min(limits, default=None)
+        available = min(available, int((group / "memory.max").read_text()) - sum(map(int, used)))
+    return available
 
 
 def require_memory(needed: int, purpose: str, available: int | None = None) -> None:
     """Allocation alone would not fail, since a page is found only when it is touched."""
-    if needed > _ALWAYS_FITS and (free := available or available_bytes()) is not None and needed > 0.9 * free:
+    if needed > _ALWAYS_FITS and needed > 0.9 * (free := available or available_bytes()):
         message = (
             f"{purpose} needs {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. "
             "Use smaller sizes, as f.shrink() or --shrink gives, or inline the intermediates."

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from workbench.arith.expr import Expr, Var, rewrite
-from workbench.lower.kernel_ir import LAUNCH_NAMES, Body, For, Launch, Statement, map_bodies, map_expressions
+from workbench.arith.expr import Expr, Var
+from workbench.lower.kernel_ir import (
+    LAUNCH_NAMES,
+    Body,
+    For,
+    Launch,
+    Statement,
+    rewrite_expressions,
+    transform,
+)
 
 
 def bind_launch(body: Body, launch: Launch) -> Body:
-    """Each statement already tests that its thread is within the extents of its loops."""
+    """Remove the block and thread loops, whose variables become the indices of the launch.
+
+    Each statement already has the predicate that keeps its thread within the extents of its loops.
+
+    >>> nest = parse_nest('''
+    ... for bx in range(4):  # BIDx
+    ...   for tx in range(32):  # TIDx
+    ...     y[bx * 32 + tx] = x[bx * 32 + tx]''')
+    >>> print_nest(bind_launch(nest, Launch((4, 1, 1), (32, 1, 1))))
+    y[bx * 32 + tx] = x[bx * 32 + tx]
+    """
     indices = {name: launch.var(parallel) for parallel, name in LAUNCH_NAMES.items()}
+
+    def unwrap(statement: Statement) -> Statement | Body:
+        return statement.body if isinstance(statement, For) and statement.parallel.is_launch else statement
 
     def widen(expr: Expr) -> Expr:
         return indices.get(expr.name, expr) if isinstance(expr, Var) else expr
 
-    return map_expressions(_unwrap(body), lambda expr: rewrite(expr, widen))
-
-
-def _unwrap(body: Body) -> Body:
-    result: list[Statement] = []
-    for statement in (map_bodies(statement, _unwrap) for statement in body):
-        is_launch = isinstance(statement, For) and statement.parallel.is_launch
-        result += statement.body if isinstance(statement, For) and is_launch else [statement]
-    return tuple(result)
+    return rewrite_expressions(transform(body, unwrap), widen)

@@ -1,66 +1,113 @@
-"""Test once, before an Unswitch or Unroll loop, that no iteration of it is out of range."""
+"""Loop versioning: a copy of a loop without its predicates, behind one test that implies them all.
+
+`hoist_predicates` makes the copy for every target. A GPU versions the loops that the schedule marks, with
+`unswitch`. The CPU back end chooses its own: tiles, and runs of vector lanes.
+"""
 
 from __future__ import annotations
 
-from workbench.arith.expr import FALSE, Call, Const, Expr, Var, all_of, conjuncts, find
-from workbench.arith.simplify import Linear, linear, simplify
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from workbench.arith.expr import FALSE, TRUE, Call, Const, Expr, all_of, call, conjuncts
+from workbench.arith.simplify import linear, simplify
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import (
-    AllReduce,
-    Barrier,
     Body,
     For,
-    GridSync,
     If,
     Statement,
-    map_bodies,
-    statements,
+    Store,
+    guarded,
+    replace_outermost,
+    rewrite_expressions,
 )
+from workbench.lower.queries import cells_in, synchronises, terms_with, variables
+
+# From a predicate and the loops around it, a test outside those that passes only if it always holds.
+Hoist = Callable[[Expr, tuple[For, ...]], Expr | None]
+
+
+@dataclass(frozen=True, slots=True)
+class FastPath:
+    """Where `test` passes, `body` does the same as the body with the predicates."""
+
+    test: Expr
+    body: Body
+
+
+def hoist_predicates(body: Body, hoist: Hoist, *, in_padding: bool = False) -> FastPath:
+    """Take out each predicate that `hoist` finds a test for. A branch with two sides stays as it is.
+
+    With `in_padding`, the condition of a `where` that picks between a load and a constant counts as one too.
+    """
+    tests: list[Expr] = []
+
+    def remaining(condition: Expr, loops: tuple[For, ...]) -> Expr:
+        found = {part: hoist(part, loops) or FALSE for part in conjuncts(condition)}
+        tests.extend(test for test in found.values() if test != FALSE)
+        return all_of(part for part, test in found.items() if test == FALSE)
+
+    def unpadded(expr: Expr, loops: tuple[For, ...]) -> Expr:
+        if not (isinstance(expr, Call) and expr.function == "where"):
+            return expr
+        condition, inside, padding = expr.args
+        if cells_in(padding) or not cells_in(inside):
+            return expr
+        kept = remaining(condition, loops)
+        return inside if kept == TRUE else call("where", kept, inside, padding)
+
+    def stripped(inner: Body, loops: tuple[For, ...]) -> Iterator[Statement]:
+        for statement in inner:
+            if isinstance(statement, For):
+                yield replace(statement, body=tuple(stripped(statement.body, (*loops, statement))))
+            elif isinstance(statement, If) and not statement.otherwise:
+                kept = remaining(statement.condition, loops)
+                yield from guarded(kept, tuple(stripped(statement.body, loops)))
+            elif isinstance(statement, Store) and in_padding:
+                yield from rewrite_expressions((statement,), partial(unpadded, loops=loops))
+            else:
+                yield statement
+
+    fast = tuple(stripped(body, ()))
+    return FastPath(all_of(tests), fast)
 
 
 def unswitch(body: Body) -> Body:
-    return tuple(_unswitch(statement) for statement in body)
+    """Test once, before an Unswitch or Unroll loop, that none of its iterations is out of range.
+
+    >>> print_nest(unswitch(parse_nest('''
+    ... tx in range(32)
+    ... for i in range(4):  # Unroll
+    ...   if i * 32 + tx < 100:
+    ...     y[i * 32 + tx] = 0.0''')))
+    if tx < 4:
+      for i in range(4):  # Unroll
+        y[i * 32 + tx] = 0.0
+    else:
+      for i in range(4):  # Unroll
+        if i * 32 + tx < 100:
+          y[i * 32 + tx] = 0.0
+    """
+
+    def suits(loop: For) -> bool:
+        # Threads may take different sides of the test, and must not wait for each other there.
+        return loop.parallel in (ParallelType.UNSWITCH, ParallelType.UNROLL) and not synchronises(loop)
+
+    def version(loop: For) -> Body:
+        fast = hoist_predicates((loop,), _at_its_worst)
+        return fast.body if fast.test == TRUE else (If(simplify(fast.test), fast.body, (loop,)),)
+
+    return replace_outermost(body, suits, version)
 
 
-def _unswitch(loop: Statement) -> Statement:
-    if not isinstance(loop, For) or loop.parallel not in (ParallelType.UNSWITCH, ParallelType.UNROLL):
-        return map_bodies(loop, unswitch)
-    inside = list(statements([loop]))
-    # Threads may take different sides of the test, and must not wait for each other there.
-    if any(isinstance(statement, Barrier | AllReduce | GridSync) for statement in inside):
-        return map_bodies(loop, unswitch)
-    variables = {statement.var for statement in inside if isinstance(statement, For)}
-    tests = (
-        test for statement in inside if isinstance(statement, If) for test in conjuncts(statement.condition)
-    )
-    hoisted = {test: worst for test in tests if (worst := _at_its_worst(test, variables)) != FALSE}
-    if not hoisted:
-        return loop
-    return If(simplify(all_of(hoisted.values())), _assuming((loop,), set(hoisted)), (loop,))
-
-
-def _at_its_worst(test: Expr, variables: set[Var]) -> Expr:
-    """A condition without `variables` under which the test holds for all their values."""
-    if (
-        variables.isdisjoint(find(Var, test))
-        or not isinstance(test, Call)
-        or test.function not in ("lt", "le")
-    ):
-        return FALSE
+def _at_its_worst(test: Expr, loops: tuple[For, ...]) -> Expr | None:
+    """An inequality at the iteration of the loops that comes nearest to breaking it."""
+    over = {loop.var for loop in loops}
+    if over.isdisjoint(variables(test)) or not isinstance(test, Call) or test.function not in ("lt", "le"):
+        return None
     excess = linear(test.args[0]) - linear(test.args[1])
-    moving = Linear(
-        {atom: k for atom, k in excess.terms.items() if not variables.isdisjoint(find(Var, atom))}
-    )
+    moving = terms_with(excess, over)
     highest = (excess - moving).expr() + Const(int(moving.bounds()[1]))
     return simplify(highest < 0 if test.function == "lt" else highest <= 0)
-
-
-def _assuming(body: Body, facts: set[Expr]) -> Body:
-    result: list[Statement] = []
-    for statement in (map_bodies(statement, lambda inner: _assuming(inner, facts)) for statement in body):
-        if isinstance(statement, If):
-            rest = [test for test in conjuncts(statement.condition) if test not in facts]
-            result += [If(all_of(rest), statement.body)] if rest else statement.body
-        else:
-            result.append(statement)
-    return tuple(result)

@@ -2,49 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection, Container
 from dataclasses import replace
 
 from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of, conjuncts, find
+from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Allocate, Body, For, If, Statement, guarded, map_bodies
 
 
-def tidy(body: Body, keep: Callable[[For], bool] = lambda loop: False) -> Body:
-    """Loops of one iteration go too, unless `keep` wants them. No index uses their variables."""
+def simplify_control_flow(body: Body, keep: Container[ParallelType] = ()) -> Body:
+    """Remove empty statements, hoist loop-invariant predicates, and merge neighbours with one predicate.
+
+    A loop of one iteration becomes its body, unless its type is in `keep`. No index uses its variable.
+
+    >>> print_nest(simplify_control_flow(parse_nest('''
+    ... tx in range(32)
+    ... for i in range(4):
+    ...   if tx < 20 and i < 3:
+    ...     y[tx * 3 + i] = 0.0
+    ... if tx < 20:
+    ...   z[tx] = 1.0''')))
+    if tx < 20:
+      for i in range(4):
+        if i < 3:
+          y[tx * 3 + i] = 0.0
+      z[tx] = 1.0
+    """
     flat: list[Statement] = []
     for statement in body:
-        flat += _simplified(map_bodies(statement, lambda inner: tidy(inner, keep)), keep)
+        flat += _simplified(map_bodies(statement, lambda inner: simplify_control_flow(inner, keep)), keep)
     allocations = [statement for statement in flat if isinstance(statement, Allocate)]
-    return (*allocations, *_merge_tests([s for s in flat if not isinstance(s, Allocate)]))
+    return (*allocations, *_merge_predicates([s for s in flat if not isinstance(s, Allocate)]))
 
 
-def _simplified(statement: Statement, keep: Callable[[For], bool]) -> Body:
+def _simplified(statement: Statement, keep: Container[ParallelType]) -> Body:
     if isinstance(statement, If):
         if statement.condition in (TRUE, FALSE):
             return statement.body if statement.condition == TRUE else statement.otherwise
-        if not statement.otherwise and (tests := _tests(statement.body)):
+        if not statement.otherwise and (tests := _predicates(statement.body)):
             return guarded(all_of([statement.condition, *tests]), _without(statement.body, tests))
         return (statement,) if statement.body or statement.otherwise else ()
     if not isinstance(statement, For):
         return (statement,)
     if all(isinstance(inner, Allocate) for inner in statement.body):
         return ()
-    if statement.var.extent == 1 and not keep(statement):
+    if statement.var.extent == 1 and statement.parallel not in keep:
         return statement.body
-    steady = [
-        t for t in _tests(statement.body) if all(var.name != statement.var.name for var in find(Var, t))
+    invariant = [
+        t for t in _predicates(statement.body) if all(var.name != statement.var.name for var in find(Var, t))
     ]
-    return guarded(all_of(steady), (replace(statement, body=_without(statement.body, steady)),))
+    return guarded(all_of(invariant), (replace(statement, body=_without(statement.body, invariant)),))
 
 
-def _tests(body: Body) -> tuple[Expr, ...]:
-    """The conditions that all the work of a tidy body stands under."""
+def _predicates(body: Body) -> tuple[Expr, ...]:
+    """The conditions that all the work of a simplified body stands under."""
     work = [statement for statement in body if not isinstance(statement, Allocate)]
     is_one_test = len(work) == 1 and isinstance(work[0], If) and not work[0].otherwise
     return conjuncts(work[0].condition) if is_one_test and isinstance(work[0], If) else ()
 
 
-def _without(body: Body, tests: list[Expr] | tuple[Expr, ...]) -> Body:
+def _without(body: Body, tests: Collection[Expr]) -> Body:
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, If) and tests:
@@ -55,15 +72,17 @@ def _without(body: Body, tests: list[Expr] | tuple[Expr, ...]) -> Body:
     return tuple(result)
 
 
-def _merge_tests(statements: list[Statement]) -> Body:
+def _merge_predicates(statements: list[Statement]) -> Body:
     """Put each run of statements that test the same thing under one test."""
     result: list[Statement] = []
     start = 0
     while start < len(statements):
-        common, end = list(_tests((statements[start],))), start + 1
-        while end < len(statements) and (kept := [t for t in common if t in _tests((statements[end],))]):
+        common, end = list(_predicates((statements[start],))), start + 1
+        while end < len(statements) and (kept := [t for t in common if t in _predicates((statements[end],))]):
             common, end = kept, end + 1
         run = tuple(statements[start:end])
-        result += run if len(run) == 1 else guarded(all_of(common), _merge_tests(list(_without(run, common))))
+        result += (
+            run if len(run) == 1 else guarded(all_of(common), _merge_predicates(list(_without(run, common))))
+        )
         start = end
     return tuple(result)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.arith.expr import ZERO, Var, call, conjuncts, substitute
+from workbench.arith.expr import ZERO, call, conjuncts, substitute
 from workbench.arith.prover import simplified_if_static
 from workbench.lower.kernel_ir import (
-    BLOCK_TYPES,
     Allocate,
     Body,
     Buffer,
@@ -17,78 +17,77 @@ from workbench.lower.kernel_ir import (
     If,
     Kernel,
     Launch,
+    Program,
     Repeat,
     Statement,
+    find_statements,
     map_expressions,
-    statements,
 )
-from workbench.lower.passes.relocate import beyond, in_global, relocated, used_buffers
-from workbench.lower.passes.simplify_control_flow import tidy
+from workbench.lower.passes.relocate import buffers_to_spill, in_global, move_to_global
+from workbench.lower.passes.simplify_control_flow import simplify_control_flow
+from workbench.lower.queries import buffers_in
 
 MOST_LOCAL_BYTES = 256 * 1024  # on any back end; the CUDA one keeps less than this on the stack
 
 
-class Cutter:
-    def __init__(self, body: Body, launch: Launch, kernel_numbers: Iterator[int]) -> None:
-        self._launch = launch
-        self._homes: dict[Buffer, int] = {}  # for one allocated round a cut, the number of host loops outside
-        self._users: dict[Buffer, list[int]] = {}  # for each kernel that touches it, the same
-        self._kernel_numbers = kernel_numbers
-        self._survey(self._pieces(body, ()))
-        crossing = [b for b, depth in self._homes.items() if self._users.get(b, [depth]) != [depth]]
-        too_large = list(beyond(MOST_LOCAL_BYTES, (b for b in used_buffers(body) if b not in crossing)))
-        self.notes = [
-            f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too much for local memory, "
-            "so it is kept in global memory. Inline it to make it smaller."
-            for buffer in too_large
-        ]
-        self.moved = {buffer: in_global(buffer, launch) for buffer in (*crossing, *too_large)}
-        self.items = self._finish(self._pieces(body, ()))
+def split_at_grid_sync(body: Body, launch: Launch) -> tuple[Program, list[str]]:
+    """End a kernel at each grid sync. A loop around a sync becomes a loop on the host.
 
-    def _pieces(self, body: Body, counters: tuple[Var, ...]) -> tuple[Kernel | Repeat, ...]:
-        if not _has_sync(body):
-            return (Kernel("", self._launch, body, counters),)
-        pieces: list[Kernel | Repeat] = []
-        run: list[Statement] = []
-        for statement in (*body, GridSync()):
-            if isinstance(statement, Allocate):
-                self._homes[statement.buffer] = len(counters)
-            elif not _has_sync((statement,)):
-                run.append(statement)
-            else:
-                pieces += [Kernel("", self._launch, tuple(run), counters)] if run else []
-                run = []
-                if isinstance(statement, For):
-                    pieces.append(
-                        Repeat(statement.var, self._pieces(statement.body, (*counters, statement.var)))
-                    )
-        return tuple(pieces)
+    A local or shared buffer that two launches use, or that is too large, moves to global memory. Those are
+    the buffers of the program that is returned, whose kernels have no names yet. Notes for the user follow.
 
-    def _survey(self, pieces: tuple[Kernel | Repeat, ...]) -> None:
-        for piece in pieces:
-            if isinstance(piece, Repeat):
-                self._survey(piece.body)
-            else:
-                for buffer in used_buffers(piece.body):
-                    self._users.setdefault(buffer, []).append(len(piece.counters))
+    >>> program, _ = split_at_grid_sync(parse_nest('''
+    ... tx in range(32)
+    ... t = local float32[1]
+    ... t[0] = x[tx]
+    ... sync grid
+    ... y[tx] = t[0]'''), Launch(block=(32, 1, 1)))
+    >>> for kernel in program.kernels:
+    ...     print_nest(kernel.body)
+    t[tx] = x[tx]
+    y[tx] = t[tx]
+    """
+    depths: dict[Buffer, int] = {}  # of each buffer allocated around a sync: the host loops outside it
+    program = Program(tuple(_pieces(Kernel("", launch, body), depths)), ())
+    users = defaultdict[Buffer, list[int]](list)  # the same number, for each kernel that touches the buffer
+    for kernel in program.kernels:
+        for buffer in buffers_in(kernel.body):
+            users[buffer].append(len(kernel.counters))
+    crossing = [buffer for buffer, depth in depths.items() if users.get(buffer, [depth]) != [depth]]
+    too_large = list(buffers_to_spill(MOST_LOCAL_BYTES, (b for b in users if b not in crossing)))
+    moved = {buffer: in_global(buffer, launch) for buffer in (*crossing, *too_large)}
 
-    def _finish(self, pieces: tuple[Kernel | Repeat, ...]) -> tuple[Kernel | Repeat, ...]:
-        done: list[Kernel | Repeat] = []
-        for piece in pieces:
-            if isinstance(piece, Repeat):
-                done.append(Repeat(piece.var, self._finish(piece.body)))
-                continue
-            own = [Allocate(buffer) for buffer in used_buffers(piece.body) if buffer in self._homes]
-            body = tidy(relocated((*own, *piece.body), self.moved, self._launch))
-            if any(not isinstance(statement, Allocate) for statement in body):
-                number = next(self._kernel_numbers)
-                name = "kernel" if number == 1 else f"kernel_{number}"
-                done.append(_without_idle_blocks(replace(piece, name=name, body=body)))
-        return tuple(done)
+    def finish(kernel: Kernel) -> Kernel | None:
+        own = (Allocate(buffer) for buffer in buffers_in(kernel.body) if buffer in depths)
+        kernel = move_to_global(replace(kernel, body=(*own, *kernel.body)), moved)
+        kernel = replace(kernel, body=simplify_control_flow(kernel.body))
+        return None if all(isinstance(s, Allocate) for s in kernel.body) else _without_idle_blocks(kernel)
+
+    notes = [
+        f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too much for local memory, "
+        "so it is kept in global memory. Inline it to make it smaller."
+        for buffer in too_large
+    ]
+    return replace(program.map_kernels(finish), buffers=tuple(moved.values())), notes
 
 
-def _has_sync(body: Body) -> bool:
-    return any(isinstance(statement, GridSync) for statement in statements(body))
+def _pieces(kernel: Kernel, depths: dict[Buffer, int]) -> Iterator[Kernel | Repeat]:
+    """The stretches between syncs. The allocations around a sync are taken out, and noted in `depths`."""
+    if not find_statements(GridSync, kernel.body):
+        yield kernel
+        return
+    run: list[Statement] = []
+    for statement in (*kernel.body, GridSync()):
+        if isinstance(statement, Allocate):
+            depths[statement.buffer] = len(kernel.counters)
+        elif not find_statements(GridSync, [statement]):
+            run.append(statement)
+        else:
+            yield from [replace(kernel, body=tuple(run))] if run else []
+            run = []
+            if isinstance(statement, For):
+                inner = replace(kernel, body=statement.body, counters=(*kernel.counters, statement.var))
+                yield Repeat(statement.var, tuple(_pieces(inner, depths)))
 
 
 def _without_idle_blocks(kernel: Kernel) -> Kernel:
@@ -96,8 +95,8 @@ def _without_idle_blocks(kernel: Kernel) -> Kernel:
     *allocations, last = kernel.body
     if not isinstance(last, If) or last.otherwise or not all(isinstance(s, Allocate) for s in allocations):
         return kernel
-    indices = [kernel.launch.var(parallel) for parallel in BLOCK_TYPES]
+    indices = kernel.launch.block_vars
     idle = {var: ZERO for var in indices if call("eq", var, 0) in conjuncts(last.condition)}
     x, y, z = (1 if var in idle else var.extent for var in indices)
-    body = tidy(map_expressions(kernel.body, lambda expr: simplified_if_static(substitute(expr, idle))))
-    return replace(kernel, launch=replace(kernel.launch, grid=(x, y, z)), body=body)
+    body = map_expressions(kernel.body, lambda expr: simplified_if_static(substitute(expr, idle)))
+    return replace(kernel, launch=replace(kernel.launch, grid=(x, y, z)), body=simplify_control_flow(body))

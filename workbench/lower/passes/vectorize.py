@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from workbench.arith.expr import TRUE, ZERO, Call, Expr, Var, all_of, as_int, call, find, substitute
 from workbench.arith.prover import counterexample, is_static, unproven
@@ -23,23 +22,37 @@ from workbench.lower.kernel_ir import (
     If,
     Require,
     Role,
-    Statement,
     Store,
     VectorCopy,
+    find_statements,
     guarded,
-    map_bodies,
-    map_expressions,
     read,
+    replace_outermost,
     statements,
+    substitute_in,
     written,
 )
 from workbench.lower.names import Names
+from workbench.lower.queries import buffers_written
 from workbench.schedule.primitives.loops import Parallelize
 
 WIDEST_ACCESS = 16  # bytes
 
 
 class Vectorizer:
+    """Replaces each Vectorize loop that only copies with one wide access, and notes why others cannot be.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.set(f.input("x", (8,)), name="y")).split(0, 4).parallelize(1, "Vectorize")
+    >>> print(f.kernel().passes["nest"])
+    for i2 in range(2):
+      for i3 in range(4):  # Vectorize
+        y[i2 * 4 + i3] = x[i2 * 4 + i3]
+    >>> print(f.kernel().passes["vectorize"])
+    for i2 in range(2):
+      y[i2 * 4] = x[i2 * 4]  # 4 at once
+    """
+
     def __init__(self, state: State, names: Names) -> None:
         self._state = state
         self._names = names
@@ -47,25 +60,16 @@ class Vectorizer:
         self.notes: list[str] = []
 
     def run(self, body: Body) -> Body:
-        result: list[Statement] = []
-        for statement in body:
-            if isinstance(statement, For) and statement.parallel is ParallelType.VECTORIZE:
-                result += self._loop(statement)
-            else:
-                result.append(map_bodies(statement, self.run))
-        return tuple(result)
+        return replace_outermost(body, lambda loop: loop.is_vectorized, self._loop)
 
     def _loop(self, loop: For) -> Body:
         if loop.var.extent == 1 or not loop.body:
             return self.run(loop.body)
         test: Expr = TRUE
         first, *rest = loop.body
-        if any(map(_is_vectorized, statements(loop.body))):
-            self._refuse(
-                loop,
-                self._state.owners[loop.axes[-1]],
-                "a loop inside it is too. Merge the two, or unroll one",
-            )
+        if any(inner.is_vectorized and inner.var.extent > 1 for inner in find_statements(For, loop.body)):
+            reason = "a loop inside it is too. Merge the two, or unroll one"
+            self._refuse(loop, self._state.owners[loop.axes[-1]], reason)
             return (replace(loop, parallel=ParallelType.UNROLL, body=self.run(loop.body)),)
         if not rest and isinstance(first, For):  # the loops inside it can as well run outside
             return self.run((replace(first, body=(replace(loop, body=first.body),)),))
@@ -74,15 +78,10 @@ class Vectorizer:
             first, *rest = first.body
         if gather := self._gather(loop, test, (first, *rest)):
             return gather
-        if (
-            not rest
-            and isinstance(first, Store)
-            and len(first.cells) == 1
-            and isinstance(first.values[0], Cell)
-        ):
-            if first.cells[0].buffer.memory is first.values[0].buffer.memory is Memory.LOCAL:
-                return (loop,)
-            return self._copy(loop, test, first.cells[0], first.values[0], first.tensor)
+        match first, rest:
+            case Store((target,), (Cell() as source,), tensor), []:
+                in_registers = target.buffer.memory is source.buffer.memory is Memory.LOCAL
+                return (loop,) if in_registers else self._copy(loop, test, target, source, tensor)
         return (self._computing(loop),)
 
     def _gather(self, loop: For, test: Expr, body: Body) -> Body:
@@ -98,26 +97,24 @@ class Vectorizer:
         if not isinstance(source, Cell) or is_static(source.index) or len(tests) < len(checks):
             return ()
         data: dict[Var, Expr] = {}
-        steady = replace(source, index=_without_data(source.index, data, lane.extent))
+        symbolic = replace(source, index=_without_data(source.index, data, lane.extent))
         first_test = simplify(substitute(test, {lane: ZERO}))
         if (
             lane in find(Var, mask, *tests, *data.values())
             or source.buffer.memory is Memory.LOCAL
-            or self._obstacle(loop, test, first_test, (target, steady))
+            or self._obstacle(loop, test, first_test, (target, symbolic))
         ):
             return ()
-        moves = map_expressions(
-            self._moves(loop, target, steady, store.tensor), partial(substitute, replacements=data)
-        )
+        moves = substitute_in(self._moves(loop, target, symbolic, store.tensor), data)
         if other is not None:
             moves = (If(mask, moves, (replace(loop, body=(Store((target,), (other,), store.tensor),)),)),)
-        checked = map_expressions(tuple(checks), partial(substitute, replacements={lane: ZERO}))
+        checked = substitute_in(tuple(checks), {lane: ZERO})
         return guarded(first_test, (*checked, *moves))
 
     def _computing(self, loop: For) -> For:
         """A CPU runs it in lanes if its iterations are independent. A GPU has no such instructions."""
         inside = list(statements(loop.body))
-        stores = [statement for statement in inside if isinstance(statement, Store)]
+        stores = find_statements(Store, loop.body)
         cells = [cell for store in stores for cell in (*read(store), *written(store))]
         if stores and any(cell.buffer.memory is not Memory.LOCAL for cell in cells):
             name = self._state[stores[-1].tensor].name
@@ -126,7 +123,7 @@ class Vectorizer:
                 "For wide loads and stores, vectorize a cache_after of its input or the "
                 "output of a cache_before."
             )
-        targets = {cell.buffer for store in stores for cell in store.cells}
+        targets = buffers_written(tuple(stores))
         is_independent = all(isinstance(statement, Store | If | Require) for statement in inside) and not any(
             cell.buffer in targets for store in stores for cell in read(store)
         )
@@ -172,18 +169,11 @@ class Vectorizer:
             name, target.dtype, width, Memory.LOCAL, tensor=tensor, label=self._state[tensor].name
         )
         whole, each = Cell(staging, ZERO), Cell(staging, lane)
-        moves: Body
         if scattered[0] is target:
-            moves = (
-                VectorCopy(whole, tail, lane, tensor),
-                replace(loop, body=(Store((target,), (each,), tensor),)),
-            )
-        else:
-            moves = (
-                replace(loop, body=(Store((each,), (source,), tensor),)),
-                VectorCopy(head, whole, lane, tensor),
-            )
-        return (Allocate(staging), *moves)
+            unpack = replace(loop, body=(Store((target,), (each,), tensor),))
+            return Allocate(staging), VectorCopy(whole, tail, lane, tensor), unpack
+        pack = replace(loop, body=(Store((each,), (source,), tensor),))
+        return Allocate(staging), pack, VectorCopy(head, whole, lane, tensor)
 
     def _refuse(self, loop: For, tensor: TensorId, reason: str) -> None:
         owner = self._state[tensor]
@@ -241,14 +231,6 @@ def _without_data(index: Expr, data: dict[Var, Expr], width: int) -> Expr:
 def _is_of_a_stage(tensor: Tensor) -> bool:
     """TVM and Halide vectorize what they can, where nvFuser refuses."""
     return bool(tensor.is_stage or tensor.placement or (tensor.op and tensor.op.kind is OpKind.COMPUTE))
-
-
-def _is_vectorized(statement: Statement) -> bool:
-    return (
-        isinstance(statement, For)
-        and statement.parallel is ParallelType.VECTORIZE
-        and statement.var.extent > 1
-    )
 
 
 def _is_packed(cell: Cell, loop: For) -> bool:

@@ -1,4 +1,4 @@
-"""llvmlite's instruction builder, with loops, choices and values that are scalars or vectors alike."""
+"""llvmlite's instruction builder, with loops, choices, and loads and stores of scalars and vectors alike."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def shaped(element: Type, like: Value) -> Type:
 
 
 class _Splat(ir.Constant):  # type: ignore[misc]
-    """A constant in every lane, spelled once. llvmlite spells each lane, which is slow."""
+    """A constant in every lane, printed once. llvmlite prints each lane, which is slow."""
 
     def __init__(self, scalar: Value, lanes: int) -> None:
         self.type, self.constant = ir.VectorType(scalar.type, lanes), scalar
@@ -57,7 +57,7 @@ def constant(type_: Type, number: float) -> Value:
 
 @lru_cache(1 << 10)
 def integers(element: Type, numbers: tuple[int, ...]) -> Value:
-    """A constant vector. Shared, since llvmlite is slow to make and to spell each of its lanes."""
+    """A constant vector. Shared, since llvmlite is slow to make and to print each of its lanes."""
     return ir.Constant(ir.VectorType(element, len(numbers)), [_integer(element, n) for n in numbers])
 
 

@@ -1,4 +1,4 @@
-"""Asking for memory early, where the processor cannot guess what comes next."""
+"""What code generation asks of a loop: which loads to prefetch, and how much code unrolling it takes."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import math
 from collections.abc import Iterator
 
 from workbench.arith.expr import FLOAT_FUNCTIONS, ZERO, Call, Expr, Var, call, rewrite, substitute, walk
-from workbench.arith.simplify import Linear, bounds, linear
+from workbench.arith.simplify import bounds, linear
 from workbench.backends.cpu.lane_patterns import Lanes
-from workbench.backends.cpu.queries import accesses, buffers_in, buffers_written, cells_in, stride, variables
-from workbench.ir.domain import ParallelType
+from workbench.backends.cpu.queries import stride
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
-    BLOCK_TYPES,
     Body,
     Buffer,
     Cell,
@@ -23,11 +21,20 @@ from workbench.lower.kernel_ir import (
     Statement,
     Store,
     expressions,
-    statements,
+    find_statements,
+)
+from workbench.lower.queries import (
+    accesses,
+    buffers_in,
+    buffers_written,
+    cells_in,
+    loop_variables,
+    terms_with,
+    variables,
 )
 
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
-_MOST_TURNS = 16
+_MOST_ITERATIONS_AHEAD = 16
 _CACHED = 1 << 20  # a table of so many bytes is near at hand anyway
 
 
@@ -37,7 +44,7 @@ def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
     They are the last of a block's passes over its own stretch of an input, when that pass writes no output.
     A pass that does keeps the memory busy as it is, and so does the first.
     """
-    blocks = [launch.var(axis) for axis in BLOCK_TYPES]
+    blocks = launch.block_vars
     chosen: dict[Buffer, tuple[Cell, int]] = {}
     met: set[Buffer] = set()
     for statement in body:
@@ -53,44 +60,42 @@ def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
     return dict(chosen.values())
 
 
-def rows_to_come(var: Var, body: Body) -> dict[Cell, int]:
-    """For a loop that picks rows of a large table by data: those of a later turn, with their sizes in bytes.
+def rows_to_prefetch(var: Var, body: Body) -> dict[Cell, int]:
+    """For a loop that picks rows of a large table by data: a later iteration's rows, and their bytes.
 
     The cells may be anywhere, but what their indices read is in bounds.
     """
-    inner = {statement.var for statement in statements(body) if isinstance(statement, For)}
+    inner = loop_variables(body)
     rows: dict[Cell, int] = {}
     for cell in _gathers(body):
         whole = linear(cell.index)
-        along = Linear({atom: k for atom, k in whole.terms.items() if not variables(atom).isdisjoint(inner)})
+        along = terms_with(whole, inner)
         start, (low, high) = (whole - along).expr(), along.bounds()
         picks, size = cells_in(start), (high - low + 1) * cell.dtype.itemsize
         is_picked = any(var in variables(pick) for pick in picks) and not cells_in(along.expr())
-        if (
-            is_picked
-            and size <= _NEAREST
-            and all(p.buffer.role is Role.INPUT and p.buffer.size for p in picks)
-        ):
-            later = substitute(start + int(low), {var: var + min(_NEAREST // int(size) + 1, _MOST_TURNS)})
+        reads_inputs = all(pick.buffer.role is Role.INPUT and pick.buffer.size for pick in picks)
+        if is_picked and reads_inputs and size <= _NEAREST:
+            ahead = min(_NEAREST // int(size) + 1, _MOST_ITERATIONS_AHEAD)
+            later = substitute(start + int(low), {var: var + ahead})
             rows[Cell(cell.buffer, rewrite(later, _kept_in_bounds))] = int(size)
     return rows
 
 
 def _gathers(body: Body) -> Iterator[Cell]:
-    """The loads from large tables at indices from data, with each local cell spelled as its last value."""
+    """The loads from large tables at indices from data, with each local cell replaced by its last value."""
     last: dict[Buffer, Expr] = {}
 
-    def spelled_out(expr: Expr) -> Expr:
+    def forwarded(expr: Expr) -> Expr:
         return rewrite(expr, lambda part: last.get(part.buffer, part) if isinstance(part, Cell) else part)
 
     if not any(_is_gather(cell) for cell, _ in accesses(body)):
         return
-    for store in (statement for statement in statements(body) if isinstance(statement, Store)):
+    for store in find_statements(Store, body):
         for cell in (cell for value in store.values for cell in cells_in(value) if _is_gather(cell)):
-            yield Cell(cell.buffer, spelled_out(cell.index))
+            yield Cell(cell.buffer, forwarded(cell.index))
         for cell, value in zip(store.cells, store.values, strict=True):
             if cell.buffer.memory is Memory.LOCAL and not cell.dtype.is_float:
-                last[cell.buffer] = spelled_out(value)
+                last[cell.buffer] = forwarded(value)
 
 
 def _is_gather(cell: Cell) -> bool:
@@ -109,12 +114,10 @@ _LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector
 
 def unrolled_size(statement: Statement, lanes: Lanes) -> int:
     """In accesses to whole vectors."""
+    if isinstance(statement, For) and statement.is_vectorized:
+        return sum(unrolled_size(inner, (*lanes, statement.var)) for inner in statement.body)
     if isinstance(statement, For):
-        is_lanes = statement.parallel is ParallelType.VECTORIZE
-        inner = (*lanes, statement.var) if is_lanes else lanes
-        return (1 if is_lanes else statement.var.extent) * sum(
-            unrolled_size(s, inner) for s in statement.body
-        )
+        return statement.var.extent * sum(unrolled_size(inner, lanes) for inner in statement.body)
     if isinstance(statement, If):  # and once for the edge
         return 1 + 2 * sum(unrolled_size(inner, lanes) for inner in statement.body + statement.otherwise)
     return sum(_size(expr, lanes) for expr in walk(*expressions(statement)))

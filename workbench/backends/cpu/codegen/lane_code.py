@@ -36,10 +36,11 @@ from workbench.backends.cpu.lane_patterns import (
     lane_values,
     varies,
 )
-from workbench.backends.cpu.passes.loop_versioning import Interior, WholeOrEdge, interior
-from workbench.backends.cpu.queries import cells_in, is_in_bounds, is_index
-from workbench.ir.domain import ParallelType
+from workbench.backends.cpu.passes.loop_versioning import WholeOrEdge, interior
+from workbench.backends.cpu.queries import is_in_bounds, is_index
 from workbench.lower.kernel_ir import Body, For, If, Kernel, Program, Require, Statement, expressions
+from workbench.lower.passes.loop_versioning import FastPath
+from workbench.lower.queries import cells_in
 
 Code = Callable[[], Value]
 
@@ -118,7 +119,7 @@ class LaneCode(ScalarCode):
         self.when(inside.test, partial(self._inside, inside), edge)
         return None
 
-    def _inside(self, inside: Interior) -> None:
+    def _inside(self, inside: FastPath) -> None:
         outside, self._passed = self._passed, self._passed | set(conjuncts(inside.test))
         super().body(inside.body)
         self._passed = outside
@@ -153,7 +154,7 @@ class LaneCode(ScalarCode):
         self.each_lane(turn)
 
     def loop(self, loop: For) -> None:
-        if loop.parallel is not ParallelType.VECTORIZE:
+        if not loop.is_vectorized:
             return super().loop(loop)
         spread = [lane for lane in range(self.width) for _ in range(loop.var.extent)]
         mask = None if self.mask is None else self.b.pick(self.mask, spread)

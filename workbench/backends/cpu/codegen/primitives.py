@@ -1,4 +1,4 @@
-"""The primitives of `ARITY`, other than `cast` and `where`, on scalars and vectors alike."""
+"""The scalar primitives and the casts as LLVM instructions, on scalars and vectors alike."""
 
 from __future__ import annotations
 

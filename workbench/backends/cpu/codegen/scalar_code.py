@@ -17,9 +17,8 @@ from workbench.backends.cpu.codegen.math_functions import whole_power
 from workbench.backends.cpu.codegen.primitives import DIVISIONS, add_term, convert, divide, primitive
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.launch import BRIEF, Control, encode
-from workbench.backends.cpu.queries import cells_in, is_index, work
+from workbench.backends.cpu.queries import is_index
 from workbench.lower.kernel_ir import (
-    BLOCK_TYPES,
     Allocate,
     Body,
     Buffer,
@@ -32,6 +31,8 @@ from workbench.lower.kernel_ir import (
     Statement,
     Store,
 )
+from workbench.lower.queries import cells_in
+from workbench.lower.work_estimate import work
 
 # The powers that products in float64 give with one rounding.
 _WHOLE_EXPONENTS: dict[Expr, int] = {
@@ -93,7 +94,7 @@ class ScalarCode(ABC):
         first = b.atomic_rmw("add", self._word(Control.NEXT_BLOCK), claim, "monotonic")
         b.when(b.compare(">=", first, launch.blocks), b.ret_void)
         with b.loop(b.intrinsic("smin", b.add(first, claim), I64(launch.blocks)), first) as number:
-            self.known.update(self.digits(number, [launch.var(axis) for axis in BLOCK_TYPES]))
+            self.known.update(self.unravel(number, launch.block_vars))
             block(number)
         b.branch(again)
         self._write_entry()
@@ -117,7 +118,7 @@ class ScalarCode(ABC):
         stop = self.b.load_atomic(self._word(Control.STOP), "monotonic", 8, typ=I64)
         self.b.when(self.b.compare("!=", stop, 0), self.b.ret_void)
 
-    def digits(self, number: Value, axes: list[Var]) -> dict[Expr, Value]:
+    def unravel(self, number: Value, axes: list[Var]) -> dict[Expr, Value]:
         """The indices that a linear number stands for. The first axis moves fastest."""
         values: dict[Expr, Value] = {}
         axes = [axis for axis in axes if axis.extent > 1]

@@ -18,15 +18,17 @@ from workbench.backends.cpu.codegen.builder import (
     load_lanes,
     store_lanes,
 )
-from workbench.backends.cpu.codegen.heuristics import prefetch_distances, rows_to_come, unrolled_size
+from workbench.backends.cpu.codegen.heuristics import prefetch_distances, rows_to_prefetch, unrolled_size
 from workbench.backends.cpu.codegen.lane_code import LaneCode
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.lane_patterns import Pattern, pattern, varies
-from workbench.backends.cpu.passes.thread_loops import block_body
-from workbench.backends.cpu.queries import accesses, cells_in, is_in_bounds, is_index, variables, work
+from workbench.backends.cpu.pipeline import block_body
+from workbench.backends.cpu.queries import is_in_bounds, is_index
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import Body, Buffer, Cell, For, If, Kernel, Program, Store, statements
+from workbench.lower.kernel_ir import Body, Buffer, Cell, For, If, Kernel, Program, Store, find_statements
+from workbench.lower.queries import accesses, cells_in, variables
+from workbench.lower.work_estimate import work
 
 _STACK_BUFFER_BYTES = 1 << 12
 _STACK_BYTES = 1 << 16
@@ -46,7 +48,7 @@ class VectorCode(LaneCode):
         body = block_body(kernel, target.register_lanes)
         self._prefetches = prefetch_distances(body, kernel.launch)
         self.block_work = max(work(body), 1)
-        self.write_kernel(lambda _: self._turn(kernel.launch.var(ParallelType.BIDX), body))
+        self.write_kernel(lambda _: self._iteration(kernel.launch.var(ParallelType.BIDX), body))
 
     def allocate(self, buffer: Buffer) -> None:
         self._allocated.add(buffer)
@@ -73,17 +75,17 @@ class VectorCode(LaneCode):
         return self._at(buffer, self.value(index))
 
     def loop(self, loop: For) -> None:
-        if loop.parallel is ParallelType.VECTORIZE:
+        if loop.is_vectorized:
             return super().loop(loop)
         if not self._unrolls(loop):
-            return self.repeat(loop, partial(self._turn, loop.var, loop.body))
+            return self.repeat(loop, partial(self._iteration, loop.var, loop.body))
         for iteration in range(loop.var.extent):
             with self.scope({loop.var: I64(iteration)}):
                 self.body(loop.body)
         return None
 
-    def _turn(self, var: Var, body: Body) -> None:
-        for row, size in rows_to_come(var, body).items():
+    def _iteration(self, var: Var, body: Body) -> None:
+        for row, size in rows_to_prefetch(var, body).items():
             if not varies(row, self.lanes):
                 self.loaded = {}
                 self.b.prefetch(self._address(row.buffer, row.index), 0, size + CACHE_LINE - 1)
@@ -93,7 +95,7 @@ class VectorCode(LaneCode):
         """Short loops are written out where that was asked for, or lets a buffer stay in registers."""
         used = {cell.buffer for cell, _ in accesses(loop.body) if loop.var in variables(cell.index)}
         if loop.parallel is ParallelType.UNROLL:
-            is_plain = not self.at_edge and not any(isinstance(s, If) for s in statements(loop.body))
+            is_plain = not self.at_edge and not find_statements(If, loop.body)
             return (is_plain or bool(used & self._small)) and unrolled_size(loop, self.lanes) <= _ASKED
         # A loop over the runs of threads indexes the buffers that outlive a region, but is too long to copy.
         small = self._small if self.lanes else self._small & self._allocated

@@ -1,4 +1,4 @@
-"""Joining a thread's consecutive loops.
+"""Loop fusion, and array contraction of the buffers between the fused loops.
 
 A GPU schedule loads a batch, then computes it, then stores it, to have many loads in flight. A processor does
 better to take each element from load to store, so that reading, arithmetic and writing overlap.
@@ -12,27 +12,43 @@ from dataclasses import replace
 
 from workbench.arith.expr import ZERO, Expr, substitute
 from workbench.arith.simplify import bounds, simplify
-from workbench.backends.cpu.passes.lanes import rewritten, substituted
-from workbench.backends.cpu.queries import (
-    Ownership,
-    accesses,
-    buffers_in,
-    buffers_written,
-    is_independent,
-    ownership,
-    synchronises,
-)
+from workbench.backends.cpu.passes.lanes import substituted
+from workbench.backends.cpu.queries import Ownership, is_independent, ownership
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import Allocate, Body, Buffer, Cell, For, Statement, map_bodies, statements
+from workbench.lower.kernel_ir import (
+    Allocate,
+    Body,
+    Buffer,
+    Cell,
+    For,
+    Statement,
+    map_bodies,
+    rewrite_expressions,
+)
+from workbench.lower.queries import accesses, buffers_in, buffers_written, loop_variables, synchronises
 
 
 def fuse_loops(body: Body, may_be_lanes: Callable[[For], bool]) -> Body:
-    """A loop that `may_be_lanes` is not joined to one that would keep it from that."""
+    """Fuse consecutive loops of one extent, and shrink each buffer that only one iteration then needs.
+
+    A loop that `may_be_lanes` is not fused with one that would keep it from that.
+
+    >>> print_nest(fuse_loops(parse_nest('''
+    ... t = local float32[4]
+    ... for i in range(4):
+    ...   t[i] = x[i]
+    ... for j in range(4):
+    ...   y[j] = exp(t[j])'''), may_be_lanes=lambda loop: True))
+    for i in range(4):
+      t = local float32[1]
+      t[0] = x[i]
+      y[i] = exp(t[0])
+    """
     joined = _contracted(tuple(_joined(body, may_be_lanes)))
     return tuple(map_bodies(statement, lambda inner: fuse_loops(inner, may_be_lanes)) for statement in joined)
 
 
-class _Chain:
+class _FusedLoop:
     """A loop that others are joining. It keeps what it touches, so that each join costs only its own size."""
 
     def __init__(self, first: For, keeps_lanes: bool) -> None:
@@ -60,7 +76,7 @@ class _Chain:
         var = self._first.var
         if loop.var.extent != var.extent or synchronises(loop):
             return False
-        if any(isinstance(inner, For) and inner.var == var for inner in statements(loop.body)):
+        if var in loop_variables(loop.body):
             return False
         if self._freedom not in (None, _freedom(loop)):
             return False
@@ -82,19 +98,19 @@ def _freedom(loop: For) -> tuple[bool, bool]:
 
 
 def _joined(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Statement]:
-    chain: _Chain | None = None
+    fused: _FusedLoop | None = None
     for statement in body:
-        if chain and isinstance(statement, For) and chain.join(statement):
+        if fused and isinstance(statement, For) and fused.join(statement):
             continue
-        if chain and not chain.lets_past(statement):
-            yield chain.loop
-            chain = None
+        if fused and not fused.lets_past(statement):
+            yield fused.loop
+            fused = None
         if isinstance(statement, For) and not synchronises(statement):
-            chain = _Chain(statement, may_be_lanes(statement))
+            fused = _FusedLoop(statement, may_be_lanes(statement))
         else:
             yield statement
-    if chain:
-        yield chain.loop
+    if fused:
+        yield fused.loop
 
 
 def _contracted(body: Body) -> Body:
@@ -132,4 +148,4 @@ def _owning(loop: For, smaller: dict[Buffer, Buffer]) -> For:
             return Cell(smaller[expr.buffer], _first_index(expr, loop))
         return expr
 
-    return replace(loop, body=(*map(Allocate, smaller.values()), *rewritten(loop.body, rule)))
+    return replace(loop, body=(*map(Allocate, smaller.values()), *rewrite_expressions(loop.body, rule)))

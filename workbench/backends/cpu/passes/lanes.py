@@ -1,4 +1,4 @@
-"""Making a loop of independent iterations into runs of vector lanes."""
+"""Choosing the vector lanes of a kernel, and making a loop of independent iterations into runs of them."""
 
 from __future__ import annotations
 
@@ -8,18 +8,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from workbench.arith.expr import Expr, Var, rewrite
+from workbench.arith.expr import Expr, Var
 from workbench.arith.simplify import simplify
-from workbench.backends.cpu.queries import (
-    accesses,
-    allocated_in,
-    buffers_in,
-    is_independent,
-    is_index,
-    stride,
-    synchronises,
-    variables,
-)
+from workbench.backends.cpu.queries import is_independent, is_index, stride
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
@@ -30,16 +21,14 @@ from workbench.lower.kernel_ir import (
     For,
     If,
     Statement,
+    find_statements,
     map_bodies,
-    map_expressions,
-    statements,
+    rewrite_expressions,
+    transform,
 )
+from workbench.lower.queries import accesses, allocated_in, buffers_in, synchronises, variables
 
-_IN_REGISTERS = 256  # a buffer of so many cells may be
-
-
-def rewritten(body: Body, rule: Callable[[Expr], Expr]) -> Body:
-    return map_expressions(body, lambda expr: rewrite(expr, rule))
+_IN_REGISTERS = 256  # a buffer of so many cells may be kept in registers
 
 
 def substituted(body: Body, values: Mapping[Expr, Expr]) -> Body:
@@ -50,12 +39,12 @@ def substituted(body: Body, values: Mapping[Expr, Expr]) -> Body:
             return Cell(expr.buffer, simplify(expr.index))
         return values.get(expr, expr)
 
-    def tidied(statement: Statement) -> Statement:
+    def simplified(statement: Statement) -> Statement:
         if isinstance(statement, If) and is_index(statement.condition):
-            statement = replace(statement, condition=simplify(statement.condition))
-        return map_bodies(statement, lambda inner: tuple(map(tidied, inner)))
+            return replace(statement, condition=simplify(statement.condition))
+        return statement
 
-    return tuple(map(tidied, rewritten(body, rule)))
+    return transform(rewrite_expressions(body, rule), simplified)
 
 
 def widened(buffer: Buffer, copies: int, group: int) -> Buffer:
@@ -80,9 +69,9 @@ def as_lanes(lane: Var, body: Body, group_of: Callable[[Buffer], int] = lambda _
     def reallocated(statement: Statement) -> Statement:
         if isinstance(statement, Allocate) and statement.buffer in private:
             return Allocate(widened(statement.buffer, lane.extent, group_of(statement.buffer)))
-        return map_bodies(statement, lambda inner: tuple(map(reallocated, inner)))
+        return statement
 
-    inner = tuple(map(reallocated, rewritten(body, rule))) if private else body
+    inner = transform(rewrite_expressions(body, rule), reallocated) if private else body
     return For(lane, inner, ParallelType.VECTORIZE)
 
 
@@ -97,7 +86,7 @@ def in_runs(var: Var, body: Body, widest: int, as_run: Callable[[Var, Body], Bod
     result: Body = (For(run, whole),) if run.extent > 1 else whole
     done = run.extent * width
     while rest := var.extent - done:
-        # LLVM takes apart a vector of an odd width, if it stays in registers round a loop.
+        # LLVM takes apart a vector of an odd width, if it stays in registers around a loop.
         last = Var(lane.name, _power_of_two(rest) if _keeps_registers(body) else rest)
         result += as_run(last, substituted(body, {var: simplify(done + last)}))
         done += last.extent
@@ -109,10 +98,8 @@ def _power_of_two(most: int) -> int:
 
 
 def _keeps_registers(body: Body) -> bool:
-    lasting = (
-        buffer for buffer in buffers_in(body).keys() - allocated_in(body) if buffer.memory is Memory.LOCAL
-    )
-    return any(isinstance(s, For) for s in statements(body)) or any(b.size <= _IN_REGISTERS for b in lasting)
+    lasting = (b for b in buffers_in(body).keys() - allocated_in(body) if b.memory is Memory.LOCAL)
+    return bool(find_statements(For, body)) or any(buffer.size <= _IN_REGISTERS for buffer in lasting)
 
 
 def is_contiguous(loop: For, ignored: Collection[Buffer] = ()) -> bool:
@@ -122,20 +109,19 @@ def is_contiguous(loop: For, ignored: Collection[Buffer] = ()) -> bool:
 
 
 def has_lanes(body: Body) -> bool:
-    return any(isinstance(s, For) and s.parallel is ParallelType.VECTORIZE for s in statements(body))
+    return any(loop.is_vectorized for loop in find_statements(For, body))
 
 
-def innermost(body: Body, suits: Callable[[For], bool], change: Callable[[For], Body]) -> Body:
+def replace_innermost(body: Body, suits: Callable[[For], bool], change: Callable[[For], Body]) -> Body:
     """Change the innermost loops that suit. No other loop stays a Vectorize loop."""
 
     def visit(statement: Statement) -> Body:
-        result = map_bodies(statement, lambda inner: innermost(inner, suits, change))
+        result = map_bodies(statement, lambda inner: replace_innermost(inner, suits, change))
         if not isinstance(result, For) or not isinstance(statement, For):
             return (result,)
         if not has_lanes(result.body) and suits(statement):
             return change(result)
-        is_marked = result.parallel is ParallelType.VECTORIZE
-        return (replace(result, parallel=ParallelType.UNROLL) if is_marked else result,)
+        return (replace(result, parallel=ParallelType.UNROLL) if result.is_vectorized else result,)
 
     return tuple(chain.from_iterable(map(visit, body)))
 
@@ -145,7 +131,7 @@ _REGISTERS = 4  # so many vectors in flight hide the latency of a chain of arith
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class LaneLayout:
     """The lanes are up to `threads` steps of the thread index `axis`, times the steps of loops of `group`.
 
     Without an axis, threads take turns and each vectorises its own loops.
@@ -160,22 +146,33 @@ class Layout:
         return self.axis is None or loop.var.extent == self.group
 
 
-def choose_layout(body: Body, axes: list[Var], register_lanes: int) -> Layout:
-    """Each access votes, once for each cell it reaches, for the lanes that would make it contiguous."""
+def choose_lanes(body: Body, axes: list[Var], register_lanes: int) -> LaneLayout:
+    """Each access votes, once for each cell it reaches, for the lanes that would make it contiguous.
+
+    Here each thread takes 4 neighbouring cells, so a vector holds that loop for several threads:
+
+    >>> kernel = parse_kernel('''
+    ... tx in range(64)
+    ... for i in range(4):
+    ...   y[tx * 4 + i] = 0.0''')
+    >>> layout = choose_lanes(kernel.body, kernel.launch.thread_vars, register_lanes=8)
+    >>> layout.axis.name, layout.threads, layout.group
+    ('tx', 8, 4)
+    """
     widest = _REGISTERS * register_lanes
     axes = [axis for axis in axes if axis.extent > 1]
     votes: Counter[tuple[Var | None, int]] = Counter()
     for cell, loops in accesses(body) if axes else ():
-        if cell.buffer.memory is not Memory.LOCAL and (wish := _wish(cell, loops, axes)):
+        if cell.buffer.memory is not Memory.LOCAL and (lanes := _preferred_lanes(cell, loops, axes)):
             moved_by = variables(cell.index).intersection([*axes, *(loop.var for loop in loops)])
-            votes[wish] += math.prod(var.extent for var in moved_by)
+            votes[lanes] += math.prod(var.extent for var in moved_by)
     if not votes:
-        return Layout(max(axes, key=lambda axis: axis.extent, default=None), 1, register_lanes, widest)
+        return LaneLayout(max(axes, key=lambda axis: axis.extent, default=None), 1, register_lanes, widest)
     [((axis, group), _)] = votes.most_common(1)
-    return Layout(axis, group, max(widest // group, min(register_lanes, 2 * widest // group)), widest)
+    return LaneLayout(axis, group, max(widest // group, min(register_lanes, 2 * widest // group)), widest)
 
 
-def _wish(cell: Cell, loops: tuple[For, ...], axes: list[Var]) -> tuple[Var | None, int] | None:
+def _preferred_lanes(cell: Cell, loops: tuple[For, ...], axes: list[Var]) -> tuple[Var | None, int] | None:
     along = [loop for loop in loops if stride(cell.index, loop.var) in (1, -1)]
     groups = [1] + [loop.var.extent for loop in along if loop.var.extent <= _WIDEST_GROUP]
     for axis in axes:

@@ -1,30 +1,19 @@
-"""Testing predicates once for a whole tile or run of lanes, so that only the edges pay for them."""
+"""Loop versioning for the CPU: predicates are tested once for a tile or a run of lanes, so only edges pay."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
+from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of
 from workbench.backends.cpu.lane_patterns import Lanes, in_all_lanes, pattern, varies
-from workbench.backends.cpu.passes.lanes import rewritten
-from workbench.backends.cpu.queries import accesses, cells_in, is_index, trips, variables
+from workbench.backends.cpu.queries import is_index
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import Body, Cell, For, If, Statement, Store, map_bodies, statements
+from workbench.lower.kernel_ir import Body, Cell, For, If, find_statements, replace_outermost
+from workbench.lower.passes.loop_versioning import FastPath, hoist_predicates
+from workbench.lower.queries import accesses, trips, variables
 
 _SHORT = 16  # a predicate is tested for all the iterations at once of loops with so few between them
 _WORTH_A_COPY = 3  # so many accesses, each with a test of its own
-
-# From a predicate and the loops round it, a test outside them that passes only if it always holds.
-Hoist = Callable[[Expr, tuple[For, ...]], Expr | None]
-
-
-@dataclass(frozen=True, slots=True)
-class Interior:
-    """Where `test` passes, `body` does the same as the body with the predicates."""
-
-    test: Expr
-    body: Body
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,23 +21,33 @@ class WholeOrEdge(If):
     """Its second side is seldom taken, so short code matters more there than fast code."""
 
 
-def interior(body: Body, lanes: Lanes) -> Interior:
-    """Without the predicates that differ from lane to lane. The test also vouches for patterns."""
+def interior(body: Body, lanes: Lanes) -> FastPath:
+    """The body of a run of lanes, without the predicates that differ from lane to lane.
+
+    The test also makes sure that accesses which divide or clamp their indices are plain vectors.
+
+    >>> [run] = parse_nest('''
+    ... bx in range(13)
+    ... for i in range(8):  # Vectorize
+    ...   if bx * 8 + i < 100:
+    ...     y[bx * 8 + i] = 0.0''')
+    >>> fast = interior(run.body, (run.var,))
+    >>> print_nest([If(fast.test, fast.body)])
+    if bx < 12:
+      y[bx * 8 + i] = 0.0
+    """
 
     def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
-        over = _covered(part, loops)
-        inner_lanes = tuple(loop.var for loop in loops if loop.parallel is ParallelType.VECTORIZE)
-        return (
-            None
-            if over is None or not varies(part, lanes + inner_lanes)
-            else in_all_lanes(part, lanes + over)
-        )
+        over, inner_lanes = _covered(part, loops), tuple(loop.var for loop in loops if loop.is_vectorized)
+        if over is None or not varies(part, lanes + inner_lanes):
+            return None
+        return in_all_lanes(part, lanes + over)
 
-    inside = _without(body, hoist)
+    inside = hoist_predicates(body, hoist, in_padding=True)
     regular = _regularities(inside.body, lanes)
     if inside.test == TRUE and len(regular) < _WORTH_A_COPY:
         return inside
-    return Interior(all_of([inside.test, *regular.values()]), inside.body)
+    return FastPath(all_of([inside.test, *regular.values()]), inside.body)
 
 
 def _regularities(body: Body, lanes: Lanes) -> dict[Cell, Expr]:
@@ -56,83 +55,55 @@ def _regularities(body: Body, lanes: Lanes) -> dict[Cell, Expr]:
     found = {}
     for cell, loops in accesses(body):
         own = pattern(cell.index, lanes) if is_index(cell.index) else None
-        if (
-            own
-            and own.holds not in (TRUE, FALSE)
-            and variables(own.holds).isdisjoint(loop.var for loop in loops)
-        ):
+        is_tested = own is not None and own.holds not in (TRUE, FALSE)
+        if own and is_tested and variables(own.holds).isdisjoint(loop.var for loop in loops):
             found[cell] = own.holds
     return found
 
 
-def with_whole_tiles(body: Body) -> Body:
-    """Give each long loop round a tile a copy for the tiles that are whole, which can stay in registers."""
+def version_tile_loops(body: Body) -> Body:
+    """Give each long loop around a tile a copy for the tiles that are whole, which can stay in registers.
 
-    def visit(statement: Statement) -> Statement:
-        if not isinstance(statement, For) or not _is_round_tile(statement):
-            return statement if _is_lanes(statement) else map_bodies(statement, with_whole_tiles)
+    >>> print_nest(version_tile_loops(parse_nest('''
+    ... bx in range(3)
+    ... for k in range(64):
+    ...   for i in range(4):  # Unroll
+    ...     if bx * 4 + i < 10:
+    ...       y[i] = y[i] + x[k]''')))
+    if bx < 2:
+      for k in range(64):
+        for i in range(4):  # Unroll
+          y[i] = y[i] + x[k]
+    else:
+      for k in range(64):
+        for i in range(4):  # Unroll
+          if bx * 4 + i < 10:
+            y[i] = y[i] + x[k]
+    """
 
+    def version(loop: For) -> Body:
         def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
-            over = None if statement.var in variables(part) else _covered(part, loops)
+            over = None if loop.var in variables(part) else _covered(part, loops)
             return None if over is None else in_all_lanes(part, over) if over else part
 
-        whole = _without(statement.body, hoist)
-        if whole.test == TRUE:
-            return replace(statement, body=whole.body)
-        return WholeOrEdge(whole.test, (replace(statement, body=whole.body),), (statement,))
+        if loop.is_vectorized:  # code generation versions what is inside it, with `interior`
+            return (loop,)
+        whole = hoist_predicates(loop.body, hoist, in_padding=True)
+        fast = (replace(loop, body=whole.body),)
+        return fast if whole.test == TRUE else (WholeOrEdge(whole.test, fast, (loop,)),)
 
-    return tuple(map(visit, body))
-
-
-def _is_lanes(statement: Statement) -> bool:
-    return isinstance(statement, For) and statement.parallel is ParallelType.VECTORIZE
+    return replace_outermost(body, lambda loop: loop.is_vectorized or _is_around_tile(loop), version)
 
 
-def _is_round_tile(loop: For) -> bool:
-    inner = [s for s in statements(loop.body) if isinstance(s, For) and not _is_lanes(s)]
-    is_tile = any(s.parallel is ParallelType.UNROLL for s in inner) and all(
-        s.var.extent <= _SHORT for s in inner
-    )
+def _is_around_tile(loop: For) -> bool:
+    inner = [each for each in find_statements(For, loop.body) if not each.is_vectorized]
+    is_unrolled = any(each.parallel is ParallelType.UNROLL for each in inner)
+    is_tile = is_unrolled and all(each.var.extent <= _SHORT for each in inner)
     return is_tile and loop.parallel is ParallelType.SERIAL and loop.var.extent >= _SHORT // 2
 
 
-def _without(body: Body, hoist: Hoist) -> Interior:
-    tests: list[Expr] = []
-
-    def remaining(condition: Expr, loops: tuple[For, ...]) -> Expr:
-        found = {part: hoist(part, loops) if is_index(part) else None for part in conjuncts(condition)}
-        tests.extend(test for test in found.values() if test is not None and test != FALSE)
-        return all_of(part for part, test in found.items() if test is None or test == FALSE)
-
-    def unpadded(expr: Expr, loops: tuple[For, ...]) -> Expr:
-        if not (isinstance(expr, Call) and expr.function == "where"):
-            return expr
-        condition, inside, padding = expr.args
-        if cells_in(padding) or not cells_in(inside):
-            return expr
-        kept = remaining(condition, loops)
-        return inside if kept == TRUE else call("where", kept, inside, padding)
-
-    def stripped(inner: Body, loops: tuple[For, ...]) -> Body:
-        result: list[Statement] = []
-        for statement in inner:
-            if isinstance(statement, For):
-                result.append(replace(statement, body=stripped(statement.body, (*loops, statement))))
-            elif isinstance(statement, If) and not statement.otherwise:
-                kept, guarded = remaining(statement.condition, loops), stripped(statement.body, loops)
-                result += guarded if kept == TRUE else [If(kept, guarded)]
-            elif isinstance(statement, Store):
-                result += rewritten((statement,), lambda expr: unpadded(expr, loops))
-            else:
-                result.append(statement)
-        return tuple(result)
-
-    fast = stripped(body, ())
-    return Interior(all_of(tests), fast)
-
-
 def _covered(condition: Expr, loops: tuple[For, ...]) -> tuple[Var, ...] | None:
-    """The variables that a test outside `loops` must range over, unless they have too many values."""
+    """The variables that a test outside `loops` must range over. None for too many values, or for data."""
     used = [loop for loop in loops if loop.var in variables(condition)]
-    iterations = trips(tuple(loop for loop in used if not _is_lanes(loop)))
-    return tuple(loop.var for loop in used) if iterations <= _SHORT else None
+    is_short = trips(loop for loop in used if not loop.is_vectorized) <= _SHORT
+    return tuple(loop.var for loop in used) if is_short and is_index(condition) else None

@@ -1,16 +1,13 @@
-"""Taking out of a kernel what only a GPU or the checker has a use for."""
+"""Taking out of a kernel what only a GPU or the checker has a use for, and the iterations that do nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, as_int, cast, conjuncts, rewrite
-from workbench.arith.simplify import Linear, bounds, linear, simplify
-from workbench.backends.cpu.lane_patterns import excess
-from workbench.backends.cpu.passes.lanes import rewritten, substituted
-from workbench.backends.cpu.queries import buffers_written, is_index, variables
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, as_int, cast, conjuncts, rewrite
+from workbench.backends.cpu.passes.lanes import substituted
+from workbench.backends.cpu.queries import is_index
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     Allocate,
@@ -22,15 +19,31 @@ from workbench.lower.kernel_ir import (
     Store,
     VectorCopy,
     expressions,
-    guarded,
-    map_bodies,
     read,
+    rewrite_expressions,
     statements,
+    transform,
 )
+from workbench.lower.queries import buffers_written, variables
 
 
-def plain(body: Body) -> Body:
-    """Without elements, vector copies, idle turns of loops, unswitching, or shared allocations."""
+def strip_gpu_constructs(body: Body) -> Body:
+    """Turn vector copies back into loops, and drop shared allocations and the checker's element numbers.
+
+    A shared buffer needs no allocation, since a core runs one block at a time and keeps one copy of it.
+
+    >>> print_nest(strip_gpu_constructs(parse_nest('''
+    ... tx in range(8)
+    ... t = shared float32[32]
+    ... t[tx * 4] = x[tx * 4]  # 4 at once''')))
+    for lane in range(4):  # Vectorize
+      t[tx * 4 + lane] = x[tx * 4 + lane]
+    """
+
+    def strip(statement: Statement) -> Statement | Body:
+        if isinstance(statement, Allocate) and statement.buffer.memory is not Memory.LOCAL:
+            return ()
+        return statement.as_loop() if isinstance(statement, VectorCopy) else statement
 
     def without_element(expr: Expr) -> Expr:
         if not isinstance(expr, Cell):
@@ -38,7 +51,7 @@ def plain(body: Body) -> Body:
         index = cast(expr.index, DType.INT64)
         return Cell(expr.buffer, index if is_index(index) else rewrite(index, _sealed))
 
-    return tuple(_statements(rewritten(tuple(_without_copies(body)), without_element)))
+    return rewrite_expressions(transform(body, strip), without_element)
 
 
 def _sealed(expr: Expr) -> Expr:
@@ -49,84 +62,60 @@ def _sealed(expr: Expr) -> Expr:
     return Call("cast", (expr,), DType.INT64)
 
 
-def _without_copies(body: Body) -> Iterator[Statement]:
-    for statement in body:
-        loop = statement.as_loop() if isinstance(statement, VectorCopy) else statement
-        yield map_bodies(loop, lambda inner: tuple(_without_copies(inner)))
+def remove_idle_iterations(body: Body) -> Body:
+    """Shorten a loop whose last iterations fail its predicate, and run a body once if each run is the same.
 
+    >>> print_nest(remove_idle_iterations(parse_nest('''
+    ... for i in range(128):
+    ...   if i < 5:
+    ...     for j in range(3):
+    ...       y[i] = x[i]''')))
+    for i in range(5):
+      y[i] = x[i]
+    """
 
-def _statements(body: Body) -> Iterator[Statement]:
-    for statement in body:
-        statement = map_bodies(statement, lambda inner: tuple(_statements(inner)))
-        statement = _trimmed(statement) if isinstance(statement, For) else statement
-        if isinstance(statement, For) and statement.var.extent < 2:
-            yield from statement.body * statement.var.extent
-        elif isinstance(statement, For) and _only_repeats(statement):
-            yield from statement.body
-        elif isinstance(statement, If) and statement.condition in (TRUE, FALSE):
-            yield from statement.body if statement.condition == TRUE else statement.otherwise
-        elif isinstance(statement, If) and _is_unswitched(statement):
-            yield from statement.otherwise
-        elif not isinstance(statement, Allocate) or statement.buffer.memory is Memory.LOCAL:
-            yield statement
+    def rule(statement: Statement) -> Statement | Body:
+        if isinstance(statement, If) and statement.condition in (TRUE, FALSE):
+            return statement.body if statement.condition == TRUE else statement.otherwise
+        if not isinstance(statement, For):
+            return statement
+        loop = _trimmed(statement)
+        if loop.var.extent < 2:
+            return loop.body * loop.var.extent
+        return loop.body if _only_repeats(loop) else loop
+
+    return transform(body, rule)
 
 
 def _trimmed(loop: For) -> For:
-    """Without the last turns, if they do nothing, as where a split's factor is more than the extent."""
-    turns = max(_busy_turns(loop.body, loop.var), 0)
-    if turns == loop.var.extent:
+    """Without the last iterations, if they do nothing, as where a split's factor is more than the extent."""
+    iterations = max(_busy_iterations(loop.body, loop.var), 0)
+    if iterations == loop.var.extent:
         return loop
-    var = Var(loop.var.name, turns)
-    return replace(loop, var=var, body=tuple(_statements(substituted(loop.body, {loop.var: var}))))
+    var = Var(loop.var.name, iterations)
+    return replace(loop, var=var, body=remove_idle_iterations(substituted(loop.body, {loop.var: var})))
 
 
-def _busy_turns(body: Body, var: Var) -> int:
+def _busy_iterations(body: Body, var: Var) -> int:
     def of(statement: Statement) -> int:
         if isinstance(statement, If) and not statement.otherwise:
             tests = (part for part in conjuncts(statement.condition) if isinstance(part, Call))
             limits = (as_int(test.args[1]) for test in tests if test.function == "lt" and test.args[0] == var)
-            return min([_busy_turns(statement.body, var), *(limit for limit in limits if limit is not None)])
+            return min(
+                [_busy_iterations(statement.body, var), *(limit for limit in limits if limit is not None)]
+            )
         if isinstance(statement, For):
-            return _busy_turns(statement.body, var)
+            return _busy_iterations(statement.body, var)
         return 0 if isinstance(statement, Allocate) else var.extent
 
     return max(map(of, body), default=0)
 
 
 def _only_repeats(loop: For) -> bool:
-    """Whether each turn stores what the first did, as where a broadcast is inlined in its consumer's loop."""
+    """Whether each iteration stores what the first did, as where a broadcast is inlined in its consumer's loop."""
     inside = list(statements(loop.body))
     if not all(isinstance(statement, Store | If) for statement in inside):
         return False
     if any(loop.var in variables(expr) for statement in inside for expr in expressions(statement)):
         return False
-    return buffers_written(loop.body).isdisjoint(
-        cell.buffer for statement in inside for cell in read(statement)
-    )
-
-
-def _is_unswitched(branch: If) -> bool:
-    """Whether its first side is only its second, less the predicates that its condition implies."""
-    if not branch.otherwise or not is_index(branch.condition):
-        return False
-    facts = [known for part in conjuncts(branch.condition) if (known := excess(part)) is not None]
-
-    def is_implied(part: Expr) -> bool:
-        if (wanted := excess(part)) is None:
-            return False
-        whole, outer = linear(wanted), variables(branch.condition)
-        moving = Linear({atom: k for atom, k in whole.terms.items() if not variables(atom) <= outer})
-        worst = excess(simplify((whole - moving).expr() + int(moving.bounds()[1]) < 0))
-        return worst is not None and any(bounds(worst - known)[1] <= 0 for known in facts)
-
-    def assuming(body: Body) -> Body:
-        result: list[Statement] = []
-        for statement in (map_bodies(statement, assuming) for statement in body):
-            if isinstance(statement, If) and not statement.otherwise:
-                kept = (part for part in conjuncts(statement.condition) if not is_implied(part))
-                result += guarded(all_of(kept), statement.body)
-            else:
-                result.append(statement)
-        return tuple(result)
-
-    return assuming(branch.otherwise) == assuming(branch.body)
+    return buffers_written(loop.body).isdisjoint(cell.buffer for s in inside for cell in read(s))

@@ -1,41 +1,41 @@
-"""From what each thread runs to what a block runs: loops over the threads, with no syncs left."""
+"""From what each thread runs to what a block runs: loops over the threads, with no syncs left.
+
+The kernel is cut into regions, which are stretches that one thread can finish before the next starts. Each
+region gets its own loops over the threads. A sync between two regions then holds without any waiting.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from workbench.arith.expr import ZERO, Call, Expr, Var, all_of, as_int, call, conjuncts, rewrite, substitute
-from workbench.backends.cpu.passes.fuse_loops import fuse_loops
+from workbench.arith.expr import (
+    ZERO,
+    Call,
+    Expr,
+    Var,
+    all_of,
+    as_int,
+    call,
+    conjuncts,
+    find,
+    rewrite,
+    substitute,
+)
 from workbench.backends.cpu.passes.lanes import (
+    LaneLayout,
     as_lanes,
-    choose_layout,
     in_runs,
-    innermost,
     interleaved,
     is_contiguous,
-    rewritten,
+    replace_innermost,
     substituted,
 )
-from workbench.backends.cpu.passes.loop_versioning import with_whole_tiles
-from workbench.backends.cpu.passes.retype_buffers import retyped
-from workbench.backends.cpu.passes.strip_gpu_constructs import plain
-from workbench.backends.cpu.passes.vectorize_loops import vectorise_loops
-from workbench.backends.cpu.queries import (
-    accesses,
-    allocated_in,
-    buffers_in,
-    cells_in,
-    is_independent,
-    is_index,
-    stride,
-    synchronises,
-    variables,
-)
+from workbench.backends.cpu.passes.vectorize_loops import vectorize_loops
+from workbench.backends.cpu.queries import is_independent, is_index, stride
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
-    THREAD_TYPES,
     Allocate,
     AllReduce,
     Body,
@@ -43,36 +43,52 @@ from workbench.lower.kernel_ir import (
     Cell,
     For,
     If,
-    Kernel,
+    Launch,
     Statement,
     Store,
+    find_statements,
     map_bodies,
-    statements,
+    replace_outermost,
+    rewrite_expressions,
+    transform,
 )
+from workbench.lower.queries import accesses, allocated_in, buffers_in, synchronises, variables
 
 _STREAMS = 8  # a processor prefetches about so many runs of addresses at once
 _RUNS_IN_REGISTERS = 4
 
 
-def block_body(kernel: Kernel, register_lanes: int) -> Body:
-    """Every Vectorize loop of the result is a vector wide, and only those have lanes."""
-    return with_whole_tiles(_Block(kernel, register_lanes).body)
+def add_thread_loops(body: Body, launch: Launch, layout: LaneLayout) -> Body:
+    """Put loops over the block's threads around each region. Only Vectorize loops of the result have lanes.
+
+    A local buffer that is live across regions gets a copy for each thread.
+
+    >>> kernel = parse_kernel('''
+    ... tx in range(8)
+    ... t = local float32[1]
+    ... t[0] = x[tx]
+    ... sync block
+    ... y[tx] = t[0]''')
+    >>> layout = LaneLayout(kernel.launch.thread_vars[0], group=1, threads=8, widest=8)
+    >>> print_nest(add_thread_loops(kernel.body, kernel.launch, layout))
+    for tx.lane in range(8):  # Vectorize
+      t[tx.lane] = x[tx.lane]
+    for tx.lane in range(8):  # Vectorize
+      y[tx.lane] = t[tx.lane]
+    """
+    return _ThreadLoops(body, launch, layout).body
 
 
-class _Block:
-    def __init__(self, kernel: Kernel, register_lanes: int) -> None:
-        self._launch = kernel.launch
-        body = retyped(plain(kernel.body), kernel.launch.threads)
-        axes = [kernel.launch.var(axis) for axis in THREAD_TYPES]
-        self._layout = choose_layout(body, axes, register_lanes)
-        self._axes = sorted(axes, key=lambda axis: axis != self._layout.axis)  # innermost first
+class _ThreadLoops:
+    def __init__(self, body: Body, launch: Launch, layout: LaneLayout) -> None:
+        self._launch, self._layout = launch, layout
+        self._axes = sorted(launch.thread_vars, key=lambda axis: axis != layout.axis)  # innermost first
         self._grouped: set[Buffer] = set()
         self._batches: set[Var] = set()
-        body = fuse_loops(body, self._layout.may_be_lanes)
         if self._layout.axis:
-            body = self._in_batches(innermost(body, self._joins_threads, self._join_threads))
+            body = transform(replace_innermost(body, self._joins_threads, self._join_threads), self._batched)
         # A local buffer that outlives a region needs a copy for every thread, not only for every lane.
-        self._lasting = set(self._find_lasting(body))
+        self._live_across = set(self._find_live_across(body))
         self.body = tuple(self._run(body))
 
     def _joins_threads(self, loop: For) -> bool:
@@ -92,7 +108,7 @@ class _Block:
     def _steps(self, loop: For) -> set[int | None]:
         """How far the loop moves the accesses to global memory that the threads make side by side."""
         axis, group = self._layout.axis, self._layout.group
-        if axis is None or axis.extent <= self._layout.threads or loop.parallel is ParallelType.VECTORIZE:
+        if axis is None or axis.extent <= self._layout.threads or loop.is_vectorized:
             return set()
         cells = (cell for cell, _ in accesses(loop.body) if cell.buffer.memory is Memory.GLOBAL)
         return {stride(cell.index, loop.var) for cell in cells if stride(cell.index, axis) == group} - {0}
@@ -107,50 +123,44 @@ class _Block:
         is_long = loop.var.extent > _STREAMS or loop.var in self._batches
         return self._is_one_stream(loop) or (is_long and bool(self._steps(loop)))
 
-    def _in_batches(self, body: Body) -> Body:
+    def _batched(self, loop: Statement) -> Statement:
         """Where each step goes to another row, take a few at a time, to reload accumulators less."""
+        if not isinstance(loop, For) or not self._streams(loop) or self._is_one_stream(loop):
+            return loop
+        if synchronises(loop) or any(map(self._streams, find_statements(For, loop.body))):
+            return loop
+        size = max(n for n in range(1, _STREAMS + 1) if loop.var.extent % n == 0)
+        batch, step = Var(f"{loop.var.name}.batch", loop.var.extent // size), Var(loop.var.name, size)
+        self._batches.add(batch)
+        inner = substituted(loop.body, {loop.var: batch * size + step})
+        return For(batch, (For(step, inner, ParallelType.UNROLL),))
 
-        def visit(statement: Statement) -> Statement:
-            loop = map_bodies(statement, self._in_batches)
-            if not isinstance(loop, For) or not self._streams(loop) or self._is_one_stream(loop):
-                return loop
-            inner_loops = (inner for inner in statements(loop.body) if isinstance(inner, For))
-            if synchronises(loop) or any(map(self._streams, inner_loops)):
-                return loop
-            size = max(n for n in range(1, _STREAMS + 1) if loop.var.extent % n == 0)
-            batch, step = Var(f"{loop.var.name}.batch", loop.var.extent // size), Var(loop.var.name, size)
-            self._batches.add(batch)
-            inner = substituted(loop.body, {loop.var: batch * size + step})
-            return For(batch, (For(step, inner, ParallelType.UNROLL),))
-
-        return tuple(map(visit, body))
-
-    def _find_lasting(self, body: Body) -> Iterator[Buffer]:
-        for piece in cut(body, self._axes, self._streams):
-            if isinstance(piece, Region):
+    def _find_live_across(self, body: Body) -> Iterator[Buffer]:
+        for piece in _regions(body, self._axes, self._streams):
+            if isinstance(piece, _Region):
                 yield from _not_allocated(piece.body, frozenset())
             elif isinstance(piece, For):
-                yield from self._find_lasting(piece.body)
+                yield from self._find_live_across(piece.body)
             elif isinstance(piece, If):
                 yield from _not_allocated((If(piece.condition, ()),), frozenset())
-                yield from self._find_lasting(piece.body)
-                yield from self._find_lasting(piece.otherwise)
+                yield from self._find_live_across(piece.body)
+                yield from self._find_live_across(piece.otherwise)
             else:
                 yield from _not_allocated((piece,), frozenset())
 
     def _of_thread(self, expr: Expr) -> Expr:
-        """A rule for `rewrite`: a cell of a lasting buffer becomes that of the thread's copy."""
-        if not isinstance(expr, Cell) or expr.buffer not in self._lasting:
+        """A rule for `rewrite`: a cell of a buffer that outlives a region becomes that of the thread's copy."""
+        if not isinstance(expr, Cell) or expr.buffer not in self._live_across:
             return expr
         x, y, z = self._axes
         thread = (z * y.extent + y) * x.extent + x
         return interleaved(expr, thread, self._launch.threads, self._group(expr.buffer))
 
     def _run(self, body: Body) -> Iterator[Statement]:
-        for piece in cut(body, self._axes, self._streams):
-            if isinstance(piece, Region):
-                own = rewritten(self._without_lasting_allocations(piece.body), self._of_thread)
-                yield from self._over_threads(Region(own, piece.limits))
+        for piece in _regions(body, self._axes, self._streams):
+            if isinstance(piece, _Region):
+                own = rewrite_expressions(self._without_live_allocations(piece.body), self._of_thread)
+                yield from self._over_threads(_Region(own, piece.limits))
             elif isinstance(piece, AllReduce):
                 for region in self._reduction(piece):
                     yield from self._over_threads(region)
@@ -161,22 +171,22 @@ class _Block:
             elif isinstance(piece, For):
                 yield For(piece.var, tuple(map(_with_totals_in_registers, self._run(piece.body))))
 
-    def _without_lasting_allocations(self, body: Body) -> Body:
+    def _without_live_allocations(self, body: Body) -> Body:
         kept = []
         for statement in body:
-            if isinstance(statement, For) and not self._lasting.isdisjoint(allocated_in(statement.body)):
+            if isinstance(statement, For) and not self._live_across.isdisjoint(allocated_in(statement.body)):
                 statement = For(statement.var, statement.body)  # as lanes, its iterations would share it
-            if not (isinstance(statement, Allocate) and statement.buffer in self._lasting):
-                kept.append(map_bodies(statement, self._without_lasting_allocations))
+            if not (isinstance(statement, Allocate) and statement.buffer in self._live_across):
+                kept.append(map_bodies(statement, self._without_live_allocations))
         return tuple(kept)
 
-    def _over_threads(self, region: Region) -> Body:
+    def _over_threads(self, region: _Region) -> Body:
         layout = self._layout
         axes = [Var(axis.name, region.limits.get(axis, axis.extent)) for axis in self._axes]
         narrowed: dict[Expr, Expr] = dict(zip(self._axes, axes, strict=True))
         body = substituted(region.body, narrowed) if region.limits else region.body
         if layout.axis is None:
-            body = vectorise_loops(body, layout.widest)
+            body = vectorize_loops(body, layout.widest)
         else:
             body = in_runs(axes.pop(0), body, layout.threads, self._as_lanes)
         for axis in axes:
@@ -184,9 +194,15 @@ class _Block:
         return body
 
     def _as_lanes(self, lane: Var, body: Body) -> Body:
-        return _with_private_lanes((as_lanes(lane, body, self._group),) if lane.extent > 1 else body, lane)
+        """The loops that joined the threads are lanes too, with their own copies of what they allocate."""
 
-    def _reduction(self, reduce: AllReduce) -> Iterator[Region]:
+        def is_joined(loop: For) -> bool:
+            return loop.is_vectorized and loop.var != lane
+
+        run = (as_lanes(lane, body, self._group),) if lane.extent > 1 else body
+        return replace_outermost(run, is_joined, lambda loop: (as_lanes(loop.var, loop.body),))
+
+    def _reduction(self, reduce: AllReduce) -> Iterator[_Region]:
         """Fold each axis onto its first thread, then hand the result to the rest."""
         cells = tuple(rewrite(cell, self._of_thread) for cell in reduce.cells)
         over = [axis for axis in reversed(self._axes) if axis in map(self._launch.var, reduce.over)]
@@ -204,13 +220,13 @@ class _Block:
             left, kept = axis.extent, self._layout.threads if axis == self._layout.axis else 1
             if left > kept and left % kept == 0:
                 step = Var("fold.step", left // kept - 1)
-                yield Region((For(step, fold(axis, (step + 1) * kept)),), {**done, axis: kept})
+                yield _Region((For(step, fold(axis, (step + 1) * kept)),), {**done, axis: kept})
                 left = kept
             while left > 1:
-                yield Region(fold(axis, left - left // 2), {**done, axis: left // 2})
+                yield _Region(fold(axis, left - left // 2), {**done, axis: left // 2})
                 left -= left // 2
             done[axis] = 1
-        yield Region(store(tuple(substitute(cell, dict.fromkeys(over, ZERO)) for cell in cells)), {})
+        yield _Region(store(tuple(substitute(cell, dict.fromkeys(over, ZERO)) for cell in cells)), {})
 
 
 def _with_totals_in_registers(runs: Statement) -> Statement:
@@ -218,28 +234,11 @@ def _with_totals_in_registers(runs: Statement) -> Statement:
     if not isinstance(runs, For) or runs.var.extent > _RUNS_IN_REGISTERS:
         return runs
     own = allocated_in(runs.body)
-    updated = (
-        cell
-        for statement in statements(runs.body)
-        if isinstance(statement, Store)
-        for cell in statement.cells
-        if any(cell in cells_in(value) for value in statement.values)
-    )
+    stores = find_statements(Store, runs.body)
+    updated = (cell for store in stores for cell in store.cells if cell in find(Cell, *store.values))
     totals = (cell for cell in updated if cell.buffer.memory is Memory.LOCAL and cell.buffer not in own)
     is_total = any(runs.var in variables(cell.index) for cell in totals)
     return replace(runs, parallel=ParallelType.UNROLL) if is_total else runs
-
-
-def _with_private_lanes(body: Body, thread_lane: Var) -> Body:
-    """Give the lanes of the loops that joined the threads their own copies of what they allocate."""
-
-    def visit(statement: Statement) -> Statement:
-        is_lanes = isinstance(statement, For) and statement.parallel is ParallelType.VECTORIZE
-        if isinstance(statement, For) and is_lanes and statement.var != thread_lane:
-            return as_lanes(statement.var, statement.body)
-        return map_bodies(statement, lambda inner: tuple(map(visit, inner)))
-
-    return tuple(map(visit, body))
 
 
 def _not_allocated(body: Body, allocated: frozenset[Buffer]) -> Iterator[Buffer]:
@@ -257,34 +256,34 @@ def _not_allocated(body: Body, allocated: frozenset[Buffer]) -> Iterator[Buffer]
 
 
 @dataclass(frozen=True, slots=True)
-class Region:
+class _Region:
     """`body`, for the threads whose indices are below `limits`."""
 
     body: Body
     limits: Mapping[Var, int]
 
 
-def cut(body: Body, axes: list[Var], in_step: Callable[[For], bool]) -> Iterator[Region | Statement]:
+def _regions(body: Body, axes: list[Var], in_step: Callable[[For], bool]) -> Iterator[_Region | Statement]:
     """The regions, and between them the statements that the whole block runs together.
 
     Those are the ones with a sync inside, and the loops that are better run `in_step`.
     """
-    region = Region((), {})
+    region = _Region((), {})
     waiting: Body = ()
-    for statement in _guards_inside(_allocate_late(body), axes, in_step):
+    for statement in _sink_predicates(_allocate_late(body), axes, in_step):
         if isinstance(statement, Allocate):
             waiting += (statement,)
             continue
         if synchronises(statement) or _has_loop(statement, in_step):
             yield from [region] if region.body else []
             yield statement
-            region = Region((), {})
+            region = _Region((), {})
         else:
             limits, rest = _as_limits(statement, axes)
             if limits != region.limits:
                 yield from [region] if region.body else []
-                region = Region((), limits)
-            region = Region(region.body + waiting + rest, limits)
+                region = _Region((), limits)
+            region = _Region(region.body + waiting + rest, limits)
         waiting = ()
     yield from [region] if region.body else []
 
@@ -299,11 +298,11 @@ def _has_loop(statement: Statement, in_step: Callable[[For], bool]) -> bool:
     )
 
 
-def _guards_inside(body: Body, axes: list[Var], in_step: Callable[[For], bool]) -> Iterator[Statement]:
+def _sink_predicates(body: Body, axes: list[Var], in_step: Callable[[For], bool]) -> Iterator[Statement]:
     """Move the conditions on threads into the loops that run in step."""
 
     def guarded(condition: Expr, inner: Body) -> Iterator[Statement]:
-        for statement in _guards_inside(_allocate_late(inner), axes, in_step):
+        for statement in _sink_predicates(_allocate_late(inner), axes, in_step):
             if _has_loop(statement, in_step):
                 yield map_bodies(statement, lambda nested: tuple(guarded(condition, nested)))
             else:

@@ -6,18 +6,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.arith.expr import Var
-from workbench.backends.cpu.passes.lanes import as_lanes, has_lanes, in_runs, innermost, is_contiguous
-from workbench.backends.cpu.queries import accesses, allocated_in, is_independent, stride
+from workbench.backends.cpu.passes.lanes import as_lanes, has_lanes, in_runs, is_contiguous, replace_innermost
+from workbench.backends.cpu.queries import is_independent, stride
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import Body, For, If, Statement, map_bodies, statements
+from workbench.lower.kernel_ir import Body, For, If, find_statements, replace_outermost
+from workbench.lower.queries import accesses, allocated_in
 
 _FEWEST_LANES = 4
 _TILE = 8
 _MOST_PRIVATE_CELLS = 256
 
 
-def vectorise_loops(body: Body, widest: int) -> Body:
-    pairs = {loop.var for loop in statements(body) if isinstance(loop, For) and _is_pair(loop)}
+def vectorize_loops(body: Body, widest: int) -> Body:
+    """Turn independent loops that step through memory into runs of at most `widest` vector lanes.
+
+    >>> print_nest(vectorize_loops(parse_nest('''
+    ... for i in range(20):
+    ...   y[i] = x[i]'''), widest=8))
+    for i.run in range(2):
+      for i.lane in range(8):  # Vectorize
+        y[i.run * 8 + i.lane] = x[i.run * 8 + i.lane]
+    for i.lane in range(4):  # Vectorize
+      y[i.lane + 16] = x[i.lane + 16]
+    """
+    pairs = {loop.var for loop in find_statements(For, body) if _is_pair(loop)}
     passed_over = set(_inside_better_loops(body, pairs))
 
     def suits(loop: For) -> bool:
@@ -30,7 +42,7 @@ def vectorise_loops(body: Body, widest: int) -> Body:
             return _as_tiles(loop)
         return in_runs(loop.var, _with_short_loops_unrolled(loop.body), _width(loop, widest), _as_run)
 
-    return innermost(body, suits, change)
+    return replace_innermost(body, suits, change)
 
 
 def _as_run(lane: Var, body: Body) -> Body:
@@ -38,12 +50,10 @@ def _as_run(lane: Var, body: Body) -> Body:
 
 
 def _with_short_loops_unrolled(body: Body) -> Body:
-    def visit(statement: Statement) -> Statement:
-        if isinstance(statement, For) and statement.var.extent <= _TILE and not _loops_in(statement):
-            return replace(statement, parallel=ParallelType.UNROLL)
-        return map_bodies(statement, _with_short_loops_unrolled)
+    def is_short(loop: For) -> bool:
+        return loop.var.extent <= _TILE and not _loops_in(loop)
 
-    return tuple(map(visit, body))
+    return replace_outermost(body, is_short, lambda loop: (replace(loop, parallel=ParallelType.UNROLL),))
 
 
 def _is_pair(outer: For) -> bool:
@@ -66,7 +76,7 @@ def _is_pair(outer: For) -> bool:
 
 def _as_tiles(outer: For) -> Body:
     """Each lane of the outer loop keeps its cells of a row together, as they are in a vector."""
-    rows = innermost(outer.body, lambda _: True, lambda loop: in_runs(loop.var, loop.body, _TILE, _as_run))
+    rows = replace_innermost(outer.body, lambda _: True, lambda x: in_runs(x.var, x.body, _TILE, _as_run))
 
     def as_run(lane: Var, body: Body) -> Body:
         return (as_lanes(lane, body, lambda buffer: buffer.size),) if lane.extent > 1 else body
@@ -75,12 +85,11 @@ def _as_tiles(outer: For) -> Body:
 
 
 def _loops_in(loop: For) -> list[For]:
-    return [inner for inner in statements(loop.body) if isinstance(inner, For)]
+    return find_statements(For, loop.body)
 
 
 def _pays(loop: For) -> bool:
-    is_asked = loop.parallel is ParallelType.VECTORIZE
-    return is_asked or (loop.var.extent >= _FEWEST_LANES and is_contiguous(loop))
+    return loop.is_vectorized or (loop.var.extent >= _FEWEST_LANES and is_contiguous(loop))
 
 
 def _width(loop: For, widest: int) -> int:

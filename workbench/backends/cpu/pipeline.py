@@ -1,0 +1,22 @@
+"""The CPU's list of passes, which follows `CPU_PASSES` in `lower/pipeline.py`."""
+
+from __future__ import annotations
+
+from workbench.backends.cpu.passes.fuse_loops import fuse_loops
+from workbench.backends.cpu.passes.lanes import choose_lanes
+from workbench.backends.cpu.passes.loop_versioning import version_tile_loops
+from workbench.backends.cpu.passes.retype_buffers import retype_buffers
+from workbench.backends.cpu.passes.strip_gpu_constructs import remove_idle_iterations, strip_gpu_constructs
+from workbench.backends.cpu.passes.thread_loops import add_thread_loops
+from workbench.lower.kernel_ir import Body, Kernel
+
+
+def block_body(kernel: Kernel, register_lanes: int) -> Body:
+    """What a core runs for one block of the kernel, given how many float32s a vector register holds."""
+    body = strip_gpu_constructs(kernel.body)
+    body = remove_idle_iterations(body)
+    body = retype_buffers(body, kernel.launch.threads)
+    layout = choose_lanes(body, kernel.launch.thread_vars, register_lanes)
+    body = fuse_loops(body, layout.may_be_lanes)
+    body = add_thread_loops(body, kernel.launch, layout)  # with `vectorize_loops`, if threads are not lanes
+    return version_tile_loops(body)
