@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import workbench as wb
 from support.tvm_texts import computes, line_of, paste, read, reasons
 
 ROW_MEANS = """
