@@ -111,7 +111,7 @@ def test_occupancy_is_what_the_driver_says(threads, unroll):
     from workbench.backends.cuda.compiled import cuda_module
 
     [compiled] = cuda_module(f.kernel().program).namespace["kernel"].overloads.values()
-    cuda = toolkit.cuda_module()
+    cuda = toolkit.numba_cuda()
     blocks = cuda.current_context().get_active_blocks_per_multiprocessor(
         compiled._codelibrary.get_cufunc(), threads, 0
     )

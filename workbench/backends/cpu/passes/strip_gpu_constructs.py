@@ -112,7 +112,7 @@ def _busy_iterations(body: Body, var: Var) -> int:
 
 
 def _only_repeats(loop: For) -> bool:
-    """Whether each iteration stores what the first did, as where a broadcast is inlined in its consumer's loop."""
+    """Whether each iteration stores what the first did, as where a broadcast is inlined in a wider loop."""
     inside = list(statements(loop.body))
     if not all(isinstance(statement, Store | If) for statement in inside):
         return False

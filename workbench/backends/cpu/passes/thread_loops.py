@@ -149,7 +149,7 @@ class _ThreadLoops:
                 yield from _not_allocated((piece,), frozenset())
 
     def _of_thread(self, expr: Expr) -> Expr:
-        """A rule for `rewrite`: a cell of a buffer that outlives a region becomes that of the thread's copy."""
+        """A rule for `rewrite`: a cell of a buffer that outlives a region moves to the thread's copy."""
         if not isinstance(expr, Cell) or expr.buffer not in self._live_across:
             return expr
         x, y, z = self._axes
