@@ -192,3 +192,18 @@ def test_macros_with_parameters_are_expanded():
     macros = "#define TWICE(n) (2 * (n))\n#define CUT(k, n) \\\n"
     macros += "  tv##k->split(0, TWICE(n)); \\\n  tv##k->merge(0)\n"
     assert schedule_of(macros + "CUT(2, std::max(1, TWICE(1)));") == ["tv2.split(0, 4)", "tv2.merge(0)"]
+
+
+@pytest.mark.parametrize(
+    ("statements", "expected"),
+    [
+        ("uint8_t k = 200; k += 100;", 44),
+        ("unsigned k = 0; k -= 1;", 2**32 - 1),
+        ("short k = 40000;", 40000 - 2**16),
+        ("unsigned int u = -1; int k = u;", -1),
+        ("long k = 1; k <<= 40;", 2**40),
+    ],
+)
+def test_a_narrow_integer_variable_wraps_as_in_cpp(statements, expected):
+    f = pasted(f"{DEFINITION}{statements}\nEXPECT_EQ(k, {expected});")
+    assert f.assertions[0].holds

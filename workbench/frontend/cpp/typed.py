@@ -27,6 +27,7 @@ from workbench.frontend.cpp.values import (
 _INTEGER = re.compile(
     r"(?:std::)?(?:(?:unsigned|signed|long|short|int)+|u?int\d+_t|s?size_t|nvfuser_index_t)"
 )
+_NARROW = re.compile(r"(?:std::)?u?int(8|16|32)_t|(?:unsigned|signed|short|int)+")
 _SEQUENCES = {
     "std::vector",
     "std::array",
@@ -119,7 +120,16 @@ def _as_number(value: Any, name: str) -> Any:
         return Unknown("it depends on the data" if isinstance(value, Array) else "it is not a number")
     if name in ("bool", "float", "double"):
         return bool(value) if name == "bool" else float(value)
-    return int(value) if abs(value) < 2**64 else Unknown(f"{value} is not an integer")
+    return _wrapped(int(value), name) if abs(value) < 2**64 else Unknown(f"{value} is not an integer")
+
+
+def _wrapped(value: int, name: str) -> int:
+    """An integer type of 32 bits or fewer keeps only the low bits, so 300 as a `uint8_t` is 44."""
+    if not (found := _NARROW.fullmatch(name)):
+        return value
+    bits = int(found[1] or (16 if "short" in name else 32))
+    least = 0 if name.removeprefix("std::").startswith("u") else -(1 << (bits - 1))
+    return (value - least) % (1 << bits) + least
 
 
 def _as_map(pairs: list[Any]) -> Any:
