@@ -9,8 +9,7 @@ from dataclasses import replace
 from workbench import Error, Fusion
 from workbench.analysis.segments import segments
 from workbench.analysis.sizes import example_sizes
-from workbench.autoschedule.draft import listed
-from workbench.diagnostics import Diagnostic, Kind
+from workbench.diagnostics import Diagnostic, Kind, listed
 from workbench.draw.scene.formulas import as_written, format_part
 from workbench.draw.scene.sizes import in_bytes, times
 from workbench.ir.op import TensorId
