@@ -20,7 +20,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Symbol, Var, all_of, call, cast, const
 from workbench.backends import cpu
 from workbench.backends.checker import check_program
-from workbench.backends.cpu import workers
+from workbench.backends.cpu import launch as cpu_launch
 from workbench.backends.runtime.cancel import cancelled_by
 from workbench.ir.domain import ParallelType as P
 from workbench.ir.op import Reducer
@@ -229,14 +229,14 @@ def test_large_local_buffers_do_not_overflow_the_stack(run):
 
 def test_a_run_does_not_wait_for_a_thread_that_never_wakes(monkeypatch):
     monkeypatch.setenv("WORKBENCH_NUM_THREADS", "2")
-    monkeypatch.setattr(workers, "_idle", [asleep := SimpleQueue()])
+    monkeypatch.setattr(cpu_launch, "_idle", [asleep := SimpleQueue()])
     x, y = np.arange(1 << 21, dtype="f4"), np.zeros(1 << 21, "f4")
     compiled_run(doubling(x.size), [x, y])
     np.testing.assert_array_equal(y, x * 2)
     y[:] = 0
     asleep.get_nowait().take()
     assert not y.any()
-    assert workers._idle == [asleep]
+    assert cpu_launch._idle == [asleep]
 
 
 def endless(blocks, threads, turns):

@@ -6,7 +6,7 @@ import platform
 
 from workbench.backends.cpu.compiled import Compiled, compile_program
 from workbench.backends.cpu.jit import host
-from workbench.backends.cpu.workers import thread_count
+from workbench.backends.cpu.launch import thread_count
 
 __all__ = ["Compiled", "compile_program", "device_name", "thread_count"]
 

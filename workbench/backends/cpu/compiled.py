@@ -11,8 +11,7 @@ from llvmlite import ir
 from workbench.arith.expr import Number
 from workbench.backends.cpu.codegen.vector_code import VectorCode
 from workbench.backends.cpu.jit import Entry, MachineCode, Target, host
-from workbench.backends.cpu.launch import BRIEF, Launcher, Task, control_words, validate
-from workbench.backends.cpu.workers import thread_count
+from workbench.backends.cpu.launch import BRIEF, Launcher, Task, control_words, thread_count, validate
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import aligned_block, require_memory
 from workbench.ir.limits import refusing_deep_recursion

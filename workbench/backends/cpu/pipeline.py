@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from workbench.backends.cpu.passes.canonicalize import (
+    remove_idle_iterations,
+    retype_buffers,
+    strip_gpu_constructs,
+)
 from workbench.backends.cpu.passes.fuse_loops import fuse_loops
-from workbench.backends.cpu.passes.lanes import choose_lanes
 from workbench.backends.cpu.passes.loop_versioning import version_tile_loops
-from workbench.backends.cpu.passes.retype_buffers import retype_buffers
-from workbench.backends.cpu.passes.strip_gpu_constructs import remove_idle_iterations, strip_gpu_constructs
 from workbench.backends.cpu.passes.thread_loops import add_thread_loops
+from workbench.backends.cpu.passes.vectorize import choose_lanes
 from workbench.lower.kernel_ir import Body, Kernel
 
 

@@ -10,8 +10,12 @@ from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.printer import type_name
-from workbench.backends.cuda.resources import declared_shared_bytes, launch_bounds
-from workbench.backends.cuda.source import kernel_parameters, kernels_text
+from workbench.backends.cuda.source import (
+    declared_shared_bytes,
+    kernel_parameters,
+    kernels_text,
+    launch_bounds,
+)
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.kernel_ir import WARP, Buffer, Kernel, Program
 

@@ -6,24 +6,14 @@ from collections.abc import Container, Mapping
 
 from workbench.arith.casts import converted
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int, walk
+from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import is_static
 from workbench.arith.simplify import bounds
-from workbench.backends.cuda.collectives import Shuffle
+from workbench.backends.cuda.passes import Shuffle, fits_32_bits
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    Body,
-    Buffer,
-    Cell,
-    Store,
-    VectorCopy,
-    expressions,
-    find_statements,
-    statements,
-)
+from workbench.lower.kernel_ir import Buffer, Cell
 
-_UINT32_RANGE = 2**32
 _ATOM = 9  # binds more tightly than any operator
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _KEEPING_NAN = {"max": "maximum", "min": "minimum"}
@@ -49,11 +39,6 @@ def type_name(dtype: DType) -> str:
 
 def is_variable(buffer: Buffer) -> bool:
     return buffer.memory is Memory.LOCAL and buffer.size == 1
-
-
-def fits_32_bits(expr: Expr) -> bool:
-    low, high = bounds(expr) if expr.dtype is DType.INT64 and is_static(expr) else (-1, 0)
-    return low >= 0 and high < _UINT32_RANGE
 
 
 def _fits_int32(expr: Expr) -> bool:
@@ -210,41 +195,3 @@ def _converted(text: str, source: DType, target: DType) -> str:
     if source is not target.arithmetic:
         text = f"{target.arithmetic}({text})"
     return f"to_{target}({text})" if target.is_half else text
-
-
-_PASSING_ON = frozenset({"neg", "abs", "min", "max", "where", "cast"})
-
-
-def fusable_sums(body: Body) -> set[Expr]:
-    """The additions and subtractions with an operand that may be a product, except a reduction's own.
-
-    The compiler could fuse those with the product, and so round differently from the other back ends. Fused,
-    `x * s - max(x * s)` is the rounding error of the product instead of 0. For a row that is masked with the
-    lowest float32, that error is about 1e30, and its softmax is NaN.
-    """
-    stores = find_statements(Store, body)
-    writes = [(cell.buffer, value) for s in stores for cell, value in zip(s.cells, s.values, strict=True)]
-    writes += [(s.target.buffer, s.source) for s in find_statements(VectorCopy, body)]
-    holders: set[Buffer] = set()  # the compiler sees through registers, and often through memory
-    while found := {b for b, value in writes if b not in holders and _may_be_product(value, holders)}:
-        holders |= found
-    parts = walk(*(expr for statement in statements(body) for expr in expressions(statement)))
-    sums = (x for x in parts if isinstance(x, Call) and x.function in ("add", "sub") and x.dtype.is_float)
-    fusable: set[Expr] = {x for x in sums if any(_may_be_product(arg, holders) for arg in x.args)}
-    return fusable.difference(*(store.running_sums for store in stores))
-
-
-def _may_be_product(value: Expr, holders: set[Buffer]) -> bool:
-    """A library function counts as one, since many end with a multiplication."""
-    pending, seen = [value], set[Expr]()
-    while pending:
-        if (expr := pending.pop()) in seen or not expr.dtype.is_float:
-            continue
-        seen.add(expr)
-        if isinstance(expr, Cell) and expr.buffer in holders:
-            return True
-        if isinstance(expr, Call) and expr.function in _PASSING_ON:
-            pending += expr.args
-        elif isinstance(expr, Call) and expr.function not in ("add", "sub"):
-            return True
-    return False

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from workbench.arith.expr import FLOAT_FUNCTIONS, ZERO, Call, Expr, Var, call, rewrite, substitute, walk
 from workbench.arith.simplify import bounds, linear
-from workbench.backends.cpu.lane_patterns import Lanes
-from workbench.backends.cpu.queries import stride
+from workbench.backends.cpu.queries import Lanes, stride
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     Body,

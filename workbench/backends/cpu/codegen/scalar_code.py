@@ -13,8 +13,14 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Var, as_int
 from workbench.arith.simplify import bounds
 from workbench.backends.cpu.codegen.builder import I64, POINTER, REGISTER_TYPES, Builder, Value
-from workbench.backends.cpu.codegen.math_functions import whole_power
-from workbench.backends.cpu.codegen.primitives import DIVISIONS, add_term, convert, divide, primitive
+from workbench.backends.cpu.codegen.primitives import (
+    DIVISIONS,
+    add_term,
+    convert,
+    divide,
+    primitive,
+    whole_power,
+)
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.launch import BRIEF, Control, encode
 from workbench.backends.cpu.queries import is_index

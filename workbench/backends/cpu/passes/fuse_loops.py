@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from workbench.arith.expr import ZERO, Expr, substitute
 from workbench.arith.simplify import bounds, simplify
-from workbench.backends.cpu.passes.lanes import substituted
+from workbench.backends.cpu.passes.vectorize import substituted
 from workbench.backends.cpu.queries import Ownership, is_independent, ownership
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import (

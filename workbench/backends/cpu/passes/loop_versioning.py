@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of
-from workbench.backends.cpu.lane_patterns import Lanes, in_all_lanes, pattern, varies
-from workbench.backends.cpu.queries import is_index
+from workbench.backends.cpu.queries import Lanes, in_all_lanes, is_index, pattern, varies
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Body, Cell, For, If, find_statements, replace_outermost
 from workbench.lower.passes.loop_versioning import FastPath, hoist_predicates

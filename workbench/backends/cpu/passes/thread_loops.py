@@ -22,7 +22,7 @@ from workbench.arith.expr import (
     rewrite,
     substitute,
 )
-from workbench.backends.cpu.passes.lanes import (
+from workbench.backends.cpu.passes.vectorize import (
     LaneLayout,
     as_lanes,
     in_runs,
@@ -30,8 +30,8 @@ from workbench.backends.cpu.passes.lanes import (
     is_contiguous,
     replace_innermost,
     substituted,
+    vectorize_loops,
 )
-from workbench.backends.cpu.passes.vectorize_loops import vectorize_loops
 from workbench.backends.cpu.queries import is_independent, is_index, stride
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
