@@ -22,10 +22,17 @@ from workbench.backends.runtime.call import Call, lower_call
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Error, Kind, one_of
-from workbench.lower.failures import RECORD_WORDS, witness_in
-from workbench.lower.kernel_ir import Buffer, Program, Role, VectorCopy, find_statements
+from workbench.lower.kernel_ir import (
+    RECORD_WORDS,
+    Buffer,
+    Program,
+    Role,
+    VectorCopy,
+    find_statements,
+    witness_in,
+)
 from workbench.lower.pipeline import Lowered
-from workbench.lower.shared_memory import check_shared_memory
+from workbench.lower.queries import check_shared_memory
 
 if TYPE_CHECKING:
     from workbench.backends.cpu import Compiled

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from workbench.analysis.sizes import size_symbols
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr, Number
+from workbench.arith.expr import ZERO, Expr, Number
+from workbench.arith.simplify import simplify
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
@@ -69,3 +70,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
         strides[axis] = step if shape[axis] > 1 else 0
         step *= shape[axis]
     return tuple(strides)
+
+
+def offset(indices: Sequence[Expr], strides: Sequence[int]) -> Expr:
+    return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))

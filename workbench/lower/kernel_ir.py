@@ -7,7 +7,7 @@ expressions over `Var`s, with no names for their parts, so that a back end sees 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -15,13 +15,15 @@ from typing import TypeVar
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, ZERO, Call, E, Expr, Symbol, Var, find, rewrite, substitute
-from workbench.diagnostics import Error
+from workbench.diagnostics import Diagnostic, Error, Kind, plural
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Reducer, TensorId
+from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
-from workbench.lower.failures import Failure, Witness
 
 WARP = 32  # threads
+WIDEST_ACCESS = 16  # bytes
+RECORD_WORDS = 4  # int64s: a flag that the first thread to fail takes, then the fields of its `Witness`
 BLOCK_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 LAUNCH_NAMES = dict(zip((*BLOCK_TYPES, *THREAD_TYPES), ("bx", "by", "bz", "tx", "ty", "tz"), strict=True))
@@ -191,6 +193,52 @@ class Require:
 Statement = Allocate | Store | If | For | VectorCopy | Barrier | AllReduce | GridSync | Require
 Body = tuple[Statement, ...]
 S = TypeVar("S", bound=Statement)
+
+
+@dataclass(frozen=True, slots=True)
+class Witness:
+    """The `Require` that failed first, by its number, with the values of its `index` and `element`."""
+
+    failure: int
+    index: int
+    element: int
+
+
+def witness_in(record: Sequence[int]) -> Witness | None:
+    return Witness(*map(int, record[1:RECORD_WORDS])) if record[0] else None
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`reader`, of this `shape`, may read `source` at an index along `axis` that is not below `size`."""
+
+    reader: str
+    shape: tuple[int, ...]
+    source: str
+    axis: int
+    size: int
+    is_promise: bool = False
+    tensors: tuple[TensorId, ...] = ()
+    fixes: tuple[Step, ...] = ()
+    is_trusted: bool = False  # only the checker tests it
+
+    def at(self, index: int, element: int) -> Diagnostic:
+        """`element` is the row-major number of the one being computed."""
+        position: list[int] = []
+        for size in reversed(self.shape):
+            element, digit = divmod(element, max(size, 1))
+            position.insert(0, digit)
+        advice = (
+            'That breaks its promise, so it is not safe to run. Use the policy "error", "clamp" or "fill".'
+            if self.is_promise
+            else 'Correct the index, guard the load with where, or use the policy "clamp" or "fill".'
+        )
+        message = (
+            f"{self.reader}[{', '.join(map(str, position))}] reads {self.source} out of bounds: "
+            f"at index {index} along axis {self.axis}, which has {plural(self.size, 'element')}. {advice}"
+        )
+        kind = Kind.BROKEN_PROMISE if self.is_promise else Kind.OUT_OF_BOUNDS
+        return Diagnostic(kind, message, self.tensors, fixes=self.fixes)
 
 
 @dataclass(frozen=True, slots=True)

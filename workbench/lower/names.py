@@ -35,8 +35,8 @@ class Names:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def new(self, wish: str) -> str:
-        stem = re.sub(r"[^A-Za-z0-9_]+", "_", wish)[:40].strip("_") or "t"
+    def new(self, hint: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9_]+", "_", hint)[:40].strip("_") or "t"
         if stem[0].isdigit() or _GENERATED.fullmatch(stem) or stem in _RESERVED or keyword.iskeyword(stem):
             stem = f"t_{stem}"
         name, number = stem, 1

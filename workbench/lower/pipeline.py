@@ -26,7 +26,7 @@ from workbench.lower.passes.simplify_control_flow import simplify_control_flow
 from workbench.lower.passes.split_at_grid_sync import split_at_grid_sync
 from workbench.lower.passes.vectorize import Vectorizer
 from workbench.lower.plan.plan import make_plans
-from workbench.lower.shared_memory import check_shared_memory
+from workbench.lower.queries import check_shared_memory
 from workbench.schedule.primitives.segment import Segment
 
 Pass = Callable[[Body], Body]

@@ -8,8 +8,10 @@ from functools import lru_cache
 
 from workbench.arith.expr import Expr, Var
 from workbench.arith.simplify import Linear
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
+    WIDEST_ACCESS,
     Allocate,
     AllReduce,
     Barrier,
@@ -19,6 +21,8 @@ from workbench.lower.kernel_ir import (
     For,
     GridSync,
     If,
+    Kernel,
+    Program,
     Statement,
     expressions,
     find_statements,
@@ -26,6 +30,7 @@ from workbench.lower.kernel_ir import (
     written,
 )
 
+MOST_SHARED_BYTES = 227 * 1024  # an H100's; a run on a GPU is also held to that GPU's own
 _CACHE = 1 << 14
 
 
@@ -92,3 +97,58 @@ def allocated_in(body: Body, memory: Memory = Memory.LOCAL) -> set[Buffer]:
 def synchronises(statement: Statement) -> bool:
     """Whether threads wait for each other anywhere in it."""
     return any(isinstance(inner, Barrier | AllReduce | GridSync) for inner in statements([statement]))
+
+
+def most_statements(program: Program, for_each_thread: int = 0) -> int:
+    """At most how many statements all threads run, with so many more for starting each."""
+    return sum(
+        kernel.launch.blocks
+        * kernel.launch.threads
+        * math.prod(var.extent for var in kernel.counters)
+        * (_count(kernel.body) + for_each_thread)
+        for kernel in program.kernels
+    )
+
+
+def _count(body: Body) -> int:
+    nested = ((s.var.extent if isinstance(s, For) else 1, s.body) for s in body if isinstance(s, For | If))
+    return len(body) + sum(trips * _count(inner) for trips, inner in nested)
+
+
+def work(body: Body) -> int:
+    """About how many statements run: a measure of time, good to a factor of some tens."""
+    total = 0
+    for statement in body:
+        if isinstance(statement, For):
+            total += statement.var.extent * max(work(statement.body), 1)
+        elif isinstance(statement, If):
+            total += max(work(statement.body), work(statement.otherwise))
+        else:
+            total += not isinstance(statement, Allocate)
+    return total
+
+
+def padded(nbytes: int) -> int:
+    return -(-nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    """At most how much a block needs, on any back end."""
+    # Reductions exchange through one array for each type and place in the tuple.
+    reductions = find_statements(AllReduce, kernel.body)
+    slots = {(place, cell.dtype) for reduction in reductions for place, cell in enumerate(reduction.cells)}
+    total = sum(padded(buffer.nbytes) for buffer in allocated_in(kernel.body, Memory.SHARED))
+    return total + sum(padded(dtype.itemsize * kernel.launch.threads) for _, dtype in slots)
+
+
+def check_shared_memory(kernel: Kernel, limit: int = MOST_SHARED_BYTES, gpu: str = "an H100") -> None:
+    if (total := shared_bytes(kernel)) > limit:
+        shared = allocated_in(kernel.body, Memory.SHARED)
+        largest = max(shared, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
+        blame = f", {largest.nbytes:,} of them for {largest.label}" if largest else ""
+        message = (
+            f"This cannot be launched: a block needs {total:,} bytes of shared memory{blame}, "
+            f"and {gpu} allows {limit:,}. Inline it further, or use smaller tiles."
+        )
+        tensors = [largest.tensor] if largest and largest.tensor is not None else []
+        raise refusal(Kind.TOO_MUCH_SHARED_MEMORY, message, tensors=tensors)

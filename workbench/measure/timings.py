@@ -16,7 +16,7 @@ from workbench.backends.reference.sampling import Expected, expected_outputs
 from workbench.backends.runners import Runner, make_runner, resolve_backend
 from workbench.backends.runtime.call import Call, lower_call
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.lower.shared_memory import shared_bytes
+from workbench.lower.queries import shared_bytes
 from workbench.measure.noise import take_turns, verdicts
 from workbench.measure.peaks import copy_gb_per_s
 from workbench.measure.work import bytes_moved, flops, input_tensors

@@ -16,7 +16,7 @@ from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.ir.history import History
 from workbench.ir.state import State
 from workbench.lower.pipeline import Lowered
-from workbench.lower.work_estimate import most_statements
+from workbench.lower.queries import most_statements
 from workbench.reduce.shrink import shrunk
 from workbench.schedule.advice import graph_diagnostics
 

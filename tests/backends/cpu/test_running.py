@@ -26,7 +26,7 @@ from workbench.ir.domain import ParallelType as P
 from workbench.ir.op import Reducer
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as k
-from workbench.lower.failures import Witness
+from workbench.lower.kernel_ir import Witness
 
 
 def source(size, dtype=DType.FLOAT32, name="x"):

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from workbench.arith.expr import Number
-from workbench.backends.checker.checked_run import CheckedRun
+from workbench.backends.checker.checked_run import CheckedRun, problems
 from workbench.backends.checker.counts import Counts, count_program
-from workbench.backends.checker.witnesses import problems
 from workbench.backends.runtime.arrays import Array
 from workbench.diagnostics import Diagnostic
-from workbench.lower.failures import Witness
-from workbench.lower.kernel_ir import Program
-from workbench.lower.work_estimate import most_statements
+from workbench.lower.kernel_ir import Program, Witness
+from workbench.lower.queries import most_statements
 
 __all__ = ["Counts", "Findings", "check_program", "count_program"]
 _A_MINUTE = 10**9  # statements

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.arith.expr import Number
-from workbench.backends.checker.checked_code import Site
 from workbench.backends.checker.checked_run import CheckedRun
-from workbench.backends.checker.runtime import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Word
+from workbench.backends.checker.codegen import SAMPLED_BLOCKS, SAMPLED_ITERATIONS, Site, Word
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import require_memory
 from workbench.ir.tensor import Memory

@@ -16,8 +16,7 @@ from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import aligned_block, require_memory
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.tensor import Memory
-from workbench.lower.failures import Witness
-from workbench.lower.kernel_ir import Kernel, Program
+from workbench.lower.kernel_ir import Kernel, Program, Witness
 
 _WORTH_A_THREAD = BRIEF // 2  # less work than this is done before another thread has woken
 _CLAIMED_WORK = 8 * BRIEF

@@ -20,8 +20,7 @@ from workbench.backends.cpu.jit import Entry
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.lower.failures import RECORD_WORDS, Witness, witness_in
-from workbench.lower.kernel_ir import Program, Role
+from workbench.lower.kernel_ir import RECORD_WORDS, Program, Role, Witness, witness_in
 
 # In the units of `work`: what is surely over within about 10 ms, so that nobody need interrupt it.
 BRIEF = 1 << 20

@@ -12,7 +12,7 @@ from workbench.arith.prover import is_static
 from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.binding import dense_strides
+from workbench.lower.binding import dense_strides, offset
 from workbench.lower.kernel_ir import (
     LAUNCH_NAMES,
     THREAD_TYPES,
@@ -40,7 +40,6 @@ from workbench.lower.kernel_ir import (
     transform,
 )
 from workbench.lower.passes.relocate import buffers_to_spill, in_global, move_to_global
-from workbench.lower.plan.allocation import offset
 from workbench.lower.queries import accesses, buffers_in, cells_in, variables, with_loops
 
 _MOST_FRAME_BYTES = 3 * 1024  # for this an H100 reserves 0.8 GiB

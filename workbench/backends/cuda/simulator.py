@@ -21,7 +21,7 @@ from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.kernel_ir import Program
-from workbench.lower.work_estimate import most_statements
+from workbench.lower.queries import most_statements
 
 MOST_STATEMENTS = 100_000_000  # some minutes' worth
 _STATEMENTS_PER_THREAD = 50  # what starting one costs

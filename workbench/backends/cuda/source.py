@@ -15,9 +15,10 @@ from workbench.backends.cuda.printer import Printer, is_variable, type_name
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.failures import RECORD_WORDS
 from workbench.lower.kernel_ir import (
     LAUNCH_NAMES,
+    RECORD_WORDS,
+    WIDEST_ACCESS,
     Barrier,
     Body,
     Buffer,
@@ -36,10 +37,16 @@ from workbench.lower.kernel_ir import (
     statements,
     written,
 )
-from workbench.lower.passes.vectorize import WIDEST_ACCESS
 from workbench.lower.printer import Line, joined, line_for, loop_header
-from workbench.lower.queries import allocated_in, buffers_in, buffers_written, cells_in, executions, variables
-from workbench.lower.shared_memory import padded
+from workbench.lower.queries import (
+    allocated_in,
+    buffers_in,
+    buffers_written,
+    cells_in,
+    executions,
+    padded,
+    variables,
+)
 
 FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"

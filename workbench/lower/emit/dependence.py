@@ -32,7 +32,7 @@ class SyncScope(IntEnum):
     GRID = 2
 
     @property
-    def same_along(self) -> tuple[ParallelType, ...]:
+    def shared_types(self) -> tuple[ParallelType, ...]:
         return (tuple(LAUNCH_NAMES), BLOCK_TYPES, ())[self]
 
 
@@ -43,7 +43,7 @@ class ReaderIndices:
         self._space = space
         self._values: dict[int, Expr | None] = {}
         self._pending = deque(
-            (digit.axis, value) for digit, value in stage.indices.values.items() if not stage.host_loops
+            (node.axis, value) for node, value in stage.indices.values.items() if not stage.attach_loops
         )
 
     def _undo_transforms_until(self, key: int) -> None:
@@ -87,20 +87,20 @@ class Read:
     def producer(self) -> Stage:
         return self.plan.nest.stage_of[self.tensor.id]
 
-    def guess(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr]:
-        return next(self._writers(same_along))
+    def guess(self, shared_types: Sequence[ParallelType]) -> dict[Var, Expr]:
+        return next(self._writers(shared_types))
 
-    def proven_writer(self, same_along: Sequence[ParallelType]) -> dict[Var, Expr] | None:
+    def proven_writer(self, shared_types: Sequence[ParallelType]) -> dict[Var, Expr] | None:
         tried = []
         if self.producer.region and is_never(self.premise):
-            return self.guess(same_along)
-        for writer in self._writers(same_along):
-            if not unproven(self.premise, goals := self._goals(writer, same_along)):
+            return self.guess(shared_types)
+        for writer in self._writers(shared_types):
+            if not unproven(self.premise, goals := self._goals(writer, shared_types)):
                 return writer
             tried.append((writer, goals))
         return next((writer for writer, goals in tried if counterexample(self.premise, goals) is None), None)
 
-    def _writers(self, same_along: Sequence[ParallelType]) -> Iterator[dict[Var, Expr]]:
+    def _writers(self, shared_types: Sequence[ParallelType]) -> Iterator[dict[Var, Expr]]:
         """Candidates for the producer's iteration, which agree with the reader's on their shared loops."""
         producer, nest, threads = (
             self.producer,
@@ -110,12 +110,12 @@ class Read:
         shared = nest.loops_around(producer)[: nest.shared_depth(producer, self.reader)]
         fixed: dict[Var, Expr] = {}
         for loop in producer.result_loops:
-            if loop.parallel in same_along or (loop.parallel.is_launch and loop in producer.host_loops):
+            if loop.parallel in shared_types or (loop.parallel.is_launch and loop in producer.attach_loops):
                 fixed[loop.var] = threads.index(loop.parallel)
             elif loop in shared and not loop.parallel.is_launch:
                 fixed[loop.var] = loop.var
         previous = None
-        for trusting in (False,) if producer.host_loops else (True, False):
+        for trusting in (False,) if producer.attach_loops else (True, False):
             writer = {loop.var: index for loop, index in self._solved(fixed, trusting).items()} | fixed
             if writer != previous:
                 yield writer
@@ -129,22 +129,22 @@ class Read:
             start = producer.region_starts.get(axis)
             local[axis] = simplify(index - substitute(start, fixed)) if start else index
         # A placed stage shares no axis with its reader, so it stands at 0 along those that no element tells.
-        known = (lambda axis: None) if producer.host_loops else self.known
+        known = (lambda axis: None) if producer.attach_loops else self.known
         pairs = zip(producer.loops, producer.index_map.solve(local, known, trusting), strict=True)
         return {loop: index for loop, index in pairs if loop in producer.result_loops}
 
     def _held(self, writer: Mapping[Var, Expr]) -> list[Expr]:
         return [substitute(index, writer) for index in self.producer.element]
 
-    def _goals(self, writer: Mapping[Var, Expr], same_along: Sequence[ParallelType]) -> list[Expr]:
+    def _goals(self, writer: Mapping[Var, Expr], shared_types: Sequence[ParallelType]) -> list[Expr]:
         """That iteration exists, ran where the reader can see it, and made the wanted element."""
         predicates = self.plan.thread_predicates
         first_only = predicates[self.producer].write[self.plan.state.memory(self.tensor)].first_only
         is_first = [
-            call("eq", predicates[self.reader].compute.index(p), 0) for p in same_along if p in first_only
+            call("eq", predicates[self.reader].compute.index(p), 0) for p in shared_types if p in first_only
         ]
         if self.producer.region:
-            return [*self._region_goals(self.producer.region, writer, same_along), *is_first]
+            return [*self._region_goals(self.producer.region, writer, shared_types), *is_first]
         goals = [
             call("eq", held, wanted) for held, wanted in zip(self._held(writer), self.element, strict=True)
         ]
@@ -152,18 +152,20 @@ class Read:
         return [*goals, *is_first, substitute(self.producer.write_predicate, writer)]
 
     def _region_goals(
-        self, region: Region, writer: Mapping[Var, Expr], same_along: Sequence[ParallelType]
+        self, region: Region, writer: Mapping[Var, Expr], shared_types: Sequence[ParallelType]
     ) -> Iterator[Expr]:
         """A placed stage's loops cover its region, so only which thread takes the element is in doubt."""
         producer = self.producer
-        hosts = {loop.var: writer[loop.var] for loop in producer.result_loops if loop in producer.host_loops}
-        yield from (test for var, index in hosts.items() for test in within(index, var.extent))
+        attached = {
+            loop.var: writer[loop.var] for loop in producer.result_loops if loop in producer.attach_loops
+        }
+        yield from (test for var, index in attached.items() for test in within(index, var.extent))
         places = {Position(axis): index for axis, index in enumerate(self.element)}
-        yield substitute(region.holds(list(places)), {**hosts, **places})
-        for loop, index in self._solved(hosts, trusting=False).items():
-            if loop.parallel in same_along:  # in a window that slides, any thread may have computed it
+        yield substitute(region.holds(list(places)), {**attached, **places})
+        for loop, index in self._solved(attached, trusting=False).items():
+            if loop.parallel in shared_types:  # in a window that slides, any thread may have computed it
                 yield FALSE if region.slides else call("eq", index, writer[loop.var])
 
-    def witness(self, same_along: Sequence[ParallelType]) -> Point:
+    def witness(self, shared_types: Sequence[ParallelType]) -> Point:
         """An iteration of the reader at which the nearest guess at a writer fails."""
-        return witness(self.premise, self._goals(self.guess(same_along), same_along))
+        return witness(self.premise, self._goals(self.guess(shared_types), shared_types))

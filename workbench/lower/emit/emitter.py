@@ -22,11 +22,11 @@ from workbench.lower.kernel_ir import (
     Store,
     guarded,
 )
-from workbench.lower.plan.loop_nest import Branch
+from workbench.lower.plan.loop_nest import LoopNode
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
 
-Child = Branch | Stage
+Child = LoopNode | Stage
 
 
 class Emitter:
@@ -63,7 +63,9 @@ class Emitter:
             work = (
                 Store(tuple(storage.cell(stage.element) for storage in storages), values, stage.tensor.id),
             )
-        late = [simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.late_loops[stage]]
+        late = [
+            simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.last_iteration_only[stage]
+        ]
         return guarded(
             all_of([plan.thread_predicates[stage].compute.condition(), *late, stage.compute_predicate]),
             (*first, *work),
@@ -71,12 +73,12 @@ class Emitter:
 
     def _place_syncs(self) -> None:
         nest = self._plan.nest
-        for (tensor, reader), distance in self.findings.distances.items():
-            if distance is SyncScope.THREAD or reader not in nest.paths:
+        for (tensor, reader), scope in self.findings.sync_scopes.items():
+            if scope is SyncScope.THREAD or reader not in nest.paths:
                 continue
             writer = nest.stage_of[tensor]
             depth = nest.shared_depth(writer, reader)
-            self._waits[nest.anchor(reader, depth)].append((nest.anchor(writer, depth), distance))
+            self._waits[nest.anchor(reader, depth)].append((nest.anchor(writer, depth), scope))
             # A global cell only ever holds one element, but a shared one is used again in the next iteration.
             is_reused = any(loop.is_serial for loop in nest.loops_around(writer)[:depth])
             if is_reused and self._plan.storage[tensor].buffer.memory is Memory.SHARED:
@@ -87,7 +89,7 @@ class Emitter:
         seen_from: dict[Child, SyncScope] = {}  # how far the writes of each child so far can be seen
         is_still_read = False
         for child in children:
-            needed = [distance for writer, distance in self._waits[child] if seen_from[writer] < distance]
+            needed = [scope for writer, scope in self._waits[child] if seen_from[writer] < scope]
             if needed:
                 body.append(GridSync() if max(needed) is SyncScope.GRID else Barrier())
                 seen_from = {earlier: max(seen, *needed) for earlier, seen in seen_from.items()}

@@ -24,30 +24,30 @@ class Source:
     """The iteration of the producer that wrote the element. With a `problem`, it may be only a guess."""
 
     writer: Mapping[Var, Expr]
-    distance: SyncScope
+    scope: SyncScope
     problem: Diagnostic | None = None
 
 
 def find_source(read: Read) -> Source:
     """The nearest writer, so that no sync is added that is not needed."""
     reach = _REACH[read.plan.state.memory(read.tensor)]
-    for distance in SyncScope:
-        if (writer := read.proven_writer(distance.same_along)) is None:
+    for scope in SyncScope:
+        if (writer := read.proven_writer(scope.shared_types)) is None:
             continue
-        if distance <= reach:
-            return Source(writer, distance, _unmapped(read, reach))
-        return Source(read.guess(reach.same_along), reach, _out_of_reach(read, distance, reach))
-    return Source(read.guess(reach.same_along), reach, _not_computed(read))
+        if scope <= reach:
+            return Source(writer, scope, _unmapped(read, reach))
+        return Source(read.guess(reach.shared_types), reach, _out_of_reach(read, scope, reach))
+    return Source(read.guess(reach.shared_types), reach, _not_computed(read))
 
 
 def _unmapped(read: Read, reach: SyncScope) -> Diagnostic | None:
     """nvFuser's own rule, which is stricter than the proof: loops of one type must run as one set."""
-    if read.reader.op.kind is OpKind.COMPUTE or read.producer.host_loops or read.reader.host_loops:
+    if read.reader.op.kind is OpKind.COMPUTE or read.producer.attach_loops or read.reader.attach_loops:
         return None
     state, space = read.plan.state, read.plan.space
     theirs = {loop.parallel: loop for loop in read.reader.used_loops}
     for loop in read.producer.result_loops:
-        if loop.parallel not in reach.same_along or (other := theirs.get(loop.parallel, loop)) is loop:
+        if loop.parallel not in reach.shared_types or (other := theirs.get(loop.parallel, loop)) is loop:
             continue
         a, b = (space.promotion.promoted(each.axes[0]) for each in (loop, other))
         is_own = a in state.owners and b in state.owners
@@ -63,32 +63,32 @@ def _unmapped(read: Read, reach: SyncScope) -> Diagnostic | None:
     return None
 
 
-def _out_of_reach(read: Read, distance: SyncScope, reach: SyncScope) -> Diagnostic:
-    suspects = [loop for loop in read.producer.result_loops if loop.parallel in reach.same_along]
-    suspects.sort(key=lambda loop: loop.parallel.is_block != (distance is SyncScope.GRID))
+def _out_of_reach(read: Read, scope: SyncScope, reach: SyncScope) -> Diagnostic:
+    suspects = [loop for loop in read.producer.result_loops if loop.parallel in reach.shared_types]
+    suspects.sort(key=lambda loop: loop.parallel.is_block != (scope is SyncScope.GRID))
 
     def is_sole_cause(loop: Loop) -> bool:
-        return read.proven_writer([p for p in reach.same_along if p is not loop.parallel]) is not None
+        return read.proven_writer([p for p in reach.shared_types if p is not loop.parallel]) is not None
 
-    point, threads = read.witness(reach.same_along), read.plan.thread_predicates[read.reader].compute
+    point, threads = read.witness(reach.shared_types), read.plan.thread_predicates[read.reader].compute
     launched = [parallel for parallel in LAUNCH_NAMES if read.plan.launch.var(parallel).extent > 1]
     who = ", ".join(f"{parallel} = {value_at(threads.index(parallel), point)}" for parallel in launched)
     evidence = (
         f"at {who} {read.reader.tensor.name} reads {_element(read, point)} from another "
-        f"{'block' if distance is SyncScope.GRID else 'thread'}'s "
+        f"{'block' if scope is SyncScope.GRID else 'thread'}'s "
         f"{'registers' if reach is SyncScope.THREAD else 'shared memory'}."
     )
     blamed = next(filter(is_sole_cause, suspects), suspects[0] if suspects else None)
-    return _missing_sync(read, distance, blamed, evidence)
+    return _missing_sync(read, scope, blamed, evidence)
 
 
-def _missing_sync(read: Read, distance: SyncScope, loop: Loop | None, evidence: str) -> Diagnostic:
+def _missing_sync(read: Read, scope: SyncScope, loop: Loop | None, evidence: str) -> Diagnostic:
     tensor, reader = read.tensor, read.reader.tensor
     positions = [position for position, own in enumerate(read.producer.loops) if own is loop][:1]
     where = f"axis {positions[0]} of {tensor.name} is {loop.parallel}, and " if loop and positions else ""
-    scope, memory = ("grid", Memory.GLOBAL) if distance is SyncScope.GRID else ("block", Memory.SHARED)
+    level, memory = ("grid", Memory.GLOBAL) if scope is SyncScope.GRID else ("block", Memory.SHARED)
     message = (
-        f"A {scope} sync is missing between {tensor.name} and {reader.name}, which are parallelized "
+        f"A {level} sync is missing between {tensor.name} and {reader.name}, which are parallelized "
         f"inconsistently: {where}{evidence} Parallelize them alike, or keep {tensor.name} in {memory} memory."
     )
     axes = tuple(tensor.loop[position] for position in positions)

@@ -37,16 +37,14 @@ from workbench.arith.prover import (
 from workbench.diagnostics import Diagnostic, Kind, plural
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, clamped
 from workbench.ir.tensor import Memory, Tensor
-from workbench.lower.binding import dense_strides
+from workbench.lower.binding import dense_strides, offset
 from workbench.lower.emit.dependence import Read, ReaderIndices, SyncScope
 from workbench.lower.emit.sync_analysis import find_source
-from workbench.lower.failures import Failure
-from workbench.lower.kernel_ir import Allocate, Body, Buffer, Cell, Require, Statement, Store
-from workbench.lower.plan.allocation import offset
+from workbench.lower.kernel_ir import Allocate, Body, Buffer, Cell, Failure, Require, Statement, Store
 from workbench.lower.plan.indexing import within
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
-from workbench.lower.regions.accesses import stand_in
+from workbench.lower.regions.bounds_inference import stand_in
 from workbench.schedule.primitives.out_of_bounds import OutOfBounds, choices, computed_axes
 
 
@@ -55,7 +53,7 @@ class Findings:
     """What lowering the bodies turned up."""
 
     problems: list[Diagnostic] = field(default_factory=list)
-    distances: dict[tuple[TensorId, Stage], SyncScope] = field(
+    sync_scopes: dict[tuple[TensorId, Stage], SyncScope] = field(
         default_factory=dict
     )  # from a tensor to a reader
     failures: list[Failure] = field(default_factory=list)
@@ -97,7 +95,7 @@ class BodyLowering:
             )
         if expr.children:
             return expr.with_children(tuple(self._value(child, guard) for child in expr.children))
-        leaf = self._stage.at_this_point(expr)
+        leaf = self._stage.in_loop_indices(expr)
         if isinstance(leaf, Symbol):
             if leaf not in self._findings.scalars:
                 self._findings.scalars[leaf] = Symbol(self._plan.names.new(leaf.name), leaf.dtype)
@@ -118,7 +116,7 @@ class BodyLowering:
     def _load(self, load: Load, guard: Expr) -> Expr:
         tensor, binding = self._plan.state[load.tensor], self._plan.binding
         storage, shape = self._plan.storage[load.tensor], binding.shape(tensor)
-        element, data, inside = list(self._stage.wanted(load, tensor)), dict[Var, Expr](), list[Expr]()
+        element, data, inside = list(self._stage.element_read(load, tensor)), dict[Var, Expr](), list[Expr]()
         premises = list(filter(is_static, conjuncts(guard)))
         for axis in computed_axes(self._plan.state, load):
             site = Site(load, load.indices[axis], tensor.name, axis, shape[axis], load.policy)
@@ -147,8 +145,8 @@ class BodyLowering:
         premise = all_of(premises)
         source = find_source(Read(self._plan, self._stage, self._known, tensor, element, premise))
         self._findings.problems += [source.problem] if source.problem else []
-        distances, edge = self._findings.distances, (tensor.id, self._stage)
-        distances[edge] = max(distances.get(edge, SyncScope.THREAD), source.distance)
+        sync_scopes, edge = self._findings.sync_scopes, (tensor.id, self._stage)
+        sync_scopes[edge] = max(sync_scopes.get(edge, SyncScope.THREAD), source.scope)
         return source.writer
 
     def _for_proof(self, site: Site, index: Expr, data: dict[Var, Expr]) -> Expr:

@@ -8,10 +8,16 @@ from dataclasses import replace
 
 from workbench.arith.expr import Expr, Var
 from workbench.ir.tensor import Memory
-from workbench.lower.binding import dense_strides
-from workbench.lower.kernel_ir import Buffer, Cell, Kernel, Launch, rewrite_expressions, without_allocations
-from workbench.lower.passes.vectorize import WIDEST_ACCESS
-from workbench.lower.plan.allocation import offset
+from workbench.lower.binding import dense_strides, offset
+from workbench.lower.kernel_ir import (
+    WIDEST_ACCESS,
+    Buffer,
+    Cell,
+    Kernel,
+    Launch,
+    rewrite_expressions,
+    without_allocations,
+)
 
 
 def buffers_to_spill(most_bytes: int, buffers: Iterable[Buffer]) -> Iterator[Buffer]:

@@ -14,6 +14,7 @@ from workbench.ir.state import State
 from workbench.ir.step import working
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.kernel_ir import (
+    WIDEST_ACCESS,
     Allocate,
     Body,
     Buffer,
@@ -35,8 +36,6 @@ from workbench.lower.kernel_ir import (
 from workbench.lower.names import Names
 from workbench.lower.queries import buffers_written
 from workbench.schedule.primitives.loops import Parallelize
-
-WIDEST_ACCESS = 16  # bytes
 
 
 class Vectorizer:

@@ -12,18 +12,14 @@ from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
-from workbench.lower.binding import Binding, dense_strides
+from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import Buffer, Cell, Role
 from workbench.lower.names import Names
 from workbench.lower.plan.buffer_layout import buffer_layout
-from workbench.lower.plan.loop_nest import Nest, is_own_accumulator
+from workbench.lower.plan.loop_nest import LoopNest, is_own_accumulator
 from workbench.lower.plan.stage import Loop, Stage
 from workbench.lower.regions.region import BufferDim, Region
 from workbench.schedule.primitives.compute_at import StoreAt
-
-
-def offset(indices: Sequence[Expr], strides: Sequence[int]) -> Expr:
-    return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))
 
 
 def loop_offset(loops: Sequence[Loop], indices: Mapping[Var, Expr] | None = None) -> Expr:
@@ -38,7 +34,7 @@ def loop_volume(loops: Sequence[Loop]) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Storage:
-    """Global memory is indexed by element, and so is a region, through its `shelves`.
+    """Global memory is indexed by element, and so is a region, through its `dims`.
 
     Any other buffer is indexed by the iteration that wrote the cell: `written` is its offset at an iteration.
     """
@@ -47,13 +43,13 @@ class Storage:
     strides: tuple[int, ...] = ()
     written: Expr = ZERO
     depth: int = 0  # the number of loops outside its allocation
-    shelves: tuple[BufferDim, ...] | None = None
+    dims: tuple[BufferDim, ...] | None = None
     notes: tuple[str, ...] = ()  # where it lies otherwise than the schedule says
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
         number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
-        if self.shelves is not None:
-            places = [shelf.place(index) for shelf, index in zip(self.shelves, element, strict=True)]
+        if self.dims is not None:
+            places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
             return Cell(self.buffer, offset(places, self.strides), number)
         is_global = self.buffer.memory is Memory.GLOBAL
         return Cell(
@@ -63,7 +59,7 @@ class Storage:
         )
 
 
-def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, names: Names) -> Storage:
+def make_storage(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, names: Names) -> Storage:
     memory = state.memory(tensor)
     role = Role.INPUT if tensor.is_input else Role.OUTPUT if tensor.id in state.output_ids else Role.TEMPORARY
 
@@ -77,11 +73,9 @@ def make_storage(state: State, tensor: Tensor, nest: Nest, binding: Binding, nam
     depth = _allocation_depth(stage, nest)
     if stage.region and _holds_whole_region(state, stage):
         _require_one_pass(stage, stage.region, nest)
-        sizes = [shelf.size for shelf in stage.region.shelves]
+        sizes = [dim.size for dim in stage.region.dims]
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
-        return Storage(
-            buffer(math.prod(sizes)), dense_strides(sizes, axes), ZERO, depth, stage.region.shelves
-        )
+        return Storage(buffer(math.prod(sizes)), dense_strides(sizes, axes), ZERO, depth, stage.region.dims)
     outside = nest.loops_around(stage)[:depth]
     kept = {
         axis: loop.var
@@ -108,11 +102,11 @@ def _order_not_kept(tensor: Tensor) -> str:
     )
 
 
-def _require_one_pass(stage: Stage, region: Region, nest: Nest) -> None:
+def _require_one_pass(stage: Stage, region: Region, nest: LoopNest) -> None:
     """Inlining can stand a host inside a loop that it lacks, which would take a ring round again."""
-    inside = dropwhile(lambda loop: loop.var not in region.warming, nest.loops_around(stage))
-    is_repeated = any(loop.is_serial and loop not in (*stage.host_loops, *stage.loops) for loop in inside)
-    if is_repeated and any(shelf.origin is None for shelf in region.shelves):
+    inside = dropwhile(lambda loop: loop.var not in region.warm_up, nest.loops_around(stage))
+    is_repeated = any(loop.is_serial and loop not in (*stage.attach_loops, *stage.loops) for loop in inside)
+    if is_repeated and any(dim.origin is None for dim in region.dims):
         tensor, place = stage.tensor, stage.tensor.placement
         assert place
         message = (
@@ -132,12 +126,12 @@ def _holds_whole_region(state: State, stage: Stage) -> bool:
     return not (stage.op.reducer and is_own_accumulator(state, stage.tensor))
 
 
-def _allocation_depth(stage: Stage, nest: Nest) -> int:
+def _allocation_depth(stage: Stage, nest: LoopNest) -> int:
     """Inside the loops that it is inlined in, as far as all its consumers are."""
     position = min(tensor.inline_position for tensor in stage.tensors)
     loops = nest.loops_around(stage)
     kept = stage.region.kept_across if stage.region else ()
-    inside = [*stage.loops[position:], *(loop for loop in stage.host_loops if loop.var in kept)]
+    inside = [*stage.loops[position:], *(loop for loop in stage.attach_loops if loop.var in kept)]
     own = next((depth for depth, loop in enumerate(loops) if loop in inside), len(loops))
     return min(
         own, nest.reduction_depth(stage), *(nest.shared_depth(stage, c) for c in nest.consumers[stage])

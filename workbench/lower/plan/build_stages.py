@@ -21,7 +21,7 @@ from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents
 from workbench.lower.plan.indexing import IndexMap, continue_map, find_map
 from workbench.lower.plan.stage import Loop, Stage
-from workbench.lower.regions.bounds_inference import Placer, fixed_loops
+from workbench.lower.regions.bounds_inference import RegionInference, fixed_loops
 from workbench.schedule.primitives.compute_at import require_placed_soundly
 from workbench.schedule.primitives.loops import Parallelize
 
@@ -107,17 +107,17 @@ class _StageMaker:
     def _placed(self, tensor: Tensor) -> Stage:
         assert tensor.placement
         require_placed_soundly(self.state, tensor)
-        host, binding = self.stages[tensor.placement.consumer], self.space.extents.binding
-        outer = (*host.host_loops, *host.loops[: tensor.placement.position])
+        consumer, binding = self.stages[tensor.placement.consumer], self.space.extents.binding
+        outer = (*consumer.attach_loops, *consumer.loops[: tensor.placement.position])
         users = list(dict.fromkeys(self.stages[id_] for id_ in readers(self.state, tensor)))
-        placer = Placer(self.state, binding, tensor, outer, users)
-        spans = zip(tensor.visible, placer.region.spans, strict=True)
+        inference = RegionInference(self.state, binding, tensor, outer, users)
+        spans = zip(tensor.visible, inference.region.spans, strict=True)
         extents = Extents(self.state, binding, {axis: max(span.extent, 1) for axis, span in spans})
         stage = self._stage_over((tensor,), extents)
         launched = (loop for loop in fixed_loops(self.state, tensor, outer) if loop.parallel.is_launch)
         spread = tuple(loop for loop in launched if all(loop in user.used_loops for user in users))
-        notes = (*stage.notes, *placer.notes)
-        return replace(stage, host_loops=outer, region=placer.region, spread_over=spread, notes=notes)
+        notes = (*stage.notes, *inference.notes)
+        return replace(stage, attach_loops=outer, region=inference.region, spread_over=spread, notes=notes)
 
     def _stage_over(self, siblings: tuple[Tensor, ...], extents: Extents) -> Stage:
         tensor = siblings[0]
@@ -190,7 +190,7 @@ def _check_loops(stage: Stage) -> None:
         axes = [axis for loop in loops for axis in loop.axes if axis in tensor.loop]
         return refusal(kind, message, tensors=[tensor.id], axes=axes)
 
-    if (points := volume({loop.var for loop in (*stage.host_loops, *stage.loops)})) > MOST_POINTS:
+    if (points := volume({loop.var for loop in (*stage.attach_loops, *stage.loops)})) > MOST_POINTS:
         message = (
             f"The loops of {tensor.name} make {Decimal(points):.3g} iterations, and a 64-bit index "
             f"counts at most {MOST_POINTS:.3g}. Use smaller sizes or split factors."
@@ -212,8 +212,8 @@ def _check_loops(stage: Stage) -> None:
                 "Give one of them another type, or merge them first."
             )
             raise failure(Kind.REPEATED_PARALLEL_TYPE, message, loop, launched[loop.parallel])
-    for axis, digit in stage.index_map.coordinates.items():
-        if stage.is_reduced(digit.loops) - {tensor.axes[axis].is_reduction}:
+    for axis, node in stage.index_map.coordinates.items():
+        if stage.is_reduced(node.loops) - {tensor.axes[axis].is_reduction}:
             message = (
                 f"Promotion mixes the reduction loops of {tensor.name} with its other "
                 "axes, so terms would go to "

@@ -35,7 +35,7 @@ class IndexNode:
 
 
 @dataclass(frozen=True, slots=True)
-class _Move:
+class IndexStep:
     transform: Transform
     outputs: tuple[IndexNode, ...]
     inputs: tuple[IndexNode, ...]
@@ -44,7 +44,7 @@ class _Move:
 
 @dataclass(frozen=True, slots=True)
 class Indices:
-    """The index of each digit, and the tests that keep an overrunning split in range."""
+    """The index of each node, and the tests that keep an overrunning split in range."""
 
     values: Mapping[IndexNode, Expr]
     tests: tuple[tuple[IndexNode, Expr], ...]
@@ -52,16 +52,16 @@ class Indices:
 
 @dataclass(frozen=True)
 class IndexMap:
-    """A bijection between the points of the loops that pass the tests, and the coordinates with the extras.
+    """A bijection between the points of the loops that pass the tests, and the coordinates with the redundant_axes.
 
-    Each digit is taken apart at most once, which is what makes it one. An extra is an axis that the tensor
+    Each node is taken apart at most once, which is what makes it one. An extra is an axis that the tensor
     lacks and promotion brought in: it is computed again for each.
     """
 
     loops: tuple[IndexNode, ...]
     coordinates: Mapping[AxisId, IndexNode]  # for the logical axes with more than one element
-    extras: tuple[IndexNode, ...]
-    moves: tuple[_Move, ...]
+    redundant_axes: tuple[IndexNode, ...]
+    moves: tuple[IndexStep, ...]
     extents: Extents
 
     def evaluate(self, loop_indices: Sequence[Expr]) -> Indices:
@@ -70,11 +70,11 @@ class IndexMap:
         for move in self.moves:
             if not move.is_undone:
                 found = forward(
-                    move.transform, [values.get(digit, ZERO) for digit in move.inputs], self.extents
+                    move.transform, [values.get(node, ZERO) for node in move.inputs], self.extents
                 )
                 values.update(zip(move.outputs, found, strict=True))
                 continue
-            outputs = [values.get(digit, ZERO) for digit in move.outputs]
+            outputs = [values.get(node, ZERO) for node in move.outputs]
             inputs = backward(move.transform, outputs, self.extents)
             values.update(zip(move.inputs, inputs, strict=True))
             predicates = move.transform.predicates(inputs, self.extents)
@@ -84,20 +84,20 @@ class IndexMap:
     def solve(
         self, coordinates: Mapping[AxisId, Expr], known: Callable[[AxisId], Expr | None], trusting: bool
     ) -> list[Expr]:
-        """The loop indices at these coordinates. `known` gives the extras, and if `trusting` any axis."""
-        values = {digit: coordinates[axis] for axis, digit in self.coordinates.items()}
-        values.update({digit: known(digit.axis) or ZERO for digit in self.extras})
+        """The loop indices at these coordinates. `known` gives the redundant_axes, and if `trusting` any axis."""
+        values = {node: coordinates[axis] for axis, node in self.coordinates.items()}
+        values.update({node: known(node.axis) or ZERO for node in self.redundant_axes})
         for move in reversed(self.moves):
             if not move.is_undone:
                 found = backward(
-                    move.transform, [values.get(digit, ZERO) for digit in move.outputs], self.extents
+                    move.transform, [values.get(node, ZERO) for node in move.outputs], self.extents
                 )
                 values.update(zip(move.inputs, found, strict=True))
                 continue
-            found = forward(move.transform, [values[digit] for digit in move.inputs], self.extents)
-            for digit, value in zip(move.outputs, found, strict=True):
-                values[digit] = (known(digit.axis) if trusting else None) or value
-        return [values[digit] for digit in self.loops]
+            found = forward(move.transform, [values[node] for node in move.inputs], self.extents)
+            for node, value in zip(move.outputs, found, strict=True):
+                values[node] = (known(node.axis) if trusting else None) or value
+        return [values[node] for node in self.loops]
 
 
 def continue_map(index_map: IndexMap, transforms: Iterable[Transform]) -> IndexMap:
@@ -105,9 +105,9 @@ def continue_map(index_map: IndexMap, transforms: Iterable[Transform]) -> IndexM
     coordinates, moves = dict(index_map.coordinates), list(index_map.moves)
     for transform in transforms:
         inputs = tuple(coordinates.pop(axis, IndexNode(axis, frozenset())) for axis in transform.inputs)
-        depends = frozenset[int]().union(*(digit.loops for digit in inputs))
+        depends = frozenset[int]().union(*(node.loops for node in inputs))
         moves.append(
-            _Move(transform, tuple(IndexNode(axis, depends) for axis in transform.outputs), inputs, False)
+            IndexStep(transform, tuple(IndexNode(axis, depends) for axis in transform.outputs), inputs, False)
         )
         coordinates.update(zip(transform.outputs, moves[-1].outputs, strict=True))
     return replace(index_map, coordinates=coordinates, moves=tuple(moves))
@@ -121,10 +121,10 @@ def find_map(
     extents: Extents,
 ) -> IndexMap | None:
     """Undo transforms from `loops` until every `logical` axis is reached. None if one cannot be."""
-    digits = tuple(IndexNode(axis, frozenset([number])) for number, axis in enumerate(loops))
-    frontier, missing = list(digits), list(logical)
+    nodes = tuple(IndexNode(axis, frozenset([number])) for number, axis in enumerate(loops))
+    frontier, missing = list(nodes), list(logical)
     coordinates: dict[AxisId, IndexNode] = {}
-    moves: list[_Move] = []
+    moves: list[IndexStep] = []
 
     def leads_on(axis: AxisId, came_from: AxisId) -> bool:
         """Whether undoing more transforms could get from `axis` to a logical axis that is still missing."""
@@ -139,41 +139,42 @@ def find_map(
 
     def take(axis: AxisId, pool: list[IndexNode]) -> IndexNode | None:
         # The axis itself goes before its twin, where a tensor has two axes of one set.
-        for digit in sorted(pool, key=lambda digit: digit.axis != axis):
-            if key(digit.axis) == key(axis) and extents[digit.axis] == extents[axis]:
-                pool.remove(digit)
-                return digit
+        for node in sorted(pool, key=lambda node: node.axis != axis):
+            if key(node.axis) == key(axis) and extents[node.axis] == extents[axis]:
+                pool.remove(node)
+                return node
         return None
 
     def undo(transform: Transform) -> bool:
         rest = list(frontier)
         outputs = [take(axis, rest) for axis in transform.outputs]
         if any(
-            digit is None and extents[axis] > 1
-            for digit, axis in zip(outputs, transform.outputs, strict=True)
+            node is None and extents[axis] > 1 for node, axis in zip(outputs, transform.outputs, strict=True)
         ):
             return False
-        depends = frozenset[int]().union(*(digit.loops for digit in outputs if digit))
+        depends = frozenset[int]().union(*(node.loops for node in outputs if node))
         found = tuple(
-            digit or IndexNode(axis, depends) for digit, axis in zip(outputs, transform.outputs, strict=True)
+            node or IndexNode(axis, depends) for node, axis in zip(outputs, transform.outputs, strict=True)
         )
-        moves.append(_Move(transform, found, tuple(IndexNode(axis, depends) for axis in transform.inputs)))
+        moves.append(
+            IndexStep(transform, found, tuple(IndexNode(axis, depends) for axis in transform.inputs))
+        )
         frontier[:] = [*rest, *moves[-1].inputs]
         return True
 
     while True:
         for axis in list(missing):
-            if digit := take(axis, frontier):
-                coordinates[axis] = digit
+            if node := take(axis, frontier):
+                coordinates[axis] = node
                 missing.remove(axis)
         if not missing:
-            return IndexMap(digits, coordinates, tuple(frontier), tuple(moves), extents)
+            return IndexMap(nodes, coordinates, tuple(frontier), tuple(moves), extents)
         useful = (
             transform
-            for digit in list(frontier)
-            for transform in makers(digit.axis)
+            for node in list(frontier)
+            for transform in makers(node.axis)
             if all(move.transform is not transform for move in moves)
-            and any(leads_on(source, digit.axis) for source in transform.inputs)
+            and any(leads_on(source, node.axis) for source in transform.inputs)
         )
         if not any(map(undo, useful)):
             return None

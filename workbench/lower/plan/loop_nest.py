@@ -16,12 +16,12 @@ _Pending = Mapping[Stage, tuple[Loop, ...]]  # the loops that each stage has yet
 
 
 @dataclass(frozen=True, eq=False)
-class Branch:
+class LoopNode:
     loop: Loop
-    children: tuple[Branch | Stage, ...]
+    children: tuple[LoopNode | Stage, ...]
 
 
-class Nest:
+class LoopNest:
     """A stage may stand inside a loop that it lacks, where the loops that it shares lie inside that one."""
 
     def __init__(self, state: State, stages: Sequence[Stage], shown: Callable[[Loop], bool]) -> None:
@@ -31,10 +31,10 @@ class Nest:
         for stage in stages:
             for producer in self.producers(stage):
                 self.consumers[producer].append(stage)
-        pending = {s: tuple(dict.fromkeys(filter(shown, (*s.host_loops, *s.loops)))) for s in stages}
+        pending = {s: tuple(dict.fromkeys(filter(shown, (*s.attach_loops, *s.loops)))) for s in stages}
         self.children = self._arrange(pending)
         self.paths = dict(_paths(self.children, ()))
-        self.late_loops: dict[Stage, list[Loop]] = {stage: [] for stage in stages}
+        self.last_iteration_only: dict[Stage, list[Loop]] = {stage: [] for stage in stages}
         for stage in stages:
             self._await_reduction(state, stage)
 
@@ -53,13 +53,13 @@ class Nest:
         loops = self.loops_around(stage)
         return next((depth for depth, loop in enumerate(loops) if loop in stage.reduction_loops), len(loops))
 
-    def anchor(self, stage: Stage, depth: int) -> Branch | Stage:
+    def anchor(self, stage: Stage, depth: int) -> LoopNode | Stage:
         """What holds the stage, inside `depth` loops."""
         path = self.paths[stage]
         return path[depth] if depth < len(path) else stage
 
-    def _arrange(self, pending: _Pending) -> tuple[Branch | Stage, ...]:
-        children: list[Branch | Stage] = []
+    def _arrange(self, pending: _Pending) -> tuple[LoopNode | Stage, ...]:
+        children: list[LoopNode | Stage] = []
         for group in self._in_order(_sharing_loops(pending)):
             if not any(pending[stage] for stage in group):
                 children += group
@@ -69,7 +69,7 @@ class Nest:
             if (outermost := next((loop for loop in heads if loop not in inner), None)) is None:
                 raise _unsortable(group, "they share loops, but nest them in different orders")
             inside = {stage: pending[stage][pending[stage][0] is outermost :] for stage in group}
-            children.append(Branch(outermost, self._arrange(inside)))
+            children.append(LoopNode(outermost, self._arrange(inside)))
         return tuple(children)
 
     def _in_order(self, groups: list[list[Stage]]) -> list[list[Stage]]:
@@ -97,7 +97,7 @@ class Nest:
         for consumer in self.consumers[stage]:
             shared = self.loops_around(stage)[: self.shared_depth(stage, consumer)]
             reducing = [loop for loop in shared if loop in stage.reduction_loops]
-            late = [loop for loop in shared if loop in reducing or loop in self.late_loops[stage]]
+            late = [loop for loop in shared if loop in reducing or loop in self.last_iteration_only[stage]]
             is_complete = not any(loop.parallel.is_launch for loop in stage.reduction_loops) and all(
                 is_own_accumulator(state, tensor) for tensor in stage.tensors
             )
@@ -108,7 +108,7 @@ class Nest:
                     "its result is complete"
                 )
                 raise _unsortable([stage, consumer], reason)
-            self.late_loops[consumer] += late
+            self.last_iteration_only[consumer] += late
 
 
 def is_own_accumulator(state: State, tensor: Tensor) -> bool:
@@ -118,12 +118,12 @@ def is_own_accumulator(state: State, tensor: Tensor) -> bool:
     return state.memory(tensor) is Memory.LOCAL and is_plain
 
 
-def make_nest(state: State, stages: Sequence[Stage]) -> Nest:
+def make_nest(state: State, stages: Sequence[Stage]) -> LoopNest:
     try:
-        return Nest(state, stages, lambda loop: True)
+        return LoopNest(state, stages, lambda loop: True)
     except Error:
         # Block and thread axes are no loops in a kernel, so an order that only they forbid is still fine.
-        return Nest(state, stages, lambda loop: loop.is_serial)
+        return LoopNest(state, stages, lambda loop: loop.is_serial)
 
 
 def _sharing_loops(pending: _Pending) -> list[list[Stage]]:
@@ -145,8 +145,8 @@ def _sharing_loops(pending: _Pending) -> list[list[Stage]]:
 
 
 def _paths(
-    children: Sequence[Branch | Stage], above: tuple[Branch, ...]
-) -> Iterator[tuple[Stage, tuple[Branch, ...]]]:
+    children: Sequence[LoopNode | Stage], above: tuple[LoopNode, ...]
+) -> Iterator[tuple[Stage, tuple[LoopNode, ...]]]:
     for child in children:
         yield from [(child, above)] if isinstance(child, Stage) else _paths(child.children, (*above, child))
 

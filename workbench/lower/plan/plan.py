@@ -14,7 +14,7 @@ from workbench.lower.names import Names
 from workbench.lower.plan.allocation import Storage, make_storage
 from workbench.lower.plan.axis_space import AxisSpace
 from workbench.lower.plan.build_stages import make_stages
-from workbench.lower.plan.loop_nest import Nest, make_nest
+from workbench.lower.plan.loop_nest import LoopNest, make_nest
 from workbench.lower.plan.stage import Stage
 from workbench.lower.plan.thread_predicate import StagePredicates, make_launch, thread_predicates
 
@@ -29,7 +29,7 @@ class Plan:
     space: AxisSpace
     storage: Mapping[TensorId, Storage]
     launch: Launch
-    nest: Nest
+    nest: LoopNest
     thread_predicates: Mapping[Stage, StagePredicates]
 
 

@@ -41,7 +41,7 @@ class Stage:
     loops: tuple[Loop, ...]  # one for each loop axis
     index_map: IndexMap
     sizes: Extents  # of the whole tensor, where the map's may be a region's
-    host_loops: tuple[Loop, ...] = ()  # those that compute_at put it in
+    attach_loops: tuple[Loop, ...] = ()  # those that compute_at put it in
     region: Region | None = None
     spread_over: tuple[Loop, ...] = ()  # the block and thread loops of its hosts that every reader uses
     notes: tuple[str, ...] = ()  # where it does something other than the schedule says
@@ -63,8 +63,8 @@ class Stage:
     @cached_property
     def used_loops(self) -> tuple[Loop, ...]:
         """Those that tell elements, or terms of a reduction, apart. Any other only repeats the work."""
-        digits = (*self.index_map.coordinates.values(), *(digit for digit, _ in self.indices.tests))
-        numbers = {number for digit in digits for number in digit.loops}
+        nodes = (*self.index_map.coordinates.values(), *(node for node, _ in self.indices.tests))
+        numbers = {number for node in nodes for number in node.loops}
         # Even a reduction loop whose only term is its first says which thread holds the partial result.
         numbers |= {number for number, loop in enumerate(self.loops) if loop in self.reduction_loops}
         own = [loop for number, loop in enumerate(self.loops) if number in numbers and loop.var.extent > 1]
@@ -74,7 +74,9 @@ class Stage:
         taken = {loop.parallel for loop in own}
         spread = (loop for loop in self.spread_over if loop.parallel not in taken)
         # Nested hosts may each have a loop of one type. The innermost is the one that the stage is under.
-        hosts = {loop.var.name: loop for loop in (*spread, *(x for x in self.host_loops if x.var in moving))}
+        hosts = {
+            loop.var.name: loop for loop in (*spread, *(x for x in self.attach_loops if x.var in moving))
+        }
         return *hosts.values(), *own
 
     @cached_property
@@ -97,7 +99,7 @@ class Stage:
     @cached_property
     def logical(self) -> Mapping[AxisId, Expr]:
         """The index along each logical axis."""
-        found = {axis: self.indices.values[digit] for axis, digit in self.index_map.coordinates.items()}
+        found = {axis: self.indices.values[node] for axis, node in self.index_map.coordinates.items()}
         return {
             axis: simplify(found.get(axis, ZERO) + self.region_starts.get(axis, ZERO))
             for axis in self.tensor.logical
@@ -122,7 +124,7 @@ class Stage:
     @cached_property
     def write_predicate(self) -> Expr:
         """Where the loops stand at a real element."""
-        tests = [test for digit, test in self.indices.tests if True not in self.is_reduced(digit.loops)]
+        tests = [test for node, test in self.indices.tests if True not in self.is_reduced(node.loops)]
         return simplify(all_of([*tests, *self._in_range(self.tensor.visible), self._region_predicate]))
 
     @cached_property
@@ -133,14 +135,18 @@ class Stage:
         tests += [*self._in_range(tensor.logical), self._region_predicate]
         # An rfactor leaves its splits between the root and the logical domain.
         tests += self._in_range([t.source for t in tensor.history(tensor.logical) if isinstance(t, Split)])
-        tests += [call("eq", values[x], 0) for x in self.index_map.extras if True in self.is_reduced(x.loops)]
+        tests += [
+            call("eq", values[x], 0)
+            for x in self.index_map.redundant_axes
+            if True in self.is_reduced(x.loops)
+        ]
         return simplify(all_of(tests))
 
     def _in_range(self, axes: Sequence[AxisId]) -> Iterator[Expr]:
         for axis in self.tensor.domain(axes):
             yield from within(self._from_root[axis.id], self.sizes.binding.evaluate(axis.extent))
 
-    def at_this_point(self, expr: Expr) -> Expr:
+    def in_loop_indices(self, expr: Expr) -> Expr:
         """An expression of the op, in terms of the loops and the sizes of the call. Loads stay loads."""
         sizes = self.sizes.binding.sizes
 
@@ -153,11 +159,11 @@ class Stage:
 
         return rewrite(expr, rule)
 
-    def wanted(self, load: Load, producer: Tensor) -> tuple[Expr, ...]:
+    def element_read(self, load: Load, producer: Tensor) -> tuple[Expr, ...]:
         """The element of the producer that a load reads."""
         return tuple(
             Const(0)
             if axis.is_broadcast and isinstance(index, Mapped)
-            else simplified_if_static(self.at_this_point(index))
+            else simplified_if_static(self.in_loop_indices(index))
             for axis, index in zip(producer.domain(producer.visible), load.indices, strict=True)
         )

@@ -12,7 +12,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Launch
-from workbench.lower.plan.loop_nest import Nest
+from workbench.lower.plan.loop_nest import LoopNest
 from workbench.lower.plan.stage import Loop, Stage
 
 MOST_THREADS = 1024
@@ -71,7 +71,7 @@ class StagePredicates:
     write: Mapping[Memory, ThreadPredicate]  # stores an output that lives in this memory
 
 
-def thread_predicates(state: State, nest: Nest, launch: Launch) -> dict[Stage, StagePredicates]:
+def thread_predicates(state: State, nest: LoopNest, launch: Launch) -> dict[Stage, StagePredicates]:
     predicates: dict[Stage, StagePredicates] = {}
     for stage in reversed(nest.stages):
         needed = {

@@ -4,23 +4,103 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import count
 
-from workbench.arith.expr import FALSE, ZERO, Expr, Var, all_of, as_int, conjuncts
-from workbench.arith.prover import is_never, variables_of
-from workbench.arith.simplify import bounds
+from workbench.analysis.ranges import ranges
+from workbench.arith.expr import FALSE, ZERO, Call, Const, Expr, Var, all_of, as_int, call, conjuncts
+from workbench.arith.prover import is_never, is_static, variables_of
+from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.memory_space import enclosing_axes
+from workbench.ir.op import Load, Mapped, OutOfBoundsMode, clamped
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Split, Tail
 from workbench.lower.binding import Binding
+from workbench.lower.plan.indexing import within
 from workbench.lower.plan.stage import Loop, Stage
-from workbench.lower.regions.accesses import Access, accesses
-from workbench.lower.regions.region import EMPTY, BufferDim, Region, Span, narrowings, span
-from workbench.lower.regions.sliding_window import slide
+from workbench.lower.regions.region import EMPTY, BufferDim, Region, Span, narrowing_predicates, slide, span
 from workbench.schedule.primitives.compute_at import StoreAt
+
+_WIDEST = 1 << 32  # of the range of a value from data, beyond which it counts as unbounded
+_ARITHMETIC = ("add", "sub", "neg", "mul", "floordiv", "min", "max", "cast")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """`reader` may read `element` wherever `premise` holds. A value from data is a variable of its own."""
+
+    reader: Stage
+    load: Load
+    element: tuple[Expr, ...]
+    premise: Expr
+
+
+def accesses(state: State, reader: Stage, tensor: Tensor) -> Iterator[Access]:
+    binding = reader.sizes.binding
+    shape, stored = binding.shape(tensor), binding.stored_shape(tensor)
+    for load, guard in _guarded_loads(reader):
+        if load.tensor != tensor.id or 0 in shape:
+            continue
+        element, premises = list(reader.element_read(load, tensor)), [guard]
+        for axis, (index, size) in enumerate(zip(element, shape, strict=True)):
+            if not is_static(index):
+                element[axis] = stand_in(state, reader, load, axis)
+            elif isinstance(load.indices[axis], Mapped):
+                continue
+            elif load.policy is OutOfBoundsMode.CLAMP:
+                element[axis] = simplify(clamped(index, Const(size)))
+            else:
+                premises += within(index, size)
+        element = [ZERO if size == 1 else index for index, size in zip(element, stored, strict=True)]
+        yield Access(reader, load, tuple(element), simplify(all_of(premises)))
+
+
+def _guarded_loads(stage: Stage) -> Iterator[tuple[Load, Expr]]:
+    """Each load, with what the loops say wherever it is evaluated."""
+    pending = [(value, stage.compute_predicate) for value in stage.op.values]
+    pending += [(stage.op.epilogue, stage.write_predicate)] if stage.op.epilogue else []
+    seen = set[tuple[Expr, Expr]]()
+    for expr, guard in pending:  # which grows
+        if (expr, guard) in seen:
+            continue
+        seen.add((expr, guard))
+        if isinstance(expr, Load):
+            yield expr, guard
+        guards = [guard] * len(expr.children)
+        if isinstance(expr, Call) and expr.function == "where":
+            condition = stage.in_loop_indices(expr.args[0])
+            for side, test in ((1, condition), (2, call("not", condition))):
+                guards[side] = all_of([guard, *map(simplify, filter(is_static, conjuncts(test)))])
+        pending += zip(expr.children, guards, strict=True)
+
+
+def stand_in(state: State, reader: Stage, load: Load, axis: int) -> Expr:
+    """An index that comes from data, with a variable for each part that does, and kept in bounds."""
+    binding, numbers = reader.sizes.binding, count()
+    scope, size = ranges(state, binding.values).within(reader.tensor), binding.shape(state[load.tensor])[axis]
+
+    def between(low: int, high: int) -> Expr:
+        return Var(f"data{axis}_{next(numbers)}", high - low + 1) + low
+
+    def visit(expr: Expr) -> Expr | None:
+        if is_static(here := reader.in_loop_indices(expr)) and expr.dtype.is_integer:
+            return here
+        low, high = scope.of(expr)
+        is_exact = expr.dtype.is_integer and (low, high) != expr.dtype.limits  # else it may have wrapped
+        if isinstance(expr, Call) and expr.function in _ARITHMETIC and is_exact:
+            parts = [part for arg in expr.args if arg.dtype.is_integer and (part := visit(arg))]
+            if len(parts) == len(expr.args):
+                return parts[0] if expr.function == "cast" else call(expr.function, *parts)
+        return between(low, high) if 0 <= high - low < _WIDEST else None
+
+    index = visit(load.indices[axis])
+    if index is None or not is_static(index):
+        low, high = (min(max(end, 0), size - 1) for end in scope.of(load.indices[axis]))
+        index = between(min(low, high), high)
+    return simplify(clamped(index, Const(size)))
 
 
 def live_accesses(state: State, tensor: Tensor, readers: Sequence[Stage]) -> list[Access]:
@@ -40,7 +120,7 @@ def _types(tensor: Tensor) -> list[ParallelType]:
     return [axis.parallel for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
 
 
-class Placer:
+class RegionInference:
     """`outer` are the loops round the stage, and `readers` the stages that read it."""
 
     def __init__(
@@ -51,7 +131,7 @@ class Placer:
         self._fixed = {loop.var for loop in fixed_loops(state, tensor, outer)}
         self.notes: list[str] = []
         spans = list(self._spans())
-        self.region = self._sliding(spans) or self._standing(spans)
+        self.region = self._sliding(spans) or self._recomputed(spans)
 
     def _reads(self, axis: int) -> list[tuple[Expr, Expr]]:
         return list(dict.fromkeys((access.element[axis], access.premise) for access in self._accesses))
@@ -86,20 +166,20 @@ class Placer:
             )
         return replace(box, extent=extent, last=size - 1)
 
-    def _standing(self, spans: Sequence[Span]) -> Region:
+    def _recomputed(self, spans: Sequence[Span]) -> Region:
         """A region that is computed afresh in each iteration."""
-        shelves = tuple(BufferDim(box.start, max(box.extent, 1)) for box in spans)
+        dims = tuple(BufferDim(box.start, max(box.extent, 1)) for box in spans)
         if not self._accesses:
-            return Region(tuple(spans), shelves, FALSE)
+            return Region(tuple(spans), dims, FALSE)
         slid = (
-            var for access in self._accesses if access.reader.region for var in access.reader.region.warming
+            var for access in self._accesses if access.reader.region for var in access.reader.region.warm_up
         )
-        warming = tuple(var for var in dict.fromkeys(slid) if var in self._fixed)
+        warm_up = tuple(var for var in dict.fromkeys(slid) if var in self._fixed)
         first, *others = (conjuncts(access.premise) for access in self._accesses)
         tests = [t for t in first if variables_of(t) <= self._fixed and all(t in other for other in others)]
         for axis, box in enumerate(spans):
-            tests += narrowings(axis, box, self._reads(axis), self._fixed, warming)
-        return Region(tuple(spans), shelves, all_of(tests), warming=warming)
+            tests += narrowing_predicates(axis, box, self._reads(axis), self._fixed, warm_up)
+        return Region(tuple(spans), dims, all_of(tests), warm_up=warm_up)
 
     def _sliding(self, spans: Sequence[Span]) -> Region | None:
         tensor = self._tensor
@@ -122,11 +202,11 @@ class Placer:
             "What overlaps is computed again."
             for each in stuck
         ]
-        return region if region.slides else replace(self._standing(spans), kept_across=region.kept_across)
+        return region if region.slides else replace(self._recomputed(spans), kept_across=region.kept_across)
 
     def _owner(self, loop: Loop) -> tuple[Tensor, int]:
-        hosts = {axis.id for axis in enclosing_axes(self._tensor.placement, self._state.tensors)}
-        axis = next(axis for axis in loop.axes if axis in hosts)
+        attached = {axis.id for axis in enclosing_axes(self._tensor.placement, self._state.tensors)}
+        axis = next(axis for axis in loop.axes if axis in attached)
         owner = self._state[self._state.owners[axis]]
         return owner, owner.loop.index(axis)
 

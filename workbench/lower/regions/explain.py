@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.segments import segment_numbers
-from workbench.arith.expr import ZERO, Expr
+from workbench.arith.expr import FALSE, TRUE, ZERO, Expr, Var, all_of, conjuncts
 from workbench.arith.printer import format_expr
-from workbench.arith.prover import extremes, is_static
+from workbench.arith.prover import all_points, evaluate_at, extremes, is_static, variables_of, volume
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.lower.binding import Binding
-from workbench.lower.plan.plan import make_plans
+from workbench.lower.binding import Binding, dense_strides, offset
+from workbench.lower.kernel_ir import LAUNCH_NAMES
+from workbench.lower.plan.plan import Plan, make_plans
 from workbench.lower.plan.stage import Stage
-from workbench.lower.recomputation import recomputation
-from workbench.lower.regions.accesses import Access
-from workbench.lower.regions.bounds_inference import fixed_loops, live_accesses
+from workbench.lower.regions.bounds_inference import Access, fixed_loops, live_accesses
 from workbench.lower.regions.region import BufferDim, Span, span
+
+_SAMPLE = 1 << 16  # iterations
+_plans = per_state(make_plans)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +89,6 @@ class RegionFacts:
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
 
-_plans = per_state(make_plans)
-
-
 @per_state
 def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int = 1 << 22) -> RegionFacts:
     """`most_points` is how many iterations may be counted, before a sample is taken instead."""
@@ -99,10 +102,10 @@ def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int
     found = live_accesses(state, tensor, list(dict.fromkeys(stages[r] for r in readers(state, tensor))))
     region = stage.region if stage else None
     spans = region.spans if region else _spans(state, tensor, stage, found, shape)
-    shelves = region.shelves if region else [None] * len(spans)
+    dims = region.dims if region else [None] * len(spans)
     axes = tuple(
         _axis(state, tensor, axis, *parts, found)
-        for axis, parts in enumerate(zip(spans, shelves, shape, strict=True))
+        for axis, parts in enumerate(zip(spans, dims, shape, strict=True))
     )
     return RegionFacts(
         tensor.name,
@@ -129,8 +132,8 @@ def _spans(
 
 def _where(state: State, tensor: Tensor) -> str:
     if tensor.placement:
-        host = state[tensor.placement.consumer].name
-        return f"is computed inside {plural(tensor.placement.position, 'loop')} of {host}"
+        consumer = state[tensor.placement.consumer].name
+        return f"is computed inside {plural(tensor.placement.position, 'loop')} of {consumer}"
     if tensor.inline_position:
         return f"is inlined at position {tensor.inline_position}"
     return "is an input" if tensor.is_input else "is computed whole"
@@ -141,7 +144,7 @@ def _axis(
     tensor: Tensor,
     axis: int,
     box: Span,
-    shelf: BufferDim | None,
+    dim: BufferDim | None,
     size: int,
     found: Sequence[Access],
 ) -> AxisRegion:
@@ -155,9 +158,9 @@ def _axis(
     else:
         bounded = any(use.is_from_data for use in uses)
         reason = " and ".join(map(str, uses)) + (", as far as its data can reach" if bounded else "")
-    stored = shelf.size if shelf else None
+    stored = dim.size if dim else None
     return AxisRegion(
-        format_expr(box.start), box.extent, size, stored, bool(shelf and not shelf.origin), uses, reason
+        format_expr(box.start), box.extent, size, stored, bool(dim and not dim.origin), uses, reason
     )
 
 
@@ -173,8 +176,67 @@ def _widest(state: State, tensor: Tensor, axis: int, box: Span, found: Sequence[
 
 def _use(state: State, access: Access, tensor: Tensor, axis: int) -> Use:
     reader, load = access.reader, access.load
-    is_from_data = not is_static(reader.wanted(load, tensor)[axis])
+    is_from_data = not is_static(reader.element_read(load, tensor)[axis])
     index = load.indices[axis]
     return Use(
         reader.tensor.name, format_argument(state, load), format_argument(state, index), is_from_data, index
     )
+
+
+def recomputation(plan: Plan, stage: Stage, most_points: int) -> tuple[float | None, bool]:
+    """The average over the elements that are computed, if any, and whether that is only an estimate.
+
+    It is where loops that depend on each other have over `most_points` iterations between them.
+    """
+    shape = plan.binding.stored_shape(stage.tensor)
+    if stage.write_predicate == FALSE or 0 in shape:
+        return None, False
+    threads = plan.thread_predicates[stage].write[plan.state.memory(stage.tensor)]
+    skipped = (*stage.reduction_loops, *plan.nest.last_iteration_only[stage])
+    serial = [loop.var for loop in plan.nest.loops_around(stage) if loop.is_serial and loop not in skipped]
+    # Threads that reduce an element together compute it once between them.
+    apart = (p for p in LAUNCH_NAMES if all(loop.parallel is not p for loop in stage.reduction_loops))
+    launched = [index for index in map(threads.index, apart) if isinstance(index, Var)]
+    tests = conjuncts(stage.write_predicate)
+    sizes = [span.last - span.first + 1 for span in stage.region.spans] if stage.region else shape
+    factor, is_estimate = 1.0, False
+    for group in _independent_groups([*serial, *launched], [*tests, *stage.element]):
+        axes = [axis for axis, index in enumerate(stage.element) if variables_of(index) & group]
+        test = all_of(test for test in tests if variables_of(test) & group)
+        variables = sorted(group, key=lambda var: var.name)
+        is_large = volume(group) > most_points
+        is_estimate |= is_large and (test != TRUE or bool(axes and stage.region))
+        if axes and not is_large:
+            factor *= _counted(variables, test, [stage.element[k] for k in axes], [shape[k] for k in axes])
+        else:
+            factor *= _passing(variables, test, is_large) / math.prod(sizes[axis] for axis in axes)
+    return factor or None, is_estimate
+
+
+def _independent_groups(variables: Sequence[Var], exprs: Sequence[Expr]) -> list[frozenset[Var]]:
+    """The variables, in groups that no expression connects, so that their counts multiply."""
+    groups = [frozenset([var]) for var in variables]
+    for used in filter(None, map(variables_of, exprs)):
+        joined = used.union(*(group for group in groups if group & used))
+        groups = [*(group for group in groups if not group & used), joined]
+    return groups
+
+
+def _at(expr: Expr, points: dict[Expr, Any]) -> Any:
+    return np.broadcast_to(evaluate_at(expr, points), next(iter(points.values())).shape)
+
+
+def _counted(variables: Sequence[Var], test: Expr, element: Sequence[Expr], shape: Sequence[int]) -> float:
+    number = offset(element, dense_strides(shape))
+    chunks = (_at(number, points)[_at(test, points)] for points in all_points(variables))
+    computed = np.sort(np.concatenate(list(chunks)))
+    return computed.size / (1 + int(np.count_nonzero(np.diff(computed))))
+
+
+def _passing(variables: Sequence[Var], test: Expr, is_sampled: bool) -> float:
+    """How many points pass the test."""
+    if not is_sampled:
+        return sum(int(_at(test, points).sum()) for points in all_points(variables))
+    rng = np.random.default_rng(0)
+    sample: dict[Expr, Any] = {var: rng.integers(var.extent, size=_SAMPLE) for var in variables}
+    return float(_at(test, sample).mean()) * volume(variables)

@@ -61,11 +61,11 @@ class Region:
     """In the tests, `Position(k)` is the index of an element along visible axis `k`."""
 
     spans: tuple[Span, ...]
-    shelves: tuple[BufferDim, ...]
+    dims: tuple[BufferDim, ...]
     is_needed: Expr = TRUE  # narrows the box, in the iterations that read less
     is_new: Expr = TRUE  # else an earlier iteration left it in the buffer
     kept_across: tuple[Var, ...] = ()  # the loops inside the buffer's allocation
-    warming: tuple[Var, ...] = ()  # loops whose first iteration computes more than the others
+    warm_up: tuple[Var, ...] = ()  # loops whose first iteration computes more than the others
 
     @property
     def slides(self) -> bool:
@@ -137,8 +137,8 @@ def _outermost(edges: Sequence[Expr], function: str) -> list[Expr]:
     return kept
 
 
-def narrowings(
-    axis: int, box: Span, reads: Reads, fixed: Collection[Var], warming: Iterable[Var]
+def narrowing_predicates(
+    axis: int, box: Span, reads: Reads, fixed: Collection[Var], warm_up: Iterable[Var]
 ) -> Iterator[Expr]:
     """Tests that leave out the part of the span that some iterations do not read."""
     index, (each, is_computed) = Position(axis), box.each()
@@ -148,7 +148,7 @@ def narrowings(
         if all(ends) and 0 < len(highest) <= _MOST_STARTS:
             end = reduce(lambda a, b: call("max", a, b), highest)
             yield from [index <= end] if counterexample(is_computed, [each <= end]) is not None else []
-    for var in warming:
+    for var in warm_up:
         low, high = offsets([(read, all_of([premise, var >= 1])) for read, premise in reads], box.start)
         if low > high:
             yield call("eq", var, 0)
@@ -156,3 +156,80 @@ def narrowings(
             offset = index - box.start
             later = all_of([offset >= int(max(low, 0)), offset <= int(min(high, box.extent))])
             yield call("or", call("eq", var, 0), later)
+
+
+@dataclass(frozen=True, slots=True)
+class SlideObstacle:
+    """A loop along which the window cannot slide."""
+
+    var: Var
+    reason: str
+
+
+def slide(
+    spans: Sequence[Span], loops: Sequence[Var], fixed: Collection[Var]
+) -> tuple[Region, list[SlideObstacle]]:
+    """The region of a stage whose buffer is outside these serial loops, which are among the `fixed`."""
+    tests: dict[Var, list[Expr]] = {}
+    stuck = []
+    for depth, var in enumerate(loops):
+        moved = [axis for axis, box in enumerate(spans) if var in variables_of(box.start)]
+        if not moved:
+            tests[var] = [call("eq", var, 0)]
+        elif len(moved) > 1:
+            reason = f"it moves along axes {moved[0]} and {moved[1]} at once"
+            stuck += [SlideObstacle(var, reason)] if any(spans[axis].extent > 1 for axis in moved) else []
+        elif _turns(_steps(spans[moved[0]].start, var, {})):
+            stuck.append(SlideObstacle(var, f"it moves back and forth along axis {moved[0]}"))
+        elif found := list(_is_new(moved[0], spans[moved[0]], var, loops[depth + 1 :])):
+            tests[var] = found
+    scope = loops[loops.index(next(iter(tests))) :] if tests else ()
+    dims = tuple(_buffer_dim(box, scope, fixed) for box in spans)
+    is_new = all_of(test for found in tests.values() for test in found)
+    return Region(tuple(spans), dims, is_new=is_new, kept_across=tuple(loops), warm_up=tuple(tests)), stuck
+
+
+def _before(start: Expr, var: Var, inner: dict[Var, Expr]) -> Expr:
+    return simplify(substitute(start, {var: var - 1, **inner}))
+
+
+def _at_their_ends(loops: Sequence[Var]) -> dict[Var, Expr]:
+    return {var: Const(var.extent - 1) for var in loops}
+
+
+def _steps(start: Expr, var: Var, inner: dict[Var, Expr]) -> tuple[float, float]:
+    """How far the window has moved since the last turn of `var`, when the inner loops were at `inner`."""
+    return extremes(start - _before(start, var, inner), var >= 1)
+
+
+def _turns(*steps: tuple[float, float]) -> bool:
+    return any(low < 0 for low, _ in steps) and any(high > 0 for _, high in steps)
+
+
+def _is_new(axis: int, box: Span, var: Var, inner: Sequence[Var]) -> Iterator[Expr]:
+    """It is outside the last turn's window: at the same point of the inner loops, and at their end."""
+    ends = _at_their_ends([loop for loop in inner if loop in variables_of(box.start)])
+    for then in ({}, ends) if ends else ({},):
+        low, high = _steps(box.start, var, then)
+        if low < box.extent and high > -box.extent:
+            offset = Position(axis) - _before(box.start, var, then)
+            sides = [*([offset >= box.extent] if high > 0 else []), *([offset < 0] if low < 0 else [])]
+            yield reduce(lambda a, b: call("or", a, b), sides, call("eq", var, 0))
+
+
+def _buffer_dim(box: Span, scope: Sequence[Var], fixed: Collection[Var]) -> BufferDim:
+    """A ring will do if the window only goes one way: it then holds an element from first use to last."""
+    if variables_of(box.start).isdisjoint(scope):
+        return BufferDim(box.start, max(box.extent, 1))
+    swept = span([box.each()], [var for var in fixed if var not in scope], box.last + 1)
+    steps = []
+    for depth, var in enumerate(scope):
+        inner = scope[depth + 1 :]
+        afresh = substitute(box.start, dict.fromkeys(inner, ZERO))
+        steps.append(extremes(afresh - _before(box.start, var, _at_their_ends(inner)), var >= 1))
+    ring = 1 << (box.extent - 1).bit_length()  # a power of two, so that the remainder is a mask
+    return (
+        BufferDim(None, ring)
+        if ring < swept.extent and not _turns(*steps)
+        else BufferDim(swept.start, swept.extent)
+    )

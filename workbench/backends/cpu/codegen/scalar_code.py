@@ -37,8 +37,7 @@ from workbench.lower.kernel_ir import (
     Statement,
     Store,
 )
-from workbench.lower.queries import cells_in
-from workbench.lower.work_estimate import work
+from workbench.lower.queries import cells_in, work
 
 # The powers that products in float64 give with one rounding.
 _WHOLE_EXPONENTS: dict[Expr, int] = {

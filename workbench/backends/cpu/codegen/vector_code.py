@@ -65,8 +65,7 @@ from workbench.lower.kernel_ir import (
     find_statements,
 )
 from workbench.lower.passes.loop_versioning import FastPath
-from workbench.lower.queries import accesses, cells_in, variables
-from workbench.lower.work_estimate import work
+from workbench.lower.queries import accesses, cells_in, variables, work
 
 Code = Callable[[], Value]
 
