@@ -10,7 +10,16 @@ import workbench as wb
 from support.interpreter import apply
 from support.kernels import assert_computes
 from workbench.arith.dtypes import DType
-from workbench.arith.interval import applied, fitted
+from workbench.arith.expr import Symbol, call
+from workbench.arith.interval import Interval, Intervals
+
+
+class Wrapping(Intervals):
+    exact_types = ()
+
+    def of_leaf(self, leaf):
+        return Interval()
+
 
 INDICES = {
     "a byte": ("uint8", lambda x: x, True),
@@ -123,7 +132,8 @@ def test_intervals_hold_every_value_that_numpy_gives(dtype):
     for function, _ in itertools.product([*binary, "neg", "abs", "not"], range(40)):
         near = [rng.choice([0, 0, 7, *dtype.limits]) for _ in range(1 + (function in binary))]
         ends = [sorted(int(np.clip(x + rng.randint(-5, 5), *dtype.limits)) for _ in "ab") for x in near]
-        low, high = fitted(applied(function, *map(tuple, ends)), dtype)
+        scope = {Symbol(name, dtype): Interval.between(*pair) for name, pair in zip("ab", ends, strict=False)}
+        low, high = Wrapping(scope).of(call(function, *scope)).bounds
         for values in itertools.product(*(np.arange(a, b + 1).astype(dtype.numpy) for a, b in ends)):
             assert low <= int(apply(function, dtype, *values)) <= high, (function, ends, values)
 

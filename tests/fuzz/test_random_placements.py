@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from support.random_placements import random_placement
+from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import Const, Var, all_of, call
 from workbench.arith.fourier_motzkin import is_impossible
-from workbench.arith.prover import all_points, evaluate_at
+from workbench.arith.prover import all_points
 from workbench.lower.verify import verify
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import Var, find
-from workbench.arith.prover import all_points, evaluate_at
+from workbench.arith.prover import all_points
 from workbench.lower.kernel_ir import Store, statements
 
 

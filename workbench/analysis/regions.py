@@ -1,39 +1,57 @@
-"""Interval analysis: where an index starts and ends while some loops are fixed and the others run."""
+"""Region inference: the part of an axis that some indices reach while the outer loops stand still.
+
+In `for tile in range(4): for i in range(8): ... x[tile * 8 + i - 1] + x[tile * 8 + i + 1]`:
+
+>>> from workbench.arith.printer import format_expr
+>>> tile, i = Var("tile", 4), Var("i", 8)
+>>> start, extent = window([tile * 8 + i - 1, tile * 8 + i + 1], fixed=[tile])
+>>> format_expr(start), extent
+('tile * 8 - 1', 10)
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from typing import Self
 
-from workbench.arith.expr import TRUE, Call, Const, Expr, Var, as_int, call, find, substitute
-from workbench.arith.simplify import Linear, bounds, linear, simplify
-
-
-def edge(index: Expr, fixed: Collection[Var], *, is_low: bool) -> Expr | None:
-    """A lower or upper limit of the index, in the fixed loops alone. None where there is none."""
-    form = linear(index)
-    total = Linear({}, form.constant)
-    for atom, k in form.terms.items():
-        if (end := _atom_edge(atom, fixed, is_low == (k > 0))) is None:
-            return None
-        total += linear(end) * k
-    return simplify(total.expr())
+from workbench.arith.expr import TRUE, Call, Const, Expr, IndexVar, Var, as_int, find, substitute, walk
+from workbench.arith.interval import Interval, Intervals
+from workbench.arith.primitives import hull
+from workbench.arith.simplify import bounds, linear, simplify
 
 
-def _atom_edge(atom: Expr, fixed: Collection[Var], is_low: bool) -> Expr | None:
-    is_fixed = [var in fixed for var in find(Var, atom)]
-    if all(is_fixed):
-        return atom
-    if any(is_fixed) and isinstance(atom, Call):
-        is_monotone = atom.function == "floordiv" and (as_int(atom.args[1]) or 0) > 0
-        if is_monotone or atom.function in ("min", "max", "where"):
-            first, second = (edge(arg, fixed, is_low=is_low) for arg in atom.args[-2:])
-            either = "min" if is_low else "max"
-            if first and second:
-                return call(either if atom.function == "where" else atom.function, first, second)
-    end = bounds(atom)[0 if is_low else 1]
-    return Const(int(end)) if math.isfinite(end) else None
+class _Sweep(Intervals):
+    """The loops that are `fixed` stand for themselves, and the others run."""
+
+    def __init__(self, fixed: Collection[Expr]) -> None:
+        super().__init__({var: Interval(var, var) for var in fixed})
+
+    def of_leaf(self, leaf: Expr) -> Interval:
+        return Interval() if leaf in self.scope else super().of_leaf(leaf)
+
+    def of_call(self, expr: Call) -> Interval:
+        is_fixed = [part in self.scope for part in walk(expr) if isinstance(part, Var | IndexVar)]
+        return Interval(expr, expr) if all(is_fixed) else super().of_call(expr)
+
+    def branches(self, choice: Call) -> Iterator[tuple[Self, Expr]]:
+        """A region moves steadily with its loops only if the tests at its edges are left out."""
+        return ((self, side) for side in choice.args[1:])
+
+
+def reach(index: Expr, fixed: Collection[Expr]) -> Interval:
+    """The least and the greatest value of an index, in terms of the fixed loops and of sizes."""
+    return _Sweep(fixed).of(simplify(index))
+
+
+def window(indices: Sequence[Expr], fixed: Collection[Expr]) -> tuple[Expr, int] | None:
+    """The start and the constant extent of a region that holds all the indices, if there is such a one."""
+    reaches = [reach(index, fixed) for index in indices]
+    if not reaches or (first := reaches[0].low) is None:
+        return None
+    low, high = hull(each.minus(Interval(first, first)).bounds for each in reaches)
+    return (first + int(low), int(high - low + 1)) if 0 <= high - low < math.inf else None
 
 
 def interior(index: Expr, *, keeps_shifts: bool = False) -> Expr:

@@ -1,35 +1,25 @@
-"""Arithmetic on extents. Constants fold, but symbolic ones keep the shape that transforms gave them."""
+"""The values of integer expressions: of extents at given sizes, and of indices at many points at once."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int, call, walk
+from workbench.arith.primitives import PRIMITIVES
 
-_INTEGER_FUNCTIONS: Mapping[str, Callable[..., int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "min": min,
-    "max": max,
-    "fmod": lambda a, b: a - _INTEGER_FUNCTIONS["div"](a, b) * b if b else 0,
-    "cast": int,
-    "abs": abs,
-    "floordiv": lambda a, b: a // b if b else 0,
-    "ceildiv": lambda a, b: -(-a // b) if b else 0,
-    "mod": lambda a, b: a % b if b else 0,
-    "div": lambda a, b: (abs(a) // abs(b)) * (1 if (a < 0) == (b < 0) else -1) if b else 0,
-}
+_FOLDS = {name: primitive.fold for name, primitive in PRIMITIVES.items() if primitive.fold}
+_ON_ARRAYS = {name: primitive.numpy for name, primitive in PRIMITIVES.items() if primitive.numpy}
 
 
 def fold(function: str, a: Expr, b: Expr) -> Expr:
-    """`call`, computed at once where both sides are constants."""
+    """Apply a primitive to two extents. Constants fold, and a symbolic extent keeps the form it is given."""
     x, y = as_int(a), as_int(b)
     if x is not None and y is not None:
-        return Const(_INTEGER_FUNCTIONS[function](x, y))
+        return Const(_FOLDS[function](x, y))
     return a if y == 0 and function in ("add", "sub") else call(function, a, b)
 
 
@@ -37,7 +27,7 @@ def is_extent(expr: Expr) -> bool:
     """Whether `evaluate` can compute it from the values of its symbols."""
     wide = (DType.INT32, DType.INT64)  # arithmetic in the narrow and unsigned types wraps
     return expr.dtype in wide and all(
-        part.function in _INTEGER_FUNCTIONS and part.dtype in wide
+        part.function in _FOLDS and part.dtype in wide
         if isinstance(part, Call)
         else isinstance(part, Const | Symbol) and part.dtype.is_integer
         for part in walk(expr)
@@ -45,10 +35,44 @@ def is_extent(expr: Expr) -> bool:
 
 
 def evaluate(extent: Expr, sizes: Mapping[str, Number]) -> int | None:
-    """The value of an integer expression, or None if it needs a symbol that `sizes` lacks."""
-    if isinstance(extent, Symbol):
-        return int(sizes[extent.name]) if extent.name in sizes else None
-    if isinstance(extent, Call) and extent.function in _INTEGER_FUNCTIONS:
-        args = [evaluate(arg, sizes) for arg in extent.args]
-        return None if None in args else _INTEGER_FUNCTIONS[extent.function](*args)
-    return as_int(extent)
+    """The value of an integer expression, or None if it needs a symbol that `sizes` lacks.
+
+    >>> rows = call("ceildiv", Symbol("M") * Symbol("N"), 128)
+    >>> evaluate(rows, {"M": 13, "N": 70}), evaluate(rows, {"M": 13})
+    (8, None)
+    """
+
+    def leaf(expr: Expr) -> int | None:
+        return int(sizes[expr.name]) if isinstance(expr, Symbol) and expr.name in sizes else as_int(expr)
+
+    value: int | None = _evaluate(extent, _FOLDS, leaf, {})
+    return value
+
+
+def evaluate_at(index: Expr, values: dict[Expr, Any]) -> Any:
+    """The values of an index or a predicate, given an array for each variable. `values` gains its parts."""
+    with np.errstate(divide="ignore"):
+        return _evaluate(index, _ON_ARRAYS, _as_array, values)
+
+
+def _as_array(constant: Expr) -> Any:
+    assert isinstance(constant, Const), constant
+    return np.asarray(constant.value)
+
+
+def _evaluate(
+    expr: Expr,
+    functions: Mapping[str, Callable[..., Any]],
+    leaf: Callable[[Expr], Any],
+    done: dict[Expr, Any],
+) -> Any:
+    """A part that is used several times is computed once, so the time is linear in the distinct parts."""
+    if isinstance(expr, Const):
+        return leaf(expr)
+    if expr not in done:
+        if isinstance(expr, Call) and expr.function in functions:
+            args = [_evaluate(arg, functions, leaf, done) for arg in expr.args]
+            done[expr] = None if any(arg is None for arg in args) else functions[expr.function](*args)
+        else:
+            done[expr] = leaf(expr)
+    return done[expr]

@@ -2,36 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TypeVar
+from weakref import WeakKeyDictionary, ref
 
 from workbench.arith.dtypes import DType
+from workbench.arith.primitives import PRIMITIVES
 
-FLOAT_FUNCTIONS = frozenset(
-    {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erf", "erfc"}
-    | {"sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
-    | {"floor", "ceil", "trunc", "round"}
-)
-COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-
-# The primitives that every back end implements, with their numbers of arguments.
-#   - Arguments share the result's type, except in `cast`, comparisons and `where`'s condition.
-#   - Only `cast` and `where` see 16-bit floats; only they, comparisons and the bitwise ones see bools.
-#   - `floordiv` and `mod` round down, `div` on integers and `fmod` toward zero. An integer divided by 0 is 0.
-#   - `min` and `max` keep NaN; `round` takes ties to even; integers wrap; `pow` is for floats.
-#   - `not`, `and`, `or` and `xor` are logical on bools and bitwise on integers.
-#   - `shl` and `shr` are for integers. A count that is negative, or the width or more, shifts every bit out.
-#   - A float is cast to an integer type by way of its `after_float`, at whose limits it saturates.
-#     NaN gives 0.
-#   - `where` evaluates only the side that it picks, so it can guard a load.
-ARITY: Mapping[str, int] = {
-    **dict.fromkeys([*FLOAT_FUNCTIONS, "neg", "abs", "not", "cast"], 1),
-    **dict.fromkeys([*COMPARISONS, "add", "sub", "mul", "div", "floordiv", "ceildiv", "mod", "fmod"], 2),
-    **dict.fromkeys(["min", "max", "pow", "atan2", "and", "or", "xor", "shl", "shr"], 2),
-    "where": 3,
-}
+FLOAT_FUNCTIONS = frozenset(name for name, primitive in PRIMITIVES.items() if primitive.is_float_function)
+COMPARISONS = frozenset(name for name, primitive in PRIMITIVES.items() if primitive.is_comparison)
 
 # Only the formula in a step may hold this function: a cast of a scalar that each call checks to be exact.
 NARROW = "narrow"
@@ -109,48 +91,84 @@ class Const(Expr):
         return isinstance(other, Const) and (repr(self.value), self.dtype) == (repr(other.value), other.dtype)
 
     def __hash__(self) -> int:
-        return hash(repr(self.value))
+        return hash(self.value) if self.value == self.value else 0
 
 
 @dataclass(frozen=True, slots=True)
 class Symbol(Expr):
-    """A symbolic size or a scalar input, known once the fusion is called."""
+    """A symbolic size or a scalar input. Its value is known only at a call, and may be negative."""
 
     name: str
     dtype: DType = DType.INT64
 
 
 @dataclass(frozen=True, slots=True)
+class Size(Symbol):
+    """A symbol that is known to be from `least` to `most`. The extent of an array is never negative.
+
+    An array may be empty, so a size is positive only where something says so, as an `IndexVar` does.
+    Analyses put these in place of the IR's plain symbols while they work.
+    """
+
+    least: int = 0
+    most: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class IndexVar(Expr):
+    """An integer from 0 up to a symbolic `extent`, exclusive.
+
+    An expression that holds one has a value only inside its loop, where the extent is at least 1.
+    So an index below `M * N` also says that neither `M` nor `N` is 0.
+    """
+
+    name: str
+    extent: Expr
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True, slots=True)
 class Var(Expr):
-    """A loop, thread or block index of a kernel: an integer from 0 up to `extent`, exclusive."""
+    """A loop, thread or block index of a kernel: an integer from 0 up to a constant `extent`, exclusive."""
 
     name: str
     extent: int
     dtype: DType = DType.INT64
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, init=False, eq=False)
 class Call(Expr):
-    """One of the primitives in `ARITY`. Build it with `call` or `cast`."""
+    """One of the `PRIMITIVES`, applied to its arguments. Build it with `call` or `cast`.
+
+    Calls are interned: equal ones are the same object. So comparing two expressions stops at their roots,
+    however many times they use a shared part.
+
+    >>> Symbol("N") * 2 + 1 is Symbol("N") * 2 + 1
+    True
+    """
 
     function: str
     args: tuple[Expr, ...]
     dtype: DType
     _hash: int = field(init=False, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        if ARITY.get(self.function, 1 if self.function == NARROW else None) != len(self.args):
-            raise ValueError(f"no primitive {self.function!r} takes {len(self.args)} arguments")
-        object.__setattr__(self, "_hash", hash((self.function, self.args, self.dtype)))
+    def __new__(cls, function: str, args: tuple[Expr, ...], dtype: DType) -> Call:
+        if _ARITIES.get(function) != len(args):
+            raise ValueError(f"no primitive {function!r} takes {len(args)} arguments")
+        made = object.__new__(cls)
+        object.__setattr__(made, "function", function)
+        object.__setattr__(made, "args", args)
+        object.__setattr__(made, "dtype", dtype)
+        object.__setattr__(made, "_hash", hash((function, args, dtype)))
+        return _INTERNED.setdefault(made, ref(made))() or made
+
+    def __reduce__(self) -> tuple[type[Call], tuple[object, ...]]:
+        return Call, (self.function, self.args, self.dtype)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Call) or self._hash != other._hash:
             return False
-        if (self.function, self.dtype, self.args) != (other.function, other.dtype, other.args):
-            return False
-        # Sharing what is equal spares comparing a part once for each of its uses, which is exponential.
-        object.__setattr__(other, "args", self.args)
-        return True
+        return (self.function, self.dtype, self.args) == (other.function, other.dtype, other.args)
 
     def __hash__(self) -> int:
         return self._hash
@@ -162,6 +180,9 @@ class Call(Expr):
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return Call(self.function, children, self.dtype)
 
+
+_ARITIES = {NARROW: 1} | {name: primitive.arity for name, primitive in PRIMITIVES.items()}
+_INTERNED = WeakKeyDictionary[Call, ref[Call]]()
 
 ZERO, ONE = Const(0), Const(1)
 TRUE, FALSE = Const(True, DType.BOOL), Const(False, DType.BOOL)

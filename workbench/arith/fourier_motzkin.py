@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Call, Const, Expr, as_int, call
+from workbench.arith.expr import Call, Const, Expr, IndexVar, as_int, call
 from workbench.arith.simplify import Linear, bounds, linear
 
 _MOST_ROWS = 400
@@ -26,7 +26,12 @@ class _Contradiction(Exception):
 
 
 def is_impossible(conditions: Iterable[Expr]) -> bool:
-    """True is a proof. False says nothing."""
+    """Whether no integers meet all the conditions. True is a proof, and False says nothing.
+
+    >>> i = IndexVar("i", Const(100))
+    >>> is_impossible([i * 4 > 9, i * 4 < 12]), is_impossible([i * 4 > 9, i * 4 < 13])
+    (True, False)
+    """
     return _Search().refutes({}, frozenset(), [], [claim for c in conditions for claim in _claims(c, True)])
 
 
@@ -52,9 +57,12 @@ def _claims(condition: Expr, holds: bool) -> list[_Claim]:
 
 
 def _meaning(atom: Expr) -> Iterator[_Claim]:
+    """The inequalities that tie an unknown to its bounds and to its arguments."""
     own, (low, high) = Linear({atom: 1}), bounds(atom)
     yield from [own - Linear({}, int(low))] if math.isfinite(low) else []
     yield from [Linear({}, int(high)) - own] if math.isfinite(high) else []
+    if isinstance(atom, IndexVar):
+        yield linear(atom.extent) - own - Linear({}, 1)
     if not isinstance(atom, Call):
         return
     function, args = atom.function, atom.args

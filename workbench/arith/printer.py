@@ -4,23 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from workbench.arith.expr import Call, Const, Expr, Symbol, Var, find
+from workbench.arith.expr import COMPARISONS, Call, Const, Expr, IndexVar, Symbol, Var, find
+from workbench.arith.primitives import PRIMITIVES
 
-# function: (operator, precedence)
-_INFIX = {
-    "or": ("or", 1),
-    "and": ("and", 2),
-    "lt": ("<", 3),
-    "le": ("<=", 3),
-    "eq": ("==", 3),
-    "ne": ("!=", 3),
-    "add": ("+", 4),
-    "sub": ("-", 4),
-    "mul": ("*", 5),
-    "div": ("/", 5),
-    "floordiv": ("//", 5),
-    "mod": ("%", 5),
-}
+_INFIX = {name: primitive.infix for name, primitive in PRIMITIVES.items() if primitive.infix}
 
 Speller = Callable[[Expr], str | None]
 
@@ -34,14 +21,14 @@ def format_expr(expr: Expr, spell: Speller | None = None, above: int = 0) -> str
         return text
     if isinstance(expr, Const):
         return repr(expr.value)
-    if isinstance(expr, Symbol | Var):
+    if isinstance(expr, Symbol | Var | IndexVar):
         return expr.name
     if not isinstance(expr, Call):
         return repr(expr)
     if expr.function in _INFIX:
         operator, precedence = _INFIX[expr.function]
         # Comparisons would chain if the left one lost its brackets.
-        left = format_expr(expr.args[0], spell, precedence + (precedence == 3))
+        left = format_expr(expr.args[0], spell, precedence + (expr.function in COMPARISONS))
         text = f"{left} {operator} {format_expr(expr.args[1], spell, precedence + 1)}"
         return f"({text})" if precedence < above else text
     name = expr.dtype.value if expr.function == "cast" else expr.function

@@ -1,17 +1,30 @@
-"""Proving facts about indices: by the simplifier or by elimination, or else by trying every case."""
+"""Exact answers about the indices of a kernel, whose loops have constant extents.
+
+A claim is first given to the simplifier. A small space is then searched whole, and a large one is left to
+Fourier-Motzkin elimination, or searched if that fails. Random points only ever find counterexamples.
+
+>>> outer, inner = Var("outer", 3), Var("inner", 4)
+>>> index = outer * 4 + inner
+>>> extremes(index, index < 10)
+(0, 9)
+>>> [value_at(index, counterexample(TRUE, [index < 11])), counterexample(inner < 2, [index < 10])]
+[11, None]
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, conjuncts, find
 from workbench.arith.fourier_motzkin import is_impossible
+from workbench.arith.primitives import PRIMITIVES
 from workbench.arith.simplify import bounds, linear, simplify
 
 Point = dict[Var, int]
@@ -19,36 +32,13 @@ _CHUNK = 1 << 18
 _SAMPLE = 1024
 _FEW = 1 << 14  # points, which are sooner tried than reasoned about
 
-_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "neg": np.negative,
-    "abs": np.abs,
-    "floordiv": np.floor_divide,
-    "ceildiv": lambda a, b: -np.floor_divide(-a, b),
-    "div": lambda a, b: np.floor_divide(a - np.fmod(a, b), b),
-    "mod": np.mod,
-    "fmod": np.fmod,
-    "min": np.minimum,
-    "max": np.maximum,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "not": np.invert,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "where": np.where,
-}
-
 
 @lru_cache(1 << 16)
 def is_static(expr: Expr) -> bool:
     """Whether it is integer arithmetic on loop variables alone, so that it can be reasoned about here."""
     if isinstance(expr, Call):
-        return expr.function in _FUNCTIONS and all(map(is_static, expr.args)) and not _may_wrap(expr)
+        is_known = expr.function in PRIMITIVES and PRIMITIVES[expr.function].numpy is not None
+        return is_known and all(map(is_static, expr.args)) and not _may_wrap(expr)
     return isinstance(expr, Var | Const) and expr.dtype in ("int64", "bool")
 
 
@@ -217,13 +207,3 @@ def _first_failure(premise: Expr, goal: Expr, values: dict[Expr, Any]) -> Point 
     variables = [var for var in values if isinstance(var, Var)]
     failures: NDArray[np.intp] = np.flatnonzero(evaluate_at(premise, values) & ~evaluate_at(goal, values))
     return {var: int(values[var][failures[0]]) for var in variables} if failures.size else None
-
-
-def evaluate_at(expr: Expr, values: dict[Expr, Any]) -> Any:
-    if isinstance(expr, Const):
-        return np.asarray(expr.value)
-    if expr not in values:
-        assert isinstance(expr, Call)
-        with np.errstate(divide="ignore"):
-            values[expr] = _FUNCTIONS[expr.function](*(evaluate_at(arg, values) for arg in expr.args))
-    return values[expr]

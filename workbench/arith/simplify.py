@@ -1,22 +1,58 @@
-"""A simplifier for index arithmetic, which knows the range of each `Var`.
+"""The simplifier of index arithmetic. It knows the range of each `Var`, `IndexVar` and `Size`.
 
-Integers are unbounded here, so it is for indices and conditions on them, not for a tensor's own values.
+Its integers never wrap, so it is for indices and the predicates on them, and not for a tensor's own values.
+
+>>> from workbench.arith.expr import Symbol
+>>> from workbench.arith.printer import format_expr
+>>> M, N = Symbol("M"), Symbol("N")
+>>> i, j, merged = IndexVar("i", M), IndexVar("j", N), IndexVar("merged", M * N)
+>>> for index in (merged // N * N + merged % N, (i * N + j) // N, N * i - i * N, j < N):
+...     print(format_expr(index), "is", format_expr(simplify(index)))
+merged // N * N + merged % N is merged
+(i * N + j) // N is i
+N * i - i * N is 0
+j < N is True
+
+A size may be 0, and a division by 0 gives 0. So nothing is assumed of a size but what the expression's own
+indices say. Here `i` says nothing of `N`, and the sum is 0 rather than `i` if `N` is 0:
+
+>>> format_expr(simplify(i // N * N + i % N))
+'i % N + i // N * N'
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from hashlib import sha256
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FALSE, TRUE, Call, Const, Expr, Var, all_of, as_int, call, conjuncts
+from workbench.arith.expr import (
+    FALSE,
+    ONE,
+    TRUE,
+    Call,
+    Const,
+    Expr,
+    IndexVar,
+    Size,
+    Var,
+    all_of,
+    as_int,
+    call,
+    conjuncts,
+    find,
+)
+from workbench.arith.primitives import PRIMITIVES, UNBOUNDED, Bounds
 
 _CACHE = 1 << 16
 _LONGEST_REWRITTEN = 100  # operations
 _LONGEST_KEY = 1000  # characters
+_MOST_MONOMIALS = 64  # in a product that is multiplied out
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +80,7 @@ class Linear:
         rest = {atom: k for atom, k in self.terms.items() if k % divisor}
         return Linear(quotient, self.constant // divisor), Linear(rest, self.constant % divisor)
 
-    def bounds(self) -> tuple[float, float]:
+    def bounds(self) -> Bounds:
         low: float = self.constant
         high = low
         for atom, k in self.terms.items():
@@ -75,16 +111,17 @@ def simplify(expr: Expr) -> Expr:
     return expr
 
 
-def bounds(expr: Expr) -> tuple[float, float]:
+def bounds(expr: Expr) -> Bounds:
     """The least and greatest values, or wider limits, which may be infinite."""
     return linear(expr).bounds()
 
 
 @lru_cache(_CACHE)
 def linear(expr: Expr) -> Linear:
+    """The simplified expression, as a sum."""
     if isinstance(expr, Const):
         return Linear({}, int(expr.value))
-    if isinstance(expr, Var) and expr.extent == 1:
+    if isinstance(expr, Var | IndexVar) and expr.extent in (1, ONE):
         return Linear({})
     if not isinstance(expr, Call) or expr.dtype is not DType.INT64 or expr.function == "cast":
         return Linear({expr: 1})
@@ -102,9 +139,9 @@ def _apply(function: str, a: Linear, b: Linear) -> Linear | None:
     divisor = b.constant if not b.terms and b.constant > 0 else None
     match function:
         case "add":
-            return _recombine(a + b)
+            return _cancel_products(_recombine(a + b))
         case "sub":
-            return _recombine(a - b)
+            return _cancel_products(_recombine(a - b))
         case "neg":
             return a * -1
         case "mul" if not (a.terms and b.terms):
@@ -117,6 +154,8 @@ def _apply(function: str, a: Linear, b: Linear) -> Linear | None:
             return _floordiv(a + Linear({}, divisor - 1), divisor)
         case "mod" if divisor:
             return _mod(a, divisor)
+        case "floordiv" | "mod" if b.terms and (parts := _divide_by_size(a, b)):
+            return parts[function == "mod"]
         case "min" | "max":
             low, high = (a - b).bounds()
             if high <= 0 or low >= 0:
@@ -140,9 +179,9 @@ def _divisor(atom: Expr, function: str) -> int | None:
     return None
 
 
-def is_short(expr: Expr) -> bool:
+def is_short(expr: Expr, most: int = _LONGEST_REWRITTEN) -> bool:
     """Whether it is worth looking inside for something to simplify."""
-    return _length(expr) <= _LONGEST_REWRITTEN
+    return _length(expr) <= most
 
 
 @lru_cache(_CACHE)
@@ -228,32 +267,123 @@ def _with_quotients_undone(total: Linear) -> Linear:
     return total
 
 
+def _is_product(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.function == "mul" and expr.dtype is DType.INT64 and is_short(expr)
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    return [factor for side in expr.children for factor in _factors(side)] if _is_product(expr) else [expr]
+
+
+def _multiply(factors: Iterable[Expr]) -> Expr:
+    """Their product, in one order whatever order they come in."""
+    return reduce(operator.mul, sorted(factors, key=_sort_key) or [ONE])
+
+
+def _expand(value: Linear) -> Linear:
+    """The same sum with its products multiplied out: `(i + 1) * N` becomes `N * i + N`."""
+    return sum((_expand_atom(atom) * k for atom, k in value.terms.items()), Linear({}, value.constant))
+
+
 @lru_cache(_CACHE)
-def _atom_bounds(atom: Expr) -> tuple[float, float]:
-    if isinstance(atom, Var):
-        return 0, max(atom.extent - 1, 0)
-    if atom.dtype.is_integer and atom.dtype is not DType.INT64:  # it wraps, so only its type bounds it
-        return atom.dtype.limits
-    if isinstance(atom, Call) and atom.function == "cast":
-        source = atom.args[0].dtype
-        return (-math.inf, math.inf) if source.is_float or source.itemsize == 8 else source.limits
-    if divisor := _divisor(atom, "floordiv"):
-        low, high = (end if math.isinf(end) else end // divisor for end in bounds(atom.children[0]))
-        return low, high
-    if divisor := _divisor(atom, "mod"):
-        return 0, divisor - 1
-    if isinstance(atom, Call) and atom.function == "mul":
-        corners = [a * b for a in bounds(atom.args[0]) for b in bounds(atom.args[1]) if a and b] or [0]
-        return min(*corners, 0), max(*corners, 0)
-    if isinstance(atom, Call) and atom.function in ("min", "max", "where"):
-        lows, highs = zip(*map(bounds, atom.args[-2:]), strict=True)
-        return (max if atom.function == "max" else min)(lows), (min if atom.function == "min" else max)(highs)
-    return -math.inf, math.inf
+def _expand_atom(atom: Expr) -> Linear:
+    if not _is_product(atom):
+        return Linear({atom: 1})
+    a, b = (_expand(linear(side)) for side in atom.children)
+    if len(a.terms) * len(b.terms) > _MOST_MONOMIALS:
+        return Linear({atom: 1})
+    monomials = (
+        Linear({_multiply(_factors(x) + _factors(y)): m * n})
+        for x, m in a.terms.items()
+        for y, n in b.terms.items()
+    )
+    return sum(monomials, a * b.constant + Linear(b.terms) * a.constant)
+
+
+def _cancel_products(total: Linear) -> Linear:
+    """Multiply out, and write `x % n` as `x - x // n * n`, if enough then cancels to shorten the sum."""
+    if len(total.terms) < 2 or not any(map(_is_product, total.terms)):
+        return total
+    expanded, nonzero = _expand(total), nonzero_sizes(*total.terms)
+    forms = [total, expanded]
+    for atom, k in expanded.terms.items():
+        for factor in (factors := _factors(atom)):
+            if isinstance(factor, Call) and factor.function == "mod" and _is_nonzero(factor.args[1], nonzero):
+                value, divisor = factor.args
+                others = _multiply((Counter(factors) - Counter([factor])).elements())
+                whole, multiple = (_expand(linear(x * others)) for x in (value, value // divisor * divisor))
+                forms.append(expanded + (whole - multiple - Linear({atom: 1})) * k)
+    shortest = min(forms, key=lambda form: _length(form.expr()))
+    return total if shortest is total else _cancel_products(shortest)
+
+
+def nonzero_sizes(*exprs: Expr) -> set[Expr]:
+    """What cannot be 0 where these have a value: the extents of their indices, and the factors of those."""
+
+    def parts(extent: Expr) -> Iterator[Expr]:
+        yield simplify(extent)
+        if (
+            isinstance(extent, Call)
+            and extent.function in ("mul", "floordiv", "ceildiv")
+            and is_short(extent)
+        ):
+            yield from (part for arg in extent.args for part in parts(arg))
+
+    return {part for index in find(IndexVar, *exprs) for part in parts(index.extent)}
+
+
+def _is_nonzero(size: Expr, nonzero: set[Expr]) -> bool:
+    return all(factor in nonzero or bounds(factor)[0] > 0 for factor in _factors(size))
+
+
+def _divide_by_size(value: Linear, divisor: Linear) -> tuple[Linear, Linear] | None:
+    """The quotient and the remainder for a symbolic divisor: `i * N + j` gives `i` and `j` if `j < N`."""
+    wanted, quotient, rest = Counter(_factors(divisor.expr())), Linear({}), value
+    for atom, k in value.terms.items():
+        if (factors := Counter(_factors(atom * k))) >= wanted:
+            quotient += linear(_multiply((factors - wanted).elements()))
+            rest -= Linear({atom: k})
+    for borrowed in (0, 1):  # as in `(M * N - 1) // N`
+        remainder = rest + divisor * borrowed
+        if _greatest(remainder * -1) <= 0 and _greatest(remainder - divisor) < 0:
+            return quotient - Linear({}, borrowed), remainder
+    return None
+
+
+def _greatest(value: Linear) -> float:
+    """An upper bound of a sum in which an index may stand beside its own extent: `j - N` is at most -1."""
+    rising = Linear({atom: k for atom, k in value.terms.items() if isinstance(atom, IndexVar) and k > 0})
+    at_ends = value - rising
+    for index in find(IndexVar, *rising.terms):
+        at_ends += (linear(index.extent) - Linear({}, 1)) * rising.terms[index]
+    return min(value.bounds()[1], at_ends.bounds()[1])
+
+
+@lru_cache(_CACHE)
+def _atom_bounds(atom: Expr) -> Bounds:
+    match atom:
+        case Var(extent=extent):
+            return 0, max(extent - 1, 0)
+        case IndexVar(extent=size):
+            return 0, max(bounds(size)[1] - 1, 0)
+        case Size():
+            return atom.least, atom.most
+        case _ if atom.dtype.is_integer and atom.dtype is not DType.INT64:
+            return atom.dtype.limits  # it wraps, so only its type bounds it
+        case Call("cast", (source,)):
+            return UNBOUNDED if source.dtype.is_float or source.dtype.itemsize == 8 else source.dtype.limits
+        case Call(function, args, DType.INT64) if function in PRIMITIVES:
+            low, high = PRIMITIVES[function].bounds(*map(bounds, args))
+            # On data these two overflow to a negative number, which no index would do.
+            return UNBOUNDED if function in ("abs", "shl") and high >= 2**63 else (low, high)
+    return UNBOUNDED
 
 
 @lru_cache(_CACHE)
 def _sort_key(atom: Expr) -> str:
     """Its spelling. Written out, shared parts can double at each level, so a long one ends in a digest."""
+    if isinstance(atom, IndexVar | Size):  # by name, among the other variables
+        return f"Var(name={atom.name!r})"
     if not isinstance(atom, Call):
         return repr(atom)
     text = f"Call({atom.function!r}, ({', '.join(map(_sort_key, atom.args))}), {atom.dtype})"
@@ -270,7 +400,7 @@ def _condition(expr: Call) -> Expr:
         return TRUE if TRUE in args else args[args[0] == FALSE] if FALSE in args else call("or", *args)
     if expr.function not in ("lt", "le", "eq", "ne") or expr.args[0].dtype is not DType.INT64:
         return expr
-    difference = _recombine(linear(expr.args[0]) - linear(expr.args[1]))
+    difference = _cancel_products(_recombine(linear(expr.args[0]) - linear(expr.args[1])))
     if expr.function in ("lt", "le"):
         return _negative(difference - Linear({}, int(expr.function == "le")))
     low, high = difference.bounds()
@@ -284,6 +414,8 @@ def _negative(value: Linear) -> Expr:
     low, high = value.bounds()
     if high < 0 or low >= 0:
         return TRUE if high < 0 else FALSE
+    if any(isinstance(atom, IndexVar) for atom in value.terms) and _greatest(value) < 0:
+        return TRUE
     for base in sorted({abs(k) for k in value.terms.values()} - {1}, reverse=True):
         quotient, rest = value.divide(base)
         if _quotient_if_fixed(rest, base) == 0:  # the low digits cannot tip it

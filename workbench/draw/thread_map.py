@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import ZERO, Call, Const, Expr, Var, all_of, call
-from workbench.arith.prover import all_points, evaluate_at, is_static
+from workbench.arith.prover import all_points, is_static
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import TensorId

@@ -7,10 +7,10 @@ import keyword
 import re
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ARITY
+from workbench.arith.primitives import PRIMITIVES
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 
-_RESERVED = {*dir(builtins), *ARITY, *DType, *LAUNCH_NAMES.values()}
+_RESERVED = {*dir(builtins), *PRIMITIVES, *DType, *LAUNCH_NAMES.values()}
 _RESERVED |= {"cuda", "np", "math", "types", "uint8", "uint16", "uint32", "uint64", "boolean", "inf", "nan"}
 _RESERVED |= {
     "launch",

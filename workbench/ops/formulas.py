@@ -11,7 +11,6 @@ from functools import partial
 
 from workbench.arith.dtypes import DType, common_dtype
 from workbench.arith.expr import (
-    ARITY,
     FLOAT_FUNCTIONS,
     NARROW,
     Call,
@@ -24,6 +23,7 @@ from workbench.arith.expr import (
     rewrite,
 )
 from workbench.arith.integer_ops import shift_left, shift_right
+from workbench.arith.primitives import PRIMITIVES
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.fitting import fits
 from workbench.ir.op import Load, Position, ReduceIndex
@@ -50,7 +50,7 @@ class Formula:
 
 
 def _primitive(function: str, typing: Typing) -> Formula:
-    return Formula(ARITY[function], typing, partial(call, function))
+    return Formula(PRIMITIVES[function].arity, typing, partial(call, function))
 
 
 def _rounding(function: str) -> Formula:

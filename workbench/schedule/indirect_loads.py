@@ -65,7 +65,7 @@ def _of_reader(found: Ranges, reader: Tensor) -> Iterator[IndirectLoad]:
 
 def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> IndirectLoad:
     state, read = found.state, site.read
-    low, high = found.indices(reader).get((read, site.axis)) or found.within(reader).of(site.index)
+    low, high = found.indices(reader).get((read, site.axis)) or found.within(reader).range_of(site.index)
     is_bounded = found.is_in_range(reader, read, site.axis, site.size)
     sources = [state[source] for source in index_sources(state, site.index)]
     origin = " and ".join(f"{source.name} ({source.dtype})" for source in sources) or "positions and scalars"

@@ -9,7 +9,8 @@ import pytest
 from support.interpreter import apply
 from support.processors import oldest
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ARITY, COMPARISONS, FLOAT_FUNCTIONS, Call, call, cast, const
+from workbench.arith.expr import COMPARISONS, FLOAT_FUNCTIONS, Call, call, cast, const
+from workbench.arith.primitives import PRIMITIVES
 from workbench.backends import cpu
 from workbench.backends.cpu.jit import host
 from workbench.ir.tensor import Memory
@@ -67,12 +68,12 @@ def test_primitives_equal_numpy_on_awkward_values(dtype, target):
     inexact = FLOAT_FUNCTIONS | {"pow", "atan2"} if dtype.is_float else set()
     names = sorted(COMPARISONS | (inexact or LOGIC) | (set() if dtype is DType.BOOL else EXACT))
     x, y = map(np.ravel, np.meshgrid(awkward(dtype), awkward(dtype)))
-    formulas = [lambda *args, name=name: call(name, *args[: ARITY[name]]) for name in names]
+    formulas = [lambda *args, name=name: call(name, *args[: PRIMITIVES[name].arity]) for name in names]
     picks, outputs = evaluate(formulas, [x, y], target)
     for name, found in zip(names, outputs, strict=True):
         result = DType(found.dtype.name)
         pairs = zip(x, y, strict=True)
-        expected = np.array([apply(name, result, *pair[: ARITY[name]]) for pair in pairs])[picks]
+        expected = np.array([apply(name, result, *pair[: PRIMITIVES[name].arity]) for pair in pairs])[picks]
         if name in inexact or name in ("min", "max"):  # NumPy gives either zero for min(0.0, -0.0)
             tolerance = 4 * np.finfo(dtype.numpy).eps if name in inexact else 0
             np.testing.assert_allclose(

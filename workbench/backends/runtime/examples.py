@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.ranges import Ranges, Site, Sizes, data_sites, index_sources
+from workbench.analysis.ranges import Range, Ranges, Site, Sizes, data_sites, index_sources
 from workbench.analysis.sizes import check_sizes, example_sizes
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol
-from workbench.arith.interval import Interval
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import aligned_empty, require_memory
 from workbench.ir.op import TensorId
@@ -60,7 +59,7 @@ def _bytes_needed(tensor: Tensor, layout: ArrayLayout) -> int:
     return values + (layout.storage_size * tensor.dtype.itemsize if tensor.given_layout else 0)
 
 
-def _array(rng: np.random.Generator, tensor: Tensor, layout: ArrayLayout, window: Interval | None) -> Array:
+def _array(rng: np.random.Generator, tensor: Tensor, layout: ArrayLayout, window: Range | None) -> Array:
     order, stored = list(tensor.memory_order), _stored_shape(layout)
     array = _draw(rng, tensor.dtype, tuple(stored[axis] for axis in order), window).transpose(
         np.argsort(order).tolist()
@@ -80,7 +79,7 @@ def _strided(values: Array, layout: ArrayLayout) -> Array:
     return array
 
 
-def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], window: Interval | None) -> Array:
+def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], window: Range | None) -> Array:
     if dtype.is_float:
         return np.asarray(rng.standard_normal(shape, dtype.arithmetic.numpy)).astype(dtype.numpy, copy=False)
     low, high = dtype.limits
@@ -96,8 +95,8 @@ _STARTS = sorted(range(-8, 9), key=lambda start: (abs(start), start < 0))
 _Read = tuple[Tensor, Site]
 
 
-def index_windows(state: State, sizes: Sizes) -> dict[TensorId, Interval]:
-    windows: dict[TensorId, Interval] = {}
+def index_windows(state: State, sizes: Sizes) -> dict[TensorId, Range]:
+    windows: dict[TensorId, Range] = {}
     groups: dict[tuple[TensorId, ...], list[_Read]] = {}
     for reader in state.live:
         for site in data_sites(state, reader.op, dict(sizes)) if reader.op else ():
@@ -126,7 +125,7 @@ def _integer_inputs(state: State, index: Expr) -> tuple[TensorId, ...]:
     return tuple(sorted(id_ for id_ in found if state[id_].is_input and state[id_].dtype.is_integer))
 
 
-def _window(state: State, sizes: Sizes, inputs: tuple[TensorId, ...], reads: list[_Read]) -> Interval:
+def _window(state: State, sizes: Sizes, inputs: tuple[TensorId, ...], reads: list[_Read]) -> Range:
     """The widest, near 0, that the inputs of these reads can share. Failing that, the valid indices."""
 
     def is_safe(low: int, high: int) -> bool:

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from workbench.arith.expr import ZERO, Call, Expr, conjuncts, const, find
+from workbench.arith.interval import Interval, Intervals
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.halide.intervals import Interval, Intervals, is_small
+from workbench.frontend.halide.intervals import FuncIntervals, is_small, require_small
 from workbench.frontend.halide.language import Access, Definition, Func, Image, Origin, Reduction, RVar, Var
 from workbench.frontend.halide.sizes import Sizes
 from workbench.frontend.halide.stages import is_static
@@ -62,7 +63,7 @@ class Bounds:
             with blaming(stage.origin):
                 self.formulas[stage] = formula = sizes.widener.value(formula)
                 if formula.dtype.is_integer:
-                    self._held[stage] = Intervals({}, self._held).of(formula)
+                    self._held[stage] = FuncIntervals({}, self._held).of(formula)
         for stage in reversed(self.formulas):
             with blaming(stage.origin):
                 self._settle(stage)
@@ -84,7 +85,7 @@ class Bounds:
         index = self.sizes.widener.index
         scope = {index(var): interval for var, interval in zip(func.args, box, strict=True)}
         scope |= {index(var): self.span(var) for each in find(Reduction, formula) for var in each.over}
-        self._visit(formula, Intervals(scope, self._held))
+        self._visit(formula, FuncIntervals(scope, self._held))
         self._find_loose(stage)
 
     def _find_loose(self, stage: Definition) -> None:
@@ -124,7 +125,7 @@ class Bounds:
             elif isinstance(expr, Call) and expr.function == "where":
                 test, chosen, other = expr.args
                 children = test, other
-                if not is_static(chosen) and (narrowed := values.given(test)):
+                if not is_static(chosen) and (narrowed := values.assume(test)):
                     pending.append((chosen, narrowed))
             pending += [(child, values) for child in children]
 
@@ -132,5 +133,5 @@ class Bounds:
         assert not isinstance(read.source, Func)
         known = self.boxes if read.policy is OutOfBoundsMode.ERROR else self.edged
         if read.source in known:
-            box = [old.union(new) for old, new in zip(known[read.source], box, strict=True)]
+            box = [require_small(old.union(new)) for old, new in zip(known[read.source], box, strict=True)]
         known[read.source] = box

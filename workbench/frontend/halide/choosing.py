@@ -187,10 +187,6 @@ def examples(first: Bounds, bounds: Bounds) -> dict[str, Number]:
     return values | {name: known[name] for name in rest}
 
 
-def _value(size: Expr, known: Mapping[str, Number]) -> int | None:
-    return evaluate(with_symbols(size), known)
-
-
 def _of_param(sizes: Sizes, name: str, param: Param) -> Number | None:
     if (given := sizes.m.recording.given(name)) is not None:
         if param.is_size:
@@ -211,7 +207,7 @@ def _given(sizes: Sizes, name: str, measure: Measure, known: Mapping[str, Number
         return as_int(extent(given, f"The size {name}"))
     buffer = sizes.bound_buffer(measure.owner)
     stated = buffer.extents.get(measure.dimension) if buffer else None
-    return None if stated is None else _value(sizes.number(stated), known)
+    return None if stated is None else evaluate(sizes.number(stated), known)
 
 
 def _usual(sizes: Sizes, owner: Measure | Param) -> int:
@@ -238,8 +234,10 @@ def _enough(first: Bounds, bounds: Bounds, measure: Measure, known: Mapping[str,
     if high is None or earlier is None or size_named(name) in walk(earlier):
         return usual
     sets_output = size_named(name) in walk(high)
-    last = _value(earlier if sets_output else high, known)
+    last = evaluate(earlier if sets_output else high, known)
     needed = (
-        usual if last is None else max(last - (_value(bounds.sizes.along(image, at).min, known) or 0) + 1, 0)
+        usual
+        if last is None
+        else max(last - (evaluate(bounds.sizes.along(image, at).min, known) or 0) + 1, 0)
     )
     return (usual if sets_output else max(usual, needed)) if at in image.estimates else needed

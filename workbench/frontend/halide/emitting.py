@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import count
 
 from workbench.arith.expr import ZERO, Expr, call, find, rewrite, substitute
+from workbench.arith.interval import at_most
 from workbench.arith.simplify import simplify
 from workbench.frontend.halide import choosing
 from workbench.frontend.halide.bounds import blaming, tidy
 from workbench.frontend.halide.defining import within_limits
-from workbench.frontend.halide.intervals import at_most
 from workbench.frontend.halide.language import (
     Access,
     Definition,

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from itertools import count
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Expr, Symbol, as_int, const, rewrite
-from workbench.arith.expr import Var as IndexVar
+from workbench.arith.expr import ZERO, Expr, Size, Symbol, as_int, const, rewrite
 from workbench.frontend.cpp.values import out_of_scope
-from workbench.frontend.halide.intervals import Intervals
+from workbench.frontend.halide.intervals import FuncIntervals
 from workbench.frontend.halide.language import Buffered, Func, Image, Measure, Param, Pipeline, Range, invalid
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.stages import Widener
@@ -22,12 +21,12 @@ _LONGEST_NAME = 60
 
 
 def size_named(name: str) -> Expr:
-    """The simplifier knows that a loop's index is not negative, so a size is one until it is emitted."""
-    return IndexVar(name, 2**31)
+    """A size as the analyses see it, until it is emitted. Halide's sizes are 32-bit."""
+    return Size(name, most=DType.INT32.limits[1])
 
 
 def with_symbols(expr: Expr) -> Expr:
-    return rewrite(expr, lambda part: Symbol(part.name) if isinstance(part, IndexVar) else part)
+    return rewrite(expr, lambda part: Symbol(part.name) if isinstance(part, Size) else part)
 
 
 class Names:
@@ -60,7 +59,7 @@ class Sizes:
 
     def number(self, size: Expr) -> Expr:
         """A size of the text, over constants and symbols."""
-        low, high = Intervals({}, {}).of(self.widener.index(size))
+        low, high = FuncIntervals({}, {}).of(self.widener.index(size))
         if low is None or low != high:
             raise out_of_scope("a size that is worked out in this way")
         return low

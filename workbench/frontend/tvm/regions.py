@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from workbench.analysis.regions import edge
-from workbench.arith.expr import ZERO, Const, Expr, Var, as_int, find, rewrite
-from workbench.arith.simplify import bounds
+import math
+
+from workbench.analysis.regions import window
+from workbench.arith.expr import ZERO, Const, Expr, IndexVar, as_int, find, rewrite
 from workbench.frontend.tvm.plan import Plan, Stage
 from workbench.frontend.tvm.tensors import Loop
 from workbench.ir.op import Load, Mapped, Position
 
-_UNBOUNDED = 2**40
 _Span = tuple[Expr, Expr | None]  # a start and a length, which is None for a whole axis
 
 
 def region_lengths(plan: Plan, stage: Stage) -> list[Expr | None]:
     """For each axis of its array. The stages that read it are placed already."""
-    counters = {
-        loop: Var(str(id(loop)), as_int(loop.length) or _UNBOUNDED) for s in plan.stages for loop in s.loops
-    }
+    counters = {loop: IndexVar(str(id(loop)), loop.length) for s in plan.stages for loop in s.loops}
     indices: dict[int, list[Expr]] = {}
     for each in reversed(plan.present):
         spans = _spans(plan, each, counters, indices)
@@ -33,7 +31,7 @@ def region_lengths(plan: Plan, stage: Stage) -> list[Expr | None]:
 
 
 def _spans(
-    plan: Plan, stage: Stage, counters: dict[Loop, Var], indices: dict[int, list[Expr]]
+    plan: Plan, stage: Stage, counters: dict[Loop, IndexVar], indices: dict[int, list[Expr]]
 ) -> list[_Span]:
     tensor = plan.state[plan.id_of(stage)]
     if stage.wish is None:
@@ -52,13 +50,8 @@ def _at(index: Expr, own: list[Expr]) -> Expr:
     return rewrite(index, lambda part: own[part.axis] if isinstance(part, Position | Mapped) else part)
 
 
-def _span(reads: list[Expr], fixed: set[Var], size: Expr) -> _Span:
-    ends = [edge(read, fixed, is_low=is_low) for read in reads for is_low in (True, False)]
-    known = [end for end in ends if end is not None]
-    if not known or len(known) < len(ends) or find(Load, *reads):
+def _span(reads: list[Expr], fixed: set[IndexVar], size: Expr) -> _Span:
+    found = None if find(Load, *reads) else window(reads, fixed)
+    if found is None or found[1] >= (as_int(size) or math.inf):
         return ZERO, None
-    lows, highs = zip(*(bounds(end - known[0]) for end in known), strict=True)
-    length = max(highs) - min(lows) + 1
-    if not length < (as_int(size) or _UNBOUNDED // 2):
-        return ZERO, None
-    return known[0] + int(min(lows)), Const(int(length))
+    return found[0], Const(found[1])

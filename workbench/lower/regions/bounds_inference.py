@@ -88,7 +88,7 @@ def stand_in(state: State, reader: Stage, load: Load, axis: int) -> Expr:
     def visit(expr: Expr) -> Expr | None:
         if is_static(here := reader.in_loop_indices(expr)) and expr.dtype.is_integer:
             return here
-        low, high = scope.of(expr)
+        low, high = scope.range_of(expr)
         is_exact = expr.dtype.is_integer and (low, high) != expr.dtype.limits  # else it may have wrapped
         if isinstance(expr, Call) and expr.function in _ARITHMETIC and is_exact:
             parts = [part for arg in expr.args if arg.dtype.is_integer and (part := visit(arg))]
@@ -98,7 +98,7 @@ def stand_in(state: State, reader: Stage, load: Load, axis: int) -> Expr:
 
     index = visit(load.indices[axis])
     if index is None or not is_static(index):
-        low, high = (min(max(end, 0), size - 1) for end in scope.of(load.indices[axis]))
+        low, high = (min(max(end, 0), size - 1) for end in scope.range_of(load.indices[axis]))
         index = between(min(low, high), high)
     return simplify(clamped(index, Const(size)))
 

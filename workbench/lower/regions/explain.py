@@ -11,9 +11,10 @@ import numpy as np
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.segments import segment_numbers
+from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import FALSE, TRUE, ZERO, Expr, Var, all_of, conjuncts
 from workbench.arith.printer import format_expr
-from workbench.arith.prover import all_points, evaluate_at, extremes, is_static, variables_of, volume
+from workbench.arith.prover import all_points, extremes, is_static, variables_of, volume
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import format_argument

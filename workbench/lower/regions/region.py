@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from workbench.analysis.regions import edge, interior
+from workbench.analysis.regions import interior, reach
 from workbench.arith.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, find, substitute
+from workbench.arith.primitives import hull
 from workbench.arith.prover import counterexample, extremes, sampled_extremes, variables_of
 from workbench.arith.simplify import Linear, linear, simplify
 from workbench.ir.op import Position
@@ -89,13 +89,13 @@ def _at(test: Expr, element: Sequence[Expr]) -> Expr:
 def span(reads: Reads, fixed: Collection[Var], size: int) -> Span:
     """What covers all the reads of an axis of `size` elements, as the loops that are not `fixed` run."""
     reads = list(dict.fromkeys(reads))
-    low, high = _hull(extremes(*read) for read in reads)
+    low, high = hull(extremes(*read) for read in reads)
     if (first := max(low, 0)) > (last := min(high, size - 1)):
         return EMPTY
     still = Span(Const(int(first)), int(last - first + 1), int(first), int(last))
 
     def width(start: Expr) -> float:
-        low, high = _hull(sampled_extremes(index - start, premise) for index, premise in reads)
+        low, high = hull(sampled_extremes(index - start, premise) for index, premise in reads)
         return high - low + 1
 
     start = min(_starts(reads, fixed), key=width, default=None)
@@ -109,12 +109,7 @@ def span(reads: Reads, fixed: Collection[Var], size: int) -> Span:
 
 def offsets(reads: Reads, start: Expr) -> tuple[float, float]:
     """How far from `start` the reads can be."""
-    return _hull(extremes(index - start, premise) for index, premise in reads)
-
-
-def _hull(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:
-    lows, highs = zip((math.inf, -math.inf), *intervals, strict=True)
-    return min(lows), max(highs)
+    return hull(extremes(index - start, premise) for index, premise in reads)
 
 
 def _starts(reads: Reads, fixed: Collection[Var]) -> list[Expr]:
@@ -122,7 +117,7 @@ def _starts(reads: Reads, fixed: Collection[Var]) -> list[Expr]:
     indices = [index for index, _ in reads if not variables_of(index).isdisjoint(fixed)]
     found: list[Expr] = []
     for forms in (map(interior, indices), (interior(x, keeps_shifts=True) for x in indices), indices):
-        edges = (edge(index, fixed, is_low=True) for index in forms)
+        edges = (reach(index, fixed).low for index in forms)
         lowest = _outermost([end for end in edges if end], "min")
         found += [Linear(linear(end).terms).expr() for end in lowest[:_MOST_STARTS]]
     return [start for start in dict.fromkeys(found) if variables_of(start)]
@@ -143,7 +138,7 @@ def narrowing_predicates(
     """Tests that leave out the part of the span that some iterations do not read."""
     index, (each, is_computed) = Position(axis), box.each()
     if any(part.function == "floordiv" for part in find(Call, *(read for read, _ in reads))):
-        ends = [edge(read, fixed, is_low=False) for read, _ in reads]
+        ends = [reach(read, fixed).high for read, _ in reads]
         highest = _outermost([end for end in ends if end], "max")
         if all(ends) and 0 < len(highest) <= _MOST_STARTS:
             end = reduce(lambda a, b: call("max", a, b), highest)
