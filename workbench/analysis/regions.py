@@ -51,7 +51,7 @@ def window(indices: Sequence[Expr], fixed: Collection[Expr]) -> tuple[Expr, int]
     if not reaches or (first := reaches[0].low) is None:
         return None
     low, high = hull(each.minus(Interval(first, first)).bounds for each in reaches)
-    return (first + int(low), int(high - low + 1)) if 0 <= high - low < math.inf else None
+    return (simplify(first + int(low)), int(high - low + 1)) if 0 <= high - low < math.inf else None
 
 
 def interior(index: Expr, *, keeps_shifts: bool = False) -> Expr:
