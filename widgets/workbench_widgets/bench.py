@@ -176,7 +176,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _move(self, to: str) -> None:
         history = self._fusion._history
         branch, here = history.branch(), history.current
-        node = {"first": branch[0], "back": here.parent, "forward": here.next, "last": branch[-1]}[to]
+        node = {"first": branch[0], "back": here.parent, "forward": history.next(here), "last": branch[-1]}[
+            to
+        ]
         self._fusion.goto((node or here).id)
 
     def _slide(self, place: int) -> None:

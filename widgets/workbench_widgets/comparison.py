@@ -7,20 +7,20 @@ from itertools import zip_longest
 from typing import Any
 
 from workbench import Error, Fusion
-from workbench.ir.history import Node
+from workbench.ir.history import History, Node
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench_widgets.highlighting import highlighted
-from workbench_widgets.timeline import automatic_title, end_of
+from workbench_widgets.timeline import automatic_title
 from workbench_widgets.trying import listing_of
 
 
 def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right: int) -> dict[str, Any]:
     """`listing` is loop_nest or source. With no `left`, a likely rival of `right` is chosen."""
     nodes = fusion._history.nodes
-    pair = (_rival(nodes[right]) if left is None else nodes[left], nodes[right])
+    pair = (_rival(fusion._history, nodes[right]) if left is None else nodes[left], nodes[right])
     return {
-        "steps": [(node.id, _label(node)) for node in nodes],
+        "steps": [(node.id, _label(fusion._history, node)) for node in nodes],
         "chosen": [node.id for node in pair],
         "pictures": [_picture(fusion, node, mode) for node in pair],
         "differing": [_differing_tensors(a.state, b.state) for a, b in (pair, pair[::-1])],
@@ -35,12 +35,12 @@ def _picture(fusion: Fusion, node: Node, mode: str) -> str:
     return there.svg(mode)
 
 
-def _label(node: Node) -> str:
+def _label(history: History, node: Node) -> str:
     """Replayed branches end alike, so each is known by the step at which it set off."""
     fork = node
-    while fork.parent and len(fork.parent.children) == 1:
+    while fork.parent and len(history.children(fork.parent)) == 1:
         fork = fork.parent
-    if node.report and (title := automatic_title(node)):
+    if node.report and (title := automatic_title(history, node)):
         return title
     return node.summary if fork is node or not fork.parent else f"{node.summary}, after {fork.summary}"
 
@@ -63,12 +63,12 @@ def _look(state: State, tensor: Tensor) -> tuple[object, ...]:
     return loops, made, placed, policies, order, positions, state.memory(tensor)
 
 
-def _rival(node: Node) -> Node:
+def _rival(history: History, node: Node) -> Node:
     """The end of the nearest other branch, or else the step before."""
     child = node
     while child.parent:
-        if others := [other for other in child.parent.children if other is not child]:
-            return end_of(others[-1])
+        if others := [other for other in history.children(child.parent) if other is not child]:
+            return history.branch(others[-1])[-1]
         child = child.parent
     return node.parent or node
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,8 +31,8 @@ def graft(history: History, other: History) -> None:
         copies.append(same or _append_copy(history, node, copies))
     tip = other.branch()[-1]
     history.goto(copies[tip.id])
-    if tip.children or not tip.parent:  # the step after it was deleted, or `other` has no step
-        history.current.next = None
+    if other.children(tip) or not tip.parent:  # the step after it was deleted, or `other` has no step
+        history.end_at(history.current)
     history.goto(copies[other.current.id])
     history.paste = history.sources.index(other.source)
     history.undone = [copies[node.id] for node in other.undone]
@@ -39,19 +40,18 @@ def graft(history: History, other: History) -> None:
 
 def _append_copy(history: History, node: Node, copies: list[Node]) -> Node:
     """`copies` gives the counterpart of each earlier node, as the two histories number them differently."""
-    assert node.step
-    copy = history.append(node.step, node.primitives, node.state, node.line)
-    copy.reason, copy.report = node.reason, node.report
-    copy.replaces = None if node.replaces is None else copies[node.replaces].id
-    copy.twins = tuple((own, copies[first].id, id_) for own, first, id_ in node.twins)
-    return copy
+    replaces = None if node.replaces is None else copies[node.replaces].id
+    twins = tuple((own, copies[first].id, id_) for own, first, id_ in node.twins)
+    return history.append(replace(node.transition, twins=twins), replaces, node.report)
 
 
 def fingerprints(history: History) -> set[str]:
     """One for each step and pasted text. A history holds all the work of another if it has all of these."""
     tip = history.branch()[-1]
     found = {*_digests(history), *(_digest(source) for source in history.sources if source)}
-    if tip.children and tip.parent:  # deleting the last step adds no step, but it is work all the same
+    if (
+        history.children(tip) and tip.parent
+    ):  # deleting the last step adds no step, but it is work all the same
         found.add(_digest("deleted after", _known[tip]))
     return found
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from workbench import Fusion
-from workbench.ir.history import Assertion, Node, Source
+from workbench.ir.history import Assertion, History, Node, Source
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench_widgets.highlighting import Line, highlighted
@@ -37,11 +37,12 @@ class Timeline:
         return self._code[node.id]
 
     def _branch_name(self, first: Node) -> Line:
-        title = automatic_title(first)
+        title = automatic_title(self._history, first)
         return [["", title]] if title else self.code(first)
 
     def steps(self) -> list[dict[str, Any]]:
         """The present branch. Each step lists those that were taken in its place on other branches."""
+        history = self._history
         return [
             {
                 "id": node.id,
@@ -50,12 +51,14 @@ class Timeline:
                 "reason": node.reason,
                 "report": node.report and _outline(node.report),
                 "others": [
-                    {"id": other.id, "end": end_of(other).id, "code": self._branch_name(other)}
-                    for other in (node.parent.children if node.parent else ())
+                    {"id": other.id, "end": history.branch(other)[-1].id, "code": self._branch_name(other)}
+                    for other in (history.children(node.parent) if node.parent else ())
                     if other is not node
                 ],
                 # The branch may end where others go on, once its last step is deleted.
-                "beyond": [] if node.next else [end_of(child).id for child in node.children],
+                "beyond": []
+                if history.next(node)
+                else [history.branch(x)[-1].id for x in history.children(node)],
             }
             for node in self._history.branch()
         ]
@@ -97,18 +100,9 @@ class Timeline:
         }
 
 
-def end_of(node: Node) -> Node:
-    """Where redoing from this step ends."""
-    while node.next:
-        node = node.next
-    return node
-
-
-def automatic_title(first: Node) -> str:
+def automatic_title(history: History, first: Node) -> str:
     """For a step of an automatic schedule, a name for all of it, since they all begin alike."""
-    last = first
-    while last.reason and not last.report and last.next:
-        last = last.next
+    last = next((node for node in history.branch(first) if node.report or not node.reason), first)
     if not (last.report and (found := re.match(r"Scheduled for (\w+)", last.report))):
         return ""
     return f"the automatic schedule for {found[1]} that ends at step {last.id}"

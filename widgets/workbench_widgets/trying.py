@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from workbench import Fusion
 from workbench.analysis.sizes import check_sizes, example_sizes
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.history import Node
+from workbench.ir.history import History, Node
 from workbench.ir.state import State
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def scratch(state: State) -> Fusion:
     """A fusion that starts from this state."""
     fusion = Fusion()
-    fusion._history.nodes[0].state = state
+    fusion._history = History(start=state)
     return fusion
 
 

@@ -30,8 +30,7 @@ class _Place:
 
     def return_to(self, fusion: Fusion) -> None:
         history = fusion._history
-        history.goto(self.branch[-1])
-        history.current.next = None
+        history.end_at(self.branch[-1])
         history.goto(self.current)
         history.undone, history.paste = list(self.undone), self.paste
         fusion._changed()

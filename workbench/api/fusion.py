@@ -31,7 +31,7 @@ from workbench.ir import tensor as ir
 from workbench.ir.domain import AxisId, ParallelType, parse_parallel_type
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Step, take_step
 from workbench.ops.arguments import checked_name, flag, integer, integers, sequence
 from workbench.schedule.advice import InliningExplanation, graph_diagnostics, why
 from workbench.schedule.indirect_loads import IndirectLoad, indirect_loads
@@ -595,7 +595,7 @@ class Fusion:
     def redo(self) -> None:
         """Bring back what `undo` took, or go forward one step along the branch last visited."""
         last = self._history.undone.pop() if self._history.undone else None
-        ahead = last if last and last.replaces == self.step else self._history.current.next
+        ahead = last if last and last.replaces == self.step else self._history.next(self._history.current)
         if ahead is None:
             raise refusal(Kind.NOTHING_TO_REDO, "There is no step to redo.")
         self._move(ahead.id)
@@ -665,10 +665,9 @@ class Fusion:
     def _made_by(self, *steps: Step) -> list[Tensor]:
         """Take steps that one `undo` takes back, and return the tensors that the last one makes."""
         before = self.step
-        for step in steps:
+        for step in steps[:-1]:
             self._history.apply(step)
-        if len(steps) > 1:
-            self._history.current.replaces = before
+        self._history.append(take_step(steps[-1], self._state), replaces=before if steps[1:] else None)
         self._changed()
         return [Tensor(self, tensor) for tensor in self._state.results]
 

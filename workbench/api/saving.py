@@ -6,12 +6,13 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.files import as_path, write_text
 from workbench.ir.history import History, Node, Source
-from workbench.ir.step import Step
+from workbench.ir.step import Step, take_step
 from workbench.schedule.encoding import decode, encode
 
 Item = TypeVar("Item")
@@ -80,8 +81,7 @@ def loads(text: str | bytes, name: str) -> History:
         with _reading(name, f"at step {number}"):
             _replay(entry, history)
     with _reading(name, "in its header"):
-        history.goto(_numbered(history.nodes, document["tip"], "step"))
-        history.current.next = None  # any step after the tip was deleted
+        history.end_at(_numbered(history.nodes, document["tip"], "step"))  # any later step was deleted
         history.paste = history.sources.index(source)
         history.goto(_numbered(history.nodes, document["current"], "step"))
         history.undone = [_numbered(history.nodes, number, "step") for number in document.get("undone", ())]
@@ -116,9 +116,10 @@ def _replay(entry: dict[str, Any], history: History) -> None:
     step = decode(entry["step"], Step)
     expansion = decode(entry["expansion"], tuple[Step, ...]) if "expansion" in entry else (step,)
     history.current = _numbered(history.nodes, entry["after"], "earlier step")
-    node = history.apply(step, decode(entry["line"], int | None), expansion)
-    for name in _MARKS.keys() & entry.keys():
-        setattr(node, name, decode(entry[name], _MARKS[name]))
+    taken = take_step(step, history.state, decode(entry["line"], int | None), expansion)
+    marks = {name: decode(entry[name], _MARKS[name]) for name in _MARKS.keys() & entry.keys()}
+    taken = replace(taken, reason=marks.get("reason"), twins=marks.get("twins", ()))
+    node = history.append(taken, marks.get("replaces"), marks.get("report"))
     for number in (node.replaces or 0, *(first for _, first, _ in node.twins)):
         _numbered(earlier, number, "earlier step")
 

@@ -55,11 +55,11 @@ def auto_schedule(
 
     before, first = history.current.id, len(history.nodes)
     history.goto(base)
-    history.extend(draft.transitions)
+    history.extend(draft.transitions[:-1])
     numbered = (replace(k, steps=range(first + k.steps.start, first + k.steps.stop)) for k in kernels)
-    steps = range(first, len(history.nodes))
+    steps = range(first, first + len(draft.transitions))
     report = AutoSchedule(target, tuple(numbered), steps, before, (*notes, *_notes(hints.assumed)))
-    history.current.replaces, history.current.report = before, repr(report)
+    history.append(draft.transitions[-1], replaces=before, report=repr(report))
     return report
 
 

@@ -56,11 +56,9 @@ def _stopped_at(damage: Diagnostic, history: History) -> History:
     source, line = history.source, damage.line or 0
     if source is None or (source.stopped and (source.stopped.line or 0) <= line):
         return history
-    shorter, path = History(), history.path()
+    path = history.path()
     kept = list(takewhile(lambda node: (node.line or 0) <= line, path))
-    for node in kept:
-        if node.step:
-            shorter.append(node.step, node.primitives, node.state, node.line)
+    shorter = History(node.transition for node in kept)
     for node in path[len(kept) :]:
         if kept and isinstance(node.step, SetSizes):  # a script gives its sizes last
             shorter.apply(node.step, line)

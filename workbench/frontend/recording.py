@@ -17,8 +17,6 @@ from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
 from workbench.schedule.replay import with_result_names
 
-_FURTHEST_NAMING = 200  # steps back; each state since the tensor's birth must take the name
-
 
 class Recording:
     def __init__(self, inlining: str, sizes: Mapping[str, Number], ranks: Mapping[str, int]) -> None:
@@ -31,6 +29,7 @@ class Recording:
         self._unused_sizes = set(sizes)
         self._builder = ScheduleBuilder()
         self._births: dict[TensorId, int] = {}  # the place of the step that made each tensor
+        self._amended: list[int] = []  # the places of steps that were replaced after others had followed
         self._namesakes: Counter[str] = Counter()
         self._skipped: dict[int, Skipped] = {}
         self._assumptions: dict[tuple[str, str], Assumption] = {}
@@ -54,16 +53,31 @@ class Recording:
     def name(self, tensor: TensorId, variable: str) -> None:
         """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""
         birth = self._births.pop(tensor, None)
-        if birth is None or len(self._steps) - 1 - birth > _FURTHEST_NAMING:
+        if birth is None:
             return
         name = variable
-        while (holder := self.state.named(name)) and holder.is_named:
+        while self._is_taken(name, birth):
             self._namesakes[variable] += 1
             name = f"{variable}_{self._namesakes[variable]}"
         step, results = self._steps[birth].step, self._steps[birth].after.results
-        names = dict(enumerate(getattr(step, "names", ()))) | {results.index(tensor): name}
+        names = dict(enumerate(step.fields.get("names", ()))) | {results.index(tensor): name}
         named = with_result_names(step, [names.get(place) for place in range(len(results))])
-        self._builder.amend(birth, named, lambda state: with_name(state, tensor, name))
+        self._amend(birth, named, with_name(self.state, tensor, name))
+
+    def _is_taken(self, name: str, birth: int) -> bool:
+        """Whether a tensor has the name, or one that was inlined after the step at `birth` had it."""
+        if (holder := self.state.named(name)) and holder.is_named:
+            return True
+        earlier = self._steps[birth].after.gone
+        return any(gone.name == name and id_ not in earlier for id_, gone in self.state.gone.items())
+
+    def _amend(self, place: int, step: Step, present: State) -> None:
+        """Replace a step, given the present state with its effect. `finish` makes the states in between."""
+        self._steps[place] = replace(self._steps[place], step=step, primitives=(step,))
+        self._steps[-1] = replace(self._steps[-1], after=present)
+        self._builder.state = present
+        if place < len(self._steps) - 1:
+            self._amended.append(place)
 
     def set_contiguity(self, tensor: TensorId, contiguity: Sequence[bool | None]) -> None:
         """Declare an input anew, with a flag for each axis in its present memory order."""
@@ -94,7 +108,7 @@ class Recording:
     def _redeclare(self, birth: int, step: AddInput) -> None:
         if step != self._steps[birth].step:
             [tensor] = self._steps[birth].after.results
-            self._builder.amend(birth, step, lambda state: step.with_layout(state, tensor))
+            self._amend(birth, step, step.with_layout(self.state, tensor))
 
     def given(self, name: str) -> Number | None:
         """The value that the user gave for a name that the text leaves open."""
@@ -130,6 +144,9 @@ class Recording:
         skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
         assumptions = tuple(sorted(self._assumptions.values(), key=lambda assumption: assumption.line))
         assertions = tuple(self._assertions.values())
-        history = History(self._steps)
+        settled = min(self._amended, default=len(self._steps))
+        history = History(self._steps[:settled])
+        for old in self._steps[settled:]:
+            history.append(take_step(old.step, history.state, old.line, old.primitives))
         history.source = Source(text, dialect, self.stopped, skipped, assertions, assumptions, programs)
         return history

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from workbench.diagnostics import Diagnostic
@@ -11,9 +12,12 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
-    """A state, with the step that made it from its parent's. The root has neither."""
+    """A state, with the step that made it from its parent's. The root has neither.
+
+    A node never changes, so copies of a history share their nodes. The history keeps their children.
+    """
 
     id: int
     state: State
@@ -21,8 +25,6 @@ class Node:
     step: Step | None = None
     primitives: tuple[Step, ...] = ()
     line: int | None = None  # of the pasted text, from 1
-    children: list[Node] = field(default_factory=list, repr=False)
-    next: Node | None = field(default=None, repr=False)  # the child that redo goes to
     reason: str | None = None  # why an autoscheduler took the step
     # On the last step of a change that took several, such as an automatic schedule: where undo goes.
     replaces: int | None = None
@@ -98,15 +100,26 @@ class Source:
 
 
 class History:
-    """Nothing is ever dropped: a step taken after an undo starts a branch."""
+    """A tree of nodes, and a place in it. Nothing is ever dropped: a step after an undo starts a branch.
 
-    def __init__(self, transitions: Iterable[Transition] = ()) -> None:
-        self.nodes = [Node(0, State())]
+    >>> from workbench.schedule.primitives.define import AddScalar
+    >>> history = History()
+    >>> root, first = history.current, history.apply(AddScalar("a"))
+    >>> history.goto(root)
+    >>> second = history.apply(AddScalar("b"))
+    >>> history.children(root) == (first, second), history.next(root) is second
+    (True, True)
+    """
+
+    def __init__(self, transitions: Iterable[Transition] = (), start: State | None = None) -> None:
+        self.nodes = [Node(0, start or State())]
         self.current = self.nodes[0]
         # The widget can paste several texts into one history. None is for branches that were not pasted.
         self.sources: list[Source | None] = [None]
         self.paste = 0  # that of the present branch
         self.undone: list[Node] = []  # where each undo started, so that redo brings a whole change back
+        self._children: dict[Node, tuple[Node, ...]] = {}
+        self._next: dict[Node, Node] = {}
         self.extend(transitions)
 
     @property
@@ -122,40 +135,51 @@ class History:
     def source(self, source: Source | None) -> None:
         self.sources[self.paste] = source
 
-    def apply(self, step: Step, line: int | None = None, primitives: Sequence[Step] | None = None) -> Node:
-        """Take a step, by its saved `primitives` if there are any. A refusal changes nothing."""
-        taken = take_step(step, self.state, line, primitives)
-        return self.append(step, taken.primitives, taken.after, line)
+    def apply(self, step: Step, line: int | None = None) -> Node:
+        """Take a step. A refusal changes nothing."""
+        return self.append(take_step(step, self.state, line))
 
     def extend(self, transitions: Iterable[Transition]) -> None:
         """Record steps that were taken aside, starting from the present state."""
         for taken in transitions:
-            node = self.append(taken.step, taken.primitives, taken.after, taken.line)
-            node.reason, node.twins = taken.reason, taken.twins
+            self.append(taken)
 
-    def append(self, step: Step, primitives: tuple[Step, ...], state: State, line: int | None = None) -> Node:
-        """Record a step that is known to lead to `state`."""
-        parent = self.current
-        node = Node(len(self.nodes), state, parent, step, primitives, line, paste=self.paste)
+    def append(self, taken: Transition, replaces: int | None = None, report: str | None = None) -> Node:
+        """Record a step that was taken from the present state. See `Node` for the other arguments."""
+        parent, notes = self.current, (taken.line, taken.reason, replaces, report, taken.twins, self.paste)
+        node = Node(len(self.nodes), taken.after, parent, taken.step, taken.primitives, *notes)
         self.nodes.append(node)
-        parent.children.append(node)
-        parent.next = self.current = node
+        self._children[parent] = (*self.children(parent), node)
+        self._next[parent] = self.current = node
         self.undone.clear()
         return node
+
+    def children(self, node: Node) -> tuple[Node, ...]:
+        """The steps that have been taken from a node, oldest first."""
+        return self._children.get(node, ())
+
+    def next(self, node: Node) -> Node | None:
+        """The child that redo goes to."""
+        return self._next.get(node)
 
     def goto(self, node: Node) -> None:
         self.current = node
         if node.parent:
             self.paste = node.paste
         while node.parent:
-            node.parent.next = node
+            self._next[node.parent] = node
             node = node.parent
 
-    def branch(self) -> list[Node]:
-        """From the root, through the current node, to where redo ends."""
-        nodes = [self.nodes[0]]
-        while nodes[-1].next:
-            nodes.append(nodes[-1].next)
+    def end_at(self, node: Node) -> None:
+        """Go to a node and make it the end of the present branch, as when the step after it is deleted."""
+        self.goto(node)
+        self._next.pop(node, None)
+
+    def branch(self, start: Node | None = None) -> list[Node]:
+        """The nodes from `start` to where redo ends. From the root, they include the current one."""
+        nodes = [start or self.nodes[0]]
+        while following := self._next.get(nodes[-1]):
+            nodes.append(following)
         return nodes
 
     def path(self) -> list[Node]:
@@ -211,14 +235,7 @@ class History:
         return None
 
     def copy(self) -> History:
-        """A tree of its own over the same states."""
+        """A history that has the same nodes, and goes on by itself."""
         twin = History()
-        twin.nodes = [replace(node, children=[]) for node in self.nodes]
-        for node in twin.nodes:
-            node.next = node.next and twin.nodes[node.next.id]
-            if node.parent:
-                node.parent = twin.nodes[node.parent.id]
-                node.parent.children.append(node)
-        twin.current, twin.sources, twin.paste = twin.nodes[self.current.id], list(self.sources), self.paste
-        twin.undone = [twin.nodes[node.id] for node in self.undone]
+        vars(twin).update({name: copy.copy(held) for name, held in vars(self).items()}, current=self.current)
         return twin

@@ -147,6 +147,12 @@ class Step(ABC):
         first = next(iter(parameters(cls)), None)
         return first.name if first and first.type is TensorId and not cls.on_fusion else None
 
+    @property
+    def subject(self) -> TensorId | None:
+        """The tensor that the step is about: that in its first field, if it holds one."""
+        first = next(iter(parameters(type(self))), None)
+        return getattr(self, first.name) if first and first.type is TensorId else None
+
     def summary(self, state: State) -> str:
         """The step as a statement of the Python API on a fusion `f`, given the state before it.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -58,14 +58,6 @@ class ScheduleBuilder:
         for taken in transitions:
             self.transitions.append(taken)
             self.state = taken.after
-
-    def amend(self, place: int, step: Step, change: Callable[[State], State]) -> None:
-        """Replace an earlier step by one whose only other effect is `change`, on each state since."""
-        first, *later = self.transitions[place:]
-        amended = replace(first, step=step, primitives=step.primitives(first.before))
-        self.state, self.transitions[place:] = first.before, []
-        for taken in (amended, *later):
-            self.append(replace(taken, before=self.state, after=change(taken.after)))
 
     def fork(self) -> Self:
         """A builder that has taken the same steps, and goes on by itself."""

@@ -213,8 +213,7 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
 
     revised = replay(nodes, edit, node.parent.state)
     landing = branch.index(node.parent) + counts.get(history.current, counts[node])
-    history.goto(node.parent)
-    node.parent.next = None  # if nothing was replayed, the branch now ends here
+    history.end_at(node.parent)
     history.extend(revised.transitions)
     history.goto(history.branch()[landing])
     return left_out

@@ -16,7 +16,8 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.schedule.policies.inline import InlineAt
+from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.policies.replay_and_inline import ComputeWith
 from workbench.schedule.primitives.define import Define
 
@@ -82,7 +83,12 @@ class Context(Doubting, ABC):
         known = len(self.state.tensors)
         self.spend(known * 20 if step in self._composites else known // 4)
         if self.recording.line in self._composite_lines and not isinstance(step, InlineAt | ComputeWith):
-            visited = getattr(step, "selected", None) or self.state.ids_from(0)
+            selected = (
+                step.selected
+                if isinstance(step, InlineMost | InlineAllAt | Propagate | ParallelizeLike)
+                else None
+            )
+            visited = selected or self.state.ids_from(0)
             self.spend(sum(_VISIT_WORK + len(self.state[id_].axes) for id_ in visited), is_repeated=True)
         self._composites.add(step)
         self._composite_lines.add(self.recording.line)
@@ -97,7 +103,7 @@ class Context(Doubting, ABC):
             self.spend(known // 2)
         if isinstance(step, Composite):
             self._spend_on_composite(step)
-        if (changed := getattr(step, "tensor", None)) is not None:
+        if (changed := step.subject) is not None:
             _check_axes(len(self.state[changed].axes))
         results = self.recording.take(step)
         for tensor in (self.state[made] for made in self.state.ids_from(known)):

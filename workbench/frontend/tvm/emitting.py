@@ -217,7 +217,10 @@ class Emitter:
                 if isinstance(move, Move) and move.made:
                     state = named(state, move.made)
         except Error as error:
-            if known is None or error.diagnostic.message == known.message:
+            if known is None or (error.diagnostic.kind, error.diagnostic.tensors) == (
+                known.kind,
+                known.tensors,
+            ):
                 return replace(error.diagnostic, line=turn.line)
         assert known
         return replace(known, tensors=(), axes=(), fixes=())
