@@ -86,6 +86,23 @@ def test_the_encoding_of_a_file_changes_nothing(workbench, encoding):
     assert json.loads(out) == json.loads(json.dumps(wb.paste(REPRODUCER).describe()))
 
 
+def test_a_log_from_powershell_reads_as_its_utf_8_does(workbench):
+    log = f"\x1b[32mPS C:\\Users\\Zoë> .\\test.exe\x1b[0m\n{REPRODUCER}".replace("\n", "\r\n")
+    status, out, _ = plain = workbench("inspect", "repro.txt", given=log.encode())
+    assert status == 0
+    assert "sums" in out
+    assert workbench("inspect", "repro.txt", given=f"\ufeff{log}".encode("utf-16-le")) == plain
+
+
+def test_a_terminal_that_lacks_a_bracket_gets_its_escape(workbench, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    f = wb.Fusion()
+    f.output(-f.input("x", ["N"])).split(0, 4)
+    f.save("a.fusion.json")
+    assert workbench("inspect", "a.fusion.json")[0] == 0
+    assert rb"\u2308N/4\u2309" in terminal.buffer.getvalue()
+
+
 def test_a_saved_fusion_opens_by_path_and_on_standard_input(workbench):
     wb.paste(REPRODUCER).save("a.fusion.json")
     pasted = workbench("inspect", "repro.txt")

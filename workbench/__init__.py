@@ -6,13 +6,13 @@ from workbench.api.fusion import Fusion as Fusion
 from workbench.api.fusion import compare as compare
 from workbench.api.fusion import load as load
 from workbench.api.fusion import paste as paste
+from workbench.api.measuring import plot as plot
+from workbench.api.measuring import sweep as sweep
 from workbench.api.ops import *  # noqa: F403
 from workbench.api.pointwise import *  # noqa: F403
 from workbench.api.stopping import PasteStoppedWarning as PasteStoppedWarning
-from workbench.api.sweeping import sweep as sweep
 from workbench.api.tensor import Tensor as Tensor
 from workbench.diagnostics import Error as Error
-from workbench.measure.plots import plot as plot
 from workbench.teaching import goals as goals
 from workbench.teaching.exercise import Exercise as Exercise
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import importlib.util
+import io
 import json
 import os
 import re
@@ -13,7 +14,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
+
+import webencodings
 
 from workbench.api.fusion import Fusion, loads, paste
 from workbench.api.stopping import PasteStoppedWarning
@@ -31,6 +34,8 @@ _FAILED, _INTERRUPTED = 1, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 0 if all is well, 1 for a fault or a refusal, and 2 for wrong arguments."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    # Extents hold brackets that not every terminal's encoding has.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         # argparse cannot pass on options that it does not know, in order and untouched.
         if words[:1] == ["lab"] and words[1:] not in (["-h"], ["--help"]):
@@ -140,15 +145,9 @@ def _fail(message: str) -> int:
     return _FAILED
 
 
-def _show(text: str) -> None:
-    """Extents hold brackets that not every terminal's encoding has."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
-
-
 def _open(options: argparse.Namespace) -> Fusion:
     data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    text, _ = webencodings.decode(data, "utf-8")  # or UTF-16 after its byte order mark, as PowerShell writes
     if not options.file.endswith(".json") and not re.match(r'\s*\{\s*"', text):
         return paste(text, pick=options.pick, inlining=options.inlining, **dict(options.size))
     if options.pick or options.inlining != "classic":
@@ -178,26 +177,25 @@ def _run(fusion: Fusion, options: argparse.Namespace) -> int:
         _show_reading(fusion)
         return _stopped(fusion)
     report = fusion.check(backend=options.backend)
-    _show(repr(report))
+    print(repr(report))
     for tensor, array in zip(fusion.outputs, report.outputs, strict=False):
-        _show(f"output {tensor.name}: {array.dtype} {list(array.shape)}")
+        print(f"output {tensor.name}: {array.dtype} {list(array.shape)}")
     if report.ok and options.backend != "simulator":
         row = fusion.time(backend=options.backend).iloc[0]
-        _show(
+        print(
             f"time on {row['device']}: median {row['median_ms']:.4g} ms, spread {row['spread_ms']:.2g} ms, "
             f"{row['gb_per_s']:.3g} GB/s, {plural(row['runs'], 'run')}"
         )
     if not fusion._has_schedule():
-        _show("It has no schedule, so it runs serially. --auto-schedule gives it one.")
+        print("It has no schedule, so it runs serially. --auto-schedule gives it one.")
     _show_reading(fusion)
-    return (
-        0 if report.ok and all(assertion.holds is not False for assertion in fusion.assertions) else _FAILED
-    )
+    has_failed_assertion = any(assertion.holds is False for assertion in fusion.assertions)
+    return 0 if report.ok and not has_failed_assertion else _FAILED
 
 
 def _bisect(fusion: Fusion, options: argparse.Namespace) -> int:
     culprit = fusion.bisect(options.kind, lasting=options.lasting)
-    _show(repr(culprit) if culprit else f"No step fails{' before the stop' if fusion.stopped else ''}.")
+    print(repr(culprit) if culprit else f"No step fails{' before the stop' if fusion.stopped else ''}.")
     return _stopped(fusion) or (_FAILED if culprit else 0)
 
 
@@ -205,14 +203,14 @@ def _minimize(fusion: Fusion, options: argparse.Namespace) -> int:
     if fusion.stopped:
         return _stopped(fusion)
     small = fusion.minimize(options.kind, form=options.form, seconds=options.seconds)
-    _show(small.reproducer.rstrip())
+    print(small.reproducer.rstrip())
     note = "" if small.is_complete else " Time ran out; --seconds allows more."
     print(f"workbench: {small.problem.kind}: {small.problem.message}{note}", file=sys.stderr)
     return 0
 
 
 def _export(fusion: Fusion, options: argparse.Namespace) -> int:
-    _show(fusion.export(options.form).rstrip())
+    print(fusion.export(options.form).rstrip())
     return _stopped(fusion)
 
 
@@ -225,7 +223,7 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
     elif not options.kernel:
         _show_state(fusion)
     elif not fusion.stopped:
-        _show(fusion.kernel().source)
+        print(fusion.kernel().source)
     return _stopped(fusion)
 
 
@@ -270,7 +268,7 @@ def _show_reading(fusion: Fusion) -> None:
 
 def _section(title: str, lines: Sequence[str]) -> None:
     if lines:
-        _show("\n  ".join([f"{title}:", *lines]))
+        print("\n  ".join([f"{title}:", *lines]))
 
 
 def _lab(arguments: Sequence[str]) -> NoReturn:

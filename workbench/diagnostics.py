@@ -161,7 +161,6 @@ class Kind(StrEnum):
     CANNOT_SAVE = "cannot-save"
     CUDA_FAILED = "cuda-failed"
     INTERNAL_ERROR = "internal-error"
-    MATPLOTLIB_MISSING = "matplotlib-missing"
     NO_GPU = "no-gpu"
     NO_JUPYTERLAB = "no-jupyterlab"
     NO_TOUR = "no-tour"

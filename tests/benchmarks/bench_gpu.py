@@ -25,7 +25,7 @@ from support.peer_fusions import EPSILON
 from workbench.backends.cuda import toolkit
 from workbench.backends.runners import make_runner
 from workbench.measure.noise import take_turns, verdicts
-from workbench.measure.work import bytes_moved
+from workbench.measure.roofline import bytes_moved
 
 COPY_SHARE = 0.9  # the aim for a kernel that memory bounds
 FLUSH_BYTES, FLUSHES = 512 << 20, 4  # as the workbench flushes

@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from support.tiled import scaled
 from workbench.backends import runners
-from workbench.measure import peaks
+from workbench.measure import roofline
 
 pytestmark = pytest.mark.usefixtures("brief_timings")
 X = np.linspace(0, 1, 4096, dtype=np.float32)
@@ -65,23 +65,18 @@ def test_registers_and_shared_memory_need_no_gpu():
 @pytest.mark.parametrize("shape", [(1, 1, 4), (3, 256, 4)])
 def test_the_copy_that_is_the_yardstick_copies(shape, backend):
     x = np.random.default_rng(0).random(shape, np.float32)
-    [copied] = runners.make_runner(peaks.make_call(peaks._copy(shape), [x]), backend).run()
+    [copied] = runners.make_runner(roofline.make_call(roofline._copy(shape), [x]), backend).run()
     np.testing.assert_array_equal(copied, x)
 
 
-def test_timing_and_sweeping_need_neither_matplotlib_nor_tqdm():
+def test_timing_and_sweeping_load_no_plotting_ui_or_parser():
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["matplotlib", "tqdm", "dask", "IPython", "graphviz", "tree_sitter"]))
+sys.modules.update(dict.fromkeys(["matplotlib", "dask", "IPython", "graphviz", "tree_sitter"]))
 import workbench as wb
 f = wb.Fusion()
 f.output(-f.input("x", [8]))
 table = wb.sweep(lambda: f)
 assert table.correct.tolist() == f.time().correct.tolist() == [True]
-try:
-    wb.plot(table)
-except wb.Error as error:
-    print(error)
 """
-    done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
-    assert "pip install matplotlib" in done.stdout
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from workbench.measure.noise import take_turns, verdicts
-from workbench.measure.search import Search, Trial
 from workbench.measure.timings import Candidate, race, time_candidates
+from workbench.measure.tune import Search, Trial
 
 
 class Machine:

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from support.tiled import scaled
-from workbench.measure import ledger, sweep
+from workbench.measure import sweep
 
 pytestmark = pytest.mark.usefixtures("brief_timings")
 GRID, SHAPES = {"threads": [8, 16, 32]}, {"N": 100}
@@ -80,7 +80,7 @@ def test_no_change_to_the_function_the_shapes_or_the_machine_brings_back_a_stale
 def test_a_file_resumes_with_no_memory_even_if_a_crash_cut_it_short(measured, tmp_path):
     path = tmp_path / "rows.jsonl"
     first = wb.sweep(scaled, GRID, SHAPES, path=path)
-    assert not ledger._in_this_process
+    assert not sweep._in_this_process
     path.write_bytes(path.read_bytes()[:-20])
     second = wb.sweep(scaled, GRID, SHAPES, path=path)
     pd.testing.assert_frame_equal(second[:2], first[:2])
@@ -162,7 +162,7 @@ def test_a_dead_worker_is_a_row_that_is_not_kept_and_an_interrupt_cancels_what_w
         table = wb.sweep(scaled, GRID, SHAPES, executor=(executor := Scripted()))
     assert table.problem.tolist() == ["OSError: the worker died"]
     assert executor.futures[2].cancelled()
-    assert not ledger._in_this_process
+    assert not sweep._in_this_process
 
 
 def test_an_interrupt_keeps_what_workers_have_just_finished():

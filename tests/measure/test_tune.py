@@ -87,7 +87,7 @@ def interrupt(*_, **__):
 
 
 def test_a_second_interrupt_skips_the_final_and_keeps_the_trials(three_trials, monkeypatch):
-    monkeypatch.setattr("workbench.measure.search.race", interrupt)
+    monkeypatch.setattr("workbench.measure.tune.race", interrupt)
     f = by_hand()
     table = f.tune(seconds=600, backend="cpu")
     assert table.median_ms.tolist() == [0.25, 0.5, 1]

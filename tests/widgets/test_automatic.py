@@ -109,7 +109,7 @@ def test_the_tuned_schedule_is_taken_once_and_not_from_under_the_user(bench, f):
 
 
 def test_tuning_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatch):
-    started = made_endless(monkeypatch, "workbench.measure.search.take_turns")
+    started = made_endless(monkeypatch, "workbench.measure.tune.take_turns")
     send(bench, "stage", do="tune")
     assert started.wait(60)
     send(bench, "move", to="back")

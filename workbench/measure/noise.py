@@ -1,4 +1,4 @@
-"""Taking turns at the clock, and telling a difference from noise."""
+"""Times several schedules in turns, and tells a difference between them from noise."""
 
 from __future__ import annotations
 
@@ -46,7 +46,11 @@ def take_turns(
 
 
 def verdicts(samples: Sequence[Sequence[float]]) -> list[str]:
-    """Each is "slower" than the one of least median, or "within noise" of it. A clear winner is "fastest"."""
+    """Each is "slower" than the one of least median, or "within noise" of it. A clear winner is "fastest".
+
+    >>> verdicts([[1.0] * 12, [2.0] * 12]), verdicts([[1.0, 2.0] * 6, [2.0, 1.0] * 6])
+    (['fastest', 'slower'], ['within noise', 'within noise'])
+    """
     best = min(samples, key=statistics.median)
     is_slower = [_is_slower(own, best, _level(len(samples))) for own in samples]
     rest = "fastest" if is_slower.count(False) == 1 else "within noise"

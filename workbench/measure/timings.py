@@ -1,4 +1,4 @@
-"""Timing schedules side by side."""
+"""Times schedules side by side, checks their values, and makes a row of a table for each."""
 
 from __future__ import annotations
 
@@ -18,8 +18,7 @@ from workbench.backends.runtime.call import Call, lower_call
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.lower.queries import shared_bytes
 from workbench.measure.noise import take_turns, verdicts
-from workbench.measure.peaks import copy_gb_per_s
-from workbench.measure.work import bytes_moved, flops, input_tensors
+from workbench.measure.roofline import bytes_moved, copy_gb_per_s, flops, input_tensors
 
 SECONDS_EACH = 0.3
 COLUMNS: Mapping[str, Any] = {
@@ -88,8 +87,8 @@ class Candidate:
             return
         self.facts["shapes"] = ", ".join(str(list(call.binding.shape(t))) for t in input_tensors(call))
         with self.noting_failure():
-            if (wary := call.testing_promises()) is not call:
-                make_runner(wary, backend).run()
+            if (guarded := call.testing_promises()) is not call:
+                make_runner(guarded, backend).run()
             runner, compile_seconds = _compiled(call, backend)
             outputs = runner.run()
             self.facts |= {"device": runner.device, "compile_ms": compile_seconds * 1e3}

@@ -1,16 +1,22 @@
-"""Autotuning: times automatic schedules under other knobs, and keeps the fastest."""
+"""Autotuning: a hill climb over the knobs of the automatic schedule, and then a final among the fastest.
+
+Each trial is timed in turns with the leader so far, so that the machine's drift is not taken for a gain.
+"""
 
 from __future__ import annotations
 
 import math
+import statistics
 import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import pandas as pd
+from tqdm.auto import tqdm
 
 from workbench.autoschedule.driver import auto_schedule
 from workbench.backends.reference.sampling import expected_outputs
@@ -19,11 +25,14 @@ from workbench.backends.runtime.cancel import cancelled_by
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.history import History
 from workbench.lower.kernel_ir import Program
-from workbench.measure.progress import progress_bar
-from workbench.measure.search import Search, Trial
-from workbench.measure.timings import Candidate, as_table, reason, rows, timed_backend
+from workbench.measure.noise import take_turns
+from workbench.measure.timings import Candidate, as_table, race, reason, rows, timed_backend
 
 Knobs = Sequence[Mapping[str, int]]  # for each kernel
+_FINALISTS = 4
+_SEARCH_SHARE = 0.8  # of the time; the final has the rest
+_HEAT_SECONDS, _HEAT_ROUNDS = 0.03, 3
+_FINAL_SECONDS = 0.5  # for each, at the most
 
 
 def tune(
@@ -36,10 +45,10 @@ def tune(
         raise refusal(Kind.BAD_ARGUMENT, 'The reference runs no schedule. Tune with backend="auto".')
     deadline = time.perf_counter() + seconds
     trials = _Trials(history, inputs, backend)
-    with progress_bar("tune", None, "trial", progress) as advance:
+    with tqdm(desc="tune", unit="trial", disable=not progress) as bar:
         search = Search(trials.automatic(), trials.attempt, deadline)
-        advance(1)
-        winner = _winner(search, lambda: advance(1))
+        bar.update()
+        winner = _winner(search, bar.update)
     if winner is None:
         problem = search.trials[0].candidate.problem
         raise refusal(Kind.NOTHING_TUNED, f"No trial was right, so nothing has changed. The first: {problem}")
@@ -125,3 +134,95 @@ class _Trials:
             for name, value in own.items()
             if first.get(name) != value
         )
+
+
+@dataclass(eq=False)
+class Trial:
+    choice: Any
+    candidate: Candidate
+    neighbours: list[Any] = field(default_factory=list)  # the choices next to it that are yet to be tried
+    score: float = math.inf  # its time over the first right trial's
+    is_finalist: bool = False
+
+
+class Search:
+    """`attempt` makes a choice ready to be timed. It gives None for one whose kernel was tried before."""
+
+    def __init__(
+        self,
+        first: Trial,
+        attempt: Callable[[Any], Trial | None],
+        deadline: float,
+        now: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self.trials: list[Trial] = []
+        self._attempt, self._deadline, self._now = attempt, deadline, now
+        self._seen = {repr(first.choice)}
+        self._enter(first)
+
+    def climb(self, after_each: Callable[[], object]) -> None:
+        """Always try next to the best trial that has a neighbour left, so a dead end is not the end."""
+        end = self._now() + _SEARCH_SHARE * (self._deadline - self._now())
+        while self._now() < end and (open_ := [trial for trial in self.trials if trial.neighbours]):
+            choice = min(open_, key=_score).neighbours.pop(0)
+            if repr(choice) not in self._seen:
+                self._seen.add(repr(choice))
+                if trial := self._attempt(choice):
+                    self._enter(trial)
+                after_each()
+
+    def final(self, is_hurried: bool = False) -> Trial | None:
+        """Time the leaders afresh, since the best of many noisy scores is partly luck.
+
+        The first trial stays unless it is slower by more than the noise. None if no trial was right.
+        """
+        finalists = self._leaders()
+        left = 0 if is_hurried else max(self._deadline - self._now(), 0)
+        seconds_each = min(left / max(len(finalists), 1), _FINAL_SECONDS)
+        race([trial.candidate for trial in finalists], seconds_each, self._now)
+        for trial in finalists:
+            trial.is_finalist = True
+        right = [trial for trial in finalists if not trial.candidate.problem]
+        if self.trials[0] in right and self.trials[0].candidate.facts.get("verdict") != "slower":
+            return self.trials[0]
+        return min(right, key=lambda trial: statistics.median(trial.candidate.seconds), default=None)
+
+    def leader(self) -> Trial | None:
+        """The right trial with the best score so far, for when there is no time for a final."""
+        return min(self._leaders(), key=_score, default=None)
+
+    def _enter(self, trial: Trial) -> None:
+        leader = self.leader()
+        if trial.candidate.runner and not trial.candidate.problem:
+            self._heat(trial, leader, _HEAT_ROUNDS)
+            if leader and trial.score < leader.score:  # a lucky score would lower all later ones with it
+                self._heat(trial, leader, 2 * _HEAT_ROUNDS + 1)
+        self.trials.append(trial)
+        leaders = self._leaders()
+        for other in self.trials:
+            if other not in leaders:
+                other.candidate.runner = None  # on a GPU it holds its arrays
+
+    def _heat(self, trial: Trial, leader: Trial | None, rounds: int) -> None:
+        """Time a trial in turns with the leader, and score it against that."""
+        timers = [each.candidate.time_once for each in (trial, leader) if each]
+        own, *others = take_turns(timers, _HEAT_SECONDS, self._now, rounds)
+        if trial.candidate.runner:
+            trial.candidate.seconds = own
+            trial.score = leader.score * _ratio(own, others[0]) if leader else 1.0
+        else:
+            trial.candidate.seconds, trial.score = [], math.inf
+
+    def _leaders(self) -> list[Trial]:
+        """With the first trial always among them, if it is right."""
+        right = [t for t in self.trials if t.candidate.runner and not t.candidate.problem]
+        return sorted(right, key=lambda trial: (trial is not self.trials[0], trial.score))[:_FINALISTS]
+
+
+def _score(trial: Trial) -> float:
+    return trial.score
+
+
+def _ratio(own: Sequence[float], others: Sequence[float]) -> float:
+    ratios = [mine / theirs for mine, theirs in zip(own, others, strict=False) if 0 < theirs < math.inf]
+    return statistics.median(ratios or [1.0])

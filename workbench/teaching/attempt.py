@@ -1,20 +1,32 @@
-"""A learner's fusion at an exercise's inputs, and a goal that it may meet."""
+"""A learner's fusion at an exercise's inputs, and the facts about it that goals ask for."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from workbench.api.fusion import Fusion
-from workbench.diagnostics import Kind, refusal
-
-if TYPE_CHECKING:
-    from workbench.backends.check import Report
-    from workbench.lower.kernel_ir import Body, Buffer, Program, Statement
-    from workbench.lower.pipeline import Lowered
+from workbench.arith.evaluate import evaluate
+from workbench.backends.check import Report, wrong_values
+from workbench.backends.runtime.call import lower_call
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.draw.thread_map import touches_of
+from workbench.lower.kernel_ir import (
+    Allocate,
+    Body,
+    For,
+    If,
+    Program,
+    Role,
+    Statement,
+    VectorCopy,
+    statements,
+)
+from workbench.lower.pipeline import Lowered
 
 
 class Attempt:
@@ -28,33 +40,75 @@ class Attempt:
 
     @cached_property
     def lowered(self) -> Lowered:
-        from workbench.backends.runtime.call import lower_call
-
         return lower_call(self.fusion._call(self.inputs))[1]
 
     @property
     def program(self) -> Program:
         return self.lowered.program
 
-    @property
-    def nest(self) -> Body:
-        return self.lowered.passes["nest"]
+    def fault(self) -> str | None:
+        """What `check` finds wrong with it, if anything."""
+        try:
+            return None if self.report.ok else self.report.summary
+        except Error as error:
+            return error.diagnostic.message
 
-    def statements(self) -> Iterator[Statement]:
-        from workbench.lower.kernel_ir import statements
+    def difference_from(self, expected: Sequence[Any]) -> str | None:
+        """Where its outputs first differ from these arrays, if they do."""
+        outputs, wanted = self.report.outputs, [np.asarray(array) for array in expected]
+        if (shapes := [output.shape for output in outputs]) != (right := [array.shape for array in wanted]):
+            return f"the shapes of its outputs are {shapes}, and should be {right}."
+        for output, array in zip(outputs, wanted, strict=True):
+            if len(off := np.argwhere(~np.isclose(output, array, rtol=1e-4, atol=1e-5, equal_nan=True))):
+                at = tuple(off[0].tolist())
+                return (
+                    f"at {list(at)} it gives {float(output[at]):.6g}, and should give {float(array[at]):.6g}."
+                )
+        return None
 
-        return (statement for kernel in self.program.kernels for statement in statements(kernel.body))
+    def difference_from_start(self, start: Fusion) -> str | None:
+        """Its values are compared with those of the starting point, so changing the question is no answer."""
+        call, outputs = start._call(self.inputs), self.report.outputs
+        wanted = [(call.binding.shape(call.state[x]), call.state[x].dtype.numpy) for x in call.state.outputs]
+        if [(output.shape, output.dtype) for output in outputs] != wanted:
+            return "its outputs are not those of the starting point. Schedule the fusion that start() gives."
+        if wrong_values(call, outputs, "the CPU"):
+            return "it computes something other than the starting point does."
+        return None
 
-    def intermediates(self) -> list[Buffer]:
-        """Every buffer but the inputs and outputs."""
-        from workbench.lower.kernel_ir import Allocate, Role
+    def loop_extents(self, name: str) -> list[int | None]:
+        tensor, sizes = self.fusion[name]._ir, self.fusion._binding(self.inputs).sizes
+        return [evaluate(axis.extent, sizes) for axis in tensor.domain(tensor.loop)]
 
-        own = (statement.buffer for statement in self.statements() if isinstance(statement, Allocate))
-        return [*own, *(buffer for buffer in self.program.buffers if buffer.role is Role.TEMPORARY)]
+    def predicates(self) -> int:
+        return sum(isinstance(statement, If) for statement in statements(self.lowered.passes["nest"]))
+
+    def loop_nests(self) -> int:
+        nest = self.lowered.passes["nest"]
+        return sum(any(isinstance(inner, For) for inner in statements([outer])) for outer in nest)
+
+    def buffer_sizes(self) -> dict[str, float]:
+        """The elements of every buffer but the inputs and outputs. Of several with one name, the largest."""
+        buffers = [statement.buffer for statement in self._statements() if isinstance(statement, Allocate)]
+        buffers += [buffer for buffer in self.program.buffers if buffer.role is Role.TEMPORARY]
+        return {buffer.label or buffer.name: buffer.size for buffer in sorted(buffers, key=lambda b: b.size)}
+
+    def vectorized(self, width: int) -> set[str | None]:
+        """The names of the tensors that are moved at least `width` elements at a time."""
+        copies = [s for s in self._statements() if isinstance(s, VectorCopy) and s.width >= width]
+        return {cell.buffer.label for copy in copies for cell in (copy.source, copy.target)}
+
+    def launches(self) -> int:
+        return sum(1 for _ in self.program.launches())
+
+    def fewest_threads(self) -> int:
+        return min((kernel.launch.threads for kernel in self.program.kernels), default=0)
+
+    def most_blocks(self) -> int:
+        return max((kernel.launch.blocks for kernel in self.program.kernels), default=0)
 
     def most_trips(self) -> int:
         """How often one thread can run one statement, over all the launches of its kernel."""
-        from workbench.lower.kernel_ir import For, If
 
         def inside(body: Body) -> int:
             loops = (s.var.extent * inside(s.body) for s in body if isinstance(s, For))
@@ -66,8 +120,6 @@ class Attempt:
 
     def writes(self, name: str) -> list[tuple[int, int]]:
         """The row and column of each write to a small matrix, in order."""
-        from workbench.draw.thread_map import touches_of
-
         call, tensor = self.fusion._call(self.inputs), self.fusion[name]._ir
         found = touches_of(call.state, call.binding, self.program, tensor, writes=True)
         if (found.window.height, found.window.width) != found.shape:
@@ -79,10 +131,9 @@ class Attempt:
         counts = self.report.counts.dropna(subset=column)
         return dict(zip(counts["tensor"], map(float, counts[column]), strict=True))
 
+    def traffic(self) -> float:
+        """Bytes loaded from and stored to global memory."""
+        return math.fsum([*self.counted("bytes_loaded").values(), *self.counted("bytes_stored").values()])
 
-@dataclass(frozen=True, slots=True)
-class Goal:
-    """`judge` says whether an attempt meets it, and what it found."""
-
-    text: str
-    judge: Callable[[Attempt], tuple[bool, str]]
+    def _statements(self) -> Iterator[Statement]:
+        return (statement for kernel in self.program.kernels for statement in statements(kernel.body))

@@ -1,4 +1,4 @@
-"""An exercise: a starting point, goals, hints and a worked solution."""
+"""An exercise: a starting point, goals, hints and a worked solution; and its verdict on an attempt."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workbench.api.fusion import Fusion
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.teaching.attempt import Attempt, Goal
-from workbench.teaching.shortcuts import SHORTCUTS
-from workbench.teaching.verdict import Mark, Verdict, framed
+from workbench.teaching.goals import Goal
+
+if TYPE_CHECKING:
+    from workbench.teaching.attempt import Attempt
 
 _RIGHT_VALUES = "right values"
 
@@ -27,6 +29,21 @@ class Exercise:
     on, which by default are the starting point's examples. Where the learner is to change what is
     computed, `expected` takes those arrays and gives the right output, or a tuple of them. `allowed` names
     the shortcuts that may be taken.
+
+    >>> def start():
+    ...     f = wb.Fusion()
+    ...     f.output(wb.neg(f.input("x", [8]), name="y"))
+    ...     return f
+    >>> pairs = wb.Exercise(
+    ...     "Pairs", "Split `y`.", start=start, goals=[wb.goals.loops("y", [4, 2])],
+    ...     solution=lambda f: f["y"].split(0, 2),
+    ... )
+    >>> pairs.check(pairs.start())
+    Pairs: not yet
+      ✓ right values
+      ✗ the loops of y are [4, 2]: they are [8]
+    >>> pairs.check(pairs.solved()).passed
+    True
     """
 
     def __init__(
@@ -74,21 +91,23 @@ class Exercise:
 
     def check(self, fusion: Fusion) -> Verdict:
         """Judge a schedule. The result says which goals it meets, and is true if it meets all."""
+        from workbench.teaching.attempt import Attempt  # which loads the compiler
+
         if not isinstance(fusion, Fusion):
             raise refusal(Kind.BAD_ARGUMENT, f"check needs the fusion that start() gave, not {fusion!r:.60}.")
         model = self.start()
         attempt = Attempt(fusion, _several(self._inputs()) if self._inputs else model.example_inputs())
-        if fault := _fault(attempt) or self._wrong(attempt, model):
+        if fault := attempt.fault() or self._difference(attempt, model):
             marks = [Mark(_RIGHT_VALUES, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
         else:
             marks = [Mark(_RIGHT_VALUES, True), *(_mark(goal, attempt) for goal in self._goals)]
         marks += [Mark(rule.text, False) for rule in self._rules if rule.is_broken(fusion, model)]
         return Verdict(self.title, tuple(marks))
 
-    def _wrong(self, attempt: Attempt, model: Fusion) -> str | None:
+    def _difference(self, attempt: Attempt, model: Fusion) -> str | None:
         if self._expected:
-            return _unlike(attempt.report.outputs, self._expected(*attempt.inputs))
-        return _unlike_the_start(attempt, model)
+            return attempt.difference_from(_several(self._expected(*attempt.inputs)))
+        return attempt.difference_from_start(model)
 
     def hint(self) -> None:
         """Print the hints so far, and one more."""
@@ -115,7 +134,7 @@ class Exercise:
     def _repr_html_(self) -> str:
         task = re.sub("`([^`]+)`", r"<code>\1</code>", escape(self.task))
         parts = (f"<b>{escape(self.title)}</b>", task, f"<i>{escape(self._asked)}</i>")
-        return framed("<br>".join(parts), "#3b82c4")
+        return _framed("<br>".join(parts), "#3b82c4")
 
 
 def _several(arrays: Any) -> Sequence[Any]:
@@ -126,39 +145,94 @@ def _several(arrays: Any) -> Sequence[Any]:
     return arrays if isinstance(arrays, tuple) or is_list_of_arrays else [arrays]
 
 
-def _fault(attempt: Attempt) -> str | None:
-    try:
-        return None if attempt.report.ok else attempt.report.summary
-    except Error as error:
-        return error.diagnostic.message
-
-
-def _unlike(outputs: Sequence[Any], expected: Any) -> str | None:
-    wanted = [np.asarray(array) for array in _several(expected)]
-    if (shapes := [output.shape for output in outputs]) != (right := [array.shape for array in wanted]):
-        return f"the shapes of its outputs are {shapes}, and should be {right}."
-    for output, array in zip(outputs, wanted, strict=True):
-        if len(off := np.argwhere(~np.isclose(output, array, rtol=1e-4, atol=1e-5, equal_nan=True))):
-            at = tuple(off[0].tolist())
-            return f"at {list(at)} it gives {float(output[at]):.6g}, and should give {float(array[at]):.6g}."
-    return None
-
-
-def _unlike_the_start(attempt: Attempt, model: Fusion) -> str | None:
-    """The values are held against the starting point's ops, so that changing the question is no answer."""
-    from workbench.backends.check import wrong_values
-
-    call, outputs = model._call(attempt.inputs), attempt.report.outputs
-    wanted = [(call.binding.shape(call.state[x]), call.state[x].dtype.numpy) for x in call.state.outputs]
-    if [(output.shape, output.dtype) for output in outputs] != wanted:
-        return "its outputs are not those of the starting point. Schedule the fusion that start() gives."
-    if wrong_values(call, outputs, "the CPU"):
-        return "it computes something other than the starting point does."
-    return None
-
-
 def _mark(goal: Goal, attempt: Attempt) -> Mark:
     try:
         return Mark(goal.text, *goal.judge(attempt))
     except Error as error:
         return Mark(goal.text, False, error.diagnostic.message)
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """`is_met` is None for a goal that cannot be judged until the values are right."""
+
+    goal: str
+    is_met: bool | None
+    found: str = ""
+
+    def __str__(self) -> str:
+        sign = {True: "✓", False: "✗", None: "·"}[self.is_met]
+        return f"{sign} {self.goal}" + (f": {self.found}" if self.found else "")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Verdict:
+    """What an exercise says of an attempt: a mark for each goal. It is true if all are met."""
+
+    title: str
+    marks: tuple[Mark, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(mark.is_met for mark in self.marks)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def _headline(self) -> str:
+        return f"{self.title}: {'solved' if self.passed else 'not yet'}"
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline, *(f"  {mark}" for mark in self.marks)])
+
+    def _repr_html_(self) -> str:
+        colour = "#2e9e55" if self.passed else "#d9822b"
+        lines = "".join(f"<br>{escape(str(mark))}" for mark in self.marks)
+        return _framed(f"<b>{escape(self._headline)}</b>{lines}", colour)
+
+
+def _framed(html: str, colour: str) -> str:
+    # The class keeps MathJax from reading dollar signs in a user's text.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" '
+        f'style="border-left: 4px solid {colour}; padding: 4px 12px; line-height: 1.5">{html}</div>'
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """`is_broken` takes the learner's fusion and the starting point."""
+
+    text: str
+    is_broken: Callable[[Fusion, Fusion], bool]
+
+
+def _automatic_steps(fusion: Fusion) -> int:
+    """Those that led here, so a look at the automatic schedule is free once it is undone."""
+    return sum(bool(node.reason) for node in fusion._history.path())
+
+
+def _changes_layout(fusion: Fusion, start: Fusion) -> bool:
+    def orders(of: Fusion) -> list[list[int]]:
+        tensors = of.describe()["tensors"]
+        return [tensors[output.name]["allocation"] for output in of.outputs]
+
+    return any(
+        sorted(own) == sorted(first) and own != first
+        for own, first in zip(orders(fusion), orders(start), strict=False)
+    )
+
+
+# These steps would meet most goals and teach nothing. An exercise bars each unless it allows it.
+SHORTCUTS = {
+    "auto_schedule": Rule(
+        "a schedule of your own, not auto_schedule's",
+        lambda fusion, start: _automatic_steps(fusion) > _automatic_steps(start),
+    ),
+    "compute_inline": Rule(
+        "every tensor kept, with no compute_inline",
+        lambda fusion, start: len(fusion._state.gone) > len(start._state.gone),
+    ),
+    "set_allocation_order": Rule("the outputs laid out in memory as at the start", _changes_layout),
+}

@@ -1,10 +1,10 @@
-"""`wb.sweep`: a schedule function over a grid of parameters and shapes."""
+"""`wb.sweep` and `wb.plot`, which load pandas and matplotlib only when they are called."""
 
 from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     import pandas as pd
+    from matplotlib.figure import Figure
 
-    from workbench.measure.grids import Grid, Point
+    from workbench.measure.sweep import Grid, Point
 
 
 def sweep(
@@ -39,8 +40,7 @@ def sweep(
     An interrupt returns the rows so far, and a rerun measures only what is new: in this process, or in any
     that is given the same `path`. The workers of an `executor` disturb each other if they share a device.
     """
-    from workbench.measure import grids
-    from workbench.measure.sweep import SweepRun
+    from workbench.measure.sweep import SweepRun, grid_points
 
     if not callable(schedule):
         message = f"sweep needs a function that returns a Fusion, not {schedule!r:.60}."
@@ -50,27 +50,12 @@ def sweep(
         raise refusal(Kind.BAD_ARGUMENT, message)
     if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
         executor = executor.get_executor()  # type: ignore[union-attr]
-    settings, sizes = grids.points(grid, "the grid"), grids.points(shapes, "the shapes")
-    grids.require_few(len(settings) * len(sizes))
-    _check_names(grids.names(settings), grids.names(sizes))
-    pairs = [(setting, size) for size in sizes for setting in settings]
-    run = SweepRun(pairs, _builder(schedule), backend, executor, path, resume)
+    run = SweepRun(grid_points(grid, shapes), _builder(schedule), backend, executor, path, resume)
     return run.table(progress)
 
 
-def _check_names(settings: Sequence[str], sizes: Sequence[str]) -> None:
-    from workbench.measure.timings import COLUMNS
-
-    for name in [*settings, *sizes]:
-        if name in (*COLUMNS, "parallel_run"):
-            raise refusal(
-                Kind.BAD_ARGUMENT, f"{name!r} is a column of the table. Give the parameter another name."
-            )
-        if name in settings and name in sizes:
-            raise refusal(Kind.BAD_ARGUMENT, f"{name!r} is in both the grid and the shapes. Keep it in one.")
-
-
 def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], History]:
+    """The function that gives the history of a point. `schedule` gets only the sizes that it names."""
     parameters: Mapping[str, inspect.Parameter] = {}
     with suppress(ValueError):  # compiled functions may have no signature
         parameters = inspect.signature(schedule).parameters
@@ -94,3 +79,28 @@ def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], Histor
         return fusion._history
 
     return build
+
+
+def plot(
+    table: pd.DataFrame,
+    kind: str = "bars",
+    *,
+    value: str = "median_ms",
+    x: str | None = None,
+    y: str | None = None,
+    peak_gflop_per_s: float | None = None,
+) -> Figure:
+    """A matplotlib figure of a table from `compare`, `sweep` or `tune`: "bars", "heatmap" or "roofline".
+
+    Bars and heat maps show the column `value`. A heat map lays it out by the columns `x` and `y`, by default
+    the parameters that vary. A roofline measures this machine's peak, unless given `peak_gflop_per_s`.
+    """
+    from workbench.measure import charts
+
+    if kind == "bars":
+        return charts.draw_bars(table, value)
+    if kind == "heatmap":
+        return charts.draw_heatmap(table, value, x, y)
+    if kind == "roofline":
+        return charts.draw_roofline(table, peak_gflop_per_s)
+    raise refusal(Kind.BAD_ARGUMENT, f'There is no plot {kind!r:.60}. Use "bars", "heatmap" or "roofline".')

@@ -1,32 +1,76 @@
-"""What this device can do: a plain copy and a run of multiply-adds, timed as any schedule is."""
+"""The two sides of a roofline: the work that a call must do, and the speed that the device can reach.
+
+The work is the least that any schedule moves and computes. The speeds are those of a plain copy and of a run
+of multiply-adds, timed as any schedule is.
+"""
 
 from __future__ import annotations
 
+import math
 import operator
 import statistics
 from functools import lru_cache, reduce
 
 import numpy as np
 
+from workbench.arith import expr
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, const
 from workbench.backends.runners import make_runner
 from workbench.backends.runtime.call import Call, make_call
 from workbench.ir.domain import parse_parallel_type
-from workbench.ir.op import Load, Position
+from workbench.ir.op import Load, Op, Position, Reducer, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
+from workbench.ir.tensor import Tensor
 from workbench.measure.noise import take_turns
-from workbench.measure.work import bytes_moved, flops
 from workbench.schedule.primitives.define import AddInput, AddOutput, Define
 from workbench.schedule.primitives.loops import Parallelize
 
+_FREE = ("cast", "where")
+_WELFORD_STEP = 6  # two differences, a quotient, a product and two sums
+_INPUT, _OUTPUT = TensorId(0), TensorId(1)  # of the kernels that measure the device
 _SECONDS = 0.1
 _THREADS, _VECTOR = 256, 4
 _LARGEST_COPY = 1 << 30  # bytes moved: far beyond any cache, so a larger one would be no slower
 _CHAINS, _LINKS = 48, 6  # short chains, so that a processor overlaps enough of them to hide their latency
 _PEAK_BLOCKS = {"cuda": 1 << 17, "cpu": 1 << 12}
+
+
+def input_tensors(call: Call) -> list[Tensor]:
+    return [call.state[item] for item in call.state.inputs if not isinstance(item, expr.Symbol)]
+
+
+def bytes_moved(call: Call) -> int:
+    """Each output once, and once each input that one of them needs."""
+    state = call.state
+    ids = {*state.outputs, *(id_ for tensor in state.live for id_ in tensor.producers if state[id_].is_input)}
+    return sum(math.prod(call.binding.stored_shape(state[id_])) * state[id_].dtype.itemsize for id_ in ids)
+
+
+def flops(call: Call) -> int:
+    """Each operation on floats counts as one, be it `add` or `exp`. What a schedule repeats is left out."""
+    total = 0
+    for tensor in call.state.live:
+        if tensor.op and tensor.id == tensor.op.outputs[0]:
+            total += _flops_of(call, tensor, tensor.op)
+    return total
+
+
+def _flops_of(call: Call, tensor: Tensor, op: Op) -> int:
+    reduced = [axis.extent for axis in tensor.domain(tensor.logical) if axis.is_reduction]
+    each_term = _count(*op.values)
+    if op.reducer and op.values[0].dtype.is_float:
+        each_term += _WELFORD_STEP if op.reducer is Reducer.WELFORD else 1
+    each_element = math.prod(map(call.binding.evaluate, reduced)) * each_term
+    each_element += 0 if op.epilogue is None else _count(op.epilogue)
+    return math.prod(call.binding.stored_shape(tensor)) * each_element
+
+
+def _count(*expressions: expr.Expr) -> int:
+    calls = expr.find(expr.Call, *expressions)
+    return sum(call.dtype.is_float and call.function not in _FREE for call in calls)
 
 
 def copy_gb_per_s(moved: int, backend: str) -> float:
@@ -58,12 +102,12 @@ def _seconds(call: Call, backend: str) -> list[float]:
 
 @lru_cache(64)
 def _copy(shape: tuple[int, ...]) -> State:
-    return _kernel(shape, Define("set", (TensorRef(0),)))
+    return _kernel(shape, Define("set", (TensorRef(_INPUT),)))
 
 
 @lru_cache(2)
 def _multiply_adds(shape: tuple[int, ...]) -> State:
-    x = Load(0, (Position(0), Position(1)), DType.FLOAT32)
+    x = Load(_INPUT, (Position(0), Position(1)), DType.FLOAT32)
     chains: list[Expr] = [x + float(start) for start in range(1, _CHAINS + 1)]
     for _ in range(_LINKS):
         chains = [chain * x + x for chain in chains]
@@ -71,8 +115,8 @@ def _multiply_adds(shape: tuple[int, ...]) -> State:
 
 
 def _kernel(shape: tuple[int, ...], op: Step) -> State:
-    steps = [AddInput("x", tuple(map(const, shape))), op, AddOutput(1)]
+    steps = [AddInput("x", tuple(map(const, shape))), op, AddOutput(_OUTPUT)]
     for axis, (size, name) in enumerate(zip(shape, ("BIDx", "TIDx", "Vectorize"), strict=False)):
         if size > 1:
-            steps.append(Parallelize(1, axis, parse_parallel_type(name)))
+            steps.append(Parallelize(_OUTPUT, axis, parse_parallel_type(name)))
     return apply_all(State(), steps)
