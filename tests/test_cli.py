@@ -80,10 +80,16 @@ def test_inspect_prints_a_kernel_that_is_python(workbench):
     assert "launch" in compile(out, "kernel", "exec").co_names
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_the_encoding_of_a_file_changes_nothing(workbench, encoding):
     _, out, _ = workbench("inspect", "-", "--json", given=f"{REPRODUCER}// déjà vu".encode(encoding))
     assert json.loads(out) == json.loads(json.dumps(wb.paste(REPRODUCER).describe()))
+
+
+def test_a_file_in_windows_1252_is_refused_with_the_line_and_the_cure(workbench):
+    status, _, err = workbench("inspect", "-", given=f"\n// Größe\n{REPRODUCER}".encode("cp1252"))
+    assert status == 1
+    assert "The standard input is not UTF-8 text: line 2 has the byte 0xf6. Save it as UTF-8." in err
 
 
 def test_a_log_from_powershell_reads_as_its_utf_8_does(workbench):
@@ -115,7 +121,7 @@ def test_a_saved_fusion_opens_by_path_and_on_standard_input(workbench):
     [
         ("run missing.txt", "", 1, "missing.txt: No such file"),
         ("run .", "", 1, "Cannot use ."),
-        ("run -", b"\x89PNG\x00\xff", 1, "no fusion in this text"),
+        ("run -", b"\x89PNG\x00\xff", 1, "is not UTF-8 text"),
         ("run -", '{"steps": [', 1, "not JSON"),
         ("run - --pick 3", REPRODUCER, 1, "has 1 program"),
         ("run - --size N=3", REPRODUCER, 1, "no size named N"),

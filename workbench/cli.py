@@ -1,8 +1,9 @@
-"""The `workbench` command."""
+"""The `workbench` command: its arguments, then reading its file, then a function for each subcommand."""
 
 from __future__ import annotations
 
 import argparse
+import codecs
 import importlib.metadata
 import importlib.util
 import io
@@ -12,11 +13,10 @@ import re
 import shutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, cast
-
-import webencodings
 
 from workbench.api.fusion import Fusion, loads, paste
 from workbench.api.stopping import PasteStoppedWarning
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = _parser().parse_args(words)
         # Each command reports a stop itself, as an error.
         with warnings.catch_warnings(action="ignore", category=PasteStoppedWarning):
-            status: int = options.command(_prepared(_open(options), options), options)
+            status: int = options.command(_open(options), options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error))
@@ -61,64 +61,44 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="workbench", description="See, step through and run tensor schedules."
-    )
+    parser = argparse.ArgumentParser("workbench", description="See, step through and run tensor schedules.")
     parser.add_argument("--version", action="version", version=f"workbench {_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     about = "open the tour in JupyterLab, which is given any further arguments"
     commands.add_parser("lab", help=about, description=about, usage="workbench lab [ARGUMENT ...]")
 
-    source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("file", metavar="FILE", help="a reproducer, a .fusion.json, or - for standard input")
-    source.add_argument("--pick", type=int, default=0, metavar="N", help="which program of the text, from 0")
-    source.add_argument(
-        "--inlining", choices=POLICIES, default="classic", help="the policy for its inlining calls"
-    )
-    source.add_argument(
-        "--size",
-        type=_size,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a symbolic size, or a number that the text leaves undefined; may be repeated",
-    )
-    source.add_argument(
-        "--shrink", action="store_true", help="make the sizes smaller, keeping their ratios and divisibility"
-    )
-    source.add_argument(
-        "--auto-schedule", choices=["cuda", "cpu"], help="replace its schedule with an automatic one"
-    )
+    def command(name: str, function: Callable[..., int], about: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=about)
+        own.set_defaults(command=function)
+        add = own.add_argument
+        add("file", metavar="FILE", help="a reproducer, a .fusion.json, or - for standard input")
+        add("--pick", type=int, default=0, metavar="N", help="which program of the text, from 0")
+        add("--inlining", choices=POLICIES, default="classic", help="the policy for its inlining calls")
+        size = "a symbolic size, or a number that the text leaves undefined; may be repeated"
+        add("--size", type=_size, action="append", default=[], metavar="NAME=VALUE", help=size)
+        add("--shrink", action="store_true", help="make the sizes smaller, keeping ratios and divisibility")
+        add("--auto-schedule", choices=["cuda", "cpu"], help="replace its schedule with an automatic one")
+        return own
 
-    run = commands.add_parser("run", parents=[source], help="check a fusion, run it and time it")
+    run = command("run", _run, "check a fusion, run it and time it")
     run.add_argument("--backend", choices=["auto", "cuda", "cpu", "simulator", "reference"], default="auto")
-    run.set_defaults(command=_run)
 
-    inspect = commands.add_parser("inspect", parents=[source], help="show its steps, tensors and loop nest")
+    inspect = command("inspect", _inspect, "show its steps, tensors and loop nest")
     form = inspect.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print describe() instead")
     form.add_argument("--kernel", action="store_true", help="print the numba.cuda source instead")
     inspect.add_argument("--svg", type=Path, metavar="PATH", help="also write the picture")
-    inspect.set_defaults(command=_inspect)
 
-    fault = argparse.ArgumentParser(add_help=False, parents=[source])
-    fault.add_argument(
-        "--kind", help="the kind of diagnostic to follow; by default that of the first problem"
-    )
-    bisect = commands.add_parser("bisect", parents=[fault], help="find the first step at which a check fails")
+    bisect = command("bisect", _bisect, "find the first step at which a check fails")
+    minimize = command("minimize", _minimize, "print a smaller reproducer of its fault")
+    for search in (bisect, minimize):
+        search.add_argument("--kind", help="the kind of diagnostic to follow; by default the first problem's")
     bisect.add_argument("--lasting", action="store_true", help="pass over faults that later steps mend")
-    bisect.set_defaults(command=_bisect)
-
-    minimize = commands.add_parser(
-        "minimize", parents=[fault], help="print a smaller reproducer of its fault"
-    )
     minimize.add_argument("--form", choices=_FORMS, help="by default the text's own")
     minimize.add_argument("--seconds", type=float, default=60, help="how long to search (default: 60)")
-    minimize.set_defaults(command=_minimize)
 
-    export = commands.add_parser("export", parents=[source], help="print it as Python or as nvFuser code")
+    export = command("export", _export, "print it as Python or as nvFuser code")
     export.add_argument("--form", choices=_FORMS, default="python")
-    export.set_defaults(command=_export)
     return parser
 
 
@@ -131,11 +111,10 @@ def _version() -> str:
 
 def _size(text: str) -> tuple[str, int | float]:
     name, _, value = text.partition("=")
-    try:
-        if name.strip() not in ("", "text", "pick", "inlining"):
-            return name.strip(), int(value) if re.fullmatch(r"\s*[+-]?[\d_]+\s*", value) else float(value)
-    except ValueError:
-        pass
+    if name.strip() not in ("", "text", "pick", "inlining"):
+        for number in (int, float):
+            with suppress(ValueError):
+                return name.strip(), number(value)
     raise argparse.ArgumentTypeError(f"{text!r} is not the name of a size and a number, such as N=1024")
 
 
@@ -145,22 +124,29 @@ def _fail(message: str) -> int:
     return _FAILED
 
 
+def _read(file: str, name: str) -> str:
+    """The text of a file in UTF-8, or in UTF-16 if its byte order mark says so, as PowerShell's does."""
+    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    try:
+        return data.decode("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        message = f"{name} is not {error.encoding.upper()} text: line {line} has the byte {byte:#x}."
+        raise refusal(Kind.CANNOT_LOAD, f"{message} Save it as UTF-8.") from None
+
+
 def _open(options: argparse.Namespace) -> Fusion:
-    data = sys.stdin.buffer.read() if options.file == "-" else Path(options.file).read_bytes()
-    text, _ = webencodings.decode(data, "utf-8")  # or UTF-16 after its byte order mark, as PowerShell writes
+    name = "The standard input" if options.file == "-" else options.file
+    text, sizes = _read(options.file, name), dict(options.size)
     if not options.file.endswith(".json") and not re.match(r'\s*\{\s*"', text):
-        return paste(text, pick=options.pick, inlining=options.inlining, **dict(options.size))
-    if options.pick or options.inlining != "classic":
-        raise refusal(
-            Kind.BAD_ARGUMENT, "--pick and --inlining are for reproducers, and this is a saved fusion."
-        )
-    fusion = loads(data, "The standard input" if options.file == "-" else options.file)
-    if options.size:
-        fusion.set_sizes(dict(options.size))
-    return fusion
-
-
-def _prepared(fusion: Fusion, options: argparse.Namespace) -> Fusion:
+        fusion = paste(text, pick=options.pick, inlining=options.inlining, **sizes)
+    elif options.pick or options.inlining != "classic":
+        message = "--pick and --inlining are for reproducers, and this is a saved fusion."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    else:
+        fusion = loads(text, name)
+        if sizes:
+            fusion.set_sizes(sizes)
     if options.shrink:
         fusion = fusion.shrink()
     if options.auto_schedule and not fusion.stopped:
@@ -215,9 +201,13 @@ def _export(fusion: Fusion, options: argparse.Namespace) -> int:
 
 
 def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
-    if options.svg:
-        _require_another_file(options.svg, options.file)
-        write_text(options.svg, fusion.svg())
+    if picture := options.svg:
+        # The two may be one file under different names, or by way of a redirected standard input.
+        source = options.file
+        if picture.is_file() and os.path.samefile(picture, sys.stdin.fileno() if source == "-" else source):
+            message = f"The picture would overwrite {picture}, the file being read."
+            raise refusal(Kind.CANNOT_SAVE, f"{message} Give --svg another path.")
+        write_text(picture, fusion.svg())
     if options.json:
         print(json.dumps(fusion.describe(), indent=2))
     elif not options.kernel:
@@ -225,15 +215,6 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
     elif not fusion.stopped:
         print(fusion.kernel().source)
     return _stopped(fusion)
-
-
-def _require_another_file(picture: Path, source: str) -> None:
-    """The two may be one file under different names, or by way of a redirected standard input."""
-    if not picture.is_file():
-        return
-    if os.path.samestat(picture.stat(), os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)):
-        message = f"The picture would overwrite {picture}, the file being read. Give --svg another path."
-        raise refusal(Kind.CANNOT_SAVE, message)
 
 
 def _show_state(fusion: Fusion) -> None:

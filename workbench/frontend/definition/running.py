@@ -19,8 +19,8 @@ from workbench.frontend.definition.values import Array, Definition, Site
 from workbench.frontend.definition.whole import STARTS_FUSION, Reader
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
-from workbench.frontend.python.nesting import FUSION_CALL
-from workbench.frontend.python.parsing import Statement, parse
+from workbench.frontend.python.nesting import FUSION_CALL, Statement
+from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
 from workbench.ir.state import State

@@ -14,7 +14,7 @@ from workbench.frontend.definition import library
 from workbench.frontend.definition.building import Building
 from workbench.frontend.definition.values import Array, Definition, Site
 from workbench.frontend.python import Interpreter
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
 

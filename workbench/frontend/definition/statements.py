@@ -9,7 +9,7 @@ from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.definition.calls import Calls
 from workbench.frontend.definition.values import Array
 from workbench.frontend.python.binding import name_of
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.ir.python_syntax import TensorRef
 
 

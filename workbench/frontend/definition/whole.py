@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from workbench.frontend.definition.statements import Statements
 from workbench.frontend.definition.values import Definition, takes_definition
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.statements import Jump
 from workbench.frontend.python.values import Class, Function
 

@@ -9,7 +9,7 @@ from workbench.diagnostics import plural
 from workbench.frontend.cpp.values import Unknown
 from workbench.frontend.python import standard
 from workbench.frontend.python.calls import Calls, spoil
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.values import Class, Function, Instance
 
 

@@ -17,8 +17,8 @@ from workbench.diagnostics import Diagnostic, Kind
 from workbench.frontend import sentences
 from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.markup import Region
-from workbench.frontend.python.nesting import METHODS, words_in, words_of
-from workbench.frontend.python.parsing import Statement, is_python, parse
+from workbench.frontend.python.nesting import METHODS, Statement, words_in, words_of
+from workbench.frontend.python.parsing import is_python, parse
 
 _RUNS = re.compile(r"\.(?:\w*execute|realize|compile_\w+|print_loop_nest)\(|\btvm\.(?:build|lower|compile)\(")
 _MARKS = re.compile(r"^(?:\W|_|\d+\b|[A-Z][a-z]+: (?=[a-z].*:$))*+|(?:\s*<[-=].*|[\s*_`~]+)$")

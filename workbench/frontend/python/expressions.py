@@ -10,7 +10,7 @@ from typing import Any
 from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import LONGEST, Unknown
 from workbench.frontend.python import standard
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.session import Session
 from workbench.frontend.python.values import (
     Bound,

@@ -9,12 +9,9 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from workbench.frontend.python.parsing import Statement
 
 DEEPEST_BLOCK = 40
 FUSION_CALL = re.compile(r"\b(\w++)\.(?:ops\.|sched\.|define_[a-z]+\(|add_output\(|from_pytorch\()")
@@ -23,6 +20,44 @@ _LONGEST_INTERRUPTION = 40  # lines that are looked through for the rest of a bl
 METHODS = ("definition", "schedule", "configure", "generate")  # which nvFuser and Halide call
 _DEFINITIONS = ast.FunctionDef | ast.ClassDef
 _IMPORTS = ast.Import | ast.ImportFrom
+
+
+@dataclass(eq=False)
+class Statement:
+    """`node` is None where the text is not Python. A block is in `body`, not in `node`."""
+
+    line: int
+    text: str
+    region: int
+    indent: int = 0
+    node: ast.stmt | None = None
+    clause: str | None = None  # elif, else, except or finally
+    opens_block: bool = False
+    body: list[Statement] = field(default_factory=list)
+    clauses: list[Statement] = field(default_factory=list)
+    decorators: list[ast.expr] = field(default_factory=list)
+    stands_apart: bool = False  # a blank line or a fence comes before it
+    is_misplaced: bool = False  # it interrupts a block, or its indentation does not say which block it is in
+
+    @property
+    def is_code(self) -> bool:
+        """Some prose parses, as `Thanks` and `Note: slow` do, but it does nothing."""
+        if isinstance(self.node, ast.AnnAssign):
+            return self.node.value is not None
+        if isinstance(self.node, ast.Expr):
+            return "(" in self.text or self.text.startswith(('"', "'"))
+        return self.node is not None
+
+    def parts(self) -> Iterator[Statement]:
+        """This statement and all those in its blocks, in the order of the text."""
+        yield self
+        for part in (*self.body, *self.clauses):
+            yield from part.parts()
+
+    def mentions(self, pattern: re.Pattern[str], spend: Callable[[], None]) -> bool:
+        spend()
+        parts = (*self.body, *self.clauses)
+        return bool(pattern.search(self.text)) or any(part.mentions(pattern, spend) for part in parts)
 
 
 def nested(statements: list[Statement]) -> list[Statement]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from workbench.frontend.cpp.syntax import LONGEST_STATEMENT
 from workbench.frontend.markup import Region
-from workbench.frontend.python.nesting import nested
+from workbench.frontend.python.nesting import Statement, nested
 
 _MARGIN = re.compile(
     r"^(?:\[rank\d+\]: ?|In \[\d+\]: | {3,6}\.\.\.: |\.\.\. (?=[ \])]|[\w, ]+[.(\[=])"
@@ -38,44 +38,6 @@ _TYPE = re.compile(  # how a real annotation starts, as in `int`, `list[int]`, `
     r"|(?:u?int|b?float|bool|str|bytes|list|tuple|dict|set|range|type|object|any|ndarray|dtype)\d*\b"
 )
 _REREADINGS = 6  # of the whole text, in search of closing brackets
-
-
-@dataclass(eq=False)
-class Statement:
-    """`node` is None where the text is not Python. A block is in `body`, not in `node`."""
-
-    line: int
-    text: str
-    region: int
-    indent: int = 0
-    node: ast.stmt | None = None
-    clause: str | None = None  # elif, else, except or finally
-    opens_block: bool = False
-    body: list[Statement] = field(default_factory=list)
-    clauses: list[Statement] = field(default_factory=list)
-    decorators: list[ast.expr] = field(default_factory=list)
-    stands_apart: bool = False  # a blank line or a fence comes before it
-    is_misplaced: bool = False  # it interrupts a block, or its indentation does not say which block it is in
-
-    @property
-    def is_code(self) -> bool:
-        """Some prose parses, as `Thanks` and `Note: slow` do, but it does nothing."""
-        if isinstance(self.node, ast.AnnAssign):
-            return self.node.value is not None
-        if isinstance(self.node, ast.Expr):
-            return "(" in self.text or self.text.startswith(('"', "'"))
-        return self.node is not None
-
-    def parts(self) -> Iterator[Statement]:
-        """This statement and all those in its blocks, in the order of the text."""
-        yield self
-        for part in (*self.body, *self.clauses):
-            yield from part.parts()
-
-    def mentions(self, pattern: re.Pattern[str], spend: Callable[[], None]) -> bool:
-        spend()
-        parts = (*self.body, *self.clauses)
-        return bool(pattern.search(self.text)) or any(part.mentions(pattern, spend) for part in parts)
 
 
 def parse(*regions: Region) -> list[Statement]:

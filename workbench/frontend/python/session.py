@@ -6,7 +6,7 @@ from workbench.arith.expr import Number
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import Doubting
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.recording import Recording
 
 MOST_WORK = 150_000  # expressions evaluated and items copied

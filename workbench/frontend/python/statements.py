@@ -13,7 +13,7 @@ from workbench.frontend.cpp.statements import DEEPEST_CALL, MOST_TRIPS
 from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import Unknown, unread
 from workbench.frontend.python.binding import Binding
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.session import too_large
 from workbench.frontend.python.values import Class, Function, Overlong, Scope
 from workbench.frontend.recording import Recording

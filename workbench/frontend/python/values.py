@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.frontend.cpp.values import LONGEST, Unknown
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 
 
 @dataclass(eq=False)

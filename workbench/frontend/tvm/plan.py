@@ -10,11 +10,12 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Expr, Symbol, rewrite
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.cpp.values import unread
-from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.tensors import Loop, Tensor, needed, new_loop
 from workbench.frontend.tvm.values import Read, Value
 from workbench.ir.op import Load, TensorId
@@ -296,3 +297,37 @@ def named(state: State, made: Tensor) -> State:
     """For the sake of messages, with a name for what the last step made."""
     name = made.variable or made.name
     return state if state.named(name) else with_name(state, state.results[0], name)
+
+
+class Context(Protocol):
+    """What TVM's functions need of the reader that calls them."""
+
+    tensors: list[Tensor]  # all that the text has made so far
+    reduce_axes: list[Loop]
+    indices: Sequence[Loop]  # of the `compute` whose function is being followed
+    plans: list[Plan]
+    passage: int  # counts the fences and the lines of prose that have gone by
+
+    @property
+    def line(self) -> int: ...
+
+    @property
+    def site(self) -> tuple[int, ...]:
+        """The lines of the present statement and of the calls that led to it, outermost first."""
+
+    def spend(self, work: int = 1) -> None: ...
+
+    def note(self, reason: str) -> None: ...
+
+    def assume(self, reason: str) -> None: ...
+
+    def require_certain(self) -> None: ...
+
+    def symbol(self, name: str, dtype: DType = DType.INT32) -> Value: ...
+
+    def size(self, given: Any) -> Any:
+        """A name that the text leaves undefined becomes a symbolic size."""
+
+    def parameter_names(self, function: Any, count: int) -> Sequence[str]: ...
+
+    def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any: ...

@@ -9,7 +9,8 @@ from functools import partial
 from workbench.arith.expr import Symbol
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
-from workbench.frontend.python.parsing import Statement, parse
+from workbench.frontend.python.nesting import Statement
+from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
 from workbench.frontend.tvm.emitting import Emitter

@@ -13,7 +13,7 @@ from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import Blocked, Unknown, blocked, first_unknown, unread
 from workbench.frontend.python import Interpreter
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.session import MOST_WORK
 from workbench.frontend.python.standard import MISTAKES
 from workbench.frontend.python.statements import PROSE

@@ -13,8 +13,8 @@ from workbench.arith.evaluate import fold, is_extent
 from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, Var, as_int, find, substitute
 from workbench.arith.simplify import bounds, linear, simplify
 from workbench.frontend.cpp.values import Unknown, out_of_scope
-from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.extremes import Choice, choice_of, chosen_item
+from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.tensors import (
     Loop,
     Tensor,

@@ -13,7 +13,7 @@ from typing import Any
 
 from workbench.diagnostics import Error
 from workbench.frontend.cpp.values import Unknown, unread
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.statements import Jump
 from workbench.frontend.python.values import Function
 from workbench.frontend.tvm import building

@@ -19,7 +19,8 @@ from workbench.frontend.halide.python.operations import Declaration
 from workbench.frontend.halide.python.reader import Reader
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
-from workbench.frontend.python.parsing import Statement, parse
+from workbench.frontend.python.nesting import Statement
+from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.statements import Jump
 from workbench.frontend.python.values import Bound, Class, Function, Instance
 

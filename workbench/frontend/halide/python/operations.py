@@ -21,7 +21,7 @@ from workbench.frontend.halide.operands import is_symbolic
 from workbench.frontend.halide.python import arrays
 from workbench.frontend.python import Interpreter
 from workbench.frontend.python.binding import name_of
-from workbench.frontend.python.parsing import Statement
+from workbench.frontend.python.nesting import Statement
 from workbench.frontend.python.values import Class, Function, Instance, Member
 
 HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")

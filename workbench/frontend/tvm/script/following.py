@@ -14,7 +14,7 @@ from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, conjuncts, 
 from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.values import out_of_scope, unread
-from workbench.frontend.tvm.context import Context
+from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.script.digits import Piece, decompose
 from workbench.frontend.tvm.script.stores import UNBOUNDED, Block, BlockVar, Buffer, For, Function, Store
 from workbench.frontend.tvm.te import Thread, shape_of

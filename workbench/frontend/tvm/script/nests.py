@@ -11,9 +11,8 @@ from workbench.arith.simplify import Linear, bounds, linear
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.cpp.values import unread
 from workbench.frontend.tvm import loops
-from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.emitting import granted
-from workbench.frontend.tvm.plan import Plan, Stage, Wish
+from workbench.frontend.tvm.plan import Context, Plan, Stage, Wish
 from workbench.frontend.tvm.script.digits import Digits, Piece, decompose
 from workbench.frontend.tvm.script.hazards import counters
 from workbench.frontend.tvm.script.stages import Made, Staging

@@ -18,7 +18,8 @@ from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
 from workbench.frontend.markup import Region
 from workbench.frontend.python.binding import name_of
 from workbench.frontend.python.damage import unreadable
-from workbench.frontend.python.parsing import Statement, parse
+from workbench.frontend.python.nesting import Statement
+from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.statements import Jump
 from workbench.frontend.python.values import Class, Function, Scope, last_name
 from workbench.frontend.tvm.calls import Calls

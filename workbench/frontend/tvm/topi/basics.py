@@ -9,9 +9,9 @@ from typing import Any
 
 from workbench.arith.expr import ONE, ZERO, Expr
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.extremes import Choice, place_of
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, typed
+from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.te import item_of, shape_of, stage
 from workbench.frontend.tvm.tensors import (
     Loop,

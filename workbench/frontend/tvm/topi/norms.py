@@ -7,8 +7,8 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE
+from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.tensors import Tensor, listed, tensor_of
 from workbench.frontend.tvm.topi.basics import axis_of, mapped, reduced_over, staged
 from workbench.frontend.tvm.values import Value, apply
