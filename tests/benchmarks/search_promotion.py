@@ -9,7 +9,7 @@ import random
 from collections import Counter
 
 import workbench as wb
-from workbench.analysis.id_model.self_mapping import self_mappings
+from workbench.analysis.id_model.explain import self_mappings
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.arith.expr import Const
 from workbench.schedule.policies.inline import InlineAt

@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from support.interpreter import apply
 from support.kernels import assert_computes, flat_threads, spread
-from workbench.arith import integer_ops
+from workbench.arith import expr
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Symbol, cast, const
 from workbench.arith.simplify import bounds
@@ -103,10 +103,8 @@ def test_euclidean_division_leaves_a_remainder_that_is_never_negative():
     for a, b in itertools.product([-128, -127, -7, -1, 0, 1, 6, 127], [-128, -3, -1, 0, 1, 3, 127]):
         operands = const(a, DType.INT8), const(b, DType.INT8)
         rest = a % abs(b) if b else 0
-        assert value_of(integer_ops.euclidean_mod(*operands)) == rest
-        assert value_of(integer_ops.euclidean_div(*operands)) == np.int64((a - rest) // b if b else 0).astype(
-            "i1"
-        )
+        assert value_of(expr.euclidean_mod(*operands)) == rest
+        assert value_of(expr.euclidean_div(*operands)) == np.int64((a - rest) // b if b else 0).astype("i1")
 
 
 @pytest.mark.parametrize("dtype", [DType.INT8, DType.UINT8])
@@ -114,10 +112,8 @@ def test_euclidean_division_leaves_a_remainder_that_is_never_negative():
 def test_a_shift_by_a_constant_equals_numpy(dtype):
     for a, count in itertools.product([-128, -3, 1, 77], [-1, 0, 3, 6, 7, 8, 256]):
         value = const(a, dtype)
-        assert value_of(integer_ops.shift_left(value, count)) == (np.int64(value.value) << count).astype(
-            dtype.numpy
-        )
-        assert value_of(integer_ops.shift_right(value, count)) == np.int64(value.value) >> count
+        assert value_of(expr.shift_left(value, count)) == (np.int64(value.value) << count).astype(dtype.numpy)
+        assert value_of(expr.shift_right(value, count)) == np.int64(value.value) >> count
 
 
 def test_the_simplifier_knows_only_the_type_of_what_wraps():

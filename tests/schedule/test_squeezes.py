@@ -17,7 +17,7 @@ from support.schedules import (
     transform_at_random,
     unless_refused,
 )
-from workbench.analysis.id_model.pairwise_map import forwarded_merges
+from workbench.analysis.id_model.mapping_rules import forwarded_merges
 from workbench.lower.binding import Binding
 from workbench.lower.plan.plan import make_plans
 

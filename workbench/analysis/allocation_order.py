@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import readers, upstream
+from workbench.analysis.id_model.explain import is_self_mapped
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.pairwise_map import axis_pairs
-from workbench.analysis.id_model.self_mapping import is_self_mapped
+from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.diagnostics import plural
 from workbench.ir.domain import AxisId
 from workbench.ir.op import OpKind, TensorId

@@ -2,11 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
 
 from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+def reachable(starts: Iterable[Node], successors: Callable[[Node], Iterable[Node]]) -> dict[Node, Node]:
+    """A breadth-first search. It gives each node, nearest first, with the one that it was reached from."""
+    parents = {start: start for start in starts}
+    for node in (pending := list(parents)):
+        for other in successors(node):
+            if other not in parents:
+                parents[other] = node
+                pending.append(other)
+    return parents
+
+
+def shortest_path(start: Node, goal: Node, successors: Callable[[Node], Iterable[Node]]) -> tuple[Node, ...]:
+    """The nodes from `start` to `goal`, both included. It is empty if there is no path.
+
+    >>> shortest_path(1, 6, lambda n: [n + 1, n * 2] if n < 6 else [])
+    (1, 2, 3, 6)
+    """
+    parents, path = reachable([start], successors), [goal]
+    while goal in parents and path[-1] != start:
+        path.append(parents[path[-1]])
+    return tuple(reversed(path)) if goal in parents else ()
 
 
 def in_use(state: State) -> tuple[Tensor, ...]:
@@ -27,22 +53,12 @@ def readers(state: State, tensor: Tensor) -> list[TensorId]:
 
 def upstream(state: State, tensor: TensorId) -> set[TensorId]:
     """The tensor and all that it is computed from."""
-    found, pending = {tensor}, [tensor]
-    while pending:
-        fresh = set(state[pending.pop()].producers) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return set(reachable([tensor], lambda id_: state[id_].producers))
 
 
 def downstream(state: State, tensor: TensorId) -> set[TensorId]:
     """The tensor and all in use that are computed from it."""
-    found, pending = {tensor}, [tensor]
-    while pending:
-        fresh = set(readers(state, state[pending.pop()])) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return set(reachable([tensor], lambda id_: readers(state, state[id_])))
 
 
 def with_siblings(state: State, tensors: Iterable[TensorId]) -> set[TensorId]:

@@ -8,17 +8,9 @@ from typing import Any
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
-from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr
-from workbench.arith.printer import format_extent
+from workbench.analysis.sizes import shown_extent
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-
-
-def shown_extent(state: State, extent: Expr) -> int | str:
-    """An integer where the state's sizes make it known, else text."""
-    value = evaluate(extent, state.sizes)
-    return format_extent(extent) if value is None else value
 
 
 def describe(state: State) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
-from workbench.analysis.id_model.union_find import UnionFind
+from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number
 from workbench.ir.op import TensorId
@@ -117,7 +117,7 @@ def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[Te
     return list(map(tuple, members.values()))
 
 
-def _running_order(computed: list[Tensor], sets: UnionFind) -> list[TensorId]:
+def _running_order(computed: list[Tensor], sets: UnionFind[TensorId]) -> list[TensorId]:
     """Sets that each wait for the other become one kernel, which lowering then synchronizes inside."""
     while True:
         needs: dict[TensorId, set[TensorId]] = {sets.root[tensor.id]: set() for tensor in computed}

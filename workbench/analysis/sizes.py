@@ -170,3 +170,9 @@ def _is_usable(state: State, sizes: Mapping[str, Number]) -> bool:
         return False
     symbolic = (size for tensor in state.live for size in tensor.shape if evaluate(size, state.sizes) is None)
     return all((evaluate(size, sizes) or 0) > 0 for size in symbolic)
+
+
+def shown_extent(state: State, extent: Expr) -> int | str:
+    """An integer where the state's sizes make it known, else text."""
+    value = evaluate(extent, state.sizes)
+    return format_extent(extent) if value is None else value

@@ -13,9 +13,8 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from workbench.analysis.describe import describe
-from workbench.analysis.id_model.explain import MappingExplanation, why_mapped
+from workbench.analysis.id_model.explain import MappingExplanation, find_axis, why_mapped
 from workbench.analysis.id_model.graphs import parse_mode
-from workbench.analysis.id_model.labels import find_axis
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.api import saving

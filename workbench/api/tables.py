@@ -6,12 +6,11 @@ import math
 
 import pandas as pd
 
-from workbench.analysis.describe import shown_extent
-from workbench.analysis.id_model.labels import axis_label
+from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.promotion.explain import because, target_label
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.analysis.segments import segment_numbers, segments
-from workbench.analysis.sizes import example_sizes
+from workbench.analysis.sizes import example_sizes, shown_extent
 from workbench.arith.evaluate import evaluate
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId

@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from workbench.analysis.id_model.explain import find_axis
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.labels import find_axis
 from workbench.diagnostics import Error
 from workbench.draw.scene.axes import axis_extent
 from workbench.ir.domain import AxisId, IterDomain

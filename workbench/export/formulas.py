@@ -9,8 +9,8 @@ from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
 from workbench.arith.expr import Call, Const, Expr, Symbol, as_expr, cast, walk
+from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.diagnostics import Error
 from workbench.export.fields import fields_of
 from workbench.ir.op import Load, Position, Reduce, ReduceIndex, TensorId

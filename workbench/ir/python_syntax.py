@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
 from workbench.arith.expr import NARROW, ZERO, Call, Const, Expr, Symbol, as_expr, call, find
-from workbench.arith.printer import format_expr
+from workbench.arith.printer import LONGEST_REPEAT, format_expr, repeated_parts
 from workbench.arith.simplify import simplify
 from workbench.ir.op import (
     BoundsCheck,

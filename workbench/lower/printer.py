@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from workbench.arith.cse import repeated_parts
 from workbench.arith.expr import Expr, Var, find, rewrite
-from workbench.arith.printer import format_expr
+from workbench.arith.printer import format_expr, repeated_parts
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.lower.kernel_ir import (

@@ -3,7 +3,7 @@
 Saved files call them by these names and count on the ids of the tensors made, so neither may change.
 """
 
-from workbench.ops import broadcast, compute, indexing, matmul, pointwise, reductions, reshape, views
+from workbench.ops import broadcast, compute, indexing, pointwise, reductions, reshape, views
 from workbench.ops.builder import OPERATORS
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "broadcast",
     "compute",
     "indexing",
-    "matmul",
     "pointwise",
     "reductions",
     "reshape",

@@ -21,8 +21,9 @@ from workbench.arith.expr import (
     cast,
     const,
     rewrite,
+    shift_left,
+    shift_right,
 )
-from workbench.arith.integer_ops import shift_left, shift_right
 from workbench.arith.primitives import PRIMITIVES
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.fitting import fits

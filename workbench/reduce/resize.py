@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import islice, product
 from typing import Any
 
-from workbench.analysis.id_model.union_find import Link, Rule, UnionFind
 from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
+from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const, Expr, Symbol, as_expr, as_int, find
 from workbench.diagnostics import Error, Kind, refusal
@@ -193,16 +193,13 @@ class _Resizer:
 
 def _equal_axes(states: Sequence[State]) -> Callable[[AxisId], AxisId]:
     """Gives one axis for all that the ops need to be of one size."""
-    sets = UnionFind()
-    sets.add({axis for state in states for axis in state.axes})
+    sets = UnionFind({axis for state in states for axis in state.axes})
     for state, tensor in ((each, tensor) for each in states for tensor in each):
         for load in tensor.op.loads if tensor.op else ():
             pairs = zip(state[load.tensor].domain(state[load.tensor].visible), load.indices, strict=True)
-            sets.join(
-                Link(axis.id, tensor.root[index.axis], Rule.OP)
-                for axis, index in pairs
-                if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast)
-            )
+            for axis, index in pairs:
+                if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast):
+                    sets.union(axis.id, tensor.root[index.axis])
     return lambda axis: sets.root.get(axis, axis)
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers
-from workbench.analysis.id_model.self_mapping import self_mappings
+from workbench.analysis.id_model.explain import self_mappings
 from workbench.analysis.inlining.best_effort_replay import pairing
 from workbench.analysis.inlining.max_inline_position import (
     Limits,
     Rule,
     Stop,
     describe_stop,
+    nest_faults,
     without_trailing_broadcasts,
 )
-from workbench.analysis.inlining.nesting import nest_faults
 from workbench.analysis.promotion.explain import needless_promotions
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.diagnostics import Diagnostic, Error, Kind

@@ -11,8 +11,8 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from workbench.arith.cse import LONGEST_REPEAT, repeated_parts
 from workbench.arith.expr import Call, Const, Expr, Symbol
+from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.diagnostics import Diagnostic
 from workbench.ir.domain import AxisId
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source

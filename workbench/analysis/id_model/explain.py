@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 
-from workbench.analysis.describe import shown_extent
-from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.labels import axis_label
+from workbench.analysis.dataflow import in_use
+from workbench.analysis.id_model.congruence import Link, Rule
+from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import shared_position
-from workbench.analysis.id_model.union_find import Link, Rule
+from workbench.analysis.sizes import shown_extent
+from workbench.diagnostics import Diagnostic, Kind, refusal, shown
 from workbench.ir.domain import AxisId
-from workbench.ir.state import State
+from workbench.ir.state import State, per_state
+from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Split, Transform
+
+
+def axis_label(state: State, axis: AxisId) -> str:
+    """`t1:0 (i5)` for a loop axis, and `i3 of t1` for any other."""
+    tensor, name = state[state.owners[axis]], state.axes[axis].name
+    return (
+        f"{tensor.name}:{tensor.loop.index(axis)} ({name})"
+        if axis in tensor.loop
+        else f"{name} of {tensor.name}"
+    )
+
+
+def find_axis(state: State, spelling: object) -> AxisId:
+    text = spelling.strip() if isinstance(spelling, str) else ""
+    if place := re.fullmatch(r"(.+?)\s*:\s*(-?[0-9]{1,9})", text):
+        if (tensor := state.named(place[1])) is None:
+            if gone := next((gone for gone in state.gone.values() if gone.name == place[1]), None):
+                raise refusal(Kind.TENSOR_GONE, f"{gone.name} is gone: {gone.reason}.")
+            names = ", ".join(state.names) or "none yet"
+            raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {place[1]!r}. There are: {names}.")
+        return tensor.loop[tensor.loop_index(int(place[2]))]
+    named = re.fullmatch(r"[irb]([0-9]{1,9})", text)
+    if named and (axis := state.axes.get(AxisId(int(named[1])))) and axis.name == text:
+        return axis.id
+    message = (
+        f'There is no axis {shown(spelling)}. Write a loop axis as "t1:0", or give the name of an IterDomain '
+        'as the picture shows it, such as "i5".'
+    )
+    raise refusal(Kind.NO_SUCH_AXIS, message)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -179,3 +213,34 @@ def _pair(state: State, a: AxisId, b: AxisId) -> str:
 
 def _spoken(mode: Mode) -> str:
     return "IEL" if mode is Mode.IEL else mode.replace("_", " ")
+
+
+_ADVICE = {
+    Mode.EXACT: "are exactly mapped, as when a tensor is added to its own transpose. Use two inputs instead",
+    Mode.LOOP: "would be one loop. Inline less deeply, or transform the tensors alike first",
+}
+
+
+@per_state
+def self_mappings(state: State) -> tuple[Diagnostic, ...]:
+    """What nvFuser refuses, in the exact graph and in the loop graph: at most one of each for a tensor."""
+    return tuple(found for mode in _ADVICE for found in _self_mappings_in(state, mode))
+
+
+def is_self_mapped(state: State, tensor: Tensor) -> bool:
+    return _mapped_pair(id_graph(state, Mode.EXACT), tensor, Mode.EXACT) is not None
+
+
+def _self_mappings_in(state: State, mode: Mode) -> Iterator[Diagnostic]:
+    graph = id_graph(state, mode)
+    for tensor in in_use(state):
+        if pair := _mapped_pair(graph, tensor, mode):
+            a, b = (axis_label(state, axis) for axis in pair)
+            kind = Kind.LOOP_SELF_MAPPING if mode is Mode.LOOP else Kind.SELF_MAPPING
+            yield Diagnostic(kind, f"{a} and {b} {_ADVICE[mode]}.", (tensor.id,), pair)
+
+
+def _mapped_pair(graph: IdGraph, tensor: Tensor, mode: Mode) -> tuple[AxisId, AxisId] | None:
+    # Forwarding puts a merge's inputs in one loop group, so there only the loop domain counts.
+    domains = (tensor.loop,) if mode is Mode.LOOP else (tensor.logical, tensor.root, tensor.loop)
+    return next((pair for domain in domains for pair in combinations(domain, 2) if graph.mapped(*pair)), None)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from itertools import pairwise
 
+from workbench.analysis.dataflow import shortest_path
 from workbench.analysis.id_model import mapping_rules
-from workbench.analysis.id_model.transform_graph import Scope, scopes
-from workbench.analysis.id_model.union_find import Congruence, Link, Rule, UnionFind, chain_of_links
+from workbench.analysis.id_model.congruence import Congruence, Link, Scope, scopes
 from workbench.diagnostics import Kind, as_text, refusal, shown
 from workbench.ir.domain import AxisId
 from workbench.ir.state import State, per_state
@@ -44,10 +46,10 @@ def parse_mode(spelling: object) -> Mode:
 class IdGraph:
     """A partition of every axis of a state. A group's key is its smallest axis id."""
 
-    def __init__(self, sets: UnionFind) -> None:
-        self._members = {min(members): tuple(members) for members in sets.members.values()}
+    def __init__(self, sets: Iterable[Sequence[AxisId]], links: Sequence[Link] = ()) -> None:
+        self._members = {min(members): tuple(members) for members in sets}
         self._group = {axis: key for key, members in self._members.items() for axis in members}
-        self.links: Sequence[Link] = sets.links
+        self._links = links
 
     def group(self, axis: AxisId) -> AxisId:
         return self._group[axis]
@@ -63,7 +65,11 @@ class IdGraph:
 
     def chain(self, a: AxisId, b: AxisId) -> list[Link] | None:
         """The unions that lead from `a` to `b`, or None if they are not mapped."""
-        return chain_of_links(self.links, a, b)
+        between: defaultdict[AxisId, dict[AxisId, Link]] = defaultdict(dict)
+        for link in self._links:
+            between[link.a][link.b] = between[link.b][link.a] = link
+        path = shortest_path(a, b, between.__getitem__)
+        return [between[here][there] for here, there in pairwise(path)] if path else None
 
 
 def id_graph(state: State, mode: Mode | str) -> IdGraph:
@@ -73,18 +79,25 @@ def id_graph(state: State, mode: Mode | str) -> IdGraph:
 
 @per_state
 def _id_graph(state: State, mode: Mode) -> IdGraph:
-    if mode is Mode.LOOP:
-        return IdGraph(_loop_sets(state))
     if mode is Mode.IEL:
-        return IdGraph(_intersection(state.axes, id_graph(state, Mode.EXACT), id_graph(state, Mode.LOOP)))
+        exact, loop = id_graph(state, Mode.EXACT), id_graph(state, Mode.LOOP)
+        both = defaultdict[tuple[AxisId, AxisId], list[AxisId]](list)
+        for axis in state.axes:
+            both[exact.group(axis), loop.group(axis)].append(axis)
+        return IdGraph(both.values())
+    sets = _loop_sets(state) if mode is Mode.LOOP else _all_sets(state, mode)
+    return IdGraph(sets.members.values(), sets.links)
+
+
+def _all_sets(state: State, mode: Mode) -> Congruence:
     sets, (_, dead) = _live_sets(state, mode), scopes(state)
     if dead.tensors:
         sets = sets.copy()
         sets.keep_apart(sets.members, "live")
-        _add(sets, dead)
+        sets.add_scope(dead)
         for rules in _lineage(mode):
             _apply_rules(state, rules, sets, dead)
-    return IdGraph(sets)
+    return sets
 
 
 def _lineage(mode: Mode) -> list[Mode]:
@@ -98,14 +111,9 @@ def _live_sets(state: State, mode: Mode) -> Congruence:
         sets = _live_sets(state, _BUILDS_ON[mode]).copy()
     else:
         sets = Congruence(state.axes)
-        _add(sets, live)
+        sets.add_scope(live)
     _apply_rules(state, mode, sets, live)
     return sets
-
-
-def _add(sets: Congruence, scope: Scope) -> None:
-    sets.add(axis for tensor in scope.tensors for axis in tensor.axes)
-    sets.add_edges(scope.edges)
 
 
 def _apply_rules(state: State, mode: Mode, sets: Congruence, scope: Scope) -> None:
@@ -120,16 +128,11 @@ def _apply_rules(state: State, mode: Mode, sets: Congruence, scope: Scope) -> No
     sets.join(list(mapping_rules.divisible_links(state, scope.edges, sets.root.__getitem__)))
 
 
-def _loop_sets(state: State) -> UnionFind:
-    sets, permissive = UnionFind(), id_graph(state, Mode.PERMISSIVE)
+def _loop_sets(state: State) -> Congruence:
+    """These sets are given no transforms, so no union spreads: two tensors share only what is inlined."""
+    sets, permissive = Congruence(state.axes), id_graph(state, Mode.PERMISSIVE)
     for scope in scopes(state):
         sets.keep_apart(sets.members, "live")
         sets.add(axis for tensor in scope.tensors for axis in tensor.axes)
         sets.join(mapping_rules.loop_links(state, scope.tensors, permissive.group))
-    return sets
-
-
-def _intersection(axes: Collection[AxisId], exact: IdGraph, loop: IdGraph) -> UnionFind:
-    sets, first = UnionFind(axes), dict[tuple[int, int], AxisId]()
-    sets.join(Link(first.setdefault((exact.group(x), loop.group(x)), x), x, Rule.GIVEN) for x in axes)
     return sets

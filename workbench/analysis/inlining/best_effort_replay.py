@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from workbench.analysis.dataflow import guests
+from workbench.analysis.dataflow import guests, in_use
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.pairwise_map import Forwarded, axis_pairs, forwarded_merges
+from workbench.analysis.id_model.mapping_rules import Forwarded, axis_pairs, forwarded_merges
+from workbench.analysis.union_find import UnionFind
 from workbench.ir.domain import AxisId
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State, per_state
@@ -232,3 +233,39 @@ def producers_reach(state: State, host: TensorId, positions: Mapping[TensorId, i
     reaches = [pairing(state, producer, host).reach(position) for producer, position in inlined if position]
     placed = [guest.placement.position for guest in guests(state).get(host, ()) if guest.placement]
     return max((*reaches, *placed), default=0)
+
+
+def loop_likeness(state: State) -> Callable[[AxisId], int]:
+    """The group of an axis. Unlike the permissive graph, it pairs the two sides of a pad or slice."""
+    sets = UnionFind(state.axes)
+    for pair in (*_alike(state), *_alike_views(state)):
+        sets.union(*pair)
+    return sets.root.__getitem__
+
+
+def _alike(state: State) -> Iterator[tuple[AxisId, AxisId]]:
+    for tensor in in_use(state):
+        for producer in tensor.producers:
+            pair = pairing(state, producer, tensor.id)
+            yield from pair.pairs
+            yield from pair.following_consumer(tensor.loop).pairs.items()
+            yield from ((merge.kept, merge.merged) for merge in pair.forwarded)
+            yield from pair.resizes
+            yield from pair.partners().items()
+        for sibling in tensor.siblings:
+            theirs = {recipe: axis for axis, recipe in recipes(state[sibling]).items()}
+            yield from (
+                (axis, theirs[recipe]) for axis, recipe in recipes(tensor).items() if recipe in theirs
+            )
+
+
+def _alike_views(state: State) -> Iterator[tuple[AxisId, AxisId]]:
+    """Two reshapes that do the same have alike axes, though neither reads the other."""
+    views = [tensor for tensor in in_use(state) if tensor.history(tensor.logical)]
+    if len(views) > 1:
+        exact = id_graph(state, Mode.EXACT)
+        first: dict[int, AxisId] = {}
+        for tensor in views:
+            for axis in ancestry(tensor, tensor.logical):
+                if tensor.axes[axis].is_rfactor:
+                    yield first.setdefault(exact.group(axis), axis), axis

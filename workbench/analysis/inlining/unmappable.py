@@ -13,7 +13,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use, readers
-from workbench.analysis.id_model.pairwise_map import axis_pairs
+from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
-from workbench.analysis.id_model.transform_graph import Edge, in_order, uses_of
+from workbench.analysis.id_model.congruence import Edge, in_order, uses_of
 from workbench.ir.domain import AxisId
 from workbench.ir.transforms import Split
 

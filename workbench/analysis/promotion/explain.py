@@ -7,11 +7,11 @@ from functools import reduce
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
-from workbench.analysis.describe import shown_extent
+from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.labels import axis_label
 from workbench.analysis.id_model.mapping_rules import with_ancestors
 from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
+from workbench.analysis.sizes import shown_extent
 from workbench.arith.evaluate import fold
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.domain import AxisId, AxisKind

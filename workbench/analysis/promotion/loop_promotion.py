@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from workbench.analysis.dataflow import in_use
+from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.labels import axis_label
-from workbench.analysis.promotion.minimal import private_broadcasts
+from workbench.analysis.id_model.mapping_rules import with_ancestors
 from workbench.analysis.promotion.steps import Promoter, Targets
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.ir.domain import AxisId, IterDomain
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.state import State, per_state
+from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Transform
 
 POLICIES = ("classic", "minimal")
@@ -148,3 +151,49 @@ def _problems(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Iterator[
             yield Diagnostic(
                 Kind.NO_PROMOTION, message, tuple(dict.fromkeys(state.owners[x] for x in members)), members
             )
+
+
+def private_broadcasts(state: State) -> set[AxisId]:
+    """The broadcasts that share no loop with what resolves them. One index along them is as good as any."""
+    loop, exact, resolved = (id_graph(state, mode) for mode in (Mode.LOOP, Mode.EXACT, Mode.BROADCAST))
+    runs_over: defaultdict[int, set[int]] = defaultdict(set)
+    stands_for: dict[AxisId, set[int]] = {}
+    for tensor in in_use(state):
+        for axis, roots in _roots(tensor).items():
+            if tensor.axes[axis].is_broadcast:
+                stands_for[axis] = set(map(resolved.group, roots))
+            else:
+                real = (root for root in roots if not tensor.axes[root].is_broadcast)
+                runs_over[loop.group(axis)].update(map(resolved.group, real))
+    aligned = _feeding_lanes(state)
+    return {
+        axis
+        for axis, groups in stands_for.items()
+        if groups.isdisjoint(runs_over[loop.group(axis)]) and exact.group(axis) not in aligned
+    }
+
+
+def _roots(tensor: Tensor) -> dict[AxisId, set[AxisId]]:
+    """For each axis, the root and logical axes that it derives from."""
+    found = {axis: {axis} for axis in tensor.root}
+    for transform in tensor.transforms:
+        sources = {root for axis in transform.inputs for root in found[axis]}
+        found.update({x: sources | {x} if x in tensor.logical else sources for x in transform.outputs})
+    return found
+
+
+def _feeding_lanes(state: State) -> set[int]:
+    """The exact groups behind parallel and vectorised loops. Promotion aligns those with the consumer's."""
+    loop, exact = id_graph(state, Mode.LOOP), id_graph(state, Mode.EXACT)
+    computed = [tensor for tensor in in_use(state) if not tensor.is_input]
+    lanes = {
+        loop.group(axis.id)
+        for tensor in computed
+        for axis in tensor.domain(tensor.loop)
+        if axis.parallel.is_launch or axis.parallel is ParallelType.VECTORIZE
+    }
+    return {
+        exact.group(axis)
+        for tensor in computed
+        for axis in with_ancestors(tensor, (x for x in tensor.loop if loop.group(x) in lanes))
+    }

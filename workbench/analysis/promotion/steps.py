@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
+from workbench.analysis.id_model.congruence import Edge, Nodes, Rule, grouped, in_order, scopes, uses_of
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import broadcast_links, exact_links, loop_links
-from workbench.analysis.id_model.transform_graph import Edge, grouped, in_order, scopes, uses_of
-from workbench.analysis.id_model.union_find import Rule
 from workbench.analysis.promotion.coverage import Coverage, source_groups
-from workbench.analysis.promotion.replayed_axes import ReplayedAxes
 from workbench.ir.domain import AxisId, AxisKind
+from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.transforms import Split
@@ -155,3 +154,33 @@ class Promoter:
         """What a reshape, pad or slice makes. Such an axis holds no broadcast, so it covers its group."""
         views = [t for t in self.live.tensors if t.op and t.op.kind is not OpKind.REDUCTION]
         return {axis for tensor in views for axis in tensor.logical if axis not in tensor.root}
+
+
+class ReplayedAxes:
+    """The state's axes and transforms with the added ones, and the exact graph over them all."""
+
+    def __init__(self, state: State) -> None:
+        live, _ = scopes(state)
+        self._editor = DomainEditor(state.next_axis)
+        self.axes = self._editor.axes = dict(state.axes)
+        self.definitions = {axis: made for tensor in state for axis, made in tensor.definitions.items()}
+        self.edges = list(live.edges)
+        graph = id_graph(state, Mode.EXACT)
+        self.exact = {axis: graph.group(axis) for axis in state.axes}
+        self.exact_edges: dict[tuple[int, Nodes], Edge] = {
+            (edge.action, edge.inputs): edge for edge in grouped(live.edges, graph.group)
+        }
+
+    def replay(self, like: Edge, inputs: Nodes) -> tuple[AxisId, ...]:
+        outputs = self._editor.replay(like.transform, inputs)
+        if len({self.axes[axis].is_reduction for axis in inputs}) > 1:
+            self._editor.update(outputs[0], kind=AxisKind.ITERATION)
+        transform = self._editor.transforms[-1]
+        self.definitions.update(dict.fromkeys(outputs, transform))
+        self.edges.append(Edge(like.action, inputs, outputs, transform))
+        groups = tuple(self.exact[axis] for axis in inputs)
+        twin = self.exact_edges.setdefault(
+            (like.action, groups), Edge(like.action, groups, outputs, transform)
+        )
+        self.exact.update(zip(outputs, twin.outputs, strict=True))
+        return outputs

@@ -13,8 +13,7 @@ from time import perf_counter
 
 import numpy as np
 
-from workbench.arith.casts import converted
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import Number, const
 from workbench.backends.cpu.jit import Entry
 from workbench.backends.runtime.arrays import Array

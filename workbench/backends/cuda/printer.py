@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from workbench.arith.casts import converted
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import is_static

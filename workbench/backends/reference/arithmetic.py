@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arith.casts import converted
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import DType, converted
 from workbench.backends.runtime.arrays import Array
 from workbench.ir.op import Reducer
 

@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from workbench.arith.cse import repeated_parts
 from workbench.arith.expr import Call, Const, Expr, Symbol, walk
+from workbench.arith.printer import repeated_parts
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.backends.reference.bounds import filled, inside, with_tipped_indices
 from workbench.backends.runtime.arrays import Array, corner, on_host

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
-from workbench.analysis.id_model.labels import axis_label
-from workbench.analysis.id_model.pairwise_map import axis_pairs
+from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.arith.printer import format_extent
 from workbench.draw.scene.model import Cell, Mark
 from workbench.draw.scene.sizes import short_extent

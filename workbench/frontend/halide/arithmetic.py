@@ -8,8 +8,20 @@ from functools import reduce
 import numpy as np
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Call, Const, Expr, Number, as_int, call, const, find
-from workbench.arith.integer_ops import euclidean_div, euclidean_mod, shift_left, shift_right
+from workbench.arith.expr import (
+    Call,
+    Const,
+    Expr,
+    Number,
+    as_int,
+    call,
+    const,
+    euclidean_div,
+    euclidean_mod,
+    find,
+    shift_left,
+    shift_right,
+)
 from workbench.frontend.halide.language import Access, Measure, invalid
 
 Operand = Expr | Number

@@ -9,8 +9,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import is_extent
-from workbench.arith.expr import FLOAT_FUNCTIONS, as_int, const, find
-from workbench.arith.integer_ops import shift_left, shift_right
+from workbench.arith.expr import FLOAT_FUNCTIONS, as_int, const, find, shift_left, shift_right
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.tvm.values import (

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import Site, ranges
-from workbench.arith.cse import repeated_parts
 from workbench.arith.expr import (
     FALSE,
     TRUE,
@@ -24,6 +23,7 @@ from workbench.arith.expr import (
     find,
     substitute,
 )
+from workbench.arith.printer import repeated_parts
 from workbench.arith.prover import (
     Point,
     counterexample,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import in_use, readers
-from workbench.analysis.id_model.pairwise_map import axis_pairs
+from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.arith.expr import ONE, ZERO, Expr
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import AxisId, AxisKind

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import in_use, readers, upstream
-from workbench.analysis.id_model.pairwise_map import absent_axes
+from workbench.analysis.id_model.mapping_rules import absent_axes
 from workbench.arith.expr import Expr, find, rewrite
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId

@@ -11,10 +11,10 @@ from workbench.analysis.inlining.max_inline_position import (
     Limits,
     clash,
     describe_stop,
+    nest_faults,
     without_trailing_broadcasts,
 )
-from workbench.analysis.inlining.nesting import nest_faults
-from workbench.analysis.inlining.spanning_tree import Toward, spanning_tree
+from workbench.analysis.inlining.transform_replay import Toward, spanning_tree
 from workbench.diagnostics import Error, Kind, one_of, refusal
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workbench.analysis.dataflow import in_use
-from workbench.analysis.id_model.parallel_type_map import loop_likeness
-from workbench.analysis.inlining.best_effort_replay import pairing
-from workbench.analysis.inlining.spanning_tree import Hop, Toward, spanning_tree
+from workbench.analysis.inlining.best_effort_replay import loop_likeness, pairing
 from workbench.analysis.inlining.transform_replay import (
+    Hop,
     Replay,
+    Toward,
     replay_consumer,
     replay_producer,
     replay_sibling,
+    spanning_tree,
 )
 from workbench.analysis.segments import beyond_cuts
 from workbench.ir.domain import ParallelType

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import downstream, in_use, readers, upstream, with_siblings
 from workbench.analysis.inlining.max_inline_position import Limits, without_trailing_broadcasts
-from workbench.analysis.inlining.spanning_tree import Hop, Toward, spanning_tree
+from workbench.analysis.inlining.transform_replay import Hop, Toward, spanning_tree
 from workbench.diagnostics import Error, Kind, one_of, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.state import State

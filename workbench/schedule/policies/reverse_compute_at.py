@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.dataflow import guests, in_use
 from workbench.analysis.inlining.best_effort_replay import ancestry
-from workbench.analysis.inlining.spanning_tree import Hop, Toward
+from workbench.analysis.inlining.transform_replay import Hop, Toward
 from workbench.arith.expr import ONE, Call, Const, Expr, as_int, find, rewrite
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Error, Kind, refusal

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import guests, in_use, readers, upstream, with_siblings
 from workbench.analysis.inlining.best_effort_replay import pairing, producers_reach
-from workbench.analysis.inlining.max_inline_position import without_trailing_broadcasts
-from workbench.analysis.inlining.nesting import nest_faults
+from workbench.analysis.inlining.max_inline_position import nest_faults, without_trailing_broadcasts
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable

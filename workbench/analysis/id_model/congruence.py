@@ -1,17 +1,94 @@
-"""Disjoint sets of axes that remember why they were joined."""
+"""Transforms as the edges of a graph whose nodes are axes, or groups of them."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
-from workbench.analysis.id_model.transform_graph import Edge, Nodes
+from workbench.analysis.dataflow import in_use
+from workbench.analysis.union_find import UnionFind
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.op import TensorId
+from workbench.ir.state import State, per_state
+from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Transform
+
+Nodes = tuple[AxisId, ...]
+
+
+class Edge(NamedTuple):
+    """`action` is equal for transforms that do the same to their inputs. `transform` is one example."""
+
+    action: int
+    inputs: Nodes
+    outputs: Nodes
+    transform: Transform
+
+    def between(self, group: Callable[[AxisId], AxisId]) -> Edge:
+        inputs, outputs = tuple(map(group, self.inputs)), tuple(map(group, self.outputs))
+        return Edge(self.action, inputs, outputs, self.transform)
+
+
+class Scope(NamedTuple):
+    tensors: tuple[Tensor, ...]
+    edges: tuple[Edge, ...]
+
+
+@per_state
+def scopes(state: State) -> tuple[Scope, Scope]:
+    """The tensors that nvFuser sees, and the dead ones. Until there is an output, none is dead."""
+    live = in_use(state)
+    ids = {tensor.id for tensor in live}
+    actions: dict[object, int] = {}
+
+    def scope(tensors: tuple[Tensor, ...]) -> Scope:
+        edges = [
+            Edge(actions.setdefault(t.signature, len(actions)), t.inputs, t.outputs, t)
+            for tensor in tensors
+            for t in tensor.transforms
+        ]
+        return Scope(tensors, tuple(edges))
+
+    return scope(live), scope(tuple(tensor for tensor in state.order if tensor.id not in ids))
+
+
+def grouped(edges: Iterable[Edge], group: Callable[[AxisId], AxisId]) -> list[Edge]:
+    """The distinct edges between groups."""
+    found: dict[object, Edge] = {}
+    for edge in edges:
+        lifted = edge.between(group)
+        found.setdefault(lifted[:3], lifted)
+    return list(found.values())
+
+
+def uses_of(edges: Iterable[Edge]) -> Mapping[AxisId, list[Edge]]:
+    uses: defaultdict[AxisId, list[Edge]] = defaultdict(list)
+    for edge in edges:
+        for node in dict.fromkeys(edge.inputs):
+            uses[node].append(edge)
+    return uses
+
+
+def in_order(edges: Collection[Edge], starts: Iterable[AxisId]) -> Iterator[Edge]:
+    """Each edge after all that define its inputs. A cycle, as reshapes can make, is cut where it is met."""
+    uses = uses_of(edges)
+    awaited = Counter(node for edge in edges for node in edge.outputs)
+    ready = deque([*(node for node in uses if not awaited[node]), *starts])
+    reached: deque[AxisId] = deque()
+    done: set[int] = set()
+    while ready or reached:
+        if (node := (ready or reached).popleft()) in done:
+            continue
+        done.add(node)
+        for edge in uses.get(node, ()):
+            if done.issuperset(edge.inputs):
+                yield edge
+                for output in edge.outputs:
+                    awaited[output] -= 1
+                    (reached if awaited[output] else ready).append(output)
 
 
 class Rule(Enum):
@@ -25,7 +102,6 @@ class Rule(Enum):
     TRIVIAL = auto()  # a split or merge that changes no index
     DIVISIBLE = auto()  # the same outermost piece, reached in two ways
     INLINED = auto()
-    GIVEN = auto()  # the client needs no reason
 
 
 class Link(NamedTuple):
@@ -38,84 +114,12 @@ class Link(NamedTuple):
     transforms: tuple[Transform, ...] = ()
 
 
-class UnionFind:
-    """`root` is always up to date, so that a find is one look-up. A union relabels the smaller set."""
-
-    def __init__(self, axes: Iterable[AxisId] = ()) -> None:
-        self.root: dict[AxisId, AxisId] = {}
-        self.members: dict[AxisId, deque[AxisId]] = {}
-        self.links: list[Link] = []  # the unions that took effect: a spanning forest of the sets
-        self._labels: dict[AxisId, set[Hashable]] = {}
-        self.add(axes)
-
-    def add(self, axes: Iterable[AxisId]) -> None:
-        for axis in axes:
-            self.root[axis] = axis
-            self.members[axis] = deque((axis,))
-
-    def keep_apart(self, axes: Iterable[AxisId], label: Hashable) -> None:
-        """From now on, refuse any union that would join the sets of two of these axes."""
-        for axis in axes:
-            self._labels.setdefault(self.root[axis], set()).add(label)
-
-    def join(self, links: Iterable[Link]) -> None:
-        for link in links:
-            self._union(link)
-
-    def unite(self, members: Iterable[int]) -> None:
-        """Make one set of all these, for a client that will not ask why."""
-        self.join(Link(a, b, Rule.GIVEN) for a, b in pairwise(members))
-
-    def _union(self, link: Link) -> tuple[AxisId, AxisId] | None:
-        """The surviving root and the absorbed one, if two sets became one. `a`'s members go first."""
-        kept, gone = self.root[link.a], self.root[link.b]
-        if kept == gone or self._are_apart(kept, gone):
-            return None
-        first, second = self.members[kept], self.members[gone]
-        if len(first) < len(second):
-            kept, gone = gone, kept
-            second.extendleft(reversed(first))
-        else:
-            first.extend(second)
-        for axis in self.members.pop(gone):
-            self.root[axis] = kept
-        if gone in self._labels:
-            self._labels.setdefault(kept, set()).update(self._labels.pop(gone))
-        self.links.append(link)
-        return kept, gone
-
-    def _are_apart(self, a: AxisId, b: AxisId) -> bool:
-        return a in self._labels and not self._labels[a].isdisjoint(self._labels.get(b, ()))
-
-
-def chain_of_links(links: Sequence[Link], start: AxisId, goal: AxisId) -> list[Link] | None:
-    """The links that lead from `start` to `goal`, in order, or None if none do."""
-    touching: defaultdict[AxisId, list[Link]] = defaultdict(list)
-    for link in links:
-        touching[link.a].append(link)
-        touching[link.b].append(link)
-    onward: dict[AxisId, tuple[Link, AxisId] | None] = {goal: None}
-    pending = [goal]
-    while pending:
-        axis = pending.pop()
-        for link in touching[axis]:
-            if (other := link.a if link.b == axis else link.b) not in onward:
-                onward[other] = link, axis
-                pending.append(other)
-    if start not in onward:
-        return None
-    chain = []
-    while hop := onward[start]:
-        link, start = hop
-        chain.append(link)
-    return chain
-
-
-class Congruence(UnionFind):
+class Congruence(UnionFind[AxisId]):
     """Only one of each set of congruent transforms is kept, so that unions of large sets stay cheap."""
 
     def __init__(self, axes: Mapping[AxisId, IterDomain]) -> None:
         super().__init__()
+        self.links: list[Link] = []  # the unions that took effect: a spanning forest of the sets
         self._axes = axes
         self._uses: dict[AxisId, list[Edge]] = {}
         self._definitions: dict[AxisId, list[Edge]] = {}
@@ -130,9 +134,10 @@ class Congruence(UnionFind):
         other._definitions = dict(self._definitions)
         return other
 
-    def add_edges(self, edges: Iterable[Edge]) -> None:
-        """Add the transforms between axes that have not been joined to any yet."""
-        for edge in edges:
+    def add_scope(self, scope: Scope) -> None:
+        """Add the axes of some tensors, each in a set of its own, and the transforms between them."""
+        self.add(axis for tensor in scope.tensors for axis in tensor.axes)
+        for edge in scope.edges:
             self._by_inputs[edge.action, edge.inputs] = edge
             for axis in edge.inputs:
                 self._uses.setdefault(axis, []).append(edge)
@@ -143,7 +148,9 @@ class Congruence(UnionFind):
         for link in links:
             pending = [link]
             while pending:
-                if roots := self._union(pending.pop()):
+                link = pending.pop()
+                if roots := self.union(link.a, link.b):
+                    self.links.append(link)
                     pending += reversed([*self._forwards(*roots), *self._backwards(*roots)])
 
     def _key(self, edge: Edge) -> tuple[int, Nodes]:
