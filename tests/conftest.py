@@ -1,6 +1,22 @@
 import pytest
 
 from workbench.backends.cuda import toolkit
+from workbench.ir.history import History
+from workbench.ir.verify import verify
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verify_each_step():
+    """Check the invariants of the IR after each step that any test takes."""
+    append = History.append
+
+    def verified(history, step, primitives, state, *args, **kwargs):
+        verify(state, since=history.state)
+        return append(history, step, primitives, state, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(History, "append", verified)
+        yield
 
 
 def pytest_runtest_setup(item):

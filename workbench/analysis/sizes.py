@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 
 from workbench.arith.evaluate import evaluate
@@ -42,11 +42,15 @@ def with_agreements(heir: Tensor, state: State, *former: Tensor) -> Tensor:
     """`heir` still needs what these tensors of `state` did, though its own op may no longer show it."""
     found = (item for tensor in former for item in agreements_of(state, tensor) if item.left != item.right)
     firsts = {(item.left, item.right): item.where for item in reversed(list(found))}
-    return replace(heir, agreements=tuple((*sizes, where) for sizes, where in reversed(firsts.items())))
+    return heir.with_provenance(
+        agreements=tuple((*sizes, where) for sizes, where in reversed(firsts.items()))
+    )
 
 
 def agreements_of(state: State, tensor: Tensor) -> Iterator[Agreement]:
-    yield from (Agreement(left, right, (tensor.id,), where) for left, right, where in tensor.agreements)
+    yield from (
+        Agreement(left, right, (tensor.id,), where) for left, right, where in tensor.provenance.agreements
+    )
     for load in tensor.op.loads if tensor.op else ():
         producer = state[load.tensor]
         for position, (axis, index) in enumerate(

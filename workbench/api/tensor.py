@@ -37,11 +37,9 @@ from workbench.schedule.primitives.loops import (
 )
 from workbench.schedule.primitives.out_of_bounds import OutOfBounds
 from workbench.schedule.primitives.tiling import Fuse, Tile
-from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
-from workbench.schedule.rewrites.cache_stage import CacheRead, CacheWrite
+from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
-from workbench.schedule.rewrites.rfactor import RFactor
-from workbench.schedule.rewrites.rfactor_stage import FactorStage
+from workbench.schedule.rewrites.rfactor import FactorStage, RFactor
 
 if TYPE_CHECKING:
     from workbench.lower.regions.explain import RegionFacts

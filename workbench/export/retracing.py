@@ -37,8 +37,7 @@ from workbench.schedule.primitives.define import (
 from workbench.schedule.primitives.inline_position import SetInlinePositions
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.set_loops import SetLoops
-from workbench.schedule.rewrites.cache import CacheAfter
-from workbench.schedule.rewrites.cache_stage import CacheRead
+from workbench.schedule.rewrites.cache import CacheAfter, CacheRead
 
 DEFINING = (AddInput, AddOutput, AddScalar, Define, OrderInputs, SetSizes)
 

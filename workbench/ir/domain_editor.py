@@ -61,21 +61,26 @@ class DomainEditor:
         self.transforms.append(transform)
         return transform.outputs
 
-    def follow(self, model: Tensor, twins: Mapping[AxisId, AxisId]) -> list[AxisId]:
-        """The loops of `model` that can be made from the twins of some of its axes, in its order."""
+    def follow(self, model: Tensor, twins: Mapping[AxisId, AxisId]) -> dict[AxisId, AxisId]:
+        """Replay the transforms of `model` on the twins of some of its axes, as far as they reach.
+
+        Returns the twin of each axis that was reached. The twin of a loop gets the loop's parallel type.
+        """
         made = dict(twins)
         for transform in model.transforms:
             if all(axis in made for axis in transform.inputs) and transform.outputs[0] not in made:
-                outputs = self.replay(transform, tuple(made[axis] for axis in transform.inputs))
+                outputs = self.replay(transform, twins_of(transform.inputs, made))
                 made.update(zip(transform.outputs, outputs, strict=True))
         for old, new in made.items():
             self.update(new, parallel=model.axes[old].parallel if old in model.loop else ParallelType.SERIAL)
-        return [made[axis] for axis in model.loop if axis in made]
+        return made
 
     def finish(self, tensor: Tensor, loop: Iterable[AxisId]) -> Tensor:
-        """`tensor` with this loop domain, less the transforms that lead to neither it nor the logical one."""
-        loop = tuple(loop)
-        edited = replace(tensor, axes=self.axes, transforms=tuple(self.transforms), loop=loop)
-        transforms = edited.history((*tensor.logical, *loop))
-        kept = (*tensor.root, *(axis for transform in transforms for axis in transform.outputs))
-        return replace(edited, axes={axis: self.axes[axis] for axis in kept}, transforms=transforms)
+        """`tensor` with this loop domain, and without the transforms that lead to none of its domains."""
+        edited = replace(tensor.domains, axes=self.axes, transforms=tuple(self.transforms), loop=tuple(loop))
+        return replace(tensor, domains=edited.pruned())
+
+
+def twins_of(axes: Iterable[AxisId], twins: Mapping[AxisId, AxisId]) -> tuple[AxisId, ...]:
+    """The twins of those of the axes that have one, in order."""
+    return tuple(twins[axis] for axis in axes if axis in twins)

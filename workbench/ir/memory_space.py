@@ -1,30 +1,33 @@
-"""Which loops enclose a placed stage, and the memory that they call for."""
+"""Which loops enclose an attached stage, and the memory that they call for."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from workbench.ir.domain import IterDomain
+from workbench.ir.location import AttachPoint
 from workbench.ir.persistent_list import PersistentList
-from workbench.ir.tensor import Memory, Placement, Tensor
+from workbench.ir.tensor import Memory, Tensor
 
 
-def levels(place: Placement | None, tensors: PersistentList[Tensor]) -> Iterator[Placement]:
-    """A placement, then that of its host, and so on outwards."""
+def levels(place: AttachPoint | None, tensors: PersistentList[Tensor]) -> Iterator[AttachPoint]:
+    """An attach point, then the one that its consumer is attached to, and so on outwards."""
     while place:
         yield place
         place = tensors[place.consumer].placement
 
 
-def enclosing_axes(place: Placement | None, tensors: PersistentList[Tensor]) -> list[IterDomain]:
-    """The loops round a placement, outermost first."""
-    hosts = [(tensors[level.consumer], level.position) for level in levels(place, tensors)]
-    return [axis for host, position in reversed(hosts) for axis in host.domain(host.loop[:position])]
+def enclosing_axes(place: AttachPoint | None, tensors: PersistentList[Tensor]) -> list[IterDomain]:
+    """The loops around an attach point, outermost first."""
+    points = [(tensors[level.consumer], level.position) for level in levels(place, tensors)]
+    return [
+        axis for consumer, position in reversed(points) for axis in consumer.domain(consumer.loop[:position])
+    ]
 
 
 def infer_memory_space(tensor: Tensor, tensors: PersistentList[Tensor]) -> Memory:
-    """Unless the user chose, a placed stage that several threads write or read is kept in shared memory."""
-    if tensor.placement is None or tensor.is_memory_chosen or tensor.memory is not Memory.LOCAL:
+    """By default, an attached stage that several threads write or read is kept in shared memory."""
+    if tensor.placement is None or tensor.is_memory_chosen:
         return tensor.memory
     outside = [axis.parallel for axis in enclosing_axes(tensor.placement, tensors)]
     own = (axis for axis in tensor.domain(tensor.loop) if axis.parallel.is_thread)

@@ -12,10 +12,11 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.fitting import Fit
 from workbench.ir.limits import refusing_deep_recursion
+from workbench.ir.location import Root
 from workbench.ir.memory_space import infer_memory_space
 from workbench.ir.op import TensorId
 from workbench.ir.persistent_list import PersistentList
-from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.tensor import Memory, Storage, Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -140,7 +141,7 @@ class State:
 
     def without(self, tensor: TensorId, gone: InlinedTensor) -> State:
         """Remove a tensor that nothing reads any more."""
-        after = self.with_tensors(replace(self[tensor], op=None, placement=None, stored_at=None))
+        after = self.with_tensors(replace(self[tensor], op=None, location=Root(), storage=Storage()))
         return replace(after, name_of=after.name_of.put(tensor, None), gone={**self.gone, tensor: gone})
 
     def _producers_first(self, starts: Iterable[TensorId]) -> tuple[Tensor, ...]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.domain import AxisId, IterDomain
+from workbench.ir.location import AttachPoint, ComputedAt, Inlined, Location, Root
 from workbench.ir.op import Op, TensorId
 from workbench.ir.strides import ArrayLayout
+from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import SymbolicSizes, Transform, indices_backward, indices_forward
 
 
@@ -23,57 +25,161 @@ class Memory(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
-    """Inside the first `position` loops of `consumer`. Position 0 is outside the loops of every stage."""
+class Storage:
+    """What the user said about a tensor's buffer. `State.memory` works out where the buffer really is."""
 
-    consumer: TensorId
-    position: int
+    memory: Memory | None = None  # by default registers, or for an attached stage what its loops call for
+    stored_at: AttachPoint | None = None  # by default, the buffer is allocated where the stage is computed
+    given_layout: ArrayLayout | None = None  # the strides of an input's example array; by default it is dense
+
+
+@dataclass(frozen=True, slots=True)
+class Provenance:
+    """What earlier steps left on a tensor for later ones, and for explanations."""
+
+    is_named: bool = False  # by the user; an automatic name gives way to a chosen one
+    order_choice: OrderChoice | None = None  # why the allocation order was inferred; None if it is the user's
+    agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its former ops tied, and where
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`transforms`, in order, lead from `root` through `logical` to `loop`. `axes` holds all on the way.
+    """What a tensor computes, over which axes, where in the loop nest, and into which buffer.
 
-    The op's indices refer to `root`. Consumers see `logical`, less its reductions.
+    The parts are read through the properties below, as in `tensor.loop` and `tensor.inline_position`.
     """
 
     id: TensorId
     name: str
     dtype: DType
     op: Op | None  # None for an input
-    axes: Mapping[AxisId, IterDomain]
-    root: tuple[AxisId, ...]
-    logical: tuple[AxisId, ...]
-    loop: tuple[AxisId, ...]
-    transforms: tuple[Transform, ...] = ()
-    allocation: tuple[AxisId, ...] | None = None  # the logical axes in memory order, outermost first
-    memory: Memory = Memory.LOCAL  # of an intermediate; inputs and outputs are always global
-    inline_position: int = 0
-    max_producer_position: int = 0
-    compute_with_position: int = 0  # loops shared with the first consumer, with the buffer left outside
-    placement: Placement | None = None  # where `compute_at` put it
-    stored_at: Placement | None = None  # where `store_at` put its buffer; by default at its placement
-    is_memory_chosen: bool = False  # else a placed stage goes where its loops call for
-    is_order_chosen: bool = False  # else `allocation` came with an input, a cache or inference
-    needed_order: tuple[AxisId, ...] | None = None  # the visible axes as a scheduler needs them in memory
-    order_choice: OrderChoice | None = None  # why the allocation order was inferred; None if it is the user's
-    agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its former ops tied, and where
-    is_stage: bool = False  # as in TVM and Halide: a kernel of its own, until it is placed or inlined
-    is_cut: bool = False  # by `segment`: its consumers are in later kernels
+    domains: TensorDomain
+    location: Location = field(default_factory=Root)
+    storage: Storage = Storage()
+    provenance: Provenance = Provenance()
+    is_stage: bool = False  # as in TVM and Halide, it is a kernel of its own whenever it is at the root
+    max_producer_position: int = 0  # how many of its loops the producers that are inside them run too
     consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added
-    is_named: bool = False  # by the user; an automatic name gives way to a chosen one
-    noncontiguous: tuple[int, ...] = ()  # the places of the axes that an input does not declare contiguous
-    given_layout: ArrayLayout | None = None  # of an input's example array; by default it is dense
+
+    def with_domains(self, **changes: Any) -> Tensor:
+        return replace(self, domains=replace(self.domains, **changes))
+
+    def with_storage(self, **changes: Any) -> Tensor:
+        return replace(self, storage=replace(self.storage, **changes))
+
+    def with_provenance(self, **changes: Any) -> Tensor:
+        return replace(self, provenance=replace(self.provenance, **changes))
+
+    def with_inlining(self, position: int, compute_with: int) -> Tensor:
+        """Inlined at these positions. If both are 0, a tensor that was not inlined stays where it is."""
+        if position or compute_with:
+            return replace(self, location=Inlined(position, compute_with))
+        return replace(self, location=Root()) if self.is_inlined else self
+
+    def with_placement(self, point: AttachPoint | None) -> Tensor:
+        """Attached to this point. Given None, a tensor that was not attached stays where it is."""
+        if point:
+            return replace(self, location=ComputedAt(point))
+        return replace(self, location=Root()) if self.placement else self
+
+    def redefined(self, op: Op, domains: TensorDomain) -> Tensor:
+        """Computed by another op over other axes, under the same name and in the same place."""
+        tensor = replace(self, op=op, dtype=op.dtypes[op.outputs.index(self.id)], domains=domains)
+        if tensor.order_choice is None:
+            return tensor
+        # An inferred order numbers the logical axes, which may have changed.
+        return tensor.with_provenance(order_choice=replace(tensor.order_choice, order=tensor.memory_order))
 
     @property
-    def is_input(self) -> bool:
-        return self.op is None
+    def axes(self) -> Mapping[AxisId, IterDomain]:
+        return self.domains.axes
+
+    @property
+    def root(self) -> tuple[AxisId, ...]:
+        return self.domains.root
+
+    @property
+    def logical(self) -> tuple[AxisId, ...]:
+        return self.domains.logical
+
+    @property
+    def visible(self) -> tuple[AxisId, ...]:
+        return self.domains.visible
+
+    @property
+    def loop(self) -> tuple[AxisId, ...]:
+        return self.domains.loop
+
+    @property
+    def allocation(self) -> tuple[AxisId, ...] | None:
+        return self.domains.allocation
+
+    @property
+    def needed_order(self) -> tuple[AxisId, ...] | None:
+        return self.domains.needed_order
+
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        return self.domains.transforms
+
+    @property
+    def definitions(self) -> Mapping[AxisId, Transform]:
+        return self.domains.definitions
+
+    @property
+    def is_inlined(self) -> bool:
+        return isinstance(self.location, Inlined)
+
+    @property
+    def inline_position(self) -> int:
+        return self.location.position if isinstance(self.location, Inlined) else 0
+
+    @property
+    def compute_with_position(self) -> int:
+        return self.location.compute_with if isinstance(self.location, Inlined) else 0
+
+    @property
+    def placement(self) -> AttachPoint | None:
+        """Where `compute_at` attached it."""
+        return self.location.point if isinstance(self.location, ComputedAt) else None
+
+    @property
+    def is_cut(self) -> bool:
+        return isinstance(self.location, Root) and self.location.is_cut
 
     @property
     def ends_kernel(self) -> bool:
         """Whether all of it is written to global memory before the kernels that read it start."""
-        is_at_root = not (self.placement or self.inline_position or self.compute_with_position)
-        return (self.is_cut or self.is_stage) and is_at_root
+        return isinstance(self.location, Root) and (self.location.is_cut or self.is_stage)
+
+    @property
+    def memory(self) -> Memory:
+        """The memory that was asked for. `State.memory` gives the one that it gets."""
+        return self.storage.memory or Memory.LOCAL
+
+    @property
+    def is_memory_chosen(self) -> bool:
+        return self.storage.memory is not None
+
+    @property
+    def stored_at(self) -> AttachPoint | None:
+        return self.storage.stored_at
+
+    @property
+    def given_layout(self) -> ArrayLayout | None:
+        return self.storage.given_layout
+
+    @property
+    def is_named(self) -> bool:
+        return self.provenance.is_named
+
+    @property
+    def order_choice(self) -> OrderChoice | None:
+        return self.provenance.order_choice
+
+    @property
+    def is_input(self) -> bool:
+        return self.op is None
 
     @property
     def producers(self) -> tuple[TensorId, ...]:
@@ -83,19 +189,14 @@ class Tensor:
     def siblings(self) -> tuple[TensorId, ...]:
         return tuple(other for other in self.op.outputs if other != self.id) if self.op else ()
 
-    @cached_property
-    def visible(self) -> tuple[AxisId, ...]:
-        """The axes of the array: logical, without reductions."""
-        return tuple(axis for axis in self.logical if not self.axes[axis].is_reduction)
-
     @property
     def in_memory(self) -> tuple[AxisId, ...]:
-        """The logical axes as they are laid out, outermost first."""
+        """The allocation domain, which by default is the logical one."""
         return self.allocation or self.logical
 
     @property
     def memory_order(self) -> tuple[int, ...]:
-        """The same, by their places among the logical axes."""
+        """The place among the logical axes of each allocation axis."""
         return tuple(map(self.logical.index, self.in_memory))
 
     @property
@@ -108,12 +209,16 @@ class Tensor:
         return tuple(place for place, axis in enumerate(self.domain(self.visible)) if axis.expanded)
 
     @property
+    def noncontiguous(self) -> tuple[int, ...]:
+        """The places of the logical axes that an input does not declare contiguous."""
+        return tuple(place for place, axis in enumerate(self.logical) if axis in self.domains.noncontiguous)
+
+    @property
     def contiguity(self) -> tuple[bool | None, ...]:
-        """As nvFuser lists it: in memory order, with None for a broadcast or a reduction."""
-        axes = zip(self.memory_order, self.domain(self.in_memory), strict=True)
+        """As nvFuser lists it: for each allocation axis, with None for a broadcast or a reduction."""
         return tuple(
-            None if axis.is_broadcast or axis.is_reduction else place not in self.noncontiguous
-            for place, axis in axes
+            None if axis.is_broadcast or axis.is_reduction else axis.id not in self.domains.noncontiguous
+            for axis in self.domain(self.in_memory)
         )
 
     def example_layout(self, shape: tuple[int, ...]) -> ArrayLayout:
@@ -134,23 +239,11 @@ class Tensor:
                 return f"Axis {axis} {declared} contiguous, but its stride is not {stride} {given}."
         return None
 
-    @cached_property
-    def definitions(self) -> Mapping[AxisId, Transform]:
-        """The transform that makes each axis."""
-        return {axis: transform for transform in self.transforms for axis in transform.outputs}
-
     def domain(self, axes: Iterable[AxisId]) -> tuple[IterDomain, ...]:
         return tuple(self.axes[axis] for axis in axes)
 
     def history(self, axes: Iterable[AxisId], since: Iterable[AxisId] = ()) -> tuple[Transform, ...]:
-        """The transforms that lead to `axes`, in order, from the root or from the axes in `since`."""
-        start = set(since)
-        wanted, found = set(axes) - start, []
-        for transform in reversed(self.transforms):
-            if not wanted.isdisjoint(transform.outputs):
-                found.append(transform)
-                wanted.update(axis for axis in transform.inputs if axis not in start)
-        return tuple(reversed(found))
+        return self.domains.history(axes, since)
 
     def root_indices(self, given: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
         """`given`, and the symbolic index along each axis that those axes were made from."""

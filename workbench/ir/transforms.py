@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, Expr, all_of, as_int, call
@@ -63,6 +63,8 @@ class _Transform(ABC):
     """What every transform provides. Each sequence is in the order of `inputs` or of `outputs`."""
 
     __slots__ = ()
+    only_regroups: ClassVar[bool] = True  # the outputs hold the inputs' elements, with none added or cut off
+    stays_in_range: ClassVar[bool] = False  # every point of the outputs stands for an element of the inputs
 
     @property
     @abstractmethod
@@ -76,11 +78,6 @@ class _Transform(ABC):
     @abstractmethod
     def signature(self) -> tuple[object, ...]:
         """A value that is equal for transforms that do the same to their inputs."""
-
-    @property
-    def only_regroups(self) -> bool:
-        """Whether the outputs hold exactly the elements of the inputs, with none added or cut off."""
-        return True
 
     @abstractmethod
     def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
@@ -179,6 +176,7 @@ class Split(_Transform):
 class Merge(_Transform):
     """`merged = outer * extent(inner) + inner`."""
 
+    stays_in_range = True
     outer: AxisId
     inner: AxisId
     merged: AxisId
@@ -222,6 +220,7 @@ class Merge(_Transform):
 class Resize(_Transform):
     """`resized = source + left`. A pad grows each side, and a slice grows them by negative amounts."""
 
+    only_regroups = False
     source: AxisId
     resized: AxisId
     left: Expr
@@ -238,10 +237,6 @@ class Resize(_Transform):
     @property
     def signature(self) -> tuple[object, ...]:
         return "resize", self.left, self.right
-
-    @property
-    def only_regroups(self) -> bool:
-        return False
 
     def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
         return replace(self, source=inputs[0], resized=outputs[0])

@@ -15,6 +15,7 @@ from workbench.ir.fitting import Fit
 from workbench.ir.op import Load, Mapped, Op, OpKind, Reducer
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.ir.tensor_domain import TensorDomain
 
 Operator = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Operator)
@@ -111,7 +112,7 @@ class Builder:
         dtype = op.dtypes[op.outputs.index(id_)]
         name, transforms = self.state.free_name(), tuple(editor.transforms)
         self.state = self.state.with_tensors(
-            Tensor(id_, name, dtype, op, axes, root, logical, logical, transforms)
+            Tensor(id_, name, dtype, op, TensorDomain(axes, root, logical, logical, transforms))
         )
         return self.state[id_]
 

@@ -22,7 +22,7 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ops.builder import aligned
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import Parallelize
-from workbench.schedule.rewrites.cache_stage import CacheRead
+from workbench.schedule.rewrites.cache import CacheRead
 
 _WIDEST_BYTES = 16
 

@@ -10,7 +10,7 @@ from workbench.autoschedule.recipes.nest import Nest
 from workbench.autoschedule.segmenter.iteration_space import Dim, real
 from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.tensor import Memory
-from workbench.schedule.rewrites.cache_stage import CacheRead
+from workbench.schedule.rewrites.cache import CacheRead
 
 
 def can_be_staged(kernel: Kernel, operand: Access) -> bool:

@@ -13,9 +13,10 @@ from workbench.draw.scene.model import Note, Site
 from workbench.draw.scene.sizes import example_binding, in_bytes, is_repeated, times
 from workbench.draw.style import listed, shortened
 from workbench.ir.domain import AxisId
+from workbench.ir.location import AttachPoint
 from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.state import State
-from workbench.ir.tensor import Placement, Tensor
+from workbench.ir.tensor import Tensor
 from workbench.lower.plan.axis_space import Extents
 from workbench.lower.regions.explain import AxisRegion, RegionFacts, region_facts
 
@@ -46,7 +47,7 @@ class Placements:
         if placed := [tensor for tensor in state.live if tensor.placement and tensor.id in shown]:
             self._infer_regions(placed)
 
-    def _attach(self, verb: str, stage: Tensor, place: Placement | None) -> None:
+    def _attach(self, verb: str, stage: Tensor, place: AttachPoint | None) -> None:
         if place and place.position:
             at_position = self._attached[place.consumer].setdefault(place.position, {})
             at_position.setdefault(verb, []).append(stage.name)
@@ -82,7 +83,7 @@ class Placements:
         if facts := self._facts.get(tensor.id):
             yield from self._region_notes(tensor, facts)
 
-    def _level(self, place: Placement) -> str:
+    def _level(self, place: AttachPoint) -> str:
         if not place.position:
             return "at root"
         consumer = self._state[place.consumer]

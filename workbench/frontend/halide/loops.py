@@ -16,7 +16,7 @@ from workbench.ir.op import TensorId
 from workbench.ir.step import Step
 from workbench.ir.transforms import Tail
 from workbench.schedule.primitives.loops import MergeAxes, Parallelize, Reorder, SplitAxis
-from workbench.schedule.rewrites.rfactor_stage import FactorStage
+from workbench.schedule.rewrites.rfactor import FactorStage
 
 _TAILS = {"ShiftInwards": Tail.SHIFT_INWARDS, "RoundUp": Tail.ROUND_UP, "RoundUpAndBlend": Tail.ROUND_UP}
 _BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)

@@ -13,10 +13,11 @@ from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Definition, Func, Level, Origin, invalid
 from workbench.frontend.halide.loops import Loops
 from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.location import AttachPoint
 from workbench.ir.memory_space import enclosing_axes
 from workbench.ir.op import Load, TensorId
 from workbench.ir.state import State
-from workbench.ir.tensor import Memory, Placement
+from workbench.ir.tensor import Memory
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.primitives.loops import Parallelize, SetAllocationOrder, SetMemory
 
@@ -75,7 +76,7 @@ class Placer:
                 self.emission.take(Parallelize(tensor, at, ParallelType.UNROLL), origin)
                 self.m.skip(f"{placed.name} is inside a vector loop, so its own is unrolled.", origin)
 
-    def _place(self, func: Func, tensor: TensorId, level: Level, origin: Origin) -> Placement | None:
+    def _place(self, func: Func, tensor: TensorId, level: Level, origin: Origin) -> AttachPoint | None:
         if level.func is None:
             return None
         stages = self._stages(level.func)
@@ -93,7 +94,7 @@ class Placer:
         loops = stages[hosts[0]]
         is_outermost = level.var == OUTERMOST.name and not loops.has(level.var)
         position = 0 if is_outermost else loops.axis(loops.index(level.var) + 1)
-        return Placement(hosts[0], position) if position else self.state[hosts[0]].placement
+        return AttachPoint(hosts[0], position) if position else self.state[hosts[0]].placement
 
     def _reached(self, tensor: TensorId, ends: Collection[TensorId]) -> list[TensorId]:
         """All that read the tensor, directly or not, as far as `ends`."""

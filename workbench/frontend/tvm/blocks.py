@@ -23,9 +23,9 @@ from workbench.ir.op import TensorId
 from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt, is_in_step, plain_loops
 from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.loops import Parallelize
-from workbench.schedule.rewrites.cache_stage import CacheRead, CacheWrite
+from workbench.schedule.rewrites.cache import CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ReverseComputeInline
-from workbench.schedule.rewrites.rfactor_stage import FactorStage
+from workbench.schedule.rewrites.rfactor import FactorStage
 
 
 def nest(plan: Plan, stage: Stage) -> list[Loop]:

@@ -23,7 +23,7 @@ from workbench.schedule.policies.replay_and_inline import ReplayAndInline
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, OrderInputs, SetSizes
 from workbench.schedule.primitives.loops import Parallelize, SetMemory
-from workbench.schedule.rewrites.cache_stage import CacheRead, CacheWrite
+from workbench.schedule.rewrites.cache import CacheRead, CacheWrite
 
 _APART = "This code stands apart from the program. Move it there if it belongs."
 _Order = list[Move | Turn]

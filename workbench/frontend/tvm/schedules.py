@@ -16,9 +16,9 @@ from workbench.frontend.tvm.tensors import Loop, Tensor, listed, tensor_of
 from workbench.frontend.tvm.values import Modelled, Read, index_of, mistaken, number_of, value_of
 from workbench.ir.domain import parse_parallel_type
 from workbench.ir.step import Step
-from workbench.schedule.rewrites.cache_stage import CacheRead, CacheWrite
+from workbench.schedule.rewrites.cache import CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline
-from workbench.schedule.rewrites.rfactor_stage import FactorStage
+from workbench.schedule.rewrites.rfactor import FactorStage
 
 
 class Scheduling(Modelled):

@@ -44,7 +44,9 @@ def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents)
     """`loops` has the variable of each loop axis that the buffer spans, outermost first."""
     along = {axis: [Dimension(var, var.extent)] for axis, var in loops.items()}
     # A cache copies the order of its source. That says nothing of its tiles, so those follow its loops.
-    if tensor.allocation is None or not (tensor.is_order_chosen or along.keys() <= set(tensor.allocation)):
+    if tensor.allocation is None or not (
+        tensor.domains.is_allocation_chosen or along.keys() <= set(tensor.allocation)
+    ):
         return BufferLayout(tuple(dimension for [dimension] in along.values()))
     order, is_exact = tensor.allocation, True
     for transform in reversed(tensor.history(loops, since=tensor.logical)):

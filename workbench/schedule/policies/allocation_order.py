@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
 from workbench.diagnostics import Error, Kind, one_of, plural, refusal
+from workbench.ir.location import Root
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
@@ -37,7 +38,9 @@ class RequireOrder(Step):
             count = plural(len(tensor.visible), "array axis", "array axes")
             message = f"The order that {tensor.name} needs must list its {count} once each, from 0."
             raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
-        return state.with_tensors(replace(tensor, needed_order=tuple(tensor.visible[k] for k in self.order)))
+        return state.with_tensors(
+            tensor.with_domains(needed_order=tuple(tensor.visible[k] for k in self.order))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +55,8 @@ class ChooseOrder(Step):
     def apply(self, state: State) -> State:
         tensor = SetAllocationOrder(self.tensor, self.choice.order).apply(state)[self.tensor]
         is_plain = tensor.allocation == tensor.logical and not self.choice.is_given
-        allocation = None if is_plain else tensor.allocation
-        return state.with_tensors(replace(tensor, allocation=allocation, order_choice=self.choice))
+        tensor = tensor.with_domains(allocation=None) if is_plain else tensor
+        return state.with_tensors(tensor.with_provenance(order_choice=self.choice))
 
     def summary(self, state: State) -> str:
         return SetAllocationOrder(self.tensor, self.choice.order).summary(state)
@@ -67,7 +70,7 @@ class InferAllocationOrder(Composite):
     def expand(self, state: State) -> list[Step]:
         one_of(self.rule, RULES, "rule", Kind.UNKNOWN_RULE)
         # An order carries through memory too, though the graphs end at each cut.
-        cuts = [replace(tensor, is_cut=False) for tensor in state if tensor.is_cut]
+        cuts = [replace(tensor, location=Root()) for tensor in state if tensor.is_cut]
         builder, whole = ScheduleBuilder(state), state.with_tensors(*cuts) if cuts else state
         for output in (state[id_] for id_ in dict.fromkeys(state.outputs) if not state[id_].is_input):
             needs = needs_of(state, output)

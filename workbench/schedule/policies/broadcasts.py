@@ -19,8 +19,9 @@ from workbench.ops.broadcast import broadcast
 from workbench.ops.builder import Builder
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
+from workbench.schedule.primitives.compute_at import require_unplaced
 from workbench.schedule.primitives.inline_position import UninlineAll
-from workbench.schedule.rewrites.cache import require_unplaced, rewritten
+from workbench.schedule.rewrites.copies import rewrite_loads
 
 _COPIES = (OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE)
 
@@ -49,8 +50,8 @@ def _without_broadcasts(state: State, tensor: Tensor, kept: Sequence[AxisId]) ->
     def drop(load: Load) -> Iterable[Expr]:
         return (index for axis, index in zip(tensor.visible, load.indices, strict=True) if axis in kept)
 
-    state = _with_root(state, replace(tensor, axes={axis: tensor.axes[axis] for axis in kept}), kept)
-    return rewritten(state, tensor.consumers, tensor.id, lambda x: replace(x, indices=tuple(drop(x))))
+    state = _with_root(state, tensor.with_domains(axes={axis: tensor.axes[axis] for axis in kept}), kept)
+    return rewrite_loads(state, tensor.consumers, tensor.id, lambda x: replace(x, indices=tuple(drop(x))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,19 +104,19 @@ def _only_adds(consumer: Tensor, gaps: Sequence[bool]) -> bool:
 def _with_broadcasts(state: State, tensor: Tensor, gaps: Sequence[bool], users: Sequence[TensorId]) -> State:
     editor, old = DomainEditor(state.next_axis, tensor), iter(tensor.root)
     root = [editor.new(ONE, AxisKind.BROADCAST) if is_gap else next(old) for is_gap in gaps]
-    state = _with_root(state, replace(tensor, axes=editor.axes), root)
+    state = _with_root(state, tensor.with_domains(axes=editor.axes), root)
 
     def widen(load: Load) -> Load:
         indices = iter(load.indices)
         return replace(load, indices=tuple(ZERO if is_gap else next(indices) for is_gap in gaps))
 
-    state = rewritten(state, set(tensor.consumers) - set(users), tensor.id, widen)
+    state = rewrite_loads(state, set(tensor.consumers) - set(users), tensor.id, widen)
     return _read_whole(state, users, tensor.id, state[tensor.id])
 
 
 def _read_whole(state: State, consumers: Iterable[TensorId], old: TensorId, new: Tensor) -> State:
     load = Load(new.id, tuple(map(Mapped, range(len(new.visible)))), new.dtype)
-    return rewritten(state, consumers, old, lambda _: load)
+    return rewrite_loads(state, consumers, old, lambda _: load)
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,8 +160,10 @@ def _with_root(state: State, tensor: Tensor, root: Sequence[AxisId]) -> State:
 
     op = replace(tensor.op.rewritten(renumber), attributes={})
     layout = tensor.allocation and adapted(tensor.allocation)
-    domains = replace(tensor, root=tuple(root), logical=tuple(root), loop=adapted(tensor.loop))
-    return state.with_tensors(replace(domains, op=op, allocation=layout))
+    tensor = tensor.with_domains(
+        root=tuple(root), logical=tuple(root), loop=adapted(tensor.loop), allocation=layout
+    )
+    return state.with_tensors(replace(tensor, op=op))
 
 
 def _with_copies_named(state: State) -> State:
@@ -178,7 +181,7 @@ def _with_copies_named(state: State) -> State:
 
 
 def require_nothing_inlined(state: State, action: str) -> None:
-    if inlined := [tensor for tensor in state if tensor.inline_position or tensor.compute_with_position]:
+    if inlined := [tensor for tensor in state if tensor.is_inlined]:
         message = f"Cannot {action}: {inlined[0].name} is inlined. Do this before inlining."
         raise refusal(Kind.AXIS_INLINED, message, tensors=[inlined[0].id], fixes=[UninlineAll()])
     for tensor in state:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.graphs import Mode, id_graph
@@ -113,14 +113,18 @@ class _Builder:
         ends = [self.ends.get(group) for group in self.routes.groups(transform.outputs)]
         if not all(end and not self.editor.axes[end.axis].is_broadcast for end in ends):
             return
-        if isinstance(transform, Resize):
-            self._resize(transform.resized, transform.source, -transform.left, -transform.right)
-            return
-        inputs = self._take(transform.outputs)
-        if isinstance(transform, Split):
-            made: tuple[AxisId, ...] = (self.editor.merge(*self._of_one_kind(inputs)),)
-        else:
-            made = self.editor.split(inputs[0], self.routes.axes[transform.inner].extent)
+        match transform:
+            case Resize(source, resized, left, right):
+                self._resize(resized, source, -left, -right)
+                return
+            case Split():
+                made: tuple[AxisId, ...] = (
+                    self.editor.merge(*self._of_one_kind(self._take(transform.outputs))),
+                )
+            case Merge(inner=inner):
+                made = self.editor.split(self._take(transform.outputs)[0], self.routes.axes[inner].extent)
+            case _:
+                assert_never(transform)
         self.twins += zip(made, transform.inputs, strict=True)
         self._put(transform.inputs, made)
 
@@ -131,7 +135,7 @@ class _Builder:
             self._resize(transform.source, transform.resized, transform.left, transform.right)
             return
         inputs = self._of_one_kind(self._take(transform.inputs))
-        if isinstance(transform, Merge) and len(inputs) == 1:  # forwarded, as propagation does it
+        if len(inputs) < len(transform.inputs):  # a merge with a missing axis is forwarded, as in propagation
             self._put(transform.outputs, inputs)
             return
         same = (t for t in self.tensor.transforms if (t.signature, t.inputs) == (transform.signature, inputs))

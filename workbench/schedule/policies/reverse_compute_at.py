@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import assert_never
 
 from workbench.analysis.dataflow import guests, in_use
 from workbench.analysis.inlining.best_effort_replay import ancestry
@@ -16,7 +17,7 @@ from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, working
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Merge, Split
+from workbench.ir.transforms import Merge, Resize, Split
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import replay_along
 from workbench.schedule.primitives.compute_at import ComputeAt
@@ -80,8 +81,9 @@ class ReverseComputeAt(Composite):
             raise self._refusal(state, f"{producer.name} is an input, so no loop computes it")
         if producer.id not in tensor.producers or tensor not in in_use(state):
             raise self._refusal(state, f"no output needs it as a reader of {producer.name}")
-        if producer.is_cut:
-            raise self._refusal(state, f"{producer.name} ends its kernel. Undo the segment")
+        for output in (state[id_] for id_ in (producer.id, *producer.siblings)):
+            if output.is_cut:
+                raise self._refusal(state, f"{output.name} ends its kernel. Undo the segment")
         if (place := producer.placement) and (place.consumer == tensor.id or not position):
             reason = f"{producer.name} is placed in the loops of {state[place.consumer].name}. Take it out"
             raise self._refusal(state, reason, ComputeAt(producer.id, place.consumer, 0))
@@ -227,17 +229,23 @@ def following(
         strides[producer.visible[at]] = pace.stride
     for transform in producer.history(producer.loop[:position], producer.logical):
         given = [twins[axis] for axis in transform.inputs if axis in twins]
-        if isinstance(transform, Split) and given:
-            factor, stride = transform.factor, strides.get(transform.source, 1)
-            if transform.factor_is_inner and (size := as_int(factor)):
-                factor = Const(max(size // stride, 1))
-            twins |= zip(transform.outputs, split(given[0], factor, transform.factor_is_inner), strict=True)
-            strides[transform.inner] = stride
-        elif isinstance(transform, Merge) and given:
-            places = [place(axis) for axis in given]
-            if given[1:]:
-                builder.do(MergeAxes(tensor.id, *places))
-            twins[transform.merged] = builder.state[tensor.id].loop[min(places)]
+        if not given:
+            continue
+        match transform:
+            case Split(source, _, inner, factor, factor_is_inner):
+                strides[inner] = strides.get(source, 1)
+                if factor_is_inner and (size := as_int(factor)):
+                    factor = Const(max(size // strides[inner], 1))
+                twins |= zip(transform.outputs, split(given[0], factor, factor_is_inner), strict=True)
+            case Merge(merged=merged):
+                places = [place(axis) for axis in given]
+                if given[1:]:
+                    builder.do(MergeAxes(tensor.id, *places))
+                twins[merged] = builder.state[tensor.id].loop[min(places)]
+            case Resize():
+                pass  # the tensor gets no counterpart of a resized loop
+            case _:
+                assert_never(transform)
     followed = [at for at, axis in enumerate(producer.loop[:position]) if axis in twins]
     moves = tuple((place(twins[producer.loop[at]]), new) for new, at in enumerate(followed))
     if any(old != new for old, new in moves):

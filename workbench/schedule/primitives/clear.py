@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.ir.domain import ParallelType
-from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.location import Root
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.tensor import Storage, Tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,22 +17,10 @@ class ClearSchedule(Step):
     kind = "clear_schedule"
 
     def apply(self, state: State) -> State:
-        cleared = state.with_tensors(*(_cleared(tensor, state) for tensor in state))
+        cleared = state.with_tensors(*map(_cleared, state))
         return replace(cleared, promotion="classic")
 
 
-def _cleared(tensor: Tensor, state: State) -> Tensor:
-    editor = DomainEditor(state.next_axis, tensor)
-    for axis in tensor.axes:
-        editor.update(axis, parallel=ParallelType.SERIAL)
-    return replace(
-        editor.finish(tensor, tensor.logical),
-        memory=Memory.LOCAL,
-        is_memory_chosen=False,
-        inline_position=0,
-        max_producer_position=0,
-        compute_with_position=0,
-        placement=None,
-        stored_at=None,
-        is_cut=False,
-    )
+def _cleared(tensor: Tensor) -> Tensor:
+    domains, storage = tensor.domains.unscheduled(), Storage(given_layout=tensor.given_layout)
+    return replace(tensor, domains=domains, location=Root(), storage=storage, max_producer_position=0)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import readers
+from workbench.analysis.dataflow import guests, readers
 from workbench.analysis.inlining.best_effort_replay import producers_reach
 from workbench.arith.expr import find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import ParallelType
+from workbench.ir.location import AttachPoint, Root
 from workbench.ir.memory_space import enclosing_axes, levels
 from workbench.ir.op import Load, TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step, working
-from workbench.ir.tensor import Placement, Tensor
+from workbench.ir.tensor import Tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +33,12 @@ class ComputeAt(Step):
     def apply(self, state: State) -> State:
         tensor, consumer = state[self.tensor], state[self.consumer]
         position = consumer.loop_boundary(self.position)
-        place = Placement(consumer.id, position) if position else None
-        moved = replace(tensor, placement=place)
+        place = AttachPoint(consumer.id, position) if position else None
+        moved = tensor.with_placement(place)
         if place:
             _require_placeable(state, tensor, place)
         if tensor.placement and (place is None or _stored_depth(state, moved) is None):
-            moved = replace(moved, stored_at=None)  # the buffer goes out with it
+            moved = moved.with_storage(stored_at=None)  # the buffer goes out with it
         require_storable(state, moved)
         return _moved(state, moved)
 
@@ -54,11 +55,8 @@ class ComputeRoot(Step):
         if tensor.is_input:
             message = f"{tensor.name} is an input, so nothing computes it. Use its cache_after() instead."
             raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[tensor.id])
-        outside = (
-            replace(t, placement=None, stored_at=None, inline_position=0, compute_with_position=0)
-            for t in (state[id_] for id_ in (tensor.id, *tensor.siblings))
-        )
-        return _moved(state, *(replace(t, is_stage=True) for t in outside))
+        outputs = (state[id_].with_storage(stored_at=None) for id_ in (tensor.id, *tensor.siblings))
+        return _moved(state, *(replace(t, location=Root(t.is_cut), is_stage=True) for t in outputs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +74,7 @@ class StoreAt(Step):
         if position and host.is_input:
             message = f"Cannot store {tensor.name} at {host.name}: an input has no loops. Name a consumer."
             raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id])
-        return _stored(state, tensor, Placement(host.id, position))
+        return _stored(state, tensor, AttachPoint(host.id, position))
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +85,7 @@ class StoreRoot(Step):
     tensor: TensorId
 
     def apply(self, state: State) -> State:
-        return _stored(state, state[self.tensor], Placement(self.tensor, 0))
+        return _stored(state, state[self.tensor], AttachPoint(self.tensor, 0))
 
 
 def runs_inside(state: State, tensor: Tensor, host: Tensor, position: int) -> bool:
@@ -125,7 +123,7 @@ def _stranded(state: State, moved: Tensor, tensor: Tensor, reader: Tensor) -> Er
     return refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[moved.id, tensor.id], fixes=[fix])
 
 
-def _outside_reader(state: State, tensor: Tensor, place: Placement) -> Tensor | None:
+def _outside_reader(state: State, tensor: Tensor, place: AttachPoint) -> Tensor | None:
     uses = (state[id_] for id_ in readers(state, tensor) or tensor.consumers)
     return next((r for r in uses if not runs_inside(state, r, state[place.consumer], place.position)), None)
 
@@ -143,7 +141,7 @@ def require_placed_soundly(state: State, tensor: Tensor) -> None:
     require_storable(state, tensor)
 
 
-def _require_placeable(state: State, tensor: Tensor, place: Placement) -> None:
+def _require_placeable(state: State, tensor: Tensor, place: AttachPoint) -> None:
     host, fixes = state[place.consumer], list[Step]()
     culprits = [tensor.id, host.id]
     reason = _obstacle(state, tensor, host)
@@ -188,22 +186,22 @@ def _obstacle(state: State, tensor: Tensor, host: Tensor) -> str | None:
         return "it ends its kernel. Undo the segment"
     if tensor.siblings:
         return "it has siblings, which are computed with it. Use inline_at"
-    if tensor.inline_position or tensor.compute_with_position:
+    if tensor.is_inlined:
         return "it is inlined. A tensor is placed by inline_at or by compute_at, not both"
     producers = (state[id_] for id_ in tensor.producers)
-    if inlined := [p.name for p in producers if p.inline_position or p.compute_with_position]:
+    if inlined := [p.name for p in producers if p.is_inlined]:
         return f"{inlined[0]} is inlined into it. Place {inlined[0]} with compute_at too"
     return None if tensor.consumers else "nothing reads it"
 
 
-def _stored(state: State, tensor: Tensor, place: Placement) -> State:
+def _stored(state: State, tensor: Tensor, place: AttachPoint) -> State:
     if place.position and (tensor.is_input or tensor.id in state.output_ids):
         message = (
             f"{tensor.name} is an {'input' if tensor.is_input else 'output'}, so its buffer is the caller's. "
             f"Store its {'cache_after' if tensor.is_input else 'cache_before'}() instead."
         )
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id])
-    require_storable(state, stored := replace(tensor, stored_at=place))
+    require_storable(state, stored := tensor.with_storage(stored_at=place))
     return state.with_tensors(stored)
 
 
@@ -244,20 +242,42 @@ def require_storable(state: State, tensor: Tensor) -> None:
             )
 
 
-def rehosted(state: State, old: TensorId, new: TensorId) -> State:
-    def moved(place: Placement | None) -> Placement | None:
-        return replace(place, consumer=new) if place and place.position and place.consumer == old else place
+def move_attachments(state: State, old: TensorId, new: TensorId) -> State:
+    """`new` has taken over the loops of `old`, so all that was computed or stored in them moves to it."""
 
-    places = ((tensor, moved(tensor.placement), moved(tensor.stored_at)) for tensor in state)
+    def moved(point: AttachPoint | None) -> AttachPoint | None:
+        return replace(point, consumer=new) if point and _is_in_loops_of(point, old) else point
+
     changed = [
-        replace(t, placement=at, stored_at=kept)
-        for t, at, kept in places
-        if (at, kept) != (t.placement, t.stored_at)
+        tensor.with_placement(moved(tensor.placement)).with_storage(stored_at=moved(tensor.stored_at))
+        for tensor in state
+        if _is_in_loops_of(tensor.placement, old) or _is_in_loops_of(tensor.stored_at, old)
     ]
     state = state.with_tensors(*changed)
-    reach = max(
-        (t.placement.position for t in changed if t.placement and t.placement.consumer == new), default=0
-    )
-    return state.with_tensors(
-        replace(state[new], max_producer_position=max(reach, state[new].max_producer_position))
-    )
+    positions = [t.placement.position for t in changed if t.placement and t.placement.consumer == new]
+    reach = max([state[new].max_producer_position, *positions])
+    return state.with_tensors(replace(state[new], max_producer_position=reach))
+
+
+def _is_in_loops_of(point: AttachPoint | None, tensor: TensorId) -> bool:
+    return point is not None and point.position > 0 and point.consumer == tensor
+
+
+def require_no_attachments(state: State, action: str, tensor: Tensor) -> None:
+    """Refuse to take away loops that other stages are computed or stored in."""
+    for stage in state:
+        for point, fix in ((stage.placement, ComputeRoot), (stage.stored_at, StoreRoot)):
+            if _is_in_loops_of(point, tensor.id):
+                message = (
+                    f"Cannot {action}: {stage.name} is placed in its loops. Move {stage.name} out first."
+                )
+                raise refusal(Kind.PLACED, message, tensors=[tensor.id, stage.id], fixes=[fix(stage.id)])
+
+
+def require_unplaced(state: State, action: str, tensor: Tensor) -> None:
+    """Refuse if the tensor is attached to another's loops, or another stage to its own."""
+    for stage in (tensor, *guests(state).get(tensor.id, ())):
+        if stage.placement:
+            message = f"Cannot {action}: {stage.name} is placed by compute_at. Do this before placing it."
+            fix = ComputeAt(stage.id, stage.placement.consumer, 0)
+            raise refusal(Kind.PLACED, message, tensors=[stage.id], fixes=[fix])

@@ -19,6 +19,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
+from workbench.ir.tensor_domain import TensorDomain
 from workbench.ops import OPERATORS
 from workbench.ops.arguments import checked_name, extent
 from workbench.ops.builder import Builder
@@ -36,7 +37,7 @@ def with_name(state: State, tensor: TensorId, name: str | None) -> State:
             message = f"There is already a tensor named {name}. Choose another name."
             raise refusal(Kind.NAME_TAKEN, message, tensors=[holder.id])
         state = state.with_tensors(replace(holder, name=state.free_name(number=holder.id)))
-    return state.with_tensors(replace(state[tensor], name=name, is_named=True))
+    return state.with_tensors(replace(state[tensor], name=name).with_provenance(is_named=True))
 
 
 def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
@@ -81,9 +82,8 @@ class AddInput(Step):
         )
         allocation = None if self.order is None else tuple(axes[position] for position in self.order)
         id_ = state.next_tensor
-        tensor = Tensor(
-            id_, state.free_name(), self.dtype, None, editor.axes, axes, axes, axes, (), allocation
-        )
+        domains = TensorDomain(editor.axes, axes, axes, axes, allocation=allocation)
+        tensor = Tensor(id_, state.free_name(), self.dtype, None, domains)
         state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_), results=(id_,))
         return with_name(self.with_layout(state, id_), id_, self.name)
 
@@ -97,10 +97,10 @@ class AddInput(Step):
             )
             raise refusal(Kind.BAD_STRIDES, message)
         axes = state[tensor].domain(state[tensor].logical)
-        declared = zip(self.order or range(rank), flags, strict=True)
-        noncontiguous = tuple(sorted(at for at, flag in declared if not flag and not axes[at].is_broadcast))
-        changed = replace(state[tensor], noncontiguous=noncontiguous, given_layout=self._layout(label))
-        return state.with_tensors(changed)
+        declared = zip((axes[at] for at in self.order or range(rank)), flags, strict=True)
+        noncontiguous = frozenset(axis.id for axis, flag in declared if not flag and not axis.is_broadcast)
+        changed = state[tensor].with_domains(noncontiguous=noncontiguous)
+        return state.with_tensors(changed.with_storage(given_layout=self._layout(label)))
 
     def _layout(self, label: str) -> ArrayLayout | None:
         if self.strides is None:

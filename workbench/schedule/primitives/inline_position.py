@@ -32,7 +32,7 @@ class SetInlinePositions(Step):
             if position != tensor.inline_position:
                 _require_matching_loops(state, tensor, position, readers(state, tensor))
             beyond = tensor.compute_with_position if tensor.compute_with_position > position else 0
-            changed[id_] = replace(tensor, inline_position=position, compute_with_position=beyond)
+            changed[id_] = tensor.with_inlining(position, beyond)
         hosts = dict.fromkeys(host for id_ in changed for host in (id_, *readers(state, state[id_])))
         positions = dict(self.positions)
         for host in hosts:
@@ -68,7 +68,7 @@ class SetComputeWith(Step):
         tensor = state[self.tensor]
         first = next((t.id for t in in_use(state) if tensor.id in t.producers), None)
         _require_matching_loops(state, tensor, self.position, [] if first is None else [first])
-        return state.with_tensors(replace(tensor, compute_with_position=self.position))
+        return state.with_tensors(tensor.with_inlining(tensor.inline_position, self.position))
 
 
 def _require_matching_loops(state: State, tensor: Tensor, position: int, hosts: Iterable[TensorId]) -> None:
@@ -124,8 +124,15 @@ class UninlineAll(Composite):
     kind = "uninline_all"
 
     def expand(self, state: State) -> list[Step]:
-        caps = {tensor.id: 0 for tensor in state if tensor.inline_position or tensor.compute_with_position}
+        caps = {tensor.id: 0 for tensor in state if tensor.is_inlined}
         return _capped(state, caps) if caps else []
+
+
+def require_uninlined(state: State, action: str, tensors: Iterable[TensorId]) -> None:
+    for tensor in (state[id_] for id_ in tensors):
+        if tensor.is_inlined:
+            message = f"Cannot {action}: {tensor.name} is inlined. Uninline it, or do this before inlining."
+            raise refusal(Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[Uninline(tensor.id)])
 
 
 def _capped(state: State, caps: Mapping[TensorId, int]) -> list[Step]:

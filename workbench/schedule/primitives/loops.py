@@ -139,7 +139,7 @@ class Reorder(Step):
         for new, old in enumerate(order):
             if new != old:
                 require_free(state, tensor, new, "reorder")
-        return state.with_tensors(replace(tensor, loop=tuple(tensor.loop[old] for old in order)))
+        return state.with_tensors(tensor.with_domains(loop=tuple(tensor.loop[old] for old in order)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,8 +160,8 @@ class Parallelize(Step):
                 f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
             )
             raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
-        axes = {**tensor.axes, axis.id: replace(axis, parallel=self.parallel)}
-        return state.with_tensors(replace(tensor, axes=axes))
+        domains = tensor.domains.with_axes(replace(axis, parallel=self.parallel))
+        return state.with_tensors(replace(tensor, domains=domains))
 
 
 def _has_region(tensor: Tensor) -> bool:
@@ -181,7 +181,7 @@ class SetMemory(Step):
             role, cache = ("input", "cache_after") if tensor.is_input else ("output", "cache_before")
             message = f"{tensor.name} is an {role}, so it stays in global memory. Move its {cache}() instead."
             raise refusal(Kind.MUST_BE_GLOBAL, message, tensors=[tensor.id])
-        return state.with_tensors(replace(tensor, memory=self.memory, is_memory_chosen=True))
+        return state.with_tensors(tensor.with_storage(memory=self.memory))
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,6 +200,5 @@ class SetAllocationOrder(Step):
             message = f"The allocation order of {tensor.name} must list its {count} once each, from 0."
             raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
         allocation = tuple(tensor.logical[axis] for axis in self.order)
-        return state.with_tensors(
-            replace(tensor, allocation=allocation, is_order_chosen=True, order_choice=None)
-        )
+        tensor = tensor.with_domains(allocation=allocation, is_allocation_chosen=True)
+        return state.with_tensors(tensor.with_provenance(order_choice=None))

@@ -8,6 +8,7 @@ from workbench.analysis.dataflow import readers, upstream, with_siblings
 from workbench.analysis.segments import segment_numbers
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
+from workbench.ir.location import Root
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
@@ -15,8 +16,12 @@ from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.compute_at import ComputeAt
-from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
-from workbench.schedule.rewrites.cache import copy_of, require_uninlined, rewritten
+from workbench.schedule.primitives.inline_position import (
+    SetComputeWith,
+    SetInlinePositions,
+    require_uninlined,
+)
+from workbench.schedule.rewrites.copies import copy_of, insert_copy
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +40,7 @@ class Cut(Step):
                 message = f"Cannot segment after {tensor.name}: it is {reason}. Choose a later tensor."
                 raise refusal(Kind.CANNOT_SEGMENT, message, tensors=[tensor.id])
             require_uninlined(state, f"segment after {tensor.name}", [tensor.id])
-        return state.with_tensors(*(replace(state[id_], is_cut=True) for id_ in self.tensors))
+        return state.with_tensors(*(replace(state[id_], location=Root(is_cut=True)) for id_ in self.tensors))
 
     def format_arguments(self, state: State) -> dict[str, str]:
         return Step.format_arguments(self, state) | {"alone": "alone=True"}
@@ -53,11 +58,10 @@ class CutCopy(Step):
     readers: tuple[TensorId, ...]
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], state.next_tensor
+        tensor = state[self.tensor]
         require_uninlined(state, f"copy {tensor.name} for a later kernel", [tensor.id])
-        copy = _on_threads_of(tensor, copy_of(state, tensor, new, state.free_name()))
-        after = state.with_tensors(replace(copy, is_cut=True))
-        return rewritten(after, self.readers, tensor.id, lambda load: replace(load, tensor=new))
+        copy = _on_threads_of(tensor, copy_of(state, tensor))
+        return insert_copy(state, replace(copy, location=Root(is_cut=True)), self.readers)
 
     def format_arguments(self, state: State) -> dict[str, str]:
         return {"tensor": variable(state, self.tensor)}
@@ -66,11 +70,11 @@ class CutCopy(Step):
 def _on_threads_of(source: Tensor, copy: Tensor) -> Tensor:
     """Each element is copied by the thread that holds it."""
     loops = (axis for axis in source.domain(source.loop) if not axis.is_reduction)
-    axes = {
-        own.id: replace(own, parallel=axis.parallel if axis.parallel.is_launch else ParallelType.SERIAL)
+    axes = (
+        replace(own, parallel=axis.parallel if axis.parallel.is_launch else ParallelType.SERIAL)
         for axis, own in zip(loops, copy.domain(copy.loop), strict=False)
-    }
-    return replace(copy, axes={**copy.axes, **axes})
+    )
+    return replace(copy, domains=copy.domains.with_axes(*axes))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import assert_never
 
 from workbench.analysis.inlining.best_effort_replay import recipes
 from workbench.analysis.sizes import example_sizes
@@ -19,7 +20,7 @@ from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Split, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.inline_position import shared_loops
 from workbench.schedule.primitives.loops import require_free
@@ -52,7 +53,8 @@ class SetLoops(Step):
             if axis in old.axes or axis not in editor.axes or not _same_size(state, editor.axes[axis], twin):
                 raise _malformed(old, "an axis does not have the extent of the one that it stands for")
             editor.update(axis, twin=twin)
-        if not editor.axes.keys() >= set(self.loop) or not _covers_once(new := editor.finish(old, self.loop)):
+        new = editor.finish(old, self.loop)
+        if not new.domains.is_domain(new.loop):
             raise _malformed(old, "they would not cover each of its elements once")
         if shared := shared_loops(state, old):
             before, after = recipes(old), recipes(new)
@@ -70,12 +72,17 @@ class SetLoops(Step):
 def _fits(editor: DomainEditor, transform: Transform) -> bool:
     if not editor.axes.keys() >= set(transform.inputs):
         return False
-    if isinstance(transform, Split):
-        extent(transform.factor, "The factor of a split", least=1)
-    kinds = {editor.axes[axis].is_reduction for axis in transform.inputs}
-    if isinstance(transform, Resize):
-        return kinds == {False} and only_grows(transform.left, transform.right)
-    return len(kinds) == 1
+    reductions = [editor.axes[axis].is_reduction for axis in transform.inputs]
+    match transform:
+        case Split(factor=factor):
+            extent(factor, "The factor of a split", least=1)
+            return True
+        case Merge():
+            return all(reductions) or not any(reductions)
+        case Resize(left=left, right=right):
+            return not any(reductions) and only_grows(left, right)
+        case _:
+            assert_never(transform)
 
 
 def only_grows(left: Expr, right: Expr) -> bool:
@@ -86,13 +93,6 @@ def only_grows(left: Expr, right: Expr) -> bool:
 def _same_size(state: State, axis: IterDomain, twin: AxisId) -> bool:
     sizes = example_sizes(state)
     return twin in state.axes and evaluate(axis.extent, sizes) == evaluate(state.axes[twin].extent, sizes)
-
-
-def _covers_once(tensor: Tensor) -> bool:
-    history = tensor.history(tensor.loop)
-    made = [*tensor.root, *(axis for transform in history for axis in transform.outputs)]
-    spent = [*tensor.loop, *(axis for transform in history for axis in transform.inputs)]
-    return sorted(made) == sorted(spent)
 
 
 def _malformed(tensor: Tensor, reason: str) -> Error:

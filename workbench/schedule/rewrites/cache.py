@@ -1,28 +1,39 @@
-"""Steps that put a copy before or after a tensor, so that it can be kept and scheduled in two ways."""
+"""Steps that put a copy before or after a tensor, so that the two can be stored and scheduled apart.
+
+nvFuser's caches (`cache_before`, `cache_after` and `cache_fork`) give the copy the loops of its source.
+TVM's (`cache_read` and `cache_write`) make a new stage in a chosen memory, and give the copy plain loops.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import guests, readers
-from workbench.analysis.inlining.best_effort_replay import Pairing
-from workbench.analysis.inlining.transform_replay import replay_consumer
-from workbench.arith.expr import Expr
+from workbench.analysis.dataflow import readers
+from workbench.arith.expr import ZERO, Expr, all_of, call, const
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import ParallelType
-from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import Load, Op, OpKind, TensorId
+from workbench.ir.domain import AxisId, ParallelType
+from workbench.ir.op import Load, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.builder import aligned
-from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreRoot
-from workbench.schedule.primitives.define import with_name
-from workbench.schedule.primitives.inline_position import Uninline
-
-# What stays with a tensor when a cache takes over its op.
-_ROLE = ("memory", "is_memory_chosen", "is_named", "is_stage", "is_cut", "is_order_chosen", "order_choice")
+from workbench.ir.tensor import Memory, Provenance, Storage, Tensor
+from workbench.ir.tensor_domain import TensorDomain
+from workbench.ops.builder import aligned, array_domain
+from workbench.ops.compute import with_mapped
+from workbench.schedule.primitives.compute_at import (
+    move_attachments,
+    require_no_attachments,
+    require_unplaced,
+)
+from workbench.schedule.primitives.inline_position import require_uninlined
+from workbench.schedule.rewrites.copies import (
+    LoopsAsAxes,
+    clone_domain,
+    copy_of,
+    insert_copy,
+    new_stage,
+    with_results,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +53,16 @@ class CacheBefore(Step):
         require_uninlined(state, f"cache before {tensor.name}", (tensor.id, *tensor.producers))
         require_unplaced(state, f"cache before {tensor.name}", tensor)
         op = replace(tensor.op, outputs=tuple(new if id_ == tensor.id else id_ for id_ in tensor.op.outputs))
-        cache = replace(tensor, id=new, name=state.free_name(), is_named=False, op=op, memory=Memory.LOCAL)
-        cache = replace(cache, is_stage=False, is_cut=False, is_memory_chosen=False, stored_at=None)
-        cache = replace(cache, order_choice=None)
-        copy = copy_of(state, cache, tensor.id, tensor.name)
-        copy = with_order_restated(replace(copy, **{field: getattr(tensor, field) for field in _ROLE}))
+        # The sizes that the op must agree on go with the op. The name and the memory stay with the tensor.
+        provenance = Provenance(agreements=tensor.provenance.agreements)
+        cache = Tensor(new, state.free_name(), tensor.dtype, op, tensor.domains, provenance=provenance)
+        copy = copy_of(state, cache, tensor.id)
+        assert copy.op
+        domains = replace(copy.domains, is_allocation_chosen=tensor.domains.is_allocation_chosen)
+        copy = tensor.redefined(copy.op, domains).with_provenance(agreements=())
+        copy = replace(copy, storage=Storage(tensor.storage.memory), max_producer_position=0)
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
-        return returning(state.with_tensors(cache, copy, *siblings), [new], self.names)
+        return with_results(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,20 +77,19 @@ class CacheAfter(Step):
     readers: tuple[TensorId, ...] | None = None
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], state.next_tensor
+        tensor = state[self.tensor]
         if not (users := readers(state, tensor)):
             message = (
                 f"Cannot cache after {tensor.name}: no tensor reads it. For an output, use cache_before."
             )
             raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
-        chosen = chosen_readers(state, tensor, self.readers)
+        chosen = _chosen_readers(state, tensor, self.readers)
         users = [user for user in users if user in chosen]
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
-        model = _with_plain_loops(tensor) if tensor.is_cut else tensor  # its copy is in another kernel
-        copy = replace(copy_of(state, model, new, state.free_name()), placement=tensor.placement)
-        after = state.with_tensors(copy)
-        after = rewritten(after, chosen, tensor.id, lambda load: replace(load, tensor=new))
-        return returning(after, [new], self.names)
+        # The copy of a cut tensor is in a later kernel, where the loops of this one mean nothing.
+        model = replace(tensor, domains=tensor.domains.unscheduled()) if tensor.is_cut else tensor
+        copy = copy_of(state, model).with_placement(tensor.placement)
+        return with_results(insert_copy(state, copy, chosen), [copy.id], self.names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +102,7 @@ class CacheFork(Step):
     names: tuple[str | None, ...] = ()
 
     def apply(self, state: State) -> State:
-        tensor, new = state[self.tensor], state.next_tensor
+        tensor = state[self.tensor]
         if tensor.id not in state.output_ids or not readers(state, tensor):
             message = (
                 f"Cannot fork {tensor.name}: only an output that another tensor reads can be forked. "
@@ -97,42 +110,76 @@ class CacheFork(Step):
             )
             raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
         require_uninlined(state, f"fork {tensor.name}", [tensor.id])
-        copy = copy_of(state, tensor, new, state.free_name())
-        after = state.with_tensors(replace(tensor, memory=Memory.LOCAL), copy)
-        outputs = tuple(new if id_ == tensor.id else id_ for id_ in state.outputs)
-        return returning(replace(after, outputs=outputs), [new], self.names)
+        copy = copy_of(state, tensor)
+        in_registers = tensor.with_storage(memory=Memory.LOCAL) if tensor.is_memory_chosen else tensor
+        outputs = tuple(copy.id if id_ == tensor.id else id_ for id_ in state.outputs)
+        after = replace(state.with_tensors(in_registers, copy), outputs=outputs)
+        return with_results(after, [copy.id], self.names)
 
 
-def _with_plain_loops(tensor: Tensor) -> Tensor:
-    axes = {id_: replace(axis, parallel=ParallelType.SERIAL) for id_, axis in tensor.axes.items()}
-    return replace(tensor, axes=axes, loop=tensor.logical, transforms=tensor.history(tensor.logical))
+@dataclass(frozen=True, slots=True)
+class CacheRead(Step):
+    """The consumers of `tensor`, or just `readers`, read a new stage that copies it. That has plain loops."""
+
+    kind = "cache_read"
+    returns_tensors = True
+    positional = ("readers",)
+    tensor: TensorId
+    memory: Memory
+    readers: tuple[TensorId, ...] | None = None
+    names: tuple[str | None, ...] = ()
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        chosen = _chosen_readers(state, tensor, self.readers)
+        require_uninlined(state, f"cache {tensor.name}", [tensor.id])
+        stage = new_stage(state, tensor, self.memory, is_beside=True).with_storage(memory=self.memory)
+        cache = _as_plain_copy(state, stage, tensor, aligned(tensor))
+        return with_results(insert_copy(state, cache, chosen), [cache.id], self.names)
 
 
-def copy_of(state: State, source: Tensor, id_: TensorId, name: str) -> Tensor:
-    """A tensor that copies `source`, with its loops and its layout."""
-    editor = DomainEditor(state.next_axis)
-    twins = {
-        a.id: editor.new(a.extent, a.kind, a.parallel, a.expanded) for a in source.domain(source.visible)
-    }
-    root, op = tuple(twins.values()), Op(OpKind.SET, "set", (id_,), (aligned(source),))
-    layout = source.allocation and tuple(twins[axis] for axis in source.allocation if axis in twins)
-    copy = Tensor(id_, name, source.dtype, op, dict(editor.axes), root, root, root, allocation=layout)
-    replay = replay_consumer(Pairing(source, copy), len(source.loop), editor.next_axis)
-    for transform in replay.transforms:
-        editor.replay(transform, transform.inputs)
-    return editor.finish(copy, replay.loop)
+@dataclass(frozen=True, slots=True)
+class CacheWrite(Step):
+    """A new stage takes over the op, and `tensor` becomes a copy of it, with plain loops.
+
+    The cache's axes are the loops that `tensor` had. With `keep_loops` they are the tensor's own, and the
+    cache takes over the loops, with the stages that are attached to them.
+    """
+
+    kind = "cache_write"
+    returns_tensors = True
+    tensor: TensorId
+    memory: Memory
+    names: tuple[str | None, ...] = ()
+    keep_loops: bool = False
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        if tensor.op is None or tensor.siblings:
+            reason = (
+                "it is an input. Use cache_read" if tensor.is_input else "it has siblings. Use cache_before"
+            )
+            message = f"Cannot cache the writes of {tensor.name}: {reason}."
+            raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
+        action = f"cache the writes of {tensor.name}"
+        require_uninlined(state, action, (tensor.id, *tensor.producers))
+        stage = new_stage(state, tensor, self.memory, self.keep_loops).with_storage(memory=self.memory)
+        if self.keep_loops:
+            domains = TensorDomain(tensor.axes, tensor.root, tensor.logical, tensor.loop, tensor.transforms)
+            cache = stage.redefined(replace(tensor.op, outputs=(stage.id,)), domains)
+            load = aligned(cache)
+        else:
+            require_no_attachments(state, action, tensor)
+            cache, load = _over_loops(state, tensor, tensor.op, stage)
+        after = state.with_tensors(cache)
+        after = after.with_tensors(
+            replace(_as_plain_copy(after, tensor, tensor, load), max_producer_position=0)
+        )
+        return with_results(move_attachments(after, tensor.id, cache.id), [cache.id], self.names)
 
 
-def with_order_restated(tensor: Tensor) -> Tensor:
-    """An inferred allocation order numbers the logical axes, which a step may have changed."""
-    if tensor.order_choice is None:
-        return tensor
-    order = tensor.memory_order
-    return replace(tensor, order_choice=replace(tensor.order_choice, order=order))
-
-
-def chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | None) -> Sequence[TensorId]:
-    """Those that are to read a cache of `tensor`: by default, all its consumers."""
+def _chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | None) -> Sequence[TensorId]:
+    """The tensors that are to read a cache of `tensor`: by default, all its consumers."""
     chosen = tensor.consumers if chosen is None else chosen
     strangers = [state[id_].name for id_ in chosen if id_ not in tensor.consumers]
     if strangers or not chosen:
@@ -143,46 +190,33 @@ def chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | No
     return chosen
 
 
-def rewritten(
-    state: State, consumers: Iterable[TensorId], read: TensorId, change: Callable[[Load], Load]
-) -> State:
-    """Change each of the consumers' loads of the tensor `read`."""
-
-    def redirect(expr: Expr) -> Expr:
-        return change(expr) if isinstance(expr, Load) and expr.tensor == read else expr
-
-    ops = {op.outputs: op for id_ in consumers if (op := state[id_].op)}
-    changed = [op.rewritten(redirect) for op in ops.values()]
-    return state.with_tensors(*(replace(state[id_], op=op) for op in changed for id_ in op.outputs))
+def _as_plain_copy(state: State, tensor: Tensor, like: Tensor, load: Load) -> Tensor:
+    """`tensor` as an array of the shape of `like`, with plain loops, whose op is this load."""
+    axes = [replace(axis, parallel=ParallelType.SERIAL) for axis in array_domain(like)]
+    op = with_mapped(state, Op(OpKind.COMPUTE, "compute", (tensor.id,), (load,)), [x.extent for x in axes])
+    if op.values[0] == aligned(state[load.tensor]) and len(load.indices) == len(axes):
+        op = replace(op, kind=OpKind.SET, name="set")
+    clone = clone_domain(state, axes)
+    return clone.redefine(tensor, op, clone.root)
 
 
-def returning(state: State, results: Sequence[TensorId], names: Sequence[str | None]) -> State:
-    for tensor, name in zip(results, names, strict=False):
-        state = with_name(state, tensor, name)
-    return replace(state, results=tuple(results))
-
-
-def require_uninlined(state: State, action: str, tensors: Iterable[TensorId]) -> None:
-    for tensor in (state[id_] for id_ in tensors):
-        if tensor.inline_position or tensor.compute_with_position:
-            message = f"Cannot {action}: {tensor.name} is inlined. Uninline it, or do this before inlining."
-            raise refusal(Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[Uninline(tensor.id)])
-
-
-def require_no_guests(state: State, action: str, host: Tensor) -> None:
-    """Refuse to take away loops that other stages are computed or stored in."""
-    for guest in state:
-        for place, fix in ((guest.placement, ComputeRoot(guest.id)), (guest.stored_at, StoreRoot(guest.id))):
-            if place and place.position and place.consumer == host.id:
-                message = (
-                    f"Cannot {action}: {guest.name} is placed in its loops. Move {guest.name} out first."
-                )
-                raise refusal(Kind.PLACED, message, tensors=[host.id, guest.id], fixes=[fix])
-
-
-def require_unplaced(state: State, action: str, tensor: Tensor) -> None:
-    for placed in (tensor, *guests(state).get(tensor.id, ())):
-        if placed.placement:
-            message = f"Cannot {action}: {placed.name} is placed by compute_at. Do this before placing it."
-            fix = ComputeAt(placed.id, placed.placement.consumer, 0)
-            raise refusal(Kind.PLACED, message, tensors=[placed.id], fixes=[fix])
+def _over_loops(state: State, tensor: Tensor, op: Op, stage: Tensor) -> tuple[Tensor, Load]:
+    """The cache whose axes are the loops of `tensor`, and the load that reads an element back from it."""
+    spatial = [axis.id for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
+    reduced = [axis for axis in tensor.logical if axis not in tensor.visible]
+    layout = LoopsAsAxes(state, tensor, [*spatial, *reduced], reduced)
+    value, epilogue = layout.moved(op.values[0]), op.epilogue and layout.moved(op.epilogue)
+    if layout.predicates:
+        blank = op.reducer.identity([value.dtype])[0] if op.reducer else const(0, value.dtype)
+        value = call("where", all_of(layout.predicates.values()), value, blank)
+    outer = [predicate for axis, predicate in layout.predicates.items() if not tensor.axes[axis].is_reduction]
+    if epilogue and outer:
+        epilogue = call("where", all_of(outer), epilogue, const(0, epilogue.dtype))
+    op = Op(OpKind.COMPUTE, "compute", (stage.id,), (value,), op.reducer, epilogue)
+    loop = [*layout.clone.root[: len(spatial)], *layout.clone.loops_of(tensor, reduced)]
+    own: dict[AxisId, Expr] = {
+        axis.id: ZERO if axis.is_broadcast else Position(place)
+        for place, axis in enumerate(array_domain(tensor))
+    }
+    at = tensor.loop_indices(own)
+    return layout.finish(stage, op, loop), Load(stage.id, tuple(at[axis] for axis in spatial), tensor.dtype)

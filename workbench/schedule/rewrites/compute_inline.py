@@ -14,7 +14,7 @@ from workbench.arith.expr import ONE, ZERO, Expr, all_of, call, find, rewrite, s
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.box import Box, is_arithmetic
 from workbench.ir.domain import AxisId, IterDomain
-from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.domain_editor import DomainEditor, twins_of
 from workbench.ir.normalize_reduction import Tangled, joined, lifted
 from workbench.ir.op import (
     BoundsCheck,
@@ -33,10 +33,9 @@ from workbench.ir.op import (
 from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge
 from workbench.ops.compute import reduction_axes, with_mapped
-from workbench.schedule.primitives.compute_at import ComputeAt, rehosted
-from workbench.schedule.rewrites.cache import require_no_guests, require_uninlined, with_order_restated
+from workbench.schedule.primitives.compute_at import ComputeAt, move_attachments, require_no_attachments
+from workbench.schedule.primitives.inline_position import require_uninlined
 
 # Formulas are walked by recursion, and each part becomes code.
 _DEEPEST, _MOST_PARTS = 130, 20_000
@@ -52,7 +51,7 @@ class ComputeInline(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         _require_removable(state, tensor)
-        require_no_guests(state, f"inline {tensor.name}", tensor)
+        require_no_attachments(state, f"inline {tensor.name}", tensor)
         return _inlined(state, tensor, "compute_inline")
 
 
@@ -73,17 +72,19 @@ class ReverseComputeInline(Step):
         require_uninlined(
             state, action, [tensor.id, *(id_ for id_ in tensor.producers if id_ != producer.id)]
         )
-        state = state.with_tensors(replace(producer, placement=None))
-        require_no_guests(state, action, tensor)
+        state = state.with_tensors(producer.with_placement(None))
+        require_no_attachments(state, action, tensor)
         plain = DomainEditor(state.next_axis, tensor).finish(tensor, tensor.logical)
-        state = rehosted(state.with_tensors(plain), producer.id, tensor.id)
+        state = move_attachments(state.with_tensors(plain), producer.id, tensor.id)
         state = _inlined(state, state[producer.id], "reverse_compute_inline")
         tensor = state[tensor.id]
         reducing = [axis for axis in producer.logical if axis not in producer.visible]
         twins = dict(zip(producer.visible, (tensor.root[place] for place in places), strict=True))
         twins |= zip(reducing, tensor.root[len(places) :], strict=True)
         editor = DomainEditor(state.next_axis, tensor)
-        return state.with_tensors(editor.finish(tensor, editor.follow(producer, twins)))
+        return state.with_tensors(
+            editor.finish(tensor, twins_of(producer.loop, editor.follow(producer, twins)))
+        )
 
     def _producer(self, state: State, tensor: Tensor) -> Tensor:
         computed = [state[id_] for id_ in tensor.producers if not state[id_].is_input]
@@ -164,7 +165,7 @@ def _inlined(state: State, tensor: Tensor, how: str) -> State:
             _require_lowerable(changed[0])
         except Tangled as reason:
             raise _not_inlinable(state, tensor, consumer, str(reason)) from None
-        changed[0] = replace(changed[0], needed_order=inherited_need(tensor, consumer))
+        changed[0] = changed[0].with_domains(needed_order=inherited_need(tensor, consumer))
         after = after.with_tensors(*(with_agreements(t, state, tensor, consumer) for t in changed))
     gone = InlinedTensor(
         tensor.name,
@@ -188,11 +189,9 @@ def _unmentioned(state: State, gone: Tensor) -> State:
     for tensor in state:
         if (choice := tensor.order_choice) and gone.id in choice.path:
             path = tuple(id_ for id_ in choice.path if id_ != gone.id)
-            changed.append(tensor := replace(tensor, order_choice=replace(choice, path=path)))
-        if tied := {
-            id_: replace(axis, twin=None) for id_, axis in tensor.axes.items() if axis.twin in gone.axes
-        }:
-            changed.append(replace(tensor, axes={**tensor.axes, **tied}))
+            changed.append(tensor := tensor.with_provenance(order_choice=replace(choice, path=path)))
+        if tied := [replace(axis, twin=None) for axis in tensor.axes.values() if axis.twin in gone.axes]:
+            changed.append(replace(tensor, domains=tensor.domains.with_axes(*tied)))
     return state.with_tensors(*changed)
 
 
@@ -259,11 +258,16 @@ def substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tensor
         op, over = replace(op, kind=OpKind.COMPUTE, values=tuple(map(substitution.into, op.values))), ()
     editor = DomainEditor(state.next_axis, consumer)
     new = tuple(reduction_axes(editor, over))
-    root, allocation = (*consumer.root, *new), consumer.allocation
-    op = with_mapped(state, op, [editor.axes[axis].extent for axis in root])
-    grown = replace(consumer, op=op, axes=editor.axes, root=root, logical=(*consumer.logical, *new))
-    grown = replace(grown, loop=(*consumer.loop, *new), allocation=allocation and (*allocation, *new))
-    return [with_order_restated(grown), *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
+    grown = replace(
+        consumer.domains,
+        axes=editor.axes,
+        root=(*consumer.root, *new),
+        logical=(*consumer.logical, *new),
+        loop=(*consumer.loop, *new),
+        allocation=consumer.allocation and (*consumer.allocation, *new),
+    )
+    op = with_mapped(state, op, [editor.axes[axis].extent for axis in grown.root])
+    return [consumer.redefined(op, grown), *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
 
 
 def _formula(op: Op) -> Expr:
@@ -290,11 +294,11 @@ class _Substitution:
             if axis.is_reduction
         }
         # A pad, or the split of an rfactor, runs over more than its root.
-        wider = {t.source for t in consumer.history(consumer.logical) if not isinstance(t, Merge)}
+        is_wider = not all(transform.stays_in_range for transform in consumer.history(consumer.logical))
         extents: dict[Expr, Expr] = {
             Position(place): axis.extent
             for place, axis in enumerate(consumer.domain(consumer.root))
-            if axis.id in consumer.logical or not wider
+            if axis.id in consumer.logical or not is_wider
         }
         self._box = Box(extents | {index: index.extent for index in self._over.values()})
 

@@ -1,22 +1,29 @@
-"""Doing a reduction in two stages."""
+"""Doing a reduction in two stages, so that the first can run in parallel.
+
+nvFuser names the loops that the first stage reduces, and keeps the splits that made them as transforms
+between root and logical. TVM and Halide name the loops that it keeps, and write the splits into its formula.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.inlining.best_effort_replay import ancestry
-from workbench.arith.expr import Expr, rewrite
-from workbench.diagnostics import Kind, refusal, shown
-from workbench.ir.domain import AxisId, AxisKind, ParallelType
-from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import Mapped, Op, OpKind, Position, TensorId
+from workbench.arith.expr import Expr, all_of, rewrite
+from workbench.diagnostics import Kind, plural, refusal, shown
+from workbench.ir.domain import AxisId, AxisKind
+from workbench.ir.domain_editor import twins_of
+from workbench.ir.op import Load, Mapped, Op, OpKind, Position, Reduce, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
-from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.tensor import Provenance, Tensor
+from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import Transform
 from workbench.ops.builder import aligned
-from workbench.schedule.rewrites.cache import require_unplaced, returning, with_order_restated
+from workbench.schedule.primitives.compute_at import require_no_attachments, require_unplaced
+from workbench.schedule.primitives.inline_position import require_uninlined
+from workbench.schedule.rewrites.copies import DomainClone, LoopsAsAxes, clone_domain, new_stage, with_results
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,29 +43,25 @@ class RFactor(Step):
         model = state[self.tensor]
         op, factored = self._checked(model)
         require_unplaced(state, f"rfactor {model.name}", model)
-        first_op = replace(op, outputs=tuple(TensorId(state.next_tensor + k) for k in range(len(op.outputs))))
-        first_op = replace(first_op, epilogue=None)
-        stages = _Stages(model, factored)
-        for id_, dtype in zip(first_op.outputs, first_op.dtypes, strict=True):
-            fresh = replace(model, id=id_, name=state.free_name(), dtype=dtype, op=first_op, is_cut=False)
-            fresh = replace(fresh, order_choice=None)
-            state = state.with_tensors(stages.first(fresh, state.next_axis))
-        partial = tuple(aligned(state[id_]) for id_ in first_op.outputs)
-        second_op = Op(OpKind.REDUCTION, str(op.reducer), op.outputs, partial, op.reducer)
+        partials = tuple(TensorId(state.next_tensor + k) for k in range(len(op.outputs)))
+        stages, first_op = _Stages(model, factored), replace(op, outputs=partials, epilogue=None)
+        for _ in partials:
+            state = state.with_tensors(stages.first(state, first_op))
+        terms = tuple(aligned(state[id_]) for id_ in partials)
+        second_op = Op(OpKind.REDUCTION, str(op.reducer), op.outputs, terms, op.reducer)
         if op.epilogue:
             second_op = replace(second_op, kind=op.kind, name=op.name, epilogue=stages.moved(op.epilogue))
         for id_ in op.outputs:
-            state = state.with_tensors(stages.second(replace(state[id_], op=second_op), state.next_axis))
-        return returning(state, first_op.outputs, self.names)
+            state = state.with_tensors(stages.second(state, state[id_], second_op))
+        return with_results(state, partials, self.names)
 
     def _checked(self, tensor: Tensor) -> tuple[Op, set[AxisId]]:
-        reductions = {place for place, axis in enumerate(tensor.domain(tensor.loop)) if axis.is_reduction}
-        chosen = {tensor.loop_index(axis) for axis in self.axes}
+        reductions, chosen = _reduction_loops(tensor), {tensor.loop_index(axis) for axis in self.axes}
         if tensor.op is None or not reductions:
             reason = "it is not a reduction"
-        elif not chosen or not chosen <= reductions:
-            reason = f"only reduction axes can be factored out. Choose among {sorted(reductions)}"
-        elif chosen == reductions:
+        elif not chosen or not chosen.issubset(reductions):
+            reason = f"only reduction axes can be factored out. Choose among {reductions}"
+        elif len(chosen) == len(reductions):
             reason = "one reduction axis must be left for the second stage. Split one first"
         else:
             return tensor.op.widened(), {tensor.loop[place] for place in chosen}
@@ -67,41 +70,55 @@ class RFactor(Step):
 
 
 class _Stages:
-    """The domains of the two stages, as copies of the axes of `model`."""
+    """The two stages of an `RFactor`, over clones of the axes of `model`."""
 
     def __init__(self, model: Tensor, factored: Collection[AxisId]) -> None:
-        self.model, self.factored = model, factored
-        self.reduced = ancestry(model, factored)
-        self.cuts = model.history(factored, since=model.logical)
-        self.between = _transformed(model.logical, self.cuts)
-        self.layout = model.allocation and _transformed(model.allocation, self.cuts)
+        self.model, self.reduced = model, ancestry(model, factored)
+        cuts = model.history(factored, since=model.logical)
+        self.between = _transformed(model.logical, cuts)  # the logical domain of the first stage
+        self.kept = [axis for axis in self.between if axis not in factored]  # the root of the second
+        self.allocation = model.allocation and _transformed(model.allocation, cuts)
 
-    def first(self, tensor: Tensor, next_axis: AxisId) -> Tensor:
+    def first(self, state: State, op: Op) -> Tensor:
+        """The next output of the op that computes the partial results."""
         model = self.model
-        editor, copies = self._copied(model.root, next_axis)
+        clone, twins = self._cloned(state, model.root)
         fixed = ancestry(model, self.between) - set(model.root).intersection(self.between)
-        for old, new in copies.items():
-            stays = old in self.reduced or not model.axes[old].is_reduction
-            kind = model.axes[old].kind if stays else AxisKind.ITERATION
-            editor.update(
-                new, kind=kind, is_rfactor=old in fixed or (old in self.reduced and old in model.root)
-            )
-        tensor = replace(tensor, root=_each(copies, model.root), logical=_each(copies, self.between))
-        tensor = replace(tensor, memory=Memory.LOCAL, inline_position=0, compute_with_position=0)
-        tensor = replace(
-            tensor,
-            is_named=False,
-            is_memory_chosen=False,
-            stored_at=None,
-            needed_order=None,
-            allocation=self.layout and _each(copies, self.layout),
+        for old, new in twins.items():
+            if model.axes[old].is_reduction and old not in self.reduced:
+                clone.editor.update(new, kind=AxisKind.ITERATION)
+            clone.editor.update(new, is_rfactor=old in fixed or (old in self.reduced and old in model.root))
+        domains = TensorDomain(
+            clone.editor.axes,
+            clone.root,
+            twins_of(self.between, twins),
+            twins_of(model.loop, twins),
+            tuple(clone.editor.transforms),
+            self.allocation and twins_of(self.allocation, twins),
+            is_allocation_chosen=model.domains.is_allocation_chosen,
         )
-        return editor.finish(tensor, _each(copies, model.loop))
+        return Tensor(
+            state.next_tensor,
+            state.free_name(),
+            op.dtypes[op.outputs.index(state.next_tensor)],
+            op,
+            domains.pruned(),
+            provenance=Provenance(agreements=model.provenance.agreements),
+            is_stage=model.is_stage,
+            max_producer_position=model.max_producer_position,  # the producers stay inside these loops
+        )
+
+    def second(self, state: State, tensor: Tensor, op: Op) -> Tensor:
+        """`tensor`, which is the model or its sibling, as the reduction of the partial results."""
+        clone, twins = self._cloned(state, self.kept)
+        of_model = dict(zip(tensor.visible, self.model.visible, strict=True))
+        needed = tensor.needed_order and twins_of(tensor.needed_order, of_model)
+        tensor = tensor.with_domains(allocation=self.allocation, needed_order=needed)
+        return replace(clone.redefine(tensor, op, twins_of(self.model.loop, twins)), max_producer_position=0)
 
     def moved(self, epilogue: Expr) -> Expr:
         """The epilogue over the root of the second stage."""
-        kept = [axis for axis in self.between if axis not in self.factored]
-        positions = self.model.root_indices({axis: Position(place) for place, axis in enumerate(kept)})
+        positions = self.model.root_indices({axis: Position(place) for place, axis in enumerate(self.kept)})
 
         def rule(expr: Expr) -> Expr:
             if not isinstance(expr, Position | Mapped):
@@ -111,34 +128,12 @@ class _Stages:
 
         return rewrite(epilogue, rule)
 
-    def second(self, tensor: Tensor, next_axis: AxisId) -> Tensor:
-        kept = [axis for axis in self.between if axis not in self.factored]
-        editor, copies = self._copied(kept, next_axis)
-        root, layout = _each(copies, kept), self.layout and _each(copies, self.layout)
-        places = [tensor.visible.index(axis) for axis in tensor.needed_order or ()]
-        needed = _each(copies, (self.model.visible[place] for place in places)) or None
-        tensor = replace(
-            tensor, root=root, logical=root, allocation=layout, needed_order=needed, max_producer_position=0
-        )
-        return with_order_restated(editor.finish(tensor, _each(copies, self.model.loop)))
-
-    def _copied(
-        self, start: Sequence[AxisId], next_axis: AxisId
-    ) -> tuple[DomainEditor, dict[AxisId, AxisId]]:
-        model, editor = self.model, DomainEditor(next_axis)
-        copies = {axis.id: editor.new(axis.extent, expanded=axis.expanded) for axis in model.domain(start)}
-        for transform in model.transforms:
-            if all(axis in copies for axis in transform.inputs):
-                made = editor.replay(transform, _each(copies, transform.inputs))
-                copies.update(zip(transform.outputs, made, strict=True))
-        for old, new in copies.items():
-            parallel = model.axes[old].parallel if old in model.loop else ParallelType.SERIAL
-            editor.update(new, kind=model.axes[old].kind, parallel=parallel)
-        return editor, copies
-
-
-def _each(copies: Mapping[AxisId, AxisId], axes: Iterable[AxisId]) -> tuple[AxisId, ...]:
-    return tuple(copies[axis] for axis in axes if axis in copies)
+    def _cloned(self, state: State, root: Sequence[AxisId]) -> tuple[DomainClone, dict[AxisId, AxisId]]:
+        clone = clone_domain(state, self.model.domain(root))
+        twins = clone.editor.follow(self.model, clone.twins)
+        for old, new in twins.items():  # an earlier rfactor may have changed the kinds on the way
+            clone.editor.update(new, kind=self.model.axes[old].kind)
+        return clone, twins
 
 
 def _transformed(domain: Sequence[AxisId], transforms: Iterable[Transform]) -> tuple[AxisId, ...]:
@@ -149,3 +144,75 @@ def _transformed(domain: Sequence[AxisId], transforms: Iterable[Transform]) -> t
         axes[at : at + 1] = transform.outputs
         axes = [axis for axis in axes if axis not in transform.inputs]
     return tuple(axes)
+
+
+def _reduction_loops(tensor: Tensor) -> list[int]:
+    return [place for place, axis in enumerate(tensor.domain(tensor.loop)) if axis.is_reduction]
+
+
+@dataclass(frozen=True, slots=True)
+class FactorStage(Step):
+    """A new stage has the reduction loops in `keep` as axes, from `factor_axis` on, and reduces the others.
+
+    `tensor` then reduces over `keep`, and has the epilogue. Without `keep_loops`, both get plain loops.
+    """
+
+    kind = "factor_stage"
+    method = "rfactor"
+    returns_tensors = True
+    tensor: TensorId
+    keep: tuple[int, ...]
+    factor_axis: int = 0
+    names: tuple[str | None, ...] = ()
+    keep_loops: bool = True
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        op, kept = self._checked(tensor)
+        require_uninlined(state, f"rfactor {tensor.name}", tensor.producers)
+        require_no_attachments(state, f"rfactor {tensor.name}", tensor)
+        if not self.keep_loops:
+            require_uninlined(state, f"rfactor {tensor.name}", [tensor.id])
+        at = self.factor_axis % (len(tensor.visible) + 1)
+        axes = [*tensor.visible[:at], *kept, *tensor.visible[at:]]
+        state = state.with_tensors(partial := self._first(state, tensor, op, axes))
+        root = [*tensor.visible, *kept]
+        layout = LoopsAsAxes(state, tensor, root, kept)
+        term = Load(partial.id, tuple(Position(root.index(axis)) for axis in axes), partial.dtype)
+        epilogue = op.epilogue and layout.moved(op.epilogue)
+        op = Op(OpKind.COMPUTE, "compute", op.outputs, (term,), op.reducer, epilogue)
+        second = layout.finish(tensor, op, self._loops(layout.clone, tensor))
+        return with_results(state.with_tensors(second), [partial.id], self.names)
+
+    def _first(self, state: State, tensor: Tensor, op: Op, axes: Sequence[AxisId]) -> Tensor:
+        assert op.reducer
+        rest = [axis.id for axis in tensor.domain(tensor.loop) if axis.is_reduction and axis.id not in axes]
+        stage, layout = new_stage(state, tensor, "rf"), LoopsAsAxes(state, tensor, [*axes, *rest], rest)
+        total = Reduce(op.reducer, layout.moved(op.values[0]), ())
+        if layout.predicates:
+            total = total.where(all_of(layout.predicates.values()))
+        op = Op(OpKind.COMPUTE, "compute", (stage.id,), (total.term,), op.reducer if rest else None)
+        return layout.finish(stage, op, self._loops(layout.clone, tensor))
+
+    def _loops(self, clone: DomainClone, tensor: Tensor) -> Sequence[AxisId]:
+        return clone.loops_of(tensor) if self.keep_loops else clone.root
+
+    def _checked(self, tensor: Tensor) -> tuple[Op, list[AxisId]]:
+        reductions = _reduction_loops(tensor)
+        chosen, rank = [tensor.loop_index(axis) for axis in self.keep], len(tensor.visible)
+        if tensor.op is None or not reductions:
+            reason = "it is not a reduction"
+        elif tensor.siblings or any(axis.is_broadcast for axis in tensor.domain(tensor.visible)):
+            reason = f"it has {'siblings' if tensor.siblings else 'a broadcast axis'}. Use rfactor(axes)"
+        elif not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(reductions):
+            reason = f"only reduction axes can be kept, each once. Choose among {reductions}"
+        elif not -rank - 1 <= self.factor_axis <= rank:
+            reason = f"its array has {plural(rank, 'axis', 'axes')}, so factor_axis is from 0 to {rank}"
+        else:
+            return tensor.op.widened(), [tensor.loop[place] for place in chosen]
+        message = f"Cannot rfactor {tensor.name}, keeping axes {shown(self.keep)}: {reason}."
+        raise refusal(Kind.CANNOT_RFACTOR, message, tensors=[tensor.id])
+
+    def format_arguments(self, state: State) -> dict[str, str]:
+        """Naming `keep` is what tells this rfactor from nvFuser's."""
+        return Step.format_arguments(self, state) | {"keep": f"keep={list(self.keep)}"}
