@@ -33,6 +33,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, take_step
 from workbench.ops.arguments import checked_name, flag, integer, integers, sequence
 from workbench.schedule.advice import InliningExplanation, graph_diagnostics, why
+from workbench.schedule.encoding import as_step
 from workbench.schedule.indirect_loads import IndirectLoad, indirect_loads
 from workbench.schedule.policies.allocation_order import InferAllocationOrder, RequireOrder
 from workbench.schedule.policies.broadcasts import RemoveBroadcasts, RestoreBroadcasts
@@ -573,14 +574,12 @@ class Fusion:
 
     # The history
 
-    def apply(self, step: Step) -> None:
-        """Take a step, such as a fix that a diagnostic offers. A refused one changes nothing."""
-        if not isinstance(step, Step):
-            raise refusal(
-                Kind.BAD_ARGUMENT,
-                f"apply needs a step, such as one of a diagnostic's fixes, not {shown(step)}.",
-            )
-        self._history.apply(step)
+    def apply(self, step: Step | dict[str, Any]) -> None:
+        """Take a step: a fix that a diagnostic offers, or one in its saved form, as `export` may write it.
+
+        A refused step changes nothing.
+        """
+        self._history.apply(as_step(step))
         self._changed()
 
     def undo(self) -> None:

@@ -14,7 +14,6 @@ from workbench.api.values import (
     Operand,
     Scalar,
     Size,
-    Value,
     cast_value,
     define,
     expression,
@@ -64,7 +63,8 @@ def set(x: Tensor, *, name: str | None = None) -> Tensor:
     return _one("set", x, name=name)
 
 
-def cast(x: Value, dtype: Any, *, name: str | None = None) -> Any:
+def cast(x: Operand, dtype: Any, *, name: str | None = None) -> Any:
+    """Convert a tensor or a scalar to another type. A plain number becomes a constant of that type."""
     return cast_value(x, dtype, name)
 
 

@@ -378,9 +378,9 @@ def elementwise(operator: str, *operands: Any, name: str | None = None, nvfuser:
     return define(operator, *operands, names=[name], options={"nvfuser": nvfuser})[0]
 
 
-def cast_value(value: Value, dtype: Any, name: str | None) -> Any:
-    if isinstance(value, Scalar):
-        return Scalar(value._fusion, cast(value._expr, parse_dtype(dtype)), value)
+def cast_value(value: Operand, dtype: Any, name: str | None) -> Any:
+    if isinstance(value, Scalar | int | float):
+        return Scalar(fusion_if_any("cast", value), cast(expression(value), parse_dtype(dtype)), value)
     return define("cast", value, parse_dtype(dtype).value, names=[name])[0]
 
 

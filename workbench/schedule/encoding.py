@@ -13,7 +13,7 @@ from typing import Any
 
 from workbench.arith.expr import Call, Const, Expr, Symbol
 from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
-from workbench.diagnostics import Diagnostic
+from workbench.diagnostics import Diagnostic, Kind, refusal, shown
 from workbench.ir.domain import AxisId
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex, TensorId
@@ -48,7 +48,16 @@ _DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}
 
 
 def encode(value: Any, parts: Mapping[Expr, int] | None = None) -> Any:
-    """Inside a formula, `parts` numbers those that are written once and then referred to."""
+    """A step, or data that a step or a history holds, as a JSON value.
+
+    Inside a formula, `parts` numbers the long parts that are written once and then referred to.
+
+    >>> from workbench.schedule.primitives.loops import MergeAxes
+    >>> encode(MergeAxes(tensor=3, outer=0))
+    {'is': 'merge', 'tensor': 3, 'outer': 0, 'inner': None}
+    >>> decode(_, Step)
+    MergeAxes(tensor=3, outer=0, inner=None)
+    """
     if isinstance(value, Expr):
         if parts is None:
             return _encoded_formula(value)
@@ -63,12 +72,8 @@ def encode(value: Any, parts: Mapping[Expr, int] | None = None) -> Any:
     if not dataclasses.is_dataclass(value):
         return value
     name = value.kind if isinstance(value, Step) else _DATA_NAMES[type(value)]
-    fields = {
-        field.name: encode(getattr(value, field.name), parts)
-        for field in dataclasses.fields(value)
-        if field.init
-    }
-    return {"is": name, **fields}
+    fields = (field.name for field in dataclasses.fields(value) if field.init)
+    return {"is": name, **{field: encode(getattr(value, field), parts) for field in fields}}
 
 
 def _encoded_formula(formula: Expr) -> Any:
@@ -103,6 +108,16 @@ def decode(data: Any, expected: Any, parts: Sequence[Expr] = ()) -> Any:
     return value
 
 
+def as_step(given: object) -> Step:
+    """A step, or one in its saved form, as a user gives it to `Fusion.apply`."""
+    try:
+        step: Step = decode(given, Step)
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        message = f"apply needs a step, such as one of a diagnostic's fixes, not {shown(given)}."
+        raise refusal(Kind.BAD_ARGUMENT, message) from error
+    return step
+
+
 def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
     name = data.get("is", "")
     if name == "Float":
@@ -117,9 +132,7 @@ def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
     if (kind := _DATA_TYPES.get(name) or STEP_TYPES.get(name)) is None:
         raise ValueError(f"this workbench knows no {name!r}")
     hints = _field_types(kind)
-    return kind(
-        **{key: decode(value, hints.get(key, Any), parts) for key, value in data.items() if key != "is"}
-    )
+    return kind(**{key: decode(data[key], hints.get(key, Any), parts) for key in data if key != "is"})
 
 
 @cache
