@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from support.schedules import Case, array, extents, random_scheduled_case, squeeze_then_broadcast
 from workbench.ir.transforms import Merge
-from workbench.schedule.primitives.set_loops import SetLoops
+from workbench.schedule.primitives.loops import SetLoops
 
 
 def chain(shape=(6, 10)):

@@ -1,5 +1,6 @@
 """Prints a fusion in the form of nvFuser's dumps, in today's spelling or the older one."""
 
+from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.arith.expr import Call, Const, Symbol, as_int, walk
 from workbench.ir.op import Load, Mapped, OpKind
 from workbench.ir.transforms import Merge, Split
@@ -32,7 +33,8 @@ class _Printer:
     def view(self, tensor):
         axes, head = self.axes(tensor, tensor.loop), f"T{tensor.id}_{self.state.memory(tensor)[0]}"
         text = f"{head}[ {axes or 0} ]" if self.old else f"{head}_{TYPES[tensor.dtype]}[{axes}]"
-        positions = {"ca_pos": tensor.inline_position, "produce_pos": tensor.max_producer_position}
+        produced = max_producer_position(self.state, tensor)
+        positions = {"ca_pos": tensor.inline_position, "produce_pos": produced}
         return text + "".join(f" {name}( {value} )" for name, value in positions.items() if value)
 
     def axes(self, tensor, axes, between=", "):

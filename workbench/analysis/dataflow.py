@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from workbench.ir.op import TensorId
@@ -63,13 +63,3 @@ def downstream(state: State, tensor: TensorId) -> set[TensorId]:
 
 def with_siblings(state: State, tensors: Iterable[TensorId]) -> set[TensorId]:
     return {id_ for tensor in tensors for id_ in (tensor, *state[tensor].siblings)}
-
-
-@per_state
-def guests(state: State) -> Mapping[TensorId, list[Tensor]]:
-    """For each tensor, those that `compute_at` placed in its loops."""
-    found: dict[TensorId, list[Tensor]] = {}
-    for tensor in state:
-        if tensor.placement:
-            found.setdefault(tensor.placement.consumer, []).append(tensor)
-    return found

@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
 from workbench.analysis.sizes import shown_extent
 from workbench.ir.state import State
@@ -32,7 +33,7 @@ def _tensor(state: State, tensor: Tensor, promotion: Promotion) -> dict[str, Any
             for axis in tensor.domain(tensor.loop)
         ],
         "inline_position": tensor.inline_position,
-        "max_producer_position": tensor.max_producer_position,
+        "max_producer_position": max_producer_position(state, tensor),
         "compute_with_position": tensor.compute_with_position,
         "promoted_extents": [
             shown_extent(state, promotion.axes[promotion.promoted(x)].extent) for x in tensor.loop

@@ -36,15 +36,12 @@ from workbench.schedule.advice import InliningExplanation, graph_diagnostics, wh
 from workbench.schedule.encoding import as_step
 from workbench.schedule.indirect_loads import IndirectLoad, indirect_loads
 from workbench.schedule.policies.allocation_order import InferAllocationOrder, RequireOrder
-from workbench.schedule.policies.broadcasts import RemoveBroadcasts, RestoreBroadcasts
-from workbench.schedule.policies.bypass_squeeze import BypassSqueezes
+from workbench.schedule.policies.broadcasts import BypassSqueezes, RemoveBroadcasts, RestoreBroadcasts
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
-from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsLike
-from workbench.schedule.policies.propagate import ParallelizeLike
-from workbench.schedule.primitives.clear import ClearSchedule
+from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs
-from workbench.schedule.primitives.inline_position import UninlineAll
-from workbench.schedule.primitives.promotion import SetPromotion
+from workbench.schedule.primitives.inline_position import SetPromotion, UninlineAll
+from workbench.schedule.primitives.loops import ClearSchedule
 from workbench.schedule.primitives.segment import Cut, Segment
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.ir import tensor as ir
 from workbench.ir.domain import AxisId, IterDomain, ParallelType, parse_parallel_type
-from workbench.ir.fitting import fits
+from workbench.ir.limits import fits
 from workbench.ir.op import Load, TensorId, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
@@ -20,23 +20,22 @@ from workbench.ir.step import Step
 from workbench.ir.transforms import parse_tail
 from workbench.ops.arguments import extent, flag, integer, integers, parse_memory, sequence
 from workbench.ops.compute import element, shallow
-from workbench.schedule.policies.inline import InlineAt
+from workbench.schedule.policies.inline import ComputeWith, InlineAt, ReplayAndInline
 from workbench.schedule.policies.propagate import Propagate
-from workbench.schedule.policies.replay_and_inline import ComputeWith, ReplayAndInline
 from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
-from workbench.schedule.primitives.define import Rename
+from workbench.schedule.primitives.define import OutOfBounds, Rename
 from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.loops import (
+    Fuse,
     MergeAxes,
     Parallelize,
     Reorder,
     SetAllocationOrder,
     SetMemory,
     SplitAxis,
+    Tile,
 )
-from workbench.schedule.primitives.out_of_bounds import OutOfBounds
-from workbench.schedule.primitives.tiling import Fuse, Tile
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
 from workbench.schedule.rewrites.rfactor import FactorStage, RFactor

@@ -22,8 +22,7 @@ from workbench.lower.binding import Binding
 from workbench.lower.pipeline import lower
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
-from workbench.schedule.primitives.clear import ClearSchedule
-from workbench.schedule.primitives.loops import SetAllocationOrder
+from workbench.schedule.primitives.loops import ClearSchedule, SetAllocationOrder
 
 Knobs = Mapping[str, int] | Sequence[Mapping[str, int]]
 # These are faults of the definition or the sizes, which no schedule mends.

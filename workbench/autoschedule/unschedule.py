@@ -12,9 +12,8 @@ from workbench.ir.step import Step, Transition
 from workbench.ir.tensor import Tensor
 from workbench.ops.builder import aligned
 from workbench.schedule.builder import ScheduleBuilder, flattened
-from workbench.schedule.primitives.clear import ClearSchedule
 from workbench.schedule.primitives.define import Rename
-from workbench.schedule.primitives.loops import SetAllocationOrder
+from workbench.schedule.primitives.loops import ClearSchedule, SetAllocationOrder
 from workbench.schedule.replay import Replay, replay
 
 

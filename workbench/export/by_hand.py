@@ -8,14 +8,16 @@ from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.transforms import Merge, Split
 from workbench.schedule.policies.allocation_order import ChooseOrder
-from workbench.schedule.policies.inline import POLICIES, InlineAt, InlineMost
-from workbench.schedule.policies.replay_and_inline import ComputeWith
+from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
 from workbench.schedule.primitives.define import OrderInputs, SetSizes
-from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions, Uninline
-from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
-from workbench.schedule.primitives.promotion import SetPromotion
+from workbench.schedule.primitives.inline_position import (
+    SetComputeWith,
+    SetInlinePositions,
+    SetPromotion,
+    Uninline,
+)
+from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SetLoops, SplitAxis
 from workbench.schedule.primitives.segment import Cut, Segment
-from workbench.schedule.primitives.set_loops import SetLoops
 
 
 def alternatives(state: State, step: Step) -> Iterator[list[Step]]:

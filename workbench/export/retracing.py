@@ -35,8 +35,7 @@ from workbench.schedule.primitives.define import (
     SetSizes,
 )
 from workbench.schedule.primitives.inline_position import SetInlinePositions
-from workbench.schedule.primitives.loops import SetAllocationOrder
-from workbench.schedule.primitives.set_loops import SetLoops
+from workbench.schedule.primitives.loops import SetAllocationOrder, SetLoops
 from workbench.schedule.rewrites.cache import CacheAfter, CacheRead
 
 DEFINING = (AddInput, AddOutput, AddScalar, Define, OrderInputs, SetSizes)

@@ -1,13 +1,23 @@
-"""How large and how deep a fusion may be. Each limit is far above what a real schedule needs."""
+"""How large and how deep a fusion may be, and which numbers fit in which types.
+
+Each limit is far above what a real schedule needs.
+"""
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 
-from workbench.arith.expr import Expr
+import numpy as np
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Number
 from workbench.diagnostics import Kind, refusal
+from workbench.ir.op import TensorId
 from workbench.ir.tensor import Tensor
 
 MOST_AXES = 64  # of an array: NumPy's own limit
@@ -41,3 +51,23 @@ def refusing_deep_recursion() -> Iterator[None]:
             "transforms or operations inside one another. Use fewer, or store an intermediate result."
         )
         raise refusal(Kind.TOO_DEEP, message) from None
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """The op of `tensor` needs `value`, which is known only in a call, to fit in `dtype`."""
+
+    value: Expr
+    dtype: DType
+    tensor: TensorId
+
+
+def fits(number: Number, dtype: DType) -> bool:
+    """An integer type must hold the number exactly. A float type may round it, but not to infinity."""
+    if dtype.is_float:
+        if abs(number) > sys.float_info.max:
+            return isinstance(number, float)
+        with np.errstate(over="ignore"):
+            return not math.isinf(dtype.numpy.type(float(number)))
+    least, most = dtype.limits
+    return least <= number <= most and number == int(number)

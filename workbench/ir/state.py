@@ -5,21 +5,59 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from itertools import chain, zip_longest
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from workbench.arith.expr import Expr, Number, Symbol
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import AxisId, IterDomain
-from workbench.ir.fitting import Fit
-from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.location import Root
-from workbench.ir.memory_space import infer_memory_space
+from workbench.ir.limits import Fit, refusing_deep_recursion
+from workbench.ir.location import AttachPoint, Root
 from workbench.ir.op import TensorId
-from workbench.ir.persistent_list import PersistentList
 from workbench.ir.tensor import Memory, Storage, Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
+_CHUNK = 64
+
+
+@dataclass(frozen=True, slots=True)
+class PersistentList(Generic[T]):
+    """An immutable sequence whose versions share most of their storage.
+
+    A history keeps every state, so a step must not copy all the tensors.
+    """
+
+    chunks: tuple[tuple[T, ...], ...] = ()
+
+    def __len__(self) -> int:
+        return (len(self.chunks) - 1) * _CHUNK + len(self.chunks[-1]) if self.chunks else 0
+
+    def __iter__(self) -> Iterator[T]:
+        return chain.from_iterable(self.chunks)
+
+    def __getitem__(self, index: int) -> T:
+        return self.chunks[index // _CHUNK][index % _CHUNK]
+
+    def find(self, item: T) -> int | None:
+        for number, chunk in enumerate(self.chunks):
+            if item in chunk:
+                return number * _CHUNK + chunk.index(item)
+        return None
+
+    def changed_since(self, earlier: PersistentList[T]) -> Iterator[T]:
+        """The items that were replaced or appended. Chunks that the two versions share are not looked at."""
+        for chunk, old in zip_longest(self.chunks, earlier.chunks, fillvalue=()):
+            if chunk is not old:
+                yield from (item for at, item in enumerate(chunk) if at >= len(old) or item is not old[at])
+
+    def put(self, index: int, item: T) -> PersistentList[T]:
+        """Replace an item, or append one if `index` is the length."""
+        number, offset = divmod(index, _CHUNK)
+        old = self.chunks[number] if number < len(self.chunks) else ()
+        new = (*old[:offset], item, *old[offset + 1 :])
+        return PersistentList((*self.chunks[:number], new, *self.chunks[number + 1 :]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +81,7 @@ class State:
 
     tensors: PersistentList[Tensor] = field(default_factory=PersistentList)
     name_of: PersistentList[str | None] = field(default_factory=PersistentList)
+    attached: frozenset[TensorId] = frozenset()  # the stages that are `ComputedAt` some point
     inputs: tuple[TensorId | Symbol, ...] = ()  # tensors and scalars, in the order of a call
     outputs: tuple[TensorId, ...] = ()
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
@@ -91,9 +130,40 @@ class State:
             number += 1
         return f"{stem}{number}"
 
+    def attached_to(self, consumer: TensorId) -> dict[TensorId, int]:
+        """The stages that `compute_at` attached to this tensor's loops, each with its position."""
+        points = ((id_, self.tensors[id_].placement) for id_ in sorted(self.attached))
+        return {id_: point.position for id_, point in points if point and point.consumer == consumer}
+
+    def levels(self, point: AttachPoint | None) -> Iterator[AttachPoint]:
+        """An attach point, then the one that its consumer is attached to, and so on outwards."""
+        while point:
+            yield point
+            point = self.tensors[point.consumer].placement
+
+    def enclosing_axes(self, point: AttachPoint | None) -> list[IterDomain]:
+        """The loops around an attach point, outermost first."""
+        nests = [(self.tensors[level.consumer], level.position) for level in self.levels(point)]
+        return [axis for tensor, depth in reversed(nests) for axis in tensor.domain(tensor.loop[:depth])]
+
     def memory(self, tensor: Tensor) -> Memory:
-        is_global = tensor.is_input or tensor.id in self.output_ids or tensor.ends_kernel
-        return Memory.GLOBAL if is_global else infer_memory_space(tensor, self.tensors)
+        """Where its buffer is. By default, an attached stage that several threads use is in shared memory."""
+        if tensor.is_input or tensor.id in self.output_ids or tensor.ends_kernel:
+            return Memory.GLOBAL
+        if tensor.placement is None or tensor.is_memory_chosen:
+            return tensor.memory
+        outside = [axis.parallel for axis in self.enclosing_axes(tensor.placement)]
+        own = (axis for axis in tensor.domain(tensor.loop) if axis.parallel.is_thread)
+        # Threads that reduce together each get the result, unless they stand for different elements too.
+        if any(not axis.is_reduction or axis.parallel in outside for axis in own):
+            return Memory.SHARED
+        is_per_block = any(p.is_block for p in outside) and not any(p.is_thread for p in outside)
+        has_threaded_reader = any(
+            axis.parallel.is_thread
+            for reader in (self.tensors[id_] for id_ in tensor.consumers)
+            for axis in (*self.enclosing_axes(reader.placement), *reader.domain(reader.loop))
+        )
+        return Memory.SHARED if is_per_block and has_threaded_reader else Memory.LOCAL
 
     @cached_property
     def output_ids(self) -> frozenset[TensorId]:
@@ -119,8 +189,12 @@ class State:
         return {axis: tensor.id for tensor in self for axis in tensor.axes}
 
     def with_tensors(self, *changed: Tensor) -> State:
-        """Replace tensors, or add ones with the next ids. `consumers` and `next_axis` are kept up."""
-        tensors, names, next_axis = self.tensors, self.name_of, self.next_axis
+        """Replace tensors, or add ones with the next ids.
+
+        All that is derived from them is brought up to date here, so that no step has to: the index of names,
+        the set of attached stages, the next axis id, and the `consumers` of each tensor.
+        """
+        tensors, names, attached, next_axis = self.tensors, self.name_of, self.attached, self.next_axis
         rewired: list[tuple[Tensor, tuple[TensorId, ...]]] = []
         for tensor in changed:
             old = tensors[tensor.id] if tensor.id < len(tensors) else None
@@ -129,6 +203,8 @@ class State:
                 rewired.append((tensor, old.producers if old else ()))
             if old is None or old.name != tensor.name:
                 names = names.put(tensor.id, tensor.name)
+            if bool(tensor.placement) != (tensor.id in attached):
+                attached ^= {tensor.id}
             kept = tensor if tensor.consumers == consumers else replace(tensor, consumers=consumers)
             tensors = tensors.put(tensor.id, kept)
             next_axis = AxisId(max(next_axis, max(tensor.axes, default=-1) + 1))
@@ -137,7 +213,7 @@ class State:
                 others = tuple(consumer for consumer in tensors[id_].consumers if consumer != tensor.id)
                 consumers = others if id_ in before else (*others, tensor.id)
                 tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
-        return replace(self, tensors=tensors, name_of=names, next_axis=next_axis)
+        return replace(self, tensors=tensors, name_of=names, attached=attached, next_axis=next_axis)
 
     def without(self, tensor: TensorId, gone: InlinedTensor) -> State:
         """Remove a tensor that nothing reads any more."""

@@ -58,8 +58,7 @@ class Tensor:
     storage: Storage = Storage()
     provenance: Provenance = Provenance()
     is_stage: bool = False  # as in TVM and Halide, it is a kernel of its own whenever it is at the root
-    max_producer_position: int = 0  # how many of its loops the producers that are inside them run too
-    consumers: tuple[TensorId, ...] = ()  # kept by `State`, in the order that they were added
+    consumers: tuple[TensorId, ...] = ()  # in the order that they were added; only `State` sets this
 
     def with_domains(self, **changes: Any) -> Tensor:
         return replace(self, domains=replace(self.domains, **changes))
@@ -137,6 +136,11 @@ class Tensor:
     @property
     def compute_with_position(self) -> int:
         return self.location.compute_with if isinstance(self.location, Inlined) else 0
+
+    @property
+    def shared_position(self) -> int:
+        """How many of its loops it shares with at least one consumer."""
+        return max(self.inline_position, self.compute_with_position)
 
     @property
     def placement(self) -> AttachPoint | None:

@@ -11,7 +11,7 @@ from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, cast, find, 
 from workbench.diagnostics import Kind, refusal, shown
 from workbench.ir.domain import AxisId, AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.fitting import Fit
+from workbench.ir.limits import Fit
 from workbench.ir.op import Load, Mapped, Op, OpKind, Reducer
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor

@@ -26,7 +26,7 @@ from workbench.arith.expr import (
 )
 from workbench.arith.primitives import PRIMITIVES
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.fitting import fits
+from workbench.ir.limits import fits
 from workbench.ir.op import Load, Position, ReduceIndex
 
 

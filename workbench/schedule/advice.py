@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.id_model.explain import self_mappings
-from workbench.analysis.inlining.best_effort_replay import pairing
+from workbench.analysis.inlining.best_effort_replay import max_producer_position, pairing
 from workbench.analysis.inlining.max_inline_position import (
     Limits,
     Rule,
@@ -25,14 +25,12 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import InOrder
-from workbench.schedule.policies.bypass_squeeze import BypassSqueezes
-from workbench.schedule.policies.inline import InlineAt, InlineMost
+from workbench.schedule.policies.broadcasts import BypassSqueezes
+from workbench.schedule.policies.inline import ComputeWith, InlineAt, InlineMost
 from workbench.schedule.policies.propagate import Propagate
-from workbench.schedule.policies.replay_and_inline import ComputeWith
 from workbench.schedule.primitives.compute_at import ComputeAt
-from workbench.schedule.primitives.inline_position import Uninline, UninlineAll
+from workbench.schedule.primitives.inline_position import SetPromotion, Uninline, UninlineAll
 from workbench.schedule.primitives.loops import Parallelize, Reorder
-from workbench.schedule.primitives.promotion import SetPromotion
 from workbench.schedule.primitives.segment import Segment
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 
@@ -171,7 +169,7 @@ def _shares_loops(step: Step) -> bool:
 
 def _is_idle(state: State, step: Step) -> bool:
     if isinstance(step, Uninline):
-        return not state[step.tensor].inline_position and not state[step.tensor].max_producer_position
+        return not (state[step.tensor].inline_position or max_producer_position(state, state[step.tensor]))
     return isinstance(step, UninlineAll) and not step.expand(state)
 
 

@@ -20,7 +20,7 @@ from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex, TensorI
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import STEP_TYPES, Step
 from workbench.ir.tensor import OrderChoice
-from workbench.ir.transforms import Merge, Resize, Split
+from workbench.ir.transforms import Transform
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {
@@ -33,9 +33,7 @@ _DATA_TYPES: dict[str, type] = {
     "Reduce": Reduce,
     "ReduceIndex": ReduceIndex,
     "Tensor": TensorRef,
-    "Split": Split,
-    "Merge": Merge,
-    "Resize": Resize,
+    **{kind.__name__: kind for kind in typing.get_args(Transform)},
     "OrderChoice": OrderChoice,
     "Source": Source,
     "Skipped": Skipped,

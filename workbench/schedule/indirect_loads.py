@@ -12,7 +12,7 @@ from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.schedule.primitives.out_of_bounds import choices, computed_loads
+from workbench.schedule.primitives.define import choices, computed_loads
 
 _CONSEQUENCES = {
     OutOfBoundsMode.ERROR: "It is tested as the kernel runs, and the run fails if it is out of bounds.",

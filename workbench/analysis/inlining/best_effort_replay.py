@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from workbench.analysis.dataflow import guests, in_use
+from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import Forwarded, axis_pairs, forwarded_merges
 from workbench.analysis.union_find import UnionFind
@@ -227,12 +227,12 @@ def has_borrowed_loops(tensor: Tensor) -> bool:
     return any(axis.twin is not None for axis in tensor.axes.values())
 
 
-def producers_reach(state: State, host: TensorId, positions: Mapping[TensorId, int]) -> int:
-    """The max producer position of `host`, were some tensors inlined at these `positions`."""
-    inlined = [(p, positions.get(p, state[p].inline_position)) for p in state[host].producers]
-    reaches = [pairing(state, producer, host).reach(position) for producer, position in inlined if position]
-    placed = [guest.placement.position for guest in guests(state).get(host, ()) if guest.placement]
-    return max((*reaches, *placed), default=0)
+def max_producer_position(state: State, tensor: Tensor) -> int:
+    """How many of the tensor's loops are also run by producers that are inlined in it or attached to it."""
+    inlined = (state[id_] for id_ in tensor.producers if state[id_].inline_position)
+    used = (producer for producer in inlined if tensor.id in readers(state, producer))
+    reaches = (pairing(state, producer.id, tensor.id).reach(producer.inline_position) for producer in used)
+    return max((*reaches, *state.attached_to(tensor.id).values()), default=0)
 
 
 def loop_likeness(state: State) -> Callable[[AxisId], int]:

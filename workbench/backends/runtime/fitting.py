@@ -11,7 +11,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Number, Symbol, find, rewrite
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.fitting import Fit, fits
+from workbench.ir.limits import Fit, fits
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State, per_state
 

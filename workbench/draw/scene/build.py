@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from workbench.analysis.id_model.graphs import Mode
+from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
 from workbench.analysis.segments import Traffic, segments
 from workbench.analysis.sizes import example_sizes
@@ -120,7 +121,7 @@ class _CardMaker:
         # Position 0 is news only where others are inlined, and where this tensor could be.
         is_apart = tensor.placement or tensor.ends_kernel
         could_inline = self.any_inlined and tensor.op and tensor.consumers and tensor.loop and not is_apart
-        positions = f"ca_pos {tensor.inline_position}, produce_pos {tensor.max_producer_position}"
+        positions = f"ca_pos {tensor.inline_position}, produce_pos {max_producer_position(state, tensor)}"
         title = f"{tensor.name} = {short}" if short else tensor.name + indexed
         facts = f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}"
         loops = tuple(self._loop(tensor, axis) for axis in tensor.domain(tensor.loop))

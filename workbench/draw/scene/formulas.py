@@ -18,7 +18,7 @@ from workbench.draw.style import shortened
 from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, OutOfBoundsMode, Position, Reduced, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.schedule.primitives.out_of_bounds import computed_axes
+from workbench.schedule.primitives.define import computed_axes
 
 # Inlining shares subexpressions, so the whole text can be exponentially longer than the op.
 _MOST_PARTS = 240

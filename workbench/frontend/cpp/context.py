@@ -16,9 +16,8 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost
+from workbench.schedule.policies.inline import ComputeWith, InlineAllAt, InlineAt, InlineMost
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
-from workbench.schedule.policies.replay_and_inline import ComputeWith
 from workbench.schedule.primitives.define import Define
 
 MOST_AXES = 200  # of one tensor

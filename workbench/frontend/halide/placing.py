@@ -14,7 +14,6 @@ from workbench.frontend.halide.language import Definition, Func, Level, Origin, 
 from workbench.frontend.halide.loops import Loops
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.location import AttachPoint
-from workbench.ir.memory_space import enclosing_axes
 from workbench.ir.op import Load, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory
@@ -66,7 +65,7 @@ class Placer:
             self.emission.take(
                 ComputeAt(tensor, place.consumer, place.position) if place else ComputeRoot(tensor), origin
             )
-            if place and any(map(_is_vector, enclosing_axes(place, self.state.tensors))):
+            if place and any(map(_is_vector, self.state.enclosing_axes(place))):
                 self._unroll_vector(tensor, origin)
 
     def _unroll_vector(self, tensor: TensorId, origin: Origin) -> None:

@@ -19,7 +19,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
 from workbench.ops.arguments import extent
-from workbench.schedule.policies.replay_and_inline import ReplayAndInline
+from workbench.schedule.policies.inline import ReplayAndInline
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, OrderInputs, SetSizes
 from workbench.schedule.primitives.loops import Parallelize, SetMemory

@@ -45,7 +45,7 @@ from workbench.lower.plan.indexing import within
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
 from workbench.lower.regions.bounds_inference import stand_in
-from workbench.schedule.primitives.out_of_bounds import OutOfBounds, choices, computed_axes
+from workbench.schedule.primitives.define import OutOfBounds, choices, computed_axes
 
 
 @dataclass

@@ -13,7 +13,6 @@ from workbench.arith.prover import is_never, is_static, variables_of
 from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
-from workbench.ir.memory_space import enclosing_axes
 from workbench.ir.op import Load, Mapped, OutOfBoundsMode, clamped
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
@@ -185,7 +184,7 @@ class RegionInference:
         tensor = self._tensor
         if tensor.stored_at is None or not self._accesses:
             return None
-        depth = len(enclosing_axes(tensor.stored_at, self._state.tensors)) if tensor.stored_at.position else 0
+        depth = len(self._state.enclosing_axes(tensor.stored_at)) if tensor.stored_at.position else 0
         between = [loop for loop in dict.fromkeys(self._outer[depth:]) if loop.var.extent > 1]
         for loop in reversed(between):
             self._require_serial(loop)
@@ -205,7 +204,7 @@ class RegionInference:
         return region if region.slides else replace(self._recomputed(spans), kept_across=region.kept_across)
 
     def _owner(self, loop: Loop) -> tuple[Tensor, int]:
-        attached = {axis.id for axis in enclosing_axes(self._tensor.placement, self._state.tensors)}
+        attached = {axis.id for axis in self._state.enclosing_axes(self._tensor.placement)}
         axis = next(axis for axis in loop.axes if axis in attached)
         owner = self._state[self._state.owners[axis]]
         return owner, owner.loop.index(axis)

@@ -1,11 +1,17 @@
-"""Inlining: choosing how many outer loops each tensor shares with its consumers."""
+"""Inlining: choosing how many outer loops each tensor shares with its consumers.
+
+The `classic` policy is nvFuser's, and stops at an axis that a consumer squeezes. The `consumer_aware` policy
+goes past a squeezed axis where the consumer really runs inside a loop for it. Which loops a consumer runs in
+depends on how its producers are inlined, and the other way around. So that policy does not predict the loop
+nest: it makes a move on trial, and keeps it if the nest that results is sound.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import in_use, readers
+from workbench.analysis.dataflow import downstream, in_use, readers, upstream, with_siblings
 from workbench.analysis.inlining.best_effort_replay import pairing
 from workbench.analysis.inlining.max_inline_position import (
     Limits,
@@ -14,85 +20,21 @@ from workbench.analysis.inlining.max_inline_position import (
     nest_faults,
     without_trailing_broadcasts,
 )
-from workbench.analysis.inlining.transform_replay import Toward, spanning_tree
+from workbench.analysis.inlining.transform_replay import Hop, Toward, spanning_tree
 from workbench.diagnostics import Error, Kind, one_of, refusal
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.schedule.primitives.inline_position import deepen
-from workbench.schedule.primitives.promotion import SetPromotion
+from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.policies.propagate import replay_along
+from workbench.schedule.primitives.inline_position import SetComputeWith, SetPromotion, Uninline, deepen
 
 POLICIES = ("classic", "consumer_aware")
 
 
-def require_policy(policy: str) -> None:
-    one_of(policy, POLICIES, "inlining policy", Kind.UNKNOWN_POLICY)
-
-
-def inline(
-    state: State,
-    wanted: Mapping[TensorId, int],
-    best_effort: bool,
-    policy: str,
-    uninlinable: Iterable[AxisId] = (),
-) -> list[Step]:
-    """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
-    require_policy(policy)
-    limits, positions = Limits(state, best_effort, uninlinable=frozenset(uninlinable)), {}
-    for id_, position in wanted.items():
-        tensor = state[id_]
-        if policy == "classic":
-            require_no_clash(state, tensor)
-        positions[id_] = without_trailing_broadcasts(tensor, min(position, limits.deepest(tensor)))
-    if policy == "consumer_aware":
-        positions = past_squeezes(limits, wanted, positions)
-    for id_, position in () if best_effort else wanted.items():
-        if positions[id_] < without_trailing_broadcasts(state[id_], position):
-            raise too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
-    step = deepen(state, positions)
-    return [step] if step.positions else []
-
-
-def require_no_clash(state: State, tensor: Tensor) -> None:
-    for id_ in (tensor.id, *tensor.siblings):
-        if reason := clash(state, state[id_]):
-            message = (
-                f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this. "
-                "Propagate from the consumer first, or use the policy consumer_aware."
-            )
-            raise refusal(Kind.CANNOT_REPLAY, message, tensors=[id_])
-
-
-def too_deep(limits: Limits, tensor: Tensor, position: int, fix: Step) -> Error:
-    stop = limits.stop(tensor)
-    assert stop is not None
-    message = (
-        f"Cannot inline {tensor.name} at position {position}: {describe_stop(limits.state, stop)}. "
-        f"The deepest position is {stop.position}."
-    )
-    return refusal(
-        Kind.CANNOT_INLINE,
-        message,
-        tensors=[tensor.id] if stop.consumer is None else [tensor.id, stop.consumer],
-        axes=[limits.state[stop.tensor].loop[stop.position]],
-        fixes=[fix],
-    )
-
-
-def matching_positions(state: State, reference: Tensor, position: int) -> dict[TensorId, int]:
-    """For each tensor that shares an axis with those loops of the reference, the nearest position to them."""
-    positions = {reference.id: position}
-    for source, target, toward in spanning_tree(state, reference, position, over_resizes=False):
-        if toward is Toward.SIBLING:
-            matched = list(range(len(state[target].loop) + 1))
-        elif toward is Toward.PRODUCER:
-            matched = pairing(state, target, source).producer_positions()
-        else:
-            matched = pairing(state, source, target).consumer_positions()
-        positions[target] = matched[min(positions[source], len(matched) - 1)]
-    return positions
+MODES = ("standard", "best_effort", "most_inlined")
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,11 +97,185 @@ class InlineAllAt(Composite):
         return f"f.inline_all_at({', '.join(arguments.values())})"
 
 
+@dataclass(frozen=True, slots=True)
+class ReplayAndInline(Composite):
+    """Give `tensor`, and all up to where its uses meet, the loops of `consumer`; then inline them."""
+
+    kind = "replay_and_inline"
+    tensor: TensorId
+    consumer: TensorId
+    position: int
+    mode: str = "standard"
+    policy: str = "classic"
+
+    def expand(self, state: State) -> list[Step]:
+        one_of(self.mode, MODES, "mode", Kind.UNKNOWN_MODE)
+        require_policy(self.policy)
+        consumer, builder = state[self.consumer], ScheduleBuilder(state)
+        depth = len(consumer.loop)
+        position = consumer.loop_boundary(
+            min(self.position, depth) if self.mode == "best_effort" else self.position
+        )
+        moved = _moved_along(state, state[self.tensor], consumer)
+        selected = tuple(sorted(moved))
+
+        def allows(hop: Hop) -> bool:
+            return hop.target in moved or (hop.toward is Toward.CONSUMER and hop.source in moved)
+
+        if self.mode == "most_inlined":
+            replay_along(builder, spanning_tree(state, consumer, depth, allows), None)
+            builder.do(InlineMost(self.policy, selected))
+            return builder.primitives
+        replay_along(builder, spanning_tree(state, consumer, position, allows), {consumer.id: position})
+        try:
+            builder.do(InlineAllAt(consumer.id, position, self.mode == "best_effort", selected, self.policy))
+        except Error as error:
+            raise offering(error, replace(self, mode="best_effort")) from None
+        return builder.primitives
+
+
+@dataclass(frozen=True, slots=True)
+class ComputeWith(Composite):
+    """Share loops with the first consumer alone. The buffer stays at the inline position, for the others."""
+
+    kind = "compute_with"
+    tensor: TensorId
+    position: int
+    best_effort: bool = False
+
+    def expand(self, state: State) -> list[Step]:
+        tensor = state[self.tensor]
+        if tensor.is_input:
+            return []
+        if not readers(state, tensor):
+            message = f"Cannot compute {tensor.name} with a consumer: nothing reads it."
+            raise refusal(Kind.NO_CONSUMER, message, tensors=[tensor.id])
+        wanted, limits = (
+            tensor.loop_boundary(self.position),
+            Limits(state, self.best_effort, keeps_buffer=True),
+        )
+        require_no_clash(state, tensor)
+        deepest = limits.deepest(tensor)
+        position = without_trailing_broadcasts(tensor, min(wanted, deepest) if self.best_effort else wanted)
+        if position > deepest:
+            raise too_deep(limits, tensor, wanted, replace(self, best_effort=True))
+        if position < tensor.inline_position:
+            message = (
+                f"Cannot compute {tensor.name} with its consumer at position {position}: it is already "
+                f"inlined at {tensor.inline_position}. Choose a deeper position, or uninline it."
+            )
+            raise refusal(
+                Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[Uninline(tensor.id, position)]
+            )
+        if position <= tensor.shared_position:
+            return []
+        return [SetComputeWith(id_, position) for id_ in (tensor.id, *tensor.siblings)]
+
+
+def require_policy(policy: str) -> None:
+    one_of(policy, POLICIES, "inlining policy", Kind.UNKNOWN_POLICY)
+
+
+def inline(
+    state: State,
+    wanted: Mapping[TensorId, int],
+    best_effort: bool,
+    policy: str,
+    uninlinable: Iterable[AxisId] = (),
+) -> list[Step]:
+    """The steps that take each tensor to its wanted position, or with `best_effort` as near as it may go."""
+    require_policy(policy)
+    limits, positions = Limits(state, best_effort, uninlinable=frozenset(uninlinable)), {}
+    for id_, position in wanted.items():
+        tensor = state[id_]
+        if policy == "classic":
+            require_no_clash(state, tensor)
+        positions[id_] = without_trailing_broadcasts(tensor, min(position, limits.deepest(tensor)))
+    if policy == "consumer_aware":
+        positions = past_squeezes(limits, wanted, positions)
+    for id_, position in () if best_effort else wanted.items():
+        if positions[id_] < without_trailing_broadcasts(state[id_], position):
+            raise too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
+    step = deepen(state, positions)
+    return [step] if step.positions else []
+
+
+def require_no_clash(state: State, tensor: Tensor) -> None:
+    for id_ in (tensor.id, *tensor.siblings):
+        if reason := clash(state, state[id_]):
+            message = (
+                f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this. "
+                "Propagate from the consumer first, or use the policy consumer_aware."
+            )
+            raise refusal(Kind.CANNOT_REPLAY, message, tensors=[id_])
+
+
+def too_deep(limits: Limits, tensor: Tensor, position: int, fix: Step) -> Error:
+    stop = limits.stop(tensor)
+    assert stop is not None
+    message = (
+        f"Cannot inline {tensor.name} at position {position}: {describe_stop(limits.state, stop)}. "
+        f"The deepest position is {stop.position}."
+    )
+    return refusal(
+        Kind.CANNOT_INLINE,
+        message,
+        tensors=[tensor.id] if stop.consumer is None else [tensor.id, stop.consumer],
+        axes=[limits.state[stop.tensor].loop[stop.position]],
+        fixes=[fix],
+    )
+
+
 def offering(error: Error, best_effort: Step) -> Error:
     """A refusal of a step over many tensors offers the whole step again, not one tensor's part of it."""
     if error.diagnostic.kind != Kind.CANNOT_INLINE:
         return error
     return Error(replace(error.diagnostic, fixes=(best_effort,)))
+
+
+def matching_positions(state: State, reference: Tensor, position: int) -> dict[TensorId, int]:
+    """For each tensor that shares an axis with those loops of the reference, the nearest position to them."""
+    positions = {reference.id: position}
+    for source, target, toward in spanning_tree(state, reference, position, over_resizes=False):
+        if toward is Toward.SIBLING:
+            matched = list(range(len(state[target].loop) + 1))
+        elif toward is Toward.PRODUCER:
+            matched = pairing(state, target, source).producer_positions()
+        else:
+            matched = pairing(state, source, target).consumer_positions()
+        positions[target] = matched[min(positions[source], len(matched) - 1)]
+    return positions
+
+
+def _moved_along(state: State, tensor: Tensor, consumer: Tensor) -> set[TensorId]:
+    before = upstream(state, consumer.id) - {consumer.id}
+    if tensor.id not in before:
+        message = (
+            f"Cannot compute {tensor.name} at {consumer.name}: {consumer.name} is not computed from it. "
+            f"Name a tensor that uses {tensor.name}."
+        )
+        raise refusal(Kind.NOT_A_CONSUMER, message, tensors=[tensor.id, consumer.id])
+    after = downstream(state, tensor.id)
+    meeting = _meeting_point(state, tensor, before)
+    if meeting is None:
+        return with_siblings(state, (id_ for id_ in after if readers(state, state[id_])))
+    return with_siblings(state, (after & upstream(state, meeting)) - {meeting})
+
+
+def _meeting_point(state: State, start: Tensor, too_early: set[TensorId]) -> TensorId | None:
+    """The first tensor, other than those too early, that lies on every path from `start` to the outputs."""
+    pending = {start.id}
+    for tensor in in_use(state):
+        if tensor.id not in pending:
+            continue
+        pending.remove(tensor.id)
+        if not pending and tensor.id not in too_early:
+            return tensor.id
+        onward = [x for x in readers(state, tensor) if x in state.output_ids or readers(state, state[x])]
+        if not onward:
+            return None
+        pending.update(onward)
+    return None
 
 
 _Move = tuple[TensorId, list[int]]  # the positions to try, deepest first

@@ -1,12 +1,18 @@
-"""Spreading one tensor's loops, and the way that they run, over the fusion."""
+"""Spreading one tensor's loops, and the way that they run, over the fusion.
+
+`Propagate` replays transforms from each tensor to its neighbours. `ScheduleLoopDomainsLike` takes them
+straight from the ID graph, so it also crosses reshapes, pads and slices.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, assert_never
 
 from workbench.analysis.dataflow import in_use
-from workbench.analysis.inlining.best_effort_replay import loop_likeness, pairing
+from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.inlining.best_effort_replay import Match, Side, loop_likeness, pairing
 from workbench.analysis.inlining.transform_replay import (
     Hop,
     Replay,
@@ -17,13 +23,18 @@ from workbench.analysis.inlining.transform_replay import (
     spanning_tree,
 )
 from workbench.analysis.segments import beyond_cuts
-from workbench.ir.domain import ParallelType
+from workbench.arith.expr import ZERO, Expr
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.domain import AxisId, ParallelType
+from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
+from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Split, Transform
 from workbench.schedule.builder import ScheduleBuilder
-from workbench.schedule.primitives.loops import Parallelize
-from workbench.schedule.primitives.set_loops import SetLoops
+from workbench.schedule.primitives.loops import Parallelize, SetLoops, only_grows
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,3 +109,160 @@ class ParallelizeLike(Composite):
             if (parallel := wanted.get(group(axis.id), axis.parallel)) is not axis.parallel
             and (self.types is None or parallel in self.types)
         ]
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleLoopDomainsLike(Composite):
+    """Each tensor's loops start with those before `position` in the reference, made from its own axes.
+
+    A broadcast stays a broadcast, and a loop for which a tensor has no axis is left out.
+    """
+
+    kind = "schedule_loop_domains_like"
+    tensors: tuple[TensorId, ...]
+    reference: TensorId
+    position: int = -1
+
+    def expand(self, state: State) -> list[Step]:
+        reference, builder = state[self.reference], ScheduleBuilder(state)
+        wanted = reference.loop[: reference.loop_boundary(self.position)]
+        routes = _Routes(state, reference, wanted)
+        for tensor in (state[id_] for id_ in dict.fromkeys(self.tensors)):
+            if not tensor.is_input and routes.groups(tensor.loop[: len(wanted)]) != routes.groups(wanted):
+                step = _Builder(routes, tensor, builder.state.next_axis).loops()
+                if step.loop != tensor.loop:
+                    builder.do(step)
+        return builder.primitives
+
+
+class _Routes:
+    """From a tensor's logical axes, back through views to the sources of the wanted loops, and on."""
+
+    def __init__(self, state: State, reference: Tensor, wanted: Sequence[AxisId]) -> None:
+        self.reference, self.wanted, self.axes = reference, wanted, state.axes
+        self.group = id_graph(state, Mode.BROADCAST).group
+        views = [
+            (tensor, transform) for tensor in in_use(state) for transform in tensor.history(tensor.logical)
+        ]
+        own = reference.history(wanted, since=reference.logical)
+        own = tuple(transform for transform in own if self.axes[transform.outputs[0]].twin is None)
+        sources, self.onward = set(self.groups(wanted)), list[Transform]()
+        for transform in reversed((*(transform for _, transform in views), *own)):
+            if not sources.isdisjoint(self.groups(transform.outputs)):
+                sources.update(self.groups(transform.inputs))
+                self.onward.insert(0, transform)
+        reached, self.back = set(sources), list[Transform]()
+        for tensor, transform in views:
+            is_rfactor = tensor.op is not None and tensor.op.reducer is not None
+            leads_off = not sources.issuperset(self.groups(transform.outputs))
+            if leads_off and not is_rfactor and not reached.isdisjoint(self.groups(transform.inputs)):
+                reached.update(self.groups(transform.outputs))
+                self.back.insert(0, transform)
+
+    def groups(self, axes: Iterable[AxisId]) -> list[int]:
+        return [self.group(axis) for axis in axes]
+
+
+class _End(NamedTuple):
+    """An axis of the tensor. With `like`, it has yet to be resized into that one.
+
+    Resizes in a row are added up, since a slice between two pads would lose elements.
+    """
+
+    axis: AxisId
+    like: AxisId | None = None
+    left: Expr = ZERO
+    right: Expr = ZERO
+
+
+class _Builder:
+    def __init__(self, routes: _Routes, tensor: Tensor, next_axis: AxisId) -> None:
+        self.routes, self.tensor = routes, tensor
+        self.editor = DomainEditor(next_axis, tensor)
+        self.twins: list[tuple[AxisId, AxisId]] = []
+        self.ends: dict[int, _End] = {}
+        # An axis that the graph cannot tell from an earlier one goes with the rest.
+        self.spare = [x for x in tensor.logical if self.ends.setdefault(routes.group(x), _End(x)).axis != x]
+
+    def loops(self) -> SetLoops:
+        tensor, routes = self.tensor, self.routes
+        for transform in routes.back:
+            self._undo(transform)
+        for transform in routes.onward:
+            self._follow(transform)
+        outer = self._take(routes.wanted)
+        free = [*self.spare, *(end.axis for end in self.ends.values())]
+        rest = Match(Side(tensor), Side(tensor), tensor.loop, [(axis, axis) for axis in free]).ends
+        inner = dict.fromkeys(axis for axis in (*tensor.loop, *rest) if axis in rest)
+        added = tuple(self.editor.transforms[len(tensor.transforms) :])
+        return SetLoops(tensor.id, added, (*outer, *inner), tuple(self.twins))
+
+    def _undo(self, transform: Transform) -> None:
+        ends = [self.ends.get(group) for group in self.routes.groups(transform.outputs)]
+        if not all(end and not self.editor.axes[end.axis].is_broadcast for end in ends):
+            return
+        match transform:
+            case Resize(source, resized, left, right):
+                self._resize(resized, source, -left, -right)
+                return
+            case Split():
+                made: tuple[AxisId, ...] = (
+                    self.editor.merge(*self._of_one_kind(self._take(transform.outputs))),
+                )
+            case Merge(inner=inner):
+                made = self.editor.split(self._take(transform.outputs)[0], self.routes.axes[inner].extent)
+            case _:
+                assert_never(transform)
+        self.twins += zip(made, transform.inputs, strict=True)
+        self._put(transform.inputs, made)
+
+    def _follow(self, transform: Transform) -> None:
+        if self.ends.keys().isdisjoint(self.routes.groups(transform.inputs)):
+            return
+        if isinstance(transform, Resize):
+            self._resize(transform.source, transform.resized, transform.left, transform.right)
+            return
+        inputs = self._of_one_kind(self._take(transform.inputs))
+        if len(inputs) < len(transform.inputs):  # a merge with a missing axis is forwarded, as in propagation
+            self._put(transform.outputs, inputs)
+            return
+        same = (t for t in self.tensor.transforms if (t.signature, t.inputs) == (transform.signature, inputs))
+        own = next(same, None)
+        self._put(transform.outputs, own.outputs if own else self.editor.replay(transform, inputs))
+
+    def _resize(self, source: AxisId, like: AxisId, left: Expr, right: Expr) -> None:
+        end = self.ends.pop(self.routes.group(source))
+        resized = _End(end.axis, like, simplify(end.left + left), simplify(end.right + right))
+        self.ends[self.routes.group(like)] = resized
+
+    def _take(self, axes: Iterable[AxisId]) -> tuple[AxisId, ...]:
+        """The tensor's own axes for those of these that it has."""
+        return tuple(self._settled(self.ends.pop(x)) for x in self.routes.groups(axes) if x in self.ends)
+
+    def _put(self, axes: Iterable[AxisId], made: Iterable[AxisId]) -> None:
+        self.ends.update(zip(self.routes.groups(axes), map(_End, made), strict=True))
+
+    def _settled(self, end: _End) -> AxisId:
+        axis = self.editor.axes[end.axis]
+        if end.like is None or axis.is_broadcast:
+            return end.axis
+        if axis.is_reduction:
+            raise self._refusal(f"that would resize its reduction {axis.name}")
+        if not only_grows(end.left, end.right):
+            raise self._refusal(f"they may not reach every element along {axis.name}")
+        resized = self.editor.resize(end.axis, end.left, end.right)
+        self.twins.append((resized, end.like))
+        return resized
+
+    def _of_one_kind(self, axes: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
+        if len({self.editor.axes[axis].is_reduction for axis in axes}) > 1:
+            raise self._refusal("that would merge a reduction with an axis that is not one")
+        return axes
+
+    def _refusal(self, reason: str) -> Error:
+        reference = self.routes.reference
+        message = (
+            f"Cannot give {self.tensor.name} the loops of {reference.name}: {reason}. "
+            "Leave it out, or choose another reference."
+        )
+        return refusal(Kind.CANNOT_REPLAY, message, tensors=[self.tensor.id, reference.id])

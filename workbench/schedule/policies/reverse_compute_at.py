@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import assert_never
 
-from workbench.analysis.dataflow import guests, in_use
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.analysis.inlining.transform_replay import Hop, Toward
 from workbench.arith.expr import ONE, Call, Const, Expr, as_int, find, rewrite
@@ -27,8 +27,14 @@ from workbench.schedule.primitives.inline_position import (
     Uninline,
     shared_loops,
 )
-from workbench.schedule.primitives.loops import MergeAxes, Parallelize, Reorder, SetMemory, SplitAxis
-from workbench.schedule.primitives.set_loops import SetLoops
+from workbench.schedule.primitives.loops import (
+    MergeAxes,
+    Parallelize,
+    Reorder,
+    SetLoops,
+    SetMemory,
+    SplitAxis,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +58,7 @@ class ReverseComputeAt(Composite):
             return self._taking_over(state, position)
         if tensor.placement:
             builder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
-        if position < max(producer.inline_position, producer.compute_with_position):
+        if position < producer.shared_position:
             builder.do(Uninline(producer.id, position))
         if position:
             replay_along(builder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
@@ -114,10 +120,10 @@ class ReverseComputeAt(Composite):
                     builder.do(Parallelize(tensor.id, followed.index(at), axis.parallel))
         if followed:
             builder.do(ComputeAt(producer.id, tensor.id, len(followed)))
-        for guest in sorted(guests(state).get(producer.id, ()), key=state.order.index, reverse=True):
-            if guest.placement and guest.placement.position <= position:
-                depth = len([at for at in followed if at < guest.placement.position])
-                builder.do(ComputeAt(guest.id, tensor.id, depth))
+        attached = state.attached_to(producer.id)
+        for stage in reversed(state.order):
+            if stage.id in attached and attached[stage.id] <= position:
+                builder.do(ComputeAt(stage.id, tensor.id, sum(at < attached[stage.id] for at in followed)))
         return builder.primitives
 
     def following(

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import guests, readers
-from workbench.analysis.inlining.best_effort_replay import producers_reach
+from workbench.analysis.dataflow import readers
 from workbench.arith.expr import find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.location import AttachPoint, Root
-from workbench.ir.memory_space import enclosing_axes, levels
 from workbench.ir.op import Load, TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
@@ -95,21 +93,17 @@ def runs_inside(state: State, tensor: Tensor, host: Tensor, position: int) -> bo
 
 def _depth_in(state: State, tensor: Tensor, host: TensorId) -> int:
     """How many of the host's loops enclose another tensor."""
-    return next((at.position for at in levels(tensor.placement, state.tensors) if at.consumer == host), 0)
+    return next((at.position for at in state.levels(tensor.placement) if at.consumer == host), 0)
 
 
 def _moved(state: State, *moved: Tensor) -> State:
     after = state.with_tensors(*moved)
-    for tensor in after if any(state[t.id].placement for t in moved) else ():
-        was = state[tensor.id]
+    for id_ in sorted(after.attached) if any(t.id in state.attached for t in moved) else ():
+        was, tensor = state[id_], after[id_]
         reader = tensor.placement and _outside_reader(after, tensor, tensor.placement)
         if reader and was.placement and not _outside_reader(state, was, was.placement):
             raise _stranded(after, moved[0], tensor, reader)
-    places = (place for t in moved for place in (t.placement, state[t.id].placement) if place)
-    hosts = dict.fromkeys([*(place.consumer for place in places), *(c for t in moved for c in t.consumers)])
-    return after.with_tensors(
-        *(replace(after[host], max_producer_position=producers_reach(after, host, {})) for host in hosts)
-    )
+    return after
 
 
 def _stranded(state: State, moved: Tensor, tensor: Tensor, reader: Tensor) -> Error:
@@ -212,7 +206,7 @@ def _stored_depth(state: State, tensor: Tensor) -> int | None:
         return 0
     if _depth_in(state, tensor, place.consumer) < place.position:
         return None
-    return len(enclosing_axes(place, state.tensors))
+    return len(state.enclosing_axes(place))
 
 
 def require_storable(state: State, tensor: Tensor) -> None:
@@ -228,7 +222,7 @@ def require_storable(state: State, tensor: Tensor) -> None:
         message = f"{opening}: a buffer must be outside the loops that fill it. Store it further out."
         fix = StoreAt(tensor.id, host.id, tensor.placement.position)
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id], fixes=[fix])
-    for axis in reversed(enclosing_axes(tensor.placement, state.tensors)[depth:]):
+    for axis in reversed(state.enclosing_axes(tensor.placement)[depth:]):
         if axis.parallel.is_launch or axis.parallel is ParallelType.VECTORIZE:
             owner = state[state.owners[axis.id]]
             at = owner.loop.index(axis.id)
@@ -253,10 +247,7 @@ def move_attachments(state: State, old: TensorId, new: TensorId) -> State:
         for tensor in state
         if _is_in_loops_of(tensor.placement, old) or _is_in_loops_of(tensor.stored_at, old)
     ]
-    state = state.with_tensors(*changed)
-    positions = [t.placement.position for t in changed if t.placement and t.placement.consumer == new]
-    reach = max([state[new].max_producer_position, *positions])
-    return state.with_tensors(replace(state[new], max_producer_position=reach))
+    return state.with_tensors(*changed)
 
 
 def _is_in_loops_of(point: AttachPoint | None, tensor: TensorId) -> bool:
@@ -276,7 +267,7 @@ def require_no_attachments(state: State, action: str, tensor: Tensor) -> None:
 
 def require_unplaced(state: State, action: str, tensor: Tensor) -> None:
     """Refuse if the tensor is attached to another's loops, or another stage to its own."""
-    for stage in (tensor, *guests(state).get(tensor.id, ())):
+    for stage in (tensor, *(state[id_] for id_ in state.attached_to(tensor.id))):
         if stage.placement:
             message = f"Cannot {action}: {stage.name} is placed by compute_at. Do this before placing it."
             fix = ComputeAt(stage.id, stage.placement.consumer, 0)

@@ -1,14 +1,18 @@
-"""The steps that record how deep tensors are inlined, and the one that takes inlining back."""
+"""The steps that record how deep tensors are inlined and how loops are promoted, and take inlining back.
+
+The policies in `policies/inline.py` choose the positions.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import guests, in_use, readers, upstream, with_siblings
-from workbench.analysis.inlining.best_effort_replay import pairing, producers_reach
+from workbench.analysis.dataflow import in_use, readers, upstream, with_siblings
+from workbench.analysis.inlining.best_effort_replay import max_producer_position, pairing
 from workbench.analysis.inlining.max_inline_position import nest_faults, without_trailing_broadcasts
-from workbench.diagnostics import Kind, refusal
+from workbench.analysis.promotion.loop_promotion import POLICIES
+from workbench.diagnostics import Kind, one_of, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
@@ -26,20 +30,14 @@ class SetInlinePositions(Step):
     positions: tuple[tuple[TensorId, int], ...]
 
     def apply(self, state: State) -> State:
-        changed: dict[TensorId, Tensor] = {}
+        changed = []
         for id_, position in self.positions:
             tensor = state[id_]
             if position != tensor.inline_position:
                 _require_matching_loops(state, tensor, position, readers(state, tensor))
             beyond = tensor.compute_with_position if tensor.compute_with_position > position else 0
-            changed[id_] = tensor.with_inlining(position, beyond)
-        hosts = dict.fromkeys(host for id_ in changed for host in (id_, *readers(state, state[id_])))
-        positions = dict(self.positions)
-        for host in hosts:
-            tensor, reach = changed.get(host, state[host]), producers_reach(state, host, positions)
-            if reach != tensor.max_producer_position:
-                changed[host] = replace(tensor, max_producer_position=reach)
-        return state.with_tensors(*changed.values())
+            changed.append(tensor.with_inlining(position, beyond))
+        return state.with_tensors(*changed)
 
     def summary(self, state: State) -> str:
         return "; ".join(
@@ -90,7 +88,7 @@ def shared_loops(state: State, tensor: Tensor) -> int:
     """How many of the tensor's loops another tensor runs too."""
     beside = [p for p in tensor.producers if state[p].compute_with_position]
     reaches = [pairing(state, p, tensor.id).reach(state[p].compute_with_position) for p in beside]
-    return max(tensor.inline_position, tensor.compute_with_position, tensor.max_producer_position, *reaches)
+    return max(tensor.shared_position, max_producer_position(state, tensor), *reaches)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,11 +103,8 @@ class Uninline(Composite):
     def expand(self, state: State) -> list[Step]:
         tensor = state[self.tensor]
         position = tensor.loop_boundary(self.position)
-        steps: list[Step] = [
-            ComputeAt(guest.id, tensor.id, position)
-            for guest in sorted(guests(state).get(tensor.id, ()), key=state.order.index)
-            if guest.placement and guest.placement.position > position
-        ]
+        inside = [state[id_] for id_, depth in state.attached_to(tensor.id).items() if depth > position]
+        steps = [ComputeAt(stage.id, tensor.id, position) for stage in sorted(inside, key=state.order.index)]
         freed = (tensor.id, *tensor.siblings)
         caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
         has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
@@ -154,10 +149,21 @@ def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[Tensor
     for consumer in reversed(state.order):
         for producer in (state[id_] for id_ in consumer.producers if consumer.id in caps):
             pair = pairing(state, producer.id, consumer.id)
-            depth = max(producer.inline_position, producer.compute_with_position)
+            depth = producer.shared_position
             cap = max(k for k in range(depth + 1) if pair.reach(k) <= caps[consumer.id])
             for id_ in (producer.id, *producer.siblings) if cap < depth else ():
                 caps[id_] = min(cap, caps.get(id_, cap))
                 if id_ in moved or consumer.id in starts or producer.siblings or len(producer.consumers) > 1:
                     moved[id_] = caps[id_]
     return moved
+
+
+@dataclass(frozen=True, slots=True)
+class SetPromotion(Step):
+    kind = "set_promotion"
+    policy: str
+
+    def apply(self, state: State) -> State:
+        return replace(
+            state, promotion=one_of(self.policy, POLICIES, "promotion policy", Kind.UNKNOWN_POLICY)
+        )

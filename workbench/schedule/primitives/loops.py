@@ -1,36 +1,42 @@
-"""The steps that reshape one tensor's loop domain, or say how it runs and where it is kept."""
+"""The steps that transform one tensor's loops, and say how they run and where the tensor is kept.
+
+The examples show a loop domain as the extents of its loops, outermost first.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import assert_never
 
-from workbench.analysis.dataflow import guests
+from workbench.analysis.inlining.best_effort_replay import recipes
+from workbench.analysis.sizes import example_sizes
+from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import bounds
-from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.domain import ParallelType
+from workbench.diagnostics import Error, Kind, plural, refusal
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.location import Root
 from workbench.ir.op import OpKind, TensorId
+from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
-from workbench.ir.step import Step
-from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Tail
+from workbench.ir.step import Composite, Step
+from workbench.ir.tensor import Memory, Storage, Tensor
+from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
 
 
-def _position_of(guest: Tensor) -> int:
-    return guest.placement.position if guest.placement else 0
-
-
 def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
     """Refuse to change a loop that another tensor runs too."""
-    shared, own = shared_loops(state, tensor), max(tensor.inline_position, tensor.compute_with_position)
+    shared, own = shared_loops(state, tensor), tensor.shared_position
     if axis >= shared:
         return
-    placed = [guest for guest in guests(state).get(tensor.id, ()) if _position_of(guest) > axis]
+    placed = [state[id_] for id_, position in state.attached_to(tensor.id).items() if position > axis]
     advice = "Uninline it, or transform before inlining."
     if axis < own:
         reason = f"it is inlined (position {own}), so its consumers run this loop too"
@@ -143,6 +149,129 @@ class Reorder(Step):
 
 
 @dataclass(frozen=True, slots=True)
+class Tile(Composite):
+    """Split each axis. The places that the halves take are given to all outer halves, then to all inner."""
+
+    kind = "tile"
+    tensor: TensorId
+    axes: tuple[int, ...]
+    factors: tuple[Expr, ...]
+
+    def expand(self, state: State) -> Sequence[Step]:
+        tensor = state[self.tensor]
+        axes = _distinct(tensor, self.axes, "tile")
+        if len(axes) != len(self.factors):
+            message = f"Cannot tile axes {list(self.axes)} of {tensor.name}: give one factor for each."
+            raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
+        pairs = sorted(zip(axes, self.factors, strict=True), key=lambda pair: -pair[0])
+        outer = [axis + sum(other < axis for other in axes) for axis in axes]
+        halves = [*outer, *(place + 1 for place in outer)]
+        moves = tuple(zip(halves, sorted(halves), strict=True))
+        return [*(SplitAxis(tensor.id, axis, factor) for axis, factor in pairs), Reorder(tensor.id, moves)]
+
+
+@dataclass(frozen=True, slots=True)
+class Fuse(Composite):
+    """Make one loop of several, listed outermost first. It takes the place of whichever came first."""
+
+    kind = "fuse"
+    variadic = "axes"
+    tensor: TensorId
+    axes: tuple[int, ...]
+
+    def expand(self, state: State) -> Sequence[Step]:
+        merged, *rest = _distinct(state[self.tensor], self.axes, "fuse")
+        steps = []
+        while rest:
+            steps.append(MergeAxes(self.tensor, merged, inner := rest.pop(0)))
+            merged, removed = sorted((merged, inner))
+            rest = [axis - (axis > removed) for axis in rest]
+        return steps
+
+
+def _distinct(tensor: Tensor, axes: Sequence[int], action: str) -> list[int]:
+    places = [tensor.loop_index(axis) for axis in axes]
+    if not places or len(set(places)) < len(places):
+        message = f"Cannot {action} axes {list(axes)} of {tensor.name}: name one or more axes, each once."
+        raise refusal(Kind.REPEATED_AXIS if places else Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
+    return places
+
+
+@dataclass(frozen=True, slots=True)
+class SetLoops(Step):
+    """Add `transforms`, whose outputs take the next free ids, and run the tensor over `loop`.
+
+    Each of `twins` pairs a new axis with an old one, of any tensor, that has the same index and extent.
+    """
+
+    kind = "set_loops"
+    is_internal = True
+    tensor: TensorId
+    transforms: tuple[Transform, ...]
+    loop: tuple[AxisId, ...]
+    twins: tuple[tuple[AxisId, AxisId], ...] = ()
+
+    def apply(self, state: State) -> State:
+        old = state[self.tensor]
+        editor = DomainEditor(state.next_axis, old)
+        for transform in self.transforms:
+            if (
+                not _fits(editor, transform)
+                or editor.replay(transform, transform.inputs) != transform.outputs
+            ):
+                raise _malformed(old, "a transform does not fit its axes")
+        for axis, twin in self.twins:
+            if axis in old.axes or axis not in editor.axes or not _same_size(state, editor.axes[axis], twin):
+                raise _malformed(old, "an axis does not have the extent of the one that it stands for")
+            editor.update(axis, twin=twin)
+        new = editor.finish(old, self.loop)
+        if not new.domains.is_domain(new.loop):
+            raise _malformed(old, "they would not cover each of its elements once")
+        if shared := shared_loops(state, old):
+            before, after = recipes(old), recipes(new)
+            for place, (was, now) in enumerate(zip_longest(old.loop[:shared], new.loop[:shared])):
+                if before.get(was) != after.get(now):
+                    require_free(state, old, place, "replace")
+        return state.with_tensors(new)
+
+    def summary(self, state: State) -> str:
+        tensor = self.apply(state)[self.tensor]
+        loops = ", ".join(format_extent(axis.extent) for axis in tensor.domain(tensor.loop))
+        return f"# {variable(state, self.tensor)} loops over [{loops}]"
+
+
+def _fits(editor: DomainEditor, transform: Transform) -> bool:
+    if not editor.axes.keys() >= set(transform.inputs):
+        return False
+    reductions = [editor.axes[axis].is_reduction for axis in transform.inputs]
+    match transform:
+        case Split(factor=factor):
+            extent(factor, "The factor of a split", least=1)
+            return True
+        case Merge():
+            return all(reductions) or not any(reductions)
+        case Resize(left=left, right=right):
+            return not any(reductions) and only_grows(left, right)
+        case _:
+            assert_never(transform)
+
+
+def only_grows(left: Expr, right: Expr) -> bool:
+    """Loops may overrun an axis, but must not fall short of it."""
+    return bounds(left)[0] >= 0 and bounds(right)[0] >= 0
+
+
+def _same_size(state: State, axis: IterDomain, twin: AxisId) -> bool:
+    sizes = example_sizes(state)
+    return twin in state.axes and evaluate(axis.extent, sizes) == evaluate(state.axes[twin].extent, sizes)
+
+
+def _malformed(tensor: Tensor, reason: str) -> Error:
+    message = f"Cannot give {tensor.name} those loops: {reason}. Split, merge and reorder it directly."
+    return refusal(Kind.BAD_LOOPS, message, tensors=[tensor.id])
+
+
+@dataclass(frozen=True, slots=True)
 class Parallelize(Step):
     kind = "parallelize"
     tensor: TensorId
@@ -202,3 +331,19 @@ class SetAllocationOrder(Step):
         allocation = tuple(tensor.logical[axis] for axis in self.order)
         tensor = tensor.with_domains(allocation=allocation, is_allocation_chosen=True)
         return state.with_tensors(tensor.with_provenance(order_choice=None))
+
+
+@dataclass(frozen=True, slots=True)
+class ClearSchedule(Step):
+    """The tensors that the schedule added, such as caches, stay; so do allocation orders."""
+
+    kind = "clear_schedule"
+
+    def apply(self, state: State) -> State:
+        cleared = state.with_tensors(*map(_cleared, state))
+        return replace(cleared, promotion="classic")
+
+
+def _cleared(tensor: Tensor) -> Tensor:
+    domains, storage = tensor.domains.unscheduled(), Storage(given_layout=tensor.given_layout)
+    return replace(tensor, domains=domains, location=Root(), storage=storage)

@@ -60,7 +60,7 @@ class CacheBefore(Step):
         assert copy.op
         domains = replace(copy.domains, is_allocation_chosen=tensor.domains.is_allocation_chosen)
         copy = tensor.redefined(copy.op, domains).with_provenance(agreements=())
-        copy = replace(copy, storage=Storage(tensor.storage.memory), max_producer_position=0)
+        copy = replace(copy, storage=Storage(tensor.storage.memory))
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
         return with_results(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
@@ -172,9 +172,7 @@ class CacheWrite(Step):
             require_no_attachments(state, action, tensor)
             cache, load = _over_loops(state, tensor, tensor.op, stage)
         after = state.with_tensors(cache)
-        after = after.with_tensors(
-            replace(_as_plain_copy(after, tensor, tensor, load), max_producer_position=0)
-        )
+        after = after.with_tensors(_as_plain_copy(after, tensor, tensor, load))
         return with_results(move_attachments(after, tensor.id, cache.id), [cache.id], self.names)
 
 

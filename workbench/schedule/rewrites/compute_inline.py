@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.analysis.allocation_order import inherited_need
-from workbench.analysis.inlining.best_effort_replay import producers_reach
 from workbench.analysis.sizes import with_agreements
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, call, find, rewrite, substitute
@@ -175,12 +174,7 @@ def _inlined(state: State, tensor: Tensor, how: str) -> State:
         tuple(_reads_per_element(consumer, tensor) for consumer in leaders),
         _is_copy(tensor),
     )
-    after = _unmentioned(after.without(tensor.id, gone), tensor)
-    hosts = {*tensor.consumers, *([tensor.placement.consumer] if tensor.placement else [])}
-    stale = [after[host] for host in sorted(hosts) if after[host].max_producer_position]
-    return after.with_tensors(
-        *(replace(host, max_producer_position=producers_reach(after, host.id, {})) for host in stale)
-    )
+    return _unmentioned(after.without(tensor.id, gone), tensor)
 
 
 def _unmentioned(state: State, gone: Tensor) -> State:

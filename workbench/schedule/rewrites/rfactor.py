@@ -105,7 +105,6 @@ class _Stages:
             domains.pruned(),
             provenance=Provenance(agreements=model.provenance.agreements),
             is_stage=model.is_stage,
-            max_producer_position=model.max_producer_position,  # the producers stay inside these loops
         )
 
     def second(self, state: State, tensor: Tensor, op: Op) -> Tensor:
@@ -114,7 +113,7 @@ class _Stages:
         of_model = dict(zip(tensor.visible, self.model.visible, strict=True))
         needed = tensor.needed_order and twins_of(tensor.needed_order, of_model)
         tensor = tensor.with_domains(allocation=self.allocation, needed_order=needed)
-        return replace(clone.redefine(tensor, op, twins_of(self.model.loop, twins)), max_producer_position=0)
+        return clone.redefine(tensor, op, twins_of(self.model.loop, twins))
 
     def moved(self, epilogue: Expr) -> Expr:
         """The epilogue over the root of the second stage."""

@@ -15,7 +15,7 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.scheduling import rfactor_siblings
 from workbench.frontend.cpp.overloads import Mismatch, convert, function, method
 from workbench.frontend.cpp.values import Enumerator, Record, check_size, out_of_scope, unread
-from workbench.ir.fitting import fits
+from workbench.ir.limits import fits
 from workbench.ir.python_syntax import TensorRef
 from workbench.ops.arguments import array_axes
 from workbench.ops.formulas import FORMULAS, converted_by_nvfuser, on_nvfuser_scalars

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.analysis.inlining import best_effort_replay
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.frontend.cpp.context import Context
@@ -86,7 +87,7 @@ def is_inlined(c: Context, tv: TensorRef) -> bool:
 
 @method("getMaxProducerPosition")
 def max_producer_position(c: Context, tv: TensorRef) -> int:
-    return c[tv].max_producer_position
+    return best_effort_replay.max_producer_position(c.state, c[tv])
 
 
 @method("getMemoryType")

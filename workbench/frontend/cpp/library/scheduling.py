@@ -18,10 +18,8 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
-from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost
-from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsLike
-from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
-from workbench.schedule.policies.replay_and_inline import ComputeWith, ReplayAndInline
+from workbench.schedule.policies.inline import ComputeWith, InlineAllAt, InlineAt, InlineMost, ReplayAndInline
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.loops import (
     MergeAxes,
     Parallelize,
