@@ -10,9 +10,9 @@ def verify_each_step():
     """Check the invariants of the IR after each step that any test takes."""
     append = History.append
 
-    def verified(history, step, primitives, state, *args, **kwargs):
-        verify(state, since=history.state)
-        return append(history, step, primitives, state, *args, **kwargs)
+    def verified(history, taken, *args, **kwargs):
+        verify(taken.after, since=history.state)
+        return append(history, taken, *args, **kwargs)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(History, "append", verified)
