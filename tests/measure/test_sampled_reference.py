@@ -5,13 +5,13 @@ import pytest
 
 import workbench as wb
 from support.random_fusions import Draw
-from workbench.backends.reference import sampling
+from workbench.backends.reference import evaluate, sampling
 
 
 @pytest.fixture
 def tiny_samples(monkeypatch):
     monkeypatch.setattr(sampling, "_FEWEST", 2)
-    monkeypatch.setattr(sampling, "_SLAB", 16)
+    monkeypatch.setattr(evaluate, "_SLAB", 16)
 
 
 def is_sampled_and_agrees(f):

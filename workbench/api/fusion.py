@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ from workbench.api.tensor import Tensor, Tensors, id_named, id_of, ids_if_given,
 from workbench.api.values import Operand, Scalar, Size, define
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
-from workbench.backends.call_cache import run_again
+from workbench.backends.runtime.arrays import Array, signature
 from workbench.diagnostics import Diagnostic, Error, Kind, as_text, plural, refusal, shown
 from workbench.ir import tensor as ir
 from workbench.ir.domain import AxisId, ParallelType, parse_parallel_type
@@ -51,7 +51,6 @@ if TYPE_CHECKING:
     from workbench.autoschedule.report import AutoSchedule
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
-    from workbench.backends.runtime.arrays import Array
     from workbench.backends.runtime.call import Call
     from workbench.draw.scene import Scene
     from workbench.lower.binding import Binding
@@ -62,6 +61,7 @@ Focus = Tensor | str | Sequence[Tensor | str]
 
 _FORM_OF_DIALECT = {"cpp": "cpp", "dump": "cpp", "fd": "nvfuser_direct"}
 _MOST_LISTED = 10
+_MOST_FUNCTIONS = 32
 
 
 class Fusion:
@@ -83,7 +83,8 @@ class Fusion:
     def __init__(self) -> None:
         self._history = History()
         self._listeners: list[Callable[[], None]] = []  # each is called when the present state changes
-        self._has_mentioned_serial = False
+        self._functions: dict[Hashable, Callable[[Any], list[Array]]] = {}  # of the last runs on the CPU
+        self._has_run = False
 
     # Inputs, outputs and tensors
 
@@ -373,18 +374,22 @@ class Fusion:
         `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
         """
         warn_if_stopped(self._history)
-        if (outputs := run_again(self._state, backend, inputs)) is not None:
-            return outputs
-        from workbench.backends.runners import make_runner, resolve_backend
+        key = (self._history.state, backend, signature(inputs)) if type(backend) is str else None
+        if function := self._functions.get(key):  # arguments like these have passed every check
+            return function(inputs)
+        from workbench.backends.runners import CpuRunner, make_runner, resolve_backend
 
         # On the host, a read out of bounds could end the process.
         call, is_on_host = self._call(inputs), resolve_backend(backend) != "cuda"
         runner = make_runner(call.testing_promises() if is_on_host else call, backend)
+        if key and key[-1] and isinstance(runner, CpuRunner) and runner.reads_in_place(inputs):
+            self._functions = dict(list(self._functions.items())[-_MOST_FUNCTIONS:]) | {key: runner.function}
         if backend != "reference":
-            self._mention_serial()
-        outputs = runner.run()
-        runner.remember(backend, inputs)
-        return outputs
+            if not self._has_run and not self._has_schedule():
+                message = "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
+                logging.getLogger("workbench").warning(message)
+            self._has_run = True
+        return runner.run()
 
     def check(self, *inputs: Any, backend: str = "auto", force: bool = False) -> Report:
         """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
@@ -684,16 +689,6 @@ class Fusion:
 
     def _has_schedule(self) -> bool:
         return bool(self._history.current.reason) or any(map(_is_scheduled, self._state.live))
-
-    def _mention_serial(self) -> None:
-        """Once for each fusion, and only if it has no schedule at all."""
-        if self._has_mentioned_serial:
-            return
-        self._has_mentioned_serial = True
-        if not self._has_schedule():
-            logging.getLogger("workbench").warning(
-                "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
-            )
 
     def _scene(
         self, mode: str, view: str = "tensors", focus: Focus = (), promotion_step: int | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from workbench.backends.reference.compare import mismatches
+from workbench.backends.reference.compare import Expected
 from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runners import make_runner
 from workbench.backends.runtime.arrays import Array
@@ -70,6 +70,7 @@ class Report:
 
 
 def check(call: Call, backend: str, force: bool) -> Report:
+    """With `force`, a schedule that lowering finds faulty is run under the checker all the same."""
     report = Report()
     try:
         _check(report, call, backend, force)
@@ -89,15 +90,13 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
     report.notes += lowered.notes
     if report.problems and not force:
         return
-    program = lowered.program
+    program, scalars = lowered.program, [call.scalars[symbol] for symbol in lowered.scalars]
     arrays = call.host_buffers(program)
-    findings = report._findings = check_program(
-        program, arrays, [call.scalars[symbol] for symbol in lowered.scalars]
-    )
+    findings = report._findings = check_program(program, arrays, scalars)
     if witness := findings.failure:  # first, since a broken promise causes the other faults
         report.problems.append(program.failures[witness.failure].at(witness.index, witness.element))
     report.problems += findings.problems
-    report.outputs = call.outputs_among(program, arrays)
+    report.outputs = call.outputs(program, arrays)
     if witness:
         return
     report._device = "the checker"
@@ -108,4 +107,5 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
 
 
 def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
-    return mismatches(call.state, outputs, evaluate(call, with_bounds=True), device)
+    """A problem for each output that is further from the reference than rounding explains."""
+    return Expected(evaluate(call, with_bounds=True)).problems(call, outputs, device)

@@ -5,32 +5,24 @@ from __future__ import annotations
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol
-from workbench.backends.call_cache import RepeatedCall, can_repeat, remember
 from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.compiled import cuda_module
 from workbench.backends.cuda.passes import cuda_program
+from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runtime.arrays import Array, GpuArray
-from workbench.backends.runtime.call import Call, lower_call
+from workbench.backends.runtime.call import Call, layout_of, lower_call
 from workbench.backends.runtime.cancel import raise_if_cancelled
-from workbench.backends.runtime.memory import require_memory
+from workbench.backends.runtime.memory import aligned_block, require_memory
 from workbench.diagnostics import Error, Kind, one_of
-from workbench.lower.kernel_ir import (
-    RECORD_WORDS,
-    Buffer,
-    Program,
-    Role,
-    VectorCopy,
-    find_statements,
-    witness_in,
-)
+from workbench.lower.kernel_ir import RECORD_WORDS, Buffer, Role, VectorCopy, find_statements, witness_in
 from workbench.lower.pipeline import Lowered
 from workbench.lower.queries import check_shared_memory
 
@@ -43,6 +35,7 @@ _FLUSHES = 4  # keeps the GPU busy while Python queues the launch, which would o
 
 
 def resolve_backend(backend: str) -> str:
+    """Check the name of a back end, and decide what "auto" means on this machine."""
     if one_of(backend, BACKENDS, "back end", Kind.UNKNOWN_BACKEND) != "auto":
         return backend
     if obstacle := toolkit.gpu_obstacle():
@@ -58,18 +51,17 @@ def _say_once(message: str) -> None:
 def make_runner(call: Call, backend: str) -> Runner:
     """Refuses a schedule that lowering found a problem in."""
     kinds = {"cpu": CpuRunner, "cuda": GpuRunner, "simulator": SimulatorRunner, "reference": ReferenceRunner}
-    runner: Runner = kinds[resolve_backend(backend)](call)  # type: ignore[abstract]
-    return runner
+    return kinds[resolve_backend(backend)](call)  # type: ignore[abstract]
 
 
 class Runner(ABC):
     device: str
 
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
     @abstractmethod
     def run(self) -> list[Array]: ...
-
-    def remember(self, backend: str, inputs: Sequence[Any]) -> None:  # noqa: B027
-        """Let `run_again` answer for arguments like these, if this back end gains by that."""
 
     def seconds(self) -> float:
         """The time of one run. On the host that includes allocating its outputs."""
@@ -81,31 +73,22 @@ class Runner(ABC):
 class ReferenceRunner(Runner):
     device = "NumPy, float64"
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
-
     def run(self) -> list[Array]:
-        from workbench.backends.reference.evaluate import evaluate
-
-        state = self._call.state
+        state, binding = self._call.state, self._call.binding
         with np.errstate(all="ignore"):
             pairs = zip(state.outputs, evaluate(self._call, with_bounds=False), strict=True)
-            return [self._call.laid_out(id_, e.value.astype(state[id_].dtype.numpy)) for id_, e in pairs]
+            return [layout_of(state, id_, binding).copy_of(estimate.value) for id_, estimate in pairs]
 
 
 class _KernelRunner(Runner):
     def __init__(self, call: Call) -> None:
-        self._call, lowered = lower_call(call)
-        if lowered.problems:
-            raise Error(lowered.problems[0])
-        self._lowered, self._program = lowered, self._for_target(lowered)
-        self._scalars = [call.scalars[symbol] for symbol in lowered.scalars]
-
-    @abstractmethod
-    def _for_target(self, lowered: Lowered) -> Program: ...
+        self._call, self._lowered = lower_call(call)
+        if self._lowered.problems:
+            raise Error(self._lowered.problems[0])
+        self._scalars = [call.scalars[symbol] for symbol in self._lowered.scalars]
 
     def _typed_scalars(self) -> list[Any]:
-        pairs = zip(self._program.scalars, self._scalars, strict=True)
+        pairs = zip(self._lowered.scalars, self._scalars, strict=True)
         return [_as_bits(np.asarray(value, symbol.dtype.numpy))[()] for symbol, value in pairs]
 
 
@@ -114,37 +97,56 @@ class CpuRunner(_KernelRunner):
         from workbench.backends import cpu
 
         super().__init__(call)
-        self.device = cpu.device_name()
-        self._compiled = _compiled(self._lowered)
-
-    def _for_target(self, lowered: Lowered) -> Program:
-        return lowered.cpu_program
+        self.device, self._program = cpu.device_name(), self._lowered.cpu_program
+        self.function = CpuFunction(self._call, _compiled(self._lowered), self._scalars)
+        inputs = {call.state.inputs.index(b.tensor): b for b in self._program.buffers if b.role is Role.INPUT}
+        self._inputs = {place: self._call.flat_input(b).view(np.uint8) for place, b in inputs.items()}
 
     def run(self) -> list[Array]:
-        arrays = self._call.host_buffers(self._program)
-        self._program.raise_if_failed(self._compiled.run(arrays, self._scalars))
-        return self._call.outputs_among(self._program, arrays)
+        return self.function(self._inputs)
 
-    @cached_property
-    def _repeated(self) -> RepeatedCall | None:
+    def reads_in_place(self, arguments: Sequence[Any]) -> bool:
+        """Whether `function` needs only their addresses, and so serves any others with their signature."""
+        state, arrays = self._call.state, self._call.arrays
+        return all(
+            not isinstance(given, np.ndarray)
+            if isinstance(item, Symbol)
+            else arrays[item] is given and 0 not in given.shape and item not in state.output_ids
+            for item, given in zip(state.inputs, arguments, strict=True)
+        )
+
+
+class CpuFunction:
+    """Machine code with the layouts and the scalars of one call, but none of its arrays.
+
+    After a large kernel the caches hold nothing of Python's, so all that can be is worked out beforehand.
+    """
+
+    def __init__(self, call: Call, compiled: Compiled, scalars: Sequence[Number]) -> None:
         from workbench.backends.cpu.launch import control_words
 
-        if not can_repeat(self._call, self._program):
-            return None
-        return RepeatedCall(self._call, self._compiled, control_words(self._program, self._scalars))
+        program = compiled.program
+        self._compiled, self._control = compiled, control_words(program, scalars)
+        self._places = [call.state.inputs.index(b.tensor) for b in program.buffers if b.role is Role.INPUT]
+        self._sizes = [buffer.nbytes for buffer in program.buffers if buffer.role is not Role.INPUT]
+        self._needed, self._outputs = sum(self._sizes), list(call.output_buffers(program))
 
-    def remember(self, backend: str, inputs: Sequence[Any]) -> None:
-        if self._repeated:
-            remember(self._call, backend, inputs, self._repeated)
-
-    def seconds(self) -> float:
-        """By the way that a repeated `f.run` takes, so that little of a small kernel's time is Python's."""
-        if not (repeated := self._repeated):
-            return super().seconds()
-        inputs = [None if isinstance(x, Symbol) else self._call.arrays[x] for x in self._call.state.inputs]
-        start = time.perf_counter()
-        repeated.run(inputs)
-        return time.perf_counter() - start
+    def __call__(self, arguments: Sequence[Any] | Mapping[int, Any]) -> list[Array]:
+        require_memory(self._needed, "Running this")
+        blocks, addresses, outputs = [], [], []
+        for place in self._places:
+            blocks.append((array := arguments[place], 0))
+            addresses.append(array.ctypes.data)
+        for size in self._sizes:
+            memory, offset, address = aligned_block(size)
+            blocks.append((memory, offset))
+            addresses.append(address)
+        if witness := self._compiled.run_at(addresses, self._control, blocks):
+            self._compiled.program.raise_if_failed(witness)
+        for place, layout, is_shared in self._outputs:
+            memory, offset = blocks[place]
+            outputs.append(layout.view(memory, offset, is_shared))
+        return outputs
 
 
 @lru_cache(128)
@@ -158,19 +160,15 @@ def _compiled(lowered: Lowered) -> Compiled:
 class SimulatorRunner(_KernelRunner):
     device = "numba's CUDA simulator"
 
-    def _for_target(self, lowered: Lowered) -> Program:
-        return cuda_program(lowered.program)
-
     def run(self) -> list[Array]:
         from workbench.backends.cuda.simulator import simulate
 
+        program, failure = cuda_program(self._lowered.program), np.zeros(RECORD_WORDS, np.int64)
         # The simulator writes every argument back, so it gets copies of the inputs.
-        arrays = [array.copy() for array in self._call.host_buffers(self._program)]
-        failure = np.zeros(RECORD_WORDS, np.int64)
-        flags: list[Array | Number] = [failure] if self._program.can_fail else []
-        simulate(self._program, [*map(_as_bits, arrays), *flags, *self._typed_scalars()])
-        self._program.raise_if_failed(witness_in(failure.tolist()))
-        return self._call.outputs_among(self._program, arrays)
+        arrays = [array.copy() for array in self._call.host_buffers(program)]
+        simulate(program, [*map(_as_bits, arrays), *[failure] * program.can_fail, *self._typed_scalars()])
+        program.raise_if_failed(witness_in(failure.tolist()))
+        return self._call.outputs(program, arrays)
 
 
 class GpuRunner(_KernelRunner):
@@ -179,16 +177,14 @@ class GpuRunner(_KernelRunner):
         super().__init__(call)
         for kernel in self._lowered.program.kernels:
             check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
+        module = cuda_module(self._lowered.program)
+        self._program, self._launch = module.program, module.namespace["launch"]
         buffers = self._program.buffers
-        self._launch = cuda_module(self._lowered.program).namespace["launch"]
         needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))
         require_memory(needed, "Running this on the GPU", toolkit.free_bytes())
         self._arrays = [self._device_array(buffer) for buffer in buffers]
         self._flags = [toolkit.upload(np.zeros(RECORD_WORDS, np.int64))] if self._program.can_fail else []
         self._arguments = [*self._arrays, *self._flags, *self._typed_scalars()]
-
-    def _for_target(self, lowered: Lowered) -> Program:
-        return cuda_module(lowered.program).program
 
     def _resident(self, buffer: Buffer) -> GpuArray | None:
         """An input that is on the GPU already, and aligned for any access that the kernel makes to it."""
@@ -224,13 +220,10 @@ class GpuRunner(_KernelRunner):
         self._timed_launch()
         for flag in self._flags:
             self._program.raise_if_failed(witness_in(flag.copy_to_host()))
-        outputs = [
-            (b, a) for b, a in zip(self._program.buffers, self._arrays, strict=True) if b.role is Role.OUTPUT
-        ]
-        require_memory(sum(buffer.nbytes for buffer, _ in outputs), "Bringing the outputs back")
-        return self._call.outputs(
-            {b.tensor: (a.copy_to_host() if b.size else np.empty(0)).view(b.dtype.numpy) for b, a in outputs}
-        )
+        buffers = {k: self._program.buffers[k] for k, _, _ in self._call.output_buffers(self._program)}
+        require_memory(sum(buffer.nbytes for buffer in buffers.values()), "Bringing the outputs back")
+        flat = {k: self._arrays[k].copy_to_host() if b.size else np.empty(0) for k, b in buffers.items()}
+        return self._call.outputs(self._program, flat)
 
     def seconds(self) -> float:
         """Between CUDA events, with the inputs resident and the L2 cache flushed."""

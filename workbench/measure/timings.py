@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.backends.reference.sampling import Expected, expected_outputs
+from workbench.backends.reference.compare import Expected
+from workbench.backends.reference.sampling import expected_outputs
 from workbench.backends.runners import Runner, make_runner, resolve_backend
 from workbench.backends.runtime.call import Call, lower_call
 from workbench.diagnostics import Error, Kind, refusal

@@ -1,4 +1,6 @@
-"""A call like an earlier one takes a shorter way, and must not be told from a first call."""
+"""A call like an earlier one skips the checks of its arguments, and must not be told from a first call."""
+
+import weakref
 
 import numpy as np
 import pytest
@@ -71,3 +73,21 @@ def test_a_step_is_seen_by_the_next_call():
     f.run(given, backend="cpu")
     f.output(x + 2)
     np.testing.assert_array_equal(f.run(given, backend="cpu"), [given + 1, given + 2])
+
+
+def test_no_argument_is_kept_alive_by_a_call():
+    f, x = scaled(), np.ones((6, 10), "f4")
+    f.run(x, 2, backend="cpu")
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_an_input_that_is_only_an_output_comes_back_whatever_its_strides(backend):
+    f, base = wb.Fusion(), np.arange(24, dtype="f4").reshape(4, 6)
+    f.output(f.input("x", ("M", "N")))
+    for given in [base, base.T, base[::2, ::3], base[::-1], base[:0], np.broadcast_to(base[0], (3, 6))] * 2:
+        [result] = f.run(given, backend=backend)
+        np.testing.assert_array_equal(result, given, strict=True)
+        assert not np.shares_memory(result, base)

@@ -17,10 +17,8 @@ from workbench.arith.dtypes import DType, converted
 from workbench.backends.runtime.arrays import Array
 from workbench.ir.op import Reducer
 
-_BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = (
-    1.5,
-    16,
-)  # in units of half the last place; CUDA's pow and erfc need the most
+# In units of half the last place. CUDA's pow and erfc need the most.
+_BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = 1.5, 16
 _LONGEST_CHAIN = 4096  # a kernel adds no more numbers than this one after another, however long a sum is
 
 
@@ -33,10 +31,6 @@ class Estimate:
 
     def map(self, change: Callable[[Array], Array]) -> Estimate:
         return Estimate(change(self.value), None if self.error is None else change(self.error))
-
-
-def _elementwise(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    return np.vectorize(function, otypes=[np.float64])
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -60,7 +54,7 @@ _LIBRARY: Mapping[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     "pow": np.float_power,  # np.pow takes a square root for an exponent of 0.5, which differs at -inf
-    **{"erf": _elementwise(math.erf), "erfc": _elementwise(math.erfc)},
+    **{name: np.vectorize(getattr(math, name), otypes=[np.float64]) for name in ("erf", "erfc")},
 }
 
 
@@ -80,9 +74,11 @@ def distance(a: Array, b: Array) -> Array:
     return gap
 
 
+@dataclass(frozen=True, slots=True)
 class Arithmetic:
-    def __init__(self, with_bounds: bool) -> None:
-        self._with_bounds = with_bounds
+    """Primitives and reductions on estimates. Without bounds, no result has an error."""
+
+    with_bounds: bool
 
     def apply(self, function: str, operands: Sequence[Estimate], dtype: DType) -> Estimate:
         if function == "cast":
@@ -95,11 +91,8 @@ class Arithmetic:
             result = Estimate(result.value, result.error + np.where(doubt > 0, either, 0))
         if function in _EXACT or not dtype.is_float:
             return result
-        return self._rounded(
-            result,
-            dtype,
-            np.abs(result.value) * (_BASIC_ROUNDINGS if function in _BASIC else _LIBRARY_ROUNDINGS),
-        )
+        roundings = _BASIC_ROUNDINGS if function in _BASIC else _LIBRARY_ROUNDINGS
+        return self._rounded(result, dtype, np.abs(result.value) * roundings)
 
     def cast(self, operand: Estimate, dtype: DType) -> Estimate:
         """Every back end rounds a cast alike, so the cast of an exact value is exact."""
@@ -123,9 +116,8 @@ class Arithmetic:
             def fold(value: Array) -> Any:
                 return combine.reduce(value, axes, value.dtype, initial=start)
 
-            total = Estimate(
-                np.asarray(fold(term.value)), _moved(fold, [term.map(np.abs) if is_product else term]).error
-            )
+            error = _moved(fold, [term.map(np.abs) if is_product else term]).error
+            total = Estimate(np.asarray(fold(term.value)), error)
             if is_product:
                 count = math.prod(term.value.shape[axis] for axis in axes)
                 total = self._rounded(total, dtype.arithmetic, np.abs(total.value) * count)
@@ -153,7 +145,7 @@ class Arithmetic:
         limits, value = np.finfo(dtype.numpy), result.value
         if (overflows := np.abs(value) > limits.max).any():
             value = np.where(overflows, value * np.inf, value)
-        if not self._with_bounds:
+        if not self.with_bounds:
             return Estimate(value)
         own = roundings * (float(limits.eps) / 2) + 4 * float(limits.smallest_subnormal)
         error = np.where(np.isfinite(value), own, 0)
@@ -171,14 +163,13 @@ def _pairwise_sum(terms: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _moved(compute: Callable[..., Any], operands: Sequence[Estimate]) -> Estimate:
+    """The result, and how far it moves as each operand in turn goes to the ends of its error."""
     values = [operand.value for operand in operands]
     value, error = np.asarray(compute(*values)), None
     for place, operand in enumerate(operands):
         if operand.error is not None:
-            ends = (
-                compute(*values[:place], end, *values[place + 1 :])
-                for end in _ends(operand.value, operand.error)
-            )
+            before, after = values[:place], values[place + 1 :]
+            ends = (compute(*before, end, *after) for end in _ends(operand.value, operand.error))
             reach = np.maximum(*(distance(value, np.asarray(end)) for end in ends))
             error = reach if error is None else error + reach
     return Estimate(value, None if error is None else np.broadcast_to(error, value.shape))

@@ -1,19 +1,19 @@
-"""Evaluating each op over its whole domain, a slab at a time."""
+"""Evaluates each op in NumPy, a slab of its domain at a time: at every element, or at a sample of them."""
 
 from __future__ import annotations
 
-import copy
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from typing import assert_never, cast
 
 import numpy as np
 
 from workbench.arith.expr import Call, Const, Expr, Symbol, walk
 from workbench.arith.printer import repeated_parts
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
-from workbench.backends.reference.bounds import filled, inside, with_tipped_indices
 from workbench.backends.runtime.arrays import Array, corner, on_host
 from workbench.backends.runtime.call import Call as Arguments
 from workbench.backends.runtime.cancel import raise_if_cancelled
@@ -23,7 +23,10 @@ from workbench.ir.domain import AxisId
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.op import BoundsCheck, Load, Mapped, OutOfBoundsMode, Position, Reduced, Reducer, TensorId
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Split
+from workbench.ir.transforms import Merge, Resize, Split
+
+Indices = range | Array  # sorted, along one axis
+Sample = Mapping[TensorId, Sequence[Array]]  # the indices that are wanted along each axis of each tensor
 
 _SLAB = 1 << 18  # points
 _ESTIMATE_BYTES = 16  # a value and its error, in float64
@@ -31,21 +34,24 @@ _EVERYWHERE = np.asarray(True)
 
 
 @refusing_deep_recursion()
-def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
-    """Each output, with one element along each expanded axis."""
-    state, arithmetic = arguments.state, Arithmetic(with_bounds)
-    readers = Counter(producer for tensor in state.live for producer in tensor.producers)
-    done: dict[TensorId, Estimate] = {}
+def evaluate(arguments: Arguments, with_bounds: bool, sample: Sample | None = None) -> list[Estimate]:
+    """Each output, with one element along each expanded axis. A `sample` must have all that it reads.
+
+    >>> f = wb.Fusion()
+    >>> _ = f.output(wb.sum(f.input("x", (3,))))
+    >>> [total] = evaluate(f._call([[1, 2, 4]]), with_bounds=True)
+    >>> float(total.value), bool(0 < total.error < 1e-5)
+    (7.0, True)
+    """
+    state, evaluation = arguments.state, Evaluation(arguments, Arithmetic(with_bounds), sample)
+    tensors = [tensor for tensor in state.live if sample is None or tensor.id in sample]
+    readers, done = Counter(producer for tensor in tensors for producer in tensor.producers), evaluation.done
     with np.errstate(all="ignore"):
-        for tensor in state.live:
+        for tensor in tensors:
             if tensor.op is None:
-                stored = arguments.binding.stored_shape(tensor)
-                require_memory(math.prod(stored) * _ESTIMATE_BYTES, f"The reference's value of {tensor.name}")
-                array = on_host(arguments.arrays[tensor.id])
-                cells = corner(array, stored) if array.size else np.zeros(stored)
-                done[tensor.id] = Estimate(working(cells, tensor.dtype))
+                done[tensor.id] = evaluation.of_input(tensor)
             elif tensor.id not in done:
-                done.update(zip(tensor.op.outputs, _op(tensor, arguments, arithmetic, done), strict=True))
+                done.update(zip(tensor.op.outputs, evaluation.of_op(tensor), strict=True))
             readers.subtract(tensor.producers)
             for producer in tensor.producers:
                 if not readers[producer] and producer not in state.output_ids:
@@ -53,36 +59,53 @@ def evaluate(arguments: Arguments, with_bounds: bool) -> list[Estimate]:
     return [done[id_] for id_ in state.outputs]
 
 
-def _stretched(estimate: Estimate, shape: Sequence[int]) -> Estimate:
-    return estimate.map(lambda part: np.broadcast_to(part, shape))
+@dataclass(frozen=True)
+class Evaluation:
+    """`done` has the tensors that are still to be read. With a `sample`, it has only those elements."""
 
+    arguments: Arguments
+    arithmetic: Arithmetic
+    sample: Sample | None = None
+    done: dict[TensorId, Estimate] = field(default_factory=dict)
 
-def _op(
-    tensor: Tensor, arguments: Arguments, arithmetic: Arithmetic, done: Mapping[TensorId, Estimate]
-) -> list[Estimate]:
-    domain = tensor.domain(tensor.logical)
-    ranges = [range(1 if axis.is_broadcast else arguments.binding.evaluate(axis.extent)) for axis in domain]
-    kept = [position for position, axis in enumerate(domain) if not axis.is_reduction]
-    points = math.prod(map(len, ranges))
-    if not kept or points <= _SLAB:
-        return Slab(tensor, ranges, arguments, arithmetic, done).results()
-    cut = next(
-        (k for k in kept if points // len(ranges[k]) <= _SLAB), max(kept, key=lambda k: len(ranges[k]))
-    )
-    step, shape = max(_SLAB * len(ranges[cut]) // points, 1), [len(ranges[k]) for k in kept]
-    needed = math.prod(shape) * (1 + len(tensor.siblings)) * _ESTIMATE_BYTES + _SLAB * _bytes_per_point(
-        tensor
-    )
-    require_memory(needed, f"The reference's value of {tensor.name}")
-    wholes: list[Estimate] = []
-    for start in ranges[cut][::step]:
-        raise_if_cancelled()
-        part = [*ranges[:cut], ranges[cut][start : start + step], *ranges[cut + 1 :]]
-        pieces = Slab(tensor, part, arguments, arithmetic, done).results()
-        wholes = wholes or [Estimate(np.empty(shape, piece.value.dtype)) for piece in pieces]
-        box = (*[slice(None)] * kept.index(cut), slice(start, start + step))
-        wholes = [_placed(piece, whole, box) for piece, whole in zip(pieces, wholes, strict=True)]
-    return wholes
+    def domain(self, tensor: Tensor) -> list[Indices]:
+        """The indices to evaluate along each logical axis. A reduction takes all of its own."""
+        chosen = dict(zip(tensor.visible, self.sample[tensor.id], strict=True)) if self.sample else {}
+        size, axes = self.arguments.binding.evaluate, tensor.domain(tensor.logical)
+        return [chosen.get(axis.id, range(1 if axis.is_broadcast else size(axis.extent))) for axis in axes]
+
+    def of_input(self, tensor: Tensor) -> Estimate:
+        shape = tuple(map(len, self.domain(tensor)))
+        require_memory(math.prod(shape) * _ESTIMATE_BYTES, f"The reference's value of {tensor.name}")
+        array = on_host(self.arguments.arrays[tensor.id])
+        cells = array[np.ix_(*self.sample[tensor.id])] if self.sample else corner(array, shape)
+        return Estimate(working(cells if array.size else np.zeros(shape), tensor.dtype))
+
+    def of_op(self, tensor: Tensor) -> list[Estimate]:
+        """The tensor and its siblings. A large domain is cut into slabs along an axis that is not reduced."""
+        domain = self.domain(tensor)
+        lengths = list(map(len, domain))
+        points, kept = math.prod(lengths), list(map(tensor.logical.index, tensor.visible))
+        if not kept or points <= _SLAB:
+            return self._of_slab(tensor, domain)
+        cut = next((k for k in kept if points // lengths[k] <= _SLAB), max(kept, key=lengths.__getitem__))
+        step, shape = max(_SLAB * lengths[cut] // points, 1), [lengths[k] for k in kept]
+        results = math.prod(shape) * (1 + len(tensor.siblings)) * _ESTIMATE_BYTES
+        require_memory(results + _SLAB * _bytes_per_point(tensor), f"The reference's value of {tensor.name}")
+        wholes: list[Estimate] = []
+        for start in range(0, lengths[cut], step):
+            raise_if_cancelled()
+            part = slice(start, start + step)
+            pieces = self._of_slab(tensor, [*domain[:cut], domain[cut][part], *domain[cut + 1 :]])
+            wholes = wholes or [Estimate(np.empty(shape, piece.value.dtype)) for piece in pieces]
+            box = (*[slice(None)] * kept.index(cut), part)
+            wholes = [_placed(piece, whole, box) for piece, whole in zip(pieces, wholes, strict=True)]
+        return wholes
+
+    def _of_slab(self, tensor: Tensor, domain: Sequence[Indices]) -> list[Estimate]:
+        needed = math.prod(map(len, domain)) * _bytes_per_point(tensor) + 8 * sum(map(len, domain))
+        require_memory(needed, f"The reference's terms of {tensor.name}")
+        return Slab(self, tensor, domain).results()
 
 
 def _placed(piece: Estimate, whole: Estimate, box: tuple[slice, ...]) -> Estimate:
@@ -111,78 +134,64 @@ def _bytes_per_point(tensor: Tensor) -> int:
 
 
 class Slab:
-    """A box of a tensor's logical domain."""
+    """Some indices along each logical axis of a tensor, and its op's values at every combination of them."""
 
-    def __init__(
-        self,
-        tensor: Tensor,
-        ranges: Sequence[range],
-        arguments: Arguments,
-        arithmetic: Arithmetic,
-        done: Mapping[TensorId, Estimate],
-    ) -> None:
-        self._tensor, self._arguments, self._arithmetic, self._done = tensor, arguments, arithmetic, done
-        self._ranges, self._shape = ranges, tuple(map(len, ranges))
-        needed = math.prod(self._shape) * _bytes_per_point(tensor) + 8 * sum(self._shape)
-        require_memory(needed, f"The reference's terms of {tensor.name}")
-        self._mesh = np.ix_(*(np.arange(r.start, r.stop) for r in ranges))
+    def __init__(self, evaluation: Evaluation, tensor: Tensor, domain: Sequence[Indices]) -> None:
+        assert tensor.op
+        self._evaluation, self._tensor, self._op, self._domain = evaluation, tensor, tensor.op, domain
+        self._binding, self._arithmetic = evaluation.arguments.binding, evaluation.arithmetic
+        self._state = evaluation.arguments.state
+        self._mesh = np.ix_(*(np.arange(x.start, x.stop) if isinstance(x, range) else x for x in domain))
         self._at: dict[AxisId, Array] = dict(zip(tensor.logical, self._mesh, strict=True))
-        self._exists = _EVERYWHERE
+        self._exists = _EVERYWHERE  # false where a split overruns
         self._find_root_indices()
         self._total = Estimate(np.zeros(()))  # what `Reduced` stands for
-        self._shared = repeated_parts(tensor.op.expressions if tensor.op else (), 0)
+        self._shared = repeated_parts(tensor.op.expressions, 0)
         self._known: dict[Expr, list[tuple[Array, Estimate]]] = {}
 
-    def _size(self, axis: AxisId) -> int:
-        return self._arguments.binding.evaluate(self._tensor.axes[axis].extent)
-
     def _find_root_indices(self) -> None:
-        at = self._at
-        for transform in reversed(self._tensor.history(self._tensor.logical)):
-            if isinstance(transform, Merge):
-                at[transform.outer], at[transform.inner] = np.divmod(
-                    at[transform.merged], self._size(transform.inner)
-                )
-            elif isinstance(transform, Split):
-                at[transform.source] = at[transform.outer] * self._size(transform.inner) + at[transform.inner]
-                self._exists = self._exists & (at[transform.source] < self._size(transform.source))
-            else:
-                at[transform.source] = at[transform.resized] - self._arguments.binding.evaluate(
-                    transform.left
-                )
+        at, tensor = self._at, self._tensor
+
+        def size(axis: AxisId) -> int:
+            return self._binding.evaluate(tensor.axes[axis].extent)
+
+        for step in reversed(tensor.history(tensor.logical)):
+            match step:
+                case Merge():
+                    at[step.outer], at[step.inner] = np.divmod(at[step.merged], size(step.inner))
+                case Split():
+                    at[step.source] = at[step.outer] * size(step.inner) + at[step.inner]
+                    self._exists = self._exists & (at[step.source] < size(step.source))
+                case Resize():
+                    at[step.source] = at[step.resized] - self._binding.evaluate(step.left)
+                case _:
+                    assert_never(step)
 
     def results(self) -> list[Estimate]:
-        op = self._tensor.op
-        assert op
-        values = [self._value(value, self._exists) for value in op.values]
+        op, tensor = self._op, self._tensor
+        values = [self.value(value, self._exists) for value in op.values]
         if op.reducer is None:
-            return [_stretched(value, self._shape) for value in values]
+            return list(map(self._stretched, values))
         dtypes = [value.dtype for value in op.values]
         if self._exists is not _EVERYWHERE:
-            blanks = [self._value(blank, _EVERYWHERE) for blank in op.reducer.identity(dtypes)]
-            choices = zip(values, blanks, dtypes, strict=True)
-            values = [
-                self._arithmetic.apply("where", [Estimate(self._exists), v, b], t) for v, b, t in choices
-            ]
-        axes = tuple(
-            k for k, axis in enumerate(self._tensor.domain(self._tensor.logical)) if axis.is_reduction
-        )
-        totals = self._arithmetic.reduce(
-            op.reducer, [_stretched(v, self._shape) for v in values], axes, dtypes[0]
-        )
-        return totals if op.epilogue is None else [self._finished(op.epilogue, totals[0], axes)]
+            blanks = [self.value(blank, _EVERYWHERE) for blank in op.reducer.identity(dtypes)]
+            exists, choices = Estimate(self._exists), zip(values, blanks, dtypes, strict=True)
+            values = [self._arithmetic.apply("where", [exists, x, blank], t) for x, blank, t in choices]
+        axes = tuple(k for k, axis in enumerate(tensor.logical) if axis not in tensor.visible)
+        totals = self._arithmetic.reduce(op.reducer, list(map(self._stretched, values)), axes, dtypes[0])
+        if op.epilogue is None:
+            return totals
+        domain = [range(1) if k in axes else indices for k, indices in enumerate(self._domain)]
+        elements = Slab(self._evaluation, tensor, domain)
+        elements._total = totals[0].map(lambda part: np.expand_dims(part, axes))
+        finished = elements._stretched(elements.value(op.epilogue, elements._exists))
+        return [finished.map(lambda part: part.squeeze(axes))]
 
-    def _finished(self, epilogue: Expr, total: Estimate, axes: tuple[int, ...]) -> Estimate:
-        elements, first = copy.copy(self), np.zeros([1] * len(self._shape), int)
-        elements._shape = tuple(1 if k in axes else size for k, size in enumerate(self._shape))
-        elements._mesh = tuple(first if k in axes else along for k, along in enumerate(self._mesh))
-        elements._known = {}
-        elements._total = total.map(lambda part: np.expand_dims(part, axes))
-        value = _stretched(elements._value(epilogue, _EVERYWHERE), elements._shape)
-        return value.map(lambda part: part.squeeze(axes))
+    def _stretched(self, estimate: Estimate) -> Estimate:
+        return estimate.map(lambda part: np.broadcast_to(part, tuple(map(len, self._domain))))
 
-    def _value(self, expr: Expr, active: Array) -> Estimate:
-        """`active` marks the points at which a kernel would evaluate it."""
+    def value(self, expr: Expr, active: Array) -> Estimate:
+        """`active` marks the points at which a kernel would evaluate it. Only those must be in bounds."""
         if expr not in self._shared:
             return self._evaluated(expr, active)
         # Inlining repeats parts of a formula, at worst twice as often for each stage.
@@ -194,67 +203,79 @@ class Slab:
         return known[-1][1]
 
     def _evaluated(self, expr: Expr, active: Array) -> Estimate:
-        if isinstance(expr, Reduced):
-            return self._total
-        if isinstance(expr, BoundsCheck):
-            return self._checked(expr, active)
-        if isinstance(expr, Const):
-            return Estimate(working(expr.value, expr.dtype))
-        if isinstance(expr, Symbol):
-            given = self._arguments.scalars.get(expr)
-            return Estimate(
-                working(self._arguments.binding.sizes[expr.name] if given is None else given, expr.dtype)
-            )
-        if isinstance(expr, Position | Mapped):
-            return Estimate(self._at[self._tensor.root[expr.axis]])
-        if isinstance(expr, Load):
-            return self._load(expr, active)
+        match expr:
+            case Reduced():
+                return self._total
+            case Const():
+                return Estimate(working(expr.value, expr.dtype))
+            case Symbol():
+                given = self._evaluation.arguments.scalars.get(expr, self._binding.sizes.get(expr.name))
+                return Estimate(working(given, expr.dtype))
+            case Position() | Mapped():
+                return Estimate(self._at[self._tensor.root[expr.axis]])
+            case Load():
+                return self._load(expr, active)
+            case BoundsCheck():
+                index, size = self.value(expr.index, active).value, self._binding.evaluate(expr.size)
+                valid = self._inside(expr, expr.axis, index, size, active)
+                return _filled(
+                    expr, valid, self.value(expr.value, active if expr.fill is None else active & valid)
+                )
         assert isinstance(expr, Call)
-        operands = [self._value(expr.args[0], active)]
-        sides = (
-            [active & operands[0].value, active & ~operands[0].value]
-            if expr.function == "where"
-            else [active] * 2
-        )
-        operands += [self._value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
-        return self._arithmetic.apply(expr.function, operands, expr.dtype)
-
-    def _checked(self, read: BoundsCheck, active: Array) -> Estimate:
-        at, size = self._value(read.index, active).value, self._arguments.binding.evaluate(read.size)
-        valid = (at >= 0) & (at < size)
-        if read.fill is not None:
-            return filled(read, valid, self._value(read.value, active & valid))
-        outside = np.broadcast_to(active & ~valid, self._shape)
-        if not (read.policy is OutOfBoundsMode.CLAMP and size) and outside.any():
-            message = (
-                f"{self._tensor.name} reads {read.label} out of bounds: at index "
-                f"{np.broadcast_to(at, self._shape)[outside][0]} along axis {read.axis}, "
-                f"which has {plural(size, 'element')}."
-            )
-            kind = Kind.BROKEN_PROMISE if read.policy is OutOfBoundsMode.PROMISE else Kind.OUT_OF_BOUNDS
-            raise refusal(kind, message, tensors=[self._tensor.id])
-        return self._value(read.value, active)
+        first = self.value(expr.args[0], active)
+        sides = [active & first.value, active & ~first.value] if expr.function == "where" else [active] * 2
+        rest = [self.value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
+        return self._arithmetic.apply(expr.function, [first, *rest], expr.dtype)
 
     def _load(self, load: Load, active: Array) -> Estimate:
-        producer, source = self._arguments.state[load.tensor], self._done[load.tensor]
-        places, shape = (
-            [self._value(x, active) for x in load.indices],
-            self._arguments.binding.shape(producer),
-        )
-        indices = [place.value for place in places]
-        valid = inside(load, self._tensor, producer, shape, indices, active, self._mesh)
-        found = filled(load, valid, self._nearest(load, source, indices, bool(valid.all())))
-        return with_tipped_indices(found, places)
+        producer, valid = self._state[load.tensor], _EVERYWHERE
+        indices = [self.value(index, active) for index in load.indices]
+        for axis, size in enumerate(self._binding.shape(producer)):
+            if not load.is_in_step(axis, producer.axes[producer.visible[axis]].is_broadcast):
+                valid = valid & self._inside(load, axis, indices[axis].value, size, active)
+        found = _filled(load, valid, self._nearest(load, [x.value for x in indices], bool(valid.all())))
+        # Where rounding could tip an index that comes from a float, a kernel may read any other value.
+        for index in indices:
+            if index.error is not None and index.error.any():
+                error = np.where(index.error > 0, np.inf, 0 if found.error is None else found.error)
+                found = Estimate(*np.broadcast_arrays(found.value, error))
+        return found
 
-    def _nearest(self, load: Load, source: Estimate, indices: Sequence[Array], is_inside: bool) -> Estimate:
-        if source.value.size == 0:
-            return Estimate(working(0, load.dtype))
-        is_plain = is_inside and len(indices) == len(self._mesh)
-        if is_plain and all(a is b for a, b in zip(indices, self._mesh, strict=True)):
-            sizes = zip(self._ranges, source.value.shape, strict=True)
-            box = tuple(slice(None) if size == 1 else slice(r.start, r.stop) for r, size in sizes)
-            return source.map(lambda part: np.asarray(part[box]))
-        clipped = tuple(
-            np.clip(at, 0, size - 1) for at, size in zip(indices, source.value.shape, strict=True)
+    def _inside(self, read: Load | BoundsCheck, axis: int, index: Array, size: int, active: Array) -> Array:
+        """Where one index of a read is in bounds. Any other fails the run, unless the policy allows it."""
+        valid, reader = (index >= 0) & (index < size), self._tensor
+        if read.policy is OutOfBoundsMode.FILL or (read.policy is OutOfBoundsMode.CLAMP and size):
+            return valid
+        outside, index, *positions = np.broadcast_arrays(active & ~valid, index, *self._mesh)
+        if not outside.any():
+            return valid
+        first = np.unravel_index(np.argmax(outside), outside.shape)
+        element = ", ".join(str(positions[reader.logical.index(x)][first]) for x in reader.visible)
+        source = read.label if isinstance(read, BoundsCheck) else self._state[read.tensor].name
+        message = (
+            f"{reader.name}[{element}] reads {source} out of bounds: at index {index[first]} "
+            f"along axis {axis}, which has {plural(size, 'element')}."
         )
+        kind = Kind.BROKEN_PROMISE if read.policy is OutOfBoundsMode.PROMISE else Kind.OUT_OF_BOUNDS
+        raise refusal(kind, message, tensors=[reader.id, *([read.tensor] if isinstance(read, Load) else [])])
+
+    def _nearest(self, load: Load, indices: Sequence[Array], is_inside: bool) -> Estimate:
+        source, sample = self._evaluation.done[load.tensor], self._evaluation.sample
+        shape = source.value.shape
+        if 0 in shape:
+            return Estimate(working(0, load.dtype))
+        if sample:
+            indices = list(map(np.searchsorted, sample[load.tensor], indices))
+        elif is_inside and list(map(id, indices)) == list(map(id, self._mesh)):  # a view will do
+            ranges = zip(cast(Sequence[range], self._domain), shape, strict=True)
+            box = tuple(slice(1) if size == 1 else slice(x.start, x.stop) for x, size in ranges)
+            return source.map(lambda part: np.asarray(part[box]))
+        clipped = tuple(np.clip(at, 0, size - 1) for at, size in zip(indices, shape, strict=True))
         return source.map(lambda part: np.asarray(part[clipped]))
+
+
+def _filled(read: Load | BoundsCheck, valid: Array, nearest: Estimate) -> Estimate:
+    if read.fill is None:
+        return nearest
+    value = np.where(valid, nearest.value, working(read.fill.value, read.dtype))
+    return Estimate(value, None if nearest.error is None else np.where(valid, nearest.error, 0))

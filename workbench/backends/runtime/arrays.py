@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,10 +36,8 @@ def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
     """A NumPy array, or anything with DLPack or the CUDA array interface. Lists become `dtype`."""
     if isinstance(value, np.ndarray | np.generic):
         if np.ma.isMaskedArray(value):
-            raise refusal(
-                Kind.BAD_INPUT,
-                f"The input {name} is masked, and a kernel would ignore the mask. Fill it first.",
-            )
+            message = f"The input {name} is masked, and a kernel would ignore the mask. Fill it first."
+            raise refusal(Kind.BAD_INPUT, message)
         return np.asarray(value)
     is_bfloat16 = False
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
@@ -58,14 +56,12 @@ def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
 
 def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:
     if interface := getattr(value, "__cuda_array_interface__", None):
-        found = np.dtype(
-            getattr(value, "dtype", None) if "V" in interface["typestr"] else interface["typestr"]
-        )
+        typestr = interface["typestr"]  # "V2" for bfloat16, which only the object's own dtype names
+        found = np.dtype(getattr(value, "dtype", None) if "V" in typestr else typestr)
         return _gpu_array(interface["data"][0], interface["shape"], interface.get("strides"), found, value)
     if hasattr(value, "__dlpack_device__"):
         if value.__dlpack_device__()[0] not in _DLPACK_GPU:
             return np.from_dlpack(value)
-
         view = view_dlpack(value)
         # CuPy hands a negative stride over as if it were unsigned, so the product wraps around.
         strides = view.strides and [ctypes.c_int64(n * view.dtype.itemsize).value for n in view.strides]
@@ -84,9 +80,9 @@ def _gpu_array(address: int, shape: Any, strides: Any, dtype: np.dtype[Any], own
 
 
 def on_host(array: Array | GpuArray) -> Array:
+    """The array itself, or a copy with the same strides of one that is on a GPU."""
     if not isinstance(array, GpuArray):
         return array
-
     if 0 in array.shape:
         return np.empty(array.shape, array.dtype)
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
@@ -105,6 +101,26 @@ def flat_view(array: Array, size: int) -> Array:
     if array.flags.c_contiguous:
         return array.reshape(-1)
     # NumPy cannot restride its extension types, so those go as integers.
-    return as_strided(array.view(f"u{array.itemsize}"), (size,), (array.itemsize,), writeable=False).view(
-        array.dtype
-    )
+    words = array.view(f"u{array.itemsize}")
+    return as_strided(words, (size,), (array.itemsize,), writeable=False).view(array.dtype)
+
+
+def signature(arguments: Sequence[Any]) -> Hashable:
+    """All about the arguments of a call that decides its kernel and its scalars.
+
+    It is None unless they are plain NumPy arrays and numbers.
+
+    >>> signature([np.zeros(4), 2.0]) == signature([np.ones(4), 2.0]) != signature([np.ones(8)[::2], 2.0])
+    True
+    """
+    parts: list[Hashable] = []
+    for value in arguments:
+        if type(value) is np.ndarray:
+            parts += value.shape, value.strides, value.dtype, value.flags.aligned
+        elif type(value) in (bool, int, float):
+            parts.append(repr(value))  # which tells 0.0 from -0.0
+        elif isinstance(value, np.generic):
+            parts += value.dtype, value.tobytes()
+        else:
+            return None
+    return tuple(parts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from workbench.diagnostics import Kind, plural, refusal, shown
 from workbench.ir.limits import fits
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId
 from workbench.ir.state import State, per_state
+from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import Buffer, Program, Role
@@ -29,20 +30,54 @@ from workbench.lower.pipeline import Lowered, lower
 from workbench.ops.arguments import format_shape
 
 
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How a tensor's array lies in global memory. `stored` is its shape with 1 along each expanded axis."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    stored: tuple[int, ...]
+    strides: tuple[int, ...] | None  # in bytes; None if nothing is stored
+    nbytes: int
+
+    def view(self, memory: Array, offset: int = 0, is_copied: bool = False) -> Array:
+        """The array whose bytes start at `offset` in `memory`, or a copy of it."""
+        array: Array = np.ndarray(self.stored, self.dtype, memory, offset, self.strides)
+        array = array.copy("K") if is_copied else array
+        if self.stored == self.shape:
+            return array
+        if math.prod(self.shape) * array.itemsize > sys.maxsize:
+            message = f"{self.name} {list(self.shape)} is too large for NumPy, even with nothing stored."
+            raise refusal(Kind.OUT_OF_MEMORY, f"{message} Expand it less.")
+        return np.broadcast_to(array, self.shape)
+
+    def copy_of(self, values: Array | GpuArray) -> Array:
+        """A new array in this layout."""
+        require_memory(self.nbytes, f"A dense copy of {self.name}")
+        memory = np.empty(self.nbytes, np.uint8)
+        np.ndarray(self.stored, self.dtype, memory, 0, self.strides)[...] = corner(
+            on_host(values), self.stored
+        )
+        return self.view(memory)
+
+
+@per_state
+def layout_of(state: State, id_: TensorId, binding: Binding) -> Layout:
+    tensor = state[id_]
+    dtype, nbytes = tensor.dtype.numpy, binding.footprint(tensor) * tensor.dtype.itemsize
+    strides = tuple(stride * dtype.itemsize for stride in binding.strides(tensor)) if nbytes else None
+    return Layout(tensor.name, dtype, binding.shape(tensor), binding.stored_shape(tensor), strides, nbytes)
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
+    """Arguments that suit the inputs of `state`, with the sizes and strides that they give it."""
+
     state: State
     binding: Binding
     arrays: Mapping[TensorId, Array | GpuArray]
     scalars: Mapping[Symbol, Number]
-
-    def densely(self) -> Call:
-        """The same call with each input copied, where need be, into the order that it declares."""
-        binding = replace(self.binding, input_strides=())
-        arrays = {
-            id_: _in_layout(on_host(array), self.state[id_], binding) for id_, array in self.arrays.items()
-        }
-        return replace(self, binding=binding, arrays=arrays)
 
     def testing_promises(self) -> Call:
         """The same call with a kernel that fails where a promise is broken. Itself, if it has none."""
@@ -53,10 +88,8 @@ class Call:
         """A flat array for each of the program's buffers. Those of the inputs are views."""
         require_memory(sum(b.nbytes for b in program.buffers if b.role is not Role.INPUT), "Running this")
         return [
-            self.flat_input(buffer)
-            if buffer.role is Role.INPUT
-            else aligned_empty(buffer.size, buffer.dtype.numpy)
-            for buffer in program.buffers
+            self.flat_input(b) if b.role is Role.INPUT else aligned_empty(b.size, b.dtype.numpy)
+            for b in program.buffers
         ]
 
     def flat_input(self, buffer: Buffer) -> Array:
@@ -65,29 +98,22 @@ class Call:
         # An axis expanded to 0 still has its one cell in the kernel, though the array has none.
         return flat_view(array, buffer.size) if array.size else np.zeros(buffer.size, array.dtype)
 
-    def outputs(self, flat: Mapping[TensorId | None, Array]) -> list[Array]:
-        """The results, from the flat buffers of the outputs. None shares memory with another, or an input."""
-        results = []
-        for place, id_ in enumerate(self.state.outputs):
-            tensor = self.state[id_]
-            if tensor.is_input:
-                stored = corner(on_host(self.arrays[id_]), self.binding.stored_shape(tensor))
-                results.append(self.expanded(id_, stored.copy()))
-            else:
-                cells = flat[id_].copy() if id_ in self.state.outputs[:place] else flat[id_]
-                results.append(_shaped(cells, tensor, _layout(self.state, id_, self.binding)))
-        return results
+    def output_buffers(self, program: Program) -> Iterator[tuple[int, Layout, bool]]:
+        """For each output: the place of its buffer, its layout, and whether it has to be copied from there.
 
-    def expanded(self, tensor: TensorId, stored: Array) -> Array:
-        return _expanded(stored, self.state[tensor], _layout(self.state, tensor, self.binding).shape)
+        No output may share memory with an input or with another output.
+        """
+        places = {b.tensor: place for place, b in enumerate(program.buffers) if b.role is not Role.TEMPORARY}
+        for number, id_ in enumerate(self.state.outputs):
+            is_shared = id_ in self.arrays or id_ in self.state.outputs[:number]
+            yield places[id_], layout_of(self.state, id_, self.binding), is_shared
 
-    def laid_out(self, tensor: TensorId, stored: Array) -> Array:
-        """An output's values, with the strides that a kernel would give it."""
-        return _in_layout(self.expanded(tensor, stored), self.state[tensor], self.binding)
-
-    def outputs_among(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
-        pairs = zip(program.buffers, arrays, strict=True)
-        return self.outputs({buffer.tensor: array for buffer, array in pairs if buffer.role is Role.OUTPUT})
+    def outputs(self, program: Program, buffers: Sequence[Array] | Mapping[int, Array]) -> list[Array]:
+        """The results, from the flat arrays of the program's buffers."""
+        found = self.output_buffers(program)
+        return [
+            layout.view(buffers[place].view(np.uint8), 0, is_shared) for place, layout, is_shared in found
+        ]
 
 
 @per_state
@@ -110,64 +136,77 @@ def lower_binding(state: State, binding: Binding) -> tuple[Binding, Lowered]:
 def lower_call(call: Call) -> tuple[Call, Lowered]:
     """As `lower_binding`, with the dense copies made."""
     binding, lowered = lower_binding(call.state, call.binding)
-    return call if binding == call.binding else call.densely(), lowered
+    strided = () if binding == call.binding else dict(call.binding.input_strides)
+    copies = {id_: layout_of(call.state, id_, binding).copy_of(call.arrays[id_]) for id_ in strided}
+    return replace(call, binding=binding, arrays={**call.arrays, **copies}), lowered
 
 
 def example_binding(state: State) -> Binding:
     """The binding of a call with the example inputs."""
-    sizes = example_sizes(state)
-    check_sizes(state, sizes)
-    dense, strided = Binding.of(state, sizes), []
-    for id_, layout in example_layouts(state).items():
-        strides = tuple(
-            stride if n > 1 else 0 for n, stride in zip(layout.shape, layout.strides, strict=True)
-        )
-        if 0 not in layout.shape and strides != dense.strides(state[id_]):
+    layouts, strided = example_layouts(state), []
+    dense = Binding.of(state, example_sizes(state))
+    for id_, layout in layouts.items():
+        if 0 not in layout.shape and (strides := _used_strides(layout)) != dense.strides(state[id_]):
             strided.append((id_, strides))
     return replace(dense, input_strides=tuple(strided))
 
 
 def make_call(state: State, inputs: Sequence[Any]) -> Call:
+    """Check the arguments, and bind the symbolic sizes. Only an array that no kernel can read is copied.
+
+    >>> f = wb.Fusion()
+    >>> _ = f.output(-f.input("x", ("M", "N")))
+    >>> binding = make_call(f._state, [np.zeros((4, 6), np.float32)[:, ::2]]).binding
+    >>> binding.sizes, binding.input_strides
+    ({'M': 4, 'N': 3}, ((0, (6, 2)),))
+    """
     if len(inputs) != len(state.inputs):
         names = [item.name if isinstance(item, Symbol) else state[item].name for item in state.inputs]
-        hint = (
-            " Pass them one by one, as in f.run(*arrays)." if inputs and isinstance(inputs[0], list) else ""
-        )
-        message = (
-            f"This fusion takes {plural(len(names), 'input')} ({', '.join(names)}), not {len(inputs)}.{hint}"
-        )
+        message = f"This fusion takes {plural(len(names), 'input')} ({', '.join(names)}), not {len(inputs)}."
+        if inputs and isinstance(inputs[0], list):
+            message += " Pass them one by one, as in f.run(*arrays)."
         raise refusal(Kind.BAD_INPUT, message)
-    arrays: dict[TensorId, Array | GpuArray] = {}
-    scalars: dict[Symbol, Number] = {}
-    for item, value in zip(state.inputs, inputs, strict=True):
-        if isinstance(item, Symbol):
-            scalars[item] = _scalar(item, value)
-        else:
-            arrays[item] = _array(state[item], value)
-    integers = tuple((s.name, int(value)) for s, value in scalars.items() if s.dtype.is_integer)
-    integers = tuple(pair for pair in integers if pair[0] in size_symbols(state))
+    given = list(zip(state.inputs, inputs, strict=True))
+    arrays = {item: _array(state[item], value) for item, value in given if not isinstance(item, Symbol)}
+    scalars = {item: _scalar(item, value) for item, value in given if isinstance(item, Symbol)}
+    sizes = size_symbols(state)
+    integers = tuple((s.name, int(n)) for s, n in scalars.items() if s.dtype.is_integer and s.name in sizes)
     dense = _bind_sizes(state, tuple((id_, array.shape) for id_, array in arrays.items()), integers)
     check_fits(state, dense.sizes, scalars)
-    strides = []
+    strided = []
     for id_, array in arrays.items():
-        if _is_as_declared(array, _layout(state, id_, dense)):
+        layout, strides, itemsize = layout_of(state, id_, dense), _used_strides(array), array.dtype.itemsize
+        is_aligned = isinstance(array, GpuArray) or array.flags.aligned
+        if 0 in array.shape or (is_aligned and strides == layout.strides):
             continue
-        if (found := _strides(array, state[id_], dense)) is None:
-            arrays[id_] = _in_layout(on_host(array), state[id_], dense)
-        elif found != _layout(state, id_, dense).strides:
-            strides.append((id_, found))
-    return Call(state, replace(dense, input_strides=tuple(strides)) if strides else dense, arrays, scalars)
+        _require_expanded(state[id_], strides)
+        if is_aligned and all(stride >= 0 and stride % itemsize == 0 for stride in strides):
+            strided.append((id_, tuple(stride // itemsize for stride in strides)))
+        else:
+            arrays[id_] = layout.copy_of(array)
+    return Call(state, replace(dense, input_strides=tuple(strided)) if strided else dense, arrays, scalars)
+
+
+def _used_strides(array: Array | GpuArray | ArrayLayout) -> tuple[int, ...]:
+    """With 0 for an axis of one element, as in a binding."""
+    return tuple([stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)])
+
+
+def _require_expanded(tensor: Tensor, strides: Sequence[int]) -> None:
+    for position, axis in enumerate(tensor.domain(tensor.visible)):
+        if axis.is_broadcast and strides[position]:
+            message = (
+                f"Axis {position} of the input {tensor.name} is declared expanded, so it must have stride 0. "
+                "Make the array with np.broadcast_to."
+            )
+            raise refusal(Kind.BAD_INPUT, message, tensors=[tensor.id], axes=[axis.id])
 
 
 def _scalar(symbol: Symbol, value: Any) -> Number:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, int | float) or not fits(number, symbol.dtype):
-        raise refusal(
-            Kind.BAD_INPUT, f"The input {symbol.name} must be one {symbol.dtype}, not {shown(value)}."
-        )
-    return (
-        float(symbol.dtype.numpy.type(number)) if symbol.dtype.is_float else const(number, symbol.dtype).value
-    )
+    number, dtype = value.item() if getattr(value, "ndim", None) == 0 else value, symbol.dtype
+    if not isinstance(number, int | float) or not fits(number, dtype):
+        raise refusal(Kind.BAD_INPUT, f"The input {symbol.name} must be one {dtype}, not {shown(value)}.")
+    return float(dtype.numpy.type(number)) if dtype.is_float else const(number, dtype).value
 
 
 def _array(tensor: Tensor, value: Any) -> Array | GpuArray:
@@ -195,13 +234,10 @@ def _bind_sizes(
     state: State, shapes: tuple[tuple[TensorId, tuple[int, ...]], ...], integers: tuple[tuple[str, int], ...]
 ) -> Binding:
     sizes: dict[str, Number] = dict(integers)
-    for id_, shape in shapes:
-        for declared, size in zip(state[id_].shape, shape, strict=False):
-            if isinstance(declared, Symbol):
-                sizes.setdefault(declared.name, size)
-    for id_, shape in shapes:
-        for declared, size in zip(state[id_].shape, shape, strict=False):
-            sizes |= _solved(declared, size, sizes)
+    axes = [pair for id_, shape in shapes for pair in zip(state[id_].shape, shape, strict=False)]
+    # A size that is a bare symbol says the most, so those go first.
+    for declared, size in sorted(axes, key=lambda pair: not isinstance(pair[0], Symbol)):
+        sizes |= _solved(declared, size, sizes)
     sizes = {**state.sizes, **propagate_sizes(state, sizes)}
     for id_, shape in shapes:
         tensor = state[id_]
@@ -209,77 +245,7 @@ def _bind_sizes(
         if shape != expected:
             here = f", here {list(expected)}" if len(shape) == len(expected) and None not in expected else ""
             here = "" if here.endswith(format_shape(tensor)) else here
-            message = (
-                f"The input {tensor.name} is declared {format_shape(tensor)}{here}, but "
-                f"the array is {list(shape)}."
-            )
-            raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[id_])
+            message = f"The input {tensor.name} is declared {format_shape(tensor)}{here}, but the array is"
+            raise refusal(Kind.SHAPE_MISMATCH, f"{message} {list(shape)}.", tensors=[id_])
     check_sizes(state, sizes)
     return Binding.of(state, sizes)
-
-
-def _is_as_declared(array: Array | GpuArray, layout: _Layout) -> bool:
-    """A quick test for the usual case."""
-    if isinstance(array, GpuArray) or not array.flags.aligned:
-        return False
-    return array.strides == tuple([stride * array.itemsize for stride in layout.strides])
-
-
-def _strides(array: Array | GpuArray, tensor: Tensor, dense: Binding) -> tuple[int, ...] | None:
-    """In elements, or None where a kernel cannot read the array as it lies."""
-    if 0 in array.shape:
-        return dense.strides(tensor)
-    itemsize = array.dtype.itemsize
-    strides = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
-    for position, axis in enumerate(tensor.domain(tensor.visible)):
-        if axis.is_broadcast and strides[position]:
-            message = (
-                f"Axis {position} of the input {tensor.name} is declared expanded, so it must have stride 0. "
-                "Make the array with np.broadcast_to."
-            )
-            raise refusal(Kind.BAD_INPUT, message, tensors=[tensor.id], axes=[axis.id])
-    is_aligned = isinstance(array, GpuArray) or array.flags.aligned
-    if not is_aligned or any(stride < 0 or stride % itemsize for stride in strides):
-        return None
-    return tuple(stride // itemsize for stride in strides)
-
-
-@dataclass(frozen=True, slots=True)
-class _Layout:
-    shape: tuple[int, ...]
-    stored: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    @staticmethod
-    def of(tensor: Tensor, binding: Binding) -> _Layout:
-        return _Layout(binding.shape(tensor), binding.stored_shape(tensor), binding.strides(tensor))
-
-
-@per_state
-def _layout(state: State, tensor: TensorId, binding: Binding) -> _Layout:
-    return _Layout.of(state[tensor], binding)
-
-
-def _shaped(cells: Array, tensor: Tensor, layout: _Layout) -> Array:
-    strides = [stride * cells.itemsize for stride in layout.strides] if cells.size else None
-    array: Array = np.ndarray(layout.stored, cells.dtype, cells.view(np.uint8), 0, strides)
-    return _expanded(array, tensor, layout.shape)
-
-
-def _expanded(array: Array, tensor: Tensor, shape: tuple[int, ...]) -> Array:
-    if math.prod(shape) * array.itemsize > sys.maxsize:
-        message = (
-            f"{tensor.name} {list(shape)} is too large for NumPy, even with nothing stored. Expand it less."
-        )
-        raise refusal(Kind.OUT_OF_MEMORY, message, tensors=[tensor.id])
-    return array if array.shape == shape else np.broadcast_to(array, shape)
-
-
-def _in_layout(array: Array, tensor: Tensor, binding: Binding) -> Array:
-    if 0 in array.shape or _strides(array, tensor, binding) == binding.strides(tensor):
-        return array
-    require_memory(binding.footprint(tensor) * array.itemsize, f"A dense copy of {tensor.name}")
-    cells, stored = np.empty(binding.footprint(tensor), array.dtype), binding.stored_shape(tensor)
-    strides = [stride * cells.itemsize for stride in binding.strides(tensor)]
-    np.ndarray(stored, cells.dtype, cells.view(np.uint8), 0, strides)[...] = corner(array, stored)
-    return _shaped(cells, tensor, _Layout.of(tensor, binding))

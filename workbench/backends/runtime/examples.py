@@ -1,4 +1,4 @@
-"""Inputs to try a fusion on."""
+"""Random inputs to try a fusion on. Integers that serve as indices are drawn so as to stay in bounds."""
 
 from __future__ import annotations
 
@@ -22,10 +22,13 @@ from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding
 
 _LARGEST_INTEGER = 9
+_STARTS = sorted(range(-8, 9), key=lambda start: (abs(start), start < 0))  # of a window: 0, 1, -1, 2, …
+_Read = tuple[Tensor, Site]
 
 
 def example_layouts(state: State) -> dict[TensorId, ArrayLayout]:
     """The shape and the element strides of each example array. Nothing is allocated."""
+    check_sizes(state, example_sizes(state))
     binding = _example_binding(state)
     tensors = (state[item] for item in state.inputs if not isinstance(item, Symbol))
     return {tensor.id: tensor.example_layout(binding.shape(tensor)) for tensor in tensors}
@@ -34,7 +37,7 @@ def example_layouts(state: State) -> dict[TensorId, ArrayLayout]:
 def example_inputs(state: State, seed: int) -> list[Any]:
     sizes, rng, layouts = example_sizes(state), np.random.default_rng(seed), example_layouts(state)
     require_memory(sum(_bytes_needed(state[id_], x) for id_, x in layouts.items()), "The example inputs")
-    windows = index_windows(state, _example_binding(state).values)
+    windows = _index_windows(state, _example_binding(state).values)
     return [
         sizes.get(item.name, _draw(rng, item.dtype, (), None).item() or item.dtype.numpy.type(1).item())
         if isinstance(item, Symbol)
@@ -44,9 +47,7 @@ def example_inputs(state: State, seed: int) -> list[Any]:
 
 
 def _example_binding(state: State) -> Binding:
-    sizes = example_sizes(state)
-    check_sizes(state, sizes)
-    return Binding(tuple((name, int(size)) for name, size in sizes.items() if isinstance(size, int)))
+    return Binding(tuple((name, int(n)) for name, n in example_sizes(state).items() if isinstance(n, int)))
 
 
 def _stored_shape(layout: ArrayLayout) -> tuple[int, ...]:
@@ -61,9 +62,8 @@ def _bytes_needed(tensor: Tensor, layout: ArrayLayout) -> int:
 
 def _array(rng: np.random.Generator, tensor: Tensor, layout: ArrayLayout, window: Range | None) -> Array:
     order, stored = list(tensor.memory_order), _stored_shape(layout)
-    array = _draw(rng, tensor.dtype, tuple(stored[axis] for axis in order), window).transpose(
-        np.argsort(order).tolist()
-    )
+    array = _draw(rng, tensor.dtype, tuple(stored[axis] for axis in order), window)
+    array = array.transpose(np.argsort(order).tolist())
     if tensor.given_layout and 0 not in layout.shape:
         array = _strided(array, layout)
     return array if stored == layout.shape else np.broadcast_to(array, layout.shape)
@@ -89,13 +89,8 @@ def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], window
     return np.asarray(rng.integers(low, high + 1, shape)).astype(dtype.numpy)
 
 
-_STARTS = sorted(range(-8, 9), key=lambda start: (abs(start), start < 0))
-
-
-_Read = tuple[Tensor, Site]
-
-
-def index_windows(state: State, sizes: Sizes) -> dict[TensorId, Range]:
+def _index_windows(state: State, sizes: Sizes) -> dict[TensorId, Range]:
+    """For each integer input that indices are computed from, the values that keep them in bounds."""
     windows: dict[TensorId, Range] = {}
     groups: dict[tuple[TensorId, ...], list[_Read]] = {}
     for reader in state.live:
@@ -106,22 +101,19 @@ def index_windows(state: State, sizes: Sizes) -> dict[TensorId, Range]:
         low, high = _window(state, sizes, inputs, reads)
         for id_ in inputs:
             least, most = windows.get(id_, state[id_].dtype.limits)
-            windows[id_] = (
-                (max(low, least), min(high, most)) if low <= most and least <= high else (least, most)
-            )
+            overlaps = low <= most and least <= high
+            windows[id_] = (max(low, least), min(high, most)) if overlaps else (least, most)
     return windows
 
 
 def _integer_inputs(state: State, index: Expr) -> tuple[TensorId, ...]:
-    """Through reductions too."""
+    """The integer inputs that an index is computed from, by way of any ops."""
     found, pending = set[TensorId](), index_sources(state, index)
     while pending:
         if (id_ := pending.pop()) not in found:
             found.add(id_)
-            op = state[id_].op
-            pending += (
-                [source for expr in op.expressions for source in index_sources(state, expr)] if op else []
-            )
+            if op := state[id_].op:
+                pending += [source for expr in op.expressions for source in index_sources(state, expr)]
     return tuple(sorted(id_ for id_ in found if state[id_].is_input and state[id_].dtype.is_integer))
 
 
