@@ -1,4 +1,14 @@
-"""What the two exports to nvFuser share: variables, the spelling of calls, and example arguments."""
+"""What the two exports to nvFuser share: which steps it has, variables, arguments and example arrays.
+
+Each language has a template for each op and each step, whose holes are named after its arguments:
+
+    {axis}         the argument, with numbers written as plain numbers
+    {shape!v}      the argument, with numbers written as nvFuser's `Val`s
+    {inner:, %}    the text after the colon, with the argument for `%`, or nothing if it has its default value
+
+A step is exported only if each option that its template has no hole for has its default value. So a new step,
+or a new option of an old one, is refused until a template says how nvFuser spells it.
+"""
 
 from __future__ import annotations
 
@@ -7,174 +17,125 @@ import itertools
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from string import Formatter
-from typing import Any, ClassVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NoReturn
 
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.diagnostics import Kind, refusal
-from workbench.export.equivalents import Applied, equivalent
-from workbench.export.fields import fields_of
-from workbench.export.formulas import OPS_OF_PRIMITIVES, size_sources
-from workbench.export.retracing import DEFINING, Trace
+from workbench.export.python import OPS_OF_PRIMITIVES, size_sources
+from workbench.export.retrace import Script
 from workbench.ir.op import Load, TensorId
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.step import Step
+from workbench.ir.state import State
+from workbench.ir.step import Step, Transition, parameters
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Tail
 from workbench.ops import OPERATORS
-from workbench.ops.formulas import FORMULAS
+from workbench.ops.pointwise import differs_in_nvfuser
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
-from workbench.schedule.primitives.loops import SetAllocationOrder
 
 _DTYPES = "Bool Char Byte Short UInt16 Int32 UInt32 Int UInt64 Half BFloat16 Float Double"
 DTYPE_NAMES = dict(zip(DType, _DTYPES.split(), strict=True))
+_HOLE = re.compile(r"\{(\w+)(!v)?(?::([^}]*))?\}")
 _UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
-_NO_SCHEDULE = (*DEFINING, Rename, SetAllocationOrder, InferAllocationOrder)
+
+# The pointwise ops that mean something else in nvFuser, in its ops that give the same values.
+_EQUIVALENTS = {
+    "neg": "neg({0})",  # only its type differs
+    "sign": "where(isnan({0}), {0}, sign({0}))",
+    "relu": "maximum({0}, {zero})",
+    "ceil_div": "div(add({0}, remainder(neg({0}), {1})), {1})",
+    "clamp": "minimum(maximum({0}, {1}), {2})",
+    "threshold": "where(le({0}, {1}), {2}, {0})",
+}
 
 
-def arguments_of(step: Define) -> dict[str, Any]:
-    """By the operator's own names, with its defaults."""
-    bound = inspect.signature(OPERATORS[step.operator]).bind(None, *step.arguments, **dict(step.options))
-    bound.apply_defaults()
-    return bound.arguments
-
-
-class Writer(Formatter, ABC):
-    """Fills a template for each op and step. In `{field:how}`, the method `_how` spells the field."""
+class Writer(ABC):
+    """Writes a script in one of nvFuser's languages. `before` and `after` are the states around each step."""
 
     title: ClassVar[str]
-    reserved: ClassVar[frozenset[str]]
-    ops: ClassVar[Mapping[str, str]]
-    pointwise: ClassVar[Mapping[str, str]]
+    reserved: ClassVar[Collection[str]]  # the names that no variable may have
+    ops: ClassVar[Mapping[str, str]]  # the template of each op that is not pointwise
+    pointwise: ClassVar[Mapping[str, str]]  # the function for each op that is
+    steps: ClassVar[Mapping[str, str]]  # the template of each kind of step
+    syntax: ClassVar[Mapping[str, str]]  # format strings for the other things that both languages say
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace, self.final = trace, trace.state
-        self.state = self.final
+    def __init__(self, script: Script) -> None:
+        self.script, self.final = script, script.state
         for tensor in self.final:
             if tensor.dtype.is_integer and tensor.dtype not in (DType.INT32, DType.INT64):
-                message = (
-                    f'{tensor.name} is {tensor.dtype}, which {self.title} cannot take. Export it as "python".'
-                )
-                raise refusal(Kind.CANNOT_EXPORT, message, tensors=[tensor.id])
-        self.sizes = example_sizes(self.final)
+                reason = f"{tensor.name} is {tensor.dtype}, which {self.title} cannot take."
+                cannot_export(reason, tensor.id, advice='Export it as "python".')
+        self.before = self.after = State()
         self.lines: list[str] = []
-        self.notes = dict.fromkeys(trace.notes)
-        self.is_scheduled = any(not isinstance(step, _NO_SCHEDULE) for step, _ in trace.steps)
+        self.notes = dict.fromkeys(script.notes)
+        steps = [taken.step for taken in script.transitions]
+        self.is_scheduled = not all(step.defines or isinstance(step, InferAllocationOrder) for step in steps)
+        self._sizes = example_sizes(self.final)
         self._variables: dict[TensorId | Symbol, str] = {}
         self._taken = set(self.reserved)
 
     @classmethod
-    @abstractmethod
-    def template(cls, step: Step) -> str | None:
-        """For a step that is not an op. None if nvFuser lacks it."""
-
-    @classmethod
     def has(cls, step: Step) -> bool:
+        """Whether the language can say the step."""
         if isinstance(step, Define):
             return step.operator in cls.ops or step.operator in cls.pointwise
-        if getattr(step, "policy", "classic") != "classic" or getattr(step, "promotion", None):
-            return False
-        if getattr(step, "rule", "nvfuser") != "nvfuser":
-            return False
-        if getattr(step, "tail", Tail.GUARD) is not Tail.GUARD or getattr(step, "readers", None):
-            return False
-        # nvFuser takes an empty list for all.
-        is_empty = () in (getattr(step, "selected", None), getattr(step, "types", None))
-        return isinstance(step, _UNWRITTEN) or (not is_empty and cls.template(step) is not None)
+        if step.kind not in cls.steps:
+            return isinstance(step, _UNWRITTEN)
+        holes, values = {"names", *(name for name, *_ in _HOLE.findall(cls.steps[step.kind]))}, step.fields
+        options = [x for x in parameters(type(step)) if not x.is_required and values[x.name] != x.default]
+        # nvFuser takes an empty list for all, as None is taken here.
+        return all(x.name in holes and not (x.is_optional and values[x.name] == ()) for x in options)
 
     @abstractmethod
-    def code(self) -> str: ...
+    def program(self, arguments: list[str]) -> str:
+        """The whole text, given the example arguments, once `lines` and `notes` are complete."""
 
     @abstractmethod
-    def declare(self, given: Tensor | Symbol, variable: str) -> None: ...
+    def declare(self, given: Tensor | Symbol, variable: str) -> None:
+        """Write the declaration of an input."""
 
     @abstractmethod
-    def bind(self, variables: list[str], call: str) -> None: ...
+    def bind(self, variables: list[str], call: str) -> None:
+        """Write a call, with its results assigned to the variables."""
 
     @abstractmethod
-    def constant(self, value: Const) -> str: ...
+    def literal(self, value: Any) -> str:
+        """A plain number, a bool, an enum or None."""
 
     @abstractmethod
-    def operand_of(self, consumer: str, place: int) -> str: ...
+    def number(self, value: Const) -> str:
+        """A constant as a literal of its own kind."""
 
-    @abstractmethod
-    def size_of(self, tensor: str, axis: int) -> str: ...
+    def constant(self, value: Const) -> str:
+        """A constant as one of nvFuser's `Val`s."""
+        is_plain = as_expr(value.value) == value
+        return self.syntax["value"].format(self.number(value)) if is_plain else self.typed_constant(value)
 
-    @abstractmethod
-    def cast(self, value: str, dtype: DType) -> str: ...
+    def typed_constant(self, value: Const) -> str:
+        return self.syntax["typed value"].format(self.number(value), self.literal(value.dtype))
 
-    def write_steps(self) -> None:
-        is_reordered = any(isinstance(step, OrderInputs) for step, _ in self.trace.steps)
-        for step, before, after in self.trace.with_outcomes():
-            self.state = before
-            for given in self.final.inputs if is_reordered else after.inputs:
+    def code(self) -> str:
+        transitions = self.script.transitions
+        declared = {x.made[0]: x.after[x.made[0]] for x in transitions if isinstance(x.step, AddInput)}
+        is_reordered = any(isinstance(taken.step, OrderInputs) for taken in transitions)
+        for taken in transitions:
+            self.before, self.after = taken.before, taken.after
+            for given in self.final.inputs if is_reordered else self.after.inputs:
                 if given not in self._variables:
-                    declared = given if isinstance(given, Symbol) else self.first_made(given)
-                    self.declare(declared, self.new_variable(given))
-            if not isinstance(step, _UNWRITTEN):
-                call = self.op(step) if isinstance(step, Define) else self.step(step)
-                makes_some = len(after.tensors) > len(self.state.tensors)
-                self.bind([self.new_variable(made) for made in after.results if makes_some], call)
+                    self.declare(
+                        given if isinstance(given, Symbol) else declared[given], self._variable(given)
+                    )
+            if not isinstance(taken.step, _UNWRITTEN):
+                call = self._call(taken)
+                self.bind([self._variable(made) for made in self.after.results if taken.made], call)
+        return self.program(list(map(self._example, self.final.inputs)))
 
-    def op(self, step: Define) -> str:
-        if step.operator in self.pointwise:
-            return self._pointwise(step)
-        given = arguments_of(step)
-        self._check_reduction(step)
-        # nvFuser wants these to be of the result's own kind: bool, integer or float.
-        if step.operator == "pad":
-            given["value"] = _of_kind(given["value"], self.state[given["x"].id].dtype)
-        elif step.operator == "iota":
-            given |= {key: _of_kind(given[key], parse_dtype(given["dtype"])) for key in ("start", "step")}
-        return self.vformat(self.ops[step.operator], (), given)
-
-    def _pointwise(self, step: Define) -> str:
-        operands = [self.state[x.id] if isinstance(x, TensorRef) else as_expr(x) for x in step.arguments]
-        if dict(step.options).get("nvfuser"):
-            return self._applied(Applied(step.operator, tuple(operands)))
-        result = self.final[step.apply(self.state).results[0]]
-        call = equivalent(step.operator, operands, result)
-        if not call.makes_one_tensor:
-            self.notes[
-                f"{result.name!a} takes several ops, as nvFuser's {step.operator} is not the same."
-            ] = None
-        return self._applied(call)
-
-    def _applied(self, value: Applied | Tensor | Expr) -> str:
-        if not isinstance(value, Applied):
-            return self._tensor(value.id) if isinstance(value, Tensor) else self._scalar(value)
-        call = f"{self.pointwise[value.name]}({', '.join(map(self._applied, value.operands))})"
-        return self.cast(call, value.dtype) if value.dtype else call
-
-    def _check_reduction(self, step: Define) -> None:
-        """nvFuser makes no reduction axis of a broadcast or of an axis with no elements."""
-        after = step.apply(self.state)
-        result = after[after.results[0]]
-        if not result.op or not result.op.reducer:
-            return
-        source = after[result.producers[0]]
-        pairs = zip(source.domain(source.visible), result.domain(result.root), strict=False)
-        reduced = [axis for axis, own in pairs if own.is_reduction]
-        if step.operator == "welford" and all(axis.is_broadcast for axis in reduced):
-            message = (
-                f"{self.title} cannot take the welford of {source.name}, which has no real axis to reduce."
-            )
-        elif self.is_scheduled and any(axis.size == ZERO for axis in reduced):
-            message = f"{self.title} has no loops to schedule for {result.name}, a reduction of no elements."
-        else:
-            return
-        raise refusal(Kind.CANNOT_EXPORT, f"{message} Export as Python.", tensors=[result.id])
-
-    def step(self, step: Step) -> str:
-        return self.vformat(self.template(step) or "", (), fields_of(step))
-
-    def new_variable(self, held: TensorId | Symbol) -> str:
+    def _variable(self, held: TensorId | Symbol) -> str:
         name = held.name if isinstance(held, Symbol) else self.final[held].name
         stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"[^A-Za-z0-9]+", "_", name))
         choices = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
@@ -182,117 +143,195 @@ class Writer(Formatter, ABC):
         self._taken.add(variable)
         return variable
 
-    def format_field(self, value: Any, format_spec: str) -> str:
-        return str(getattr(self, f"_{format_spec}")(value) if format_spec else value)
+    # Calls
 
-    def _tensor(self, tensor: TensorId) -> str:
-        """One that an op made on the way is reached through its consumer."""
+    def _call(self, taken: Transition) -> str:
+        step = taken.step
+        if not isinstance(step, Define):
+            fields = parameters(type(step))
+            given = {field.name: _with_references(step.fields[field.name], field.type) for field in fields}
+            defaults = [field.name for field in fields if step.fields[field.name] == field.default]
+            return self.fill(self.step_template(step, given), given, defaults)
+        result = self.final[self.after.results[0]]
+        if step.operator in self.pointwise:
+            return self._pointwise(step, result)
+        self._check_reduction(step, self.after[result.id])
+        bound = inspect.signature(OPERATORS[step.operator]).bind(None, *step.arguments, **dict(step.options))
+        bound.apply_defaults()
+        given = bound.arguments
+        # nvFuser wants these to be of the result's own kind: bool, integer or float.
+        for name in {"pad": ["value"], "iota": ["start", "step"]}.get(step.operator, ()):
+            given[name] = _of_kind(as_expr(given[name]), result.dtype)
+        given["dtype"] = given.get("dtype") and parse_dtype(given["dtype"])
+        given["axes"] = (axes,) if isinstance(axes := given.get("axes"), int) else axes
+        defaults = [name for name, value in given.items() if value is None or value is False]
+        return self.fill(self.op_template(step, given), given, defaults)
+
+    @abstractmethod
+    def op_template(self, step: Define, given: dict[str, Any]) -> str:
+        """The template for an op. It may change `given`, where a string stands for code."""
+
+    @abstractmethod
+    def step_template(self, step: Step, given: dict[str, Any]) -> str:
+        """The same for another step."""
+
+    def fill(self, template: str, given: Mapping[str, Any], defaults: Collection[str] = ()) -> str:
+        def text(hole: re.Match[str]) -> str:
+            name, as_val, around = hole.groups()
+            if around and name in defaults:
+                return ""
+            return (around or "%").replace("%", self.argument(given[name], bool(as_val)))
+
+        return _HOLE.sub(text, template).replace("(, ", "(")
+
+    def argument(self, value: Any, as_val: bool = False) -> str:
+        if isinstance(value, tuple | list):
+            return self.syntax["list"].format(", ".join(self.argument(item, as_val) for item in value))
+        if isinstance(value, TensorRef | Tensor):
+            return self.tensor(value.id)
+        if as_val and value is not None:
+            return self._scalar(Symbol(value) if isinstance(value, str) else as_expr(value))
+        if isinstance(value, Expr):
+            return self.literal(value.value) if isinstance(value, Const) else self._scalar(value)
+        return value if type(value) is str else self.literal(value)
+
+    def tensor(self, tensor: TensorId) -> str:
+        """A tensor's variable. One that an op made on the way is reached through its consumer."""
         if tensor not in self._variables:
-            consumer = self.state[self.state[tensor].consumers[0]]
-            call = self.operand_of(self._tensor(consumer.id), consumer.producers.index(tensor))
-            self.bind([self.new_variable(tensor)], call)
+            consumer = self.before[self.before[tensor].consumers[0]]
+            call = self.syntax["operand"].format(self.tensor(consumer.id), consumer.producers.index(tensor))
+            self.bind([self._variable(tensor)], call)
         return self._variables[tensor]
 
-    def _tensors(self, tensors: Iterable[TensorId] | None) -> str:
-        return ", ".join(map(self._tensor, tensors or ()))
+    def _pointwise(self, step: Define, result: Tensor) -> str:
+        """The op, or others that have the same type and values in nvFuser. Its tensors are already cast."""
+        name = step.operator
+        operands = [self.before[x.id] if isinstance(x, TensorRef) else as_expr(x) for x in step.arguments]
+        if dict(step.options).get("nvfuser") or _means_the_same(name, operands):
+            return self._applied(name, operands)
+        first = int(name == "where")  # apart from its condition, a scalar takes the type of the tensors
+        dtype = next((x.dtype for x in operands[first:] if isinstance(x, Tensor)), result.dtype)
+        operands[first:] = [x if isinstance(x, Tensor) else cast(x, dtype) for x in operands[first:]]
+        if _means_the_same(name, operands) or (name == "ceil_div" and dtype.is_float):
+            return self._applied(name, operands)
+        if name not in _EQUIVALENTS:
+            cannot_export(f"nvFuser's {name} would give {result.name} other values.", result.id)
+        template, count = re.subn(r"\w+(?=\()", lambda op: self.pointwise[op[0]], _EQUIVALENTS[name])
+        if count > 1 or result.dtype.is_half:
+            self.notes[f"{result.name!a} takes several ops, as nvFuser's {name} is not the same."] = None
+        zero = self._scalar(cast(ZERO, dtype))
+        call = template.format(*(self.argument(x, as_val=True) for x in operands), zero=zero)
+        return self._cast(call, result.dtype) if result.dtype.is_half else call
 
-    def _value(self, value: Any) -> str:
-        if isinstance(value, TensorRef):
-            return self._tensor(value.id)
-        return self._scalar(Symbol(value) if isinstance(value, str) else as_expr(value))
+    def _applied(self, name: str, operands: Iterable[Tensor | Expr]) -> str:
+        return f"{self.pointwise[name]}({', '.join(self.argument(x, as_val=True) for x in operands)})"
 
-    def _values(self, values: Iterable[Any]) -> str:
-        return ", ".join(map(self._value, values))
+    def _cast(self, code: str, dtype: DType) -> str:
+        return self.fill(self.ops["cast"], {"x": code, "dtype": dtype})
 
-    def _numbers(self, values: Any) -> str:
-        listed = values if isinstance(values, tuple) else (values,)
-        return ", ".join(str(getattr(value, "value", value)) for value in listed)
-
-    def _dtype(self, dtype: Any) -> str:
-        return "Null" if dtype is None else DTYPE_NAMES[parse_dtype(dtype)]
+    def _check_reduction(self, step: Define, result: Tensor) -> None:
+        """nvFuser makes no reduction axis of a broadcast or of an axis with no elements."""
+        if not result.op or not result.op.reducer:
+            return
+        source = self.after[result.producers[0]]
+        pairs = zip(source.domain(source.visible), result.domain(result.root), strict=False)
+        reduced = [axis for axis, own in pairs if own.is_reduction]
+        if step.operator == "welford" and all(axis.is_broadcast for axis in reduced):
+            reason = f"cannot take the welford of {source.name}, which has no real axis to reduce"
+            cannot_export(f"{self.title} {reason}.", result.id)
+        if self.is_scheduled and any(axis.size == ZERO for axis in reduced):
+            reason = f"has no loops to schedule for {result.name}, a reduction of no elements"
+            cannot_export(f"{self.title} {reason}.", result.id)
 
     def _scalar(self, expr: Expr) -> str:
         if isinstance(expr, Const):
             return self.constant(expr)
         if isinstance(expr, Symbol) and expr in self._variables:
             return self._variables[expr]
-        if (source := size_sources(self.state).get(expr)) and source[0] in self._variables:
-            return self.size_of(self._variables[source[0]], source[1])
+        if (source := size_sources(self.before).get(expr)) and source[0] in self._variables:
+            return self.syntax["size"].format(self._variables[source[0]], source[1])
         if not isinstance(expr, Call):
+            assert isinstance(expr, Symbol)
             return self.free_size(expr)
         if expr.function == "cast":
-            return self.cast(self._scalar(expr.args[0]), expr.dtype)
+            return self._cast(self._scalar(expr.args[0]), expr.dtype)
         name = OPS_OF_PRIMITIVES.get(expr.function, expr.function)
         # nvFuser's ceilDiv is the ceiling only of what is not negative, and a scalar input may be.
         is_lacking = name not in self.pointwise or not set(find(Symbol, expr)).isdisjoint(self.final.inputs)
         if name in ("floordiv", "ceil_div") and is_lacking and expr.dtype.is_integer:
             a, b = expr.args
-            whole = a - a % b if name == "floordiv" else a + (-a) % b
-            return self._scalar(whole / b)
+            return self._scalar((a - a % b if name == "floordiv" else a + (-a) % b) / b)
         if name not in self.pointwise:
-            raise refusal(Kind.CANNOT_EXPORT, f"{self.title} has no {name} on scalars. Export as Python.")
-        return f"{self.pointwise[name]}({self._values(expr.args)})"
+            cannot_export(f"{self.title} has no {name} on scalars.")
+        return self._applied(name, expr.args)
 
-    def free_size(self, size: Expr) -> str:
-        value = self.length(size)
-        self.notes[f"{value} stands for the size {getattr(size, 'name', '')!a}, which no input has."] = None
-        return self.constant(const(value))
+    def free_size(self, size: Symbol) -> str:
+        self.notes[f"{self.length(size)} stands for the size {size.name!a}, which no input has."] = None
+        return self.constant(const(self.length(size)))
+
+    # Inputs
 
     def length(self, size: Expr) -> int:
-        return evaluate(size, self.sizes) or 0
+        """The example value of a size."""
+        return evaluate(size, self._sizes) or 0
 
-    def example(self, scalar: Symbol) -> Const:
-        return const(self.sizes.get(scalar.name, 1), scalar.dtype)
-
-    def declared_shape(self, tensor: Tensor) -> list[int]:
+    def declared_shape(self, tensor: Tensor) -> str:
         """A symbolic size is -1. It is never fixed at 1, which would declare a broadcast."""
-        sizes = ((size, self.length(size)) for size in tensor.shape)
-        is_fixed = self.trace.has_fixed_sizes
-        return [n if isinstance(size, Const) or (is_fixed and n != 1) else -1 for size, n in sizes]
+        sizes, is_fixed = ((size, self.length(size)) for size in tensor.shape), self.script.has_fixed_sizes
+        return self.argument([n if isinstance(x, Const) or (is_fixed and n != 1) else -1 for x, n in sizes])
 
-    def layout(self, tensor: Tensor) -> ArrayLayout:
-        """Of an input's example array."""
+    def _example(self, given: TensorId | Symbol) -> str:
+        if isinstance(given, Symbol):
+            return self.number(const(self._sizes.get(given.name, 1), given.dtype))
+        tensor = self.final[given]
         layout = tensor.example_layout(tuple(map(self.length, tensor.shape)))
         if contradiction := tensor.contradiction(layout):
             self.notes[f"nvFuser refuses this argument: {contradiction!a}"] = None
-        return layout
+        is_dense = layout.lies_as(ArrayLayout.dense(layout.shape))
+        array = self.syntax["randn" if tensor.dtype.is_float else "randint"].format(
+            shape=self.argument(layout.shape if is_dense else [layout.storage_size]),
+            limit=2 if tensor.dtype is DType.BOOL else self._index_limit(),
+            dtype=tensor.dtype,
+            aten_type={DType.INT32: "Int", DType.INT64: "Long"}.get(tensor.dtype, DTYPE_NAMES[tensor.dtype]),
+        )
+        view = [layout.shape, layout.strides, layout.offset][: 3 if layout.offset else 2]
+        return array if is_dense else f"{array}.as_strided({', '.join(map(self.argument, view))})"
 
-    def integer_limit(self) -> int:
+    def _index_limit(self) -> int:
         """Example integers stay below this, so that any of them can serve as an index."""
         loads = [load for tensor in self.final if tensor.op for load in tensor.op.loads]
-        indexed = [
-            self.length(size)
-            for load in loads
-            for index, size in zip(load.indices, self.final[load.tensor].shape, strict=True)
-            if find(Load, index)
-        ]
-        return max(min(indexed, default=10), 1)
-
-    def first_made(self, tensor: TensorId) -> Tensor:
-        """An input as it was declared, before any step laid it out anew."""
-        return next(
-            after[tensor] for _, _, after in self.trace.with_outcomes() if tensor < len(after.tensors)
-        )
+        reads = (pair for x in loads for pair in zip(x.indices, self.final[x.tensor].shape, strict=True))
+        return max(min((self.length(size) for index, size in reads if find(Load, index)), default=10), 1)
 
 
-def _of_kind(value: Any, like: DType) -> Expr:
-    expr = as_expr(value)
+def cannot_export(reason: str, *tensors: TensorId, advice: str = "Export as Python.") -> NoReturn:
+    raise refusal(Kind.CANNOT_EXPORT, f"{reason} {advice}", tensors=tensors)
+
+
+def _with_references(value: Any, type_: Any) -> Any:
+    """A field of a step, with its tensors marked as they are among the arguments of an op."""
+    if type_ == tuple[TensorId, ...]:
+        return tuple(map(TensorRef, value or ()))
+    return TensorRef(value) if type_ is TensorId else value
+
+
+def _means_the_same(name: str, operands: Sequence[Tensor | Expr]) -> bool:
+    if name in ("clamp", "threshold") and any(isinstance(bound, Tensor) for bound in operands[1:]):
+        return False
+    # How a scalar is computed does not matter here, as it is written by itself.
+    plain = [x if isinstance(x, Tensor | Const) else Symbol(f"s{k}", x.dtype) for k, x in enumerate(operands)]
+    return not differs_in_nvfuser(name, plain)
+
+
+def _of_kind(expr: Expr, like: DType) -> Expr:
     if (expr.dtype.is_float, expr.dtype.is_integer) == (like.is_float, like.is_integer):
         return expr
     return cast(expr, DType.FLOAT64 if like.is_float else DType.INT64 if like.is_integer else like)
 
 
-def pointwise_names(prefix: str, lacking: Iterable[str]) -> dict[str, str]:
-    return {name: prefix + name for name in FORMULAS.keys() - set(lacking)}
-
-
 def stride_order(tensor: Tensor) -> list[int]:
-    inward = tensor.in_memory[::-1]
-    return [inward.index(axis) for axis in tensor.logical]
-
-
-def is_plain(layout: ArrayLayout) -> bool:
-    return layout.lies_as(ArrayLayout.dense(layout.shape))
+    """nvFuser's stride order: for each logical axis, its place in memory, counted from the innermost."""
+    return [tensor.in_memory[::-1].index(axis) for axis in tensor.logical]
 
 
 def uniform_contiguity(tensor: Tensor) -> bool | None:
@@ -301,13 +340,5 @@ def uniform_contiguity(tensor: Tensor) -> bool | None:
     return None if len(flags) > 1 else False not in flags
 
 
-def strided_view(layout: ArrayLayout, listed: Callable[[tuple[int, ...]], object]) -> str:
-    """The call that makes the array of a flat one, in the language that `listed` writes lists in."""
-    offset = f", {layout.offset}" if layout.offset else ""
-    return f".as_strided({listed(layout.shape)}, {listed(layout.strides)}{offset})"
-
-
-def special_float(value: float, infinity: str, nan: str) -> str:
-    if math.isfinite(value):
-        return repr(value)
-    return nan if math.isnan(value) else "-" * (value < 0) + infinity
+def format_float(value: float, infinity: str, nan: str) -> str:
+    return repr(value) if math.isfinite(value) else nan if math.isnan(value) else "-" * (value < 0) + infinity

@@ -1,115 +1,123 @@
-"""Steps as a script for nvFuser's direct Python bindings."""
+"""A script for nvFuser's direct Python bindings."""
 
 from __future__ import annotations
 
 import keyword
-from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Expr, Symbol, as_expr
+from workbench.arith.expr import Const, Expr, Symbol
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Kind, refusal
-from workbench.export.fields import fields_of
 from workbench.export.nvfuser import (
     DTYPE_NAMES,
     Writer,
-    arguments_of,
-    is_plain,
-    pointwise_names,
-    special_float,
+    cannot_export,
+    format_float,
     stride_order,
-    strided_view,
     uniform_contiguity,
 )
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.step import Step
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import Memory, Tensor
+from workbench.ops.formulas import FORMULAS
+from workbench.schedule.policies.propagate import ParallelizeLike
 from workbench.schedule.primitives.define import Define
-from workbench.schedule.primitives.loops import MergeAxes, SetAllocationOrder
+from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
 from workbench.schedule.rewrites.cache import CacheAfter
+from workbench.schedule.rewrites.rfactor import RFactor
 
-_CALLS = {
-    "set": "{x:value}",
-    "cast": "{x:value}, dtype=DataType.{dtype:dtype}",
-    "broadcast": "{x:value}, is_broadcast_dim=[{is_new:numbers}]",
-    "squeeze": "{x:value}, dims=[{axes:numbers}], squeeze_expanded={squeeze_expanded}",
-    "expand": "{x:value}, shape=[{shape:values}]",
-    **dict.fromkeys(("sum", "prod"), "{x:value}, dims=[{axes:numbers}]{dtype:accumulator}"),
-    **dict.fromkeys(("max", "min", "welford"), "{x:value}, dims=[{axes:numbers}]"),
-    "matmul": "{x:value}, {y:value}",
-    "linear": "{x:value}, {weight:value}{bias:bias}",
-    "reshape": "{x:value}, new_shape=[{shape:values}]",
-    "permute": "{x:value}, dims=[{order:numbers}]",
-    "pad": "{x:value}, [{widths:values}], {value:value}",
-    "slice": "{x:value}, start_indices=[{starts:values}], end_indices=[{stops:values}]",
-    "cat": "[{tensors:values}], dim={axis}",
-    "select": "{x:value}, {index:held}, dim={axis}",
-    **dict.fromkeys(("index_select", "gather", "take_along_axis"), "{x:value}, {index:value}, dim={axis}"),
-    "full": "[{shape:values}], {value:value}, dtype=DataType.{dtype:dtype}",
-    "iota": "{length:value}, {start:value}, {step:value}, dtype=DataType.{dtype:dtype}",
+_ARGUMENTS = {
+    "set": "{x}",
+    "cast": "{x}, dtype={dtype}",
+    "broadcast": "{x}, is_broadcast_dim={is_new}",
+    "squeeze": "{x}, dims={axes}, squeeze_expanded={squeeze_expanded}",
+    "expand": "{x}, shape={shape!v}",
+    **dict.fromkeys(("sum", "prod", "max", "min", "welford"), "{x}, dims={axes}{dtype:, dtype=%}"),
+    "matmul": "{x}, {y}",
+    "linear": "{x}, {weight}{bias:, %}",
+    "reshape": "{x}, new_shape={shape!v}",
+    "permute": "{x}, dims={order}",
+    "pad": "{x}, {widths!v}, {value!v}",
+    "slice": "{x}, start_indices={starts!v}, end_indices={stops!v}",
+    "cat": "{tensors}, dim={axis}",
+    **dict.fromkeys(("select", "index_select", "gather", "take_along_axis"), "{x}, {index}, dim={axis}"),
+    "full": "{shape!v}, {value!v}, dtype={dtype}",
+    "iota": "{length!v}, {start!v}, {step!v}, dtype={dtype}",
 }
+_SELECTED = "{selected:, selected_tensors=%}"
 _STEPS = {
-    "output": "fd.add_output({tensor:tensor})",
-    "split": "{tensor:tensor}.split({axis}, {factor:factor}{inner:side})",
-    "merge": "{tensor:tensor}.merge({outer}, {inner})",
-    "reorder": "{tensor:tensor}.reorder({moves:moves})",
-    "parallelize": "{tensor:tensor}.axis({axis}).parallelize({parallel:parallel})",
-    "set_memory": "{tensor:tensor}.set_memory_type({memory:memory})",
-    "set_allocation_order": "{tensor:tensor}.set_allocation_domain("
-    "[{tensor:tensor}.get_logical_domain()[axis] for axis in [{order:numbers}]], {contiguity})",
-    "cache_before": "{tensor:tensor}.cache_before()",
-    "cache_after": "{tensor:tensor}.cache_after()",
-    "rfactor": "{tensor:tensor}.rfactor([{axes:numbers}])",
-    "inline_at": "fd.sched.inline_at({tensor:tensor}, {position}, {best_effort}, [{tensor:tensor}])",
-    "inline_all_at": "fd.sched.inline_at({tensor:tensor}, {position}, {best_effort}{selected:chosen})",
-    "inline_most": "fd.sched.inline_most({selected:only})",
-    "propagate": "fd.sched.transform_like({tensor:tensor}{selected:chosen})",
-    "parallelize_like": "fd.sched.parallelize_like({tensor:tensor}, {position}"
-    "{selected:chosen}{types:types})",
+    "output": "fd.add_output({tensor})",
+    "split": "{tensor}.split({axis}, {factor}{inner:, inner_split=%})",
+    "merge": "{tensor}.merge({outer}, {inner})",
+    "reorder": "{tensor}.reorder({moves})",
+    "parallelize": "{tensor}.axis({axis}).parallelize({parallel})",
+    "set_memory": "{tensor}.set_memory_type({memory})",
+    "set_allocation_order": "{tensor}.set_allocation_domain("
+    "[{tensor}.get_logical_domain()[axis] for axis in {order}], {contiguity})",
+    "cache_before": "{tensor}.cache_before()",
+    "cache_after": "{tensor}.cache_after()",
+    "rfactor": "{tensor}.rfactor({axes})",
+    "inline_at": "fd.sched.inline_at({tensor}, {position}, {best_effort}, [{tensor}])",
+    "inline_all_at": "fd.sched.inline_at({tensor}, {position}, {best_effort}" + _SELECTED + ")",
+    "inline_most": "fd.sched.inline_most(" + _SELECTED + ")",
+    "propagate": "fd.sched.transform_like({tensor}" + _SELECTED + ")",
+    "parallelize_like": "fd.sched.parallelize_like({tensor}, {position}" + _SELECTED + "{types:, %})",
 }
 _NAMES = "fd torch inputs outputs float getattr FusionDefinition DataType MemoryType ParallelType"
+_SCRIPT = """\
+import torch
+from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType
+
+with FusionDefinition() as fd:
+{definition}
+inputs = [
+{inputs}]
+outputs = fd.{run}(inputs)
+"""
 
 
 class DirectWriter(Writer):
+    """Writes a script that defines, schedules and runs the fusion.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.sum(f.input("x", (4, "N")), [1], name="y")).split(1, 8, inner=False)
+    >>> print(*f.export("nvfuser_direct").splitlines()[4:8], sep="\\n")
+        x = fd.define_tensor(shape=[4, -1], contiguity=[True, True], dtype=DataType.Float)
+        y = fd.ops.sum(x, dims=[1])
+        fd.add_output(y)
+        y.split(1, 8, inner_split=False)
+    """
+
     title = "nvfuser_direct"
-    ops: ClassVar = {name: f"fd.ops.{name}({arguments})" for name, arguments in _CALLS.items()}
-    pointwise = pointwise_names("fd.ops.", ["floordiv", "ceil_div", "gelu"])
-    reserved = frozenset([*keyword.kwlist, *_NAMES.split()])
+    ops: ClassVar = {name: f"fd.ops.{name}({arguments})" for name, arguments in _ARGUMENTS.items()}
+    pointwise: ClassVar = {x: f"fd.ops.{x}" for x in FORMULAS if x not in ("floordiv", "ceil_div", "gelu")}
+    steps = _STEPS
+    reserved = (*keyword.kwlist, *_NAMES.split())
+    syntax: ClassVar = {
+        "list": "[{}]",
+        "value": "{}",
+        "typed value": "fd.define_scalar({}, dtype={})",
+        "size": "{}.size({})",
+        "operand": "{}.definition().input({})",
+        "randn": "torch.randn({shape}, dtype=torch.{dtype}, device='cuda')",
+        "randint": "torch.randint(0, {limit}, {shape}, dtype=torch.{dtype}, device='cuda')",
+    }
 
     @classmethod
-    def template(cls, step: Step) -> str | None:
-        is_partial = step.kind == "propagate" and getattr(step, "position", -1) != -1
-        has_siblings = step.kind == "rfactor" and len(getattr(step, "names", ())) > 1
-        is_lacking = is_partial or has_siblings or getattr(step, "uninlinable", ())
-        return None if is_lacking else _STEPS.get(step.kind)
+    def has(cls, step: Step) -> bool:
+        has_siblings = isinstance(step, RFactor) and len(step.names) > 1
+        return super().has(step) and not has_siblings
 
-    def code(self) -> str:
-        self.write_steps()
-        inputs = [
-            _number(self.example(x)) if isinstance(x, Symbol) else self._array(self.final[x])
-            for x in self.final.inputs
-        ]
-        return "\n".join(
-            [
-                "import torch",
-                "from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType",
-                "",
-                "with FusionDefinition() as fd:",
-                *(f"    {line}" for line in self.lines or ["pass"]),
-                *(f"    # {note}" for note in self.notes),
-                "",
-                "inputs = [",
-                *(f"    {given}," for given in inputs),
-                "]",
-                f"outputs = fd.{'manual_' * self.is_scheduled}execute(inputs)",
-                "",
-            ]
+    def program(self, arguments: list[str]) -> str:
+        lines = [*(self.lines or ["pass"]), *(f"# {note}" for note in self.notes)]
+        return _SCRIPT.format(
+            definition="".join(f"    {line}\n" for line in lines),
+            inputs="".join(f"    {argument},\n" for argument in arguments),
+            run="manual_execute" if self.is_scheduled else "execute",
         )
 
     def declare(self, given: Tensor | Symbol, variable: str) -> None:
-        dtype = f"dtype=DataType.{DTYPE_NAMES[given.dtype]}"
+        dtype = f"dtype={self.literal(given.dtype)}"
         if isinstance(given, Symbol):
             self.bind([variable], f"fd.define_scalar({dtype})")
             return
@@ -122,110 +130,66 @@ class DirectWriter(Writer):
     def bind(self, variables: list[str], call: str) -> None:
         self.lines.append(f"{', '.join(variables)} = {call}" if variables else call)
 
-    def op(self, step: Define) -> str:
-        if step.operator in ("matmul", "linear") and self.is_scheduled:
-            message = f"nvfuser_direct cannot schedule the loops of `{step.summary(self.state)}`."
-            raise refusal(Kind.CANNOT_EXPORT, f"{message} Undo the schedule, or export as Python.")
-        if step.operator != "slice":
-            return super().op(step)
-        given = arguments_of(step)
-        shape = self.state[given["x"].id].shape
-        starts = [_from_front(start, size, 0) for start, size in zip(given["starts"], shape, strict=True)]
-        stops = [_from_front(stop, size, size) for stop, size in zip(given["stops"], shape, strict=True)]
-        return self.format(self.ops["slice"], x=given["x"], starts=starts, stops=stops)
+    def op_template(self, step: Define, given: dict[str, Any]) -> str:
+        match step.operator:
+            case "matmul" | "linear" if self.is_scheduled:
+                reason = f"nvfuser_direct cannot schedule the loops of `{step.summary(self.before)}`."
+                cannot_export(reason, advice="Undo the schedule, or export as Python.")
+            case "select" if isinstance(index := given["index"], int | Const):
+                given["index"] = self.typed_constant(Const(index) if isinstance(index, int) else index)
+            case "slice":
+                shape = self.before[given["x"].id].shape
+                given["starts"] = [_from_front(x, n, 0) for x, n in zip(given["starts"], shape, strict=True)]
+                given["stops"] = [_from_front(x, n, n) for x, n in zip(given["stops"], shape, strict=True)]
+        return self.ops[step.operator]
 
-    def step(self, step: Step) -> str:
-        fields = fields_of(step)
-        if isinstance(step, MergeAxes) and step.inner is None:
-            fields["inner"] = step.outer + 1
-        elif isinstance(step, SetAllocationOrder):
-            fields["contiguity"] = uniform_contiguity(self.state[step.tensor])
-            if fields["contiguity"] is None:
-                return self._declared_order(self.state[step.tensor])
-        return self.vformat(_STEPS[step.kind], (), fields)
+    def step_template(self, step: Step, given: dict[str, Any]) -> str:
+        match step:
+            case SplitAxis() if not isinstance(step.factor, Const):
+                given["factor"], factor = self.length(step.factor), format_extent(step.factor)
+                note = f"{given['factor']} is the example value of the split factor {factor!a}"
+                self.notes[f"{note}: the bindings take only a number."] = None
+            case MergeAxes(inner=None):
+                given["inner"] = step.outer + 1
+            case Reorder():
+                given["moves"] = str(dict(step.moves))
+            case ParallelizeLike() if step.types:
+                given["types"] = f"selected_parallel_types={{{', '.join(map(self.literal, step.types))}}}"
+            case SetAllocationOrder():
+                given["contiguity"] = uniform_contiguity(self.before[step.tensor])
+                if (
+                    given["contiguity"] is None
+                ):  # so it is an input, and `declare` has given it its last order
+                    self._require_uncached(self.before[step.tensor])
+                    return "# The allocation order of {tensor} is set where it is defined."
+        return _STEPS[step.kind]
 
-    def _declared_order(self, tensor: Tensor) -> str:
-        """An input with both contiguous and other axes is declared in its last order from the start."""
-        earlier = (step for step, before in self.trace.steps if len(before.tensors) < len(self.state.tensors))
+    def _require_uncached(self, tensor: Tensor) -> None:
+        earlier = (x.step for x in self.script.transitions if x.before.next_tensor < self.before.next_tensor)
         if any(isinstance(step, CacheAfter) and step.tensor == tensor.id for step in earlier):
-            message = (
-                f"nvfuser_direct cannot reorder {tensor.name} after caching it, as only some of its axes are "
-                'contiguous. Set its allocation order first, or export it as "cpp".'
-            )
-            raise refusal(Kind.CANNOT_EXPORT, message, tensors=[tensor.id])
-        return f"# The allocation order of {self._tensor(tensor.id)} is set where it is defined."
+            reason = f"cannot reorder {tensor.name} after caching it, as only some of its axes are contiguous"
+            advice = 'Set its allocation order first, or export it as "cpp".'
+            cannot_export(f"nvfuser_direct {reason}.", tensor.id, advice=advice)
+
+    def literal(self, value: Any) -> str:
+        if isinstance(value, DType):
+            return f"DataType.{DTYPE_NAMES[value]}"
+        if isinstance(value, ParallelType):
+            level = "grid" if value.is_block else "block"
+            return f"ParallelType.{f'{level}_{value[-1]}' if value.is_launch else value.lower()}"
+        if isinstance(value, Memory):
+            return "getattr(MemoryType, 'global')" if value is Memory.GLOBAL else f"MemoryType.{value}"
+        return str(value)
+
+    def number(self, value: Const) -> str:
+        return format_float(value.value, "float('inf')", "float('nan')")
 
     def constant(self, value: Const) -> str:
         """The bindings take a bare bool for an integer."""
-        is_bare = as_expr(value.value) == value and value.dtype is not DType.BOOL
-        return _number(value) if is_bare else self._held(value)
-
-    def _held(self, value: Any) -> str:
-        """Never a bare number."""
-        if not isinstance(number := as_expr(value) if isinstance(value, int) else value, Const):
-            return self._value(value)
-        return f"fd.define_scalar({_number(number)}, dtype=DataType.{DTYPE_NAMES[number.dtype]})"
-
-    def operand_of(self, consumer: str, place: int) -> str:
-        return f"{consumer}.definition().input({place})"
-
-    def size_of(self, tensor: str, axis: int) -> str:
-        return f"{tensor}.size({axis})"
-
-    def cast(self, value: str, dtype: DType) -> str:
-        return f"fd.ops.cast({value}, dtype=DataType.{DTYPE_NAMES[dtype]})"
-
-    def _accumulator(self, dtype: Any) -> str:
-        return "" if dtype is None else f", dtype=DataType.{self._dtype(dtype)}"
-
-    def _bias(self, bias: Any) -> str:
-        return "" if bias is None else f", {self._value(bias)}"
-
-    def _side(self, is_inner: bool) -> str:
-        return "" if is_inner else ", inner_split=False"
-
-    def _factor(self, factor: Expr) -> str:
-        if not isinstance(factor, Const):
-            note = f"{self.length(factor)} is the example value of the split factor {format_extent(factor)!a}"
-            self.notes[f"{note}: the bindings take only a number."] = None
-        return str(self.length(factor))
-
-    def _moves(self, moves: Iterable[tuple[int, int]]) -> str:
-        return str(dict(moves))
-
-    def _parallel(self, parallel: ParallelType) -> str:
-        level = "grid" if parallel.is_block else "block"
-        return f"ParallelType.{f'{level}_{parallel[-1]}' if parallel.is_launch else parallel.lower()}"
-
-    def _memory(self, memory: str) -> str:
-        return "getattr(MemoryType, 'global')" if memory == "global" else f"MemoryType.{memory}"
-
-    def _only(self, selected: Iterable[TensorId] | None) -> str:
-        return "" if selected is None else f"selected_tensors=[{self._tensors(selected)}]"
-
-    def _chosen(self, selected: Iterable[TensorId] | None) -> str:
-        return "" if selected is None else f", {self._only(selected)}"
-
-    def _types(self, types: Iterable[ParallelType] | None) -> str:
-        return (
-            "" if types is None else f", selected_parallel_types={{{', '.join(map(self._parallel, types))}}}"
-        )
-
-    def _array(self, tensor: Tensor) -> str:
-        layout = self.layout(tensor)
-        limit = 2 if tensor.dtype is DType.BOOL else self.integer_limit()
-        maker = "torch.randn(" if tensor.dtype.is_float else f"torch.randint(0, {limit}, "
-        options = f"dtype=torch.{tensor.dtype}, device='cuda'"
-        if is_plain(layout):
-            return f"{maker}{list(layout.shape)}, {options})"
-        return f"{maker}[{layout.storage_size}], {options}){strided_view(layout, list)}"
-
-
-def _number(value: Const) -> str:
-    return special_float(value.value, "float('inf')", "float('nan')")
+        return self.typed_constant(value) if value.dtype is DType.BOOL else super().constant(value)
 
 
 def _from_front(bound: Any, size: Expr, default: Any) -> Any:
     """The bindings take neither None nor a bound that counts from the back."""
-    number = getattr(bound, "value", bound)
+    number = bound.value if isinstance(bound, Const) else bound
     return default if bound is None else size + number if isinstance(number, int) and number < 0 else bound

@@ -1,191 +1,274 @@
-"""Steps as calls of the Python API. One that no call stands for is written out and given to `f.apply`."""
+"""A script as calls of the Python API.
+
+The code names only what is public. A step that no call stands for is given to `f.apply` in its saved form,
+which every later release can read.
+"""
 
 from __future__ import annotations
 
 import ast
 import itertools
+import math
 import re
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.arith.expr import Const, Expr, Symbol, find
-from workbench.export.fields import leaves
-from workbench.export.formulas import Speller, literal
-from workbench.export.retracing import Trace
-from workbench.ir.op import ReduceIndex, TensorId
-from workbench.ir.python_syntax import TensorRef, format_parameters, is_variable, reduce_variables, variable
-from workbench.ir.state import State
-from workbench.ir.step import Step
-from workbench.ir.transforms import Tail
+from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, as_expr, cast, find
+from workbench.arith.printer import LONGEST_REPEAT, format_expr, repeated_parts
+from workbench.diagnostics import Error
+from workbench.export.retrace import Script, leaves
+from workbench.ir import python_syntax as syntax
+from workbench.ir.op import Load, Position, Reduce, TensorId
+from workbench.ir.state import State, per_state
+from workbench.ir.step import Transition
+from workbench.ops.formulas import FORMULAS, on_scalars
+from workbench.schedule.encoding import encode
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, Rename, SetSizes
-from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
-from workbench.schedule.primitives.loops import SplitAxis
-from workbench.schedule.primitives.segment import CutCopy
-from workbench.schedule.rewrites.rfactor import RFactor
 
-_METHODS = ("full", "iota")  # of the fusion, as they may have no operand to find it by
-_SEVERAL_RESULTS = ("welford", "var_mean")
-
-
-def python_code(trace: Trace) -> str:
-    writer = _Writer(trace.state)
-    for step, before, after in trace.with_outcomes():
-        writer.write(step, before, after)
-    notes = [f"# {note}" for note in trace.notes]
-    return "\n".join([*sorted(writer.imports), "import workbench as wb", "", *writer.lines, *notes, ""])
+# The op of the Python API that comes down to a primitive, where their names differ.
+OPS_OF_PRIMITIVES = {
+    "ceildiv": "ceil_div",
+    "mod": "remainder",
+    "min": "minimum",
+    "max": "maximum",
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
+}
+_OPS_WITH_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "remainder")
 
 
-class _Writer:
-    def __init__(self, final: State) -> None:
-        self.lines = ["f = wb.Fusion()"]
-        self.imports: set[str] = set()
-        tensors = [*final.names, *(gone.name for gone in final.gone.values())]
-        self._unbound = set(filter(is_variable, tensors))
-        self._taken = set(tensors)
+class _NoCallError(Exception):
+    """No call of the Python API gives exactly this step or expression."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Code(Expr):
+    """Python text in the place of an expression. The printers write an unknown leaf by its `repr`."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class PythonWriter:
+    """Each step writes its own call. This adds the variables, the names and the exact formulas.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", ("N",))
+    >>> y = f.output(wb.compute(x.shape, lambda i: x[x.shape[0] - (i + 1)], name="y"))
+    >>> print(f.export())
+    import workbench as wb
+    <BLANKLINE>
+    f = wb.Fusion()
+    x = f.input('x', ['N'])
+    y = wb.compute([x.shape[0]], lambda i0: x[x.shape[0] - (i0 + 1)], name='y')
+    f.output(y)
+    <BLANKLINE>
+    """
+
+    def __init__(self, script: Script) -> None:
+        self._script, final = script, script.state
+        self._lines = ["import workbench as wb", "", "f = wb.Fusion()"]
+        self._taken = {tensor.name for tensor in final.tensors}
+        self._unbound = set(filter(syntax.is_variable, self._taken))  # the tensors with no variable yet
         self._scalars: dict[Symbol, str] = {}
-        names = [*tensors, *(x.name for x in final.inputs if isinstance(x, Symbol))]
-        stems = ("i" + "_" * length for length in itertools.count())
-        self._index = next(
-            s for s in stems if not any(re.fullmatch(rf"[irv]{s[1:]}\d+", name) for name in names)
-        )
+        names = [*self._taken, *(x.name for x in final.inputs if isinstance(x, Symbol))]
+        marks = ("_" * length for length in itertools.count())
+        self._stem = next(f"i{x}" for x in marks if not any(re.fullmatch(rf"[irv]{x}\d+", n) for n in names))
 
-    def write(self, step: Step, before: State, after: State) -> None:
+    def code(self) -> str:
+        for taken in self._script.transitions:
+            try:
+                self._write(taken)
+            except _NoCallError:
+                self._lines.append(f"f.apply({encode(taken.step)!r})")
+        return "\n".join([*self._lines, *(f"# {note}" for note in self._script.notes), ""])
+
+    def _write(self, taken: Transition) -> None:
+        step = taken.step
         if isinstance(step, AddScalar):
-            self._declare(step)
-            return
-        if isinstance(step, RFactor) and sum(map(bool, step.names)) > bool(_own_name(step, before)):
-            self._write_siblings(step, before)
-            return
-        call = self._call(step, before, after)
-        if call is None:
-            if not type(step).__module__.startswith("workbench.schedule"):
-                self.imports.add(f"import {type(step).__module__}")
-            self.lines.append(f"f.apply({literal(step)})")
-            return
-        # A tensor that an op made on the way gets its variable when it is first needed.
+            choices = itertools.chain([step.name], (f"s{number}" for number in itertools.count()))
+            self._taken.add(
+                name := next(x for x in choices if syntax.is_variable(x) and x not in self._taken)
+            )
+            self._scalars[Symbol(step.name, step.dtype)] = name
+            self._lines.append(f"{name} = f.scalar({step.name!r}, {step.dtype.value!r})")
+        elif isinstance(step, Rename):  # its present name may be the variable of another tensor
+            self._lines.append(f"f[{taken.before[step.tensor].name!r}].rename({step.name!r})")
+        elif step.is_internal or _is_refused_by_api(taken):
+            raise _NoCallError
+        else:
+            self._assign(taken, self._call(taken))
+
+    def _call(self, taken: Transition) -> str:
+        step: Any = taken.step
+        printer = _FormulaPrinter(taken.before, self._scalars, self._stem)
+        if isinstance(step, Define):
+            call = _op_call(step, taken.before, printer)
+        else:
+            fields = {name: _map_leaves(printer.size, value) for name, value in step.fields.items()}
+            call = replace(step, **fields).format_call(taken.before)
+        given = dict(zip(taken.after.results, step.fields.get("names", ()), strict=False))
+        if not any(names := [given.get(result) for result in _returned(taken)]):
+            return call
+        option = f"names={names}" if names[1:] else f"name={names[0]!r}"
+        return f"{call[:-1]}{'' if call.endswith('()') else ', '}{option})"
+
+    def _assign(self, taken: Transition, call: str) -> None:
+        """Write a call. A tensor that an op made on the way gets its variable when it is first needed."""
         for node in ast.walk(ast.parse(call)):
             if isinstance(node, ast.Name) and node.id in self._unbound:
                 self._unbound.remove(node.id)
-                self.lines.append(f"{node.id} = f[{node.id!r}]")
-        targets = [after[tensor].name for tensor in _returned(step, before, after)]
-        if targets and self._unbound.issuperset(targets):
+                self._lines.append(f"{node.id} = f[{node.id!r}]")
+        results = [taken.after[id_] for id_ in _returned(taken)]
+        targets = [x.name for x in results if x.name == self._script.state.tensors[x.id].name]
+        if results and len(targets) == len(results) and self._unbound.issuperset(targets):
             self._unbound.difference_update(targets)
             call = f"{', '.join(targets)} = {call}"
-        self.lines.append(call)
-
-    def _write_siblings(self, step: RFactor, state: State) -> None:
-        """`rfactor` names one result alone, so all are named afterwards."""
-        bare = replace(step, names=())
-        self.lines.append(f"f[{state[step.tensor].name!r}].rfactor({list(step.axes)})")
-        state = bare.apply(state)
-        for tensor, name in zip(state.results, step.names, strict=False):
-            if name:
-                rename = Rename(tensor, name)
-                self.write(rename, state, state := rename.apply(state))
-
-    def _declare(self, step: AddScalar) -> None:
-        choices = itertools.chain([step.name], (f"s{number}" for number in itertools.count()))
-        name = next(name for name in choices if is_variable(name) and name not in self._taken)
-        self._taken.add(name)
-        self._scalars[Symbol(step.name, step.dtype)] = name
-        self.lines.append(f"{name} = f.scalar({step.name!r}, {step.dtype.value!r})")
-
-    def _call(self, step: Step, before: State, after: State) -> str | None:
-        formulas = [x for x in getattr(step, "arguments", ()) if isinstance(x, Expr)]
-        spell = Speller(before, self._scalars, self._index, reduce_variables(formulas, self._index))
-        match step:
-            case Define():
-                return self._op(step, before, spell)
-            case AddInput() if _contradicts_itself(step):
-                return None
-            case AddInput():
-                shape = ", ".join(self._size(size, spell) for size in step.shape)
-                return f"f.input({step.name!r}, [{shape}]{step.options})"
-            case SplitAxis():
-                factor = self._size(step.factor, spell) + ("" if step.inner else ", inner=False")
-                factor += "" if step.tail is Tail.GUARD else f", tail={step.tail.value!r}"
-                return f"{variable(before, step.tensor)}.split({step.axis}, {factor})"
-            case SetSizes():
-                return self._set_sizes(step, before)
-            case Rename():
-                return f"f[{before[step.tensor].name!r}].rename({step.name!r})"
-            case SetInlinePositions() | SetComputeWith() | CutCopy():
-                return None
-        return _summarised(step, before)
-
-    def _size(self, size: Expr, spell: Speller) -> str:
-        is_named = isinstance(size, Symbol) and size == Symbol(size.name) and size not in self._scalars
-        return repr(size.name) if isinstance(size, Symbol) and is_named else spell(size).text
-
-    def _set_sizes(self, step: SetSizes, state: State) -> str | None:
-        sizes = find(Symbol, *(axis.size for axis in state.axes.values()))
-        if not {symbol.name for symbol in (*sizes, *self._scalars)}.issuperset(dict(step.sizes)):
-            return None
-        return f"f.set_sizes({{{', '.join(f'{name!r}: {literal(value)}' for name, value in step.sizes)}}})"
-
-    def _op(self, step: Define, state: State, spell: Speller) -> str | None:
-        def argument(value: Any) -> str:
-            if isinstance(value, tuple):
-                return f"[{', '.join(map(argument, value))}]"
-            if isinstance(value, TensorRef):
-                return variable(state, value.id)
-            return (
-                spell.formula(value) if isinstance(value, Expr) else literal(getattr(value, "value", value))
-            )
-
-        arguments = list(map(argument, step.arguments))
-        is_found = step.operator in _METHODS or _finds_fusion(step, spell)
-        if "original" in dict(step.options) or not (is_found or step.operator == "compute"):
-            return None
-        if step.operator == "compute":
-            if f".{ReduceIndex.__name__}(" in arguments[1]:  # written out, it is not the lambda's own axis
-                return None
-            rank, formula = len(step.arguments[0]), step.arguments[1]
-            indices = format_parameters(rank, formula, lambda size: self._size(size, spell), self._index)
-            arguments[1] = f"lambda {indices}: {arguments[1]}"
-            arguments += [] if is_found else ["fusion=f"]
-        arguments += [f"{key}={argument(value)}" for key, value in step.options]
-        if any(step.names):
-            is_several = step.operator in _SEVERAL_RESULTS
-            arguments.append(f"names={list(step.names)}" if is_several else f"name={step.names[0]!r}")
-        return f"{'f' if step.operator in _METHODS else 'wb'}.{step.operator}({', '.join(arguments)})"
+        self._lines.append(call)
 
 
-def _contradicts_itself(step: AddInput) -> bool:
-    """A paste keeps strides that contradict the declaration, which `f.input` refuses."""
-    tensor = step.apply(State()).tensors[0]
-    return bool(tensor.given_layout and tensor.contradiction(tensor.given_layout))
+def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
+    """An op finds its fusion by an operand. `compute` can also be told, and two ops are the fusion's own."""
+    finds_fusion = step.tensor_ids() or find(
+        Symbol, *(x for x in leaves(step.arguments) if isinstance(x, Expr))
+    )
+    if step.operator == "compute":
+        shape, formula = step.arguments
+        sizes = syntax.format_argument(state, _map_leaves(printer.argument, shape))
+        stage = printer.stage(len(shape), as_expr(formula))
+        return f"wb.compute({sizes}, {stage}{'' if finds_fusion else ', fusion=f'})"
+    if "original" in dict(step.options) or not (finds_fusion or step.operator in ("full", "iota")):
+        raise _NoCallError
+    arguments, options = _map_leaves(printer.argument, (step.arguments, step.options))
+    return Define(step.operator, arguments, options).format_call(state)
 
 
-def _finds_fusion(step: Define, spell: Speller) -> bool:
-    """Whether an operand, as it is spelt, tells the op which fusion it belongs to."""
-    operands = list(leaves(step.arguments))
-    formulas = [spell(x) for x in operands if isinstance(x, Expr) and not isinstance(x, Const)]
-    return any(isinstance(x, TensorRef) for x in operands) or any(code.is_bound for code in formulas)
+def _returned(taken: Transition) -> tuple[TensorId, ...]:
+    """The tensors that the step's call gives back. Of the siblings that an rfactor makes, it gives one."""
+    results, subject = taken.after.results if taken.step.returns_tensors else (), taken.step.subject
+    if results[1:] and subject is not None and (op := taken.before[subject].op):
+        return (results[op.outputs.index(subject)],)
+    return results
 
 
-def _returned(step: Any, before: State, after: State) -> tuple[TensorId, ...]:
-    """The new tensors that the step's call gives back, if they have their last names."""
-    if isinstance(step, AddInput | Define):
-        return after.results if min(after.results) >= len(before.tensors) else ()
-    return (after.results[_place(step, before)],) if hasattr(step, "names") else ()
+def _is_refused_by_api(taken: Transition) -> bool:
+    """Whether a paste or a saved file holds the step with arguments that its call does not accept."""
+    step, state = taken.step, taken.after
+    if isinstance(step, AddInput):
+        tensor = state[state.results[0]]
+        return bool(tensor.given_layout and tensor.contradiction(tensor.given_layout))
+    if isinstance(step, SetSizes):
+        symbols = [*find(Symbol, *(axis.size for axis in state.axes.values())), *state.inputs]
+        return not {x.name for x in symbols if isinstance(x, Symbol)}.issuperset(dict(step.sizes))
+    return False
 
 
-def _place(step: Any, state: State) -> int:
-    """An rfactor makes siblings, and returns the one that matches its tensor."""
-    op = state[step.tensor].op
-    return op.outputs.index(step.tensor) if op and len(step.names) > 1 else 0
+def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    return tuple(_map_leaves(function, x) for x in value) if isinstance(value, tuple) else function(value)
 
 
-def _own_name(step: RFactor, state: State) -> str | None:
-    return dict(enumerate(step.names)).get(_place(step, state))
+@per_state
+def size_sources(state: State) -> dict[Expr, tuple[TensorId, int]]:
+    """For each symbolic size, the first tensor that has it, and along which axis."""
+    sources: dict[Expr, tuple[TensorId, int]] = {}
+    for tensor in state:
+        for axis, size in enumerate(tensor.shape):
+            if not isinstance(size, Const):
+                sources.setdefault(size, (tensor.id, axis))
+    return sources
 
 
-def _summarised(step: Step, before: State) -> str | None:
-    statements = ast.parse(step.summary(before)).body
-    if len(statements) != 1 or not isinstance(statements[0], ast.Assign | ast.Expr):
-        return None
-    call = ast.unparse(statements[0].value)
-    if not any(names := list(getattr(step, "names", ()))):
-        return call
-    return f"{call[:-1]}{'' if call.endswith('()') else ', '}name={names[_place(step, before)]!r})"
+class _FormulaPrinter:
+    """Writes the expressions of one step as Python that builds exactly the same expressions.
+
+    `scalars` holds the variables of the scalar inputs, and `stem` starts the names of a stage's indices.
+    """
+
+    def __init__(self, state: State, scalars: Mapping[Symbol, str], stem: str) -> None:
+        self._state, self._stem = state, stem
+        self._variables: dict[Expr, str] = dict(scalars.items())
+
+    def argument(self, value: Any) -> Any:
+        """A value among a step's fields, as code if its `repr` would not rebuild it."""
+        if isinstance(value, float) and not math.isfinite(value):
+            return _Code(f"float('{value}')")
+        if not isinstance(value, Expr) or (_is_number(value) and value.dtype.is_integer):
+            return value
+        bindings = []  # each long part that is used again gets a variable
+        for number, part in enumerate(repeated_parts([value], LONGEST_REPEAT)):
+            bindings.append(f"v{self._stem[1:]}{number} := {self._text(part)}")
+            self._variables[part] = f"v{self._stem[1:]}{number}"
+        return _Code(f"({', '.join(bindings)}, {self._text(value)})[-1]" if bindings else self._text(value))
+
+    def size(self, value: Any) -> Any:
+        """Like `argument`, where the API takes the name of a symbolic size."""
+        is_name = isinstance(value, Symbol) and value == Symbol(value.name) and value not in self._variables
+        return _Code(repr(value.name)) if is_name else self.argument(value)
+
+    def stage(self, rank: int, formula: Expr) -> Expr:
+        """The lambda that `wb.compute` takes."""
+        self._variables.update(syntax.reduce_variables([formula], self._stem).items())
+        indices = syntax.format_parameters(rank, formula, lambda x: format_expr(self.size(x)), self._stem)
+        return _Code(f"lambda {indices}: {format_expr(self.argument(formula))}")
+
+    def _text(self, expr: Expr) -> str:
+        return format_expr(self._printable(expr))
+
+    def _printable(self, expr: Expr) -> Expr:
+        """The expression with code in the place of each part that is not one of Python's operators."""
+        if expr in self._variables:
+            return _Code(self._variables[expr])
+        match expr:
+            case Const(value=value):
+                number = syntax.format_argument(self._state, value)
+                return _Code(number) if _is_number(expr) else self._cast(as_expr(value), expr)
+            case Position():
+                return _Code(f"{self._stem}{expr.axis}")
+            case Load():
+                return _Code(syntax.format_load(self._state, expr, ", ".join(map(self._text, expr.indices))))
+            case Reduce():
+                return _Code(
+                    syntax.format_reduction(expr, self._text(expr.term), list(map(self._text, expr.over)))
+                )
+            case _ if source := size_sources(self._state).get(expr):
+                return _Code(f"{syntax.variable(self._state, source[0])}.shape[{source[1]}]")
+            case Call(function="cast"):
+                return self._cast(_unchecked(expr.args[0]), expr)
+            case Call():
+                return self._printable(expr.args[0]) if expr.function == NARROW else self._op(expr)
+        raise _NoCallError
+
+    def _cast(self, operand: Expr, result: Expr) -> Expr:
+        if cast(operand, result.dtype) != result:
+            raise _NoCallError
+        return _Code(f"wb.cast({self._text(operand)}, {result.dtype.value!r})")
+
+    def _op(self, call: Call) -> Expr:
+        """Constants are written as plain numbers if the op then gives them the same types."""
+        name = OPS_OF_PRIMITIVES.get(call.function, call.function)
+        name = "truediv" if name == "div" and call.dtype.is_float else name
+        exact = list(map(_unchecked, call.args))
+        for operands in ([as_expr(x.value) if isinstance(x, Const) else x for x in exact], exact):
+            with suppress(Error):
+                if (
+                    name in FORMULAS
+                    and not all(map(_is_number, operands))
+                    and on_scalars(name, operands) == call
+                ):
+                    if name in _OPS_WITH_OPERATORS:
+                        return call.with_children(tuple(map(self._printable, operands)))
+                    return _Code(f"wb.{name}({', '.join(map(self._text, operands))})")
+        raise _NoCallError
+
+
+def _is_number(expr: Expr) -> bool:
+    """Whether it is a constant of the type that Python gives its value."""
+    return isinstance(expr, Const) and as_expr(expr.value) == expr
+
+
+def _unchecked(expr: Expr) -> Expr:
+    """An operand without its checked cast, which the op around it puts back."""
+    return expr.args[0] if isinstance(expr, Call) and expr.function == NARROW else expr

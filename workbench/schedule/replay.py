@@ -48,7 +48,7 @@ class Replay(ScheduleBuilder):
         if isinstance(step, ChooseOrder) and not self.tensors.keys() >= set(step.tensor_ids()):
             step = replace(step, choice=replace(step.choice, path=(), losers=()))  # these only explain it
         return step.map_ids(
-            partial(self._tensor, before), partial(self._loop, before), partial(self._operand, before)
+            partial(self._tensor, before), partial(self._axis, before), partial(self._operand, before)
         )
 
     def take(self, old: Transition, step: Step, **notes: Any) -> Transition:
@@ -99,7 +99,7 @@ class Replay(ScheduleBuilder):
         return bool(was.op and now.op and was.op.name == now.op.name and reads == now.producers)
 
     def _tensor(self, old: State, tensor: TensorId) -> TensorId:
-        name = old[tensor].name
+        name = old.tensors[tensor].name
         if tensor in self._ambiguous:
             raise _cannot(
                 f"{name} was both the operand and the result of an op that did nothing. Now they differ."
@@ -108,15 +108,18 @@ class Replay(ScheduleBuilder):
             raise _cannot(f"It needs {name}, which is no longer made.")
         return self.tensors[tensor]
 
-    def _loop(self, old: State, axis: AxisId) -> AxisId:
-        """An axis is known by its place among its tensor's loops."""
+    def _axis(self, old: State, axis: AxisId) -> AxisId:
+        """An axis is known by its place among its tensor's loops, or else among all of the tensor's axes."""
+        if axis >= old.next_axis:  # the step makes it
+            return AxisId(axis - old.next_axis + self.state.next_axis)
         if axis not in old.owners:
             raise _cannot("It names IterDomains by number, and those have changed.")
         was = old[old.owners[axis]]
         now = self.state[self._tensor(old, was.id)]
-        if axis not in was.loop or len(was.loop) != len(now.loop):
+        before, after = (was.loop, now.loop) if axis in was.loop else (tuple(was.axes), tuple(now.axes))
+        if len(before) != len(after):
             raise _cannot(f"It names {was.axes[axis].name} of {was.name}, whose loops have changed.")
-        return now.loop[was.loop.index(axis)]
+        return after[before.index(axis)]
 
     def _operand(self, old: State, expr: Expr) -> Expr:
         """A formula holds the casts that suited its operands, so each must still have its type."""

@@ -14,7 +14,7 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const, Expr
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
-from workbench.export.retracing import Trace
+from workbench.export.retrace import Script
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
@@ -27,58 +27,52 @@ from workbench.schedule.primitives.loops import Parallelize, SplitAxis
 from workbench.schedule.rewrites.rfactor import RFactor
 
 
-def adapted(trace: Trace) -> Trace:
+def adapted(script: Script) -> Script:
     """The same steps, changed where nvFuser would refuse them, with a note for each change."""
-    return _Adapter(trace).run()
+    adapter, steps = _Adapter(script), [taken.step for taken in script.transitions]
+    inlining = next((at for at, x in enumerate(steps) if isinstance(x, InlineAt | InlineMost)), len(steps))
+    adapter.take_all(steps[:inlining])
+    adapter.spread_broadcasts()
+    partial_results = adapter.factor_grid_reductions()
+    adapter.take_all(steps[inlining:])
+    new = adapter.new
+    if partial_results:
+        new.do(InlineMost(selected=partial_results))
+    if buffer := next((t.name for t in new.state if _has_symbolic_buffer(new.state, t)), None):
+        new.has_fixed_sizes = True
+        new.notes.append(
+            f"The inputs have their example sizes, as {buffer!a} needs a fixed number of registers."
+        )
+    return new
 
 
 class _Adapter:
-    def __init__(self, trace: Trace) -> None:
-        self._old, self._new = trace, Trace(notes=list(trace.notes))
-        self._sizes = example_sizes(trace.state)
+    def __init__(self, script: Script) -> None:
+        self._final, self.new = script.state, Script(notes=list(script.notes))
+        self._note, self._sizes = self.new.notes.append, example_sizes(script.state)
 
-    def run(self) -> Trace:
-        steps = [step for step, _ in self._old.steps]
-        inlining = (at for at, step in enumerate(steps) if isinstance(step, InlineAt | InlineMost))
-        first_inlining = next(inlining, len(steps))
-        self._take_all(steps[:first_inlining])
-        self._spread_broadcasts()
-        partial_results = self._factor_grid_reductions()
-        self._take_all(steps[first_inlining:])
-        if partial_results:
-            self._new.take(InlineMost(selected=partial_results))
-        if buffer := next((t for t in self._new.state if _has_symbolic_buffer(self._new.state, t)), None):
-            self._new.has_fixed_sizes = True
-            self._note(
-                f"The inputs have their example sizes, as {buffer.name!a} needs a fixed number of registers."
-            )
-        return self._new
-
-    def _take_all(self, steps: list[Step]) -> None:
+    def take_all(self, steps: list[Step]) -> None:
         for step in steps:
             if isinstance(step, AddInput):
-                self._new.take(self._vectorizable(step))
+                self.new.do(self._vectorizable(step))
             elif isinstance(step, SplitAxis) and not isinstance(step.factor, Const):
-                self._new.take(replace(step, factor=Const(self._value(step.factor))))
+                self.new.do(replace(step, factor=Const(self._value(step.factor))))
                 self._note(f"The split factor {format_extent(step.factor)!a} has its example value.")
             elif isinstance(step, Parallelize) and self._vectorizes_reshape(step):
-                name = self._new.state[step.tensor].name
+                name = self.new.state[step.tensor].name
                 self._note(f"{name!a} is not vectorized, as nvFuser cannot vectorize a reshape.")
             else:
-                self._new.take(step)
+                self.new.do(step)
 
     def _vectorizable(self, step: AddInput) -> AddInput:
         """nvFuser loads vectors only from an input that is declared contiguous."""
-        tensor = self._old.state[self._new.state.next_tensor]
+        tensor = self._final[self.new.state.next_tensor]
         if not tensor.noncontiguous or not any(map(self._loads_vectors, tensor.consumers)):
             return step
         layout = tensor.example_layout(tuple(map(self._value, tensor.shape)))
-        flags = dict(
-            zip(tensor.memory_order, layout.contiguity(tensor.memory_order, tensor.expanded), strict=True)
-        )
-        stored = [
-            axis for axis in tensor.memory_order if layout.shape[axis] > 1 and axis not in tensor.expanded
-        ]
+        inward = tensor.memory_order
+        flags = dict(zip(inward, layout.contiguity(inward, tensor.expanded), strict=True))
+        stored = [axis for axis in inward if layout.shape[axis] > 1 and axis not in tensor.expanded]
         if stored and not flags[stored[-1]]:
             message = (
                 f"nvFuser cannot load {tensor.name} in vectors, as its innermost axis is not contiguous. "
@@ -91,48 +85,43 @@ class _Adapter:
         return replace(step, contiguity=contiguity_field([flags[axis] for axis in order]))
 
     def _loads_vectors(self, reader: TensorId) -> bool:
-        tensor = self._old.state[reader]
+        tensor = self._final[reader]
         return ParallelType.VECTORIZE in _parallel_types(tensor) and not _is_reshape(tensor)
 
     def _vectorizes_reshape(self, step: Parallelize) -> bool:
-        return step.parallel is ParallelType.VECTORIZE and _is_reshape(self._new.state[step.tensor])
+        return step.parallel is ParallelType.VECTORIZE and _is_reshape(self.new.state[step.tensor])
 
-    def _spread_broadcasts(self) -> None:
+    def spread_broadcasts(self) -> None:
         """nvFuser hands a reduction's result to all threads only in a broadcast that is bound to them."""
-        for id_ in [t.id for t in self._new.state.live if t.op and t.op.kind is OpKind.BROADCAST]:
-            state = self._new.state
+        for id_ in [t.id for t in self.new.state.live if t.op and t.op.kind is OpKind.BROADCAST]:
+            state = self.new.state
             sources = (state[source] for source in upstream(state, id_))
             reduced = {axis.parallel for t in sources for axis in t.domain(t.loop) if axis.is_reduction}
             lacking = {parallel for parallel in reduced if parallel.is_launch} - _parallel_types(state[id_])
             later = downstream(state, id_) if lacking else set()
             if model := next((t for t in state.live if t.id in later and lacking & _parallel_types(t)), None):
                 between = tuple(sorted(later & upstream(state, model.id)))
-                self._new.take(Propagate(model.id, selected=between))
-                self._new.take(ParallelizeLike(model.id, selected=between))
-                self._note(
-                    f"{state[id_].name!a} has the loops of {model.name!a}, so that it reaches all threads."
-                )
+                self.new.do(Propagate(model.id, selected=between))
+                self.new.do(ParallelizeLike(model.id, selected=between))
+                name = state[id_].name
+                self._note(f"{name!a} has the loops of {model.name!a}, so that it reaches all threads.")
 
-    def _factor_grid_reductions(self) -> tuple[TensorId, ...]:
+    def factor_grid_reductions(self) -> tuple[TensorId, ...]:
         """nvFuser refuses a reduction that is both serial and across blocks."""
         made: list[TensorId] = []
-        for id_ in [tensor.id for tensor in self._new.state]:
-            tensor = self._new.state[id_]
-            reducing = {
-                at: axis.parallel for at, axis in enumerate(tensor.domain(tensor.loop)) if axis.is_reduction
-            }
+        for id_ in [tensor.id for tensor in self.new.state]:
+            tensor = self.new.state[id_]
+            loops = enumerate(tensor.domain(tensor.loop))
+            reducing = {at: axis.parallel for at, axis in loops if axis.is_reduction}
             serial = tuple(at for at, parallel in reducing.items() if not parallel.is_launch)
             if serial and any(parallel.is_block for parallel in reducing.values()):
-                self._new.take(RFactor(id_, serial))
-                made += self._new.state.results
+                self.new.do(RFactor(id_, serial))
+                made += self.new.state.results
                 self._note(f"nvFuser needs the rfactor of {tensor.name!a}, which is reduced across blocks.")
         return tuple(made)
 
     def _value(self, size: Expr) -> int:
         return evaluate(size, self._sizes) or 0
-
-    def _note(self, note: str) -> None:
-        self._new.notes.append(note)
 
 
 def _parallel_types(tensor: Tensor) -> set[ParallelType]:

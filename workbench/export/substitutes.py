@@ -1,0 +1,181 @@
+"""Lists of steps that may do what another step does, where code has no call for that one.
+
+These are only candidates: `retrace` takes each on trial, and keeps the first that gives the same schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ZERO, Expr
+from workbench.diagnostics import Error
+from workbench.ir.op import Mapped, Op, OpKind, TensorId
+from workbench.ir.python_syntax import TensorRef
+from workbench.ir.state import State
+from workbench.ir.step import Step, apply_all
+from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Merge, Resize, Split
+from workbench.ops.formulas import FORMULAS
+from workbench.schedule.policies.allocation_order import ChooseOrder
+from workbench.schedule.policies.inline import POLICIES, InlineAt, InlineMost
+from workbench.schedule.policies.replay_and_inline import ComputeWith
+from workbench.schedule.primitives.define import Define, OrderInputs, SetSizes
+from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions, Uninline
+from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
+from workbench.schedule.primitives.promotion import SetPromotion
+from workbench.schedule.primitives.segment import Cut, Segment
+from workbench.schedule.primitives.set_loops import SetLoops
+from workbench.schedule.rewrites.cache import CacheAfter, CacheRead
+from workbench.schedule.rewrites.rfactor import RFactor
+
+
+def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
+    """The calls that a person would make in the place of a primitive that a policy expanded into."""
+    idle = SetSizes(()), SetPromotion(state.promotion), OrderInputs(tuple(range(len(state.inputs))))
+    if isinstance(step, SetLoops) and not step.twins:
+        yield _transforms(state, step)
+    elif step in idle:
+        yield []
+    elif isinstance(step, ChooseOrder):
+        yield []
+        yield [SetAllocationOrder(step.tensor, step.choice.order)]
+    elif isinstance(step, RFactor) and (op := state[step.tensor].op):
+        # The call names only the result that it returns, so named siblings are renamed afterwards.
+        if any(name for name, id_ in zip(step.names, op.outputs, strict=True) if id_ != step.tensor):
+            yield [replace(step, names=(None,) * len(step.names))]
+    elif isinstance(step, Cut):
+        yield [Segment(step.tensors)]
+    elif isinstance(step, SetComputeWith):
+        yield [ComputeWith(step.tensor, step.position)]
+    elif isinstance(step, SetInlinePositions):
+        for policy in POLICIES:
+            yield [
+                InlineAt(id_, at, policy=policy) if at > state[id_].inline_position else Uninline(id_, at)
+                for id_, at in step.positions
+                if at != state[id_].inline_position
+            ]
+            yield [InlineMost(policy, tuple(id_ for id_, _ in step.positions))]
+
+
+def _transforms(state: State, step: SetLoops) -> list[Step]:
+    """The splits, merges and reordering that lead to the new loops, or none if they start elsewhere."""
+    loop, steps = list(state[step.tensor].loop), list[Step]()
+    for transform in step.transforms:
+        if not set(loop) >= set(transform.inputs):
+            return []
+        places = [loop.index(axis) for axis in transform.inputs]
+        if isinstance(transform, Split):
+            how = transform.factor, transform.factor_is_inner, transform.tail
+            steps.append(SplitAxis(step.tensor, places[0], *how))
+        elif isinstance(transform, Merge):
+            steps.append(MergeAxes(step.tensor, places[0], None if places[1] == places[0] + 1 else places[1]))
+        loop = [axis for axis in loop if axis not in transform.inputs]
+        loop[min(places) : min(places)] = transform.outputs
+    if set(loop) != set(step.loop):
+        return []
+    moves = tuple((old, new) for old, axis in enumerate(loop) if (new := step.loop.index(axis)) != old)
+    return [*steps, Reorder(step.tensor, moves)] if moves else steps
+
+
+def plain_copies(state: State, step: Step) -> Iterator[list[Step]]:
+    """A cache is refused if its readers are left out of a selection, so it becomes a copy that none reads."""
+    if isinstance(step, CacheAfter | CacheRead):
+        source, copy = state[step.tensor], Define("set", (TensorRef(step.tensor),), names=step.names)
+        order = (source.visible.index(x) for x in source.allocation or () if x in source.visible)
+        yield [copy]
+        yield [copy, SetAllocationOrder(state.next_tensor, tuple(order))]
+
+
+def elementary_ops(state: State, step: Define) -> Iterator[list[Step]]:
+    """An op that makes several tensors, as one op for each, so that code can name them all.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (4, 8))
+    >>> [ops] = elementary_ops(f._state, Define("mean", (TensorRef(x._id), (1,), True)))
+    >>> [op.operator for op in ops]
+    ['sum', 'broadcast', 'div']
+    """
+    with suppress(Error):
+        after = step.apply(state)
+        made = [after[id_] for id_ in after.ids_from(state.next_tensor)]
+        steps: list[Step] = [
+            Define(_operator(tensor.op), *_call(after, tensor, tensor.op, step))
+            for tensor in made
+            if tensor.op and tensor.id == tensor.op.outputs[0]
+        ]
+        again = apply_all(state, steps)
+        if [_computes(again[id_]) for id_ in again.ids_from(state.next_tensor)] == list(map(_computes, made)):
+            yield steps
+
+
+def _operator(op: Op) -> str:
+    return "fused_multiply_sum" if op.name in ("matmul", "linear") else op.name
+
+
+def _computes(tensor: Tensor) -> object:
+    return tensor.op and (tensor.op.kind, tensor.op.values, tensor.op.reducer)
+
+
+def _call(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, Any]:
+    """The arguments and the options of the op that makes this tensor."""
+    sources = tuple(TensorRef(load.tensor) for load in op.loads)
+    if op.kind is OpKind.POINTWISE and op.name in FORMULAS:
+        return _operands(state, tensor, op, whole), whole.options if op.name == whole.operator else ()
+    if op.kind is OpKind.REDUCTION:
+        axes = tuple(at for at, axis in enumerate(tensor.domain(tensor.root)) if axis.is_reduction)
+        keeps_type = op.name in ("sum", "prod") and not tensor.dtype.is_float
+        sources *= 2 if _operator(op) == "fused_multiply_sum" and len(sources) == 1 else 1
+        return (*sources, axes), (("dtype", tensor.dtype.value),) if keeps_type else ()
+    indices = op.loads[0].indices if op.loads else ()
+    match op.name:
+        case "set":
+            return sources, ()
+        case "cast":
+            return (*sources, tensor.dtype.value), ()
+        case "broadcast":
+            return (*sources, tuple(Mapped(at) not in indices for at in range(len(tensor.root)))), ()
+        case "squeeze":
+            axes = tuple(at for at, index in enumerate(indices) if index == ZERO)
+            source = state[sources[0].id]
+            return (*sources, axes, any(source.axes[source.visible[at]].expanded for at in axes)), ()
+        case "permute":
+            return (*sources, tuple(map(tensor.root.index, tensor.logical))), ()
+        case "expand" | "reshape":
+            return (*sources, tensor.shape), ()
+        case "full" if whole.operator != "full":
+            return (tensor.shape, 0, tensor.dtype.value), ()
+        case "slice":
+            return (*sources, *zip(*_bounds(tensor), strict=True)), ()
+    return (whole.arguments, whole.options) if op.name == whole.operator else ((), ())
+
+
+def _bounds(tensor: Tensor) -> Iterator[tuple[Expr, Expr]]:
+    for source, axis in zip(tensor.domain(tensor.root), tensor.logical, strict=True):
+        cut = tensor.definitions.get(axis)
+        left, right = (cut.left, cut.right) if isinstance(cut, Resize) else (ZERO, ZERO)
+        yield fold("sub", ZERO, left), fold("add", source.size, right)
+
+
+def _operands(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, ...]:
+    """The operands of a pointwise op. Each tensor that was given has been cast and broadcast, in order."""
+    if op.name != whole.operator:
+        scalars = [x for x in op.values[0].children if x not in op.loads]
+        return (*(TensorRef(load.tensor) for load in op.loads), *scalars)[: FORMULAS[op.name].arity]
+    given = whole.tensor_ids()
+    unused = sorted(set(tensor.producers))
+
+    def origin(id_: TensorId) -> TensorId:
+        return id_ if id_ in given else origin(state[id_].producers[0])
+
+    def stand_in(operand: TensorRef) -> TensorRef:
+        derived = [id_ for id_ in unused if origin(id_) == operand.id]
+        if operand.id in tensor.producers or not derived:
+            return operand
+        unused.remove(derived[0])
+        return TensorRef(derived[0])
+
+    return tuple(stand_in(x) if isinstance(x, TensorRef) else x for x in whole.arguments)
