@@ -20,10 +20,8 @@ from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ops.formulas import FORMULAS
-from workbench.schedule.policies.inline import InlineAllAt, InlineMost
-from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsLike
-from workbench.schedule.policies.propagate import ParallelizeLike
-from workbench.schedule.policies.replay_and_inline import ReplayAndInline
+from workbench.schedule.policies.inline import InlineAllAt, InlineMost, ReplayAndInline
+from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.rewrites.rfactor import RFactor

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
@@ -21,14 +21,16 @@ from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
-from workbench.schedule.policies.inline import POLICIES, InlineAt, InlineMost
-from workbench.schedule.policies.replay_and_inline import ComputeWith
+from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
 from workbench.schedule.primitives.define import Define, OrderInputs, SetSizes
-from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions, Uninline
-from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
-from workbench.schedule.primitives.promotion import SetPromotion
+from workbench.schedule.primitives.inline_position import (
+    SetComputeWith,
+    SetInlinePositions,
+    SetPromotion,
+    Uninline,
+)
+from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SetLoops, SplitAxis
 from workbench.schedule.primitives.segment import Cut, Segment
-from workbench.schedule.primitives.set_loops import SetLoops
 from workbench.schedule.rewrites.cache import CacheAfter, CacheRead
 from workbench.schedule.rewrites.rfactor import RFactor
 
@@ -68,11 +70,16 @@ def _transforms(state: State, step: SetLoops) -> list[Step]:
         if not set(loop) >= set(transform.inputs):
             return []
         places = [loop.index(axis) for axis in transform.inputs]
-        if isinstance(transform, Split):
-            how = transform.factor, transform.factor_is_inner, transform.tail
-            steps.append(SplitAxis(step.tensor, places[0], *how))
-        elif isinstance(transform, Merge):
-            steps.append(MergeAxes(step.tensor, places[0], None if places[1] == places[0] + 1 else places[1]))
+        match transform:
+            case Split(factor=factor, factor_is_inner=inner, tail=tail):
+                steps.append(SplitAxis(step.tensor, places[0], factor, inner, tail))
+            case Merge():
+                second = None if places[1] == places[0] + 1 else places[1]
+                steps.append(MergeAxes(step.tensor, places[0], second))
+            case Resize():
+                return []
+            case _:
+                assert_never(transform)
         loop = [axis for axis in loop if axis not in transform.inputs]
         loop[min(places) : min(places)] = transform.outputs
     if set(loop) != set(step.loop):
