@@ -12,7 +12,7 @@ import workbench as wb
 from support.random_fusions import Draw
 from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.scene.build import VIEWS
-from workbench.draw.search import search
+from workbench.inspector.picture import search
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -176,7 +176,7 @@ def test_search_knows_the_ways_to_write_a_tensor_or_an_axis():
     y, state = f["y"]._ir, f._state
 
     def found(text):
-        return [(state[tensor].name, axis) for tensor, axis in search(state, Mode.EXACT, text)]
+        return [(state[tensor].name, axis) for tensor, axis, _ in search(state, Mode.EXACT, text)]
 
     assert found("SCALE") == [("scale", None), ("scaled", None)]
     assert found("exp") == [("scale", None)]

@@ -220,7 +220,7 @@ def test_a_large_fusion_is_patched_panned_and_themed(lab):
 
 
 def test_stages_facts_automatic_schedules_and_tuning_by_clicks(lab):
-    start = "import workbench as wb, workbench_widgets.runner as runner\nrunner.TUNING_SECONDS = 0"
+    start = "import workbench as wb, workbench_widgets.jobs as jobs\njobs.TUNING_SECONDS = 0"
     with lab.notebook(f"{start}\nf = wb.Fusion()\nf.explore()") as page:
         current, facts = page.locator(".wb-row.is-current"), page.locator(".wb-facts")
         press(page, "Halide")

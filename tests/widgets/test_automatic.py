@@ -11,7 +11,7 @@ import workbench as wb
 from support.driving import ask, notices, send, text
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.measure.tune import _Trials
-from workbench_widgets import runner
+from workbench_widgets import jobs
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def f():
 
 @pytest.fixture
 def bench(f, monkeypatch):
-    monkeypatch.setattr(runner, "TUNING_SECONDS", 0)
+    monkeypatch.setattr(jobs, "TUNING_SECONDS", 0)
     monkeypatch.setattr("workbench.measure.timings.SECONDS_EACH", 0.01)
     made = f.explore()
     yield made
@@ -32,7 +32,7 @@ def bench(f, monkeypatch):
 
 def finished(bench, do, **details):
     send(bench, "stage", do=do, **details)
-    bench._stage._results._runs[-1].thread.join()
+    bench._results._runs[-1].thread.join()
     return json.loads(json.dumps(bench._view.results, allow_nan=False))
 
 
@@ -131,7 +131,7 @@ def test_cancel_keeps_the_trials_so_far_and_later_runs_keep_them_too(bench, f, m
 
     assert bench.trials.empty
     finished(bench, "tune")
-    monkeypatch.setattr(runner, "TUNING_SECONDS", 600)
+    monkeypatch.setattr(jobs, "TUNING_SECONDS", 600)
     monkeypatch.setattr(_Trials, "attempt", until_cancelled)
     assert finished(bench, "tune")["cut_short"]
     send(bench, "stage", do="take_tuned", unasked=True)

@@ -11,7 +11,7 @@ from support.driving import ask, build, edit, notices, send, submit, text
 from support.lab import tour_cells
 from workbench.api import saving
 from workbench_widgets import autosave
-from workbench_widgets.cells import Cell
+from workbench_widgets.autosave import Cell
 
 TEST = tour_cells()[1].partition("\n")[2]
 STOPPED = TEST.replace("inlineMost();", "y->frobnicate();")
@@ -181,7 +181,7 @@ def test_a_failure_to_save_shows_until_a_save_succeeds(run_cell, folder):
 
 
 def test_a_history_that_cannot_be_encoded_says_so_and_still_takes_steps(run_cell, monkeypatch):
-    monkeypatch.setattr("workbench_widgets.grafting.encode", lambda _: 1 / 0)
+    monkeypatch.setattr("workbench.inspector.history.encode", lambda _: 1 / 0)
     submit(bench := run_cell(), "split")
     assert (bench.fusion.step, notices(bench)) == (4, [])
     assert "ZeroDivisionError" in bench._view.saved["failure"]
@@ -272,12 +272,12 @@ def test_each_branch_keeps_its_own_pasted_text_and_stop():
 
 @pytest.mark.filterwarnings("ignore:The paste stopped")  # pytest sets the widget's own filter aside
 def test_no_pane_passes_a_stopped_paste_off_as_its_program(monkeypatch):
-    monkeypatch.setattr("workbench_widgets.runner.TUNING_SECONDS", 0)
+    monkeypatch.setattr("workbench_widgets.jobs.TUNING_SECONDS", 0)
     monkeypatch.setattr("workbench.measure.timings.SECONDS_EACH", 0.01)
     bench = wb.paste(STOPPED.replace("600", "6")).explore()
     for details in [{"do": "run"}, {"do": "race", "steps": [bench.fusion.step]}, {"do": "tune"}]:
         send(bench, "stage", **details)
-        bench._stage._results._runs[-1].thread.join()
+        bench._results._runs[-1].thread.join()
         assert "frobnicate" in bench._view.results["stopped"]
     assert (bench.timings.empty, bench.trials.correct.tolist()) == (True, [False])
     compared = ask(bench, "comparison", listing="loop_nest", left=None, right=bench.fusion.step)

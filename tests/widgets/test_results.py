@@ -34,7 +34,7 @@ def bench(f):
 def made(bench, form, *details):
     """As the browser asks for it, when its tab is open."""
     send(bench, "stage", do="make", form=form, details=details)
-    bench._stage._results.lister.thread.join()
+    bench._results._lister.thread.join()
     json.dumps(bench._view.get_state(), allow_nan=False)
     kernel = bench._view.results["kernel"]
     assert kernel["step"] == bench.fusion.step
@@ -137,7 +137,7 @@ def test_a_refused_schedule_is_explained_and_can_be_forced_but_is_never_timed():
     assert [problem["text"] for problem in results["problems"]] == [p.message for p in f.check().problems]
     assert made(bench, "loop_nest")["faults"] == [problem.message for problem in f.kernel().problems]
     send(bench, "stage", do="run", force=True)
-    bench._stage._results._runs[-1].thread.join()
+    bench._results._runs[-1].thread.join()
     forced = bench._view.results
     assert [problem["text"] for problem in forced["problems"]] == [
         p.message for p in f.check(force=True).problems
@@ -164,7 +164,7 @@ def test_a_run_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatch
     monkeypatch.setattr(wb.Fusion, "check", endless)
     bench._toolbar.run.click()
     assert started.wait(30)
-    run, last = bench._stage._results.running, f.step
+    run, last = bench._results.running, f.step
     bench._toolbar.moves["back"].click()
     assert (bench._view.now["id"], bench._view.results["doing"]) == (last - 1, "Checking")
     bench._toolbar.cancel.click()
@@ -177,8 +177,8 @@ def test_the_export_is_the_picture_on_screen(bench, f):
     send(bench, "stage", do="look", view="history", focus=[f["row"]._id], promotion_step=2)
     look = {"view": "history", "focus": "row", "promotion_step": 2}
     assert [card["id"] for card in bench._view.picture["cards"]] == [f["row"]._id, f["scale"]._id]
-    assert bench._stage.export(f, "loop", "svg").decode() == f.svg("loop", **look)
-    assert bench._stage.export(f, "loop", "dot").decode() == f.dot("loop", **look)
+    assert bench._picture.export(f, "loop", "svg") == f.svg("loop", **look)
+    assert bench._picture.export(f, "loop", "dot") == f.dot("loop", **look)
 
 
 def test_a_focus_outlives_a_step_back_past_its_tensor(bench, f):

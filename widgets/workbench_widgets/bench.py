@@ -6,38 +6,42 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
 from workbench import Fusion, paste
-from workbench.analysis.id_model.graphs import parse_mode
-from workbench.api import saving
 from workbench.diagnostics import Diagnostic, Kind, refusal
-from workbench.ir.history import History
-from workbench_widgets import advice, building, gallery, revisions
-from workbench_widgets.autosave import Autosave, load_saved
-from workbench_widgets.cells import running_cell
-from workbench_widgets.fields import Selection, read_integer, read_sizes
-from workbench_widgets.findings import Findings, as_diagnostic
-from workbench_widgets.forms import FORMS, schedule_pane
-from workbench_widgets.grafting import graft
-from workbench_widgets.questions import Questions
-from workbench_widgets.snapshot import Snapshot
-from workbench_widgets.stage import Stage
-from workbench_widgets.timeline import Timeline
-from workbench_widgets.toolbar import Toolbar
-from workbench_widgets.trying import tried
-from workbench_widgets.undoing import Undoing
-from workbench_widgets.view import View
+from workbench.inspector import (
+    Finding,
+    HistoryEditor,
+    HistoryView,
+    StateView,
+    explain,
+    parse_mode,
+    parse_value,
+)
+from workbench_widgets import gallery
+from workbench_widgets.autosave import Autosave, load_saved, running_cell, saved_work
+from workbench_widgets.formatting import as_diagnostic, highlighted
+from workbench_widgets.forms import build, edit, schedule
+from workbench_widgets.forms.fields import read_pairs
+from workbench_widgets.forms.schedule import Selection
+from workbench_widgets.panes import picture, steps
+from workbench_widgets.panes.compare import comparison
+from workbench_widgets.panes.export import html_page
+from workbench_widgets.panes.findings import Findings
+from workbench_widgets.panes.results import Results
+from workbench_widgets.view import SavedPicture, Toolbar, View
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_REMARKS = (Kind.LEFT_OUT,)  # about something that did go ahead
 _FROM_FORMS = ("apply", "build")
 _TAKE_STEPS = (*_FROM_FORMS, "change", "inline", "delete", "auto")
+_open: list[Workbench] = []
 
 
 class Workbench(ipywidgets.VBox):  # type: ignore[misc]
@@ -46,14 +50,14 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, fusion: Fusion, mode: str = "exact") -> None:
         if not isinstance(fusion, Fusion):
             raise refusal(Kind.BAD_ARGUMENT, f"A workbench needs a Fusion, not {fusion!r}.")
-        self._toolbar, self._view = Toolbar(parse_mode(mode)), View()
+        self._toolbar, self._view = Toolbar(parse_mode(mode).value), View()
         super().__init__([self._toolbar.box, self._view])
         self.add_class("wb-workbench")
-        self._fusion = fusion
-        self._timeline, self._findings = Timeline(fusion), Findings()
-        self._stage = Stage(self._findings, self._show_results)
-        self._snapshot, self._undoing = Snapshot(fusion), Undoing(fusion)
-        self._autosave = Autosave(fusion._history, running_cell())
+        self._fusion, self._history, self._editor = fusion, HistoryView(fusion), HistoryEditor(fusion)
+        self._findings, self._picture = Findings(), picture.PictureSettings()
+        self._results = Results(fusion, self._findings, self._show_results)
+        self._saved_picture, self.cell = SavedPicture(fusion), running_cell()
+        self._autosave = Autosave(self._history, self.cell)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._chosen_name = ""
         self._axis_before: int | None = None
@@ -63,6 +67,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._is_busy = self._is_stale = False
         self._rest_until = 0.0
         self._view.pane = "schedule" if fusion.step else "build"
+        self._close_superseded()
         self._connect()
         self._show_results()
         self._refresh(self._report_stop)
@@ -74,27 +79,33 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     @property
     def timings(self) -> pd.DataFrame:
         """The rows of `Fusion.time` from every run so far, with the last step of each schedule."""
-        return self._stage.timings()
+        return self._results.timings()
 
     @property
     def trials(self) -> pd.DataFrame:
         """The rows of `Fusion.tune` from every Tune so far, even a cancelled one, told apart by `run`."""
-        return self._stage.trials()
+        return self._results.trials()
 
     def run(self) -> None:
         """Press Run, and wait for the end."""
         with self._lock:
-            run = self._stage.start(self._fusion)
+            run = self._results.check()
         try:
             run.thread.join()
         finally:
             run.cancelled.set()  # if the cell was interrupted
 
+    def remember_paste_options(self, pasted: Fusion, options: dict[str, Any]) -> None:
+        """Note the options of `wb.paste` that read a fusion, for picking another program of its text."""
+        if source := HistoryView(pasted).pasted_text():
+            self._paste_options[source.text] = options
+
     def close(self) -> None:
         """It draws nothing, since ipywidgets also calls it while Python shuts down."""
-        if hasattr(self, "_stage") and self._on_step in self._fusion._listeners:
-            self._fusion._listeners.remove(self._on_step)
-            self._stage.cancel()
+        if self in _open:
+            _open.remove(self)
+            self._unsubscribe()
+            self._results.cancel()
             self._view.close()
         super().close()
 
@@ -103,7 +114,13 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _ipython_display_(self) -> None:
         bundle = self._repr_mimebundle_() | {"text/plain": "A workbench. Run this cell to use it."}
-        self._snapshot.show_under(bundle, self._toolbar.mode.value)
+        self._saved_picture.show_under(bundle, self._toolbar.mode.value)
+
+    def _close_superseded(self) -> None:
+        """Close the earlier workbenches on this fusion, except those that another cell is known to show."""
+        for other in [other for other in _open if other.fusion is self._fusion]:
+            if not (self.cell and other.cell) or self.cell.is_rerun_of(other.cell):
+                other.close()
 
     def _connect(self) -> None:
         bar = self._toolbar
@@ -111,10 +128,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             button.on_click(lambda _, to=to: self._act(lambda: self._move(to)))
         bar.slider.observe(lambda change: self._act(lambda: self._slide(change.new)), "value")
         bar.mode.observe(lambda _: self._refresh(), "value")
-        bar.run.on_click(lambda _: self._act(lambda: self._stage.start(self._fusion)))
-        bar.cancel.on_click(lambda _: self._act(lambda: self._to_stage(do="cancel")))
+        bar.run.on_click(lambda _: self._act(self._results.check))
+        bar.cancel.on_click(lambda _: self._act(lambda: self._on_stage("cancel")))
         self._view.on_msg(lambda _view, message, buffers: self._on_message(message, buffers))
-        self._fusion._listeners.append(self._on_step)
+        self._unsubscribe = self._history.subscribe(self._on_step)
+        _open.append(self)
 
     def _on_message(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         """`seen` is the step that the browser was showing. A file's contents come as a buffer."""
@@ -131,103 +149,140 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             self._last_message = message
         self._act(lambda: self._receive(action, **details))
 
-    def _answer(self, ticket: str, question: str, **details: Any) -> None:
-        """What only some pane wants is asked for when it is wanted, and changes nothing."""
+    def _answer(self, ticket: str, question: str, at: int | None = None, **details: Any) -> None:
+        """What only some pane wants is asked for when it is wanted, and changes nothing.
+
+        A question that is about the step `at` gets None once the fusion has moved on.
+        """
+        fusion, mode = self._fusion, self._toolbar.mode.value
+        answers: dict[str, Callable[..., Any]] = {
+            "catalogue": lambda: build.catalogue() | {"gallery": gallery.blurbs()},
+            "refusals": self._refusals,
+            "costs": partial(picture.inlining_costs, fusion),
+            "facts": lambda tensor: self._findings.facts(StateView(fusion), tensor),
+            "idle": lambda: True,  # messages are taken in order, so all before this one are done
+            "editor": partial(edit.editor, fusion),
+            "comparison": partial(comparison, fusion, mode),
+            "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),
+            "cell": lambda: f"{fusion.export('python')}f.explore()",
+            "saved": lambda: [work.shown() for work in saved_work()],
+            "file": self._file,
+            "snapshot": partial(self._saved_picture.renew, mode),
+        }
         with self._lock:
-            mode = self._toolbar.mode.value
-            questions = Questions(self._fusion, mode, self._stage, self._snapshot, self._findings)
             try:
-                answer = questions.answer(question, **details)
+                answer = answers[question](**details) if at in (None, fusion.step) else None
             except Exception as error:
                 self._view.send({"ticket": ticket, "error": str(as_diagnostic(error))})
             else:
                 is_file = isinstance(answer, bytes)
                 self._view.send({"ticket": ticket, "answer": None if is_file else answer}, [answer][:is_file])
 
+    def _refusals(self, tensor: int, axis: int | None, forms: list[str]) -> dict[str, str]:
+        state = StateView(self._fusion)
+        return schedule.refusals(Selection(state, state[tensor], axis), forms)
+
+    def _file(self, kind: str) -> bytes:
+        fusion, mode = self._fusion, self._toolbar.mode.value
+        writers: dict[str, Callable[[], str]] = {
+            "fusion.json": self._history.dumps,
+            "html": partial(html_page, fusion, mode),
+            "py": partial(fusion.export, "python"),
+            "cpp": partial(fusion.export, "cpp"),
+        }
+        made = writers[kind]() if kind in writers else self._picture.export(fusion, mode, kind)
+        return made.encode() if isinstance(made, str) else made
+
     def _receive(self, action: str, **details: Any) -> object:
-        fusion, undoing = self._fusion, self._undoing
+        fusion, editor = self._fusion, self._editor
         actions: dict[str, Callable[..., object]] = {
             "move": self._move,
             "goto": fusion.goto,
-            "undo": undoing.undo,
-            "redo": undoing.redo,
+            "undo": editor.undo,
+            "redo": editor.redo,
             "auto": fusion.auto_schedule,
             "select": self._select,
             "open": lambda pane: setattr(self._view, "pane", pane),
-            "apply": lambda form, tensor, values: FORMS[form].send(fusion, tensor, values),
-            "inline": partial(advice.inline, fusion),
+            "apply": lambda form, tensor, values: schedule.send(fusion, schedule.FORMS[form], tensor, values),
+            "inline": partial(picture.move_inline_position, fusion),
             "build": self._build,
-            "example": lambda title: self._start_from(gallery.example(title)._history),
-            "nothing": lambda: self._start_from(History(), "build"),
+            "example": lambda title: self._start_from(gallery.example(title)),
+            "nothing": lambda: self._start_from(Fusion(), "build"),
             "restore": lambda name: self._start_from(load_saved(name)),
-            "load": lambda name, contents: self._start_from(saving.loads(contents, name)),
+            "load": lambda name, contents: self._start_from((contents, name)),
             "paste": self._paste,
             "pick": self._pick,
-            "change": lambda **form: undoing.as_one_change(lambda: revisions.change(fusion, **form)),
-            "delete": lambda step: undoing.as_one_change(lambda: revisions.delete(fusion, step)),
-            "fix": partial(self._findings.take, fusion),
-            "stage": self._to_stage,
+            "change": lambda step, **form: editor.replace(step, edit.replacement(fusion, step, **form).step),
+            "delete": partial(editor.replace, new=None),
+            "fix": partial(self._findings.take_fix, fusion),
+            "stage": self._on_stage,
             "dismiss": lambda: None,
         }
         outcome = actions[action](**details)
         self._view.accepted += action in _FROM_FORMS
         return outcome
 
+    def _on_stage(self, do: str, **details: Any) -> None:
+        """A message from the right-hand side: the picture's controls, or the drawer under it."""
+        actions: dict[str, Callable[..., object]] = {
+            "look": self._set_picture,
+            "search": lambda text: self._set_picture(sought=text),
+            "make": self._results.list_kernel,
+            "run": self._results.check,
+            "race": self._results.compare,
+            "tune": self._results.tune,
+            "take_tuned": self._results.take_tuned,
+            "cancel": self._results.cancel,
+        }
+        actions[do](**details)
+        self._show_results()
+
+    def _set_picture(self, **settings: Any) -> None:
+        self._picture = replace(self._picture, **settings)
+
     def _move(self, to: str) -> None:
-        history = self._fusion._history
-        branch, here = history.branch(), history.current
-        node = {"first": branch[0], "back": here.parent, "forward": history.next(here), "last": branch[-1]}[
-            to
-        ]
-        self._fusion.goto((node or here).id)
+        branch = self._history.branch()
+        here, last = branch.index(self._fusion.step), len(branch) - 1
+        self._slide({"first": 0, "back": max(here - 1, 0), "forward": min(here + 1, last), "last": last}[to])
 
     def _slide(self, place: int) -> None:
-        self._fusion.goto(self._fusion._history.branch()[place].id)
+        self._fusion.goto(self._history.branch()[place])
 
     def _select(self, tensor: int | None, axis: int | None = None) -> None:
         if axis != self._chosen[1]:
             self._axis_before = self._chosen[1]
         self._chosen = tensor, axis
-        self._chosen_name = next((t.name for t in self._fusion._state if t.id == tensor), "")
+        self._chosen_name = "" if tensor is None else StateView(self._fusion).names().get(tensor, "")
 
     def _build(self, form: str, values: dict[str, Any]) -> None:
         """What is made is selected, so that the next op starts from it."""
-        count = len(self._fusion._state.tensors)
-        step = tried(self._fusion._state, lambda fusion: building.send(fusion, form, values, {})).step
-        assert step
-        self._fusion.apply(step)
-        if len(self._fusion._state.tensors) > count:
-            self._select(self._fusion._state.results[0])
+        preview = StateView(self._fusion).preview(
+            lambda fork: build.send(fork, build.FORMS[form], values, {})
+        )
+        self._fusion.apply(preview.step)
+        if preview.made is not None:
+            self._select(preview.made)
 
     def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> None:
-        given = read_sizes(sizes) if sizes.strip() else {}
-        self._read(text, {**given, "inlining": inlining, "pick": read_integer(pick)})
+        given = read_pairs(Fusion(), sizes) if sizes.strip() else {}
+        self._read(text, {**given, "inlining": inlining, "pick": parse_value(Fusion(), pick)})
 
     def _pick(self, pick: int) -> None:
-        if source := self._fusion._history.source:
+        if source := self._history.pasted_text():
             self._read(source.text, self._paste_options.get(source.text, {}) | {"pick": pick})
 
     def _read(self, text: str, options: dict[str, Any]) -> None:
-        pasted = paste(text, **options)._history
-        self._remember_options(pasted, options)
+        self.remember_paste_options(pasted := paste(text, **options), options)
         self._start_from(pasted)
 
-    def _remember_options(self, pasted: History, options: dict[str, Any]) -> None:
-        if pasted.source:
-            self._paste_options[pasted.source.text] = options
-
-    def _start_from(self, other: History, pane: str = "schedule") -> None:
+    def _start_from(self, other: Fusion | tuple[bytes, str], pane: str = "schedule") -> None:
         """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
-        self._undoing.as_one_change(lambda: graft(self._fusion._history, other))
+        self._editor.start_from(other)
         self._select(None)
-        self._stage.reset()
-        self._view.pane = pane
-        self._fusion._changed()
-        self._report_stop()
-
-    def _to_stage(self, **details: Any) -> None:
-        self._stage.receive(self._fusion, **details)
+        self._picture, self._view.pane = picture.PictureSettings(self._picture.view), pane
+        self._results.forget()
         self._show_results()
+        self._report_stop()
 
     def _on_step(self) -> None:
         """A cell that takes many steps spends at most a fifth of its time on redrawing."""
@@ -262,38 +317,33 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             try:
                 with self._view.hold_sync():
                     errors = [*_attempt(action), *_attempt(self._show_steps), *self._show_state()]
-                    node = self._fusion._history.current
-                    self._view.notices = [
-                        self._findings.show(node, error, "limit" if error.kind in _REMARKS else "error")
-                        for error in errors
-                    ]
+                    # Steps that were left out of a replay are a remark on something that did go ahead.
+                    notices = [Finding(x, "limit" if x.kind == Kind.LEFT_OUT else "error") for x in errors]
+                    self._view.notices = [self._findings.show(StateView(self._fusion), x) for x in notices]
             finally:
                 self._is_busy = False
                 self._rest_until = time.monotonic() + 4 * (time.monotonic() - started)
 
     def _show_steps(self) -> None:
-        history = self._fusion._history
-        branch = history.branch()
-        self._toolbar.show_place(branch.index(history.current), len(branch) - 1)
-        self._view.source, self._view.programs = self._timeline.source(), self._timeline.programs()
-        self._view.steps, self._view.now = self._timeline.steps(), self._timeline.about(history.current)
-        self._view.stopped = str(self._fusion.stopped or "")
-        self._view.saved = self._autosave.pane()
+        view, fusion, history, branch = self._view, self._fusion, self._history, self._history.branch()
+        self._toolbar.show_place(branch.index(fusion.step), len(branch) - 1)
+        view.source, view.programs = steps.source(history), steps.programs(fusion)
+        view.steps, view.now = steps.steps(history), steps.about(history, fusion.step)
+        view.stopped, view.saved = str(fusion.stopped or ""), self._autosave.pane()
 
     def _show_state(self) -> list[Diagnostic]:
         """A pane that cannot be made is left blank, never as it was for another state."""
-        view, fusion, at = self._view, self._fusion, self._selection()
-        view.selection = {
-            "tensors": [(tensor.id, tensor.name) for tensor in fusion._state.order],
-            "tensor": at and at.tensor.id,
-            "axis": at and at.axis,
-        }
-        mode, is_why = self._toolbar.mode.value, view.pane == "why"
+        view, state, mode = self._view, StateView(self._fusion), self._toolbar.mode.value
+        (id_, axis), at = self._chosen, None
+        if tensor := state.find(id_, self._chosen_name):
+            at = Selection(state, tensor, axis if axis in tensor.axes else None)
+        chosen = {"tensor": at and at.tensor.id, "axis": at and at.axis}
+        view.selection = {"tensors": list(state.names().items()), **chosen}
         panes: dict[str, Callable[[], object]] = {
-            "picture": lambda: self._stage.picture(fusion, mode),
-            "schedule": lambda: schedule_pane(at) if at and view.pane == "schedule" else {},
+            "picture": lambda: self._picture.pane(self._fusion, mode),
+            "schedule": lambda: schedule.pane(at) if at and view.pane == "schedule" else {},
             # Explaining tries out every fix, so it waits until its pane is open.
-            "why": lambda: self._findings.why(fusion, at, mode, self._axis_before) if at and is_why else [],
+            "why": lambda: self._why(at, mode) if at and view.pane == "why" else [],
         }
         errors = []
         for name, make in panes.items():
@@ -304,27 +354,18 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 errors.append(as_diagnostic(error))
         return errors
 
+    def _why(self, at: Selection, mode: str) -> list[dict[str, Any]]:
+        found = explain(at.state, at.tensor.id, at.axis, self._axis_before, mode)
+        return [self._findings.show(at.state, finding) for finding in found]
+
     def _report_stop(self) -> None:
         if stopped := self._fusion.stopped:
             raise refusal(stopped.kind, f"The paste stopped, and all before that is kept. {stopped}")
 
     def _show_results(self) -> None:
         with self._lock:
-            self._toolbar.show_running(self._stage.is_running)
-            self._view.results = self._stage.results()
-
-    def _selection(self) -> Selection | None:
-        """What was chosen, while it exists; or else the last output, which schedules tend to start from."""
-        state, (id_, axis) = self._fusion._state, self._chosen
-        if not state.order:
-            return None
-        if namesake := state.named(self._chosen_name):  # on another branch it may have another id
-            id_ = namesake.id
-        while id_ is not None and id_ in state.gone:  # the selection follows an inlined formula
-            id_ = next(iter(state.gone[id_].into), None)
-        if id_ is None or id_ not in state:
-            id_ = state.outputs[-1] if state.outputs else state.order[-1].id
-        return Selection(state, state[id_], axis if axis in state[id_].axes else None)
+            self._toolbar.show_running(self._results.running is not None)
+            self._view.results = self._results.pane()
 
 
 def _attempt(action: Callable[[], object]) -> list[Diagnostic]:

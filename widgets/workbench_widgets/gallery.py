@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib.resources import files
 
 import workbench as wb
+from workbench_widgets.formatting import static
 
 
 def _squeeze(f: wb.Fusion) -> None:
@@ -78,18 +77,11 @@ def _lookup(f: wb.Fusion) -> None:
     f.output(wb.compute((4096, 64), lambda i, j: table[words[i], j] * 8, name="embedded"))
 
 
-@dataclass(frozen=True, slots=True)
-class _Text:
-    """An example that is pasted, from a file of this name."""
-
-    file: str
-    blurb: str
-
-
-GALLERY: dict[str, Callable[[wb.Fusion], None] | _Text] = {
+# A function that builds the example, or a file to paste and a sentence about it.
+GALLERY: dict[str, Callable[[wb.Fusion], None] | tuple[str, str]] = {
     "Squeeze": _squeeze,
-    "TVM": _Text("tvm.txt", "A product, inlined into its epilogue."),
-    "Halide": _Text("halide.txt", "A window that slides down an image."),
+    "TVM": ("tvm.txt", "A product, inlined into its epilogue."),
+    "Halide": ("halide.txt", "A window that slides down an image."),
     "Gather": _lookup,
     "Bias and ReLU": _bias,
     "Row sums": _row_sum,
@@ -101,11 +93,11 @@ GALLERY: dict[str, Callable[[wb.Fusion], None] | _Text] = {
 
 
 def example(title: str) -> wb.Fusion:
-    if isinstance(entry := GALLERY[title], _Text):
-        return wb.paste((files("workbench_widgets") / "static" / entry.file).read_text(encoding="utf-8"))
+    if isinstance(entry := GALLERY[title], tuple):
+        return wb.paste(static(entry[0]))
     entry(fusion := wb.Fusion())
     return fusion
 
 
 def blurbs() -> list[tuple[str, str]]:
-    return [(title, x.blurb if isinstance(x, _Text) else x.__doc__ or "") for title, x in GALLERY.items()]
+    return [(title, x[1] if isinstance(x, tuple) else x.__doc__ or "") for title, x in GALLERY.items()]

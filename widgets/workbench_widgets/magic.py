@@ -28,7 +28,7 @@ def load_ipython_extension(ipython: Any) -> None:
         except workbench.Error as error:
             raise UsageError(str(error)) from None
         bench = Workbench(fusion)
-        bench._remember_options(fusion._history, options)
+        bench.remember_paste_options(fusion, options)
         ipython.push({name: fusion, f"{name}_bench": bench})
         return bench
 

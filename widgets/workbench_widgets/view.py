@@ -1,36 +1,43 @@
-"""The browser's half of the workbench. Each pane's data is a trait, so only what changed is sent."""
+"""What the notebook displays: the toolbar, the browser's half of the workbench, and a picture to save."""
 
 from __future__ import annotations
 
 import re
-from importlib.resources import files
 from typing import Any
 
 import anywidget
+import ipywidgets
 import traitlets
+from IPython.display import display
 
-from workbench_widgets import stage
+from workbench import Fusion
+from workbench.inspector import svg_with_note
+from workbench_widgets.formatting import static
+from workbench_widgets.panes.picture import BLANK
 
-_PANES = ("form", "drafts", "saved", "steps", "schedule", "facts", "build", "editor", "compare", "menus")
-_MODULES = ("dom", "channel", "notebook", "findings", *stage.MODULES, *_PANES, "main")
-_SHEETS = ("theme", "layout", "panes", *stage.SHEETS)
-
-
-def _joined(names: tuple[str, ...], suffix: str) -> str:
-    folder = files("workbench_widgets") / "static"
-    return "\n".join((folder / f"{name}.{suffix}").read_text(encoding="utf-8") for name in names)
+_MODULES = (
+    "dom channel notebook findings viewport controls gaps picture listing threads table results "
+    "form drafts saved steps schedule facts build editor compare menus main"
+)
+_MODES = ("Exact", "Almost exact", "Broadcast", "Permissive", "Loop", "IEL")
+_NO_KERNEL = (
+    "This is only a picture. If there is no workbench above it, its kernel is gone: "
+    "run the cell again, and Restore brings back any steps that you took in it."
+)
 
 
 class View(anywidget.AnyWidget):
+    """Each pane's data is a trait, so only what changed is sent."""
+
     # anywidget loads one module, from which no relative import can resolve. So they are joined in order.
-    _esm = re.sub(r"(?m)^import .*\n", "", _joined(_MODULES, "js"))
-    _css = _joined(_SHEETS, "css")
+    _esm = re.sub(r"(?m)^import .*\n", "", static(*(f"{name}.js" for name in _MODULES.split())))
+    _css = static("theme.css", "layout.css", "panes.css", "picture.css", "results.css")
 
     source = traitlets.List[Any]().tag(sync=True)
     programs = traitlets.List[Any]().tag(sync=True)
     steps = traitlets.List[Any]().tag(sync=True)
     now = traitlets.Dict().tag(sync=True)
-    picture = traitlets.Dict(stage.BLANK_PICTURE).tag(sync=True)
+    picture = traitlets.Dict(BLANK).tag(sync=True)
     selection = traitlets.Dict().tag(sync=True)
     schedule = traitlets.Dict().tag(sync=True)
     why = traitlets.List[Any]().tag(sync=True)
@@ -40,3 +47,72 @@ class View(anywidget.AnyWidget):
     stopped = traitlets.Unicode().tag(sync=True)  # where and why the present branch's paste stopped
     accepted = traitlets.Int().tag(sync=True)  # how many forms have led to a step
     pane = traitlets.Unicode("schedule").tag(sync=True)
+
+
+class Toolbar:
+    """The row of controls above the workbench."""
+
+    def __init__(self, mode: str) -> None:
+        self.moves = {
+            "first": ipywidgets.Button(icon="fast-backward", tooltip="First step (Home)"),
+            "back": ipywidgets.Button(icon="step-backward", tooltip="Step back (←)"),
+            "forward": ipywidgets.Button(icon="step-forward", tooltip="Step forward (→)"),
+            "last": ipywidgets.Button(icon="fast-forward", tooltip="Last step (End)"),
+        }
+        self.slider = ipywidgets.IntSlider(readout=False, tooltip="The steps of this branch")
+        self.mode = ipywidgets.Dropdown(
+            options=[(label, label.lower().replace(" ", "_")) for label in _MODES],
+            value=mode,
+            description="Colour by",
+            tooltip="The ID graph whose disjoint sets colour the picture",
+        )
+        self.run = ipywidgets.Button(
+            icon="play", tooltip="Check this schedule, compile it and time it", description="Run"
+        )
+        self.cancel = ipywidgets.Button(icon="stop", tooltip="Stop the run", description="Cancel")
+        self.run.add_class("wb-run")
+        self.cancel.add_class("wb-cancel")
+        for button in self.moves.values():
+            button.add_class("wb-move")
+        controls = [*self.moves.values(), self.slider, self.mode, self.run, self.cancel]
+        self.box = ipywidgets.HBox(controls).add_class("wb-toolbar")
+        self.show_running(False)
+
+    def show_place(self, place: int, last: int) -> None:
+        # Two messages: given both at once, the browser may clamp the value to the old end and send that back.
+        self.slider.max = last
+        self.slider.value = place
+        self.moves["first"].disabled = self.moves["back"].disabled = place == 0
+        self.moves["last"].disabled = self.moves["forward"].disabled = place == last
+
+    def show_running(self, is_running: bool) -> None:
+        self.run.layout.display = "none" if is_running else None
+        self.cancel.layout.display = None if is_running else "none"
+
+
+class SavedPicture:
+    """A plain picture in an output of its own, so that a saved notebook shows the last state with no kernel.
+
+    The style sheet hides it while the widget above it is alive.
+    """
+
+    def __init__(self, fusion: Fusion) -> None:
+        self._fusion = fusion
+        self._outputs: list[Any] = []
+        self._shown: tuple[int, str] | None = None
+
+    def show_under(self, widget_bundle: dict[str, Any], mode: str) -> None:
+        self.renew(mode)
+        self._shown, bundle = None, self._bundle(self._fusion.svg(mode))
+        display(widget_bundle, raw=True)  # type: ignore[no-untyped-call]
+        self._outputs.append(display(bundle, raw=True, display_id=True))  # type: ignore[no-untyped-call]
+
+    def renew(self, mode: str) -> None:
+        """A browser asks for this, so the picture that it leaves behind says what became of the widget."""
+        if self._outputs and self._shown != (self._fusion.step, mode):
+            self._shown, svg = (self._fusion.step, mode), svg_with_note(self._fusion, mode, _NO_KERNEL)
+            for output in self._outputs:
+                output.update(self._bundle(svg), raw=True)
+
+    def _bundle(self, svg: str) -> dict[str, str]:
+        return {"image/svg+xml": svg, "text/plain": repr(self._fusion)}

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
     from workbench.backends.runtime.call import Call
-    from workbench.draw.scene import Scene
+    from workbench.draw.scene.model import Scene
     from workbench.lower.binding import Binding
     from workbench.reduce.bisect import Culprit
     from workbench.reduce.symptoms import Symptom

@@ -55,6 +55,11 @@ class Report:
             return f"{self.problems[0].message}{more}"
         return f"The values equal the reference's on {self._device}, and the checker found no fault."
 
+    @property
+    def has_counts(self) -> bool:
+        """Whether the checker ran, which it does not for a schedule that was refused."""
+        return self._findings is not None
+
     @cached_property
     def counts(self) -> pd.DataFrame:
         """By tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""

@@ -19,10 +19,9 @@ import graphviz
 import pygraphviz
 
 from workbench.draw.scene.model import Link
-from workbench.ir.op import TensorId
 
 Point = tuple[float, float]
-Edge = tuple[TensorId, TensorId]
+Edge = tuple[int, int]
 Size = tuple[int, int]
 Box = tuple[float, float, float, float]  # left, top, width and height
 _POINTS_PER_INCH = 72
@@ -40,7 +39,7 @@ _CLEARANCE, _LANE, _LANES, _BEND = 22, 7, 3, 8
 class Layout:
     width: float
     height: float
-    corners: Mapping[TensorId, Point]  # top left
+    corners: Mapping[int, Point]  # top left
     curves: Mapping[Edge, Sequence[Point]]  # of the affordable edges
     labels: Mapping[Edge, Point] = field(default_factory=dict)  # top left
     frames: Sequence[Box] = ()
@@ -51,14 +50,14 @@ def dataflow_graph(kind: str = "tensors") -> graphviz.Digraph:
     return graphviz.Digraph("fusion", graph_attr={"ordering": "in", **_SPACING[kind]})
 
 
-def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:
+def spine(tensors: Sequence[int], edges: Sequence[Edge]) -> set[int]:
     """The longest chain, which is kept straight. Both lists have producers first.
 
     >>> sorted(spine([0, 1, 2, 3], [(0, 1), (1, 3), (2, 3)]))
     [0, 1, 3]
     """
     depth = dict.fromkeys(tensors, 0)
-    previous: dict[TensorId, TensorId] = {}
+    previous: dict[int, int] = {}
     for source, target in edges:
         if depth[source] >= depth[target]:
             depth[target], previous[target] = depth[source] + 1, source
@@ -68,7 +67,7 @@ def spine(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> set[TensorId]:
     return set(chain)
 
 
-def affordable(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> list[Edge]:
+def affordable(tensors: Sequence[int], edges: Sequence[Edge]) -> list[Edge]:
     """All edges but the longest, if need be. Graphviz makes a node for each rank that an edge crosses."""
     height = dict.fromkeys(tensors, 0)
     for source, target in reversed(edges):
@@ -84,11 +83,11 @@ def affordable(tensors: Sequence[TensorId], edges: Sequence[Edge]) -> list[Edge]
 
 @lru_cache(maxsize=256)
 def lay_out(
-    boxes: tuple[tuple[TensorId, int, int], ...],
+    boxes: tuple[tuple[int, int, int], ...],
     edges: tuple[Edge, ...],
     kind: str = "tensors",
     labels: tuple[tuple[Edge, Size], ...] = (),
-    frames: tuple[tuple[tuple[TensorId, ...], Size], ...] = (),
+    frames: tuple[tuple[tuple[int, ...], Size], ...] = (),
 ) -> Layout:
     """Each box is an id, a width and a height. Only a graph of tensors loses edges, or has a spine.
 
@@ -125,7 +124,7 @@ def _room(size: Size) -> str:
 
 def _read(
     placed: pygraphviz.AGraph,
-    boxes: Sequence[tuple[TensorId, int, int]],
+    boxes: Sequence[tuple[int, int, int]],
     sizes: Mapping[Edge, Size],
     frames: int,
 ) -> Layout:
@@ -160,10 +159,10 @@ class Ports:
 
 
 def route(
-    links: Sequence[Link], ports: Mapping[TensorId, Ports], first_lane: int = 0
+    links: Sequence[Link], ports: Mapping[int, Ports], first_lane: int = 0
 ) -> dict[Link, Sequence[Point]]:
     """A curve for each arrow. The arrows that end at one side of a card share a trunk."""
-    bundles: dict[tuple[TensorId, bool], list[Link]] = defaultdict(list)
+    bundles: dict[tuple[int, bool], list[Link]] = defaultdict(list)
     for link in links:
         bundles[link.target, ports[link.source].right < ports[link.target].left].append(link)
     curves: dict[Link, Sequence[Point]] = {}
@@ -180,7 +179,7 @@ def route(
     return curves
 
 
-def fan_out(links: Sequence[Link], ports: Mapping[TensorId, Ports]) -> dict[Link, Sequence[Point]]:
+def fan_out(links: Sequence[Link], ports: Mapping[int, Ports]) -> dict[Link, Sequence[Point]]:
     """As `route`, but the trunk is shared by arrows that start at one card."""
     turned = {Link(link.target, link.source, link.kind): link for link in links}
     return {turned[link]: points[::-1] for link, points in route(list(turned), ports, _LANES).items()}

@@ -53,7 +53,7 @@ class Colouring:
     """A set's number is that of its oldest axis, so it does not shift as other sets come and go."""
 
     graph: IdGraph
-    tints: Mapping[int, int]
+    tints: Mapping[AxisId, int]
 
     def paint(self, axis: IterDomain) -> str:
         """A key of `FILLS`."""
@@ -76,7 +76,7 @@ def colouring(node: Node, mode: Mode) -> Colouring:
     while ancestor and key not in ancestor.state.cache:
         unseen.append(ancestor.state)
         ancestor = ancestor.parent
-    tints: Mapping[int, int] = ancestor.state.cache[key] if ancestor else {}
+    tints: Mapping[AxisId, int] = ancestor.state.cache[key] if ancestor else {}
     for state in reversed(unseen):
         if state.next_axis <= _MOST_AXES_TO_CHOOSE_FOR:
             tints = _with_new_sets(tints, state, id_graph(state, mode))
@@ -84,7 +84,7 @@ def colouring(node: Node, mode: Mode) -> Colouring:
     return Colouring(id_graph(node.state, mode), tints)
 
 
-def _with_new_sets(inherited: Mapping[int, int], state: State, graph: IdGraph) -> Mapping[int, int]:
+def _with_new_sets(inherited: Mapping[AxisId, int], state: State, graph: IdGraph) -> Mapping[AxisId, int]:
     tinted = [
         group
         for group in sorted(graph.groups())

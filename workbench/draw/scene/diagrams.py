@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from workbench.arith.printer import format_extent
@@ -90,7 +90,7 @@ def _owner(tensor: Tensor, axis: IterDomain) -> str:
     return shortened(tensor.name, 14) + (f":{tensor.loop.index(axis.id)}" if axis.id in tensor.loop else "")
 
 
-def _links(id_: int, transform: Transform, vertex: dict[AxisId, int]) -> list[Link]:
+def _links(id_: int, transform: Transform, vertex: Mapping[AxisId, int]) -> list[Link]:
     kinds = ("flow", "inner")
     return [
         *(Link(vertex[axis], id_, kind) for axis, kind in zip(transform.inputs, kinds, strict=False)),

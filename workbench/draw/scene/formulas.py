@@ -34,9 +34,11 @@ _OUTCOMES = {
 }
 
 
-def format_part(state: State, tensor: Tensor, expr: Expr) -> str:
-    """A part of the tensor's op, as text."""
-    return _Printer(state, tensor).text(expr)
+def format_index(state: State, reader: str, index: Expr) -> str:
+    """An index of one of the loads of the tensor named `reader`, as text."""
+    tensor = state.named(reader)
+    assert tensor
+    return _Printer(state, tensor).text(_as_written(index))
 
 
 def body(state: State, tensor: Tensor) -> str:
@@ -44,7 +46,7 @@ def body(state: State, tensor: Tensor) -> str:
     assert tensor.op
     op = tensor.op
     whole = Reduced(tensor.dtype) if op.reducer else op.values[op.outputs.index(tensor.id)]
-    return format_part(state, tensor, op.epilogue or whole)
+    return _Printer(state, tensor).text(op.epilogue or whole)
 
 
 def equation(state: State, tensor: Tensor) -> str:
@@ -101,7 +103,7 @@ class _Printer:
             case Load(tensor, indices):
                 is_indexed = indices and (self._op.kind is OpKind.COMPUTE or expr.is_computed)
                 name = shortened(self._state[tensor].name, 32)
-                return f"{name}[{self._each(map(as_written, indices))}]" if is_indexed else name
+                return f"{name}[{self._each(map(_as_written, indices))}]" if is_indexed else name
             case Reduced():
                 axes = [axis.name for axis in self._tensor.domain(self._tensor.root) if axis.is_reduction]
                 over = f" over {', '.join(axes)}" if axes else ""
@@ -122,7 +124,7 @@ def _is_ordered(low: Const, high: Expr, outer: str) -> bool:
     return low.value <= high.value if isinstance(high, Const) else outer == "max"
 
 
-def as_written(index: Expr) -> Expr:
+def _as_written(index: Expr) -> Expr:
     """Without the widening that every index is given."""
     is_widened = isinstance(index, Call) and index.function == "cast" and index.args[0].dtype.is_integer
     return index.children[0] if is_widened else index
@@ -178,10 +180,10 @@ def label_of(state: State, reader: Tensor, loads: Sequence[Load]) -> tuple[Note,
 
 def _patterns(state: State, reader: Tensor, reads: Sequence[Load]) -> list[str]:
     if reads[1:] and (joint := _joined_each([load.indices for load in reads])):
-        return [f"{len(reads)} reads: {format_part(state, reader, reads[0].with_children(joint))}"]
+        return [f"{len(reads)} reads: {_Printer(state, reader).text(reads[0].with_children(joint))}"]
     listed = reads if len(reads) <= _MOST_LISTED else reads[: _MOST_LISTED - 1]
     rest = [f"and {len(reads) - len(listed)} more reads"] if listed != reads else []
-    return [*(format_part(state, reader, load) for load in listed), *rest]
+    return [*(_Printer(state, reader).text(load) for load in listed), *rest]
 
 
 def _joined_each(rows: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...] | None:
@@ -223,7 +225,7 @@ def _shifted(expr: Expr) -> tuple[Expr | None, int]:
 
 
 def _remarks(state: State, reader: Tensor, load: Load) -> Iterator[Note]:
-    outcome = _OUTCOMES[load.policy].format(load.fill and format_part(state, reader, load.fill))
+    outcome = _OUTCOMES[load.policy].format(load.fill and _Printer(state, reader).text(load.fill))
     if not is_indirect(load):
         yield from [] if load.policy is OutOfBoundsMode.ERROR else [Note(outcome)]
     elif (is_bounded := _is_bounded(state, reader, load)) is None:

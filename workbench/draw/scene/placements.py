@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.diagnostics import Error
-from workbench.draw.scene.formulas import as_written, format_part
+from workbench.draw.scene.formulas import format_index
 from workbench.draw.scene.model import Note, Site
 from workbench.draw.scene.sizes import example_binding, in_bytes, is_repeated, times
 from workbench.draw.style import listed, shortened
@@ -128,9 +128,7 @@ class Placements:
     def _cause(self, region: AxisRegion) -> str:
         indices: dict[str, list[str]] = defaultdict(list)
         for use in region.uses:
-            reader = self._state.named(use.reader)
-            assert reader
-            index = format_part(self._state, reader, as_written(use.expr))
+            index = format_index(self._state, use.reader, use.expr)
             indices[shortened(use.reader, 32)].append(shortened(index, 48))
         return ", and ".join(f"{name} reads at {' and '.join(texts)}" for name, texts in indices.items())
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from workbench.draw import style
 from workbench.draw.card_layout import (
@@ -32,8 +32,7 @@ _TITLE, _HISTORY_TITLE, _ROW, _GAP, _WIRES, _LINE, _MARGIN, _PAD = 28, 32, 23, 3
 _GRAIN = 16  # widths are rounded up to this, so that more histories share a layout
 
 
-@dataclass(frozen=True, slots=True)
-class DrawnCard:
+class DrawnCard(NamedTuple):
     svg: str
     width: int
     height: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from workbench.draw import style
 from workbench.draw.layout import Box, Point, Ports, Size, fan_out, lay_out, route
@@ -22,8 +22,7 @@ _UNBOUNDED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class PlacedCard:
+class PlacedCard(NamedTuple):
     x: float
     y: float
     drawn: DrawnCard
@@ -33,8 +32,7 @@ class PlacedCard:
         return Ports(self.x, self.x + self.drawn.width, self.y + self.drawn.loop_y)
 
 
-@dataclass(frozen=True, slots=True)
-class Picture:
+class Picture(NamedTuple):
     width: int
     height: int
     cards: Mapping[int, PlacedCard]  # by tensor, or by vertex in the graph of sets

@@ -1,4 +1,4 @@
-"""What is typed into a field of an op: numbers, sizes and formulas. It is parsed, never executed."""
+"""Arguments as a user types them: numbers, sizes and formulas. They are parsed, never executed."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import workbench
-from workbench import Fusion, Tensor
-from workbench.api.values import Scalar, cast_value, elementwise
+from workbench.api import ops
+from workbench.api.fusion import Fusion
+from workbench.api.tensor import Tensor
+from workbench.api.values import Scalar, cast_value, elementwise, expression
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Const, Expr, Symbol
+from workbench.arith.expr import ZERO, Const, Expr, Symbol, find
 from workbench.arith.printer import format_expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
@@ -54,26 +55,54 @@ _REDUCERS = ("sum", "prod", "max", "min")
 _PAIRWISE = {"max": "maximum", "min": "minimum"}
 
 
-def read_value(fusion: Fusion, written: str, *, rank: int = 0) -> Any:
-    """An unknown name is a symbolic size. A formula has `rank` indices, from `i0` on."""
+def parse_value(fusion: Fusion, text: str, *, rank: int | None = None, is_operand: bool = False) -> Any:
+    """A number, a scalar, or a list of those. With a `rank` it is a formula, with indices from `i0` on.
+
+    An unknown name is a new symbolic size, except in a formula or an operand.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (9,))
+    >>> format_value(parse_value(f, "4, N - 2")), format_value(parse_value(f, "x[i0 + 1] * 2", rank=1))
+    ('4, N - 2', 'x[i0 + 1] * 2.0')
+    """
     try:
-        if len(written) > _LONGEST:
+        if len(text) > _LONGEST:
             raise ValueError("it is too long")
-        return _Reader(fusion, rank).value(ast.parse(written.strip(), mode="eval").body)
+        value = _Reader(fusion, rank or 0).value(ast.parse(text.strip(), mode="eval").body)
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
         example = "2 * x[i0 + 1], or sum(x[i0 + k] for k in range(3))" if rank else "4, or N - 2"
-        message = f"Cannot read {written.strip()!r:.80}. Write something like {example}."
+        message = f"Cannot read {text.strip()!r:.80}. Write something like {example}."
         raise refusal(Kind.BAD_ARGUMENT, message) from None
+    if isinstance(value, Scalar) and (is_operand or rank is not None):
+        _require_known_symbols(fusion._state, value._expr)
+    return value if rank is None else Scalar(fusion, expression(value))
 
 
-def read_values(fusion: Fusion, written: str) -> list[Any]:
-    """With commas between, and with or without brackets."""
-    value = read_value(fusion, written) if written.strip() else []
-    return value if isinstance(value, list) else [value]
+def _require_known_symbols(state: State, expr: Expr) -> None:
+    """A misspelt scalar would otherwise become a size that nothing ever gives a value to."""
+    known = {*state.inputs, *find(Symbol, *(size for tensor in state for size in tensor.shape))}
+    for symbol in find(Symbol, expr):
+        if symbol not in known:
+            message = f"There is no size or scalar named {symbol.name}. Add it first, or write a number."
+            if re.fullmatch("[ijk]|i[0-9]+", symbol.name):
+                message += " A formula's indices are i0, i1 and so on, one for each size in its shape."
+            raise refusal(Kind.NO_SUCH_SCALAR, message)
 
 
-def spell_formula(state: State, formula: Expr) -> str:
-    """As `read_value` takes it."""
+def format_value(value: Any) -> str:
+    """An argument of a call, as `parse_value` takes it. A tensor is its name, and a mapping is `a=1, b=2`."""
+    if isinstance(value, list):
+        return ", ".join(map(format_value, value))
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={'' if item is None else item}" for key, item in value.items())
+    if isinstance(value, Scalar) and value._fusion:
+        return _format_formula(value._fusion._state, value._expr)
+    return (
+        value.name if isinstance(value, Tensor) else str(value.value if isinstance(value, Const) else value)
+    )
+
+
+def _format_formula(state: State, formula: Expr) -> str:
     names = reduce_variables([formula])
 
     def span(index: ReduceIndex) -> str:
@@ -96,6 +125,8 @@ def spell_formula(state: State, formula: Expr) -> str:
 
 
 class _Reader:
+    """Evaluates the syntax tree of an argument with the public API's own operators."""
+
     def __init__(self, fusion: Fusion, rank: int) -> None:
         self._fusion, self._rank = fusion, rank
         self._reduce_axes: dict[str, Scalar] = {}
@@ -149,13 +180,13 @@ class _Reader:
             match loop.target, loop.iter:
                 case ast.Name(name), ast.Call(ast.Name("range"), ends, []) if len(ends) in (1, 2):
                     span = [0, *map(self._number, ends)][-2:]
-                    self._reduce_axes[name] = workbench.reduce_axis(span, name=name)
+                    self._reduce_axes[name] = ops.reduce_axis(span, name=name)
                     axes.append(self._reduce_axes[name])
                 case _:
                     raise ValueError("it is not a loop over a range")
         tests = [self._number(test) for loop in loops for test in loop.ifs]
         where = reduce(operator.and_, tests) if tests else None
-        total = getattr(workbench, reducer)(self._number(term), axes, where=where)
+        total = getattr(ops, reducer)(self._number(term), axes, where=where)
         self._reduce_axes = outer
         return total
 

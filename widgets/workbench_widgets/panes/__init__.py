@@ -1,0 +1,1 @@
+"""The data of each pane, in the shape that its module in `static/` shows."""

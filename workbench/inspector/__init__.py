@@ -1,0 +1,36 @@
+"""What a user interface needs of a fusion, beyond its public methods.
+
+Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes are known by their numbers.
+
+    HistoryView     the steps of every branch, what each changed, and the text that they were pasted from
+    StateView       the tensors after one step, and what a call would do to them
+    KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
+    picture_parts   the picture, as cards that can be replaced one at a time
+    explain, facts  why a tensor is scheduled as it is, and what the schedule comes to
+    call_of, operators, choices, parse_value, format_value
+                    steps as calls of the public API, and their arguments as text
+
+None of those changes the fusion. `HistoryEditor` alone does, for the changes that no public method makes.
+"""
+
+from workbench.analysis.id_model.graphs import parse_mode as parse_mode
+from workbench.backends.runtime.cancel import cancelled_by as cancelled_by
+from workbench.backends.runtime.cancel import raise_if_cancelled as raise_if_cancelled
+from workbench.inspector.calls import call_of as call_of
+from workbench.inspector.calls import choices as choices
+from workbench.inspector.calls import operators as operators
+from workbench.inspector.calls import scheduling_methods as scheduling_methods
+from workbench.inspector.editor import HistoryEditor as HistoryEditor
+from workbench.inspector.expressions import format_value as format_value
+from workbench.inspector.expressions import parse_value as parse_value
+from workbench.inspector.findings import Finding as Finding
+from workbench.inspector.findings import explain as explain
+from workbench.inspector.findings import facts as facts
+from workbench.inspector.history import HistoryView as HistoryView
+from workbench.inspector.kernel import KernelView as KernelView
+from workbench.inspector.kernel import no_timings as no_timings
+from workbench.inspector.picture import picture_parts as picture_parts
+from workbench.inspector.picture import svg_with_note as svg_with_note
+from workbench.inspector.state import Preview as Preview
+from workbench.inspector.state import StateView as StateView
+from workbench.inspector.state import TensorView as TensorView

@@ -1,0 +1,195 @@
+"""A fusion as it is after one step: its tensors, and what a call would do to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from workbench.analysis.sizes import size_symbols
+from workbench.api.fusion import Fusion
+from workbench.arith.expr import Symbol, find
+from workbench.arith.printer import format_extent
+from workbench.diagnostics import Kind, refusal
+from workbench.draw.style import shortened
+from workbench.ir.domain import ParallelType
+from workbench.ir.history import History, Node
+from workbench.ir.op import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Step
+from workbench.ir.tensor import Tensor
+from workbench.schedule.builder import InOrder
+from workbench.schedule.policies.inline import POLICIES
+
+_NOT_CONTENTS = ("tensors", "results", "cache")  # of a state, whose `name_of` shows a new tensor
+
+
+class LoopView(NamedTuple):
+    """One loop of a tensor."""
+
+    id: int
+    name: str
+    extent: str
+    is_reduction: bool
+
+
+class TensorView(NamedTuple):
+    """One tensor, with the others around it by name."""
+
+    id: int
+    name: str
+    axes: frozenset[int]
+    loops: list[LoopView]
+    rank: int
+    memory_order: list[int]  # its logical axes, outermost in memory first
+    producers: list[str]  # the computed ones first
+    consumers: list[str]
+    computed_at: str | None
+
+
+class Preview(NamedTuple):
+    """The step that a call would take, and what would come of it."""
+
+    step: Step
+    made: int | None  # the tensor that it returns, if that is new
+    is_empty: bool  # it expands into no primitive step
+    changes_nothing: bool
+
+
+class StateView:
+    """The state after a step, by default the present one. Later steps do not affect it.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8,)), name="y"))
+    >>> state = StateView(f)
+    >>> state.names(), state[1].producers
+    ({0: 'x', 1: 'y'}, ['x'])
+    >>> state.code(state.preview(lambda g: g["y"].split(0, 4)).step), y
+    ('y.split(0, 4)', y[i1{8}])
+    """
+
+    def __init__(self, fusion: Fusion, step: int | None = None) -> None:
+        self.step = fusion.step if step is None else step
+        self._fusion, self._node = fusion, fusion._history.nodes[self.step]
+        self._state = self._node.state
+        self.input_count = len(self._state.inputs)
+
+    def previous(self) -> StateView:
+        """The state that this one's step was taken from."""
+        if self._node.parent is None:
+            raise refusal(Kind.NO_SUCH_STEP, "The empty fusion cannot be changed. Choose a later step.")
+        return StateView(self._fusion, self._node.parent.id)
+
+    def names(self) -> dict[int, str]:
+        """The name of each tensor, producers first."""
+        return {tensor.id: tensor.name for tensor in self._state.order}
+
+    @cached_property
+    def loop_names(self) -> dict[str, list[str]]:
+        """The names of each tensor's loops."""
+        return {tensor.name: [axis.name for axis in tensor.domain(tensor.loop)] for tensor in self._state}
+
+    def __getitem__(self, id_: int) -> TensorView:
+        state, tensor = self._state, self._state[TensorId(id_)]
+        loops = tensor.domain(tensor.loop)
+        producers = sorted(map(state.__getitem__, tensor.producers), key=lambda each: each.is_input)
+        return TensorView(
+            tensor.id,
+            tensor.name,
+            frozenset(tensor.axes),
+            [LoopView(x.id, x.name, shortened(format_extent(x.extent), 14), x.is_reduction) for x in loops],
+            len(tensor.visible),
+            list(tensor.memory_order),
+            [producer.name for producer in producers],
+            [state[consumer].name for consumer in tensor.consumers],
+            state[tensor.placement.consumer].name if tensor.placement else None,
+        )
+
+    def find(self, id_: int | None, name: str) -> TensorView | None:
+        """The tensor that best stands for one of another state, or None if this state has none at all.
+
+        That is its namesake, since ids differ between branches; or the tensor that it was inlined into; or
+        else the last output, which schedules tend to start from.
+        """
+        state = self._state
+        found = namesake.id if (namesake := state.named(name)) else None if id_ is None else TensorId(id_)
+        while found is not None and found in state.gone:
+            found = next(iter(state.gone[found].into), None)
+        if found is not None and found in state:
+            return self[found]
+        return self[state.outputs[-1] if state.outputs else state.order[-1].id] if state.order else None
+
+    def differing(self, other: StateView) -> list[int]:
+        """The tensors that have no namesake in `other` with the same op and schedule."""
+        ours, theirs = ({t.name: _signature(x, t) for t in x} for x in (self._state, other._state))
+        return [tensor.id for tensor in self._state if ours[tensor.name] != theirs.get(tensor.name)]
+
+    @cached_property
+    def sizes(self) -> dict[str, float | None]:
+        """Each symbolic size, with the value that `set_sizes` gave it."""
+        symbols = find(Symbol, *(size for tensor in self._state for size in tensor.shape))
+        names = [*(symbol.name for symbol in symbols), *size_symbols(self._state)]
+        return {name: self._state.sizes.get(name) for name in names}
+
+    def free_name(self) -> str:
+        """The name that the next tensor would get."""
+        return self._state.free_name()
+
+    def has_stages(self) -> bool:
+        """Whether any tensor is a stage, as in TVM and Halide."""
+        return any(tensor.is_stage for tensor in self._state)
+
+    def is_serial(self) -> bool:
+        """Whether no loop is parallel, unless it was an autoscheduler that found none to make so."""
+        types = {axis.parallel for tensor in self._state.live for axis in tensor.domain(tensor.loop)}
+        return types == {ParallelType.SERIAL} and bool(self._state.outputs) and not self._node.reason
+
+    def inlining_policy(self) -> str:
+        """The policy of the latest step that named one."""
+        node: Node | None = self._node
+        while node and node.step:
+            for part in reversed(node.step.steps if isinstance(node.step, InOrder) else [node.step]):
+                if (policy := part.fields.get("policy")) in POLICIES:
+                    return str(policy)
+            node = node.parent
+        return "classic"
+
+    def code(self, step: Step) -> str:
+        """A step that could be taken from here, such as a fix, as a statement of the Python API."""
+        return step.summary(self._state)
+
+    def fork(self) -> Fusion:
+        """A new fusion that starts from this state, with no history. It costs nothing to make."""
+        fusion = Fusion()
+        fusion._history = History(start=self._state)
+        return fusion
+
+    def preview(self, call: Callable[[Fusion], object]) -> Preview:
+        """Make a call on a fork. A refusal is raised as usual."""
+        call(fork := self.fork())
+        node, before, after = fork._history.current, self._state, fork._state
+        if node.step is None:
+            raise refusal(
+                Kind.BAD_ARGUMENT, "This makes no tensor. Choose a tensor for at least one operand."
+            )
+        made = after.results[0] if after.results and len(after.tensors) > len(before.tensors) else None
+        # States and tensors compare by identity, and a step may rebuild one just as it was.
+        pairs = [(before, after), *zip(before.tensors, after.tensors, strict=False)]
+        is_same = all(old is new or _contents(old) == _contents(new) for old, new in pairs)
+        return Preview(node.step, made, not node.primitives, is_same)
+
+
+def _contents(item: Any) -> list[object]:
+    return [getattr(item, field.name) for field in fields(item) if field.name not in _NOT_CONTENTS]
+
+
+def _signature(state: State, tensor: Tensor) -> tuple[object, ...]:
+    """A tensor's op and schedule, with no ids in them, so that they can be compared across branches."""
+    loops = [(axis.extent, axis.kind, axis.parallel) for axis in tensor.domain(tensor.loop)]
+    made = tensor.op and tensor.op.name, [state[producer].name for producer in tensor.producers], tensor.dtype
+    places = tensor.placement, tensor.stored_at
+    placed = [at and (at.position and state[at.consumer].name, at.position) for at in places]
+    policies = [(load.policy, load.fill) for load in (tensor.op.loads if tensor.op else ())]
+    positions = tensor.inline_position, tensor.compute_with_position
+    return loops, made, placed, policies, list(tensor.memory_order), positions, state.memory(tensor)
