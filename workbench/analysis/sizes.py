@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Number, Symbol, find
@@ -108,32 +109,33 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
             )
             raise refusal(Kind.SHAPE_MISMATCH, message, tensors=agreement.tensors)
     for tensor in state.live:
-        if len(tensor.logical) > MOST_AXES:
+        _check_extents(state, tensor, sizes)
+
+
+def _check_extents(state: State, tensor: Tensor, sizes: Mapping[str, Number]) -> None:
+    name, refuse = tensor.name, partial(refusal, tensors=[tensor.id])
+    if (rank := len(tensor.logical)) > MOST_AXES:
+        message = f"{name} has {rank} axes, and an array can have {MOST_AXES}. Squeeze or flatten some."
+        raise refuse(Kind.TOO_LARGE, message)
+    opening = f"At these sizes an axis of {name} has extent"
+    for axis in tensor.axes.values():
+        if (size := evaluate(axis.size, sizes) or 0) > MOST_POINTS:
             message = (
-                f"{tensor.name} has {len(tensor.logical)} axes, and an array can have {MOST_AXES}. "
-                "Squeeze or flatten some."
+                f"{opening} {Decimal(size):.3g}, and a 64-bit index counts at most {MOST_POINTS:.3g}. "
+                "Use smaller sizes or split factors."
             )
-            raise refusal(Kind.TOO_LARGE, message, tensors=[tensor.id])
-        for axis in tensor.axes.values():
-            if (size := evaluate(axis.size, sizes) or 0) > MOST_POINTS:
-                message = (
-                    f"At these sizes an axis of {tensor.name} has extent {Decimal(size):.3g}, and a 64-bit "
-                    f"index counts at most {MOST_POINTS:.3g}. Use smaller sizes or split factors."
-                )
-                raise refusal(Kind.TOO_LARGE, message, tensors=[tensor.id], axes=[axis.id])
-            if size < 0:
-                message = (
-                    f"At these sizes an axis of {tensor.name} has extent "
-                    f"{_spell(axis.size, size)}. Use larger inputs."
-                )
-                raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[tensor.id], axes=[axis.id])
-        for transform in tensor.transforms:
-            if isinstance(transform, Split) and (factor := evaluate(transform.factor, sizes) or 0) < 1:
-                message = (
-                    f"{tensor.name} is split by {_spell(transform.factor, factor)}. A "
-                    "factor must be at least 1."
-                )
-                raise refusal(Kind.BAD_FACTOR, message, tensors=[tensor.id], axes=[transform.source])
+            raise refuse(Kind.TOO_LARGE, message, axes=[axis.id])
+        if size < 0:
+            message = f"{opening} {_spell(axis.size, size)}. Use larger inputs."
+            raise refuse(Kind.SHAPE_MISMATCH, message, axes=[axis.id])
+        twin = None if axis.twin is None else state.axes.get(axis.twin)
+        if twin and size and evaluate(twin.extent, sizes) not in (None, size):
+            message = f"{opening} {size}, unlike the axis that it stands for. Give {name} other loops."
+            raise refuse(Kind.BAD_LOOPS, message, axes=[axis.id, twin.id])
+    for transform in tensor.transforms:
+        if isinstance(transform, Split) and (factor := evaluate(transform.factor, sizes) or 0) < 1:
+            message = f"{name} is split by {_spell(transform.factor, factor)}. A factor must be at least 1."
+            raise refuse(Kind.BAD_FACTOR, message, axes=[transform.source])
 
 
 def _spell(extent: Expr, value: int | None) -> str:

@@ -1,4 +1,10 @@
-"""Element types, and the rules for mixing them: nvFuser's, and NumPy's between signed and unsigned."""
+"""Element types, the rules for mixing them, and casts between them on NumPy arrays.
+
+Types are promoted as in nvFuser. It has no unsigned types, so those mix with signed ones as in NumPy.
+
+>>> print(wider(DType.UINT8, DType.INT8), common_dtype([DType.FLOAT16], [DType.FLOAT64]))
+int16 float16
+"""
 
 from __future__ import annotations
 
@@ -68,8 +74,7 @@ class DType(StrEnum):
         if self is DType.BFLOAT16:
             import ml_dtypes
 
-            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-            return bfloat16
+            return np.dtype(ml_dtypes.bfloat16)
         return np.dtype(self.value)
 
     @property
@@ -91,14 +96,11 @@ def parse_dtype(spelling: Any) -> DType:
 
 
 def wider(a: DType, b: DType) -> DType:
+    """The type that two operands of the same rank are promoted to."""
     if a != b and a.is_half and b.is_half:
         return DType.FLOAT32
-    if a.is_integer and b.is_integer:
-        return _holding_both(a, b)
-    return max(a, b, key=_WIDTH_ORDER.index)
-
-
-def _holding_both(a: DType, b: DType) -> DType:
+    if not (a.is_integer and b.is_integer):
+        return max(a, b, key=_WIDTH_ORDER.index)
     if not (both := DType(np.promote_types(a.numpy, b.numpy).name)).is_integer:
         raise refusal(Kind.BAD_DTYPE, f"No integer type holds both {a} and {b}. Cast one to the other's.")
     return both
@@ -135,17 +137,13 @@ def converted(value: Any, dtype: DType) -> NDArray[Any]:
 
 
 def _saturated(floats: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    if dtype is DType.UINT64:  # a negative number wraps, as it does into the other unsigned types
-        negative = _saturated(np.minimum(floats, 0), DType.INT64).astype(np.uint64)
-        return np.where(floats < 0, negative, _clamped(floats, dtype))
-    return _clamped(floats, dtype)
-
-
-def _clamped(floats: NDArray[Any], dtype: DType) -> NDArray[Any]:
     low, high = dtype.limits
     is_too_high = floats >= float(high + 1)
     fitting = np.where(is_too_high | np.isnan(floats), 0, np.maximum(floats, float(low)))
-    return np.where(is_too_high, dtype.numpy.type(high), fitting.astype(dtype.numpy))
+    clamped = np.where(is_too_high, dtype.numpy.type(high), fitting.astype(dtype.numpy))
+    if dtype is DType.UINT64:  # a negative number wraps, as it does into the other unsigned types
+        return np.where(floats < 0, _saturated(np.minimum(floats, 0), DType.INT64).astype(np.uint64), clamped)
+    return clamped
 
 
 def _rounded_to_odd(array: NDArray[Any]) -> NDArray[Any]:

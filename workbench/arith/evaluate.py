@@ -11,6 +11,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int, call, walk
 from workbench.arith.primitives import PRIMITIVES
 
+_Table = Mapping[str, Callable[..., Any]]
 _FOLDS = {name: primitive.fold for name, primitive in PRIMITIVES.items() if primitive.fold}
 _ON_ARRAYS = {name: primitive.numpy for name, primitive in PRIMITIVES.items() if primitive.numpy}
 
@@ -52,27 +53,17 @@ def evaluate(extent: Expr, sizes: Mapping[str, Number]) -> int | None:
 def evaluate_at(index: Expr, values: dict[Expr, Any]) -> Any:
     """The values of an index or a predicate, given an array for each variable. `values` gains its parts."""
     with np.errstate(divide="ignore"):
-        return _evaluate(index, _ON_ARRAYS, _as_array, values)
+        return _evaluate(index, _ON_ARRAYS, lambda constant: np.asarray(constant.value), values)
 
 
-def _as_array(constant: Expr) -> Any:
-    assert isinstance(constant, Const), constant
-    return np.asarray(constant.value)
-
-
-def _evaluate(
-    expr: Expr,
-    functions: Mapping[str, Callable[..., Any]],
-    leaf: Callable[[Expr], Any],
-    done: dict[Expr, Any],
-) -> Any:
+def _evaluate(expr: Expr, table: _Table, leaf: Callable[[Any], Any], done: dict[Expr, Any]) -> Any:
     """A part that is used several times is computed once, so the time is linear in the distinct parts."""
     if isinstance(expr, Const):
         return leaf(expr)
     if expr not in done:
-        if isinstance(expr, Call) and expr.function in functions:
-            args = [_evaluate(arg, functions, leaf, done) for arg in expr.args]
-            done[expr] = None if any(arg is None for arg in args) else functions[expr.function](*args)
+        if isinstance(expr, Call) and expr.function in table:
+            args = [_evaluate(arg, table, leaf, done) for arg in expr.args]
+            done[expr] = None if any(arg is None for arg in args) else table[expr.function](*args)
         else:
             done[expr] = leaf(expr)
     return done[expr]

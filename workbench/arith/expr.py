@@ -1,13 +1,23 @@
-"""Scalar expressions: extents, the bodies of ops, and the indices and values of kernels."""
+"""Scalar expressions: extents, the bodies of ops, and the indices and values of kernels.
+
+An expression is a tree of `Call`s over constants, symbols and index variables. Other layers add nodes of
+their own, such as loads. Building an expression never simplifies it.
+
+>>> from workbench.arith.printer import format_expr
+>>> i, N = Var("i", 8), Symbol("N")
+>>> format_expr(substitute(i * N + 1, {N: Const(4)}))
+'i * 4 + 1'
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
+from threading import RLock
 from typing import TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakValueDictionary
 
 from workbench.arith.dtypes import DType
 from workbench.arith.primitives import PRIMITIVES
@@ -104,13 +114,13 @@ class Symbol(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Size(Symbol):
-    """A symbol that is known to be from `least` to `most`. The extent of an array is never negative.
+    """A symbol that is known to be from `least` to `most`, and so positive unless it says otherwise.
 
-    An array may be empty, so a size is positive only where something says so, as an `IndexVar` does.
-    Analyses put these in place of the IR's plain symbols while they work.
+    The IR holds plain symbols, since an array may be empty. An analysis puts these in their place where it
+    knows more, as it does inside a loop over that size.
     """
 
-    least: int = 0
+    least: int = 1
     most: float = math.inf
 
 
@@ -150,7 +160,6 @@ class Call(Expr):
     function: str
     args: tuple[Expr, ...]
     dtype: DType
-    _hash: int = field(init=False, repr=False, compare=False)
 
     def __new__(cls, function: str, args: tuple[Expr, ...], dtype: DType) -> Call:
         if _ARITIES.get(function) != len(args):
@@ -159,19 +168,11 @@ class Call(Expr):
         object.__setattr__(made, "function", function)
         object.__setattr__(made, "args", args)
         object.__setattr__(made, "dtype", dtype)
-        object.__setattr__(made, "_hash", hash((function, args, dtype)))
-        return _INTERNED.setdefault(made, ref(made))() or made
+        with _INTERNING:
+            return _INTERNED.setdefault((function, args, dtype), made)
 
     def __reduce__(self) -> tuple[type[Call], tuple[object, ...]]:
         return Call, (self.function, self.args, self.dtype)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Call) or self._hash != other._hash:
-            return False
-        return (self.function, self.dtype, self.args) == (other.function, other.dtype, other.args)
-
-    def __hash__(self) -> int:
-        return self._hash
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -182,7 +183,8 @@ class Call(Expr):
 
 
 _ARITIES = {NARROW: 1} | {name: primitive.arity for name, primitive in PRIMITIVES.items()}
-_INTERNED = WeakKeyDictionary[Call, ref[Call]]()
+_INTERNED = WeakValueDictionary[object, Call]()
+_INTERNING = RLock()
 
 ZERO, ONE = Const(0), Const(1)
 TRUE, FALSE = Const(True, DType.BOOL), Const(False, DType.BOOL)
@@ -190,9 +192,7 @@ TRUE, FALSE = Const(True, DType.BOOL), Const(False, DType.BOOL)
 
 def const(value: Number, dtype: DType | None = None) -> Const:
     """A constant of `dtype`; by default of the type that Python gives the number."""
-    if dtype is None:
-        kinds = {bool: DType.BOOL, int: DType.INT64}
-        dtype = kinds.get(type(value), DType.FLOAT64)
+    dtype = dtype or {bool: DType.BOOL, int: DType.INT64}.get(type(value), DType.FLOAT64)
     if dtype.is_float:
         return Const(float(value), dtype)
     if dtype is DType.BOOL:
@@ -224,6 +224,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
+    """The conjunction of the conditions, without repeats and without the parts that are `TRUE`."""
     kept = list(dict.fromkeys(part for condition in conditions for part in conjuncts(condition)))
     if FALSE in kept:
         return FALSE
@@ -276,7 +277,7 @@ def substitute(root: Expr, replacements: Mapping[E, Expr]) -> Expr:
 
 
 def euclidean_mod(a: Expr, b: Expr) -> Expr:
-    """Never negative, as Halide's. It is 0 where `b` is."""
+    """The remainder that is never negative, as Halide's is. It is 0 where `b` is."""
     rest = call("mod", a, b)
     return rest if _rounds_down(b) else call("where", rest < 0, rest - b, rest)
 
@@ -292,25 +293,18 @@ def _rounds_down(divisor: Expr) -> bool:
 
 
 def shift_left(value: Expr, count: Expr | int) -> Expr:
-    """A count that is an expression has the value's type."""
-    power = _power_of_two(value, count)
-    return call("shl", value, _count(value, count)) if power is None else value * power
+    """`value << count`. A count that is an expression has the value's type."""
+    return _shift("shl", "mul", value, count)
 
 
 def shift_right(value: Expr, count: Expr | int) -> Expr:
-    """It keeps the sign, if the type has one."""
-    power = _power_of_two(value, count)
-    return call("shr", value, _count(value, count)) if power is None else value // power
+    """`value >> count`, which keeps the sign if the type has one."""
+    return _shift("shr", "floordiv", value, count)
 
 
-def _count(value: Expr, count: Expr | int) -> Expr:
-    if isinstance(count, Expr):
-        return count
-    bits = 8 * value.dtype.itemsize
-    return const(count if 0 <= count < bits else bits, value.dtype)
-
-
-def _power_of_two(value: Expr, count: Expr | int) -> int | None:
-    """The factor that a constant shift comes to, which lets the simplifier see through it."""
-    known = as_int(count) if isinstance(count, Expr) else count
-    return 1 << known if known is not None and 0 <= known < value.dtype.limits[1].bit_length() else None
+def _shift(function: str, scaling: str, value: Expr, count: Expr | int) -> Expr:
+    """A shift by a constant becomes a product or a quotient, which the simplifier can see through."""
+    known, bits = as_int(count) if isinstance(count, Expr) else count, 8 * value.dtype.itemsize
+    if known is not None and 0 <= known < value.dtype.limits[1].bit_length():
+        return call(scaling, value, 1 << known)
+    return call(function, value, count if isinstance(count, Expr) or 0 <= count < bits else bits)

@@ -59,8 +59,7 @@ def _claims(condition: Expr, holds: bool) -> list[_Claim]:
 def _meaning(atom: Expr) -> Iterator[_Claim]:
     """The inequalities that tie an unknown to its bounds and to its arguments."""
     own, (low, high) = Linear({atom: 1}), bounds(atom)
-    yield from [own - Linear({}, int(low))] if math.isfinite(low) else []
-    yield from [Linear({}, int(high)) - own] if math.isfinite(high) else []
+    yield from ((own - Linear({}, int(end))) * k for end, k in ((low, 1), (high, -1)) if math.isfinite(end))
     if isinstance(atom, IndexVar):
         yield linear(atom.extent) - own - Linear({}, 1)
     if not isinstance(atom, Call):
@@ -132,8 +131,7 @@ def _eliminate(rows: _Rows) -> None:
         unknown = _cheapest(rows)
         lower, upper, rest = list[_Row](), list[_Row](), _Rows()
         for key, constant in rows.items():
-            terms = dict(key)
-            if unknown in terms:
+            if unknown in (terms := dict(key)):
                 (lower if terms[unknown] > 0 else upper).append((terms, constant))
             else:
                 rest[key] = constant

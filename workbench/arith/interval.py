@@ -25,6 +25,7 @@ from itertools import product
 from typing import NamedTuple, Self
 
 from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import fold
 from workbench.arith.expr import (
     ONE,
     ZERO,
@@ -57,6 +58,10 @@ class Interval(NamedTuple):
     @staticmethod
     def between(low: float, high: float) -> Interval:
         return Interval(*(None if abs(end) == math.inf else Const(int(end)) for end in (low, high)))
+
+    @staticmethod
+    def at(point: Expr | None) -> Interval:
+        return Interval(point, point)
 
     @staticmethod
     def below(extent: Expr) -> Interval:
@@ -133,7 +138,7 @@ class Intervals:
             case IndexVar(extent=size):
                 return Interval(ZERO, _apply("sub", self.of(size).high, ONE))
             case Symbol():
-                return Interval(*[cast(leaf, DType.INT64)] * 2)
+                return Interval.at(cast(leaf, DType.INT64))
         return Interval()
 
     def of_call(self, expr: Call) -> Interval:
@@ -147,9 +152,8 @@ class Intervals:
         if expr.dtype is DType.BOOL and function in ("not", "cast"):
             return Interval(ONE, ONE).minus(self.of(first)) if function == "not" else Interval()
         operands = [self.of(arg) for arg in expr.args]
-        if all(end is None or isinstance(end, Const) for operand in operands for end in operand):
-            if function in ("mod", "fmod") and all(operand.point for operand in operands):
-                return _remainder(function, *operands)
+        is_constant = all(end is None or isinstance(end, Const) for operand in operands for end in operand)
+        if is_constant and not (function in ("mod", "fmod") and all(operand.point for operand in operands)):
             return Interval.between(*PRIMITIVES[function].bounds(*(operand.bounds for operand in operands)))
         return _symbolic(function, operands[0], operands[-1])
 
@@ -158,7 +162,7 @@ class Intervals:
         if least <= low and high <= most:
             return found
         if found.point and dtype.is_integer and dtype.itemsize < 8:
-            return Interval(*[simplify((found.point - least) % (most - least + 1) + least)] * 2)
+            return Interval.at(simplify((found.point - least) % (most - least + 1) + least))
         return self.of_type(dtype)
 
     def branches(self, choice: Call) -> Iterator[tuple[Self, Expr]]:
@@ -265,9 +269,7 @@ def _apply(function: str, a: Expr | None, b: Expr | None) -> Expr | None:
         for first, second in ((a, b), (b, a)):
             if at_most(first, second):
                 return first if function == "min" else second
-    if isinstance(a, Const) and isinstance(b, Const) and (fold := PRIMITIVES[function].fold):
-        return Const(fold(a.value, b.value))
-    return simplify(call(function, a, b))
+    return end if isinstance(end := fold(function, a, b), Const) else simplify(end)
 
 
 def _tighter(function: str, a: Expr | None, b: Expr | None) -> Expr | None:
@@ -287,12 +289,14 @@ def _symbolic(function: str, a: Interval, b: Interval) -> Interval:
             return a.minus(b)
         case "mul":
             return _product(a, b)
+        case "floordiv" | "ceildiv" | "div" | "mod" | "fmod" if a.point and b.point:
+            return Interval.at(_apply(function, a.point, b.point))
         case "floordiv" | "ceildiv" | "div":
             return _quotient(function, a, b)
         case "mod" | "fmod":
             return _remainder(function, a, b)
         case "abs" if a.point:
-            return a if a.is_nonnegative else Interval(*[simplify(call("abs", a.point))] * 2)
+            return a if a.is_nonnegative else Interval.at(simplify(call("abs", a.point)))
         case "abs":
             return Interval(ZERO, a.magnitude)
         case "min":
@@ -326,12 +330,10 @@ def _product(a: Interval, b: Interval) -> Interval:
         return scaled
     if a.is_nonnegative and b.is_nonnegative:
         return Interval(_apply("mul", a.low, b.low), _apply("mul", a.high, b.high))
-    return reduce(Interval.union, (Interval(*[_apply("mul", x, y)] * 2) for x, y in product(a, b)))
+    return reduce(Interval.union, (Interval.at(_apply("mul", x, y)) for x, y in product(a, b)))
 
 
 def _quotient(function: str, a: Interval, b: Interval) -> Interval:
-    if a.point and b.point:
-        return Interval(*[_apply(function, a.point, b.point)] * 2)
     if scaled := _scaled(function, a, b):
         return scaled
     if a.is_nonnegative and b.is_nonnegative:
@@ -340,8 +342,6 @@ def _quotient(function: str, a: Interval, b: Interval) -> Interval:
 
 
 def _remainder(function: str, a: Interval, b: Interval) -> Interval:
-    if a.point and b.point:
-        return Interval(*[_apply(function, a.point, b.point)] * 2)
     largest = _apply("max", _apply("sub", b.magnitude, ONE), ZERO)
     if not (b if function == "mod" else a).is_nonnegative:
         return Interval(_apply("sub", ZERO, largest), largest)

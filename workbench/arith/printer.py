@@ -1,4 +1,10 @@
-"""Expressions as text for people: `⌈M·N/128⌉` for extents, Python-like infix for the rest."""
+"""Expressions as text, and the repeated parts that a printer should give names to.
+
+>>> from workbench.arith.expr import call
+>>> rows = call("ceildiv", Symbol("M") * Symbol("N"), 128)
+>>> format_expr(rows), format_extent(rows)
+('ceildiv(M * N, 128)', '⌈M·N/128⌉')
+"""
 
 from __future__ import annotations
 
@@ -10,10 +16,8 @@ from workbench.arith.primitives import PRIMITIVES
 
 _INFIX = {name: primitive.infix for name, primitive in PRIMITIVES.items() if primitive.infix}
 
-Speller = Callable[[Expr], str | None]
 
-
-def format_expr(expr: Expr, spell: Speller | None = None, above: int = 0) -> str:
+def format_expr(expr: Expr, spell: Callable[[Expr], str | None] | None = None, above: int = 0) -> str:
     """`spell` may give the text of any subexpression, and must for leaves other than scalars.
 
     The result is in brackets if it binds less tightly than `above`.
@@ -60,9 +64,10 @@ LONGEST_REPEAT = 200  # operations; written out each time, longer parts could fi
 
 
 def repeated_parts(formulas: Sequence[Expr], least: int) -> dict[Expr, int]:
-    """Those of over `least` operations that are used twice or more, each with that size, inner ones first.
+    """The common subexpressions of over `least` operations, each with its size, inner ones first.
 
-    One such part counts as a single operation of those round it.
+    Inlining a chain of stages may double their number at each stage. Once a part is found, it counts as a
+    single operation of the parts around it.
     """
     uses = Counter(child for expr in walk(*formulas) for child in expr.children)
     sizes: dict[Expr, int] = {}

@@ -13,11 +13,11 @@ merged // N * N + merged % N is merged
 N * i - i * N is 0
 j < N is True
 
-A size may be 0, and a division by 0 gives 0. So nothing is assumed of a size but what the expression's own
-indices say. Here `i` says nothing of `N`, and the sum is 0 rather than `i` if `N` is 0:
+A `Size` is positive, and so is the extent of each index in the expression. A plain symbol may be 0, and a
+division by 0 gives 0. Here `i` says nothing of `N`, so the sum is `i` only if `N` is a `Size`:
 
->>> format_expr(simplify(i // N * N + i % N))
-'i % N + i // N * N'
+>>> [format_expr(simplify(i // n * n + i % n)) for n in (Size("N"), Symbol("N"))]
+['i', 'i % N + i // N * N']
 """
 
 from __future__ import annotations
@@ -138,10 +138,8 @@ def linear(expr: Expr) -> Linear:
 def _apply(function: str, a: Linear, b: Linear) -> Linear | None:
     divisor = b.constant if not b.terms and b.constant > 0 else None
     match function:
-        case "add":
-            return _cancel_products(_recombine(a + b))
-        case "sub":
-            return _cancel_products(_recombine(a - b))
+        case "add" | "sub":
+            return _cancel_products(_recombine(a + b if function == "add" else a - b))
         case "neg":
             return a * -1
         case "mul" if not (a.terms and b.terms):
@@ -169,14 +167,8 @@ def _division(atom: Expr, function: str) -> tuple[Linear, int] | None:
     Each reshape of a transposed tensor uses the index before it several times. Rewriting inside such an index
     gains nothing, and takes time that doubles with each reshape.
     """
-    divisor = _divisor(atom, function)
-    return (linear(atom.children[0]), divisor) if divisor and is_short(atom) else None
-
-
-def _divisor(atom: Expr, function: str) -> int | None:
-    if isinstance(atom, Call) and atom.function == function and (divisor := as_int(atom.args[1]) or 0) > 0:
-        return divisor
-    return None
+    divisor = isinstance(atom, Call) and atom.function == function and as_int(atom.args[1])
+    return (linear(atom.children[0]), divisor) if divisor and divisor > 0 and is_short(atom) else None
 
 
 def is_short(expr: Expr, most: int = _LONGEST_REWRITTEN) -> bool:
@@ -322,12 +314,9 @@ def nonzero_sizes(*exprs: Expr) -> set[Expr]:
 
     def parts(extent: Expr) -> Iterator[Expr]:
         yield simplify(extent)
-        if (
-            isinstance(extent, Call)
-            and extent.function in ("mul", "floordiv", "ceildiv")
-            and is_short(extent)
-        ):
-            yield from (part for arg in extent.args for part in parts(arg))
+        match extent:
+            case Call("mul" | "floordiv" | "ceildiv", args) if is_short(extent):
+                yield from (part for arg in args for part in parts(arg))
 
     return {part for index in find(IndexVar, *exprs) for part in parts(index.extent)}
 
@@ -400,7 +389,7 @@ def _condition(expr: Call) -> Expr:
         return TRUE if TRUE in args else args[args[0] == FALSE] if FALSE in args else call("or", *args)
     if expr.function not in ("lt", "le", "eq", "ne") or expr.args[0].dtype is not DType.INT64:
         return expr
-    difference = _cancel_products(_recombine(linear(expr.args[0]) - linear(expr.args[1])))
+    difference = linear(expr.args[0] - expr.args[1])
     if expr.function in ("lt", "le"):
         return _negative(difference - Linear({}, int(expr.function == "le")))
     low, high = difference.bounds()
@@ -423,10 +412,8 @@ def _negative(value: Linear) -> Expr:
     if len(value.terms) == 1:
         [(atom, k)] = value.terms.items()
         if division := _division(atom, "floordiv"):
-            limit = Linear(
-                {}, value.constant * division[1] if k > 0 else (value.constant + 1) * division[1] - 1
-            )
-            return _negative(division[0] * k + limit)
+            offset = value.constant * division[1] if k > 0 else (value.constant + 1) * division[1] - 1
+            return _negative(division[0] * k + Linear({}, offset))
     if all(k < 0 for k in value.terms.values()):
         return call("le", value.constant + 1, (Linear(value.terms) * -1).expr())
     return Linear(value.terms).expr() < -value.constant

@@ -22,7 +22,7 @@ _LONGEST_NAME = 60
 
 def size_named(name: str) -> Expr:
     """A size as the analyses see it, until it is emitted. Halide's sizes are 32-bit."""
-    return Size(name, most=DType.INT32.limits[1])
+    return Size(name, least=0, most=DType.INT32.limits[1])
 
 
 def with_symbols(expr: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold, is_extent
-from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, Var, as_int, find, substitute
-from workbench.arith.simplify import bounds, linear, simplify
+from workbench.arith.expr import Call, Const, Expr, Symbol, find
+from workbench.arith.interval import Interval, Intervals
+from workbench.arith.simplify import bounds, simplify
 from workbench.frontend.cpp.values import Unknown, out_of_scope
 from workbench.frontend.tvm.extremes import Choice, choice_of, chosen_item
 from workbench.frontend.tvm.plan import Context
@@ -30,7 +32,6 @@ from workbench.frontend.tvm.values import Native, Read, Value, apply, dtype_of, 
 from workbench.ir.op import Reducer
 
 _TENSOR_WORK = 100
-_UNBOUNDED = 2**31
 COMBINERS = {Reducer.SUM: "add", Reducer.PROD: "mul", Reducer.MAX: "max", Reducer.MIN: "min"}
 REDUCERS = {name: reducer for reducer, name in COMBINERS.items()} | {"or": Reducer.MAX, "and": Reducer.MIN}
 
@@ -118,15 +119,11 @@ def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = 
 
 def _longest(length: Expr, indices: Sequence[Loop]) -> Expr:
     """The most that a length comes to, over the indices of the stage that is being made."""
-    sizes = {axis.expr: axis.length for axis in indices}
-    counters = {x: Var(f"i{at}", n) for at, (x, size) in enumerate(sizes.items()) if (n := as_int(size))}
-    if not find(Read, length) and (most := bounds(substitute(length, counters))[1]) < _UNBOUNDED:
-        return Const(max(int(most), 0))
-    terms = linear(length).terms
-    ends = {x: fold("sub", sizes[x], ONE) if k > 0 else ZERO for x, k in terms.items() if x in sizes}
-    if all(x in sizes or is_extent(x) for x in terms):
-        return simplify(substitute(length, ends))
-    raise out_of_scope("a reduction whose length depends on data")
+    values = Intervals({axis.expr: Interval.below(axis.length) for axis in indices})
+    longest = None if find(Read, length) else values.of(simplify(length)).high
+    if longest is None or not is_extent(longest):
+        raise out_of_scope("a reduction whose length depends on data")
+    return longest if (most := bounds(longest)[1]) == math.inf else Const(max(int(most), 0))
 
 
 def thread_axis(context: Context, dom: Any = None, tag: Any = "", name: Any = "", span: Any = None) -> Thread:

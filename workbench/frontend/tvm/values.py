@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from workbench.arith.dtypes import DType
-from workbench.arith.evaluate import evaluate, is_extent
+from workbench.arith.evaluate import evaluate, evaluate_at, is_extent
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, as_int, call, cast, const
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.values import Unknown, blocked, out_of_scope, unread
@@ -273,17 +273,11 @@ def apply(function: str, *operands: Any) -> Value:
         raise refusal(Kind.BAD_DTYPE, f"A logical or bitwise operation needs integers or bools, not {dtype}.")
     result = call(function, *(cast(x, x.dtype.arithmetic) for x in exprs))
     if function in COMPARISONS:
-        return sized(_compared(result, function, exprs), DType.BOOL, *operands)
+        is_known = all(as_int(x) is not None for x in exprs)
+        return sized(const(bool(evaluate_at(result, {}))) if is_known else result, DType.BOOL, *operands)
     if all(isinstance(x, Const) for x in exprs) and result.dtype is DType.INT64 and is_extent(result):
         result = const(evaluate(result, {}) or 0)
     return sized(cast(result, exprs[0].dtype), dtype, *operands)
-
-
-def _compared(result: Expr, function: str, exprs: list[Expr]) -> Expr:
-    a, b = map(as_int, exprs)
-    if a is None or b is None:
-        return result
-    return const({"lt": a < b, "le": a <= b, "eq": a == b, "ne": a != b}[function])
 
 
 def select(condition: Any, true_value: Any, false_value: Any) -> Value:

@@ -12,9 +12,8 @@ from itertools import zip_longest
 from typing import assert_never
 
 from workbench.analysis.inlining.best_effort_replay import recipes
-from workbench.analysis.sizes import example_sizes
-from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr, Symbol, find
+from workbench.arith.expr import Expr, Symbol, call, find
+from workbench.arith.interval import can_prove
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import bounds
 from workbench.diagnostics import Error, Kind, plural, refusal
@@ -221,7 +220,7 @@ class SetLoops(Step):
             ):
                 raise _malformed(old, "a transform does not fit its axes")
         for axis, twin in self.twins:
-            if axis in old.axes or axis not in editor.axes or not _same_size(state, editor.axes[axis], twin):
+            if axis in old.axes or axis not in editor.axes or not _may_equal(state, editor.axes[axis], twin):
                 raise _malformed(old, "an axis does not have the extent of the one that it stands for")
             editor.update(axis, twin=twin)
         new = editor.finish(old, self.loop)
@@ -261,9 +260,9 @@ def only_grows(left: Expr, right: Expr) -> bool:
     return bounds(left)[0] >= 0 and bounds(right)[0] >= 0
 
 
-def _same_size(state: State, axis: IterDomain, twin: AxisId) -> bool:
-    sizes = example_sizes(state)
-    return twin in state.axes and evaluate(axis.extent, sizes) == evaluate(state.axes[twin].extent, sizes)
+def _may_equal(state: State, axis: IterDomain, twin: AxisId) -> bool:
+    """Extents that only the sizes of a call can tell apart are compared then, by `check_sizes`."""
+    return twin in state.axes and not can_prove(call("ne", axis.extent, state.axes[twin].extent))
 
 
 def _malformed(tensor: Tensor, reason: str) -> Error:

@@ -6,16 +6,16 @@ is visited twice, and to learn each counter from the indices.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
-from workbench.arith.evaluate import evaluate, fold
-from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Symbol, Var, as_int, call, find, rewrite, walk
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ZERO, Call, Const, Expr, IndexVar, Symbol, call, find, walk
+from workbench.arith.interval import can_prove
 from workbench.arith.simplify import Linear, linear, simplify
 
 _MOST_TRANSFORMS = 150
-_SAMPLES = (37, 96, 1021)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +39,13 @@ class Transform:
 class Digits:
     roots: list[Piece]
     transforms: list[Transform] = field(default_factory=list)
-    leaves: dict[Var, Piece] = field(default_factory=dict)
+    leaves: dict[IndexVar, Piece] = field(default_factory=dict)
     fixed: list[Piece] = field(default_factory=list)  # in which no counter has a part
     limits: list[Expr] = field(default_factory=list)  # the indices are reached only where these hold
     is_plain: bool = True  # splits and merges are all there is to it
 
     @property
-    def counters(self) -> dict[Var, Expr]:
+    def counters(self) -> dict[IndexVar, Expr]:
         return {var: piece.known for var, piece in self.leaves.items()}
 
     @property
@@ -54,7 +54,7 @@ class Digits:
         return [transform.outputs[-1] for transform in self.transforms if len(transform.inputs) == 1]
 
 
-def decompose(roots: Sequence[Piece], lengths: Mapping[Var, Expr]) -> Digits | None:
+def decompose(roots: Sequence[Piece]) -> Digits | None:
     digits = Digits([Piece(simplify(root.made), root.known, root.length) for root in roots])
     pieces = list(digits.roots)
     while pieces and len(digits.transforms) < _MOST_TRANSFORMS:
@@ -65,7 +65,7 @@ def decompose(roots: Sequence[Piece], lengths: Mapping[Var, Expr]) -> Digits | N
         piece = next((piece for piece in pieces if not _is_digit(piece.made)), None)
         if piece is None:
             piece = next((piece for piece in pieces if _whole(piece)), None)
-        if piece is None or (rest := _unpack(piece, digits, lengths)) is None:
+        if piece is None or (rest := _unpack(piece, digits)) is None:
             return None
         at = pieces.index(piece)
         pieces[at : at + 1] = rest
@@ -107,28 +107,30 @@ def _merge(pieces: Sequence[Piece]) -> Transform | None:
 
 def _is_lopsided(made: Expr, outer: Piece, inner: Piece) -> bool:
     """The outer has a term that is no part of the merged counter, and must be split off first."""
-    return inner.made in linear(made).terms or bool(set(find(Var, outer.made)) - set(find(Var, made)))
+    return inner.made in linear(made).terms or bool(
+        set(find(IndexVar, outer.made)) - set(find(IndexVar, made))
+    )
 
 
-def _unpack(piece: Piece, digits: Digits, lengths: Mapping[Var, Expr]) -> list[Piece] | None:
+def _unpack(piece: Piece, digits: Digits) -> list[Piece] | None:
     """What is left to explain of a piece, after one step."""
     sum_ = linear(piece.made)
     if (whole := _whole(piece)) is not None:
         inner = Piece(whole, piece.known, piece.length)
         digits.transforms.append(Transform((piece,), (inner,)))
         return [inner]
-    if not find(Var, piece.made):
+    if not find(IndexVar, piece.made):
         digits.fixed.append(piece)
         digits.limits.append(call("eq", piece.known, piece.made))
         return []
-    if isinstance(piece.made, Var):
+    if isinstance(piece.made, IndexVar):
         if piece.made in digits.leaves:  # a diagonal
             digits.limits.append(call("eq", piece.known, digits.leaves[piece.made].known))
             digits.is_plain = False
         digits.leaves.setdefault(piece.made, piece)
-        digits.limits.append(piece.known < lengths[piece.made])
+        digits.limits.append(piece.known < piece.made.extent)
         return []
-    moving = {atom: k for atom, k in sum_.terms.items() if find(Var, atom)}
+    moving = {atom: k for atom, k in sum_.terms.items() if find(IndexVar, atom)}
     offset, sign = (sum_ - Linear(moving)).expr(), -1 if all(k < 0 for k in moving.values()) else 1
     if offset != ZERO or sign < 0:
         known = (piece.known - offset) * sign
@@ -145,26 +147,6 @@ def _unpack(piece: Piece, digits: Digits, lengths: Mapping[Var, Expr]) -> list[P
     return [outer, inner]
 
 
-def always(condition: Expr, lengths: Mapping[Var, Expr]) -> bool:
-    """Whether it holds for all values of its counters. Symbolic sizes are tried at a few values."""
-    if simplify(condition) == TRUE:
-        return True
-    symbols = find(Symbol, condition, *(lengths[var] for var in find(Var, condition) if var in lengths))
-    # Only a symbolic length can make it true. A test of a symbol against a number is the text's own.
-    if not any(as_int(lengths[var]) is None for var in find(Var, condition) if var in lengths):
-        return False
-    samples = [{x.name: base + 64 * at for at, x in enumerate(symbols)} for base in _SAMPLES]
-    samples += [
-        {x.name: 2**20 + at for at, x in enumerate(symbols)},
-        {x.name: 1 + at for at, x in enumerate(symbols[::-1])},
-    ]
-    return all(simplify(_at_sizes(condition, sizes, lengths)) == TRUE for sizes in samples)
-
-
-def _at_sizes(expr: Expr, sizes: Mapping[str, int], lengths: Mapping[Var, Expr]) -> Expr:
-    def fixed(part: Expr) -> Expr:
-        if isinstance(part, Var) and part in lengths:
-            return Var(part.name, max(evaluate(lengths[part], sizes) or 1, 1))
-        return Const(sizes[part.name]) if isinstance(part, Symbol) and part.dtype.is_integer else part
-
-    return rewrite(expr, fixed)
+def always(condition: Expr) -> bool:
+    """Whether it holds for all values of its counters, at all sizes. A symbol in a length is a size."""
+    return can_prove(condition, sizes=find(Symbol, *(var.extent for var in find(IndexVar, condition))))

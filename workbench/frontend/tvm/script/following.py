@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,13 +11,13 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold, is_extent
-from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, conjuncts, find, rewrite, substitute
+from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, IndexVar, conjuncts, find, rewrite, substitute
 from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.values import out_of_scope, unread
 from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.script.digits import Piece, decompose
-from workbench.frontend.tvm.script.stores import UNBOUNDED, Block, BlockVar, Buffer, For, Function, Store
+from workbench.frontend.tvm.script.stores import Block, BlockVar, Buffer, For, Function, Store
 from workbench.frontend.tvm.te import Thread, shape_of
 from workbench.frontend.tvm.values import (
     Modelled,
@@ -103,7 +104,7 @@ class Body:
         if len(self.function.stores) >= MOST_STORES:
             raise refusal(Kind.TOO_LARGE, f"The function has over {MOST_STORES} stores. Paste a smaller one.")
         place, value = self.place, value_of(given).astype(buffer.dtype).stored
-        if any(loop.var.extent < 1 for loop in place.loops):
+        if any(bounds(loop.length)[1] < 1 for loop in place.loops):
             self.function.never_stored.add(buffer.data)
             return
         *outer, block = place.blocks or (None,)
@@ -120,22 +121,22 @@ class Body:
         buffer.data.stores.append(made)
         self.function.stores.append(made)
 
-    def _first_trips(self, tests: Sequence[Expr], indices: Sequence[Expr]) -> dict[Var, Expr]:
+    def _first_trips(self, tests: Sequence[Expr], indices: Sequence[Expr]) -> dict[IndexVar, Expr]:
         """The variables that are 0 whenever the store is made, as those of a reduction are in its start."""
         bound = self._bindings(self.place.blocks)
         zero = [x.var for x in self.place.init_of.vars if x.is_reduction] if self.place.init_of else []
         for test in tests:
             sides = set(test.children) if getattr(test, "function", "") == "eq" else set()
-            zero += [x for x in sides if isinstance(x, Var) and ZERO in sides]
-        indexing = set(find(Var, *indices, *(substitute(index, bound) for index in indices)))
-        groups = [{var, *find(Var, bound.get(var, var))} for var in zero]
+            zero += [x for x in sides if isinstance(x, IndexVar) and ZERO in sides]
+        indexing = set(find(IndexVar, *indices, *(substitute(index, bound) for index in indices)))
+        groups = [{var, *find(IndexVar, bound.get(var, var))} for var in zero]
         if self.place.init_of and all(map(indexing.isdisjoint, groups)):
             pieces = [Piece(x.binding, x.var, x.length) for x in self.place.init_of.vars if x.is_reduction]
-            if decompose(pieces, self.function.lengths) is None:  # they may be 0 on later trips too
+            if decompose(pieces) is None:  # they may be 0 on later trips too
                 raise out_of_scope("a reduction whose axes are not splits and merges of its loops")
         return {var: ZERO for group in groups if indexing.isdisjoint(group) for var in group}
 
-    def _bindings(self, blocks: Sequence[Block | None]) -> dict[Var, Expr]:
+    def _bindings(self, blocks: Sequence[Block | None]) -> dict[IndexVar, Expr]:
         return {each.var: each.binding for block in blocks if block for each in block.vars}
 
     def _block(self) -> Block:
@@ -269,9 +270,9 @@ class Body:
     def remap(self, kinds: Any, bindings: Any, dtype: Any = None) -> Value | list[Value]:
         made = []
         for kind, value in zip(kinds, bindings, strict=True):
-            [var] = [var for var in find(Var, index_of(value)) if var in self.function.lengths][-1:]
+            [var] = [var for var in find(IndexVar, index_of(value)) if var in self.function.lengths][-1:]
             start = simplify(index_of(value) - var)
-            if var in find(Var, start):
+            if var in find(IndexVar, start):
                 raise out_of_scope("T.axis.remap of a loop with a step")
             ends = Value(start), Value(fold("add", self.function.lengths[var], start))
             made.append(self.axis(kind == "R", ends, value))
@@ -334,6 +335,6 @@ def _is_offset(offset: Any) -> bool:
 def _most(length: Expr) -> Expr:
     """The most trips of a loop whose length depends on the loops round it."""
     most = bounds(length)[1]
-    if find(Read, length) or not most < UNBOUNDED // 2:
+    if find(Read, length) or most == math.inf:
         raise out_of_scope("a loop whose length depends on data, or has no constant limit")
     return Const(max(int(most), 0))

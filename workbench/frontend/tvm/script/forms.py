@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ONE, ZERO, Call, Expr, Var, substitute
+from workbench.arith.expr import ONE, ZERO, Call, Expr, IndexVar, substitute
 from workbench.arith.simplify import simplify
 from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.tvm.script.digits import Digits, Piece, always, decompose
@@ -18,8 +18,8 @@ from workbench.frontend.tvm.script.stores import BlockVar, For, Function, Store
 class Form:
     """`known` gives each of the store's variables in terms of the positions and of `reduced`."""
 
-    known: dict[Var, Expr]
-    reduced: dict[Var, Expr]  # each with its binding to loops
+    known: dict[IndexVar, Expr]
+    reduced: dict[IndexVar, Expr]  # each with its binding to loops
     masks: list[Expr]  # the store is made only where these hold
     is_of_block: bool
     overruns: bool = False  # the text writes beyond the buffer
@@ -39,40 +39,38 @@ class Restating:
     def form(self) -> Form:
         return (fits_block(self.store) and self._by_block()) or self._by_loops()
 
-    def _unproven(self, conditions: Sequence[Expr], known: dict[Var, Expr]) -> list[Expr]:
+    def _unproven(self, conditions: Sequence[Expr], known: dict[IndexVar, Expr]) -> list[Expr]:
         restated = dict.fromkeys(substitute(condition, known) for condition in conditions)
-        return [simplify(x) for x in restated if not always(x, self.function.lengths)]
+        return [simplify(x) for x in restated if not always(x)]
 
     def _overruns(self, pieces: Sequence[Piece]) -> bool:
         guarded = [counters(in_loops(self.store, condition)) for condition in self.store.conditions]
         return any(
-            not always(piece.made < piece.length, self.function.lengths)
+            not always(piece.made < piece.length)
             and not any(counters(piece.made) <= seen for seen in guarded)
             for piece in pieces
         )
 
     def _collides(self, pieces: Sequence[Piece]) -> bool:
         """Whether one may run into another element: neither its loops nor a test keep it short enough."""
-        lengths, limits = self.function.lengths, list[tuple[Expr, Expr]]()
+        limits: list[tuple[Expr, Expr]] = []
         for test in (in_loops(self.store, condition) for condition in self.store.conditions):
             if isinstance(test, Call) and test.function in ("lt", "le") and test.args[0].dtype is DType.INT64:
                 limits.append((test.args[0], test.args[1] + int(test.function == "le")))
         return any(
-            not always(piece.made < piece.length, lengths)
-            and not any(always(piece.made - low + high <= piece.length, lengths) for low, high in limits)
+            not always(piece.made < piece.length)
+            and not any(always(piece.made - low + high <= piece.length) for low, high in limits)
             for piece in pieces
         )
 
-    def _units(self) -> dict[Var, Expr]:
-        return {var: ZERO for var in self.function.lengths if var.extent == 1}
+    def _units(self) -> dict[IndexVar, Expr]:
+        return {var: ZERO for var in self.function.lengths if var.extent == ONE}
 
     def _by_block(self) -> Form | None:
         store, block = self.store, self.store.block
         assert block
-        written = decompose(self.positions, self.function.lengths)
-        if written is None or not all(
-            always(x.made < x.length, self.function.lengths) for x in written.inner
-        ):
+        written = decompose(self.positions)
+        if written is None or not all(always(x.made < x.length) for x in written.inner):
             return None
         reducing = [
             x for x in block.vars if x.is_reduction and x.var not in written.leaves and not store.is_init
@@ -97,7 +95,7 @@ class Restating:
                 if counters(x) & deciding or (x in store.conditions and counters(x) <= inside)
             ]
         known = self._units() | {x.var: x.var for x in reducing} | written.counters
-        known |= {x.made: x.known for x in self.positions if isinstance(x.made, Var) and x.length == ONE}
+        known |= {x.made: x.known for x in self.positions if isinstance(x.made, IndexVar) and x.length == ONE}
         masks = self._unproven([substitute(x, bound.counters) for x in conditions], known)
         masks += self._unproven(written.limits, {})
         if counters(*masks) - counters(*(x.known for x in self.positions), *(x.var for x in reducing)):
@@ -116,7 +114,7 @@ class Restating:
 
     def _bound(self, variables: Sequence[BlockVar]) -> Digits | None:
         """How the loops make these variables, if they reach each value of a reduction's once."""
-        digits = decompose([Piece(x.binding, x.var, x.length) for x in variables], self.function.lengths)
+        digits = decompose([Piece(x.binding, x.var, x.length) for x in variables])
         reducing = counters(*(x.var for x in variables if x.is_reduction))
         pieces = [x for x in (*digits.roots, *digits.inner) if counters(x.known) & reducing] if digits else []
         return None if self._overruns(pieces) else digits
@@ -128,7 +126,7 @@ class Restating:
     def _by_loops(self) -> Form:
         store = self.store
         roots = [Piece(in_loops(store, x.made), x.known, x.length) for x in self.positions]
-        written = decompose(roots, self.function.lengths)
+        written = decompose(roots)
         if written is None or self._collides(written.inner):
             raise out_of_scope(
                 f"a store whose indices are not a tiling of its buffer, as those of {store.buffer.name}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from workbench.arith.expr import Expr, Var, find, substitute
+from workbench.arith.expr import ONE, Expr, IndexVar, find, substitute
 from workbench.arith.simplify import Linear, linear, simplify
 from workbench.diagnostics import Error
 from workbench.frontend.cpp.values import out_of_scope
@@ -15,9 +15,9 @@ def in_loops(store: Store, expr: Expr) -> Expr:
     return substitute(expr, {each.var: each.binding for each in store.block.vars} if store.block else {})
 
 
-def counters(*exprs: Expr) -> set[Var]:
+def counters(*exprs: Expr) -> set[IndexVar]:
     """Those that have more than one value."""
-    return {var for var in find(Var, *exprs) if var.extent != 1}
+    return {var for var in find(IndexVar, *exprs) if var.extent != ONE}
 
 
 def fits_block(store: Store) -> bool:
@@ -83,9 +83,9 @@ def _pairs(
     yield from ((access, later[0]) for access in read)
 
 
-def _separating(first: list[Expr], second: list[Expr], shared: set[Var]) -> set[Var]:
+def _separating(first: list[Expr], second: list[Expr], shared: set[IndexVar]) -> set[IndexVar]:
     """The shared loops on whose different trips the two accesses never meet."""
-    found: set[Var] = set()
+    found: set[IndexVar] = set()
     for a, b in zip(first, second, strict=True):
         bases = [{x: k for x, k in linear(index).terms.items() if counters(x) <= shared} for index in (a, b)]
         step = min(map(abs, bases[0].values()), default=0)

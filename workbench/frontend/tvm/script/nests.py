@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
-from workbench.arith.expr import ONE, Const, Var, find
+from workbench.arith.expr import ONE, Const, IndexVar, find
 from workbench.arith.simplify import Linear, bounds, linear
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.cpp.values import unread
@@ -16,7 +17,7 @@ from workbench.frontend.tvm.plan import Context, Plan, Stage, Wish
 from workbench.frontend.tvm.script.digits import Digits, Piece, decompose
 from workbench.frontend.tvm.script.hazards import counters
 from workbench.frontend.tvm.script.stages import Made, Staging
-from workbench.frontend.tvm.script.stores import UNBOUNDED, For, Function
+from workbench.frontend.tvm.script.stores import For, Function
 from workbench.frontend.tvm.tensors import Loop, Tensor, needed, sinks
 
 
@@ -132,7 +133,7 @@ class Nests:
             raise _Unrecovered from None
         self._runners[made.tensor] = {x: hosts[x] for x in outer} | {x: (stage, handles[x]) for x in own}
 
-    def _digits(self, made: Made, stage: Stage, shared: set[Var]) -> Digits | None:
+    def _digits(self, made: Made, stage: Stage, shared: set[IndexVar]) -> Digits | None:
         """Of the part of each index that the stage's own loops make."""
         roots = []
         for index, loop in zip(made.indices, stage.loops, strict=True):
@@ -141,9 +142,9 @@ class Nests:
                 index = Linear(
                     {x: k for x, k in linear(index).terms.items() if not counters(x) <= shared}
                 ).expr()
-                length = Const(int(most) + 1) if (most := bounds(index)[1]) < UNBOUNDED // 2 else length
-            roots.append(Piece(index, Var("", UNBOUNDED), length))
-        digits = decompose(roots, self.function.lengths)
+                length = Const(int(most) + 1) if (most := bounds(index)[1]) < math.inf else length
+            roots.append(Piece(index, IndexVar("", length), length))
+        digits = decompose(roots)
         if digits is None or not digits.is_plain or shared & digits.leaves.keys():
             return None
         return digits if all(piece.length == ONE for piece in digits.fixed) else None
@@ -154,7 +155,7 @@ class Nests:
         lines = {loop.var: loop.line for loop in own}
         for transform in digits.transforms:
             plan.line = min(
-                (lines[x] for x in find(Var, transform.outputs[0].made) if x in lines),
+                (lines[x] for x in find(IndexVar, transform.outputs[0].made) if x in lines),
                 default=made.store.line,
             )
             given = [handles[piece] for piece in transform.inputs]
@@ -167,7 +168,9 @@ class Nests:
         units = {piece: handles[piece] for piece in digits.fixed}
         for loop in (loop for loop in own if loop not in found):
             named = (
-                x for x, index in zip(digits.roots, made.indices, strict=True) if loop.var in find(Var, index)
+                x
+                for x, index in zip(digits.roots, made.indices, strict=True)
+                if loop.var in find(IndexVar, index)
             )
             piece = next((piece for piece in named if piece in units), None)
             found[loop] = units.pop(piece) if piece else plan.idle_loop()

@@ -9,7 +9,7 @@ from workbench.arith.expr import (
     ZERO,
     Call,
     Expr,
-    Var,
+    IndexVar,
     all_of,
     as_int,
     call,
@@ -105,7 +105,7 @@ class Staging:
         return (buffer, 0) not in self._readers and (len(stores) == 1 or is_reduction)
 
     def _widened(self, store: Store) -> Store:
-        def extra(buffer: Buffer) -> tuple[Var, ...]:
+        def extra(buffer: Buffer) -> tuple[IndexVar, ...]:
             return tuple(loop.var for loop in self._scratch.get(buffer, ()))
 
         def widen(expr: Expr) -> Expr:
@@ -159,13 +159,13 @@ class Staging:
                 raise out_of_scope(f"scans: {store.buffer.name} is computed from its own other elements")
         return reads[0] if reads else None
 
-    def _formula(self, store: Store, form: Form, positions: list[Var], own: Read | None) -> Expr:
+    def _formula(self, store: Store, form: Form, positions: list[IndexVar], own: Read | None) -> Expr:
         lengths = self.function.lengths
         over = {
             var: ReduceIndex(var.name.partition("#")[0], ZERO, lengths[var], at)
             for at, var in enumerate(form.reduced)
         }
-        places: dict[Var, Expr] = {var: Position(at) for at, var in enumerate(positions)}
+        places: dict[IndexVar, Expr] = {var: Position(at) for at, var in enumerate(positions)}
         places |= over
 
         def restated(expr: Expr) -> Expr:
@@ -217,7 +217,7 @@ class Staging:
         return latest.formula
 
 
-def _has_trips(store: Store, reducing: set[Var]) -> list[Expr]:
+def _has_trips(store: Store, reducing: set[IndexVar]) -> list[Expr]:
     """A loop of symbolic length that only repeats a store makes it once, or not at all if it is empty."""
     moving = reducing | counters(*(in_loops(store, index) for index in store.indices))
     return [x.length > 0 for x in store.around if x.var not in moving and as_int(x.length) is None]

@@ -7,20 +7,18 @@ from functools import cached_property
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Expr, Var, as_int, find
+from workbench.arith.expr import ZERO, Expr, IndexVar, find
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.tvm.values import Modelled, Read, Value, index_of, shown, sized
-
-UNBOUNDED = 2**40  # the extent of a `Var` whose length is symbolic
 
 
 @dataclass(frozen=True, eq=False)
 class For:
     """`var` counts from 0. `how` is as `loops.mark` takes it, or None for a serial loop."""
 
-    var: Var
+    var: IndexVar
     length: Expr
     how: str | None
     line: int
@@ -30,7 +28,7 @@ class For:
 class BlockVar:
     """`var` counts from 0, and `binding` gives it in terms of loops."""
 
-    var: Var
+    var: IndexVar
     length: Expr
     binding: Expr
     is_reduction: bool
@@ -121,13 +119,12 @@ class Function:
     stores: list[Store] = field(default_factory=list)
     never_stored: set[Buffer] = field(default_factory=set)  # these have a store in a loop with no trips
     blocks: dict[Block, tuple[For, ...]] = field(default_factory=dict)  # with the loops round each
-    lengths: dict[Var, Expr] = field(default_factory=dict)
+    lengths: dict[IndexVar, Expr] = field(default_factory=dict)
     remarks: list[tuple[int, str]] = field(default_factory=list)
     stopped: Diagnostic | None = None
     is_excerpt: bool = False  # it is lowered code, or a few quoted lines
 
-    def counter(self, name: str, length: Expr) -> Var:
-        known = as_int(length)
-        var = Var(f"{name}#{len(self.lengths)}", UNBOUNDED if known is None else known)
+    def counter(self, name: str, length: Expr) -> IndexVar:
+        var = IndexVar(f"{name}#{len(self.lengths)}", length)
         self.lengths[var] = length
         return var
