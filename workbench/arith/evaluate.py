@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, reduce
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,6 +23,11 @@ def fold(function: str, a: Expr, b: Expr) -> Expr:
     if x is not None and y is not None:
         return Const(_FOLDS[function](x, y))
     return a if y == 0 and function in ("add", "sub") else call(function, a, b)
+
+
+def fold_all(function: Literal["add", "mul"], extents: Iterable[Expr]) -> Expr:
+    """The sum or the product of any number of extents."""
+    return reduce(partial(fold, function), list(extents) or [Const(int(function == "mul"))])
 
 
 def is_extent(expr: Expr) -> bool:

@@ -1,10 +1,18 @@
-"""Taking the reduction out of a formula, so that an op has a term to reduce and an epilogue."""
+"""Takes the reduction out of a formula, so that an op has a term to reduce and an epilogue.
+
+`sum(k for k in range(8)) * 2` has the term `k`, along a new axis, and an epilogue that doubles the sum:
+
+>>> k = ReduceIndex("k", ZERO, Const(8))
+>>> op, axes = lifted(Reduce(Reducer.SUM, k, (k,)) * 2, TensorId(0), rank=0)
+>>> op.values == (Position(0),), op.epilogue == Reduced(k.dtype) * 2, axes == (k,)
+(True, True, True)
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial, reduce
 
 from workbench.arith.expr import (
     FALSE,
@@ -103,10 +111,8 @@ def _where_evaluated(formula: Expr, part: Expr) -> Expr:
             needs = [_if(expr.args[0], needs[1]), _if(call("not", expr.args[0]), needs[2])]
         if isinstance(expr, BoundsCheck) and needs[0] != FALSE and not as_int(expr.size):
             needs[0] = _if(expr.size > 0, needs[0])  # an empty tensor has no nearest element to evaluate
-        first, *others = list(dict.fromkeys(need for need in needs if need != FALSE)) or [FALSE]
-        for other in others:
-            first = call("or", first, other)
-        return TRUE if TRUE in needs else first
+        cases = list(dict.fromkeys(need for need in needs if need != FALSE)) or [FALSE]
+        return TRUE if TRUE in needs else reduce(partial(call, "or"), cases)
 
     return visit(formula)
 
@@ -165,11 +171,12 @@ class _Distribution:
         """The operands that can be reduced after the operation rather than before it."""
         if isinstance(expr, BoundsCheck):
             return [0]
-        own = {Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self._inner.reducer, self._inner.reducer.value)
         match expr.function if isinstance(expr, Call) else None:
             case "where":
                 return [1, 2]
-            case function if function == own or (self._is_sum and function == "sub"):
+            case function if function == self._inner.reducer.primitive or (
+                self._is_sum and function == "sub"
+            ):
                 return [0, 1]
             case "mul" | "neg" if self._is_sum:
                 return holders[:1]

@@ -1,4 +1,13 @@
-"""The one form of op: a scalar body over loads, with an optional reduction."""
+"""The one form of op: a scalar body over loads, with an optional reduction.
+
+nvFuser's ops and the stages of TVM and Halide all have this form. The sum of each row of `x` is:
+
+>>> f = wb.Fusion()
+>>> total = wb.sum(f.input("x", (4, 6)), [1], name="total")
+>>> op = f._state.named("total").op
+>>> print(op.reducer, [index.axis for index in op.values[0].indices], op.attributes)
+sum [0, 1] {'axes': (1,)}
+"""
 
 from __future__ import annotations
 
@@ -116,10 +125,15 @@ class Reducer(StrEnum):
     MIN = "min"
     WELFORD = "welford"  # (mean, sum of squared deviations, count)
 
+    @property
+    def primitive(self) -> str:
+        """The primitive that combines two numbers. Welford's has none."""
+        return {Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self, self.value)
+
     def identity(self, dtypes: Sequence[DType]) -> tuple[Expr, ...]:
         if self in (Reducer.MAX, Reducer.MIN):
             [dtype] = dtypes
-            lowest, highest = _limits(dtype)
+            lowest, highest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
             return (const(lowest if self is Reducer.MAX else highest, dtype),)
         return tuple(const(int(self is Reducer.PROD), dtype) for dtype in dtypes)
 
@@ -129,13 +143,7 @@ class Reducer(StrEnum):
             return _combine_welford(a, b)
         if a[0].dtype is DType.BOOL:
             return (call("or" if self in (Reducer.SUM, Reducer.MAX) else "and", a[0], b[0]),)
-        return (call({Reducer.SUM: "add", Reducer.PROD: "mul"}.get(self, self.value), a[0], b[0]),)
-
-
-def _limits(dtype: DType) -> tuple[float, float]:
-    if dtype.is_integer:
-        return dtype.limits
-    return (-math.inf, math.inf) if dtype.is_float else (False, True)
+        return (call(self.primitive, a[0], b[0]),)
 
 
 def _combine_welford(a: Sequence[Expr], b: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -281,21 +289,17 @@ def with_policy(load: Read, policy: Any, value: Any = 0) -> Read:
     chosen, number = parse_policy(policy), value.value if isinstance(value, Const) else value
     if chosen is not OutOfBoundsMode.FILL and number != 0:
         raise refusal(Kind.BAD_ARGUMENT, f'Only "fill" takes a value, and this policy is "{chosen}".')
-    return replace(
-        load, policy=chosen, fill=_fill(number, load.dtype) if chosen is OutOfBoundsMode.FILL else None
-    )
+    fill = _fill(number, load.dtype) if chosen is OutOfBoundsMode.FILL else None
+    return replace(load, policy=chosen, fill=fill)
 
 
 def _fill(number: Any, dtype: DType) -> Const:
     if not isinstance(number, int | float):
-        message = (
-            f"The fill value must be a number, not {number!r}. For any other, guard the load with where."
-        )
-        raise refusal(Kind.BAD_ARGUMENT, message)
+        advice = "For any other, guard the load with where."
+        raise refusal(Kind.BAD_ARGUMENT, f"The fill value must be a number, not {number!r}. {advice}")
     if not dtype.is_float and not (dtype.limits[0] <= number <= dtype.limits[1] and number == int(number)):
-        raise refusal(
-            Kind.BAD_DTYPE, f"The fill value {number} does not fit in {dtype}, the type of the tensor."
-        )
+        message = f"The fill value {number} does not fit in {dtype}, the type of the tensor."
+        raise refusal(Kind.BAD_DTYPE, message)
     return const(number, dtype)
 
 

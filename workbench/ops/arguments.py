@@ -1,4 +1,4 @@
-"""Checks on what users pass to steps."""
+"""Checks on the arguments that users pass to ops and steps. `what` names the argument in the refusal."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from workbench.arith.evaluate import is_extent
 from workbench.arith.expr import Const, Expr, Symbol, as_int
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Kind, as_text, one_of, plural, refusal, shown
+from workbench.diagnostics import Error, Kind, as_text, one_of, plural, refusal, shown
 from workbench.ir.tensor import Memory, Tensor
 
 _LARGEST = 2**62
@@ -44,9 +44,8 @@ def sequence(values: Any, what: str) -> tuple[Any, ...]:
     if isinstance(values, str | bytes) or not _is_listed(values):
         raise refusal(Kind.BAD_ARGUMENT, f"{what} must be a list, not {shown(values)}.")
     if len(listed := tuple(islice(values, _LONGEST + 1))) > _LONGEST:
-        raise refusal(
-            Kind.TOO_LARGE, f"{what} can have at most {_LONGEST:,} items, and {shown(values)} has more."
-        )
+        message = f"{what} can have at most {_LONGEST:,} items, and {shown(values)} has more."
+        raise refusal(Kind.TOO_LARGE, message)
     return listed
 
 
@@ -62,10 +61,8 @@ def extent(value: Any, what: str, least: int | None = 0) -> Expr:
         return Symbol(checked_name(value))
     if isinstance(value, Expr) and not isinstance(value, Const) and value.dtype.is_integer:
         if not is_extent(value):
-            raise refusal(
-                Kind.BAD_ARGUMENT,
-                f"{what} must be integer arithmetic on sizes, with no float or element in it.",
-            )
+            message = f"{what} must be integer arithmetic on sizes, with no float or element in it."
+            raise refusal(Kind.BAD_ARGUMENT, message)
         return value
     number = integer(value, what)
     if least is not None and number < least:
@@ -102,3 +99,13 @@ def array_axes(tensor: Tensor, axes: Any, action: str) -> tuple[int, ...]:
 
 def format_shape(tensor: Tensor) -> str:
     return f"[{', '.join(map(format_extent, tensor.shape))}]"
+
+
+def with_shape(tensor: Tensor) -> str:
+    """Its name and its shape, as in `x [4, N]`."""
+    return f"{tensor.name} {format_shape(tensor)}"
+
+
+def mismatch(action: str, tensor: Tensor, reason: str) -> Error:
+    """The refusal of an op that does not fit its operand's shape. `reason` follows the shape directly."""
+    return refusal(Kind.SHAPE_MISMATCH, f"Cannot {action} {with_shape(tensor)}{reason}.", tensors=[tensor.id])

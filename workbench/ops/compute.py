@@ -1,9 +1,20 @@
-"""Ops given by a formula over the indices of their elements."""
+"""Ops that are given by a formula over the indices of their elements, as TVM's and Halide's stages are.
+
+An index that is just a position along an axis of the same size becomes `Mapped`, which ties the two axes
+together in the ID graphs:
+
+>>> f = wb.Fusion()
+>>> x = f.input("x", (4, 6))
+>>> y = f.compute((4, 5), lambda i, j: x[i, j + 1], name="y")
+>>> [type(index).__name__ for index in f._state.named("y").op.loads[0].indices]
+['Mapped', 'Call']
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from workbench.arith.dtypes import DType, parse_dtype
@@ -42,9 +53,8 @@ from workbench.ir.op import (
 )
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import extent, format_shape, sequence
-from workbench.ops.builder import Builder, array_domain, operator
-from workbench.ops.pointwise import scalar
+from workbench.ops.arguments import extent, with_shape
+from workbench.ops.builder import Builder, array_domain, new_axis, operator
 
 _ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 _LONGEST_RUN, _DEEPEST = 16, 80
@@ -52,10 +62,8 @@ _LONGEST_RUN, _DEEPEST = 16, 80
 
 def element(tensor: Tensor, indices: Sequence[Expr]) -> Load:
     if len(indices) != len(tensor.visible):
-        message = (
-            f"{tensor.name} {format_shape(tensor)} needs {plural(len(tensor.visible), 'index', 'indices')}, "
-            f"not {len(indices)}."
-        )
+        needed = plural(len(tensor.visible), "index", "indices")
+        message = f"{with_shape(tensor)} needs {needed}, not {len(indices)}."
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[tensor.id])
     for index in indices:
         if not index.dtype.is_integer:
@@ -70,19 +78,11 @@ def shallow(formula: Expr) -> Expr:
     Expressions are walked by recursion, so one that stays too deep is refused.
     """
 
-    done: dict[tuple[int, int], Expr] = {}  # by identity, since comparing two long runs would recurse
-
+    @cache
     def visit(expr: Expr, depth: int) -> Expr:
-        if (id(expr), depth) not in done:
-            done[id(expr), depth] = regrouped(expr, depth)
-        return done[id(expr), depth]
-
-    def regrouped(expr: Expr, depth: int) -> Expr:
         if depth > _DEEPEST:
-            raise refusal(
-                Kind.TOO_DEEP,
-                f"This formula nests over {_DEEPEST} deep. Compute part of it in a stage of its own.",
-            )
+            message = f"This formula nests over {_DEEPEST} deep. Compute part of it in a stage of its own."
+            raise refusal(Kind.TOO_DEEP, message)
         terms = _run_of(expr)
         if not isinstance(expr, Call) or len(terms) <= _LONGEST_RUN:
             return expr.with_children(tuple(visit(child, depth + 1) for child in expr.children))
@@ -113,16 +113,10 @@ def _run_of(expr: Expr) -> list[Expr]:
     return [expr, *reversed(terms)]
 
 
-def _sizes(b: Builder, shape: Any) -> list[Expr]:
-    return [
-        extent(size, f"Each size of {b.calling}") for size in sequence(shape, f"The shape of {b.calling}")
-    ]
-
-
 @operator
 def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
     """`value` is an expression over `Position`s and `element`s, which may hold a `Reduce`."""
-    sizes, value = _sizes(b, shape), b.checked(as_expr(value))
+    sizes, value = b.sizes(shape), b.checked(as_expr(value))
     if any(not 0 <= position.axis < len(sizes) for position in find(Position, value)):
         raise refusal(Kind.BAD_ARGUMENT, "The formula of compute uses an index of another stage.")
     for load in find(Load, value):
@@ -139,9 +133,9 @@ def compute(b: Builder, shape: Any, value: Expr) -> Tensor:
     if stray := find(ReduceIndex, *op.expressions):
         message = f"The reduce axis {stray[0].name} is used outside a sum, prod, max or min over it."
         raise refusal(Kind.BAD_ARGUMENT, message)
-    editor = b.editor()
-    root = [editor.new(size) for size in sizes] + reduction_axes(editor, over)
-    stage = b.add_output_of(with_mapped(b.state, op, [editor.axes[a].extent for a in root]), editor, root)
+    editor = b.editor(map(new_axis, sizes))
+    root = [*editor.axes, *reduction_axes(editor, over)]
+    stage = b.add_view(with_mapped(b.state, op, [editor.axes[a].extent for a in root]), editor, root)
     b.state = b.state.with_tensors(replace(stage, is_stage=True))
     return b.state[stage.id]
 
@@ -188,15 +182,9 @@ def with_mapped(state: State, op: Op, sizes: Sequence[Expr | None]) -> Op:
         agreed[load.tensor] = [at if at == other and own.count(at) == 1 else None for at, other in pairs]
 
     def tied(index: Expr, axis: IterDomain, at: int | None) -> Expr:
-        if at is None:
-            return (
-                index
-                if not isinstance(index, Mapped)
-                else ZERO
-                if axis.is_broadcast
-                else Position(index.axis)
-            )
-        return Mapped(at) if not axis.is_broadcast and axis.extent == sizes[at] else index
+        if at is None and isinstance(index, Mapped):
+            return ZERO if axis.is_broadcast else Position(index.axis)
+        return Mapped(at) if at is not None and not axis.is_broadcast and axis.extent == sizes[at] else index
 
     def rule(expr: Expr) -> Expr:
         if not isinstance(expr, Load):
@@ -209,20 +197,18 @@ def with_mapped(state: State, op: Op, sizes: Sequence[Expr | None]) -> Op:
 
 @operator
 def full(b: Builder, shape: Any, value: Any, dtype: Any = "float32") -> Tensor:
-    editor, sizes = b.editor(), tuple(_sizes(b, shape))
-    root = [editor.new(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION) for size in sizes]
-    fill = b.stored(scalar(b, value), parse_dtype(dtype))
-    return b.add(OpKind.POINTWISE, "full", fill, editor, root, shape=sizes, value=fill)
+    sizes, fill = b.sizes(shape), b.stored(value, parse_dtype(dtype))
+    root = [new_axis(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION) for size in sizes]
+    return b.add(b.op(OpKind.POINTWISE, "full", fill, shape=sizes, value=fill), root)
 
 
 @operator
 def iota(b: Builder, length: Any, start: Any = 0, step: Any = 1, dtype: Any = "int64") -> Tensor:
-    result, editor = parse_dtype(dtype), b.editor()
+    result, count = parse_dtype(dtype), extent(length, "The length of iota")
     working = DType.FLOAT64 if result.is_float else DType.INT64
-    count = extent(length, "The length of iota")
-    first, stride = b.stored(scalar(b, start), working), b.stored(scalar(b, step), working)
+    first, stride = b.stored(start, working), b.stored(step, working)
     span = cast(call("max", cast(count, DType.INT64) - 1, 0), working) * stride
     for number, holder in ((first, result), (span, working), (first + span, result)):
         b.require_fit(number, holder)
-    value, root = cast(first + cast(Position(0), working) * stride, result), [editor.new(count)]
-    return b.add(OpKind.POINTWISE, "iota", value, editor, root, length=count, start=first, step=stride)
+    value, root = cast(first + cast(Position(0), working) * stride, result), [new_axis(count)]
+    return b.add(b.op(OpKind.POINTWISE, "iota", value, length=count, start=first, step=stride), root)

@@ -1,4 +1,11 @@
-"""What each pointwise op computes from scalars, and in which type."""
+"""What each pointwise op computes from scalars, and in which type.
+
+>>> from workbench.arith.expr import Symbol
+>>> from workbench.arith.printer import format_expr
+>>> [dtype] = operand_types("sigmoid", [DType.INT32], ranks=[0])
+>>> print(dtype, format_expr(body("sigmoid", [Symbol("x", dtype)])))
+float32 1.0 / (1.0 + exp(neg(x)))
+"""
 
 from __future__ import annotations
 
@@ -74,18 +81,16 @@ def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
 def _power(x: Expr, y: Expr) -> Expr:
     if x.dtype.is_float:
         return call("pow", x, y)
-    if y not in [const(exponent, y.dtype) for exponent in range(1, 9)]:
-        raise refusal(
-            Kind.BAD_DTYPE, "pow on integers needs a constant exponent from 1 to 8. Cast to a float first."
-        )
-    return math.prod([x] * (int(y.value) - 1), start=x)  # type: ignore[attr-defined]
+    if not 1 <= (exponent := as_int(y) or 0) <= 8:
+        message = "pow on integers needs a constant exponent from 1 to 8. Cast to a float first."
+        raise refusal(Kind.BAD_DTYPE, message)
+    return math.prod([x] * (exponent - 1), start=x)
 
 
 def _float_test(test: Callable[[Expr], Expr], otherwise: bool) -> Formula:
     # Comparing x with itself keeps the operand in the op, where the answer is the same for every integer.
-    return Formula(
-        1, Typing.KEEP, lambda x: test(x) if x.dtype.is_float else call("eq" if otherwise else "ne", x, x)
-    )
+    comparison = "eq" if otherwise else "ne"
+    return Formula(1, Typing.KEEP, lambda x: test(x) if x.dtype.is_float else call(comparison, x, x))
 
 
 FORMULAS: dict[str, Formula] = {
@@ -193,17 +198,15 @@ def operand_types(
     """The type that each operand is cast to. A rank is 0 for a tensor, 1 for a 0-d one and 2 for a scalar."""
     formula = _formula(name, nvfuser)
     if len(dtypes) != formula.arity:
-        raise refusal(
-            Kind.BAD_ARGUMENT, f"{name} takes {plural(formula.arity, 'operand')}, not {len(dtypes)}."
-        )
+        message = f"{name} takes {plural(formula.arity, 'operand')}, not {len(dtypes)}."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     if formula.typing is Typing.FIRST:
         kind = dtypes[0].is_float, dtypes[0].is_integer
         return [dtype if (dtype.is_float, dtype.is_integer) == kind else dtypes[0] for dtype in dtypes]
     skipped = int(name == "where")
     if skipped and dtypes[0] is not DType.BOOL:
-        raise refusal(
-            Kind.BAD_DTYPE, f"The condition of where must be bool, not {dtypes[0]}. Compare it with 0."
-        )
+        message = f"The condition of where must be bool, not {dtypes[0]}. Compare it with 0."
+        raise refusal(Kind.BAD_DTYPE, message)
     operands = list(zip(dtypes, ranks, strict=True))[skipped:]
     if nvfuser and len(set(dtypes[skipped:])) > 1:
         operands = [(dtype.arithmetic if rank == 2 else dtype, rank) for dtype, rank in operands]
@@ -231,9 +234,8 @@ def converted(operand: Expr, dtype: DType) -> Expr:
     """
     if (number := as_int(operand)) is not None and dtype.is_integer and not fits(number, dtype):
         wider = "int64" if number < 2**63 else "uint64"
-        raise refusal(
-            Kind.BAD_DTYPE, f"{number} does not fit in {dtype}. Cast the other operand to {wider} first."
-        )
+        message = f"{number} does not fit in {dtype}. Cast the other operand to {wider} first."
+        raise refusal(Kind.BAD_DTYPE, message)
     if may_wrap(operand.dtype, dtype) and number is None and not _varies(operand):
         return Call(NARROW, (operand,), dtype)
     return cast(operand, dtype)

@@ -9,10 +9,9 @@ from workbench.arith.expr import Const, Expr, cast
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.op import Load, Mapped, OpKind, Position, as_index
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import array_axes, extent, format_shape, integer
-from workbench.ops.broadcast import broadcast
-from workbench.ops.builder import Builder, aligned, array_domain, clone, operator
-from workbench.ops.pointwise import joined_axis
+from workbench.ops.arguments import array_axes, extent, integer, with_shape
+from workbench.ops.builder import Builder, aligned, array_domain, joined_axis, new_axis, operator
+from workbench.ops.views import broadcast
 
 
 def _axis(b: Builder, x: Tensor, axis: Any) -> int:
@@ -24,10 +23,8 @@ def _indices(b: Builder, x: Tensor, index: Tensor) -> Expr:
         message = f"The indices of {b.calling} must be integers, and {index.name} is {index.dtype}. Cast it."
         raise refusal(Kind.BAD_DTYPE, message, tensors=[index.id])
     if len(index.visible) != len(x.visible):
-        message = (
-            f"Cannot index {x.name} {format_shape(x)} by {index.name} {format_shape(index)}: "
-            f"{b.calling} needs indices with {plural(len(x.visible), 'axis', 'axes')}. Broadcast them first."
-        )
+        needed = f"{b.calling} needs indices with {plural(len(x.visible), 'axis', 'axes')}"
+        message = f"Cannot index {with_shape(x)} by {with_shape(index)}: {needed}. Broadcast them first."
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id, index.id])
     return as_index(aligned(index))
 
@@ -38,25 +35,21 @@ def select(b: Builder, x: Tensor, axis: int, index: Any) -> Tensor:
     at, chosen = _axis(b, x, axis), extent(index, "The index of select")
     size = x.shape[at]
     if isinstance(chosen, Const) and isinstance(size, Const) and chosen.value >= size.value:
-        message = f"{x.name} {format_shape(x)} has no index {chosen.value} along axis {at}."
+        message = f"{with_shape(x)} has no index {chosen.value} along axis {at}."
         raise refusal(Kind.BAD_ARGUMENT, message, tensors=[x.id])
-    editor, rank = b.editor(), len(x.visible)
-    root = [clone(editor, domain) for k, domain in enumerate(array_domain(x)) if k != at]
-    indices = (*map(Mapped, range(at)), cast(chosen, DType.INT64), *map(Mapped, range(at, rank - 1)))
-    return b.add(OpKind.COMPUTE, "select", Load(x.id, indices, x.dtype), editor, root, axis=at, index=chosen)
+    root = [domain for k, domain in enumerate(array_domain(x)) if k != at]
+    indices = (*map(Mapped, range(at)), cast(chosen, DType.INT64), *map(Mapped, range(at, len(root))))
+    return b.add(b.op(OpKind.COMPUTE, "select", Load(x.id, indices, x.dtype), axis=at, index=chosen), root)
 
 
 @operator
 def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
     """As NumPy's. Along the other axes the two have the same sizes, or broadcast."""
     at, chosen = _axis(b, x, axis), _indices(b, x, index)
-    editor, rank, both = b.editor(), len(x.visible), [x, index]
-    root = [
-        clone(editor, array_domain(index)[k]) if k == at else joined_axis(b, editor, both, k, both)
-        for k in range(rank)
-    ]
+    rank, both = len(x.visible), [x, index]
+    root = [array_domain(index)[k] if k == at else joined_axis(b, both, k, both) for k in range(rank)]
     indices = tuple(chosen if k == at else Mapped(k) for k in range(rank))
-    return b.add(OpKind.COMPUTE, b.calling, Load(x.id, indices, x.dtype), editor, root, axis=at)
+    return b.add(b.op(OpKind.COMPUTE, b.calling, Load(x.id, indices, x.dtype), axis=at), root)
 
 
 @operator
@@ -73,7 +66,6 @@ def gather(b: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
     """As PyTorch's: the result has the shape of `index`, which may be smaller than `x` along any axis."""
     at, chosen = _axis(b, x, axis), _indices(b, x, index)
     indices = tuple(chosen if k == at else Position(k) for k in range(len(x.visible)))
-    editor = b.editor()
     # Along an expanded axis the indices repeat, but the rows that they pick from do not.
-    root = [editor.new(axis.size) if axis.expanded else clone(editor, axis) for axis in array_domain(index)]
-    return b.add(OpKind.COMPUTE, "gather", Load(x.id, indices, x.dtype), editor, root, axis=at)
+    root = [new_axis(axis.size) if axis.expanded else axis for axis in array_domain(index)]
+    return b.add(b.op(OpKind.COMPUTE, "gather", Load(x.id, indices, x.dtype), axis=at), root)

@@ -1,4 +1,12 @@
-"""Ops that work element by element."""
+"""Ops that work element by element. `formulas` says what each of them computes.
+
+As in nvFuser, an operand of another type or of a lower rank first goes through an op of its own:
+
+>>> f = wb.Fusion()
+>>> y = f.input("x", (4, 6)) + f.input("bias", (6,), "int32")
+>>> [tensor.op.name for tensor in f._state if tensor.op]
+['cast', 'broadcast', 'add']
+"""
 
 from __future__ import annotations
 
@@ -7,50 +15,33 @@ from functools import partial
 from typing import Any
 
 from workbench.arith.dtypes import DType, parse_dtype
-from workbench.arith.expr import ONE, ZERO, Const, Expr, Symbol, as_expr, walk
+from workbench.arith.expr import ONE, ZERO, Expr, Symbol
 from workbench.arith.expr import cast as cast_scalar
-from workbench.arith.printer import format_extent
-from workbench.diagnostics import Error, Kind, refusal, shown
-from workbench.ir.domain import AxisId, AxisKind
-from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import Load, Mapped, OpKind, Position
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ir.domain import AxisKind
+from workbench.ir.op import Load, Mapped, OpKind
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import format_shape
-from workbench.ops.broadcast import broadcast
-from workbench.ops.builder import (
-    OPERATORS,
-    Builder,
-    aligned,
-    array_domain,
-    clone,
-    operator,
-    same_shape,
-)
-from workbench.ops.formulas import (
-    FORMULAS,
-    body,
-    converted,
-    converted_by_nvfuser,
-    may_wrap,
-    operand_types,
-)
+from workbench.ops.builder import OPERATORS, Builder, aligned, array_domain, joined_axis, new_axis, operator
+from workbench.ops.formulas import FORMULAS, body, converted, converted_by_nvfuser, may_wrap, operand_types
+from workbench.ops.views import broadcast
 
 
 @operator
 def set_(b: Builder, x: Tensor) -> Tensor:
-    return same_shape(b, OpKind.SET, "set", aligned(b.tensor(x)), x)
+    return b.copy(b.tensor(x))
 
 
 @operator
 def cast(b: Builder, x: Tensor, dtype: Any) -> Tensor:
     if b.tensor(x).dtype is (wanted := parse_dtype(dtype)):
-        return set_(b, x)
-    return same_shape(b, OpKind.POINTWISE, "cast", cast_scalar(aligned(x), wanted), x, dtype=wanted)
+        return b.copy(x)
+    op = b.op(OpKind.POINTWISE, "cast", cast_scalar(aligned(x), wanted), dtype=wanted)
+    return b.add(op, array_domain(x))
 
 
 def pointwise(name: str, b: Builder, *arguments: Any, nvfuser: bool = False) -> Tensor:
     """Operands of another type or a lower rank first go through a cast or a broadcast of their own."""
-    operands = [x if isinstance(x, Tensor) else scalar(b, x) for x in arguments]
+    operands = [x if isinstance(x, Tensor) else b.scalar(x) for x in arguments]
     given = [x for x in operands if isinstance(x, Tensor)]
     if not given:
         raise refusal(Kind.BAD_ARGUMENT, f"{name} needs at least one tensor.")
@@ -68,10 +59,9 @@ def pointwise(name: str, b: Builder, *arguments: Any, nvfuser: bool = False) -> 
         aligned(x) if isinstance(x, Tensor) else b.checked(convert(x, dtype))
         for x, dtype in zip(operands, types, strict=True)
     ]
-    editor = b.editor()
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    root = [joined_axis(b, editor, tensors, axis, given) for axis in range(rank)]
-    return b.add(OpKind.POINTWISE, name, body(name, values, nvfuser), editor, root)
+    root = [joined_axis(b, tensors, axis, given) for axis in range(rank)]
+    return b.add(b.op(OpKind.POINTWISE, name, body(name, values, nvfuser)), root)
 
 
 def _types(name: str, operands: Sequence[Tensor | Expr], nvfuser: bool) -> list[DType]:
@@ -108,18 +98,6 @@ def refuse_wrapping_tensors(name: str, operands: Sequence[Tensor | Expr]) -> Non
             raise refusal(Kind.BAD_DTYPE, message, tensors=[x.id])
 
 
-def scalar(b: Builder, value: Any) -> Expr:
-    if not isinstance(value, Expr | int | float):
-        raise refusal(Kind.BAD_ARGUMENT, f"{b.calling} takes tensors and numbers, not {shown(value)}.")
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise refusal(Kind.BAD_ARGUMENT, f"{shown(value)} does not fit in 64 bits. Write it as a float.")
-    if isinstance(value, Expr) and any(isinstance(part, Load | Position) for part in walk(value)):
-        raise refusal(
-            Kind.BAD_ARGUMENT, f"{b.calling} cannot mix a tensor with an element. Use compute for that."
-        )
-    return as_expr(value)
-
-
 def _to_rank(b: Builder, x: Tensor, rank: int) -> Tensor:
     return broadcast(b, x, [axis < rank - len(x.visible) for axis in range(rank)])
 
@@ -127,42 +105,12 @@ def _to_rank(b: Builder, x: Tensor, rank: int) -> Tensor:
 def _stretchable(b: Builder, x: Tensor, shapes: Sequence[Sequence[Expr]]) -> Tensor:
     """A stage's axis of size 1 is real. Where it meets a longer one, a copy has a broadcast instead."""
     domain = array_domain(x)
-    units = [
-        place
-        for place, axis in enumerate(domain)
-        if axis.extent == ONE and not axis.is_broadcast and any(shape[place] != ONE for shape in shapes)
-    ]
-    if not units:
+    real_units = (k for k, axis in enumerate(domain) if axis.extent == ONE and not axis.is_broadcast)
+    if not (units := [k for k in real_units if any(shape[k] != ONE for shape in shapes)]):
         return x
-    editor = b.editor()
-    root = [clone(editor, axis, AxisKind.BROADCAST if k in units else None) for k, axis in enumerate(domain)]
+    root = [new_axis(ONE, AxisKind.BROADCAST) if k in units else axis for k, axis in enumerate(domain)]
     indices = tuple(ZERO if k in units else Mapped(k) for k in range(len(domain)))
-    return b.add(OpKind.COMPUTE, "compute", Load(x.id, indices, x.dtype), editor, root)
-
-
-def joined_axis(
-    b: Builder, editor: DomainEditor, tensors: Sequence[Tensor], axis: int, given: Sequence[Tensor]
-) -> AxisId:
-    """The result's axis where those of `tensors` meet. `given` are the tensors as the user knows them."""
-    axes = [array_domain(tensor)[axis] for tensor in tensors]
-    sized = [(source, a) for source, a in zip(given, axes, strict=True) if a.expanded or not a.is_broadcast]
-    constant = [(source, a) for source, a in sized if isinstance(a.size, Const)]
-    for source, a in constant[1:]:
-        first, first_axis = constant[0]
-        if a.size != first_axis.size:
-            message = (
-                f"Cannot {b.calling} {first.name} {format_shape(first)} "
-                f"and {source.name} {format_shape(source)}: "
-                f"along axis {axis} one has {format_extent(first_axis.size)} elements and the other "
-                f"{format_extent(a.size)}. Sizes must be equal, unless one axis is a broadcast."
-            )
-            raise refusal(
-                Kind.SHAPE_MISMATCH, message, tensors=[first.id, source.id], axes=[first_axis.id, a.id]
-            )
-    real = [a for _, a in (*constant, *sized) if not a.is_broadcast]
-    if real:
-        return editor.new(real[0].extent)
-    return editor.new(ONE, AxisKind.BROADCAST, expanded=(constant or sized)[0][1].size if sized else None)
+    return b.add(b.op(OpKind.COMPUTE, "compute", Load(x.id, indices, x.dtype)), root)
 
 
 OPERATORS.update({name: partial(pointwise, name) for name in FORMULAS})

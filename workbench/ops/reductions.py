@@ -1,24 +1,32 @@
-"""Ops that reduce axes."""
+"""Ops that reduce axes, and the normalisations and matrix products that are made of them.
+
+A matrix product is broadcasts and a sum of products, so that its loops can be scheduled:
+
+>>> f = wb.Fusion()
+>>> c = wb.matmul(f.input("a", (4, 6)), f.input("b", (6, 5)))
+>>> [tensor.op.name for tensor in f._state if tensor.op]
+['broadcast', 'broadcast', 'matmul']
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from workbench.arith.dtypes import DType, parse_dtype
-from workbench.arith.evaluate import fold
+from workbench.arith.evaluate import fold_all
 from workbench.arith.expr import ONE, Expr, call, const
 from workbench.arith.expr import cast as cast_scalar
 from workbench.diagnostics import Kind, refusal, shown
-from workbench.ir.domain import AxisId, AxisKind
-from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.op import Op, OpKind, Reducer, TensorId
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import array_axes, format_shape, integer, integers
-from workbench.ops.broadcast import broadcast, squeeze
-from workbench.ops.builder import OPERATORS, Builder, aligned, array_domain, clone, operator
-from workbench.ops.pointwise import cast, pointwise, set_
+from workbench.ops.arguments import array_axes, format_shape, integer, integers, with_shape
+from workbench.ops.builder import OPERATORS, Builder, aligned, array_domain, new_axis, operator
+from workbench.ops.pointwise import cast, pointwise
+from workbench.ops.views import broadcast, squeeze
 
 
 def pairwise_hint(reducer: str) -> str:
@@ -40,15 +48,12 @@ def reduced_axes(b: Builder, x: Tensor, axes: Any) -> tuple[int, ...]:
 
 
 def count(x: Tensor, axes: Sequence[int]) -> Expr:
-    sizes = [x.shape[axis] for axis in axes]
-    return reduce(partial(fold, "mul"), sizes) if sizes else ONE
+    """How many elements of `x` go into each result of a reduction over these axes."""
+    return fold_all("mul", (x.shape[axis] for axis in axes))
 
 
-def _root(editor: DomainEditor, x: Tensor, axes: Sequence[int]) -> list[AxisId]:
-    return [
-        editor.new(axis.size, AxisKind.REDUCTION) if position in axes else clone(editor, axis)
-        for position, axis in enumerate(array_domain(x))
-    ]
+def _root(x: Tensor, axes: Sequence[int]) -> list[IterDomain]:
+    return [new_axis(a.size, AxisKind.REDUCTION) if k in axes else a for k, a in enumerate(array_domain(x))]
 
 
 def total_type(reducer: Reducer, terms: DType, asked: Any) -> DType:
@@ -70,14 +75,13 @@ def reduction(
     if trivial:
         result = squeeze(b, result, trivial, squeeze_expanded=True)
     if real := tuple(axis - sum(other < axis for other in trivial) for axis in chosen if axis not in trivial):
-        editor = b.editor()
-        root, terms = _root(editor, result, real), aligned(result)
-        result = b.add(OpKind.REDUCTION, reducer.value, terms, editor, root, reducer=reducer, axes=real)
+        op = b.op(OpKind.REDUCTION, reducer.value, aligned(result), axes=real)
+        result = b.add(replace(op, reducer=reducer), _root(result, real))
     if (copies := count(source, trivial)) != ONE and reducer in (Reducer.SUM, Reducer.PROD):
         result = pointwise("mul" if reducer is Reducer.SUM else "pow", b, result, copies)
     if keep_dim:
         result = broadcast(b, result, [axis in chosen for axis in range(len(x.visible))])
-    return set_(b, x) if result.id == x.id else result
+    return b.copy(x) if result.id == x.id else result
 
 
 OPERATORS.update({r.value: partial(reduction, r) for r in Reducer if r is not Reducer.WELFORD})
@@ -90,28 +94,21 @@ def welford(b: Builder, x: Tensor, axes: Any = None) -> list[Tensor]:
     outputs = tuple(TensorId(b.state.next_tensor + place) for place in range(3))
     values = (aligned(x), const(0, x.dtype), ONE)
     op = Op(OpKind.REDUCTION, "welford", outputs, values, Reducer.WELFORD, attributes={"axes": chosen})
-    siblings = []
-    for _ in op.outputs:
-        editor = b.editor()
-        siblings.append(b.add_output_of(op, editor, _root(editor, x, chosen)))
-    return siblings
+    return [b.add(op, _root(x, chosen)) for _ in outputs]
 
 
 @operator
 def fused_multiply_sum(b: Builder, x: Tensor, y: Tensor, axes: Any) -> Tensor:
     """The sum of products as one op, in at least float32."""
     # The product is built aside, for its checks and its shape alone.
-    scratch = Builder(b.state, b.calling)
-    product = pointwise("mul", scratch, b.tensor(x), b.tensor(y))
+    product = pointwise("mul", Builder(b.state, b.calling), b.tensor(x), b.tensor(y))
     if len(x.visible) != len(y.visible):
-        message = (
-            f"{b.calling} needs {x.name} and {y.name} to have the same number of axes. Broadcast them first."
-        )
-        raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id, y.id])
-    editor, chosen = b.editor(), reduced_axes(b, product, axes)
-    root = _root(editor, product, chosen)
+        message = f"{b.calling} needs {x.name} and {y.name} to have the same number of axes."
+        raise refusal(Kind.SHAPE_MISMATCH, f"{message} Broadcast them first.", tensors=[x.id, y.id])
+    chosen = reduced_axes(b, product, axes)
     value = cast_scalar(aligned(x), product.dtype) * cast_scalar(aligned(y), product.dtype)
-    return b.add(OpKind.REDUCTION, b.calling, value, editor, root, reducer=Reducer.SUM, axes=chosen)
+    op = b.op(OpKind.REDUCTION, b.calling, value, axes=chosen)
+    return b.add(replace(op, reducer=Reducer.SUM), _root(product, chosen))
 
 
 def _in_float(b: Builder, x: Tensor) -> Tensor:
@@ -144,17 +141,17 @@ def softmax(b: Builder, x: Tensor, axis: int = -1) -> Tensor:
     return pointwise("mul", b, weights, scale)
 
 
-def _check(b: Builder, x: Tensor, y: Tensor, axis_of_y: int) -> None:
-    reason = None
+def _check_product(b: Builder, x: Tensor, y: Tensor, axis_of_y: int) -> None:
     if not b.tensor(x).visible or not b.tensor(y).visible:
         reason = "each needs an axis"
     elif x.dtype is not y.dtype:
         reason = f"one is {x.dtype} and the other {y.dtype}. Cast one"
     elif (x.shape[-1] == ONE) != (y.shape[axis_of_y] == ONE):
         reason = "the axes that are summed over differ in size"
-    if reason:
-        message = f"Cannot {b.calling} {x.name} {format_shape(x)} and {y.name} {format_shape(y)}: {reason}."
-        raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id, y.id])
+    else:
+        return
+    message = f"Cannot {b.calling} {with_shape(x)} and {with_shape(y)}: {reason}."
+    raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id, y.id])
 
 
 def _contracted(b: Builder, x: Tensor, y: Tensor, axis: int) -> Tensor:
@@ -171,7 +168,7 @@ def _stored_like(b: Builder, total: Tensor, like: Tensor) -> Tensor:
 def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """As NumPy's. 16-bit floats are summed in float32."""
     has_rows, has_columns = len(b.tensor(x).visible) > 1, len(b.tensor(y).visible) > 1
-    _check(b, x, y, -1 - has_columns)
+    _check_product(b, x, y, -1 - has_columns)
     # The product runs over [batches, rows, summed, columns].
     left = [False] * len(x.visible) + [True] * has_columns
     right = [False] * len(y.visible)
@@ -186,7 +183,7 @@ def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 @operator
 def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
-    _check(b, x, weight, -1)
+    _check_product(b, x, weight, -1)
     if len(weight.visible) > 2:
         message = f"The weight of linear must be a matrix or a vector, not {format_shape(weight)}."
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[weight.id])

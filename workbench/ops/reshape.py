@@ -1,4 +1,10 @@
-"""Reshape, as the squeezes, merges, splits and broadcasts that nvFuser would choose."""
+"""Reshape, as the squeezes, merges, splits and broadcasts that nvFuser would choose.
+
+>>> f = wb.Fusion()
+>>> y = wb.reshape(f.input("x", (4, 6)), (8, 3), name="y")
+>>> [type(transform).__name__ for transform in f._state.named("y").transforms]
+['Merge', 'Split']
+"""
 
 from __future__ import annotations
 
@@ -6,20 +12,19 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
 from typing import Any
 
-from workbench.arith.evaluate import evaluate, fold
+from workbench.arith.evaluate import evaluate, fold, fold_all
 from workbench.arith.expr import ONE, Const, Expr, as_int
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisKind
 from workbench.ir.op import OpKind
 from workbench.ir.tensor import Tensor
-from workbench.ops.arguments import array_axes, extent, format_shape, integers, sequence
-from workbench.ops.broadcast import broadcast, squeeze
-from workbench.ops.builder import Builder, aligned, array_domain, clone, operator
+from workbench.ops.arguments import array_axes, integers, mismatch
+from workbench.ops.builder import Builder, aligned, array_domain, operator
 from workbench.ops.compute import full
+from workbench.ops.views import broadcast, squeeze
 
 _INFERRED = Const(-1)
 
@@ -84,41 +89,36 @@ def _plan_for_symbols(old: Sequence[Expr], new: Sequence[Expr]) -> _Plan:
 
 
 def _product(sizes: Sequence[Expr]) -> Expr:
-    return reduce(partial(fold, "mul"), [size for size in sizes if size != ONE] or [ONE])
+    return fold_all("mul", (size for size in sizes if size != ONE))
+
+
+def _inferred_size(old: Sequence[Expr], asked: Sequence[Expr]) -> Expr:
+    """What -1 stands for. The symbolic sizes that both shapes have are cancelled first."""
+    before, after = list(old), [size for size in asked if size != _INFERRED]
+    for size in list(after):
+        if size in before and not isinstance(size, Const):
+            before.remove(size)
+            after.remove(size)
+    return _product(before) if _product(after) == ONE else fold("floordiv", _product(before), _product(after))
 
 
 def _mismatch(x: Tensor, sizes: Sequence[Expr], reason: str) -> Error:
-    asked = ", ".join(map(format_extent, sizes))
-    message = f"Cannot reshape {x.name} {format_shape(x)} to [{asked:.200}]: {reason}."
-    return refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id])
+    return mismatch("reshape", x, f" to [{', '.join(map(format_extent, sizes)):.200}]: {reason}")
 
 
 @operator
 def reshape(b: Builder, x: Tensor, shape: Any, original: Any = None) -> Tensor:
     """`original` gives the sizes to plan with where the tensor's are symbolic, as in nvFuser's older form."""
-    asked = [extent(size, "Each size of reshape", -1) for size in sequence(shape, "The shape of reshape")]
-    old = list(b.tensor(x).shape)
+    asked, old = b.sizes(shape, least=-1), list(b.tensor(x).shape)
     if original is not None:
         stated = [Const(size) for size in integers(original, "The original sizes")]
-        if len(stated) != len(old) or any(
-            isinstance(a, Const) and a != c for a, c in zip(old, stated, strict=True)
-        ):
+        pairs = zip(old, stated, strict=True)
+        if len(stated) != len(old) or any(isinstance(size, Const) and size != said for size, said in pairs):
             raise _mismatch(x, asked, f"its shape is not the stated {[size.value for size in stated]}")
         old = list(stated)
     if asked.count(_INFERRED) > 1:
         raise _mismatch(x, asked, "only one size may be -1")
-    known = [size for size in asked if size != _INFERRED]
-    unshared = list(old)
-    for size in list(known):
-        if size in unshared and not isinstance(size, Const):
-            unshared.remove(size)
-            known.remove(size)
-    rest = (
-        _product(unshared)
-        if _product(known) == ONE
-        else fold("floordiv", _product(unshared), _product(known))
-    )
-    new = [rest if size == _INFERRED else size for size in asked]
+    new = [_inferred_size(old, asked) if size == _INFERRED else size for size in asked]
     old_numbers, new_numbers = ([evaluate(size, {}) for size in sizes] for sizes in (old, new))
     if None in old_numbers or None in new_numbers:
         return _apply(b, x, _plan_for_symbols(old, new), new, pin=True)
@@ -145,31 +145,24 @@ def _apply(b: Builder, x: Tensor, plan: _Plan, sizes: Sequence[Expr], pin: bool)
     """With `pin`, the axes take the sizes asked for, so that a call whose shapes do not fit is refused."""
     source = squeeze(b, x, plan.squeezed) if plan.squeezed else x
     kept = [size for axis, size in enumerate(sizes) if axis not in plan.added]
-    editor = b.editor()
-    root = [clone(editor, axis) for axis in array_domain(source)]
-    logical = list(root)
+    editor = b.editor(array_domain(source))
+    logical = list(editor.axes)
     for at, piece in plan.moves:
         taken = logical[at : at + (2 if piece is None else 1)]
         for axis in editor.axes.keys() & taken:
             if expanded := editor.axes[axis].expanded:
                 editor.update(axis, extent=expanded, expanded=None, kind=AxisKind.ITERATION)
-        made = (
-            [editor.merge(*taken)] if piece is None else editor.split(taken[0], piece, factor_is_inner=False)
-        )
+        made = editor.split(taken[0], piece, factor_is_inner=False) if piece else [editor.merge(*taken)]
         logical[at : at + len(taken)] = made
     if len(logical) != len(kept):
-        raise _mismatch(
-            x, sizes, "an axis that is no broadcast cannot appear or vanish. Declare its size as 1"
-        )
-    pinned = [
-        (axis, size)
-        for axis, size in zip(logical, kept, strict=True)
-        if pin and editor.axes[axis].size != size
-    ]
+        reason = "an axis that is no broadcast cannot appear or vanish. Declare its size as 1"
+        raise _mismatch(x, sizes, reason)
+    pairs = zip(logical, kept, strict=True)
+    pinned = [(axis, size) for axis, size in pairs if pin and editor.axes[axis].size != size]
     for axis, size in pinned:
         if as_int(size) is not None and as_int(editor.axes[axis].size) is not None:
             raise _mismatch(x, sizes, "the numbers of elements differ")
         editor.update(axis, **{"expanded" if editor.axes[axis].expanded else "extent": size})
     if plan.moves or pinned:
-        source = b.add(OpKind.RESHAPE, "reshape", aligned(source), editor, root, logical, shape=tuple(kept))
+        source = b.add_view(b.op(OpKind.RESHAPE, "reshape", aligned(source), shape=(*kept,)), editor, logical)
     return broadcast(b, source, [axis in plan.added for axis in range(len(sizes))])

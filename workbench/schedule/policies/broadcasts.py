@@ -20,8 +20,8 @@ from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.broadcast import broadcast
-from workbench.ops.builder import Builder, aligned, array_domain, clone
+from workbench.ops.builder import Builder, aligned, array_domain
+from workbench.ops.views import broadcast
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.compute_at import require_unplaced
@@ -224,12 +224,10 @@ class BypassSqueeze(Step):
             if tensor.id in between and tensor.op:
                 for operand in sorted(set(tensor.producers) - wide.keys()):
                     wide[operand] = broadcast(builder, state[operand], flags)
-                editor, old, new = builder.editor(), iter(array_domain(tensor)), array_domain(end)
-                root = [
-                    clone(editor, x if is_new else next(old)) for is_new, x in zip(flags, new, strict=True)
-                ]
-                value = rewrite(tensor.op.values[0], widen)
-                wide[tensor.id] = builder.add(tensor.op.kind, tensor.op.name, value, editor, root)
+                old, new = iter(array_domain(tensor)), array_domain(end)
+                root = [x if is_new else next(old) for is_new, x in zip(flags, new, strict=True)]
+                op = builder.op(tensor.op.kind, tensor.op.name, rewrite(tensor.op.values[0], widen))
+                wide[tensor.id] = builder.add(op, root)
         copy = Op(OpKind.SET, "set", (end.id,), (aligned(wide[end.producers[0]]),))
         after = builder.state.with_tensors(replace(end, op=copy))
         return replace(after, results=tuple(after.ids_from(state.next_tensor)))
