@@ -74,3 +74,27 @@ def test_an_axis_is_never_taken_for_its_namesake_on_another_branch():
         inner.parallelize("TIDx")
     f.goto(step)
     assert inner.extent == pickle.loads(pickle.dumps(inner)).extent == 2
+
+
+def test_a_definition_leads_from_an_output_back_to_the_inputs():
+    f = wb.Fusion()
+    x, bias = f.input("x", ("N", 6)), f.input("bias", ("N", 6))
+    y = wb.cast(bias - x, "float16")
+    assert (y.definition.name, y.definition.attributes) == ("cast", {"dtype": "float16"})
+    [difference] = y.definition.inputs
+    assert (difference.definition.name, difference.definition.inputs) == ("sub", [bias, x])
+    assert x.definition is None
+    cache = x.cache_after()
+    assert difference.definition.inputs == [bias, cache]
+
+
+def test_siblings_have_one_definition():
+    results = wb.welford(wb.Fusion().input("x", (4, 6)), 1)
+    assert all(result.definition.outputs == results for result in results)
+
+
+def test_the_attributes_of_a_definition_can_be_passed_to_the_op_again():
+    x = wb.Fusion().input("x", ("N", 6))
+    padded = wb.pad(x, [1, x.shape[0]], 2.5)
+    assert padded.definition.attributes["value"] == 2.5
+    assert wb.pad(x, **padded.definition.attributes).shape == padded.shape

@@ -1,6 +1,7 @@
 """`x[...]` gives what NumPy's does."""
 
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -55,6 +56,16 @@ def test_slicing_agrees_with_numpy(seed):
         np.testing.assert_array_equal(f.run(*arguments, backend=backend)[0], expected, strict=True)
 
 
+@pytest.mark.parametrize("declared", [(4, 6), ("M", "N")])
+@pytest.mark.parametrize(
+    "index", [(), np.s_[: sys.maxsize], np.s_[-(10**30) :, 10**30 :], np.s_[3:1, 0], np.int8(-1)], ids=str
+)
+def test_unusual_indices_agree_with_numpy(declared, index):
+    f, a = wb.Fusion(), np.arange(24, dtype=np.float32).reshape(4, 6)
+    f.output(f.input("x", declared)[index])
+    np.testing.assert_array_equal(f.run(a, backend="cpu")[0], a[index], strict=True)
+
+
 def test_rotary_embedding_is_written_with_slices():
     f = wb.Fusion()
     x = f.input("x", ("B", 3, "D"))
@@ -106,6 +117,9 @@ def test_an_index_beyond_a_symbolic_size_fails_the_run(index):
         (lambda x: x[:, :, 0], "at most 2 indices, not 3"),
         (lambda x: x[..., 0, ...], "only one"),
         (lambda x: x[1:, [0, 1]], "Use wb.index_select"),
+        (lambda x: x[[0, 1]], "Use wb.index_select"),
+        (lambda x: x[np.array([0, 1])], "Use wb.index_select"),
+        (lambda x: x[1.0], "must be an integer"),
         (lambda x: x[1:, x], "Use wb.index_select"),
         (lambda x: x[1:, True], "must be an integer"),
         (lambda x: x[0.5:, 0], "must be an integer"),

@@ -18,10 +18,10 @@ from workbench.analysis.id_model.graphs import parse_mode
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.api import saving
-from workbench.api.inputs import input_step, sizes_step
+from workbench.api.inputs import input_step, sizes_step, with_strides
 from workbench.api.stopping import mark_if_stopped, require_outputs, stop_problem, warn_if_stopped
-from workbench.api.tensor import Tensor, Tensors, id_named, id_of, ids_if_given, ids_of
-from workbench.api.values import Operand, Scalar, Size, define
+from workbench.api.tensor import Tensor, Tensors, define_one, id_named, id_of, ids_if_given, ids_of
+from workbench.api.values import Operand, Scalar, Size
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
 from workbench.backends.runtime.arrays import Array, signature
@@ -106,20 +106,34 @@ class Fusion:
         `order` lists the axes as they lie in memory, outermost first. `expanded` lists axes of stride 0.
         `contiguity` is nvFuser's: a flag for each axis in that order, or one for all.
         The example array has `strides` and a storage `offset`, in elements, when its shape is `strides_at`.
+
+        >>> f = wb.Fusion()
+        >>> f.input("x", ("N", 1, 64), "float16")
+        x[i0{N}, b1{1}, i2{64}]
         """
-        step = input_step(name, shape, dtype, order, expanded, contiguity, strides, strides_at, offset)
-        return self._made_by(step)[0]
+        step = input_step(name, shape, dtype, order, expanded, contiguity)
+        return self._made_by(with_strides(step, strides, strides_at, offset))[0]
 
     def scalar(self, name: str, dtype: Any = "float64") -> Scalar:
-        """Declare a number that each call passes, in its place among the inputs."""
+        """Declare a number that each call passes, in its place among the inputs.
+
+        >>> f = wb.Fusion()
+        >>> _ = f.output(f.input("x", (2,)) * f.scalar("scale", "float32"))
+        >>> f.run([1, 2], 10, backend="reference")
+        [array([10., 20.], dtype=float32)]
+        """
         self.apply(AddScalar(checked_name(name), parse_dtype(dtype)))
         return Scalar(self, Symbol(name, parse_dtype(dtype)))
 
     def full(
         self, shape: Sequence[Size], value: Operand, dtype: Any = "float32", *, name: str | None = None
     ) -> Tensor:
-        """A tensor with one value throughout."""
-        return define("full", shape, value, parse_dtype(dtype).value, names=[name], fusion=self)[0]
+        """A tensor with one value throughout.
+
+        >>> wb.Fusion().full((2, 3), 1.5).shape
+        (2, 3)
+        """
+        return define_one("full", shape, value, parse_dtype(dtype).value, name=name, fusion=self)
 
     def iota(
         self,
@@ -130,8 +144,14 @@ class Fusion:
         *,
         name: str | None = None,
     ) -> Tensor:
-        """`start`, `start + step`, and so on."""
-        return define("iota", length, start, step, parse_dtype(dtype).value, names=[name], fusion=self)[0]
+        """`start`, `start + step`, and so on.
+
+        >>> f = wb.Fusion()
+        >>> _ = f.output(f.iota(4, start=1, step=2))
+        >>> f.run(backend="reference")
+        [array([1, 3, 5, 7])]
+        """
+        return define_one("iota", length, start, step, parse_dtype(dtype).value, name=name, fusion=self)
 
     def output(self, tensor: Tensor) -> Tensor:
         """Mark a tensor as the next output, and return it."""
@@ -139,11 +159,25 @@ class Fusion:
         return self[tensor] if isinstance(tensor, str) else tensor
 
     def order_inputs(self, order: Sequence[int]) -> None:
-        """Change the order in which a call passes the inputs: list their present places."""
+        """Change the order in which a call passes the inputs: list their present places.
+
+        >>> f = wb.Fusion()
+        >>> _ = f.input("x", [4]), f.scalar("scale")
+        >>> f.order_inputs([1, 0])
+        >>> f.inputs
+        [scale, x[i0{4}]]
+        """
         self.apply(OrderInputs(integers(order, "The places of the inputs")))
 
     def set_sizes(self, sizes: Mapping[str, float] | None = None, /, **more: float) -> None:
-        """Give symbolic sizes and scalar inputs the values that `example_inputs` and `describe` use."""
+        """Give symbolic sizes and scalar inputs the values that `example_inputs` and `describe` use.
+
+        >>> f = wb.Fusion()
+        >>> _ = f.input("x", ("N", 4))
+        >>> f.set_sizes(N=3)
+        >>> f.example_inputs()[0].shape
+        (3, 4)
+        """
         self.apply(sizes_step(self._state, sizes, more))
 
     def __getitem__(self, name: str) -> Tensor:
@@ -157,10 +191,12 @@ class Fusion:
 
     @property
     def inputs(self) -> list[Tensor | Scalar]:
+        """The tensors and scalars that a call passes, in its order."""
         return [Scalar(self, x) if isinstance(x, Symbol) else Tensor(self, x) for x in self._state.inputs]
 
     @property
     def outputs(self) -> list[Tensor]:
+        """The tensors that a call returns, in its order."""
         return [Tensor(self, tensor) for tensor in self._state.outputs]
 
     # Steps that span several tensors
@@ -175,19 +211,32 @@ class Fusion:
         """Copy the parallel types of the reference's loops, up to `position`, to the loops that match them.
 
         Inputs are left alone. `selected` limits the tensors, and `types` the types that are copied.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.parallelize_like(y.parallelize(1, "TIDx"))
+        >>> t
+        t[i2{8}, i3{64} TIDx]
         """
         kinds = None if types is None else tuple(map(parse_parallel_type, sequence(types, "The types")))
-        self.apply(
-            ParallelizeLike(id_of(self, reference), _position(position), ids_if_given(self, selected), kinds)
-        )
+        model, chosen = id_of(self, reference), ids_if_given(self, selected)
+        self.apply(ParallelizeLike(model, _position(position), chosen, kinds))
 
     def schedule_loop_domains_like(
         self, tensors: Tensors, reference: Tensor | str, position: int = -1
     ) -> None:
-        """Give the tensors the reference's loops, up to `position`, without touching those in between."""
-        self.apply(
-            ScheduleLoopDomainsLike(ids_of(self, tensors), id_of(self, reference), _position(position))
-        )
+        """Give the tensors the reference's loops, up to `position`, without touching those in between.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.schedule_loop_domains_like([t], y.split(1, 16))
+        >>> t
+        t[i2{8}, i8{4}, i9{16}]
+        """
+        chosen, model = ids_of(self, tensors), id_of(self, reference)
+        self.apply(ScheduleLoopDomainsLike(chosen, model, _position(position)))
 
     def inline_most(
         self,
@@ -202,6 +251,13 @@ class Fusion:
         The policy "classic" is nvFuser's; "consumer_aware" also gets past squeezed axes.
         `promotion` chooses the policy of loop promotion in the same step: "classic" or "minimal".
         Inlining stops at the `uninlinable` axes, written as "t1:0" for loop 0 of t1.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.inline_most()
+        >>> t
+        t[i2{8}, i3{64}] inlined at 2
         """
         self.apply(InlineMost(policy, ids_if_given(self, selected), promotion, self._axis_ids(uninlinable)))
 
@@ -214,11 +270,18 @@ class Fusion:
         *,
         uninlinable: Iterable[str] = (),
     ) -> None:
-        """Inline every tensor at the position that matches this one of the reference."""
+        """Inline every tensor at the position that matches this one of the reference.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.inline_all_at(y, 1)
+        >>> t
+        t[i2{8}, i3{64}] inlined at 1
+        """
         model, axes = id_of(self, reference), self._axis_ids(uninlinable)
-        self.apply(
-            InlineAllAt(model, _position(position), flag(best_effort, "best_effort"), None, policy, axes)
-        )
+        position, best_effort = _position(position), flag(best_effort, "best_effort")
+        self.apply(InlineAllAt(model, position, best_effort, None, policy, axes))
 
     def inline_selected_at(
         self,
@@ -232,12 +295,20 @@ class Fusion:
     ) -> None:
         """`inline_all_at`, for some tensors only."""
         chosen, model, axes = ids_of(self, selected), id_of(self, reference), self._axis_ids(uninlinable)
-        self.apply(
-            InlineAllAt(model, _position(position), flag(best_effort, "best_effort"), chosen, policy, axes)
-        )
+        position, best_effort = _position(position), flag(best_effort, "best_effort")
+        self.apply(InlineAllAt(model, position, best_effort, chosen, policy, axes))
 
     def uninline_all(self) -> None:
-        """Take back all inlining. What `compute_at` placed stays where it is."""
+        """Take back all inlining. What `compute_at` placed stays where it is.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.inline_most()
+        >>> f.uninline_all()
+        >>> t.inline_position
+        0
+        """
         self.apply(UninlineAll())
 
     def bypass_squeezes(self) -> None:
@@ -260,6 +331,13 @@ class Fusion:
         """End a kernel at each tensor. What later kernels read of it goes through global memory.
 
         With `alone` only these tensors are stored, so whatever reads the kernel's others stays in it.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.segment(t)
+        >>> f.segments().tensors.tolist()
+        [('t',), ('y',)]
         """
         ids = ids_of(self, tensors)
         self.apply(Cut(ids) if flag(alone, "alone") and ids else Segment(ids))
@@ -268,6 +346,12 @@ class Fusion:
         """Lay each output out like the input that it follows. An order that was set is never changed.
 
         The rule "per_op" is nvFuser's first one, under which a bias can dictate a product's layout.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(-f.input("x", (8, 64), order=[1, 0]))
+        >>> f.infer_allocation_order()
+        >>> y.allocation_domain
+        [i3{64}, i2{8}]
         """
         self.apply(InferAllocationOrder(as_text(rule)))
 
@@ -276,7 +360,15 @@ class Fusion:
         self.apply(RequireOrder(id_of(self, tensor), integers(order, "The order")))
 
     def clear_schedule(self) -> None:
-        """Take back every loop transform, placement and cut. Tensors that the schedule added stay."""
+        """Take back every loop transform, placement and cut. Tensors that the schedule added stay.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> _ = y.split(1, 16).parallelize(0, "BIDx")
+        >>> f.clear_schedule()
+        >>> y
+        y[i2{8}, i3{64}]
+        """
         self.apply(ClearSchedule())
 
     def auto_schedule(
@@ -286,6 +378,12 @@ class Fusion:
 
         The steps go on a new branch, each with its reason, and one `undo` goes back. `inputs` are examples
         whose sizes and layouts to tune for. `knobs` overrides parameters, of every kernel or of each in turn.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> _ = f.auto_schedule("cuda")
+        >>> "TIDx" in [axis.parallel_type for axis in y.loop_domain]
+        True
         """
         from workbench.autoschedule.driver import auto_schedule
 
@@ -297,7 +395,13 @@ class Fusion:
     # Analyses
 
     def describe(self) -> dict[str, Any]:
-        """The state as data that `json.dumps` accepts: each tensor's loops, and the sets they form."""
+        """The state as data that `json.dumps` accepts: each tensor's loops, and the sets they form.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> f.describe()["tensors"]["y"]["allocation"]
+        [0, 1]
+        """
         return describe(self._state)
 
     def diagnostics(self) -> list[Diagnostic]:
@@ -309,6 +413,11 @@ class Fusion:
 
         Write an axis as "t1:0", for loop axis 0 of t1, or by its IterDomain's name, such as "i5".
         The modes are exact, almost_exact, broadcast, permissive, loop and iel.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> bool(f.why_mapped("x:0", "y:0")), bool(f.why_mapped("x:0", "y:1"))
+        (True, False)
         """
         state = self._state
         return why_mapped(state, find_axis(state, a), find_axis(state, b), parse_mode(mode))
@@ -327,7 +436,14 @@ class Fusion:
         return why(self._state, self._state[id_of(self, tensor)])
 
     def what_if(self, tensor: Tensor | str, policy: str = "classic") -> pd.DataFrame:
-        """A row for each inline position: whether it is legal, the buffer's size, and the repeated work."""
+        """A row for each inline position: whether it is legal, the buffer's size, and the repeated work.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> f.what_if(t).buffer.tolist()
+        [512, 64, 1]
+        """
         from workbench.api.tables import what_if_table
 
         return what_if_table(self._state, self._state[id_of(self, tensor)], policy)
@@ -372,6 +488,11 @@ class Fusion:
         """The outputs, as NumPy arrays. A schedule that would compute anything else is refused.
 
         `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
+
+        >>> f = wb.Fusion()
+        >>> _ = f.output(wb.sum(f.input("x", (2, "N")), 1))
+        >>> f.run([[1, 2, 3], [4, 5, 6]], backend="reference")
+        [array([ 6., 15.], dtype=float32)]
         """
         warn_if_stopped(self._history)
         key = (self._history.state, backend, signature(inputs)) if type(backend) is str else None
@@ -396,6 +517,12 @@ class Fusion:
 
         `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
         A paste that stopped is checked as far as it was read, and is never ok.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> _ = y.parallelize(0, "TIDx").parallelize(1, "TIDx")
+        >>> [problem.kind.value for problem in f.check().problems]
+        ['repeated-parallel-type']
         """
         from workbench.backends.check import check
 
@@ -405,7 +532,15 @@ class Fusion:
         return report
 
     def kernel(self, *inputs: Any) -> Listing:
-        """What the schedule lowers to for these inputs: `.loop_nest`, `.source`, `.ptx` and `.resources`."""
+        """What the schedule lowers to for these inputs: `.loop_nest`, `.source`, `.ptx` and `.resources`.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> f.kernel()
+        for i2 in range(8):
+          for i3 in range(64):
+            y[i2 * 64 + i3] = exp(x[i2 * 64 + i3])
+        """
         from workbench.backends.listing import Listing
         from workbench.backends.runtime.call import lower_binding
 
@@ -491,6 +626,16 @@ class Fusion:
         """Code that gives the present state: "python", "cpp" (an nvFuser test) or "nvfuser_direct".
 
         With `tensors`, only those and what they are computed from. A step that nvFuser lacks is refused.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> print(f.export())
+        import workbench as wb
+        <BLANKLINE>
+        f = wb.Fusion()
+        x = f.input('x', [8, 64])
+        y = wb.exp(x, name='y')
+        f.output(y)
         """
         from workbench.export import export
 
@@ -528,7 +673,13 @@ class Fusion:
     # Finding a smaller case of a fault
 
     def shrink(self, elements: int = 1 << 20) -> Fusion:
-        """A copy in which no tensor has more `elements`. Sizes keep their ratios, and what divides them."""
+        """A copy in which no tensor has more `elements`. Sizes keep their ratios, and what divides them.
+
+        >>> f = wb.Fusion()
+        >>> _ = f.output(-f.input("x", (4096, 8192)))
+        >>> f.shrink(elements=512)["x"].shape
+        (16, 32)
+        """
         from workbench.reduce.bisect import shrunk_copy
 
         return _holding(shrunk_copy(self._history, integer(elements, "The number of elements")))
@@ -585,7 +736,19 @@ class Fusion:
         self._changed()
 
     def undo(self) -> None:
-        """Go back one step, or a whole `auto_schedule`. The next step starts a branch; the old is kept."""
+        """Go back one step, or a whole `auto_schedule`. The next step starts a branch; the old is kept.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.split(1, 16)
+        y[i2{8}, i4{4}, i5{16}]
+        >>> f.undo()
+        >>> y
+        y[i2{8}, i3{64}]
+        >>> f.redo()
+        >>> y
+        y[i2{8}, i4{4}, i5{16}]
+        """
         here = self._history.current
         if here.parent is None:
             raise refusal(Kind.NOTHING_TO_UNDO, "There is no step to undo.")
@@ -601,13 +764,23 @@ class Fusion:
         self._move(ahead.id)
 
     def goto(self, step: int) -> None:
-        """Move to the state after any step of any branch, by its number in `history()`."""
+        """Move to the state after any step of any branch, by its number in `history()`.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> _ = y.split(1, 16)
+        >>> f.goto(3)
+        >>> _ = y.merge(0)
+        >>> f.history()[["after", "code"]].tail(2)
+              after            code
+        step
+        4         3  y.split(1, 16)
+        5         3      y.merge(0)
+        """
         nodes = self._history.nodes
         if not isinstance(step, Integral) or not 0 <= int(step) < len(nodes):
-            raise refusal(
-                Kind.NO_SUCH_STEP,
-                f"There is no step {shown(step)}. Use 0 to {len(nodes) - 1}; see history().",
-            )
+            message = f"There is no step {shown(step)}. Use 0 to {len(nodes) - 1}; see history()."
+            raise refusal(Kind.NO_SUCH_STEP, message)
         self._history.undone.clear()
         self._move(int(step))
 
@@ -623,7 +796,13 @@ class Fusion:
         return history_table(self._history)
 
     def copy(self) -> Fusion:
-        """Another fusion with the same history, to schedule differently."""
+        """Another fusion with the same history, to schedule differently.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> f.copy()["y"].merge(0), y
+        (y[i4{512}], y[i2{8}, i3{64}])
+        """
         return _holding(self._history.copy())
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -721,6 +900,10 @@ def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) 
 
     `pick` counts the programs in the text from 0. `inlining` is the policy for the text's inlining calls.
     `sizes` binds names that the text leaves undefined. See `stopped` for whether it was read to the end.
+
+    >>> f = wb.paste("auto x = makeSymbolicTensor(2); fusion.addInput(x); fusion.addOutput(neg(x));")
+    >>> f.outputs
+    [t1[i2{i0}, i3{i1}]]
     """
     from workbench.frontend import read
 
@@ -747,23 +930,18 @@ def compare(
     """
     from workbench.measure.timings import Candidate, as_table, time_candidates, timed_backend
 
-    if (
-        not isinstance(fusions, Mapping)
-        or not fusions
-        or not all(isinstance(f, Fusion) for f in fusions.values())
-    ):
-        raise refusal(
-            Kind.BAD_ARGUMENT, 'compare needs fusions by name, as in wb.compare({"tiled": f, "plain": g}).'
-        )
+    given = list(fusions.values()) if isinstance(fusions, Mapping) else []
+    if not given or not all(isinstance(fusion, Fusion) for fusion in given):
+        message = 'compare needs fusions by name, as in wb.compare({"tiled": f, "plain": g}).'
+        raise refusal(Kind.BAD_ARGUMENT, message)
     backend = timed_backend(backend)
-    model = next((f for f in fusions.values() if f._state.outputs), None)
-    given = inputs or (model.example_inputs() if model else ())
+    arguments = list(inputs) or next((fusion.example_inputs() for fusion in given if fusion.outputs), [])
     candidates, refusals = [], []
     for name, fusion in fusions.items():
         warn_if_stopped(fusion._history)
         try:
-            stop = stop_problem(fusion._history)
-            candidates.append(Candidate(str(name), fusion._call(given), problem=stop.message if stop else ""))
+            call, stop = fusion._call(arguments), stop_problem(fusion._history)
+            candidates.append(Candidate(str(name), call, problem=stop.message if stop else ""))
         except Error as error:
             candidates.append(Candidate(str(name), problem=error.diagnostic.message))
             refusals.append(error)
@@ -787,10 +965,10 @@ def _on_histories(symptom: Symptom[Fusion]) -> Symptom[History]:
     return checked_kind(symptom)
 
 
-def _position(position: Any) -> int:
-    return integer(position, "A position")
-
-
 def _is_scheduled(tensor: ir.Tensor) -> bool:
     is_parallel = any(axis.parallel is not ParallelType.SERIAL for axis in tensor.domain(tensor.loop))
     return is_parallel or tensor.loop != tensor.logical or bool(tensor.inline_position or tensor.placement)
+
+
+def _position(position: Any) -> int:
+    return integer(position, "A position")

@@ -16,37 +16,17 @@ from workbench.ops.arguments import checked_name, extent, integer, integers, seq
 from workbench.schedule.primitives.define import AddInput, SetSizes
 
 
-def input_step(
-    name: Any,
-    shape: Any,
-    dtype: Any,
-    order: Any,
-    expanded: Any,
-    contiguity: Any,
-    strides: Any,
-    strides_at: Any,
-    offset: Any,
-) -> AddInput:
+def input_step(name: Any, shape: Any, dtype: Any, order: Any, expanded: Any, contiguity: Any) -> AddInput:
     """The step for `Fusion.input`, which documents the arguments."""
-    name, offset = checked_name(name), integer(offset, "The offset")
-    sizes = tuple(
-        extent(plain(size), f"Each size of {name}") for size in sequence(shape, f"The shape of {name}")
-    )
-    step = AddInput(
+    shape = sequence(shape, f"The shape of {checked_name(name)}")
+    return AddInput(
         name,
-        sizes,
+        tuple(extent(plain(size), f"Each size of {name}") for size in shape),
         parse_dtype(dtype),
         None if order is None else integers(order, f"The axes in the order of {name}"),
         integers(expanded, f"The expanded axes of {name}"),
-        _contiguity(contiguity, len(sizes), name),
+        _contiguity(contiguity, len(shape), name),
     )
-    if strides is not None:
-        return _with_strides(step, strides, strides_at, offset)
-    if strides_at is not None or offset != 0:
-        raise refusal(
-            Kind.BAD_STRIDES, f"`strides_at` and `offset` describe `strides`. Give {name} those too."
-        )
-    return step
 
 
 def _contiguity(given: Any, rank: int, name: str) -> tuple[bool, ...] | None:
@@ -59,26 +39,27 @@ def _contiguity(given: Any, rank: int, name: str) -> tuple[bool, ...] | None:
     return tuple(flag is not False for flag in flags)
 
 
-def _with_strides(step: AddInput, strides: Any, strides_at: Any, offset: int) -> AddInput:
-    """With no contiguity given, that and the order follow from the strides."""
-    shape = tuple(map(as_int, step.shape)) if strides_at is None else strides_at
-    if strides_at is None and None in shape:
-        message = f"{step.name} has a symbolic size, so say which shape has these strides: strides_at=[5, 8]."
+def with_strides(step: AddInput, strides: Any, strides_at: Any, offset: Any) -> AddInput:
+    """Give an input its example strides, if any. With no contiguity declared, that and the order follow."""
+    name, offset = step.name, integer(offset, "The offset")
+    if strides is None:
+        if strides_at is not None or offset != 0:
+            message = f"`strides_at` and `offset` describe `strides`. Give {name} those too."
+            raise refusal(Kind.BAD_STRIDES, message)
+        return step
+    if strides_at is None and None in (strides_at := tuple(map(as_int, step.shape))):
+        message = f"{name} has a symbolic size, so say which shape has these strides: strides_at=[5, 8]."
         raise refusal(Kind.BAD_STRIDES, message)
-    layout = ArrayLayout(
-        integers(shape, f"The sizes in strides_at of {step.name}"),
-        integers(strides, f"The strides of {step.name}"),
-        offset,
-    )
-    step = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
-    tensor = step.apply(State())[0]
+    shape = integers(strides_at, f"The sizes in strides_at of {name}")
+    layout = ArrayLayout(shape, integers(strides, f"The strides of {name}"), offset)
+    step = replace(step, strides=layout.strides, strides_at=shape, offset=offset)
+    [tensor] = step.apply(State())  # which checks the lengths and the order
     if step.contiguity is None:
         order = step.order or layout.order
         is_plain = step.order is None and order == tuple(sorted(order))
-        step = replace(
-            step, order=None if is_plain else order, contiguity=layout.contiguity(order, step.expanded)
-        )
-        tensor = step.apply(State())[0]
+        contiguity = layout.contiguity(order, step.expanded)
+        step = replace(step, order=None if is_plain else order, contiguity=contiguity)
+        [tensor] = step.apply(State())
     if contradiction := tensor.contradiction(layout):
         raise refusal(Kind.BAD_STRIDES, f"{contradiction} Change the declaration or the strides.")
     return step

@@ -40,7 +40,8 @@ def sweep(
     An interrupt returns the rows so far, and a rerun measures only what is new: in this process, or in any
     that is given the same `path`. The workers of an `executor` disturb each other if they share a device.
     """
-    from workbench.measure.sweep import SweepRun, grid_points
+    from workbench.measure.sweep import Ledger, SweepRun, grid_points
+    from workbench.measure.timings import timed_backend
 
     if not callable(schedule):
         message = f"sweep needs a function that returns a Fusion, not {schedule!r:.60}."
@@ -50,8 +51,9 @@ def sweep(
         raise refusal(Kind.BAD_ARGUMENT, message)
     if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
         executor = executor.get_executor()  # type: ignore[union-attr]
-    run = SweepRun(grid_points(grid, shapes), _builder(schedule), backend, executor, path, resume)
-    return run.table(progress)
+    points = grid_points(grid, shapes)
+    timed_backend(backend)  # a wrong one is refused before any file is made
+    return SweepRun(points, _builder(schedule), backend, executor, Ledger(path, resume)).table(progress)
 
 
 def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], History]:

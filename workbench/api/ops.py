@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.api.fusion import Fusion
-from workbench.api.tensor import Tensor
+from workbench.api.tensor import Tensor, define_one
 from workbench.api.values import (
     Operand,
     Scalar,
@@ -38,20 +38,12 @@ Over = Axes | Scalar | Sequence[Scalar] | None
 _NUMBERS = itertools.count()  # of reduce axes, to tell apart those that look alike
 
 
-def _one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
-    tensor: Tensor = define(operator, *arguments, names=[name], options=options)[0]
-    return tensor
-
-
-def _dtype_name(dtype: Any) -> str | None:
-    return None if dtype is None else parse_dtype(dtype).value
-
-
 def _reduction(
     reducer: str, x: Any, axes: Any, keep_dim: bool, dtype: Any, where: Any, name: str | None
 ) -> Any:
     if isinstance(x, Tensor) and where is None:
-        return _one(reducer, x, axes, name=name, keep_dim=keep_dim, dtype=_dtype_name(dtype))
+        dtype = None if dtype is None else parse_dtype(dtype).value
+        return define_one(reducer, x, axes, name=name, keep_dim=keep_dim, dtype=dtype)
     if isinstance(x, Tensor) or keep_dim or name is not None:
         message = f"{reducer} takes where= for a term in compute, and keep_dim or name= for a whole tensor."
         raise refusal(Kind.BAD_ARGUMENT, message)
@@ -60,7 +52,7 @@ def _reduction(
 
 def set(x: Tensor, *, name: str | None = None) -> Tensor:
     """A copy."""
-    return _one("set", x, name=name)
+    return define_one("set", x, name=name)
 
 
 def cast(x: Operand, dtype: Any, *, name: str | None = None) -> Any:
@@ -70,17 +62,17 @@ def cast(x: Operand, dtype: Any, *, name: str | None = None) -> Any:
 
 def broadcast(x: Tensor, is_new: Sequence[bool], *, name: str | None = None) -> Tensor:
     """Add broadcast axes: `is_new` has a flag for each axis of the result."""
-    return _one("broadcast", x, is_new, name=name)
+    return define_one("broadcast", x, is_new, name=name)
 
 
 def squeeze(x: Tensor, axes: Axes, squeeze_expanded: bool = False, *, name: str | None = None) -> Tensor:
     """Remove broadcast axes."""
-    return _one("squeeze", x, axes, name=name, squeeze_expanded=squeeze_expanded)
+    return define_one("squeeze", x, axes, name=name, squeeze_expanded=squeeze_expanded)
 
 
 def expand(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
     """Stretch broadcast axes without storing more. -1 keeps a size."""
-    return _one("expand", x, shape, name=name)
+    return define_one("expand", x, shape, name=name)
 
 
 def sum(
@@ -126,12 +118,12 @@ def min(
 
 
 def mean(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
-    return _one("mean", x, axes, name=name, keep_dim=keep_dim)
+    return define_one("mean", x, axes, name=name, keep_dim=keep_dim)
 
 
 def welford(x: Tensor, axes: Axes | None = None, *, names: Sequence[str] = ()) -> list[Tensor]:
     """Three sibling tensors: the mean, the sum of squared deviations from it, and the count."""
-    return define("welford", x, axes, names=sequence(names, "names"))
+    return define("welford", x, axes, names=names)
 
 
 def var_mean(
@@ -143,84 +135,82 @@ def var_mean(
     names: Sequence[str] = (),
 ) -> list[Tensor]:
     """The variance and the mean, in one pass."""
-    return define(
-        "var_mean", x, axes, correction, names=sequence(names, "names"), options={"keep_dim": keep_dim}
-    )
+    return define("var_mean", x, axes, correction, names=names, keep_dim=keep_dim)
 
 
 def fused_multiply_sum(x: Tensor, y: Tensor, axes: Axes, *, name: str | None = None) -> Tensor:
     """`sum(x * y, axes)` as one op."""
-    return _one("fused_multiply_sum", x, y, axes, name=name)
+    return define_one("fused_multiply_sum", x, y, axes, name=name)
 
 
 def matmul(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
     """As `np.matmul`, made of broadcasts and a `fused_multiply_sum`."""
-    return _one("matmul", x, y, name=name)
+    return define_one("matmul", x, y, name=name)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, name: str | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
-    return _one("linear", x, weight, bias, name=name)
+    return define_one("linear", x, weight, bias, name=name)
 
 
 def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
-    return _one("softmax", x, axis, name=name)
+    return define_one("softmax", x, axis, name=name)
 
 
 def reshape(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
     """One size may be -1."""
-    return _one("reshape", x, shape, name=name)
+    return define_one("reshape", x, shape, name=name)
 
 
 def flatten(x: Tensor, start: int = 0, end: int = -1, *, name: str | None = None) -> Tensor:
     """Make one axis of those from `start` to `end`, inclusive."""
-    return _one("flatten", x, start, end, name=name)
+    return define_one("flatten", x, start, end, name=name)
 
 
 def permute(x: Tensor, order: Sequence[int], *, name: str | None = None) -> Tensor:
     """Axis `k` of the result is axis `order[k]` of `x`."""
-    return _one("permute", x, order, name=name)
+    return define_one("permute", x, order, name=name)
 
 
 def transpose(x: Tensor, first: int = -2, second: int = -1, *, name: str | None = None) -> Tensor:
     """Swap two axes."""
-    return _one("transpose", x, first, second, name=name)
+    return define_one("transpose", x, first, second, name=name)
 
 
 def pad(x: Tensor, widths: Sequence[Size], value: Operand = 0, *, name: str | None = None) -> Tensor:
     """`widths` holds (before, after) for the last axis, then for the one before it, as in nvFuser."""
-    return _one("pad", x, widths, value, name=name)
+    return define_one("pad", x, widths, value, name=name)
 
 
 def slice(
     x: Tensor, starts: Sequence[Size], stops: Sequence[Size | None], *, name: str | None = None
 ) -> Tensor:
     """`x[start:stop]` along each axis, with Python's rules for negative and overlong bounds."""
-    return _one("slice", x, starts, stops, name=name)
+    return define_one("slice", x, starts, stops, name=name)
 
 
 def cat(tensors: Sequence[Tensor], axis: int = 0, *, name: str | None = None) -> Tensor:
-    return _one("cat", tensors, axis, name=name)
+    return define_one("cat", tensors, axis, name=name)
 
 
 def select(x: Tensor, axis: int, index: Size, *, name: str | None = None) -> Tensor:
     """One position along an axis, which goes away."""
-    return _one("select", x, axis, index, name=name)
+    return define_one("select", x, axis, index, name=name)
 
 
 def index_select(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
     """The positions along an axis that a 1-d tensor lists. One that is out of bounds fails the run."""
-    return _one("index_select", x, axis, index, name=name)
+    return define_one("index_select", x, axis, index, name=name)
 
 
 def gather(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
     """As `torch.gather`: the result has the shape of `index`."""
-    return _one("gather", x, axis, index, name=name)
+    return define_one("gather", x, axis, index, name=name)
 
 
 def take_along_axis(x: Tensor, index: Tensor, axis: int, *, name: str | None = None) -> Tensor:
     """As `np.take_along_axis`, but for negative indices, which fail the run."""
-    return _one("take_along_axis", x, index, axis, name=name)
+    return define_one("take_along_axis", x, index, axis, name=name)
 
 
 def compute(
@@ -246,18 +236,15 @@ def compute(
         raise refusal(Kind.BAD_ARGUMENT, message) from None
     value = formula(*indices)
     if isinstance(value, Scalar) and value._stages - {stage}:
-        raise refusal(
-            Kind.BAD_ARGUMENT, "The formula of compute uses an index of another stage. Use only its own."
-        )
+        message = "The formula of compute uses an index of another stage. Use only its own."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     owner = fusion_if_any("compute", value, sizes) or fusion
     if not isinstance(owner, Fusion):
-        message = (
-            "This formula reads no tensor, so say whose stage it is: wb.compute(shape, formula, fusion=f)."
-        )
-        raise refusal(Kind.BAD_ARGUMENT, message)
+        message = "This formula reads no tensor, so say whose stage it is"
+        raise refusal(Kind.BAD_ARGUMENT, f"{message}: wb.compute(shape, formula, fusion=f).")
     if fusion is not None and fusion is not owner:
         raise refusal(Kind.OTHER_FUSION, "The formula of compute reads another fusion than the one given.")
-    return define("compute", sizes, _renumbered(shallow(expression(value))), names=[name], fusion=owner)[0]
+    return define_one("compute", sizes, _renumbered(shallow(expression(value))), name=name, fusion=owner)
 
 
 def reduce_axis(span: Any, name: str = "k") -> Scalar:

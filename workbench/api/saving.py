@@ -21,6 +21,7 @@ FORMAT = "fusion-workbench"
 VERSION = 1
 # The fields of a node that are left out of the file if empty.
 _MARKS = {"reason": str, "replaces": int, "report": str, "twins": tuple[tuple[int, int, int], ...]}
+_DAMAGE = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 def save(history: History, path: str | os.PathLike[str]) -> None:
@@ -93,15 +94,7 @@ def _reading(name: str, place: str) -> Iterator[None]:
     """Turn whatever a damaged part of the file raises into a refusal that says where it is."""
     try:
         yield
-    except (
-        Error,
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         if isinstance(error, Error | ValueError):
             reason = str(error).rstrip(".")
         else:  # Python's own message would be about the loader, and not about the file

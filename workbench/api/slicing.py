@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.api.values import expression, plain
+import numpy as np
+
+from workbench.api.values import Scalar, expression, plain
 from workbench.arith.evaluate import fold, is_extent
 from workbench.arith.expr import ONE, ZERO, Expr, as_int
 from workbench.diagnostics import Kind, plural, refusal, shown
+from workbench.ir.limits import MOST_POINTS
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
@@ -21,9 +24,10 @@ def is_element(tensor: Tensor, indices: Sequence[Any]) -> bool:
 
     Of a matrix, `x[0]` is a row. But `x[i]` in a formula is an element that lacks an index.
     """
-    if any(index is None or index is ... or isinstance(index, slice) for index in indices):
+    if any(x is None or x is ... or isinstance(x, slice | list | np.ndarray) for x in indices):
         return False
-    return not 0 < len(indices) < len(tensor.visible) or not all(is_extent(expression(i)) for i in indices)
+    is_in_formula = any(isinstance(x, Scalar) and not is_extent(expression(x)) for x in indices)
+    return is_in_formula or len(indices) >= len(tensor.visible)
 
 
 def slicing_steps(state: State, tensor: Tensor, indices: Sequence[Any]) -> list[Define]:
@@ -64,10 +68,8 @@ def _without_ellipsis(tensor: Tensor, indices: Sequence[Any]) -> list[Any]:
         raise refusal(Kind.BAD_ARGUMENT, f"The indices of {tensor.name} can have only one `...`.")
     rank, given = len(tensor.visible), sum(index is not None and index is not ... for index in indices)
     if given > rank:
-        message = (
-            f"{tensor.name} {format_shape(tensor)} takes at most {plural(rank, 'index', 'indices')}, "
-            f"not {given}."
-        )
+        most = plural(rank, "index", "indices")
+        message = f"{tensor.name} {format_shape(tensor)} takes at most {most}, not {given}."
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[tensor.id])
     at = ellipses[0] if ellipses else len(indices)
     return [*indices[:at], *[slice(None)] * (rank - given), *indices[at + 1 :]]
@@ -80,13 +82,15 @@ def _bounds(tensor: Tensor, index: slice) -> tuple[Any, Any]:
             "Write any other as a stage, as in wb.compute([n // 2], lambda i: x[2 * i])."
         )
         raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
-    return 0 if index.start is None else plain(index.start), plain(index.stop)
+    ends = (0 if index.start is None else plain(index.start), plain(index.stop))
+    start, stop = (max(min(x, MOST_POINTS), -MOST_POINTS) if type(x) is int else x for x in ends)
+    return start, stop
 
 
 def _from_the_front(tensor: Tensor, axis: int, given: Any) -> Expr:
     """An index that counts from the back if it is negative, as one that counts from the front."""
-    if isinstance(given := plain(given), TensorRef | tuple):
-        message = f"Cannot index {tensor.name} by a tensor or a list. Use wb.index_select or wb.gather."
+    if isinstance(given, np.ndarray) or isinstance(given := plain(given), TensorRef | tuple):
+        message = f"Cannot index {tensor.name} by an array or a list. Use wb.index_select or wb.gather."
         raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
     index, size = extent(given, f"Each index of {tensor.name}", None), tensor.shape[axis]
     if (known := as_int(index)) is None:  # it may turn out to be of either sign

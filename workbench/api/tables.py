@@ -48,13 +48,11 @@ def history_table(history: History) -> pd.DataFrame:
 
 
 def segment_table(state: State) -> pd.DataFrame:
-    rows = [
-        (
-            *(tuple(state[id_].name for id_ in ids) for ids in (x.tensors, x.inputs, x.outputs)),
-            *x.traffic(state, example_sizes(state)),
-        )
-        for x in segments(state)
-    ]
+    rows = []
+    for segment in segments(state):
+        groups = segment.tensors, segment.inputs, segment.outputs
+        names = (tuple(state[id_].name for id_ in ids) for ids in groups)
+        rows.append((*names, *segment.traffic(state, example_sizes(state))))
     columns = ["tensors", "reads", "writes", "bytes_read", "bytes_written", "added_bytes"]
     return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="kernel"), columns)
 
@@ -84,9 +82,8 @@ def promotion_table(state: State, step: int | None) -> pd.DataFrame:
         found = promotion.steps[number - 1].promotions
         rows = [_promotion_row(state, x, found[x], number) for t in state.order for x in t.axes if x in found]
     else:
-        raise refusal(
-            Kind.NO_SUCH_STEP, f"Loop promotion has no step {step}. Use 1 to 5, or None for the result."
-        )
+        message = f"Loop promotion has no step {step}. Use 1 to 5, or None for the result."
+        raise refusal(Kind.NO_SUCH_STEP, message)
     return pd.DataFrame(rows, columns=_PROMOTION_COLUMNS)
 
 
@@ -102,9 +99,8 @@ def what_if_table(state: State, tensor: Tensor, policy: str) -> pd.DataFrame:
     require_policy(policy)
     if tensor.is_input or tensor not in state.live:
         reason = "it is an input. Ask about its cache_after()" if tensor.is_input else "no output needs it"
-        raise refusal(
-            Kind.NOT_COMPUTED, f"{tensor.name} has no loops to share: {reason}.", tensors=[tensor.id]
-        )
+        message = f"{tensor.name} has no loops to share: {reason}."
+        raise refusal(Kind.NOT_COMPUTED, message, tensors=[tensor.id])
     rows = [
         {"current": position == tensor.inline_position, **_what_if_row(state, tensor, position, policy)}
         for position in range(len(tensor.loop) + 1)

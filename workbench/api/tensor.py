@@ -1,12 +1,13 @@
-"""`Tensor`: the handle through which users read and schedule one tensor."""
+"""`Tensor`, the handle through which users read and schedule one tensor, and the handles of its parts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.api.slicing import is_element, slicing_steps
-from workbench.api.values import Owner, Scalar, Value, expression, fusion_of, plain, scalar_or_number
+from workbench.api.values import Owner, Scalar, Value, as_argument, define, expression, fusion_if_any, plain
 from workbench.arith.dtypes import DType
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal, shown
@@ -74,14 +75,21 @@ class Tensor(Value):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Integers, or scalars for symbolic sizes."""
-        return tuple(scalar_or_number(self._fusion, size) for size in self._ir.shape)
+        return tuple(as_argument(self._fusion, size) for size in self._ir.shape)
 
     @property
     def inline_position(self) -> int:
+        """How many of its outer loops it shares with its consumers."""
         return self._ir.inline_position
 
     def axis(self, axis: int) -> Axis:
-        """One of the loop axes, counted from the outside, or from the inside if negative."""
+        """One of the loop axes, counted from the outside, or from the inside if negative.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.split(1, 16).axis(-1).extent
+        16
+        """
         return self.loop_domain[self._ir.loop_index(self._axis(axis))]
 
     @property
@@ -91,7 +99,13 @@ class Tensor(Value):
 
     @property
     def logical_domain(self) -> list[Axis]:
-        """The axes as consumers see them, and any that this tensor reduces. No split or merge alters it."""
+        """The axes as consumers see them, and any that this tensor reduces. No split or merge alters it.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.split(1, 16).loop_domain, y.logical_domain
+        ([i2{8}, i4{4}, i5{16}], [i2{8}, i3{64}])
+        """
         return [Axis(self, axis) for axis in self._ir.logical]
 
     @property
@@ -101,10 +115,33 @@ class Tensor(Value):
 
     @property
     def allocation_domain(self) -> list[Axis]:
-        """The axes as they lie in memory, outermost first. By default that is the logical domain."""
+        """The axes as they lie in memory, outermost first. By default that is the logical domain.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.set_allocation_order([1, 0]).allocation_domain
+        [i3{64}, i2{8}]
+        """
         return [Axis(self, axis) for axis in self._ir.in_memory]
 
+    @property
+    def definition(self) -> Definition | None:
+        """The op that computes this tensor. An input has none.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", (8, 256))
+        >>> wb.sum(x, 1).definition
+        Definition(name='sum', inputs=[x[i0{8}, i1{256}]], outputs=[t1[i2{8}, r3{256}]],
+                   attributes={'axes': (1,)})
+        """
+        if (op := self._ir.op) is None:
+            return None
+        inputs, outputs = ([Tensor(self._fusion, id_) for id_ in ids] for ids in (op.producers, op.outputs))
+        attributes = {name: as_argument(self._fusion, value) for name, value in op.attributes.items()}
+        return Definition(op.name, inputs, outputs, attributes)
+
     def rename(self, name: str) -> Self:
+        """Give it another name, by which `f[name]`, pictures and kernels then know it."""
         return self._take(Rename(self._id, name))
 
     def __repr__(self) -> str:
@@ -129,18 +166,25 @@ class Tensor(Value):
         """
         listed = indices if isinstance(indices, tuple) else (indices,)
         bounds = [(index.start, index.stop) for index in listed if isinstance(index, slice)]
-        fusion = fusion_of(f"{self.name}[...]", self, listed, bounds)
+        fusion = fusion_if_any(f"{self.name}[...]", self, listed, bounds)
         if is_element(self._ir, listed):
             return Scalar(fusion, self._element(listed), self, listed)
-        return fusion._made_by(*slicing_steps(fusion._state, self._ir, listed))[0]
+        return self._made_by(*slicing_steps(self._fusion._state, self._ir, listed))
 
     __iter__ = None  # or Python would iterate by indexing
 
     def load(self, indices: Any, out_of_bounds: str = "error", *, value: float = 0) -> Scalar:
-        """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`."""
+        """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", [3])
+        >>> _ = f.output(wb.compute([3], lambda i: x.load([i - 1], "fill", value=9)))
+        >>> f.run([1, 2, 3], backend="reference")
+        [array([9., 1., 2.], dtype=float32)]
+        """
         listed = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
         load = self._element(listed)
-        fusion = fusion_of(f"{self.name}.load", self, listed)
+        fusion = fusion_if_any(f"{self.name}.load", self, listed)
         return Scalar(fusion, with_policy(load, out_of_bounds, _fill_value(value, load.dtype)), self, listed)
 
     def out_of_bounds(
@@ -150,14 +194,19 @@ class Tensor(Value):
 
         "error" fails the run, "clamp" reads the nearest element, "fill" gives `value` and reads nothing, and
         "promise" leaves the test to `f.check()`. `of` picks the loads of one tensor, and `load` one of those.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", [3])
+        >>> _ = f.output(wb.compute([3], lambda i: x[i + 1])).out_of_bounds("clamp")
+        >>> f.run([1, 2, 3], backend="reference")
+        [array([2., 3., 3.], dtype=float32)]
         """
         source = None if of is None else id_of(self._fusion, of)
         reads = self._ir.op.loads if self._ir.op else ()
         dtypes = {read.dtype for read in reads if read.is_computed and source in (None, read.tensor)}
         number = None if load is None else integer(load, "The number of a load")
-        return self._take(
-            OutOfBounds(self._id, parse_policy(policy), source, _fill_value(value, *dtypes), number)
-        )
+        mode, fill = parse_policy(policy), _fill_value(value, *dtypes)
+        return self._take(OutOfBounds(self._id, mode, source, fill, number))
 
     # Loop transforms
 
@@ -167,43 +216,81 @@ class Tensor(Value):
         """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer.
 
         `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.split(1, 16)
+        y[i2{8}, i4{4}, i5{16}]
+        >>> y.split(0, 2, inner=False)
+        y[i6{2}, i7{4}, i4{4}, i5{16}]
         """
-        checked = extent(plain(factor), f"The factor that splits {self.name}", least=1)
-        return self._take(
-            SplitAxis(self._id, self._axis(axis), checked, flag(inner, "inner"), parse_tail(tail))
-        )
+        size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
+        return self._take(SplitAxis(self._id, self._axis(axis), size, flag(inner, "inner"), parse_tail(tail)))
 
     def merge(self, outer: int, inner: int | None = None) -> Self:
-        """Make one loop of two; by default of `outer` and the one after it."""
-        return self._take(
-            MergeAxes(self._id, self._axis(outer), None if inner is None else self._axis(inner))
-        )
+        """Make one loop of two; by default of `outer` and the one after it.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.merge(0)
+        y[i4{512}]
+        """
+        second = None if inner is None else self._axis(inner)
+        return self._take(MergeAxes(self._id, self._axis(outer), second))
 
     def reorder(self, old_to_new: Mapping[int, int] | Sequence[int]) -> Self:
-        """Move loops: `{old: new}`, or a list with the new place of each, as in nvFuser."""
+        """Move loops: `{old: new}`, or a list with the new place of each, as in nvFuser.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.reorder({0: 1})
+        y[i3{64}, i2{8}]
+        """
         if not isinstance(old_to_new, Mapping):
             old_to_new = dict(enumerate(integers(old_to_new, f"The new places of the axes of {self.name}")))
         moves = tuple((self._axis(old), self._axis(new)) for old, new in old_to_new.items())
         return self._take(Reorder(self._id, moves))
 
     def tile(self, axes: Sequence[int], factors: Sequence[Any]) -> Self:
-        """Split each of these loops, and put all the outer halves before all the inner ones."""
-        what = f"factor that tiles {self.name}"
-        sizes = tuple(
-            extent(size, f"Each {what}", least=1) for size in sequence(plain(factors), "The factors")
-        )
+        """Split each of these loops, and put all the outer halves before all the inner ones.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.tile([0, 1], [4, 16])
+        y[i6{2}, i4{4}, i7{4}, i5{16}]
+        """
+        what = f"Each factor that tiles {self.name}"
+        sizes = tuple(extent(size, what, least=1) for size in sequence(plain(factors), "The factors"))
         return self._take(Tile(self._id, integers(axes, f"The axes of {self.name}"), sizes))
 
     def fuse(self, *axes: int) -> Self:
-        """Make one loop of these, listed outermost first."""
+        """Make one loop of these, listed outermost first.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.fuse(0, 1)
+        y[i4{512}]
+        """
         return self._take(Fuse(self._id, tuple(map(self._axis, axes))))
 
     def parallelize(self, axis: int, parallel: str) -> Self:
-        """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch or Serial."""
+        """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch or Serial.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.parallelize(0, "BIDx")
+        y[i2{8} BIDx, i3{64}]
+        """
         return self._take(Parallelize(self._id, self._axis(axis), parse_parallel_type(parallel)))
 
     def bind(self, axis: int, index: str) -> Self:
-        """Run a loop across blocks or threads: "blockIdx.x" or "BIDx", "threadIdx.y" or "TIDy", and so on."""
+        """Run a loop across blocks or threads: "blockIdx.x" or "BIDx", "threadIdx.y" or "TIDy", and so on.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.bind(1, "threadIdx.x")
+        y[i2{8}, i3{64} TIDx]
+        """
         if not (parallel := parse_parallel_type(index)).is_launch:
             message = (
                 f"bind needs a block or thread index, such as 'threadIdx.x'. For {parallel}, use parallelize."
@@ -212,7 +299,15 @@ class Tensor(Value):
         return self._take(Parallelize(self._id, self._axis(axis), parallel))
 
     def propagate(self, position: int = -1, selected: Tensors | None = None) -> Self:
-        """Give all tensors, or the `selected` ones, this tensor's loops up to `position`."""
+        """Give all tensors, or the `selected` ones, this tensor's loops up to `position`.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> _ = y.split(1, 16).propagate()
+        >>> t
+        t[i2{8}, i8{4}, i9{16}]
+        """
         return self._take(Propagate(self._id, self._position(position), ids_if_given(self._fusion, selected)))
 
     # Memory
@@ -233,13 +328,26 @@ class Tensor(Value):
     # Inlining, as in nvFuser
 
     def inline_at(self, position: int, best_effort: bool = False, policy: str = "classic") -> Self:
-        """Share the first `position` loops with every consumer; -1 is all of them."""
-        return self._take(
-            InlineAt(self._id, self._position(position), flag(best_effort, "best_effort"), policy)
-        )
+        """Share the first `position` loops with every consumer; -1 is all of them.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> t.inline_at(1)
+        t[i2{8}, i3{64}] inlined at 1
+        """
+        step = InlineAt(self._id, self._position(position), flag(best_effort, "best_effort"), policy)
+        return self._take(step)
 
     def uninline(self, position: int = 0) -> Self:
-        """Stop sharing the loops from `position` on, with consumers or with producers."""
+        """Stop sharing the loops from `position` on, with consumers or with producers.
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> t.inline_at(-1).uninline(1)
+        t[i2{8}, i3{64}] inlined at 1
+        """
         return self._take(Uninline(self._id, self._position(position)))
 
     def compute_with(self, position: int, best_effort: bool = False) -> Self:
@@ -249,14 +357,35 @@ class Tensor(Value):
     def replay_and_inline(
         self, consumer: Tensor | str, position: int, mode: str = "standard", policy: str = "classic"
     ) -> Self:
-        """nvFuser's `computeAt`. The mode is "standard", "best_effort" or "most_inlined"."""
+        """nvFuser's `computeAt`. The mode is "standard", "best_effort" or "most_inlined".
+
+        >>> f = wb.Fusion()
+        >>> t = wb.neg(f.input("x", (8, 64)), name="t")
+        >>> y = f.output(wb.exp(t, name="y"))
+        >>> t.replay_and_inline(y.split(1, 16), 2)
+        t[i2{8}, i8{4}, i9{16}] inlined at 2
+        """
         target = id_of(self._fusion, consumer)
         return self._take(ReplayAndInline(self._id, target, self._position(position), mode, policy))
 
     # Attach points, as in TVM and Halide
 
     def compute_at(self, consumer: Tensor | str, position: int) -> Self:
-        """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there."""
+        """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", [10])
+        >>> t = wb.compute([10], lambda i: x[i] * 2, name="t")
+        >>> y = f.output(wb.compute([8], lambda i: t[i] + t[i + 2], name="y"))
+        >>> _ = t.compute_at(y.split(0, 4), 1)
+        >>> f.kernel()
+        for i3 in range(2):
+          t = local float32[6]
+          for i1 in range(6):
+            t[i1] = x[i3 * 4 + i1] * 2.0
+          for i4 in range(4):
+            y[i3 * 4 + i4] = t[i4] + t[i4 + 2]
+        """
         return self._take(ComputeAt(self._id, id_of(self._fusion, consumer), self._position(position)))
 
     def reverse_compute_at(self, producer: Tensor | str, position: int) -> Self:
@@ -284,7 +413,16 @@ class Tensor(Value):
     # Steps that add or remove tensors
 
     def compute_inline(self) -> None:
-        """Write the formula into the consumers, which inherit any reduction axes. This is then gone."""
+        """Write the formula into the consumers, which inherit any reduction axes. This is then gone.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", [10])
+        >>> t = wb.compute([10], lambda i: x[i] * 2, name="t")
+        >>> y = f.output(wb.compute([8], lambda i: t[i] + t[i + 2], name="y"))
+        >>> t.compute_inline()
+        >>> y.definition.inputs
+        [x[i0{10}]]
+        """
         self._take(ComputeInline(self._id))
 
     def reverse_compute_inline(self, producer: Tensor | str | None = None) -> Self:
@@ -293,7 +431,17 @@ class Tensor(Value):
         return self._take(ReverseComputeInline(self._id, chosen))
 
     def cache_read(self, memory: str, readers: Tensors | None = None, *, name: str | None = None) -> Tensor:
-        """Return a new stage that copies this tensor into `memory`, for its consumers or just `readers`."""
+        """Return a new stage that copies this tensor into `memory`, for its consumers or just `readers`.
+
+        >>> f = wb.Fusion()
+        >>> x = f.input("x", [10])
+        >>> t = wb.compute([10], lambda i: x[i] * 2, name="t")
+        >>> y = f.output(wb.compute([8], lambda i: t[i] + t[i + 2], name="y"))
+        >>> t.cache_read("shared", name="tile")
+        tile[i3{10}]
+        >>> y.definition.inputs
+        [tile[i3{10}]]
+        """
         step = CacheRead(self._id, parse_memory(memory), ids_if_given(self._fusion, readers), (name,))
         return self._made_by(step)
 
@@ -306,11 +454,25 @@ class Tensor(Value):
         return self._made_by(step)
 
     def cache_before(self, *, name: str | None = None) -> Tensor:
-        """Compute into a new tensor, which is returned, and make this one a copy of it."""
+        """Compute into a new tensor, which is returned, and make this one a copy of it.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> y.cache_before().definition.name, y.definition.name
+        ('exp', 'set')
+        """
         return self._made_by(CacheBefore(self._id, (name,)))
 
     def cache_after(self, readers: Tensors | None = None, *, name: str | None = None) -> Tensor:
-        """Make a copy, which is returned, and have the consumers, or just `readers`, read that."""
+        """Make a copy, which is returned, and have the consumers, or just `readers`, read that.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> f["x"].cache_after(name="cached")
+        cached[i4{8}, i5{64}]
+        >>> y.definition.inputs
+        [cached[i4{8}, i5{64}]]
+        """
         return self._made_by(CacheAfter(self._id, (name,), ids_if_given(self._fusion, readers)))
 
     def cache_fork(self, *, name: str | None = None) -> Tensor:
@@ -330,6 +492,11 @@ class Tensor(Value):
 
         Siblings, such as the three results of `welford`, are factored too. TVM and Halide name the rest
         instead: the loops in `keep` become axes of a new stage, from `factor_axis` on.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.sum(f.input("x", (8, 64)), 1, name="y"))
+        >>> y.split(1, 16).rfactor(1, name="partial"), y
+        (partial[i6{8}, r8{4}, i9{16}], y[i10{8}, r11{16}])
         """
         at, keep_loops = integer(factor_axis, "factor_axis"), flag(keep_loops, "keep_loops")
         if (axes is None) == (keep is None) or (keep is None and (at or not keep_loops)):
@@ -344,7 +511,7 @@ class Tensor(Value):
         op = self._ir.op
         place = op.outputs.index(self._id) if op else 0
         step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
-        return self._made_by(step, place)
+        return self._made_by(step, place=place)
 
     # Following the tensor as the history moves
 
@@ -355,10 +522,8 @@ class Tensor(Value):
         if self._seen not in (here, here.parent):
             if (found := history.find(self._identity())) is None:
                 name = self._seen.state.tensors[self._tensor].name
-                raise refusal(
-                    Kind.TENSOR_GONE,
-                    f"{name} is gone: the step that made it was undone. Redo it, or define it again.",
-                )
+                message = f"{name} is gone: the step that made it was undone. Redo it, or define it again."
+                raise refusal(Kind.TENSOR_GONE, message)
             self._tensor = found
         self._seen = here
         return here.state[self._tensor]
@@ -389,10 +554,10 @@ class Tensor(Value):
         self._fusion.apply(step)
         return self
 
-    def _made_by(self, step: Step, place: int = 0) -> Tensor:
-        """Take a step that makes tensors, and return one of them."""
-        self._fusion.apply(step)
-        return Tensor(self._fusion, self._fusion._state.results[place])
+    def _made_by(self, *steps: Step, place: int = 0) -> Tensor:
+        """Take steps, and return one of the tensors that the last makes."""
+        made: Tensor = self._fusion._made_by(*steps)[place]
+        return made
 
     def _element(self, indices: Sequence[Any]) -> Load:
         return element(self._ir, [shallow(expression(index)) for index in indices])
@@ -402,6 +567,16 @@ class Tensor(Value):
 
     def _axis(self, axis: Any) -> int:
         return integer(axis, f"An axis of {self.name}")
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """An op: the tensors that it reads, each once, the tensors that it makes, and its other arguments."""
+
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    attributes: dict[str, Any]
 
 
 class Axis:
@@ -431,7 +606,7 @@ class Axis:
     @property
     def extent(self) -> Any:
         """An integer, or a scalar if it is symbolic."""
-        return scalar_or_number(self._tensor._fusion, self._ir.extent)
+        return as_argument(self._tensor._fusion, self._ir.extent)
 
     @property
     def kind(self) -> str:
@@ -488,6 +663,12 @@ def _format_axis(axis: IterDomain) -> str:
 
 
 Tensors = Iterable[Tensor | str]  # wherever a method takes a tensor, its name will do
+
+
+def define_one(operator: str, *arguments: Any, name: str | None, **options: Any) -> Tensor:
+    """Add an op that has one result, and return that."""
+    tensor: Tensor = define(operator, *arguments, names=[name], **options)[0]
+    return tensor
 
 
 def id_of(fusion: Owner, tensor: Tensor | str) -> TensorId:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from operator import and_, eq, ne, or_
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
@@ -88,8 +88,19 @@ class Sameness:
     __index__ = __float__ = __round__ = __array__ = __hash__ = _not_elementwise
 
 
+def _operator(name: str) -> Callable[[Value, Operand], Any]:
+    return lambda self, other: elementwise(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Value, Operand], Any]:
+    return lambda self, other: elementwise(name, other, self)
+
+
 class Value:
-    """`==` asks whether two handles are of one value; `wb.eq` compares elements."""
+    """A tensor or a scalar, with Python's operators.
+
+    `==` asks whether two handles are of one value, so that they can be in lists. `wb.eq` compares elements.
+    """
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators here
     _fusion: Owner | None  # an index in `compute` belongs to no fusion until it meets a tensor
@@ -98,82 +109,19 @@ class Value:
         """This value as it stands in a step."""
         raise NotImplementedError
 
-    def __add__(self, other: Operand) -> Any:
-        return elementwise("add", self, other)
-
-    def __radd__(self, other: Operand) -> Any:
-        return elementwise("add", other, self)
-
-    def __sub__(self, other: Operand) -> Any:
-        return elementwise("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Any:
-        return elementwise("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Any:
-        return elementwise("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Any:
-        return elementwise("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Any:
-        return elementwise("truediv", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Any:
-        return elementwise("truediv", other, self)
-
-    def __floordiv__(self, other: Operand) -> Any:
-        return elementwise("floordiv", self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Any:
-        return elementwise("floordiv", other, self)
-
-    def __mod__(self, other: Operand) -> Any:
-        return elementwise("remainder", self, other)
-
-    def __rmod__(self, other: Operand) -> Any:
-        return elementwise("remainder", other, self)
-
-    def __pow__(self, other: Operand) -> Any:
-        return elementwise("pow", self, other)
-
-    def __rpow__(self, other: Operand) -> Any:
-        return elementwise("pow", other, self)
-
-    def __lt__(self, other: Operand) -> Any:
-        return elementwise("lt", self, other)
-
-    def __le__(self, other: Operand) -> Any:
-        return elementwise("le", self, other)
-
-    def __gt__(self, other: Operand) -> Any:
-        return elementwise("gt", self, other)
-
-    def __ge__(self, other: Operand) -> Any:
-        return elementwise("ge", self, other)
-
-    def __and__(self, other: Operand) -> Any:
-        return elementwise("bitwise_and", self, other)
-
-    def __or__(self, other: Operand) -> Any:
-        return elementwise("bitwise_or", self, other)
-
-    def __xor__(self, other: Operand) -> Any:
-        return elementwise("bitwise_xor", self, other)
-
-    def __lshift__(self, other: Operand) -> Any:
-        return elementwise("bitwise_left_shift", self, other)
-
-    def __rlshift__(self, other: Operand) -> Any:
-        return elementwise("bitwise_left_shift", other, self)
-
-    def __rshift__(self, other: Operand) -> Any:
-        return elementwise("bitwise_right_shift", self, other)
-
-    def __rrshift__(self, other: Operand) -> Any:
-        return elementwise("bitwise_right_shift", other, self)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("truediv"), _reflected("truediv")
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __lshift__, __rlshift__ = _operator("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operator("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
 
     def __divmod__(self, other: Operand) -> tuple[Any, Any]:
         return self // other, self % other
@@ -258,9 +206,8 @@ class Scalar(Value):
 
     def __repr__(self) -> str:
         try:
-            return format_argument(
-                self._fusion._state if self._fusion else State(), shallow(self._expr)
-            ).strip("'")
+            state = self._fusion._state if self._fusion else State()
+            return format_argument(state, shallow(self._expr)).strip("'")
         except Error as error:
             return f"<{error}>"
 
@@ -268,11 +215,17 @@ class Scalar(Value):
 Size = int | str | Scalar
 
 
-def scalar_or_number(fusion: Owner, expr: Expr) -> Any:
-    return expr.value if isinstance(expr, Const) else Scalar(fusion, expr)
+def as_argument(fusion: Owner, value: Any) -> Any:
+    """The inverse of `plain`: an extent or an op's attribute, as a user would pass it."""
+    if isinstance(value, tuple | list):
+        return tuple(as_argument(fusion, item) for item in value)
+    if isinstance(value, Const | DType):
+        return value.value
+    return Scalar(fusion, value) if isinstance(value, Expr) else value
 
 
 def _handles(value: Any, depth: int = 0) -> Iterator[Value]:
+    """The tensors and scalars in an argument, which may be a list of lists."""
     if isinstance(value, Value):
         yield value
     elif isinstance(value, Sameness):
@@ -282,21 +235,13 @@ def _handles(value: Any, depth: int = 0) -> Iterator[Value]:
             yield from _handles(item, depth + 1)
 
 
-def fusion_of(name: str, *arguments: Any) -> Owner:
-    fusions = {handle._fusion for handle in _handles(arguments) if handle._fusion}
-    if not fusions:
-        raise refusal(
-            Kind.BAD_ARGUMENT, f"{name} needs a tensor of a fusion. Make one with f.input(name, shape)."
-        )
-    if len(fusions) > 1:
-        raise refusal(
-            Kind.OTHER_FUSION, f"The operands of {name} belong to different fusions. Use those of one."
-        )
-    return fusions.pop()
-
-
 def fusion_if_any(name: str, *arguments: Any) -> Owner | None:
-    return fusion_of(name, *arguments) if any(handle._fusion for handle in _handles(arguments)) else None
+    """The fusion that the handles among an op's arguments belong to."""
+    fusions = {handle._fusion for handle in _handles(arguments) if handle._fusion}
+    if len(fusions) > 1:
+        message = f"The operands of {name} belong to different fusions. Use those of one."
+        raise refusal(Kind.OTHER_FUSION, message)
+    return fusions.pop() if fusions else None
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -315,25 +260,21 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple | range) and depth < _DEEPEST_LIST:
         return tuple(plain(item, depth + 1) for item in sequence(value, "An argument"))
     if isinstance(value, np.ndarray):
-        raise refusal(
-            Kind.BAD_ARGUMENT,
-            "An array cannot be part of a fusion. Declare it with f.input, and pass it to run.",
-        )
+        message = "An array cannot be part of a fusion. Declare it with f.input, and pass it to run."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     raise refusal(Kind.BAD_ARGUMENT, f"{shown(value)} is not a tensor, a number or a list of them.")
 
 
 def define(
-    operator: str,
-    *arguments: Any,
-    names: Iterable[str | None] = (),
-    options: Mapping[str, Any] | None = None,
-    fusion: Owner | None = None,
+    operator: str, *arguments: Any, names: Any = (), fusion: Owner | None = None, **options: Any
 ) -> list[Any]:
     """Add an op to the fusion that its operands belong to. Options that are None or False are left out."""
-    given = {key: value for key, value in (options or {}).items() if value is not None and value is not False}
+    given = {key: value for key, value in options.items() if value is not None and value is not False}
     given |= {key: flag(given[key], key) for key in ("keep_dim", "squeeze_expanded") if key in given}
-    labels = tuple(None if name is None else checked_name(name) for name in names)
-    owner = fusion_of(operator, *arguments, *given.values(), *([Scalar(fusion, Const(0))] if fusion else []))
+    labels = tuple(None if name is None else checked_name(name) for name in sequence(names, "names"))
+    if (owner := fusion_if_any(operator, *arguments, *given.values(), Scalar(fusion, Const(0)))) is None:
+        message = f"{operator} needs a tensor of a fusion. Make one with f.input(name, shape)."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     step = Define(operator, plain(arguments), plain(list(given.items())), labels)
     formulas = [x for x in step.arguments if isinstance(x, Expr) and operator != "compute"]
     if stray := find(ReduceIndex, *formulas):
@@ -359,13 +300,11 @@ def expression(value: Any) -> Expr:
     if not isinstance(argument, Expr | int | float):
         message = f"{shown(value)} is not a number or an element. Index a tensor, as in x[i]."
         raise refusal(Kind.BAD_ARGUMENT, message)
-    if isinstance(argument, int) and not -(2**63) <= argument < 2**63:
-        if not 0 <= argument < 2**64:
-            raise refusal(
-                Kind.BAD_ARGUMENT, f"{shown(argument)} does not fit in 64 bits. Write it as a float."
-            )
-        return Const(argument, DType.UINT64)
-    return as_expr(argument)
+    if not isinstance(argument, int) or -(2**63) <= argument < 2**63:
+        return as_expr(argument)
+    if not 0 <= argument < 2**64:
+        raise refusal(Kind.BAD_ARGUMENT, f"{shown(argument)} does not fit in 64 bits. Write it as a float.")
+    return Const(argument, DType.UINT64)
 
 
 def elementwise(operator: str, *operands: Any, name: str | None = None, nvfuser: bool = False) -> Any:
@@ -375,7 +314,7 @@ def elementwise(operator: str, *operands: Any, name: str | None = None, nvfuser:
         fusion = fusion_if_any(operator, *operands)
         apply = on_nvfuser_scalars if nvfuser else on_scalars
         return Scalar(fusion, apply(operator, [expression(operand) for operand in operands]), *operands)
-    return define(operator, *operands, names=[name], options={"nvfuser": nvfuser})[0]
+    return define(operator, *operands, names=[name], nvfuser=nvfuser)[0]
 
 
 def cast_value(value: Operand, dtype: Any, name: str | None) -> Any:

@@ -50,10 +50,8 @@ def draw_bars(table: pd.DataFrame, value: str) -> Chart:
     """A bar for each row, as long as its `value`."""
     table = _checked(table, value)
     if len(table) > _MOST_BARS:
-        message = (
-            f"{len(table):,} bars are too many to read. Use a heat map, or table.nsmallest(20, 'median_ms')."
-        )
-        raise refusal(Kind.BAD_ARGUMENT, message)
+        message = f"{len(table):,} bars are too many to read."
+        raise refusal(Kind.BAD_ARGUMENT, f"{message} Use a heat map, or table.nsmallest(20, 'median_ms').")
     chart, axes = _new_chart(table, 9, 1.2 + 0.4 * len(table))
     has_spread = value == "median_ms" and "spread_ms" in table
     for place, row in enumerate(table.to_dict("records")):
@@ -62,15 +60,9 @@ def draw_bars(table: pd.DataFrame, value: str) -> Chart:
         reach = row["spread_ms"] / 2 if has_spread and not is_missing else 0
         colour = RED if not row["correct"] else PALE if row.get("verdict") == "slower" else BLUE
         axes.barh(place, length, 0.65, color=colour, xerr=reach or None, ecolor=GREY)
-        axes.annotate(
-            _remark(row, value),
-            (length + reach, place),
-            (4, 0),
-            textcoords="offset points",
-            va="center",
-            fontsize=8,
-            color="black" if row["correct"] else RED,
-        )
+        look: dict[str, Any] = {"va": "center", "fontsize": 8, "color": "black" if row["correct"] else RED}
+        end = length + reach, place
+        axes.annotate(_remark(row, value), end, (4, 0), textcoords="offset points", **look)
     axes.set_yticks(range(len(table)), [_plain(name, 38) for name in _row_labels(table)], fontsize=9)
     axes.set(ylim=(len(table) - 0.5, -0.5), xlim=(0, max(axes.get_xlim()[1], 0) * 1.2 or 1))
     axes.set_xlabel(_title_of(value) + ("; a line is as long as the spread" if has_spread else ""))
@@ -122,9 +114,7 @@ def draw_heatmap(table: pd.DataFrame, value: str, x: str | None, y: str | None) 
 
 def _heatmap_axes(table: pd.DataFrame, x: str | None, y: str | None) -> tuple[list[str], list[str]]:
     """A sweep's parameters come before `schedule`. All that vary and have no axis yet go down the side."""
-    for name in (x, y):
-        if name is not None:
-            _require_column(table, name)
+    _require_columns(table, *(name for name in (x, y) if name is not None))
     parameters = list(table.columns[: list(table.columns).index("schedule")]) or ["schedule", "shapes"]
     free = [name for name in parameters if name not in (x, y) and len(set(map(str, table[name]))) > 1]
     across, free = ([x], free) if x is not None else (free[:1], free[1:])
@@ -149,9 +139,8 @@ def draw_roofline(table: pd.DataFrame, peak: float | None) -> Chart:
         message = "No row is both right and does arithmetic on floats. Plot bars of 'copy_share' instead."
         raise refusal(Kind.BAD_ARGUMENT, message)
     if len(devices := _distinct(shown["device"])) != 1:
-        raise refusal(
-            Kind.BAD_ARGUMENT, f"A roofline is of one device, not {devices}. Select the rows of one."
-        )
+        message = f"A roofline is of one device, not {devices}. Select the rows of one."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     if peak is None:
         peak = peak_gflop_per_s(_backend_of(devices[0]))
     elif not isinstance(peak, Real) or not 0 < peak < math.inf:
@@ -163,9 +152,8 @@ def draw_roofline(table: pd.DataFrame, peak: float | None) -> Chart:
         # A legend skips a label that starts with an underscore.
         axes.plot(row["intensity"], row["gflop_per_s"], marker, label="\u200b" + _plain(name, 36))
     if not (rest := shown.iloc[len(_MARKERS) :]).empty:
-        axes.plot(
-            rest["intensity"], rest["gflop_per_s"], ".", color=GREY, zorder=1, label=f"{len(rest)} slower"
-        )
+        label = f"{len(rest)} slower"
+        axes.plot(rest["intensity"], rest["gflop_per_s"], ".", color=GREY, zorder=1, label=label)
     if left_out := len(table) - len(shown):
         axes.plot([], [], " ", label=f"not shown: {plural(left_out, 'row')} with a\nproblem or no arithmetic")
     axes.set(xscale="log", yscale="log", ylabel="GFLOP/s", xlabel="FLOP for each byte of input and output")
@@ -216,17 +204,16 @@ def _checked(table: Any, *numeric: str) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame) or table.empty:
         raise refusal(Kind.BAD_ARGUMENT, "plot needs a table with rows, from wb.compare, wb.sweep or f.tune.")
     rows = table.reset_index(drop=not any(name and name not in table for name in table.index.names))
-    for name in (*_ALWAYS_NEEDED, *numeric):
-        _require_column(rows, name)
+    _require_columns(rows, *_ALWAYS_NEEDED, *numeric)
     for name in numeric:
         if not pd.api.types.is_numeric_dtype(rows[name]):
             raise refusal(Kind.BAD_ARGUMENT, f"The column {name!r} does not hold numbers. Try 'median_ms'.")
     return rows.fillna({"schedule": "", "shapes": "", "problem": ""})  # as they come back from a CSV file
 
 
-def _require_column(table: pd.DataFrame, name: Any) -> None:
-    if name not in list(table.columns):
-        message = f"The table has no column {name!r}. It has: {', '.join(map(str, table.columns))}."
+def _require_columns(table: pd.DataFrame, *names: Any) -> None:
+    if missing := [name for name in names if name not in list(table.columns)]:
+        message = f"The table has no column {missing[0]!r}. It has: {', '.join(map(str, table.columns))}."
         raise refusal(Kind.BAD_ARGUMENT, message)
 
 

@@ -38,12 +38,8 @@ _CHAINS, _LINKS = 48, 6  # short chains, so that a processor overlaps enough of 
 _PEAK_BLOCKS = {"cuda": 1 << 17, "cpu": 1 << 12}
 
 
-def input_tensors(call: Call) -> list[Tensor]:
-    return [call.state[item] for item in call.state.inputs if not isinstance(item, expr.Symbol)]
-
-
 def bytes_moved(call: Call) -> int:
-    """Each output once, and once each input that one of them needs."""
+    """The least traffic of any schedule: each output once, and once each input that one of them needs."""
     state = call.state
     ids = {*state.outputs, *(id_ for tensor in state.live for id_ in tensor.producers if state[id_].is_input)}
     return sum(math.prod(call.binding.stored_shape(state[id_])) * state[id_].dtype.itemsize for id_ in ids)
@@ -51,11 +47,7 @@ def bytes_moved(call: Call) -> int:
 
 def flops(call: Call) -> int:
     """Each operation on floats counts as one, be it `add` or `exp`. What a schedule repeats is left out."""
-    total = 0
-    for tensor in call.state.live:
-        if tensor.op and tensor.id == tensor.op.outputs[0]:
-            total += _flops_of(call, tensor, tensor.op)
-    return total
+    return sum(_flops_of(call, x, x.op) for x in call.state.live if x.op and x.id == x.op.outputs[0])
 
 
 def _flops_of(call: Call, tensor: Tensor, op: Op) -> int:
@@ -74,30 +66,27 @@ def _count(*expressions: expr.Expr) -> int:
 
 
 def copy_gb_per_s(moved: int, backend: str) -> float:
-    """Of a copy that moves about as many bytes, and so meets the same caches and the same cost of a call."""
+    """The speed of a copy that moves about as many bytes, and so meets the same caches and overheads."""
     vectors = max(min(moved, _LARGEST_COPY) // (2 * _VECTOR * DType.FLOAT32.itemsize), 1)
     spare_bits = max(vectors.bit_length() - 4, 0)  # near sizes share a kernel
     vectors = vectors >> spare_bits << spare_bits
     threads = min(vectors, _THREADS)
     shape = (vectors // threads, threads, _VECTOR)
-    call = _call(_copy(shape), shape)
-    return bytes_moved(call) / statistics.median(_seconds(call, backend)) / 1e9
+    call, seconds = _timed(_copy(shape), shape, backend)
+    return bytes_moved(call) / statistics.median(seconds) / 1e9
 
 
 def peak_gflop_per_s(backend: str) -> float:
-    """In float32, at the best of the runs. Tensor cores are not used."""
+    """The best speed of a kernel of float32 multiply-adds. Tensor cores are not used."""
     shape = (_PEAK_BLOCKS[backend], _THREADS)
-    call = _call(_multiply_adds(shape), shape)
-    return flops(call) / min(_seconds(call, backend)) / 1e9
+    call, seconds = _timed(_multiply_adds(shape), shape, backend)
+    return flops(call) / min(seconds) / 1e9
 
 
-def _call(state: State, shape: tuple[int, ...]) -> Call:
+def _timed(state: State, shape: tuple[int, ...], backend: str) -> tuple[Call, list[float]]:
     # Not zeros: the system would back those with a single page, which never leaves the cache.
-    return make_call(state, [np.full(shape, 0.5, np.float32)])
-
-
-def _seconds(call: Call, backend: str) -> list[float]:
-    return take_turns([make_runner(call, backend).seconds], _SECONDS)[0]
+    call = make_call(state, [np.full(shape, 0.5, np.float32)])
+    return call, take_turns([make_runner(call, backend).seconds], _SECONDS)[0]
 
 
 @lru_cache(64)

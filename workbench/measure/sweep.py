@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,23 +33,16 @@ from workbench.diagnostics import Kind, refusal
 from workbench.files import as_path
 from workbench.ir.history import History
 from workbench.ir.step import Step
-from workbench.measure.timings import (
-    COLUMNS,
-    Candidate,
-    Row,
-    as_table,
-    reason,
-    time_candidates,
-    timed_backend,
-)
+from workbench.measure import timings
+from workbench.measure.timings import COLUMNS, Candidate, Row, reason, timed_backend
 from workbench.schedule.encoding import decode, encode
 
+Result = TypeVar("Result")
 Point = dict[str, Any]
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _MOST_POINTS = 100_000
 _POLL_SECONDS = 0.1
-Result = TypeVar("Result")
 _HEADER = json.dumps({"format": "fusion-workbench-sweep", "version": 1}).encode()
 _in_this_process: dict[str, Row] = {}
 
@@ -83,9 +77,8 @@ def _points(grid: Grid | None, what: str) -> list[Point]:
         found = [{}]
     else:
         example = '{"tile": [16, 32]}, or a list of points, as in [{"tile": 16}, {"tile": 32}]'
-        raise refusal(
-            Kind.BAD_ARGUMENT, f"For {what}, give values by name, as in {example}; not {grid!r:.60}."
-        )
+        message = f"For {what}, give values by name, as in {example}; not {grid!r:.60}."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     if odd := [name for name in _names(found) if not isinstance(name, str)]:
         raise refusal(Kind.BAD_ARGUMENT, f"The names in {what} must be strings, not {odd[0]!r}.")
     return found
@@ -107,43 +100,33 @@ def _require_few(count: int) -> None:
 
 def _choices(values: Any, what: str) -> list[Any]:
     """A lone value stands for a list of one."""
-    if (
-        isinstance(values, str | Mapping)
-        or not isinstance(values, Iterable)
-        or getattr(values, "ndim", 1) == 0
-    ):
+    is_listed = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
+    if isinstance(values, str | Mapping) or not is_listed:
         return [values]
     if not (choices := list(itertools.islice(values, _MOST_POINTS + 1))):
         raise refusal(Kind.BAD_ARGUMENT, f"There is no value for {what}. Give at least one.")
     return choices
 
 
+@dataclass
 class SweepRun:
     """Measures the history that `build` makes for each point, unless the ledger already has its row."""
 
-    def __init__(
-        self,
-        points: Sequence[tuple[Point, Point]],
-        build: Callable[[Point, Point], History],
-        backend: str,
-        executor: Executor | None,
-        path: str | os.PathLike[str] | None,
-        resume: bool,
-    ) -> None:
-        timed_backend(backend)
-        self._points, self._build, self._backend, self._executor = points, build, backend, executor
-        self._ledger = Ledger(path)
-        self._known = dict(self._ledger.rows) if resume else {}
-        self._rows: dict[int, Row] = {}
-        self._pending: dict[Future[Row], tuple[int, str]] = {}
+    points: Sequence[tuple[Point, Point]]
+    build: Callable[[Point, Point], History]
+    backend: str
+    executor: Executor | None
+    ledger: Ledger
+    _rows: dict[int, Row] = field(default_factory=dict)  # by the place of the point
+    _pending: dict[Future[Row], tuple[int, str]] = field(default_factory=dict)  # with its place and key
 
     def table(self, progress: bool) -> pd.DataFrame:
         try:
-            with tqdm(desc="sweep", total=len(self._points), unit="point", disable=not progress) as self._bar:
+            with tqdm(desc="sweep", total=len(self.points), unit="point", disable=not progress) as self._bar:
                 self._measure_all()
         except KeyboardInterrupt:
             self._collect(0)  # workers may have finished points since the last look
-            message = f"Interrupted after {len(self._rows)} of {len(self._points)} points. A rerun resumes."
+            message = f"Interrupted after {len(self._rows)} of {len(self.points)} points. A rerun resumes."
             warnings.warn(message, stacklevel=3)
         finally:
             for future in self._pending:
@@ -152,9 +135,10 @@ class SweepRun:
 
     def _measure_all(self) -> None:
         conditions = self._conditions()
-        for place, point in enumerate(self._points):
+        for place, point in enumerate(self.points):
             try:
-                steps = _steps_of(self._build(*point))
+                path = self.build(*point).path()
+                steps = json.dumps(encode(tuple(step for node in path for step in node.primitives)))
             except Exception as error:
                 self._finish(place, {"problem": reason(error)})
             else:
@@ -164,10 +148,10 @@ class SweepRun:
             self._collect(_POLL_SECONDS)
 
     def _conditions(self) -> str:
-        if self._executor is None:
-            return _conditions(self._backend)
+        if self.executor is None:
+            return _conditions(self.backend)
         try:
-            return "parallel " + _submit(self._executor, _conditions, self._backend).result()
+            return "parallel " + _submit(self.executor, _conditions, self.backend).result()
         except Exception as error:
             message = (
                 f"The executor could not run a first task ({reason(error)}). "
@@ -176,13 +160,13 @@ class SweepRun:
             raise refusal(Kind.BAD_EXECUTOR, message) from error
 
     def _start(self, place: int, key: str, steps: str) -> None:
-        if key in self._known:
-            self._finish(place, self._known[key])
-        elif self._executor is None:
-            self._finish(place, _measure(steps, self._backend), key)
+        if key in self.ledger.known:
+            self._finish(place, self.ledger.known[key])
+        elif self.executor is None:
+            self._finish(place, _measure(steps, self.backend), key)
         else:
             try:
-                self._pending[_submit(self._executor, _measure, steps, self._backend)] = place, key
+                self._pending[_submit(self.executor, _measure, steps, self.backend)] = place, key
             except RuntimeError as error:  # the pool has broken, or was shut down
                 self._finish(place, {"problem": reason(error)})
 
@@ -202,17 +186,17 @@ class SweepRun:
     def _finish(self, place: int, row: Row, key: str | None = None) -> None:
         self._rows[place] = row
         if key and "checked" in row and "median_ms" in row:  # a failure may pass, so it is tried again
-            self._ledger.add(key, row)
+            self.ledger.add(key, row)
         self._bar.update()
 
     def _frame(self) -> pd.DataFrame:
         """In the order of the grid. Points are not interleaved, so none is ranked against another."""
-        done = [(*self._points[place], self._rows[place]) for place in sorted(self._rows)]
-        names = _names(setting | sizes for setting, sizes in self._points)
+        done = [(*self.points[place], self._rows[place]) for place in sorted(self._rows)]
+        names = _names(setting | sizes for setting, sizes in self.points)
         given = pd.DataFrame({name: [(a | b).get(name) for a, b, _ in done] for name in names})
-        measured = as_table([row | {"schedule": _label(setting)} for setting, _, row in done])
+        measured = timings.as_table([row | {"schedule": _label(setting)} for setting, _, row in done])
         table = pd.concat([given, measured.drop(columns=["vs_best", "verdict"])], axis=1)
-        return table.assign(parallel_run=self._executor is not None)
+        return table.assign(parallel_run=self.executor is not None)
 
 
 def _submit(executor: Executor, function: Callable[..., Result], *arguments: str) -> Future[Result]:
@@ -222,10 +206,6 @@ def _submit(executor: Executor, function: Callable[..., Result], *arguments: str
 
 def _call_with_token(token: str, function: Callable[..., Result], *arguments: str) -> Result:
     return function(*arguments)
-
-
-def _steps_of(history: History) -> str:
-    return json.dumps(encode(tuple(step for node in history.path() for step in node.primitives)))
 
 
 def _conditions(backend: str) -> str:
@@ -244,19 +224,21 @@ def _measure(steps: str, backend: str) -> Row:
         for step in decode(json.loads(steps), tuple[Step, ...]):
             history.apply(step)
         candidate.call = make_call(history.state, example_inputs(history.state, 0))
-    return time_candidates([candidate], backend)[0]
+    return timings.time_candidates([candidate], backend)[0]
 
 
 class Ledger:
     """The rows that sweeps have measured, by key: in a file with one to a line, or else in memory."""
 
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, resume: bool) -> None:
         self._path = None if path is None else as_path(path, "tiles.jsonl").absolute()
-        self.rows = _in_this_process if self._path is None else _opened(self._path)
+        rows = _in_this_process if self._path is None else _opened(self._path)
+        self.known = dict(rows) if resume else {}  # as they were before this sweep
 
     def add(self, key: str, row: Row) -> None:
-        self.rows[key] = row
-        if self._path:
+        if self._path is None:
+            _in_this_process[key] = row
+        else:
             cells = {name: value for name, value in row.items() if value == value}  # JSON has no NaN
             # The break goes first, so that a line cut short by a crash does not spoil the next.
             _append(self._path, b"\n" + json.dumps({"key": key, "row": cells}).encode())

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from workbench.backends.runtime.call import Call, lower_call
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.lower.queries import shared_bytes
 from workbench.measure.noise import take_turns, verdicts
-from workbench.measure.roofline import bytes_moved, copy_gb_per_s, flops, input_tensors
+from workbench.measure.roofline import bytes_moved, copy_gb_per_s, flops
 
 SECONDS_EACH = 0.3
 COLUMNS: Mapping[str, Any] = {
@@ -66,7 +67,7 @@ def reason(error: BaseException) -> str:
 
 @dataclass
 class Candidate:
-    """A schedule on its way to a row. It has a runner only while it can be timed."""
+    """A schedule that is being timed, and what is known of it so far. It has a runner until it fails."""
 
     name: str
     call: Call | None = None
@@ -86,7 +87,7 @@ class Candidate:
         """Compile it, run it once and check its values."""
         if (call := self.call) is None:
             return
-        self.facts["shapes"] = ", ".join(str(list(call.binding.shape(t))) for t in input_tensors(call))
+        self.facts["shapes"] = ", ".join(str(list(array.shape)) for array in call.arrays.values())
         with self.noting_failure():
             if (guarded := call.testing_promises()) is not call:
                 make_runner(guarded, backend).run()
@@ -111,15 +112,13 @@ class Candidate:
             self.runner = None
         return math.inf
 
-    def row(self, copy_rate: Callable[[int], float]) -> Row:
+    def row(self) -> Row:
         row = {"schedule": self.name, **self.facts, "correct": not self.problem, "problem": self.problem}
         if self.call and self.seconds:
             low, median, high = np.percentile(self.seconds, [25, 50, 75]).tolist()
-            moved = bytes_moved(self.call)
             row |= {"median_ms": median * 1e3, "spread_ms": (high - low) * 1e3, "runs": len(self.seconds)}
             if median:
-                rate = moved / median / 1e9
-                row |= {"gb_per_s": rate, "copy_share": rate / copy_rate(moved)}
+                row["gb_per_s"] = bytes_moved(self.call) / median / 1e9
                 row["gflop_per_s"] = flops(self.call) / median / 1e9
         return row
 
@@ -138,7 +137,7 @@ def _compiled(call: Call, backend: str) -> tuple[Runner, float]:
 
 
 def _resources(call: Call, assemble: bool) -> Row:
-    """Of the kernel that needs the most."""
+    """The shared memory, and the registers if `assemble`, of the kernel that needs the most."""
     program = lower_call(call)[1].program
     found = {"shared_bytes": max(map(shared_bytes, program.kernels), default=0)}
     if assemble:
@@ -164,31 +163,27 @@ def race(
             candidate.facts |= {"vs_best": ratio, "verdict": verdict}
 
 
-def rows(candidates: Iterable[Candidate], backend: str) -> list[Row]:
-    """The copy is timed now, not among the candidates, whose inputs it would push out of the cache."""
-    rates: dict[int, float] = {}
+def rows(candidates: Sequence[Candidate], backend: str) -> list[Row]:
+    """Their rows, each with its share of the bandwidth of a copy of as many bytes.
 
-    def copy_rate(moved: int) -> float:
-        if moved not in rates:
-            rates[moved] = math.nan
+    The copy is timed now, not among the candidates, whose inputs it would push out of the cache.
+    """
+    filled, copy_rate = [candidate.row() for candidate in candidates], cache(copy_gb_per_s)
+    for candidate, row in zip(candidates, filled, strict=True):
+        if candidate.call and "gb_per_s" in row:
             with Candidate("copy").noting_failure():
-                rates[moved] = copy_gb_per_s(moved, backend)
-        return rates[moved]
-
-    return [candidate.row(copy_rate) for candidate in candidates]
+                row["copy_share"] = row["gb_per_s"] / copy_rate(bytes_moved(candidate.call), backend)
+    return filled
 
 
 def as_table(filled: Sequence[Row]) -> pd.DataFrame:
     """Each column has the same type in every table, whatever its rows lack."""
-    return pd.DataFrame(
-        {
-            name: pd.Series([row.get(name, _BLANKS[kind]) for row in filled], dtype=kind)
-            for name, kind in COLUMNS.items()
-        }
-    )
+    cells = {name: [row.get(name, _BLANKS[kind]) for row in filled] for name, kind in COLUMNS.items()}
+    return pd.DataFrame({name: pd.Series(cells[name], dtype=kind) for name, kind in COLUMNS.items()})
 
 
 def time_candidates(candidates: Sequence[Candidate], backend: str, registers: bool = False) -> list[Row]:
+    """Compile and check each, time them in turns, and return their rows."""
     for candidate in candidates:
         candidate.prepare(backend, registers=registers)
     race(candidates, SECONDS_EACH)

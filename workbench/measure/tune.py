@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -31,7 +32,7 @@ from workbench.measure.timings import Candidate, as_table, race, reason, rows, t
 Knobs = Sequence[Mapping[str, int]]  # for each kernel
 _FINALISTS = 4
 _SEARCH_SHARE = 0.8  # of the time; the final has the rest
-_HEAT_SECONDS, _HEAT_ROUNDS = 0.03, 3
+_SCORING_SECONDS, _SCORING_ROUNDS = 0.03, 3
 _FINAL_SECONDS = 0.5  # for each, at the most
 
 
@@ -54,7 +55,7 @@ def tune(
         raise refusal(Kind.NOTHING_TUNED, f"No trial was right, so nothing has changed. The first: {problem}")
     ranked = sorted(search.trials, key=lambda t: (t is not winner, not t.is_finalist, t.score))
     # The rows are first made without timing a copy, so that there is a table however soon it is wanted.
-    filled = [trial.candidate.row(lambda _: math.nan) for trial in ranked]
+    filled = [trial.candidate.row() for trial in ranked]
     try:
         with cancelled_by(threading.Event()):  # the search is over, so there is nothing left to cancel
             filled = rows([trial.candidate for trial in ranked], backend)
@@ -111,9 +112,8 @@ class _Trials:
         copy = self._history.copy()
         report = auto_schedule(copy, self._backend, self._inputs, knobs)
         name = "automatic" if knobs is None else self._name(report.knobs)
-        return Trial(
-            report.knobs, Candidate(name, make_call(copy.state, self._inputs)), list(report.neighbours())
-        )
+        candidate = Candidate(name, make_call(copy.state, self._inputs))
+        return Trial(report.knobs, candidate, list(report.neighbours()))
 
     def _prepare(self, trial: Trial) -> bool:
         """False if its knobs make no difference to the kernel."""
@@ -138,6 +138,8 @@ class _Trials:
 
 @dataclass(eq=False)
 class Trial:
+    """One setting of the knobs, and how its schedule has fared."""
+
     choice: Any
     candidate: Candidate
     neighbours: list[Any] = field(default_factory=list)  # the choices next to it that are yet to be tried
@@ -146,7 +148,10 @@ class Trial:
 
 
 class Search:
-    """`attempt` makes a choice ready to be timed. It gives None for one whose kernel was tried before."""
+    """A best-first search from one trial, through the neighbours of each, until a deadline.
+
+    `attempt` makes a choice ready to be timed. It gives None for one whose kernel was tried before.
+    """
 
     def __init__(
         self,
@@ -164,7 +169,7 @@ class Search:
         """Always try next to the best trial that has a neighbour left, so a dead end is not the end."""
         end = self._now() + _SEARCH_SHARE * (self._deadline - self._now())
         while self._now() < end and (open_ := [trial for trial in self.trials if trial.neighbours]):
-            choice = min(open_, key=_score).neighbours.pop(0)
+            choice = min(open_, key=attrgetter("score")).neighbours.pop(0)
             if repr(choice) not in self._seen:
                 self._seen.add(repr(choice))
                 if trial := self._attempt(choice):
@@ -189,24 +194,24 @@ class Search:
 
     def leader(self) -> Trial | None:
         """The right trial with the best score so far, for when there is no time for a final."""
-        return min(self._leaders(), key=_score, default=None)
+        return min(self._leaders(), key=attrgetter("score"), default=None)
 
     def _enter(self, trial: Trial) -> None:
         leader = self.leader()
         if trial.candidate.runner and not trial.candidate.problem:
-            self._heat(trial, leader, _HEAT_ROUNDS)
+            self._score(trial, leader, _SCORING_ROUNDS)
             if leader and trial.score < leader.score:  # a lucky score would lower all later ones with it
-                self._heat(trial, leader, 2 * _HEAT_ROUNDS + 1)
+                self._score(trial, leader, 2 * _SCORING_ROUNDS + 1)
         self.trials.append(trial)
         leaders = self._leaders()
         for other in self.trials:
             if other not in leaders:
                 other.candidate.runner = None  # on a GPU it holds its arrays
 
-    def _heat(self, trial: Trial, leader: Trial | None, rounds: int) -> None:
+    def _score(self, trial: Trial, leader: Trial | None, rounds: int) -> None:
         """Time a trial in turns with the leader, and score it against that."""
         timers = [each.candidate.time_once for each in (trial, leader) if each]
-        own, *others = take_turns(timers, _HEAT_SECONDS, self._now, rounds)
+        own, *others = take_turns(timers, _SCORING_SECONDS, self._now, rounds)
         if trial.candidate.runner:
             trial.candidate.seconds = own
             trial.score = leader.score * _ratio(own, others[0]) if leader else 1.0
@@ -219,10 +224,7 @@ class Search:
         return sorted(right, key=lambda trial: (trial is not self.trials[0], trial.score))[:_FINALISTS]
 
 
-def _score(trial: Trial) -> float:
-    return trial.score
-
-
 def _ratio(own: Sequence[float], others: Sequence[float]) -> float:
+    """The median of the ratios within each round."""
     ratios = [mine / theirs for mine, theirs in zip(own, others, strict=False) if 0 < theirs < math.inf]
     return statistics.median(ratios or [1.0])

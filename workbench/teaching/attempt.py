@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,24 +16,16 @@ from workbench.backends.check import Report, wrong_values
 from workbench.backends.runtime.call import lower_call
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.draw.thread_map import touches_of
-from workbench.lower.kernel_ir import (
-    Allocate,
-    Body,
-    For,
-    If,
-    Program,
-    Role,
-    Statement,
-    VectorCopy,
-    statements,
-)
+from workbench.lower.kernel_ir import Allocate, Body, For, If, Program, Role, VectorCopy, statements
 from workbench.lower.pipeline import Lowered
 
 
+@dataclass
 class Attempt:
-    def __init__(self, fusion: Fusion, inputs: Sequence[Any]) -> None:
-        self.fusion = fusion
-        self.inputs = inputs
+    """The fusion is checked and lowered once, when a goal first needs that."""
+
+    fusion: Fusion
+    inputs: Sequence[Any]
 
     @cached_property
     def report(self) -> Report:
@@ -45,6 +38,10 @@ class Attempt:
     @property
     def program(self) -> Program:
         return self.lowered.program
+
+    @property
+    def _body(self) -> Body:
+        return tuple(statement for kernel in self.program.kernels for statement in kernel.body)
 
     def fault(self) -> str | None:
         """What `check` finds wrong with it, if anything."""
@@ -61,9 +58,8 @@ class Attempt:
         for output, array in zip(outputs, wanted, strict=True):
             if len(off := np.argwhere(~np.isclose(output, array, rtol=1e-4, atol=1e-5, equal_nan=True))):
                 at = tuple(off[0].tolist())
-                return (
-                    f"at {list(at)} it gives {float(output[at]):.6g}, and should give {float(array[at]):.6g}."
-                )
+                found, due = float(output[at]), float(array[at])
+                return f"at {list(at)} it gives {found:.6g}, and should give {due:.6g}."
         return None
 
     def difference_from_start(self, start: Fusion) -> str | None:
@@ -89,13 +85,13 @@ class Attempt:
 
     def buffer_sizes(self) -> dict[str, float]:
         """The elements of every buffer but the inputs and outputs. Of several with one name, the largest."""
-        buffers = [statement.buffer for statement in self._statements() if isinstance(statement, Allocate)]
+        buffers = [s.buffer for s in statements(self._body) if isinstance(s, Allocate)]
         buffers += [buffer for buffer in self.program.buffers if buffer.role is Role.TEMPORARY]
         return {buffer.label or buffer.name: buffer.size for buffer in sorted(buffers, key=lambda b: b.size)}
 
     def vectorized(self, width: int) -> set[str | None]:
         """The names of the tensors that are moved at least `width` elements at a time."""
-        copies = [s for s in self._statements() if isinstance(s, VectorCopy) and s.width >= width]
+        copies = [s for s in statements(self._body) if isinstance(s, VectorCopy) and s.width >= width]
         return {cell.buffer.label for copy in copies for cell in (copy.source, copy.target)}
 
     def launches(self) -> int:
@@ -134,6 +130,3 @@ class Attempt:
     def traffic(self) -> float:
         """Bytes loaded from and stored to global memory."""
         return math.fsum([*self.counted("bytes_loaded").values(), *self.counted("bytes_stored").values()])
-
-    def _statements(self) -> Iterator[Statement]:
-        return (statement for kernel in self.program.kernels for statement in statements(kernel.body))

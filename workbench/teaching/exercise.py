@@ -74,7 +74,7 @@ class Exercise:
         self.title, self.task = str(title), inspect.cleandoc(str(task))
         self._start, self._solution, self._inputs = start, solution, inputs
         self._goals, self._expected = tuple(goals), expected
-        self._rules = tuple(rule for name, rule in SHORTCUTS.items() if name not in allowed)
+        self._barred = tuple(shortcut for name, shortcut in SHORTCUTS.items() if name not in allowed)
         self._hints = (hints,) if isinstance(hints, str) else tuple(map(str, hints))
         self._hints_given = 0
 
@@ -101,7 +101,7 @@ class Exercise:
             marks = [Mark(_RIGHT_VALUES, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
         else:
             marks = [Mark(_RIGHT_VALUES, True), *(_mark(goal, attempt) for goal in self._goals)]
-        marks += [Mark(rule.text, False) for rule in self._rules if rule.is_broken(fusion, model)]
+        marks += [Mark(text, False) for text, is_taken in self._barred if is_taken(fusion, model)]
         return Verdict(self.title, tuple(marks))
 
     def _difference(self, attempt: Attempt, model: Fusion) -> str | None:
@@ -139,10 +139,8 @@ class Exercise:
 
 def _several(arrays: Any) -> Sequence[Any]:
     """A teacher may give one array bare, and several as a tuple or as a list like that of `f.run`."""
-    is_list_of_arrays = isinstance(arrays, list) and (
-        not arrays or any(isinstance(x, np.ndarray) for x in arrays)
-    )
-    return arrays if isinstance(arrays, tuple) or is_list_of_arrays else [arrays]
+    is_list = isinstance(arrays, list) and (not arrays or any(isinstance(x, np.ndarray) for x in arrays))
+    return arrays if isinstance(arrays, tuple) or is_list else [arrays]
 
 
 def _mark(goal: Goal, attempt: Attempt) -> Mark:
@@ -154,7 +152,7 @@ def _mark(goal: Goal, attempt: Attempt) -> Mark:
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """`is_met` is None for a goal that cannot be judged until the values are right."""
+    """One line of a verdict. `is_met` is None for a goal that waits for the values to be right."""
 
     goal: str
     is_met: bool | None
@@ -200,39 +198,24 @@ def _framed(html: str, colour: str) -> str:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
-    """`is_broken` takes the learner's fusion and the starting point."""
-
-    text: str
-    is_broken: Callable[[Fusion, Fusion], bool]
+def _uses_auto_schedule(fusion: Fusion, start: Fusion) -> bool:
+    """Only the steps that led here count, so a look at the automatic schedule is free once it is undone."""
+    own, given = (sum(bool(node.reason) for node in f._history.path()) for f in (fusion, start))
+    return own > given
 
 
-def _automatic_steps(fusion: Fusion) -> int:
-    """Those that led here, so a look at the automatic schedule is free once it is undone."""
-    return sum(bool(node.reason) for node in fusion._history.path())
+def _drops_tensors(fusion: Fusion, start: Fusion) -> bool:
+    return len(fusion._state.gone) > len(start._state.gone)
 
 
 def _changes_layout(fusion: Fusion, start: Fusion) -> bool:
-    def orders(of: Fusion) -> list[list[int]]:
-        tensors = of.describe()["tensors"]
-        return [tensors[output.name]["allocation"] for output in of.outputs]
-
-    return any(
-        sorted(own) == sorted(first) and own != first
-        for own, first in zip(orders(fusion), orders(start), strict=False)
-    )
+    orders = ([tensor._ir.memory_order for tensor in f.outputs] for f in (fusion, start))
+    return any(len(own) == len(first) and own != first for own, first in zip(*orders, strict=False))
 
 
 # These steps would meet most goals and teach nothing. An exercise bars each unless it allows it.
 SHORTCUTS = {
-    "auto_schedule": Rule(
-        "a schedule of your own, not auto_schedule's",
-        lambda fusion, start: _automatic_steps(fusion) > _automatic_steps(start),
-    ),
-    "compute_inline": Rule(
-        "every tensor kept, with no compute_inline",
-        lambda fusion, start: len(fusion._state.gone) > len(start._state.gone),
-    ),
-    "set_allocation_order": Rule("the outputs laid out in memory as at the start", _changes_layout),
+    "auto_schedule": ("a schedule of your own, not auto_schedule's", _uses_auto_schedule),
+    "compute_inline": ("every tensor kept, with no compute_inline", _drops_tensors),
+    "set_allocation_order": ("the outputs laid out in memory as at the start", _changes_layout),
 }

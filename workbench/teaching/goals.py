@@ -29,10 +29,8 @@ class Goal:
 def that(text: str, test: Callable[[Fusion], object]) -> Goal:
     """Any other goal: `test` takes the learner's fusion."""
     if not callable(test):
-        message = (
-            f"The test of {text!r} must be a function of the fusion, such as lambda f: len(f.tensors) < 4."
-        )
-        raise refusal(Kind.BAD_ARGUMENT, message)
+        message = f"The test of {text!r} must be a function of the fusion"
+        raise refusal(Kind.BAD_ARGUMENT, f"{message}, such as lambda f: len(f.tensors) < 4.")
     return Goal(str(text), lambda attempt: (bool(test(attempt.fusion)), ""))
 
 
@@ -125,9 +123,8 @@ def vectors_of(width: int, tensors: Sequence[str]) -> Goal:
 def recomputation_at_most(times: float) -> Goal:
     """How often each element of a tensor is computed, on average."""
     often = "twice" if _limit(times) == 1 else f"over {times:g} times on average"
-    return _worst_at_most(
-        f"nothing computed {often}", lambda attempt: attempt.counted("recomputation"), times
-    )
+    text = f"nothing computed {often}"
+    return _worst_at_most(text, lambda attempt: attempt.counted("recomputation"), times)
 
 
 def sectors_at_most(count: float) -> Goal:
