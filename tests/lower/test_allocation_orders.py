@@ -77,3 +77,10 @@ def test_no_two_elements_share_a_cell_where_splits_do_not_divide(seed):
     y.split(rng.randrange(3), rng.randint(2, 5)).propagate()
     f["t"].inline_at(rng.randrange(3))
     assert f.check().ok
+
+
+def test_the_order_still_holds_once_an_axis_is_split():
+    f, y = shared_negation((8, 16), [1, 0])
+    y.split(1, 4).propagate()
+    cells, elements = cells_and_elements(f)
+    np.testing.assert_array_equal(cells, elements % 16 * 8 + elements // 16)

@@ -201,3 +201,19 @@ def test_a_long_chain_meets_no_recursion_limit():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(wb.Error, match=message):
         call(diamond().f)
+
+
+def test_the_max_producer_position_follows_the_producers():
+    f = wb.Fusion()
+    t = wb.neg(f.input("x", (8, 16)))
+    y = f.output(wb.sum(t, [1], name="y"))
+    y.split(1, 4).propagate()
+    t.inline_at(2)
+    y.rfactor([1], name="partial")
+
+    def positions():
+        return [f.describe()["tensors"][name]["max_producer_position"] for name in ("partial", "y")]
+
+    assert positions() == [2, 0]
+    t.uninline(1)
+    assert positions() == [1, 0]

@@ -19,7 +19,7 @@ class AxisKind(StrEnum):
 
 
 class ParallelType(StrEnum):
-    """In nvFuser's spelling."""
+    """How the iterations of a loop run. The values are spelled as in nvFuser."""
 
     SERIAL = "Serial"
     BIDX = "BIDx"
@@ -46,13 +46,9 @@ class ParallelType(StrEnum):
         return self.is_block or self.is_thread
 
 
-_CUDA_SPELLINGS = {"blockidx.": "bid", "threadidx.": "tid"}
-
-
 def parse_parallel_type(spelling: object) -> ParallelType:
-    name = as_text(spelling).lower()
-    for cuda, ours in _CUDA_SPELLINGS.items():
-        name = name.replace(cuda, ours)
+    """Either nvFuser's spelling, such as `TIDx`, or CUDA's, such as `threadIdx.x`, in any case."""
+    name = as_text(spelling).lower().replace("blockidx.", "bid").replace("threadidx.", "tid")
     for parallel in ParallelType:
         if parallel.lower() == name:
             return parallel

@@ -26,7 +26,10 @@ DEEPEST_EXTENT = 150  # operations inside one another
 
 
 def check_extents(tensor: Tensor) -> None:
-    """Each split, merge or pad of a symbolic size nests its extent one deeper, as in ⌈⌈N/4⌉·4/4⌉."""
+    """Refuse an extent that is too deep to follow.
+
+    Each split, merge or pad of a symbolic size nests its extent one deeper, as in ⌈⌈N/4⌉·4/4⌉.
+    """
     if any(_depth(axis.size) > DEEPEST_EXTENT for axis in tensor.domain(tensor.loop)):
         message = (
             f"An extent of {tensor.name} would be over {DEEPEST_EXTENT} operations deep. "
@@ -42,7 +45,10 @@ def _depth(extent: Expr) -> int:
 
 @contextmanager
 def refusing_deep_recursion() -> Iterator[None]:
-    """Formulas and chains of transforms are followed recursively, and several limits can add up."""
+    """Turn a stack overflow into a refusal.
+
+    Formulas and chains of transforms are followed recursively, and several limits can add up.
+    """
     try:
         yield
     except RecursionError:

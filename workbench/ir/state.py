@@ -74,8 +74,9 @@ class InlinedTensor:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Immutable. A tensor's id is its place in `tensors`; axis ids count up from 0 across all tensors.
+    """The tensors of a fusion, with their schedules. A state never changes: a step makes a new one.
 
+    A tensor's id is its place in `tensors`, and axis ids count up from 0 across all tensors.
     An id in `gone` is never used again, and nothing but `len(tensors)` counts it.
     """
 

@@ -12,10 +12,12 @@ from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.location import AttachPoint, ComputedAt, Inlined, Location, Root
-from workbench.ir.op import Op, TensorId
+from workbench.ir.op import Load, Op, TensorId
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
-from workbench.ir.transforms import SymbolicSizes, Transform, indices_backward, indices_forward
+from workbench.ir.transforms import SymbolicSizes, Transform
+
+_LOOP_AXES = "loop axis", "loop axes"
 
 
 class Memory(StrEnum):
@@ -31,6 +33,21 @@ class Storage:
     memory: Memory | None = None  # by default registers, or for an attached stage what its loops call for
     stored_at: AttachPoint | None = None  # by default, the buffer is allocated where the stage is computed
     given_layout: ArrayLayout | None = None  # the strides of an input's example array; by default it is dense
+
+
+@dataclass(frozen=True, slots=True)
+class OrderChoice:
+    """The allocation order that inference chose for an output, and why.
+
+    `order` lists the logical axes, outermost first. `path` leads to the output from the tensor that it
+    follows, and is empty if it follows none. `losers` has each other input, with why it was passed over.
+    """
+
+    order: tuple[int, ...]
+    reason: str
+    path: tuple[TensorId, ...] = ()
+    losers: tuple[tuple[TensorId, str], ...] = ()
+    is_given: bool = False  # by the user, so that inference left it alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +217,7 @@ class Tensor:
 
     @property
     def memory_order(self) -> tuple[int, ...]:
-        """The place among the logical axes of each allocation axis."""
+        """The place among the logical axes of each allocation axis, if those are just a permutation."""
         return tuple(map(self.logical.index, self.in_memory))
 
     @property
@@ -243,6 +260,10 @@ class Tensor:
                 return f"Axis {axis} {declared} contiguous, but its stride is not {stride} {given}."
         return None
 
+    def loads_of(self, producer: TensorId) -> list[Load]:
+        """The op's reads of one producer, in the order written."""
+        return [load for load in self.op.loads if load.tensor == producer] if self.op else []
+
     def domain(self, axes: Iterable[AxisId]) -> tuple[IterDomain, ...]:
         return tuple(self.axes[axis] for axis in axes)
 
@@ -251,11 +272,21 @@ class Tensor:
 
     def root_indices(self, given: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
         """`given`, and the symbolic index along each axis that those axes were made from."""
-        return indices_backward(self.transforms, given, SymbolicSizes(self.axes))
+        indices, sizes = dict(given), SymbolicSizes(self.axes)
+        for transform in reversed(self.transforms):
+            if all(axis in indices for axis in transform.outputs):
+                found = transform.backward([indices[axis] for axis in transform.outputs], sizes)
+                indices.update(zip(transform.inputs, found, strict=True))
+        return indices
 
     def loop_indices(self, given: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
         """`given`, and the symbolic index along each axis that is made from those axes."""
-        return indices_forward(self.transforms, given, SymbolicSizes(self.axes))
+        indices, sizes = dict(given), SymbolicSizes(self.axes)
+        for transform in self.transforms:
+            if all(axis in indices for axis in transform.inputs):
+                found = transform.forward([indices[axis] for axis in transform.inputs], sizes)
+                indices.update(zip(transform.outputs, found, strict=True))
+        return indices
 
     def overrun_predicates(self, indices: Mapping[AxisId, Expr]) -> dict[AxisId, Expr]:
         """The predicate of each axis that `root_indices` reached through a transform that may overrun."""
@@ -270,9 +301,7 @@ class Tensor:
         count = len(self.loop)
         if not -count <= axis < count:
             choice = f"Use {-count} to {count - 1}." if count else "It has no loop to schedule."
-            message = (
-                f"{self.name} has no axis {axis}: it has {plural(count, 'loop axis', 'loop axes')}. {choice}"
-            )
+            message = f"{self.name} has no axis {axis}: it has {plural(count, *_LOOP_AXES)}. {choice}"
             raise refusal(Kind.NO_SUCH_AXIS, message, tensors=[self.id])
         return axis % count
 
@@ -281,21 +310,8 @@ class Tensor:
         count = len(self.loop)
         if not -count - 1 <= position <= count:
             message = (
-                f"{self.name} has no position {position}: it has {plural(count, 'loop axis', 'loop axes')}. "
+                f"{self.name} has no position {position}: it has {plural(count, *_LOOP_AXES)}. "
                 f"Use 0 to {count}, or -1 for the innermost."
             )
             raise refusal(Kind.NO_SUCH_POSITION, message, tensors=[self.id])
         return position % (count + 1)
-
-
-@dataclass(frozen=True, slots=True)
-class OrderChoice:
-    """`order` lists the logical axes, outermost first. `path` leads to the output from the tensor that it
-    follows, and is empty if it follows none. `losers` has each other input, with why it was passed over.
-    """
-
-    order: tuple[int, ...]
-    reason: str
-    path: tuple[TensorId, ...] = ()
-    losers: tuple[tuple[TensorId, str], ...] = ()
-    is_given: bool = False  # by the user, so that inference left it alone

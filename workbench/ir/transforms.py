@@ -8,7 +8,7 @@ points at each `match` that has no case for it.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import ClassVar, Protocol, Self
@@ -265,27 +265,3 @@ Transform = Split | Merge | Resize
 
 def _unflattened(index: Expr, width: Expr) -> tuple[Expr, Expr]:
     return index // width, index % width
-
-
-def indices_backward(
-    transforms: Sequence[Transform], given: Mapping[AxisId, Expr], sizes: Sizes
-) -> dict[AxisId, Expr]:
-    """`given`, and the index along each axis that those axes were made from."""
-    indices = dict(given)
-    for transform in reversed(transforms):
-        if all(axis in indices for axis in transform.outputs):
-            found = transform.backward([indices[axis] for axis in transform.outputs], sizes)
-            indices.update(zip(transform.inputs, found, strict=True))
-    return indices
-
-
-def indices_forward(
-    transforms: Iterable[Transform], given: Mapping[AxisId, Expr], sizes: Sizes
-) -> dict[AxisId, Expr]:
-    """`given`, and the index along each axis that is made from those axes."""
-    indices = dict(given)
-    for transform in transforms:
-        if all(axis in indices for axis in transform.inputs):
-            found = transform.forward([indices[axis] for axis in transform.inputs], sizes)
-            indices.update(zip(transform.outputs, found, strict=True))
-    return indices

@@ -30,14 +30,13 @@ def verify(state: State, since: State | None = None) -> None:
     since = since or State()
     changed = list(state.tensors.changed_since(since.tensors))
     present = [tensor for tensor in changed if tensor.id in state]
-    # A change can also break a tensor that reads the changed one, or that is attached to it.
-    touched = {tensor.id for tensor in changed}
-    neighbours = {id_ for tensor in present for id_ in (*tensor.consumers, *tensor.producers)} - touched
+    # A change can also break a producer or a consumer of the changed tensor, whether past or present.
+    versions = [*changed, *since.tensors.changed_since(state.tensors)]
+    suspects = {id_ for tensor in versions for id_ in (tensor.id, *tensor.consumers, *tensor.producers)}
     faults = [*_shared_axes(state, since, present)]
     faults += [f"output {id_} is not a tensor" for id_ in state.outputs if id_ not in state]
-    for tensor in present:
-        faults += [f"{tensor.name}: {fault}" for fault in _domain_faults(tensor)]
-    for tensor in (*present, *(state[id_] for id_ in sorted(neighbours) if id_ in state)):
+    faults += [f"{tensor.name}: {fault}" for tensor in present for fault in _domain_faults(tensor)]
+    for tensor in (state[id_] for id_ in sorted(suspects) if id_ in state):
         for check in (_dataflow_faults, _op_faults, _location_faults):
             faults += [f"{tensor.name}: {fault}" for fault in check(state, tensor)]
     if faults:
@@ -101,13 +100,15 @@ def _location_faults(state: State, tensor: Tensor) -> Iterator[str]:
 
     if tensor.is_input and tensor.location != Root():
         yield "it is an input, but has a place among the loops"
+    if bool(tensor.placement) != (tensor.id in state.attached):
+        yield "the state's set of attached stages is wrong about it"
     match tensor.location:
         case Root():
             pass
-        case Inlined(position, compute_with):
-            if max(position, compute_with) > len(tensor.loop):
+        case Inlined():
+            if tensor.shared_position > len(tensor.loop):
                 yield "it shares more loops than it has"
-            if any(axis.is_reduction for axis in tensor.domain(tensor.loop[: max(position, compute_with)])):
+            if any(axis.is_reduction for axis in tensor.domain(tensor.loop[: tensor.shared_position])):
                 yield "it shares a reduction loop with a consumer"
         case ComputedAt(point):
             if point.consumer == tensor.id or not exists(point):

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
-from workbench.diagnostics import Error, Kind, one_of, plural, refusal
+from workbench.diagnostics import Error, Kind, one_of, refusal
 from workbench.ir.location import Root
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import OrderChoice, Tensor
 from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.primitives.define import require_order
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.segment import Cut
 from workbench.schedule.rewrites.cache import CacheBefore
@@ -21,7 +22,20 @@ RULES = {"nvfuser": follow_inputs, "per_op": follow_each_op}
 
 @dataclass(frozen=True, slots=True)
 class RequireOrder(Step):
-    """The tensor, and the outputs that end its epilogue, need these array axes in this order in memory."""
+    """Say that a tensor, and the outputs that end its epilogue, need their array axes in this order.
+
+    Nothing moves in memory until the allocation order is inferred.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> y.allocation_domain
+    [i4{8}, i5{16}]
+    >>> f.require_order(t, [1, 0])
+    >>> f.infer_allocation_order()
+    >>> y.allocation_domain
+    [i5{16}, i4{8}]
+    """
 
     kind = "require_order"
     on_fusion = True
@@ -34,18 +48,24 @@ class RequireOrder(Step):
         if tensor.is_input:
             message = f"{tensor.name} is an input, whose order is its caller's. Use set_allocation_order."
             raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
-        if sorted(self.order) != list(range(len(tensor.visible))):
-            count = plural(len(tensor.visible), "array axis", "array axes")
-            message = f"The order that {tensor.name} needs must list its {count} once each, from 0."
-            raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
-        return state.with_tensors(
-            tensor.with_domains(needed_order=tuple(tensor.visible[k] for k in self.order))
-        )
+        subject, nouns = f"The order that {tensor.name} needs", ("array axis", "array axes")
+        require_order(self.order, len(tensor.visible), subject, *nouns, tensors=[tensor.id])
+        needed = tuple(tensor.visible[axis] for axis in self.order)
+        return state.with_tensors(tensor.with_domains(needed_order=needed))
 
 
 @dataclass(frozen=True, slots=True)
 class ChooseOrder(Step):
-    """Lay a tensor out as inference chose, and keep the reasons with it."""
+    """Lay a tensor out as inference chose, and keep the reasons with it.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y.allocation_domain
+    [i2{8}, i3{16}]
+    >>> f.apply(ChooseOrder(y._id, OrderChoice((1, 0), "It is read by columns.")))
+    >>> y.allocation_domain
+    [i3{16}, i2{8}]
+    """
 
     kind = "choose_order"
     is_internal = True
@@ -64,6 +84,20 @@ class ChooseOrder(Step):
 
 @dataclass(frozen=True, slots=True)
 class InferAllocationOrder(Composite):
+    """Choose how each output lies in memory.
+
+    An order that the user gave comes first, then one that was required, and then the one that `rule` carries
+    over from the inputs.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16), order=[1, 0]), name="y"))
+    >>> y.allocation_domain
+    [i2{8}, i3{16}]
+    >>> f.infer_allocation_order()
+    >>> y.allocation_domain
+    [i3{16}, i2{8}]
+    """
+
     kind = "infer_allocation_order"
     rule: str = "nvfuser"
 
@@ -105,15 +139,13 @@ def _keep(builder: ScheduleBuilder, output: Tensor, needs: list[OrderChoice]) ->
     if needs and _differ(output, kept, need := _first_need(builder.state, output, needs)):
         clash = f"{kept.reason} {builder.state[need.path[0]].name} needs another"
         try:
-            builder.do(CacheBefore(output.id))
+            copied = builder.make(CacheBefore(output.id))
         except Error as error:
             kept = replace(kept, reason=f"{clash}, and does not get it. {error.diagnostic.message}")
         else:
-            [copied] = builder.state.results
             builder.do(ChooseOrder(copied, replace(need, path=(*need.path[:-1], copied))))
             builder.do(Cut((copied,)))
-            output = builder.state[output.id]
-            between = builder.state[copied].name
+            output, between = builder.state[output.id], builder.state[copied].name
             reason = f"{clash}, so it is written to {between}, and a second kernel copies that."
             kept = replace(kept, order=output.memory_order, reason=reason)
     builder.do(ChooseOrder(output.id, kept))

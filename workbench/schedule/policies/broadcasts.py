@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import in_use, readers, upstream
+from workbench.analysis.dataflow import in_use, reachable, readers, upstream
 from workbench.analysis.id_model.mapping_rules import absent_axes, axis_pairs
 from workbench.arith.expr import ONE, ZERO, Expr, find, rewrite
 from workbench.diagnostics import Kind, refusal
@@ -33,7 +33,19 @@ _COPIES = (OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE)
 
 @dataclass(frozen=True, slots=True)
 class RemoveBroadcasts(Step):
-    """An op then reads a producer that simply lacks the axis. Inputs, outputs and views keep their shapes."""
+    """Take the broadcast axes out of the intermediates. An op then reads a producer that lacks the axis.
+
+    Inputs, outputs and views keep their shapes.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.exp(wb.broadcast(f.input("x", (8,)), [False, True]), name="t")
+    >>> y = f.output(t + f.input("w", (8, 16)))
+    >>> t
+    t[i3{8}, b4{1}]
+    >>> f.remove_broadcasts()
+    >>> t
+    t[i3{8}]
+    """
 
     kind = "remove_broadcasts"
 
@@ -47,23 +59,21 @@ class RemoveBroadcasts(Step):
         return _with_copies_named(state)
 
 
-def _without_broadcasts(state: State, tensor: Tensor, kept: Sequence[AxisId]) -> State:
-    if tensor.transforms:
-        message = f"Cannot remove the broadcasts of {tensor.name}: it is transformed. Remove them first."
-        raise refusal(Kind.ALREADY_SCHEDULED, message, tensors=[tensor.id])
-
-    def drop(load: Load) -> Iterable[Expr]:
-        return (index for axis, index in zip(tensor.visible, load.indices, strict=True) if axis in kept)
-
-    state = _with_root(state, tensor.with_domains(axes={axis: tensor.axes[axis] for axis in kept}), kept)
-    return rewrite_loads(state, tensor.consumers, tensor.id, lambda x: replace(x, indices=tuple(drop(x))))
-
-
 @dataclass(frozen=True, slots=True)
 class AddBroadcasts(Step):
     """Give each intermediate a broadcast for each axis that its consumers have and it lacks.
 
-    Where they disagree, a broadcast op goes in between. The tensors that gained axes are the results.
+    Where the consumers disagree, a broadcast op goes in between.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.exp(wb.broadcast(f.input("x", (8,)), [False, True]), name="t")
+    >>> y = f.output(t + f.input("w", (8, 16)))
+    >>> f.remove_broadcasts()
+    >>> t
+    t[i3{8}]
+    >>> f.apply(AddBroadcasts())
+    >>> t
+    t[i3{8}, b9{1}]
     """
 
     kind = "add_broadcasts"
@@ -74,9 +84,8 @@ class AddBroadcasts(Step):
         before = state
         for id_ in [tensor.id for tensor in reversed(in_use(state)) if not tensor.is_input]:
             tensor = state[id_]
-            gaps = {
-                c: _gaps(tensor, state[c]) for c in readers(before, before[id_]) if id_ in state[c].producers
-            }
+            users = (state[user] for user in readers(before, before[id_]))
+            gaps = {user.id: _gaps(tensor, user) for user in users if id_ in user.producers}
             is_free = _is_plain(state, tensor) and tensor.root == tensor.visible
             if is_free and len(set(gaps.values())) == 1 and any(flags := next(iter(gaps.values()))):
                 state = _with_broadcasts(state, tensor, flags, list(gaps))
@@ -86,118 +95,55 @@ class AddBroadcasts(Step):
                     builder = Builder(state, "broadcast")
                     between = broadcast(builder, state[id_], flags)
                     state = _read_whole(builder.state, [consumer], id_, between)
-        grown = [t.id for t in state if t.id >= len(before.tensors) or t.root != before[t.id].root]
-        return replace(_with_copies_named(state), results=tuple(grown))
+        return _with_copies_named(state)
 
     def summary(self, state: State) -> str:
         return "# the broadcasts are added back"
 
 
-def _gaps(tensor: Tensor, consumer: Tensor) -> tuple[bool, ...]:
-    """Which root axes of the consumer the tensor lacks; empty unless it is read whole, and in order."""
-    read = [axis for _, axis in axis_pairs(tensor, consumer)]
-    if len(read) < len(tensor.visible) or read != [axis for axis in consumer.root if axis in read]:
-        return ()
-    return tuple(axis not in read for axis in consumer.root)
-
-
-def _only_adds(consumer: Tensor, gaps: Sequence[bool]) -> bool:
-    new = (axis for axis, is_gap in zip(consumer.domain(consumer.root), gaps, strict=True) if is_gap)
-    return _is_copy(consumer) and all(axis.is_broadcast for axis in new)
-
-
-def _with_broadcasts(state: State, tensor: Tensor, gaps: Sequence[bool], users: Sequence[TensorId]) -> State:
-    editor, old = DomainEditor(state.next_axis, tensor), iter(tensor.root)
-    root = [editor.new(ONE, AxisKind.BROADCAST) if is_gap else next(old) for is_gap in gaps]
-    state = _with_root(state, tensor.with_domains(axes=editor.axes), root)
-
-    def widen(load: Load) -> Load:
-        indices = iter(load.indices)
-        return replace(load, indices=tuple(ZERO if is_gap else next(indices) for is_gap in gaps))
-
-    state = rewrite_loads(state, set(tensor.consumers) - set(users), tensor.id, widen)
-    return _read_whole(state, users, tensor.id, state[tensor.id])
-
-
-def _read_whole(state: State, consumers: Iterable[TensorId], old: TensorId, new: Tensor) -> State:
-    load = Load(new.id, tuple(map(Mapped, range(len(new.visible)))), new.dtype)
-    return rewrite_loads(state, consumers, old, lambda _: load)
-
-
 @dataclass(frozen=True, slots=True)
 class RestoreBroadcasts(Composite):
-    """Add the broadcasts back, and schedule them as the axes that they stand for."""
+    """Add the broadcasts back, and schedule them as the axes that they stand for.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.exp(wb.broadcast(f.input("x", (8,)), [False, True]), name="t")
+    >>> y = f.output(t + f.input("w", (8, 16)))
+    >>> f.remove_broadcasts()
+    >>> _ = y.split(1, 4).propagate()
+    >>> t
+    t[i3{8}]
+    >>> f.restore_broadcasts()
+    >>> t
+    t[i3{8}, b15{1}, b16{4}]
+    """
 
     kind = "restore_broadcasts"
 
     def expand(self, state: State) -> list[Step]:
         builder = ScheduleBuilder(state)
         builder.do(AddBroadcasts())
-        after, grown = builder.state, builder.state.results
+        after = builder.state
+        grown = tuple(t.id for t in after if t.id not in state or t.root != state[t.id].root)
         models = {consumer for id_ in grown for consumer in readers(after, after[id_])} - set(grown)
         for model in sorted(models):
-            builder.do(Propagate(model, selected=grown))
-            builder.do(ParallelizeLike(model, selected=grown))
+            _schedule_like(builder, model, grown)
         return builder.primitives
-
-
-def _is_plain(state: State, tensor: Tensor) -> bool:
-    is_boundary = tensor.is_input or tensor.id in state.output_ids
-    return not is_boundary and not tensor.siblings and tensor.root == tensor.logical
-
-
-def _is_copy(tensor: Tensor) -> bool:
-    return tensor.op is not None and tensor.op.kind in _COPIES and tensor.root == tensor.logical
-
-
-def _with_root(state: State, tensor: Tensor, root: Sequence[AxisId]) -> State:
-    """The tensor over another root. A lost axis is read at 0, and a new one becomes an innermost loop."""
-    assert tensor.op is not None
-    places: Mapping[AxisId, int] = {axis: place for place, axis in enumerate(root)}
-
-    def renumber(expr: Expr) -> Expr:
-        if not isinstance(expr, Mapped | Position):
-            return expr
-        return replace(expr, axis=places[axis]) if (axis := tensor.root[expr.axis]) in places else ZERO
-
-    def adapted(domain: Sequence[AxisId]) -> tuple[AxisId, ...]:
-        return (*(x for x in domain if x in tensor.axes), *(x for x in root if x not in tensor.root))
-
-    op = replace(tensor.op.rewritten(renumber), attributes={})
-    layout = tensor.allocation and adapted(tensor.allocation)
-    tensor = tensor.with_domains(
-        root=tuple(root), logical=tuple(root), loop=adapted(tensor.loop), allocation=layout
-    )
-    return state.with_tensors(replace(tensor, op=op))
-
-
-def _with_copies_named(state: State) -> State:
-    """A copy is a squeeze, a broadcast or a plain set, by what it now does."""
-    changed = []
-    for tensor in filter(_is_copy, state):
-        assert tensor.op is not None
-        producer = state[tensor.producers[0]]
-        paired = len(axis_pairs(producer, tensor))
-        kinds = {(True, False): OpKind.SQUEEZE, (False, True): OpKind.BROADCAST}
-        kind = kinds.get((paired < len(producer.visible), paired < len(tensor.root)), OpKind.SET)
-        if kind is not tensor.op.kind:
-            changed.append(replace(tensor, op=Op(kind, kind.value, tensor.op.outputs, tensor.op.values)))
-    return state.with_tensors(*changed)
-
-
-def require_nothing_inlined(state: State, action: str) -> None:
-    if inlined := [tensor for tensor in state if tensor.is_inlined]:
-        message = f"Cannot {action}: {inlined[0].name} is inlined. Do this before inlining."
-        raise refusal(Kind.AXIS_INLINED, message, tensors=[inlined[0].id], fixes=[UninlineAll()])
-    for tensor in state:
-        require_unplaced(state, action, tensor)
 
 
 @dataclass(frozen=True, slots=True)
 class BypassSqueeze(Step):
-    """Redo the pointwise ops between the two on the unsqueezed tensor, and make the broadcast a plain copy.
+    """Redo the pointwise ops between a squeeze and a broadcast on the tensor that was not squeezed.
 
-    The old ops stay for any other use. The new tensors are the results.
+    The broadcast becomes a plain copy. The old ops stay for any other use.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.exp(wb.squeeze(f.input("x", (8, 1)), [1], name="s"), name="t")
+    >>> y = f.output(wb.broadcast(t, [False, True], name="y"))
+    >>> [f._state[id_].name for id_ in f["x"]._ir.consumers]
+    ['s']
+    >>> f.apply(BypassSqueeze(f["s"]._id, y._id))
+    >>> [f._state[id_].name for id_ in f["x"]._ir.consumers]
+    ['s', 't4']
     """
 
     kind = "bypass_squeeze"
@@ -229,8 +175,7 @@ class BypassSqueeze(Step):
                 op = builder.op(tensor.op.kind, tensor.op.name, rewrite(tensor.op.values[0], widen))
                 wide[tensor.id] = builder.add(op, root)
         copy = Op(OpKind.SET, "set", (end.id,), (aligned(wide[end.producers[0]]),))
-        after = builder.state.with_tensors(replace(end, op=copy))
-        return replace(after, results=tuple(after.ids_from(state.next_tensor)))
+        return builder.state.with_tensors(replace(end, op=copy))
 
     def summary(self, state: State) -> str:
         return f"# {variable(state, self.broadcast)} bypasses {variable(state, self.squeeze)}"
@@ -238,7 +183,17 @@ class BypassSqueeze(Step):
 
 @dataclass(frozen=True, slots=True)
 class BypassSqueezes(Composite):
-    """Bypass every squeeze that a broadcast undoes. The new tensors are scheduled like that broadcast."""
+    """Bypass every squeeze that a broadcast undoes, and schedule the new tensors like that broadcast.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.exp(wb.squeeze(f.input("x", (8, 1)), [1], name="s"), name="t")
+    >>> y = f.output(wb.broadcast(t, [False, True], name="y"))
+    >>> [tensor.op.name for tensor in f._state.live if tensor.op]
+    ['squeeze', 'exp', 'broadcast']
+    >>> f.bypass_squeezes()
+    >>> [tensor.op.name for tensor in f._state.live if tensor.op]
+    ['exp', 'set']
+    """
 
     kind = "bypass_squeezes"
 
@@ -246,13 +201,112 @@ class BypassSqueezes(Composite):
         builder = ScheduleBuilder(state)
         while step := next(_bypasses(builder.state), None):
             builder.do(step)
-            if made := builder.state.results:
-                builder.do(Propagate(step.broadcast, selected=made))
-                builder.do(ParallelizeLike(step.broadcast, selected=made))
+            if made := builder.transitions[-1].made:
+                _schedule_like(builder, step.broadcast, tuple(made))
         if not builder.primitives:
             message = "There is no squeeze whose axes a broadcast puts back after pointwise ops alone."
             raise refusal(Kind.NOTHING_TO_BYPASS, message)
         return builder.primitives
+
+
+def require_nothing_inlined(state: State, action: str) -> None:
+    if inlined := [tensor for tensor in state if tensor.is_inlined]:
+        message = f"Cannot {action}: {inlined[0].name} is inlined. Do this before inlining."
+        raise refusal(Kind.AXIS_INLINED, message, tensors=[inlined[0].id], fixes=[UninlineAll()])
+    for tensor in state:
+        require_unplaced(state, action, tensor)
+
+
+def _schedule_like(builder: ScheduleBuilder, model: TensorId, tensors: tuple[TensorId, ...]) -> None:
+    builder.do(Propagate(model, selected=tensors))
+    builder.do(ParallelizeLike(model, selected=tensors))
+
+
+def _without_broadcasts(state: State, tensor: Tensor, kept: Sequence[AxisId]) -> State:
+    if tensor.transforms:
+        message = f"Cannot remove the broadcasts of {tensor.name}: it is transformed. Remove them first."
+        raise refusal(Kind.ALREADY_SCHEDULED, message, tensors=[tensor.id])
+
+    def drop(load: Load) -> Iterable[Expr]:
+        return (index for axis, index in zip(tensor.visible, load.indices, strict=True) if axis in kept)
+
+    state = _with_root(
+        state, tensor.with_domains(axes={axis: tensor.axes[axis] for axis in kept}), tuple(kept)
+    )
+    return rewrite_loads(state, tensor.consumers, tensor.id, lambda x: replace(x, indices=tuple(drop(x))))
+
+
+def _gaps(tensor: Tensor, consumer: Tensor) -> tuple[bool, ...]:
+    """Which root axes of the consumer the tensor lacks; empty unless it is read whole, and in order."""
+    read = [axis for _, axis in axis_pairs(tensor, consumer)]
+    if len(read) < len(tensor.visible) or read != [axis for axis in consumer.root if axis in read]:
+        return ()
+    return tuple(axis not in read for axis in consumer.root)
+
+
+def _only_adds(consumer: Tensor, gaps: Sequence[bool]) -> bool:
+    new = (axis for axis, is_gap in zip(consumer.domain(consumer.root), gaps, strict=True) if is_gap)
+    return _is_copy(consumer) and all(axis.is_broadcast for axis in new)
+
+
+def _with_broadcasts(state: State, tensor: Tensor, gaps: Sequence[bool], users: Sequence[TensorId]) -> State:
+    editor, old = DomainEditor(state.next_axis, tensor), iter(tensor.root)
+    root = tuple(editor.new(ONE, AxisKind.BROADCAST) if is_gap else next(old) for is_gap in gaps)
+    state = _with_root(state, tensor.with_domains(axes=editor.axes), root)
+
+    def widen(load: Load) -> Load:
+        indices = iter(load.indices)
+        return replace(load, indices=tuple(ZERO if is_gap else next(indices) for is_gap in gaps))
+
+    state = rewrite_loads(state, set(tensor.consumers) - set(users), tensor.id, widen)
+    return _read_whole(state, users, tensor.id, state[tensor.id])
+
+
+def _read_whole(state: State, consumers: Iterable[TensorId], old: TensorId, new: Tensor) -> State:
+    load = Load(new.id, tuple(map(Mapped, range(len(new.visible)))), new.dtype)
+    return rewrite_loads(state, consumers, old, lambda _: load)
+
+
+def _is_plain(state: State, tensor: Tensor) -> bool:
+    is_boundary = tensor.is_input or tensor.id in state.output_ids
+    return not is_boundary and not tensor.siblings and tensor.root == tensor.logical
+
+
+def _is_copy(tensor: Tensor) -> bool:
+    return tensor.op is not None and tensor.op.kind in _COPIES and tensor.root == tensor.logical
+
+
+def _with_root(state: State, tensor: Tensor, root: tuple[AxisId, ...]) -> State:
+    """The tensor over another root. A lost axis is read at 0, and a new one becomes an innermost loop."""
+    assert tensor.op is not None
+    places: Mapping[AxisId, int] = {axis: place for place, axis in enumerate(root)}
+
+    def renumber(expr: Expr) -> Expr:
+        if not isinstance(expr, Mapped | Position):
+            return expr
+        return replace(expr, axis=places[axis]) if (axis := tensor.root[expr.axis]) in places else ZERO
+
+    def adapted(domain: Sequence[AxisId]) -> tuple[AxisId, ...]:
+        return (*(x for x in domain if x in tensor.axes), *(x for x in root if x not in tensor.root))
+
+    op = replace(tensor.op.rewritten(renumber), attributes={})
+    layout = tensor.allocation and adapted(tensor.allocation)
+    tensor = tensor.with_domains(root=root, logical=root, loop=adapted(tensor.loop), allocation=layout)
+    return state.with_tensors(replace(tensor, op=op))
+
+
+def _with_copies_named(state: State) -> State:
+    """Call each copy a squeeze, a broadcast or a plain set, according to what it now does."""
+    changed = []
+    for tensor in filter(_is_copy, state):
+        assert tensor.op is not None
+        producer = state[tensor.producers[0]]
+        paired = len(axis_pairs(producer, tensor))
+        kinds = {(True, False): OpKind.SQUEEZE, (False, True): OpKind.BROADCAST}
+        kind = kinds.get((paired < len(producer.visible), paired < len(tensor.root)), OpKind.SET)
+        if kind is not tensor.op.kind:
+            changed.append(replace(tensor, op=Op(kind, kind.value, tensor.op.outputs, tensor.op.values)))
+    return state.with_tensors(*changed)
 
 
 def _bypasses(state: State) -> Iterator[BypassSqueeze]:
@@ -280,12 +334,12 @@ def _undoing(state: State, squeeze: Tensor) -> list[TensorId]:
 
 
 def _pointwise_from(state: State, start: Tensor) -> set[TensorId]:
-    found, pending = {start.id}, [start.id]
-    while pending:
-        fresh = {x for x in readers(state, state[pending.pop()]) if _is_pointwise(state, state[x])} - found
-        found |= fresh
-        pending += fresh
-    return found
+    """The tensor, and all that pointwise ops alone compute from it."""
+
+    def onward(id_: TensorId) -> list[TensorId]:
+        return [reader for reader in readers(state, state[id_]) if _is_pointwise(state, state[reader])]
+
+    return set(reachable([start.id], onward))
 
 
 def _is_pointwise(state: State, tensor: Tensor) -> bool:

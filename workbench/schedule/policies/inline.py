@@ -39,6 +39,31 @@ MODES = ("standard", "best_effort", "most_inlined")
 
 @dataclass(frozen=True, slots=True)
 class InlineAt(Composite):
+    """Make a tensor share its first `position` loops with its consumers.
+
+    If it cannot go so deep, the step is refused, or with `best_effort` goes as deep as it can.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> print(f.kernel().loop_nest)
+    t = local float32[128]
+    for i2 in range(8):
+      for i3 in range(16):
+        t[i2 * 16 + i3] = neg(x[i2 * 16 + i3])
+    for i4 in range(8):
+      for i5 in range(16):
+        y[i4 * 16 + i5] = exp(t[i4 * 16 + i5])
+    >>> _ = t.inline_at(1)
+    >>> print(f.kernel().loop_nest)
+    for i4 in range(8):
+      t = local float32[16]
+      for i3 in range(16):
+        t[i3] = neg(x[i4 * 16 + i3])
+      for i5 in range(16):
+        y[i4 * 16 + i5] = exp(t[i5])
+    """
+
     kind = "inline_at"
     tensor: TensorId
     position: int
@@ -52,6 +77,18 @@ class InlineAt(Composite):
 
 @dataclass(frozen=True, slots=True)
 class InlineMost(Composite):
+    """Inline every tensor, or the `selected` ones, as deep as each can go.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t.split(1, 4)
+    t[i2{8}, i6{4}, i7{4}]
+    >>> f.inline_most()
+    >>> t
+    t[i2{8}, i6{4}, i7{4}] inlined at 1
+    """
+
     kind = "inline_most"
     policy: str = "classic"
     selected: tuple[TensorId, ...] | None = None
@@ -60,15 +97,24 @@ class InlineMost(Composite):
 
     def expand(self, state: State) -> list[Step]:
         tensors = in_use(state) if self.selected is None else [state[id_] for id_ in self.selected]
-        steps = inline(
-            state, {tensor.id: len(tensor.loop) for tensor in tensors}, True, self.policy, self.uninlinable
-        )
+        wanted = {tensor.id: len(tensor.loop) for tensor in tensors}
+        steps = inline(state, wanted, True, self.policy, self.uninlinable)
         return steps if self.promotion is None else [*steps, SetPromotion(self.promotion)]
 
 
 @dataclass(frozen=True, slots=True)
 class InlineAllAt(Composite):
-    """Inline every tensor, or the `selected` ones, at the position that matches `position` of `tensor`."""
+    """Inline every tensor, or the `selected` ones, at the position that matches `position` of `tensor`.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t
+    t[i2{8}, i3{16}]
+    >>> f.inline_all_at(y, 1)
+    >>> t
+    t[i2{8}, i3{16}] inlined at 1
+    """
 
     kind = "inline_all_at"
     on_fusion = True
@@ -87,7 +133,7 @@ class InlineAllAt(Composite):
         try:
             return inline(state, wanted, self.best_effort, self.policy, self.uninlinable)
         except Error as error:
-            raise offering(error, replace(self, best_effort=True)) from None
+            raise _offering(error, replace(self, best_effort=True)) from None
 
     def format_call(self, state: State) -> str:
         arguments = self.format_arguments(state)
@@ -99,7 +145,18 @@ class InlineAllAt(Composite):
 
 @dataclass(frozen=True, slots=True)
 class ReplayAndInline(Composite):
-    """Give `tensor`, and all up to where its uses meet, the loops of `consumer`; then inline them."""
+    """Give `tensor`, and all up to where its uses meet, the loops of `consumer`, and then inline them.
+
+    This is nvFuser's `computeAt`.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t, y.split(0, 4)
+    (t[i2{8}, i3{16}], y[i6{2}, i7{4}, i5{16}])
+    >>> t.replay_and_inline(y, 1)
+    t[i8{2}, i9{4}, i3{16}] inlined at 1
+    """
 
     kind = "replay_and_inline"
     tensor: TensorId
@@ -113,9 +170,8 @@ class ReplayAndInline(Composite):
         require_policy(self.policy)
         consumer, builder = state[self.consumer], ScheduleBuilder(state)
         depth = len(consumer.loop)
-        position = consumer.loop_boundary(
-            min(self.position, depth) if self.mode == "best_effort" else self.position
-        )
+        is_best_effort = self.mode == "best_effort"
+        position = consumer.loop_boundary(min(self.position, depth) if is_best_effort else self.position)
         moved = _moved_along(state, state[self.tensor], consumer)
         selected = tuple(sorted(moved))
 
@@ -128,15 +184,27 @@ class ReplayAndInline(Composite):
             return builder.primitives
         replay_along(builder, spanning_tree(state, consumer, position, allows), {consumer.id: position})
         try:
-            builder.do(InlineAllAt(consumer.id, position, self.mode == "best_effort", selected, self.policy))
+            builder.do(InlineAllAt(consumer.id, position, is_best_effort, selected, self.policy))
         except Error as error:
-            raise offering(error, replace(self, mode="best_effort")) from None
+            raise _offering(error, replace(self, mode="best_effort")) from None
         return builder.primitives
 
 
 @dataclass(frozen=True, slots=True)
 class ComputeWith(Composite):
-    """Share loops with the first consumer alone. The buffer stays at the inline position, for the others."""
+    """Make a tensor share loops with its first consumer alone, as nvFuser's `computeWith` does.
+
+    The buffer stays at the inline position, so that the other consumers can read all of it.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y, z = f.output(wb.exp(t, name="y")), f.output(wb.sin(t, name="z"))
+    >>> t._ir.location
+    Root(is_cut=False)
+    >>> _ = t.compute_with(2)
+    >>> t._ir.location
+    Inlined(position=0, compute_with=2)
+    """
 
     kind = "compute_with"
     tensor: TensorId
@@ -150,23 +218,20 @@ class ComputeWith(Composite):
         if not readers(state, tensor):
             message = f"Cannot compute {tensor.name} with a consumer: nothing reads it."
             raise refusal(Kind.NO_CONSUMER, message, tensors=[tensor.id])
-        wanted, limits = (
-            tensor.loop_boundary(self.position),
-            Limits(state, self.best_effort, keeps_buffer=True),
-        )
-        require_no_clash(state, tensor)
+        wanted = tensor.loop_boundary(self.position)
+        limits = Limits(state, self.best_effort, keeps_buffer=True)
+        _require_no_clash(state, tensor)
         deepest = limits.deepest(tensor)
         position = without_trailing_broadcasts(tensor, min(wanted, deepest) if self.best_effort else wanted)
         if position > deepest:
-            raise too_deep(limits, tensor, wanted, replace(self, best_effort=True))
+            raise _too_deep(limits, tensor, wanted, replace(self, best_effort=True))
         if position < tensor.inline_position:
             message = (
                 f"Cannot compute {tensor.name} with its consumer at position {position}: it is already "
                 f"inlined at {tensor.inline_position}. Choose a deeper position, or uninline it."
             )
-            raise refusal(
-                Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[Uninline(tensor.id, position)]
-            )
+            fix = Uninline(tensor.id, position)
+            raise refusal(Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[fix])
         if position <= tensor.shared_position:
             return []
         return [SetComputeWith(id_, position) for id_ in (tensor.id, *tensor.siblings)]
@@ -189,18 +254,18 @@ def inline(
     for id_, position in wanted.items():
         tensor = state[id_]
         if policy == "classic":
-            require_no_clash(state, tensor)
+            _require_no_clash(state, tensor)
         positions[id_] = without_trailing_broadcasts(tensor, min(position, limits.deepest(tensor)))
     if policy == "consumer_aware":
-        positions = past_squeezes(limits, wanted, positions)
+        positions = _past_squeezes(limits, wanted, positions)
     for id_, position in () if best_effort else wanted.items():
         if positions[id_] < without_trailing_broadcasts(state[id_], position):
-            raise too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
+            raise _too_deep(limits, state[id_], position, InlineAt(id_, position, True, policy))
     step = deepen(state, positions)
     return [step] if step.positions else []
 
 
-def require_no_clash(state: State, tensor: Tensor) -> None:
+def _require_no_clash(state: State, tensor: Tensor) -> None:
     for id_ in (tensor.id, *tensor.siblings):
         if reason := clash(state, state[id_]):
             message = (
@@ -210,23 +275,19 @@ def require_no_clash(state: State, tensor: Tensor) -> None:
             raise refusal(Kind.CANNOT_REPLAY, message, tensors=[id_])
 
 
-def too_deep(limits: Limits, tensor: Tensor, position: int, fix: Step) -> Error:
+def _too_deep(limits: Limits, tensor: Tensor, position: int, fix: Step) -> Error:
     stop = limits.stop(tensor)
     assert stop is not None
     message = (
         f"Cannot inline {tensor.name} at position {position}: {describe_stop(limits.state, stop)}. "
         f"The deepest position is {stop.position}."
     )
-    return refusal(
-        Kind.CANNOT_INLINE,
-        message,
-        tensors=[tensor.id] if stop.consumer is None else [tensor.id, stop.consumer],
-        axes=[limits.state[stop.tensor].loop[stop.position]],
-        fixes=[fix],
-    )
+    tensors = [tensor.id] if stop.consumer is None else [tensor.id, stop.consumer]
+    axis = limits.state[stop.tensor].loop[stop.position]
+    return refusal(Kind.CANNOT_INLINE, message, tensors=tensors, axes=[axis], fixes=[fix])
 
 
-def offering(error: Error, best_effort: Step) -> Error:
+def _offering(error: Error, best_effort: Step) -> Error:
     """A refusal of a step over many tensors offers the whole step again, not one tensor's part of it."""
     if error.diagnostic.kind != Kind.CANNOT_INLINE:
         return error
@@ -248,6 +309,7 @@ def matching_positions(state: State, reference: Tensor, position: int) -> dict[T
 
 
 def _moved_along(state: State, tensor: Tensor, consumer: Tensor) -> set[TensorId]:
+    """The tensors that go into the consumer's loops: `tensor`, and all up to where its uses meet."""
     before = upstream(state, consumer.id) - {consumer.id}
     if tensor.id not in before:
         message = (
@@ -281,7 +343,7 @@ def _meeting_point(state: State, start: Tensor, too_early: set[TensorId]) -> Ten
 _Move = tuple[TensorId, list[int]]  # the positions to try, deepest first
 
 
-def past_squeezes(
+def _past_squeezes(
     limits: Limits, wanted: Mapping[TensorId, int], classic: Mapping[TensorId, int]
 ) -> dict[TensorId, int]:
     """The classic positions, with some made deeper, though none beyond what is wanted."""
@@ -309,6 +371,8 @@ def _choices(tensor: Tensor, classic: int, deepest: int) -> list[int]:
 
 
 class _Trial:
+    """The positions so far. A move to deeper ones is kept if it adds no fault to the loop nest."""
+
     def __init__(self, state: State, positions: Mapping[TensorId, int]) -> None:
         self.state, self.positions = state, dict(positions)
         self._inlined: State | None = None

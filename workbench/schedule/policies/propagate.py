@@ -39,7 +39,17 @@ from workbench.schedule.primitives.loops import Parallelize, SetLoops, only_grow
 
 @dataclass(frozen=True, slots=True)
 class Propagate(Composite):
-    """Give every tensor, or the `selected` ones, the first `position` loops of `tensor`."""
+    """Give every tensor, or the `selected` ones, the first `position` loops of `tensor`.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t, y.merge(0).split(0, 32)
+    (t[i2{8}, i3{16}], y[i7{4}, i8{32}])
+    >>> _ = y.propagate()
+    >>> t
+    t[i10{4}, i11{32}]
+    """
 
     kind = "propagate"
     tensor: TensorId
@@ -54,38 +64,21 @@ class Propagate(Composite):
         return builder.primitives
 
 
-def replay_along(
-    builder: ScheduleBuilder, hops: Iterable[Hop], positions: dict[TensorId, int] | None
-) -> None:
-    """`positions` has the reference's, and gains the others'. Without it each hop carries all loops."""
-    for hop in hops:
-        state = builder.state
-        position = len(state[hop.source].loop) if positions is None else positions[hop.source]
-        replay = _replay(state, hop, position)
-        if replay.loop != state[hop.target].loop:
-            builder.do(SetLoops(hop.target, replay.transforms, replay.loop))
-        if positions is not None:
-            positions[hop.target] = replay.position
-
-
-def _replay(state: State, hop: Hop, position: int) -> Replay:
-    source, target = state[hop.source], state[hop.target]
-    if hop.toward is Toward.SIBLING:
-        return replay_sibling(source, target, state.next_axis)._replace(position=position)
-    if hop.toward is Toward.PRODUCER:
-        pair, replay = pairing(state, target.id, source.id), replay_producer
-        matched = pair.producer_positions(over_resizes=True)
-    else:
-        pair, replay = pairing(state, source.id, target.id), replay_consumer
-        matched = pair.consumer_positions(over_resizes=True)
-    if position < len(matched):  # it is left alone, with whatever it does further in
-        return Replay((), target.loop, matched[position])
-    return replay(pair, position, state.next_axis)
-
-
 @dataclass(frozen=True, slots=True)
 class ParallelizeLike(Composite):
-    """Copy the parallel types of the first `position` loops, Serial included, or only those in `types`."""
+    """Copy the parallel types of the first `position` loops of `tensor` to the loops that match them.
+
+    Serial is copied too, unless `types` is given and leaves it out.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t, y.parallelize(0, "BIDx")
+    (t[i2{8}, i3{16}], y[i4{8} BIDx, i5{16}])
+    >>> f.parallelize_like(y)
+    >>> t
+    t[i2{8} BIDx, i3{16}]
+    """
 
     kind = "parallelize_like"
     on_fusion = True
@@ -113,9 +106,18 @@ class ParallelizeLike(Composite):
 
 @dataclass(frozen=True, slots=True)
 class ScheduleLoopDomainsLike(Composite):
-    """Each tensor's loops start with those before `position` in the reference, made from its own axes.
+    """Start each tensor's loops with the reference's first `position`, made from its own axes.
 
     A broadcast stays a broadcast, and a loop for which a tensor has no axis is left out.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (4, 6)), name="t")
+    >>> y = f.output(wb.reshape(t, (24,), name="y"))
+    >>> t, y.split(0, 8)
+    (t[i2{4}, i3{6}], y[i7{3}, i8{8}])
+    >>> f.schedule_loop_domains_like([t], y)
+    >>> t
+    t[i10{3}, i11{8}]
     """
 
     kind = "schedule_loop_domains_like"
@@ -129,21 +131,56 @@ class ScheduleLoopDomainsLike(Composite):
         routes = _Routes(state, reference, wanted)
         for tensor in (state[id_] for id_ in dict.fromkeys(self.tensors)):
             if not tensor.is_input and routes.groups(tensor.loop[: len(wanted)]) != routes.groups(wanted):
-                step = _Builder(routes, tensor, builder.state.next_axis).loops()
+                step = _RouteWalker(routes, tensor, builder.state.next_axis).loops()
                 if step.loop != tensor.loop:
                     builder.do(step)
         return builder.primitives
 
 
+def replay_along(
+    builder: ScheduleBuilder, hops: Iterable[Hop], positions: dict[TensorId, int] | None
+) -> None:
+    """Replay the outer loops of each hop's source on its target.
+
+    `positions` says how many loops of the reference to carry, and gains the matching position of each tensor
+    that is reached. Without it, each hop carries all loops.
+    """
+    for hop in hops:
+        state = builder.state
+        position = len(state[hop.source].loop) if positions is None else positions[hop.source]
+        replay = _replay(state, hop, position)
+        if replay.loop != state[hop.target].loop:
+            builder.do(SetLoops(hop.target, replay.transforms, replay.loop))
+        if positions is not None:
+            positions[hop.target] = replay.position
+
+
+def _replay(state: State, hop: Hop, position: int) -> Replay:
+    source, target = state[hop.source], state[hop.target]
+    if hop.toward is Toward.SIBLING:
+        return replay_sibling(source, target, state.next_axis)._replace(position=position)
+    if hop.toward is Toward.PRODUCER:
+        pair, replay = pairing(state, target.id, source.id), replay_producer
+        matched = pair.producer_positions(over_resizes=True)
+    else:
+        pair, replay = pairing(state, source.id, target.id), replay_consumer
+        matched = pair.consumer_positions(over_resizes=True)
+    if position < len(matched):  # it is left alone, with whatever it does further in
+        return Replay((), target.loop, matched[position])
+    return replay(pair, position, state.next_axis)
+
+
 class _Routes:
-    """From a tensor's logical axes, back through views to the sources of the wanted loops, and on."""
+    """The transforms that lead from any tensor's logical axes to the wanted loops.
+
+    Undoing those in `back` takes a tensor out of views that lead away from the loops. Those in `onward`
+    then make the loops.
+    """
 
     def __init__(self, state: State, reference: Tensor, wanted: Sequence[AxisId]) -> None:
         self.reference, self.wanted, self.axes = reference, wanted, state.axes
         self.group = id_graph(state, Mode.BROADCAST).group
-        views = [
-            (tensor, transform) for tensor in in_use(state) for transform in tensor.history(tensor.logical)
-        ]
+        views = [(view, transform) for view in in_use(state) for transform in view.history(view.logical)]
         own = reference.history(wanted, since=reference.logical)
         own = tuple(transform for transform in own if self.axes[transform.outputs[0]].twin is None)
         sources, self.onward = set(self.groups(wanted)), list[Transform]()
@@ -175,7 +212,9 @@ class _End(NamedTuple):
     right: Expr = ZERO
 
 
-class _Builder:
+class _RouteWalker:
+    """Takes one tensor's axes along the routes. `ends` has the axis reached so far in each group."""
+
     def __init__(self, routes: _Routes, tensor: Tensor, next_axis: AxisId) -> None:
         self.routes, self.tensor = routes, tensor
         self.editor = DomainEditor(next_axis, tensor)
@@ -206,9 +245,9 @@ class _Builder:
                 self._resize(resized, source, -left, -right)
                 return
             case Split():
-                made: tuple[AxisId, ...] = (
-                    self.editor.merge(*self._of_one_kind(self._take(transform.outputs))),
-                )
+                made: Sequence[AxisId] = [
+                    self.editor.merge(*self._of_one_kind(self._take(transform.outputs)))
+                ]
             case Merge(inner=inner):
                 made = self.editor.split(self._take(transform.outputs)[0], self.routes.axes[inner].extent)
             case _:

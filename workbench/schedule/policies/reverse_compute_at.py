@@ -1,7 +1,13 @@
-"""Moving a consumer under the loops of its producer, as TensorIR does."""
+"""Moving a consumer under the loops of its producer, as TensorIR does.
+
+A consumer that reads element by element simply shares those loops. A stencil, a pooling or a reshape cannot.
+It takes the loops over instead: it gets loops that move over the producer as the producer's own outer loops
+do, and the producer is then attached to them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -36,13 +42,24 @@ from workbench.schedule.primitives.loops import (
     SplitAxis,
 )
 
+_LoopStep = SplitAxis | MergeAxes | Reorder
+
 
 @dataclass(frozen=True, slots=True)
 class ReverseComputeAt(Composite):
     """Inside the first `position` loops of `producer`, compute the part of `tensor` that is ready there.
 
     The tensor takes those loops. The producer is inlined in them if it is read element by element, and is
-    otherwise placed in them, so that its region is inferred.
+    otherwise attached to them, so that its region is inferred.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t.split(0, 4), y
+    (t[i6{2}, i7{4}, i3{16}], y[i4{8}, i5{16}])
+    >>> _ = y.reverse_compute_at(t, 1)
+    >>> t, y
+    (t[i6{2}, i7{4}, i3{16}] inlined at 1, y[i8{2}, i9{4}, i5{16}])
     """
 
     kind = "reverse_compute_at"
@@ -60,11 +77,10 @@ class ReverseComputeAt(Composite):
             builder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
         if position < producer.shared_position:
             builder.do(Uninline(producer.id, position))
-        if position:
-            replay_along(builder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
-            for step in self._sharing(builder.state, position):
-                builder.do(step)
-        return builder.primitives
+        if not position:
+            return builder.primitives
+        replay_along(builder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
+        return [*builder.primitives, *self._sharing(builder.state, position)]
 
     def _sharing(self, state: State, position: int) -> list[Step]:
         producer = state[self.producer]
@@ -77,10 +93,8 @@ class ReverseComputeAt(Composite):
             whole = [] if producer.is_memory_chosen else [SetMemory(producer.id, Memory.GLOBAL)]
             return [*whole, *(SetComputeWith(id_, position) for id_ in together)]
         other = next(reader for reader in (*later, first) if reader.id != self.tensor)
-        reason = (
-            f"{other.name} reads {producer.name} too. Only its first reader, or both of two, can move there"
-        )
-        raise self._refusal(state, reason)
+        rule = "Only its first reader, or both of two, can move there"
+        raise self._refusal(state, f"{other.name} reads {producer.name} too. {rule}")
 
     def _require_ready(self, state: State, tensor: Tensor, producer: Tensor, position: int) -> None:
         if producer.is_input:
@@ -126,27 +140,31 @@ class ReverseComputeAt(Composite):
                 builder.do(ComputeAt(stage.id, tensor.id, sum(at < attached[stage.id] for at in followed)))
         return builder.primitives
 
-    def following(
-        self, state: State, position: int
-    ) -> tuple[list[SplitAxis | MergeAxes | Reorder], list[int]]:
-        """As `following` gives them, or the refusal."""
+    def following(self, state: State, position: int) -> tuple[list[_LoopStep], list[int]]:
+        """The steps that give a `tensor` with plain loops the producer's first ones, and which it then has.
+
+        A loop over an axis of one element needs no counterpart.
+        """
         tensor, producer = state[self.tensor], state[self.producer]
         self._require_ready(state, tensor, producer, position)
-        try:
-            return following(state, tensor, producer, position)
-        except OutOfStep as fault:
-            reason = (
-                f"it reads {format_argument(state, fault.load)}, so none of its own axes moves with "
-                f"those loops. Tile {tensor.name}, and place {producer.name} in it with compute_at"
-            )
-            raise self._refusal(state, reason) from None
+        paces: dict[AxisId, _Pace] = {}
+        for at in (at for at in _tiled(producer, position) if producer.shape[at] != ONE):
+            axis, taken = producer.visible[at], {pace.at for pace in paces.values()}
+            for load in tensor.loads_of(producer.id):
+                pace = None if tensor.history(tensor.logical) else _pace(tensor, load.indices[at])
+                if pace is None or pace != paces.setdefault(axis, pace) or pace.at in taken:
+                    reason = (
+                        f"it reads {format_argument(state, load)}, so none of its own axes moves with "
+                        f"those loops. Tile {tensor.name}, and place {producer.name} in it with compute_at"
+                    )
+                    raise self._refusal(state, reason)
+        return _follow(state, tensor, producer, position, paces)
 
     def _refusal(self, state: State, reason: str, *fixes: Step) -> Error:
         names = state[self.tensor].name, state[self.producer].name
         message = f"Cannot compute {names[0]} at position {self.position} of {names[1]}: {reason}."
-        return refusal(
-            Kind.CANNOT_COMPUTE_AT, message, tensors=[self.tensor, self.producer], fixes=working(state, fixes)
-        )
+        tensors = self.tensor, self.producer
+        return refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=tensors, fixes=working(state, fixes))
 
 
 def plain_loops(tensor: Tensor) -> list[Step]:
@@ -157,13 +175,6 @@ def plain_loops(tensor: Tensor) -> list[Step]:
     return steps + [Parallelize(tensor.id, at, serial) for at, axis in axes if axis.parallel is not serial]
 
 
-class OutOfStep(Exception):
-    """No axis of the consumer moves along one of the producer's, in this load."""
-
-    def __init__(self, load: Load) -> None:
-        self.load = load
-
-
 @dataclass(frozen=True, slots=True)
 class _Pace:
     """Root axis `at` of the consumer moves `stride` elements of the producer in every `period` trips."""
@@ -171,11 +182,6 @@ class _Pace:
     at: int
     stride: int = 1
     period: int = 1
-
-
-def _reads(tensor: Tensor, producer: Tensor) -> list[Load]:
-    assert tensor.op
-    return [load for load in tensor.op.loads if load.tensor == producer.id]
 
 
 def _tiled(producer: Tensor, position: int) -> list[int]:
@@ -188,7 +194,7 @@ def _tiled(producer: Tensor, position: int) -> list[int]:
 def is_in_step(tensor: Tensor, producer: Tensor, position: int) -> bool:
     """Whether the two can simply share those loops."""
     tiled = _tiled(producer, position)
-    return all(isinstance(load.indices[at], Mapped) for load in _reads(tensor, producer) for at in tiled)
+    return all(isinstance(load.indices[at], Mapped) for load in tensor.loads_of(producer.id) for at in tiled)
 
 
 def _pace(tensor: Tensor, index: Expr) -> _Pace | None:
@@ -203,16 +209,13 @@ def _pace(tensor: Tensor, index: Expr) -> _Pace | None:
     return _Pace(widest.axis, stride=abs(terms.get(widest, 1)))
 
 
-def following(
-    state: State, tensor: Tensor, producer: Tensor, position: int
-) -> tuple[list[SplitAxis | MergeAxes | Reorder], list[int]]:
-    """The steps, for a `tensor` with plain loops, and which of the producer's loops are then its first ones.
-
-    A loop over an axis of one element needs no counterpart.
-    """
+def _follow(
+    state: State, tensor: Tensor, producer: Tensor, position: int, paces: Mapping[AxisId, _Pace]
+) -> tuple[list[_LoopStep], list[int]]:
+    """Split and merge the tensor's axes as the producer's were, with each tile scaled by its pace."""
     builder = ScheduleBuilder(state)
     twins: dict[AxisId, AxisId] = {}
-    strides: dict[AxisId, int] = {}  # of the pieces that hold an axis's fastest digit
+    strides: dict[AxisId, int] = {}  # for each axis, and for the innermost piece that is split from it
 
     def place(axis: AxisId) -> int:
         return builder.state[tensor.id].loop.index(axis)
@@ -221,18 +224,10 @@ def following(
         builder.do(SplitAxis(tensor.id, at := place(axis), factor, is_inner))
         return builder.state[tensor.id].loop[at : at + 2]
 
-    reads, taken = _reads(tensor, producer), set[int]()
-    for at in (at for at in _tiled(producer, position) if producer.shape[at] != ONE):
-        paces = [_pace(tensor, load.indices[at]) for load in reads]
-        for load, each in zip(reads, paces, strict=True):
-            if each is None or each != paces[0] or each.at in taken or tensor.history(tensor.logical):
-                raise OutOfStep(load)
-        pace = paces[0]
-        assert pace
-        taken.add(pace.at)
+    for axis, pace in paces.items():
         own = tensor.root[pace.at]
-        twins[producer.visible[at]] = split(own, Const(pace.period), True)[0] if pace.period > 1 else own
-        strides[producer.visible[at]] = pace.stride
+        twins[axis] = split(own, Const(pace.period), True)[0] if pace.period > 1 else own
+        strides[axis] = pace.stride
     for transform in producer.history(producer.loop[:position], producer.logical):
         given = [twins[axis] for axis in transform.inputs if axis in twins]
         if not given:
@@ -256,6 +251,4 @@ def following(
     moves = tuple((place(twins[producer.loop[at]]), new) for new, at in enumerate(followed))
     if any(old != new for old, new in moves):
         builder.do(Reorder(tensor.id, moves))
-    return [
-        step for step in builder.primitives if isinstance(step, SplitAxis | MergeAxes | Reorder)
-    ], followed
+    return [step for step in builder.primitives if isinstance(step, _LoopStep)], followed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers
 from workbench.arith.expr import find
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.location import AttachPoint, Root
 from workbench.ir.op import Load, TensorId
@@ -21,6 +21,23 @@ class ComputeAt(Step):
     """Inside the first `position` loops of `consumer`, compute just the region that is needed there.
 
     Position 0 puts the stage back outside all loops.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (10,)), name="t")
+    >>> y = f.output(wb.compute((8,), lambda i: t[i] + t[i + 2], name="y"))
+    >>> print(f.kernel().loop_nest)
+    t = local float32[10]
+    for i1 in range(10):
+      t[i1] = neg(x[i1])
+    for i2 in range(8):
+      y[i2] = t[i2] + t[i2 + 2]
+    >>> _ = t.compute_at(y, 1)
+    >>> print(f.kernel().loop_nest)
+    for i2 in range(8):
+      t = local float32[3]
+      for i1 in range(3):
+        t[i1] = neg(x[i1 + i2])
+      y[i2] = t[0] + t[2]
     """
 
     kind = "compute_at"
@@ -31,11 +48,11 @@ class ComputeAt(Step):
     def apply(self, state: State) -> State:
         tensor, consumer = state[self.tensor], state[self.consumer]
         position = consumer.loop_boundary(self.position)
-        place = AttachPoint(consumer.id, position) if position else None
-        moved = tensor.with_placement(place)
-        if place:
-            _require_placeable(state, tensor, place)
-        if tensor.placement and (place is None or _stored_depth(state, moved) is None):
+        point = AttachPoint(consumer.id, position) if position else None
+        moved = tensor.with_placement(point)
+        if point:
+            _require_placeable(state, tensor, point)
+        if tensor.placement and (point is None or _stored_depth(state, moved) is None):
             moved = moved.with_storage(stored_at=None)  # the buffer goes out with it
         require_storable(state, moved)
         return _moved(state, moved)
@@ -43,7 +60,17 @@ class ComputeAt(Step):
 
 @dataclass(frozen=True, slots=True)
 class ComputeRoot(Step):
-    """Compute all of the tensor, in a kernel of its own, before anything reads it."""
+    """Compute all of a tensor, in a kernel of its own, before anything reads it.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> len(f.segments())
+    1
+    >>> _ = t.compute_root()
+    >>> len(f.segments())
+    2
+    """
 
     kind = "compute_root"
     tensor: TensorId
@@ -59,7 +86,31 @@ class ComputeRoot(Step):
 
 @dataclass(frozen=True, slots=True)
 class StoreAt(Step):
-    """Keep a placed stage's buffer inside only `position` loops of `consumer`, so that its window slides."""
+    """Allocate an attached stage's buffer further out than it is computed, so that its window slides.
+
+    The buffer goes inside the first `position` loops of `consumer`.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (10,)), name="t")
+    >>> y = f.output(wb.compute((8,), lambda i: t[i] + t[i + 2], name="y"))
+    >>> _ = t.compute_at(y.split(0, 4), 2)
+    >>> print(f.kernel().loop_nest)
+    for i3 in range(2):
+      for i4 in range(4):
+        t = local float32[3]
+        for i1 in range(3):
+          t[i1] = neg(x[i3 * 4 + i1 + i4])
+        y[i3 * 4 + i4] = t[0] + t[2]
+    >>> _ = t.store_at(y, 1)
+    >>> print(f.kernel().loop_nest)
+    for i3 in range(2):
+      t = local float32[4]
+      for i4 in range(4):
+        for i1 in range(3):
+          if i4 == 0 or 2 <= i1:
+            t[(i1 + i4) % 4] = neg(x[i3 * 4 + i1 + i4])
+        y[i3 * 4 + i4] = t[i4] + t[(i4 + 2) % 4]
+    """
 
     kind = "store_at"
     tensor: TensorId
@@ -67,17 +118,39 @@ class StoreAt(Step):
     position: int
 
     def apply(self, state: State) -> State:
-        tensor, host = state[self.tensor], state[self.consumer]
-        position = host.loop_boundary(self.position)
-        if position and host.is_input:
-            message = f"Cannot store {tensor.name} at {host.name}: an input has no loops. Name a consumer."
-            raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id])
-        return _stored(state, tensor, AttachPoint(host.id, position))
+        tensor, consumer = state[self.tensor], state[self.consumer]
+        position = consumer.loop_boundary(self.position)
+        if position and consumer.is_input:
+            message = (
+                f"Cannot store {tensor.name} at {consumer.name}: an input has no loops. Name a consumer."
+            )
+            raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, consumer.id])
+        return _stored(state, tensor, AttachPoint(consumer.id, position))
 
 
 @dataclass(frozen=True, slots=True)
 class StoreRoot(Step):
-    """Keep a placed stage's buffer outside all loops."""
+    """Allocate an attached stage's buffer outside all loops, so that no element is computed twice.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (10,)), name="t")
+    >>> y = f.output(wb.compute((8,), lambda i: t[i] + t[i + 2], name="y"))
+    >>> _ = t.compute_at(y, 1)
+    >>> print(f.kernel().loop_nest)
+    for i2 in range(8):
+      t = local float32[3]
+      for i1 in range(3):
+        t[i1] = neg(x[i1 + i2])
+      y[i2] = t[0] + t[2]
+    >>> _ = t.store_root()
+    >>> print(f.kernel().loop_nest)
+    t = local float32[4]
+    for i2 in range(8):
+      for i1 in range(3):
+        if i2 == 0 or 2 <= i1:
+          t[(i1 + i2) % 4] = neg(x[i1 + i2])
+      y[i2] = t[i2 % 4] + t[(i2 + 2) % 4]
+    """
 
     kind = "store_root"
     tensor: TensorId
@@ -86,95 +159,84 @@ class StoreRoot(Step):
         return _stored(state, state[self.tensor], AttachPoint(self.tensor, 0))
 
 
-def runs_inside(state: State, tensor: Tensor, host: Tensor, position: int) -> bool:
-    """Whether `tensor` is `host`, or is placed, perhaps through others, inside `position` of its loops."""
-    return tensor.id == host.id or _depth_in(state, tensor, host.id) >= max(position, 1)
+def runs_inside(state: State, tensor: Tensor, consumer: Tensor, position: int) -> bool:
+    """Whether `tensor` is `consumer`, or is attached, perhaps through others, inside that many loops."""
+    return tensor.id == consumer.id or _depth_in(state, tensor, consumer.id) >= max(position, 1)
 
 
-def _depth_in(state: State, tensor: Tensor, host: TensorId) -> int:
-    """How many of the host's loops enclose another tensor."""
-    return next((at.position for at in state.levels(tensor.placement) if at.consumer == host), 0)
+def _depth_in(state: State, tensor: Tensor, consumer: TensorId) -> int:
+    """How many of the consumer's loops enclose another tensor."""
+    return next((at.position for at in state.levels(tensor.placement) if at.consumer == consumer), 0)
+
+
+def _outside_reader(state: State, tensor: Tensor, point: AttachPoint) -> Tensor | None:
+    uses = (state[id_] for id_ in readers(state, tensor) or tensor.consumers)
+    return next((r for r in uses if not runs_inside(state, r, state[point.consumer], point.position)), None)
+
+
+def _deepest(state: State, tensor: Tensor, consumer: Tensor) -> int:
+    """The deepest position in `consumer` that holds every use."""
+    uses = [state[id_] for id_ in readers(state, tensor) if id_ != consumer.id]
+    return min((_depth_in(state, reader, consumer.id) for reader in uses), default=len(consumer.loop))
 
 
 def _moved(state: State, *moved: Tensor) -> State:
+    """Move these tensors, unless that takes a reader of an attached stage out of that stage's loops."""
     after = state.with_tensors(*moved)
-    for id_ in sorted(after.attached) if any(t.id in state.attached for t in moved) else ():
-        was, tensor = state[id_], after[id_]
-        reader = tensor.placement and _outside_reader(after, tensor, tensor.placement)
-        if reader and was.placement and not _outside_reader(state, was, was.placement):
-            raise _stranded(after, moved[0], tensor, reader)
+    for id_ in sorted(state.attached) if any(t.id in state.attached for t in moved) else ():
+        tensor, was, now = after[id_], state[id_].placement, after[id_].placement
+        reader = now and _outside_reader(after, tensor, now)
+        if was and now and reader and not _outside_reader(state, state[id_], was):
+            consumer = after[now.consumer]
+            message = (
+                f"Cannot move {moved[0].name} there: {reader.name} would read {tensor.name} outside the "
+                f"loops of {consumer.name} that compute it. Move {tensor.name} out first."
+            )
+            fix = ComputeAt(id_, consumer.id, _deepest(after, tensor, consumer))
+            raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[moved[0].id, id_], fixes=[fix])
     return after
 
 
-def _stranded(state: State, moved: Tensor, tensor: Tensor, reader: Tensor) -> Error:
-    assert tensor.placement
-    host = state[tensor.placement.consumer]
-    message = (
-        f"Cannot move {moved.name} there: {reader.name} would read {tensor.name} outside the loops of "
-        f"{host.name} that compute it. Move {tensor.name} out first."
-    )
-    fix = ComputeAt(tensor.id, host.id, _deepest(state, tensor, host))
-    return refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[moved.id, tensor.id], fixes=[fix])
-
-
-def _outside_reader(state: State, tensor: Tensor, place: AttachPoint) -> Tensor | None:
-    uses = (state[id_] for id_ in readers(state, tensor) or tensor.consumers)
-    return next((r for r in uses if not runs_inside(state, r, state[place.consumer], place.position)), None)
-
-
-def _deepest(state: State, tensor: Tensor, host: Tensor) -> int:
-    """The deepest position in `host` that holds every use."""
-    uses = [state[id_] for id_ in readers(state, tensor) if id_ != host.id]
-    return min((_depth_in(state, reader, host.id) for reader in uses), default=len(host.loop))
-
-
 def require_placed_soundly(state: State, tensor: Tensor) -> None:
-    """Later steps may have added a use, or made a loop parallel, since the tensor was placed."""
+    """Check an attached stage again, since later steps may have added a use or made a loop parallel."""
     assert tensor.placement
     _require_placeable(state, tensor, tensor.placement)
     require_storable(state, tensor)
 
 
-def _require_placeable(state: State, tensor: Tensor, place: AttachPoint) -> None:
-    host, fixes = state[place.consumer], list[Step]()
-    culprits = [tensor.id, host.id]
-    reason = _obstacle(state, tensor, host)
-    if not reason and (reader := _outside_reader(state, tensor, place)):
+def _require_placeable(state: State, tensor: Tensor, point: AttachPoint) -> None:
+    consumer, fixes = state[point.consumer], list[Step]()
+    culprits = [tensor.id, consumer.id]
+    reason = _obstacle(state, tensor, consumer)
+    if not reason and (reader := _outside_reader(state, tensor, point)):
         reason = (
             f"{reader.name} reads it outside those loops, "
-            f"as {format_argument(state, _first_load(reader, tensor))}. "
+            f"as {format_argument(state, reader.loads_of(tensor.id)[0])}. "
             f"Compute {reader.name} there first, or choose a position that holds every use"
         )
         culprits.append(reader.id)
-        if not (_obstacle(state, reader, host) or _outside_reader(state, reader, place)):
-            fixes += working(state, [ComputeAt(reader.id, host.id, place.position)])
-        if (deepest := _deepest(state, tensor, host)) or tensor.placement:
-            fixes.append(ComputeAt(tensor.id, host.id, deepest))
-    reducing = [at for at, axis in enumerate(host.domain(host.loop[: place.position])) if axis.is_reduction]
-    if not reason and reducing and _is_read_after_reduction(host, tensor):
-        reason = f"{host.name} reads it after its reduction, whose loops start at axis {reducing[0]}"
-        fixes.append(ComputeAt(tensor.id, host.id, reducing[0]))
+        if not (_obstacle(state, reader, consumer) or _outside_reader(state, reader, point)):
+            fixes += working(state, [ComputeAt(reader.id, consumer.id, point.position)])
+        if (deepest := _deepest(state, tensor, consumer)) or tensor.placement:
+            fixes.append(ComputeAt(tensor.id, consumer.id, deepest))
+    reducing = [
+        at for at, axis in enumerate(consumer.domain(consumer.loop[: point.position])) if axis.is_reduction
+    ]
+    late = find(Load, consumer.op.epilogue) if consumer.op and consumer.op.epilogue else []
+    if not reason and reducing and any(load.tensor == tensor.id for load in late):
+        reason = f"{consumer.name} reads it after its reduction, whose loops start at axis {reducing[0]}"
+        fixes.append(ComputeAt(tensor.id, consumer.id, reducing[0]))
     if reason:
-        message = f"Cannot compute {tensor.name} at position {place.position} of {host.name}: {reason}."
+        message = f"Cannot compute {tensor.name} at position {point.position} of {consumer.name}: {reason}."
         raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=culprits, fixes=fixes)
 
 
-def _first_load(reader: Tensor, tensor: Tensor) -> Load:
-    assert reader.op
-    return next(load for load in reader.op.loads if load.tensor == tensor.id)
-
-
-def _is_read_after_reduction(host: Tensor, tensor: Tensor) -> bool:
-    epilogue = host.op.epilogue if host.op else None
-    return epilogue is not None and any(load.tensor == tensor.id for load in find(Load, epilogue))
-
-
-def _obstacle(state: State, tensor: Tensor, host: Tensor) -> str | None:
+def _obstacle(state: State, tensor: Tensor, consumer: Tensor) -> str | None:
     if tensor.is_input:
         return "it is an input. Place its cache_after() instead"
     if tensor.id in state.output_ids:
         return "it is an output, so all of it is needed. Place its cache_before() instead"
-    if tensor.id == host.id:
+    if tensor.id == consumer.id:
         return "those are its own loops. Name a stage that reads it"
     if tensor.is_cut:
         return "it ends its kernel. Undo the segment"
@@ -188,40 +250,41 @@ def _obstacle(state: State, tensor: Tensor, host: Tensor) -> str | None:
     return None if tensor.consumers else "nothing reads it"
 
 
-def _stored(state: State, tensor: Tensor, place: AttachPoint) -> State:
-    if place.position and (tensor.is_input or tensor.id in state.output_ids):
+def _stored(state: State, tensor: Tensor, point: AttachPoint) -> State:
+    if point.position and (tensor.is_input or tensor.id in state.output_ids):
         message = (
             f"{tensor.name} is an {'input' if tensor.is_input else 'output'}, so its buffer is the caller's. "
             f"Store its {'cache_after' if tensor.is_input else 'cache_before'}() instead."
         )
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id])
-    require_storable(state, stored := tensor.with_storage(stored_at=place))
+    require_storable(state, stored := tensor.with_storage(stored_at=point))
     return state.with_tensors(stored)
 
 
 def _stored_depth(state: State, tensor: Tensor) -> int | None:
-    """The number of loops round the buffer. None unless they are among those round the stage."""
-    place = tensor.stored_at or tensor.placement
-    if place is None or place.position == 0:
+    """The number of loops around the buffer, or None if some are not around the stage too."""
+    point = tensor.stored_at or tensor.placement
+    if point is None or point.position == 0:
         return 0
-    if _depth_in(state, tensor, place.consumer) < place.position:
+    if _depth_in(state, tensor, point.consumer) < point.position:
         return None
-    return len(state.enclosing_axes(place))
+    return len(state.enclosing_axes(point))
 
 
 def require_storable(state: State, tensor: Tensor) -> None:
+    """Refuse a buffer that is inside the loops that fill it, or outside a parallel loop that fills it."""
     if tensor.placement is None or tensor.stored_at is None:
         return
-    host, place = state[tensor.placement.consumer], tensor.stored_at
-    where = f"position {place.position} of {state[place.consumer].name}" if place.position else "the root"
+    consumer, point = state[tensor.placement.consumer], tensor.stored_at
+    where = f"position {point.position} of {state[point.consumer].name}" if point.position else "the root"
     opening = (
         f"Cannot store {tensor.name} at {where} and compute it at "
-        f"position {tensor.placement.position} of {host.name}"
+        f"position {tensor.placement.position} of {consumer.name}"
     )
     if (depth := _stored_depth(state, tensor)) is None:
         message = f"{opening}: a buffer must be outside the loops that fill it. Store it further out."
-        fix = StoreAt(tensor.id, host.id, tensor.placement.position)
-        raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, host.id], fixes=[fix])
+        fix = StoreAt(tensor.id, consumer.id, tensor.placement.position)
+        raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, consumer.id], fixes=[fix])
     for axis in reversed(state.enclosing_axes(tensor.placement)[depth:]):
         if axis.parallel.is_launch or axis.parallel is ParallelType.VECTORIZE:
             owner = state[state.owners[axis.id]]
@@ -242,12 +305,13 @@ def move_attachments(state: State, old: TensorId, new: TensorId) -> State:
     def moved(point: AttachPoint | None) -> AttachPoint | None:
         return replace(point, consumer=new) if point and _is_in_loops_of(point, old) else point
 
-    changed = [
-        tensor.with_placement(moved(tensor.placement)).with_storage(stored_at=moved(tensor.stored_at))
-        for tensor in state
-        if _is_in_loops_of(tensor.placement, old) or _is_in_loops_of(tensor.stored_at, old)
-    ]
-    return state.with_tensors(*changed)
+    return state.with_tensors(
+        *(
+            stage.with_placement(moved(stage.placement)).with_storage(stored_at=moved(stage.stored_at))
+            for stage in state
+            if _is_in_loops_of(stage.placement, old) or _is_in_loops_of(stage.stored_at, old)
+        )
+    )
 
 
 def _is_in_loops_of(point: AttachPoint | None, tensor: TensorId) -> bool:

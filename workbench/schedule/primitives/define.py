@@ -40,6 +40,20 @@ def with_name(state: State, tensor: TensorId, name: str | None) -> State:
     return state.with_tensors(replace(state[tensor], name=name).with_provenance(is_named=True))
 
 
+def with_results(state: State, results: Sequence[TensorId], names: Sequence[str | None]) -> State:
+    """Name the tensors that a step made, and hand them back to its caller."""
+    for tensor, name in zip(results, names, strict=False):
+        state = with_name(state, tensor, name)
+    return replace(state, results=tuple(results))
+
+
+def require_order(order: Sequence[int], count: int, subject: str, *nouns: str, **where: Any) -> None:
+    """Refuse an order that is not a permutation of `count` things."""
+    if sorted(order) != list(range(count)):
+        message = f"{subject} must list its {plural(count, *nouns)} once each, from 0."
+        raise refusal(Kind.BAD_ORDER, message, **where)
+
+
 def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
     """nvFuser's flags as `AddInput` holds them. None, which marks a broadcast axis, counts as true."""
     return tuple(flag is not False for flag in flags) if False in flags else None
@@ -47,9 +61,17 @@ def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
 
 @dataclass(frozen=True, slots=True)
 class AddInput(Step):
-    """A size of 1 makes a broadcast axis, as does being listed in `expanded`.
+    """Add a tensor that each call passes in.
 
-    The strides may contradict the contiguity, since a reproducer may be about just that.
+    A size of 1 makes a broadcast axis, as does being listed in `expanded`. The strides may contradict the
+    contiguity, since a reproducer may be about just that.
+
+    >>> f = wb.Fusion()
+    >>> f.inputs
+    []
+    >>> x = f.input("x", (1, "N"))
+    >>> f.inputs
+    [x[b0{1}, i1{N}]]
     """
 
     kind = "input"
@@ -62,17 +84,14 @@ class AddInput(Step):
     expanded: tuple[int, ...] = ()
     contiguity: tuple[bool, ...] | None = None  # a flag for each axis in `order`; by default all are true
     strides: tuple[int, ...] | None = None  # of the example array, in elements; by default it is dense
-    strides_at: tuple[int, ...] | None = (
-        None  # the shape that has those strides; they are rescaled for others
-    )
+    strides_at: tuple[int, ...] | None = None  # the shape that has those strides; others rescale them
     offset: int = 0  # of the example's first element in its storage
 
     def apply(self, state: State) -> State:
         editor, rank = DomainEditor(state.next_axis), len(self.shape)
         label = self.name or "an input"
-        if self.order is not None and sorted(self.order) != list(range(rank)):
-            message = f"The order of {label} must list its {plural(rank, 'axis', 'axes')} once each, from 0."
-            raise refusal(Kind.BAD_ORDER, message)
+        if self.order is not None:
+            require_order(self.order, rank, f"The order of {label}", "axis", "axes")
         sizes = [extent(size, f"Each size of {label}") for size in self.shape]
         axes = tuple(
             editor.new(ONE, AxisKind.BROADCAST, expanded=None if size == ONE else size)
@@ -84,8 +103,8 @@ class AddInput(Step):
         id_ = state.next_tensor
         domains = TensorDomain(editor.axes, axes, axes, axes, allocation=allocation)
         tensor = Tensor(id_, state.free_name(), self.dtype, None, domains)
-        state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_), results=(id_,))
-        return with_name(self.with_layout(state, id_), id_, self.name)
+        state = replace(state.with_tensors(tensor), inputs=(*state.inputs, id_))
+        return with_results(self.with_layout(state, id_), [id_], [self.name])
 
     def with_layout(self, state: State, tensor: TensorId) -> State:
         """Give the input that this step declares its contiguity and its example strides."""
@@ -140,7 +159,15 @@ class AddInput(Step):
 
 @dataclass(frozen=True, slots=True)
 class AddScalar(Step):
-    """A number that is passed in each call. It is `Symbol(name, dtype)` in expressions."""
+    """Add a number that each call passes in. In expressions it is `Symbol(name, dtype)`.
+
+    >>> f = wb.Fusion()
+    >>> f.inputs
+    []
+    >>> alpha = f.scalar("alpha")
+    >>> f.inputs
+    [alpha]
+    """
 
     kind = "scalar"
     defines = True
@@ -149,9 +176,8 @@ class AddScalar(Step):
 
     def apply(self, state: State) -> State:
         if any(isinstance(other, Symbol) and other.name == self.name for other in state.inputs):
-            raise refusal(
-                Kind.NAME_TAKEN, f"There is already a scalar named {self.name}. Choose another name."
-            )
+            message = f"There is already a scalar named {self.name}. Choose another name."
+            raise refusal(Kind.NAME_TAKEN, message)
         return replace(state, inputs=(*state.inputs, Symbol(checked_name(self.name), self.dtype)))
 
     def summary(self, state: State) -> str:
@@ -160,22 +186,38 @@ class AddScalar(Step):
 
 @dataclass(frozen=True, slots=True)
 class OrderInputs(Step):
-    """`order` lists the present places of the inputs, in the order that a call will pass them."""
+    """Change the order in which a call passes the inputs. `order` lists their present places.
+
+    >>> f = wb.Fusion()
+    >>> x, w = f.input("x", (8,)), f.input("w", (4,))
+    >>> f.inputs
+    [x[i0{8}], w[i1{4}]]
+    >>> f.order_inputs([1, 0])
+    >>> f.inputs
+    [w[i1{4}], x[i0{8}]]
+    """
 
     kind = "order_inputs"
     defines = True
     order: tuple[int, ...]
 
     def apply(self, state: State) -> State:
-        if sorted(self.order) != list(range(len(state.inputs))):
-            message = f"The order must list the {plural(len(state.inputs), 'input')} once each, from 0."
-            raise refusal(Kind.BAD_ORDER, message)
+        require_order(self.order, len(state.inputs), "The order of a fusion", "input")
         return replace(state, inputs=tuple(state.inputs[place] for place in self.order))
 
 
 @dataclass(frozen=True, slots=True)
 class SetSizes(Step):
-    """Example values for symbolic sizes and scalar inputs. A call may still use others."""
+    """Give example values to symbolic sizes and scalar inputs. A call may still use others.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", ("N",))
+    >>> f.example_inputs()[0].shape
+    (13,)
+    >>> f.set_sizes({"N": 5})
+    >>> f.example_inputs()[0].shape
+    (5,)
+    """
 
     kind = "sizes"
     method = "set_sizes"
@@ -188,9 +230,17 @@ class SetSizes(Step):
 
 @dataclass(frozen=True, slots=True)
 class Define(Step):
-    """Call one of `OPERATORS`. Its results get `names`, and are left in `State.results`.
+    """Call one of `OPERATORS`, and give its results `names`.
 
-    It may make more tensors than it returns: casts and broadcasts of operands, as in nvFuser.
+    As in nvFuser, it may make more tensors than it returns: the casts and broadcasts of its operands.
+
+    >>> f = wb.Fusion()
+    >>> x, w = f.input("x", (8, 16)), f.input("w", (16,))
+    >>> [tensor.name for tensor in f.tensors]
+    ['x', 'w']
+    >>> y = wb.add(x, w, name="y")
+    >>> [tensor.name for tensor in f.tensors]
+    ['x', 'w', 't2', 'y']
     """
 
     kind = "define"
@@ -212,20 +262,16 @@ class Define(Step):
         except TypeError as error:
             raise refusal(Kind.BAD_ARGUMENT, f"Cannot call {self.operator}: {error}.") from None
         made = function(builder, *arguments, **options)
-        results = (made.id,) if isinstance(made, Tensor) else tuple(tensor.id for tensor in made)
-        after = replace(builder.state, results=results)
-        for tensor, name in zip(results, self.names, strict=False):
-            # An op with nothing to do may hand back its operand, which keeps its name.
-            if tensor >= len(state.tensors):
-                after = with_name(after, tensor, name)
-        return after
+        results = [made.id] if isinstance(made, Tensor) else [tensor.id for tensor in made]
+        # An op with nothing to do may hand back its operand, which keeps its name.
+        names = [None if id_ in state else name for id_, name in zip(results, self.names, strict=False)]
+        return with_results(builder.state, results, names)
 
     def format_call(self, state: State) -> str:
         arguments = [format_argument(state, argument) for argument in self.arguments]
         if self.operator == "compute":
-            indices = format_parameters(
-                len(self.arguments[0]), self.arguments[1], partial(format_argument, state)
-            )
+            shape, formula = self.arguments[:2]
+            indices = format_parameters(len(shape), formula, partial(format_argument, state))
             arguments[1] = f"lambda {indices}: {arguments[1]}"
         arguments += [f"{key}={format_argument(state, value)}" for key, value in self.options]
         owner = "f" if self.operator in ("full", "iota") else "wb"
@@ -240,6 +286,17 @@ def _resolve(state: State, value: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class AddOutput(Step):
+    """Make a tensor one of the results of a call, and so keep it in global memory.
+
+    >>> f = wb.Fusion()
+    >>> y = wb.neg(f.input("x", (8,)), name="y")
+    >>> f.outputs
+    []
+    >>> y = f.output(y)
+    >>> f.outputs
+    [y[i1{8}]]
+    """
+
     kind = "output"
     on_fusion = True
     defines = True
@@ -251,6 +308,16 @@ class AddOutput(Step):
 
 @dataclass(frozen=True, slots=True)
 class Rename(Step):
+    """Give a tensor another name. An automatic name that is in the way moves aside.
+
+    >>> f = wb.Fusion()
+    >>> y = wb.neg(f.input("x", (8,)))
+    >>> y
+    t1[i1{8}]
+    >>> y.rename("negated")
+    negated[i1{8}]
+    """
+
     kind = "rename"
     defines = True
     tensor: TensorId
@@ -262,7 +329,18 @@ class Rename(Step):
 
 @dataclass(frozen=True, slots=True)
 class OutOfBounds(Step):
-    """Set the policy of `tensor`'s computed loads: all, or those `of` one tensor, or number `load`."""
+    """Say what a tensor's loads do where a computed index is out of bounds.
+
+    It applies to all such loads, or to those `of` one tensor, or to the one that has the number `load`.
+
+    >>> f = wb.Fusion()
+    >>> x, at = f.input("x", (8,)), f.input("at", (4,), dtype="int64")
+    >>> y = f.output(wb.compute((4,), lambda i: x[at[i]], name="y"))
+    >>> format_argument(f._state, y._ir.op.values[0])
+    'x[at[i0]]'
+    >>> format_argument(f._state, y.out_of_bounds("clamp")._ir.op.values[0])
+    "x.load([at[i0]], 'clamp')"
+    """
 
     kind = "out_of_bounds"
     defines = True
@@ -301,14 +379,11 @@ class OutOfBounds(Step):
     def _chosen(self, state: State, reader: Tensor) -> list[Load | BoundsCheck]:
         source = "any tensor" if self.of is None else state[self.of].name
         if not (loads := computed_reads(state, reader, self.of)):
-            others = [t for t in state.live if computed_reads(state, t, self.of)]
-            advice = (
-                f"Set the policy on {', '.join(t.name for t in others[:5])}."
-                if others
-                else "Nor does any other."
-            )
+            others = [t for t in state.live if computed_reads(state, t, self.of)][:5]
+            names = ", ".join(other.name for other in others)
+            advice = f"Set the policy on {names}." if others else "Nor does any other."
             message = f"{reader.name} does not read {source} at a computed index. {advice}"
-            fixes = [replace(self, tensor=other.id) for other in others[:5]]
+            fixes = [replace(self, tensor=other.id) for other in others]
             raise refusal(Kind.NO_SUCH_LOAD, message, tensors=[reader.id], fixes=fixes)
         if self.load is None:
             return loads
@@ -330,19 +405,19 @@ class OutOfBounds(Step):
 
 
 def computed_axes(state: State, load: Load) -> list[int]:
-    """Those along which the index is not in bounds by construction."""
+    """The axes of a load along which the index is not in bounds by construction."""
     domain = state[load.tensor].domain(state[load.tensor].visible)
     return [k for k, axis in enumerate(domain) if not load.is_in_step(k, axis.is_broadcast)]
 
 
 def computed_loads(state: State, reader: Tensor, of: TensorId | None = None) -> list[Load]:
-    """The loads that a policy applies to, in the order written."""
+    """The loads that an out-of-bounds policy applies to, in the order written."""
     loads = reader.op.loads if reader.op else ()
     return [load for load in loads if of in (None, load.tensor) and computed_axes(state, load)]
 
 
 def computed_reads(state: State, reader: Tensor, of: TensorId | None = None) -> list[Load | BoundsCheck]:
-    """Those loads, and then, unless they are `of` one tensor, each tested index of an inlined one."""
+    """The computed loads and then, unless they are `of` one tensor, the checks that inlined tensors left."""
     inlined = find(BoundsCheck, *reader.op.expressions) if reader.op and of is None else []
     return [*computed_loads(state, reader, of), *inlined]
 
@@ -350,7 +425,7 @@ def computed_reads(state: State, reader: Tensor, of: TensorId | None = None) -> 
 def choices(
     state: State, reader: Tensor, read: Load | BoundsCheck, policies: Iterable[OutOfBoundsMode]
 ) -> tuple[OutOfBounds, ...]:
-    """A step for each policy, of this read alone."""
+    """For each of the policies, the step that gives it to this read alone."""
     if isinstance(read, BoundsCheck) and not read.is_adjustable:
         return ()
     of = read.tensor if isinstance(read, Load) else None

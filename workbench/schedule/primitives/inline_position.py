@@ -23,7 +23,19 @@ from workbench.schedule.primitives.compute_at import ComputeAt
 
 @dataclass(frozen=True, slots=True)
 class SetInlinePositions(Step):
-    """Each pair is (tensor, position). It checks that the loops match, and leaves the rest to policies."""
+    """Record how many loops each tensor shares with its consumers. Each pair is (tensor, position).
+
+    It only checks that the loops match. Whether a position is a good one is left to the policies.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t
+    t[i2{8}, i3{16}]
+    >>> f.apply(SetInlinePositions(((t._id, 1),)))
+    >>> t
+    t[i2{8}, i3{16}] inlined at 1
+    """
 
     kind = "inline_positions"
     is_internal = True
@@ -46,15 +58,21 @@ class SetInlinePositions(Step):
         )
 
 
-def deepen(state: State, positions: Mapping[TensorId, int]) -> SetInlinePositions:
-    """Positions only ever grow, and an input stays at 0."""
-    movable = ((id_, k) for id_, k in positions.items() if not state[id_].is_input)
-    return SetInlinePositions(tuple((id_, k) for id_, k in movable if k > state[id_].inline_position))
-
-
 @dataclass(frozen=True, slots=True)
 class SetComputeWith(Step):
-    """Position 0 shares no more loops than inlining does."""
+    """Record how many loops a tensor shares with its first consumer alone.
+
+    At position 0 it shares no more loops than inlining does.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y, z = f.output(wb.exp(t, name="y")), f.output(wb.sin(t, name="z"))
+    >>> t._ir.location
+    Root(is_cut=False)
+    >>> f.apply(SetComputeWith(t._id, 2))
+    >>> t._ir.location
+    Inlined(position=0, compute_with=2)
+    """
 
     kind = "compute_with_position"
     is_internal = True
@@ -69,10 +87,91 @@ class SetComputeWith(Step):
         return state.with_tensors(tensor.with_inlining(tensor.inline_position, self.position))
 
 
-def _require_matching_loops(state: State, tensor: Tensor, position: int, hosts: Iterable[TensorId]) -> None:
+@dataclass(frozen=True, slots=True)
+class Uninline(Composite):
+    """Make a tensor's loops from `position` on its own again, moving out whatever shares them.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t.inline_at(2)
+    t[i2{8}, i3{16}] inlined at 2
+    >>> t.uninline(1)
+    t[i2{8}, i3{16}] inlined at 1
+    """
+
+    kind = "uninline"
+    positional = ("position",)
+    tensor: TensorId
+    position: int = 0
+
+    def expand(self, state: State) -> list[Step]:
+        tensor = state[self.tensor]
+        position = tensor.loop_boundary(self.position)
+        inside = [state[id_] for id_, depth in state.attached_to(tensor.id).items() if depth > position]
+        steps = [ComputeAt(stage.id, tensor.id, position) for stage in sorted(inside, key=state.order.index)]
+        freed = (tensor.id, *tensor.siblings)
+        caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
+        has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
+        if has_forks and nest_faults(apply_all(state, _capped(state, caps))) - nest_faults(state):
+            # A side branch still ties an earlier tensor to a later one, around the loops being freed.
+            caps |= dict.fromkeys(sorted(with_siblings(state, before)), 0)
+        return [*steps, *_capped(state, caps)]
+
+
+@dataclass(frozen=True, slots=True)
+class UninlineAll(Composite):
+    """Take back all inlining. Stages that `compute_at` attached stay where they are.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t.inline_at(2)
+    t[i2{8}, i3{16}] inlined at 2
+    >>> f.uninline_all()
+    >>> t
+    t[i2{8}, i3{16}]
+    """
+
+    kind = "uninline_all"
+
+    def expand(self, state: State) -> list[Step]:
+        caps = {tensor.id: 0 for tensor in state if tensor.is_inlined}
+        return _capped(state, caps) if caps else []
+
+
+@dataclass(frozen=True, slots=True)
+class SetPromotion(Step):
+    """Choose the policy by which an inlined loop over a broadcast takes the extent of a real axis.
+
+    >>> f = wb.Fusion()
+    >>> f._state.promotion
+    'classic'
+    >>> f.set_promotion("minimal")
+    >>> f._state.promotion
+    'minimal'
+    """
+
+    kind = "set_promotion"
+    policy: str
+
+    def apply(self, state: State) -> State:
+        policy = one_of(self.policy, POLICIES, "promotion policy", Kind.UNKNOWN_POLICY)
+        return replace(state, promotion=policy)
+
+
+def deepen(state: State, positions: Mapping[TensorId, int]) -> SetInlinePositions:
+    """The step that inlines tensors at these positions. It leaves out inputs, and those already as deep."""
+    movable = ((id_, k) for id_, k in positions.items() if not state[id_].is_input)
+    return SetInlinePositions(tuple((id_, k) for id_, k in movable if k > state[id_].inline_position))
+
+
+def _require_matching_loops(
+    state: State, tensor: Tensor, position: int, consumers: Iterable[TensorId]
+) -> None:
     if position == 0:
         return
-    pairings = [pairing(state, tensor.id, consumer) for consumer in hosts]
+    pairings = [pairing(state, tensor.id, consumer) for consumer in consumers]
     if (
         not 0 < position <= len(tensor.loop)
         or tensor.is_input
@@ -91,38 +190,6 @@ def shared_loops(state: State, tensor: Tensor) -> int:
     return max(tensor.shared_position, max_producer_position(state, tensor), *reaches)
 
 
-@dataclass(frozen=True, slots=True)
-class Uninline(Composite):
-    """Make the tensor's loops from `position` on its own again, moving out whatever shares them."""
-
-    kind = "uninline"
-    positional = ("position",)
-    tensor: TensorId
-    position: int = 0
-
-    def expand(self, state: State) -> list[Step]:
-        tensor = state[self.tensor]
-        position = tensor.loop_boundary(self.position)
-        inside = [state[id_] for id_, depth in state.attached_to(tensor.id).items() if depth > position]
-        steps = [ComputeAt(stage.id, tensor.id, position) for stage in sorted(inside, key=state.order.index)]
-        freed = (tensor.id, *tensor.siblings)
-        caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
-        has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
-        if has_forks and nest_faults(apply_all(state, _capped(state, caps))) - nest_faults(state):
-            # A side branch still ties an earlier tensor to a later one, round the loops being freed.
-            caps |= dict.fromkeys(sorted(with_siblings(state, before)), 0)
-        return [*steps, *_capped(state, caps)]
-
-
-@dataclass(frozen=True, slots=True)
-class UninlineAll(Composite):
-    kind = "uninline_all"
-
-    def expand(self, state: State) -> list[Step]:
-        caps = {tensor.id: 0 for tensor in state if tensor.is_inlined}
-        return _capped(state, caps) if caps else []
-
-
 def require_uninlined(state: State, action: str, tensors: Iterable[TensorId]) -> None:
     for tensor in (state[id_] for id_ in tensors):
         if tensor.is_inlined:
@@ -131,9 +198,8 @@ def require_uninlined(state: State, action: str, tensors: Iterable[TensorId]) ->
 
 
 def _capped(state: State, caps: Mapping[TensorId, int]) -> list[Step]:
-    steps: list[Step] = [
-        SetComputeWith(x, 0) for x, cap in caps.items() if state[x].compute_with_position > cap
-    ]
+    """The steps that leave each tensor sharing no more loops than its cap."""
+    steps = [SetComputeWith(id_, 0) for id_, cap in caps.items() if state[id_].compute_with_position > cap]
     lowered = {id_: min(cap, state[id_].inline_position) for id_, cap in caps.items()}
     positions = tuple((id_, without_trailing_broadcasts(state[id_], k)) for id_, k in lowered.items())
     return [*steps, SetInlinePositions(positions)]
@@ -156,14 +222,3 @@ def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[Tensor
                 if id_ in moved or consumer.id in starts or producer.siblings or len(producer.consumers) > 1:
                     moved[id_] = caps[id_]
     return moved
-
-
-@dataclass(frozen=True, slots=True)
-class SetPromotion(Step):
-    kind = "set_promotion"
-    policy: str
-
-    def apply(self, state: State) -> State:
-        return replace(
-            state, promotion=one_of(self.policy, POLICIES, "promotion policy", Kind.UNKNOWN_POLICY)
-        )

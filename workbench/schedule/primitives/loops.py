@@ -27,6 +27,7 @@ from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Memory, Storage, Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 from workbench.ops.arguments import extent
+from workbench.schedule.primitives.define import require_order
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
 
 
@@ -44,17 +45,26 @@ def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
         advice = "Move that out, as uninline does, or transform before compute_at."
     else:
         reason = f"a producer is inlined into it (up to position {shared})"
-    raise refusal(
-        Kind.AXIS_INLINED,
-        f"Cannot {action} axis {axis} of {tensor.name}: {reason}. {advice}",
-        tensors=[tensor.id],
-        axes=[tensor.loop[axis]],
-        fixes=[Uninline(tensor.id, axis)],
-    )
+    message = f"Cannot {action} axis {axis} of {tensor.name}: {reason}. {advice}"
+    raise _loop_refusal(Kind.AXIS_INLINED, message, tensor, axis, Uninline(tensor.id, axis))
+
+
+def _loop_refusal(kind: Kind, message: str, tensor: Tensor, axis: int, fix: Step) -> Error:
+    return refusal(kind, message, tensors=[tensor.id], axes=[tensor.loop[axis]], fixes=[fix])
 
 
 @dataclass(frozen=True, slots=True)
 class SplitAxis(Step):
+    """Split one loop into an outer and an inner one. `tail` says what happens if `factor` does not divide it.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y
+    y[i2{8}, i3{16}]
+    >>> y.split(1, 5)
+    y[i2{8}, i4{4}, i5{5}]
+    """
+
     kind = "split"
     tensor: TensorId
     axis: int
@@ -68,22 +78,15 @@ class SplitAxis(Step):
         require_free(state, tensor, at, "split")
         factor = extent(self.factor, f"The factor that splits {tensor.name}", least=1)
         if (parallel := tensor.axes[tensor.loop[at]].parallel) is not ParallelType.SERIAL:
-            raise refusal(
-                Kind.AXIS_PARALLEL,
-                f"Cannot split axis {at} of {tensor.name}: it is {parallel}. Make it Serial first.",
-                tensors=[tensor.id],
-                axes=[tensor.loop[at]],
-                fixes=[Parallelize(tensor.id, at, ParallelType.SERIAL)],
-            )
+            message = f"Cannot split axis {at} of {tensor.name}: it is {parallel}. Make it Serial first."
+            fix = Parallelize(tensor.id, at, ParallelType.SERIAL)
+            raise _loop_refusal(Kind.AXIS_PARALLEL, message, tensor, at, fix)
         if self.tail is Tail.SHIFT_INWARDS and tensor.axes[tensor.loop[at]].is_reduction:
-            raise refusal(
-                Kind.CANNOT_SHIFT,
+            message = (
                 f"Cannot shift the last tile of axis {at} of {tensor.name} inwards: it is a reduction, "
-                "and would take some terms twice. Guard the tail.",
-                tensors=[tensor.id],
-                axes=[tensor.loop[at]],
-                fixes=[replace(self, tail=Tail.GUARD)],
+                "and would take some terms twice. Guard the tail."
             )
+            raise _loop_refusal(Kind.CANNOT_SHIFT, message, tensor, at, replace(self, tail=Tail.GUARD))
         editor = DomainEditor(state.next_axis, tensor)
         halves = editor.split(tensor.loop[at], factor, self.inner, self.tail)
         return state.with_tensors(editor.finish(tensor, (*tensor.loop[:at], *halves, *tensor.loop[at + 1 :])))
@@ -91,7 +94,15 @@ class SplitAxis(Step):
 
 @dataclass(frozen=True, slots=True)
 class MergeAxes(Step):
-    """The result takes the place of whichever axis came first."""
+    """Merge two loops into one, which takes the place of whichever came first.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y
+    y[i2{8}, i3{16}]
+    >>> y.merge(0)
+    y[i4{128}]
+    """
 
     kind = "merge"
     positional = ("inner",)
@@ -123,7 +134,15 @@ class MergeAxes(Step):
 
 @dataclass(frozen=True, slots=True)
 class Reorder(Step):
-    """Each pair is (old place, new place). The other axes fill the gaps in their present order."""
+    """Move loops. Each pair is (old place, new place), and the other loops fill the gaps in order.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y
+    y[i2{8}, i3{16}]
+    >>> y.reorder({1: 0})
+    y[i3{16}, i2{8}]
+    """
 
     kind = "reorder"
     tensor: TensorId
@@ -149,7 +168,17 @@ class Reorder(Step):
 
 @dataclass(frozen=True, slots=True)
 class Tile(Composite):
-    """Split each axis. The places that the halves take are given to all outer halves, then to all inner."""
+    """Split several loops, and put all the outer halves before all the inner ones, as TVM and Halide do.
+
+    The loops that are not split stay where they are.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y
+    y[i2{8}, i3{16}]
+    >>> y.tile([0, 1], [4, 2])
+    y[i6{2}, i4{8}, i7{4}, i5{2}]
+    """
 
     kind = "tile"
     tensor: TensorId
@@ -171,7 +200,15 @@ class Tile(Composite):
 
 @dataclass(frozen=True, slots=True)
 class Fuse(Composite):
-    """Make one loop of several, listed outermost first. It takes the place of whichever came first."""
+    """Merge several loops, listed outermost first. The result takes the place of whichever came first.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (2, 3, 4)), name="y"))
+    >>> y
+    y[i3{2}, i4{3}, i5{4}]
+    >>> y.fuse(0, 1, 2)
+    y[i7{24}]
+    """
 
     kind = "fuse"
     variadic = "axes"
@@ -198,9 +235,18 @@ def _distinct(tensor: Tensor, axes: Sequence[int], action: str) -> list[int]:
 
 @dataclass(frozen=True, slots=True)
 class SetLoops(Step):
-    """Add `transforms`, whose outputs take the next free ids, and run the tensor over `loop`.
+    """Replace a loop domain whole. This is what propagation comes down to.
 
-    Each of `twins` pairs a new axis with an old one, of any tensor, that has the same index and extent.
+    It adds `transforms`, whose outputs take the next free ids, and runs the tensor over `loop`. Each of
+    `twins` pairs a new axis with an old one, of any tensor, that has the same index and extent.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y
+    y[i2{8}, i3{16}]
+    >>> f.apply(SetLoops(y._id, (Merge(2, 3, 4),), loop=(4,)))
+    >>> y
+    y[i4{128}]
     """
 
     kind = "set_loops"
@@ -214,10 +260,8 @@ class SetLoops(Step):
         old = state[self.tensor]
         editor = DomainEditor(state.next_axis, old)
         for transform in self.transforms:
-            if (
-                not _fits(editor, transform)
-                or editor.replay(transform, transform.inputs) != transform.outputs
-            ):
+            made = _fits(editor, transform) and editor.replay(transform, transform.inputs)
+            if made != transform.outputs:
                 raise _malformed(old, "a transform does not fit its axes")
         for axis, twin in self.twins:
             if axis in old.axes or axis not in editor.axes or not _may_equal(state, editor.axes[axis], twin):
@@ -256,7 +300,7 @@ def _fits(editor: DomainEditor, transform: Transform) -> bool:
 
 
 def only_grows(left: Expr, right: Expr) -> bool:
-    """Loops may overrun an axis, but must not fall short of it."""
+    """Whether a resize is known to cut nothing off. Loops may overrun an axis, but must not fall short."""
     return bounds(left)[0] >= 0 and bounds(right)[0] >= 0
 
 
@@ -272,6 +316,16 @@ def _malformed(tensor: Tensor, reason: str) -> Error:
 
 @dataclass(frozen=True, slots=True)
 class Parallelize(Step):
+    """Say how a loop runs: across blocks or threads, vectorized, unrolled, unswitched or serially.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y
+    y[i2{8}, i3{16}]
+    >>> y.parallelize(1, "TIDx")
+    y[i2{8}, i3{16} TIDx]
+    """
+
     kind = "parallelize"
     tensor: TensorId
     axis: int
@@ -293,12 +347,24 @@ class Parallelize(Step):
 
 
 def _has_region(tensor: Tensor) -> bool:
-    """Whether its loops run over a region, or may once it is placed, so that their extents say nothing."""
+    """Whether its loops run over a region, or may once it is attached, which makes them shorter."""
     return bool(tensor.placement or tensor.is_stage or (tensor.op and tensor.op.kind is OpKind.COMPUTE))
 
 
 @dataclass(frozen=True, slots=True)
 class SetMemory(Step):
+    """Keep a tensor's buffer in registers, in shared memory or in global memory.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> f.describe()["tensors"]["t"]["memory"]
+    'local'
+    >>> _ = t.set_memory("shared")
+    >>> f.describe()["tensors"]["t"]["memory"]
+    'shared'
+    """
+
     kind = "set_memory"
     tensor: TensorId
     memory: Memory
@@ -314,7 +380,15 @@ class SetMemory(Step):
 
 @dataclass(frozen=True, slots=True)
 class SetAllocationOrder(Step):
-    """`order` lists the logical axes, reductions included, outermost in memory first."""
+    """Lay a tensor out in memory. `order` lists its logical axes, reductions included, outermost first.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y.allocation_domain
+    [i2{8}, i3{16}]
+    >>> y.set_allocation_order([1, 0]).allocation_domain
+    [i3{16}, i2{8}]
+    """
 
     kind = "set_allocation_order"
     defines = True
@@ -323,10 +397,8 @@ class SetAllocationOrder(Step):
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
-        if sorted(self.order) != list(range(len(tensor.logical))):
-            count = plural(len(tensor.logical), "logical axis", "logical axes")
-            message = f"The allocation order of {tensor.name} must list its {count} once each, from 0."
-            raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
+        subject, nouns = f"The allocation order of {tensor.name}", ("logical axis", "logical axes")
+        require_order(self.order, len(tensor.logical), subject, *nouns, tensors=[tensor.id])
         allocation = tuple(tensor.logical[axis] for axis in self.order)
         tensor = tensor.with_domains(allocation=allocation, is_allocation_chosen=True)
         return state.with_tensors(tensor.with_provenance(order_choice=None))
@@ -334,13 +406,23 @@ class SetAllocationOrder(Step):
 
 @dataclass(frozen=True, slots=True)
 class ClearSchedule(Step):
-    """The tensors that the schedule added, such as caches, stay; so do allocation orders."""
+    """Take back all that the schedule says about loops, memory and kernels.
+
+    The tensors that the schedule added, such as caches, stay. So do allocation orders.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> y.merge(0).parallelize(0, "TIDx")
+    y[i4{128} TIDx]
+    >>> f.clear_schedule()
+    >>> y
+    y[i2{8}, i3{16}]
+    """
 
     kind = "clear_schedule"
 
     def apply(self, state: State) -> State:
-        cleared = state.with_tensors(*map(_cleared, state))
-        return replace(cleared, promotion="classic")
+        return replace(state.with_tensors(*map(_cleared, state)), promotion="classic")
 
 
 def _cleared(tensor: Tensor) -> Tensor:

@@ -25,8 +25,49 @@ from workbench.schedule.rewrites.copies import copy_of, insert_copy
 
 
 @dataclass(frozen=True, slots=True)
+class Segment(Composite):
+    """End a kernel at each of these tensors.
+
+    The kernel takes all that the tensor needs, and stores whatever later kernels read.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> len(f.segments())
+    1
+    >>> f.segment(t)
+    >>> len(f.segments())
+    2
+    """
+
+    kind = "segment"
+    variadic = "tensors"
+    tensors: tuple[TensorId, ...]
+
+    def expand(self, state: State) -> list[Step]:
+        if not self.tensors:
+            message = "segment needs the tensor after which to cut, as in f.segment(t)."
+            raise refusal(Kind.BAD_ARGUMENT, message)
+        builder, wanted = ScheduleBuilder(state), {state[id_].id for id_ in self.tensors}
+        for tensor in state.order:
+            if tensor.id in wanted:
+                _end_kernel_at(builder, tensor.id)
+        return builder.primitives
+
+
+@dataclass(frozen=True, slots=True)
 class Cut(Step):
-    """Each of these goes to global memory, and stays out of its consumers' loops."""
+    """Write each of these tensors to global memory, for all its consumers to read in later kernels.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> f.describe()["tensors"]["t"]["memory"]
+    'local'
+    >>> f.apply(Cut((t._id,)))
+    >>> f.describe()["tensors"]["t"]["memory"]
+    'global'
+    """
 
     kind = "cut"
     method = "segment"
@@ -48,7 +89,17 @@ class Cut(Step):
 
 @dataclass(frozen=True, slots=True)
 class CutCopy(Step):
-    """`tensor` stays in its kernel, and hands a copy to `readers` in later ones."""
+    """Keep `tensor` in its kernel, and hand a copy in global memory to the `readers` in later ones.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y, z = f.output(wb.exp(t, name="y")), f.output(wb.sin(t, name="z"))
+    >>> [f._state[id_].name for id_ in t._ir.consumers]
+    ['y', 'z']
+    >>> f.apply(CutCopy(t._id, readers=(z._id,)))
+    >>> [f._state[id_].name for id_ in t._ir.consumers]
+    ['y', 't4']
+    """
 
     kind = "cut_copy"
     is_internal = True
@@ -68,33 +119,13 @@ class CutCopy(Step):
 
 
 def _on_threads_of(source: Tensor, copy: Tensor) -> Tensor:
-    """Each element is copied by the thread that holds it."""
+    """Give the copy the blocks and threads of its source, so that each thread copies what it holds."""
     loops = (axis for axis in source.domain(source.loop) if not axis.is_reduction)
     axes = (
         replace(own, parallel=axis.parallel if axis.parallel.is_launch else ParallelType.SERIAL)
         for axis, own in zip(loops, copy.domain(copy.loop), strict=False)
     )
     return replace(copy, domains=copy.domains.with_axes(*axes))
-
-
-@dataclass(frozen=True, slots=True)
-class Segment(Composite):
-    """End a kernel at each tensor. It takes all that the tensor needs, and stores what later ones read."""
-
-    kind = "segment"
-    variadic = "tensors"
-    tensors: tuple[TensorId, ...]
-
-    def expand(self, state: State) -> list[Step]:
-        if not self.tensors:
-            raise refusal(
-                Kind.BAD_ARGUMENT, "segment needs the tensor after which to cut, as in f.segment(t)."
-            )
-        builder, wanted = ScheduleBuilder(state), {state[id_].id for id_ in self.tensors}
-        for tensor in state.order:
-            if tensor.id in wanted:
-                _end_kernel_at(builder, tensor.id)
-        return builder.primitives
 
 
 def _end_kernel_at(builder: ScheduleBuilder, last: TensorId) -> None:
@@ -115,17 +146,13 @@ def _end_kernel_at(builder: ScheduleBuilder, last: TensorId) -> None:
         if state[id_].is_cut or not (later or id_ == last):
             continue
         position = state[id_].inline_position
-        _stop_sharing(builder, id_)
+        if state[id_].compute_with_position:
+            builder.do(SetComputeWith(id_, 0))
+        if position:
+            builder.do(SetInlinePositions(((id_, 0),)))
         if len(later) == len(users) or state[id_].ends_kernel:
             builder.do(Cut((id_,)))
             continue
         builder.do(CutCopy(id_, later))
         if position:
             builder.do(SetInlinePositions(((id_, position),)))
-
-
-def _stop_sharing(builder: ScheduleBuilder, id_: TensorId) -> None:
-    if builder.state[id_].compute_with_position:
-        builder.do(SetComputeWith(id_, 0))
-    if builder.state[id_].inline_position:
-        builder.do(SetInlinePositions(((id_, 0),)))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.dataflow import readers
 from workbench.arith.expr import ZERO, Expr, all_of, call, const
-from workbench.diagnostics import Kind, refusal
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
@@ -25,6 +25,7 @@ from workbench.schedule.primitives.compute_at import (
     require_no_attachments,
     require_unplaced,
 )
+from workbench.schedule.primitives.define import with_results
 from workbench.schedule.primitives.inline_position import require_uninlined
 from workbench.schedule.rewrites.copies import (
     LoopsAsAxes,
@@ -32,13 +33,20 @@ from workbench.schedule.rewrites.copies import (
     copy_of,
     insert_copy,
     new_stage,
-    with_results,
 )
 
 
 @dataclass(frozen=True, slots=True)
 class CacheBefore(Step):
-    """A new tensor takes over the op and its reductions, and `tensor` becomes a copy of that."""
+    """Move the op and its reductions to a new tensor, and make `tensor` a copy of that.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
+    >>> y
+    y[i2{8}, r3{16}]
+    >>> y.cache_before(name="cache"), y
+    (cache[i2{8}, r3{16}], y[i4{8}])
+    """
 
     kind = "cache_before"
     returns_tensors = True
@@ -48,8 +56,8 @@ class CacheBefore(Step):
     def apply(self, state: State) -> State:
         tensor, new = state[self.tensor], state.next_tensor
         if tensor.op is None:
-            message = f"Cannot cache before {tensor.name}: it is an input. Use cache_after."
-            raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id], fixes=[CacheAfter(tensor.id)])
+            reason = "it is an input. Use cache_after"
+            raise _cannot("cache before", tensor, reason, CacheAfter(tensor.id))
         require_uninlined(state, f"cache before {tensor.name}", (tensor.id, *tensor.producers))
         require_unplaced(state, f"cache before {tensor.name}", tensor)
         op = replace(tensor.op, outputs=tuple(new if id_ == tensor.id else id_ for id_ in tensor.op.outputs))
@@ -67,7 +75,18 @@ class CacheBefore(Step):
 
 @dataclass(frozen=True, slots=True)
 class CacheAfter(Step):
-    """The consumers of `tensor`, or just those in `readers`, read a new copy of it instead."""
+    """Make the consumers of `tensor`, or just those in `readers`, read a new copy of it instead.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> x = f["x"].split(1, 4)
+    >>> x
+    x[i0{8}, i4{4}, i5{4}]
+    >>> x.cache_after(name="cache")
+    cache[i6{8}, i8{4}, i9{4}]
+    >>> [f._state[id_].name for id_ in y._ir.producers]
+    ['cache']
+    """
 
     kind = "cache_after"
     returns_tensors = True
@@ -79,10 +98,7 @@ class CacheAfter(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         if not (users := readers(state, tensor)):
-            message = (
-                f"Cannot cache after {tensor.name}: no tensor reads it. For an output, use cache_before."
-            )
-            raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
+            raise _cannot("cache after", tensor, "no tensor reads it. For an output, use cache_before")
         chosen = _chosen_readers(state, tensor, self.readers)
         users = [user for user in users if user in chosen]
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
@@ -94,7 +110,17 @@ class CacheAfter(Step):
 
 @dataclass(frozen=True, slots=True)
 class CacheFork(Step):
-    """A new copy becomes the output, so that the consumers of `tensor` need not read global memory."""
+    """Make a new copy the output, so that the consumers of `tensor` need not read global memory.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> z = f.output(wb.exp(y, name="z"))
+    >>> [output.name for output in f.outputs]
+    ['y', 'z']
+    >>> _ = y.cache_fork(name="copy")
+    >>> [output.name for output in f.outputs]
+    ['copy', 'z']
+    """
 
     kind = "cache_fork"
     returns_tensors = True
@@ -104,11 +130,8 @@ class CacheFork(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         if tensor.id not in state.output_ids or not readers(state, tensor):
-            message = (
-                f"Cannot fork {tensor.name}: only an output that another tensor reads can be forked. "
-                "Use cache_before or cache_after."
-            )
-            raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
+            reason = "only an output that another tensor reads can be forked. Use cache_before or cache_after"
+            raise _cannot("fork", tensor, reason)
         require_uninlined(state, f"fork {tensor.name}", [tensor.id])
         copy = copy_of(state, tensor)
         in_registers = tensor.with_storage(memory=Memory.LOCAL) if tensor.is_memory_chosen else tensor
@@ -119,7 +142,20 @@ class CacheFork(Step):
 
 @dataclass(frozen=True, slots=True)
 class CacheRead(Step):
-    """The consumers of `tensor`, or just `readers`, read a new stage that copies it. That has plain loops."""
+    """Make the consumers of `tensor`, or just `readers`, read a new stage that copies it to `memory`.
+
+    The stage has one plain loop for each axis.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> x = f["x"].split(1, 4)
+    >>> x
+    x[i0{8}, i4{4}, i5{4}]
+    >>> x.cache_read("shared")
+    x_shared[i6{8}, i7{16}]
+    >>> [f._state[id_].name for id_ in y._ir.producers]
+    ['x_shared']
+    """
 
     kind = "cache_read"
     returns_tensors = True
@@ -140,10 +176,17 @@ class CacheRead(Step):
 
 @dataclass(frozen=True, slots=True)
 class CacheWrite(Step):
-    """A new stage takes over the op, and `tensor` becomes a copy of it, with plain loops.
+    """Move the op to a new stage in `memory`, and make `tensor` a copy of that, with plain loops.
 
     The cache's axes are the loops that `tensor` had. With `keep_loops` they are the tensor's own, and the
     cache takes over the loops, with the stages that are attached to them.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
+    >>> y.split(0, 4)
+    y[i4{2}, i5{4}, r3{16}]
+    >>> y.cache_write("local"), y
+    (y_local[i6{2}, i7{4}, r8{16}], y[i9{8}])
     """
 
     kind = "cache_write"
@@ -155,12 +198,10 @@ class CacheWrite(Step):
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
-        if tensor.op is None or tensor.siblings:
-            reason = (
-                "it is an input. Use cache_read" if tensor.is_input else "it has siblings. Use cache_before"
-            )
-            message = f"Cannot cache the writes of {tensor.name}: {reason}."
-            raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
+        if tensor.op is None:
+            raise _cannot("cache the writes of", tensor, "it is an input. Use cache_read")
+        if tensor.siblings:
+            raise _cannot("cache the writes of", tensor, "it has siblings. Use cache_before")
         action = f"cache the writes of {tensor.name}"
         require_uninlined(state, action, (tensor.id, *tensor.producers))
         stage = new_stage(state, tensor, self.memory, self.keep_loops).with_storage(memory=self.memory)
@@ -176,6 +217,11 @@ class CacheWrite(Step):
         return with_results(move_attachments(after, tensor.id, cache.id), [cache.id], self.names)
 
 
+def _cannot(action: str, tensor: Tensor, reason: str, *fixes: Step) -> Error:
+    message = f"Cannot {action} {tensor.name}: {reason}."
+    return refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id], fixes=fixes)
+
+
 def _chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | None) -> Sequence[TensorId]:
     """The tensors that are to read a cache of `tensor`: by default, all its consumers."""
     chosen = tensor.consumers if chosen is None else chosen
@@ -183,8 +229,7 @@ def _chosen_readers(state: State, tensor: Tensor, chosen: Sequence[TensorId] | N
     if strangers or not chosen:
         reason = f"{strangers[0]} does not read it" if strangers else "the cache would have no reader"
         names = ", ".join(state[id_].name for id_ in tensor.consumers) or "none yet"
-        message = f"Cannot cache {tensor.name}: {reason}. Its readers are: {names}."
-        raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor.id])
+        raise _cannot("cache", tensor, f"{reason}. Its readers are: {names}")
     return chosen
 
 

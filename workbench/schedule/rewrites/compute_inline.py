@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from workbench.analysis.allocation_order import inherited_need
 from workbench.analysis.sizes import with_agreements
@@ -19,7 +20,6 @@ from workbench.ir.op import (
     BoundsCheck,
     Load,
     Mapped,
-    Op,
     OpKind,
     OutOfBoundsMode,
     Position,
@@ -42,7 +42,20 @@ _DEEPEST, _MOST_PARTS = 130, 20_000
 
 @dataclass(frozen=True, slots=True)
 class ComputeInline(Step):
-    """Each consumer evaluates the formula itself, and inherits any reduction axes. `tensor` is then gone."""
+    """Write a tensor's formula into each of its consumers, and remove the tensor.
+
+    Each consumer inherits any reduction axes.
+
+    >>> from workbench.ir.python_syntax import format_argument
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (10,)), name="t")
+    >>> y = f.output(wb.compute((8,), lambda i: t[i] + t[i + 2], name="y"))
+    >>> format_argument(f._state, y._ir.op.values[0])
+    't[i0] + t[i0 + 2]'
+    >>> t.compute_inline()
+    >>> format_argument(f._state, y._ir.op.values[0])
+    'neg(x[i0]) + neg(x[i0 + 2])'
+    """
 
     kind = "compute_inline"
     tensor: TensorId
@@ -56,7 +69,19 @@ class ComputeInline(Step):
 
 @dataclass(frozen=True, slots=True)
 class ReverseComputeInline(Step):
-    """`tensor` is computed in the loops of a producer that it reads pointwise, which is then gone."""
+    """Fold `tensor` into a producer that it reads element by element, and remove the producer.
+
+    The formula is the one that inlining the producer gives, but the loops are those that the producer had.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> t.split(1, 4), y
+    (t[i2{8}, i6{4}, i7{4}], y[i4{8}, i5{16}])
+    >>> _ = y.reverse_compute_inline()
+    >>> f.tensors
+    [x[i0{8}, i1{16}], y[i4{8}, i8{4}, i9{4}]]
+    """
 
     kind = "reverse_compute_inline"
     positional = ("producer",)
@@ -68,9 +93,8 @@ class ReverseComputeInline(Step):
         producer, action = self._producer(state, tensor), f"fold {tensor.name} into its producer"
         _require_removable(state, producer)
         places = _places(state, tensor, producer)
-        require_uninlined(
-            state, action, [tensor.id, *(id_ for id_ in tensor.producers if id_ != producer.id)]
-        )
+        others = (id_ for id_ in tensor.producers if id_ != producer.id)
+        require_uninlined(state, action, [tensor.id, *others])
         state = state.with_tensors(producer.with_placement(None))
         require_no_attachments(state, action, tensor)
         plain = DomainEditor(state.next_axis, tensor).finish(tensor, tensor.logical)
@@ -81,9 +105,8 @@ class ReverseComputeInline(Step):
         twins = dict(zip(producer.visible, (tensor.root[place] for place in places), strict=True))
         twins |= zip(reducing, tensor.root[len(places) :], strict=True)
         editor = DomainEditor(state.next_axis, tensor)
-        return state.with_tensors(
-            editor.finish(tensor, twins_of(producer.loop, editor.follow(producer, twins)))
-        )
+        loop = twins_of(producer.loop, editor.follow(producer, twins))
+        return state.with_tensors(editor.finish(tensor, loop))
 
     def _producer(self, state: State, tensor: Tensor) -> Tensor:
         computed = [state[id_] for id_ in tensor.producers if not state[id_].is_input]
@@ -96,10 +119,10 @@ class ReverseComputeInline(Step):
         elif named:
             other = next(state[id_] for id_ in named[0].consumers if id_ != tensor.id)
             reason = f"{other.name} reads {named[0].name} too"
+        elif self.producer is None:
+            reason = "it reads no computed tensor"
         else:
-            reason = (
-                "it reads no computed tensor" if self.producer is None else "it does not read that tensor"
-            )
+            reason = "it does not read that tensor"
         fixes: list[Step] = [ReverseComputeInline(tensor.id, p.id) for p in own]
         fixes = fixes or [ComputeInline(p.id) for p in named[:1]]
         message = f"Cannot fold {tensor.name} into its producer: {reason}."
@@ -109,23 +132,17 @@ class ReverseComputeInline(Step):
 def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
     """For each axis of the producer's array, the axis of `tensor` that runs along it."""
     assert tensor.op
-    reads = {load.indices for load in tensor.op.loads if load.tensor == producer.id}
+    reads = {load.indices for load in tensor.loads_of(producer.id)}
     places = [index.axis for index in next(iter(reads)) if isinstance(index, Mapped | Position)]
+    is_permutation = sorted(places) == list(range(len(tensor.root))) and len(places) == len(producer.shape)
+    read, own_axes = producer.domain(producer.visible), tensor.domain(tensor.root[k] for k in places)
     if tensor.op.reducer or tensor.history(tensor.logical):
         reason = f"it {'is a reduction' if tensor.op.reducer else 'reshapes its axes'}"
-    elif (
-        len(reads) > 1 or sorted(places) != list(range(len(tensor.root))) or len(places) < len(producer.shape)
-    ):
+    elif len(reads) > 1 or not is_permutation:
         reason = f"it does not read each element of {producer.name} once, at its own indices in some order"
     elif any(
-        (axis.extent, axis.kind) != (own.extent, own.kind)
-        and not (isinstance(index, Mapped) and axis.kind is own.kind)
-        for axis, index, own in zip(
-            producer.domain(producer.visible),
-            *reads,
-            tensor.domain(tensor.root[k] for k in places),
-            strict=True,
-        )
+        axis.kind is not own.kind or not (isinstance(index, Mapped) or axis.extent == own.extent)
+        for axis, index, own in zip(read, *reads, own_axes, strict=True)
     ):
         reason = f"its shape is not that of {producer.name}"
     elif not set(producer.history(producer.logical)) <= set(producer.history(producer.loop)):
@@ -156,11 +173,12 @@ def _require_removable(state: State, tensor: Tensor) -> None:
 
 
 def _inlined(state: State, tensor: Tensor, how: str) -> State:
+    """Write the tensor into each consumer and remove it, keeping a record of where it went."""
     after, consumers = state, [state[id_] for id_ in tensor.consumers]
     leaders = [c for c in consumers if c.op and c.op.outputs[0] == c.id]
     for consumer in leaders:
         try:
-            changed = substituted(after, tensor, consumer)
+            changed = _substituted(after, tensor, consumer)
             _require_lowerable(changed[0])
         except Tangled as reason:
             raise _not_inlinable(state, tensor, consumer, str(reason)) from None
@@ -210,27 +228,22 @@ def _reads_per_element(consumer: Tensor, producer: Tensor) -> Expr:
 
 def _require_lowerable(tensor: Tensor) -> None:
     assert tensor.op
-    depths: dict[Expr, int] = {}
 
+    @cache
     def depth(expr: Expr) -> int:
-        if expr not in depths:
-            depths[expr] = 1 + max(map(depth, expr.children), default=0)
-        return depths[expr]
+        return 1 + max(map(depth, expr.children), default=0)
 
     if max(map(depth, tensor.op.expressions)) > _DEEPEST:
         raise Tangled(f"its formula would nest over {_DEEPEST} deep")
-    if len(depths) > _MOST_PARTS:
+    if len(find(Expr, *tensor.op.expressions)) > _MOST_PARTS:
         raise Tangled(f"its formula would have over {_MOST_PARTS:,} parts")
 
 
 def _not_inlinable(state: State, tensor: Tensor, consumer: Tensor, reason: str) -> Error:
     placings = [ComputeAt(tensor.id, consumer.id, at) for at in range(len(consumer.loop), 0, -1)]
     fixes = working(state, placings)[:1]
-    advice = (
-        f"Use {fixes[0].summary(state)} instead"
-        if fixes
-        else "Keep it as a stage, and place it with compute_at"
-    )
+    otherwise = "Keep it as a stage, and place it with compute_at"
+    advice = f"Use {fixes[0].summary(state)} instead" if fixes else otherwise
     message = f"Cannot inline {tensor.name} into {consumer.name}: {reason}. {advice}."
     return refusal(Kind.CANNOT_INLINE, message, tensors=[tensor.id, consumer.id], fixes=fixes)
 
@@ -239,13 +252,17 @@ def _names(tensors: Sequence[Tensor]) -> str:
     return " and ".join(tensor.name for tensor in tensors)
 
 
-def substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tensor]:
-    """The consumer and its siblings, with the producer's reduction axes after their own. Or `Tangled`."""
+def _substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tensor]:
+    """The consumer and its siblings, with the producer's formula written in and its reduction axes added.
+
+    It raises `Tangled` if the result cannot be written as one op.
+    """
     op, substitution = consumer.op, _Substitution(state, producer, consumer)
     assert op
     if not consumer.siblings:
-        formula = joined(substitution.into(_formula(op)))
-        op, over = lifted(formula, consumer.id, len(consumer.root))
+        # The consumer's own reduction runs over axes that it has already, so it names none.
+        own = _finished(op.epilogue, Reduce(op.reducer, op.values[0], ())) if op.reducer else op.values[0]
+        op, over = lifted(joined(substitution.into(own)), consumer.id, len(consumer.root))
     elif producer.op and producer.op.reducer:
         raise Tangled(f"{op.name} cannot take over another reduction")
     else:
@@ -264,22 +281,13 @@ def substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tensor
     return [consumer.redefined(op, grown), *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
 
 
-def _formula(op: Op) -> Expr:
-    """The op as one expression, whose reduction runs over axes that the op has already."""
-    if op.reducer is None:
-        return op.values[0]
-    return _finished(op.epilogue, Reduce(op.reducer, op.values[0], ()))
-
-
 def _finished(epilogue: Expr | None, total: Reduce) -> Expr:
     return total if epilogue is None else substitute(epilogue, {Reduced(total.dtype): total})
 
 
-def _positioned(index: Expr) -> Expr:
-    return Position(index.axis) if isinstance(index, Mapped) else index
-
-
 class _Substitution:
+    """Replaces each of a consumer's loads of a producer by the producer's formula at those indices."""
+
     def __init__(self, state: State, producer: Tensor, consumer: Tensor) -> None:
         self._state, self._producer = state, producer
         self._over: dict[AxisId, ReduceIndex] = {
@@ -297,13 +305,12 @@ class _Substitution:
         self._box = Box(extents | {index: index.extent for index in self._over.values()})
 
     def into(self, formula: Expr) -> Expr:
-        return rewrite(formula, lambda expr: self._read(expr) if self._is_read(expr) else expr)
+        return rewrite(formula, lambda expr: self._read(expr) if isinstance(expr, Load) else expr)
 
-    def _is_read(self, expr: Expr) -> bool:
-        return isinstance(expr, Load) and expr.tensor == self._producer.id
-
-    def _read(self, load: Expr) -> Expr:
-        assert isinstance(load, Load)
+    def _read(self, load: Load) -> Expr:
+        """What takes the place of a load. Its test of the bounds, or its fill, stays with the formula."""
+        if load.tensor != self._producer.id:
+            return load
         shape, box = self._producer.shape, self._box
         domain = self._producer.domain(self._producer.visible)
         indices = list(map(box.simplified, load.indices))
@@ -335,9 +342,8 @@ class _Substitution:
         producer, op = self._producer, self._producer.op
         assert op
         given = dict(zip(producer.visible, indices, strict=True))
-        logical = {
-            axis: ZERO if producer.axes[axis].is_broadcast else _positioned(x) for axis, x in given.items()
-        }
+        logical = {axis: Position(x.axis) if isinstance(x, Mapped) else x for axis, x in given.items()}
+        logical |= {axis: ZERO for axis in given if producer.axes[axis].is_broadcast}
         at = producer.root_indices(logical | self._over)
         positions = [self._box.simplified(at[axis]) for axis in producer.root]
         mapped = {k: x for k, axis in enumerate(producer.root) if isinstance(x := given.get(axis), Mapped)}

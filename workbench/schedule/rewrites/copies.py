@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from workbench.analysis.inlining.best_effort_replay import Pairing
 from workbench.analysis.inlining.transform_replay import replay_consumer
@@ -19,7 +20,6 @@ from workbench.ir.tensor import Tensor
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ops.builder import aligned
 from workbench.ops.compute import with_mapped
-from workbench.schedule.primitives.define import with_name
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,10 @@ class DomainClone:
         twins = self.twins if starts is None else {axis: self.twins[axis] for axis in starts}
         return twins_of(model.loop, self.editor.follow(model, twins))
 
-    def finish(self, loop: Sequence[AxisId], allocation: Sequence[AxisId] | None = None) -> TensorDomain:
+    def finish(self, loop: Sequence[AxisId], allocation: tuple[AxisId, ...] | None = None) -> TensorDomain:
         """`allocation` orders the original axes. Any new axis that it leaves out goes innermost."""
         root, transforms = self.root, tuple(self.editor.transforms)
-        order = (
-            None if allocation is None else tuple(dict.fromkeys((*twins_of(allocation, self.twins), *root)))
-        )
+        order = allocation and tuple(dict.fromkeys((*twins_of(allocation, self.twins), *root)))
         return TensorDomain(self.editor.axes, root, root, tuple(loop), transforms, order).pruned()
 
     def redefine(self, tensor: Tensor, op: Op, loop: Sequence[AxisId]) -> Tensor:
@@ -76,9 +74,7 @@ def copy_of(state: State, source: Tensor, id_: TensorId | None = None) -> Tensor
 def insert_copy(state: State, copy: Tensor, readers: Iterable[TensorId]) -> State:
     """Add a copy of a tensor, and make these consumers of the original read the copy instead."""
     [source] = copy.producers
-    return rewrite_loads(
-        state.with_tensors(copy), readers, source, lambda load: replace(load, tensor=copy.id)
-    )
+    return rewrite_loads(state.with_tensors(copy), readers, source, partial(replace, tensor=copy.id))
 
 
 def rewrite_loads(
@@ -92,13 +88,6 @@ def rewrite_loads(
     ops = {op.outputs: op for id_ in consumers if (op := state[id_].op)}
     changed = [op.rewritten(redirect) for op in ops.values()]
     return state.with_tensors(*(replace(state[id_], op=op) for op in changed for id_ in op.outputs))
-
-
-def with_results(state: State, results: Sequence[TensorId], names: Sequence[str | None]) -> State:
-    """Name the tensors that a step made, and hand them back to its caller."""
-    for tensor, name in zip(results, names, strict=False):
-        state = with_name(state, tensor, name)
-    return replace(state, results=tuple(results))
 
 
 def new_stage(state: State, model: Tensor, suffix: str, is_beside: bool = False) -> Tensor:
@@ -133,13 +122,11 @@ class LoopsAsAxes:
 
     def moved(self, formula: Expr) -> Expr:
         """An expression of the model's op, over the new root."""
-        model = self._model
+        model, name = self._model, self._model.name
 
         def position(place: int) -> Expr:
             if (axis := model.root[place]) not in self._at:
-                message = (
-                    f"The loops of {model.name} do not run over its own axes. Do this before propagating."
-                )
+                message = f"The loops of {name} do not run over its own axes. Do this before propagating."
                 raise refusal(Kind.CANNOT_INDEX, message, tensors=[model.id])
             return ZERO if model.axes[axis].is_broadcast and axis in model.logical else self._at[axis]
 

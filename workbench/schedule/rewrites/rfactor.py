@@ -22,15 +22,23 @@ from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import Transform
 from workbench.ops.builder import aligned
 from workbench.schedule.primitives.compute_at import require_no_attachments, require_unplaced
+from workbench.schedule.primitives.define import with_results
 from workbench.schedule.primitives.inline_position import require_uninlined
-from workbench.schedule.rewrites.copies import DomainClone, LoopsAsAxes, clone_domain, new_stage, with_results
+from workbench.schedule.rewrites.copies import DomainClone, LoopsAsAxes, clone_domain, new_stage
 
 
 @dataclass(frozen=True, slots=True)
 class RFactor(Step):
-    """A new tensor reduces the loops in `axes`, and `tensor` reduces that over the rest.
+    """Reduce the loops in `axes` in a new tensor, and leave `tensor` to reduce that over the rest.
 
-    Siblings are factored together, on the loops of `tensor`; there is then a result for each.
+    Siblings are factored together, on the loops of `tensor`. There is then a result for each.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
+    >>> y.split(1, 4)
+    y[i2{8}, r4{4}, r5{4}]
+    >>> y.rfactor([1], name="partial"), y
+    (partial[i6{8}, r8{4}, i9{4}], y[i10{8}, r11{4}])
     """
 
     kind = "rfactor"
@@ -151,9 +159,17 @@ def _reduction_loops(tensor: Tensor) -> list[int]:
 
 @dataclass(frozen=True, slots=True)
 class FactorStage(Step):
-    """A new stage has the reduction loops in `keep` as axes, from `factor_axis` on, and reduces the others.
+    """Make a new stage in which the reduction loops in `keep` are axes, and the others are reduced.
 
-    `tensor` then reduces over `keep`, and has the epilogue. Without `keep_loops`, both get plain loops.
+    Those axes go at `factor_axis` in its array. `tensor` then reduces over them, and keeps its epilogue.
+    Without `keep_loops`, both get plain loops.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
+    >>> y.split(1, 4)
+    y[i2{8}, r4{4}, r5{4}]
+    >>> y.rfactor(keep=[2]).logical_domain, y
+    ([i6{4}, i7{8}, r8{4}], y[i9{8}, r10{4}])
     """
 
     kind = "factor_stage"
