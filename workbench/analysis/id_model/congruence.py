@@ -14,7 +14,7 @@ from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Transform
+from workbench.ir.transforms import Transform
 
 Nodes = tuple[AxisId, ...]
 
@@ -182,7 +182,7 @@ class Congruence(UnionFind[AxisId]):
             root[x] for x in second.outputs
         ]:
             return False
-        if not isinstance(first.transform, Merge):
+        if len(first.inputs) == 1:
             return True
         # 2·6 and 3·4 give the same axis, so one pair of inputs must be known to agree.
         pairs = [(root[a], root[b]) for a, b in zip(first.inputs, second.inputs, strict=True)]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
+from typing import assert_never
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.congruence import Link, Rule
@@ -16,7 +17,7 @@ from workbench.diagnostics import Diagnostic, Kind, refusal, shown
 from workbench.ir.domain import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Split, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Transform
 
 
 def axis_label(state: State, axis: AxisId) -> str:
@@ -132,12 +133,15 @@ def _rule(state: State, link: Link) -> str:
 
 
 def _action(state: State, transform: Transform) -> str:
-    if isinstance(transform, Split):
-        factor = shown_extent(state, transform.factor)
-        return f"a split by {factor}" if transform.factor_is_inner else f"an outer split by {factor}"
-    if isinstance(transform, Merge):
-        return "a merge"
-    return f"a resize by {shown_extent(state, transform.left)} and {shown_extent(state, transform.right)}"
+    match transform:
+        case Split(factor=factor, factor_is_inner=is_inner):
+            return f"{'a' if is_inner else 'an outer'} split by {shown_extent(state, factor)}"
+        case Merge():
+            return "a merge"
+        case Resize(left=left, right=right):
+            return f"a resize by {shown_extent(state, left)} and {shown_extent(state, right)}"
+        case _:
+            assert_never(transform)
 
 
 def _why_not(state: State, a: AxisId, b: AxisId, mode: Mode) -> tuple[str, ...]:

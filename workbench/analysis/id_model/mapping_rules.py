@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.congruence import Edge, Link, Rule, grouped, uses_of
@@ -15,7 +15,7 @@ from workbench.ir.domain import AxisId
 from workbench.ir.op import Load, Mapped, OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Split, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Transform
 
 AxisPair = tuple[AxisId, AxisId]
 
@@ -131,16 +131,19 @@ def trivial_links(state: State, edges: Iterable[Edge]) -> Iterator[Link]:
 def _unchanged(state: State, transform: Transform) -> list[tuple[AxisId, AxisId]]:
     """The (input, output) pairs of a transform that always have the same index."""
     axes = state.axes
-    if isinstance(transform, Merge):
-        sides = (transform.outer, transform.inner), (transform.inner, transform.outer)
-        return [(side, transform.merged) for side, other in sides if axes[other].extent == ONE]
-    if not isinstance(transform, Split):
-        return []
-    if transform.factor == ONE:
-        return [(transform.source, transform.outer if transform.factor_is_inner else transform.inner)]
-    whole = axes[transform.source].extent
-    halves = () if whole in (ZERO, ONE) else transform.outputs
-    return [(transform.source, half) for half in halves if axes[half].extent == whole]
+    match transform:
+        case Merge(outer, inner, merged):
+            sides = (outer, inner), (inner, outer)
+            return [(side, merged) for side, other in sides if axes[other].extent == ONE]
+        case Split(source, outer, inner, factor, factor_is_inner):
+            if factor == ONE:
+                return [(source, outer if factor_is_inner else inner)]
+            halves = () if axes[source].extent in (ZERO, ONE) else (outer, inner)
+            return [(source, half) for half in halves if axes[half].extent == axes[source].extent]
+        case Resize():
+            return []
+        case _:
+            assert_never(transform)
 
 
 def divisible_links(state: State, edges: Iterable[Edge], group: Grouping) -> Iterator[Link]:

@@ -25,7 +25,7 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Transform
+from workbench.ir.transforms import Resize, Transform
 
 
 class Toward(Enum):
@@ -211,7 +211,7 @@ class _Replayer:
                 self.copies[transform.outputs[0]] = inputs[0]
             return
         kinds = {self.editor.axes[axis].is_reduction for axis in inputs}
-        if isinstance(transform, Merge) and len(kinds) > 1:
+        if len(kinds) > 1:
             raise self._refusal("that would merge a reduction with an axis that is not one")
         made = self.editor.replay(transform, inputs)
         self.copies.update(zip(transform.outputs, made, strict=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import assert_never
 
 from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
@@ -35,7 +36,7 @@ def axis_extent(state: State, axis: IterDomain) -> str:
 
 def axis_origin(tensor: Tensor, axis: IterDomain) -> str:
     """The transform that made an axis, in words."""
-    match tensor.definitions.get(axis.id):
+    match transform := tensor.definitions.get(axis.id):
         case Split(source, outer, _, factor, factor_is_inner):
             half = "outer" if axis.id == outer else "inner"
             how = "by" if factor_is_inner else "into"
@@ -45,7 +46,10 @@ def axis_origin(tensor: Tensor, axis: IterDomain) -> str:
         case Resize(source, _, left, right):
             sides = f"{format_extent(left)} on the left and {format_extent(right)} on the right"
             return f"{tensor.axes[source].name}, resized by {sides}"
-    return f"{axis.kind} axis of {tensor.name}"
+        case None:
+            return f"{axis.kind} axis of {tensor.name}"
+        case _:
+            assert_never(transform)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import assert_never
 
 from workbench.arith.printer import format_extent
 from workbench.draw.scene.axes import Cells
@@ -14,7 +15,7 @@ from workbench.draw.style import shortened
 from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Split, Tail, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 
@@ -99,13 +100,16 @@ def _links(id_: int, transform: Transform, vertex: Mapping[AxisId, int]) -> list
 
 
 def _transform_text(state: State, transform: Transform) -> str:
-    if isinstance(transform, Split):
-        how = "by" if transform.factor_is_inner else "into"
-        tail = "" if transform.tail is Tail.GUARD else f", {tail_text(transform.tail)}"
-        return shortened(f"split {how} {short_extent(state, transform.factor)}", 28) + tail
-    if isinstance(transform, Resize):
-        return shortened(f"resize {format_extent(transform.left)}, {format_extent(transform.right)}", 28)
-    return "merge"
+    match transform:
+        case Split(factor=factor, factor_is_inner=is_inner, tail=tail):
+            text = shortened(f"split {'by' if is_inner else 'into'} {short_extent(state, factor)}", 28)
+            return text if tail is Tail.GUARD else f"{text}, {tail_text(tail)}"
+        case Merge():
+            return "merge"
+        case Resize(left=left, right=right):
+            return shortened(f"resize {format_extent(left)}, {format_extent(right)}", 28)
+        case _:
+            assert_never(transform)
 
 
 def _roles(tensor: Tensor, axis: AxisId, runs_as: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import assert_never
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind, refusal
@@ -13,7 +14,7 @@ from workbench.frontend.dump.sizes import resolved
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
-from workbench.ir.transforms import Merge, Split
+from workbench.ir.transforms import Merge, Resize, Split
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.loops import (
@@ -77,14 +78,17 @@ def transform(
         if not set(made.inputs) <= set(loop) or len(set(made.inputs)) < len(made.inputs):
             raise _unreachable(name)
         at = loop.index(made.inputs[0])
-        if isinstance(made, Split):
-            draft.take(SplitAxis(tensor, at, resolved(made.factor, aliases), made.factor_is_inner))
-        elif isinstance(made, Merge):
-            inner = loop.index(made.inner)
-            draft.take(MergeAxes(tensor, at, None if inner == at + 1 else inner))
-            at = min(at, inner)
-        else:
-            raise _unreachable(name)
+        match made:
+            case Split():
+                draft.take(SplitAxis(tensor, at, resolved(made.factor, aliases), made.factor_is_inner))
+            case Merge():
+                inner = loop.index(made.inner)
+                draft.take(MergeAxes(tensor, at, None if inner == at + 1 else inner))
+                at = min(at, inner)
+            case Resize():
+                raise _unreachable(name)
+            case _:
+                assert_never(made)
         loop = [axis for axis in loop if axis not in made.inputs]
         loop[at:at] = made.outputs
     wanted = ids(end)
