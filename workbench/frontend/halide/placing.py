@@ -92,7 +92,7 @@ class Placer:
             raise invalid(f"Cannot place {func.name} there: {why}. Name a Func that has loops and reads it.")
         loops = stages[hosts[0]]
         is_outermost = level.var == OUTERMOST.name and not loops.has(level.var)
-        position = 0 if is_outermost else loops.axis(loops.index(level.var) + 1)
+        position = 0 if is_outermost else loops.depth(level.var)
         return AttachPoint(hosts[0], position) if position else self.state[hosts[0]].placement
 
     def _reached(self, tensor: TensorId, ends: Collection[TensorId]) -> list[TensorId]:

@@ -48,15 +48,15 @@ def split(plan: Plan, stages: Sequence[Stage], loop: Loop, factor: Expr, is_inne
     """`stages` all run this loop."""
     made = halves(loop, factor, is_inner)
     for stage in stages:
-        at = plan.depth(stage, loop) - 1
+        cursors = plan.cursors(stage, loop)
         if len(stage.loops) >= MOST_LOOPS:
             raise refusal(Kind.TOO_LARGE, f"{stage.name} has over {MOST_LOOPS} loops here. Split it less.")
         if loop in plan.idle:
             plan.idle.update(made)
         else:
             _unmark(plan, stage, loop)
-            plan.take(SplitAxis(plan.id_of(stage), at, plan.cleaned(factor), is_inner))
-        _replace(plan, stage, [loop], made)
+        cursors.split(loop, factor if loop in plan.idle else plan.cleaned(factor), made, is_inner)
+        _move_attached(plan, stage, [loop], made[1])
     return made
 
 
@@ -71,12 +71,13 @@ def fuse(plan: Plan, stages: Sequence[Stage], loops: Sequence[Loop]) -> Loop:
     for stage in stages:
         _require_adjacent(plan, stage, loops)
         for loop in real[1:]:
-            _replace(plan, stage, [merge(plan, stage, real[0], loop)], real[:1])
-        left = [loop for loop in plan.real(loops) if loop not in real]
-        hidden = {loop: new_loop(loop.name, ONE, loop.is_reduction, is_hidden=True) for loop in left}
-        for loop, unit in hidden.items():
-            _replace(plan, stage, [loop], [unit])
-        _replace(plan, stage, [*real[:1], *(loop for loop in loops if loop in plan.idle)], [fused])
+            _rename(plan, stage, merge(plan, stage, real[0], loop), real[0])
+        for loop in (loop for loop in plan.real(loops) if loop not in real):
+            _rename(plan, stage, loop, new_loop(loop.name, ONE, loop.is_reduction, is_hidden=True))
+        first, *units = [*real[:1], *(loop for loop in loops if loop in plan.idle)]
+        _rename(plan, stage, first, fused)
+        stage.loops = [loop for loop in stage.loops if loop not in units]
+        _move_attached(plan, stage, units, fused)
     return fused
 
 
@@ -85,8 +86,8 @@ def merge(plan: Plan, stage: Stage, outer: Loop, inner: Loop) -> Loop:
     made = new_loop(f"{outer.name[:40]}.fused", fold("mul", outer.length, inner.length), outer.is_reduction)
     _unmark(plan, stage, outer)
     _unmark(plan, stage, inner)
-    plan.take(MergeAxes(plan.id_of(stage), *_pair(plan.depth(stage, outer), plan.depth(stage, inner))))
-    _replace(plan, stage, sorted([outer, inner], key=stage.loops.index), [made])
+    plan.cursors(stage).merge(outer, inner, made)
+    _move_attached(plan, stage, [outer, inner], made)
     return made
 
 
@@ -97,14 +98,8 @@ def _unmark(plan: Plan, stage: Stage, loop: Loop) -> None:
         plan.take(Parallelize(tensor.id, at, ParallelType.SERIAL))
 
 
-def _pair(first: int, second: int) -> tuple[int, ...]:
-    return (first - 1,) if second == first + 1 else (first - 1, second - 1)
-
-
 def _require_adjacent(plan: Plan, stage: Stage, loops: Sequence[Loop]) -> None:
-    for loop in loops:
-        plan.depth(stage, loop)
-    shown = [loop for loop in stage.loops if not loop.is_hidden]
+    shown = [loop for loop in plan.cursors(stage, *loops).names if not loop.is_hidden]
     at = shown.index(loops[0])
     if shown[at : at + len(loops)] != list(loops):
         message = (
@@ -113,32 +108,28 @@ def _require_adjacent(plan: Plan, stage: Stage, loops: Sequence[Loop]) -> None:
         raise refusal(Kind.CANNOT_MERGE, message)
 
 
-def _replace(plan: Plan, stage: Stage, old: Sequence[Loop], new: Sequence[Loop]) -> None:
-    """The new loops take the place of the first old one. What was computed in any is in the last."""
-    at = stage.loops.index(old[0])
-    stage.loops[at : at + 1] = [*new]
-    stage.loops = [loop for loop in stage.loops if loop in new or loop not in old]
+def _rename(plan: Plan, stage: Stage, old: Loop, new: Loop) -> None:
+    plan.cursors(stage).rename(old, new)
+    _move_attached(plan, stage, [old], new)
+
+
+def _move_attached(plan: Plan, stage: Stage, old: Sequence[Loop], new: Loop) -> None:
+    """What was computed in any of the old loops is now computed in the new one."""
     for guest in plan.stages:
         if guest.wish and guest.wish.host == stage.number and guest.wish.loop in old:
-            guest.wish = replace(guest.wish, loop=new[-1])
+            guest.wish = replace(guest.wish, loop=new)
 
 
 def reorder(plan: Plan, stage: Stage, order: Sequence[Loop], keeps_depths: bool = False) -> None:
     """The other loops stay where they are. A guest follows its loop, unless it `keeps_depths`."""
-    for loop in order:
-        plan.depth(stage, loop)
+    cursors, before = plan.cursors(stage, *order), list(stage.loops)
     if len(set(order)) < len(order):
         raise refusal(Kind.REPEATED_AXIS, f"Cannot reorder {stage.name}: a loop is named twice.")
     named = iter(order)
-    loops = [next(named) if loop in order else loop for loop in stage.loops]
-    before = plan.real(stage.loops)
-    moves = [(before.index(loop), at) for at, loop in enumerate(plan.real(loops)) if before[at] is not loop]
-    if moves:
-        plan.take(Reorder(plan.id_of(stage), tuple(moves)))
+    cursors.reorder([next(named) if loop in order else loop for loop in before])
     for guest in plan.stages if keeps_depths else ():
         if guest.wish and guest.wish.host == stage.number and guest.wish.loop:
-            guest.wish = replace(guest.wish, loop=loops[stage.loops.index(guest.wish.loop)])
-    stage.loops = loops
+            guest.wish = replace(guest.wish, loop=stage.loops[before.index(guest.wish.loop)])
 
 
 def take(plan: Plan, stage: Stage, step: SplitAxis | MergeAxes | Reorder) -> None:

@@ -21,6 +21,7 @@ from workbench.frontend.tvm.values import Read, Value
 from workbench.ir.op import Load, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
+from workbench.schedule.cursor import NamedLoops
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, with_name
 from workbench.schedule.rewrites.compute_inline import ComputeInline
@@ -192,12 +193,19 @@ class Plan:
     def real(self, loops: Iterable[Loop]) -> list[Loop]:
         return [loop for loop in loops if loop not in self.idle]
 
-    def depth(self, stage: Stage, loop: Loop) -> int:
-        """How many of the tensor's loops are this one or outside it."""
-        if loop not in stage.loops:
+    def cursors(self, stage: Stage, *needed: Loop) -> NamedLoops[Loop]:
+        """Cursors to its loops, which must include those `needed`. Changing them changes `stage.loops`.
+
+        They are made anew for each call, since caches and placements hand the text's loops to new axes.
+        """
+        for loop in (loop for loop in needed if loop not in stage.loops):
             message = f"{loop.name} is not one of the present loops of {stage.name}"
             raise unread(f"{message}: it is another stage's, or a split, a fuse or a cache has replaced it.")
-        return len(self.real(stage.loops[: stage.loops.index(loop) + 1]))
+        return NamedLoops(self, stage.tensor, stage.loops, self.idle)
+
+    def depth(self, stage: Stage, loop: Loop) -> int:
+        """How many of the tensor's loops are this one or outside it."""
+        return self.cursors(stage, loop).depth(loop)
 
     def outer_loops(self, stage: Stage) -> list[Loop]:
         """Those of other stages that it is placed in, outermost first."""
@@ -218,6 +226,10 @@ class Plan:
             raise
         self.state = named(state, made) if made else state
         self._add_move(step, made, self.moves[-1].turns if self.moves else {})
+
+    def do(self, step: Step, reason: str | None = None) -> None:
+        """Take a step for `cursors`. A text gives no reasons."""
+        self.take(step)
 
     def wish(self, stage: Stage, wish: Wish | None) -> None:
         host: Wish | None = wish
