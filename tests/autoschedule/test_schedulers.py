@@ -5,6 +5,9 @@ import pytest
 
 import workbench as wb
 from support.peer_fusions import peer_fusion
+from workbench.autoschedule import cuda, planner
+from workbench.diagnostics import Diagnostic
+from workbench.ir.domain import ParallelType
 
 TARGETS = ["cuda", "cpu"]
 
@@ -193,17 +196,12 @@ def test_each_neighbour_differs_in_one_knob_and_is_right(name, target):
 
 
 def test_a_schedule_that_lowering_refuses_gives_way_to_a_plainer_one(monkeypatch):
-    from workbench.autoschedule import cuda
-    from workbench.autoschedule.recipes.knobs import Recipe
-
-    def too_many_threads(nest, values):
-        def shape(loops):
+    def too_many_threads(nest):
+        for loops in nest.references():
             loops.split(nest.kernel.order[0], 2000, "threads", "Too many.")
-            loops.bind("threads", wb.ir.axes.ParallelType.TIDX, "Far too many.")
+            loops.bind("threads", ParallelType.TIDX, "Far too many.")
 
-        nest.spread(shape)
-
-    monkeypatch.setitem(cuda.RECIPES, "inner reduction", Recipe(lambda kernel: {}, too_many_threads))
+    monkeypatch.setitem(cuda.RECIPES, "inner reduction", too_many_threads)
     f, report = scheduled("row sum", "cuda")
     assert [kernel.scheduler for kernel in report.kernels] == ["plain"]
     assert "cannot be launched" in report.kernels[0].declined["inner reduction"]
@@ -211,14 +209,11 @@ def test_a_schedule_that_lowering_refuses_gives_way_to_a_plainer_one(monkeypatch
 
 
 def test_the_last_resort_is_a_parallel_kernel_for_each_op(monkeypatch):
-    from workbench.autoschedule import driver
-    from workbench.diagnostics import Diagnostic
-
     def refuse_all_fusing(state, sizes):
         fused = [t.id for t in state.live if t.op and t.consumers and not t.is_cut]
         return [Diagnostic("missing-sync", "No.", tuple(fused))] if fused else []
 
-    monkeypatch.setattr(driver, "_faults", refuse_all_fusing)
+    monkeypatch.setattr(planner, "_verify", refuse_all_fusing)
     f, report = scheduled("softmax", "cuda")
     inputs = inputs_at(f, M=300, N=5)
     assert len(report.kernels) == len(f.tensors) - 1

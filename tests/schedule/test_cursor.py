@@ -5,7 +5,9 @@ import random
 import pytest
 
 import workbench as wb
-from workbench.schedule.cursor import Cursor
+from workbench.arith.expr import Const
+from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.cursor import Cursor, NamedLoops
 
 
 def plus_one(shape):
@@ -50,3 +52,29 @@ def test_a_loop_that_propagation_replaces_is_refused():
     assert kept.position(f._state) == 0
     with pytest.raises(wb.Error, match="replaced this loop"):
         replaced.position(f._state)
+
+
+def extents(builder, tensor):
+    scheduled = builder.state[tensor._id]
+    return [axis.extent.value for axis in scheduled.domain(scheduled.loop)]
+
+
+def test_named_loops_split_merge_and_reorder_the_loops_that_they_name():
+    f, _, y = plus_one((3, 10, 7))
+    loops = NamedLoops(builder := ScheduleBuilder(f._state), y._id, ["i", "j", "k"])
+    loops.split("j", Const(2), ("j", "pair"))
+    loops.merge("k", "i", "ki")
+    loops.reorder(["pair", "ki", "j"])
+    assert extents(builder, y) == [2, 21, 5]
+    assert [loops.position(name) for name in ("ki", "j", "pair")] == [1, 2, 0]
+
+
+def test_a_loop_that_the_tensor_lacks_keeps_its_place_and_takes_no_step():
+    f, _, y = plus_one((4, 6))
+    loops = NamedLoops(builder := ScheduleBuilder(f._state), y._id, ["unit", "i", "j"], absent={"unit"})
+    loops.split("unit", Const(8), ("a", "b"))
+    loops.reorder(["a", "i", "b", "j"])
+    assert [loops.depth(name) for name in loops.names] == [0, 1, 1, 2]
+    loops.merge("b", "j", "bj")
+    assert (loops.names, loops.position("bj")) == (["a", "i", "bj"], 1)
+    assert not builder.transitions

@@ -47,8 +47,7 @@ from workbench.schedule.primitives.segment import Cut, Segment
 if TYPE_CHECKING:
     import pandas as pd
 
-    from workbench.autoschedule.driver import Knobs
-    from workbench.autoschedule.report import AutoSchedule
+    from workbench.autoschedule.report import AutoSchedule, Knobs
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
     from workbench.backends.runtime.call import Call

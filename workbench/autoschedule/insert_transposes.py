@@ -1,13 +1,19 @@
-"""Accesses across the order of memory that a GPU's scheduler cannot turn round. A further kernel does."""
+"""Adds a transpose kernel where a GPU's threads would access memory with a stride.
+
+Here the two operands lie in different orders. The sum follows one, and reads a transposed copy of the other:
+
+>>> f = wb.Fusion()
+>>> y = f.output(wb.sum(f.input("a", (64, 64)) + wb.transpose(f.input("b", (64, 64))), [1]))
+>>> [kernel.scheduler for kernel in f.auto_schedule("cuda").kernels]
+['transpose', 'outer reduction']
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from workbench.autoschedule.accesses import Access
-from workbench.autoschedule.kernels import Kernel
-from workbench.autoschedule.patterns import SHORTEST_TILE, crossing, ends
+from workbench.autoschedule.kernel import Access, Kernel, Read
+from workbench.autoschedule.patterns import SHORTEST_TILE, crossed_runs, crossing
 from workbench.ir.op import TensorId
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import SetAllocationOrder
@@ -16,56 +22,49 @@ from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 _FEWEST_ELEMENTS = 1024  # that are worth a kernel
 _FEW_TERMS = 16  # with more for each result, how the results are stored matters little
 
-
-@dataclass(frozen=True, slots=True)
-class Stray:
-    tensor: TensorId
-    is_written: bool
+# For each tensor and whether it is written, its array axes in the order of the kernel's loops.
+Transposes = dict[tuple[TensorId, bool], tuple[int, ...]]
 
 
-Turns = dict[Stray, tuple[int, ...]]  # with the tensor's array axes, in the order of the kernel's loops
-
-
-def strays(kernel: Kernel, scheduler: str) -> Turns:
-    crossed, found = crossing(kernel) if scheduler == "transpose" else None, Turns()
+def uncoalesced_accesses(kernel: Kernel, scheduler: str) -> Transposes:
+    """The strided accesses that the kernel's own scheduler does not transpose in a tile."""
+    crossed, found = crossing(kernel) if scheduler == "transpose" else None, Transposes()
     for access in kernel.accesses:
-        if access.dims and _is_across(kernel, access) and not (crossed and access in crossed.others):
+        if access.dims and _is_worth_a_copy(kernel, access) and not (crossed and access in crossed.others):
             places = tuple(access.dims.index(dim) for dim in kernel.order if dim in access.dims)
-            found[Stray(access.tensor, access.reader is None)] = places
+            found[access.tensor, not isinstance(access, Read)] = places
     return found
 
 
-def _is_across(kernel: Kernel, access: Access) -> bool:
-    """And enough so to pay for a copy, which no other access would suffer from."""
+def _is_worth_a_copy(kernel: Kernel, access: Access) -> bool:
+    """Whether it is strided, and large enough to pay for a copy from which no other access would suffer."""
     size, order = kernel.size(access.order), kernel.order
-    if access.reader is not None:
+    if isinstance(access, Read):
         alike = {x.dims for x in kernel.reads if x.tensor == access.tensor}
         is_free = len(alike) == 1 and kernel.dims_of.keys() >= set(kernel.state[access.tensor].consumers)
     else:
         is_free = access.tensor in kernel.state.output_ids and size * _FEW_TERMS >= kernel.size(order)
         order = kernel.kept if access.depends.isdisjoint(kernel.reduced) else order
-    runs = ends(kernel, order, access) if is_free and size >= _FEWEST_ELEMENTS else None
+    runs = crossed_runs(kernel, order, access) if is_free and size >= _FEWEST_ELEMENTS else None
     return runs is not None and min(map(kernel.size, runs)) >= SHORTEST_TILE
 
 
-def add_turns(
-    draft: ScheduleBuilder, turns: Mapping[Stray, tuple[int, ...]]
-) -> Iterator[tuple[TensorId, str]]:
-    """Gives the tensors that must then be stored, each with a reason that follows its name."""
-    for stray in sorted(turns, key=lambda stray: not stray.is_written):
-        tensor = draft.state[stray.tensor]
-        verb = "written" if stray.is_written else "read"
+def insert_transposes(builder: ScheduleBuilder, transposes: Transposes) -> Iterator[tuple[TensorId, str]]:
+    """Add the copies. Yields each tensor that must then be stored, with a reason that follows its name."""
+    for id_, is_written in sorted(transposes, key=lambda access: not access[1]):
+        tensor = builder.state[id_]
+        verb = "written" if is_written else "read"
         reason = f"{tensor.name} would be {verb} across its order in memory, so it goes through a copy."
-        if not stray.is_written:
-            copy = draft.make(CacheAfter(tensor.id), reason)
+        if not is_written:
+            copy = builder.make(CacheAfter(tensor.id), reason)
             yield from [] if tensor.is_input else [(tensor.id, "is copied into another order")]
         elif tensor.consumers:
-            output = draft.make(CacheFork(tensor.id), reason)
-            copy = draft.make(CacheAfter(tensor.id, (), (output,)), "This copy is what its kernel stores.")
+            output = builder.make(CacheFork(tensor.id), reason)
+            copy = builder.make(CacheAfter(tensor.id, (), (output,)), "This copy is what its kernel stores.")
         else:
-            copy = draft.make(CacheBefore(tensor.id), reason)
-        made = draft.state[copy]
-        moving = [made.logical.index(made.visible[place]) for place in turns[stray]]
+            copy = builder.make(CacheBefore(tensor.id), reason)
+        made = builder.state[copy]
+        moving = [made.logical.index(made.visible[place]) for place in transposes[id_, is_written]]
         order = (*(place for place in range(len(made.logical)) if place not in moving), *moving)
-        draft.do(SetAllocationOrder(copy, order), f"The copy lies in the order in which it is {verb}.")
+        builder.do(SetAllocationOrder(copy, order), f"The copy lies in the order in which it is {verb}.")
         yield copy, f"is {tensor.name} in another order"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from workbench.analysis.allocation_order import is_product, needs_of, real_axes
 from workbench.arith.expr import find
-from workbench.autoschedule.size_hints import Hints
+from workbench.autoschedule.cost import SizeHints
+from workbench.autoschedule.kernel import Layouts, rearranged
 from workbench.ir.domain import AxisId
 from workbench.ir.op import Load, Mapped, OpKind, TensorId
 from workbench.ir.state import State
@@ -14,29 +15,37 @@ from workbench.ir.tensor import OrderChoice, Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.allocation_order import ChooseOrder
 
-Layouts = dict[TensorId, tuple[AxisId, ...]]
-
 
 @dataclass(frozen=True, slots=True)
 class _Trail:
-    """From an input whose axes are not in their logical order in memory."""
+    """A path of tensors from an input whose axes are not in their logical order in memory."""
 
     path: tuple[TensorId, ...]
     barrier: TensorId | None = None  # the first op on it for which inference has no rule
     is_reshaped: bool = False
 
 
-def keep_orders(draft: ScheduleBuilder, hints: Hints) -> Layouts:
-    """Lay such outputs out like their inputs. Gives the layouts of other tensors, should they be stored."""
-    state, layouts = draft.state, Layouts()
+def keep_orders(builder: ScheduleBuilder, hints: SizeHints) -> Layouts:
+    """Lay out each output behind such an op like its input. Returns layouts for the tensors on the way.
+
+    Those apply only if the segmenter stores them. Here inference alone would leave `y` row-major:
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (8, 16)).set_allocation_order([1, 0])
+    >>> y = f.output(wb.cat([x, x], 1))
+    >>> _ = f.auto_schedule("cpu")
+    >>> f.run(*f.example_inputs(), backend="reference")[0].flags.f_contiguous
+    True
+    """
+    state, layouts = builder.state, Layouts()
     for id_, trail in _trails(state).items():
         tensor, source = state[id_], state[trail.path[0]]
         sizes = [[hints.size(size) for size in t.shape] for t in (tensor, source)]
         if len(sizes[0]) != len(sizes[1]) or (trail.is_reshaped and sizes[0] != sizes[1]):
             continue
         assert source.allocation
-        stored = iter(tensor.visible[source.visible.index(axis)] for axis in source.allocation)
-        layout = tuple(next(stored) if axis in tensor.visible else axis for axis in tensor.logical)
+        stored = [tensor.visible[source.visible.index(axis)] for axis in source.allocation]
+        layout = rearranged(tensor.logical, stored)
         if id_ not in state.output_ids:
             layouts |= {} if tensor.allocation else {id_: layout}
         elif trail.barrier is not None and _can_change(state, tensor, layout):
@@ -45,7 +54,7 @@ def keep_orders(draft: ScheduleBuilder, hints: Hints) -> Layouts:
                 f"{tensor.name} takes the order of {source.name} all the same, which spares a transpose."
             )
             choice = OrderChoice(tuple(map(tensor.logical.index, layout)), reason, trail.path)
-            draft.do(ChooseOrder(id_, choice), reason)
+            builder.do(ChooseOrder(id_, choice), reason)
     return layouts
 
 
@@ -66,15 +75,14 @@ def _trails(state: State) -> dict[TensorId, _Trail]:
         if loads and _keeps_axes_in_place(tensor, loads[0]):
             trail = trails[loads[0].tensor]
             has_rule = not (loads[0].is_computed or tensor.history(tensor.logical))
-            trails[tensor.id] = _Trail(
-                (*trail.path, tensor.id),
-                tensor.id if trail.barrier is None and not has_rule else trail.barrier,
-                trail.is_reshaped or tensor.op.kind is OpKind.RESHAPE,
-            )
+            barrier = tensor.id if trail.barrier is None and not has_rule else trail.barrier
+            is_reshaped = trail.is_reshaped or tensor.op.kind is OpKind.RESHAPE
+            trails[tensor.id] = _Trail((*trail.path, tensor.id), barrier, is_reshaped)
     return trails
 
 
 def _keeps_axes_in_place(tensor: Tensor, load: Load) -> bool:
-    is_permute = tensor.root != tensor.logical and not tensor.history(tensor.logical)
+    order = list(tensor.op.attributes.get("order", ())) if tensor.op else []  # of a permute
     mapped = [x.axis for x in load.indices if isinstance(x, Mapped) and x.axis < len(tensor.visible)]
-    return not (is_permute or is_product(tensor) or mapped != sorted(mapped) or find(Load, *load.indices))
+    is_permuted = order != sorted(order) or mapped != sorted(mapped)
+    return not (is_permuted or is_product(tensor) or find(Load, *load.indices))

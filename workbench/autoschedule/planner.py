@@ -1,30 +1,34 @@
-"""From an unscheduled state to steps: part it, schedule each kernel, and fall back where that fails."""
+"""The planner goes from an unscheduled state to steps that lowering accepts.
+
+An attempt segments the fusion, gives each kernel to a recipe, and lowers the result. Whatever goes wrong on
+the way becomes a constraint on the next attempt. There are only so many constraints to add, so this ends.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
-from numbers import Real
 
+from workbench.analysis.segments import segment_numbers
+from workbench.analysis.sizes import check_sizes
+from workbench.arith.expr import Number
 from workbench.autoschedule import cpu, cuda
+from workbench.autoschedule.cost import EXPENSIVE, CostModel, SizeHints, cost
 from workbench.autoschedule.cuda.matmul import can_stage_both
-from workbench.autoschedule.insert_transposes import strays
-from workbench.autoschedule.kernels import Kernel
-from workbench.autoschedule.layouts import Layouts, keep_orders
-from workbench.autoschedule.patterns import can_hold_guests, choose
-from workbench.autoschedule.recipes.fallback import PLAIN
-from workbench.autoschedule.recipes.knobs import Knob, Values
-from workbench.autoschedule.recipes.nest import Nest
-from workbench.autoschedule.report import KernelReport
-from workbench.autoschedule.segmenter.grouping import Grouping, Rulings
-from workbench.autoschedule.segmenter.iteration_space import only_load
-from workbench.autoschedule.segmenter.recompute_cost import Costs, repeated_in_vain
-from workbench.autoschedule.size_hints import Hints
-from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
+from workbench.autoschedule.insert_transposes import uncoalesced_accesses
+from workbench.autoschedule.iteration_space import is_reduction, only_load, real
+from workbench.autoschedule.kernel import Kernel, Layouts
+from workbench.autoschedule.layouts import keep_orders
+from workbench.autoschedule.nest import Nest, plain
+from workbench.autoschedule.patterns import can_tile_producers, choose
+from workbench.autoschedule.report import KernelReport, Knobs, knobs_of
+from workbench.autoschedule.segmenter import SegmentConstraints, Segmenter
+from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
+from workbench.lower.binding import Binding
+from workbench.lower.pipeline import lower
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.segment import Cut
@@ -32,83 +36,87 @@ from workbench.schedule.rewrites.compute_inline import ComputeInline
 
 TARGETS = {"cuda": cuda.RECIPES, "cpu": cpu.RECIPES}
 _MOST_PADDING = 2  # a layout with more elements than this, for each of a product, repeats them
+_WORTH_HOISTING = 1 << 16  # repeated evaluations
+# These are faults of the definition or the sizes, which no schedule mends.
+_NOT_OF_THE_SCHEDULE = (Kind.OUT_OF_BOUNDS, Kind.SHAPE_MISMATCH, Kind.UNKNOWN_SIZE, Kind.NAME_TAKEN)
 
-# Gives what is wrong with a state's schedule. It is passed in, since lowering is a layer above this one.
-Verifier = Callable[[State], Sequence[Diagnostic]]
-
-
-@dataclass
-class _Attempt:
-    draft: ScheduleBuilder
-    kernels: list[Kernel]
-    reports: list[KernelReport] = field(default_factory=list)
-    kernel_of: dict[TensorId, Kernel] = field(default_factory=dict)  # with the copies that recipes add
+Plan = tuple[ScheduleBuilder, list[KernelReport]]  # the steps of a report count from the builder's first
 
 
 class Planner:
-    def __init__(self, start: ScheduleBuilder, target: str, hints: Hints, verify: Verifier) -> None:
-        self._start, self._recipes, self._hints, self._verify = start, TARGETS[target], hints, verify
-        self._target, self._inherited = target, keep_orders(start, hints)
-        self._costs, self._rulings = Costs(start.state, hints), Rulings()
+    """Makes attempts until one succeeds. No block could keep these columns, so the softmax is cut up:
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.softmax(f.input("x", (4096, 64)), 0))
+    >>> [kernel.scheduler for kernel in f.auto_schedule("cuda").kernels]
+    ['outer reduction', 'outer reduction', 'pointwise']
+    """
+
+    def __init__(self, start: ScheduleBuilder, target: str, hints: SizeHints, knobs: Knobs) -> None:
+        self._start, self._target, self._hints, self._knobs = start, target, hints, knobs
+        self._inherited = keep_orders(start, hints)
+        self._costs, self._constraints = CostModel(start.state, hints), SegmentConstraints()
         self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
 
-    def plan(self, knobs: Sequence[Values] | Values) -> tuple[ScheduleBuilder, list[KernelReport]]:
-        """The steps of a report count from the draft's first."""
-        while True:
-            attempt = self._parted()
-            faults = self._schedule(attempt, knobs) or self._faults(attempt)
-            progress = [self._fall_back(kernel, why) for kernel, why in faults.items()]
-            if not any(progress):
-                return attempt.draft, attempt.reports
+    def plan(self) -> Plan:
+        plan = None
+        while plan is None:
+            plan = self._attempt()
+        return plan
 
-    def _parted(self) -> _Attempt:
-        while True:
-            draft, before = self._start.fork(), deepcopy(self._rulings)
-            grouping = Grouping(draft, self._hints, self._costs, self._rulings)
-            spaces, layouts = grouping.spaces, Layouts()
-            for id_ in (id_ for space in spaces for id_ in space.misfits()):
-                self._rulings.apart[id_] = "has fewer axes than the kernel that reads it"
-            if self._rulings != before:
-                continue
-            kernels = [Kernel(draft.state, space, self._hints, layouts, self._inherited) for space in spaces]
-            for kernel in kernels:
-                self._rule_on(kernel)
-            if self._rulings == before:
-                _cut(draft, kernels, grouping.cuts, layouts)
-                return _Attempt(draft, kernels)
+    def _attempt(self) -> Plan | None:
+        """Segment, schedule and verify. Returns None as soon as there is a new constraint."""
+        builder, before, layouts = self._start.fork(), deepcopy(self._constraints), Layouts()
+        found = Segmenter(builder, self._hints, self._costs, self._constraints)
+        for id_ in (id_ for space in found.spaces for id_ in space.incompatible_tensors()):
+            self._constraints.apart[id_] = "has fewer axes than the kernel that reads it"
+        if self._constraints != before:
+            return None
+        kernels = [Kernel(builder.state, x, self._hints, layouts, self._inherited) for x in found.spaces]
+        for kernel in kernels:
+            self._constrain(kernel)
+        if self._constraints != before:
+            return None
+        _cut(builder, kernels, found.cuts, layouts)
+        reports, faults = self._schedule(builder, kernels)
+        faults = faults or _blame(builder.state, kernels, _verify(builder.state, self._hints.trial))
+        weakened = [self._fall_back(kernel, why) for kernel, why in faults.items()]
+        return None if any(weakened) else (builder, reports)
 
-    def _rule_on(self, kernel: Kernel) -> None:
-        chosen, declined = choose(kernel)
+    def _constrain(self, kernel: Kernel) -> None:
+        """Add the constraints that the kernel's scheduler needs, or that would let one take it."""
+        constraints, (chosen, declined) = self._constraints, choose(kernel)
         for id_ in kernel.unplaceable():
-            self._rulings.apart[id_] = "is broadcast in a kernel that reads one tensor along different axes"
-        folded = [tensor.id for tensor in kernel.reductions if tensor.id in self._rulings.folded]
+            constraints.apart[id_] = "is broadcast in a kernel that reads one tensor along different axes"
+        folded = [tensor.id for tensor in kernel.reductions if tensor.id in constraints.folded]
         if folded and not (chosen == "matmul" and (self._target == "cpu" or can_stage_both(kernel))):
-            self._rulings.products.difference_update(folded)
+            constraints.products.difference_update(folded)
             for id_ in folded:
-                self._rulings.stored[self._rulings.folded.pop(id_)] = "is laid out anew by its reader"
-        elif kernel.guests and (chosen != "stencil" or not can_hold_guests(kernel)):
-            self._rulings.untiled.update(kernel.guests)
+                constraints.stored[constraints.folded.pop(id_)] = "is laid out anew by its reader"
+        elif kernel.attached and (chosen != "stencil" or not can_tile_producers(kernel)):
+            constraints.untiled.update(kernel.attached)
         elif chosen == "matmul":
-            self._rulings.products.add(kernel.reductions[0].id)
+            constraints.products.add(kernel.reductions[0].id)
             self._fold(kernel.reductions[0].id)
         elif chosen and self._target == "cpu":
-            why = "is dear, and each row would compute it again"
-            self._rulings.stored.update(dict.fromkeys(repeated_in_vain(kernel), why))
+            why = "is expensive, and each row would compute it again"
+            constraints.stored.update(dict.fromkeys(_shared_by_rows(kernel), why))
         elif chosen:
-            found = {x: order for x, order in strays(kernel, chosen).items() if x.tensor in self._start.state}
-            self._rulings.turned = found | self._rulings.turned
+            strided = uncoalesced_accesses(kernel, chosen)
+            found = {access: order for access, order in strided.items() if access[0] in self._start.state}
+            constraints.transposes = found | constraints.transposes
         else:
             why = declined["normalisation"]
             for tensor in _before_broadcasting(kernel):
-                self._rulings.stored[tensor] = f"cannot stay in a normalisation, since {why}"
+                constraints.stored[tensor] = f"cannot stay in a normalisation, since {why}"
             self._refused.update({tensor.id: why for tensor in kernel.reductions})
 
     def _fold(self, id_: TensorId) -> None:
         """A product that is only laid out anew is computed in that layout, if it can still be tiled."""
         state = self._start.state
-        product, must_stay = state[id_], id_ in state.output_ids or id_ in self._rulings.stored
-        if len(product.consumers) != 1 or must_stay or id_ in self._rulings.folded:
+        product, must_stay = state[id_], id_ in state.output_ids or id_ in self._constraints.stored
+        if len(product.consumers) != 1 or must_stay or id_ in self._constraints.folded:
             return
         reader = state[product.consumers[0]]
         assert reader.op
@@ -117,26 +125,24 @@ class Planner:
         if is_relayout and self._hints.elements(reader) <= _MOST_PADDING * self._hints.elements(product):
             with suppress(Error):
                 ComputeInline(id_).apply(state)
-                self._rulings.folded[reader.id] = id_
-                self._rulings.products.add(reader.id)
+                self._constraints.folded[reader.id] = id_
+                self._constraints.products.add(reader.id)
 
-    def _schedule(self, attempt: _Attempt, knobs: Sequence[Values] | Values) -> dict[Kernel, str]:
-        faults = {}
-        for number, kernel in enumerate(attempt.kernels):
+    def _schedule(
+        self, builder: ScheduleBuilder, kernels: Sequence[Kernel]
+    ) -> tuple[list[KernelReport], dict[Kernel, str]]:
+        """Run each kernel's recipe. Returns the reports, and the refusal of each recipe that failed."""
+        reports, faults = [], {}
+        for number, kernel in enumerate(kernels):
             chosen, declined = self._choose(kernel)
-            recipe, nest = self._recipes.get(chosen, PLAIN), Nest(attempt.draft, kernel)
-            choices, first = recipe.knobs(kernel), len(attempt.draft.transitions)
-            values = {name: knob.default for name, knob in choices.items()}
-            values |= _given(knobs, number, choices)
+            nest, first = Nest(builder, kernel, knobs_of(self._knobs, number)), len(builder.transitions)
             try:
-                recipe.schedule(nest, values)
+                TARGETS[self._target].get(chosen, plain)(nest)
             except Error as error:
                 faults[kernel] = error.diagnostic.message
-            attempt.kernel_of.update(dict.fromkeys((*nest.dims_of, *kernel.guests), kernel))
-            names = tuple(tensor.name for tensor in kernel.tensors)
-            steps = range(first, len(attempt.draft.transitions))
-            attempt.reports.append(KernelReport(chosen, names, values, declined, steps, choices))
-        return faults
+            names, steps = tuple(t.name for t in kernel.tensors), range(first, len(builder.transitions))
+            reports.append(KernelReport(chosen, names, nest.values, declined, steps, nest.knobs))
+        return reports, faults
 
     def _choose(self, kernel: Kernel) -> tuple[str, dict[str, str]]:
         chosen, declined = choose(kernel)
@@ -148,45 +154,43 @@ class Planner:
             declined[chosen] = f"its schedule was tried, and refused: {failure}"
         return "plain" if failure or not chosen else chosen, declined
 
-    def _faults(self, attempt: _Attempt) -> dict[Kernel, str]:
-        faults = {}
-        for problem in self._verify(attempt.draft.state):
-            state, kernel_of = attempt.draft.state, attempt.kernel_of
-            suspects = [id_ for id_ in problem.tensors if id_ in kernel_of]
-            suspects = suspects or [c for id_ in problem.tensors for c in state[id_].consumers]
-            blamed = [kernel_of[id_] for id_ in suspects if id_ in kernel_of] or attempt.kernels
-            faults.update(dict.fromkeys(blamed, problem.message))
-        return faults
-
     def _fall_back(self, kernel: Kernel, why: str) -> bool:
-        """Without tiles and views, then plainly, then op by op. False if nothing is left to try."""
+        """Weaken the plan for a kernel whose schedule was refused. Each call takes the next step:
+
+          1. stop computing producers tile by tile;
+          2. stop fusing through reshapes, pads and slices;
+          3. use one thread per output element;
+          4. give each op its own kernel.
+
+        Returns False when none is left.
+        """
         ids = [tensor.id for tensor in kernel.tensors]
-        if kernel.guests:
-            self._rulings.untiled.update(kernel.guests)
+        if kernel.attached:
+            self._constraints.untiled.update(kernel.attached)
             return True
-        read = (t for t in kernel.tensors if not kernel.dims_of.keys().isdisjoint(t.consumers))
-        if views := {t.id for t in read if t.history(t.logical)} - self._rulings.apart.keys():
-            self._rulings.apart.update(dict.fromkeys(views, "has axes that its readers cannot follow"))
+        read = filter(kernel.is_read_inside, kernel.tensors)
+        if views := {t.id for t in read if t.history(t.logical)} - self._constraints.apart.keys():
+            self._constraints.apart.update(dict.fromkeys(views, "has axes that its readers cannot follow"))
             return True
         if self._failures.keys().isdisjoint(ids):
             self._failures.update(dict.fromkeys(ids, why))
             return True
-        self._rulings.is_pairing = False
+        self._constraints.fuses_horizontally = False
         sources = {id_ for id_ in ids if id_ in self._start.state}
         sources.update(p for id_ in list(sources) for p in self._start.state[id_].producers)
-        fresh = sources - self._rulings.stored.keys()
-        self._rulings.stored.update(dict.fromkeys(fresh, "could not be scheduled together with its readers"))
+        fresh = sources - self._constraints.stored.keys()
+        self._constraints.stored |= dict.fromkeys(fresh, "could not be scheduled together with its readers")
         return bool(fresh)
 
 
 def _before_broadcasting(kernel: Kernel) -> list[TensorId]:
     """What the kernel makes of its reductions' results, just before it spreads that over the terms again."""
-    spread = {t.id for t in kernel.tensors if not set(kernel.reduced).isdisjoint(kernel.dims_of[t.id])}
+    spread = set(filter(kernel.has_terms, kernel.dims_of))
     results: set[TensorId] = set()
     found: list[TensorId] = []
     for tensor in kernel.tensors:
         is_result = tensor.id not in spread and not results.isdisjoint(tensor.producers)
-        if is_result or (tensor.op and tensor.op.reducer):
+        if is_result or is_reduction(tensor):
             if spread.isdisjoint(tensor.consumers):
                 results.add(tensor.id)
             else:
@@ -194,45 +198,59 @@ def _before_broadcasting(kernel: Kernel) -> list[TensorId]:
     return found
 
 
+def _shared_by_rows(kernel: Kernel) -> list[TensorId]:
+    """Expensive tensors that a CPU would compute again for each row, such as `exp(w)` in `x * exp(w)`."""
+    points, innermost = kernel.size(kernel.order), kernel.innermost(kernel.order)
+    if kernel.reduced and innermost not in kernel.reduced:
+        return []
+    costs: dict[TensorId, int] = {}  # of the longest chain of ops that ends in each tensor
+    for tensor in (tensor for tensor in kernel.tensors if not is_reduction(tensor)):
+        costs[tensor.id] = cost(tensor) + max((costs.get(p, 0) for p in tensor.producers), default=0)
+    sizes = {id_: kernel.size(real(dims)) for id_, dims in kernel.dims_of.items()}
+    return [
+        id_
+        for id_ in costs
+        if costs[id_] >= EXPENSIVE
+        and innermost in kernel.dims_of[id_]
+        and points - EXPENSIVE * sizes[id_] >= _WORTH_HOISTING
+        and any(sizes.get(reader, 0) == points for reader in kernel.state[id_].consumers)
+    ]
+
+
 def _cut(
-    draft: ScheduleBuilder, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], layouts: Layouts
+    builder: ScheduleBuilder, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str], layouts: Layouts
 ) -> None:
+    """Take the steps that make each kernel a segment, and that lay out what it stores."""
     for kernel in kernels:
         for tensor in (tensor for tensor in kernel.tensors if tensor.id in cuts and not tensor.is_cut):
-            draft.do(Cut((tensor.id,)), f"{tensor.name} {cuts[tensor.id]}, so a kernel ends here.")
+            builder.do(Cut((tensor.id,)), f"{tensor.name} {cuts[tensor.id]}, so a kernel ends here.")
         # All that ends in no cut shares the last kernel.
         if kernel is not kernels[-1] and not any(tensor.id in cuts for tensor in kernel.tensors):
             last = kernel.tensors[-1]
-            draft.do(
-                Cut((last.id,)), f"{last.name} shares no loops with the rest, so it gets its own kernel."
-            )
+            reason = f"{last.name} shares no loops with the rest, so it gets its own kernel."
+            builder.do(Cut((last.id,)), reason)
         for tensor in (tensor for tensor in kernel.tensors if tensor.id in layouts):
-            order = tuple(map(tensor.logical.index, layouts[tensor.id]))
-            draft.do(
-                SetAllocationOrder(tensor.id, order), f"{tensor.name} is stored in the order it is made in."
-            )
+            step = SetAllocationOrder(tensor.id, tuple(map(tensor.logical.index, layouts[tensor.id])))
+            builder.do(step, f"{tensor.name} is stored in the order it is made in.")
 
 
-def _given(knobs: Sequence[Values] | Values, number: int, choices: Mapping[str, Knob]) -> dict[str, int]:
-    given = knobs if isinstance(knobs, Mapping) else knobs[number] if number < len(knobs) else {}
-    for name, value in given.items():
-        if name in choices and not (isinstance(value, Real) and value in choices[name].choices):
-            message = f"The knob {name} of kernel {number + 1} cannot be {value!r:.60}."
-            raise refusal(Kind.BAD_KNOB, f"{message} Use one of {list(choices[name].choices)}.")
-    return {name: int(value) for name, value in given.items() if name in choices}
+def _verify(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
+    """What lowering finds wrong with a schedule. The state keeps the kernels, for a run at these sizes."""
+    try:
+        check_sizes(state, sizes)
+        problems = lower(state, Binding.of(state, sizes)).problems
+    except Error as error:
+        problems = (error.diagnostic,)
+    return [problem for problem in problems if problem.kind not in _NOT_OF_THE_SCHEDULE]
 
 
-def check_knobs(knobs: Sequence[Values] | Values, reports: Sequence[KernelReport]) -> None:
-    """Refuse knobs that no kernel has."""
-    if isinstance(knobs, Mapping):
-        pairs = [(knobs, {name for report in reports for name in report.knobs})]
-    elif len(knobs) == len(reports):
-        pairs = [(given, set(report.knobs)) for given, report in zip(knobs, reports, strict=True)]
-    else:
-        message = (
-            f"This schedule has {plural(len(reports), 'kernel')}, and knobs were given for {len(knobs)}."
-        )
-        raise refusal(Kind.BAD_KNOB, f"{message} Start from the knobs of a report.")
-    for given, known in pairs:
-        for name in given.keys() - known:
-            raise refusal(Kind.BAD_KNOB, f"There is no knob {name!r} here. Use one of {sorted(known)}.")
+def _blame(state: State, kernels: Sequence[Kernel], problems: Sequence[Diagnostic]) -> dict[Kernel, str]:
+    """A problem is that of the segments that compute its tensors, or else that read them, or else of all."""
+    faults, segment_of = dict[Kernel, str](), segment_numbers(state)
+    for problem in problems:
+        suspects = [id_ for id_ in problem.tensors if id_ in segment_of]
+        suspects = suspects or [reader for id_ in problem.tensors for reader in state[id_].consumers]
+        numbers = {segment_of[id_] for id_ in suspects if id_ in segment_of}
+        blamed = [kernel for kernel in kernels if not numbers.isdisjoint(map(segment_of.get, kernel.dims_of))]
+        faults.update(dict.fromkeys(blamed or kernels, problem.message))
+    return faults

@@ -1,12 +1,39 @@
-"""What `auto_schedule` did, and why."""
+"""What `auto_schedule` did and why, and the knobs by which a user or a search can change it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 
-from workbench.autoschedule.recipes.knobs import Knob
-from workbench.diagnostics import listed, plural
+from workbench.diagnostics import Kind, listed, plural, refusal
+
+Knobs = Mapping[str, int] | Sequence[Mapping[str, int]]  # values for all kernels at once, or for each
+
+
+@dataclass(frozen=True, slots=True)
+class Knob:
+    """A parameter of a recipe. Each of `choices`, which ascend, is legal whatever the other knobs are."""
+
+    default: int
+    choices: tuple[int, ...]
+
+    def allows(self, value: object) -> bool:
+        return isinstance(value, Real) and value in self.choices
+
+    def beside(self, value: int) -> list[int]:
+        at = self.choices.index(value)
+        return [*self.choices[max(at - 1, 0) : at], *self.choices[at + 1 : at + 2]]
+
+
+def among(wanted: float, choices: Iterable[int]) -> Knob:
+    """A knob whose default is the least choice that reaches `wanted`, or the greatest."""
+    values = tuple(sorted(set(choices)))
+    return Knob(next((value for value in values if value >= wanted), values[-1]), values)
+
+
+def power_of_two(wanted: float, least: int, most: int) -> Knob:
+    return among(wanted, (least << k for k in range(max(most // least, 1).bit_length())))
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +82,29 @@ class AutoSchedule:
             for name, reason in kernel.declined.items():
                 by_reason.setdefault(reason, []).append(name)
             lines += [f"  not {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
-        return "\n".join(
-            [*lines, *self.notes, "f.history() has the reason for each step; f.undo() goes back."]
-        )
+        advice = "f.history() has the reason for each step; f.undo() goes back."
+        return "\n".join([*lines, *self.notes, advice])
+
+
+def knobs_of(knobs: Knobs, kernel: int) -> Mapping[str, int]:
+    """The values that were given for the kernel with this number."""
+    return knobs if isinstance(knobs, Mapping) else knobs[kernel] if kernel < len(knobs) else {}
+
+
+def check_knobs(knobs: Knobs, reports: Sequence[KernelReport]) -> None:
+    """Refuse values that a knob cannot take, and knobs that no kernel has."""
+    for number, report in enumerate(reports):
+        for name, value in knobs_of(knobs, number).items():
+            if name in report.choices and not report.choices[name].allows(value):
+                message = f"The knob {name} of kernel {number + 1} cannot be {value!r:.60}."
+                raise refusal(Kind.BAD_KNOB, f"{message} Use one of {list(report.choices[name].choices)}.")
+    if isinstance(knobs, Mapping):
+        pairs = [(knobs, {name for report in reports for name in report.knobs})]
+    elif len(knobs) == len(reports):
+        pairs = [(given, set(report.knobs)) for given, report in zip(knobs, reports, strict=True)]
+    else:
+        counts = f"{plural(len(reports), 'kernel')}, and knobs were given for {len(knobs)}"
+        raise refusal(Kind.BAD_KNOB, f"This schedule has {counts}. Start from the knobs of a report.")
+    for given, known in pairs:
+        for name in given.keys() - known:
+            raise refusal(Kind.BAD_KNOB, f"There is no knob {name!r} here. Use one of {sorted(known)}.")

@@ -117,14 +117,10 @@ def _same_layout(was: Tensor, now: Tensor) -> tuple[int, ...]:
     if len(was.visible) != len(now.visible):
         raise _depends_on_schedule()
     assert was.allocation is not None
-    if len(was.logical) == len(now.logical) and _kinds(was) == _kinds(now):
+    if [axis in was.visible for axis in was.logical] == [axis in now.visible for axis in now.logical]:
         return tuple(map(was.logical.index, was.allocation))
     stored = [now.visible[was.visible.index(axis)] for axis in was.allocation if axis in was.visible]
     return tuple(map(now.logical.index, dict.fromkeys((*stored, *now.logical))))
-
-
-def _kinds(tensor: Tensor) -> list[bool]:
-    return [axis.is_reduction for axis in tensor.domain(tensor.logical)]
 
 
 def _depends_on_schedule() -> Error:

@@ -20,7 +20,7 @@ Name = TypeVar("Name", bound=Hashable)
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """One loop of one tensor. Steps name loops by position, and a cursor finds that position in a later state.
+    """One loop of one tensor. Steps name loops by position, and a cursor finds that in a later state.
 
     A split forwards a cursor to its outer half, and a merge to the merged loop. A step that hands the loop
     to another tensor, as `cache_before` does, takes the cursor along.

@@ -1,17 +1,12 @@
 """Schedules for a CPU: tasks for the cores outside, and inside them loops that run along memory."""
 
-from collections.abc import Mapping
+from workbench.autoschedule.cpu import matmul, pointwise, reductions
 
-from workbench.autoschedule.cpu import matmul, pointwise, reductions, stencil, transpose
-from workbench.autoschedule.recipes.knobs import Recipe
-
-RECIPES: Mapping[str, Recipe] = {
-    "matmul": Recipe(matmul.knobs, matmul.schedule),
-    "normalisation": Recipe(reductions.knobs, reductions.schedule),
-    "inner reduction": Recipe(reductions.knobs, reductions.schedule),
-    "outer reduction": Recipe(reductions.knobs, reductions.schedule),
-    "transpose": Recipe(transpose.knobs, transpose.schedule),
-    "gather": Recipe(pointwise.knobs, pointwise.schedule),
-    "stencil": Recipe(stencil.knobs, stencil.schedule),
-    "pointwise": Recipe(pointwise.knobs, pointwise.schedule),
+RECIPES = {
+    "matmul": matmul.matmul,
+    **dict.fromkeys(("normalisation", "inner reduction", "outer reduction"), reductions.reduction),
+    "transpose": pointwise.transpose,
+    "gather": pointwise.pointwise,
+    "stencil": pointwise.stencil,
+    "pointwise": pointwise.pointwise,
 }

@@ -1,50 +1,57 @@
-"""Kernels with no reduction: rows that are contiguous in every operand, a few to a task."""
+"""Recipes for kernels with no reduction: pointwise ops, stencils and transposes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
-from workbench.autoschedule.alignment import multiples
-from workbench.autoschedule.kernels import Kernel, common_run
-from workbench.autoschedule.recipes.knobs import Knob, Values, power_of_two
-from workbench.autoschedule.recipes.loops import Loops
-from workbench.autoschedule.recipes.nest import Nest
-from workbench.autoschedule.segmenter.iteration_space import Dim
+from workbench.autoschedule.kernel import Kernel, common_run, inner_run
+from workbench.autoschedule.nest import Nest
+from workbench.autoschedule.patterns import Run, crossing
+from workbench.autoschedule.report import Knob, power_of_two
+from workbench.autoschedule.tiles import add_tiles, cut_into_tiles, in_both_orders
 from workbench.ir.domain import ParallelType
 
+ENOUGH_TASKS = 16  # to keep the cores busy
 _SHORTEST_PIECE, _MOST_PIECES = 8, 8
+_TILE_HEIGHT = 32
+_TILE_BYTES = 80_000  # of all the producers; rounded up and with halos, they still fit the second cache
+_FEW_READS = 12  # with more, several rows would not fit in the registers
 
 
-def contiguous_run(kernel: Kernel, loop: tuple[Dim, ...]) -> tuple[Dim, ...]:
+def contiguous_run(kernel: Kernel, loop: Run) -> Run:
     """The end of `loop` that can be merged with no division in any index."""
     run = loop
     for access in kernel.accesses if loop else ():
         if loop[-1] not in access.depends:
-            run = kernel.run(run, set(run) - access.depends)
+            run = inner_run(run, set(run) - access.depends)
         else:
             run = (common_run(run, access.order) if access.dims is not None else ()) or loop[-1:]
     return run
 
 
-def _piece(kernel: Kernel, run: tuple[Dim, ...]) -> int | None:
+def _piece(kernel: Kernel, run: Run) -> int | None:
     """The length of the few stretches of a row within which no read starts or ends, if there are such."""
     length = kernel.size(run)
-    edges = [multiples(kernel, x, run[-1]) or [] for x in kernel.reads if x.dims is None and len(run) == 1]
-    piece = math.gcd(length, *(kernel.value(size) for found in edges for size in found))
+    edges = [kernel.alignment(x, run[-1]) for x in kernel.reads if x.dims is None and len(run) == 1]
+    piece = math.gcd(length, *(kernel.hints.value(size) for found in edges for size in found))
     return piece if _SHORTEST_PIECE <= piece < length <= piece * _MOST_PIECES else None
 
 
-def knobs(kernel: Kernel) -> Mapping[str, Knob]:
-    return {"task": power_of_two(16384, 1024, 1 << 18)}
+def pointwise(nest: Nest) -> None:
+    """Give each task a run of neighbours in memory, or a few whole rows if the rows are short.
 
-
-def schedule(nest: Nest, values: Values) -> None:
-    kernel, task = nest.kernel, values["task"]
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (1024, 1024))
+    >>> y = f.output(wb.exp(x, name="y"))
+    >>> _ = f.auto_schedule("cpu")
+    >>> y
+    y[i5{64} BIDx, i6{16384}]
+    """
+    kernel = nest.kernel
+    [task] = nest.tune(task=power_of_two(16384, 1024, 1 << 18))
     run = contiguous_run(kernel, kernel.order)
     outer, length = kernel.order[: len(kernel.order) - len(run)], kernel.size(run)
-
-    def shape(loops: Loops) -> None:
+    for loops in nest.references():
         loops.group("The loops follow the order in memory.", rows=outer, neighbours=run)
         if length > task or not outer:
             loops.split("neighbours", task, "run", f"A task takes {task:,} neighbours, in vector lanes.")
@@ -53,10 +60,82 @@ def schedule(nest: Nest, values: Values) -> None:
             band = 1 << (task // length).bit_length() - 1
             loops.split("rows", band, "band", f"A task takes up to {task:,} elements, in whole rows.")
             if piece := _piece(kernel, run):
-                loops.split(
-                    "neighbours", piece, "piece", f"Each {piece} neighbours come from one part of a cat."
-                )
+                reason = f"Each {piece} neighbours come from one part of a cat."
+                loops.split("neighbours", piece, "piece", reason)
         loops.bind("rows", ParallelType.BIDX, "The cores share out the tasks.")
-
-    nest.spread(shape)
     nest.inline()
+
+
+def stencil(nest: Nest) -> None:
+    """Compute a few rows at a time, so that they share their loads. Expensive producers call for tiles.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (1025, 1025))
+    >>> y = f.output(wb.compute((1024, 1024), lambda i, j: x[i, j] + x[i + 1, j + 1], name="y"))
+    >>> _ = f.auto_schedule("cpu")
+    >>> y
+    y[i4{256} BIDx, i3{1024}, i5{4} Unroll]
+    """
+    if nest.kernel.attached:
+        _stencil_in_tiles(nest)
+    elif len(nest.kernel.order) > 1 and nest.kernel.size(nest.kernel.order[-1:]) >= 32:
+        _stencil_in_rows(nest)
+    else:
+        pointwise(nest)
+
+
+def _stencil_in_rows(nest: Nest) -> None:
+    [rows] = nest.tune(rows=power_of_two(4 if len(nest.kernel.reads) <= _FEW_READS else 1, 1, 8))
+    *outer, row, column = nest.kernel.order
+    for loops in nest.references():
+        loops.split(row, rows, "rows", f"{rows} rows share what they load.")
+        loops.order([*outer, row, column, "rows"], "They go inside the columns, which become vector lanes.")
+        loops.merge([*outer, row], "tasks", "One loop over all the tasks.")
+        loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
+        loops.bind("rows", ParallelType.UNROLL, "Written out, the rows can share their sums.")
+    nest.inline()
+
+
+def _stencil_in_tiles(nest: Nest) -> None:
+    kernel, (*outer, column) = nest.kernel, nest.kernel.order
+    column_bytes = sum(kernel.state[id_].dtype.itemsize for id_ in kernel.attached) * _TILE_HEIGHT
+    [width] = nest.tune(width=power_of_two(min(kernel.size([column]), _TILE_BYTES / column_bytes), 32, 4096))
+    [height] = nest.tune(height=power_of_two(_TILE_HEIGHT, 8, 128)) if outer else [1]
+    for loops in nest.references():
+        reason = f"A tile is {width} elements wide, so that it stays in the cache."
+        loops.split(column, width, "across", reason)
+        for row in outer[-1:]:
+            loops.split(row, height, "down", f"It is {height} rows high, so that little of it is halo.")
+        loops.gather_tiles(kernel.order, ["down", "across"])
+        loops.bind("tiles", ParallelType.BIDX, "The cores share out the tiles.")
+    nest.inline()
+    nest.attach_producers()
+
+
+def transpose(nest: Nest) -> None:
+    """Let the two orders meet in a tile that stays in the cache. Each tensor runs along its own memory.
+
+    >>> f = wb.Fusion()
+    >>> a = f.input("a", (512, 512))
+    >>> b = f.input("b", (512, 512))
+    >>> y = f.output(wb.add(a, wb.transpose(b), name="y"))
+    >>> _ = f.auto_schedule("cpu")
+    >>> y
+    y[i12{16} BIDx, i11{64}, i9{256}]
+    """
+    crossed = crossing(nest.kernel)
+    assert crossed
+    if crossed.is_narrow:  # the few rows that are open at once stay in the cache
+        pointwise(nest)
+        return
+    height, width, is_buffered = nest.tune(
+        height=power_of_two(min(crossed.height, 64), 8, 512),
+        width=power_of_two(min(crossed.width, 256), 8, 512),
+        buffered=Knob(1, (0, 1)),
+    )
+    transposed = add_tiles(nest, crossed.others)[1] if is_buffered else []
+    for loops, slow, fast in in_both_orders(nest, crossed, transposed):
+        cut_into_tiles(loops, height, width)
+        loops.order(["tiles", slow, fast], "The innermost loop goes along this tensor's own innermost axis.")
+        loops.bind("tiles", ParallelType.BIDX, "The cores share out the tiles.")
+    nest.inline("A task keeps one tile at a time, and one element of the rest.")

@@ -2,127 +2,124 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from workbench.autoschedule.accesses import Access, in_memory
-from workbench.autoschedule.kernels import Kernel
-from workbench.autoschedule.patterns import Product, product
-from workbench.autoschedule.recipes.knobs import Knob, Values, power_of_two
-from workbench.autoschedule.recipes.loops import Label, Loops
-from workbench.autoschedule.recipes.matmul import blocks, can_be_staged, stage
-from workbench.autoschedule.recipes.nest import Nest
-from workbench.autoschedule.segmenter.iteration_space import Dim, real
+from workbench.arith.expr import as_int
+from workbench.arith.simplify import linear
+from workbench.autoschedule.iteration_space import Dim, real
+from workbench.autoschedule.kernel import Kernel, Read
+from workbench.autoschedule.nest import Label, Loops, Nest
+from workbench.autoschedule.patterns import Run, product
+from workbench.autoschedule.report import power_of_two
+from workbench.autoschedule.tiles import can_be_staged
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
+from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.tensor import Memory
+from workbench.lower.device import H100
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import SetAllocationOrder
 
-_THREADS_X, _THREADS_Y = 32, 8
-_SECTOR_BYTES = 32
+_THREADS_X, _THREADS_Y = H100.warp, 8
 
 
-def _tiled(kernel: Kernel, operand: Access, dims: tuple[Dim, ...]) -> tuple[Dim, ...] | None:
+def matmul(nest: Nest) -> None:
+    """Give a block a tile of results, and a thread 8 x 4 of them. The block loads 16 terms at a time.
+
+    >>> f = wb.Fusion()
+    >>> a = f.input("a", (256, 128))
+    >>> b = f.input("b", (128, 256))
+    >>> y = f.output(wb.matmul(a, b, name="y"))
+    >>> _ = f.auto_schedule("cuda")
+    >>> y
+    y[i27{8} BIDx, i20{8} TIDy, i22{32} TIDx, r25{8}, r26{16} Unroll, i18{8} Unroll, i24{4} Unroll]
+    """
+    kernel, found, term = nest.kernel, product(nest.kernel), nest.kernel.reduced[-1]
+    assert found
+    left, right = _tiled(kernel, found.left, found.rows), _tiled(kernel, found.right, found.columns)
+    down, across = left or found.rows[-1:], right or found.columns[-1:]
+    height, width, depth = nest.tune(
+        rows_per_thread=power_of_two(min(kernel.size(down) / _THREADS_Y, 8), 1, 8),
+        columns_per_thread=power_of_two(min(kernel.size(across) / _THREADS_X, 4), 1, 4),
+        depth=power_of_two(min(kernel.size([term]), 16), 4, 16),
+    )
+    operands = [operand for operand, dims in ((found.left, left), (found.right, right)) if dims]
+    slabs = [nest.stage(x, Memory.SHARED, "A block's threads share each element of it.") for x in operands]
+    tiles: list[Label] = [*(dim for dim in kernel.kept if dim not in (*down, *across)), "row", "column"]
+    for loops in nest.references():
+        loops.merge(down, "row", "Together these count through the rows of the left operand.")
+        loops.merge(across, "column", "Together these count through the columns of the right operand.")
+        reason = f"A thread computes {height} rows, and reuses each element of the right operand for all."
+        loops.split("row", height, "rows", reason)
+        loops.split("row", _THREADS_Y, "y", f"A block has {_THREADS_Y} rows of threads.")
+        loops.split("column", _THREADS_X, "x", "A warp takes neighbouring columns.")
+        reason = f"A thread computes {width} columns, and reuses each element of the left operand for all."
+        loops.split("column", width, "columns", reason)
+        loops.split(term, depth, "depth", f"The operands come in slabs of {depth} terms.")
+        order: list[Label] = [*tiles, "y", "x", *kernel.reduced, "depth", "rows", "columns"]
+        loops.order(order, "A thread's own results go innermost, so that they stay in registers.")
+        loops.merge(tiles, "tiles", "One loop over all the tiles of results.")
+        loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
+        loops.bind("y", ParallelType.TIDY, "Its rows of threads share the tile's rows.")
+        loops.bind("x", ParallelType.TIDX, "Neighbouring threads store neighbouring results.")
+        reason = "Unrolled, four terms come from shared memory in one access."
+        loops.bind("depth", ParallelType.UNROLL, reason)
+        loops.bind("rows", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
+        loops.bind("columns", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
+    nest.inline("The epilogue takes each thread's results from its registers.")
+    total, reason = nest.shaped[0], "The block loads one slab at a time."
+    for slab, operand in zip(slabs, operands, strict=True):
+        nest.builder.do(ComputeAt(slab, total.tensor, total.depth(term)), reason)
+        is_transposed = operand is found.right and operand.order[-1] not in across
+        _load_together(nest, slab, operand, term if is_transposed else None)
+
+
+def can_stage_both(kernel: Kernel) -> bool:
+    """Whether both operands of the kernel's product can go through shared memory."""
+    found = product(kernel)
+    sides = [(found.left, found.rows), (found.right, found.columns)] if found else []
+    return bool(sides) and all(_tiled(kernel, *side) for side in sides)
+
+
+def _tiled(kernel: Kernel, operand: Read, dims: Run) -> Run | None:
     """Those of `dims` that make its rows or columns, if a tile of them needs just a tile of it."""
     if can_be_staged(kernel, operand):
         return dims[-1:]
-    groups = blocks(kernel, operand) or []
+    groups = _blocks(kernel, operand)
     own = [group for group in groups if dims[-1] in group]
     is_regular = len(own) == 1 and set(own[0]) <= set(dims)
     terms = [group for group in groups if not set(group).isdisjoint(kernel.reduced)]
     return own[0] if is_regular and all(len(group) == 1 for group in terms) else None
 
 
-def can_stage_both(kernel: Kernel) -> bool:
-    found = product(kernel)
-    return bool(
-        found and _tiled(kernel, found.left, found.rows) and _tiled(kernel, found.right, found.columns)
-    )
+def _blocks(kernel: Kernel, operand: Read) -> list[Run]:
+    """For each axis of an operand read as `a[outer * 16 + inner, k]`, the dimensions that run through it."""
+    total = kernel.reductions[0]
+    if operand.reader != total.id or not operand.is_sole or total.root != total.logical:
+        return []
+    groups = []
+    for form in map(linear, operand.load.indices):
+        group: list[Dim] = []
+        stride: int | None = 1
+        for atom, factor in sorted(form.terms.items(), key=lambda term: term[1]):
+            if not isinstance(atom, Position | Mapped) or factor != stride or form.constant:
+                return []
+            group[:0] = real([kernel.dims_of[total.id][atom.axis]])
+            size = as_int(total.axes[total.root[atom.axis]].extent)
+            stride = size and factor * size
+        groups.append(tuple(group))
+    return groups
 
 
-def _sides(kernel: Kernel, found: Product) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
-    return (
-        _tiled(kernel, found.left, found.rows) or found.rows[-1:],
-        _tiled(kernel, found.right, found.columns) or found.columns[-1:],
-    )
-
-
-def knobs(kernel: Kernel) -> Mapping[str, Knob]:
-    found = product(kernel)
-    assert found
-    rows, columns = map(kernel.size, _sides(kernel, found))
-    return {
-        "rows_per_thread": power_of_two(min(rows / _THREADS_Y, 8), 1, 8),
-        "columns_per_thread": power_of_two(min(columns / _THREADS_X, 4), 1, 4),
-        "depth": power_of_two(min(kernel.size(kernel.reduced[-1:]), 16), 4, 16),
-    }
-
-
-def schedule(nest: Nest, values: Values) -> None:
-    kernel, found = nest.kernel, product(nest.kernel)
-    assert found
-    (down, across), term = _sides(kernel, found), kernel.reduced[-1]
-    row, column = "row", "column"
-    outer = [dim for dim in kernel.kept if dim not in (*down, *across)]
-    height, width, depth = (values[name] for name in ("rows_per_thread", "columns_per_thread", "depth"))
-    sides = (found.left, found.rows), (found.right, found.columns)
-    operands = [access for access, dims in sides if _tiled(kernel, access, dims)]
-    slabs = [stage(nest, x, Memory.SHARED, "A block's threads share each element of it.") for x in operands]
-
-    def shape(loops: Loops) -> None:
-        loops.merge(down, row, "Together these count through the rows of the left operand.")
-        loops.merge(across, column, "Together these count through the columns of the right operand.")
-        loops.split(
-            row,
-            height,
-            "rows",
-            f"A thread computes {height} rows, and reuses each element of the right operand for all.",
-        )
-        loops.split(row, _THREADS_Y, "y", f"A block has {_THREADS_Y} rows of threads.")
-        loops.split(column, _THREADS_X, "x", "A warp takes neighbouring columns.")
-        loops.split(
-            column,
-            width,
-            "columns",
-            f"A thread computes {width} columns, and reuses each element of the left operand for all.",
-        )
-        loops.split(term, depth, "depth", f"The operands come in slabs of {depth} terms.")
-        order: list[Label] = [*outer, row, column, "y", "x", *kernel.reduced, "depth", "rows", "columns"]
-        loops.order(order, "A thread's own results go innermost, so that they stay in registers.")
-        loops.merge([*outer, row, column], "tiles", "One loop over all the tiles of results.")
-        loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
-        loops.bind("y", ParallelType.TIDY, "Its rows of threads share the tile's rows.")
-        loops.bind("x", ParallelType.TIDX, "Neighbouring threads store neighbouring results.")
-        loops.bind(
-            "depth", ParallelType.UNROLL, "Unrolled, four terms come from shared memory in one access."
-        )
-        loops.bind("rows", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
-        loops.bind("columns", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
-
-    total = nest.spread(shape)
-    nest.inline("The epilogue takes each thread's results from its registers.")
-    for slab, access in zip(slabs, operands, strict=True):
-        reason = "The block loads one slab at a time."
-        nest.draft.do(ComputeAt(slab, total.tensor, total.depth(term)), reason)
-        _load_together(
-            nest, slab, access, term if access is found.right and access.order[-1] not in across else None
-        )
-
-
-def _load_together(nest: Nest, slab: TensorId, access: Access, term: Dim | None) -> None:
-    """With a `term`, the slab is turned round, so that this dimension goes outside its columns."""
-    state = nest.draft.state
-    places = in_memory(state[access.tensor], nest.kernel.layouts.get(access.tensor))
-    loops = Loops(nest.draft, slab, range(len(state[slab].loop)))
+def _load_together(nest: Nest, slab: TensorId, access: Read, term: Dim | None) -> None:
+    """All threads load the slab. With a `term`, it is transposed to put that outside its columns."""
+    places, rank = access.places, len(nest.builder.state[slab].loop)
+    loops = Loops(nest.builder, slab, range(rank))
     if access.dims and term in real(access.dims):
         depth = access.dims.index(term)
         others = [place for place in places if place != depth]
-        order = (*(place for place in range(len(loops.labels)) if place not in places), depth, *others)
+        order = (*(place for place in range(rank) if place not in places), depth, *others)
         reason = "Its columns lie side by side in shared memory, so a warp reads them from different banks."
-        nest.draft.do(SetAllocationOrder(slab, order), reason)
-        loops.split(
-            depth, _SECTOR_BYTES // access.itemsize, "sector", "Neighbouring threads load neighbouring terms."
-        )
+        nest.builder.do(SetAllocationOrder(slab, order), reason)
+        sector = H100.sector_bytes // access.itemsize
+        loops.split(depth, sector, "sector", "Neighbouring threads load neighbouring terms.")
         loops.order([depth, *others, "sector"], "The rest of a warp takes other columns.")
         loops.merge([depth, *others, "sector"], "elements", "One loop over the slab.")
     else:

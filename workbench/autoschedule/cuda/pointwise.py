@@ -1,57 +1,95 @@
-"""Kernels with no reduction: one flat loop in the order of memory, dealt out to threads."""
+"""Recipes for pointwise ops and for stencils."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from workbench.arith.expr import ONE
-from workbench.autoschedule.cuda.vectors import (
-    add_copies,
-    describe_factor,
-    find_vectors,
-    place_staged,
-    vector_factor,
-    vectorize,
-    width_knob,
-)
-from workbench.autoschedule.kernels import Kernel
-from workbench.autoschedule.recipes.knobs import Knob, Values, power_of_two
-from workbench.autoschedule.recipes.loops import Loops
-from workbench.autoschedule.recipes.nest import Nest
+from workbench.autoschedule.cuda import vectors
+from workbench.autoschedule.nest import Label, Loops, Nest
+from workbench.autoschedule.report import power_of_two
 from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.lower.device import H100
+from workbench.schedule.primitives.loops import SetMemory
 
-FULL_GPU = 1 << 18  # threads
-
-
-def knobs(kernel: Kernel) -> Mapping[str, Knob]:
-    width, points = width_knob(kernel, find_vectors(kernel, kernel.order)), kernel.size(kernel.order)
-    return {
-        "vector": width,
-        "threads": power_of_two(min(points / width.default, 256), 32, 1024),
-        "unroll": power_of_two(min(points // FULL_GPU, 4) // width.default, 1, 8),
-    }
+_THREADS = 256  # in a block
 
 
-def schedule(nest: Nest, values: Values) -> None:
-    kernel, vectors = nest.kernel, find_vectors(nest.kernel, nest.kernel.order)
-    factor = vector_factor(kernel, vectors, values["vector"])
-    copies = add_copies(nest, vectors, factor)
-    run = vectors.run if factor != ONE else kernel.order
+def pointwise(nest: Nest) -> None:
+    """Merge all loops in the order of memory, and deal the result out to blocks, threads and vectors.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (1024, 1024))
+    >>> y = f.output(wb.exp(x, name="y"))
+    >>> _ = f.auto_schedule("cuda")
+    >>> y
+    y[i11{1024} BIDx, i12{256} TIDx, i10{4} Vectorize]
+    """
+    kernel, found = nest.kernel, vectors.find_vectors(nest.kernel, nest.kernel.order)
+    width = vectors.tune_width(nest, found)
+    points, usual_width = kernel.size(kernel.order), nest.knobs["vector"].default
+    threads, unroll = nest.tune(
+        threads=power_of_two(min(points / usual_width, _THREADS), H100.warp, H100.max_threads),
+        unroll=power_of_two(min(points // H100.resident_threads, 4) // usual_width, 1, 8),
+    )
+    factor = vectors.vector_factor(kernel, found, width)
+    copies, staged = vectors.add_copies(nest, found, factor)
+    run = found.run if factor != ONE else kernel.order
     outer = kernel.order[: len(kernel.order) - len(run)]
-
-    def shape(loops: Loops) -> None:
+    for loops in nest.references():
         loops.group("The loops follow the order in memory.", rows=outer, elements=run)
-        loops.split("elements", factor, "vector", describe_factor(factor, values["vector"]))
-        loops.merge(
-            ["rows", "elements"], "elements", "One loop over all, so that short rows leave no thread idle."
-        )
-        loops.split("elements", values["threads"], "threads", f"A block has {values['threads']} threads.")
-        loops.split("elements", values["unroll"], "turns", "A thread has several loads in flight at once.")
+        loops.split("elements", factor, "vector", vectors.describe_factor(factor, width))
+        reason = "One loop over all, so that short rows leave no thread idle."
+        loops.merge(["rows", "elements"], "elements", reason)
+        loops.split("elements", threads, "threads", f"A block has {threads} threads.")
+        loops.split("elements", unroll, "turns", "A thread has several loads in flight at once.")
         loops.bind("elements", ParallelType.BIDX, "The blocks share out the rest.")
         loops.bind("turns", ParallelType.UNROLL, "Unrolled, the loads need not wait for each other.")
         loops.bind("threads", ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
+    vectors.vectorize_and_inline(nest, copies, staged)
 
-    nest.spread(shape)
-    vectorize(nest, copies.in_step)
+
+def stencil(nest: Nest) -> None:
+    """Give a block a tile, and a thread a few rows of it. Expensive producers go to shared memory.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (1025, 1025))
+    >>> y = f.output(wb.compute((1024, 1024), lambda i, j: x[i, j] + x[i + 1, j + 1], name="y"))
+    >>> _ = f.auto_schedule("cuda")
+    >>> y
+    y[i10{1024} BIDx, i9{8} TIDy, i5{32} TIDx, i7{4} Unroll]
+    """
+    kernel, has_rows = nest.kernel, len(nest.kernel.order) > 1
+    if not (kernel.attached or (has_rows and min(kernel.size([x]) for x in kernel.order[-2:]) >= H100.warp)):
+        pointwise(nest)
+        return
+    if has_rows:
+        widths, heights = power_of_two(H100.warp, H100.warp, 2 * H100.warp), power_of_two(4, 1, 4)
+        width, height = nest.tune(threads_x=widths, rows_per_thread=heights)
+    else:
+        [width], height = nest.tune(threads_x=power_of_two(_THREADS, H100.warp, H100.max_threads)), 1
+    row: Label = kernel.order[-2] if has_rows else "no row"
+    column, threads_y = kernel.order[-1], max(_THREADS // width, 1)
+    for loops in nest.references():
+        loops.split(column, width, "x", f"A tile is {width} elements wide.")
+        reason = f"A thread takes {height} rows, which share their neighbours' loads."
+        loops.split(row, height, "rows", reason)
+        loops.split(row, threads_y, "y", f"A block has {threads_y} rows of threads.")
+        loops.gather_tiles(kernel.order, ["y", "x", "rows"])
+        bind_tile(loops)
+        loops.bind("rows", ParallelType.UNROLL, "Unrolled, the rows keep what they share in registers.")
     nest.inline()
-    place_staged(nest, copies)
+    for loops in nest.attach_producers():
+        reason = "Each thread reads what its neighbours computed."
+        nest.builder.do(SetMemory(loops.tensor, Memory.SHARED), reason)
+        loops.split(column, width, "x", "The tile's threads cover the halo in a further turn.")
+        loops.split(row, threads_y, "y", "So do its rows of threads.")
+        loops.order([*kernel.order[:-1], "y", column, "x"], "It lies in shared memory row by row.")
+        bind_tile(loops)
+        loops.parallelize()
+
+
+def bind_tile(loops: Loops) -> None:
+    """Bind the loops "tiles", "y" and "x" to the blocks and their threads."""
+    loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
+    loops.bind("y", ParallelType.TIDY, "Rows of threads share the tile's rows.")
+    loops.bind("x", ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")

@@ -1,112 +1,133 @@
-"""Two orders in memory, which meet in a tile of shared memory."""
+"""Two orders in memory, which meet in a tile of shared memory or in a thread's registers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
-from workbench.autoschedule.accesses import Access
-from workbench.autoschedule.cuda.register_transpose import SIDE, can_turn_in_registers, turn_in_registers
-from workbench.autoschedule.kernels import Kernel
+from workbench.arith.expr import ONE
+from workbench.autoschedule.cuda import vectors
+from workbench.autoschedule.cuda.pointwise import bind_tile
+from workbench.autoschedule.kernel import Kernel, common_run
+from workbench.autoschedule.nest import Nest
 from workbench.autoschedule.patterns import Crossing, crossing
-from workbench.autoschedule.recipes.knobs import Knob, Values, among, power_of_two
-from workbench.autoschedule.recipes.loops import Loops
-from workbench.autoschedule.recipes.nest import Nest
-from workbench.autoschedule.recipes.transpose import cut_into_tiles, turn_round
+from workbench.autoschedule.report import Knob, among, power_of_two
+from workbench.autoschedule.tiles import OVER_TILES, add_tiles, cut_into_tiles, in_both_orders
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
+from workbench.lower.device import H100
 from workbench.schedule.primitives.loops import SetMemory
 
-_BANK_BYTES = 4
-_SHARED_BYTES = 48 * 1024  # that any GPU gives a block
 # By the length of a padded row: the rows of threads, which divide it.
 _ROWS_OF_THREADS = {33: 3, 34: 2, 36: 4, 65: 5, 66: 6, 68: 4}
+_SIDE = H100.vector_bytes // 4  # of a thread's square, in elements of 4 bytes
+_MOST_SQUARES = 2  # that a thread holds
+_THREADS_X, _THREADS_Y = 8, 16  # with squares, a warp then uses whole sectors in both orders
+_ONE_TILE = "A block keeps one tile at a time, and a thread one element of the rest."
 
 
-def _tiles_that_fit(kernel: Kernel, side: int) -> int:
-    crossed = crossing(kernel)
-    assert crossed
-    return _SHARED_BYTES // (side * (side + _BANK_BYTES) * max(x.itemsize for x in crossed.others))
+def transpose(nest: Nest) -> None:
+    """Keep both orders coalesced. If vectors divide the sizes, each thread transposes a square of 4 x 4.
 
-
-def knobs(kernel: Kernel) -> Mapping[str, Knob]:
-    crossed = crossing(kernel)
+    >>> f = wb.Fusion()
+    >>> a = f.input("a", (512, 512))
+    >>> b = f.input("b", (512, 512))
+    >>> y = f.output(wb.add(a, wb.transpose(b), name="y"))
+    >>> _ = f.auto_schedule("cuda")
+    >>> y
+    y[i20{128} BIDx, i19{16} TIDy, i17{8} TIDx, i15{4}, i13{4} Vectorize]
+    """
+    kernel, crossed = nest.kernel, crossing(nest.kernel)
     assert crossed
     if crossed.is_narrow:
-        return {"threads": power_of_two(128, 32, 128)}
-    fits = _tiles_that_fit(kernel, 64) >= len(crossed.others)
-    sizes = crossed.height, crossed.width
-    found = {"tile": among(min(sizes) // 2, (32, 64) if fits else (32,))}
-    if can_turn_in_registers(kernel, crossed):
+        return _in_strips(nest, crossed)
+    sizes, fits = (crossed.height, crossed.width), _tiles_that_fit(crossed, 64) >= len(crossed.others)
+    [side] = nest.tune(tile=among(min(sizes) // 2, (32, 64) if fits else (32,)))
+    if _can_use_registers(kernel, crossed):
         # At a size that the vectors do not divide, only the tile keeps both sides coalesced.
-        divides = kernel.is_known((*crossed.along, *crossed.across)) and math.gcd(SIDE, *sizes) == SIDE
-        found["vector"] = Knob(SIDE if divides else 1, (1, SIDE))
-    return found
+        divides = kernel.is_known((*crossed.along, *crossed.across)) and math.gcd(_SIDE, *sizes) == _SIDE
+        if nest.tune(vector=Knob(_SIDE if divides else 1, (1, _SIDE))) == [_SIDE]:
+            return _in_registers(nest, crossed)
+    return _in_padded_tiles(nest, crossed, side)
 
 
-def schedule(nest: Nest, values: Values) -> None:
-    crossed = crossing(nest.kernel)
-    assert crossed
-    if crossed.is_narrow:
-        _in_strips(nest, crossed, values["threads"])
-        return
-    if values.get("vector") == SIDE:
-        turn_in_registers(nest, crossed)
-        return
-    side = values["tile"]
-    chosen = crossed.others[: _tiles_that_fit(nest.kernel, side)]
-    turned = _through_shared_memory(nest, chosen)
-    narrowest = min(access.itemsize for access in chosen)
+def _tiles_that_fit(crossed: Crossing, side: int) -> int:
+    return H100.shared_bytes // (side * (side + H100.bank_bytes) * max(x.itemsize for x in crossed.others))
 
-    def shape(loops: Loops, fast: str, slow: str) -> None:
-        tensor = nest.draft.state[loops.tensor]
+
+def _add_shared_tiles(nest: Nest, crossed: Crossing, side: int) -> list[TensorId]:
+    """Add as many tiles as fit. Returns the tensors that run in the other order."""
+    tiles, transposed = add_tiles(nest, crossed.others[: _tiles_that_fit(crossed, side)])
+    reason = "Other threads read the tile than those that write it."
+    for tile in tiles:
+        nest.builder.do(SetMemory(tile, Memory.SHARED), reason)
+    return transposed
+
+
+def _in_padded_tiles(nest: Nest, crossed: Crossing, side: int) -> None:
+    """A split that overruns pads each row of the tile, so that a column lies in different banks."""
+    narrowest = min(access.itemsize for access in crossed.others[: _tiles_that_fit(crossed, side)])
+    for loops, slow, fast in in_both_orders(nest, crossed, _add_shared_tiles(nest, crossed, side)):
+        tensor = nest.builder.state[loops.tensor]
         itemsize = tensor.dtype.itemsize if tensor.memory is Memory.SHARED else narrowest
-        pitch = side + max(_BANK_BYTES // itemsize, 1)
-        rows = _ROWS_OF_THREADS[pitch]
-        cut_into_tiles(loops, nest.kernel, crossed, side, side)
+        pitch = side + max(H100.bank_bytes // itemsize, 1)
+        rows, turns = _ROWS_OF_THREADS[pitch], pitch // _ROWS_OF_THREADS[pitch]
+        cut_into_tiles(loops, side, side)
         loops.order(["tiles", fast, slow], "The threads go along this tensor's own innermost axis.")
-        reason = (
-            f"A pitch of {rows} x {pitch // rows} = {pitch} puts a column of the tile in different banks."
-        )
-        loops.split(slow, pitch // rows, "turns", reason)
+        reason = f"A pitch of {rows} x {turns} = {pitch} puts a column of the tile in different banks."
+        loops.split(slow, turns, "turns", reason)
         loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
         loops.bind(fast, ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
         loops.bind(slow, ParallelType.TIDY, "Rows of threads share the tile's rows.")
+    nest.inline(_ONE_TILE)
 
-    _spread_both_ways(nest, shape, turned)
 
-
-def _in_strips(nest: Nest, crossed: Crossing, threads: int) -> None:
+def _in_strips(nest: Nest, crossed: Crossing) -> None:
     """A tile is all of the short axis, and a thread for each element of the long one."""
-    turned = _through_shared_memory(nest, crossed.others[: _tiles_that_fit(nest.kernel, 32)])
+    [threads] = nest.tune(threads=power_of_two(128, H100.warp, 128))
     is_flat = crossed.height < crossed.width
     long, short = ("along", "across") if is_flat else ("across", "along")
     height, width = (crossed.height, threads) if is_flat else (threads, crossed.width)
-
-    def shape(loops: Loops, fast: str, slow: str) -> None:
-        cut_into_tiles(loops, nest.kernel, crossed, height, width)
+    for loops, _, fast in in_both_orders(nest, crossed, _add_shared_tiles(nest, crossed, 32)):
+        cut_into_tiles(loops, height, width)
         loops.order(["tiles", long, short], "The tile lies in shared memory with its short axis innermost.")
         if fast == short:
             loops.merge([long, short], "turns", "So does this tensor, whose part of it is one run.")
             loops.split("turns", threads, long, "The threads go through that run in turns.")
-        loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
-        loops.bind(long, ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
-
-    _spread_both_ways(nest, shape, turned)
-
-
-def _through_shared_memory(nest: Nest, accesses: Sequence[Access]) -> list[TensorId]:
-    """Gives the tensors that run in the order of these accesses."""
-    tiles, turned = turn_round(nest, accesses)
-    for tile in tiles:
-        nest.draft.do(SetMemory(tile, Memory.SHARED), "Other threads read the tile than those that write it.")
-    return turned
+        loops.rename(long, "x")
+        bind_tile(loops)
+    nest.inline(_ONE_TILE)
 
 
-def _spread_both_ways(nest: Nest, shape: Callable[..., None], turned: Sequence[TensorId]) -> None:
-    nest.spread(partial(shape, fast="along", slow="across"), [x for x in nest.dims_of if x not in turned])
-    if turned:
-        nest.spread(partial(shape, fast="across", slow="along"), turned)
-    nest.inline("A block keeps one tile at a time, and a thread one element of the rest.")
+def _can_use_registers(kernel: Kernel, crossed: Crossing) -> bool:
+    """Whether every access can be a vector, along one order or the other."""
+    for access in kernel.accesses:
+        run = crossed.across if access in crossed.others else crossed.along
+        is_plain = access.dims is not None and access.is_sole and not access.is_repeated
+        is_whole = kernel.spans(access) and common_run(run, access.order) == run
+        if not (is_plain and is_whole and access.itemsize == 4):
+            return False
+    has_all_dims = all(len(access.order) == len(kernel.order) for access in crossed.others)
+    return has_all_dims and len(crossed.others) <= _MOST_SQUARES
+
+
+def _in_registers(nest: Nest, crossed: Crossing) -> None:
+    kernel = nest.kernel
+    height = vectors.vector_factor(kernel, vectors.Vectors(crossed.across), _SIDE)
+    width = vectors.vector_factor(kernel, vectors.Vectors(crossed.along), _SIDE)
+    reads = vectors.Vectors(crossed.along, tuple(x for x in kernel.reads if x not in crossed.others))
+    writes = vectors.Vectors(crossed.along, tuple(x for x in kernel.writes if x not in crossed.others))
+    copies = vectors.add_copies(nest, reads, width)[0]
+    transposed = add_tiles(nest, crossed.others)[1]
+    copies += vectors.add_copies(nest, writes, width)[0] + (transposed if height != ONE else [])
+    for loops, slow, fast in in_both_orders(nest, crossed, transposed):
+        loops.split("columns", width, "along", vectors.describe_factor(width, _SIDE))
+        reason = "It takes as many in the other order, so that both are vectors."
+        loops.split("rows", height, "across", reason)
+        loops.split("columns", _THREADS_X, "x", f"{_THREADS_X} threads store neighbouring vectors.")
+        loops.split("rows", _THREADS_Y, "y", f"{_THREADS_Y} rows of threads load neighbouring vectors.")
+        reason = "A thread's square goes innermost, ending in this tensor's own innermost axis."
+        loops.gather_tiles(OVER_TILES, ["y", "x", slow, fast], reason)
+        bind_tile(loops)
+    reason = "The square stays in registers, so no thread waits for another."
+    vectors.vectorize_and_inline(nest, copies, {}, reason)

@@ -1,30 +1,32 @@
-"""Wide loads and stores, through copies in registers."""
+"""Wide loads and stores. Only a copy can be vectorized, so each goes through a copy in registers."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial, reduce
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, Const, Expr, as_int, call
-from workbench.autoschedule.accesses import Access, by_stride, in_memory
-from workbench.autoschedule.alignment import multiples
-from workbench.autoschedule.kernels import Kernel, common_run
-from workbench.autoschedule.recipes.knobs import Knob, power_of_two
-from workbench.autoschedule.recipes.loops import Loops
-from workbench.autoschedule.recipes.nest import Nest
-from workbench.autoschedule.segmenter.iteration_space import Dim, Dims, real
+from workbench.autoschedule.iteration_space import Dims, real
+from workbench.autoschedule.kernel import Access, Kernel, Read, by_stride, common_run
+from workbench.autoschedule.nest import Loops, Nest
+from workbench.autoschedule.patterns import Run
+from workbench.autoschedule.report import power_of_two
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Load, Mapped, OpKind, TensorId
+from workbench.ir.op import Mapped, OpKind, TensorId
 from workbench.ir.tensor import Memory, Tensor
+from workbench.lower.device import H100
 from workbench.ops.builder import aligned
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import Parallelize
 from workbench.schedule.rewrites.cache import CacheRead
 
-_WIDEST_BYTES = 16
+Staged = dict[TensorId, tuple[TensorId, int]]  # for each copy, its reader and its innermost axis in memory
+
+_WIDE_LOAD = "Only a copy can be a wide load, so {} goes to registers first."
+_WIDE_STORE = "Only a copy can be a wide store, so {} is computed in registers."
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,51 +36,41 @@ class Vectors:
     Those that are `staged` cannot share their reader's loops, and need the width to divide all `multiples`.
     """
 
-    run: tuple[Dim, ...] = ()
+    run: Run = ()
     accesses: tuple[Access, ...] = ()
-    staged: tuple[Access, ...] = ()
+    staged: tuple[Read, ...] = ()
     multiples: tuple[Expr, ...] = ()
 
 
-@dataclass
-class Copies:
-    """The tensors to vectorize: those that take their readers' loops, and those to place in a reader."""
-
-    in_step: list[TensorId] = field(default_factory=list)
-    staged: dict[TensorId, TensorId] = field(default_factory=dict)
-
-
-def find_vectors(kernel: Kernel, loop: tuple[Dim, ...]) -> Vectors:
-    """Along the end of `loop`. One narrow access would spoil it: its threads would be a vector apart."""
-    run = loop
+def find_vectors(kernel: Kernel, loop: Run) -> Vectors:
+    """The vectors along the end of `loop`. All accesses must be wide, or threads would be a vector apart."""
+    run, staged = loop, dict[Read, list[Expr]]()
     moving = [access for access in kernel.accesses if loop and loop[-1] in access.depends]
-    ways = Counter((access.tensor, access.reader) for access in kernel.accesses)
-    staged: dict[Access, list[Expr]] = {}
+    if not moving or not all(access.is_sole for access in moving):
+        return Vectors()
     for access in moving:
-        if ways[access.tensor, access.reader] > 1:
-            return Vectors()
         if shared := common_run(run, _contiguous(kernel, access)):
             run = shared
-        elif access.reader is not None and (found := multiples(kernel, access, loop[-1])):
+        elif isinstance(access, Read) and (found := kernel.alignment(access, loop[-1])):
             run, staged[access] = loop[-1:], found
         else:
             return Vectors()
     needed = dict.fromkeys(size for found in staged.values() for size in found)
-    return Vectors(run, tuple(moving), tuple(staged), tuple(needed)) if moving else Vectors()
+    return Vectors(run, tuple(moving), tuple(staged), tuple(needed))
 
 
-def _contiguous(kernel: Kernel, access: Access) -> tuple[Dim, ...]:
+def _contiguous(kernel: Kernel, access: Access) -> Run:
     """The dimensions along which one copy can take it, in aligned vectors, if their sizes allow."""
-    if access.reader is None or access.dims is not None:
+    if not isinstance(access, Read) or access.dims is not None:
         return () if access.is_repeated else access.order
     source, reader = kernel.state[access.tensor], kernel.state[access.reader]
     assert reader.op
-    if not isinstance(load := reader.op.values[0], Load) or reader.op.reducer or load.tensor != source.id:
+    if reader.op.values[0] != access.load or reader.op.reducer:
         return ()
     # The reader is a copy itself: a reshape of a dense array, or a gather of whole rows.
-    places, dims = in_memory(source, kernel.layouts.get(source.id)), kernel.dims_of[reader.id]
+    load, places, dims = access.load, list(access.places), kernel.dims_of[reader.id]
     if reader.op.kind is OpKind.RESHAPE:
-        is_dense = places == sorted(places) and not any(x.expanded for x in source.domain(source.visible))
+        is_dense = places == sorted(places) and not source.expanded
         return real(dims) if is_dense and load == aligned(source) else ()
     last = load.indices[places[-1]] if places else None
     if not isinstance(last, Mapped) or reader.root != reader.logical:
@@ -89,15 +81,15 @@ def _contiguous(kernel: Kernel, access: Access) -> tuple[Dim, ...]:
     return () if any(dims[last.axis] in used for used in picking) else real([dims[last.axis]])
 
 
-def width_knob(kernel: Kernel, vectors: Vectors) -> Knob:
-    most = _WIDEST_BYTES // max((access.itemsize for access in vectors.accesses), default=_WIDEST_BYTES)
-    return power_of_two(
-        math.gcd(most, kernel.size(vectors.run), *map(kernel.value, vectors.multiples)), 1, most
-    )
+def tune_width(nest: Nest, vectors: Vectors) -> int:
+    """Declare the knob "vector". Its default is the widest that the hinted sizes allow."""
+    most = H100.vector_bytes // max((x.itemsize for x in vectors.accesses), default=H100.vector_bytes)
+    sizes = nest.kernel.size(vectors.run), *map(nest.kernel.hints.value, vectors.multiples)
+    return nest.tune(vector=power_of_two(math.gcd(most, *sizes), 1, most))[0]
 
 
 def vector_factor(kernel: Kernel, vectors: Vectors, width: int) -> Expr:
-    """`width` in the calls whose sizes it divides, and else 1."""
+    """The factor to split by: `width` in the calls whose sizes it divides, and else 1."""
     extents = [kernel.extent(dim) for dim in vectors.run]
     known = math.prod(size for size in map(as_int, extents) if size is not None)
     symbolic = [extent for extent in extents if as_int(extent) is None]
@@ -117,58 +109,52 @@ def describe_factor(factor: Expr, width: int) -> str:
     return f"A thread moves {width} neighbours in one access, in the calls whose sizes allow it."
 
 
-def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> Copies:
+def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> tuple[list[TensorId], Staged]:
+    """Returns the copies to vectorize: those that take their readers' loops, and the staged ones."""
     if factor == ONE:
-        return Copies()
-    direct = [x for x in vectors.accesses if x.reader is not None and x not in vectors.staged]
-    reads: dict[tuple[TensorId, Dims | None], list[Access]] = {}
-    for access in (x for x in direct if x.dims is not None):
-        reads.setdefault((access.tensor, access.dims), []).append(access)
-    copies = [
-        nest.cache_read(
-            alike, f"Only a copy can be a wide load, so {nest.name(tensor)} goes to registers first."
-        )
-        for (tensor, _), alike in reads.items()
-    ]
-    computed_by: dict[TensorId, TensorId] = {}
-    for access in (access for access in vectors.accesses if access.reader is None):
-        reason = f"Only a copy can be a wide store, so {nest.name(access.tensor)} is computed in registers."
-        computed_by[access.tensor], storing = nest.cache_write(access, reason)
-        copies.append(storing)
-    made = Copies(copies)
-    for access in (x for x in vectors.accesses if x.reader is not None):
-        assert access.reader is not None
-        reader = computed_by.get(access.reader, access.reader)
-        if access in vectors.staged:
-            reason = f"Only a copy can be a wide load, so {nest.name(access.tensor)} goes to registers first."
-            made.staged[nest.draft.make(CacheRead(access.tensor, Memory.LOCAL, (reader,)), reason)] = reader
-        elif access.dims is None:
-            made.in_step.append(reader)
-    return made
+        return [], {}
+    reads = [access for access in vectors.accesses if isinstance(access, Read)]
+    plain: dict[tuple[TensorId, Dims], list[Read]] = {}
+    for read in reads:
+        if read.dims is not None and read not in vectors.staged:
+            plain.setdefault((read.tensor, read.dims), []).append(read)
+    copies = [nest.cache_read(alike, _WIDE_LOAD.format(nest.name(id_))) for (id_, _), alike in plain.items()]
+    computed_by, staged = dict[TensorId, TensorId](), Staged()
+    for write in (access for access in vectors.accesses if access not in reads):
+        computed_by[write.tensor], copy = nest.cache_write(write, _WIDE_STORE.format(nest.name(write.tensor)))
+        copies.append(copy)
+    for read in reads:
+        reader = computed_by.get(read.reader, read.reader)
+        if read in vectors.staged:
+            step = CacheRead(read.tensor, Memory.LOCAL, (reader,))
+            copy = nest.builder.make(step, _WIDE_LOAD.format(nest.name(read.tensor)))
+            staged[copy] = reader, read.places[-1]
+        elif read.dims is None:
+            copies.append(reader)
+    return copies, staged
 
 
-def vectorize(nest: Nest, copies: list[TensorId]) -> None:
-    for copy in (nest.draft.state[id_] for id_ in copies):
-        _vectorize(nest, copy, _innermost(copy))
-
-
-def place_staged(nest: Nest, copies: Copies) -> None:
-    """Call it last, once their readers are inlined."""
-    for id_, reader in copies.staged.items():
+def vectorize_and_inline(
+    nest: Nest, copies: Iterable[TensorId], staged: Staged, reason: str | None = None
+) -> None:
+    """The last steps of a recipe. A staged copy can be placed only once its reader is inlined."""
+    builder = nest.builder
+    for id_ in copies:
+        _vectorize(nest, id_, _innermost(builder.state[id_]))
+    nest.inline(reason)
+    for id_, (reader, last) in staged.items():
         reason = f"A thread copies just the vector that it is about to use in {nest.name(reader)}."
-        nest.draft.do(ComputeAt(id_, reader, _innermost(nest.draft.state[reader])), reason)
-        copy = nest.draft.state[id_]
-        source = nest.draft.state[copy.producers[0]]
-        last = in_memory(source, None)[-1]
-        loops = Loops(nest.draft, id_, range(len(copy.loop)))
-        loops.order((k for k in range(len(copy.loop)) if k != last), "Its last loop runs along memory.")
-        _vectorize(nest, copy, len(copy.loop) - 1)
+        builder.do(ComputeAt(id_, reader, _innermost(builder.state[reader])), reason)
+        places = range(len(builder.state[id_].loop))
+        outer = [place for place in places if place != last]
+        Loops(builder, id_, places).order(outer, "Its last loop runs along memory.")
+        _vectorize(nest, id_, places[-1])
 
 
 def _innermost(tensor: Tensor) -> int:
     return max(at for at, axis in enumerate(tensor.loop) if not tensor.axes[axis].is_broadcast)
 
 
-def _vectorize(nest: Nest, copy: Tensor, axis: int) -> None:
-    reason = f"{copy.name} moves each vector with one instruction."
-    nest.draft.do(Parallelize(copy.id, axis, ParallelType.VECTORIZE), reason)
+def _vectorize(nest: Nest, copy: TensorId, axis: int) -> None:
+    reason = f"{nest.name(copy)} moves each vector with one instruction."
+    nest.builder.do(Parallelize(copy, axis, ParallelType.VECTORIZE), reason)

@@ -10,6 +10,7 @@ from workbench.frontend.definition import arrays
 from workbench.frontend.python.values import Instance
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
+from workbench.lower.device import H100
 
 CONSTANTS: dict[str, Any] = {
     **{f"DataType.{name}": dtype for name, dtype in NVFUSER_DTYPES.items()},
@@ -27,5 +28,6 @@ def device_answer(name: str) -> Any:
     """What an H100 answers to a question about the GPU, or None if this is not one."""
     if found := re.fullmatch(r"is_pre_(volta|ampere|hopper|blackwell)", name):
         return found[1] == "blackwell"
-    properties = {"major": 9, "minor": 0, "multi_processor_count": 132, "warp_size": 32}
-    return {"get_device_capability": (9, 0), "get_device_properties": Instance(properties)}.get(name)
+    properties = dict(zip(("major", "minor"), H100.capability, strict=True))
+    properties |= {"multi_processor_count": H100.multiprocessors, "warp_size": H100.warp}
+    return {"get_device_capability": H100.capability, "get_device_properties": Instance(properties)}.get(name)

@@ -9,7 +9,7 @@ from workbench.arith.expr import ONE, find
 from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.halide import directives
 from workbench.frontend.halide.emitting import Emission
-from workbench.frontend.halide.language import Definition, Origin, Reduction, invalid
+from workbench.frontend.halide.language import Definition, Reduction, invalid
 from workbench.frontend.halide.sizes import with_symbols
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import TensorId

@@ -9,18 +9,19 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import Mismatch, function
 from workbench.frontend.cpp.values import Record
 from workbench.ir.domain import ParallelType
+from workbench.lower.device import H100
 
 _PROPERTIES = {
-    "major": 9,
-    "minor": 0,
-    "warpSize": 32,
-    "multiProcessorCount": 132,
-    "maxThreadsPerBlock": 1024,
-    "maxThreadsPerMultiProcessor": 2048,
-    "sharedMemPerBlock": 48 * 1024,
-    "sharedMemPerBlockOptin": 227 * 1024,
-    "regsPerBlock": 64 * 1024,
-    "regsPerMultiprocessor": 64 * 1024,
+    "major": H100.capability[0],
+    "minor": H100.capability[1],
+    "warpSize": H100.warp,
+    "multiProcessorCount": H100.multiprocessors,
+    "maxThreadsPerBlock": H100.max_threads,
+    "maxThreadsPerMultiProcessor": H100.threads_per_multiprocessor,
+    "sharedMemPerBlock": H100.shared_bytes,
+    "sharedMemPerBlockOptin": H100.shared_bytes_on_request,
+    "regsPerBlock": H100.registers,
+    "regsPerMultiprocessor": H100.registers,
 }
 _LAUNCH_SIZES = [f"{kind}Dim.{axis}" for kind in ("grid", "block") for axis in "xyz"]
 
@@ -29,7 +30,7 @@ _LAUNCH_SIZES = [f"{kind}Dim.{axis}" for kind in ("grid", "block") for axis in "
 def properties(c: Context, device: Any = None) -> Record:
     c.recording.assume("the device", "Its properties are an H100's. Give one as a size to change it.")
     fields = {name: c.recording.given(name) or value for name, value in _PROPERTIES.items()}
-    limits = {"maxThreadsDim": [1024, 1024, 64], "maxGridSize": [2**31 - 1, 65535, 65535]}
+    limits = {"maxThreadsDim": list(H100.max_block), "maxGridSize": list(H100.max_grid)}
     return Record("cudaDeviceProp", {**fields, **limits})
 
 

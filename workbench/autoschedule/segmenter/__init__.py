@@ -1,1 +1,0 @@
-"""Parting a fusion into kernels."""
