@@ -1,4 +1,4 @@
-"""What a kernel is specialised to: the sizes and strides of a call."""
+"""The sizes and strides that a kernel is specialised to, and the arithmetic of addresses."""
 
 from __future__ import annotations
 
@@ -17,15 +17,18 @@ from workbench.ir.tensor import Tensor
 
 @dataclass(frozen=True)
 class Binding:
-    """Strides count elements. An input that is not listed is dense, in the order that it declares."""
+    """The value of each symbolic size in one call, and the strides of its inputs, counted in elements.
+
+    An input that is not listed is dense, in the order that it declares.
+    """
 
     values: tuple[tuple[str, int], ...] = ()
     input_strides: tuple[tuple[TensorId, tuple[int, ...]], ...] = ()
-    tests_promises: bool = False  # as the policy "error" would, so that a broken one does no harm
+    tests_promises: bool = False  # test promised indices at run time, as the policy "error" does
 
     @staticmethod
     def of(state: State, sizes: Mapping[str, Number]) -> Binding:
-        """With dense inputs, and those of `sizes` that the state's kernels depend on."""
+        """The binding for dense inputs. It keeps only the sizes that the state's kernels depend on."""
         return Binding(tuple((name, int(sizes[name])) for name in size_symbols(state)))
 
     @cached_property
@@ -41,13 +44,12 @@ class Binding:
         return tuple(map(self.evaluate, tensor.shape))
 
     def stored_shape(self, tensor: Tensor) -> tuple[int, ...]:
-        """With 1 for each broadcast, expanded or not."""
-        return tuple(
-            1 if axis.is_broadcast else self.evaluate(axis.extent) for axis in tensor.domain(tensor.visible)
-        )
+        """The shape with 1 for each broadcast, whether it is expanded or not."""
+        axes = tensor.domain(tensor.visible)
+        return tuple(1 if axis.is_broadcast else self.evaluate(axis.extent) for axis in axes)
 
     def strides(self, tensor: Tensor) -> tuple[int, ...]:
-        """In global memory. An axis with one element has stride 0."""
+        """The tensor's strides in global memory. An axis with one element has stride 0."""
         for id_, strides in self.input_strides:
             if id_ == tensor.id:
                 return strides
@@ -55,16 +57,14 @@ class Binding:
         return dense_strides(self.stored_shape(tensor), order)
 
     def footprint(self, tensor: Tensor) -> int:
-        """The number of cells from its first element to its last."""
-        shape = self.stored_shape(tensor)
-        return (
-            0
-            if 0 in shape
-            else 1 + sum((n - 1) * s for n, s in zip(shape, self.strides(tensor), strict=True))
-        )
+        """The number of cells from the tensor's first element to its last."""
+        shape, strides = self.stored_shape(tensor), self.strides(tensor)
+        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        return 0 if 0 in shape else last + 1
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """The strides of an array with no gaps. `order` lists its axes in memory, outermost first."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step if shape[axis] > 1 else 0
@@ -74,3 +74,11 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 def offset(indices: Sequence[Expr], strides: Sequence[int]) -> Expr:
     return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))
+
+
+def unravel(number: int, shape: Sequence[int]) -> list[int]:
+    """The coordinates of a row-major number. One that is out of range shows in the first coordinate."""
+    coordinates = [number]
+    for extent in reversed(shape[1:]):
+        coordinates[:1] = divmod(coordinates[0], max(extent, 1))
+    return coordinates if shape else []

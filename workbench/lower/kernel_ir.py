@@ -7,7 +7,7 @@ expressions over `Var`s, with no names for their parts, so that a back end sees 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -20,6 +20,7 @@ from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Reducer, TensorId
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
+from workbench.lower.binding import unravel
 
 WARP = 32  # threads
 WIDEST_ACCESS = 16  # bytes
@@ -210,7 +211,10 @@ def witness_in(record: Sequence[int]) -> Witness | None:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """`reader`, of this `shape`, may read `source` at an index along `axis` that is not below `size`."""
+    """A read that may be out of bounds, with what is needed to report it.
+
+    `reader`, a tensor of this `shape`, reads `source` along `axis`, which has `size` elements.
+    """
 
     reader: str
     shape: tuple[int, ...]
@@ -223,22 +227,20 @@ class Failure:
     is_trusted: bool = False  # only the checker tests it
 
     def at(self, index: int, element: int) -> Diagnostic:
-        """`element` is the row-major number of the one being computed."""
-        position: list[int] = []
-        for size in reversed(self.shape):
-            element, digit = divmod(element, max(size, 1))
-            position.insert(0, digit)
-        advice = (
-            'That breaks its promise, so it is not safe to run. Use the policy "error", "clamp" or "fill".'
-            if self.is_promise
-            else 'Correct the index, guard the load with where, or use the policy "clamp" or "fill".'
-        )
-        message = (
-            f"{self.reader}[{', '.join(map(str, position))}] reads {self.source} out of bounds: "
-            f"at index {index} along axis {self.axis}, which has {plural(self.size, 'element')}. {advice}"
-        )
+        """The error for a read at `index`, while the element with this row-major number was computed."""
+        if self.is_promise:
+            advice = 'That breaks its promise, so it is not safe to run. Use the policy "error",'
+        else:
+            advice = "Correct the index, guard the load with where, or use the policy"
+        message = f'{self.describe(index, unravel(element, self.shape))} {advice} "clamp" or "fill".'
         kind = Kind.BROKEN_PROMISE if self.is_promise else Kind.OUT_OF_BOUNDS
         return Diagnostic(kind, message, self.tensors, fixes=self.fixes)
+
+    def describe(self, index: int, position: list[int]) -> str:
+        return (
+            f"{self.reader}{position} reads {self.source} out of bounds: "
+            f"at index {index} along axis {self.axis}, which has {plural(self.size, 'element')}."
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,7 +269,7 @@ class Launch:
 
     @property
     def threads(self) -> int:
-        """In one block."""
+        """The number of threads in one block."""
         return math.prod(self.block)
 
 
@@ -286,14 +288,17 @@ class Repeat:
     """A loop on the host: what is left of a serial loop with a grid sync inside."""
 
     var: Var
-    body: tuple[Kernel | Repeat, ...]
+    body: HostBody
+
+
+HostBody = tuple[Kernel | Repeat, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
     """Kernels, run one after another over the same global buffers and scalars."""
 
-    body: tuple[Kernel | Repeat, ...]
+    body: HostBody
     buffers: tuple[Buffer, ...]  # the global ones: inputs, then outputs, then temporaries
     scalars: tuple[Symbol, ...] = ()  # passed at each launch; their names are identifiers
     failures: tuple[Failure, ...] = ()
@@ -305,7 +310,7 @@ class Program:
     def map_kernels(self, change: Callable[[Kernel], Kernel | Repeat | None]) -> Program:
         """Replace each kernel, in order. One for which `change` returns None is dropped."""
 
-        def visit(items: tuple[Kernel | Repeat, ...]) -> tuple[Kernel | Repeat, ...]:
+        def visit(items: HostBody) -> HostBody:
             changed = (change(x) if isinstance(x, Kernel) else Repeat(x.var, visit(x.body)) for x in items)
             return tuple(filter(None, changed))
 
@@ -327,7 +332,7 @@ class Program:
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        def inside(items: tuple[Kernel | Repeat, ...]) -> Iterator[Kernel]:
+        def inside(items: HostBody) -> Iterator[Kernel]:
             for item in items:
                 yield from [item] if isinstance(item, Kernel) else inside(item.body)
 
@@ -335,21 +340,20 @@ class Program:
 
     def launches(self) -> Iterator[tuple[Kernel, tuple[int, ...]]]:
         """Each launch in order, with the values of its kernel's counters."""
+        return _launches(self.body, ())
 
-        def run(
-            items: tuple[Kernel | Repeat, ...], at: tuple[int, ...]
-        ) -> Iterator[tuple[Kernel, tuple[int, ...]]]:
-            for item in items:
-                if isinstance(item, Kernel):
-                    yield item, at
-                else:
-                    for counter in range(item.var.extent):
-                        yield from run(item.body, (*at, counter))
 
-        return run(self.body, ())
+def _launches(items: HostBody, counters: tuple[int, ...]) -> Iterator[tuple[Kernel, tuple[int, ...]]]:
+    for item in items:
+        if isinstance(item, Kernel):
+            yield item, counters
+        else:
+            for counter in range(item.var.extent):
+                yield from _launches(item.body, (*counters, counter))
 
 
 def guarded(condition: Expr, body: Body) -> Body:
+    """The body under a predicate, with no `If` where none is needed."""
     return body if condition == TRUE or not body else (If(condition, body),)
 
 
@@ -423,10 +427,6 @@ def replace_outermost(body: Body, suits: Callable[[For], bool], change: Callable
     return tuple(result)
 
 
-def without_allocations(body: Body, buffers: Container[Buffer]) -> Body:
-    return transform(body, lambda s: () if isinstance(s, Allocate) and s.buffer in buffers else s)
-
-
 def rewrite_expressions(body: Body, rule: Callable[[Expr], Expr]) -> Body:
     """Apply `rule` to every subexpression of every statement, children first."""
     return map_expressions(body, partial(rewrite, rule=rule))
@@ -451,9 +451,8 @@ def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
             case If(condition):
                 return replace(statement, condition=change(condition))
             case Require(condition, index=index, element=element):
-                return replace(
-                    statement, condition=change(condition), index=change(index), element=change(element)
-                )
+                condition, index, element = map(change, (condition, index, element))
+                return replace(statement, condition=condition, index=index, element=element)
             case VectorCopy(target, source):
                 return replace(statement, target=cell(target), source=cell(source))
             case AllReduce(cells):

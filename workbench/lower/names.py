@@ -8,22 +8,13 @@ import re
 
 from workbench.arith.dtypes import DType
 from workbench.arith.primitives import PRIMITIVES
-from workbench.lower.kernel_ir import LAUNCH_NAMES
+from workbench.ir.tensor import Memory
+from workbench.lower.kernel_ir import LAUNCH_NAMES, Buffer
 
 _RESERVED = {*dir(builtins), *PRIMITIVES, *DType, *LAUNCH_NAMES.values()}
 _RESERVED |= {"cuda", "np", "math", "types", "uint8", "uint16", "uint32", "uint64", "boolean", "inf", "nan"}
-_RESERVED |= {
-    "launch",
-    "failure",
-    "stream",
-    "ir",
-    "intrinsic",
-    "libdevice",
-    "jit",
-    "register_jitable",
-    "index",
-}
-_RESERVED |= {"maximum", "minimum", "rint_float32", "rint_float64", "shuffle_xor", "ldg", "below"}
+_RESERVED |= {"launch", "failure", "stream", "ir", "intrinsic", "libdevice", "jit", "register_jitable"}
+_RESERVED |= {"maximum", "minimum", "rint_float32", "rint_float64", "shuffle_xor", "ldg", "below", "index"}
 _RESERVED |= {"allow_shared_memory", "driver", "CUfunction_attribute", "add_rn", "sub_rn", "wave"}
 # Loop variables, named indices and temporaries, and the families of helpers in generated source.
 _GENERATED = re.compile(
@@ -32,6 +23,8 @@ _GENERATED = re.compile(
 
 
 class Names:
+    """The identifiers of one program. Each is unique, and clashes with nothing in generated source."""
+
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
@@ -45,3 +38,8 @@ class Names:
             name = f"{stem}_{number}"
         self._taken.add(name)
         return name
+
+    def temporary(self, owner: Buffer, suffix: str, dtype: DType, size: int = 1) -> Buffer:
+        """A new local buffer for intermediate results of the tensor that `owner` belongs to."""
+        name = self.new(f"{owner.label}_{suffix}")
+        return Buffer(name, dtype, size, Memory.LOCAL, tensor=owner.tensor, label=owner.label)

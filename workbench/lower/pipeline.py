@@ -12,7 +12,7 @@ from functools import cached_property, reduce
 from itertools import count
 
 from workbench.arith.expr import Symbol
-from workbench.diagnostics import Diagnostic, Kind
+from workbench.diagnostics import Diagnostic
 from workbench.ir.domain import ParallelType
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Memory
@@ -27,7 +27,6 @@ from workbench.lower.passes.split_at_grid_sync import split_at_grid_sync
 from workbench.lower.passes.vectorize import Vectorizer
 from workbench.lower.plan.plan import make_plans
 from workbench.lower.queries import check_shared_memory
-from workbench.schedule.primitives.segment import Segment
 
 Pass = Callable[[Body], Body]
 GPU_PASSES: tuple[Pass, ...] = (unswitch, simplify_control_flow)
@@ -49,7 +48,7 @@ class _SegmentNest:
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """With `problems`, the program is what would go wrong, and only the checker may run it."""
+    """The result of lowering. If it has `problems`, its program is wrong, and only the checker may run it."""
 
     program: Program  # for a GPU, which is also what the checker runs
     passes: Mapping[str, Body]  # the whole nest after each pass, the first with its block and thread loops
@@ -66,7 +65,7 @@ class Lowered:
 
 @per_state
 def lower(state: State, binding: Binding) -> Lowered:
-    """Raises `Error` where there is not even a wrong program.
+    """Lower a state at the sizes of a call. It raises `Error` where there is not even a wrong program.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (100,)), name="y")).split(0, 32).parallelize(1, "TIDx")
@@ -102,14 +101,14 @@ def lower(state: State, binding: Binding) -> Lowered:
         "bind": _joined([nest.body for nest in nests]),
         "unswitch": _joined([nest.body for nest in for_gpu]),
     }
-    problems = dict.fromkeys(_offering_a_cut(state, x) for x in (*findings.problems, *vectorizer.problems))
+    problems = dict.fromkeys((*findings.problems, *vectorizer.problems))
     storage_notes = (note for storage in storages for note in storage.notes)
     notes = dict.fromkeys((*vectorizer.notes, *_moved_to_global(state), *storage_notes, *kernel_notes))
     return Lowered(program, passes, tuple(findings.scalars), tuple(problems), tuple(notes), interface, nests)
 
 
 def _link(program: Program, nests: Sequence[_SegmentNest]) -> tuple[Program, list[str]]:
-    """Add the kernels of each nest to the program, with the temporaries that they need. Notes follow."""
+    """The program with each nest's kernels and temporaries added, and the notes for the user."""
     notes: list[str] = []
     for nest in nests:
         part, split_notes = split_at_grid_sync(nest.body, nest.launch)
@@ -125,7 +124,7 @@ def _joined(bodies: Sequence[Body]) -> Body:
 
 
 def _in_call_order(state: State, buffers: Sequence[Buffer]) -> tuple[Buffer, ...]:
-    """The global ones: inputs, then outputs, then temporaries."""
+    """The global buffers: inputs, then outputs, then temporaries."""
     order = list(enumerate((*state.inputs, *state.outputs)))
     places: dict[object, int] = {item: place for place, item in reversed(order)}
     passed = (buffer for buffer in buffers if buffer.memory is Memory.GLOBAL)
@@ -140,10 +139,3 @@ def _moved_to_global(state: State) -> Iterator[str]:
                 f"{tensor.name} is computed whole, by a kernel of its own, so it is kept in global memory, "
                 f"not {tensor.memory}. {advice} to keep it there."
             )
-
-
-def _offering_a_cut(state: State, problem: Diagnostic) -> Diagnostic:
-    """A kernel's end is the sync that always works."""
-    if problem.kind != Kind.MISSING_SYNC:
-        return problem
-    return replace(problem, fixes=(*problem.fixes, Segment(problem.tensors[:1])))

@@ -43,12 +43,12 @@ class Line:
 
     @property
     def variables(self) -> set[str]:
-        """The loops whose index it uses or declares."""
+        """The names of the loop indices that the line uses or declares."""
         return {var.name for var in find(Var, *_as_printed(self.exprs))}
 
     @property
     def tensors(self) -> set[TensorId]:
-        """Those that its statement computes, with all that is nested in it."""
+        """The tensors that the line's statement computes, with all that is nested in it."""
         inside = statements([self.statement] if self.statement else [])
         return {s.tensor for s in inside if isinstance(s, Store | VectorCopy | AllReduce | Require)}
 
@@ -66,18 +66,19 @@ def format_body(body: Body) -> str:
     return joined(body_lines(body))
 
 
-def body_lines(body: Body) -> Iterator[Line]:
+def body_lines(body: Body, indent: str = "") -> Iterator[Line]:
     for statement in body:
+        # A long part that is repeated gets a line of its own. Written out each time, it could fill pages.
         names: dict[Expr, str] = {}
-        for part in _long_parts(statement):
-            yield Line(f"part{len(names)} = {_format(names, part)}", statement, (part,))
+        for part in repeated_parts(_as_printed(expressions(statement)), _LONGEST_REPEAT):
+            yield Line(f"{indent}part{len(names)} = {_format(names, part)}", statement, (part,))
             names[part] = f"part{len(names)}"
-        yield line_for(statement, _first_line(statement, partial(_format, names)))
+        yield line_for(statement, indent + _first_line(statement, partial(_format, names)))
         if isinstance(statement, For | If):
-            yield from _indented(statement.body)
+            yield from body_lines(statement.body, indent + "  ")
         if isinstance(statement, If) and statement.otherwise:
-            yield Line("else:")
-            yield from _indented(statement.otherwise)
+            yield Line(f"{indent}else:")
+            yield from body_lines(statement.otherwise, indent + "  ")
 
 
 def loop_header(loop: For) -> str:
@@ -85,13 +86,8 @@ def loop_header(loop: For) -> str:
     return f"for {loop.var.name} in range({loop.var.extent}):{kind}"
 
 
-def _long_parts(statement: Statement) -> Iterable[Expr]:
-    """Those that a statement repeats, and that get a line of their own: written out, they may fill pages."""
-    return repeated_parts(_as_printed(expressions(statement)), _LONGEST_REPEAT)
-
-
 def _as_printed(exprs: Iterable[Expr]) -> list[Expr]:
-    """Without the element that each cell should hold, which only the checker uses."""
+    """The expressions without each cell's `element`, which only the checker uses."""
     return [rewrite(e, lambda x: Cell(x.buffer, x.index) if isinstance(x, Cell) else x) for e in exprs]
 
 
@@ -102,10 +98,6 @@ def _format(names: Mapping[Expr, str], *exprs: Expr) -> str:
         return names.get(expr)
 
     return ", ".join(format_expr(expr, leaf) for expr in exprs)
-
-
-def _indented(body: Body) -> Iterator[Line]:
-    return (line.indented("  ") for line in body_lines(body))
 
 
 def _first_line(statement: Statement, text: Callable[..., str]) -> str:

@@ -1,4 +1,4 @@
-"""Questions about kernel IR that the passes of every target ask."""
+"""Questions about kernel IR: what a body touches, how much work it is, and what shared memory it needs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 from workbench.arith.expr import Expr, Var
+from workbench.arith.prover import volume
 from workbench.arith.simplify import Linear
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Memory
@@ -82,7 +83,7 @@ def loop_variables(body: Body) -> set[Var]:
 
 
 def buffers_in(body: Body) -> dict[Buffer, None]:
-    """Those that are read or written, in the order met."""
+    """The buffers that are read or written, in the order met."""
     return dict.fromkeys(cell.buffer for cell, _ in accesses(body))
 
 
@@ -95,24 +96,21 @@ def allocated_in(body: Body, memory: Memory = Memory.LOCAL) -> set[Buffer]:
 
 
 def synchronises(statement: Statement) -> bool:
-    """Whether threads wait for each other anywhere in it."""
+    """Whether threads wait for each other anywhere in the statement."""
     return any(isinstance(inner, Barrier | AllReduce | GridSync) for inner in statements([statement]))
 
 
 def most_statements(program: Program, for_each_thread: int = 0) -> int:
-    """At most how many statements all threads run, with so many more for starting each."""
+    """An upper limit on the statements that all threads run. Starting a thread counts `for_each_thread`."""
+
+    def count(body: Body) -> int:
+        repeated = sum(loop.var.extent * count(loop.body) for loop in body if isinstance(loop, For))
+        return len(body) + repeated + sum(count(branch.body) for branch in body if isinstance(branch, If))
+
     return sum(
-        kernel.launch.blocks
-        * kernel.launch.threads
-        * math.prod(var.extent for var in kernel.counters)
-        * (_count(kernel.body) + for_each_thread)
-        for kernel in program.kernels
+        k.launch.blocks * k.launch.threads * volume(k.counters) * (count(k.body) + for_each_thread)
+        for k in program.kernels
     )
-
-
-def _count(body: Body) -> int:
-    nested = ((s.var.extent if isinstance(s, For) else 1, s.body) for s in body if isinstance(s, For | If))
-    return len(body) + sum(trips * _count(inner) for trips, inner in nested)
 
 
 def work(body: Body) -> int:
@@ -133,7 +131,7 @@ def padded(nbytes: int) -> int:
 
 
 def shared_bytes(kernel: Kernel) -> int:
-    """At most how much a block needs, on any back end."""
+    """An upper limit on the shared memory that a block needs, on any back end."""
     # Reductions exchange through one array for each type and place in the tuple.
     reductions = find_statements(AllReduce, kernel.body)
     slots = {(place, cell.dtype) for reduction in reductions for place, cell in enumerate(reduction.cells)}

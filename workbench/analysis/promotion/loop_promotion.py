@@ -61,7 +61,7 @@ class Promotion:
     def is_promoted(self, axis: AxisId) -> bool:
         return self.promoted(axis) != axis
 
-    def exact_group(self, axis: AxisId) -> int:
+    def exact_group(self, axis: AxisId) -> AxisId:
         return self._exact[axis]
 
     def deciding_step(self, axis: AxisId) -> int | None:

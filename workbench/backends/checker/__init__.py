@@ -1,4 +1,9 @@
-"""The checker: a program run with shadow memory, which is safe however wrong the program is."""
+"""The checker: it runs a program with shadow memory, so it is safe however wrong the program is.
+
+As with a sanitizer, every access goes through a runtime, which finds races, reads of the wrong element or
+of nothing, and accesses out of bounds. `codegen.py` compiles the instrumented kernels, `checked_run.py`
+runs them and words what they found, and `counts.py` counts each tensor's traffic.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +26,8 @@ _A_MINUTE = 10**9  # statements
 
 @dataclass(frozen=True)
 class Findings:
+    """What a checked run found."""
+
     problems: tuple[Diagnostic, ...]
     failure: Witness | None  # of a failed `Require`
     _count: Callable[[], tuple[Counts, ...]] = field(repr=False, compare=False)

@@ -1,9 +1,9 @@
-"""A checked run: the program compiled with checks, and the shadow memory that it records its accesses in."""
+"""A checked run: the instrumented program, its shadow memory, and the faults that it finds, in words."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -30,27 +30,40 @@ from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.ir.tensor import Memory
+from workbench.lower.binding import unravel
 from workbench.lower.kernel_ir import AllReduce, Barrier, Buffer, Kernel, Program, Role, Witness
 from workbench.lower.queries import executions, work
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
-
-
-@dataclass(frozen=True, slots=True)
-class _Compiled:
-    code: MachineCode
-    sites: list[Site]
-    staging: list[int]  # by kernel
+_Arrays = dict[Buffer, dict[Word, Array]]
+_SHADOWS = {
+    Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),
+    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS),
+    Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
+}
+# Causes come before their likely effects.
+_KINDS = {
+    Fault.DIVERGENT: Kind.DIVERGENT_BARRIER,
+    Fault.OUT_OF_BOUNDS: Kind.OUT_OF_BOUNDS,
+    Fault.MISALIGNED: Kind.MISALIGNED,
+    Fault.AFTER_WRITE: Kind.RACE,
+    Fault.AFTER_READ: Kind.RACE,
+    Fault.WRONG_ELEMENT: Kind.WRONG_ELEMENT,
+    Fault.UNINITIALISED: Kind.UNINITIALISED_READ,
+}
+_PLACES = {Memory.LOCAL: "register", Memory.SHARED: "cell of shared memory", Memory.GLOBAL: "cell"}
+_MEMORIES = {Memory.LOCAL: "registers", Memory.SHARED: "shared memory", Memory.GLOBAL: "global memory"}
 
 
 @lru_cache(32)
-def _compile(program: Program) -> _Compiled:
+def _compile(program: Program) -> tuple[MachineCode, list[Site], list[int]]:
+    """The code, its sites, and the number of staging arrays that each kernel takes."""
     module, sites = ir.Module(), list[Site]()
     staging = [
         CheckedCode(module, f"kernel{number}", program, kernel, host(), sites).staging if _runs(kernel) else 0
         for number, kernel in enumerate(program.kernels)
     ]
-    return _Compiled(MachineCode(str(module), host(), optimise=False), sites, staging)
+    return MachineCode(str(module), host(), optimise=False), sites, staging
 
 
 def _runs(kernel: Kernel) -> bool:
@@ -58,26 +71,36 @@ def _runs(kernel: Kernel) -> bool:
 
 
 class CheckedRun:
-    """One run. What it finds is in `shadow` afterwards."""
+    """One run of a program. `records` has a row of words for each of the `sites`, which point into `shadow`.
+
+    After `run`, the records hold a witness of each fault.
+    """
 
     def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
         self.program = program
         validate(program, arrays, scalars)
         self._launcher = Launcher(program, control_words(program, scalars))
-        self._threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
-        if self._threads > THREAD_MASK:
-            raise refusal(Kind.TOO_MANY_THREADS, f"A block of {self._threads:,} threads cannot be checked.")
+        threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
+        if threads > THREAD_MASK:
+            raise refusal(Kind.TOO_MANY_THREADS, f"A block of {threads:,} threads cannot be checked.")
         syncs = max((executions(kernel.body, Barrier, AllReduce) for kernel in program.kernels), default=0)
         self._block_ticks = TICK * (1 + syncs)
-        self._compiled = _compile(program)
-        self.sites = self._compiled.sites
-        self.shadow = Shadow(self.sites, dict(zip(program.buffers, arrays, strict=True)), self._threads)
+        self._code, self.sites, self._staging = _compile(program)
+        self._clock = np.zeros(len(Clock), np.int64)
+        passed = dict(zip(program.buffers, arrays, strict=True))
+        self.shadow = _shadow_memory([*passed, *(x.buffer for x in self.sites if x.buffer)], passed, threads)
+        self.records = np.zeros((len(self.sites), SITE_WORDS), np.int64)
+        rows = {buffer: _record(buffer, own) for buffer, own in self.shadow.items()}
+        for record, site in zip(self.records, self.sites, strict=True):
+            # A write to an input finds a buffer of size 0, so it is reported and changes nothing.
+            if site.buffer and not (site.writes and site.buffer.role is Role.INPUT):
+                record[: len(Word)] = rows[site.buffer]
+        self.records[:, Word.CLOCK] = self._clock.ctypes.data
 
     def run(self, counters: object = None) -> Witness | None:
-        """It counts as well, if given what holds the arrays that the sites count in."""
-        clock, code = self.shadow.clock, self._compiled.code
+        """Run every launch. With `counters`, which holds the arrays to count in, it counts as well."""
         numbers = {id(kernel): number for number, kernel in enumerate(self.program.kernels)}
-        start = self._block_ticks  # so that 0 is no stamp
+        clock, start = self._clock, self._block_ticks  # so that 0 is no stamp
         for kernel, iteration in self.program.launches():
             if not _runs(kernel):
                 continue
@@ -87,9 +110,9 @@ class CheckedRun:
                 raise refusal(Kind.TOO_LARGE, "This would take days to check. Check it on smaller inputs.")
             clock[Clock.KERNEL_START], clock[Clock.BLOCK_TICKS] = start, self._block_ticks
             clock[Clock.THREADS] = 0 if counters is None else launch.threads
-            staging = [np.zeros(launch.threads, np.int64) for _ in range(self._compiled.staging[number])]
-            entry = code.entry(f"kernel{number}")
-            table = [array.ctypes.data for array in (clock, self.shadow.records, *staging)]
+            staging = [np.zeros(launch.threads, np.int64) for _ in range(self._staging[number])]
+            entry = self._code.entry(f"kernel{number}")
+            table = [array.ctypes.data for array in (clock, self.records, *staging)]
             task = Task(entry, self._launcher.control, table, keep=(self, counters, staging))
             effort = launch.blocks * launch.threads * max(work(kernel.body), 1) * _SLOWDOWN
             self._launcher.launch([task], iteration, 1, effort)
@@ -107,77 +130,32 @@ class CheckedRun:
         return block, stamp & THREAD_MASK
 
 
-_SHADOWS = {
-    Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),
-    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS),
-    Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
-}
-
-
-class Shadow:
-    """`records` has a row of words for each site, which point into `arrays`."""
-
-    def __init__(self, sites: list[Site], passed: Mapping[Buffer, Array], threads: int) -> None:
-        buffers = dict.fromkeys([*passed, *(site.buffer for site in sites if site.buffer)])
-        require_memory(sum(_bytes_needed(buffer, threads) for buffer in buffers), "Checking this")
-        self.clock = np.zeros(len(Clock), np.int64)
-        self.arrays = {buffer: _arrays(buffer, passed.get(buffer), threads) for buffer in buffers}
-        self.records = np.zeros((len(sites), SITE_WORDS), np.int64)
-        rows = {buffer: _row(buffer, arrays) for buffer, arrays in self.arrays.items()}
-        for record, site in zip(self.records, sites, strict=True):
-            if site.buffer and not (site.writes and site.buffer.role is Role.INPUT):  # no room in an input
-                record[: len(Word)] = rows[site.buffer]
-        self.records[:, Word.CLOCK] = self.clock.ctypes.data
-
-
-def _cells(buffer: Buffer, threads: int) -> int:
-    return max(buffer.size, 0) * (threads if buffer.memory is Memory.LOCAL else 1)
-
-
-def _shadows(buffer: Buffer) -> tuple[Word, ...]:
-    return () if buffer.role is Role.INPUT else _SHADOWS[buffer.memory]
-
-
-def _bytes_needed(buffer: Buffer, threads: int) -> int:
-    data = 0 if buffer.role is Role.INPUT else buffer.dtype.itemsize
-    return _cells(buffer, threads) * (data + 8 * len(_shadows(buffer)))
-
-
-def _arrays(buffer: Buffer, data: Array | None, threads: int) -> dict[Word, Array]:
-    cells = _cells(buffer, threads)
-    arrays = {word: np.zeros(cells, np.int64) for word in _shadows(buffer)}
-    arrays[Word.DATA] = np.zeros(cells, buffer.dtype.numpy) if data is None else data
-    arrays[Word.THREAD_LIVES] = np.zeros(threads, np.int64)
+def _shadow_memory(buffers: Iterable[Buffer], passed: Mapping[Buffer, Array], threads: int) -> _Arrays:
+    """For each buffer, its data and the shadow arrays that have a word for each of its cells."""
+    cells = {b: max(b.size, 0) * (threads if b.memory is Memory.LOCAL else 1) for b in buffers}
+    shadowed = {b: _SHADOWS[b.memory] for b in cells if b.role is not Role.INPUT}
+    nbytes = sum(cells[b] * (b.dtype.itemsize + 8 * len(words)) for b, words in shadowed.items())
+    require_memory(nbytes, "Checking this")
+    arrays: _Arrays = {}
+    for buffer, count in cells.items():
+        own = arrays[buffer] = {word: np.zeros(count, np.int64) for word in shadowed.get(buffer, ())}
+        own[Word.DATA] = passed[buffer] if buffer in passed else np.zeros(count, buffer.dtype.numpy)
+        own[Word.THREAD_LIVES] = np.zeros(threads, np.int64)
     return arrays
 
 
-def _row(buffer: Buffer, arrays: Mapping[Word, Array]) -> list[int]:
+def _record(buffer: Buffer, arrays: Mapping[Word, Array]) -> list[int]:
+    """The words that a site of this buffer starts with."""
     words = {word: array.ctypes.data for word, array in arrays.items()}
     words[Word.SIZE], words[Word.ITEMSIZE] = max(buffer.size, 0), buffer.dtype.itemsize
     words[Word.THREAD_STRIDE] = words[Word.SIZE] if buffer.memory is Memory.LOCAL else 0
     return [words.get(word, 0) for word in Word]
 
 
-# Causes come before their likely effects.
-_KINDS = {
-    Fault.DIVERGENT: Kind.DIVERGENT_BARRIER,
-    Fault.OUT_OF_BOUNDS: Kind.OUT_OF_BOUNDS,
-    Fault.MISALIGNED: Kind.MISALIGNED,
-    Fault.AFTER_WRITE: Kind.RACE,
-    Fault.AFTER_READ: Kind.RACE,
-    Fault.WRONG_ELEMENT: Kind.WRONG_ELEMENT,
-    Fault.UNINITIALISED: Kind.UNINITIALISED_READ,
-}
-_PLACES = {Memory.LOCAL: "register", Memory.SHARED: "cell of shared memory", Memory.GLOBAL: "cell"}
-_MEMORIES = {
-    Memory.LOCAL: "in registers",
-    Memory.SHARED: "in shared memory",
-    Memory.GLOBAL: "in global memory",
-}
-
-
 @dataclass(frozen=True, slots=True)
 class _Witness:
+    """The first time that a fault happened at a site, and how many `times` it did in all."""
+
     site: Site
     fault: Fault
     times: int
@@ -188,10 +166,12 @@ class _Witness:
 
 
 def problems(run: CheckedRun) -> tuple[Diagnostic, ...]:
-    """One of each kind for each buffer, with the earliest witness."""
+    """The faults of a finished run: one of each kind for each buffer, with its earliest witness."""
     groups: dict[tuple[Kind, Buffer | None], list[_Witness]] = {}
-    for witness in _witnesses(run):
-        groups.setdefault((_KINDS[witness.fault], witness.site.buffer), []).append(witness)
+    for fault, kind in _KINDS.items():
+        for number in np.flatnonzero(run.records[:, fault]):
+            site, words = run.sites[number], run.records[number, fault : fault + WITNESS_WORDS]
+            groups.setdefault((kind, site.buffer), []).append(_Witness(site, fault, *words.tolist()))
     found = []
     for (kind, buffer), witnesses in groups.items():
         # What a racing thread sees depends on the order that the threads happen to run in here.
@@ -203,13 +183,6 @@ def problems(run: CheckedRun) -> tuple[Diagnostic, ...]:
     return (*found, *_never_written(run))
 
 
-def _witnesses(run: CheckedRun) -> Iterator[_Witness]:
-    records = run.shadow.records
-    for fault in _KINDS:
-        for number in np.flatnonzero(records[:, fault]):
-            yield _Witness(run.sites[number], fault, *records[number, fault : fault + WITNESS_WORDS].tolist())
-
-
 def _diagnostic(kind: Kind, message: str, buffer: Buffer | None) -> Diagnostic:
     return Diagnostic(kind, message, () if buffer is None or buffer.tensor is None else (buffer.tensor,))
 
@@ -218,7 +191,7 @@ def _never_written(run: CheckedRun) -> Iterator[Diagnostic]:
     for buffer in run.program.buffers:
         if buffer.role is not Role.OUTPUT:
             continue
-        arrays = run.shadow.arrays[buffer]
+        arrays = run.shadow[buffer]
         is_written = arrays[Word.WRITERS] != 0
         # An output with gaps in its layout has more cells than elements.
         wanted = min(buffer.size, math.prod(buffer.shape)) if buffer.shape else buffer.size
@@ -233,21 +206,16 @@ def _never_written(run: CheckedRun) -> Iterator[Diagnostic]:
 
 
 def _name(buffer: Buffer, index: int, element: int) -> str:
+    """A cell in the user's terms: by the element that it should hold, if it has one."""
     label = buffer.label or buffer.name
-    if element == NO_ELEMENT and buffer.role is Role.INPUT:
-        return f"{label} at offset {index}"
     if element == NO_ELEMENT:
-        return f"cell {index} of {label}"
-    coordinates = []
-    for extent in reversed(buffer.shape[1:]):
-        element, coordinate = divmod(element, max(extent, 1))
-        coordinates.append(coordinate)
-    return f"{label}{[element, *reversed(coordinates)]}" if buffer.shape else label
+        return f"{label} at offset {index}" if buffer.role is Role.INPUT else f"cell {index} of {label}"
+    return f"{label}{unravel(element, buffer.shape)}" if buffer.shape else label
 
 
 def _point(number: int, extents: Sequence[int]) -> str:
-    """As (x, y, z), without the axes that are not used."""
-    x, y, z = number % extents[0], number // extents[0] % extents[1], number // (extents[0] * extents[1])
+    """A thread's or a block's number as (x, y, z), without the axes that are not used."""
+    z, y, x = unravel(number, extents[::-1])
     return str((x, y, z) if extents[2] > 1 else (x, y) if extents[1] > 1 else x)
 
 
@@ -269,9 +237,8 @@ def _sentence(run: CheckedRun, witness: _Witness) -> str:
             return f"{did} {what}, which is an input."
         case Fault.OUT_OF_BOUNDS:
             where = f" at offset {witness.index}" * (witness.element != NO_ELEMENT)
-            return (
-                f"{did} {what}{where}, but it has {plural(buffer.size, 'cell')} {_MEMORIES[buffer.memory]}."
-            )
+            cells = f"{plural(buffer.size, 'cell')} in {_MEMORIES[buffer.memory]}"
+            return f"{did} {what}{where}, but it has {cells}."
         case Fault.MISALIGNED:
             start = f"offset {witness.index} is not a multiple of {site.width}"
             return f"{did} a vector of {site.width} from {what} on, but {start}."

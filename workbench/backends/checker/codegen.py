@@ -1,8 +1,9 @@
-"""The words that Python, the checked kernels and `runtime.ll` share.
+"""Instrumented code: a kernel that runs its threads in turn, and leaves every access to `runtime.ll`.
 
-Threads run one after another, and each access gets a stamp that grows with time: the block's serial number in
-the run, then the number of syncs that the block has passed, then the thread. Comparing a cell's stamps with
-those at which the kernel, the block and the last barrier began tells whether two accesses are ordered.
+The enums here lay out the words that Python, the kernels and the runtime share. Each access gets a stamp
+that grows with time: the block's serial number in the run, then the number of syncs that the block has
+passed, then the thread. Comparing a cell's stamps with those at which the kernel, the block and the last
+barrier began tells whether two accesses are ordered.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cache, partial
@@ -53,6 +54,8 @@ _lock = threading.Lock()
 
 
 class Clock(IntEnum):
+    """The words of the clock, which all sites share."""
+
     NOW = 0
     KERNEL_START = auto()
     BLOCK_START = auto()
@@ -65,7 +68,7 @@ class Clock(IntEnum):
 
 
 class Word(IntEnum):
-    """Of a site: one place in a kernel's text that touches a buffer. An array that it lacks is 0."""
+    """The words of a site's record. An array is given by its address, or by 0 if the site has none."""
 
     CLOCK = 0
     DATA = auto()
@@ -90,7 +93,7 @@ class Word(IntEnum):
 
 
 class Fault(IntEnum):
-    """Where in a site each one's witness is."""
+    """The kinds of fault. Each value is the place of that fault's witness in a site's record."""
 
     OUT_OF_BOUNDS = len(Word)
     UNINITIALISED = OUT_OF_BOUNDS + WITNESS_WORDS
@@ -115,15 +118,10 @@ def linked(function: str) -> str:
 
 @cache
 def _runtime() -> MachineCode:
-    places = {word.name.lower(): int(word) for words in (Clock, Word, Fault) for word in words}
-    source = Template(files(__package__).joinpath("runtime.ll").read_text()).substitute(
-        places,
-        thread_mask=THREAD_MASK,
-        echo=ECHO,
-        no_element=NO_ELEMENT,
-        sampled_blocks=SAMPLED_BLOCKS,
-        sampled_iterations=SAMPLED_ITERATIONS,
-    )
+    words = {word.name.lower(): int(word) for words in (Clock, Word, Fault) for word in words}
+    words |= {"thread_mask": THREAD_MASK, "echo": ECHO, "no_element": NO_ELEMENT}
+    words |= {"sampled_blocks": SAMPLED_BLOCKS, "sampled_iterations": SAMPLED_ITERATIONS}
+    source = Template(files(__package__).joinpath("runtime.ll").read_text()).substitute(words)
     return MachineCode(source, host(), optimise=True)
 
 
@@ -140,7 +138,10 @@ class Site:
 
 
 class CheckedCode(ScalarCode):
-    """Its table has the clock, the sites, and then a word for each thread for each of `staging` arrays."""
+    """Generates one instrumented kernel, and appends a site to `sites` for each access.
+
+    The kernel takes the clock, the sites' records, and `staging` arrays with a word for each thread.
+    """
 
     def __init__(
         self, module: Value, name: str, program: Program, kernel: Kernel, target: Target, sites: list[Site]
@@ -150,7 +151,6 @@ class CheckedCode(ScalarCode):
         self.staging = 0
         self._sites = sites
         self._clock, self._records = self.parameter(), self.parameter()
-        self._axes = kernel.launch.thread_vars
         self._active: Value = None  # a byte for each thread, inside a branch that holds a sync
         self._in_thread = False
         self._iteration = I64(0)  # the number of this iteration of all the loops around it
@@ -186,18 +186,17 @@ class CheckedCode(ScalarCode):
 
     @contextmanager
     def _each_thread(self) -> Iterator[Value]:
-        b, start = self.b, self._time(Clock.REGION_START)
-        with b.loop(self.kernel.launch.threads) as thread, self.scope(self.unravel(thread, self._axes)):
+        b, launch, start = self.b, self.kernel.launch, self._time(Clock.REGION_START)
+        with b.loop(launch.threads) as thread, self.scope(self.unravel(thread, launch.thread_vars)):
             self._set_time(b.add(start, thread), Clock.NOW)
             self._in_thread, self.loaded = True, {}
-            if self._active:
-                with b.if_then(b.read(b.at(self._active, I8, thread), DType.BOOL)):
-                    yield thread
-            else:
+            is_active = self._active and b.read(b.at(self._active, I8, thread), DType.BOOL)
+            with b.if_then(is_active) if is_active else nullcontext():
                 yield thread
             self._in_thread = False
 
     def body(self, body: Body) -> None:
+        """Each thread in turn runs a stretch that has no sync. All of them run any other together."""
         if self._in_thread:
             return super().body(body)
         for is_together, statements in itertools.groupby(body, synchronises):
@@ -249,9 +248,7 @@ class CheckedCode(ScalarCode):
         b, cells, launch = self.b, reduce.cells, self.kernel.launch
         arrays = [self._staging_array() for _ in cells]
         totals = [Symbol(f"total.{n}", cell.dtype.arithmetic) for n, cell in enumerate(cells)]
-        x, y, z = (
-            var * int(axis not in reduce.over) for axis, var in zip(THREAD_TYPES, self._axes, strict=True)
-        )
+        x, y, z = (launch.var(axis) * int(axis not in reduce.over) for axis in THREAD_TYPES)
         group = (z * launch.block[1] + y) * launch.block[0] + x
 
         def fetch() -> None:
@@ -296,11 +293,11 @@ class CheckedCode(ScalarCode):
         outside = self._iteration
         first = self.b.mul(outside, I64(loop.var.extent))
 
-        def turn() -> None:
+        def iteration() -> None:
             self._iteration = self.b.add(first, self.value(loop.var))
             self.body(loop.body)
 
-        self.repeat(loop, turn)
+        self.repeat(loop, iteration)
         self._iteration = outside
 
     def allocate(self, buffer: Buffer) -> None:

@@ -1,9 +1,9 @@
-"""What a program does to each tensor, counted in a checked run and priced as a GPU would."""
+"""Each tensor's stores, recomputation and memory traffic, counted in a run as a GPU would see them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,20 +51,14 @@ class Counts:
 def count_program(
     program: Program, arrays: Sequence[Array], scalars: Sequence[Number] = ()
 ) -> tuple[Counts, ...]:
-    """Only the inputs among `arrays` are used, and none is changed."""
-    own = [
-        array if buffer.role is Role.INPUT else np.zeros(buffer.size, buffer.dtype.numpy)
-        for buffer, array in zip(program.buffers, arrays, strict=True)
-    ]
+    """A row for each tensor. Only the inputs among `arrays` are used, and none is changed."""
+    pairs = zip(program.buffers, arrays, strict=True)
+    own = [array if b.role is Role.INPUT else np.zeros(b.size, b.dtype.numpy) for b, array in pairs]
     run = CheckedRun(program, own, scalars)
-    accesses: dict[str, list[_Access]] = {
-        b.label or b.name: [] for b in program.buffers if b.role is Role.INPUT
-    }
-    for site, record in zip(run.sites, run.shadow.records, strict=True):
-        if site.buffer:
-            accesses.setdefault(site.buffer.label or site.buffer.name, []).append(
-                _Access(site, site.buffer, record)
-            )
+    accesses = {b.label or b.name: list[_Access]() for b in program.buffers if b.role is Role.INPUT}
+    for site, record in zip(run.sites, run.records, strict=True):
+        if buffer := site.buffer:
+            accesses.setdefault(buffer.label or buffer.name, []).append(_Access(site, buffer, record))
     tallies = [_Tally(label, found) for label, found in accesses.items()]
     require_memory(sum(tally.nbytes for tally in tallies), "Counting this")
     for tally in tallies:
@@ -75,6 +69,8 @@ def count_program(
 
 @dataclass(slots=True)
 class _Access:
+    """A site that touches a buffer, with its record and the sampled indices of its threads."""
+
     site: Site
     buffer: Buffer
     record: Array
@@ -98,11 +94,12 @@ class _Access:
         return units
 
     def sectors(self) -> Array:
+        """For each request of a warp, the number of sectors of global memory that it touches."""
         counts: Array = (self.requests(WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
         return counts
 
     def extra_passes(self) -> Array:
-        """Wide accesses are served half or a quarter of a warp at a time."""
+        """Each request's bank conflicts. A wide access is served a half or a quarter warp at a time."""
         words = max(self.buffer.dtype.itemsize * self.site.width // _BANK_BYTES, 1)
         units = self.requests(max(WARP // words, 1), _BANK_BYTES)
         rows, columns = np.nonzero(units >= 0)
@@ -112,7 +109,7 @@ class _Access:
 
 
 class _Tally:
-    """The accesses to the buffers of one label."""
+    """The accesses to the buffers of one tensor, and the arrays that they count in."""
 
     def __init__(self, label: str, accesses: list[_Access]) -> None:
         self._label, self._accesses = label, accesses
@@ -122,14 +119,13 @@ class _Tally:
         self._shape = min(shapes, key=len, default=None)
         self._size = 0 if self._shape is None else math.prod(self._shape)
         self._kernels = {id(access.site.kernel): access.site.kernel for access in self._stores}
-        self.nbytes = self._size + sum(k.launch.blocks * k.launch.threads for k in self._kernels.values())
+        self._launched = {key: k.launch.blocks * k.launch.threads for key, k in self._kernels.items()}
+        self.nbytes = self._size + sum(self._launched.values())
 
     def attach(self) -> None:
         """Give the sites the arrays that they count in."""
         self._made = np.zeros(self._size, bool)
-        self._busy = {
-            key: np.zeros(k.launch.blocks * k.launch.threads, bool) for key, k in self._kernels.items()
-        }
+        self._busy = {key: np.zeros(threads, bool) for key, threads in self._launched.items()}
         self._leads = {key: self._leaders(kernel) for key, kernel in self._kernels.items()}
         for access in self._accesses:
             site, record = access.site, access.record
@@ -144,7 +140,7 @@ class _Tally:
                 record[Word.LEADS] = self._leads[id(site.kernel)].ctypes.data
 
     def _leaders(self, kernel: Kernel) -> Array:
-        """Threads that reduce an element together compute it once between them."""
+        """Whether each thread's stores count. Threads that reduce an element together compute it once."""
         leads = np.ones(kernel.launch.block[::-1], np.int64)
         buffers = {access.buffer for access in self._stores}
         for statement in find_statements(AllReduce, kernel.body):
@@ -156,7 +152,7 @@ class _Tally:
     def counts(self) -> Counts:
         elements = int(np.count_nonzero(self._made))
         computed = sum(int(access.record[Word.COMPUTED]) for access in self._stores)
-        launched = sum(threads.size for threads in self._busy.values())
+        launched = sum(self._launched.values())
         busy = sum(int(np.count_nonzero(threads)) for threads in self._busy.values())
         return Counts(
             self._label,
@@ -165,18 +161,14 @@ class _Tally:
             recomputation=computed / elements if elements else None,
             bytes_loaded=sum(access.bytes_moved for access in self._accesses if not access.site.writes),
             bytes_stored=sum(access.bytes_moved for access in self._stores),
-            sectors_per_request=_mean((a, a.sectors()) for a in self._in(Memory.GLOBAL)),
-            bank_conflicts=_mean((a, a.extra_passes()) for a in self._in(Memory.SHARED)),
+            sectors_per_request=self._mean(Memory.GLOBAL, _Access.sectors),
+            bank_conflicts=self._mean(Memory.SHARED, _Access.extra_passes),
             idle_threads=1 - busy / launched if launched else None,
         )
 
-    def _in(self, memory: Memory) -> list[_Access]:
-        return [access for access in self._accesses if access.buffer.memory is memory]
-
-
-def _mean(samples: Iterable[tuple[_Access, Array]]) -> float | None:
-    """Each site's sample stands for all the times that it ran."""
-    pairs = [(float(s.mean()), int(a.record[Word.EXECUTED]) / a.site.width) for a, s in samples if s.size]
-    return (
-        sum(mean * weight for mean, weight in pairs) / sum(weight for _, weight in pairs) if pairs else None
-    )
+    def _mean(self, memory: Memory, measure: Callable[[_Access], Array]) -> float | None:
+        """The average over the requests to one memory. Each site's sample stands for all its runs."""
+        samples = [(access, measure(access)) for access in self._accesses if access.buffer.memory is memory]
+        pairs = [(float(s.mean()), int(a.record[Word.EXECUTED]) / a.site.width) for a, s in samples if s.size]
+        requests = sum(weight for _, weight in pairs)
+        return sum(mean * weight for mean, weight in pairs) / requests if pairs else None

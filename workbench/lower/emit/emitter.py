@@ -1,4 +1,4 @@
-"""Writing the loop nest: the stages' statements, with their allocations and syncs."""
+"""Write a plan as a loop nest: each stage's statements, with their allocations and syncs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from workbench.arith.simplify import simplify
 from workbench.ir.tensor import Memory
 from workbench.lower.emit.dependence import SyncScope
 from workbench.lower.emit.reductions import Reduction
-from workbench.lower.emit.values import Findings, lowered_body
+from workbench.lower.emit.values import BodyLowering, Findings
 from workbench.lower.kernel_ir import (
     Allocate,
     Barrier,
@@ -30,15 +30,16 @@ Child = LoopNode | Stage
 
 
 class Emitter:
+    """Writes the `body` of one segment. `workspaces` are the global buffers of its grid reductions."""
+
     def __init__(self, plan: Plan, findings: Findings) -> None:
-        self.findings = findings
+        self._plan, self._findings = plan, findings
         self.workspaces: list[Buffer] = []
-        self._plan = plan
         self._before: dict[Child, list[Statement]] = defaultdict(list)
         self._after: dict[Child, list[Statement]] = defaultdict(list)
         self._combining: dict[Child, list[Statement]] = defaultdict(list)  # what waits for all blocks
         self._waits: dict[Child, list[tuple[Child, SyncScope]]] = defaultdict(list)
-        self._overwritten: set[Child] = set()
+        self._overwritten: set[Child] = set()  # readers of shared memory that the next iteration writes
         self._work = {stage: self._stage(stage) for stage in plan.nest.stages}
         self._place_syncs()
         self.body = self._body(plan.nest.children)
@@ -49,31 +50,26 @@ class Emitter:
         for storage in storages:
             if storage.buffer.memory is not Memory.GLOBAL:
                 self._before[nest.anchor(stage, storage.depth)].append(Allocate(storage.buffer))
-        first, values = lowered_body(plan, stage, self.findings, stage.op.values, stage.compute_predicate)
+        body = BodyLowering(plan, stage, self._findings, stage.op.values, stage.compute_predicate)
         if stage.op.reducer:
-            reduction = Reduction(plan, stage, stage.op.reducer, self.findings)
+            reduction = Reduction(plan, stage, stage.op.reducer, self._findings)
             self.workspaces += reduction.workspaces
             anchor = nest.anchor(stage, reduction.depth)
             self._before[anchor] += reduction.start()
             self._after[nest.anchor(stage, reduction.batch_depth)] += reduction.end_batch()
             self._after[anchor] += reduction.finish()
             self._combining[nest.anchor(stage, reduction.shared_depth)] += reduction.finish_across_blocks()
-            work = reduction.add(values)
+            work = reduction.add(body.values)
         else:
-            work = (
-                Store(tuple(storage.cell(stage.element) for storage in storages), values, stage.tensor.id),
-            )
-        late = [
-            simplify(call("eq", loop.var, loop.var.extent - 1)) for loop in nest.last_iteration_only[stage]
-        ]
-        return guarded(
-            all_of([plan.thread_predicates[stage].compute.condition(), *late, stage.compute_predicate]),
-            (*first, *work),
-        )
+            cells = tuple(storage.cell(stage.element) for storage in storages)
+            work = (Store(cells, body.values, stage.tensor.id),)
+        last = [simplify(call("eq", x.var, x.var.extent - 1)) for x in nest.last_iteration_only[stage]]
+        threads = plan.thread_predicates[stage].compute.condition()
+        return guarded(all_of([threads, *last, stage.compute_predicate]), (*body.statements, *work))
 
     def _place_syncs(self) -> None:
         nest = self._plan.nest
-        for (tensor, reader), scope in self.findings.sync_scopes.items():
+        for (tensor, reader), scope in self._findings.sync_scopes.items():
             if scope is SyncScope.THREAD or reader not in nest.paths:
                 continue
             writer = nest.stage_of[tensor]
@@ -98,9 +94,8 @@ class Emitter:
             if isinstance(child, Stage):
                 body += self._work[child]
             else:
-                body.append(
-                    For(child.loop.var, self._body(child.children), child.loop.parallel, child.loop.axes)
-                )
+                loop = child.loop
+                body.append(For(loop.var, self._body(child.children), loop.parallel, loop.axes))
             body += self._after[child]
             body += [GridSync(), *self._combining[child]] if self._combining[child] else []
             seen_from[child] = SyncScope.THREAD

@@ -1,4 +1,8 @@
-"""The statements that start a reduction, add a term, and finish it across threads and blocks."""
+"""The statements that start a reduction, add a term, and finish it across threads and blocks.
+
+Each thread reduces its own terms in registers. Threads then combine with an `AllReduce`, and last of all
+blocks do, through a workspace in global memory and a grid sync.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +12,14 @@ from dataclasses import replace
 
 from workbench.analysis.dataflow import readers
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import TRUE, ZERO, Expr, Var, all_of, call, cast, find, substitute
+from workbench.arith.expr import TRUE, ZERO, Expr, Var, all_of, call, cast, find
 from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load, Reduced, Reducer, TensorId
 from workbench.ir.tensor import Memory, Tensor
-from workbench.lower.binding import offset
-from workbench.lower.emit.values import Findings, lowered_body
+from workbench.lower.binding import dense_strides, offset
+from workbench.lower.emit.values import BodyLowering, Findings
 from workbench.lower.kernel_ir import (
     BLOCK_TYPES,
     LAUNCH_NAMES,
@@ -28,10 +32,9 @@ from workbench.lower.kernel_ir import (
     For,
     Store,
     guarded,
-    map_expressions,
+    substitute_in,
 )
 from workbench.lower.names import Names
-from workbench.lower.plan.allocation import loop_offset, loop_volume
 from workbench.lower.plan.loop_nest import is_own_accumulator
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Loop, Stage
@@ -43,6 +46,15 @@ _LONGEST_CHAIN = 1024  # so many terms go straight into their total
 _LONGEST_CHAIN_IN_A_TILE = 4096  # where totals fill the registers, as in a matmul, subtotals are expensive
 
 
+def loop_offset(loops: Sequence[Loop]) -> Expr:
+    """The row-major number of the present iteration of these loops."""
+    return offset([loop.var for loop in loops], dense_strides([loop.var.extent for loop in loops]))
+
+
+def loop_volume(loops: Sequence[Loop]) -> int:
+    return math.prod(loop.var.extent for loop in loops)
+
+
 def in_loops(loops: Sequence[Loop], body: Body) -> Body:
     for loop in reversed(loops):
         body = (For(loop.var, body, loop.parallel, loop.axes),) if body else ()
@@ -50,11 +62,24 @@ def in_loops(loops: Sequence[Loop], body: Body) -> Body:
 
 
 class CascadeSum:
-    """The levels of subtotals below `totals`. A short or an exact reduction has none.
+    """Keeps a long serial reduction accurate, by adding up its terms in batches.
+
+    A float32 total stops growing at 2**24 ones, and drifts long before that. So the terms go into a subtotal,
+    which after each batch is carried to the level above and starts again. A longer reduction has more levels,
+    and a short or an exact one has none.
+
+        for i in range(16384):
+            subtotal += x[i]
+            if i % 128 == 127:
+                total += subtotal
+                subtotal = 0
+
+    The loops stay as the schedule made them. The first batch is the short one, so the last term ends a batch
+    at every level, and the total is complete within the last iteration.
 
     `loops` are those around a term, from the first reduction loop inwards. Among them, `over_terms` go
-    through the terms of one total, and `over_totals` through the totals. Subtotals are handed on inside
-    `depth` of the loops, which is at least `least_depth`. One iteration at that depth is a turn.
+    through the terms of one total, and `over_totals` through the totals. Subtotals are carried inside `depth`
+    of the loops, which is at least `least_depth`. One iteration at that depth is a turn.
     """
 
     def __init__(
@@ -82,7 +107,7 @@ class CascadeSum:
         self._levels = [*(tuple(map(self._subtotal, totals)) for _ in self._periods), totals]
 
     def _choose_periods(self, dtype: DType, terms_in_a_turn: int) -> list[int]:
-        """For each level of subtotals, the number of turns after which it is handed on."""
+        """For each level of subtotals, the number of turns after which it is carried."""
         turns, periods = loop_volume(self._turns), list[int]()
         if self._reducer is Reducer.PROD:  # batches do not help a product, so it gets one subtotal in float64
             return [turns] if dtype is DType.FLOAT32 else []
@@ -94,10 +119,8 @@ class CascadeSum:
         return periods
 
     def _subtotal(self, total: Cell) -> Cell:
-        like, size = total.buffer, loop_volume(self._over_totals)
-        name = self._names.new(f"{like.label}_subtotal")
-        dtype = DType.FLOAT64 if self._reducer is Reducer.PROD else like.dtype
-        buffer = Buffer(name, dtype, size, Memory.LOCAL, tensor=like.tensor, label=like.label)
+        dtype = DType.FLOAT64 if self._reducer is Reducer.PROD else total.dtype
+        buffer = self._names.temporary(total.buffer, "subtotal", dtype, loop_volume(self._over_totals))
         return Cell(buffer, loop_offset(self._over_totals))
 
     def _clear(self, cells: tuple[Cell, ...]) -> Store:
@@ -108,17 +131,17 @@ class CascadeSum:
         return Store(cells, self._reducer.combine(cells, terms), self._tensor)
 
     def start(self, test: Expr) -> Body:
-        """Before the loops, in the threads that pass `test`."""
+        """The statements before the loops, for the threads that pass `test`."""
         subtotals = self._levels[:-1]
         allocations = (Allocate(cell.buffer) for cells in subtotals for cell in cells)
         return *allocations, *guarded(test, in_loops(self._over_totals, tuple(map(self._clear, subtotals))))
 
     def add(self, values: Sequence[Expr]) -> Body:
-        """One term."""
+        """The statement that adds one term."""
         return (self._combine(self._levels[0], values),)
 
     def carry(self, test: Expr) -> Body:
-        """After the terms of each turn, for the totals that pass `test`."""
+        """The statements after the terms of each turn, for the totals that pass `test`."""
         turn, count = loop_offset(self._turns), loop_volume(self._turns)
         body: Body = ()
         for level, period in reversed(list(enumerate(self._periods))):
@@ -130,35 +153,34 @@ class CascadeSum:
 
 
 class Reduction:
-    """Each thread reduces its own terms in registers. Threads then combine, and last of all blocks."""
+    """The parts of one stage's reduction. `depth` is the number of loops outside its first reduction loop."""
 
     def __init__(self, plan: Plan, stage: Stage, reducer: Reducer, findings: Findings) -> None:
-        self._plan = plan
-        self._stage = stage
-        self._reducer = reducer
-        self._findings = findings
-        self._predicates = plan.thread_predicates[stage]
+        self._plan, self._stage, self._reducer, self._findings = plan, stage, reducer, findings
+        self._predicates, nest = plan.thread_predicates[stage], plan.nest
         spread = [loop for loop in stage.reduction_loops if loop in stage.used_loops]
         self._threads = tuple(sorted(loop.parallel for loop in spread if loop.parallel.is_thread))
         self._blocks = [loop for loop in spread if loop.parallel.is_block]
-        self.depth = plan.nest.reduction_depth(stage)
+        # The threads and iterations that hold a partial result of a real element.
+        self._is_real = all_of([self._predicates.compute.condition(), stage.write_predicate])
+        self.depth = nest.reduction_depth(stage)
         self._inner = self._result_loops_inside(self.depth)
         self._identity = reducer.identity(list(map(self._partial_type, stage.tensors)))
         self._accumulators = tuple(map(self._accumulator, stage.tensors))
         self.workspaces = tuple(map(self._workspace, stage.tensors)) if self._blocks else ()
-        # A consumer that runs in the reduction's last iteration must find every subtotal handed on.
-        self.shared_depth = max(
-            (plan.nest.shared_depth(stage, c) for c in plan.nest.consumers[stage]), default=0
-        )
+        # A consumer that runs in the reduction's last iteration must find every subtotal carried.
+        self.shared_depth = max((nest.shared_depth(stage, c) for c in nest.consumers[stage]), default=0)
+        self._loops = nest.loops_around(stage)[self.depth :]
+        over_terms, least_depth = [loop for loop in spread if loop.is_serial], self.shared_depth - self.depth
         self._cascade = CascadeSum(
             reducer,
             self._accumulators,
             stage.tensor.id,
             plan.names,
-            loops=plan.nest.loops_around(stage)[self.depth :],
-            over_terms=[loop for loop in spread if loop.is_serial],
-            over_totals=self._inner,
-            least_depth=self.shared_depth - self.depth,
+            self._loops,
+            over_terms,
+            self._inner,
+            least_depth,
         )
         self.batch_depth = self.depth + self._cascade.depth
 
@@ -173,24 +195,20 @@ class Reduction:
     def _result(self, tensor: Tensor) -> Cell:
         return self._plan.storage[tensor.id].cell(self._stage.element)
 
-    def _register(self, tensor: Tensor, suffix: str, size: int) -> Buffer:
-        name = self._plan.names.new(f"{tensor.name}_{suffix}")
-        return Buffer(
-            name, self._partial_type(tensor), size, Memory.LOCAL, tensor=tensor.id, label=tensor.name
-        )
+    def _temporary(self, tensor: Tensor, suffix: str, size: int = 1) -> Buffer:
+        owner = self._plan.storage[tensor.id].buffer
+        return self._plan.names.temporary(owner, suffix, self._partial_type(tensor), size)
 
     def _accumulator(self, tensor: Tensor) -> Cell:
         result = self._result(tensor)
         if is_own_accumulator(self._plan.state, tensor) and not (self._blocks or self._stage.op.epilogue):
             return result
-        return Cell(self._register(tensor, "partial", loop_volume(self._inner)), loop_offset(self._inner))
+        return Cell(self._temporary(tensor, "partial", loop_volume(self._inner)), loop_offset(self._inner))
 
     def _workspace(self, tensor: Tensor) -> Buffer:
-        """A partial result for each element and block."""
+        """A global buffer with a partial result for each element and block."""
         shape = (*self._result(tensor).buffer.shape, loop_volume(self._blocks))
-        name, size = self._plan.names.new(f"{tensor.name}_blocks"), math.prod(shape)
-        dtype = self._partial_type(tensor)
-        return Buffer(name, dtype, size, Memory.GLOBAL, tensor=tensor.id, label=tensor.name, shape=shape)
+        return replace(self._temporary(tensor, "blocks", math.prod(shape)), memory=Memory.GLOBAL, shape=shape)
 
     def _store(self, cells: Sequence[Cell], values: Sequence[Expr]) -> Body:
         return (Store(tuple(cells), tuple(values), self._stage.tensor.id),)
@@ -205,9 +223,8 @@ class Reduction:
         for tensor, total in zip(self._stage.tensors, totals, strict=True):
             is_wanted = tensor.id in self._plan.state.output_ids or readers(self._plan.state, tensor)
             if is_wanted and (result := self._result(tensor)) != total:
-                test = all_of(
-                    [self._predicates.write[result.buffer.memory].condition(), self._stage.write_predicate]
-                )
+                writers = self._predicates.write[result.buffer.memory].condition()
+                test = all_of([writers, self._stage.write_predicate])
                 body += guarded(test, self._finished(tensor, result, total, depth))
         return body
 
@@ -217,12 +234,10 @@ class Reduction:
             return (Store((result,), (cast(total, tensor.dtype),), tensor.id),)
         for load in find(Load, epilogue):
             self._require_outside(self._plan.state[load.tensor], depth)
-        first, values = lowered_body(
-            self._plan, self._stage, self._findings, [epilogue], self._stage.write_predicate
-        )
-        dtype = self._stage.op.values[0].dtype
-        body = (*first, Store((result,), values, tensor.id))
-        return map_expressions(body, lambda expr: substitute(expr, {Reduced(dtype): cast(total, dtype)}))
+        stage, dtype = self._stage, self._stage.op.values[0].dtype
+        lowered = BodyLowering(self._plan, stage, self._findings, [epilogue], stage.write_predicate)
+        body = (*lowered.statements, Store((result,), lowered.values, tensor.id))
+        return substitute_in(body, {Reduced(dtype): cast(total, dtype)})
 
     def _require_outside(self, read: Tensor, depth: int) -> None:
         nest, reader = self._plan.nest, self._stage.tensor
@@ -239,7 +254,7 @@ class Reduction:
         raise refusal(Kind.CANNOT_ORDER, message, tensors=[read.id, reader.id], fixes=[fix])
 
     def start(self) -> Body:
-        """Before the first reduction loop. Every thread starts, since idle ones join the combining too."""
+        """The statements before the loops. Idle threads run them too, since they join the `AllReduce`."""
         own = [cell.buffer for cell in self._accumulators if cell.element is None]
         clear = in_loops(self._inner, self._store(self._started(), self._identity))
         blocks = self._predicates.compute.condition(BLOCK_TYPES)
@@ -247,27 +262,22 @@ class Reduction:
 
     def _started(self) -> Sequence[Cell]:
         """The accumulators. One beyond a tile's edge starts no element, so the checker must not count it."""
-        real = simplify(all_of([self._predicates.compute.condition(), self._stage.write_predicate]))
+        real, cells = simplify(self._is_real), self._accumulators
         if self._threads or real == TRUE:
-            return self._accumulators
-        return [
-            replace(c, element=c.element and call("where", real, c.element, -1)) for c in self._accumulators
-        ]
+            return cells
+        return [replace(c, element=c.element and call("where", real, c.element, -1)) for c in cells]
 
     def add(self, values: Sequence[Expr]) -> Body:
-        """One term. A loop that only repeats the work must not add it again."""
-        inside = self._plan.nest.loops_around(self._stage)[self.depth :]
-        repeats = [loop for loop in inside if loop.is_serial and loop not in self._stage.used_loops]
+        """The statements that add one term. A loop that only repeats the work must not add it again."""
+        repeats = [loop for loop in self._loops if loop.is_serial and loop not in self._stage.used_loops]
         return guarded(all_of(call("eq", loop.var, 0) for loop in repeats), self._cascade.add(values))
 
     def end_batch(self) -> Body:
-        """Inside `batch_depth` loops, after the terms."""
-        return self._cascade.carry(
-            all_of([self._predicates.compute.condition(), self._stage.write_predicate])
-        )
+        """The statements after the terms, inside `batch_depth` loops."""
+        return self._cascade.carry(self._is_real)
 
     def finish(self) -> Body:
-        """After the first reduction loop."""
+        """The statements after the loops, which store the result, or else the block's partial result."""
         work = self._predicates.compute
         body = self._across_threads(self._accumulators, work.condition(BLOCK_TYPES))
         if not self._blocks:
@@ -290,11 +300,11 @@ class Reduction:
         return [Cell(workspace, index, offset([number, block], [count, 1])) for workspace in self.workspaces]
 
     def finish_across_blocks(self) -> Body:
-        """Inside `shared_depth` loops, once every block has left its partial results."""
+        """The statements after the grid sync, inside `shared_depth` loops, which combine the blocks."""
         if not self._blocks:
             return ()
         stage, launch, depth = self._stage, self._plan.launch, self.shared_depth
-        totals = tuple(Cell(self._register(tensor, "total", 1), ZERO) for tensor in stage.tensors)
+        totals = tuple(Cell(self._temporary(tensor, "total"), ZERO) for tensor in stage.tensors)
         # The threads that shared the terms now share the blocks.
         lanes = [Loop(launch.var(parallel), parallel, ()) for parallel in reversed(self._threads)]
         count, width = loop_volume(self._blocks), loop_volume(lanes)

@@ -1,47 +1,53 @@
-"""The verdict on a read: how far away its writer is, or why the reader cannot get at the element."""
+"""Sync analysis: how far away the writer of each read is, or why the reader cannot get at the element.
+
+Here each thread reads what another one wrote. In registers that is a problem, and in shared memory it needs
+a barrier:
+
+>>> f = wb.Fusion()
+>>> t = wb.neg(f.input("x", (4, 4)), name="t").parallelize(0, "TIDx")
+>>> y = f.output(wb.exp(t, name="y")).parallelize(1, "TIDx")
+>>> f.kernel().problems[0].message
+'A block sync is missing between t and y, ...'
+>>> _ = t.set_memory("shared")
+>>> print(f.kernel().passes["bind"])
+t = shared float32[16]
+for i3 in range(4):
+  t[tx * 4 + i3] = neg(x[tx * 4 + i3])
+sync block
+for i4 in range(4):
+  y[i4 * 4 + tx] = exp(t[i4 * 4 + tx])
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.arith.expr import Expr, Var
 from workbench.arith.prover import Point, value_at
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.op import OpKind
 from workbench.ir.tensor import Memory
-from workbench.lower.emit.dependence import Read, SyncScope
+from workbench.lower.emit.dependence import Read, SyncScope, Writer
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.stage import Loop
 from workbench.schedule.primitives.loops import SetMemory
+from workbench.schedule.primitives.segment import Segment
 
 _REACH = {Memory.LOCAL: SyncScope.THREAD, Memory.SHARED: SyncScope.BLOCK, Memory.GLOBAL: SyncScope.GRID}
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    """The iteration of the producer that wrote the element. With a `problem`, it may be only a guess."""
-
-    writer: Mapping[Var, Expr]
-    scope: SyncScope
-    problem: Diagnostic | None = None
-
-
-def find_source(read: Read) -> Source:
-    """The nearest writer, so that no sync is added that is not needed."""
+def find_writer(read: Read) -> tuple[Writer, SyncScope, Diagnostic | None]:
+    """The nearest writer, and the sync that it needs. If there is a problem, the writer may be a guess."""
     reach = _REACH[read.plan.state.memory(read.tensor)]
     for scope in SyncScope:
         if (writer := read.proven_writer(scope.shared_types)) is None:
             continue
         if scope <= reach:
-            return Source(writer, scope, _unmapped(read, reach))
-        return Source(read.guess(reach.shared_types), reach, _out_of_reach(read, scope, reach))
-    return Source(read.guess(reach.shared_types), reach, _not_computed(read))
+            return writer, scope, _unmapped(read, reach)
+        return read.guess(reach.shared_types), reach, _out_of_reach(read, scope, reach)
+    return read.guess(reach.shared_types), reach, _not_computed(read)
 
 
 def _unmapped(read: Read, reach: SyncScope) -> Diagnostic | None:
-    """nvFuser's own rule, which is stricter than the proof: loops of one type must run as one set."""
+    """Apply nvFuser's rule, which is stricter than the proof: loops of one type must be mapped."""
     if read.reader.op.kind is OpKind.COMPUTE or read.producer.attach_loops or read.reader.attach_loops:
         return None
     state, space = read.plan.state, read.plan.space
@@ -51,15 +57,14 @@ def _unmapped(read: Read, reach: SyncScope) -> Diagnostic | None:
             continue
         a, b = (space.promotion.promoted(each.axes[0]) for each in (loop, other))
         is_own = a in state.owners and b in state.owners
-        if space.key(a) != space.key(b) and not (is_own and id_graph(state, Mode.ALMOST_EXACT).mapped(a, b)):
-            evidence = (
-                f"the {loop.parallel} loop of {read.reader.tensor.name} runs as another "
-                "set of axes, so nvFuser "
-                "takes its reads to cross. (At these sizes they happen not to.)"
-            )
-            return _missing_sync(
-                read, SyncScope.GRID if loop.parallel.is_block else SyncScope.BLOCK, loop, evidence
-            )
+        if space.group(a) == space.group(b) or (is_own and id_graph(state, Mode.ALMOST_EXACT).mapped(a, b)):
+            continue
+        evidence = (
+            f"the {loop.parallel} loop of {read.reader.tensor.name} runs as another set of axes, so nvFuser "
+            "takes its reads to cross. (At these sizes they happen not to.)"
+        )
+        scope = SyncScope.GRID if loop.parallel.is_block else SyncScope.BLOCK
+        return _missing_sync(read, scope, loop, evidence)
     return None
 
 
@@ -92,9 +97,8 @@ def _missing_sync(read: Read, scope: SyncScope, loop: Loop | None, evidence: str
         f"inconsistently: {where}{evidence} Parallelize them alike, or keep {tensor.name} in {memory} memory."
     )
     axes = tuple(tensor.loop[position] for position in positions)
-    return Diagnostic(
-        Kind.MISSING_SYNC, message, (tensor.id, reader.id), axes, fixes=(SetMemory(tensor.id, memory),)
-    )
+    fixes = SetMemory(tensor.id, memory), Segment((tensor.id,))  # a kernel's end is a sync that always works
+    return Diagnostic(Kind.MISSING_SYNC, message, (tensor.id, reader.id), axes, fixes=fixes)
 
 
 def _not_computed(read: Read) -> Diagnostic:
@@ -103,9 +107,8 @@ def _not_computed(read: Read) -> Diagnostic:
         f"{reader.name} reads {_element(read, read.witness(()))} in an iteration of their shared loops "
         f"that does not compute it. Inline {tensor.name}, or its producers, less deeply."
     )
-    return Diagnostic(
-        Kind.WRONG_ELEMENT, message, (tensor.id, reader.id), tensor.loop[: tensor.inline_position]
-    )
+    shared = tensor.loop[: tensor.inline_position]
+    return Diagnostic(Kind.WRONG_ELEMENT, message, (tensor.id, reader.id), shared)
 
 
 def _element(read: Read, point: Point) -> str:

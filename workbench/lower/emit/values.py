@@ -1,4 +1,4 @@
-"""The body of an op as kernel IR: each load becomes a cell."""
+"""Lower the body of an op to kernel IR: each load becomes a cell, with its bounds check and its proof."""
 
 from __future__ import annotations
 
@@ -34,18 +34,21 @@ from workbench.arith.prover import (
     value_at,
     witness,
 )
-from workbench.diagnostics import Diagnostic, Kind, plural
+from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, clamped
-from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.tensor import Tensor
 from workbench.lower.binding import dense_strides, offset
-from workbench.lower.emit.dependence import Read, ReaderIndices, SyncScope
-from workbench.lower.emit.sync_analysis import find_source
-from workbench.lower.kernel_ir import Allocate, Body, Buffer, Cell, Failure, Require, Statement, Store
-from workbench.lower.plan.indexing import within
+from workbench.lower.emit.dependence import Read, SyncScope
+from workbench.lower.emit.sync_analysis import find_writer
+from workbench.lower.kernel_ir import Allocate, Cell, Failure, Require, Statement, Store
+from workbench.lower.plan.indexing import KnownIndices, within
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
 from workbench.lower.regions.bounds_inference import stand_in
 from workbench.schedule.primitives.define import OutOfBounds, choices, computed_axes
+
+_LONGEST_REPEAT = 12  # operations in a part that is computed again at each use
+_SAFE_POLICIES = OutOfBoundsMode.CLAMP, OutOfBoundsMode.FILL
 
 
 @dataclass
@@ -53,32 +56,68 @@ class Findings:
     """What lowering the bodies turned up."""
 
     problems: list[Diagnostic] = field(default_factory=list)
-    sync_scopes: dict[tuple[TensorId, Stage], SyncScope] = field(
-        default_factory=dict
-    )  # from a tensor to a reader
+    sync_scopes: dict[tuple[TensorId, Stage], SyncScope] = field(default_factory=dict)  # by tensor and reader
     failures: list[Failure] = field(default_factory=list)
     scalars: dict[Symbol, Symbol] = field(default_factory=dict)  # from the user's name to the kernel's
 
 
 class BodyLowering:
-    def __init__(self, plan: Plan, stage: Stage, findings: Findings) -> None:
-        self._plan = plan
-        self._stage = stage
-        self._findings = findings
-        self._known = ReaderIndices(stage, plan.space)
-        self._done: dict[tuple[Expr, Expr], Expr] = {}
-        self._entry: Expr = TRUE
-        self.requirements: list[Require] = []
+    """Lowers some formulas of a stage, which are evaluated wherever `guard` holds.
 
-    def lower(self, expr: Expr, guard: Expr) -> Expr:
-        """`guard` holds wherever `expr`, and the `requirements` that it adds, are evaluated."""
-        self._entry = guard
-        return self._value(expr, guard)
+    The result is `values`, and the `statements` that must run first. Those test the indices that come from
+    data, and keep in a register each long part that is used more than once.
+    """
+
+    def __init__(
+        self, plan: Plan, stage: Stage, findings: Findings, formulas: Sequence[Expr], guard: Expr
+    ) -> None:
+        self._plan, self._stage, self._findings, self._entry = plan, stage, findings, guard
+        self._known = KnownIndices(plan.space, {} if stage.attach_loops else stage.indices)
+        parts = (part for part in repeated_parts(formulas, _LONGEST_REPEAT) if find(Load, part))
+        self._parts = {part: number for number, part in enumerate(parts)}
+        self._kept: dict[Expr, list[tuple[set[Expr], Expr]]] = {}  # each part's values, by their guards
+        self._certain: dict[Expr, frozenset[Expr]] = {}
+        self._done: dict[tuple[Expr, Expr], Expr] = {}
+        self.statements: list[Statement] = []
+        self.values = tuple(self._value(formula, guard) for formula in formulas)
 
     def _value(self, expr: Expr, guard: Expr) -> Expr:
+        # What is evaluated whichever way each `where` goes comes first, so that its sides can share it.
+        for part in sorted(self._certain_parts(expr), key=self._parts.__getitem__) if self._parts else ():
+            if self._kept_value(part, guard) is None:
+                self._keep(part, guard)
+        if kept := self._kept_value(expr, guard):
+            return kept
         if (expr, guard) not in self._done:
             self._done[expr, guard] = self._lower(expr, guard)
         return self._done[expr, guard]
+
+    def _certain_parts(self, expr: Expr) -> frozenset[Expr]:
+        if expr not in self._certain:
+            inner = [self._certain_parts(child) for child in expr.children]
+            if isinstance(expr, Call) and expr.function == "where":
+                inner = [inner[0], inner[1] & inner[2]]
+            self._certain[expr] = frozenset([expr] if expr in self._parts else []).union(*inner)
+        return self._certain[expr]
+
+    def _kept_value(self, part: Expr, guard: Expr) -> Expr | None:
+        kept = self._kept.get(part, ())
+        return next((value for tests, value in kept if tests.issubset(conjuncts(guard))), None)
+
+    def _keep(self, part: Expr, guard: Expr) -> None:
+        value, id_ = self._lower(part, guard), self._stage.tensor.id
+        if not is_static(value):
+            cell = Cell(self._plan.names.temporary(self._plan.storage[id_].buffer, "part", value.dtype), ZERO)
+            masked = self._only_under(guard, value, const(0, value.dtype))
+            self.statements += [Allocate(cell.buffer), Store((cell,), (masked,), id_)]
+            value = cell
+        self._kept.setdefault(part, []).append((set(conjuncts(guard)), value))
+
+    def _only_under(self, guard: Expr, value: Expr, otherwise: Expr) -> Expr:
+        """The value for a statement that runs first, where the conditions of no `where` protect it."""
+        for test in reversed([test for test in conjuncts(guard) if test not in conjuncts(self._entry)]):
+            value = call("where", test, value, otherwise)
+        return value
 
     def _lower(self, expr: Expr, guard: Expr) -> Expr:
         if isinstance(expr, Load):
@@ -90,9 +129,8 @@ class BodyLowering:
             if condition in (TRUE, FALSE):
                 return self._value(expr.args[1 if condition == TRUE else 2], guard)
             chosen = self._value(expr.args[1], all_of([guard, condition]))
-            return call(
-                "where", condition, chosen, self._value(expr.args[2], all_of([guard, call("not", condition)]))
-            )
+            other = self._value(expr.args[2], all_of([guard, call("not", condition)]))
+            return call("where", condition, chosen, other)
         if expr.children:
             return expr.with_children(tuple(self._value(child, guard) for child in expr.children))
         leaf = self._stage.in_loop_indices(expr)
@@ -103,9 +141,8 @@ class BodyLowering:
         return leaf
 
     def _checked(self, read: BoundsCheck, guard: Expr) -> Expr:
-        site = Site(
-            read, read.index, read.label, read.axis, self._plan.binding.evaluate(read.size), read.policy
-        )
+        size = self._plan.binding.evaluate(read.size)
+        site = Site(read, read.index, read.label, read.axis, size, read.policy)
         bounded = self._bounded(site, simplified_if_static(self._value(read.index, guard)), guard)
         if read.fill is None or bounded is None or bounded[1] == TRUE:
             return self._value(read.value, guard)
@@ -123,42 +160,35 @@ class BodyLowering:
             index = element[axis] if is_static(element[axis]) else self._value(site.index, guard)
             if (bounded := self._bounded(site, index, guard)) is None:
                 return storage.cell([x if is_static(x) else ZERO for x in element])
-            index, test = bounded
+            element[axis], test = bounded
             inside.append(test)
-            element[axis] = self._for_proof(site, index, data)
+            # An index from data may be any, so a variable stands for it: the proof has to hold for each.
+            if not is_static(element[axis]):
+                anywhere = Var(f"any{axis}", max(site.size, 1))
+                data[anywhere], element[axis] = element[axis], anywhere
             premises += within(element[axis], site.size)
             if tensor.placement and element[axis] in data:  # its region holds only what the data can reach
-                premises.append(
-                    call("eq", element[axis], stand_in(self._plan.state, self._stage, load, axis))
-                )
+                reached = stand_in(self._plan.state, self._stage, load, axis)
+                premises.append(call("eq", element[axis], reached))
         otherwise = load.fill or const(0, load.dtype)
         if storage.buffer.size == 0 or 0 in shape or all_of(inside) == FALSE:
             return otherwise
         element = [ZERO if size == 1 else x for x, size in zip(element, storage.buffer.shape, strict=True)]
-        writer = self._writer(tensor, element, premises) if tensor.id in self._plan.nest.stage_of else None
+        is_computed_here = tensor.id in self._plan.nest.stage_of
+        writer = self._writer(tensor, element, all_of(premises)) if is_computed_here else None
         cell = substitute(storage.cell(element, writer), data)
         return cell if all_of(inside) == TRUE else call("where", all_of(inside), cell, otherwise)
 
-    def _writer(
-        self, tensor: Tensor, element: Sequence[Expr], premises: Sequence[Expr]
-    ) -> Mapping[Var, Expr]:
-        premise = all_of(premises)
-        source = find_source(Read(self._plan, self._stage, self._known, tensor, element, premise))
-        self._findings.problems += [source.problem] if source.problem else []
-        sync_scopes, edge = self._findings.sync_scopes, (tensor.id, self._stage)
-        sync_scopes[edge] = max(sync_scopes.get(edge, SyncScope.THREAD), source.scope)
-        return source.writer
-
-    def _for_proof(self, site: Site, index: Expr, data: dict[Var, Expr]) -> Expr:
-        """An index from data may be any, so a variable stands for it: the proof has to hold for each."""
-        if is_static(index):
-            return index
-        anywhere = Var(f"any{site.axis}", max(site.size, 1))
-        data[anywhere] = index
-        return anywhere
+    def _writer(self, tensor: Tensor, element: Sequence[Expr], premise: Expr) -> Mapping[Var, Expr]:
+        read = Read(self._plan, self._stage, self._known, tensor, element, premise)
+        writer, scope, problem = find_writer(read)
+        self._findings.problems += [problem] if problem else []
+        scopes, edge = self._findings.sync_scopes, (tensor.id, self._stage)
+        scopes[edge] = max(scopes.get(edge, scope), scope)
+        return writer
 
     def _bounded(self, site: Site, index: Expr, guard: Expr) -> tuple[Expr, Expr] | None:
-        """The index to read at, and the test that the read stands under. None for a sure fault."""
+        """The index to read at and the predicate of the read, or None if it is sure to be out of bounds."""
         tests, premise = within(index, site.size), all_of(filter(is_static, conjuncts(guard)))
         if is_static(index) and not unproven(premise, tests):
             return index, TRUE
@@ -177,106 +207,31 @@ class BodyLowering:
             if is_static(guard):
                 self._findings.problems.append(self._refusal(site, index, witness(premise, tests)))
                 return None
-        self._require(site, index, test, guard)
-        if self._is_trusted(site):
+        failures, failure = self._findings.failures, self._failure(site)
+        holds = self._only_under(guard, test, TRUE)
+        element = offset(self._stage.element, dense_strides(failure.shape))
+        tensor = self._stage.tensor.id
+        self.statements.append(Require(holds, len(failures), tensor, index, element, failure.is_trusted))
+        failures.append(failure)
+        if failure.is_trusted:
             return index, TRUE
         return (index, test) if is_static(index) else (nearest, TRUE)
 
-    def _require(self, site: Site, index: Expr, holds: Expr, guard: Expr) -> None:
-        stage, failure = self._stage, self._failure(site)
-        for condition in reversed(conjuncts(guard)):
-            if condition not in conjuncts(self._entry):
-                holds = call("where", condition, holds, TRUE)
-        element = offset(stage.element, dense_strides(failure.shape))
-        number = len(self._findings.failures)
-        self._findings.failures.append(failure)
-        self.requirements.append(Require(holds, number, stage.tensor.id, index, element, failure.is_trusted))
-
     def _failure(self, site: Site) -> Failure:
-        reader, sources = self._stage.tensor, [site.read.tensor] if isinstance(site.read, Load) else []
-        fixes = tuple(
-            OutOfBounds(reader.id, p, of)
-            for of in sources
-            for p in (OutOfBoundsMode.CLAMP, OutOfBoundsMode.FILL)
-        )
-        if isinstance(site.read, BoundsCheck):
-            fixes = choices(
-                self._plan.state, reader, site.read, (OutOfBoundsMode.CLAMP, OutOfBoundsMode.FILL)
-            )
-        shape, is_promise = self._plan.binding.shape(reader), site.policy is OutOfBoundsMode.PROMISE
-        read = reader.name, shape, site.label, site.axis, site.size
-        return Failure(*read, is_promise, (reader.id, *sources), fixes, self._is_trusted(site))
-
-    def _is_trusted(self, site: Site) -> bool:
-        return site.policy is OutOfBoundsMode.PROMISE and not self._plan.binding.tests_promises
+        reader, read, binding = self._stage.tensor, site.read, self._plan.binding
+        tensors = (reader.id, read.tensor) if isinstance(read, Load) else (reader.id,)
+        if isinstance(read, Load):
+            fixes = tuple(OutOfBounds(reader.id, policy, read.tensor) for policy in _SAFE_POLICIES)
+        else:
+            fixes = choices(self._plan.state, reader, read, _SAFE_POLICIES)
+        is_promise = site.policy is OutOfBoundsMode.PROMISE
+        access = reader.name, binding.shape(reader), site.label, site.axis, site.size
+        return Failure(*access, is_promise, tensors, fixes, is_promise and not binding.tests_promises)
 
     def _refusal(self, site: Site, index: Expr, point: Point) -> Diagnostic:
-        reader, failure = self._stage.tensor, self._failure(site)
-        at = ", ".join(str(value_at(part, point)) for part in self._stage.element)
-        message = (
-            f"{reader.name}[{at}] reads {site.label} out of bounds: at index {value_at(index, point)} along "
-            f"axis {site.axis}, which has {plural(site.size, 'element')}. "
-            f"Make {reader.name} smaller, or clamp the index."
-            + " A negative index does not count from the end."
-            * ((as_int(site.index) or 0) < 0)
-        )
+        failure, position = self._failure(site), [value_at(part, point) for part in self._stage.element]
+        message = failure.describe(value_at(index, point), position)
+        message += f" Make {failure.reader} smaller, or clamp the index."
+        if (as_int(site.index) or 0) < 0:
+            message += " A negative index does not count from the end."
         return Diagnostic(Kind.OUT_OF_BOUNDS, message, failure.tensors, fixes=failure.fixes)
-
-
-_LONG = 12  # operations
-
-
-def lowered_body(
-    plan: Plan, stage: Stage, findings: Findings, formulas: Sequence[Expr], guard: Expr
-) -> tuple[Body, tuple[Expr, ...]]:
-    """The statements that must come first, and the values of the formulas after them."""
-    lowering = _SharingLowering(plan, stage, findings, formulas)
-    values = tuple(lowering.lower(formula, guard) for formula in formulas)
-    return (*lowering.statements, *lowering.requirements), values
-
-
-class _SharingLowering(BodyLowering):
-    def __init__(self, plan: Plan, stage: Stage, findings: Findings, formulas: Sequence[Expr]) -> None:
-        super().__init__(plan, stage, findings)
-        self.statements: list[Statement] = []
-        parts = (part for part in repeated_parts(formulas, _LONG) if find(Load, part))
-        self._parts = {part: number for number, part in enumerate(parts)}
-        self._kept: dict[Expr, list[tuple[set[Expr], Expr]]] = {part: [] for part in self._parts}
-        self._certain: dict[Expr, frozenset[Expr]] = {}
-
-    def _value(self, expr: Expr, guard: Expr) -> Expr:
-        if not self._parts:
-            return super()._value(expr, guard)
-        # What is evaluated whichever way each `where` goes comes first, so that its sides can share it.
-        for part in sorted(self._certain_parts(expr), key=self._parts.__getitem__):
-            if self._register(part, guard) is None:
-                self._keep(part, guard)
-        return self._register(expr, guard) or super()._value(expr, guard)
-
-    def _certain_parts(self, expr: Expr) -> frozenset[Expr]:
-        if expr not in self._certain:
-            inner = [self._certain_parts(child) for child in expr.children]
-            if isinstance(expr, Call) and expr.function == "where":
-                inner = [inner[0], inner[1] & inner[2]]
-            self._certain[expr] = frozenset([expr] if expr in self._parts else []).union(*inner)
-        return self._certain[expr]
-
-    def _register(self, part: Expr, guard: Expr) -> Expr | None:
-        kept = self._kept.get(part, ())
-        return next((value for tests, value in kept if tests.issubset(conjuncts(guard))), None)
-
-    def _keep(self, part: Expr, guard: Expr) -> None:
-        value, tensor = self._lower(part, guard), self._stage.tensor
-        if not is_static(value):
-            for test in reversed([test for test in conjuncts(guard) if test not in conjuncts(self._entry)]):
-                value = call("where", test, value, const(0, value.dtype))
-            name = self._plan.names.new(f"{tensor.name}_part")
-            cell = Cell(Buffer(name, value.dtype, 1, Memory.LOCAL, tensor=tensor.id, label=tensor.name), ZERO)
-            self.statements += [
-                *self.requirements,
-                Allocate(cell.buffer),
-                Store((cell,), (value,), tensor.id),
-            ]
-            self.requirements.clear()
-            value = cell
-        self._kept[part].append((set(conjuncts(guard)), value))

@@ -31,7 +31,7 @@ Hoist = Callable[[Expr, tuple[For, ...]], Expr | None]
 
 @dataclass(frozen=True, slots=True)
 class FastPath:
-    """Where `test` passes, `body` does the same as the body with the predicates."""
+    """A body without some of its predicates, and the test under which it may run in the original's place."""
 
     test: Expr
     body: Body
@@ -49,7 +49,7 @@ def hoist_predicates(body: Body, hoist: Hoist, *, in_padding: bool = False) -> F
         tests.extend(test for test in found.values() if test != FALSE)
         return all_of(part for part, test in found.items() if test == FALSE)
 
-    def unpadded(expr: Expr, loops: tuple[For, ...]) -> Expr:
+    def without_padding(expr: Expr, loops: tuple[For, ...]) -> Expr:
         if not (isinstance(expr, Call) and expr.function == "where"):
             return expr
         condition, inside, padding = expr.args
@@ -66,7 +66,7 @@ def hoist_predicates(body: Body, hoist: Hoist, *, in_padding: bool = False) -> F
                 kept = remaining(statement.condition, loops)
                 yield from guarded(kept, tuple(stripped(statement.body, loops)))
             elif isinstance(statement, Store) and in_padding:
-                yield from rewrite_expressions((statement,), partial(unpadded, loops=loops))
+                yield from rewrite_expressions((statement,), partial(without_padding, loops=loops))
             else:
                 yield statement
 
@@ -96,14 +96,14 @@ def unswitch(body: Body) -> Body:
         return loop.parallel in (ParallelType.UNSWITCH, ParallelType.UNROLL) and not synchronises(loop)
 
     def version(loop: For) -> Body:
-        fast = hoist_predicates((loop,), _at_its_worst)
+        fast = hoist_predicates((loop,), _worst_case)
         return fast.body if fast.test == TRUE else (If(simplify(fast.test), fast.body, (loop,)),)
 
     return replace_outermost(body, suits, version)
 
 
-def _at_its_worst(test: Expr, loops: tuple[For, ...]) -> Expr | None:
-    """An inequality at the iteration of the loops that comes nearest to breaking it."""
+def _worst_case(test: Expr, loops: tuple[For, ...]) -> Expr | None:
+    """The inequality at the iteration of the loops that comes nearest to breaking it."""
     over = {loop.var for loop in loops}
     if over.isdisjoint(variables(test)) or not isinstance(test, Call) or test.function not in ("lt", "le"):
         return None

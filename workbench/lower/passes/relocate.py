@@ -1,4 +1,4 @@
-"""Keep a thread's or a block's buffer in a slice of global memory instead."""
+"""Move a thread's or a block's buffer to a slice of global memory."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from workbench.ir.tensor import Memory
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.kernel_ir import (
     WIDEST_ACCESS,
+    Allocate,
     Buffer,
     Cell,
     Kernel,
     Launch,
     rewrite_expressions,
-    without_allocations,
+    transform,
 )
 
 
@@ -51,7 +52,8 @@ def move_to_global(kernel: Kernel, buffers: Collection[Buffer]) -> Kernel:
 
     if not buffers:
         return kernel
-    return replace(kernel, body=rewrite_expressions(without_allocations(kernel.body, buffers), rule))
+    body = transform(kernel.body, lambda s: () if isinstance(s, Allocate) and s.buffer in buffers else s)
+    return replace(kernel, body=rewrite_expressions(body, rule))
 
 
 def in_global(buffer: Buffer, launch: Launch) -> Buffer:

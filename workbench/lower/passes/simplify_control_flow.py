@@ -32,7 +32,7 @@ def simplify_control_flow(body: Body, keep: Container[ParallelType] = ()) -> Bod
     for statement in body:
         flat += _simplified(map_bodies(statement, lambda inner: simplify_control_flow(inner, keep)), keep)
     allocations = [statement for statement in flat if isinstance(statement, Allocate)]
-    return (*allocations, *_merge_predicates([s for s in flat if not isinstance(s, Allocate)]))
+    return (*allocations, *_merge_predicates(tuple(s for s in flat if not isinstance(s, Allocate))))
 
 
 def _simplified(statement: Statement, keep: Container[ParallelType]) -> Body:
@@ -48,20 +48,21 @@ def _simplified(statement: Statement, keep: Container[ParallelType]) -> Body:
         return ()
     if statement.var.extent == 1 and statement.parallel not in keep:
         return statement.body
-    invariant = [
-        t for t in _predicates(statement.body) if all(var.name != statement.var.name for var in find(Var, t))
-    ]
+    tests, name = _predicates(statement.body), statement.var.name
+    invariant = [test for test in tests if all(var.name != name for var in find(Var, test))]
     return guarded(all_of(invariant), (replace(statement, body=_without(statement.body, invariant)),))
 
 
 def _predicates(body: Body) -> tuple[Expr, ...]:
     """The conditions that all the work of a simplified body stands under."""
-    work = [statement for statement in body if not isinstance(statement, Allocate)]
-    is_one_test = len(work) == 1 and isinstance(work[0], If) and not work[0].otherwise
-    return conjuncts(work[0].condition) if is_one_test and isinstance(work[0], If) else ()
+    match [statement for statement in body if not isinstance(statement, Allocate)]:
+        case [If(condition, otherwise=())]:
+            return conjuncts(condition)
+    return ()
 
 
 def _without(body: Body, tests: Collection[Expr]) -> Body:
+    """The body with these conditions taken out of its outermost predicates."""
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, If) and tests:
@@ -72,17 +73,15 @@ def _without(body: Body, tests: Collection[Expr]) -> Body:
     return tuple(result)
 
 
-def _merge_predicates(statements: list[Statement]) -> Body:
+def _merge_predicates(body: Body) -> Body:
     """Put each run of statements that test the same thing under one test."""
     result: list[Statement] = []
     start = 0
-    while start < len(statements):
-        common, end = list(_predicates((statements[start],))), start + 1
-        while end < len(statements) and (kept := [t for t in common if t in _predicates((statements[end],))]):
+    while start < len(body):
+        common, end = list(_predicates((body[start],))), start + 1
+        while end < len(body) and (kept := [test for test in common if test in _predicates((body[end],))]):
             common, end = kept, end + 1
-        run = tuple(statements[start:end])
-        result += (
-            run if len(run) == 1 else guarded(all_of(common), _merge_predicates(list(_without(run, common))))
-        )
+        run = body[start:end]
+        result += run if len(run) == 1 else guarded(all_of(common), _merge_predicates(_without(run, common)))
         start = end
     return tuple(result)

@@ -1,4 +1,4 @@
-"""Cut the nest into kernels at each grid sync, and move to global memory what cannot stay where it is."""
+"""Split a nest into kernels at each grid sync, and move the buffers that cross one to global memory."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ MOST_LOCAL_BYTES = 256 * 1024  # on any back end; the CUDA one keeps less than t
 def split_at_grid_sync(body: Body, launch: Launch) -> tuple[Program, list[str]]:
     """End a kernel at each grid sync. A loop around a sync becomes a loop on the host.
 
-    A local or shared buffer that two launches use, or that is too large, moves to global memory. Those are
-    the buffers of the program that is returned, whose kernels have no names yet. Notes for the user follow.
+    A local or shared buffer that two launches use, or that is too large, moves to global memory. It returns a
+    program with those buffers, whose kernels have no names yet, and notes for the user.
 
     >>> program, _ = split_at_grid_sync(parse_nest('''
     ... tx in range(32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.arith.expr import TRUE, ZERO, Call, Expr, Var, all_of, as_int, call, find, substitute
+from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, as_int, call, find, substitute
 from workbench.arith.prover import counterexample, is_static, unproven
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind
@@ -12,12 +12,11 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import working
-from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
     WIDEST_ACCESS,
     Allocate,
     Body,
-    Buffer,
     Cell,
     For,
     If,
@@ -39,7 +38,10 @@ from workbench.schedule.primitives.loops import Parallelize
 
 
 class Vectorizer:
-    """Replaces each Vectorize loop that only copies with one wide access, and notes why others cannot be.
+    """Replaces each Vectorize loop that only copies with one wide access.
+
+    A copy that cannot be one access is among the `problems`, where nvFuser would refuse it. A loop that is
+    only left as it is, such as one that computes, gets a line in `notes`.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.set(f.input("x", (8,)), name="y")).split(0, 4).parallelize(1, "Vectorize")
@@ -53,8 +55,7 @@ class Vectorizer:
     """
 
     def __init__(self, state: State, names: Names) -> None:
-        self._state = state
-        self._names = names
+        self._state, self._names = state, names
         self.problems: list[Diagnostic] = []
         self.notes: list[str] = []
 
@@ -89,30 +90,23 @@ class Vectorizer:
         if not isinstance(store, Store) or len(store.cells) != 1:
             return ()
         [target], [value], lane = store.cells, store.values, loop.var
-        mask, source, other = (
-            value.args if isinstance(value, Call) and value.function == "where" else (TRUE, value, None)
-        )
+        is_masked = isinstance(value, Call) and value.function == "where"
+        mask, source, other = value.children if is_masked else (TRUE, value, None)
         tests = [check.condition for check in checks if isinstance(check, Require)]
         if not isinstance(source, Cell) or is_static(source.index) or len(tests) < len(checks):
             return ()
         data: dict[Var, Expr] = {}
         symbolic = replace(source, index=_without_data(source.index, data, lane.extent))
-        first_test = simplify(substitute(test, {lane: ZERO}))
-        if (
-            lane in find(Var, mask, *tests, *data.values())
-            or source.buffer.memory is Memory.LOCAL
-            or self._obstacle(loop, test, first_test, (target, symbolic))
-        ):
+        is_uniform = lane not in find(Var, mask, *tests, *data.values())
+        if not is_uniform or source.buffer.memory is Memory.LOCAL or _obstacle(lane, test, target, symbolic):
             return ()
         moves = substitute_in(self._moves(loop, target, symbolic, store.tensor), data)
         if other is not None:
             moves = (If(mask, moves, (replace(loop, body=(Store((target,), (other,), store.tensor),)),)),)
-        checked = substitute_in(tuple(checks), {lane: ZERO})
-        return guarded(first_test, (*checked, *moves))
+        return guarded(_at_first(lane, test), (*substitute_in(tuple(checks), {lane: ZERO}), *moves))
 
     def _computing(self, loop: For) -> For:
-        """A CPU runs it in lanes if its iterations are independent. A GPU has no such instructions."""
-        inside = list(statements(loop.body))
+        """A loop that computes. It stays Vectorize, for a CPU, if its iterations are independent."""
         stores = find_statements(Store, loop.body)
         cells = [cell for store in stores for cell in (*read(store), *written(store))]
         if stores and any(cell.buffer.memory is not Memory.LOCAL for cell in cells):
@@ -123,116 +117,101 @@ class Vectorizer:
                 "output of a cache_before."
             )
         targets = buffers_written(tuple(stores))
-        is_independent = all(isinstance(statement, Store | If | Require) for statement in inside) and not any(
-            cell.buffer in targets for store in stores for cell in read(store)
-        )
-        return For(
-            loop.var, self.run(loop.body), loop.parallel if is_independent else ParallelType.UNROLL, loop.axes
-        )
+        is_flat = all(isinstance(statement, Store | If | Require) for statement in statements(loop.body))
+        is_carried = any(cell.buffer in targets for store in stores for cell in read(store))
+        parallel = loop.parallel if is_flat and not is_carried else ParallelType.UNROLL
+        return For(loop.var, self.run(loop.body), parallel, loop.axes)
 
     def _copy(self, loop: For, test: Expr, target: Cell, source: Cell, tensor: TensorId) -> Body:
-        lane, width = loop.var, loop.var.extent
-        first_test = simplify(substitute(test, {lane: ZERO}))
-        shift = as_int(simplify(substitute(source.index, {lane: ZERO}) % width))
-        if (
-            shift
-            and source.buffer.role is Role.INPUT
-            and not self._obstacle(loop, test, first_test, (target, target))
-        ):
+        lane, width, owner = loop.var, loop.var.extent, self._state[tensor]
+        shift = as_int(_at_first(lane, source.index % width))
+        if shift and source.buffer.role is Role.INPUT and not _obstacle(lane, test, target):
             # nvFuser takes this if the caller's pointer happens to make up for the shift.
             self.notes.append(
-                f"The vectors of {self._state[tensor].name} start {shift} past a multiple of {width} in "
+                f"The vectors of {owner.name} start {shift} past a multiple of {width} in "
                 f"{source.buffer.label}, so they are moved element by element."
             )
             return (loop,)
-        if reason := self._obstacle(loop, test, first_test, (target, source)):
-            if _is_of_a_stage(owner := self._state[tensor]):
+        if reason := _obstacle(lane, test, target, source):
+            # TVM and Halide vectorize what they can, where nvFuser refuses.
+            if owner.is_stage or owner.placement or (owner.op and owner.op.kind is OpKind.COMPUTE):
                 self.notes.append(f"On a GPU, {owner.name} is moved element by element: {reason}.")
                 return (loop,)
             self._refuse(loop, tensor, reason)
-            if width * target.dtype.itemsize > WIDEST_ACCESS or width & (width - 1):
+            if not _is_one_access(lane, target):
                 return (loop,)
-        return guarded(first_test, self._moves(loop, target, source, tensor))
+        return guarded(_at_first(lane, test), self._moves(loop, target, source, tensor))
 
     def _moves(self, loop: For, target: Cell, source: Cell, tensor: TensorId) -> Body:
-        lane, width = loop.var, loop.var.extent
-        head, tail = (replace(c, index=simplify(substitute(c.index, {lane: ZERO}))) for c in (target, source))
-        scattered = [
-            c for c in (target, source) if c.buffer.memory is Memory.LOCAL and not _is_packed(c, loop)
-        ]
-        if not scattered:
-            return (VectorCopy(head, tail, lane, tensor),)
-        # Registers need not be adjacent, but the IR's copy is: it goes through some that are.
-        name = self._names.new(f"{self._state[tensor].name}_vector")
-        staging = Buffer(
-            name, target.dtype, width, Memory.LOCAL, tensor=tensor, label=self._state[tensor].name
-        )
+        lane = loop.var
+        first_target, first_source = (replace(c, index=_at_first(lane, c.index)) for c in (target, source))
+        if not (_is_scattered(lane, target) or _is_scattered(lane, source)):
+            return (VectorCopy(first_target, first_source, lane, tensor),)
+        # Registers need not be adjacent, but a `VectorCopy` is, so it goes through some that are.
+        staging = self._names.temporary(target.buffer, "vector", target.dtype, lane.extent)
         whole, each = Cell(staging, ZERO), Cell(staging, lane)
-        if scattered[0] is target:
+        if _is_scattered(lane, target):
             unpack = replace(loop, body=(Store((target,), (each,), tensor),))
-            return Allocate(staging), VectorCopy(whole, tail, lane, tensor), unpack
+            return Allocate(staging), VectorCopy(whole, first_source, lane, tensor), unpack
         pack = replace(loop, body=(Store((each,), (source,), tensor),))
-        return Allocate(staging), pack, VectorCopy(head, whole, lane, tensor)
+        return Allocate(staging), pack, VectorCopy(first_target, whole, lane, tensor)
 
     def _refuse(self, loop: For, tensor: TensorId, reason: str) -> None:
         owner = self._state[tensor]
         position = next((at for at, axis in enumerate(owner.loop) if axis in loop.axes), len(owner.loop) - 1)
         message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."
         plainer = (Parallelize(tensor, position, kind) for kind in (ParallelType.UNROLL, ParallelType.SERIAL))
-        fixes = tuple(working(self._state, plainer)[:1])
-        self.problems.append(
-            Diagnostic(Kind.ILLEGAL_VECTORIZE, message, (tensor,), (owner.loop[position],), fixes=fixes)
-        )
-
-    def _obstacle(self, loop: For, test: Expr, first_test: Expr, cells: tuple[Cell, Cell]) -> str | None:
-        width, size = loop.var.extent, loop.var.extent * cells[0].dtype.itemsize
-        if size > WIDEST_ACCESS or width & (width - 1):
-            return (
-                f"{width} elements of {cells[0].dtype} are {size} bytes, and one access is 2, 4, 8 or 16. "
-                "Split it by a power of two that fits"
-            )
-        for cell in (cell for cell in cells if cell.buffer.memory is not Memory.LOCAL):
-            start = substitute(cell.index, {loop.var: ZERO})
-            if (
-                not is_static(cell.index)
-                or counterexample(test, [call("eq", cell.index, start + loop.var)]) is not None
-            ):
-                return (
-                    f"its elements are not adjacent in the memory of {cell.buffer.label}. "
-                    "Vectorize the innermost axis, by a factor that divides it"
-                )
-            if counterexample(first_test, [call("eq", start % width, 0)]) is not None:
-                return (
-                    f"its vectors do not all start at a multiple of {width} elements in {cell.buffer.label}. "
-                    f"Use a factor that divides the rows of {cell.buffer.label}"
-                )
-        if counterexample(first_test, [test]) is not None or counterexample(test, [first_test]) is not None:
-            return (
-                f"{width} does not divide it, so the last vector would run past the end. "
-                "Use a factor that does"
-            )
-        return None
+        axes, fixes = (owner.loop[position],), tuple(working(self._state, plainer)[:1])
+        self.problems.append(Diagnostic(Kind.ILLEGAL_VECTORIZE, message, (tensor,), axes, fixes=fixes))
 
 
 def _without_data(index: Expr, data: dict[Var, Expr], width: int) -> Expr:
-    """The sum with a variable for each term from data. Only its remainder by the width can matter."""
+    """The index with a variable for each term that comes from data. Only its remainder by `width` matters."""
     if is_static(index):
         return index
-    if isinstance(index, Call) and (
-        index.function in ("add", "sub") or (index.function == "mul" and as_int(index.args[1]))
-    ):
-        return index.with_children(tuple(_without_data(arg, data, width) for arg in index.args))
+    match index:
+        case Call("add" | "sub", args) | Call("mul", (_, Const()) as args):
+            return index.with_children(tuple(_without_data(arg, data, width) for arg in args))
     term = Var(f"data{len(data)}", width)
     data[term] = index
     return term
 
 
-def _is_of_a_stage(tensor: Tensor) -> bool:
-    """TVM and Halide vectorize what they can, where nvFuser refuses."""
-    return bool(tensor.is_stage or tensor.placement or (tensor.op and tensor.op.kind is OpKind.COMPUTE))
+def _at_first(lane: Var, expr: Expr) -> Expr:
+    return simplify(substitute(expr, {lane: ZERO}))
 
 
-def _is_packed(cell: Cell, loop: For) -> bool:
-    start = substitute(cell.index, {loop.var: ZERO})
-    goals = [call("eq", cell.index, start + loop.var), call("eq", start % loop.var.extent, 0)]
-    return is_static(cell.index) and not unproven(TRUE, [all_of(goals)])
+def _is_one_access(lane: Var, cell: Cell) -> bool:
+    return lane.extent * cell.dtype.itemsize <= WIDEST_ACCESS and lane.extent.bit_count() == 1
+
+
+def _vector_conditions(lane: Var, cell: Cell) -> tuple[Expr, Expr]:
+    """The conditions that the lanes' cells are adjacent, and that the first is aligned."""
+    start = substitute(cell.index, {lane: ZERO})
+    return call("eq", cell.index, start + lane), call("eq", start % lane.extent, 0)
+
+
+def _is_scattered(lane: Var, cell: Cell) -> bool:
+    """Whether the lanes' cells are registers that do not make one aligned vector."""
+    is_local = cell.buffer.memory is Memory.LOCAL
+    return is_local and (not is_static(cell.index) or bool(unproven(TRUE, _vector_conditions(lane, cell))))
+
+
+def _obstacle(lane: Var, test: Expr, *cells: Cell) -> str | None:
+    """Why the lanes that pass `test` cannot reach each of these cells in one access, if they cannot."""
+    width, dtype, first_test = lane.extent, cells[0].dtype, _at_first(lane, test)
+    if not _is_one_access(lane, cells[0]):
+        size = f"{width} elements of {dtype} are {width * dtype.itemsize} bytes"
+        return f"{size}, and one access is 2, 4, 8 or 16. Split it by a power of two that fits"
+    for cell in (cell for cell in cells if cell.buffer.memory is not Memory.LOCAL):
+        (is_adjacent, is_aligned), name = _vector_conditions(lane, cell), cell.buffer.label
+        if not is_static(cell.index) or counterexample(test, [is_adjacent]) is not None:
+            advice = "Vectorize the innermost axis, by a factor that divides it"
+            return f"its elements are not adjacent in the memory of {name}. {advice}"
+        if counterexample(first_test, [is_aligned]) is not None:
+            advice = f"Use a factor that divides the rows of {name}"
+            return f"its vectors do not all start at a multiple of {width} elements in {name}. {advice}"
+    if counterexample(first_test, [test]) is not None or counterexample(test, [first_test]) is not None:
+        advice = "Use a factor that does"
+        return f"{width} does not divide it, so the last vector would run past the end. {advice}"
+    return None

@@ -1,4 +1,4 @@
-"""Where each tensor is kept, and which cell holds an element."""
+"""Allocation: each tensor's buffer, the loops that it is allocated inside, and the cell of each element."""
 
 from __future__ import annotations
 
@@ -17,81 +17,72 @@ from workbench.lower.kernel_ir import Buffer, Cell, Role
 from workbench.lower.names import Names
 from workbench.lower.plan.buffer_layout import buffer_layout
 from workbench.lower.plan.loop_nest import LoopNest, is_own_accumulator
-from workbench.lower.plan.stage import Loop, Stage
+from workbench.lower.plan.stage import Stage
 from workbench.lower.regions.region import BufferDim, Region
 from workbench.schedule.primitives.compute_at import StoreAt
 
 
-def loop_offset(loops: Sequence[Loop], indices: Mapping[Var, Expr] | None = None) -> Expr:
-    """The row-major number of a point of these loops: the present one, but for `indices`."""
-    values = [(indices or {}).get(loop.var, loop.var) for loop in loops]
-    return offset(values, dense_strides([loop.var.extent for loop in loops]))
-
-
-def loop_volume(loops: Sequence[Loop]) -> int:
-    return math.prod(loop.var.extent for loop in loops)
-
-
 @dataclass(frozen=True, slots=True)
-class Storage:
-    """Global memory is indexed by element, and so is a region, through its `dims`.
+class Allocation:
+    """A tensor's buffer, and how it is indexed.
 
-    Any other buffer is indexed by the iteration that wrote the cell: `written` is its offset at an iteration.
+    Global memory and regions are indexed by element, through `dims` and `strides`. Any other buffer is
+    indexed by the iteration that wrote the cell, and `written` is its offset at an iteration.
     """
 
     buffer: Buffer
+    depth: int = 0  # the number of loops outside it
+    dims: tuple[BufferDim, ...] = ()
     strides: tuple[int, ...] = ()
-    written: Expr = ZERO
-    depth: int = 0  # the number of loops outside its allocation
-    dims: tuple[BufferDim, ...] | None = None
-    notes: tuple[str, ...] = ()  # where it lies otherwise than the schedule says
+    written: Expr | None = None
+    notes: tuple[str, ...] = ()  # where its layout is not the one that the schedule asks for
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
+        """The cell that holds an element, which the iteration `writer` computed, or else the present one."""
         number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
-        if self.dims is not None:
-            places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
-            return Cell(self.buffer, offset(places, self.strides), number)
-        is_global = self.buffer.memory is Memory.GLOBAL
-        return Cell(
-            self.buffer,
-            offset(element, self.strides) if is_global else simplify(substitute(self.written, writer or {})),
-            number,
-        )
+        if self.written is not None:
+            return Cell(self.buffer, simplify(substitute(self.written, writer or {})), number)
+        places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
+        return Cell(self.buffer, offset(places, self.strides), number)
 
 
-def make_storage(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, names: Names) -> Storage:
-    memory = state.memory(tensor)
+def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, names: Names) -> Allocation:
+    """A buffer on chip has cells only for the loops inside its allocation, so inlining shrinks it.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (4, 8)), name="t")
+    >>> _ = f.output(wb.exp(t))
+    >>> f.kernel().loop_nest.splitlines()[0]
+    't = local float32[32]'
+    >>> _ = t.inline_at(1)
+    >>> f.kernel().loop_nest.splitlines()[1]
+    '  t = local float32[8]'
+    """
+    memory, shape = state.memory(tensor), binding.stored_shape(tensor)
     role = Role.INPUT if tensor.is_input else Role.OUTPUT if tensor.id in state.output_ids else Role.TEMPORARY
 
     def buffer(size: int) -> Buffer:
-        shape = binding.stored_shape(tensor)
         return Buffer(names.new(tensor.name), tensor.dtype, size, memory, role, tensor.id, tensor.name, shape)
 
     if memory is Memory.GLOBAL:
-        return Storage(buffer(binding.footprint(tensor)), binding.strides(tensor))
+        dims = tuple(BufferDim(ZERO, size) for size in shape)
+        return Allocation(buffer(binding.footprint(tensor)), 0, dims, binding.strides(tensor))
     stage = nest.stage_of[tensor.id]
     depth = _allocation_depth(stage, nest)
     if stage.region and _holds_whole_region(state, stage):
         _require_one_pass(stage, stage.region, nest)
         sizes = [dim.size for dim in stage.region.dims]
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
-        return Storage(buffer(math.prod(sizes)), dense_strides(sizes, axes), ZERO, depth, stage.region.dims)
-    outside = nest.loops_around(stage)[:depth]
-    kept = {
-        axis: loop.var
-        for loop, axis in zip(stage.loops, tensor.loop, strict=True)
-        if loop in stage.result_loops
-        and (
-            loop.parallel.is_thread and memory is Memory.SHARED
-            if loop.parallel.is_launch
-            else loop not in outside
-        )
-    }
-    layout = buffer_layout(tensor, kept, stage.index_map.extents)
-    sizes = [dimension.extent for dimension in layout.dimensions]
-    written = offset([dimension.index for dimension in layout.dimensions], dense_strides(sizes))
-    notes = () if layout.is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
-    return Storage(buffer(math.prod(sizes)), written=written, depth=depth, notes=notes)
+        return Allocation(buffer(math.prod(sizes)), depth, stage.region.dims, dense_strides(sizes, axes))
+    inside = {loop for loop in nest.loops_around(stage)[depth:] if not loop.parallel.is_launch}
+    threads = {loop for loop in stage.loops if loop.parallel.is_thread and memory is Memory.SHARED}
+    spanned = (inside | threads).intersection(stage.result_loops)
+    kept = {axis: loop.var for loop, axis in zip(stage.loops, tensor.loop, strict=True) if loop in spanned}
+    layout, is_exact = buffer_layout(tensor, kept, stage.extents)
+    sizes = [dimension.extent for dimension in layout]
+    written = offset([dimension.index for dimension in layout], dense_strides(sizes))
+    notes = () if is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
+    return Allocation(buffer(math.prod(sizes)), depth, written=written, notes=notes)
 
 
 def _order_not_kept(tensor: Tensor) -> str:
@@ -103,7 +94,7 @@ def _order_not_kept(tensor: Tensor) -> str:
 
 
 def _require_one_pass(stage: Stage, region: Region, nest: LoopNest) -> None:
-    """Inlining can stand a host inside a loop that it lacks, which would take a ring round again."""
+    """Inlining can put a consumer inside a loop that it lacks, which would overwrite a ring buffer."""
     inside = dropwhile(lambda loop: loop.var not in region.warm_up, nest.loops_around(stage))
     is_repeated = any(loop.is_serial and loop not in (*stage.attach_loops, *stage.loops) for loop in inside)
     if is_repeated and any(dim.origin is None for dim in region.dims):
@@ -118,7 +109,7 @@ def _require_one_pass(stage: Stage, region: Region, nest: LoopNest) -> None:
 
 
 def _holds_whole_region(state: State, stage: Stage) -> bool:
-    """Not where each thread or block holds a part. Nor an accumulator, whose idle cells are cleared too."""
+    """It does not if each thread or block holds a part, or if it is an accumulator, which is all cleared."""
     is_local = state.memory(stage.tensor) is Memory.LOCAL
     own = [loop.parallel for loop in stage.loops if loop in stage.result_loops]
     if any(parallel.is_block or (is_local and parallel.is_thread) for parallel in own):
@@ -127,12 +118,11 @@ def _holds_whole_region(state: State, stage: Stage) -> bool:
 
 
 def _allocation_depth(stage: Stage, nest: LoopNest) -> int:
-    """Inside the loops that it is inlined in, as far as all its consumers are."""
+    """The number of loops that the stage is inlined in, as far as all its consumers are too."""
     position = min(tensor.inline_position for tensor in stage.tensors)
     loops = nest.loops_around(stage)
     kept = stage.region.kept_across if stage.region else ()
     inside = [*stage.loops[position:], *(loop for loop in stage.attach_loops if loop.var in kept)]
     own = next((depth for depth, loop in enumerate(loops) if loop in inside), len(loops))
-    return min(
-        own, nest.reduction_depth(stage), *(nest.shared_depth(stage, c) for c in nest.consumers[stage])
-    )
+    shared = (nest.shared_depth(stage, consumer) for consumer in nest.consumers[stage])
+    return min(own, nest.reduction_depth(stage), *shared)

@@ -1,9 +1,10 @@
-"""Every axis at the sizes of a call: its extent, and which axes always have the same index."""
+"""The axes at the sizes of a call: the extent of each, and which of them always have the same index."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from workbench.analysis.id_model.congruence import Congruence, Edge, Link, Rule, Scope, grouped
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.arith.expr import Const, Expr
 from workbench.ir.domain import AxisId
@@ -13,9 +14,10 @@ from workbench.lower.binding import Binding
 
 
 class Extents:
-    """The trip count of each axis. `regions` replaces those of some logical axes.
+    """The trip count of each axis, as the `Sizes` that transforms do their index maths with.
 
-    An empty axis counts as 1, and is predicated away, since its loop may also run tensors that are not empty.
+    `regions` replaces the extents of some logical axes. An empty axis counts as 1 and is predicated away,
+    since its loop may also run tensors that are not empty.
     """
 
     def __init__(self, state: State, binding: Binding, regions: Mapping[AxisId, int] | None = None) -> None:
@@ -43,11 +45,9 @@ class Extents:
         return start if may_shift and is_loop and start >= 0 and split.overruns(self) else None
 
     def _derive(self, axis: AxisId) -> int:
-        transform = self._promotion.definitions.get(axis)
-        owner = self._state.owners.get(axis)
-        is_loop = owner is None or not (
-            axis in self._state[owner].logical or self._state.axes[axis].is_rfactor
-        )
+        state, transform = self._state, self._promotion.definitions.get(axis)
+        owner = state.owners.get(axis)
+        is_loop = owner is None or not (axis in state[owner].logical or state.axes[axis].is_rfactor)
         if is_loop and transform and transform.only_regroups:
             extents = transform.extents(list(map(self.extent, transform.inputs)))
             return self.binding.evaluate(extents[transform.outputs.index(axis)])
@@ -55,54 +55,51 @@ class Extents:
 
 
 class AxisSpace:
-    """Exact sets, joined further where a merge with one element changes nothing."""
+    """The exact ID graph, with the axes that promotion added, joined further at the sizes of a call.
+
+    A merge with an axis of one element changes no index, so its output is mapped to its other input. The ID
+    model's congruence closure then maps what like transforms make of the two. `sets` keeps the reasons.
+
+    >>> f = wb.Fusion()
+    >>> _ = f.output(wb.neg(f.input("x", ("M", 8)))).merge(0)
+    >>> y = f._state.live[-1]
+    >>> spaces = [AxisSpace(f._state, Binding((("M", rows),))) for rows in (1, 2)]
+    >>> [space.group(y.loop[0]) == space.group(y.logical[1]) for space in spaces]
+    [True, False]
+    """
 
     def __init__(self, state: State, binding: Binding) -> None:
-        self.promotion = loop_promotion(state)
-        self.extents = Extents(state, binding)
-        self._parents: dict[int, int] = {}
-        live = {axis for tensor in state.live for axis in tensor.axes}
-        transforms = [
-            transform
-            for axis, transform in self.promotion.definitions.items()
-            if axis == transform.outputs[0] and (axis in live or axis not in state.owners)
-        ]
-        self._close(transforms)
-        self._makers: dict[int, list[Transform]] = {}
-        for transform in {(t.signature, *map(self.key, t.inputs)): t for t in transforms}.values():
-            if not self._is_trivial(transform):
-                for axis in transform.outputs:
-                    self._makers.setdefault(self.key(axis), []).append(transform)
+        self.promotion, self.extents = loop_promotion(state), Extents(state, binding)
+        live, exact = {axis for tensor in state.live for axis in tensor.axes}, self.promotion.exact_group
+        made = self.promotion.definitions.items()
+        transforms = [t for x, t in made if x == t.outputs[0] and (x in live or x not in state.owners)]
+        self.sets = Congruence(self.promotion.axes)
+        self.sets.add(self.promotion.axes)
+        self.sets.add_scope(Scope((), tuple(grouped(self._edges(transforms), exact))))
+        for merge in filter(self._is_trivial, transforms):
+            [merged], whole = merge.outputs, max(merge.inputs, key=self.extents.__getitem__)
+            if self.extents[merged] == self.extents[whole]:  # else an empty axis counts as 1
+                self.sets.join([Link(exact(merged), exact(whole), Rule.TRIVIAL, None, (merge,))])
+        self._definitions: dict[AxisId, list[Transform]] = {}
+        for transform in {(t.signature, *map(self.group, t.inputs)): t for t in transforms}.values():
+            for axis in () if self._is_trivial(transform) else transform.outputs:
+                self._definitions.setdefault(self.group(axis), []).append(transform)
 
-    def key(self, axis: AxisId) -> int:
-        group = self.promotion.exact_group(axis)
-        while group in self._parents:
-            group = self._parents[group]
-        return group
+    def group(self, axis: AxisId) -> AxisId:
+        return self.sets.root[self.promotion.exact_group(axis)]
 
-    def makers(self, axis: AxisId) -> list[Transform]:
-        """The transforms that make this axis or one with its key."""
-        return self._makers.get(self.key(axis), [])
+    def definitions(self, axis: AxisId) -> list[Transform]:
+        """The transforms that make an axis of this one's group."""
+        return self._definitions.get(self.group(axis), [])
 
     def _is_trivial(self, transform: Transform) -> bool:
         """Whether it makes one axis of several, of which one has a single element."""
         is_merging = len(transform.inputs) > len(transform.outputs)
         return is_merging and any(self.extents[axis] == 1 for axis in transform.inputs)
 
-    def _join(self, first: Iterable[AxisId], second: Iterable[AxisId]) -> bool:
-        before = len(self._parents)
-        for a, b in zip(first, second, strict=True):
-            if self.key(a) != self.key(b) and self.extents[a] == self.extents[b]:
-                self._parents[max(self.key(a), self.key(b))] = min(self.key(a), self.key(b))
-        return len(self._parents) > before
-
-    def _close(self, transforms: list[Transform]) -> None:
-        changed = False
-        for merge in filter(self._is_trivial, transforms):
-            changed |= self._join(merge.outputs, [max(merge.inputs, key=self.extents.__getitem__)])
-        while changed:
-            changed, seen = False, dict[tuple[object, ...], Transform]()
-            for transform in transforms:
-                if transform.only_regroups:
-                    twin = seen.setdefault((transform.signature, *map(self.key, transform.inputs)), transform)
-                    changed |= self._join(twin.outputs, transform.outputs)
+    def _edges(self, transforms: Iterable[Transform]) -> Iterator[Edge]:
+        """Two transforms are congruent here only if their axes have the same extents too."""
+        actions: dict[object, int] = {}
+        for t in (t for t in transforms if t.only_regroups):
+            action = t.signature, *(self.extents[axis] for axis in (*t.inputs, *t.outputs))
+            yield Edge(actions.setdefault(action, len(actions)), t.inputs, t.outputs, t)

@@ -1,4 +1,4 @@
-"""Laying out a buffer in shared memory or registers in its tensor's allocation order.
+"""Lay out a buffer in shared memory or registers in its tensor's allocation order.
 
 Such a buffer has a cell for each iteration of the loops that are inside its allocation. The order names
 logical axes, so each loop is traced back to the axis that it steps along. For `t[8, 16]` in the order [1, 0]:
@@ -11,7 +11,7 @@ Whatever the transforms, two iterations never share a cell.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import assert_never
@@ -32,23 +32,19 @@ class Dimension:
     stride: int = 1
 
 
-@dataclass(frozen=True, slots=True)
-class BufferLayout:
-    """`dimensions` are outermost first. `is_exact` is false if some loop follows no axis of the order."""
-
-    dimensions: tuple[Dimension, ...]
-    is_exact: bool = True
+Layout = list[Dimension]  # outermost first
 
 
-def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents) -> BufferLayout:
-    """`loops` has the variable of each loop axis that the buffer spans, outermost first."""
+def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents) -> tuple[Layout, bool]:
+    """The buffer's dimensions, and whether every loop follows an axis of the order.
+
+    `loops` has the variable of each loop axis that the buffer spans, outermost first.
+    """
     along = {axis: [Dimension(var, var.extent)] for axis, var in loops.items()}
     # A cache copies the order of its source. That says nothing of its tiles, so those follow its loops.
-    if tensor.allocation is None or not (
-        tensor.domains.is_allocation_chosen or along.keys() <= set(tensor.allocation)
-    ):
-        return BufferLayout(tuple(dimension for [dimension] in along.values()))
     order, is_exact = tensor.allocation, True
+    if order is None or not (tensor.domains.is_allocation_chosen or along.keys() <= set(order)):
+        return [dimension for [dimension] in along.values()], True
     for transform in reversed(tensor.history(loops, since=tensor.logical)):
         match transform:
             case Split(source, outer, inner):
@@ -63,13 +59,12 @@ def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents)
             case _:
                 assert_never(transform)
     foreign = [axis for axis in along if axis not in order and along[axis]]
-    dimensions = tuple(dimension for axis in (*foreign, *order) for dimension in along.get(axis, []))
-    return BufferLayout(dimensions, is_exact and not foreign)
+    return [each for axis in (*foreign, *order) for each in along.get(axis, [])], is_exact and not foreign
 
 
-def _coalesced(dimensions: Sequence[Dimension]) -> list[Dimension]:
+def _coalesced(dimensions: Layout) -> Layout:
     """Neighbours with no gap between them become one, as the two parts of a split do."""
-    joined: list[Dimension] = []
+    joined: Layout = []
     for inner in dimensions:
         if joined and (outer := joined[-1]).stride == inner.stride * inner.extent:
             index = outer.index * inner.extent + inner.index
@@ -79,9 +74,7 @@ def _coalesced(dimensions: Sequence[Dimension]) -> list[Dimension]:
     return joined
 
 
-def _unmerged(
-    dimensions: Sequence[Dimension], width: int, total: int
-) -> tuple[list[Dimension], list[Dimension], bool]:
+def _unmerged(dimensions: Layout, width: int, total: int) -> tuple[Layout, Layout, bool]:
     """Share the dimensions of a merged axis between its rows and its columns, of which there are `width`.
 
     The flag says whether they make a box. A run of 24 elements in rows of 16 does not, and stays as it is.

@@ -1,4 +1,4 @@
-"""Making the stages of a state: its loops from the loop graph, and its regions from interval analysis."""
+"""Build the stages of a state: their loops from the loop ID graph, and their regions by bounds inference."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from workbench.arith.prover import volume
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.limits import MOST_POINTS
+from workbench.ir.location import AttachPoint
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Split, Tail, Transform
+from workbench.ir.transforms import Split, Tail
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents
-from workbench.lower.plan.indexing import IndexMap, continue_map, find_map
+from workbench.lower.plan.indexing import index_map
 from workbench.lower.plan.stage import Loop, Stage
 from workbench.lower.regions.bounds_inference import RegionInference, fixed_loops
 from workbench.schedule.primitives.compute_at import require_placed_soundly
@@ -27,113 +28,67 @@ from workbench.schedule.primitives.loops import Parallelize
 
 
 def make_stages(state: State, space: AxisSpace) -> list[Stage]:
-    """Producers first."""
-    maker = _StageMaker(state, space)
-    # Consumers go first here, since a region is what they read.
-    stages = [
-        maker.stage(tensor)
-        for tensor in reversed(state.live)
-        if tensor.op and tensor.op.outputs[0] == tensor.id
-    ]
-    place = {tensor.id: number for number, tensor in enumerate(state.live)}
-    return sorted(stages, key=lambda stage: min(place[tensor.id] for tensor in stage.tensors))
+    """A stage for each live op, producers first. It refuses loops that no kernel could run."""
+    builder = _StageBuilder(state, space)
+    # Consumers are built first, since a region is what they read.
+    for tensor in reversed(state.live):
+        if tensor.op and tensor.op.outputs[0] == tensor.id:
+            builder.add([state[id_] for id_ in tensor.op.outputs])
+    return list(dict.fromkeys(builder.stages[tensor.id] for tensor in state.live if tensor.op))
 
 
-class _StageMaker:
+class _StageBuilder:
     def __init__(self, state: State, space: AxisSpace) -> None:
-        self.state = state
-        self.space = space
-        self.graph = id_graph(state, Mode.LOOP)
-        self.members: dict[int, list[tuple[Tensor, int]]] = {}
+        self._state, self._space, self._graph = state, space, id_graph(state, Mode.LOOP)
+        self._members: dict[AxisId, list[tuple[Tensor, int]]] = {}  # of each loop group
         for tensor in state.live:
             for position, axis in enumerate(tensor.loop if tensor.op else ()):
-                self.members.setdefault(self.graph.group(axis), []).append((tensor, position))
-        self.loops: dict[int, Loop] = {}
+                self._members.setdefault(self._graph.group(axis), []).append((tensor, position))
+        self._loops: dict[AxisId, Loop] = {}
         self.stages: dict[TensorId, Stage] = {}
 
-    def stage(self, tensor: Tensor) -> Stage:
-        assert tensor.op
-        siblings = tuple(self.state[id_] for id_ in tensor.op.outputs)
-        self._check_siblings(siblings)
-        stage = self._placed(tensor) if tensor.placement else self._stage_over(siblings, self.space.extents)
-        _check_loops(stage)
-        self.stages.update(dict.fromkeys(tensor.op.outputs, stage))
-        return stage
-
-    def _loop(self, axis: AxisId, extents: Extents) -> Loop:
-        group = self.graph.group(axis)
-        if group not in self.loops:
-            members = self.members[group]
-            promoted = self.space.promotion.promoted(axis)
-            parallel = _parallel_type(members)
-            # As in nvFuser, a broadcast that nothing resolves is no loop: each turn would do the same.
-            is_idle = self.space.promotion.axes[promoted].is_broadcast and parallel is ParallelType.SERIAL
-            var = Var(
-                LAUNCH_NAMES.get(parallel, f"i{axis}"),
-                min(extents[promoted], 1) if is_idle else extents[promoted],
-            )
-            self.loops[group] = Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
-        return self.loops[group]
-
-    def _index_map(self, tensor: Tensor, extents: Extents) -> IndexMap:
-        promotion = self.space.promotion
-        ahead = _still_to_apply(tensor, extents)
-        made = {axis for transform in ahead for axis in transform.outputs}
-        starts = dict.fromkeys((*tensor.logical, *(axis for transform in ahead for axis in transform.inputs)))
-        logical = [
-            a.id
-            for a in tensor.domain(starts)
-            if a.id not in made and not a.is_broadcast and extents[a.id] > 1
-        ]
-
-        def own_makers(axis: AxisId) -> Sequence[Transform]:
-            return [tensor.definitions[axis]] if axis in tensor.definitions else []
-
-        if any(map(promotion.is_promoted, tensor.loop)):
-            promoted = [promotion.promoted(axis) for axis in tensor.loop]
-            found = find_map(promoted, logical, self.space.key, self.space.makers, extents)
-        else:
-            found = find_map(tensor.loop, logical, int, own_makers, extents)
-        if found is None:
-            message = (
-                f"{tensor.name} cannot be indexed: its loops are promoted to axes from "
-                "which its own cannot be "
-                "worked out, so no iteration would know its element. Inline it, or its "
-                "producers, less deeply."
-            )
-            raise refusal(Kind.CANNOT_INDEX, message, tensors=[tensor.id], axes=tensor.loop)
-        return continue_map(found, ahead)
-
-    def _placed(self, tensor: Tensor) -> Stage:
-        assert tensor.placement
-        require_placed_soundly(self.state, tensor)
-        consumer, binding = self.stages[tensor.placement.consumer], self.space.extents.binding
-        outer = (*consumer.attach_loops, *consumer.loops[: tensor.placement.position])
-        users = list(dict.fromkeys(self.stages[id_] for id_ in readers(self.state, tensor)))
-        inference = RegionInference(self.state, binding, tensor, outer, users)
-        spans = zip(tensor.visible, inference.region.spans, strict=True)
-        extents = Extents(self.state, binding, {axis: max(span.extent, 1) for axis, span in spans})
-        stage = self._stage_over((tensor,), extents)
-        launched = (loop for loop in fixed_loops(self.state, tensor, outer) if loop.parallel.is_launch)
-        spread = tuple(loop for loop in launched if all(loop in user.used_loops for user in users))
-        notes = (*stage.notes, *inference.notes)
-        return replace(stage, attach_loops=outer, region=inference.region, spread_over=spread, notes=notes)
-
-    def _stage_over(self, siblings: tuple[Tensor, ...], extents: Extents) -> Stage:
-        tensor = siblings[0]
-        loops = tuple(self._loop(axis, extents) for axis in tensor.loop)
-        notes = tuple(_guarded_tails(tensor, extents))
-        return Stage(siblings, loops, self._index_map(tensor, extents), self.space.extents, notes=notes)
-
-    def _check_siblings(self, siblings: Sequence[Tensor]) -> None:
+    def add(self, siblings: Sequence[Tensor]) -> None:
         first = siblings[0]
         for other in siblings[1:]:
-            if list(map(self.graph.group, other.loop)) != list(map(self.graph.group, first.loop)):
+            if list(map(self._graph.group, other.loop)) != list(map(self._graph.group, first.loop)):
                 message = (
                     f"{first.name} and {other.name} come from one op, but their loops differ. "
                     "Schedule one of them, and propagate it."
                 )
                 raise refusal(Kind.SIBLINGS_DIFFER, message, tensors=[first.id, other.id])
+        point = first.placement
+        stage = self._attached(first, point) if point else self._stage(siblings, self._space.extents)
+        _check_loops(stage)
+        self.stages |= {tensor.id: stage for tensor in siblings}
+
+    def _stage(self, siblings: Sequence[Tensor], extents: Extents) -> Stage:
+        tensor = siblings[0]
+        loops = tuple(self._loop(axis, extents) for axis in tensor.loop)
+        path, notes = index_map(tensor, self._space, extents), tuple(_guarded_tails(tensor, extents))
+        return Stage(tuple(siblings), loops, path, extents, self._space.extents, notes=notes)
+
+    def _attached(self, tensor: Tensor, point: AttachPoint) -> Stage:
+        require_placed_soundly(self._state, tensor)
+        state, consumer, binding = self._state, self.stages[point.consumer], self._space.extents.binding
+        outer = (*consumer.attach_loops, *consumer.loops[: point.position])
+        users = list(dict.fromkeys(self.stages[id_] for id_ in readers(state, tensor)))
+        inferred = RegionInference(state, binding, tensor, outer, users)
+        spans = zip(tensor.visible, inferred.region.spans, strict=True)
+        stage = self._stage([tensor], Extents(state, binding, {x: max(span.extent, 1) for x, span in spans}))
+        launched = (loop for loop in fixed_loops(state, tensor, outer) if loop.parallel.is_launch)
+        spread = tuple(loop for loop in launched if all(loop in user.used_loops for user in users))
+        notes = (*stage.notes, *inferred.notes)
+        return replace(stage, attach_loops=outer, region=inferred.region, spread_over=spread, notes=notes)
+
+    def _loop(self, axis: AxisId, extents: Extents) -> Loop:
+        if (group := self._graph.group(axis)) not in self._loops:
+            members, promotion = self._members[group], self._space.promotion
+            promoted, parallel = promotion.promoted(axis), _parallel_type(members)
+            # As in nvFuser, a broadcast that nothing resolves is no loop: each iteration would do the same.
+            is_idle = promotion.axes[promoted].is_broadcast and parallel is ParallelType.SERIAL
+            var = Var(LAUNCH_NAMES.get(parallel, f"i{axis}"), 1 if is_idle else extents[promoted])
+            self._loops[group] = Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
+        return self._loops[group]
 
 
 def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
@@ -148,21 +103,6 @@ def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
         elif extents.last_tile(split) is None:
             reason = "the loop is shorter than one tile" if size < tile else "it would take terms twice"
             yield f"{opening}, not shifted inwards: {reason}."
-
-
-def _still_to_apply(tensor: Tensor, extents: Extents) -> list[Transform]:
-    """The transforms from root to logical that the loops bypass, once propagated into a reshape."""
-    behind = set(tensor.history(tensor.loop))
-    ahead = [transform for transform in tensor.history(tensor.logical) if transform not in behind]
-    evaluate = extents.binding.evaluate
-    if any(isinstance(t, Resize) and max(evaluate(t.left), evaluate(t.right)) > 0 for t in ahead):
-        message = (
-            f"The loops of {tensor.name} run over its axes before the pad, so the padding "
-            "would never be written. "
-            f"Propagate from {tensor.name} or a later tensor instead."
-        )
-        raise refusal(Kind.CANNOT_INDEX, message, tensors=[tensor.id], axes=tensor.loop)
-    return ahead
 
 
 def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:
@@ -207,16 +147,14 @@ def _check_loops(stage: Stage) -> None:
     for loop in stage.used_loops:
         if loop.parallel.is_launch and launched.setdefault(loop.parallel, loop) is not loop:
             message = (
-                f"Two loops of {tensor.name} are {loop.parallel}, so only a diagonal of "
-                "it would be computed. "
-                "Give one of them another type, or merge them first."
+                f"Two loops of {tensor.name} are {loop.parallel}, so only a diagonal of it would be "
+                "computed. Give one of them another type, or merge them first."
             )
             raise failure(Kind.REPEATED_PARALLEL_TYPE, message, loop, launched[loop.parallel])
-    for axis, node in stage.index_map.coordinates.items():
-        if stage.is_reduced(node.loops) - {tensor.axes[axis].is_reduction}:
+    for axis, node in stage.index_map.logical.items():
+        if stage.is_reduced(node) - {tensor.axes[axis].is_reduction}:
             message = (
-                f"Promotion mixes the reduction loops of {tensor.name} with its other "
-                "axes, so terms would go to "
-                "the wrong element. Inline its producers less deeply."
+                f"Promotion mixes the reduction loops of {tensor.name} with its other axes, so terms would "
+                "go to the wrong element. Inline its producers less deeply."
             )
             raise failure(Kind.CANNOT_INDEX, message, *stage.reduction_loops)

@@ -1,25 +1,24 @@
-"""Between the indices of a tensor's loops and its coordinates, in both directions."""
+"""Indexing: the path through the transforms, from a tensor's loops to its logical axes.
+
+Every index and every split's predicate in a kernel is derived along such a path. This module only chooses
+the transforms and their order. The maths of each step is the transform's own `forward`, `backward` and
+`predicates`, at whichever `Sizes` the caller gives, so one path serves both numbers and symbols.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.expr import ZERO, Expr
 from workbench.arith.simplify import simplify
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import AxisId
-from workbench.ir.transforms import Transform
-from workbench.lower.plan.axis_space import Extents
-
-
-def backward(transform: Transform, outputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
-    """The simplified indices of a transform's inputs."""
-    return tuple(map(simplify, transform.backward(outputs, extents)))
-
-
-def forward(transform: Transform, inputs: Sequence[Expr], extents: Extents) -> tuple[Expr, ...]:
-    """The simplified indices of a transform's outputs."""
-    return tuple(map(simplify, transform.forward(inputs, extents)))
+from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Resize, Sizes, Transform
+from workbench.lower.plan.axis_space import AxisSpace, Extents
 
 
 def within(index: Expr, size: int) -> tuple[Expr, Expr]:
@@ -28,153 +27,239 @@ def within(index: Expr, size: int) -> tuple[Expr, Expr]:
 
 @dataclass(frozen=True, eq=False)
 class IndexNode:
-    """One axis on the way back from the loops. `loops` numbers those that its index depends on."""
+    """One axis on the path. `loops` has the positions of the loops that its index depends on."""
 
     axis: AxisId
-    loops: frozenset[int]
+    loops: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
 class IndexStep:
+    """One transform on the path. It is usually taken backward, from its outputs to its inputs.
+
+    It is taken forward where the loops were made from a reshape's root axes, and not from its logical ones.
+    """
+
     transform: Transform
-    outputs: tuple[IndexNode, ...]
     inputs: tuple[IndexNode, ...]
-    is_undone: bool = True  # else it is applied, where the loops start from the root and not the logical axes
+    outputs: tuple[IndexNode, ...]
+    is_backward: bool = True
+
+    def take(self, indices: Mapping[IndexNode, Expr], sizes: Sizes, backward: bool) -> dict[IndexNode, Expr]:
+        """The raw indices of one side, from those of the other. An axis with no index stands at 0."""
+        given, found = (self.outputs, self.inputs) if backward else (self.inputs, self.outputs)
+        method = self.transform.backward if backward else self.transform.forward
+        return dict(zip(found, method([indices.get(node, ZERO) for node in given], sizes), strict=True))
 
 
 @dataclass(frozen=True, slots=True)
-class Indices:
-    """The index of each node, and the tests that keep an overrunning split in range."""
+class DerivedIndex:
+    """The index along one axis: as `step` gives it, simplified, and the predicate that keeps it in range."""
 
-    values: Mapping[IndexNode, Expr]
-    tests: tuple[tuple[IndexNode, Expr], ...]
+    raw: Expr
+    value: Expr
+    step: IndexStep | None = None  # None for a loop
+    predicate: Expr | None = None
 
 
 @dataclass(frozen=True)
 class IndexMap:
-    """A bijection between the points of the loops that pass the tests, and the coordinates with the redundant_axes.
+    """Maps loop indices to a tensor's logical indices, and back.
 
-    Each node is taken apart at most once, which is what makes it one. An extra is an axis that the tensor
-    lacks and promotion brought in: it is computed again for each.
+    For t[10] after split(0, 4), with loops (o, i):
+
+        evaluate: x = o * 4 + i, under the predicate x < 10
+        solve:    o = x // 4, i = x % 4
+
+    Loop promotion may add an axis that the tensor lacks. It is one of the `redundant_axes`, and each of its
+    iterations computes the same element again. No node is taken apart twice, so the points of the loops that
+    pass the predicates match the logical and redundant indices one to one.
     """
 
     loops: tuple[IndexNode, ...]
-    coordinates: Mapping[AxisId, IndexNode]  # for the logical axes with more than one element
+    logical: Mapping[AxisId, IndexNode]  # for the logical axes with more than one element
     redundant_axes: tuple[IndexNode, ...]
-    moves: tuple[IndexStep, ...]
-    extents: Extents
+    steps: tuple[IndexStep, ...]
 
-    def evaluate(self, loop_indices: Sequence[Expr]) -> Indices:
+    def evaluate(self, loop_indices: Sequence[Expr], sizes: Sizes) -> dict[IndexNode, DerivedIndex]:
+        """The index of every node, in the order that they are derived."""
         values = dict(zip(self.loops, loop_indices, strict=True))
-        tests: list[tuple[IndexNode, Expr]] = []
-        for move in self.moves:
-            if not move.is_undone:
-                found = forward(
-                    move.transform, [values.get(node, ZERO) for node in move.inputs], self.extents
-                )
-                values.update(zip(move.outputs, found, strict=True))
-                continue
-            outputs = [values.get(node, ZERO) for node in move.outputs]
-            inputs = backward(move.transform, outputs, self.extents)
-            values.update(zip(move.inputs, inputs, strict=True))
-            predicates = move.transform.predicates(inputs, self.extents)
-            tests += [(node, predicates[node.axis]) for node in move.inputs if node.axis in predicates]
-        return Indices(values, tuple(tests))
+        derived = {node: DerivedIndex(index, index) for node, index in values.items()}
+        for step in self.steps:
+            raw = step.take(values, sizes, step.is_backward)
+            values |= {node: simplify(index) for node, index in raw.items()}
+            tests = step.transform.predicates([values[x] for x in raw], sizes) if step.is_backward else {}
+            derived |= {x: DerivedIndex(raw[x], values[x], step, tests.get(x.axis)) for x in raw}
+        return derived
 
     def solve(
-        self, coordinates: Mapping[AxisId, Expr], known: Callable[[AxisId], Expr | None], trusting: bool
+        self, element: Mapping[AxisId, Expr], sizes: Sizes, known: KnownIndices, prefer_known: bool
     ) -> list[Expr]:
-        """The loop indices at these coordinates. `known` gives the redundant_axes, and if `trusting` any axis."""
-        values = {node: coordinates[axis] for axis, node in self.coordinates.items()}
-        values.update({node: known(node.axis) or ZERO for node in self.redundant_axes})
-        for move in reversed(self.moves):
-            if not move.is_undone:
-                found = backward(
-                    move.transform, [values.get(node, ZERO) for node in move.outputs], self.extents
-                )
-                values.update(zip(move.inputs, found, strict=True))
-                continue
-            found = forward(move.transform, [values[node] for node in move.inputs], self.extents)
-            for node, value in zip(move.outputs, found, strict=True):
-                values[node] = (known(node.axis) if trusting else None) or value
+        """The loop indices at which an element is computed.
+
+        `known` gives the index along each redundant axis, and with `prefer_known` along any axis that it can.
+        """
+        values = {node: element[axis] for axis, node in self.logical.items()}
+        values |= {node: known[node.axis] or ZERO for node in self.redundant_axes}
+        for step in reversed(self.steps):
+            for node, raw in step.take(values, sizes, not step.is_backward).items():
+                values[node] = (prefer_known and step.is_backward and known[node.axis]) or simplify(raw)
         return [values[node] for node in self.loops]
 
 
-def continue_map(index_map: IndexMap, transforms: Iterable[Transform]) -> IndexMap:
-    """The map to the axes that `transforms` make of its coordinates."""
-    coordinates, moves = dict(index_map.coordinates), list(index_map.moves)
-    for transform in transforms:
-        inputs = tuple(coordinates.pop(axis, IndexNode(axis, frozenset())) for axis in transform.inputs)
-        depends = frozenset[int]().union(*(node.loops for node in inputs))
-        moves.append(
-            IndexStep(transform, tuple(IndexNode(axis, depends) for axis in transform.outputs), inputs, False)
+def index_map(tensor: Tensor, space: AxisSpace, extents: Extents) -> IndexMap:
+    """Find the path from the axes that a tensor's loops run as to its logical axes.
+
+    The same path gives a kernel's indices and those with symbolic sizes:
+
+    >>> from workbench.arith.expr import Symbol
+    >>> from workbench.arith.printer import format_expr
+    >>> from workbench.ir.transforms import SymbolicSizes
+    >>> from workbench.lower.binding import Binding
+    >>> f = wb.Fusion()
+    >>> _ = f.output(wb.neg(f.input("x", ("N",)))).split(0, 4)
+    >>> y, space = f._state.live[-1], AxisSpace(f._state, Binding((("N", 10),)))
+    >>> path = index_map(y, space, space.extents)
+    >>> for sizes in (space.extents, SymbolicSizes(y.axes)):
+    ...     x = path.evaluate([Symbol("o"), Symbol("i")], sizes)[path.logical[y.logical[0]]]
+    ...     print(format_expr(x.value), "if", format_expr(x.predicate))
+    o * 4 + i if o * 4 + i < 10
+    o * 4 + i if o * 4 + i < N
+    """
+    ahead = _bypassed_transforms(tensor, extents)
+    made = {axis for transform in ahead for axis in transform.outputs}
+    starts = dict.fromkeys((*tensor.logical, *(axis for transform in ahead for axis in transform.inputs)))
+    goals = [x for x in starts if x not in made and not tensor.axes[x].is_broadcast and extents[x] > 1]
+    search = _PathSearch(tensor, space, extents)
+    logical = search.reach(goals)
+    for transform in ahead:
+        inputs = tuple(logical.pop(axis, IndexNode(axis)) for axis in transform.inputs)
+        outputs = _depending_on(inputs, transform.outputs)
+        search.steps.append(IndexStep(transform, inputs, outputs, is_backward=False))
+        logical.update(zip(transform.outputs, outputs, strict=True))
+    return IndexMap(search.loops, logical, tuple(search.frontier), tuple(search.steps))
+
+
+def _bypassed_transforms(tensor: Tensor, extents: Extents) -> list[Transform]:
+    """The transforms from root to logical that the loops skip, once they are propagated into a reshape."""
+    behind = set(tensor.history(tensor.loop))
+    ahead = [transform for transform in tensor.history(tensor.logical) if transform not in behind]
+    evaluate = extents.binding.evaluate
+    if any(isinstance(t, Resize) and max(evaluate(t.left), evaluate(t.right)) > 0 for t in ahead):
+        message = (
+            f"The loops of {tensor.name} run over its axes before the pad, so the padding would never be "
+            f"written. Propagate from {tensor.name} or a later tensor instead."
         )
-        coordinates.update(zip(transform.outputs, moves[-1].outputs, strict=True))
-    return replace(index_map, coordinates=coordinates, moves=tuple(moves))
+        raise refusal(Kind.CANNOT_INDEX, message, tensors=[tensor.id], axes=tensor.loop)
+    return ahead
 
 
-def find_map(
-    loops: Sequence[AxisId],
-    logical: Iterable[AxisId],
-    key: Callable[[AxisId], int],
-    makers: Callable[[AxisId], Sequence[Transform]],
-    extents: Extents,
-) -> IndexMap | None:
-    """Undo transforms from `loops` until every `logical` axis is reached. None if one cannot be."""
-    nodes = tuple(IndexNode(axis, frozenset([number])) for number, axis in enumerate(loops))
-    frontier, missing = list(nodes), list(logical)
-    coordinates: dict[AxisId, IndexNode] = {}
-    moves: list[IndexStep] = []
+def _depending_on(nodes: Iterable[IndexNode], axes: Iterable[AxisId]) -> tuple[IndexNode, ...]:
+    loops = frozenset(loop for node in nodes for loop in node.loops)
+    return tuple(IndexNode(axis, loops) for axis in axes)
 
-    def leads_on(axis: AxisId, came_from: AxisId) -> bool:
-        """Whether undoing more transforms could get from `axis` to a logical axis that is still missing."""
-        wanted, seen, pending = set(map(key, missing)), {key(came_from), key(axis)}, [axis]
-        while pending:
-            if key(at := pending.pop()) in wanted:
-                return True
-            sources = {key(source): source for transform in makers(at) for source in transform.inputs}
-            pending += [source for group, source in sources.items() if group not in seen]
-            seen.update(sources)
-        return False
 
-    def take(axis: AxisId, pool: list[IndexNode]) -> IndexNode | None:
-        # The axis itself goes before its twin, where a tensor has two axes of one set.
+class _PathSearch:
+    """Takes transforms backward from a tensor's loops. `frontier` has the nodes that no step has used yet.
+
+    It follows the tensor's own transforms. Once a loop is promoted, it follows those of any mapped axis.
+    """
+
+    def __init__(self, tensor: Tensor, space: AxisSpace, extents: Extents) -> None:
+        self._tensor, self._space, self._extents = tensor, space, extents
+        self._is_promoted = any(map(space.promotion.is_promoted, tensor.loop))
+        promoted = enumerate(map(space.promotion.promoted, tensor.loop))
+        self.loops = tuple(IndexNode(axis, frozenset([position])) for position, axis in promoted)
+        self.frontier, self.steps = list(self.loops), list[IndexStep]()
+
+    def reach(self, goals: Sequence[AxisId]) -> dict[AxisId, IndexNode]:
+        """The node of each of these axes."""
+        found: dict[AxisId, IndexNode] = {}
+        while True:
+            found |= {x: node for x in goals if x not in found and (node := self._pop(x, self.frontier))}
+            if not (missing := {self._group(axis) for axis in goals if axis not in found}):
+                return found
+            useful = (
+                transform
+                for node in self.frontier
+                for transform in self._definitions(node.axis)
+                if all(step.transform is not transform for step in self.steps)
+                and any(self._leads_to(missing, source, node.axis) for source in transform.inputs)
+            )
+            if not any(map(self._step_back, useful)):
+                message = (
+                    f"{self._tensor.name} cannot be indexed: its loops are promoted to axes from which its "
+                    "own cannot be worked out, so no iteration would know its element. "
+                    "Inline it, or its producers, less deeply."
+                )
+                raise refusal(Kind.CANNOT_INDEX, message, tensors=[self._tensor.id], axes=self._tensor.loop)
+
+    def _group(self, axis: AxisId) -> AxisId:
+        return self._space.group(axis) if self._is_promoted else axis
+
+    def _definitions(self, axis: AxisId) -> Sequence[Transform]:
+        own = self._tensor.definitions.get(axis)
+        return self._space.definitions(axis) if self._is_promoted else [own] if own else []
+
+    def _leads_to(self, goals: set[AxisId], axis: AxisId, came_from: AxisId) -> bool:
+        """Whether more steps could get from `axis` to one of these groups, without going round a cycle."""
+
+        def sources(group: AxisId) -> set[AxisId]:
+            inputs = {self._group(x) for transform in self._definitions(group) for x in transform.inputs}
+            return inputs - {self._group(came_from)}
+
+        return not goals.isdisjoint(reachable([self._group(axis)], sources))
+
+    def _pop(self, axis: AxisId, pool: list[IndexNode]) -> IndexNode | None:
+        group = self._group(axis)
+        # The axis itself goes before its twin, where a tensor has two axes of one group.
         for node in sorted(pool, key=lambda node: node.axis != axis):
-            if key(node.axis) == key(axis) and extents[node.axis] == extents[axis]:
+            if self._group(node.axis) == group and self._extents[node.axis] == self._extents[axis]:
                 pool.remove(node)
                 return node
         return None
 
-    def undo(transform: Transform) -> bool:
-        rest = list(frontier)
-        outputs = [take(axis, rest) for axis in transform.outputs]
-        if any(
-            node is None and extents[axis] > 1 for node, axis in zip(outputs, transform.outputs, strict=True)
-        ):
+    def _step_back(self, transform: Transform) -> bool:
+        """Take the transform backward, if the frontier has all its outputs of more than one element."""
+        rest = list(self.frontier)
+        found = {axis: self._pop(axis, rest) for axis in transform.outputs}
+        if any(node is None and self._extents[axis] > 1 for axis, node in found.items()):
             return False
-        depends = frozenset[int]().union(*(node.loops for node in outputs if node))
-        found = tuple(
-            node or IndexNode(axis, depends) for node, axis in zip(outputs, transform.outputs, strict=True)
-        )
-        moves.append(
-            IndexStep(transform, found, tuple(IndexNode(axis, depends) for axis in transform.inputs))
-        )
-        frontier[:] = [*rest, *moves[-1].inputs]
+        inputs = _depending_on(filter(None, found.values()), transform.inputs)
+        outputs = tuple(node or IndexNode(axis) for axis, node in found.items())
+        self.steps.append(IndexStep(transform, inputs, outputs))
+        self.frontier = [*rest, *inputs]
         return True
 
-    while True:
-        for axis in list(missing):
-            if node := take(axis, frontier):
-                coordinates[axis] = node
-                missing.remove(axis)
-        if not missing:
-            return IndexMap(nodes, coordinates, tuple(frontier), tuple(moves), extents)
-        useful = (
-            transform
-            for node in list(frontier)
-            for transform in makers(node.axis)
-            if all(move.transform is not transform for move in moves)
-            and any(leads_on(source, node.axis) for source in transform.inputs)
-        )
-        if not any(map(undo, useful)):
-            return None
+
+class KnownIndices:
+    """The index along any axis of the fusion that follows from the indices along some. Else it is None."""
+
+    def __init__(self, space: AxisSpace, given: Mapping[IndexNode, DerivedIndex]) -> None:
+        self._space = space
+        self._values: dict[AxisId, Expr | None] = {}
+        self._pending = deque((node.axis, index.value) for node, index in given.items())
+
+    def __getitem__(self, axis: AxisId) -> Expr | None:
+        space, group = self._space, self._space.group(axis)
+        # Go back no further than needed, since reshapes lead all the way to the inputs.
+        while self._pending and group not in self._values:
+            self._step_back(*self._pending.popleft())
+        if group not in self._values:
+            self._values[group] = None  # which also ends a cycle
+            for transform in space.definitions(axis):
+                inputs = [index for source in transform.inputs if (index := self[source])]
+                if len(inputs) == len(transform.inputs):
+                    place = list(map(space.group, transform.outputs)).index(group)
+                    self._values[group] = simplify(transform.forward(inputs, space.extents)[place])
+        return self._values[group]
+
+    def _step_back(self, axis: AxisId, raw: Expr) -> None:
+        space, values = self._space, self._values
+        if values.setdefault(space.group(axis), simplify(raw)) != simplify(raw):
+            return
+        for transform in space.definitions(axis):
+            outputs = [index for output in transform.outputs if (index := values.get(space.group(output)))]
+            if len(outputs) == len(transform.outputs):
+                found = zip(transform.inputs, transform.backward(outputs, space.extents), strict=True)
+                self._pending += [(x, index) for x, index in found if space.group(x) not in values]

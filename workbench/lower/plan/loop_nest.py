@@ -1,11 +1,13 @@
-"""The loop tree: which loops enclose each stage, and in which order stages run."""
+"""The loop tree of a segment: which loops enclose each stage, and in which order the stages run."""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 
+from workbench.analysis.union_find import UnionFind
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
@@ -17,12 +19,19 @@ _Pending = Mapping[Stage, tuple[Loop, ...]]  # the loops that each stage has yet
 
 @dataclass(frozen=True, eq=False)
 class LoopNode:
+    """One loop of the tree, with the loops and stages inside it, in running order."""
+
     loop: Loop
     children: tuple[LoopNode | Stage, ...]
 
 
 class LoopNest:
-    """A stage may stand inside a loop that it lacks, where the loops that it shares lie inside that one."""
+    """Sorts stages into a tree, in which those that share a loop stand in one node and producers come first.
+
+    A stage may stand inside a loop that it lacks, where the loops that it shares lie inside that one. The
+    tree has only the loops that are `shown`. `last_iteration_only` lists, for each stage, the reduction loops
+    around it whose result it has to wait for.
+    """
 
     def __init__(self, state: State, stages: Sequence[Stage], shown: Callable[[Loop], bool]) -> None:
         self.stages = stages
@@ -32,8 +41,8 @@ class LoopNest:
             for producer in self.producers(stage):
                 self.consumers[producer].append(stage)
         pending = {s: tuple(dict.fromkeys(filter(shown, (*s.attach_loops, *s.loops)))) for s in stages}
+        self.paths: dict[Stage, list[LoopNode]] = {stage: [] for stage in stages}  # outermost first
         self.children = self._arrange(pending)
-        self.paths = dict(_paths(self.children, ()))
         self.last_iteration_only: dict[Stage, list[Loop]] = {stage: [] for stage in stages}
         for stage in stages:
             self._await_reduction(state, stage)
@@ -42,7 +51,7 @@ class LoopNest:
         return list(dict.fromkeys(self.stage_of[id_] for id_ in stage.op.producers if id_ in self.stage_of))
 
     def loops_around(self, stage: Stage) -> list[Loop]:
-        return [branch.loop for branch in self.paths[stage]]
+        return [node.loop for node in self.paths[stage]]
 
     def shared_depth(self, a: Stage, b: Stage) -> int:
         """The number of loops that enclose both."""
@@ -54,7 +63,7 @@ class LoopNest:
         return next((depth for depth, loop in enumerate(loops) if loop in stage.reduction_loops), len(loops))
 
     def anchor(self, stage: Stage, depth: int) -> LoopNode | Stage:
-        """What holds the stage, inside `depth` loops."""
+        """The child that holds the stage, inside `depth` loops."""
         path = self.paths[stage]
         return path[depth] if depth < len(path) else stage
 
@@ -69,28 +78,27 @@ class LoopNest:
             if (outermost := next((loop for loop in heads if loop not in inner), None)) is None:
                 raise _unsortable(group, "they share loops, but nest them in different orders")
             inside = {stage: pending[stage][pending[stage][0] is outermost :] for stage in group}
-            children.append(LoopNode(outermost, self._arrange(inside)))
+            children.append(node := LoopNode(outermost, self._arrange(inside)))
+            for stage in group:
+                self.paths[stage].insert(0, node)
         return tuple(children)
 
     def _in_order(self, groups: list[list[Stage]]) -> list[list[Stage]]:
+        """Producers first, and otherwise in the order given."""
         number = {stage: index for index, group in enumerate(groups) for stage in group}
-        needs = [
-            {number[p] for stage in group for p in self.producers(stage) if p in number} - {index}
-            for index, group in enumerate(groups)
-        ]
-        ready, done = [index for index, need in enumerate(needs) if not need], []
-        while ready:
-            index = heapq.heappop(ready)
-            done.append(groups[index])
-            for later in {number[c] for stage in groups[index] for c in self.consumers[stage] if c in number}:
-                if index in needs[later]:
-                    needs[later].remove(index)
-                    if not needs[later]:
-                        heapq.heappush(ready, later)
+        sorter = TopologicalSorter[int]()
+        for stage, index in number.items():
+            sorter.add(index, *{number.get(producer, index) for producer in self.producers(stage)} - {index})
+        with suppress(CycleError):  # the groups that wait for no cycle are still sorted
+            sorter.prepare()
+        ready, done = list[int](), list[int]()
+        while ready := sorted([*ready, *sorter.get_ready()]):
+            done.append(ready.pop(0))
+            sorter.done(done[-1])
         if len(done) < len(groups):
-            stuck = [stage for index, group in enumerate(groups) if needs[index] for stage in group]
+            stuck = [stage for stage, index in number.items() if index not in done]
             raise _unsortable(stuck, "one of their loops needs a result that is complete only after it")
-        return done
+        return [groups[index] for index in done]
 
     def _await_reduction(self, state: State, stage: Stage) -> None:
         """A consumer that inlining drew into a serial reduction's loop runs in its last iteration alone."""
@@ -103,11 +111,8 @@ class LoopNest:
             )
             needs_all = consumer.op.reducer or any(loop in consumer.used_loops for loop in late)
             if (reducing and not is_complete) or (late and needs_all):
-                reason = (
-                    f"{consumer.tensor.name} would run inside a reduction's loop, before "
-                    "its result is complete"
-                )
-                raise _unsortable([stage, consumer], reason)
+                reason = "would run inside a reduction's loop, before its result is complete"
+                raise _unsortable([stage, consumer], f"{consumer.tensor.name} {reason}")
             self.last_iteration_only[consumer] += late
 
 
@@ -128,27 +133,13 @@ def make_nest(state: State, stages: Sequence[Stage]) -> LoopNest:
 
 def _sharing_loops(pending: _Pending) -> list[list[Stage]]:
     """The stages in groups that loops connect, each in the order given."""
-    users: dict[Loop, list[Stage]] = {}
+    sets, first_user = UnionFind(pending), dict[Loop, Stage]()
     for stage, loops in pending.items():
-        for loop in loops:
-            users.setdefault(loop, []).append(stage)
+        sets.unite([stage, *(first_user.setdefault(loop, stage) for loop in loops)])
     groups: dict[Stage, list[Stage]] = {}
-    leaders: dict[Stage, Stage] = {}
     for stage in pending:
-        reached = [stage]
-        while reached:
-            if (member := reached.pop()) not in leaders:
-                leaders[member] = stage
-                reached += [other for loop in pending[member] for other in users.pop(loop, [])]
-        groups.setdefault(leaders[stage], []).append(stage)
+        groups.setdefault(sets.root[stage], []).append(stage)
     return list(groups.values())
-
-
-def _paths(
-    children: Sequence[LoopNode | Stage], above: tuple[LoopNode, ...]
-) -> Iterator[tuple[Stage, tuple[LoopNode, ...]]]:
-    for child in children:
-        yield from [(child, above)] if isinstance(child, Stage) else _paths(child.children, (*above, child))
 
 
 def _unsortable(stages: Sequence[Stage], reason: str) -> Error:

@@ -11,7 +11,7 @@ from workbench.ir.state import State
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import Launch
 from workbench.lower.names import Names
-from workbench.lower.plan.allocation import Storage, make_storage
+from workbench.lower.plan.allocation import Allocation, allocate
 from workbench.lower.plan.axis_space import AxisSpace
 from workbench.lower.plan.build_stages import make_stages
 from workbench.lower.plan.loop_nest import LoopNest, make_nest
@@ -21,27 +21,27 @@ from workbench.lower.plan.thread_predicate import StagePredicates, make_launch, 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`launch`, `nest` and `thread_predicates` are one segment's. The rest is common to all."""
+    """The plan of one segment. Only `launch`, `nest` and `thread_predicates` are its own."""
 
     state: State
     binding: Binding
     names: Names
     space: AxisSpace
-    storage: Mapping[TensorId, Storage]
+    storage: Mapping[TensorId, Allocation]
     launch: Launch
     nest: LoopNest
     thread_predicates: Mapping[Stage, StagePredicates]
 
 
 def make_plans(state: State, binding: Binding) -> list[Plan]:
-    """One for each segment, in running order, and at least one."""
+    """A plan for each segment, in running order. There is always at least one."""
     names, space, numbers = Names(), AxisSpace(state, binding), segment_numbers(state)
     parts: list[list[Stage]] = [[] for _ in segments(state) or [()]]
     for stage in make_stages(state, space):
         parts[numbers[stage.tensor.id]].append(stage)
     launches = [make_launch(state, stages) for stages in parts]
     nests = [make_nest(state, stages) for stages in parts]
-    storage = {t.id: make_storage(state, t, nests[numbers.get(t.id, 0)], binding, names) for t in state.live}
+    storage = {t.id: allocate(state, t, nests[numbers.get(t.id, 0)], binding, names) for t in state.live}
     return [
         Plan(state, binding, names, space, storage, launch, nest, thread_predicates(state, nest, launch))
         for launch, nest in zip(launches, nests, strict=True)

@@ -20,7 +20,7 @@ _LIMITS = dict(zip(LAUNCH_NAMES, (2**31 - 1, 65535, 65535, 1024, 1024, 64), stri
 
 
 def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
-    """As large as the widest loop of each type. What no GPU would launch is refused on every back end."""
+    """A launch as large as the widest loop of each type. What no GPU would launch is refused everywhere."""
     widest: dict[ParallelType, Loop] = {}
     for loop in (loop for stage in stages for loop in stage.loops if loop.parallel.is_launch):
         if loop.parallel not in widest or loop.var.extent > widest[loop.parallel].var.extent:
@@ -47,19 +47,35 @@ def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
 
 @dataclass(frozen=True, slots=True)
 class ThreadPredicate:
-    """Who takes part. Along each type: those in a loop's extent, or the first alone, or else everyone."""
+    """The threads that execute a stage, as a predicate on the launch indices.
+
+    In a block of (128, 4) threads, a stage that binds a loop of 100 to TIDx, has no TIDy loop and writes
+    shared memory runs under
+
+        if tx < 100 and ty == 0:
+
+    If it writes registers, each ty needs its own copy, so only `tx < 100` is left.
+
+    >>> from workbench.arith.expr import Var
+    >>> from workbench.arith.printer import format_expr
+    >>> x, y = ParallelType.TIDX, ParallelType.TIDY
+    >>> threads = ThreadPredicate(Launch(block=(128, 4, 1)), {x: Loop(Var("tx", 100), x, ())}, frozenset([y]))
+    >>> format_expr(threads.condition())
+    'ty == 0 and tx < 100'
+    """
 
     launch: Launch
-    loops: Mapping[ParallelType, Loop]
-    first_only: frozenset[ParallelType]
+    loops: Mapping[ParallelType, Loop]  # along these types, the indices below the loop's extent take part
+    first_only: frozenset[ParallelType]  # along these only index 0 does, and along any other all do
 
     def index(self, parallel: ParallelType) -> Expr:
+        """The index along one type of a thread that takes part."""
         if parallel in self.loops:
             return self.loops[parallel].var
         return ZERO if parallel in self.first_only else self.launch.var(parallel)
 
     def condition(self, types: Sequence[ParallelType] = tuple(LAUNCH_NAMES)) -> Expr:
-        """Whether the running thread is one of them, going by these types."""
+        """Whether the running thread takes part, going by these types."""
         tests = [call("eq", self.launch.var(p), 0) for p in types if p in self.first_only]
         tests += [self.launch.var(p) < self.loops[p].var.extent for p in types if p in self.loops]
         return simplify(all_of(tests))
@@ -72,14 +88,11 @@ class StagePredicates:
 
 
 def thread_predicates(state: State, nest: LoopNest, launch: Launch) -> dict[Stage, StagePredicates]:
+    """A stage that has no loop of some type runs at index 0 alone, unless others need their own copy."""
     predicates: dict[Stage, StagePredicates] = {}
     for stage in reversed(nest.stages):
-        needed = {
-            p
-            for c in nest.consumers[stage]
-            for p in LAUNCH_NAMES
-            if p not in predicates[c].compute.first_only
-        }
+        readers = [predicates[consumer].compute for consumer in nest.consumers[stage]]
+        needed = {p for p in LAUNCH_NAMES if any(p not in reader.first_only for reader in readers)}
         enclosing = {loop.parallel for loop in nest.loops_around(stage) if loop not in stage.reduction_loops}
         everyone = {
             Memory.LOCAL: needed | set(THREAD_TYPES),

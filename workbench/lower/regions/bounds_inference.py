@@ -1,9 +1,9 @@
-"""What `compute_at` and `store_at` come to for one stage, at the sizes of a call."""
+"""Bounds inference: what the readers of a stage access, and the region that it therefore computes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -37,10 +37,10 @@ class Access:
     premise: Expr
 
 
-def accesses(state: State, reader: Stage, tensor: Tensor) -> Iterator[Access]:
-    binding = reader.sizes.binding
+def accesses(state: State, tensor: Tensor, readers: Iterable[Stage], binding: Binding) -> Iterator[Access]:
+    """The reads of a tensor that can happen, as arithmetic on loop variables alone."""
     shape, stored = binding.shape(tensor), binding.stored_shape(tensor)
-    for load, guard in _guarded_loads(reader):
+    for reader, load, guard in ((stage, *each) for stage in readers for each in _guarded_loads(stage)):
         if load.tensor != tensor.id or 0 in shape:
             continue
         element, premises = list(reader.element_read(load, tensor)), [guard]
@@ -54,11 +54,12 @@ def accesses(state: State, reader: Stage, tensor: Tensor) -> Iterator[Access]:
             else:
                 premises += within(index, size)
         element = [ZERO if size == 1 else index for index, size in zip(element, stored, strict=True)]
-        yield Access(reader, load, tuple(element), simplify(all_of(premises)))
+        if not is_never(premise := simplify(all_of(premises))):
+            yield Access(reader, load, tuple(element), premise)
 
 
 def _guarded_loads(stage: Stage) -> Iterator[tuple[Load, Expr]]:
-    """Each load, with what the loops say wherever it is evaluated."""
+    """Each load of a stage, with the conditions on its loops that hold wherever the load is evaluated."""
     pending = [(value, stage.compute_predicate) for value in stage.op.values]
     pending += [(stage.op.epilogue, stage.write_predicate)] if stage.op.epilogue else []
     seen = set[tuple[Expr, Expr]]()
@@ -102,31 +103,32 @@ def stand_in(state: State, reader: Stage, load: Load, axis: int) -> Expr:
     return simplify(clamped(index, Const(size)))
 
 
-def live_accesses(state: State, tensor: Tensor, readers: Sequence[Stage]) -> list[Access]:
-    found = (access for reader in readers for access in accesses(state, reader, tensor))
-    return [access for access in found if not is_never(access.premise)]
-
-
 def fixed_loops(state: State, tensor: Tensor, outer: Sequence[Loop]) -> list[Loop]:
-    """Those that have a region for each iteration. What threads share must hold what all of them read."""
+    """The loops that have a region for each iteration. What threads share must hold what all of them read."""
     memory = state.memory(tensor)
     has_threads = any(axis.parallel.is_thread for axis in tensor.domain(tensor.loop))
     is_joint = memory is Memory.SHARED or (memory is Memory.GLOBAL and has_threads)
     return [loop for loop in outer if not (is_joint and loop.parallel.is_thread)]
 
 
-def _types(tensor: Tensor) -> list[ParallelType]:
-    return [axis.parallel for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
-
-
 class RegionInference:
-    """`outer` are the loops round the stage, and `readers` the stages that read it."""
+    """Finds the `region` of an attached stage. `outer` are the loops around it, and `readers` its consumers.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (34,))
+    >>> t = wb.compute((34,), lambda i: x[i] * 2, name="t")
+    >>> y = f.output(wb.compute((32,), lambda i: t[i] + t[i + 2], name="y")).split(0, 8)
+    >>> t.region().shape
+    (34,)
+    >>> t.compute_at(y, 1).region().shape
+    (10,)
+    """
 
     def __init__(
         self, state: State, binding: Binding, tensor: Tensor, outer: Sequence[Loop], readers: Sequence[Stage]
     ) -> None:
         self._state, self._binding, self._tensor, self._outer = state, binding, tensor, outer
-        self._accesses = live_accesses(state, tensor, readers)
+        self._accesses = list(accesses(state, tensor, readers, binding))
         self._fixed = {loop.var for loop in fixed_loops(state, tensor, outer)}
         self.notes: list[str] = []
         spans = list(self._spans())
@@ -146,7 +148,7 @@ class RegionInference:
                 yield self._rounded(axis, span(self._reads(axis), self._fixed, size), size)
 
     def _rounded(self, axis: int, box: Span, size: int) -> Span:
-        """Grown to a whole number of tiles, where the tensor has the elements."""
+        """The span grown to a whole number of tiles, where the tensor has the elements."""
         splits = (t for t in self._tensor.history(self._tensor.loop) if isinstance(t, Split))
         split = next((t for t in splits if t.source == self._tensor.visible[axis]), None)
         if split is None or split.tail is not Tail.ROUND_UP or box == EMPTY:
@@ -170,10 +172,8 @@ class RegionInference:
         dims = tuple(BufferDim(box.start, max(box.extent, 1)) for box in spans)
         if not self._accesses:
             return Region(tuple(spans), dims, FALSE)
-        slid = (
-            var for access in self._accesses if access.reader.region for var in access.reader.region.warm_up
-        )
-        warm_up = tuple(var for var in dict.fromkeys(slid) if var in self._fixed)
+        regions = filter(None, (access.reader.region for access in self._accesses))
+        warm_up = tuple(dict.fromkeys(var for each in regions for var in each.warm_up if var in self._fixed))
         first, *others = (conjuncts(access.premise) for access in self._accesses)
         tests = [t for t in first if variables_of(t) <= self._fixed and all(t in other for other in others)]
         for axis, box in enumerate(spans):
@@ -181,6 +181,7 @@ class RegionInference:
         return Region(tuple(spans), dims, all_of(tests), warm_up=warm_up)
 
     def _sliding(self, spans: Sequence[Span]) -> Region | None:
+        """The region of a stage that is stored further out than it is computed, if it keeps anything."""
         tensor = self._tensor
         if tensor.stored_at is None or not self._accesses:
             return None
@@ -189,18 +190,20 @@ class RegionInference:
         for loop in reversed(between):
             self._require_serial(loop)
         is_private = self._state.memory(tensor) is Memory.LOCAL
-        if spread := [p for p in _types(tensor) if p.is_block or (p.is_thread and is_private)]:
+        types = [axis.parallel for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
+        if spread := [p for p in types if p.is_block or (p.is_thread and is_private)]:
             self.notes.append(
                 f"{tensor.name} is computed again in each iteration, though it is stored further out: "
                 f"its {spread[0]} loop would leave what can be reused in another's memory."
             )
             return None
-        region, stuck = slide(spans, [loop.var for loop in between], self._fixed)
-        self.notes += [
-            f"The window of {tensor.name} cannot slide along {self._name(each.var)}: {each.reason}. "
-            "What overlaps is computed again."
-            for each in stuck
-        ]
+        region, obstacles = slide(spans, [loop.var for loop in between], self._fixed)
+        for var, reason in obstacles.items():
+            owner, at = self._owner(next(loop for loop in self._outer if loop.var == var))
+            self.notes.append(
+                f"The window of {tensor.name} cannot slide along axis {at} of {owner.name}: {reason}. "
+                "What overlaps is computed again."
+            )
         return region if region.slides else replace(self._recomputed(spans), kept_across=region.kept_across)
 
     def _owner(self, loop: Loop) -> tuple[Tensor, int]:
@@ -208,10 +211,6 @@ class RegionInference:
         axis = next(axis for axis in loop.axes if axis in attached)
         owner = self._state[self._state.owners[axis]]
         return owner, owner.loop.index(axis)
-
-    def _name(self, var: Var) -> str:
-        owner, at = self._owner(next(loop for loop in self._outer if loop.var == var))
-        return f"axis {at} of {owner.name}"
 
     def _require_serial(self, loop: Loop) -> None:
         """Inlining can make a loop parallel through another tensor's axis, which the step does not see."""
@@ -221,7 +220,5 @@ class RegionInference:
                 f"{tensor.name} is stored outside axis {at} of {owner.name}, which is {loop.parallel}, and "
                 "computed inside it, so its iterations would race for the buffer. Store it inside that loop."
             )
-            fix = StoreAt(tensor.id, owner.id, at + 1)
-            raise refusal(
-                Kind.STORE_RACE, message, tensors=[tensor.id, owner.id], axes=loop.axes, fixes=[fix]
-            )
+            culprits, fix = [tensor.id, owner.id], StoreAt(tensor.id, owner.id, at + 1)
+            raise refusal(Kind.STORE_RACE, message, tensors=culprits, axes=loop.axes, fixes=[fix])

@@ -11,8 +11,9 @@ import numpy as np
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.segments import segment_numbers
+from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate_at
-from workbench.arith.expr import FALSE, TRUE, ZERO, Expr, Var, all_of, conjuncts
+from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of, conjuncts, find
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import all_points, extremes, is_static, variables_of, volume
 from workbench.diagnostics import Kind, plural, refusal
@@ -24,8 +25,8 @@ from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.plan import Plan, make_plans
 from workbench.lower.plan.stage import Stage
-from workbench.lower.regions.bounds_inference import Access, fixed_loops, live_accesses
-from workbench.lower.regions.region import BufferDim, Span, span
+from workbench.lower.regions.bounds_inference import Access, accesses, fixed_loops
+from workbench.lower.regions.region import Span, span
 
 _SAMPLE = 1 << 16  # iterations
 _plans = per_state(make_plans)
@@ -52,7 +53,7 @@ class AxisRegion:
     start: str
     extent: int
     size: int
-    stored: int | None  # the cells that a placed stage keeps along it
+    stored: int | None  # the cells that an attached stage keeps along it
     is_folded: bool  # those cells are a ring
     uses: tuple[Use, ...]  # the loads that reach its two ends
     reason: str
@@ -80,9 +81,8 @@ class RegionFacts:
         lines = [f"{self.tensor} {self.where}; {plural(self.cells, 'cell')} of {self.memory} memory"]
         for number, axis in enumerate(self.axes):
             ring = f", in a ring of {axis.stored}" if axis.is_folded else ""
-            lines.append(
-                f"axis {number}: {axis.extent} of {axis.size} from {axis.start}{ring}: {axis.reason}"
-            )
+            part = f"{axis.extent} of {axis.size} from {axis.start}{ring}"
+            lines.append(f"axis {number}: {part}: {axis.reason}")
         if self.recomputation is not None:
             sliding = ", as its window slides" if self.slides else ""
             about = "about " if self.is_estimate else ""
@@ -92,7 +92,7 @@ class RegionFacts:
 
 @per_state
 def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int = 1 << 22) -> RegionFacts:
-    """`most_points` is how many iterations may be counted, before a sample is taken instead."""
+    """Describe a tensor's region. Beyond `most_points` iterations, its recomputation is sampled."""
     tensor, plans = state[id_], _plans(state, binding)
     if tensor not in state.live:
         message = f"No output needs {tensor.name}, so it has no region. Read it, or make it an output."
@@ -100,35 +100,34 @@ def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int
     plan = plans[segment_numbers(state).get(id_, 0)]
     stages = {id_: stage for each in plans for id_, stage in each.nest.stage_of.items()}
     stage, shape = stages.get(id_), binding.stored_shape(tensor)
-    found = live_accesses(state, tensor, list(dict.fromkeys(stages[r] for r in readers(state, tensor))))
-    region = stage.region if stage else None
-    spans = region.spans if region else _spans(state, tensor, stage, found, shape)
-    dims = region.dims if region else [None] * len(spans)
-    axes = tuple(
-        _axis(state, tensor, axis, *parts, found)
-        for axis, parts in enumerate(zip(spans, dims, shape, strict=True))
-    )
-    return RegionFacts(
-        tensor.name,
-        _where(state, tensor),
-        state.memory(tensor).value,
-        plan.storage[id_].buffer.size,
-        axes,
-        *(recomputation(plan, stage, most_points) if stage else (None, False)),
-        bool(region and region.slides),
-        stage.notes if stage else (),
-    )
-
-
-def _spans(
-    state: State, tensor: Tensor, stage: Stage | None, found: Sequence[Access], shape: Sequence[int]
-) -> list[Span]:
-    """What is read of a tensor that is not placed: in all, or in one turn of the loops that it shares."""
-    if tensor.id in state.output_ids:
-        return [Span(ZERO, size, 0, size - 1) for size in shape]
-    shared = stage.loops[: tensor.inline_position] if stage else ()
+    found = list(accesses(state, tensor, dict.fromkeys(stages[r] for r in readers(state, tensor)), binding))
+    region, shared = (stage.region, stage.loops[: tensor.inline_position]) if stage else (None, ())
     fixed = {loop.var for loop in fixed_loops(state, tensor, shared)}
-    return [span([(x.element[k], x.premise) for x in found], fixed, size) for k, size in enumerate(shape)]
+
+    def axis_region(axis: int, size: int) -> AxisRegion:
+        if id_ in state.output_ids:
+            return AxisRegion("0", size, size, None, False, (), "it is an output")
+        # Of a tensor that is not attached, it is what one iteration of the loops that it shares reads.
+        reads = [(access.element[axis], access.premise) for access in found]
+        box, dim = (region.spans[axis], region.dims[axis]) if region else (span(reads, fixed, size), None)
+        uses = _widest(state, axis, box, found) if box.extent and found else ()
+        stored, is_folded = (dim.size, not dim.origin) if dim else (None, False)
+        reason = _reason(uses, is_whole=box.extent == size)
+        return AxisRegion(format_expr(box.start), box.extent, size, stored, is_folded, uses, reason)
+
+    axes = tuple(axis_region(axis, size) for axis, size in enumerate(shape))
+    memory, cells = state.memory(tensor).value, plan.storage[id_].buffer.size
+    times = _recomputation(plan, stage, most_points) if stage else (None, False)
+    slides, notes = bool(region and region.slides), stage.notes if stage else ()
+    return RegionFacts(tensor.name, _where(state, tensor), memory, cells, axes, *times, slides, notes)
+
+
+def _reason(uses: Sequence[Use], is_whole: bool) -> str:
+    from_data = [use for use in uses if use.is_from_data]
+    if from_data and is_whole:
+        return f"{from_data[0]}, which comes from data and may be any. Clamp it to need less"
+    reads = " and ".join(map(str, uses)) or "nothing reads it at these sizes"
+    return f"{reads}, as far as its data can reach" if from_data else reads
 
 
 def _where(state: State, tensor: Tensor) -> str:
@@ -140,54 +139,26 @@ def _where(state: State, tensor: Tensor) -> str:
     return "is an input" if tensor.is_input else "is computed whole"
 
 
-def _axis(
-    state: State,
-    tensor: Tensor,
-    axis: int,
-    box: Span,
-    dim: BufferDim | None,
-    size: int,
-    found: Sequence[Access],
-) -> AxisRegion:
-    uses = () if tensor.id in state.output_ids or not box.extent else _widest(state, tensor, axis, box, found)
-    if tensor.id in state.output_ids:
-        reason = "it is an output"
-    elif not uses:
-        reason = "nothing reads it at these sizes"
-    elif unbounded := [use for use in uses if use.is_from_data and box.extent == size]:
-        reason = f"{unbounded[0]}, which comes from data and may be any. Clamp it to need less"
-    else:
-        bounded = any(use.is_from_data for use in uses)
-        reason = " and ".join(map(str, uses)) + (", as far as its data can reach" if bounded else "")
-    stored = dim.size if dim else None
-    return AxisRegion(
-        format_expr(box.start), box.extent, size, stored, bool(dim and not dim.origin), uses, reason
-    )
-
-
-def _widest(state: State, tensor: Tensor, axis: int, box: Span, found: Sequence[Access]) -> tuple[Use, ...]:
+def _widest(state: State, axis: int, box: Span, found: Sequence[Access]) -> tuple[Use, ...]:
     """One load that spans the axis, if there is one, or else the two at its ends."""
+
+    def use(access: Access) -> Use:
+        reader, load, index = access.reader, access.load, access.load.indices[axis]
+        is_from_data = not is_static(reader.element_read(load, state[load.tensor])[axis])
+        texts = format_argument(state, load), format_argument(state, index)
+        return Use(reader.tensor.name, *texts, is_from_data, index)
+
     reach = [(*extremes(x.element[axis] - box.start, x.premise), x) for x in found]
-    if not reach:
-        return ()
     lowest = min(reach, key=lambda each: (each[0], -each[1]))
     highest = max((lowest, *reach), key=lambda each: each[1])
-    return tuple(dict.fromkeys(_use(state, access, tensor, axis) for _, _, access in (lowest, highest)))
+    return tuple(dict.fromkeys(use(access) for _, _, access in (lowest, highest)))
 
 
-def _use(state: State, access: Access, tensor: Tensor, axis: int) -> Use:
-    reader, load = access.reader, access.load
-    is_from_data = not is_static(reader.element_read(load, tensor)[axis])
-    index = load.indices[axis]
-    return Use(
-        reader.tensor.name, format_argument(state, load), format_argument(state, index), is_from_data, index
-    )
+def _recomputation(plan: Plan, stage: Stage, most_points: int) -> tuple[float | None, bool]:
+    """How many times a stage computes each element on average, and whether that is only an estimate.
 
-
-def recomputation(plan: Plan, stage: Stage, most_points: int) -> tuple[float | None, bool]:
-    """The average over the elements that are computed, if any, and whether that is only an estimate.
-
-    It is where loops that depend on each other have over `most_points` iterations between them.
+    It is counted from the loops, without running them. It is estimated where loops that depend on each other
+    have over `most_points` iterations between them.
     """
     shape = plan.binding.stored_shape(stage.tensor)
     if stage.write_predicate == FALSE or 0 in shape:
@@ -201,7 +172,11 @@ def recomputation(plan: Plan, stage: Stage, most_points: int) -> tuple[float | N
     tests = conjuncts(stage.write_predicate)
     sizes = [span.last - span.first + 1 for span in stage.region.spans] if stage.region else shape
     factor, is_estimate = 1.0, False
-    for group in _independent_groups([*serial, *launched], [*tests, *stage.element]):
+    # The counts of groups of variables that no expression connects multiply.
+    groups = UnionFind([*serial, *launched, *find(Var, *tests, *stage.element)])
+    for expr in (*tests, *stage.element):
+        groups.unite(find(Var, expr))
+    for group in map(frozenset, groups.members.values()):
         axes = [axis for axis, index in enumerate(stage.element) if variables_of(index) & group]
         test = all_of(test for test in tests if variables_of(test) & group)
         variables = sorted(group, key=lambda var: var.name)
@@ -212,15 +187,6 @@ def recomputation(plan: Plan, stage: Stage, most_points: int) -> tuple[float | N
         else:
             factor *= _passing(variables, test, is_large) / math.prod(sizes[axis] for axis in axes)
     return factor or None, is_estimate
-
-
-def _independent_groups(variables: Sequence[Var], exprs: Sequence[Expr]) -> list[frozenset[Var]]:
-    """The variables, in groups that no expression connects, so that their counts multiply."""
-    groups = [frozenset([var]) for var in variables]
-    for used in filter(None, map(variables_of, exprs)):
-        joined = used.union(*(group for group in groups if group & used))
-        groups = [*(group for group in groups if not group & used), joined]
-    return groups
 
 
 def _at(expr: Expr, points: dict[Expr, Any]) -> Any:

@@ -1,4 +1,9 @@
-"""The region of a placed stage: the box that holds all that is read of it while some loops are fixed."""
+"""The region of an attached stage: the box that holds all that one outer iteration reads of it.
+
+`analysis/regions.py` proposes where a span may start, and the prover measures its exact extent under the
+reads' predicates. If the buffer outlives an iteration, the region is a sliding window. An element is then
+old if it was in the window of an earlier iteration, since by induction it was computed by then.
+"""
 
 from __future__ import annotations
 
@@ -30,14 +35,16 @@ class Span:
     last: int
 
     def holds(self, index: Expr) -> Expr:
+        """The condition that an index is in the span."""
         offset = index - self.start
         return all_of([offset >= 0, offset < self.extent, self.clips(index)])
 
     def clips(self, index: Expr) -> Expr:
+        """The condition that an index is not in the part of the span that overhangs."""
         return all_of([index >= self.first, index < self.last + 1]) if self.extent else FALSE
 
     def each(self) -> tuple[Expr, Expr]:
-        """Its elements, as one read."""
+        """An index that runs over the span, with the premise that it does not overhang."""
         index = simplify(self.start + Var("offset", max(self.extent, 1)))
         return index, self.clips(index)
 
@@ -58,7 +65,7 @@ class BufferDim:
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """In the tests, `Position(k)` is the index of an element along visible axis `k`."""
+    """A span for each visible axis. In its predicates, `Position(k)` is an element's index along axis `k`."""
 
     spans: tuple[Span, ...]
     dims: tuple[BufferDim, ...]
@@ -77,7 +84,7 @@ class Region:
         return all_of([*box, _at(self.is_needed, element)])
 
     def computes(self, element: Sequence[Expr]) -> Expr:
-        """For an element of the box."""
+        """Whether this iteration computes an element of the box."""
         clips = (span.clips(index) for span, index in zip(self.spans, element, strict=True))
         return all_of([*clips, _at(self.is_needed, element), _at(self.is_new, element)])
 
@@ -87,24 +94,31 @@ def _at(test: Expr, element: Sequence[Expr]) -> Expr:
 
 
 def span(reads: Reads, fixed: Collection[Var], size: int) -> Span:
-    """What covers all the reads of an axis of `size` elements, as the loops that are not `fixed` run."""
+    """The span of all the reads of an axis of `size` elements, as the loops that are not `fixed` run.
+
+    >>> from workbench.arith.printer import format_expr
+    >>> tile, i = Var("tile", 4), Var("i", 8)
+    >>> found = span([(tile * 8 + i, TRUE), (tile * 8 + i + 2, TRUE)], [tile], 34)
+    >>> format_expr(found.start), found.extent
+    ('tile * 8', 10)
+    """
     reads = list(dict.fromkeys(reads))
     low, high = hull(extremes(*read) for read in reads)
     if (first := max(low, 0)) > (last := min(high, size - 1)):
         return EMPTY
-    still = Span(Const(int(first)), int(last - first + 1), int(first), int(last))
+    static = Span(Const(int(first)), int(last - first + 1), int(first), int(last))
 
     def width(start: Expr) -> float:
         low, high = hull(sampled_extremes(index - start, premise) for index, premise in reads)
         return high - low + 1
 
     start = min(_starts(reads, fixed), key=width, default=None)
-    if start is None or width(start) >= still.extent:
-        return still
+    if start is None or width(start) >= static.extent:
+        return static
     low, high = offsets(reads, start)
-    if not 0 < high - low + 1 < still.extent:
-        return still
-    return Span(simplify(start + int(low)), int(high - low + 1), still.first, still.last)
+    if not 0 < high - low + 1 < static.extent:
+        return static
+    return Span(simplify(start + int(low)), int(high - low + 1), static.first, static.last)
 
 
 def offsets(reads: Reads, start: Expr) -> tuple[float, float]:
@@ -113,7 +127,7 @@ def offsets(reads: Reads, start: Expr) -> tuple[float, float]:
 
 
 def _starts(reads: Reads, fixed: Collection[Var]) -> list[Expr]:
-    """What a region might move with, the plainest first."""
+    """The expressions that a span might start at, less a constant, with the plainest first."""
     indices = [index for index, _ in reads if not variables_of(index).isdisjoint(fixed)]
     found: list[Expr] = []
     for forms in (map(interior, indices), (interior(x, keeps_shifts=True) for x in indices), indices):
@@ -124,7 +138,7 @@ def _starts(reads: Reads, fixed: Collection[Var]) -> list[Expr]:
 
 
 def _outermost(edges: Sequence[Expr], function: str) -> list[Expr]:
-    """Without those that another is always beyond."""
+    """The edges, without those that another is always beyond."""
     kept: list[Expr] = []
     for end in dict.fromkeys(edges):
         if not any(simplify(call(function, other, end)) == other for other in kept):
@@ -153,35 +167,40 @@ def narrowing_predicates(
             yield call("or", call("eq", var, 0), later)
 
 
-@dataclass(frozen=True, slots=True)
-class SlideObstacle:
-    """A loop along which the window cannot slide."""
-
-    var: Var
-    reason: str
-
-
 def slide(
     spans: Sequence[Span], loops: Sequence[Var], fixed: Collection[Var]
-) -> tuple[Region, list[SlideObstacle]]:
-    """The region of a stage whose buffer is outside these serial loops, which are among the `fixed`."""
+) -> tuple[Region, dict[Var, str]]:
+    """The region of a stage whose buffer is outside these serial loops, which are among the `fixed`.
+
+    With it comes the reason for each loop along which the window cannot slide.
+
+    A window of three rows that moves by one needs a ring of four, and computes one row at a time:
+
+    >>> from workbench.arith.printer import format_expr
+    >>> y = Var("y", 16)
+    >>> region, obstacles = slide([Span(y, 3, 0, 17)], [y], [y])
+    >>> region.dims
+    (BufferDim(origin=None, size=4),)
+    >>> format_expr(region.is_new, lambda part: "row" if part == Position(0) else None)
+    'y == 0 or 3 <= row - (y - 1)'
+    """
     tests: dict[Var, list[Expr]] = {}
-    stuck = []
+    obstacles: dict[Var, str] = {}
     for depth, var in enumerate(loops):
         moved = [axis for axis, box in enumerate(spans) if var in variables_of(box.start)]
         if not moved:
             tests[var] = [call("eq", var, 0)]
         elif len(moved) > 1:
-            reason = f"it moves along axes {moved[0]} and {moved[1]} at once"
-            stuck += [SlideObstacle(var, reason)] if any(spans[axis].extent > 1 for axis in moved) else []
-        elif _turns(_steps(spans[moved[0]].start, var, {})):
-            stuck.append(SlideObstacle(var, f"it moves back and forth along axis {moved[0]}"))
+            if any(spans[axis].extent > 1 for axis in moved):
+                obstacles[var] = f"it moves along axes {moved[0]} and {moved[1]} at once"
+        elif _changes_direction(_steps(spans[moved[0]].start, var, {})):
+            obstacles[var] = f"it moves back and forth along axis {moved[0]}"
         elif found := list(_is_new(moved[0], spans[moved[0]], var, loops[depth + 1 :])):
             tests[var] = found
     scope = loops[loops.index(next(iter(tests))) :] if tests else ()
     dims = tuple(_buffer_dim(box, scope, fixed) for box in spans)
     is_new = all_of(test for found in tests.values() for test in found)
-    return Region(tuple(spans), dims, is_new=is_new, kept_across=tuple(loops), warm_up=tuple(tests)), stuck
+    return Region(tuple(spans), dims, TRUE, is_new, kept_across=tuple(loops), warm_up=tuple(tests)), obstacles
 
 
 def _before(start: Expr, var: Var, inner: dict[Var, Expr]) -> Expr:
@@ -193,16 +212,16 @@ def _at_their_ends(loops: Sequence[Var]) -> dict[Var, Expr]:
 
 
 def _steps(start: Expr, var: Var, inner: dict[Var, Expr]) -> tuple[float, float]:
-    """How far the window has moved since the last turn of `var`, when the inner loops were at `inner`."""
+    """How far the window has moved since the last iteration of `var`, when the inner loops were at `inner`."""
     return extremes(start - _before(start, var, inner), var >= 1)
 
 
-def _turns(*steps: tuple[float, float]) -> bool:
+def _changes_direction(*steps: tuple[float, float]) -> bool:
     return any(low < 0 for low, _ in steps) and any(high > 0 for _, high in steps)
 
 
 def _is_new(axis: int, box: Span, var: Var, inner: Sequence[Var]) -> Iterator[Expr]:
-    """It is outside the last turn's window: at the same point of the inner loops, and at their end."""
+    """The tests that an element is outside the last window, here and at the end of the inner loops."""
     ends = _at_their_ends([loop for loop in inner if loop in variables_of(box.start)])
     for then in ({}, ends) if ends else ({},):
         low, high = _steps(box.start, var, then)
@@ -223,8 +242,5 @@ def _buffer_dim(box: Span, scope: Sequence[Var], fixed: Collection[Var]) -> Buff
         afresh = substitute(box.start, dict.fromkeys(inner, ZERO))
         steps.append(extremes(afresh - _before(box.start, var, _at_their_ends(inner)), var >= 1))
     ring = 1 << (box.extent - 1).bit_length()  # a power of two, so that the remainder is a mask
-    return (
-        BufferDim(None, ring)
-        if ring < swept.extent and not _turns(*steps)
-        else BufferDim(swept.start, swept.extent)
-    )
+    is_ring = ring < swept.extent and not _changes_direction(*steps)
+    return BufferDim(None, ring) if is_ring else BufferDim(swept.start, swept.extent)
