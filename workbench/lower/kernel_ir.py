@@ -2,6 +2,7 @@
 
 All sizes are integers, since kernels are specialised to the shapes of a call. Indices are simplified
 expressions over `Var`s, with no names for their parts, so that a back end sees how each depends on a thread.
+A module that builds many kinds of statement imports this one as `kir`, which is nvFuser's name for it.
 """
 
 from __future__ import annotations

@@ -11,25 +11,7 @@ from workbench.arith.prover import volume
 from workbench.arith.simplify import Linear
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    WIDEST_ACCESS,
-    Allocate,
-    AllReduce,
-    Barrier,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    GridSync,
-    If,
-    Kernel,
-    Program,
-    Statement,
-    expressions,
-    find_statements,
-    statements,
-    written,
-)
+from workbench.lower import kernel_ir as kir
 
 MOST_SHARED_BYTES = 227 * 1024  # an H100's; a run on a GPU is also held to that GPU's own
 _CACHE = 1 << 14
@@ -41,9 +23,9 @@ def variables(expr: Expr) -> frozenset[Var]:
 
 
 @lru_cache(_CACHE)
-def cells_in(expr: Expr) -> tuple[Cell, ...]:
+def cells_in(expr: Expr) -> tuple[kir.Cell, ...]:
     inside = (cell for child in expr.children for cell in cells_in(child))
-    return tuple(dict.fromkeys([expr, *inside] if isinstance(expr, Cell) else inside))
+    return tuple(dict.fromkeys([expr, *inside] if isinstance(expr, kir.Cell) else inside))
 
 
 def terms_with(index: Linear, chosen: Collection[Var]) -> Linear:
@@ -51,61 +33,63 @@ def terms_with(index: Linear, chosen: Collection[Var]) -> Linear:
     return Linear({atom: k for atom, k in index.terms.items() if not variables(atom).isdisjoint(chosen)})
 
 
-def with_loops(body: Body, loops: tuple[For, ...] = ()) -> Iterator[tuple[Statement, tuple[For, ...]]]:
+def with_loops(
+    body: kir.Body, loops: tuple[kir.For, ...] = ()
+) -> Iterator[tuple[kir.Statement, tuple[kir.For, ...]]]:
     """Each statement, with the loops around it, outermost first."""
     for statement in body:
         yield statement, loops
-        if isinstance(statement, For):
+        if isinstance(statement, kir.For):
             yield from with_loops(statement.body, (*loops, statement))
-        elif isinstance(statement, If):
+        elif isinstance(statement, kir.If):
             yield from with_loops(statement.body + statement.otherwise, loops)
 
 
-def trips(loops: Iterable[For]) -> int:
+def trips(loops: Iterable[kir.For]) -> int:
     """How often a statement inside all these loops runs."""
     return math.prod(max(loop.var.extent, 0) for loop in loops)
 
 
-def executions(body: Body, *kinds: type[Statement]) -> int:
+def executions(body: kir.Body, *kinds: type[kir.Statement]) -> int:
     """How often statements of these kinds run, if both sides of every branch do."""
     return sum(trips(loops) for statement, loops in with_loops(body) if isinstance(statement, kinds))
 
 
-def accesses(body: Body) -> Iterator[tuple[Cell, tuple[For, ...]]]:
+def accesses(body: kir.Body) -> Iterator[tuple[kir.Cell, tuple[kir.For, ...]]]:
     """Each cell that is read or written, with the loops around it."""
     for statement, loops in with_loops(body):
-        for expr in expressions(statement):
+        for expr in kir.expressions(statement):
             yield from ((cell, loops) for cell in cells_in(expr))
 
 
-def loop_variables(body: Body) -> set[Var]:
-    return {loop.var for loop in find_statements(For, body)}
+def loop_variables(body: kir.Body) -> set[Var]:
+    return {loop.var for loop in kir.find_statements(kir.For, body)}
 
 
-def buffers_in(body: Body) -> dict[Buffer, None]:
+def buffers_in(body: kir.Body) -> dict[kir.Buffer, None]:
     """The buffers that are read or written, in the order met."""
     return dict.fromkeys(cell.buffer for cell, _ in accesses(body))
 
 
-def buffers_written(body: Body) -> set[Buffer]:
-    return {cell.buffer for statement in statements(body) for cell in written(statement)}
+def buffers_written(body: kir.Body) -> set[kir.Buffer]:
+    return {cell.buffer for statement in kir.statements(body) for cell in kir.written(statement)}
 
 
-def allocated_in(body: Body, memory: Memory = Memory.LOCAL) -> set[Buffer]:
-    return {each.buffer for each in find_statements(Allocate, body) if each.buffer.memory is memory}
+def allocated_in(body: kir.Body, memory: Memory = Memory.LOCAL) -> set[kir.Buffer]:
+    return {each.buffer for each in kir.find_statements(kir.Allocate, body) if each.buffer.memory is memory}
 
 
-def synchronises(statement: Statement) -> bool:
+def synchronises(statement: kir.Statement) -> bool:
     """Whether threads wait for each other anywhere in the statement."""
-    return any(isinstance(inner, Barrier | AllReduce | GridSync) for inner in statements([statement]))
+    return any(isinstance(s, kir.Barrier | kir.AllReduce | kir.GridSync) for s in kir.statements([statement]))
 
 
-def most_statements(program: Program, for_each_thread: int = 0) -> int:
+def most_statements(program: kir.Program, for_each_thread: int = 0) -> int:
     """An upper limit on the statements that all threads run. Starting a thread counts `for_each_thread`."""
 
-    def count(body: Body) -> int:
-        repeated = sum(loop.var.extent * count(loop.body) for loop in body if isinstance(loop, For))
-        return len(body) + repeated + sum(count(branch.body) for branch in body if isinstance(branch, If))
+    def count(body: kir.Body) -> int:
+        repeated = sum(loop.var.extent * count(loop.body) for loop in body if isinstance(loop, kir.For))
+        return len(body) + repeated + sum(count(branch.body) for branch in body if isinstance(branch, kir.If))
 
     return sum(
         k.launch.blocks * k.launch.threads * volume(k.counters) * (count(k.body) + for_each_thread)
@@ -113,33 +97,33 @@ def most_statements(program: Program, for_each_thread: int = 0) -> int:
     )
 
 
-def work(body: Body) -> int:
+def work(body: kir.Body) -> int:
     """About how many statements run: a measure of time, good to a factor of some tens."""
     total = 0
     for statement in body:
-        if isinstance(statement, For):
+        if isinstance(statement, kir.For):
             total += statement.var.extent * max(work(statement.body), 1)
-        elif isinstance(statement, If):
+        elif isinstance(statement, kir.If):
             total += max(work(statement.body), work(statement.otherwise))
         else:
-            total += not isinstance(statement, Allocate)
+            total += not isinstance(statement, kir.Allocate)
     return total
 
 
 def padded(nbytes: int) -> int:
-    return -(-nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
+    return -(-nbytes // kir.WIDEST_ACCESS) * kir.WIDEST_ACCESS
 
 
-def shared_bytes(kernel: Kernel) -> int:
+def shared_bytes(kernel: kir.Kernel) -> int:
     """An upper limit on the shared memory that a block needs, on any back end."""
     # Reductions exchange through one array for each type and place in the tuple.
-    reductions = find_statements(AllReduce, kernel.body)
+    reductions = kir.find_statements(kir.AllReduce, kernel.body)
     slots = {(place, cell.dtype) for reduction in reductions for place, cell in enumerate(reduction.cells)}
     total = sum(padded(buffer.nbytes) for buffer in allocated_in(kernel.body, Memory.SHARED))
     return total + sum(padded(dtype.itemsize * kernel.launch.threads) for _, dtype in slots)
 
 
-def check_shared_memory(kernel: Kernel, limit: int = MOST_SHARED_BYTES, gpu: str = "an H100") -> None:
+def check_shared_memory(kernel: kir.Kernel, limit: int = MOST_SHARED_BYTES, gpu: str = "an H100") -> None:
     if (total := shared_bytes(kernel)) > limit:
         shared = allocated_in(kernel.body, Memory.SHARED)
         largest = max(shared, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)

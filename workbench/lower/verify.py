@@ -5,64 +5,49 @@ from __future__ import annotations
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import COMPARISONS, Call, Expr, Symbol, Var, walk
 from workbench.ir.op import Load, Mapped, Position
-from workbench.lower.kernel_ir import (
-    LAUNCH_NAMES,
-    Allocate,
-    AllReduce,
-    Barrier,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    GridSync,
-    If,
-    Program,
-    Store,
-    VectorCopy,
-    expressions,
-)
+from workbench.lower import kernel_ir as kir
 
 
-def verify(program: Program) -> None:
+def verify(program: kir.Program) -> None:
     """Raise `AssertionError` at the first statement that breaks an invariant.
 
     Every variable and buffer is in scope, types agree, no block or thread loop or grid sync is left, and
     all threads of a block reach each barrier.
     """
 
-    def visit(body: Body, outer: set[Var | Buffer | Symbol], is_uniform: bool) -> None:
+    def visit(body: kir.Body, outer: set[Var | kir.Buffer | Symbol], is_uniform: bool) -> None:
         scope = set(outer)
         for statement in body:
-            parts = list(walk(*expressions(statement)))
-            visible = scope | {statement.lane} if isinstance(statement, VectorCopy) else scope
+            parts = list(walk(*kir.expressions(statement)))
+            visible = scope | {statement.lane} if isinstance(statement, kir.VectorCopy) else scope
             for part in parts:
                 _verify_expression(part, visible)
             match statement:
-                case Allocate(buffer):
+                case kir.Allocate(buffer):
                     scope.add(buffer)
-                case Store(cells, values):
+                case kir.Store(cells, values):
                     assert [cell.dtype for cell in cells] == [value.dtype for value in values], statement
-                case For(var, inner, parallel):
+                case kir.For(var, inner, parallel):
                     assert var not in scope, f"{var} is bound twice"
                     assert not parallel.is_launch, f"{var} was not bound to the launch"
                     visit(inner, scope | {var}, is_uniform)
-                case If(_, inner, otherwise):
+                case kir.If(_, inner, otherwise):
                     for side in (inner, otherwise):
                         visit(side, scope, is_uniform and set(kernel.launch.thread_vars).isdisjoint(parts))
-                case Barrier() | AllReduce():
+                case kir.Barrier() | kir.AllReduce():
                     assert is_uniform, "only some threads would reach a barrier"
-                case GridSync():
+                case kir.GridSync():
                     raise AssertionError("a grid sync was left in a kernel")
 
     for kernel in program.kernels:
-        indices = map(kernel.launch.var, LAUNCH_NAMES)
+        indices = map(kernel.launch.var, kir.LAUNCH_NAMES)
         visit(kernel.body, {*indices, *kernel.counters, *program.buffers, *program.scalars}, is_uniform=True)
 
 
-def _verify_expression(expr: Expr, scope: set[Var | Buffer | Symbol]) -> None:
+def _verify_expression(expr: Expr, scope: set[Var | kir.Buffer | Symbol]) -> None:
     assert not isinstance(expr, Load | Mapped | Position), f"{expr} was not lowered"
     assert not isinstance(expr, Var | Symbol) or expr in scope, expr
-    assert not isinstance(expr, Cell) or (expr.buffer in scope and expr.index.dtype is DType.INT64), expr
+    assert not isinstance(expr, kir.Cell) or (expr.buffer in scope and expr.index.dtype is DType.INT64), expr
     if isinstance(expr, Call) and expr.function != "cast":
         types = {arg.dtype for arg in expr.args[expr.function == "where" :]}
         assert len(types) == 1, expr

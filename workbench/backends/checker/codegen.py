@@ -26,21 +26,7 @@ from workbench.backends.cpu.codegen.builder import I8, I64, MEMORY_TYPES, POINTE
 from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import MachineCode, Target, host
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    THREAD_TYPES,
-    AllReduce,
-    Barrier,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Kernel,
-    Program,
-    Statement,
-    Store,
-    VectorCopy,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import cells_in, synchronises
 
 THREAD_MASK = (1 << 20) - 1
@@ -129,8 +115,8 @@ def _runtime() -> MachineCode:
 class Site:
     """A place in a kernel that the runtime keeps a record for. A branch around a sync has no buffer."""
 
-    kernel: Kernel
-    buffer: Buffer | None
+    kernel: kir.Kernel
+    buffer: kir.Buffer | None
     writes: bool = False
     width: int = 1  # of the vector that it is part of
     updates: bool = False  # it adds to what the cell holds, rather than starting an element
@@ -144,7 +130,13 @@ class CheckedCode(ScalarCode):
     """
 
     def __init__(
-        self, module: Value, name: str, program: Program, kernel: Kernel, target: Target, sites: list[Site]
+        self,
+        module: Value,
+        name: str,
+        program: kir.Program,
+        kernel: kir.Kernel,
+        target: Target,
+        sites: list[Site],
     ) -> None:
         super().__init__(module, name, program, kernel, target)
         self.thread_work = kernel.launch.threads
@@ -195,7 +187,7 @@ class CheckedCode(ScalarCode):
                 yield thread
             self._in_thread = False
 
-    def body(self, body: Body) -> None:
+    def body(self, body: kir.Body) -> None:
         """Each thread in turn runs a stretch that has no sync. All of them run any other together."""
         if self._in_thread:
             return super().body(body)
@@ -208,21 +200,21 @@ class CheckedCode(ScalarCode):
                     super().body(tuple(statements))
         return None
 
-    def _together(self, statement: Statement) -> None:
+    def _together(self, statement: kir.Statement) -> None:
         match statement:
-            case Barrier():
+            case kir.Barrier():
                 self._tick(Clock.BARRIER)
-            case AllReduce():
+            case kir.AllReduce():
                 self._all_reduce(statement)
-            case If():
+            case kir.If():
                 self._branch(statement)
-            case For():
+            case kir.For():
                 self.loop(statement)
 
     def _tick(self, *others: Clock) -> None:
         self._set_time(self.b.add(self._time(Clock.REGION_START), I64(TICK)), Clock.REGION_START, *others)
 
-    def _branch(self, branch: If) -> None:
+    def _branch(self, branch: kir.If) -> None:
         """Each side runs for the threads that take it, which should be all of them or none."""
         b, outside = self.b, self._active
         masks, takers = [self._staging_array() for _ in range(2)], b.stack(I64, 2)
@@ -243,12 +235,12 @@ class CheckedCode(ScalarCode):
             b.when(runs, self.scope()(partial(self.body, body)))
         self._active = outside
 
-    def _all_reduce(self, reduce: AllReduce) -> None:
+    def _all_reduce(self, reduce: kir.AllReduce) -> None:
         """Each group's total gathers at the place of its first thread."""
         b, cells, launch = self.b, reduce.cells, self.kernel.launch
         arrays = [self._staging_array() for _ in cells]
         totals = [Symbol(f"total.{n}", cell.dtype.arithmetic) for n, cell in enumerate(cells)]
-        x, y, z = (launch.var(axis) * int(axis not in reduce.over) for axis in THREAD_TYPES)
+        x, y, z = (launch.var(axis) * int(axis not in reduce.over) for axis in kir.THREAD_TYPES)
         group = (z * launch.block[1] + y) * launch.block[0] + x
 
         def fetch() -> None:
@@ -271,8 +263,8 @@ class CheckedCode(ScalarCode):
             for cell, value in zip(cells, values, strict=True):
                 self._write(cell, self._position(cell), value, updates=True)
 
-    def statement(self, statement: Statement) -> None:
-        if not isinstance(statement, VectorCopy):
+    def statement(self, statement: kir.Statement) -> None:
+        if not isinstance(statement, kir.VectorCopy):
             return super().statement(statement)
         self._width = statement.width
         for cell in (statement.source, statement.target):
@@ -283,13 +275,13 @@ class CheckedCode(ScalarCode):
         self._width = 1
         return None
 
-    def _check_alignment(self, cell: Cell, writes: bool) -> None:
+    def _check_alignment(self, cell: kir.Cell, writes: bool) -> None:
         index, element = self._position(cell)
         site, fault = Site(self.kernel, cell.buffer, writes, self._width), I64(int(Fault.MISALIGNED))
         is_misaligned = self.b.compare("!=", self.b.srem(index, I64(self._width)), 0)
         self.b.when(is_misaligned, partial(self._runtime, "report", site, fault, index, element, I64(0)))
 
-    def loop(self, loop: For) -> None:
+    def loop(self, loop: kir.For) -> None:
         outside = self._iteration
         first = self.b.mul(outside, I64(loop.var.extent))
 
@@ -300,29 +292,29 @@ class CheckedCode(ScalarCode):
         self.repeat(loop, iteration)
         self._iteration = outside
 
-    def allocate(self, buffer: Buffer) -> None:
+    def allocate(self, buffer: kir.Buffer) -> None:
         if buffer.memory is not Memory.GLOBAL:
             self._runtime("allocate", Site(self.kernel, buffer))
 
-    def _position(self, cell: Cell) -> tuple[Value, Value]:
+    def _position(self, cell: kir.Cell) -> tuple[Value, Value]:
         element = I64(NO_ELEMENT) if cell.element is None else self.value(cast(cell.element, DType.INT64))
         return self.value(cast(cell.index, DType.INT64)), element
 
-    def load(self, cell: Cell) -> Value:
+    def load(self, cell: kir.Cell) -> Value:
         b, site = self.b, Site(self.kernel, cell.buffer, width=self._width)
         bits = self._runtime("read", site, *self._position(cell), self._iteration)
         if cell.dtype is DType.BOOL:
             return b.compare("!=", bits, 0)
         return b.bitcast(b.trunc(bits, ir.IntType(8 * cell.dtype.itemsize)), MEMORY_TYPES[cell.dtype])
 
-    def store(self, statement: Store) -> None:
+    def store(self, statement: kir.Store) -> None:
         values = [self.value(value) for value in statement.values]
         positions = [self._position(cell) for cell in statement.cells]
         updates = any(cell in cells_in(value) for cell in statement.cells for value in statement.values)
         for cell, position, value in zip(statement.cells, positions, values, strict=True):
             self._write(cell, position, value, updates)
 
-    def _write(self, cell: Cell, position: tuple[Value, Value], value: Value, updates: bool) -> None:
+    def _write(self, cell: kir.Cell, position: tuple[Value, Value], value: Value, updates: bool) -> None:
         if not isinstance(REGISTER_TYPES[cell.dtype], ir.IntType):
             value = self.b.bitcast(value, ir.IntType(8 * cell.dtype.itemsize))
         site = Site(self.kernel, cell.buffer, True, self._width, updates, cell.element is not None)

@@ -14,16 +14,7 @@ from workbench.backends.checker.codegen import SAMPLED_BLOCKS, SAMPLED_ITERATION
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import require_memory
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    THREAD_TYPES,
-    WARP,
-    AllReduce,
-    Buffer,
-    Kernel,
-    Program,
-    Role,
-    find_statements,
-)
+from workbench.lower import kernel_ir as kir
 
 _SECTOR_BYTES = 32
 _BANKS, _BANK_BYTES = 32, 4
@@ -49,13 +40,13 @@ class Counts:
 
 
 def count_program(
-    program: Program, arrays: Sequence[Array], scalars: Sequence[Number] = ()
+    program: kir.Program, arrays: Sequence[Array], scalars: Sequence[Number] = ()
 ) -> tuple[Counts, ...]:
     """A row for each tensor. Only the inputs among `arrays` are used, and none is changed."""
     pairs = zip(program.buffers, arrays, strict=True)
-    own = [array if b.role is Role.INPUT else np.zeros(b.size, b.dtype.numpy) for b, array in pairs]
+    own = [array if b.role is kir.Role.INPUT else np.zeros(b.size, b.dtype.numpy) for b, array in pairs]
     run = CheckedRun(program, own, scalars)
-    accesses = {b.label or b.name: list[_Access]() for b in program.buffers if b.role is Role.INPUT}
+    accesses = {b.label or b.name: list[_Access]() for b in program.buffers if b.role is kir.Role.INPUT}
     for site, record in zip(run.sites, run.records, strict=True):
         if buffer := site.buffer:
             accesses.setdefault(buffer.label or buffer.name, []).append(_Access(site, buffer, record))
@@ -72,7 +63,7 @@ class _Access:
     """A site that touches a buffer, with its record and the sampled indices of its threads."""
 
     site: Site
-    buffer: Buffer
+    buffer: kir.Buffer
     record: Array
     trace: Array | None = None
 
@@ -95,13 +86,13 @@ class _Access:
 
     def sectors(self) -> Array:
         """For each request of a warp, the number of sectors of global memory that it touches."""
-        counts: Array = (self.requests(WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
+        counts: Array = (self.requests(kir.WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
         return counts
 
     def extra_passes(self) -> Array:
         """Each request's bank conflicts. A wide access is served a half or a quarter warp at a time."""
         words = max(self.buffer.dtype.itemsize * self.site.width // _BANK_BYTES, 1)
-        units = self.requests(max(WARP // words, 1), _BANK_BYTES)
+        units = self.requests(max(kir.WARP // words, 1), _BANK_BYTES)
         rows, columns = np.nonzero(units >= 0)
         load = np.bincount(rows * _BANKS + units[rows, columns] % _BANKS, minlength=len(units) * _BANKS)
         passes: Array = load.reshape(-1, _BANKS).max(axis=1) - 1
@@ -139,14 +130,14 @@ class _Tally:
                 record[Word.MADE], record[Word.MADE_SIZE] = self._made.ctypes.data, self._size
                 record[Word.LEADS] = self._leads[id(site.kernel)].ctypes.data
 
-    def _leaders(self, kernel: Kernel) -> Array:
+    def _leaders(self, kernel: kir.Kernel) -> Array:
         """Whether each thread's stores count. Threads that reduce an element together compute it once."""
         leads = np.ones(kernel.launch.block[::-1], np.int64)
         buffers = {access.buffer for access in self._stores}
-        for statement in find_statements(AllReduce, kernel.body):
+        for statement in kir.find_statements(kir.AllReduce, kernel.body):
             if any(cell.buffer in buffers for cell in statement.cells):
                 for axis in statement.over:
-                    np.moveaxis(leads, -1 - THREAD_TYPES.index(axis), 0)[1:] = 0
+                    np.moveaxis(leads, -1 - kir.THREAD_TYPES.index(axis), 0)[1:] = 0
         return leads
 
     def counts(self) -> Counts:

@@ -18,22 +18,9 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load, Reduced, Reducer, TensorId
 from workbench.ir.tensor import Memory, Tensor
+from workbench.lower import kernel_ir as kir
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.emit.values import BodyLowering, Findings
-from workbench.lower.kernel_ir import (
-    BLOCK_TYPES,
-    LAUNCH_NAMES,
-    THREAD_TYPES,
-    Allocate,
-    AllReduce,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    Store,
-    guarded,
-    substitute_in,
-)
 from workbench.lower.names import Names
 from workbench.lower.plan.loop_nest import is_own_accumulator
 from workbench.lower.plan.plan import Plan
@@ -55,9 +42,9 @@ def loop_volume(loops: Sequence[Loop]) -> int:
     return math.prod(loop.var.extent for loop in loops)
 
 
-def in_loops(loops: Sequence[Loop], body: Body) -> Body:
+def in_loops(loops: Sequence[Loop], body: kir.Body) -> kir.Body:
     for loop in reversed(loops):
-        body = (For(loop.var, body, loop.parallel, loop.axes),) if body else ()
+        body = (kir.For(loop.var, body, loop.parallel, loop.axes),) if body else ()
     return body
 
 
@@ -85,7 +72,7 @@ class CascadeSum:
     def __init__(
         self,
         reducer: Reducer,
-        totals: tuple[Cell, ...],
+        totals: tuple[kir.Cell, ...],
         tensor: TensorId,
         names: Names,
         loops: Sequence[Loop],
@@ -118,37 +105,38 @@ class CascadeSum:
                 period *= _BATCH
         return periods
 
-    def _subtotal(self, total: Cell) -> Cell:
+    def _subtotal(self, total: kir.Cell) -> kir.Cell:
         dtype = DType.FLOAT64 if self._reducer is Reducer.PROD else total.dtype
         buffer = self._names.temporary(total.buffer, "subtotal", dtype, loop_volume(self._over_totals))
-        return Cell(buffer, loop_offset(self._over_totals))
+        return kir.Cell(buffer, loop_offset(self._over_totals))
 
-    def _clear(self, cells: tuple[Cell, ...]) -> Store:
-        return Store(cells, self._reducer.identity([cell.dtype for cell in cells]), self._tensor)
+    def _clear(self, cells: tuple[kir.Cell, ...]) -> kir.Store:
+        return kir.Store(cells, self._reducer.identity([cell.dtype for cell in cells]), self._tensor)
 
-    def _combine(self, cells: tuple[Cell, ...], values: Sequence[Expr]) -> Store:
+    def _combine(self, cells: tuple[kir.Cell, ...], values: Sequence[Expr]) -> kir.Store:
         terms = [cast(value, cell.dtype) for cell, value in zip(cells, values, strict=True)]
-        return Store(cells, self._reducer.combine(cells, terms), self._tensor)
+        return kir.Store(cells, self._reducer.combine(cells, terms), self._tensor)
 
-    def start(self, test: Expr) -> Body:
+    def start(self, test: Expr) -> kir.Body:
         """The statements before the loops, for the threads that pass `test`."""
         subtotals = self._levels[:-1]
-        allocations = (Allocate(cell.buffer) for cells in subtotals for cell in cells)
-        return *allocations, *guarded(test, in_loops(self._over_totals, tuple(map(self._clear, subtotals))))
+        allocations = (kir.Allocate(cell.buffer) for cells in subtotals for cell in cells)
+        clear = in_loops(self._over_totals, tuple(map(self._clear, subtotals)))
+        return *allocations, *kir.guarded(test, clear)
 
-    def add(self, values: Sequence[Expr]) -> Body:
+    def add(self, values: Sequence[Expr]) -> kir.Body:
         """The statement that adds one term."""
         return (self._combine(self._levels[0], values),)
 
-    def carry(self, test: Expr) -> Body:
+    def carry(self, test: Expr) -> kir.Body:
         """The statements after the terms of each turn, for the totals that pass `test`."""
         turn, count = loop_offset(self._turns), loop_volume(self._turns)
-        body: Body = ()
+        body: kir.Body = ()
         for level, period in reversed(list(enumerate(self._periods))):
             lower, upper = self._levels[level : level + 2]
-            move = guarded(test, (self._combine(upper, lower), self._clear(lower)))
+            move = kir.guarded(test, (self._combine(upper, lower), self._clear(lower)))
             is_due = simplify(call("eq", turn % period, (count - 1) % period))
-            body = guarded(is_due, (*in_loops(self._totals_in_a_turn, move), *body))
+            body = kir.guarded(is_due, (*in_loops(self._totals_in_a_turn, move), *body))
         return body
 
 
@@ -192,52 +180,52 @@ class Reduction:
         op = self._stage.op
         return op.values[op.outputs.index(tensor.id)].dtype.arithmetic
 
-    def _result(self, tensor: Tensor) -> Cell:
+    def _result(self, tensor: Tensor) -> kir.Cell:
         return self._plan.storage[tensor.id].cell(self._stage.element)
 
-    def _temporary(self, tensor: Tensor, suffix: str, size: int = 1) -> Buffer:
+    def _temporary(self, tensor: Tensor, suffix: str, size: int = 1) -> kir.Buffer:
         owner = self._plan.storage[tensor.id].buffer
         return self._plan.names.temporary(owner, suffix, self._partial_type(tensor), size)
 
-    def _accumulator(self, tensor: Tensor) -> Cell:
+    def _accumulator(self, tensor: Tensor) -> kir.Cell:
         result = self._result(tensor)
         if is_own_accumulator(self._plan.state, tensor) and not (self._blocks or self._stage.op.epilogue):
             return result
-        return Cell(self._temporary(tensor, "partial", loop_volume(self._inner)), loop_offset(self._inner))
+        buffer = self._temporary(tensor, "partial", loop_volume(self._inner))
+        return kir.Cell(buffer, loop_offset(self._inner))
 
-    def _workspace(self, tensor: Tensor) -> Buffer:
+    def _workspace(self, tensor: Tensor) -> kir.Buffer:
         """A global buffer with a partial result for each element and block."""
         shape = (*self._result(tensor).buffer.shape, loop_volume(self._blocks))
         return replace(self._temporary(tensor, "blocks", math.prod(shape)), memory=Memory.GLOBAL, shape=shape)
 
-    def _store(self, cells: Sequence[Cell], values: Sequence[Expr]) -> Body:
-        return (Store(tuple(cells), tuple(values), self._stage.tensor.id),)
+    def _store(self, cells: Sequence[kir.Cell], values: Sequence[Expr]) -> kir.Body:
+        return (kir.Store(tuple(cells), tuple(values), self._stage.tensor.id),)
 
-    def _across_threads(self, cells: tuple[Cell, ...], blocks: Expr) -> Body:
-        if not self._threads:
-            return ()
-        return guarded(blocks, (AllReduce(cells, self._reducer, self._threads, self._stage.tensor.id),))
+    def _across_threads(self, cells: tuple[kir.Cell, ...], blocks: Expr) -> kir.Body:
+        reduce = kir.AllReduce(cells, self._reducer, self._threads, self._stage.tensor.id)
+        return kir.guarded(blocks, (reduce,)) if self._threads else ()
 
-    def _results(self, totals: Sequence[Cell], depth: int) -> Body:
-        body: Body = ()
+    def _results(self, totals: Sequence[kir.Cell], depth: int) -> kir.Body:
+        body: kir.Body = ()
         for tensor, total in zip(self._stage.tensors, totals, strict=True):
             is_wanted = tensor.id in self._plan.state.output_ids or readers(self._plan.state, tensor)
             if is_wanted and (result := self._result(tensor)) != total:
                 writers = self._predicates.write[result.buffer.memory].condition()
                 test = all_of([writers, self._stage.write_predicate])
-                body += guarded(test, self._finished(tensor, result, total, depth))
+                body += kir.guarded(test, self._finished(tensor, result, total, depth))
         return body
 
-    def _finished(self, tensor: Tensor, result: Cell, total: Cell, depth: int) -> Body:
+    def _finished(self, tensor: Tensor, result: kir.Cell, total: kir.Cell, depth: int) -> kir.Body:
         """The store of one element, which stands after the loops from `depth` on."""
         if (epilogue := self._stage.op.epilogue) is None:
-            return (Store((result,), (cast(total, tensor.dtype),), tensor.id),)
+            return (kir.Store((result,), (cast(total, tensor.dtype),), tensor.id),)
         for load in find(Load, epilogue):
             self._require_outside(self._plan.state[load.tensor], depth)
         stage, dtype = self._stage, self._stage.op.values[0].dtype
         lowered = BodyLowering(self._plan, stage, self._findings, [epilogue], stage.write_predicate)
-        body = (*lowered.statements, Store((result,), lowered.values, tensor.id))
-        return substitute_in(body, {Reduced(dtype): cast(total, dtype)})
+        body = (*lowered.statements, kir.Store((result,), lowered.values, tensor.id))
+        return kir.substitute_in(body, {Reduced(dtype): cast(total, dtype)})
 
     def _require_outside(self, read: Tensor, depth: int) -> None:
         nest, reader = self._plan.nest, self._stage.tensor
@@ -253,85 +241,84 @@ class Reduction:
         fix = ComputeAt(read.id, reader.id, position) if read.placement else Uninline(read.id, position)
         raise refusal(Kind.CANNOT_ORDER, message, tensors=[read.id, reader.id], fixes=[fix])
 
-    def start(self) -> Body:
+    def start(self) -> kir.Body:
         """The statements before the loops. Idle threads run them too, since they join the `AllReduce`."""
         own = [cell.buffer for cell in self._accumulators if cell.element is None]
         clear = in_loops(self._inner, self._store(self._started(), self._identity))
-        blocks = self._predicates.compute.condition(BLOCK_TYPES)
-        return (*map(Allocate, own), *guarded(blocks, clear), *self._cascade.start(blocks))
+        blocks = self._predicates.compute.condition(kir.BLOCK_TYPES)
+        return (*map(kir.Allocate, own), *kir.guarded(blocks, clear), *self._cascade.start(blocks))
 
-    def _started(self) -> Sequence[Cell]:
+    def _started(self) -> Sequence[kir.Cell]:
         """The accumulators. One beyond a tile's edge starts no element, so the checker must not count it."""
         real, cells = simplify(self._is_real), self._accumulators
         if self._threads or real == TRUE:
             return cells
         return [replace(c, element=c.element and call("where", real, c.element, -1)) for c in cells]
 
-    def add(self, values: Sequence[Expr]) -> Body:
+    def add(self, values: Sequence[Expr]) -> kir.Body:
         """The statements that add one term. A loop that only repeats the work must not add it again."""
         repeats = [loop for loop in self._loops if loop.is_serial and loop not in self._stage.used_loops]
-        return guarded(all_of(call("eq", loop.var, 0) for loop in repeats), self._cascade.add(values))
+        return kir.guarded(all_of(call("eq", loop.var, 0) for loop in repeats), self._cascade.add(values))
 
-    def end_batch(self) -> Body:
+    def end_batch(self) -> kir.Body:
         """The statements after the terms, inside `batch_depth` loops."""
         return self._cascade.carry(self._is_real)
 
-    def finish(self) -> Body:
+    def finish(self) -> kir.Body:
         """The statements after the loops, which store the result, or else the block's partial result."""
         work = self._predicates.compute
-        body = self._across_threads(self._accumulators, work.condition(BLOCK_TYPES))
+        body = self._across_threads(self._accumulators, work.condition(kir.BLOCK_TYPES))
         if not self._blocks:
             return in_loops(self._inner, body + self._results(self._accumulators, self.depth))
         first = [call("eq", self._plan.launch.var(parallel), 0) for parallel in self._threads]
         writers = all_of([work.condition(), *first, self._stage.write_predicate])
         partials = self._partials(loop_offset(self._blocks))
-        return in_loops(self._inner, body + guarded(writers, self._store(partials, self._accumulators)))
+        return in_loops(self._inner, body + kir.guarded(writers, self._store(partials, self._accumulators)))
 
-    def _partials(self, block: Expr) -> list[Cell]:
+    def _partials(self, block: Expr) -> list[kir.Cell]:
         number = self._result(self._stage.tensor).element
         assert number is not None
         count = loop_volume(self._blocks)
+        index = element = offset([number, block], [count, 1])
         # Whatever neighbouring threads differ in, when they gather, goes innermost.
-        if ParallelType.TIDX in self._threads:
-            index = offset([number, block], [count, 1])
-        else:
+        if ParallelType.TIDX not in self._threads:
             size = self.workspaces[0].size // count
             index = offset([_by_thread(number, size), block], [1, size])
-        return [Cell(workspace, index, offset([number, block], [count, 1])) for workspace in self.workspaces]
+        return [kir.Cell(workspace, index, element) for workspace in self.workspaces]
 
-    def finish_across_blocks(self) -> Body:
+    def finish_across_blocks(self) -> kir.Body:
         """The statements after the grid sync, inside `shared_depth` loops, which combine the blocks."""
         if not self._blocks:
             return ()
         stage, launch, depth = self._stage, self._plan.launch, self.shared_depth
-        totals = tuple(Cell(self._temporary(tensor, "total"), ZERO) for tensor in stage.tensors)
+        totals = tuple(kir.Cell(self._temporary(tensor, "total"), ZERO) for tensor in stage.tensors)
         # The threads that shared the terms now share the blocks.
         lanes = [Loop(launch.var(parallel), parallel, ()) for parallel in reversed(self._threads)]
         count, width = loop_volume(self._blocks), loop_volume(lanes)
         turn = Var(f"j{stage.tensor.id}", -(-count // width))
         block = simplify(turn * width + loop_offset(lanes))
         predicates = list(self._predicates.write.values())
-        idle = [p for p in BLOCK_TYPES if all(p in threads.first_only for threads in predicates)]
-        blocks = predicates[0].condition([*idle, *(p for p in BLOCK_TYPES if p in predicates[0].loops)])
-        takers = self._predicates.compute.condition([p for p in THREAD_TYPES if p not in self._threads])
+        idle = [p for p in kir.BLOCK_TYPES if all(p in threads.first_only for threads in predicates)]
+        blocks = predicates[0].condition([*idle, *(p for p in kir.BLOCK_TYPES if p in predicates[0].loops)])
+        takers = self._predicates.compute.condition([p for p in kir.THREAD_TYPES if p not in self._threads])
         test = simplify(all_of([takers, stage.write_predicate, block < count]))
         turns = [Loop(turn, ParallelType.SERIAL, ())]
         cascade = CascadeSum(self._reducer, totals, stage.tensor.id, self._plan.names, turns, turns)
-        gather = (*guarded(test, cascade.add(self._partials(block))), *cascade.carry(TRUE))
+        gather = (*kir.guarded(test, cascade.add(self._partials(block))), *cascade.carry(TRUE))
         body = (
-            *(Allocate(total.buffer) for total in totals),
+            *(kir.Allocate(total.buffer) for total in totals),
             *self._store(totals, self._identity),
             *cascade.start(TRUE),
-            For(turn, gather),
+            kir.For(turn, gather),
             *self._across_threads(totals, TRUE),
             *self._results(totals, min(depth, self.depth)),
         )
-        return guarded(blocks, in_loops(self._result_loops_inside(depth), body))
+        return kir.guarded(blocks, in_loops(self._result_loops_inside(depth), body))
 
 
 def _by_thread(number: Expr, size: int) -> Expr:
     """Another numbering of `size` elements, in which those of neighbouring threads are neighbours."""
     terms = linear(number).terms.items()
-    name = LAUNCH_NAMES[ParallelType.TIDX]
+    name = kir.LAUNCH_NAMES[ParallelType.TIDX]
     step = next((k for atom, k in terms if isinstance(atom, Var) and atom.name == name), 1)
     return number % step * (size // step) + number // step if step > 1 and size % step == 0 else number

@@ -6,8 +6,8 @@ a barrier:
 >>> f = wb.Fusion()
 >>> t = wb.neg(f.input("x", (4, 4)), name="t").parallelize(0, "TIDx")
 >>> y = f.output(wb.exp(t, name="y")).parallelize(1, "TIDx")
->>> f.kernel().problems[0].message
-'A block sync is missing between t and y, ...'
+>>> print(f.kernel().problems[0])
+A block sync is missing between t and y, ... y reads t[1, 0] from another thread's registers. ...
 >>> _ = t.set_memory("shared")
 >>> print(f.kernel().passes["bind"])
 t = shared float32[16]

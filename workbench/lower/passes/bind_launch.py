@@ -3,18 +3,10 @@
 from __future__ import annotations
 
 from workbench.arith.expr import Expr, Var
-from workbench.lower.kernel_ir import (
-    LAUNCH_NAMES,
-    Body,
-    For,
-    Launch,
-    Statement,
-    rewrite_expressions,
-    transform,
-)
+from workbench.lower import kernel_ir as kir
 
 
-def bind_launch(body: Body, launch: Launch) -> Body:
+def bind_launch(body: kir.Body, launch: kir.Launch) -> kir.Body:
     """Remove the block and thread loops, whose variables become the indices of the launch.
 
     Each statement already has the predicate that keeps its thread within the extents of its loops.
@@ -23,15 +15,15 @@ def bind_launch(body: Body, launch: Launch) -> Body:
     ... for bx in range(4):  # BIDx
     ...   for tx in range(32):  # TIDx
     ...     y[bx * 32 + tx] = x[bx * 32 + tx]''')
-    >>> print_nest(bind_launch(nest, Launch((4, 1, 1), (32, 1, 1))))
+    >>> print_nest(bind_launch(nest, kir.Launch((4, 1, 1), (32, 1, 1))))
     y[bx * 32 + tx] = x[bx * 32 + tx]
     """
-    indices = {name: launch.var(parallel) for parallel, name in LAUNCH_NAMES.items()}
+    indices = {name: launch.var(parallel) for parallel, name in kir.LAUNCH_NAMES.items()}
 
-    def unwrap(statement: Statement) -> Statement | Body:
-        return statement.body if isinstance(statement, For) and statement.parallel.is_launch else statement
+    def unwrap(loop: kir.Statement) -> kir.Statement | kir.Body:
+        return loop.body if isinstance(loop, kir.For) and loop.parallel.is_launch else loop
 
     def widen(expr: Expr) -> Expr:
         return indices.get(expr.name, expr) if isinstance(expr, Var) else expr
 
-    return rewrite_expressions(transform(body, unwrap), widen)
+    return kir.rewrite_expressions(kir.transform(body, unwrap), widen)

@@ -13,20 +13,11 @@ from functools import partial
 from workbench.arith.expr import FALSE, TRUE, Call, Const, Expr, all_of, call, conjuncts
 from workbench.arith.simplify import linear, simplify
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import (
-    Body,
-    For,
-    If,
-    Statement,
-    Store,
-    guarded,
-    replace_outermost,
-    rewrite_expressions,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import cells_in, synchronises, terms_with, variables
 
 # From a predicate and the loops around it, a test outside those that passes only if it always holds.
-Hoist = Callable[[Expr, tuple[For, ...]], Expr | None]
+Hoist = Callable[[Expr, tuple[kir.For, ...]], Expr | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,22 +25,22 @@ class FastPath:
     """A body without some of its predicates, and the test under which it may run in the original's place."""
 
     test: Expr
-    body: Body
+    body: kir.Body
 
 
-def hoist_predicates(body: Body, hoist: Hoist, *, in_padding: bool = False) -> FastPath:
+def hoist_predicates(body: kir.Body, hoist: Hoist, *, in_padding: bool = False) -> FastPath:
     """Take out each predicate that `hoist` finds a test for. A branch with two sides stays as it is.
 
     With `in_padding`, the condition of a `where` that picks between a load and a constant counts as one too.
     """
     tests: list[Expr] = []
 
-    def remaining(condition: Expr, loops: tuple[For, ...]) -> Expr:
+    def remaining(condition: Expr, loops: tuple[kir.For, ...]) -> Expr:
         found = {part: hoist(part, loops) or FALSE for part in conjuncts(condition)}
         tests.extend(test for test in found.values() if test != FALSE)
         return all_of(part for part, test in found.items() if test == FALSE)
 
-    def without_padding(expr: Expr, loops: tuple[For, ...]) -> Expr:
+    def without_padding(expr: Expr, loops: tuple[kir.For, ...]) -> Expr:
         if not (isinstance(expr, Call) and expr.function == "where"):
             return expr
         condition, inside, padding = expr.args
@@ -58,15 +49,15 @@ def hoist_predicates(body: Body, hoist: Hoist, *, in_padding: bool = False) -> F
         kept = remaining(condition, loops)
         return inside if kept == TRUE else call("where", kept, inside, padding)
 
-    def stripped(inner: Body, loops: tuple[For, ...]) -> Iterator[Statement]:
+    def stripped(inner: kir.Body, loops: tuple[kir.For, ...]) -> Iterator[kir.Statement]:
         for statement in inner:
-            if isinstance(statement, For):
+            if isinstance(statement, kir.For):
                 yield replace(statement, body=tuple(stripped(statement.body, (*loops, statement))))
-            elif isinstance(statement, If) and not statement.otherwise:
+            elif isinstance(statement, kir.If) and not statement.otherwise:
                 kept = remaining(statement.condition, loops)
-                yield from guarded(kept, tuple(stripped(statement.body, loops)))
-            elif isinstance(statement, Store) and in_padding:
-                yield from rewrite_expressions((statement,), partial(without_padding, loops=loops))
+                yield from kir.guarded(kept, tuple(stripped(statement.body, loops)))
+            elif isinstance(statement, kir.Store) and in_padding:
+                yield from kir.rewrite_expressions((statement,), partial(without_padding, loops=loops))
             else:
                 yield statement
 
@@ -74,7 +65,7 @@ def hoist_predicates(body: Body, hoist: Hoist, *, in_padding: bool = False) -> F
     return FastPath(all_of(tests), fast)
 
 
-def unswitch(body: Body) -> Body:
+def unswitch(body: kir.Body) -> kir.Body:
     """Test once, before an Unswitch or Unroll loop, that none of its iterations is out of range.
 
     >>> print_nest(unswitch(parse_nest('''
@@ -91,18 +82,18 @@ def unswitch(body: Body) -> Body:
           y[i * 32 + tx] = 0.0
     """
 
-    def suits(loop: For) -> bool:
+    def suits(loop: kir.For) -> bool:
         # Threads may take different sides of the test, and must not wait for each other there.
         return loop.parallel in (ParallelType.UNSWITCH, ParallelType.UNROLL) and not synchronises(loop)
 
-    def version(loop: For) -> Body:
+    def version(loop: kir.For) -> kir.Body:
         fast = hoist_predicates((loop,), _worst_case)
-        return fast.body if fast.test == TRUE else (If(simplify(fast.test), fast.body, (loop,)),)
+        return fast.body if fast.test == TRUE else (kir.If(simplify(fast.test), fast.body, (loop,)),)
 
-    return replace_outermost(body, suits, version)
+    return kir.replace_outermost(body, suits, version)
 
 
-def _worst_case(test: Expr, loops: tuple[For, ...]) -> Expr | None:
+def _worst_case(test: Expr, loops: tuple[kir.For, ...]) -> Expr | None:
     """The inequality at the iteration of the loops that comes nearest to breaking it."""
     over = {loop.var for loop in loops}
     if over.isdisjoint(variables(test)) or not isinstance(test, Call) or test.function not in ("lt", "le"):

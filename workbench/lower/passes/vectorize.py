@@ -13,25 +13,7 @@ from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import working
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    WIDEST_ACCESS,
-    Allocate,
-    Body,
-    Cell,
-    For,
-    If,
-    Require,
-    Role,
-    Store,
-    VectorCopy,
-    find_statements,
-    guarded,
-    read,
-    replace_outermost,
-    statements,
-    substitute_in,
-    written,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.names import Names
 from workbench.lower.queries import buffers_written
 from workbench.schedule.primitives.loops import Parallelize
@@ -59,56 +41,57 @@ class Vectorizer:
         self.problems: list[Diagnostic] = []
         self.notes: list[str] = []
 
-    def run(self, body: Body) -> Body:
-        return replace_outermost(body, lambda loop: loop.is_vectorized, self._loop)
+    def run(self, body: kir.Body) -> kir.Body:
+        return kir.replace_outermost(body, lambda loop: loop.is_vectorized, self._loop)
 
-    def _loop(self, loop: For) -> Body:
+    def _loop(self, loop: kir.For) -> kir.Body:
         if loop.var.extent == 1 or not loop.body:
             return self.run(loop.body)
         test: Expr = TRUE
         first, *rest = loop.body
-        if any(inner.is_vectorized and inner.var.extent > 1 for inner in find_statements(For, loop.body)):
+        if any(x.is_vectorized and x.var.extent > 1 for x in kir.find_statements(kir.For, loop.body)):
             reason = "a loop inside it is too. Merge the two, or unroll one"
             self._refuse(loop, self._state.owners[loop.axes[-1]], reason)
             return (replace(loop, parallel=ParallelType.UNROLL, body=self.run(loop.body)),)
-        if not rest and isinstance(first, For):  # the loops inside it can as well run outside
+        if not rest and isinstance(first, kir.For):  # the loops inside it can as well run outside
             return self.run((replace(first, body=(replace(loop, body=first.body),)),))
-        if not rest and isinstance(first, If):
+        if not rest and isinstance(first, kir.If):
             test = first.condition
             first, *rest = first.body
         if gather := self._gather(loop, test, (first, *rest)):
             return gather
         match first, rest:
-            case Store((target,), (Cell() as source,), tensor), []:
+            case kir.Store((target,), (kir.Cell() as source,), tensor), []:
                 in_registers = target.buffer.memory is source.buffer.memory is Memory.LOCAL
                 return (loop,) if in_registers else self._copy(loop, test, target, source, tensor)
         return (self._computing(loop),)
 
-    def _gather(self, loop: For, test: Expr, body: Body) -> Body:
+    def _gather(self, loop: kir.For, test: Expr, body: kir.Body) -> kir.Body:
         """A copy from a row that data picks is one access too, if all lanes pick the same row."""
         *checks, store = body
-        if not isinstance(store, Store) or len(store.cells) != 1:
+        if not isinstance(store, kir.Store) or len(store.cells) != 1:
             return ()
         [target], [value], lane = store.cells, store.values, loop.var
         is_masked = isinstance(value, Call) and value.function == "where"
         mask, source, other = value.children if is_masked else (TRUE, value, None)
-        tests = [check.condition for check in checks if isinstance(check, Require)]
-        if not isinstance(source, Cell) or is_static(source.index) or len(tests) < len(checks):
+        tests = [check.condition for check in checks if isinstance(check, kir.Require)]
+        if not isinstance(source, kir.Cell) or is_static(source.index) or len(tests) < len(checks):
             return ()
         data: dict[Var, Expr] = {}
         symbolic = replace(source, index=_without_data(source.index, data, lane.extent))
         is_uniform = lane not in find(Var, mask, *tests, *data.values())
         if not is_uniform or source.buffer.memory is Memory.LOCAL or _obstacle(lane, test, target, symbolic):
             return ()
-        moves = substitute_in(self._moves(loop, target, symbolic, store.tensor), data)
+        moves = kir.substitute_in(self._moves(loop, target, symbolic, store.tensor), data)
         if other is not None:
-            moves = (If(mask, moves, (replace(loop, body=(Store((target,), (other,), store.tensor),)),)),)
-        return guarded(_at_first(lane, test), (*substitute_in(tuple(checks), {lane: ZERO}), *moves))
+            fill = replace(loop, body=(kir.Store((target,), (other,), store.tensor),))
+            moves = (kir.If(mask, moves, (fill,)),)
+        return kir.guarded(_at_first(lane, test), (*kir.substitute_in(tuple(checks), {lane: ZERO}), *moves))
 
-    def _computing(self, loop: For) -> For:
+    def _computing(self, loop: kir.For) -> kir.For:
         """A loop that computes. It stays Vectorize, for a CPU, if its iterations are independent."""
-        stores = find_statements(Store, loop.body)
-        cells = [cell for store in stores for cell in (*read(store), *written(store))]
+        stores = kir.find_statements(kir.Store, loop.body)
+        cells = [cell for store in stores for cell in (*kir.read(store), *kir.written(store))]
         if stores and any(cell.buffer.memory is not Memory.LOCAL for cell in cells):
             name = self._state[stores[-1].tensor].name
             self.notes.append(
@@ -117,15 +100,17 @@ class Vectorizer:
                 "output of a cache_before."
             )
         targets = buffers_written(tuple(stores))
-        is_flat = all(isinstance(statement, Store | If | Require) for statement in statements(loop.body))
-        is_carried = any(cell.buffer in targets for store in stores for cell in read(store))
+        is_flat = all(isinstance(s, kir.Store | kir.If | kir.Require) for s in kir.statements(loop.body))
+        is_carried = any(cell.buffer in targets for store in stores for cell in kir.read(store))
         parallel = loop.parallel if is_flat and not is_carried else ParallelType.UNROLL
-        return For(loop.var, self.run(loop.body), parallel, loop.axes)
+        return kir.For(loop.var, self.run(loop.body), parallel, loop.axes)
 
-    def _copy(self, loop: For, test: Expr, target: Cell, source: Cell, tensor: TensorId) -> Body:
+    def _copy(
+        self, loop: kir.For, test: Expr, target: kir.Cell, source: kir.Cell, tensor: TensorId
+    ) -> kir.Body:
         lane, width, owner = loop.var, loop.var.extent, self._state[tensor]
         shift = as_int(_at_first(lane, source.index % width))
-        if shift and source.buffer.role is Role.INPUT and not _obstacle(lane, test, target):
+        if shift and source.buffer.role is kir.Role.INPUT and not _obstacle(lane, test, target):
             # nvFuser takes this if the caller's pointer happens to make up for the shift.
             self.notes.append(
                 f"The vectors of {owner.name} start {shift} past a multiple of {width} in "
@@ -140,23 +125,23 @@ class Vectorizer:
             self._refuse(loop, tensor, reason)
             if not _is_one_access(lane, target):
                 return (loop,)
-        return guarded(_at_first(lane, test), self._moves(loop, target, source, tensor))
+        return kir.guarded(_at_first(lane, test), self._moves(loop, target, source, tensor))
 
-    def _moves(self, loop: For, target: Cell, source: Cell, tensor: TensorId) -> Body:
+    def _moves(self, loop: kir.For, target: kir.Cell, source: kir.Cell, tensor: TensorId) -> kir.Body:
         lane = loop.var
         first_target, first_source = (replace(c, index=_at_first(lane, c.index)) for c in (target, source))
         if not (_is_scattered(lane, target) or _is_scattered(lane, source)):
-            return (VectorCopy(first_target, first_source, lane, tensor),)
+            return (kir.VectorCopy(first_target, first_source, lane, tensor),)
         # Registers need not be adjacent, but a `VectorCopy` is, so it goes through some that are.
         staging = self._names.temporary(target.buffer, "vector", target.dtype, lane.extent)
-        whole, each = Cell(staging, ZERO), Cell(staging, lane)
+        whole, each = kir.Cell(staging, ZERO), kir.Cell(staging, lane)
         if _is_scattered(lane, target):
-            unpack = replace(loop, body=(Store((target,), (each,), tensor),))
-            return Allocate(staging), VectorCopy(whole, first_source, lane, tensor), unpack
-        pack = replace(loop, body=(Store((each,), (source,), tensor),))
-        return Allocate(staging), pack, VectorCopy(first_target, whole, lane, tensor)
+            unpack = replace(loop, body=(kir.Store((target,), (each,), tensor),))
+            return kir.Allocate(staging), kir.VectorCopy(whole, first_source, lane, tensor), unpack
+        pack = replace(loop, body=(kir.Store((each,), (source,), tensor),))
+        return kir.Allocate(staging), pack, kir.VectorCopy(first_target, whole, lane, tensor)
 
-    def _refuse(self, loop: For, tensor: TensorId, reason: str) -> None:
+    def _refuse(self, loop: kir.For, tensor: TensorId, reason: str) -> None:
         owner = self._state[tensor]
         position = next((at for at, axis in enumerate(owner.loop) if axis in loop.axes), len(owner.loop) - 1)
         message = f"Axis {position} of {owner.name} cannot be vectorized: {reason}."
@@ -181,23 +166,23 @@ def _at_first(lane: Var, expr: Expr) -> Expr:
     return simplify(substitute(expr, {lane: ZERO}))
 
 
-def _is_one_access(lane: Var, cell: Cell) -> bool:
-    return lane.extent * cell.dtype.itemsize <= WIDEST_ACCESS and lane.extent.bit_count() == 1
+def _is_one_access(lane: Var, cell: kir.Cell) -> bool:
+    return lane.extent * cell.dtype.itemsize <= kir.WIDEST_ACCESS and lane.extent.bit_count() == 1
 
 
-def _vector_conditions(lane: Var, cell: Cell) -> tuple[Expr, Expr]:
+def _vector_conditions(lane: Var, cell: kir.Cell) -> tuple[Expr, Expr]:
     """The conditions that the lanes' cells are adjacent, and that the first is aligned."""
     start = substitute(cell.index, {lane: ZERO})
     return call("eq", cell.index, start + lane), call("eq", start % lane.extent, 0)
 
 
-def _is_scattered(lane: Var, cell: Cell) -> bool:
+def _is_scattered(lane: Var, cell: kir.Cell) -> bool:
     """Whether the lanes' cells are registers that do not make one aligned vector."""
     is_local = cell.buffer.memory is Memory.LOCAL
     return is_local and (not is_static(cell.index) or bool(unproven(TRUE, _vector_conditions(lane, cell))))
 
 
-def _obstacle(lane: Var, test: Expr, *cells: Cell) -> str | None:
+def _obstacle(lane: Var, test: Expr, *cells: kir.Cell) -> str | None:
     """Why the lanes that pass `test` cannot reach each of these cells in one access, if they cannot."""
     width, dtype, first_test = lane.extent, cells[0].dtype, _at_first(lane, test)
     if not _is_one_access(lane, cells[0]):

@@ -212,7 +212,7 @@ def _at_their_ends(loops: Sequence[Var]) -> dict[Var, Expr]:
 
 
 def _steps(start: Expr, var: Var, inner: dict[Var, Expr]) -> tuple[float, float]:
-    """How far the window has moved since the last iteration of `var`, when the inner loops were at `inner`."""
+    """How far the window has moved since the last iteration of `var`, with the inner loops at `inner`."""
     return extremes(start - _before(start, var, inner), var >= 1)
 
 
