@@ -140,6 +140,15 @@ def index_map(tensor: Tensor, space: AxisSpace, extents: Extents) -> IndexMap:
     return IndexMap(search.loops, logical, tuple(search.frontier), tuple(search.steps))
 
 
+def root_indices(tensor: Tensor, logical: Mapping[AxisId, Expr], sizes: Sizes) -> dict[AxisId, Expr]:
+    """The rest of the path: the index along each axis from the logical ones to the root, which ops index."""
+    indices = dict(logical)
+    for transform in reversed(tensor.history(tensor.logical)):
+        raw = transform.backward([indices[axis] for axis in transform.outputs], sizes)
+        indices.update(zip(transform.inputs, map(simplify, raw), strict=True))
+    return indices
+
+
 def _bypassed_transforms(tensor: Tensor, extents: Extents) -> list[Transform]:
     """The transforms from root to logical that the loops skip, once they are propagated into a reshape."""
     behind = set(tensor.history(tensor.loop))

@@ -12,9 +12,8 @@ from workbench.arith.simplify import simplify
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Load, Mapped, Op, Position
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import indices_backward
 from workbench.lower.plan.axis_space import Extents
-from workbench.lower.plan.indexing import DerivedIndex, IndexMap, IndexNode, within
+from workbench.lower.plan.indexing import DerivedIndex, IndexMap, IndexNode, root_indices, within
 from workbench.lower.regions.region import Region
 
 
@@ -108,9 +107,7 @@ class Stage:
 
     @cached_property
     def _root(self) -> Mapping[AxisId, Expr]:
-        """The index along each axis from the logical domain back to the root."""
-        raw = indices_backward(self.tensor.history(self.tensor.logical), self.logical, self.sizes)
-        return {axis: simplify(index) for axis, index in raw.items()}
+        return root_indices(self.tensor, self.logical, self.sizes)
 
     def is_reduced(self, node: IndexNode) -> set[bool]:
         """Whether the loops that a node depends on are reductions: {True}, {False}, both or neither."""
