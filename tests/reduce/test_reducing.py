@@ -10,7 +10,7 @@ import workbench as wb
 import workbench.lower
 from support.pasting import REPRODUCER, pasted, steps
 from workbench.diagnostics import Kind
-from workbench.reduce.symptoms import KINDS
+from workbench.reduce.bisect import KINDS
 
 FAULTY = """auto tv0 = makeConcreteTensor({40, 24});
 fusion.addInput(tv0);

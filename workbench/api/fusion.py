@@ -53,8 +53,7 @@ if TYPE_CHECKING:
     from workbench.backends.runtime.call import Call
     from workbench.draw.scene.model import Scene
     from workbench.lower.binding import Binding
-    from workbench.reduce.bisect import Culprit
-    from workbench.reduce.symptoms import Symptom
+    from workbench.reduce.bisect import Culprit, Symptom
 
 Focus = Tensor | str | Sequence[Tensor | str]
 
@@ -679,7 +678,7 @@ class Fusion:
         >>> f.shrink(elements=512)["x"].shape
         (16, 32)
         """
-        from workbench.reduce.bisect import shrunk_copy
+        from workbench.reduce.shrink import shrunk_copy
 
         return _holding(shrunk_copy(self._history, integer(elements, "The number of elements")))
 
@@ -704,7 +703,7 @@ class Fusion:
         `form` is that of `export`: by default the pasted text's, where nvFuser can express the result.
         """
         from workbench.export import export
-        from workbench.reduce.bisect import minimize
+        from workbench.reduce.minimize import minimize
 
         sought, source = _on_histories(symptom), self._history.source
         if form is not None:
@@ -957,7 +956,7 @@ def _holding(history: History) -> Fusion:
 
 def _on_histories(symptom: Symptom[Fusion]) -> Symptom[History]:
     """A user's function takes a fusion, but `bisect` and `minimize` work on histories."""
-    from workbench.reduce.symptoms import checked_kind
+    from workbench.reduce.bisect import checked_kind
 
     if callable(symptom):
         return lambda history: symptom(_holding(history))

@@ -132,7 +132,7 @@ class Writer(ABC):
                     )
             if not isinstance(taken.step, _UNWRITTEN):
                 call = self._call(taken)
-                self.bind([self._variable(made) for made in self.after.results if taken.made], call)
+                self.bind([self._variable(made) for made in taken.results if taken.made], call)
         return self.program(list(map(self._example, self.final.inputs)))
 
     def _variable(self, held: TensorId | Symbol) -> str:
@@ -152,7 +152,7 @@ class Writer(ABC):
             given = {field.name: _with_references(step.fields[field.name], field.type) for field in fields}
             defaults = [field.name for field in fields if step.fields[field.name] == field.default]
             return self.fill(self.step_template(step, given), given, defaults)
-        result = self.final[self.after.results[0]]
+        result = self.final[taken.results[0]]
         if step.operator in self.pointwise:
             return self._pointwise(step, result)
         self._check_reduction(step, self.after[result.id])

@@ -110,7 +110,7 @@ class PythonWriter:
         else:
             fields = {name: _map_leaves(printer.size, value) for name, value in step.fields.items()}
             call = replace(step, **fields).format_call(taken.before)
-        given = dict(zip(taken.after.results, step.fields.get("names", ()), strict=False))
+        given = dict(zip(taken.results, step.fields.get("names", ()), strict=False))
         if not any(names := [given.get(result) for result in _returned(taken)]):
             return call
         option = f"names={names}" if names[1:] else f"name={names[0]!r}"
@@ -148,7 +148,7 @@ def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
 
 def _returned(taken: Transition) -> tuple[TensorId, ...]:
     """The tensors that the step's call gives back. Of the siblings that an rfactor makes, it gives one."""
-    results, subject = taken.after.results if taken.step.returns_tensors else (), taken.step.subject
+    results, subject = taken.results, taken.step.subject
     if results[1:] and subject is not None and (op := taken.before[subject].op):
         return (results[op.outputs.index(subject)],)
     return results
@@ -158,7 +158,7 @@ def _is_refused_by_api(taken: Transition) -> bool:
     """Whether a paste or a saved file holds the step with arguments that its call does not accept."""
     step, state = taken.step, taken.after
     if isinstance(step, AddInput):
-        tensor = state[state.results[0]]
+        tensor = state[taken.results[0]]
         return bool(tensor.given_layout and tensor.contradiction(tensor.given_layout))
     if isinstance(step, SetSizes):
         symbols = [*find(Symbol, *(axis.size for axis in state.axes.values())), *state.inputs]

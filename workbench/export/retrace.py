@@ -173,7 +173,7 @@ class _Retrace:
         elif isinstance(step, SetInlinePositions):
             step = SetInlinePositions(tuple(pair for pair in step.positions if pair[0] in new.tensors))
         elif step.returns_tensors:
-            step = with_result_names(step, [self._name(new, old, result) for result in old.after.results])
+            step = with_result_names(step, [self._name(new, old, result) for result in old.results])
         try:
             return new.carried(replace(old, step=step))
         except Error:

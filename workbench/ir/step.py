@@ -254,6 +254,11 @@ class Transition:
         return self.after.ids_from(self.before.next_tensor)
 
     @property
+    def results(self) -> tuple[TensorId, ...]:
+        """The tensors that the step returned."""
+        return self.after.results if self.step.returns_tensors else ()
+
+    @property
     def summary(self) -> str:
         return self.step.summary(self.before)
 

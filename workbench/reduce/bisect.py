@@ -1,23 +1,49 @@
-"""Narrows a fault down: to the step that brings it in, or to a small program that still has it."""
+"""Finds a symptom in a history: a kind of problem, or whatever a function of the user's finds bad."""
 
 from __future__ import annotations
 
+import difflib
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from numbers import Real
+from typing import TypeVar
 
-from workbench.diagnostics import Diagnostic, Error, Kind, refusal, shown
-from workbench.ir.history import Assumption, History, Node, Source
-from workbench.ops.arguments import format_shape
-from workbench.reduce.minimize import Minimizer
+from workbench.backends.check import check
+from workbench.backends.runtime.call import example_binding, lower_binding, make_call
+from workbench.backends.runtime.examples import example_inputs
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal
+from workbench.ir.history import History, Node
+from workbench.ir.state import State
+from workbench.lower.pipeline import Lowered
+from workbench.lower.queries import most_statements
 from workbench.reduce.shrink import shrunk
-from workbench.reduce.symptoms import Symptom, find_problems, signature, statement_count
+from workbench.schedule.advice import graph_diagnostics
 from workbench.schedule.primitives.define import SetSizes
+
+Subject = TypeVar("Subject")
+Symptom = str | Callable[[Subject], object] | None  # None stands for any problem
+
+_SMALLER_SIZES = (1 << 14, 1 << 11, 1 << 8, 1 << 5)  # elements
 
 # A step on the way, such as one that parallelizes a tensor whose producers are not yet inlined, can make
 # every thread compute whole tensors. If it has this many statements beyond four times the present step's, it
 # is run at smaller sizes.
 _MOST_EXTRA_STATEMENTS = 10**8
+
+# The kinds that `diagnostics()` finds in the ID graphs.
+_IN_GRAPHS = "ambiguous-promotion loop-self-mapping needless-promotion no-promotion self-mapping"
+# Those that `check()` finds while it lowers the schedule, before anything runs.
+_IN_LOWERING = """bad-factor name-taken shape-mismatch unknown-size cannot-index cannot-order cannot-replay
+cannot-store-at no-consumer siblings-differ inconsistent-parallelization missing-sync repeated-parallel-type
+store-race illegal-vectorize launch-too-large too-deep too-much-shared-memory"""
+# Those that it may have to run the kernel to find.
+_IN_RUNNING = """broken-promise divergent-barrier misaligned out-of-bounds race uninitialised-read bad-input
+too-large too-many-threads wrong-element wrong-value"""
+_RUNNING_KINDS = frozenset(map(Kind, _IN_RUNNING.split()))
+KINDS = _RUNNING_KINDS.union(map(Kind, [*_IN_GRAPHS.split(), *_IN_LOWERING.split()]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,76 +72,24 @@ def bisect(history: History, symptom: Symptom[History], lasting: bool) -> Culpri
     nodes = [node for node in history.path() if node.state.outputs]
     if not nodes:
         return None
-    present = next(find_problems(_at(history, nodes[-1]), symptom), None)
+    present = next(find_problems(at_step(history, nodes[-1]), symptom), None)
     sought = symptom or (present.kind if present else None)
-    budget = 4 * statement_count(history.state) + _MOST_EXTRA_STATEMENTS
+    budget = 4 * _statement_count(history.state) + _MOST_EXTRA_STATEMENTS
 
     def problem_at(node: Node) -> Diagnostic | None:
-        return present if node is nodes[-1] else next(find_problems(_at(history, node), sought, budget), None)
+        return (
+            present
+            if node is nodes[-1]
+            else next(find_problems(at_step(history, node), sought, budget), None)
+        )
 
     if lasting:
-        failing = list(takewhile(problem_at, reversed(nodes)))
-        nodes = failing[-1:]
+        nodes = list(takewhile(problem_at, reversed(nodes)))[-1:]
     found = ((node, problem) for node in nodes if (problem := problem_at(node)))
     return next((Culprit(node.id, node.line, node.summary, problem) for node, problem in found), None)
 
 
-def minimize(
-    history: History, symptom: Symptom[History], seconds: float
-) -> tuple[History, Diagnostic, bool] | None:
-    """A smaller history with the same fault, its problem, and whether the search ended within `seconds`.
-
-    The result is None if the history does not have the symptom to begin with.
-    """
-    if isinstance(seconds, bool) or not isinstance(seconds, Real):
-        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number, not {shown(seconds)}.")
-    whole = _at(history, history.current)
-    if (problem := next(find_problems(whole, symptom), None)) is None:
-        return None
-    sought, fault = symptom or problem.kind, signature(history.state, problem)
-
-    def same_fault(edited: History) -> Diagnostic | None:
-        """A fusion that has lost its outputs, or a tensor that the function asks for, has no fault."""
-        try:
-            problems = find_problems(edited, sought) if edited.state.outputs else ()
-            return next((found for found in problems if signature(edited.state, found) == fault), None)
-        except Error as error:
-            if error.diagnostic.kind == Kind.CANCELLED:
-                raise
-            return None
-
-    minimizer = Minimizer(whole, lambda edited: same_fault(edited) is not None, seconds)
-    minimizer.run()
-    small, source = minimizer.history.copy(), history.source
-    problem = same_fault(small) or problem
-    if source and source.stopped:  # the result is a part of what was read, and says so too
-        small.source = Source(source.text, source.dialect, source.stopped)
-    return small, problem, minimizer.is_complete
-
-
-def shrunk_copy(history: History, elements: int) -> History:
-    """A history of its own with smaller sizes. That of a pasted text lists them among its assumptions."""
-    small = shrunk(history, elements)
-    if small is history:
-        return history.copy()
-    if source := history.source:
-        # An assertion that held may depend on the sizes.
-        assertions = tuple(replace(a, holds=None) if a.holds else a for a in source.assertions)
-        assumptions = (*source.assumptions, *_changes(history, small))
-        small.source = replace(source, assertions=assertions, assumptions=assumptions)
-    return small
-
-
-def _changes(before: History, after: History) -> list[Assumption]:
-    sizes = {name: size for name, size in after.state.sizes.items() if before.state.sizes.get(name) != size}
-    changes = [f"{name} is {size}" for name, size in sizes.items()]
-    for was, now in zip(before.state, after.state, strict=True):
-        if was.is_input and was.shape != now.shape:
-            changes.append(f"{now.name} is {format_shape(now)}")
-    return [Assumption(1, "the sizes", f"They are shrunk: {', '.join(changes) or 'see the shapes'}.")]
-
-
-def _at(history: History, node: Node) -> History:
+def at_step(history: History, node: Node) -> History:
     """A copy that stands at `node`, with the present sizes, since a text often gives them after its schedule.
 
     The steps up to `node` are asked about for their own sake, so a stop after them is no fault of theirs.
@@ -126,3 +100,82 @@ def _at(history: History, node: Node) -> History:
     if node.state.sizes != history.state.sizes:
         copy.apply(SetSizes(tuple(history.state.sizes.items())))
     return copy
+
+
+def checked_kind(symptom: object) -> str | None:
+    """Refuse a misspelt kind. It would be found at no step, which would read as "no step fails"."""
+    if not isinstance(symptom, str | None):
+        message = f"A symptom is a kind of diagnostic or a function, not {symptom!r:.60}."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    if symptom is not None and symptom not in KINDS:
+        close = difflib.get_close_matches(symptom.lower(), KINDS, n=1)
+        guess = f" Did you mean {close[0]!r}?" if close else ""
+        message = f"No check gives the kind {symptom!r:.60}.{guess} The kinds are {', '.join(sorted(KINDS))}."
+        raise refusal(Kind.UNKNOWN_KIND, message)
+    return symptom
+
+
+def find_problems(
+    history: History, symptom: Symptom[History], budget: float = math.inf
+) -> Iterator[Diagnostic]:
+    """The problems of the present state that are the symptom, the cheapest to find first.
+
+    A kernel that would run more statements than `budget` is run at smaller sizes.
+    """
+    if callable(symptom):
+        if _is_bad(history, symptom, budget):
+            yield Diagnostic(Kind.SYMPTOM, "The function finds this bad.")
+        return
+    if symptom:
+        yield from (found for found in graph_diagnostics(history.state) if found.kind == symptom)
+    if not history.state.outputs:
+        return
+    try:
+        problems = list(_lowered(history.state).problems)
+        if not problems and symptom in (None, *_RUNNING_KINDS) and (runnable := _within(history, budget)):
+            call = make_call(runnable.state, example_inputs(runnable.state, 0))
+            problems = check(call, "auto", False).problems
+    except Error as error:
+        if error.diagnostic.kind in (Kind.OUT_OF_MEMORY, Kind.CANCELLED):
+            raise
+        problems = [error.diagnostic]
+    yield from (found for found in problems if symptom in (None, found.kind))
+
+
+def _statement_count(state: State) -> int:
+    """The most statements that its kernels can run at the example sizes, or 0 if it cannot be lowered."""
+    try:
+        return most_statements(_lowered(state).program) if state.outputs else 0
+    except Error:
+        return 0
+
+
+def _lowered(state: State) -> Lowered:
+    return lower_binding(state, example_binding(state))[1]
+
+
+def _is_bad(history: History, symptom: Callable[[History], object], budget: float) -> bool:
+    """The function may depend on the sizes, so it gets smaller ones only if it runs out of memory."""
+    try:
+        return bool(symptom(history))
+    except Error as error:
+        if error.diagnostic.kind != Kind.OUT_OF_MEMORY or (small := _within(history, budget)) is history:
+            raise
+        return small is not None and bool(symptom(small))
+
+
+def _within(history: History, budget: float) -> History | None:
+    """This history, or one with smaller sizes, whose kernels run at most `budget` statements."""
+    if _statement_count(history.state) <= budget:
+        return history
+    with suppress(Error):
+        for elements in _SMALLER_SIZES:
+            small = shrunk(history, elements)
+            if _statement_count(small.state) <= budget and not _lowered(small.state).problems:
+                return small
+    message = (
+        f"The step {history.current.summary} is not run: it repeats too much work, even at the "
+        "smallest sizes that its splits allow."
+    )
+    warnings.warn(message, stacklevel=1)
+    return None

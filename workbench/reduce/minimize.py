@@ -1,4 +1,4 @@
-"""Takes ops, steps and sizes out of a history for as long as it still shows what is wanted."""
+"""Takes ops, steps and sizes out of a history for as long as it still has the same fault."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.expr import Symbol, find
-from workbench.diagnostics import Error
-from workbench.ir.history import History, Node
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal, shown
+from workbench.ir.history import History, Node, Source
 from workbench.ir.op import TensorId
+from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
-from workbench.reduce.shrink import largest, smaller
+from workbench.reduce.bisect import Symptom, at_step, find_problems
+from workbench.reduce.shrink import shrink_while
 from workbench.schedule.primitives.define import AddInput, AddOutput, Define, SetSizes
 from workbench.schedule.replay import Replay, replay
 
@@ -31,23 +34,71 @@ class _Bypass:
 _Change = Step | _Bypass | None  # what becomes of a step: None drops it
 
 
-class Minimizer:
-    """`is_complete` says whether `history` is as small as these edits make it, or time ran out."""
+def minimize(
+    history: History, symptom: Symptom[History], seconds: float
+) -> tuple[History, Diagnostic, bool] | None:
+    """A smaller history with the same fault, its problem, and whether the search ended within `seconds`.
 
-    def __init__(self, history: History, shows: Callable[[History], bool], seconds: float) -> None:
-        self.history, self.is_complete = _edited(history, {}), False
+    The result is None if the history does not have the symptom to begin with.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.exp(wb.sin(wb.neg(f.input("x", (64,))), name="wave"))).split(0, 4)
+    >>> small = f.minimize(lambda g: "wave" in [tensor.name for tensor in g.tensors]).fusion
+    >>> print(*small.history()["code"][1:], sep="\\n")
+    """
+    if isinstance(seconds, bool) or not isinstance(seconds, Real):
+        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number, not {shown(seconds)}.")
+    whole = at_step(history, history.current)
+    if (problem := next(find_problems(whole, symptom), None)) is None:
+        return None
+    sought, fault = symptom or problem.kind, _signature(history.state, problem)
+
+    def same_fault(edited: History) -> Diagnostic | None:
+        """A fusion that has lost its outputs, or a tensor that the function asks for, has no fault."""
+        try:
+            problems = find_problems(edited, sought) if edited.state.outputs else ()
+            return next((found for found in problems if _signature(edited.state, found) == fault), None)
+        except Error as error:
+            if error.diagnostic.kind == Kind.CANCELLED:
+                raise
+            return None
+
+    search = _Search(whole, same_fault, seconds)
+    is_complete, small, source = search.run(), search.history.copy(), history.source
+    problem = same_fault(small) or problem
+    if source and source.stopped:  # the result is a part of what was read, and says so too
+        small.source = Source(source.text, source.dialect, source.stopped)
+    return small, problem, is_complete
+
+
+def _signature(state: State, problem: Diagnostic) -> tuple[object, ...]:
+    """What makes two problems the same fault: their kind, and the ops and parallel types that they blame.
+
+    A missing TIDx sync between a slice and a pad gives ("missing-sync", ["slice", "pad"], {TIDx}).
+    """
+    tensors = [state[id_] for id_ in problem.tensors if id_ in state]
+    ops = [tensor.op.name if tensor.op else "input" for tensor in tensors]
+    return problem.kind, ops, {state.axes[axis].parallel for axis in problem.axes if axis in state.axes}
+
+
+class _Search:
+    """A greedy search. `history` is the smallest version so far that `shows` the fault."""
+
+    def __init__(self, history: History, shows: Callable[[History], object], seconds: float) -> None:
         self._shows, self._deadline = shows, time.monotonic() + seconds
-        if not shows(self.history):  # its policies now expand otherwise than when they were saved
-            self.history = history
+        # Its policies may now expand otherwise than when they were saved.
+        self.history = replayed if shows(replayed := _edited(history, {})) else history
 
-    def run(self) -> None:
-        self._drop_sizes(_QUICK_TO_CHECK)
-        while not self.is_complete and self._has_time():
+    def run(self) -> bool:
+        """Returns whether no edit is left to make, as opposed to time having run out."""
+        self.history = shrink_while(self.history, _QUICK_TO_CHECK, 2, self._shows, self._deadline)
+        before = None
+        while self.history is not before and self._has_time():
             before = self.history
             self._drop_steps()
             self._drop_ops()
-            self._drop_sizes(0)
-            self.is_complete = self.history is before and self._has_time()
+            self.history = shrink_while(self.history, 0, 2, self._shows, self._deadline)
+        return self._has_time()
 
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline
@@ -56,11 +107,9 @@ class Minimizer:
         if not self._has_time():
             return False
         candidate = _edited(self.history, changes)
-        is_simpler = _weight(candidate) < _weight(self.history) and not _regrows(self.history, candidate)
-        if not is_simpler or not self._shows(candidate):
-            return False
-        self.history = candidate
-        return True
+        if _is_simpler(candidate, self.history) and self._shows(candidate):
+            self.history = candidate
+        return self.history is candidate
 
     def _drop_steps(self) -> None:
         """In runs that halve in length, from the end. What needs a dropped step goes with it."""
@@ -74,22 +123,15 @@ class Minimizer:
             for node in self.history.path()[place : place + 1]:
                 any(self._try({node: change}) for change in _ways_around(node.transition))
 
-    def _drop_sizes(self, enough: int) -> None:
-        while self._has_time() and largest(self.history.state) > enough:
-            tried = (h for h in smaller(self.history, 2) if not self._has_time() or self._shows(h))
-            if (found := next(tried, None)) is None or not self._has_time():
-                return
-            self.history = found
 
+def _is_simpler(candidate: History, history: History) -> bool:
+    """Whether it has fewer ops, or else fewer steps.
 
-def _weight(history: History) -> tuple[int, int]:
-    return sum(not tensor.is_input for tensor in history.state), len(history.path())
-
-
-def _regrows(history: History, candidate: History) -> bool:
-    """Without its `set_sizes` a symbol may be larger. Shrinking it again would never end."""
-    stated, sizes = history.state.sizes, example_sizes(candidate.state)
-    return any(sizes.get(name, size) > size for name, size in stated.items())
+    No symbol may have grown, as one can without its `set_sizes`: shrinking it again would never end.
+    """
+    new, old = ((sum(not t.is_input for t in each.state), len(each.path())) for each in (candidate, history))
+    sizes = example_sizes(candidate.state)
+    return new < old and all(sizes.get(name, size) <= size for name, size in history.state.sizes.items())
 
 
 def _ways_around(taken: Transition) -> Iterator[_Change]:
@@ -99,13 +141,13 @@ def _ways_around(taken: Transition) -> Iterator[_Change]:
         producers = (id_ for made in taken.made if made in state for id_ in state[made].producers)
         for source in dict.fromkeys(id_ for id_ in producers if id_ not in taken.made):
             yield from (_Bypass(source, False), _Bypass(source, True))
-        if len(state.results) == 1:
-            result = state[state.results[0]]
+        if len(taken.results) == 1:
+            result = state[taken.results[0]]
             expanded = tuple(k for k, axis in enumerate(result.domain(result.visible)) if axis.expanded)
             name = result.name if result.is_named else None
             yield AddInput(name, result.shape, result.dtype, expanded=expanded)
-    elif step.returns_tensors and (cached := step.fields.get("tensor")) is not None:
-        yield _Bypass(cached, True)
+    elif step.returns_tensors and step.subject is not None:
+        yield _Bypass(step.subject, True)
 
 
 def _edited(history: History, changes: Mapping[Node, _Change]) -> History:
@@ -116,11 +158,9 @@ def _edited(history: History, changes: Mapping[Node, _Change]) -> History:
     def edit(new: Replay, old: Transition) -> None:
         change = wanted[old]
         if isinstance(change, _Bypass) and change.source in new.tensors:
-            new.tensors.update(dict.fromkeys(old.after.results, new.tensors[change.source]))
-            bypassed.update(() if change.inherits else old.after.results)
-        elif isinstance(change, Step) and (
-            isinstance(change, AddOutput) or change.fields.get("tensor") not in bypassed
-        ):
+            new.tensors.update(dict.fromkeys(old.results, new.tensors[change.source]))
+            bypassed.update(() if change.inherits else old.results)
+        elif isinstance(change, Step) and (isinstance(change, AddOutput) or change.subject not in bypassed):
             with suppress(Error):
                 new.take(old, new.carried(replace(old, step=change)))
 

@@ -3,38 +3,56 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, islice, takewhile
 
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.evaluate import evaluate
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.history import History
+from workbench.ir.history import Assumption, History
 from workbench.ir.state import State
 from workbench.lower.binding import Binding
 from workbench.lower.pipeline import lower
-from workbench.reduce.formulas import HALO
-from workbench.reduce.resize import free_sizes, resized, splits
+from workbench.ops.arguments import format_shape
+from workbench.reduce.resize import HALO, free_sizes, resized, splits
 
 _MOST_SUBSETS = 40
-Change = dict[int, int]
 
 
-def largest(state: State) -> int:
-    """The most points in any tensor, counting those that it reduces."""
-    return max((math.prod(sizes) for sizes in _extents(state)), default=0)
+def shrunk_copy(history: History, elements: int) -> History:
+    """A history of its own with smaller sizes. That of a pasted text lists them among its assumptions.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (4096, 1024)))).split(0, 8)
+    >>> f.shrink(5000)["x"].shape
+    (128, 32)
+    """
+    small = shrunk(history, elements).copy()
+    if small.current is not history.current and (source := history.source):
+        before, after = history.state, small.state
+        changes = [
+            f"{name} is {size}" for name, size in after.sizes.items() if before.sizes.get(name) != size
+        ]
+        inputs = (now for now in after if now.is_input and now.shape != before[now.id].shape)
+        changes += [f"{now.name} is {format_shape(now)}" for now in inputs]
+        note = Assumption(1, "the sizes", f"They are shrunk: {', '.join(changes) or 'see the shapes'}.")
+        # An assertion that held may depend on the sizes.
+        assertions = tuple(replace(a, holds=None) if a.holds else a for a in source.assertions)
+        small.source = replace(source, assertions=assertions, assumptions=(*source.assumptions, note))
+    return small
 
 
 def shrunk(history: History, elements: int) -> History:
-    """Small sizes, and loops of more than one trip, are given up only where nothing else is enough."""
+    """A version in which no array has more `elements`, and whose schedule divides as the original's does.
+
+    Sizes go below 16, and a split loop is left with a single trip, only where nothing else is enough.
+    """
     for least, keeps_loops in ((16, True), (2, True), (2, False)):
-        while largest(history.state) > elements:
-            wanted = _character(history.state, keeps_loops)
-            alike = (h for h in smaller(history, least) if _character(h.state, keeps_loops) == wanted)
-            if (found := next(alike, None)) is None:
-                break
-            history = found
-    if (reached := _largest_array(history.state)) > elements:
+        history = shrink_while(history, elements, least, partial(_is_alike, history, keeps_loops))
+    if (reached := max(map(math.prod, _extents(history.state, is_array=True)), default=0)) > elements:
         message = (
             f"Cannot shrink to {elements:,} elements: its splits, reshapes and formulas need {reached:,}. "
             "Allow that many, or use smaller split factors."
@@ -43,65 +61,76 @@ def shrunk(history: History, elements: int) -> History:
     return history
 
 
-def smaller(history: History, least: int) -> Iterator[History]:
-    """Versions in which some sizes are about half, the most even first. None goes below `least`."""
-    free = free_sizes(history)
-    has_stencils = any(t.op and t.op.name == "compute" for t in history.state)
-    bordered, apart = _leaders(free, has_stencils), _leaders(free, False)
-    for leaders in [bordered] if bordered == apart else [bordered, apart]:
-        yield from _led_by(history, leaders, least)
+def shrink_while(
+    history: History,
+    points: int,
+    least: int,
+    accepts: Callable[[History], object],
+    deadline: float = math.inf,
+) -> History:
+    """Halve sizes, down to `least`, for as long as the result is accepted and some tensor has more `points`.
+
+    A tensor's points include those that it reduces. `deadline` is a value of `time.monotonic`.
+    """
+    while max(map(math.prod, _extents(history.state)), default=0) > points and time.monotonic() < deadline:
+        candidates = takewhile(lambda _: time.monotonic() < deadline, _smaller(history, least))
+        if (found := next(filter(accepts, candidates), None)) is None:
+            break
+        history = found
+    return history
 
 
-def _led_by(history: History, leaders: Change, least: int) -> Iterator[History]:
+def _smaller(history: History, least: int) -> Iterator[History]:
+    """Versions in which some sizes are about half, the most even first. None reads out of bounds anew."""
     state, known = history.state, example_sizes(history.state)
     factors = math.prod({evaluate(factor, known) or 1 for _, factor in splits(state)})
-    sizes = sorted({size for size in leaders.values() if size >= 2 * least}, reverse=True)
-    for subset in islice(_subsets(sizes), _MOST_SUBSETS):
-        for change in _changes(subset, least, factors):
+    free = free_sizes(history)
+    bordered, apart = _leaders(free, _has_stages(state)), _leaders(free, False)
+    for leaders in [bordered] if bordered == apart else [bordered, apart]:
+        sizes = sorted({size for size in leaders.values() if size >= 2 * least}, reverse=True)
+        for change in _changes(sizes, least, factors):
             followed = {size: change[lead] + size - lead for size, lead in leaders.items() if lead in change}
-            if min(followed.values(), default=0) > 1 and (found := resized(history, followed)):
-                yield from (
-                    [found] if _total(found.state) < _total(state) and _reads_as(found, history) else []
-                )
+            found = resized(history, followed) if min(followed.values(), default=0) > 1 else None
+            is_smaller = found and _total(found.state) < _total(state)
+            if found and is_smaller and (not _is_out_of_bounds(found.state) or _is_out_of_bounds(state)):
+                yield found
 
 
-def _reads_as(small: History, history: History) -> bool:
-    """Whether it reads out of bounds only if the original did."""
-    return not _is_out_of_bounds(small.state) or _is_out_of_bounds(history.state)
+def _has_stages(state: State) -> bool:
+    return any(tensor.op and tensor.op.name == "compute" for tensor in state)
 
 
 def _is_out_of_bounds(state: State) -> bool:
-    if not state.outputs or not any(t.op and t.op.name == "compute" for t in state):
+    if not state.outputs or not _has_stages(state):
         return False
-    sizes = example_sizes(state)
     try:
-        problems = lower(state, Binding.of(state, sizes)).problems
+        problems = lower(state, Binding.of(state, example_sizes(state))).problems
     except Error as error:
         problems = (error.diagnostic,)
     return any(problem.kind == Kind.OUT_OF_BOUNDS for problem in problems)
 
 
-def _leaders(sizes: Sequence[int], has_stencils: bool) -> Change:
+def _leaders(sizes: Sequence[int], has_stages: bool) -> dict[int, int]:
     """Sizes that differ by a border keep that difference from the roundest of them."""
-    leaders: Change = {}
+    leaders: dict[int, int] = {}
     for size in sorted(sizes, key=lambda size: -math.gcd(size, 1 << 62)):
-        border = HALO if has_stencils else min(HALO, size // 16)
+        border = HALO if has_stages else min(HALO, size // 16)
         leaders[size] = next((lead for lead in leaders.values() if abs(lead - size) <= border), size)
     return leaders
 
 
-def _subsets(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
-    for count in dict.fromkeys([len(sizes), len(sizes) - 1, 1, 2]):
-        yield from combinations(sizes, count) if count > 0 else ()
-
-
-def _changes(sizes: Sequence[int], least: int, factors: int) -> Iterator[Change]:
-    for prime in (2, 3, 5, 7):
-        if all(size % prime == 0 and size // prime >= least for size in sizes):
-            yield {size: size // prime for size in sizes}
-    # Failing that: about half, with the same remainder by the split factors, or the same in common with them.
-    for rule in (_same_remainder, _same_divisors):
-        yield {size: new for size in sizes if least <= (new := rule(size, factors)) < size}
+def _changes(sizes: Sequence[int], least: int, factors: int) -> Iterator[dict[int, int]]:
+    """Ways to halve all the sizes, all but one, one, or two. `factors` is the product of the split factors."""
+    counts = [count for count in dict.fromkeys([len(sizes), len(sizes) - 1, 1, 2]) if count > 0]
+    for subset in islice(
+        (subset for count in counts for subset in combinations(sizes, count)), _MOST_SUBSETS
+    ):
+        for prime in (2, 3, 5, 7):
+            if all(size % prime == 0 and size // prime >= least for size in subset):
+                yield {size: size // prime for size in subset}
+        # Failing that: about half, with the same remainder by the factors, or the same in common with them.
+        for rule in (_same_remainder, _same_divisors):
+            yield {size: new for size in subset if least <= (new := rule(size, factors)) < size}
 
 
 def _same_remainder(size: int, factors: int) -> int:
@@ -114,21 +143,22 @@ def _same_divisors(size: int, factors: int) -> int:
     return next(count * shared for count in counts if math.gcd(count * shared, factors) == shared)
 
 
-def _largest_array(state: State) -> int:
-    """Less than `largest` for a product, whose tiles may keep more terms than any array has elements."""
-    sizes = example_sizes(state)
-    domains = (tensor.domain(tensor.visible) for tensor in state.live)
-    return max((math.prod(evaluate(axis.extent, sizes) or 0 for axis in axes) for axes in domains), default=0)
-
-
-def _extents(state: State) -> Iterator[list[int]]:
-    sizes = example_sizes(state)
-    return ([evaluate(axis.extent, sizes) or 0 for axis in t.domain(t.logical)] for t in state.live)
+def _extents(state: State, is_array: bool = False) -> Iterator[list[int]]:
+    """Those of each tensor's logical axes, or of its array's, which lacks the axes that it reduces."""
+    sizes, domains = (
+        example_sizes(state),
+        (t.domain(t.visible if is_array else t.logical) for t in state.live),
+    )
+    return ([evaluate(axis.extent, sizes) or 0 for axis in axes] for axes in domains)
 
 
 def _total(state: State) -> int:
     sizes = example_sizes(state)
     return sum(evaluate(axis.size, sizes) or 0 for t in state.live for axis in t.domain(t.logical))
+
+
+def _is_alike(original: History, keeps_loops: bool, small: History) -> bool:
+    return _character(small.state, keeps_loops) == _character(original.state, keeps_loops)
 
 
 def _character(state: State, keeps_loops: bool) -> tuple[object, ...]:

@@ -62,7 +62,7 @@ class Replay(ScheduleBuilder):
             self._scalars[Symbol(old.step.name, old.step.dtype)] = Symbol(step.name, step.dtype)
         made, spare = ([id_ for id_ in taken.made if id_ in taken.after] for taken in (old, new))
         if old.step.returns_tensors and step.returns_tensors:
-            results, twins = old.after.results, new.after.results
+            results, twins = old.results, new.results
             for was, now in zip(results, twins, strict=True) if len(results) == len(twins) else ():
                 if was in made:
                     self.tensors[was] = now
@@ -83,10 +83,10 @@ class Replay(ScheduleBuilder):
         if not (step.returns_tensors and old.step.returns_tensors):
             return step
         after = step.apply(self.state)
-        if len(after.results) != len(old.after.results):
+        if len(after.results) != len(old.results):
             return step
         names: list[str | None] = []
-        for was, now in zip(old.after.results, after.results, strict=True):
+        for was, now in zip(old.results, after.results, strict=True):
             name, made = old.after[was].name, after[now]
             holder = after.named(name)
             is_settled = holder is not None and (holder.is_named or holder.id == now)
