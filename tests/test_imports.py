@@ -7,7 +7,6 @@ import grimp
 # For a module, the prefix of those of its imports that do not count.
 ALLOWED = {
     "workbench.api.fusion": "workbench_widgets",  # `f.explore()` loads the UI when it is called
-    "workbench.diagnostics": "workbench.ir.",
 }
 
 

@@ -6,12 +6,9 @@ import reprlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, runtime_checkable
 
-if TYPE_CHECKING:
-    from workbench.ir.domain import AxisId
-    from workbench.ir.op import TensorId
-    from workbench.ir.step import Step
+from workbench.ids import AxisId, TensorId
 
 
 class Kind(StrEnum):
@@ -174,6 +171,13 @@ class Kind(StrEnum):
     __repr__ = str.__repr__
 
 
+@runtime_checkable
+class Fix(Protocol):
+    """A `Step` that a diagnostic offers. Steps raise diagnostics, so this module cannot import them."""
+
+    def summary(self, state: Any) -> str: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
     """A problem: its kind, a sentence for people, the ids at fault, and steps that would help."""
@@ -183,7 +187,7 @@ class Diagnostic:
     tensors: tuple[TensorId, ...] = ()
     axes: tuple[AxisId, ...] = ()
     line: int | None = None
-    fixes: tuple[Step, ...] = ()
+    fixes: tuple[Fix, ...] = ()
 
     def __str__(self) -> str:
         return self.message if self.line is None else f"Line {self.line}: {self.message}"
@@ -204,7 +208,7 @@ def refusal(
     tensors: Iterable[TensorId] = (),
     axes: Iterable[AxisId] = (),
     line: int | None = None,
-    fixes: Iterable[Step] = (),
+    fixes: Iterable[Fix] = (),
 ) -> Error:
     """An error to raise. The message says what is wrong, where, and what to try."""
     return Error(Diagnostic(kind, message, tuple(tensors), tuple(axes), line, tuple(fixes)))

@@ -1,5 +1,6 @@
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -314,3 +315,32 @@ def test_every_op_has_a_python_spelling():
 def test_bad_arguments_are_refused(options):
     with pytest.raises(wb.Error):
         pasted(REPORT).export(**options)
+
+
+def test_a_constant_of_another_type_is_written_as_a_cast():
+    f = wb.Fusion()
+    x, count = f.input("x", (4,), "int32"), f.scalar("count", "int32")
+    f.output(wb.compute([4], lambda i: x[i] + (count - wb.cast(1, "int32"))))
+    assert "count - wb.cast(1, 'int32')" in f.export()
+    assert [tensor._ir.op for tensor in again(f).tensors] == [tensor._ir.op for tensor in f.tensors]
+
+
+def test_a_step_with_no_call_is_written_in_its_saved_form():
+    f = wb.Fusion()
+    x = f.input("x", (4,))
+    one = {"is": "Const", "value": 1, "dtype": "int64"}
+    two = {"is": "Call", "function": "add", "args": [one, one], "dtype": "int64"}  # Python would fold it
+    f.apply({"is": "define", "operator": "mul", "arguments": [{"is": "Tensor", "id": x._id}, two]})
+    f.output(f.tensors[-1])
+    assert "f.apply({'is': 'define'" in f.export()
+    assert not re.search(r"wb\.\w+\.", f.export())
+    np.testing.assert_array_equal(
+        again(f).run(np.float32([1, 2, 3, 4]), backend="reference")[0], [2, 4, 6, 8]
+    )
+
+
+def test_a_computed_factor_of_a_tile_comes_back():
+    f = wb.Fusion()
+    x = f.input("x", ("M", "N"))
+    f.output(wb.neg(x)).tile([0, 1], [x.shape[0] // 2, 4])
+    assert_same(f, again(f))

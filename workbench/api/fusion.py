@@ -25,7 +25,7 @@ from workbench.api.values import Operand, Scalar, Size
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
 from workbench.backends.runtime.arrays import Array, signature
-from workbench.diagnostics import Diagnostic, Error, Kind, as_text, plural, refusal, shown
+from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, plural, refusal, shown
 from workbench.ir import tensor as ir
 from workbench.ir.domain import AxisId, ParallelType, parse_parallel_type
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped
@@ -725,7 +725,7 @@ class Fusion:
 
     # The history
 
-    def apply(self, step: Step | dict[str, Any]) -> None:
+    def apply(self, step: Fix | dict[str, Any]) -> None:
         """Take a step: a fix that a diagnostic offers, or one in its saved form, as `export` may write it.
 
         A refused step changes nothing.

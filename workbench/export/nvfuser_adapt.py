@@ -53,21 +53,23 @@ class _Adapter:
 
     def take_all(self, steps: list[Step]) -> None:
         for step in steps:
-            if isinstance(step, AddInput):
-                self.new.do(self._vectorizable(step))
-            elif isinstance(step, SplitAxis) and not isinstance(step.factor, Const):
-                self.new.do(replace(step, factor=Const(self._value(step.factor))))
-                self._note(f"The split factor {format_extent(step.factor)!a} has its example value.")
-            elif isinstance(step, Parallelize) and self._vectorizes_reshape(step):
-                name = self.new.state[step.tensor].name
-                self._note(f"{name!a} is not vectorized, as nvFuser cannot vectorize a reshape.")
-            else:
-                self.new.do(step)
+            state = self.new.state
+            match step:
+                case AddInput():
+                    self.new.do(self._vectorizable(step))
+                case SplitAxis(factor=factor) if not isinstance(factor, Const):
+                    self.new.do(replace(step, factor=Const(self._value(factor))))
+                    self._note(f"The split factor {format_extent(factor)!a} has its example value.")
+                case Parallelize(id_, _, ParallelType.VECTORIZE) if _is_reshape(tensor := state[id_]):
+                    self._note(f"{tensor.name!a} is not vectorized, as nvFuser cannot vectorize a reshape.")
+                case _:
+                    self.new.do(step)
 
     def _vectorizable(self, step: AddInput) -> AddInput:
         """nvFuser loads vectors only from an input that is declared contiguous."""
         tensor = self._final[self.new.state.next_tensor]
-        if not tensor.noncontiguous or not any(map(self._loads_vectors, tensor.consumers)):
+        readers = (self._final[id_] for id_ in tensor.consumers if not _is_reshape(self._final[id_]))
+        if not tensor.noncontiguous or not any(ParallelType.VECTORIZE in _parallel_types(t) for t in readers):
             return step
         layout = tensor.example_layout(tuple(map(self._value, tensor.shape)))
         inward = tensor.memory_order
@@ -83,13 +85,6 @@ class _Adapter:
             self._note(f"{tensor.name!a} is declared as contiguous as its example is, for the vector loads.")
         order = step.order or range(len(step.shape))
         return replace(step, contiguity=contiguity_field([flags[axis] for axis in order]))
-
-    def _loads_vectors(self, reader: TensorId) -> bool:
-        tensor = self._final[reader]
-        return ParallelType.VECTORIZE in _parallel_types(tensor) and not _is_reshape(tensor)
-
-    def _vectorizes_reshape(self, step: Parallelize) -> bool:
-        return step.parallel is ParallelType.VECTORIZE and _is_reshape(self.new.state[step.tensor])
 
     def spread_broadcasts(self) -> None:
         """nvFuser hands a reduction's result to all threads only in a broadcast that is bound to them."""

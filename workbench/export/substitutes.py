@@ -104,7 +104,7 @@ def elementary_ops(state: State, step: Define) -> Iterator[list[Step]]:
     >>> x = f.input("x", (4, 8))
     >>> [ops] = elementary_ops(f._state, Define("mean", (TensorRef(x._id), (1,), True)))
     >>> [op.operator for op in ops]
-    ['sum', 'broadcast', 'div']
+    ['sum', 'broadcast', 'truediv']
     """
     with suppress(Error):
         after = step.apply(state)

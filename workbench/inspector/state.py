@@ -11,7 +11,7 @@ from workbench.analysis.sizes import size_symbols
 from workbench.api.fusion import Fusion
 from workbench.arith.expr import Symbol, find
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Kind, refusal
+from workbench.diagnostics import Fix, Kind, refusal
 from workbench.draw.style import shortened
 from workbench.ir.domain import ParallelType
 from workbench.ir.history import History, Node
@@ -155,7 +155,7 @@ class StateView:
             node = node.parent
         return "classic"
 
-    def code(self, step: Step) -> str:
+    def code(self, step: Fix) -> str:
         """A step that could be taken from here, such as a fix, as a statement of the Python API."""
         return step.summary(self._state)
 

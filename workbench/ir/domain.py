@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NewType
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, as_text, refusal, shown
-
-AxisId = NewType("AxisId", int)
+from workbench.ids import AxisId as AxisId
 
 
 class AxisKind(StrEnum):

@@ -16,14 +16,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NewType, TypeVar
+from typing import Any, TypeVar
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Const, Expr, all_of, call, cast, const, find, rewrite, substitute
 from workbench.diagnostics import Kind, one_of, refusal
-
-TensorId = NewType("TensorId", int)
+from workbench.ids import TensorId as TensorId
 
 
 @dataclass(frozen=True, slots=True)

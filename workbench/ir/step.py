@@ -127,7 +127,7 @@ class Step(ABC):
             if isinstance(value, Expr):
                 return rewrite(value, node)
             if isinstance(value, tuple):
-                return tuple(map(mapped, value, _item_types(type_, len(value))))
+                return tuple(map(mapped, value, item_types(type_, len(value))))
             if dataclasses.is_dataclass(kind := type(value)):
                 return kind(**{p.name: mapped(getattr(value, p.name), p.type) for p in parameters(kind)})
             return value
@@ -190,7 +190,7 @@ class Step(ABC):
         return arguments
 
 
-def _item_types(type_: Any, count: int) -> Sequence[Any]:
+def item_types(type_: Any, count: int) -> Sequence[Any]:
     """The type of each item of a tuple. Those of an untyped one are known only by their values."""
     match typing.get_args(type_):
         case ():

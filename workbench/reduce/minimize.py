@@ -45,6 +45,8 @@ def minimize(
     >>> y = f.output(wb.exp(wb.sin(wb.neg(f.input("x", (64,))), name="wave"))).split(0, 4)
     >>> small = f.minimize(lambda g: "wave" in [tensor.name for tensor in g.tensors]).fusion
     >>> print(*small.history()["code"][1:], sep="\\n")
+    wave = f.input('wave', [2])
+    f.output(wave)
     """
     if isinstance(seconds, bool) or not isinstance(seconds, Real):
         raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number, not {shown(seconds)}.")

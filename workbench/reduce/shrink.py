@@ -120,7 +120,7 @@ def _leaders(sizes: Sequence[int], has_stages: bool) -> dict[int, int]:
 
 
 def _changes(sizes: Sequence[int], least: int, factors: int) -> Iterator[dict[int, int]]:
-    """Ways to halve all the sizes, all but one, one, or two. `factors` is the product of the split factors."""
+    """Ways to halve all the sizes, all but one, one, or two. `factors` is the product of those of splits."""
     counts = [count for count in dict.fromkeys([len(sizes), len(sizes) - 1, 1, 2]) if count > 0]
     for subset in islice(
         (subset for count in counts for subset in combinations(sizes, count)), _MOST_SUBSETS

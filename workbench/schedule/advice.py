@@ -56,6 +56,14 @@ class InliningExplanation(Diagnostic):
 
 
 def why(state: State, tensor: Tensor) -> InliningExplanation:
+    """The rule that keeps a tensor from being inlined deeper. Each fix has been tried, and does get past it.
+
+    >>> f = wb.Fusion()
+    >>> y = wb.neg(f.input("x", (8,)), name="y")
+    >>> z = f.output(wb.exp(y, name="z")).split(0, 4)
+    >>> f.why(y).rule, f.why(y).calls[0]
+    ('mismatch', 'z.propagate(selected=[y]); y.inline_at(-1, best_effort=True)')
+    """
     found = _without_consumers(state, tensor) or _explain(state, tensor)
     calls = tuple(fix.summary(state) for fix in found.fixes)
     return replace(found, position=tensor.inline_position, calls=calls)
@@ -147,7 +155,9 @@ def _made_serial(state: State, tensor: Tensor, place: int) -> list[Step]:
 
 def _verified(state: State, tensor: Tensor, steps: Sequence[Step], beyond: int) -> Step | None:
     """The steps as one, if they take the tensor deeper than `beyond` and leave the loop nest no worse."""
-    is_done = bool(steps) and _shares_loops(steps[-1])
+    last = steps[-1] if steps else None
+    is_placed = isinstance(last, ComputeAt) and last.position > 0
+    is_done = is_placed or isinstance(last, InlineAt | InlineMost | ComputeWith)
     inlining: list[Step] = [] if is_done else [InlineAt(tensor.id, -1, best_effort=True)]
     anew: list[Step] = [] if is_done else [InlineMost()]
     for attempt in ([*steps, *inlining], [UninlineAll(), *steps, *anew]):
@@ -160,11 +170,6 @@ def _verified(state: State, tensor: Tensor, steps: Sequence[Step], beyond: int) 
         if _depth(after, tensor.id) > beyond and nest_faults(after) <= nest_faults(state):
             return fix
     return None
-
-
-def _shares_loops(step: Step) -> bool:
-    is_placing = isinstance(step, ComputeAt) and step.position > 0
-    return is_placing or isinstance(step, InlineAt | InlineMost | ComputeWith)
 
 
 def _is_idle(state: State, step: Step) -> bool:

@@ -7,6 +7,7 @@ import math
 import types
 import typing
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -14,11 +15,10 @@ from typing import Any
 from workbench.arith.expr import Call, Const, Expr, Symbol
 from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.diagnostics import Diagnostic, Kind, refusal, shown
-from workbench.ir.domain import AxisId
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
-from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex, TensorId
+from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.step import STEP_TYPES, Step
+from workbench.ir.step import STEP_TYPES, Step, item_types
 from workbench.ir.tensor import OrderChoice
 from workbench.ir.transforms import Transform
 
@@ -42,6 +42,7 @@ _DATA_TYPES: dict[str, type] = {
     "Choice": Choice,
     "Diagnostic": Diagnostic,
 }
+_field_types = cache(typing.get_type_hints)
 _DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}
 
 
@@ -90,13 +91,11 @@ def decode(data: Any, expected: Any, parts: Sequence[Expr] = ()) -> Any:
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (types.UnionType, typing.Union):
         for option in arguments[:-1]:
-            try:
+            with suppress(TypeError, ValueError):
                 return decode(data, option, parts)
-            except (TypeError, ValueError):
-                continue
         return decode(data, arguments[-1], parts)
     if isinstance(data, list) and (origin is tuple or expected is Any):
-        kinds = arguments if arguments and arguments[-1] is not ... else [(arguments or [Any])[0]] * len(data)
+        kinds = item_types(expected, len(data))
         return tuple(decode(item, kind, parts) for item, kind in zip(data, kinds, strict=True))
     if origin is None and isinstance(expected, type) and issubclass(expected, Enum):
         return expected(data)
@@ -131,8 +130,3 @@ def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
         raise ValueError(f"this workbench knows no {name!r}")
     hints = _field_types(kind)
     return kind(**{key: decode(data[key], hints.get(key, Any), parts) for key in data if key != "is"})
-
-
-@cache
-def _field_types(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind, localns={"Step": Step, "TensorId": TensorId, "AxisId": AxisId})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import Ranges, Site, Sizes, data_sites, index_sources, ranges
@@ -50,21 +49,22 @@ class IndirectLoad:
 
 
 def indirect_loads(state: State, sizes: Sizes) -> tuple[IndirectLoad, ...]:
-    return tuple(fact for reader in state.live for fact in _of_reader(ranges(state, sizes), reader))
+    """One fact for each axis of each load whose index comes from data, at these sizes.
+
+    >>> f = wb.Fusion()
+    >>> table, picks = f.input("table", (10,)), f.input("picks", (4,), "int32")
+    >>> y = f.output(wb.compute([4], lambda i: table[picks[i] % 10], name="y"))
+    >>> [(fact.tensor, fact.low, fact.high, fact.is_bounded) for fact in f.indirect_loads()]
+    [('table', 0, 9, True)]
+    """
+    ops = ((tensor, op) for tensor in state.live if (op := tensor.op) and op.outputs[0] == tensor.id)
+    found = ranges(state, sizes)
+    return tuple(_fact(found, t, site) for t, op in ops for site in data_sites(state, op, found.sizes))
 
 
-def _of_reader(found: Ranges, reader: Tensor) -> Iterator[IndirectLoad]:
-    state, op = found.state, reader.op
-    if op is None or op.outputs[0] != reader.id:
-        return
-    for site in data_sites(state, op, found.sizes):
-        read = site.read
-        number = computed_loads(state, reader, read.tensor).index(read) if isinstance(read, Load) else None
-        yield _fact(found, reader, site, number)
-
-
-def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> IndirectLoad:
+def _fact(found: Ranges, reader: Tensor, site: Site) -> IndirectLoad:
     state, read = found.state, site.read
+    number = computed_loads(state, reader, read.tensor).index(read) if isinstance(read, Load) else None
     low, high = found.indices(reader).get((read, site.axis)) or found.within(reader).range_of(site.index)
     is_bounded = found.is_in_range(reader, read, site.axis, site.size)
     sources = [state[source] for source in index_sources(state, site.index)]
@@ -73,11 +73,8 @@ def _fact(found: Ranges, reader: Tensor, site: Site, number: int | None) -> Indi
         f"{reader.name} reads {site.label} along axis {site.axis}, which has {plural(site.size, 'element')}, "
         f"at an index computed from {origin}. {_verdict(site, low, high, is_bounded)}"
     )
-    fixes = (
-        ()
-        if is_bounded
-        else choices(state, reader, read, (p for p in OutOfBoundsMode if p is not site.policy))
-    )
+    others = (policy for policy in OutOfBoundsMode if policy is not site.policy)
+    fixes = () if is_bounded else choices(state, reader, read, others)
     place = reader.name, site.label, number, site.axis, format_argument(state, site.index)
     names = tuple(source.name for source in sources)
     return IndirectLoad(*place, names, site.size, low, high, site.policy.value, is_bounded, message, fixes)
@@ -88,13 +85,9 @@ def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
     if is_bounded:
         return f"It is always {reach}, so it needs no test."
     text = f"It is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
-    if site.policy is OutOfBoundsMode.FILL:
-        return f"{text} To bound it, clamp it to 0..{site.size - 1}."
+    clamp = f"To bound it, clamp it to 0..{site.size - 1}"
     if site.policy is not OutOfBoundsMode.ERROR:
-        return text
-    when = (
-        "" if isinstance(site.read, Load) or site.read.is_adjustable else f" before {site.label} is inlined"
-    )
-    return (
-        f"{text} To bound it, clamp it to 0..{site.size - 1}, guard it with where, or choose a policy{when}."
-    )
+        return f"{text} {clamp}." if site.policy is OutOfBoundsMode.FILL else text
+    is_adjustable = isinstance(site.read, Load) or site.read.is_adjustable
+    when = "" if is_adjustable else f" before {site.label} is inlined"
+    return f"{text} {clamp}, guard it with where, or choose a policy{when}."

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
@@ -61,8 +61,7 @@ class Replay(ScheduleBuilder):
         if isinstance(old.step, AddScalar) and isinstance(step, AddScalar):
             self._scalars[Symbol(old.step.name, old.step.dtype)] = Symbol(step.name, step.dtype)
         made, spare = ([id_ for id_ in taken.made if id_ in taken.after] for taken in (old, new))
-        if old.step.returns_tensors and step.returns_tensors:
-            results, twins = old.results, new.results
+        if (results := old.results) and (twins := new.results):
             for was, now in zip(results, twins, strict=True) if len(results) == len(twins) else ():
                 if was in made:
                     self.tensors[was] = now
@@ -80,15 +79,12 @@ class Replay(ScheduleBuilder):
 
         Automatic names follow ids, and this is how t5 stays t5. `last` is where the old steps end.
         """
-        if not (step.returns_tensors and old.step.returns_tensors):
-            return step
-        after = step.apply(self.state)
-        if len(after.results) != len(old.results):
+        if not old.results or len((trial := take_step(step, self.state)).results) != len(old.results):
             return step
         names: list[str | None] = []
-        for was, now in zip(old.results, after.results, strict=True):
-            name, made = old.after[was].name, after[now]
-            holder = after.named(name)
+        for was, now in zip(old.results, trial.results, strict=True):
+            name, made = old.after[was].name, trial.after[now]
+            holder = trial.after.named(name)
             is_settled = holder is not None and (holder.is_named or holder.id == now)
             is_lost = last.tensors[was].name == name and not is_settled and not old.after[was].is_named
             names.append(made.name if made.is_named else name if is_lost else None)
@@ -168,10 +164,8 @@ def replay(transitions: Iterable[Transition], edit: Edit, start: State | None = 
 
 def with_result_names(step: Any, names: Sequence[str | None]) -> Step:
     """A step that returns tensors, with these names for them."""
-    named: Step = replace(
-        step, **{"name": names[0]} if isinstance(step, AddInput) else {"names": tuple(names)}
-    )
-    return named
+    change = {"name": names[0]} if isinstance(step, AddInput) else {"names": tuple(names)}
+    return cast(Step, replace(step, **change))
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,9 +190,8 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
     """
     branch = history.branch()
     if node not in branch or node.parent is None:
-        raise refusal(
-            Kind.NO_SUCH_STEP, f"Step {node.id} is not a step of this branch. Go to its branch first."
-        )
+        message = f"Step {node.id} is not a step of this branch. Go to its branch first."
+        raise refusal(Kind.NO_SUCH_STEP, message)
     if replacement:
         replacement.apply(node.parent.state)
     nodes = {later.transition: later for later in branch[branch.index(node) :]}
