@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from support.peer_fusions import peer_fusion
 from support.pictures import SVG, Drawn
-from workbench.draw.scene import placements
+from workbench.draw.scene import notes
 
 
 def axes(tensor):
@@ -116,7 +116,7 @@ def test_a_large_fusion_is_not_lowered_to_be_drawn(monkeypatch):
     for _ in range(30):
         down = wb.exp(down)
     f.output(down)
-    monkeypatch.delattr(placements, "region_facts")
+    monkeypatch.delattr(notes, "region_facts")
     drawn = Drawn(f)
     assert "t.region()" in drawn.words
     assert "computed in loop" in drawn.cards["across"]

@@ -583,7 +583,7 @@ class Fusion:
         """
         from workbench.draw.svg.picture import svg_of
 
-        return svg_of(self._scene(mode, view, focus, promotion_step), self._warnings())
+        return svg_of(self._scene(mode, view, focus, promotion_step))
 
     def dot(
         self,
@@ -596,7 +596,7 @@ class Fusion:
         """The picture as Graphviz source."""
         from workbench.draw.dot import dot_of
 
-        return dot_of(self._scene(mode, view, focus, promotion_step), self._warnings())
+        return dot_of(self._scene(mode, view, focus, promotion_step))
 
     def png(
         self,
@@ -870,11 +870,11 @@ class Fusion:
     def _scene(
         self, mode: str, view: str = "tensors", focus: Focus = (), promotion_step: int | None = None
     ) -> Scene:
-        from workbench.draw.scene.build import Look, scene_of
+        from workbench.draw.scene.build import scene_of
 
         tensors = focus if isinstance(focus, Sequence) and not isinstance(focus, str) else [focus]
-        look = Look(view, ids_of(self, tensors), promotion_step)
-        return scene_of(self._history.current, parse_mode(mode), look)
+        ids = ids_of(self, tensors)
+        return scene_of(self._history.current, parse_mode(mode), view, ids, promotion_step, self._warnings())
 
     def _warnings(self) -> list[str]:
         return [f"The paste stopped. {self.stopped}"] if self.stopped else []

@@ -1,5 +1,5 @@
 """Pictures of a state.
 
-`scene/` decides what a picture says, as plain data. `card_layout` and `layout` decide where it goes, and
-`svg/` and `dot` write it out. `thread_map` and `origins` relate a kernel to the tensors in the picture.
+`scene/` decides what a picture says, as plain data. `layout` decides where it goes, and `svg/` and `dot`
+write it out. `thread_map` works out which thread of a kernel touches which element of a tensor.
 """

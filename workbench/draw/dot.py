@@ -2,46 +2,23 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import graphviz
 import pygraphviz
 
 from workbench.draw import style
-from workbench.draw.card_layout import CardLayout, lay_out_card
-from workbench.draw.layout import dataflow_graph, graphviz_lock, spine
+from workbench.draw.layout import CardLayout, dataflow_graph, graphviz_lock, lay_out_card, spine
 from workbench.draw.scene.model import Card, Cell, Diagram, Frame, Key, Note, Scene, Vertex, legend_of
 
-_EDGES = {
-    "flow": {},
-    "computed": {"style": "dotted"},
-    "indirect": {"style": "dotted,bold"},
-    "inner": {"arrowhead": "empty"},
-    "elided": {"style": "dashed"},
-    "concretised": {"style": "dashed", "color": style.FILLS["broadcast"]},
-    "order": {"color": style.ORDER, "penwidth": "2.5"},
-    "promotion": {"style": "dashed", "color": style.PROMOTION, "constraint": "false"},
-}
-_SIGNS = {
-    "promotion": "- - →",
-    "computed": "· · · →",
-    "indirect": "• • • →",
-    "order": "——",
-    "elided": "- - →",
-    "concretised": "- - →",
-    "inner": "—▷",
-}
 _DOTS_PER_INCH, _LONGEST_SIDE = 144, 16_000
-_STANDARD_ERROR = 2
 
 
-def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
+def dot_of(scene: Scene) -> str:
+    """The picture as Graphviz source, under its title and its legend."""
     graph = dataflow_graph()
-    graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene, warnings))
+    graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene))
     graph.attr("node", shape="plain", fontname="Helvetica")
     graph.attr("edge", color=style.FAINT, arrowsize="0.65", fontname="Helvetica")
     if scene.sets:
@@ -54,10 +31,15 @@ def dot_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
             graph.node(f"n{card.tensor}", _table(card), group="spine" if card.tensor in straight else None)
         _add_kernels(graph, scene.frames)
     for link in (*scene.flows, *scene.promotions):
-        look = _EDGES[link.kind] | (_EDGES["order"] if link.carries_order else {})
+        look = _edge(link.kind) | (_edge("order") if link.carries_order else {})
         label = _frame(list(map(_note, link.label)), 'border="0" cellpadding="1"') if link.label else None
         graph.edge(f"n{link.source}", f"n{link.target}", label, **look)
     return str(graph.source)
+
+
+def _edge(kind: str) -> dict[str, str]:
+    arrow = style.ARROWS[kind]
+    return arrow.dot | ({} if arrow.colour == style.FAINT else {"color": arrow.colour})
 
 
 def _add_kernels(graph: graphviz.Digraph, frames: Sequence[Frame]) -> None:
@@ -92,7 +74,7 @@ def _add_diagram(graph: graphviz.Digraph, diagram: Diagram, prefix: str) -> None
     for vertex in diagram.vertices:
         graph.node(f"{prefix}{vertex.id}", _vertex(vertex))
     for link in diagram.links:
-        graph.edge(f"{prefix}{link.source}", f"{prefix}{link.target}", **_EDGES[link.kind])
+        graph.edge(f"{prefix}{link.source}", f"{prefix}{link.target}", **_edge(link.kind))
 
 
 def _vertex(vertex: Vertex) -> str:
@@ -183,9 +165,9 @@ def _cell(cell: Cell, size: str = "") -> str:
     return f"<td {size} {look}>{words}</td>"
 
 
-def _legend(scene: Scene, warnings: Sequence[str]) -> str:
+def _legend(scene: Scene) -> str:
     lines = [_font(scene.title, 14, bold=True)]
-    for remark in (*(Note(warning, "promotion") for warning in warnings), *scene.remarks):
+    for remark in scene.remarks:
         lines += [_font(line, 11, style.INKS[remark.ink]) for line in textwrap.wrap(remark.text, 70)]
     rows = [f'<td colspan="2" align="left">{line}</td>' for line in lines]
     rows += [
@@ -197,8 +179,8 @@ def _legend(scene: Scene, warnings: Sequence[str]) -> str:
 
 
 def _swatch(key: Key) -> str:
-    if key.kind in _SIGNS:
-        return f"<td>{_font(_SIGNS[key.kind], 10, _EDGES[key.kind].get('color', style.FAINT))}</td>"
+    if arrow := style.ARROWS.get(key.kind):
+        return f"<td>{_font(arrow.sign, 10, arrow.colour)}</td>"
     look = f'bgcolor="{style.FILLS[key.kind]}"' if key.kind in style.FILLS else 'border="1"'
     look = f'border="2" color="{style.PROMOTION}"' if key.kind == "news" else look
     return f'<td width="30" style="rounded" {look}>{_font(key.sample, 9)}</td>'
@@ -206,22 +188,7 @@ def _swatch(key: Key) -> str:
 
 def png_of(dot: str) -> bytes:
     """A picture with a side of over `_LONGEST_SIDE` pixels is scaled down."""
-    with graphviz_lock, _without_font_warnings():
+    with graphviz_lock:
         graph = pygraphviz.AGraph(string=dot)
         graph.graph_attr.update(dpi=_DOTS_PER_INCH, size=_LONGEST_SIDE // _DOTS_PER_INCH, pad=0.2)
         return bytes(graph.draw(format="png", prog="dot"))
-
-
-@contextmanager
-def _without_font_warnings() -> Iterator[None]:
-    """The fontconfig in Graphviz's wheel complains of newer systems' files, which a notebook shows in red."""
-    with tempfile.TemporaryFile() as caught:
-        saved = os.dup(_STANDARD_ERROR)
-        os.dup2(caught.fileno(), _STANDARD_ERROR)
-        try:
-            yield
-        finally:
-            os.dup2(saved, _STANDARD_ERROR)
-            os.close(saved)
-            caught.seek(0)
-            os.write(_STANDARD_ERROR, b"".join(line for line in caught if not line.startswith(b"Fontconfig")))

@@ -1,4 +1,4 @@
-"""Colours, and the size of text. These are the light theme's; the widget's CSS has the dark one's."""
+"""Colours, arrows and text sizes. These are the light theme's; the widget's CSS has the dark one's."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import html
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 FONT = "Helvetica,Arial,'Liberation Sans',sans-serif"
+SMALL, EQUATION, LARGE = 10, 11.5, 12.5  # font sizes
+CELL_GAP = 8
 PAPER = "#ffffff"
 INK = "#1c2330"
 FAINT = "#5a6473"
@@ -40,6 +43,28 @@ TINTS = (
     "#9fd3a4",
 )
 FILLS = {"broadcast": "#1f62d0", "alone": "#e9ebef"} | {f"tint{n}": tint for n, tint in enumerate(TINTS)}
+
+
+class Arrow(NamedTuple):
+    """How one kind of arrow is explained and drawn."""
+
+    meaning: str  # for the legend
+    colour: str
+    dashes: str  # in SVG
+    dot: dict[str, str]  # Graphviz's attributes
+    sign: str  # for DOT's legend, which cannot hold an arrow
+
+
+ARROWS = {
+    "flow": Arrow("", FAINT, "", {}, ""),
+    "order": Arrow("carries an order", ORDER, "", {"penwidth": "2.5"}, "——"),
+    "promotion": Arrow("promotion", PROMOTION, "5 3", {"style": "dashed", "constraint": "false"}, "- - →"),
+    "computed": Arrow("computed indices", FAINT, "1.5 3", {"style": "dotted"}, "· · · →"),
+    "indirect": Arrow("indices from data", FAINT, "7 2.5 1.5 2.5", {"style": "dotted,bold"}, "• • • →"),
+    "elided": Arrow("through hidden tensors", FAINT, "9 5", {"style": "dashed"}, "- - →"),
+    "inner": Arrow("the inner axis", FAINT, "", {"arrowhead": "empty"}, "—▷"),
+    "concretised": Arrow("concretised as", FILLS["broadcast"], "5 3", {"style": "dashed"}, "- - →"),
+}
 
 # Widths in ems, rounded up from Helvetica's. The browser draws the text, so they cannot be exact.
 _WIDTHS = {

@@ -20,23 +20,9 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.lower import kernel_ir
 from workbench.lower.binding import Binding, dense_strides
-from workbench.lower.kernel_ir import (
-    BLOCK_TYPES,
-    THREAD_TYPES,
-    Cell,
-    For,
-    If,
-    Kernel,
-    Program,
-    Repeat,
-    Role,
-    Statement,
-    Store,
-    VectorCopy,
-    read,
-    statements,
-)
+from workbench.lower.kernel_ir import Cell, For, If, Kernel, Program, Repeat, Statement, Store, VectorCopy
 
 MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
 MOST_SHOWN = 50_000  # accesses in the window
@@ -78,6 +64,10 @@ class Window:
     left: int
     height: int
     width: int
+
+    def holds(self, rows: Any, columns: Any) -> Any:
+        down, across = rows - self.top, columns - self.left
+        return (down >= 0) & (down < self.height) & (across >= 0) & (across < self.width)
 
 
 @dataclass(frozen=True)
@@ -127,14 +117,15 @@ def touches_of(
     window, events = _window(shape, top, left), np.empty((len(_FIELDS), 0), np.int64)
     for number, access in enumerate(accesses if math.prod(shape) else []):
         for chunk in _events(access, number, _element(access, binding, tensor), window):
-            window, events = _narrowed(window, np.hstack([events, _inside(window, chunk)]), tensor)
+            events = np.hstack([events, chunk[:, window.holds(*chunk[:2])]])
+            window, events = _narrowed(window, events, tensor)
     events = events[:, np.lexsort(events[[4, 3, 2]])]
     return Touches(shape, window, accesses, dict(zip(_FIELDS, events, strict=True)), tuple(notes))
 
 
 def _holds_elements(access: Access) -> bool:
     """And not a reduction's partial results, or a vector on its way."""
-    return access.cell.element is not None or access.cell.buffer.role is Role.INPUT
+    return access.cell.element is not None or access.cell.buffer.role is kernel_ir.Role.INPUT
 
 
 def _element(access: Access, binding: Binding, tensor: Tensor) -> Expr:
@@ -158,7 +149,7 @@ def _window(shape: Sequence[int], top: int, left: int) -> Window:
 
 def _variables(access: Access) -> list[Var]:
     assert access.place.kernel
-    launch = [access.place.kernel.launch.var(parallel) for parallel in (*BLOCK_TYPES, *THREAD_TYPES)]
+    launch = map(access.place.kernel.launch.var, (*kernel_ir.BLOCK_TYPES, *kernel_ir.THREAD_TYPES))
     return [*launch, *(var for var, _ in access.place.loops), *access.lanes]
 
 
@@ -174,47 +165,35 @@ def _events(access: Access, number: int, element: Expr, window: Window) -> Itera
         # Only a faulty schedule strays outside the tensor, and the checker says so.
         size = math.prod(access.cell.buffer.shape)
         rows, columns = np.divmod(elements, window.columns)
-        kept = is_run & (elements < size) & _holds(window, rows, columns)
+        kept = is_run & (elements < size) & window.holds(rows, columns)
         points: dict[Expr, Any] = {var: values[var][kept] for var in variables}
         parts = [rows[kept], columns[kept], *(evaluate_at(expr, points) for expr in (moment, block, thread))]
         yield np.array(np.broadcast_arrays(*parts, np.int64(number)))
 
 
-def _holds(window: Window, rows: Any, columns: Any) -> Any:
-    down, across = rows - window.top, columns - window.left
-    return (down >= 0) & (down < window.height) & (across >= 0) & (across < window.width)
-
-
-def _inside(window: Window, events: NDArray[np.int64]) -> NDArray[np.int64]:
-    return events[:, _holds(window, events[0], events[1])]
-
-
 def _narrowed(window: Window, events: NDArray[np.int64], tensor: Tensor) -> tuple[Window, NDArray[np.int64]]:
     """A window is shown whole or not at all, so it shrinks until its accesses are few enough."""
     while events.shape[1] > MOST_SHOWN:
-        w = window
-        if w.height == w.width == 1:
+        if window.height == window.width == 1:
             message = (
                 f"One element of {tensor.name} is touched over {MOST_SHOWN:,} times, which is more than the "
                 "map shows. Use smaller sizes, with set_sizes if they are symbolic."
             )
             raise refusal(Kind.TOO_LARGE_TO_MAP, message, tensors=[tensor.id])
-        height, width = (-(-w.height // 2), w.width) if w.height > 1 else (1, -(-w.width // 2))
-        window = Window(w.rows, w.columns, w.top, w.left, height, width)
-        events = _inside(window, events)
+        side = "height" if window.height > 1 else "width"
+        window = replace(window, **{side: -(-getattr(window, side) // 2)})
+        events = events[:, window.holds(*events[:2])]
     return window, events
 
 
 def _accesses_of(program: Program, tensor: TensorId) -> list[Access]:
     """A reduction's updates are writes. Clearing its total, and reading that to add to it, are left out."""
-    stores = [s for kernel in program.kernels for s in statements(kernel.body) if isinstance(s, Store)]
-    totals = {cell.buffer for s in stores for cell in s.cells if cell in read(s)}
+    stores = [s for k in program.kernels for s in kernel_ir.statements(k.body) if isinstance(s, Store)]
+    totals = {cell.buffer for s in stores for cell in s.cells if cell in kernel_ir.read(s)}
     found = []
     for statement, place in _placed(program.body, Place()):
-        if isinstance(statement, VectorCopy):
-            lanes, [store] = (statement.lane,), statement.as_loop().body
-        else:
-            lanes, store = (), statement  # type: ignore[assignment]
+        lanes = (statement.lane,) if isinstance(statement, VectorCopy) else ()
+        [store] = statement.as_loop().body if isinstance(statement, VectorCopy) else [statement]
         assert isinstance(store, Store)
         if store.cells[0].buffer in totals and all(isinstance(value, Const) for value in store.values):
             continue

@@ -40,7 +40,7 @@ def picture_parts(
         "title": scene.title,
         "sizes": scene.sizes,
         "legend": [(swatch(key), key.text) for key in legend_of(scene)],
-        "warnings": [*scene.warnings, *fusion._warnings()],
+        "warnings": scene.warnings,
         "inputs": [tensor.id for tensor in state.order if tensor.is_input],
         "walk": scene.walk and (promotion_step, scene.walk.title, scene.walk.sentence),
         "found": search(state, scene.mode, sought),
@@ -49,7 +49,8 @@ def picture_parts(
 
 def svg_with_note(fusion: Fusion, mode: str, note: str) -> str:
     """`Fusion.svg`, with a sentence above the picture."""
-    return svg_of(fusion._scene(mode), [*fusion._warnings(), note])
+    scene = fusion._scene(mode)
+    return svg_of(scene._replace(warnings=(*scene.warnings, note)))
 
 
 def search(state: State, mode: Mode, text: str) -> list[tuple[int, int | None, int | None]]:

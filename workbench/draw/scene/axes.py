@@ -1,32 +1,31 @@
-"""What a picture says of each IterDomain, and which colour its set has."""
+"""What a picture says of each IterDomain, and the graphs that are made of them.
+
+`Cells` makes the cell of an axis, coloured by its set. `history_of` and `sets_of` join cells by transforms.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.arith.printer import format_extent
-from workbench.draw.scene.model import Cell, Mark
+from workbench.draw.scene.model import Cell, Diagram, Link, Mark, Member, Vertex
 from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import TINTS, shortened
-from workbench.ir.domain import AxisId, IterDomain
+from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split
+from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 
 # Larger states have many more sets than tints, so choosing with care is not worth a graph for each step.
 _MOST_AXES_TO_CHOOSE_FOR = 200
 _MOST_FOLLOWED = 8
-
-
-def axis_name(axis: IterDomain) -> str:
-    return axis.name + ("rf" if axis.is_rfactor else "")
+_AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 
 
 def axis_extent(state: State, axis: IterDomain) -> str:
@@ -34,47 +33,30 @@ def axis_extent(state: State, axis: IterDomain) -> str:
     return short_extent(state, axis.extent) + (f" ex {format_extent(axis.expanded)}" if axis.expanded else "")
 
 
-def axis_origin(tensor: Tensor, axis: IterDomain) -> str:
-    """The transform that made an axis, in words."""
-    match transform := tensor.definitions.get(axis.id):
-        case Split(source, outer, _, factor, factor_is_inner):
-            half = "outer" if axis.id == outer else "inner"
-            how = "by" if factor_is_inner else "into"
-            return f"{half} half of {tensor.axes[source].name}, split {how} {format_extent(factor)}"
-        case Merge(outer, inner, _):
-            return f"merge of {tensor.axes[outer].name} (outer) and {tensor.axes[inner].name} (inner)"
-        case Resize(source, _, left, right):
-            sides = f"{format_extent(left)} on the left and {format_extent(right)} on the right"
-            return f"{tensor.axes[source].name}, resized by {sides}"
-        case None:
-            return f"{axis.kind} axis of {tensor.name}"
-        case _:
-            assert_never(transform)
+def _describe(state: State, transform: Transform) -> tuple[str, str]:
+    """A transform in words: a label for its vertex, and a phrase for the axes that it makes."""
+    first, *others = (state.axes[axis].name for axis in transform.inputs)
+    match transform:
+        case Split(factor=factor):
+            how = f"split {'by' if transform.factor_is_inner else 'into'}"
+            tail = "" if transform.tail is Tail.GUARD else f", {transform.tail.replace('_', ' ')}"
+            label = shortened(f"{how} {short_extent(state, factor)}", 28) + tail
+            return label, f"{first}, {how} {format_extent(factor)}"
+        case Merge():
+            return "merge", f"merge of {first} (outer) and {others[0]} (inner)"
+        case Resize():
+            left, right = format_extent(transform.left), format_extent(transform.right)
+            phrase = f"{first}, resized by {left} on the left and {right} on the right"
+            return shortened(f"resize {left}, {right}", 28), phrase
+    assert_never(transform)
 
 
-@dataclass(frozen=True, slots=True)
-class Colouring:
-    """A set's number is that of its oldest axis, so it does not shift as other sets come and go."""
-
-    graph: IdGraph
-    tints: Mapping[AxisId, int]
-
-    def paint(self, axis: IterDomain) -> str:
-        """A key of `FILLS`."""
-        if axis.is_broadcast:
-            return "broadcast"
-        group = self.graph.group(axis.id)
-        if len(self.graph.members(group)) == 1:
-            return "alone"
-        return f"tint{self.tints.get(group, group % len(TINTS))}"
-
-
-def colouring(node: Node, mode: Mode) -> Colouring:
-    """The colours of the sets of one ID graph. A set keeps its colour from step to step.
+def _tints(node: Node, mode: Mode) -> Mapping[AxisId, int]:
+    """The tint of each set of one ID graph. A set keeps its tint from step to step.
 
     The result depends only on the steps that led to `node`, and not on which states were drawn before.
     """
-    key = (colouring, mode)
+    key = (_tints, mode)
     unseen: list[State] = []
     ancestor: Node | None = node
     while ancestor and key not in ancestor.state.cache:
@@ -85,7 +67,7 @@ def colouring(node: Node, mode: Mode) -> Colouring:
         if state.next_axis <= _MOST_AXES_TO_CHOOSE_FOR:
             tints = _with_new_sets(tints, state, id_graph(state, mode))
         state.cache[key] = tints
-    return Colouring(id_graph(node.state, mode), tints)
+    return tints
 
 
 def _with_new_sets(inherited: Mapping[AxisId, int], state: State, graph: IdGraph) -> Mapping[AxisId, int]:
@@ -108,12 +90,13 @@ class Cells:
     """Makes the cell of each axis of one state.
 
     `regions` has the extent that a placed stage runs over, where that is less than the whole axis.
+    A set's number is that of its oldest axis, so it does not shift as other sets come and go.
     """
 
-    def __init__(
-        self, state: State, colours: Colouring, marks: Mapping[AxisId, Mark], regions: Mapping[AxisId, int]
-    ) -> None:
-        self.state, self.colours, self._marks, self._regions = state, colours, marks, regions
+    def __init__(self, node: Node, mode: Mode, marks: Mapping[AxisId, Mark], regions: Mapping[AxisId, int]):
+        self.state = state = node.state
+        self.graph, self._tints = id_graph(state, mode), _tints(node, mode)
+        self._marks, self._regions = marks, regions
         self.concretises: dict[AxisId, list[AxisId]] = defaultdict(list)  # the broadcasts that an axis reads
         self._ends: dict[AxisId, list[AxisId]] = defaultdict(list)  # what a broadcast becomes downstream
         for consumer in reversed(state.order):
@@ -142,9 +125,14 @@ class Cells:
         return ", ".join(f"{state.axes[axis].name} of {state[state.owners[axis]].name}" for axis in axes)
 
     def of(self, tensor: Tensor, axis: IterDomain) -> Cell:
-        name, extent = axis_name(axis), axis_extent(self.state, axis)
-        group, ends = self.colours.graph.group(axis.id), self._ends.get(axis.id, [])
-        lines = [f"{name}{{{extent}}}, in set #{group}", axis_origin(tensor, axis)]
+        name, extent = axis.name + ("rf" if axis.is_rfactor else ""), axis_extent(self.state, axis)
+        group, ends = self.graph.group(axis.id), self._ends.get(axis.id, [])
+        lines = [f"{name}{{{extent}}}, in set #{group}", f"{axis.kind} axis of {tensor.name}"]
+        if made := tensor.definitions.get(axis.id):
+            half = (
+                f"{'outer' if axis.id == made.outputs[0] else 'inner'} half of " if made.outputs[1:] else ""
+            )
+            lines[1] = half + _describe(self.state, made)[1]
         if axis.id in self._regions:
             extent = f"{self._regions[axis.id]} of {extent}"
             lines.append(f"its region has {extent}")
@@ -153,17 +141,105 @@ class Cells:
             lines.append(f"concretised as {', '.join(axis_label(self.state, end) for end in ends)}{more}")
         if axis.id in self.concretises:
             lines.append(f"concretises {self._names(self.concretises[axis.id])}")
-        if isinstance(resize := tensor.definitions.get(axis.id), Resize):
-            name += shortened(f" ({format_extent(resize.left)}, {format_extent(resize.right)})", 20)
-        return Cell(
-            axis.id,
-            name,
-            shortened(extent, 28),
-            group,
-            self.colours.paint(axis),
-            axis.is_reduction,
-            "\n".join(lines),
-            axis.id in self.concretises,
-            tuple(ends),
-            self._marks.get(axis.id),
-        )
+        if isinstance(made, Resize):
+            name += shortened(f" ({format_extent(made.left)}, {format_extent(made.right)})", 20)
+        paint = f"tint{self._tints.get(group, group % len(TINTS))}"
+        if axis.is_broadcast or len(self.graph.members(group)) == 1:
+            paint = "broadcast" if axis.is_broadcast else "alone"
+        cell = Cell(axis.id, name, shortened(extent, 28), group, paint, axis.is_reduction, "\n".join(lines))
+        concretises, mark = axis.id in self.concretises, self._marks.get(axis.id)
+        return cell._replace(concretises=concretises, concretised_as=tuple(ends), mark=mark)
+
+
+def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
+    """Each axis of a tensor once, joined by its transforms.
+
+    Vertices are numbered from 0, so that tensors with similar histories share a layout.
+    """
+    order = dict.fromkeys([*tensor.root, *(x for t in tensor.transforms for x in (*t.inputs, *t.outputs))])
+    place = {axis: number for number, axis in enumerate(order)}
+    vertices = [
+        Vertex(number, cells.of(tensor, tensor.axes[axis]), _roles(tensor, axis, runs_as))
+        for axis, number in place.items()
+    ]
+    links: list[Link] = []
+    for transform in tensor.transforms:
+        links += _links(len(vertices), transform, place)
+        vertices.append(Vertex(len(vertices), None, _describe(cells.state, transform)[0]))
+    return Diagram(tuple(vertices), tuple(links))
+
+
+def sets_of(tensors: Sequence[Tensor], cells: Cells) -> Diagram:
+    """A set's vertex has its number. Transforms that do the same to the same sets are one vertex."""
+    group = {axis: cells.graph.group(axis) for tensor in tensors for axis in tensor.axes}
+    members: dict[int, list[tuple[Tensor, IterDomain]]] = defaultdict(list)
+    transforms: dict[object, Transform] = {}
+    for tensor in tensors:
+        for axis in tensor.axes.values():
+            members[group[axis.id]].append((tensor, axis))
+        for t in tensor.transforms:
+            transforms.setdefault((t.signature, *(group[x] for x in (*t.inputs, *t.outputs))), t)
+    vertices = [_set(number, members[number], cells) for number in sorted(members)]
+    links: list[Link] = []
+    for transform in transforms.values():
+        id_ = -1 - transform.outputs[0]
+        vertices.append(Vertex(id_, None, _describe(cells.state, transform)[0]))
+        links += _links(id_, transform, group)
+    links += [
+        Link(group[broadcast], group[axis], "concretised")
+        for axis, broadcasts in cells.concretises.items()
+        for broadcast in broadcasts
+        if axis in group and broadcast in group and group[axis] != group[broadcast]
+    ]
+    return Diagram(tuple(vertices), tuple({(link.source, link.target): link for link in links}.values()))
+
+
+def _set(number: int, members: Sequence[tuple[Tensor, IterDomain]], cells: Cells) -> Vertex:
+    marked = [cells.of(*member) for member in members]
+    cell = next((cell for cell in marked if cell.paint != "broadcast"), marked[0])
+    extents = list(dict.fromkeys(cell.extent for cell in marked))
+    marks = [cell.mark for cell in marked if cell.mark]
+    head = cell._replace(
+        name="",
+        extent=shortened(", ".join(extents), 34),
+        tooltip=f"Set #{number}, of extent {' and '.join(extents)}",
+        is_reduction=all(cell.is_reduction for cell in marked),
+        concretises=False,
+        concretised_as=(),
+        # One mark can stand for a set only if its members agree.
+        mark=marks[0] if len(marks) == len(marked) and len(set(marks)) == 1 else None,
+    )
+    listed = tuple(
+        Member(axis.id, tensor.id, f"{axis.name} {_owner(tensor, axis)}", axis.is_broadcast)
+        for tensor, axis in (*members[:_AT_EACH_END], *members[_AT_EACH_END:][-_AT_EACH_END:])
+    )
+    hidden = len(members) - len(listed)
+    return Vertex(number, head, f"and {hidden} more" if hidden else "", listed)
+
+
+def _owner(tensor: Tensor, axis: IterDomain) -> str:
+    return shortened(tensor.name, 14) + (f":{tensor.loop.index(axis.id)}" if axis.id in tensor.loop else "")
+
+
+def _links(id_: int, transform: Transform, vertex: Mapping[AxisId, int]) -> list[Link]:
+    kinds = ("flow", "inner")
+    return [
+        *(Link(vertex[axis], id_, kind) for axis, kind in zip(transform.inputs, kinds, strict=False)),
+        *(Link(id_, vertex[axis], kind) for axis, kind in zip(transform.outputs, kinds, strict=False)),
+    ]
+
+
+def _roles(tensor: Tensor, axis: AxisId, runs_as: Sequence[str]) -> str:
+    domains = {
+        "root": tensor.root if tensor.root != tensor.logical else (),
+        "logical": tensor.logical,
+        "memory": tensor.allocation if tensor.allocation and tensor.allocation != tensor.logical else (),
+        "loop": tensor.loop,
+    }
+    roles = [f"{name} {domain.index(axis)}" for name, domain in domains.items() if axis in domain]
+    if axis in tensor.loop:
+        position, parallel = tensor.loop.index(axis), tensor.axes[axis].parallel
+        roles += ["inlined"] * (position < tensor.inline_position)
+        roles += [parallel.value] * (parallel is not ParallelType.SERIAL)
+        roles.append(runs_as[position])
+    return " · ".join(filter(None, roles))

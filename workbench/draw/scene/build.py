@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.id_model.graphs import Mode
 from workbench.analysis.inlining.best_effort_replay import max_producer_position
-from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
-from workbench.analysis.segments import Traffic, segments
+from workbench.analysis.promotion.loop_promotion import loop_promotion
+from workbench.analysis.segments import segments
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error, Kind, one_of, plural, refusal, shown
-from workbench.draw.scene.allocation_order import Orders
-from workbench.draw.scene.axes import Cells, colouring
-from workbench.draw.scene.diagrams import history_of, sets_of, tail_text
-from workbench.draw.scene.formulas import (
-    equation,
-    formula,
-    indexed_loads,
-    is_indirect,
-    label_of,
-    needs_indices,
-    wrap_formula,
-)
+from workbench.draw.scene.axes import Cells, history_of, sets_of
+from workbench.draw.scene.formulas import equation, flow, formula, wrap_formula
 from workbench.draw.scene.grid import grid_of
 from workbench.draw.scene.model import Card, Frame, Link, Loop, Note, Scene
-from workbench.draw.scene.placements import Placements, has_figures
-from workbench.draw.scene.promotion import RESULT, promoted_loops, promotion_links, target_text, walk
+from workbench.draw.scene.notes import Orders, Placements
+from workbench.draw.scene.promotion import RESULT, promotion_links, target_text, walk
 from workbench.draw.scene.sizes import example_binding, factor_sentences, in_bytes, sizes_sentence
 from workbench.draw.style import shortened
-from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.history import Node
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
@@ -41,66 +31,56 @@ VIEWS = ("tensors", "history", "sets")
 _LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000
 
 
-@dataclass(frozen=True, slots=True)
-class Look:
-    """Which view of a state to draw, and which part of it."""
-
-    view: str = "tensors"
-    focus: tuple[TensorId, ...] = ()  # none means all
-    promotion_step: int | None = None
-
-    def __post_init__(self) -> None:
-        one_of(self.view, VIEWS, "view", Kind.BAD_ARGUMENT)
-        step = self.promotion_step
-        if step is not None and (type(step) is not int or not 1 <= step <= RESULT):
-            message = f"Promotion has no step {shown(step)}. Use 1 to 5, or {RESULT} for the result."
-            raise refusal(Kind.BAD_ARGUMENT, message)
-
-    def tensors(self, state: State) -> list[Tensor]:
-        """Those in focus, with their producers, consumers and siblings."""
-        chosen = [tensor for tensor in state.order if tensor.id in self.focus]
-        near = {id_ for t in chosen for id_ in (t.id, *t.producers, *t.consumers, *t.siblings)}
-        return [tensor for tensor in state.order if not near or tensor.id in near]
-
-
-def scene_of(node: Node, mode: Mode, look: Look) -> Scene:
-    """The scene of the state at `node`, with its axes coloured by their sets in the ID graph `mode`.
+def scene_of(
+    node: Node, mode: Mode, view: str, focus: Collection[TensorId], step: int | None, warnings: Sequence[str]
+) -> Scene:
+    """The scene of the state at `node`. The arguments are those of `Fusion.svg`, `step` being promotion's.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.exp(f.input("x", (64,)), name="y")).split(0, 8)
-    >>> x_card, y_card = scene_of(f._history.current, Mode.EXACT, Look()).cards
+    >>> x_card, y_card = scene_of(f._history.current, Mode.EXACT, "tensors", (), None, ()).cards
     >>> y_card.formula, y_card.badge, [cell.extent for cell in y_card.cells]
     ('exp(x)', 'output', ['64', '8', '8'])
     """
-    state, tensors = node.state, look.tensors(node.state)
+    one_of(view, VIEWS, "view", Kind.BAD_ARGUMENT)
+    if step is not None and (type(step) is not int or not 1 <= step <= RESULT):
+        message = f"Promotion has no step {shown(step)}. Use 1 to 5, or {RESULT} for the result."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    state, promotion = node.state, None
+    near = {x for t in state.order if t.id in focus for x in (t.id, *t.producers, *t.consumers, *t.siblings)}
+    tensors = {tensor.id: tensor for tensor in state.order if not near or tensor.id in near}
     any_inlined = any(tensor.inline_position or tensor.compute_with_position for tensor in state)
-    promotion, warnings = None, tuple[str, ...]()
     try:
         promotion = loop_promotion(state) if any_inlined else None
     except Error as error:  # the picture is most wanted when something is wrong
-        warnings = (f"Promotions are not shown. {error}",)
-    walked = walk(state, promotion, look.promotion_step) if look.promotion_step else None
-    step, reason = (shortened(node.summary, 120), node.reason) if node.reason else ("", "")
-    colours, marks = colouring(node, mode), walked.marks if walked else {}
-    if look.view == "sets":
-        sets = sets_of(tensors, Cells(state, colours, marks, {}))
-        return Scene(mode, (), (), (), warnings, sets, walked, (), _sizes(state, False), step, reason)
-    shown = {tensor.id for tensor in tensors}
-    placements, orders, frames = Placements(state, shown), Orders(state), _frames(state, shown)
-    cells = Cells(state, colours, marks, placements.extents)
-    # A walk marks the cells themselves, since its first steps promote axes that are not loops.
-    loops = None if walked else promotion
-    maker = _CardMaker(cells, placements, orders, loops, any_inlined, shown, look.view == "history")
-    promoted = walked.promotions if walked else promoted_loops(tensors, promotion)
-    arcs = tuple(x for x in promotion_links(state, promotion, promoted) if {x.source, x.target} <= shown)
-    cards, flows = tuple(map(maker.card, tensors)), _flows(state, shown, orders)
-    sizes = _sizes(state, bool(frames) or has_figures(state) or any(x.kind == "indirect" for x in flows))
-    warnings += tuple(placements.warnings)
-    return Scene(mode, cards, flows, arcs, warnings, None, walked, frames, sizes, step, reason)
+        warnings = [*warnings, f"Promotions are not shown. {error}"]
+    walked = walk(state, promotion, step) if step else None
+    marks, sizes = walked.marks if walked else {}, factor_sentences(state)
+    scene = Scene(mode, tuple(warnings), walked, _last_step(node), " ".join(sizes))
+    if view == "sets":
+        return scene._replace(sets=sets_of(list(tensors.values()), Cells(node, mode, marks, {})))
+    runs_as: dict[AxisId, str] = {}
+    if promotion:
+        loops = (axis for tensor in tensors.values() if not tensor.is_input for axis in tensor.loop)
+        promoted = {axis: promotion.promoted(axis) for axis in loops if promotion.is_promoted(axis)}
+        links = promotion_links(state, promotion, walked.promotions if walked else promoted)
+        scene = scene._replace(promotions=tuple(x for x in links if {x.source, x.target} <= tensors.keys()))
+        if not walked:  # which marks the cells themselves, since its first steps promote more than loops
+            runs_as = {axis: target_text(state, promotion, target) for axis, target in promoted.items()}
+    placements, orders = Placements(state, set(tensors)), Orders(state)
+    cells = Cells(node, mode, marks, placements.extents)
+    maker = _CardMaker(cells, placements, orders, runs_as, any_inlined, set(tensors), view == "history")
+    flows, frames = _flows(state, tensors, orders), _frames(state, tensors)
+    if frames or placements.has_figures or any(link.kind == "indirect" for link in flows):
+        scene = scene._replace(sizes=" ".join([*sizes, sizes_sentence(state)]).strip())
+    cards = tuple(map(maker.card, tensors.values()))
+    return scene._replace(cards=cards, flows=flows, frames=frames, warnings=(*warnings, *placements.warnings))
 
 
-def _sizes(state: State, has_numbers: bool) -> str:
-    return " ".join([*factor_sentences(state), sizes_sentence(state) if has_numbers else ""]).strip()
+def _last_step(node: Node) -> tuple[Note, ...]:
+    return (
+        (Note(f"Last step: {shortened(node.summary, 120)}"), Note(node.reason, "ink")) if node.reason else ()
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,15 +88,14 @@ class _CardMaker:
     cells: Cells
     placements: Placements
     orders: Orders
-    promotion: Promotion | None
+    runs_as: dict[AxisId, str]  # what each promoted loop is promoted to
     any_inlined: bool
     shown: set[TensorId]
     has_history: bool
 
     def card(self, tensor: Tensor) -> Card:
         state = self.cells.state
-        grid, notes = grid_of(tensor), self._notes(tensor)
-        indexed = equation(state, tensor) if needs_indices(state, tensor) else ""
+        grid, notes, indexed = grid_of(tensor), list(self._notes(tensor)), equation(state, tensor)
         short = "" if indexed else formula(state, tensor)
         # Position 0 is news only where others are inlined, and where this tensor could be.
         is_apart = tensor.placement or tensor.ends_kernel
@@ -124,7 +103,10 @@ class _CardMaker:
         positions = f"ca_pos {tensor.inline_position}, produce_pos {max_producer_position(state, tensor)}"
         title = f"{tensor.name} = {short}" if short else tensor.name + indexed
         facts = f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}"
-        loops = tuple(self._loop(tensor, axis) for axis in tensor.domain(tensor.loop))
+        loops = tuple(
+            Loop("" if axis.parallel is ParallelType.SERIAL else axis.parallel, self.runs_as.get(axis.id, ""))
+            for axis in tensor.domain(tensor.loop)
+        )
         return Card(
             tensor.id,
             shortened(tensor.name, 32),
@@ -141,29 +123,17 @@ class _CardMaker:
             history_of(tensor, self.cells, [loop.promotion for loop in loops]) if self.has_history else None,
         )
 
-    def _notes(self, tensor: Tensor) -> list[Note]:
-        return [
-            *map(Note, self.cells.notes(tensor)),
-            *_tensor_notes(self.cells.state, tensor),
-            *self.placements.notes(tensor),
-            *self.orders.notes(tensor),
-            *map(Note, self._unseen(tensor)),
-        ]
-
-    def _unseen(self, tensor: Tensor) -> list[str]:
+    def _notes(self, tensor: Tensor) -> Iterator[Note]:
+        yield from map(Note, self.cells.notes(tensor))
+        yield from _tensor_notes(self.cells.state, tensor)
+        yield from self.placements.notes(tensor)
+        yield from self.orders.notes(tensor)
         sides = {"producer": tensor.producers, "consumer": tensor.consumers}
-        counts = [plural(n, side) for side, ids in sides.items() if (n := len(set(ids) - self.shown))]
-        return [f"out of focus: {' and '.join(counts)}"] if counts else []
-
-    def _loop(self, tensor: Tensor, axis: IterDomain) -> Loop:
-        parallel = "" if axis.parallel is ParallelType.SERIAL else axis.parallel.value
-        promotion = self.promotion
-        if promotion is None or tensor.is_input or not promotion.is_promoted(axis.id):
-            return Loop(parallel, "")
-        return Loop(parallel, target_text(self.cells.state, promotion, promotion.promoted(axis.id)))
+        if counts := [plural(n, side) for side, ids in sides.items() if (n := len(set(ids) - self.shown))]:
+            yield Note(f"out of focus: {' and '.join(counts)}")
 
 
-def _flows(state: State, shown: set[TensorId], orders: Orders) -> tuple[Link, ...]:
+def _flows(state: State, shown: Collection[TensorId], orders: Orders) -> tuple[Link, ...]:
     """A path through tensors that are not shown is one elided arrow."""
     flows: list[Link] = []
     sources: dict[TensorId, dict[TensorId, None]] = {}  # of each hidden tensor
@@ -173,16 +143,11 @@ def _flows(state: State, shown: set[TensorId], orders: Orders) -> tuple[Link, ..
         if tensor.id not in shown:
             sources[tensor.id] = indirect | dict.fromkeys(direct)
             continue
-        flows += [_flow(state, p, tensor, (p, tensor.id) in orders.edges) for p in direct]
+        flows += [
+            flow(state, p, tensor)._replace(carries_order=(p, tensor.id) in orders.edges) for p in direct
+        ]
         flows += [Link(source, tensor.id, "elided") for source in indirect]
     return tuple(flows)
-
-
-def _flow(state: State, producer: TensorId, reader: Tensor, carries_order: bool) -> Link:
-    if not (loads := indexed_loads(state, reader, producer)):
-        return Link(producer, reader.id, "flow", (), carries_order)
-    kind = "indirect" if any(map(is_indirect, loads)) else "computed"
-    return Link(producer, reader.id, kind, label_of(state, reader, loads), carries_order)
 
 
 def _badge(state: State, tensor: Tensor) -> str:
@@ -208,7 +173,7 @@ def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
     splits = [split for split in tensor.transforms if isinstance(split, Split)]
     for tail in (Tail.SHIFT_INWARDS, Tail.ROUND_UP):
         if names := [tensor.axes[split.source].name for split in splits if split.tail is tail]:
-            yield Note(f"tail of {', '.join(names)}: {tail_text(tail)}")
+            yield Note(f"tail of {', '.join(names)}: {tail.replace('_', ' ')}")
     is_moved = tensor.ends_kernel and tensor.is_memory_chosen and tensor.memory is not Memory.GLOBAL
     if is_moved and tensor.id not in state.output_ids:
         yield Note(f"in global memory, not {tensor.memory}: it ends a kernel", "warning")
@@ -218,15 +183,13 @@ def _frames(state: State, shown: Collection[TensorId]) -> tuple[Frame, ...]:
     """A frame for each segment, if the fusion has several."""
     if not any(tensor.ends_kernel for tensor in state) or len(parts := segments(state)) < 2:
         return ()
-    binding = example_binding(state)
-    notes = [_traffic_notes(part.traffic(state, example_sizes(state))) if binding else () for part in parts]
-    return tuple(
-        Frame(number, f"Kernel {number} of {len(parts)}", tensors, figures)
-        for number, (part, figures) in enumerate(zip(parts, notes, strict=True), 1)
-        if (tensors := tuple(id_ for id_ in part.tensors if id_ in shown))
-    )
-
-
-def _traffic_notes(moved: Traffic) -> tuple[Note, ...]:
-    whole = Note(f"reads {in_bytes(moved.bytes_read)}, writes {in_bytes(moved.bytes_written)}")
-    return (whole, Note(f"cuts add {in_bytes(moved.added)}", "warning")) if moved.added else (whole,)
+    frames = []
+    for number, part in enumerate(parts, 1):
+        notes = []
+        if example_binding(state):
+            moved = part.traffic(state, example_sizes(state))
+            notes.append(Note(f"reads {in_bytes(moved.bytes_read)}, writes {in_bytes(moved.bytes_written)}"))
+            notes += [Note(f"cuts add {in_bytes(moved.added)}", "warning")] if moved.added else []
+        if tensors := tuple(id_ for id_ in part.tensors if id_ in shown):
+            frames.append(Frame(number, f"Kernel {number} of {len(parts)}", tensors, tuple(notes)))
+    return tuple(frames)

@@ -5,14 +5,14 @@ The formula goes on the tensor's card, and the indices of its loads go on the ar
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, count
 
 from workbench.analysis.ranges import ranges
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_expr
-from workbench.draw.scene.model import Note
+from workbench.draw.scene.model import Link, Note
 from workbench.draw.scene.sizes import example_binding
 from workbench.draw.style import shortened
 from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, OutOfBoundsMode, Position, Reduced, TensorId
@@ -38,19 +38,19 @@ def format_index(state: State, reader: str, index: Expr) -> str:
     """An index of one of the loads of the tensor named `reader`, as text."""
     tensor = state.named(reader)
     assert tensor
-    return _Printer(state, tensor).text(_as_written(index))
+    return _format(state, tensor, _as_written(index))
 
 
-def body(state: State, tensor: Tensor) -> str:
+def _body(state: State, tensor: Tensor) -> str:
     """The right-hand side of the tensor's formula."""
     assert tensor.op
     op = tensor.op
     whole = Reduced(tensor.dtype) if op.reducer else op.values[op.outputs.index(tensor.id)]
-    return _Printer(state, tensor).text(op.epilogue or whole)
+    return _format(state, tensor, op.epilogue or whole)
 
 
 def equation(state: State, tensor: Tensor) -> str:
-    """The formula with its indices, as it is written under the name of a stage.
+    """The formula with its indices, as it is written under the name of a stage; or "" if it needs none.
 
     >>> f = wb.Fusion()
     >>> x = f.input("x", (9,))
@@ -58,8 +58,11 @@ def equation(state: State, tensor: Tensor) -> str:
     >>> equation(y._fusion._state, y._ir)
     '[i1] = x[i1] + x[i1 + 1]'
     """
+    op = tensor.op
+    if op is None or not (op.kind is OpKind.COMPUTE or op.epilogue or _indexed_loads(state, tensor)):
+        return ""
     indices = ", ".join(axis.name for axis in tensor.domain(tensor.root) if not axis.is_reduction)
-    return f"{f'[{indices}] ' if indices else ''}= {body(state, tensor)}"
+    return f"{f'[{indices}] ' if indices else ''}= {_body(state, tensor)}"
 
 
 def wrap_formula(text: str, longest: int, most: int) -> list[str]:
@@ -80,43 +83,41 @@ def _awkwardness(text: str, space: int) -> int:
     return _BREAKS.get("," if text[space - 1] == "," else after, len(_BREAKS))
 
 
-class _Printer:
-    def __init__(self, state: State, tensor: Tensor) -> None:
-        assert tensor.op
-        self._state, self._tensor, self._op, self._parts = state, tensor, tensor.op, 0
+def _format(state: State, tensor: Tensor, whole: Expr) -> str:
+    """A part of the tensor's op, as text."""
+    assert tensor.op
+    op, parts = tensor.op, count(1)
 
-    def _each(self, exprs: Iterable[Expr]) -> str:
-        return ", ".join(map(self.text, exprs))
+    def text(expr: Expr, above: int = 0) -> str:
+        return format_expr(expr, special, above)
 
-    def text(self, expr: Expr, above: int = 0) -> str:
-        return format_expr(expr, self._special, above)
-
-    def _special(self, expr: Expr) -> str | None:
-        self._parts += 1
-        if self._parts > _MOST_PARTS:
+    def special(expr: Expr) -> str | None:
+        if next(parts) > _MOST_PARTS:
             return "…"
         match expr:
             case BoundsCheck(value):
-                return self.text(value, _TIGHTEST)
+                return text(value, _TIGHTEST)
             case Position(axis) | Mapped(axis):
-                return self._tensor.axes[self._tensor.root[axis]].name
-            case Load(tensor, indices):
-                is_indexed = indices and (self._op.kind is OpKind.COMPUTE or expr.is_computed)
-                name = shortened(self._state[tensor].name, 32)
-                return f"{name}[{self._each(map(_as_written, indices))}]" if is_indexed else name
+                return tensor.axes[tensor.root[axis]].name
+            case Load(producer, indices):
+                is_indexed = indices and (op.kind is OpKind.COMPUTE or expr.is_computed)
+                name = shortened(state[producer].name, 32)
+                return f"{name}[{', '.join(text(_as_written(x)) for x in indices)}]" if is_indexed else name
             case Reduced():
-                axes = [axis.name for axis in self._tensor.domain(self._tensor.root) if axis.is_reduction]
+                axes = [axis.name for axis in tensor.domain(tensor.root) if axis.is_reduction]
                 over = f" over {', '.join(axes)}" if axes else ""
-                return f"{self._op.reducer}({self.text(self._op.values[0])}{over})"
+                return f"{op.reducer}({text(op.values[0])}{over})"
             case Const(float(value)):
                 return repr(float(f"{value:.6g}"))
             case Call("neg", (inner,)):
-                return f"-{self.text(inner, _TIGHTEST)}"
+                return f"-{text(inner, _TIGHTEST)}"
             case Call("max", (Call("min", (value, high)), Const() as low)) | Call(
                 "min", (Call("max", (value, Const() as low)), high)
             ) if _is_ordered(low, high, expr.function):
-                return f"clamp({self._each([value, low, high])})"
+                return f"clamp({', '.join(map(text, [value, low, high]))})"
         return None
+
+    return text(whole)
 
 
 def _is_ordered(low: Const, high: Expr, outer: str) -> bool:
@@ -130,24 +131,18 @@ def _as_written(index: Expr) -> Expr:
     return index.children[0] if is_widened else index
 
 
-def needs_indices(state: State, tensor: Tensor) -> bool:
-    """Whether its formula needs indices, and so lines of its own."""
-    op = tensor.op
-    return op is not None and bool(op.kind is OpKind.COMPUTE or op.epilogue or indexed_loads(state, tensor))
-
-
 def formula(state: State, tensor: Tensor) -> str:
     """What follows the name in the title. Empty for an input."""
     op = tensor.op
     if op is None:
         return ""
-    if op.kind is OpKind.POINTWISE and len(text := body(state, tensor)) <= _LONGEST_FORMULA:
+    if op.kind is OpKind.POINTWISE and len(text := _body(state, tensor)) <= _LONGEST_FORMULA:
         is_bare = isinstance(op.values[0], Load) or not op.producers
         return f"{op.name}({text})" if is_bare else text
     return f"{op.name}({', '.join(state[producer].name for producer in op.producers)})"
 
 
-def indexed_loads(state: State, reader: Tensor, producer: TensorId | None = None) -> list[Load]:
+def _indexed_loads(state: State, reader: Tensor, producer: TensorId | None = None) -> list[Load]:
     """The loads whose indices are worth writing out. A view's transforms already show its indices."""
     op = reader.op
     if op is None or op.kind not in (OpKind.COMPUTE, OpKind.POINTWISE, OpKind.REDUCTION):
@@ -157,33 +152,30 @@ def indexed_loads(state: State, reader: Tensor, producer: TensorId | None = None
     return loads if any(computed_axes(state, x) if is_stage else x.is_computed for x in loads) else []
 
 
-def is_indirect(load: Load) -> bool:
-    return bool(find(Load, *load.indices))
-
-
-def label_of(state: State, reader: Tensor, loads: Sequence[Load]) -> tuple[Note, ...]:
-    """The label of an arrow: the indices at which `reader` loads one tensor, and what happens out of bounds.
+def flow(state: State, producer: TensorId, reader: Tensor) -> Link:
+    """The arrow from a tensor to one that reads it, with the indices and what happens out of bounds.
 
     >>> f = wb.Fusion()
     >>> x = f.input("x", (10,))
-    >>> y = wb.compute((8,), lambda i: x[i] + x[i + 1] + x[i + 2])._ir
-    >>> [note.text for note in label_of(f._state, y, indexed_loads(f._state, y))]
+    >>> y = wb.compute((8,), lambda i: x[i] + x[i + 1] + x[i + 2])
+    >>> [note.text for note in flow(f._state, x._id, y._ir).label]
     ['3 reads: x[i1 + {0..2}]']
     """
+    if not (loads := _indexed_loads(state, reader, producer)):
+        return Link(producer, reader.id, "flow")
     patterns = _patterns(state, reader, list({load.indices: load for load in loads}.values()))
     remarks = dict.fromkeys(note for load in loads for note in _remarks(state, reader, load))
-    return (
-        *(Note(line, "ink") for text in patterns for line in wrap_formula(text, _LONGEST, 2)),
-        *list(remarks)[:_MOST_LISTED],
-    )
+    label = [Note(line, "ink") for text in patterns for line in wrap_formula(text, _LONGEST, 2)]
+    kind = "indirect" if any(find(Load, *load.indices) for load in loads) else "computed"
+    return Link(producer, reader.id, kind, (*label, *list(remarks)[:_MOST_LISTED]))
 
 
 def _patterns(state: State, reader: Tensor, reads: Sequence[Load]) -> list[str]:
     if reads[1:] and (joint := _joined_each([load.indices for load in reads])):
-        return [f"{len(reads)} reads: {_Printer(state, reader).text(reads[0].with_children(joint))}"]
+        return [f"{len(reads)} reads: {_format(state, reader, reads[0].with_children(joint))}"]
     listed = reads if len(reads) <= _MOST_LISTED else reads[: _MOST_LISTED - 1]
     rest = [f"and {len(reads) - len(listed)} more reads"] if listed != reads else []
-    return [*(_Printer(state, reader).text(load) for load in listed), *rest]
+    return [*(_format(state, reader, load) for load in listed), *rest]
 
 
 def _joined_each(rows: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...] | None:
@@ -225,8 +217,8 @@ def _shifted(expr: Expr) -> tuple[Expr | None, int]:
 
 
 def _remarks(state: State, reader: Tensor, load: Load) -> Iterator[Note]:
-    outcome = _OUTCOMES[load.policy].format(load.fill and _Printer(state, reader).text(load.fill))
-    if not is_indirect(load):
+    outcome = _OUTCOMES[load.policy].format(load.fill and _format(state, reader, load.fill))
+    if not find(Load, *load.indices):
         yield from [] if load.policy is OutOfBoundsMode.ERROR else [Note(outcome)]
     elif (is_bounded := _is_bounded(state, reader, load)) is None:
         yield Note(f"from data: {outcome}")

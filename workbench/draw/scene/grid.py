@@ -6,9 +6,9 @@ A span can only join neighbours. Where that is not enough, a row repeats the axe
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, pairwise
+from typing import NamedTuple
 
 from workbench.ir.domain import AxisId
 from workbench.ir.tensor import Tensor
@@ -17,8 +17,7 @@ from workbench.ir.transforms import Transform
 LEFT, RIGHT = 0, 1
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """An axis between two numbered vertical lines, from row `top` to row `bottom` inclusive."""
 
     axis: AxisId
@@ -28,15 +27,13 @@ class Span:
     bottom: int
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     change: str  # what leads here from the row above: split, merge, resize or reorder
     domain: str = ""  # the name of the domain that the axes across this row form, if it has one
     is_fresh: bool = False  # its cells do not line up with those above
 
 
-@dataclass(frozen=True, slots=True)
-class Grid:
+class Grid(NamedTuple):
     """Spans tile every row from `LEFT` to `RIGHT`. The last row is the loop domain."""
 
     rows: tuple[Row, ...]
@@ -78,7 +75,7 @@ class _Builder:
         return [self.spans[place].axis for place in self.front]
 
     def name_row(self, domain: str) -> None:
-        self.rows[-1] = replace(self.rows[-1], domain=domain)
+        self.rows[-1] = self.rows[-1]._replace(domain=domain)
 
     def restart(self, axes: Sequence[AxisId], change: str) -> None:
         self.rows.append(Row(change, is_fresh=True))
@@ -109,7 +106,7 @@ class _Builder:
             self.front[start:stop] = self._divide(transform.outputs, left, right)
             done.append(transform)
         for place in self.front:
-            self.spans[place] = replace(self.spans[place], bottom=len(self.rows) - 1)
+            self.spans[place] = self.spans[place]._replace(bottom=len(self.rows) - 1)
         return done
 
     def _divide(self, axes: Sequence[AxisId], left: int, right: int) -> list[int]:

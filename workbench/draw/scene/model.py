@@ -1,30 +1,25 @@
-"""Everything that a picture says, as plain data. The SVG and the DOT are both written from it."""
+"""Everything that a picture says, as plain data. The SVG and the DOT are both written from it.
+
+The parts are named tuples, because each card is hashed at every step to find out if it was drawn before.
+"""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.scene.grid import Grid
-from workbench.draw.style import text_width
+from workbench.draw.style import ARROWS, SMALL, text_width
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
 
-NOTE_SIZE = 10
 _LONGEST_LINE, _MOST_LINES = 68, 4
-_LINKS = {
-    "computed": "computed indices",
-    "indirect": "indices from data",
-    "elided": "through hidden tensors",
-    "inner": "the inner axis",
-    "concretised": "concretised as",
-}
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
+class Note(NamedTuple):
     """A line of small print: at the foot of a card, on an arrow, or on a segment's frame."""
 
     text: str
@@ -32,7 +27,7 @@ class Note:
 
     @property
     def width(self) -> float:
-        return text_width(self.text, NOTE_SIZE)
+        return text_width(self.text, SMALL)
 
     def wrapped(self) -> list[Note]:
         if len(self.text) <= _LONGEST_LINE:
@@ -41,8 +36,7 @@ class Note:
         return [Note(line, self.ink) for line in lines]
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(NamedTuple):
     """The axis that a cell is promoted to, at one step of loop promotion."""
 
     text: str  # empty where only another step promotes the axis
@@ -50,8 +44,7 @@ class Mark:
     is_news: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Walk:
+class Walk(NamedTuple):
     """One step of loop promotion: its title, what it found, and a mark for each promoted axis."""
 
     title: str
@@ -60,8 +53,7 @@ class Walk:
     marks: Mapping[AxisId, Mark]
 
 
-@dataclass(frozen=True, slots=True)
-class Cell:
+class Cell(NamedTuple):
     """One IterDomain. `group` is the number of its set in the ID graph, and `paint` is a key of `FILLS`."""
 
     axis: AxisId
@@ -76,13 +68,12 @@ class Cell:
     mark: Mark | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
+class Link(NamedTuple):
     """An arrow between two cards, or between two vertices of a diagram."""
 
     source: int
     target: int
-    kind: str  # flow, inner, computed or indirect (by its indices), elided, promotion or concretised
+    kind: str  # a key of `ARROWS`
     label: tuple[Note, ...] = ()
     carries_order: bool = False
 
@@ -91,8 +82,7 @@ class Link:
         return any(note.ink == "warning" for note in self.label)
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     """One of the IterDomains that are listed in the box of a set."""
 
     axis: AxisId
@@ -101,8 +91,7 @@ class Member:
     is_broadcast: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Vertex:
+class Vertex(NamedTuple):
     """An axis or a set, with a caption under it; or, with no cell, a transform."""
 
     id: int
@@ -111,24 +100,21 @@ class Vertex:
     members: tuple[Member, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Diagram:
+class Diagram(NamedTuple):
     """A graph of axes and transforms: the history of one tensor, or the sets of an ID graph."""
 
     vertices: tuple[Vertex, ...]
     links: tuple[Link, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(NamedTuple):
     """An attach point: what is computed or stored inside the first `position` loops of a tensor."""
 
     position: int
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(NamedTuple):
     """The frame around the tensors of one segment."""
 
     number: int  # from 1, in running order
@@ -137,16 +123,14 @@ class Frame:
     notes: tuple[Note, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Loop:
+class Loop(NamedTuple):
     """What is written under a loop axis."""
 
     parallel: str
     promotion: str
 
 
-@dataclass(frozen=True, slots=True)
-class Card:
+class Card(NamedTuple):
     """One tensor. `cells` go with the grid's spans, and `loops` with its loop domain."""
 
     tensor: TensorId
@@ -172,21 +156,19 @@ class Card:
         return "" if self.inline_position is None else f"inline at {self.inline_position}"
 
 
-@dataclass(frozen=True, slots=True)
-class Scene:
+class Scene(NamedTuple):
     """A whole picture. It has either `cards` or `sets`."""
 
     mode: Mode
-    cards: tuple[Card, ...]
-    flows: tuple[Link, ...]
-    promotions: tuple[Link, ...]
     warnings: tuple[str, ...]
-    sets: Diagram | None
     walk: Walk | None
+    last_step: tuple[Note, ...]  # the step and its reason, if an autoscheduler took it
+    sizes: str  # what each named factor stands for, and the sizes at which the figures hold
+    sets: Diagram | None = None
+    cards: tuple[Card, ...] = ()
+    flows: tuple[Link, ...] = ()
+    promotions: tuple[Link, ...] = ()
     frames: tuple[Frame, ...] = ()
-    sizes: str = ""  # what each named factor stands for, and the sizes at which the figures hold
-    step: str = ""  # the last step, if it has a `reason`
-    reason: str = ""
 
     @property
     def title(self) -> str:
@@ -197,12 +179,10 @@ class Scene:
         """The sentences under the legend."""
         found = [Note(warning, "promotion") for warning in self.warnings]
         found += [Note(f"{self.walk.title}. {self.walk.sentence}", "ink")] if self.walk else []
-        found += [Note(f"Last step: {self.step}"), Note(self.reason, "ink")] if self.reason else []
-        return [*found, Note(self.sizes)] if self.sizes else found
+        return [*found, *self.last_step, *([Note(self.sizes)] if self.sizes else [])]
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(NamedTuple):
     """One entry of the legend."""
 
     kind: str  # a paint, a kind of link, "reduction", "inline", "wedge", "news", "site" or "order"
@@ -215,24 +195,21 @@ def legend_of(scene: Scene) -> list[Key]:
     cells = [cell for card in scene.cards for cell in card.cells]
     cells += [vertex.cell for vertex in scene.sets.vertices if vertex.cell] if scene.sets else []
     diagrams = [scene.sets, *(card.history for card in scene.cards)]
-    links = {link.kind for link in (*scene.flows, *(link for d in diagrams if d for link in d.links))}
+    links = {link.kind for link in chain(scene.flows, scene.promotions, *(d.links for d in diagrams if d))}
     paints = {cell.paint for cell in cells}
     tinted = [cell for cell in cells if cell.paint.startswith("tint")]
-    is_promoted = bool(scene.promotions) or any(loop.promotion for card in scene.cards for loop in card.loops)
+    links |= {"order" for flow in scene.flows if flow.carries_order}
+    links |= {"promotion" for card in scene.cards for loop in card.loops if loop.promotion}
+    grids = [card for card in scene.cards if not card.history]
     candidates = [
         *((Key(cell.paint, "a set", f"#{cell.group}"), True) for cell in tinted[:1]),
         (Key("alone", "a set of one"), "alone" in paints),
         (Key("broadcast", "broadcast"), "broadcast" in paints),
         (Key("wedge", "concretises one"), any(cell.concretises for cell in cells)),
         (Key("reduction", "reduction"), any(cell.is_reduction for cell in cells)),
-        (
-            Key("inline", "inline position"),
-            any(card.inline_position and not card.history for card in scene.cards),
-        ),
-        (Key("site", "a stage is placed here"), any(card.sites and not card.history for card in scene.cards)),
-        (Key("order", "carries an order"), any(flow.carries_order for flow in scene.flows)),
-        (Key("promotion", "promotion"), is_promoted),
+        (Key("inline", "inline position"), any(card.inline_position for card in grids)),
+        (Key("site", "a stage is placed here"), any(card.sites for card in grids)),
         (Key("news", "new at this step"), any(cell.mark for cell in cells)),
-        *((Key(kind, text), kind in links) for kind, text in _LINKS.items()),
+        *((Key(kind, arrow.meaning), kind in links) for kind, arrow in ARROWS.items() if arrow.meaning),
     ]
     return [key for key, is_needed in candidates if is_needed]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from workbench.analysis.promotion.loop_promotion import Promotion
 from workbench.diagnostics import plural
@@ -12,7 +12,6 @@ from workbench.draw.style import shortened, text_width
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensor import Tensor
 
 RESULT = 6  # the place, after the five steps of promotion, of what the kernel uses
 _RULES = (
@@ -70,26 +69,10 @@ def _found(named: list[str], dropped: int) -> str:
     return sentence if sentence.endswith("…") else f"{sentence}."
 
 
-def promoted_loops(tensors: Sequence[Tensor], promotion: Promotion | None) -> dict[AxisId, AxisId]:
-    """For each loop of these tensors that is promoted, the axis that it is promoted to."""
-    if promotion is None:
-        return {}
-    loops = (axis for tensor in tensors if not tensor.is_input for axis in tensor.loop)
-    return {axis: promotion.promoted(axis) for axis in loops if promotion.is_promoted(axis)}
-
-
-def promotion_links(
-    state: State, promotion: Promotion | None, promoted: Mapping[AxisId, AxisId]
-) -> list[Link]:
+def promotion_links(state: State, promotion: Promotion, promoted: Mapping[AxisId, AxisId]) -> list[Link]:
     """One arrow from a tensor to each tensor whose axes its own run as."""
-    if promotion is None:
-        return []
-    pairs = (
-        (state.owners[axis], owner)
-        for axis, target in promoted.items()
-        for owner in _owners(state, promotion, target)
-    )
-    return [Link(source, target, "promotion") for source, target in dict.fromkeys(pairs) if source != target]
+    ends = ((state.owners[x], owner) for x, to in promoted.items() for owner in _owners(state, promotion, to))
+    return [Link(source, target, "promotion") for source, target in dict.fromkeys(ends) if source != target]
 
 
 def _owners(state: State, promotion: Promotion, axis: AxisId) -> Iterator[TensorId]:

@@ -11,20 +11,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.draw import style
-from workbench.draw.card_layout import (
-    CELL_GAP,
-    EQUATION,
-    LABEL_WIDTH,
-    LARGE,
-    SMALL,
-    CardLayout,
-    cell_width,
-    lay_out_card,
-    title_width,
-)
-from workbench.draw.layout import lay_out
+from workbench.draw.layout import LABEL_WIDTH, CardLayout, cell_width, lay_out, lay_out_card, title_width
 from workbench.draw.scene.model import Card, Cell, Diagram, Member, Vertex
-from workbench.draw.style import text_width
+from workbench.draw.style import EQUATION, LARGE, SMALL, text_width
 from workbench.draw.svg import shapes
 from workbench.draw.svg.shapes import span, text
 
@@ -75,8 +64,8 @@ def _grid(card: Card, layout: CardLayout, tops: Sequence[int]) -> Iterator[str]:
             x0, x1, y = above.middle, below.middle, tops[below.top]
             yield shapes.wire(shapes.curve([(x0, y - _WIRES), (x0, y - 4), (x1, y - _WIRES + 4), (x1, y)]))
     for box in layout.boxes:
-        width, height = box.right - box.left - CELL_GAP, tops[box.bottom] + _ROW - tops[box.top]
-        yield _cell(box.cell, box.left + CELL_GAP / 2, tops[box.top], width, height)
+        width, height = box.right - box.left - style.CELL_GAP, tops[box.bottom] + _ROW - tops[box.top]
+        yield _cell(box.cell, box.left + style.CELL_GAP / 2, tops[box.top], width, height)
 
 
 def _loop_domain(card: Card, layout: CardLayout, top: int) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from workbench.draw import style
 from workbench.draw.layout import Box, Point, Ports, Size, fan_out, lay_out, route
-from workbench.draw.scene.model import Frame, Link, Note, Scene, legend_of
+from workbench.draw.scene.model import Frame, Link, Scene, legend_of
 from workbench.draw.svg import shapes
 from workbench.draw.svg.cards import DrawnCard, draw_card, draw_vertex
 from workbench.draw.svg.shapes import SWATCH_WIDTH, span, text
@@ -77,11 +77,11 @@ def _ends(link: Link) -> str:
     return f' data-from="{link.source}" data-to="{link.target}"'
 
 
-def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
+def svg_of(scene: Scene) -> str:
     """One SVG document, with the title, the legend and any warnings above the picture."""
     picture = picture_of(scene)
     width = max(picture.width, _LEAST_WIDTH)
-    header, top = _header(scene, warnings, width)
+    header, top = _header(scene, width)
     key = "vertex" if scene.sets else "tensor"
     cards = "\n".join(
         f'<g class="card" data-{key}="{tensor}" transform="translate({card.x:g},{card.y:g})">'
@@ -101,7 +101,7 @@ def svg_of(scene: Scene, warnings: Sequence[str] = ()) -> str:
     )
 
 
-def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int]:
+def _header(scene: Scene, width: int) -> tuple[str, int]:
     """The title, the legend and any warnings, wrapped to `width`; and their height."""
     hint = "each cell: IterDomain, extent, set" if scene.cards else "no tensors yet: add one with f.input"
     if scene.sets:
@@ -116,7 +116,7 @@ def _header(scene: Scene, warnings: Sequence[str], width: int) -> tuple[str, int
         parts.append(shapes.moved(x, y + 2, shapes.swatch(key) + label))
         x += needed + 12
     y += _LEGEND_LINE
-    for remark in (*(Note(warning, "promotion") for warning in warnings), *scene.remarks):
+    for remark in scene.remarks:
         for line in textwrap.wrap(remark.text, width // 7):
             y += 16
             parts.append(text(0, y, span(line, 12, remark.ink)))

@@ -8,19 +8,9 @@ from operator import mul
 
 from workbench.draw import style
 from workbench.draw.layout import Point
-from workbench.draw.scene.model import NOTE_SIZE, Key, Note
+from workbench.draw.scene.model import Key, Note
 
 SWATCH_WIDTH, SWATCH_HEIGHT = 26, 15
-_BLUE = style.FILLS["broadcast"]
-_ARROWS = {
-    "flow": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
-    "computed": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="1.5 3"',
-    "indirect": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="7 2.5 1.5 2.5"',
-    "inner": f'stroke="{style.FAINT}" fill="{style.FAINT}"',
-    "elided": f'stroke="{style.FAINT}" fill="{style.FAINT}" stroke-dasharray="9 5"',
-    "concretised": f'stroke="{_BLUE}" fill="{_BLUE}" stroke-dasharray="5 3"',
-    "promotion": f'stroke="{style.PROMOTION}" fill="{style.PROMOTION}" stroke-dasharray="5 3"',
-}
 HEAD = 7
 
 
@@ -52,7 +42,9 @@ def inline_bar(x: float, y: float, height: float) -> str:
 
 def wedge(x: float, y: float) -> str:
     """In the corner of an axis that concretises a broadcast."""
-    return f'<path class="wedge" fill="{_BLUE}" d="M{x:g},{y + 13:g}v-7a6,6 0 0 1 6,-6h7z"/>'
+    return (
+        f'<path class="wedge" fill="{style.FILLS["broadcast"]}" d="M{x:g},{y + 13:g}v-7a6,6 0 0 1 6,-6h7z"/>'
+    )
 
 
 def news_ring(x: float, y: float, width: float, height: float) -> str:
@@ -113,8 +105,10 @@ def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
     # A promotion may pass behind other cards, so a dot shows where it starts.
     start = f'<circle stroke="none" cx="{points[0][0]:g}" cy="{points[0][1]:g}" r="3.5"/>'
     solid, hollow = 'stroke="none"', f'class="hollow" fill="{style.PAPER}"'
+    colour, dashes = style.ARROWS[kind].colour, style.ARROWS[kind].dashes
+    look = f'stroke="{colour}" fill="{colour}"' + (f' stroke-dasharray="{dashes}"' if dashes else "")
     return (
-        f'<g class="arrow {kind}" {_ARROWS[kind]} stroke-width="1.3"{attributes}>'
+        f'<g class="arrow {kind}" {look} stroke-width="1.3"{attributes}>'
         f'<path fill="none" d="{line}"/>{start if kind == "promotion" else ""}'
         f'<polygon {hollow if kind == "inner" else solid} points="{head}"/></g>'
     )
@@ -122,7 +116,7 @@ def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
 
 def note_lines(notes: Sequence[Note], x: float, top: float, spacing: float) -> str:
     lines = enumerate(notes, 1)
-    return "".join(text(x, top + spacing * n, span(note.text, NOTE_SIZE, note.ink)) for n, note in lines)
+    return "".join(text(x, top + spacing * n, span(note.text, style.SMALL, note.ink)) for n, note in lines)
 
 
 def swatch(key: Key) -> str:
@@ -135,7 +129,7 @@ def swatch(key: Key) -> str:
     line = [(4 + (width - 4) * n / 3, height / 2) for n in range(4)]
     if key.kind == "order":
         return order_path(line)
-    if key.kind in _ARROWS:
+    if key.kind in style.ARROWS:
         return arrow(line, key.kind)
     paint = key.kind if key.kind in style.FILLS else "alone"
     svg = axis_box(1.5, 1.5, width - 3, height - 3, paint, key.kind == "reduction")

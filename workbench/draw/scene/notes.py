@@ -1,10 +1,12 @@
-"""What `compute_at`, `store_at` and `compute_inline` did: where, over which region, and how many times."""
+"""The notes at the foot of a card: where a stage is computed, and how a tensor lies in memory."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
+from workbench.analysis.dataflow import shortest_path
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.diagnostics import Error
@@ -16,41 +18,41 @@ from workbench.ir.domain import AxisId
 from workbench.ir.location import AttachPoint
 from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.state import State
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import OrderChoice, Tensor
 from workbench.lower.plan.axis_space import Extents
 from workbench.lower.regions.explain import AxisRegion, RegionFacts, region_facts
 
 # Regions come from the first passes of lowering, whose time grows with these.
 _MOST_TENSORS, _MOST_LOADS = 24, 64
 _MOST_COUNTED, _MOST_INLINED = 1 << 16, 3
+_MOST_VERDICTS = 3
 
 
 class Placements:
-    """The attach points and the notes of the placed stages of one state.
+    """What `compute_at`, `store_at` and `compute_inline` did: where, over which region, and how many times.
 
-    `extents` has the trip count of each axis that a region shortens.
+    `extents` has the trip count of each axis that a region shortens. `has_figures` says whether any
+    note depends on the example sizes.
     """
 
     def __init__(self, state: State, shown: set[TensorId]) -> None:
-        self._state, self._binding = state, example_binding(state) if has_figures(state) else None
+        self.has_figures = bool(state.gone) or any(tensor.placement for tensor in state)
+        self._state, self._binding = state, example_binding(state) if self.has_figures else None
         self._facts: dict[TensorId, RegionFacts] = {}
         self._attached: dict[TensorId, dict[int, dict[str, list[str]]]] = defaultdict(dict)
         self._inlined: dict[str, list[Inlined]] = defaultdict(list)
         self.extents: dict[AxisId, int] = {}
         self.warnings: list[str] = []
         for tensor in state.order:
-            self._attach("compute", tensor, tensor.placement)
-            self._attach("store", tensor, tensor.stored_at)
+            for verb, place in (("compute", tensor.placement), ("store", tensor.stored_at)):
+                if place and place.position:
+                    at_position = self._attached[place.consumer].setdefault(place.position, {})
+                    at_position.setdefault(verb, []).append(tensor.name)
         for inlined in inlined_tensors(state, example_sizes(state) if self._binding else {}).values():
             for name in inlined.into:
                 self._inlined[name].append(inlined)
         if placed := [tensor for tensor in state.live if tensor.placement and tensor.id in shown]:
             self._infer_regions(placed)
-
-    def _attach(self, verb: str, stage: Tensor, place: AttachPoint | None) -> None:
-        if place and place.position:
-            at_position = self._attached[place.consumer].setdefault(place.position, {})
-            at_position.setdefault(verb, []).append(stage.name)
 
     def _infer_regions(self, placed: list[Tensor]) -> None:
         state, binding = self._state, self._binding
@@ -69,10 +71,9 @@ class Placements:
                 self.extents |= {axis: part[axis] for axis in tensor.axes if part[axis] != whole[axis]}
 
     def sites(self, consumer: Tensor) -> tuple[Site, ...]:
-        found: Mapping[int, dict[str, list[str]]] = self._attached.get(consumer.id, {})
         return tuple(
             Site(position, "; ".join(f"{verb} {listed(names)}" for verb, names in verbs.items()))
-            for position, verbs in sorted(found.items())
+            for position, verbs in sorted(self._attached[consumer.id].items())
         )
 
     def notes(self, tensor: Tensor) -> Iterator[Note]:
@@ -138,6 +139,50 @@ def _is_plain(region: AxisRegion) -> bool:
     return len(region.uses) < 2 and all(isinstance(use.expr, Mapped | Position) for use in region.uses)
 
 
-def has_figures(state: State) -> bool:
-    """Whether the picture has numbers that depend on the example sizes."""
-    return bool(state.gone) or any(tensor.placement for tensor in state)
+class Orders:
+    """The tensor whose allocation order each output follows, by which path, and why the others lost.
+
+    `edges` are those of the dataflow along which an order was carried.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.edges: set[tuple[TensorId, TensorId]] = set()
+        self._followers: dict[TensorId, list[str]] = defaultdict(list)
+        self._losses: dict[TensorId, dict[str, list[str]]] = defaultdict(dict)
+        for tensor in state.order:
+            if choice := _choice(tensor):
+                path = [id_ for id_ in choice.path if id_ in state]
+                self.edges.update(edge for ends in pairwise(path) for edge in _between(state, *ends))
+                if choice.path[1:]:
+                    self._followers[choice.path[0]].append(tensor.name)
+                for loser, why in choice.losers:
+                    self._losses[loser].setdefault(why, []).append(tensor.name)
+
+    def notes(self, tensor: Tensor) -> Iterator[Note]:
+        choice = _choice(tensor)
+        if tensor.allocation not in (None, tensor.logical) or choice:
+            yield Note(f"in memory: {_names(tensor, tensor.in_memory)}", "ink")
+        if tensor.needed_order and set(tensor.needed_order) <= tensor.axes.keys():
+            yield Note(f"needs in memory: {_names(tensor, tensor.needed_order)}", "order")
+        if choice:
+            yield Note(choice.reason, "order")
+        if followers := self._followers.get(tensor.id):
+            yield Note(f"gives its order to {listed(followers)}", "order")
+        for why, names in list(self._losses.get(tensor.id, {}).items())[:_MOST_VERDICTS]:
+            yield Note(f"passed over for {listed(names)}: {why}")
+
+
+def _choice(tensor: Tensor) -> OrderChoice | None:
+    """With one axis there was nothing to choose."""
+    return tensor.order_choice if len(tensor.visible) > 1 else None
+
+
+def _names(tensor: Tensor, axes: Sequence[AxisId]) -> str:
+    return ", ".join(axis.name for axis in tensor.domain(axes) if not axis.is_reduction)
+
+
+def _between(state: State, source: TensorId, target: TensorId) -> list[tuple[TensorId, TensorId]]:
+    """Later steps may have put caches between two tensors that were neighbours on a path."""
+    oldest = min(source, target)
+    back = shortest_path(target, source, lambda id_: [x for x in state[id_].producers if x >= oldest])
+    return list(pairwise(reversed(back)))
