@@ -3,6 +3,19 @@
 import json
 from unittest import mock
 
+import workbench as wb
+
+
+def gathered_product():
+    """Three stages, the last of which reads rows that an input names."""
+    f = wb.Fusion()
+    a, b, rows = f.input("a", (12, 8)), f.input("b", (8, 10)), f.input("rows", [6], "int32")
+    k = wb.reduce_axis(8)
+    dot = wb.compute((12, 10), lambda i, j: wb.sum(a[i, k] * b[k, j], k), name="dot")
+    act = wb.compute((12, 10), lambda i, j: wb.relu(dot[i, j]), name="act")
+    f.output(wb.compute((6, 8), lambda i, j: act[rows[i], j] + act[rows[i], j + 2], name="y"))
+    return f
+
 
 def send(bench, action, **details):
     bench._view._handle_custom_msg(json.loads(json.dumps({"action": action, **details})), [])

@@ -24,7 +24,7 @@ from workbench.inspector import (
     parse_value,
 )
 from workbench_widgets import gallery
-from workbench_widgets.autosave import Autosave, load_saved, running_cell, saved_work
+from workbench_widgets.autosave import Autosave, Cell, load_saved, running_cell, saved_work
 from workbench_widgets.formatting import as_diagnostic, highlighted
 from workbench_widgets.forms import build, edit, schedule
 from workbench_widgets.forms.fields import read_pairs
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 _FROM_FORMS = ("apply", "build")
 _TAKE_STEPS = (*_FROM_FORMS, "change", "inline", "delete", "auto")
-_open: list[Workbench] = []
+_open: dict[Workbench, Cell | None] = {}  # each with the cell that made it
 
 
 class Workbench(ipywidgets.VBox):  # type: ignore[misc]
@@ -56,8 +56,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._fusion, self._history, self._editor = fusion, HistoryView(fusion), HistoryEditor(fusion)
         self._findings, self._picture = Findings(), picture.PictureSettings()
         self._results = Results(fusion, self._findings, self._show_results)
-        self._saved_picture, self.cell = SavedPicture(fusion), running_cell()
-        self._autosave = Autosave(self._history, self.cell)
+        self._saved_picture, self._cell = SavedPicture(fusion), running_cell()
+        self._autosave = Autosave(self._history, self._cell)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._chosen_name = ""
         self._axis_before: int | None = None
@@ -103,10 +103,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def close(self) -> None:
         """It draws nothing, since ipywidgets also calls it while Python shuts down."""
         if self in _open:
-            _open.remove(self)
+            del _open[self]
             self._unsubscribe()
             self._results.cancel()
             self._view.close()
+            self._toolbar.close()
         super().close()
 
     def __repr__(self) -> str:
@@ -118,8 +119,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _close_superseded(self) -> None:
         """Close the earlier workbenches on this fusion, except those that another cell is known to show."""
-        for other in [other for other in _open if other.fusion is self._fusion]:
-            if not (self.cell and other.cell) or self.cell.is_rerun_of(other.cell):
+        for other, cell in list(_open.items()):
+            is_elsewhere = self._cell and cell and not self._cell.is_rerun_of(cell)
+            if other.fusion is self._fusion and not is_elsewhere:
                 other.close()
 
     def _connect(self) -> None:
@@ -132,7 +134,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         bar.cancel.on_click(lambda _: self._act(lambda: self._on_stage("cancel")))
         self._view.on_msg(lambda _view, message, buffers: self._on_message(message, buffers))
         self._unsubscribe = self._history.subscribe(self._on_step)
-        _open.append(self)
+        _open[self] = self._cell
 
     def _on_message(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         """`seen` is the step that the browser was showing. A file's contents come as a buffer."""
@@ -256,9 +258,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _build(self, form: str, values: dict[str, Any]) -> None:
         """What is made is selected, so that the next op starts from it."""
-        preview = StateView(self._fusion).preview(
-            lambda fork: build.send(fork, build.FORMS[form], values, {})
-        )
+        send = partial(build.send, form=build.FORMS[form], entries=values, old={})
+        preview = StateView(self._fusion).preview(send)
         self._fusion.apply(preview.step)
         if preview.made is not None:
             self._select(preview.made)

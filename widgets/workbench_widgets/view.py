@@ -85,6 +85,10 @@ class Toolbar:
         self.moves["first"].disabled = self.moves["back"].disabled = place == 0
         self.moves["last"].disabled = self.moves["forward"].disabled = place == last
 
+    def close(self) -> None:
+        for widget in (*self.box.children, self.box):
+            widget.close()
+
     def show_running(self, is_running: bool) -> None:
         self.run.layout.display = "none" if is_running else None
         self.cancel.layout.display = None if is_running else "none"

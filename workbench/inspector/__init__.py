@@ -18,11 +18,11 @@ from workbench.backends.runtime.cancel import cancelled_by as cancelled_by
 from workbench.backends.runtime.cancel import raise_if_cancelled as raise_if_cancelled
 from workbench.inspector.calls import call_of as call_of
 from workbench.inspector.calls import choices as choices
+from workbench.inspector.calls import format_value as format_value
 from workbench.inspector.calls import operators as operators
+from workbench.inspector.calls import parse_value as parse_value
 from workbench.inspector.calls import scheduling_methods as scheduling_methods
 from workbench.inspector.editor import HistoryEditor as HistoryEditor
-from workbench.inspector.expressions import format_value as format_value
-from workbench.inspector.expressions import parse_value as parse_value
 from workbench.inspector.findings import Finding as Finding
 from workbench.inspector.findings import explain as explain
 from workbench.inspector.findings import facts as facts

@@ -1,17 +1,32 @@
-"""Steps as calls of the public API: which calls there are, what they accept, and which one took a step."""
+"""Steps as calls of the public API: which there are, which one took a step, and their arguments as text.
+
+What a user types for an argument is parsed, never executed.
+"""
 
 from __future__ import annotations
 
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable
 from enum import EnumType
+from functools import reduce
 from typing import Any, get_args
 
 from workbench.analysis.promotion.loop_promotion import POLICIES as PROMOTIONS
+from workbench.api import ops
 from workbench.api.fusion import Fusion
 from workbench.api.tensor import Tensor
-from workbench.api.values import Scalar
+from workbench.api.values import Scalar, cast_value, elementwise, expression
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Expr
-from workbench.ir.python_syntax import TensorRef
+from workbench.arith.expr import ZERO, Const, Expr, Symbol, find
+from workbench.arith.printer import format_expr
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.op import Load, Position, Reduce, ReduceIndex
+from workbench.ir.python_syntax import TensorRef, format_load, reduce_variables
+from workbench.ir.state import State
 from workbench.ir.step import STEP_TYPES, parameters
 from workbench.ops import OPERATORS
 from workbench.ops.formulas import FORMULAS
@@ -28,6 +43,35 @@ _WORDS: dict[str, Any] = {
     "infer_allocation_order.rule": ("nvfuser", "per_op"),
     "bind.index": [f"{kind}.{letter}" for kind in ("blockIdx", "threadIdx") for letter in "xyz"],
 }
+_LONGEST = 2000
+_WORDS = {"true": True, "false": False, "inf": float("inf"), "nan": float("nan")}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: lambda x, y: x**y if Scalar in (type(x), type(y)) else math.pow(x, y),
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: lambda x, y: elementwise("bitwise_left_shift", x, y),
+    ast.RShift: lambda x, y: elementwise("bitwise_right_shift", x, y),
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Not: lambda x: elementwise("logical_not", x),
+    ast.And: lambda x, y: elementwise("logical_and", x, y),
+    ast.Or: lambda x, y: elementwise("logical_or", x, y),
+    ast.Eq: lambda x, y: elementwise("eq", x, y),
+    ast.NotEq: lambda x, y: elementwise("ne", x, y),
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_REDUCERS = ("sum", "prod", "max", "min")
+_PAIRWISE = {"max": "maximum", "min": "minimum"}
 
 
 def call_of(fusion: Fusion, step: int, fork: Fusion) -> tuple[str, list[Any], dict[str, Any]]:
@@ -87,3 +131,155 @@ def choices(method: str, parameter: str) -> list[str]:
     enums = [each for type_ in types for each in (type_, *get_args(type_)) if isinstance(each, EnumType)]
     words: Any = enums[0] if enums else _WORDS.get(f"{method}.{parameter}") or _WORDS.get(parameter, ())
     return list(map(str, words))
+
+
+def parse_value(fusion: Fusion, text: str, *, rank: int | None = None, is_operand: bool = False) -> Any:
+    """A number, a scalar, or a list of those. With a `rank` it is a formula, with indices from `i0` on.
+
+    An unknown name is a new symbolic size, except in a formula or an operand.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (9,))
+    >>> format_value(parse_value(f, "4, N - 2")), format_value(parse_value(f, "x[i0 + 1] * 2", rank=1))
+    ('4, N - 2', 'x[i0 + 1] * 2.0')
+    """
+    try:
+        if len(text) > _LONGEST:
+            raise ValueError("it is too long")
+        value = _Reader(fusion, rank or 0).value(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
+        example = "2 * x[i0 + 1], or sum(x[i0 + k] for k in range(3))" if rank else "4, or N - 2"
+        message = f"Cannot read {text.strip()!r:.80}. Write something like {example}."
+        raise refusal(Kind.BAD_ARGUMENT, message) from None
+    if isinstance(value, Scalar) and (is_operand or rank is not None):
+        _require_known_symbols(fusion._state, value._expr)
+    return value if rank is None else Scalar(fusion, expression(value))
+
+
+def _require_known_symbols(state: State, expr: Expr) -> None:
+    """A misspelt scalar would otherwise become a size that nothing ever gives a value to."""
+    known = {*state.inputs, *find(Symbol, *(size for tensor in state for size in tensor.shape))}
+    for symbol in find(Symbol, expr):
+        if symbol not in known:
+            message = f"There is no size or scalar named {symbol.name}. Add it first, or write a number."
+            if re.fullmatch("[ijk]|i[0-9]+", symbol.name):
+                message += " A formula's indices are i0, i1 and so on, one for each size in its shape."
+            raise refusal(Kind.NO_SUCH_SCALAR, message)
+
+
+def format_value(value: Any) -> str:
+    """An argument of a call, as `parse_value` takes it. A tensor is its name, and a mapping is `a=1, b=2`."""
+    if isinstance(value, list):
+        return ", ".join(map(format_value, value))
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={'' if item is None else item}" for key, item in value.items())
+    if isinstance(value, Scalar) and value._fusion:
+        return _format_formula(value._fusion._state, value._expr)
+    return (
+        value.name if isinstance(value, Tensor) else str(value.value if isinstance(value, Const) else value)
+    )
+
+
+def _format_formula(state: State, formula: Expr) -> str:
+    names = reduce_variables([formula])
+
+    def span(index: ReduceIndex) -> str:
+        ends = [index.extent] if index.start == ZERO else [index.start, simplify(index.start + index.extent)]
+        return f" for {names[index]} in range({', '.join(map(format_expr, ends))})"
+
+    def leaf(expr: Expr) -> str | None:
+        if isinstance(expr, Position):
+            return f"i{expr.axis}"
+        if isinstance(expr, ReduceIndex):
+            return names[expr]
+        if isinstance(expr, Load):
+            return format_load(state, expr, ", ".join(format_expr(index, leaf) for index in expr.indices))
+        if isinstance(expr, Reduce):
+            text = f"{expr.reducer}({format_expr(expr.term, leaf)}{''.join(map(span, expr.over))})"
+            return f"{expr.dtype}({text})" if expr.dtype.is_integer and expr.dtype != "int64" else text
+        return str(expr.value).lower() if isinstance(expr, Const) else None
+
+    return format_expr(formula, leaf)
+
+
+class _Reader:
+    """Evaluates the syntax tree of an argument with the public API's own operators."""
+
+    def __init__(self, fusion: Fusion, rank: int) -> None:
+        self._fusion, self._rank = fusion, rank
+        self._reduce_axes: dict[str, Scalar] = {}
+
+    def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value) if value is None or isinstance(value, int | float | str):
+                return value
+            case ast.Tuple(items) | ast.List(items):
+                return [self.value(item) for item in items]
+            case ast.Name(name):
+                return self._named(name)
+            case ast.Subscript(ast.Name("f"), ast.Constant(str(name))):
+                return self._fusion[name]
+            case ast.Subscript(base, indices):
+                at = self.value(indices)
+                return self._tensor(base)[tuple(at) if isinstance(at, list) else at]
+            case ast.Call(ast.Attribute(base, "load"), arguments, options):
+                named = {str(option.arg): self.value(option.value) for option in options}
+                return self._tensor(base).load(*map(self.value, arguments), **named)
+            case ast.Call(ast.Name(name), [ast.GeneratorExp(term, loops)], []) if name in _REDUCERS:
+                return self._reduction(name, term, loops)
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self._number(operand))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self._number(left), self._number(right))
+            case ast.BoolOp(op, operands):
+                return reduce(_OPERATORS[type(op)], map(self._number, operands))
+            case ast.Compare(left, [op, *ops], [middle, *rest]) if ops:  # 0 <= i0 < 4
+                parts: list[ast.expr] = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, rest)]
+                return self.value(ast.BoolOp(ast.And(), parts))
+            case ast.IfExp(test, chosen, otherwise):
+                return elementwise("where", *map(self._number, (test, chosen, otherwise)))
+            case ast.Call(ast.Name(name), [operand], []) if name in list(DType):
+                if isinstance(number := self._number(operand), Scalar):
+                    return cast_value(number, name, None)
+            case ast.Call(ast.Name(name), operands, []) if _PAIRWISE.get(name, name) in FORMULAS:
+                return elementwise(_PAIRWISE.get(name, name), *map(self._number, operands))
+        raise ValueError("it is not arithmetic")
+
+    def _tensor(self, node: ast.expr) -> Tensor:
+        tensor = self._fusion[node.id] if isinstance(node, ast.Name) else self.value(node)
+        if not isinstance(tensor, Tensor):
+            raise TypeError("it is not a tensor")
+        return tensor
+
+    def _reduction(self, reducer: str, term: ast.expr, loops: list[ast.comprehension]) -> Any:
+        """`sum(x[k] for k in range(8) if k <= i0)`."""
+        outer, axes = dict(self._reduce_axes), []
+        for loop in loops:
+            match loop.target, loop.iter:
+                case ast.Name(name), ast.Call(ast.Name("range"), ends, []) if len(ends) in (1, 2):
+                    span = [0, *map(self._number, ends)][-2:]
+                    self._reduce_axes[name] = ops.reduce_axis(span, name=name)
+                    axes.append(self._reduce_axes[name])
+                case _:
+                    raise ValueError("it is not a loop over a range")
+        tests = [self._number(test) for loop in loops for test in loop.ifs]
+        where = reduce(operator.and_, tests) if tests else None
+        total = getattr(ops, reducer)(self._number(term), axes, where=where)
+        self._reduce_axes = outer
+        return total
+
+    def _number(self, node: ast.expr) -> Any:
+        if not isinstance(value := self.value(node), int | float | Scalar):
+            raise TypeError("it is not a number")
+        return value
+
+    def _named(self, name: str) -> Any:
+        state = self._fusion._state
+        if name in self._reduce_axes:
+            return self._reduce_axes[name]
+        if (index := re.fullmatch(r"i([0-9])", name)) and int(index[1]) < self._rank:
+            return Scalar(None, Position(int(index[1])))
+        if name in _WORDS:
+            return _WORDS[name]
+        scalars = {item.name: item for item in state.inputs if isinstance(item, Symbol)}
+        return Scalar(self._fusion, scalars.get(name) or Symbol(name))

@@ -30,8 +30,17 @@ _KINDS = {
 }
 _TEXT_KINDS = ("optional tensor", "pairs", "words", "list", "word", "value")
 # These are folded away, where they have a default.
-_RARE = ("order", "expanded", "contiguity", "strides", "strides_at", "offset", "tail", "alone")
-_RARE_CHOICES = ("selected", "readers", "types", "load", "factor_axis")
+_RARE: tuple[str, ...] = (
+    "order",
+    "expanded",
+    "contiguity",
+    "strides",
+    "strides_at",
+    "offset",
+    "tail",
+    "alone",
+)
+_RARE += ("selected", "readers", "types", "load", "factor_axis")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +69,7 @@ class Field:
             "name": self.name,
             "kind": "text" if self.kind in _TEXT_KINDS else self.kind,
             "value": self.entry(list(default) if isinstance(default, tuple) else default),
-            "rare": self.name in (*_RARE, *_RARE_CHOICES) and self.default is not REQUIRED,
+            "rare": self.name in _RARE and self.default is not REQUIRED,
         }
         if self.choices:
             blank = [("", "automatic")] if self.kind == "one" and self.default is None else []

@@ -27,16 +27,6 @@ _GROUPS = {
     "Memory": "cache_before cache_after cache_fork set_memory segment out_of_bounds",
     "Layout": "set_allocation_order infer_allocation_order require_order",
 }
-# What a field starts at, where that is not its default or its first choice.
-_SUGGESTED = {
-    "split.factor": "4",
-    "parallelize.parallel": "TIDx",
-    "bind.index": "threadIdx.x",
-    "cache_read.memory": "shared",
-    "set_memory.memory": "shared",
-    "out_of_bounds.policy": "clamp",
-    "set_promotion.policy": "minimal",
-}
 _SLICE_SECONDS = 0.015
 
 
@@ -151,7 +141,7 @@ def _loop_menu(form: Form, field: Field, at: Selection) -> dict[str, Any]:
 
 
 def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
-    """What any other field starts at, and the tensors that it may name."""
+    """What any other field starts at, if not at its default, and the tensors that it may name."""
     tensor = at.tensor
     match form.name, field.name:
         case _, "consumer":
@@ -162,7 +152,14 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             return {"kind": "one", "options": options, "value": options[0][0]}
         case _, "readers":
             return {"options": [(name, name) for name in tensor.consumers]}
-    suggested = _SUGGESTED | {
+    suggested = {
+        "split.factor": "4",
+        "parallelize.parallel": "TIDx",
+        "bind.index": "threadIdx.x",
+        "cache_read.memory": "shared",
+        "set_memory.memory": "shared",
+        "out_of_bounds.policy": "clamp",
+        "set_promotion.policy": "minimal",
         "tile.factors": format_value([4] * min(len(tensor.loops), 2)),
         "segment.tensors": [tensor.name],
         "rename.name": tensor.name,
@@ -180,9 +177,8 @@ def send(
     """Make a form's call on a tensor. `old` has the arguments of the step that is being edited, if one is."""
     selected = fusion[StateView(fusion)[tensor].name]
     owner = fusion if getattr(Fusion, form.name, None) is form.function else selected
-    form.call(
-        form.read(fusion, entries, old or {}) | {"self": owner, "tensor": selected, "reference": selected}
-    )
+    given = {"self": owner, "tensor": selected, "reference": selected}
+    form.call(form.read(fusion, entries, old or {}) | given)
 
 
 def refusals(at: Selection, names: list[str]) -> dict[str, str]:

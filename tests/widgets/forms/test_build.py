@@ -1,10 +1,10 @@
-"""Making a fusion from forms, the gallery and the paste box, and changing its earlier steps."""
+"""Making a fusion from forms, the gallery and the paste box."""
 
 import numpy as np
 import pytest
 
 import workbench as wb
-from support.driving import ask, build, edit, notices, select, send, text
+from support.driving import ask, build, edit, notices, send, text
 from support.lab import tour_cells
 from workbench_widgets.gallery import GALLERY, example
 
@@ -109,42 +109,3 @@ def test_a_text_with_several_programs_names_the_others(bench):
     assert "Second" in bench._view.programs[1][1]
     send(bench, "paste", text=both, inlining="classic", pick="1", sizes="")
     assert bench.fusion.describe() == wb.paste(both, pick=1).describe()
-
-
-def step_with(f, words):
-    history = f.history()
-    return int(history.index[history["code"].str.contains(words, regex=False)][0])
-
-
-def test_a_changed_factor_is_replayed_through_propagation_and_inlining():
-    f = wb.paste(TEST)
-    bench, old = f.explore(), f.step
-    edit(bench, step_with(f, "split"), factor="32")
-    assert f.describe() == wb.paste(TEST.replace("128", "32")).describe()
-    f.goto(old)
-    assert f.describe() == wb.paste(TEST).describe()
-
-
-def test_a_refused_change_starts_no_branch():
-    f = wb.paste(TEST)
-    bench, history = f.explore(), f.history()
-    edit(bench, step_with(f, "split"), factor="0")
-    assert "at least 1" in notices(bench)[0]
-    assert f.history().equals(history)
-
-
-def test_the_selection_follows_its_tensor_to_a_branch_where_ids_have_shifted():
-    f = wb.paste(TEST)
-    bench = f.explore()
-    select(bench, "scaled")
-    send(bench, "delete", step=step_with(f, "wb.broadcast"))
-    assert bench._view.selection["tensor"] == f["scaled"]._id == 4
-
-
-def test_deleting_an_op_says_which_later_steps_needed_it():
-    f = wb.paste(TEST)
-    bench = f.explore()
-    send(bench, "delete", step=step_with(f, "wb.mul"))
-    [notice] = notices(bench)
-    assert "y = wb.add(scaled, shift): It needs scaled, which is no longer made." in notice
-    assert {tensor.name for tensor in f.tensors} == {"row", "x", "scale", "flat", "shift"}

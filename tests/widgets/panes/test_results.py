@@ -24,13 +24,6 @@ def f():
     return f
 
 
-@pytest.fixture
-def bench(f):
-    made = f.explore()
-    yield made
-    made.close()
-
-
 def made(bench, form, *details):
     """As the browser asks for it, when its tab is open."""
     send(bench, "stage", do="make", form=form, details=details)
