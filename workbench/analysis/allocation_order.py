@@ -1,32 +1,46 @@
-"""The order in memory that each output should have, by nvFuser's rule."""
+"""The order in memory that each output should have, by nvFuser's rules.
+
+`follow_inputs` is nvFuser's present rule, and `follow_each_op` the faulty one that it replaced. A scheduler
+may also need an order of some tensor, which `needs_of` carries to the output.
+
+>>> f = wb.Fusion()
+>>> x = f.input("x", (4, 6))
+>>> _ = x.set_allocation_order([1, 0]), f.output(wb.exp(x, name="y"))
+>>> choice = follow_inputs(f._state, f._state.named("y"))
+>>> choice.order, choice.reason
+((1, 0), 'y follows x, the input with the most real axes.')
+"""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import pairwise
 
-from workbench.analysis.dataflow import readers, upstream
+from workbench.analysis.dataflow import readers, shortest_path, upstream
 from workbench.analysis.id_model.explain import is_self_mapped
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.diagnostics import plural
 from workbench.ir.domain import AxisId
+from workbench.ir.domain_editor import twins_of
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import OrderChoice, Tensor
 
-_EPILOGUE = (OpKind.POINTWISE, OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE, OpKind.EXPAND)
+_Path = tuple[TensorId, ...]
+_HAVE_RULES = (OpKind.POINTWISE, OpKind.SET, OpKind.BROADCAST)
+_EPILOGUE = (*_HAVE_RULES, OpKind.SQUEEZE, OpKind.EXPAND)
 _PRODUCTS = ("matmul", "linear", "fused_multiply_sum")
 
 
 def real_axes(tensor: Tensor, axes: Sequence[AxisId] | None = None) -> list[AxisId]:
-    """In memory order, without broadcasts and reductions, which take no room."""
+    """The axes in memory order, without broadcasts and reductions, which take no room."""
     listed = tensor.domain(tensor.in_memory if axes is None else axes)
     return [axis.id for axis in listed if not (axis.is_broadcast or axis.is_reduction)]
 
 
 def own_order(tensor: Tensor, reason: str, losers: Sequence[tuple[TensorId, str]] = ()) -> OrderChoice:
+    """The choice to lay the tensor out in its logical order."""
     return OrderChoice(tuple(range(len(tensor.logical))), reason, (), tuple(losers))
 
 
@@ -44,9 +58,7 @@ def follow_inputs(state: State, output: Tensor) -> OrderChoice:
     finalists = [tensor for tensor in fit if len(real_axes(tensor)) == most > 0]
     for tensor in (tensor for tensor in fit if tensor not in finalists):
         count = plural(len(real_axes(tensor)), "real axis", "real axes")
-        losers[tensor.id] = (
-            f"it has {count}, and {finalists[0].name} has {most}" if most else f"it has {count}"
-        )
+        losers[tensor.id] = f"it has {count}" + (f", and {finalists[0].name} has {most}" if most else "")
     if not finalists:
         return own_order(output, f"No input has an order to give {output.name}.", list(losers.items()))
     first, group = finalists[0], id_graph(state, Mode.EXACT).group
@@ -60,11 +72,42 @@ def follow_inputs(state: State, output: Tensor) -> OrderChoice:
         return own_order(output, reason, list(losers.items()))
     losers |= {tensor.id: f"it agrees with {first.name}, which comes first" for tensor in finalists[1:]}
     order, lost = _carried(state, first, first.in_memory, output)
-    path = _path(state, first.id, output.id, lambda _: True)
+    path = _path(state, first, output, lambda _: True)
     reason = f"{output.name} follows {first.name}, the input with the most real axes."
     if lost is not None:
         reason += f" {_where_it_stops(state, first, lost, path)}"
     return OrderChoice(order, reason, path, tuple(losers.items()))
+
+
+def follow_each_op(state: State, output: Tensor) -> OrderChoice:
+    """nvFuser's first, faulty rule, which is kept so that its fault can be watched.
+
+    Each op hands an order on to its result. A reduction has no rule, so in a product's epilogue the bias is
+    the only operand left with an order, and its broadcast axis has been put outermost.
+    """
+    feeding = upstream(state, output.id)
+    layouts: dict[TensorId, Sequence[AxisId]] = {}
+    paths: dict[TensorId, _Path] = {}
+    ends: dict[TensorId, str] = {}  # for an input, why its order got no further
+    for tensor in (tensor for tensor in state.order if tensor.id in feeding):
+        operands = [state[id_] for id_ in tensor.producers if id_ in paths]
+        if tensor.op is None:
+            layouts[tensor.id], paths[tensor.id] = tensor.in_memory, (tensor.id,)
+        elif tensor.op.kind not in _HAVE_RULES:
+            why = f"its order stops at the {tensor.op.name} {tensor.name}, which has no rule"
+            ends |= {paths[operand.id][0]: why for operand in operands}
+        elif operands:
+            best = max(operands, key=lambda operand: len(real_axes(operand)))
+            why = f"{tensor.name} takes the order of {best.name} instead"
+            ends |= {paths[other.id][0]: why for other in operands if other is not best}
+            kept = twins_of(layouts[best.id], dict(axis_pairs(best, tensor)))
+            layouts[tensor.id] = (*(axis for axis in tensor.logical if axis not in kept), *kept)
+            paths[tensor.id] = (*paths[best.id], tensor.id)
+    if not (path := paths.get(output.id)):
+        return own_order(output, f"No order reaches {output.name}.", list(ends.items()))
+    reason = f"{output.name} follows {state[path[0]].name}, whose order was handed on from op to op."
+    losers = tuple(pair for pair in ends.items() if pair[0] != path[0])
+    return OrderChoice(tuple(map(output.logical.index, layouts[output.id])), reason, path, losers)
 
 
 def is_product(tensor: Tensor) -> bool:
@@ -91,13 +134,11 @@ def needs_of(state: State, output: Tensor) -> list[OrderChoice]:
     """What each tensor that needs an order asks of this output, which ends its epilogue."""
     found = []
     for tensor in state.live:
-        if tensor.needed_order and (path := _path(state, tensor.id, output.id, is_epilogue)):
-            if any(state[id_].is_cut for id_ in path[:-1]) or not set(tensor.needed_order) <= set(
-                tensor.axes
-            ):
-                continue
+        needed = tensor.needed_order or ()
+        path = _path(state, tensor, output, is_epilogue) if needed else ()
+        if path and not any(state[id_].is_cut for id_ in path[:-1]) and tensor.axes.keys() >= set(needed):
             reach = f", and {output.name} ends its epilogue" if path[1:] else ""
-            order, _ = _carried(state, tensor, tensor.needed_order, output)
+            order, _ = _carried(state, tensor, needed, output)
             found.append(OrderChoice(order, f"{tensor.name} needs this order{reach}.", path))
     return found
 
@@ -122,25 +163,19 @@ def _carried(
     return tuple(map(output.logical.index, layout)), lost
 
 
-def _path(
-    state: State, source: TensorId, target: TensorId, passes: Callable[[Tensor], bool]
-) -> tuple[TensorId, ...]:
-    """A shortest one, through tensors that `passes` allows. Empty if there is none."""
-    paths: dict[TensorId, tuple[TensorId, ...]] = {source: (source,)}
-    pending = deque([source])
-    while pending and target not in paths:
-        here = pending.popleft()
-        for reader in readers(state, state[here]):
-            if reader not in paths and passes(state[reader]):
-                paths[reader] = (*paths[here], reader)
-                pending.append(reader)
-    return paths.get(target, ())
+def _path(state: State, source: Tensor, target: Tensor, passes: Callable[[Tensor], bool]) -> _Path:
+    """A shortest path through consumers that `passes` allows. It is empty if there is none."""
+
+    def onward(tensor: TensorId) -> list[TensorId]:
+        return [reader for reader in readers(state, state[tensor]) if passes(state[reader])]
+
+    return shortest_path(source.id, target.id, onward)
 
 
-def _where_it_stops(state: State, source: Tensor, lost: AxisId, path: Sequence[TensorId]) -> str:
+def _where_it_stops(state: State, source: Tensor, lost: AxisId, path: _Path) -> str:
     axis, rest = lost, "The axes outside it keep their logical order."
     subject = f"axis {source.logical.index(lost)} of {source.name}"
-    for producer, consumer in zip((state[x] for x in path), (state[x] for x in path[1:]), strict=False):
+    for producer, consumer in pairwise(state[id_] for id_ in path):
         assert consumer.op
         twin = dict(axis_pairs(producer, consumer)).get(axis)
         if twin not in consumer.logical:
@@ -148,38 +183,3 @@ def _where_it_stops(state: State, source: Tensor, lost: AxisId, path: Sequence[T
         if consumer.axes[axis := twin].is_reduction:
             return f"It stops at {subject}, which {consumer.name} reduces. {rest}"
     return f"It stops at {subject}. {rest}"
-
-
-_HAVE_RULES = (OpKind.POINTWISE, OpKind.SET, OpKind.BROADCAST)
-
-
-class _Handed(NamedTuple):
-    layout: tuple[AxisId, ...]
-    path: tuple[TensorId, ...]
-
-
-def follow_each_op(state: State, output: Tensor) -> OrderChoice:
-    feeding = upstream(state, output.id)
-    handed: dict[TensorId, _Handed] = {}
-    ends: dict[TensorId, str] = {}  # for an input, why its order got no further
-    for tensor in (tensor for tensor in state.order if tensor.id in feeding):
-        operands = [state[id_] for id_ in tensor.producers if id_ in handed]
-        if tensor.op is None:
-            handed[tensor.id] = _Handed(tensor.in_memory, (tensor.id,))
-        elif tensor.op.kind not in _HAVE_RULES:
-            why = f"its order stops at the {tensor.op.name} {tensor.name}, which has no rule"
-            ends |= {handed[operand.id].path[0]: why for operand in operands}
-        elif operands:
-            best = max(operands, key=lambda operand: len(real_axes(operand)))
-            why = f"{tensor.name} takes the order of {best.name} instead"
-            ends |= {handed[other.id].path[0]: why for other in operands if other is not best}
-            twins, (layout, path) = dict(axis_pairs(best, tensor)), handed[best.id]
-            kept = [twins[axis] for axis in layout if axis in twins]
-            new = [axis for axis in tensor.logical if axis not in kept]
-            handed[tensor.id] = _Handed((*new, *kept), (*path, tensor.id))
-    if output.id not in handed:
-        return own_order(output, f"No order reaches {output.name}.", list(ends.items()))
-    layout, path = handed[output.id]
-    reason = f"{output.name} follows {state[path[0]].name}, whose order was handed on from op to op."
-    losers = tuple(pair for pair in ends.items() if pair[0] != path[0])
-    return OrderChoice(tuple(map(output.logical.index, layout)), reason, path, losers)

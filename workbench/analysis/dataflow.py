@@ -1,4 +1,11 @@
-"""Which tensors feed which, counting only those that an output needs."""
+"""Which tensors feed which, counting only those that an output needs.
+
+>>> f = wb.Fusion()
+>>> x = f.input("x", (4,))
+>>> y, unused = f.output(wb.exp(x, name="y")), wb.neg(x)
+>>> [f._state[id_].name for id_ in sorted(downstream(f._state, TensorId(0)))]
+['x', 'y']
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""A state as plain data."""
+"""A state as plain data: each tensor's loops and positions, and the sets of each ID graph.
+
+>>> f = wb.Fusion()
+>>> y = f.output(wb.exp(f.input("x", (4, "N")), name="y"))
+>>> describe(f._state)["partitions"]["exact"]
+[['x:0', 'y:0'], ['x:1', 'y:1']]
+"""
 
 from __future__ import annotations
 
@@ -23,21 +29,17 @@ def describe(state: State) -> dict[str, Any]:
 
 
 def _tensor(state: State, tensor: Tensor, promotion: Promotion) -> dict[str, Any]:
+    loops = [
+        {"extent": shown_extent(state, axis.extent), "kind": axis.kind.value, "parallel": axis.parallel.value}
+        for axis in tensor.domain(tensor.loop)
+    ]
+    promoted = (promotion.axes[promotion.promoted(axis)] for axis in tensor.loop)
     return {
-        "loop": [
-            {
-                "extent": shown_extent(state, axis.extent),
-                "kind": axis.kind.value,
-                "parallel": axis.parallel.value,
-            }
-            for axis in tensor.domain(tensor.loop)
-        ],
+        "loop": loops,
         "inline_position": tensor.inline_position,
         "max_producer_position": max_producer_position(state, tensor),
         "compute_with_position": tensor.compute_with_position,
-        "promoted_extents": [
-            shown_extent(state, promotion.axes[promotion.promoted(x)].extent) for x in tensor.loop
-        ],
+        "promoted_extents": [shown_extent(state, axis.extent) for axis in promoted],
         "allocation": list(tensor.memory_order),
         "memory": state.memory(tensor).value,
     }

@@ -12,8 +12,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Call, Expr, Symbol, find, walk
+from workbench.arith.expr import Call, Expr, Symbol, find, rewrite, walk
 from workbench.arith.interval import Interval, Intervals
 from workbench.ir.op import BoundsCheck, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position, TensorId
 from workbench.ir.state import State, per_state
@@ -42,7 +43,7 @@ class Ranges:
         """By load (or `BoundsCheck`) and axis, the index wherever it is evaluated, if it ever is."""
         if reader.id not in self._reads:
             found: dict[tuple[Expr, int], Range] = {}
-            for key, ends in self.within(reader).reads(reader.op.expressions if reader.op else ()):
+            for key, ends in self.within(reader).reads(*reader.op.expressions if reader.op else ()):
                 both = (*ends, *found.get(key, ()))
                 found[key] = min(both), max(both)
             self._reads[reader.id] = found
@@ -55,6 +56,7 @@ class Ranges:
 
 @per_state
 def ranges(state: State, sizes: Sizes) -> Ranges:
+    """The ranges at these sizes, with nothing assumed of the inputs."""
     return Ranges(state, sizes)
 
 
@@ -89,45 +91,36 @@ class OpIntervals(Intervals):
     def _with_fill(self, held: Interval, fill: Expr | None) -> Interval:
         return held.union(self.of(fill)) if fill else held
 
-    def reads(self, roots: tuple[Expr, ...]) -> Iterator[tuple[tuple[Expr, int], Range]]:
+    def reads(self, *roots: Expr) -> Iterator[tuple[tuple[Expr, int], Range]]:
         """The range of each index of each read, under the conditions that guard the read."""
-        seen, pending = set[Expr](), list(roots)
-        while pending:
-            if (expr := pending.pop()) in seen:
-                continue
-            seen.add(expr)
-            if isinstance(expr, Load):
-                yield from (((expr, axis), self.range_of(index)) for axis, index in enumerate(expr.indices))
-            if isinstance(expr, BoundsCheck):
-                yield (expr, expr.axis), self.range_of(expr.index)
-            if isinstance(expr, Call) and expr.function == "where":
-                pending.append(expr.args[0])
-                for values, side in self.branches(expr):
-                    yield from values.reads((side,))
-            else:
-                pending += expr.children
+        for expr in reachable(roots, lambda part: part.children[:1] if _is_where(part) else part.children):
+            match expr:
+                case Load(indices=indices):
+                    yield from (((expr, axis), self.range_of(index)) for axis, index in enumerate(indices))
+                case BoundsCheck():
+                    yield (expr, expr.axis), self.range_of(expr.index)
+                case Call("where"):
+                    yield from (read for values, side in self.branches(expr) for read in values.reads(side))
+
+
+def _is_where(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.function == "where"
 
 
 def index_sources(state: State, index: Expr) -> list[TensorId]:
     """The inputs and reductions whose values an index is computed from."""
-    found: dict[TensorId, bool] = {}
-    pending = _outermost_loads(index)
-    while pending:
-        tensor = state[pending.pop(0).tensor]
-        if tensor.id not in found:
-            found[tensor.id] = tensor.op is None or tensor.op.reducer is not None
-            pending += _outermost_loads(*tensor.op.values) if tensor.op and not tensor.op.reducer else []
-    return [id_ for id_, is_source in found.items() if is_source]
+
+    def formulas(tensor: TensorId) -> tuple[Expr, ...]:
+        return op.values if (op := state[tensor].op) and not op.reducer else ()
+
+    feeding = reachable(_loaded(index), lambda tensor: _loaded(*formulas(tensor)))
+    return [tensor for tensor in feeding if not formulas(tensor)]
 
 
-def _outermost_loads(*roots: Expr) -> list[Load]:
-    """Those that only say where another reads do not add to its range."""
-    seen, pending = dict[Expr, None](), list(reversed(roots))
-    while pending:
-        if (expr := pending.pop()) not in seen:
-            seen[expr] = None
-            pending += () if isinstance(expr, Load) else reversed(expr.children)
-    return [expr for expr in seen if isinstance(expr, Load)]
+def _loaded(*roots: Expr) -> list[TensorId]:
+    """The tensors that these load. A load that only says where another reads does not add to its range."""
+    bare = (rewrite(root, lambda x: x.with_children(()) if isinstance(x, Load) else x) for root in roots)
+    return [load.tensor for load in find(Load, *bare)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +136,7 @@ class Site:
 
 
 def data_sites(state: State, op: Op, sizes: Mapping[str, int]) -> Iterator[Site]:
-    """Those whose index comes from data."""
+    """Each index in the op that is computed from a tensor's values."""
     for read in walk(*op.expressions):
         if isinstance(read, BoundsCheck) and find(Load, read.index):
             yield Site(read, read.index, read.label, read.axis, evaluate(read.size, sizes) or 0, read.policy)

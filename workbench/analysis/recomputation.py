@@ -1,4 +1,12 @@
-"""How often the formula of each inlined tensor is evaluated."""
+"""How often the formula of each inlined tensor is evaluated.
+
+>>> f = wb.Fusion()
+>>> e = wb.exp(f.input("x", (10,)), name="e")
+>>> y = f.output(wb.compute((9,), lambda i: e[i] + e[i + 1], name="y"))
+>>> _ = e.compute_inline()
+>>> list(inlined_tensors(f._state, {}).values())
+[Inlined(name='e', into=('y',), elements=10, evaluations=18, is_copy=False)]
+"""
 
 from __future__ import annotations
 
@@ -33,20 +41,19 @@ class Inlined:
 
 
 def inlined_tensors(state: State, sizes: Mapping[str, Number]) -> dict[TensorId, Inlined]:
-    """In the order that they were inlined."""
+    """The tensors that `compute_inline` removed, in the order that they were inlined."""
 
     def count(*extents: Expr) -> int:
         return math.prod(evaluate(extent, sizes) or 0 for extent in extents)
 
     found: dict[TensorId, Inlined] = {}
     for id_, gone in reversed(list(state.gone.items())):  # a consumer goes later than what went into it
-        readers = [
-            (found[c].into, found[c].evaluations)
-            if c in found
-            else ((state[c].name,), count(*state[c].shape))
-            for c in gone.into
-        ]
-        holders = tuple(dict.fromkeys(name for names, _ in readers for name in names))
-        total = sum(points * count(reads) for (_, points), reads in zip(readers, gone.reads, strict=True))
-        found[id_] = Inlined(gone.name, holders, count(*gone.shape), total, gone.is_copy)
+        holders, total = list[str](), 0
+        for reader, reads in zip(gone.into, gone.reads, strict=True):
+            later = found.get(reader)
+            holders += later.into if later else [state[reader].name]
+            total += count(reads) * (later.evaluations if later else count(*state[reader].shape))
+        found[id_] = Inlined(
+            gone.name, tuple(dict.fromkeys(holders)), count(*gone.shape), total, gone.is_copy
+        )
     return dict(reversed(found.items()))

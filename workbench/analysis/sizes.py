@@ -1,4 +1,10 @@
-"""Which sizes a fusion needs to be equal, and values for them where none are given."""
+"""Which sizes a fusion needs to be equal, and values for them where none are given.
+
+>>> f = wb.Fusion()
+>>> y = f.output(f.input("a", ("M", "N")) + f.input("b", ("M", "K")))
+>>> propagate_sizes(f._state, {"N": 5}), example_sizes(f._state)
+({'N': 5, 'K': 5}, {'M': 13, 'N': 7, 'K': 7})
+"""
 
 from __future__ import annotations
 
@@ -35,6 +41,7 @@ class Agreement:
 
 @per_state
 def agreements(state: State) -> tuple[Agreement, ...]:
+    """Each pair of sizes that the ops need to be equal, and that is not the same expression."""
     found = (item for tensor in state.live for item in agreements_of(state, tensor))
     return tuple(item for item in found if item.left != item.right)
 
@@ -43,25 +50,22 @@ def with_agreements(heir: Tensor, state: State, *former: Tensor) -> Tensor:
     """`heir` still needs what these tensors of `state` did, though its own op may no longer show it."""
     found = (item for tensor in former for item in agreements_of(state, tensor) if item.left != item.right)
     firsts = {(item.left, item.right): item.where for item in reversed(list(found))}
-    return heir.with_provenance(
-        agreements=tuple((*sizes, where) for sizes, where in reversed(firsts.items()))
-    )
+    kept = tuple((*sizes, where) for sizes, where in reversed(firsts.items()))
+    return heir.with_provenance(agreements=kept)
 
 
 def agreements_of(state: State, tensor: Tensor) -> Iterator[Agreement]:
-    yield from (
-        Agreement(left, right, (tensor.id,), where) for left, right, where in tensor.provenance.agreements
-    )
+    """The sizes that one tensor's op needs to be equal."""
+    for left, right, where in tensor.provenance.agreements:
+        yield Agreement(left, right, (tensor.id,), where)
     for load in tensor.op.loads if tensor.op else ():
         producer = state[load.tensor]
-        for position, (axis, index) in enumerate(
-            zip(producer.domain(producer.visible), load.indices, strict=True)
-        ):
+        for position, axis in enumerate(producer.domain(producer.visible)):
+            index = load.indices[position]
             if isinstance(index, Mapped) and (axis.expanded or not axis.is_broadcast):
                 where = f"axis {position} of {producer.name} and axis {index.axis} of {tensor.name}"
-                yield Agreement(
-                    axis.size, tensor.axes[tensor.root[index.axis]].size, (producer.id, tensor.id), where
-                )
+                facing = tensor.axes[tensor.root[index.axis]]
+                yield Agreement(axis.size, facing.size, (producer.id, tensor.id), where)
     if tensor.op and tensor.op.kind is OpKind.RESHAPE:
         for transform in tensor.history(tensor.logical):
             if isinstance(transform, Split | Merge):
@@ -74,15 +78,14 @@ def agreements_of(state: State, tensor: Tensor) -> Iterator[Agreement]:
 @per_state
 def size_symbols(state: State) -> tuple[str, ...]:
     """The symbols that a kernel is specialised to: those in extents and indices, and the sizes in values."""
-    extents = [
-        size for tensor in state.live for axis in tensor.axes.values() for size in (axis.extent, axis.size)
-    ]
+    axes = [axis for tensor in state.live for axis in tensor.axes.values()]
+    extents = [size for axis in axes for size in (axis.extent, axis.size)]
     values = [value for tensor in state.live if tensor.op for value in tensor.op.expressions]
     indices = [index for load in find(Load, *values) for index in load.indices]
     indices += [part for read in find(BoundsCheck, *values) for part in (read.index, read.size)]
     sizes = [symbol for symbol in find(Symbol, *values) if symbol not in state.inputs]
     return tuple(
-        dict.fromkeys(s.name for s in (*find(Symbol, *extents, *indices), *sizes) if s.dtype.is_integer)
+        dict.fromkeys(x.name for x in find(Symbol, *extents, *indices, *sizes) if x.dtype.is_integer)
     )
 
 
@@ -90,15 +93,12 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
     """Refuse sizes that are missing, or at which the ops do not fit together."""
     for scalar in state.inputs:
         if isinstance(scalar, Symbol) and not scalar.dtype.is_integer and scalar.name in size_symbols(state):
-            raise refusal(
-                Kind.NAME_TAKEN, f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one."
-            )
+            message = f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one."
+            raise refusal(Kind.NAME_TAKEN, message)
     for name in size_symbols(state):
         if name not in sizes:
-            message = (
-                f"The size {name} is in no input's shape. Give it a value with f.set_sizes({{{name!r}: …}})."
-            )
-            raise refusal(Kind.UNKNOWN_SIZE, message)
+            advice = f"Give it a value with f.set_sizes({{{name!r}: …}})."
+            raise refusal(Kind.UNKNOWN_SIZE, f"The size {name} is in no input's shape. {advice}")
     for agreement in agreements(state):
         left, right = evaluate(agreement.left, sizes), evaluate(agreement.right, sizes)
         if left != right:

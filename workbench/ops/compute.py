@@ -5,7 +5,7 @@ together in the ID graphs:
 
 >>> f = wb.Fusion()
 >>> x = f.input("x", (4, 6))
->>> y = f.compute((4, 5), lambda i, j: x[i, j + 1], name="y")
+>>> y = wb.compute((4, 5), lambda i, j: x[i, j + 1], name="y")
 >>> [type(index).__name__ for index in f._state.named("y").op.loads[0].indices]
 ['Mapped', 'Call']
 """

@@ -1,4 +1,18 @@
-"""Transforms as the edges of a graph whose nodes are axes, or groups of them."""
+"""Transforms as the edges of a graph over axes, and the congruence closure of a mapping on that graph.
+
+Once two axes are mapped, so are the outputs of like transforms of them. nvFuser calls this a `ValGraph`.
+
+>>> f = wb.Fusion()
+>>> x = f.input("x", (12,))
+>>> y = f.output(wb.exp(x))
+>>> _ = x.split(0, 4), y.split(0, 4)
+>>> live, _ = scopes(f._state)
+>>> sets = Congruence(f._state.axes)
+>>> sets.add_scope(live)
+>>> sets.join([Link(*(tensor.root[0] for tensor in live.tensors), Rule.OP)])
+>>> [link.rule.name for link in sets.links]
+['OP', 'FORWARD', 'FORWARD']
+"""
 
 from __future__ import annotations
 
@@ -27,12 +41,10 @@ class Edge(NamedTuple):
     outputs: Nodes
     transform: Transform
 
-    def between(self, group: Callable[[AxisId], AxisId]) -> Edge:
-        inputs, outputs = tuple(map(group, self.inputs)), tuple(map(group, self.outputs))
-        return Edge(self.action, inputs, outputs, self.transform)
-
 
 class Scope(NamedTuple):
+    """Some tensors, with all their transforms."""
+
     tensors: tuple[Tensor, ...]
     edges: tuple[Edge, ...]
 
@@ -45,11 +57,8 @@ def scopes(state: State) -> tuple[Scope, Scope]:
     actions: dict[object, int] = {}
 
     def scope(tensors: tuple[Tensor, ...]) -> Scope:
-        edges = [
-            Edge(actions.setdefault(t.signature, len(actions)), t.inputs, t.outputs, t)
-            for tensor in tensors
-            for t in tensor.transforms
-        ]
+        every = (transform for tensor in tensors for transform in tensor.transforms)
+        edges = (Edge(actions.setdefault(t.signature, len(actions)), t.inputs, t.outputs, t) for t in every)
         return Scope(tensors, tuple(edges))
 
     return scope(live), scope(tuple(tensor for tensor in state.order if tensor.id not in ids))
@@ -59,12 +68,13 @@ def grouped(edges: Iterable[Edge], group: Callable[[AxisId], AxisId]) -> list[Ed
     """The distinct edges between groups."""
     found: dict[object, Edge] = {}
     for edge in edges:
-        lifted = edge.between(group)
+        lifted = Edge(edge.action, (*map(group, edge.inputs),), (*map(group, edge.outputs),), edge.transform)
         found.setdefault(lifted[:3], lifted)
     return list(found.values())
 
 
 def uses_of(edges: Iterable[Edge]) -> Mapping[AxisId, list[Edge]]:
+    """The edges that take each node as an input."""
     uses: defaultdict[AxisId, list[Edge]] = defaultdict(list)
     for edge in edges:
         for node in dict.fromkeys(edge.inputs):
@@ -92,6 +102,8 @@ def in_order(edges: Collection[Edge], starts: Iterable[AxisId]) -> Iterator[Edge
 
 
 class Rule(Enum):
+    """Why two axes are mapped."""
+
     OP = auto()  # an op reads one axis along the other
     SIBLING = auto()
     TWIN = auto()  # one was made to stand for the other
@@ -115,7 +127,10 @@ class Link(NamedTuple):
 
 
 class Congruence(UnionFind[AxisId]):
-    """Only one of each set of congruent transforms is kept, so that unions of large sets stay cheap."""
+    """Sets of axes that keep the reason for each union, and spread each union through like transforms.
+
+    Only one of each set of congruent transforms is kept, so that unions of large sets stay cheap.
+    """
 
     def __init__(self, axes: Mapping[AxisId, IterDomain]) -> None:
         super().__init__()
@@ -177,10 +192,8 @@ class Congruence(UnionFind[AxisId]):
                     yield Link(a, b, Rule.BACKWARD, None, (first.transform, second.transform))
 
     def _have_mapped_inputs(self, first: Edge, second: Edge) -> bool:
-        root = self.root
-        if first.action != second.action or [root[x] for x in first.outputs] != [
-            root[x] for x in second.outputs
-        ]:
+        root, outputs = self.root, zip(first.outputs, second.outputs, strict=True)
+        if first.action != second.action or any(root[a] != root[b] for a, b in outputs):
             return False
         if len(first.inputs) == 1:
             return True

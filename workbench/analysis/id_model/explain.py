@@ -1,11 +1,20 @@
-"""Why two axes are mapped, or why they are not."""
+"""Axes and their mappings in words: labels, why two axes are mapped or not, and self-mappings.
+
+People write a loop axis as "t1:0", and any axis by the name of its IterDomain, such as "i5".
+
+>>> f = wb.Fusion()
+>>> y = f.output(wb.exp(f.input("x", (8,)), name="y"))
+>>> why_mapped(f._state, find_axis(f._state, "x:0"), find_axis(f._state, "y:0"), Mode.EXACT)
+x:0 (i0) and y:0 (i1) are mapped in the exact graph.
+  x:0 (i0) and y:0 (i1): y = exp(…) reads one along the other.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import assert_never
 
 from workbench.analysis.dataflow import in_use
@@ -19,15 +28,18 @@ from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Transform
 
+_ADVICE = {
+    Mode.EXACT: "are exactly mapped, as when a tensor is added to its own transpose. Use two inputs instead",
+    Mode.LOOP: "would be one loop. Inline less deeply, or transform the tensors alike first",
+}
+
 
 def axis_label(state: State, axis: AxisId) -> str:
     """`t1:0 (i5)` for a loop axis, and `i3 of t1` for any other."""
     tensor, name = state[state.owners[axis]], state.axes[axis].name
-    return (
-        f"{tensor.name}:{tensor.loop.index(axis)} ({name})"
-        if axis in tensor.loop
-        else f"{name} of {tensor.name}"
-    )
+    if axis in tensor.loop:
+        return f"{tensor.name}:{tensor.loop.index(axis)} ({name})"
+    return f"{name} of {tensor.name}"
 
 
 def find_axis(state: State, spelling: object) -> AxisId:
@@ -68,16 +80,12 @@ class MappingExplanation:
 def why_mapped(state: State, a: AxisId, b: AxisId, mode: Mode) -> MappingExplanation:
     if a == b:
         return MappingExplanation(True, f"Both are {axis_label(state, a)}.", (), (a,))
-    pair, graph = _pair(state, a, b), f"the {_spoken(mode)} graph"
     chain = _chain(state, a, b, mode)
-    if chain is None:
-        return MappingExplanation(
-            False, f"{pair} are not mapped in {graph}.", _why_not(state, a, b, mode), (a, b)
-        )
+    summary = f"{_pair(state, a, b)} are {'' if chain else 'not '}mapped in the {_spoken(mode)} graph."
+    if not chain:
+        return MappingExplanation(False, summary, _why_not(state, a, b, mode), (a, b))
     axes = dict.fromkeys((a, *(axis for link in chain for axis in (link.a, link.b))))
-    return MappingExplanation(
-        True, f"{pair} are mapped in {graph}.", _reasons(state, chain, mode), tuple(axes)
-    )
+    return MappingExplanation(True, summary, _reasons(state, chain, mode), tuple(axes))
 
 
 def _chain(state: State, a: AxisId, b: AxisId, mode: Mode) -> list[Link] | None:
@@ -119,10 +127,8 @@ def _rule(state: State, link: Link) -> str:
     op = f"{tensor.name} = {tensor.op.name}(…)" if tensor.op else tensor.name
     if link.rule is Rule.INLINED:
         consumer = state[state.owners[link.b]]
-        position = shared_position(state, tensor, consumer)
-        return (
-            f"{tensor.name} is inlined into {consumer.name} at {position}, and they are permissively mapped"
-        )
+        at = shared_position(state, tensor, consumer)
+        return f"{tensor.name} is inlined into {consumer.name} at {at}, and they are permissively mapped"
     return {
         Rule.OP: f"{op} reads one along the other",
         Rule.SIBLING: f"their tensors are outputs of one op, {op}",
@@ -140,17 +146,13 @@ def _action(state: State, transform: Transform) -> str:
             return "a merge"
         case Resize(left=left, right=right):
             return f"a resize by {shown_extent(state, left)} and {shown_extent(state, right)}"
-        case _:
-            assert_never(transform)
+    assert_never(transform)
 
 
 def _why_not(state: State, a: AxisId, b: AxisId, mode: Mode) -> tuple[str, ...]:
     if mode is Mode.IEL:
-        failing = [m for m in (Mode.EXACT, Mode.LOOP) if not id_graph(state, m).mapped(a, b)]
-        return (
-            "It needs them mapped in both the exact and the loop graph.",
-            *_why_not(state, a, b, failing[0]),
-        )
+        failing = Mode.LOOP if id_graph(state, Mode.EXACT).mapped(a, b) else Mode.EXACT
+        return "It needs them mapped in both the exact and the loop graph.", *_why_not(state, a, b, failing)
     others = [_spoken(other) for other in Mode if id_graph(state, other).mapped(a, b)]
     elsewhere = [f"They are mapped in these graphs: {', '.join(others)}."] if others else []
     if mode is Mode.LOOP and (chain := id_graph(state, Mode.PERMISSIVE).chain(a, b)):
@@ -165,50 +167,41 @@ def _not_inlined(state: State, chain: list[Link]) -> str:
             producer, consumer = state[state.owners[ours]], state[state.owners[theirs]]
             if producer.id in consumer.producers and not loop.mapped(ours, theirs):
                 where = "is an input" if producer.is_input else f"is inlined at {producer.inline_position}"
-                return (
-                    f"{producer.name} {where}, so {consumer.name} does not share {axis_label(state, ours)}."
-                )
+                label = axis_label(state, ours)
+                return f"{producer.name} {where}, so {consumer.name} does not share {label}."
     return "Only inlining makes tensors share a loop, and no chain of inlined tensors joins these axes."
 
 
-def _differences(state: State, a: AxisId, b: AxisId, mode: Mode) -> list[str]:
+def _differences(state: State, a: AxisId, b: AxisId, mode: Mode) -> Iterator[str]:
     """Follow both axes back through like transforms, to where their histories part."""
     graph = id_graph(state, mode)
-    sentences: list[str] = []
     while True:
         first, second = (state[state.owners[axis]].definitions.get(axis) for axis in (a, b))
         if first is None or second is None or first.signature != second.signature:
             break
         if first.outputs.index(a) != second.outputs.index(b):
-            return [
-                *sentences,
-                f"One of {_pair(state, a, b)} is the outer half of a split, and one the inner.",
-            ]
+            yield f"One of {_pair(state, a, b)} is the outer half of a split, and one the inner."
+            return
         unmapped = [pair for pair in zip(first.inputs, second.inputs, strict=True) if not graph.mapped(*pair)]
         if not unmapped:
-            return [*sentences, "Mapping them would map two axes of one tensor, which this graph must not."]
-        sentences.append(
-            f"{_pair(state, a, b)} each come of {_action(state, first)}, but of unmapped inputs."
-        )
+            yield "Mapping them would map two axes of one tensor, which this graph must not."
+            return
+        yield f"{_pair(state, a, b)} each come of {_action(state, first)}, but of unmapped inputs."
         a, b = unmapped[0]
-    if first or second:
-        stories = (
-            f"{axis_label(state, axis)} {f'comes of {_action(state, made)}' if made else 'is a root axis'}"
-            for axis, made in ((a, first), (b, second))
-        )
-        return [*sentences, f"{', but '.join(stories)}."]
-    return [*sentences, _unrelated_roots(state, a, b)]
+    stories = (
+        f"{axis_label(state, axis)} {f'comes of {_action(state, made)}' if made else 'is a root axis'}"
+        for axis, made in ((a, first), (b, second))
+    )
+    yield f"{', but '.join(stories)}." if first or second else _unrelated_roots(state, a, b)
 
 
 def _unrelated_roots(state: State, a: AxisId, b: AxisId) -> str:
     for link in id_graph(state, Mode.PERMISSIVE).chain(a, b) or ():
         if link.rule in (Rule.RESOLVED, Rule.FORWARDED):
             return f"This graph does not map {_pair(state, link.a, link.b)}, where {_rule(state, link)}."
+    reason = f"No chain of ops that the outputs need ties {axis_label(state, a)} to {axis_label(state, b)}."
     is_alike = state.axes[a].extent == state.axes[b].extent
-    hint = " Equal extents alone never map two axes." if is_alike else ""
-    return (
-        f"No chain of ops that the outputs need ties {axis_label(state, a)} to {axis_label(state, b)}.{hint}"
-    )
+    return f"{reason} Equal extents alone never map two axes." if is_alike else reason
 
 
 def _pair(state: State, a: AxisId, b: AxisId) -> str:
@@ -219,29 +212,22 @@ def _spoken(mode: Mode) -> str:
     return "IEL" if mode is Mode.IEL else mode.replace("_", " ")
 
 
-_ADVICE = {
-    Mode.EXACT: "are exactly mapped, as when a tensor is added to its own transpose. Use two inputs instead",
-    Mode.LOOP: "would be one loop. Inline less deeply, or transform the tensors alike first",
-}
-
-
 @per_state
 def self_mappings(state: State) -> tuple[Diagnostic, ...]:
-    """What nvFuser refuses, in the exact graph and in the loop graph: at most one of each for a tensor."""
-    return tuple(found for mode in _ADVICE for found in _self_mappings_in(state, mode))
+    """Two axes of one tensor that the exact or the loop graph takes for the same.
+
+    Indexing cannot tell such axes apart, so nvFuser refuses them. Each graph reports one pair of a tensor.
+    """
+    found = []
+    for mode, tensor in product(_ADVICE, in_use(state)):
+        if pair := _mapped_pair(id_graph(state, mode), tensor, mode):
+            kind = Kind.LOOP_SELF_MAPPING if mode is Mode.LOOP else Kind.SELF_MAPPING
+            found.append(Diagnostic(kind, f"{_pair(state, *pair)} {_ADVICE[mode]}.", (tensor.id,), pair))
+    return tuple(found)
 
 
 def is_self_mapped(state: State, tensor: Tensor) -> bool:
     return _mapped_pair(id_graph(state, Mode.EXACT), tensor, Mode.EXACT) is not None
-
-
-def _self_mappings_in(state: State, mode: Mode) -> Iterator[Diagnostic]:
-    graph = id_graph(state, mode)
-    for tensor in in_use(state):
-        if pair := _mapped_pair(graph, tensor, mode):
-            a, b = (axis_label(state, axis) for axis in pair)
-            kind = Kind.LOOP_SELF_MAPPING if mode is Mode.LOOP else Kind.SELF_MAPPING
-            yield Diagnostic(kind, f"{a} and {b} {_ADVICE[mode]}.", (tensor.id,), pair)
 
 
 def _mapped_pair(graph: IdGraph, tensor: Tensor, mode: Mode) -> tuple[AxisId, AxisId] | None:

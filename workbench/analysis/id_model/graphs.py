@@ -1,4 +1,14 @@
-"""nvFuser's ID graphs: the ways to sort a fusion's axes into sets that stand for the same thing."""
+"""nvFuser's ID graphs: the ways to sort a fusion's axes into sets that stand for the same thing.
+
+A broadcast is mapped to the axis that resolves it in the broadcast graph, but not in the exact one:
+
+>>> f = wb.Fusion()
+>>> wide = wb.broadcast(f.input("x", (7,)), [True, False], name="wide")
+>>> out = f.output(wb.add(wide, f.input("y", (5, 7)), name="out"))
+>>> a, b = (f._state.named(name).loop[0] for name in ("wide", "out"))
+>>> id_graph(f._state, Mode.EXACT).mapped(a, b), id_graph(f._state, Mode.BROADCAST).mapped(a, b)
+(False, True)
+"""
 
 from __future__ import annotations
 
@@ -73,7 +83,7 @@ class IdGraph:
 
 
 def id_graph(state: State, mode: Mode | str) -> IdGraph:
-    """Dead tensors get groups too, but never join two groups of live axes."""
+    """The graph of one mode. Dead tensors get groups too, but never join two groups of live axes."""
     return _id_graph(state, mode if isinstance(mode, Mode) else parse_mode(mode))
 
 

@@ -1,4 +1,14 @@
-"""The rules by which each mode maps axes, before congruence spreads them."""
+"""What one op says about the axes of a producer and a consumer, and the links that each mode makes of it.
+
+The pairs are those of nvFuser's `PairwiseLogicalDomainMap`. An axis read at a computed index has none:
+
+>>> f = wb.Fusion()
+>>> x = f.input("x", (4, 6))
+>>> y = f.output(wb.compute((4, 5), lambda i, j: x[i, j + 1]))
+>>> producer, consumer = f._state
+>>> axis_pairs(producer, consumer) == [(producer.logical[0], consumer.root[0])]
+True
+"""
 
 from __future__ import annotations
 
@@ -12,12 +22,13 @@ from workbench.analysis.id_model.congruence import Edge, Link, Rule, grouped, us
 from workbench.analysis.segments import parts_between_cuts
 from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
 from workbench.ir.domain import AxisId
-from workbench.ir.op import Load, Mapped, OpKind
+from workbench.ir.op import Mapped, OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Transform
 
 AxisPair = tuple[AxisId, AxisId]
+Grouping = Callable[[AxisId], AxisId]
 
 
 class Forwarded(NamedTuple):
@@ -28,24 +39,20 @@ class Forwarded(NamedTuple):
     merged: AxisId
 
 
-def load_pairs(load: Load, producer: Tensor, consumer: Tensor) -> list[AxisPair]:
-    """The (producer's logical axis, consumer's root axis) pairs that one load ties together."""
-    return [
-        (axis, consumer.root[index.axis])
-        for axis, index in zip(producer.visible, load.indices, strict=True)
-        if isinstance(index, Mapped)
-    ]
-
-
 def axis_pairs(producer: Tensor, consumer: Tensor) -> list[AxisPair]:
-    """The pairs on which all of the consumer's loads of the producer agree.
+    """The (producer's logical axis, consumer's root axis) pairs on which all the loads of the producer agree.
 
     A broadcast is paired with the axis that resolves it. An axis read at a computed index, or in two ways
     as in `x[i, j] + x[j, i]`, is paired with nothing.
     """
-    loads = consumer.op.loads if consumer.op else ()
-    first, *others = [load_pairs(x, producer, consumer) for x in loads if x.tensor == producer.id] or [[]]
-    return [pair for pair in first if all(pair in other for other in others)] if others else first
+    reads = [load.indices for load in consumer.op.loads if load.tensor == producer.id] if consumer.op else []
+    if not reads:
+        return []
+    return [
+        (axis, consumer.root[index.axis])
+        for axis, index, *others in zip(producer.visible, *reads, strict=True)
+        if isinstance(index, Mapped) and all(other == index for other in others)
+    ]
 
 
 def absent_axes(producer: Tensor, consumer: Tensor) -> tuple[Tensor, set[AxisId]]:
@@ -72,9 +79,6 @@ def forwarded_merges(producer: Tensor, consumer: Tensor) -> list[Forwarded]:
     return found
 
 
-Grouping = Callable[[AxisId], AxisId]
-
-
 def _reads(state: State, consumers: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
     """Each kernel has graphs of its own, as each segment has in nvFuser.
 
@@ -93,6 +97,7 @@ def _first_sibling(state: State, tensor: Tensor) -> Tensor | None:
 
 
 def exact_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
+    """Axes that have the same index and extent: across an op, between siblings, and between twins."""
     axes, used = state.axes, _places(state)
     for tensor in tensors:
         for axis in tensor.axes.values():
@@ -108,6 +113,7 @@ def exact_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
 
 
 def broadcast_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
+    """Each broadcast with the axis that an op stretches it to."""
     axes = state.axes
     for producer, consumer in _reads(state, tensors):
         for a, b in axis_pairs(producer, consumer):
@@ -116,6 +122,7 @@ def broadcast_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
 
 
 def forwarding_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
+    """The three axes of each merge with a broadcast that only one side of an op has."""
     for producer, consumer in _reads(state, tensors):
         merges = forwarded_merges(producer, consumer)
         yield from (Link(merge.kept, merge.merged, Rule.FORWARDED, consumer.id) for merge in merges)
@@ -123,27 +130,26 @@ def forwarding_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
 
 
 def trivial_links(state: State, edges: Iterable[Edge]) -> Iterator[Link]:
+    """The two ends of each split or merge that changes no index, such as a split by 1."""
     for edge in edges:
         for a, b in _unchanged(state, edge.transform):
             yield Link(a, b, Rule.TRIVIAL, None, (edge.transform,))
 
 
-def _unchanged(state: State, transform: Transform) -> list[tuple[AxisId, AxisId]]:
+def _unchanged(state: State, transform: Transform) -> list[AxisPair]:
     """The (input, output) pairs of a transform that always have the same index."""
     axes = state.axes
     match transform:
         case Merge(outer, inner, merged):
-            sides = (outer, inner), (inner, outer)
-            return [(side, merged) for side, other in sides if axes[other].extent == ONE]
-        case Split(source, outer, inner, factor, factor_is_inner):
-            if factor == ONE:
-                return [(source, outer if factor_is_inner else inner)]
-            halves = () if axes[source].extent in (ZERO, ONE) else (outer, inner)
+            return [(a, merged) for a, b in ((outer, inner), (inner, outer)) if axes[b].extent == ONE]
+        case Split(source, outer, inner, factor) if factor == ONE:
+            return [(source, outer if transform.factor_is_inner else inner)]
+        case Split(source):
+            halves = () if axes[source].extent in (ZERO, ONE) else transform.outputs
             return [(source, half) for half in halves if axes[half].extent == axes[source].extent]
         case Resize():
             return []
-        case _:
-            assert_never(transform)
+    assert_never(transform)
 
 
 def divisible_links(state: State, edges: Iterable[Edge], group: Grouping) -> Iterator[Link]:
@@ -171,13 +177,8 @@ def _divides(factor: Expr, extent: Expr) -> bool:
     divisor, whole = as_int(factor), as_int(extent)
     if divisor and whole is not None:
         return whole % divisor == 0
-    if (
-        isinstance(extent, Call)
-        and extent.function == "mul"
-        and any(_divides(factor, x) for x in extent.args)
-    ):
-        return True
-    return factor in (ONE, extent)
+    parts = extent.args if isinstance(extent, Call) and extent.function == "mul" else ()
+    return factor in (ONE, extent) or any(_divides(factor, part) for part in parts)
 
 
 @per_state
@@ -215,7 +216,6 @@ def loop_links(state: State, tensors: Iterable[Tensor], permissive: Grouping) ->
             for a in with_ancestors(producer, shared) if shared else ():
                 inlined[a] += [Link(a, b, Rule.INLINED, producer.id) for b in by_group[permissive(a)]]
         if first := _first_sibling(state, tensor):
-            siblings += [
-                Link(a, b, Rule.SIBLING, tensor.id) for a in first.axes for b in by_group[permissive(a)]
-            ]
+            for a in first.axes:
+                siblings += [Link(a, b, Rule.SIBLING, tensor.id) for b in by_group[permissive(a)]]
     return [link for links in inlined.values() for link in links] + siblings

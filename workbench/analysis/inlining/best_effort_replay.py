@@ -1,4 +1,14 @@
-"""How far the loops of a producer and a consumer already agree: nvFuser's best-effort replay."""
+"""How far the loops of a producer and a consumer already agree: nvFuser's `BestEffortReplay`.
+
+Here the outer loop matches, and the next does not, since the two are split by different factors:
+
+>>> f = wb.Fusion()
+>>> t = wb.exp(f.input("x", (4, 12)))
+>>> y = f.output(wb.neg(t))
+>>> _ = t.split(1, 4), y.split(1, 3)
+>>> pairing(f._state, TensorId(1), TensorId(2)).consumer_positions()
+[0, 1]
+"""
 
 from __future__ import annotations
 
@@ -55,9 +65,8 @@ class Side:
         return chain
 
     def forward(self, axis: AxisId) -> AxisId:
-        while axis in self.skipped:
-            axis = self.skipped[axis].merged
-        return axis
+        """What the axis has become after all the skipped merges."""
+        return self.merges_after(axis)[-1].merged if axis in self.skipped else axis
 
 
 class Match:
@@ -214,6 +223,7 @@ class Pairing:
 
 @per_state
 def pairing(state: State, producer: TensorId, consumer: TensorId) -> Pairing:
+    """The comparison of the loops of a producer with those of one of its consumers."""
     ours, theirs = state[producer], state[consumer]
     if not (has_borrowed_loops(ours) or has_borrowed_loops(theirs)):
         return Pairing(ours, theirs)
@@ -236,7 +246,10 @@ def max_producer_position(state: State, tensor: Tensor) -> int:
 
 
 def loop_likeness(state: State) -> Callable[[AxisId], int]:
-    """The group of an axis. Unlike the permissive graph, it pairs the two sides of a pad or slice."""
+    """Gives the same number for loops that stand for one another when a parallel type is copied.
+
+    Unlike the permissive graph, it pairs the two sides of a pad or a slice.
+    """
     sets = UnionFind(state.axes)
     for pair in (*_alike(state), *_alike_views(state)):
         sets.union(*pair)
@@ -254,9 +267,7 @@ def _alike(state: State) -> Iterator[tuple[AxisId, AxisId]]:
             yield from pair.partners().items()
         for sibling in tensor.siblings:
             theirs = {recipe: axis for axis, recipe in recipes(state[sibling]).items()}
-            yield from (
-                (axis, theirs[recipe]) for axis, recipe in recipes(tensor).items() if recipe in theirs
-            )
+            yield from ((x, theirs[recipe]) for x, recipe in recipes(tensor).items() if recipe in theirs)
 
 
 def _alike_views(state: State) -> Iterator[tuple[AxisId, AxisId]]:

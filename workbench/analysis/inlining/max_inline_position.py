@@ -1,4 +1,14 @@
-"""What keeps a tensor from being inlined deeper."""
+"""How deeply a tensor can be inlined, what stops it there, and whether the resulting loop nest is sound.
+
+`Limits` is nvFuser's `MaxPosCalculator`, with a reason kept for each limit.
+
+>>> f = wb.Fusion()
+>>> total = wb.sum(f.input("x", (4, 6)), [1], name="total")
+>>> y = f.output(wb.neg(total))
+>>> stop = Limits(f._state).stop(f._state.named("total"))
+>>> stop.position, describe_stop(f._state, stop)
+(1, 'axis 1 (r3) of total is a reduction, which must finish before anything reads the result')
+"""
 
 from __future__ import annotations
 
@@ -46,9 +56,6 @@ class Rule(StrEnum):
     MISMATCH = "mismatch"
 
 
-_PRECEDENCE = {rule: place for place, rule in enumerate(Rule)}
-
-
 @dataclass(frozen=True, slots=True)
 class Stop:
     """Loop `position` of `tensor` cannot be shared. `cause` is the reduction that makes a tensor persist."""
@@ -71,8 +78,8 @@ class Limits:
     uninlinable: frozenset[AxisId] = frozenset()
 
     def deepest(self, tensor: Tensor) -> int:
-        stop = self.stop(tensor)
-        return stop.position if stop else len(tensor.loop)
+        """The greatest inline position that the tensor may have."""
+        return stop.position if (stop := self.stop(tensor)) else len(tensor.loop)
 
     def stop(self, tensor: Tensor) -> Stop | None:
         """The outermost obstacle to the tensor or a sibling, or None if all its loops can be shared."""
@@ -80,7 +87,7 @@ class Limits:
 
     def stops(self, tensor: Tensor) -> list[Stop]:
         stops = [stop for id_ in (tensor.id, *tensor.siblings) for stop in self._stops(self.state[id_])]
-        return sorted(stops, key=lambda stop: (stop.position, _PRECEDENCE[stop.rule]))
+        return sorted(stops, key=lambda stop: (stop.position, list(Rule).index(stop.rule)))
 
     def _stops(self, tensor: Tensor) -> Iterator[Stop]:
         if tensor.is_cut and tensor.loop:
@@ -207,6 +214,8 @@ _Path = tuple[int, ...]  # loop groups, outermost first
 
 
 class Fault(NamedTuple):
+    """A way in which the loop nest is wrong. Callers compare the faults before and after a change."""
+
     kind: str
     tensors: tuple[TensorId, ...] = ()
 
@@ -220,13 +229,13 @@ def nest_faults(state: State) -> frozenset[Fault]:
 
 
 class _Nest:
-    """A tensor stands in every loop round its innermost one, whether or not it has an axis for each."""
+    """A tensor stands in every loop around its innermost one, whether or not it has an axis for each."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.group = id_graph(state, Mode.LOOP).group
-        self.round_loop: dict[int, _Path] = {}
-        self.round_tensor: dict[TensorId, _Path] = {}
+        self.loops_around: dict[int, _Path] = {}
+        self.nests: dict[TensorId, _Path] = {}
         self.faults: list[Fault] = []
         for tensor in reversed(in_use(state)):
             if not tensor.is_input:
@@ -241,20 +250,20 @@ class _Nest:
             runs_as, loop = promotion.axes[promotion.promoted(axis)], self.group(axis)
             if runs_as.is_broadcast and runs_as.extent == ONE:
                 continue
-            outside = self.round_loop.setdefault(loop, path)
+            outside = self.loops_around.setdefault(loop, path)
             if loop in path or outside[: len(path)] != path:
                 self.faults.append(Fault("nested-twice", (tensor.id,)))
             elif position >= shared and outside != path:
                 self.faults.append(Fault("dragged-in", (tensor.id,)))
             path = (*outside, loop)
-        self.round_tensor[tensor.id] = path
+        self.nests[tensor.id] = path
 
     def order_faults(self) -> Iterator[Fault]:
         # A node is a loop, or a tensor's own statement, which gets a negative number.
         needs: dict[int, set[int]] = defaultdict(set)
-        for consumer, path in self.round_tensor.items():
-            for producer in filter(self.round_tensor.__contains__, self.state[consumer].producers):
-                ours, theirs = (*self.round_tensor[producer], ~producer), (*path, ~consumer)
+        for consumer, path in self.nests.items():
+            for producer in filter(self.nests.__contains__, self.state[consumer].producers):
+                ours, theirs = (*self.nests[producer], ~producer), (*path, ~consumer)
                 depth = next(k for k, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
                 needs[theirs[depth]].add(ours[depth])
                 if self._is_read_early(self.state[producer], consumer, path[:depth]):

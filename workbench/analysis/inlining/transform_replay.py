@@ -1,4 +1,18 @@
-"""The loop domain that makes one tensor's outer loops like a neighbour's."""
+"""Transform propagation: the route from a reference to each tensor, and the replay of loops at each hop.
+
+The route is nvFuser's `MaxLogicalDomainInfoSpanningTree`, which loses as few of the reference's axes as it
+can. A replay is its `TransformReplay`, which makes a tensor's outer loops like those of a neighbour.
+
+>>> f = wb.Fusion()
+>>> y = f.output(wb.exp(f.input("x", (4, 12))))
+>>> _ = y.split(1, 4)
+>>> producer, consumer = f._state
+>>> [(hop.source, hop.target, hop.toward.value) for hop in spanning_tree(f._state, consumer)]
+[(1, 0, 'producer')]
+>>> replay = replay_producer(Pairing(producer, consumer), 3, f._state.next_axis)
+>>> [type(transform).__name__ for transform in replay.transforms], len(replay.loop)
+(['Split'], 3)
+"""
 
 from __future__ import annotations
 
@@ -69,26 +83,23 @@ def spanning_tree(
         used = ancestry(reference, reference.loop[:position])
         axes = [axis for axis in reference.logical if axis in used]
     known = {reference.id: _Knowledge([_Trace(frozenset([axis])) for axis in axes], position is not None)}
-    elsewhere = beyond_cuts(state, reference.id)
-    reached, tensor, ticket = {reference.id}, reference, count()
+    closed, tensor, ticket = {reference.id, *beyond_cuts(state, reference.id)}, reference, count()
     queue: list[tuple[int, int, int, Hop]] = []
     while True:
         for hop in _hops(state, tensor) if known[tensor.id].traces else ():
-            if hop.target in reached or hop.target in elsewhere:
-                continue
-            if not (hop.toward is Toward.SIBLING or allows(hop)):
+            if hop.target in closed or not (hop.toward is Toward.SIBLING or allows(hop)):
                 continue
             carried = _carry(known[tensor.id], tensor, state[hop.target], hop.toward, over_resizes)
             if hop.target not in known or known[hop.target].worth < carried.worth:
                 known[hop.target] = carried
                 # Of equally good hops, the latest goes first.
                 heapq.heappush(queue, (-carried.worth[0], -carried.worth[1], -next(ticket), hop))
-        while queue and queue[0][-1].target in reached:
+        while queue and queue[0][-1].target in closed:
             heapq.heappop(queue)
         if not queue:
             return
         yield (best := heapq.heappop(queue)[-1])
-        reached.add(best.target)
+        closed.add(best.target)
         tensor = state[best.target]
 
 

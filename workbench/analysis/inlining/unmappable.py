@@ -2,6 +2,15 @@
 
 Going from the outputs to the inputs, each axis joins the loop of its consumers' axes, unless that would put
 a reduction in one loop with a user of its result. A broadcast joins once for each axis that resolves it.
+This is nvFuser's `ComputeAtLogicalDomainMap`.
+
+In a normalisation, a row is needed both before and after its sum:
+
+>>> f = wb.Fusion()
+>>> t = wb.exp(f.input("x", (4, 6)), name="t")
+>>> y = f.output(t / wb.sum(t, [1], keep_dim=True))
+>>> [axis in unmappable_axes(f._state) for axis in f._state.named("t").logical]
+[False, True]
 """
 
 from __future__ import annotations
@@ -15,6 +24,7 @@ from typing import NamedTuple
 from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.analysis.inlining.best_effort_replay import ancestry
+from workbench.analysis.union_find import UnionFind
 from workbench.ir.domain import AxisId
 from workbench.ir.op import TensorId
 from workbench.ir.state import State, per_state
@@ -33,9 +43,8 @@ class Unmappable(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _Loop:
-    """Roles that share a loop. The integers are sets of bits: a bit per reduction, or per refused join."""
+    """What is known of one set of roles. Each integer has a bit per reduction, or per refused join."""
 
-    roles: list[_Role]
     broadcasts: list[AxisId] = field(default_factory=list)  # those that feed or follow a reduction
     feeds: int = 0
     follows: int = 0
@@ -60,7 +69,8 @@ class _Loops:
     def __init__(self, state: State) -> None:
         self.axes = state.axes
         self.resolved: dict[AxisId, dict[AxisId, None]] = {}
-        self.loops: dict[_Role, _Loop] = {}
+        self.sets = UnionFind[_Role]()
+        self.loops: dict[_Role, _Loop] = {}  # by the root of each set
         self.wanted: dict[_Role, dict[_Role, None]] = defaultdict(dict)
         self.feeds: dict[AxisId, int] = defaultdict(int)
         self.follows: dict[AxisId, int] = defaultdict(int)
@@ -107,14 +117,14 @@ class _Loops:
         return [(axis, resolver) for resolver in self.resolved.get(axis, (axis,))]
 
     def _loop(self, role: _Role) -> _Loop:
-        if role not in self.loops:
-            axis = role[0]
-            loop = self.loops[role] = _Loop([role])
+        if role not in self.sets.root:
+            self.sets.add([role])
+            axis, loop = role[0], self.loops.setdefault(role, _Loop())
             if not self.axes[axis].is_broadcast:
                 loop.feeds, loop.follows = self.feeds[axis], self.follows[axis]
             elif self.feeds[axis] or self.follows[axis]:
                 loop.broadcasts.append(axis)
-        return self.loops[role]
+        return self.loops[self.sets.root[role]]
 
     def _want(self, axis: AxisId, consumer: AxisId) -> None:
         for role in self._roles(consumer):
@@ -129,7 +139,7 @@ class _Loops:
             reduction = self._obstacle(consumers) if len(consumers) > 1 else None
             for other in consumers:
                 if reduction is None:
-                    self._join(self._loop(role), self._loop(other))
+                    self._join(role, other)
                 else:
                     self._loop(role).refused_producers |= (bit := 1 << len(self.refusals))
                     self._loop(other).refused_consumers |= bit
@@ -165,17 +175,14 @@ class _Loops:
                     feeds, follows = feeds | self.feeds[other], follows | self.follows[other]
         return feeds, follows
 
-    def _join(self, a: _Loop, b: _Loop) -> None:
-        if a is b:
-            return
-        small, large = (a, b) if len(a.roles) < len(b.roles) else (b, a)
-        self.loops.update(dict.fromkeys(small.roles, large))
-        large.roles += small.roles
-        large.broadcasts += small.broadcasts
-        large.feeds |= small.feeds
-        large.follows |= small.follows
-        large.refused_producers |= small.refused_producers
-        large.refused_consumers |= small.refused_consumers
+    def _join(self, a: _Role, b: _Role) -> None:
+        if self._loop(a) is not self._loop(b) and (roots := self.sets.union(a, b)):
+            kept, gone = self.loops[roots[0]], self.loops.pop(roots[1])
+            kept.broadcasts += gone.broadcasts
+            kept.feeds |= gone.feeds
+            kept.follows |= gone.follows
+            kept.refused_producers |= gone.refused_producers
+            kept.refused_consumers |= gone.refused_consumers
 
     def _loops_of(self, axis: AxisId) -> tuple[set[_Loop], set[_Loop]]:
         """The loops in which the axis runs as a real one, and all its loops."""

@@ -1,4 +1,12 @@
-"""Which parts of the fusion's real axes an exact group runs over. A loop must cover all of its members."""
+"""Which parts of the fusion's real axes an exact group runs over. A loop must cover all of its members.
+
+A merge covers each of its inputs, and neither input covers the merge:
+
+>>> from workbench.ir.transforms import Merge
+>>> coverage = Coverage([Edge(0, (0, 1), (2,), Merge(0, 1, 2))], sources=[0, 1], broadcasts=[])
+>>> coverage.first_to_cover([0, 1, 2], groups=[0, 1])
+2
+"""
 
 from __future__ import annotations
 
@@ -29,10 +37,7 @@ def source_groups(edges: Collection[Edge], origins: Sequence[AxisId]) -> list[Ax
     uses, defined = uses_of(edges), {group for edge in edges for group in edge.outputs}
     reached: set[AxisId] = set()
     sources = []
-    for origin in [
-        *(x for x in origins if x not in defined),
-        *(x for x in reversed(origins) if x in defined),
-    ]:
+    for origin in [x for x in origins if x not in defined] + [x for x in reversed(origins) if x in defined]:
         if origin in reached:
             continue
         sources.append(origin)
@@ -40,9 +45,8 @@ def source_groups(edges: Collection[Edge], origins: Sequence[AxisId]) -> list[Ax
         while pending:
             if (group := pending.pop()) not in reached:
                 reached.add(group)
-                pending += [
-                    x for use in uses.get(group, ()) if reached.issuperset(use.inputs) for x in use.outputs
-                ]
+                ready = (use for use in uses.get(group, ()) if reached.issuperset(use.inputs))
+                pending += (output for use in ready for output in use.outputs)
     return sources
 
 
@@ -99,11 +103,8 @@ class Coverage:
         if part.halved is None:
             return False
         before = self._parts_of(part.halved)
-        if (
-            whole.halved is not None
-            and whole.is_inner == part.is_inner
-            and (yield from self._all_covered(self._parts_of(whole.halved), before))
-        ):
+        same_half = whole.halved if whole.is_inner == part.is_inner else None
+        if same_half is not None and (yield from self._all_covered(self._parts_of(same_half), before)):
             return True
         return (yield from self._all_covered([whole], before))
 

@@ -1,9 +1,18 @@
-"""Why a loop is promoted, and what it costs where it need not be."""
+"""Why a loop is promoted, and what it costs where it need not be.
+
+>>> f = wb.Fusion()
+>>> wide = wb.broadcast(f.input("x", (7,)), [True, False], name="wide")
+>>> out = f.output(wb.add(wide, f.input("y", (5, 7)), name="out"))
+>>> _ = wide.merge(0), out.merge(0), wide.inline_at(1)
+>>> [axis] = f._state.named("wide").loop
+>>> print(why_promoted(f._state, axis))
+wide:0 (i7), of extent 7, runs as out:0 (i8), of extent 35. Step 2 finds that, because b1 of wide is
+resolved to i5 of out.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
@@ -12,7 +21,7 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import with_ancestors
 from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
 from workbench.analysis.sizes import shown_extent
-from workbench.arith.evaluate import fold
+from workbench.arith.evaluate import fold_all
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.domain import AxisId, AxisKind
 from workbench.ir.state import State, per_state
@@ -64,6 +73,7 @@ def promotion_causes(state: State, axis: AxisId) -> list[Cause]:
 
 
 def because(state: State, axis: AxisId) -> str:
+    """The broadcasts that make this axis's loop run as another axis, as a clause."""
     return "; ".join(
         f"{axis_label(state, broadcast)} is "
         + ("merged into the loop" if resolver is None else f"resolved to {axis_label(state, resolver)}")
@@ -95,9 +105,8 @@ def needless_promotions(state: State) -> list[Diagnostic]:
     ours, least = loop_promotion(state), loop_promotion(state, "minimal")
     found = []
     for tensor in in_use(state):
-        stored = [
-            x for x in tensor.loop[tensor.inline_position :] if tensor.axes[x].kind is AxisKind.ITERATION
-        ]
+        own = tensor.loop[tensor.inline_position :]
+        stored = [axis for axis in own if tensor.axes[axis].kind is AxisKind.ITERATION]
         needless = tuple(x for x in stored if _extent(state, ours, [x]) != _extent(state, least, [x]))
         if not needless:
             continue
@@ -114,4 +123,4 @@ def needless_promotions(state: State) -> list[Diagnostic]:
 
 def _extent(state: State, promotion: Promotion, axes: Iterable[AxisId]) -> int | str:
     extents = [promotion.axes[promotion.promoted(axis)].extent for axis in axes]
-    return shown_extent(state, reduce(lambda a, b: fold("mul", a, b), extents))
+    return shown_extent(state, fold_all("mul", extents))

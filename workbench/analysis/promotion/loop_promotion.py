@@ -1,4 +1,17 @@
-"""Loop promotion: which axis each loop really runs as, once broadcasts share it with real axes."""
+"""Loop promotion: which axis each loop really runs as, once broadcasts share it with real axes.
+
+The "classic" policy is nvFuser's. The "minimal" one leaves out the broadcasts that need no promotion.
+Here a loop of 1 * 7 is inlined into one of 5 * 7, so it must run 35 times:
+
+>>> f = wb.Fusion()
+>>> wide = wb.broadcast(f.input("x", (7,)), [True, False], name="wide")
+>>> out = f.output(wb.add(wide, f.input("y", (5, 7)), name="out"))
+>>> _ = wide.merge(0), out.merge(0), wide.inline_at(1)
+>>> [axis] = f._state.named("wide").loop
+>>> promotion = loop_promotion(f._state)
+>>> promotion.axes[axis].extent.value, promotion.axes[promotion.promoted(axis)].extent.value
+(7, 35)
+"""
 
 from __future__ import annotations
 
@@ -73,7 +86,7 @@ class Promotion:
 
 
 def loop_promotion(state: State, policy: str | None = None) -> Promotion:
-    """By default under the state's own policy."""
+    """The promotion of each loop under a policy, which is the state's own by default."""
     return _promotion(state, policy or state.promotion)
 
 
@@ -107,9 +120,7 @@ def _computed_loops(promoter: Promoter) -> dict[AxisId, AxisId]:
 def _plain_targets(promoter: Promoter) -> Targets | None:
     """nvFuser's shortcut: if no loop mixes two real exact groups, each runs as its one real axis."""
     axes, exact = promoter.state.axes, promoter.exact
-    real = {
-        group: [x for x in promoter.members[group] if not axes[x].is_broadcast] for group in promoter.mixed
-    }
+    real = {g: [x for x in promoter.members[g] if not axes[x].is_broadcast] for g in promoter.mixed}
     loops = promoter.mixed.intersection(_computed_loops(promoter))
     if any(len({exact[axis] for axis in real[group]}) != 1 for group in loops):
         return None
@@ -119,28 +130,20 @@ def _plain_targets(promoter: Promoter) -> Targets | None:
 def _without_idle_promotions(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Targets:
     """A loop of one broadcast alone has nothing to run over, whatever propagation made of it."""
     axes = promoter.replayed.axes
-
-    def is_idle(group: AxisId) -> bool:
-        return (
-            group not in promoter.mixed
-            and axes[promoter.members[group][0]].is_broadcast
-            and not axes[targets[group]].is_broadcast
-        )
-
-    return {group: promoter.members[group][0] if is_idle(group) else targets[group] for group in targets}
+    plain = {group: promoter.members[group][0] for group in targets if group not in promoter.mixed}
+    idle = {g: x for g, x in plain.items() if axes[x].is_broadcast and not axes[targets[g]].is_broadcast}
+    return {**targets, **idle}
 
 
 def _problems(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Iterator[Diagnostic]:
     state = promoter.state
     for broadcast, resolvers in promoter.ambiguous.items():
-        names = " and ".join(axis_label(state, axis) for axis in resolvers)
+        names, owner = " and ".join(axis_label(state, axis) for axis in resolvers), state.owners[broadcast]
         message = (
             f"The broadcast {axis_label(state, broadcast)} is resolved to both {names} inside one loop. "
-            f"Inline {state[state.owners[broadcast]].name} less deeply."
+            f"Inline {state[owner].name} less deeply."
         )
-        yield Diagnostic(
-            Kind.AMBIGUOUS_PROMOTION, message, (state.owners[broadcast],), (broadcast, *resolvers)
-        )
+        yield Diagnostic(Kind.AMBIGUOUS_PROMOTION, message, (owner,), (broadcast, *resolvers))
     for group, axis in _computed_loops(promoter).items():
         if group not in targets:
             message = (
@@ -148,9 +151,8 @@ def _problems(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Iterator[
                 "promotion for it. Inline less deeply, or transform the tensors of that loop alike."
             )
             members = tuple(promoter.members[group])
-            yield Diagnostic(
-                Kind.NO_PROMOTION, message, tuple(dict.fromkeys(state.owners[x] for x in members)), members
-            )
+            owners = tuple(dict.fromkeys(state.owners[x] for x in members))
+            yield Diagnostic(Kind.NO_PROMOTION, message, owners, members)
 
 
 def private_broadcasts(state: State) -> set[AxisId]:
@@ -165,7 +167,7 @@ def private_broadcasts(state: State) -> set[AxisId]:
             else:
                 real = (root for root in roots if not tensor.axes[root].is_broadcast)
                 runs_over[loop.group(axis)].update(map(resolved.group, real))
-    aligned = _feeding_lanes(state)
+    aligned = _behind_parallel_loops(state)
     return {
         axis
         for axis, groups in stands_for.items()
@@ -182,11 +184,11 @@ def _roots(tensor: Tensor) -> dict[AxisId, set[AxisId]]:
     return found
 
 
-def _feeding_lanes(state: State) -> set[int]:
+def _behind_parallel_loops(state: State) -> set[int]:
     """The exact groups behind parallel and vectorised loops. Promotion aligns those with the consumer's."""
     loop, exact = id_graph(state, Mode.LOOP), id_graph(state, Mode.EXACT)
     computed = [tensor for tensor in in_use(state) if not tensor.is_input]
-    lanes = {
+    parallel = {
         loop.group(axis.id)
         for tensor in computed
         for axis in tensor.domain(tensor.loop)
@@ -195,5 +197,5 @@ def _feeding_lanes(state: State) -> set[int]:
     return {
         exact.group(axis)
         for tensor in computed
-        for axis in with_ancestors(tensor, (x for x in tensor.loop if loop.group(x) in lanes))
+        for axis in with_ancestors(tensor, (x for x in tensor.loop if loop.group(x) in parallel))
     }

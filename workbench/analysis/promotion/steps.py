@@ -1,4 +1,13 @@
-"""The five steps of loop promotion. Each gives a map from IEL groups or loop groups to an axis."""
+"""The five steps of nvFuser's loop promotion. Each gives a map from IEL groups or loop groups to an axis.
+
+>>> f = wb.Fusion()
+>>> wide = wb.broadcast(f.input("x", (7,)), [True, False], name="wide")
+>>> out = f.output(wb.add(wide, f.input("y", (5, 7)), name="out"))
+>>> _ = wide.merge(0), out.merge(0), wide.inline_at(1)
+>>> resolved = Promoter(f._state, exempt=()).resolve_roots()
+>>> [(f._state.axes[group].name, f._state.axes[axis].name) for group, axis in resolved.items()]
+[('b1', 'i5')]
+"""
 
 from __future__ import annotations
 
@@ -29,10 +38,8 @@ class Promoter:
         self.replayed = ReplayedAxes(state)
         self.exact = self.replayed.exact
         alive = {axis for tensor in self.live.tensors for axis in tensor.axes}
-        everyone = {
-            group: [x for x in self.loop.members(group) if x in alive] for group in self.loop.groups()
-        }
-        self.members = {group: axes for group, axes in everyone.items() if axes}
+        members = {g: [x for x in self.loop.members(g) if x in alive] for g in self.loop.groups()}
+        self.members = {group: axes for group, axes in members.items() if axes}
         # Only a loop group with several exact groups has anything to decide.
         self.mixed = {group for group, axes in self.members.items() if len({self.exact[x] for x in axes}) > 1}
         self.ambiguous: dict[AxisId, list[AxisId]] = {}
@@ -167,9 +174,7 @@ class ReplayedAxes:
         self.edges = list(live.edges)
         graph = id_graph(state, Mode.EXACT)
         self.exact = {axis: graph.group(axis) for axis in state.axes}
-        self.exact_edges: dict[tuple[int, Nodes], Edge] = {
-            (edge.action, edge.inputs): edge for edge in grouped(live.edges, graph.group)
-        }
+        self.exact_edges = {(edge.action, edge.inputs): edge for edge in grouped(live.edges, graph.group)}
 
     def replay(self, like: Edge, inputs: Nodes) -> tuple[AxisId, ...]:
         outputs = self._editor.replay(like.transform, inputs)
@@ -177,10 +182,8 @@ class ReplayedAxes:
             self._editor.update(outputs[0], kind=AxisKind.ITERATION)
         transform = self._editor.transforms[-1]
         self.definitions.update(dict.fromkeys(outputs, transform))
-        self.edges.append(Edge(like.action, inputs, outputs, transform))
+        self.edges.append(edge := Edge(like.action, inputs, outputs, transform))
         groups = tuple(self.exact[axis] for axis in inputs)
-        twin = self.exact_edges.setdefault(
-            (like.action, groups), Edge(like.action, groups, outputs, transform)
-        )
+        twin = self.exact_edges.setdefault((like.action, groups), edge._replace(inputs=groups))
         self.exact.update(zip(outputs, twin.outputs, strict=True))
         return outputs
