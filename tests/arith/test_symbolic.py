@@ -133,3 +133,14 @@ def test_a_symbolic_split_and_merge_cancel():
 def test_equal_calls_are_one_object():
     assert pickle.loads(pickle.dumps(M * N + 1)) is M * N + 1
     assert const(0.0) + 1 is not const(-0.0) + 1
+
+
+def test_the_indices_of_symbolic_splits_and_merges_are_proved_to_be_in_range():
+    n, m, k = sizes = [Symbol(name) for name in "nmk"]
+    i, j, fused = IndexVar("i", n), IndexVar("j", m), IndexVar("fused", n * m * k)
+    tiles = (n * m + 127) // 128
+    tiled = IndexVar("block", tiles) * 128 + IndexVar("thread", Const(128))
+    for claim in (i * m + j < n * m, (i * m + j) // 128 < tiles, fused % (m * k) // k < m, tiled % m < m):
+        assert can_prove(claim, sizes), format_expr(claim)
+    for claim in (tiled // m < n, i < m, i < 2**21, i + 1 < n):
+        assert not can_prove(claim, sizes), format_expr(claim)

@@ -44,7 +44,7 @@ from workbench.arith.expr import (
 )
 from workbench.arith.fourier_motzkin import is_impossible
 from workbench.arith.primitives import PRIMITIVES, Bounds
-from workbench.arith.simplify import Linear, bounds, is_short, linear, nonzero_sizes, simplify
+from workbench.arith.simplify import Linear, bounds, is_short, linear, nonzero_sizes, simplify, sorted_product
 
 _LONGEST_COMPARED = 30  # operations in a difference that is given to Fourier-Motzkin elimination
 
@@ -243,7 +243,7 @@ def can_prove(condition: Expr, sizes: Collection[Expr] = ()) -> bool:
             return replace(part, extent=rewrite(part.extent, with_signs))
         if isinstance(part, Symbol) and part.dtype is DType.INT64 and (part in sizes or part in extents):
             return Size(part.name, least=int(part in nonzero))
-        return part
+        return sorted_product(part)
 
     parts = conjuncts(simplify(rewrite(condition, with_signs)))
     return all(is_impossible([call("not", part)]) or Intervals().of(part).low == ONE for part in parts)
@@ -345,4 +345,7 @@ def _remainder(function: str, a: Interval, b: Interval) -> Interval:
     largest = _apply("max", _apply("sub", b.magnitude, ONE), ZERO)
     if not (b if function == "mod" else a).is_nonnegative:
         return Interval(_apply("sub", ZERO, largest), largest)
-    return Interval(ZERO, _tighter("min", largest, a.high if a.is_nonnegative and b.is_nonnegative else None))
+    # The min of two symbolic ends that cannot be compared would only hide the divisor from later steps.
+    helps = isinstance(largest, Const) or isinstance(a.high, Const) or at_most(a.high, largest)
+    dividend = a.high if helps and a.is_nonnegative and b.is_nonnegative else None
+    return Interval(ZERO, _tighter("min", largest, dividend))

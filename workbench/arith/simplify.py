@@ -272,6 +272,11 @@ def _multiply(factors: Iterable[Expr]) -> Expr:
     return reduce(operator.mul, sorted(factors, key=_sort_key) or [ONE])
 
 
+def sorted_product(expr: Expr) -> Expr:
+    """The expression with its factors in one order, if it is a product. `simplify` leaves them as written."""
+    return _multiply(_factors(expr))
+
+
 def _expand(value: Linear) -> Linear:
     """The same sum with its products multiplied out: `(i + 1) * N` becomes `N * i + N`."""
     return sum((_expand_atom(atom) * k for atom, k in value.terms.items()), Linear({}, value.constant))
@@ -315,6 +320,8 @@ def nonzero_sizes(*exprs: Expr) -> set[Expr]:
     def parts(extent: Expr) -> Iterator[Expr]:
         yield simplify(extent)
         match extent:
+            case Call("floordiv", (Call("add", (size, Const(extra))), Const(tile))) if 0 <= extra < tile:
+                yield from parts(size)  # a quotient that is rounded up by hand
             case Call("mul" | "floordiv" | "ceildiv", args) if is_short(extent):
                 yield from (part for arg in args for part in parts(arg))
 

@@ -6,5 +6,5 @@ A new pointwise op is a row of `FORMULAS` in `formulas.py` and a line in `api/po
 function under `@operator` in one of these modules and a wrapper in `api/ops.py`.
 """
 
-from workbench.ops import compute, indexing, pointwise, reductions, reshape, views  # noqa: F401
+from workbench.ops import compute, pointwise, reductions, reshape, views  # noqa: F401
 from workbench.ops.builder import OPERATORS as OPERATORS

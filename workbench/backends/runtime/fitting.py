@@ -55,6 +55,15 @@ def check_constants(name: str, needs: Iterable[Fit]) -> None:
 
 def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:
     """The value, before a last sum, product or shift wraps. None if it needs a size that the call lacks."""
+    exact = _UNWRAPPED.get(value.function) if isinstance(value, Call) and value.dtype.is_integer else None
+    if exact is None:
+        return scalar_value(value, known)
+    operands = [scalar_value(part, known) for part in value.children]
+    return None if None in operands else exact(*operands)
+
+
+def scalar_value(value: Expr, known: Mapping[str, Number]) -> Number | None:
+    """What a kernel computes for a scalar, which wraps and rounds as its type does. None if it is unknown."""
 
     def computed(expr: Expr) -> Expr:
         if isinstance(expr, Symbol) and expr.name in known:
@@ -67,9 +76,4 @@ def _number(value: Expr, known: Mapping[str, Number]) -> Number | None:
             result = Arithmetic(with_bounds=False).apply(expr.function, operands, expr.dtype)
         return Const(result.value.item(), expr.dtype)
 
-    exact = _UNWRAPPED.get(value.function) if isinstance(value, Call) and value.dtype.is_integer else None
-    parts = [rewrite(part, computed) for part in (value.children if exact else (value,))]
-    numbers = [part.value for part in parts if isinstance(part, Const)]
-    if len(numbers) < len(parts):
-        return None
-    return exact(*numbers) if exact else numbers[0]
+    return folded.value if isinstance(folded := rewrite(value, computed), Const) else None

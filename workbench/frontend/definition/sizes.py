@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from workbench.analysis.sizes import propagate_sizes
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int
-from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
+from workbench.arith.expr import Expr, Number, Symbol, as_int
+from workbench.backends.runtime.fitting import scalar_value
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
@@ -18,18 +16,8 @@ from workbench.ir.tensor import Tensor
 
 def integer_value(expr: Expr, symbols: Mapping[str, Number]) -> int | None:
     """The value, cut to an integer, of any scalar arithmetic. None if it needs a symbol that has none."""
-    with np.errstate(all="ignore"):
-        found = _estimate(expr, symbols)
-    return int(found.value) if found and abs(found.value) < 2**62 else None
-
-
-def _estimate(expr: Expr, symbols: Mapping[str, Number]) -> Estimate | None:
-    if isinstance(expr, Call):
-        operands = [known for arg in expr.args if (known := _estimate(arg, symbols))]
-        is_known = len(operands) == len(expr.args)
-        return Arithmetic(False).apply(expr.function, operands, expr.dtype) if is_known else None
-    value = expr.value if isinstance(expr, Const) else symbols.get(getattr(expr, "name", ""))
-    return None if value is None else Estimate(working(value, expr.dtype), None)
+    found = scalar_value(expr, symbols)
+    return int(found) if found is not None and abs(found) < 2**62 else None
 
 
 def fitting_sizes(state: State, known: Mapping[str, Number], ends: Mapping[str, int]) -> dict[str, Number]:

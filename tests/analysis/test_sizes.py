@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.ir.transforms import Merge
+from workbench.schedule.primitives.loops import SetLoops
+
+
+def flattened_as_twin_of(shape, other):
+    """`y` runs over one merged axis, which is said to stand for the axis of `z`."""
+    f = wb.Fusion()
+    f.output(wb.neg(f.input("x", shape), name="y"))
+    f.output(wb.neg(f.input("w", (other,)), name="z"))
+    y, z, merged = f._state.named("y"), f._state.named("z"), f._state.next_axis
+    f.apply(SetLoops(y.id, (Merge(*y.loop, merged),), (merged,), ((merged, z.loop[0]),)))
+    return f
+
+
+def test_twins_of_different_constant_extents_are_refused_at_once():
+    with pytest.raises(wb.Error, match="does not have the extent"):
+        flattened_as_twin_of((3, 4), 13)
+
+
+def test_twins_of_symbolic_extents_are_compared_at_the_sizes_of_each_call():
+    f, x = flattened_as_twin_of(("M", "N"), "K"), np.ones((3, 4), np.float32)
+    np.testing.assert_array_equal(f.run(x, np.ones(12, np.float32))[0], -x)
+    with pytest.raises(wb.Error, match="extent 12, unlike the axis that it stands for"):
+        f.run(x, np.ones(13, np.float32))
