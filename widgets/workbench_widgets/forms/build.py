@@ -15,8 +15,8 @@ from workbench_widgets.forms.fields import Field, Form
 _OPS = {name: op for name, op in operators().items() if hasattr(workbench, name) or hasattr(Fusion, name)}
 _GROUPS = {  # by the family of the op
     "pointwise": "Pointwise, of one",
-    **dict.fromkeys(("reductions", "matmul"), "Reductions"),
-    **dict.fromkeys(("indexing", "compute"), "Indexing and stages"),
+    "reductions": "Reductions",
+    "compute": "Indexing and stages",
 }
 _PLACEHOLDERS = {
     "shape": "M, 1, 128",
