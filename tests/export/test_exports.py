@@ -325,11 +325,18 @@ def test_a_constant_of_another_type_is_written_as_a_cast():
     assert [tensor._ir.op for tensor in again(f).tensors] == [tensor._ir.op for tensor in f.tensors]
 
 
+def test_arithmetic_on_constants_alone_is_not_folded():
+    f = wb.Fusion()
+    f.output(f.input("x", (4,)) * (wb.cast(2.0, "float64") * 3.0))
+    assert "wb.cast(2.0, 'float64') * 3.0" in f.export()
+    assert_same(f, again(f))
+
+
 def test_a_step_with_no_call_is_written_in_its_saved_form():
     f = wb.Fusion()
     x = f.input("x", (4,))
-    one = {"is": "Const", "value": 1, "dtype": "int64"}
-    two = {"is": "Call", "function": "add", "args": [one, one], "dtype": "int64"}  # Python would fold it
+    number = {"is": "Const", "value": 2, "dtype": "int32"}
+    two = {"is": "Call", "function": "cast", "args": [number], "dtype": "int64"}  # wb.cast would fold it
     f.apply({"is": "define", "operator": "mul", "arguments": [{"is": "Tensor", "id": x._id}, two]})
     f.output(f.tensors[-1])
     assert "f.apply({'is': 'define'" in f.export()

@@ -253,14 +253,14 @@ class _FormulaPrinter:
         exact = list(map(_unchecked, call.args))
         for operands in ([as_expr(x.value) if isinstance(x, Const) else x for x in exact], exact):
             with suppress(Error):
-                if (
-                    name in FORMULAS
-                    and not all(map(_is_number, operands))
-                    and on_scalars(name, operands) == call
-                ):
-                    if name in _OPS_WITH_OPERATORS:
-                        return call.with_children(tuple(map(self._printable, operands)))
-                    return _Code(f"wb.{name}({', '.join(map(self._text, operands))})")
+                if name not in FORMULAS or on_scalars(name, operands) != call:
+                    continue
+                codes = list(map(self._printable, operands))
+                if all(map(_is_number, operands)):  # Python would compute it at once
+                    codes[0] = self._cast(operands[0], operands[0])
+                if name in _OPS_WITH_OPERATORS:
+                    return call.with_children(tuple(codes))
+                return _Code(f"wb.{name}({', '.join(map(format_expr, codes))})")
         raise _NoCallError
 
 
