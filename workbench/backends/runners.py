@@ -19,7 +19,6 @@ from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runtime.arrays import Array, GpuArray
 from workbench.backends.runtime.call import Call, layout_of, lower_call
-from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.backends.runtime.memory import aligned_block, require_memory
 from workbench.diagnostics import Error, Kind, one_of
 from workbench.lower.kernel_ir import RECORD_WORDS, Buffer, Role, VectorCopy, find_statements, witness_in
@@ -203,33 +202,20 @@ class GpuRunner(_KernelRunner):
             return toolkit.upload(_as_bits(self._call.flat_input(buffer)))
         return toolkit.allocate(buffer.size, dtype)
 
-    def _timed_launch(self) -> float:
-        start, end = toolkit.event(), toolkit.event()
-        with toolkit.quietly(), toolkit.reporting_failure("launch this kernel"):
-            start.record()
-            self._launch(*self._arguments)
-            end.record()
-        # Waiting in Python lets an interrupt through. The kernel itself cannot be stopped.
-        deadline = time.perf_counter() + 0.002
-        while not end.query():
-            raise_if_cancelled()
-            time.sleep(0.0005 if time.perf_counter() > deadline else 0)
-        return float(start.elapsed_time(end)) / 1e3
-
     def run(self) -> list[Array]:
-        self._timed_launch()
+        toolkit.timed(self._launch, self._arguments)
         for flag in self._flags:
-            self._program.raise_if_failed(witness_in(flag.copy_to_host()))
+            self._program.raise_if_failed(witness_in(toolkit.download(flag).tolist()))
         buffers = {k: self._program.buffers[k] for k, _, _ in self._call.output_buffers(self._program)}
         require_memory(sum(buffer.nbytes for buffer in buffers.values()), "Bringing the outputs back")
-        flat = {k: self._arrays[k].copy_to_host() if b.size else np.empty(0) for k, b in buffers.items()}
+        flat = {k: toolkit.download(self._arrays[k]) if b.size else np.empty(0) for k, b in buffers.items()}
         return self._call.outputs(self._program, flat)
 
     def seconds(self) -> float:
         """Between CUDA events, with the inputs resident and the L2 cache flushed."""
         for _ in range(_FLUSHES):
             toolkit.clear(_flush_buffer())
-        return self._timed_launch()
+        return toolkit.timed(self._launch, self._arguments)
 
 
 @cache

@@ -14,6 +14,8 @@ from llvmlite import binding
 Entry = Callable[[int, int], None]
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _lock = threading.Lock()
+binding.initialize_native_target()
+binding.initialize_native_asmprinter()
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,16 +43,9 @@ class Target:
         return self.has("avx512bw") or (self.has("avx") and itemsize >= 4)
 
     def machine(self, optimise: bool) -> Any:
-        _initialise()
         return binding.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=self.features, opt=2 if optimise else 0, jit=True
         )
-
-
-@cache
-def _initialise() -> None:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
 
 
 @cache
@@ -81,16 +76,12 @@ class MachineCode:
 
 
 def prepared(source: str, machine: Any, *, optimise: bool) -> Any:
-    """The module, ready for the machine's code generator."""
+    """Parse and verify a module, and run LLVM's optimiser on it if asked to."""
     module = binding.parse_assembly(source, binding.create_context())  # so that its constants die with it
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    if optimise:
-        _optimise(module, machine)
-    return module
-
-
-def _optimise(module: Any, machine: Any) -> None:
+    if not optimise:
+        return module
     options = binding.create_pipeline_tuning_options(speed_level=2)
     # The code comes vectorised and unrolled, and these passes are the slow ones.
     options.loop_vectorization = options.slp_vectorization = False
@@ -101,3 +92,4 @@ def _optimise(module: Any, machine: Any) -> None:
     # llvmlite never frees a pass manager, which would leak 80 kB a kernel.
     binding.newpassmanagers.NewPassManager._dispose(manager)
     manager.detach()
+    return module

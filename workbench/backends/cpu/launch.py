@@ -1,4 +1,8 @@
-"""How Python calls a compiled kernel: with one table of 64-bit words."""
+"""The runtime: how Python calls a compiled kernel, on one thread or on several.
+
+A kernel takes one table of 64-bit words. The first points at the control words, from which every worker
+claims blocks until none is left. The calling thread comes back to Python often enough to hear an interrupt.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 from queue import SimpleQueue
 from time import perf_counter
 
@@ -23,9 +26,12 @@ from workbench.lower.kernel_ir import RECORD_WORDS, Program, Role, Witness, witn
 
 # In the units of `work`: what is surely over within about 10 ms, so that nobody need interrupt it.
 BRIEF = 1 << 20
+_MOST_THREADS = 1024
+_POLL_SECONDS = 0.02
+_LONGEST_STOP = 2.0  # in seconds
 
 
-class Control(IntEnum):
+class Control:
     """The words that the workers of a run share. The kernel's counters and the scalars follow them."""
 
     NEXT_BLOCK = 0
@@ -36,17 +42,13 @@ class Control(IntEnum):
     SCALARS = FAILURE + RECORD_WORDS
 
 
-# As plain integers, since an enum is slow to reach.
-_NEXT_BLOCK, _CLAIM, _SHARES, _, _FAILURE, _SCALARS = map(int, Control)
-
-
 def encode(value: Number, dtype: DType) -> Array:
     """The number as an array of one element, rounded or wrapped to fit."""
     return converted([const(value, dtype).value], dtype)
 
 
 def control_words(program: Program, scalars: Sequence[Number]) -> bytes:
-    """As they are at the start of a run."""
+    """The control words at the start of a run: zeros, but for the scalar arguments."""
     depth = max((len(kernel.counters) for kernel in program.kernels), default=0)
     words = np.zeros(Control.SCALARS + len(scalars) + depth, np.int64)
     for word, (symbol, value) in enumerate(zip(program.scalars, scalars, strict=True), Control.SCALARS):
@@ -75,22 +77,24 @@ class Launcher:
 
     def __init__(self, program: Program, control: bytes) -> None:
         self.control = array("q", control)
-        self._counters = _SCALARS + len(program.scalars)
+        self._counters = Control.SCALARS + len(program.scalars)
 
     @property
     def failure(self) -> Witness | None:
-        return witness_in(self.control[_FAILURE:_SCALARS]) if self.control[_FAILURE] else None
+        return witness_in(self.control[Control.FAILURE : Control.SCALARS])
 
     def launch(
         self, tasks: Sequence[Task], counters: Sequence[int], claim: int, work: int, blocks: int = 0
     ) -> None:
-        """Given the number of `blocks`, this thread runs the first task while the others wake.
+        """Run one kernel, with a task for each worker, and wait for it.
 
+        Given the number of `blocks`, this thread runs the first task itself while the others wake.
         On an interrupt or a cancellation, the workers are stopped first.
         """
         raise_if_cancelled()
         control = self.control
-        control[_NEXT_BLOCK], control[_CLAIM], control[_SHARES] = 0, claim, 2 * len(tasks) - 1
+        control[Control.NEXT_BLOCK] = 0
+        control[Control.CLAIM], control[Control.SHARES] = claim, 2 * len(tasks) - 1
         if counters:
             control[self._counters : self._counters + len(counters)] = array("q", counters)
         if len(tasks) == 1 and work <= BRIEF:
@@ -113,17 +117,18 @@ class Launcher:
             raise
 
     def _with_pauses(self, task: Task, stretch: int, blocks: int) -> None:
-        """Python hears an interrupt only between calls."""
+        """Run blocks a stretch at a time, since Python hears an interrupt only between calls."""
         while True:
             start = perf_counter()
-            task(self.control[_NEXT_BLOCK] + stretch)
-            if self.control[_NEXT_BLOCK] >= blocks:
+            task(self.control[Control.NEXT_BLOCK] + stretch)
+            if self.control[Control.NEXT_BLOCK] >= blocks:
                 return
             raise_if_cancelled()
-            stretch = int(stretch * POLL_SECONDS / max(perf_counter() - start, POLL_SECONDS / 32)) + 1
+            stretch = int(stretch * _POLL_SECONDS / max(perf_counter() - start, _POLL_SECONDS / 32)) + 1
 
 
 def validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
+    """Refuse arguments that would make the machine code read or write outside them."""
     if (len(arrays), len(scalars)) != (len(program.buffers), len(program.scalars)):
         wanted = f"{plural(len(program.buffers), 'array')} and {plural(len(program.scalars), 'scalar')}"
         raise refusal(
@@ -139,11 +144,6 @@ def validate(program: Program, arrays: Sequence[Array], scalars: Sequence[Number
                 f"of {buffer.size} {buffer.dtype}, but got {cells.size} {cells.dtype}."
             )
             raise refusal(Kind.BAD_ARGUMENTS, message)
-
-
-_MOST_THREADS = 1024
-POLL_SECONDS = 0.02
-_LONGEST_STOP = 2.0  # in seconds
 
 
 def thread_count() -> int:
@@ -179,11 +179,10 @@ class Job:
         self._queue.put(self)
 
     def withdraw(self) -> None:
-        if self._waiting:
-            self.take(is_called=False)
+        self.take(is_called=False)
 
     def take(self, *, is_called: bool = True) -> None:
-        """Nothing happens if another thread took it first."""
+        """Make the call or drop it, unless another thread took the job first."""
         try:
             function = self._waiting.pop()
         except IndexError:
@@ -198,12 +197,12 @@ class Job:
             self._ended.release()
 
     def wait(self) -> None:
-        """Until it is over, or this thread is interrupted or cancelled."""
-        while not self._is_over and not self._ended.acquire(True, POLL_SECONDS):
+        """Wait until it is over, or this thread is interrupted or cancelled."""
+        while not self._is_over and not self._ended.acquire(True, _POLL_SECONDS):
             raise_if_cancelled()
 
     def wind_down(self) -> None:
-        """After it was told to stop. The wait may be cut short, since a job keeps its own memory alive."""
+        """Wait for a job that was told to stop, but not for long, since it keeps its own memory alive."""
         self.withdraw()
         if not self._is_over:
             self._ended.acquire(True, _LONGEST_STOP)

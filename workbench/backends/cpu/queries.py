@@ -1,4 +1,9 @@
-"""What the CPU's passes ask about indices and loops: strides, bounds and dependences."""
+"""The analyses that the CPU's passes and code generator share.
+
+`stride` and `ownership` look at one loop: how far an index moves with it, and whether its iterations depend
+on each other. `pattern` and the functions after it look at the lanes of a vector: where they lie in memory,
+and whether a predicate is uniform over them.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FALSE, TRUE, Call, Const, Expr, Var, all_of, as_int, call, conjuncts
+from workbench.arith.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, conjuncts
 from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import Buffer, Cell, For
@@ -23,6 +28,9 @@ from workbench.lower.queries import (
 )
 
 _CACHE = 1 << 14
+Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
+# For each buffer, where an iteration's own cells start. None if two iterations may touch the same cell.
+Ownership = dict[Buffer, Linear | None]
 
 
 @lru_cache(_CACHE)
@@ -36,42 +44,38 @@ def is_index(expr: Expr) -> bool:
 
 
 def is_in_bounds(cell: Cell) -> bool:
-    """Whether it is so for any values of the variables, whatever the predicates around it."""
+    """Whether the cell is in its buffer for any values of the variables, whatever the predicates."""
     low, high = bounds(cell.index)
     return is_index(cell.index) and low >= 0 and high < cell.buffer.size
 
 
-def division_by_constant(atom: Expr) -> tuple[str, Expr, int] | None:
-    """The function, dividend and divisor of a `floordiv` or `mod` by a positive constant."""
-    if isinstance(atom, Call) and atom.function in ("floordiv", "mod"):
-        divisor = as_int(atom.args[1]) or 0
-        if divisor > 0 and atom.dtype is DType.INT64:
-            return atom.function, atom.args[0], divisor
-    return None
-
-
 @lru_cache(_CACHE)
 def stride(index: Expr, var: Var) -> int | None:
-    """How far the index usually moves for a step of `var`, or None if there is no telling."""
+    """How far the index usually moves for a step of `var`, or None if there is no telling.
+
+    It is an estimate for cost models, which ignores the steps where a remainder wraps or a clamp holds.
+
+    >>> i, j = Var("i", 64), Var("j", 64)
+    >>> stride(i * 64 + (j + 3) % 64, i), stride(i * 64 + (j + 3) % 64, j), stride(i * j, j)
+    (64, 1, None)
+    """
     total = 0
-    for atom, coefficient in linear(index).terms.items():
-        if atom == var:
-            total += coefficient
-        elif var in variables(atom) and isinstance(atom, Call) and atom.function in ("min", "max"):
-            steps = {stride(arg, var) for arg in atom.args} - {0}
-            if len(steps) != 1 or (step := steps.pop()) is None:
-                return None
-            total += coefficient * step
-        elif var in variables(atom):
-            division = division_by_constant(atom)
-            if not division or (step := stride(division[1], var)) is None:
-                return None
-            total += coefficient * (step if division[0] == "mod" else int(step / division[2]))
+    for atom, coefficient in terms_with(linear(index), [var]).terms.items():
+        if (step := _atom_stride(atom, var)) is None:
+            return None
+        total += coefficient * step
     return total
 
 
-# For each buffer, where an iteration's own cells start. None if two iterations may touch the same cell.
-Ownership = dict[Buffer, Linear | None]
+def _atom_stride(atom: Expr, var: Var) -> int | None:
+    match atom:
+        case Call("min" | "max", args):
+            steps = {stride(arg, var) for arg in args} - {0}
+            return steps.pop() if len(steps) == 1 else None
+        case Call("floordiv" | "mod" as function, (value, Const(divisor)), DType.INT64) if divisor > 0:
+            step = stride(value, var)
+            return step if step is None or function == "mod" else int(step / divisor)
+    return 1 if atom == var else None
 
 
 def is_independent(loop: For) -> bool:
@@ -93,6 +97,7 @@ def is_independent(loop: For) -> bool:
 
 
 def ownership(loop: For) -> Ownership:
+    """The dependence test: for each buffer, whether each iteration keeps to a stretch of its own."""
     inner = loop_variables(loop.body)
     owners: Ownership = {}
     for cell, _ in accesses(loop.body):
@@ -112,9 +117,6 @@ def _own_start(index: Expr, var: Var, inner: Collection[Var]) -> Linear | None:
     return whole - moving if low >= 0 and high < step else None
 
 
-Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
-
-
 @dataclass(frozen=True, slots=True)
 class Pattern:
     """Where `holds` does, lane `n` of an index is `base + offsets[n]`. Neither expression has lanes."""
@@ -124,7 +126,7 @@ class Pattern:
     holds: Expr = TRUE
 
 
-def varies(expr: Expr, lanes: Lanes) -> bool:
+def varies(expr: Expr, lanes: Collection[Var]) -> bool:
     return not variables(expr).isdisjoint(lanes)
 
 
@@ -136,7 +138,16 @@ def lane_values(lanes: Lanes, var: Var) -> tuple[int, ...]:
 
 @lru_cache(1 << 12)
 def pattern(index: Expr, lanes: Lanes) -> Pattern | None:
-    """None if the offsets are not known before the kernel runs."""
+    """Split an index into a uniform base and a constant offset for each lane, or return None.
+
+    Here the lanes are adjacent, unless the remainder wraps around between them:
+
+    >>> run, lane = Var("run", 100), Var("lane", 4)
+    >>> found = pattern((run * 4 + lane) % 30, (lane,))
+    >>> from workbench.arith.printer import format_expr
+    >>> format_expr(found.base), found.offsets, format_expr(found.holds)
+    ('run * 4 % 30', (0, 1, 2, 3), 'run * 4 % 30 < 27')
+    """
     whole = linear(index)
     base, offsets, holds = Linear({}, whole.constant), [0] * len(lane_values(lanes, lanes[0])), []
     for atom, coefficient in whole.terms.items():
@@ -154,14 +165,18 @@ def pattern(index: Expr, lanes: Lanes) -> Pattern | None:
 
 
 def _atom_pattern(atom: Expr, lanes: Lanes) -> Pattern | None:
-    if isinstance(atom, Var):
-        return Pattern(Linear({}).expr(), lane_values(lanes, atom))
-    if isinstance(atom, Call) and atom.function in ("min", "max") and is_index(atom):
-        return _clamp_pattern(atom, lanes)
-    division = division_by_constant(atom)
-    if not division or not (inner := pattern(division[1], lanes)):
-        return None
-    function, _, divisor = division
+    match atom:
+        case Var():
+            return Pattern(ZERO, lane_values(lanes, atom))
+        case Call("min" | "max") if is_index(atom):
+            return _clamp_pattern(atom, lanes)
+        case Call("floordiv" | "mod", (value, Const(int(divisor))), DType.INT64) if divisor > 0:
+            inner = pattern(value, lanes)
+            return inner and _division_pattern(atom.function, inner, divisor)
+    return None
+
+
+def _division_pattern(function: str, inner: Pattern, divisor: int) -> Pattern | None:
     quotient, rest = linear(inner.base).divide(divisor)
     if not rest.terms:
         pairs = [divmod(rest.constant + offset, divisor) for offset in inner.offsets]
@@ -178,7 +193,7 @@ def _atom_pattern(atom: Expr, lanes: Lanes) -> Pattern | None:
 
 
 def _clamp_pattern(clamp: Call, lanes: Lanes) -> Pattern | None:
-    """Most runs of lanes do not reach the limit."""
+    """A clamp does nothing in most runs of lanes, since they do not reach its limit."""
     limit, moving = sorted(clamp.args, key=lambda arg: varies(arg, lanes))
     if varies(limit, lanes) or not (inner := pattern(moving, lanes)):
         return None
@@ -186,17 +201,12 @@ def _clamp_pattern(clamp: Call, lanes: Lanes) -> Pattern | None:
     return Pattern(inner.base, inner.offsets, all_of([inner.holds, simplify(clear)]))
 
 
-def excess(condition: Expr) -> Expr | None:
-    """For an inequality between indices, what is negative just where it holds."""
-    if not isinstance(condition, Call) or condition.function not in ("lt", "le") or not is_index(condition):
-        return None
-    left, right = condition.args
-    return left - right - int(condition.function == "le") if left.dtype is DType.INT64 else None
-
-
 def excess_pattern(condition: Expr, lanes: Lanes) -> Pattern | None:
-    over = excess(condition)
-    return None if over is None else pattern(over, lanes)
+    """For an inequality between indices, the pattern of the index that is negative just where it holds."""
+    match condition:
+        case Call("lt" | "le", (left, right)) if left.dtype is DType.INT64 and is_index(condition):
+            return pattern(left - right - int(condition.function == "le"), lanes)
+    return None
 
 
 def _negated(condition: Expr) -> Expr | None:
@@ -206,7 +216,14 @@ def _negated(condition: Expr) -> Expr | None:
 
 @lru_cache(1 << 12)
 def in_all_lanes(condition: Expr, lanes: Lanes) -> Expr | None:
-    """A test without lanes that passes only if the condition holds in all of them, if there is one."""
+    """A test without lanes that passes only if the condition holds in all of them, if there is one.
+
+    >>> from workbench.arith.printer import format_expr
+    >>> run, lane = Var("run", 20), Var("lane", 8)
+    >>> inside = run * 8 + lane < 100
+    >>> format_expr(in_all_lanes(inside, (lane,))), format_expr(in_no_lane(inside, (lane,)))
+    ('run < 12', '13 <= run')
+    """
     tests = []
     for part in conjuncts(condition):
         if over := excess_pattern(part, lanes):

@@ -34,6 +34,8 @@ _REGISTER_GRANULE = 256
 
 
 class CudaModule:
+    """A program as CUDA source, and what each later stage of the tool chain makes of it, on demand."""
+
     def __init__(self, program: Program) -> None:
         self.program = cuda_program(program)
         self.source = with_prelude(kernels_text(self.program))
@@ -44,32 +46,26 @@ class CudaModule:
 
     @cached_property
     def ptx(self) -> tuple[str, ...]:
-        """For each kernel."""
+        """The PTX of each kernel."""
         return tuple(map(self._compile, self.program.kernels))
 
     def _compile(self, kernel: Kernel) -> str:
-        parameters = [
-            (type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self.program, kernel)
-        ]
-        return toolkit.compile_to_ptx(self.namespace[kernel.name], parameters, launch_bounds(kernel))
+        types = [(type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self.program, kernel)]
+        return toolkit.compile_to_ptx(self.namespace[kernel.name], types, launch_bounds(kernel))
 
     @cached_property
     def resources(self) -> list[dict[str, Any]]:
-        rows = []
-        for kernel, ptx in zip(self.program.kernels, self.ptx, strict=True):
-            # The assembler misses dynamic shared memory, and for some GPUs counts the driver's own.
-            used = replace(toolkit.assemble(ptx), shared_bytes=declared_shared_bytes(kernel))
-            rows.append(
-                {
-                    "kernel": kernel.name,
-                    "architecture": "sm_{}{}".format(*toolkit.capability()),
-                    "grid": kernel.launch.grid,
-                    "block": kernel.launch.block,
-                    **asdict(used),
-                    "occupancy": occupancy(kernel.launch.threads, used, toolkit.capability()),
-                }
-            )
-        return rows
+        """A row for each kernel, with what the assembler says that it uses."""
+        return list(map(_resources, self.program.kernels, self.ptx))
+
+
+def _resources(kernel: Kernel, ptx: str) -> dict[str, Any]:
+    # The assembler misses dynamic shared memory, and for some GPUs counts the driver's own.
+    used = replace(toolkit.assemble(ptx), shared_bytes=declared_shared_bytes(kernel))
+    launch, capability = kernel.launch, toolkit.capability()
+    row: dict[str, Any] = {"kernel": kernel.name, "architecture": "sm_{}{}".format(*capability)}
+    row |= {"grid": launch.grid, "block": launch.block, **asdict(used)}
+    return row | {"occupancy": occupancy(launch.threads, used, capability)}
 
 
 @lru_cache(128)
@@ -86,7 +82,5 @@ def occupancy(threads: int, used: toolkit.Assembled, capability: tuple[int, int]
     registers = -(-max(used.registers, 1) * WARP // _REGISTER_GRANULE) * _REGISTER_GRANULE
     reserved = 1024 if capability >= (8, 0) else 0  # the driver's own, in each block
     by_shared = shared_kib * 1024 // max(-(-used.shared_bytes // 128) * 128 + reserved, 1)
-    blocks = min(
-        most_blocks, most_warps // warps, 4 * (_REGISTERS_PER_QUARTER // registers) // warps, by_shared
-    )
-    return blocks * warps / most_warps
+    by_registers = 4 * (_REGISTERS_PER_QUARTER // registers) // warps
+    return min(most_blocks, most_warps // warps, by_registers, by_shared) * warps / most_warps

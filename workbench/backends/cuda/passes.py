@@ -1,10 +1,14 @@
-"""The CUDA back end's list of passes, which follows `GPU_PASSES` in `lower/pipeline.py`."""
+"""The CUDA back end's passes, which follow `GPU_PASSES` in `lower/pipeline.py`.
+
+`cuda_program` runs the two that change a program's buffers. The printer then runs `split_addresses` on each
+kernel, and asks `fusable_sums` where it must forbid a fused multiply-add.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, repeat
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Call, Expr, Var, call, walk
@@ -40,18 +44,17 @@ from workbench.lower.kernel_ir import (
     transform,
 )
 from workbench.lower.passes.relocate import buffers_to_spill, in_global, move_to_global
-from workbench.lower.queries import accesses, buffers_in, cells_in, variables, with_loops
+from workbench.lower.queries import accesses, buffers_in, cells_in, terms_with, variables, with_loops
 
 _MOST_FRAME_BYTES = 3 * 1024  # for this an H100 reserves 0.8 GiB
 _IN_REGISTERS = 32  # loops over so few elements are unrolled, so such a buffer needs no frame
 _MOST_SLICE_BYTES = 1 << 29  # of all the threads of one launch together
+_FEW = 8  # partial results, which are quicker to read than to halve again
 
 
 def cuda_program(program: Program) -> Program:
-    """The program as a GPU or the simulator runs it. Printing a kernel then applies `split_addresses`."""
-    program = program.without_promises()
-    program = limit_stack_frames(program)
-    return program.map_kernels(expand_collectives)
+    """The program as a GPU or the simulator runs it."""
+    return limit_stack_frames(program.without_promises()).map_kernels(expand_collectives)
 
 
 def limit_stack_frames(program: Program) -> Program:
@@ -70,7 +73,10 @@ def limit_stack_frames(program: Program) -> Program:
     buffers = list(program.buffers)
 
     def limit(kernel: Kernel) -> Kernel | Repeat:
-        large = list(buffers_to_spill(_MOST_FRAME_BYTES, _on_the_stack(kernel.body)))
+        # Registers cannot be indexed by data, so even a small buffer needs a frame if it is gathered from.
+        gathered = {cell.buffer for cell, _ in accesses(kernel.body) if cells_in(cell.index)}
+        on_stack = [b for b in buffers_in(kernel.body) if b.size > _IN_REGISTERS or b in gathered]
+        large = list(buffers_to_spill(_MOST_FRAME_BYTES, on_stack))
         if not large or not kernel.launch.threads:
             return kernel
         kernel, wave = _in_waves(kernel, large)
@@ -79,12 +85,6 @@ def limit_stack_frames(program: Program) -> Program:
         return Repeat(wave, (kernel,)) if wave else kernel
 
     return replace(program.map_kernels(limit), buffers=tuple(buffers))
-
-
-def _on_the_stack(body: Body) -> list[Buffer]:
-    """Registers cannot be indexed by data, so even a small buffer needs a frame if it is gathered from."""
-    gathered = {cell.buffer for cell, _ in accesses(body) if cells_in(cell.index)}
-    return [buffer for buffer in buffers_in(body) if buffer.size > _IN_REGISTERS or buffer in gathered]
 
 
 def _in_waves(kernel: Kernel, large: list[Buffer]) -> tuple[Kernel, Var | None]:
@@ -99,49 +99,6 @@ def _in_waves(kernel: Kernel, large: list[Buffer]) -> tuple[Kernel, Var | None]:
     indices = {x: number % x.extent, y: number // x.extent % y.extent, z: number // (x.extent * y.extent)}
     body = guarded(simplify(number < whole.blocks), substitute_in(kernel.body, indices))
     return Kernel(kernel.name, part, body, (*kernel.counters, wave)), wave
-
-
-def split_addresses(body: Body) -> tuple[Body, set[Expr]]:
-    """Write each index as a GPU addresses memory: a base in a register, plus a rest. Also return the bases.
-
-    The base is all that stays the same for a thread, and only it is narrowed to 32 bits. Once a loop is
-    unrolled, the rest is the instruction's own offset.
-
-    >>> body, _ = split_addresses(parse_nest('''
-    ... bx in range(8)
-    ... tx in range(32)
-    ... for i in range(4):
-    ...   y[bx * 128 + i * 32 + tx] = 0.0'''))
-    >>> print_nest(body)
-    for i in range(4):
-      y[bx * 128 + tx + i * 32] = 0.0
-    """
-    bases: set[Expr] = set()
-
-    def regroup(expr: Expr) -> Expr:
-        if not isinstance(expr, Cell) or not is_static(expr.index):
-            return expr
-        whole = linear(expr.index)
-        invariant = Linear({atom: k for atom, k in whole.terms.items() if _is_thread_invariant(atom)})
-        base, rest = invariant.expr(), whole - invariant
-        if not invariant.terms or not fits_32_bits(base):
-            return expr
-        bases.add(base)
-        for atom, k in sorted(rest.terms.items(), key=lambda term: -abs(term[1])):
-            term = atom if abs(k) == 1 else atom * abs(k)
-            base = base + term if k > 0 else base - term
-        if rest.constant:
-            base = base + rest.constant if rest.constant > 0 else base - -rest.constant
-        return Cell(expr.buffer, base)
-
-    return rewrite_expressions(body, regroup), bases
-
-
-def _is_thread_invariant(atom: Expr) -> bool:
-    return all(var.name in LAUNCH_NAMES.values() for var in variables(atom))
-
-
-_FEW = 8  # partial results, which are quicker to read than to halve again
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,22 +132,18 @@ def expand_collectives(kernel: Kernel) -> Kernel:
       t[0] = t[0] + exchange_float32_0[k0 + 1]
     sync block
     """
-    numbers = count() if _has_room_for_all(kernel) else None
+    # Each reduction gets slots of its own if there is room, so that none need wait until they have been read.
+    found = [(s, loops) for s, loops in with_loops(kernel.body) if isinstance(s, AllReduce)]
+    is_simple = all(not loops and _Expansion(each, kernel.launch).is_in_warps for each, loops in found)
+    numbers = count() if is_simple and len(found) <= WARP else repeat(None)
 
     def expand(statement: Statement) -> Statement | Body:
         if not isinstance(statement, AllReduce):
             return statement
-        return _Expansion(statement, kernel.launch).statements(next(numbers) if numbers else None)
+        expansion = _Expansion(statement, kernel.launch)
+        return expansion.by_warps(next(numbers)) if expansion.is_in_warps else expansion.by_tree()
 
     return replace(kernel, body=transform(kernel.body, expand))
-
-
-def _has_room_for_all(kernel: Kernel) -> bool:
-    """Whether each reduction can have slots of its own, so that none need wait until they have been read."""
-    found = [(s, loops) for s, loops in with_loops(kernel.body) if isinstance(s, AllReduce)]
-    return len(found) <= WARP and all(
-        not loops and _Expansion(reduction, kernel.launch).is_in_warps for reduction, loops in found
-    )
 
 
 def _number(indices: list[Var]) -> Expr:
@@ -198,9 +151,10 @@ def _number(indices: list[Var]) -> Expr:
 
 
 class _Expansion:
+    """One `AllReduce`. The threads form groups of `_width` that reduce together, and have ranks in them."""
+
     def __init__(self, statement: AllReduce, launch: Launch) -> None:
-        self._statement = statement
-        self._launch = launch
+        self._statement, self._launch = statement, launch
         types = [p for p in reversed(THREAD_TYPES) if launch.var(p).extent > 1]
         inside = [launch.var(p) for p in types if p in statement.over]
         outside = [launch.var(p) for p in types if p not in statement.over]
@@ -213,10 +167,6 @@ class _Expansion:
             and all(cell.dtype is not DType.BOOL for cell in statement.cells)
         )
 
-    def statements(self, number: int | None) -> Body:
-        """`number` numbers it among reductions that do not share slots."""
-        return self._by_warps(number) if self.is_in_warps else self._by_tree()
-
     def _store(self, cells: tuple[Cell, ...], values: tuple[Expr, ...]) -> Store:
         return Store(cells, values, self._statement.tensor)
 
@@ -224,7 +174,7 @@ class _Expansion:
         return self._store(cells, self._statement.reducer.combine(cells, others))
 
     def _slots(self, index: Expr) -> tuple[Cell, ...]:
-        """Lowering counts these arrays towards the limit on shared memory."""
+        """The cells through which threads exchange results. Lowering counts them as shared memory."""
         dtypes, size = enumerate(cell.dtype for cell in self._statement.cells), self._launch.threads
         arrays = (Buffer(f"exchange_{dtype}_{place}", dtype, size, Memory.SHARED) for place, dtype in dtypes)
         return tuple(Cell(array, simplify(index)) for array in arrays)
@@ -234,7 +184,8 @@ class _Expansion:
         masks = (1 << bit for bit in reversed(range(lanes.bit_length() - 1)))
         return tuple(self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks)
 
-    def _by_warps(self, number: int | None) -> Body:
+    def by_warps(self, number: int | None) -> Body:
+        """Reduce within each warp, then between warps. A reduction with a `number` has slots of its own."""
         cells, warps = self._statement.cells, self._width // WARP
         if warps <= 1:
             return self._butterfly(self._width)
@@ -250,7 +201,7 @@ class _Expansion:
         is_leader = simplify(call("eq", self._rank % WARP, 0))
         return (*self._butterfly(WARP), If(is_leader, (leave,)), Barrier(), *gather, *done)
 
-    def _by_tree(self) -> Body:
+    def by_tree(self) -> Body:
         """Halve the partial results until few are left, which each thread then combines for itself."""
         cells, mine, left = self._statement.cells, self._of_rank(self._rank), self._width
         body: list[Statement] = [self._store(mine, cells), Barrier()]
@@ -270,12 +221,46 @@ class _Expansion:
         return self._slots(rank * (self._launch.threads // self._width) + self._group)
 
 
+def split_addresses(body: Body) -> tuple[Body, set[Expr]]:
+    """Write each index as a GPU addresses memory: a base in a register, plus a rest. Also return the bases.
+
+    The base is all that stays the same for a thread, and only it is narrowed to 32 bits. Once a loop is
+    unrolled, the rest is the instruction's own offset.
+
+    >>> body, _ = split_addresses(parse_nest('''
+    ... bx in range(8)
+    ... tx in range(32)
+    ... for i in range(4):
+    ...   y[bx * 128 + i * 32 + tx] = 0.0'''))
+    >>> print_nest(body)
+    for i in range(4):
+      y[bx * 128 + tx + i * 32] = 0.0
+    """
+    bases: set[Expr] = set()
+
+    def regroup(expr: Expr) -> Expr:
+        if not isinstance(expr, Cell) or not is_static(expr.index):
+            return expr
+        whole = linear(expr.index)
+        loops = [var for var in variables(expr.index) if var.name not in LAUNCH_NAMES.values()]
+        rest = terms_with(whole, loops)
+        base = Linear((whole - rest).terms).expr()
+        if rest.terms == whole.terms or not fits_32_bits(base):
+            return expr
+        bases.add(base)
+        for atom, k in sorted(rest.terms.items(), key=lambda term: -abs(term[1])):
+            term = atom if abs(k) == 1 else atom * abs(k)
+            base = base + term if k > 0 else base - term
+        if whole.constant:
+            base = base + whole.constant if whole.constant > 0 else base - -whole.constant
+        return Cell(expr.buffer, base)
+
+    return rewrite_expressions(body, regroup), bases
+
+
 def fits_32_bits(expr: Expr) -> bool:
     low, high = bounds(expr) if expr.dtype is DType.INT64 and is_static(expr) else (-1, 0)
     return low >= 0 and high < 2**32
-
-
-_PASSING_ON = frozenset({"neg", "abs", "min", "max", "where", "cast"})
 
 
 def fusable_sums(body: Body) -> set[Expr]:
@@ -284,6 +269,10 @@ def fusable_sums(body: Body) -> set[Expr]:
     The compiler could fuse those with the product, and so round differently from the other back ends. Fused,
     `x * s - max(x * s)` is the rounding error of the product instead of 0. For a row that is masked with the
     lowest float32, that error is about 1e30, and its softmax is NaN.
+
+    >>> [store] = parse_nest("y[0] = (x[0] * x[1] - x[2]) + x[3]")
+    >>> fusable_sums((store,)) == {store.values[0].args[0]}
+    True
     """
     stores = find_statements(Store, body)
     writes = [(cell.buffer, value) for s in stores for cell, value in zip(s.cells, s.values, strict=True)]
@@ -298,7 +287,7 @@ def fusable_sums(body: Body) -> set[Expr]:
 
 
 def _may_be_product(value: Expr, holders: set[Buffer]) -> bool:
-    """A library function counts as one, since many end with a multiplication."""
+    """A library function counts as a product, since many end with a multiplication."""
     pending, seen = [value], set[Expr]()
     while pending:
         if (expr := pending.pop()) in seen or not expr.dtype.is_float:
@@ -306,7 +295,7 @@ def _may_be_product(value: Expr, holders: set[Buffer]) -> bool:
         seen.add(expr)
         if isinstance(expr, Cell) and expr.buffer in holders:
             return True
-        if isinstance(expr, Call) and expr.function in _PASSING_ON:
+        if isinstance(expr, Call) and expr.function in ("neg", "abs", "min", "max", "where", "cast"):
             pending += expr.args
         elif isinstance(expr, Call) and expr.function not in ("add", "sub"):
             return True

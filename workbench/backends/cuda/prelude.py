@@ -1,9 +1,12 @@
-"""The helpers that kernels call, as source. A module gets only those that it uses."""
+"""The helpers that kernels call, as source text. A generated module gets only those that it uses.
+
+`_INTRINSICS` need the compiler, so the simulator has Python functions of the same names. `PORTABLE` is plain
+Python, which the simulator runs as it is and numba compiles.
+"""
 
 from __future__ import annotations
 
 import re
-from textwrap import dedent
 
 from workbench.arith.dtypes import DType
 
@@ -21,7 +24,6 @@ _IMPORTS = {
     ),
 }
 
-# These need the compiler. The simulator has Python functions of the same names.
 _INTRINSICS = '''
 @intrinsic
 def index(typing_context, value):
@@ -89,13 +91,9 @@ def _wide_access(loads_whole, stores_whole, read_only=False):
     return intrinsic(typed)
 
 load_vector = _wide_access(loads_whole=True, stores_whole=False)
-
 ldg_load_vector = _wide_access(loads_whole=True, stores_whole=False, read_only=True)
-
 ldg_copy_vector = _wide_access(loads_whole=True, stores_whole=True, read_only=True)
-
 store_vector = _wide_access(loads_whole=False, stores_whole=True)
-
 copy_vector = _wide_access(loads_whole=True, stores_whole=True)
 
 def _wrapping(operation):
@@ -107,9 +105,7 @@ def _wrapping(operation):
     return intrinsic(typed)
 
 wrapping_add = _wrapping("add")
-
 wrapping_sub = _wrapping("sub")
-
 wrapping_mul = _wrapping("mul")
 
 def _rounded_alone(operation):
@@ -123,7 +119,6 @@ def _rounded_alone(operation):
     return intrinsic(typed)
 
 add_rn = _rounded_alone("add")
-
 sub_rn = _rounded_alone("sub")
 
 def _instruction(text, constraints, result, operand):
@@ -136,13 +131,9 @@ def _instruction(text, constraints, result, operand):
     return intrinsic(typed)
 
 from_float16 = _instruction("cvt.f32.f16 $0, $1;", "=f,h", float32, uint16)
-
 to_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", uint16, float32)
-
 from_bfloat16 = _instruction("mov.b32 $0, {0, $1};", "=f,h", float32, uint16)
-
 to_bits = _instruction("mov.b32 $0, $1;", "=r,f", uint32, float32)
-
 from_bits = _instruction("mov.b32 $0, $1;", "=f,r", float32, uint32)
 
 @register_jitable
@@ -152,7 +143,6 @@ def to_bfloat16(x):
     return uint16(0x7FC0 if x != x else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 rint_float32 = _instruction("cvt.rni.f32.f32 $0, $1;", "=f,f", float32, float32)
-
 rint_float64 = _instruction("cvt.rni.f64.f64 $0, $1;", "=d,d", float64, float64)
 
 def allow_shared_memory(kernel, size, *arguments):
@@ -168,89 +158,71 @@ def shuffle_xor(value, mask):
 '''
 
 PORTABLE = '''
-@register_jitable
 def maximum(a, b):
     """Unlike max, it keeps a NaN."""
     return a if a > b or a != a else b
 
-@register_jitable
 def minimum(a, b):
     """Unlike min, it keeps a NaN."""
     return a if a < b or a != a else b
 
-@register_jitable
 def divide_down(a, b):
     return 0 if b == 0 else -a if b == -1 else a // b
 
-@register_jitable
 def remainder_down(a, b):
     return 0 if b == 0 or b == -1 else a % b
 
-@register_jitable
 def divide_up(a, b):
     return divide_down(a, b) + (1 if remainder_down(a, b) != 0 else 0)
 
-@register_jitable
 def divide_toward_zero(a, b):
     return divide_down(a, b) if (a < 0) == (b < 0) else divide_up(a, b)
 
-@register_jitable
 def remainder_toward_zero(a, b):
     return 0 if b == 0 or b == -1 else a - divide_toward_zero(a, b) * b
 
-@register_jitable
 def divide_unsigned(a, b):
     return uint64(a // b if b != 0 else b)
 
-@register_jitable
 def remainder_unsigned(a, b):
     return uint64(a % b if b != 0 else b)
 
-@register_jitable
 def divide_unsigned_up(a, b):
     return divide_unsigned(a, b) + uint64(remainder_unsigned(a, b) != 0)
 
-@register_jitable
 def shl(a, count):
     return a << count if 0 <= count < 64 else 0
 
-@register_jitable
 def shr(a, count):
     return a >> (count if 0 <= count < 64 else 63)
 
-@register_jitable
 def divide_by_power_of_two(a, count):
     return uint64(a) >> uint64(count) if 0 <= count < 64 else uint64(0)
 
-@register_jitable
 def to_int32(x):
     """It saturates, and NaN gives 0. The optimiser takes a bare int32(x) that does not fit as undefined."""
     if abs(x) < 2147483648.0:
         return int32(x)
     return int32(2147483647 if x > 0 else -2147483648 if x < 0 else 0)
 
-@register_jitable
 def to_int64(x):
     """It saturates, and NaN gives 0."""
     if abs(x) < 9223372036854775808.0:
         return int64(x)
     return int64(9223372036854775807 if x > 0 else -9223372036854775807 - 1 if x < 0 else 0)
 
-@register_jitable
 def to_uint64(x):
     """It saturates, but a negative number wraps, as it does into the other unsigned types."""
     if x >= 18446744073709551616.0:
         return uint64(18446744073709551615)
     return uint64(x) if x >= 0 else uint64(to_int64(x))
 
-@register_jitable
 def to_53_bits(n):
     """A float64 has no room for the lowest 11 bits of a large integer, so one bit stands for them all."""
     if abs(float64(n)) < 9007199254740992.0 or n & uint16(2047) == 0:
         return float64(n)
     return float64(n >> uint8(11) | uint8(1)) * 2048.0
 
-@register_jitable
 def to_odd_float32(x):
     """Toward zero, with the last bit set if it is inexact, so that rounding to 16 bits next does no harm."""
     nearest = float32(x)
@@ -258,12 +230,10 @@ def to_odd_float32(x):
         return nearest
     return from_bits(uint32(int64(to_bits(nearest)) - (1 if abs(nearest) > abs(x) else 0) | 1))
 
-@register_jitable
 def remainder_floats(a, b):
     rest = math.fmod(a, b)
     return rest + b if rest != 0 and (rest < 0) != (b < 0) else rest
 
-@register_jitable
 def divide_floats_down(a, b):
     if b == 0:
         return a / b
@@ -272,12 +242,13 @@ def divide_floats_down(a, b):
 '''
 
 
-def _definitions(text: str) -> dict[str, str]:
-    blocks = dedent(text).strip().split("\n\n")
-    return {re.findall(r"^(?:def )?(\w+)(?:\(| =)", block, re.MULTILINE)[0]: block for block in blocks}
+def _definitions(text: str, decorator: str = "") -> dict[str, str]:
+    """Each top-level function or assignment in the text, by the name that it defines."""
+    found = re.finditer(r"^(?:@\w+\n)?(?:def )?(\w+).*(?:\n .*)*", text, re.MULTILINE)
+    return {match[1]: decorator + match[0] for match in found}
 
 
-_HELPERS = _definitions(_INTRINSICS) | _definitions(PORTABLE)
+_HELPERS = _definitions(_INTRINSICS) | _definitions(PORTABLE, "@register_jitable\n")
 
 
 def _words(text: str) -> set[str]:
@@ -286,7 +257,7 @@ def _words(text: str) -> set[str]:
 
 
 def with_prelude(kernels: str) -> str:
-    """A module that runs on its own."""
+    """Put before the kernels the helpers and imports that they need, so that the module runs on its own."""
     needed, helpers = _words(kernels), list[str]()
     for name, block in reversed(_HELPERS.items()):
         if name in needed:

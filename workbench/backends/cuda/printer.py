@@ -1,11 +1,19 @@
-"""Scalar expressions as numba.cuda source, keeping each type exactly."""
+"""Scalar expressions as numba.cuda source, keeping each type exactly.
+
+`arith.printer.format_expr` writes the operators and their brackets. This adds what numba needs beyond Python:
+a cast wherever it would widen a result, and a helper from the prelude wherever its own operator would trap,
+lose a NaN or assume that nothing overflows.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections import ChainMap
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 
 from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
+from workbench.arith.primitives import PRIMITIVES
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import is_static
 from workbench.arith.simplify import bounds
@@ -15,19 +23,13 @@ from workbench.lower.kernel_ir import Buffer, Cell
 
 _ATOM = 9  # binds more tightly than any operator
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
-_KEEPING_NAN = {"max": "maximum", "min": "minimum"}
 _FLOAT_DIVISIONS = {"mod": "remainder_floats", "floordiv": "divide_floats_down"}
-_GUARDED_DIVISIONS = {
-    "div": "divide_toward_zero",
-    "floordiv": "divide_down",
-    "ceildiv": "divide_up",
-    "mod": "remainder_down",
-    "fmod": "remainder_toward_zero",
-}
-_UNSIGNED_DIVISIONS = {
-    **dict.fromkeys(("div", "floordiv"), "divide_unsigned"),
-    **dict.fromkeys(("mod", "fmod"), "remainder_unsigned"),
-    "ceildiv": "divide_unsigned_up",
+_INTEGER_DIVISIONS = {  # the prelude's helpers for signed and for unsigned operands
+    "div": ("divide_toward_zero", "divide_unsigned"),
+    "floordiv": ("divide_down", "divide_unsigned"),
+    "ceildiv": ("divide_up", "divide_unsigned_up"),
+    "mod": ("remainder_down", "remainder_unsigned"),
+    "fmod": ("remainder_toward_zero", "remainder_unsigned"),
 }
 
 
@@ -37,6 +39,7 @@ def type_name(dtype: DType) -> str:
 
 
 def is_variable(buffer: Buffer) -> bool:
+    """Whether the buffer is printed as a plain variable, not as an array."""
     return buffer.memory is Memory.LOCAL and buffer.size == 1
 
 
@@ -45,7 +48,7 @@ def _fits_int32(expr: Expr) -> bool:
 
 
 def _cannot_wrap(expr: Expr) -> bool:
-    """Arithmetic on loop variables, clamped indices and narrow integers."""
+    """Whether it is small arithmetic on loop variables, clamped indices and narrow integers."""
     match expr:
         case _ if is_static(expr):
             return True
@@ -58,41 +61,42 @@ def _cannot_wrap(expr: Expr) -> bool:
     return False
 
 
+@dataclass(frozen=True, slots=True)
 class Printer:
-    """`named` holds the expressions that variables in scope stand for.
+    """Prints expressions in one scope of a kernel, and knows the variables that hold some of them."""
 
-    `unfused` holds the sums that the compiler must not fuse with a product.
-    """
+    read_only: Container[Buffer]
+    unfused: Container[Expr]  # the sums that the compiler must not fuse with a product
+    named: ChainMap[Expr, str] = field(default_factory=ChainMap)
 
-    def __init__(
-        self, named: Mapping[Expr, str], read_only: Container[Buffer], unfused: Container[Expr]
-    ) -> None:
-        self._named = named
-        self._read_only = read_only
-        self._unfused = unfused
+    def nested(self) -> Printer:
+        """A printer for an inner scope."""
+        return replace(self, named=self.named.new_child())
 
     def text(self, expr: Expr, above: int = 0) -> str:
         return format_expr(expr, self._format, above)
 
-    def narrowed(self, expr: Expr) -> str:
-        """Say that an index fits 32 bits, if it does, which keeps its arithmetic narrow."""
-        return f"index({self.text(expr)})" if fits_32_bits(expr) else self.text(expr)
+    def joined(self, exprs: Iterable[Expr]) -> str:
+        return ", ".join(map(self.text, exprs))
+
+    def assign(self, name: str, expr: Expr, narrow: bool = False) -> str:
+        """The line that keeps a value in a variable. With `narrow`, it says if an index fits 32 bits."""
+        text, self.named[expr] = self.text(expr), name
+        return f"{name} = index({text})" if narrow and fits_32_bits(expr) else f"{name} = {text}"
 
     def _cell(self, cell: Cell) -> str:
-        name, at = cell.buffer.name, self.text(cell.index)
+        name, index, at = cell.buffer.name, cell.index, self.text(cell.index)
         if is_variable(cell.buffer):
             return name
-        if cell.buffer in self._read_only:
+        if cell.buffer in self.read_only:
             return f"ldg({name}, {at})"
         # Unless it is unsigned, numba tests whether a subscript counts from the end.
-        is_plain = isinstance(cell.index, Const | Var) or (
-            cell.index in self._named and fits_32_bits(cell.index)
-        )
+        is_plain = isinstance(index, Const | Var) or (index in self.named and fits_32_bits(index))
         return f"{name}[{at}]" if is_plain else f"{name}[uint64({at})]"
 
     def _format(self, expr: Expr) -> str | None:
-        if expr in self._named:
-            return self._named[expr]
+        if expr in self.named:
+            return self.named[expr]
         if isinstance(expr, Const):
             return _constant(expr)
         if isinstance(expr, Cell):
@@ -101,11 +105,8 @@ class Printer:
             return _shuffled(self.text(expr.value), expr)
         return self._call(expr) if isinstance(expr, Call) else None
 
-    def _arguments(self, expr: Call) -> str:
-        return ", ".join(map(self.text, expr.args))
-
     def _call(self, expr: Call) -> str | None:
-        """None leaves it to Python's own operator or built-in function."""
+        """Returning None leaves it to Python's own operator or built-in function."""
         function, first = expr.function, expr.args[0]
         if function == "cast":
             return _converted(self.text(first), first.dtype, expr.dtype)
@@ -113,15 +114,15 @@ class Printer:
             return f"({self.text(expr.args[1])} if {self.text(first)} else {self.text(expr.args[2])})"
         is_ordering = function in ("lt", "le") and any(arg.children for arg in expr.args)
         if is_ordering and all(map(_fits_int32, expr.args)):  # a third of the instructions
-            sides = (f"int32({self.text(x)})" if x.children else self.text(x) for x in expr.args)
-            return f"({(' < ' if function == 'lt' else ' <= ').join(sides)})"
+            sides = {x: f"int32({self.text(x)})" if x.children else self.text(x) for x in expr.args}
+            return f"({format_expr(expr, sides.get)})"
         if expr.dtype is DType.BOOL:
             if function == "xor":
                 return f"({self.text(first, _ATOM)} != {self.text(expr.args[1], _ATOM)})"
             return f"(not {self.text(first, 3)})" if function == "not" else None
         if expr.dtype is DType.INT64 and function in ("add", "sub", "mul", "neg") and not _cannot_wrap(expr):
             zero = "0, " if function == "neg" else ""
-            return f"wrapping_{'sub' if zero else function}({zero}{self._arguments(expr)})"
+            return f"wrapping_{'sub' if zero else function}({zero}{self.joined(expr.args)})"
         text = f"(-{self.text(first, _ATOM)})" if function == "neg" else None
         if expr.dtype.is_float:
             return text or self._on_floats(expr)
@@ -133,18 +134,15 @@ class Printer:
 
     def _on_floats(self, expr: Call) -> str | None:
         function = expr.function
-        if expr in self._unfused:
-            return f"{function}_rn({self._arguments(expr)})"
-        if function in ("add", "sub", "mul", "div"):
-            return None
-        arguments = self._arguments(expr)
-        if function == "round":
-            return f"rint_{expr.dtype}({arguments})"
-        if function in FLOAT_FUNCTIONS or function in ("pow", "atan2", "fmod"):
-            return f"math.{function}({arguments})"
+        if expr in self.unfused:
+            return f"{function}_rn({self.joined(expr.args)})"
         if function in _FLOAT_DIVISIONS:
-            return f"{expr.dtype}({_FLOAT_DIVISIONS[function]}({arguments}))"
-        return f"{_KEEPING_NAN.get(function, function)}({arguments})"
+            return f"{expr.dtype}({_FLOAT_DIVISIONS[function]}({self.joined(expr.args)}))"
+        if PRIMITIVES[function].infix:
+            return None
+        is_in_math = function in FLOAT_FUNCTIONS or function in ("pow", "atan2", "fmod")
+        helper = {"round": f"rint_{expr.dtype}", "max": "maximum", "min": "minimum"}.get(function)
+        return f"{helper or (f'math.{function}' if is_in_math else function)}({self.joined(expr.args)})"
 
     def _on_integers(self, expr: Call) -> str | None:
         function, first = expr.function, expr.args[0]
@@ -158,8 +156,8 @@ class Printer:
             helper = "divide_by_power_of_two" if (function, expr.dtype) == ("shr", DType.UINT64) else function
             wide = (_converted(self.text(arg), arg.dtype, DType.INT64) for arg in expr.args)
             return f"{helper}({', '.join(wide)})"
-        divisions = _UNSIGNED_DIVISIONS if expr.dtype.is_unsigned else _GUARDED_DIVISIONS
-        return f"{divisions[function]}({self._arguments(expr)})" if function in divisions else None
+        helpers = _INTEGER_DIVISIONS.get(function)
+        return f"{helpers[expr.dtype.is_unsigned]}({self.joined(expr.args)})" if helpers else None
 
 
 def _shuffled(text: str, shuffle: Shuffle) -> str:

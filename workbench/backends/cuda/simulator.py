@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FLOAT_FUNCTIONS, Number
+from workbench.arith.expr import Number
+from workbench.arith.primitives import PRIMITIVES
 from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.prelude import PORTABLE
 from workbench.backends.cuda.source import kernels_text
@@ -62,39 +63,26 @@ def _move(target: Any, target_at: int, source: Any, source_at: int, count: int) 
         target[target_at + step] = source[source_at + step]
 
 
-def _keeping_type(function: Callable[[float], float], value: Any) -> Any:
-    return type(value)(function(value))
-
-
 def _helpers() -> dict[str, Any]:
+    """What the generated source imports, and a Python function for each of the prelude's intrinsics."""
     # Python's own functions raise where a GPU gives a NaN or an infinity.
-    functions = {name: getattr(np, name) for name in (*FLOAT_FUNCTIONS - {"erf", "erfc"}, "atan2", "fmod")}
-    functions |= {name: partial(_keeping_type, getattr(math, name)) for name in ("erf", "erfc")}
+    functions = {name: primitive.numpy for name, primitive in PRIMITIVES.items()}
+    functions |= {"erf": lambda x: type(x)(math.erf(x)), "erfc": lambda x: type(x)(math.erfc(x))}
     functions["pow"] = lambda a, b: type(a)(np.float_power(a, b))
-    names: dict[str, Any] = {
-        "math": SimpleNamespace(inf=np.float64("inf"), nan=np.float64("nan"), **functions)
-    }
-    names |= {"np": np, "cuda": toolkit.numba_cuda(), "simulated": toolkit.simulated, "_lanes": {}}
-    names |= {"index": int, "register_jitable": lambda function: function}
+    names: dict[str, Any] = {"np": np, "cuda": toolkit.numba_cuda(), "simulated": toolkit.simulated}
+    names["math"] = SimpleNamespace(inf=np.float64("inf"), nan=np.float64("nan"), **functions)
     names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
     names |= {dtype.value: _Integer(dtype.value) for dtype in DType if dtype.is_integer}
-    names |= dict.fromkeys(
-        (f"{verb}_vector" for verb in ("load", "store", "copy", "ldg_load", "ldg_copy")), _move
-    )
-    names |= {"below": lambda value, limit: value, "ldg": lambda array, at: array[at]}
+    names |= {f"{verb}_vector": _move for verb in ("load", "store", "copy", "ldg_load", "ldg_copy")}
+    names |= {"index": int, "below": lambda value, limit: value, "ldg": lambda array, at: array[at]}
     for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
         names[f"wrapping_{name}"] = partial(function, dtype=np.int64)
-    names |= dict.fromkeys(("rint_float32", "rint_float64"), np.rint)
-    names |= {"add_rn": np.add, "sub_rn": np.subtract}
+    names |= {"rint_float32": np.rint, "rint_float64": np.rint, "add_rn": np.add, "sub_rn": np.subtract}
     names |= {"to_bits": lambda x: x.view(np.uint32), "from_bits": lambda bits: bits.view(np.float32)}
-    for half in (DType.FLOAT16, DType.BFLOAT16):
-        names[f"from_{half}"] = lambda bits, half=half: np.float32(
-            np.asarray(bits, np.uint16).view(half.numpy)
-        )
-        names[f"to_{half}"] = lambda value, half=half: (
-            np.asarray(value).astype(half.numpy).view(np.uint16)[()]
-        )
-    return names
+    for half in (DType.FLOAT16.numpy, DType.BFLOAT16.numpy):
+        names[f"from_{half}"] = lambda bits, half=half: np.float32(np.asarray(bits, np.uint16).view(half))
+        names[f"to_{half}"] = lambda value, half=half: np.asarray(value).astype(half).view(np.uint16)[()]
+    return names | {"_lanes": {}}
 
 
 def simulation_cost(program: Program) -> int:

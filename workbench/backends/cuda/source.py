@@ -1,10 +1,14 @@
-"""A program as the text of a numba.cuda module, written for people to read."""
+"""A program as the text of a numba.cuda module, written for people to read.
+
+Each kernel becomes a function, and `launch` calls them in order. numba has no pragmas, so the text also
+decides which loops are unrolled, and it names the indices and values that are used more than once.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap, Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from workbench.arith.dtypes import DType
@@ -51,6 +55,12 @@ from workbench.lower.queries import (
 FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
 _DEEPEST_LINE = 24  # operations inside one another, each of which may take several brackets
+_SHORT, _LONG = 8, 32  # iterations
+_UNROLLED_UNASKED = 128  # statements, beyond which NVVM keeps a loop
+_MOST_WRITTEN_OUT, _MOST_UNROLLED = 32, 2048  # copies, and the statements that they come to
+_FEW_REGISTERS = 16
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16  # any multiprocessor holds these, with 64 registers a thread
+_MOST_STATIC_BYTES = 48 * 1024  # beyond this, shared memory has to be asked for at the launch
 Parameter = Buffer | Symbol | Var
 
 
@@ -59,7 +69,7 @@ def launch_parameters(program: Program) -> tuple[Buffer | Symbol, ...]:
 
 
 def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]:
-    """Only what the kernel uses."""
+    """Those of the launch's parameters and of the host's loop counters that the kernel uses."""
     used: set[object] = {part.buffer if isinstance(part, Cell) else part for part in _uses_in(kernel.body)}
     used |= {FAILURE for _ in find_statements(Require, kernel.body)}
     return tuple(item for item in (*launch_parameters(program), *kernel.counters) if item in used)
@@ -69,10 +79,10 @@ def kernels_text(program: Program, is_simulated: bool = False) -> str:
     """The kernels and `launch`, without the helpers that they call. The program is from `cuda_program`."""
     lines = list(kernels_lines(program, is_simulated))
     try:
-        compile(joined(lines), "<kernels>", "exec")
+        compile(text := joined(lines), "<kernels>", "exec")
     except SyntaxError as error:
         raise _too_deep(lines[(error.lineno or 1) - 1], error.msg) from None
-    return joined(lines)
+    return text
 
 
 def _too_deep(line: Line, reason: str) -> Error:
@@ -87,21 +97,17 @@ def _too_deep(line: Line, reason: str) -> Error:
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
+    """The lines of `kernels_text`, each with the statement that it comes from."""
     for kernel in program.kernels:
         yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
-    yield from map(Line, _launcher_heading(program))
-    yield from (*_indented(_launches(program, program.body, is_simulated)), Line(""))
-
-
-def _launcher_heading(program: Program) -> Iterator[str]:
     parameters = launch_parameters(program)
-    yield f"def launch({', '.join([*(item.name for item in parameters), 'stream=0'])}):"
-    yield '    """Each array is flat and on the device; 16-bit floats are passed as uint16.'
-    yield ""
+    yield Line(f"def launch({', '.join([*(item.name for item in parameters), 'stream=0'])}):")
+    yield Line('    """Each array is flat and on the device; 16-bit floats are passed as uint16.')
+    yield Line("")
     for item in parameters:
         about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, Buffer) else item.dtype
-        yield f"    {item.name}: {_ABOUT_FAILURE if item == FAILURE else about}"
-    yield '    """'
+        yield Line(f"    {item.name}: {_ABOUT_FAILURE if item == FAILURE else about}")
+    yield from (Line('    """'), *_indented(_launches(program, program.body, is_simulated)), Line(""))
 
 
 def _launches(program: Program, items: Sequence[Kernel | Repeat], is_simulated: bool) -> Iterator[Line]:
@@ -112,13 +118,13 @@ def _launches(program: Program, items: Sequence[Kernel | Repeat], is_simulated: 
         else:
             arguments = ", ".join(parameter.name for parameter in kernel_parameters(program, item))
             configuration = f"{item.launch.grid}, {item.launch.block}, stream"
-            if not is_simulated and (size := dynamic_bytes(item)):
+            if not is_simulated and (size := _dynamic_bytes(item)):
                 yield Line(f"allow_shared_memory({item.name}, {size}, {arguments})")
                 configuration += f", {size}"
             yield Line(f"{item.name}[{configuration}]({arguments})")
 
 
-def _indented(lines: Iterator[Line]) -> Iterator[Line]:
+def _indented(lines: Iterable[Line]) -> Iterator[Line]:
     return (line.indented("    ") for line in list(lines) or [Line("pass")])
 
 
@@ -148,92 +154,74 @@ def _uses_in(body: Body) -> Counter[Expr]:
 
 class _KernelWriter:
     def __init__(self, program: Program, kernel: Kernel, is_simulated: bool) -> None:
+        self._kernel, self._is_simulated = kernel, is_simulated
         self._parameters = kernel_parameters(program, kernel)
-        self._kernel = kernel
         self._body, bases = split_addresses(kernel.body)
         self._read_only = set(program.buffers) - buffers_written(self._body)
-        self._unfused = fusable_sums(self._body)
-        self._is_simulated = is_simulated
         self._uses = _uses_in(self._body)
-        self._narrow = bases | {
-            e.args[0] for e in self._uses if isinstance(e, Call) and e.function in ("floordiv", "mod")
-        }
-        self._numbers = itertools.count()
-
-    def _printer(self, named: Mapping[Expr, str]) -> Printer:
-        return Printer(named, self._read_only, self._unfused)
+        divisions = (x for x in self._uses if isinstance(x, Call) and x.function in ("floordiv", "mod"))
+        self._narrow = bases | {division.args[0] for division in divisions}
+        self._numbers = itertools.count(1)
 
     def lines(self) -> Iterator[Line]:
-        yield Line(f"@jit(launch_bounds={launch_bounds(self._kernel)})")
-        yield Line(f"def {self._kernel.name}({', '.join(item.name for item in self._parameters)}):")
-        yield from _indented(itertools.chain(self._declarations(), self._block(self._body, ChainMap())))
+        kernel, printer = self._kernel, Printer(self._read_only, fusable_sums(self._body))
+        yield Line(f"@jit(launch_bounds={launch_bounds(kernel)})")
+        yield Line(f"def {kernel.name}({', '.join(item.name for item in self._parameters)}):")
+        yield from _indented([*self._declarations(), *self._block(self._body, printer)])
 
     def _declarations(self) -> Iterator[Line]:
+        """The launch indices and the arrays. The simulator cannot align an array, and has no size limit."""
         for parallel, name in LAUNCH_NAMES.items():
             if (var := self._kernel.launch.var(parallel)) in self._uses:
                 index = "blockIdx" if parallel.is_block else "threadIdx"
                 yield Line(f"{name} = below(cuda.{index}.{name[1]}, {var.extent})", None, (var,))
-        yield from map(Line, declare_arrays(self._kernel, self._is_simulated))
+        is_dynamic, used = _dynamic_bytes(self._kernel) > 0, 0
+        for buffer in _arrays(self._kernel):
+            size, kind, part = buffer.size, type_name(buffer.dtype), ""
+            if buffer.memory is Memory.SHARED and not self._is_simulated:
+                kind += f", alignment={WIDEST_ACCESS}"  # which also lets the compiler merge accesses
+                if is_dynamic:  # every array of size 0 is the whole of it
+                    first, used = used // buffer.dtype.itemsize, used + padded(buffer.nbytes)
+                    size, part = 0, f"[{first}:{first + buffer.size}]"
+            yield Line(f"{buffer.name} = cuda.{buffer.memory}.array({size}, {kind}){part}")
 
-    def _block(self, body: Body, outer: ChainMap[Expr, str]) -> Iterator[Line]:
-        named, uses = outer.new_child(), _uses_in(body)
+    def _block(self, body: Body, outer: Printer) -> Iterator[Line]:
+        printer, uses = outer.nested(), _uses_in(body)
         for statement in body:
-            for text, expr in self._name_indices(expressions(statement), uses, named):
+            for text, expr in self._name_indices(expressions(statement), uses, printer):
                 yield Line(text, statement, (expr,))
             if isinstance(statement, Require):  # the load that it guards needs the same index
-                for text in self._name_values([statement.condition], uses, named, self._is_read_only):
+                for text in self._name_values([statement.condition], uses, printer, outlive=True):
                     yield line_for(statement, text)
-            yield from self._statement(statement, named)
+            yield from self._statement(statement, printer)
 
-    def _is_read_only(self, expr: Expr) -> bool:
-        return all(cell.buffer in self._read_only for cell in cells_in(expr))
-
-    def _name_indices(
-        self, exprs: Sequence[Expr], uses: Counter[Expr], named: ChainMap[Expr, str]
-    ) -> Iterator[tuple[str, Expr]]:
-        """Give a variable to each index that is used again, divided, or the base of a subscript."""
-        for expr in exprs:
-            if expr in named:
-                continue
-            yield from self._name_indices(_evaluated(expr), uses, named)
-            if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
-                is_slight = expr.function == "mul" and not any(arg.children for arg in expr.args)
-                if expr in self._narrow or (uses[expr] > 1 and not is_slight):
-                    printer, name = self._printer(named), f"k{next(self._numbers) + 1}"
-                    value = printer.narrowed(expr) if expr in self._narrow else printer.text(expr)
-                    yield f"{name} = {value}", expr
-                    named[expr] = name
-
-    def _statement(self, statement: Statement, named: ChainMap[Expr, str]) -> Iterator[Line]:
-        printer, line = self._printer(named), partial(line_for, statement)
+    def _statement(self, statement: Statement, printer: Printer) -> Iterator[Line]:
+        line = partial(line_for, statement)
         match statement:
             case Store(cells, values):
-                local, uses = named.new_child(), _uses(values)
+                local = printer.nested()
                 # A whole warp takes part in a shuffle, so none may stand in a branch.
-                for shuffle in find(Shuffle, *values):
-                    yield line(self._name(shuffle, local))
-                yield from map(line, self._name_values(values, uses, local))
-                targets = ", ".join(map(printer.text, cells))
-                yield line(f"{targets} = {', '.join(map(self._printer(local).text, values))}")
+                yield from (line(local.assign(f"v{next(self._numbers)}", x)) for x in find(Shuffle, *values))
+                yield from map(line, self._name_values(values, _uses(values), local))
+                yield line(f"{printer.joined(cells)} = {local.joined(values)}")
             case VectorCopy(target, source):
                 sides = ", ".join(f"{x.buffer.name}, {printer.text(x.index)}" for x in (target, source))
                 yield line(f"{self._copy_function(statement)}({sides}, {statement.width})")
-            case For(var, body) if is_written_out(statement):
+            case For(var, body) if _should_unroll(statement):
                 for iteration in range(var.extent):
                     yield line(f"{var.name} = {iteration}  # {statement.parallel}")
-                    yield from self._block(body, named)
-            case For(var, body) if needs_while(statement):
+                    yield from self._block(body, printer)
+            case For(var, body, ParallelType.SERIAL) if var.extent > _SHORT:
+                # numba's `range` costs 64-bit selects in each iteration of a loop that is not unrolled.
                 yield from map(line, (f"{var.name} = 0", f"while {var.name} < {var.extent}:"))
-                yield from _indented(itertools.chain(self._block(body, named), [line(f"{var.name} += 1")]))
+                yield from _indented([*self._block(body, printer), line(f"{var.name} += 1")])
             case For(_, body):
-                yield line(loop_header(statement))
-                yield from _indented(self._block(body, named))
+                yield from (line(loop_header(statement)), *_indented(self._block(body, printer)))
             case If(condition, body, otherwise):
-                yield line(f"if {printer.text(condition)}:")
-                yield from _indented(self._block(body, named))
-                yield from (Line("else:"), *_indented(self._block(otherwise, named))) if otherwise else ()
+                yield from (line(f"if {printer.text(condition)}:"), *_indented(self._block(body, printer)))
+                yield from (Line("else:"), *_indented(self._block(otherwise, printer))) if otherwise else ()
             case Require(condition, failure, _, index, element):
-                name, witness = FAILURE.name, f"{failure}, {printer.text(index)}, {printer.text(element)}"
+                name, witness = FAILURE.name, f"{failure}, {printer.joined([index, element])}"
                 yield line(f"if not ({printer.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
                 yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
             case Barrier():
@@ -245,64 +233,55 @@ class _KernelWriter:
             return f"{cache}load_vector"
         return "store_vector" if copy.source.buffer.memory is Memory.LOCAL else f"{cache}copy_vector"
 
+    def _name_indices(
+        self, exprs: Sequence[Expr], uses: Counter[Expr], printer: Printer
+    ) -> Iterator[tuple[str, Expr]]:
+        """Give a variable to each index that is used again, divided, or the base of a subscript."""
+        for expr in (expr for expr in exprs if expr not in printer.named):
+            yield from self._name_indices(_evaluated(expr), uses, printer)
+            if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
+                is_cheap = expr.function == "mul" and not any(arg.children for arg in expr.args)
+                if expr in self._narrow or (uses[expr] > 1 and not is_cheap):
+                    yield printer.assign(f"k{next(self._numbers)}", expr, expr in self._narrow), expr
+
     def _name_values(
-        self,
-        exprs: Sequence[Expr],
-        uses: Counter[Expr],
-        named: ChainMap[Expr, str],
-        may_name: Callable[[Expr], bool] = lambda expr: True,
+        self, exprs: Sequence[Expr], uses: Counter[Expr], printer: Printer, outlive: bool = False
     ) -> Iterator[str]:
-        """Name what a statement needs twice or nests deeply, unless only the sides of a `where` need it."""
+        """Name what a statement needs twice or nests deeply, unless only the sides of a `where` need it.
+
+        If the names `outlive` the statement, none may hold a value that a later store could change.
+        """
         certain, depths = _uses(exprs, _unconditional), dict[Expr, int]()
 
         def visit(expr: Expr) -> Iterator[str]:
-            if expr in depths or expr in named or is_static(expr):
+            if expr in depths or expr in printer.named or is_static(expr):
                 return
             for child in _evaluated(expr):
                 yield from visit(child)
             depths[expr] = 1 + max((depths.get(child, 0) for child in _evaluated(expr)), default=0)
             is_at_hand = isinstance(expr, Cell) and expr.buffer.memory is Memory.LOCAL
             is_worth_it = (uses[expr] > 1 and not is_at_hand) or depths[expr] >= _DEEPEST_LINE
-            if expr.children and expr in certain and is_worth_it and may_name(expr):
-                yield self._name(expr, named)
+            may_change = outlive and any(cell.buffer not in self._read_only for cell in cells_in(expr))
+            if expr.children and expr in certain and is_worth_it and not may_change:
+                yield printer.assign(f"v{next(self._numbers)}", expr)
                 depths[expr] = 0
 
         for expr in exprs:
             yield from visit(expr)
 
-    def _name(self, expr: Expr, named: ChainMap[Expr, str]) -> str:
-        text, named[expr] = self._printer(named).text(expr), f"v{next(self._numbers) + 1}"
-        return f"{named[expr]} = {text}"
 
-
-_SHORT, _LONG = 8, 32  # iterations
-_UNROLLED_UNASKED = 128  # statements, beyond which NVVM keeps a loop
-_MOST_WRITTEN_OUT, _MOST_UNROLLED = 32, 2048  # copies, and the statements that they come to
-_FEW_REGISTERS = 16
-_RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16  # any multiprocessor holds these, with 64 registers a thread
-
-
-def needs_while(loop: For) -> bool:
-    """numba's `range` costs 64-bit selects in each iteration of a loop that is not unrolled."""
-    return loop.parallel is ParallelType.SERIAL and loop.var.extent > _SHORT
-
-
-def is_written_out(loop: For) -> bool:
-    """numba has no `#pragma unroll`, so a loop that the compiler would keep is written out.
+def _should_unroll(loop: For) -> bool:
+    """Whether to write out each iteration of a loop that the compiler would keep, for lack of a pragma.
 
     That is an Unroll loop, or a short one around a barrier, which would put its accumulators in local memory.
     """
     size = executions((loop,), Store, VectorCopy)
-    if loop.var.extent <= _SHORT and _waits_on_registers(loop):
-        return size <= _MOST_UNROLLED
+    if loop.var.extent <= _SHORT and Barrier() in loop.body:
+        cells = (cell for statement in statements(loop.body) for cell in written(statement))
+        if any(cell.buffer.memory is Memory.LOCAL and loop.var in variables(cell.index) for cell in cells):
+            return size <= _MOST_UNROLLED
     is_asked = loop.parallel is ParallelType.UNROLL and loop.var.extent <= _MOST_WRITTEN_OUT
     return is_asked and _UNROLLED_UNASKED < size <= _MOST_UNROLLED
-
-
-def _waits_on_registers(loop: For) -> bool:
-    """Whether it has a barrier of its own, and writes another register in each iteration."""
-    cells = (cell for s in statements(loop.body) for cell in written(s) if cell.buffer.memory is Memory.LOCAL)
-    return Barrier() in loop.body and any(loop.var in variables(cell.index) for cell in cells)
 
 
 def launch_bounds(kernel: Kernel) -> int | tuple[int, int]:
@@ -317,9 +296,6 @@ def launch_bounds(kernel: Kernel) -> int | tuple[int, int]:
     return (threads, blocks) if blocks > 1 and is_long and held <= _FEW_REGISTERS else threads
 
 
-MOST_STATIC_BYTES = 48 * 1024  # beyond this, shared memory has to be asked for at the launch
-
-
 def _arrays(kernel: Kernel) -> list[Buffer]:
     arrays = (b for b in buffers_in(kernel.body) if b.memory is not Memory.GLOBAL and not is_variable(b))
     return sorted(arrays, key=lambda buffer: buffer.name)
@@ -329,20 +305,6 @@ def declared_shared_bytes(kernel: Kernel) -> int:
     return sum(padded(buffer.nbytes) for buffer in _arrays(kernel) if buffer.memory is Memory.SHARED)
 
 
-def dynamic_bytes(kernel: Kernel) -> int:
+def _dynamic_bytes(kernel: Kernel) -> int:
     """The shared memory to ask for at the launch: all of it, or none."""
-    return total if (total := declared_shared_bytes(kernel)) > MOST_STATIC_BYTES else 0
-
-
-def declare_arrays(kernel: Kernel, is_simulated: bool) -> Iterator[str]:
-    """The simulator cannot align an array, and has no limit on their size."""
-    is_dynamic, used = dynamic_bytes(kernel) > 0, 0
-    for buffer in _arrays(kernel):
-        size, option, part = buffer.size, "", ""
-        if buffer.memory is Memory.SHARED and not is_simulated:
-            # The alignment also lets the compiler merge neighbouring accesses.
-            option = f", alignment={WIDEST_ACCESS}"
-            if is_dynamic:  # every array of size 0 is the whole of it
-                first, used = used // buffer.dtype.itemsize, used + padded(buffer.nbytes)
-                size, part = 0, f"[{first}:{first + buffer.size}]"
-        yield f"{buffer.name} = cuda.{buffer.memory}.array({size}, {type_name(buffer.dtype)}{option}){part}"
+    return total if (total := declared_shared_bytes(kernel)) > _MOST_STATIC_BYTES else 0

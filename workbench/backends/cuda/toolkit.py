@@ -1,4 +1,8 @@
-"""All that the workbench asks of numba-cuda. No other module imports it."""
+"""All that the workbench asks of numba-cuda, whose API no other module calls.
+
+Generated source calls it too, by way of the prelude. The arrays on a GPU that this module hands out are
+opaque: they are only passed back to it, or to a generated `launch`.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ import re
 import sys
 import textwrap
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -20,6 +25,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
 
 DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU that can be used
@@ -131,13 +137,13 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: 
     signature = tuple(
         getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
     )
-    with reporting_failure("compile this kernel"), nullcontext() if can_use_gpu() else _assuming_a_device():
+    with _reporting_failure("compile this kernel"), nullcontext() if can_use_gpu() else _assuming_a_device():
         ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=bounds)
     return str(ptx)
 
 
 @contextmanager
-def reporting_failure(task: str) -> Iterator[None]:
+def _reporting_failure(task: str) -> Iterator[None]:
     """numba, NVVM, the linker and the driver each raise errors of their own, with no base class in common."""
     try:
         yield
@@ -179,20 +185,16 @@ def assemble(ptx: str) -> Assembled:
     options = ["-arch=sm_{}{}".format(*capability()), "-verbose", "-Xptxas=-v", "-no-cache"]
     handle, data = nvjitlink.create(len(options), options), ptx.encode()
     try:
-        with reporting_failure("assemble this kernel"):
+        with _reporting_failure("assemble this kernel"):
             nvjitlink.add_data(handle, nvjitlink.InputType.PTX, data, len(data), "kernel")
             nvjitlink.complete(handle)
         log = bytearray(nvjitlink.get_info_log_size(handle))
         nvjitlink.get_info_log(handle, log)
     finally:
         nvjitlink.destroy(handle)
-    patterns = (
-        r"Used (\d+) registers",
-        r"(\d+) bytes spill stores",
-        r"(\d+) bytes stack frame",
-        r"(\d+) bytes smem",
-    )
-    return Assembled(*(max(map(int, re.findall(pattern, log.decode())), default=0) for pattern in patterns))
+    text = log.decode()
+    counts = ("registers", "bytes spill stores", "bytes stack frame", "bytes smem")
+    return Assembled(*(max(map(int, re.findall(rf"(\d+) {what}", text)), default=0) for what in counts))
 
 
 def simulated(function: Callable[..., None]) -> Any:
@@ -202,12 +204,21 @@ def simulated(function: Callable[..., None]) -> Any:
     return FakeCUDAKernel(function, False)
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """A small grid is often the very thing being studied, so numba need not warn of it."""
-    with warnings.catch_warnings():
+def timed(launch: Callable[..., None], arguments: Sequence[Any]) -> float:
+    """Call a generated `launch`, wait for its kernels, and return their seconds between two CUDA events."""
+    start, end = (require_gpu().event() for _ in range(2))
+    with warnings.catch_warnings(), _reporting_failure("launch this kernel"):
+        # A small grid is often the very thing being studied, so numba need not warn of it.
         warnings.filterwarnings("ignore", message=".*(Grid size|under-utilization).*")
-        yield
+        start.record()
+        launch(*arguments)
+        end.record()
+    # Waiting in Python lets an interrupt through. The kernel itself cannot be stopped.
+    deadline = time.perf_counter() + 0.002
+    while not end.query():
+        raise_if_cancelled()
+        time.sleep(0.0005 if time.perf_counter() > deadline else 0)
+    return float(start.elapsed_time(end)) / 1e3
 
 
 def free_bytes() -> int:
@@ -232,9 +243,8 @@ def borrow(address: int, size: int, dtype: str, owner: object) -> Any:
     return cuda.from_cuda_array_interface(interface, owner=owner)
 
 
-def download(address: int, size: int, owner: object) -> NDArray[Any]:
-    array: NDArray[Any] = borrow(address, size, "uint8", owner).copy_to_host()
-    return array
+def download(array: Any) -> NDArray[Any]:
+    return np.asarray(array.copy_to_host())
 
 
 def view_dlpack(value: Any) -> Any:
@@ -242,10 +252,6 @@ def view_dlpack(value: Any) -> Any:
     from cuda.core.utils import StridedMemoryView
 
     return StridedMemoryView.from_dlpack(value, stream_ptr=-1)
-
-
-def event() -> Any:
-    return require_gpu().event()
 
 
 def clear(array: Any) -> None:

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from workbench.arith.dtypes import DType
-from workbench.backends.cuda.toolkit import download, view_dlpack
+from workbench.backends.cuda.toolkit import borrow, download, view_dlpack
 from workbench.diagnostics import Kind, refusal
 
 Array = NDArray[Any]
@@ -87,7 +87,8 @@ def on_host(array: Array | GpuArray) -> Array:
         return np.empty(array.shape, array.dtype)
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     before, after = -sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-    raw = download(array.address - before, before + after + array.dtype.itemsize, array.owner)
+    size = before + after + array.dtype.itemsize
+    raw = download(borrow(array.address - before, size, "uint8", array.owner))
     return np.ndarray(array.shape, array.dtype, raw, before, array.strides)
 
 

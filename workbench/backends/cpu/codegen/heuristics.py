@@ -1,4 +1,4 @@
-"""What code generation asks of a loop: which loads to prefetch, and how much code unrolling it takes."""
+"""The code generator's cost model: which loads to prefetch, and how much code unrolling a loop makes."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ from workbench.lower.queries import (
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
 _MOST_ITERATIONS_AHEAD = 16
 _CACHED = 1 << 20  # a table of so many bytes is near at hand anyway
+_POLYNOMIAL = 6  # the size of a math function's code
+_LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector
 
 
 def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
@@ -42,6 +44,16 @@ def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
 
     They are the last of a block's passes over its own stretch of an input, when that pass writes no output.
     A pass that does keeps the memory busy as it is, and so does the first.
+
+    >>> kernel = parse_kernel('''
+    ... bx in range(4)
+    ... t = local float32[1]
+    ... for i in range(1024):
+    ...   t[0] = t[0] + x[bx * 1024 + i]
+    ... for j in range(1024):
+    ...   t[0] = max(t[0], x[bx * 1024 + j])''')
+    >>> list(prefetch_distances(kernel.body, kernel.launch).values())
+    [4096]
     """
     blocks = launch.block_vars
     chosen: dict[Buffer, tuple[Cell, int]] = {}
@@ -107,18 +119,22 @@ def _kept_in_bounds(expr: Expr) -> Expr:
     return Cell(expr.buffer, call("max", call("min", expr.index, expr.buffer.size - 1), 0))
 
 
-_POLYNOMIAL = 6
-_LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector
-
-
 def unrolled_size(statement: Statement, lanes: Lanes) -> int:
-    """In accesses to whole vectors."""
-    if isinstance(statement, For) and statement.is_vectorized:
-        return sum(unrolled_size(inner, (*lanes, statement.var)) for inner in statement.body)
-    if isinstance(statement, For):
-        return statement.var.extent * sum(unrolled_size(inner, lanes) for inner in statement.body)
-    if isinstance(statement, If):  # and once for the edge
-        return 1 + 2 * sum(unrolled_size(inner, lanes) for inner in statement.body + statement.otherwise)
+    """How much code the statement makes with all its loops unrolled, counted in accesses to whole vectors.
+
+    >>> [loop] = parse_nest('''
+    ... for i in range(4):
+    ...   for j in range(8):  # Vectorize
+    ...     y[i * 8 + j] = x[j]''')
+    >>> unrolled_size(loop, lanes=())
+    8
+    """
+    match statement:
+        case For(var, body):
+            copies, lanes = (1, (*lanes, var)) if statement.is_vectorized else (var.extent, lanes)
+            return copies * sum(unrolled_size(inner, lanes) for inner in body)
+        case If(_, body, otherwise):  # and once more for the edge
+            return 1 + 2 * sum(unrolled_size(inner, lanes) for inner in body + otherwise)
     return sum(_size(expr, lanes) for expr in walk(*expressions(statement)))
 
 

@@ -1,77 +1,103 @@
-"""The scalar primitives and the casts as LLVM instructions, on scalars and vectors alike."""
+"""The scalar primitives and the casts as LLVM instructions, on scalars and vectors alike.
+
+`arith/primitives.py` says what each must compute. The common math functions are written out for float32 as
+polynomials, so that they run in vector lanes. The others call libm, once for each lane.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Container, Sequence
+from functools import cache, partial, reduce
+from keyword import iskeyword
 
 import numpy as np
 
 from workbench.arith.dtypes import DType
+from workbench.arith.expr import COMPARISONS, Call, Const, Expr
+from workbench.arith.primitives import PRIMITIVES
+from workbench.arith.simplify import bounds
 from workbench.backends.cpu.codegen.builder import (
     F16,
     F32,
     F64,
     I16,
     I32,
-    I64,
     REGISTER_TYPES,
     Builder,
     Value,
     constant,
-    element_type,
     shaped,
 )
+from workbench.backends.cpu.queries import is_index
 
-DIVISIONS = frozenset({"div", "floordiv", "ceildiv", "mod", "fmod"})
-_OPERATORS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_INTEGER_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+_DIVISIONS = frozenset({"div", "floordiv", "ceildiv", "mod", "fmod"})
+# The exponents for which products in float64 give the power with one rounding.
+_WHOLE_EXPONENTS = {DType.FLOAT32: range(1, 9), DType.FLOAT64: range(1, 3)}
+_FLOAT32_INFINITY = 0x7F800000
+_REBIAS = (127 - 15) << 23  # between the exponents of float16 and float32
+_LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves an integer in a float32's low bits
+_ERFC_UNDERFLOW = 10.25
+_WIDE_ROUNDER = 1.5 * 2**52
+_FARTHEST_ANGLE = 2.0**20
+_PI_HIGH = round(math.pi * 2**28) / 2**28
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` itself lacks
+_SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+_EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
 
 
-def primitive(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
-    """`dtype` is that of the arguments."""
-    if function in _OPERATORS:
-        is_unsigned = dtype is DType.BOOL or dtype.is_unsigned
-        return (b.icmp_unsigned if is_unsigned else b.compare)(_OPERATORS[function], *args)
-    if dtype.is_float:
-        return _on_floats(b, function, dtype, *args)
-    if function in DIVISIONS:
-        return b.lane_by_lane(lambda x, y: _divide_by_any(b, function, dtype, x, y), dtype, *args)
+def primitive(b: Builder, expr: Call, args: Sequence[Value], running_sums: Container[Expr]) -> Value:
+    """Emit a primitive other than `cast` and `where`, given the values of its arguments.
+
+    A constant exponent or divisor gets cheaper code. Of all float sums, only the `running_sums` of a
+    reduction may become fused multiply-adds.
+    """
+    function, dtype = expr.function, expr.args[0].dtype
+    if function in COMPARISONS and (infix := PRIMITIVES[function].infix):
+        return (b.icmp_unsigned if dtype is DType.BOOL or dtype.is_unsigned else b.compare)(infix[0], *args)
+    match expr.args:
+        case _ if dtype.is_float and expr in running_sums:
+            return b.fadd(*args, flags=("contract",))
+        case (_, Const(exponent)) if function == "pow" and exponent in _WHOLE_EXPONENTS[dtype]:
+            wide = b.fpext(args[0], shaped(F64, args[0]))
+            return b.fptrunc(reduce(b.fmul, [wide] * int(exponent)), args[0].type)
+        case (dividend, Const(divisor)) if function in _DIVISIONS and dtype.is_integer and divisor > 0:
+            is_natural = function != "ceildiv" and is_index(dividend) and bounds(dividend)[0] >= 0
+            return _divide(b, function, DType.UINT64 if is_natural else dtype, *args)
+    return (_on_floats if dtype.is_float else _on_integers)(b, function, dtype, *args)
+
+
+def _on_integers(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
     x = args[0]
     match function:
         case "not":
             return b.invert(x)
         case "neg":
-            return b.sub(constant(x.type, 0), x)
+            return b.sub(0, x)
         case "abs":
-            return (
-                x if dtype.is_unsigned else b.select(b.compare("<", x, 0), b.sub(constant(x.type, 0), x), x)
-            )
+            return x if dtype.is_unsigned else b.select(b.compare("<", x, 0), b.sub(0, x), x)
         case "min" | "max":
             return b.intrinsic(("u" if dtype.is_unsigned else "s") + function, *args)
         case "shl" | "shr":
             return _shift(b, function, dtype, *args)
-    return getattr(b, _INTEGER_INSTRUCTIONS[function])(*args)
-
-
-def add_term(b: Builder, total: Value, term: Value) -> Value:
-    """The step of a reduction that sums floats, which alone may become a fused multiply-add."""
-    return b.fadd(total, term, flags=("contract",))
+        case _ if function in _DIVISIONS:
+            return b.scalarize(partial(_divide_by_any, b, function, dtype), dtype, *args)
+    return getattr(b, f"{function}_" if iskeyword(function) else function)(*args)
 
 
 def _shift(b: Builder, function: str, dtype: DType, x: Value, count: Value) -> Value:
-    """LLVM leaves a count of the width or more undefined."""
-    last = constant(x.type, 8 * dtype.itemsize - 1)
-    fitted = b.intrinsic("umin", count, last)
+    """Clamp the count first, since LLVM leaves a shift by the width or more undefined."""
+    fitted = b.intrinsic("umin", count, 8 * dtype.itemsize - 1)
     if function == "shr" and not dtype.is_unsigned:
         return b.ashr(x, fitted)
     shifted = (b.shl if function == "shl" else b.lshr)(x, fitted)
-    return b.select(b.compare("==", fitted, count), shifted, constant(x.type, 0))
+    return b.select(b.compare("==", fitted, count), shifted, 0)
 
 
-def divide(b: Builder, function: str, dtype: DType, x: Value, y: Value) -> Value:
-    """One of `DIVISIONS` on integers, by anything but 0 and -1."""
+def _divide(b: Builder, function: str, dtype: DType, x: Value, y: Value) -> Value:
+    """Emit one of `_DIVISIONS` on integers, for a divisor that is neither 0 nor -1."""
     if dtype.is_unsigned:
         if function == "ceildiv":
             return b.add(b.udiv(x, y), b.zext(b.compare("!=", b.urem(x, y), 0), x.type))
@@ -95,7 +121,7 @@ def _divide_by_any(b: Builder, function: str, dtype: DType, x: Value, y: Value) 
     traps = b.compare("==", y, 0)
     if not dtype.is_unsigned:
         traps = b.or_(traps, b.compare("==", y, -1))
-    result = divide(b, function, dtype, x, b.select(traps, constant(y.type, 1), y))
+    result = _divide(b, function, dtype, x, b.select(traps, 1, y))
     return result if function in ("mod", "fmod") else b.select(traps, b.mul(x, y), result)
 
 
@@ -109,8 +135,8 @@ def _on_floats(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
             return getattr(b, "f" + function)(x, y)
         case "neg":
             return b.fneg(x)
-        case "abs":
-            return b.intrinsic("fabs", x)
+        case "abs" | "round" | "sqrt" | "floor" | "ceil" | "trunc":
+            return b.intrinsic({"abs": "fabs", "round": "rint"}.get(function, function), x)
         case "min" | "max":
             # The inner choice is one instruction on x86, and gives `y` if either is NaN.
             chosen = b.select(b.compare("<" if function == "min" else ">", x, y), x, y)
@@ -119,44 +145,42 @@ def _on_floats(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
             return _floor_divide(b, dtype, x, y)[function == "mod"]
         case "ceildiv":
             return b.fneg(_floor_divide(b, dtype, b.fneg(x), y)[0])
-    return float_function(b, function, dtype, *args)
+        case "sin" | "cos" if dtype is DType.FLOAT32:
+            return _sine_or_cosine(b, function, x)
+        case _ if dtype is DType.FLOAT32 and function in _WRITTEN_OUT:
+            return _WRITTEN_OUT[function](b, x)
+    return _from_libm(b, function, dtype, *args)
 
 
 def _floor_divide(b: Builder, dtype: DType, x: Value, y: Value) -> tuple[Value, Value]:
     """The quotient and remainder, from the exact `fmod`: `floor(x / y)` makes `1 // 0.1` ten, not nine."""
-    zero, one = constant(x.type, 0.0), constant(x.type, 1.0)
-    rest = float_function(b, "fmod", dtype, x, y)
+    rest = _from_libm(b, "fmod", dtype, x, y)
     is_exact = b.compare("==", rest, 0.0)
     rounded_up = b.and_(b.invert(is_exact), b.xor(b.compare("<", rest, 0.0), b.compare("<", y, 0.0)))
     remainder = b.select(rounded_up, b.fadd(rest, y), rest)
-    nearly = b.fsub(b.fdiv(b.fsub(x, rest), y), b.select(rounded_up, one, zero))
+    nearly = b.fsub(b.fdiv(b.fsub(x, rest), y), b.select(rounded_up, constant(x.type, 1.0), 0.0))
     below = b.intrinsic("floor", nearly)
-    whole = b.select(b.compare(">", b.fsub(nearly, below), 0.5), b.fadd(below, one), below)
+    whole = b.select(b.compare(">", b.fsub(nearly, below), 0.5), b.fadd(below, 1.0), below)
     ratio = b.fdiv(x, y)
     quotient = b.select(b.compare("==", y, 0.0), ratio, b.intrinsic("copysign", whole, ratio))
-    return quotient, b.select(is_exact, b.intrinsic("copysign", zero, y), remainder)
-
-
-_FLOAT32_INFINITY = 0x7F800000
-_REBIAS = (127 - 15) << 23  # between the exponents of float16 and float32
+    return quotient, b.select(is_exact, b.intrinsic("copysign", 0.0, y), remainder)
 
 
 def convert(b: Builder, value: Value, source: DType, target: DType, native_float16: bool) -> Value:
+    """Emit a cast. It rounds once, and converts float16 by integer arithmetic unless `native_float16`."""
     if source is target:
         return value
     if source.is_half:
-        widened = _from_half(b, value, source, native_float16)
-        return convert(b, widened, DType.FLOAT32, target, native_float16)
+        value, source = _from_half(b, value, source, native_float16), DType.FLOAT32
     if target.is_half and (source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)):
         exact = _with_sticky_bit(b, value, source) if source in (DType.INT64, DType.UINT64) else value
-        wide = _convert_plain(b, exact, source, DType.FLOAT64)
-        return _to_half(b, _narrow_to_odd(b, wide), target, native_float16)
-    if target.is_half:
-        return _to_half(b, _convert_plain(b, value, source, DType.FLOAT32), target, native_float16)
-    return _convert_plain(b, value, source, target)
+        value, source = _narrow_to_odd(b, _convert_plain(b, exact, source, DType.FLOAT64)), DType.FLOAT32
+    value = _convert_plain(b, value, source, target.arithmetic)
+    return _to_half(b, value, target, native_float16) if target.is_half else value
 
 
 def _convert_plain(b: Builder, value: Value, source: DType, target: DType) -> Value:
+    """Emit a cast between types that the processor computes in, which 16-bit floats are not."""
     result, widens = shaped(REGISTER_TYPES[target], value), target.itemsize > source.itemsize
     if result == value.type:
         return value
@@ -172,13 +196,13 @@ def _convert_plain(b: Builder, value: Value, source: DType, target: DType) -> Va
     if target.after_float is not target:
         return b.trunc(_convert_plain(b, value, source, target.after_float), result)
     if target is DType.UINT64:
-        high = b.select(b.compare("<", value, 2.0**64), b.fptoui(value, result), constant(result, -1))
+        high = b.select(b.compare("<", value, 2.0**64), b.fptoui(value, result), -1)
         is_high = b.compare(">=", value, 2.0**63)
         return b.select(is_high, high, _convert_plain(b, value, source, DType.INT64))
     # LLVM leaves what does not fit undefined, and its saturating intrinsic goes lane by lane on x86.
     limit = 1 << (8 * target.itemsize - 1)
-    low = b.select(b.compare("<", value, 0.0), constant(result, -limit), constant(result, 0))
-    outside = b.select(b.compare(">", value, 0.0), constant(result, limit - 1), low)
+    low = b.select(b.compare("<", value, 0.0), constant(result, -limit), 0)
+    outside = b.select(b.compare(">", value, 0.0), limit - 1, low)
     fits = b.compare("<", b.intrinsic("fabs", value), float(limit))
     return b.select(fits, b.fptosi(value, result), outside)
 
@@ -194,177 +218,135 @@ def _with_sticky_bit(b: Builder, value: Value, dtype: DType) -> Value:
 def _from_half(b: Builder, bits: Value, dtype: DType, native_float16: bool) -> Value:
     floats, words = shaped(F32, bits), shaped(I32, bits)
     if dtype is DType.BFLOAT16:
-        return b.bitcast(b.shl(b.zext(bits, words), constant(words, 16)), floats)
+        return b.bitcast(b.shl(b.zext(bits, words), 16), floats)
     if native_float16:
         return b.fpext(b.bitcast(bits, shaped(F16, bits)), floats)
     word = b.sext(bits, words)
-    magnitude = b.and_(word, constant(words, 0x7FFF))
-    shifted = b.shl(magnitude, constant(words, 13))
-    subnormal = b.bitcast(b.fmul(b.sitofp(magnitude, floats), constant(floats, 2.0**-24)), words)
-    finite = b.select(b.compare("<", magnitude, 0x400), subnormal, b.add(shifted, constant(words, _REBIAS)))
-    special = b.or_(shifted, constant(words, _FLOAT32_INFINITY))
+    magnitude = b.and_(word, 0x7FFF)
+    shifted = b.shl(magnitude, 13)
+    subnormal = b.bits(b.fmul(b.sitofp(magnitude, floats), 2.0**-24))
+    finite = b.select(b.compare("<", magnitude, 0x400), subnormal, b.add(shifted, _REBIAS))
+    special = b.or_(shifted, _FLOAT32_INFINITY)
     unsigned = b.select(b.compare("<", magnitude, 0x7C00), finite, special)
-    return b.bitcast(b.or_(unsigned, b.and_(word, constant(words, -(1 << 31)))), floats)
+    return b.bitcast(b.or_(unsigned, b.and_(word, -(1 << 31))), floats)
 
 
 def _to_half(b: Builder, value: Value, dtype: DType, native_float16: bool) -> Value:
-    halves, words = shaped(I16, value), shaped(I32, value)
+    halves = shaped(I16, value)
     if dtype is DType.FLOAT16 and native_float16:
         return b.bitcast(b.fptrunc(value, shaped(F16, value)), halves)
-    word, is_nan = b.bitcast(value, words), b.compare("!=", value, value)
+    word, is_nan = b.bits(value), b.compare("!=", value, value)
     if dtype is DType.BFLOAT16:
-        return b.trunc(b.select(is_nan, constant(words, 0x7FC0), _drop_bits(b, word, 16)), halves)
+        return b.trunc(b.select(is_nan, 0x7FC0, _drop_bits(b, word, 16)), halves)
     size = b.intrinsic("fabs", value)
-    normal = _drop_bits(b, b.sub(b.bitcast(size, words), constant(words, _REBIAS)), 13)
+    normal = _drop_bits(b, b.sub(b.bits(size), _REBIAS), 13)
     # Beside 0.5, a float32's last bit is worth as much as a subnormal float16's.
-    beside_half = b.bitcast(b.fadd(size, constant(value.type, 0.5)), words)
-    subnormal = b.sub(beside_half, constant(words, 0x3F000000))
+    subnormal = b.sub(b.bits(b.fadd(size, 0.5)), 0x3F000000)
     finite = b.select(b.compare("<", size, 2.0**-14), subnormal, normal)
-    special = b.select(is_nan, constant(words, 0x7E00), constant(words, 0x7C00))
+    special = b.select(is_nan, constant(word.type, 0x7E00), 0x7C00)
     unsigned = b.select(b.compare("<", size, 2.0**16), finite, special)
-    sign = b.and_(b.lshr(word, constant(words, 16)), constant(words, 0x8000))
+    sign = b.and_(b.lshr(word, 16), 0x8000)
     return b.trunc(b.or_(unsigned, sign), halves)
 
 
 def _drop_bits(b: Builder, word: Value, count: int) -> Value:
     """Shift right, rounding to nearest with ties to even."""
-    shift = constant(word.type, count)
-    is_odd = b.and_(b.lshr(word, shift), constant(word.type, 1))
-    return b.lshr(b.add(b.add(word, constant(word.type, (1 << (count - 1)) - 1)), is_odd), shift)
+    is_odd = b.and_(b.lshr(word, count), 1)
+    return b.lshr(b.add(b.add(word, (1 << (count - 1)) - 1), is_odd), count)
 
 
 def _narrow_to_odd(b: Builder, value: Value) -> Value:
-    """To float32, toward zero and with the last bit set if inexact, so that rounding again does no harm."""
-    words = shaped(I32, value)
-    nearest = b.fptrunc(value, shaped(F32, value))
+    """Round to float32 toward zero, setting the last bit if inexact, so rounding again does no harm."""
+    words, nearest = shaped(I32, value), b.fptrunc(value, shaped(F32, value))
     back = b.fpext(nearest, value.type)
     grew = b.compare(">", b.intrinsic("fabs", back), b.intrinsic("fabs", value))
-    toward_zero = b.sub(b.bitcast(nearest, words), b.zext(grew, words))
+    toward_zero = b.sub(b.bits(nearest), b.zext(grew, words))
     return b.bitcast(b.or_(toward_zero, b.zext(b.compare("!=", back, value), words)), nearest.type)
 
 
-_INSTRUCTIONS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "rint"}
-_LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
-_LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves an integer in a float32's low bits
-_ERFC_UNDERFLOW = 10.25
-_WIDE_ROUNDER = 1.5 * 2**52
-_FARTHEST_ANGLE = 2.0**20
-_PI_HIGH = round(math.pi * 2**28) / 2**28
-_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` itself lacks
-_SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
-_EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
-
-
-def float_function(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
-    if name in _INSTRUCTIONS:
-        return b.intrinsic(_INSTRUCTIONS[name], *args)
-    if dtype is DType.FLOAT32 and name in _WRITTEN_OUT:
-        return _WRITTEN_OUT[name](b, *args)
-    if dtype is DType.FLOAT32 and name in ("sin", "cos"):
-        # Each lane chooses for itself, so that an element computed twice comes out the same.
-        is_near, near = b.compare("<", b.intrinsic("fabs", *args), _FARTHEST_ANGLE), _wave(b, name, *args)
-        return b.choose(
-            b.any(b.invert(is_near)),
-            lambda: b.select(is_near, near, _from_libm(b, name, dtype, *args)),
-            lambda: near,
-        )
-    return _from_libm(b, name, dtype, *args)
-
-
-def whole_power(b: Builder, x: Value, exponent: int) -> Value:
-    """By products in float64."""
-    wide = b.fpext(x, shaped(F64, x))
-    return b.fptrunc(reduce(b.fmul, [wide] * exponent), x.type)
-
-
 def _from_libm(b: Builder, name: str, dtype: DType, *args: Value) -> Value:
-    scalar = element_type(args[0])
-    libm = b.declared(name + "f" * (dtype is DType.FLOAT32), scalar, [scalar] * len(args))
-    return b.lane_by_lane(lambda *scalars: b.call(libm, scalars), dtype, *args)
-
-
-def _multiply_add(b: Builder, *args: Value | float) -> Value:
-    like = next(arg for arg in args if not isinstance(arg, float))
-    return b.intrinsic("fmuladd", *(constant(like.type, a) if isinstance(a, float) else a for a in args))
+    symbol = f"{name}f" if dtype is DType.FLOAT32 else name
+    return b.scalarize(partial(b.call_named, symbol, REGISTER_TYPES[dtype]), dtype, *args)
 
 
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
-    total = constant(x.type, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = _multiply_add(b, total, x, coefficient)
-    return total
+    """Evaluate a polynomial by Horner's rule. The constant term comes first."""
+    return reduce(lambda total, coefficient: b.fmuladd(total, x, coefficient), reversed(coefficients))
 
 
 def _limited(b: Builder, x: Value, operator: str, limit: float) -> Value:
-    """`limit` where `x` is beyond it. NaN stays."""
-    return b.select(b.compare(operator, x, limit), constant(x.type, limit), x)
+    """Clamp `x` on one side, and keep a NaN."""
+    return b.select(b.compare(operator, x, limit), limit, x)
 
 
 def _reduce(b: Builder, x: Value) -> tuple[Value, Value]:
-    """The integer `n` and the small `r` of `x = n ln 2 + r`."""
-    words = shaped(I32, x)
-    shifted = _multiply_add(b, x, 1 / math.log(2), _ROUNDER)
-    n = b.fsub(shifted, constant(x.type, _ROUNDER))
-    rest = _multiply_add(b, n, -_LN2_LOW, _multiply_add(b, n, -_LN2_HIGH, x))
-    return b.sub(b.bitcast(shifted, words), constant(words, _ROUNDER_BITS)), rest
+    """Range reduction: the integer `n` and the small `r` of `x = n ln 2 + r`."""
+    shifted = b.fmuladd(x, 1 / math.log(2), _ROUNDER)
+    n = b.fsub(shifted, _ROUNDER)
+    rest = b.fmuladd(n, -_LN2_LOW, b.fmuladd(n, -_LN2_HIGH, x))
+    return b.sub(b.bits(shifted), _ROUNDER_BITS), rest
 
 
-def _power_of_two(b: Builder, n: Value, like: Value) -> Value:
-    return b.bitcast(b.shl(b.add(n, constant(n.type, 127)), constant(n.type, 23)), like.type)
+def _power_of_two(b: Builder, n: Value) -> Value:
+    return b.bitcast(b.shl(b.add(n, 127), 23), shaped(F32, n))
 
 
 def _exp(b: Builder, x: Value) -> Value:
     n, rest = _reduce(b, _limited(b, _limited(b, x, "<", -104.0), ">", 89.0))
     # Scaling in two halves reaches the subnormals and infinity.
-    half = b.ashr(n, constant(n.type, 1))
-    scaled = b.fmul(_polynomial(b, rest, _EXP_SERIES), _power_of_two(b, half, x))
-    return b.fmul(scaled, _power_of_two(b, b.sub(n, half), x))
+    half = b.ashr(n, 1)
+    scaled = b.fmul(_polynomial(b, rest, _EXP_SERIES), _power_of_two(b, half))
+    return b.fmul(scaled, _power_of_two(b, b.sub(n, half)))
 
 
 def _tanh(b: Builder, x: Value) -> Value:
-    """`e / (e + 2)` for `e = expm1(2x)`, which keeps its precision near 0."""
+    """Compute it as `e / (e + 2)` for `e = expm1(2x)`, which keeps its precision near 0."""
     size = _limited(b, b.intrinsic("fabs", x), ">", 10.0)
     n, rest = _reduce(b, b.fadd(size, size))
-    small = _multiply_add(b, b.fmul(rest, rest), _polynomial(b, rest, _EXP_SERIES[2:]), rest)
-    scale = _power_of_two(b, n, x)
-    grown = _multiply_add(b, scale, small, b.fsub(scale, constant(x.type, 1.0)))
-    return b.intrinsic("copysign", b.fdiv(grown, b.fadd(grown, constant(x.type, 2.0))), x)
+    small = b.fmuladd(b.fmul(rest, rest), _polynomial(b, rest, _EXP_SERIES[2:]), rest)
+    scale = _power_of_two(b, n)
+    grown = b.fmuladd(scale, small, b.fsub(scale, 1.0))
+    return b.intrinsic("copysign", b.fdiv(grown, b.fadd(grown, 2.0)), x)
 
 
 def _log(b: Builder, x: Value) -> Value:
-    """`n ln 2 + 2 atanh(f / (2 + f))` for `x = 2^n (1 + f)`, with `1 + f` within a factor √2 of 1."""
-    words = shaped(I32, x)
+    """Compute it as `n ln 2 + 2 atanh(f / (2 + f))` for `x = 2^n (1 + f)`, with `1 + f` between √½ and √2."""
     is_subnormal = b.compare("<", x, 2.0**-126)
-    bits = b.bitcast(b.select(is_subnormal, b.fmul(x, constant(x.type, 2.0**24)), x), words)
+    bits = b.bits(b.select(is_subnormal, b.fmul(x, 2.0**24), x))
     root_of_half = int(np.float32(math.sqrt(0.5)).view(np.int32))
-    exponent = b.ashr(b.sub(bits, constant(words, root_of_half)), constant(words, 23))
-    mantissa = b.bitcast(b.sub(bits, b.shl(exponent, constant(words, 23))), x.type)
-    n = b.sitofp(b.select(is_subnormal, b.sub(exponent, constant(words, 24)), exponent), x.type)
-    f = b.fsub(mantissa, constant(x.type, 1.0))
-    s = b.fdiv(f, b.fadd(f, constant(x.type, 2.0)))
+    exponent = b.ashr(b.sub(bits, root_of_half), 23)
+    mantissa = b.bitcast(b.sub(bits, b.shl(exponent, 23)), x.type)
+    n = b.sitofp(b.select(is_subnormal, b.sub(exponent, 24), exponent), x.type)
+    f = b.fsub(mantissa, 1.0)
+    s = b.fdiv(f, b.fadd(f, 2.0))
     square = b.fmul(s, s)
-    tail = _multiply_add(b, square, _polynomial(b, square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), b.fneg(f))
-    result = _multiply_add(b, n, _LN2_HIGH, _multiply_add(b, n, _LN2_LOW, _multiply_add(b, s, tail, f)))
-    outside = b.select(b.compare("==", x, 0.0), constant(x.type, -math.inf), constant(x.type, math.nan))
+    tail = b.fmuladd(square, _polynomial(b, square, [2 / 3, 2 / 5, 2 / 7, 2 / 9]), b.fneg(f))
+    result = b.fmuladd(n, _LN2_HIGH, b.fmuladd(n, _LN2_LOW, b.fmuladd(s, tail, f)))
+    outside = b.select(b.compare("==", x, 0.0), constant(x.type, -math.inf), math.nan)
     return b.select(b.compare("<=", x, 0.0), outside, b.select(b.compare("<", x, math.inf), result, x))
+
+
+def _sine_or_cosine(b: Builder, name: str, x: Value) -> Value:
+    """Use libm for large angles. Each lane chooses alone, so an element computed twice comes out the same."""
+    is_near, near = b.compare("<", b.intrinsic("fabs", x), _FARTHEST_ANGLE), _wave(b, name, x)
+    far = partial(_from_libm, b, name, DType.FLOAT32, x)
+    return b.choose(b.any(b.invert(is_near)), lambda: b.select(is_near, near, far()), lambda: near)
 
 
 def _wave(b: Builder, name: str, x: Value) -> Value:
     """`±sin(r)` for `x = n π + r`, less a quarter turn for the cosine. In float64, to be exact near zeros."""
     angle, shift = b.fpext(x, shaped(F64, x)), 0.5 * (name == "cos")
-    shifted = b.fadd(_multiply_add(b, angle, 1 / math.pi, shift), constant(angle.type, _WIDE_ROUNDER))
-    n = b.fsub(b.fsub(shifted, constant(angle.type, _WIDE_ROUNDER)), constant(angle.type, shift))
-    rest = _multiply_add(b, n, -_PI_LOW, _multiply_add(b, n, -_PI_HIGH, angle))
+    shifted = b.fadd(b.fmuladd(angle, 1 / math.pi, shift), _WIDE_ROUNDER)
+    n = b.fsub(b.fsub(shifted, _WIDE_ROUNDER), shift)
+    rest = b.fmuladd(n, -_PI_LOW, b.fmuladd(n, -_PI_HIGH, angle))
     sine = b.fmul(rest, _polynomial(b, b.fmul(rest, rest), _SINE_SERIES))
-    words = shaped(I64, x)
-    sign = b.shl(b.bitcast(shifted, words), constant(words, 63))
-    return b.fptrunc(b.bitcast(b.xor(b.bitcast(sine, words), sign), angle.type), x.type)
+    sign = b.shl(b.bits(shifted), 63)
+    return b.fptrunc(b.bitcast(b.xor(b.bits(sine), sign), angle.type), x.type)
 
 
 @cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """The coefficients of a polynomial that approximates the function between two limits."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
     return [float(term) for term in series.convert(kind=np.polynomial.Polynomial).coef]
 
@@ -381,22 +363,21 @@ def _scaled_erfc(shifted: float) -> float:
 
 
 def _erfc(b: Builder, x: Value) -> Value:
-    two, size = constant(x.type, 2.0), _limited(b, b.intrinsic("fabs", x), ">", _ERFC_UNDERFLOW)
-    t = b.fdiv(two, b.fadd(two, size))
+    size = _limited(b, b.intrinsic("fabs", x), ">", _ERFC_UNDERFLOW)
+    t = b.fdiv(2.0, b.fadd(2.0, size))
     series = _fit(_scaled_erfc, 2 / (2 + _ERFC_UNDERFLOW) - 0.5, 0.5, 10)
-    factor = b.fmul(t, _polynomial(b, b.fsub(t, constant(x.type, 0.5)), series))
+    factor = b.fmul(t, _polynomial(b, b.fsub(t, 0.5), series))
     # The exponential would magnify the rounding of x², so square only so many bits as come out exact.
-    words = shaped(I32, x)
-    high = b.bitcast(b.and_(b.bitcast(size, words), constant(words, -(1 << 12))), x.type)
+    high = b.bitcast(b.and_(b.bits(size), -(1 << 12)), x.type)
     correction = _polynomial(b, b.fmul(b.fsub(high, size), b.fadd(high, size)), _EXP_SERIES[:6])
     tail = b.fmul(b.fmul(factor, correction), _exp(b, b.fneg(b.fmul(high, high))))
-    return b.select(b.compare("<", x, 0.0), b.fsub(two, tail), tail)
+    return b.select(b.compare("<", x, 0.0), b.fsub(2.0, tail), tail)
 
 
 def _erf(b: Builder, x: Value) -> Value:
     size = b.intrinsic("fabs", x)
     near = b.fmul(size, _polynomial(b, b.fmul(size, size), _fit(_erf_over_x, 0, 1, 6)))
-    far = b.fsub(constant(x.type, 1.0), _erfc(b, size))
+    far = b.fsub(1.0, _erfc(b, size))
     return b.intrinsic("copysign", b.select(b.compare("<", size, 1.0), near, far), x)
 
 

@@ -1,4 +1,8 @@
-"""Kernel IR to scalar LLVM IR: what the CPU back end and the checker have in common."""
+"""Kernel IR to scalar LLVM IR: what the CPU back end and the checker have in common.
+
+That is the function around a kernel, which claims blocks from a shared counter, and its control flow and
+arithmetic. Each expression is emitted once in a scope. A subclass says how buffers are read and written.
+"""
 
 from __future__ import annotations
 
@@ -10,20 +14,11 @@ from functools import partial
 from llvmlite import ir
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Call, Const, Expr, Var, as_int
-from workbench.arith.simplify import bounds
+from workbench.arith.expr import Call, Const, Expr, Var
 from workbench.backends.cpu.codegen.builder import I64, POINTER, REGISTER_TYPES, Builder, Value
-from workbench.backends.cpu.codegen.primitives import (
-    DIVISIONS,
-    add_term,
-    convert,
-    divide,
-    primitive,
-    whole_power,
-)
+from workbench.backends.cpu.codegen.primitives import convert, primitive
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.launch import BRIEF, Control, encode
-from workbench.backends.cpu.queries import is_index
 from workbench.lower.kernel_ir import (
     Allocate,
     Body,
@@ -39,22 +34,14 @@ from workbench.lower.kernel_ir import (
 )
 from workbench.lower.queries import cells_in, work
 
-# The powers that products in float64 give with one rounding.
-_WHOLE_EXPONENTS: dict[Expr, int] = {
-    Const(float(n), dtype): n
-    for dtype, highest in ((DType.FLOAT32, 8), (DType.FLOAT64, 2))
-    for n in range(1, highest + 1)
-}
-
 
 class ScalarCode(ABC):
     """Writes one kernel as a function of a table of pointers. Subclasses say what memory is."""
 
     def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
-        self._module, self.name, self._program = module, name, program
+        self.name, self._program = name, program
         self._function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64]), f"{name}.body")
-        [self._until] = self._function.args
         self.b = Builder(self._function)
         self._control = self.parameter()
         self.known: dict[Expr, Value] = {}  # what is in registers here, and reads no memory
@@ -72,16 +59,17 @@ class ScalarCode(ABC):
     def store(self, statement: Store) -> None: ...
 
     def parameter(self) -> Value:
-        """The table's next pointer. What is written through one is not reached through another."""
+        """Take the table's next pointer as a `noalias` parameter."""
         argument = ir.Argument(self._function, POINTER)
         argument.add_attribute("noalias")
         self._function.args += (argument,)
         return argument
 
     def write_kernel(self, block: Callable[[Value], None]) -> None:
-        """Claim runs of blocks, as far as the call says, and run `block` on the number of each.
+        """Write the loop that claims runs of blocks, and calls `block` with the number of each.
 
-        The runs shrink towards the end. So workers are far apart in memory, and yet finish together.
+        It returns once as many blocks are taken as the function's first argument says. The runs shrink
+        towards the end, as in guided scheduling, so workers are far apart in memory and yet finish together.
         """
         b, launch = self.b, self.kernel.launch
         self._control.attributes.discard("noalias")  # other threads write there
@@ -93,33 +81,35 @@ class ScalarCode(ABC):
         b.position_at_end(again)
         self.poll()
         taken = b.load_atomic(self._word(Control.NEXT_BLOCK), "monotonic", 8, typ=I64)
-        b.when(b.compare(">=", taken, self._until), b.ret_void)
-        share = b.sdiv(b.sub(I64(launch.blocks), taken), shares)
-        claim = b.intrinsic("smax", b.intrinsic("smin", share, longest), I64(1))
+        b.when(b.compare(">=", taken, self._function.args[0]), b.ret_void)
+        share = b.sdiv(b.sub(launch.blocks, taken), shares)
+        claim = b.intrinsic("smax", b.intrinsic("smin", share, longest), 1)
         first = b.atomic_rmw("add", self._word(Control.NEXT_BLOCK), claim, "monotonic")
         b.when(b.compare(">=", first, launch.blocks), b.ret_void)
-        with b.loop(b.intrinsic("smin", b.add(first, claim), I64(launch.blocks)), first) as number:
+        with b.loop(b.intrinsic("smin", b.add(first, claim), launch.blocks), first) as number:
             self.known.update(self.unravel(number, launch.block_vars))
             block(number)
         b.branch(again)
         self._write_entry()
 
     def _write_entry(self) -> None:
+        """Write the function that Python calls. It unpacks the table, since only a parameter is `noalias`."""
         function = self._function
         function.ftype = ir.FunctionType(ir.VoidType(), [arg.type for arg in function.args])
         function.type, function.value_type = function.ftype.as_pointer(), function.ftype
         function.linkage = "internal"
         function.attributes.add("noinline")
-        entry = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [POINTER, I64]), self.name)
+        entry = ir.Function(function.module, ir.FunctionType(ir.VoidType(), [POINTER, I64]), self.name)
         b = Builder(entry)
         slots = [b.at(entry.args[0], I64, n) for n in range(len(function.args) - 1)]
         b.call(function, [entry.args[1], *(b.load(slot, typ=POINTER) for slot in slots)])
         b.ret_void()
 
     def _word(self, number: int) -> Value:
-        return self.b.at(self._control, I64, int(number))
+        return self.b.at(self._control, I64, number)
 
     def poll(self) -> None:
+        """Return from the kernel if the caller has asked it to stop."""
         stop = self.b.load_atomic(self._word(Control.STOP), "monotonic", 8, typ=I64)
         self.b.when(self.b.compare("!=", stop, 0), self.b.ret_void)
 
@@ -133,12 +123,18 @@ class ScalarCode(ABC):
         return values | dict.fromkeys(axes[-1:], number)
 
     @contextmanager
-    def scope(self, bound: Mapping[Expr, Value] | None = None) -> Iterator[None]:
-        """What is computed inside is forgotten after it, since it may not have run."""
-        outside = self.known, self.loaded
-        self.known, self.loaded = {**self.known, **(bound or {})}, dict(self.loaded)
+    def setting(self, **state: object) -> Iterator[None]:
+        """Give attributes other values for a while, as LLVM's `SaveAndRestore` does. It can also decorate."""
+        outside = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
         yield
-        self.known, self.loaded = outside
+        vars(self).update(outside)
+
+    @contextmanager
+    def scope(self, bound: Mapping[Expr, Value] | None = None) -> Iterator[None]:
+        """Bind some variables. What is computed inside is forgotten after it, since it may not have run."""
+        with self.setting(known={**self.known, **(bound or {})}, loaded=dict(self.loaded)):
+            yield
 
     def choose(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         return self.b.choose(condition, self.scope()(then), self.scope()(otherwise))
@@ -165,6 +161,8 @@ class ScalarCode(ABC):
                 raise AssertionError(f"{type(statement).__name__} should be gone by now")
 
     def _fail(self, failed: Require) -> None:
+        """Record the failure for the caller, unless another was recorded first."""
+
         def record() -> None:
             for word, part in enumerate((Const(failed.failure), failed.index, failed.element), 1):
                 self.b.write(self._word(Control.FAILURE + word), DType.INT64, self.value(part))
@@ -176,6 +174,7 @@ class ScalarCode(ABC):
         self.repeat(loop, partial(self.body, loop.body))
 
     def repeat(self, loop: For, turn: Callable[[], None]) -> None:
+        """Write the loop with `turn` as its body. A long one polls for an interrupt in each iteration."""
         if loop.var.extent < 1:
             return
         with self.b.loop(loop.var.extent) as index, self.scope({loop.var: index}):
@@ -202,31 +201,18 @@ class ScalarCode(ABC):
                 return self.where(condition, then, otherwise)
             case Call("cast", (arg,)):
                 return convert(self.b, self.value(arg), arg.dtype, expr.dtype, self.target.converts_float16)
-            case Call():
-                return self._call(expr)
+            case Call(_, args):
+                return primitive(self.b, expr, self.b.alike(list(map(self.value, args))), self._running_sums)
         raise AssertionError(f"{expr} has no value here")
 
     def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
-        if self.is_harmless(then) and self.is_harmless(otherwise):
+        if self.can_speculate(then) and self.can_speculate(otherwise):
             return self.b.select(*self.b.alike([self.value(part) for part in (condition, then, otherwise)]))
         return self.choose(self.value(condition), partial(self.value, then), partial(self.value, otherwise))
 
-    def is_harmless(self, expr: Expr) -> bool:
-        """Whether it may be computed even where its value is not wanted."""
+    def can_speculate(self, expr: Expr) -> bool:
+        """Whether it is safe to speculate: to compute it even where its value is not wanted."""
         return all(cell in self.loaded for cell in cells_in(expr))
-
-    def _call(self, expr: Call) -> Value:
-        b, function = self.b, expr.function
-        args = b.alike([self.value(arg) for arg in expr.args])
-        if expr.dtype.is_float and expr in self._running_sums:
-            return add_term(b, *args)
-        if function == "pow" and expr.args[1] in _WHOLE_EXPONENTS:
-            return whole_power(b, args[0], _WHOLE_EXPONENTS[expr.args[1]])
-        if function not in DIVISIONS or (as_int(expr.args[1]) or 0) < 1:
-            return primitive(b, function, expr.args[0].dtype, *args)
-        if function != "ceildiv" and is_index(expr.args[0]) and bounds(expr.args[0])[0] >= 0:
-            return (b.urem if function in ("mod", "fmod") else b.udiv)(*args)
-        return divide(b, function, expr.dtype, *args)
 
 
 def _literal(expr: Const) -> Value:

@@ -1,17 +1,18 @@
-"""Control flow over vector lanes: the iterations of each Vectorize loop run at once.
+"""A block's loops to LLVM IR, with the iterations of each Vectorize loop as the lanes of vectors.
 
-A body is written twice: without its predicates, for the runs of lanes that pass them all, and for the edges,
-where a mask says which lanes take part. Code under a mask runs only if some lane does.
+The body of such a loop is written twice. The interior has no predicates, and is for the runs of lanes that
+pass them all. At the edge, a mask says which lanes are active, and code under it runs only if some lane is.
+
+An access whose lanes lie at constant offsets from one another becomes vector loads or stores and shuffles.
+Any other is gathered or scattered.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-
-from llvmlite import ir
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
@@ -27,9 +28,7 @@ from workbench.backends.cpu.codegen.builder import (
     integers,
     is_in_rows,
     lane_count,
-    load_lanes,
     shaped,
-    store_lanes,
 )
 from workbench.backends.cpu.codegen.heuristics import prefetch_distances, rows_to_prefetch, unrolled_size
 from workbench.backends.cpu.codegen.scalar_code import ScalarCode
@@ -64,19 +63,34 @@ from workbench.lower.kernel_ir import (
     expressions,
     find_statements,
 )
-from workbench.lower.passes.loop_versioning import FastPath
 from workbench.lower.queries import accesses, cells_in, variables, work
 
 Code = Callable[[], Value]
+_STACK_BUFFER_BYTES = 1 << 12
+_STACK_BYTES = 1 << 16
+_REGISTERS = 32
+_UNROLLED = 100  # in the units of `unrolled_size`
+_ASKED = 200  # where the schedule says Unroll
 
 
-class LaneCode(ScalarCode):
+class VectorCode(ScalarCode):
+    """Writes one kernel. Its table holds a pointer to each buffer in `passed`."""
+
     def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
         super().__init__(module, name, program, kernel, target)
+        self.passed: list[Buffer] = []  # the global buffers, and those too large for a worker's stack
+        self._pointers: dict[Buffer, Value] = {}
+        self._allocated: set[Buffer] = set()
+        self._small: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
+        self._stack_left = _STACK_BYTES
         self.lanes: Lanes = ()
-        self.mask: Value = None  # None where all lanes take part
+        self.mask: Value = None  # None where all lanes are active
         self.at_edge = False
-        self._passed: set[Expr] = set()  # tests on indices that are known to hold here
+        self.assumed: set[Expr] = set()  # tests on indices that are known to hold here
+        body = block_body(kernel, target.register_lanes)
+        self._prefetches = prefetch_distances(body, kernel.launch)
+        self.block_work = max(work(body), 1)
+        self.write_kernel(lambda _: self._iteration(kernel.launch.block_vars[0], body))
 
     @property
     def width(self) -> int:
@@ -85,81 +99,66 @@ class LaneCode(ScalarCode):
     def vector(self, expr: Expr) -> Value:
         return self.b.splat(self.value(expr), self.width)
 
-    @contextmanager
-    def _with_lanes(self, lanes: Lanes, mask: Value) -> Iterator[None]:
-        outside = self.lanes, self.mask
-        with self.scope():
-            self.known = {expr: value for expr, value in self.known.items() if not lane_count(value)}
-            self.loaded = {expr: value for expr, value in self.loaded.items() if not lane_count(value)}
-            self.lanes, self.mask = lanes, mask
-            yield
-        self.lanes, self.mask = outside
+    def _with_lanes(self, lanes: Lanes, mask: Value) -> AbstractContextManager[None]:
+        """A scope with other lanes, in which the vectors that were computed outside are of no use."""
+        known, loaded = ({e: v for e, v in x.items() if not lane_count(v)} for x in (self.known, self.loaded))
+        return self.setting(lanes=lanes, mask=mask, known=known, loaded=loaded)
 
-    def each_lane(self, turn: Callable[[Value], object]) -> None:
-        """A scalar loop over the lanes that take part. `turn` gets the number of each."""
+    def _each_lane(self, turn: Callable[[Value], object]) -> None:
+        """Write a scalar loop over the active lanes. `turn` gets the number of each."""
         b, lanes, number = self.b, self.lanes, I64(0)
-        taking_part = None if self.mask is None else b.spilled(self.mask, DType.BOOL)
-        with self._with_lanes((), None), ExitStack() as loops:
+        active = None if self.mask is None else b.spill(self.mask, DType.BOOL)
+        with self._with_lanes((), None), ExitStack() as nest:
             for lane in lanes:
-                self.known[lane] = loops.enter_context(b.loop(lane.extent))
+                self.known[lane] = nest.enter_context(b.loop(lane.extent))
                 number = b.add(b.mul(number, I64(lane.extent)), self.known[lane])
-            if taking_part is None:
-                turn(number)
-            else:
-                b.when(taking_part(number), partial(turn, number))
+            if active is not None:
+                nest.enter_context(b.if_then(b.read_at(active, DType.BOOL, number)))
+            turn(number)
 
-    def when(self, test: Expr, then: Code, otherwise: Code) -> Value:
-        """`test` is the same in all lanes."""
-        test = all_of(part for part in conjuncts(test) if part not in self._passed)
+    def _if_uniform(self, test: Expr, then: Code, otherwise: Code) -> Value:
+        """Branch on a test that is the same in all lanes. If its outcome is known, write only that side."""
+        test = all_of(part for part in conjuncts(test) if part not in self.assumed)
         if test in (TRUE, FALSE):
             return then() if test == TRUE else otherwise()
         return self.choose(self.value(test), then, otherwise)
 
-    def _as_edge(self, code: Code) -> Value:
-        outside, self.at_edge = self.at_edge, True
-        result = code()
-        self.at_edge = outside
-        return result
-
-    def _masked(self, chosen: Value, code: Code, skipped: Value = None) -> Value:
-        """Run the code in the chosen lanes. If there are none, its value is `skipped`."""
-        outside = self.mask
-        self.mask = chosen if outside is None else self.b.and_(outside, chosen)
-        result = self.choose(self.b.any(self.mask), partial(self._as_edge, code), lambda: skipped)
-        self.mask = outside
-        return result
-
-    def _by_agreement(self, condition: Expr, all_: Code, none: Code, some: Code) -> Value:
+    def _if_divergent(self, condition: Expr, all_: Code, none: Code, some: Code) -> Value:
         """Branch three ways on how many lanes the condition holds in, if the indices tell that cheaply."""
         everywhere = in_all_lanes(condition, self.lanes) if is_index(condition) else None
         if everywhere is None or self.at_edge:
             return some()
-        return self.when(everywhere, all_, partial(self.when, in_no_lane(condition, self.lanes), none, some))
+        not_all = partial(self._if_uniform, in_no_lane(condition, self.lanes), none, some)
+        return self._if_uniform(everywhere, all_, not_all)
+
+    def _masked(self, chosen: Value, code: Code, skipped: Value = None) -> Value:
+        """Run the code in those of the active lanes that are chosen. With none, its value is `skipped`."""
+        with self.setting(mask=chosen if self.mask is None else self.b.and_(self.mask, chosen), at_edge=True):
+            return self.choose(self.b.any(self.mask), code, lambda: skipped)
+
+    def _edge(self, body: Body) -> None:
+        with self.setting(at_edge=True):
+            self.body(body)
 
     def body(self, body: Body) -> None:
-        if not self.lanes or self.at_edge:
-            return super().body(body)
-        inside = interior(body, self.lanes)
-        edge = partial(self._as_edge, partial(self.body, body))
-        self.when(inside.test, partial(self._inside, inside), edge)
-        return None
-
-    def _inside(self, inside: FastPath) -> None:
-        outside, self._passed = self._passed, self._passed | set(conjuncts(inside.test))
-        super().body(inside.body)
-        self._passed = outside
+        if self.lanes and not self.at_edge:
+            fast = interior(body, self.lanes)
+            assuming = self.setting(assumed=self.assumed.union(conjuncts(fast.test)))
+            self._if_uniform(fast.test, assuming(partial(super().body, fast.body)), partial(self._edge, body))
+        else:
+            super().body(body)
 
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, Require) and any(varies(e, self.lanes) for e in expressions(statement)):
-            self._masked(self.b.invert(self.vector(statement.condition)), partial(self._fail_each, statement))
-        elif isinstance(statement, If) and varies(statement.condition, self.lanes):
-            sides = partial(self.body, statement.body), partial(self.body, statement.otherwise)
-            self._by_agreement(statement.condition, *sides, partial(self._both_sides, statement))
-        elif isinstance(statement, WholeOrEdge):
-            edge = partial(self._as_edge, partial(self.body, statement.otherwise))
-            self.when(statement.condition, partial(self.body, statement.body), edge)
-        else:
-            super().statement(statement)
+        match statement:
+            case Require(condition) if any(varies(expr, self.lanes) for expr in expressions(statement)):
+                self._masked(self.b.invert(self.vector(condition)), partial(self._fail_each, statement))
+            case If(condition, body, otherwise) if varies(condition, self.lanes):
+                sides = partial(self.body, body), partial(self.body, otherwise)
+                self._if_divergent(condition, *sides, partial(self._both_sides, statement))
+            case WholeOrEdge(condition, whole, edge):
+                self._if_uniform(condition, partial(self.body, whole), partial(self._edge, edge))
+            case _:
+                super().statement(statement)
 
     def _both_sides(self, branch: If) -> None:
         chosen = self.vector(branch.condition)
@@ -168,141 +167,31 @@ class LaneCode(ScalarCode):
             self._masked(self.b.invert(chosen), partial(self.body, branch.otherwise))
 
     def _fail_each(self, require: Require) -> None:
-        """What reads memory is passed on from its vector, so that no buffer has to leave the registers."""
+        """Fail in each active lane. Loaded values come from their vectors, so buffers stay in registers."""
         parts = [part for part in (require.index, require.element) if cells_in(part)]
-        values = {part: self.b.spilled(self.vector(part), part.dtype) for part in parts}
+        slots = {part: self.b.spill(self.vector(part), part.dtype) for part in parts}
 
         def turn(lane: Value) -> None:
-            self.loaded = {part: at(lane) for part, at in values.items()}
+            self.loaded = {part: self.b.read_at(slot, part.dtype, lane) for part, slot in slots.items()}
             self._fail(require)
 
-        self.each_lane(turn)
-
-    def loop(self, loop: For) -> None:
-        if not loop.is_vectorized:
-            return super().loop(loop)
-        spread = [lane for lane in range(self.width) for _ in range(loop.var.extent)]
-        mask = None if self.mask is None else self.b.pick(self.mask, spread)
-        with self._with_lanes((*self.lanes, loop.var), mask):
-            self.body(loop.body)
-        return None
-
-    def compute(self, expr: Expr) -> Value:
-        if isinstance(expr, Var) and expr in self.lanes:
-            return integers(I64, lane_values(self.lanes, expr))
-        if expr.dtype is DType.BOOL and varies(expr, self.lanes):
-            over = excess_pattern(expr, self.lanes)
-            if over and over.holds == TRUE and max(over.offsets) < 1 << 30:
-                return self._is_negative(over)
-        if _is_integer_to_float(expr) and lane_count(self.value(expr.children[0])):
-            return self._to_float(expr)
-        return super().compute(expr)
-
-    def _to_float(self, expr: Expr) -> Value:
-        """Few processors convert vectors of int64, and most counts and positions fit in 32 bits."""
-        b, whole = self.b, self.value(expr.children[0])
-        short = b.trunc(whole, shaped(I32, whole))
-        floats = shaped(REGISTER_TYPES[expr.dtype], whole)
-        is_long = b.any(b.compare("!=", b.sext(short, whole.type), whole))
-        return b.choose(is_long, partial(b.sitofp, whole, floats), partial(b.sitofp, short, floats))
-
-    def _is_negative(self, over: Pattern) -> Value:
-        """In 32 bits, which is the width of most masks."""
-        limit = self.value(call("min", call("max", -over.base, 0), max(over.offsets) + 1))
-        offsets = integers(I32, over.offsets)
-        return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, I32), self.width))
-
-    def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
-        whole = call("where", condition, then, otherwise)
-        if not varies(whole, self.lanes) or (self.is_harmless(then) and self.is_harmless(otherwise)):
-            return super().where(condition, then, otherwise)
-        sides = partial(self.vector, then), partial(self.vector, otherwise)
-        if not varies(condition, self.lanes):
-            return self.choose(self.value(condition), *sides)
-        return self._by_agreement(condition, *sides, partial(self._blend, condition, then, otherwise))
-
-    def _blend(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
-        def side(expr: Expr, chosen: Value) -> Value:
-            if self.is_harmless(expr):
-                return self.vector(expr)
-            unused = constant(ir.VectorType(REGISTER_TYPES[expr.dtype], self.width), 0)
-            return self._masked(chosen, partial(self.vector, expr), unused)
-
-        chosen = self.vector(condition)
-        return self.b.select(chosen, side(then, chosen), side(otherwise, self.b.invert(chosen)))
-
-    def is_harmless(self, expr: Expr) -> bool:
-        return all(cell in self.loaded or is_in_bounds(cell) for cell in cells_in(expr))
-
-
-def _is_integer_to_float(expr: Expr) -> bool:
-    is_cast = isinstance(expr, Call) and expr.function == "cast"
-    return is_cast and expr.children[0].dtype is DType.INT64 and expr.dtype in (DType.FLOAT32, DType.FLOAT64)
-
-
-_STACK_BUFFER_BYTES = 1 << 12
-_STACK_BYTES = 1 << 16
-_REGISTERS = 32
-_UNROLLED = 100  # in the units of `unrolled_size`
-_ASKED = 200  # where the schedule says Unroll
-
-
-class VectorCode(LaneCode):
-    def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
-        super().__init__(module, name, program, kernel, target)
-        self.passed: list[Buffer] = []  # what the table points at: global buffers, and each worker's own
-        self._pointers: dict[Buffer, Value] = {}
-        self._allocated: set[Buffer] = set()
-        self._small: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
-        self._stack_left = _STACK_BYTES
-        body = block_body(kernel, target.register_lanes)
-        self._prefetches = prefetch_distances(body, kernel.launch)
-        self.block_work = max(work(body), 1)
-        self.write_kernel(lambda _: self._iteration(kernel.launch.var(ParallelType.BIDX), body))
-
-    def allocate(self, buffer: Buffer) -> None:
-        self._allocated.add(buffer)
-        self._pointer(buffer)
-
-    def _pointer(self, buffer: Buffer) -> Value:
-        if buffer not in self._pointers:
-            self._pointers[buffer] = self._reserve(buffer)
-        return self._pointers[buffer]
-
-    def _reserve(self, buffer: Buffer) -> Value:
-        if buffer.memory is not Memory.GLOBAL and buffer.nbytes <= min(_STACK_BUFFER_BYTES, self._stack_left):
-            self._stack_left -= buffer.nbytes
-            if buffer.nbytes <= _REGISTERS * 4 * self.target.register_lanes:
-                self._small.add(buffer)
-            return self.b.stack(MEMORY_TYPES[buffer.dtype], buffer.size)
-        self.passed.append(buffer)
-        return self.parameter()
-
-    def _at(self, buffer: Buffer, index: Value) -> Value:
-        return self.b.at(self._pointer(buffer), MEMORY_TYPES[buffer.dtype], index)
-
-    def _address(self, buffer: Buffer, index: Expr) -> Value:
-        return self._at(buffer, self.value(index))
+        self._each_lane(turn)
 
     def loop(self, loop: For) -> None:
         if loop.is_vectorized:
-            return super().loop(loop)
-        if not self._unrolls(loop):
-            return self.repeat(loop, partial(self._iteration, loop.var, loop.body))
-        for iteration in range(loop.var.extent):
-            with self.scope({loop.var: I64(iteration)}):
+            spread = [lane for lane in range(self.width) for _ in range(loop.var.extent)]
+            mask = None if self.mask is None else self.b.pick(self.mask, spread)
+            with self._with_lanes((*self.lanes, loop.var), mask):
                 self.body(loop.body)
-        return None
+        elif self._should_unroll(loop):
+            for iteration in range(loop.var.extent):
+                with self.scope({loop.var: I64(iteration)}):
+                    self.body(loop.body)
+        else:
+            self.repeat(loop, partial(self._iteration, loop.var, loop.body))
 
-    def _iteration(self, var: Var, body: Body) -> None:
-        for row, size in rows_to_prefetch(var, body).items():
-            if not varies(row, self.lanes):
-                self.loaded = {}
-                self.b.prefetch(self._address(row.buffer, row.index), 0, size + CACHE_LINE - 1)
-        self.body(body)
-
-    def _unrolls(self, loop: For) -> bool:
-        """Short loops are written out where that was asked for, or lets a buffer stay in registers."""
+    def _should_unroll(self, loop: For) -> bool:
+        """Unroll a short loop where the schedule asks for it, or where a buffer then stays in registers."""
         used = {cell.buffer for cell, _ in accesses(loop.body) if loop.var in variables(cell.index)}
         if loop.parallel is ParallelType.UNROLL:
             is_plain = not self.at_edge and not find_statements(If, loop.body)
@@ -311,93 +200,162 @@ class VectorCode(LaneCode):
         small = self._small if self.lanes else self._small & self._allocated
         return bool(used & small) and unrolled_size(loop, self.lanes) <= _UNROLLED
 
+    def _iteration(self, var: Var, body: Body) -> None:
+        """Write the body of a loop over `var`, after prefetching what a later iteration gathers."""
+        for row, size in rows_to_prefetch(var, body).items():
+            if not varies(row, self.lanes):
+                self.loaded = {}
+                self.b.prefetch(self._address(row, row.index), 0, size + CACHE_LINE - 1)
+        self.body(body)
+
+    def compute(self, expr: Expr) -> Value:
+        match expr:
+            case Var() if expr in self.lanes:
+                return integers(I64, lane_values(self.lanes, expr))
+            case Call("cast", (whole,), DType.FLOAT32 | DType.FLOAT64) if whole.dtype is DType.INT64:
+                if lane_count(vector := self.value(whole)):
+                    return self._to_float(vector, expr.dtype)
+            case Call(dtype=DType.BOOL) if varies(expr, self.lanes):
+                over = excess_pattern(expr, self.lanes)
+                if over and over.holds == TRUE and max(over.offsets) < 1 << 30:
+                    return self._is_negative(over)
+        return super().compute(expr)
+
+    def _to_float(self, whole: Value, dtype: DType) -> Value:
+        """Convert a vector of int64 by way of int32 if it fits, since few processors convert it directly."""
+        b, floats = self.b, shaped(REGISTER_TYPES[dtype], whole)
+        short = b.trunc(whole, shaped(I32, whole))
+        is_long = b.any(b.compare("!=", b.sext(short, whole.type), whole))
+        return b.choose(is_long, partial(b.sitofp, whole, floats), partial(b.sitofp, short, floats))
+
+    def _is_negative(self, over: Pattern) -> Value:
+        """The mask of the lanes where an index is negative. It compares in 32 bits, as most masks do."""
+        limit = self.value(call("min", call("max", -over.base, 0), max(over.offsets) + 1))
+        offsets = integers(I32, over.offsets)
+        return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, I32), self.width))
+
+    def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
+        is_uniform = not any(varies(part, self.lanes) for part in (condition, then, otherwise))
+        if is_uniform or (self.can_speculate(then) and self.can_speculate(otherwise)):
+            return super().where(condition, then, otherwise)
+        sides = partial(self.vector, then), partial(self.vector, otherwise)
+        if not varies(condition, self.lanes):
+            return self.choose(self.value(condition), *sides)
+        return self._if_divergent(condition, *sides, partial(self._blend, condition, then, otherwise))
+
+    def _blend(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
+        def side(expr: Expr, chosen: Value) -> Value:
+            unused = constant(shaped(REGISTER_TYPES[expr.dtype], chosen), 0)
+            code = partial(self.vector, expr)
+            return code() if self.can_speculate(expr) else self._masked(chosen, code, unused)
+
+        chosen = self.vector(condition)
+        return self.b.select(chosen, side(then, chosen), side(otherwise, self.b.invert(chosen)))
+
+    def can_speculate(self, expr: Expr) -> bool:
+        return all(cell in self.loaded or is_in_bounds(cell) for cell in cells_in(expr))
+
+    def allocate(self, buffer: Buffer) -> None:
+        self._allocated.add(buffer)
+        self._pointer(buffer)
+
+    def _pointer(self, buffer: Buffer) -> Value:
+        """Where the buffer starts. On its first use it gets a stack slot, or else a place in the table."""
+        if buffer in self._pointers:
+            return self._pointers[buffer]
+        if buffer.memory is Memory.GLOBAL or buffer.nbytes > min(_STACK_BUFFER_BYTES, self._stack_left):
+            self.passed.append(buffer)
+            return self._pointers.setdefault(buffer, self.parameter())
+        self._stack_left -= buffer.nbytes
+        if buffer.nbytes <= _REGISTERS * 4 * self.target.register_lanes:
+            self._small.add(buffer)
+        return self._pointers.setdefault(buffer, self.b.stack(MEMORY_TYPES[buffer.dtype], buffer.size))
+
+    def _address(self, cell: Cell, index: Expr | Value) -> Value:
+        """The address of this index in the cell's buffer."""
+        offset = self.value(index) if isinstance(index, Expr) else index
+        return self.b.at(self._pointer(cell.buffer), MEMORY_TYPES[cell.dtype], offset)
+
     def load(self, cell: Cell) -> Value:
         if not varies(cell, self.lanes):
-            return self.b.read(self._address(cell.buffer, cell.index), cell.dtype)
+            return self.b.read(self._address(cell, cell.index), cell.dtype)
         if not (found := pattern(cell.index, self.lanes)):
             return self._gather(cell)
-        # Lanes that take no part are loaded too, if they are in the buffer.
+        # Inactive lanes are loaded too, if they are in the buffer.
         fits, gather = self._fits(cell, found), partial(self._gather, cell)
         can_mask = self.target.masks_accesses(cell.dtype.itemsize) and cell.dtype is not DType.BOOL
         if fits != TRUE and can_mask and found.offsets == tuple(range(self.width)):
-            return self.when(found.holds, partial(self._load_masked, cell, found), gather)
-        return self.when(all_of([found.holds, fits]), partial(self._load_regular, cell, found), gather)
-
-    def _load_masked(self, cell: Cell, found: Pattern) -> Value:
-        return self.b.read_masked(self._address(cell.buffer, found.base), cell.dtype, self.mask)
+            return self._if_uniform(found.holds, partial(self._load_masked, cell, found), gather)
+        return self._if_uniform(all_of([found.holds, fits]), partial(self._load_regular, cell, found), gather)
 
     def _fits(self, cell: Cell, found: Pattern) -> Expr:
+        """The test that the inactive lanes of an access are within its buffer too."""
         if self.mask is None or is_in_bounds(cell):
             return TRUE
         ends = [found.base >= 0, found.base < cell.buffer.size - max(found.offsets)]
         return all_of(map(simplify, ends) if is_index(found.base) else ends)
 
+    def _load_masked(self, cell: Cell, found: Pattern) -> Value:
+        return self.b.read_masked(self._address(cell, found.base), cell.dtype, self.mask)
+
     def _load_regular(self, cell: Cell, found: Pattern) -> Value:
-        address = self._address(cell.buffer, found.base)
+        address = self._address(cell, found.base)
         if (ahead := self._prefetches.get(cell)) and max(found.offsets) < self.width:
             self.b.prefetch(address, ahead, self.width * cell.dtype.itemsize)
-        return load_lanes(self.b, address, cell.dtype, found.offsets)
+        return self.b.read_lanes(address, cell.dtype, found.offsets)
 
     def _gather(self, cell: Cell) -> Value:
-        b, element = self.b, MEMORY_TYPES[cell.dtype]
-        if self._is_from_data(cell) and cell.buffer.size and cell.dtype is not DType.BOOL:
+        b, dtype, element = self.b, cell.dtype, MEMORY_TYPES[cell.dtype]
+        is_from_data = any(varies(inner, self.lanes) for inner in cells_in(cell.index))
+        if is_from_data and cell.buffer.size and dtype is not DType.BOOL:
             index = self.vector(cell.index)
-            index = index if self.mask is None else b.select(self.mask, index, constant(index.type, 0))
-            return b.gather(self._pointer(cell.buffer), cell.dtype, index, cell.buffer.size)
+            index = index if self.mask is None else b.select(self.mask, index, 0)
+            return b.gather(self._pointer(cell.buffer), dtype, index, cell.buffer.size)
         slot = b.stack(element, self.width)
+        self._each_cell(cell, lambda lane, at: b.write(b.at(slot, element, lane), dtype, b.read(at, dtype)))
+        return b.read(slot, dtype, self.width)
 
-        def move(lane: Value, address: Value) -> None:
-            b.write(b.at(slot, element, lane), cell.dtype, b.read(address, cell.dtype))
-
-        self._each_cell(cell, move)
-        return b.read(slot, cell.dtype, self.width)
-
-    def _is_from_data(self, cell: Cell) -> bool:
-        return any(varies(inner, self.lanes) for inner in cells_in(cell.index))
+    def _scatter(self, cell: Cell, vector: Value) -> None:
+        b, dtype, slot = self.b, cell.dtype, self.b.spill(vector, cell.dtype)
+        self._each_cell(cell, lambda lane, at: b.write(at, dtype, b.read_at(slot, dtype, lane)))
 
     def _each_cell(self, cell: Cell, turn: Callable[[Value, Value], None]) -> None:
-        """Call `turn` with the number of each lane that takes part, and the address of its cell."""
+        """Call `turn` with the number of each active lane, and with the address of its cell."""
         if cells_in(cell.index):
-            index = self.b.spilled(self.vector(cell.index), DType.INT64)
-            self.each_lane(lambda lane: turn(lane, self._at(cell.buffer, index(lane))))
+            index = partial(self.b.read_at, self.b.spill(self.vector(cell.index), DType.INT64), DType.INT64)
+            self._each_lane(lambda lane: turn(lane, self._address(cell, index(lane))))
         else:
-            self.each_lane(lambda lane: turn(lane, self._address(cell.buffer, cell.index)))
+            self._each_lane(lambda lane: turn(lane, self._address(cell, cell.index)))
 
     def store(self, statement: Store) -> None:
-        cells = statement.cells
+        """All values and indices are read before any cell is written, as siblings need."""
+        cells, values = (
+            statement.cells,
+            list(map(self.vector if self.lanes else self.value, statement.values)),
+        )
         if not self.lanes:
-            values = [self.value(value) for value in statement.values]
-            addresses = [self._address(cell.buffer, cell.index) for cell in cells]
+            addresses = [self._address(cell, cell.index) for cell in cells]
             for cell, address, value in zip(cells, addresses, values, strict=True):
                 self.b.write(address, cell.dtype, value)
             return
-        vectors = [self.vector(value) for value in statement.values]
-        # A sibling's index is read before anything is written.
         read_first = {cell: self.value(cell.index) for cell in cells[1:] if cells_in(cell.index)}
-        for cell, vector in zip(cells, vectors, strict=True):
+        for cell, vector in zip(cells, values, strict=True):
             scatter = partial(self._scatter, cell, vector)
-            found = None if cell in read_first else pattern(cell.index, self.lanes)
-            if found:
-                self.when(found.holds, partial(self._store_regular, cell, vector, found), scatter)
+            if cell not in read_first and (found := pattern(cell.index, self.lanes)):
+                self._if_uniform(found.holds, partial(self._store_regular, cell, vector, found), scatter)
             else:
                 scatter()
 
     def _store_regular(self, cell: Cell, vector: Value, found: Pattern) -> None:
-        b, mask, offsets = self.b, self.mask, found.offsets
-        address = self._address(cell.buffer, found.base)
-        store = partial(store_lanes, b, address, cell.dtype, offsets)
+        b, mask, offsets, address = self.b, self.mask, found.offsets, self._address(cell, found.base)
+        store = partial(b.write_lanes, address, cell.dtype, offsets)
+        is_private = cell.buffer.memory is not Memory.GLOBAL
         if mask is None:
             store(vector)
-        elif (
-            cell.buffer.memory is not Memory.GLOBAL and is_in_bounds(cell) and len(set(offsets)) == self.width
-        ):
+        elif is_private and is_in_bounds(cell) and len(set(offsets)) == self.width:
             # No other worker has this buffer, so the other lanes' cells can be written back as they are.
-            store(b.select(mask, vector, load_lanes(b, address, cell.dtype, offsets)))
+            store(b.select(mask, vector, b.read_lanes(address, cell.dtype, offsets)))
         else:
             can_mask = is_in_rows(offsets) and self.target.masks_accesses(cell.dtype.itemsize)
             some = partial(store, vector, mask) if can_mask else partial(self._scatter, cell, vector)
             self.choose(b.any(b.invert(mask)), some, partial(store, vector))
-
-    def _scatter(self, cell: Cell, vector: Value) -> None:
-        value = self.b.spilled(vector, cell.dtype)
-        self._each_cell(cell, lambda lane, address: self.b.write(address, cell.dtype, value(lane)))

@@ -1,4 +1,8 @@
-"""Taking out of a kernel what only a GPU or the checker has a use for, and the iterations that do nothing."""
+"""The passes that tidy a GPU thread's code before the CPU's loop passes restructure it.
+
+They drop what only a GPU or the checker has a use for, remove the iterations that do nothing, and keep local
+buffers in the types that a processor is fastest with.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ from workbench.arith.expr import (
     find,
     rewrite,
 )
-from workbench.backends.cpu.passes.vectorize import substituted
+from workbench.arith.simplify import simplify
 from workbench.backends.cpu.queries import is_index
 from workbench.ir.op import Reducer
 from workbench.ir.tensor import Memory
@@ -45,6 +49,24 @@ from workbench.lower.kernel_ir import (
     written,
 )
 from workbench.lower.queries import allocated_in, buffers_written, trips, variables, with_loops
+
+_HIGHEST_COUNT = 1 << 30
+
+
+def substituted(body: Body, values: Mapping[Expr, Expr]) -> Body:
+    """Replace some variables, and simplify the indices and predicates again."""
+
+    def rule(expr: Expr) -> Expr:
+        if isinstance(expr, Cell):
+            return Cell(expr.buffer, simplify(expr.index))
+        return values.get(expr, expr)
+
+    def simplified(statement: Statement) -> Statement:
+        if isinstance(statement, If) and is_index(statement.condition):
+            return replace(statement, condition=simplify(statement.condition))
+        return statement
+
+    return transform(rewrite_expressions(body, rule), simplified)
 
 
 def strip_gpu_constructs(body: Body) -> Body:
@@ -99,33 +121,28 @@ def remove_idle_iterations(body: Body) -> Body:
             return statement.body if statement.condition == TRUE else statement.otherwise
         if not isinstance(statement, For):
             return statement
-        loop = _trimmed(statement)
-        if loop.var.extent < 2:
-            return loop.body * loop.var.extent
+        loop, iterations = statement, max(_busy_iterations(statement.body, statement.var), 0)
+        if iterations != loop.var.extent:  # as where a split's factor is more than the extent
+            var = Var(loop.var.name, iterations)
+            loop = replace(loop, var=var, body=transform(substituted(loop.body, {loop.var: var}), rule))
+        if iterations < 2:
+            return loop.body * iterations
         return loop.body if _only_repeats(loop) else loop
 
     return transform(body, rule)
 
 
-def _trimmed(loop: For) -> For:
-    """Without the last iterations, if they do nothing, as where a split's factor is more than the extent."""
-    iterations = max(_busy_iterations(loop.body, loop.var), 0)
-    if iterations == loop.var.extent:
-        return loop
-    var = Var(loop.var.name, iterations)
-    return replace(loop, var=var, body=remove_idle_iterations(substituted(loop.body, {loop.var: var})))
-
-
 def _busy_iterations(body: Body, var: Var) -> int:
+    """How many iterations of the loop over `var` come before those in which the body does nothing."""
+
     def of(statement: Statement) -> int:
-        if isinstance(statement, If) and not statement.otherwise:
-            tests = (part for part in conjuncts(statement.condition) if isinstance(part, Call))
-            limits = (as_int(test.args[1]) for test in tests if test.function == "lt" and test.args[0] == var)
-            return min(
-                [_busy_iterations(statement.body, var), *(limit for limit in limits if limit is not None)]
-            )
-        if isinstance(statement, For):
-            return _busy_iterations(statement.body, var)
+        match statement:
+            case If(condition, inner, ()):
+                tests = (x for x in conjuncts(condition) if isinstance(x, Call) and x.function == "lt")
+                limits = (as_int(test.args[1]) for test in tests if test.args[0] == var)
+                return min([_busy_iterations(inner, var), *(limit for limit in limits if limit is not None)])
+            case For(_, inner):
+                return _busy_iterations(inner, var)
         return 0 if isinstance(statement, Allocate) else var.extent
 
     return max(map(of, body), default=0)
@@ -133,15 +150,12 @@ def _busy_iterations(body: Body, var: Var) -> int:
 
 def _only_repeats(loop: For) -> bool:
     """Whether each iteration stores what the first did, as where a broadcast is inlined in a wider loop."""
-    inside = list(statements(loop.body))
-    if not all(isinstance(statement, Store | If) for statement in inside):
-        return False
-    if any(loop.var in variables(expr) for statement in inside for expr in expressions(statement)):
-        return False
-    return buffers_written(loop.body).isdisjoint(cell.buffer for s in inside for cell in read(s))
-
-
-_HIGHEST_COUNT = 1 << 30
+    inside, changed = list(statements(loop.body)), buffers_written(loop.body)
+    return (
+        all(isinstance(statement, Store | If) for statement in inside)
+        and not any(loop.var in variables(expr) for statement in inside for expr in expressions(statement))
+        and changed.isdisjoint(cell.buffer for statement in inside for cell in read(statement))
+    )
 
 
 def retype_buffers(body: Body, threads: int) -> Body:
@@ -192,6 +206,7 @@ def _counters(body: Body, threads: int) -> list[Buffer]:
 
 
 def _with_buffers(body: Body, new: Mapping[Buffer, Buffer]) -> Body:
+    """Replace buffers with their retyped copies, casting each value that is stored or loaded."""
     equals: dict[Expr, Expr] = {}  # the same value in the new type
 
     def moved(cell: Cell) -> Cell:
@@ -208,7 +223,7 @@ def _with_buffers(body: Body, new: Mapping[Buffer, Buffer]) -> Body:
             return replace(statement, cells=cells, values=tuple(values))
         return statement
 
-    def read(expr: Expr) -> Expr:
+    def load(expr: Expr) -> Expr:
         if isinstance(expr, Cell) and expr.buffer in new:
             equals[same := cast(moved(expr), expr.dtype)] = moved(expr)
             return same
@@ -219,4 +234,4 @@ def _with_buffers(body: Body, new: Mapping[Buffer, Buffer]) -> Body:
                 equals[expr] = call(expr.function, equals[expr.args[0]], 1)
         return expr
 
-    return rewrite_expressions(transform(body, write), read)
+    return rewrite_expressions(transform(body, write), load)

@@ -7,12 +7,13 @@ better to take each element from load to store, so that reading, arithmetic and 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from workbench.arith.expr import ZERO, Expr, substitute
 from workbench.arith.simplify import bounds, simplify
-from workbench.backends.cpu.passes.vectorize import substituted
+from workbench.backends.cpu.passes.canonicalize import substituted
 from workbench.backends.cpu.queries import Ownership, is_independent, ownership
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import (
@@ -44,39 +45,34 @@ def fuse_loops(body: Body, may_be_lanes: Callable[[For], bool]) -> Body:
       t[0] = x[i]
       y[i] = exp(t[0])
     """
-    joined = _contracted(tuple(_joined(body, may_be_lanes)))
-    return tuple(map_bodies(statement, lambda inner: fuse_loops(inner, may_be_lanes)) for statement in joined)
+    fused = _contracted(tuple(_fused(body, may_be_lanes)))
+    return tuple(map_bodies(statement, lambda inner: fuse_loops(inner, may_be_lanes)) for statement in fused)
 
 
 class _FusedLoop:
-    """A loop that others are joining. It keeps what it touches, so that each join costs only its own size."""
+    """A loop that later ones are fused into. It remembers what it touches, so each is analysed only once."""
 
     def __init__(self, first: For, keeps_lanes: bool) -> None:
-        self._first, self._parallel, self._body = first, first.parallel, list(first.body)
+        self.loop = first
         self._owners, self._written = ownership(first), buffers_written(first.body)
         self._freedom = _freedom(first) if keeps_lanes else None
 
-    @property
-    def loop(self) -> For:
-        return replace(self._first, body=tuple(self._body), parallel=self._parallel)
-
     def _conflicts(self, body: Body) -> Iterator[Buffer]:
-        """The buffers that make their order matter."""
+        """The buffers through which the body and this loop may depend on each other."""
         written = buffers_written(body)
         return (b for b in buffers_in(body) if b in self._written or (b in written and b in self._owners))
 
-    def lets_past(self, statement: Statement) -> bool:
+    def commutes_with(self, statement: Statement) -> bool:
+        """Whether a statement that follows the loop may move before it."""
         if isinstance(statement, Allocate):
             return statement.buffer not in self._owners
-        return not (
-            isinstance(statement, For) or synchronises(statement) or any(self._conflicts((statement,)))
-        )
+        is_movable = not isinstance(statement, For) and not synchronises(statement)
+        return is_movable and not any(self._conflicts((statement,)))
 
-    def join(self, loop: For) -> bool:
-        var = self._first.var
-        if loop.var.extent != var.extent or synchronises(loop):
-            return False
-        if var in loop_variables(loop.body):
+    def fuse(self, loop: For) -> bool:
+        """Append the body of the loop that follows, and return whether that was legal."""
+        var = self.loop.var
+        if loop.var.extent != var.extent or synchronises(loop) or var in loop_variables(loop.body):
             return False
         if self._freedom not in (None, _freedom(loop)):
             return False
@@ -87,8 +83,8 @@ class _FusedLoop:
             return False
         self._owners |= common
         self._written |= buffers_written(renamed.body)
-        self._body += renamed.body
-        self._parallel = loop.parallel if loop.parallel is self._parallel else ParallelType.SERIAL
+        parallel = loop.parallel if loop.parallel is self.loop.parallel else ParallelType.SERIAL
+        self.loop = replace(self.loop, body=self.loop.body + renamed.body, parallel=parallel)
         return True
 
 
@@ -97,12 +93,12 @@ def _freedom(loop: For) -> tuple[bool, bool]:
     return is_independent(loop), is_independent(replace(loop, parallel=ParallelType.SERIAL))
 
 
-def _joined(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Statement]:
+def _fused(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Statement]:
     fused: _FusedLoop | None = None
     for statement in body:
-        if fused and isinstance(statement, For) and fused.join(statement):
+        if fused and isinstance(statement, For) and fused.fuse(statement):
             continue
-        if fused and not fused.lets_past(statement):
+        if fused and not fused.commutes_with(statement):
             yield fused.loop
             fused = None
         if isinstance(statement, For) and not synchronises(statement):
@@ -114,38 +110,32 @@ def _joined(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Stateme
 
 
 def _contracted(body: Body) -> Body:
-    """Allocate inside a loop what only passes values on within one of its iterations."""
+    """Array contraction: allocate inside a loop what only passes values on within one of its iterations."""
     allocated = {statement.buffer for statement in body if isinstance(statement, Allocate)}
     users = Counter(buffer for statement in body for buffer in buffers_in((statement,))) if allocated else {}
     candidates = {buffer for buffer in allocated if users.get(buffer) == 1}
-    moved: set[Buffer] = set()
-    result = []
+    result: list[Statement] = []
     for statement in body:
-        if isinstance(statement, For) and candidates and (smaller := _shrunk(statement, candidates)):
-            statement = _owning(statement, smaller)
-            moved |= smaller.keys()
+        if isinstance(statement, For) and candidates and (new := _shrunk(statement, candidates)):
+            result = [s for s in result if not (isinstance(s, Allocate) and s.buffer in new)]
+            inner = rewrite_expressions(statement.body, partial(_in_first_iteration, statement, new))
+            statement = replace(statement, body=(*map(Allocate, new.values()), *inner))
         result.append(statement)
-    return tuple(s for s in result if not (isinstance(s, Allocate) and s.buffer in moved))
+    return tuple(result)
 
 
-def _first_index(cell: Cell, loop: For) -> Expr:
-    return simplify(substitute(cell.index, {loop.var: ZERO}))
+def _in_first_iteration(loop: For, new: Mapping[Buffer, Buffer], expr: Expr) -> Expr:
+    """A rule for `rewrite` that moves a cell to its new buffer, at its index in the first iteration."""
+    if isinstance(expr, Cell) and expr.buffer in new:
+        return Cell(new[expr.buffer], simplify(substitute(expr.index, {loop.var: ZERO})))
+    return expr
 
 
 def _shrunk(loop: For, candidates: set[Buffer]) -> dict[Buffer, Buffer]:
-    """Those of which each iteration has its own cells, cut down to the cells of the first."""
+    """The candidates in which each iteration has cells of its own, cut down to the cells of the first."""
     sizes = {buffer: 0.0 for buffer, own in ownership(loop).items() if own and buffer in candidates}
     for cell, _ in accesses(loop.body):
         if cell.buffer in sizes:
-            low, high = bounds(_first_index(cell, loop))
+            low, high = bounds(simplify(substitute(cell.index, {loop.var: ZERO})))
             sizes[cell.buffer] = max(sizes[cell.buffer], high + 1 if low >= 0 else float("inf"))
     return {buffer: replace(buffer, size=int(size)) for buffer, size in sizes.items() if size <= buffer.size}
-
-
-def _owning(loop: For, smaller: dict[Buffer, Buffer]) -> For:
-    def rule(expr: Expr) -> Expr:
-        if isinstance(expr, Cell) and expr.buffer in smaller:
-            return Cell(smaller[expr.buffer], _first_index(expr, loop))
-        return expr
-
-    return replace(loop, body=(*map(Allocate, smaller.values()), *rewrite_expressions(loop.body, rule)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of
 from workbench.backends.cpu.queries import Lanes, in_all_lanes, is_index, pattern, varies
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import Body, Cell, For, If, find_statements, replace_outermost
+from workbench.lower.kernel_ir import Body, For, If, find_statements, replace_outermost
 from workbench.lower.passes.loop_versioning import FastPath, hoist_predicates
 from workbench.lower.queries import accesses, trips, variables
 
@@ -17,7 +17,7 @@ _WORTH_A_COPY = 3  # so many accesses, each with a test of its own
 
 @dataclass(frozen=True, slots=True)
 class WholeOrEdge(If):
-    """Its second side is seldom taken, so short code matters more there than fast code."""
+    """A versioned loop. Its second side is cold, so short code matters more there than fast code."""
 
 
 def interior(body: Body, lanes: Lanes) -> FastPath:
@@ -43,21 +43,14 @@ def interior(body: Body, lanes: Lanes) -> FastPath:
         return in_all_lanes(part, lanes + over)
 
     inside = hoist_predicates(body, hoist, in_padding=True)
-    regular = _regularities(inside.body, lanes)
+    regular = {}
+    for cell, loops in accesses(inside.body):
+        own = pattern(cell.index, lanes) if is_index(cell.index) else None
+        if own and own.holds not in (TRUE, FALSE) and not varies(own.holds, [loop.var for loop in loops]):
+            regular[cell] = own.holds
     if inside.test == TRUE and len(regular) < _WORTH_A_COPY:
         return inside
     return FastPath(all_of([inside.test, *regular.values()]), inside.body)
-
-
-def _regularities(body: Body, lanes: Lanes) -> dict[Cell, Expr]:
-    """The tests under which the accesses that divide or clamp their indices are plain vectors."""
-    found = {}
-    for cell, loops in accesses(body):
-        own = pattern(cell.index, lanes) if is_index(cell.index) else None
-        is_tested = own is not None and own.holds not in (TRUE, FALSE)
-        if own and is_tested and variables(own.holds).isdisjoint(loop.var for loop in loops):
-            found[cell] = own.holds
-    return found
 
 
 def version_tile_loops(body: Body) -> Body:

@@ -1,38 +1,41 @@
-"""From what each thread runs to what a block runs: loops over the threads, with no syncs left.
+"""Thread loops: from what each thread runs to what a whole block runs, with no syncs left.
 
-The kernel is cut into regions, which are stretches that one thread can finish before the next starts. Each
-region gets its own loops over the threads. A sync between two regions then holds without any waiting.
+The kernel is split into regions, which are stretches that one thread can finish before the next starts. Each
+region gets its own loops over the threads, so a sync between two regions holds without any waiting. This is
+loop fission at barriers, as in MCUDA and in POCL's work-item loops.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from workbench.arith.expr import (
+    TRUE,
     ZERO,
     Call,
+    Const,
     Expr,
     Var,
     all_of,
-    as_int,
     call,
     conjuncts,
     find,
     rewrite,
     substitute,
 )
+from workbench.backends.cpu.passes.canonicalize import substituted
 from workbench.backends.cpu.passes.vectorize import (
     LaneLayout,
     as_lanes,
-    in_runs,
-    interleaved,
     is_contiguous,
+    privatize,
     replace_innermost,
-    substituted,
+    strip_mine,
     vectorize_loops,
 )
-from workbench.backends.cpu.queries import is_independent, is_index, stride
+from workbench.backends.cpu.queries import is_independent, is_index, stride, varies
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
@@ -46,13 +49,15 @@ from workbench.lower.kernel_ir import (
     Launch,
     Statement,
     Store,
+    expressions,
     find_statements,
+    guarded,
     map_bodies,
     replace_outermost,
     rewrite_expressions,
     transform,
 )
-from workbench.lower.queries import accesses, allocated_in, buffers_in, synchronises, variables
+from workbench.lower.queries import accesses, allocated_in, buffers_in, cells_in, synchronises, variables
 
 _STREAMS = 8  # a processor prefetches about so many runs of addresses at once
 _RUNS_IN_REGISTERS = 4
@@ -79,19 +84,29 @@ def add_thread_loops(body: Body, launch: Launch, layout: LaneLayout) -> Body:
     return _ThreadLoops(body, launch, layout).body
 
 
+@dataclass(frozen=True, slots=True)
+class _Region(If):
+    """A body that the threads below `limits` run in turn. It is an `If` so that walkers see into it."""
+
+    limits: Mapping[Var, int] = field(default_factory=dict)
+
+
 class _ThreadLoops:
     def __init__(self, body: Body, launch: Launch, layout: LaneLayout) -> None:
         self._launch, self._layout = launch, layout
-        self._axes = sorted(launch.thread_vars, key=lambda axis: axis != layout.axis)  # innermost first
+        self._axes = x, y, z = sorted(launch.thread_vars, key=lambda var: var != layout.axis)  # inner first
         self._grouped: set[Buffer] = set()
         self._batches: set[Var] = set()
-        if self._layout.axis:
+        if layout.axis:
             body = transform(replace_innermost(body, self._joins_threads, self._join_threads), self._batched)
+        body = self._split(body)
         # A local buffer that outlives a region needs a copy for every thread, not only for every lane.
-        self._live_across = set(self._find_live_across(body))
+        self._live = {buffer: self._group(buffer) for buffer in _live_in(body)}
+        self._of_thread = partial(privatize, self._live, (z * y.extent + y) * x.extent + x, launch.threads)
         self.body = tuple(self._run(body))
 
     def _joins_threads(self, loop: For) -> bool:
+        """Whether the loop's iterations become lanes beside the threads, as a thread's vector access does."""
         fits = loop.var.extent == self._layout.group and not synchronises(loop)
         return fits and is_contiguous(loop) and is_independent(loop)
 
@@ -135,102 +150,122 @@ class _ThreadLoops:
         inner = substituted(loop.body, {loop.var: batch * size + step})
         return For(batch, (For(step, inner, ParallelType.UNROLL),))
 
-    def _find_live_across(self, body: Body) -> Iterator[Buffer]:
-        for piece in _regions(body, self._axes, self._streams):
-            if isinstance(piece, _Region):
-                yield from _not_allocated(piece.body, frozenset())
-            elif isinstance(piece, For):
-                yield from self._find_live_across(piece.body)
-            elif isinstance(piece, If):
-                yield from _not_allocated((If(piece.condition, ()),), frozenset())
-                yield from self._find_live_across(piece.body)
-                yield from self._find_live_across(piece.otherwise)
-            else:
-                yield from _not_allocated((piece,), frozenset())
+    def _has_streaming_loop(self, statement: Statement) -> bool:
+        """Whether it is or holds a loop that `_streams`, under conditions on indices at most."""
+        if isinstance(statement, If):
+            inside = statement.body + statement.otherwise
+            return is_index(statement.condition) and any(map(self._has_streaming_loop, inside))
+        if isinstance(statement, For):
+            return self._streams(statement) or any(map(self._has_streaming_loop, statement.body))
+        return False
 
-    def _of_thread(self, expr: Expr) -> Expr:
-        """A rule for `rewrite`: a cell of a buffer that outlives a region moves to the thread's copy."""
-        if not isinstance(expr, Cell) or expr.buffer not in self._live_across:
-            return expr
-        x, y, z = self._axes
-        thread = (z * y.extent + y) * x.extent + x
-        return interleaved(expr, thread, self._launch.threads, self._group(expr.buffer))
+    def _sink_predicates(self, body: Body) -> Iterator[Statement]:
+        """Move the conditions on threads into the streaming loops, which all threads must enter."""
+        for each in _sink_allocations(body):
+            must_sink = isinstance(each, If) and self._has_streaming_loop(each) and not synchronises(each)
+            if isinstance(each, If) and varies(each.condition, self._axes) and must_sink:
+                yield from self._predicated(each.condition, each.body)
+                yield from self._predicated(call("not", each.condition), each.otherwise)
+            else:
+                yield each
+
+    def _predicated(self, condition: Expr, body: Body) -> Iterator[Statement]:
+        for statement in self._sink_predicates(body):
+            if self._has_streaming_loop(statement):
+                yield map_bodies(statement, lambda inner: tuple(self._predicated(condition, inner)))
+            else:
+                yield statement if isinstance(statement, Allocate) else If(condition, (statement,))
+
+    def _split(self, body: Body) -> Body:
+        """Group the statements into regions, but for those with a sync or a streaming loop inside."""
+        pieces: list[Statement] = []
+        allocations: Body = ()
+        for statement in self._sink_predicates(body):
+            if isinstance(statement, Allocate):
+                allocations += (statement,)
+                continue
+            if synchronises(statement) or self._has_streaming_loop(statement):
+                pieces.append(map_bodies(statement, self._split))
+            else:
+                limits, rest = _as_limits(statement, self._axes)
+                if pieces and isinstance(last := pieces[-1], _Region) and last.limits == limits:
+                    pieces[-1] = replace(last, body=last.body + allocations + rest)
+                else:
+                    pieces.append(_Region(TRUE, allocations + rest, limits=limits))
+            allocations = ()
+        return tuple(pieces)
 
     def _run(self, body: Body) -> Iterator[Statement]:
-        for piece in _regions(body, self._axes, self._streams):
-            if isinstance(piece, _Region):
-                own = rewrite_expressions(self._without_live_allocations(piece.body), self._of_thread)
-                yield from self._over_threads(_Region(own, piece.limits))
-            elif isinstance(piece, AllReduce):
-                for region in self._reduction(piece):
-                    yield from self._over_threads(region)
-            elif isinstance(piece, If):
-                # All threads agree, so ask the first.
-                asked = substitute(rewrite(piece.condition, self._of_thread), dict.fromkeys(self._axes, ZERO))
-                yield If(asked, tuple(self._run(piece.body)), tuple(self._run(piece.otherwise)))
-            elif isinstance(piece, For):
-                yield For(piece.var, tuple(map(_with_totals_in_registers, self._run(piece.body))))
+        """Put loops over the threads around each region. A barrier needs no code."""
+        for piece in body:
+            match piece:
+                case _Region(_, inner):
+                    own = rewrite_expressions(self._without_live_allocations(inner), self._of_thread)
+                    yield from self._over_threads(own, piece.limits) if own else ()
+                case AllReduce():
+                    yield from self._all_reduce(piece)
+                case If(condition, inner, otherwise):  # all threads agree, so ask the first
+                    asked = substitute(rewrite(condition, self._of_thread), dict.fromkeys(self._axes, ZERO))
+                    yield If(asked, tuple(self._run(inner)), tuple(self._run(otherwise)))
+                case For(var, inner):
+                    yield For(var, tuple(map(_with_totals_in_registers, self._run(inner))))
 
     def _without_live_allocations(self, body: Body) -> Body:
         kept = []
         for statement in body:
-            if isinstance(statement, For) and not self._live_across.isdisjoint(allocated_in(statement.body)):
+            if isinstance(statement, For) and self._live.keys() & allocated_in(statement.body):
                 statement = For(statement.var, statement.body)  # as lanes, its iterations would share it
-            if not (isinstance(statement, Allocate) and statement.buffer in self._live_across):
+            if not (isinstance(statement, Allocate) and statement.buffer in self._live):
                 kept.append(map_bodies(statement, self._without_live_allocations))
         return tuple(kept)
 
-    def _over_threads(self, region: _Region) -> Body:
+    def _over_threads(self, body: Body, limits: Mapping[Var, int]) -> Body:
         layout = self._layout
-        axes = [Var(axis.name, region.limits.get(axis, axis.extent)) for axis in self._axes]
+        axes = [Var(axis.name, limits.get(axis, axis.extent)) for axis in self._axes]
         narrowed: dict[Expr, Expr] = dict(zip(self._axes, axes, strict=True))
-        body = substituted(region.body, narrowed) if region.limits else region.body
+        body = substituted(body, narrowed) if limits else body
         if layout.axis is None:
             body = vectorize_loops(body, layout.widest)
         else:
-            body = in_runs(axes.pop(0), body, layout.threads, self._as_lanes)
+            body = strip_mine(axes.pop(0), body, layout.threads, self._as_lanes)
         for axis in axes:
             body = (For(axis, body),) if axis.extent > 1 else body
         return body
 
     def _as_lanes(self, lane: Var, body: Body) -> Body:
         """The loops that joined the threads are lanes too, with their own copies of what they allocate."""
+        run = as_lanes(lane, body, self._group)
+        return replace_outermost(
+            run, lambda x: x.is_vectorized and x.var != lane, lambda x: as_lanes(x.var, x.body)
+        )
 
-        def is_joined(loop: For) -> bool:
-            return loop.is_vectorized and loop.var != lane
-
-        run = (as_lanes(lane, body, self._group),) if lane.extent > 1 else body
-        return replace_outermost(run, is_joined, lambda loop: (as_lanes(loop.var, loop.body),))
-
-    def _reduction(self, reduce: AllReduce) -> Iterator[_Region]:
+    def _all_reduce(self, reduce: AllReduce) -> Iterator[Statement]:
         """Fold each axis onto its first thread, then hand the result to the rest."""
-        cells = tuple(rewrite(cell, self._of_thread) for cell in reduce.cells)
+        cells = tuple(x for cell in reduce.cells if isinstance(x := rewrite(cell, self._of_thread), Cell))
         over = [axis for axis in reversed(self._axes) if axis in map(self._launch.var, reduce.over)]
-
-        def store(values: tuple[Expr, ...]) -> Body:
-            targets = tuple(cell for cell in cells if isinstance(cell, Cell))
-            return (Store(targets, values, reduce.tensor),)
 
         def fold(axis: Var, distance: Expr | int) -> Body:
             others = [substitute(cell, {axis: axis + distance}) for cell in cells]
-            return store(reduce.reducer.combine(cells, others))
+            return (Store(cells, reduce.reducer.combine(cells, others), reduce.tensor),)
 
         done: dict[Var, int] = {}
         for axis in over:
             left, kept = axis.extent, self._layout.threads if axis == self._layout.axis else 1
             if left > kept and left % kept == 0:
                 step = Var("fold.step", left // kept - 1)
-                yield _Region((For(step, fold(axis, (step + 1) * kept)),), {**done, axis: kept})
+                serial = For(step, fold(axis, (step + 1) * kept))
+                yield from self._over_threads((serial,), done | {axis: kept})
                 left = kept
             while left > 1:
-                yield _Region(fold(axis, left - left // 2), {**done, axis: left // 2})
+                yield from self._over_threads(fold(axis, left - left // 2), done | {axis: left // 2})
                 left -= left // 2
             done[axis] = 1
-        yield _Region(store(tuple(substitute(cell, dict.fromkeys(over, ZERO)) for cell in cells)), {})
+        totals = tuple(substitute(cell, dict.fromkeys(over, ZERO)) for cell in cells)
+        yield from self._over_threads((Store(cells, totals, reduce.tensor),), {})
 
 
 def _with_totals_in_registers(runs: Statement) -> Statement:
-    """Within a serial loop, write out a few runs of threads that add to totals of their own."""
+    """Within a serial loop, unroll a few runs of threads that add to totals of their own."""
     if not isinstance(runs, For) or runs.var.extent > _RUNS_IN_REGISTERS:
         return runs
     own = allocated_in(runs.body)
@@ -241,98 +276,30 @@ def _with_totals_in_registers(runs: Statement) -> Statement:
     return replace(runs, parallel=ParallelType.UNROLL) if is_total else runs
 
 
-def _not_allocated(body: Body, allocated: frozenset[Buffer]) -> Iterator[Buffer]:
-    """The local buffers that the body uses outside their lives within it."""
-    for statement in body:
-        if isinstance(statement, Allocate):
-            allocated |= {statement.buffer}
-            continue
-        own = buffers_in((map_bodies(statement, lambda _: ()),))
-        yield from (buffer for buffer in own if buffer.memory is Memory.LOCAL and buffer not in allocated)
-        if isinstance(statement, For | If):
-            yield from _not_allocated(statement.body, allocated)
-        if isinstance(statement, If):
-            yield from _not_allocated(statement.otherwise, allocated)
+def _live_in(body: Body) -> set[Buffer]:
+    """The local buffers that the body uses outside the lives that it allocates them for."""
+    live: set[Buffer] = set()
+    for statement in reversed(body):
+        live |= {cell.buffer for expr in expressions(statement) for cell in cells_in(expr)}
+        match statement:
+            case Allocate(buffer):
+                live.discard(buffer)
+            case For(_, inner):
+                live |= _live_in(inner)
+            case If(_, inner, otherwise):
+                live |= _live_in(inner) | _live_in(otherwise)
+    return {buffer for buffer in live if buffer.memory is Memory.LOCAL}
 
 
-@dataclass(frozen=True, slots=True)
-class _Region:
-    """`body`, for the threads whose indices are below `limits`."""
-
-    body: Body
-    limits: Mapping[Var, int]
-
-
-def _regions(body: Body, axes: list[Var], in_step: Callable[[For], bool]) -> Iterator[_Region | Statement]:
-    """The regions, and between them the statements that the whole block runs together.
-
-    Those are the ones with a sync inside, and the loops that are better run `in_step`.
-    """
-    region = _Region((), {})
-    waiting: Body = ()
-    for statement in _sink_predicates(_allocate_late(body), axes, in_step):
-        if isinstance(statement, Allocate):
-            waiting += (statement,)
-            continue
-        if synchronises(statement) or _has_loop(statement, in_step):
-            yield from [region] if region.body else []
-            yield statement
-            region = _Region((), {})
-        else:
-            limits, rest = _as_limits(statement, axes)
-            if limits != region.limits:
-                yield from [region] if region.body else []
-                region = _Region((), limits)
-            region = _Region(region.body + waiting + rest, limits)
-        waiting = ()
-    yield from [region] if region.body else []
-
-
-def _has_loop(statement: Statement, in_step: Callable[[For], bool]) -> bool:
-    """Whether it is or holds such a loop, under conditions on indices at most."""
-    if isinstance(statement, If):
-        inside = statement.body + statement.otherwise
-        return is_index(statement.condition) and any(_has_loop(inner, in_step) for inner in inside)
-    return isinstance(statement, For) and (
-        in_step(statement) or any(_has_loop(inner, in_step) for inner in statement.body)
-    )
-
-
-def _sink_predicates(body: Body, axes: list[Var], in_step: Callable[[For], bool]) -> Iterator[Statement]:
-    """Move the conditions on threads into the loops that run in step."""
-
-    def guarded(condition: Expr, inner: Body) -> Iterator[Statement]:
-        for statement in _sink_predicates(_allocate_late(inner), axes, in_step):
-            if _has_loop(statement, in_step):
-                yield map_bodies(statement, lambda nested: tuple(guarded(condition, nested)))
-            else:
-                yield statement if isinstance(statement, Allocate) else If(condition, (statement,))
-
-    for statement in body:
-        if (
-            isinstance(statement, If)
-            and not variables(statement.condition).isdisjoint(axes)
-            and not synchronises(statement)
-            and _has_loop(statement, in_step)
-        ):
-            yield from guarded(statement.condition, statement.body)
-            yield from guarded(call("not", statement.condition), statement.otherwise)
-        else:
-            yield statement
-
-
-def _allocate_late(body: Body) -> Body:
+def _sink_allocations(body: Body) -> Iterator[Statement]:
     """Move each allocation down to its first use, so that it lands in the region that needs it."""
-    result: list[Statement] = []
-    waiting = {}
+    waiting: dict[Buffer, Allocate] = {}
     for statement in body:
         if isinstance(statement, Allocate):
             waiting[statement.buffer] = statement
         else:
             used = buffers_in((statement,)) if waiting else {}
-            result += [waiting.pop(buffer) for buffer in used if buffer in waiting]
-            result.append(statement)
-    return tuple(result)
+            yield from (*(waiting.pop(buffer) for buffer in used if buffer in waiting), statement)
 
 
 def _as_limits(statement: Statement, axes: list[Var]) -> tuple[dict[Var, int], Body]:
@@ -344,17 +311,11 @@ def _as_limits(statement: Statement, axes: list[Var]) -> tuple[dict[Var, int], B
         return {}, (statement,)
     limits, rest = {}, []
     for part in conjuncts(statement.condition):
-        axis = part.children[0] if isinstance(part, Call) and len(part.args) == 2 else None
-        if isinstance(axis, Var) and axis in axes and (limit := _limit(part)) > 0:
-            limits[axis] = min(limit, limits.get(axis, axis.extent))
-        else:
-            rest.append(part)
-    return limits, (If(all_of(rest), statement.body),) if rest else statement.body
-
-
-def _limit(part: Expr) -> int:
-    assert isinstance(part, Call)
-    number = as_int(part.args[1])
-    if part.function == "lt" and number is not None:
-        return number
-    return int(part.function == "eq" and number == 0)
+        match part:
+            case Call("lt", (Var() as axis, Const(int(limit)))) if axis in axes and limit > 0:
+                limits[axis] = min(limit, limits.get(axis, axis.extent))
+            case Call("eq", (Var() as axis, Const(0))) if axis in axes:
+                limits[axis] = 1
+            case _:
+                rest.append(part)
+    return limits, guarded(all_of(rest), statement.body)
