@@ -107,7 +107,7 @@ class Launcher:
             if blocks:
                 self._with_pauses(tasks[0], claim, blocks)
                 for job in jobs:  # no block is left, and on a busy machine a thread can take long to wake
-                    job.withdraw()
+                    job.take(is_called=False)
             for job in jobs:
                 job.wait()
         except BaseException:
@@ -163,7 +163,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Job:
-    """A call that a thread of its own will make, unless it is withdrawn before that thread wakes."""
+    """A call that a thread of its own will make, unless the caller takes it back before that thread wakes."""
 
     __slots__ = ("_ended", "_is_over", "_queue", "_waiting")
 
@@ -178,10 +178,7 @@ class Job:
             threading.Thread(target=_serve, args=(self._queue,), name="workbench", daemon=True).start()
         self._queue.put(self)
 
-    def withdraw(self) -> None:
-        self.take(is_called=False)
-
-    def take(self, *, is_called: bool = True) -> None:
+    def take(self, *, is_called: bool) -> None:
         """Make the call or drop it, unless another thread took the job first."""
         try:
             function = self._waiting.pop()
@@ -203,11 +200,11 @@ class Job:
 
     def wind_down(self) -> None:
         """Wait for a job that was told to stop, but not for long, since it keeps its own memory alive."""
-        self.withdraw()
+        self.take(is_called=False)
         if not self._is_over:
             self._ended.acquire(True, _LONGEST_STOP)
 
 
 def _serve(jobs: SimpleQueue[Job]) -> None:
     while True:
-        jobs.get().take()
+        jobs.get().take(is_called=True)

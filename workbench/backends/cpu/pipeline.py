@@ -15,7 +15,18 @@ from workbench.lower.kernel_ir import Body, Kernel
 
 
 def block_body(kernel: Kernel, register_lanes: int) -> Body:
-    """What a core runs for one block of the kernel, given how many float32s a vector register holds."""
+    """What a core runs for one block of the kernel, given how many float32s a vector register holds.
+
+    >>> print_nest(block_body(parse_kernel('''
+    ... tx in range(16)
+    ... t = local float32[1]
+    ... t[0] = x[tx]
+    ... y[tx] = exp(t[0])'''), register_lanes=8))
+    for tx.lane in range(16):  # Vectorize
+      t = local float32[16]
+      t[tx.lane] = x[tx.lane]
+      y[tx.lane] = exp(t[tx.lane])
+    """
     body = strip_gpu_constructs(kernel.body)
     body = remove_idle_iterations(body)
     body = retype_buffers(body, kernel.launch.threads)

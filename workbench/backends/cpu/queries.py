@@ -143,10 +143,10 @@ def pattern(index: Expr, lanes: Lanes) -> Pattern | None:
     Here the lanes are adjacent, unless the remainder wraps around between them:
 
     >>> run, lane = Var("run", 100), Var("lane", 4)
-    >>> found = pattern((run * 4 + lane) % 30, (lane,))
+    >>> found = pattern((run * 4 + lane) % 15, (lane,))
     >>> from workbench.arith.printer import format_expr
     >>> format_expr(found.base), found.offsets, format_expr(found.holds)
-    ('run * 4 % 30', (0, 1, 2, 3), 'run * 4 % 30 < 27')
+    ('run * 4 % 15', (0, 1, 2, 3), 'run * 4 % 15 < 12')
     """
     whole = linear(index)
     base, offsets, holds = Linear({}, whole.constant), [0] * len(lane_values(lanes, lanes[0])), []

@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import count, repeat
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Call, Expr, Var, call, walk
 from workbench.arith.prover import is_static
@@ -79,7 +80,7 @@ def limit_stack_frames(program: Program) -> Program:
         large = list(buffers_to_spill(_MOST_FRAME_BYTES, on_stack))
         if not large or not kernel.launch.threads:
             return kernel
-        kernel, wave = _in_waves(kernel, large)
+        kernel, wave = _in_waves(kernel, sum(buffer.nbytes for buffer in large))
         buffers.extend(in_global(buffer, kernel.launch) for buffer in large)
         kernel = move_to_global(kernel, large)
         return Repeat(wave, (kernel,)) if wave else kernel
@@ -87,10 +88,9 @@ def limit_stack_frames(program: Program) -> Program:
     return replace(program.map_kernels(limit), buffers=tuple(buffers))
 
 
-def _in_waves(kernel: Kernel, large: list[Buffer]) -> tuple[Kernel, Var | None]:
+def _in_waves(kernel: Kernel, thread_bytes: int) -> tuple[Kernel, Var | None]:
     """Launch a large grid a part at a time, so that the parts can use the same slices."""
-    whole = kernel.launch
-    blocks = max(_MOST_SLICE_BYTES // (whole.threads * sum(buffer.nbytes for buffer in large)), 1)
+    whole, blocks = kernel.launch, max(_MOST_SLICE_BYTES // (kernel.launch.threads * thread_bytes), 1)
     if whole.blocks <= blocks:
         return kernel, None
     part, wave = replace(whole, grid=(blocks, 1, 1)), Var("wave", -(-whole.blocks // blocks))
@@ -288,15 +288,12 @@ def fusable_sums(body: Body) -> set[Expr]:
 
 def _may_be_product(value: Expr, holders: set[Buffer]) -> bool:
     """A library function counts as a product, since many end with a multiplication."""
-    pending, seen = [value], set[Expr]()
-    while pending:
-        if (expr := pending.pop()) in seen or not expr.dtype.is_float:
-            continue
-        seen.add(expr)
-        if isinstance(expr, Cell) and expr.buffer in holders:
-            return True
-        if isinstance(expr, Call) and expr.function in ("neg", "abs", "min", "max", "where", "cast"):
-            pending += expr.args
-        elif isinstance(expr, Call) and expr.function not in ("add", "sub"):
-            return True
-    return False
+    parts = [expr for expr in reachable([value], _passed_on) if expr.dtype.is_float and not _passed_on(expr)]
+    is_held = any(isinstance(expr, Cell) and expr.buffer in holders for expr in parts)
+    return is_held or any(isinstance(expr, Call) and expr.function not in ("add", "sub") for expr in parts)
+
+
+def _passed_on(expr: Expr) -> tuple[Expr, ...]:
+    """The operands of a float operation that may hand one of them on with no rounding."""
+    is_copy = isinstance(expr, Call) and expr.function in ("neg", "abs", "min", "max", "where", "cast")
+    return expr.children if is_copy and expr.dtype.is_float else ()

@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
 
-DEFAULT_CAPABILITY = (9, 0)  # what PTX is made for where there is no GPU that can be used
+_ASSUMED_DEVICE = SimpleNamespace(compute_capability=(9, 0))  # what PTX is made for without a usable GPU
 _patching = threading.Lock()
 
 
@@ -113,10 +113,8 @@ def most_shared_bytes() -> int:
 
 
 def capability() -> tuple[int, int]:
-    major, minor = (
-        require_gpu().get_current_device().compute_capability if can_use_gpu() else DEFAULT_CAPABILITY
-    )
-    return major, minor
+    device = require_gpu().get_current_device() if can_use_gpu() else _ASSUMED_DEVICE
+    return device.compute_capability[0], device.compute_capability[1]
 
 
 def load_module(source: str, names: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -134,9 +132,7 @@ def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: 
     cuda = numba_cuda()
     from numba.cuda import types
 
-    signature = tuple(
-        getattr(types, name)[::1] if is_array else getattr(types, name) for name, is_array in parameters
-    )
+    signature = tuple(getattr(types, x)[::1] if is_array else getattr(types, x) for x, is_array in parameters)
     with _reporting_failure("compile this kernel"), nullcontext() if can_use_gpu() else _assuming_a_device():
         ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=bounds)
     return str(ptx)
@@ -162,8 +158,7 @@ def _assuming_a_device() -> Iterator[None]:
     from numba.cuda import dispatcher
 
     with _patching:
-        ask = dispatcher.get_current_device
-        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=DEFAULT_CAPABILITY)
+        ask, dispatcher.get_current_device = dispatcher.get_current_device, lambda: _ASSUMED_DEVICE
         try:
             yield
         finally:
@@ -192,9 +187,9 @@ def assemble(ptx: str) -> Assembled:
         nvjitlink.get_info_log(handle, log)
     finally:
         nvjitlink.destroy(handle)
-    text = log.decode()
-    counts = ("registers", "bytes spill stores", "bytes stack frame", "bytes smem")
-    return Assembled(*(max(map(int, re.findall(rf"(\d+) {what}", text)), default=0) for what in counts))
+    patterns = ("Used {} registers", "{} bytes spill stores", "{} bytes stack frame", "{} bytes smem")
+    found = (re.findall(pattern.format(r"(\d+)"), log.decode()) for pattern in patterns)
+    return Assembled(*(max(map(int, numbers), default=0) for numbers in found))
 
 
 def simulated(function: Callable[..., None]) -> Any:

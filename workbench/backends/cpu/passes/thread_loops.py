@@ -92,6 +92,8 @@ class _Region(If):
 
 
 class _ThreadLoops:
+    """The pass, with what it learns of the kernel's loops and buffers. The result is `body`."""
+
     def __init__(self, body: Body, launch: Launch, layout: LaneLayout) -> None:
         self._launch, self._layout = launch, layout
         self._axes = x, y, z = sorted(launch.thread_vars, key=lambda var: var != layout.axis)  # inner first
@@ -220,10 +222,10 @@ class _ThreadLoops:
         return tuple(kept)
 
     def _over_threads(self, body: Body, limits: Mapping[Var, int]) -> Body:
+        """Run a region for each thread below the limits: in vector lanes along the layout's axis."""
         layout = self._layout
         axes = [Var(axis.name, limits.get(axis, axis.extent)) for axis in self._axes]
-        narrowed: dict[Expr, Expr] = dict(zip(self._axes, axes, strict=True))
-        body = substituted(body, narrowed) if limits else body
+        body = substituted(body, dict(zip(self._axes, axes, strict=True))) if limits else body
         if layout.axis is None:
             body = vectorize_loops(body, layout.widest)
         else:

@@ -83,6 +83,7 @@ def choose_lanes(body: Body, axes: list[Var], register_lanes: int) -> LaneLayout
 
 
 def _preferred_lanes(cell: Cell, loops: tuple[For, ...], axes: list[Var]) -> tuple[Var | None, int] | None:
+    """The axis and the group of the `LaneLayout` that this access votes for, if any."""
     along = [loop for loop in loops if stride(cell.index, loop.var) in (1, -1)]
     groups = [1] + [loop.var.extent for loop in along if loop.var.extent <= _WIDEST_GROUP]
     for axis in axes:
@@ -137,9 +138,8 @@ def _is_pair(outer: For) -> bool:
         steps = {(stride(cell.index, outer.var), stride(cell.index, loop.var)) for cell in cells}
         if loop.var.extent < _TILE:
             return (loop.var.extent, 1) in steps
-        return any(across == 1 and abs(along or 0) >= _TILE for across, along in steps) and _is_profitable(
-            loop
-        )
+        transposes = any(across == 1 and abs(along or 0) >= _TILE for across, along in steps)
+        return transposes and _is_profitable(loop)
 
     fits = sum(buffer.size for buffer in own) <= _IN_REGISTERS
     return fits and all(map(gains, inner)) and all(map(is_independent, (outer, *inner)))
@@ -160,7 +160,7 @@ def _is_profitable(loop: For) -> bool:
 
 
 def _width(loop: For, widest: int) -> int:
-    """Take fewer lanes where each has several values in hand, which should fit in the registers."""
+    """Take fewer lanes where each has several values in hand, so that those fit in the registers."""
     short = [inner.var.extent for inner in _loops_in(loop) if inner.var.extent <= _TILE]
     kept = max([1, *short, *(buffer.size for buffer in allocated_in(loop.body))])
     return widest // (1 if kept <= 2 else 2 if kept <= 6 else 4)
