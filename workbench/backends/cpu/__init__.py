@@ -1,4 +1,8 @@
-"""The compiled CPU back end. Blocks go across cores, and threads become vector lanes."""
+"""The compiled CPU back end. Blocks go across cores, and threads become vector lanes.
+
+`pipeline` runs the `passes` that turn a thread's code into a block's, `codegen` writes that as LLVM IR, `jit`
+compiles it, and `launch` runs it. `compiled` ties those together for a whole program.
+"""
 
 from __future__ import annotations
 

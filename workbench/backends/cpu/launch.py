@@ -107,7 +107,7 @@ class Launcher:
             if blocks:
                 self._with_pauses(tasks[0], claim, blocks)
                 for job in jobs:  # no block is left, and on a busy machine a thread can take long to wake
-                    job.take(is_called=False)
+                    job.withdraw()
             for job in jobs:
                 job.wait()
         except BaseException:
@@ -163,7 +163,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Job:
-    """A call that a thread of its own will make, unless the caller takes it back before that thread wakes."""
+    """A call that a thread of its own will make, unless it is withdrawn before that thread wakes."""
 
     __slots__ = ("_ended", "_is_over", "_queue", "_waiting")
 
@@ -178,7 +178,10 @@ class Job:
             threading.Thread(target=_serve, args=(self._queue,), name="workbench", daemon=True).start()
         self._queue.put(self)
 
-    def take(self, *, is_called: bool) -> None:
+    def withdraw(self) -> None:
+        self.take(is_called=False)
+
+    def take(self, *, is_called: bool = True) -> None:
         """Make the call or drop it, unless another thread took the job first."""
         try:
             function = self._waiting.pop()
@@ -200,11 +203,11 @@ class Job:
 
     def wind_down(self) -> None:
         """Wait for a job that was told to stop, but not for long, since it keeps its own memory alive."""
-        self.take(is_called=False)
+        self.withdraw()
         if not self._is_over:
             self._ended.acquire(True, _LONGEST_STOP)
 
 
 def _serve(jobs: SimpleQueue[Job]) -> None:
     while True:
-        jobs.get().take(is_called=True)
+        jobs.get().take()

@@ -16,7 +16,7 @@ from workbench.arith.expr import Call, Expr, Symbol, Var, find
 from workbench.arith.prover import is_static
 from workbench.backends.cuda.passes import Shuffle, fusable_sums, split_addresses
 from workbench.backends.cuda.printer import Printer, is_variable, type_name
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import (
@@ -81,19 +81,17 @@ def kernels_text(program: Program, is_simulated: bool = False) -> str:
     try:
         compile(text := joined(lines), "<kernels>", "exec")
     except SyntaxError as error:
-        raise _too_deep(lines[(error.lineno or 1) - 1], error.msg) from None
+        line = lines[(error.lineno or 1) - 1]
+        inside = statements([line.statement] if line.statement else [])
+        labels = [cell.buffer.label for statement in inside for cell in written(statement)]
+        source = f"The CUDA source that computes {labels[-1]}" if labels else "The CUDA source"
+        message = (
+            f"{source} nests too deeply for Python: {error.msg}. It allows 20 loops, or 200 brackets, "
+            "inside one another. Merge some loop axes, give part of a long formula a stage of its own, "
+            'or use backend="cpu".'
+        )
+        raise refusal(Kind.TOO_DEEP, message, tensors=sorted(line.tensors)) from None
     return text
-
-
-def _too_deep(line: Line, reason: str) -> Error:
-    inside = statements([line.statement] if line.statement else [])
-    labels = [cell.buffer.label for statement in inside for cell in written(statement)]
-    source = f"The CUDA source that computes {labels[-1]}" if labels else "The CUDA source"
-    message = (
-        f"{source} nests too deeply for Python: {reason}. It allows 20 loops, or 200 brackets, inside one "
-        'another. Merge some loop axes, give part of a long formula a stage of its own, or use backend="cpu".'
-    )
-    return refusal(Kind.TOO_DEEP, message, tensors=sorted(line.tensors))
 
 
 def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:

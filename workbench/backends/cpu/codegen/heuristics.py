@@ -114,6 +114,7 @@ def _is_gather(cell: Cell) -> bool:
 
 
 def _kept_in_bounds(expr: Expr) -> Expr:
+    """A rule for `rewrite` that clamps each index, since the last iterations look past the end."""
     if not isinstance(expr, Cell):
         return expr
     return Cell(expr.buffer, call("max", call("min", expr.index, expr.buffer.size - 1), 0))

@@ -285,7 +285,7 @@ class VectorCode(ScalarCode):
         fits, gather = self._fits(cell, found), partial(self._gather, cell)
         can_mask = self.target.masks_accesses(cell.dtype.itemsize) and cell.dtype is not DType.BOOL
         if fits != TRUE and can_mask and found.offsets == tuple(range(self.width)):
-            return self._if_uniform(found.holds, partial(self._load_masked, cell, found), gather)
+            return self._if_uniform(found.holds, partial(self._load_regular, cell, found, self.mask), gather)
         return self._if_uniform(all_of([found.holds, fits]), partial(self._load_regular, cell, found), gather)
 
     def _fits(self, cell: Cell, found: Pattern) -> Expr:
@@ -295,11 +295,10 @@ class VectorCode(ScalarCode):
         ends = [found.base >= 0, found.base < cell.buffer.size - max(found.offsets)]
         return all_of(map(simplify, ends) if is_index(found.base) else ends)
 
-    def _load_masked(self, cell: Cell, found: Pattern) -> Value:
-        return self.b.read_masked(self._address(cell, found.base), cell.dtype, self.mask)
-
-    def _load_regular(self, cell: Cell, found: Pattern) -> Value:
+    def _load_regular(self, cell: Cell, found: Pattern, mask: Value = None) -> Value:
         address = self._address(cell, found.base)
+        if mask is not None:
+            return self.b.read_masked(address, cell.dtype, mask)
         if (ahead := self._prefetches.get(cell)) and max(found.offsets) < self.width:
             self.b.prefetch(address, ahead, self.width * cell.dtype.itemsize)
         return self.b.read_lanes(address, cell.dtype, found.offsets)
