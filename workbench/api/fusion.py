@@ -846,7 +846,7 @@ class Fusion:
             self._history.apply(step)
         self._history.append(take_step(steps[-1], self._state), replaces=before if steps[1:] else None)
         self._changed()
-        return [Tensor(self, tensor) for tensor in self._state.results]
+        return [Tensor(self, tensor) for tensor in self._history.current.results]
 
     def _axis_ids(self, axes: Iterable[str]) -> tuple[AxisId, ...]:
         return tuple(find_axis(self._state, axis) for axis in sequence(axes, "The axes"))

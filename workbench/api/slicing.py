@@ -56,8 +56,7 @@ def slicing_steps(state: State, tensor: Tensor, indices: Sequence[Any]) -> list[
     steps, operand = [], tensor.id
     for operator, *arguments in ops:
         steps.append(Define(operator, (TensorRef(operand), *arguments)))
-        state = steps[-1].apply(state)
-        [operand] = state.results
+        state, [operand] = steps[-1].run(state)
     return steps
 
 

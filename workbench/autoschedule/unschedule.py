@@ -72,7 +72,7 @@ class _DropSchedule:
             step = replace(step, order=_same_layout(old.after[old.step.tensor], new.state[step.tensor]))
         taken = new.take(old, new.keeping_names(old, step, self._last))
         if step.returns_tensors:
-            touched = list(old.after.results)
+            touched = list(old.results)
         else:
             touched = [t.id for t in old.before if t.id in old.after and old.after[t.id].op is not t.op]
         if not all(self._is_unchanged(new, old.after[id_]) for id_ in touched):

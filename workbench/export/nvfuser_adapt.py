@@ -111,7 +111,7 @@ class _Adapter:
             serial = tuple(at for at, parallel in reducing.items() if not parallel.is_launch)
             if serial and any(parallel.is_block for parallel in reducing.values()):
                 self.new.do(RFactor(id_, serial))
-                made += self.new.state.results
+                made += self.new.results
                 self._note(f"nvFuser needs the rfactor of {tensor.name!a}, which is reduced across blocks.")
         return tuple(made)
 

@@ -47,8 +47,8 @@ class Recording:
         """Apply a step at the present line. If it is one that returns tensors, these are they."""
         known, place = self.state.next_tensor, len(self._steps)
         self._builder.append(take_step(step, self.state, self.line))
-        self._births.update((tensor, place) for tensor in self.state.results if tensor >= known)
-        return self.state.results
+        self._births.update((tensor, place) for tensor in self._builder.results if tensor >= known)
+        return self._builder.results
 
     def name(self, tensor: TensorId, variable: str) -> None:
         """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""
@@ -59,7 +59,7 @@ class Recording:
         while self._is_taken(name, birth):
             self._namesakes[variable] += 1
             name = f"{variable}_{self._namesakes[variable]}"
-        step, results = self._steps[birth].step, self._steps[birth].after.results
+        step, results = self._steps[birth].step, self._steps[birth].results
         names = dict(enumerate(step.fields.get("names", ()))) | {results.index(tensor): name}
         named = with_result_names(step, [names.get(place) for place in range(len(results))])
         self._amend(birth, named, with_name(self.state, tensor, name))
@@ -107,7 +107,7 @@ class Recording:
 
     def _redeclare(self, birth: int, step: AddInput) -> None:
         if step != self._steps[birth].step:
-            [tensor] = self._steps[birth].after.results
+            [tensor] = self._steps[birth].results
             self._amend(birth, step, step.with_layout(self.state, tensor))
 
     def given(self, name: str) -> Number | None:

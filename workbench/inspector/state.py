@@ -173,7 +173,7 @@ class StateView:
             raise refusal(
                 Kind.BAD_ARGUMENT, "This makes no tensor. Choose a tensor for at least one operand."
             )
-        made = after.results[0] if after.results and len(after.tensors) > len(before.tensors) else None
+        made = node.results[0] if node.results and len(after.tensors) > len(before.tensors) else None
         # States and tensors compare by identity, and a step may rebuild one just as it was.
         pairs = [(before, after), *zip(before.tensors, after.tensors, strict=False)]
         is_same = all(old is new or _contents(old) == _contents(new) for old, new in pairs)

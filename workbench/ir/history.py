@@ -24,6 +24,7 @@ class Node:
     parent: Node | None = field(default=None, repr=False)
     step: Step | None = None
     primitives: tuple[Step, ...] = ()
+    results: tuple[TensorId, ...] = ()  # the tensors that the step returned
     line: int | None = None  # of the pasted text, from 1
     reason: str | None = None  # why an autoscheduler took the step
     # On the last step of a change that took several, such as an automatic schedule: where undo goes.
@@ -38,8 +39,8 @@ class Node:
         """The step that leads here. The root has none."""
         assert self.step
         assert self.parent
-        before = self.parent.state
-        return Transition(self.step, self.primitives, before, self.state, self.line, self.reason, self.twins)
+        before, notes = self.parent.state, (self.line, self.reason, self.twins)
+        return Transition(self.step, self.primitives, before, self.state, self.results, *notes)
 
     @property
     def summary(self) -> str:
@@ -147,7 +148,7 @@ class History:
     def append(self, taken: Transition, replaces: int | None = None, report: str | None = None) -> Node:
         """Record a step that was taken from the present state. See `Node` for the other arguments."""
         parent, notes = self.current, (taken.line, taken.reason, replaces, report, taken.twins, self.paste)
-        node = Node(len(self.nodes), taken.after, parent, taken.step, taken.primitives, *notes)
+        node = Node(len(self.nodes), taken.after, parent, taken.step, taken.primitives, taken.results, *notes)
         self.nodes.append(node)
         self._children[parent] = (*self.children(parent), node)
         self._next[parent] = self.current = node

@@ -87,7 +87,6 @@ class State:
     outputs: tuple[TensorId, ...] = ()
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
     next_axis: AxisId = field(default=AxisId(0))
-    results: tuple[TensorId, ...] = ()  # what the last step that returns tensors gave back
     promotion: str = "classic"  # the policy of loop promotion
     gone: Mapping[TensorId, InlinedTensor] = field(default_factory=dict)
     fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap

@@ -24,6 +24,7 @@ from workbench.ir.python_syntax import format_argument, variable
 from workbench.ir.state import State
 
 STEP_TYPES: dict[str, type[Step]] = {}
+Outcome = tuple[State, tuple[TensorId, ...]]  # the next state, and the tensors that the step returns
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +74,7 @@ class Step(ABC):
     # Whether it changes what the fusion computes, or what its callers see. The others only schedule it,
     # and an automatic schedule replaces them.
     defines: ClassVar[bool] = False
-    # Whether it leaves tensors in `State.results`. Such a step has a field `names`, or for an input `name`.
-    returns_tensors: ClassVar[bool] = False
+    returns_tensors: ClassVar[bool] = False  # see `TensorStep`
 
     # How the step is written as a call of the Python API.
     method: ClassVar[str]  # by default, its kind
@@ -90,6 +90,9 @@ class Step(ABC):
 
     @abstractmethod
     def apply(self, state: State) -> State: ...
+
+    def run(self, state: State) -> Outcome:
+        return self.apply(state), ()
 
     def primitives(self, state: State) -> tuple[Step, ...]:
         return (self,)
@@ -164,8 +167,8 @@ class Step(ABC):
         partial = y.rfactor([2])
         """
         if self.returns_tensors:
-            after = self.apply(state)
-            targets = [variable(after, tensor) for tensor in after.results]
+            after, results = self.run(state)
+            targets = [variable(after, tensor) for tensor in results]
             if all(map(str.isidentifier, targets)):
                 return f"{', '.join(targets)} = {self.format_call(state)}"
         return self.format_call(state)
@@ -215,6 +218,18 @@ def _format_value(state: State, value: Any, type_: Any) -> str:
     return f"[{', '.join(_format_value(state, item, item_type) for item in value)}]"
 
 
+class TensorStep(Step):
+    """A step that returns tensors to its caller. It has a field `names` for them, or for an input `name`."""
+
+    returns_tensors = True
+
+    @abstractmethod
+    def run(self, state: State) -> Outcome: ...
+
+    def apply(self, state: State) -> State:
+        return self.run(state)[0]
+
+
 class Composite(Step):
     """A policy. The history saves what it expanded into, so a better policy never changes an old file."""
 
@@ -243,20 +258,24 @@ class Transition:
     primitives: tuple[Step, ...]
     before: State
     after: State
+    results: tuple[TensorId, ...] = ()  # the tensors that the step returned
     # The history keeps these with the step; see `Node`.
     line: int | None = None
     reason: str | None = None
     twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
 
+    @staticmethod
+    def through(step: Step, primitives: tuple[Step, ...], before: State, **notes: Any) -> Transition:
+        """Take a step by applying these primitives."""
+        after, results = before, tuple[TensorId, ...]()
+        for primitive in primitives:
+            after, results = primitive.run(after)
+        return Transition(step, primitives, before, after, results if step.returns_tensors else (), **notes)
+
     @property
     def made(self) -> list[TensorId]:
         """The ids that the step gave out."""
         return self.after.ids_from(self.before.next_tensor)
-
-    @property
-    def results(self) -> tuple[TensorId, ...]:
-        """The tensors that the step returned."""
-        return self.after.results if self.step.returns_tensors else ()
 
     @property
     def summary(self) -> str:
@@ -272,11 +291,11 @@ def take_step(
     """
     with refusing_deep_recursion():
         expansion = step.primitives(state) if primitives is None else tuple(primitives)
-        after = apply_all(state, expansion)
+        taken = Transition.through(step, expansion, state, line=line)
         if primitives is None:
-            for tensor in after.tensors.changed_since(state.tensors):
+            for tensor in taken.after.tensors.changed_since(state.tensors):
                 check_extents(tensor)
-    return Transition(step, expansion, state, after, line)
+    return taken
 
 
 def working(state: State, steps: Iterable[Step]) -> list[Step]:

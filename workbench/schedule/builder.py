@@ -8,7 +8,7 @@ from typing import Self
 
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Step, Transition, apply_all
+from workbench.ir.step import Composite, Step, Transition
 
 
 @dataclass
@@ -36,6 +36,11 @@ class ScheduleBuilder:
         """All that the steps came down to, which is what a policy expands into."""
         return [primitive for taken in self.transitions for primitive in taken.primitives]
 
+    @property
+    def results(self) -> tuple[TensorId, ...]:
+        """The tensors that the last step returned."""
+        return self.transitions[-1].results
+
     def do(
         self, step: Step, reason: str | None = None, seen: State | None = None, line: int | None = None
     ) -> None:
@@ -45,13 +50,12 @@ class ScheduleBuilder:
         """
         primitives = step.primitives(seen or self.state)
         if primitives or reason is None:
-            after = apply_all(self.state, primitives)
-            self.append(Transition(step, primitives, self.state, after, line, reason))
+            self.append(Transition.through(step, primitives, self.state, line=line, reason=reason))
 
     def make(self, step: Step, reason: str | None = None) -> TensorId:
         """Take a step that returns a tensor."""
         self.do(step, reason)
-        return self.state.results[0]
+        return self.results[0]
 
     def append(self, *transitions: Transition) -> None:
         """Keep steps that have already been taken, starting from the present state."""

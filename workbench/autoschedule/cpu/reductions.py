@@ -125,7 +125,7 @@ def _along_both(nest: Nest, results: Run, terms: Run) -> None:
     for total in kernel.reductions:
         reason = "Each lane keeps a partial result of its own."
         nest.builder.do(RFactor(total.id, tuple(range(first, side))), reason)
-        partials = nest.builder.state.results
+        partials = nest.builder.results
         nest.dims_of.update(dict.fromkeys(partials, nest.dims_of[total.id]))
         whole = [*(id_ for id_ in whole if id_ not in (total.id, *total.siblings)), *partials]
     reason = "These two loops are one run in memory, and become vector lanes."

@@ -21,7 +21,7 @@ class Draft(ScheduleBuilder):
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
         self.do(step, line=self.line)
-        return self.state.results
+        return self.results
 
     def assume(self, subject: str, reason: str) -> None:
         self.assumptions.append((self.line, subject, reason))

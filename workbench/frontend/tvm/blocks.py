@@ -277,8 +277,7 @@ def reads(plan: Plan, stage: Stage) -> list[Stage]:
 
 def _new_block(plan: Plan, step: CacheRead | CacheWrite | FactorStage, name: str) -> Stage:
     made = Tensor(name, (), plan.state[step.tensor].dtype, plan.present_line)
-    plan.take(step, made)
-    [tensor] = plan.state.results
+    [tensor] = plan.take(step, made)
     return plan.add_stage(made, tensor, plan.own_loops(tensor), ())
 
 

@@ -213,9 +213,9 @@ class Emitter:
         try:
             for move in (*order, turn):
                 step = self._final(move.step, state)
-                state = step.apply(state) if step else state
+                state, results = step.run(state) if step else (state, ())
                 if isinstance(move, Move) and move.made:
-                    state = named(state, move.made)
+                    state = named(state, results[0], move.made)
         except Error as error:
             if known is None or (error.diagnostic.kind, error.diagnostic.tensors) == (
                 known.kind,

@@ -113,9 +113,9 @@ class Plan:
                 for scalar in self.symbols.values():
                     if not scalar.dtype.is_integer and scalar not in self.state.inputs:
                         self.take(AddScalar(scalar.name, scalar.dtype))
-                self.take(step, made=tensor)
+                [id_] = self.take(step, made=tensor)
                 self.definitions = len(self.moves)
-                self.add_stage(tensor, self.state.results[0], tensor.axis, tensor.reduce_axis)
+                self.add_stage(tensor, id_, tensor.axis, tensor.reduce_axis)
         except Error as error:
             self.stop(error)
         self.line = None
@@ -215,17 +215,18 @@ class Plan:
             found[:0] = stage.loops[: stage.loops.index(loop) + 1]
         return found
 
-    def take(self, step: Step, made: Tensor | None = None) -> None:
+    def take(self, step: Step, made: Tensor | None = None) -> tuple[TensorId, ...]:
         self.context.spend(_STEP_WORK)
         if self.line is None:
             self.context.require_certain()
         try:
-            state = step.apply(self.state)
+            state, results = step.run(self.state)
         except Error:
             self.refused = step
             raise
-        self.state = named(state, made) if made else state
+        self.state = named(state, results[0], made) if made else state
         self._add_move(step, made, self.moves[-1].turns if self.moves else {})
+        return results
 
     def do(self, step: Step, reason: str | None = None) -> None:
         """Take a step for `cursors`. A text gives no reasons."""
@@ -305,10 +306,10 @@ class Plan:
         return twin
 
 
-def named(state: State, made: Tensor) -> State:
-    """For the sake of messages, with a name for what the last step made."""
+def named(state: State, tensor: TensorId, made: Tensor) -> State:
+    """For the sake of messages, with a name for a tensor that a step made."""
     name = made.variable or made.name
-    return state if state.named(name) else with_name(state, state.results[0], name)
+    return state if state.named(name) else with_name(state, tensor, name)
 
 
 class Context(Protocol):

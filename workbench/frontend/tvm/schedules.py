@@ -105,8 +105,7 @@ class Schedule(Scheduling):
         made = Tensor(
             name.replace(".", "_"), (), plan.state[plan.id_of(disturbed[0])].dtype, plan.present_line
         )
-        plan.take(step, made)
-        [tensor] = plan.state.results
+        [tensor] = plan.take(step, made)
         made.axis = [loop for loop in plan.own_loops(tensor) if not loop.is_reduction]
         made.reduce_axis, made.sizes = reducing or [], tuple(loop.length for loop in made.axis)
         plan.add_stage(made, tensor, made.axis, made.reduce_axis)

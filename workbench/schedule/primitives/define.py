@@ -16,7 +16,7 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, with_policy
 from workbench.ir.python_syntax import TensorRef, format_argument, format_parameters
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Outcome, Step, TensorStep
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
 from workbench.ir.tensor_domain import TensorDomain
@@ -40,11 +40,11 @@ def with_name(state: State, tensor: TensorId, name: str | None) -> State:
     return state.with_tensors(replace(state[tensor], name=name).with_provenance(is_named=True))
 
 
-def with_results(state: State, results: Sequence[TensorId], names: Sequence[str | None]) -> State:
+def with_results(state: State, results: Sequence[TensorId], names: Sequence[str | None]) -> Outcome:
     """Name the tensors that a step made, and hand them back to its caller."""
     for tensor, name in zip(results, names, strict=False):
         state = with_name(state, tensor, name)
-    return replace(state, results=tuple(results))
+    return state, tuple(results)
 
 
 def require_order(order: Sequence[int], count: int, subject: str, *nouns: str, **where: Any) -> None:
@@ -60,7 +60,7 @@ def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
 
 
 @dataclass(frozen=True, slots=True)
-class AddInput(Step):
+class AddInput(TensorStep):
     """Add a tensor that each call passes in.
 
     A size of 1 makes a broadcast axis, as does being listed in `expanded`. The strides may contradict the
@@ -76,7 +76,6 @@ class AddInput(Step):
 
     kind = "input"
     defines = True
-    returns_tensors = True
     name: str | None
     shape: tuple[Expr, ...]
     dtype: DType = DType.FLOAT32
@@ -87,7 +86,7 @@ class AddInput(Step):
     strides_at: tuple[int, ...] | None = None  # the shape that has those strides; others rescale them
     offset: int = 0  # of the example's first element in its storage
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         editor, rank = DomainEditor(state.next_axis), len(self.shape)
         label = self.name or "an input"
         if self.order is not None:
@@ -229,7 +228,7 @@ class SetSizes(Step):
 
 
 @dataclass(frozen=True, slots=True)
-class Define(Step):
+class Define(TensorStep):
     """Call one of `OPERATORS`, and give its results `names`.
 
     As in nvFuser, it may make more tensors than it returns: the casts and broadcasts of its operands.
@@ -245,13 +244,12 @@ class Define(Step):
 
     kind = "define"
     defines = True
-    returns_tensors = True
     operator: str
     arguments: tuple[Any, ...]  # a tensor is a `TensorRef`, and a list a tuple
     options: tuple[tuple[str, Any], ...] = ()
     names: tuple[str | None, ...] = ()
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         if self.operator not in OPERATORS:
             raise refusal(Kind.UNKNOWN_OP, f"There is no op {self.operator!r}.")
         function, builder = OPERATORS[self.operator], Builder(state, self.operator)

@@ -15,7 +15,7 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.op import Load, Op, OpKind, Position, TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Outcome, Step, TensorStep
 from workbench.ir.tensor import Memory, Provenance, Storage, Tensor
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ops.builder import aligned, array_domain
@@ -37,7 +37,7 @@ from workbench.schedule.rewrites.copies import (
 
 
 @dataclass(frozen=True, slots=True)
-class CacheBefore(Step):
+class CacheBefore(TensorStep):
     """Move the op and its reductions to a new tensor, and make `tensor` a copy of that.
 
     >>> f = wb.Fusion()
@@ -49,11 +49,10 @@ class CacheBefore(Step):
     """
 
     kind = "cache_before"
-    returns_tensors = True
     tensor: TensorId
     names: tuple[str | None, ...] = ()
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         tensor, new = state[self.tensor], state.next_tensor
         if tensor.op is None:
             reason = "it is an input. Use cache_after"
@@ -74,7 +73,7 @@ class CacheBefore(Step):
 
 
 @dataclass(frozen=True, slots=True)
-class CacheAfter(Step):
+class CacheAfter(TensorStep):
     """Make the consumers of `tensor`, or just those in `readers`, read a new copy of it instead.
 
     >>> f = wb.Fusion()
@@ -89,13 +88,12 @@ class CacheAfter(Step):
     """
 
     kind = "cache_after"
-    returns_tensors = True
     positional = ("readers",)
     tensor: TensorId
     names: tuple[str | None, ...] = ()
     readers: tuple[TensorId, ...] | None = None
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
         if not (users := readers(state, tensor)):
             raise _cannot("cache after", tensor, "no tensor reads it. For an output, use cache_before")
@@ -109,7 +107,7 @@ class CacheAfter(Step):
 
 
 @dataclass(frozen=True, slots=True)
-class CacheFork(Step):
+class CacheFork(TensorStep):
     """Make a new copy the output, so that the consumers of `tensor` need not read global memory.
 
     >>> f = wb.Fusion()
@@ -123,11 +121,10 @@ class CacheFork(Step):
     """
 
     kind = "cache_fork"
-    returns_tensors = True
     tensor: TensorId
     names: tuple[str | None, ...] = ()
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
         if tensor.id not in state.output_ids or not readers(state, tensor):
             reason = "only an output that another tensor reads can be forked. Use cache_before or cache_after"
@@ -141,7 +138,7 @@ class CacheFork(Step):
 
 
 @dataclass(frozen=True, slots=True)
-class CacheRead(Step):
+class CacheRead(TensorStep):
     """Make the consumers of `tensor`, or just `readers`, read a new stage that copies it to `memory`.
 
     The stage has one plain loop for each axis.
@@ -158,14 +155,13 @@ class CacheRead(Step):
     """
 
     kind = "cache_read"
-    returns_tensors = True
     positional = ("readers",)
     tensor: TensorId
     memory: Memory
     readers: tuple[TensorId, ...] | None = None
     names: tuple[str | None, ...] = ()
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
         chosen = _chosen_readers(state, tensor, self.readers)
         require_uninlined(state, f"cache {tensor.name}", [tensor.id])
@@ -175,7 +171,7 @@ class CacheRead(Step):
 
 
 @dataclass(frozen=True, slots=True)
-class CacheWrite(Step):
+class CacheWrite(TensorStep):
     """Move the op to a new stage in `memory`, and make `tensor` a copy of that, with plain loops.
 
     The cache's axes are the loops that `tensor` had. With `keep_loops` they are the tensor's own, and the
@@ -190,13 +186,12 @@ class CacheWrite(Step):
     """
 
     kind = "cache_write"
-    returns_tensors = True
     tensor: TensorId
     memory: Memory
     names: tuple[str | None, ...] = ()
     keep_loops: bool = False
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
         if tensor.op is None:
             raise _cannot("cache the writes of", tensor, "it is an input. Use cache_read")

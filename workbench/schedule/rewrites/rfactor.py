@@ -16,7 +16,7 @@ from workbench.ir.domain import AxisId, AxisKind
 from workbench.ir.domain_editor import twins_of
 from workbench.ir.op import Load, Mapped, Op, OpKind, Position, Reduce, TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Step
+from workbench.ir.step import Outcome, Step, TensorStep
 from workbench.ir.tensor import Provenance, Tensor
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import Transform
@@ -28,7 +28,7 @@ from workbench.schedule.rewrites.copies import DomainClone, LoopsAsAxes, clone_d
 
 
 @dataclass(frozen=True, slots=True)
-class RFactor(Step):
+class RFactor(TensorStep):
     """Reduce the loops in `axes` in a new tensor, and leave `tensor` to reduce that over the rest.
 
     Siblings are factored together, on the loops of `tensor`. There is then a result for each.
@@ -42,12 +42,11 @@ class RFactor(Step):
     """
 
     kind = "rfactor"
-    returns_tensors = True
     tensor: TensorId
     axes: tuple[int, ...]
     names: tuple[str | None, ...] = ()
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         model = state[self.tensor]
         op, factored = self._checked(model)
         require_unplaced(state, f"rfactor {model.name}", model)
@@ -158,7 +157,7 @@ def _reduction_loops(tensor: Tensor) -> list[int]:
 
 
 @dataclass(frozen=True, slots=True)
-class FactorStage(Step):
+class FactorStage(TensorStep):
     """Make a new stage in which the reduction loops in `keep` are axes, and the others are reduced.
 
     Those axes go at `factor_axis` in its array. `tensor` then reduces over them, and keeps its epilogue.
@@ -174,14 +173,13 @@ class FactorStage(Step):
 
     kind = "factor_stage"
     method = "rfactor"
-    returns_tensors = True
     tensor: TensorId
     keep: tuple[int, ...]
     factor_axis: int = 0
     names: tuple[str | None, ...] = ()
     keep_loops: bool = True
 
-    def apply(self, state: State) -> State:
+    def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
         op, kept = self._checked(tensor)
         require_uninlined(state, f"rfactor {tensor.name}", tensor.producers)
