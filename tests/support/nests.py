@@ -53,6 +53,11 @@ def print_nest(body):
     print(format_body(body))
 
 
+def assert_rewrites(rewrite, before, after):
+    """`rewrite` takes the body that `before` spells, and must give the one that prints as `after`."""
+    assert format_body(rewrite(parse_nest(before))) == textwrap.dedent(after).strip()
+
+
 class _Parser:
     def __init__(self, text):
         self.lines = [line for line in textwrap.dedent(text).splitlines() if line.strip()]
