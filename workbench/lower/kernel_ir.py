@@ -22,9 +22,10 @@ from workbench.ir.op import Reducer, TensorId
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import unravel
+from workbench.lower.device import H100
 
-WARP = 32  # threads
-WIDEST_ACCESS = 16  # bytes
+WARP = H100.warp  # threads
+WIDEST_ACCESS = H100.vector_bytes  # bytes
 RECORD_WORDS = 4  # int64s: a flag that the first thread to fail takes, then the fields of its `Witness`
 BLOCK_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)

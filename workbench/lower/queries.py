@@ -12,8 +12,9 @@ from workbench.arith.simplify import Linear
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
+from workbench.lower.device import H100
 
-MOST_SHARED_BYTES = 227 * 1024  # an H100's; a run on a GPU is also held to that GPU's own
+MOST_SHARED_BYTES = H100.shared_bytes_on_request  # a run on a GPU is also held to that GPU's own limit
 _CACHE = 1 << 14
 
 

@@ -15,9 +15,9 @@ from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import require_memory
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
+from workbench.lower.device import H100
 
-_SECTOR_BYTES = 32
-_BANKS, _BANK_BYTES = 32, 4
+_BANKS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +86,13 @@ class _Access:
 
     def sectors(self) -> Array:
         """For each request of a warp, the number of sectors of global memory that it touches."""
-        counts: Array = (self.requests(kir.WARP, _SECTOR_BYTES) >= 0).sum(axis=1)
+        counts: Array = (self.requests(kir.WARP, H100.sector_bytes) >= 0).sum(axis=1)
         return counts
 
     def extra_passes(self) -> Array:
         """Each request's bank conflicts. A wide access is served a half or a quarter warp at a time."""
-        words = max(self.buffer.dtype.itemsize * self.site.width // _BANK_BYTES, 1)
-        units = self.requests(max(kir.WARP // words, 1), _BANK_BYTES)
+        words = max(self.buffer.dtype.itemsize * self.site.width // H100.bank_bytes, 1)
+        units = self.requests(max(kir.WARP // words, 1), H100.bank_bytes)
         rows, columns = np.nonzero(units >= 0)
         load = np.bincount(rows * _BANKS + units[rows, columns] % _BANKS, minlength=len(units) * _BANKS)
         passes: Array = load.reshape(-1, _BANKS).max(axis=1) - 1

@@ -1,5 +1,5 @@
 ; What a checked kernel calls for each access. It is compiled once, so that kernels compile quickly.
-; A name after a dollar sign is a constant of runtime.py: mostly the place of a word in a site or the clock.
+; A name after a dollar sign is a constant of codegen.py: mostly the place of a word in a site or the clock.
 
 define internal ptr @word(ptr %words, i64 %place) alwaysinline {
   %address = getelementptr i64, ptr %words, i64 %place

@@ -102,7 +102,7 @@ def _require_one_pass(stage: Stage, region: Region, nest: LoopNest) -> None:
         assert place
         message = (
             f"The window of {tensor.name} cannot slide: inlining puts a loop of a later tensor among those "
-            "that it slides along. Store it where it is computed, or inline its host less deeply."
+            "that it slides along. Store it where it is computed, or inline its consumer less deeply."
         )
         fix = StoreAt(tensor.id, place.consumer, place.position)
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, place.consumer], fixes=[fix])

@@ -211,7 +211,7 @@ class _PathSearch:
         return self._space.definitions(axis) if self._is_promoted else [own] if own else []
 
     def _leads_to(self, goals: set[AxisId], axis: AxisId, came_from: AxisId) -> bool:
-        """Whether more steps could get from `axis` to one of these groups, without going round a cycle."""
+        """Whether more steps could get from `axis` to one of these groups, without following a cycle."""
 
         def sources(group: AxisId) -> set[AxisId]:
             inputs = {self._group(x) for transform in self._definitions(group) for x in transform.inputs}

@@ -11,12 +11,12 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory
+from workbench.lower.device import H100
 from workbench.lower.kernel_ir import BLOCK_TYPES, LAUNCH_NAMES, THREAD_TYPES, Launch
 from workbench.lower.plan.loop_nest import LoopNest
 from workbench.lower.plan.stage import Loop, Stage
 
-MOST_THREADS = 1024
-_LIMITS = dict(zip(LAUNCH_NAMES, (2**31 - 1, 65535, 65535, 1024, 1024, 64), strict=True))
+_LIMITS = dict(zip(LAUNCH_NAMES, (*H100.max_grid, *H100.max_block), strict=True))
 
 
 def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
@@ -30,9 +30,9 @@ def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
     culprits = [loop for parallel, loop in widest.items() if loop.var.extent > _LIMITS[parallel]][:1]
     if culprits:
         limit = f"a GPU allows {_LIMITS[culprits[0].parallel]:,}"
-    elif launch.threads > MOST_THREADS:
+    elif launch.threads > H100.max_threads:
         culprits = [widest[parallel] for parallel in THREAD_TYPES if launch.var(parallel).extent > 1]
-        limit = f"that is {launch.threads:,} threads in a block, and a GPU allows {MOST_THREADS:,}"
+        limit = f"that is {launch.threads:,} threads in a block, and a GPU allows {H100.max_threads:,}"
     else:
         return launch
     axes = [loop.axes[-1] for loop in culprits]

@@ -40,7 +40,7 @@ class Use:
     load: str
     index: str  # along the axis in question
     is_from_data: bool
-    expr: Expr = field(repr=False)  # the index, for those who spell it otherwise
+    expr: Expr = field(repr=False)  # the index, for a client that prints it in other names
 
     def __str__(self) -> str:
         return f"{self.reader} reads it at {self.index}"
