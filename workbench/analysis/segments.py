@@ -104,6 +104,7 @@ def beyond_cuts(state: State, tensor: TensorId) -> set[TensorId]:
 
 
 def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[TensorId, ...]]:
+    """The computed tensors in groups, in running order. A tensor joins its consumers unless it `is_last`."""
     computed = [tensor for tensor in in_use(state) if not tensor.is_input]
     sets = UnionFind(tensor.id for tensor in computed)
     for tensor in computed:

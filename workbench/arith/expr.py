@@ -32,6 +32,14 @@ Number = bool | int | float
 E = TypeVar("E", bound="Expr")
 
 
+def _operator(function: str) -> Callable[[Expr, Expr | Number], Expr]:
+    return lambda self, other: call(function, self, other)
+
+
+def _reflected(function: str) -> Callable[[Expr, Expr | Number], Expr]:
+    return lambda self, other: call(function, other, self)
+
+
 class Expr:
     """An immutable, hashable expression. Python's operators build more; `==` compares structure."""
 
@@ -45,50 +53,16 @@ class Expr:
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return self
 
-    def __add__(self, other: Expr | Number) -> Expr:
-        return call("add", self, other)
-
-    def __radd__(self, other: Number) -> Expr:
-        return call("add", other, self)
-
-    def __sub__(self, other: Expr | Number) -> Expr:
-        return call("sub", self, other)
-
-    def __rsub__(self, other: Number) -> Expr:
-        return call("sub", other, self)
-
-    def __mul__(self, other: Expr | Number) -> Expr:
-        return call("mul", self, other)
-
-    def __rmul__(self, other: Number) -> Expr:
-        return call("mul", other, self)
-
-    def __truediv__(self, other: Expr | Number) -> Expr:
-        return call("div", self, other)
-
-    def __rtruediv__(self, other: Number) -> Expr:
-        return call("div", other, self)
-
-    def __floordiv__(self, other: Expr | Number) -> Expr:
-        return call("floordiv", self, other)
-
-    def __mod__(self, other: Expr | Number) -> Expr:
-        return call("mod", self, other)
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __floordiv__, __mod__ = _operator("floordiv"), _operator("mod")
+    __lt__, __gt__ = _operator("lt"), _reflected("lt")
+    __le__, __ge__ = _operator("le"), _reflected("le")
 
     def __neg__(self) -> Expr:
         return call("neg", self)
-
-    def __lt__(self, other: Expr | Number) -> Expr:
-        return call("lt", self, other)
-
-    def __le__(self, other: Expr | Number) -> Expr:
-        return call("le", self, other)
-
-    def __gt__(self, other: Expr | Number) -> Expr:
-        return call("lt", other, self)
-
-    def __ge__(self, other: Expr | Number) -> Expr:
-        return call("le", other, self)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -43,6 +43,7 @@ def is_static(expr: Expr) -> bool:
 
 
 def simplified_if_static(expr: Expr) -> Expr:
+    """The expression simplified, unless it holds data or may wrap."""
     return simplify(expr) if is_static(expr) else expr
 
 
@@ -141,7 +142,7 @@ def _sampled(expr: Expr, premise: Expr) -> tuple[float, float]:
 
 @lru_cache(1 << 12)
 def is_never(condition: Expr) -> bool:
-    """True is a proof that it holds nowhere."""
+    """Whether the condition holds nowhere. True is a proof, and False says nothing."""
     condition = simplify(condition)
     groups = dict.fromkeys(_bearing_on(part, condition) for part in conjuncts(condition))
     return condition == FALSE or any(low > high for low, high in (_extremes(ZERO, x) for x in groups))
@@ -162,10 +163,12 @@ def _ceiling(expr: Expr, premise: Expr, reached: int, limit: float) -> float:
 
 
 def volume(variables: Iterable[Var]) -> int:
+    """The number of points in the loops of these variables."""
     return math.prod(var.extent for var in variables)
 
 
 def value_at(expr: Expr, point: Point) -> int:
+    """The value of the expression at a point. A variable that the point lacks is 0."""
     return int(evaluate_at(expr, {var: np.int64(point.get(var, 0)) for var in find(Var, expr)}))
 
 
@@ -196,6 +199,7 @@ def _some_points(variables: Sequence[Var]) -> dict[Expr, Any]:
 
 
 def all_points(variables: Sequence[Var]) -> Iterator[dict[Expr, Any]]:
+    """Every point of the loops, in chunks that each hold an array of values for each variable."""
     shape = [var.extent for var in variables] or [1]
     total = math.prod(shape)
     for start in range(0, total, _CHUNK):

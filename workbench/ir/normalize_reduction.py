@@ -49,7 +49,7 @@ class Tangled(Exception):
 
 
 def lifted(formula: Expr, output: TensorId, rank: int) -> tuple[Op, tuple[ReduceIndex, ...]]:
-    """The op, and the reduction axes that it needs after the first `rank` of its root."""
+    """The op that computes the formula, and the reduction axes that it needs after its first `rank` axes."""
     if find(Reduce, formula):
         formula = rewrite(formula, lambda expr: _merged(expr) if isinstance(expr, Reduce) else expr)
     if (reduction := _only_reduction(formula)) is None:

@@ -322,7 +322,7 @@ def reached(load: Load, shape: Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def spelled_out(load: Load, shape: Sequence[Expr]) -> Expr:
-    """The same value, with a clamp or a fill written round a plain load."""
+    """The same value, with a clamp or a fill written around a plain load."""
     plain = Load(load.tensor, load.indices, load.dtype)
     if load.fill is not None:
         pairs = ((i, size) for i, size in zip(load.indices, shape, strict=True) if not isinstance(i, Mapped))

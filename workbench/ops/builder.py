@@ -155,7 +155,7 @@ def new_axis(size: Expr, kind: AxisKind = AxisKind.ITERATION, expanded: Expr | N
 
 
 def aligned(tensor: Tensor) -> Load:
-    """The load whose axes are the consumer's, one for one."""
+    """The load of a tensor whose axes are mapped to the consumer's, one for one."""
     return Load(tensor.id, tuple(map(Mapped, range(len(tensor.visible)))), tensor.dtype)
 
 

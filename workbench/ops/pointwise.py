@@ -40,7 +40,7 @@ def cast(b: Builder, x: Tensor, dtype: Any) -> Tensor:
 
 
 def pointwise(name: str, b: Builder, *arguments: Any, nvfuser: bool = False) -> Tensor:
-    """Operands of another type or a lower rank first go through a cast or a broadcast of their own."""
+    """Apply one of the `FORMULAS` to tensors and scalars. `nvfuser` asks for its types and values."""
     operands = [x if isinstance(x, Tensor) else b.scalar(x) for x in arguments]
     given = [x for x in operands if isinstance(x, Tensor)]
     if not given:

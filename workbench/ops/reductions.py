@@ -30,13 +30,13 @@ from workbench.ops.views import broadcast, squeeze
 
 
 def pairwise_hint(reducer: str) -> str:
-    """For a call such as `wb.max(x, y)`."""
+    """The advice for a call such as `wb.max(x, y)`, where `wb.maximum` was meant."""
     pairwise = {"max": "maximum", "min": "minimum", "sum": "add", "prod": "mul"}.get(reducer)
     return f" To combine two values element by element, use wb.{pairwise}." if pairwise else ""
 
 
 def reduced_axes(b: Builder, x: Tensor, axes: Any) -> tuple[int, ...]:
-    """None stands for all axes."""
+    """The axes to reduce, checked and sorted. None stands for all of them."""
     if isinstance(axes, Tensor | float):
         message = f"{b.calling} needs axes to reduce, not {shown(axes)}."
         raise refusal(Kind.BAD_ARGUMENT, message + pairwise_hint(b.calling))
@@ -67,7 +67,7 @@ def total_type(reducer: Reducer, terms: DType, asked: Any) -> DType:
 def reduction(
     reducer: Reducer, b: Builder, x: Tensor, axes: Any = None, keep_dim: bool = False, dtype: Any = None
 ) -> Tensor:
-    """A broadcast axis is squeezed rather than reduced."""
+    """A sum, product, max or min. As in nvFuser, a broadcast axis is squeezed rather than reduced."""
     chosen = reduced_axes(b, x, axes)
     wanted = total_type(reducer, x.dtype, dtype)
     source = result = x if wanted is x.dtype else cast(b, x, wanted)
