@@ -24,19 +24,10 @@ from workbench.ops.compute import element, shallow
 from workbench.schedule.policies.inline import ComputeWith, InlineAt, ReplayAndInline
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt
+from workbench.schedule.primitives import loops
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.primitives.define import OutOfBounds, Rename
 from workbench.schedule.primitives.inline_position import Uninline
-from workbench.schedule.primitives.loops import (
-    Fuse,
-    MergeAxes,
-    Parallelize,
-    Reorder,
-    SetAllocationOrder,
-    SetMemory,
-    SplitAxis,
-    Tile,
-)
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
 from workbench.schedule.rewrites.rfactor import FactorStage, RFactor
@@ -225,7 +216,9 @@ class Tensor(Value):
         y[i6{2}, i7{4}, i4{4}, i5{16}]
         """
         size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
-        return self._take(SplitAxis(self._id, self._axis(axis), size, flag(inner, "inner"), parse_tail(tail)))
+        return self._take(
+            loops.SplitAxis(self._id, self._axis(axis), size, flag(inner, "inner"), parse_tail(tail))
+        )
 
     def merge(self, outer: int, inner: int | None = None) -> Self:
         """Make one loop of two; by default of `outer` and the one after it.
@@ -236,7 +229,7 @@ class Tensor(Value):
         y[i4{512}]
         """
         second = None if inner is None else self._axis(inner)
-        return self._take(MergeAxes(self._id, self._axis(outer), second))
+        return self._take(loops.MergeAxes(self._id, self._axis(outer), second))
 
     def reorder(self, old_to_new: Mapping[int, int] | Sequence[int]) -> Self:
         """Move loops: `{old: new}`, or a list with the new place of each, as in nvFuser.
@@ -249,7 +242,7 @@ class Tensor(Value):
         if not isinstance(old_to_new, Mapping):
             old_to_new = dict(enumerate(integers(old_to_new, f"The new places of the axes of {self.name}")))
         moves = tuple((self._axis(old), self._axis(new)) for old, new in old_to_new.items())
-        return self._take(Reorder(self._id, moves))
+        return self._take(loops.Reorder(self._id, moves))
 
     def tile(self, axes: Sequence[int], factors: Sequence[Any]) -> Self:
         """Split each of these loops, and put all the outer halves before all the inner ones.
@@ -261,7 +254,7 @@ class Tensor(Value):
         """
         what = f"Each factor that tiles {self.name}"
         sizes = tuple(extent(size, what, least=1) for size in sequence(plain(factors), "The factors"))
-        return self._take(Tile(self._id, integers(axes, f"The axes of {self.name}"), sizes))
+        return self._take(loops.Tile(self._id, integers(axes, f"The axes of {self.name}"), sizes))
 
     def fuse(self, *axes: int) -> Self:
         """Make one loop of these, listed outermost first.
@@ -271,7 +264,7 @@ class Tensor(Value):
         >>> y.fuse(0, 1)
         y[i4{512}]
         """
-        return self._take(Fuse(self._id, tuple(map(self._axis, axes))))
+        return self._take(loops.Fuse(self._id, tuple(map(self._axis, axes))))
 
     def parallelize(self, axis: int, parallel: str) -> Self:
         """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch or Serial.
@@ -281,7 +274,7 @@ class Tensor(Value):
         >>> y.parallelize(0, "BIDx")
         y[i2{8} BIDx, i3{64}]
         """
-        return self._take(Parallelize(self._id, self._axis(axis), parse_parallel_type(parallel)))
+        return self._take(loops.Parallelize(self._id, self._axis(axis), parse_parallel_type(parallel)))
 
     def bind(self, axis: int, index: str) -> Self:
         """Run a loop across blocks or threads: "blockIdx.x" or "BIDx", "threadIdx.y" or "TIDy", and so on.
@@ -296,7 +289,7 @@ class Tensor(Value):
                 f"bind needs a block or thread index, such as 'threadIdx.x'. For {parallel}, use parallelize."
             )
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[self._id])
-        return self._take(Parallelize(self._id, self._axis(axis), parallel))
+        return self._take(loops.Parallelize(self._id, self._axis(axis), parallel))
 
     def propagate(self, position: int = -1, selected: Tensors | None = None) -> Self:
         """Give all tensors, or the `selected` ones, this tensor's loops up to `position`.
@@ -314,7 +307,7 @@ class Tensor(Value):
 
     def set_memory(self, memory: str) -> Self:
         """Keep an intermediate in "local" (registers), "shared" or "global" memory."""
-        return self._take(SetMemory(self._id, parse_memory(memory)))
+        return self._take(loops.SetMemory(self._id, parse_memory(memory)))
 
     def set_allocation_order(self, order: Sequence[int]) -> Self:
         """Lay the logical axes, or just those of the array, out in memory in this order, outermost first."""
@@ -323,7 +316,7 @@ class Tensor(Value):
             stored = (tensor.visible[place] for place in listed)
             axes = [next(stored) if axis in tensor.visible else axis for axis in tensor.logical]
             listed = tuple(map(tensor.logical.index, axes))
-        return self._take(SetAllocationOrder(self._id, listed))
+        return self._take(loops.SetAllocationOrder(self._id, listed))
 
     # Inlining, as in nvFuser
 

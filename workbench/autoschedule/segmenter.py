@@ -11,20 +11,9 @@ from dataclasses import dataclass, field
 
 from workbench.arith.expr import Call, Expr, find, walk
 from workbench.arith.simplify import linear
+from workbench.autoschedule import iteration_space
 from workbench.autoschedule.cost import CostModel, SizeHints, cost, must_be_stored
 from workbench.autoschedule.insert_transposes import Transposes, insert_transposes
-from workbench.autoschedule.iteration_space import (
-    CannotJoinError,
-    Dim,
-    Dims,
-    IterationSpace,
-    Partition,
-    is_plain,
-    is_reduction,
-    loads_of,
-    only_load,
-    real,
-)
 from workbench.diagnostics import Error, listed
 from workbench.ir.op import Load, Mapped, Position, TensorId
 from workbench.ir.tensor import Tensor
@@ -76,7 +65,7 @@ class Segmenter:
             reason = f"{reader} only lays {tensor.name} out anew, so it takes over the product."
             builder.do(ComputeInline(tensor.id), reason)
         self._stored = dict(insert_transposes(builder, constraints.transposes)) | constraints.stored
-        self._partition = Partition(builder.state, hints)
+        self._partition = iteration_space.Partition(builder.state, hints)
         self._space_of = self._partition.space_of
         live = builder.state.live
         for outputs in reversed(dict.fromkeys(tensor.op.outputs for tensor in live if tensor.op)):
@@ -98,7 +87,7 @@ class Segmenter:
             return
         try:
             self._join(outputs)
-        except CannotJoinError as refused:
+        except iteration_space.CannotJoinError as refused:
             is_free = not must_be_stored(self._builder.state, first)
             is_placed = is_free and (self._recompute(first, str(refused)) or self._attach(first))
             if not (is_placed or self._compute_in_first_reader(outputs)):
@@ -112,10 +101,10 @@ class Segmenter:
         uses = [(tensor, reader) for tensor in outputs for reader in self._readers(tensor)]
         for tensor, reader in uses:
             if tensor.id in self._constraints.apart:
-                raise CannotJoinError(self._constraints.apart[tensor.id])
+                raise iteration_space.CannotJoinError(self._constraints.apart[tensor.id])
             if self._is_operand(tensor, reader):
                 reason = f"goes into the product {reader.name}, which reads its operands by tiles"
-                raise CannotJoinError(reason)
+                raise iteration_space.CannotJoinError(reason)
         self._partition.join(outputs, uses)
 
     def _is_operand(self, tensor: Tensor, reader: Tensor) -> bool:
@@ -143,7 +132,10 @@ class Segmenter:
         assert tensor.op
         if not self._is_operand(tensor, reader):
             return False
-        is_view = all(is_plain(load, self._builder.state[load.tensor], tensor) for load in tensor.op.loads)
+        is_view = all(
+            iteration_space.is_plain(load, self._builder.state[load.tensor], tensor)
+            for load in tensor.op.loads
+        )
         is_reused = self._hints.elements(tensor) < self._hints.points(reader)
         is_both_operands = not set(tensor.producers).isdisjoint(reader.producers)
         return is_reused and bool(cost(tensor) or not is_view or is_both_operands)
@@ -172,7 +164,7 @@ class Segmenter:
         spaces = dict.fromkeys(self._space_of[reader.id] for found in readers.values() for reader in found)
         if len(spaces) < 2 or any(tensor.id in self._constraints.apart for tensor in outputs):
             return False
-        later = set[IterationSpace]().union(*map(self._partition.after, spaces))
+        later = set[iteration_space.IterationSpace]().union(*map(self._partition.after, spaces))
         home = next((s for s in spaces if s not in later and self._could_store(outputs, s)), None)
         if home is None:
             return False
@@ -183,12 +175,12 @@ class Segmenter:
                 self._store([self._builder.state[copy]], "is read by later kernels")
         try:
             self._join([self._builder.state[tensor.id] for tensor in outputs])
-        except CannotJoinError as refused:
+        except iteration_space.CannotJoinError as refused:
             self._constraints.stored[outputs[0].id] = str(refused)  # so the next attempt makes no copy
             return False
         return True
 
-    def _could_store(self, outputs: Sequence[Tensor], space: IterationSpace) -> bool:
+    def _could_store(self, outputs: Sequence[Tensor], space: iteration_space.IterationSpace) -> bool:
         """Whether the space has an element of each for each point, or for each result of its reductions."""
         read = [t for t in outputs if any(reader.id in space.members for reader in self._readers(t))]
         views = {self._view(tensor, space) for tensor in read}
@@ -196,23 +188,23 @@ class Segmenter:
             return False
         if lacking := set(space.dims) - set(views.pop()):
             return lacking == set(space.reduced) and len(lacking) < len(space.dims)
-        if is_reduction(outputs[0]):
+        if iteration_space.is_reduction(outputs[0]):
             return not space.reduced
         return not must_be_stored(self._builder.state, outputs[0])
 
-    def _view(self, tensor: Tensor, space: IterationSpace) -> tuple[Dim, ...]:
+    def _view(self, tensor: Tensor, space: iteration_space.IterationSpace) -> tuple[iteration_space.Dim, ...]:
         """The tensor's dimensions, if the space reads it plainly and in one way; else none."""
         views = set()
         for reader in (reader for reader in self._readers(tensor) if reader.id in space.members):
             is_apart = reader.id in self._constraints.products or reader.id in space.attached
-            load = None if is_apart else only_load(tensor, reader)
-            views.add(real(space.view(load, tensor, reader).dims) if load else ())
+            load = None if is_apart else iteration_space.only_load(tensor, reader)
+            views.add(iteration_space.real(space.view(load, tensor, reader).dims) if load else ())
         return views.pop() if len(views) == 1 else ()
 
     def _fuse_horizontally(self, tensor: Tensor) -> None:
         """Make one kernel of those that run over a stored tensor in the same way."""
         readers = self._readers(tensor)
-        alike: dict[tuple[bool, ...], list[IterationSpace]] = {}
+        alike: dict[tuple[bool, ...], list[iteration_space.IterationSpace]] = {}
         for space in dict.fromkeys(self._space_of[reader.id] for reader in readers):
             view = self._view(tensor, space)
             if view and len(view) == len(space.dims) and not space.attached:
@@ -230,17 +222,17 @@ class Segmenter:
 
 
 def _halo(
-    tensor: Tensor, readers: Sequence[Tensor], space: IterationSpace
-) -> tuple[Dims, frozenset[Dim]] | None:
+    tensor: Tensor, readers: Sequence[Tensor], space: iteration_space.IterationSpace
+) -> tuple[iteration_space.Dims, frozenset[iteration_space.Dim]] | None:
     """The tensor's dimensions, and those along which a tile of its readers needs a larger tile of it.
 
     The result is None unless they read just a small neighbourhood, as in `t[i - 1] + t[i + 1]`.
     """
-    found: list[list[tuple[Dim | None, int]]] = [[] for _ in tensor.visible]
+    found: list[list[tuple[iteration_space.Dim | None, int]]] = [[] for _ in tensor.visible]
     for reader in readers:
-        if is_reduction(reader) or reader.root != reader.logical:
+        if iteration_space.is_reduction(reader) or reader.root != reader.logical:
             return None
-        for load in loads_of(tensor, reader):
+        for load in iteration_space.loads_of(tensor, reader):
             for seen, index in zip(found, load.indices, strict=True):
                 if (shift := _shift(index)) is None:
                     return None

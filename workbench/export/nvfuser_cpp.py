@@ -8,14 +8,7 @@ from typing import Any, ClassVar
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Symbol
-from workbench.export.nvfuser import (
-    DTYPE_NAMES,
-    Writer,
-    cannot_export,
-    format_float,
-    stride_order,
-    uniform_contiguity,
-)
+from workbench.export import nvfuser
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
@@ -100,7 +93,7 @@ _RUN_AS_SCHEDULED = "KernelExecutor ke;\nke.compile(&fusion, inputs);\nauto outp
 _RUN = "FusionExecutorCache cache(std::move(fusion_ptr));\nauto outputs = cache.runFusionWithInputs(inputs);"
 
 
-class CppWriter(Writer):
+class CppWriter(nvfuser.Writer):
     """Writes a `TEST_F` that builds, schedules, runs and validates the fusion.
 
     >>> f = wb.Fusion()
@@ -151,7 +144,7 @@ class CppWriter(Writer):
                 f"TensorViewBuilder().shape(std::vector<int64_t>{self.declared_shape(given)}).dtype({dtype})"
             )
             call += f".expanded({self.argument(expanded)})" if any(expanded) else ""
-            call += f".strideOrder({self.argument(stride_order(given))})" if given.allocation else ""
+            call += f".strideOrder({self.argument(nvfuser.stride_order(given))})" if given.allocation else ""
             # Given one flag and a stride order, TensorViewBuilder misplaces a broadcast.
             call += f".contiguity({self._contiguity_list(given)}).build()"
         self.lines += [f"auto {variable} = {call};", f"fusion.addInput({variable});"]
@@ -174,7 +167,7 @@ class CppWriter(Writer):
             case "fused_multiply_sum" if not self.before[given["x"].id].dtype.is_half:
                 if self.is_scheduled:
                     reason = f"nvFuser has `{step.summary(self.before)}` as one op only for 16-bit floats."
-                    cannot_export(reason, advice="Undo the schedule, or export as Python.")
+                    nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
                 return "sum(mul({x}, {y}), {axes})"
             case "slice" if not all(isinstance(x, int | Const) for x in (*given["starts"], *given["stops"])):
                 given["ranges"] = list(zip(given["starts"], given["stops"], strict=True))
@@ -186,7 +179,7 @@ class CppWriter(Writer):
             case SetAllocationOrder():
                 tensor, domain = self.after[step.tensor], f"{self.tensor(step.tensor)}->getLogicalDomain()"
                 given["order"] = [f"{domain}.at({axis})" for axis in step.order]
-                flag = uniform_contiguity(tensor)
+                flag = nvfuser.uniform_contiguity(tensor)
                 given["contiguity"] = self._contiguity_list(tensor) if flag is None else flag
             case RFactor() if (op := self.before[step.tensor].op) and op.outputs[1:]:
                 given["siblings"] = list(map(self.tensor, op.outputs))
@@ -208,7 +201,7 @@ class CppWriter(Writer):
 
     def literal(self, value: Any) -> str:
         if isinstance(value, DType):
-            return f"DataType::{DTYPE_NAMES[value]}"
+            return f"DataType::{nvfuser.DTYPE_NAMES[value]}"
         if isinstance(value, ParallelType):
             return f"ParallelType::{value}"
         if isinstance(value, Memory):
@@ -217,7 +210,7 @@ class CppWriter(Writer):
 
     def number(self, value: Const) -> str:
         if value.dtype.is_float:
-            return format_float(value.value, "std::numeric_limits<double>::infinity()", "double(NAN)")
+            return nvfuser.format_float(value.value, "std::numeric_limits<double>::infinity()", "double(NAN)")
         if value.value == -(2**63):
             return "std::numeric_limits<int64_t>::min()"
         return self.literal(value.value) + "L" * value.dtype.is_integer
@@ -232,7 +225,7 @@ class CppWriter(Writer):
         tensor = self.before[self.before.owners[axis]]
         if axis not in tensor.loop:
             reason = f"Cannot export an uninlinable axis of {tensor.name} that is not one of its loops."
-            cannot_export(reason, tensor.id)
+            nvfuser.cannot_export(reason, tensor.id)
         return f"{self.tensor(tensor.id)}->axis({tensor.loop.index(axis)})"
 
     def _contiguity_list(self, tensor: Tensor) -> str:

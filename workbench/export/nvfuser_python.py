@@ -8,14 +8,7 @@ from typing import Any, ClassVar
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, Symbol
 from workbench.arith.printer import format_extent
-from workbench.export.nvfuser import (
-    DTYPE_NAMES,
-    Writer,
-    cannot_export,
-    format_float,
-    stride_order,
-    uniform_contiguity,
-)
+from workbench.export import nvfuser
 from workbench.ir.domain import ParallelType
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
@@ -76,7 +69,7 @@ outputs = fd.{run}(inputs)
 """
 
 
-class DirectWriter(Writer):
+class DirectWriter(nvfuser.Writer):
     """Writes a script that defines, schedules and runs the fusion.
 
     >>> f = wb.Fusion()
@@ -121,10 +114,10 @@ class DirectWriter(Writer):
         if isinstance(given, Symbol):
             self.bind([variable], f"fd.define_scalar({dtype})")
             return
-        if uniform_contiguity(given) is None:
+        if nvfuser.uniform_contiguity(given) is None:
             given = self.final[given.id]  # `set_allocation_domain` takes only one flag for all the axes
         layout = f"contiguity={list(given.contiguity)}"
-        layout += f", stride_order={stride_order(given)}" if given.allocation else ""
+        layout += f", stride_order={nvfuser.stride_order(given)}" if given.allocation else ""
         self.bind([variable], f"fd.define_tensor(shape={self.declared_shape(given)}, {layout}, {dtype})")
 
     def bind(self, variables: list[str], call: str) -> None:
@@ -134,7 +127,7 @@ class DirectWriter(Writer):
         match step.operator:
             case "matmul" | "linear" if self.is_scheduled:
                 reason = f"nvfuser_direct cannot schedule the loops of `{step.summary(self.before)}`."
-                cannot_export(reason, advice="Undo the schedule, or export as Python.")
+                nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
             case "select" if isinstance(index := given["index"], int | Const):
                 given["index"] = self.typed_constant(Const(index) if isinstance(index, int) else index)
             case "slice":
@@ -156,7 +149,7 @@ class DirectWriter(Writer):
             case ParallelizeLike() if step.types:
                 given["types"] = f"selected_parallel_types={{{', '.join(map(self.literal, step.types))}}}"
             case SetAllocationOrder():
-                given["contiguity"] = uniform_contiguity(self.before[step.tensor])
+                given["contiguity"] = nvfuser.uniform_contiguity(self.before[step.tensor])
                 if (
                     given["contiguity"] is None
                 ):  # so it is an input, and `declare` has given it its last order
@@ -169,11 +162,11 @@ class DirectWriter(Writer):
         if any(isinstance(step, CacheAfter) and step.tensor == tensor.id for step in earlier):
             reason = f"cannot reorder {tensor.name} after caching it, as only some of its axes are contiguous"
             advice = 'Set its allocation order first, or export it as "cpp".'
-            cannot_export(f"nvfuser_direct {reason}.", tensor.id, advice=advice)
+            nvfuser.cannot_export(f"nvfuser_direct {reason}.", tensor.id, advice=advice)
 
     def literal(self, value: Any) -> str:
         if isinstance(value, DType):
-            return f"DataType.{DTYPE_NAMES[value]}"
+            return f"DataType.{nvfuser.DTYPE_NAMES[value]}"
         if isinstance(value, ParallelType):
             level = "grid" if value.is_block else "block"
             return f"ParallelType.{f'{level}_{value[-1]}' if value.is_launch else value.lower()}"
@@ -182,7 +175,7 @@ class DirectWriter(Writer):
         return str(value)
 
     def number(self, value: Const) -> str:
-        return format_float(value.value, "float('inf')", "float('nan')")
+        return nvfuser.format_float(value.value, "float('inf')", "float('nan')")
 
     def constant(self, value: Const) -> str:
         """The bindings take a bare bool for an integer."""

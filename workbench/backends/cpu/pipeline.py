@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.backends.cpu.passes.canonicalize import (
-    remove_idle_iterations,
-    retype_buffers,
-    strip_gpu_constructs,
-)
+from workbench.backends.cpu.passes import canonicalize
 from workbench.backends.cpu.passes.fuse_loops import fuse_loops
 from workbench.backends.cpu.passes.loop_versioning import version_tile_loops
 from workbench.backends.cpu.passes.thread_loops import add_thread_loops
@@ -27,9 +23,9 @@ def block_body(kernel: Kernel, register_lanes: int) -> Body:
       t[tx.lane] = x[tx.lane]
       y[tx.lane] = exp(t[tx.lane])
     """
-    body = strip_gpu_constructs(kernel.body)
-    body = remove_idle_iterations(body)
-    body = retype_buffers(body, kernel.launch.threads)
+    body = canonicalize.strip_gpu_constructs(kernel.body)
+    body = canonicalize.remove_idle_iterations(body)
+    body = canonicalize.retype_buffers(body, kernel.launch.threads)
     layout = choose_lanes(body, kernel.launch.thread_vars, register_lanes)
     body = fuse_loops(body, layout.may_be_lanes)
     body = add_thread_loops(body, kernel.launch, layout)  # with `vectorize_loops`, if threads are not lanes

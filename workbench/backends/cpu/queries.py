@@ -16,16 +16,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, conjuncts
 from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.ir.tensor import Memory
+from workbench.lower import queries
 from workbench.lower.kernel_ir import Buffer, Cell, For
-from workbench.lower.queries import (
-    accesses,
-    allocated_in,
-    buffers_written,
-    cells_in,
-    loop_variables,
-    terms_with,
-    variables,
-)
 
 _CACHE = 1 << 14
 Lanes = tuple[Var, ...]  # a vector holds every combination of their values, with the last moving fastest
@@ -60,7 +52,7 @@ def stride(index: Expr, var: Var) -> int | None:
     (64, 1, None)
     """
     total = 0
-    for atom, coefficient in terms_with(linear(index), [var]).terms.items():
+    for atom, coefficient in queries.terms_with(linear(index), [var]).terms.items():
         if (step := _atom_stride(atom, var)) is None:
             return None
         total += coefficient * step
@@ -89,7 +81,7 @@ def is_independent(loop: For) -> bool:
     >>> is_independent(doubling), is_independent(summing)
     (True, False)
     """
-    changed = buffers_written(loop.body) - allocated_in(loop.body)
+    changed = queries.buffers_written(loop.body) - queries.allocated_in(loop.body)
     if loop.is_vectorized:  # which vouches for indices that are too involved to prove
         changed = {buffer for buffer in changed if buffer.memory is Memory.LOCAL}
     owners = ownership(loop)
@@ -98,9 +90,9 @@ def is_independent(loop: For) -> bool:
 
 def ownership(loop: For) -> Ownership:
     """The dependence test: for each buffer, whether each iteration keeps to a stretch of its own."""
-    inner = loop_variables(loop.body)
+    inner = queries.loop_variables(loop.body)
     owners: Ownership = {}
-    for cell, _ in accesses(loop.body):
+    for cell, _ in queries.accesses(loop.body):
         own = _own_start(cell.index, loop.var, inner)
         owners[cell.buffer] = own if owners.get(cell.buffer, own) == own else None
     return owners
@@ -110,9 +102,13 @@ def _own_start(index: Expr, var: Var, inner: Collection[Var]) -> Linear | None:
     """The index without the inner loops' terms, if those cannot lead it to another iteration's cells."""
     whole = linear(index)
     step = abs(whole.terms.get(var, 0))
-    if not step or cells_in(index) or any(atom != var and var in variables(atom) for atom in whole.terms):
+    if (
+        not step
+        or queries.cells_in(index)
+        or any(atom != var and var in queries.variables(atom) for atom in whole.terms)
+    ):
         return None
-    moving = terms_with(whole, inner)
+    moving = queries.terms_with(whole, inner)
     low, high = moving.divide(step * var.extent)[1].bounds()
     return whole - moving if low >= 0 and high < step else None
 
@@ -127,7 +123,7 @@ class Pattern:
 
 
 def varies(expr: Expr, lanes: Collection[Var]) -> bool:
-    return not variables(expr).isdisjoint(lanes)
+    return not queries.variables(expr).isdisjoint(lanes)
 
 
 @lru_cache(256)

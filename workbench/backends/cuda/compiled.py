@@ -6,16 +6,10 @@ from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from workbench.backends.cuda import toolkit
+from workbench.backends.cuda import source, toolkit
 from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.printer import type_name
-from workbench.backends.cuda.source import (
-    declared_shared_bytes,
-    kernel_parameters,
-    kernels_text,
-    launch_bounds,
-)
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.kernel_ir import WARP, Buffer, Kernel, Program
 
@@ -38,7 +32,7 @@ class CudaModule:
 
     def __init__(self, program: Program) -> None:
         self.program = cuda_program(program)
-        self.source = with_prelude(kernels_text(self.program))
+        self.source = with_prelude(source.kernels_text(self.program))
 
     @cached_property
     def namespace(self) -> dict[str, Any]:
@@ -50,8 +44,11 @@ class CudaModule:
         return tuple(map(self._compile, self.program.kernels))
 
     def _compile(self, kernel: Kernel) -> str:
-        types = [(type_name(p.dtype), isinstance(p, Buffer)) for p in kernel_parameters(self.program, kernel)]
-        return toolkit.compile_to_ptx(self.namespace[kernel.name], types, launch_bounds(kernel))
+        types = [
+            (type_name(p.dtype), isinstance(p, Buffer))
+            for p in source.kernel_parameters(self.program, kernel)
+        ]
+        return toolkit.compile_to_ptx(self.namespace[kernel.name], types, source.launch_bounds(kernel))
 
     @cached_property
     def resources(self) -> list[dict[str, Any]]:
@@ -61,7 +58,7 @@ class CudaModule:
 
 def _resources(kernel: Kernel, ptx: str) -> dict[str, Any]:
     # The assembler misses dynamic shared memory, and for some GPUs counts the driver's own.
-    used = replace(toolkit.assemble(ptx), shared_bytes=declared_shared_bytes(kernel))
+    used = replace(toolkit.assemble(ptx), shared_bytes=source.declared_shared_bytes(kernel))
     launch, capability = kernel.launch, toolkit.capability()
     row: dict[str, Any] = {"kernel": kernel.name, "architecture": "sm_{}{}".format(*capability)}
     row |= {"grid": launch.grid, "block": launch.block, **asdict(used)}

@@ -17,33 +17,8 @@ from workbench.arith.prover import is_static
 from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
+from workbench.lower import kernel_ir as kir
 from workbench.lower.binding import dense_strides, offset
-from workbench.lower.kernel_ir import (
-    LAUNCH_NAMES,
-    THREAD_TYPES,
-    WARP,
-    AllReduce,
-    Barrier,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Kernel,
-    Launch,
-    Program,
-    Repeat,
-    Statement,
-    Store,
-    VectorCopy,
-    expressions,
-    find_statements,
-    guarded,
-    rewrite_expressions,
-    statements,
-    substitute_in,
-    transform,
-)
 from workbench.lower.passes.relocate import buffers_to_spill, in_global, move_to_global
 from workbench.lower.queries import accesses, buffers_in, cells_in, terms_with, variables, with_loops
 
@@ -53,12 +28,12 @@ _MOST_SLICE_BYTES = 1 << 29  # of all the threads of one launch together
 _FEW = 8  # partial results, which are quicker to read than to halve again
 
 
-def cuda_program(program: Program) -> Program:
+def cuda_program(program: kir.Program) -> kir.Program:
     """The program as a GPU or the simulator runs it."""
     return limit_stack_frames(program.without_promises()).map_kernels(expand_collectives)
 
 
-def limit_stack_frames(program: Program) -> Program:
+def limit_stack_frames(program: kir.Program) -> kir.Program:
     """Move large local buffers to global memory. They become temporaries, after those that the program had.
 
     The driver reserves a stack frame for every thread that the card can hold, however few are launched:
@@ -68,12 +43,12 @@ def limit_stack_frames(program: Program) -> Program:
     ... tx in range(32)
     ... t = local float32[1024]
     ... t[5] = x[tx]''')
-    >>> print_nest(limit_stack_frames(Program((kernel,), ())).kernels[0].body)
+    >>> print_nest(limit_stack_frames(kir.Program((kernel,), ())).kernels[0].body)
     t[tx * 1024 + 5] = x[tx]
     """
     buffers = list(program.buffers)
 
-    def limit(kernel: Kernel) -> Kernel | Repeat:
+    def limit(kernel: kir.Kernel) -> kir.Kernel | kir.Repeat:
         # Registers cannot be indexed by data, so even a small buffer needs a frame if it is gathered from.
         gathered = {cell.buffer for cell, _ in accesses(kernel.body) if cells_in(cell.index)}
         on_stack = [b for b in buffers_in(kernel.body) if b.size > _IN_REGISTERS or b in gathered]
@@ -83,12 +58,12 @@ def limit_stack_frames(program: Program) -> Program:
         kernel, wave = _in_waves(kernel, sum(buffer.nbytes for buffer in large))
         buffers.extend(in_global(buffer, kernel.launch) for buffer in large)
         kernel = move_to_global(kernel, large)
-        return Repeat(wave, (kernel,)) if wave else kernel
+        return kir.Repeat(wave, (kernel,)) if wave else kernel
 
     return replace(program.map_kernels(limit), buffers=tuple(buffers))
 
 
-def _in_waves(kernel: Kernel, thread_bytes: int) -> tuple[Kernel, Var | None]:
+def _in_waves(kernel: kir.Kernel, thread_bytes: int) -> tuple[kir.Kernel, Var | None]:
     """Launch a large grid a part at a time, so that the parts can use the same slices."""
     whole, blocks = kernel.launch, max(_MOST_SLICE_BYTES // (kernel.launch.threads * thread_bytes), 1)
     if whole.blocks <= blocks:
@@ -97,8 +72,8 @@ def _in_waves(kernel: Kernel, thread_bytes: int) -> tuple[Kernel, Var | None]:
     number = wave * blocks + part.var(ParallelType.BIDX)
     x, y, z = whole.block_vars
     indices = {x: number % x.extent, y: number // x.extent % y.extent, z: number // (x.extent * y.extent)}
-    body = guarded(simplify(number < whole.blocks), substitute_in(kernel.body, indices))
-    return Kernel(kernel.name, part, body, (*kernel.counters, wave)), wave
+    body = kir.guarded(simplify(number < whole.blocks), kir.substitute_in(kernel.body, indices))
+    return kir.Kernel(kernel.name, part, body, (*kernel.counters, wave)), wave
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +92,7 @@ class Shuffle(Expr):
         return Shuffle(children[0], self.mask, self.dtype)
 
 
-def expand_collectives(kernel: Kernel) -> Kernel:
+def expand_collectives(kernel: kir.Kernel) -> kir.Kernel:
     """Replace each `AllReduce` with shuffles, and with exchanges through shared memory between warps.
 
     >>> print_nest(expand_collectives(parse_kernel('''
@@ -133,17 +108,17 @@ def expand_collectives(kernel: Kernel) -> Kernel:
     sync block
     """
     # Each reduction gets slots of its own if there is room, so that none need wait until they have been read.
-    found = [(s, loops) for s, loops in with_loops(kernel.body) if isinstance(s, AllReduce)]
+    found = [(s, loops) for s, loops in with_loops(kernel.body) if isinstance(s, kir.AllReduce)]
     is_simple = all(not loops and _Expansion(each, kernel.launch).is_in_warps for each, loops in found)
-    numbers = count() if is_simple and len(found) <= WARP else repeat(None)
+    numbers = count() if is_simple and len(found) <= kir.WARP else repeat(None)
 
-    def expand(statement: Statement) -> Statement | Body:
-        if not isinstance(statement, AllReduce):
+    def expand(statement: kir.Statement) -> kir.Statement | kir.Body:
+        if not isinstance(statement, kir.AllReduce):
             return statement
         expansion = _Expansion(statement, kernel.launch)
         return expansion.by_warps(next(numbers)) if expansion.is_in_warps else expansion.by_tree()
 
-    return replace(kernel, body=transform(kernel.body, expand))
+    return replace(kernel, body=kir.transform(kernel.body, expand))
 
 
 def _number(indices: list[Var]) -> Expr:
@@ -153,75 +128,77 @@ def _number(indices: list[Var]) -> Expr:
 class _Expansion:
     """One `AllReduce`. The threads form groups of `_width` that reduce together, and have ranks in them."""
 
-    def __init__(self, statement: AllReduce, launch: Launch) -> None:
+    def __init__(self, statement: kir.AllReduce, launch: kir.Launch) -> None:
         self._statement, self._launch = statement, launch
-        types = [p for p in reversed(THREAD_TYPES) if launch.var(p).extent > 1]
+        types = [p for p in reversed(kir.THREAD_TYPES) if launch.var(p).extent > 1]
         inside = [launch.var(p) for p in types if p in statement.over]
         outside = [launch.var(p) for p in types if p not in statement.over]
         self._width = math.prod(var.extent for var in inside)
         self._rank, self._group = _number(inside), _number(outside)
         self.is_in_warps = (
             [*outside, *inside] == list(map(launch.var, types))
-            and launch.threads % WARP == 0
-            and (self._width % WARP == 0 or WARP % self._width == 0)
+            and launch.threads % kir.WARP == 0
+            and (self._width % kir.WARP == 0 or kir.WARP % self._width == 0)
             and all(cell.dtype is not DType.BOOL for cell in statement.cells)
         )
 
-    def _store(self, cells: tuple[Cell, ...], values: tuple[Expr, ...]) -> Store:
-        return Store(cells, values, self._statement.tensor)
+    def _store(self, cells: tuple[kir.Cell, ...], values: tuple[Expr, ...]) -> kir.Store:
+        return kir.Store(cells, values, self._statement.tensor)
 
-    def _add(self, cells: tuple[Cell, ...], others: tuple[Expr, ...]) -> Store:
+    def _add(self, cells: tuple[kir.Cell, ...], others: tuple[Expr, ...]) -> kir.Store:
         return self._store(cells, self._statement.reducer.combine(cells, others))
 
-    def _slots(self, index: Expr) -> tuple[Cell, ...]:
+    def _slots(self, index: Expr) -> tuple[kir.Cell, ...]:
         """The cells through which threads exchange results. Lowering counts them as shared memory."""
         dtypes, size = enumerate(cell.dtype for cell in self._statement.cells), self._launch.threads
-        arrays = (Buffer(f"exchange_{dtype}_{place}", dtype, size, Memory.SHARED) for place, dtype in dtypes)
-        return tuple(Cell(array, simplify(index)) for array in arrays)
+        arrays = (
+            kir.Buffer(f"exchange_{dtype}_{place}", dtype, size, Memory.SHARED) for place, dtype in dtypes
+        )
+        return tuple(kir.Cell(array, simplify(index)) for array in arrays)
 
-    def _butterfly(self, lanes: int) -> Body:
+    def _butterfly(self, lanes: int) -> kir.Body:
         cells = self._statement.cells
         masks = (1 << bit for bit in reversed(range(lanes.bit_length() - 1)))
         return tuple(self._add(cells, tuple(Shuffle(c, mask, c.dtype) for c in cells)) for mask in masks)
 
-    def by_warps(self, number: int | None) -> Body:
+    def by_warps(self, number: int | None) -> kir.Body:
         """Reduce within each warp, then between warps. A reduction with a `number` has slots of its own."""
-        cells, warps = self._statement.cells, self._width // WARP
+        cells, warps = self._statement.cells, self._width // kir.WARP
         if warps <= 1:
             return self._butterfly(self._width)
-        first = self._group * warps + (number or 0) * (self._launch.threads // WARP)
-        other, done = Var("k0", warps - 1), (Barrier(),) if number is None else ()
-        gather: Body
+        first = self._group * warps + (number or 0) * (self._launch.threads // kir.WARP)
+        other, done = Var("k0", warps - 1), (kir.Barrier(),) if number is None else ()
+        gather: kir.Body
         if warps.bit_count() == 1:
             gather = (self._store(cells, self._slots(first + self._rank % warps)), *self._butterfly(warps))
         else:
             add = self._add(cells, self._slots(first + other + 1))
-            gather = (self._store(cells, self._slots(first)), For(other, (add,)))
-        leave = self._store(self._slots(first + self._rank // WARP), cells)
-        is_leader = simplify(call("eq", self._rank % WARP, 0))
-        return (*self._butterfly(WARP), If(is_leader, (leave,)), Barrier(), *gather, *done)
+            gather = (self._store(cells, self._slots(first)), kir.For(other, (add,)))
+        leave = self._store(self._slots(first + self._rank // kir.WARP), cells)
+        is_leader = simplify(call("eq", self._rank % kir.WARP, 0))
+        return (*self._butterfly(kir.WARP), kir.If(is_leader, (leave,)), kir.Barrier(), *gather, *done)
 
-    def by_tree(self) -> Body:
+    def by_tree(self) -> kir.Body:
         """Halve the partial results until few are left, which each thread then combines for itself."""
         cells, mine, left = self._statement.cells, self._of_rank(self._rank), self._width
-        body: list[Statement] = [self._store(mine, cells), Barrier()]
+        body: list[kir.Statement] = [self._store(mine, cells), kir.Barrier()]
         while left > _FEW:
             half = 1 << (left - 1).bit_length() - 1
             has_partner = simplify(self._rank + half < left)
-            body += [If(has_partner, (self._add(mine, self._of_rank(self._rank + half)),)), Barrier()]
+            body += [kir.If(has_partner, (self._add(mine, self._of_rank(self._rank + half)),)), kir.Barrier()]
             left = half
         other = Var("k0", left - 1)
-        rest = For(other, (self._add(cells, self._of_rank(other + 1)),))
-        return (*body, self._store(cells, self._of_rank(ZERO)), rest, Barrier())
+        rest = kir.For(other, (self._add(cells, self._of_rank(other + 1)),))
+        return (*body, self._store(cells, self._of_rank(ZERO)), rest, kir.Barrier())
 
-    def _of_rank(self, rank: Expr) -> tuple[Cell, ...]:
+    def _of_rank(self, rank: Expr) -> tuple[kir.Cell, ...]:
         """Neighbouring threads get neighbouring slots, and so different banks."""
         if ParallelType.TIDX in self._statement.over:
             return self._slots(self._group * self._width + rank)
         return self._slots(rank * (self._launch.threads // self._width) + self._group)
 
 
-def split_addresses(body: Body) -> tuple[Body, set[Expr]]:
+def split_addresses(body: kir.Body) -> tuple[kir.Body, set[Expr]]:
     """Write each index as a GPU addresses memory: a base in a register, plus a rest. Also return the bases.
 
     The base is all that stays the same for a thread, and only it is narrowed to 32 bits. Once a loop is
@@ -239,10 +216,10 @@ def split_addresses(body: Body) -> tuple[Body, set[Expr]]:
     bases: set[Expr] = set()
 
     def regroup(expr: Expr) -> Expr:
-        if not isinstance(expr, Cell) or not is_static(expr.index):
+        if not isinstance(expr, kir.Cell) or not is_static(expr.index):
             return expr
         whole = linear(expr.index)
-        loops = [var for var in variables(expr.index) if var.name not in LAUNCH_NAMES.values()]
+        loops = [var for var in variables(expr.index) if var.name not in kir.LAUNCH_NAMES.values()]
         rest = terms_with(whole, loops)
         base = Linear((whole - rest).terms).expr()
         if rest.terms == whole.terms or not fits_32_bits(base):
@@ -253,9 +230,9 @@ def split_addresses(body: Body) -> tuple[Body, set[Expr]]:
             base = base + term if k > 0 else base - term
         if whole.constant:
             base = base + whole.constant if whole.constant > 0 else base - -whole.constant
-        return Cell(expr.buffer, base)
+        return kir.Cell(expr.buffer, base)
 
-    return rewrite_expressions(body, regroup), bases
+    return kir.rewrite_expressions(body, regroup), bases
 
 
 def fits_32_bits(expr: Expr) -> bool:
@@ -263,7 +240,7 @@ def fits_32_bits(expr: Expr) -> bool:
     return low >= 0 and high < 2**32
 
 
-def fusable_sums(body: Body) -> set[Expr]:
+def fusable_sums(body: kir.Body) -> set[Expr]:
     """The additions and subtractions with an operand that may be a product, except a reduction's own.
 
     The compiler could fuse those with the product, and so round differently from the other back ends. Fused,
@@ -274,22 +251,22 @@ def fusable_sums(body: Body) -> set[Expr]:
     >>> fusable_sums((store,)) == {store.values[0].args[0]}
     True
     """
-    stores = find_statements(Store, body)
+    stores = kir.find_statements(kir.Store, body)
     writes = [(cell.buffer, value) for s in stores for cell, value in zip(s.cells, s.values, strict=True)]
-    writes += [(s.target.buffer, s.source) for s in find_statements(VectorCopy, body)]
-    holders: set[Buffer] = set()  # the compiler sees through registers, and often through memory
+    writes += [(s.target.buffer, s.source) for s in kir.find_statements(kir.VectorCopy, body)]
+    holders: set[kir.Buffer] = set()  # the compiler sees through registers, and often through memory
     while found := {b for b, value in writes if b not in holders and _may_be_product(value, holders)}:
         holders |= found
-    parts = walk(*(expr for statement in statements(body) for expr in expressions(statement)))
+    parts = walk(*(expr for statement in kir.statements(body) for expr in kir.expressions(statement)))
     sums = (x for x in parts if isinstance(x, Call) and x.function in ("add", "sub") and x.dtype.is_float)
     fusable: set[Expr] = {x for x in sums if any(_may_be_product(arg, holders) for arg in x.args)}
     return fusable.difference(*(store.running_sums for store in stores))
 
 
-def _may_be_product(value: Expr, holders: set[Buffer]) -> bool:
+def _may_be_product(value: Expr, holders: set[kir.Buffer]) -> bool:
     """A library function counts as a product, since many end with a multiplication."""
     parts = [expr for expr in reachable([value], _passed_on) if expr.dtype.is_float and not _passed_on(expr)]
-    is_held = any(isinstance(expr, Cell) and expr.buffer in holders for expr in parts)
+    is_held = any(isinstance(expr, kir.Cell) and expr.buffer in holders for expr in parts)
     return is_held or any(isinstance(expr, Call) and expr.function not in ("add", "sub") for expr in parts)
 
 

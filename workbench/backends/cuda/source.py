@@ -19,40 +19,11 @@ from workbench.backends.cuda.printer import Printer, is_variable, type_name
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    LAUNCH_NAMES,
-    RECORD_WORDS,
-    WIDEST_ACCESS,
-    Barrier,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Kernel,
-    Program,
-    Repeat,
-    Require,
-    Statement,
-    Store,
-    VectorCopy,
-    expressions,
-    find_statements,
-    statements,
-    written,
-)
+from workbench.lower import kernel_ir as kir
+from workbench.lower import queries
 from workbench.lower.printer import Line, joined, line_for, loop_header
-from workbench.lower.queries import (
-    allocated_in,
-    buffers_in,
-    buffers_written,
-    cells_in,
-    executions,
-    padded,
-    variables,
-)
 
-FAILURE = Buffer("failure", DType.INT64, RECORD_WORDS, Memory.GLOBAL)
+FAILURE = kir.Buffer("failure", DType.INT64, kir.RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
 _DEEPEST_LINE = 24  # operations inside one another, each of which may take several brackets
 _SHORT, _LONG = 8, 32  # iterations
@@ -61,29 +32,31 @@ _MOST_WRITTEN_OUT, _MOST_UNROLLED = 32, 2048  # copies, and the statements that 
 _FEW_REGISTERS = 16
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16  # any multiprocessor holds these, with 64 registers a thread
 _MOST_STATIC_BYTES = 48 * 1024  # beyond this, shared memory has to be asked for at the launch
-Parameter = Buffer | Symbol | Var
+Parameter = kir.Buffer | Symbol | Var
 
 
-def launch_parameters(program: Program) -> tuple[Buffer | Symbol, ...]:
+def launch_parameters(program: kir.Program) -> tuple[kir.Buffer | Symbol, ...]:
     return *program.buffers, *([FAILURE] if program.can_fail else []), *program.scalars
 
 
-def kernel_parameters(program: Program, kernel: Kernel) -> tuple[Parameter, ...]:
+def kernel_parameters(program: kir.Program, kernel: kir.Kernel) -> tuple[Parameter, ...]:
     """Those of the launch's parameters and of the host's loop counters that the kernel uses."""
-    used: set[object] = {part.buffer if isinstance(part, Cell) else part for part in _uses_in(kernel.body)}
-    used |= {FAILURE for _ in find_statements(Require, kernel.body)}
+    used: set[object] = {
+        part.buffer if isinstance(part, kir.Cell) else part for part in _uses_in(kernel.body)
+    }
+    used |= {FAILURE for _ in kir.find_statements(kir.Require, kernel.body)}
     return tuple(item for item in (*launch_parameters(program), *kernel.counters) if item in used)
 
 
-def kernels_text(program: Program, is_simulated: bool = False) -> str:
+def kernels_text(program: kir.Program, is_simulated: bool = False) -> str:
     """The kernels and `launch`, without the helpers that they call. The program is from `cuda_program`."""
     lines = list(kernels_lines(program, is_simulated))
     try:
         compile(text := joined(lines), "<kernels>", "exec")
     except SyntaxError as error:
         line = lines[(error.lineno or 1) - 1]
-        inside = statements([line.statement] if line.statement else [])
-        labels = [cell.buffer.label for statement in inside for cell in written(statement)]
+        inside = kir.statements([line.statement] if line.statement else [])
+        labels = [cell.buffer.label for statement in inside for cell in kir.written(statement)]
         source = f"The CUDA source that computes {labels[-1]}" if labels else "The CUDA source"
         message = (
             f"{source} nests too deeply for Python: {error.msg}. It allows 20 loops, or 200 brackets, "
@@ -94,7 +67,7 @@ def kernels_text(program: Program, is_simulated: bool = False) -> str:
     return text
 
 
-def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line]:
+def kernels_lines(program: kir.Program, is_simulated: bool = False) -> Iterator[Line]:
     """The lines of `kernels_text`, each with the statement that it comes from."""
     for kernel in program.kernels:
         yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
@@ -103,14 +76,16 @@ def kernels_lines(program: Program, is_simulated: bool = False) -> Iterator[Line
     yield Line('    """Each array is flat and on the device; 16-bit floats are passed as uint16.')
     yield Line("")
     for item in parameters:
-        about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, Buffer) else item.dtype
+        about = f"{item.dtype}[{item.size}], {item.role}" if isinstance(item, kir.Buffer) else item.dtype
         yield Line(f"    {item.name}: {_ABOUT_FAILURE if item == FAILURE else about}")
     yield from (Line('    """'), *_indented(_launches(program, program.body, is_simulated)), Line(""))
 
 
-def _launches(program: Program, items: Sequence[Kernel | Repeat], is_simulated: bool) -> Iterator[Line]:
+def _launches(
+    program: kir.Program, items: Sequence[kir.Kernel | kir.Repeat], is_simulated: bool
+) -> Iterator[Line]:
     for item in items:
-        if isinstance(item, Repeat):
+        if isinstance(item, kir.Repeat):
             yield Line(f"for {item.var.name} in range({item.var.extent}):", None, (item.var,))
             yield from _indented(_launches(program, item.body, is_simulated))
         else:
@@ -128,7 +103,7 @@ def _indented(lines: Iterable[Line]) -> Iterator[Line]:
 
 def _evaluated(expr: Expr) -> tuple[Expr, ...]:
     """The children that a kernel computes: a cell's `element` is only for the checker."""
-    return (expr.index,) if isinstance(expr, Cell) else expr.children
+    return (expr.index,) if isinstance(expr, kir.Cell) else expr.children
 
 
 def _unconditional(expr: Expr) -> tuple[Expr, ...]:
@@ -141,21 +116,21 @@ def _uses(roots: Sequence[Expr], parts: Callable[[Expr], tuple[Expr, ...]] = _ev
     while pending:
         expr = pending.pop()
         counts[expr] += 1
-        if counts[expr] == 1 or (isinstance(expr, Cell) and is_static(expr.index)):
+        if counts[expr] == 1 or (isinstance(expr, kir.Cell) and is_static(expr.index)):
             pending += parts(expr)
     return counts
 
 
-def _uses_in(body: Body) -> Counter[Expr]:
-    return _uses([expr for statement in statements(body) for expr in expressions(statement)])
+def _uses_in(body: kir.Body) -> Counter[Expr]:
+    return _uses([expr for statement in kir.statements(body) for expr in kir.expressions(statement)])
 
 
 class _KernelWriter:
-    def __init__(self, program: Program, kernel: Kernel, is_simulated: bool) -> None:
+    def __init__(self, program: kir.Program, kernel: kir.Kernel, is_simulated: bool) -> None:
         self._kernel, self._is_simulated = kernel, is_simulated
         self._parameters = kernel_parameters(program, kernel)
         self._body, bases = split_addresses(kernel.body)
-        self._read_only = set(program.buffers) - buffers_written(self._body)
+        self._read_only = set(program.buffers) - queries.buffers_written(self._body)
         self._uses = _uses_in(self._body)
         divisions = (x for x in self._uses if isinstance(x, Call) and x.function in ("floordiv", "mod"))
         self._narrow = bases | {division.args[0] for division in divisions}
@@ -169,7 +144,7 @@ class _KernelWriter:
 
     def _declarations(self) -> Iterator[Line]:
         """The launch indices and the arrays. The simulator cannot align an array, and has no size limit."""
-        for parallel, name in LAUNCH_NAMES.items():
+        for parallel, name in kir.LAUNCH_NAMES.items():
             if (var := self._kernel.launch.var(parallel)) in self._uses:
                 index = "blockIdx" if parallel.is_block else "threadIdx"
                 yield Line(f"{name} = below(cuda.{index}.{name[1]}, {var.extent})", None, (var,))
@@ -177,55 +152,55 @@ class _KernelWriter:
         for buffer in _arrays(self._kernel):
             size, kind, part = buffer.size, type_name(buffer.dtype), ""
             if buffer.memory is Memory.SHARED and not self._is_simulated:
-                kind += f", alignment={WIDEST_ACCESS}"  # which also lets the compiler merge accesses
+                kind += f", alignment={kir.WIDEST_ACCESS}"  # which also lets the compiler merge accesses
                 if is_dynamic:  # every array of size 0 is the whole of it
-                    first, used = used // buffer.dtype.itemsize, used + padded(buffer.nbytes)
+                    first, used = used // buffer.dtype.itemsize, used + queries.padded(buffer.nbytes)
                     size, part = 0, f"[{first}:{first + buffer.size}]"
             yield Line(f"{buffer.name} = cuda.{buffer.memory}.array({size}, {kind}){part}")
 
-    def _block(self, body: Body, outer: Printer) -> Iterator[Line]:
+    def _block(self, body: kir.Body, outer: Printer) -> Iterator[Line]:
         printer, uses = outer.nested(), _uses_in(body)
         for statement in body:
-            for text, expr in self._name_indices(expressions(statement), uses, printer):
+            for text, expr in self._name_indices(kir.expressions(statement), uses, printer):
                 yield Line(text, statement, (expr,))
-            if isinstance(statement, Require):  # the load that it guards needs the same index
+            if isinstance(statement, kir.Require):  # the load that it guards needs the same index
                 for text in self._name_values([statement.condition], uses, printer, outlive=True):
                     yield line_for(statement, text)
             yield from self._statement(statement, printer)
 
-    def _statement(self, statement: Statement, printer: Printer) -> Iterator[Line]:
+    def _statement(self, statement: kir.Statement, printer: Printer) -> Iterator[Line]:
         line = partial(line_for, statement)
         match statement:
-            case Store(cells, values):
+            case kir.Store(cells, values):
                 local = printer.nested()
                 # A whole warp takes part in a shuffle, so none may stand in a branch.
                 yield from (line(local.assign(f"v{next(self._numbers)}", x)) for x in find(Shuffle, *values))
                 yield from map(line, self._name_values(values, _uses(values), local))
                 yield line(f"{printer.joined(cells)} = {local.joined(values)}")
-            case VectorCopy(target, source):
+            case kir.VectorCopy(target, source):
                 sides = ", ".join(f"{x.buffer.name}, {printer.text(x.index)}" for x in (target, source))
                 yield line(f"{self._copy_function(statement)}({sides}, {statement.width})")
-            case For(var, body) if _should_unroll(statement):
+            case kir.For(var, body) if _should_unroll(statement):
                 for iteration in range(var.extent):
                     yield line(f"{var.name} = {iteration}  # {statement.parallel}")
                     yield from self._block(body, printer)
-            case For(var, body, ParallelType.SERIAL) if var.extent > _SHORT:
+            case kir.For(var, body, ParallelType.SERIAL) if var.extent > _SHORT:
                 # numba's `range` costs 64-bit selects in each iteration of a loop that is not unrolled.
                 yield from map(line, (f"{var.name} = 0", f"while {var.name} < {var.extent}:"))
                 yield from _indented([*self._block(body, printer), line(f"{var.name} += 1")])
-            case For(_, body):
+            case kir.For(_, body):
                 yield from (line(loop_header(statement)), *_indented(self._block(body, printer)))
-            case If(condition, body, otherwise):
+            case kir.If(condition, body, otherwise):
                 yield from (line(f"if {printer.text(condition)}:"), *_indented(self._block(body, printer)))
                 yield from (Line("else:"), *_indented(self._block(otherwise, printer))) if otherwise else ()
-            case Require(condition, failure, _, index, element):
+            case kir.Require(condition, failure, _, index, element):
                 name, witness = FAILURE.name, f"{failure}, {printer.joined([index, element])}"
                 yield line(f"if not ({printer.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
                 yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
-            case Barrier():
+            case kir.Barrier():
                 yield line("cuda.syncthreads()")
 
-    def _copy_function(self, copy: VectorCopy) -> str:
+    def _copy_function(self, copy: kir.VectorCopy) -> str:
         cache = "ldg_" if copy.source.buffer in self._read_only else ""
         if copy.target.buffer.memory is Memory.LOCAL:
             return f"{cache}load_vector"
@@ -257,9 +232,11 @@ class _KernelWriter:
             for child in _evaluated(expr):
                 yield from visit(child)
             depths[expr] = 1 + max((depths.get(child, 0) for child in _evaluated(expr)), default=0)
-            is_at_hand = isinstance(expr, Cell) and expr.buffer.memory is Memory.LOCAL
+            is_at_hand = isinstance(expr, kir.Cell) and expr.buffer.memory is Memory.LOCAL
             is_worth_it = (uses[expr] > 1 and not is_at_hand) or depths[expr] >= _DEEPEST_LINE
-            may_change = outlive and any(cell.buffer not in self._read_only for cell in cells_in(expr))
+            may_change = outlive and any(
+                cell.buffer not in self._read_only for cell in queries.cells_in(expr)
+            )
             if expr.children and expr in certain and is_worth_it and not may_change:
                 yield printer.assign(f"v{next(self._numbers)}", expr)
                 depths[expr] = 0
@@ -268,41 +245,47 @@ class _KernelWriter:
             yield from visit(expr)
 
 
-def _should_unroll(loop: For) -> bool:
+def _should_unroll(loop: kir.For) -> bool:
     """Whether to write out each iteration of a loop that the compiler would keep, for lack of a pragma.
 
     That is an Unroll loop, or a short one around a barrier, which would put its accumulators in local memory.
     """
-    size = executions((loop,), Store, VectorCopy)
-    if loop.var.extent <= _SHORT and Barrier() in loop.body:
-        cells = (cell for statement in statements(loop.body) for cell in written(statement))
-        if any(cell.buffer.memory is Memory.LOCAL and loop.var in variables(cell.index) for cell in cells):
+    size = queries.executions((loop,), kir.Store, kir.VectorCopy)
+    if loop.var.extent <= _SHORT and kir.Barrier() in loop.body:
+        cells = (cell for statement in kir.statements(loop.body) for cell in kir.written(statement))
+        if any(
+            cell.buffer.memory is Memory.LOCAL and loop.var in queries.variables(cell.index) for cell in cells
+        ):
             return size <= _MOST_UNROLLED
     is_asked = loop.parallel is ParallelType.UNROLL and loop.var.extent <= _MOST_WRITTEN_OUT
     return is_asked and _UNROLLED_UNASKED < size <= _MOST_UNROLLED
 
 
-def launch_bounds(kernel: Kernel) -> int | tuple[int, int]:
+def launch_bounds(kernel: kir.Kernel) -> int | tuple[int, int]:
     """The threads of a block, and perhaps how many blocks must fit a multiprocessor.
 
     Left alone, the assembler spends all the registers that a block may have on unrolling a long, light loop.
     """
     threads = kernel.launch.threads
-    held = sum(buffer.size * max(buffer.dtype.itemsize // 4, 1) for buffer in allocated_in(kernel.body))
-    is_long = any(loop.var.extent > _LONG for loop in find_statements(For, kernel.body))
+    held = sum(
+        buffer.size * max(buffer.dtype.itemsize // 4, 1) for buffer in queries.allocated_in(kernel.body)
+    )
+    is_long = any(loop.var.extent > _LONG for loop in kir.find_statements(kir.For, kernel.body))
     blocks = min(_RESIDENT_THREADS // max(threads, 1), _RESIDENT_BLOCKS)
     return (threads, blocks) if blocks > 1 and is_long and held <= _FEW_REGISTERS else threads
 
 
-def _arrays(kernel: Kernel) -> list[Buffer]:
-    arrays = (b for b in buffers_in(kernel.body) if b.memory is not Memory.GLOBAL and not is_variable(b))
+def _arrays(kernel: kir.Kernel) -> list[kir.Buffer]:
+    arrays = (
+        b for b in queries.buffers_in(kernel.body) if b.memory is not Memory.GLOBAL and not is_variable(b)
+    )
     return sorted(arrays, key=lambda buffer: buffer.name)
 
 
-def declared_shared_bytes(kernel: Kernel) -> int:
-    return sum(padded(buffer.nbytes) for buffer in _arrays(kernel) if buffer.memory is Memory.SHARED)
+def declared_shared_bytes(kernel: kir.Kernel) -> int:
+    return sum(queries.padded(buffer.nbytes) for buffer in _arrays(kernel) if buffer.memory is Memory.SHARED)
 
 
-def _dynamic_bytes(kernel: Kernel) -> int:
+def _dynamic_bytes(kernel: kir.Kernel) -> int:
     """The shared memory to ask for at the launch: all of it, or none."""
     return total if (total := declared_shared_bytes(kernel)) > _MOST_STATIC_BYTES else 0

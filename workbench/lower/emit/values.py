@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import Site, ranges
+from workbench.arith import prover
 from workbench.arith.expr import (
     FALSE,
     TRUE,
@@ -24,16 +25,6 @@ from workbench.arith.expr import (
     substitute,
 )
 from workbench.arith.printer import repeated_parts
-from workbench.arith.prover import (
-    Point,
-    counterexample,
-    is_never,
-    is_static,
-    simplified_if_static,
-    unproven,
-    value_at,
-    witness,
-)
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, clamped
 from workbench.ir.tensor import Tensor
@@ -106,7 +97,7 @@ class BodyLowering:
 
     def _keep(self, part: Expr, guard: Expr) -> None:
         value, id_ = self._lower(part, guard), self._stage.tensor.id
-        if not is_static(value):
+        if not prover.is_static(value):
             cell = Cell(self._plan.names.temporary(self._plan.storage[id_].buffer, "part", value.dtype), ZERO)
             masked = self._only_under(guard, value, const(0, value.dtype))
             self.statements += [Allocate(cell.buffer), Store((cell,), (masked,), id_)]
@@ -125,7 +116,7 @@ class BodyLowering:
         if isinstance(expr, BoundsCheck):
             return self._checked(expr, guard)
         if isinstance(expr, Call) and expr.function == "where":
-            condition = simplified_if_static(self._value(expr.args[0], guard))
+            condition = prover.simplified_if_static(self._value(expr.args[0], guard))
             if condition in (TRUE, FALSE):
                 return self._value(expr.args[1 if condition == TRUE else 2], guard)
             chosen = self._value(expr.args[1], all_of([guard, condition]))
@@ -143,7 +134,7 @@ class BodyLowering:
     def _checked(self, read: BoundsCheck, guard: Expr) -> Expr:
         size = self._plan.binding.evaluate(read.size)
         site = Site(read, read.index, read.label, read.axis, size, read.policy)
-        bounded = self._bounded(site, simplified_if_static(self._value(read.index, guard)), guard)
+        bounded = self._bounded(site, prover.simplified_if_static(self._value(read.index, guard)), guard)
         if read.fill is None or bounded is None or bounded[1] == TRUE:
             return self._value(read.value, guard)
         if not site.size or bounded[1] == FALSE:
@@ -154,16 +145,16 @@ class BodyLowering:
         tensor, binding = self._plan.state[load.tensor], self._plan.binding
         storage, shape = self._plan.storage[load.tensor], binding.shape(tensor)
         element, data, inside = list(self._stage.element_read(load, tensor)), dict[Var, Expr](), list[Expr]()
-        premises = list(filter(is_static, conjuncts(guard)))
+        premises = list(filter(prover.is_static, conjuncts(guard)))
         for axis in computed_axes(self._plan.state, load):
             site = Site(load, load.indices[axis], tensor.name, axis, shape[axis], load.policy)
-            index = element[axis] if is_static(element[axis]) else self._value(site.index, guard)
+            index = element[axis] if prover.is_static(element[axis]) else self._value(site.index, guard)
             if (bounded := self._bounded(site, index, guard)) is None:
-                return storage.cell([x if is_static(x) else ZERO for x in element])
+                return storage.cell([x if prover.is_static(x) else ZERO for x in element])
             element[axis], test = bounded
             inside.append(test)
             # An index from data may be any, so a variable stands for it: the proof has to hold for each.
-            if not is_static(element[axis]):
+            if not prover.is_static(element[axis]):
                 anywhere = Var(f"any{axis}", max(site.size, 1))
                 data[anywhere], element[axis] = element[axis], anywhere
             premises += within(element[axis], site.size)
@@ -189,23 +180,23 @@ class BodyLowering:
 
     def _bounded(self, site: Site, index: Expr, guard: Expr) -> tuple[Expr, Expr] | None:
         """The index to read at and the predicate of the read, or None if it is sure to be out of bounds."""
-        tests, premise = within(index, site.size), all_of(filter(is_static, conjuncts(guard)))
-        if is_static(index) and not unproven(premise, tests):
+        tests, premise = within(index, site.size), all_of(filter(prover.is_static, conjuncts(guard)))
+        if prover.is_static(index) and not prover.unproven(premise, tests):
             return index, TRUE
         found = ranges(self._plan.state, self._plan.binding.values)
         if found.is_in_range(self._stage.tensor, site.read, site.axis, site.size):
             return index, TRUE
-        test, nearest = simplified_if_static(all_of(tests)), clamped(index, Const(site.size))
+        test, nearest = prover.simplified_if_static(all_of(tests)), clamped(index, Const(site.size))
         if site.policy is OutOfBoundsMode.FILL:
             return index, test
         if site.policy is OutOfBoundsMode.CLAMP and site.size:
-            return simplified_if_static(nearest), TRUE
-        if is_static(index):
+            return prover.simplified_if_static(nearest), TRUE
+        if prover.is_static(index):
             # A witness heeds only the part of the guard that bears on the index; the rest may never hold.
-            if counterexample(premise, tests) is None or is_never(premise):
+            if prover.counterexample(premise, tests) is None or prover.is_never(premise):
                 return index, TRUE
-            if is_static(guard):
-                self._findings.problems.append(self._refusal(site, index, witness(premise, tests)))
+            if prover.is_static(guard):
+                self._findings.problems.append(self._refusal(site, index, prover.witness(premise, tests)))
                 return None
         failures, failure = self._findings.failures, self._failure(site)
         holds = self._only_under(guard, test, TRUE)
@@ -215,7 +206,7 @@ class BodyLowering:
         failures.append(failure)
         if failure.is_trusted:
             return index, TRUE
-        return (index, test) if is_static(index) else (nearest, TRUE)
+        return (index, test) if prover.is_static(index) else (nearest, TRUE)
 
     def _failure(self, site: Site) -> Failure:
         reader, read, binding = self._stage.tensor, site.read, self._plan.binding
@@ -228,9 +219,12 @@ class BodyLowering:
         access = reader.name, binding.shape(reader), site.label, site.axis, site.size
         return Failure(*access, is_promise, tensors, fixes, is_promise and not binding.tests_promises)
 
-    def _refusal(self, site: Site, index: Expr, point: Point) -> Diagnostic:
-        failure, position = self._failure(site), [value_at(part, point) for part in self._stage.element]
-        message = failure.describe(value_at(index, point), position)
+    def _refusal(self, site: Site, index: Expr, point: prover.Point) -> Diagnostic:
+        failure, position = (
+            self._failure(site),
+            [prover.value_at(part, point) for part in self._stage.element],
+        )
+        message = failure.describe(prover.value_at(index, point), position)
         message += f" Make {failure.reader} smaller, or clamp the index."
         if (as_int(site.index) or 0) < 0:
             message += " A negative index does not count from the end."

@@ -12,16 +12,8 @@ from typing import NamedTuple, assert_never
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.inlining import transform_replay
 from workbench.analysis.inlining.best_effort_replay import Match, Side, loop_likeness, pairing
-from workbench.analysis.inlining.transform_replay import (
-    Hop,
-    Replay,
-    Toward,
-    replay_consumer,
-    replay_producer,
-    replay_sibling,
-    spanning_tree,
-)
 from workbench.analysis.segments import beyond_cuts
 from workbench.arith.expr import ZERO, Expr
 from workbench.arith.simplify import simplify
@@ -59,7 +51,9 @@ class Propagate(Composite):
     def expand(self, state: State) -> list[Step]:
         reference, builder = state[self.tensor], ScheduleBuilder(state)
         chosen = None if self.selected is None else {state[id_].id for id_ in self.selected}
-        hops = spanning_tree(state, reference, allows=lambda hop: chosen is None or hop.target in chosen)
+        hops = transform_replay.spanning_tree(
+            state, reference, allows=lambda hop: chosen is None or hop.target in chosen
+        )
         replay_along(builder, hops, {reference.id: reference.loop_boundary(self.position)})
         return builder.primitives
 
@@ -138,7 +132,7 @@ class ScheduleLoopDomainsLike(Composite):
 
 
 def replay_along(
-    builder: ScheduleBuilder, hops: Iterable[Hop], positions: dict[TensorId, int] | None
+    builder: ScheduleBuilder, hops: Iterable[transform_replay.Hop], positions: dict[TensorId, int] | None
 ) -> None:
     """Replay the outer loops of each hop's source on its target.
 
@@ -155,18 +149,18 @@ def replay_along(
             positions[hop.target] = replay.position
 
 
-def _replay(state: State, hop: Hop, position: int) -> Replay:
+def _replay(state: State, hop: transform_replay.Hop, position: int) -> transform_replay.Replay:
     source, target = state[hop.source], state[hop.target]
-    if hop.toward is Toward.SIBLING:
-        return replay_sibling(source, target, state.next_axis)._replace(position=position)
-    if hop.toward is Toward.PRODUCER:
-        pair, replay = pairing(state, target.id, source.id), replay_producer
+    if hop.toward is transform_replay.Toward.SIBLING:
+        return transform_replay.replay_sibling(source, target, state.next_axis)._replace(position=position)
+    if hop.toward is transform_replay.Toward.PRODUCER:
+        pair, replay = pairing(state, target.id, source.id), transform_replay.replay_producer
         matched = pair.producer_positions(over_resizes=True)
     else:
-        pair, replay = pairing(state, source.id, target.id), replay_consumer
+        pair, replay = pairing(state, source.id, target.id), transform_replay.replay_consumer
         matched = pair.consumer_positions(over_resizes=True)
     if position < len(matched):  # it is left alone, with whatever it does further in
-        return Replay((), target.loop, matched[position])
+        return transform_replay.Replay((), target.loop, matched[position])
     return replay(pair, position, state.next_axis)
 
 

@@ -26,6 +26,7 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Resize, Split
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import replay_along
+from workbench.schedule.primitives import loops
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import (
     SetComputeWith,
@@ -33,16 +34,8 @@ from workbench.schedule.primitives.inline_position import (
     Uninline,
     shared_loops,
 )
-from workbench.schedule.primitives.loops import (
-    MergeAxes,
-    Parallelize,
-    Reorder,
-    SetLoops,
-    SetMemory,
-    SplitAxis,
-)
 
-_LoopStep = SplitAxis | MergeAxes | Reorder
+_LoopStep = loops.SplitAxis | loops.MergeAxes | loops.Reorder
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +83,7 @@ class ReverseComputeAt(Composite):
         if is_first_inside and all(reader.id == self.tensor for reader in later):
             return [SetInlinePositions(tuple((id_, position) for id_ in together))]
         if first.id == self.tensor:  # the others come after the loops, and read all of it
-            whole = [] if producer.is_memory_chosen else [SetMemory(producer.id, Memory.GLOBAL)]
+            whole = [] if producer.is_memory_chosen else [loops.SetMemory(producer.id, Memory.GLOBAL)]
             return [*whole, *(SetComputeWith(id_, position) for id_ in together)]
         other = next(reader for reader in (*later, first) if reader.id != self.tensor)
         rule = "Only its first reader, or both of two, can move there"
@@ -129,9 +122,9 @@ class ReverseComputeAt(Composite):
             builder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
         for at, axis in enumerate(producer.domain(producer.loop[:position])):
             if axis.parallel is not ParallelType.SERIAL:
-                builder.do(Parallelize(producer.id, at, ParallelType.SERIAL))
+                builder.do(loops.Parallelize(producer.id, at, ParallelType.SERIAL))
                 if at in followed:
-                    builder.do(Parallelize(tensor.id, followed.index(at), axis.parallel))
+                    builder.do(loops.Parallelize(tensor.id, followed.index(at), axis.parallel))
         if followed:
             builder.do(ComputeAt(producer.id, tensor.id, len(followed)))
         attached = state.attached_to(producer.id)
@@ -169,10 +162,14 @@ class ReverseComputeAt(Composite):
 
 def plain_loops(tensor: Tensor) -> list[Step]:
     """The steps that leave it one serial loop for each axis."""
-    steps: list[Step] = [SetLoops(tensor.id, (), tensor.logical)] if tensor.loop != tensor.logical else []
+    steps: list[Step] = (
+        [loops.SetLoops(tensor.id, (), tensor.logical)] if tensor.loop != tensor.logical else []
+    )
     axes = enumerate(tensor.domain(tensor.logical))
     serial = ParallelType.SERIAL
-    return steps + [Parallelize(tensor.id, at, serial) for at, axis in axes if axis.parallel is not serial]
+    return steps + [
+        loops.Parallelize(tensor.id, at, serial) for at, axis in axes if axis.parallel is not serial
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,7 +218,7 @@ def _follow(
         return builder.state[tensor.id].loop.index(axis)
 
     def split(axis: AxisId, factor: Expr, is_inner: bool) -> tuple[AxisId, ...]:
-        builder.do(SplitAxis(tensor.id, at := place(axis), factor, is_inner))
+        builder.do(loops.SplitAxis(tensor.id, at := place(axis), factor, is_inner))
         return builder.state[tensor.id].loop[at : at + 2]
 
     for axis, pace in paces.items():
@@ -241,7 +238,7 @@ def _follow(
             case Merge(merged=merged):
                 places = [place(axis) for axis in given]
                 if given[1:]:
-                    builder.do(MergeAxes(tensor.id, *places))
+                    builder.do(loops.MergeAxes(tensor.id, *places))
                 twins[merged] = builder.state[tensor.id].loop[min(places)]
             case Resize():
                 pass  # the tensor gets no counterpart of a resized loop
@@ -250,5 +247,5 @@ def _follow(
     followed = [at for at, axis in enumerate(producer.loop[:position]) if axis in twins]
     moves = tuple((place(twins[producer.loop[at]]), new) for new, at in enumerate(followed))
     if any(old != new for old, new in moves):
-        builder.do(Reorder(tensor.id, moves))
+        builder.do(loops.Reorder(tensor.id, moves))
     return [step for step in builder.primitives if isinstance(step, _LoopStep)], followed

@@ -27,13 +27,7 @@ from workbench.schedule.primitives.compute_at import (
 )
 from workbench.schedule.primitives.define import with_results
 from workbench.schedule.primitives.inline_position import require_uninlined
-from workbench.schedule.rewrites.copies import (
-    LoopsAsAxes,
-    clone_domain,
-    copy_of,
-    insert_copy,
-    new_stage,
-)
+from workbench.schedule.rewrites import copies
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +57,7 @@ class CacheBefore(TensorStep):
         # The sizes that the op must agree on go with the op. The name and the memory stay with the tensor.
         provenance = Provenance(agreements=tensor.provenance.agreements)
         cache = Tensor(new, state.free_name(), tensor.dtype, op, tensor.domains, provenance=provenance)
-        copy = copy_of(state, cache, tensor.id)
+        copy = copies.copy_of(state, cache, tensor.id)
         assert copy.op
         domains = replace(copy.domains, is_allocation_chosen=tensor.domains.is_allocation_chosen)
         copy = tensor.redefined(copy.op, domains).with_provenance(agreements=())
@@ -102,8 +96,8 @@ class CacheAfter(TensorStep):
         require_uninlined(state, f"cache after {tensor.name}", users if tensor.is_input else [tensor.id])
         # The copy of a cut tensor is in a later kernel, where the loops of this one mean nothing.
         model = replace(tensor, domains=tensor.domains.unscheduled()) if tensor.is_cut else tensor
-        copy = copy_of(state, model).with_placement(tensor.placement)
-        return with_results(insert_copy(state, copy, chosen), [copy.id], self.names)
+        copy = copies.copy_of(state, model).with_placement(tensor.placement)
+        return with_results(copies.insert_copy(state, copy, chosen), [copy.id], self.names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +124,7 @@ class CacheFork(TensorStep):
             reason = "only an output that another tensor reads can be forked. Use cache_before or cache_after"
             raise _cannot("fork", tensor, reason)
         require_uninlined(state, f"fork {tensor.name}", [tensor.id])
-        copy = copy_of(state, tensor)
+        copy = copies.copy_of(state, tensor)
         in_registers = tensor.with_storage(memory=Memory.LOCAL) if tensor.is_memory_chosen else tensor
         outputs = tuple(copy.id if id_ == tensor.id else id_ for id_ in state.outputs)
         after = replace(state.with_tensors(in_registers, copy), outputs=outputs)
@@ -165,9 +159,9 @@ class CacheRead(TensorStep):
         tensor = state[self.tensor]
         chosen = _chosen_readers(state, tensor, self.readers)
         require_uninlined(state, f"cache {tensor.name}", [tensor.id])
-        stage = new_stage(state, tensor, self.memory, is_beside=True).with_storage(memory=self.memory)
+        stage = copies.new_stage(state, tensor, self.memory, is_beside=True).with_storage(memory=self.memory)
         cache = _as_plain_copy(state, stage, tensor, aligned(tensor))
-        return with_results(insert_copy(state, cache, chosen), [cache.id], self.names)
+        return with_results(copies.insert_copy(state, cache, chosen), [cache.id], self.names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,7 +193,7 @@ class CacheWrite(TensorStep):
             raise _cannot("cache the writes of", tensor, "it has siblings. Use cache_before")
         action = f"cache the writes of {tensor.name}"
         require_uninlined(state, action, (tensor.id, *tensor.producers))
-        stage = new_stage(state, tensor, self.memory, self.keep_loops).with_storage(memory=self.memory)
+        stage = copies.new_stage(state, tensor, self.memory, self.keep_loops).with_storage(memory=self.memory)
         if self.keep_loops:
             domains = TensorDomain(tensor.axes, tensor.root, tensor.logical, tensor.loop, tensor.transforms)
             cache = stage.redefined(replace(tensor.op, outputs=(stage.id,)), domains)
@@ -234,7 +228,7 @@ def _as_plain_copy(state: State, tensor: Tensor, like: Tensor, load: Load) -> Te
     op = with_mapped(state, Op(OpKind.COMPUTE, "compute", (tensor.id,), (load,)), [x.extent for x in axes])
     if op.values[0] == aligned(state[load.tensor]) and len(load.indices) == len(axes):
         op = replace(op, kind=OpKind.SET, name="set")
-    clone = clone_domain(state, axes)
+    clone = copies.clone_domain(state, axes)
     return clone.redefine(tensor, op, clone.root)
 
 
@@ -242,7 +236,7 @@ def _over_loops(state: State, tensor: Tensor, op: Op, stage: Tensor) -> tuple[Te
     """The cache whose axes are the loops of `tensor`, and the load that reads an element back from it."""
     spatial = [axis.id for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
     reduced = [axis for axis in tensor.logical if axis not in tensor.visible]
-    layout = LoopsAsAxes(state, tensor, [*spatial, *reduced], reduced)
+    layout = copies.LoopsAsAxes(state, tensor, [*spatial, *reduced], reduced)
     value, epilogue = layout.moved(op.values[0]), op.epilogue and layout.moved(op.epilogue)
     if layout.predicates:
         blank = op.reducer.identity([value.dtype])[0] if op.reducer else const(0, value.dtype)

@@ -9,28 +9,8 @@ from workbench.arith.expr import FLOAT_FUNCTIONS, ZERO, Call, Expr, Var, call, r
 from workbench.arith.simplify import bounds, linear
 from workbench.backends.cpu.queries import Lanes, stride
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Launch,
-    Role,
-    Statement,
-    Store,
-    expressions,
-    find_statements,
-)
-from workbench.lower.queries import (
-    accesses,
-    buffers_in,
-    buffers_written,
-    cells_in,
-    loop_variables,
-    terms_with,
-    variables,
-)
+from workbench.lower import kernel_ir as kir
+from workbench.lower import queries
 
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
 _MOST_ITERATIONS_AHEAD = 16
@@ -39,7 +19,7 @@ _POLYNOMIAL = 6  # the size of a math function's code
 _LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector
 
 
-def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
+def prefetch_distances(body: kir.Body, launch: kir.Launch) -> dict[kir.Cell, int]:
     """The loads that should ask for the cell so many bytes further on.
 
     They are the last of a block's passes over its own stretch of an input, when that pass writes no output.
@@ -56,13 +36,13 @@ def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
     [4096]
     """
     blocks = launch.block_vars
-    chosen: dict[Buffer, tuple[Cell, int]] = {}
-    met: set[Buffer] = set()
+    chosen: dict[kir.Buffer, tuple[kir.Cell, int]] = {}
+    met: set[kir.Buffer] = set()
     for statement in body:
-        earlier, met = met, met | buffers_in((statement,)).keys()
-        if any(buffer.memory is Memory.GLOBAL for buffer in buffers_written((statement,))):
+        earlier, met = met, met | queries.buffers_in((statement,)).keys()
+        if any(buffer.memory is Memory.GLOBAL for buffer in queries.buffers_written((statement,))):
             continue
-        for cell, _ in accesses((statement,)):
+        for cell, _ in queries.accesses((statement,)):
             step = (stride(cell.index, blocks[0]) or 0) if cell.buffer in earlier else 0
             if cell.buffer.memory is Memory.GLOBAL and _NEAREST <= step * cell.dtype.itemsize <= _FARTHEST:
                 low, high = bounds(substitute(cell.index, dict.fromkeys(blocks, ZERO)))
@@ -71,56 +51,58 @@ def prefetch_distances(body: Body, launch: Launch) -> dict[Cell, int]:
     return dict(chosen.values())
 
 
-def rows_to_prefetch(var: Var, body: Body) -> dict[Cell, int]:
+def rows_to_prefetch(var: Var, body: kir.Body) -> dict[kir.Cell, int]:
     """For a loop that picks rows of a large table by data: a later iteration's rows, and their bytes.
 
     The cells may be anywhere, but what their indices read is in bounds.
     """
-    inner = loop_variables(body)
-    rows: dict[Cell, int] = {}
+    inner = queries.loop_variables(body)
+    rows: dict[kir.Cell, int] = {}
     for cell in _gathers(body):
         whole = linear(cell.index)
-        along = terms_with(whole, inner)
+        along = queries.terms_with(whole, inner)
         start, (low, high) = (whole - along).expr(), along.bounds()
-        picks, size = cells_in(start), (high - low + 1) * cell.dtype.itemsize
-        is_picked = any(var in variables(pick) for pick in picks) and not cells_in(along.expr())
-        reads_inputs = all(pick.buffer.role is Role.INPUT and pick.buffer.size for pick in picks)
+        picks, size = queries.cells_in(start), (high - low + 1) * cell.dtype.itemsize
+        is_picked = any(var in queries.variables(pick) for pick in picks) and not queries.cells_in(
+            along.expr()
+        )
+        reads_inputs = all(pick.buffer.role is kir.Role.INPUT and pick.buffer.size for pick in picks)
         if is_picked and reads_inputs and size <= _NEAREST:
             ahead = min(_NEAREST // int(size) + 1, _MOST_ITERATIONS_AHEAD)
             later = substitute(start + int(low), {var: var + ahead})
-            rows[Cell(cell.buffer, rewrite(later, _kept_in_bounds))] = int(size)
+            rows[kir.Cell(cell.buffer, rewrite(later, _kept_in_bounds))] = int(size)
     return rows
 
 
-def _gathers(body: Body) -> Iterator[Cell]:
+def _gathers(body: kir.Body) -> Iterator[kir.Cell]:
     """The loads from large tables at indices from data, with each local cell replaced by its last value."""
-    last: dict[Buffer, Expr] = {}
+    last: dict[kir.Buffer, Expr] = {}
 
     def forwarded(expr: Expr) -> Expr:
-        return rewrite(expr, lambda part: last.get(part.buffer, part) if isinstance(part, Cell) else part)
+        return rewrite(expr, lambda part: last.get(part.buffer, part) if isinstance(part, kir.Cell) else part)
 
-    if not any(_is_gather(cell) for cell, _ in accesses(body)):
+    if not any(_is_gather(cell) for cell, _ in queries.accesses(body)):
         return
-    for store in find_statements(Store, body):
-        for cell in (cell for value in store.values for cell in cells_in(value) if _is_gather(cell)):
-            yield Cell(cell.buffer, forwarded(cell.index))
+    for store in kir.find_statements(kir.Store, body):
+        for cell in (cell for value in store.values for cell in queries.cells_in(value) if _is_gather(cell)):
+            yield kir.Cell(cell.buffer, forwarded(cell.index))
         for cell, value in zip(store.cells, store.values, strict=True):
             if cell.buffer.memory is Memory.LOCAL and not cell.dtype.is_float:
                 last[cell.buffer] = forwarded(value)
 
 
-def _is_gather(cell: Cell) -> bool:
-    return cell.buffer.nbytes > _CACHED and bool(cells_in(cell.index))
+def _is_gather(cell: kir.Cell) -> bool:
+    return cell.buffer.nbytes > _CACHED and bool(queries.cells_in(cell.index))
 
 
 def _kept_in_bounds(expr: Expr) -> Expr:
     """A rule for `rewrite` that clamps each index, since the last iterations look past the end."""
-    if not isinstance(expr, Cell):
+    if not isinstance(expr, kir.Cell):
         return expr
-    return Cell(expr.buffer, call("max", call("min", expr.index, expr.buffer.size - 1), 0))
+    return kir.Cell(expr.buffer, call("max", call("min", expr.index, expr.buffer.size - 1), 0))
 
 
-def unrolled_size(statement: Statement, lanes: Lanes) -> int:
+def unrolled_size(statement: kir.Statement, lanes: Lanes) -> int:
     """How much code the statement makes with all its loops unrolled, counted in accesses to whole vectors.
 
     >>> [loop] = parse_nest('''
@@ -131,16 +113,16 @@ def unrolled_size(statement: Statement, lanes: Lanes) -> int:
     8
     """
     match statement:
-        case For(var, body):
+        case kir.For(var, body):
             copies, lanes = (1, (*lanes, var)) if statement.is_vectorized else (var.extent, lanes)
             return copies * sum(unrolled_size(inner, lanes) for inner in body)
-        case If(_, body, otherwise):  # and once more for the edge
+        case kir.If(_, body, otherwise):  # and once more for the edge
             return 1 + 2 * sum(unrolled_size(inner, lanes) for inner in body + otherwise)
-    return sum(_size(expr, lanes) for expr in walk(*expressions(statement)))
+    return sum(_size(expr, lanes) for expr in walk(*kir.expressions(statement)))
 
 
 def _size(expr: Expr, lanes: Lanes) -> int:
-    if isinstance(expr, Cell):
+    if isinstance(expr, kir.Cell):
         steps = {stride(expr.index, lane) for lane in lanes}
         is_whole = None not in steps and (steps <= {0} or not steps.isdisjoint((1, -1)))
         return 1 if is_whole else 1 + math.prod(lane.extent for lane in lanes) // _LANES_MOVED_SINGLY

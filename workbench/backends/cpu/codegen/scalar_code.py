@@ -19,26 +19,16 @@ from workbench.backends.cpu.codegen.builder import I64, POINTER, REGISTER_TYPES,
 from workbench.backends.cpu.codegen.primitives import convert, primitive
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.launch import BRIEF, Control, encode
-from workbench.lower.kernel_ir import (
-    Allocate,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Kernel,
-    Program,
-    Require,
-    Statement,
-    Store,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import cells_in, work
 
 
 class ScalarCode(ABC):
     """Writes one kernel as a function of a table of pointers. Subclasses say what memory is."""
 
-    def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
+    def __init__(
+        self, module: Value, name: str, program: kir.Program, kernel: kir.Kernel, target: Target
+    ) -> None:
         self.kernel, self.target = kernel, target
         self.name, self._program = name, program
         self._function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64]), f"{name}.body")
@@ -50,13 +40,13 @@ class ScalarCode(ABC):
         self._running_sums: list[Expr] = []  # of the store that is being written
 
     @abstractmethod
-    def allocate(self, buffer: Buffer) -> None: ...
+    def allocate(self, buffer: kir.Buffer) -> None: ...
 
     @abstractmethod
-    def load(self, cell: Cell) -> Value: ...
+    def load(self, cell: kir.Cell) -> Value: ...
 
     @abstractmethod
-    def store(self, statement: Store) -> None: ...
+    def store(self, statement: kir.Store) -> None: ...
 
     def parameter(self) -> Value:
         """Take the table's next pointer as a `noalias` parameter."""
@@ -139,28 +129,28 @@ class ScalarCode(ABC):
     def choose(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         return self.b.choose(condition, self.scope()(then), self.scope()(otherwise))
 
-    def body(self, body: Body) -> None:
+    def body(self, body: kir.Body) -> None:
         for statement in body:
             self.loaded = {}
             self.statement(statement)
 
-    def statement(self, statement: Statement) -> None:
+    def statement(self, statement: kir.Statement) -> None:
         match statement:
-            case Allocate(buffer):
+            case kir.Allocate(buffer):
                 self.allocate(buffer)
-            case Store():
+            case kir.Store():
                 self._running_sums = statement.running_sums
                 self.store(statement)
-            case For():
+            case kir.For():
                 self.loop(statement)
-            case If(condition, body, otherwise):
+            case kir.If(condition, body, otherwise):
                 self.choose(self.value(condition), partial(self.body, body), partial(self.body, otherwise))
-            case Require(condition):
+            case kir.Require(condition):
                 self.b.when(self.b.invert(self.value(condition)), partial(self._fail, statement))
             case _:
                 raise AssertionError(f"{type(statement).__name__} should be gone by now")
 
-    def _fail(self, failed: Require) -> None:
+    def _fail(self, failed: kir.Require) -> None:
         """Record the failure for the caller, unless another was recorded first."""
 
         def record() -> None:
@@ -170,10 +160,10 @@ class ScalarCode(ABC):
         was_taken = self.b.atomic_rmw("xchg", self._word(Control.FAILURE), I64(1), "monotonic")
         self.b.when(self.b.compare("==", was_taken, 0), self.scope()(record))
 
-    def loop(self, loop: For) -> None:
+    def loop(self, loop: kir.For) -> None:
         self.repeat(loop, partial(self.body, loop.body))
 
-    def repeat(self, loop: For, turn: Callable[[], None]) -> None:
+    def repeat(self, loop: kir.For, turn: Callable[[], None]) -> None:
         """Write the loop with `turn` as its body. A long one polls for an interrupt in each iteration."""
         if loop.var.extent < 1:
             return
@@ -195,7 +185,7 @@ class ScalarCode(ABC):
                 return _literal(expr)
             case Var(extent=1):
                 return I64(0)
-            case Cell():
+            case kir.Cell():
                 return self.load(expr)
             case Call("where", (condition, then, otherwise)):
                 return self.where(condition, then, otherwise)

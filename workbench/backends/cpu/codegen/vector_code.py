@@ -17,6 +17,7 @@ from functools import partial
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
 from workbench.arith.simplify import simplify
+from workbench.backends.cpu import queries
 from workbench.backends.cpu.codegen.builder import (
     CACHE_LINE,
     I32,
@@ -35,34 +36,9 @@ from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.passes.loop_versioning import WholeOrEdge, interior
 from workbench.backends.cpu.pipeline import block_body
-from workbench.backends.cpu.queries import (
-    Lanes,
-    Pattern,
-    excess_pattern,
-    in_all_lanes,
-    in_no_lane,
-    is_in_bounds,
-    is_index,
-    lane_values,
-    pattern,
-    varies,
-)
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Kernel,
-    Program,
-    Require,
-    Statement,
-    Store,
-    expressions,
-    find_statements,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import accesses, cells_in, variables, work
 
 Code = Callable[[], Value]
@@ -76,14 +52,16 @@ _ASKED = 200  # where the schedule says Unroll
 class VectorCode(ScalarCode):
     """Writes one kernel. Its table holds a pointer to each buffer in `passed`."""
 
-    def __init__(self, module: Value, name: str, program: Program, kernel: Kernel, target: Target) -> None:
+    def __init__(
+        self, module: Value, name: str, program: kir.Program, kernel: kir.Kernel, target: Target
+    ) -> None:
         super().__init__(module, name, program, kernel, target)
-        self.passed: list[Buffer] = []  # the global buffers, and those too large for a worker's stack
-        self._pointers: dict[Buffer, Value] = {}
-        self._allocated: set[Buffer] = set()
-        self._small: set[Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
+        self.passed: list[kir.Buffer] = []  # the global buffers, and those too large for a worker's stack
+        self._pointers: dict[kir.Buffer, Value] = {}
+        self._allocated: set[kir.Buffer] = set()
+        self._small: set[kir.Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
         self._stack_left = _STACK_BYTES
-        self.lanes: Lanes = ()
+        self.lanes: queries.Lanes = ()
         self.mask: Value = None  # None where all lanes are active
         self.at_edge = False
         self.assumed: set[Expr] = set()  # tests on indices that are known to hold here
@@ -99,7 +77,7 @@ class VectorCode(ScalarCode):
     def vector(self, expr: Expr) -> Value:
         return self.b.splat(self.value(expr), self.width)
 
-    def _with_lanes(self, lanes: Lanes, mask: Value) -> AbstractContextManager[None]:
+    def _with_lanes(self, lanes: queries.Lanes, mask: Value) -> AbstractContextManager[None]:
         """A scope with other lanes, in which the vectors that were computed outside are of no use."""
         known, loaded = ({e: v for e, v in x.items() if not lane_count(v)} for x in (self.known, self.loaded))
         return self.setting(lanes=lanes, mask=mask, known=known, loaded=loaded)
@@ -125,10 +103,10 @@ class VectorCode(ScalarCode):
 
     def _if_divergent(self, condition: Expr, all_: Code, none: Code, some: Code) -> Value:
         """Branch three ways on how many lanes the condition holds in, if the indices tell that cheaply."""
-        everywhere = in_all_lanes(condition, self.lanes) if is_index(condition) else None
+        everywhere = queries.in_all_lanes(condition, self.lanes) if queries.is_index(condition) else None
         if everywhere is None or self.at_edge:
             return some()
-        not_all = partial(self._if_uniform, in_no_lane(condition, self.lanes), none, some)
+        not_all = partial(self._if_uniform, queries.in_no_lane(condition, self.lanes), none, some)
         return self._if_uniform(everywhere, all_, not_all)
 
     def _masked(self, chosen: Value, code: Code, skipped: Value = None) -> Value:
@@ -136,11 +114,11 @@ class VectorCode(ScalarCode):
         with self.setting(mask=chosen if self.mask is None else self.b.and_(self.mask, chosen), at_edge=True):
             return self.choose(self.b.any(self.mask), code, lambda: skipped)
 
-    def _edge(self, body: Body) -> None:
+    def _edge(self, body: kir.Body) -> None:
         with self.setting(at_edge=True):
             self.body(body)
 
-    def body(self, body: Body) -> None:
+    def body(self, body: kir.Body) -> None:
         if self.lanes and not self.at_edge:
             fast = interior(body, self.lanes)
             assuming = self.setting(assumed=self.assumed.union(conjuncts(fast.test)))
@@ -148,11 +126,13 @@ class VectorCode(ScalarCode):
         else:
             super().body(body)
 
-    def statement(self, statement: Statement) -> None:
+    def statement(self, statement: kir.Statement) -> None:
         match statement:
-            case Require(condition) if any(varies(expr, self.lanes) for expr in expressions(statement)):
+            case kir.Require(condition) if any(
+                queries.varies(expr, self.lanes) for expr in kir.expressions(statement)
+            ):
                 self._masked(self.b.invert(self.vector(condition)), partial(self._fail_each, statement))
-            case If(condition, body, otherwise) if varies(condition, self.lanes):
+            case kir.If(condition, body, otherwise) if queries.varies(condition, self.lanes):
                 sides = partial(self.body, body), partial(self.body, otherwise)
                 self._if_divergent(condition, *sides, partial(self._both_sides, statement))
             case WholeOrEdge(condition, whole, edge):
@@ -160,13 +140,13 @@ class VectorCode(ScalarCode):
             case _:
                 super().statement(statement)
 
-    def _both_sides(self, branch: If) -> None:
+    def _both_sides(self, branch: kir.If) -> None:
         chosen = self.vector(branch.condition)
         self._masked(chosen, partial(self.body, branch.body))
         if branch.otherwise:
             self._masked(self.b.invert(chosen), partial(self.body, branch.otherwise))
 
-    def _fail_each(self, require: Require) -> None:
+    def _fail_each(self, require: kir.Require) -> None:
         """Fail in each active lane. Loaded values come from their vectors, so buffers stay in registers."""
         parts = [part for part in (require.index, require.element) if cells_in(part)]
         slots = {part: self.b.spill(self.vector(part), part.dtype) for part in parts}
@@ -177,7 +157,7 @@ class VectorCode(ScalarCode):
 
         self._each_lane(turn)
 
-    def loop(self, loop: For) -> None:
+    def loop(self, loop: kir.For) -> None:
         if loop.is_vectorized:
             spread = [lane for lane in range(self.width) for _ in range(loop.var.extent)]
             mask = None if self.mask is None else self.b.pick(self.mask, spread)
@@ -190,20 +170,20 @@ class VectorCode(ScalarCode):
         else:
             self.repeat(loop, partial(self._iteration, loop.var, loop.body))
 
-    def _should_unroll(self, loop: For) -> bool:
+    def _should_unroll(self, loop: kir.For) -> bool:
         """Unroll a short loop where the schedule asks for it, or where a buffer then stays in registers."""
         used = {cell.buffer for cell, _ in accesses(loop.body) if loop.var in variables(cell.index)}
         if loop.parallel is ParallelType.UNROLL:
-            is_plain = not self.at_edge and not find_statements(If, loop.body)
+            is_plain = not self.at_edge and not kir.find_statements(kir.If, loop.body)
             return (is_plain or bool(used & self._small)) and unrolled_size(loop, self.lanes) <= _ASKED
         # A loop over the runs of threads indexes the buffers that outlive a region, but is too long to copy.
         small = self._small if self.lanes else self._small & self._allocated
         return bool(used & small) and unrolled_size(loop, self.lanes) <= _UNROLLED
 
-    def _iteration(self, var: Var, body: Body) -> None:
+    def _iteration(self, var: Var, body: kir.Body) -> None:
         """Write the body of a loop over `var`, after prefetching what a later iteration gathers."""
         for row, size in rows_to_prefetch(var, body).items():
-            if not varies(row, self.lanes):
+            if not queries.varies(row, self.lanes):
                 self.loaded = {}
                 self.b.prefetch(self._address(row, row.index), 0, size + CACHE_LINE - 1)
         self.body(body)
@@ -211,12 +191,12 @@ class VectorCode(ScalarCode):
     def compute(self, expr: Expr) -> Value:
         match expr:
             case Var() if expr in self.lanes:
-                return integers(I64, lane_values(self.lanes, expr))
+                return integers(I64, queries.lane_values(self.lanes, expr))
             case Call("cast", (whole,), DType.FLOAT32 | DType.FLOAT64) if whole.dtype is DType.INT64:
                 if lane_count(vector := self.value(whole)):
                     return self._to_float(vector, expr.dtype)
-            case Call(dtype=DType.BOOL) if varies(expr, self.lanes):
-                over = excess_pattern(expr, self.lanes)
+            case Call(dtype=DType.BOOL) if queries.varies(expr, self.lanes):
+                over = queries.excess_pattern(expr, self.lanes)
                 if over and over.holds == TRUE and max(over.offsets) < 1 << 30:
                     return self._is_negative(over)
         return super().compute(expr)
@@ -228,18 +208,18 @@ class VectorCode(ScalarCode):
         is_long = b.any(b.compare("!=", b.sext(short, whole.type), whole))
         return b.choose(is_long, partial(b.sitofp, whole, floats), partial(b.sitofp, short, floats))
 
-    def _is_negative(self, over: Pattern) -> Value:
+    def _is_negative(self, over: queries.Pattern) -> Value:
         """The mask of the lanes where an index is negative. It compares in 32 bits, as most masks do."""
         limit = self.value(call("min", call("max", -over.base, 0), max(over.offsets) + 1))
         offsets = integers(I32, over.offsets)
         return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, I32), self.width))
 
     def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
-        is_uniform = not any(varies(part, self.lanes) for part in (condition, then, otherwise))
+        is_uniform = not any(queries.varies(part, self.lanes) for part in (condition, then, otherwise))
         if is_uniform or (self.can_speculate(then) and self.can_speculate(otherwise)):
             return super().where(condition, then, otherwise)
         sides = partial(self.vector, then), partial(self.vector, otherwise)
-        if not varies(condition, self.lanes):
+        if not queries.varies(condition, self.lanes):
             return self.choose(self.value(condition), *sides)
         return self._if_divergent(condition, *sides, partial(self._blend, condition, then, otherwise))
 
@@ -253,13 +233,13 @@ class VectorCode(ScalarCode):
         return self.b.select(chosen, side(then, chosen), side(otherwise, self.b.invert(chosen)))
 
     def can_speculate(self, expr: Expr) -> bool:
-        return all(cell in self.loaded or is_in_bounds(cell) for cell in cells_in(expr))
+        return all(cell in self.loaded or queries.is_in_bounds(cell) for cell in cells_in(expr))
 
-    def allocate(self, buffer: Buffer) -> None:
+    def allocate(self, buffer: kir.Buffer) -> None:
         self._allocated.add(buffer)
         self._pointer(buffer)
 
-    def _pointer(self, buffer: Buffer) -> Value:
+    def _pointer(self, buffer: kir.Buffer) -> Value:
         """Where the buffer starts. On its first use it gets a stack slot, or else a place in the table."""
         if buffer in self._pointers:
             return self._pointers[buffer]
@@ -271,15 +251,15 @@ class VectorCode(ScalarCode):
             self._small.add(buffer)
         return self._pointers.setdefault(buffer, self.b.stack(MEMORY_TYPES[buffer.dtype], buffer.size))
 
-    def _address(self, cell: Cell, index: Expr | Value) -> Value:
+    def _address(self, cell: kir.Cell, index: Expr | Value) -> Value:
         """The address of this index in the cell's buffer."""
         offset = self.value(index) if isinstance(index, Expr) else index
         return self.b.at(self._pointer(cell.buffer), MEMORY_TYPES[cell.dtype], offset)
 
-    def load(self, cell: Cell) -> Value:
-        if not varies(cell, self.lanes):
+    def load(self, cell: kir.Cell) -> Value:
+        if not queries.varies(cell, self.lanes):
             return self.b.read(self._address(cell, cell.index), cell.dtype)
-        if not (found := pattern(cell.index, self.lanes)):
+        if not (found := queries.pattern(cell.index, self.lanes)):
             return self._gather(cell)
         # Inactive lanes are loaded too, if they are in the buffer.
         fits, gather = self._fits(cell, found), partial(self._gather, cell)
@@ -288,14 +268,14 @@ class VectorCode(ScalarCode):
             return self._if_uniform(found.holds, partial(self._load_regular, cell, found, self.mask), gather)
         return self._if_uniform(all_of([found.holds, fits]), partial(self._load_regular, cell, found), gather)
 
-    def _fits(self, cell: Cell, found: Pattern) -> Expr:
+    def _fits(self, cell: kir.Cell, found: queries.Pattern) -> Expr:
         """The test that the inactive lanes of an access are within its buffer too."""
-        if self.mask is None or is_in_bounds(cell):
+        if self.mask is None or queries.is_in_bounds(cell):
             return TRUE
         ends = [found.base >= 0, found.base < cell.buffer.size - max(found.offsets)]
-        return all_of(map(simplify, ends) if is_index(found.base) else ends)
+        return all_of(map(simplify, ends) if queries.is_index(found.base) else ends)
 
-    def _load_regular(self, cell: Cell, found: Pattern, mask: Value = None) -> Value:
+    def _load_regular(self, cell: kir.Cell, found: queries.Pattern, mask: Value = None) -> Value:
         address = self._address(cell, found.base)
         if mask is not None:
             return self.b.read_masked(address, cell.dtype, mask)
@@ -303,9 +283,9 @@ class VectorCode(ScalarCode):
             self.b.prefetch(address, ahead, self.width * cell.dtype.itemsize)
         return self.b.read_lanes(address, cell.dtype, found.offsets)
 
-    def _gather(self, cell: Cell) -> Value:
+    def _gather(self, cell: kir.Cell) -> Value:
         b, dtype, element = self.b, cell.dtype, MEMORY_TYPES[cell.dtype]
-        is_from_data = any(varies(inner, self.lanes) for inner in cells_in(cell.index))
+        is_from_data = any(queries.varies(inner, self.lanes) for inner in cells_in(cell.index))
         if is_from_data and cell.buffer.size and dtype is not DType.BOOL:
             index = self.vector(cell.index)
             index = index if self.mask is None else b.select(self.mask, index, 0)
@@ -314,11 +294,11 @@ class VectorCode(ScalarCode):
         self._each_cell(cell, lambda lane, at: b.write(b.at(slot, element, lane), dtype, b.read(at, dtype)))
         return b.read(slot, dtype, self.width)
 
-    def _scatter(self, cell: Cell, vector: Value) -> None:
+    def _scatter(self, cell: kir.Cell, vector: Value) -> None:
         b, dtype, slot = self.b, cell.dtype, self.b.spill(vector, cell.dtype)
         self._each_cell(cell, lambda lane, at: b.write(at, dtype, b.read_at(slot, dtype, lane)))
 
-    def _each_cell(self, cell: Cell, turn: Callable[[Value, Value], None]) -> None:
+    def _each_cell(self, cell: kir.Cell, turn: Callable[[Value, Value], None]) -> None:
         """Call `turn` with the number of each active lane, and with the address of its cell."""
         if cells_in(cell.index):
             index = partial(self.b.read_at, self.b.spill(self.vector(cell.index), DType.INT64), DType.INT64)
@@ -326,7 +306,7 @@ class VectorCode(ScalarCode):
         else:
             self._each_lane(lambda lane: turn(lane, self._address(cell, cell.index)))
 
-    def store(self, statement: Store) -> None:
+    def store(self, statement: kir.Store) -> None:
         """All values and indices are read before any cell is written, as siblings need."""
         cells, values = (
             statement.cells,
@@ -340,18 +320,18 @@ class VectorCode(ScalarCode):
         read_first = {cell: self.value(cell.index) for cell in cells[1:] if cells_in(cell.index)}
         for cell, vector in zip(cells, values, strict=True):
             scatter = partial(self._scatter, cell, vector)
-            if cell not in read_first and (found := pattern(cell.index, self.lanes)):
+            if cell not in read_first and (found := queries.pattern(cell.index, self.lanes)):
                 self._if_uniform(found.holds, partial(self._store_regular, cell, vector, found), scatter)
             else:
                 scatter()
 
-    def _store_regular(self, cell: Cell, vector: Value, found: Pattern) -> None:
+    def _store_regular(self, cell: kir.Cell, vector: Value, found: queries.Pattern) -> None:
         b, mask, offsets, address = self.b, self.mask, found.offsets, self._address(cell, found.base)
         store = partial(b.write_lanes, address, cell.dtype, offsets)
         is_private = cell.buffer.memory is not Memory.GLOBAL
         if mask is None:
             store(vector)
-        elif is_private and is_in_bounds(cell) and len(set(offsets)) == self.width:
+        elif is_private and queries.is_in_bounds(cell) and len(set(offsets)) == self.width:
             # No other worker has this buffer, so the other lanes' cells can be written back as they are.
             store(b.select(mask, vector, b.read_lanes(address, cell.dtype, offsets)))
         else:

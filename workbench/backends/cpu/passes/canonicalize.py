@@ -30,46 +30,29 @@ from workbench.arith.simplify import simplify
 from workbench.backends.cpu.queries import is_index
 from workbench.ir.op import Reducer
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    Allocate,
-    AllReduce,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    If,
-    Statement,
-    Store,
-    VectorCopy,
-    expressions,
-    read,
-    rewrite_expressions,
-    statements,
-    transform,
-    written,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import allocated_in, buffers_written, trips, variables, with_loops
 
 _HIGHEST_COUNT = 1 << 30
 
 
-def substituted(body: Body, values: Mapping[Expr, Expr]) -> Body:
+def substituted(body: kir.Body, values: Mapping[Expr, Expr]) -> kir.Body:
     """Replace some variables, and simplify the indices and predicates again."""
 
     def rule(expr: Expr) -> Expr:
-        if isinstance(expr, Cell):
-            return Cell(expr.buffer, simplify(expr.index))
+        if isinstance(expr, kir.Cell):
+            return kir.Cell(expr.buffer, simplify(expr.index))
         return values.get(expr, expr)
 
-    def simplified(statement: Statement) -> Statement:
-        if isinstance(statement, If) and is_index(statement.condition):
+    def simplified(statement: kir.Statement) -> kir.Statement:
+        if isinstance(statement, kir.If) and is_index(statement.condition):
             return replace(statement, condition=simplify(statement.condition))
         return statement
 
-    return transform(rewrite_expressions(body, rule), simplified)
+    return kir.transform(kir.rewrite_expressions(body, rule), simplified)
 
 
-def strip_gpu_constructs(body: Body) -> Body:
+def strip_gpu_constructs(body: kir.Body) -> kir.Body:
     """Turn vector copies back into loops, and drop shared allocations and the checker's element numbers.
 
     A shared buffer needs no allocation, since a core runs one block at a time and keeps one copy of it.
@@ -82,18 +65,18 @@ def strip_gpu_constructs(body: Body) -> Body:
       t[tx * 4 + lane] = x[tx * 4 + lane]
     """
 
-    def strip(statement: Statement) -> Statement | Body:
-        if isinstance(statement, Allocate) and statement.buffer.memory is not Memory.LOCAL:
+    def strip(statement: kir.Statement) -> kir.Statement | kir.Body:
+        if isinstance(statement, kir.Allocate) and statement.buffer.memory is not Memory.LOCAL:
             return ()
-        return statement.as_loop() if isinstance(statement, VectorCopy) else statement
+        return statement.as_loop() if isinstance(statement, kir.VectorCopy) else statement
 
     def without_element(expr: Expr) -> Expr:
-        if not isinstance(expr, Cell):
+        if not isinstance(expr, kir.Cell):
             return expr
         index = cast(expr.index, DType.INT64)
-        return Cell(expr.buffer, index if is_index(index) else rewrite(index, _sealed))
+        return kir.Cell(expr.buffer, index if is_index(index) else rewrite(index, _sealed))
 
-    return rewrite_expressions(transform(body, strip), without_element)
+    return kir.rewrite_expressions(kir.transform(body, strip), without_element)
 
 
 def _sealed(expr: Expr) -> Expr:
@@ -104,7 +87,7 @@ def _sealed(expr: Expr) -> Expr:
     return Call("cast", (expr,), DType.INT64)
 
 
-def remove_idle_iterations(body: Body) -> Body:
+def remove_idle_iterations(body: kir.Body) -> kir.Body:
     """Shorten a loop whose last iterations fail its predicate, and run a body once if each run is the same.
 
     >>> print_nest(remove_idle_iterations(parse_nest('''
@@ -116,49 +99,51 @@ def remove_idle_iterations(body: Body) -> Body:
       y[i] = x[i]
     """
 
-    def rule(statement: Statement) -> Statement | Body:
-        if isinstance(statement, If) and statement.condition in (TRUE, FALSE):
+    def rule(statement: kir.Statement) -> kir.Statement | kir.Body:
+        if isinstance(statement, kir.If) and statement.condition in (TRUE, FALSE):
             return statement.body if statement.condition == TRUE else statement.otherwise
-        if not isinstance(statement, For):
+        if not isinstance(statement, kir.For):
             return statement
         loop, iterations = statement, max(_busy_iterations(statement.body, statement.var), 0)
         if iterations != loop.var.extent:  # as where a split's factor is more than the extent
             var = Var(loop.var.name, iterations)
-            loop = replace(loop, var=var, body=transform(substituted(loop.body, {loop.var: var}), rule))
+            loop = replace(loop, var=var, body=kir.transform(substituted(loop.body, {loop.var: var}), rule))
         if iterations < 2:
             return loop.body * iterations
         return loop.body if _only_repeats(loop) else loop
 
-    return transform(body, rule)
+    return kir.transform(body, rule)
 
 
-def _busy_iterations(body: Body, var: Var) -> int:
+def _busy_iterations(body: kir.Body, var: Var) -> int:
     """How many iterations of the loop over `var` come before those in which the body does nothing."""
 
-    def of(statement: Statement) -> int:
+    def of(statement: kir.Statement) -> int:
         match statement:
-            case If(condition, inner, ()):
+            case kir.If(condition, inner, ()):
                 tests = (x for x in conjuncts(condition) if isinstance(x, Call) and x.function == "lt")
                 limits = (as_int(test.args[1]) for test in tests if test.args[0] == var)
                 return min([_busy_iterations(inner, var), *(limit for limit in limits if limit is not None)])
-            case For(_, inner):
+            case kir.For(_, inner):
                 return _busy_iterations(inner, var)
-        return 0 if isinstance(statement, Allocate) else var.extent
+        return 0 if isinstance(statement, kir.Allocate) else var.extent
 
     return max(map(of, body), default=0)
 
 
-def _only_repeats(loop: For) -> bool:
+def _only_repeats(loop: kir.For) -> bool:
     """Whether each iteration stores what the first did, as where a broadcast is inlined in a wider loop."""
-    inside, changed = list(statements(loop.body)), buffers_written(loop.body)
+    inside, changed = list(kir.statements(loop.body)), buffers_written(loop.body)
     return (
-        all(isinstance(statement, Store | If) for statement in inside)
-        and not any(loop.var in variables(expr) for statement in inside for expr in expressions(statement))
-        and changed.isdisjoint(cell.buffer for statement in inside for cell in read(statement))
+        all(isinstance(statement, kir.Store | kir.If) for statement in inside)
+        and not any(
+            loop.var in variables(expr) for statement in inside for expr in kir.expressions(statement)
+        )
+        and changed.isdisjoint(cell.buffer for statement in inside for cell in kir.read(statement))
     )
 
 
-def retype_buffers(body: Body, threads: int) -> Body:
+def retype_buffers(body: kir.Body, threads: int) -> kir.Body:
     """Keep 16-bit floats that are often widened as float32, and small int64 counters as int32.
 
     >>> print_nest(retype_buffers(parse_nest('''
@@ -177,54 +162,56 @@ def retype_buffers(body: Body, threads: int) -> Body:
     return _with_buffers(body, new) if new else body
 
 
-def _converted_often(body: Body) -> list[Buffer]:
+def _converted_often(body: kir.Body) -> list[kir.Buffer]:
     """The buffers of 16-bit floats that are widened more often than they are written."""
     halves = {buffer for buffer in allocated_in(body) if buffer.dtype.is_half}
-    saved: Counter[Buffer] = Counter()
+    saved: Counter[kir.Buffer] = Counter()
     for statement, loops in with_loops(body) if halves else ():
-        if isinstance(statement, AllReduce):
+        if isinstance(statement, kir.AllReduce):
             halves -= {cell.buffer for cell in statement.cells}
-        saved.subtract({cell.buffer: trips(loops) for cell in written(statement)})
-        calls = find(Call, *expressions(statement))
+        saved.subtract({cell.buffer: trips(loops) for cell in kir.written(statement)})
+        calls = find(Call, *kir.expressions(statement))
         casts = (x for x in calls if x.function == "cast" and x.dtype is DType.FLOAT32)
-        saved.update({cell.buffer: trips(loops) for x in casts if isinstance(cell := x.children[0], Cell)})
+        saved.update(
+            {cell.buffer: trips(loops) for x in casts if isinstance(cell := x.children[0], kir.Cell)}
+        )
     return [buffer for buffer in halves if saved[buffer] > 0]
 
 
-def _counters(body: Body, threads: int) -> list[Buffer]:
+def _counters(body: kir.Body, threads: int) -> list[kir.Buffer]:
     """The buffers of int64 that only count up from 0, as Welford's do, and not far."""
     counts = {buffer: 0 for buffer in allocated_in(body) if buffer.dtype is DType.INT64}
     for statement, loops in with_loops(body) if counts else ():
-        for place, cell in enumerate(written(statement)):
+        for place, cell in enumerate(kir.written(statement)):
             if cell.buffer not in counts:
                 continue
-            if isinstance(statement, Store) and statement.values[place] in (ZERO, cell + 1):
+            if isinstance(statement, kir.Store) and statement.values[place] in (ZERO, cell + 1):
                 counts[cell.buffer] += threads * trips(loops)
-            elif not (isinstance(statement, AllReduce) and statement.reducer is Reducer.WELFORD):
+            elif not (isinstance(statement, kir.AllReduce) and statement.reducer is Reducer.WELFORD):
                 del counts[cell.buffer]
     return [buffer for buffer, count in counts.items() if count < _HIGHEST_COUNT]
 
 
-def _with_buffers(body: Body, new: Mapping[Buffer, Buffer]) -> Body:
+def _with_buffers(body: kir.Body, new: Mapping[kir.Buffer, kir.Buffer]) -> kir.Body:
     """Replace buffers with their retyped copies, casting each value that is stored or loaded."""
     equals: dict[Expr, Expr] = {}  # the same value in the new type
 
-    def moved(cell: Cell) -> Cell:
+    def moved(cell: kir.Cell) -> kir.Cell:
         return replace(cell, buffer=new.get(cell.buffer, cell.buffer))
 
-    def write(statement: Statement) -> Statement:
-        if isinstance(statement, Allocate):
-            return Allocate(new.get(statement.buffer, statement.buffer))
-        if isinstance(statement, AllReduce):
+    def write(statement: kir.Statement) -> kir.Statement:
+        if isinstance(statement, kir.Allocate):
+            return kir.Allocate(new.get(statement.buffer, statement.buffer))
+        if isinstance(statement, kir.AllReduce):
             return replace(statement, cells=tuple(map(moved, statement.cells)))
-        if isinstance(statement, Store):
+        if isinstance(statement, kir.Store):
             cells = tuple(map(moved, statement.cells))
             values = (cast(value, cell.dtype) for cell, value in zip(cells, statement.values, strict=True))
             return replace(statement, cells=cells, values=tuple(values))
         return statement
 
     def load(expr: Expr) -> Expr:
-        if isinstance(expr, Cell) and expr.buffer in new:
+        if isinstance(expr, kir.Cell) and expr.buffer in new:
             equals[same := cast(moved(expr), expr.dtype)] = moved(expr)
             return same
         if isinstance(expr, Call) and expr.args[0] in equals:
@@ -234,4 +221,4 @@ def _with_buffers(body: Body, new: Mapping[Buffer, Buffer]) -> Body:
                 equals[expr] = call(expr.function, equals[expr.args[0]], 1)
         return expr
 
-    return rewrite_expressions(transform(body, write), load)
+    return kir.rewrite_expressions(kir.transform(body, write), load)

@@ -16,20 +16,11 @@ from workbench.arith.simplify import bounds, simplify
 from workbench.backends.cpu.passes.canonicalize import substituted
 from workbench.backends.cpu.queries import Ownership, is_independent, ownership
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import (
-    Allocate,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    Statement,
-    map_bodies,
-    rewrite_expressions,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import accesses, buffers_in, buffers_written, loop_variables, synchronises
 
 
-def fuse_loops(body: Body, may_be_lanes: Callable[[For], bool]) -> Body:
+def fuse_loops(body: kir.Body, may_be_lanes: Callable[[kir.For], bool]) -> kir.Body:
     """Fuse consecutive loops of one extent, and shrink each buffer that only one iteration then needs.
 
     A loop that `may_be_lanes` is not fused with one that would keep it from that.
@@ -46,37 +37,39 @@ def fuse_loops(body: Body, may_be_lanes: Callable[[For], bool]) -> Body:
       y[i] = exp(t[0])
     """
     fused = _contracted(tuple(_fused(body, may_be_lanes)))
-    return tuple(map_bodies(statement, lambda inner: fuse_loops(inner, may_be_lanes)) for statement in fused)
+    return tuple(
+        kir.map_bodies(statement, lambda inner: fuse_loops(inner, may_be_lanes)) for statement in fused
+    )
 
 
 class _FusedLoop:
     """A loop that later ones are fused into. It remembers what it touches, so each is analysed only once."""
 
-    def __init__(self, first: For, keeps_lanes: bool) -> None:
+    def __init__(self, first: kir.For, keeps_lanes: bool) -> None:
         self.loop = first
         self._owners, self._written = ownership(first), buffers_written(first.body)
         self._freedom = _freedom(first) if keeps_lanes else None
 
-    def _conflicts(self, body: Body) -> Iterator[Buffer]:
+    def _conflicts(self, body: kir.Body) -> Iterator[kir.Buffer]:
         """The buffers through which the body and this loop may depend on each other."""
         written = buffers_written(body)
         return (b for b in buffers_in(body) if b in self._written or (b in written and b in self._owners))
 
-    def commutes_with(self, statement: Statement) -> bool:
+    def commutes_with(self, statement: kir.Statement) -> bool:
         """Whether a statement that follows the loop may move before it."""
-        if isinstance(statement, Allocate):
+        if isinstance(statement, kir.Allocate):
             return statement.buffer not in self._owners
-        is_movable = not isinstance(statement, For) and not synchronises(statement)
+        is_movable = not isinstance(statement, kir.For) and not synchronises(statement)
         return is_movable and not any(self._conflicts((statement,)))
 
-    def fuse(self, loop: For) -> bool:
+    def fuse(self, loop: kir.For) -> bool:
         """Append the body of the loop that follows, and return whether that was legal."""
         var = self.loop.var
         if loop.var.extent != var.extent or synchronises(loop) or var in loop_variables(loop.body):
             return False
         if self._freedom not in (None, _freedom(loop)):
             return False
-        renamed = For(var, substituted(loop.body, {loop.var: var}))
+        renamed = kir.For(var, substituted(loop.body, {loop.var: var}))
         owners = ownership(renamed)
         common: Ownership = {b: own if self._owners.get(b, own) == own else None for b, own in owners.items()}
         if any(common[buffer] is None for buffer in self._conflicts(renamed.body)):
@@ -88,20 +81,20 @@ class _FusedLoop:
         return True
 
 
-def _freedom(loop: For) -> tuple[bool, bool]:
+def _freedom(loop: kir.For) -> tuple[bool, bool]:
     """Whether it is independent, and whether that shows without its being a Vectorize loop."""
     return is_independent(loop), is_independent(replace(loop, parallel=ParallelType.SERIAL))
 
 
-def _fused(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Statement]:
+def _fused(body: kir.Body, may_be_lanes: Callable[[kir.For], bool]) -> Iterator[kir.Statement]:
     fused: _FusedLoop | None = None
     for statement in body:
-        if fused and isinstance(statement, For) and fused.fuse(statement):
+        if fused and isinstance(statement, kir.For) and fused.fuse(statement):
             continue
         if fused and not fused.commutes_with(statement):
             yield fused.loop
             fused = None
-        if isinstance(statement, For) and not synchronises(statement):
+        if isinstance(statement, kir.For) and not synchronises(statement):
             fused = _FusedLoop(statement, may_be_lanes(statement))
         else:
             yield statement
@@ -109,29 +102,29 @@ def _fused(body: Body, may_be_lanes: Callable[[For], bool]) -> Iterator[Statemen
         yield fused.loop
 
 
-def _contracted(body: Body) -> Body:
+def _contracted(body: kir.Body) -> kir.Body:
     """Array contraction: allocate inside a loop what only passes values on within one of its iterations."""
-    allocated = {statement.buffer for statement in body if isinstance(statement, Allocate)}
+    allocated = {statement.buffer for statement in body if isinstance(statement, kir.Allocate)}
     users = Counter(buffer for statement in body for buffer in buffers_in((statement,))) if allocated else {}
     candidates = {buffer for buffer in allocated if users.get(buffer) == 1}
-    result: list[Statement] = []
+    result: list[kir.Statement] = []
     for statement in body:
-        if isinstance(statement, For) and candidates and (new := _shrunk(statement, candidates)):
-            result = [s for s in result if not (isinstance(s, Allocate) and s.buffer in new)]
-            inner = rewrite_expressions(statement.body, partial(_in_first_iteration, statement, new))
-            statement = replace(statement, body=(*map(Allocate, new.values()), *inner))
+        if isinstance(statement, kir.For) and candidates and (new := _shrunk(statement, candidates)):
+            result = [s for s in result if not (isinstance(s, kir.Allocate) and s.buffer in new)]
+            inner = kir.rewrite_expressions(statement.body, partial(_in_first_iteration, statement, new))
+            statement = replace(statement, body=(*map(kir.Allocate, new.values()), *inner))
         result.append(statement)
     return tuple(result)
 
 
-def _in_first_iteration(loop: For, new: Mapping[Buffer, Buffer], expr: Expr) -> Expr:
+def _in_first_iteration(loop: kir.For, new: Mapping[kir.Buffer, kir.Buffer], expr: Expr) -> Expr:
     """A rule for `rewrite` that moves a cell to its new buffer, at its index in the first iteration."""
-    if isinstance(expr, Cell) and expr.buffer in new:
-        return Cell(new[expr.buffer], simplify(substitute(expr.index, {loop.var: ZERO})))
+    if isinstance(expr, kir.Cell) and expr.buffer in new:
+        return kir.Cell(new[expr.buffer], simplify(substitute(expr.index, {loop.var: ZERO})))
     return expr
 
 
-def _shrunk(loop: For, candidates: set[Buffer]) -> dict[Buffer, Buffer]:
+def _shrunk(loop: kir.For, candidates: set[kir.Buffer]) -> dict[kir.Buffer, kir.Buffer]:
     """The candidates in which each iteration has cells of its own, cut down to the cells of the first."""
     sizes = {buffer: 0.0 for buffer, own in ownership(loop).items() if own and buffer in candidates}
     for cell, _ in accesses(loop.body):

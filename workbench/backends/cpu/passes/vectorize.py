@@ -19,19 +19,7 @@ from workbench.backends.cpu.passes.canonicalize import substituted
 from workbench.backends.cpu.queries import is_independent, stride
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.lower.kernel_ir import (
-    Allocate,
-    Body,
-    Buffer,
-    Cell,
-    For,
-    Statement,
-    find_statements,
-    map_bodies,
-    replace_outermost,
-    rewrite_expressions,
-    transform,
-)
+from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import accesses, allocated_in, buffers_in, synchronises, variables
 
 _IN_REGISTERS = 256  # buffers of so many cells may be kept in registers
@@ -51,11 +39,11 @@ class LaneLayout:
     threads: int
     widest: int
 
-    def may_be_lanes(self, loop: For) -> bool:
+    def may_be_lanes(self, loop: kir.For) -> bool:
         return self.axis is None or loop.var.extent == self.group
 
 
-def choose_lanes(body: Body, axes: list[Var], register_lanes: int) -> LaneLayout:
+def choose_lanes(body: kir.Body, axes: list[Var], register_lanes: int) -> LaneLayout:
     """Choose which thread index, if any, becomes the lanes of vectors.
 
     Each access votes, once for each cell that it reaches, for the lanes that would make it contiguous.
@@ -82,7 +70,9 @@ def choose_lanes(body: Body, axes: list[Var], register_lanes: int) -> LaneLayout
     return LaneLayout(axis, group, max(widest // group, min(register_lanes, 2 * widest // group)), widest)
 
 
-def _preferred_lanes(cell: Cell, loops: tuple[For, ...], axes: list[Var]) -> tuple[Var | None, int] | None:
+def _preferred_lanes(
+    cell: kir.Cell, loops: tuple[kir.For, ...], axes: list[Var]
+) -> tuple[Var | None, int] | None:
     """The axis and the group of the `LaneLayout` that this access votes for, if any."""
     along = [loop for loop in loops if stride(cell.index, loop.var) in (1, -1)]
     groups = [1] + [loop.var.extent for loop in along if loop.var.extent <= _WIDEST_GROUP]
@@ -95,7 +85,7 @@ def _preferred_lanes(cell: Cell, loops: tuple[For, ...], axes: list[Var]) -> tup
     return (None, 1) if is_spread and any(map(is_independent, free)) else None
 
 
-def vectorize_loops(body: Body, widest: int) -> Body:
+def vectorize_loops(body: kir.Body, widest: int) -> kir.Body:
     """Turn independent loops that step through memory into runs of at most `widest` vector lanes.
 
     >>> print_nest(vectorize_loops(parse_nest('''
@@ -107,33 +97,35 @@ def vectorize_loops(body: Body, widest: int) -> Body:
     for i.lane in range(4):  # Vectorize
       y[i.lane + 16] = x[i.lane + 16]
     """
-    loops = find_statements(For, body)
+    loops = kir.find_statements(kir.For, body)
     pairs = {loop.var for loop in loops if _is_pair(loop)}
     outer = (loop for loop in loops if loop.var in pairs or _is_better_than_inner_loops(loop))
     passed_over = {inner.var for loop in outer for inner in _loops_in(loop)}
 
-    def suits(loop: For) -> bool:
+    def suits(loop: kir.For) -> bool:
         if loop.var in pairs:
             return _is_pair(loop)
         return loop.var not in passed_over and _is_profitable(loop) and is_independent(loop)
 
-    def change(loop: For) -> Body:
+    def change(loop: kir.For) -> kir.Body:
         if loop.var in pairs:
             return _as_tiles(loop)
-        inner = replace_outermost(loop.body, lambda x: x.var.extent <= _TILE and not _loops_in(x), _unrolled)
+        inner = kir.replace_outermost(
+            loop.body, lambda x: x.var.extent <= _TILE and not _loops_in(x), _unrolled
+        )
         return strip_mine(loop.var, inner, _width(loop, widest))
 
     return replace_innermost(body, suits, change)
 
 
-def _is_pair(outer: For) -> bool:
+def _is_pair(outer: kir.For) -> bool:
     """Whether it and the loops in it should be lanes together: those are very short, or they transpose."""
     inner = _loops_in(outer)
     if outer.var.extent < _TILE or not inner or any(map(_loops_in, inner)):
         return False
     own = allocated_in(outer.body)
 
-    def gains(loop: For) -> bool:
+    def gains(loop: kir.For) -> bool:
         cells = (cell for cell, _ in accesses(loop.body) if cell.buffer not in own)
         steps = {(stride(cell.index, outer.var), stride(cell.index, loop.var)) for cell in cells}
         if loop.var.extent < _TILE:
@@ -145,28 +137,28 @@ def _is_pair(outer: For) -> bool:
     return fits and all(map(gains, inner)) and all(map(is_independent, (outer, *inner)))
 
 
-def _as_tiles(outer: For) -> Body:
+def _as_tiles(outer: kir.For) -> kir.Body:
     """Vectorize both loops of a pair. Each outer lane keeps its cells of a row together."""
     rows = replace_innermost(outer.body, lambda _: True, lambda loop: strip_mine(loop.var, loop.body, _TILE))
     return strip_mine(outer.var, rows, _TILE, partial(as_lanes, group_of=lambda buffer: buffer.size))
 
 
-def _loops_in(loop: For) -> list[For]:
-    return find_statements(For, loop.body)
+def _loops_in(loop: kir.For) -> list[kir.For]:
+    return kir.find_statements(kir.For, loop.body)
 
 
-def _is_profitable(loop: For) -> bool:
+def _is_profitable(loop: kir.For) -> bool:
     return loop.is_vectorized or (loop.var.extent >= _FEWEST_LANES and is_contiguous(loop))
 
 
-def _width(loop: For, widest: int) -> int:
+def _width(loop: kir.For, widest: int) -> int:
     """Take fewer lanes where each has several values in hand, so that those fit in the registers."""
     short = [inner.var.extent for inner in _loops_in(loop) if inner.var.extent <= _TILE]
     kept = max([1, *short, *(buffer.size for buffer in allocated_in(loop.body))])
     return widest // (1 if kept <= 2 else 2 if kept <= 6 else 4)
 
 
-def _is_better_than_inner_loops(loop: For) -> bool:
+def _is_better_than_inner_loops(loop: kir.For) -> bool:
     """Whether to vectorize this outer loop, since the loops in it only step through its scratch space."""
     own, inner = allocated_in(loop.body), _loops_in(loop)
     return (
@@ -182,35 +174,37 @@ def _is_better_than_inner_loops(loop: For) -> bool:
     )
 
 
-def privatize(groups: Mapping[Buffer, int], copy: Expr, copies: int, expr: Expr) -> Expr:
+def privatize(groups: Mapping[kir.Buffer, int], copy: Expr, copies: int, expr: Expr) -> Expr:
     """A rule for `rewrite` that moves each cell of the buffers in `groups` to one of so many copies.
 
     The copies are interleaved in one larger buffer, where they take turns by the buffer's group of cells.
     """
-    if not isinstance(expr, Cell) or not (group := groups.get(expr.buffer)):
+    if not isinstance(expr, kir.Cell) or not (group := groups.get(expr.buffer)):
         return expr
     index = (expr.index // group * copies + copy) * group + expr.index % group
-    return Cell(_widened(expr.buffer, copies, group), simplify(index))
+    return kir.Cell(_widened(expr.buffer, copies, group), simplify(index))
 
 
-def _widened(buffer: Buffer, copies: int, group: int) -> Buffer:
+def _widened(buffer: kir.Buffer, copies: int, group: int) -> kir.Buffer:
     return replace(buffer, size=-(-buffer.size // group) * group * copies)
 
 
-def as_lanes(lane: Var, body: Body, group_of: Callable[[Buffer], int] = lambda _: 1) -> Body:
+def as_lanes(lane: Var, body: kir.Body, group_of: Callable[[kir.Buffer], int] = lambda _: 1) -> kir.Body:
     """Make a Vectorize loop, whose lanes each have a copy of the local buffers that the body allocates."""
     if lane.extent == 1:
         return body
     if groups := {buffer: group_of(buffer) for buffer in allocated_in(body)}:
         new = {buffer: _widened(buffer, lane.extent, group) for buffer, group in groups.items()}
-        body = rewrite_expressions(body, partial(privatize, groups, lane, lane.extent))
-        body = transform(
-            body, lambda s: Allocate(new.get(s.buffer, s.buffer)) if isinstance(s, Allocate) else s
+        body = kir.rewrite_expressions(body, partial(privatize, groups, lane, lane.extent))
+        body = kir.transform(
+            body, lambda s: kir.Allocate(new.get(s.buffer, s.buffer)) if isinstance(s, kir.Allocate) else s
         )
-    return (For(lane, body, ParallelType.VECTORIZE),)
+    return (kir.For(lane, body, ParallelType.VECTORIZE),)
 
 
-def strip_mine(var: Var, body: Body, widest: int, as_run: Callable[[Var, Body], Body] = as_lanes) -> Body:
+def strip_mine(
+    var: Var, body: kir.Body, widest: int, as_run: Callable[[Var, kir.Body], kir.Body] = as_lanes
+) -> kir.Body:
     """Split a loop into runs of at most `widest` lanes, and shorter runs for what is left over.
 
     `as_run` gets the variable of the lanes in a run, and the body in its terms.
@@ -218,7 +212,7 @@ def strip_mine(var: Var, body: Body, widest: int, as_run: Callable[[Var, Body], 
     width = _power_of_two(widest)
     run, lane = Var(f"{var.name}.run", var.extent // width), Var(f"{var.name}.lane", width)
     whole = as_run(lane, substituted(body, {var: simplify(run * width + lane)})) if run.extent else ()
-    result: Body = (For(run, whole),) if run.extent > 1 else whole
+    result: kir.Body = (kir.For(run, whole),) if run.extent > 1 else whole
     done = run.extent * width
     while rest := var.extent - done:
         # LLVM takes apart a vector of an odd width, if it stays in registers around a loop.
@@ -232,23 +226,25 @@ def _power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
 
 
-def _keeps_registers(body: Body) -> bool:
+def _keeps_registers(body: kir.Body) -> bool:
     lasting = (b for b in buffers_in(body).keys() - allocated_in(body) if b.memory is Memory.LOCAL)
-    return bool(find_statements(For, body)) or any(buffer.size <= _IN_REGISTERS for buffer in lasting)
+    return bool(kir.find_statements(kir.For, body)) or any(buffer.size <= _IN_REGISTERS for buffer in lasting)
 
 
-def is_contiguous(loop: For, ignored: Collection[Buffer] = ()) -> bool:
+def is_contiguous(loop: kir.For, ignored: Collection[kir.Buffer] = ()) -> bool:
     """Whether the loop steps through some buffer a cell at a time."""
     cells = (cell for cell, _ in accesses(loop.body) if cell.buffer not in ignored)
     return any(stride(cell.index, loop.var) in (1, -1) for cell in cells)
 
 
-def replace_innermost(body: Body, suits: Callable[[For], bool], change: Callable[[For], Body]) -> Body:
+def replace_innermost(
+    body: kir.Body, suits: Callable[[kir.For], bool], change: Callable[[kir.For], kir.Body]
+) -> kir.Body:
     """Change the innermost loops that suit. No other loop stays a Vectorize loop."""
 
-    def visit(statement: Statement) -> Body:
-        if not isinstance(statement, For):
-            return (map_bodies(statement, partial(replace_innermost, suits=suits, change=change)),)
+    def visit(statement: kir.Statement) -> kir.Body:
+        if not isinstance(statement, kir.For):
+            return (kir.map_bodies(statement, partial(replace_innermost, suits=suits, change=change)),)
         loop = replace(statement, body=replace_innermost(statement.body, suits, change))
         if not _has_lanes(loop) and suits(statement):
             return change(loop)
@@ -257,9 +253,9 @@ def replace_innermost(body: Body, suits: Callable[[For], bool], change: Callable
     return tuple(new for statement in body for new in visit(statement))
 
 
-def _unrolled(loop: For) -> Body:
+def _unrolled(loop: kir.For) -> kir.Body:
     return (replace(loop, parallel=ParallelType.UNROLL),)
 
 
-def _has_lanes(loop: For) -> bool:
+def _has_lanes(loop: kir.For) -> bool:
     return any(inner.is_vectorized for inner in _loops_in(loop))
