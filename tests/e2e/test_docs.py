@@ -1,3 +1,4 @@
+import doctest
 import re
 from pathlib import Path
 
@@ -7,8 +8,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+def examples(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
@@ -18,6 +19,16 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for example in examples(page):
         exec(compile(example, page.name, "exec"), namespace)
     assert "wb" in namespace
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page, "pycon")], ids=lambda page: page.name
+)
+def test_the_transcripts_give_what_they_show(page):
+    transcript = doctest.DocTestParser().get_doctest(
+        "\n".join(examples(page, "pycon")), {}, page.name, None, 0
+    )
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(transcript).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
