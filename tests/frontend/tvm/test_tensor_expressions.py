@@ -182,3 +182,20 @@ def test_a_formula_that_doubles_at_each_line_meets_a_limit():
     assert paste(INPUTS, text).stopped.kind == "too-large"
     with pytest.raises(wb.Error, match="over 10,000 lines"):
         paste(INPUTS, "x = 1\n" * 10_001)
+
+
+def test_a_reduction_whose_symbolic_length_is_not_linear_in_the_index():
+    f = wb.paste("""
+import tvm
+from tvm import te
+n = te.var("n")
+A = te.placeholder((n,), name="A")
+def body(i):
+    k = te.reduce_axis((i // 2, i), name="k")
+    return te.sum(A[k], axis=k)
+B = te.compute((n,), body, name="B")
+s = te.create_schedule(B.op)
+tvm.build(s, [A, B])
+""")
+    a = np.arange(8, dtype=np.float32)
+    np.testing.assert_array_equal(f.run(a)[0], [a[i // 2 : i].sum() for i in range(8)])
