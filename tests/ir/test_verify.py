@@ -1,6 +1,6 @@
 """`verify` names each way in which a faulty step could break a state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
 
@@ -84,7 +84,6 @@ def test_an_output_must_exist(f):
 
 
 def test_the_tests_verify_each_step(f):
-    @dataclass(frozen=True)
     class LoseLoops(Step):
         def apply(self, state):
             return state.with_tensors(state.named("t").with_domains(loop=()))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, dataclass, replace
 from functools import cache
 from types import NoneType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from workbench.arith.expr import Expr, rewrite
 from workbench.diagnostics import Error
@@ -63,8 +63,11 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
+@dataclass_transform(frozen_default=True)
 class Step(ABC):
     """A pure function from a state to the next, which raises `Error` to refuse.
+
+    Every subclass is made a frozen dataclass, so it only lists its fields and takes no decorator.
 
     `kind` and the names of the fields are the saved format. A field holds None, a number, a string, an enum,
     an expression, a dataclass from `workbench.ir`, a step, or a tuple of those.
@@ -84,6 +87,7 @@ class Step(ABC):
     variadic: ClassVar[str | None] = None  # the field whose items are passed one by one
 
     def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
         if "kind" in vars(cls):
             STEP_TYPES[cls.kind] = cls
             cls.method = vars(cls).get("method", cls.kind)

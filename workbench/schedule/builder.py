@@ -76,7 +76,6 @@ def in_turn(state: State, steps: Iterable[Step]) -> ScheduleBuilder:
     return builder
 
 
-@dataclass(frozen=True, slots=True)
 class InOrder(Composite):
     """Several steps, offered and undone as one. A fix that takes more than one call is such a step."""
 

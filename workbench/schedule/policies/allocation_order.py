@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
 from workbench.diagnostics import Error, Kind, one_of, refusal
@@ -20,7 +20,6 @@ from workbench.schedule.rewrites.cache import CacheBefore
 RULES = {"nvfuser": follow_inputs, "per_op": follow_each_op}
 
 
-@dataclass(frozen=True, slots=True)
 class RequireOrder(Step):
     """Say that a tensor, and the outputs that end its epilogue, need their array axes in this order.
 
@@ -54,7 +53,6 @@ class RequireOrder(Step):
         return state.with_tensors(tensor.with_domains(needed_order=needed))
 
 
-@dataclass(frozen=True, slots=True)
 class ChooseOrder(Step):
     """Lay a tensor out as inference chose, and keep the reasons with it.
 
@@ -82,7 +80,6 @@ class ChooseOrder(Step):
         return SetAllocationOrder(self.tensor, self.choice.order).summary(state)
 
 
-@dataclass(frozen=True, slots=True)
 class InferAllocationOrder(Composite):
     """Choose how each output lies in memory.
 

@@ -7,7 +7,7 @@ inlined. A squeeze whose axes a later broadcast puts back can be bypassed.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.dataflow import in_use, reachable, readers, upstream
 from workbench.analysis.id_model.mapping_rules import absent_axes, axis_pairs
@@ -31,7 +31,6 @@ from workbench.schedule.rewrites.copies import rewrite_loads
 _COPIES = (OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE)
 
 
-@dataclass(frozen=True, slots=True)
 class RemoveBroadcasts(Step):
     """Take the broadcast axes out of the intermediates. An op then reads a producer that lacks the axis.
 
@@ -59,7 +58,6 @@ class RemoveBroadcasts(Step):
         return _with_copies_named(state)
 
 
-@dataclass(frozen=True, slots=True)
 class AddBroadcasts(Step):
     """Give each intermediate a broadcast for each axis that its consumers have and it lacks.
 
@@ -101,7 +99,6 @@ class AddBroadcasts(Step):
         return "# the broadcasts are added back"
 
 
-@dataclass(frozen=True, slots=True)
 class RestoreBroadcasts(Composite):
     """Add the broadcasts back, and schedule them as the axes that they stand for.
 
@@ -130,7 +127,6 @@ class RestoreBroadcasts(Composite):
         return builder.primitives
 
 
-@dataclass(frozen=True, slots=True)
 class BypassSqueeze(Step):
     """Redo the pointwise ops between a squeeze and a broadcast on the tensor that was not squeezed.
 
@@ -181,7 +177,6 @@ class BypassSqueeze(Step):
         return f"# {variable(state, self.broadcast)} bypasses {variable(state, self.squeeze)}"
 
 
-@dataclass(frozen=True, slots=True)
 class BypassSqueezes(Composite):
     """Bypass every squeeze that a broadcast undoes, and schedule the new tensors like that broadcast.
 

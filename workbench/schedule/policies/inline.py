@@ -9,7 +9,7 @@ nest: it makes a move on trial, and keeps it if the nest that results is sound.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.dataflow import downstream, in_use, readers, upstream, with_siblings
 from workbench.analysis.inlining.best_effort_replay import pairing
@@ -37,7 +37,6 @@ POLICIES = ("classic", "consumer_aware")
 MODES = ("standard", "best_effort", "most_inlined")
 
 
-@dataclass(frozen=True, slots=True)
 class InlineAt(Composite):
     """Make a tensor share its first `position` loops with its consumers.
 
@@ -75,7 +74,6 @@ class InlineAt(Composite):
         return inline(state, wanted, self.best_effort, self.policy)
 
 
-@dataclass(frozen=True, slots=True)
 class InlineMost(Composite):
     """Inline every tensor, or the `selected` ones, as deep as each can go.
 
@@ -102,7 +100,6 @@ class InlineMost(Composite):
         return steps if self.promotion is None else [*steps, SetPromotion(self.promotion)]
 
 
-@dataclass(frozen=True, slots=True)
 class InlineAllAt(Composite):
     """Inline every tensor, or the `selected` ones, at the position that matches `position` of `tensor`.
 
@@ -143,7 +140,6 @@ class InlineAllAt(Composite):
         return f"f.inline_all_at({', '.join(arguments.values())})"
 
 
-@dataclass(frozen=True, slots=True)
 class ReplayAndInline(Composite):
     """Give `tensor`, and all up to where its uses meet, the loops of `consumer`, and then inline them.
 
@@ -190,7 +186,6 @@ class ReplayAndInline(Composite):
         return builder.primitives
 
 
-@dataclass(frozen=True, slots=True)
 class ComputeWith(Composite):
     """Make a tensor share loops with its first consumer alone, as nvFuser's `computeWith` does.
 

@@ -7,7 +7,6 @@ straight from the ID graph, so it also crosses reshapes, pads and slices.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, assert_never
 
 from workbench.analysis.dataflow import in_use
@@ -29,7 +28,6 @@ from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import Parallelize, SetLoops, only_grows
 
 
-@dataclass(frozen=True, slots=True)
 class Propagate(Composite):
     """Give every tensor, or the `selected` ones, the first `position` loops of `tensor`.
 
@@ -58,7 +56,6 @@ class Propagate(Composite):
         return builder.primitives
 
 
-@dataclass(frozen=True, slots=True)
 class ParallelizeLike(Composite):
     """Copy the parallel types of the first `position` loops of `tensor` to the loops that match them.
 
@@ -98,7 +95,6 @@ class ParallelizeLike(Composite):
         ]
 
 
-@dataclass(frozen=True, slots=True)
 class ScheduleLoopDomainsLike(Composite):
     """Start each tensor's loops with the reference's first `position`, made from its own axes.
 

@@ -38,7 +38,6 @@ from workbench.schedule.primitives.inline_position import (
 _LoopStep = loops.SplitAxis | loops.MergeAxes | loops.Reorder
 
 
-@dataclass(frozen=True, slots=True)
 class ReverseComputeAt(Composite):
     """Inside the first `position` loops of `producer`, compute the part of `tensor` that is ready there.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.dataflow import readers
 from workbench.arith.expr import find
@@ -16,7 +16,6 @@ from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
 
 
-@dataclass(frozen=True, slots=True)
 class ComputeAt(Step):
     """Inside the first `position` loops of `consumer`, compute just the region that is needed there.
 
@@ -58,7 +57,6 @@ class ComputeAt(Step):
         return _moved(state, moved)
 
 
-@dataclass(frozen=True, slots=True)
 class ComputeRoot(Step):
     """Compute all of a tensor, in a kernel of its own, before anything reads it.
 
@@ -84,7 +82,6 @@ class ComputeRoot(Step):
         return _moved(state, *(replace(t, location=Root(t.is_cut), is_stage=True) for t in outputs))
 
 
-@dataclass(frozen=True, slots=True)
 class StoreAt(Step):
     """Allocate an attached stage's buffer further out than it is computed, so that its window slides.
 
@@ -128,7 +125,6 @@ class StoreAt(Step):
         return _stored(state, tensor, AttachPoint(consumer.id, position))
 
 
-@dataclass(frozen=True, slots=True)
 class StoreRoot(Step):
     """Allocate an attached stage's buffer outside all loops, so that no element is computed twice.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -59,7 +59,6 @@ def contiguity_field(flags: Sequence[bool | None]) -> tuple[bool, ...] | None:
     return tuple(flag is not False for flag in flags) if False in flags else None
 
 
-@dataclass(frozen=True, slots=True)
 class AddInput(TensorStep):
     """Add a tensor that each call passes in.
 
@@ -156,7 +155,6 @@ class AddInput(TensorStep):
         return f"f.input({name!r}, {format_argument(state, self.shape)}{self.options})"
 
 
-@dataclass(frozen=True, slots=True)
 class AddScalar(Step):
     """Add a number that each call passes in. In expressions it is `Symbol(name, dtype)`.
 
@@ -183,7 +181,6 @@ class AddScalar(Step):
         return f"{self.name} = f.scalar({self.name!r}, {self.dtype.value!r})"
 
 
-@dataclass(frozen=True, slots=True)
 class OrderInputs(Step):
     """Change the order in which a call passes the inputs. `order` lists their present places.
 
@@ -205,7 +202,6 @@ class OrderInputs(Step):
         return replace(state, inputs=tuple(state.inputs[place] for place in self.order))
 
 
-@dataclass(frozen=True, slots=True)
 class SetSizes(Step):
     """Give example values to symbolic sizes and scalar inputs. A call may still use others.
 
@@ -227,7 +223,6 @@ class SetSizes(Step):
         return replace(state, sizes={**state.sizes, **dict(self.sizes)})
 
 
-@dataclass(frozen=True, slots=True)
 class Define(TensorStep):
     """Call one of `OPERATORS`, and give its results `names`.
 
@@ -282,7 +277,6 @@ def _resolve(state: State, value: Any) -> Any:
     return state[value.id] if isinstance(value, TensorRef) else value
 
 
-@dataclass(frozen=True, slots=True)
 class AddOutput(Step):
     """Make a tensor one of the results of a call, and so keep it in global memory.
 
@@ -304,7 +298,6 @@ class AddOutput(Step):
         return replace(state, outputs=(*state.outputs, state[self.tensor].id))
 
 
-@dataclass(frozen=True, slots=True)
 class Rename(Step):
     """Give a tensor another name. An automatic name that is in the way moves aside.
 
@@ -325,7 +318,6 @@ class Rename(Step):
         return with_name(state, self.tensor, checked_name(self.name))
 
 
-@dataclass(frozen=True, slots=True)
 class OutOfBounds(Step):
     """Say what a tensor's loads do where a computed index is out of bounds.
 

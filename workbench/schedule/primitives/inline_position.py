@@ -6,7 +6,7 @@ The policies in `policies/inline.py` choose the positions.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.dataflow import in_use, readers, upstream, with_siblings
 from workbench.analysis.inlining.best_effort_replay import max_producer_position, pairing
@@ -21,7 +21,6 @@ from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.compute_at import ComputeAt
 
 
-@dataclass(frozen=True, slots=True)
 class SetInlinePositions(Step):
     """Record how many loops each tensor shares with its consumers. Each pair is (tensor, position).
 
@@ -58,7 +57,6 @@ class SetInlinePositions(Step):
         )
 
 
-@dataclass(frozen=True, slots=True)
 class SetComputeWith(Step):
     """Record how many loops a tensor shares with its first consumer alone.
 
@@ -87,7 +85,6 @@ class SetComputeWith(Step):
         return state.with_tensors(tensor.with_inlining(tensor.inline_position, self.position))
 
 
-@dataclass(frozen=True, slots=True)
 class Uninline(Composite):
     """Make a tensor's loops from `position` on its own again, moving out whatever shares them.
 
@@ -119,7 +116,6 @@ class Uninline(Composite):
         return [*steps, *_capped(state, caps)]
 
 
-@dataclass(frozen=True, slots=True)
 class UninlineAll(Composite):
     """Take back all inlining. Stages that `compute_at` attached stay where they are.
 
@@ -140,7 +136,6 @@ class UninlineAll(Composite):
         return _capped(state, caps) if caps else []
 
 
-@dataclass(frozen=True, slots=True)
 class SetPromotion(Step):
     """Choose the policy by which an inlined loop over a broadcast takes the extent of a real axis.
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import assert_never
 
@@ -53,7 +53,6 @@ def _loop_refusal(kind: Kind, message: str, tensor: Tensor, axis: int, fix: Step
     return refusal(kind, message, tensors=[tensor.id], axes=[tensor.loop[axis]], fixes=[fix])
 
 
-@dataclass(frozen=True, slots=True)
 class SplitAxis(Step):
     """Split one loop into an outer and an inner one. `tail` says what happens if `factor` does not divide it.
 
@@ -92,7 +91,6 @@ class SplitAxis(Step):
         return state.with_tensors(editor.finish(tensor, (*tensor.loop[:at], *halves, *tensor.loop[at + 1 :])))
 
 
-@dataclass(frozen=True, slots=True)
 class MergeAxes(Step):
     """Merge two loops into one, which takes the place of whichever came first.
 
@@ -132,7 +130,6 @@ class MergeAxes(Step):
         return state.with_tensors(editor.finish(tensor, loop))
 
 
-@dataclass(frozen=True, slots=True)
 class Reorder(Step):
     """Move loops. Each pair is (old place, new place), and the other loops fill the gaps in order.
 
@@ -166,7 +163,6 @@ class Reorder(Step):
         return state.with_tensors(tensor.with_domains(loop=tuple(tensor.loop[old] for old in order)))
 
 
-@dataclass(frozen=True, slots=True)
 class Tile(Composite):
     """Split several loops, and put all the outer halves before all the inner ones, as TVM and Halide do.
 
@@ -198,7 +194,6 @@ class Tile(Composite):
         return [*(SplitAxis(tensor.id, axis, factor) for axis, factor in pairs), Reorder(tensor.id, moves)]
 
 
-@dataclass(frozen=True, slots=True)
 class Fuse(Composite):
     """Merge several loops, listed outermost first. The result takes the place of whichever came first.
 
@@ -233,7 +228,6 @@ def _distinct(tensor: Tensor, axes: Sequence[int], action: str) -> list[int]:
     return places
 
 
-@dataclass(frozen=True, slots=True)
 class SetLoops(Step):
     """Replace a loop domain whole. This is what propagation comes down to.
 
@@ -314,7 +308,6 @@ def _malformed(tensor: Tensor, reason: str) -> Error:
     return refusal(Kind.BAD_LOOPS, message, tensors=[tensor.id])
 
 
-@dataclass(frozen=True, slots=True)
 class Parallelize(Step):
     """Say how a loop runs: across blocks or threads, vectorized, unrolled, unswitched or serially.
 
@@ -351,7 +344,6 @@ def _has_region(tensor: Tensor) -> bool:
     return bool(tensor.placement or tensor.is_stage or (tensor.op and tensor.op.kind is OpKind.COMPUTE))
 
 
-@dataclass(frozen=True, slots=True)
 class SetMemory(Step):
     """Keep a tensor's buffer in registers, in shared memory or in global memory.
 
@@ -378,7 +370,6 @@ class SetMemory(Step):
         return state.with_tensors(tensor.with_storage(memory=self.memory))
 
 
-@dataclass(frozen=True, slots=True)
 class SetAllocationOrder(Step):
     """Lay a tensor out in memory. `order` lists its logical axes, reductions included, outermost first.
 
@@ -404,7 +395,6 @@ class SetAllocationOrder(Step):
         return state.with_tensors(tensor.with_provenance(order_choice=None))
 
 
-@dataclass(frozen=True, slots=True)
 class ClearSchedule(Step):
     """Take back all that the schedule says about loops, memory and kernels.
 

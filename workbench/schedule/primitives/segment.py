@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.dataflow import readers, upstream, with_siblings
 from workbench.analysis.segments import segment_numbers
@@ -24,7 +24,6 @@ from workbench.schedule.primitives.inline_position import (
 from workbench.schedule.rewrites.copies import copy_of, insert_copy
 
 
-@dataclass(frozen=True, slots=True)
 class Segment(Composite):
     """End a kernel at each of these tensors.
 
@@ -55,7 +54,6 @@ class Segment(Composite):
         return builder.primitives
 
 
-@dataclass(frozen=True, slots=True)
 class Cut(Step):
     """Write each of these tensors to global memory, for all its consumers to read in later kernels.
 
@@ -87,7 +85,6 @@ class Cut(Step):
         return Step.format_arguments(self, state) | {"alone": "alone=True"}
 
 
-@dataclass(frozen=True, slots=True)
 class CutCopy(Step):
     """Keep `tensor` in its kernel, and hand a copy in global memory to the `readers` in later ones.
 

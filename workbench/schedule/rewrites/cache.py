@@ -7,7 +7,7 @@ TVM's (`cache_read` and `cache_write`) make a new stage in a chosen memory, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.dataflow import readers
 from workbench.arith.expr import ZERO, Expr, all_of, call, const
@@ -30,7 +30,6 @@ from workbench.schedule.primitives.inline_position import require_uninlined
 from workbench.schedule.rewrites import copies
 
 
-@dataclass(frozen=True, slots=True)
 class CacheBefore(TensorStep):
     """Move the op and its reductions to a new tensor, and make `tensor` a copy of that.
 
@@ -66,7 +65,6 @@ class CacheBefore(TensorStep):
         return with_results(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
 
-@dataclass(frozen=True, slots=True)
 class CacheAfter(TensorStep):
     """Make the consumers of `tensor`, or just those in `readers`, read a new copy of it instead.
 
@@ -100,7 +98,6 @@ class CacheAfter(TensorStep):
         return with_results(copies.insert_copy(state, copy, chosen), [copy.id], self.names)
 
 
-@dataclass(frozen=True, slots=True)
 class CacheFork(TensorStep):
     """Make a new copy the output, so that the consumers of `tensor` need not read global memory.
 
@@ -131,7 +128,6 @@ class CacheFork(TensorStep):
         return with_results(after, [copy.id], self.names)
 
 
-@dataclass(frozen=True, slots=True)
 class CacheRead(TensorStep):
     """Make the consumers of `tensor`, or just `readers`, read a new stage that copies it to `memory`.
 
@@ -164,7 +160,6 @@ class CacheRead(TensorStep):
         return with_results(copies.insert_copy(state, cache, chosen), [cache.id], self.names)
 
 
-@dataclass(frozen=True, slots=True)
 class CacheWrite(TensorStep):
     """Move the op to a new stage in `memory`, and make `tensor` a copy of that, with plain loops.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from workbench.analysis.allocation_order import inherited_need
@@ -40,7 +40,6 @@ from workbench.schedule.primitives.inline_position import require_uninlined
 _DEEPEST, _MOST_PARTS = 130, 20_000
 
 
-@dataclass(frozen=True, slots=True)
 class ComputeInline(Step):
     """Write a tensor's formula into each of its consumers, and remove the tensor.
 
@@ -67,7 +66,6 @@ class ComputeInline(Step):
         return _inlined(state, tensor, "compute_inline")
 
 
-@dataclass(frozen=True, slots=True)
 class ReverseComputeInline(Step):
     """Fold `tensor` into a producer that it reads element by element, and remove the producer.
 

@@ -7,7 +7,7 @@ between root and logical. TVM and Halide name the loops that it keeps, and write
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.arith.expr import Expr, all_of, rewrite
@@ -27,7 +27,6 @@ from workbench.schedule.primitives.inline_position import require_uninlined
 from workbench.schedule.rewrites.copies import DomainClone, LoopsAsAxes, clone_domain, new_stage
 
 
-@dataclass(frozen=True, slots=True)
 class RFactor(TensorStep):
     """Reduce the loops in `axes` in a new tensor, and leave `tensor` to reduce that over the rest.
 
@@ -156,7 +155,6 @@ def _reduction_loops(tensor: Tensor) -> list[int]:
     return [place for place, axis in enumerate(tensor.domain(tensor.loop)) if axis.is_reduction]
 
 
-@dataclass(frozen=True, slots=True)
 class FactorStage(TensorStep):
     """Make a new stage in which the reduction loops in `keep` are axes, and the others are reduced.
 
