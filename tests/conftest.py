@@ -1,8 +1,8 @@
 import pytest
 
+from workbench.analysis.verify import verify
 from workbench.backends.cuda import toolkit
 from workbench.ir.history import History
-from workbench.ir.verify import verify
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from support.pasting import REPRODUCER, pasted
 from support.random_fusions import Draw
+from support.random_halide import Pipeline
 from support.schedules import squeeze_then_broadcast
 from support.scripts import REPORT
 from workbench.ops import OPERATORS
@@ -351,3 +352,10 @@ def test_a_computed_factor_of_a_tile_comes_back():
     x = f.input("x", ("M", "N"))
     f.output(wb.neg(x)).tile([0, 1], [x.shape[0] // 2, 4])
     assert_same(f, again(f))
+
+
+def test_a_cast_left_around_a_constant_is_still_written_as_compute():
+    f = wb.paste(Pipeline(0).cpp())
+    assert "f.apply" not in f.export()
+    inputs = f.example_inputs()
+    np.testing.assert_equal(again(f).run(*inputs, backend="reference"), f.run(*inputs, backend="reference"))

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.analysis.verify import verify
 from workbench.arith.evaluate import evaluate, evaluate_at
 from workbench.arith.expr import Const
 from workbench.ir.domain import IterDomain
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.transforms import Merge, Resize, Split, SymbolicSizes, Transform
-from workbench.ir.verify import verify
 from workbench.schedule.primitives.loops import ClearSchedule, MergeAxes
 
 ELEMENTS = np.arange(10)

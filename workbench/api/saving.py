@@ -16,11 +16,12 @@ from workbench.ir.step import Step, take_step
 from workbench.schedule.encoding import decode, encode
 
 Item = TypeVar("Item")
+_Twins = tuple[tuple[int, int, int], ...]
 
 FORMAT = "fusion-workbench"
 VERSION = 1
 # The fields of a node that are left out of the file if empty.
-_MARKS = {"reason": str, "replaces": int, "report": str, "twins": tuple[tuple[int, int, int], ...]}
+_MARKS = {"reason": str, "replaces": int, "report": str, "target": str, "twins": _Twins}
 _DAMAGE = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
@@ -112,7 +113,7 @@ def _replay(entry: dict[str, Any], history: History) -> None:
     taken = take_step(step, history.state, decode(entry["line"], int | None), expansion)
     marks = {name: decode(entry[name], _MARKS[name]) for name in _MARKS.keys() & entry.keys()}
     taken = replace(taken, reason=marks.get("reason"), twins=marks.get("twins", ()))
-    node = history.append(taken, marks.get("replaces"), marks.get("report"))
+    node = history.append(taken, marks.get("replaces"), marks.get("report"), marks.get("target"))
     for number in (node.replaces or 0, *(first for _, first, _ in node.twins)):
         _numbered(earlier, number, "earlier step")
 

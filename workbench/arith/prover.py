@@ -184,7 +184,10 @@ def _bearing_on(goal: Expr, premise: Expr) -> Expr:
 
 @lru_cache(1 << 14)
 def variables_of(expr: Expr) -> frozenset[Var]:
-    return frozenset(find(Var, expr))
+    """The loop variables that an expression uses."""
+    return (
+        frozenset([expr]) if isinstance(expr, Var) else frozenset().union(*map(variables_of, expr.children))
+    )
 
 
 def _some_points(variables: Sequence[Var]) -> dict[Expr, Any]:

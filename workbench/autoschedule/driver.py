@@ -50,7 +50,7 @@ def auto_schedule(
     numbered = (replace(k, steps=range(first + k.steps.start, first + k.steps.stop)) for k in kernels)
     steps = range(first, first + len(builder.transitions))
     report = AutoSchedule(target, tuple(numbered), steps, before, tuple(notes))
-    history.append(builder.transitions[-1], replaces=before, report=repr(report))
+    history.append(builder.transitions[-1], replaces=before, report=repr(report), target=target)
     return report
 
 

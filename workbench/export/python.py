@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, as_expr, cast, find
+from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, as_expr, cast, find, rewrite
 from workbench.arith.printer import LONGEST_REPEAT, format_expr, repeated_parts
 from workbench.diagnostics import Error
 from workbench.export.retrace import Script, leaves
@@ -138,7 +138,7 @@ def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
     if step.operator == "compute":
         shape, formula = step.arguments
         sizes = syntax.format_argument(state, _map_leaves(printer.argument, shape))
-        stage = printer.stage(len(shape), as_expr(formula))
+        stage = printer.stage(len(shape), rewrite(as_expr(formula), _cast_folded))
         return f"wb.compute({sizes}, {stage}{'' if finds_fusion else ', fusion=f'})"
     if "original" in dict(step.options) or not (finds_fusion or step.operator in ("full", "iota")):
         raise _NoCallError
@@ -262,6 +262,11 @@ class _FormulaPrinter:
                     return call.with_children(tuple(codes))
                 return _Code(f"wb.{name}({', '.join(map(format_expr, codes))})")
         raise _NoCallError
+
+
+def _cast_folded(expr: Expr) -> Expr:
+    """A reader may leave a cast around a constant. No call builds that, since `wb.cast` folds it."""
+    return cast(expr.args[0], expr.dtype) if isinstance(expr, Call) and expr.function == "cast" else expr
 
 
 def _is_number(expr: Expr) -> bool:

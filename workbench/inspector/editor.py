@@ -131,7 +131,7 @@ def _merge(history: History, other: History) -> None:
             history.current, history.paste = parent, history.sources.index(other.sources[node.paste])
             replaces = None if node.replaces is None else copies[node.replaces].id
             twins = tuple((own, copies[first].id, id_) for own, first, id_ in node.twins)
-            copy = history.append(replace(node.transition, twins=twins), replaces, node.report)
+            copy = history.append(replace(node.transition, twins=twins), replaces, node.report, node.target)
         copies.append(copy)
     tip = other.branch()[-1]
     history.goto(copies[tip.id])

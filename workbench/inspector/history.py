@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -97,8 +96,8 @@ class HistoryView:
         """A name for the whole automatic schedule that a step belongs to, or "" if it belongs to none."""
         first = self._history.nodes[step]
         last = next((node for node in self._history.branch(first) if node.report or not node.reason), first)
-        found = re.match(r"Scheduled for (\w+)", last.report or "")
-        return f"the automatic schedule for {found[1]} that ends at step {last.id}" if found else ""
+        purpose = f" for {last.target}" if last.target else ""  # older files do not say
+        return f"the automatic schedule{purpose} that ends at step {last.id}" if last.report else ""
 
     def label(self, step: int) -> str:
         """A name for a menu. Replayed branches end alike, so it includes the step at which each set off."""

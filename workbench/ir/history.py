@@ -33,6 +33,7 @@ class Node:
     # For a definition taken again on a new branch: (tensor, the node that first made it, its id there).
     twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
     paste: int = 0  # the place in `History.sources` of the text that its branch started from
+    target: str | None = None  # beside a `report`, what the schedule is for: "cuda" or "cpu"
 
     @property
     def transition(self) -> Transition:
@@ -145,9 +146,18 @@ class History:
         for taken in transitions:
             self.append(taken)
 
-    def append(self, taken: Transition, replaces: int | None = None, report: str | None = None) -> Node:
+    def append(
+        self,
+        taken: Transition,
+        replaces: int | None = None,
+        report: str | None = None,
+        target: str | None = None,
+    ) -> Node:
         """Record a step that was taken from the present state. See `Node` for the other arguments."""
-        parent, notes = self.current, (taken.line, taken.reason, replaces, report, taken.twins, self.paste)
+        parent, notes = (
+            self.current,
+            (taken.line, taken.reason, replaces, report, taken.twins, self.paste, target),
+        )
         node = Node(len(self.nodes), taken.after, parent, taken.step, taken.primitives, taken.results, *notes)
         self.nodes.append(node)
         self._children[parent] = (*self.children(parent), node)

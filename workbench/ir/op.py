@@ -319,13 +319,3 @@ def reached(load: Load, shape: Sequence[Expr]) -> tuple[Expr, ...]:
         return load.indices
     pairs = zip(load.indices, shape, strict=True)
     return tuple(index if isinstance(index, Mapped) else clamped(index, size) for index, size in pairs)
-
-
-def spelled_out(load: Load, shape: Sequence[Expr]) -> Expr:
-    """The same value, with a clamp or a fill written around a plain load."""
-    plain = Load(load.tensor, load.indices, load.dtype)
-    if load.fill is not None:
-        pairs = ((i, size) for i, size in zip(load.indices, shape, strict=True) if not isinstance(i, Mapped))
-        inside = all_of(test for index, size in pairs for test in (index >= 0, index < size))
-        return call("where", inside, plain, load.fill)
-    return plain.with_children(reached(load, shape)) if load.policy is OutOfBoundsMode.CLAMP else load

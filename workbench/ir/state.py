@@ -12,9 +12,8 @@ from workbench.arith.expr import Expr, Number, Symbol
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.limits import Fit, refusing_deep_recursion
-from workbench.ir.location import AttachPoint, Root
 from workbench.ir.op import TensorId
-from workbench.ir.tensor import Memory, Storage, Tensor
+from workbench.ir.tensor import AttachPoint, Memory, Root, Storage, Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")

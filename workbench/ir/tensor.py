@@ -1,4 +1,9 @@
-"""A tensor: its op, its IterDomains and its place in the loop nest."""
+"""A tensor: its op, its IterDomains and its place in the loop nest.
+
+nvFuser inlines a tensor: it shares its own outer loops with all of its consumers. TVM and Halide attach a
+stage to one consumer's loops, and compute the region that is needed there. A tensor has one location, so
+it cannot be both inlined and attached, nor either of those and the end of a segment.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +16,51 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.domain import AxisId, IterDomain
-from workbench.ir.location import AttachPoint, ComputedAt, Inlined, Location, Root
 from workbench.ir.op import Load, Op, TensorId
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import SymbolicSizes, Transform
 
 _LOOP_AXES = "loop axis", "loop axes"
+
+
+@dataclass(frozen=True, slots=True)
+class AttachPoint:
+    """The point inside the first `position` loops of `consumer`. Position 0 is outside all loops."""
+
+    consumer: TensorId
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Root:
+    """The tensor has a loop nest of its own."""
+
+    is_cut: bool = False  # `segment` ended a kernel here, so the consumers are in later kernels
+
+
+@dataclass(frozen=True, slots=True)
+class Inlined:
+    """The tensor shares its first `position` loops with every consumer, and is allocated inside them."""
+
+    position: int
+    compute_with: int = 0  # the loops shared with the first consumer alone, which leave the buffer outside
+
+    def __post_init__(self) -> None:
+        assert self.position > 0 or self.compute_with > 0, "a tensor that shares no loop is at the root"
+
+
+@dataclass(frozen=True, slots=True)
+class ComputedAt:
+    """At each visit to `point`, the stage computes just the region that is read there."""
+
+    point: AttachPoint
+
+    def __post_init__(self) -> None:
+        assert self.point.position > 0, "a stage outside all loops is at the root"
+
+
+Location = Root | Inlined | ComputedAt
 
 
 class Memory(StrEnum):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 from workbench.arith.expr import Expr, Var
-from workbench.arith.prover import volume
+from workbench.arith.prover import variables_of, volume
 from workbench.arith.simplify import Linear
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Memory
@@ -19,11 +19,6 @@ _CACHE = 1 << 14
 
 
 @lru_cache(_CACHE)
-def variables(expr: Expr) -> frozenset[Var]:
-    return frozenset([expr]) if isinstance(expr, Var) else frozenset().union(*map(variables, expr.children))
-
-
-@lru_cache(_CACHE)
 def cells_in(expr: Expr) -> tuple[kir.Cell, ...]:
     inside = (cell for child in expr.children for cell in cells_in(child))
     return tuple(dict.fromkeys([expr, *inside] if isinstance(expr, kir.Cell) else inside))
@@ -31,7 +26,7 @@ def cells_in(expr: Expr) -> tuple[kir.Cell, ...]:
 
 def terms_with(index: Linear, chosen: Collection[Var]) -> Linear:
     """The terms of an index that use any of the chosen variables."""
-    return Linear({atom: k for atom, k in index.terms.items() if not variables(atom).isdisjoint(chosen)})
+    return Linear({atom: k for atom, k in index.terms.items() if not variables_of(atom).isdisjoint(chosen)})
 
 
 def with_loops(

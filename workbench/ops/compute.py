@@ -38,7 +38,6 @@ from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.domain import AxisId, AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.normalize_reduction import Tangled, lifted
 from workbench.ir.op import (
     Load,
     Mapped,
@@ -55,6 +54,7 @@ from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ops.arguments import array_axes, extent, integer, with_shape
 from workbench.ops.builder import Builder, aligned, array_domain, joined_axis, new_axis, operator
+from workbench.ops.normalize_reduction import Tangled, lifted
 from workbench.ops.views import broadcast
 
 _ASSOCIATIVE = ("add", "mul", "min", "max", "and", "or", "xor")

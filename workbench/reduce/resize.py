@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any
 
+from workbench.analysis.box import Box, is_arithmetic
 from workbench.analysis.sizes import check_sizes, example_sizes, size_symbols
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, Symbol, as_expr, as_int, find, rewrite
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.box import Box, is_arithmetic
 from workbench.ir.domain import AxisId
 from workbench.ir.history import History
 from workbench.ir.op import Mapped, Position, ReduceIndex, TensorId

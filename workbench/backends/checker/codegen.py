@@ -216,7 +216,7 @@ class CheckedCode(ScalarCode):
 
     def _branch(self, branch: kir.If) -> None:
         """Each side runs for the threads that take it, which should be all of them or none."""
-        b, outside = self.b, self._active
+        b = self.b
         masks, takers = [self._staging_array() for _ in range(2)], b.stack(I64, 2)
         with b.loop(self.kernel.launch.threads) as thread:
             for side, mask in enumerate(masks):
@@ -231,9 +231,9 @@ class CheckedCode(ScalarCode):
         waiting, absent = stamps if any(map(synchronises, branch.body)) else reversed(stamps)
         report = partial(self._runtime, "report", Site(self.kernel, None), I64(int(Fault.DIVERGENT)))
         b.when(b.and_(*is_taken), lambda: report(waiting, I64(NO_ELEMENT), absent))
-        for self._active, runs, body in zip(masks, is_taken, (branch.body, branch.otherwise), strict=True):
-            b.when(runs, self.scope()(partial(self.body, body)))
-        self._active = outside
+        for mask, runs, body in zip(masks, is_taken, (branch.body, branch.otherwise), strict=True):
+            with self.setting(_active=mask):
+                b.when(runs, self.scope()(partial(self.body, body)))
 
     def _all_reduce(self, reduce: kir.AllReduce) -> None:
         """Each group's total gathers at the place of its first thread."""
@@ -282,15 +282,13 @@ class CheckedCode(ScalarCode):
         self.b.when(is_misaligned, partial(self._runtime, "report", site, fault, index, element, I64(0)))
 
     def loop(self, loop: kir.For) -> None:
-        outside = self._iteration
-        first = self.b.mul(outside, I64(loop.var.extent))
+        first = self.b.mul(self._iteration, I64(loop.var.extent))
 
         def iteration() -> None:
-            self._iteration = self.b.add(first, self.value(loop.var))
-            self.body(loop.body)
+            with self.setting(_iteration=self.b.add(first, self.value(loop.var))):
+                self.body(loop.body)
 
         self.repeat(loop, iteration)
-        self._iteration = outside
 
     def allocate(self, buffer: kir.Buffer) -> None:
         if buffer.memory is not Memory.GLOBAL:

@@ -14,6 +14,7 @@ from functools import lru_cache
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, ZERO, Call, Const, Expr, Var, all_of, call, conjuncts
+from workbench.arith.prover import variables_of
 from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.ir.tensor import Memory
 from workbench.lower import queries
@@ -105,7 +106,7 @@ def _own_start(index: Expr, var: Var, inner: Collection[Var]) -> Linear | None:
     if (
         not step
         or queries.cells_in(index)
-        or any(atom != var and var in queries.variables(atom) for atom in whole.terms)
+        or any(atom != var and var in variables_of(atom) for atom in whole.terms)
     ):
         return None
     moving = queries.terms_with(whole, inner)
@@ -123,7 +124,7 @@ class Pattern:
 
 
 def varies(expr: Expr, lanes: Collection[Var]) -> bool:
-    return not queries.variables(expr).isdisjoint(lanes)
+    return not variables_of(expr).isdisjoint(lanes)
 
 
 @lru_cache(256)

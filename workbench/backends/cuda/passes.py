@@ -13,14 +13,14 @@ from itertools import count, repeat
 from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Call, Expr, Var, call, walk
-from workbench.arith.prover import is_static
+from workbench.arith.prover import is_static, variables_of
 from workbench.arith.simplify import Linear, bounds, linear, simplify
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.passes.relocate import buffers_to_spill, in_global, move_to_global
-from workbench.lower.queries import accesses, buffers_in, cells_in, terms_with, variables, with_loops
+from workbench.lower.queries import accesses, buffers_in, cells_in, terms_with, with_loops
 
 _MOST_FRAME_BYTES = 3 * 1024  # for this an H100 reserves 0.8 GiB
 _IN_REGISTERS = 32  # loops over so few elements are unrolled, so such a buffer needs no frame
@@ -219,7 +219,7 @@ def split_addresses(body: kir.Body) -> tuple[kir.Body, set[Expr]]:
         if not isinstance(expr, kir.Cell) or not is_static(expr.index):
             return expr
         whole = linear(expr.index)
-        loops = [var for var in variables(expr.index) if var.name not in kir.LAUNCH_NAMES.values()]
+        loops = [var for var in variables_of(expr.index) if var.name not in kir.LAUNCH_NAMES.values()]
         rest = terms_with(whole, loops)
         base = Linear((whole - rest).terms).expr()
         if rest.terms == whole.terms or not fits_32_bits(base):

@@ -13,7 +13,7 @@ from functools import partial
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Call, Expr, Symbol, Var, find
-from workbench.arith.prover import is_static
+from workbench.arith.prover import is_static, variables_of
 from workbench.backends.cuda.passes import Shuffle, fusable_sums, split_addresses
 from workbench.backends.cuda.printer import Printer, is_variable, type_name
 from workbench.diagnostics import Kind, refusal
@@ -21,6 +21,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower import queries
+from workbench.lower.device import H100
 from workbench.lower.printer import Line, joined, line_for, loop_header
 
 FAILURE = kir.Buffer("failure", DType.INT64, kir.RECORD_WORDS, Memory.GLOBAL)
@@ -31,7 +32,6 @@ _UNROLLED_UNASKED = 128  # statements, beyond which NVVM keeps a loop
 _MOST_WRITTEN_OUT, _MOST_UNROLLED = 32, 2048  # copies, and the statements that they come to
 _FEW_REGISTERS = 16
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16  # any multiprocessor holds these, with 64 registers a thread
-_MOST_STATIC_BYTES = 48 * 1024  # beyond this, shared memory has to be asked for at the launch
 Parameter = kir.Buffer | Symbol | Var
 
 
@@ -253,9 +253,7 @@ def _should_unroll(loop: kir.For) -> bool:
     size = queries.executions((loop,), kir.Store, kir.VectorCopy)
     if loop.var.extent <= _SHORT and kir.Barrier() in loop.body:
         cells = (cell for statement in kir.statements(loop.body) for cell in kir.written(statement))
-        if any(
-            cell.buffer.memory is Memory.LOCAL and loop.var in queries.variables(cell.index) for cell in cells
-        ):
+        if any(cell.buffer.memory is Memory.LOCAL and loop.var in variables_of(cell.index) for cell in cells):
             return size <= _MOST_UNROLLED
     is_asked = loop.parallel is ParallelType.UNROLL and loop.var.extent <= _MOST_WRITTEN_OUT
     return is_asked and _UNROLLED_UNASKED < size <= _MOST_UNROLLED
@@ -288,4 +286,4 @@ def declared_shared_bytes(kernel: kir.Kernel) -> int:
 
 def _dynamic_bytes(kernel: kir.Kernel) -> int:
     """The shared memory to ask for at the launch: all of it, or none."""
-    return total if (total := declared_shared_bytes(kernel)) > _MOST_STATIC_BYTES else 0
+    return total if (total := declared_shared_bytes(kernel)) > H100.shared_bytes else 0

@@ -15,10 +15,9 @@ from workbench.draw.scene.model import Note, Site
 from workbench.draw.scene.sizes import example_binding, in_bytes, is_repeated, times
 from workbench.draw.style import listed, shortened
 from workbench.ir.domain import AxisId
-from workbench.ir.location import AttachPoint
 from workbench.ir.op import Mapped, Position, TensorId
 from workbench.ir.state import State
-from workbench.ir.tensor import OrderChoice, Tensor
+from workbench.ir.tensor import AttachPoint, OrderChoice, Tensor
 from workbench.lower.plan.axis_space import Extents
 from workbench.lower.regions.explain import AxisRegion, RegionFacts, region_facts
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from workbench.arith.expr import FALSE, TRUE, Call, Const, Expr, all_of, call, conjuncts
+from workbench.arith.prover import variables_of
 from workbench.arith.simplify import linear, simplify
 from workbench.ir.domain import ParallelType
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import cells_in, synchronises, terms_with, variables
+from workbench.lower.queries import cells_in, synchronises, terms_with
 
 # From a predicate and the loops around it, a test outside those that passes only if it always holds.
 Hoist = Callable[[Expr, tuple[kir.For, ...]], Expr | None]
@@ -96,7 +97,7 @@ def unswitch(body: kir.Body) -> kir.Body:
 def _worst_case(test: Expr, loops: tuple[kir.For, ...]) -> Expr | None:
     """The inequality at the iteration of the loops that comes nearest to breaking it."""
     over = {loop.var for loop in loops}
-    if over.isdisjoint(variables(test)) or not isinstance(test, Call) or test.function not in ("lt", "le"):
+    if over.isdisjoint(variables_of(test)) or not isinstance(test, Call) or test.function not in ("lt", "le"):
         return None
     excess = linear(test.args[0]) - linear(test.args[1])
     moving = terms_with(excess, over)

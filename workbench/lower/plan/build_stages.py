@@ -13,10 +13,9 @@ from workbench.arith.prover import volume
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ir.domain import AxisId, ParallelType
 from workbench.ir.limits import MOST_POINTS
-from workbench.ir.location import AttachPoint
 from workbench.ir.op import TensorId
 from workbench.ir.state import State
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import AttachPoint, Tensor
 from workbench.ir.transforms import Split, Tail
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents

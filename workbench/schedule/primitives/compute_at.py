@@ -8,12 +8,11 @@ from workbench.analysis.dataflow import readers
 from workbench.arith.expr import find
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
-from workbench.ir.location import AttachPoint, Root
 from workbench.ir.op import Load, TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step, working
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import AttachPoint, Root, Tensor
 
 
 class ComputeAt(Step):

@@ -19,12 +19,11 @@ from workbench.arith.simplify import bounds
 from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.ir.domain import AxisId, IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.location import Root
 from workbench.ir.op import OpKind, TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
-from workbench.ir.tensor import Memory, Storage, Tensor
+from workbench.ir.tensor import Memory, Root, Storage, Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.define import require_order

@@ -8,12 +8,11 @@ from workbench.analysis.dataflow import readers, upstream, with_siblings
 from workbench.analysis.segments import segment_numbers
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
-from workbench.ir.location import Root
 from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import Root, Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import (

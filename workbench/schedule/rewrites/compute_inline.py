@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import cache
 
 from workbench.analysis.allocation_order import inherited_need
+from workbench.analysis.box import Box, is_arithmetic
 from workbench.analysis.sizes import with_agreements
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, call, find, rewrite, substitute
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.box import Box, is_arithmetic
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.domain_editor import DomainEditor, twins_of
-from workbench.ir.normalize_reduction import Tangled, joined, lifted
 from workbench.ir.op import (
     BoundsCheck,
     Load,
@@ -33,6 +32,7 @@ from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
 from workbench.ops.compute import reduction_axes, with_mapped
+from workbench.ops.normalize_reduction import Tangled, joined, lifted
 from workbench.schedule.primitives.compute_at import ComputeAt, move_attachments, require_no_attachments
 from workbench.schedule.primitives.inline_position import require_uninlined
 

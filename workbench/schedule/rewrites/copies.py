@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from workbench.analysis.box import Box
 from workbench.analysis.inlining.best_effort_replay import Pairing
 from workbench.analysis.inlining.transform_replay import replay_consumer
 from workbench.analysis.sizes import with_agreements
 from workbench.arith.expr import ZERO, Expr, rewrite
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.box import Box
 from workbench.ir.domain import AxisId, AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor, twins_of
 from workbench.ir.op import Load, Mapped, Op, OpKind, Position, TensorId

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from workbench.arith.expr import FLOAT_FUNCTIONS, ZERO, Call, Expr, Var, call, rewrite, substitute, walk
+from workbench.arith.prover import variables_of
 from workbench.arith.simplify import bounds, linear
 from workbench.backends.cpu.queries import Lanes, stride
 from workbench.ir.tensor import Memory
@@ -63,9 +64,7 @@ def rows_to_prefetch(var: Var, body: kir.Body) -> dict[kir.Cell, int]:
         along = queries.terms_with(whole, inner)
         start, (low, high) = (whole - along).expr(), along.bounds()
         picks, size = queries.cells_in(start), (high - low + 1) * cell.dtype.itemsize
-        is_picked = any(var in queries.variables(pick) for pick in picks) and not queries.cells_in(
-            along.expr()
-        )
+        is_picked = any(var in variables_of(pick) for pick in picks) and not queries.cells_in(along.expr())
         reads_inputs = all(pick.buffer.role is kir.Role.INPUT and pick.buffer.size for pick in picks)
         if is_picked and reads_inputs and size <= _NEAREST:
             ahead = min(_NEAREST // int(size) + 1, _MOST_ITERATIONS_AHEAD)

@@ -16,6 +16,7 @@ from functools import partial
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts
+from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu import queries
 from workbench.backends.cpu.codegen.builder import (
@@ -39,7 +40,7 @@ from workbench.backends.cpu.pipeline import block_body
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import accesses, cells_in, variables, work
+from workbench.lower.queries import accesses, cells_in, work
 
 Code = Callable[[], Value]
 _STACK_BUFFER_BYTES = 1 << 12
@@ -172,7 +173,7 @@ class VectorCode(ScalarCode):
 
     def _should_unroll(self, loop: kir.For) -> bool:
         """Unroll a short loop where the schedule asks for it, or where a buffer then stays in registers."""
-        used = {cell.buffer for cell, _ in accesses(loop.body) if loop.var in variables(cell.index)}
+        used = {cell.buffer for cell, _ in accesses(loop.body) if loop.var in variables_of(cell.index)}
         if loop.parallel is ParallelType.UNROLL:
             is_plain = not self.at_edge and not kir.find_statements(kir.If, loop.body)
             return (is_plain or bool(used & self._small)) and unrolled_size(loop, self.lanes) <= _ASKED

@@ -26,12 +26,13 @@ from workbench.arith.expr import (
     find,
     rewrite,
 )
+from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu.queries import is_index
 from workbench.ir.op import Reducer
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import allocated_in, buffers_written, trips, variables, with_loops
+from workbench.lower.queries import allocated_in, buffers_written, trips, with_loops
 
 _HIGHEST_COUNT = 1 << 30
 
@@ -137,7 +138,7 @@ def _only_repeats(loop: kir.For) -> bool:
     return (
         all(isinstance(statement, kir.Store | kir.If) for statement in inside)
         and not any(
-            loop.var in variables(expr) for statement in inside for expr in kir.expressions(statement)
+            loop.var in variables_of(expr) for statement in inside for expr in kir.expressions(statement)
         )
         and changed.isdisjoint(cell.buffer for statement in inside for cell in kir.read(statement))
     )

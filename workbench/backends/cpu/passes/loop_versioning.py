@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of
+from workbench.arith.prover import variables_of
 from workbench.backends.cpu.queries import Lanes, in_all_lanes, is_index, pattern, varies
 from workbench.ir.domain import ParallelType
 from workbench.lower.kernel_ir import Body, For, If, find_statements, replace_outermost
 from workbench.lower.passes.loop_versioning import FastPath, hoist_predicates
-from workbench.lower.queries import accesses, trips, variables
+from workbench.lower.queries import accesses, trips
 
 _SHORT = 16  # a predicate is tested for all the iterations at once of loops with so few between them
 _WORTH_A_COPY = 3  # so many accesses, each with a test of its own
@@ -75,7 +76,7 @@ def version_tile_loops(body: Body) -> Body:
 
     def version(loop: For) -> Body:
         def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
-            over = None if loop.var in variables(part) else _covered(part, loops)
+            over = None if loop.var in variables_of(part) else _covered(part, loops)
             return None if over is None else in_all_lanes(part, over) if over else part
 
         if loop.is_vectorized:  # code generation versions what is inside it, with `interior`
@@ -96,6 +97,6 @@ def _is_around_tile(loop: For) -> bool:
 
 def _covered(condition: Expr, loops: tuple[For, ...]) -> tuple[Var, ...] | None:
     """The variables that a test outside `loops` must range over. None for too many values, or for data."""
-    used = [loop for loop in loops if loop.var in variables(condition)]
+    used = [loop for loop in loops if loop.var in variables_of(condition)]
     is_short = trips(loop for loop in used if not loop.is_vectorized) <= _SHORT
     return tuple(loop.var for loop in used) if is_short and is_index(condition) else None

@@ -25,13 +25,14 @@ from workbench.arith.expr import (
     rewrite,
     substitute,
 )
+from workbench.arith.prover import variables_of
 from workbench.backends.cpu.passes import vectorize
 from workbench.backends.cpu.passes.canonicalize import substituted
 from workbench.backends.cpu.queries import is_independent, is_index, stride, varies
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import accesses, allocated_in, buffers_in, cells_in, synchronises, variables
+from workbench.lower.queries import accesses, allocated_in, buffers_in, cells_in, synchronises
 
 _STREAMS = 8  # a processor prefetches about so many runs of addresses at once
 _RUNS_IN_REGISTERS = 4
@@ -252,7 +253,7 @@ def _with_totals_in_registers(runs: kir.Statement) -> kir.Statement:
     stores = kir.find_statements(kir.Store, runs.body)
     updated = (cell for store in stores for cell in store.cells if cell in find(kir.Cell, *store.values))
     totals = (cell for cell in updated if cell.buffer.memory is Memory.LOCAL and cell.buffer not in own)
-    is_total = any(runs.var in variables(cell.index) for cell in totals)
+    is_total = any(runs.var in variables_of(cell.index) for cell in totals)
     return replace(runs, parallel=ParallelType.UNROLL) if is_total else runs
 
 

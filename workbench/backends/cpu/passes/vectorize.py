@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from workbench.arith.expr import Expr, Var
+from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu.passes.canonicalize import substituted
 from workbench.backends.cpu.queries import is_independent, stride
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import accesses, allocated_in, buffers_in, synchronises, variables
+from workbench.lower.queries import accesses, allocated_in, buffers_in, synchronises
 
 _IN_REGISTERS = 256  # buffers of so many cells may be kept in registers
 _INTERLEAVE = 4  # so many vectors in flight hide the latency of a chain of arithmetic
@@ -62,7 +63,7 @@ def choose_lanes(body: kir.Body, axes: list[Var], register_lanes: int) -> LaneLa
     votes: Counter[tuple[Var | None, int]] = Counter()
     for cell, loops in accesses(body) if axes else ():
         if cell.buffer.memory is not Memory.LOCAL and (lanes := _preferred_lanes(cell, loops, axes)):
-            moved_by = variables(cell.index).intersection([*axes, *(loop.var for loop in loops)])
+            moved_by = variables_of(cell.index).intersection([*axes, *(loop.var for loop in loops)])
             votes[lanes] += math.prod(var.extent for var in moved_by)
     if not votes:
         return LaneLayout(max(axes, key=lambda axis: axis.extent, default=None), 1, register_lanes, widest)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 import workbench as wb
+from workbench.analysis.verify import InvalidState, verify
 from workbench.arith.dtypes import DType
-from workbench.ir.location import AttachPoint, ComputedAt, Inlined, Root
 from workbench.ir.op import Mapped
 from workbench.ir.step import Step
-from workbench.ir.verify import InvalidState, verify
+from workbench.ir.tensor import AttachPoint, ComputedAt, Inlined, Root
 
 
 @pytest.fixture

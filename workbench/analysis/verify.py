@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from workbench.arith.expr import find
-from workbench.ir.location import AttachPoint, ComputedAt, Inlined, Root
 from workbench.ir.op import Mapped, Position
 from workbench.ir.state import State
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import AttachPoint, ComputedAt, Inlined, Root, Tensor
 
 
 class InvalidState(AssertionError):
@@ -25,7 +24,7 @@ def verify(state: State, since: State | None = None) -> None:
     >>> verify(f._state)
     >>> verify(f._state.with_tensors(y._ir.with_domains(loop=y._ir.loop[:1])))
     Traceback (most recent call last):
-    workbench.ir.verify.InvalidState: y: its loop domain does not cover each element once
+    workbench.analysis.verify.InvalidState: y: its loop domain does not cover each element once
     """
     since = since or State()
     changed = list(state.tensors.changed_since(since.tensors))
