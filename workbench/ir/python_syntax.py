@@ -12,17 +12,8 @@ from typing import Any
 from workbench.arith.expr import NARROW, ZERO, Call, Const, Expr, Symbol, as_expr, call, find
 from workbench.arith.printer import LONGEST_REPEAT, format_expr, repeated_parts
 from workbench.arith.simplify import simplify
-from workbench.ir.op import (
-    BoundsCheck,
-    Load,
-    Mapped,
-    OutOfBoundsMode,
-    Position,
-    Reduce,
-    Reduced,
-    ReduceIndex,
-    TensorId,
-)
+from workbench.ids import TensorId
+from workbench.ir import op as ir
 from workbench.ir.state import State
 
 
@@ -45,23 +36,23 @@ def variable(state: State, tensor: TensorId) -> str:
     return name if is_variable(name) else f"f[{name!r}]"
 
 
-def format_load(state: State, load: Load, indices: str) -> str:
-    if load.policy is OutOfBoundsMode.ERROR:
+def format_load(state: State, load: ir.Load, indices: str) -> str:
+    if load.policy is ir.OutOfBoundsMode.ERROR:
         return f"{variable(state, load.tensor)}[{indices or '()'}]"
     fill = "" if load.fill is None else f", value={format_argument(state, load.fill)}"
     return f"{variable(state, load.tensor)}.load([{indices}], {load.policy.value!r}{fill})"
 
 
-def format_reduction(reduction: Reduce, term: str, axes: Sequence[str]) -> str:
+def format_reduction(reduction: ir.Reduce, term: str, axes: Sequence[str]) -> str:
     widens = reduction.reducer in ("sum", "prod") and not reduction.dtype.is_float
     dtype = f", dtype={reduction.dtype.value!r}" if widens and reduction.dtype != "int64" else ""
     over = axes[0] if len(axes) == 1 else f"[{', '.join(axes)}]"
     return f"wb.{reduction.reducer}({term}, {over}{dtype})"
 
 
-def reduce_variables(formulas: Sequence[Expr], stem: str = "i") -> dict[ReduceIndex, str]:
+def reduce_variables(formulas: Sequence[Expr], stem: str = "i") -> dict[ir.ReduceIndex, str]:
     """The variable that holds each reduce axis of some formulas. `stem` is that of their positions."""
-    return {index: f"r{stem[1:]}{number}" for number, index in enumerate(find(ReduceIndex, *formulas))}
+    return {index: f"r{stem[1:]}{number}" for number, index in enumerate(find(ir.ReduceIndex, *formulas))}
 
 
 def format_parameters(rank: int, formula: Any, size: Callable[[Expr], str], stem: str = "i") -> str:
@@ -83,20 +74,20 @@ def format_argument(state: State, value: Any) -> str:
     def leaf(expr: Expr) -> str | None:
         if expr in long:
             return "..."
-        if isinstance(expr, Position | Mapped):
+        if isinstance(expr, ir.Position | ir.Mapped):
             return f"i{expr.axis}"
-        if isinstance(expr, Load):
+        if isinstance(expr, ir.Load):
             indices = ", ".join(format_expr(index, leaf) for index in expr.indices)
             return format_load(state, expr, indices)
-        if isinstance(expr, ReduceIndex):
+        if isinstance(expr, ir.ReduceIndex):
             return reduce_variables([value])[expr]
-        if isinstance(expr, Reduce):
+        if isinstance(expr, ir.Reduce):
             return format_reduction(expr, format_expr(expr.term, leaf), [str(leaf(k)) for k in expr.over])
         if isinstance(expr, Call) and expr.function == NARROW:
             return format_expr(expr.args[0], leaf, above=6)
-        if isinstance(expr, BoundsCheck):
+        if isinstance(expr, ir.BoundsCheck):
             return format_expr(expr.value, leaf, above=6)
-        return "total" if isinstance(expr, Reduced) else None
+        return "total" if isinstance(expr, ir.Reduced) else None
 
     if isinstance(value, TensorRef):
         return variable(state, value.id)

@@ -26,14 +26,8 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Resize, Split
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import replay_along
-from workbench.schedule.primitives import loops
+from workbench.schedule.primitives import inline_position, loops
 from workbench.schedule.primitives.compute_at import ComputeAt
-from workbench.schedule.primitives.inline_position import (
-    SetComputeWith,
-    SetInlinePositions,
-    Uninline,
-    shared_loops,
-)
 
 _LoopStep = loops.SplitAxis | loops.MergeAxes | loops.Reorder
 
@@ -68,7 +62,7 @@ class ReverseComputeAt(Composite):
         if tensor.placement:
             builder.do(ComputeAt(tensor.id, tensor.placement.consumer, 0))
         if position < producer.shared_position:
-            builder.do(Uninline(producer.id, position))
+            builder.do(inline_position.Uninline(producer.id, position))
         if not position:
             return builder.primitives
         replay_along(builder, [Hop(producer.id, tensor.id, Toward.CONSUMER)], {producer.id: position})
@@ -80,10 +74,10 @@ class ReverseComputeAt(Composite):
         first, *later = (t for t in in_use(state) if producer.id in t.producers)
         is_first_inside = first.id == self.tensor or producer.compute_with_position >= position
         if is_first_inside and all(reader.id == self.tensor for reader in later):
-            return [SetInlinePositions(tuple((id_, position) for id_ in together))]
+            return [inline_position.SetInlinePositions(tuple((id_, position) for id_ in together))]
         if first.id == self.tensor:  # the others come after the loops, and read all of it
             whole = [] if producer.is_memory_chosen else [loops.SetMemory(producer.id, Memory.GLOBAL)]
-            return [*whole, *(SetComputeWith(id_, position) for id_ in together)]
+            return [*whole, *(inline_position.SetComputeWith(id_, position) for id_ in together)]
         other = next(reader for reader in (*later, first) if reader.id != self.tensor)
         rule = "Only its first reader, or both of two, can move there"
         raise self._refusal(state, f"{other.name} reads {producer.name} too. {rule}")
@@ -108,8 +102,8 @@ class ReverseComputeAt(Composite):
         """The tensor runs the loops in the producer's stead, and the producer is placed in them."""
         tensor, producer, builder = state[self.tensor], state[self.producer], ScheduleBuilder(state)
         place = producer.placement
-        if shared_loops(state, tensor):
-            builder.do(Uninline(tensor.id))
+        if inline_position.shared_loops(state, tensor):
+            builder.do(inline_position.Uninline(tensor.id))
         for step in plain_loops(tensor):
             builder.do(step)
         steps, followed = self.following(builder.state, position)

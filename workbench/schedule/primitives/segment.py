@@ -14,12 +14,8 @@ from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Root, Tensor
 from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.primitives import inline_position
 from workbench.schedule.primitives.compute_at import ComputeAt
-from workbench.schedule.primitives.inline_position import (
-    SetComputeWith,
-    SetInlinePositions,
-    require_uninlined,
-)
 from workbench.schedule.rewrites.copies import copy_of, insert_copy
 
 
@@ -77,7 +73,7 @@ class Cut(Step):
                 reason = "an input, which no kernel computes" if tensor.is_input else "placed by compute_at"
                 message = f"Cannot segment after {tensor.name}: it is {reason}. Choose a later tensor."
                 raise refusal(Kind.CANNOT_SEGMENT, message, tensors=[tensor.id])
-            require_uninlined(state, f"segment after {tensor.name}", [tensor.id])
+            inline_position.require_uninlined(state, f"segment after {tensor.name}", [tensor.id])
         return state.with_tensors(*(replace(state[id_], location=Root(is_cut=True)) for id_ in self.tensors))
 
     def format_arguments(self, state: State) -> dict[str, str]:
@@ -106,7 +102,7 @@ class CutCopy(Step):
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
-        require_uninlined(state, f"copy {tensor.name} for a later kernel", [tensor.id])
+        inline_position.require_uninlined(state, f"copy {tensor.name} for a later kernel", [tensor.id])
         copy = _on_threads_of(tensor, copy_of(state, tensor))
         return insert_copy(state, replace(copy, location=Root(is_cut=True)), self.readers)
 
@@ -143,12 +139,12 @@ def _end_kernel_at(builder: ScheduleBuilder, last: TensorId) -> None:
             continue
         position = state[id_].inline_position
         if state[id_].compute_with_position:
-            builder.do(SetComputeWith(id_, 0))
+            builder.do(inline_position.SetComputeWith(id_, 0))
         if position:
-            builder.do(SetInlinePositions(((id_, 0),)))
+            builder.do(inline_position.SetInlinePositions(((id_, 0),)))
         if len(later) == len(users) or state[id_].ends_kernel:
             builder.do(Cut((id_,)))
             continue
         builder.do(CutCopy(id_, later))
         if position:
-            builder.do(SetInlinePositions(((id_, position),)))
+            builder.do(inline_position.SetInlinePositions(((id_, position),)))

@@ -20,11 +20,7 @@ from workbench.ir.tensor import Memory, Provenance, Storage, Tensor
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ops.builder import aligned, array_domain
 from workbench.ops.compute import with_mapped
-from workbench.schedule.primitives.compute_at import (
-    move_attachments,
-    require_no_attachments,
-    require_unplaced,
-)
+from workbench.schedule.primitives import compute_at
 from workbench.schedule.primitives.define import with_results
 from workbench.schedule.primitives.inline_position import require_uninlined
 from workbench.schedule.rewrites import copies
@@ -51,7 +47,7 @@ class CacheBefore(TensorStep):
             reason = "it is an input. Use cache_after"
             raise _cannot("cache before", tensor, reason, CacheAfter(tensor.id))
         require_uninlined(state, f"cache before {tensor.name}", (tensor.id, *tensor.producers))
-        require_unplaced(state, f"cache before {tensor.name}", tensor)
+        compute_at.require_unplaced(state, f"cache before {tensor.name}", tensor)
         op = replace(tensor.op, outputs=tuple(new if id_ == tensor.id else id_ for id_ in tensor.op.outputs))
         # The sizes that the op must agree on go with the op. The name and the memory stay with the tensor.
         provenance = Provenance(agreements=tensor.provenance.agreements)
@@ -194,11 +190,11 @@ class CacheWrite(TensorStep):
             cache = stage.redefined(replace(tensor.op, outputs=(stage.id,)), domains)
             load = aligned(cache)
         else:
-            require_no_attachments(state, action, tensor)
+            compute_at.require_no_attachments(state, action, tensor)
             cache, load = _over_loops(state, tensor, tensor.op, stage)
         after = state.with_tensors(cache)
         after = after.with_tensors(_as_plain_copy(after, tensor, tensor, load))
-        return with_results(move_attachments(after, tensor.id, cache.id), [cache.id], self.names)
+        return with_results(compute_at.move_attachments(after, tensor.id, cache.id), [cache.id], self.names)
 
 
 def _cannot(action: str, tensor: Tensor, reason: str, *fixes: Step) -> Error:

@@ -13,21 +13,10 @@ from workbench.analysis.sizes import with_agreements
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, call, find, rewrite, substitute
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.ids import TensorId
+from workbench.ir import op as ir
 from workbench.ir.domain import AxisId, IterDomain
 from workbench.ir.domain_editor import DomainEditor, twins_of
-from workbench.ir.op import (
-    BoundsCheck,
-    Load,
-    Mapped,
-    OpKind,
-    OutOfBoundsMode,
-    Position,
-    Reduce,
-    Reduced,
-    ReduceIndex,
-    TensorId,
-    clamped,
-)
 from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
@@ -131,7 +120,7 @@ def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
     """For each axis of the producer's array, the axis of `tensor` that runs along it."""
     assert tensor.op
     reads = {load.indices for load in tensor.loads_of(producer.id)}
-    places = [index.axis for index in next(iter(reads)) if isinstance(index, Mapped | Position)]
+    places = [index.axis for index in next(iter(reads)) if isinstance(index, ir.Mapped | ir.Position)]
     is_permutation = sorted(places) == list(range(len(tensor.root))) and len(places) == len(producer.shape)
     read, own_axes = producer.domain(producer.visible), tensor.domain(tensor.root[k] for k in places)
     if tensor.op.reducer or tensor.history(tensor.logical):
@@ -139,7 +128,7 @@ def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
     elif len(reads) > 1 or not is_permutation:
         reason = f"it does not read each element of {producer.name} once, at its own indices in some order"
     elif any(
-        axis.kind is not own.kind or not (isinstance(index, Mapped) or axis.extent == own.extent)
+        axis.kind is not own.kind or not (isinstance(index, ir.Mapped) or axis.extent == own.extent)
         for axis, index, own in zip(read, *reads, own_axes, strict=True)
     ):
         reason = f"its shape is not that of {producer.name}"
@@ -208,9 +197,9 @@ def _unmentioned(state: State, gone: Tensor) -> State:
 def _is_copy(tensor: Tensor) -> bool:
     assert tensor.op
     value = tensor.op.values[0]
-    while isinstance(value, BoundsCheck):
+    while isinstance(value, ir.BoundsCheck):
         value = value.value
-    return isinstance(value, Load) and tensor.op.reducer is None
+    return isinstance(value, ir.Load) and tensor.op.reducer is None
 
 
 def _reads_per_element(consumer: Tensor, producer: Tensor) -> Expr:
@@ -218,7 +207,7 @@ def _reads_per_element(consumer: Tensor, producer: Tensor) -> Expr:
     terms = (axis.extent for axis in consumer.domain(consumer.logical) if axis.is_reduction)
     epilogue = consumer.op.expressions[len(consumer.op.values) :]
     inside, after = (
-        sum(load.tensor == producer.id for load in find(Load, *part))
+        sum(load.tensor == producer.id for load in find(ir.Load, *part))
         for part in (consumer.op.values, epilogue)
     )
     return math.prod(terms, start=ONE) * inside + after
@@ -259,12 +248,12 @@ def _substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tenso
     assert op
     if not consumer.siblings:
         # The consumer's own reduction runs over axes that it has already, so it names none.
-        own = _finished(op.epilogue, Reduce(op.reducer, op.values[0], ())) if op.reducer else op.values[0]
+        own = _finished(op.epilogue, ir.Reduce(op.reducer, op.values[0], ())) if op.reducer else op.values[0]
         op, over = lifted(joined(substitution.into(own)), consumer.id, len(consumer.root))
     elif producer.op and producer.op.reducer:
         raise Tangled(f"{op.name} cannot take over another reduction")
     else:
-        op, over = replace(op, kind=OpKind.COMPUTE, values=tuple(map(substitution.into, op.values))), ()
+        op, over = replace(op, kind=ir.OpKind.COMPUTE, values=tuple(map(substitution.into, op.values))), ()
     editor = DomainEditor(state.next_axis, consumer)
     new = tuple(reduction_axes(editor, over))
     grown = replace(
@@ -279,8 +268,8 @@ def _substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tenso
     return [consumer.redefined(op, grown), *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
 
 
-def _finished(epilogue: Expr | None, total: Reduce) -> Expr:
-    return total if epilogue is None else substitute(epilogue, {Reduced(total.dtype): total})
+def _finished(epilogue: Expr | None, total: ir.Reduce) -> Expr:
+    return total if epilogue is None else substitute(epilogue, {ir.Reduced(total.dtype): total})
 
 
 class _Substitution:
@@ -288,24 +277,24 @@ class _Substitution:
 
     def __init__(self, state: State, producer: Tensor, consumer: Tensor) -> None:
         self._state, self._producer = state, producer
-        self._over: dict[AxisId, ReduceIndex] = {
-            axis.id: ReduceIndex("k", ZERO, axis.extent, axis.id)
+        self._over: dict[AxisId, ir.ReduceIndex] = {
+            axis.id: ir.ReduceIndex("k", ZERO, axis.extent, axis.id)
             for axis in producer.domain(producer.logical)
             if axis.is_reduction
         }
         # A pad, or the split of an rfactor, runs over more than its root.
         is_wider = not all(transform.stays_in_range for transform in consumer.history(consumer.logical))
         extents: dict[Expr, Expr] = {
-            Position(place): axis.extent
+            ir.Position(place): axis.extent
             for place, axis in enumerate(consumer.domain(consumer.root))
             if axis.id in consumer.logical or not is_wider
         }
         self._box = Box(extents | {index: index.extent for index in self._over.values()})
 
     def into(self, formula: Expr) -> Expr:
-        return rewrite(formula, lambda expr: self._read(expr) if isinstance(expr, Load) else expr)
+        return rewrite(formula, lambda expr: self._read(expr) if isinstance(expr, ir.Load) else expr)
 
-    def _read(self, load: Load) -> Expr:
+    def _read(self, load: ir.Load) -> Expr:
         """What takes the place of a load. Its test of the bounds, or its fill, stays with the formula."""
         if load.tensor != self._producer.id:
             return load
@@ -320,16 +309,16 @@ class _Substitution:
         # A kernel goes on after a failed test, so an index from data must not take the formula out of range.
         risky = [k for k in unproven if not is_arithmetic(indices[k])]
         if load.fill is not None:  # a mask keeps the others in range
-            risky = [k for k in risky if find(Load, indices[k])]
-        nearest = unproven if load.policy is OutOfBoundsMode.CLAMP else risky
-        value = self._value([clamped(x, shape[k]) if k in nearest else x for k, x in enumerate(indices)])
+            risky = [k for k in risky if find(ir.Load, indices[k])]
+        nearest = unproven if load.policy is ir.OutOfBoundsMode.CLAMP else risky
+        value = self._value([ir.clamped(x, shape[k]) if k in nearest else x for k, x in enumerate(indices)])
         for k in reversed(unproven):
-            read = BoundsCheck(value, indices[k], shape[k], self._producer.name, k)
-            if find(Load, indices[k]):
+            read = ir.BoundsCheck(value, indices[k], shape[k], self._producer.name, k)
+            if find(ir.Load, indices[k]):
                 value = replace(read, policy=load.policy, fill=load.fill, is_adjustable=True)
-            elif load.policy in (OutOfBoundsMode.ERROR, OutOfBoundsMode.PROMISE):
+            elif load.policy in (ir.OutOfBoundsMode.ERROR, ir.OutOfBoundsMode.PROMISE):
                 value = read
-        edges = [k for k in unproven if not find(Load, indices[k])]
+        edges = [k for k in unproven if not find(ir.Load, indices[k])]
         if load.fill is None or not edges:
             return value
         inside = all_of(test for k in edges for test in (indices[k] >= 0, indices[k] < shape[k]))
@@ -340,15 +329,15 @@ class _Substitution:
         producer, op = self._producer, self._producer.op
         assert op
         given = dict(zip(producer.visible, indices, strict=True))
-        logical = {axis: Position(x.axis) if isinstance(x, Mapped) else x for axis, x in given.items()}
+        logical = {axis: ir.Position(x.axis) if isinstance(x, ir.Mapped) else x for axis, x in given.items()}
         logical |= {axis: ZERO for axis in given if producer.axes[axis].is_broadcast}
         at = producer.root_indices(logical | self._over)
         positions = [self._box.simplified(at[axis]) for axis in producer.root]
-        mapped = {k: x for k, axis in enumerate(producer.root) if isinstance(x := given.get(axis), Mapped)}
+        mapped = {k: x for k, axis in enumerate(producer.root) if isinstance(x := given.get(axis), ir.Mapped)}
         moved = self._moved(op.values[0], positions, mapped)
         if op.reducer is None:
             return moved
-        total = Reduce(op.reducer, moved, tuple(self._over.values()))
+        total = ir.Reduce(op.reducer, moved, tuple(self._over.values()))
         if tests := producer.overrun_predicates(at):
             total = total.where(all_of(tests.values()))
         return _finished(op.epilogue and self._moved(op.epilogue, positions, mapped), total)
@@ -358,16 +347,16 @@ class _Substitution:
         own = self._producer.domain(self._producer.root)
 
         def index(old: Expr, read: IterDomain) -> Expr:
-            if not isinstance(old, Mapped):
+            if not isinstance(old, ir.Mapped):
                 return self._box.simplified(old)
             if read.is_broadcast:
                 return mapped.get(old.axis, ZERO)
             return ZERO if own[old.axis].is_broadcast else mapped.get(old.axis, positions[old.axis])
 
         def rule(expr: Expr) -> Expr:
-            if isinstance(expr, Position):
+            if isinstance(expr, ir.Position):
                 return positions[expr.axis]
-            if isinstance(expr, Load):
+            if isinstance(expr, ir.Load):
                 source = self._state[expr.tensor]
                 expr = expr.with_children(tuple(map(index, expr.indices, source.domain(source.visible))))
             return self._tidied(expr)
@@ -376,7 +365,7 @@ class _Substitution:
 
     def _tidied(self, expr: Expr) -> Expr:
         """Copies of one element must come out equal, whichever way they were reached."""
-        if isinstance(expr, BoundsCheck):
+        if isinstance(expr, ir.BoundsCheck):
             index = self._box.simplified(expr.index)
             return expr.value if self._box.is_within(index, expr.size) else replace(expr, index=index)
         return self._box.simplified(expr) if expr.dtype is DType.INT64 else expr

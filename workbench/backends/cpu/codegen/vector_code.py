@@ -19,19 +19,7 @@ from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, con
 from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu import queries
-from workbench.backends.cpu.codegen.builder import (
-    CACHE_LINE,
-    I32,
-    I64,
-    MEMORY_TYPES,
-    REGISTER_TYPES,
-    Value,
-    constant,
-    integers,
-    is_in_rows,
-    lane_count,
-    shaped,
-)
+from workbench.backends.cpu.codegen import builder
 from workbench.backends.cpu.codegen.heuristics import prefetch_distances, rows_to_prefetch, unrolled_size
 from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import Target
@@ -42,7 +30,7 @@ from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower.queries import accesses, cells_in, work
 
-Code = Callable[[], Value]
+Code = Callable[[], builder.Value]
 _STACK_BUFFER_BYTES = 1 << 12
 _STACK_BYTES = 1 << 16
 _REGISTERS = 32
@@ -54,16 +42,16 @@ class VectorCode(ScalarCode):
     """Writes one kernel. Its table holds a pointer to each buffer in `passed`."""
 
     def __init__(
-        self, module: Value, name: str, program: kir.Program, kernel: kir.Kernel, target: Target
+        self, module: builder.Value, name: str, program: kir.Program, kernel: kir.Kernel, target: Target
     ) -> None:
         super().__init__(module, name, program, kernel, target)
         self.passed: list[kir.Buffer] = []  # the global buffers, and those too large for a worker's stack
-        self._pointers: dict[kir.Buffer, Value] = {}
+        self._pointers: dict[kir.Buffer, builder.Value] = {}
         self._allocated: set[kir.Buffer] = set()
         self._small: set[kir.Buffer] = set()  # which LLVM keeps in registers, if their indices are constant
         self._stack_left = _STACK_BYTES
         self.lanes: queries.Lanes = ()
-        self.mask: Value = None  # None where all lanes are active
+        self.mask: builder.Value = None  # None where all lanes are active
         self.at_edge = False
         self.assumed: set[Expr] = set()  # tests on indices that are known to hold here
         body = block_body(kernel, target.register_lanes)
@@ -75,34 +63,36 @@ class VectorCode(ScalarCode):
     def width(self) -> int:
         return math.prod(lane.extent for lane in self.lanes)
 
-    def vector(self, expr: Expr) -> Value:
+    def vector(self, expr: Expr) -> builder.Value:
         return self.b.splat(self.value(expr), self.width)
 
-    def _with_lanes(self, lanes: queries.Lanes, mask: Value) -> AbstractContextManager[None]:
+    def _with_lanes(self, lanes: queries.Lanes, mask: builder.Value) -> AbstractContextManager[None]:
         """A scope with other lanes, in which the vectors that were computed outside are of no use."""
-        known, loaded = ({e: v for e, v in x.items() if not lane_count(v)} for x in (self.known, self.loaded))
+        known, loaded = (
+            {e: v for e, v in x.items() if not builder.lane_count(v)} for x in (self.known, self.loaded)
+        )
         return self.setting(lanes=lanes, mask=mask, known=known, loaded=loaded)
 
-    def _each_lane(self, turn: Callable[[Value], object]) -> None:
+    def _each_lane(self, turn: Callable[[builder.Value], object]) -> None:
         """Write a scalar loop over the active lanes. `turn` gets the number of each."""
-        b, lanes, number = self.b, self.lanes, I64(0)
+        b, lanes, number = self.b, self.lanes, builder.I64(0)
         active = None if self.mask is None else b.spill(self.mask, DType.BOOL)
         with self._with_lanes((), None), ExitStack() as nest:
             for lane in lanes:
                 self.known[lane] = nest.enter_context(b.loop(lane.extent))
-                number = b.add(b.mul(number, I64(lane.extent)), self.known[lane])
+                number = b.add(b.mul(number, builder.I64(lane.extent)), self.known[lane])
             if active is not None:
                 nest.enter_context(b.if_then(b.read_at(active, DType.BOOL, number)))
             turn(number)
 
-    def _if_uniform(self, test: Expr, then: Code, otherwise: Code) -> Value:
+    def _if_uniform(self, test: Expr, then: Code, otherwise: Code) -> builder.Value:
         """Branch on a test that is the same in all lanes. If its outcome is known, write only that side."""
         test = all_of(part for part in conjuncts(test) if part not in self.assumed)
         if test in (TRUE, FALSE):
             return then() if test == TRUE else otherwise()
         return self.choose(self.value(test), then, otherwise)
 
-    def _if_divergent(self, condition: Expr, all_: Code, none: Code, some: Code) -> Value:
+    def _if_divergent(self, condition: Expr, all_: Code, none: Code, some: Code) -> builder.Value:
         """Branch three ways on how many lanes the condition holds in, if the indices tell that cheaply."""
         everywhere = queries.in_all_lanes(condition, self.lanes) if queries.is_index(condition) else None
         if everywhere is None or self.at_edge:
@@ -110,7 +100,7 @@ class VectorCode(ScalarCode):
         not_all = partial(self._if_uniform, queries.in_no_lane(condition, self.lanes), none, some)
         return self._if_uniform(everywhere, all_, not_all)
 
-    def _masked(self, chosen: Value, code: Code, skipped: Value = None) -> Value:
+    def _masked(self, chosen: builder.Value, code: Code, skipped: builder.Value = None) -> builder.Value:
         """Run the code in those of the active lanes that are chosen. With none, its value is `skipped`."""
         with self.setting(mask=chosen if self.mask is None else self.b.and_(self.mask, chosen), at_edge=True):
             return self.choose(self.b.any(self.mask), code, lambda: skipped)
@@ -152,7 +142,7 @@ class VectorCode(ScalarCode):
         parts = [part for part in (require.index, require.element) if cells_in(part)]
         slots = {part: self.b.spill(self.vector(part), part.dtype) for part in parts}
 
-        def turn(lane: Value) -> None:
+        def turn(lane: builder.Value) -> None:
             self.loaded = {part: self.b.read_at(slot, part.dtype, lane) for part, slot in slots.items()}
             self._fail(require)
 
@@ -166,7 +156,7 @@ class VectorCode(ScalarCode):
                 self.body(loop.body)
         elif self._should_unroll(loop):
             for iteration in range(loop.var.extent):
-                with self.scope({loop.var: I64(iteration)}):
+                with self.scope({loop.var: builder.I64(iteration)}):
                     self.body(loop.body)
         else:
             self.repeat(loop, partial(self._iteration, loop.var, loop.body))
@@ -186,15 +176,15 @@ class VectorCode(ScalarCode):
         for row, size in rows_to_prefetch(var, body).items():
             if not queries.varies(row, self.lanes):
                 self.loaded = {}
-                self.b.prefetch(self._address(row, row.index), 0, size + CACHE_LINE - 1)
+                self.b.prefetch(self._address(row, row.index), 0, size + builder.CACHE_LINE - 1)
         self.body(body)
 
-    def compute(self, expr: Expr) -> Value:
+    def compute(self, expr: Expr) -> builder.Value:
         match expr:
             case Var() if expr in self.lanes:
-                return integers(I64, queries.lane_values(self.lanes, expr))
+                return builder.integers(builder.I64, queries.lane_values(self.lanes, expr))
             case Call("cast", (whole,), DType.FLOAT32 | DType.FLOAT64) if whole.dtype is DType.INT64:
-                if lane_count(vector := self.value(whole)):
+                if builder.lane_count(vector := self.value(whole)):
                     return self._to_float(vector, expr.dtype)
             case Call(dtype=DType.BOOL) if queries.varies(expr, self.lanes):
                 over = queries.excess_pattern(expr, self.lanes)
@@ -202,20 +192,20 @@ class VectorCode(ScalarCode):
                     return self._is_negative(over)
         return super().compute(expr)
 
-    def _to_float(self, whole: Value, dtype: DType) -> Value:
+    def _to_float(self, whole: builder.Value, dtype: DType) -> builder.Value:
         """Convert a vector of int64 by way of int32 if it fits, since few processors convert it directly."""
-        b, floats = self.b, shaped(REGISTER_TYPES[dtype], whole)
-        short = b.trunc(whole, shaped(I32, whole))
+        b, floats = self.b, builder.shaped(builder.REGISTER_TYPES[dtype], whole)
+        short = b.trunc(whole, builder.shaped(builder.I32, whole))
         is_long = b.any(b.compare("!=", b.sext(short, whole.type), whole))
         return b.choose(is_long, partial(b.sitofp, whole, floats), partial(b.sitofp, short, floats))
 
-    def _is_negative(self, over: queries.Pattern) -> Value:
+    def _is_negative(self, over: queries.Pattern) -> builder.Value:
         """The mask of the lanes where an index is negative. It compares in 32 bits, as most masks do."""
         limit = self.value(call("min", call("max", -over.base, 0), max(over.offsets) + 1))
-        offsets = integers(I32, over.offsets)
-        return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, I32), self.width))
+        offsets = builder.integers(builder.I32, over.offsets)
+        return self.b.compare("<", offsets, self.b.splat(self.b.trunc(limit, builder.I32), self.width))
 
-    def where(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
+    def where(self, condition: Expr, then: Expr, otherwise: Expr) -> builder.Value:
         is_uniform = not any(queries.varies(part, self.lanes) for part in (condition, then, otherwise))
         if is_uniform or (self.can_speculate(then) and self.can_speculate(otherwise)):
             return super().where(condition, then, otherwise)
@@ -224,9 +214,9 @@ class VectorCode(ScalarCode):
             return self.choose(self.value(condition), *sides)
         return self._if_divergent(condition, *sides, partial(self._blend, condition, then, otherwise))
 
-    def _blend(self, condition: Expr, then: Expr, otherwise: Expr) -> Value:
-        def side(expr: Expr, chosen: Value) -> Value:
-            unused = constant(shaped(REGISTER_TYPES[expr.dtype], chosen), 0)
+    def _blend(self, condition: Expr, then: Expr, otherwise: Expr) -> builder.Value:
+        def side(expr: Expr, chosen: builder.Value) -> builder.Value:
+            unused = builder.constant(builder.shaped(builder.REGISTER_TYPES[expr.dtype], chosen), 0)
             code = partial(self.vector, expr)
             return code() if self.can_speculate(expr) else self._masked(chosen, code, unused)
 
@@ -240,7 +230,7 @@ class VectorCode(ScalarCode):
         self._allocated.add(buffer)
         self._pointer(buffer)
 
-    def _pointer(self, buffer: kir.Buffer) -> Value:
+    def _pointer(self, buffer: kir.Buffer) -> builder.Value:
         """Where the buffer starts. On its first use it gets a stack slot, or else a place in the table."""
         if buffer in self._pointers:
             return self._pointers[buffer]
@@ -250,14 +240,16 @@ class VectorCode(ScalarCode):
         self._stack_left -= buffer.nbytes
         if buffer.nbytes <= _REGISTERS * 4 * self.target.register_lanes:
             self._small.add(buffer)
-        return self._pointers.setdefault(buffer, self.b.stack(MEMORY_TYPES[buffer.dtype], buffer.size))
+        return self._pointers.setdefault(
+            buffer, self.b.stack(builder.MEMORY_TYPES[buffer.dtype], buffer.size)
+        )
 
-    def _address(self, cell: kir.Cell, index: Expr | Value) -> Value:
+    def _address(self, cell: kir.Cell, index: Expr | builder.Value) -> builder.Value:
         """The address of this index in the cell's buffer."""
         offset = self.value(index) if isinstance(index, Expr) else index
-        return self.b.at(self._pointer(cell.buffer), MEMORY_TYPES[cell.dtype], offset)
+        return self.b.at(self._pointer(cell.buffer), builder.MEMORY_TYPES[cell.dtype], offset)
 
-    def load(self, cell: kir.Cell) -> Value:
+    def load(self, cell: kir.Cell) -> builder.Value:
         if not queries.varies(cell, self.lanes):
             return self.b.read(self._address(cell, cell.index), cell.dtype)
         if not (found := queries.pattern(cell.index, self.lanes)):
@@ -276,7 +268,9 @@ class VectorCode(ScalarCode):
         ends = [found.base >= 0, found.base < cell.buffer.size - max(found.offsets)]
         return all_of(map(simplify, ends) if queries.is_index(found.base) else ends)
 
-    def _load_regular(self, cell: kir.Cell, found: queries.Pattern, mask: Value = None) -> Value:
+    def _load_regular(
+        self, cell: kir.Cell, found: queries.Pattern, mask: builder.Value = None
+    ) -> builder.Value:
         address = self._address(cell, found.base)
         if mask is not None:
             return self.b.read_masked(address, cell.dtype, mask)
@@ -284,8 +278,8 @@ class VectorCode(ScalarCode):
             self.b.prefetch(address, ahead, self.width * cell.dtype.itemsize)
         return self.b.read_lanes(address, cell.dtype, found.offsets)
 
-    def _gather(self, cell: kir.Cell) -> Value:
-        b, dtype, element = self.b, cell.dtype, MEMORY_TYPES[cell.dtype]
+    def _gather(self, cell: kir.Cell) -> builder.Value:
+        b, dtype, element = self.b, cell.dtype, builder.MEMORY_TYPES[cell.dtype]
         is_from_data = any(queries.varies(inner, self.lanes) for inner in cells_in(cell.index))
         if is_from_data and cell.buffer.size and dtype is not DType.BOOL:
             index = self.vector(cell.index)
@@ -295,11 +289,11 @@ class VectorCode(ScalarCode):
         self._each_cell(cell, lambda lane, at: b.write(b.at(slot, element, lane), dtype, b.read(at, dtype)))
         return b.read(slot, dtype, self.width)
 
-    def _scatter(self, cell: kir.Cell, vector: Value) -> None:
+    def _scatter(self, cell: kir.Cell, vector: builder.Value) -> None:
         b, dtype, slot = self.b, cell.dtype, self.b.spill(vector, cell.dtype)
         self._each_cell(cell, lambda lane, at: b.write(at, dtype, b.read_at(slot, dtype, lane)))
 
-    def _each_cell(self, cell: kir.Cell, turn: Callable[[Value, Value], None]) -> None:
+    def _each_cell(self, cell: kir.Cell, turn: Callable[[builder.Value, builder.Value], None]) -> None:
         """Call `turn` with the number of each active lane, and with the address of its cell."""
         if cells_in(cell.index):
             index = partial(self.b.read_at, self.b.spill(self.vector(cell.index), DType.INT64), DType.INT64)
@@ -326,7 +320,7 @@ class VectorCode(ScalarCode):
             else:
                 scatter()
 
-    def _store_regular(self, cell: kir.Cell, vector: Value, found: queries.Pattern) -> None:
+    def _store_regular(self, cell: kir.Cell, vector: builder.Value, found: queries.Pattern) -> None:
         b, mask, offsets, address = self.b, self.mask, found.offsets, self._address(cell, found.base)
         store = partial(b.write_lanes, address, cell.dtype, offsets)
         is_private = cell.buffer.memory is not Memory.GLOBAL
@@ -336,6 +330,6 @@ class VectorCode(ScalarCode):
             # No other worker has this buffer, so the other lanes' cells can be written back as they are.
             store(b.select(mask, vector, b.read_lanes(address, cell.dtype, offsets)))
         else:
-            can_mask = is_in_rows(offsets) and self.target.masks_accesses(cell.dtype.itemsize)
+            can_mask = builder.is_in_rows(offsets) and self.target.masks_accesses(cell.dtype.itemsize)
             some = partial(store, vector, mask) if can_mask else partial(self._scatter, cell, vector)
             self.choose(b.any(b.invert(mask)), some, partial(store, vector))

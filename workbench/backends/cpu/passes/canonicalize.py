@@ -10,22 +10,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from workbench.arith import expr as arith
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import (
-    FALSE,
-    ONE,
-    TRUE,
-    ZERO,
-    Call,
-    Expr,
-    Var,
-    as_int,
-    call,
-    cast,
-    conjuncts,
-    find,
-    rewrite,
-)
 from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu.queries import is_index
@@ -37,10 +23,10 @@ from workbench.lower.queries import allocated_in, buffers_written, trips, with_l
 _HIGHEST_COUNT = 1 << 30
 
 
-def substituted(body: kir.Body, values: Mapping[Expr, Expr]) -> kir.Body:
+def substituted(body: kir.Body, values: Mapping[arith.Expr, arith.Expr]) -> kir.Body:
     """Replace some variables, and simplify the indices and predicates again."""
 
-    def rule(expr: Expr) -> Expr:
+    def rule(expr: arith.Expr) -> arith.Expr:
         if isinstance(expr, kir.Cell):
             return kir.Cell(expr.buffer, simplify(expr.index))
         return values.get(expr, expr)
@@ -71,21 +57,21 @@ def strip_gpu_constructs(body: kir.Body) -> kir.Body:
             return ()
         return statement.as_loop() if isinstance(statement, kir.VectorCopy) else statement
 
-    def without_element(expr: Expr) -> Expr:
+    def without_element(expr: arith.Expr) -> arith.Expr:
         if not isinstance(expr, kir.Cell):
             return expr
-        index = cast(expr.index, DType.INT64)
-        return kir.Cell(expr.buffer, index if is_index(index) else rewrite(index, _sealed))
+        index = arith.cast(expr.index, DType.INT64)
+        return kir.Cell(expr.buffer, index if is_index(index) else arith.rewrite(index, _sealed))
 
     return kir.rewrite_expressions(kir.transform(body, strip), without_element)
 
 
-def _sealed(expr: Expr) -> Expr:
+def _sealed(expr: arith.Expr) -> arith.Expr:
     """Hide a division or a choice whose operands may wrap from the simplifier, whose integers never do."""
-    is_exact = not isinstance(expr, Call) or expr.function in ("add", "sub", "mul", "neg", "cast")
+    is_exact = not isinstance(expr, arith.Call) or expr.function in ("add", "sub", "mul", "neg", "cast")
     if is_exact or expr.dtype is not DType.INT64 or all(map(is_index, expr.children)):
         return expr
-    return Call("cast", (expr,), DType.INT64)
+    return arith.Call("cast", (expr,), DType.INT64)
 
 
 def remove_idle_iterations(body: kir.Body) -> kir.Body:
@@ -101,13 +87,13 @@ def remove_idle_iterations(body: kir.Body) -> kir.Body:
     """
 
     def rule(statement: kir.Statement) -> kir.Statement | kir.Body:
-        if isinstance(statement, kir.If) and statement.condition in (TRUE, FALSE):
-            return statement.body if statement.condition == TRUE else statement.otherwise
+        if isinstance(statement, kir.If) and statement.condition in (arith.TRUE, arith.FALSE):
+            return statement.body if statement.condition == arith.TRUE else statement.otherwise
         if not isinstance(statement, kir.For):
             return statement
         loop, iterations = statement, max(_busy_iterations(statement.body, statement.var), 0)
         if iterations != loop.var.extent:  # as where a split's factor is more than the extent
-            var = Var(loop.var.name, iterations)
+            var = arith.Var(loop.var.name, iterations)
             loop = replace(loop, var=var, body=kir.transform(substituted(loop.body, {loop.var: var}), rule))
         if iterations < 2:
             return loop.body * iterations
@@ -116,14 +102,16 @@ def remove_idle_iterations(body: kir.Body) -> kir.Body:
     return kir.transform(body, rule)
 
 
-def _busy_iterations(body: kir.Body, var: Var) -> int:
+def _busy_iterations(body: kir.Body, var: arith.Var) -> int:
     """How many iterations of the loop over `var` come before those in which the body does nothing."""
 
     def of(statement: kir.Statement) -> int:
         match statement:
             case kir.If(condition, inner, ()):
-                tests = (x for x in conjuncts(condition) if isinstance(x, Call) and x.function == "lt")
-                limits = (as_int(test.args[1]) for test in tests if test.args[0] == var)
+                tests = (
+                    x for x in arith.conjuncts(condition) if isinstance(x, arith.Call) and x.function == "lt"
+                )
+                limits = (arith.as_int(test.args[1]) for test in tests if test.args[0] == var)
                 return min([_busy_iterations(inner, var), *(limit for limit in limits if limit is not None)])
             case kir.For(_, inner):
                 return _busy_iterations(inner, var)
@@ -171,7 +159,7 @@ def _converted_often(body: kir.Body) -> list[kir.Buffer]:
         if isinstance(statement, kir.AllReduce):
             halves -= {cell.buffer for cell in statement.cells}
         saved.subtract({cell.buffer: trips(loops) for cell in kir.written(statement)})
-        calls = find(Call, *kir.expressions(statement))
+        calls = arith.find(arith.Call, *kir.expressions(statement))
         casts = (x for x in calls if x.function == "cast" and x.dtype is DType.FLOAT32)
         saved.update(
             {cell.buffer: trips(loops) for x in casts if isinstance(cell := x.children[0], kir.Cell)}
@@ -186,7 +174,7 @@ def _counters(body: kir.Body, threads: int) -> list[kir.Buffer]:
         for place, cell in enumerate(kir.written(statement)):
             if cell.buffer not in counts:
                 continue
-            if isinstance(statement, kir.Store) and statement.values[place] in (ZERO, cell + 1):
+            if isinstance(statement, kir.Store) and statement.values[place] in (arith.ZERO, cell + 1):
                 counts[cell.buffer] += threads * trips(loops)
             elif not (isinstance(statement, kir.AllReduce) and statement.reducer is Reducer.WELFORD):
                 del counts[cell.buffer]
@@ -195,7 +183,7 @@ def _counters(body: kir.Body, threads: int) -> list[kir.Buffer]:
 
 def _with_buffers(body: kir.Body, new: Mapping[kir.Buffer, kir.Buffer]) -> kir.Body:
     """Replace buffers with their retyped copies, casting each value that is stored or loaded."""
-    equals: dict[Expr, Expr] = {}  # the same value in the new type
+    equals: dict[arith.Expr, arith.Expr] = {}  # the same value in the new type
 
     def moved(cell: kir.Cell) -> kir.Cell:
         return replace(cell, buffer=new.get(cell.buffer, cell.buffer))
@@ -207,19 +195,21 @@ def _with_buffers(body: kir.Body, new: Mapping[kir.Buffer, kir.Buffer]) -> kir.B
             return replace(statement, cells=tuple(map(moved, statement.cells)))
         if isinstance(statement, kir.Store):
             cells = tuple(map(moved, statement.cells))
-            values = (cast(value, cell.dtype) for cell, value in zip(cells, statement.values, strict=True))
+            values = (
+                arith.cast(value, cell.dtype) for cell, value in zip(cells, statement.values, strict=True)
+            )
             return replace(statement, cells=cells, values=tuple(values))
         return statement
 
-    def load(expr: Expr) -> Expr:
+    def load(expr: arith.Expr) -> arith.Expr:
         if isinstance(expr, kir.Cell) and expr.buffer in new:
-            equals[same := cast(moved(expr), expr.dtype)] = moved(expr)
+            equals[same := arith.cast(moved(expr), expr.dtype)] = moved(expr)
             return same
-        if isinstance(expr, Call) and expr.args[0] in equals:
+        if isinstance(expr, arith.Call) and expr.args[0] in equals:
             if expr.function == "cast":
-                return cast(equals[expr.args[0]], expr.dtype)
-            if expr.function in ("add", "max") and expr.args[1] == ONE:
-                equals[expr] = call(expr.function, equals[expr.args[0]], 1)
+                return arith.cast(equals[expr.args[0]], expr.dtype)
+            if expr.function in ("add", "max") and expr.args[1] == arith.ONE:
+                equals[expr] = arith.call(expr.function, equals[expr.args[0]], 1)
         return expr
 
     return kir.rewrite_expressions(kir.transform(body, write), load)
