@@ -30,17 +30,18 @@ from workbench.ir.state import State
 from workbench.ir.step import STEP_TYPES, parameters
 from workbench.ops import OPERATORS
 from workbench.ops.formulas import FORMULAS
-from workbench.schedule.policies.inline import POLICIES
+from workbench.schedule.policies.allocation_order import RULES
+from workbench.schedule.policies.inline import MODES, POLICIES
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.segment import Cut
 
 # The choices that no step's field gives by its type, by parameter or by method and parameter.
-_WORDS: dict[str, Any] = {
+_CHOICES: dict[str, Any] = {
     "dtype": DType,
     "policy": POLICIES,
     "set_promotion.policy": PROMOTIONS,
-    "replay_and_inline.mode": ("standard", "best_effort", "most_inlined"),
-    "infer_allocation_order.rule": ("nvfuser", "per_op"),
+    "replay_and_inline.mode": MODES,
+    "infer_allocation_order.rule": RULES,
     "bind.index": [f"{kind}.{letter}" for kind in ("blockIdx", "threadIdx") for letter in "xyz"],
 }
 _LONGEST = 2000
@@ -125,11 +126,13 @@ def choices(method: str, parameter: str) -> list[str]:
 
     >>> choices("set_memory", "memory"), choices("split", "factor")
     (['local', 'shared', 'global'], [])
+    >>> choices("inline_at", "policy"), choices("set_promotion", "policy")
+    (['classic', 'consumer_aware'], ['classic', 'minimal'])
     """
     steps = (kind for kind in STEP_TYPES.values() if kind.method == method)
     types = [field.type for kind in steps for field in parameters(kind) if field.name == parameter]
     enums = [each for type_ in types for each in (type_, *get_args(type_)) if isinstance(each, EnumType)]
-    words: Any = enums[0] if enums else _WORDS.get(f"{method}.{parameter}") or _WORDS.get(parameter, ())
+    words: Any = enums[0] if enums else _CHOICES.get(f"{method}.{parameter}") or _CHOICES.get(parameter, ())
     return list(map(str, words))
 
 

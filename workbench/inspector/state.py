@@ -19,10 +19,11 @@ from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
+from workbench.ir.tensor_domain import TensorDomain
 from workbench.schedule.builder import InOrder
 from workbench.schedule.policies.inline import POLICIES
 
-_NOT_CONTENTS = ("tensors", "results", "cache")  # of a state, whose `name_of` shows a new tensor
+_NOT_CONTENTS = ("tensors", "cache")  # of a state, whose `name_of` shows a new tensor
 
 
 class LoopView(NamedTuple):
@@ -67,6 +68,8 @@ class StateView:
     ({0: 'x', 1: 'y'}, ['x'])
     >>> state.code(state.preview(lambda g: g["y"].split(0, 4)).step), y
     ('y.split(0, 4)', y[i1{8}])
+    >>> state.preview(lambda g: g["y"].parallelize(0, "Serial")).changes_nothing
+    True
     """
 
     def __init__(self, fusion: Fusion, step: int | None = None) -> None:
@@ -181,7 +184,8 @@ class StateView:
 
 
 def _contents(item: Any) -> list[object]:
-    return [getattr(item, field.name) for field in fields(item) if field.name not in _NOT_CONTENTS]
+    held = (getattr(item, field.name) for field in fields(item) if field.name not in _NOT_CONTENTS)
+    return [_contents(part) if isinstance(part, TensorDomain) else part for part in held]
 
 
 def _signature(state: State, tensor: Tensor) -> tuple[object, ...]:

@@ -132,10 +132,8 @@ class Builder:
         rfactor = made.union(*(transform.inputs for transform in editor.transforms))
         axes = {id_: replace(a, is_rfactor=True) if id_ in rfactor else a for id_, a in editor.axes.items()}
         root, logical = tuple(axis for axis in axes if axis not in made), tuple(logical)
-        id_, domains = (
-            self.state.next_tensor,
-            TensorDomain(axes, root, logical, logical, (*editor.transforms,)),
-        )
+        id_ = self.state.next_tensor
+        domains = TensorDomain(axes, root, logical, logical, tuple(editor.transforms))
         dtype = op.dtypes[op.outputs.index(id_)]
         self.state = self.state.with_tensors(Tensor(id_, self.state.free_name(), dtype, op, domains))
         return self.state[id_]
