@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.api.fusion import Fusion
 from workbench.backends.listing import Listing
 from workbench.backends.runtime.call import lower_binding
@@ -103,7 +104,7 @@ class KernelView:
         state, found, exact = self._state, set[AxisId](), id_graph(self._state, Mode.EXACT)
         for axis in axes:
             tensor = state[state.owners[axis]]
-            own = {axis, *(x for transform in tensor.history([axis]) for x in transform.inputs)}
+            own = ancestry(tensor, [axis])
             groups = set(map(exact.group, own))
             inputs = (state[producer] for producer in tensor.producers if state[producer].is_input)
             found.update(own, (x for read in inputs for x in read.axes if exact.group(x) in groups))

@@ -26,10 +26,10 @@ from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize, Transform
 
 
-def ancestry(tensor: Tensor, axes: Iterable[AxisId], since: Iterable[AxisId] = ()) -> set[AxisId]:
-    """`axes` and all that they are made from, back to the root or to `since`."""
+def ancestry(tensor: Tensor, axes: Iterable[AxisId]) -> set[AxisId]:
+    """`axes` and all that they are made from, back to the root."""
     found = set(axes)
-    return found.union(*(transform.inputs for transform in tensor.history(found, since)))
+    return found.union(*(transform.inputs for transform in tensor.history(found)))
 
 
 def descendants(tensor: Tensor, axes: Iterable[AxisId]) -> set[AxisId]:
