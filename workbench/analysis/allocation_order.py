@@ -21,9 +21,9 @@ from workbench.analysis.id_model.explain import is_self_mapped
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.diagnostics import plural
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.domain_editor import twins_of
-from workbench.ir.op import OpKind, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.tensor import OrderChoice, Tensor
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 

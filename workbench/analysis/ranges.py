@@ -16,7 +16,8 @@ from workbench.analysis.dataflow import reachable
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Call, Expr, Symbol, find, rewrite, walk
 from workbench.arith.interval import Interval, Intervals
-from workbench.ir.op import BoundsCheck, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import BoundsCheck, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 

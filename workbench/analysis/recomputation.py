@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Number
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 
 

@@ -12,7 +12,7 @@ from workbench.analysis.dataflow import in_use
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 

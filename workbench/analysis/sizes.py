@@ -18,8 +18,9 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Number, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.limits import MOST_AXES, MOST_POINTS
-from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, TensorId
+from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Split

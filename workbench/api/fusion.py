@@ -26,8 +26,9 @@ from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
 from workbench.backends.runtime.arrays import Array, signature
 from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, plural, refusal, shown
+from workbench.ids import AxisId
 from workbench.ir import tensor as ir
-from workbench.ir.domain import AxisId, ParallelType, parse_parallel_type
+from workbench.ir.domain import ParallelType, parse_parallel_type
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped
 from workbench.ir.state import State
 from workbench.ir.step import Step, take_step

@@ -13,7 +13,7 @@ from workbench.analysis.segments import segment_numbers, segments
 from workbench.analysis.sizes import example_sizes, shown_extent
 from workbench.arith.evaluate import evaluate
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.history import History
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor

@@ -11,10 +11,11 @@ from workbench.api.values import Owner, Scalar, Value, as_argument, define, expr
 from workbench.arith.dtypes import DType
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.ids import AxisId, TensorId
 from workbench.ir import tensor as ir
-from workbench.ir.domain import AxisId, IterDomain, ParallelType, parse_parallel_type
+from workbench.ir.domain import IterDomain, ParallelType, parse_parallel_type
 from workbench.ir.limits import fits
-from workbench.ir.op import Load, TensorId, parse_policy, with_policy
+from workbench.ir.op import Load, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step

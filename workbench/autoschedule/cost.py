@@ -10,7 +10,8 @@ from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Call, Expr, Number, find, walk
 from workbench.diagnostics import Error
-from workbench.ir.op import Load, OpKind, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Load, OpKind
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from workbench.autoschedule.kernel import Access, Kernel, Read
 from workbench.autoschedule.patterns import SHORTEST_TILE, crossed_runs, crossing
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork

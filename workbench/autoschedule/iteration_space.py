@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from workbench.analysis.dataflow import reachable
 from workbench.autoschedule.cost import SizeHints
-from workbench.ir.domain import AxisId
-from workbench.ir.op import Load, Mapped, OpKind, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.op import Load, Mapped, OpKind
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 

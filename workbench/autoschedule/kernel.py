@@ -17,8 +17,8 @@ from workbench.arith.simplify import linear
 from workbench.autoschedule import iteration_space
 from workbench.autoschedule.cost import SizeHints
 from workbench.autoschedule.iteration_space import Dim, Dims, IterationSpace, is_reduction, only_load, real
-from workbench.ir.domain import AxisId
-from workbench.ir.op import Load, Mapped, OutOfBoundsMode, Position, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.op import Load, Mapped, OutOfBoundsMode, Position
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 

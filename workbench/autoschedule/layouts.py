@@ -8,8 +8,8 @@ from workbench.analysis.allocation_order import is_product, needs_of, real_axes
 from workbench.arith.expr import find
 from workbench.autoschedule.cost import SizeHints
 from workbench.autoschedule.kernel import Layouts, rearranged
-from workbench.ir.domain import AxisId
-from workbench.ir.op import Load, Mapped, OpKind, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.op import Load, Mapped, OpKind
 from workbench.ir.state import State
 from workbench.ir.tensor import OrderChoice, Tensor
 from workbench.schedule.builder import ScheduleBuilder

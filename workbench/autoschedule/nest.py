@@ -14,8 +14,9 @@ from workbench.arith.expr import ONE, Expr, as_expr
 from workbench.autoschedule.iteration_space import Dim, is_reduction, real
 from workbench.autoschedule.kernel import Access, Kernel, Read, array_dims
 from workbench.autoschedule.report import Knob, power_of_two
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Load, OpKind, TensorId
+from workbench.ir.op import Load, OpKind
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.device import H100

@@ -25,7 +25,7 @@ from workbench.autoschedule.patterns import can_tile_producers, choose
 from workbench.autoschedule.report import KernelReport, Knobs, knobs_of
 from workbench.autoschedule.segmenter import SegmentConstraints, Segmenter
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.lower.binding import Binding
 from workbench.lower.pipeline import lower

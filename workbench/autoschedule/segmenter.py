@@ -15,7 +15,8 @@ from workbench.autoschedule import iteration_space
 from workbench.autoschedule.cost import CostModel, SizeHints, cost, must_be_stored
 from workbench.autoschedule.insert_transposes import Transposes, insert_transposes
 from workbench.diagnostics import Error, listed
-from workbench.ir.op import Load, Mapped, Position, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Load, Mapped, Position
 from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.rewrites.cache import CacheAfter

@@ -10,7 +10,7 @@ from workbench.autoschedule.iteration_space import real
 from workbench.autoschedule.kernel import Access, Kernel, Read
 from workbench.autoschedule.nest import Loops, Nest
 from workbench.autoschedule.patterns import Crossing
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 
 OVER_TILES = ("other_axes", "rows", "columns")
 

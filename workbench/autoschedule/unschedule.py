@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.history import History, Node
-from workbench.ir.op import TensorId
 from workbench.ir.step import Step, Transition
 from workbench.ir.tensor import Tensor
 from workbench.ops.builder import aligned

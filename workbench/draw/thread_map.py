@@ -17,7 +17,7 @@ from workbench.arith.expr import ZERO, Call, Const, Expr, Var, all_of, call
 from workbench.arith.prover import all_points, is_static
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.lower import kernel_ir

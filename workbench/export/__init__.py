@@ -14,8 +14,8 @@ from workbench.export.nvfuser_cpp import CppWriter
 from workbench.export.nvfuser_python import DirectWriter
 from workbench.export.python import PythonWriter
 from workbench.export.retrace import retrace
+from workbench.ids import TensorId
 from workbench.ir.history import History
-from workbench.ir.op import TensorId
 
 _NVFUSER_WRITERS: dict[str, type[Writer]] = {"cpp": CppWriter, "nvfuser_direct": DirectWriter}
 

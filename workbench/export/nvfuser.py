@@ -27,7 +27,8 @@ from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, as_expr, cast,
 from workbench.diagnostics import Kind, refusal
 from workbench.export.python import OPS_OF_PRIMITIVES, size_sources
 from workbench.export.retrace import Script
-from workbench.ir.op import Load, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Load
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, parameters

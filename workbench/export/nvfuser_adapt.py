@@ -15,8 +15,9 @@ from workbench.arith.expr import Const, Expr
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.export.retrace import Script
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import OpKind, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor

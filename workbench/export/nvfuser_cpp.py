@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Symbol
 from workbench.export import nvfuser
-from workbench.ir.domain import AxisId, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import ParallelType
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ops.formulas import FORMULAS

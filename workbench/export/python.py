@@ -19,8 +19,9 @@ from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, as_expr, cas
 from workbench.arith.printer import LONGEST_REPEAT, format_expr, repeated_parts
 from workbench.diagnostics import Error
 from workbench.export.retrace import Script, leaves
+from workbench.ids import TensorId
 from workbench.ir import python_syntax as syntax
-from workbench.ir.op import Load, Position, Reduce, TensorId
+from workbench.ir.op import Load, Position, Reduce
 from workbench.ir.state import State, per_state
 from workbench.ir.step import Transition
 from workbench.ops.formulas import FORMULAS, on_scalars

@@ -14,9 +14,8 @@ from workbench.analysis.dataflow import upstream
 from workbench.arith.expr import Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export.substitutes import elementary_ops, plain_copies, public_steps
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.history import History
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, Transition, parameters, working
 from workbench.ir.tensor import Tensor

@@ -13,7 +13,8 @@ from typing import Any, assert_never
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
 from workbench.diagnostics import Error
-from workbench.ir.op import Mapped, Op, OpKind, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Mapped, Op, OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from workbench.arith.expr import Number, as_int
 from workbench.diagnostics import Diagnostic, Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped, Source
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.strides import ArrayLayout

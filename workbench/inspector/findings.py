@@ -18,9 +18,8 @@ from workbench.api.fusion import Fusion
 from workbench.diagnostics import Diagnostic, Error, Kind, listed
 from workbench.draw.scene.formulas import format_index
 from workbench.draw.scene.sizes import in_bytes, times
+from workbench.ids import AxisId, TensorId
 from workbench.inspector.state import StateView
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.lower.regions.explain import AxisRegion

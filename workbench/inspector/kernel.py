@@ -15,8 +15,7 @@ from workbench.api.fusion import Fusion
 from workbench.backends.listing import Listing
 from workbench.backends.runtime.call import lower_binding
 from workbench.draw.thread_map import Access, touches_of
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.lower.kernel_ir import For, If, statements
 from workbench.lower.printer import Line, body_lines, joined, line_for
 

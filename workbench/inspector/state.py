@@ -13,9 +13,9 @@ from workbench.arith.expr import Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Fix, Kind, refusal
 from workbench.draw.style import shortened
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.history import History, Node
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, as_text, refusal, shown
-from workbench.ids import AxisId as AxisId
+from workbench.ids import AxisId
 
 
 class AxisKind(StrEnum):

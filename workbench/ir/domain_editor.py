@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.arith.expr import Expr
-from workbench.ir.domain import AxisId, AxisKind, IterDomain, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
 

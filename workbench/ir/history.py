@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from workbench.diagnostics import Diagnostic
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 

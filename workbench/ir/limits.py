@@ -17,7 +17,7 @@ import numpy as np
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Number
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.tensor import Tensor
 
 MOST_AXES = 64  # of an array: NumPy's own limit

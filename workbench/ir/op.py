@@ -22,7 +22,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Const, Expr, all_of, call, cast, const, find, rewrite, substitute
 from workbench.diagnostics import Kind, one_of, refusal
-from workbench.ids import TensorId as TensorId
+from workbench.ids import TensorId
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from workbench.arith.expr import Expr, Number, Symbol
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import AxisId, IterDomain
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import IterDomain
 from workbench.ir.limits import Fit, refusing_deep_recursion
-from workbench.ir.op import TensorId
 from workbench.ir.tensor import AttachPoint, Memory, Root, Storage, Tensor
 
 P = ParamSpec("P")

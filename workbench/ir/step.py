@@ -17,9 +17,9 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 from workbench.arith.expr import Expr, rewrite
 from workbench.diagnostics import Error
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.limits import check_extents, refusing_deep_recursion
-from workbench.ir.op import Load, TensorId
+from workbench.ir.op import Load
 from workbench.ir.python_syntax import format_argument, variable
 from workbench.ir.state import State
 

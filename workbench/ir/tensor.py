@@ -15,8 +15,9 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.domain import AxisId, IterDomain
-from workbench.ir.op import Load, Op, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import IterDomain
+from workbench.ir.op import Load, Op
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import SymbolicSizes, Transform

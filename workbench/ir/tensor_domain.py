@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from workbench.ir.domain import AxisId, IterDomain, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.transforms import Transform
 
 

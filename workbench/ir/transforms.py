@@ -16,7 +16,8 @@ from typing import ClassVar, Protocol, Self
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, Expr, all_of, as_int, call
 from workbench.diagnostics import Kind, one_of
-from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain
 
 
 class Tail(StrEnum):

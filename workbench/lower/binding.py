@@ -10,7 +10,7 @@ from workbench.analysis.sizes import size_symbols
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ZERO, Expr, Number
 from workbench.arith.simplify import simplify
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 

@@ -17,8 +17,9 @@ from typing import TypeVar
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, ZERO, Call, E, Expr, Symbol, Var, find, rewrite, substitute
 from workbench.diagnostics import Diagnostic, Error, Kind, plural
-from workbench.ir.domain import AxisId, ParallelType
-from workbench.ir.op import Reducer, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import Reducer
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import unravel

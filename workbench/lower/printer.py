@@ -8,8 +8,8 @@ from functools import partial
 
 from workbench.arith.expr import Expr, Var, find, rewrite
 from workbench.arith.printer import format_expr, repeated_parts
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.lower import kernel_ir as kir
 
 _LONGEST_REPEAT = 30  # operations

@@ -18,8 +18,9 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, const
 from workbench.backends.runners import make_runner
 from workbench.backends.runtime.call import Call, make_call
+from workbench.ids import TensorId
 from workbench.ir.domain import parse_parallel_type
-from workbench.ir.op import Load, Op, Position, Reducer, TensorId
+from workbench.ir.op import Load, Op, Position, Reducer
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all

@@ -21,7 +21,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import NARROW, ONE, Call, Const, Expr, Symbol, as_expr, cast, find, rewrite, walk
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal, shown
-from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.limits import Fit
 from workbench.ir.op import Load, Mapped, Op, OpKind, Position

@@ -22,8 +22,9 @@ from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.evaluate import fold
 from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Kind, plural, refusal
+from workbench.ids import AxisId
 from workbench.ir import op as ir
-from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor

@@ -20,8 +20,9 @@ from workbench.arith.evaluate import fold_all
 from workbench.arith.expr import ONE, Expr, call, const
 from workbench.arith.expr import cast as cast_scalar
 from workbench.diagnostics import Kind, refusal, shown
+from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind, IterDomain
-from workbench.ir.op import Op, OpKind, Reducer, TensorId
+from workbench.ir.op import Op, OpKind, Reducer
 from workbench.ir.tensor import Tensor
 from workbench.ops.arguments import array_axes, format_shape, integer, integers, with_shape
 from workbench.ops.builder import OPERATORS, Builder, aligned, array_domain, new_axis, operator

@@ -18,7 +18,8 @@ from workbench.arith.evaluate import fold, fold_all
 from workbench.arith.expr import ONE, ZERO, Const, Expr, all_of, as_int, call
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, plural, refusal, shown
-from workbench.ir.domain import AxisId, AxisKind
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Load, Mapped, OpKind, Position
 from workbench.ir.tensor import Tensor

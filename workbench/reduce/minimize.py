@@ -11,8 +11,8 @@ from numbers import Real
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.expr import Symbol, find
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal, shown
+from workbench.ids import TensorId
 from workbench.ir.history import History, Node, Source
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 from workbench.reduce.bisect import Symptom, at_step, find_problems

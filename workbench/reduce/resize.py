@@ -15,9 +15,9 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, Symbol, as_expr, as_int, find, rewrite
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.history import History
-from workbench.ir.op import Mapped, Position, ReduceIndex, TensorId
+from workbench.ir.op import Mapped, Position, ReduceIndex
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition

@@ -19,8 +19,8 @@ from workbench.analysis.inlining.max_inline_position import (
 from workbench.analysis.promotion.explain import needless_promotions
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.ir.domain import AxisId, ParallelType
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.state import State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor

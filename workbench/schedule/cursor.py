@@ -8,8 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.transforms import Tail

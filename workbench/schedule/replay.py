@@ -13,9 +13,9 @@ from typing import Any, Self, cast
 
 from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.history import History, Node
-from workbench.ir.op import Load, TensorId
+from workbench.ir.op import Load
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.tensor import Tensor

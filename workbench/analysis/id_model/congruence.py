@@ -24,8 +24,8 @@ from typing import NamedTuple
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.union_find import UnionFind
-from workbench.ir.domain import AxisId, IterDomain
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import IterDomain
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Transform

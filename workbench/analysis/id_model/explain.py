@@ -23,7 +23,7 @@ from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import shared_position
 from workbench.analysis.sizes import shown_extent
 from workbench.diagnostics import Diagnostic, Kind, refusal, shown
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Transform

@@ -21,7 +21,7 @@ from workbench.analysis.dataflow import shortest_path
 from workbench.analysis.id_model import mapping_rules
 from workbench.analysis.id_model.congruence import Congruence, Link, Scope, scopes
 from workbench.diagnostics import Kind, as_text, refusal, shown
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.state import State, per_state
 
 

@@ -21,7 +21,7 @@ from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.congruence import Edge, Link, Rule, grouped, uses_of
 from workbench.analysis.segments import parts_between_cuts
 from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.op import Mapped, OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor

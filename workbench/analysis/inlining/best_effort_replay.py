@@ -19,8 +19,8 @@ from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import Forwarded, axis_pairs, forwarded_merges
 from workbench.analysis.union_find import UnionFind
-from workbench.ir.domain import AxisId
-from workbench.ir.op import OpKind, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize, Transform

@@ -32,8 +32,9 @@ from workbench.analysis.inlining.transform_replay import clash_message
 from workbench.analysis.inlining.unmappable import Unmappable, unmappable_axes
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.arith.expr import ONE
-from workbench.ir.domain import AxisId, IterDomain, ParallelType
-from workbench.ir.op import OpKind, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.op import OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize

@@ -34,9 +34,8 @@ from workbench.analysis.inlining.best_effort_replay import (
 )
 from workbench.analysis.segments import beyond_cuts
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize, Transform

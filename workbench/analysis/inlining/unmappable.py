@@ -25,8 +25,7 @@ from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.analysis.union_find import UnionFind
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 

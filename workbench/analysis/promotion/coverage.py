@@ -15,7 +15,7 @@ from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.id_model.congruence import Edge, in_order, uses_of
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.transforms import Split
 
 

@@ -23,7 +23,8 @@ from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotio
 from workbench.analysis.sizes import shown_extent
 from workbench.arith.evaluate import fold_all
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.ir.domain import AxisId, AxisKind
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Memory, Tensor
 

@@ -27,7 +27,8 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import broadcast_links, exact_links, loop_links, with_ancestors
 from workbench.analysis.promotion.coverage import Coverage, source_groups
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.ir.domain import AxisId, AxisKind, IterDomain, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import OpKind
 from workbench.ir.state import State, per_state

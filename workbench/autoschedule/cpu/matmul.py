@@ -11,8 +11,8 @@ from workbench.autoschedule.nest import Label, Loops, Nest
 from workbench.autoschedule.patterns import Product, product
 from workbench.autoschedule.report import Knob, among, power_of_two
 from workbench.autoschedule.tiles import can_be_staged
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import SetAllocationOrder

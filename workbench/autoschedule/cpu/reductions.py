@@ -9,8 +9,8 @@ from workbench.autoschedule.kernel import inner_run
 from workbench.autoschedule.nest import Label, Loops, Nest
 from workbench.autoschedule.patterns import Run
 from workbench.autoschedule.report import among, power_of_two
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.schedule.primitives.loops import MergeAxes
 from workbench.schedule.rewrites.compute_inline import ComputeInline
 from workbench.schedule.rewrites.rfactor import RFactor

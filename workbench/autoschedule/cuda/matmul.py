@@ -10,8 +10,9 @@ from workbench.autoschedule.nest import Label, Loops, Nest
 from workbench.autoschedule.patterns import Run, product
 from workbench.autoschedule.report import power_of_two
 from workbench.autoschedule.tiles import can_be_staged
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Mapped, Position, TensorId
+from workbench.ir.op import Mapped, Position
 from workbench.ir.tensor import Memory
 from workbench.lower.device import H100
 from workbench.schedule.primitives.compute_at import ComputeAt

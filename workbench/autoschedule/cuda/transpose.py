@@ -12,8 +12,8 @@ from workbench.autoschedule.nest import Nest
 from workbench.autoschedule.patterns import Crossing, crossing
 from workbench.autoschedule.report import Knob, among, power_of_two
 from workbench.autoschedule.tiles import OVER_TILES, add_tiles, cut_into_tiles, in_both_orders
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
 from workbench.lower.device import H100
 from workbench.schedule.primitives.loops import SetMemory

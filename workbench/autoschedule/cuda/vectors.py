@@ -14,8 +14,9 @@ from workbench.autoschedule.kernel import Access, Kernel, Read, by_stride, commo
 from workbench.autoschedule.nest import Loops, Nest
 from workbench.autoschedule.patterns import Run
 from workbench.autoschedule.report import power_of_two
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Mapped, OpKind, TensorId
+from workbench.ir.op import Mapped, OpKind
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.device import H100
 from workbench.ops.builder import aligned

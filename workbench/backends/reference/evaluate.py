@@ -19,9 +19,9 @@ from workbench.backends.runtime.call import Call as Arguments
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.op import BoundsCheck, Load, Mapped, OutOfBoundsMode, Position, Reduced, Reducer, TensorId
+from workbench.ir.op import BoundsCheck, Load, Mapped, OutOfBoundsMode, Position, Reduced, Reducer
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split
 

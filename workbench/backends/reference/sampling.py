@@ -19,7 +19,8 @@ from workbench.backends.reference.evaluate import Evaluation, Sample, Slab, eval
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.call import Call
 from workbench.backends.runtime.cancel import raise_if_cancelled
-from workbench.ir.op import Load, Reduced, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Load, Reduced
 from workbench.ir.tensor import Tensor
 
 Picks = tuple[Array, ...]  # sorted indices, for each axis of an array

@@ -19,8 +19,9 @@ from workbench.backends.runtime.examples import example_layouts
 from workbench.backends.runtime.fitting import check_fits
 from workbench.backends.runtime.memory import aligned_empty, require_memory
 from workbench.diagnostics import Kind, plural, refusal, shown
+from workbench.ids import TensorId
 from workbench.ir.limits import fits
-from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId
+from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode
 from workbench.ir.state import State, per_state
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor

@@ -15,7 +15,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import aligned_empty, require_memory
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor

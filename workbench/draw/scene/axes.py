@@ -16,7 +16,8 @@ from workbench.arith.printer import format_extent
 from workbench.draw.scene.model import Cell, Diagram, Link, Mark, Member, Vertex
 from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import TINTS, shortened
-from workbench.ir.domain import AxisId, IterDomain, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor

@@ -20,9 +20,9 @@ from workbench.draw.scene.notes import Orders, Placements
 from workbench.draw.scene.promotion import RESULT, promotion_links, target_text, walk
 from workbench.draw.scene.sizes import example_binding, factor_sentences, in_bytes, sizes_sentence
 from workbench.draw.style import shortened
-from workbench.ir.domain import AxisId, ParallelType
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.history import Node
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Split, Tail

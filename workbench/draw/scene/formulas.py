@@ -15,7 +15,8 @@ from workbench.arith.printer import format_expr
 from workbench.draw.scene.model import Link, Note
 from workbench.draw.scene.sizes import example_binding
 from workbench.draw.style import shortened
-from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, OutOfBoundsMode, Position, Reduced, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, OutOfBoundsMode, Position, Reduced
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.define import computed_axes

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import count, pairwise
 from typing import NamedTuple
 
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Transform
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.scene.grid import Grid
 from workbench.draw.style import ARROWS, SMALL, text_width
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 
 _LONGEST_LINE, _MOST_LINES = 68, 4
 

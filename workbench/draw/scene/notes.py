@@ -14,8 +14,8 @@ from workbench.draw.scene.formulas import format_index
 from workbench.draw.scene.model import Note, Site
 from workbench.draw.scene.sizes import example_binding, in_bytes, is_repeated, times
 from workbench.draw.style import listed, shortened
-from workbench.ir.domain import AxisId
-from workbench.ir.op import Mapped, Position, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.op import Mapped, Position
 from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, OrderChoice, Tensor
 from workbench.lower.plan.axis_space import Extents

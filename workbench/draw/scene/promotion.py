@@ -9,8 +9,7 @@ from workbench.diagnostics import plural
 from workbench.draw.scene.model import Link, Mark, Walk
 from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import shortened, text_width
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State
 
 RESULT = 6  # the place, after the five steps of promotion, of what the kernel uses

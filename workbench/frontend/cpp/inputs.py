@@ -11,7 +11,7 @@ from workbench.arith.expr import Number, Symbol, as_int, const
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.values import Array, FreeScalar
 from workbench.frontend.recording import Recording
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.step import Step
 from workbench.ir.strides import ArrayLayout
 from workbench.ops.arguments import extent

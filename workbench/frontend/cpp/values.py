@@ -17,8 +17,7 @@ from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.views import REFUSED, View
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 
 LARGEST_SCALAR = 500

@@ -16,7 +16,7 @@ from workbench.frontend.cpp.values import Closure
 from workbench.frontend.definition.sizes import integer_value
 from workbench.frontend.definition.values import Array
 from workbench.frontend.recording import Recording
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.strides import ArrayLayout
 from workbench.ops.arguments import extent

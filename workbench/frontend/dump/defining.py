@@ -18,8 +18,7 @@ from workbench.frontend.dump.loops import transform
 from workbench.frontend.dump.printed import Domains, Dump, Statement, View, ids
 from workbench.frontend.dump.sizes import resolved
 from workbench.frontend.dump.terms import size_symbol
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ops.arguments import format_shape
 from workbench.schedule.primitives.define import (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from workbench.diagnostics import Diagnostic
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.step import Step
 from workbench.schedule.builder import ScheduleBuilder
 

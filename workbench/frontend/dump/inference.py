@@ -17,7 +17,8 @@ from workbench.frontend.dump.printed import Axes, Domains, Dump, Statement, View
 from workbench.frontend.dump.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
 from workbench.frontend.dump.spellings import NeedsTransforms
 from workbench.frontend.dump.unravelling import Fit, Unraveller
-from workbench.ir.domain import AxisId, IterDomain
+from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 

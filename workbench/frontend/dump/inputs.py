@@ -9,7 +9,8 @@ from itertools import combinations, islice
 from workbench.arith.expr import ONE, Symbol
 from workbench.frontend.dump.printed import Axes, Domains, View
 from workbench.frontend.dump.unravelling import Unravelled, Unraveller
-from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain
 
 
 class HiddenBroadcasts(Exception):

@@ -11,8 +11,8 @@ from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Axes, Domains, Dump, View, ids
 from workbench.frontend.dump.sizes import resolved
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.tensor import Memory
 from workbench.ir.transforms import Merge, Resize, Split
 from workbench.schedule.policies.propagate import Propagate

@@ -15,7 +15,7 @@ from workbench.frontend.dump.printed import Apply, Axes, Domains, Dump, Statemen
 from workbench.frontend.dump.scanning import Scanner
 from workbench.frontend.dump.terms import SCALAR, VIEW, Terms
 from workbench.frontend.sentences import is_elision
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Merge, Resize, Split, Transform
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Diagnostic
-from workbench.ir.domain import AxisId, IterDomain, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Transform
 

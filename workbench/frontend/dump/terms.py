@@ -11,7 +11,8 @@ from workbench.diagnostics import Kind, refusal
 from workbench.frontend.dump import spellings
 from workbench.frontend.dump.printed import Apply, Axes, View
 from workbench.frontend.dump.scanning import Scanner
-from workbench.ir.domain import AxisId, AxisKind, IterDomain, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ops.formulas import on_nvfuser_scalars
 
 DEEPEST, MOST_TERMS, MOST_AXES = 60, 400, 32

@@ -11,7 +11,8 @@ from itertools import chain, combinations, islice, permutations, product
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, Call, Const, Expr, Symbol, find
 from workbench.frontend.dump.printed import Axes, Domains
-from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.transforms import Merge, Split, Transform
 
 _MOST_FOLDED_SPLITS, _MOST_TRIES, _MOST_GROUPINGS = 4, 60, 24

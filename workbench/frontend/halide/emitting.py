@@ -28,7 +28,8 @@ from workbench.frontend.halide.operands import rank_of, type_of
 from workbench.frontend.halide.sizes import Names, with_symbols
 from workbench.frontend.halide.stages import needed
 from workbench.frontend.halide.unsharing import unshared
-from workbench.ir.op import OutOfBoundsMode, Position, Reduce, ReduceIndex, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import OutOfBoundsMode, Position, Reduce, ReduceIndex
 from workbench.ir.step import Step
 from workbench.ops.compute import element
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, SetSizes

@@ -11,8 +11,8 @@ from workbench.frontend.halide import directives
 from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Definition, Reduction, invalid
 from workbench.frontend.halide.sizes import with_symbols
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.transforms import Tail

@@ -12,8 +12,9 @@ from workbench.frontend.halide.directives import OUTERMOST
 from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Definition, Func, Level, Origin, invalid
 from workbench.frontend.halide.loops import Loops
+from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain, ParallelType
-from workbench.ir.op import Load, TensorId
+from workbench.ir.op import Load
 from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, Memory
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot

@@ -14,7 +14,8 @@ from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Definition, Func, Origin, invalid
 from workbench.frontend.halide.loops import Loops
 from workbench.frontend.halide.placing import Placer
-from workbench.ir.op import Load, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Load
 from workbench.schedule.rewrites.compute_inline import ComputeInline
 
 MOST_INLINED_LOADS = 300

@@ -18,8 +18,8 @@ from workbench.frontend.tvm.plan import Plan, Stage, Wish
 from workbench.frontend.tvm.regions import region_lengths
 from workbench.frontend.tvm.schedules import inline
 from workbench.frontend.tvm.tensors import Loop, Tensor, new_loop
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt, is_in_step, plain_loops
 from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.loops import Parallelize

@@ -14,7 +14,7 @@ from workbench.frontend.tvm.loops import AcrossCores
 from workbench.frontend.tvm.plan import Move, Plan, Turn, named
 from workbench.frontend.tvm.tensors import Tensor
 from workbench.frontend.tvm.values import Value
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory

@@ -18,7 +18,8 @@ from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.cpp.values import unread
 from workbench.frontend.tvm.tensors import Loop, Tensor, needed, new_loop
 from workbench.frontend.tvm.values import Read, Value
-from workbench.ir.op import Load, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Load
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.schedule.cursor import NamedLoops

@@ -15,8 +15,9 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, ZERO, Expr, Var, all_of, call, cast, find
 from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Load, Reduced, Reducer, TensorId
+from workbench.ir.op import Load, Reduced, Reducer
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower import kernel_ir as kir
 from workbench.lower.binding import dense_strides, offset

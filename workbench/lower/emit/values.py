@@ -26,7 +26,8 @@ from workbench.arith.expr import (
 )
 from workbench.arith.printer import repeated_parts
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, clamped
+from workbench.ids import TensorId
+from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.emit.dependence import Read, SyncScope

@@ -8,8 +8,9 @@ from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, as_int, cal
 from workbench.arith.prover import counterexample, is_static, unproven
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import OpKind, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.step import working
 from workbench.ir.tensor import Memory

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from workbench.analysis.id_model.congruence import Congruence, Edge, Link, Rule, Scope, grouped
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.arith.expr import Const, Expr
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.state import State
 from workbench.ir.transforms import Split, Tail, Transform
 from workbench.lower.binding import Binding

@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import assert_never
 
 from workbench.arith.expr import Expr, Var
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split
 from workbench.lower.plan.axis_space import Extents

@@ -11,9 +11,9 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.arith.expr import Var
 from workbench.arith.prover import volume
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, ParallelType
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.limits import MOST_POINTS
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, Tensor
 from workbench.ir.transforms import Split, Tail

@@ -15,7 +15,7 @@ from workbench.analysis.dataflow import reachable
 from workbench.arith.expr import ZERO, Expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import AxisId
+from workbench.ids import AxisId
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize, Sizes, Transform
 from workbench.lower.plan.axis_space import AxisSpace, Extents

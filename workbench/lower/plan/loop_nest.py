@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from workbench.analysis.union_find import UnionFind
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.plan.stage import Loop, Stage

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workbench.analysis.segments import segment_numbers, segments
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import Launch

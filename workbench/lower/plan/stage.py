@@ -9,7 +9,8 @@ from functools import cached_property
 from workbench.arith.expr import ZERO, Const, Expr, Symbol, Var, all_of, call, const, find, rewrite
 from workbench.arith.prover import simplified_if_static
 from workbench.arith.simplify import simplify
-from workbench.ir.domain import AxisId, ParallelType
+from workbench.ids import AxisId
+from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load, Mapped, Op, Position
 from workbench.ir.tensor import Tensor
 from workbench.lower.plan.axis_space import Extents

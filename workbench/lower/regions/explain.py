@@ -17,7 +17,7 @@ from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of, conjuncts, find
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import all_points, extremes, is_static, variables_of, volume
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor

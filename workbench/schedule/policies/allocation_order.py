@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
 from workbench.diagnostics import Error, Kind, one_of, refusal
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import OrderChoice, Root, Tensor

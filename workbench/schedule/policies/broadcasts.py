@@ -13,9 +13,10 @@ from workbench.analysis.dataflow import in_use, reachable, readers, upstream
 from workbench.analysis.id_model.mapping_rules import absent_axes, axis_pairs
 from workbench.arith.expr import ONE, ZERO, Expr, find, rewrite
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import AxisId, AxisKind
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import AxisKind
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import Load, Mapped, Op, OpKind, Position, TensorId
+from workbench.ir.op import Load, Mapped, Op, OpKind, Position
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step

@@ -22,8 +22,7 @@ from workbench.analysis.inlining.max_inline_position import (
 )
 from workbench.analysis.inlining.transform_replay import Hop, Toward, spanning_tree
 from workbench.diagnostics import Error, Kind, one_of, refusal
-from workbench.ir.domain import AxisId
-from workbench.ir.op import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor

@@ -17,9 +17,9 @@ from workbench.analysis.segments import beyond_cuts
 from workbench.arith.expr import ZERO, Expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, ParallelType
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor

@@ -17,8 +17,9 @@ from workbench.analysis.inlining.transform_replay import Hop, Toward
 from workbench.arith.expr import ONE, Call, Const, Expr, as_int, find, rewrite
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, ParallelType
-from workbench.ir.op import Load, Mapped, Position, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import Load, Mapped, Position
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, working

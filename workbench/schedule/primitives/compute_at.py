@@ -7,8 +7,9 @@ from dataclasses import replace
 from workbench.analysis.dataflow import readers
 from workbench.arith.expr import find
 from workbench.diagnostics import Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Load, TensorId
+from workbench.ir.op import Load
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step, working

@@ -11,9 +11,10 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Expr, Number, Symbol, as_int, find
 from workbench.diagnostics import Kind, plural, refusal
+from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, TensorId, with_policy
+from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, with_policy
 from workbench.ir.python_syntax import TensorRef, format_argument, format_parameters
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, Step, TensorStep

@@ -13,7 +13,7 @@ from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.inlining.max_inline_position import nest_faults, without_trailing_broadcasts
 from workbench.analysis.promotion.loop_promotion import POLICIES
 from workbench.diagnostics import Kind, one_of, refusal
-from workbench.ir.op import TensorId
+from workbench.ids import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, apply_all

@@ -17,9 +17,10 @@ from workbench.arith.interval import can_prove
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import bounds
 from workbench.diagnostics import Error, Kind, plural, refusal
-from workbench.ir.domain import AxisId, IterDomain, ParallelType
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import OpKind, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step

@@ -7,8 +7,8 @@ from dataclasses import replace
 from workbench.analysis.dataflow import readers, upstream, with_siblings
 from workbench.analysis.segments import segment_numbers
 from workbench.diagnostics import Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step

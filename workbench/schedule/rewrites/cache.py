@@ -12,8 +12,9 @@ from dataclasses import replace
 from workbench.analysis.dataflow import readers
 from workbench.arith.expr import ZERO, Expr, all_of, call, const
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ir.domain import AxisId, ParallelType
-from workbench.ir.op import Load, Op, OpKind, Position, TensorId
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import Load, Op, OpKind, Position
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, Step, TensorStep
 from workbench.ir.tensor import Memory, Provenance, Storage, Tensor

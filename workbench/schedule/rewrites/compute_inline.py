@@ -13,9 +13,9 @@ from workbench.analysis.sizes import with_agreements
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, call, find, rewrite, substitute
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.ids import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir import op as ir
-from workbench.ir.domain import AxisId, IterDomain
+from workbench.ir.domain import IterDomain
 from workbench.ir.domain_editor import DomainEditor, twins_of
 from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working

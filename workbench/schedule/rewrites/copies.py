@@ -12,9 +12,10 @@ from workbench.analysis.inlining.transform_replay import replay_consumer
 from workbench.analysis.sizes import with_agreements
 from workbench.arith.expr import ZERO, Expr, rewrite
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import AxisId, AxisKind, IterDomain
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor, twins_of
-from workbench.ir.op import Load, Mapped, Op, OpKind, Position, TensorId
+from workbench.ir.op import Load, Mapped, Op, OpKind, Position
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ir.tensor_domain import TensorDomain

@@ -12,9 +12,10 @@ from dataclasses import replace
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.arith.expr import Expr, all_of, rewrite
 from workbench.diagnostics import Kind, plural, refusal, shown
-from workbench.ir.domain import AxisId, AxisKind
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import AxisKind
 from workbench.ir.domain_editor import twins_of
-from workbench.ir.op import Load, Mapped, Op, OpKind, Position, Reduce, TensorId
+from workbench.ir.op import Load, Mapped, Op, OpKind, Position, Reduce
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, Step, TensorStep
 from workbench.ir.tensor import Provenance, Tensor

@@ -10,7 +10,8 @@ from workbench.arith.expr import Const, Symbol, find
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import Mismatch, function, method
 from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion, TheFusion, Unknown
-from workbench.ir.op import Op, OpKind, TensorId
+from workbench.ids import TensorId
+from workbench.ir.op import Op, OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.transforms import Merge, Split, Transform

@@ -13,8 +13,8 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import DTYPES, Mismatch, function, method
 from workbench.frontend.cpp.values import AxisRef, Enumerator, FreeScalar, OfFusion, TheFusion, Unknown
+from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind, ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import TensorRef
 
 _CLASSES = {"TensorView": TensorRef, "IterDomain": AxisRef}

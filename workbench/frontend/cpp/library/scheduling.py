@@ -12,8 +12,8 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.making import set_contiguity
 from workbench.frontend.cpp.overloads import Mismatch, function, method
 from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion, out_of_scope, unread
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory

@@ -13,8 +13,9 @@ from workbench.frontend.definition.building import Building
 from workbench.frontend.definition.library.overloads import Mismatch, Size, entry
 from workbench.frontend.definition.values import Operands
 from workbench.frontend.python.values import last_name
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import OpKind, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
