@@ -1,7 +1,5 @@
 """What went wrong, as data that a picture can highlight and a UI can offer fixes for."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Writing a user's file, so that a failure leaves what was there whole."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import uuid

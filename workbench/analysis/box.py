@@ -1,7 +1,5 @@
 """Index arithmetic over the positions of one op, whose extents may be symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import lru_cache
 

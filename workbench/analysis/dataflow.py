@@ -7,8 +7,6 @@
 ['x', 'y']
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 

@@ -6,8 +6,6 @@
 [['x:0', 'y:0'], ['x:1', 'y:1']]
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any
 

@@ -8,8 +8,6 @@
 [Inlined(name='e', into=('y',), elements=10, evaluations=18, is_copy=False)]
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

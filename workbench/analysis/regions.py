@@ -9,8 +9,6 @@ In `for tile in range(4): for i in range(8): ... x[tile * 8 + i - 1] + x[tile * 
 ('tile * 8 - 1', 10)
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial

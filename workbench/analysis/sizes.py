@@ -6,8 +6,6 @@
 ({'N': 5, 'K': 5}, {'M': 13, 'N': 7, 'K': 7})
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Disjoint sets, for the ID graphs and for anything else that sorts things into groups."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Hashable, Iterable
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The invariants of a state that its types cannot express. The tests check them after each step."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import assert_never

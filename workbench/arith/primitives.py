@@ -17,8 +17,6 @@ The rules that hold for all of them are these:
 (-4, (0, 12), ('//', 5))
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping

@@ -11,8 +11,6 @@ Fourier-Motzkin elimination, or searched if that fails. Random points only ever 
 [11, None]
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The cost model: the sizes that a schedule is tuned for, and what it costs to compute a tensor again."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The way into the autoscheduler: it plans a schedule, and adds it to the history as a new branch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -8,8 +8,6 @@ Here the two operands lie in different orders. The sum follows one, and reads a 
 ['transpose', 'outer reduction']
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from workbench.autoschedule.kernel import Access, Kernel, Read

@@ -1,7 +1,5 @@
 """Carrying an input's order in memory past the ops at which inference stops, such as a cat or a window."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from workbench.analysis.allocation_order import is_product, needs_of, real_axes

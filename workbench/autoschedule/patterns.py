@@ -1,7 +1,5 @@
 """Which scheduler takes a kernel, and why the others decline. None of this depends on the target."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ An attempt segments the fusion, gives each kernel to a recipe, and lowers the re
 the way becomes a constraint on the next attempt. There are only so many constraints to add, so this ends.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy

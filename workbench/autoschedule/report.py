@@ -1,7 +1,5 @@
 """What `auto_schedule` did and why, and the knobs by which a user or a search can change it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real

@@ -4,8 +4,6 @@ It goes from the outputs to the inputs. Each tensor joins the iteration space of
 cannot, it is substituted into them, computed per tile, computed by the first of them, or else stored.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """What the recipes of both targets do with tiles: stage a product's operands, and transpose."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from workbench.arith.evaluate import fold

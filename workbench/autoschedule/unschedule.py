@@ -1,7 +1,5 @@
 """What a history computes, without its schedule."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

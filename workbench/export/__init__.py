@@ -3,8 +3,6 @@
 `retrace` turns a history into a script of steps that the language has, and a writer prints that script.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from workbench.diagnostics import Kind, one_of, refusal

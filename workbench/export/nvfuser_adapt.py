@@ -4,8 +4,6 @@ A kernel here is compiled for the sizes and strides of each call, and the automa
 A schedule that a person wrote is never adapted, as nvFuser's refusal may be what it is meant to show.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from workbench.analysis.dataflow import downstream, upstream

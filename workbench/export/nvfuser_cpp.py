@@ -1,7 +1,5 @@
 """A script as a test in nvFuser's own C++."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from typing import Any, ClassVar

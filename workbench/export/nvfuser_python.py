@@ -1,7 +1,5 @@
 """A script for nvFuser's direct Python bindings."""
 
-from __future__ import annotations
-
 import keyword
 from typing import Any, ClassVar
 

@@ -3,8 +3,6 @@
 Each tensor has its last name from the step that makes it on, so that code can hold it in one variable.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -3,8 +3,6 @@
 These are only candidates: `retrace` takes each on trial, and keeps the first that gives the same schedule.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """One axis of one tensor, which nvFuser calls an IterDomain."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import StrEnum
 

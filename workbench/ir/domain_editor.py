@@ -1,7 +1,5 @@
 """A scratch pad on which a step transforms one tensor's axes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any

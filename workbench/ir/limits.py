@@ -3,8 +3,6 @@
 Each limit is far above what a real schedule needs.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterator

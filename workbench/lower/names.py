@@ -1,7 +1,5 @@
 """Identifiers for generated code. Users' names may hold any text, so none is used as it is."""
 
-from __future__ import annotations
-
 import builtins
 import keyword
 import re

@@ -1,7 +1,5 @@
 """Questions about kernel IR: what a body touches, how much work it is, and what shared memory it needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Tables of timings, drawn with matplotlib as bars, a heat map or a roofline."""
 
-from __future__ import annotations
-
 import io
 import math
 import textwrap

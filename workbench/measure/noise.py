@@ -1,7 +1,5 @@
 """Times several schedules in turns, and tells a difference between them from noise."""
 
-from __future__ import annotations
-
 import math
 import random
 import statistics

@@ -4,8 +4,6 @@ The work is the least that any schedule moves and computes. The speeds are those
 of multiply-adds, timed as any schedule is.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 import statistics

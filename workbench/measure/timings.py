@@ -1,7 +1,5 @@
 """Times schedules side by side, checks their values, and makes a row of a table for each."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Checks on the arguments that users pass to ops and steps. `what` names the argument in the refusal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import islice
 from numbers import Integral

@@ -10,8 +10,6 @@ the result has. This one doubles a tensor:
 't1 [4, N]'
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import product

@@ -7,8 +7,6 @@
 float32 1.0 / (1.0 + exp(neg(x)))
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Sequence

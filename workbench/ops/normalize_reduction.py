@@ -8,8 +8,6 @@
 (True, True, True)
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce

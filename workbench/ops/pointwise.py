@@ -8,8 +8,6 @@ As in nvFuser, an operand of another type or of a lower rank first goes through 
 ['cast', 'broadcast', 'add']
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

@@ -8,8 +8,6 @@ A matrix product is broadcasts and a sum of products, so that its loops can be s
 ['broadcast', 'broadcast', 'matmul']
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -6,8 +6,6 @@
 ['Merge', 'Split']
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Sequence

@@ -7,8 +7,6 @@ The logical domain of a permute, a pad or a slice is a transform of its root dom
 ((6, 7), (8, 6))
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

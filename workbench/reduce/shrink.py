@@ -1,7 +1,5 @@
 """Chooses smaller sizes that keep their ratios, and what divides them."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Why a tensor is not inlined deeper, with steps that are known to get past it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Taking steps aside from the history, where they can be tried and thrown away."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self

@@ -1,7 +1,5 @@
 """Steps as JSON values, and back. Reading builds only known classes, and checks each field's type."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import types

@@ -1,7 +1,5 @@
 """Facts about loads whose index comes from data: how far each can reach, why, and how to bound it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import Ranges, Site, Sizes, data_sites, index_sources, ranges

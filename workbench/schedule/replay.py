@@ -4,8 +4,6 @@ A change to one step shifts the ids of all later tensors, so a replay keeps a ma
 Revising a step, removing a schedule, minimizing, resizing and exporting are each an `edit` function here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial

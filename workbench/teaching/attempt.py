@@ -1,7 +1,5 @@
 """A learner's fusion at an exercise's inputs, and the facts about it that goals ask for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

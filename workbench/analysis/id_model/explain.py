@@ -9,8 +9,6 @@ x:0 (i0) and y:0 (i1) are mapped in the exact graph.
   x:0 (i0) and y:0 (i1): y = exp(…) reads one along the other.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -10,8 +10,6 @@ A broadcast is mapped to the axis that resolves it in the broadcast graph, but n
 (False, True)
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import StrEnum

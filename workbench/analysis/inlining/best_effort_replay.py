@@ -10,8 +10,6 @@ Here the outer loop matches, and the next does not, since the two are split by d
 [0, 1]
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 

@@ -10,8 +10,6 @@
 (1, 'axis 1 (r3) of total is a reduction, which must finish before anything reads the result')
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass

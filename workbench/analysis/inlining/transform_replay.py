@@ -14,8 +14,6 @@ can. A replay is its `TransformReplay`, which makes a tensor's outer loops like 
 (['Split'], 3)
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum

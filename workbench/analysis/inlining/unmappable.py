@@ -13,8 +13,6 @@ In a normalisation, a row is needed both before and after its sum:
 [False, True]
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field

@@ -8,8 +8,6 @@ A merge covers each of its inputs, and neither input covers the merge:
 2
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass

@@ -10,8 +10,6 @@ wide:0 (i7), of extent 7, runs as out:0 (i8), of extent 35. Step 2 finds that, b
 resolved to i5 of out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 

@@ -13,8 +13,6 @@ Here a loop of 1 * 7 is inlined into one of 5 * 7, so it must run 35 times:
 (7, 35)
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass

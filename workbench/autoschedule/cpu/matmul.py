@@ -1,7 +1,5 @@
 """Products: a small tile of results in registers, over packed panels of the right operand."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from workbench.autoschedule.cpu.pointwise import ENOUGH_TASKS

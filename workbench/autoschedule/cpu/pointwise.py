@@ -1,7 +1,5 @@
 """Recipes for kernels with no reduction: pointwise ops, stencils and transposes."""
 
-from __future__ import annotations
-
 import math
 
 from workbench.autoschedule.kernel import Kernel, common_run, inner_run

@@ -1,7 +1,5 @@
 """Reductions and normalisations. The vector lanes run along memory: over the terms, or over the results."""
 
-from __future__ import annotations
-
 from workbench.autoschedule.cost import cost, must_be_stored
 from workbench.autoschedule.cpu.pointwise import ENOUGH_TASKS, contiguous_run
 from workbench.autoschedule.iteration_space import real

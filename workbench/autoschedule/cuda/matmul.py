@@ -1,7 +1,5 @@
 """Products: a tile of results in a block's registers, and slabs of the operands in shared memory."""
 
-from __future__ import annotations
-
 from workbench.arith.expr import as_int
 from workbench.arith.simplify import linear
 from workbench.autoschedule.iteration_space import Dim, real

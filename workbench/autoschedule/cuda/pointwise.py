@@ -1,7 +1,5 @@
 """Recipes for pointwise ops and for stencils."""
 
-from __future__ import annotations
-
 from workbench.arith.expr import ONE
 from workbench.autoschedule.cuda import vectors
 from workbench.autoschedule.nest import Label, Loops, Nest

@@ -1,7 +1,5 @@
 """Reductions and normalisations. `TIDx` runs along memory, whether that is reduced or not."""
 
-from __future__ import annotations
-
 from workbench.arith.expr import ONE
 from workbench.autoschedule.cuda import vectors
 from workbench.autoschedule.kernel import Kernel, inner_run

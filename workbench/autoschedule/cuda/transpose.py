@@ -1,7 +1,5 @@
 """Two orders in memory, which meet in a tile of shared memory or in a thread's registers."""
 
-from __future__ import annotations
-
 import math
 
 from workbench.arith.expr import ONE

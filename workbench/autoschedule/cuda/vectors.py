@@ -1,7 +1,5 @@
 """Wide loads and stores. Only a copy can be vectorized, so each goes through a copy in registers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ of nothing, and accesses out of bounds. `codegen.py` compiles the instrumented k
 runs them and words what they found, and `counts.py` counts each tensor's traffic.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A checked run: the instrumented program, its shadow memory, and the faults that it finds, in words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Each tensor's stores, recomputation and memory traffic, counted in a run as a GPU would see them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

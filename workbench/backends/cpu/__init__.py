@@ -4,8 +4,6 @@
 compiles it, and `launch` runs it. `compiled` ties those together for a whole program.
 """
 
-from __future__ import annotations
-
 import platform
 
 from workbench.backends.cpu.compiled import Compiled, compile_program

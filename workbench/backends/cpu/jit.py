@@ -1,7 +1,5 @@
 """From an LLVM module to machine code in this process."""
 
-from __future__ import annotations
-
 import ctypes
 import threading
 from collections.abc import Callable

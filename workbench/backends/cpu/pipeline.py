@@ -1,7 +1,5 @@
 """The CPU's list of passes, which follows `CPU_PASSES` in `lower/pipeline.py`."""
 
-from __future__ import annotations
-
 from workbench.backends.cpu.passes import canonicalize
 from workbench.backends.cpu.passes.fuse_loops import fuse_loops
 from workbench.backends.cpu.passes.loop_versioning import version_tile_loops

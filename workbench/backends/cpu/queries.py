@@ -5,8 +5,6 @@ on each other. `pattern` and the functions after it look at the lanes of a vecto
 and whether a predicate is uniform over them.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection
 from dataclasses import dataclass

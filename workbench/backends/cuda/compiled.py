@@ -1,7 +1,5 @@
 """What the CUDA tool chain makes of a program. None of it needs a GPU."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
 from typing import Any

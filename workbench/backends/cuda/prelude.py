@@ -4,8 +4,6 @@
 Python, which the simulator runs as it is and numba compiles.
 """
 
-from __future__ import annotations
-
 import re
 
 from workbench.arith.dtypes import DType

@@ -1,7 +1,5 @@
 """Running the generated kernels in numba's simulator, which is pure Python and only for small sizes."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ Generated source calls it too, by way of the prelude. The arrays on a GPU that t
 opaque: they are only passed back to it, or to a generated `launch`.
 """
 
-from __future__ import annotations
-
 import ctypes
 import importlib.util
 import linecache

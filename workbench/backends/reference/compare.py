@@ -1,7 +1,5 @@
 """Holding a kernel's outputs against the reference."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

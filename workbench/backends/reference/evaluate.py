@@ -1,7 +1,5 @@
 """Evaluates each op in NumPy, a slab of its domain at a time: at every element, or at a sample of them."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence

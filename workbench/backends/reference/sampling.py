@@ -4,8 +4,6 @@ A sample is a set of indices along each axis. Going from the outputs to the inpu
 each producer must supply, and only those are evaluated: at the call's own sizes, on its own data.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from operator import itemgetter

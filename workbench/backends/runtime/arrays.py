@@ -1,7 +1,5 @@
 """Users' arrays, wherever they live, seen without a copy."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import sys

@@ -1,7 +1,5 @@
 """Stopping a run from another thread."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

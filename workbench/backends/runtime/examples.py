@@ -1,7 +1,5 @@
 """Random inputs to try a fusion on. Integers that serve as indices are drawn so as to stay in bounds."""
 
-from __future__ import annotations
-
 import math
 import sys
 from bisect import bisect_left

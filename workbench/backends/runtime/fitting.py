@@ -1,7 +1,5 @@
 """Refuses a number, a size or a scalar input that would change on its way into a tensor's type."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Mapping
 

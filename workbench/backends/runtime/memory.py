@@ -1,7 +1,5 @@
 """Allocating a run's arrays, and refusing a run that would exhaust the machine and take the notebook down."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path

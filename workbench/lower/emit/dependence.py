@@ -5,8 +5,6 @@ exists, ran where the reader can see it, and computed that element. A read with 
 what keeps a schedule from running silently wrong.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum

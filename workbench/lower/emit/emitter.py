@@ -1,7 +1,5 @@
 """Write a plan as a loop nest: each stage's statements, with their allocations and syncs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

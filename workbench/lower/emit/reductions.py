@@ -4,8 +4,6 @@ Each thread reduces its own terms in registers. Threads then combine with an `Al
 blocks do, through a workspace in global memory and a grid sync.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Sequence
 from dataclasses import replace

@@ -18,8 +18,6 @@ for i4 in range(4):
   y[i4 * 4 + tx] = exp(t[i4 * 4 + tx])
 """
 
-from __future__ import annotations
-
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.arith.prover import Point, value_at
 from workbench.diagnostics import Diagnostic, Kind

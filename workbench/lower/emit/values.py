@@ -1,7 +1,5 @@
 """Lower the body of an op to kernel IR: each load becomes a cell, with its bounds check and its proof."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Move a thread's or a block's buffer to a slice of global memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Drop what does nothing, and test each condition once, as far out as it can stand."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Container
 from dataclasses import replace
 

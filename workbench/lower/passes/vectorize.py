@@ -1,7 +1,5 @@
 """Turn each Vectorize loop that copies into one wide access, or say why it cannot be one."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, as_int, call, find, substitute

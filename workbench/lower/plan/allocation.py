@@ -1,7 +1,5 @@
 """Allocation: each tensor's buffer, the loops that it is allocated inside, and the cell of each element."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

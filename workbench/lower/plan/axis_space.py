@@ -1,7 +1,5 @@
 """The axes at the sizes of a call: the extent of each, and which of them always have the same index."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.analysis.id_model.congruence import Congruence, Edge, Link, Rule, Scope, grouped

@@ -9,8 +9,6 @@ logical axes, so each loop is traced back to the axis that it steps along. For `
 Whatever the transforms, two iterations never share a cell.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Build the stages of a state: their loops from the loop ID graph, and their regions by bounds inference."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """All that is decided about a state before any statement is written."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A stage is an op with its loops: the element at each point of them, and the predicates that guard it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

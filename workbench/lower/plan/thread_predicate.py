@@ -1,7 +1,5 @@
 """The launch, and which of its blocks and threads compute each stage."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

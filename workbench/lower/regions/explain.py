@@ -1,7 +1,5 @@
 """A tensor's region as plain data: what is read of it at a time, and which read made that so large."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -5,8 +5,6 @@ reads' predicates. If the buffer outlives an iteration, the region is a sliding 
 old if it was in the window of an earlier iteration, since by induction it was computed by then.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce

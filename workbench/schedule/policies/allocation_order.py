@@ -1,7 +1,5 @@
 """Choosing the order of each output in memory."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes

@@ -6,8 +6,6 @@ depends on how its producers are inlined, and the other way around. So that poli
 nest: it makes a move on trial, and keeps it if the nest that results is sound.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 

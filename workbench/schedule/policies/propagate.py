@@ -4,8 +4,6 @@
 straight from the ID graph, so it also crosses reshapes, pads and slices.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, assert_never
 

@@ -1,7 +1,5 @@
 """The steps that say what a fusion computes: its inputs, ops and outputs, and its reads out of bounds."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

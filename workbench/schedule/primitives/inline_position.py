@@ -3,8 +3,6 @@
 The policies in `policies/inline.py` choose the positions.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 The examples show a loop domain as the extents of its loops, outermost first.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

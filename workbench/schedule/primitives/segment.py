@@ -1,7 +1,5 @@
 """Cutting a fusion into kernels."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from workbench.analysis.dataflow import readers, upstream, with_siblings

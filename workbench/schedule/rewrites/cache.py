@@ -4,8 +4,6 @@ nvFuser's caches (`cache_before`, `cache_after` and `cache_fork`) give the copy 
 TVM's (`cache_read` and `cache_write`) make a new stage in a chosen memory, and give the copy plain loops.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Steps that do away with a tensor, by writing its formula into the tensors that read it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What caches and rfactors are built from: cloning a tensor's axes, and putting a copy before its readers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -4,8 +4,6 @@ nvFuser names the loops that the first stage reduces, and keeps the splits that 
 between root and logical. TVM and Halide name the loops that it keeps, and write the splits into its formula.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ It adds structured control flow, LLVM's masked and gathering memory intrinsics, 
 that lie at any constant offsets. It knows nothing of kernel IR.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache

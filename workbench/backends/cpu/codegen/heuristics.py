@@ -1,7 +1,5 @@
 """The code generator's cost model: which loads to prefetch, and how much code unrolling a loop makes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@
 polynomials, so that they run in vector lanes. The others call libm, once for each lane.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Container, Sequence
 from functools import cache, partial, reduce

@@ -4,8 +4,6 @@ That is the function around a kernel, which claims blocks from a shared counter,
 arithmetic. Each expression is emitted once in a scope. A subclass says how buffers are read and written.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

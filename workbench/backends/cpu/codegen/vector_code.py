@@ -7,8 +7,6 @@ An access whose lanes lie at constant offsets from one another becomes vector lo
 Any other is gathered or scattered.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack

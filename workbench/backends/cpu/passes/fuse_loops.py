@@ -4,8 +4,6 @@ A GPU schedule loads a batch, then computes it, then stores it, to have many loa
 better to take each element from load to store, so that reading, arithmetic and writing overlap.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace

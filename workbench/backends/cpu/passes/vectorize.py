@@ -5,8 +5,6 @@ loops of its own. Either way the result is a Vectorize loop whose iterations are
 a private copy of the local buffers.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
