@@ -45,7 +45,9 @@ def inlined_tensors(state: State, sizes: Mapping[str, Number]) -> dict[TensorId,
         return math.prod(evaluate(extent, sizes) or 0 for extent in extents)
 
     found: dict[TensorId, Inlined] = {}
-    for id_, gone in reversed(list(state.gone.items())):  # a consumer goes later than what went into it
+    for id_, gone in reversed(
+        list(state.substituted.items())
+    ):  # a consumer goes later than what went into it
         holders, total = list[str](), 0
         for reader, reads in zip(gone.into, gone.reads, strict=True):
             later = found.get(reader)

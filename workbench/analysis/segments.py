@@ -35,6 +35,7 @@ class Segment:
     outputs: tuple[TensorId, ...]  # those that it stores there
     producers: tuple[int, ...]  # the numbers of the segments whose outputs it loads
     overhead: tuple[TensorId, ...]  # the inputs and outputs that one fused kernel would not move here
+    group: int | None = None  # its place in `State.groups`, if nvFuser made it
 
     def traffic(self, state: State, sizes: Mapping[str, Number]) -> Traffic:
         def nbytes(tensors: Iterable[TensorId]) -> int:
@@ -46,6 +47,8 @@ class Segment:
 @per_state
 def segments(state: State) -> tuple[Segment, ...]:
     """A kernel ends at each tensor that `ends_kernel`. All that leads to no such tensor is the last kernel.
+
+    The outputs of each of `state.groups` share a kernel, and end it.
 
     >>> f = wb.Fusion()
     >>> t = wb.exp(f.input("x", (4, 8)), name="t")
@@ -62,6 +65,7 @@ def segments(state: State) -> tuple[Segment, ...]:
     found: list[Segment] = []
     stored_by: dict[TensorId, int] = {}
     loaded: set[TensorId] = set()
+    places = _group_places(state)
     for number, tensors in enumerate(_partition(state, lambda tensor: tensor.ends_kernel)):
         own = set(tensors)
         inputs = tuple(dict.fromkeys(p for id_ in tensors for p in state[id_].producers if p not in own))
@@ -69,7 +73,8 @@ def segments(state: State) -> tuple[Segment, ...]:
         producers = tuple(sorted({stored_by[id_] for id_ in inputs if id_ in stored_by}))
         overhead = [id_ for id_ in inputs if id_ in loaded or id_ in stored_by]
         overhead += [id_ for id_ in outputs if id_ not in state.output_ids]
-        found.append(Segment(number, tensors, inputs, outputs, producers, tuple(overhead)))
+        group = min((places[id_] for id_ in tensors if id_ in places), default=None)
+        found.append(Segment(number, tensors, inputs, outputs, producers, tuple(overhead), group))
         stored_by.update(dict.fromkeys(outputs, number))
         loaded.update(inputs)
     return tuple(found)
@@ -85,9 +90,9 @@ def segment_numbers(state: State) -> Mapping[TensorId, int]:
 def parts_between_cuts(state: State) -> Mapping[TensorId, int]:
     """Like `segment_numbers`, but a stage at root ends no part, since it may yet be inlined.
 
-    An input belongs to the first part that reads it. The result is empty if the fusion has no cut.
+    An input belongs to the first part that reads it. The result is empty if the fusion has one part.
     """
-    if not any(tensor.is_cut for tensor in state):
+    if len(state.groups) < 2 and not any(tensor.is_cut for tensor in state):
         return {}
     numbers: dict[TensorId, int] = {}
     for number, part in enumerate(_partition(state, lambda tensor: tensor.is_cut)):
@@ -110,12 +115,30 @@ def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[Te
     for tensor in computed:
         fused = [p for p in tensor.producers if not (state[p].is_input or is_last(state[p]))]
         sets.unite([tensor.id, *tensor.siblings, *fused])
-    ending = {sets.root[tensor.id] for tensor in computed if is_last(tensor)}
+    places = _group_places(state)
+    for group in state.groups:
+        sets.unite([id_ for id_ in group.outputs if id_ in sets.root])
+    ending = {sets.root[tensor.id] for tensor in computed if is_last(tensor) or tensor.id in places}
     sets.unite([tensor.id for tensor in computed if sets.root[tensor.id] not in ending])
     members: dict[TensorId, list[TensorId]] = {root: [] for root in _running_order(computed, sets)}
     for tensor in computed:
         members[sets.root[tensor.id]].append(tensor.id)
-    return list(map(tuple, members.values()))
+    parts = list(map(tuple, members.values()))
+    return _in_order_of_groups(state, parts) if places else parts
+
+
+def _group_places(state: State) -> dict[TensorId, int]:
+    return {id_: place for place, group in enumerate(state.groups) for id_ in group.outputs}
+
+
+def _in_order_of_groups(state: State, parts: list[tuple[TensorId, ...]]) -> list[tuple[TensorId, ...]]:
+    """Each part runs no later than the first group that needs it. `parts` has producers first."""
+    places, last = _group_places(state), len(state.groups)
+    due: dict[TensorId, int] = {}
+    for part in reversed(parts):
+        needing = (due[user] for id_ in part for user in state[id_].consumers if user in due)
+        due.update(dict.fromkeys(part, min([*needing, *(places.get(id_, last) for id_ in part)])))
+    return sorted(parts, key=lambda part: due[part[0]])
 
 
 def _running_order(computed: list[Tensor], sets: UnionFind[TensorId]) -> list[TensorId]:

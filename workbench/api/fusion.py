@@ -454,7 +454,8 @@ class Fusion:
     def segments(self) -> pd.DataFrame:
         """A row for each kernel, numbered from 1: its tensors, and its traffic at the example sizes.
 
-        `added_bytes` is what a single kernel would not move.
+        `added_bytes` is what a single kernel would not move. For a log of nvFuser's, `scheduler` is the one
+        that took the segment, and the `expr_eval` and `no_op` segments have rows too.
         """
         from workbench.api.tables import segment_table
 

@@ -21,7 +21,7 @@ _Twins = tuple[tuple[int, int, int], ...]
 FORMAT = "fusion-workbench"
 VERSION = 1
 # The fields of a node that are left out of the file if empty.
-_MARKS = {"reason": str, "replaces": int, "report": str, "target": str, "twins": _Twins}
+_MARKS = {"reason": str, "replaces": int, "report": str, "target": str, "twins": _Twins, "stage": int}
 _DAMAGE = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
@@ -112,7 +112,10 @@ def _replay(entry: dict[str, Any], history: History) -> None:
     history.current = _numbered(history.nodes, entry["after"], "earlier step")
     taken = take_step(step, history.state, decode(entry["line"], int | None), expansion)
     marks = {name: decode(entry[name], _MARKS[name]) for name in _MARKS.keys() & entry.keys()}
-    taken = replace(taken, reason=marks.get("reason"), twins=marks.get("twins", ()))
+    taken = replace(taken, reason=marks.get("reason"), twins=marks.get("twins", ()), stage=marks.get("stage"))
+    if taken.stage is not None:
+        log = history.source and history.source.log
+        _numbered(log.stages if log else (), taken.stage, "stage of a log")
     node = history.append(taken, marks.get("replaces"), marks.get("report"), marks.get("target"))
     for number in (node.replaces or 0, *(first for _, first, _ in node.twins)):
         _numbered(earlier, number, "earlier step")

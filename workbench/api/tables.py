@@ -48,12 +48,14 @@ def history_table(history: History) -> pd.DataFrame:
 
 
 def segment_table(state: State) -> pd.DataFrame:
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for segment in segments(state):
         groups = segment.tensors, segment.inputs, segment.outputs
         names = (tuple(state[id_].name for id_ in ids) for ids in groups)
-        rows.append((*names, *segment.traffic(state, example_sizes(state))))
-    columns = ["tensors", "reads", "writes", "bytes_read", "bytes_written", "added_bytes"]
+        scheduler = None if segment.group is None else state.groups[segment.group].scheduler
+        rows.append((*names, *segment.traffic(state, example_sizes(state)), scheduler))
+    rows += [((), (), (), 0, 0, 0, group.scheduler) for group in state.groups if not group.outputs]
+    columns = ["tensors", "reads", "writes", "bytes_read", "bytes_written", "added_bytes", "scheduler"]
     return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="kernel"), columns)
 
 

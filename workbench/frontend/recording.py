@@ -10,6 +10,7 @@ from workbench.arith.expr import Number, as_int
 from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped, Source
+from workbench.ir.log import Log
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.strides import ArrayLayout
@@ -23,6 +24,7 @@ class Recording:
         self.inlining = inlining
         self.ranks = dict(ranks)  # of the shapes that the text leaves undefined
         self.stopped: Diagnostic | None = None
+        self.log: Log | None = None
         self.line = 1
         self.assertions_met = 0
         self._sizes = sizes
@@ -147,6 +149,9 @@ class Recording:
         settled = min(self._amended, default=len(self._steps))
         history = History(self._steps[:settled])
         for old in self._steps[settled:]:
-            history.append(take_step(old.step, history.state, old.line, old.primitives))
-        history.source = Source(text, dialect, self.stopped, skipped, assertions, assumptions, programs)
+            taken = take_step(old.step, history.state, old.line, old.primitives)
+            history.append(replace(taken, reason=old.reason, stage=old.stage))
+        history.source = Source(
+            text, dialect, self.stopped, skipped, assertions, assumptions, programs, self.log
+        )
         return history

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.diagnostics import Diagnostic
 from workbench.ids import TensorId
+from workbench.ir.log import Log
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 
@@ -34,13 +35,14 @@ class Node:
     twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
     paste: int = 0  # the place in `History.sources` of the text that its branch started from
     target: str | None = None  # beside a `report`, what the schedule is for: "cuda" or "cpu"
+    stage: int | None = None  # for a step that a log gave, the place of its stage in `Source.log.stages`
 
     @property
     def transition(self) -> Transition:
         """The step that leads here. The root has none."""
         assert self.step
         assert self.parent
-        before, notes = self.parent.state, (self.line, self.reason, self.twins)
+        before, notes = self.parent.state, (self.line, self.reason, self.twins, self.stage)
         return Transition(self.step, self.primitives, before, self.state, self.results, *notes)
 
     @property
@@ -99,6 +101,7 @@ class Source:
     assertions: tuple[Assertion, ...] = ()
     assumptions: tuple[Assumption, ...] = ()
     programs: tuple[Choice, ...] = ()
+    log: Log | None = None  # if the text is a log of nvFuser's
 
 
 class History:
@@ -154,10 +157,8 @@ class History:
         target: str | None = None,
     ) -> Node:
         """Record a step that was taken from the present state. See `Node` for the other arguments."""
-        parent, notes = (
-            self.current,
-            (taken.line, taken.reason, replaces, report, taken.twins, self.paste, target),
-        )
+        parent = self.current
+        notes = taken.line, taken.reason, replaces, report, taken.twins, self.paste, target, taken.stage
         node = Node(len(self.nodes), taken.after, parent, taken.step, taken.primitives, taken.results, *notes)
         self.nodes.append(node)
         self._children[parent] = (*self.children(parent), node)
@@ -200,6 +201,10 @@ class History:
 
     def transitions(self) -> list[Transition]:
         return [node.transition for node in self.path()]
+
+    def stage_ends(self) -> dict[int, Node]:
+        """For each stage of a pasted log, its last step on the present branch."""
+        return {node.stage: node for node in self.branch() if node.stage is not None}
 
     def assertions(self) -> list[Assertion]:
         """The pasted text's assertions. A verdict stands only while the steps that it was reached by do.

@@ -60,15 +60,29 @@ class PersistentList(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True)
-class InlinedTensor:
-    """What is left of a tensor whose formula was substituted into others."""
+class GoneTensor:
+    """What is left of a tensor that a step removed."""
 
     name: str
-    into: tuple[TensorId, ...]  # those that read it then, which may be gone too
+    into: tuple[TensorId, ...]  # those that took over its work, which may be gone too
     reason: str  # completes "… is gone:"
+
+
+@dataclass(frozen=True, slots=True)
+class InlinedTensor(GoneTensor):
+    """Its formula was substituted `into` the tensors that read it then."""
+
     shape: tuple[Expr, ...] = ()
     reads: tuple[Expr, ...] = ()  # how many of its elements each element of each of `into` read
     is_copy: bool = False  # it only moved elements, so evaluating it again computes nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A segment that nvFuser made: one kernel computes all these outputs, even where no op joins them."""
+
+    outputs: tuple[TensorId, ...]
+    scheduler: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +101,9 @@ class State:
     sizes: Mapping[str, Number] = field(default_factory=dict)  # example values of symbols
     next_axis: AxisId = field(default=AxisId(0))
     promotion: str = "classic"  # the policy of loop promotion
-    gone: Mapping[TensorId, InlinedTensor] = field(default_factory=dict)
+    gone: Mapping[TensorId, GoneTensor] = field(default_factory=dict)
     fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap
+    groups: tuple[Group, ...] = ()  # in running order
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:
@@ -165,6 +180,11 @@ class State:
         return Memory.SHARED if is_per_block and has_threaded_reader else Memory.LOCAL
 
     @cached_property
+    def substituted(self) -> Mapping[TensorId, InlinedTensor]:
+        """The tensors that are gone because their formulas went into others, in the order that they went."""
+        return {id_: gone for id_, gone in self.gone.items() if isinstance(gone, InlinedTensor)}
+
+    @cached_property
     def output_ids(self) -> frozenset[TensorId]:
         return frozenset(self.outputs)
 
@@ -214,7 +234,7 @@ class State:
                 tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
         return replace(self, tensors=tensors, name_of=names, attached=attached, next_axis=next_axis)
 
-    def without(self, tensor: TensorId, gone: InlinedTensor) -> State:
+    def without(self, tensor: TensorId, gone: GoneTensor) -> State:
         """Remove a tensor that nothing reads any more."""
         after = self.with_tensors(replace(self[tensor], op=None, location=Root(), storage=Storage()))
         return replace(after, name_of=after.name_of.put(tensor, None), gone={**self.gone, tensor: gone})

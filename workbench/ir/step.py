@@ -267,6 +267,7 @@ class Transition:
     line: int | None = None
     reason: str | None = None
     twins: tuple[tuple[TensorId, int, TensorId], ...] = ()
+    stage: int | None = None
 
     @staticmethod
     def through(step: Step, primitives: tuple[Step, ...], before: State, **notes: Any) -> Transition:

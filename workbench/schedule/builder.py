@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from workbench.ids import TensorId
 from workbench.ir.state import State
@@ -80,11 +80,14 @@ class InOrder(Composite):
     kind = "in_order"
     is_internal = True
     steps: tuple[Step, ...]
+    title: str | None = None  # shown as a comment in the place of the parts, where they are too many to read
 
     def expand(self, state: State) -> list[Step]:
         return in_turn(state, self.steps).primitives
 
     def summary(self, state: State) -> str:
+        if self.title is not None:
+            return f"# {self.title}"
         return "; ".join(taken.summary for taken in in_turn(state, self.steps).transitions)
 
 
@@ -93,6 +96,7 @@ def flattened(transitions: Iterable[Transition]) -> Iterator[Transition]:
     for taken in transitions:
         if isinstance(taken.step, InOrder):
             parts = in_turn(taken.before, taken.step.steps).transitions
-            yield from flattened(replace(part, line=taken.line, reason=taken.reason) for part in parts)
+            notes: dict[str, Any] = {"line": taken.line, "reason": taken.reason, "stage": taken.stage}
+            yield from flattened(replace(part, **notes) for part in parts)
         else:
             yield taken

@@ -14,8 +14,10 @@ from workbench.arith.expr import Call, Const, Expr, Symbol
 from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.diagnostics import Diagnostic, Kind, refusal, shown
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
+from workbench.ir.log import Attempt, Excerpt, Log, LoggedSegment, LogStage, Verdict
 from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir.state import Group
 from workbench.ir.step import STEP_TYPES, Step, item_types
 from workbench.ir.tensor import OrderChoice
 from workbench.ir.transforms import Transform
@@ -39,6 +41,13 @@ _DATA_TYPES: dict[str, type] = {
     "Assumption": Assumption,
     "Choice": Choice,
     "Diagnostic": Diagnostic,
+    "Log": Log,
+    "LogStage": LogStage,
+    "Attempt": Attempt,
+    "Verdict": Verdict,
+    "Excerpt": Excerpt,
+    "LoggedSegment": LoggedSegment,
+    "Group": Group,
 }
 _field_types = cache(typing.get_type_hints)
 _DATA_NAMES = {kind: name for name, kind in _DATA_TYPES.items()}

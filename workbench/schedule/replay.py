@@ -42,7 +42,7 @@ class Replay(ScheduleBuilder):
         if isinstance(step, InOrder):  # one part may use a tensor that an earlier part made
             trial = self.fork()
             parts = in_turn(before, step.steps).transitions
-            return InOrder(tuple(trial.take(part, trial.carried(part)).step for part in parts))
+            return replace(step, steps=tuple(trial.take(part, trial.carried(part)).step for part in parts))
         if isinstance(step, ChooseOrder) and not self.tensors.keys() >= set(step.tensor_ids()):
             step = replace(step, choice=replace(step.choice, path=(), losers=()))  # these only explain it
         return step.map_ids(
@@ -200,7 +200,8 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
         try:
             step, reason = (replacement, None) if nodes[old] is node else (new.carried(old), old.reason)
             if step:
-                new.take(old, new.keeping_names(old, step, branch[-1].state), line=None, reason=reason)
+                named = new.keeping_names(old, step, branch[-1].state)
+                new.take(old, named, line=None, reason=reason, stage=old.stage)
         except Error as error:
             left_out.append(LeftOut(nodes[old], error.diagnostic))
         counts[nodes[old]] = len(new.transitions)

@@ -35,7 +35,7 @@ class Placements:
     """
 
     def __init__(self, state: State, shown: set[TensorId]) -> None:
-        self.has_figures = bool(state.gone) or any(tensor.placement for tensor in state)
+        self.has_figures = bool(state.substituted) or any(tensor.placement for tensor in state)
         self._state, self._binding = state, example_binding(state) if self.has_figures else None
         self._facts: dict[TensorId, RegionFacts] = {}
         self._attached: dict[TensorId, dict[int, dict[str, list[str]]]] = defaultdict(dict)

@@ -30,7 +30,7 @@ def example_binding(state: State) -> Binding | None:
     """The example sizes, or None if a size has no value or the ops do not fit together at them."""
     sizes = example_sizes(state)
     extents = [axis.size for tensor in in_use(state) for axis in tensor.domain(tensor.root)]
-    extents += [extent for gone in state.gone.values() for extent in (*gone.shape, *gone.reads)]
+    extents += [extent for gone in state.substituted.values() for extent in (*gone.shape, *gone.reads)]
     if any(evaluate(extent, sizes) is None for extent in extents):
         return None
     try:

@@ -410,7 +410,7 @@ class ClearSchedule(Step):
     kind = "clear_schedule"
 
     def apply(self, state: State) -> State:
-        return replace(state.with_tensors(*map(_cleared, state)), promotion="classic")
+        return replace(state.with_tensors(*map(_cleared, state)), promotion="classic", groups=())
 
 
 def _cleared(tensor: Tensor) -> Tensor:

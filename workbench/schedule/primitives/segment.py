@@ -8,7 +8,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import variable
-from workbench.ir.state import State
+from workbench.ir.state import Group, State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Root, Tensor
 from workbench.schedule.builder import ScheduleBuilder
@@ -106,6 +106,27 @@ class CutCopy(Step):
 
     def format_arguments(self, state: State) -> dict[str, str]:
         return {"tensor": variable(state, self.tensor)}
+
+
+class SetGroups(Step):
+    """Say which of nvFuser's segments stores each tensor, and which scheduler took the segment.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (8, 16))
+    >>> y, z = f.output(wb.exp(x, name="y")), f.output(wb.sum(x, [0], name="z"))
+    >>> f.apply(SetGroups((Group((z._id,), "reduction"), Group((y._id,), "pointwise"))))
+    >>> f.segments()[["tensors", "scheduler"]].values.tolist()
+    [[('z',), 'reduction'], [('y',), 'pointwise']]
+    """
+
+    kind = "groups"
+    is_internal = True
+    groups: tuple[Group, ...]
+
+    def apply(self, state: State) -> State:
+        for id_ in self.tensor_ids():
+            state[id_]  # which refuses a tensor that is not there
+        return replace(state, groups=self.groups)
 
 
 def _on_threads_of(source: Tensor, copy: Tensor) -> Tensor:
