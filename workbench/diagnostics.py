@@ -26,6 +26,7 @@ class Kind(StrEnum):
     BAD_ORDER = "bad-order"
     BAD_SETTING = "bad-setting"
     BAD_STRIDES = "bad-strides"
+    AMBIGUOUS_NAME = "ambiguous-name"
     NAME_TAKEN = "name-taken"
     NO_OUTPUTS = "no-outputs"
     NO_SUCH_AXIS = "no-such-axis"

@@ -140,7 +140,7 @@ def test_explanations_agree_with_the_partitions_for_every_pair():
 
 def test_an_axis_may_be_named_by_its_iterdomain():
     f, _ = row_added_to_matrix()
-    assert "x[i0{7}]" in repr(f)
+    assert "x[iS0{7}]" in repr(f)
     assert f.why_mapped("i0", "out:-1")
 
 
@@ -167,7 +167,7 @@ def test_a_tensor_added_to_its_transpose_is_self_mapped():
     f.output(x + wb.transpose(x))
     found = f.diagnostics()
     assert [problem.kind for problem in found] == ["self-mapping"] * 3
-    assert found[0].message.startswith("x:0 (i0) and x:1 (i1) are exactly mapped")
+    assert found[0].message.startswith("x:0 (iS0) and x:1 (iS1) are exactly mapped")
 
 
 def test_two_loops_of_one_tensor_in_one_loop_group_are_reported():

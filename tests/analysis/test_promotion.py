@@ -39,7 +39,7 @@ def test_each_promoted_loop_names_its_step_and_its_broadcast():
     assert list(table.extent) == [4, 2, 4, 2]
     assert list(table.promoted_extent) == [4, 9, 4, 9]
     assert list(table.step) == [3, 4, 2, 2]
-    assert table.because.str.fullmatch(r"b\d+ of wide is resolved to i\d+ of out").all()
+    assert table.because.str.fullmatch(r"bS\d+ of wide is resolved to iS\d+ of out").all()
 
 
 def test_each_step_can_be_viewed():

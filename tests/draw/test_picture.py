@@ -41,7 +41,8 @@ class Cell:
         self.axis, self.set, self.fill = int(group.get("data-axis")), group.get("data-set"), box.get("fill")
         self.left, self.top = float(box.get("x")), float(box.get("y"))
         self.right, self.bottom = self.left + float(box.get("width")), self.top + float(box.get("height"))
-        self.name, self.extent, _ = words(group)
+        opening, self.extent, _, _ = words(group)
+        self.name = opening.removesuffix("{")
 
 
 def cells(card):
@@ -116,7 +117,7 @@ def test_any_transforms_can_be_read_back_from_the_card(seed):
 def test_graphviz_draws_every_axis_of_the_dot(seed, capfd):
     f = scrambled(seed)
     shown = " ".join(drawn_by_graphviz(f, capfd))
-    assert {axis.name for axis in f._state.axes.values()} <= set(re.findall(r"[irb]\d+", shown))
+    assert {axis.name for axis in f._state.axes.values()} <= set(re.findall(r"([\w.]+)\{", shown))
 
 
 def test_axes_share_a_colour_and_a_number_where_the_mode_maps_them():
@@ -178,7 +179,7 @@ def test_a_promoted_loop_points_at_what_it_runs_as():
     assert arrows(f, "promotion") == set()
     f["shift"].inline_at(2)
     assert arrows(f, "promotion") == {("shift", "y")}
-    assert f"→ {cells(cards(f)['y'])[0].name} M" in words(cards(f)["shift"])
+    assert f"→ {cells(cards(f)['y'])[0].name}{{M}}" in words(cards(f)["shift"])
 
 
 def test_arrows_follow_the_dataflow_and_cards_do_not_overlap():
@@ -201,8 +202,8 @@ def test_a_stage_shows_its_indices_and_its_placement():
     doubled.compute_at(blur.split(0, 8), 1).set_memory("shared")
     drawn = cards(f)
     assert arrows(f, "computed") == {("doubled", "blur")}
-    assert "[i2] = doubled[i2] + doubled[i2 + 2]" in words(drawn["blur"])
-    assert {"= x * 2.0", "shared", "computed in loop i3 of blur"} <= set(words(drawn["doubled"]))
+    assert "[iS2] = doubled[iS2] + doubled[iS2 + 2]" in words(drawn["blur"])
+    assert {"= x * 2.0", "shared", "computed in loop iS3 of blur"} <= set(words(drawn["doubled"]))
 
 
 def test_reductions_siblings_and_tensors_without_axes(capfd):
@@ -213,7 +214,7 @@ def test_reductions_siblings_and_tensors_without_axes(capfd):
     total.rfactor([1], name="partial")
     f.output(wb.neg(total, name="scalar"))
     drawn = cards(f)
-    assert "in memory: i1, i0" in words(drawn["x"])
+    assert "in memory: iS1, iS0" in words(drawn["x"])
     assert "sibling of squares, count" in words(drawn["mean"])
     assert [(cell.name[0], cell.extent) for cell in across(drawn["partial"], "bottom")] == [
         ("i", "3"),
@@ -273,7 +274,7 @@ def test_a_loop_promoted_to_a_new_axis_points_at_where_that_comes_from():
     y = f.output(wb.add(row, f.input("z", (6, 9)), name="y"))
     y.merge(0).split(0, 4).propagate()
     row.inline_at(1)
-    assert "→ new 4" in words(cards(f)["row"])
+    assert "→ new{4}" in words(cards(f)["row"])
     assert arrows(f, "promotion") == {("row", "y")}
 
 

@@ -55,7 +55,7 @@ def test_a_broadcast_and_the_axis_that_concretises_it_point_at_each_other():
     for name in ("row", "scale", "kept"):
         assert cells[f[name]._ir.root[0]].get("data-concretised") == str(concrete)
     assert [axis for axis, cell in cells.items() if cell.find("*[@class='wedge']") is not None] == [concrete]
-    assert f"i{concrete} concretises b{f['kept']._ir.root[0]} of kept" in words(cards(picture)["scaled"])
+    assert f"iS{concrete} concretises bS{f['kept']._ir.root[0]} of kept" in words(cards(picture)["scaled"])
 
 
 def test_a_squeezed_broadcast_is_never_concretised():
@@ -115,8 +115,8 @@ def test_focus_keeps_neighbours_and_bridges_what_it_hides():
 def test_each_step_of_promotion_marks_the_axes_in_its_table(step):
     f = scaled()
     cells = axes(drawn(f, promotion_step=step)).values()
-    marked = {words(cell)[0] for cell in cells if words(cell)[-1].startswith("→")}
-    assert marked == {re.search(r"\b[irb]\d+", label)[0] for label in f.promotions(step=step)["axis"]}
+    marked = {words(cell)[0][:-1] for cell in cells if words(cell)[-1].startswith("→")}
+    assert marked == {re.search(r"\b[irb]S\d+", label)[0] for label in f.promotions(step=step)["axis"]}
     assert f"Step {step}" in f.dot(promotion_step=step)
 
 

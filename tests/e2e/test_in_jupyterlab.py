@@ -235,7 +235,7 @@ def test_stages_facts_automatic_schedules_and_tuning_by_clicks(lab):
         positions = page.locator(".wb-form:visible").get_by_label("position").locator("option")
         expect(positions).to_have_count(4)  # edges has three loops
         page.get_by_label("consumer", exact=True).select_option("photo")
-        expect(positions).to_have_text(["0: outside all", "1: inside i0", "2: inside i1"])
+        expect(positions).to_have_text(["0: outside all", "1: inside iS0", "2: inside iS1"])
         press(page, "compute_inline")
         press(page, "Apply compute_inline")
         expect(card(page, "slope")).to_have_count(0)

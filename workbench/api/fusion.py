@@ -13,14 +13,15 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from workbench.analysis.describe import describe
-from workbench.analysis.id_model.explain import MappingExplanation, find_axis, why_mapped
+from workbench.analysis.id_model.explain import MappingExplanation, why_mapped
 from workbench.analysis.id_model.graphs import parse_mode
+from workbench.analysis.names import find_tensor
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.api import saving
 from workbench.api.inputs import input_step, sizes_step, with_strides
 from workbench.api.stopping import mark_if_stopped, require_outputs, stop_problem, warn_if_stopped
-from workbench.api.tensor import Tensor, Tensors, define_one, id_named, id_of, ids_if_given, ids_of
+from workbench.api.tensor import Axis, Tensor, Tensors, axis_id, define_one, id_of, ids_if_given, ids_of
 from workbench.api.values import Operand, Scalar, Size
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
@@ -71,12 +72,12 @@ class Fusion:
     >>> f = wb.Fusion()
     >>> y = f.output(f.input("x", (4,)) * 2)
     >>> y.split(0, 2)
-    t1[i2{2}, i3{2}]
+    t1[iS2{2}, iS3{2}]
     >>> f.run(np.float32([1, 2, 3, 4]))
     [array([2., 4., 6., 8.], dtype=float32)]
     >>> f.undo()
     >>> y
-    t1[i1{4}]
+    t1[iS1{4}]
     """
 
     def __init__(self) -> None:
@@ -108,7 +109,7 @@ class Fusion:
 
         >>> f = wb.Fusion()
         >>> f.input("x", ("N", 1, 64), "float16")
-        x[i0{N}, b1{1}, i2{64}]
+        x[iS0{N}, bS1{1}, iS2{64}]
         """
         step = input_step(name, shape, dtype, order, expanded, contiguity)
         return self._made_by(with_strides(step, strides, strides_at, offset))[0]
@@ -164,7 +165,7 @@ class Fusion:
         >>> _ = f.input("x", [4]), f.scalar("scale")
         >>> f.order_inputs([1, 0])
         >>> f.inputs
-        [scale, x[i0{4}]]
+        [scale, x[iS0{4}]]
         """
         self.apply(OrderInputs(integers(order, "The places of the inputs")))
 
@@ -181,7 +182,7 @@ class Fusion:
 
     def __getitem__(self, name: str) -> Tensor:
         """The tensor of this name."""
-        return Tensor(self, id_named(self._state, name))
+        return Tensor(self, find_tensor(self._state, name))
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -216,7 +217,7 @@ class Fusion:
         >>> y = f.output(wb.exp(t, name="y"))
         >>> f.parallelize_like(y.parallelize(1, "TIDx"))
         >>> t
-        t[i2{8}, i3{64} TIDx]
+        t[iS2{8}, ithreadIdx.x3{64}]
         """
         kinds = None if types is None else tuple(map(parse_parallel_type, sequence(types, "The types")))
         model, chosen = id_of(self, reference), ids_if_given(self, selected)
@@ -232,7 +233,7 @@ class Fusion:
         >>> y = f.output(wb.exp(t, name="y"))
         >>> f.schedule_loop_domains_like([t], y.split(1, 16))
         >>> t
-        t[i2{8}, i8{4}, i9{16}]
+        t[iS2{8}, iS8{4}, iS9{16}]
         """
         chosen, model = ids_of(self, tensors), id_of(self, reference)
         self.apply(ScheduleLoopDomainsLike(chosen, model, _position(position)))
@@ -243,7 +244,7 @@ class Fusion:
         selected: Tensors | None = None,
         *,
         promotion: str | None = None,
-        uninlinable: Iterable[str] = (),
+        uninlinable: Iterable[Axis | str] = (),
     ) -> None:
         """Inline every tensor, or the `selected` ones, as deep as it may go.
 
@@ -256,7 +257,7 @@ class Fusion:
         >>> y = f.output(wb.exp(t, name="y"))
         >>> f.inline_most()
         >>> t
-        t[i2{8}, i3{64}] inlined at 2
+        t[iS2{8}, iS3{64}] inlined at 2
         """
         self.apply(InlineMost(policy, ids_if_given(self, selected), promotion, self._axis_ids(uninlinable)))
 
@@ -267,7 +268,7 @@ class Fusion:
         best_effort: bool = False,
         policy: str = "classic",
         *,
-        uninlinable: Iterable[str] = (),
+        uninlinable: Iterable[Axis | str] = (),
     ) -> None:
         """Inline every tensor at the position that matches this one of the reference.
 
@@ -276,7 +277,7 @@ class Fusion:
         >>> y = f.output(wb.exp(t, name="y"))
         >>> f.inline_all_at(y, 1)
         >>> t
-        t[i2{8}, i3{64}] inlined at 1
+        t[iS2{8}, iS3{64}] inlined at 1
         """
         model, axes = id_of(self, reference), self._axis_ids(uninlinable)
         position, best_effort = _position(position), flag(best_effort, "best_effort")
@@ -290,7 +291,7 @@ class Fusion:
         best_effort: bool = False,
         policy: str = "classic",
         *,
-        uninlinable: Iterable[str] = (),
+        uninlinable: Iterable[Axis | str] = (),
     ) -> None:
         """`inline_all_at`, for some tensors only."""
         chosen, model, axes = ids_of(self, selected), id_of(self, reference), self._axis_ids(uninlinable)
@@ -350,7 +351,7 @@ class Fusion:
         >>> y = f.output(-f.input("x", (8, 64), order=[1, 0]))
         >>> f.infer_allocation_order()
         >>> y.allocation_domain
-        [i3{64}, i2{8}]
+        [iS3{64}, iS2{8}]
         """
         self.apply(InferAllocationOrder(as_text(rule)))
 
@@ -366,7 +367,7 @@ class Fusion:
         >>> _ = y.split(1, 16).parallelize(0, "BIDx")
         >>> f.clear_schedule()
         >>> y
-        y[i2{8}, i3{64}]
+        y[iS2{8}, iS3{64}]
         """
         self.apply(ClearSchedule())
 
@@ -407,10 +408,10 @@ class Fusion:
         """What the ID graphs show without running: self-mappings, failed promotions and needless ones."""
         return graph_diagnostics(self._state)
 
-    def why_mapped(self, a: str, b: str, mode: str = "exact") -> MappingExplanation:
+    def why_mapped(self, a: Axis | str, b: Axis | str, mode: str = "exact") -> MappingExplanation:
         """The ops and rules that map two axes, or what keeps them apart.
 
-        Write an axis as "t1:0", for loop axis 0 of t1, or by its IterDomain's name, such as "i5".
+        Give an axis's handle, or write it as "t1:0", for loop axis 0 of t1, or as nvFuser does: "iS5{i0}".
         The modes are exact, almost_exact, broadcast, permissive, loop and iel.
 
         >>> f = wb.Fusion()
@@ -418,8 +419,7 @@ class Fusion:
         >>> bool(f.why_mapped("x:0", "y:0")), bool(f.why_mapped("x:0", "y:1"))
         (True, False)
         """
-        state = self._state
-        return why_mapped(state, find_axis(state, a), find_axis(state, b), parse_mode(mode))
+        return why_mapped(self._state, axis_id(self, a), axis_id(self, b), parse_mode(mode))
 
     def promotions(self, step: int | None = None) -> pd.DataFrame:
         """A row for each promoted loop: what it runs as, which step found that, and for which broadcast.
@@ -741,13 +741,13 @@ class Fusion:
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.split(1, 16)
-        y[i2{8}, i4{4}, i5{16}]
+        y[iS2{8}, iS4{4}, iS5{16}]
         >>> f.undo()
         >>> y
-        y[i2{8}, i3{64}]
+        y[iS2{8}, iS3{64}]
         >>> f.redo()
         >>> y
-        y[i2{8}, i4{4}, i5{16}]
+        y[iS2{8}, iS4{4}, iS5{16}]
         """
         here = self._history.current
         if here.parent is None:
@@ -801,7 +801,7 @@ class Fusion:
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> f.copy()["y"].merge(0), y
-        (y[i4{512}], y[i2{8}, i3{64}])
+        (y[iS4{512}], y[iS2{8}, iS3{64}])
         """
         return _holding(self._history.copy())
 
@@ -850,8 +850,8 @@ class Fusion:
         self._changed()
         return [Tensor(self, tensor) for tensor in self._history.current.results]
 
-    def _axis_ids(self, axes: Iterable[str]) -> tuple[AxisId, ...]:
-        return tuple(find_axis(self._state, axis) for axis in sequence(axes, "The axes"))
+    def _axis_ids(self, axes: Iterable[Axis | str]) -> tuple[AxisId, ...]:
+        return tuple(axis_id(self, axis) for axis in sequence(axes, "The axes"))
 
     def _binding(self, inputs: Sequence[Any]) -> Binding:
         """The sizes and strides of a call. Those of the example inputs are found without allocating any."""
@@ -903,7 +903,7 @@ def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) 
 
     >>> f = wb.paste("auto x = makeSymbolicTensor(2); fusion.addInput(x); fusion.addOutput(neg(x));")
     >>> f.outputs
-    [t1[i2{i0}, i3{i1}]]
+    [t1[iS2{i0}, iS3{i1}]]
     """
     from workbench.frontend import read
 

@@ -6,18 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from workbench.analysis.names import find_axis, find_tensor
 from workbench.api.slicing import is_element, slicing_steps
 from workbench.api.values import Owner, Scalar, Value, as_argument, define, expression, fusion_if_any, plain
 from workbench.arith.dtypes import DType
-from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.ids import AxisId, TensorId
 from workbench.ir import tensor as ir
-from workbench.ir.domain import IterDomain, ParallelType, parse_parallel_type
+from workbench.ir.domain import IterDomain, parse_parallel_type
 from workbench.ir.limits import fits
 from workbench.ir.op import Load, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.transforms import parse_tail
 from workbench.ops.arguments import extent, flag, integer, integers, parse_memory, sequence
@@ -43,7 +42,7 @@ class Tensor(Value):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.exp(f.input("x", (8, 256)), name="y"))
     >>> y.split(1, 128).parallelize(2, "TIDx")
-    y[i2{8}, i4{2}, i5{128} TIDx]
+    y[iS2{8}, iS4{2}, ithreadIdx.x5{128}]
     """
 
     _fusion: Owner
@@ -96,7 +95,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.split(1, 16).loop_domain, y.logical_domain
-        ([i2{8}, i4{4}, i5{16}], [i2{8}, i3{64}])
+        ([iS2{8}, iS4{4}, iS5{16}], [iS2{8}, iS3{64}])
         """
         return [Axis(self, axis) for axis in self._ir.logical]
 
@@ -112,7 +111,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.set_allocation_order([1, 0]).allocation_domain
-        [i3{64}, i2{8}]
+        [iS3{64}, iS2{8}]
         """
         return [Axis(self, axis) for axis in self._ir.in_memory]
 
@@ -123,7 +122,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> x = f.input("x", (8, 256))
         >>> wb.sum(x, 1).definition
-        Definition(name='sum', inputs=[x[i0{8}, i1{256}]], outputs=[t1[i2{8}, r3{256}]],
+        Definition(name='sum', inputs=[x[iS0{8}, iS1{256}]], outputs=[t1[iS2{8}, rS3{256}]],
                    attributes={'axes': (1,)})
         """
         if (op := self._ir.op) is None:
@@ -142,7 +141,7 @@ class Tensor(Value):
         except Error as error:
             return f"<{error}>"
         inlined = f" inlined at {tensor.inline_position}" if tensor.inline_position else ""
-        return f"{tensor.name}[{', '.join(map(_format_axis, tensor.domain(tensor.loop)))}]{inlined}"
+        return f"{tensor.name}[{', '.join(axis.spelled() for axis in tensor.domain(tensor.loop))}]{inlined}"
 
     # Its elements
 
@@ -212,9 +211,9 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.split(1, 16)
-        y[i2{8}, i4{4}, i5{16}]
+        y[iS2{8}, iS4{4}, iS5{16}]
         >>> y.split(0, 2, inner=False)
-        y[i6{2}, i7{4}, i4{4}, i5{16}]
+        y[iS6{2}, iS7{4}, iS4{4}, iS5{16}]
         """
         size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
         return self._take(
@@ -227,7 +226,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.merge(0)
-        y[i4{512}]
+        y[iS4{512}]
         """
         second = None if inner is None else self._axis(inner)
         return self._take(loops.MergeAxes(self._id, self._axis(outer), second))
@@ -238,7 +237,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.reorder({0: 1})
-        y[i3{64}, i2{8}]
+        y[iS3{64}, iS2{8}]
         """
         if not isinstance(old_to_new, Mapping):
             old_to_new = dict(enumerate(integers(old_to_new, f"The new places of the axes of {self.name}")))
@@ -251,7 +250,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.tile([0, 1], [4, 16])
-        y[i6{2}, i4{4}, i7{4}, i5{16}]
+        y[iS6{2}, iS4{4}, iS7{4}, iS5{16}]
         """
         what = f"Each factor that tiles {self.name}"
         sizes = tuple(extent(size, what, least=1) for size in sequence(plain(factors), "The factors"))
@@ -263,7 +262,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.fuse(0, 1)
-        y[i4{512}]
+        y[iS4{512}]
         """
         return self._take(loops.Fuse(self._id, tuple(map(self._axis, axes))))
 
@@ -273,7 +272,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.parallelize(0, "BIDx")
-        y[i2{8} BIDx, i3{64}]
+        y[iblockIdx.x2{8}, iS3{64}]
         """
         return self._take(loops.Parallelize(self._id, self._axis(axis), parse_parallel_type(parallel)))
 
@@ -283,7 +282,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.bind(1, "threadIdx.x")
-        y[i2{8}, i3{64} TIDx]
+        y[iS2{8}, ithreadIdx.x3{64}]
         """
         if not (parallel := parse_parallel_type(index)).is_launch:
             message = (
@@ -300,7 +299,7 @@ class Tensor(Value):
         >>> y = f.output(wb.exp(t, name="y"))
         >>> _ = y.split(1, 16).propagate()
         >>> t
-        t[i2{8}, i8{4}, i9{16}]
+        t[iS2{8}, iS8{4}, iS9{16}]
         """
         return self._take(Propagate(self._id, self._position(position), ids_if_given(self._fusion, selected)))
 
@@ -328,7 +327,7 @@ class Tensor(Value):
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
         >>> y = f.output(wb.exp(t, name="y"))
         >>> t.inline_at(1)
-        t[i2{8}, i3{64}] inlined at 1
+        t[iS2{8}, iS3{64}] inlined at 1
         """
         step = InlineAt(self._id, self._position(position), flag(best_effort, "best_effort"), policy)
         return self._take(step)
@@ -340,7 +339,7 @@ class Tensor(Value):
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
         >>> y = f.output(wb.exp(t, name="y"))
         >>> t.inline_at(-1).uninline(1)
-        t[i2{8}, i3{64}] inlined at 1
+        t[iS2{8}, iS3{64}] inlined at 1
         """
         return self._take(Uninline(self._id, self._position(position)))
 
@@ -357,7 +356,7 @@ class Tensor(Value):
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
         >>> y = f.output(wb.exp(t, name="y"))
         >>> t.replay_and_inline(y.split(1, 16), 2)
-        t[i2{8}, i8{4}, i9{16}] inlined at 2
+        t[iS2{8}, iS8{4}, iS9{16}] inlined at 2
         """
         target = id_of(self._fusion, consumer)
         return self._take(ReplayAndInline(self._id, target, self._position(position), mode, policy))
@@ -415,7 +414,7 @@ class Tensor(Value):
         >>> y = f.output(wb.compute([8], lambda i: t[i] + t[i + 2], name="y"))
         >>> t.compute_inline()
         >>> y.definition.inputs
-        [x[i0{10}]]
+        [x[iS0{10}]]
         """
         self._take(ComputeInline(self._id))
 
@@ -432,9 +431,9 @@ class Tensor(Value):
         >>> t = wb.compute([10], lambda i: x[i] * 2, name="t")
         >>> y = f.output(wb.compute([8], lambda i: t[i] + t[i + 2], name="y"))
         >>> t.cache_read("shared", name="tile")
-        tile[i3{10}]
+        tile[iS3{10}]
         >>> y.definition.inputs
-        [tile[i3{10}]]
+        [tile[iS3{10}]]
         """
         step = CacheRead(self._id, parse_memory(memory), ids_if_given(self._fusion, readers), (name,))
         return self._made_by(step)
@@ -463,9 +462,9 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> f["x"].cache_after(name="cached")
-        cached[i4{8}, i5{64}]
+        cached[iS4{8}, iS5{64}]
         >>> y.definition.inputs
-        [cached[i4{8}, i5{64}]]
+        [cached[iS4{8}, iS5{64}]]
         """
         return self._made_by(CacheAfter(self._id, (name,), ids_if_given(self._fusion, readers)))
 
@@ -490,7 +489,7 @@ class Tensor(Value):
         >>> f = wb.Fusion()
         >>> y = f.output(wb.sum(f.input("x", (8, 64)), 1, name="y"))
         >>> y.split(1, 16).rfactor(1, name="partial"), y
-        (partial[i6{8}, r8{4}, i9{16}], y[i10{8}, r11{16}])
+        (partial[iS6{8}, rS8{4}rf, iS9{16}rf], y[iS10{8}, rS11{16}])
         """
         at, keep_loops = integer(factor_axis, "factor_axis"), flag(keep_loops, "keep_loops")
         if (axes is None) == (keep is None) or (keep is None and (at or not keep_loops)):
@@ -582,9 +581,9 @@ class Axis:
     >>> k.extent, k.kind
     (256, 'reduction')
     >>> y.reorder([1, 0])
-    y[r3{256}, i2{8}]
+    y[rS3{256}, iS2{8}]
     >>> k.parallelize("TIDx")
-    r3{256} TIDx
+    rthreadIdx.x3{256}
     """
 
     def __init__(self, tensor: Tensor, axis: AxisId) -> None:
@@ -594,7 +593,7 @@ class Axis:
 
     @property
     def name(self) -> str:
-        """As the picture shows it, such as "i5". `why_mapped` takes it."""
+        """As the picture shows it, such as "iS5". `why_mapped` takes it."""
         return self._ir.name
 
     @property
@@ -628,7 +627,7 @@ class Axis:
 
     def __repr__(self) -> str:
         try:
-            return _format_axis(self._ir)
+            return self._ir.spelled()
         except Error as error:
             return f"<{error}>"
 
@@ -651,11 +650,6 @@ class Axis:
         return node.id
 
 
-def _format_axis(axis: IterDomain) -> str:
-    parallel = "" if axis.parallel is ParallelType.SERIAL else f" {axis.parallel}"
-    return f"{axis.name}{{{format_extent(axis.extent)}}}{parallel}"
-
-
 Tensors = Iterable[Tensor | str]  # wherever a method takes a tensor, its name will do
 
 
@@ -668,7 +662,7 @@ def define_one(operator: str, *arguments: Any, name: str | None, **options: Any)
 def id_of(fusion: Owner, tensor: Tensor | str) -> TensorId:
     """The id of one of this fusion's tensors, given by its handle or its name."""
     if isinstance(tensor, str):
-        return id_named(fusion._state, tensor)
+        return find_tensor(fusion._state, tensor)
     if not isinstance(tensor, Tensor):
         raise refusal(Kind.BAD_ARGUMENT, f"A tensor or its name is needed, not {shown(tensor)}.")
     if tensor._fusion is not fusion:
@@ -686,14 +680,12 @@ def ids_if_given(fusion: Owner, tensors: Tensors | None) -> tuple[TensorId, ...]
     return None if tensors is None else ids_of(fusion, tensors)
 
 
-def id_named(state: State, name: object) -> TensorId:
-    if isinstance(name, str) and (tensor := state.named(name)):
-        return tensor.id
-    for id_, gone in state.gone.items():
-        if gone.name == name:
-            state[id_]  # which refuses, with the reason
-    names = ", ".join(state.names) or "none yet"
-    raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {shown(name)}. There are: {names}.")
+def axis_id(fusion: Owner, axis: Axis | str) -> AxisId:
+    """Wherever a method takes an axis of any tensor, its handle or its name will do."""
+    if not isinstance(axis, Axis):
+        return find_axis(fusion._state, axis)
+    id_of(fusion, axis._tensor)  # which refuses a tensor of another fusion
+    return axis._ir.id
 
 
 def _fill_value(value: Any, *dtypes: DType) -> float:

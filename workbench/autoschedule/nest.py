@@ -239,7 +239,7 @@ def plain(nest: Nest) -> None:
     >>> with patch.dict("workbench.autoschedule.cuda.RECIPES", clear=True):
     ...     _ = f.auto_schedule("cuda")
     >>> y
-    y[i4{4} BIDx, i5{128} TIDx, r3{8}]
+    y[iblockIdx.x4{4}, ithreadIdx.x5{128}, rS3{8}]
     """
     [threads] = nest.tune(threads=power_of_two(128, H100.warp, H100.max_threads))
     for loops in nest.references():

@@ -153,10 +153,11 @@ def _frame(rows: Sequence[str], attributes: str, spacing: int = 3) -> str:
 
 def _cell(cell: Cell, size: str = "") -> str:
     ink = style.PAPER if cell.paint == "broadcast" else style.INK
+    before, after = cell.around_extent
     words = (
-        _font(f"{cell.name}  ", 9, ink)
+        _font(before, 9, ink)
         + _font(cell.extent, 12, ink, True)
-        + _font(f"  #{cell.group}", 9, ink)
+        + _font(f"{after}  #{cell.group}", 9, ink)
         + _font(f"  {cell.mark.text}" if cell.mark else "", 9, ink, True)
     )
     outline = f' border="1" color="{style.INK}"' if cell.is_reduction else ""

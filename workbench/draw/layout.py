@@ -95,9 +95,10 @@ def title_width(card: Card) -> float:
 
 
 def cell_width(cell: Cell) -> float:
-    words = text_width(f"{cell.name}#{cell.group}", SMALL) + text_width(cell.extent, LARGE, True)
+    small = f"{''.join(cell.around_extent)}#{cell.group}"
+    words = text_width(small, SMALL) + text_width(cell.extent, LARGE, True)
     words += text_width(cell.mark.room, SMALL, True) + 6 if cell.mark else 0
-    return max(_LEAST_CELL, math.ceil(words) + 22 + 8 * cell.concretises)
+    return max(_LEAST_CELL, math.ceil(words) + 16 + 8 * cell.concretises)
 
 
 def _place_lines(spans: Sequence[Span], needs: Sequence[float], least: float) -> dict[int, float]:

@@ -85,7 +85,7 @@ def call_of(fusion: Fusion, step: int, fork: Fusion) -> tuple[str, list[Any], di
     >>> f = wb.Fusion()
     >>> y = wb.neg(f.input("x", (8, 4)), name="y").reorder([1, 0])
     >>> call_of(f, 3, StateView(f, 2).fork())
-    ('reorder', [], {'tensor': y[i2{8}, i3{4}], 'moves': {0: 1, 1: 0}})
+    ('reorder', [], {'tensor': y[iS2{8}, iS3{4}], 'moves': {0: 1, 1: 0}})
     """
     taken, axes = fusion._history.nodes[step].transition.step, fork._state.axes
 
@@ -101,7 +101,7 @@ def call_of(fusion: Fusion, step: int, fork: Fusion) -> tuple[str, list[Any], di
         return taken.operator, public(taken.arguments), dict(public(taken.options)) | names
     if taken.is_internal:
         return "", [], {}
-    by_name: dict[str, Any] = {"tensor": TensorRef, "axis": lambda x: axes[x].name if x in axes else f"i{x}"}
+    by_name: dict[str, Any] = {"tensor": TensorRef, "axis": lambda x: axes[x].name if x in axes else f"iS{x}"}
     arguments = {name: public(value) for name, value in taken.map_ids(**by_name).fields.items()}
     arguments |= {name: dict(arguments[name]) for name in ("moves", "sizes") if name in arguments}
     return taken.method, [], arguments | ({"alone": True} if isinstance(taken, Cut) else {})

@@ -39,10 +39,10 @@ class HistoryEditor:
     >>> editor = HistoryEditor(f)
     >>> editor.replace(4, None)  # delete the split
     >>> f["y"]
-    y[i1{8} TIDx]
+    y[ithreadIdx.x1{8}]
     >>> editor.undo()
     >>> f["y"]
-    y[i2{2} TIDx, i3{4}]
+    y[ithreadIdx.x2{2}, iS3{4}]
     """
 
     def __init__(self, fusion: Fusion) -> None:

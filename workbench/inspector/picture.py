@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from workbench.analysis.id_model.explain import find_axis
 from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.names import axes_named, find_axis, tensors_named
 from workbench.api.fusion import Fusion
 from workbench.diagnostics import Error
 from workbench.draw.scene.axes import axis_extent
@@ -16,9 +15,6 @@ from workbench.draw.scene.model import legend_of
 from workbench.draw.svg.picture import picture_of, svg_of
 from workbench.draw.svg.shapes import swatch
 from workbench.ir.state import State
-
-# As here, `i5`; or as nvFuser prints it, `iS5{i0}` and `ithreadIdx.x5{128}`.
-_AXIS_NAME = re.compile(r"([irb])(?:s|v|ur|us|(?:thread|block)idx\.[xyz])?([0-9]{1,9})(?:\{.*\})?(?:rf)?")
 
 
 def picture_parts(
@@ -63,17 +59,18 @@ def search(state: State, mode: Mode, text: str) -> list[tuple[int, int | None, i
     """
     if not (wanted := text.strip().casefold()):
         return []
-    named, group = _AXIS_NAME.fullmatch(wanted), id_graph(state, mode).group
-    name, axes = named[1] + named[2] if named else wanted, []
+    group = id_graph(state, mode).group
+    axes = [axis for named in axes_named(state, text) for axis in named.axes]
     with suppress(Error):
         axes.append(find_axis(state, text))
     for axis in (axis for tensor in state.order for axis in tensor.axes.values()):
-        words = f"#{group(axis.id)}", axis_extent(state, axis), axis.parallel, axis.kind
-        if name == axis.name or wanted in (word.casefold() for word in words):
+        words = axis.name, f"#{group(axis.id)}", axis_extent(state, axis), axis.parallel, axis.kind
+        if wanted in (word.casefold() for word in words):
             axes.append(axis.id)
-    whole = [(t.id, None, None) for t in state.order if t.name.casefold() == wanted]
+    whole = [*tensors_named(state, text), *(t.id for t in state.order if t.name.casefold() == wanted)]
     partial = [
-        t for t in state.order if wanted in t.name.casefold() or (t.op and wanted == t.op.name.casefold())
+        t.id for t in state.order if wanted in t.name.casefold() or (t.op and wanted == t.op.name.casefold())
     ]
     on_axes = [(state.owners[axis], axis, group(axis)) for axis in axes]
-    return list(dict.fromkeys([*whole, *on_axes, *((t.id, None, None) for t in partial)]))
+    first, last = ([(id_, None, None) for id_ in ids] for ids in (whole, partial))
+    return list(dict.fromkeys([*first, *on_axes, *last]))

@@ -67,7 +67,7 @@ class StateView:
     >>> state.names(), state[1].producers
     ({0: 'x', 1: 'y'}, ['x'])
     >>> state.code(state.preview(lambda g: g["y"].split(0, 4)).step), y
-    ('y.split(0, 4)', y[i1{8}])
+    ('y.split(0, 4)', y[iS1{8}])
     >>> state.preview(lambda g: g["y"].parallelize(0, "Serial")).changes_nothing
     True
     """

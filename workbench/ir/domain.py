@@ -1,9 +1,11 @@
 """One axis of one tensor, which nvFuser calls an IterDomain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from workbench.arith.expr import Expr
+from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, as_text, refusal, shown
 from workbench.ids import AxisId
 
@@ -41,6 +43,13 @@ class ParallelType(StrEnum):
         """Whether the axis runs across blocks or threads rather than as a loop."""
         return self.is_block or self.is_thread
 
+    @property
+    def printed(self) -> str:
+        """As it stands in the name of an axis, such as the `threadIdx.x` of `ithreadIdx.x7`."""
+        if self.is_launch:
+            return f"{'block' if self.is_block else 'thread'}Idx.{self[-1]}"
+        return {"Unroll": "UR", "Unswitch": "US"}.get(self, self[0])
+
 
 def parse_parallel_type(spelling: object) -> ParallelType:
     """Either nvFuser's spelling, such as `TIDx`, or CUDA's, such as `threadIdx.x`, in any case."""
@@ -63,6 +72,8 @@ class IterDomain:
     expanded: Expr | None = None  # the size that an expanded broadcast shows, with nothing stored
     is_rfactor: bool = False  # on the way from root to logical, as nvFuser's `rf`
     twin: AxisId | None = None  # another tensor's axis that this one is declared exactly equal to
+    number: int | None = None  # shown in place of the id; a pasted axis has the one that nvFuser printed
+    marks: str | None = None  # those that nvFuser printed with it, such as "rf _p"; see `PrintedTensor`
 
     @property
     def is_broadcast(self) -> bool:
@@ -78,5 +89,28 @@ class IterDomain:
         return self.extent if self.expanded is None else self.expanded
 
     @property
+    def shown_number(self) -> int:
+        return self.id if self.number is None else self.number
+
+    @property
     def name(self) -> str:
-        return f"{self.kind[0]}{self.id}"
+        """nvFuser's: the kind, the parallel type and the number, as in `iS4` or `rthreadIdx.x7`."""
+        kind = "n" if self.marks and "n" in self.marks.split() else self.kind[0]
+        return f"{kind}{self.parallel.printed}{self.shown_number}"
+
+    @property
+    def suffix(self) -> str:
+        """What follows the extent: `rf`, and `_p` on threads that nvFuser padded to whole warps."""
+        if self.marks is None:
+            return "rf" * self.is_rfactor
+        return "".join(m for m in self.marks.split() if m == "rf" or (m != "n" and self.parallel.is_launch))
+
+    def spelled(self, size: Callable[[Expr], str] = format_extent) -> str:
+        """The whole of it in nvFuser's spelling, with each size as `size` writes it.
+
+        >>> from workbench.arith.expr import Const
+        >>> IterDomain(5, Const(1), AxisKind.BROADCAST, expanded=Const(8)).spelled()
+        'bS5{1 ex 8}'
+        """
+        expanded = "" if self.expanded is None else f" ex {size(self.expanded)}"
+        return f"{self.name}{{{size(self.extent)}{expanded}}}{self.suffix}"

@@ -13,6 +13,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain
 from workbench.ir.limits import Fit, refusing_deep_recursion
+from workbench.ir.numbering import PrintedTensor, unnumbered
 from workbench.ir.tensor import AttachPoint, Memory, Root, Storage, Tensor
 
 P = ParamSpec("P")
@@ -104,6 +105,7 @@ class State:
     gone: Mapping[TensorId, GoneTensor] = field(default_factory=dict)
     fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap
     groups: tuple[Group, ...] = ()  # in running order
+    printed: Mapping[tuple[str, str | None], PrintedTensor] = field(default_factory=dict)  # by name, read_by
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:
@@ -211,12 +213,13 @@ class State:
         """Replace tensors, or add ones with the next ids.
 
         All that is derived from them is brought up to date here, so that no step has to: the index of names,
-        the set of attached stages, the next axis id, and the `consumers` of each tensor.
+        the set of attached stages, the next axis id, the printed numbers, and each tensor's `consumers`.
         """
         tensors, names, attached, next_axis = self.tensors, self.name_of, self.attached, self.next_axis
         rewired: list[tuple[Tensor, tuple[TensorId, ...]]] = []
         for tensor in changed:
             old = tensors[tensor.id] if tensor.id < len(tensors) else None
+            tensor = self._numbered(tensor, old) if self.printed else tensor
             consumers = old.consumers if old else ()
             if old is None or old.op is not tensor.op:
                 rewired.append((tensor, old.producers if old else ()))
@@ -233,6 +236,14 @@ class State:
                 consumers = others if id_ in before else (*others, tensor.id)
                 tensors = tensors.put(id_, replace(tensors[id_], consumers=consumers))
         return replace(self, tensors=tensors, name_of=names, attached=attached, next_axis=next_axis)
+
+    def _numbered(self, tensor: Tensor, old: Tensor | None) -> Tensor:
+        """A new tensor may take over the axes of another, but not the numbers that were printed for that."""
+        if old and old.domains is tensor.domains and old.name == tensor.name:
+            return tensor
+        tensor = tensor if old else unnumbered(tensor)
+        printed = self.printed.get((tensor.name, None))
+        return printed.numbered(tensor) if printed else tensor
 
     def without(self, tensor: TensorId, gone: GoneTensor) -> State:
         """Remove a tensor that nothing reads any more."""

@@ -15,12 +15,14 @@ from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.diagnostics import Diagnostic, Kind, refusal, shown
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.log import Attempt, Excerpt, Log, LoggedSegment, LogStage, Verdict
+from workbench.ir.numbering import PrintedTensor
 from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import Group
 from workbench.ir.step import STEP_TYPES, Step, item_types
 from workbench.ir.tensor import OrderChoice
 from workbench.ir.transforms import Transform
+from workbench.schedule.primitives import numbering  # noqa: F401 (only readers take it, but files hold it)
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {
@@ -35,6 +37,7 @@ _DATA_TYPES: dict[str, type] = {
     "Tensor": TensorRef,
     **{kind.__name__: kind for kind in typing.get_args(Transform)},
     "OrderChoice": OrderChoice,
+    "PrintedTensor": PrintedTensor,
     "Source": Source,
     "Skipped": Skipped,
     "Assertion": Assertion,

@@ -68,7 +68,7 @@ def test_a_placement_offers_the_loops_of_each_host_by_name(bench, f):
     select(bench, "dot")
     forms = {form["name"]: form for group in bench._view.schedule["groups"] for form in group["forms"]}
     position = forms["compute_at"]["fields"][1]
-    assert (position["host"], position["loops"]["y"]) == ("consumer", ["i10", "i11"])
+    assert (position["host"], position["loops"]["y"]) == ("consumer", ["iS10", "iS11"])
 
 
 def test_a_step_that_would_rebuild_the_same_state_is_greyed(bench, f):

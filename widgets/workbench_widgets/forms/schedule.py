@@ -113,7 +113,7 @@ def offer(form: Form, at: Selection) -> dict[str, Any]:
 def _loop_menu(form: Form, field: Field, at: Selection) -> dict[str, Any]:
     """The options of a field that counts loops, starting at the selected one."""
     loops, count, here = at.tensor.loops, len(at.tensor.loops), at.loop or 0
-    options = [(n, f"{n}: {loop.name} {loop.extent}") for n, loop in enumerate(loops)]
+    options = [(n, f"{n}: {loop.name}{{{loop.extent}}}") for n, loop in enumerate(loops)]
     first = max(min(here, count - 2), 0)  # of the selected loop and the next, or of the last two
     pair = list(range(count))[first : first + 2]
     value: int | list[int]

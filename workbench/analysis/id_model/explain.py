@@ -1,15 +1,12 @@
 """Axes and their mappings in words: labels, why two axes are mapped or not, and self-mappings.
 
-People write a loop axis as "t1:0", and any axis by the name of its IterDomain, such as "i5".
-
 >>> f = wb.Fusion()
 >>> y = f.output(wb.exp(f.input("x", (8,)), name="y"))
->>> why_mapped(f._state, find_axis(f._state, "x:0"), find_axis(f._state, "y:0"), Mode.EXACT)
-x:0 (i0) and y:0 (i1) are mapped in the exact graph.
-  x:0 (i0) and y:0 (i1): y = exp(…) reads one along the other.
+>>> why_mapped(f._state, *f["x"]._ir.loop, *y._ir.loop, Mode.EXACT)
+x:0 (iS0) and y:0 (iS1) are mapped in the exact graph.
+  x:0 (iS0) and y:0 (iS1): y = exp(…) reads one along the other.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -20,7 +17,7 @@ from workbench.analysis.id_model.congruence import Link, Rule
 from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import shared_position
 from workbench.analysis.sizes import shown_extent
-from workbench.diagnostics import Diagnostic, Kind, refusal, shown
+from workbench.diagnostics import Diagnostic, Kind
 from workbench.ids import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
@@ -33,30 +30,11 @@ _ADVICE = {
 
 
 def axis_label(state: State, axis: AxisId) -> str:
-    """`t1:0 (i5)` for a loop axis, and `i3 of t1` for any other."""
+    """`t1:0 (iS5)` for a loop axis, and `iS3 of t1` for any other."""
     tensor, name = state[state.owners[axis]], state.axes[axis].name
     if axis in tensor.loop:
         return f"{tensor.name}:{tensor.loop.index(axis)} ({name})"
     return f"{name} of {tensor.name}"
-
-
-def find_axis(state: State, spelling: object) -> AxisId:
-    text = spelling.strip() if isinstance(spelling, str) else ""
-    if place := re.fullmatch(r"(.+?)\s*:\s*(-?[0-9]{1,9})", text):
-        if (tensor := state.named(place[1])) is None:
-            if gone := next((gone for gone in state.gone.values() if gone.name == place[1]), None):
-                raise refusal(Kind.TENSOR_GONE, f"{gone.name} is gone: {gone.reason}.")
-            names = ", ".join(state.names) or "none yet"
-            raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {place[1]!r}. There are: {names}.")
-        return tensor.loop[tensor.loop_index(int(place[2]))]
-    named = re.fullmatch(r"[irb]([0-9]{1,9})", text)
-    if named and (axis := state.axes.get(AxisId(int(named[1])))) and axis.name == text:
-        return axis.id
-    message = (
-        f'There is no axis {shown(spelling)}. Write a loop axis as "t1:0", or give the name of an IterDomain '
-        'as the picture shows it, such as "i5".'
-    )
-    raise refusal(Kind.NO_SUCH_AXIS, message)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -7,7 +7,7 @@
 >>> y = f.output(wb.neg(total))
 >>> stop = Limits(f._state).stop(f._state.named("total"))
 >>> stop.position, describe_stop(f._state, stop)
-(1, 'axis 1 (r3) of total is a reduction, which must finish before anything reads the result')
+(1, 'axis 1 (rS3) of total is a reduction, which must finish before anything reads the result')
 """
 
 from collections import defaultdict

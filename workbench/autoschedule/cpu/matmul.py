@@ -31,7 +31,7 @@ def matmul(nest: Nest) -> None:
     >>> y = f.output(wb.matmul(a, b, name="y"))
     >>> _ = f.auto_schedule("cpu")
     >>> y
-    y[i19{8} BIDx, i17{16}, i20{2}, r11{128}, i18{6} Unroll, i16{16}]
+    y[iblockIdx.x19{8}, iS17{16}, iS20{2}, rS11{128}, iUR18{6}, iS16{16}]
     """
     kernel, found = nest.kernel, product(nest.kernel)
     assert found

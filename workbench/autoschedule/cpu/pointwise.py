@@ -43,7 +43,7 @@ def pointwise(nest: Nest) -> None:
     >>> y = f.output(wb.exp(x, name="y"))
     >>> _ = f.auto_schedule("cpu")
     >>> y
-    y[i5{64} BIDx, i6{16384}]
+    y[iblockIdx.x5{64}, iS6{16384}]
     """
     kernel = nest.kernel
     [task] = nest.tune(task=power_of_two(16384, 1024, 1 << 18))
@@ -72,7 +72,7 @@ def stencil(nest: Nest) -> None:
     >>> y = f.output(wb.compute((1024, 1024), lambda i, j: x[i, j] + x[i + 1, j + 1], name="y"))
     >>> _ = f.auto_schedule("cpu")
     >>> y
-    y[i4{256} BIDx, i3{1024}, i5{4} Unroll]
+    y[iblockIdx.x4{256}, iS3{1024}, iUR5{4}]
     """
     if nest.kernel.attached:
         _stencil_in_tiles(nest)
@@ -119,7 +119,7 @@ def transpose(nest: Nest) -> None:
     >>> y = f.output(wb.add(a, wb.transpose(b), name="y"))
     >>> _ = f.auto_schedule("cpu")
     >>> y
-    y[i12{16} BIDx, i11{64}, i9{256}]
+    y[iblockIdx.x12{16}, iS11{64}, iS9{256}]
     """
     crossed = crossing(nest.kernel)
     assert crossed

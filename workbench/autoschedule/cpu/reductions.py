@@ -31,7 +31,7 @@ def reduction(nest: Nest) -> None:
     >>> y = f.output(wb.sum(x, [1], name="y"))
     >>> _ = f.auto_schedule("cpu")
     >>> y
-    y[i6{256} BIDx, r4{64}, i7{4}, r5{16} TIDx]
+    y[iblockIdx.x6{256}, rS4{64}, iS7{4}, rthreadIdx.x5{16}]
     """
     kernel = nest.kernel
     results, terms = contiguous_run(kernel, kernel.kept), contiguous_run(kernel, kernel.reduced)

@@ -28,7 +28,7 @@ def matmul(nest: Nest) -> None:
     >>> y = f.output(wb.matmul(a, b, name="y"))
     >>> _ = f.auto_schedule("cuda")
     >>> y
-    y[i27{8} BIDx, i20{8} TIDy, i22{32} TIDx, r25{8}, r26{16} Unroll, i18{8} Unroll, i24{4} Unroll]
+    y[iblockIdx.x27{8}, ithreadIdx.y20{8}, ithreadIdx.x22{32}, rS25{8}, rUR26{16}, iUR18{8}, iUR24{4}]
     """
     kernel, found, term = nest.kernel, product(nest.kernel), nest.kernel.reduced[-1]
     assert found

@@ -20,7 +20,7 @@ def pointwise(nest: Nest) -> None:
     >>> y = f.output(wb.exp(x, name="y"))
     >>> _ = f.auto_schedule("cuda")
     >>> y
-    y[i11{1024} BIDx, i12{256} TIDx, i10{4} Vectorize]
+    y[iblockIdx.x11{1024}, ithreadIdx.x12{256}, iV10{4}]
     """
     kernel, found = nest.kernel, vectors.find_vectors(nest.kernel, nest.kernel.order)
     width = vectors.tune_width(nest, found)
@@ -54,7 +54,7 @@ def stencil(nest: Nest) -> None:
     >>> y = f.output(wb.compute((1024, 1024), lambda i, j: x[i, j] + x[i + 1, j + 1], name="y"))
     >>> _ = f.auto_schedule("cuda")
     >>> y
-    y[i10{1024} BIDx, i9{8} TIDy, i5{32} TIDx, i7{4} Unroll]
+    y[iblockIdx.x10{1024}, ithreadIdx.y9{8}, ithreadIdx.x5{32}, iUR7{4}]
     """
     kernel, has_rows = nest.kernel, len(nest.kernel.order) > 1
     if not (kernel.attached or (has_rows and min(kernel.size([x]) for x in kernel.order[-2:]) >= H100.warp)):

@@ -25,7 +25,7 @@ def reduction(nest: Nest) -> None:
     >>> y = f.output(wb.sum(x, [1], name="y"))
     >>> _ = f.auto_schedule("cuda")
     >>> y
-    y[i10{512} BIDx, i11{2} TIDy, r8{4}, r9{64} TIDx, r7{4}]
+    y[iblockIdx.x10{512}, ithreadIdx.y11{2}, rS8{4}, rthreadIdx.x9{64}, rS7{4}]
     """
     kernel, is_along_terms = nest.kernel, _is_along_terms(nest.kernel)
     # Where runs of terms are short, a thread runs through the others alone, and a warp takes several results.

@@ -33,7 +33,7 @@ def transpose(nest: Nest) -> None:
     >>> y = f.output(wb.add(a, wb.transpose(b), name="y"))
     >>> _ = f.auto_schedule("cuda")
     >>> y
-    y[i20{128} BIDx, i19{16} TIDy, i17{8} TIDx, i15{4}, i13{4} Vectorize]
+    y[iblockIdx.x20{128}, ithreadIdx.y19{16}, ithreadIdx.x17{8}, iS15{4}, iV13{4}]
     """
     kernel, crossed = nest.kernel, crossing(nest.kernel)
     assert crossed

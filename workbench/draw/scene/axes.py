@@ -65,7 +65,7 @@ def _tints(node: Node, mode: Mode) -> Mapping[AxisId, int]:
         ancestor = ancestor.parent
     tints: Mapping[AxisId, int] = ancestor.state.cache[key] if ancestor else {}
     for state in reversed(unseen):
-        if state.next_axis <= _MOST_AXES_TO_CHOOSE_FOR:
+        if sum(len(tensor.axes) for tensor in state) <= _MOST_AXES_TO_CHOOSE_FOR:
             tints = _with_new_sets(tints, state, id_graph(state, mode))
         state.cache[key] = tints
     return tints
@@ -126,9 +126,10 @@ class Cells:
         return ", ".join(f"{state.axes[axis].name} of {state[state.owners[axis]].name}" for axis in axes)
 
     def of(self, tensor: Tensor, axis: IterDomain) -> Cell:
-        name, extent = axis.name + ("rf" if axis.is_rfactor else ""), axis_extent(self.state, axis)
+        name, extent = axis.name, axis_extent(self.state, axis)
+        suffix = axis.suffix
         group, ends = self.graph.group(axis.id), self._ends.get(axis.id, [])
-        lines = [f"{name}{{{extent}}}, in set #{group}", f"{axis.kind} axis of {tensor.name}"]
+        lines = [f"{name}{{{extent}}}{suffix}, in set #{group}", f"{axis.kind} axis of {tensor.name}"]
         if made := tensor.definitions.get(axis.id):
             half = (
                 f"{'outer' if axis.id == made.outputs[0] else 'inner'} half of " if made.outputs[1:] else ""
@@ -143,13 +144,13 @@ class Cells:
         if axis.id in self.concretises:
             lines.append(f"concretises {self._names(self.concretises[axis.id])}")
         if isinstance(made, Resize):
-            name += shortened(f" ({format_extent(made.left)}, {format_extent(made.right)})", 20)
+            suffix += shortened(f" ({format_extent(made.left)}, {format_extent(made.right)})", 20)
         paint = f"tint{self._tints.get(group, group % len(TINTS))}"
         if axis.is_broadcast or len(self.graph.members(group)) == 1:
             paint = "broadcast" if axis.is_broadcast else "alone"
         cell = Cell(axis.id, name, shortened(extent, 28), group, paint, axis.is_reduction, "\n".join(lines))
         concretises, mark = axis.id in self.concretises, self._marks.get(axis.id)
-        return cell._replace(concretises=concretises, concretised_as=tuple(ends), mark=mark)
+        return cell._replace(concretises=concretises, concretised_as=tuple(ends), mark=mark, suffix=suffix)
 
 
 def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
@@ -202,6 +203,7 @@ def _set(number: int, members: Sequence[tuple[Tensor, IterDomain]], cells: Cells
     marks = [cell.mark for cell in marked if cell.mark]
     head = cell._replace(
         name="",
+        suffix="",
         extent=shortened(", ".join(extents), 34),
         tooltip=f"Set #{number}, of extent {' and '.join(extents)}",
         is_reduction=all(cell.is_reduction for cell in marked),

@@ -57,7 +57,7 @@ def equation(state: State, tensor: Tensor) -> str:
     >>> x = f.input("x", (9,))
     >>> y = wb.compute((8,), lambda i: x[i] + x[i + 1])
     >>> equation(y._fusion._state, y._ir)
-    '[i1] = x[i1] + x[i1 + 1]'
+    '[iS1] = x[iS1] + x[iS1 + 1]'
     """
     op = tensor.op
     if op is None or not (op.kind is OpKind.COMPUTE or op.epilogue or _indexed_loads(state, tensor)):
@@ -160,7 +160,7 @@ def flow(state: State, producer: TensorId, reader: Tensor) -> Link:
     >>> x = f.input("x", (10,))
     >>> y = wb.compute((8,), lambda i: x[i] + x[i + 1] + x[i + 2])
     >>> [note.text for note in flow(f._state, x._id, y._ir).label]
-    ['3 reads: x[i1 + {0..2}]']
+    ['3 reads: x[iS1 + {0..2}]']
     """
     if not (loads := _indexed_loads(state, reader, producer)):
         return Link(producer, reader.id, "flow")

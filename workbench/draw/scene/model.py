@@ -65,6 +65,12 @@ class Cell(NamedTuple):
     concretises: bool = False
     concretised_as: tuple[AxisId, ...] = ()
     mark: Mark | None = None
+    suffix: str = ""  # such as `rf`
+
+    @property
+    def around_extent(self) -> tuple[str, str]:
+        """What is written before and after the extent, to spell `iS4{N}rf`. A set has no name."""
+        return (f"{self.name}{{", f"}}{self.suffix}") if self.name else ("", "")
 
 
 class Link(NamedTuple):

@@ -28,7 +28,7 @@ _MOST_NAMED = 2
 def target_text(state: State, promotion: Promotion, target: AxisId) -> str:
     # An axis that promotion had to make is on no card, so its name would lead nowhere.
     name = promotion.axes[target].name if target in state.owners else "new"
-    return f"→ {name} {shortened(short_extent(state, promotion.axes[target].extent), 28)}"
+    return f"→ {name}{{{shortened(short_extent(state, promotion.axes[target].extent), 28)}}}"
 
 
 def walk(state: State, promotion: Promotion | None, number: int) -> Walk:

@@ -104,9 +104,11 @@ def _title(card: Card, width: float) -> str:
 def _cell(cell: Cell, left: float, top: float, width: float, height: float, is_axis: bool = True) -> str:
     """A cell that is no axis stands for its whole set."""
     ink = "on-blue" if cell.paint == "broadcast" else "ink"
+    before, after = cell.around_extent
     words = (
-        span(cell.name, SMALL, ink),
-        span(cell.extent, LARGE, ink, True, 6 if cell.name else 0),
+        span(before, SMALL, ink),
+        span(cell.extent, LARGE, ink, True),
+        span(after, SMALL, ink),
         span(f"#{cell.group}", SMALL, ink, gap=6),
         span(cell.mark.text if cell.mark else "", SMALL, ink, True, 6),
     )

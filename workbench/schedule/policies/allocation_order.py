@@ -26,11 +26,11 @@ class RequireOrder(Step):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> y.allocation_domain
-    [i4{8}, i5{16}]
+    [iS4{8}, iS5{16}]
     >>> f.require_order(t, [1, 0])
     >>> f.infer_allocation_order()
     >>> y.allocation_domain
-    [i5{16}, i4{8}]
+    [iS5{16}, iS4{8}]
     """
 
     kind = "require_order"
@@ -56,10 +56,10 @@ class ChooseOrder(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y.allocation_domain
-    [i2{8}, i3{16}]
+    [iS2{8}, iS3{16}]
     >>> f.apply(ChooseOrder(y._id, OrderChoice((1, 0), "It is read by columns.")))
     >>> y.allocation_domain
-    [i3{16}, i2{8}]
+    [iS3{16}, iS2{8}]
     """
 
     kind = "choose_order"
@@ -86,10 +86,10 @@ class InferAllocationOrder(Composite):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16), order=[1, 0]), name="y"))
     >>> y.allocation_domain
-    [i2{8}, i3{16}]
+    [iS2{8}, iS3{16}]
     >>> f.infer_allocation_order()
     >>> y.allocation_domain
-    [i3{16}, i2{8}]
+    [iS3{16}, iS2{8}]
     """
 
     kind = "infer_allocation_order"

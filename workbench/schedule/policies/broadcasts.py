@@ -41,10 +41,10 @@ class RemoveBroadcasts(Step):
     >>> t = wb.exp(wb.broadcast(f.input("x", (8,)), [False, True]), name="t")
     >>> y = f.output(t + f.input("w", (8, 16)))
     >>> t
-    t[i3{8}, b4{1}]
+    t[iS3{8}, bS4{1}]
     >>> f.remove_broadcasts()
     >>> t
-    t[i3{8}]
+    t[iS3{8}]
     """
 
     kind = "remove_broadcasts"
@@ -69,10 +69,10 @@ class AddBroadcasts(Step):
     >>> y = f.output(t + f.input("w", (8, 16)))
     >>> f.remove_broadcasts()
     >>> t
-    t[i3{8}]
+    t[iS3{8}]
     >>> f.apply(AddBroadcasts())
     >>> t
-    t[i3{8}, b9{1}]
+    t[iS3{8}, bS9{1}]
     """
 
     kind = "add_broadcasts"
@@ -109,10 +109,10 @@ class RestoreBroadcasts(Composite):
     >>> f.remove_broadcasts()
     >>> _ = y.split(1, 4).propagate()
     >>> t
-    t[i3{8}]
+    t[iS3{8}]
     >>> f.restore_broadcasts()
     >>> t
-    t[i3{8}, b15{1}, b16{4}]
+    t[iS3{8}, bS15{1}, bS16{4}]
     """
 
     kind = "restore_broadcasts"

@@ -78,10 +78,10 @@ class InlineMost(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t.split(1, 4)
-    t[i2{8}, i6{4}, i7{4}]
+    t[iS2{8}, iS6{4}, iS7{4}]
     >>> f.inline_most()
     >>> t
-    t[i2{8}, i6{4}, i7{4}] inlined at 1
+    t[iS2{8}, iS6{4}, iS7{4}] inlined at 1
     """
 
     kind = "inline_most"
@@ -104,10 +104,10 @@ class InlineAllAt(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t
-    t[i2{8}, i3{16}]
+    t[iS2{8}, iS3{16}]
     >>> f.inline_all_at(y, 1)
     >>> t
-    t[i2{8}, i3{16}] inlined at 1
+    t[iS2{8}, iS3{16}] inlined at 1
     """
 
     kind = "inline_all_at"
@@ -146,9 +146,9 @@ class ReplayAndInline(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t, y.split(0, 4)
-    (t[i2{8}, i3{16}], y[i6{2}, i7{4}, i5{16}])
+    (t[iS2{8}, iS3{16}], y[iS6{2}, iS7{4}, iS5{16}])
     >>> t.replay_and_inline(y, 1)
-    t[i8{2}, i9{4}, i3{16}] inlined at 1
+    t[iS8{2}, iS9{4}, iS3{16}] inlined at 1
     """
 
     kind = "replay_and_inline"

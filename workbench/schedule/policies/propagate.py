@@ -33,10 +33,10 @@ class Propagate(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t, y.merge(0).split(0, 32)
-    (t[i2{8}, i3{16}], y[i7{4}, i8{32}])
+    (t[iS2{8}, iS3{16}], y[iS7{4}, iS8{32}])
     >>> _ = y.propagate()
     >>> t
-    t[i10{4}, i11{32}]
+    t[iS10{4}, iS11{32}]
     """
 
     kind = "propagate"
@@ -63,10 +63,10 @@ class ParallelizeLike(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t, y.parallelize(0, "BIDx")
-    (t[i2{8}, i3{16}], y[i4{8} BIDx, i5{16}])
+    (t[iS2{8}, iS3{16}], y[iblockIdx.x4{8}, iS5{16}])
     >>> f.parallelize_like(y)
     >>> t
-    t[i2{8} BIDx, i3{16}]
+    t[iblockIdx.x2{8}, iS3{16}]
     """
 
     kind = "parallelize_like"
@@ -102,10 +102,10 @@ class ScheduleLoopDomainsLike(Composite):
     >>> t = wb.neg(f.input("x", (4, 6)), name="t")
     >>> y = f.output(wb.reshape(t, (24,), name="y"))
     >>> t, y.split(0, 8)
-    (t[i2{4}, i3{6}], y[i7{3}, i8{8}])
+    (t[iS2{4}, iS3{6}], y[iS7{3}, iS8{8}])
     >>> f.schedule_loop_domains_like([t], y)
     >>> t
-    t[i10{3}, i11{8}]
+    t[iS10{3}, iS11{8}]
     """
 
     kind = "schedule_loop_domains_like"

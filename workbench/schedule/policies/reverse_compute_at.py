@@ -43,10 +43,10 @@ class ReverseComputeAt(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t.split(0, 4), y
-    (t[i6{2}, i7{4}, i3{16}], y[i4{8}, i5{16}])
+    (t[iS6{2}, iS7{4}, iS3{16}], y[iS4{8}, iS5{16}])
     >>> _ = y.reverse_compute_at(t, 1)
     >>> t, y
-    (t[i6{2}, i7{4}, i3{16}] inlined at 1, y[i8{2}, i9{4}, i5{16}])
+    (t[iS6{2}, iS7{4}, iS3{16}] inlined at 1, y[iS8{2}, iS9{4}, iS5{16}])
     """
 
     kind = "reverse_compute_at"

@@ -69,7 +69,7 @@ class AddInput(TensorStep):
     []
     >>> x = f.input("x", (1, "N"))
     >>> f.inputs
-    [x[b0{1}, i1{N}]]
+    [x[bS0{1}, iS1{N}]]
     """
 
     kind = "input"
@@ -186,10 +186,10 @@ class OrderInputs(Step):
     >>> f = wb.Fusion()
     >>> x, w = f.input("x", (8,)), f.input("w", (4,))
     >>> f.inputs
-    [x[i0{8}], w[i1{4}]]
+    [x[iS0{8}], w[iS1{4}]]
     >>> f.order_inputs([1, 0])
     >>> f.inputs
-    [w[i1{4}], x[i0{8}]]
+    [w[iS1{4}], x[iS0{8}]]
     """
 
     kind = "order_inputs"
@@ -285,7 +285,7 @@ class AddOutput(Step):
     []
     >>> y = f.output(y)
     >>> f.outputs
-    [y[i1{8}]]
+    [y[iS1{8}]]
     """
 
     kind = "output"
@@ -303,9 +303,9 @@ class Rename(Step):
     >>> f = wb.Fusion()
     >>> y = wb.neg(f.input("x", (8,)))
     >>> y
-    t1[i1{8}]
+    t1[iS1{8}]
     >>> y.rename("negated")
-    negated[i1{8}]
+    negated[iS1{8}]
     """
 
     kind = "rename"

@@ -28,10 +28,10 @@ class SetInlinePositions(Step):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t
-    t[i2{8}, i3{16}]
+    t[iS2{8}, iS3{16}]
     >>> f.apply(SetInlinePositions(((t._id, 1),)))
     >>> t
-    t[i2{8}, i3{16}] inlined at 1
+    t[iS2{8}, iS3{16}] inlined at 1
     """
 
     kind = "inline_positions"
@@ -90,9 +90,9 @@ class Uninline(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t.inline_at(2)
-    t[i2{8}, i3{16}] inlined at 2
+    t[iS2{8}, iS3{16}] inlined at 2
     >>> t.uninline(1)
-    t[i2{8}, i3{16}] inlined at 1
+    t[iS2{8}, iS3{16}] inlined at 1
     """
 
     kind = "uninline"
@@ -121,10 +121,10 @@ class UninlineAll(Composite):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t.inline_at(2)
-    t[i2{8}, i3{16}] inlined at 2
+    t[iS2{8}, iS3{16}] inlined at 2
     >>> f.uninline_all()
     >>> t
-    t[i2{8}, i3{16}]
+    t[iS2{8}, iS3{16}]
     """
 
     kind = "uninline_all"

@@ -57,9 +57,9 @@ class SplitAxis(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     >>> y.split(1, 5)
-    y[i2{8}, i4{4}, i5{5}]
+    y[iS2{8}, iS4{4}, iS5{5}]
     """
 
     kind = "split"
@@ -95,9 +95,9 @@ class MergeAxes(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     >>> y.merge(0)
-    y[i4{128}]
+    y[iS4{128}]
     """
 
     kind = "merge"
@@ -134,9 +134,9 @@ class Reorder(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     >>> y.reorder({1: 0})
-    y[i3{16}, i2{8}]
+    y[iS3{16}, iS2{8}]
     """
 
     kind = "reorder"
@@ -169,9 +169,9 @@ class Tile(Composite):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     >>> y.tile([0, 1], [4, 2])
-    y[i6{2}, i4{8}, i7{4}, i5{2}]
+    y[iS6{2}, iS4{8}, iS7{4}, iS5{2}]
     """
 
     kind = "tile"
@@ -198,9 +198,9 @@ class Fuse(Composite):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (2, 3, 4)), name="y"))
     >>> y
-    y[i3{2}, i4{3}, i5{4}]
+    y[iS3{2}, iS4{3}, iS5{4}]
     >>> y.fuse(0, 1, 2)
-    y[i7{24}]
+    y[iS7{24}]
     """
 
     kind = "fuse"
@@ -235,10 +235,10 @@ class SetLoops(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     >>> f.apply(SetLoops(y._id, (Merge(2, 3, 4),), loop=(4,)))
     >>> y
-    y[i4{128}]
+    y[iS4{128}]
     """
 
     kind = "set_loops"
@@ -312,9 +312,9 @@ class Parallelize(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     >>> y.parallelize(1, "TIDx")
-    y[i2{8}, i3{16} TIDx]
+    y[iS2{8}, ithreadIdx.x3{16}]
     """
 
     kind = "parallelize"
@@ -374,9 +374,9 @@ class SetAllocationOrder(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y.allocation_domain
-    [i2{8}, i3{16}]
+    [iS2{8}, iS3{16}]
     >>> y.set_allocation_order([1, 0]).allocation_domain
-    [i3{16}, i2{8}]
+    [iS3{16}, iS2{8}]
     """
 
     kind = "set_allocation_order"
@@ -401,10 +401,10 @@ class ClearSchedule(Step):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> y.merge(0).parallelize(0, "TIDx")
-    y[i4{128} TIDx]
+    y[ithreadIdx.x4{128}]
     >>> f.clear_schedule()
     >>> y
-    y[i2{8}, i3{16}]
+    y[iS2{8}, iS3{16}]
     """
 
     kind = "clear_schedule"

@@ -31,9 +31,9 @@ class CacheBefore(TensorStep):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
     >>> y
-    y[i2{8}, r3{16}]
+    y[iS2{8}, rS3{16}]
     >>> y.cache_before(name="cache"), y
-    (cache[i2{8}, r3{16}], y[i4{8}])
+    (cache[iS2{8}, rS3{16}], y[iS4{8}])
     """
 
     kind = "cache_before"
@@ -67,9 +67,9 @@ class CacheAfter(TensorStep):
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> x = f["x"].split(1, 4)
     >>> x
-    x[i0{8}, i4{4}, i5{4}]
+    x[iS0{8}, iS4{4}, iS5{4}]
     >>> x.cache_after(name="cache")
-    cache[i6{8}, i8{4}, i9{4}]
+    cache[iS6{8}, iS8{4}, iS9{4}]
     >>> [f._state[id_].name for id_ in y._ir.producers]
     ['cache']
     """
@@ -132,9 +132,9 @@ class CacheRead(TensorStep):
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
     >>> x = f["x"].split(1, 4)
     >>> x
-    x[i0{8}, i4{4}, i5{4}]
+    x[iS0{8}, iS4{4}, iS5{4}]
     >>> x.cache_read("shared")
-    x_shared[i6{8}, i7{16}]
+    x_shared[iS6{8}, iS7{16}]
     >>> [f._state[id_].name for id_ in y._ir.producers]
     ['x_shared']
     """
@@ -164,9 +164,9 @@ class CacheWrite(TensorStep):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
     >>> y.split(0, 4)
-    y[i4{2}, i5{4}, r3{16}]
+    y[iS4{2}, iS5{4}, rS3{16}]
     >>> y.cache_write("local"), y
-    (y_local[i6{2}, i7{4}, r8{16}], y[i9{8}])
+    (y_local[iS6{2}, iS7{4}, rS8{16}], y[iS9{8}])
     """
 
     kind = "cache_write"

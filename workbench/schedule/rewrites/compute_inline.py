@@ -62,10 +62,10 @@ class ReverseComputeInline(Step):
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
     >>> t.split(1, 4), y
-    (t[i2{8}, i6{4}, i7{4}], y[i4{8}, i5{16}])
+    (t[iS2{8}, iS6{4}, iS7{4}], y[iS4{8}, iS5{16}])
     >>> _ = y.reverse_compute_inline()
     >>> f.tensors
-    [x[i0{8}, i1{16}], y[i4{8}, i8{4}, i9{4}]]
+    [x[iS0{8}, iS1{16}], y[iS4{8}, iS8{4}, iS9{4}]]
     """
 
     kind = "reverse_compute_inline"

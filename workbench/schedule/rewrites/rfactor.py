@@ -34,9 +34,9 @@ class RFactor(TensorStep):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
     >>> y.split(1, 4)
-    y[i2{8}, r4{4}, r5{4}]
+    y[iS2{8}, rS4{4}, rS5{4}]
     >>> y.rfactor([1], name="partial"), y
-    (partial[i6{8}, r8{4}, i9{4}], y[i10{8}, r11{4}])
+    (partial[iS6{8}, rS8{4}rf, iS9{4}rf], y[iS10{8}, rS11{4}])
     """
 
     kind = "rfactor"
@@ -163,9 +163,9 @@ class FactorStage(TensorStep):
     >>> f = wb.Fusion()
     >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
     >>> y.split(1, 4)
-    y[i2{8}, r4{4}, r5{4}]
+    y[iS2{8}, rS4{4}, rS5{4}]
     >>> y.rfactor(keep=[2]).logical_domain, y
-    ([i6{4}, i7{8}, r8{4}], y[i9{8}, r10{4}])
+    ([iS6{4}, iS7{8}, rS8{4}], y[iS9{8}, rS10{4}])
     """
 
     kind = "factor_stage"
