@@ -3,8 +3,11 @@ BIN := .venv/bin
 # Stamps of what is installed: what the lab needs, and on top of that what the tests and linters need.
 LAB := .venv/installed
 DEV := .venv/installed-dev
+# The checks of the JavaScript, which alone need node.
+NODE := widgets/node_modules/.package-lock.json
+NODE_BIN := widgets/node_modules/.bin
 
-.PHONY: install lab test lint benchmark notebooks
+.PHONY: install lab test test-js lint lint-js benchmark notebooks
 
 install: $(DEV)
 
@@ -21,17 +24,29 @@ $(DEV): $(LAB)
 	@$(BIN)/python -m pip install --quiet --only-binary=halide --editable '.[halide]' || echo "Halide has no build for this Python, so the tests that compare with it are skipped."
 	@touch $@
 
+$(NODE): widgets/package-lock.json
+	npm ci --prefix widgets --silent
+
 lab: $(LAB)
 	$(BIN)/workbench lab $(ARGS)
 
-test: install
+test: install test-js
 	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
 
-lint: install
+test-js:
+	node --test --test-reporter=dot tests/widgets/static/*.test.mjs
+
+lint: install lint-js
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-js: install $(NODE)
+	$(NODE_BIN)/biome check --error-on-warnings
+	@mkdir -p widgets/build
+	PYTHONPATH=tests $(BIN)/python -m support.protocol > widgets/build/protocol.d.ts
+	$(NODE_BIN)/tsc --project widgets
 
 benchmark: install
 	$(BIN)/python tests/benchmarks/bench_cpu.py $(ARGS)

@@ -19,6 +19,15 @@ def verify_each_step():
         yield
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, for `support.light_host.shown` or for JupyterLab."""
+    from support.lab import running_chromium
+
+    with running_chromium() as running:
+        yield running
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not toolkit.can_use_gpu():
         pytest.skip("there is no NVIDIA GPU that CUDA can serve")

@@ -12,10 +12,9 @@ import time
 from pathlib import Path
 
 import pygraphviz
-from playwright.sync_api import sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support.lab import running_lab
+from support.lab import Lab, running_chromium, running_server
 
 STEPS = 9
 TARGETS_MS = {12: 150, 102: 500}
@@ -98,9 +97,10 @@ def graphviz_ms(source):
 def main():
     with (
         tempfile.TemporaryDirectory() as folder,
-        sync_playwright() as playwright,
-        running_lab(playwright, Path(folder)) as lab,
+        running_chromium() as browser,
+        running_server(Path(folder)) as server,
     ):
+        lab = Lab(browser, *server)
         print("tensors  step                    median ms  worst   CPU  target  Graphviz alone  ratio  load")
         for tensors, target in TARGETS_MS.items():
             for kind, parts in KINDS.items():

@@ -1,13 +1,15 @@
 import pytest
 
-from support.lab import find_chromium, running_lab
+from support.lab import Lab, running_server
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
     pytest.importorskip("jupyterlab")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        if find_chromium(playwright) is None:
-            pytest.skip("No Chromium was found. Install one, or run `playwright install chromium`.")
-        with running_lab(playwright, tmp_path_factory.mktemp("lab")) as running:
-            yield running
+    with running_server(tmp_path_factory.mktemp("lab")) as running:
+        yield running
+
+
+@pytest.fixture
+def lab(browser, server):
+    return Lab(browser, *server)

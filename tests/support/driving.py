@@ -23,7 +23,7 @@ def send(bench, action, **details):
 
 def ask(bench, question, **details):
     """The answer as the browser gets it, or the bytes of a file."""
-    with mock.patch.object(bench._view, "send") as sent:
+    with mock.patch.object(bench._view, "send", wraps=bench._view.send) as sent:
         send(bench, "ask", ticket="only", question=question, **details)
     message, *buffers = sent.call_args.args
     assert "error" not in message, message["error"]

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
+import pytest
 
 ROOT = Path(__file__).parents[2]
 TOUR = ROOT / "notebooks" / "00_tour.ipynb"
@@ -49,7 +50,18 @@ def private_environment(folder):
 
 
 @contextmanager
-def running_lab(playwright, folder):
+def running_chromium():
+    """Playwright runs an event loop in this thread meanwhile, so it must not outlast a test module."""
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        if (path := find_chromium(playwright)) is None:
+            pytest.skip("No Chromium was found. Install one, or run `playwright install chromium`.")
+        with playwright.chromium.launch(executable_path=path, args=_QUIET) as browser:
+            yield browser
+
+
+@contextmanager
+def running_server(folder):
+    """What `Lab` needs to know of a Jupyter server in this folder."""
     token, environment = secrets.token_hex(16), os.environ | private_environment(folder)
     command = [
         sys.executable,
@@ -68,8 +80,7 @@ def running_lab(playwright, folder):
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         port = _wait_for_port(server, folder, Path(environment["JUPYTER_RUNTIME_DIR"]))
-        with playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET) as browser:
-            yield Lab(browser, folder, f"127.0.0.1:{port}", token)
+        yield folder, f"127.0.0.1:{port}", token
     finally:
         server.terminate()
         server.wait()
@@ -105,7 +116,7 @@ class Lab:
             self.open(page, name)
             command(page, "notebook:run-all-cells")
             yield page
-            ours = [stack for stack in errors if "blob:" in stack]  # the widget's module is a blob
+            ours = [stack for stack in errors if "blob:" in stack or "workbench/" in stack]
             page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         assert {url.netloc for url in requests if url.scheme not in ("blob", "data")} == {self.host}
         assert not ours, "\n".join(ours)

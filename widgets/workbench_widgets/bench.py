@@ -34,7 +34,8 @@ from workbench_widgets.panes.compare import comparison
 from workbench_widgets.panes.export import html_page
 from workbench_widgets.panes.findings import Findings
 from workbench_widgets.panes.results import Results
-from workbench_widgets.view import SavedPicture, Toolbar, View
+from workbench_widgets.protocol import View
+from workbench_widgets.view import Host, SavedPicture, Toolbar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +52,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if not isinstance(fusion, Fusion):
             raise refusal(Kind.BAD_ARGUMENT, f"A workbench needs a Fusion, not {fusion!r}.")
         self._toolbar, self._view = Toolbar(parse_mode(mode).value), View()
-        super().__init__([self._toolbar.box, self._view])
+        self._host = Host(view=self._view)
+        super().__init__([self._toolbar.box, self._host])
         self.add_class("wb-workbench")
         self._fusion, self._history, self._editor = fusion, HistoryView(fusion), HistoryEditor(fusion)
         self._findings, self._picture = Findings(), picture.PictureSettings()
@@ -106,6 +108,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             del _open[self]
             self._unsubscribe()
             self._results.cancel()
+            self._host.close()
             self._view.close()
             self._toolbar.close()
         super().close()
@@ -156,8 +159,18 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
         A question that is about the step `at` gets None once the fusion has moved on.
         """
+        with self._lock:
+            try:
+                answer = self._questions()[question](**details) if at in (None, self._fusion.step) else None
+            except Exception as error:
+                self._view.send({"ticket": ticket, "error": str(as_diagnostic(error))})
+            else:
+                is_file = isinstance(answer, bytes)
+                self._view.send({"ticket": ticket, "answer": None if is_file else answer}, [answer][:is_file])
+
+    def _questions(self) -> dict[str, Callable[..., Any]]:
         fusion, mode = self._fusion, self._toolbar.mode.value
-        answers: dict[str, Callable[..., Any]] = {
+        return {
             "catalogue": lambda: build.catalogue() | {"gallery": gallery.blurbs()},
             "refusals": self._refusals,
             "costs": partial(picture.inlining_costs, fusion),
@@ -171,14 +184,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "file": self._file,
             "snapshot": partial(self._saved_picture.renew, mode),
         }
-        with self._lock:
-            try:
-                answer = answers[question](**details) if at in (None, fusion.step) else None
-            except Exception as error:
-                self._view.send({"ticket": ticket, "error": str(as_diagnostic(error))})
-            else:
-                is_file = isinstance(answer, bytes)
-                self._view.send({"ticket": ticket, "answer": None if is_file else answer}, [answer][:is_file])
 
     def _refusals(self, tensor: int, axis: int | None, forms: list[str]) -> dict[str, str]:
         state = StateView(self._fusion)
@@ -196,8 +201,13 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         return made.encode() if isinstance(made, str) else made
 
     def _receive(self, action: str, **details: Any) -> object:
+        outcome = self._actions()[action](**details)
+        self._view.accepted += action in _FROM_FORMS
+        return outcome
+
+    def _actions(self) -> dict[str, Callable[..., object]]:
         fusion, editor = self._fusion, self._editor
-        actions: dict[str, Callable[..., object]] = {
+        return {
             "move": self._move,
             "goto": fusion.goto,
             "undo": editor.undo,
@@ -220,13 +230,14 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "stage": self._on_stage,
             "dismiss": lambda: None,
         }
-        outcome = actions[action](**details)
-        self._view.accepted += action in _FROM_FORMS
-        return outcome
 
     def _on_stage(self, do: str, **details: Any) -> None:
         """A message from the right-hand side: the picture's controls, or the drawer under it."""
-        actions: dict[str, Callable[..., object]] = {
+        self._stage_actions()[do](**details)
+        self._show_results()
+
+    def _stage_actions(self) -> dict[str, Callable[..., object]]:
+        return {
             "look": self._set_picture,
             "search": lambda text: self._set_picture(sought=text),
             "make": self._results.list_kernel,
@@ -236,8 +247,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "take_tuned": self._results.take_tuned,
             "cancel": self._results.cancel,
         }
-        actions[do](**details)
-        self._show_results()
 
     def _set_picture(self, **settings: Any) -> None:
         self._picture = replace(self._picture, **settings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pygments.lexers import get_lexer_by_name
@@ -16,14 +16,20 @@ if TYPE_CHECKING:
 
 Line = list[list[str]]  # pairs of a style and a text, of which the browser makes text nodes, never markup
 
+_STATIC = Path(__file__).with_name("static")
 _STYLES = {Comment: "comment", Keyword: "keyword", String: "string", Number: "number", Name.Decorator: "meta"}
 _SHARES = ("copy_share", "checked")
 
 
-def static(*names: str) -> str:
-    """The contents of these files of `static/`, one after another."""
-    folder = files("workbench_widgets") / "static"
-    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+def static(path: str) -> str:
+    """The contents of a file of `static/`."""
+    return (_STATIC / path).read_text(encoding="utf-8")
+
+
+def static_modules() -> dict[str, str]:
+    """The source of each JavaScript module, by its path in `static/`."""
+    paths = sorted(path.relative_to(_STATIC).as_posix() for path in _STATIC.rglob("*.js"))
+    return {path: static(path) for path in paths}
 
 
 def as_diagnostic(error: Exception) -> Diagnostic:

@@ -94,7 +94,7 @@ GALLERY: dict[str, Callable[[wb.Fusion], None] | tuple[str, str]] = {
 
 def example(title: str) -> wb.Fusion:
     if isinstance(entry := GALLERY[title], tuple):
-        return wb.paste(static(entry[0]))
+        return wb.paste(static(f"examples/{entry[0]}"))
     entry(fusion := wb.Fusion())
     return fusion
 

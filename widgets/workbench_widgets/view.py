@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import anywidget
@@ -12,13 +11,10 @@ from IPython.display import display
 
 from workbench import Fusion
 from workbench.inspector import svg_with_note
-from workbench_widgets.formatting import static
-from workbench_widgets.panes.picture import BLANK
+from workbench_widgets.formatting import static, static_modules
+from workbench_widgets.protocol import View
 
-_MODULES = (
-    "dom channel notebook findings viewport controls gaps picture listing threads table results "
-    "form drafts saved steps schedule facts build editor compare menus main"
-)
+_STYLES = ("theme", "layout", "panes", "picture", "results")
 _MODES = ("Exact", "Almost exact", "Broadcast", "Permissive", "Loop", "IEL")
 _NO_KERNEL = (
     "This is only a picture. If there is no workbench above it, its kernel is gone: "
@@ -26,27 +22,18 @@ _NO_KERNEL = (
 )
 
 
-class View(anywidget.AnyWidget):
-    """Each pane's data is a trait, so only what changed is sent."""
+class Host(anywidget.AnyWidget):
+    """Loads the modules of `static/` in the browser, and hands them a `View`.
 
-    # anywidget loads one module, from which no relative import can resolve. So they are joined in order.
-    _esm = re.sub(r"(?m)^import .*\n", "", static(*(f"{name}.js" for name in _MODULES.split())))
-    _css = static("theme.css", "layout.css", "panes.css", "picture.css", "results.css")
+    The view is a widget of its own because anywidget drops every message to a widget whose script took over
+    two seconds to load, as it can on a busy machine. Nothing is sent to this one once it is open.
+    """
 
-    source = traitlets.List[Any]().tag(sync=True)
-    programs = traitlets.List[Any]().tag(sync=True)
-    steps = traitlets.List[Any]().tag(sync=True)
-    now = traitlets.Dict().tag(sync=True)
-    picture = traitlets.Dict(BLANK).tag(sync=True)
-    selection = traitlets.Dict().tag(sync=True)
-    schedule = traitlets.Dict().tag(sync=True)
-    why = traitlets.List[Any]().tag(sync=True)
-    notices = traitlets.List[Any]().tag(sync=True)
-    results = traitlets.Dict().tag(sync=True)
-    saved = traitlets.Dict().tag(sync=True)
-    stopped = traitlets.Unicode().tag(sync=True)  # where and why the present branch's paste stopped
-    accepted = traitlets.Int().tag(sync=True)  # how many forms have led to a step
-    pane = traitlets.Unicode("schedule").tag(sync=True)
+    _esm = static("loader.js")
+    _css = "\n".join(static(f"styles/{name}.css") for name in _STYLES)
+
+    modules = traitlets.Dict(static_modules()).tag(sync=True)
+    view = traitlets.Instance(View).tag(sync=True, **ipywidgets.widget_serialization)
 
 
 class Toolbar:

@@ -31,6 +31,7 @@ def html_page(fusion: Fusion, mode: str) -> str:
         shown.append(steps.about(history, step) | {"svg": numbers})
     source = [line["code"] for line in steps.source(history)] if any(x["line"] for x in shown) else []
     data = {"steps": shown, "pieces": list(pieces), "source": source, "start": branch.index(fusion.step)}
-    page = static("page.html").replace("/* STYLES */", static("theme.css", "picture.css"))
+    styles = static("styles/theme.css") + static("styles/picture.css")
+    page = static("page.html").replace("/* STYLES */", styles)
     # With no "<" in it, nothing in the data can end its script element.
     return page.replace("/* DATA */", json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))

@@ -9,14 +9,6 @@ from typing import Any
 from workbench import Error, Fusion
 from workbench.inspector import StateView, picture_parts
 
-BLANK: dict[str, Any] = {
-    **dict.fromkeys(("width", "height"), 0),
-    **dict.fromkeys(("arrows", "title", "sizes", "sought"), ""),
-    **{name: [] for name in ("cards", "legend", "warnings", "focus", "inputs", "found")},
-    "view": "tensors",
-    "walk": None,
-}
-
 
 @dataclass(frozen=True, slots=True)
 class PictureSettings:

@@ -1,40 +1,55 @@
 // Puts the panes together, and repaints them when Python's data changes.
-import { Build } from "./build.js";
-import { Channel } from "./channel.js";
-import { Compare } from "./compare.js";
-import { code, fill, h, tabs } from "./dom.js";
-import { caretKeeper } from "./drafts.js";
-import { Editor } from "./editor.js";
-import { Facts } from "./facts.js";
-import { finding } from "./findings.js";
-import { exportMenu, keysMenu } from "./menus.js";
-import { watchKernel } from "./notebook.js";
-import { Picture } from "./picture.js";
-import { Results } from "./results.js";
-import { Banner } from "./saved.js";
-import { Schedule } from "./schedule.js";
-import { Steps } from "./steps.js";
 
-const TRAITS = ["source", "programs", "steps", "now", "picture", "selection", "schedule", "why", "notices", "results", "saved", "stopped", "accepted", "pane"];
+import { Channel } from "./base/channel.js";
+import { code, fill, h, tabs } from "./base/dom.js";
+import { finding } from "./base/findings.js";
+import { watchKernel } from "./base/notebook.js";
+import { Build } from "./forms/build.js";
+import { caretKeeper } from "./forms/drafts.js";
+import { Editor } from "./forms/editor.js";
+import { Schedule } from "./forms/schedule.js";
+import { Facts } from "./panes/facts.js";
+import { exportMenu, keysMenu } from "./panes/menus.js";
+import { Banner } from "./panes/saved.js";
+import { Steps } from "./panes/steps.js";
+import { Compare } from "./picture/compare.js";
+import { Picture } from "./picture/picture.js";
+import { Results } from "./results/results.js";
+
 const SNAPSHOT_AFTER_MS = 1500;
 const PANES = { build: "Build", schedule: "Schedule", why: "Why", facts: "Facts" };
-const MOVES = { ArrowLeft: "back", ArrowUp: "back", ArrowRight: "forward", ArrowDown: "forward", Home: "first", End: "last" };
+const MOVES = {
+  ArrowLeft: "back",
+  ArrowUp: "back",
+  ArrowRight: "forward",
+  ArrowDown: "forward",
+  Home: "first",
+  End: "last",
+};
 // Clicking these twice quickly means twice. Elsewhere a second click would repeat a step, or hit whatever came next.
-const REPEATABLE = ".wb-move, .wb-zoom, .wb-count, .wb-paging, .wb-tabs, .wb-row > :not(.wb-tools), label, input, select, textarea, summary";
+const REPEATABLE =
+  ".wb-move, .wb-zoom, .wb-count, .wb-paging, .wb-tabs, .wb-row > :not(.wb-tools), label, input, select, textarea, summary";
 
-class Bench {
-  data = {};
+export class Bench {
+  data = /** @type {Py.View} */ ({});
   prices = new Map(); // tensor → its costs in the present state, or the promise of them
+  /** @type {Promise<Py.Catalogue>} */
+  forms;
   isGone = false; // the kernel
+
+  /** @type {Sender<Py.Actions>} */
+  send = (action, ...[details, buffers]) => this.channel.send({ action, seen: this.step, ...details }, buffers);
+  /** @type {Sender<Py.StageActions>} */
+  stage = (name, ...[details]) => this.channel.send({ action: "stage", seen: this.step, do: name, ...details });
+  /** @type {Asker} */
+  ask = (question, ...[details]) => this.channel.ask(question, details);
 
   constructor(model) {
     this.model = model;
     this.channel = new Channel(model, () => this.setGone(true));
-    this.send = (action, details, buffers) => this.channel.send({ action, seen: this.step, ...details }, buffers);
-    this.ask = (question, details) => this.channel.ask(question, details);
     this.complain = ({ message }) => this.tell("error", message);
     this.banner = new Banner(this);
-    this.picture = new Picture(this.send);
+    this.picture = new Picture(this);
     this.picture.onGap = (tensor, position) => this.send("inline", { tensor, position });
     this.picture.onGapHover = (tensor) => this.price(tensor).catch(this.complain);
     this.steps = new Steps(this);
@@ -46,13 +61,29 @@ class Bench {
     this.results = new Results(this);
     this.tabs = tabs(PANES, (pane) => this.send("open", { pane }));
     const onchange = () => this.send("select", { tensor: Number(this.chooser.value) });
-    this.chooser = h("select.chooser", { "aria-label": "Selected tensor", title: "Or click a tensor or an axis", onchange });
+    this.chooser = h("select.chooser", {
+      "aria-label": "Selected tensor",
+      title: "Or click a tensor or an axis",
+      onchange,
+    });
     this.why = h(".why");
     this.caption = h(".now");
     this.notices = h(".notices");
     const bar = h(".bar", {}, this.tabs.element, this.chooser);
-    const inspector = h("section.inspector", { "aria-label": "Inspector" }, bar, this.build.element, this.schedule.element, this.why, this.facts.element);
-    const compare = h("button.quiet", { title: "Two states side by side (C)", onclick: () => this.compare.toggle() }, "Compare");
+    const inspector = h(
+      "section.inspector",
+      { "aria-label": "Inspector" },
+      bar,
+      this.build.element,
+      this.schedule.element,
+      this.why,
+      this.facts.element,
+    );
+    const compare = h(
+      "button.quiet",
+      { title: "Two states side by side (C)", onclick: () => this.compare.toggle() },
+      "Compare",
+    );
     const top = h(".bar", {}, this.caption, this.banner.status, compare, exportMenu(this), keysMenu());
     this.element = h(
       ".view",
@@ -83,28 +114,34 @@ class Bench {
     if (isGone === this.isGone) return;
     this.isGone = this.channel.isMuted = isGone;
     this.element.classList.toggle("is-gone", isGone);
-    this.element.ariaBusy = false;
+    this.element.ariaBusy = "false";
     this.banner.show();
   }
 
-  /** Sends a form. Its entries are emptied only once the step is accepted, so a refusal loses none. */
+  /**
+   * Sends a form. Its entries are emptied only once the step is accepted, so a refusal loses none.
+   * @type {<Name extends "apply" | "build">(name: Name, details: Py.Actions[Name], entered: Map<string, any>) => void}
+   */
   submit(action, details, entered) {
     this.submitted = { entered, sent: new Map(entered) };
-    this.send(action, details);
+    this.channel.send({ action, seen: this.step, ...details });
   }
 
-  /** It can take seconds, in which the kernel hears nothing else. */
-  async slowly(action, details, buffers) {
+  /**
+   * It can take seconds, in which the kernel hears nothing else.
+   * @type {Sender<Py.Actions, Promise<void>>}
+   */
+  async slowly(action, ...details) {
     if (this.element.ariaBusy === "true") return;
     this.focus();
-    this.element.ariaBusy = true;
+    this.element.ariaBusy = "true";
     try {
-      this.send(action, details, buffers);
+      this.send(action, ...details);
       await this.ask("idle");
     } catch (error) {
       this.complain(error);
     }
-    this.element.ariaBusy = false;
+    this.element.ariaBusy = "false";
   }
 
   edit(step) {
@@ -126,7 +163,10 @@ class Bench {
 
   paint() {
     const before = this.data;
-    const data = (this.data = Object.fromEntries(TRAITS.map((name) => [name, this.model.get(name)])));
+    const data = /** @type {Py.View} */ ({ ...this.model.attributes });
+    if (!data.steps.length) return; // Python's first update is still on its way
+    this.data = data;
+    /** @type {(...names: (keyof Py.View)[]) => boolean} */
     const changed = (...names) => names.some((name) => data[name] !== before[name]);
     const hadFocus = this.element.contains(document.activeElement);
     const returnCaret = caretKeeper(this.element);
@@ -139,7 +179,17 @@ class Bench {
     }
     if (changed("selection", "pane", "why")) this.#paintInspector(data);
     if (changed("notices")) this.#paintNotices(data);
-    for (const pane of [this.banner, this.steps, this.build, this.schedule, this.facts, this.editor, this.compare, this.results]) pane.update(data);
+    for (const pane of [
+      this.banner,
+      this.steps,
+      this.build,
+      this.schedule,
+      this.facts,
+      this.editor,
+      this.compare,
+      this.results,
+    ])
+      pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
     this.blame(null);
     if (!isAccepted) returnCaret();
@@ -148,8 +198,8 @@ class Bench {
     if (hadFocus && !(this.element.contains(focused) && focused.getClientRects().length)) this.focus();
     clearTimeout(this.snapshotTimer);
     this.snapshotTimer = setTimeout(() => this.ask("snapshot").catch(this.complain), SNAPSHOT_AFTER_MS);
-    this.element.dataset.step = data.now.id;
-    this.element.dataset.revision++;
+    this.element.dataset.step = String(data.now.id);
+    this.element.dataset.revision = String(Number(this.element.dataset.revision) + 1);
   }
 
   /** What was typed while the step was on its way stays. */
@@ -163,15 +213,20 @@ class Bench {
     return this.data.notices[0] ?? this.data.why.find((found) => found.tone !== "note");
   }
 
+  /** @param {Py.View} data */
   #paintCaption({ now }) {
     const effect = h("span.effect", { title: now.effect }, now.effect);
     fill(this.caption, h("span.step-number", {}, `Step ${now.id}`), code(now.code), effect);
   }
 
+  /** @param {Py.View} data */
   #paintInspector({ selection, pane, why }) {
     const option = ([id, name]) => h("option", { value: id, selected: id === selection.tensor }, name);
     fill(this.chooser, selection.tensors.map(option)).hidden = !selection.tensors.length;
-    fill(this.why, why.length ? why.map((found) => finding(found, this)) : h("p.hint", {}, "There is nothing to explain yet."));
+    fill(
+      this.why,
+      why.length ? why.map((found) => finding(found, this)) : h("p.hint", {}, "There is nothing to explain yet."),
+    );
     this.tabs.show(pane);
     this.build.element.hidden = pane !== "build";
     this.schedule.element.hidden = pane !== "schedule";
@@ -181,7 +236,10 @@ class Bench {
 
   #paintNotices({ notices }) {
     const close = () => h("button.quiet.close", { onclick: () => this.#dismiss() }, "Dismiss");
-    fill(this.notices, notices.map((notice) => finding(notice, this, close())));
+    fill(
+      this.notices,
+      notices.map((notice) => finding(notice, this, close())),
+    );
   }
 
   #dismiss() {
@@ -198,7 +256,7 @@ class Bench {
     event.stopPropagation(); // or JupyterLab would take letters as its own commands
     if (event.target.closest("input, textarea, select, [role=slider]")) return;
     const to = MOVES[event.key];
-    const pane = Object.keys(PANES)[event.key - 1];
+    const pane = Object.keys(PANES)[Number(event.key) - 1];
     if (isUndo) this.send(event.shiftKey || key === "y" ? "redo" : "undo");
     else if (to) this.send("move", { to });
     else if (pane) this.send("open", { pane });
@@ -231,7 +289,8 @@ class Bench {
   }
 }
 
-function render({ model, el }) {
+/** Shows the `View` that `model` stands for in `el`, and returns its clean-up. */
+export function render(model, el) {
   const bench = new Bench(model);
   const closing = new AbortController();
   let isPending = false;
@@ -258,9 +317,9 @@ function render({ model, el }) {
   bench.paint();
   const stopWatching = watchKernel(model, (isGone) => bench.setGone(isGone));
   observer.observe(bench.picture.frame);
-  for (const name of TRAITS) model.on(`change:${name}`, repaint);
+  model.on("change", repaint);
   return () => {
-    for (const name of TRAITS) model.off(`change:${name}`, repaint);
+    model.off("change", repaint);
     stopWatching();
     bench.channel.close();
     clearTimeout(bench.snapshotTimer);
@@ -268,5 +327,3 @@ function render({ model, el }) {
     closing.abort();
   };
 }
-
-export default { render };

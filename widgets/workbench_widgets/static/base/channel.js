@@ -8,7 +8,8 @@ export class Channel {
 
   /** `onLost` is called if a message cannot be sent. */
   constructor(model, onLost) {
-    Object.assign(this, { model, onLost });
+    this.model = model;
+    this.onLost = onLost;
     model.on("msg:custom", this.#hear);
   }
 

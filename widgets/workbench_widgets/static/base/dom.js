@@ -1,6 +1,9 @@
 // Small tools for building elements. Strings always become text nodes, never markup.
 
-/** `h("button.chip", {onclick}, "text")`. Attributes and children that are false or null are left out. */
+/**
+ * `h("button.chip", {onclick}, "text")`. Attributes and children that are false or null are left out.
+ * @type {<Selector extends string>(selector: Selector, attributes?: Record<string, any>, ...children: any[]) => ElementOf<Selector>}
+ */
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
@@ -9,9 +12,10 @@ export function h(selector, attributes = {}, ...children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  return fill(element, children);
+  return /** @type {any} */ (fill(element, children));
 }
 
+/** @type {<Parent extends Element>(element: Parent, ...children: any[]) => Parent} */
 export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child));
   return element;
@@ -25,10 +29,16 @@ export function svg(tag, className = "", markup = "") {
   return element;
 }
 
+/** @param {Py.Line} line */
 export function code(line) {
-  return h("span.code", {}, line.map(([style, text]) => (style ? h(`span.${style}`, {}, text) : text)));
+  return h(
+    "span.code",
+    {},
+    line.map(([style, text]) => (style ? h(`span.${style}`, {}, text) : text)),
+  );
 }
 
+/** @param {Py.Line} line */
 export function plain(line) {
   return line.map(([, text]) => text).join("");
 }
@@ -38,8 +48,14 @@ export function tabs(labels, onOpen) {
   const buttons = Object.entries(labels).map(([name, label]) =>
     h("button.tab", { role: "tab", "data-tab": name, onclick: () => onOpen(name) }, label),
   );
-  const show = (name) => buttons.forEach((button) => (button.ariaSelected = button.dataset.tab === name));
-  return { element: h(".tabs", { role: "tablist" }, buttons), show };
+  const show = (name) => {
+    for (const button of buttons) button.ariaSelected = String(button.dataset.tab === name);
+  };
+  return {
+    element: h(".tabs", { role: "tablist" }, buttons),
+    buttons: Object.fromEntries(buttons.map((button) => [button.dataset.tab, button])),
+    show,
+  };
 }
 
 export function copyButton(getText) {

@@ -3,7 +3,11 @@ import { h } from "./dom.js";
 
 /** Pairs of a label and a sentence. */
 export function points(pairs) {
-  return h("ul.points", {}, pairs.map(([label, text]) => h("li", {}, h("b", {}, label), " ", text)));
+  return h(
+    "ul.points",
+    {},
+    pairs.map(([label, text]) => h("li", {}, h("b", {}, label), " ", text)),
+  );
 }
 
 /** Whatever is said of a paste that stopped is about the lines before the stop alone. */
@@ -11,10 +15,17 @@ export function stopNotice(stopped, bench) {
   return stopped && finding({ tone: "error", text: stopped, fixes: [] }, bench);
 }
 
-/** `bench` has `send`, `blame` and the present `step`. */
+/**
+ * @param {Partial<Py.Finding>} data
+ * @param {Bench} bench
+ */
 export function finding(data, bench, ...extras) {
   const fixes = data.fixes.map(({ code, offer }) =>
-    h("button.fix", { title: "Take this step", disabled: data.step !== bench.step, onclick: () => bench.send("fix", { offer }) }, code.replaceAll("); ", ")\n")),
+    h(
+      "button.fix",
+      { title: "Take this step", disabled: data.step !== bench.step, onclick: () => bench.send("fix", { offer }) },
+      code.replaceAll("); ", ")\n"),
+    ),
   );
   return h(
     ".finding",

@@ -12,7 +12,9 @@ export function watchKernel(model, onChange) {
   };
   const signals = [kernel?.statusChanged, kernel?.connectionStatusChanged, kernel?.disposed].filter(Boolean);
   for (const signal of signals) signal.connect(check);
-  return () => signals.forEach((signal) => signal.disconnect(check));
+  return () => {
+    for (const signal of signals) signal.disconnect(check);
+  };
 }
 
 /** Adds a code cell after the one that shows `element`. It is not run. */
@@ -20,5 +22,9 @@ export function insertCell(model, element, source) {
   const notebook = model.widget_manager.context?.model.sharedModel;
   if (!notebook) throw new Error("Only a JupyterLab notebook lets a widget add a cell. Use Copy on the Script tab.");
   const above = element.closest(".jp-Cell")?.dataset.windowedListIndex;
-  notebook.insertCell(above === undefined ? notebook.cells.length : Number(above) + 1, { cell_type: "code", source, metadata: { trusted: true } });
+  notebook.insertCell(above === undefined ? notebook.cells.length : Number(above) + 1, {
+    cell_type: "code",
+    source,
+    metadata: { trusted: true },
+  });
 }

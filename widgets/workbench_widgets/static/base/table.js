@@ -1,4 +1,4 @@
-// A DataFrame, as `tables.py` sends it.
+// A DataFrame, as `formatting.py` sends it.
 import { h } from "./dom.js";
 
 const COLUMN_HELP = {
@@ -10,9 +10,22 @@ const COLUMN_HELP = {
   finalist: "Only the finalists were timed side by side",
 };
 
+/** @param {Py.Table} data */
 export function table({ columns, numeric, rows }) {
   const cell = (tag, index, attributes, value) => h(numeric[index] ? `${tag}.numeric` : tag, attributes, value);
   const head = columns.map((name, index) => cell("th", index, { title: COLUMN_HELP[name] }, name));
-  const cells = (row) => row.map((value, index) => cell("td", index, { title: value, "data-verdict": columns[index] === "verdict" && value }, value));
-  return h("table.table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows.map((row) => h("tr", {}, cells(row)))));
+  const cells = (row) =>
+    row.map((value, index) =>
+      cell("td", index, { title: value, "data-verdict": columns[index] === "verdict" && value }, value),
+    );
+  return h(
+    "table.table",
+    {},
+    h("thead", {}, h("tr", {}, head)),
+    h(
+      "tbody",
+      {},
+      rows.map((row) => h("tr", {}, cells(row))),
+    ),
+  );
 }

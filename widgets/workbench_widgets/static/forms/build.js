@@ -1,16 +1,22 @@
 // Where a fusion comes from: the gallery, a paste, a saved file, or forms for its inputs, ops and outputs.
-import { fill, h } from "./dom.js";
+import { fill, h } from "../base/dom.js";
+import { openPage } from "../panes/saved.js";
 import { Drafts } from "./drafts.js";
 import { carryOver, formOf, opMenu, prose } from "./form.js";
-import { openPage } from "./saved.js";
 
 const BUILD_CHIPS = { Start: ["gallery", "paste", "open"], Add: ["input", "op", "output", "scalar"] };
+/** @type {Py.Form} */
 const PASTE_FORM = {
   name: "paste",
   help: "The text is parsed, never executed. Your steps so far stay as a branch.",
   fields: [
     { name: "text", kind: "area", value: "", example: "nvFuser, TVM or Halide code, or a whole issue" },
-    { name: "inlining", kind: "one", value: "classic", options: ["classic", "consumer_aware"].map((name) => [name, name]) },
+    {
+      name: "inlining",
+      kind: "one",
+      value: "classic",
+      options: ["classic", "consumer_aware"].map((name) => [name, name]),
+    },
     { name: "pick", kind: "text", value: "0" },
     { name: "sizes", kind: "text", value: "", example: "M=64, N=32" },
   ],
@@ -21,6 +27,7 @@ export class Build {
   drafts = new Drafts();
   pasted = new Map(); // kept for good: a paste is often mended and read again
 
+  /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
     this.menu = h(".build-menu");
@@ -28,10 +35,12 @@ export class Build {
     this.element = h(".build", {}, this.menu, this.slot);
   }
 
+  /** @param {Py.View} data */
   update({ pane, selection, now }) {
     if (pane !== "build" || (selection === this.selection && now.id === this.step)) return;
     if (now.id !== this.step) this.drafts.dropChoices();
-    Object.assign(this, { selection, step: now.id });
+    this.selection = selection;
+    this.step = now.id;
     this.open ??= now.id ? "op" : "gallery";
     if (this.catalogue) return this.#build();
     this.bench.catalogue().then((catalogue) => {
@@ -41,8 +50,14 @@ export class Build {
   }
 
   #build() {
-    const chip = (name) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
-    fill(this.menu, Object.entries(BUILD_CHIPS).map(([title, names]) => h(".family", {}, h("span.group", {}, title), h(".chips", {}, names.map(chip)))));
+    const chip = (name) =>
+      h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
+    fill(
+      this.menu,
+      Object.entries(BUILD_CHIPS).map(([title, names]) =>
+        h(".family", {}, h("span.group", {}, title), h(".chips", {}, names.map(chip))),
+      ),
+    );
     const pages = { gallery: () => this.#gallery(), paste: () => this.#paste(), open: () => openPage(this.bench) };
     fill(this.slot, pages[this.open]?.() ?? this.#form());
   }
@@ -54,7 +69,8 @@ export class Build {
   }
 
   #gallery() {
-    const tile = (title, blurb, onclick) => h("button.tile", { "aria-label": title, onclick }, h("b", {}, title), h("span", {}, prose(blurb)));
+    const tile = (title, blurb, onclick) =>
+      h("button.tile", { "aria-label": title, onclick }, h("b", {}, title), h("span", {}, prose(blurb)));
     const nothing = () => {
       this.#choose("input");
       this.bench.send("nothing");
@@ -68,7 +84,12 @@ export class Build {
   }
 
   #paste() {
-    return formOf(PASTE_FORM, { entered: this.pasted, tensors: [], verb: "Read", onSubmit: (values) => this.bench.slowly("paste", values) });
+    return formOf(PASTE_FORM, {
+      entered: this.pasted,
+      tensors: [],
+      verb: "Read",
+      onSubmit: (values) => this.bench.slowly("paste", values),
+    });
   }
 
   #form() {

@@ -1,11 +1,12 @@
 // An earlier step in its form. Sending it replays the later steps on a new branch.
-import { code, fill, h } from "./dom.js";
+import { code, fill, h } from "../base/dom.js";
 import { Drafts } from "./drafts.js";
 import { carryOver, formOf, opMenu } from "./form.js";
 
 export class Editor {
   drafts = new Drafts(); // by step, so that a look at another step loses nothing
 
+  /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
     this.element = h("section.editor", { hidden: true, "aria-label": "Change a step" });
@@ -15,18 +16,28 @@ export class Editor {
     const [shown, { forms, ops }] = await Promise.all([this.bench.ask("editor", { step }), this.bench.catalogue()]);
     const line = this.bench.data.steps.find(({ id }) => id === step)?.code;
     if (!line) return;
-    Object.assign(this, { shown, forms, ops, line, entered: this.drafts.of(step, shown.form, shown.values) });
+    this.shown = shown;
+    this.forms = forms;
+    this.ops = ops;
+    this.line = line;
+    this.entered = this.drafts.of(step, shown.form, shown.values);
     this.element.hidden = false;
     this.#build(shown.form);
     // Never the button that deletes, which Enter would press.
-    const first = ["input[type=text]", "select", ".wb-primary", ".wb-bar > :last-child"].map((kind) => this.element.querySelector(kind));
+    const first = ["input[type=text]", "select", ".wb-primary", ".wb-bar > :last-child"].map((kind) =>
+      this.element.querySelector(kind),
+    );
     first.find(Boolean).focus({ preventScroll: true });
   }
 
-  /** It stays open through a refusal, and closes when the fusion moves. */
+  /**
+   * It stays open through a refusal, and closes when the fusion moves.
+   * @param {Py.View} data
+   */
   update({ now, steps }) {
     if (now.id !== this.step || steps.at(-1).id !== this.tip) this.close();
-    [this.step, this.tip] = [now.id, steps.at(-1).id];
+    this.step = now.id;
+    this.tip = steps.at(-1).id;
   }
 
   #discard() {

@@ -1,5 +1,5 @@
 // The steps that can be taken on the selected tensor. Which would be refused is found out after the paint.
-import { fill, h, scrollWithin } from "./dom.js";
+import { fill, h, scrollWithin } from "../base/dom.js";
 import { Drafts } from "./drafts.js";
 import { formOf } from "./form.js";
 
@@ -11,6 +11,7 @@ export class Schedule {
   reasons = {};
   unfolded = new Set(); // the titles of groups
 
+  /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
     this.menu = h(".menu");
@@ -19,15 +20,20 @@ export class Schedule {
     this.element = h(".schedule", {}, this.menu, this.more, this.slot);
   }
 
+  /** @param {Py.View} data */
   update({ schedule, selection, now }) {
     if (schedule === this.data && selection === this.selection && now.id === this.step) return;
     if (selection !== this.selection || now.id !== this.step) this.drafts.dropChoices();
-    Object.assign(this, { data: schedule, selection, step: now.id, reasons: {} });
+    this.data = schedule;
+    this.selection = selection;
+    this.step = now.id;
+    this.reasons = {};
     this.#refresh();
   }
 
   #refresh() {
-    const isShown = ({ title, folded, forms }) => !folded || this.unfolded.has(title) || forms.some(({ name }) => name === this.open);
+    const isShown = ({ title, folded, forms }) =>
+      !folded || this.unfolded.has(title) || forms.some(({ name }) => name === this.open);
     this.groups = (this.data.groups ?? []).filter(isShown);
     this.forms = this.groups.flatMap((group) => group.forms);
     this.#build();
@@ -64,14 +70,24 @@ export class Schedule {
   }
 
   #build() {
-    const chip = ({ name }) => h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
+    const chip = ({ name }) =>
+      h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
     const row = (title, buttons) => buttons.length > 0 && [h("span.group", {}, title), h(".chips", {}, buttons)];
-    const opener = ({ title, forms }) => h("button.opener", { title: forms.map(({ name }) => name).join(", "), onclick: () => this.#unfold(title) }, title);
+    const opener = ({ title, forms }) =>
+      h(
+        "button.opener",
+        { title: forms.map(({ name }) => name).join(", "), onclick: () => this.#unfold(title) },
+        title,
+      );
     const folded = (this.data.groups ?? []).filter((group) => !this.groups.includes(group));
-    fill(this.menu, this.groups.map((group) => row(group.title, group.forms.map(chip))));
+    fill(
+      this.menu,
+      this.groups.map((group) => row(group.title, group.forms.map(chip))),
+    );
     fill(this.more, row("More", folded.map(opener))).hidden = !folded.length;
     const form = this.forms.find(({ name }) => name === this.open);
-    if (!form) return fill(this.slot, h("p.hint.padded", {}, "There is no tensor to schedule yet. Add one under Build."));
+    if (!form)
+      return fill(this.slot, h("p.hint.padded", {}, "There is no tensor to schedule yet. Add one under Build."));
     this.reason = h("p.reason", { role: "status" });
     this.prices = h(".costs");
     const entered = this.drafts.of(form.name, form);

@@ -1,6 +1,6 @@
 // The drop-down menus: automatic schedules, files to leave with, and the keys.
-import { h } from "./dom.js";
-import { insertCell } from "./notebook.js";
+import { h } from "../base/dom.js";
+import { insertCell } from "../base/notebook.js";
 
 const FILES = [
   ["fusion.json", "Fusion", "every step and branch, for wb.load"],
@@ -28,11 +28,18 @@ const KEYS = [
 
 function dropDown(label, items) {
   const menu = h("details.drop", {}, h("summary.quiet", {}, label), h(".drop-list", {}, items));
-  menu.addEventListener("focusout", ({ relatedTarget }) => menu.contains(relatedTarget) || (menu.open = false));
-  menu.addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault()); // Safari would blur it
+  menu.addEventListener(
+    "focusout",
+    ({ relatedTarget }) => menu.contains(/** @type {Node} */ (relatedTarget)) || (menu.open = false),
+  );
+  menu.addEventListener(
+    "mousedown",
+    (event) => /** @type {Element} */ (event.target).closest("button") && event.preventDefault(),
+  ); // Safari would blur it
   return menu;
 }
 
+/** @param {Bench} bench */
 export function autoMenu(bench) {
   const item = (label, note, act) => {
     const onclick = () => {
@@ -45,13 +52,14 @@ export function autoMenu(bench) {
   const menu = dropDown("Auto-schedule", [
     item("For CUDA", "blocks and threads", () => bench.slowly("auto", { target: "cuda" })),
     item("For the CPU", "cores and vectors", () => bench.slowly("auto", { target: "cpu" })),
-    item("Tune", "time variants on this machine", () => bench.send("stage", { do: "tune" })),
+    item("Tune", "time variants on this machine", () => bench.stage("tune")),
   ]);
   menu.classList.add("wb-auto");
-  menu.firstChild.title = "Replace the schedule with a good one, on a new branch";
+  menu.querySelector("summary").title = "Replace the schedule with a good one, on a new branch";
   return menu;
 }
 
+/** @param {Bench} bench */
 export function exportMenu(bench) {
   const save = async (kind) => {
     menu.open = false;
@@ -62,19 +70,32 @@ export function exportMenu(bench) {
     setTimeout(() => URL.revokeObjectURL(url), 60_000);
   };
   const item = ([kind, label, note]) =>
-    h("button", { "aria-label": `Export ${label}`, onclick: () => save(kind).catch(bench.complain) }, h("b", {}, label), note);
+    h(
+      "button",
+      { "aria-label": `Export ${label}`, onclick: () => save(kind).catch(bench.complain) },
+      h("b", {}, label),
+      note,
+    );
   const toCell = async () => {
     menu.open = false;
     bench.focus();
     insertCell(bench.model, bench.element, await bench.ask("cell"));
     bench.tell("note", "The steps are in a new cell below this one.");
   };
-  const cell = h("button", { "aria-label": "Write to a cell", onclick: () => toCell().catch(bench.complain) }, h("b", {}, "To a cell"), "the steps as Python, in a new cell");
+  const cell = h(
+    "button",
+    { "aria-label": "Write to a cell", onclick: () => toCell().catch(bench.complain) },
+    h("b", {}, "To a cell"),
+    "the steps as Python, in a new cell",
+  );
   const stop = h("div.incomplete", {}, "The paste stopped, so these hold only a part of it");
   const menu = dropDown("Export", [stop, cell, FILES.map(item)]);
   return menu;
 }
 
 export function keysMenu() {
-  return dropDown("Keys", KEYS.map(([keys, action]) => h("div", {}, h("b", {}, keys), action)));
+  return dropDown(
+    "Keys",
+    KEYS.map(([keys, action]) => h("div", {}, h("b", {}, keys), action)),
+  );
 }

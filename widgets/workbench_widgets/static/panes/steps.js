@@ -1,30 +1,48 @@
 // The timeline: a dot for each step, beside the pasted source or beside the same steps as Python.
-import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "./dom.js";
-import { points } from "./findings.js";
+import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "../base/dom.js";
+import { points } from "../base/findings.js";
 import { autoMenu } from "./menus.js";
 
-const MARKS = { holds: "✓", fails: "✗", skipped: "skipped", assumed: "assumed", stopped: "stopped", unchecked: "not checked" };
+const MARKS = {
+  holds: "✓",
+  fails: "✗",
+  skipped: "skipped",
+  assumed: "assumed",
+  stopped: "stopped",
+  unchecked: "not checked",
+};
 const LINES_AFTER_PROGRAM = 2;
 const FEWEST_FOLDED = 8;
 
 export class Steps {
+  /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
     this.send = bench.send;
     this.list = h(".step-list");
     this.tabs = tabs({ source: "Source", python: "Python", script: "Script" }, (name) => this.#open(name));
-    const bar = h(".bar", {}, this.tabs.element, autoMenu(bench), copyButton(() => this.#text()));
+    const bar = h(
+      ".bar",
+      {},
+      this.tabs.element,
+      autoMenu(bench),
+      copyButton(() => this.#text()),
+    );
     this.strip = h("label.strip.programs");
     this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.strip, this.list);
   }
 
+  /** @param {Py.View} data */
   update({ source, programs, steps, now }) {
     const textOf = (lines) => lines?.map((line) => plain(line.code)).join("\n");
     const isNewSource = source !== this.source && textOf(source) !== textOf(this.source);
     const [isNewBranch, hasMoved] = [steps !== this.steps || source !== this.source, now.id !== this.now?.id];
-    Object.assign(this, { source, programs, steps, now });
+    this.source = source;
+    this.programs = programs;
+    this.steps = steps;
+    this.now = now;
     const isPasted = steps.some((step) => step.line !== null);
-    this.tabs.element.firstChild.hidden = !source.length;
+    this.tabs.buttons.source.hidden = !source.length;
     if (isNewSource) this.isTailShown = false;
     if (isNewSource) this.#open(source.length ? "source" : "python");
     else if (isNewBranch) this.#open(this.tab === "source" && !isPasted ? "python" : this.tab);
@@ -32,7 +50,11 @@ export class Steps {
   }
 
   reveal() {
-    for (const selector of [".is-current + .wb-step-reason + .wb-report", ".is-current + .wb-step-reason", ".is-current"]) {
+    for (const selector of [
+      ".is-current + .wb-step-reason + .wb-report",
+      ".is-current + .wb-step-reason",
+      ".is-current",
+    ]) {
       scrollWithin(this.list, this.list.querySelector(selector));
     }
   }
@@ -48,7 +70,11 @@ export class Steps {
   #showPrograms() {
     const option = ([pick, title, isPicked]) => h("option", { value: pick, selected: isPicked }, `${pick}: ${title}`);
     const onchange = ({ target }) => this.bench.slowly("pick", { pick: Number(target.value) });
-    fill(this.strip, h("span.hint", {}, `${this.programs.length} programs`), h("select", { "aria-label": "Program", onchange }, this.programs.map(option)));
+    fill(
+      this.strip,
+      h("span.hint", {}, `${this.programs.length} programs`),
+      h("select", { "aria-label": "Program", onchange }, this.programs.map(option)),
+    );
     this.strip.hidden = this.tab !== "source" || !this.programs.length;
   }
 
@@ -60,7 +86,9 @@ export class Steps {
   async #showScript() {
     const turn = (this.turn = {});
     const rows = (lines) => lines?.map((line, index) => this.#row([], index + 1, line));
-    const shown = await this.bench.ask("script", { at: this.now.id }).then(rows, ({ message }) => h("p.hint.padded", {}, message));
+    const shown = await this.bench
+      .ask("script", { at: this.now.id })
+      .then(rows, ({ message }) => h("p.hint.padded", {}, message));
     if (shown && turn === this.turn && this.tab === "script") fill(this.list, shown);
   }
 
@@ -79,6 +107,7 @@ export class Steps {
     );
   }
 
+  /** @param {Py.StepRow} step */
   #ownRows(step) {
     const row = this.#row([step.id], this.tab === "python" ? step.id : "", step.code);
     const reason = step.reason && h(".step-reason", { onclick: row.onclick }, step.reason);
@@ -87,7 +116,10 @@ export class Steps {
 
   /** Folding the rest of a long thread keeps the user's own steps next to its program. */
   #sourceRows(mayFold) {
-    const end = this.source.findLastIndex((line) => line.steps.length || (line.mark && line.mark[0] !== "skipped")) + 1 + LINES_AFTER_PROGRAM;
+    const end =
+      this.source.findLastIndex((line) => line.steps.length || (line.mark && line.mark[0] !== "skipped")) +
+      1 +
+      LINES_AFTER_PROGRAM;
     const folded = mayFold && this.source.length - end >= FEWEST_FOLDED ? this.source.length - end : 0;
     const onclick = () => {
       this.isTailShown = true;
@@ -95,10 +127,13 @@ export class Steps {
       this.#build();
       this.#light();
     };
-    const rows = this.source.slice(0, this.source.length - folded).map((line, index) => this.#sourceRow(line, index + 1));
+    const rows = this.source
+      .slice(0, this.source.length - folded)
+      .map((line, index) => this.#sourceRow(line, index + 1));
     return [rows, folded > 0 && h("button.branch", { onclick }, `${folded} more lines`)];
   }
 
+  /** @param {Py.SourceLine} line */
   #sourceRow(line, number) {
     const [kind, reason] = line.mark ?? [];
     const mark = kind && h("span.mark", { title: reason, "data-mark": kind }, MARKS[kind]);
@@ -134,15 +169,26 @@ export class Steps {
       };
       return h("button.quiet", { "aria-label": `${label} step ${step}`, tabindex: -1, onclick }, label);
     };
-    return h("span.tools", {}, tool("Edit", () => this.bench.edit(step)), tool("Delete", () => this.send("delete", { step })));
+    return h(
+      "span.tools",
+      {},
+      tool("Edit", () => this.bench.edit(step)),
+      tool("Delete", () => this.send("delete", { step })),
+    );
   }
 
+  /** @param {Py.StepRow} step */
   #branches(step) {
     return step.others.map((other) => this.#branch(other.end, code(other.code)));
   }
 
   #branch(end, label) {
-    return h("button.branch", { title: "Switch to this branch", onclick: () => this.send("goto", { step: end }) }, "or", h("span.label", {}, label));
+    return h(
+      "button.branch",
+      { title: "Switch to this branch", onclick: () => this.send("goto", { step: end }) },
+      "or",
+      h("span.label", {}, label),
+    );
   }
 
   #mark() {
@@ -155,8 +201,16 @@ export class Steps {
     const ids = this.steps.map((step) => step.id);
     const taken = new Set(ids.slice(0, ids.indexOf(this.now.id) + 1));
     const rows = (test) => this.rows.filter((entry) => entry.ids.some(test)).map((entry) => entry.row);
-    markOnly(this.list, "is-taken", rows((id) => taken.has(id)));
-    markOnly(this.list, "is-current", rows((id) => id === this.now.id));
+    markOnly(
+      this.list,
+      "is-taken",
+      rows((id) => taken.has(id)),
+    );
+    markOnly(
+      this.list,
+      "is-current",
+      rows((id) => id === this.now.id),
+    );
     for (const entry of this.rows) {
       const step = entry.ids.includes(this.now.id) ? this.now.id : endsOfVisits(entry.ids)[0];
       if (step === entry.step) continue;
@@ -172,12 +226,18 @@ function endsOfVisits(ids) {
 }
 
 /** The scheduler that took each kernel, and why the others did not. */
-function autoReport([[title], ...lines], list) {
+function autoReport(report, list) {
+  const [[title], ...lines] = report;
   const ontoggle = ({ target }) => target.open && scrollWithin(list, target);
   const pair = (line) => [line.slice(0, line.indexOf(":") + 1), line.slice(line.indexOf(":") + 1)];
   const item = ([line, declined]) =>
     declined.length
-      ? h("details", { ontoggle }, h("summary", { title: "Why the other schedulers declined" }, line), points(declined.map(pair)))
+      ? h(
+          "details",
+          { ontoggle },
+          h("summary", { title: "Why the other schedulers declined" }, line),
+          points(declined.map(pair)),
+        )
       : h("p.hint", {}, line);
   return h(".report", {}, h("b", {}, title), lines.map(item));
 }

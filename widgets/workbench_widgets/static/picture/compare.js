@@ -1,11 +1,14 @@
 // Two states side by side, above the difference between their kernels.
-import { code, fill, h, scrollWithin, tabs } from "./dom.js";
-import { stopNotice } from "./findings.js";
-import { table } from "./table.js";
+import { code, fill, h, scrollWithin, tabs } from "../base/dom.js";
+import { stopNotice } from "../base/findings.js";
+import { table } from "../base/table.js";
 
 export class Compare {
   listing = "loop_nest";
+  /** @type {Py.Runs} */
+  results;
 
+  /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
     this.tabs = tabs({ loop_nest: "Loop nest", source: "numba.cuda" }, (listing) => this.#load({ listing }));
@@ -30,21 +33,26 @@ export class Compare {
     this.element.hidden = !this.element.hidden;
     this.bench.element.classList.toggle("is-comparing", !this.element.hidden);
     this.bench.focus();
-    if (this.element.hidden) [this.sides, this.diff].forEach((part) => fill(part));
+    if (this.element.hidden) for (const part of [this.sides, this.diff]) fill(part);
     else this.#load({ left: null, right: this.bench.step });
   }
 
-  /** The right side follows the fusion. */
+  /**
+   * The right side follows the fusion.
+   * @param {Py.View} data
+   */
   update({ now, picture, results }) {
     this.results = results;
     if (!this.element.hidden) this.#showTimes();
     if (!this.element.hidden && now.id !== this.step) this.#load({ right: now.id });
     else if (!this.element.hidden && picture.title !== this.title) this.#load({});
-    [this.step, this.title] = [now.id, picture.title];
+    this.step = now.id;
+    this.title = picture.title;
   }
 
   #race() {
-    this.bench.send("stage", this.results.doing ? { do: "cancel" } : { do: "race", steps: [this.left, this.right] });
+    if (this.results.doing) this.bench.stage("cancel");
+    else this.bench.stage("race", { steps: [this.left, this.right] });
   }
 
   #showTimes() {
@@ -54,7 +62,14 @@ export class Compare {
     this.race.textContent = doing ? "Cancel" : "Time both";
     this.race.disabled = !doing && (this.left === null || this.left === this.right);
     const said = run?.doing ? [`${run.doing}…`] : (run?.problems ?? []).map(({ text }) => text);
-    fill(this.times, run && [stopNotice(run.stopped, this.bench), said.map((text) => h("p.hint", {}, text)), run.rivals && table(run.rivals)]).hidden = !run;
+    fill(
+      this.times,
+      run && [
+        stopNotice(run.stopped, this.bench),
+        said.map((text) => h("p.hint", {}, text)),
+        run.rivals && table(run.rivals),
+      ],
+    ).hidden = !run;
   }
 
   #load(changes) {
@@ -63,21 +78,31 @@ export class Compare {
     this.tabs.show(listing);
     this.count.textContent = "Lowering…";
     const show = (answer) => turn === this.turn && this.#show(answer);
-    this.bench.ask("comparison", { listing, left, right }).then(show, ({ message }) => (this.count.textContent = message));
+    this.bench
+      .ask("comparison", { listing, left, right })
+      .then(show, ({ message }) => (this.count.textContent = message));
   }
 
+  /** @param {Py.Comparison} comparison */
   #show({ steps, chosen, pictures, differing, rows }) {
     const hadFocus = this.sides.contains(document.activeElement);
-    [this.left, this.right] = chosen;
+    this.left = chosen[0];
+    this.right = chosen[1];
     this.#showTimes();
     const side = (name, index) => {
-      const options = steps.map(([id, text]) => h("option", { value: id, selected: id === chosen[index] }, `${id}: ${text}`));
-      const select = h("select", { "aria-label": `The ${name} state`, onchange: () => this.#load({ [name]: Number(select.value) }) }, options);
+      const options = steps.map(([id, text]) =>
+        h("option", { value: id, selected: id === chosen[index] }, `${id}: ${text}`),
+      );
+      const select = h(
+        "select",
+        { "aria-label": `The ${name} state`, onchange: () => this.#load({ [name]: Number(select.value) }) },
+        options,
+      );
       const go = h("button.quiet", { onclick: () => this.#goTo(chosen[index]) }, "Go there");
       const still = h(".picture.still");
       still.innerHTML = pictures[index]; // from workbench.draw, which escapes all text
-      const drawing = still.firstElementChild;
-      drawing.style.minWidth = `${0.75 * drawing.getAttribute("width")}px`;
+      const drawing = still.querySelector("svg");
+      drawing.style.minWidth = `${0.75 * Number(drawing.getAttribute("width"))}px`;
       for (const id of differing[index]) still.querySelector(`.card[data-tensor="${id}"]`)?.classList.add("is-changed");
       return h(".half", {}, h(".bar", {}, select, go), still);
     };
@@ -98,7 +123,9 @@ export class Compare {
   #scrollTogether() {
     const stills = [...this.sides.querySelectorAll(".wb-still")];
     for (const [still, other] of [stills, stills.toReversed()]) {
-      const [frame, card] = [still, still.querySelector(".is-changed")].map((element) => element?.getBoundingClientRect());
+      const [frame, card] = [still, still.querySelector(".is-changed")].map((element) =>
+        element?.getBoundingClientRect(),
+      );
       if (card) still.scrollTo(Math.max(card.right + 12 - frame.right, 0), card.top - 12 - frame.top);
       still.onscroll = () => still.matches(":hover") && other.scrollTo(still.scrollLeft, still.scrollTop);
     }

@@ -1,5 +1,5 @@
 // The controls above the picture: the view, search, focus, and the walk through promotion.
-import { fill, h, tabs } from "./dom.js";
+import { fill, h, tabs } from "../base/dom.js";
 
 const VIEW_TABS = { tensors: "Tensors", history: "History", sets: "Sets" };
 const VIEW_TITLES = {
@@ -13,12 +13,16 @@ const TYPING_PAUSE = 180;
 export class Controls {
   hit = 0;
 
-  /** `onHit` is called when another search result is to be shown. */
-  constructor(send, onHit) {
-    this.look = (changes) => send("stage", { do: "look", ...changes });
+  /**
+   * @param {Bench} bench
+   * @param {() => void} onHit is called when another search result is to be shown
+   */
+  constructor(bench, onHit) {
+    /** @param {Py.StageActions["look"]} changes */
+    this.look = (changes) => bench.stage("look", changes);
     this.onHit = onHit;
     this.tabs = tabs(VIEW_TABS, (view) => this.look({ view }));
-    for (const tab of this.tabs.element.children) tab.title = VIEW_TITLES[tab.dataset.tab];
+    for (const [view, tab] of Object.entries(this.tabs.buttons)) tab.title = VIEW_TITLES[view];
     this.search = h("input.search", {
       type: "text",
       placeholder: "Search  /",
@@ -27,20 +31,32 @@ export class Controls {
       spellcheck: "false",
       oninput: () => {
         clearTimeout(this.timer);
-        this.timer = setTimeout(() => send("stage", { do: "search", text: this.search.value }), TYPING_PAUSE);
+        this.timer = setTimeout(() => bench.stage("search", { text: this.search.value }), TYPING_PAUSE);
       },
       onkeydown: ({ key, shiftKey }) => key === "Enter" && !shiftKey && this.#next(),
     });
     this.count = h("button.quiet.count", { title: "Next result (Enter)", onclick: () => this.#next() });
-    this.focus = h("button.toggle", { title: "Show only the selected tensor and its neighbours, or add it to those shown" }, "Focus");
+    this.focus = h(
+      "button.toggle",
+      { title: "Show only the selected tensor and its neighbours, or add it to those shown" },
+      "Focus",
+    );
     this.focus.onclick = () => this.#setFocus(this.selected, !this.data.focus.includes(this.selected));
-    this.promotion = h("button.toggle", { title: "Walk through the five steps of loop promotion ([ and ])" }, "Promotion");
+    this.promotion = h(
+      "button.toggle",
+      { title: "Walk through the five steps of loop promotion ([ and ])" },
+      "Promotion",
+    );
     this.promotion.onclick = () => this.look({ promotion_step: this.data.walk ? null : 1 });
     this.chips = h(".strip.focused");
     this.slider = h("input", { type: "range", min: 1, max: LAST_PROMOTION_STEP, "aria-label": "Promotion step" });
     this.slider.oninput = () => this.look({ promotion_step: Number(this.slider.value) });
     this.sentence = h("p.sentence", { role: "status" });
-    const ticks = h(".ticks", { "aria-hidden": "true" }, [..."12345="].map((tick) => h("span", {}, tick)));
+    const ticks = h(
+      ".ticks",
+      { "aria-hidden": "true" },
+      [..."12345="].map((tick) => h("span", {}, tick)),
+    );
     this.walk = h(".strip.walk", {}, h(".walk-slider", {}, this.slider, ticks), this.sentence);
     const bar = h(".bar.controls", {}, this.tabs.element, this.count, this.search, this.focus, this.promotion);
     this.element = h(".picture-controls", {}, bar, this.chips, this.walk);
@@ -51,21 +67,30 @@ export class Controls {
     return this.data.found[this.hit];
   }
 
+  /** @param {Py.Drawing} data */
   update(data, selected, names) {
     if (data.sought !== this.data?.sought || this.hit >= data.found.length) this.hit = 0;
-    Object.assign(this, { data, selected });
+    this.data = data;
+    this.selected = selected;
     this.tabs.show(data.view);
     this.#showCount();
-    this.focus.ariaPressed = data.focus.includes(selected);
+    this.focus.ariaPressed = String(data.focus.includes(selected));
     this.focus.disabled = selected == null;
-    const chip = (id) => h("button.focus-chip", { title: "Take out of focus", onclick: () => this.#setFocus(id, false) }, names.get(id), " ×");
+    const chip = (id) =>
+      h(
+        "button.focus-chip",
+        { title: "Take out of focus", onclick: () => this.#setFocus(id, false) },
+        names.get(id),
+        " ×",
+      );
     const clear = h("button.quiet", { onclick: () => this.look({ focus: [] }) }, "Show all");
-    fill(this.chips, h("span.hint", {}, "In focus, with neighbours:"), data.focus.map(chip), clear).hidden = !data.focus.length;
-    this.promotion.ariaPressed = Boolean(data.walk);
+    fill(this.chips, h("span.hint", {}, "In focus, with neighbours:"), data.focus.map(chip), clear).hidden =
+      !data.focus.length;
+    this.promotion.ariaPressed = String(Boolean(data.walk));
     this.walk.hidden = !data.walk;
     if (!data.walk) return;
     const [step, title, sentence] = data.walk;
-    if (!this.slider.matches(":active")) this.slider.value = step;
+    if (!this.slider.matches(":active")) this.slider.value = String(step);
     fill(this.sentence, h("b", {}, `${title}. `), sentence);
   }
 

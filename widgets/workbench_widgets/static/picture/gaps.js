@@ -1,14 +1,15 @@
 // The places between a card's loops, where a click inlines it.
-import { h, svg } from "./dom.js";
+import { h, svg } from "../base/dom.js";
 
 const GAP_WIDTH = 10;
 const GAP_HEIGHT = 31;
 
+/** @param {Py.Card} card */
 export function gapMarks({ gaps, loop_y }) {
   return gaps.map((x, position) => {
     const gap = svg("rect", "gap");
     const box = { x: x - GAP_WIDTH / 2, y: loop_y - GAP_HEIGHT / 2, width: GAP_WIDTH, height: GAP_HEIGHT, rx: 5 };
-    for (const [name, value] of Object.entries({ ...box, "data-gap": position })) gap.setAttribute(name, value);
+    for (const [name, value] of Object.entries({ ...box, "data-gap": position })) gap.setAttribute(name, String(value));
     return gap;
   });
 }
@@ -17,11 +18,13 @@ export function gapMarks({ gaps, loop_y }) {
 export class GapTip {
   element = h(".gap-tip", { hidden: true, role: "tooltip" });
   tensor = null;
+  /** @type {Py.Cost[]} */
   costs = [];
   gap = null;
 
   setCosts(tensor, costs) {
-    Object.assign(this, { tensor, costs });
+    this.tensor = tensor;
+    this.costs = costs;
     this.show(this.gap);
   }
 
@@ -37,7 +40,7 @@ export class GapTip {
     const detail = (isBarred && cost.title) || cost?.label;
     const heading = h("b", {}, `${isBarred ? "Cannot inline" : "Inline"} at ${position}`);
     this.element.replaceChildren(heading, h("div", {}, detail));
-    const [room, at] = [this.element.parentNode.getBoundingClientRect(), gap.getBoundingClientRect()];
+    const [room, at] = [this.element.parentElement.getBoundingClientRect(), gap.getBoundingClientRect()];
     const { offsetWidth: width, offsetHeight: height } = this.element;
     const below = at.bottom - room.top + 4;
     this.element.style.left = `${Math.max(4, Math.min(at.left - room.left - width / 2, room.width - width - 4))}px`;

@@ -1,6 +1,7 @@
 // The graph. A card is redrawn only if it changed, and only while it is near the view.
+
+import { fill, h, markOnly, svg } from "../base/dom.js";
 import { Controls } from "./controls.js";
-import { fill, h, markOnly, svg } from "./dom.js";
 import { GapTip, gapMarks } from "./gaps.js";
 import { Viewport } from "./viewport.js";
 
@@ -10,16 +11,19 @@ const SMALLEST_DETAILED = 0.22;
 
 export class Picture {
   cards = new Map(); // a tensor's id, or in the graph of sets a vertex's → { group, card, markup }
-  data = { width: 0, height: 0, cards: [], found: [], focus: [] };
-  chosen = {};
-  now = { changed: [] };
+  data = /** @type {Py.Drawing} */ ({ width: 0, height: 0, cards: [], found: [], focus: [] });
+  /** @type {Py.Actions["select"]} */
+  chosen = { tensor: null };
+  now = /** @type {Py.Now} */ ({ changed: [] });
+  names = new Map();
   blamed = null;
   onGap = null; // (tensor, position), on a click between two loops
   onGapHover = null; // (tensor), when its costs are wanted
   onPoint = null; // ({ tensor, axes } or null), as the pointer moves
 
-  constructor(send) {
-    this.send = send;
+  /** @param {Bench} bench */
+  constructor(bench) {
+    this.send = bench.send;
     this.arrows = svg("g");
     this.layer = svg("g");
     const world = svg("g");
@@ -28,7 +32,7 @@ export class Picture {
     drawing.append(world);
     this.frame = h(".frame", { tabindex: 0, "aria-label": "The tensors and their IterDomains" }, drawing);
     this.viewport = new Viewport(this.frame, world, () => this.#drawNearCards());
-    this.controls = new Controls(send, () => this.#goToHit(true));
+    this.controls = new Controls(bench, () => this.#goToHit(true));
     this.tip = new GapTip();
     this.legend = h(".legend");
     this.empty = h(".empty", {}, "No tensors yet. Step forward, or add an input under Build.");
@@ -47,6 +51,7 @@ export class Picture {
     drawing.addEventListener("click", ({ target }) => this.#click(target));
   }
 
+  /** @param {Py.View} data */
   update({ picture, selection, now }) {
     const before = this.data;
     const moved = now.id !== this.now.id;
@@ -136,6 +141,7 @@ export class Picture {
     this.#mark();
   }
 
+  /** @param {Py.Drawing} picture */
   #place(picture) {
     if (picture.arrows !== this.data.arrows) this.arrows.innerHTML = picture.arrows;
     if (picture.view !== this.data.view) {
@@ -158,6 +164,7 @@ export class Picture {
     this.empty.hidden = this.names.size > 0;
   }
 
+  /** @param {Py.Drawing} picture */
   #showLegend(picture) {
     fill(
       this.legend,
@@ -223,7 +230,11 @@ export class Picture {
     const set = cell ? this.#having("set", [cell.dataset.set]) : [];
     const ends = this.#axes(cell?.dataset.concretised?.split(" ") ?? []);
     this.#light([...set, ...ends]);
-    markOnly(this.layer, "is-end", ends.filter((end) => !set.includes(end)));
+    markOnly(
+      this.layer,
+      "is-end",
+      ends.filter((end) => !set.includes(end)),
+    );
     const own = cell?.dataset.axis ? [cell] : set;
     const axes = own.filter(({ dataset }) => dataset.axis).map(({ dataset }) => Number(dataset.axis));
     this.onPoint?.(cell || tensor !== null ? { tensor, axes } : null);
@@ -245,6 +256,7 @@ export class Picture {
   }
 }
 
+/** @param {Py.Drawing} picture */
 function legendText({ title, legend, sizes, warnings }) {
   return String([title, legend, sizes, warnings]);
 }
@@ -258,8 +270,8 @@ function ownerOf(element) {
 function outline({ width, height }, name) {
   const [frame, label] = [svg("rect", "frame"), svg("text", "far-name")];
   for (const [key, value] of Object.entries({ width, height, rx: 9 })) frame.setAttribute(key, value);
-  label.setAttribute("x", width / 2);
-  label.setAttribute("y", height / 2);
+  label.setAttribute("x", String(width / 2));
+  label.setAttribute("y", String(height / 2));
   label.textContent = name?.slice(0, 9);
   return [frame, label];
 }

@@ -18,7 +18,9 @@ export class Viewport {
 
   /** `onMove` is called after every change of view. */
   constructor(frame, world, onMove) {
-    Object.assign(this, { frame, world, onMove });
+    this.frame = frame;
+    this.world = world;
+    this.onMove = onMove;
     frame.addEventListener("pointerdown", (event) => this.#drag(event));
     frame.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
   }
@@ -56,7 +58,10 @@ export class Viewport {
 
   /** The next picture has nothing to do with the last. */
   restart(floor = SMALLEST_LEGIBLE) {
-    Object.assign(this, { x: 0, y: 0, isPlaced: false, fittedFloor: floor });
+    this.x = 0;
+    this.y = 0;
+    this.isPlaced = false;
+    this.fittedFloor = floor;
   }
 
   /** Keeps the middle of a card's top edge where it was on the screen. */
@@ -105,12 +110,17 @@ export class Viewport {
   /** Whether all of `box` is in the frame. */
   holds({ x, y, width, height }) {
     const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
-    return Math.min(left, top, this.room.width - left - width * this.scale, this.room.height - top - height * this.scale) >= 0;
+    return (
+      Math.min(left, top, this.room.width - left - width * this.scale, this.room.height - top - height * this.scale) >=
+      0
+    );
   }
 
   #scaleTo(scale) {
     const [ratio, x, y] = [scale / this.scale, this.room.width / 2, this.room.height / 2];
-    Object.assign(this, { scale, x: x + (this.x - x) * ratio, y: y + (this.y - y) * ratio });
+    this.scale = scale;
+    this.x = x + (this.x - x) * ratio;
+    this.y = y + (this.y - y) * ratio;
   }
 
   #centre(box) {

@@ -1,20 +1,29 @@
 // A listing whose lines are tied to the picture: pointing at either lights the other.
-import { code, h, markOnly, plain, scrollWithin } from "./dom.js";
+import { code, h, markOnly, plain, scrollWithin } from "../base/dom.js";
 
 const KERNEL_START = /^(@(cuda\.)?jit|\.visible \.entry)/;
 const MANGLED = /_ZN\w{40,}?(?=_param_\d+\b|\b)/g; // Numba's name for a kernel fills several lines
 
+/** @type {(piece: Py.Line[0]) => Py.Line[0]} */
 const unmangled = ([style, text]) => [style, text.replace(MANGLED, "_ZN…")];
 
 export class Listing {
-  /** `origins` has, for each line, the numbers of its `loops` and the tensors that it computes. */
+  /** @param {Py.Code} listing */
   constructor({ lines, loops = [], origins = [] }, picture) {
-    Object.assign(this, { lines, loops, origins });
+    this.lines = lines;
+    this.loops = loops;
+    this.origins = origins;
     this.rows = lines.map((line) => h(".listed", {}, code(line.map(unmangled)), "\n"));
     this.element = h("pre.listing", {}, this.rows);
     this.element.addEventListener("pointerover", ({ target }) => {
-      const [used, tensors] = origins[this.rows.indexOf(target.closest(".wb-listed"))] ?? [[], []];
-      picture.light(used.flatMap((loop) => loops[loop]), tensors);
+      const [used, tensors] = origins[this.rows.indexOf(/** @type {Element} */ (target).closest(".wb-listed"))] ?? [
+        [],
+        [],
+      ];
+      picture.light(
+        used.flatMap((loop) => loops[loop]),
+        tensors,
+      );
     });
     this.element.addEventListener("pointerleave", () => picture.light([], []));
   }

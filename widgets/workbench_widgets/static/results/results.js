@@ -1,11 +1,19 @@
 // The drawer under the picture: the present step's kernel in each of its forms, and what the runs found.
-import { copyButton, fill, h, tabs } from "./dom.js";
-import { finding, stopNotice } from "./findings.js";
+import { copyButton, fill, h, tabs } from "../base/dom.js";
+import { finding, stopNotice } from "../base/findings.js";
+import { table } from "../base/table.js";
 import { Listing } from "./listing.js";
-import { table } from "./table.js";
 import { ThreadMap } from "./threads.js";
 
-const RESULT_TABS = { loop_nest: "Loop nest", source: "numba.cuda", ptx: "PTX", threads: "Threads", result: "Result", timings: "Timings", trials: "Trials" };
+const RESULT_TABS = {
+  loop_nest: "Loop nest",
+  source: "numba.cuda",
+  ptx: "PTX",
+  threads: "Threads",
+  result: "Result",
+  timings: "Timings",
+  trials: "Trials",
+};
 const FORMS_OF_TAB = { loop_nest: ["loop_nest"], source: ["source"], ptx: ["ptx", "resources"], threads: ["threads"] };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
 const FAULTY = "This schedule is faulty. Run says why.";
@@ -15,11 +23,11 @@ export class Results {
   tab = "loop_nest";
   isOpen = false;
   pass = "nest";
-  data = {};
+  data = /** @type {Py.Runs} */ ({});
 
+  /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
-    this.ask = (what, details) => bench.send("stage", { do: what, ...details });
     this.tabs = tabs(RESULT_TABS, (name) => this.#show(name, true));
     this.status = h("span.status", { role: "status" });
     this.progress = h("progress.progress", { hidden: true, "aria-label": "Progress of the run" });
@@ -27,23 +35,36 @@ export class Results {
     this.fold = h("button.quiet", { onclick: () => this.#show(this.tab, !this.isOpen) });
     this.tools = h(".strip.listing-tools");
     this.body = h(".results-body");
-    this.map = new ThreadMap(() => this.#show(this.tab, true), (tensor) => bench.send("select", { tensor }));
+    this.map = new ThreadMap(
+      () => this.#show(this.tab, true),
+      (tensor) => bench.send("select", { tensor }),
+    );
     this.activity = h(".activity", {}, this.status, this.progress);
     const bar = h(".bar", {}, this.tabs.element, this.activity, this.grow, this.fold);
     this.element = h("section.results", { "aria-label": "Kernel and results" }, bar, this.tools, this.body);
     bench.picture.onPoint = (at) => this.#isCurrent && this.listing?.light(at ?? { axes: [] }, this.body);
   }
 
+  /** @param {Py.View} data */
   update({ results, now, selection, picture }) {
     if (results === this.data && now.id === this.step && selection === this.selection) return;
     const isNew = results.number !== undefined && results.number !== this.data.number;
     const hasFailed = results.problems?.length > 0 && !this.data.problems?.length;
-    const hasTuned = results.kind === "tune" && results.right && !results.doing && results.taken === null && (isNew || this.data.doing);
+    const hasTuned =
+      results.kind === "tune" &&
+      results.right &&
+      !results.doing &&
+      results.taken === null &&
+      (isNew || this.data.doing);
     if (this.data.number && !results.number && this.tab === "result") this.isOpen = false; // another fusion was started
     const isSame = results === this.data && now.id === this.step;
-    Object.assign(this, { data: results, step: now.id, selection, inputs: picture.inputs });
-    if (results.number) this.element.dataset.run = results.doing ? "running" : results.number;
-    if (hasTuned && this.bench.editor.element.hidden) this.ask("take_tuned", { number: results.number, unasked: true });
+    this.data = results;
+    this.step = now.id;
+    this.selection = selection;
+    this.inputs = picture.inputs;
+    if (results.number) this.element.dataset.run = results.doing ? "running" : String(results.number);
+    if (hasTuned && this.bench.editor.element.hidden)
+      this.bench.stage("take_tuned", { number: results.number, unasked: true });
     const staysOnTimings = this.tab === "timings" && results.kind === "check" && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
     else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
@@ -55,13 +76,14 @@ export class Results {
 
   #show(tab, isOpen) {
     const isAnother = tab !== this.tab || !this.isOpen;
-    Object.assign(this, { tab, isOpen });
+    this.tab = tab;
+    this.isOpen = isOpen;
     if (isOpen && tab === "threads") this.map.select(this.selection, this.inputs);
     const lacking = isOpen && FORMS_OF_TAB[tab]?.find((form) => !this.#has(form));
     clearTimeout(this.timer);
     if (lacking && !this.data.busy) {
       const details = lacking === "threads" ? this.map.wanted : [];
-      this.timer = setTimeout(() => this.ask("make", { form: lacking, details }), isAnother ? 0 : SETTLING_MS);
+      this.timer = setTimeout(() => this.bench.stage("make", { form: lacking, details }), isAnother ? 0 : SETTLING_MS);
     }
     this.#showBar(lacking);
     // The last step's kernel stays, dimmed, until this one's comes.
@@ -86,7 +108,7 @@ export class Results {
     const isStale = this.isOpen && this.tab === "result" && kind === "check" && step !== this.step;
     const work = doing || busy;
     this.tabs.show(this.isOpen && this.tab);
-    this.tabs.element.lastChild.hidden = !this.data.contests?.length;
+    this.tabs.buttons.trials.hidden = !this.data.contests?.length;
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
     this.status.dataset.state = work ? "busy" : isStale ? "stale" : "";
@@ -96,7 +118,7 @@ export class Results {
     else this.progress.removeAttribute("value");
     this.element.classList.toggle("is-open", this.isOpen);
     this.element.dataset.tab = this.tab;
-    this.element.ariaBusy = Boolean(lacking);
+    this.element.ariaBusy = String(Boolean(lacking));
     this.body.classList.toggle("is-stale", Boolean(isStale || (lacking && lacking !== "resources")));
     this.fold.textContent = this.isOpen ? "Hide" : "Show";
     this.grow.hidden = !this.isOpen;
@@ -112,7 +134,7 @@ export class Results {
       this.pass = target.value;
       this.#show(this.tab, true);
     };
-    const resources = made.resources ? table(made.resources) : missing.resources ?? "";
+    const resources = made.resources ? table(made.resources) : (missing.resources ?? "");
     fill(
       this.tools,
       passes && h("select", { "aria-label": "Pass of lowering", onchange }, Object.keys(passes).map(option)),
@@ -132,9 +154,11 @@ export class Results {
     const hint = (text) => h("p.hint", {}, text);
     if (tab === "result" && !data.number) return hint("Press Run to check this schedule and time it.");
     const earlier = data.contests.filter(({ number }) => number !== data.number);
-    if (tab === "result") return data.kind === "check" ? this.#verdict() : [data, ...earlier].map((run) => this.#contest(run));
+    if (tab === "result")
+      return data.kind === "check" ? this.#verdict() : [data, ...earlier].map((run) => this.#contest(run));
     if (tab === "trials") return data.contests.map((run) => this.#contest(run));
-    if (tab === "timings") return data.timings ? this.#timings() : hint("Each run that passes its check adds a row here.");
+    if (tab === "timings")
+      return data.timings ? this.#timings() : hint("Each run that passes its check adds a row here.");
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
       const { sizes, faults = [] } = made.threads ?? {};
@@ -149,19 +173,32 @@ export class Results {
   #timings() {
     const { timings, timed_steps: steps, doing } = this.data;
     const title = "Runs at different moments cannot tell a small difference from noise";
-    const race = h("button.toggle", { title, disabled: Boolean(doing), onclick: () => this.ask("race", { steps }) }, "Time these in turns, for a verdict");
+    const race = h(
+      "button.toggle",
+      { title, disabled: Boolean(doing), onclick: () => this.bench.stage("race", { steps }) },
+      "Time these in turns, for a verdict",
+    );
     return [table(timings), steps.length > 1 && race];
   }
 
-  /** Of a tuning, or of states that were timed in turns. */
+  /**
+   * Of a tuning, or of states that were timed in turns.
+   * @param {Py.Verdict} run
+   */
   #contest({ number, kind, summary, problems, notes, rivals, doing, taken, seconds, step, cut_short, stopped }) {
-    const waiting = kind === "tune" ? `Timing variants of the automatic schedule, for about ${seconds} s…` : "Timing, and comparing the values with NumPy's…";
-    const take = taken !== this.step && h("button.toggle.force", { onclick: () => this.ask("take_tuned", { number }) }, "Go to it");
+    const waiting =
+      kind === "tune"
+        ? `Timing variants of the automatic schedule, for about ${seconds} s…`
+        : "Timing, and comparing the values with NumPy's…";
+    const take =
+      taken !== this.step &&
+      h("button.toggle.force", { onclick: () => this.bench.stage("take_tuned", { number }) }, "Go to it");
     const isComplete = !cut_short && !stopped;
     const title = `${isComplete ? "✓ " : ""}Tuned from step ${step}${cut_short ? ", until cancelled" : ""}`;
     return [
       doing && h("p.hint", {}, waiting),
-      summary && h("p.verdict", { "data-right": isComplete ? "true" : "partly" }, h("b", {}, title), " ", summary, take),
+      summary &&
+        h("p.verdict", { "data-right": isComplete ? "true" : "partly" }, h("b", {}, title), " ", summary, take),
       kind === "race" && rivals && h("h4.subheading", {}, "Timed in turns"),
       stopNotice(stopped, this.bench),
       problems.map((problem) => finding(problem, this.bench)),
@@ -172,42 +209,76 @@ export class Results {
 
   #skip() {
     const onclick = () => {
-      this.ask("cancel");
-      this.ask("race", { steps: [this.data.step] });
+      this.bench.stage("cancel");
+      this.bench.stage("race", { steps: [this.data.step] });
     };
-    const title = "The checker follows every access, which takes minutes on a large product. This compares a sample of the values";
+    const title =
+      "The checker follows every access, which takes minutes on a large product. This compares a sample of the values";
     return h("button.toggle.force", { title, onclick }, "Only time it");
   }
 
   #offerSchedule() {
     const button = (target) => {
       const onclick = () => {
-        this.ask("cancel");
+        this.bench.stage("cancel");
         this.bench.slowly("auto", { target });
       };
       return h("button.fix", { disabled: this.data.step !== this.step, onclick }, `f.auto_schedule('${target}')`);
     };
-    const note = finding({ tone: "limit", text: "No loop is parallel, so this runs on one thread.", fixes: [] }, this.bench);
+    const note = finding(
+      { tone: "limit", text: "No loop is parallel, so this runs on one thread.", fixes: [] },
+      this.bench,
+    );
     note.append(h(".fixes.in-row", {}, ["cuda", "cpu"].map(button)));
     return note;
   }
 
   #verdict() {
-    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step, stopped } = this.data;
+    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step, stopped } =
+      this.data;
     const offer = this.data.serial && this.#offerSchedule();
-    if (doing && !summary) return [h("p.hint.waiting", {}, "Running the schedule under the checker, and comparing it with NumPy…", this.#skip()), offer];
+    if (doing && !summary)
+      return [
+        h("p.hint.waiting", {}, "Running the schedule under the checker, and comparing it with NumPy…", this.#skip()),
+        offer,
+      ];
     const heading = (text, title) => h("h4.subheading", { title }, text);
-    const force = h("button.toggle.force", { disabled: step !== this.step, onclick: () => this.ask("run", { force: true }) }, "Run it anyway, under the checker");
-    const title = right ? "✓ Correct" : can_force ? "✗ Refused" : stopped && !problems.length ? "✗ Incomplete" : "✗ Not correct";
+    const force = h(
+      "button.toggle.force",
+      { disabled: step !== this.step, onclick: () => this.bench.stage("run", { force: true }) },
+      "Run it anyway, under the checker",
+    );
+    const title = right
+      ? "✓ Correct"
+      : can_force
+        ? "✗ Refused"
+        : stopped && !problems.length
+          ? "✗ Incomplete"
+          : "✗ Not correct";
     return [
-      summary && h("p.verdict", { "data-right": String(right) }, h("b", {}, title), " ", right && summary, forced && "It was run all the same.", can_force && force),
+      summary &&
+        h(
+          "p.verdict",
+          { "data-right": String(right) },
+          h("b", {}, title),
+          " ",
+          right && summary,
+          forced && "It was run all the same.",
+          can_force && force,
+        ),
       stopNotice(stopped, this.bench),
       problems.map((problem) => finding(problem, this.bench)),
       offer,
       notes.map((note) => finding({ tone: "note", text: note, fixes: [] }, this.bench)),
       timing && table(timing),
-      counts && [heading("What the checker counted", "Sectors and bank conflicts come from a sample of blocks"), table(counts)],
-      arrays.length > 0 && [heading("Arrays"), table({ columns: ["", "name", "type", "first values"], numeric: [], rows: arrays })],
+      counts && [
+        heading("What the checker counted", "Sectors and bank conflicts come from a sample of blocks"),
+        table(counts),
+      ],
+      arrays.length > 0 && [
+        heading("Arrays"),
+        table({ columns: ["", "name", "type", "first values"], numeric: [], rows: arrays }),
+      ],
     ];
   }
 }

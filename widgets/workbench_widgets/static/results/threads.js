@@ -1,9 +1,15 @@
 // A map of one tensor: which thread touches each element, and when.
-import { fill, h } from "./dom.js";
+import { fill, h } from "../base/dom.js";
 
 const SHADED_BY = { thread: "thread", block: "block", moment: "time", count: "number of touches" };
 // From dark to light, so that the order shows without the hues.
-const RAMP = [[68, 28, 112], [52, 96, 156], [30, 150, 140], [110, 200, 90], [248, 226, 60]];
+const RAMP = [
+  [68, 28, 112],
+  [52, 96, 156],
+  [30, 150, 140],
+  [110, 200, 90],
+  [248, 226, 60],
+];
 const LABELS = { left: 40, top: 14 };
 const SMALLEST_NUMBERED = 19;
 const PLAYING_MS = 5000;
@@ -12,6 +18,9 @@ export class ThreadMap {
   writes = true;
   corner = [0, 0];
   pointed = null;
+  cellSize = 0;
+  /** @type {Py.Touches} */
+  map;
 
   /** `onChange` is called when another map is wanted. */
   constructor(onChange, onSelect) {
@@ -20,14 +29,30 @@ export class ThreadMap {
       onChange();
     };
     this.tensors = h("select", { "aria-label": "Mapped tensor", onchange: () => onSelect(Number(this.tensors.value)) });
-    this.side = h("select", { "aria-label": "Writes or reads", onchange: () => this.want({ writes: this.side.value === "writes" }) });
-    fill(this.side, ["writes", "reads"].map((side) => h("option", { value: side }, side)));
+    this.side = h("select", {
+      "aria-label": "Writes or reads",
+      onchange: () => this.want({ writes: this.side.value === "writes" }),
+    });
+    fill(
+      this.side,
+      ["writes", "reads"].map((side) => h("option", { value: side }, side)),
+    );
     this.shade = h("select", { "aria-label": "Shade by", onchange: () => this.#draw() });
-    fill(this.shade, Object.entries(SHADED_BY).map(([value, label]) => h("option", { value }, `by ${label}`)));
+    fill(
+      this.shade,
+      Object.entries(SHADED_BY).map(([value, label]) => h("option", { value }, `by ${label}`)),
+    );
     this.play = h("button.toggle", { onclick: () => this.#toggle() }, "Play");
     this.slider = h("input", { type: "range", min: 0, "aria-label": "Time", oninput: () => this.#draw() });
-    this.canvas = h("canvas.map", { role: "img", onpointermove: (event) => this.#point(event), onpointerleave: () => this.#point() });
-    [this.reading, this.scale, this.paging, this.remarks] = [h("p.reading", { role: "status" }), h(".shades"), h(".paging"), h(".map-remarks")];
+    this.canvas = h("canvas.map", {
+      role: "img",
+      onpointermove: (event) => this.#point(event),
+      onpointerleave: () => this.#point(),
+    });
+    this.reading = h("p.reading", { role: "status" });
+    this.scale = h(".shades");
+    this.paging = h(".paging");
+    this.remarks = h(".map-remarks");
     this.shown = h(".map-body", {}, this.reading, this.canvas, h(".map-foot", {}, this.scale, this.paging));
     const strip = h(".strip.map-controls", {}, this.tensors, this.side, this.shade, this.play, this.slider);
     this.element = h(".threads", {}, strip, this.shown, this.remarks);
@@ -40,27 +65,38 @@ export class ThreadMap {
   }
 
   select({ tensor, tensors }, inputs) {
-    if (tensor !== this.tensor) Object.assign(this, { tensor, corner: [0, 0], writes: !inputs.includes(tensor) });
+    if (tensor !== this.tensor) {
+      this.tensor = tensor;
+      this.corner = [0, 0];
+      this.writes = !inputs.includes(tensor);
+    }
     this.side.value = this.writes ? "writes" : "reads";
     this.name = new Map(tensors).get(tensor);
-    fill(this.tensors, tensors.map(([id, name]) => h("option", { value: id, selected: id === tensor }, name)));
+    fill(
+      this.tensors,
+      tensors.map(([id, name]) => h("option", { value: id, selected: id === tensor }, name)),
+    );
   }
 
   /** With no map, one of the `remarks` says why. */
   show(map, remarks) {
     const isEmpty = !map?.moments.length;
     const none = map && isEmpty && `No thread ${this.side.value} this part of ${this.name}.`;
-    fill(this.remarks, [none, ...(map?.notes ?? []), ...remarks].map((note) => note && h("p.hint", {}, note)));
+    fill(
+      this.remarks,
+      [none, ...(map?.notes ?? []), ...remarks].map((note) => note && h("p.hint", {}, note)),
+    );
     this.shown.hidden = !map;
     this.slider.disabled = this.play.disabled = isEmpty || map.moments.length < 2;
     if (map === this.map) return;
     this.#stop();
     [this.map, this.pointed] = [map, null];
     if (!map) return;
-    this.slider.max = map.moments.length - 1;
+    this.slider.max = String(map.moments.length - 1);
     this.slider.value = this.slider.max;
     const varying = ["thread", "block"].find((key) => map[key].some((value) => value !== map[key][0]));
-    if (!this.shade.matches(":focus") && !map[this.shade.value]?.some((value, _, all) => value !== all[0])) this.shade.value = varying ?? "moment";
+    if (!this.shade.matches(":focus") && !map[this.shade.value]?.some((value, _, all) => value !== all[0]))
+      this.shade.value = varying ?? "moment";
     this.#showPaging();
     this.#draw();
   }
@@ -68,7 +104,11 @@ export class ThreadMap {
   #showPaging() {
     const { rows, columns, top, left, height, width } = this.map.window;
     const move = (label, title, corner, isPossible) =>
-      h("button.quiet", { title, "aria-label": title, disabled: !isPossible, onclick: () => this.want({ corner }) }, label);
+      h(
+        "button.quiet",
+        { title, "aria-label": title, disabled: !isPossible, onclick: () => this.want({ corner }) },
+        label,
+      );
     const whole = `${this.name}[${this.map.shape.join(", ")}]`;
     if (height === rows && width === columns) return fill(this.paging, `All of ${whole}`);
     fill(
@@ -86,18 +126,22 @@ export class ThreadMap {
     if (this.playing) return this.#stop();
     const last = Number(this.slider.max);
     const stride = Math.ceil(last / (PLAYING_MS / 50));
-    if (Number(this.slider.value) === last) this.slider.value = 0;
+    if (Number(this.slider.value) === last) this.slider.value = "0";
     this.play.textContent = "Pause";
-    this.playing = setInterval(() => {
-      this.slider.value = Number(this.slider.value) + stride;
-      if (Number(this.slider.value) === last || !this.element.isConnected) this.#stop();
-      this.#draw();
-    }, Math.min(600, (PLAYING_MS * stride) / last));
+    this.playing = setInterval(
+      () => {
+        this.slider.value = String(Number(this.slider.value) + stride);
+        if (Number(this.slider.value) === last || !this.element.isConnected) this.#stop();
+        this.#draw();
+      },
+      Math.min(600, (PLAYING_MS * stride) / last),
+    );
     this.#draw();
   }
 
   #stop() {
-    this.playing = clearInterval(this.playing);
+    clearInterval(this.playing);
+    this.playing = null;
     this.play.textContent = "Play";
   }
 
@@ -120,7 +164,14 @@ export class ThreadMap {
     Object.assign(canvas, { width: across * devicePixelRatio, height: down * devicePixelRatio });
     Object.assign(canvas.style, { width: `${across}px`, height: `${down}px` });
     const pen = canvas.getContext("2d");
-    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, LABELS.left * devicePixelRatio, LABELS.top * devicePixelRatio);
+    pen.setTransform(
+      devicePixelRatio,
+      0,
+      0,
+      devicePixelRatio,
+      LABELS.left * devicePixelRatio,
+      LABELS.top * devicePixelRatio,
+    );
     pen.font = "10px Helvetica, Arial, sans-serif";
     const touches = this.#touches();
     this.#paintCells(pen, touches);
@@ -131,28 +182,34 @@ export class ThreadMap {
   #paintCells(pen, touches) {
     const { map, cellSize: side } = this;
     const key = this.shade.value;
-    const valueOf = (events) => (key === "count" ? events.length : map[key][events.at(-1)] + (key === "moment"));
-    const all = key === "count" ? touches.map((events) => events.length || 1) : map[key].map((value) => value + (key === "moment"));
+    const shadeOf = (events) => (key === "count" ? events.length : map[key][events.at(-1)] + Number(key === "moment"));
+    const all =
+      key === "count"
+        ? touches.map((events) => events.length || 1)
+        : map[key].map((value) => value + Number(key === "moment"));
     const [least, most] = [all.reduce((a, b) => Math.min(a, b), all[0] ?? 0), all.reduce((a, b) => Math.max(a, b), 0)];
     const now = Number(this.slider.value);
     const followed = touches[this.pointed]?.at(-1);
-    const isFollowed = (event) => map.thread[event] === map.thread[followed] && map.block[event] === map.block[followed];
+    const isFollowed = (event) =>
+      map.thread[event] === map.thread[followed] && map.block[event] === map.block[followed];
     const isAtEnd = now === Number(this.slider.max);
     const gap = side > 5 ? 1 : 0;
     pen.textAlign = "center";
     touches.forEach((events, cell) => {
       const [x, y] = [(cell % map.window.width) * side, Math.floor(cell / map.window.width) * side];
-      const share = events.length ? (valueOf(events) - least) / (most - least || 1) : null;
+      const share = events.length ? (shadeOf(events) - least) / (most - least || 1) : null;
       const isStrong = followed === undefined ? isAtEnd || map.moment[events.at(-1)] === now : events.some(isFollowed);
       pen.globalAlpha = share === null ? 0.12 : isStrong ? 1 : 0.3;
       pen.fillStyle = share === null ? "#808896" : rampColour(share);
-      pen.fillRect(x, y, side - gap, side - (side > 3));
+      pen.fillRect(x, y, side - gap, side - Number(side > 3));
       if (share === null || side < SMALLEST_NUMBERED) return;
       pen.globalAlpha = 1;
       pen.fillStyle = !isStrong ? "#808896" : share < 0.6 ? "#ffffff" : "#1c2330";
-      pen.fillText(valueOf(events), x + side / 2 - 0.5, y + side / 2 + 3, side - 3);
+      pen.fillText(shadeOf(events), x + side / 2 - 0.5, y + side / 2 + 3, side - 3);
     });
-    const ramp = h("span.ramp", { style: `background: linear-gradient(90deg, ${[0, 0.25, 0.5, 0.75, 1].map(rampColour)})` });
+    const ramp = h("span.ramp", {
+      style: `background: linear-gradient(90deg, ${[0, 0.25, 0.5, 0.75, 1].map(rampColour)})`,
+    });
     fill(this.scale, `${SHADED_BY[key]} ${least}`, most > least && [ramp, String(most)]);
   }
 
@@ -162,10 +219,16 @@ export class ThreadMap {
     const isWrapped = this.map.shape.filter((size) => size > 1).length < 2;
     const every = (room) => 2 ** Math.max(0, Math.ceil(Math.log2(room / this.cellSize)));
     Object.assign(pen, { globalAlpha: 1, fillStyle: "#7d8694", textAlign: "left" });
-    for (let x = 0; x < width; x += every(this.cellSize < 24 ? 30 : 24)) pen.fillText(left + x, x * this.cellSize + 1, -4);
+    for (let x = 0; x < width; x += every(this.cellSize < 24 ? 30 : 24))
+      pen.fillText(left + x, x * this.cellSize + 1, -4);
     pen.textAlign = "right";
     for (let y = 0; y < height; y += every(14)) {
-      pen.fillText((top + y) * (isWrapped ? columns : 1), -4, y * this.cellSize + Math.max(7, this.cellSize / 2 + 3), LABELS.left - 4);
+      pen.fillText(
+        (top + y) * (isWrapped ? columns : 1),
+        -4,
+        y * this.cellSize + Math.max(7, this.cellSize / 2 + 3),
+        LABELS.left - 4,
+      );
     }
   }
 
@@ -188,7 +251,9 @@ export class ThreadMap {
 
   #point(event) {
     const { width, height } = this.map?.window ?? {};
-    const [x, y] = [event?.offsetX - LABELS.left, event?.offsetY - LABELS.top].map((at) => Math.floor(at / this.cellSize));
+    const [x, y] = [event?.offsetX - LABELS.left, event?.offsetY - LABELS.top].map((at) =>
+      Math.floor(at / this.cellSize),
+    );
     const pointed = x >= 0 && y >= 0 && x < width && y < height ? y * width + x : null;
     if (pointed === this.pointed) return;
     this.pointed = pointed;

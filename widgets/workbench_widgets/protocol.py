@@ -1,0 +1,367 @@
+"""All that Python and the browser say to each other. It is written here, and nowhere else.
+
+Python shows things by setting the traits of `View`. The browser sends `Actions`, and asks `Questions`.
+`make lint` turns this module into TypeScript declarations, and checks the JavaScript against them. The
+tests hold each value that Python sends, and each of its handlers, to the same types.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
+
+import ipywidgets
+import traitlets
+
+Line = list[tuple[str, str]]  # pairs of a style and a text
+Entries = dict[str, Any]  # what a form's fields hold, by name
+Pane = Literal["build", "schedule", "why", "facts"]
+
+
+# The steps, and the pasted text.
+
+
+class SourceLine(TypedDict):
+    code: Line
+    steps: list[int]
+    mark: tuple[str, str] | None  # a verdict, as a word and a sentence
+
+
+class Branch(TypedDict):
+    id: int
+    end: int
+    code: Line
+
+
+class StepRow(TypedDict):
+    id: int
+    line: int | None
+    code: Line
+    reason: str | None
+    report: list[tuple[str, list[str]]] | None
+    others: list[Branch]
+    beyond: list[int]
+
+
+class Now(TypedDict):
+    id: int
+    code: Line
+    line: int | None
+    effect: str
+    changed: list[int]
+    changed_axes: list[int]
+
+
+class SavedWork(TypedDict):
+    name: str
+    notebook: str
+    time: float
+    title: str
+
+
+class Saved(TypedDict):
+    offers: list[SavedWork]
+    path: str | None
+    failure: str | None
+
+
+# The picture.
+
+
+class Card(TypedDict):
+    id: int
+    x: float
+    y: float
+    svg: str
+    width: float
+    height: float
+    loop_y: float
+    gaps: list[float]
+
+
+class Drawing(TypedDict):
+    view: str
+    width: float
+    height: float
+    cards: list[Card]
+    arrows: str
+    title: str
+    sizes: str
+    legend: list[tuple[str, str]]
+    warnings: list[str]
+    inputs: list[int]
+    focus: list[int]
+    walk: tuple[int, str, str] | None
+    sought: str
+    found: list[tuple[int, int | None, int | None]]  # a tensor, and perhaps an axis with its set
+
+
+class Chosen(TypedDict):
+    tensors: list[tuple[int, str]]  # all that there are to choose from
+    tensor: int | None
+    axis: int | None
+
+
+class Cost(TypedDict):
+    position: int
+    allowed: bool
+    current: bool
+    label: str
+    title: str
+
+
+class Comparison(TypedDict):
+    steps: list[tuple[int, str]]
+    chosen: tuple[int, int]
+    pictures: tuple[str, str]
+    differing: tuple[list[int], list[int]]
+    rows: list[tuple[bool, Line | None, Line | None]]
+
+
+# Forms.
+
+
+class Field(TypedDict):
+    name: str
+    kind: str
+    value: Any
+    rare: NotRequired[bool]
+    example: NotRequired[str]
+    options: NotRequired[list[tuple[Any, str]]]
+    host: NotRequired[str | None]  # the field that names the tensor whose `loops` this one counts
+    loops: NotRequired[dict[str, list[str]]]
+
+
+class Form(TypedDict):
+    name: str
+    help: str
+    fields: list[Field]
+
+
+class FormGroup(TypedDict):
+    title: str
+    folded: bool
+    forms: list[Form]
+
+
+class ScheduleForms(TypedDict, total=False):
+    tensor: int
+    groups: list[FormGroup]
+
+
+class Catalogue(TypedDict):
+    ops: list[tuple[str, list[str]]]
+    forms: dict[str, Form]
+    gallery: list[tuple[str, str]]
+
+
+class EditedStep(TypedDict):
+    step: int
+    tensors: list[str]
+    form: Form | None
+    values: NotRequired[Entries]
+    tensor: NotRequired[int]
+
+
+# Findings, kernels and runs.
+
+
+class Fix(TypedDict):
+    code: str
+    offer: int
+
+
+class Finding(TypedDict):
+    step: int
+    tone: Literal["note", "limit", "error"]
+    title: str
+    text: str
+    points: list[tuple[str, str]]
+    fixes: list[Fix]
+    tensors: list[int]
+    axes: list[int]
+
+
+class Table(TypedDict):
+    columns: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+
+
+class Remarks(TypedDict, total=False):
+    sizes: str
+    faults: list[str]
+
+
+class Code(Remarks):
+    lines: list[Line]
+    loops: NotRequired[list[list[int]]]  # each as the axes that it stands for
+    origins: NotRequired[list[tuple[list[int], list[int]]]]  # for each line, its loops and its tensors
+
+
+class Passes(Remarks):
+    passes: dict[str, Code]
+
+
+class MapWindow(TypedDict):
+    rows: int
+    columns: int
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Touches(Remarks):
+    """The accesses to a window of one tensor, in order of time. Each is an entry of the five lists."""
+
+    shape: list[int]
+    window: MapWindow
+    cell: list[int]
+    moment: list[int]
+    block: list[int]
+    thread: list[int]
+    access: list[int]
+    launches: list[tuple[str, list[int], list[int]]]  # for each access: its kernel, grid and block
+    moments: list[str]
+    notes: list[str]
+
+
+class KernelForms(TypedDict, total=False):
+    loop_nest: Passes
+    source: Code
+    ptx: Code
+    resources: Table
+    threads: Touches
+
+
+class Kernel(TypedDict):
+    step: int
+    map: list[int] | None  # what the map of threads was made for
+    made: KernelForms
+    missing: dict[str, str]  # why a form cannot be had
+
+
+class Verdict(TypedDict, total=False):
+    """What a run has found so far."""
+
+    kind: str
+    number: int
+    step: int
+    doing: str
+    progress: tuple[int, int]
+    stopped: str | None
+    right: bool
+    summary: str
+    problems: list[Finding]
+    notes: list[str]
+    arrays: list[list[str]]
+    timing: Table | None
+    rivals: Table | None
+    counts: Table | None
+    # Of a check:
+    forced: bool
+    can_force: bool
+    serial: bool
+    # Of states that are timed in turns:
+    steps: list[int]
+    # Of a tuning:
+    seconds: float
+    taken: int | None
+    cut_short: bool
+
+
+class Runs(Verdict):
+    """The latest run's verdict, if there is one, and the tables of all."""
+
+    timings: Table | None
+    contests: list[Verdict]
+    timed_steps: list[int]
+    busy: str
+    kernel: Kernel | None
+
+
+BLANK_DRAWING: dict[str, Any] = {
+    **dict.fromkeys(("width", "height"), 0),
+    **dict.fromkeys(("arrows", "title", "sizes", "sought"), ""),
+    **{name: [] for name in ("cards", "legend", "warnings", "focus", "inputs", "found")},
+    "view": "tensors",
+    "walk": None,
+}
+
+
+def _shown(shape: object, blank: object) -> Any:
+    return traitlets.Any(blank).tag(sync=True, shape=shape)
+
+
+class View(ipywidgets.Widget):  # type: ignore[misc]
+    """What the browser shows. Each pane's data is a trait, so only what changed is sent."""
+
+    source = _shown(list[SourceLine], [])
+    programs = _shown(list[tuple[int, str, bool]], [])
+    steps = _shown(list[StepRow], [])
+    now = _shown(Now, {})
+    picture = _shown(Drawing, BLANK_DRAWING)
+    selection = _shown(Chosen, {})
+    schedule = _shown(ScheduleForms, {})
+    why = _shown(list[Finding], [])
+    notices = _shown(list[Finding], [])
+    results = _shown(Runs, {})
+    saved = _shown(Saved, {})
+    stopped = _shown(str, "")  # where and why the present branch's paste stopped
+    accepted = _shown(int, 0)  # how many forms have led to a step
+    pane = _shown(Pane, "schedule")
+
+
+class Actions(Protocol):
+    """`bench.send(name, details)`. The outcome shows in the traits."""
+
+    def move(self, to: str) -> None: ...
+    def goto(self, step: int) -> None: ...
+    def undo(self) -> None: ...
+    def redo(self) -> None: ...
+    def auto(self, target: str) -> None: ...
+    def select(self, tensor: int | None, axis: int | None = None) -> None: ...
+    def open(self, pane: str) -> None: ...
+    def apply(self, form: str, tensor: int, values: Entries) -> None: ...
+    def inline(self, tensor: int, position: int) -> None: ...
+    def build(self, form: str, values: Entries) -> None: ...
+    def example(self, title: str) -> None: ...
+    def nothing(self) -> None: ...
+    def restore(self, name: str) -> None: ...
+    def load(self, name: str, contents: bytes) -> None: ...  # bytes travel as the message's buffer
+    def paste(self, text: str, inlining: str, pick: str, sizes: str) -> None: ...
+    def pick(self, pick: int) -> None: ...
+    def change(self, step: int, form: str, values: Entries, tensor: int | None = None) -> None: ...
+    def delete(self, step: int) -> None: ...
+    def fix(self, offer: int) -> None: ...
+    def dismiss(self) -> None: ...
+
+
+class StageActions(Protocol):
+    """`bench.stage(name, details)`, from the picture's controls and from the drawer under it."""
+
+    def look(self, view: str = ..., focus: list[int] = ..., promotion_step: int | None = ...) -> None: ...
+    def search(self, text: str) -> None: ...
+    def make(self, form: str, details: list[int] = ...) -> None: ...
+    def run(self, force: bool = False) -> None: ...
+    def race(self, steps: list[int]) -> None: ...
+    def tune(self) -> None: ...
+    def take_tuned(self, number: int = 0, unasked: bool = False) -> None: ...
+    def cancel(self) -> None: ...
+
+
+class Questions(Protocol):
+    """`await bench.ask(name, details)`. With `at`, a step, the answer is None once the fusion has moved."""
+
+    def catalogue(self) -> Catalogue: ...
+    def refusals(self, tensor: int, axis: int | None, forms: list[str]) -> dict[str, str]: ...
+    def costs(self, tensor: int) -> list[Cost]: ...
+    def facts(self, tensor: int) -> list[tuple[str, list[Finding]]]: ...
+    def idle(self) -> bool: ...
+    def editor(self, step: int) -> EditedStep: ...
+    def comparison(self, listing: str, left: int | None, right: int) -> Comparison: ...
+    def script(self) -> list[Line]: ...
+    def cell(self) -> str: ...
+    def saved(self) -> list[SavedWork]: ...
+    def file(self, kind: str) -> bytes: ...
+    def snapshot(self) -> None: ...
