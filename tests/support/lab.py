@@ -1,4 +1,4 @@
-"""A real JupyterLab on loopback, driven by Chromium."""
+"""A real JupyterLab and Notebook 7 on loopback, driven by Chromium."""
 
 import json
 import os
@@ -23,6 +23,7 @@ _NO_LOOKUPS = [
     "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 ]
+_EXPOSED = [f"--{app}.expose_app_in_browser=True" for app in ("LabApp", "JupyterNotebookApp")]
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 _FOLDERS = [
     "JUPYTER_CONFIG_DIR",
@@ -72,7 +73,7 @@ def running_server(folder):
         "--ip=127.0.0.1",
         "--port=0",
     ]
-    command += [f"--IdentityProvider.token={token}", "--expose-app-in-browser", *_NO_LOOKUPS]
+    command += [f"--IdentityProvider.token={token}", *_EXPOSED, *_NO_LOOKUPS]
     settings = Path(environment["JUPYTERLAB_SETTINGS_DIR"]) / "@jupyterlab" / "apputils-extension"
     settings.mkdir(parents=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
@@ -101,8 +102,11 @@ class Lab:
         self.browser, self.folder, self.host, self.token = browser, folder, host, token
 
     @contextmanager
-    def notebook(self, *cells, size=(1440, 900)):
-        """A page in which these cells have been started. On leaving, it must have been self-contained."""
+    def notebook(self, *cells, size=(1440, 900), app="lab/tree", first_script=""):
+        """A page in which these cells have been started. On leaving, it must have been self-contained.
+
+        With `app="notebooks"` it is in Notebook 7. `first_script` runs before any of the page's own.
+        """
         name = f"{secrets.token_hex(4)}.ipynb"
         metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         made = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata)
@@ -113,7 +117,8 @@ class Lab:
             page = context.new_page()
             page.on("request", lambda request: requests.append(urlsplit(request.url)))
             page.on("pageerror", lambda error: errors.append(error.stack or ""))
-            self.open(page, name)
+            page.add_init_script(first_script)
+            self.open(page, name, app)
             command(page, "notebook:run-all-cells")
             yield page
             ours = [stack for stack in errors if "blob:" in stack or "workbench/" in stack]
@@ -121,8 +126,8 @@ class Lab:
         assert {url.netloc for url in requests if url.scheme not in ("blob", "data")} == {self.host}
         assert not ours, "\n".join(ours)
 
-    def open(self, page, name):
-        page.goto(f"http://{self.host}/lab/tree/{name}?token={self.token}&reset")
+    def open(self, page, name, app="lab/tree"):
+        page.goto(f"http://{self.host}/{app}/{name}?token={self.token}&reset")
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )

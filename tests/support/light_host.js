@@ -9,7 +9,7 @@ class Model {
   widget_manager = { get_model: async (id) => models.get(id) };
 
   constructor(id, attributes) {
-    this.id = id;
+    this.model_id = id;
     this.attributes = attributes;
   }
 
@@ -38,14 +38,14 @@ class Model {
 
   save(state) {
     this.update(state);
-    socket.send(JSON.stringify([this.id, { method: "update", state, buffer_paths: [] }, []]));
+    socket.send(JSON.stringify([this.model_id, { method: "update", state, buffer_paths: [] }, []]));
   }
 
   send(content, _callbacks, buffers = []) {
     const encoded = buffers.map((buffer) =>
       btoa(Array.from(new Uint8Array(buffer), (x) => String.fromCharCode(x)).join("")),
     );
-    socket.send(JSON.stringify([this.id, { method: "custom", content }, encoded]));
+    socket.send(JSON.stringify([this.model_id, { method: "custom", content }, encoded]));
   }
 
   /** Calls `show` now, and at each change. */

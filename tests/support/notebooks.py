@@ -1,6 +1,7 @@
 """Runs the notebooks, for the tests and for `make notebooks`, which stores their outputs."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -62,6 +63,8 @@ def refresh(path):
     notebook.metadata = nbformat.from_dict(_METADATA)
     for output in outputs(notebook):
         output.get("data", {}).pop(WIDGET, None)  # with no kernel it is an error; its text stays
+        if svg := output.get("data", {}).get("image/svg+xml"):  # the widget's id is new in each run
+            output.data["image/svg+xml"] = re.sub(r' data-saved-for="\w+"', "", svg)
     nbformat.write(notebook, path)
     print(f"{path.relative_to(ROOT)}: {path.stat().st_size // 1000} kB", *complaints(notebook), sep="\n")
 

@@ -35,7 +35,7 @@ from workbench_widgets.panes.export import html_page
 from workbench_widgets.panes.findings import Findings
 from workbench_widgets.panes.results import Results
 from workbench_widgets.protocol import View
-from workbench_widgets.view import Host, SavedPicture, Toolbar
+from workbench_widgets.view import Backlog, Host, SavedPicture, Toolbar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,13 +52,13 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if not isinstance(fusion, Fusion):
             raise refusal(Kind.BAD_ARGUMENT, f"A workbench needs a Fusion, not {fusion!r}.")
         self._toolbar, self._view = Toolbar(parse_mode(mode).value), View()
-        self._host = Host(view=self._view)
+        self._host, self._backlog = Host(view=self._view), Backlog(self._view, self._toolbar)
         super().__init__([self._toolbar.box, self._host])
         self.add_class("wb-workbench")
         self._fusion, self._history, self._editor = fusion, HistoryView(fusion), HistoryEditor(fusion)
         self._findings, self._picture = Findings(), picture.PictureSettings()
         self._results = Results(fusion, self._findings, self._show_results)
-        self._saved_picture, self._cell = SavedPicture(fusion), running_cell()
+        self._saved_picture, self._cell = SavedPicture(fusion, self._view), running_cell()
         self._autosave = Autosave(self._history, self._cell)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._chosen_name = ""
@@ -92,6 +92,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         """Press Run, and wait for the end."""
         with self._lock:
             run = self._results.check()
+            self._show_results()
         try:
             run.thread.join()
         finally:
@@ -133,7 +134,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             button.on_click(lambda _, to=to: self._act(lambda: self._move(to)))
         bar.slider.observe(lambda change: self._act(lambda: self._slide(change.new)), "value")
         bar.mode.observe(lambda _: self._refresh(), "value")
-        bar.run.on_click(lambda _: self._act(self._results.check))
+        bar.run.on_click(lambda _: self._act(lambda: self._on_stage("run")))
         bar.cancel.on_click(lambda _: self._act(lambda: self._on_stage("cancel")))
         self._view.on_msg(lambda _view, message, buffers: self._on_message(message, buffers))
         self._unsubscribe = self._history.subscribe(self._on_step)
@@ -176,6 +177,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "costs": partial(picture.inlining_costs, fusion),
             "facts": lambda tensor: self._findings.facts(StateView(fusion), tensor),
             "idle": lambda: True,  # messages are taken in order, so all before this one are done
+            "backlog": self._backlog.resend,
             "editor": partial(edit.editor, fusion),
             "comparison": partial(comparison, fusion, mode),
             "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),

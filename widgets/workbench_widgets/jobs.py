@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TUNING_SECONDS = 10
+THREAD_NAME = "workbench"
 # The panes show the stop themselves. A warning would land under whichever cell ran last.
 warnings.filterwarnings("ignore", category=PasteStoppedWarning, module=".*workbench_widgets")
 
@@ -31,7 +32,7 @@ class Job:
         self.problems: list[Diagnostic] = []
         self.cancelled = threading.Event()
         self.thread = threading.Thread(
-            target=self._work, args=(phases, report), name="workbench", daemon=True
+            target=self._work, args=(phases, report), name=THREAD_NAME, daemon=True
         )
 
     def _work(self, phases: Iterator[str], report: Callable[[], None]) -> None:

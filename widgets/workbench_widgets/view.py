@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import anywidget
@@ -12,6 +13,7 @@ from IPython.display import display
 from workbench import Fusion
 from workbench.inspector import svg_with_note
 from workbench_widgets.formatting import static, static_modules
+from workbench_widgets.jobs import THREAD_NAME
 from workbench_widgets.protocol import View
 
 _STYLES = ("theme", "layout", "panes", "picture", "results")
@@ -81,14 +83,33 @@ class Toolbar:
         self.cancel.layout.display = None if is_running else "none"
 
 
+class Backlog:
+    """What jobs have shown from their threads. Colab loses it, so the browser asks while one runs."""
+
+    def __init__(self, view: View, toolbar: Toolbar) -> None:
+        self._changed: dict[ipywidgets.Widget, set[str]] = {}
+        controls = toolbar.box.children
+        for widget in (view, *controls, *(control.layout for control in controls)):
+            widget.observe(self._note, widget.keys)
+
+    def resend(self) -> None:
+        while self._changed:
+            widget, names = self._changed.popitem()
+            widget.send_state(names)
+
+    def _note(self, change: dict[str, Any]) -> None:
+        if threading.current_thread().name == THREAD_NAME:
+            self._changed.setdefault(change["owner"], set()).add(change["name"])
+
+
 class SavedPicture:
     """A plain picture in an output of its own, so that a saved notebook shows the last state with no kernel.
 
-    The style sheet hides it while the widget above it is alive.
+    It is marked with the id of its view, which hides it for as long as it is on the page itself.
     """
 
-    def __init__(self, fusion: Fusion) -> None:
-        self._fusion = fusion
+    def __init__(self, fusion: Fusion, view: View) -> None:
+        self._fusion, self._mark = fusion, f'data-saved-for="{view.model_id}"'
         self._outputs: list[Any] = []
         self._shown: tuple[int, str] | None = None
 
@@ -106,4 +127,7 @@ class SavedPicture:
                 output.update(self._bundle(svg), raw=True)
 
     def _bundle(self, svg: str) -> dict[str, str]:
-        return {"image/svg+xml": svg, "text/plain": repr(self._fusion)}
+        return {
+            "image/svg+xml": svg.replace("<svg ", f"<svg {self._mark} ", 1),
+            "text/plain": repr(self._fusion),
+        }

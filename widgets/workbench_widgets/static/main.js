@@ -3,7 +3,7 @@
 import { Channel } from "./base/channel.js";
 import { code, fill, h, tabs } from "./base/dom.js";
 import { finding } from "./base/findings.js";
-import { watchKernel } from "./base/notebook.js";
+import { savedPictureHider, watchKernel } from "./base/notebook.js";
 import { Build } from "./forms/build.js";
 import { caretKeeper } from "./forms/drafts.js";
 import { Editor } from "./forms/editor.js";
@@ -196,6 +196,7 @@ export class Bench {
     // If the focused control was replaced or hidden, the next key would go to the notebook and might delete a cell.
     const focused = document.activeElement;
     if (hadFocus && !(this.element.contains(focused) && focused.getClientRects().length)) this.focus();
+    this.channel.watchJobs();
     clearTimeout(this.snapshotTimer);
     this.snapshotTimer = setTimeout(() => this.ask("snapshot").catch(this.complain), SNAPSHOT_AFTER_MS);
     this.element.dataset.step = String(data.now.id);
@@ -313,7 +314,7 @@ export function render(model, el) {
     bench.steps.reveal();
   });
   el.classList.add("wb-host");
-  el.append(bench.banner.element, bench.element);
+  el.append(bench.banner.element, bench.element, savedPictureHider(model));
   bench.paint();
   const stopWatching = watchKernel(model, (isGone) => bench.setGone(isGone));
   observer.observe(bench.picture.frame);

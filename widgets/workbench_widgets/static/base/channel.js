@@ -1,10 +1,13 @@
 // Messages and questions to Python, and its answers.
 
+const POLLING_MS = 400;
+
 export class Channel {
   waiting = new Map();
   prefix = Math.random().toString(36).slice(2); // every view of the widget hears every answer
   count = 0;
-  isMuted = false; // while the kernel is gone
+  isMuted = false; // while the kernel is gone, and once the view is
+  isPolling = false;
 
   /** `onLost` is called if a message cannot be sent. */
   constructor(model, onLost) {
@@ -30,7 +33,20 @@ export class Channel {
     });
   }
 
+  /** Colab gets nothing that a job's thread sends. So while one is at work, that is asked for now and then. */
+  watchJobs() {
+    const poll = async () => {
+      await this.ask("backlog").catch(() => {}); // an error shows at the next gesture
+      this.isPolling = false;
+      this.watchJobs();
+    };
+    if (this.isPolling || this.isMuted || !this.model.get("results").busy) return;
+    this.isPolling = true;
+    setTimeout(() => (this.model.get("results").busy ? poll() : (this.isPolling = false)), POLLING_MS);
+  }
+
   close() {
+    this.isMuted = true;
     this.model.off("msg:custom", this.#hear);
   }
 

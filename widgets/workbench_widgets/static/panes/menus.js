@@ -1,6 +1,6 @@
 // The drop-down menus: automatic schedules, files to leave with, and the keys.
 import { h } from "../base/dom.js";
-import { insertCell } from "../base/notebook.js";
+import { download, insertCell } from "../base/notebook.js";
 
 const FILES = [
   ["fusion.json", "Fusion", "every step and branch, for wb.load"],
@@ -64,10 +64,7 @@ export function exportMenu(bench) {
   const save = async (kind) => {
     menu.open = false;
     bench.focus();
-    const name = `fusion-step-${bench.step}.${kind}`;
-    const url = URL.createObjectURL(new Blob([await bench.ask("file", { kind })]));
-    h("a", { href: url, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(url), 60_000);
+    download(`fusion-step-${bench.step}.${kind}`, await bench.ask("file", { kind }));
   };
   const item = ([kind, label, note]) =>
     h(
