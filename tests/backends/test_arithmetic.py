@@ -14,7 +14,9 @@ AWKWARD = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 1.5, 2.5, -2.5, 0.3, -7.25, 20.0, 1e
 SAME_NAME = (
     "abs sign floor ceil trunc round exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan asin "
 )
-SAME_NAME += "acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite logical_not"
+SAME_NAME += (
+    "acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite isposinf isneginf signbit logical_not"
+)
 erfc = np.vectorize(math.erfc)
 UNARY = {name: getattr(np, name) for name in SAME_NAME.split()} | {
     "neg": np.negative,
@@ -69,13 +71,32 @@ def every_pair(values, dtype):
 
 
 def test_the_tables_here_cover_every_op():
-    tested = {*UNARY, *BINARY, *ON_FLOATS, *ON_INTEGERS, *TERNARY, "where", "bitwise_not"}
+    tested = {*UNARY, *BINARY, *ON_FLOATS, *ON_INTEGERS, *TERNARY, "where", "bitwise_not", "nextafter"}
     assert tested == set(FORMULAS) <= set(wb.__all__)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_unary_ops_treat_nan_and_infinity_as_numpy_does(dtype, any_backend):
     assert_table(UNARY, [np.array(AWKWARD, dtype)], any_backend)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_nextafter_moves_by_exactly_one_number(dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    powers = np.ldexp(1.0, rng.integers(info.minexp - info.nmant, info.maxexp, 40))
+    edges = [
+        info.max,
+        info.tiny,
+        2 * info.tiny,
+        info.smallest_subnormal,
+        *powers,
+        *powers * rng.uniform(-1, 1, 40),
+    ]
+    x, y = every_pair([*AWKWARD, *edges], dtype)
+    f = wb.Fusion()
+    f.output(wb.nextafter(f.input("x", x.shape, dtype), f.input("y", x.shape, dtype)))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(f.run(x, y)[0], np.nextafter(x, y))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

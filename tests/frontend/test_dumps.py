@@ -250,7 +250,7 @@ def test_a_welford_in_two_stages_is_factored_again():
         f"{','.join(results(1, 'iS#0{4}, rS#1{4}'))}\n = Welford ( {' '.join(partial)} allreduce = 0 )\n}}"
     )
     [x] = f.example_inputs()
-    assert "rfactor([1])" in steps(f)[3]
+    assert "rfactor([1])" in steps(f)[-1]
     np.testing.assert_allclose(f.run(x)[1], x.var(1) * 6, rtol=1e-5)
 
 

@@ -7,13 +7,15 @@
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 
+from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr, Number, Symbol, find
+from workbench.arith.expr import Const, Expr, Number, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
@@ -26,6 +28,8 @@ from workbench.ir.transforms import Merge, Split
 # Primes, so that no split divides by luck; then sizes that reshapes can divide.
 _AWKWARD = (13, 7, 11, 5, 17, 19)
 _DIVISIBLE = (12, 16, 24, 60, 64, 128, 240, 1024)
+_MOST_REPAIRS = 200
+_Need = tuple[Expr, Expr]
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +163,7 @@ def example_sizes(state: State) -> Mapping[str, Number]:
     """The sizes that the fusion names, and small awkward ones for the rest."""
     attempts = [_AWKWARD, tuple(size + 60 for size in _AWKWARD), *((size,) for size in _DIVISIBLE)]
     guesses = [_guess(state, choices) for choices in attempts]
-    return next((sizes for sizes in guesses if _is_usable(state, sizes)), guesses[0])
+    return next((sizes for sizes in guesses if are_usable(state, sizes)), None) or _fitted(state, guesses)
 
 
 def _guess(state: State, choices: tuple[int, ...]) -> dict[str, Number]:
@@ -170,8 +174,68 @@ def _guess(state: State, choices: tuple[int, ...]) -> dict[str, Number]:
     return sizes
 
 
-def _is_usable(state: State, sizes: Mapping[str, Number]) -> bool:
-    if any(evaluate(item.left, sizes) != evaluate(item.right, sizes) for item in agreements(state)):
+@per_state
+def _needs(state: State) -> list[_Need]:
+    """The sizes that the ops need to be equal, and the extents of the axes that stand for one another."""
+    axes = (axis for tensor in state.live for axis in tensor.axes.values())
+    tied = ((axis, state.axes.get(axis.twin)) for axis in axes if axis.twin is not None)
+    twins = ((axis.extent, twin.extent) for axis, twin in tied if twin)
+    pairs = (*((item.left, item.right) for item in agreements(state)), *twins)
+    return [(left, right) for left, right in dict.fromkeys(pairs) if left != right]
+
+
+def _fitted(state: State, guesses: Sequence[Mapping[str, Number]]) -> Mapping[str, Number]:
+    """Sizes for ops that tie them in other ways than by equality, as in `N + 7 = M + 8` or `⌈N/4⌉ = 32`.
+
+    One size at a time is changed, with those that must equal it, for as long as more of the ops then fit.
+    """
+    needs = _needs(state)
+    fixed, tied = propagate_sizes(state, state.sizes), UnionFind(size_symbols(state))
+    for left, right in needs:
+        if isinstance(left, Symbol) and isinstance(right, Symbol) and {left.name, right.name} <= {*tied.root}:
+            tied.union(left.name, right.name)
+    names = {need: {symbol.name for symbol in find(Symbol, *need)} for need in needs}
+
+    def unmet(sizes: Mapping[str, Number], among: Iterable[_Need]) -> list[_Need]:
+        values = ((need, evaluate(need[0], sizes), evaluate(need[1], sizes)) for need in among)
+        return [need for need, left, right in values if left != right or (left or 0) < 0]
+
+    sizes, tried = dict(min(guesses, key=lambda guess: len(unmet(guess, needs)))), set[_Need]()
+    while len(tried) < _MOST_REPAIRS and (
+        need := next(iter(unmet(sizes, (n for n in needs if n not in tried))), None)
+    ):
+        tried.add(need)
+        changes = []
+        for root in sorted({tied.root[name] for name in names[need] - fixed.keys() if name in tied.root}):
+            group = tied.members[root]
+            touched = [other for other in needs if not names[other].isdisjoint(group)]
+            before = len(unmet(sizes, touched))
+            for value in _candidates(need, sizes, int(sizes[root])):
+                if not unmet(changed := sizes | dict.fromkeys(group, value), [need]):
+                    changes.append((len(unmet(changed, touched)) - before, value, changed))
+        if changes and (best := min(changes, key=lambda change: change[:2]))[0] < 0:
+            sizes = best[2]
+    return guesses[0] if unmet(sizes, needs) else sizes
+
+
+def _candidates(need: _Need, sizes: Mapping[str, Number], present: int) -> list[int]:
+    """Values that may make two sides equal: by their difference or their ratio, or by what they divide by."""
+    left, right = (evaluate(side, sizes) or 1 for side in need)
+    constants = [abs(int(constant.value)) for constant in find(Const, *need) if constant.value]
+    multiple = math.prod(constants[:6])
+    values = {
+        present + left - right,
+        present + right - left,
+        present * left // right,
+        present * right // left,
+    }
+    values |= {left, right, *constants, multiple, 2 * multiple, present * multiple}
+    return sorted(value for value in values if 0 < value < 2**31)
+
+
+def are_usable(state: State, sizes: Mapping[str, Number]) -> bool:
+    """Whether the ops fit together at these sizes, and none of them empties a tensor."""
+    if any(evaluate(left, sizes) != evaluate(right, sizes) for left, right in _needs(state)):
         return False
     symbolic = (size for tensor in state.live for size in tensor.shape if evaluate(size, state.sizes) is None)
     return all((evaluate(size, sizes) or 0) > 0 for size in symbolic)

@@ -17,7 +17,7 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split
+from workbench.ir.transforms import Additional, Merge, Resize, Split
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
@@ -75,7 +75,7 @@ def _transforms(state: State, step: SetLoops) -> list[Step]:
             case Merge():
                 second = None if places[1] == places[0] + 1 else places[1]
                 steps.append(MergeAxes(step.tensor, places[0], second))
-            case Resize():
+            case Resize() | Additional():
                 return []
             case _:
                 assert_never(transform)

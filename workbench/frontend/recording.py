@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.arith.expr import Number, as_int
@@ -51,6 +51,10 @@ class Recording:
         self._builder.append(take_step(step, self.state, self.line))
         self._births.update((tensor, place) for tensor in self._builder.results if tensor >= known)
         return self._builder.results
+
+    def extend(self, transitions: Iterable[Transition]) -> None:
+        """Keep steps that were taken aside from the present state, each with its own line."""
+        self._builder.append(*transitions)
 
     def name(self, tensor: TensorId, variable: str) -> None:
         """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""

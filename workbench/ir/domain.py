@@ -29,6 +29,7 @@ class ParallelType(StrEnum):
     VECTORIZE = "Vectorize"
     UNROLL = "Unroll"
     UNSWITCH = "Unswitch"
+    GROUP = "Group"  # nvFuser reduces its iterations across threads in one call; here it is a serial loop
 
     @property
     def is_block(self) -> bool:

@@ -8,7 +8,7 @@ from workbench.arith.expr import Expr
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
 
 
 class DomainEditor:
@@ -45,6 +45,9 @@ class DomainEditor:
 
     def resize(self, source: AxisId, left: Expr, right: Expr) -> AxisId:
         return self._add(Resize(source, self._fresh(), left, right))[0]
+
+    def additional(self, extent: Expr) -> AxisId:
+        return self._add(Additional(self._fresh(), extent))[0]
 
     def replay(self, transform: Transform, inputs: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
         """Do to `inputs` what `transform` does to its own."""

@@ -60,11 +60,15 @@ class TensorDomain:
         return tuple(reversed(found))
 
     def is_domain(self, axes: Sequence[AxisId]) -> bool:
-        """Whether these axes cover each element once: each axis on the way to them is used exactly once."""
+        """Whether these axes cover each element once: each axis on the way to them is used exactly once.
+
+        As in nvFuser, a broadcast may go unused, since it has one element.
+        """
         history = self.history(axes)
         made = [*self.root, *(axis for transform in history for axis in transform.outputs)]
         used = [*axes, *(axis for transform in history for axis in transform.inputs)]
-        return sorted(made) == sorted(used)
+        unused = [x for x in {*made}.difference(used) if self.axes[x].is_broadcast]
+        return sorted(made) == sorted(used + unused)
 
     def pruned(self) -> TensorDomain:
         """Without the transforms and axes that lead to none of the domains."""

@@ -1,4 +1,4 @@
-"""The transforms that make axes from axes: split, merge and resize.
+"""The transforms that make axes: split, merge, resize, and an additional axis from nothing.
 
 Each one knows the axes that it makes, how an index goes through it in either direction, and the predicates
 that keep that index in range. To add a transform, write its class and add it to `Transform`. mypy then
@@ -14,7 +14,7 @@ from enum import StrEnum
 from typing import ClassVar, Protocol, Self
 
 from workbench.arith.evaluate import fold
-from workbench.arith.expr import ONE, Expr, all_of, as_int, call
+from workbench.arith.expr import ONE, ZERO, Expr, all_of, as_int, call
 from workbench.diagnostics import Kind, one_of
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
@@ -261,7 +261,51 @@ class Resize(_Transform):
         return {self.source: all_of([inputs[0] >= 0, inputs[0] < sizes.extent(self.source)])}
 
 
-Transform = Split | Merge | Resize
+@dataclass(frozen=True, slots=True)
+class Additional(_Transform):
+    """An axis that the tensor lacks, so that each of its iterations computes the same elements again.
+
+    nvFuser's resize scheduler gives every tensor the loops of one reference, and so gives a bias the
+    reference's rows. It calls those `additionalIDs`.
+    """
+
+    stays_in_range = True
+    axis: AxisId
+    extent: Expr
+
+    @property
+    def inputs(self) -> tuple[AxisId, ...]:
+        return ()
+
+    @property
+    def outputs(self) -> tuple[AxisId, ...]:
+        return (self.axis,)
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        return "additional", self.extent
+
+    def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
+        return replace(self, axis=outputs[0])
+
+    def extents(self, inputs: Sequence[Expr]) -> tuple[Expr, ...]:
+        return (self.extent,)
+
+    def output_axes(self, inputs: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
+        kind = AxisKind.BROADCAST if self.extent == ONE else AxisKind.ITERATION
+        return (IterDomain(self.axis, self.extent, kind),)
+
+    def forward(self, inputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return (ZERO,)
+
+    def backward(self, outputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        return ()
+
+    def predicates(self, inputs: Sequence[Expr], sizes: Sizes) -> Mapping[AxisId, Expr]:
+        return {}
+
+
+Transform = Split | Merge | Resize | Additional
 
 
 def _unflattened(index: Expr, width: Expr) -> tuple[Expr, Expr]:

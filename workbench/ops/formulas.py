@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
+import numpy as np
+
 from workbench.arith.dtypes import DType, common_dtype
 from workbench.arith.expr import (
     FLOAT_FUNCTIONS,
@@ -21,6 +23,7 @@ from workbench.arith.expr import (
     Call,
     Const,
     Expr,
+    as_expr,
     as_int,
     call,
     cast,
@@ -85,6 +88,28 @@ def _power(x: Expr, y: Expr) -> Expr:
     return math.prod([x] * (exponent - 1), start=x)
 
 
+def _signbit(x: Expr) -> Expr:
+    """The reciprocal tells -0.0 from 0.0. NaN counts as having no sign."""
+    return call("or", x < 0, 1 / x < 0) if x.dtype.is_float else x < 0
+
+
+def _nextafter(x: Expr, toward: Expr) -> Expr:
+    """By Rump, Zimmermann, Boldo and Melquiond's method: just over half a unit rounds to a whole one."""
+    info = np.finfo(x.dtype.numpy)
+    unit, least, most = float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)
+    sign = call("where", x < toward, const(1, x.dtype), -1)
+
+    def moved(value: Expr) -> Expr:
+        return value + sign * (call("abs", value) * (unit * (1 + 2 * unit)))
+
+    size = call("abs", x)
+    near_zero = call("where", size < least / unit, x + sign * least, moved(x * (1 / unit)) * unit)
+    finite = call("where", size < least / unit**2 / 2, near_zero, moved(x))
+    stepped = call("where", size <= most, finite, call("max", call("min", x, most), -most))
+    is_apart = call("or", x < toward, toward < x)
+    return call("where", is_apart, stepped, call("where", call("eq", x, toward), toward, x + toward))
+
+
 def _float_test(test: Callable[[Expr], Expr], otherwise: bool) -> Formula:
     # Comparing x with itself keeps the operand in the op, where the answer is the same for every integer.
     comparison = "eq" if otherwise else "ne"
@@ -123,6 +148,10 @@ FORMULAS: dict[str, Formula] = {
     "isnan": _float_test(lambda x: call("ne", x, x), False),
     "isinf": _float_test(lambda x: call("eq", call("abs", x), math.inf), False),
     "isfinite": _float_test(lambda x: call("abs", x) < math.inf, True),
+    "isposinf": _float_test(lambda x: call("eq", x, math.inf), False),
+    "isneginf": _float_test(lambda x: call("eq", x, -math.inf), False),
+    "signbit": Formula(1, Typing.KEEP, _signbit),
+    "nextafter": Formula(2, Typing.FLOAT, _nextafter),
     "clamp": Formula(3, Typing.KEEP, lambda x, low, high: call("min", call("max", x, low), high)),
     "threshold": Formula(3, Typing.KEEP, lambda x, limit, value: call("where", x <= limit, value, x)),
     "lerp": Formula(3, Typing.FLOAT, _lerp),
@@ -142,6 +171,19 @@ def _nvfuser_sign(x: Expr) -> Expr:
     if not x.dtype.is_float:
         return _sign(x)
     return call("where", x > 0, 1, call("where", x < 0, const(-1, x.dtype), 0))
+
+
+def _nvfuser_power(x: Expr, y: Expr) -> Expr:
+    """Integers are raised by squaring. From the 64th power on, all but 0, 1 and -1 overflow anyway."""
+    if x.dtype.is_float or 1 <= (as_int(y) or 0) <= 8:
+        return _power(x, y)
+    if (base := as_int(x)) is not None and (exponent := as_int(y)) is not None and exponent >= 0:
+        return const(pow(base, exponent, 2**64), x.dtype)
+    count = call("where", call("and", y >= 0, y < 64), y, y % 2 + 62)
+    power, square = as_expr(const(1, x.dtype)), x
+    for bit in range(6):
+        power, square = power * call("where", call("eq", count // 2**bit % 2, 1), square, 1), square * square
+    return call("where", call("and", y < 0, call("ne", call("abs", x), 1)), 0, power)
 
 
 def _through_float(name: str) -> Formula:
@@ -177,6 +219,7 @@ _NVFUSER_FORMULAS: dict[str, Formula] = FORMULAS | {
     "neg": _primitive("neg", Typing.ARITHMETIC),
     "sign": Formula(1, Typing.KEEP, _nvfuser_sign),
     "ceil_div": Formula(2, Typing.ARITHMETIC, _nvfuser_ceil_div),
+    "pow": Formula(2, Typing.ARITHMETIC, _nvfuser_power),
     "gelu": Formula(1, Typing.DOUBLE, FORMULAS["gelu"].body),
     "lerp": Formula(3, Typing.ARITHMETIC, _lerp),
     **{name: _through_float(name) for name in ("relu", "silu")},

@@ -62,6 +62,18 @@ def pointwise(name: str, b: Builder, *arguments: Any, nvfuser: bool = False) -> 
     return b.add(b.op(OpKind.POINTWISE, name, body(name, values, nvfuser)), root)
 
 
+def in_one_op(name: str, operands: Sequence[Tensor | Expr]) -> Expr:
+    """An element of nvFuser's op, with the casts and broadcasts of its operands inside the formula."""
+    rank = max(len(x.visible) for x in operands if isinstance(x, Tensor))
+    values = [
+        cast_scalar(Load(x.id, tuple(map(Mapped, range(rank - len(x.visible), rank))), x.dtype), dtype)
+        if isinstance(x, Tensor)
+        else converted_by_nvfuser(x, dtype)
+        for x, dtype in zip(operands, _types(name, operands, nvfuser=True), strict=True)
+    ]
+    return body(name, values, nvfuser=True)
+
+
 def _types(name: str, operands: Sequence[Tensor | Expr], nvfuser: bool) -> list[DType]:
     """For nvFuser a tensor that has only reduction axes is not 0-d."""
     ranks = [int(not (x.logical if nvfuser else x.visible)) if isinstance(x, Tensor) else 2 for x in operands]

@@ -22,7 +22,7 @@ from workbench.ir.state import Group
 from workbench.ir.step import STEP_TYPES, Step, item_types
 from workbench.ir.tensor import OrderChoice
 from workbench.ir.transforms import Transform
-from workbench.schedule.primitives import numbering  # noqa: F401 (only readers take it, but files hold it)
+from workbench.schedule.primitives import define_tensor, numbering  # noqa: F401 (only files and readers)
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {

@@ -21,7 +21,7 @@ from workbench.diagnostics import Diagnostic, Kind
 from workbench.ids import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
 
 _ADVICE = {
     Mode.EXACT: "are exactly mapped, as when a tensor is added to its own transpose. Use two inputs instead",
@@ -108,7 +108,7 @@ def _rule(state: State, link: Link) -> str:
     return {
         Rule.OP: f"{op} reads one along the other",
         Rule.SIBLING: f"their tensors are outputs of one op, {op}",
-        Rule.TWIN: f"schedule_loop_domains_like gave {tensor.name} the one to stand for the other",
+        Rule.TWIN: f"{tensor.name} was given another tensor's loops, so the one stands for the other",
         Rule.RESOLVED: f"{op} resolves the broadcast",
         Rule.FORWARDED: f"only one side of {op} has the merged broadcast, so the merge is forwarded",
     }[link.rule]
@@ -122,6 +122,8 @@ def _action(state: State, transform: Transform) -> str:
             return "a merge"
         case Resize(left=left, right=right):
             return f"a resize by {shown_extent(state, left)} and {shown_extent(state, right)}"
+        case Additional():
+            return "an additional axis"
     assert_never(transform)
 
 

@@ -17,15 +17,15 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple, assert_never
 
-from workbench.analysis.dataflow import in_use
+from workbench.analysis.dataflow import in_use, reachable, readers
 from workbench.analysis.id_model.congruence import Edge, Link, Rule, grouped, uses_of
 from workbench.analysis.segments import parts_between_cuts
 from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
-from workbench.ids import AxisId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.op import Mapped, OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
 
 AxisPair = tuple[AxisId, AxisId]
 Grouping = Callable[[AxisId], AxisId]
@@ -70,7 +70,7 @@ def forwarded_merges(producer: Tensor, consumer: Tensor) -> list[Forwarded]:
     tensor, absent = absent_axes(producer, consumer)
     found = []
     for transform in tensor.transforms if absent else ():
-        if absent.issuperset(transform.inputs):
+        if transform.inputs and absent.issuperset(transform.inputs):
             absent.update(transform.outputs)
         elif isinstance(transform, Merge) and transform.outer in absent:
             found.append(Forwarded(transform.inner, transform.outer, transform.merged))
@@ -147,7 +147,7 @@ def _unchanged(state: State, transform: Transform) -> list[AxisPair]:
         case Split(source):
             halves = () if axes[source].extent in (ZERO, ONE) else transform.outputs
             return [(source, half) for half in halves if axes[half].extent == axes[source].extent]
-        case Resize():
+        case Resize() | Additional():
             return []
     assert_never(transform)
 
@@ -188,12 +188,32 @@ def _places(state: State) -> dict[int, int]:
 
 def shared_position(state: State, producer: Tensor, consumer: Tensor) -> int:
     """How many of the producer's loops are the consumer's. `compute_with` counts for the first consumer."""
-    if producer.compute_with_position > producer.inline_position:
-        places = _places(state)
-        first = min(producer.consumers, key=lambda id_: places.get(id_, len(places)), default=None)
-        if first in (consumer.id, *consumer.siblings):
-            return producer.compute_with_position
+    is_beside = producer.compute_with_position > producer.inline_position
+    if is_beside and first_consumer(state, producer.id) in (consumer.id, *consumer.siblings):
+        return producer.compute_with_position
     return producer.inline_position
+
+
+@per_state
+def first_consumer(state: State, producer: TensorId) -> TensorId | None:
+    """The consumer whose loop nest runs first, and so can compute the producer for the others too.
+
+    That is the earliest one, unless it is inlined into a nest that needs the result of another.
+    """
+    places, outside = _places(state), state[producer].inline_position
+    consumers = sorted(state[producer].consumers, key=lambda id_: places.get(id_, len(places)))
+
+    def inlined_into(id_: TensorId) -> list[TensorId]:
+        return readers(state, state[id_]) if state[id_].inline_position > outside else []
+
+    def waits(consumer: TensorId) -> bool:
+        nest = reachable([consumer], inlined_into).keys()
+        needed = reachable(nest, lambda id_: state[id_].producers)
+        return any(
+            other in needed and nest.isdisjoint(reachable([other], inlined_into)) for other in consumers
+        )
+
+    return next((id_ for id_ in consumers if id_ in places and not waits(id_)), next(iter(consumers), None))
 
 
 def with_ancestors(tensor: Tensor, loops: Iterable[AxisId]) -> list[AxisId]:

@@ -21,7 +21,7 @@ from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.history import Node
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
 
 # Larger states have many more sets than tints, so choosing with care is not worth a graph for each step.
 _MOST_AXES_TO_CHOOSE_FOR = 200
@@ -36,6 +36,8 @@ def axis_extent(state: State, axis: IterDomain) -> str:
 
 def _describe(state: State, transform: Transform) -> tuple[str, str]:
     """A transform in words: a label for its vertex, and a phrase for the axes that it makes."""
+    if isinstance(transform, Additional):
+        return "additional", "an axis that the tensor lacks, along which it is computed again"
     first, *others = (state.axes[axis].name for axis in transform.inputs)
     match transform:
         case Split(factor=factor):

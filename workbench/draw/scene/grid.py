@@ -82,7 +82,7 @@ class _Builder:
         self.front = self._divide(axes, LEFT, RIGHT)
 
     def reach(self, goal: Sequence[AxisId], transforms: Sequence[Transform]) -> None:
-        pending = list(transforms)
+        pending = [transform for transform in transforms if transform.inputs]
         while pending or self.axes != list(goal):
             if ready := [transform for transform in pending if self._fits(transform)]:
                 alike = [transform for transform in ready if type(transform) is type(ready[0])]

@@ -1,5 +1,18 @@
 """nvFuser's printed IR, with or without its transforms."""
 
+from workbench.frontend.dump.draft import Surroundings
 from workbench.frontend.dump.locating import programs
+from workbench.frontend.dump.parsing import parse
+from workbench.frontend.dump.reading import Reading, read_dump
+from workbench.frontend.dump.sizes import fit_vectors, launch_sizes, pad_fills
 
-__all__ = ["programs"]
+__all__ = [
+    "Reading",
+    "Surroundings",
+    "fit_vectors",
+    "launch_sizes",
+    "pad_fills",
+    "parse",
+    "programs",
+    "read_dump",
+]

@@ -1,23 +1,47 @@
-"""Which operator each printed call is, and with which arguments."""
+"""The step that defines the results of each printed call."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import permutations
 from typing import Any
 
-from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import ONE, TRUE, Const, Expr, Symbol
-from workbench.diagnostics import Error, Kind
+from workbench.arith.evaluate import evaluate, fold
+from workbench.arith.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    Symbol,
+    all_of,
+    as_int,
+    call,
+    cast,
+    rewrite,
+)
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.library.ops import is_neutral, stored
 from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Axes, Domains, Statement, View, ids
+from workbench.frontend.dump.sizes import Aliases
+from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain
+from workbench.ir.op import Load, Mapped, OpKind, Position, Reduce, ReduceIndex, Reducer, as_index
+from workbench.ir.python_syntax import TensorRef
+from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ops.formulas import FORMULAS
-from workbench.ops.pointwise import differs_in_nvfuser
+from workbench.ir.transforms import Resize, Split, Transform
+from workbench.ops.builder import aligned
+from workbench.ops.compute import element
+from workbench.ops.pointwise import differs_in_nvfuser, in_one_op
+from workbench.schedule.primitives.define import Define
+from workbench.schedule.primitives.define_tensor import DefineTensor
 
-COPIES = ("Set", "SegmenterSet", "Set.Permute", "SegmenterSet.Permute", "set", "transpose", "permute")
 _REDUCERS = {
     **{"add": "sum", "mul": "prod", "fmax": "max", "max": "max", "fmin": "min", "min": "min"},
     **{"logical_or": "max", "logical_and": "min", "or": "max", "and": "min"},
@@ -48,84 +72,314 @@ def printed_flags(statement: Statement) -> list[bool] | None:
     return [flag == TRUE for flag in flags] if isinstance(flags, tuple) else None
 
 
-def operator_call(
-    statement: Statement, domains: Mapping[str, Domains], draft: Draft
-) -> tuple[str, list[Any], dict[str, Any]]:
-    """The operator, its arguments and its options. Reductions and cat span several statements instead."""
-    operator, arguments = _call(statement, domains, draft)
-    operands = [draft.state.named(x.name) if isinstance(x, View) else x for x in arguments]
-    known = [x for x in operands if isinstance(x, Tensor | Expr)]
-    # A dump shows the cast that nvFuser's `neg` puts before a 16-bit float, if there is one.
-    is_formula = operator in FORMULAS and operator != "neg" and len(known) == len(operands)
-    return (
-        operator,
-        arguments,
-        {"nvfuser": True} if is_formula and differs_in_nvfuser(operator, known) else {},
+def define(operator: str, *arguments: Any, **options: Any) -> Define:
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return tuple(map(plain, value))
+        if not isinstance(value, Tensor | Expr | int | float | str | None):
+            raise spellings.unmodelled(f"{getattr(value, 'name', 'this')} as an operand")
+        return TensorRef(value.id) if isinstance(value, Tensor) else value
+
+    return Define(operator, plain(arguments), tuple(options.items()))
+
+
+@dataclass(frozen=True)
+class Translation:
+    """One statement, other than a reduction, in the terms of the fusion that `draft` has so far.
+
+    `step` calls one of the workbench's ops. That may take several tensors, or make other axes, where nvFuser
+    prints one tensor. `exact_step` then makes just that one.
+    """
+
+    statement: Statement
+    domains: Mapping[str, Domains]
+    draft: Draft
+    aliases: Aliases
+    tensor: Callable[[View], Tensor]
+    fill: Expr | None = None  # of a pad
+
+    @property
+    def result(self) -> Domains:
+        return self.domains[self.statement.outputs[0].name]
+
+    @property
+    def arguments(self) -> list[Any]:
+        return list(self._ours(self.statement.call.arguments))
+
+    def option(self, name: str) -> Any:
+        return self._ours(self.statement.call.options.get(name))
+
+    def _ours(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._ours, value))
+        if isinstance(value, View):
+            return self.tensor(value)
+        return self.aliases(value) if isinstance(value, Expr) else value
+
+    def step(self) -> Step:
+        name, arguments, view = self.statement.call.name, self.arguments, self.statement.outputs[0]
+        if types := spellings.cast_types(name):
+            return define("cast", *arguments, spellings.dtype_of(view.dtype or types[1]).value)
+        if operator := spellings.pointwise_op(name):
+            if stretched := _stretched(arguments):
+                value = rewrite(in_one_op(operator, arguments), partial(_unmapped, stretched))
+                dtype = spellings.dtype_of(view.dtype) if view.dtype else value.dtype
+                return DefineTensor(
+                    operator, OpKind.POINTWISE, cast(value, dtype), (None,) * len(self.result.root)
+                )
+            # A dump shows the cast that nvFuser's `neg` puts before a 16-bit float, if there is one.
+            is_formula = operator != "neg" and all(isinstance(x, Tensor | Expr) for x in arguments)
+            options = {"nvfuser": True} if is_formula and differs_in_nvfuser(operator, arguments) else {}
+            return define(operator, *arguments, **options)
+        match name, arguments:
+            case "matmul" | "linear", _:
+                return define(name, *arguments)
+            case "iota", [length, start, step, str(spelling)]:
+                return define(name, length, start, step, spellings.dtype_of(spelling).value)
+            case "eye", [Expr(), str(spelling)] if len(self.result.shape) == 2:
+                value = cast(call("eq", Position(0), Position(1)), spellings.dtype_of(spelling))
+                return DefineTensor(name, OpKind.COMPUTE, value, self._ours(self.result.shape))
+            case _, [*_, Expr() as fill] if name == "full" or spellings.is_copy(name):
+                stored_as = spellings.dtype_of(view.dtype) if view.dtype else fill.dtype
+                return define("full", self._ours(self.result.shape), stored(fill, stored_as), stored_as.value)
+            case _, [Tensor() as x, *rest]:
+                return self._view(x, rest) or self._other(x, rest)
+        raise _unknown(self.statement)
+
+    def _view(self, x: Tensor, rest: list[Any]) -> Step | None:
+        statement, result, draft = self.statement, self.result, self.draft
+        source = self.domains[statement.operands[0].name]
+        match statement.call.name, rest:
+            case name, _ if spellings.is_copy(name) and sorted(ids(result.root)) == sorted(
+                ids(result.logical)
+            ):
+                order = [ids(result.root).index(axis) for axis in ids(result.logical)]
+                return define("set", x) if order == sorted(order) else define("permute", x, order)
+            case "broadcast", _:
+                return define("broadcast", x, _flags(statement, result.root, source.visible, draft))
+            case "squeeze", _:
+                flags = _flags(statement, source.visible, result.root, draft)
+                return define("squeeze", x, [place for place, flag in enumerate(flags) if flag], True)
+            case "expand", _:
+                return define("expand", x, [self._ours(axis.expanded or -1) for axis in result.visible])
+            case "view" | "reshape", _:
+                return define("reshape", x, _inferring_unknown(result.shape, self.aliases))
+            case "pad", [tuple() as widths]:
+                if self.fill is None:
+                    reason = "A dump does not show what a pad fills with, so it is 0."
+                    draft.assume(statement.outputs[0].name, reason)
+                pairs = list(zip(widths[::2], widths[1::2], strict=False))
+                value = [stored(self.fill, x.dtype)] if self.fill and not _is_zero(self.fill) else []
+                return define("pad", x, [width for pair in reversed(pairs) for width in pair], *value)
+            case "slice", [tuple() as ranges] if all(isinstance(r, tuple) and len(r) == 3 for r in ranges):
+                starts, stops, steps = ([bounds[k] for bounds in ranges] for k in range(3))
+                starts, stops = (list(map(_unclamped, ends, x.shape)) for ends in (starts, stops))
+                return define("slice", x, starts, stops) if set(steps) <= {ONE} else None
+        return None
+
+    def _other(self, x: Tensor, rest: list[Any]) -> Step:
+        name, options = self.statement.call.name, self.statement.call.options
+        rank, axis = len(x.visible), options.get("dim")
+        match name, rest:
+            case "select", _ if isinstance(printed := options.get("axis"), IterDomain):
+                at = _place(printed, self.domains[self.statement.operands[0].name].visible)
+                if not isinstance(index := self.option("index"), Tensor):
+                    return define("select", x, at, index)
+                kept = list(map(Mapped, range(rank - 1)))
+                value = element(x, [*kept[:at], element(index, []), *kept[at:]])
+                return DefineTensor(name, OpKind.COMPUTE, value, (None,) * len(kept))
+            case _, [index] if name in _INDEXED:
+                is_numpy = _INDEXED[name] == "take_along_axis"
+                return define(_INDEXED[name], x, *([index, axis] if is_numpy else [axis, index]))
+            case "embedding", [Tensor() as weight] if "max_norm" not in options:
+                value = element(weight, [as_index(aligned(x)), Mapped(rank)])
+                return DefineTensor(name, OpKind.COMPUTE, value, (None,) * (rank + 1))
+            case "repeat", [] if len(self.result.visible) == rank:
+                pairs = zip(x.domain(x.visible), self.result.visible, strict=True)
+                shape = tuple(
+                    self._ours(b.size) if a.is_broadcast > b.is_broadcast else None for a, b in pairs
+                )
+                return DefineTensor(name, OpKind.POINTWISE, aligned(x), shape)
+            case "cat", [*others, Const()] if all(isinstance(part, Tensor) for part in others):
+                return _sum_of_padded([x, *others])
+            case "scan", [] if isinstance(axis, Const) and 0 <= axis.value < rank:
+                return _scan(x, int(axis.value), str(options.get("op_type")))
+            case _ if name in spellings.GRID_DEPENDENCIES and all(isinstance(y, Tensor) for y in rest):
+                return _grid_dependency(name, [x, *rest], self.result)
+        raise _unknown(self.statement)
+
+    def exact_step(self, made: Sequence[Tensor]) -> Step | None:
+        """Given the tensors that `step` made, what to take in its place if they are not the printed one."""
+        name, view, arguments = self.statement.call.name, self.statement.outputs[0], self.arguments
+        if operator := spellings.pointwise_op(name):
+            dtype = spellings.dtype_of(view.dtype) if view.dtype else made[-1].dtype
+            if len(made) == 1 and made[0].dtype is dtype:
+                return None
+            value, shape = cast(in_one_op(operator, arguments), dtype), (None,) * len(made[-1].visible)
+            return DefineTensor(operator, OpKind.POINTWISE, value, shape)
+        if name not in ("view", "reshape", "pad", "slice"):
+            return None
+        x, printed, first = arguments[0], self.result, self.draft.state.next_axis
+        units = tuple(at for at, axis in enumerate(printed.logical) if axis.is_broadcast and axis.is_rfactor)
+        is_one = len(made) == 1 and _are_broadcasts(made[0], units)
+        if listed := printed.between(printed.root, printed.logical):
+            transforms, logical = _renumbered(printed, listed, first, self.aliases)
+            if is_one and _are_alike(made[0], transforms, logical):
+                return None
+        elif len(made) == 1 and made[0].transforms and not is_one:
+            transforms, logical = made[0].transforms, made[0].logical
+        else:
+            return None
+        if len(x.visible) != len(printed.root if listed else made[0].root):
+            raise _unknown(self.statement)
+        fill = stored(self.fill or ZERO, x.dtype)
+        return _exact_view("reshape" if name == "view" else name, x, first, transforms, logical, units, fill)
+
+
+def _is_zero(value: Expr) -> bool:
+    return isinstance(value, Const) and value.value == 0
+
+
+def _unclamped(end: Any, size: Expr) -> Any:
+    """nvFuser prints a slice's end as `max(2, min(size, 5))`. The op here clamps 5 in the same way."""
+    match end:
+        case Call("min", (Const() as number, other) | (other, Const() as number)) if other == size:
+            return number if number.value >= 0 else end
+        case Call("max", (start, stop)):
+            first, last = (as_int(_unclamped(x, size)) for x in (start, stop))
+            is_within = as_int(start) == 0 or not isinstance(start, Const)
+            return (
+                Const(last)
+                if is_within and first is not None and last is not None and 0 <= first <= last
+                else end
+            )
+    return end
+
+
+def _stretched(operands: Sequence[Any]) -> set[tuple[TensorId, int]]:
+    """The expanded axes that meet an axis of another size. To nvFuser they are still just broadcasts."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    return {
+        (x.id, place)
+        for x, y in permutations(tensors, 2)
+        if len(x.visible) == len(y.visible)
+        for place in x.expanded
+        if not y.axes[y.visible[place]].is_broadcast
+        and len({as_int(x.shape[place]), as_int(y.shape[place])} - {None}) == 2
+    }
+
+
+def _unmapped(axes: set[tuple[TensorId, int]], expr: Expr) -> Expr:
+    if not isinstance(expr, Load):
+        return expr
+    return expr.with_children(
+        tuple(ZERO if (expr.tensor, k) in axes else x for k, x in enumerate(expr.indices))
     )
 
 
-def _call(statement: Statement, domains: Mapping[str, Domains], draft: Draft) -> tuple[str, list[Any]]:
-    name, arguments, view = statement.call.name, list(statement.call.arguments), statement.outputs[0]
-    result = domains[view.name]
-    if types := spellings.cast_types(name):
-        return "cast", [*arguments, spellings.dtype_of(view.dtype or types[1]).value]
-    if operator := spellings.pointwise_op(name):
-        return operator, arguments
-    if name in ("matmul", "linear"):
-        return name, arguments
-    if name == "iota" and len(arguments) == 4:
-        return name, [*arguments[:3], spellings.dtype_of(str(arguments[3])).value]
-    if name in ("full", *COPIES) and arguments and isinstance(fill := arguments[-1], Expr):
-        dtype = spellings.dtype_of(view.dtype) if view.dtype else fill.dtype
-        return "full", [result.shape, stored(fill, dtype), dtype.value]
-    if not statement.operands:
-        raise _unknown(statement)
-    source = statement.operands[0]
-    operator, more = _view_call(statement, domains[source.name], result, draft)
-    return operator, [source, *more]
+def _renumbered(
+    printed: Domains, listed: Sequence[Transform], first: int, aliases: Aliases
+) -> tuple[tuple[Transform, ...], tuple[AxisId, ...]]:
+    """The transforms from root to logical, and the logical domain, with ids that count on from `first`."""
+    axes = [*ids(printed.root), *(axis for transform in listed for axis in transform.outputs)]
+    ours = {axis: AxisId(number) for number, axis in enumerate(axes, first)}
+    if not ours.keys() >= {*ids(printed.logical), *(x for transform in listed for x in transform.inputs)}:
+        raise refusal(Kind.NOT_UNDERSTOOD, "Its transforms do not lead from its root to its logical domain.")
+    transforms = (
+        translated(t, aliases).replayed([ours[x] for x in t.inputs], [ours[x] for x in t.outputs])
+        for t in listed
+    )
+    return tuple(transforms), tuple(ours[axis] for axis in ids(printed.logical))
 
 
-def _view_call(statement: Statement, source: Domains, result: Domains, draft: Draft) -> tuple[str, list[Any]]:
-    call, view = statement.call, statement.outputs[0]
-    match call.name, call.arguments[1:]:
-        case name, _ if name in COPIES and sorted(ids(result.root)) == sorted(ids(result.logical)):
-            order = tuple(ids(result.root).index(axis) for axis in ids(result.logical))
-            return ("set", []) if list(order) == sorted(order) else ("permute", [order])
-        case "broadcast", _:
-            return "broadcast", [tuple(_flags(statement, result.root, source.visible, draft))]
-        case "squeeze", _:
-            flags = _flags(statement, source.visible, result.root, draft)
-            return "squeeze", [tuple(place for place, flag in enumerate(flags) if flag), True]
-        case "expand", _:
-            return "expand", [result.shape]
-        case "view" | "reshape", _:
-            return "reshape", [_inferring_unknown(result.shape, draft)]
-        case "pad", (tuple() as widths,):
-            draft.assume(view.name, "A dump does not show what a pad fills with, so it is 0.")
-            pairs = list(zip(widths[::2], widths[1::2], strict=False))
-            return "pad", [tuple(width for pair in reversed(pairs) for width in pair)]
-        case "slice", (tuple() as ranges,) if all(isinstance(r, tuple) and len(r) == 3 for r in ranges):
-            starts, stops, steps = (tuple(bounds[k] for bounds in ranges) for k in range(3))
-            if set(steps) <= {ONE}:
-                return "slice", [starts, stops]
-        case "select", _ if isinstance(axis := call.options.get("axis"), IterDomain):
-            return "select", [_place(axis, source.visible), call.options.get("index")]
-        case name, (index,) if name in _INDEXED:
-            axis = call.options.get("dim")
-            return _INDEXED[name], [index, axis] if _INDEXED[name] == "take_along_axis" else [axis, index]
-    raise _unknown(statement)
+def translated(transform: Transform, aliases: Aliases) -> Transform:
+    """The same transform, by the fusion's own sizes."""
+    if isinstance(transform, Split):
+        return replace(transform, factor=aliases(transform.factor))
+    if isinstance(transform, Resize):
+        return replace(transform, left=aliases(transform.left), right=aliases(transform.right))
+    return transform
 
 
-def _inferring_unknown(shape: tuple[Expr, ...], draft: Draft) -> tuple[Expr | int, ...]:
+def _are_alike(tensor: Tensor, transforms: Sequence[Transform], logical: Sequence[AxisId]) -> bool:
+    """Whether the tensor's logical domain is made in the same way. Two symbolic sizes count as equal."""
+
+    def recipes(steps: Sequence[Transform], axes: Sequence[AxisId]) -> list[object]:
+        made: dict[AxisId, object] = {axis: axis for axis in tensor.root}
+        for step in steps:
+            numbers = [evaluate(x, {}) if isinstance(x, Expr) else x for x in step.signature]
+            inputs = [made.get(axis) for axis in step.inputs]
+            made.update((axis, (numbers, inputs, k)) for k, axis in enumerate(step.outputs))
+        return [made.get(axis) for axis in axes]
+
+    return recipes(tensor.transforms, tensor.logical) == recipes(transforms, logical)
+
+
+def _are_broadcasts(tensor: Tensor, places: Sequence[int]) -> bool:
+    axes = tensor.domain(tensor.logical)
+    return all(axis.is_broadcast for place, axis in enumerate(axes) if place in places)
+
+
+def _exact_view(
+    name: str,
+    x: Tensor,
+    first: int,
+    transforms: tuple[Transform, ...],
+    logical: tuple[AxisId, ...],
+    units: tuple[int, ...],
+    fill: Expr,
+) -> Step:
+    resizes = {t.source - first: (t.left, t.right) for t in transforms if isinstance(t, Resize)}
+    widths = [resizes.get(place, (ZERO, ZERO)) for place in range(len(x.visible))]
+    value: Expr = aligned(x)
+    attributes: dict[str, Any] = {}
+    if name == "pad":
+        tests = (test for at in resizes for test in (Position(at) >= 0, Position(at) < x.shape[at]))
+        value = call("where", all_of(tests), value, fill := cast(fill, x.dtype))
+        attributes = {"widths": tuple(width for pair in reversed(widths) for width in pair), "value": fill}
+    elif name == "slice":
+        stops = tuple(fold("add", size, right) for size, (_, right) in zip(x.shape, widths, strict=True))
+        attributes = {"starts": tuple(fold("sub", ZERO, left) for left, _ in widths), "stops": stops}
+    shape = (None,) * len(widths)
+    return DefineTensor(name, OpKind(name), value, shape, transforms, logical, units, (*attributes.items(),))
+
+
+def _sum_of_padded(parts: Sequence[Tensor]) -> Step:
+    """A cat whose parts were padded with zeros elsewhere. nvFuser's kernel adds them too."""
+    if len({len(part.visible) for part in parts}) > 1:
+        raise refusal(Kind.SHAPE_MISMATCH, "The parts of a cat need the same number of axes.")
+    dtype = parts[0].dtype
+    terms = [cast(aligned(part), dtype.arithmetic) for part in parts]
+    while len(terms) > 1:  # in pairs, so that the formula stays shallow
+        pairs = (terms[k : k + 2] for k in range(0, len(terms), 2))
+        terms = [Reducer.SUM.combine(pair[:1], pair[1:])[0] if pair[1:] else pair[0] for pair in pairs]
+    return DefineTensor("cat", OpKind.POINTWISE, cast(terms[0], dtype), (None,) * len(parts[0].visible))
+
+
+def _scan(x: Tensor, axis: int, operation: str) -> Step:
+    """Each element reduces all those up to it. That takes quadratic time, but no order between elements."""
+    if operation not in _REDUCERS:
+        raise spellings.unmodelled(f"a scan by {operation}")
+    earlier = ReduceIndex("k", ZERO, x.shape[axis])
+    indices = [earlier if place == axis else Position(place) for place in range(len(x.visible))]
+    total = Reduce(Reducer(_REDUCERS[operation]), cast(element(x, indices), x.dtype.arithmetic), (earlier,))
+    return define("compute", x.shape, cast(total.where(earlier <= Position(axis)), x.dtype))
+
+
+def _grid_dependency(name: str, operands: Sequence[Tensor], printed: Domains) -> Step:
+    """It only orders two kernels, and here each ends before the next starts. No output needs its value."""
+    rank = len(printed.root)
+    value: Expr = ZERO
+    for x in reversed(operands):
+        load = aligned(x) if len(x.visible) == rank else Load(x.id, (ZERO,) * len(x.visible), x.dtype)
+        value = load if value == ZERO else call("where", TRUE, load, cast(value, x.dtype))
+    return DefineTensor(name, OpKind.POINTWISE, value, (ONE,) * rank)
+
+
+def _inferring_unknown(shape: tuple[Expr, ...], aliases: Aliases) -> tuple[Expr | int, ...]:
     """nvFuser may give a size a name of its own, which only the number of elements ties to the inputs."""
-    state = draft.state
-    sizes = [
-        size for item in state.inputs for size in ((item,) if isinstance(item, Symbol) else state[item].shape)
-    ]
-    unknown = [
-        size for size in shape if isinstance(size, Symbol) and size not in sizes and "_size" not in size.name
-    ]
-    return tuple(-1 if [size] == unknown else size for size in shape)
+    unknown = [size for size in shape if isinstance(size, Symbol) and not aliases.is_known(size)]
+    return tuple(-1 if [size] == unknown else aliases(size) for size in shape)
 
 
 def _place(axis: IterDomain, axes: Axes) -> int:
@@ -163,6 +417,9 @@ def _is_same_broadcast(a: IterDomain, b: IterDomain) -> bool:
 
 def _unknown(statement: Statement) -> Error:
     name = statement.call.name
-    return spellings.unmodelled(
-        "random numbers" if name.startswith(("rng", "rand")) else f"this use of `{name}`"
-    )
+    if name.startswith(("rng", "rand", "philox")):
+        return spellings.unmodelled("random numbers")
+    if name.startswith("std::"):
+        return spellings.unmodelled("complex types")
+    is_scatter = name in ("scatter", "indexPutAccumulate")
+    return spellings.unmodelled("scatter" if is_scatter else f"this use of `{name}`")

@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from workbench.arith.expr import Expr
 from workbench.diagnostics import Diagnostic
 from workbench.ids import TensorId
-from workbench.ir.step import Step
+from workbench.ir.state import State
+from workbench.ir.step import Step, take_step
 from workbench.schedule.builder import ScheduleBuilder
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a dump is read into. By default that is an empty fusion, and the dump's sources are its inputs."""
+
+    state: State = field(default_factory=State)
+    inputs: Mapping[str, TensorId] = field(default_factory=dict)  # what stands for its source tensors
+    scalars: Mapping[str, Expr] = field(
+        default_factory=dict
+    )  # the scalars that it reads, but does not define
+    launch: Mapping[str, int] = field(default_factory=dict)  # such as {"blockDim.x": 128}
+    rename: Callable[[str], str] = str  # from a tensor's printed name to the one that it gets
+    is_unscheduled: bool = False  # as what a pass prints is known to be, so that no loop needs explaining
+    fills: Mapping[str, Expr] = field(default_factory=dict)  # the value of each pad, by its printed result
 
 
 @dataclass(kw_only=True)
@@ -20,7 +38,7 @@ class Draft(ScheduleBuilder):
     failure: Diagnostic | None = None
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
-        self.do(step, line=self.line)
+        self.append(take_step(step, self.state, line=self.line))
         return self.results
 
     def assume(self, subject: str, reason: str) -> None:

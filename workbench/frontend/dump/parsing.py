@@ -16,6 +16,7 @@ from workbench.frontend.dump.scanning import Scanner
 from workbench.frontend.dump.terms import SCALAR, VIEW, Terms
 from workbench.frontend.sentences import is_elision
 from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Merge, Resize, Split, Transform
 
@@ -48,6 +49,7 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
         dump.arguments = [_argument(found) for found in _ARGUMENT.finditer(scan.text)]
     except Error as error:
         dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
+    dump.scalars = terms.scalars
     return dump
 
 
@@ -59,7 +61,7 @@ def _heading(dump: Dump, terms: Terms) -> bool:
     if scan.take("[Oo]utputs:"):
         listed = list(_listed(terms))
         dump.outputs = [item for item in listed if isinstance(item, View)]
-        if len(listed) > len(dump.outputs):
+        if len(listed) > len(dump.outputs) and not dump.is_segment:
             raise spellings.unmodelled("a scalar as an output")
     return bool(scan.take(_OPENING)) or dump.is_segment
 
@@ -69,6 +71,8 @@ def _listed(terms: Terms) -> Iterator[View | Symbol]:
     scan = terms.scan
     while scan.peek(VIEW) or scan.peek(SCALAR):
         start = scan.at
+        if scan.peek(r"c\d"):
+            raise spellings.unmodelled("complex types", scan.line)
         item = terms.view() if scan.peek(VIEW) else scan.need(SCALAR, "a scalar")[0]
         if scan.peek(r"=|\(Avg\)"):
             scan.at = start
@@ -84,7 +88,7 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
     scan = terms.scan
     while not scan.is_done and not scan.peek(r"\}|TransformPrinter"):
         start, line = scan.at, scan.line
-        if scan.take(r";|\(\d+\)|GroupedReductionOp\(|allreduce=\w+\)"):
+        if scan.take(r";|\(\d+\)|Grouped(?:ReductionOp|Welford)\(|allreduce=\w+\)"):
             continue
         if scan.take(_OPENING):
             is_bracketed = True
@@ -153,11 +157,11 @@ def _transforms(dump: Dump, terms: Terms) -> None:
     # Between these two places, all is part of the dump.
     read, end = scan.at, scan.closing_brace() or 0 if scan.peek("TransformPrinter") else 0
     while found := _ANNOUNCES_DOMAIN.search(scan.text, scan.at):
-        heads = list(re.finditer(VIEW, scan.text[max(scan.at, found.start() - 8000) : found.start()]))
+        heads = list(re.finditer(VIEW, scan.text[scan.at : found.start()]))
         if not heads:
             scan.at = found.end()
             continue
-        scan.at = max(scan.at, found.start() - 8000) + heads[-1].start()
+        scan.at += heads[-1].start()
         start, view = scan.at, terms.view()
         if scan.at != found.start():
             scan.at = found.end()
@@ -184,11 +188,12 @@ def _domains(view: View, terms: Terms) -> Domains | None:
     scan = terms.scan
     listed: dict[str, Axes] = {}
     transforms: dict[Transform, None] = {}
+    axes: dict[AxisId, IterDomain] = {}
     contiguity = None
     while True:
         if found := scan.take(_DOMAIN):
             listed[found[1]] = terms.axes(r"\)")
-        elif transform := _transform(terms):
+        elif transform := _transform(terms, axes):
             transforms[transform] = None
         elif found := scan.take("contiguity:([tfn]*)"):
             contiguity = found[1]
@@ -204,27 +209,33 @@ def _domains(view: View, terms: Terms) -> Domains | None:
         tuple(transforms),
         listed.get("allocation"),
         contiguity,
+        axes,
     )
 
 
-def _transform(terms: Terms) -> Transform | None:
+def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None:
+    """`axes` gains those that the transform names."""
     scan = terms.scan
+
+    def axis() -> AxisId:
+        found = terms.axis()
+        return axes.setdefault(found.id, found).id
 
     def axis_after(word: str) -> AxisId:
         scan.need(word, f"`{word.rstrip('?')}`")
-        return terms.axis().id
+        return axis()
 
     if found := scan.take("(Split|Outersplit):"):
-        source = terms.axis().id
+        source = axis()
         scan.need("byfactor", "`by factor`")
         factor = terms.size()
         split = Split(source, axis_after(_ARROW), axis_after(","), factor, found[1] == "Split")
         scan.take("(?:,st(?:art|op)offset:0)*")
         return split
     if scan.take("Merge:"):
-        return Merge(terms.axis().id, axis_after("and"), axis_after(_ARROW))
+        return Merge(axis(), axis_after("and"), axis_after(_ARROW))
     if scan.take("Resize:"):
-        source = terms.axis().id
+        source = axis()
         scan.need("by", "`by`")
         left = terms.size()
         scan.need("and", "`and`")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from workbench.arith.expr import Expr, Symbol
+from workbench.arith.expr import ONE, Expr, Symbol
 from workbench.diagnostics import Diagnostic
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain, ParallelType
@@ -28,6 +29,8 @@ class View:
     inline_position: int = 0
     compute_with: int = 0
     unmodelled: str | None = None
+    producer_position: int = 0
+    marks: Mapping[AxisId, str] = field(default_factory=dict)  # what only nvFuser keeps: `n`, `_p` and `_c`
 
     @property
     def number(self) -> int:
@@ -68,6 +71,7 @@ class Domains:
     transforms: tuple[Transform, ...] = ()
     allocation: Axes | None = None
     contiguity: str | None = None  # a letter for each axis in memory order: t, f, or n for a broadcast
+    axes: Mapping[AxisId, IterDomain] = field(default_factory=dict)  # those of the listed transforms
 
     @property
     def visible(self) -> Axes:
@@ -75,7 +79,7 @@ class Domains:
 
     @property
     def shape(self) -> tuple[Expr, ...]:
-        return tuple(axis.size for axis in self.visible)
+        return tuple(ONE if axis.is_broadcast and not axis.expanded else axis.size for axis in self.visible)
 
     def between(self, start: Iterable[IterDomain], end: Iterable[IterDomain]) -> list[Transform]:
         known = set(ids(start))
@@ -104,9 +108,15 @@ class Dump:
     arguments: list[ArrayLayout] = field(
         default_factory=list
     )  # the arrays, if a log lists them; their strides may be empty
+    scalars: dict[str, Expr] = field(default_factory=dict)  # those that its statements define
     passed_over: list[int] = field(default_factory=list)  # lines
     failure: Diagnostic | None = None
     is_segment: bool = False
+
+    @cached_property
+    def makers(self) -> dict[str, Statement]:
+        """The statement that computes each tensor, once all have been parsed."""
+        return {view.name: statement for statement in self.statements for view in statement.outputs}
 
     def views(self) -> Iterator[View]:
         yield from (item for item in self.inputs or () if isinstance(item, View))

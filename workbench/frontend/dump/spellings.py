@@ -9,6 +9,7 @@ from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.ir.domain import ParallelType
 from workbench.ops.formulas import FORMULAS
 
+_OTHER_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
 _DTYPES = {
     **dict.fromkeys(("float",), DType.FLOAT32),
     **dict.fromkeys(("double",), DType.FLOAT64),
@@ -17,6 +18,8 @@ _DTYPES = {
     **dict.fromkeys(("int64_t", "int64", "nvfuser_index_t", "index"), DType.INT64),
     **dict.fromkeys(("int", "int32"), DType.INT32),
     **dict.fromkeys(("bool",), DType.BOOL),
+    **{name + suffix: DType(name) for name in _OTHER_INTEGERS for suffix in ("", "_t")},
+    "uint": DType.UINT64,
 }
 TYPE = (
     r"float|double|__half|__bfloat|bool|nvfuser_index_t|u?int\d\d?_t|int|__e\dm\d(?:_x2)?|std::complex<\w+>"
@@ -28,6 +31,7 @@ PARALLEL_TYPES = {
     **{f"threadIdx.{axis}": ParallelType(f"TID{axis}") for axis in "xyz"},
     **{"S": ParallelType.SERIAL, "V": ParallelType.VECTORIZE, "US": ParallelType.UNSWITCH},
     **dict.fromkeys(("UR", "U"), ParallelType.UNROLL),
+    "G": ParallelType.GROUP,
 }
 
 OPERATORS = {
@@ -42,11 +46,27 @@ _FUNCTIONS = {
     **{"nearbyint": "round", "ceilDiv": "ceil_div", "mod": "fmod", "not": "logical_not"},
     **{"equal": "eq", "notEqual": "ne", "lessThan": "lt", "greaterThan": "gt"},
     **{"lessThanOrEqual": "le", "greaterThanOrEqual": "ge"},
+    **{"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"},
 }
 _CAST = re.compile(r"__(?:to_|(half|bfloat|float|double|u?int\d*?|index|bool|e\dm\d)2)(\w+)")
 
 
+_COPY = re.compile(r"(?:(?:Segmenter)?Set|CpAsync\w*)(?:\.Permute)?|set|transpose|permute")
+GRID_DEPENDENCIES = ("waitForPriorGrid", "launchDependentGrid")
+
+
+def is_copy(name: str) -> bool:
+    """Whether the op only moves elements. An asynchronous copy is read as a plain one."""
+    return bool(_COPY.fullmatch(name))
+
+
+def is_permutation(name: str) -> bool:
+    return is_copy(name) and name.lower().endswith(("permute", "transpose"))
+
+
 def dtype_of(spelling: str) -> DType:
+    if "complex" in spelling:
+        raise unmodelled("complex types")
     if spelling not in _DTYPES:
         raise unmodelled(f"the type {spelling}")
     return _DTYPES[spelling]

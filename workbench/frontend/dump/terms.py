@@ -15,9 +15,10 @@ from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ops.formulas import on_nvfuser_scalars
 
-DEEPEST, MOST_TERMS, MOST_AXES = 60, 400, 32
+DEEPEST, MOST_TERMS, MOST_AXES = 120, 10_000, 32
 _PARALLEL = r"(?:block|thread|device)Idx\.[xyz]|streamIdx|[A-Z]{1,3}"
 AXIS = rf"([irbsnvg?])({_PARALLEL})(\d{{0,9}})\{{"
+_WHOLE_AXIS = AXIS + r"([^{}]*)\}"
 VIEW = rf"(T\d{{1,9}})(?:_(sym|[gslt]))?(?:_({spellings.TYPE}))?\[(?={AXIS}|0?\])"
 SCALAR = r"[a-z]\d{1,9}"
 _OPERATOR = rf"&&|\|\||<<|>>|[<>=!]=|-(?!>|{AXIS})|[+*%<>&|^]|/(?!/)"
@@ -40,13 +41,23 @@ class Terms:
         self._scalars: dict[str, tuple[Any, int]] = {}
         self._unmodelled: str | None = None
         self._depth = self._weight = 0
+        self._marks: dict[AxisId, str] = {}
+        self._free: set[str] = set()  # the scalars that were read before any statement defined them
+        self._extents: dict[str, tuple[Expr, Expr | None]] = {}  # by their text, which is often repeated
+
+    @property
+    def scalars(self) -> dict[str, Expr]:
+        return {name: value for name, (value, _) in self._scalars.items() if isinstance(value, Expr)}
 
     def define_scalar(self, name: str) -> None:
         self._weight = 0
         self._scalars[name] = self.expression(), self._weight
+        if name in self._free:
+            self._free.remove(name)
+            self._extents.clear()
 
     def view(self) -> View:
-        scan, line, self._unmodelled = self.scan, self.scan.line, None
+        scan, line, self._unmodelled, self._marks = self.scan, self.scan.line, None, {}
         name, memory, dtype = scan.need(VIEW, "a tensor").groups()[:3]
         loop = () if scan.take(r"0\]") else self.axes(r"\]")
         positions = {}
@@ -57,9 +68,8 @@ class Terms:
         if memory in ("t", "sym"):
             self._unmodelled = "tensor memory or symmetric memory"
         inlined = positions.get("ca_pos", positions.get("compute_at", 0))
-        return View(
-            name, line, memory, dtype, loop, inlined, positions.get("compute_with", 0), self._unmodelled
-        )
+        beside, produced = positions.get("compute_with", 0), positions.get("produce_pos", 0)
+        return View(name, line, memory, dtype, loop, inlined, beside, self._unmodelled, produced, self._marks)
 
     def axes(self, closing: str) -> Axes:
         found = []
@@ -71,17 +81,25 @@ class Terms:
         return tuple(found)
 
     def axis(self) -> IterDomain:
+        text = whole[4] if (whole := self.scan.peek(_WHOLE_AXIS)) else ""
         kind, parallel, number = self.scan.need(AXIS, "an axis such as iS0{i0}").groups()
-        weight, extent = self._weight, self.size()
-        if self.scan.peek(":") or kind in "snvg":
+        if text in self._extents:
+            self.scan.at += len(text)
+            extent, expanded = self._extents[text]
+        else:
+            weight, extent = self._weight, self.size()
+            expanded, self._weight = self.size() if self.scan.take("ex") else None, weight
+        if self.scan.peek(":") or kind in "svg":
             raise spellings.unmodelled("shifted, strided or gathered axes", self.scan.line)
-        expanded = self.size() if self.scan.take("ex") else None
-        marks = self.scan.need(r"\}(rf)?(?:_p)?(?:_c)?", "the end of an axis")
-        self._weight = weight
+        marks = self.scan.need(r"\}(rf)?((?:_p)?(?:_c)?)", "the end of an axis")
+        self._extents |= {text: (extent, expanded)} if text else {}
+        id_ = AxisId(int(number) if number else next(self._fresh_ids))
+        if mark := "n" * (kind == "n") + marks[2]:
+            self._marks[id_] = mark
         if parallel not in spellings.PARALLEL_TYPES:
             self._unmodelled = f"the parallel type {parallel}"
         return IterDomain(
-            AxisId(int(number) if number else next(self._fresh_ids)),
+            id_,
             extent,
             _KINDS.get(kind, AxisKind.ITERATION),
             spellings.PARALLEL_TYPES.get(parallel, ParallelType.SERIAL),
@@ -125,12 +143,15 @@ class Terms:
         if found := scan.take(_NUMBER):
             is_float = any(found.groups()) or len(found[0]) > 19
             return const(float(found[0]) if is_float else int(found[0]))
+        if scan.peek(r"std::complex|c\d"):
+            raise spellings.unmodelled("complex types", scan.line)
         if scan.peek(AXIS):
             return self.axis()
         if found := scan.take(SCALAR):
             dtype = spellings.SCALAR_TYPES.get(found[0][0], DType.INT64)
             value, weight = self._scalars.get(found[0], (Symbol(found[0], dtype), 0))
             self._weight += weight
+            self._free |= set() if found[0] in self._scalars else {found[0]}
             return value
         if found := scan.take(_SIZE):
             return size_symbol(found[1], found[2])

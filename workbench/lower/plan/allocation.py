@@ -13,7 +13,7 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import Buffer, Cell, Role
 from workbench.lower.names import Names
-from workbench.lower.plan.buffer_layout import buffer_layout
+from workbench.lower.plan.buffer_layout import buffer_layout, transposed_tile
 from workbench.lower.plan.loop_nest import LoopNest, is_own_accumulator
 from workbench.lower.plan.stage import Stage
 from workbench.lower.regions.region import BufferDim, Region
@@ -76,7 +76,8 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
     threads = {loop for loop in stage.loops if loop.parallel.is_thread and memory is Memory.SHARED}
     spanned = (inside | threads).intersection(stage.result_loops)
     kept = {axis: loop.var for loop, axis in zip(stage.loops, tensor.loop, strict=True) if loop in spanned}
-    layout, is_exact = buffer_layout(tensor, kept, stage.extents)
+    tile = transposed_tile(state, tensor) if memory is Memory.SHARED else None
+    layout, is_exact = buffer_layout(tensor, kept, stage.extents, tile)
     sizes = [dimension.extent for dimension in layout]
     written = offset([dimension.index for dimension in layout], dense_strides(sizes))
     notes = () if is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)

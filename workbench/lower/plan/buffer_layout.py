@@ -14,10 +14,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import assert_never
 
+from workbench.analysis.dataflow import readers
+from workbench.analysis.inlining.best_effort_replay import pairing
 from workbench.arith.expr import Expr, Var
 from workbench.ids import AxisId
+from workbench.ir.domain import ParallelType
+from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split
+from workbench.ir.transforms import Additional, Merge, Resize, Split
 from workbench.lower.plan.axis_space import Extents
 
 
@@ -33,17 +37,22 @@ class Dimension:
 Layout = list[Dimension]  # outermost first
 
 
-def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents) -> tuple[Layout, bool]:
+def buffer_layout(
+    tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents, transposed: Merge | None = None
+) -> tuple[Layout, bool]:
     """The buffer's dimensions, and whether every loop follows an axis of the order.
 
-    `loops` has the variable of each loop axis that the buffer spans, outermost first.
+    `loops` has the variable of each loop axis that the buffer spans, outermost first. The two axes of a
+    `transposed` merge change places.
     """
     along = {axis: [Dimension(var, var.extent)] for axis, var in loops.items()}
     # A cache copies the order of its source. That says nothing of its tiles, so those follow its loops.
     order, is_exact = tensor.allocation, True
-    if order is None or not (tensor.domains.is_allocation_chosen or along.keys() <= set(order)):
+    if transposed:
+        order = transposed.inner, transposed.outer
+    elif order is None or not (tensor.domains.is_allocation_chosen or along.keys() <= set(order)):
         return [dimension for [dimension] in along.values()], True
-    for transform in reversed(tensor.history(loops, since=tensor.logical)):
+    for transform in reversed(tensor.history(loops, since=(*tensor.logical, *order))):
         match transform:
             case Split(source, outer, inner):
                 tiles = [replace(each, stride=each.stride * extents[inner]) for each in along.pop(outer, [])]
@@ -51,13 +60,37 @@ def buffer_layout(tensor: Tensor, loops: Mapping[AxisId, Var], extents: Extents)
             case Merge(outer, inner, merged):
                 runs = _coalesced(along.pop(merged, []))
                 along[outer], along[inner], is_box = _unmerged(runs, extents[inner], extents[merged])
-                is_exact &= is_box or _keeps_order(tensor, transform)
+                is_exact &= is_box or transform is transposed or _keeps_order(tensor, transform)
             case Resize(source, resized):
                 along[source] = along.pop(resized, [])
+            case Additional():
+                pass  # it is in no order, so it goes outermost
             case _:
                 assert_never(transform)
     foreign = [axis for axis in along if axis not in order and along[axis]]
     return [each for axis in (*foreign, *order) for each in along.get(axis, [])], is_exact and not foreign
+
+
+def transposed_tile(state: State, tensor: Tensor) -> Merge | None:
+    """The merge of a tile's two sides that a consumer makes the other way round, to copy it out in vectors.
+
+    nvFuser lays such a tile out for its reader, unless it is written in vectors too or was given an order.
+    """
+
+    def is_vectorized(each: Tensor) -> bool:
+        return any(axis.parallel is ParallelType.VECTORIZE for axis in each.domain(each.loop))
+
+    if tensor.domains.is_allocation_chosen or is_vectorized(tensor):
+        return None
+    own = tensor.history(tensor.loop[tensor.inline_position :], since=tensor.logical)
+    for consumer in filter(is_vectorized, (state[id_] for id_ in readers(state, tensor))):
+        ours = pairing(state, tensor.id, consumer.id).following_consumer(consumer.loop).pairs
+        merges = (made for made in consumer.transforms if isinstance(made, Merge))
+        reversed_ = {(ours.get(merge.inner), ours.get(merge.outer)) for merge in merges}
+        for merge in own:
+            if isinstance(merge, Merge) and merge.inputs in reversed_:
+                return merge
+    return None
 
 
 def _coalesced(dimensions: Layout) -> Layout:

@@ -14,7 +14,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.limits import MOST_POINTS
 from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, Tensor
-from workbench.ir.transforms import Split, Tail
+from workbench.ir.transforms import Resize, Split, Tail
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents
 from workbench.lower.plan.indexing import index_map
@@ -56,6 +56,7 @@ class _StageBuilder:
         point = first.placement
         stage = self._attached(first, point) if point else self._stage(siblings, self._space.extents)
         _check_loops(stage)
+        _require_whole(self._state, stage)
         self.stages |= {tensor.id: stage for tensor in siblings}
 
     def _stage(self, siblings: Sequence[Tensor], extents: Extents) -> Stage:
@@ -105,7 +106,7 @@ def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
 def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:
     """A type set on any axis of a loop holds for all of them."""
     marked = [(t, at, t.axes[t.loop[at]].parallel) for t, at in members]
-    marked = [mark for mark in marked if mark[2] is not ParallelType.SERIAL]
+    marked = [mark for mark in marked if mark[2] not in (ParallelType.SERIAL, ParallelType.GROUP)]
     for tensor, at, parallel in marked[1:]:
         first, first_at, chosen = marked[0]
         if parallel is not chosen and (parallel.is_launch or chosen.is_launch):
@@ -118,6 +119,26 @@ def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:
                 fixes=[Parallelize(tensor.id, at, chosen), Parallelize(first.id, first_at, parallel)],
             )
     return marked[0][2] if marked else ParallelType.SERIAL
+
+
+def _require_whole(state: State, stage: Stage) -> None:
+    """A resize among the loops may leave elements out. That is sound only where each read is proved."""
+    evaluate = stage.sizes.binding.evaluate
+    for tensor in stage.tensors:
+        if not (tensor.id in state.output_ids or tensor.ends_kernel or tensor.placement):
+            continue
+        margins: dict[AxisId, tuple[int, int]] = {}  # what earlier resizes added to each side of an axis
+        for resize in tensor.history(tensor.loop, since=tensor.logical):
+            if not isinstance(resize, Resize) or resize in tensor.history(tensor.logical):
+                continue
+            left, right = margins.get(resize.source, (0, 0))
+            margins[resize.resized] = left + evaluate(resize.left), right + evaluate(resize.right)
+            if min(margins[resize.resized]) < 0:
+                message = (
+                    f"The loops of {tensor.name} run over a slice of it, so the rest would never be "
+                    "written. Give it loops over all of its elements."
+                )
+                raise refusal(Kind.BAD_LOOPS, message, tensors=[tensor.id], axes=[resize.resized])
 
 
 def _check_loops(stage: Stage) -> None:

@@ -13,7 +13,7 @@ from workbench.analysis.inlining import transform_replay
 from workbench.analysis.inlining.best_effort_replay import Match, Side, loop_likeness, pairing
 from workbench.analysis.segments import beyond_cuts
 from workbench.arith.expr import ZERO, Expr
-from workbench.arith.simplify import simplify
+from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import ParallelType
@@ -21,9 +21,9 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
 from workbench.schedule.builder import ScheduleBuilder
-from workbench.schedule.primitives.loops import Parallelize, SetLoops, only_grows
+from workbench.schedule.primitives.loops import Parallelize, SetLoops
 
 
 class Propagate(Composite):
@@ -238,6 +238,8 @@ class _RouteWalker:
                 ]
             case Merge(inner=inner):
                 made = self.editor.split(self._take(transform.outputs)[0], self.routes.axes[inner].extent)
+            case Additional():
+                return
             case _:
                 assert_never(transform)
         self.twins += zip(made, transform.inputs, strict=True)
@@ -275,7 +277,7 @@ class _RouteWalker:
             return end.axis
         if axis.is_reduction:
             raise self._refusal(f"that would resize its reduction {axis.name}")
-        if not only_grows(end.left, end.right):
+        if bounds(end.left)[0] < 0 or bounds(end.right)[0] < 0:
             raise self._refusal(f"they may not reach every element along {axis.name}")
         resized = self.editor.resize(end.axis, end.left, end.right)
         self.twins.append((resized, end.like))

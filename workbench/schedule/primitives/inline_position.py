@@ -6,7 +6,8 @@ The policies in `policies/inline.py` choose the positions.
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from workbench.analysis.dataflow import in_use, readers, upstream, with_siblings
+from workbench.analysis.dataflow import readers, upstream, with_siblings
+from workbench.analysis.id_model.mapping_rules import first_consumer
 from workbench.analysis.inlining.best_effort_replay import max_producer_position, pairing
 from workbench.analysis.inlining.max_inline_position import nest_faults, without_trailing_broadcasts
 from workbench.analysis.promotion.loop_promotion import POLICIES
@@ -78,7 +79,7 @@ class SetComputeWith(Step):
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
-        first = next((t.id for t in in_use(state) if tensor.id in t.producers), None)
+        first = first_consumer(state, tensor.id) if readers(state, tensor) else None
         _require_matching_loops(state, tensor, self.position, [] if first is None else [first])
         return state.with_tensors(tensor.with_inlining(tensor.inline_position, self.position))
 

@@ -23,7 +23,7 @@ from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Memory, Root, Storage, Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.define import require_order
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
@@ -231,6 +231,7 @@ class SetLoops(Step):
 
     It adds `transforms`, whose outputs take the next free ids, and runs the tensor over `loop`. Each of
     `twins` pairs a new axis with an old one, of any tensor, that has the same index and extent.
+    A resize may cut elements off. Lowering then proves that nothing reads those.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
@@ -285,20 +286,21 @@ def _fits(editor: DomainEditor, transform: Transform) -> bool:
             return True
         case Merge():
             return all(reductions) or not any(reductions)
-        case Resize(left=left, right=right):
-            return not any(reductions) and only_grows(left, right)
+        case Resize():
+            return not any(reductions)
+        case Additional(extent=size):
+            extent(size, "The extent of an additional axis")
+            return True
         case _:
             assert_never(transform)
 
 
-def only_grows(left: Expr, right: Expr) -> bool:
-    """Whether a resize is known to cut nothing off. Loops may overrun an axis, but must not fall short."""
-    return bounds(left)[0] >= 0 and bounds(right)[0] >= 0
-
-
 def _may_equal(state: State, axis: IterDomain, twin: AxisId) -> bool:
     """Extents that only the sizes of a call can tell apart are compared then, by `check_sizes`."""
-    return twin in state.axes and not can_prove(call("ne", axis.extent, state.axes[twin].extent))
+    if twin not in state.axes:
+        return False
+    other = state.axes[twin].extent
+    return axis.extent == other or not can_prove(call("ne", axis.extent, other))
 
 
 def _malformed(tensor: Tensor, reason: str) -> Error:
@@ -335,6 +337,31 @@ class Parallelize(Step):
             raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
         domains = tensor.domains.with_axes(replace(axis, parallel=self.parallel))
         return state.with_tensors(replace(tensor, domains=domains))
+
+
+class ParallelizeEach(Composite):
+    """Give the loop at one place of several tensors the same parallel type.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (8, 16)), name="t")
+    >>> y = f.output(wb.exp(t, name="y"))
+    >>> f.apply(ParallelizeEach((t._id, y._id), 1, ParallelType.TIDX))
+    >>> print(f.history()["code"].iloc[-1])
+    for each in [t, y]: each.parallelize(1, 'TIDx')
+    """
+
+    kind = "parallelize_each"
+    is_internal = True
+    tensors: tuple[TensorId, ...]
+    axis: int
+    parallel: ParallelType
+
+    def expand(self, state: State) -> Sequence[Step]:
+        return [Parallelize(tensor, self.axis, self.parallel) for tensor in self.tensors]
+
+    def summary(self, state: State) -> str:
+        tensors = ", ".join(variable(state, tensor) for tensor in self.tensors)
+        return f"for each in [{tensors}]: each.parallelize({self.axis}, {self.parallel.value!r})"
 
 
 def _has_region(tensor: Tensor) -> bool:

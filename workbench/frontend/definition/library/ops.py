@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from workbench.arith.dtypes import DType
@@ -57,23 +56,9 @@ def addcmul(c: Building, arg: Operand, first: Operand, second: Operand, scale: E
     return ops.addcmul(c, arg, first, second, scale)
 
 
-@entry("ops.isposinf", "ops.isneginf")
-def is_infinity(c: Building, arg: Operand, *, name: str) -> Any:
-    return apply(c, "eq", arg, math.inf if name == "isposinf" else -math.inf)
-
-
 @entry("ops.isreal")
 def is_real(c: Building, arg: Operand) -> Any:
     return apply(c, "logical_or", apply(c, "eq", arg, arg), True)
-
-
-@entry("ops.signbit")
-def sign_bit(c: Building, arg: Operand) -> Any:
-    negative = apply(c, "lt", arg, 0)
-    if not ops.dtype_of(c, arg).is_float:
-        return negative
-    c.assume("The sign of a NaN is taken as positive.")
-    return apply(c, "logical_or", negative, apply(c, "lt", apply(c, "reciprocal", arg), 0))
 
 
 _REDUCTIONS = [f"ops.{name}" for name in ("sum", "prod", "max", "min")]

@@ -12,11 +12,16 @@ from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.dump.calls import printed_flags, reducer_of
 from workbench.frontend.dump.draft import Draft
-from workbench.frontend.dump.inputs import HiddenBroadcasts, hidden_places, unravelled, with_broadcasts
+from workbench.frontend.dump.inference.inputs import (
+    HiddenBroadcasts,
+    hidden_places,
+    unravelled,
+    with_broadcasts,
+)
+from workbench.frontend.dump.inference.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
+from workbench.frontend.dump.inference.unravelling import Fit, Unraveller
 from workbench.frontend.dump.printed import Axes, Domains, Dump, Statement, View, ids
-from workbench.frontend.dump.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
-from workbench.frontend.dump.spellings import NeedsTransforms
-from workbench.frontend.dump.unravelling import Fit, Unraveller
+from workbench.frontend.dump.spellings import NeedsTransforms, is_permutation
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 
@@ -31,7 +36,7 @@ class Inference:
         self.is_guessing = False
         self.replayable: set[str] = set()  # tensors with a broadcast of which their loops show no trace
         self._hidden = hidden
-        self._maker = {view.name: s for s in dump.statements for view in s.outputs}
+        self._maker = dump.makers
         self._dump, self._draft, self._is_literal = dump, draft, is_literal
         self._is_scheduled = any(view.is_scheduled for view in dump.views())
         self._probes: dict[str, int] = {}
@@ -121,7 +126,7 @@ class Inference:
         if not sources:
             return self._as_shown(view)
         self._look_for_hidden(statement)
-        if name.endswith("Permute") or name in ("transpose", "permute"):
+        if is_permutation(name):
             return self._permuted(statement, sources[0])
         if reducer_of(statement):
             return self._reduced(view, self._joined(sources))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import combinations, islice
 
 from workbench.arith.expr import ONE, Symbol
+from workbench.frontend.dump.inference.unravelling import Unravelled, Unraveller
 from workbench.frontend.dump.printed import Axes, Domains, View
-from workbench.frontend.dump.unravelling import Unravelled, Unraveller
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
 

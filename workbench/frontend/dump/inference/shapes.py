@@ -16,7 +16,8 @@ from workbench.ir.transforms import Split, Transform
 
 def keeps_shape(statement: Statement) -> bool:
     name = statement.call.name
-    return name in ("Set", "SegmenterSet") or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
+    is_plain_copy = spellings.is_copy(name) and not spellings.is_permutation(name)
+    return is_plain_copy or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
 
 
 def reducing(source: Axes, places: set[int]) -> Axes:

@@ -1,0 +1,1 @@
+"""The domains of the tensors whose transforms a dump does not list."""

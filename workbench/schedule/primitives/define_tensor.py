@@ -1,0 +1,120 @@
+"""The step that defines exactly one tensor, for a reader that must match another compiler's tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ONE, ZERO, Expr, find, walk
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain
+from workbench.ir.domain_editor import DomainEditor
+from workbench.ir.op import Load, Mapped, OpKind, Position
+from workbench.ir.python_syntax import variable
+from workbench.ir.state import State
+from workbench.ir.step import Outcome, TensorStep
+from workbench.ir.transforms import Resize, Transform
+from workbench.ops.arguments import extent, format_shape
+from workbench.ops.builder import Builder, array_domain, new_axis
+from workbench.ops.compute import element
+from workbench.schedule.primitives.define import with_results
+
+
+class DefineTensor(TensorStep):
+    """Add one tensor, with no cast, broadcast or squeeze beside it as `Define` may put in.
+
+    `value` is an element, over the root domain. Where `shape` has None, that root axis is like the axes
+    that the loads map to it. The root axes, and then the outputs of `transforms`, take the next free ids.
+    `logical` lists some of them, by default the root. Those at the places in `broadcasts` must turn out
+    to have one element, and are broadcasts.
+
+    >>> from workbench.ir.transforms import Merge
+    >>> from workbench.ops.builder import aligned
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (4, 6))
+    >>> flat = (Merge(3, 2, 4),), (4,)  # the columns, one after another
+    >>> f.apply(DefineTensor("reshape", OpKind.RESHAPE, aligned(x._ir), (None, None), *flat, names=("y",)))
+    >>> print(f.history()["code"].iloc[-1])
+    # y = reshape(x), of shape [24]
+    """
+
+    kind = "define_tensor"
+    defines = True
+    is_internal = True
+    operator: str
+    op_kind: OpKind
+    value: Expr
+    shape: tuple[Expr | None, ...]
+    transforms: tuple[Transform, ...] = ()
+    logical: tuple[AxisId, ...] | None = None
+    broadcasts: tuple[int, ...] = ()
+    attributes: tuple[tuple[str, Any], ...] = ()
+    names: tuple[str | None, ...] = ()
+
+    def run(self, state: State) -> Outcome:
+        builder = Builder(state, self.operator)
+        editor = builder.editor(self._root(state))
+        logical = tuple(editor.axes) if self.logical is None else self.logical
+        for transform in self.transforms:
+            self._transform(editor, transform)
+        if not editor.axes.keys() >= set(logical) or not set(self.broadcasts) <= set(range(len(logical))):
+            raise self._malformed("its logical domain has an axis that nothing makes")
+        units = [editor.axes[logical[place]] for place in self.broadcasts]
+        for axis in units:
+            editor.update(axis.id, kind=AxisKind.BROADCAST, extent=ONE)
+        op = builder.op(self.op_kind, self.operator, builder.checked(self.value), **dict(self.attributes))
+        tensor = builder.add_view(op, editor, logical)
+        if not tensor.domains.is_domain(logical):
+            raise self._malformed("its logical domain would not cover each element once")
+        where = f"a broadcast axis of the result of {self.operator} and its size"
+        agreements = [(axis.extent, ONE, where) for axis in units]
+        if self.op_kind is not OpKind.PAD:  # only a pad tests its reads
+            widths = (
+                x for made in self.transforms if isinstance(made, Resize) for x in (made.left, made.right)
+            )
+            where = f"the ends of a {self.operator} and of its operand"
+            agreements += [(fold("max", width, ZERO), ZERO, where) for width in widths]
+        tensor = tensor.with_provenance(agreements=tuple(agreements))
+        return with_results(builder.state.with_tensors(tensor), [tensor.id], self.names)
+
+    def _root(self, state: State) -> list[IterDomain]:
+        mapped: list[list[IterDomain]] = [[] for _ in self.shape]
+        loads = find(Load, self.value)
+        places = (part.axis for part in walk(self.value) if isinstance(part, Position | Mapped))
+        if not all(0 <= place < len(self.shape) for place in places):
+            raise self._malformed("its formula uses an axis that it lacks")
+        for load in loads:
+            element(state[load.tensor], load.indices)
+            for index, axis in zip(load.indices, array_domain(state[load.tensor]), strict=True):
+                if isinstance(index, Mapped):
+                    mapped[index.axis].append(axis)
+        root = []
+        for size, axes in zip(self.shape, mapped, strict=True):
+            if size is not None:
+                size = extent(size, f"Each size of {self.operator}")
+                root.append(new_axis(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION))
+            elif axes:
+                root.append(min(axes, key=lambda axis: (axis.is_broadcast, not axis.expanded)))
+            else:
+                raise self._malformed("one of its axes has no size")
+        return root
+
+    def _transform(self, editor: DomainEditor, transform: Transform) -> None:
+        if not transform.inputs or not editor.axes.keys() >= set(transform.inputs):
+            raise self._malformed("a transform does not fit its axes")
+        for axis in transform.inputs if transform.only_regroups else ():
+            if expanded := editor.axes[axis].expanded:  # as in any reshape, its copies become real
+                editor.update(axis, extent=expanded, expanded=None, kind=AxisKind.ITERATION)
+        if editor.replay(transform, transform.inputs) != transform.outputs:
+            raise self._malformed("a transform does not fit its axes")
+
+    def _malformed(self, reason: str) -> Error:
+        message = f"Cannot define this {self.operator}: {reason}. Use one of the workbench's own ops."
+        return refusal(Kind.BAD_ARGUMENT, message)
+
+    def summary(self, state: State) -> str:
+        after, [id_] = self.run(state)
+        tensor = after[id_]
+        operands = ", ".join(variable(state, producer) for producer in tensor.producers)
+        return f"# {tensor.name} = {self.operator}({operands}), of shape {format_shape(tensor)}"
