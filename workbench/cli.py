@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, cast
 
+from workbench.api.failures import caveat, lowering_problems, nvfuser_errors, reports_error
 from workbench.api.fusion import Fusion, loads, paste
 from workbench.api.stopping import PasteStoppedWarning
 from workbench.diagnostics import Error, Kind, plural, refusal
@@ -228,7 +229,19 @@ def _show_state(fusion: Fusion) -> None:
         else:
             _section("Loop nest", listing.loop_nest.splitlines())
             _section("Problems", [problem.message for problem in listing.problems])
+    _section("Reported failure", _failure_lines(fusion))
     _show_reading(fusion)
+
+
+def _failure_lines(fusion: Fusion) -> list[str]:
+    history, state = fusion._history, fusion._state
+    if not reports_error(history):
+        return caveat(history).splitlines()
+    lines = []
+    for error in nvfuser_errors(history, lowering_problems(state), has_run=False):
+        lines += f"line {error.line}: {error.kind}: {error.message}".splitlines()
+        lines += [f"  fix: {fix.summary(state)}" for fix in error.fixes]
+    return lines
 
 
 def _step_line(node: Node) -> str:

@@ -107,6 +107,7 @@ class Kind(StrEnum):
     MISSING_SYNC = "missing-sync"
     NEEDLESS_PROMOTION = "needless-promotion"
     NO_PROMOTION = "no-promotion"
+    NVFUSER_ERROR = "nvfuser-error"
     OUT_OF_BOUNDS = "out-of-bounds"
     RACE = "race"
     REPEATED_PARALLEL_TYPE = "repeated-parallel-type"

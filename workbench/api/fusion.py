@@ -19,6 +19,7 @@ from workbench.analysis.names import find_tensor
 from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.api import saving
+from workbench.api.failures import add_failures, reports_error
 from workbench.api.inputs import input_step, sizes_step, with_strides
 from workbench.api.stopping import mark_if_stopped, require_outputs, stop_problem, warn_if_stopped
 from workbench.api.tensor import Axis, Tensor, Tensors, axis_id, define_one, id_of, ids_if_given, ids_of
@@ -28,8 +29,8 @@ from workbench.arith.expr import Symbol
 from workbench.backends.runtime.arrays import Array, signature
 from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, plural, refusal, shown
 from workbench.ids import AxisId
-from workbench.ir import tensor as ir
-from workbench.ir.domain import ParallelType, parse_parallel_type
+from workbench.ir.domain import parse_parallel_type
+from workbench.ir.failure import Failure
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped
 from workbench.ir.state import State
 from workbench.ir.step import Step, take_step
@@ -517,6 +518,7 @@ class Fusion:
 
         `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
         A paste that stopped is checked as far as it was read, and is never ok.
+        An error of nvFuser's in the pasted text is a problem too, and a log that ends in one is never ok.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -524,9 +526,11 @@ class Fusion:
         >>> [problem.kind.value for problem in f.check().problems]
         ['repeated-parallel-type']
         """
-        from workbench.backends.check import check
+        from workbench.backends.check import Report, check
 
-        report = check(self._call(inputs), backend, force)
+        is_cut_off = self.stopped and not self._state.outputs and reports_error(self._history)
+        report = Report() if is_cut_off else check(self._call(inputs), backend, force)
+        add_failures(report, self._history)
         if stop := stop_problem(self._history):
             report.problems.append(stop)
         return report
@@ -664,6 +668,11 @@ class Fusion:
     def assumptions(self) -> list[Assumption]:
         """What the pasted text left open, and what was taken for it."""
         return list(source.assumptions) if (source := self._history.source) else []
+
+    @property
+    def failures(self) -> list[Failure]:
+        """nvFuser's errors in the pasted text, or else its first sign of a failure. `check` explains them."""
+        return list(source.failures) if (source := self._history.source) else []
 
     @property
     def programs(self) -> list[Choice]:
@@ -825,6 +834,10 @@ class Fusion:
             for choice in programs[:_MOST_LISTED]:
                 mark = " (this one)" * choice.is_picked
                 lines.append(f"  pick={choice.pick}: {choice.title} on line {choice.line}{mark}")
+        if reports_error(self._history):
+            lines.append(
+                f"nvFuser failed, on line {self.failures[0].line} of the text. f.check() explains it."
+            )
         return "\n".join([*lines, *self._warnings()])
 
     # What the methods above share
@@ -867,7 +880,7 @@ class Fusion:
         return make_call(self._state, inputs or self.example_inputs())
 
     def _has_schedule(self) -> bool:
-        return bool(self._history.current.reason) or any(map(_is_scheduled, self._state.live))
+        return bool(self._history.current.reason) or any(x.is_scheduled for x in self._state.live)
 
     def _scene(
         self, mode: str, view: str = "tensors", focus: Focus = (), promotion_step: int | None = None
@@ -963,11 +976,6 @@ def _on_histories(symptom: Symptom[Fusion]) -> Symptom[History]:
     if callable(symptom):
         return lambda history: symptom(_holding(history))
     return checked_kind(symptom)
-
-
-def _is_scheduled(tensor: ir.Tensor) -> bool:
-    is_parallel = any(axis.parallel is not ParallelType.SERIAL for axis in tensor.domain(tensor.loop))
-    return is_parallel or tensor.loop != tensor.logical or bool(tensor.inline_position or tensor.placement)
 
 
 def _position(position: Any) -> int:

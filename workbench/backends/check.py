@@ -32,10 +32,16 @@ _NOT_VERDICTS = (
 
 
 class Report:
-    """`outputs` is empty if nothing ran. `notes` say where the kernel departs from the schedule."""
+    """`outputs` is empty if nothing ran. `notes` say where the kernel departs from the schedule.
+
+    The `quoted` problems are errors that a pasted text shows with no log. The workbench has not seen the
+    schedule that they are about, so they are listed, but `ok` is about the one that it checked.
+    """
 
     def __init__(self) -> None:
         self.problems: list[Diagnostic] = []
+        self.quoted: list[Diagnostic] = []
+        self.caveat = ""  # what was not checked, if the pasted text reports a failure
         self.outputs: list[Array] = []
         self.notes: list[str] = []
         self._device = ""
@@ -43,7 +49,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not self.problems
+        return all(problem in self.quoted for problem in self.problems)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -53,7 +59,8 @@ class Report:
         if self.problems:
             more = f" ({plural(len(self.problems) - 1, 'more problem')})" if self.problems[1:] else ""
             return f"{self.problems[0].message}{more}"
-        return f"The values equal the reference's on {self._device}, and the checker found no fault."
+        found = f"The values equal the reference's on {self._device}, and the checker found no fault."
+        return f"{found} {self.caveat}".rstrip()
 
     @property
     def has_counts(self) -> bool:

@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend import cpp, definition, dump, halide, tvm
+from workbench.frontend.failure import error_lines, note_failures
 from workbench.frontend.markup import Region, regions
 from workbench.frontend.program import Program
 from workbench.frontend.python.damage import first_damage, first_marked_line, unreadable
@@ -48,7 +49,9 @@ def read(
         lines = {node.line for node in history.path() if node.line and not isinstance(node.step, SetSizes)}
         others = [other.line for other in programs if other is not program]
         damage = first_damage(parts, lines | {program.line}, others)
-    return _stopped_at(damage, history) if damage else history
+    history = _stopped_at(damage, history) if damage else history
+    note_failures(history, parts)
+    return history
 
 
 def _stopped_at(damage: Diagnostic, history: History) -> History:
@@ -105,6 +108,9 @@ def _programs(parts: Sequence[Region]) -> list[Program]:
     if not found and (marked := first_marked_line(parts)):
         message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)
+    if not found and (lines := [line for part in parts for line in error_lines(part)]):
+        message = f"This text has an error, but not the fusion that it is about. Paste it with {_READ}."
+        raise refusal(Kind.NO_PROGRAM, message, line=min(lines))
     if not found:
         raise refusal(Kind.NO_PROGRAM, f"There is no fusion in this text. Paste {_READ}.")
     whole = [program for program in found if not program.is_excerpt]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.diagnostics import Diagnostic
 from workbench.ids import TensorId
+from workbench.ir.failure import Failure
 from workbench.ir.log import Log
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
@@ -102,6 +103,7 @@ class Source:
     assumptions: tuple[Assumption, ...] = ()
     programs: tuple[Choice, ...] = ()
     log: Log | None = None  # if the text is a log of nvFuser's
+    failures: tuple[Failure, ...] = ()
 
 
 class History:
@@ -211,7 +213,7 @@ class History:
 
         If the step `inlineMost()` is undone, edited or deleted, an assertion after it has `holds` None.
         """
-        pasted = self._pasted()
+        pasted = self.pasted()
         standing = sum(own is node for own, node in zip(pasted, self.path(), strict=False))
         return [
             assertion
@@ -220,7 +222,7 @@ class History:
             for assertion in (self.source.assertions if self.source else ())
         ]
 
-    def _pasted(self) -> list[Node]:
+    def pasted(self) -> list[Node]:
         """The steps that the paste itself took, as opposed to later replays of them."""
         chain = [self.nodes[0]]
         for node in self.nodes:

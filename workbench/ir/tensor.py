@@ -16,7 +16,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import AxisId, TensorId
-from workbench.ir.domain import IterDomain
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.op import Load, Op
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
@@ -211,6 +211,12 @@ class Tensor:
     @property
     def is_cut(self) -> bool:
         return isinstance(self.location, Root) and self.location.is_cut
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether its loops are transformed, parallel, or shared with a consumer."""
+        is_parallel = any(axis.parallel is not ParallelType.SERIAL for axis in self.domain(self.loop))
+        return is_parallel or self.loop != self.logical or bool(self.inline_position or self.placement)
 
     @property
     def ends_kernel(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from workbench.arith.expr import Call, Const, Expr, Symbol
 from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.diagnostics import Diagnostic, Kind, refusal, shown
+from workbench.ir.failure import Failure
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.log import Attempt, Excerpt, Log, LoggedSegment, LogStage, Verdict
 from workbench.ir.numbering import PrintedTensor
@@ -43,6 +44,7 @@ _DATA_TYPES: dict[str, type] = {
     "Assertion": Assertion,
     "Assumption": Assumption,
     "Choice": Choice,
+    "Failure": Failure,
     "Diagnostic": Diagnostic,
     "Log": Log,
     "LogStage": LogStage,

@@ -1,0 +1,227 @@
+"""What is said of a failure that a pasted text reports, beside what the workbench finds itself.
+
+An error is about the schedule that nvFuser had. So it is a problem only at the steps that the paste took,
+and at any other a sentence says how the two are related.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from workbench.analysis.id_model.explain import self_mappings
+from workbench.diagnostics import Diagnostic, Error, Fix, Kind, listed
+from workbench.ir.failure import Failure, Phase
+from workbench.ir.history import History, Source
+from workbench.ir.log import StageKind
+from workbench.ir.state import State
+from workbench.schedule.advice import InliningExplanation, why
+from workbench.schedule.encoding import as_step
+from workbench.schedule.primitives.define import SetSizes
+
+if TYPE_CHECKING:
+    from workbench.backends.check import Report
+
+_LONGEST_QUOTE = 500
+_DOING = {
+    Phase.DEFINITION: "while defining the fusion",
+    Phase.PASS: "in a pass before segmentation",
+    Phase.SEGMENTER: "in segmentation",
+    Phase.SCHEDULER: "while scheduling",
+    Phase.LOWERING: "in lowering",
+    Phase.CUDA: "while compiling",
+    Phase.LAUNCH: "at the launch",
+    Phase.VALIDATION: "a test's validation",
+}
+_SUSPECTS: dict[Phase | None, str] = {
+    Phase.LOWERING: "nvFuser's check",
+    Phase.CUDA: "the CUDA that nvFuser wrote for it",
+    Phase.VALIDATION: "the CUDA that nvFuser wrote for it, or in the test",
+}
+_OTHER_COMPILERS = {"tvm": "TVM", "halide": "Halide", "halide-python": "Halide"}
+_OWN_ONLY = "Only the workbench's own schedule was checked"
+_ASK = "Ask nvFuser, with f.ask_nvfuser(), to see what it does with this fusion."
+
+
+@dataclass(frozen=True, slots=True)
+class NvfuserError(Diagnostic):
+    """Its `tensors` and `axes` are those that nvFuser names, and its `fixes` those of the `diagnosis`."""
+
+    headline: str = ""  # where nvFuser failed
+    quote: str = ""  # what it said
+    verdict: str = ""  # what the workbench makes of that
+    diagnosis: tuple[Diagnostic, ...] = ()  # the workbench's own problems in the same place
+    why: InliningExplanation | None = None  # of a producer at fault whose inlining has stopped short
+    is_logged: bool = False
+
+
+def nvfuser_errors(history: History, problems: Sequence[Diagnostic], has_run: bool) -> list[NvfuserError]:
+    """nvFuser's errors about the present state, each with the workbench's `problems` that explain it.
+
+    >>> f = wb.paste('''
+    ... %kernel {
+    ... T1_g_float[iS1{8}]
+    ...    = -T0_g_float[iS0{8}];
+    ... }
+    ... RuntimeError: No index for T1_g_float[iS1{8}]''')
+    >>> print(f.check())
+    nvfuser-error: nvFuser failed: No index for T1_g_float[iS1{8}]
+      The workbench finds this schedule sound, so the fault is probably in nvFuser itself.
+    """
+    return [_explained(error, history, problems, has_run) for error in _present_errors(history)]
+
+
+def reports_error(history: History) -> bool:
+    """Whether the pasted text has an error of nvFuser's about the present state."""
+    return bool(_present_errors(history))
+
+
+def add_failures(report: Report, history: History) -> None:
+    """nvFuser's errors follow the workbench's own problems, and any other that explains them."""
+    errors = nvfuser_errors(history, report.problems, has_run=True)
+    explaining = (problem for error in errors for problem in error.diagnosis)
+    report.problems += [x for x in dict.fromkeys(explaining) if x not in report.problems] + errors
+    report.quoted, report.caveat = [error for error in errors if not error.is_logged], caveat(history)
+
+
+def caveat(history: History) -> str:
+    """What a check of the present state does not show about a reported failure that is no problem of it."""
+    source, standing = history.source, _standing(history)
+    if not source or not source.failures or reports_error(history):
+        return ""
+    failure = source.failures[0]
+    if not failure.is_nvfusers:
+        quote = textwrap.shorten(failure.message, 120, placeholder=" …")
+        reports = f"Line {failure.line} of the text reports a failure: “{quote}”"
+        if compiler := _OTHER_COMPILERS.get(source.dialect):
+            return f"{reports} {_OWN_ONLY}, not the code that {compiler} makes."
+        is_printed = source.dialect in ("log", "dump") and standing >= failure.after
+        if is_printed and any(tensor.is_scheduled for tensor in history.state.live):
+            return f"{reports} The schedule is nvFuser's, but only the workbench's kernel for it was checked."
+        return f"{reports} {_OWN_ONLY}. {_ASK}"
+    error = f"nvFuser's error on line {failure.line}"
+    if standing >= 0:
+        return f"{error} comes later, after step {history.pasted()[failure.after - 1].id}."
+    return f"{error} is about the schedule as it was pasted. nvFuser has not seen this changed one. {_ASK}"
+
+
+def lowering_problems(state: State) -> list[Diagnostic]:
+    """The problems that the workbench finds without running anything."""
+    from workbench.backends.runtime.call import example_binding, lower_binding
+
+    try:
+        return list(lower_binding(state, example_binding(state))[1].problems) if state.outputs else []
+    except Error as error:
+        if error.diagnostic.kind == Kind.CANCELLED:
+            raise
+        return [error.diagnostic]
+
+
+def _present_errors(history: History) -> list[Failure]:
+    source, standing = history.source, _standing(history)
+    return [x for x in source.failures if x.is_nvfusers and x.after <= standing] if source else []
+
+
+def _standing(history: History) -> int:
+    """How many of the paste's steps have been taken, or -1 if another step has too. Sizes do not count."""
+    if not (history.source and history.source.failures):
+        return -1
+    path = history.path()
+    shared = sum(own is node for own, node in zip(history.pasted(), path, strict=False))
+    return shared if all(isinstance(node.step, SetSizes) for node in path[shared:]) else -1
+
+
+def _explained(
+    error: Failure, history: History, problems: Sequence[Diagnostic], has_run: bool
+) -> NvfuserError:
+    state, source = history.state, history.source
+    assert source
+    named = set(error.tensors)
+    with suppress(Error):
+        problems = [*problems, *(x for x in self_mappings(state) if named & set(x.tensors) and not problems)]
+    near = [problem for problem in problems if named & set(problem.tensors)]
+    diagnosis = sorted(near, key=lambda problem: -len(named & set(problem.tensors))) or list(problems)
+    limit = _inlining_limit(state, diagnosis[0]) if diagnosis else None
+    headline = _headline(error, source)
+    quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
+    verdict = _verdict(error, history, diagnosis, bool(near), has_run)
+    fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
+    lines = [f"{headline}: {quote}", verdict, *([limit.message] if limit else [])]
+    return NvfuserError(
+        Kind.NVFUSER_ERROR,
+        "\n  ".join(lines),
+        error.tensors,
+        error.axes,
+        error.line,
+        tuple(dict.fromkeys(fixes)),
+        headline,
+        quote,
+        verdict,
+        tuple(diagnosis),
+        limit,
+        error.is_logged,
+    )
+
+
+def _headline(error: Failure, source: Source) -> str:
+    stage = source.log.stages[error.stage] if source.log and error.stage is not None else None
+    words = ["nvFuser failed", _DOING[error.phase] if error.phase else ""]
+    if stage and stage.kind is StageKind.SEGMENT and (error.has_schedule or error.group is not None):
+        words.append(f"on {stage.title}")
+    elif error.group is not None:
+        words.append(f"on segmentation group {error.group}")
+    return " ".join(filter(None, [*words, f"({error.raised_at})" if error.raised_at else ""]))
+
+
+def _verdict(
+    error: Failure, history: History, diagnosis: Sequence[Diagnostic], is_near: bool, has_run: bool
+) -> str:
+    state, source = history.state, history.source
+    assert source
+    if source.stopped:
+        return (
+            f"The paste stopped at line {source.stopped.line}, so the schedule that failed was not checked."
+        )
+    if diagnosis:
+        first = diagnosis[0]
+        place = f" at {listed(state[id_].name for id_ in first.tensors)}" if first.tensors else ""
+        if is_near:
+            return f"The workbench finds a fault there too: {first.kind}{place}."
+        whose = "this schedule" if error.has_schedule else "its own schedule"
+        return f"The workbench finds {first.kind}{place} in {whose}, which may be the cause."
+    sound = "sound" if has_run else "sound, as far as it can without a run"
+    if error.has_schedule:
+        phase = error.phase or (Phase.LOWERING if error.raised_at else None)
+        suspect = _SUSPECTS.get(phase, "nvFuser itself")
+        return f"The workbench finds this schedule {sound}, so the fault is probably in {suspect}."
+    own = f"only the workbench's own schedule was checked. That one is {sound}."
+    if error.phase and error.phase.precedes_lowering and error.is_logged:
+        advice = "f.minimize('nvfuser-error') looks for the ops at fault."
+        return f"nvFuser had not scheduled this yet, so {own} {advice}"
+    lack = (
+        "The log does not show the schedule that failed" if error.is_logged else "The text has no log of this"
+    )
+    return f"{lack}, so {own} {_ASK}"
+
+
+def _inlining_limit(state: State, problem: Diagnostic) -> InliningExplanation | None:
+    """A sync is often missing only because the producer could not be inlined. Fixes must mend the problem."""
+    if problem.kind != Kind.MISSING_SYNC or (limit := why(state, state[problem.tensors[0]])).kind in (
+        Kind.FULLY_INLINED,
+        Kind.CUT,
+    ):
+        return None
+    mending = list(_mending(state, problem, limit))
+    return replace(limit, fixes=tuple(fix for fix, _ in mending), calls=tuple(call for _, call in mending))
+
+
+def _mending(state: State, problem: Diagnostic, limit: InliningExplanation) -> Iterator[tuple[Fix, str]]:
+    before = {(each.kind, each.tensors) for each in lowering_problems(state)} - {
+        (problem.kind, problem.tensors)
+    }
+    for fix, call in zip(limit.fixes, limit.calls, strict=True):
+        if {(each.kind, each.tensors) for each in lowering_problems(as_step(fix).apply(state))} <= before:
+            yield fix, call

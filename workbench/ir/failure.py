@@ -1,0 +1,47 @@
+"""A failure that a pasted text reports: an error of nvFuser's, or someone's word that the program fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from workbench.ids import AxisId, TensorId
+
+
+class Phase(StrEnum):
+    """What nvFuser was doing when it failed, in the order in which it does these."""
+
+    DEFINITION = "definition"
+    PASS = "pass"
+    SEGMENTER = "segmenter"
+    SCHEDULER = "scheduler"
+    LOWERING = "lowering"
+    CUDA = "cuda"  # writing the kernel, or compiling it with NVRTC
+    LAUNCH = "launch"
+    VALIDATION = "validation"  # a test's comparison of the outputs with ATen's
+
+    __repr__ = str.__repr__
+
+    @property
+    def precedes_lowering(self) -> bool:
+        return self in (Phase.DEFINITION, Phase.PASS, Phase.SEGMENTER, Phase.SCHEDULER)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`message` is the text's own, without its boilerplate and its stack trace."""
+
+    line: int
+    message: str
+    is_nvfusers: bool = (
+        False  # otherwise it is a sentence such as "the results are wrong", or another's error
+    )
+    raised_at: str = ""  # such as "sync_information.cpp:407"
+    phase: Phase | None = None
+    group: int | None = None  # as in "Error from segmentation group 1"
+    is_logged: bool = False  # it belongs to the log that was read, and is not just quoted beside a program
+    stage: int | None = None  # the place in `Log.stages` of the one that failed
+    after: int = 0  # how many of the paste's steps lead to the state that failed
+    tensors: tuple[TensorId, ...] = ()  # of that state, which the message names
+    axes: tuple[AxisId, ...] = ()
+    has_schedule: bool = False  # that state has the very schedule that nvFuser failed on
