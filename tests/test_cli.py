@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
+from support.failures import failed_log
 from support.pasting import DEFINITION, REPRODUCER
 from workbench import cli
 
@@ -222,3 +223,10 @@ def test_the_picture_never_overwrites_the_reproducer(workbench, picture):
     status, _, err = workbench("inspect", "repro.txt", "--svg", picture)
     assert (status, Path("repro.txt").read_text()) == (1, REPRODUCER)
     assert "would overwrite" in err
+
+
+def test_inspect_explains_nvfusers_error(workbench):
+    _, out, _ = workbench("inspect", "repro.txt", given=failed_log("cross_threads"))
+    explained = out.partition("Reported failure:")[2]
+    assert "line 26: nvfuser-error: nvFuser failed in lowering (sync_information.cpp:520)" in explained
+    assert "fix: T1.set_memory('shared')" in explained

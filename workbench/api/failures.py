@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from workbench.analysis.id_model.explain import self_mappings
 from workbench.diagnostics import Diagnostic, Error, Fix, Kind, listed
 from workbench.ir.failure import Failure, Phase
 from workbench.ir.history import History, Source
@@ -20,6 +18,7 @@ from workbench.ir.log import StageKind
 from workbench.ir.state import State
 from workbench.schedule.advice import InliningExplanation, why
 from workbench.schedule.encoding import as_step
+from workbench.schedule.nvfuser_rules import broken_rules
 from workbench.schedule.primitives.define import SetSizes
 
 if TYPE_CHECKING:
@@ -139,15 +138,11 @@ def _explained(
 ) -> NvfuserError:
     state, source = history.state, history.source
     assert source
-    named = set(error.tensors)
-    with suppress(Error):
-        problems = [*problems, *(x for x in self_mappings(state) if named & set(x.tensors) and not problems)]
-    near = [problem for problem in problems if named & set(problem.tensors)]
-    diagnosis = sorted(near, key=lambda problem: -len(named & set(problem.tensors))) or list(problems)
+    diagnosis = _diagnosis(error, state, problems)
     limit = _inlining_limit(state, diagnosis[0]) if diagnosis else None
     headline = _headline(error, source)
     quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
-    verdict = _verdict(error, history, diagnosis, bool(near), has_run)
+    verdict = _verdict(error, history, diagnosis, problems, has_run)
     fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
     lines = [f"{headline}: {quote}", verdict, *([limit.message] if limit else [])]
     return NvfuserError(
@@ -166,6 +161,16 @@ def _explained(
     )
 
 
+def _diagnosis(error: Failure, state: State, problems: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """The problems that may be nvFuser's: those of its topic, or else any. The nearest come first."""
+    alike = [problem for problem in problems if problem.kind == error.topic]
+    if not alike and (error.has_schedule or error.is_logged):
+        alike = broken_rules(state, error.topic)
+    if not alike and error.topic:
+        return []
+    return sorted(alike or problems, key=lambda problem: -len(set(error.tensors) & set(problem.tensors)))
+
+
 def _headline(error: Failure, source: Source) -> str:
     stage = source.log.stages[error.stage] if source.log and error.stage is not None else None
     words = ["nvFuser failed", _DOING[error.phase] if error.phase else ""]
@@ -177,7 +182,7 @@ def _headline(error: Failure, source: Source) -> str:
 
 
 def _verdict(
-    error: Failure, history: History, diagnosis: Sequence[Diagnostic], is_near: bool, has_run: bool
+    error: Failure, history: History, diagnosis: Sequence[Diagnostic], problems: Sequence[Diagnostic], has_run: bool
 ) -> str:
     state, source = history.state, history.source
     assert source
@@ -185,13 +190,14 @@ def _verdict(
         return (
             f"The paste stopped at line {source.stopped.line}, so the schedule that failed was not checked."
         )
-    if diagnosis:
-        first = diagnosis[0]
+    if first := next(iter(diagnosis or problems), None):
         place = f" at {listed(state[id_].name for id_ in first.tensors)}" if first.tensors else ""
-        if is_near:
-            return f"The workbench finds a fault there too: {first.kind}{place}."
-        whose = "this schedule" if error.has_schedule else "its own schedule"
-        return f"The workbench finds {first.kind}{place} in {whose}, which may be the cause."
+        if not error.has_schedule:
+            return f"The workbench finds {first.kind}{place} in its own schedule, which may be the cause."
+        if first.kind == error.topic:
+            return f"The workbench finds the same fault: {first.kind}{place}."
+        relation = "which may be the cause" if diagnosis else "which is another fault. Mend that first"
+        return f"The workbench finds {first.kind}{place}, {relation}."
     sound = "sound" if has_run else "sound, as far as it can without a run"
     if error.has_schedule:
         phase = error.phase or (Phase.LOWERING if error.raised_at else None)
@@ -209,10 +215,10 @@ def _verdict(
 
 def _inlining_limit(state: State, problem: Diagnostic) -> InliningExplanation | None:
     """A sync is often missing only because the producer could not be inlined. Fixes must mend the problem."""
-    if problem.kind != Kind.MISSING_SYNC or (limit := why(state, state[problem.tensors[0]])).kind in (
-        Kind.FULLY_INLINED,
-        Kind.CUT,
-    ):
+    if problem.kind != Kind.MISSING_SYNC:
+        return None
+    limit = why(state, state[problem.tensors[0]])
+    if limit.kind in (Kind.FULLY_INLINED, Kind.CUT):
         return None
     mending = list(_mending(state, problem, limit))
     return replace(limit, fixes=tuple(fix for fix, _ in mending), calls=tuple(call for _, call in mending))

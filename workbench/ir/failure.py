@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from workbench.diagnostics import Kind
 from workbench.ids import AxisId, TensorId
 
 
@@ -38,6 +39,7 @@ class Failure:
     )
     raised_at: str = ""  # such as "sync_information.cpp:407"
     phase: Phase | None = None
+    topic: Kind | None = None  # what the workbench calls the fault that the message speaks of
     group: int | None = None  # as in "Error from segmentation group 1"
     is_logged: bool = False  # it belongs to the log that was read, and is not just quoted beside a program
     stage: int | None = None  # the place in `Log.stages` of the one that failed

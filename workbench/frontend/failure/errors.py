@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
+from workbench.diagnostics import Kind
 from workbench.frontend.markup import Region
 from workbench.ir.failure import Failure, Phase
 
@@ -69,6 +70,15 @@ _FILES = {
     Phase.CUDA: r"codegen\.cpp",
     Phase.LAUNCH: r"executor_(?:params|utils|kernel_arg)|runtime/allocations|tensor_metadata",
     Phase.DEFINITION: r"/ops/|fusion_state",
+}
+_TOPICS = {
+    Kind.MISSING_SYNC: r"Inconsistent parallelization found",
+    Kind.REPEATED_PARALLEL_TYPE: r"Multiple use of (?:thread|block)Idx",
+    Kind.INCONSISTENT_PARALLELIZATION: r"validating parallel type",
+    Kind.SELF_MAPPING: r"are mapped with each other",
+    Kind.ILLEGAL_VECTORIZE: r"[Vv]ectoriz|\bvec ID",
+    Kind.LAUNCH_TOO_LARGE: r"invalid number of (?:threads|blocks)",
+    Kind.TOO_MUCH_SHARED_MEMORY: r"shared memory allocation is larger",
 }
 
 
@@ -163,6 +173,7 @@ def _read(span: range, said: Sequence[str], trace: Sequence[str], before: Sequen
         bool(is_nvfusers),
         f"{PureWindowsPath(path).name}:{place['row']}" if place else "",
         _phase(message, path, "\n".join(trace)),
+        next((kind for kind, words in _TOPICS.items() if re.search(words, message)), None),
         int(group) if group else None,
     )
     return PrintedError(span, failure, is_doubtful=is_nvfusers is None)

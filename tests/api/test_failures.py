@@ -1,0 +1,106 @@
+"""What `check` says of a failure that the pasted text reports. The real nvFuser printed the logs."""
+
+import pytest
+
+import workbench as wb
+from support.failures import SCRIPT, errors_of, failed_log, named_by
+from support.pasting import DEFINITION
+
+ERROR = 'RuntimeError:  INTERNAL ASSERT FAILED at "csrc/index_compute.cpp":19. No index for '
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "named"),
+    [
+        ("cross_threads", "missing-sync", ["T1", "T2"]),
+        ("squeeze_and_broadcast", "missing-sync", ["T2", "T3"]),
+        ("sync_and_wide_vector", "illegal-vectorize", []),
+        ("vector_of_math", "illegal-vectorize", ["T1", "T0"]),
+        ("vector_inlined", "illegal-vectorize", ["T3"]),
+        ("many_threads", "launch-too-large", []),
+    ],
+)
+def test_the_error_of_a_log_has_the_workbenchs_diagnosis_beside_it(name, kind, named):
+    log = failed_log(name)
+    f = wb.paste(log)
+    report = f.check()
+    [error] = errors_of(report)
+    assert not report.ok
+    assert log.split("\n")[error.line - 1].startswith("RuntimeError")
+    assert named_by(f, error)[0] == named
+    assert error.diagnosis[0].kind == kind
+    assert error.diagnosis[0] in report.problems
+    assert f"finds the same fault: {kind}" in error.message
+
+
+def test_the_reason_why_a_producer_is_not_inlined_comes_with_fixes_that_mend_the_schedule():
+    f = wb.paste(failed_log("squeeze_and_broadcast"))
+    [error] = errors_of(f.check())
+    assert error.why.rule == "squeezed"
+    assert error.why.message in error.message
+    assert len(error.fixes) > len(error.diagnosis[0].fixes)
+    for fix in error.fixes:
+        mended = f.copy()
+        mended.apply(fix)
+        assert mended.kernel().problems == []
+
+
+def test_a_sound_schedule_points_at_nvfusers_check():
+    report = wb.paste(failed_log("grid_sum_then_use")).check()
+    assert [problem.kind for problem in report.problems] == ["nvfuser-error"]
+    assert not report.ok
+    assert "the fault is probably in nvFuser's check" in report.summary
+
+
+def test_the_error_is_about_the_logs_schedule_and_no_other(tmp_path):
+    f = wb.paste(failed_log("cross_threads"))
+    failed, [error] = f.step, errors_of(f.check())
+    f.apply(error.fixes[0])
+    f.save(tmp_path / "mended.fusion.json")
+    for each in (f, wb.load(tmp_path / "mended.fusion.json")):
+        assert (report := each.check()).problems == []
+        assert f"error on line {error.line} is about the schedule as it was pasted" in report.summary
+        each.goto(failed - 1)
+        assert f"comes later, after step {failed}" in each.check().summary
+        each.goto(failed)
+        assert errors_of(each.check()) == [error]
+        assert "nvFuser failed" in repr(each)
+
+
+def test_an_error_with_no_log_is_listed_but_does_not_condemn_the_workbenchs_schedule():
+    f = wb.paste(f"{SCRIPT}\n{ERROR}T2_l_float[iblockIdx.x8{{4}}, rS9{{8}}]")
+    report = f.check()
+    [error] = report.problems
+    assert (report.ok, error.kind, error.line) == (True, "nvfuser-error", 7)
+    assert error.tensors == ()  # the script's T2 need not be nvFuser's
+    assert "only the workbench's own schedule was checked" in repr(report)
+    assert "f.ask_nvfuser()" in report.summary
+    assert "probably" not in report.summary
+
+
+def test_a_hand_schedule_is_highlighted_where_the_error_prints_its_loops():
+    schedule = "tv1->axis(1)->parallelize(ParallelType::TIDx);\n"
+    f = wb.paste(f"```\n{DEFINITION}{schedule}```\n{ERROR}T1_l[ iS2{{6}}, ithreadIdx.x3{{8}} ]")
+    assert named_by(f, errors_of(f.check())[0]) == (["tv1"], ["iS2", "ithreadIdx.x3"])
+
+
+def test_a_dump_with_no_schedule_does_not_clear_the_one_that_failed():
+    dump = "%kernel_math {\nT1_g_float[iS1{8}]\n   = -T0_g_float[iS0{8}];\n}\n"
+    report = wb.paste(f"{dump}{ERROR}T1_g_float[iblockIdx.x2{{2}}, ithreadIdx.x3{{4}}]").check()
+    assert not report.ok
+    assert "The log does not show the schedule that failed" in report.summary
+
+
+def test_a_complaint_is_never_answered_with_a_bare_ok():
+    report = wb.paste(f"The last row is wrong.\n\n{SCRIPT}").check()
+    assert report.ok
+    assert report.problems == []
+    assert "Line 1 of the text reports a failure" in repr(report)
+    assert "Only the workbench's own schedule was checked. Ask nvFuser" in report.summary
+
+
+def test_a_paste_that_stops_before_its_outputs_still_shows_the_error():
+    f = wb.paste(SCRIPT.replace("dims=[1]", "dims=[5]") + "\nRuntimeError: Tried to access index 5.")
+    report = f.check()
+    assert [problem.kind for problem in report.problems] == ["nvfuser-error", "paste-stopped"]
+    assert not report.ok
