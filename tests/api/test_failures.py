@@ -17,6 +17,7 @@ ERROR = 'RuntimeError:  INTERNAL ASSERT FAILED at "csrc/index_compute.cpp":19. N
         ("sync_and_wide_vector", "illegal-vectorize", []),
         ("vector_of_math", "illegal-vectorize", ["T1", "T0"]),
         ("vector_inlined", "illegal-vectorize", ["T3"]),
+        ("self_mapped", "self-mapping", ["T0"]),
         ("many_threads", "launch-too-large", []),
     ],
 )
@@ -60,7 +61,7 @@ def test_the_error_is_about_the_logs_schedule_and_no_other(tmp_path):
     for each in (f, wb.load(tmp_path / "mended.fusion.json")):
         assert (report := each.check()).problems == []
         assert f"error on line {error.line} is about the schedule as it was pasted" in report.summary
-        each.goto(failed - 1)
+        each.goto(failed - 2)
         assert f"comes later, after step {failed}" in each.check().summary
         each.goto(failed)
         assert errors_of(each.check()) == [error]

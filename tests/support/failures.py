@@ -1,4 +1,4 @@
-"""Logs of compilations that failed. Those named 2025 are from the release of April 2025, the rest from 0.2.36."""
+"""Logs of compilations that failed in nvFuser 0.2.36, or if they are named so in that of April 2025."""
 
 import gzip
 

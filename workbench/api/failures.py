@@ -182,7 +182,11 @@ def _headline(error: Failure, source: Source) -> str:
 
 
 def _verdict(
-    error: Failure, history: History, diagnosis: Sequence[Diagnostic], problems: Sequence[Diagnostic], has_run: bool
+    error: Failure,
+    history: History,
+    diagnosis: Sequence[Diagnostic],
+    problems: Sequence[Diagnostic],
+    has_run: bool,
 ) -> str:
     state, source = history.state, history.source
     assert source

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend import cpp, definition, dump, halide, tvm
-from workbench.frontend.failure import error_lines, note_failures
+from workbench.frontend.failure import error_lines, note_failures, without_errors
 from workbench.frontend.markup import Region, regions
 from workbench.frontend.program import Program
 from workbench.frontend.python.damage import first_damage, first_marked_line, unreadable
@@ -38,8 +38,9 @@ def read(
     if inlining not in POLICIES:
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal(Kind.UNKNOWN_POLICY, message)
-    parts = _regions(text)
-    programs = _programs(parts)
+    whole = _regions(text)
+    parts = list(map(without_errors, whole))  # the IR and the CUDA that an error quotes are no programs
+    programs = _programs(parts, whole)
     program = _picked(programs, pick)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}
     choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
@@ -50,7 +51,7 @@ def read(
         others = [other.line for other in programs if other is not program]
         damage = first_damage(parts, lines | {program.line}, others)
     history = _stopped_at(damage, history) if damage else history
-    note_failures(history, parts)
+    note_failures(history, whole)
     return history
 
 
@@ -103,18 +104,19 @@ def _regions(text: str) -> list[Region]:
     return regions(text)
 
 
-def _programs(parts: Sequence[Region]) -> list[Program]:
+def _programs(parts: Sequence[Region], whole: Sequence[Region]) -> list[Program]:
     found = [each for dialect in (cpp, definition, dump, halide, tvm) for each in dialect.programs(parts)]
+    found = found or list(dump.programs(whole))  # unless that is all there is
     if not found and (marked := first_marked_line(parts)):
         message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)
-    if not found and (lines := [line for part in parts for line in error_lines(part)]):
+    if not found and (lines := [line for part in whole for line in error_lines(part)]):
         message = f"This text has an error, but not the fusion that it is about. Paste it with {_READ}."
         raise refusal(Kind.NO_PROGRAM, message, line=min(lines))
     if not found:
         raise refusal(Kind.NO_PROGRAM, f"There is no fusion in this text. Paste {_READ}.")
-    whole = [program for program in found if not program.is_excerpt]
-    return sorted(whole or found, key=lambda program: program.line)
+    complete = [program for program in found if not program.is_excerpt]
+    return sorted(complete or found, key=lambda program: program.line)
 
 
 def _picked(programs: list[Program], pick: int) -> Program:

@@ -40,7 +40,9 @@ def _refused_vectors(state: State, tensor: Tensor) -> Iterator[Diagnostic]:
             continue
         fix: Step
         if op.kind not in _MOVING_KINDS and op.name not in _MOVING_OPS:
-            reason = f"it takes only copies as vectors, and {name} computes {op.name}. Vectorize a cache of it"
+            reason = (
+                f"it takes only copies as vectors, and {name} computes {op.name}. Vectorize a cache of it"
+            )
             fix = Parallelize(tensor.id, position, ParallelType.UNROLL)
         elif position < tensor.inline_position:
             reason = f"a vector is moved in one piece, so it cannot be inlined. Inline {name} less deeply"

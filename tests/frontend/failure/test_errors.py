@@ -9,11 +9,11 @@ from support.failures import SCRIPT, failed_log
 from support.pasting import DEFINITION, REPRODUCER
 
 PLEA = "please report a bug with repro script to NVFuser at https://github.com/NVIDIA/Fuser/issues."
-TRACE = "Exception raised from f at /src/csrc/{} (most recent call first):\nframe #0: nvfuser::nvfCheckFail() + 0x1"
+TRACE = "Exception raised from f at /src/csrc/{} (most recent call first):\nframe #0: nvfuser::f()"
 # Each printed form, with the line of it that is reported, the message, the place and the phase.
 FORMS = {
     "2023": (
-        'RuntimeError: !ids.empty() INTERNAL ASSERT FAILED at "/p/third_party/nvfuser/csrc/lower_sync.cpp":9, '
+        'RuntimeError: !ids.empty() INTERNAL ASSERT FAILED at "third_party/nvfuser/csrc/lower_sync.cpp":9, '
         "please report a bug to PyTorch. No loop.",
         (0, "No loop.", "lower_sync.cpp:9", "lowering"),
     ),
@@ -30,7 +30,10 @@ FORMS = {
         f"RuntimeError: Expected n > 0 . Bad axis.\n{TRACE.format('ops/arith.cpp:8')}",
         (0, "Bad axis.", "arith.cpp:8", "definition"),
     ),
-    "no head": (f"Bad axis.\n{TRACE.format('ops/arith.cpp:8')}", (0, "Bad axis.", "arith.cpp:8", "definition")),
+    "no head": (
+        f"Bad axis.\n{TRACE.format('ops/arith.cpp:8')}",
+        (0, "Bad axis.", "arith.cpp:8", "definition"),
+    ),
     "a test": (
         'unknown file: Failure\nC++ exception with description "No index." thrown in the test body.',
         (1, "No index.", "", None),
@@ -100,8 +103,8 @@ def test_an_error_reads_alike_wherever_it_stands(form):
         "Segmentation fault (core dumped)",
         "AssertionError: Tensor-likes are not close!",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
-        'RuntimeError: x INTERNAL ASSERT FAILED at "../aten/src/ATen/a.cpp":3, please report a bug to PyTorch. No.',
-        'Traceback (most recent call last):\n  File "a.py", line 3, in <module>\n    a + b\nRuntimeError: Sizes.',
+        'RuntimeError: x INTERNAL ASSERT FAILED at "aten/src/a.cpp":3, please report a bug to PyTorch. No.',
+        'Traceback (most recent call last):\n  File "a.py", line 3, in f\n    a + b\nRuntimeError: Sizes.',
     ],
 )
 def test_another_failure_is_not_taken_for_an_error_of_nvfusers(said):
@@ -123,7 +126,9 @@ def test_a_text_that_reports_nothing_has_no_failure(text):
 
 
 def test_an_error_goes_with_the_test_that_printed_it():
-    output = '[ RUN      ] NVFuserTest.Other\nC++ exception with description "No index." thrown in the test body.'
+    output = (
+        '[ RUN      ] NVFuserTest.Other\nC++ exception with description "No index." thrown in the test body.'
+    )
     text = f"```\n{REPRODUCER}{REPRODUCER.replace('ScaledRowSums', 'Other')}```\n```\n{output}\n```"
     assert [[x.is_nvfusers for x in wb.paste(text, pick=n).failures].count(True) for n in (0, 1)] == [0, 1]
 
@@ -140,6 +145,12 @@ def test_whatever_ends_a_log_is_nvfusers(ending):
     log = failed_log("cross_threads").partition("RuntimeError")[0]
     [failure] = wb.paste(log + ending).failures
     assert (failure.is_nvfusers, failure.is_logged, failure.line) == (True, True, log.count("\n") + 1)
+
+
+def test_an_error_in_a_comment_takes_no_code_with_it():
+    f = wb.paste(SCRIPT.replace("    T2 =", "    # RuntimeError: No index.\n    T2 ="))
+    assert [(x.line, x.message) for x in f.failures] == [(4, "No index.")]
+    assert f.outputs[0].shape == (4,)
 
 
 def test_an_error_alone_asks_for_its_fusion():

@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PureWindowsPath
 
 from workbench.diagnostics import Kind
@@ -88,6 +88,7 @@ class PrintedError:
 
     lines: range
     failure: Failure | None
+    has_trace: bool
     is_doubtful: bool = False  # nothing says whose it is, so it is nvFuser's only if it ends nvFuser's log
 
 
@@ -119,8 +120,19 @@ def error_lines(region: Region) -> set[int]:
     return {line for error in printed_errors(region) for line in error.lines}
 
 
+def without_errors(region: Region) -> Region:
+    """The region with empty lines for each error that has a trace, and so an end that is beyond doubt."""
+    traced = {line for error in printed_errors(region) if error.has_trace for line in error.lines}
+    lines = ("" if number in traced else line for number, line in enumerate(region.lines, region.line))
+    return replace(region, text="\n".join(lines)) if traced else region
+
+
 def _starts_error(line: str) -> bool:
     return bool(_HEAD.match(line) or ("INTERNAL ASSERT" in line and _ASSERT.search(line)))
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//"))
 
 
 def _continues(lines: Sequence[str], at: int) -> bool:
@@ -133,10 +145,13 @@ def _end_of_message(lines: Sequence[str], start: int) -> int:
     unended, has_nvrtc = None, _NVRTC in lines[start]
     if '" thrown in ' in lines[start]:
         return start + 1
+    is_comment = _is_comment(lines[start])
     for at in range(start + 1, len(lines)):
         line = lines[at]
         if _RAISED.match(line) or _FRAME.match(line) or _AFTERWORD.match(line):
             return at
+        if is_comment and not _is_comment(line):
+            break
         if '" thrown in ' in line:
             return at + 1
         if _starts_error(line) and not (
@@ -164,7 +179,7 @@ def _read(span: range, said: Sequence[str], trace: Sequence[str], before: Sequen
     place = next(filter(None, map(_RAISED.match, trace)), None) or _ASSERT.search(text)
     message, path = _without_boilerplate(text), place["path"] if place else ""
     if _NO_FAULT.match(message):
-        return PrintedError(span, None)
+        return PrintedError(span, None, bool(trace))
     type_, group = (head["type"], head["group"] or head["own_group"]) if head else (None, None)
     is_nvfusers = _is_nvfusers(type_, message, path, trace, before)
     failure = Failure(
@@ -176,7 +191,7 @@ def _read(span: range, said: Sequence[str], trace: Sequence[str], before: Sequen
         next((kind for kind, words in _TOPICS.items() if re.search(words, message)), None),
         int(group) if group else None,
     )
-    return PrintedError(span, failure, is_doubtful=is_nvfusers is None)
+    return PrintedError(span, failure, bool(trace), is_doubtful=is_nvfusers is None)
 
 
 def _without_boilerplate(text: str) -> str:
