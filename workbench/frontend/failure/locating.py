@@ -38,25 +38,30 @@ def note_failures(history: History, parts: Sequence[Region]) -> None:
     distinct = {(x.message, x.group): x for x in reversed(found) if x.is_nvfusers}
     errors = sorted(distinct.values(), key=lambda error: error.line)[:_MOST_FAILURES]
     printed = {line for span in logs.values() for line in span}
-    others = [] if errors else found[:1] or [first_complaint(parts, printed)]
+    other = None if errors else next(iter(found), None) or first_complaint(parts, printed)
     failures = [_located(error, history, source) for error in errors]
-    failures += [replace(other, after=len(path)) for other in others if other]
+    failures += [replace(other, after=len(path))] if other else []
     history.source = replace(source, failures=tuple(failures))
     if last := max((failure.after for failure in failures), default=0):
         history.goto(path[last - 1])
 
 
 def _logs(source: Source, parts: Sequence[Region], path: Sequence[Node]) -> dict[Choice, range]:
-    """The lines of each log or dump: its block of the text, as far as the next one."""
+    """The lines of each log: its block of the text, as far as the next log.
+
+    One run may print several dumps, so each of those has its whole block.
+    """
     logs = [program for program in source.programs if program.dialect in _PRINTED]
     blocks = [range(part.line, part.line + len(part.lines)) for part in parts]
+    starts = [log.line for log in logs if log.dialect == "log"]
     spans: dict[Choice, range] = {}
-    for log, following in zip(logs, [*logs[1:], None], strict=False):
+    for log in logs:
         # A log may start with its script, in a fence of its own.
         last = max([log.line, *(node.line or 0 for node in path if log.is_picked)])
         if block := next((block for block in blocks if last in block), None):
-            start = max([block.start, *(span.stop for span in spans.values())])
-            spans[log] = range(start, min(block.stop, following.line) if following else block.stop)
+            follows_another = any(block.start <= start < log.line for start in starts)
+            end = min([block.stop, *(start for start in starts if start > last)])
+            spans[log] = range(log.line if follows_another else block.start, end)
     return spans
 
 
