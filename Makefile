@@ -7,7 +7,7 @@ DEV := .venv/installed-dev
 NODE := widgets/node_modules/.package-lock.json
 NODE_BIN := widgets/node_modules/.bin
 
-.PHONY: install lab test test-js lint lint-js benchmark notebooks
+.PHONY: install lab check test test-js lint lint-js benchmark notebooks
 
 install: $(DEV)
 
@@ -35,6 +35,11 @@ test: install test-js
 
 test-js:
 	node --test --test-reporter=dot tests/widgets/static/*.test.mjs
+
+# The fast tier: all of lint, the doctests, and the unit tests of the core. It takes under a minute.
+UNIT := $(addprefix tests/,arith ir analysis api inspector lower/passes test_doctests.py test_imports.py)
+check: lint
+	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal $(UNIT)
 
 lint: install lint-js
 	$(BIN)/ruff check

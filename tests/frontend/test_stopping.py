@@ -51,7 +51,7 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("EACH(tv, all) { tv->merge(0); }", ""),
         ("goto end;", "goto"),
         ("while (true) {}", "trips"),
-        ("int n = 2; while (true) n *= n;", "64 bits"),
+        ("int64_t n = 2; while (true) n *= n;", "64 bits"),
         ("std::vector<int> v(1000000000);", "10,000 items"),
         ("std::vector<int> v{1}; while (true) v.insert(v.end(), v.begin(), v.end());", "10,000 items"),
         ("auto f = [](auto g) { g(g); }; f(f);", "Calls nest"),
