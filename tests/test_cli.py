@@ -76,6 +76,12 @@ def test_inspect_shows_steps_positions_and_loops(workbench):
     assert "<svg" in Path("picture.svg").read_text(encoding="utf-8")
 
 
+def test_inspect_prints_nvfusers_text_which_pastes_back(workbench):
+    _, out, _ = workbench("inspect", "repro.txt", "--ir")
+    assert "TransformPrinter" in out
+    assert wb.paste(out).ir(transforms=True) == out
+
+
 def test_inspect_prints_a_kernel_that_is_python(workbench):
     _, out, _ = workbench("inspect", "repro.txt", "--kernel")
     assert "launch" in compile(out, "kernel", "exec").co_names

@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     form = inspect.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print describe() instead")
     form.add_argument("--kernel", action="store_true", help="print the numba.cuda source instead")
+    form.add_argument("--ir", action="store_true", help="print it as nvFuser does, with transforms, instead")
     inspect.add_argument("--svg", type=Path, metavar="PATH", help="also write the picture")
 
     bisect = command("bisect", _bisect, "find the first step at which a check fails")
@@ -211,6 +212,8 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
         write_text(picture, fusion.svg())
     if options.json:
         print(json.dumps(fusion.describe(), indent=2))
+    elif options.ir:
+        print(fusion.ir(transforms=True), end="")
     elif not options.kernel:
         _show_state(fusion)
     elif not fusion.stopped:

@@ -197,7 +197,7 @@ def test_each_printed_op_has_its_values(statements, expected):
 @pytest.mark.parametrize("form", ["wrapped at 23", "wrapped at 80", "quoted", "unindented"])
 def test_a_comparison_that_starts_a_line_is_not_a_quotation(form):
     text = f"%kernel {{\nT1_g_bool[iS2{{4}}, iS3{{6}}]\n   = {X}\n   > double(0);\n}}\n"
-    assert steps(pasted(FORMS[form](text)))[1] == "T1 = wb.gt(T0, 0.0)"
+    assert steps(pasted(FORMS[form](text)))[2] == "T1 = wb.gt(T0, 0.0)"
 
 
 A, B, C = "T0_g[ iS0{i0}, iS1{i1} ]", "T1_g[ iS2{i0}, rS3{i1} ]", "T2_g[ iS4{i0} ]"
@@ -300,14 +300,14 @@ def test_a_launch_size_is_assumed_unless_given():
 )
 def test_it_stops_at_the_statement_and_keeps_the_rest(statement, reason):
     f = wb.paste(f"%kernel {{\nT7_g_float[iS40{{4}}, iS41{{6}}] = sinf({X});\n{statement}\n}}")
-    assert (f.stopped.line, steps(f)[1]) == (3, "T7 = wb.sin(T0)")
+    assert (f.stopped.line, steps(f)[2]) == (3, "T7 = wb.sin(T0)")
     assert reason in f.stopped.message
 
 
 def test_a_statement_that_a_trace_quotes_is_offered_only_by_itself():
     trace = f"what():  Could not map\nT1_l_float[iS2{{4}}, iS3{{6}}]\n   = sinf({X});\n"
     assert [program.dialect for program in pasted(f"{trace}\n{REPRODUCER}").programs] == ["cpp"]
-    assert steps(pasted(trace))[1] == "T1 = wb.sin(T0)"
+    assert steps(pasted(trace))[2] == "T1 = wb.sin(T0)"
 
 
 def test_the_choice_of_programs_is_shown_and_saved(tmp_path):

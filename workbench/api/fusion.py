@@ -395,6 +395,30 @@ class Fusion:
 
     # Analyses
 
+    def ir(self, transforms: bool = False) -> str:
+        """The fusion as nvFuser prints it, with one text for each kernel. A paste keeps its own numbers.
+
+        With `transforms`, each tensor's domains are listed too, and `wb.paste` reads the same schedule back.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (256,)))).split(0, 128).parallelize(1, "TIDx")
+        >>> print(f.ir())
+        Inputs:
+          T0_g_float[iS0{256}]
+        Outputs:
+          T1_g_float[iS2{2}, ithreadIdx.x3{128}]
+        <BLANKLINE>
+        %kernel_math {
+        T1_g_float[iS2{2}, ithreadIdx.x3{128}]
+           = expf(T0_g_float[iS0{256}]);
+        } // %kernel_math
+        <BLANKLINE>
+        """
+        from workbench.ir_text.kernels import ir_text
+
+        text = ir_text(self._state, flag(transforms, "transforms"))
+        return mark_if_stopped(self._history, text, "//")
+
     def describe(self) -> dict[str, Any]:
         """The state as data that `json.dumps` accepts: each tensor's loops, and the sets they form.
 

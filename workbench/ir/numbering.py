@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from workbench.arith.evaluate import evaluate
 from workbench.ids import AxisId
-from workbench.ir.domain import IterDomain
+from workbench.ir.domain import ParallelType
 from workbench.ir.domain_editor import DomainEditor, twins_of
 from workbench.ir.tensor import Tensor
 from workbench.ir.tensor_domain import TensorDomain
@@ -33,14 +33,20 @@ class PrintedTensor:
     # A later kernel prints what it reads as an input of its own. Then this names a tensor of that kernel.
     read_by: str | None = None
     # What the text says and a state has no other place for. It is printed while the loops are as they were.
-    call: str | None = None  # such as CpAsync, which is read as a copy
+    call: str | None = None  # the name of its copy or its reducer, such as CpAsync or fmax
     cache_op: str | None = None
     inline_position: int = 0
     producer_position: int = 0
+    lists_allocation: bool = False  # even if that domain is the logical one
+    is_index: bool = False  # its type is nvfuser_index_t
+    precedes: str | None = None  # for one that no output needs, the tensor whose statement comes next
 
     def is_current(self, tensor: Tensor) -> bool:
         """Whether the tensor has the loops that were printed."""
-        return tuple(axis.number for axis in tensor.domain(tensor.loop)) == self.loop
+        printed = [number if number >= 0 else None for number in self.loop]
+        return [
+            axis.number if axis.marks is not None else None for axis in tensor.domain(tensor.loop)
+        ] == printed
 
     def numbered(self, tensor: Tensor, loops_by_place: bool = False) -> Tensor:
         """The tensor with the printed number on each axis that was made as the printed one was.
@@ -83,14 +89,19 @@ def unnumbered(tensor: Tensor) -> Tensor:
     return replace(tensor, domains=tensor.domains.with_axes(*plain)) if plain else tensor
 
 
-def read_view(tensor: Tensor, printed: PrintedTensor, next_axis: AxisId) -> Tensor:
-    """A tensor as the input of a kernel that printed it so: its array's axes, under that kernel's loops."""
+def as_input(tensor: Tensor) -> Tensor:
+    """A tensor as a later kernel is given it: with its array's axes, and with no op and no schedule."""
     array = tensor.visible
+    axes = {x.id: replace(x, parallel=ParallelType.SERIAL, is_rfactor=False) for x in tensor.domain(array)}
     stored = tuple(axis for axis in tensor.allocation or () if axis in array)
-    axes = {x.id: IterDomain(x.id, x.extent, x.kind, expanded=x.expanded) for x in tensor.domain(array)}
     allocation = stored if tensor.allocation and len(stored) == len(array) else None
     domains = TensorDomain(axes, array, array, array, (), allocation, tensor.domains.noncontiguous)
-    view = Tensor(tensor.id, tensor.name, tensor.dtype, None, domains)
+    return Tensor(tensor.id, tensor.name, tensor.dtype, None, domains)
+
+
+def read_view(tensor: Tensor, printed: PrintedTensor, next_axis: AxisId) -> Tensor:
+    """The same, with the numbers and the loops that the later kernel printed on it."""
+    view, array = unnumbered(as_input(tensor)), tensor.visible
     editor, own = DomainEditor(next_axis, view), dict(zip(printed.root, array, strict=False))
     for transform in printed.transforms:
         if all(axis in own for axis in transform.inputs):

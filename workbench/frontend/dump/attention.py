@@ -7,8 +7,8 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Const, Expr, call, cast
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.calls import Translation, define
+from workbench.frontend.dump.refusals import unmodelled
 from workbench.ir.tensor import Tensor
 
 
@@ -17,9 +17,9 @@ def attention(printed: Translation) -> list[Tensor]:
     draft, operands = printed.draft, printed.arguments
     is_forward = printed.statement.call.name == "sdpa"
     if len(operands) != (3 if is_forward else 5) or not all(isinstance(x, Tensor) for x in operands):
-        raise spellings.unmodelled(f"this use of `{printed.statement.call.name}`")
+        raise unmodelled(f"this use of `{printed.statement.call.name}`")
     if not isinstance(dropout := printed.option("dropout_p"), Const) or dropout.value:
-        raise spellings.unmodelled("random numbers, which dropout needs")
+        raise unmodelled("random numbers, which dropout needs")
 
     def op(operator: str, *arguments: Any) -> Tensor:
         [id_] = draft.take(define(operator, *arguments))

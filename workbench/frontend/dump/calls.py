@@ -25,9 +25,10 @@ from workbench.arith.expr import (
 )
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.library.ops import is_neutral, stored
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
+from workbench.frontend.dump.extensions import computed
 from workbench.frontend.dump.printed import Axes, Domains, Statement, View, ids
+from workbench.frontend.dump.refusals import NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.dump.sizes import Aliases
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain
@@ -36,34 +37,27 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize, Split, Transform
+from workbench.ir_text import spellings
+from workbench.ir_text.spellings import INDEXED, OWN_MEANING, REDUCERS
 from workbench.ops.builder import aligned
 from workbench.ops.compute import element
+from workbench.ops.formulas import FORMULAS
 from workbench.ops.pointwise import differs_in_nvfuser, in_one_op
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.define_tensor import DefineTensor
-
-_REDUCERS = {
-    **{"add": "sum", "mul": "prod", "fmax": "max", "max": "max", "fmin": "min", "min": "min"},
-    **{"logical_or": "max", "logical_and": "min", "or": "max", "and": "min"},
-}
-_INDEXED = {
-    **dict.fromkeys(("indexSelect", "index_select"), "index_select"),
-    **dict.fromkeys(("torchGather", "torch_gather", "gather"), "gather"),
-    **dict.fromkeys(("takeAlongAxis", "take_along_axis"), "take_along_axis"),
-}
 
 
 def reducer_of(statement: Statement) -> str | None:
     call = statement.call
     if call.name != "reduction":
         return {"Welford": "welford", "mma": "fused_multiply_sum"}.get(call.name)
-    if (reducer := _REDUCERS.get(str(call.options.get("op")))) is None:
-        raise spellings.unmodelled(f"a reduction by {call.options.get('op')}", statement.line)
+    if (reducer := REDUCERS.get(str(call.options.get("op")))) is None:
+        raise unmodelled(f"a reduction by {call.options.get('op')}", statement.line)
     start, printed = call.options.get("initialvalue"), statement.outputs[0].dtype
     if isinstance(start, Const):
-        dtype = spellings.dtype_of(printed) if printed else start.dtype
+        dtype = dtype_of(printed) if printed else start.dtype
         if not is_neutral(reducer, start.value, dtype):
-            raise spellings.unmodelled(f"a {reducer} that starts from {start.value}", statement.line)
+            raise unmodelled(f"a {reducer} that starts from {start.value}", statement.line)
     return reducer
 
 
@@ -77,7 +71,7 @@ def define(operator: str, *arguments: Any, **options: Any) -> Define:
         if isinstance(value, tuple | list):
             return tuple(map(plain, value))
         if not isinstance(value, Tensor | Expr | int | float | str | None):
-            raise spellings.unmodelled(f"{getattr(value, 'name', 'this')} as an operand")
+            raise unmodelled(f"{getattr(value, 'name', 'this')} as an operand")
         return TensorRef(value.id) if isinstance(value, Tensor) else value
 
     return Define(operator, plain(arguments), tuple(options.items()))
@@ -118,12 +112,18 @@ class Translation:
 
     def step(self) -> Step:
         name, arguments, view = self.statement.call.name, self.arguments, self.statement.outputs[0]
+        if name == "compute":
+            printed, first = self.result, self.draft.state.next_axis
+            made = _renumbered(printed, printed.between(printed.root, printed.logical), first, self.aliases)
+            return computed(self.statement, printed, made, self._ours)
+        if name.startswith(OWN_MEANING) and (own := name.removeprefix(OWN_MEANING)) in FORMULAS:
+            return define(own, *arguments)
         if types := spellings.cast_types(name):
-            return define("cast", *arguments, spellings.dtype_of(view.dtype or types[1]).value)
+            return define("cast", *arguments, dtype_of(view.dtype or types[1]).value)
         if operator := spellings.pointwise_op(name):
             if stretched := _stretched(arguments):
                 value = rewrite(in_one_op(operator, arguments), partial(_unmapped, stretched))
-                dtype = spellings.dtype_of(view.dtype) if view.dtype else value.dtype
+                dtype = dtype_of(view.dtype) if view.dtype else value.dtype
                 return DefineTensor(
                     operator, OpKind.POINTWISE, cast(value, dtype), (None,) * len(self.result.root)
                 )
@@ -135,12 +135,12 @@ class Translation:
             case "matmul" | "linear", _:
                 return define(name, *arguments)
             case "iota", [length, start, step, str(spelling)]:
-                return define(name, length, start, step, spellings.dtype_of(spelling).value)
+                return define(name, length, start, step, dtype_of(spelling).value)
             case "eye", [Expr(), str(spelling)] if len(self.result.shape) == 2:
-                value = cast(call("eq", Position(0), Position(1)), spellings.dtype_of(spelling))
+                value = cast(call("eq", Position(0), Position(1)), dtype_of(spelling))
                 return DefineTensor(name, OpKind.COMPUTE, value, self._ours(self.result.shape))
             case _, [*_, Expr() as fill] if name == "full" or spellings.is_copy(name):
-                stored_as = spellings.dtype_of(view.dtype) if view.dtype else fill.dtype
+                stored_as = dtype_of(view.dtype) if view.dtype else fill.dtype
                 return define("full", self._ours(self.result.shape), stored(fill, stored_as), stored_as.value)
             case _, [Tensor() as x, *rest]:
                 return self._view(x, rest) or self._other(x, rest)
@@ -188,9 +188,9 @@ class Translation:
                 kept = list(map(Mapped, range(rank - 1)))
                 value = element(x, [*kept[:at], element(index, []), *kept[at:]])
                 return DefineTensor(name, OpKind.COMPUTE, value, (None,) * len(kept))
-            case _, [index] if name in _INDEXED:
-                is_numpy = _INDEXED[name] == "take_along_axis"
-                return define(_INDEXED[name], x, *([index, axis] if is_numpy else [axis, index]))
+            case _, [index] if name in INDEXED:
+                is_numpy = INDEXED[name] == "take_along_axis"
+                return define(INDEXED[name], x, *([index, axis] if is_numpy else [axis, index]))
             case "embedding", [Tensor() as weight] if "max_norm" not in options:
                 value = element(weight, [as_index(aligned(x)), Mapped(rank)])
                 return DefineTensor(name, OpKind.COMPUTE, value, (None,) * (rank + 1))
@@ -200,8 +200,8 @@ class Translation:
                     self._ours(b.size) if a.is_broadcast > b.is_broadcast else None for a, b in pairs
                 )
                 return DefineTensor(name, OpKind.POINTWISE, aligned(x), shape)
-            case "cat", [*others, Const()] if all(isinstance(part, Tensor) for part in others):
-                return _sum_of_padded([x, *others])
+            case "cat", [*others, Const(int(along))] if all(isinstance(part, Tensor) for part in others):
+                return _sum_of_padded([x, *others], along)
             case "scan", [] if isinstance(axis, Const) and 0 <= axis.value < rank:
                 return _scan(x, int(axis.value), str(options.get("op_type")))
             case _ if name in spellings.GRID_DEPENDENCIES and all(isinstance(y, Tensor) for y in rest):
@@ -212,7 +212,7 @@ class Translation:
         """Given the tensors that `step` made, what to take in its place if they are not the printed one."""
         name, view, arguments = self.statement.call.name, self.statement.outputs[0], self.arguments
         if operator := spellings.pointwise_op(name):
-            dtype = spellings.dtype_of(view.dtype) if view.dtype else made[-1].dtype
+            dtype = dtype_of(view.dtype) if view.dtype else made[-1].dtype
             if len(made) == 1 and made[0].dtype is dtype:
                 return None
             value, shape = cast(in_one_op(operator, arguments), dtype), (None,) * len(made[-1].visible)
@@ -344,7 +344,7 @@ def _exact_view(
     return DefineTensor(name, OpKind(name), value, shape, transforms, logical, units, (*attributes.items(),))
 
 
-def _sum_of_padded(parts: Sequence[Tensor]) -> Step:
+def _sum_of_padded(parts: Sequence[Tensor], axis: int) -> Step:
     """A cat whose parts were padded with zeros elsewhere. nvFuser's kernel adds them too."""
     if len({len(part.visible) for part in parts}) > 1:
         raise refusal(Kind.SHAPE_MISMATCH, "The parts of a cat need the same number of axes.")
@@ -353,16 +353,22 @@ def _sum_of_padded(parts: Sequence[Tensor]) -> Step:
     while len(terms) > 1:  # in pairs, so that the formula stays shallow
         pairs = (terms[k : k + 2] for k in range(0, len(terms), 2))
         terms = [Reducer.SUM.combine(pair[:1], pair[1:])[0] if pair[1:] else pair[0] for pair in pairs]
-    return DefineTensor("cat", OpKind.POINTWISE, cast(terms[0], dtype), (None,) * len(parts[0].visible))
+    return DefineTensor(
+        "cat",
+        OpKind.POINTWISE,
+        cast(terms[0], dtype),
+        (None,) * len(parts[0].visible),
+        attributes=(("axis", axis),),
+    )
 
 
 def _scan(x: Tensor, axis: int, operation: str) -> Step:
     """Each element reduces all those up to it. That takes quadratic time, but no order between elements."""
-    if operation not in _REDUCERS:
-        raise spellings.unmodelled(f"a scan by {operation}")
+    if operation not in REDUCERS:
+        raise unmodelled(f"a scan by {operation}")
     earlier = ReduceIndex("k", ZERO, x.shape[axis])
     indices = [earlier if place == axis else Position(place) for place in range(len(x.visible))]
-    total = Reduce(Reducer(_REDUCERS[operation]), cast(element(x, indices), x.dtype.arithmetic), (earlier,))
+    total = Reduce(Reducer(REDUCERS[operation]), cast(element(x, indices), x.dtype.arithmetic), (earlier,))
     return define("compute", x.shape, cast(total.where(earlier <= Position(axis)), x.dtype))
 
 
@@ -386,7 +392,7 @@ def _place(axis: IterDomain, axes: Axes) -> int:
     same = [k for k, other in enumerate(axes) if other.id == axis.id]
     same = same or [k for k, other in enumerate(axes) if other.extent == axis.extent]
     if len(same) != 1:
-        raise spellings.NeedsTransforms.of(
+        raise NeedsTransforms.of(
             Kind.NOT_UNDERSTOOD, "Cannot tell which axis is selected. Paste the dump's transforms too."
         )
     return same[0]
@@ -418,8 +424,8 @@ def _is_same_broadcast(a: IterDomain, b: IterDomain) -> bool:
 def _unknown(statement: Statement) -> Error:
     name = statement.call.name
     if name.startswith(("rng", "rand", "philox")):
-        return spellings.unmodelled("random numbers")
+        return unmodelled("random numbers")
     if name.startswith("std::"):
-        return spellings.unmodelled("complex types")
+        return unmodelled("complex types")
     is_scatter = name in ("scatter", "indexPutAccumulate")
-    return spellings.unmodelled("scatter" if is_scatter else f"this use of `{name}`")
+    return unmodelled("scatter" if is_scatter else f"this use of `{name}`")

@@ -10,16 +10,17 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.attention import attention
 from workbench.frontend.dump.calls import Translation, define, reducer_of
 from workbench.frontend.dump.draft import Draft, Surroundings
 from workbench.frontend.dump.printed import Domains, Dump, Statement, View, ids
+from workbench.frontend.dump.refusals import NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.dump.sizes import Aliases
 from workbench.frontend.dump.terms import size_symbol
 from workbench.ids import AxisId, TensorId
 from workbench.ir.step import Step, take_step
 from workbench.ir.tensor import Tensor
+from workbench.ir_text import spellings
 from workbench.ops.arguments import format_shape
 from workbench.schedule.primitives.define import AddInput, AddScalar, Rename, contiguity_field
 from workbench.schedule.primitives.loops import SetAllocationOrder
@@ -86,7 +87,9 @@ class Definer:
         sources = dump.sources()
         for view in (view for view in sources if view.name in given):
             self._stand_in(view, draft.state[given[view.name]])
-        values = [x for s in dump.statements for x in _scalars_in(s.call.arguments)]
+        values = [
+            x for s in dump.statements for x in _scalars_in((*s.call.arguments, *s.call.options.values()))
+        ]
         symbols = [*(item for item in listed if isinstance(item, Symbol)), *find(Symbol, *values)]
         for symbol in symbols:
             if value := self.around.scalars.get(symbol.name):
@@ -163,7 +166,7 @@ class Definer:
         readers = [*readers, *(reader for name in copies for reader in self._readers[name])]
         casts = (spellings.cast_types(reader.call.name) for reader in readers)
         if spelling := view.dtype or next((types[0] for types in casts if types and types[0]), None):
-            return spellings.dtype_of(spelling)
+            return dtype_of(spelling)
         self.draft.assume(view.name, "The dump gives it no type, so it is float32.")
         return DType.FLOAT32
 
@@ -225,7 +228,7 @@ class Definer:
             places = [place for place, axis in enumerate(domain.root) if axis.id in reduced]
         operator, operands = str(reducer_of(last)), list(map(self._tensor, stages[0].operands))
         if len(operands) != 1 + (operator == "fused_multiply_sum"):
-            raise spellings.unmodelled("a reduction of partial results whose first stage is not shown")
+            raise unmodelled("a reduction of partial results whose first stage is not shown")
         dtype = operands[0].dtype
         options = {"dtype": dtype.value} if operator in ("sum", "prod") and not dtype.is_float else {}
         if stages[1:]:
@@ -235,9 +238,9 @@ class Definer:
     def _attention(self, statement: Statement) -> None:
         results = attention(self._translation(statement))
         if len(results) < len(statement.outputs):
-            raise spellings.unmodelled(f"this use of `{statement.call.name}`")
+            raise unmodelled(f"this use of `{statement.call.name}`")
         for view, result in zip(statement.outputs, results, strict=False):
-            cast = define("cast", result, spellings.dtype_of(view.dtype or "float").value)
+            cast = define("cast", result, dtype_of(view.dtype or "float").value)
             [id_] = self.draft.take(with_result_names(cast, [self.around.rename(view.name)]))
             self._keep(view, id_)
 
@@ -246,6 +249,8 @@ class Definer:
         is_in_cat = {reader.call.name for reader in self._readers[name]} == {"cat"}
         fill = ZERO if is_in_cat else self.around.fills.get(name)
         fill = self.aliases(fill) if fill and self.aliases.is_known(fill) else None
+        if isinstance(printed := statement.call.options.get("value"), Expr):  # only the workbench prints one
+            fill = self.aliases(printed)
         return Translation(statement, self.domains, self.draft, self.aliases, self._tensor, fill)
 
     def _call(self, statement: Statement) -> None:
@@ -271,7 +276,7 @@ class Definer:
             raise refusal(Kind.NOT_UNDERSTOOD, message)
         for view, id_ in zip(statement.outputs, taken.results, strict=True):
             tensor, name = draft.state[id_], self.around.rename(view.name)
-            dtype = spellings.dtype_of(view.dtype) if view.dtype else tensor.dtype
+            dtype = dtype_of(view.dtype) if view.dtype else tensor.dtype
             if id_ in taken.before:  # the op had nothing to do
                 [id_] = draft.take(with_result_names(define("set", tensor), [name]))
             if dtype is not tensor.dtype:  # a matrix product, say, may be kept in another type
@@ -338,4 +343,4 @@ def mismatch(view: View, shape: str, printed: Sequence[Expr]) -> Error:
         f"The op makes {view.name} {shape}, but the dump shows [{', '.join(map(format_extent, printed))}]. "
         "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
     )
-    return spellings.NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)
+    return NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)

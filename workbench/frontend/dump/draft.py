@@ -27,6 +27,7 @@ class Surroundings:
     rename: Callable[[str], str] = str  # from a tensor's printed name to the one that it gets
     is_unscheduled: bool = False  # as what a pass prints is known to be, so that no loop needs explaining
     fills: Mapping[str, Expr] = field(default_factory=dict)  # the value of each pad, by its printed result
+    highest: int = -1  # the largest number of an axis in the whole log
 
 
 @dataclass(kw_only=True)

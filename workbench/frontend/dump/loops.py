@@ -212,7 +212,7 @@ def transform(
             raise unreachable(name)
         at = loop.index(made.inputs[0])
         if isinstance(made, Split):
-            draft.take(SplitAxis(tensor, at, aliases(made.factor), made.factor_is_inner))
+            draft.take(SplitAxis(tensor, at, aliases(made.factor), made.factor_is_inner, made.tail))
         elif isinstance(made, Merge):
             inner = loop.index(made.inner)
             draft.take(MergeAxes(tensor, at, None if inner == at + 1 else inner))

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 
-from workbench.arith.dtypes import DType
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
+from workbench.frontend.dump.refusals import unmodelled
 from workbench.frontend.dump.scanning import Scanner
 from workbench.frontend.dump.terms import SCALAR, VIEW, Terms
 from workbench.frontend.sentences import is_elision
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 from workbench.ir.strides import ArrayLayout
-from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
+from workbench.ir_text import spellings
 
 MOST_STATEMENTS = 3000
 _ASSIGNMENT = re.compile(r"(?:\]|_pos\(\d+\))=")
@@ -30,6 +30,8 @@ _HOLDS_IR = re.compile(r"T\d+\w{0,30}\[(?:[irb?]\w|0?\])|^[\W\d]*=[^=]|[bdfi]\d+
 _HOLDS_TRANSFORM = re.compile(r"domain:\(|(?:[Ss]plit|Merge|Resize):[irb?]\w|\.\.\.|…|<snip>")
 _TENSOR_NAME = re.compile(r"(T\d+)\w{0,30}\[")
 _LONGEST_INTERRUPTION = 6  # lines
+_SIZE = r"([a-z]\d{1,9}|(?:block|grid)Dim\.[xyz])=(-?\d{1,19}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[,;]"
+_SIZES = re.compile(rf"//Sizes:(?:{_SIZE})+")
 _ARGUMENT = re.compile(
     r"(?:Half|Float|Double|BFloat16|Long|Int|Bool|Tensor\((?:sizes|shape)=)\[([\d,]{0,200})\]"
     r"(?:[(,]strides?=\[([\d,]{0,200})\])?"
@@ -50,6 +52,8 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
     except Error as error:
         dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
     dump.scalars = terms.scalars
+    if listed := _SIZES.search(scan.text):
+        dump.sizes = {name: _number(value) for name, value in re.findall(_SIZE, listed[0])}
     return dump
 
 
@@ -62,7 +66,7 @@ def _heading(dump: Dump, terms: Terms) -> bool:
         listed = list(_listed(terms))
         dump.outputs = [item for item in listed if isinstance(item, View)]
         if len(listed) > len(dump.outputs) and not dump.is_segment:
-            raise spellings.unmodelled("a scalar as an output")
+            raise unmodelled("a scalar as an output")
     return bool(scan.take(_OPENING)) or dump.is_segment
 
 
@@ -72,7 +76,7 @@ def _listed(terms: Terms) -> Iterator[View | Symbol]:
     while scan.peek(VIEW) or scan.peek(SCALAR):
         start = scan.at
         if scan.peek(r"c\d"):
-            raise spellings.unmodelled("complex types", scan.line)
+            raise unmodelled("complex types", scan.line)
         item = terms.view() if scan.peek(VIEW) else scan.need(SCALAR, "a scalar")[0]
         if scan.peek(r"=|\(Avg\)"):
             scan.at = start
@@ -81,7 +85,7 @@ def _listed(terms: Terms) -> Iterator[View | Symbol]:
         if isinstance(item, View):
             yield replace(item, dtype=item.dtype or dtype)
         else:
-            yield Symbol(item, spellings.SCALAR_TYPES.get(item[0], DType.INT64))
+            yield terms.declare_scalar(item, dtype)
 
 
 def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
@@ -135,6 +139,10 @@ def _results(terms: Terms) -> tuple[View, ...]:
     while terms.scan.take(r"(?:\((?:Avg|Var|Count)\))?,|\(Count\)") and terms.scan.peek(VIEW):
         found.append(terms.view())
     return tuple(found)
+
+
+def _number(text: str) -> int | float:
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
 def _argument(found: re.Match[str]) -> ArrayLayout:
@@ -231,7 +239,8 @@ def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None
         factor = terms.size()
         split = Split(source, axis_after(_ARROW), axis_after(","), factor, found[1] == "Split")
         scan.take("(?:,st(?:art|op)offset:0)*")
-        return split
+        tail = scan.take(f",tail=({'|'.join(Tail)})")
+        return replace(split, tail=Tail(tail[1])) if tail else split
     if scan.take("Merge:"):
         return Merge(axis(), axis_after("and"), axis_after(_ARROW))
     if scan.take("Resize:"):
@@ -242,5 +251,5 @@ def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None
         right = terms.size()
         return Resize(source, axis_after(_ARROW), left, right)
     if scan.peek(r"\w{0,12}(?:\(2D\))?:[irb][A-Zbt]|[Ss]wizzle"):
-        raise spellings.unmodelled("swizzles, or any transform but split, merge and resize")
+        raise unmodelled("swizzles, or any transform but split, merge and resize")
     return None

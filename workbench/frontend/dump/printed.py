@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from workbench.arith.expr import ONE, Expr, Symbol
+from workbench.arith.expr import ONE, Expr, Number, Symbol
 from workbench.diagnostics import Diagnostic
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain, ParallelType
@@ -31,6 +31,10 @@ class View:
     unmodelled: str | None = None
     producer_position: int = 0
     marks: Mapping[AxisId, str] = field(default_factory=dict)  # what only nvFuser keeps: `n`, `_p` and `_c`
+    # Only the workbench prints these. A point is a consumer and a position among its loops.
+    is_at_root: bool = False
+    placed_at: tuple[str, int] | None = None
+    stored_at: tuple[str, int] | None = None
 
     @property
     def number(self) -> int:
@@ -38,7 +42,8 @@ class View:
 
     @property
     def is_scheduled(self) -> bool:
-        return bool(self.inline_position) or any(a.parallel is not ParallelType.SERIAL for a in self.loop)
+        is_inlined = bool(self.inline_position or self.compute_with)
+        return is_inlined or any(a.parallel is not ParallelType.SERIAL for a in self.loop)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +114,7 @@ class Dump:
         default_factory=list
     )  # the arrays, if a log lists them; their strides may be empty
     scalars: dict[str, Expr] = field(default_factory=dict)  # those that its statements define
+    sizes: dict[str, Number] = field(default_factory=dict)  # the example values that `Fusion.ir` lists
     passed_over: list[int] = field(default_factory=list)  # lines
     failure: Diagnostic | None = None
     is_segment: bool = False

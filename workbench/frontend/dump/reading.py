@@ -13,9 +13,10 @@ from workbench.frontend.dump.draft import Draft, Surroundings
 from workbench.frontend.dump.inference.domains import Inference
 from workbench.frontend.dump.inference.inputs import HiddenBroadcasts
 from workbench.frontend.dump.inference.unscheduled import plain_domains
+from workbench.frontend.dump.numbers import keep_numbers
 from workbench.frontend.dump.printed import Domains, Dump, View
+from workbench.frontend.dump.refusals import NeedsTransforms
 from workbench.frontend.dump.scheduling import Scheduler
-from workbench.frontend.dump.spellings import NeedsTransforms
 from workbench.ids import TensorId
 from workbench.ir.state import State
 
@@ -31,7 +32,7 @@ class Reading:
     >>> from workbench.schedule.primitives.define import AddOutput
     >>> text = "%kernel { T1_g_float[ithreadIdx.x1{8}] = -T0_g_float[iS0{8}]; }"
     >>> reading = read_dump(parse([text], first_line=1))
-    >>> [taken.summary for taken in reading.definition.transitions]
+    >>> [taken.summary for taken in reading.definition.transitions[1:]]
     ["T0 = f.input('T0', [8])", 'T1 = wb.neg(T0)']
     >>> state = AddOutput(*reading.outputs).apply(reading.definition.state)
     >>> [taken.summary for taken in reading.schedule(state).transitions]
@@ -63,7 +64,13 @@ class Reading:
 
     def schedule(self, state: State) -> Draft:
         """The steps that schedule the tensors, from a later state in which the outputs need them."""
-        return self._schedule(state)[0]
+        draft, is_whole = self._schedule(state)
+        numbers = keep_numbers(self._defined.dump, self.domains, self._defined.around)
+        own = ((each, draft.state.named(each.name)) for each in numbers.tensors if not each.read_by)
+        # Loops that were made in another way than the printed one get their numbers by their places.
+        if is_whole and any(tensor and not each.is_current(tensor) for each, tensor in own):
+            draft.take(numbers)
+        return draft
 
     def _schedule(self, state: State) -> tuple[Draft, bool]:
         """And whether they give the dump's schedule."""
@@ -96,6 +103,8 @@ class _Way(Enum):
 def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
     """The reading that goes furthest. There is only one where the dump lists its transforms."""
     around = around or Surroundings()
+    listed = {name: int(size) for name, size in dump.sizes.items() if "." in name}
+    around = replace(around, launch={**listed, **around.launch})
     if not dump.statements and not dump.outputs and not dump.failure:
         message = "This dump has no statements. Paste all of it."
         dump = replace(dump, failure=Diagnostic(Kind.NO_PROGRAM, message, line=dump.line))
@@ -137,6 +146,7 @@ def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
         domains = inference.domains
         if failure:
             dump = replace(dump, statements=dump.statements[:count], failure=failure.diagnostic)
+    draft.take(keep_numbers(dump, domains, around))
     definer = Definer(dump, domains, draft, around)
     reading = Reading(draft, definer, tensors=definer.tensors)
     if inference:

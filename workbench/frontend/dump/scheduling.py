@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from workbench.diagnostics import Error
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.calls import reducer_of
 from workbench.frontend.dump.defining import Definer, lay_out
 from workbench.frontend.dump.draft import Draft
+from workbench.frontend.dump.extensions import attach
 from workbench.frontend.dump.loops import Target, set_loops, transform, unreachable, without_reductions
 from workbench.frontend.dump.printed import Statement, ids
+from workbench.frontend.dump.refusals import unmodelled
 from workbench.frontend.dump.sizes import Aliases, bind_launch
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
@@ -38,7 +39,7 @@ class Scheduler:
         dump, draft = self.defined.dump, self.draft
         views = [*dump.sources(), *(view for statement in dump.statements for view in statement.outputs)]
         for view in (view for view in views if view.unmodelled):
-            raise spellings.unmodelled(str(view.unmodelled), view.line)
+            raise unmodelled(str(view.unmodelled), view.line)
         if sizes := [pair for pair in self.defined.sizes.items() if pair[0] not in draft.state.sizes]:
             draft.take(SetSizes(tuple(sizes)))
         bind_launch(draft, (x for view in views for x in view.loop), self.defined.around.launch, self.aliases)
@@ -57,13 +58,15 @@ class Scheduler:
                 or tensor.loop != tensor.logical
             ):
                 targets.append(Target(tensor.id, view, domains, self.aliases))
-            self._store(view.line, tensor.id, view.memory)
+            if not (view.is_at_root or view.placed_at):
+                self._store(view.line, tensor.id, view.memory)
         followers = [x for x in reversed(targets) if x.view.name in replayed and draft.state[x.id].consumers]
         set_loops(draft, [target for target in targets if target not in followers])
         for target in followers:
             self._follow(target)
         self._parallelize(targets)
         self._inline(targets)
+        attach(draft, views, self.tensors)
 
     def _factor(self, stages: Sequence[Statement]) -> None:
         draft, domains, rename = self.draft, self.defined.domains, self.defined.around.rename

@@ -16,12 +16,12 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, fold, is_extent
 from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int, call, cast, const, find
 from workbench.arith.primitives import PRIMITIVES
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Dump
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.tensor import Memory
+from workbench.ir_text import spellings
 from workbench.schedule.primitives.define import SetSizes
 
 _LAUNCH = {"blockDim_x": 32, "blockDim_y": 4, "blockDim_z": 2, "gridDim_x": 4, "gridDim_y": 3, "gridDim_z": 2}
@@ -180,6 +180,7 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
     scalars = [item.name for item in state.inputs if isinstance(item, Symbol)]
     names = [name for name in dict.fromkeys([*size_symbols(state), *scalars]) if name not in _LAUNCH]
     sizes: dict[str, Number] = {n: value for n in names if (value := recording.given(n)) is not None}
+    sizes = {name: dump.sizes[name] for name in names if name in dump.sizes} | sizes
     logged = [argument.shape for argument in dump.arguments[: len(shapes)]]
     if not sizes and list(map(len, logged)) == list(map(len, shapes)):
         pairs = (pair for both in zip(shapes, logged, strict=True) for pair in zip(*both, strict=True))

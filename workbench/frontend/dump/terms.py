@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol, call, cast, const
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.dump import spellings
+from workbench.frontend.dump.extensions import FORMULA_PARTS, formula_part
 from workbench.frontend.dump.printed import Apply, Axes, View
+from workbench.frontend.dump.refusals import dtype_of, unmodelled
 from workbench.frontend.dump.scanning import Scanner
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir_text import spellings
 from workbench.ops.formulas import on_nvfuser_scalars
 
 DEEPEST, MOST_TERMS, MOST_AXES = 120, 10_000, 32
@@ -42,12 +45,20 @@ class Terms:
         self._unmodelled: str | None = None
         self._depth = self._weight = 0
         self._marks: dict[AxisId, str] = {}
+        self._loaded: dict[str, View] | None = None  # inside a `compute`, the tensors that it reads
+        self._types: dict[str, DType] = {}
         self._free: set[str] = set()  # the scalars that were read before any statement defined them
         self._extents: dict[str, tuple[Expr, Expr | None]] = {}  # by their text, which is often repeated
 
     @property
     def scalars(self) -> dict[str, Expr]:
         return {name: value for name, (value, _) in self._scalars.items() if isinstance(value, Expr)}
+
+    def declare_scalar(self, name: str, dtype: str | None) -> Symbol:
+        """A scalar input. Its letter tells its type, unless that is listed."""
+        known = spellings.DTYPES.get(dtype or "") or spellings.SCALAR_TYPES.get(name[0], DType.INT64)
+        self._types[name] = known
+        return Symbol(name, known)
 
     def define_scalar(self, name: str) -> None:
         self._weight = 0
@@ -63,13 +74,24 @@ class Terms:
         positions = {}
         while found := scan.take(r"(ca_pos|compute_\w{2,4}|(?:maybe_)?produce_pos)\((?:T\d+,)*(\d{1,4})\)"):
             positions[found[1]] = int(found[2])
+        is_at_root, points = bool(scan.take(r"placed_at\(root\)")), {}
+        while found := scan.take(r"(placed_at|stored_at)\((T\d{1,9}),(\d{1,4})\)"):
+            points[found[1]] = found[2], int(found[3])
         if scan.take(r"\(DeviceMesh[^()]*\)"):
             self._unmodelled = "multiple GPUs"
         if memory in ("t", "sym"):
             self._unmodelled = "tensor memory or symmetric memory"
         inlined = positions.get("ca_pos", positions.get("compute_at", 0))
         beside, produced = positions.get("compute_with", 0), positions.get("produce_pos", 0)
-        return View(name, line, memory, dtype, loop, inlined, beside, self._unmodelled, produced, self._marks)
+        view = View(name, line, memory, dtype, loop, inlined, beside, self._unmodelled, produced, self._marks)
+        if is_at_root or points:
+            return replace(
+                view,
+                is_at_root=is_at_root,
+                placed_at=points.get("placed_at"),
+                stored_at=points.get("stored_at"),
+            )
+        return view
 
     def axes(self, closing: str) -> Axes:
         found = []
@@ -90,7 +112,7 @@ class Terms:
             weight, extent = self._weight, self.size()
             expanded, self._weight = self.size() if self.scan.take("ex") else None, weight
         if self.scan.peek(":") or kind in "svg":
-            raise spellings.unmodelled("shifted, strided or gathered axes", self.scan.line)
+            raise unmodelled("shifted, strided or gathered axes", self.scan.line)
         marks = self.scan.need(r"\}(rf)?((?:_p)?(?:_c)?)", "the end of an axis")
         self._extents |= {text: (extent, expanded)} if text else {}
         id_ = AxisId(int(number) if number else next(self._fresh_ids))
@@ -123,6 +145,10 @@ class Terms:
     def statement_value(self) -> Any:
         """A reduction ends with no semicolon, so a `-` or a `*` below it is the start of some prose."""
         self._weight = 0
+        if self.scan.take(r"compute\("):
+            self._loaded = loaded = dict[str, View]()
+            (arguments, options), self._loaded = self._arguments(r"\)"), None
+            return Apply("compute", (*arguments, *loaded.values()), options)
         return self._operand() if self.scan.peek(r"(?:reduction|Welford)\(") else self.expression()
 
     def _operand(self) -> Any:
@@ -144,11 +170,11 @@ class Terms:
             is_float = any(found.groups()) or len(found[0]) > 19
             return const(float(found[0]) if is_float else int(found[0]))
         if scan.peek(r"std::complex|c\d"):
-            raise spellings.unmodelled("complex types", scan.line)
+            raise unmodelled("complex types", scan.line)
         if scan.peek(AXIS):
             return self.axis()
         if found := scan.take(SCALAR):
-            dtype = spellings.SCALAR_TYPES.get(found[0][0], DType.INT64)
+            dtype = self._types.get(found[0]) or spellings.SCALAR_TYPES.get(found[0][0], DType.INT64)
             value, weight = self._scalars.get(found[0], (Symbol(found[0], dtype), 0))
             self._weight += weight
             self._free |= set() if found[0] in self._scalars else {found[0]}
@@ -162,7 +188,11 @@ class Terms:
         if found := scan.take(r"[-!~]"):
             return _applied(spellings.PREFIXES[found[0]], (self._operand(),))
         if found := scan.take(rf"\(({spellings.TYPE})\)\(|([A-Za-z_][\w.:<>]{{0,60}})\("):
-            return _applied(found[1] or found[2], *self._arguments(r"\)"))
+            arguments, options = self._arguments(r"\)")
+            if self._loaded is not None and found[2] in FORMULA_PARTS:
+                self._loaded |= {view.name: view for view in arguments if isinstance(view, View)}
+                return formula_part(found[2], arguments, options)
+            return _applied(found[1] or found[2], arguments, options)
         if scan.take(r"\{"):
             return self._arguments(r"\}")[0]
         if scan.take(r"\("):
@@ -203,7 +233,7 @@ def _applied(name: str, arguments: tuple[Any, ...], options: dict[str, Any] | No
     """Arithmetic on scalars is an expression. It is not folded, since its form tells how an axis was made."""
     if arguments and all(isinstance(argument, Expr) for argument in arguments):
         if (types := spellings.cast_types(name)) and len(arguments) == 1:
-            return cast(arguments[0], spellings.dtype_of(types[1]))
+            return cast(arguments[0], dtype_of(types[1]))
         op = spellings.pointwise_op(name)
         if op in _ON_SIZES and [argument.dtype for argument in arguments] == [DType.INT64] * 2:
             return call(_ON_SIZES[op], *arguments)

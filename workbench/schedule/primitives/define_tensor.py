@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from workbench.arith.evaluate import fold
@@ -10,7 +11,7 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import Load, Mapped, OpKind, Position
+from workbench.ir.op import Load, Mapped, OpKind, Position, Reducer
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, TensorStep
@@ -51,6 +52,9 @@ class DefineTensor(TensorStep):
     broadcasts: tuple[int, ...] = ()
     attributes: tuple[tuple[str, Any], ...] = ()
     names: tuple[str | None, ...] = ()
+    kinds: tuple[AxisKind, ...] | None = None  # of all its axes, in the order of their ids, as for a stage
+    reducer: Reducer | None = None
+    epilogue: Expr | None = None
 
     def run(self, state: State) -> Outcome:
         builder = Builder(state, self.operator)
@@ -60,11 +64,18 @@ class DefineTensor(TensorStep):
             self._transform(editor, transform)
         if not editor.axes.keys() >= set(logical) or not set(self.broadcasts) <= set(range(len(logical))):
             raise self._malformed("its logical domain has an axis that nothing makes")
+        if self.kinds is not None and len(self.kinds) != len(editor.axes):
+            raise self._malformed("it does not give a kind for each axis")
+        for id_, kind in zip(list(editor.axes), self.kinds or (), strict=False):
+            editor.update(id_, kind=kind)
+        is_reduced = any(axis.is_reduction for axis in editor.axes.values())
+        if self.reducer is Reducer.WELFORD or (not self.reducer and (is_reduced or self.epilogue)):
+            raise self._malformed("it does not say how its reduction combines")
         units = [editor.axes[logical[place]] for place in self.broadcasts]
         for axis in units:
             editor.update(axis.id, kind=AxisKind.BROADCAST, extent=ONE)
         op = builder.op(self.op_kind, self.operator, builder.checked(self.value), **dict(self.attributes))
-        tensor = builder.add_view(op, editor, logical)
+        tensor = builder.add_view(replace(op, reducer=self.reducer, epilogue=self.epilogue), editor, logical)
         if not tensor.domains.is_domain(logical):
             raise self._malformed("its logical domain would not cover each element once")
         where = f"a broadcast axis of the result of {self.operator} and its size"
@@ -80,8 +91,9 @@ class DefineTensor(TensorStep):
 
     def _root(self, state: State) -> list[IterDomain]:
         mapped: list[list[IterDomain]] = [[] for _ in self.shape]
-        loads = find(Load, self.value)
-        places = (part.axis for part in walk(self.value) if isinstance(part, Position | Mapped))
+        formulas = self.value, self.epilogue or self.value
+        loads = find(Load, *formulas)
+        places = (part.axis for part in walk(*formulas) if isinstance(part, Position | Mapped))
         if not all(0 <= place < len(self.shape) for place in places):
             raise self._malformed("its formula uses an axis that it lacks")
         for load in loads:
@@ -90,8 +102,10 @@ class DefineTensor(TensorStep):
                 if isinstance(index, Mapped):
                     mapped[index.axis].append(axis)
         root = []
-        for size, axes in zip(self.shape, mapped, strict=True):
-            if size is not None:
+        for place, (size, axes) in enumerate(zip(self.shape, mapped, strict=True)):
+            if size is not None and self.kinds and self.kinds[place : place + 1] == (AxisKind.BROADCAST,):
+                root.append(new_axis(ONE, AxisKind.BROADCAST, None if size == ONE else size))
+            elif size is not None:
                 size = extent(size, f"Each size of {self.operator}")
                 root.append(new_axis(size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION))
             elif axes:

@@ -21,9 +21,10 @@ from workbench.frontend.dump.inference.inputs import (
 from workbench.frontend.dump.inference.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
 from workbench.frontend.dump.inference.unravelling import Fit, Unraveller
 from workbench.frontend.dump.printed import Axes, Domains, Dump, Statement, View, ids
-from workbench.frontend.dump.spellings import NeedsTransforms, is_permutation
+from workbench.frontend.dump.refusals import NeedsTransforms
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
+from workbench.ir_text.spellings import is_permutation
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 

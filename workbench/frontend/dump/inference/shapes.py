@@ -8,10 +8,10 @@ from itertools import combinations
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, Expr
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.printed import Axes, Domains, Statement
 from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.transforms import Split, Transform
+from workbench.ir_text import spellings
 
 
 def keeps_shape(statement: Statement) -> bool:

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from workbench.arith.evaluate import evaluate
-from workbench.frontend.dump import spellings
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Axes, Domains, Dump
 from workbench.ir.domain import IterDomain
+from workbench.ir_text import spellings
 
 
 def plain_domains(dump: Dump, draft: Draft) -> dict[str, Domains]:

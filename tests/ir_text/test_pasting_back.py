@@ -1,0 +1,73 @@
+"""The text of `f.ir(transforms=True)` pastes back to the same schedule, which computes the same values."""
+
+import contextlib
+import json
+import random
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.paths import DATA
+from support.printing import schedule_of
+from support.random_fusions import Draw
+from support.random_placements import random_placement
+from support.random_stages import random_pipeline, random_rewrite
+
+CASES = [json.loads(line) for line in (DATA / "conformance.jsonl").read_text().splitlines()]
+SCHEDULES = [case for case in CASES if "tensors" in case["expect"]]
+
+
+def assert_pastes_back(f):
+    g = wb.paste(f.ir(transforms=True))
+    assert g.stopped is None
+    assert len(g.programs) == 1
+    assert schedule_of(g) == schedule_of(f)
+    inputs = f.example_inputs()
+    for got, expected in zip(*(each.run(*inputs, backend="reference") for each in (g, f)), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)
+    return g
+
+
+@pytest.mark.parametrize("case", SCHEDULES[::25], ids=lambda case: case["id"])
+def test_a_recorded_case_pastes_back(case):
+    f = wb.paste(case["source"])
+    assert assert_pastes_back(f).ir(transforms=True) == f.ir(transforms=True)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_schedule_pastes_back(seed):
+    f = Draw(random.Random(seed)).fusion
+    assert assert_pastes_back(f).ir() == f.ir()
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+@pytest.mark.parametrize("seed", [1, 2, 4, 5])
+def test_an_automatic_schedule_pastes_back(seed, target):
+    f = Draw(random.Random(seed)).fusion
+    f.auto_schedule(target)
+    assert len(assert_pastes_back(f).segments()) == len(f.segments())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_placed_stages_paste_back(seed):
+    assert_pastes_back(random_placement(seed)[0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rewritten_stages_paste_back(seed):
+    rng = np.random.default_rng(seed)
+    f = random_pipeline(rng)[0]
+    for stage in range(3):
+        with contextlib.suppress(wb.Error):
+            random_rewrite(rng, f, stage)
+    assert_pastes_back(f)
+
+
+def test_example_sizes_and_the_types_of_scalars_paste_back():
+    f = wb.Fusion()
+    x, shift = f.input("x", ("N", 4), "int32"), f.scalar("shift", "int32")
+    f.output(x + shift).split(0, 4)
+    f.set_sizes({"N": 21, "shift": 3})
+    array, number = assert_pastes_back(f).example_inputs()
+    assert (array.shape, number) == ((21, 4), 3)
