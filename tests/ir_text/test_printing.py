@@ -17,7 +17,7 @@ def paragraphs(text):
 
 
 def statement(tensor):
-    """The last statement, with each tensor shown by its number alone."""
+    """The statements that compute a tensor, with each tensor shown by its number alone."""
     tensor._fusion.output(tensor)
     body = tensor._fusion.ir().partition("%kernel_math {\n")[2].partition("} //")[0]
     return " ".join(re.sub(r"(T\d+)_\w+\[[^\]]*\]", r"\1", body).split())
@@ -45,6 +45,7 @@ def test_a_schedule_that_was_built_here_prints_as_nvfusers_but_for_the_numbers_o
         (lambda x: x * 0.125, "T1 = T0 * double(0.125);"),
         (lambda x: 1e-12 - x, "T1 = double(9.9999999999999998e-13) - T0;"),
         (lambda x: x > 0.0, "T1 = T0 > double(0);"),
+        (lambda x: wb.bitwise_left_shift(wb.cast(x, "int32"), 3), "T1 = __to_int32(T0); T2 = T1 << 3;"),
         (wb.rsqrt, "T1 = rsqrtf(T0);"),
         (wb.sigmoid, "T1 = sigmoid(T0);"),
         (lambda x: wb.cast(x, "bfloat16"), "T1 = __float2bfloat(T0);"),

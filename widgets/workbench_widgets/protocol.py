@@ -227,6 +227,7 @@ class Touches(Remarks):
 
 
 class KernelForms(TypedDict, total=False):
+    ir: Code
     loop_nest: Passes
     source: Code
     ptx: Code

@@ -38,6 +38,7 @@ from workbench.ops.formulas import FORMULAS, body
 from workbench.ops.pointwise import in_one_op
 
 _NEXT_LINE = "\n  "
+_FOLD_A_COUNT = ("pow", "bitwise_left_shift", "bitwise_right_shift")  # a constant one is not in the formula
 _MOST_CANDIDATES = 8  # for the operands of a pointwise op
 
 
@@ -124,10 +125,9 @@ class Statement:
         match self.value:
             case Call("where", (_, load, fill)) if (source := self._source(load)) and _is_scalar(fill):
                 widths = ", ".join(self.scalars.operand(x) for _, *pair in self._resizes() for x in pair)
-                is_zero = all(
-                    isinstance(x, Const) and str(x.value) in ("0", "0.0", "False") for x in _uncast(fill)[-1:]
-                )
-                value = "" if is_zero else f", value = {self.scalars.operand(_uncast(fill)[-1])}"
+                given = _uncast(fill)[-1]
+                is_zero = isinstance(given, Const) and str(given.value) in ("0", "0.0", "False")
+                value = "" if is_zero else f", value = {self.scalars.operand(given)}"
                 return f"pad( {source}, {{{widths}}}{value} )"
         return None
 
@@ -225,11 +225,8 @@ class Statement:
         """An op keeps only its formula, so its operands are sought among the tensors and scalars in that."""
         tensors = [self.state[id_] for id_ in self.op.producers]
         scalars = dict.fromkeys(form for x in _scalar_parts(self.value) for form in _as_written(x))
-        if (
-            self.op.name in ("pow", "bitwise_left_shift", "bitwise_right_shift")
-            and not scalars.keys() - _LITERALS
-        ):
-            scalars |= dict.fromkeys(_LITERALS)  # such an op folds a constant operand into its formula
+        if self.op.name in _FOLD_A_COUNT and self.value.dtype.is_integer:
+            scalars |= dict.fromkeys(map(Const, range(64)))
         candidates: list[Tensor | Expr] = [
             *tensors,
             *list(scalars)[: _MOST_CANDIDATES if arity == 3 else None],
@@ -274,9 +271,6 @@ class Statement:
             case Const(number, dtype) if dtype.is_integer and dtype is not DType.INT64:
                 return f"{spellings.cast_name(DType.INT64, dtype)}({number})"
         return None
-
-
-_LITERALS = tuple(map(Const, range(64)))
 
 
 def type_name(state: State, tensor: Tensor) -> str:

@@ -61,6 +61,12 @@ def test_the_kernel_is_listed_without_a_run_and_follows_the_steps(bench, f):
     assert bench.timings.empty
 
 
+def test_the_ir_is_listed_even_with_no_kernel_to_lower(bench, f):
+    assert whole(made(bench, "ir")) == f.ir(transforms=True).rstrip()
+    f.goto(1)
+    assert "T0_g_float[bS0{1}, iS1{20}]" in whole(made(bench, "ir"))
+
+
 def test_an_axis_owns_the_lines_that_use_its_loops(bench, f):
     y = f["y"]._ir
     for listing in (made(bench, "loop_nest")["passes"]["nest"], made(bench, "source")):

@@ -13,7 +13,7 @@ from workbench_widgets.panes.export import pictures
 
 
 def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right: int) -> dict[str, Any]:
-    """`listing` is "loop_nest" or "source". With no `left`, a likely alternative to `right` is chosen."""
+    """`listing` is "ir", "loop_nest" or "source". With no `left`, a likely alternative is chosen."""
     history = HistoryView(fusion)
     steps = [history.alternative(right) if left is None else left, right]
     a, b = (StateView(fusion, step) for step in steps)
@@ -22,21 +22,25 @@ def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right:
         "chosen": steps,
         "pictures": list(pictures(fusion, mode, steps)),
         "differing": [a.differing(b), b.differing(a)],
-        "rows": _side_by_side(_kernel(a, listing), _kernel(b, listing)),
+        "rows": _side_by_side(
+            _kernel(a, listing), _kernel(b, listing), "text" if listing == "ir" else "python"
+        ),
     }
 
 
 def _kernel(state: StateView, listing: str) -> str:
     try:
+        if listing == "ir":
+            return state.fork().ir().rstrip()
         made = state.fork().kernel()
         return (made.source if listing == "source" else repr(made)).rstrip()
     except Error as error:
         return "\n".join(f"# {line}" for line in error.diagnostic.message.splitlines())
 
 
-def _side_by_side(left: str, right: str) -> list[tuple[bool, Any, Any]]:
+def _side_by_side(left: str, right: str, language: str) -> list[tuple[bool, Any, Any]]:
     """Whether the row differs, and its line on each side. Indentation is ignored in pairing them."""
-    before, after = highlighted(left, "python"), highlighted(right, "python")
+    before, after = highlighted(left, language), highlighted(right, language)
     old, new = ([line.strip() for line in text.split("\n")] for text in (left, right))
     rows = []
     for verb, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new).get_opcodes():

@@ -23,6 +23,7 @@ _FIRST_COLUMNS = (
 )
 _FIRST_RESOURCES = ("kernel", "registers", "spilled_bytes", "shared_bytes", "occupancy")
 _FORMS = {
+    "ir": "Printing",
     "loop_nest": "Lowering",
     "source": "Writing the kernel",
     "ptx": "Compiling to PTX",
@@ -47,9 +48,7 @@ class Listings:
         yield _FORMS[form]
         made, missing = ({k: v for k, v in self.pane[x].items() if k != form} for x in ("made", "missing"))
         try:
-            faults = [problem.message for problem in self._kernel.listing.problems]
-            sizes = ", ".join(f"{name} = {size}" for name, size in self._kernel.sizes.items())
-            made[form] = self._form(form, details, {"sizes": sizes, "faults": faults})
+            made[form] = self._form(form, details)
         except Exception as error:
             raise_if_cancelled()
             missing[form] = str(as_diagnostic(error))
@@ -60,7 +59,12 @@ class Listings:
     def _kernel(self) -> KernelView:
         return KernelView(self._fusion)
 
-    def _form(self, form: str, details: list[int], remarks: dict[str, Any]) -> dict[str, Any]:
+    def _form(self, form: str, details: list[int]) -> dict[str, Any]:
+        if form == "ir":  # it needs no kernel, so a schedule that cannot be lowered has it too
+            return {"lines": highlighted(self._fusion.ir(transforms=True).rstrip(), "text")}
+        sizes = ", ".join(f"{name} = {size}" for name, size in self._kernel.sizes.items())
+        remarks = {"sizes": sizes, "faults": [problem.message for problem in self._kernel.listing.problems]}
+
         def shown(traced: dict[str, Any]) -> dict[str, Any]:
             return {"lines": highlighted(traced.pop("text"), "python"), **traced, **remarks}
 

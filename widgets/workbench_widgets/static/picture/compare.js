@@ -11,7 +11,9 @@ export class Compare {
   /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
-    this.tabs = tabs({ loop_nest: "Loop nest", source: "numba.cuda" }, (listing) => this.#load({ listing }));
+    this.tabs = tabs({ ir: "nvFuser IR", loop_nest: "Loop nest", source: "numba.cuda" }, (listing) =>
+      this.#load({ listing }),
+    );
     this.sides = h(".sides");
     this.diff = h(".diff");
     this.count = h("span.hint", { role: "status" });

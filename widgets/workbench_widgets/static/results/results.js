@@ -6,6 +6,7 @@ import { Listing } from "./listing.js";
 import { ThreadMap } from "./threads.js";
 
 const RESULT_TABS = {
+  ir: "nvFuser IR",
   loop_nest: "Loop nest",
   source: "numba.cuda",
   ptx: "PTX",
@@ -14,7 +15,13 @@ const RESULT_TABS = {
   timings: "Timings",
   trials: "Trials",
 };
-const FORMS_OF_TAB = { loop_nest: ["loop_nest"], source: ["source"], ptx: ["ptx", "resources"], threads: ["threads"] };
+const FORMS_OF_TAB = {
+  ir: ["ir"],
+  loop_nest: ["loop_nest"],
+  source: ["source"],
+  ptx: ["ptx", "resources"],
+  threads: ["threads"],
+};
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
 const FAULTY = "This schedule is faulty. Run says why.";
 const SETTLING_MS = 120; // so that stepping quickly does not lower every state on the way
