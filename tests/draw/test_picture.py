@@ -9,6 +9,7 @@ import pygraphviz
 import pytest
 
 import workbench as wb
+from support.pictures import WHOLE
 from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.style import FILLS
 from workbench.ir.transforms import Merge, Split
@@ -31,7 +32,7 @@ def words(element):
 
 
 def cards(f, mode="exact"):
-    groups = ElementTree.fromstring(f.svg(mode)).iterfind(".//*[@data-tensor]")
+    groups = ElementTree.fromstring(f.svg(mode, **WHOLE)).iterfind(".//*[@data-tensor]")
     return {words(group)[0]: group for group in groups}
 
 
@@ -58,7 +59,7 @@ def across(card, edge):
 
 def arrows(f, kind):
     names = list(f._state.names)
-    groups = ElementTree.fromstring(f.svg()).iterfind(f".//*[@class='arrow {kind}'][@data-from]")
+    groups = ElementTree.fromstring(f.svg(**WHOLE)).iterfind(f".//*[@class='arrow {kind}'][@data-from]")
     return {(names[int(group.get("data-from"))], names[int(group.get("data-to"))]) for group in groups}
 
 

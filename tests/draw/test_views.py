@@ -9,9 +9,10 @@ import pygraphviz
 import pytest
 
 import workbench as wb
+from support.pictures import WHOLE
 from support.random_fusions import Draw
 from workbench.analysis.id_model.graphs import Mode
-from workbench.draw.scene.build import VIEWS
+from workbench.draw.look import VIEWS
 from workbench.inspector.picture import search
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -28,7 +29,7 @@ def scaled(name="scale"):
 
 
 def drawn(f, mode="exact", **look):
-    return ElementTree.fromstring(f.svg(mode, **look))
+    return ElementTree.fromstring(f.svg(mode, **WHOLE | look))
 
 
 def words(element):
@@ -176,7 +177,7 @@ def test_search_knows_the_ways_to_write_a_tensor_or_an_axis():
     y, state = f["y"]._ir, f._state
 
     def found(text):
-        return [(state[tensor].name, axis) for tensor, axis, _ in search(state, Mode.EXACT, text)]
+        return [(state[tensor].name, axis) for tensor, axis, _ in search(f, Mode.EXACT, text)]
 
     assert found("SCALE") == [("scale", None), ("scaled", None)]
     assert found("exp") == [("scale", None)]
@@ -185,3 +186,33 @@ def test_search_knows_the_ways_to_write_a_tensor_or_an_axis():
         assert found(text) == [("y", inner)]
     assert {name for name, _ in found(f"#{f['x']._ir.root[0]}")} == {"x", "scaled", "y"}
     assert found(" ") == found("y:7") == found("(") == []
+
+
+def test_step_3_counts_and_names_loops():
+    f = wb.Fusion()
+    row = wb.exp(wb.neg(f.input("row", (20,)), name="first"), name="second")
+    y = f.output(wb.broadcast(row, [True, False]) + f.input("x", (6, 20)))
+    y.merge(0).split(0, 16).propagate()
+    f.inline_most()
+    said = " ".join(words(drawn(f, promotion_step=3)))
+    assert "promotes 4 loops anew" in said
+    named = re.findall(r"(\S+) of (\w+) and 1 more →", said)
+    assert len(named) == 2
+    assert all(name in [axis.name for axis in f[tensor].loop_domain] for name, tensor in named)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_the_sets_have_the_marks_and_arrows_of_each_step(step):
+    f = scaled()
+    picture, walk = (
+        drawn(f, view="sets", promotion_step=step),
+        f._figure("exact", "sets", (), step, "full", False).scene.walk,
+    )
+    boxes = {int(box.get("data-vertex")): box for box in picture.iterfind(".//*[@data-vertex]")}
+    holder = {axis: number for number, box in boxes.items() for axis in axes(box)}
+    assert walk.promotions
+    for axis, target in walk.promotions.items():
+        assert any(
+            word.startswith(f"→ {f._state.axes[target].name}{{") for word in words(boxes[holder[axis]])
+        )
+    assert arrows(picture, "promotion") == {(holder[a], holder[b]) for a, b in walk.promotions.items()}

@@ -40,7 +40,7 @@ def test_looking_takes_no_step_and_calls_no_listener(f):
     assert inspector.explain(state, 1, None, None, "exact")
     assert inspector.facts(state, 1)
     assert inspector.KernelView(f).passes()["nest"]["text"] == f.kernel().loop_nest
-    assert len(inspector.picture_parts(f, "exact", "tensors", (), None)["cards"]) == 3
+    assert len(inspector.picture_parts(f, inspector.Look())["cards"]) == 3
     assert (history.dumps(), heard) == (before, [])
     f.undo()
     unsubscribe()

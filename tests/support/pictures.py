@@ -4,6 +4,7 @@ import re
 from xml.etree import ElementTree
 
 SVG = "{http://www.w3.org/2000/svg}"
+WHOLE = {"detail": "full", "fold": False}  # every axis of every tensor
 
 
 def lines(element):
@@ -21,14 +22,18 @@ def _box(rect, group=None):
 
 
 class Drawn:
-    """`cards` has the text of each card, and `kernels` the names of those inside each frame."""
+    """`cards` has each card's text, `members` its tensors, and `kernels` the cards inside each frame."""
 
     def __init__(self, f, **look):
-        self.root = ElementTree.fromstring(f.svg(**look))
+        self.root = ElementTree.fromstring(f.svg(**WHOLE | look))
         self.words = " ".join(lines(self.root))
         self.groups = {
             f._state[int(group.get("data-tensor"))].name: group
             for group in self.root.iterfind(".//*[@data-tensor]")
+        }
+        self.members = {
+            name: [f._state[int(id_)].name for id_ in group.get("data-members", "").split()] or [name]
+            for name, group in self.groups.items()
         }
         self.cards = {name: " ".join(lines(group)) for name, group in self.groups.items()}
         self.boxes = {name: _box(group.find(f"{SVG}rect"), group) for name, group in self.groups.items()}

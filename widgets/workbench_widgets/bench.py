@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 _FROM_FORMS = ("apply", "build")
 _TAKE_STEPS = (*_FROM_FORMS, "change", "inline", "delete", "auto")
+_OF_THE_PICTURE = ("look", "search")
 _open: dict[Workbench, Cell | None] = {}  # each with the cell that made it
 
 
@@ -147,6 +148,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if action == "ask":
             self._answer(**details)
             return
+        if action == "stage" and details["do"] in _OF_THE_PICTURE:
+            self._redraw(**details)
+            return
         # While the kernel is busy a click seems to do nothing, so the user may well click again.
         is_repeat = message == self._last_message and seen not in (None, self._fusion.step)
         if action in _TAKE_STEPS:
@@ -184,6 +188,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "cell": lambda: f"{fusion.export('python')}f.explore()",
             "saved": lambda: [work.shown() for work in saved_work()],
             "file": self._file,
+            "markdown": lambda: fusion.markdown(self._results.report()),
             "snapshot": partial(self._saved_picture.renew, mode),
         }
 
@@ -191,7 +196,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         state = StateView(self._fusion)
         return schedule.refusals(Selection(state, state[tensor], axis), forms)
 
-    def _file(self, kind: str) -> bytes:
+    def _file(self, kind: str, bare: bool = False) -> bytes:
         fusion, mode = self._fusion, self._toolbar.mode.value
         writers: dict[str, Callable[[], str]] = {
             "fusion.json": self._history.dumps,
@@ -199,7 +204,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "py": partial(fusion.export, "python"),
             "cpp": partial(fusion.export, "cpp"),
         }
-        made = writers[kind]() if kind in writers else self._picture.export(fusion, mode, kind)
+        made = writers[kind]() if kind in writers else self._picture.export(fusion, mode, kind, bare)
         return made.encode() if isinstance(made, str) else made
 
     def _receive(self, action: str, **details: Any) -> object:
@@ -250,6 +255,17 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "cancel": self._results.cancel,
         }
 
+    def _redraw(self, do: str, **details: Any) -> None:
+        """Another look at the same state leaves the notices and the other panes as they are."""
+        with self._lock:
+            before = self._picture
+            try:
+                self._stage_actions()[do](**details)
+                self._view.picture = self._picture.pane(self._fusion, self._toolbar.mode.value)
+            except Exception as error:
+                self._picture, problem = before, as_diagnostic(error)
+                self._refresh(lambda: problem)
+
     def _set_picture(self, **settings: Any) -> None:
         self._picture = replace(self._picture, **settings)
 
@@ -291,7 +307,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
         self._editor.start_from(other)
         self._select(None)
-        self._picture, self._view.pane = picture.PictureSettings(self._picture.view), pane
+        self._picture, self._view.pane = self._picture.restarted(), pane
         self._results.forget()
         self._show_results()
         self._report_stop()

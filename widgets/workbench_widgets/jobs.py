@@ -132,10 +132,11 @@ class Check(Run):
     """The Run button: check the schedule, time it, and count its accesses."""
 
     KIND, PHASES = "check", ("Checking", "Timing", "Counting")
+    report: object = None
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
         inputs, is_forced = fusion.example_inputs(), self.details["forced"]
-        report = fusion.check(*inputs, force=is_forced)
+        self.report = report = fusion.check(*inputs, force=is_forced)
         self.problems += [problem for problem in report.problems if problem.kind != Kind.PASTE_STOPPED]
         arrays = _described("input", fusion.inputs, inputs)
         arrays += _described("output", fusion.outputs, [] if self.problems else report.outputs)

@@ -76,6 +76,16 @@ class Card(TypedDict):
     height: float
     loop_y: float
     gaps: list[float]
+    label: str
+    tensors: list[int]  # several, if it is folded
+    axes: list[int]  # those that it draws
+    kernel: int  # 0 where there is only one
+    is_closed: bool  # it stands for the whole of that kernel
+
+
+class Named(TypedDict):
+    tensors: list[int]
+    axes: list[int]
 
 
 class Drawing(TypedDict):
@@ -91,6 +101,12 @@ class Drawing(TypedDict):
     inputs: list[int]
     focus: list[int]
     walk: tuple[int, str, str] | None
+    detail: str
+    is_folding: bool
+    opened: list[list[int]]
+    kernels: list[tuple[int, bool]]  # those that were clicked, and whether each is open
+    named: Named  # unfolded for an explanation or a search
+    start: int  # it changes when the workbench starts from another fusion
     sought: str
     found: list[tuple[int, int | None, int | None]]  # a tensor, and perhaps an axis with its set
 
@@ -282,11 +298,14 @@ class Runs(Verdict):
 
 
 BLANK_DRAWING: dict[str, Any] = {
-    **dict.fromkeys(("width", "height"), 0),
+    **dict.fromkeys(("width", "height", "start"), 0),
     **dict.fromkeys(("arrows", "title", "sizes", "sought"), ""),
-    **{name: [] for name in ("cards", "legend", "warnings", "focus", "inputs", "found")},
+    **{name: [] for name in ("cards", "legend", "warnings", "focus", "inputs", "found", "opened", "kernels")},
     "view": "tensors",
     "walk": None,
+    "detail": "full",
+    "is_folding": False,
+    "named": {"tensors": [], "axes": []},
 }
 
 
@@ -341,7 +360,18 @@ class Actions(Protocol):
 class StageActions(Protocol):
     """`bench.stage(name, details)`, from the picture's controls and from the drawer under it."""
 
-    def look(self, view: str = ..., focus: list[int] = ..., promotion_step: int | None = ...) -> None: ...
+    def look(
+        self,
+        view: str = ...,
+        focus: list[int] = ...,
+        promotion_step: int | None = ...,
+        detail: str = ...,
+        room: tuple[int, int] = ...,
+        fold: bool = ...,
+        opened: list[list[int]] = ...,
+        kernels: list[tuple[int, bool]] = ...,
+        named: Named = ...,
+    ) -> None: ...
     def search(self, text: str) -> None: ...
     def make(self, form: str, details: list[int] = ...) -> None: ...
     def run(self, force: bool = False) -> None: ...
@@ -365,5 +395,6 @@ class Questions(Protocol):
     def script(self) -> list[Line]: ...
     def cell(self) -> str: ...
     def saved(self) -> list[SavedWork]: ...
-    def file(self, kind: str) -> bytes: ...
+    def file(self, kind: str, bare: bool = False) -> bytes: ...
+    def markdown(self) -> str: ...
     def snapshot(self) -> None: ...

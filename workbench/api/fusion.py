@@ -9,6 +9,7 @@ import logging
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,7 @@ if TYPE_CHECKING:
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
     from workbench.backends.runtime.call import Call
-    from workbench.draw.scene.model import Scene
+    from workbench.draw.figure import Figure
     from workbench.lower.binding import Binding
     from workbench.reduce.bisect import Culprit, Symptom
 
@@ -63,6 +64,8 @@ Focus = Tensor | str | Sequence[Tensor | str]
 _FORM_OF_DIALECT = {"cpp": "cpp", "dump": "cpp", "fd": "nvfuser_direct"}
 _MOST_LISTED = 10
 _MOST_FUNCTIONS = 32
+
+_MOST_LIMITS = 3  # of inlining, in a report; explaining one tries out all its fixes
 
 
 class Fusion:
@@ -605,15 +608,19 @@ class Fusion:
         view: str = "tensors",
         focus: Focus = (),
         promotion_step: int | None = None,
+        detail: str = "auto",
+        fold: bool | None = None,
+        bare: bool = False,
     ) -> str:
         """The picture, with its axes coloured by their sets in one ID graph.
 
         `mode` is exact, almost_exact, broadcast, permissive, loop or iel. `view` is tensors, history or sets.
         `focus` keeps some tensors and their neighbours. `promotion_step` is 1 to 5, or 6 for the result.
+        `detail` is full, loops or names, and `fold` puts tensors that are scheduled alike on one card. By
+        default, a fusion of over eight tensors is folded, and shows only its loops if it would not fit a
+        screen. A `bare` figure has no title, legend or warnings.
         """
-        from workbench.draw.svg.picture import svg_of
-
-        return svg_of(self._scene(mode, view, focus, promotion_step))
+        return self._figure(mode, view, focus, promotion_step, detail, fold).svg(bare)
 
     def dot(
         self,
@@ -622,11 +629,12 @@ class Fusion:
         view: str = "tensors",
         focus: Focus = (),
         promotion_step: int | None = None,
+        detail: str = "auto",
+        fold: bool | None = None,
+        bare: bool = False,
     ) -> str:
         """The picture as Graphviz source."""
-        from workbench.draw.dot import dot_of
-
-        return dot_of(self._scene(mode, view, focus, promotion_step))
+        return self._figure(mode, view, focus, promotion_step, detail, fold).dot(bare)
 
     def png(
         self,
@@ -635,11 +643,12 @@ class Fusion:
         view: str = "tensors",
         focus: Focus = (),
         promotion_step: int | None = None,
+        detail: str = "auto",
+        fold: bool | None = None,
+        bare: bool = False,
     ) -> bytes:
-        """The contents of a PNG file: `dot`, as Graphviz draws it."""
-        from workbench.draw.dot import png_of
-
-        return png_of(self.dot(mode, view=view, focus=focus, promotion_step=promotion_step))
+        """The contents of a PNG file: the same drawing as `svg`, at twice the size."""
+        return self._figure(mode, view, focus, promotion_step, detail, fold).png(bare)
 
     def explore(self, mode: str = "exact") -> Any:
         """A notebook widget in which to step through this fusion, schedule it and run it."""
@@ -670,6 +679,39 @@ class Fusion:
         code = export(self._history, form, ids_if_given(self, tensors))
         warn_if_stopped(self._history)
         return mark_if_stopped(self._history, code, "//" if form == "cpp" else "#")
+
+    def markdown(self, report: object = None) -> str:
+        """The text of an issue: the reproducer, the diagnosis and the IR. `report` is one that `check` gave.
+
+        The reproducer is the pasted text while that still gives the present state, and otherwise `export()`.
+        """
+        from workbench.export import export, markdown
+
+        history, found = self._history, self._diagnosis(report)
+        if (source := history.source) and history.is_as_pasted and len(source.text) <= markdown.LONGEST_PASTE:
+            return markdown.report(source.text, "text", found, self.ir())
+        return markdown.report(mark_if_stopped(history, export(history), "#"), "python", found, self.ir())
+
+    def _diagnosis(self, report: object) -> list[str]:
+        from workbench.backends.runtime.call import lower_binding
+
+        problems = [stop] if (stop := stop_problem(self._history)) and report is None else []
+        try:
+            problems += self.diagnostics()
+            if report is None and self._state.outputs:
+                problems += lower_binding(self._state, self._binding(()))[1].problems
+        except Error as error:
+            problems.append(error.diagnostic)
+        found = list(dict.fromkeys(f"{problem.kind}: {problem.message}" for problem in problems))
+        if report is None:
+            found[:0] = (f"Line {each.line} reports: {each.message}" for each in self.failures)
+        if any(tensor.inline_position for tensor in self._state):
+            limits = (why(self._state, t) for t in self._state.live if t.op and not t.inline_position)
+            found += islice((limit.message for limit in limits if limit.axis is not None), _MOST_LIMITS)
+        unrun = (
+            f"{'' if problems else 'The ID graphs and lowering show no fault. '}The values were not checked."
+        )
+        return [*found, unrun] if report is None else [repr(report), *found]
 
     # How a pasted text was read
 
@@ -862,7 +904,7 @@ class Fusion:
             lines.append(
                 f"nvFuser failed, on line {self.failures[0].line} of the text. f.check() explains it."
             )
-        return "\n".join([*lines, *self._warnings()])
+        return "\n".join([*lines, *([f"The paste stopped. {self.stopped}"] if self.stopped else [])])
 
     # What the methods above share
 
@@ -906,17 +948,16 @@ class Fusion:
     def _has_schedule(self) -> bool:
         return bool(self._history.current.reason) or any(x.is_scheduled for x in self._state.live)
 
-    def _scene(
-        self, mode: str, view: str = "tensors", focus: Focus = (), promotion_step: int | None = None
-    ) -> Scene:
-        from workbench.draw.scene.build import scene_of
+    def _figure(
+        self, mode: str, view: str, focus: Focus, promotion_step: int | None, detail: str, fold: bool | None
+    ) -> Figure:
+        from workbench.draw.figure import figure_of
+        from workbench.draw.look import Look
+        from workbench.draw.scene.build import Scenes
 
         tensors = focus if isinstance(focus, Sequence) and not isinstance(focus, str) else [focus]
-        ids = ids_of(self, tensors)
-        return scene_of(self._history.current, parse_mode(mode), view, ids, promotion_step, self._warnings())
-
-    def _warnings(self) -> list[str]:
-        return [f"The paste stopped. {self.stopped}"] if self.stopped else []
+        look = Look(parse_mode(mode), view, ids_of(self, tensors), promotion_step, detail, fold)
+        return figure_of(Scenes(self._history.current, self._history.source, look))
 
 
 @dataclass(frozen=True, slots=True)

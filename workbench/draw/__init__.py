@@ -1,5 +1,6 @@
 """Pictures of a state.
 
-`scene/` decides what a picture says, as plain data. `layout` decides where it goes, and `svg/` and `dot`
-write it out. `thread_map` works out which thread of a kernel touches which element of a tensor.
+A `Look` says what is wanted, and `scene/` decides what the picture says, as plain data. `layout` and
+`routing` decide where it goes, `svg/` and `dot` write it out, and `figure` chooses the detail that fits.
+`thread_map` works out which thread of a kernel touches which element of a tensor.
 """

@@ -1,4 +1,4 @@
-"""A scene as DOT that any Graphviz can lay out, with each card as an HTML table; and DOT as a PNG."""
+"""A scene as DOT that any Graphviz can lay out, with each card as an HTML table."""
 
 from __future__ import annotations
 
@@ -6,19 +6,17 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 import graphviz
-import pygraphviz
 
 from workbench.draw import style
-from workbench.draw.layout import CardLayout, dataflow_graph, graphviz_lock, lay_out_card, spine
+from workbench.draw.layout import CardLayout, dataflow_graph, lay_out_card, spine
 from workbench.draw.scene.model import Card, Cell, Diagram, Frame, Key, Note, Scene, Vertex, legend_of
+from workbench.draw.style import SMALL
 
-_DOTS_PER_INCH, _LONGEST_SIDE = 144, 16_000
 
-
-def dot_of(scene: Scene) -> str:
-    """The picture as Graphviz source, under its title and its legend."""
+def dot_of(scene: Scene, bare: bool) -> str:
+    """The picture as Graphviz source. Unless it is `bare`, it stands under its title and its legend."""
     graph = dataflow_graph()
-    graph.attr(fontname="Helvetica", labelloc="t", label=_legend(scene))
+    graph.attr(fontname="Helvetica", labelloc="t", label="" if bare else _legend(scene))
     graph.attr("node", shape="plain", fontname="Helvetica")
     graph.attr("edge", color=style.FAINT, arrowsize="0.65", fontname="Helvetica")
     if scene.sets:
@@ -57,11 +55,13 @@ def _add_kernels(graph: graphviz.Digraph, frames: Sequence[Frame]) -> None:
 def _add_histories(graph: graphviz.Digraph, scene: Scene) -> None:
     """A cluster for each tensor. The dataflow joins their titles."""
     for card in scene.cards:
-        assert card.history
+        if not card.history:
+            graph.node(f"n{card.tensor}", _table(card))
+            continue
         with graph.subgraph(name=f"cluster{card.tensor}") as cluster:
             cluster.attr(label="", style="rounded", color=style.BORDER)
-            rows = [_title(card), *(_font(line, 11) for line in card.equation)]
-            rows += [_font(note.text, 9, style.INKS[note.ink]) for note in card.notes]
+            rows = _title(card)
+            rows += [_font(note.text, SMALL, style.INKS[note.ink]) for note in card.notes]
             cluster.node(f"n{card.tensor}", _frame([f"<td>{row}</td>" for row in rows], 'border="0"'))
             _add_diagram(cluster, card.history, f"n{card.tensor}_")
             made = {link.target for link in card.history.links}
@@ -73,15 +73,15 @@ def _add_histories(graph: graphviz.Digraph, scene: Scene) -> None:
 def _add_diagram(graph: graphviz.Digraph, diagram: Diagram, prefix: str) -> None:
     for vertex in diagram.vertices:
         graph.node(f"{prefix}{vertex.id}", _vertex(vertex))
-    for link in diagram.links:
+    for link in (link for link in diagram.links if link.kind):
         graph.edge(f"{prefix}{link.source}", f"{prefix}{link.target}", **_edge(link.kind))
 
 
 def _vertex(vertex: Vertex) -> str:
-    lines = [*(member.label for member in vertex.members), vertex.caption]
+    lines = [*(f"{x.label} {x.mark.text if x.mark else ''}".strip() for x in vertex.members), vertex.caption]
     rows = [_cell(vertex.cell)] if vertex.cell else []
-    rows += [f"<td>{_font(line, 9)}</td>" for line in lines if line]
-    is_framed = vertex.members or not vertex.cell
+    rows += [f"<td>{_font(line, SMALL)}</td>" for line in lines if line]
+    is_framed = vertex.is_set or not vertex.cell
     return _frame(rows, f'style="rounded" color="{style.BORDER}"' if is_framed else 'border="0"')
 
 
@@ -89,9 +89,8 @@ def _table(card: Card) -> str:
     layout = lay_out_card(card)
     whole = f'colspan="{1 + layout.columns}" align="left"'
     rows = [
-        f"<td {whole}>{_title(card)}</td>",
-        *(f"<td {whole}>{_font(line, 11)}</td>" for line in card.equation),
-        *_axis_rows(card, layout),
+        *(f"<td {whole}>{line}</td>" for line in _title(card)),
+        *(() if card.kernel else _axis_rows(card, layout)),
         *_loop_rows(card, [box.columns for box in layout.loops]),
         *(_note(note, whole) for note in card.notes),
     ]
@@ -106,7 +105,7 @@ def _axis_rows(card: Card, layout: CardLayout) -> Iterator[str]:
             if box.top == number
         ]
         label = _label(" to ".join(word for word in (row.change, row.domain) if word))
-        yield label + ("".join(cells) or f"<td>{_font('no axes', 9, style.FAINT)}</td>")
+        yield label + ("".join(cells) or f"<td>{_font('no axes', SMALL, style.FAINT)}</td>")
 
 
 def _loop_rows(card: Card, widths: Sequence[int]) -> Iterator[str]:
@@ -116,18 +115,22 @@ def _loop_rows(card: Card, widths: Sequence[int]) -> Iterator[str]:
         yield _label("inlined") + f'<td colspan="{shared}" border="3" sides="T" color="{style.INK}"></td>'
     if card.has_loop_row:
         yield _label("runs as") + "".join(
-            f'<td colspan="{width}">{_font(loop.parallel, 9, bold=True)}'
-            f"{_font(f' {loop.promotion}', 9, style.PROMOTION)}</td>"
+            f'<td colspan="{width}">{_font(loop.parallel, SMALL, bold=True)}'
+            f"{_font(f' {loop.promotion}', SMALL, style.PROMOTION)}</td>"
             for width, loop in zip(widths, card.loops, strict=True)
         )
     for site in card.sites:
-        words = _font(f"{site.text} ↑", 9, bold=True)
+        words = _font(f"{site.text} ↑", SMALL, bold=True)
         yield f'<td colspan="{1 + sum(widths[: site.position])}" align="right">{words}</td>'
 
 
-def _title(card: Card) -> str:
-    title = _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12)
-    return title + _font(f"   {card.badge}  {card.position_text}", 9, style.FAINT, bold=True)
+def _title(card: Card) -> list[str]:
+    """The lines above the axes."""
+    lines = [_font(x.name, 12, bold=True) + _font(f" {x.formula}", 12) for x in card.entries]
+    if card.kernel or not lines:
+        lines.insert(0, _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12))
+    lines[0] += _font(f"   {card.badge}  {card.position_text}", SMALL, style.FAINT, bold=True)
+    return [*lines, *(_font(line, 11) for line in card.equation)]
 
 
 def _font(text: str, size: int, colour: str = style.INK, bold: bool = False) -> str:
@@ -139,11 +142,11 @@ def _font(text: str, size: int, colour: str = style.INK, bold: bool = False) -> 
 
 
 def _label(text: str) -> str:
-    return f'<td align="right">{_font(text, 9, style.FAINT)}</td>'
+    return f'<td align="right">{_font(text, SMALL, style.FAINT)}</td>'
 
 
 def _note(note: Note, attributes: str = 'align="left"') -> str:
-    return f"<td {attributes}>{_font(note.text, 9, style.INKS[note.ink])}</td>"
+    return f"<td {attributes}>{_font(note.text, SMALL, style.INKS[note.ink])}</td>"
 
 
 def _frame(rows: Sequence[str], attributes: str, spacing: int = 3) -> str:
@@ -155,10 +158,11 @@ def _cell(cell: Cell, size: str = "") -> str:
     ink = style.PAPER if cell.paint == "broadcast" else style.INK
     before, after = cell.around_extent
     words = (
-        _font(before, 9, ink)
+        _font(f"{cell.label} ", 12, ink, True)
+        + _font(before, SMALL, ink)
         + _font(cell.extent, 12, ink, True)
-        + _font(f"{after}  #{cell.group}", 9, ink)
-        + _font(f"  {cell.mark.text}" if cell.mark else "", 9, ink, True)
+        + _font(f"{after}  {cell.group_text}", SMALL, ink)
+        + _font(f"  {cell.mark.text}" if cell.mark else "", SMALL, ink, True)
     )
     outline = f' border="1" color="{style.INK}"' if cell.is_reduction else ""
     outline = f' border="2" color="{style.PROMOTION}"' if cell.mark and cell.mark.is_news else outline
@@ -172,24 +176,16 @@ def _legend(scene: Scene) -> str:
         lines += [_font(line, 11, style.INKS[remark.ink]) for line in textwrap.wrap(remark.text, 70)]
     rows = [f'<td colspan="2" align="left">{line}</td>' for line in lines]
     rows += [
-        f'{_swatch(key)}<td align="left">{_font(key.text, 10, style.FAINT)}</td>'
+        f'{_swatch(key)}<td align="left">{_font(key.text, SMALL, style.FAINT)}</td>'
         for key in legend_of(scene)
-        if key.kind not in ("inline", "wedge", "site")  # the cards say these in words
+        if key.kind not in ("inline", "wedge", "site", "fold", "warning")  # the cards say these in words
     ]
     return _frame(rows, 'border="0"')
 
 
 def _swatch(key: Key) -> str:
     if arrow := style.ARROWS.get(key.kind):
-        return f"<td>{_font(arrow.sign, 10, arrow.colour)}</td>"
+        return f"<td>{_font(arrow.sign, SMALL, arrow.colour)}</td>"
     look = f'bgcolor="{style.FILLS[key.kind]}"' if key.kind in style.FILLS else 'border="1"'
     look = f'border="2" color="{style.PROMOTION}"' if key.kind == "news" else look
-    return f'<td width="30" style="rounded" {look}>{_font(key.sample, 9)}</td>'
-
-
-def png_of(dot: str) -> bytes:
-    """A picture with a side of over `_LONGEST_SIDE` pixels is scaled down."""
-    with graphviz_lock:
-        graph = pygraphviz.AGraph(string=dot)
-        graph.graph_attr.update(dpi=_DOTS_PER_INCH, size=_LONGEST_SIDE // _DOTS_PER_INCH, pad=0.2)
-        return bytes(graph.draw(format="png", prog="dot"))
+    return f'<td width="30" style="rounded" {look}></td>'

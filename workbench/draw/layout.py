@@ -1,15 +1,14 @@
 """Where the cells of a card go, and then the cards and the arrows.
 
 Graphviz places the cards and the dataflow. It sees only boxes, so text costs it nothing. Two kinds of arrow
-are routed afterwards: promotions, which would move the cards, and the longest dataflow, which is slow to lay
-out. Those that meet at one card share a trunk beside it, so that fifty read as clearly as two.
+are left to `routing`: promotions, which would move the cards, and the longest dataflow, which is slow to lay
+out.
 """
 
 from __future__ import annotations
 
 import math
 import threading
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,11 +17,14 @@ from itertools import accumulate
 import graphviz
 import pygraphviz
 
+from workbench.draw.look import Detail
 from workbench.draw.scene.grid import LEFT, RIGHT, Span
-from workbench.draw.scene.model import Card, Cell, Link
-from workbench.draw.style import CELL_GAP, EQUATION, LARGE, SMALL, text_width
+from workbench.draw.scene.model import Card, Cell, Entry
+from workbench.draw.style import CELL_GAP, EQUATION, LARGE, SMALL, TITLE, text_width
 
-LABEL_WIDTH, _LEAST_CELL, _LEAST_GRID = 50, 76, 168
+LABEL_WIDTH, _LEAST_CELL, _LEAST_BRIEF_CELL, _LEAST_GRID = 52, 76, 28, 168
+_INSET, ENTRY_GAP = 3, 14
+_LEAST_LIST = 330  # a brief card grows to this width before its list of ops takes another line
 Point = tuple[float, float]
 Edge = tuple[int, int]
 Size = tuple[int, int]
@@ -30,12 +32,11 @@ Box = tuple[float, float, float, float]  # left, top, width and height
 _POINTS_PER_INCH = 72
 _MOST_CROSSED = 400
 _SPACING = {
-    "tensors": {"nodesep": "0.65", "ranksep": "0.33"},
+    "tensors": {"nodesep": "0.5", "ranksep": "0.3"},
     "history": {"nodesep": "0.14", "ranksep": "0.2"},
     "sets": {"nodesep": "0.3", "ranksep": "0.33", "pack": "16"},
 }
-graphviz_lock = threading.Lock()  # its layout engines keep global state
-_CLEARANCE, _LANE, _LANES, _BEND = 22, 7, 3, 8
+_graphviz_lock = threading.Lock()  # its layout engines keep global state
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +57,11 @@ class CellBox:
 
 @dataclass(frozen=True, slots=True)
 class CardLayout:
-    """The grid of a card. It starts at `LABEL_WIDTH`, after the labels of the rows, and ends at `right`."""
+    """The grid of a card. It starts at `left`, after any labels of the rows, and ends at `right`."""
 
     boxes: tuple[CellBox, ...]
     loops: tuple[CellBox, ...]  # the boxes of the loop domain, outermost first
+    left: float
     right: float
     columns: int
 
@@ -67,6 +69,7 @@ class CardLayout:
 def lay_out_card(card: Card) -> CardLayout:
     """Give each cell the width that its words need, and that of the words under it if it is a loop."""
     needs = [cell_width(cell) + CELL_GAP for cell in card.cells]
+    start, least = (LABEL_WIDTH, _LEAST_GRID) if card.detail is Detail.FULL else (_INSET, 0)
     for place, loop in zip(card.grid.loop, card.loops, strict=True):
         words = text_width(loop.parallel, SMALL, True) + text_width(loop.promotion, SMALL)
         needs[place] = max(needs[place], math.ceil(words) + 14)
@@ -75,30 +78,44 @@ def lay_out_card(card: Card) -> CardLayout:
         room = LABEL_WIDTH + sum(needs[place] for place in shared)
         if (lack := text_width(site.text, SMALL, True) + 15 - room) > 0:
             needs[shared[-1]] += math.ceil(lack)
-    lines = _place_lines(card.grid.spans, needs, max(_LEAST_GRID, title_width(card) - LABEL_WIDTH))
+    lines = _place_lines(card.grid.spans, needs, max(least, title_width(card) - start))
     edges = sorted(set(lines.values()))
     boxes = []
     for span, cell in zip(card.grid.spans, card.cells, strict=True):
         left, right = lines[span.left], lines[span.right]
         columns = edges.index(right) - edges.index(left)
-        boxes.append(CellBox(cell, span.top, span.bottom, LABEL_WIDTH + left, LABEL_WIDTH + right, columns))
+        boxes.append(CellBox(cell, span.top, span.bottom, start + left, start + right, columns))
     loops = tuple(boxes[place] for place in card.grid.loop)
-    return CardLayout(tuple(boxes), loops, LABEL_WIDTH + lines[RIGHT], len(edges) - 1)
+    return CardLayout(tuple(boxes), loops, start, start + lines[RIGHT], len(edges) - 1)
 
 
 def title_width(card: Card) -> float:
-    """What the title and the notes need."""
-    title = text_width(card.name, 14, True) + text_width(f" = {card.formula}", 12)
-    title += text_width(f"{card.badge} · {card.position_text}", SMALL, True) + 26
+    """What the title, the list of ops and the notes need."""
+    title = text_width(card.name, TITLE, True) + text_width(card.formula and f" = {card.formula}", 12)
+    entries = [entry_width(entry) + 20 for entry in card.entries]
+    if entries and not card.kernel:
+        title = entries[0] - 20
     lines = [text_width(line, EQUATION) + 20 for line in card.equation]
-    return max([title, *lines, *(note.width + 16 for note in card.notes)])
+    title += badge_width(card) + 26 + 14 * bool(card.kernel)
+    if card.detail is Detail.LOOPS and entries:
+        lines.append(min(_LEAST_LIST, title + sum(entries[1:])))
+    return max([title, *entries, *lines, *(note.width + 16 for note in card.notes)])
+
+
+def badge_width(card: Card) -> float:
+    return text_width(f"{card.badge}  {card.position_text}", SMALL, True)
+
+
+def entry_width(entry: Entry) -> float:
+    return text_width(entry.name, 12, True) + 4 + text_width(entry.formula, 12)
 
 
 def cell_width(cell: Cell) -> float:
-    small = f"{''.join(cell.around_extent)}#{cell.group}"
-    words = text_width(small, SMALL) + text_width(cell.extent, LARGE, True)
-    words += text_width(cell.mark.room, SMALL, True) + 6 if cell.mark else 0
-    return max(_LEAST_CELL, math.ceil(words) + 16 + 8 * cell.concretises)
+    words = text_width("".join(cell.around_extent) + cell.group_text, SMALL)
+    words += text_width(cell.extent, LARGE, True) + (cell.mark.width + 6 if cell.mark else 0)
+    words += text_width(cell.label, 12, True) + 4 if cell.label else 0
+    least, padding = (_LEAST_CELL, 14) if cell.shows_group else (_LEAST_BRIEF_CELL, 8)
+    return max(least, math.ceil(words) + padding + 8 * cell.concretises)
 
 
 def _place_lines(spans: Sequence[Span], needs: Sequence[float], least: float) -> dict[int, float]:
@@ -195,7 +212,7 @@ def lay_out(
     sizes = dict(labels)
     for edge in kept:
         graph.edge(*map(str, edge), label=_room(sizes[edge]) if edge in sizes else None)
-    with graphviz_lock:
+    with _graphviz_lock:
         placed = pygraphviz.AGraph(string=graph.source)
         placed.layout(prog="dot")
         return _read(placed, boxes, sizes, len(frames))
@@ -231,50 +248,3 @@ def _read(
     curves = {edge: [point(pair) for pair in found["pos"].split()] for edge, found in edges.items()}
     labels = {edge: corner(edges[edge]["lp"], *size) for edge, size in sizes.items() if edge in edges}
     return Layout(right - left, top - bottom, corners, curves, labels, [frame(n) for n in range(frames)])
-
-
-@dataclass(frozen=True, slots=True)
-class Ports:
-    """The two sides of a card, at the height of its loop domain."""
-
-    left: float
-    right: float
-    y: float
-
-
-def route(
-    links: Sequence[Link], ports: Mapping[int, Ports], first_lane: int = 0
-) -> dict[Link, Sequence[Point]]:
-    """A curve for each arrow. The arrows that end at one side of a card share a trunk."""
-    bundles: dict[tuple[int, bool], list[Link]] = defaultdict(list)
-    for link in links:
-        bundles[link.target, ports[link.source].right < ports[link.target].left].append(link)
-    curves: dict[Link, Sequence[Point]] = {}
-    for number, ((target, from_left), bundle) in enumerate(bundles.items()):
-        end, offset = ports[target], _CLEARANCE + _LANE * (first_lane + number % _LANES)
-        starts = [ports[link.source] for link in bundle]
-        if from_left:
-            trunk = end.left - offset
-        else:
-            trunk = max(start.right for start in (end, *starts) if start.left <= end.right) + offset
-        for link, start in zip(bundle, starts, strict=True):
-            x = start.left if start.left > trunk else start.right
-            curves[link] = _by_trunk((x, start.y), trunk, (end.left if from_left else end.right, end.y))
-    return curves
-
-
-def fan_out(links: Sequence[Link], ports: Mapping[int, Ports]) -> dict[Link, Sequence[Point]]:
-    """As `route`, but the trunk is shared by arrows that start at one card."""
-    turned = {Link(link.target, link.source, link.kind): link for link in links}
-    return {turned[link]: points[::-1] for link, points in route(list(turned), ports, _LANES).items()}
-
-
-def _by_trunk(start: Point, trunk: float, end: Point) -> list[Point]:
-    """Across, along the trunk and across again, as cubic Béziers with round bends."""
-    (x0, y0), (x1, y1) = start, end
-    bend = min(_BEND, abs(y1 - y0) / 2)
-    down = math.copysign(bend, y1 - y0)
-    a, b = (trunk + math.copysign(bend, x0 - trunk), y0), (trunk, y0 + down)
-    c, d = (trunk, y1 - down), (trunk + math.copysign(bend, x1 - trunk), y1)
-    first, second = (trunk, y0), (trunk, y1)
-    return [start, start, a, a, first, first, b, b, c, c, second, second, d, d, d, end]

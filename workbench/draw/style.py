@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 FONT = "Helvetica,Arial,'Liberation Sans',sans-serif"
-SMALL, EQUATION, LARGE = 10, 11.5, 12.5  # font sizes
+SMALL, EQUATION, LARGE, TITLE = 11, 11.5, 12.5, 14  # font sizes; nothing is written smaller than the first
 CELL_GAP = 8
 PAPER = "#ffffff"
 INK = "#1c2330"

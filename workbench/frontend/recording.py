@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.arith.expr import Number, as_int
 from workbench.diagnostics import Diagnostic, Kind, refusal
-from workbench.ids import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped, Source
 from workbench.ir.log import Log
+from workbench.ir.loop_names import LoopName, lineages
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.strides import ArrayLayout
+from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
 from workbench.schedule.replay import with_result_names
@@ -36,6 +38,7 @@ class Recording:
         self._skipped: dict[int, Skipped] = {}
         self._assumptions: dict[tuple[str, str], Assumption] = {}
         self._assertions: dict[tuple[int, str], Assertion] = {}
+        self._loop_names: dict[tuple[TensorId, str], tuple[str, str]] = {}
 
     @property
     def state(self) -> State:
@@ -69,6 +72,19 @@ class Recording:
         names = dict(enumerate(step.fields.get("names", ()))) | {results.index(tensor): name}
         named = with_result_names(step, [names.get(place) for place in range(len(results))])
         self._amend(birth, named, with_name(self.state, tensor, name))
+
+    def name_loops(self, tensor: Tensor, names: Mapping[AxisId, str], starts: Mapping[AxisId, str]) -> None:
+        """Note the text's names for some axes of a tensor, and its index at 0 for those that were shifted."""
+        for axis, lineage in lineages(tensor).items():
+            if axis in names:
+                _, start = self._loop_names.get((tensor.id, lineage), ("", ""))
+                self._loop_names[tensor.id, lineage] = names[axis], starts.get(axis, start)
+
+    def _named_loops(self) -> Iterator[LoopName]:
+        state = self.state
+        for (id_, lineage), (name, start) in self._loop_names.items():
+            if id_ in state or id_ in state.gone:
+                yield LoopName((state.gone.get(id_) or state[id_]).name, lineage, name, start)
 
     def _is_taken(self, name: str, birth: int) -> bool:
         """Whether a tensor has the name, or one that was inlined after the step at `birth` had it."""
@@ -158,4 +174,5 @@ class Recording:
         history.source = Source(
             text, dialect, self.stopped, skipped, assertions, assumptions, programs, self.log
         )
+        history.source = replace(history.source, loop_names=tuple(self._named_loops()))
         return history

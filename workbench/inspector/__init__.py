@@ -5,7 +5,7 @@ Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes a
     HistoryView     the steps of every branch, what each changed, and the text that they were pasted from
     StateView       the tensors after one step, and what a call would do to them
     KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
-    picture_parts   the picture, as cards that can be replaced one at a time
+    picture_parts   the picture that a `Look` asks for, as cards that can be replaced one at a time
     explain, facts  why a tensor is scheduled as it is, and what the schedule comes to
     call_of, operators, choices, parse_value, format_value
                     steps as calls of the public API, and their arguments as text
@@ -16,6 +16,7 @@ None of those changes the fusion. `HistoryEditor` alone does, for the changes th
 from workbench.analysis.id_model.graphs import parse_mode as parse_mode
 from workbench.backends.runtime.cancel import cancelled_by as cancelled_by
 from workbench.backends.runtime.cancel import raise_if_cancelled as raise_if_cancelled
+from workbench.draw.look import Look as Look
 from workbench.inspector.calls import call_of as call_of
 from workbench.inspector.calls import choices as choices
 from workbench.inspector.calls import format_value as format_value
@@ -29,7 +30,9 @@ from workbench.inspector.findings import facts as facts
 from workbench.inspector.history import HistoryView as HistoryView
 from workbench.inspector.kernel import KernelView as KernelView
 from workbench.inspector.kernel import no_timings as no_timings
+from workbench.inspector.picture import picture_file as picture_file
 from workbench.inspector.picture import picture_parts as picture_parts
+from workbench.inspector.picture import search as search
 from workbench.inspector.picture import svg_with_note as svg_with_note
 from workbench.inspector.state import Preview as Preview
 from workbench.inspector.state import StateView as StateView

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,25 +10,30 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.names import axes_named, find_axis, tensors_named
 from workbench.api.fusion import Fusion
 from workbench.diagnostics import Error
+from workbench.draw.figure import Figure, figure_of
+from workbench.draw.look import Look
 from workbench.draw.scene.axes import axis_extent
-from workbench.draw.scene.model import legend_of
-from workbench.draw.svg.picture import picture_of, svg_of
+from workbench.draw.scene.build import Scenes
+from workbench.draw.scene.model import Card, Scene, legend_of
 from workbench.draw.svg.shapes import swatch
-from workbench.ir.state import State
+from workbench.ir.loop_names import named_axes
 
 
-def picture_parts(
-    fusion: Fusion, mode: str, view: str, focus: Sequence[str], promotion_step: int | None, sought: str = ""
-) -> dict[str, Any]:
-    """What `Fusion.svg` draws: each card with its place, the arrows, and the legend.
+def _scenes(fusion: Fusion, look: Look) -> Scenes:
+    return Scenes(fusion._history.current, fusion._history.source, look)
 
-    `found` has a tensor, an axis and that axis's set for each thing that the text `sought` names.
-    """
-    state, scene = fusion._state, fusion._scene(mode, view, focus, promotion_step)
-    drawn = picture_of(scene)
+
+def picture_parts(fusion: Fusion, look: Look) -> dict[str, Any]:
+    """What `Fusion.svg` draws: each card with its place and what is on it, the arrows, and the legend."""
+    state, scenes = fusion._state, _scenes(fusion, look)
+    scene, drawn = figure_of(scenes)
+    contents = _contents(scene)
+    kernels: dict[int, int] = {id_: frame.number for frame in scene.frames for id_ in frame.tensors}
     with_gaps = {card.tensor for card in scene.cards if not state[card.tensor].is_input}
     cards = [
         {"id": id_, "x": x, "y": y, **card._asdict(), "gaps": card.gaps if id_ in with_gaps else ()}
+        | contents[id_]
+        | ({"kernel": kernels[id_]} if id_ in kernels else {})
         for id_, (x, y, card) in drawn.cards.items()
     ]
     return drawn._asdict() | {
@@ -38,29 +43,66 @@ def picture_parts(
         "legend": [(swatch(key), key.text) for key in legend_of(scene)],
         "warnings": scene.warnings,
         "inputs": [tensor.id for tensor in state.order if tensor.is_input],
-        "walk": scene.walk and (promotion_step, scene.walk.title, scene.walk.sentence),
-        "found": search(state, scene.mode, sought),
+        "walk": scene.walk and (look.promotion_step, scene.walk.title, scene.walk.sentence),
+        "detail": scene.detail.value,
+        "is_folding": scenes.is_folding,
     }
+
+
+def _contents(scene: Scene) -> dict[int, dict[str, Any]]:
+    """For each card, a short `label`, and the `tensors` and the `axes` that it shows."""
+
+    def of(card: Card) -> dict[str, Any]:
+        vertices = card.history.vertices if card.history else ()
+        axes = [cell.axis for cell in (*card.cells, *(vertex.cell for vertex in vertices if vertex.cell))]
+        found = {"label": card.name, "tensors": card.members or [card.tensor], "axes": axes}
+        return found | {"kernel": card.kernel, "is_closed": bool(card.kernel)}
+
+    return {card.tensor: of(card) for card in scene.cards} | {
+        vertex.id: {
+            "label": f"#{vertex.id} {vertex.cell.extent}" if vertex.cell else "",
+            "tensors": [member.tensor for member in vertex.members],
+            "axes": [member.axis for member in vertex.members],
+            "kernel": 0,
+            "is_closed": False,
+        }
+        for vertex in (scene.sets.vertices if scene.sets else ())
+    }
+
+
+def picture_file(fusion: Fusion, look: Look, kind: str, bare: bool = False) -> str | bytes:
+    """The picture as "svg", "png" or "dot"."""
+    figure = figure_of(_scenes(fusion, look))
+    writers: dict[str, Callable[[bool], str | bytes]] = {
+        "svg": figure.svg,
+        "png": figure.png,
+        "dot": figure.dot,
+    }
+    return writers[kind](bare)
 
 
 def svg_with_note(fusion: Fusion, mode: str, note: str) -> str:
     """`Fusion.svg`, with a sentence above the picture."""
-    scene = fusion._scene(mode)
-    return svg_of(scene._replace(warnings=(*scene.warnings, note)))
+    scene, picture = figure_of(_scenes(fusion, Look(Mode(mode))))
+    return Figure(scene._replace(warnings=(*scene.warnings, note)), picture).svg()
 
 
-def search(state: State, mode: Mode, text: str) -> list[tuple[int, int | None, int | None]]:
+def search(fusion: Fusion, mode: Mode, text: str) -> list[tuple[int, int | None, int | None]]:
     """The tensors and axes that a text names: whole names first, then axes, then partial names and ops.
+
+    Each is a tensor, and perhaps an axis with its set. A TVM or Halide loop is found by its own name.
 
     >>> f = wb.Fusion()
     >>> y = wb.exp(f.input("x", (4,)), name="y")
-    >>> search(f._state, Mode.EXACT, "exp"), search(f._state, Mode.EXACT, "iS1{4}")
+    >>> search(f, Mode.EXACT, "exp"), search(f, Mode.EXACT, "iS1{4}")
     ([(1, None, None)], [(1, 1, 0)])
     """
     if not (wanted := text.strip().casefold()):
         return []
-    group = id_graph(state, mode).group
-    axes = [axis for named in axes_named(state, text) for axis in named.axes]
+    state, source = fusion._state, fusion._history.source
+    group, labels = id_graph(state, mode).group, named_axes(state, source.loop_names if source else ())
+    axes = [axis for axis, given in labels.items() if wanted == given.name.casefold()]
+    axes += [axis for named in axes_named(state, text) for axis in named.axes]
     with suppress(Error):
         axes.append(find_axis(state, text))
     for axis in (axis for tensor in state.order for axis in tensor.axes.values()):

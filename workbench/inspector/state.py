@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.analysis.sizes import size_symbols
 from workbench.api.fusion import Fusion
-from workbench.arith.expr import Symbol, find
+from workbench.arith.expr import Expr, Symbol, find, rewrite
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Fix, Kind, refusal
 from workbench.draw.style import shortened
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.history import History, Node
+from workbench.ir.op import Load
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
@@ -125,7 +126,8 @@ class StateView:
 
     def differing(self, other: StateView) -> list[int]:
         """The tensors that have no namesake in `other` with the same op and schedule."""
-        ours, theirs = ({t.name: _signature(x, t) for t in x} for x in (self._state, other._state))
+        numbers: dict[object, int] = {}
+        ours, theirs = ({t.name: _signature(x, t, numbers) for t in x} for x in (self._state, other._state))
         return [tensor.id for tensor in self._state if ours[tensor.name] != theirs.get(tensor.name)]
 
     @cached_property
@@ -188,12 +190,33 @@ def _contents(item: Any) -> list[object]:
     return [_contents(part) if isinstance(part, TensorDomain) else part for part in held]
 
 
-def _signature(state: State, tensor: Tensor) -> tuple[object, ...]:
-    """A tensor's op and schedule, with no ids in them, so that they can be compared across branches."""
-    loops = [(axis.extent, axis.kind, axis.parallel) for axis in tensor.domain(tensor.loop)]
-    made = tensor.op and tensor.op.name, [state[producer].name for producer in tensor.producers], tensor.dtype
+def _signature(state: State, tensor: Tensor, numbers: dict[object, int]) -> tuple[object, ...]:
+    """A tensor's op and schedule, to compare across branches.
+
+    In place of ids, `numbers` has one for each tensor's name and for each way to make an axis.
+    """
+
+    def number(key: object) -> int:
+        return numbers.setdefault(key, len(numbers))
+
+    def renumbered(part: Expr) -> Expr:
+        return (
+            replace(part, tensor=TensorId(number(state[part.tensor].name)))
+            if isinstance(part, Load)
+            else part
+        )
+
+    op, made_as = tensor.op, {axis: number(place) for place, axis in enumerate(tensor.root)}
+    for each in tensor.transforms:
+        how = each.signature, *(made_as[axis] for axis in each.inputs)
+        made_as |= {axis: number((how, place)) for place, axis in enumerate(each.outputs)}
+    made = op and (op.name, op.reducer, [rewrite(expr, renumbered) for expr in op.expressions])
+    domains = [
+        [(made_as[axis.id], axis.size, axis.kind, axis.parallel) for axis in tensor.domain(domain)]
+        for domain in (tensor.logical, tensor.loop, tensor.in_memory)
+    ]
     places = tensor.placement, tensor.stored_at
-    placed = [at and (at.position and state[at.consumer].name, at.position) for at in places]
-    policies = [(load.policy, load.fill) for load in (tensor.op.loads if tensor.op else ())]
-    positions = tensor.inline_position, tensor.compute_with_position
-    return loops, made, placed, policies, list(tensor.memory_order), positions, state.memory(tensor)
+    placed = [x and (x.position and state[x.consumer].name, x.position) for x in places]
+    positions = tensor.inline_position, tensor.compute_with_position, tensor.ends_kernel
+    buffer = tensor.dtype, state.memory(tensor), tensor.id in state.output_ids
+    return made, domains, placed, positions, buffer

@@ -10,6 +10,7 @@ from workbench.diagnostics import Diagnostic
 from workbench.ids import TensorId
 from workbench.ir.failure import Failure
 from workbench.ir.log import Log
+from workbench.ir.loop_names import LoopName
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 
@@ -104,6 +105,7 @@ class Source:
     programs: tuple[Choice, ...] = ()
     log: Log | None = None  # if the text is a log of nvFuser's
     failures: tuple[Failure, ...] = ()
+    loop_names: tuple[LoopName, ...] = ()
 
 
 class History:
@@ -221,6 +223,11 @@ class History:
             else replace(assertion, holds=None)
             for assertion in (self.source.assertions if self.source else ())
         ]
+
+    @property
+    def is_as_pasted(self) -> bool:
+        """Whether the present state is the one that reading the pasted text ended at."""
+        return self.source is not None and self.path() == self.pasted()
 
     def pasted(self) -> list[Node]:
         """The steps that the paste itself took, as opposed to later replays of them."""

@@ -16,6 +16,7 @@ from workbench.diagnostics import Diagnostic, Kind, refusal, shown
 from workbench.ir.failure import Failure
 from workbench.ir.history import Assertion, Assumption, Choice, Skipped, Source
 from workbench.ir.log import Attempt, Excerpt, Log, LoggedSegment, LogStage, Verdict
+from workbench.ir.loop_names import LoopName
 from workbench.ir.numbering import PrintedTensor
 from workbench.ir.op import Load, Mapped, Position, Reduce, ReduceIndex
 from workbench.ir.python_syntax import TensorRef
@@ -41,6 +42,7 @@ _DATA_TYPES: dict[str, type] = {
     "PrintedTensor": PrintedTensor,
     "Source": Source,
     "Skipped": Skipped,
+    "LoopName": LoopName,
     "Assertion": Assertion,
     "Assumption": Assumption,
     "Choice": Choice,

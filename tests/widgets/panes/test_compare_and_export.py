@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
+import workbench as wb
 from support.driving import ask, text
+from workbench_widgets.panes.compare import comparison
 
 
 def before_inlining(f):
@@ -40,3 +44,22 @@ def test_the_html_file_holds_each_state_and_no_name_can_end_its_script(bench, f)
     for number, step in enumerate(data["steps"]):
         f.goto(number)
         assert "".join(data["pieces"][piece] for piece in step["svg"]) == f.svg()
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda x: x * 2, lambda x: x * 3),
+        (lambda x: wb.compute((4,), lambda i: x[i + 1]), lambda x: wb.compute((4,), lambda i: x[i + 2])),
+        (lambda x: wb.pad(x, [1, 0]), lambda x: wb.pad(x, [0, 1])),
+        (lambda x: wb.neg(x).split(0, 3), lambda x: wb.neg(x).split(0, 3, tail="shift_inwards")),
+    ],
+)
+def test_only_the_tensor_that_differs_in_a_constant_or_a_tail_is_shaded(one, other):
+    f, ends = wb.Fusion(), []
+    x = f.input("x", (8,))
+    for make in (one, other):
+        f.goto(1)
+        f.output(wb.exp(make(x)))
+        ends.append(f.step)
+    assert comparison(f, "exact", "loop_nest", *ends)["differing"] == ([1], [1])

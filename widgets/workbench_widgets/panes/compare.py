@@ -7,9 +7,10 @@ from itertools import zip_longest
 from typing import Any
 
 from workbench import Error, Fusion
-from workbench.inspector import HistoryView, StateView
+from workbench.inspector import HistoryView, Look, StateView, parse_mode, picture_file
 from workbench_widgets.formatting import highlighted
-from workbench_widgets.panes.export import pictures
+
+_MOST_OPENED = 12  # where more tensors differ, they stay folded, and their folds are shaded
 
 
 def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right: int) -> dict[str, Any]:
@@ -17,15 +18,22 @@ def comparison(fusion: Fusion, mode: str, listing: str, left: int | None, right:
     history = HistoryView(fusion)
     steps = [history.alternative(right) if left is None else left, right]
     a, b = (StateView(fusion, step) for step in steps)
+    differing = a.differing(b), b.differing(a)
     return {
         "steps": [(step, history.label(step)) for step in range(len(history))],
         "chosen": steps,
-        "pictures": list(pictures(fusion, mode, steps)),
-        "differing": [a.differing(b), b.differing(a)],
+        "pictures": [_picture(fusion, mode, *side) for side in zip(steps, differing, strict=True)],
+        "differing": differing,
         "rows": _side_by_side(
             _kernel(a, listing), _kernel(b, listing), "text" if listing == "ir" else "python"
         ),
     }
+
+
+def _picture(fusion: Fusion, mode: str, step: int, differing: list[int]) -> str | bytes:
+    copy, opened = fusion.copy(), differing if len(differing) <= _MOST_OPENED else []
+    copy.goto(step)
+    return picture_file(copy, Look(parse_mode(mode), named_tensors=opened), "svg")
 
 
 def _kernel(state: StateView, listing: str) -> str:

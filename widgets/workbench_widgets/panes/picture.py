@@ -2,41 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from workbench import Error, Fusion
-from workbench.inspector import StateView, picture_parts
+from workbench.inspector import Look, StateView, parse_mode, picture_file, picture_parts, search
 
 
 @dataclass(frozen=True, slots=True)
 class PictureSettings:
-    """The arguments of `Fusion.svg`, and the text in the search box."""
+    """What the browser has asked of the picture, which comes to a `Look`, and the text in the search box."""
 
     view: str = "tensors"
+    room: Sequence[int] | None = None
+    start: int = 0  # how many other fusions the workbench has started from
     focus: Sequence[int] = ()  # a tensor stays in focus through steps at which it does not exist
     promotion_step: int | None = None
+    detail: str = "auto"
+    fold: bool | None = None
+    opened: Sequence[Sequence[int]] = ()  # the tensors of each fold that was clicked
+    kernels: Sequence[tuple[int, bool]] = ()
+    named: Mapping[str, Sequence[int]] = field(default_factory=lambda: {"tensors": (), "axes": ()})
     sought: str = ""
 
+    def restarted(self) -> PictureSettings:
+        """Another fusion inherits only the tab, and the size of the frame."""
+        return PictureSettings(self.view, self.room, self.start + 1)
+
     def pane(self, fusion: Fusion, mode: str) -> dict[str, Any]:
-        focus = self._in_focus(fusion)
-        parts = picture_parts(fusion, mode, self.view, list(focus.values()), self.promotion_step, self.sought)
-        return parts | {"view": self.view, "focus": tuple(focus), "sought": self.sought}
+        names, look = StateView(fusion).names(), self._look(mode)
+        echoed = {x: getattr(self, x) for x in ("view", "start", "opened", "kernels", "named", "sought")}
+        focus, found = [id_ for id_ in self.focus if id_ in names], search(fusion, look.mode, self.sought)
+        return picture_parts(fusion, look) | echoed | {"focus": focus, "found": found}
 
-    def export(self, fusion: Fusion, mode: str, kind: str) -> str | bytes:
+    def export(self, fusion: Fusion, mode: str, kind: str, bare: bool) -> str | bytes:
         """The picture as it is shown, as "svg", "png" or "dot"."""
-        writers: dict[str, Callable[..., str | bytes]] = {
-            "svg": fusion.svg,
-            "png": fusion.png,
-            "dot": fusion.dot,
-        }
-        focus = list(self._in_focus(fusion).values())
-        return writers[kind](mode, view=self.view, focus=focus, promotion_step=self.promotion_step)
+        return picture_file(fusion, self._look(mode), kind, bare)
 
-    def _in_focus(self, fusion: Fusion) -> dict[int, str]:
-        names = StateView(fusion).names()
-        return {id_: names[id_] for id_ in self.focus if id_ in names}
+    def _look(self, mode: str) -> Look:
+        return Look(
+            parse_mode(mode),
+            self.view,
+            self.focus,
+            self.promotion_step,
+            self.detail,
+            self.fold,
+            (self.room[0], self.room[1]) if self.room else None,
+            {id_ for fold in self.opened for id_ in fold},
+            self.named["tensors"],
+            self.named["axes"],
+            dict(self.kernels),
+        )
 
 
 def move_inline_position(fusion: Fusion, tensor: int, position: int) -> None:

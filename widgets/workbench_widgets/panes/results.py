@@ -126,6 +126,11 @@ class Results:
         self.cancel()
         self._listings, self._forgotten = None, len(self._runs)
 
+    def report(self) -> object:
+        """What the latest check of the present step found, if it has had one."""
+        checks = (run for run in reversed(self._runs) if isinstance(run, Check) and run.report is not None)
+        return next((run.report for run in checks if run.state.step == self._fusion.step), None)
+
     def timings(self) -> pd.DataFrame:
         tables = [run.timing.assign(last_step=run.last_step) for run in self._runs if run.timing is not None]
         return _joined(tables, ["last_step"])

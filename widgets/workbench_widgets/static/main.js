@@ -14,6 +14,7 @@ import { Banner } from "./panes/saved.js";
 import { Steps } from "./panes/steps.js";
 import { Compare } from "./picture/compare.js";
 import { Picture } from "./picture/picture.js";
+import { divider, FullWindow } from "./picture/room.js";
 import { Results } from "./results/results.js";
 
 const SNAPSHOT_AFTER_MS = 1500;
@@ -28,7 +29,7 @@ const MOVES = {
 };
 // Clicking these twice quickly means twice. Elsewhere a second click would repeat a step, or hit whatever came next.
 const REPEATABLE =
-  ".wb-move, .wb-zoom, .wb-count, .wb-paging, .wb-tabs, .wb-row > :not(.wb-tools), label, input, select, textarea, summary";
+  ".wb-move, .wb-zoom, .wb-divider, .wb-count, .wb-paging, .wb-tabs, .wb-row > :not(.wb-tools), label, input, select, textarea, summary";
 
 export class Bench {
   data = /** @type {Py.View} */ ({});
@@ -84,12 +85,16 @@ export class Bench {
       { title: "Two states side by side (C)", onclick: () => this.compare.toggle() },
       "Compare",
     );
-    const top = h(".bar", {}, this.caption, this.banner.status, compare, exportMenu(this), keysMenu());
+    this.fullWindow = new FullWindow();
+    const tools = [compare, exportMenu(this), keysMenu(), this.fullWindow.element];
+    const top = h(".bar", {}, this.caption, this.banner.status, tools);
+    const side = h(".side", {}, this.steps.element, this.editor.element, inspector);
+    const drawer = [divider("drawer", this.results.element), this.results.element];
     this.element = h(
       ".view",
       { tabindex: -1, "data-revision": 0 },
-      h(".side", {}, this.steps.element, this.editor.element, inspector),
-      h(".stage", {}, top, this.notices, this.picture.element, this.results.element),
+      side,
+      h(".stage", {}, divider("side", side), top, this.notices, this.picture.element, drawer),
       this.compare.element,
     );
   }
@@ -158,7 +163,7 @@ export class Bench {
   }
 
   blame(culprits) {
-    this.picture.blame(culprits ?? this.#standingCulprits());
+    this.picture.blame(culprits ?? this.#standingCulprits(), Boolean(culprits));
   }
 
   paint() {
@@ -251,6 +256,10 @@ export class Bench {
 
   onKey(event) {
     if (event.key === "Enter") return this.#onEnter(event);
+    if (event.key === "Escape" && this.fullWindow.isOn) {
+      event.stopPropagation();
+      return this.fullWindow.toggle();
+    }
     const key = event.key.toLowerCase();
     const isUndo = (event.ctrlKey || event.metaKey) && (key === "z" || key === "y");
     if (event.key === "Escape" || (!isUndo && (event.ctrlKey || event.metaKey || event.altKey))) return;
@@ -261,6 +270,7 @@ export class Bench {
     if (isUndo) this.send(event.shiftKey || key === "y" ? "redo" : "undo");
     else if (to) this.send("move", { to });
     else if (pane) this.send("open", { pane });
+    else if (key === "w") this.fullWindow.toggle();
     else if (key === "c") this.compare.toggle();
     else if (key === "e" && this.step) this.edit(this.step);
     else if (key === "delete" && this.step && !event.repeat) this.send("delete", { step: this.step });

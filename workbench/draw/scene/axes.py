@@ -5,26 +5,27 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import assert_never
 
 from workbench.analysis.id_model.explain import axis_label
-from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
+from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.arith.printer import format_extent
-from workbench.draw.scene.model import Cell, Diagram, Link, Mark, Member, Vertex
+from workbench.draw.look import Detail
+from workbench.draw.scene.model import Cell, Diagram, Link, Mark, Member, Vertex, Walk
 from workbench.draw.scene.sizes import short_extent
-from workbench.draw.style import TINTS, shortened
+from workbench.draw.scene.tints import tints_of
+from workbench.draw.style import shortened
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.history import Node
+from workbench.ir.loop_names import LoopName
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
 
-# Larger states have many more sets than tints, so choosing with care is not worth a graph for each step.
-_MOST_AXES_TO_CHOOSE_FOR = 200
 _MOST_FOLLOWED = 8
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
 
@@ -54,41 +55,6 @@ def _describe(state: State, transform: Transform) -> tuple[str, str]:
     assert_never(transform)
 
 
-def _tints(node: Node, mode: Mode) -> Mapping[AxisId, int]:
-    """The tint of each set of one ID graph. A set keeps its tint from step to step.
-
-    The result depends only on the steps that led to `node`, and not on which states were drawn before.
-    """
-    key = (_tints, mode)
-    unseen: list[State] = []
-    ancestor: Node | None = node
-    while ancestor and key not in ancestor.state.cache:
-        unseen.append(ancestor.state)
-        ancestor = ancestor.parent
-    tints: Mapping[AxisId, int] = ancestor.state.cache[key] if ancestor else {}
-    for state in reversed(unseen):
-        if sum(len(tensor.axes) for tensor in state) <= _MOST_AXES_TO_CHOOSE_FOR:
-            tints = _with_new_sets(tints, state, id_graph(state, mode))
-        state.cache[key] = tints
-    return tints
-
-
-def _with_new_sets(inherited: Mapping[AxisId, int], state: State, graph: IdGraph) -> Mapping[AxisId, int]:
-    tinted = [
-        group
-        for group in sorted(graph.groups())
-        if len(members := graph.members(group)) > 1
-        and not all(state.axes[axis].is_broadcast for axis in members)
-    ]
-    tints = {group: inherited[group] for group in tinted if group in inherited}
-    uses = Counter(tints.values())
-    for group in tinted:
-        if group not in tints:
-            tints[group] = min(range(len(TINTS)), key=lambda tint: uses[tint])
-            uses[tints[group]] += 1
-    return tints
-
-
 class Cells:
     """Makes the cell of each axis of one state.
 
@@ -96,10 +62,18 @@ class Cells:
     A set's number is that of its oldest axis, so it does not shift as other sets come and go.
     """
 
-    def __init__(self, node: Node, mode: Mode, marks: Mapping[AxisId, Mark], regions: Mapping[AxisId, int]):
+    def __init__(
+        self,
+        node: Node,
+        mode: Mode,
+        marks: Mapping[AxisId, Mark],
+        regions: Mapping[AxisId, int],
+        loop_names: Mapping[AxisId, LoopName],
+    ) -> None:
         self.state = state = node.state
-        self.graph, self._tints = id_graph(state, mode), _tints(node, mode)
-        self._marks, self._regions = marks, regions
+        self.graph, self.marks, self.loop_names = id_graph(state, mode), marks, loop_names
+        self._node, self._mode, self._regions = node, mode, regions
+        self._tints: Mapping[AxisId, int] = {}
         self.concretises: dict[AxisId, list[AxisId]] = defaultdict(list)  # the broadcasts that an axis reads
         self._ends: dict[AxisId, list[AxisId]] = defaultdict(list)  # what a broadcast becomes downstream
         for consumer in reversed(state.order):
@@ -115,6 +89,16 @@ class Cells:
                 self.concretises[b].append(a)
             ends = [*([b] if is_concrete else self._ends[b]), *self._ends[a]]
             self._ends[a] = list(dict.fromkeys(ends))[:_MOST_FOLLOWED]
+
+    def tint(self, cards: Iterable[Collection[AxisId]]) -> None:
+        """Choose the tints for a picture with these axes on its cards, before any cell of it is made."""
+        self._tints = tints_of(self._node, self._mode, cards)
+
+    def look(self, axis: AxisId) -> Hashable:
+        """What a cell shows beyond its own IterDomain. All sets of one look alike."""
+        group, mark, given = self.graph.group(axis), self.marks.get(axis), self.loop_names.get(axis)
+        shared = group if len(self.graph.members(group)) > 1 else None
+        return shared, self._regions.get(axis), mark and mark.course, given and given.name
 
     def notes(self, tensor: Tensor) -> list[str]:
         return [
@@ -147,12 +131,19 @@ class Cells:
             lines.append(f"concretises {self._names(self.concretises[axis.id])}")
         if isinstance(made, Resize):
             suffix += shortened(f" ({format_extent(made.left)}, {format_extent(made.right)})", 20)
-        paint = f"tint{self._tints.get(group, group % len(TINTS))}"
-        if axis.is_broadcast or len(self.graph.members(group)) == 1:
-            paint = "broadcast" if axis.is_broadcast else "alone"
+        paint = "broadcast" if axis.is_broadcast else "alone"
+        if not axis.is_broadcast and group in self._tints:
+            paint = f"tint{self._tints[group]}"
+        if label := given.name if (given := self.loop_names.get(axis.id)) else "":
+            lines.append(f"the text calls it {label}")
         cell = Cell(axis.id, name, shortened(extent, 28), group, paint, axis.is_reduction, "\n".join(lines))
-        concretises, mark = axis.id in self.concretises, self._marks.get(axis.id)
-        return cell._replace(concretises=concretises, concretised_as=tuple(ends), mark=mark, suffix=suffix)
+        return cell._replace(
+            concretises=axis.id in self.concretises,
+            concretised_as=tuple(ends),
+            mark=self.marks.get(axis.id),
+            suffix=suffix,
+            label=shortened(label, 20),
+        )
 
 
 def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
@@ -173,8 +164,13 @@ def history_of(tensor: Tensor, cells: Cells, runs_as: Sequence[str]) -> Diagram:
     return Diagram(tuple(vertices), tuple(links))
 
 
-def sets_of(tensors: Sequence[Tensor], cells: Cells) -> Diagram:
-    """A set's vertex has its number. Transforms that do the same to the same sets are one vertex."""
+def sets_of(
+    tensors: Sequence[Tensor], cells: Cells, detail: Detail, walk: Walk | None, named: Collection[int]
+) -> Diagram:
+    """A set's vertex has its number. Transforms that do the same to the same sets are one vertex.
+
+    With less than full detail, a set lists only the axes that are `named`.
+    """
     group = {axis: cells.graph.group(axis) for tensor in tensors for axis in tensor.axes}
     members: dict[int, list[tuple[Tensor, IterDomain]]] = defaultdict(list)
     transforms: dict[object, Transform] = {}
@@ -183,7 +179,7 @@ def sets_of(tensors: Sequence[Tensor], cells: Cells) -> Diagram:
             members[group[axis.id]].append((tensor, axis))
         for t in tensor.transforms:
             transforms.setdefault((t.signature, *(group[x] for x in (*t.inputs, *t.outputs))), t)
-    vertices = [_set(number, members[number], cells) for number in sorted(members)]
+    vertices = [_set(number, members[number], cells, detail, named) for number in sorted(members)]
     links: list[Link] = []
     for transform in transforms.values():
         id_ = -1 - transform.outputs[0]
@@ -195,31 +191,57 @@ def sets_of(tensors: Sequence[Tensor], cells: Cells) -> Diagram:
         for broadcast in broadcasts
         if axis in group and broadcast in group and group[axis] != group[broadcast]
     ]
-    return Diagram(tuple(vertices), tuple({(link.source, link.target): link for link in links}.values()))
+    between = {(link.source, link.target): link for link in links}
+    for stage in walk.stages if walk else ():
+        for ends in {(group[x], group[to]): None for x, to in stage.items() if x in group and to in group}:
+            if ends[0] != ends[1] and walk and stage is walk.promotions:
+                between[ends] = Link(*ends, "promotion")
+            elif ends[0] != ends[1]:
+                between.setdefault(ends, Link(*ends, ""))
+    return Diagram(tuple(vertices), tuple(between.values()))
 
 
-def _set(number: int, members: Sequence[tuple[Tensor, IterDomain]], cells: Cells) -> Vertex:
-    marked = [cells.of(*member) for member in members]
-    cell = next((cell for cell in marked if cell.paint != "broadcast"), marked[0])
-    extents = list(dict.fromkeys(cell.extent for cell in marked))
-    marks = [cell.mark for cell in marked if cell.mark]
+def _set(
+    number: int,
+    members: Sequence[tuple[Tensor, IterDomain]],
+    cells: Cells,
+    detail: Detail,
+    named: Collection[int],
+) -> Vertex:
+    axes = [axis for _, axis in members]
+    cell = cells.of(*next((member for member in members if not member[1].is_broadcast), members[0]))
+    sizes = {(axis.extent, axis.expanded): axis for axis in axes}
+    extents = list(dict.fromkeys(axis_extent(cells.state, axis) for axis in sizes.values()))
+    marks = {cells.marks.get(axis.id) for axis in axes}
     head = cell._replace(
         name="",
         suffix="",
-        extent=shortened(", ".join(extents), 34),
+        label="",
+        extent=shortened(", ".join(extents), 34 if detail is Detail.FULL else 14),
         tooltip=f"Set #{number}, of extent {' and '.join(extents)}",
-        is_reduction=all(cell.is_reduction for cell in marked),
+        is_reduction=all(axis.is_reduction for axis in axes),
         concretises=False,
         concretised_as=(),
-        # One mark can stand for a set only if its members agree.
-        mark=marks[0] if len(marks) == len(marked) and len(set(marks)) == 1 else None,
+        mark=next(iter(marks)) if len(marks) == 1 else None,  # it stands for a set only if its members agree
     )
+    chosen = {axis.id for axis in axes if axis.id in named}
+    if detail is Detail.FULL:
+        marked = [axis.id for axis in axes if axis.id in cells.marks]
+        ends = [axis.id for axis in (*axes[:_AT_EACH_END], *axes[-_AT_EACH_END:])]
+        chosen.update(list(dict.fromkeys([*marked[:_AT_EACH_END], *ends[::-1]]))[: 2 * _AT_EACH_END])
     listed = tuple(
-        Member(axis.id, tensor.id, f"{axis.name} {_owner(tensor, axis)}", axis.is_broadcast)
-        for tensor, axis in (*members[:_AT_EACH_END], *members[_AT_EACH_END:][-_AT_EACH_END:])
+        Member(
+            axis.id,
+            tensor.id,
+            f"{axis.name} {_owner(tensor, axis)}",
+            axis.is_broadcast,
+            None if head.mark else cells.marks.get(axis.id),
+        )
+        for tensor, axis in members
+        if axis.id in chosen
     )
     hidden = len(members) - len(listed)
-    return Vertex(number, head, f"and {hidden} more" if hidden else "", listed)
+    return Vertex(number, head, f"and {hidden} more" if hidden and listed else "", listed, is_set=True)
 
 
 def _owner(tensor: Tensor, axis: IterDomain) -> str:

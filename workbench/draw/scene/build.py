@@ -1,80 +1,252 @@
-"""From a state to its scene: a card for each tensor, an arrow for each read, and a frame for each segment."""
+"""From a state to its scene: a card for each fold, an arrow for each read, and a frame for each segment."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 
-from workbench.analysis.id_model.graphs import Mode
-from workbench.analysis.inlining.best_effort_replay import max_producer_position
-from workbench.analysis.promotion.loop_promotion import loop_promotion
+from workbench.analysis.id_model.explain import self_mappings
+from workbench.analysis.promotion.loop_promotion import Promotion, loop_promotion
 from workbench.analysis.segments import segments
 from workbench.analysis.sizes import example_sizes
-from workbench.arith.dtypes import DType
-from workbench.diagnostics import Error, Kind, one_of, plural, refusal, shown
-from workbench.draw.scene.axes import Cells, history_of, sets_of
-from workbench.draw.scene.formulas import equation, flow, formula, wrap_formula
-from workbench.draw.scene.grid import grid_of
-from workbench.draw.scene.model import Card, Frame, Link, Loop, Note, Scene
+from workbench.diagnostics import Diagnostic, Error
+from workbench.draw.look import FEW_TENSORS, Detail, Look
+from workbench.draw.scene.axes import Cells, sets_of
+from workbench.draw.scene.cards import CardMaker
+from workbench.draw.scene.folds import Fold, cards_of, grouped, runs
+from workbench.draw.scene.formulas import flow
+from workbench.draw.scene.model import Frame, Link, Note, Scene
 from workbench.draw.scene.notes import Orders, Placements
-from workbench.draw.scene.promotion import RESULT, promotion_links, target_text, walk
+from workbench.draw.scene.promotion import promotion_links, walk
 from workbench.draw.scene.sizes import example_binding, factor_sentences, in_bytes, sizes_sentence
 from workbench.draw.style import shortened
 from workbench.ids import AxisId, TensorId
-from workbench.ir.domain import ParallelType
-from workbench.ir.history import Node
-from workbench.ir.state import State
-from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Split, Tail
+from workbench.ir.failure import Failure
+from workbench.ir.history import Node, Source
+from workbench.ir.loop_names import named_axes
+from workbench.ir.tensor import Tensor
+from workbench.schedule.advice import graph_diagnostics
 
-VIEWS = ("tensors", "history", "sets")
-_LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000
+_MOST_CARDS_IN_OPEN_KERNELS, _LEAST_CARDS_TO_CLOSE = 16, 3
+_MOST_LABEL_LINES = 4
+_FLOWS = ("elided", "flow", "computed", "indirect")  # an arrow that stands for several is of the last kind
 
 
-def scene_of(
-    node: Node, mode: Mode, view: str, focus: Collection[TensorId], step: int | None, warnings: Sequence[str]
-) -> Scene:
-    """The scene of the state at `node`. The arguments are those of `Fusion.svg`, `step` being promotion's.
+class Scenes:
+    """The scenes of the state at `node`, one for each level of detail. `source` is its pasted text.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.exp(f.input("x", (64,)), name="y")).split(0, 8)
-    >>> x_card, y_card = scene_of(f._history.current, Mode.EXACT, "tensors", (), None, ()).cards
-    >>> y_card.formula, y_card.badge, [cell.extent for cell in y_card.cells]
-    ('exp(x)', 'output', ['64', '8', '8'])
+    >>> scenes = Scenes(f._history.current, None, Look())
+    >>> [[cell.extent for cell in scenes.at(detail).cards[1].cells] for detail in (Detail.FULL, Detail.LOOPS)]
+    [['64', '8', '8'], ['8', '8']]
     """
-    one_of(view, VIEWS, "view", Kind.BAD_ARGUMENT)
-    if step is not None and (type(step) is not int or not 1 <= step <= RESULT):
-        message = f"Promotion has no step {shown(step)}. Use 1 to 5, or {RESULT} for the result."
-        raise refusal(Kind.BAD_ARGUMENT, message)
-    state, promotion = node.state, None
-    near = {x for t in state.order if t.id in focus for x in (t.id, *t.producers, *t.consumers, *t.siblings)}
-    tensors = {tensor.id: tensor for tensor in state.order if not near or tensor.id in near}
-    any_inlined = any(tensor.inline_position or tensor.compute_with_position for tensor in state)
-    try:
-        promotion = loop_promotion(state) if any_inlined else None
-    except Error as error:  # the picture is most wanted when something is wrong
-        warnings = [*warnings, f"Promotions are not shown. {error}"]
-    walked = walk(state, promotion, step) if step else None
-    marks, sizes = walked.marks if walked else {}, factor_sentences(state)
-    scene = Scene(mode, tuple(warnings), walked, _last_step(node), " ".join(sizes))
-    if view == "sets":
-        return scene._replace(sets=sets_of(list(tensors.values()), Cells(node, mode, marks, {})))
-    runs_as: dict[AxisId, str] = {}
-    if promotion:
-        loops = (axis for tensor in tensors.values() if not tensor.is_input for axis in tensor.loop)
-        promoted = {axis: promotion.promoted(axis) for axis in loops if promotion.is_promoted(axis)}
-        links = promotion_links(state, promotion, walked.promotions if walked else promoted)
-        scene = scene._replace(promotions=tuple(x for x in links if {x.source, x.target} <= tensors.keys()))
-        if not walked:  # which marks the cells themselves, since its first steps promote more than loops
-            runs_as = {axis: target_text(state, promotion, target) for axis, target in promoted.items()}
-    placements, orders = Placements(state, set(tensors)), Orders(state)
-    cells = Cells(node, mode, marks, placements.extents)
-    maker = _CardMaker(cells, placements, orders, runs_as, any_inlined, set(tensors), view == "history")
-    flows, frames = _flows(state, tensors, orders), _frames(state, tensors)
-    if frames or placements.has_figures or any(link.kind == "indirect" for link in flows):
-        scene = scene._replace(sizes=" ".join([*sizes, sizes_sentence(state)]).strip())
-    cards = tuple(map(maker.card, tensors.values()))
-    return scene._replace(cards=cards, flows=flows, frames=frames, warnings=(*warnings, *placements.warnings))
+
+    def __init__(self, node: Node, source: Source | None, look: Look) -> None:
+        self.look, self._node, self._source = look, node, source
+        self._state = state = node.state
+        focus = [tensor for tensor in state.order if tensor.id in look.focus]
+        near = {x for t in focus for x in (t.id, *t.producers, *t.consumers, *t.siblings)}
+        self._named = self._owners(look.named_tensors, look.named_axes)
+        self.tensors = {t.id: t for t in state.order if not near or t.id in near or t.id in self._named}
+        self.is_folding = len(self.tensors) > FEW_TENSORS if look.fold is None else look.fold
+        self._warnings = [f"The paste stopped. {source.stopped}"] if source and source.stopped else []
+        self._any_inlined = any(tensor.shared_position for tensor in state)
+        self._promotion: Promotion | None = None
+        try:
+            self._promotion = loop_promotion(state) if self._any_inlined else None
+        except Error as error:  # the picture is most wanted when something is wrong
+            self._warnings.append(f"Promotions are not shown. {error}")
+        self._walk = walk(state, self._promotion, look.promotion_step) if look.promotion_step else None
+        self._loop_names = named_axes(state, source.loop_names if source else ())
+
+    def at(self, detail: Detail) -> Scene:
+        state, sizes = self._state, factor_sentences(self._state)
+        warnings, last_step = tuple(self._warnings), _last_step(self._node)
+        scene = Scene(self.look.mode, warnings, self._walk, last_step, " ".join(sizes), detail)
+        if self.look.view == "sets":
+            tensors, cells = list(self.tensors.values()), self._cells({})
+            cells.tint(tensor.axes for tensor in tensors)
+            return scene._replace(sets=sets_of(tensors, cells, detail, self._walk, self.look.named_axes))
+        maker, folds = self._maker, self._runs(detail)
+        closed = self._closed(folds)
+        if closed:
+            kernels = {id_: f"kernel {frame.number}" for frame in closed.values() for id_ in frame.tensors}
+            run = cards_of(folds)
+            folds = grouped({id_: kernels.get(id_, run[id_]) for id_ in self.tensors}, self._edges)
+        on = cards_of(folds)
+        details = {fold: self._detail(fold, detail) for fold in folds if fold[-1] not in closed}
+        maker.cells.tint(_drawn_axes(state[fold[-1]], level) for fold, level in details.items())
+        cards = tuple(
+            maker.card([state[id_] for id_ in fold], details[fold])
+            if fold in details
+            else maker.kernel_card(closed[fold[-1]], detail)
+            for fold in folds
+        )
+        flows = self._flows(on, closed, detail)
+        frames = tuple(
+            frame._replace(tensors=tuple(dict.fromkeys(on[id_] for id_ in frame.tensors)))
+            for frame in self._frames
+            if on[frame.tensors[-1]] not in closed
+        )
+        has_figures = maker.placements.has_figures or any(link.kind == "indirect" for link in flows)
+        if self._frames or has_figures:
+            scene = scene._replace(sizes=" ".join([*sizes, sizes_sentence(state)]).strip())
+        return scene._replace(
+            cards=cards,
+            flows=flows,
+            promotions=self._promotions(on),
+            frames=frames,
+            warnings=(*warnings, *maker.placements.warnings),
+        )
+
+    def _cells(self, regions: Mapping[AxisId, int]) -> Cells:
+        marks = self._walk.marks if self._walk else {}
+        return Cells(self._node, self.look.mode, marks, regions, self._loop_names)
+
+    @cached_property
+    def _maker(self) -> CardMaker:
+        state, promotion, shown = self._state, self._promotion, set(self.tensors)
+        loops = (axis for tensor in self.tensors.values() if not tensor.is_input for axis in tensor.loop)
+        promoted = {x: promotion.promoted(x) for x in loops if promotion.is_promoted(x)} if promotion else {}
+        placements, has_history = Placements(state, shown, self._loop_names), self.look.view == "history"
+        cells, orders = self._cells(placements.extents), Orders(state)
+        return CardMaker(
+            cells, placements, orders, promotion, promoted, shown, self._any_inlined, has_history
+        )
+
+    @cached_property
+    def _reads(self) -> dict[tuple[TensorId, TensorId], bool]:
+        """Each arrow between two tensors, and whether it is direct or stands for a hidden path."""
+        reads: dict[tuple[TensorId, TensorId], bool] = {}
+        sources: dict[TensorId, dict[TensorId, bool]] = {}  # of each hidden tensor
+        for tensor in self._state.order:
+            found = {producer: True for producer in tensor.producers if producer in self.tensors}
+            found |= {x: False for p in tensor.producers for x in sources.get(p, ()) if x not in found}
+            if tensor.id in self.tensors:
+                reads |= {(source, tensor.id): is_direct for source, is_direct in found.items()}
+            else:
+                sources[tensor.id] = found
+        return reads
+
+    @property
+    def _edges(self) -> list[tuple[TensorId, TensorId]]:
+        return list(self._reads)
+
+    def _owners(self, tensors: Iterable[int], axes: Iterable[int]) -> set[int]:
+        owners = self._state.owners
+        return {*tensors, *(owners[AxisId(axis)] for axis in axes if axis in owners)}
+
+    @cached_property
+    def _culprits(self) -> set[int]:
+        """The tensors that a diagnostic names, or an error in the pasted text."""
+        found: list[Diagnostic | Failure] = []
+        if source := self._source:
+            found += [*source.failures, *filter(None, [source.stopped])]
+        with suppress(Error):  # the picture already says that promotion failed
+            found += graph_diagnostics(self._state) if self._any_inlined else self_mappings(self._state)
+        return self._owners(
+            (x for each in found for x in each.tensors), (x for each in found for x in each.axes)
+        )
+
+    def _runs(self, detail: Detail) -> list[Fold]:
+        if not self.is_folding:
+            return [(id_,) for id_ in self.tensors]
+        apart = {*self.look.opened, *self.look.focus, *self._named, *self._culprits}
+        looks: dict[TensorId, Hashable] = {
+            id_: id_ if id_ in apart else self._maker.look(tensor, self._detail((id_,), detail))
+            for id_, tensor in self.tensors.items()
+        }
+        return runs(looks, self._edges)
+
+    def _detail(self, fold: Fold, detail: Detail) -> Detail:
+        """Enough to show each axis that is named, or that the walk through promotion marks."""
+        tensor, marks = self._state[fold[-1]], self._walk.marks if self._walk else {}
+        if detail is Detail.FULL or not (marks or self.look.named_axes):
+            return detail
+        is_marked = detail is Detail.LOOPS
+        needed = {x for x in tensor.axes if x in self.look.named_axes or (is_marked and x in marks)}
+        return detail if not needed else Detail.LOOPS if needed <= set(tensor.loop) else Detail.FULL
+
+    def _closed(self, folds: Sequence[Fold]) -> dict[TensorId, Frame]:
+        """The kernels that are drawn as one card each, by that card's id."""
+        is_crowded, last = (
+            self.is_folding and len(folds) > _MOST_CARDS_IN_OPEN_KERNELS,
+            {x[-1] for x in folds},
+        )
+
+        def is_open(frame: Frame) -> bool:
+            if not self._named.isdisjoint(frame.tensors):
+                return True
+            if frame.number in self.look.kernels:
+                return self.look.kernels[frame.number]
+            if not is_crowded or len(last.intersection(frame.tensors)) < _LEAST_CARDS_TO_CLOSE:
+                return True
+            return not self._culprits.union(self.look.focus).isdisjoint(frame.tensors)
+
+        places = {id_: place for place, id_ in enumerate(self.tensors)}
+        return {max(x.tensors, key=places.__getitem__): x for x in self._frames if not is_open(x)}
+
+    def _flows(
+        self, on: Mapping[TensorId, TensorId], closed: Collection[TensorId], detail: Detail
+    ) -> tuple[Link, ...]:
+        """One arrow for all the reads between two cards, after those that lead to its source."""
+        bundles: dict[tuple[TensorId, TensorId], list[Link]] = defaultdict(list)
+        for (source, target), is_direct in self._reads.items():
+            if on[source] != on[target]:
+                link = self._flow(source, target) if is_direct else Link(source, target, "elided")
+                bundles[on[source], on[target]].append(link)
+        places, flows = {card: place for place, card in enumerate(dict.fromkeys(on.values()))}, []
+        for (source, target), links in sorted(bundles.items(), key=lambda bundle: places[bundle[0][1]]):
+            label = list(dict.fromkeys(note for link in links for note in link.label))
+            if links[1:] and len(label) > _MOST_LABEL_LINES:
+                label = [*sorted(label, key=lambda x: x.ink != "warning")[: _MOST_LABEL_LINES - 1], Note("…")]
+            is_labelled = detail is not Detail.NAMES and target not in closed
+            kind = max((link.kind for link in links), key=_FLOWS.index)
+            carries_order = any(link.carries_order for link in links)
+            flows.append(Link(source, target, kind, tuple(label) if is_labelled else (), carries_order))
+        return tuple(flows)
+
+    def _flow(self, source: TensorId, target: TensorId) -> Link:
+        link = flow(self._state, source, self._state[target])
+        given = (self._loop_names.get(axis) for axis in self._state[source].visible)
+        if link.label and (starts := [f"{x.name or 'index'} = {x.start}" for x in given if x and x.start]):
+            link = link._replace(
+                label=(*link.label, Note(shortened(f"shifted: it starts at {', '.join(starts)}", 48)))
+            )
+        return link._replace(carries_order=(source, target) in self._maker.orders.edges)
+
+    def _promotions(self, on: Mapping[TensorId, TensorId]) -> tuple[Link, ...]:
+        if not self._promotion:
+            return ()
+        promoted = self._walk.promotions if self._walk else self._maker.promoted
+        ends = promotion_links(self._state, self._promotion, promoted)
+        between = dict.fromkeys((on[a], on[b]) for a, b in ends if a in on and b in on and on[a] != on[b])
+        return tuple(Link(source, target, "promotion") for source, target in between)
+
+    @cached_property
+    def _frames(self) -> tuple[Frame, ...]:
+        """A frame for each segment, if the fusion has several."""
+        state, frames = self._state, []
+        if not any(tensor.ends_kernel for tensor in state) or len(parts := segments(state)) < 2:
+            return ()
+        for number, part in enumerate(parts, 1):
+            notes = []
+            if example_binding(state):
+                moved = part.traffic(state, example_sizes(state))
+                notes.append(
+                    Note(f"reads {in_bytes(moved.bytes_read)}, writes {in_bytes(moved.bytes_written)}")
+                )
+                notes += [Note(f"cuts add {in_bytes(moved.added)}", "warning")] if moved.added else []
+            if tensors := tuple(id_ for id_ in part.tensors if id_ in self.tensors):
+                scheduler = None if part.group is None else state.groups[part.group].scheduler
+                title = (
+                    f"Kernel {number} of {len(parts)}{f': {shortened(scheduler, 32)}' if scheduler else ''}"
+                )
+                frames.append(Frame(number, title, tensors, tuple(notes)))
+        return tuple(frames)
 
 
 def _last_step(node: Node) -> tuple[Note, ...]:
@@ -83,113 +255,5 @@ def _last_step(node: Node) -> tuple[Note, ...]:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class _CardMaker:
-    cells: Cells
-    placements: Placements
-    orders: Orders
-    runs_as: dict[AxisId, str]  # what each promoted loop is promoted to
-    any_inlined: bool
-    shown: set[TensorId]
-    has_history: bool
-
-    def card(self, tensor: Tensor) -> Card:
-        state = self.cells.state
-        grid, notes, indexed = grid_of(tensor), list(self._notes(tensor)), equation(state, tensor)
-        short = "" if indexed else formula(state, tensor)
-        # Position 0 is news only where others are inlined, and where this tensor could be.
-        is_apart = tensor.placement or tensor.ends_kernel
-        could_inline = self.any_inlined and tensor.op and tensor.consumers and tensor.loop and not is_apart
-        positions = f"ca_pos {tensor.inline_position}, produce_pos {max_producer_position(state, tensor)}"
-        title = f"{tensor.name} = {short}" if short else tensor.name + indexed
-        facts = f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}"
-        loops = tuple(
-            Loop("" if axis.parallel is ParallelType.SERIAL else axis.parallel, self.runs_as.get(axis.id, ""))
-            for axis in tensor.domain(tensor.loop)
-        )
-        return Card(
-            tensor.id,
-            shortened(tensor.name, 32),
-            shortened(short, 40),
-            tuple(wrap_formula(indexed, _LONGEST_LINE, _MOST_LINES)) if indexed else (),
-            _badge(state, tensor),
-            tensor.inline_position if tensor.inline_position or could_inline else None,
-            grid,
-            tuple(self.cells.of(tensor, tensor.axes[span.axis]) for span in grid.spans),
-            loops,
-            self.placements.sites(tensor),
-            tuple(line for note in notes for line in note.wrapped()),
-            "\n".join([shortened(title, _LONGEST_TOOLTIP), facts, *(note.text for note in notes)]),
-            history_of(tensor, self.cells, [loop.promotion for loop in loops]) if self.has_history else None,
-        )
-
-    def _notes(self, tensor: Tensor) -> Iterator[Note]:
-        yield from map(Note, self.cells.notes(tensor))
-        yield from _tensor_notes(self.cells.state, tensor)
-        yield from self.placements.notes(tensor)
-        yield from self.orders.notes(tensor)
-        sides = {"producer": tensor.producers, "consumer": tensor.consumers}
-        if counts := [plural(n, side) for side, ids in sides.items() if (n := len(set(ids) - self.shown))]:
-            yield Note(f"out of focus: {' and '.join(counts)}")
-
-
-def _flows(state: State, shown: Collection[TensorId], orders: Orders) -> tuple[Link, ...]:
-    """A path through tensors that are not shown is one elided arrow."""
-    flows: list[Link] = []
-    sources: dict[TensorId, dict[TensorId, None]] = {}  # of each hidden tensor
-    for tensor in state.order:
-        direct = [producer for producer in tensor.producers if producer in shown]
-        indirect = {x: None for p in tensor.producers for x in sources.get(p, ()) if x not in direct}
-        if tensor.id not in shown:
-            sources[tensor.id] = indirect | dict.fromkeys(direct)
-            continue
-        flows += [
-            flow(state, p, tensor)._replace(carries_order=(p, tensor.id) in orders.edges) for p in direct
-        ]
-        flows += [Link(source, tensor.id, "elided") for source in indirect]
-    return tuple(flows)
-
-
-def _badge(state: State, tensor: Tensor) -> str:
-    """The tensor's role, type and memory, where they are not the usual ones."""
-    is_output, memory = tensor.id in state.output_ids, state.memory(tensor)
-    words = {
-        tensor.dtype.value: tensor.dtype is not DType.FLOAT32,
-        memory.value: memory is not Memory.LOCAL and not (tensor.is_input or is_output),
-        "cut": tensor.ends_kernel and tensor.is_cut,
-        "at root": tensor.ends_kernel and not (tensor.is_cut or is_output),
-        "input": tensor.is_input,
-        "output": is_output,
-    }
-    return " · ".join(word for word, applies in words.items() if applies)
-
-
-def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
-    """What the rows of axes cannot show."""
-    if tensor.siblings:
-        yield Note(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
-    if tensor.compute_with_position > tensor.inline_position:
-        yield Note(f"shares {plural(tensor.compute_with_position, 'loop')} with its first consumer")
-    splits = [split for split in tensor.transforms if isinstance(split, Split)]
-    for tail in (Tail.SHIFT_INWARDS, Tail.ROUND_UP):
-        if names := [tensor.axes[split.source].name for split in splits if split.tail is tail]:
-            yield Note(f"tail of {', '.join(names)}: {tail.replace('_', ' ')}")
-    is_moved = tensor.ends_kernel and tensor.is_memory_chosen and tensor.memory is not Memory.GLOBAL
-    if is_moved and tensor.id not in state.output_ids:
-        yield Note(f"in global memory, not {tensor.memory}: it ends a kernel", "warning")
-
-
-def _frames(state: State, shown: Collection[TensorId]) -> tuple[Frame, ...]:
-    """A frame for each segment, if the fusion has several."""
-    if not any(tensor.ends_kernel for tensor in state) or len(parts := segments(state)) < 2:
-        return ()
-    frames = []
-    for number, part in enumerate(parts, 1):
-        notes = []
-        if example_binding(state):
-            moved = part.traffic(state, example_sizes(state))
-            notes.append(Note(f"reads {in_bytes(moved.bytes_read)}, writes {in_bytes(moved.bytes_written)}"))
-            notes += [Note(f"cuts add {in_bytes(moved.added)}", "warning")] if moved.added else []
-        if tensors := tuple(id_ for id_ in part.tensors if id_ in shown):
-            frames.append(Frame(number, f"Kernel {number} of {len(parts)}", tensors, tuple(notes)))
-    return tuple(frames)
+def _drawn_axes(tensor: Tensor, detail: Detail) -> Collection[AxisId]:
+    return tensor.axes if detail is Detail.FULL else tensor.loop

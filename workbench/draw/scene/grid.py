@@ -63,6 +63,13 @@ def grid_of(tensor: Tensor) -> Grid:
     return Grid(tuple(builder.rows), tuple(builder.spans), tuple(builder.front))
 
 
+def row_of(loops: Sequence[AxisId]) -> Grid:
+    """A grid of the loop domain alone."""
+    builder = _Builder()
+    builder.restart(loops, "")
+    return Grid(tuple(builder.rows), tuple(builder.spans), tuple(builder.front))
+
+
 class _Builder:
     def __init__(self) -> None:
         self.rows: list[Row] = []

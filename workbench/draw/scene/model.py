@@ -6,11 +6,12 @@ The parts are named tuples, because each card is hashed at every step to find ou
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from workbench.analysis.id_model.graphs import Mode
+from workbench.draw.look import Detail
 from workbench.draw.scene.grid import Grid
 from workbench.draw.style import ARROWS, SMALL, text_width
 from workbench.ids import AxisId, TensorId
@@ -39,8 +40,13 @@ class Mark(NamedTuple):
     """The axis that a cell is promoted to, at one step of loop promotion."""
 
     text: str  # empty where only another step promotes the axis
-    room: str  # the widest at any step, so that the cards stand still from one to the next
+    course: tuple[str, ...]  # its text at each of the steps
     is_news: bool
+
+    @property
+    def width(self) -> float:
+        """The widest at any step, so that the cards stand still from one to the next."""
+        return max(text_width(text, SMALL, True) for text in self.course)
 
 
 class Walk(NamedTuple):
@@ -50,6 +56,7 @@ class Walk(NamedTuple):
     sentence: str
     promotions: Mapping[AxisId, AxisId]
     marks: Mapping[AxisId, Mark]
+    stages: Sequence[Mapping[AxisId, AxisId]] = ()  # the promotions of every step
 
 
 class Cell(NamedTuple):
@@ -66,11 +73,17 @@ class Cell(NamedTuple):
     concretised_as: tuple[AxisId, ...] = ()
     mark: Mark | None = None
     suffix: str = ""  # such as `rf`
+    label: str = ""  # a pasted text's own name for the loop
+    shows_group: bool = True
 
     @property
     def around_extent(self) -> tuple[str, str]:
         """What is written before and after the extent, to spell `iS4{N}rf`. A set has no name."""
-        return (f"{self.name}{{", f"}}{self.suffix}") if self.name else ("", "")
+        return (f"{self.name}{{", f"}}{self.suffix}") if self.name or self.label else ("", self.suffix)
+
+    @property
+    def group_text(self) -> str:
+        return f"#{self.group}" if self.shows_group else ""
 
 
 class Link(NamedTuple):
@@ -78,7 +91,7 @@ class Link(NamedTuple):
 
     source: int
     target: int
-    kind: str  # a key of `ARROWS`
+    kind: str  # a key of `ARROWS`; or empty for one that only another step of promotion draws
     label: tuple[Note, ...] = ()
     carries_order: bool = False
 
@@ -94,6 +107,7 @@ class Member(NamedTuple):
     tensor: TensorId
     label: str
     is_broadcast: bool
+    mark: Mark | None = None
 
 
 class Vertex(NamedTuple):
@@ -103,6 +117,7 @@ class Vertex(NamedTuple):
     cell: Cell | None
     caption: str
     members: tuple[Member, ...] = ()
+    is_set: bool = False
 
 
 class Diagram(NamedTuple):
@@ -135,22 +150,37 @@ class Loop(NamedTuple):
     promotion: str
 
 
-class Card(NamedTuple):
-    """One tensor. `cells` go with the grid's spans, and `loops` with its loop domain."""
+class Entry(NamedTuple):
+    """One op in the list on a folded card; or, with no tensor, a count of those that are left out."""
 
-    tensor: TensorId
+    tensor: TensorId | None
     name: str
     formula: str
-    equation: tuple[str, ...]  # the lines of a formula with indices, in place of `formula`
-    badge: str
-    inline_position: int | None  # None where there is nothing to say
-    grid: Grid
-    cells: tuple[Cell, ...]
-    loops: tuple[Loop, ...]
-    sites: tuple[Site, ...]
-    notes: tuple[Note, ...]
     tooltip: str
-    history: Diagram | None  # drawn in place of the grid
+    has_warning: bool
+
+
+class Card(NamedTuple):
+    """One tensor, or a fold of several. `cells` go with the grid's spans, and `loops` with its last row."""
+
+    tensor: TensorId  # of a fold, the last
+    name: str
+    grid: Grid
+    formula: str = ""
+    equation: tuple[str, ...] = ()  # the lines of a formula with indices, in place of `formula`
+    badge: str = ""
+    inline_position: int | None = None  # None where there is nothing to say
+    cells: tuple[Cell, ...] = ()
+    loops: tuple[Loop, ...] = ()
+    sites: tuple[Site, ...] = ()
+    notes: tuple[Note, ...] = ()
+    tooltip: str = ""
+    history: Diagram | None = None  # drawn in place of the grid
+    detail: Detail = Detail.FULL
+    has_warning: bool = False  # among the notes that this detail leaves out
+    members: tuple[TensorId, ...] = ()  # of a fold
+    entries: tuple[Entry, ...] = ()  # of a run, they stand in place of the name and the formula
+    kernel: int = 0  # its number, if the fold is a closed kernel
 
     @property
     def has_loop_row(self) -> bool:
@@ -169,6 +199,7 @@ class Scene(NamedTuple):
     walk: Walk | None
     last_step: tuple[Note, ...]  # the step and its reason, if an autoscheduler took it
     sizes: str  # what each named factor stands for, and the sizes at which the figures hold
+    detail: Detail
     sets: Diagram | None = None
     cards: tuple[Card, ...] = ()
     flows: tuple[Link, ...] = ()
@@ -190,9 +221,8 @@ class Scene(NamedTuple):
 class Key(NamedTuple):
     """One entry of the legend."""
 
-    kind: str  # a paint, a kind of link, "reduction", "inline", "wedge", "news", "site" or "order"
+    kind: str  # a paint, a kind of link, "reduction", "inline", "wedge", "news", "site", "fold" and so on
     text: str
-    sample: str = ""  # the number of a set that has this paint
 
 
 def legend_of(scene: Scene) -> list[Key]:
@@ -206,15 +236,18 @@ def legend_of(scene: Scene) -> list[Key]:
     links |= {"order" for flow in scene.flows if flow.carries_order}
     links |= {"promotion" for card in scene.cards for loop in card.loops if loop.promotion}
     grids = [card for card in scene.cards if not card.history]
+    warned = [*(c.has_warning for c in scene.cards), *(x.has_warning for c in scene.cards for x in c.entries)]
     candidates = [
-        *((Key(cell.paint, "a set", f"#{cell.group}"), True) for cell in tinted[:1]),
+        *((Key(cell.paint, "a set"), True) for cell in tinted[:1]),
         (Key("alone", "a set of one"), "alone" in paints),
         (Key("broadcast", "broadcast"), "broadcast" in paints),
         (Key("wedge", "concretises one"), any(cell.concretises for cell in cells)),
         (Key("reduction", "reduction"), any(cell.is_reduction for cell in cells)),
         (Key("inline", "inline position"), any(card.inline_position for card in grids)),
         (Key("site", "a stage is placed here"), any(card.sites for card in grids)),
-        (Key("news", "new at this step"), any(cell.mark for cell in cells)),
+        (Key("news", "new at this step"), bool(scene.walk and scene.walk.marks)),
+        (Key("fold", "folded"), any(card.members for card in scene.cards)),
+        (Key("warning", "has a warning"), any(warned)),
         *((Key(kind, arrow.meaning), kind in links) for kind, arrow in ARROWS.items() if arrow.meaning),
     ]
     return [key for key, is_needed in candidates if is_needed]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from workbench.analysis.dataflow import shortest_path
@@ -15,6 +15,7 @@ from workbench.draw.scene.model import Note, Site
 from workbench.draw.scene.sizes import example_binding, in_bytes, is_repeated, times
 from workbench.draw.style import listed, shortened
 from workbench.ids import AxisId, TensorId
+from workbench.ir.loop_names import LoopName
 from workbench.ir.op import Mapped, Position
 from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, OrderChoice, Tensor
@@ -34,7 +35,8 @@ class Placements:
     note depends on the example sizes.
     """
 
-    def __init__(self, state: State, shown: set[TensorId]) -> None:
+    def __init__(self, state: State, shown: set[TensorId], loop_names: Mapping[AxisId, LoopName]) -> None:
+        self._loop_names = loop_names
         self.has_figures = bool(state.substituted) or any(tensor.placement for tensor in state)
         self._state, self._binding = state, example_binding(state) if self.has_figures else None
         self._facts: dict[TensorId, RegionFacts] = {}
@@ -88,7 +90,10 @@ class Placements:
             return "at root"
         consumer = self._state[place.consumer]
         loops = consumer.domain(consumer.loop[: place.position])
-        return f"in {f'loop {loops[-1].name} of ' if loops else ''}{shortened(consumer.name, 32)}"
+        if not loops:
+            return f"in {shortened(consumer.name, 32)}"
+        given = self._loop_names.get(loops[-1].id)
+        return f"in loop {(given and given.name) or loops[-1].name} of {shortened(consumer.name, 32)}"
 
     def _inlined_notes(self, consumer: Tensor) -> Iterator[Note]:
         inlined = self._inlined.get(consumer.name, [])

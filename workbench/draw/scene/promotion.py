@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.analysis.promotion.loop_promotion import Promotion
 from workbench.diagnostics import plural
-from workbench.draw.scene.model import Link, Mark, Walk
+from workbench.draw.look import RESULT
+from workbench.draw.scene.model import Mark, Walk
 from workbench.draw.scene.sizes import short_extent
-from workbench.draw.style import shortened, text_width
+from workbench.draw.style import shortened
 from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State
 
-RESULT = 6  # the place, after the five steps of promotion, of what the kernel uses
 _RULES = (
     "A broadcast is promoted to the axis that concretises it, if the two share a loop.",
     "Each split and merge is done again on its promoted inputs; where no tensor has the result, it is new.",
@@ -22,7 +23,8 @@ _RULES = (
     "What the kernel uses: step 5, unless a loop has only one real axis, or only a broadcast.",
 )
 _COMPARED_WITH = (None, 1, 2, 3, 3, 5)  # step 4 starts afresh, so step 5 follows on from step 3
-_MOST_NAMED = 2
+_OF_LOOPS = (3, 5, RESULT)  # the other axes of a loop group only follow its loops
+_MOST_NAMED = 3
 
 
 def target_text(state: State, promotion: Promotion, target: AxisId) -> str:
@@ -42,36 +44,49 @@ def walk(state: State, promotion: Promotion | None, number: int) -> Walk:
     now, earlier = stages[number - 1], _COMPARED_WITH[number - 1]
     before = stages[earlier - 1] if earlier else {}
     exact = promotion.exact_group
-    news = sorted(axis for axis in now if exact(now[axis]) != exact(before.get(axis, axis)))
+    news = {axis for axis in now if exact(now[axis]) != exact(before.get(axis, axis))}
     texts = {t: target_text(state, promotion, t) for t in {t for stage in stages for t in stage.values()}}
-    marks = {
-        axis: Mark(
-            texts[now[axis]] if axis in now else "",
-            max((texts[stage[axis]] for stage in stages if axis in stage), key=lambda x: text_width(x, 1)),
-            axis in news,
+    marks = {}
+    for axis in set[AxisId]().union(*stages):
+        course = tuple(texts[stage[axis]] if axis in stage else "" for stage in stages)
+        marks[axis] = Mark(course[number - 1], course, axis in news)
+    loops = {axis for tensor in state if not tensor.is_input for axis in tensor.loop}
+    told, nouns = sorted(news, key=lambda axis: (axis not in loops, axis)), ("axis", "axes")
+    if number in _OF_LOOPS and news & loops:
+        told, nouns = sorted(news & loops), ("loop", "loops")
+    found = [f"drops {plural(n, 'promotion')}"] if number != 4 and (n := len(before.keys() - now)) else []
+    if told:
+        found.append(f"promotes {plural(len(told), *nouns)} anew: {_by_target(state, told, marks)}")
+    sentence = f"{rule} Here it {' and '.join(found) or 'changes nothing'}."
+    if others := len(news) - len(told):
+        sentence += (
+            f" It does the same for {plural(others, 'other axis', 'other axes')} in their loop groups."
         )
-        for axis in set[AxisId]().union(*stages)
-    }
-    named = [f"{state.axes[x].name} of {state[state.owners[x]].name} {marks[x].text}" for x in news]
-    dropped = 0 if number == 4 else len(before.keys() - now.keys())
     if number != RESULT:
         title += f": {promotion.steps[number - 1].title}"
-    return Walk(title, f"{rule} {_found(named, dropped)}", now, marks)
+    return Walk(title, sentence, now, marks, stages)
 
 
-def _found(named: list[str], dropped: int) -> str:
-    parts = [f"drops {plural(dropped, 'promotion')}"] if dropped else []
-    if named:
-        listed = ", ".join(named[:_MOST_NAMED]) + (", …" if named[_MOST_NAMED:] else "")
-        parts.append(f"promotes {plural(len(named), 'axis', 'axes')} anew: {listed}")
-    sentence = f"Here it {' and '.join(parts) or 'changes nothing'}"
-    return sentence if sentence.endswith("…") else f"{sentence}."
+def _by_target(state: State, axes: Sequence[AxisId], marks: Mapping[AxisId, Mark]) -> str:
+    """Each target once, after the first of the axes that are promoted to it."""
+    sources: dict[str, list[AxisId]] = defaultdict(list)
+    for axis in axes:
+        sources[marks[axis].text].append(axis)
+    named = [
+        f"{state.axes[first].name} of {state[state.owners[first]].name} "
+        f"{f'and {len(others)} more ' if others else ''}{target}"
+        for target, (first, *others) in list(sources.items())[:_MOST_NAMED]
+    ]
+    rest = sum(map(len, list(sources.values())[_MOST_NAMED:]))
+    return "; ".join(named) + (f"; and {plural(rest, 'other')}" if rest else "")
 
 
-def promotion_links(state: State, promotion: Promotion, promoted: Mapping[AxisId, AxisId]) -> list[Link]:
-    """One arrow from a tensor to each tensor whose axes its own run as."""
-    ends = ((state.owners[x], owner) for x, to in promoted.items() for owner in _owners(state, promotion, to))
-    return [Link(source, target, "promotion") for source, target in dict.fromkeys(ends) if source != target]
+def promotion_links(
+    state: State, promotion: Promotion, promoted: Mapping[AxisId, AxisId]
+) -> Iterator[tuple[TensorId, TensorId]]:
+    """Each tensor that has a promoted axis, with each tensor whose axes that one runs as."""
+    owners = {target: list(_owners(state, promotion, target)) for target in set(promoted.values())}
+    return ((state.owners[axis], owner) for axis, target in promoted.items() for owner in owners[target])
 
 
 def _owners(state: State, promotion: Promotion, axis: AxisId) -> Iterator[TensorId]:

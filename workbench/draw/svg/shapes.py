@@ -56,6 +56,18 @@ def wire(path: str) -> str:
     return f'<path class="wire" fill="none" stroke="{style.FAINT}" d="{path}"/>'
 
 
+def stack(width: float, height: float) -> str:
+    """The edge of a second card, which shows behind a folded one."""
+    look = f'class="stack" fill="{style.PAPER}" stroke="{style.FAINT}"'
+    return f'<path {look} d="M6,{height - 2:g}v1a5,5 0 0 0 5,5h{width - 22:g}a5,5 0 0 0 5,-5v-1z"/>'
+
+
+def twisty(x: float, y: float, is_open: bool) -> str:
+    """It stands before the title of a kernel, with its middle here."""
+    path = "m-4,-2.5h8l-4,6z" if is_open else "m-2.5,-4v8l6,-4z"
+    return f'<path class="faint" fill="{style.FAINT}" d="M{x:g},{y:g}{path}"/>'
+
+
 def caret(x: float, y: float) -> str:
     """It points up at a place between two loops, with its tip here."""
     return f'<path class="ink" fill="{style.INK}" d="M{x:g},{y:g}l4.5,8h-9z"/>'
@@ -102,7 +114,7 @@ def arrow(points: Sequence[Point], kind: str, attributes: str = "") -> str:
     head = " ".join(f"{cx:.1f},{cy:.1f}" for cx, cy in corners)
     # Drawn from the head, so that the dashes of arrows that share their last stretch coincide.
     line = curve([(x - dx / 2, y - dy / 2), *reversed(points[:-1])])
-    # A promotion may pass behind other cards, so a dot shows where it starts.
+    # Promotions share their trunks, so a dot shows where each starts.
     start = f'<circle stroke="none" cx="{points[0][0]:g}" cy="{points[0][1]:g}" r="3.5"/>'
     solid, hollow = 'stroke="none"', f'class="hollow" fill="{style.PAPER}"'
     colour, dashes = style.ARROWS[kind].colour, style.ARROWS[kind].dashes
@@ -126,6 +138,11 @@ def swatch(key: Key) -> str:
         return inline_bar(width / 2, 0, height)
     if key.kind == "site":
         return caret(width / 2, 4)
+    if key.kind == "warning":
+        return text(width / 2, 12, span("t1", 12, "warning", True), anchor="middle")
+    if key.kind == "fold":
+        look = f'class="transform" fill="{style.PAPER}" stroke="{style.FAINT}"'
+        return box(4.5, 6, width - 9, height - 7, 3, look) + box(1.5, 1, width - 3, height - 5, 3, look)
     line = [(4 + (width - 4) * n / 3, height / 2) for n in range(4)]
     if key.kind == "order":
         return order_path(line)
@@ -134,5 +151,4 @@ def swatch(key: Key) -> str:
     paint = key.kind if key.kind in style.FILLS else "alone"
     svg = axis_box(1.5, 1.5, width - 3, height - 3, paint, key.kind == "reduction")
     svg += wedge(1.5, 1.5) if key.kind == "wedge" else ""
-    svg += news_ring(2, 2, width - 4, height - 4) if key.kind == "news" else ""
-    return svg + text(width / 2, 11, span(key.sample, 9), anchor="middle")
+    return svg + (news_ring(2, 2, width - 4, height - 4) if key.kind == "news" else "")

@@ -8,6 +8,7 @@ from itertools import count
 
 from workbench.arith.expr import ZERO, Expr, call, find, rewrite, substitute
 from workbench.arith.interval import at_most
+from workbench.arith.printer import format_extent
 from workbench.arith.simplify import simplify
 from workbench.frontend.halide import choosing
 from workbench.frontend.halide.bounds import blaming, tidy
@@ -87,6 +88,7 @@ class Emission:
             if isinstance(given, Image):
                 shape = tuple(with_symbols(extent) for _, extent in reversed(shapes[given]))
                 [self.tensors[given]] = self.take(AddInput(name, shape, type_of(self.m, given)), given.origin)
+                self._name_axes(self.tensors[given], shapes[given], [""] * len(shape))
             elif not given.is_size and given not in self.pipeline.fixed:
                 self.sizes.symbols[name] = given
                 self.take(AddScalar(name, given.dtype), given.origin)
@@ -114,6 +116,14 @@ class Emission:
         shape = tuple(with_symbols(extent) for _, extent in reversed(region))
         step = Define("compute", (shape, value), names=(self.name_of(stage),))
         [self.tensors[stage]] = self.take(step, stage.origin)
+        self._name_axes(self.tensors[stage], region, [self.m.label(var.name) for var in stage.func.args])
+
+    def _name_axes(self, id_: TensorId, region: Sequence[Range], names: Sequence[str]) -> None:
+        """Both lists have the innermost first. Each axis notes how far it was moved to start at 0."""
+        tensor = self.m.recording.state[id_]
+        axes = list(zip(reversed(tensor.visible), region, names, strict=True))
+        starts = {axis: format_extent(with_symbols(first)) for axis, (first, _), _ in axes if first != ZERO}
+        self.m.recording.name_loops(tensor, {x: name for x, _, name in axes if name or x in starts}, starts)
 
     def _written_out(self, part: Expr) -> Expr:
         if isinstance(part, Reduction):

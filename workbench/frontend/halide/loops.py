@@ -59,6 +59,7 @@ class Loops:
         made = cls(emission, stage, tensor, [*names, *absent], absent)
         fixed = [name for name in names[: len(stage.loops)] if isinstance(name, int)]
         made._loops.reorder(list(dict.fromkeys([*fixed, *reversed(stage.order), *names])))
+        made.note_names()
         return made
 
     @property
@@ -67,6 +68,13 @@ class Loops:
 
     def do(self, step: Step, reason: str | None = None) -> None:
         self.emission.take(step, self._origin)
+
+    def note_names(self) -> None:
+        """Record what the present loops are called, for the picture."""
+        if self.tensor is not None:
+            m, cursors = self.emission.m, self._loops.cursors.items()
+            names = {at.forward(self.state).axis: m.label(x) for x, at in cursors if isinstance(x, str)}
+            m.recording.name_loops(self.state[self.tensor], names, {})
 
     def has(self, name: str) -> bool:
         return name in self._loops.names
@@ -159,6 +167,7 @@ class Loops:
         left = [x for x in names if x in kept or x not in reduced]
         self._loops = NamedLoops(self, self.tensor, left, absent)
         self._marks = {x: mark for x, mark in self._marks.items() if x in left}
+        made.note_names()
         return made
 
     def parallelize(self, is_root: bool) -> None:

@@ -134,6 +134,7 @@ class Scheduler:
             case directives.Factor():
                 self.loops[directive.made.definitions[-1]] = loops.factor(directive)
                 self.funcs.insert(self.funcs.index(func), directive.made)
+        loops.note_names()
 
     def _parallelize(self, stage: Definition) -> None:
         func = stage.func

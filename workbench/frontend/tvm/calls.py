@@ -102,7 +102,7 @@ class Calls(Session):
 
     def assign(self, target: ast.expr, value: Any) -> None:
         is_declared = isinstance(self.stack[-1].node, ast.Assign | ast.AnnAssign)  # unlike a loop's variable
-        if isinstance(value, Tensor) and is_declared and not value.variable and name_of(target) != "_":
+        if isinstance(value, Tensor | Loop) and is_declared and not value.variable and name_of(target) != "_":
             value.variable = name_of(target)
         super().assign(target, value)
 

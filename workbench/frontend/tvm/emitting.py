@@ -56,6 +56,18 @@ class Emitter:
             self._assume(reason, line)
         if self._spare:
             self._add_spare_inputs()
+        self._name_loops()
+
+    def _name_loops(self) -> None:
+        """A loop goes by its variable, or else by TVM's own name."""
+        plan = self.plan
+        for stage in plan.stages:
+            for state, loops in (*stage.past, (plan.state, plan.real(stage.loops))):
+                if stage.tensor is None or stage.tensor not in state or stage.lost_loops:
+                    continue
+                if not (tensor := state[stage.tensor]).is_input and len(tensor.loop) == len(loops):
+                    names = {axis: x.variable or x.name for axis, x in zip(tensor.loop, loops, strict=True)}
+                    self.recording.name_loops(tensor, names, {})
 
     def _assume(self, reason: str, line: int) -> None:
         self.recording.assume(self.text_of(line), reason, line)

@@ -76,6 +76,9 @@ class Stage:
     lost_loops: str | None = None  # why its loops are not those of the text
     twins: tuple[int, ...] = ()  # the other stages of its block
     aliases: tuple[str, ...] = ()
+    past: tuple[
+        tuple[State, tuple[Loop, ...]], ...
+    ] = ()  # its real loops, each time that they were to change
 
 
 @dataclass(eq=False)
@@ -202,6 +205,7 @@ class Plan:
         for loop in (loop for loop in needed if loop not in stage.loops):
             message = f"{loop.name} is not one of the present loops of {stage.name}"
             raise unread(f"{message}: it is another stage's, or a split, a fuse or a cache has replaced it.")
+        stage.past += ((self.state, tuple(self.real(stage.loops))),)
         return NamedLoops(self, stage.tensor, stage.loops, self.idle)
 
     def depth(self, stage: Stage, loop: Loop) -> int:

@@ -42,6 +42,7 @@ class Loop(Value):
     is_reduction: bool = False
     is_hidden: bool = False  # an axis of one element, for which TensorIR makes no loop
     guard: Expr | None = None  # which terms count, if the range depends on an index
+    variable: str | None = None  # the first that the text assigned it to
 
     @property
     def extent(self) -> Any:

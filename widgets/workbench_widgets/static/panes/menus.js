@@ -21,6 +21,7 @@ const KEYS = [
   ["1 2 3 4", "Build, Schedule, Why, Facts"],
   ["C", "compare two states"],
   ["+ − F", "zoom, fit"],
+  ["W", "fill the window"],
   ["/", "search"],
   ["[ ]", "the steps of promotion"],
   ["Esc", "give the keys back to the notebook"],
@@ -64,8 +65,28 @@ export function exportMenu(bench) {
   const save = async (kind) => {
     menu.open = false;
     bench.focus();
-    download(`fusion-step-${bench.step}.${kind}`, await bench.ask("file", { kind }));
+    download(`fusion-step-${bench.step}.${kind}`, await bench.ask("file", { kind, bare: bare.checked }));
   };
+  const bare = h("input", { type: "checkbox" });
+  const bareOption = h("label", { tabindex: -1 }, h("b", {}, bare, "Bare"), "pictures with no legend or banner");
+  const copyMarkdown = async () => {
+    menu.open = false;
+    bench.focus();
+    const text = await bench.ask("markdown");
+    try {
+      await navigator.clipboard.writeText(text);
+      bench.tell("note", "The reproducer, the diagnosis and the IR are copied, as Markdown.");
+    } catch {
+      download(`fusion-step-${bench.step}.md`, text);
+      bench.tell("note", "This page may not use the clipboard, so the Markdown was saved as a file.");
+    }
+  };
+  const markdown = h(
+    "button",
+    { "aria-label": "Copy as Markdown", onclick: () => copyMarkdown().catch(bench.complain) },
+    h("b", {}, "Copy as Markdown"),
+    "for an issue",
+  );
   const item = ([kind, label, note]) =>
     h(
       "button",
@@ -86,7 +107,7 @@ export function exportMenu(bench) {
     "the steps as Python, in a new cell",
   );
   const stop = h("div.incomplete", {}, "The paste stopped, so these hold only a part of it");
-  const menu = dropDown("Export", [stop, cell, FILES.map(item)]);
+  const menu = dropDown("Export", [stop, cell, markdown, FILES.map(item), bareOption]);
   return menu;
 }
 

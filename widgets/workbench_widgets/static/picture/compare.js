@@ -103,9 +103,13 @@ export class Compare {
       const go = h("button.quiet", { onclick: () => this.#goTo(chosen[index]) }, "Go there");
       const still = h(".picture.still");
       still.innerHTML = pictures[index]; // from workbench.draw, which escapes all text
-      const drawing = still.querySelector("svg");
-      drawing.style.minWidth = `${0.75 * Number(drawing.getAttribute("width"))}px`;
-      for (const id of differing[index]) still.querySelector(`.card[data-tensor="${id}"]`)?.classList.add("is-changed");
+      for (const card of still.querySelectorAll(".card")) {
+        const tensors = (card.dataset.members ?? card.dataset.tensor).split(" ").map(Number);
+        card.classList.toggle(
+          "is-changed",
+          tensors.some((id) => differing[index].includes(id)),
+        );
+      }
       return h(".half", {}, h(".bar", {}, select, go), still);
     };
     fill(this.sides, ["left", "right"].map(side));

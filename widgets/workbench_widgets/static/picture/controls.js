@@ -12,36 +12,39 @@ const TYPING_PAUSE = 180;
 
 export class Controls {
   hit = 0;
+  isTaken = false; // Enter has selected that result
+  isEntered = false; // Enter came before the results did
 
   /**
    * @param {Bench} bench
-   * @param {() => void} onHit is called when another search result is to be shown
+   * @param {() => void} onHit is called when Enter takes a search result
    */
   constructor(bench, onHit) {
     /** @param {Py.StageActions["look"]} changes */
     this.look = (changes) => bench.stage("look", changes);
     this.onHit = onHit;
+    this.seek = () => bench.stage("search", { text: this.search.value });
     this.tabs = tabs(VIEW_TABS, (view) => this.look({ view }));
     for (const [view, tab] of Object.entries(this.tabs.buttons)) tab.title = VIEW_TITLES[view];
     this.search = h("input.search", {
       type: "text",
       placeholder: "Search  /",
       "aria-label": "Search",
-      title: "A tensor, an op, i5, iS5{i0}, t1:0, #3, an extent or a parallel type. Enter goes to the next.",
+      title: "A tensor, an op, a loop's name, iS5, t1:0, #3, an extent or a parallel type. Enter selects each result.",
       spellcheck: "false",
       oninput: () => {
         clearTimeout(this.timer);
-        this.timer = setTimeout(() => bench.stage("search", { text: this.search.value }), TYPING_PAUSE);
+        this.timer = setTimeout(this.seek, TYPING_PAUSE);
       },
       onkeydown: ({ key, shiftKey }) => key === "Enter" && !shiftKey && this.#next(),
     });
-    this.count = h("button.quiet.count", { title: "Next result (Enter)", onclick: () => this.#next() });
+    this.count = h("button.quiet.count", { title: "Next result (Enter)", onclick: () => this.#skip() });
     this.focus = h(
       "button.toggle",
-      { title: "Show only the selected tensor and its neighbours, or add it to those shown" },
+      { title: "Show only the search result or the selected tensor, with its neighbours; or add it to those shown" },
       "Focus",
     );
-    this.focus.onclick = () => this.#setFocus(this.selected, !this.data.focus.includes(this.selected));
+    this.focus.onclick = () => this.#setFocus(this.#target, !this.data.focus.includes(this.#target));
     this.promotion = h(
       "button.toggle",
       { title: "Walk through the five steps of loop promotion ([ and ])" },
@@ -67,14 +70,26 @@ export class Controls {
     return this.data.found[this.hit];
   }
 
+  /** What Focus applies to: whichever came last, a search or a selection. */
+  get #target() {
+    return this.isSearchLatest && this.current ? this.current[0] : this.selected;
+  }
+
   /** @param {Py.Drawing} data */
   update(data, selected, names) {
-    if (data.sought !== this.data?.sought || this.hit >= data.found.length) this.hit = 0;
+    if (data.start !== this.data?.start) {
+      clearTimeout(this.timer);
+      this.search.value = data.sought;
+    }
+    if (selected !== this.selected) this.isSearchLatest = false;
+    if (data.sought !== this.data?.sought) [this.hit, this.isTaken, this.isSearchLatest] = [0, false, true];
+    if (this.hit >= data.found.length) this.hit = 0;
     this.data = data;
     this.selected = selected;
+    if (this.isEntered && data.sought === this.search.value) queueMicrotask(() => this.#next());
     this.tabs.show(data.view);
     this.#showCount();
-    this.focus.ariaPressed = String(data.focus.includes(selected));
+    this.focus.ariaPressed = String(data.focus.includes(this.#target));
     this.focus.disabled = selected == null;
     const chip = (id) =>
       h(
@@ -104,9 +119,19 @@ export class Controls {
     this.look({ focus: isIn ? [...others, tensor] : others });
   }
 
+  #skip() {
+    this.isTaken = true;
+    this.#next();
+  }
+
+  /** The first Enter takes the result that is shown, and each later one the next. */
   #next() {
+    this.isEntered = this.search.value !== this.data.sought;
+    clearTimeout(this.timer);
+    if (this.isEntered) return this.seek();
     if (!this.data.found.length) return;
-    this.hit = (this.hit + 1) % this.data.found.length;
+    if (this.isTaken) this.hit = (this.hit + 1) % this.data.found.length;
+    this.isTaken = this.isSearchLatest = true;
     this.#showCount();
     this.onHit();
   }

@@ -1,22 +1,33 @@
-// The graph. A card is redrawn only if it changed, and only while it is near the view.
+// The graph: what is marked in it, what a gesture does to it, and what is kept in sight.
 
-import { fill, h, markOnly, svg } from "../base/dom.js";
+import { fill, h, svg } from "../base/dom.js";
+import { Cards } from "./cards.js";
 import { Controls } from "./controls.js";
-import { GapTip, gapMarks } from "./gaps.js";
+import { GapTip } from "./gaps.js";
+import { zoomed } from "./geometry.js";
 import { Viewport } from "./viewport.js";
 
-const NEAR = 120;
-const LEGIBLE_HISTORY = 0.8;
-const SMALLEST_DETAILED = 0.22;
+const NOTHING = { tensors: [], axes: [] };
+const DETAILS = { full: "All axes", loops: "Loops", names: "Names" };
+const MOST_OPENED = 12; // of the tensors, and of the axes, that one explanation names
+const MOST_SIGNPOSTS = 4;
+const NOTABLE_RESIZE = 48; // more than the legend can grow by, or it and the level of detail could chase each other
+const RESIZE_PAUSE = 120;
+const PINCH_PAUSE = 350; // so that one pinch does not rush through all the levels of detail
 
 export class Picture {
-  cards = new Map(); // a tensor's id, or in the graph of sets a vertex's → { group, card, markup }
   data = /** @type {Py.Drawing} */ ({ width: 0, height: 0, cards: [], found: [], focus: [] });
   /** @type {Py.Actions["select"]} */
   chosen = { tensor: null };
   now = /** @type {Py.Now} */ ({ changed: [] });
   names = new Map();
-  blamed = null;
+  cards = new Cards();
+  blamed = NOTHING;
+  standing = ""; // the culprits that were last brought into view unasked
+  awaited = null; // those to bring into view once Python has unfolded them
+  anchor = null; // the card that a gesture has asked to stand still
+  room = [0, 0]; // as Python was last told it
+  pinchedAt = 0;
   onGap = null; // (tensor, position), on a click between two loops
   onGapHover = null; // (tensor), when its costs are wanted
   onPoint = null; // ({ tensor, axes } or null), as the pointer moves
@@ -24,68 +35,99 @@ export class Picture {
   /** @param {Bench} bench */
   constructor(bench) {
     this.send = bench.send;
+    /** @param {Py.StageActions["look"]} changes */
+    this.look = (changes) => bench.stage("look", changes);
     this.arrows = svg("g");
-    this.layer = svg("g");
     const world = svg("g");
-    const drawing = svg("svg", "wb-drawing");
-    world.append(this.arrows, this.layer);
-    drawing.append(world);
-    this.frame = h(".frame", { tabindex: 0, "aria-label": "The tensors and their IterDomains" }, drawing);
-    this.viewport = new Viewport(this.frame, world, () => this.#drawNearCards());
-    this.controls = new Controls(bench, () => this.#goToHit(true));
+    this.drawing = svg("svg", "wb-drawing");
+    world.append(this.arrows, this.cards.layer);
+    this.drawing.append(world);
+    this.frame = h(".frame", { tabindex: 0, "aria-label": "The tensors and their IterDomains" }, this.drawing);
+    this.viewport = new Viewport(
+      this.frame,
+      world,
+      () => this.#draw(),
+      (factor, x, y) => this.#pinch(factor, x, y),
+    );
+    this.controls = new Controls(bench, () => this.#takeHit());
     this.tip = new GapTip();
     this.legend = h(".legend");
+    this.signposts = h(".signposts");
     this.empty = h(".empty", {}, "No tensors yet. Step forward, or add an input under Build.");
     const tool = (label, title, onclick) => h("button", { title, "aria-label": title, onclick }, label);
+    this.folding = tool("Fold", "Fold tensors that are scheduled alike", () => this.#toggleFolding());
+    this.detail = h("span.detail", { title: "What the cards show. Zoom in for more, and out for less." });
     const tools = h(
       ".zoom",
       {},
-      tool("−", "Zoom out (-)", () => this.viewport.zoom(0.8)),
-      tool("+", "Zoom in (+, or Ctrl and the wheel)", () => this.viewport.zoom(1.25)),
-      tool("Fit", "Fit the whole picture (F)", () => this.viewport.fit()),
+      tool("−", "Zoom out (-)", () => this.#zoom(0.8)),
+      this.detail,
+      tool("+", "Zoom in (+, or Ctrl and the wheel)", () => this.#zoom(1.25)),
+      tool("Fit", "Fit the whole picture (F)", () => this.#fit()),
+      this.folding,
     );
-    const canvas = h(".canvas", {}, this.frame, this.empty, tools, this.tip.element);
+    const canvas = h(".canvas", {}, this.frame, this.empty, this.signposts, tools, this.tip.element);
     this.element = h(".picture", {}, this.controls.element, canvas, this.legend);
-    drawing.addEventListener("pointerover", ({ target }) => this.#point(target));
-    drawing.addEventListener("pointerleave", () => this.#point(drawing));
-    drawing.addEventListener("click", ({ target }) => this.#click(target));
+    this.drawing.addEventListener("pointerover", ({ target }) => this.#point(target));
+    this.drawing.addEventListener("pointerleave", () => this.#point(this.drawing));
+    this.drawing.addEventListener("click", ({ target }) => this.#click(target));
   }
 
   /** @param {Py.View} data */
   update({ picture, selection, now }) {
     const before = this.data;
     const moved = now.id !== this.now.id;
-    const reselected = selection.tensor !== this.chosen.tensor;
-    const isAnother = picture.view !== before.view || String(picture.focus) !== String(before.focus);
-    const anchor = isAnother ? null : this.#anchor();
-    [this.now, this.chosen, this.names] = [now, selection, new Map(selection.tensors)];
-    if (moved) this.blamed = null;
+    // A click is marked at once, and the picture may change before Python has heard of it.
+    const chosenNow = selection === this.selection ? this.chosen : selection;
+    const reselected = chosenNow.tensor !== this.chosen.tensor;
+    this.selection = selection;
+    const isFresh = picture.start !== before.start;
+    const isAnother = isFresh || picture.view !== before.view || String(picture.focus) !== String(before.focus);
+    const anchor = isAnother ? null : (this.anchor ?? this.#standingCard());
+    [this.now, this.chosen, this.names] = [now, chosenNow, new Map(selection.tensors)];
+    if (moved) this.blamed = NOTHING;
     if (moved) this.tip.setCosts(null, []);
-    this.controls.update(picture, selection.tensor, this.names);
+    if (isAnother) this.standing = "";
     if (picture !== before) this.#place(picture);
-    this.element.dataset.view = picture.view;
-    const after = anchor && this.cards.get(anchor.id)?.card;
+    const after = anchor && this.#cardAfter(anchor);
     if (after) this.viewport.follow(anchor, after);
     // Otherwise the view moves only if a step's changes, or a new selection, would be out of sight.
-    const changed = moved ? now.changed.map((id) => this.#cardOf(id)).filter((card) => card) : [];
+    const changed = this.cards.holding({ tensors: moved ? now.changed : [], axes: [] });
     const unseen = !changed.some((card) => this.viewport.sees(card)) && changed.at(-1);
-    const chosen = (reselected || isAnother) && this.#cardOf(selection.tensor, selection.axis);
-    if (isAnother) this.viewport.restart(picture.view === "history" ? LEGIBLE_HISTORY : undefined);
+    const chosen = (reselected || isAnother) && this.#chosenCard();
+    if (isAnother) this.viewport.restart();
     this.wanted = (isAnother && chosen) || unseen || chosen;
-    this.viewport.settle(picture, this.wanted, picture.cards.length !== before.cards.length && picture.view !== "sets");
-    if (picture.sought !== before.sought) this.#goToHit();
+    const isRearranged = picture.detail !== before.detail || picture.cards.length !== before.cards.length;
+    this.controls.update(picture, chosenNow.tensor, this.names);
+    this.viewport.settle(picture, this.wanted, isRearranged && (this.viewport.isFitted || !moved));
+    if (this.awaited && picture !== before) this.#show(this.awaited);
+    if (picture.sought !== before.sought && picture.found.length) this.#reveal(this.#hit());
     this.tip.show(this.tip.gap);
   }
 
   resize() {
-    const chosen = this.#cardOf(this.chosen.tensor, this.chosen.axis);
+    const chosen = this.#chosenCard();
     const wasWhollySeen = chosen && this.viewport.holds(chosen);
-    this.viewport.settle(this.data, this.viewport.isPlaced ? wasWhollySeen && chosen : this.wanted);
+    const wasPlaced = this.viewport.isPlaced;
+    this.viewport.settle(this.data, wasPlaced ? wasWhollySeen && chosen : this.wanted);
+    if (this.viewport.isFitted) this.#show(this.blamed);
+    clearTimeout(this.resizeTimer);
+    const room = this.viewport.capacity;
+    if (Math.min(...room) > 0 && room.some((length, at) => Math.abs(length - this.room[at]) > NOTABLE_RESIZE)) {
+      this.resizeTimer = setTimeout(() => this.look({ room: (this.room = room) }), wasPlaced ? RESIZE_PAUSE : 0);
+    }
   }
 
-  /** Outlines the culprits of a finding, or none. */
-  blame(finding) {
-    this.blamed = finding?.step === this.now.id ? finding : null;
+  /**
+   * Outlines the culprits of a finding, or none, and brings them into view. Those of a finding that is
+   * not `pointedAt` are brought only once, so that the user can look elsewhere.
+   */
+  blame(finding, isPointedAt = false) {
+    const { tensors = [], axes = [] } = finding?.step === this.now.id ? finding : {};
+    this.blamed = { tensors, axes };
+    const key = JSON.stringify(this.blamed);
+    if (isPointedAt || key !== this.standing) this.#reveal(this.blamed);
+    if (!isPointedAt) this.standing = key;
     this.#mark();
   }
 
@@ -96,71 +138,108 @@ export class Picture {
 
   /** Lights axes and tensors from outside, as for a line of the kernel. */
   light(axes, tensors) {
-    this.#light(this.#axes(axes));
-    markOnly(this.layer, "is-computed", this.#tensors(tensors));
+    this.#light(this.cards.axes(axes));
+    this.cards.mark("is-computed", this.cards.tensors(tensors));
   }
 
   /** Whether the key was the picture's. */
   onKey({ key }) {
-    const { viewport, controls } = this;
     const action = {
-      "+": () => viewport.zoom(1.25),
-      "=": () => viewport.zoom(1.25),
-      "-": () => viewport.zoom(0.8),
-      f: () => viewport.fit(),
-      "/": () => controls.search.select(),
-      "[": () => controls.stepPromotion(-1),
-      "]": () => controls.stepPromotion(1),
+      "+": () => this.#zoom(1.25),
+      "=": () => this.#zoom(1.25),
+      "-": () => this.#zoom(0.8),
+      f: () => this.#fit(),
+      "/": () => this.controls.search.select(),
+      "[": () => this.controls.stepPromotion(-1),
+      "]": () => this.controls.stepPromotion(1),
     }[key.toLowerCase()];
     action?.();
     return Boolean(action);
   }
 
-  get #hasTensors() {
-    return this.data.view !== "sets";
+  #zoom(factor, x = this.viewport.room.width / 2, y = this.viewport.room.height / 2) {
+    const { detail, scale } = zoomed({ detail: this.data.detail, scale: this.viewport.scale }, factor);
+    if (detail === this.data.detail) return this.viewport.scaleTo(scale, x, y);
+    const distance = (card) => this.viewport.distance(card, x, y);
+    [this.anchor] = this.data.cards.filter(({ id }) => id >= 0).sort((a, b) => distance(a) - distance(b));
+    this.viewport.mayShrink = false;
+    this.pinchedAt = performance.now();
+    this.look({ detail });
   }
 
-  #cardOf(tensor, axis, set) {
-    if (this.#hasTensors) return this.cards.get(tensor)?.card;
-    const listed = axis == null ? `data-owner="${tensor}"` : `data-axis="${axis}"`;
-    return this.cards.get(set)?.card ?? this.data.cards.find((card) => card.svg.includes(listed));
+  #pinch(factor, x, y) {
+    if (performance.now() - this.pinchedAt > PINCH_PAUSE) this.#zoom(factor, x, y);
+  }
+
+  #fit() {
+    this.viewport.restart(true);
+    this.viewport.settle(this.data);
+    this.look({ detail: "fit", room: (this.room = this.viewport.capacity) });
+  }
+
+  #toggleFolding() {
+    this.look({ fold: !isAllFolded(this.data), opened: [], kernels: [], named: NOTHING });
+  }
+
+  #chosenCard() {
+    return this.cards.holding({ tensors: [this.chosen.tensor], axes: [this.chosen.axis] })[0];
   }
 
   /** The card that is to stand still: the selected one if it is in sight, or else the topmost that is. */
-  #anchor() {
+  #standingCard() {
     const seen = this.data.cards.filter((card) => card.id >= 0 && this.viewport.sees(card));
-    const chosen = this.#hasTensors && seen.find((card) => card.id === this.chosen.tensor);
+    const chosen = this.cards.hasTensors && seen.find((card) => card.tensors.includes(this.chosen.tensor));
     return chosen || seen.sort((a, b) => a.y - b.y)[0];
   }
 
-  #goToHit(mayWidenFocus = false) {
-    const hit = this.controls.current;
-    const card = hit && this.#cardOf(...hit);
-    if (card) this.viewport.show(card);
-    else if (hit && mayWidenFocus) this.controls.look({ focus: [...this.data.focus, hit[0]] });
-    this.#mark();
+  /** What a card has become. A fold that opens grows downwards from its first tensor. */
+  #cardAfter({ id, tensors }) {
+    if (!this.cards.hasTensors) return this.cards.entries.get(id)?.card;
+    return this.cards.holding({ tensors, axes: [] })[0];
+  }
+
+  #hit() {
+    const [tensor, axis] = this.controls.current;
+    return { tensors: [tensor], axes: axis === null ? [] : [axis] };
+  }
+
+  /** Enter in the search box selects the result, so that the forms and Focus go on from it. */
+  #takeHit() {
+    const [tensor, axis] = this.controls.current;
+    this.#select(tensor, axis);
+    this.#reveal(this.#hit());
+  }
+
+  /** Brings tensors and axes into view, and asks Python to unfold any that the picture does not show. */
+  #reveal({ tensors, axes }) {
+    const named = { tensors: tensors.slice(0, MOST_OPENED), axes: axes.slice(0, MOST_OPENED) };
+    if (!named.tensors.length && !named.axes.length) return;
+    this.#show(named);
+    if (!this.cards.hides(named) || JSON.stringify(named) === JSON.stringify(this.data.named)) return;
+    this.awaited = named;
+    this.look({ named });
+  }
+
+  #show(named) {
+    if (JSON.stringify(this.awaited) === JSON.stringify(this.data.named)) this.awaited = null;
+    const cards = this.cards.holding(named);
+    this.viewport.show(cards);
+    // A card can be larger than the frame.
+    const cells = cards.length && !this.viewport.holds(cards[0]) ? this.cards.axes(named.axes.slice(0, 1)) : [];
+    this.viewport.show(cells.map((cell) => this.viewport.boxOf(cell)));
   }
 
   /** @param {Py.Drawing} picture */
   #place(picture) {
     if (picture.arrows !== this.data.arrows) this.arrows.innerHTML = picture.arrows;
-    if (picture.view !== this.data.view) {
-      this.cards.clear();
-      this.layer.replaceChildren();
-    }
     if (legendText(picture) !== legendText(this.data)) this.#showLegend(picture);
     this.data = picture;
-    const before = this.cards;
-    this.cards = new Map();
-    for (const card of picture.cards) {
-      const entry = before.get(card.id) ?? { group: this.layer.appendChild(svg("g", "card")) };
-      if (entry.card?.x !== card.x || entry.card?.y !== card.y) {
-        entry.group.setAttribute("transform", `translate(${card.x},${card.y})`);
-      }
-      if (this.#hasTensors && !entry.card) entry.group.dataset.tensor = card.id;
-      this.cards.set(card.id, Object.assign(entry, { card }));
-    }
-    for (const [id, { group }] of before) if (!this.cards.has(id)) group.remove();
+    this.anchor = null;
+    this.cards.place(picture);
+    Object.assign(this.element.dataset, { view: picture.view, detail: picture.detail });
+    this.folding.ariaPressed = String(isAllFolded(picture));
+    this.detail.textContent = DETAILS[picture.detail];
+    this.folding.hidden = !this.cards.hasTensors;
     this.empty.hidden = this.names.size > 0;
   }
 
@@ -175,50 +254,35 @@ export class Picture {
     );
   }
 
-  #drawNearCards() {
-    const isDetailed = this.viewport.scale >= SMALLEST_DETAILED;
-    for (const entry of this.cards.values()) {
-      const { card, group } = entry;
-      const isNear = isDetailed && this.viewport.sees(card, NEAR);
-      const name = this.#hasTensors ? this.names.get(card.id) : card.id >= 0 ? `#${card.id}` : "";
-      const markup = isNear ? card.svg : `${card.width} ${card.height} ${name}`;
-      if (markup === entry.markup) continue;
-      entry.markup = markup;
-      if (isNear) group.innerHTML = markup;
-      if (isNear) group.append(...gapMarks(card));
-      else group.replaceChildren(...outline(card, name));
-    }
+  #draw() {
+    this.drawing.classList.toggle("is-far", this.viewport.scale < 1);
+    this.cards.draw(this.viewport);
     this.#mark();
   }
 
-  #tensors(ids) {
-    return this.#hasTensors ? ids.map((id) => this.cards.get(id)?.group) : this.#having("owner", ids);
-  }
-
-  #axes(ids) {
-    return this.#having("axis", ids);
-  }
-
-  #having(key, values) {
-    if (!values.length) return [];
-    const wanted = new Set(values.map(String));
-    return [...this.layer.querySelectorAll(`[data-${key}]`)].filter(({ dataset }) => wanted.has(dataset[key]));
-  }
-
   #mark() {
-    const { tensors = [], axes = [] } = this.blamed ?? {};
-    const cards = (ids) => (this.#hasTensors ? this.#tensors(ids) : []);
+    const { cards, blamed } = this;
+    const both = (tensors, axes) => [...(cards.hasTensors ? cards.tensors(tensors) : []), ...cards.axes(axes)];
     const hits = (found) => [
-      ...this.#tensors(found.filter(([, axis]) => axis === null).map(([tensor]) => tensor)),
-      ...this.#axes(found.map(([, axis]) => axis)),
-      ...(this.#hasTensors ? [] : found.map(([, , set]) => this.cards.get(set)?.group)), // it may not list them all
+      ...cards.tensors(found.filter(([, axis]) => !cards.ofAxis.has(axis)).map(([tensor]) => tensor)),
+      ...cards.axes(found.map(([, axis]) => axis)),
+      ...(cards.hasTensors ? [] : found.map(([, , set]) => cards.entries.get(set)?.group)), // it may not list them all
     ];
-    const current = this.data.found.length ? [this.controls.current] : [];
-    markOnly(this.layer, "is-changed", [...cards(this.now.changed), ...this.#axes(this.now.changed_axes ?? [])]);
-    markOnly(this.layer, "is-chosen", [...cards([this.chosen.tensor]), ...this.#axes([this.chosen.axis])]);
-    markOnly(this.layer, "is-blamed", [...cards(tensors), ...this.#axes(axes)]);
-    markOnly(this.layer, "is-found", hits(this.data.found));
-    markOnly(this.layer, "is-hit", hits(current));
+    cards.mark("is-changed", both(this.now.changed, this.now.changed_axes ?? []));
+    cards.mark("is-chosen", both([this.chosen.tensor], [this.chosen.axis]));
+    cards.mark("is-blamed", both(blamed.tensors, blamed.axes));
+    cards.mark("is-found", hits(this.data.found));
+    cards.mark("is-hit", hits(this.data.found.length ? [this.controls.current] : []));
+    this.#showSignposts();
+  }
+
+  /** A button for each culprit that did not fit in the frame. */
+  #showSignposts() {
+    const unseen = this.cards.holding(this.blamed).filter((card) => !this.viewport.sees(card, -12));
+    const signs = unseen.slice(0, MOST_SIGNPOSTS).map((card) => `${this.viewport.bearing(card, -12)} ${card.label}`);
+    const sign = (text, at) =>
+      h("button", { title: "Named by the explanation", onclick: () => this.viewport.show([unseen[at]]) }, text);
+    if (signs.length || this.signposts.firstChild) fill(this.signposts, signs.map(sign));
   }
 
   #point(target) {
@@ -227,11 +291,10 @@ export class Picture {
     const tensor = ownerOf(target);
     this.tip.show(gap);
     if (gap && tensor !== this.tip.tensor) this.onGapHover?.(tensor);
-    const set = cell ? this.#having("set", [cell.dataset.set]) : [];
-    const ends = this.#axes(cell?.dataset.concretised?.split(" ") ?? []);
+    const set = cell ? this.cards.having("set", [cell.dataset.set]) : [];
+    const ends = this.cards.axes(cell?.dataset.concretised?.split(" ") ?? []);
     this.#light([...set, ...ends]);
-    markOnly(
-      this.layer,
+    this.cards.mark(
       "is-end",
       ends.filter((end) => !set.includes(end)),
     );
@@ -241,18 +304,39 @@ export class Picture {
   }
 
   #light(cells) {
-    markOnly(this.layer, "is-lit", cells);
-    this.layer.classList.toggle("has-lit", cells.length > 0);
+    this.cards.mark("is-lit", cells);
+    this.cards.layer.classList.toggle("has-lit", cells.length > 0);
   }
 
   #click(target) {
-    const tensor = ownerOf(target);
+    const [card, tensor, { opened }] = [this.cards.around(target), ownerOf(target), this.data];
+    const heading = target.closest("[data-kernel]");
+    if (heading || card?.is_closed) return this.#openKernel(card?.kernel ?? Number(heading.dataset.kernel), !heading);
     if (tensor === null) return;
+    if (target.closest(".refold")) {
+      const fold = this.cards.opened.get(tensor);
+      this.anchor = card;
+      return this.look({ opened: opened.filter((other) => other !== fold), named: NOTHING });
+    }
+    if (card && this.cards.isFolded(card)) {
+      this.anchor = card;
+      this.look({ opened: [...opened, card.tensors] });
+    }
     const { axis, gap } = target.closest("[data-axis], [data-gap]")?.dataset ?? {};
-    this.chosen = { tensor, axis: axis === undefined ? null : Number(axis) };
+    this.#select(tensor, axis === undefined ? null : Number(axis));
+    if (gap !== undefined) this.onGap?.(tensor, Number(gap));
+  }
+
+  #openKernel(number, isOpen) {
+    this.anchor = this.data.cards.find((card) => card.kernel === number);
+    const others = this.data.kernels.filter(([other]) => other !== number);
+    this.look({ kernels: [...others, [number, isOpen]], named: NOTHING });
+  }
+
+  #select(tensor, axis) {
+    this.chosen = { tensor, axis };
     this.#mark();
     this.send("select", this.chosen);
-    if (gap !== undefined) this.onGap?.(tensor, Number(gap));
   }
 }
 
@@ -261,17 +345,12 @@ function legendText({ title, legend, sizes, warnings }) {
   return String([title, legend, sizes, warnings]);
 }
 
+/** @param {Py.Drawing} picture */
+function isAllFolded({ is_folding, opened, kernels, named }) {
+  return is_folding && [opened, kernels, named.tensors, named.axes].every((list) => !list.length);
+}
+
 function ownerOf(element) {
   const { tensor, owner = tensor } = element.closest("[data-tensor], [data-owner]")?.dataset ?? {};
   return owner === undefined ? null : Number(owner);
-}
-
-/** A card too far or too small to read: its frame and its name. */
-function outline({ width, height }, name) {
-  const [frame, label] = [svg("rect", "frame"), svg("text", "far-name")];
-  for (const [key, value] of Object.entries({ width, height, rx: 9 })) frame.setAttribute(key, value);
-  label.setAttribute("x", String(width / 2));
-  label.setAttribute("y", String(height / 2));
-  label.textContent = name?.slice(0, 9);
-  return [frame, label];
 }

@@ -1,10 +1,9 @@
 // Panning and zooming. The view stands still, unless a picture that it fitted would no longer be whole.
+import { contain, gather, nudge, recall } from "./geometry.js";
 
-const MARGIN = 18;
-const SMALLEST_LEGIBLE = 0.6;
+const [SIDE, END] = [18, 8]; // the margins to the left and right, and above and below
 const DRAG_THRESHOLD = 4;
 const LARGE_RESIZE = 120;
-const FARTHEST_ASTRAY = 1 / 3; // of the frame
 
 export class Viewport {
   x = 0;
@@ -12,21 +11,34 @@ export class Viewport {
   scale = 1;
   content = { width: 0, height: 0 };
   room = { width: 0, height: 0, top: 0 }; // kept, since asking the frame would make the browser lay the page out
-  fittedFloor = SMALLEST_LEGIBLE; // null once the user has taken over
+  isFitted = true; // until the user takes over
+  mayShrink = false; // after Fit
   isPlaced = false;
   wasWhole = false;
 
-  /** `onMove` is called after every change of view. */
-  constructor(frame, world, onMove) {
+  /**
+   * @param {() => void} onMove is called after every change of view
+   * @param {(factor: number, x: number, y: number) => void} onZoom is called for a pinch, or Ctrl and the wheel
+   */
+  constructor(frame, world, onMove, onZoom) {
     this.frame = frame;
     this.world = world;
     this.onMove = onMove;
+    this.onZoom = onZoom;
     frame.addEventListener("pointerdown", (event) => this.#drag(event));
     frame.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
   }
 
-  /** Takes in a new picture or a new frame size, and keeps the box `focus` in sight. */
-  settle(content, focus, hasOtherCards = false) {
+  /** The largest picture that the frame shows whole. */
+  get capacity() {
+    return /** @type {[number, number]} */ ([this.room.width - 2 * SIDE, this.room.height - 2 * END]);
+  }
+
+  /**
+   * Takes in a new picture or a new frame size, and keeps the box `focus` in sight.
+   * @param {Py.Drawing} content
+   */
+  settle(content, focus = null, isRearranged = false) {
     this.content = content;
     const { clientWidth: width, clientHeight: height } = this.frame;
     if (!width || !height) return;
@@ -35,33 +47,24 @@ export class Viewport {
     const top = this.frame.getBoundingClientRect().top - this.frame.closest(".wb-view").getBoundingClientRect().top;
     if (this.isPlaced) this.y -= top - this.room.top;
     this.room = { width, height, top };
-    const isCut = this.wasWhole && !this.#showsAll();
-    if (this.fittedFloor !== null && (!this.isPlaced || isCut || isResized || (hasOtherCards && this.wasWhole))) {
-      const fitting = Math.min((width - 2 * MARGIN) / content.width, (height - 2 * MARGIN) / content.height);
-      this.#scaleTo(Math.min(Math.max(fitting, this.fittedFloor), 1.1));
-      if (focus && !this.isPlaced) this.#centre(focus);
-      this.x = contain(this.x, content.width * this.scale, width);
-      this.y = contain(this.y, content.height * this.scale, height);
-    }
+    const fitting = Math.min(this.capacity[0] / content.width, this.capacity[1] / content.height, 1);
+    if (content.detail !== "names") this.scale = Math.max(this.scale, 1);
+    else if (this.mayShrink) this.scale = fitting;
+    if (focus && !this.isPlaced) this.#centre(focus);
+    const isCut = (this.wasWhole || fitting === 1) && !this.#showsAll();
+    const isLoose = !this.isPlaced || isRearranged || (this.isFitted && (isCut || isResized));
     // Following one card through a leap, such as an automatic schedule, can leave the frame nearly empty.
-    if (this.fittedFloor !== null) {
-      this.x = recall(this.x, content.width * this.scale, width);
-      this.y = recall(this.y, content.height * this.scale, height);
-    }
-    if (focus) {
-      this.x += nudge(this.x + focus.x * this.scale, focus.width * this.scale, width);
-      this.y += nudge(this.y + focus.y * this.scale, focus.height * this.scale, height);
-    }
+    const place = isLoose ? contain : this.isFitted ? recall : (start) => start;
+    this.x = place(this.x, content.width * this.scale, width, SIDE);
+    this.y = place(this.y, content.height * this.scale, height, END);
+    if (focus) this.#nudge(focus);
     this.isPlaced = content.cards.length > 0;
     this.#apply();
   }
 
   /** The next picture has nothing to do with the last. */
-  restart(floor = SMALLEST_LEGIBLE) {
-    this.x = 0;
-    this.y = 0;
-    this.isPlaced = false;
-    this.fittedFloor = floor;
+  restart(mayShrink = false) {
+    Object.assign(this, { x: 0, y: 0, scale: 1, isPlaced: false, isFitted: true, mayShrink });
   }
 
   /** Keeps the middle of a card's top edge where it was on the screen. */
@@ -70,57 +73,71 @@ export class Viewport {
     this.y += (before.y - after.y) * this.scale;
   }
 
-  /** Makes `box` legible, and brings it to the middle unless all is in sight. */
-  show(box) {
-    if (this.scale >= SMALLEST_LEGIBLE && this.#showsAll()) return;
-    this.scale = Math.max(this.scale, SMALLEST_LEGIBLE);
-    this.#centre(box);
-    this.pan(0, 0);
+  /** Brings the first of `boxes` into view, legibly, and as many of the others as fit beside it. */
+  show(boxes) {
+    if (!boxes.length || !this.isPlaced) return;
+    const wasFar = this.scale < 1;
+    this.scale = Math.max(this.scale, 1);
+    this.mayShrink &&= !wasFar;
+    const box = gather(boxes, { width: this.room.width / this.scale, height: this.room.height / this.scale });
+    if (wasFar) this.#centre(box);
+    this.#nudge(box);
+    this.#apply();
   }
 
-  fit() {
-    this.restart(0.005);
-    this.settle(this.content);
+  /** The box of an element of the picture. */
+  boxOf(element) {
+    const [{ left, top, width, height }, frame] = [element, this.frame].map((each) => each.getBoundingClientRect());
+    const [x, y] = [left - frame.left - this.x, top - frame.top - this.y].map((length) => length / this.scale);
+    return { x, y, width: width / this.scale, height: height / this.scale };
   }
 
-  zoom(factor, x = this.frame.clientWidth / 2, y = this.frame.clientHeight / 2) {
-    const ratio = Math.min(Math.max(this.scale * factor, 0.005), 4) / this.scale;
-    this.scale *= ratio;
+  /** The point of the frame at `x` and `y` stands still. */
+  scaleTo(scale, x, y) {
+    const ratio = scale / this.scale;
+    this.scale = scale;
     this.pan((this.x - x) * (ratio - 1), (this.y - y) * (ratio - 1));
   }
 
   pan(dx, dy) {
-    this.fittedFloor = null;
+    this.isFitted = this.mayShrink = false;
     this.x += dx;
     this.y += dy;
     this.#apply();
   }
 
-  /** Whether `box` is within `slack` pixels of the frame. */
+  /** How far the middle of `box` is from a point of the frame. */
+  distance(box, x, y) {
+    const { left, top, right, bottom } = this.#onScreen(box);
+    return Math.hypot((left + right) / 2 - x, (top + bottom) / 2 - y);
+  }
+
+  /** An arrow towards `box` if it is more than `slack` pixels outside the frame, and otherwise "". */
+  bearing(box, slack = 0) {
+    const { left, top, right, bottom } = this.#onScreen(box);
+    if (bottom <= -slack || top >= this.room.height + slack) return bottom <= -slack ? "↑" : "↓";
+    return right <= -slack ? "←" : left >= this.room.width + slack ? "→" : "";
+  }
+
   sees(box, slack = 0) {
-    const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
-    return (
-      left < this.room.width + slack &&
-      top < this.room.height + slack &&
-      left + box.width * this.scale > -slack &&
-      top + box.height * this.scale > -slack
-    );
+    return !this.bearing(box, slack);
   }
 
   /** Whether all of `box` is in the frame. */
-  holds({ x, y, width, height }) {
-    const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
-    return (
-      Math.min(left, top, this.room.width - left - width * this.scale, this.room.height - top - height * this.scale) >=
-      0
-    );
+  holds(box) {
+    const { left, top, right, bottom } = this.#onScreen(box);
+    return Math.min(left, top, this.room.width - right, this.room.height - bottom) >= 0;
   }
 
-  #scaleTo(scale) {
-    const [ratio, x, y] = [scale / this.scale, this.room.width / 2, this.room.height / 2];
-    this.scale = scale;
-    this.x = x + (this.x - x) * ratio;
-    this.y = y + (this.y - y) * ratio;
+  #onScreen({ x, y, width, height }) {
+    const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
+    return { left, top, right: left + width * this.scale, bottom: top + height * this.scale };
+  }
+
+  #nudge(box) {
+    const { left, top, right, bottom } = this.#onScreen(box);
+    this.x += nudge(left, right - left, this.room.width, SIDE);
+    this.y += nudge(top, bottom - top, this.room.height, SIDE);
   }
 
   #centre(box) {
@@ -130,7 +147,7 @@ export class Viewport {
 
   #apply() {
     this.wasWhole = this.#showsAll();
-    this.world.setAttribute("transform", `translate(${this.x},${this.y}) scale(${this.scale})`);
+    this.world.setAttribute("transform", `translate(${Math.round(this.x)},${Math.round(this.y)}) scale(${this.scale})`);
     this.onMove();
   }
 
@@ -157,8 +174,8 @@ export class Viewport {
     if (event.ctrlKey || event.metaKey) {
       const { left, top } = this.frame.getBoundingClientRect();
       const amount = Math.max(-40, Math.min(40, event.deltaY * unit));
-      this.zoom(Math.exp(-amount / 150), event.clientX - left, event.clientY - top);
-    } else if (this.frame.matches(":focus") && !this.#showsAll()) {
+      if (amount) this.onZoom(Math.exp(-amount / 150), event.clientX - left, event.clientY - top);
+    } else if (this.frame.matches(":focus, :popover-open *") && !this.#showsAll()) {
       this.pan(-event.deltaX * unit, -event.deltaY * unit);
     } else {
       return; // the user is scrolling the notebook
@@ -169,21 +186,4 @@ export class Viewport {
   #showsAll() {
     return this.holds({ ...this.content, x: 0, y: 0 });
   }
-}
-
-/** Where content starts: centred if it fits the room, and otherwise with no gap at either end. */
-function contain(start, length, room) {
-  if (length <= room - 2 * MARGIN + 1) return (room - length) / 2;
-  return Math.min(MARGIN, Math.max(start, room - MARGIN - length));
-}
-
-/** As `contain`, but only for content that has strayed far. */
-function recall(start, length, room) {
-  const contained = contain(start, length, room);
-  return Math.abs(contained - start) > room * FARTHEST_ASTRAY ? contained : start;
-}
-
-/** The least shift that brings a stretch into the room. */
-function nudge(start, length, room) {
-  return Math.max(Math.min(0, room - MARGIN - start - length), MARGIN - start);
 }

@@ -1,0 +1,62 @@
+"""A picture at the level of detail that fits its room, and the files that it can be written as."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.draw.dot import dot_of
+from workbench.draw.look import FEW_TENSORS, LAPTOP, Detail
+from workbench.draw.scene.build import Scenes
+from workbench.draw.scene.model import Scene
+from workbench.draw.svg.picture import Picture, picture_of, svg_of
+
+_PIXELS_PER_POINT, _LONGEST_SIDE, _MOST_PIXELS = 2, 16_000, 64_000_000
+
+
+class Figure(NamedTuple):
+    """A scene with everything in its place. A `bare` file has no title, legend or sentences."""
+
+    scene: Scene
+    picture: Picture
+
+    def fits(self, room: tuple[int, int]) -> bool:
+        return self.picture.width <= room[0] and self.picture.height <= room[1]
+
+    def svg(self, bare: bool = False) -> str:
+        return svg_of(self.scene, self.picture, bare).text
+
+    def dot(self, bare: bool = False) -> str:
+        return dot_of(self.scene, bare)
+
+    def png(self, bare: bool = False) -> bytes:
+        """The SVG at twice its size, or less if that is vast. With no fonts about, it uses Matplotlib's."""
+        import matplotlib
+        import resvg_py
+
+        text, width, height = svg_of(self.scene, self.picture, bare)
+        zoom = min(
+            _PIXELS_PER_POINT, _LONGEST_SIDE / max(width, height), (_MOST_PIXELS / width / height) ** 0.5
+        )
+        fonts = Path(matplotlib.get_data_path(), "fonts", "ttf")
+        files = [str(fonts / name) for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf")]
+        return resvg_py.svg_to_bytes(text, zoom=zoom, font_files=files, sans_serif_family="DejaVu Sans")
+
+
+def figure_of(scenes: Scenes) -> Figure:
+    """The figure at the detail that its look asks for. The smaller is tried first, as it costs less."""
+    look = scenes.look
+
+    def at(detail: Detail) -> Figure:
+        scene = scenes.at(detail)
+        return Figure(scene, picture_of(scene))
+
+    if look.detail in list(Detail):
+        return at(Detail(look.detail))
+    is_few = look.room is None and len(scenes.tensors) <= FEW_TENSORS
+    if look.detail == "auto" and (is_few or look.view != "tensors"):
+        return at(Detail.FULL)
+    room, loops = look.room or LAPTOP, at(Detail.LOOPS)
+    if not loops.fits(room):
+        return at(Detail.NAMES) if look.detail == "fit" else loops
+    return full if (full := at(Detail.FULL)).fits(room) else loops
