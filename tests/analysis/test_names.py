@@ -45,6 +45,10 @@ def test_handles_pictures_and_messages_have_the_printed_names():
     assert "T9:0 (iS5) and T18:0 (iblockIdx.x72) are mapped" in str(f.why_mapped("T9:0", "T18:0"))
 
 
+def test_a_loop_is_named_after_its_axis():
+    assert "for i1 in range(32)" in wb.paste(DUMP).kernel().loop_nest
+
+
 def test_each_step_of_the_paste_shows_only_printed_numbers():
     f = wb.paste(DUMP)
     for step in range(f.step + 1):

@@ -74,7 +74,8 @@ def find_tensor(state: State, name: object) -> TensorId:
 def axes_named(state: State, text: str) -> list[NamedAxis]:
     """Each axis that a name in nvFuser's spelling may mean.
 
-    Scheduling changes an axis's parallel type, so that and the extent only choose among several.
+    Scheduling changes an axis's parallel type, so that and the extent only choose among several. The
+    kind `n`, of an axis that is gathered along, is an iteration here.
     """
     if not (name := _AXIS.fullmatch(text.strip())):
         return []
@@ -82,7 +83,7 @@ def axes_named(state: State, text: str) -> list[NamedAxis]:
     found = [
         each
         for each in _by_number(state).get(int(name["number"]), ())
-        if name["kind"] in (each.printed.kind[0], each.printed.name[0])
+        if name["kind"].replace("n", "i") == each.printed.kind[0]
         and (owners is None or each.tensor in owners)
     ]
     found = _narrowed(found, lambda each: each.printed.name == name["name"])

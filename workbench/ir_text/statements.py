@@ -161,9 +161,13 @@ class Statement:
         return self.scalars.inline(value, lambda _: None)
 
     def _lookup(self) -> str | None:
-        load, axis, name = self.value, self.op.attributes.get("axis"), self.op.name
-        if not isinstance(load, Load) or load.policy is not OutOfBoundsMode.ERROR or axis is None:
+        load, name = self.value, self.op.name
+        if not isinstance(load, Load) or load.policy is not OutOfBoundsMode.ERROR:
             return None
+        places = [at for at, index in enumerate(load.indices) if not isinstance(index, Mapped | Position)]
+        if len(places) != 1:
+            return None
+        [axis] = places
         table, index = self.state[load.tensor], load.indices[axis]
         indices = next((x for x in find(Load, index) if index == as_index(x)), None)
         chosen = self.scalars.operand(index) if _is_scalar(index) else indices and self._source(indices)

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from workbench.analysis.dataflow import readers
 from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.segments import segment_numbers
 from workbench.arith.expr import Var
 from workbench.arith.prover import volume
 from workbench.diagnostics import Error, Kind, refusal
@@ -42,6 +43,7 @@ class _StageBuilder:
             for position, axis in enumerate(tensor.loop if tensor.op else ()):
                 self._members.setdefault(self._graph.group(axis), []).append((tensor, position))
         self._loops: dict[AxisId, Loop] = {}
+        self._names: set[tuple[int, str]] = set()  # those of the loops so far, each with its kernel
         self.stages: dict[TensorId, Stage] = {}
 
     def add(self, siblings: Sequence[Tensor]) -> None:
@@ -84,9 +86,17 @@ class _StageBuilder:
             promoted, parallel = promotion.promoted(axis), _parallel_type(members)
             # As in nvFuser, a broadcast that nothing resolves is no loop: each iteration would do the same.
             is_idle = promotion.axes[promoted].is_broadcast and parallel is ParallelType.SERIAL
-            var = Var(LAUNCH_NAMES.get(parallel, f"i{axis}"), 1 if is_idle else extents[promoted])
+            var = Var(LAUNCH_NAMES.get(parallel, self._name(axis)), 1 if is_idle else extents[promoted])
             self._loops[group] = Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
         return self._loops[group]
+
+    def _name(self, axis: AxisId) -> str:
+        """The loop of `iS72` is `i72`. Pasted kernels that were joined may have one number twice."""
+        state = self._state
+        kernel, name = segment_numbers(state)[state.owners[axis]], f"i{state.axes[axis].shown_number}"
+        name += f"_{axis}" * ((kernel, name) in self._names)
+        self._names.add((kernel, name))
+        return name
 
 
 def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:

@@ -11,9 +11,7 @@ export class Compare {
   /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
-    this.tabs = tabs({ ir: "nvFuser IR", loop_nest: "Loop nest", source: "numba.cuda" }, (listing) =>
-      this.#load({ listing }),
-    );
+    this.tabs = tabs({ ir: "IR", loop_nest: "Loop nest", source: "numba.cuda" }, (listing) => this.#load({ listing }));
     this.sides = h(".sides");
     this.diff = h(".diff");
     this.count = h("span.hint", { role: "status" });

@@ -6,7 +6,7 @@ import { Listing } from "./listing.js";
 import { ThreadMap } from "./threads.js";
 
 const RESULT_TABS = {
-  ir: "nvFuser IR",
+  ir: "IR",
   loop_nest: "Loop nest",
   source: "numba.cuda",
   ptx: "PTX",
