@@ -109,7 +109,7 @@ def constant(value: Const) -> str:
 
 def spelled_op(op: str, result: DType, operands: Sequence[str], line_break: str = "") -> str:
     """A pointwise op on operands that are already text. On tensors, nvFuser gives each operand a line."""
-    if (sign := spellings.SIGNS.get(op)) and not (op == "fmod" and result.is_float):
+    if (sign := spellings.SIGNS.get(op)) and not (op == "fmod" and (result.is_float or line_break)):
         return f"{line_break} {sign} ".join(operands) if operands[1:] else f"{sign}{operands[0]}"
     return f"{spellings.function_name(op, result)}({f'{line_break}, '.join(operands)})"
 
