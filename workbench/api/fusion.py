@@ -22,6 +22,7 @@ from workbench.analysis.sizes import example_sizes
 from workbench.api import saving
 from workbench.api.failures import add_failures, reports_error
 from workbench.api.inputs import input_step, sizes_step, with_strides
+from workbench.api.log import LogTables
 from workbench.api.stopping import mark_if_stopped, require_outputs, stop_problem, warn_if_stopped
 from workbench.api.tensor import Axis, Tensor, Tensors, axis_id, define_one, id_of, ids_if_given, ids_of
 from workbench.api.values import Operand, Scalar, Size
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
 
 Focus = Tensor | str | Sequence[Tensor | str]
 
-_FORM_OF_DIALECT = {"cpp": "cpp", "dump": "cpp", "fd": "nvfuser_direct"}
+_FORM_OF_DIALECT = {"cpp": "cpp", "dump": "cpp", "log": "nvfuser_direct", "fd": "nvfuser_direct"}
 _MOST_LISTED = 10
 _MOST_FUNCTIONS = 32
 
@@ -744,6 +745,12 @@ class Fusion:
     def programs(self) -> list[Choice]:
         """Every program in the pasted text, with the `pick` that reads it."""
         return list(source.programs) if (source := self._history.source) else []
+
+    @property
+    def log(self) -> LogTables | None:
+        """For a pasted log of nvFuser's: its `stages`, the segmenter's `attempts`, and the `parameters`."""
+        source = self._history.source
+        return LogTables(self._history, source.log) if source and source.log else None
 
     # Finding a smaller case of a fault
 

@@ -54,7 +54,8 @@ def segment_table(state: State) -> pd.DataFrame:
         names = (tuple(state[id_].name for id_ in ids) for ids in groups)
         scheduler = None if segment.group is None else state.groups[segment.group].scheduler
         rows.append((*names, *segment.traffic(state, example_sizes(state)), scheduler))
-    rows += [((), (), (), 0, 0, 0, group.scheduler) for group in state.groups if not group.outputs]
+    computing = {segment.group for segment in segments(state)}
+    rows += [((), (), (), 0, 0, 0, x.scheduler) for at, x in enumerate(state.groups) if at not in computing]
     columns = ["tensors", "reads", "writes", "bytes_read", "bytes_written", "added_bytes", "scheduler"]
     return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="kernel"), columns)
 

@@ -13,6 +13,7 @@ from workbench.schedule.builder import ScheduleBuilder, flattened
 from workbench.schedule.primitives.define import Rename
 from workbench.schedule.primitives.loops import ClearSchedule, SetAllocationOrder
 from workbench.schedule.replay import Replay, replay
+from workbench.schedule.rewrites.supersede import Supersede
 
 
 def unscheduled(history: History) -> tuple[Node, ScheduleBuilder]:
@@ -87,6 +88,9 @@ class _DropSchedule:
     def _skip(self, new: Replay, old: Transition) -> None:
         """A copy that the schedule makes stands for the tensor that has the same values."""
         after = old.after
+        for was, heir in old.step.pairs if isinstance(old.step, Supersede) else ():
+            if was in new.tensors:  # a kernel of nvFuser's computes it anew
+                new.tensors[heir] = new.tensors[was]
         for made in (after[id_] for id_ in old.made if id_ in after):
             twins = [x for x in made.consumers if _is_copy(after[x], made)]
             twins += [x for x in made.producers if _is_copy(made, after[x])]

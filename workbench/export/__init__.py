@@ -14,6 +14,7 @@ from workbench.export.python import PythonWriter
 from workbench.export.retrace import retrace
 from workbench.ids import TensorId
 from workbench.ir.history import History
+from workbench.schedule.straighten import straightened
 
 _NVFUSER_WRITERS: dict[str, type[Writer]] = {"cpp": CppWriter, "nvfuser_direct": DirectWriter}
 
@@ -24,6 +25,9 @@ def export(history: History, form: str = "python", tensors: Sequence[TensorId] |
     if tensors is not None and not tensors:
         message = "No tensor is selected. Select some, or leave `tensors` out for all."
         raise refusal(Kind.BAD_ARGUMENT, message)
+    names = [history.state[id_].name for id_ in tensors or ()]
+    history = straightened(history)
+    tensors = tensors and [tensor.id for name in names if (tensor := history.state.named(name))]
     if writer := _NVFUSER_WRITERS.get(form):
         script, is_automatic = retrace(history, tensors, writer), any(node.reason for node in history.path())
         return writer(adapted(script) if is_automatic else script).code()

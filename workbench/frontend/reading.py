@@ -11,6 +11,7 @@ from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend import cpp, definition, dump, halide, tvm
 from workbench.frontend.failure import error_lines, note_failures, without_errors
+from workbench.frontend.log import Logs, may_hold_log
 from workbench.frontend.markup import Region, regions
 from workbench.frontend.program import Program
 from workbench.frontend.python.damage import first_damage, first_marked_line, unreadable
@@ -19,8 +20,9 @@ from workbench.ir.history import Choice, History
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.define import SetSizes
 
-MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000
-_READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump, or a TVM or Halide program"
+MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000  # apart from nvFuser's logs
+MOST_LOG_CHARACTERS, MOST_LOG_LINES = 50_000_000, 1_000_000
+_READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump or log, or a TVM or Halide program"
 _IN_PYTHON = ("fd", "tvm", "halide-python")
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
 _OF_RANK = (
@@ -39,8 +41,9 @@ def read(
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal(Kind.UNKNOWN_POLICY, message)
     whole = _regions(text)
-    parts = list(map(without_errors, whole))  # the IR and the CUDA that an error quotes are no programs
-    programs = _programs(parts, whole)
+    last_error = max((line for region in whole for line in error_lines(region)), default=0)
+    logs = Logs(list(map(without_errors, whole)), last_error)  # the IR that an error quotes is no program
+    parts, programs = logs.rest, _programs(logs, whole)
     program = _picked(programs, pick)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}
     choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
@@ -93,10 +96,8 @@ def _furthest(
 def _regions(text: str) -> list[Region]:
     if not isinstance(text, str):
         raise refusal(Kind.BAD_ARGUMENT, f"paste needs text, not {type(text).__name__}. Read the file first.")
-    if len(text) > MOST_CHARACTERS or max(text.count("\n"), text.count("\r")) > MOST_LINES:
-        limits = f"{MOST_CHARACTERS:,} characters or {MOST_LINES:,} lines"
-        message = f"The text has over {limits}. Paste the reproducer alone."
-        raise refusal(Kind.TOO_LARGE, message)
+    limits = (MOST_LOG_CHARACTERS, MOST_LOG_LINES) if may_hold_log(text) else (MOST_CHARACTERS, MOST_LINES)
+    _require_size(len(text), max(text.count("\n"), text.count("\r")), *limits)
     if max(map(len, text.splitlines()), default=0) > LONGEST_LINE:
         raise refusal(
             Kind.TOO_LARGE, f"A line has over {LONGEST_LINE:,} characters. Paste the reproducer alone."
@@ -104,9 +105,21 @@ def _regions(text: str) -> list[Region]:
     return regions(text)
 
 
-def _programs(parts: Sequence[Region], whole: Sequence[Region]) -> list[Program]:
-    found = [each for dialect in (cpp, definition, dump, halide, tvm) for each in dialect.programs(parts)]
-    found = found or list(dump.programs(whole))  # unless that is all there is
+def _require_size(characters: int, lines: int, most_characters: int, most_lines: int) -> None:
+    if characters > most_characters or lines > most_lines:
+        limits = f"{most_characters:,} characters or {most_lines:,} lines"
+        raise refusal(Kind.TOO_LARGE, f"The text has over {limits}. Paste the reproducer alone.")
+
+
+def _programs(logs: Logs, whole: Sequence[Region]) -> list[Program]:
+    parts = logs.rest
+    filled = [line for part in parts for line in part.lines if line]
+    _require_size(sum(map(len, filled)), len(filled), MOST_CHARACTERS, MOST_LINES)
+    dialects = (cpp, definition, dump, halide, tvm)
+    found = logs.among([each for dialect in dialects for each in dialect.programs(parts)])
+    if not found:
+        logs.require_ir()
+    found = found or list(dump.programs(whole))  # what an error quotes may be all there is
     if not found and (marked := first_marked_line(parts)):
         message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)

@@ -19,6 +19,7 @@ from workbench.reduce.bisect import Symptom, at_step, find_problems
 from workbench.reduce.shrink import shrink_while
 from workbench.schedule.primitives.define import AddInput, AddOutput, Define, SetSizes
 from workbench.schedule.replay import Replay, replay
+from workbench.schedule.straighten import straightened
 
 _QUICK_TO_CHECK = 1 << 14  # elements
 
@@ -50,7 +51,7 @@ def minimize(
     """
     if isinstance(seconds, bool) or not isinstance(seconds, Real):
         raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number, not {shown(seconds)}.")
-    whole = at_step(history, history.current)
+    whole = straightened(at_step(history, history.current))
     if (problem := next(find_problems(whole, symptom), None)) is None:
         return None
     sought, fault = symptom or problem.kind, _signature(history.state, problem)

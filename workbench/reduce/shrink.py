@@ -16,6 +16,7 @@ from workbench.lower.binding import Binding
 from workbench.lower.pipeline import lower
 from workbench.ops.arguments import format_shape
 from workbench.reduce.resize import HALO, free_sizes, resized, splits
+from workbench.schedule.straighten import straightened
 
 _MOST_SUBSETS = 40
 
@@ -28,6 +29,7 @@ def shrunk_copy(history: History, elements: int) -> History:
     >>> f.shrink(5000)["x"].shape
     (128, 32)
     """
+    history = straightened(history)
     small = shrunk(history, elements).copy()
     if small.current is not history.current and (source := history.source):
         before, after = history.state, small.state

@@ -13,13 +13,14 @@ from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.history import History, Node
-from workbench.ir.op import Load
+from workbench.ir.op import Load, Op
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import InOrder, ScheduleBuilder, in_turn
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.primitives.define import AddInput, AddScalar, OrderInputs
+from workbench.schedule.rewrites.supersede import Supersede
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Replay(ScheduleBuilder):
             trial = self.fork()
             parts = in_turn(before, step.steps).transitions
             return replace(step, steps=tuple(trial.take(part, trial.carried(part)).step for part in parts))
+        if isinstance(step, Supersede):
+            self._require_same_ops(old)
         if isinstance(step, ChooseOrder) and not self.tensors.keys() >= set(step.tensor_ids()):
             step = replace(step, choice=replace(step.choice, path=(), losers=()))  # these only explain it
         return step.map_ids(
@@ -90,7 +93,24 @@ class Replay(ScheduleBuilder):
 
     def _does_the_same(self, was: Tensor, now: Tensor) -> bool:
         reads = tuple(self.tensors.get(producer) for producer in was.producers)
+        if was.is_input and now.is_input:
+            return was.name == now.name
         return bool(was.op and now.op and was.op.name == now.op.name and reads == now.producers)
+
+    def _require_same_ops(self, old: Transition) -> None:
+        """A compiler's rewrite stands for the ops that it was given, and would undo any change to them."""
+
+        def carried(expr: Expr) -> Expr:
+            if isinstance(expr, Load):
+                return replace(expr, tensor=self._tensor(old.before, expr.tensor))
+            return expr
+
+        for was in (tensor for tensor in old.before if tensor.id not in old.after):
+            now, op = self.state[self._tensor(old.before, was.id)], was.op and was.op.rewritten(carried)
+            if _meaning(was, op) != _meaning(now, now.op):
+                raise _cannot(
+                    f"nvFuser rewrote {was.name} as it was defined then. Ask it about the new fusion."
+                )
 
     def _tensor(self, old: State, tensor: TensorId) -> TensorId:
         name = old.tensors[tensor].name
@@ -212,6 +232,10 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
     history.extend(revised.transitions)
     history.goto(history.branch()[landing])
     return left_out
+
+
+def _meaning(tensor: Tensor, op: Op | None) -> object:
+    return tensor.shape, tensor.dtype, op and (op.expressions, op.reducer)
 
 
 def _require_type(name: str, was: Expr, now: Expr | Tensor) -> None:

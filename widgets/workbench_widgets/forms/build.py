@@ -47,7 +47,7 @@ _HELP = {
 
 
 def _form(name: str) -> Form:
-    function = getattr(Fusion, name, None) or getattr(workbench, name)
+    function = getattr(workbench, name, None) or getattr(Fusion, name)
     form = Form.of(name, function, hidden=("operands", "fusion", "where", "nvfuser"))
     operands = [Field(letter, "operand") for letter in "xyz"[: _OPS[name][1]]] if name in _OPS else []
     # A reduction's `x` may be a formula in Python, but here it is always a tensor.

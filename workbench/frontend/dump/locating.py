@@ -37,7 +37,7 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
         lines[region.line - 1 : region.line - 1 + len(region.lines)] = region.lines
     starts = list(_without_resumptions(lines, islice(_starts(lines), _MOST_DUMPS)))
     spans = [
-        (_unprefixed(lines[start:end], prefix), start + 1)
+        (unprefixed(lines[start:end], prefix), start + 1)
         for (start, prefix), (end, _) in pairwise([*starts, (len(lines), "")])
     ]
     segments = [span for span in spans if span[0][0].lstrip().startswith("g{")]
@@ -140,7 +140,7 @@ def _bare_start(lines: Sequence[str], row: int) -> str | None:
     prefix = "" if _STATEMENT.match(line) else found[1] if (found := _AFTER_PREFIX.match(line)) else None
     if prefix is None or (prefix and _is_sentence(prefix)):
         return None
-    ahead = "".join(text[:4000] for text in _unprefixed(lines[row : row + 6], prefix))
+    ahead = "".join(text[:4000] for text in unprefixed(lines[row : row + 6], prefix))
     is_ir = _HAS_TENSOR.search(ahead) and _ASSIGNS.search(ahead) and "ALLOCATE" not in ahead
     return prefix if is_ir else None
 
@@ -150,7 +150,7 @@ def _is_sentence(line: str) -> bool:
     return len(words) > 2 and "{" not in line and "=" not in line
 
 
-def _unprefixed(lines: Sequence[str], prefix: str) -> list[str]:
+def unprefixed(lines: Sequence[str], prefix: str) -> list[str]:
     """A log repeats its prefix on each line, with other times and line numbers."""
     if not prefix.strip():
         return list(lines)

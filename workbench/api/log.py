@@ -1,0 +1,112 @@
+"""What a pasted log of nvFuser's says, as tables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.ir.history import History
+from workbench.ir.log import Excerpt, Log
+from workbench.ops.arguments import integer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SETTING = re.compile(r"([A-Za-z][\w.]*(?: [A-Za-z][\w.]*)*) = ([^,]*)|(Gridx|Blck[XY]|[LR]HS elems): (\d+)")
+
+
+class LogTables:
+    """The timeline of a log, as `Fusion.log` gives it. Kernels are numbered from 1, as in `f.segments()`."""
+
+    def __init__(self, history: History, log: Log) -> None:
+        self._history, self._log = history, log
+
+    @property
+    def stages(self) -> pd.DataFrame:
+        """A row for the definition, each pass that changed it, the segmenter, and each segment.
+
+        `f.goto(row.last_step)` shows the fusion after a stage. `change` has the printed lines that it
+        removed and added. The steps are those of the present branch, which may lack some stages.
+        """
+        import pandas as pd
+
+        branch, ends = self._history.branch(), self._history.stage_ends()
+        starts = {node.stage: node.id for node in reversed(branch)}
+        rows = [
+            (x.kind.value, x.title, x.line, starts.get(at), ends[at].id if at in ends else None, x.change)
+            for at, x in enumerate(self._log.stages)
+        ]
+        table = pd.DataFrame(rows, columns=["kind", "title", "line", "first_step", "last_step", "change"])
+        return table.astype({"first_step": "Int64", "last_step": "Int64"}).rename_axis("stage")
+
+    @property
+    def unchanged(self) -> list[str]:
+        """The passes that ran and changed nothing. They have no stage."""
+        return list(self._log.unchanged)
+
+    @property
+    def attempts(self) -> pd.DataFrame:
+        """A row for each scheduler that the segmenter asked, with its own `reason` if it declined.
+
+        The rows of one `attempt` are about the same `tensors`. None are listed for the whole fusion.
+        """
+        import pandas as pd
+
+        rows = [
+            (
+                number,
+                attempt.tensors,
+                verdict.scheduler,
+                verdict.reason is None,
+                verdict.reason or "",
+                verdict.line,
+            )
+            for number, attempt in enumerate(self._log.attempts, 1)
+            for verdict in attempt.verdicts
+        ]
+        return pd.DataFrame(rows, columns=["attempt", "tensors", "scheduler", "accepted", "reason", "line"])
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """A row for each statistic and parameter of each kernel's heuristic. A flag has an empty `value`."""
+        import pandas as pd
+
+        rows = [
+            (number, segment.scheduler, *setting)
+            for number, segment in enumerate(self._log.segments, 1)
+            if segment.parameters
+            for setting in _settings(segment.parameters)
+        ]
+        return pd.DataFrame(rows, columns=["kernel", "scheduler", "section", "name", "value", "line"])
+
+    def cuda(self, kernel: int) -> Excerpt | None:
+        """The CUDA that nvFuser generated for a kernel, as `.text` and its first `.line`, or None."""
+        segments = self._log.segments
+        if not 1 <= integer(kernel, "The kernel") <= len(segments):
+            message = f"There is no kernel {kernel}: the log has {plural(len(segments), 'segment')}, from 1."
+            raise refusal(Kind.BAD_ARGUMENT, message)
+        return segments[kernel - 1].cuda
+
+    def __repr__(self) -> str:
+        ends = self._history.stage_ends()
+        return "\n".join(
+            f"line {stage.line:<7}{stage.title}" + (f", to step {ends[at].id}" if at in ends else "")
+            for at, stage in enumerate(self._log.stages)
+        )
+
+
+def _settings(parameters: Excerpt) -> Iterator[tuple[str, str, str, int]]:
+    """The section, the name, the value and the line of each."""
+    section = ""
+    for line, text in enumerate(parameters.text.split("\n"), parameters.line):
+        if text.lstrip().startswith("====="):
+            section = text.strip("= ")
+        elif found := _SETTING.findall(text):
+            yield from (
+                (section, name or short, value.strip() or size, line) for name, value, short, size in found
+            )
+        elif text.strip():
+            name, _, value = text.partition(":")
+            yield section, name.strip(), value.strip(" /"), line
