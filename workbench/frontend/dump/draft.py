@@ -8,6 +8,7 @@ from typing import Self
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Diagnostic
+from workbench.frontend.dump.printed import Domains
 from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, take_step
@@ -26,6 +27,7 @@ class Surroundings:
     launch: Mapping[str, int] = field(default_factory=dict)  # such as {"blockDim.x": 128}
     rename: Callable[[str], str] = str  # from a tensor's printed name to the one that it gets
     is_unscheduled: bool = False  # as what a pass prints is known to be, so that no loop needs explaining
+    earlier: Mapping[str, Domains] = field(default_factory=dict)  # its tensors before they were scheduled
     fills: Mapping[str, Expr] = field(default_factory=dict)  # the value of each pad, by its printed result
     highest: int = -1  # the largest number of an axis in the whole log
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import assert_never
 
-from workbench.arith.evaluate import fold
-from workbench.arith.expr import ZERO, Expr
+from workbench.analysis.dataflow import in_use
+from workbench.arith.evaluate import evaluate, fold
+from workbench.arith.expr import ZERO, Expr, Number
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.dump.calls import translated
 from workbench.frontend.dump.draft import Draft
@@ -39,6 +40,9 @@ class Target:
     view: View
     domains: Domains
     aliases: Aliases
+    # Where the transforms are only inferred, any that give the same extents at these sizes will do.
+    probes: Mapping[str, Number] | None = None
+    is_doubtful: bool = False
 
     @cached_property
     def transforms(self) -> list[Transform]:
@@ -53,7 +57,7 @@ class Target:
     @cached_property
     def is_borrowed(self) -> bool:
         """Whether they are made from more than the tensor's own axes, as the resize scheduler's are."""
-        return not (self.is_plain or self._regroups(self.domains.root))
+        return self.probes is None and not (self.is_plain or self._regroups(self.domains.root))
 
     def _regroups(self, start: Axes) -> bool:
         transforms = self.domains.between(start, self.domains.loop)
@@ -79,8 +83,16 @@ class Target:
         return pairs
 
     def is_met(self, state: State) -> bool:
-        pairs = self.paired(state[self.id])
-        return tuple(pairs.get(axis) for axis in ids(self.domains.loop)) == state[self.id].loop
+        tensor, printed = state[self.id], self.domains.loop
+        pairs = self.paired(tensor)
+        if tuple(pairs.get(axis) for axis in ids(printed)) == tensor.loop:
+            return True
+        if self.probes is None or len(printed) != len(tensor.loop):
+            return False
+        if self.is_plain and (tensor.loop == tensor.logical or not self.transforms):
+            return False
+        ours = [(axis.kind, evaluate(axis.extent, self.probes)) for axis in tensor.domain(tensor.loop)]
+        return ours == [(axis.kind, evaluate(self.aliases(axis.extent), self.probes)) for axis in printed]
 
 
 def set_loops(draft: Draft, targets: Sequence[Target]) -> None:
@@ -99,6 +111,8 @@ def set_loops(draft: Draft, targets: Sequence[Target]) -> None:
             pending = [target for target in pending if not target.is_met(draft.state)]
     for target in pending:
         draft.line = target.view.line
+        if target.probes is not None and not target.is_plain:
+            raise unreachable(target.view.name)
         draft.take(_whole_domain(draft.state, target))
 
 
@@ -112,10 +126,11 @@ def _reference(state: State, pending: Sequence[Target]) -> Target | None:
         tensor = state[target.id]
         real = sum(not axis.is_broadcast for axis in tensor.domain(tensor.root))
         is_reduction = tensor.visible != tensor.logical
-        return not tensor.is_input, real, is_reduction, forms[form(target)], tensor.id
+        return not target.is_doubtful, not tensor.is_input, forms[form(target)], real, is_reduction, tensor.id
 
     forms = Counter(map(form, pending))
-    fresh = (x for x in pending if x.is_plain and state[x.id].loop == state[x.id].logical)
+    used = {tensor.id for tensor in in_use(state)}
+    fresh = (x for x in pending if x.id in used and x.is_plain and state[x.id].loop == state[x.id].logical)
     return max(fresh, key=worth, default=None)
 
 
@@ -133,7 +148,11 @@ def _propagated(draft: Draft, reference: Target, pending: Sequence[Target]) -> T
             continue
         changed = [tensor.id for tensor in taken.after.tensors.changed_since(state.tensors)]
         suited = tuple(id_ for id_ in changed if id_ in targets and targets[id_].is_met(taken.after))
-        if len(suited) == len(changed) or suited == selected:  # siblings follow, whatever is selected
+        # Inferred loops are rather reached through a tensor that is mended later, than guessed one by one.
+        is_fair = reference.probes is not None and targets.keys() >= set(changed)
+        if (
+            len(suited) == len(changed) or suited == selected or is_fair
+        ):  # siblings follow, whatever is selected
             return taken if suited and targets.keys() >= set(changed) else None
         selected = suited
     return None

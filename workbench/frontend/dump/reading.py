@@ -44,7 +44,7 @@ class Reading:
     output_views: list[View] = field(default_factory=list)
     tensors: dict[str, TensorId] = field(default_factory=dict)  # by printed name; `schedule` adds its own
     _is_guess: bool = False  # some of its domains were inferred, and might have been others
-    _replayable: frozenset[str] = frozenset()  # tensors with a broadcast of which their loops show no trace
+    _doubtful: frozenset[str] = frozenset()  # tensors with a broadcast of which their loops show no trace
 
     @property
     def outputs(self) -> list[TensorId]:
@@ -77,15 +77,14 @@ class Reading:
         draft = Draft(state=state, line=self._defined.dump.line)
         if self.definition.failure:
             return draft, False
-        for replayed in dict.fromkeys([self._replayable, frozenset()]):
-            scheduler = Scheduler(self._defined, trial := draft.fork())
-            try:
-                scheduler.schedule(replayed)
-            except Error as error:
-                trial.fail(error.diagnostic)
-            if not trial.failure or not self._is_guess or trial.failure.kind == Kind.NOT_MODELLED:
-                self.tensors = scheduler.tensors
-                return trial, not trial.failure
+        scheduler = Scheduler(self._defined, trial := draft.fork())
+        try:
+            scheduler.schedule(self._doubtful)
+        except Error as error:
+            trial.fail(error.diagnostic)
+        if not trial.failure or not self._is_guess or trial.failure.kind == Kind.NOT_MODELLED:
+            self.tensors = scheduler.tensors
+            return trial, not trial.failure
         draft.line, self.tensors = trial.line, dict(self._defined.tensors)
         reason = f"The extents do not tell how these loops were made, so all is left unscheduled. {_ADVICE}"
         draft.assume("the schedule", reason)
@@ -142,7 +141,7 @@ def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
     if way is _Way.PLAIN:
         domains = plain_domains(dump, draft := Draft(state=around.state, line=dump.line))
     else:
-        draft, inference, count, failure = _inferred(dump, around.state, way is _Way.LITERAL)
+        draft, inference, count, failure = _inferred(dump, around, way is _Way.LITERAL)
         domains = inference.domains
         if failure:
             dump = replace(dump, statements=dump.statements[:count], failure=failure.diagnostic)
@@ -150,7 +149,7 @@ def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
     definer = Definer(dump, domains, draft, around)
     reading = Reading(draft, definer, tensors=definer.tensors)
     if inference:
-        reading._is_guess, reading._replayable = inference.is_guessing, frozenset(inference.replayable)
+        reading._is_guess, reading._doubtful = inference.is_guessing, frozenset(inference.doubtful)
     try:
         definer.define()
         reading.output_views = definer.outputs()
@@ -164,12 +163,16 @@ def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
     return reading
 
 
-def _inferred(dump: Dump, state: State, is_literal: bool) -> tuple[Draft, Inference, int, Error | None]:
+def _inferred(
+    dump: Dump, around: Surroundings, is_literal: bool
+) -> tuple[Draft, Inference, int, Error | None]:
     hidden: dict[str, list[bool]] = {}
     for _ in range(_MOST_HIDING):
-        inference = Inference(dump, draft := Draft(state=state, line=dump.line), is_literal, hidden)
+        inference = Inference(
+            dump, draft := Draft(state=around.state, line=dump.line), is_literal, hidden, around.earlier
+        )
         try:
             return draft, inference, *inference.complete()
         except HiddenBroadcasts as found:
             hidden[found.name] = found.flags
-    return _inferred(dump, state, True)
+    return _inferred(dump, around, True)

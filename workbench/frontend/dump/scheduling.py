@@ -13,11 +13,10 @@ from workbench.frontend.dump.extensions import attach
 from workbench.frontend.dump.loops import Target, set_loops, transform, unreachable, without_reductions
 from workbench.frontend.dump.printed import Statement, ids
 from workbench.frontend.dump.refusals import unmodelled
-from workbench.frontend.dump.sizes import Aliases, bind_launch
+from workbench.frontend.dump.sizes import Aliases, bind_launch, distinct_sizes
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.define import SetSizes
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.loops import Parallelize, ParallelizeEach, SetMemory
@@ -34,8 +33,8 @@ class Scheduler:
         self.defined, self.draft = defined, draft
         self.tensors, self.aliases = dict(defined.tensors), Aliases(defined.aliases.known)
 
-    def schedule(self, replayed: Collection[str] = ()) -> None:
-        """The `replayed` tensors take their loops from a consumer, as propagation would give them."""
+    def schedule(self, doubtful: Collection[str] = ()) -> None:
+        """The `doubtful` tensors have inferred transforms that others should not be modelled on."""
         dump, draft = self.defined.dump, self.draft
         views = [*dump.sources(), *(view for statement in dump.statements for view in statement.outputs)]
         for view in (view for view in views if view.unmodelled):
@@ -45,7 +44,8 @@ class Scheduler:
         bind_launch(draft, (x for view in views for x in view.loop), self.defined.around.launch, self.aliases)
         for stages in self.defined.factored:
             self._factor(stages)
-        targets = []
+        targets, is_listed = [], all(view.name in dump.domains for view in views)
+        probes = {} if is_listed else distinct_sizes(draft.state)
         for view in views:
             tensor, domains = draft.state[self.tensors[view.name]], self.defined.domains[view.name]
             if view.name not in dump.makers:
@@ -57,13 +57,11 @@ class Scheduler:
                 or ids(domains.logical) != ids(domains.loop)
                 or tensor.loop != tensor.logical
             ):
-                targets.append(Target(tensor.id, view, domains, self.aliases))
+                sizes = None if view.name in dump.domains else probes
+                targets.append(Target(tensor.id, view, domains, self.aliases, sizes, view.name in doubtful))
             if not (view.is_at_root or view.placed_at):
                 self._store(view.line, tensor.id, view.memory)
-        followers = [x for x in reversed(targets) if x.view.name in replayed and draft.state[x.id].consumers]
-        set_loops(draft, [target for target in targets if target not in followers])
-        for target in followers:
-            self._follow(target)
+        set_loops(draft, targets)
         self._parallelize(targets)
         self._inline(targets)
         attach(draft, views, self.tensors)
@@ -91,13 +89,6 @@ class Scheduler:
         if memory and not self.defined.dump.is_segment and state.memory(state[id_]) is Memory.LOCAL:
             self.draft.line = line
             self.draft.take(SetMemory(id_, memory))
-
-    def _follow(self, target: Target) -> None:
-        self.draft.line = target.view.line
-        self.draft.take(Propagate(self.draft.state[target.id].consumers[0], selected=(target.id,)))
-        tensor = self.draft.state[target.id]
-        if [axis.kind for axis in target.domains.loop] != [axis.kind for axis in tensor.domain(tensor.loop)]:
-            raise unreachable(target.view.name)
 
     def _parallelize(self, targets: Sequence[Target]) -> None:
         alike: dict[tuple[int, ParallelType], list[Target]] = defaultdict(list)

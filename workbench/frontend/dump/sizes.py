@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, count
 from typing import Any
@@ -20,6 +21,7 @@ from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Dump
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir.state import State
 from workbench.ir.tensor import Memory
 from workbench.ir_text import spellings
 from workbench.schedule.primitives.define import SetSizes
@@ -94,6 +96,16 @@ def _constant(expr: Expr) -> Any:
         primitive = PRIMITIVES[expr.function]
         function = np.divide if expr.function == "div" and expr.dtype.is_float else primitive.numpy
         return function and np.asarray(function(*values)).astype(expr.dtype.numpy)
+
+
+def distinct_sizes(state: State) -> Mapping[str, Number]:
+    """Large values for the symbols, equal only where the ops tie them, at which extents can be told apart."""
+    everything = replace(state, outputs=tuple(tensor.id for tensor in state))
+    sizes = propagate_sizes(everything, {name: n for name, n in state.sizes.items() if "Dim_" in name})
+    for number, name in enumerate(size_symbols(everything)):
+        if name not in sizes:
+            sizes = propagate_sizes(everything, {**sizes, name: 10**6 + 3 + 10_007 * number**2})
+    return sizes
 
 
 def launch_sizes(text: str) -> dict[str, int]:

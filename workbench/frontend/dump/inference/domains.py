@@ -18,7 +18,7 @@ from workbench.frontend.dump.inference.inputs import (
     unravelled,
     with_broadcasts,
 )
-from workbench.frontend.dump.inference.shapes import after_cuts, expanded, keeps_shape, reducing, squeezes
+from workbench.frontend.dump.inference.shapes import after_cuts, keeps_shape, reducing, squeezes, stated
 from workbench.frontend.dump.inference.unravelling import Fit, Unraveller
 from workbench.frontend.dump.printed import Axes, Domains, Dump, Statement, View, ids
 from workbench.frontend.dump.refusals import NeedsTransforms
@@ -32,11 +32,18 @@ _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
 class Inference:
     """With `is_literal`, the loops of inputs are taken as their axes wherever they stand."""
 
-    def __init__(self, dump: Dump, draft: Draft, is_literal: bool, hidden: Mapping[str, list[bool]]) -> None:
+    def __init__(
+        self,
+        dump: Dump,
+        draft: Draft,
+        is_literal: bool,
+        hidden: Mapping[str, list[bool]],
+        earlier: Mapping[str, Domains],
+    ) -> None:
         self.domains = dict(dump.domains)
         self.is_guessing = False
-        self.replayable: set[str] = set()  # tensors with a broadcast of which their loops show no trace
-        self._hidden = hidden
+        self.doubtful: set[str] = set()  # tensors with a broadcast of which their loops show no trace
+        self._hidden, self._earlier = hidden, earlier
         self._maker = dump.makers
         self._dump, self._draft, self._is_literal = dump, draft, is_literal
         self._is_scheduled = any(view.is_scheduled for view in dump.views())
@@ -44,6 +51,13 @@ class Inference:
         self._ids = map(AxisId, count(-(10**9), -1))
         self._unraveller = Unraveller(self._value, self._ids)
         self._reader = {view.name: s for s in reversed(dump.statements) for view in s.operands}
+        copies = (s for s in dump.statements if s.call.name == "Set" and s.operands)
+        # Each leads to a later statement, so that following them ends.
+        self._copies = {
+            s.operands[0].name: s.outputs[0].name
+            for s in copies
+            if (maker := self._maker.get(s.operands[0].name)) and maker.line < s.line
+        }
         self._guessed: list[View] = []
 
     def complete(self) -> tuple[int, Error | None]:
@@ -69,6 +83,8 @@ class Inference:
         return len(self._dump.statements), None
 
     def _of_input(self, view: View) -> Domains:
+        if earlier := self._earlier.get(view.name):
+            return self._as_before(view, replace(earlier, root=earlier.visible, logical=earlier.visible))
         domains = (
             Domains(view.loop, view.loop, view.loop)
             if self._is_literal
@@ -77,7 +93,7 @@ class Inference:
         if flags := self._hidden.get(view.name):
             widened = self._unraveller.fit(self._fresh(with_broadcasts(domains.root, flags)), view.loop)
             domains = widened.domains if widened else domains
-            self.replayable.add(view.name)
+            self.doubtful.add(view.name)
         axes = domains.root
         has_constants = any(as_int(axis.extent) not in (None, 1) for axis in axes)
         is_renumbered = view.number == 0 and max(ids(axes), default=0) > len(axes)
@@ -111,7 +127,12 @@ class Inference:
             if maker.line >= statement.line:
                 return
             statement = maker
-        if any(wanted) and short not in self._maker and short not in self._hidden and not self._is_literal:
+        if (
+            any(wanted)
+            and short not in self._maker
+            and short not in {*self._hidden, *self._earlier}
+            and not self._is_literal
+        ):
             raise HiddenBroadcasts(short, wanted)
 
     def _of_result(self, statement: Statement, view: View) -> Domains:
@@ -124,6 +145,10 @@ class Inference:
             raise NeedsTransforms.of(Kind.TOO_LARGE, message)
         sources = [self.domains[operand.name].visible for operand in statement.operands]
         name = statement.call.name
+        if earlier := self._before_scheduling(statement, view, sources):
+            return self._as_before(view, earlier)
+        if (own := stated(statement, sources[0] if sources else ())) is not None:
+            return self._best(view, [own])
         if not sources:
             return self._as_shown(view)
         self._look_for_hidden(statement)
@@ -138,8 +163,34 @@ class Inference:
         if keeps_shape(statement):
             return self._best(view, [self._joined(sources)])
         if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
-            return self._best(view, [expanded(sources[0], statement.call.arguments[-1])])
+            return self._best(view, [sources[0]])
         return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
+
+    def _before_scheduling(self, statement: Statement, view: View, sources: Sequence[Axes]) -> Domains | None:
+        """The earlier domains of an op's result. A cache may have left its name to a copy of it."""
+        if keeps_shape(statement):
+            return None
+        name = view.name
+        while name not in self._earlier and (copies := self._copies.get(name)):
+            name = copies
+        if (earlier := self._earlier.get(name)) is None or not reducer_of(statement):
+            return earlier
+        is_factored = any(
+            axis.is_rfactor for each in (view, *statement.operands) for axis in each.loop if axis.is_reduction
+        )
+        return None if is_factored or len(sources[0]) != len(earlier.root) else earlier
+
+    def _as_before(self, view: View, earlier: Domains) -> Domains:
+        """The loops are fitted to the logical domain that the tensor is known to have."""
+        logical = self._fresh(earlier.logical)
+        fit = self._unraveller.fit(logical, view.loop)
+        self.is_guessing |= fit is None
+        domains = self._chosen(view, fit) if fit else Domains(logical, logical, view.loop)
+        ours = dict(zip(ids(earlier.logical), domains.logical, strict=True))
+        if sorted(ours) == sorted(ids(earlier.root)):  # it may be a permutation
+            domains = replace(domains, root=tuple(ours[axis] for axis in ids(earlier.root)))
+        allocation = tuple(ours[axis] for axis in ids(earlier.allocation or ()) if axis in ours)
+        return replace(domains, allocation=allocation or None, contiguity=earlier.contiguity)
 
     def _as_shown(self, view: View, rank: int | None = None) -> Domains:
         """For ops whose result has a shape of its own, which only its loops show."""
@@ -172,16 +223,16 @@ class Inference:
 
     def _cost(self, fit: Fit) -> tuple[int, ...]:
         """In a fusion that is not scheduled, nvFuser may have renumbered some axes."""
-        splits, merges, offsets, swaps, outer = fit.cost
+        gaps, splits, merges, offsets, swaps, outer = fit.cost
         return (
-            (splits, merges, swaps, offsets, outer)
+            (gaps, splits, merges, swaps, offsets, outer)
             if self._is_literal and not self._is_scheduled
             else fit.cost
         )
 
     def _chosen(self, view: View, fit: Fit) -> Domains:
         self.is_guessing |= ids(fit.domains.root) != ids(view.loop)
-        self.replayable |= {view.name} if fit.hides_broadcasts else set()
+        self.doubtful |= {view.name} if fit.hides_broadcasts else set()
         self._guessed += [view] if fit.is_guess else []
         return fit.domains
 
@@ -216,7 +267,7 @@ class Inference:
         def cost(order: Axes) -> tuple[int, ...]:
             loop = reader.outputs[0].loop if reader and keeps_shape(reader) else ()
             fit = self._unraveller.fit(self._fresh(order), loop) if loop else None
-            return order == root, self._misfit(order, wanted), fit.cost[2] if fit else len(order)
+            return order == root, self._misfit(order, wanted), fit.cost[3] if fit else len(order)
 
         return min(islice(permutations(likeliest), _MOST_CANDIDATES), key=cost)
 

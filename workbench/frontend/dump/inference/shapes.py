@@ -7,8 +7,9 @@ from dataclasses import replace
 from itertools import combinations
 
 from workbench.arith.evaluate import fold
-from workbench.arith.expr import ONE, Expr
+from workbench.arith.expr import ONE, ZERO, Expr
 from workbench.frontend.dump.printed import Axes, Domains, Statement
+from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
 from workbench.ir.transforms import Split, Transform
 from workbench.ir_text import spellings
@@ -37,15 +38,50 @@ def squeezes(flags: Sequence[bool] | None, source: Axes) -> Iterator[Axes]:
     return (tuple(axis for place, axis in enumerate(source) if place not in gone) for gone in choices)
 
 
-def expanded(source: Axes, sizes: object) -> Axes:
-    """Newer dumps do not list the sizes."""
-    if not isinstance(sizes, tuple) or len(sizes) != len(source):
+def _expanded(source: Axes, sizes: Sequence[object]) -> Axes:
+    if len(sizes) != len(source):
         return source
     pairs = zip(source, sizes, strict=True)
     return tuple(
         replace(axis, expanded=size) if axis.is_broadcast and isinstance(size, Expr) and size != ONE else axis
         for axis, size in pairs
     )
+
+
+def stated(statement: Statement, source: Axes) -> Axes | None:
+    """The axes of a result whose sizes are among its op's arguments."""
+    sizes: Sequence[object]
+    match statement.call.name, statement.call.arguments:
+        case "iota", (length, *_):
+            return (IterDomain(AxisId(-1), length),) if isinstance(length, Expr) else None
+        case "full", (tuple() as shape, _):
+            sizes = shape
+        case "expand", (_, tuple() as shape):
+            return _expanded(source, shape)
+        case "pad", (_, tuple() as widths) if len(widths) == 2 * len(source) and _are_sizes(widths):
+            pairs = zip(source, widths[::2], widths[1::2], strict=True)
+            sizes = [
+                x if {left, right} == {ZERO} else fold("add", fold("add", x.size, left), right)
+                for x, left, right in pairs
+            ]
+        case "slice", (_, tuple() as ranges) if all(
+            isinstance(r, tuple) and r[1:] and _are_sizes(r) for r in ranges
+        ):
+            sizes = [fold("sub", bounds[1], bounds[0]) for bounds in ranges]
+        case _:
+            return None
+    axes = [
+        IterDomain(AxisId(-1), x, AxisKind.BROADCAST if x == ONE else AxisKind.ITERATION)
+        if isinstance(x, Expr)
+        else x
+        for x in sizes
+    ]
+    found = tuple(axis for axis in axes if isinstance(axis, IterDomain))
+    return found if len(found) == len(axes) else None
+
+
+def _are_sizes(values: Iterable[object]) -> bool:
+    return all(isinstance(value, Expr) and value.dtype.is_integer for value in values)
 
 
 def after_cuts(domains: Domains, factored: Sequence[IterDomain]) -> Axes:

@@ -12,10 +12,11 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, Call, Const, Expr, Symbol, find
 from workbench.frontend.dump.printed import Axes, Domains
 from workbench.ids import AxisId
-from workbench.ir.domain import AxisKind, IterDomain
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.transforms import Merge, Split, Transform
 
-_MOST_FOLDED_SPLITS, _MOST_TRIES, _MOST_GROUPINGS = 4, 60, 24
+_MOST_FOLDED_SPLITS, _MOST_TRIES, _MOST_GROUPINGS = 6, 60, 24
+_LONGEST_REPLAY, _FAR = 12, 2  # in axes; and what a split costs whose halves are not numbered as such
 Valuer = Callable[[Expr], int | None]
 
 
@@ -26,12 +27,15 @@ class Piece:
     axis: IterDomain
     low: float
     high: float
+    before: float = math.inf  # if it has no number, it was made before the axis that has this one
 
 
 @dataclass(frozen=True, slots=True)
 class Unravelled:
     pieces: tuple[Piece, ...]
     transforms: tuple[Transform, ...] = ()  # from the pieces to the loops
+    numbers: frozenset[int] = frozenset()  # those that axes are known to have
+    gaps: float = 0  # how far the splits are from having been made one after another, as a replay makes them
 
     @property
     def axes(self) -> Axes:
@@ -56,14 +60,36 @@ class Unraveller:
         self.work = 0
 
     def as_printed(self, loop: Axes) -> Unravelled:
-        return Unravelled(tuple(map(self._piece, loop)))
+        return Unravelled(tuple(map(self._piece, loop)), numbers=frozenset(axis.id for axis in loop))
 
     def by_form(self, loop: Axes, keeps: Callable[[IterDomain], bool] = lambda axis: False) -> Unravelled:
         """`ceilDiv(x, 4)` beside a 4 was split from `x`, and `x * y` merged."""
-        now = self.as_printed(loop)
-        while earlier := next(self._undone_by_form(now, keeps), None):
+        return self._as_far_as_form_goes(self.as_printed(loop), keeps)
+
+    def _as_far_as_form_goes(self, now: Unravelled, keeps: Callable[[IterDomain], bool]) -> Unravelled:
+        while earlier := next(chain(self._splits_by_one(now), self._undone_by_form(now, keeps)), None):
             now = earlier
         return now
+
+    def _splits_by_one(self, now: Unravelled) -> Iterator[Unravelled]:
+        """`ceilDiv(x, 1)` is printed as `x`, so only the numbers show such a split. The latest is first."""
+        units = (p for p in now.pieces if p.axis.extent == ONE and p.axis.id >= 0 and not p.axis.is_broadcast)
+        for unit, rest in product(sorted(units, key=lambda p: -p.axis.id), now.pieces):
+            number = rest.axis.id
+            if number < 0 and rest.before - unit.axis.id in (1, 2):  # it was split again at once
+                number = AxisId(unit.axis.id + (1 if rest.before - unit.axis.id == 2 else -1))
+            is_inner, is_unswitched = unit.axis.id > number, unit.axis.parallel is ParallelType.UNSWITCH
+            is_plain = not isinstance(rest.axis.extent, Const) or (is_unswitched and is_inner)
+            is_free = number == rest.axis.id or number not in now.numbers
+            is_pair = number >= 0 and abs(unit.axis.id - number) == 1 and is_free
+            if (
+                is_plain
+                and is_pair
+                and _are_alike(unit.axis, rest.axis)
+                and not _is_half_of_another(now, unit, rest)
+            ):
+                source = self._whole(rest, rest.axis.kind)
+                yield _unsplit(now, rest, unit, source, ONE, is_inner)
 
     def _undone_by_form(self, now: Unravelled, keeps: Callable[[IterDomain], bool]) -> Iterator[Unravelled]:
         computed = [(p, p.axis.extent) for p in now.pieces if not keeps(p.axis)]
@@ -102,9 +128,8 @@ class Unraveller:
             yield from level
 
     def _is_half(self, half: Piece, rest: Piece, factor: Expr) -> bool:
-        a, b = half.axis, rest.axis
-        is_alike = a.kind is b.kind or (a.is_rfactor and b.is_rfactor)
-        return is_alike and (
+        a = half.axis
+        return _are_alike(a, rest.axis) and (
             a.extent == factor or half.low <= (self.value(factor) or 0) <= half.high < math.inf
         )
 
@@ -113,22 +138,27 @@ class Unraveller:
         self.work += len(now.pieces)
         for outer, inner in permutations(now.pieces, 2):
             a, b = outer.axis, inner.axis
-            is_alike = a.kind is b.kind or (a.is_rfactor and b.is_rfactor)
-            is_pair = b.id == a.id + 1 if min(a.id, b.id) >= 0 else True
-            if not is_alike or not is_pair or not all(isinstance(x.extent, Const) for x in (a, b)):
+            if not _are_alike(a, b) or _gap(now, outer, inner) is None:
                 continue
             for rest, half in ((outer, inner), (inner, outer)):
-                if half.high > 0 and rest.high + half.high < math.inf:
-                    axis = self._made(a, Const(int(rest.high * half.high)))
-                    source = Piece(
-                        replace(axis, kind=a.kind), (rest.low - 1) * half.high + 1, rest.high * half.high
-                    )
+                if half.axis.extent == ONE:
+                    source = self._whole(rest, a.kind)
+                    yield _unsplit(now, rest, half, source, ONE, half is inner)
+                elif (
+                    all(isinstance(x.extent, Const) for x in (a, b)) and 0 < half.high < math.inf > rest.high
+                ):
+                    axis = replace(self._made(a, Const(int(rest.high * half.high))), kind=a.kind)
+                    source = Piece(axis, (rest.low - 1) * half.high + 1, rest.high * half.high)
                     yield _unsplit(now, rest, half, source, half.axis.extent, half is inner)
 
     def fit(self, root: Axes, loop: Axes, any_kind: bool = False) -> Fit | None:
         """The likeliest way from these axes to these loops. `any_kind` lets reductions be anywhere."""
         computed = {self.value(axis.extent) for axis in root if isinstance(axis.extent, Call)}
-        level = [self.by_form(loop, lambda axis: self.value(axis.extent) in computed)]
+
+        def keeps(axis: IterDomain) -> bool:
+            return self.value(axis.extent) in computed
+
+        level, best = [self.by_form(loop, keeps)], None
         for depth in range(_MOST_FOLDED_SPLITS + 1):
             groupings = (
                 (now, g)
@@ -136,10 +166,14 @@ class Unraveller:
                 for g in islice(self._groupings(root, now.pieces, any_kind), _MOST_GROUPINGS)
             )
             fits = [fit for now, groups in groupings if (fit := self._joined(root, loop, now, groups, depth))]
-            if fits:
-                return min(fits, key=lambda fit: fit.cost)
-            level = list(islice((earlier for now in level for earlier in self.by_numbers(now)), _MOST_TRIES))
-        return None
+            best = min([*fits, *([best] if best else [])], key=lambda fit: fit.cost, default=None)
+            earlier = (each for now in level for each in self.by_numbers(now))
+            likeliest = sorted(earlier, key=lambda each: each.gaps)[:_MOST_TRIES]
+            # A longer way may still be likelier, if it numbers the axes as a replay would.
+            level = [
+                self._as_far_as_form_goes(x, keeps) for x in likeliest if not best or x.gaps < best.cost[0]
+            ]
+        return best
 
     def _groupings(self, root: Axes, pieces: Sequence[Piece], any_kind: bool) -> Iterator[list[list[int]]]:
         """For each piece, the places of the root axes merged into it. Broadcasts may be left out."""
@@ -189,6 +223,7 @@ class Unraveller:
         order = [place for group in groups for place in group]
         outer_splits = sum(isinstance(t, Split) and not t.factor_is_inner for t in now.transforms)
         cost = (
+            int(now.gaps),
             depth,
             len(merges),
             max(len(offsets), 1),
@@ -197,6 +232,10 @@ class Unraveller:
         )
         domains = Domains(tuple(axes), tuple(axes), loop, (*merges, *now.transforms))
         return Fit(domains, cost, bool(depth or merges), bool(hidden))
+
+    def _whole(self, rest: Piece, kind: AxisKind) -> Piece:
+        """What a split by 1 was made from."""
+        return replace(rest, axis=replace(self._made(rest.axis, rest.axis.extent), kind=kind))
 
     def _piece(self, axis: IterDomain) -> Piece:
         value = self.value(axis.extent)
@@ -243,11 +282,47 @@ def _unsplit(
 ) -> Unravelled:
     outer, inner = (rest, half) if is_inner else (half, rest)
     split = Split(source.axis.id, outer.axis.id, inner.axis.id, factor, is_inner)
-    return _with(now, [outer, inner], [source], split)
+    known = [axis.id for axis in (outer.axis, inner.axis) if axis.id >= 0]
+    first = (
+        (outer.axis.id if outer.axis.id >= 0 else inner.axis.id - 1)
+        if known
+        else min(outer.before, inner.before) - 2
+    )
+    earlier = _with(now, [outer, inner], [replace(source, before=first)], split)
+    gap = _gap(now, outer, inner)
+    numbers = now.numbers | {int(first), int(first) + 1} if known else now.numbers
+    return replace(earlier, numbers=numbers, gaps=now.gaps + (_FAR if gap is None else gap))
+
+
+def _gap(now: Unravelled, outer: Piece, inner: Piece) -> int | None:
+    """0 if two pieces may well be the halves of a split, more if that is odd, and None if they cannot be."""
+    a, b = outer.axis.id, inner.axis.id
+    if min(a, b) >= 0:
+        return 0 if b == a + 1 else None
+    if max(a, b) < 0:
+        return 0
+    number, unnumbered = (a + 1, inner) if a >= 0 else (b - 1, outer)
+    if number in now.numbers or number >= unnumbered.before:
+        return None
+    return int(math.inf > unnumbered.before > number + _LONGEST_REPLAY)
+
+
+def _is_half_of_another(now: Unravelled, unit: Piece, rest: Piece) -> bool:
+    """Whether `rest` is rather the half of a split by more than 1, whose other half is numbered beside it."""
+    beyond = 2 * rest.axis.id - unit.axis.id
+    other = next((piece.axis for piece in now.pieces if piece.axis.id == beyond), None)
+    extents = [rest.axis.extent, *([other.extent] if other else [])]
+    is_cut = any(isinstance(x, Call) and x.function == "ceildiv" and x.args[1] in extents for x in extents)
+    return is_cut and unit.axis.parallel is not ParallelType.UNSWITCH
+
+
+def _are_alike(a: IterDomain, b: IterDomain) -> bool:
+    return a.kind is b.kind or (a.is_rfactor and b.is_rfactor)
 
 
 def _with(
     now: Unravelled, gone: Sequence[Piece], earlier: Sequence[Piece], transform: Transform
 ) -> Unravelled:
     pieces = [new for piece in now.pieces for new in (earlier if piece is gone[0] else [piece])]
-    return Unravelled(tuple(p for p in pieces if p is not gone[-1]), (transform, *now.transforms))
+    kept = tuple(piece for piece in pieces if piece is not gone[-1])
+    return replace(now, pieces=kept, transforms=(transform, *now.transforms))
