@@ -26,3 +26,12 @@ def test_twins_of_symbolic_extents_are_compared_at_the_sizes_of_each_call():
     np.testing.assert_array_equal(f.run(x, np.ones(12, np.float32))[0], -x)
     with pytest.raises(wb.Error, match="extent 12, unlike the axis that it stands for"):
         f.run(x, np.ones(13, np.float32))
+
+
+def test_example_sizes_suit_ops_that_tie_them_by_arithmetic():
+    f = wb.Fusion()
+    a, b, c = f.input("a", ("M",)), f.input("b", ("N",)), f.input("c", ("K",))
+    f.output(wb.pad(a, [0, 7]) + wb.pad(b, [3, 0]))
+    f.output(wb.reshape(c, (4, -1)) + f.input("d", (4, 35)))
+    [m], [n], [k], _ = (array.shape for array in f.example_inputs())
+    assert (m + 7, k) == (n + 3, 140)

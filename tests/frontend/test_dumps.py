@@ -127,6 +127,7 @@ WELFORD = ",\n".join(
     for k, t, n in [(1, "float", "Avg"), (2, "float", "Var"), (3, "nvfuser_index_t", "Count")]
 )
 PADS = "T1_l_float[iS2{4}, iS4{12}rf]", "T2_l_float[iS5{4}, iS7{12}rf]"
+ROW, PICKS = "T1_l_float[bS3{1}rf, iS4{6}]", "T1_l_int64_t[iS2{2}]"
 OPS = [
     (
         f"b5 = 2 < 3;\nT1_l_bool[iS2{{4}}, iS3{{6}}] = {X} >= double(1e-05);\n"
@@ -182,6 +183,50 @@ OPS = [
         lambda x: [x[[1, 3]]],
     ),
     (f"T9_g_float[iS2{{4}}, iS3{{4}}, rS4{{6}}] = linear({X},\n {X})", lambda x: [x @ x.T]),
+    (f"{Y} = CpAsync( {X} )", lambda x: [x]),
+    (f"T9_g_bool[iS2{{4}}, iS3{{6}}] = signbit({X});", lambda x: [np.signbit(x)]),
+    (f"{Y} = scan({X}, dim=1, op_type=add, init=float(0))", lambda x: [x.cumsum(1)]),
+    (
+        f"T1_l_float[iS2{{4}}, iS3{{6}}] = eye(4, float);\n{Y} = {X} * T1_l_float[iS2{{4}}, iS3{{6}}];",
+        lambda x: [x * np.eye(4, 6)],
+    ),
+    (
+        f"{ROW} = slice( {X}, {{ {{1, 2, 1}} {{0, 6, 1}} }} )\n"
+        f"T9_g_float[iS5{{3}}rf, iS6{{6}}] = repeat( {ROW} )",
+        lambda x: [x[[1, 1, 1]]],
+    ),
+    (
+        f"{PICKS} = iota(2, 1, 2, int64_t);\nT9_g_float[iS3{{2}}, iS4{{6}}],\n = embedding({PICKS},\n {X},\n"
+        " norm_type = double(2),\n scale_grad_by_freq = false,\n sparse = false)",
+        lambda x: [x[[1, 3]]],
+    ),
+    (
+        f"T1_l_int64_t[] = full({{}}, 2);\n"
+        f"T9_g_float[iS2{{6}}] = select( {X}, axis = iS0{{4}}, index = T1_l_int64_t[] )",
+        lambda x: [x[2]],
+    ),
+    (
+        f"{PICKS} = iota(2, -1, 8, int64_t);\nT8_g_int64_t[iS3{{2}}] = pow(3, {PICKS});\n{Y} = -{X};",
+        lambda x: [np.array([0, 3**7]), -x],
+    ),
+    (
+        "f3 = __to_float(7);\nf4 = float(2.5) * f3;\ni5 = __to_int64(f4);\ni6 = __to_index(i5);\n"
+        f"T9_g_float[iS2{{4}}, iS4{{( 6 + i6 )}}rf] = pad( {X}, {{0, 0, i6, 0}} )",
+        lambda x: [np.pad(x, [(0, 0), (17, 0)])],
+    ),
+    (
+        f"{PADS[0]} = pad( {X}, {{0, 0, 0, 6}} )\n{PADS[1]} = pad( {X}, {{0, 0, 6, 0}} )\n"
+        f"T8_g_float[iS10{{4}}, iS11{{12}}] = -{PADS[1]};\n"
+        f"T9_g_float[iS8{{4}}, iS9{{12}}] = cat( {PADS[0]}, {PADS[1]}, 1 )",
+        lambda x: [np.hstack([0 * x, -x]), np.hstack([x, x])],
+    ),
+    (
+        "GroupedReductionOp(\n"
+        f" T8_g_float[iS2{{4}}, rS3{{6}}] = reduction( {X}, op = add, initial value = float(0) )\n"
+        f" T9_g_float[iS4{{4}}, rS5{{6}}] = reduction( {X}, op = mul, initial value = float(1) )\n"
+        " allreduce = false )",
+        lambda x: [x.sum(1), x.prod(1)],
+    ),
 ]
 
 
@@ -286,6 +331,8 @@ def test_a_launch_size_is_assumed_unless_given():
     [
         (f"{Y} = lgammaf({X});", "lgammaf"),
         (f"{Y} = rng_uniform({{4, 6}}, float);", "random numbers"),
+        (f"{Y} = scatter(in = {X}, dim = 0, src = {X}, idx = {X} )", "scatter"),
+        (f"{Y} = {X} * std::complex<double>((1,2));", "complex types"),
         (
             f"T9_g_float[iS2{{4}}, rS3{{6}}] = reduction( {X}, op = add, initial value = float(5) )",
             "starts from 5",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from workbench.analysis.dataflow import upstream
+from workbench.analysis.dataflow import in_use, upstream
 from workbench.arith.expr import Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export.substitutes import elementary_ops, plain_copies, public_steps
@@ -110,6 +110,8 @@ class _Retrace:
 
     def __init__(self, final: State, selection: _Selection | None, target: Target | None) -> None:
         self._final, self._selection, self._target = _last_versions(final), selection, target
+        self._used = {tensor.id for tensor in in_use(final)}
+        self._unsaid: set[TensorId] = set()  # tensors that no output needs, and the target has no op for
         self.notes: list[str] = []
 
     def __call__(self, new: Replay, old: Transition, whole: Transition | None = None) -> None:
@@ -132,6 +134,9 @@ class _Retrace:
                 self(new, part, whole)
         elif isinstance(old.step, Composite):
             return  # it had nothing to do
+        elif self._target and old.made and self._used.isdisjoint(old.made):
+            self._unsaid.update(old.made)
+            self.notes.append(f"Left out, as no output needs it: {old.summary.removeprefix('# ')}")
         elif step and self._target and not self._target.has(step) and working(new.state, [step]):
             message = f"{self._target.title} has nothing like `{whole.summary}`."
             raise refusal(Kind.CANNOT_EXPORT, f"{message} Undo that step, or export as Python.")
@@ -149,6 +154,8 @@ class _Retrace:
 
     def _is_wanted(self, new: Replay, old: Transition) -> bool:
         step, selection = old.step, self._selection
+        if step.subject in self._unsaid:
+            return False
         if selection is None or isinstance(step, Composite | SetInlinePositions):
             return True
         if isinstance(step, AddScalar):
@@ -168,7 +175,7 @@ class _Retrace:
             if items and parameter.type == tuple[TensorId, ...]:
                 step = replace(step, **{parameter.name: tuple(x for x in items if x in new.tensors)})
             elif items and parameter.type == tuple[AxisId, ...]:
-                kept = (x for x in items if old.after.owners.get(x) in new.tensors)
+                kept = (x for x in items if old.after.owners.get(x) in (*old.made, *new.tensors))
                 step = replace(step, **{parameter.name: tuple(kept)})
         if isinstance(step, SetSizes) and self._selection:
             step = SetSizes(tuple(pair for pair in step.sizes if pair[0] in self._selection.symbols))

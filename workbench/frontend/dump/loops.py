@@ -59,6 +59,10 @@ class Target:
         """Whether they are made from more than the tensor's own axes, as the resize scheduler's are."""
         return self.probes is None and not (self.is_plain or self._regroups(self.domains.root))
 
+    @cached_property
+    def form(self) -> tuple[Expr, ...]:
+        return tuple(axis.extent for axis in self.domains.loop)
+
     def _regroups(self, start: Axes) -> bool:
         transforms = self.domains.between(start, self.domains.loop)
         known = [*ids(start), *(axis for made in transforms for axis in made.outputs)]
@@ -103,8 +107,7 @@ def set_loops(draft: Draft, targets: Sequence[Target]) -> None:
     for _ in range(_MOST_REFERENCES):
         if (reference := _reference(draft.state, pending)) is None:
             break
-        draft.line, domains = reference.view.line, reference.domains
-        transform(draft, reference.id, domains, domains.logical, domains.loop, reference.aliases)
+        _by_itself(draft, reference)
         pending.remove(reference)
         if taken := _propagated(draft, reference, pending):
             draft.append(taken)
@@ -116,22 +119,29 @@ def set_loops(draft: Draft, targets: Sequence[Target]) -> None:
         draft.take(_whole_domain(draft.state, target))
 
 
+def _by_itself(draft: Draft, target: Target) -> None:
+    """By splits, merges and a reordering if those can do it, since each of them can then be changed."""
+    draft.line, tensor, domains = target.view.line, draft.state[target.id], target.domains
+    if target.is_plain and tensor.loop == tensor.logical:
+        transform(draft, target.id, domains, domains.logical, domains.loop, target.aliases)
+    else:
+        draft.take(_whole_domain(draft.state, target))
+
+
 def _reference(state: State, pending: Sequence[Target]) -> Target | None:
     """The tensor that says most about the others: one with all the axes, and loops that many have."""
-
-    def form(target: Target) -> tuple[Expr, ...]:
-        return tuple(axis.extent for axis in target.domains.loop)
 
     def worth(target: Target) -> tuple[int, ...]:
         tensor = state[target.id]
         real = sum(not axis.is_broadcast for axis in tensor.domain(tensor.root))
         is_reduction = tensor.visible != tensor.logical
-        return not target.is_doubtful, not tensor.is_input, forms[form(target)], real, is_reduction, tensor.id
+        return not target.is_doubtful, not tensor.is_input, forms[target.form], real, is_reduction, tensor.id
 
-    forms = Counter(map(form, pending))
+    forms = Counter(target.form for target in pending)
     used = {tensor.id for tensor in in_use(state)}
-    fresh = (x for x in pending if x.id in used and x.is_plain and state[x.id].loop == state[x.id].logical)
-    return max(fresh, key=worth, default=None)
+    return max(
+        (target for target in pending if target.id in used and target.is_plain), key=worth, default=None
+    )
 
 
 def _propagated(draft: Draft, reference: Target, pending: Sequence[Target]) -> Transition | None:
@@ -162,12 +172,11 @@ def _share_loops(draft: Draft, targets: Sequence[Target]) -> None:
     """nvFuser records that these loops are those of its reference, and does not print that record."""
     models: dict[tuple[Expr, ...], Tensor] = {}
     for target in sorted(targets, key=lambda target: (target.is_borrowed, -target.id)):
-        draft.line, domains = target.view.line, target.domains
-        form, tensor = tuple(axis.extent for axis in domains.loop), draft.state[target.id]
-        if form not in models and target.is_plain and tensor.loop == tensor.logical:
-            transform(draft, target.id, domains, domains.logical, domains.loop, target.aliases)
+        draft.line, form = target.view.line, target.form
+        if form in models:
+            draft.take(_whole_domain(draft.state, target, models[form]))
         else:
-            draft.take(_whole_domain(draft.state, target, models.get(form)))
+            _by_itself(draft, target)
         models.setdefault(form, draft.state[target.id])
 
 

@@ -112,8 +112,7 @@ def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
         reading = _read(dump, around, way)
         if len(ways) == 1:
             return reading
-        # With no outputs, a schedule covers every tensor.
-        draft, is_whole = reading._schedule(replace(reading.definition.state, outputs=()))
+        draft, is_whole = reading._schedule(replace(reading.definition.state, outputs=tuple(reading.outputs)))
         reading.tensors = dict(reading._defined.tensors)
         if is_whole:
             return reading

@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Expr, find, walk
+from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
@@ -122,6 +123,8 @@ class DefineTensor(TensorStep):
                 editor.update(axis, extent=expanded, expanded=None, kind=AxisKind.ITERATION)
         if editor.replay(transform, transform.inputs) != transform.outputs:
             raise self._malformed("a transform does not fit its axes")
+        for axis in () if transform.only_regroups else transform.outputs:  # `N + (min(N, 2) - N)` is short
+            editor.update(axis, extent=simplify(editor.axes[axis].extent))
 
     def _malformed(self, reason: str) -> Error:
         message = f"Cannot define this {self.operator}: {reason}. Use one of the workbench's own ops."

@@ -220,10 +220,12 @@ class Unraveller:
                 )
                 [last] = merges[-1].outputs
         offsets = {axis.id - place for place, axis in enumerate(axes) if axis.id >= 0}
+        # A root is numbered in a run, so an axis that seems to be in it tells the numbers of the others.
+        implied = {first + place for first in offsets for place, axis in enumerate(axes) if axis.id < 0}
         order = [place for group in groups for place in group]
         outer_splits = sum(isinstance(t, Split) and not t.factor_is_inner for t in now.transforms)
         cost = (
-            int(now.gaps),
+            int(now.gaps) + (not implied.isdisjoint(now.numbers)),
             depth,
             len(merges),
             max(len(offsets), 1),
