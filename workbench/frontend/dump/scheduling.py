@@ -57,8 +57,8 @@ class Scheduler:
                 or ids(domains.logical) != ids(domains.loop)
                 or tensor.loop != tensor.logical
             ):
-                sizes = None if view.name in dump.domains else probes
-                targets.append(Target(tensor.id, view, domains, self.aliases, sizes, view.name in doubtful))
+                own = None if view.name in dump.domains else probes
+                targets.append(Target(tensor.id, view, domains, self.aliases, own, view.name in doubtful))
             if not (view.is_at_root or view.placed_at):
                 self._store(view.line, tensor.id, view.memory)
         set_loops(draft, targets)
