@@ -7,7 +7,7 @@ DEV := .venv/installed-dev
 NODE := widgets/node_modules/.package-lock.json
 NODE_BIN := widgets/node_modules/.bin
 
-.PHONY: install lab check test test-js lint lint-js benchmark notebooks
+.PHONY: install lab check test test-js test-nvfuser lint lint-js benchmark notebooks
 
 install: $(DEV)
 
@@ -32,6 +32,10 @@ lab: $(LAB)
 
 test: install test-js
 	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
+
+# Asks the real nvFuser: each release that `workbench nvfuser install` has made, or the interpreters in NVFUSER.
+test-nvfuser: install
+	$(BIN)/python -m pytest --quiet -m nvfuser --nvfuser='$(NVFUSER)' tests/compilers $(ARGS)
 
 test-js:
 	node --test --test-reporter=dot tests/widgets/static/*.test.mjs

@@ -28,7 +28,14 @@ def browser():
         yield running
 
 
+def pytest_addoption(parser):
+    about = "run the real nvFuser: these interpreters, apart by spaces, or if empty each installed release"
+    parser.addoption("--nvfuser", metavar="PYTHONS", help=about)
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("nvfuser") and item.config.getoption("nvfuser") is None:
+        pytest.skip("`make test-nvfuser` runs the real nvFuser")
     if item.get_closest_marker("gpu") and not toolkit.can_use_gpu():
         pytest.skip("there is no NVIDIA GPU that CUDA can serve")
     if item.get_closest_marker("numba_cuda") and not toolkit.is_installed():

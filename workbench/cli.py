@@ -15,6 +15,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, cast
 
@@ -44,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = _parser().parse_args(words)
         # Each command reports a stop itself, as an error.
         with warnings.catch_warnings(action="ignore", category=PasteStoppedWarning):
-            status: int = options.command(_open(options), options)
+            status: int = options.command(_open(options), options) if "file" in options else _install(options)
         sys.stdout.flush()
     except Error as error:
         return _fail(str(error))
@@ -98,6 +99,18 @@ def _parser() -> argparse.ArgumentParser:
     bisect.add_argument("--lasting", action="store_true", help="pass over faults that later steps mend")
     minimize.add_argument("--form", choices=_FORMS, help="by default the text's own")
     minimize.add_argument("--seconds", type=float, default=60, help="how long to search (default: 60)")
+
+    inspect.add_argument("--nvfuser", action="store_true", help="show what the real nvFuser does with it")
+    for asking in (inspect, minimize):
+        asking.add_argument("--card", help="the GPU to describe to nvFuser: A100, H100 or B200")
+        asking.add_argument("--python", help="an interpreter that has nvFuser, or an installed version")
+    inspect.add_argument("--log", type=Path, metavar="PATH", help="also write nvFuser's log")
+
+    nvfuser = commands.add_parser("nvfuser", help="install the real nvFuser, for inspect --nvfuser")
+    about = "install a private nvFuser, of 6 to 7 GB"
+    install = nvfuser.add_subparsers(required=True, metavar="COMMAND").add_parser("install", help=about)
+    install.add_argument("--version", metavar="V", help="0.2.36, the default, or 0.2.27 of April 2025")
+    install.add_argument("--python", help="the Python 3.12 to build on, if none is found")
 
     export = command("export", _export, "print it as Python or as nvFuser code")
     export.add_argument("--form", choices=_FORMS, default="python")
@@ -190,7 +203,8 @@ def _bisect(fusion: Fusion, options: argparse.Namespace) -> int:
 def _minimize(fusion: Fusion, options: argparse.Namespace) -> int:
     if fusion.stopped:
         return _stopped(fusion)
-    small = fusion.minimize(options.kind, form=options.form, seconds=options.seconds)
+    asked = {"card": options.card, "python": options.python}
+    small = fusion.minimize(options.kind, form=options.form, seconds=options.seconds, **asked)
     print(small.reproducer.rstrip())
     note = "" if small.is_complete else " Time ran out; --seconds allows more."
     print(f"workbench: {small.problem.kind}: {small.problem.message}{note}", file=sys.stderr)
@@ -203,13 +217,17 @@ def _export(fusion: Fusion, options: argparse.Namespace) -> int:
 
 
 def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
-    if picture := options.svg:
-        # The two may be one file under different names, or by way of a redirected standard input.
-        source = options.file
-        if picture.is_file() and os.path.samefile(picture, sys.stdin.fileno() if source == "-" else source):
-            message = f"The picture would overwrite {picture}, the file being read."
-            raise refusal(Kind.CANNOT_SAVE, f"{message} Give --svg another path.")
-        write_text(picture, fusion.svg())
+    if not options.nvfuser and (options.card or options.python or options.log):
+        raise refusal(Kind.BAD_ARGUMENT, "--card, --python and --log are for asking nvFuser. Add --nvfuser.")
+    _require_apart(options.file, options.svg, "picture", "--svg")
+    _require_apart(options.file, options.log, "log", "--log")
+    if options.nvfuser:
+        progress = partial(print, file=sys.stderr) if sys.stderr.isatty() else None
+        fusion = fusion.ask_nvfuser(card=options.card, python=options.python, progress=progress)
+    if options.log and fusion._history.source:
+        write_text(options.log, fusion._history.source.text)
+    if options.svg:
+        write_text(options.svg, fusion.svg())
     if options.json:
         print(json.dumps(fusion.describe(), indent=2))
     elif options.ir:
@@ -218,7 +236,28 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
         _show_state(fusion)
     elif not fusion.stopped:
         print(fusion.kernel().source)
+    if options.nvfuser and fusion.failures:
+        return _fail(f"nvFuser failed: {fusion.failures[0].message}")
     return _stopped(fusion)
+
+
+def _require_apart(source: str, output: Path | None, noun: str, option: str) -> None:
+    """The two may be one file under different names, or by way of a redirected standard input."""
+    if (
+        output
+        and output.is_file()
+        and os.path.samefile(output, sys.stdin.fileno() if source == "-" else source)
+    ):
+        message = f"The {noun} would overwrite {output}, the file being read."
+        raise refusal(Kind.CANNOT_SAVE, f"{message} Give {option} another path.")
+
+
+def _install(options: argparse.Namespace) -> int:
+    from workbench.backends.cuda.toolkit import can_use_gpu
+    from workbench.compilers.nvfuser.install import install
+
+    install(options.version, options.python, not can_use_gpu(), partial(print, flush=True))
+    return 0
 
 
 def _show_state(fusion: Fusion) -> None:

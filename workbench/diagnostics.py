@@ -154,12 +154,14 @@ class Kind(StrEnum):
 
     # A limit was met, or the machine is at fault.
     CANCELLED = "cancelled"
+    CANNOT_INSTALL = "cannot-install"
     CANNOT_LOAD = "cannot-load"
     CANNOT_SAVE = "cannot-save"
     CUDA_FAILED = "cuda-failed"
     INTERNAL_ERROR = "internal-error"
     NO_GPU = "no-gpu"
     NO_JUPYTERLAB = "no-jupyterlab"
+    NO_NVFUSER = "no-nvfuser"
     NO_TOUR = "no-tour"
     NUMBA_CUDA_MISSING = "numba-cuda-missing"
     OUT_OF_MEMORY = "out-of-memory"

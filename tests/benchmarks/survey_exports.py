@@ -11,9 +11,12 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 import workbench as wb
+from workbench.compilers.nvfuser import CARDS, worker
+from workbench.compilers.nvfuser.install import cpp_compiler
 
 HERE = Path(__file__).parent
 RECORDED = [HERE.parent / "data" / name for name in ("conformance.jsonl", "allocation.jsonl")]
@@ -57,14 +60,11 @@ def read_cases(paths):
 
 
 def start_nvfuser(python, folder):
-    ask = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
-    site, card = subprocess.check_output(ask, text=True).strip(), folder / "card.so"
-    includes = [f"-I{site}/nvidia/cuda_runtime/include", f"-I{site}/triton/backends/nvidia/include"]
-    build = ["g++", "-std=c++17", "-shared", "-fPIC", HERE / "nvfuser" / "card.cpp", "-o", card, *includes]
-    subprocess.run(build, check=True)
+    card = [cpp_compiler(), asdict(CARDS["H100"])]
     return subprocess.Popen(
-        [python, "-I", HERE / "nvfuser" / "lower_scripts.py"],
-        env=os.environ | {"LD_PRELOAD": str(card), "NVFUSER_NUM_THREADS": "1"},
+        [python.absolute(), "-I", HERE.absolute() / "lower_scripts.py", worker.__file__, json.dumps(card)],
+        cwd=folder,
+        env=os.environ | {"NVFUSER_NUM_THREADS": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

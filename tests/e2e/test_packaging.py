@@ -37,6 +37,7 @@ def test_the_wheel_runs_the_main_job_from_another_directory(tmp_path):
         packed = set(archive.namelist())
     static = (ROOT / "widgets/workbench_widgets/static").rglob("*.*")
     assert {path.relative_to(ROOT / "widgets").as_posix() for path in static} <= packed
+    assert {"workbench/compilers/nvfuser/worker.py", "workbench/compilers/nvfuser/card.cpp"} <= packed
     assert "workbench_widgets/notebooks/00_tour.ipynb" in packed
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(

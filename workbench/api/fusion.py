@@ -29,7 +29,7 @@ from workbench.api.values import Operand, Scalar, Size
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
 from workbench.backends.runtime.arrays import Array, signature
-from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, plural, refusal, shown
+from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, one_of, plural, refusal, shown
 from workbench.ids import AxisId
 from workbench.ir.domain import parse_parallel_type
 from workbench.ir.failure import Failure
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
     from workbench.backends.runtime.call import Call
+    from workbench.compilers.nvfuser.ask import Interpreter
     from workbench.draw.figure import Figure
     from workbench.lower.binding import Binding
     from workbench.reduce.bisect import Culprit, Symptom
@@ -90,6 +91,7 @@ class Fusion:
         self._listeners: list[Callable[[], None]] = []  # each is called when the present state changes
         self._functions: dict[Hashable, Callable[[Any], list[Array]]] = {}  # of the last runs on the CPU
         self._has_run = False
+        self._asked: tuple[str | None, Interpreter] | None = None  # the card and the nvFuser that gave it
 
     # Inputs, outputs and tensors
 
@@ -600,6 +602,27 @@ class Fusion:
             return table.assign(correct=False, problem=table.problem.replace("", stop.message))
         return table
 
+    def ask_nvfuser(
+        self,
+        *inputs: Any,
+        card: str | None = None,
+        python: Interpreter = None,
+        seconds: float = 120,
+        progress: Callable[[str], object] | None = None,
+    ) -> Fusion:
+        """Have the real nvFuser compile this fusion, and return the fusion that its log gives.
+
+        With no schedule it gets nvFuser's own, and a hand schedule is lowered as it is. An error, a crash or
+        a hang of over `seconds` is a problem in the result's `check()`. `progress` is told of each stage.
+        `card` is "A100", "H100" or "B200"; by default it is this machine's GPU, or else an H100.
+        `python` is an interpreter that has nvFuser, or the version of one that the workbench installed.
+        """
+        from workbench.compilers.nvfuser import ask
+
+        answer = _holding(ask(self._history, inputs, card, python, seconds, progress))
+        answer._asked = card, python
+        return answer
+
     # Pictures and exports
 
     def svg(
@@ -779,20 +802,32 @@ class Fusion:
         return bisect(self._history, sought, lasting)
 
     def minimize(
-        self, symptom: Symptom[Fusion] = None, *, form: str | None = None, seconds: float = 60
+        self,
+        symptom: Symptom[Fusion] = None,
+        *,
+        form: str | None = None,
+        seconds: float = 60,
+        card: str | None = None,
+        python: Interpreter = None,
     ) -> Minimized:
         """Drop ops, steps and sizes while the `symptom` remains, as for `bisect`. This fusion is unchanged.
 
         A kind of problem must keep blaming the same ops and the same parallel type.
         `form` is that of `export`: by default the pasted text's, where nvFuser can express the result.
+        For "nvfuser-error", nvFuser is asked as by `ask_nvfuser`, and must fail at the same assertion.
         """
         from workbench.export import export
         from workbench.reduce.minimize import minimize
 
+        was_asked = bool(card or python or (self._asked and self.failures))
+        if symptom == Kind.NVFUSER_ERROR or (symptom is None and was_asked):
+            return self._minimize_for_nvfuser(form, seconds, card, python)
         sought, source = _on_histories(symptom), self._history.source
         if form is not None:
             export(self._history, form)  # so that a form that cannot express it is refused before the search
         if (found := minimize(self._history, sought, seconds)) is None:
+            if symptom is None and self.failures:
+                return self._minimize_for_nvfuser(form, seconds, card, python)
             if not callable(symptom):
                 require_outputs(self._history, "run")
             warn_if_stopped(self._history)
@@ -935,6 +970,20 @@ class Fusion:
         self._history.append(take_step(steps[-1], self._state), replaces=before if steps[1:] else None)
         self._changed()
         return [Tensor(self, tensor) for tensor in self._history.current.results]
+
+    def _minimize_for_nvfuser(
+        self, form: str | None, seconds: float, card: str | None, python: Interpreter
+    ) -> Minimized:
+        from workbench.compilers.nvfuser.minimize import minimize
+
+        if form is not None:
+            one_of(form, ["python", "cpp", "nvfuser_direct"], "form", Kind.UNKNOWN_FORM)
+        own_card, own_python = self._asked or (None, None)
+        asked = card or own_card, python or own_python
+        history, problem, script, is_complete = minimize(self._history, *asked, seconds)
+        small = _holding(history)
+        small._asked = asked
+        return Minimized(small, problem, small.export(form) if form else script, is_complete)
 
     def _axis_ids(self, axes: Iterable[Axis | str]) -> tuple[AxisId, ...]:
         return tuple(axis_id(self, axis) for axis in sequence(axes, "The axes"))

@@ -45,6 +45,10 @@ class Recording:
         return self._builder.state
 
     @property
+    def step_count(self) -> int:
+        return len(self._steps)
+
+    @property
     def _steps(self) -> list[Transition]:
         return self._builder.transitions
 
@@ -172,7 +176,15 @@ class Recording:
             taken = take_step(old.step, history.state, old.line, old.primitives)
             history.append(replace(taken, reason=old.reason, stage=old.stage))
         history.source = Source(
-            text, dialect, self.stopped, skipped, assertions, assumptions, programs, self.log
+            text,
+            dialect,
+            self.stopped,
+            skipped,
+            assertions,
+            assumptions,
+            programs,
+            self.log,
+            tuple(self._sizes.items()),
         )
         history.source = replace(history.source, loop_names=tuple(self._named_loops()))
         return history

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic
 from workbench.ids import TensorId
 from workbench.ir.failure import Failure
@@ -104,6 +105,7 @@ class Source:
     assumptions: tuple[Assumption, ...] = ()
     programs: tuple[Choice, ...] = ()
     log: Log | None = None  # if the text is a log of nvFuser's
+    sizes: tuple[tuple[str, Number], ...] = ()  # those that `paste` was given
     failures: tuple[Failure, ...] = ()
     loop_names: tuple[LoopName, ...] = ()
 

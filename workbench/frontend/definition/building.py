@@ -14,6 +14,7 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import Closure
 from workbench.frontend.definition.sizes import integer_value
+from workbench.frontend.definition.transcript import Transcript
 from workbench.frontend.definition.values import Array
 from workbench.frontend.recording import Recording
 from workbench.ids import TensorId
@@ -39,6 +40,7 @@ class Building(Context):
         self.examples: dict[str, Number] = {}
         self.slice_ends: dict[str, int] = {}  # the furthest along each symbolic size
         self.needs_sizes = False
+        self.transcript: Transcript | None = None  # of its calls, if the real nvFuser is to get them
         self._learnt = learnt  # from an earlier reading
         self._arguments = list(arguments)
         self._fixes_sizes = fixes_sizes

@@ -25,6 +25,7 @@ from workbench.frontend.views import IN_PLACE
 from workbench.ir.python_syntax import TensorRef
 
 _RUNS = re.compile(r"_?(?:manual_)?(?:execute|validate)")
+_RUN_OPTIONS = ("_enable_options", "_disable_options")
 _BUILDS = re.compile(r"(?:ops|sched)\.\w+|define_\w+|from_pytorch|add_output")
 _INERT = re.compile(
     r"(?:\w+\.)?(?:print\w*|pprint|str|repr|type|id|hash|len|format|isinstance|hasattr|debug|info|warn\w*"
@@ -85,6 +86,8 @@ class Calls(Expressions):
         self, owner: Definition, name: str, arguments: list[Any], options: dict[str, Any]
     ) -> Any:
         if _RUNS.fullmatch(name):
+            if owner.arguments is None:
+                owner.options = {key: options[key] for key in _RUN_OPTIONS if _is_words(options.get(key))}
             return self._run(owner, arguments[0] if arguments else options.get("inputs"))
         if name not in LIBRARY and _INERT.fullmatch(name) and not name.startswith("ops."):
             return self.passed_over(name)
@@ -153,3 +156,7 @@ class Calls(Expressions):
         """A helper that is given a complete fusion and arrays, but none of its tensors, can only run it."""
         is_complete = self.building is not None and bool(self.building.state.outputs)
         return is_complete and any(isinstance(x, Array) for x in items) and not any(map(is_of_fusion, items))
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)

@@ -10,6 +10,7 @@ from workbench.arith.expr import Expr
 from workbench.frontend.definition import arrays
 from workbench.frontend.definition.session import Session
 from workbench.frontend.definition.standard import CONSTANTS
+from workbench.frontend.definition.transcript import INDEX
 from workbench.frontend.definition.values import Array, Definition, is_of_fusion
 from workbench.frontend.python import standard
 from workbench.frontend.python.values import Member
@@ -21,6 +22,8 @@ _STARTS_FUSION = ("define_tensor", "from_pytorch")
 class Expressions(Session):
     def named(self, path: str) -> Any:
         key = ".".join(path.split(".")[-2:])
+        if key == INDEX.path and self.building and self.building.transcript:
+            return INDEX
         return CONSTANTS[key] if key in CONSTANTS else super().named(path)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:

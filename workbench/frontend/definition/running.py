@@ -15,14 +15,17 @@ from workbench.diagnostics import Error, Kind
 from workbench.frontend.definition.building import Building, NeedsSizes
 from workbench.frontend.definition.session import MOST_CALLS
 from workbench.frontend.definition.sizes import fitting_sizes
+from workbench.frontend.definition.transcript import Transcript
 from workbench.frontend.definition.values import Array, Definition, Site
 from workbench.frontend.definition.whole import STARTS_FUSION, Reader
 from workbench.frontend.markup import Region
+from workbench.frontend.markup import regions as regions_of
 from workbench.frontend.program import Program
 from workbench.frontend.python.nesting import FUSION_CALL, Statement
 from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
+from workbench.ir.history import History
 from workbench.ir.state import State
 
 MOST_LINES = 10_000
@@ -39,9 +42,28 @@ _TITLE = "a Python FusionDefinition"
 class _Script:
     statements: Sequence[Statement]
     survey: Reader
+    transcripts: list[Transcript] | None  # if one is wanted, where a reading puts it
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
+    return _programs(regions, None)
+
+
+def transcribe(text: str, number: int, sizes: Mapping[str, Number]) -> tuple[History, Transcript] | None:
+    """The steps and the calls of one of a text's scripts, counted from 0. None if it has no such script.
+
+    >>> history, transcript = transcribe("x = fd.define_tensor([8]); fd.add_output(x * 2.0)", 0, {})
+    >>> [call.method for call in transcript.calls]
+    ['define_tensor', 'ops.mul', 'add_output']
+    """
+    transcripts: list[Transcript] = []
+    recording = Recording("classic", sizes, {})
+    for program in list(_programs(regions_of(text), transcripts))[number : number + 1]:
+        program.read(recording)
+    return (recording.finish(text, "fd", ()), transcripts[0]) if transcripts else None
+
+
+def _programs(regions: Sequence[Region], transcripts: list[Transcript] | None) -> Iterator[Program]:
     """All the Python in a thread is read as one script, as inputs and helpers may stand in other fences."""
     if not any(STARTS_FUSION.search(region.text) for region in regions):
         return
@@ -53,7 +75,7 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     statements = parse(*python)
     if not statements:
         return
-    script = _Script(statements, _survey(statements, None))
+    script = _Script(statements, _survey(statements, None), transcripts)
     sites = [definition.site for definition in script.survey.definitions if definition.is_program]
     if not sites and script.survey.culprit:
         sites = [(script.survey.culprit.line,)]
@@ -82,7 +104,7 @@ def _read(script: _Script, site: Site, recording: Recording) -> None:
         survey = _survey(script.statements, recording)
     definition = next((found for found in survey.definitions if found.site == site), Definition())
     arguments = definition.arguments or _likely_arguments(survey, definition)
-    attempt = partial(_attempt, script.statements, survey, site, arguments)
+    attempt = partial(_attempt, script, survey, site, arguments)
     best = symbolic = attempt(copy.deepcopy(recording), False)
     fits = not symbolic.needs_sizes and _fits_together(symbolic.state)
     if symbolic.recording.stopped or not fits:
@@ -90,6 +112,9 @@ def _read(script: _Script, site: Site, recording: Recording) -> None:
         fixed = attempt(copy.deepcopy(recording), True, sizes) if sizes or symbolic.needs_sizes else symbolic
         best = fixed if not fits or _reach(fixed.recording) > _reach(symbolic.recording) else symbolic
     vars(recording).update(vars(best.recording))  # as another reading would leave it
+    if script.transcripts is not None and best.transcript:
+        best.transcript.options = definition.options
+        script.transcripts.append(best.transcript)
 
 
 def _reach(recording: Recording) -> tuple[bool, int]:
@@ -110,7 +135,7 @@ def _refuse_length(recording: Recording) -> None:
 
 
 def _attempt(
-    statements: Sequence[Statement],
+    script: _Script,
     survey: Reader,
     site: Site,
     arguments: Sequence[Any],
@@ -119,10 +144,11 @@ def _attempt(
     learnt: Mapping[str, Number] | None = None,
 ) -> Building:
     building = Building(recording, arguments, fixes_sizes, learnt or {})
+    building.transcript = None if script.transcripts is None else Transcript()
     reader = Reader(recording, building, site)
     reader.culprit, reader.excess = survey.culprit, survey.excess
     try:
-        reader.read(statements)
+        reader.read(script.statements)
     except NeedsSizes:
         building.needs_sizes = True
     except Error as error:

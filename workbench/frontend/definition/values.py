@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.arith.dtypes import DType
@@ -26,6 +26,9 @@ class Definition(Instance):
     has_output: bool = False
     is_defined: bool = False  # its class's own methods have been called
     arguments: Any = None  # of its first run
+    options: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # nvFuser's own, that this run turns on or off
 
     @property
     def is_program(self) -> bool:

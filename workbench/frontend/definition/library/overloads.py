@@ -77,15 +77,21 @@ def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) 
         told = {"name": name.rpartition(".")[2]} if "name" in hints else {}
         try:
             bound = _bound(signature, c, arguments, named | told)
-            for key, value in list(bound.arguments.items())[1:]:
+            given = dict(list(bound.arguments.items())[1:])
+            for key, value in given.items():
                 is_rest = signature.parameters[key].kind is inspect.Parameter.VAR_POSITIONAL
                 kind = hints[key]
                 bound.arguments[key] = (
                     tuple(convert(c, item, kind) for item in value) if is_rest else convert(c, value, kind)
                 )
-            return function(*bound.args, **bound.kwargs)
+            result = function(*bound.args, **bound.kwargs)
         except Mismatch:
             continue
+        if c.transcript is None:
+            return result
+        bound.apply_defaults()
+        read = {key: value for key, value in list(bound.arguments.items())[1:] if key != "name"}
+        return c.transcript.record(c, name, given, read, result)
     raise _misfit(name, [arguments, options])
 
 
@@ -148,6 +154,8 @@ def convert(c: Building, value: Any, kind: Any) -> Any:
 
 
 def _single(c: Building, value: Any, kind: Any) -> Any:
+    if c.transcript and kind is not Any:
+        value = c.transcript.original(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise refusal(Kind.BAD_ARGUMENT, f"{value} does not fit in 64 bits. Write it as a float.")
     if kind is Size:

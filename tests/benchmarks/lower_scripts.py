@@ -1,17 +1,20 @@
 """Lower `nvfuser_direct` scripts with no GPU. survey_exports.py runs this in nvFuser's own Python.
 
 Each line of the input is a script as a JSON string. Each line of the output is a JSON object with nvFuser's
-error, if any, and each of the script's tensors as nvFuser prints it. card.cpp must be preloaded.
+error, if any, and each of the script's tensors as nvFuser prints it.
+The arguments are the path of the workbench's worker.py, and those of its `describe_card` as JSON.
 """
 
 import json
 import os
+import runpy
 import signal
 import sys
 import warnings
 from functools import partialmethod
 
 warnings.simplefilter("ignore")
+runpy.run_path(sys.argv[1])["describe_card"](*json.loads(sys.argv[2]))
 
 import nvfuser_direct  # noqa: E402
 import torch  # noqa: E402
