@@ -38,7 +38,8 @@ test-nvfuser: install
 	$(BIN)/python -m pytest --quiet -m nvfuser --nvfuser='$(NVFUSER)' tests/compilers $(ARGS)
 
 test-js:
-	node --test --test-reporter=dot tests/widgets/static/*.test.mjs
+	@if command -v node >/dev/null; then node --test --test-reporter=dot tests/widgets/static/*.test.mjs; \
+	else echo "There is no node here, so the JavaScript's unit tests are skipped."; fi
 
 # The fast tier: all of lint, the doctests, and the unit tests of the core. It takes under a minute.
 UNIT := $(addprefix tests/,arith ir analysis api inspector lower/passes test_doctests.py test_imports.py)

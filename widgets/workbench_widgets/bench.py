@@ -22,6 +22,7 @@ from workbench.inspector import (
     explain,
     parse_mode,
     parse_value,
+    tensor_in_question,
 )
 from workbench_widgets import gallery
 from workbench_widgets.autosave import Autosave, Cell, load_saved, running_cell, saved_work
@@ -70,6 +71,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._is_busy = self._is_stale = False
         self._rest_until = 0.0
         self._view.pane = "schedule" if fusion.step else "build"
+        self._open_on_question()
         self._close_superseded()
         self._connect()
         self._show_results()
@@ -180,6 +182,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "refusals": self._refusals,
             "costs": partial(picture.inlining_costs, fusion),
             "facts": lambda tensor: self._findings.facts(StateView(fusion), tensor),
+            "fix_cost": partial(self._findings.cost, fusion),
             "idle": lambda: True,  # messages are taken in order, so all before this one are done
             "backlog": self._backlog.resend,
             "editor": partial(edit.editor, fusion),
@@ -308,9 +311,15 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._editor.start_from(other)
         self._select(None)
         self._picture, self._view.pane = self._picture.restarted(), pane
+        self._open_on_question()
         self._results.forget()
         self._show_results()
         self._report_stop()
+
+    def _open_on_question(self) -> None:
+        if (tensor := tensor_in_question(self._fusion)) is not None:
+            self._select(tensor)
+            self._view.pane = "why"
 
     def _on_step(self) -> None:
         """A cell that takes many steps spends at most a fifth of its time on redrawing."""

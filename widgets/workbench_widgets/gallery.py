@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import workbench as wb
+from workbench.inspector import CaseStudy
 from workbench_widgets.formatting import static
 
 
@@ -25,6 +26,23 @@ def _bias(f: wb.Fusion) -> None:
     y.parallelize(0, "BIDx").parallelize(1, "TIDx")
     f.parallelize_like(y)
     f.inline_most()
+
+
+def _promotion(f: wb.Fusion) -> None:
+    """A buffer is larger than its values need."""
+    scale = wb.exp(f.input("x", (4, 1, 1, 6)), name="scale")
+    out = f.output(wb.mul(scale, f.input("y", (4, 8, 12, 6)), name="out"))
+    out.merge(1).split(1, 3, inner=False).merge(0).merge(1).propagate()
+    scale.inline_at(1)
+
+
+def _layout(f: wb.Fusion) -> None:
+    """A bias decides how `out` lies in memory."""
+    a = wb.broadcast(f.input("a", (48, 16)), [False, False, True], name="a3")
+    b = wb.broadcast(f.input("b", (16, 64)), [True, False, False], name="b3")
+    product = wb.sum(wb.mul(a, b, name="terms"), [1], name="product")
+    f.output(wb.add(product, wb.broadcast(f.input("bias", (48,)), [False, True], name="column"), name="out"))
+    f.infer_allocation_order(rule="per_op")
 
 
 def _row_sum(f: wb.Fusion) -> None:
@@ -84,11 +102,20 @@ GALLERY: dict[str, Callable[[wb.Fusion], None] | tuple[str, str]] = {
     "Halide": ("halide.txt", "A window that slides down an image."),
     "Gather": _lookup,
     "Bias and ReLU": _bias,
+    "Promotion": _promotion,
+    "Layout": _layout,
     "Row sums": _row_sum,
     "Softmax": _softmax,
     "Transpose": _transpose,
     "Blur": _blur,
     "Reshape": _reshape,
+}
+CASE_STUDIES = {
+    CaseStudy.SQUEEZE: "Squeeze",
+    CaseStudy.PROMOTION: "Promotion",
+    CaseStudy.LAYOUT: "Layout",
+    CaseStudy.REDUCTION: "TVM",
+    CaseStudy.INDEX: "Gather",
 }
 
 

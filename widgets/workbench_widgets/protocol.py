@@ -183,6 +183,8 @@ class EditedStep(TypedDict):
 
 class Fix(TypedDict):
     code: str
+    does: str
+    lacking: str  # what nvFuser lacks for it
     offer: int
 
 
@@ -195,6 +197,8 @@ class Finding(TypedDict):
     fixes: list[Fix]
     tensors: list[int]
     axes: list[int]
+    crossed: NotRequired[int]  # the tensor on whose map of threads it can be seen
+    examples: NotRequired[list[str]]  # it leads to the gallery, and above all to these
 
 
 class Table(TypedDict):
@@ -227,6 +231,20 @@ class MapWindow(TypedDict):
     width: int
 
 
+class MarkedThread(TypedDict):
+    name: str
+    cells: list[int]
+
+
+class Crossing(TypedDict):
+    """An element that one thread reads from another, with no sync."""
+
+    element: list[int]
+    cell: int | None
+    writer: MarkedThread
+    reader: MarkedThread
+
+
 class Touches(Remarks):
     """The accesses to a window of one tensor, in order of time. Each is an entry of the five lists."""
 
@@ -240,6 +258,8 @@ class Touches(Remarks):
     launches: list[tuple[str, list[int], list[int]]]  # for each access: its kernel, grid and block
     moments: list[str]
     notes: list[str]
+    crossed: list[int]  # the tensors that have a crossing
+    crossing: Crossing | None
 
 
 class KernelForms(TypedDict, total=False):
@@ -388,6 +408,7 @@ class Questions(Protocol):
     def refusals(self, tensor: int, axis: int | None, forms: list[str]) -> dict[str, str]: ...
     def costs(self, tensor: int) -> list[Cost]: ...
     def facts(self, tensor: int) -> list[tuple[str, list[Finding]]]: ...
+    def fix_cost(self, offer: int) -> str: ...
     def idle(self) -> bool: ...
     def backlog(self) -> None: ...
     def editor(self, step: int) -> EditedStep: ...

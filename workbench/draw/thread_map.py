@@ -5,7 +5,7 @@ predicates, and nothing runs. Time is counted as if all threads kept in step, a 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from workbench.arith.prover import all_points, is_static
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.lower import kernel_ir
@@ -26,7 +27,8 @@ from workbench.lower.kernel_ir import Cell, For, If, Kernel, Program, Repeat, St
 
 MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
 MOST_SHOWN = 50_000  # accesses in the window
-_ROWS, _COLUMNS, _WRAP = 32, 128, 64
+MOST_COLUMNS, FEW_COLUMNS = 128, 32  # in a window, and in one whose cells must be easy to read
+_ROWS, _WRAP = 32, 64
 _FIELDS = ("row", "column", "moment", "block", "thread", "access")
 
 
@@ -69,6 +71,10 @@ class Window:
         down, across = rows - self.top, columns - self.left
         return (down >= 0) & (down < self.height) & (across >= 0) & (across < self.width)
 
+    def cells(self, rows: Any, columns: Any) -> Any:
+        """The numbers of elements within the window, in row-major order."""
+        return (rows - self.top) * self.width + columns - self.left
+
 
 @dataclass(frozen=True)
 class Touches:
@@ -89,8 +95,12 @@ def touches_of(
     writes: bool,
     top: int = 0,
     left: int = 0,
+    width: int = MOST_COLUMNS,
+    thread: Mapping[ParallelType, int] | None = None,
 ) -> Touches:
     """The reads or the writes of the window of `tensor` that starts at this row and column.
+
+    Given the indices of a `thread`, they are those of that thread alone.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8,)))).split(0, 4).parallelize(1, "TIDx")
@@ -114,13 +124,33 @@ def touches_of(
             f"{MOST_TRIED:,}. Use smaller sizes, with set_sizes if they are symbolic."
         )
         raise refusal(Kind.TOO_LARGE_TO_MAP, message, tensors=[tensor.id])
-    window, events = _window(shape, top, left), np.empty((len(_FIELDS), 0), np.int64)
+    window, events = _window(shape, top, left, width), np.empty((len(_FIELDS), 0), np.int64)
     for number, access in enumerate(accesses if math.prod(shape) else []):
         for chunk in _events(access, number, _element(access, binding, tensor), window):
-            events = np.hstack([events, chunk[:, window.holds(*chunk[:2])]])
+            is_kept = window.holds(*chunk[:2]) & (thread is None or _is_of(thread, access, chunk))
+            events = np.hstack([events, chunk[:, is_kept]])
             window, events = _narrowed(window, events, tensor)
     events = events[:, np.lexsort(events[[4, 3, 2]])]
     return Touches(shape, window, accesses, dict(zip(_FIELDS, events, strict=True)), tuple(notes))
+
+
+def corner_near(shape: Sequence[int], element: Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The corner of the page of `FEW_COLUMNS` that has this element, and the element's own row and column.
+
+    >>> corner_near((100, 200), (40, 3))
+    ((32, 0), (40, 3))
+    """
+    number = sum(index * stride for index, stride in zip(element, dense_strides(shape), strict=True))
+    row, column = divmod(number, _window(shape, 0, 0, 1).columns)
+    return (row - row % _ROWS, column - column % FEW_COLUMNS), (row, column)
+
+
+def _is_of(thread: Mapping[ParallelType, int], access: Access, events: NDArray[np.int64]) -> Any:
+    """Which of an access's events are those of the thread with these indices."""
+    size = [variable.extent for variable in _variables(access)]
+    at = [thread.get(parallel, 0) for parallel in (*kernel_ir.BLOCK_TYPES, *kernel_ir.THREAD_TYPES)]
+    block, own = (at[k] + size[k] * (at[k + 1] + size[k + 1] * at[k + 2]) for k in (0, 3))
+    return (events[3] == block) & (events[4] == own)
 
 
 def _holds_elements(access: Access) -> bool:
@@ -139,12 +169,12 @@ def _element(access: Access, binding: Binding, tensor: Tensor) -> Expr:
     )
 
 
-def _window(shape: Sequence[int], top: int, left: int) -> Window:
+def _window(shape: Sequence[int], top: int, left: int, width: int) -> Window:
     long = [size for size in shape if size > 1] or [1]
     columns = long[-1] if len(long) > 1 else min(long[0], _WRAP)
     rows = -(-math.prod(shape) // columns)
     top, left = max(min(top, rows - 1), 0), max(min(left, columns - 1), 0)
-    return Window(rows, columns, top, left, min(_ROWS, rows - top), min(_COLUMNS, columns - left))
+    return Window(rows, columns, top, left, min(_ROWS, rows - top), min(width, columns - left))
 
 
 def _variables(access: Access) -> list[Var]:

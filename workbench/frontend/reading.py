@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend import cpp, definition, dump, halide, tvm
+from workbench.frontend.case_studies import no_program
 from workbench.frontend.failure import error_lines, note_failures, without_errors
 from workbench.frontend.log import Logs, may_hold_log
 from workbench.frontend.markup import Region, regions
@@ -127,7 +128,7 @@ def _programs(logs: Logs, whole: Sequence[Region]) -> list[Program]:
         message = f"This text has an error, but not the fusion that it is about. Paste it with {_READ}."
         raise refusal(Kind.NO_PROGRAM, message, line=min(lines))
     if not found:
-        raise refusal(Kind.NO_PROGRAM, f"There is no fusion in this text. Paste {_READ}.")
+        raise no_program("\n".join(part.text for part in parts), _READ)
     complete = [program for program in found if not program.is_excerpt]
     return sorted(complete or found, key=lambda program: program.line)
 

@@ -7,6 +7,8 @@ Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes a
     KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
     picture_parts   the picture that a `Look` asks for, as cards that can be replaced one at a time
     explain, facts  why a tensor is scheduled as it is, and what the schedule comes to
+    describe_fix, fix_cost
+                    what a fix does, and what it costs
     call_of, operators, choices, parse_value, format_value
                     steps as calls of the public API, and their arguments as text
 
@@ -17,6 +19,8 @@ from workbench.analysis.id_model.graphs import parse_mode as parse_mode
 from workbench.backends.runtime.cancel import cancelled_by as cancelled_by
 from workbench.backends.runtime.cancel import raise_if_cancelled as raise_if_cancelled
 from workbench.draw.look import Look as Look
+from workbench.frontend.case_studies import CaseStudy as CaseStudy
+from workbench.frontend.case_studies import NoProgram as NoProgram
 from workbench.inspector.calls import call_of as call_of
 from workbench.inspector.calls import choices as choices
 from workbench.inspector.calls import format_value as format_value
@@ -27,6 +31,9 @@ from workbench.inspector.editor import HistoryEditor as HistoryEditor
 from workbench.inspector.findings import Finding as Finding
 from workbench.inspector.findings import explain as explain
 from workbench.inspector.findings import facts as facts
+from workbench.inspector.findings import tensor_in_question as tensor_in_question
+from workbench.inspector.fixes import describe_fix as describe_fix
+from workbench.inspector.fixes import fix_cost as fix_cost
 from workbench.inspector.history import HistoryView as HistoryView
 from workbench.inspector.kernel import KernelView as KernelView
 from workbench.inspector.kernel import no_timings as no_timings
@@ -37,3 +44,4 @@ from workbench.inspector.picture import svg_with_note as svg_with_note
 from workbench.inspector.state import Preview as Preview
 from workbench.inspector.state import StateView as StateView
 from workbench.inspector.state import TensorView as TensorView
+from workbench.lower.emit.sync_analysis import MissingSync as MissingSync

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from workbench.analysis.allocation_order import real_axes
 from workbench.analysis.id_model.explain import why_mapped
 from workbench.analysis.id_model.graphs import parse_mode
 from workbench.analysis.promotion.explain import why_promoted
@@ -18,11 +19,14 @@ from workbench.api.fusion import Fusion
 from workbench.diagnostics import Diagnostic, Error, Kind, listed
 from workbench.draw.scene.formulas import format_index
 from workbench.draw.scene.sizes import in_bytes, times
+from workbench.frontend.case_studies import CaseStudy, case_study_of
 from workbench.ids import AxisId, TensorId
 from workbench.inspector.state import StateView
-from workbench.ir.state import State
-from workbench.ir.tensor import Tensor
+from workbench.ir.state import State, per_state
+from workbench.ir.step import Step
+from workbench.ir.tensor import OrderChoice, Tensor
 from workbench.lower.regions.explain import AxisRegion
+from workbench.schedule.policies.allocation_order import InferAllocationOrder
 
 
 class Finding(NamedTuple):
@@ -35,7 +39,7 @@ class Finding(NamedTuple):
 
 
 def explain(view: StateView, tensor: int, axis: int | None, other: int | None, mode: str) -> list[Finding]:
-    """What stops a tensor's inlining, why its loops are promoted, and the problems of the whole fusion.
+    """What decides a tensor's inlining, promotion and order in memory, and the problems of the whole fusion.
 
     Given two axes, it also says what maps them in the ID graph `mode`, or keeps them apart.
     """
@@ -43,6 +47,8 @@ def explain(view: StateView, tensor: int, axis: int | None, other: int | None, m
     state, chosen = fusion._state, fusion._state[TensorId(tensor)]
     limit = fusion.why(chosen.name)
     found = [Finding(limit, "note" if limit.axis is None else "limit", "Inlining")]
+    orders = [x._replace(title="Allocation order") for x in _orders(state, [chosen])]
+    found = [*orders, *found] if limit.kind is Kind.NO_CONSUMER else [*found, *orders]
     if axis is not None and other is not None and other in state.axes:
         pair = AxisId(other), AxisId(axis)
         mapping = why_mapped(state, *pair, parse_mode(mode))
@@ -84,7 +90,7 @@ def facts(view: StateView, tensor: int) -> dict[str, list[Finding]]:
         "Notes on the kernel": _notes(fusion),
         "Inlined": _inlined(fusion),
         "Kernels": _kernels(fusion._state),
-        "Allocation order": _orders(fusion._state),
+        "Allocation order": _orders(fusion._state, fusion._state.live),
     }
     found = {}
     for title, findings in topics.items():
@@ -164,11 +170,51 @@ def _kernels(state: State) -> Iterator[Finding]:
     yield _fact(f"{len(kernels)} kernels move {in_bytes(added)} more than one would.", (), points)
 
 
-def _orders(state: State) -> Iterator[Finding]:
-    for tensor in state.live:
+def _orders(state: State, tensors: Iterable[Tensor]) -> Iterator[Finding]:
+    """The orders that were inferred, and those of the other outputs that inference would change."""
+    now, formerly = InferAllocationOrder(), InferAllocationOrder("per_op")
+    for tensor in (t for t in tensors if t.order_choice or (t.id in state.output_ids and not t.is_input)):
+        name, present = tensor.name, _other_order(state, tensor, now)
         if choice := tensor.order_choice:
-            path = [id_ for id_ in choice.path if id_ in state]
-            points = [("path:", " → ".join(state[id_].name for id_ in path))] if path[1:] else []
-            points += [(f"not {state[id_].name}:", why) for id_, why in choice.losers if id_ in state]
-            text = f"{tensor.name} has the order {list(choice.order)}. {choice.reason}"
-            yield _fact(text, [tensor.id, *path], points)
+            text = f"{name} has the order {list(choice.order)}. {choice.reason}"
+            yield _order(state, tensor, choice, text, *[now] * bool(present))
+        elif present:
+            text = f"Inference would give {name} the order {list(present.order)} in memory. {present.reason}"
+            yield _order(state, tensor, present, text, now)
+        elif first := _other_order(state, tensor, formerly):
+            text = (
+                f"nvFuser's first rule of inference would give {name} the order {list(first.order)}. "
+                f"{first.reason} The present rule leaves {name} as it is."
+            )
+            yield _order(state, tensor, first, text, formerly, now)
+
+
+def _other_order(state: State, tensor: Tensor, inference: InferAllocationOrder) -> OrderChoice | None:
+    """What inference would choose for the tensor, if that would move its elements in memory."""
+    after = _inferred(state, inference)[tensor.id]
+    is_moved = after.logical == tensor.logical and real_axes(after) != real_axes(tensor)
+    return after.order_choice if is_moved else None
+
+
+@per_state
+def _inferred(state: State, inference: InferAllocationOrder) -> State:
+    try:
+        return inference.apply(state)
+    except Error:
+        return state
+
+
+def _order(state: State, tensor: Tensor, choice: OrderChoice, text: str, *fixes: Step) -> Finding:
+    path = [id_ for id_ in choice.path if id_ in state]
+    points = [("path:", " → ".join(state[id_].name for id_ in path))] if path[1:] else []
+    points += [(f"not {state[id_].name}:", why) for id_, why in choice.losers if id_ in state]
+    fact = Diagnostic(Kind.FACT, text, (tensor.id, *path), fixes=fixes)
+    return Finding(fact, points=points)
+
+
+def tensor_in_question(fusion: Fusion) -> int | None:
+    """The output to open on, if the pasted text talks of allocation order and that of one is in doubt."""
+    source = fusion._history.source
+    if source is None or case_study_of(source.text) is not CaseStudy.LAYOUT:
+        return None
+    return next((found.diagnostic.tensors[0] for found in _orders(fusion._state, fusion._state.live)), None)

@@ -14,8 +14,17 @@ from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.api.fusion import Fusion
 from workbench.backends.listing import Listing
 from workbench.backends.runtime.call import lower_binding
-from workbench.draw.thread_map import Access, touches_of
+from workbench.draw.thread_map import (
+    FEW_COLUMNS,
+    MOST_COLUMNS,
+    Access,
+    Touches,
+    Window,
+    corner_near,
+    touches_of,
+)
 from workbench.ids import AxisId, TensorId
+from workbench.lower.emit.sync_analysis import Crossing, MissingSync, Thread, thread_name
 from workbench.lower.kernel_ir import For, If, statements
 from workbench.lower.printer import Line, body_lines, joined, line_for
 
@@ -47,6 +56,10 @@ class KernelView:
             if isinstance(loop, For) and loop.axes:
                 self._loops[loop.var.name, loop.axes] |= line_for(loop, "").tensors
         self._axes = [self._sources(axes) for _, axes in self._loops]
+        self._crossings: dict[int, Crossing] = {}  # the first of each tensor
+        for problem in self._lowered.problems:
+            if isinstance(problem, MissingSync) and problem.crossing:
+                self._crossings.setdefault(problem.crossing.tensor, problem.crossing)
 
     def passes(self) -> dict[str, dict[str, Any]]:
         """The loop nest after each pass of lowering, traced."""
@@ -56,10 +69,20 @@ class KernelView:
         """The numba.cuda module, traced."""
         return self._traced(self.listing._source_lines())
 
-    def thread_map(self, tensor: int, writes: int, top: int, left: int) -> dict[str, Any]:
-        """The reads or writes of a window of a tensor, as lists of `cell`, `moment`, `block` and `thread`."""
-        program, chosen = self._lowered.program, self._state[TensorId(tensor)]
-        touches = touches_of(self._state, self._binding, program, chosen, bool(writes), top, left)
+    def thread_map(self, tensor: int, writes: int, top: int | None = None, left: int = 0) -> dict[str, Any]:
+        """The reads or writes of a window of a tensor, as lists of `cell`, `moment`, `block` and `thread`.
+
+        `crossed` lists the tensors that a thread reads from another with no sync. If this is one, `crossing`
+        has such an element and its two threads, and by default the window is one that holds it.
+        """
+        crossing = self._crossings.get(tensor)
+        if crossing and top is None:
+            page, place = corner_near(self._shape(tensor), crossing.element)
+            touches = self._touches(tensor, writes, *page)
+            if not touches.window.holds(*place):  # it shrank, to keep its accesses few enough
+                touches = self._touches(tensor, writes, *place)
+        else:
+            touches = self._touches(tensor, writes, top or 0, left)
         window, events = touches.window, touches.events
         moments, firsts, ranks = np.unique(events["moment"], return_index=True, return_inverse=True)
         kernels = [access.place.kernel for access in touches.accesses]
@@ -67,12 +90,43 @@ class KernelView:
         return {
             "shape": touches.shape,
             "window": asdict(window),
-            "cell": ((events["row"] - window.top) * window.width + events["column"] - window.left).tolist(),
+            "cell": window.cells(events["row"], events["column"]).tolist(),
             "moment": ranks.tolist(),
             **{name: events[name].tolist() for name in ("block", "thread", "access")},
             "launches": [(k.name, k.launch.grid, k.launch.block) for k in kernels if k],
             "moments": list(map(self._moment, first_accesses, moments.tolist())),
             "notes": touches.notes,
+            "crossed": list(self._crossings),
+            "crossing": crossing and self._marks(crossing, window),
+        }
+
+    def _shape(self, tensor: int) -> tuple[int, ...]:
+        return self._binding.stored_shape(self._state[TensorId(tensor)])
+
+    def _touches(self, tensor: int, writes: int, top: int, left: int, thread: Thread = ()) -> Touches:
+        program, chosen = self._lowered.program, self._state[TensorId(tensor)]
+        window = top, left, FEW_COLUMNS if tensor in self._crossings else MOST_COLUMNS
+        return touches_of(
+            self._state, self._binding, program, chosen, bool(writes), *window, dict(thread) or None
+        )
+
+    def _marks(self, crossing: Crossing, window: Window) -> dict[str, Any]:
+        """The crossing's `cell`, if it is in the window, and all the cells of its writer and its reader."""
+
+        def side(thread: Thread, writes: bool) -> dict[str, Any]:
+            touches = self._touches(crossing.tensor, writes, window.top, window.left, thread)
+            rows, columns = touches.events["row"], touches.events["column"]
+            return {
+                "name": thread_name(thread),
+                "cells": np.unique(window.cells(rows, columns)[window.holds(rows, columns)]).tolist(),
+            }
+
+        _, place = corner_near(self._shape(crossing.tensor), crossing.element)
+        return {
+            "element": list(crossing.element),
+            "cell": window.cells(*place) if window.holds(*place) else None,
+            "writer": side(crossing.writer, writes=True),
+            "reader": side(crossing.reader, writes=False),
         }
 
     def _moment(self, access: Access, moment: int) -> str:

@@ -29,7 +29,6 @@ from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.inline_position import SetPromotion, Uninline, UninlineAll
 from workbench.schedule.primitives.loops import Parallelize, Reorder
-from workbench.schedule.primitives.segment import Segment
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 
 
@@ -92,15 +91,13 @@ def _explain(state: State, tensor: Tensor) -> InliningExplanation:
         rest = ", since sharing a broadcast would only repeat its work" if now < len(tensor.loop) else ""
         return InliningExplanation(Kind.FULLY_INLINED, f"{status}. It can go no deeper{rest}.", (tensor.id,))
     tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
-    # A cut inlines nothing, but it ends the trouble: no thread has to hold what another reads.
-    workaround = tuple(working(state, [Segment((tensor.id,))])) if stop.rule is Rule.SQUEEZED else ()
     limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"
     return InliningExplanation(
         Kind(stop.rule),
         f"{status}, and {limit}: {describe_stop(state, stop)}.",
         tuple(dict.fromkeys(x for x in (tensor.id, stop.tensor, stop.consumer, stop.cause) if x is not None)),
         (state[stop.tensor].loop[stop.position],),
-        fixes=(*dict.fromkeys(fix for fix in tried if fix), *offered, *workaround),
+        fixes=(*dict.fromkeys(fix for fix in tried if fix), *offered),
         axis=stop.position,
         consumer=None if stop.consumer is None else state[stop.consumer].name,
     )

@@ -49,6 +49,12 @@ export class Build {
     }, this.bench.complain);
   }
 
+  showGallery() {
+    this.open = "gallery";
+    if (this.catalogue) this.#build();
+    this.bench.send("open", { pane: "build" });
+  }
+
   #build() {
     const chip = (name) =>
       h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);

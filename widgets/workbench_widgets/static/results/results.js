@@ -35,7 +35,10 @@ export class Results {
   /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
-    this.tabs = tabs(RESULT_TABS, (name) => this.#show(name, true));
+    this.tabs = tabs(RESULT_TABS, (name) => {
+      this.hasLookedForCrossing = false;
+      this.#show(name, true);
+    });
     this.status = h("span.status", { role: "status" });
     this.progress = h("progress.progress", { hidden: true, "aria-label": "Progress of the run" });
     this.grow = h("button.quiet", { onclick: () => this.#resize() }, "Larger");
@@ -75,6 +78,24 @@ export class Results {
     const staysOnTimings = this.tab === "timings" && results.kind === "check" && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
     else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
+  }
+
+  /** Opens the map of a tensor that one thread reads from another with no sync, on that element. */
+  showCrossing(tensor) {
+    this.hasLookedForCrossing = true;
+    this.map.corner = [];
+    this.selection = { ...this.selection, tensor };
+    this.bench.send("select", { tensor });
+    this.#show("threads", true);
+  }
+
+  /**
+   * Threads opens on a fault if there is one. After that the choice of tensor is the user's.
+   * @param {Py.Touches} map
+   */
+  #lookForCrossing({ crossed, crossing }) {
+    if (!this.hasLookedForCrossing && crossed.length && !crossing) queueMicrotask(() => this.showCrossing(crossed[0]));
+    this.hasLookedForCrossing = true;
   }
 
   get #isCurrent() {
@@ -169,7 +190,9 @@ export class Results {
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
       const { sizes, faults = [] } = made.threads ?? {};
-      this.map.show(made.threads, [missing.threads, faults.length > 0 && FAULTY, sizes && `For ${sizes}.`]);
+      const isUnexplained = faults.length > 0 && !made.threads.crossing;
+      this.map.show(made.threads, [missing.threads, isUnexplained && FAULTY, sizes && `For ${sizes}.`]);
+      if (made.threads) this.#lookForCrossing(made.threads);
       return this.map.element;
     }
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
@@ -233,7 +256,11 @@ export class Results {
       return h("button.fix", { disabled: this.data.step !== this.step, onclick }, `f.auto_schedule('${target}')`);
     };
     const note = finding(
-      { tone: "limit", text: "No loop is parallel, so this runs on one thread.", fixes: [] },
+      {
+        tone: "limit",
+        text: "No loop is parallel, so this runs on one thread. These schedule it afresh, on a new branch, for a GPU or for the CPU.",
+        fixes: [],
+      },
       this.bench,
     );
     note.append(h(".fixes.in-row", {}, ["cuda", "cpu"].map(button)));

@@ -1,22 +1,18 @@
 // A map of one tensor: which thread touches each element, and when.
 import { fill, h } from "../base/dom.js";
+import { cellSentence, rampColour, touchesUntil } from "./touches.js";
 
-const SHADED_BY = { thread: "thread", block: "block", moment: "time", count: "number of touches" };
-// From dark to light, so that the order shows without the hues.
-const RAMP = [
-  [68, 28, 112],
-  [52, 96, 156],
-  [30, 150, 140],
-  [110, 200, 90],
-  [248, 226, 60],
-];
-const LABELS = { left: 40, top: 14 };
+const SHADED_BY = { fault: "the fault", thread: "thread", block: "block", moment: "time", count: "number of touches" };
+const LABELS = { left: 44, top: 15 };
+const FOOT = 24; // the height of the line under the map, which covers its last rows
 const SMALLEST_NUMBERED = 19;
 const PLAYING_MS = 5000;
+// They read on both themes, since a canvas does not follow them.
+const MARKS = { writer: "#e8740c", reader: "#2b8cf0", crossing: "#e5173f" };
 
 export class ThreadMap {
   writes = true;
-  corner = [0, 0];
+  corner = []; // until the user turns a page, Python chooses it
   pointed = null;
   cellSize = 0;
   /** @type {Py.Touches} */
@@ -53,9 +49,10 @@ export class ThreadMap {
     this.scale = h(".shades");
     this.paging = h(".paging");
     this.remarks = h(".map-remarks");
+    this.fault = h("p.crossing", { role: "status" });
     this.shown = h(".map-body", {}, this.reading, this.canvas, h(".map-foot", {}, this.scale, this.paging));
     const strip = h(".strip.map-controls", {}, this.tensors, this.side, this.shade, this.play, this.slider);
-    this.element = h(".threads", {}, strip, this.shown, this.remarks);
+    this.element = h(".threads", {}, h(".map-head", {}, strip, this.fault), this.shown, this.remarks);
     new ResizeObserver(() => this.element.clientWidth !== this.drawnWidth && this.#draw()).observe(this.element);
   }
 
@@ -67,7 +64,7 @@ export class ThreadMap {
   select({ tensor, tensors }, inputs) {
     if (tensor !== this.tensor) {
       this.tensor = tensor;
-      this.corner = [0, 0];
+      this.corner = [];
       this.writes = !inputs.includes(tensor);
     }
     this.side.value = this.writes ? "writes" : "reads";
@@ -87,6 +84,7 @@ export class ThreadMap {
       [none, ...(map?.notes ?? []), ...remarks].map((note) => note && h("p.hint", {}, note)),
     );
     this.shown.hidden = !map;
+    this.#showCrossing(map?.crossing);
     this.slider.disabled = this.play.disabled = isEmpty || map.moments.length < 2;
     if (map === this.map) return;
     this.#stop();
@@ -97,8 +95,28 @@ export class ThreadMap {
     const varying = ["thread", "block"].find((key) => map[key].some((value) => value !== map[key][0]));
     if (!this.shade.matches(":focus") && !map[this.shade.value]?.some((value, _, all) => value !== all[0]))
       this.shade.value = varying ?? "moment";
+    if (map.crossing) this.shade.value = "fault";
+    this.isRevealed = false;
     this.#showPaging();
     this.#draw();
+  }
+
+  /** @param {Py.Crossing} [crossing] */
+  #showCrossing(crossing) {
+    this.shade.options[0].hidden = this.fault.hidden = !crossing;
+    if (!crossing) return;
+    const key = (mark, text) => h("b", { style: `--wb-mark: ${MARKS[mark]}` }, text);
+    const { element, writer, reader } = crossing;
+    const [written, read] = [key("writer", `written at ${writer.name}`), key("reader", `read at ${reader.name}`)];
+    fill(
+      this.fault,
+      key("crossing", `${this.name}[${element.join(", ")}]`),
+      " is ",
+      written,
+      " and ",
+      read,
+      ", with no sync.",
+    );
   }
 
   #showPaging() {
@@ -145,22 +163,13 @@ export class ThreadMap {
     this.play.textContent = "Play";
   }
 
-  /** For each cell, its touches so far. */
-  #touches() {
-    const { cell, moment, window } = this.map;
-    const touches = Array.from({ length: window.width * window.height }, () => []);
-    const now = Number(this.slider.value);
-    for (let event = 0; event < cell.length && moment[event] <= now; event++) touches[cell[event]].push(event);
-    return touches;
-  }
-
   #draw() {
     if (!this.map || !this.element.clientWidth) return;
     const { map, canvas } = this;
     const { width, height } = map.window;
     this.drawnWidth = this.element.clientWidth;
     const side = (this.cellSize = Math.max(3, Math.min(24, Math.floor((this.drawnWidth - LABELS.left - 28) / width))));
-    const [across, down] = [LABELS.left + side * width + 2, LABELS.top + side * height + 2];
+    const [across, down] = [LABELS.left + side * width + 4, LABELS.top + side * height + 4];
     Object.assign(canvas, { width: across * devicePixelRatio, height: down * devicePixelRatio });
     Object.assign(canvas.style, { width: `${across}px`, height: `${down}px` });
     const pen = canvas.getContext("2d");
@@ -172,11 +181,48 @@ export class ThreadMap {
       LABELS.left * devicePixelRatio,
       LABELS.top * devicePixelRatio,
     );
-    pen.font = "10px Helvetica, Arial, sans-serif";
-    const touches = this.#touches();
-    this.#paintCells(pen, touches);
+    pen.font = "11px Helvetica, Arial, sans-serif";
+    const touches = touchesUntil(map, Number(this.slider.value));
+    if (this.shade.value === "fault") this.#paintBothThreads(pen);
+    else this.#paintCells(pen, touches);
+    if (map.crossing?.cell != null) this.#ringCrossing(pen);
     this.#paintRulers(pen);
     canvas.ariaLabel = this.reading.textContent = this.#reading(touches[this.pointed]);
+  }
+
+  #cornerOf(cell) {
+    const { width } = this.map.window;
+    return [(cell % width) * this.cellSize, Math.floor(cell / width) * this.cellSize];
+  }
+
+  /** All that the writer writes and all that the reader reads. They meet where the sync is missing. */
+  #paintBothThreads(pen) {
+    const { crossing, window } = this.map;
+    const side = this.cellSize;
+    const [written, read] = [crossing.writer, crossing.reader].map(({ cells }) => new Set([...cells, crossing.cell]));
+    pen.textAlign = "center";
+    for (let cell = 0; cell < window.width * window.height; cell++) {
+      const [x, y] = this.#cornerOf(cell);
+      const letters = `${written.has(cell) ? "W" : ""}${read.has(cell) ? "R" : ""}`;
+      pen.fillStyle = { W: MARKS.writer, R: MARKS.reader, WR: MARKS.crossing }[letters] ?? "#8088961f";
+      pen.fillRect(x, y, side - Number(side > 5), side - Number(side > 3));
+      pen.fillStyle = "#ffffff";
+      if (side >= 6 + 7 * letters.length) pen.fillText(letters, x + side / 2 - 0.5, y + side / 2 + 3.5);
+    }
+    fill(this.scale, "W: the writer's elements. R: the reader's.");
+  }
+
+  /** The first time, it is also scrolled into sight. */
+  #ringCrossing(pen) {
+    const [x, y] = this.#cornerOf(this.map.crossing.cell);
+    const side = this.cellSize;
+    Object.assign(pen, { globalAlpha: 1, strokeStyle: MARKS.crossing, lineWidth: 2 });
+    pen.strokeRect(x - 2.5, y - 2.5, side + 4, side + 4);
+    if (this.isRevealed) return;
+    this.isRevealed = true;
+    const pane = this.element.parentElement;
+    const below = this.canvas.getBoundingClientRect().top + LABELS.top + y + side - pane.getBoundingClientRect().bottom;
+    pane.scrollTop += pane.scrollTop || below > -FOOT ? below + 2 * FOOT : 0;
   }
 
   #paintCells(pen, touches) {
@@ -196,7 +242,7 @@ export class ThreadMap {
     const gap = side > 5 ? 1 : 0;
     pen.textAlign = "center";
     touches.forEach((events, cell) => {
-      const [x, y] = [(cell % map.window.width) * side, Math.floor(cell / map.window.width) * side];
+      const [x, y] = this.#cornerOf(cell);
       const share = events.length ? (shadeOf(events) - least) / (most - least || 1) : null;
       const isStrong = followed === undefined ? isAtEnd || map.moment[events.at(-1)] === now : events.some(isFollowed);
       pen.globalAlpha = share === null ? 0.12 : isStrong ? 1 : 0.3;
@@ -235,18 +281,9 @@ export class ThreadMap {
   #reading(events) {
     const { map } = this;
     const now = Number(this.slider.value);
+    if (!events && this.shade.value === "fault") return "Point at an element to see who touches it.";
     if (!events) return map.moments.length ? `Moment ${now + 1} of ${map.moments.length}: ${map.moments[now]}` : "";
-    const { top, left, width, columns } = map.window;
-    const number = (top + Math.floor(this.pointed / width)) * columns + left + (this.pointed % width);
-    if (number >= map.shape.reduce((a, b) => a * b, 1)) return "Past the end";
-    const element = `${this.name}[${digitsOf(number, map.shape.toReversed()).reverse().join(", ")}]`;
-    if (!events.length) return `${element} is untouched so far`;
-    const last = events.at(-1);
-    const [, grid, block] = map.launches[map.access[last]];
-    const place = (index, sizes) => (sizes[1] * sizes[2] > 1 ? `(${digitsOf(index, sizes).join(", ")})` : index);
-    const who = `block ${place(map.block[last], grid)}, thread ${place(map.thread[last], block)}`;
-    const verb = this.writes ? "written" : "read";
-    return `${element} is ${verb} ${events.length > 1 ? `${events.length} times, last ` : ""}by ${who}, ${map.moments[map.moment[last]]}`;
+    return cellSentence(map, { name: this.name, writes: this.writes, cell: this.pointed, events });
   }
 
   #point(event) {
@@ -259,19 +296,4 @@ export class ThreadMap {
     this.pointed = pointed;
     this.#draw();
   }
-}
-
-function rampColour(share) {
-  const at = share * (RAMP.length - 1);
-  const [low, high] = [RAMP[Math.floor(at)], RAMP[Math.ceil(at)]];
-  return `rgb(${low.map((value, channel) => Math.round(value + (high[channel] - value) * (at % 1))).join(" ")})`;
-}
-
-/** The digits of `number`, the fastest first. */
-function digitsOf(number, sizes) {
-  return sizes.map((size) => {
-    const digit = number % size;
-    number = Math.floor(number / size);
-    return digit;
-  });
 }
