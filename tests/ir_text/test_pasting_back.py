@@ -42,7 +42,7 @@ def test_a_random_schedule_pastes_back(seed):
 
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
-@pytest.mark.parametrize("seed", [1, 2, 4, 5])
+@pytest.mark.parametrize("seed", range(6))
 def test_an_automatic_schedule_pastes_back(seed, target):
     f = Draw(random.Random(seed)).fusion
     f.auto_schedule(target)
@@ -71,3 +71,15 @@ def test_example_sizes_and_the_types_of_scalars_paste_back():
     f.set_sizes({"N": 21, "shift": 3})
     array, number = assert_pastes_back(f).example_inputs()
     assert (array.shape, number) == ((21, 4), 3)
+
+
+def test_kernels_paste_back_with_their_inputs_and_outputs_in_order():
+    f = wb.Fusion()
+    w, x, scale = f.input("w", (8,)), f.input("x", ("N", 8)), f.scalar("scale")
+    f.input("unused", (2,))
+    total = wb.sum(x, [0])
+    f.output(total * w * scale).split(0, 4)
+    f.output(total).parallelize(1, "TIDx")
+    f.segment(total)
+    f.set_sizes({"N": 5})
+    assert len(assert_pastes_back(f).segments()) == 2

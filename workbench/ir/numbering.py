@@ -44,9 +44,8 @@ class PrintedTensor:
     def is_current(self, tensor: Tensor) -> bool:
         """Whether the tensor has the loops that were printed."""
         printed = [number if number >= 0 else None for number in self.loop]
-        return [
-            axis.number if axis.marks is not None else None for axis in tensor.domain(tensor.loop)
-        ] == printed
+        loops = tensor.domain(tensor.loop)
+        return [None if axis.marks is None else axis.number for axis in loops] == printed
 
     def numbered(self, tensor: Tensor, loops_by_place: bool = False) -> Tensor:
         """The tensor with the printed number on each axis that was made as the printed one was.
@@ -61,6 +60,7 @@ class PrintedTensor:
                 if own not in tensor.logical or own not in numbers
             }
             numbers = {own: n for own, n in numbers.items() if n not in places.values()} | places
+        numbers = self._with_sources(tensor, numbers)
         taken, marks, changed = set(numbers.values()), dict(self.marks), []
         for axis in tensor.axes.values():
             if (number := numbers.get(axis.id, -1)) >= 0:
@@ -71,15 +71,28 @@ class PrintedTensor:
         return replace(tensor, domains=tensor.domains.with_axes(*changed)) if changed else tensor
 
     def _numbers(self, tensor: Tensor) -> dict[AxisId, AxisId]:
+        """From the root on. No line is printed for an additional axis, so it is known by its first use."""
         if len(tensor.root) != len(self.root):
             return {}
         numbers = dict(zip(tensor.root, self.root, strict=True))
         unmatched = list(self.transforms)
+        additional = {own.outputs[0] for own in tensor.transforms if not own.inputs}
         for own in tensor.transforms:
-            inputs = tuple(map(numbers.get, own.inputs))
-            if twin := next((t for t in unmatched if t.inputs == inputs and _does_the_same(own, t)), None):
-                numbers.update(zip(own.outputs, twin.outputs, strict=True))
+            known = {place: numbers.get(x) for place, x in enumerate(own.inputs) if x not in additional}
+            alike = (printed for printed in unmatched if known and _does_the_same(own, printed))
+            if twin := next((t for t in alike if all(t.inputs[at] == n for at, n in known.items())), None):
+                numbers.update(zip((*own.inputs, *own.outputs), (*twin.inputs, *twin.outputs), strict=True))
                 unmatched.remove(twin)
+        return numbers
+
+    def _with_sources(self, tensor: Tensor, numbers: dict[AxisId, AxisId]) -> dict[AxisId, AxisId]:
+        """Follow numbered axes back, to those that the tensor has only so as to share another's loops."""
+        makers = {printed.outputs: printed for printed in self.transforms}
+        for own in reversed(tensor.transforms):
+            twin = makers.get(tuple(numbers.get(axis, AxisId(-1)) for axis in own.outputs))
+            if twin and _does_the_same(own, twin):
+                pairs = zip(own.inputs, twin.inputs, strict=True)
+                numbers = {axis: number for axis, number in pairs if number not in numbers.values()} | numbers
         return numbers
 
 

@@ -12,7 +12,7 @@ from typing import assert_never
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.segments import Segment, parts_between_cuts, segments
-from workbench.arith.expr import Symbol, find
+from workbench.arith.expr import Number, Symbol, find
 from workbench.ids import AxisId, TensorId
 from workbench.ir.numbering import PrintedTensor, as_input, read_view
 from workbench.ir.state import State, per_state
@@ -45,13 +45,13 @@ def _inputs_of(state: State, segment: Segment) -> list[TensorId | Symbol]:
 
 def _overview(state: State, kernels: Sequence[_Kernel]) -> str:
     """nvFuser's list of segments, without their ops. A comment has the order of the whole fusion's ends."""
+    numbers = {id_: k.numbers[id_] for k in kernels for id_ in k.outputs}
+    # A tensor goes by the number under which it is read, unless an earlier one in the list has that too.
+    numbers |= {id_: k.numbers[id_] for k in kernels for id_ in k.inputs if not isinstance(id_, Symbol)}
     names: dict[TensorId | Symbol, str] = {}
-    for kernel in kernels:  # a tensor that a kernel reads goes by the number that it has there
-        names |= {id_: f"T{kernel.numbers[id_]}" for id_ in kernel.outputs}
-        names |= {
-            x: kernel.scalars.operand(x) if isinstance(x, Symbol) else f"T{kernel.numbers[x]}"
-            for x in kernel.inputs
-        }
+    for id_, number in _distinct(numbers, max(n for k in kernels for n in k.numbers.values())).items():
+        names[id_] = f"T{number}"
+    names |= {x: kernels[0].scalars.operand(x) for x in state.inputs if isinstance(x, Symbol)}
     inputs, outputs = (", ".join(names[item] for item in items) for items in (state.inputs, state.outputs))
     lines = ["Segmented_Fusion{", f"// The fusion takes ({inputs}) and gives ({outputs})."]
     for segment, kernel in zip(segments(state), kernels, strict=True):
@@ -114,10 +114,10 @@ class _Kernel:
         """nvFuser's text has no place for the example values of sizes and scalars, so they are a comment."""
         extents = (axis.size for tensor in self.tensors.values() for axis in tensor.axes.values())
         symbols = find(Symbol, *(item for item in self.inputs if isinstance(item, Symbol)), *extents)
-        values = ((self.scalars.operand(x), self.state.sizes.get(x.name)) for x in symbols)
-        known = [
-            f"{name} = {value + 0}" for name, value in values if value is not None and math.isfinite(value)
-        ]
+        values: dict[str, Number | None] = {}
+        for symbol in symbols:  # the kernel's own blockDim.x comes before any on its inputs
+            values.setdefault(self.scalars.operand(symbol), self.state.sizes.get(symbol.name))
+        known = [f"{name} = {x + 0}" for name, x in values.items() if x is not None and math.isfinite(x)]
         return f"// Sizes: {', '.join(known)};\n" if known else ""
 
     def statements(self) -> str:
@@ -154,12 +154,10 @@ class _Kernel:
 
     def _numbers(self) -> Mapping[TensorId, int]:
         """A tensor has its printed number, or the one in its name, or its id; failing that, a new one."""
-        claims = [(id_, printed.number) for id_, printed in self.printed.items()]
         own = _own_numbers(self.state)
-        claims += [(id_, own[id_]) for id_ in self.tensors if id_ not in self.printed]
-        holders = dict(reversed([(number, id_) for id_, number in claims]))
-        spare = count(max([*own.values(), *(x.number for x in self.state.printed.values())], default=0) + 1)
-        return {id_: number if holders[number] == id_ else next(spare) for id_, number in claims}
+        claims = {id_: printed.number for id_, printed in self.printed.items()}
+        claims |= {id_: own[id_] for id_ in self.tensors if id_ not in claims}
+        return _distinct(claims, max([0, *own.values(), *(x.number for x in self.state.printed.values())]))
 
     def _listed(self, items: Iterable[TensorId | Symbol]) -> str:
         def text(item: TensorId | Symbol) -> str:
@@ -246,6 +244,12 @@ class _Kernel:
             case Additional():
                 return ""
         assert_never(transform)
+
+
+def _distinct(claims: Mapping[TensorId, int], highest: int) -> dict[TensorId, int]:
+    """The first tensor that claims a number gets it. The others get new ones, above `highest`."""
+    holders, spare = {number: id_ for id_, number in reversed(list(claims.items()))}, count(highest + 1)
+    return {id_: number if holders[number] == id_ else next(spare) for id_, number in claims.items()}
 
 
 @per_state

@@ -13,6 +13,7 @@ from workbench.frontend.markup import Region
 _KERNEL_NAME = re.compile(r"nvfuser_(?P<scheduler>\w+?)_(?P<runtime>f\d+_c\d+_r\d+)_g(?P<group>\d{1,9})")
 _KERNEL_IR = re.compile(r"^\s*(?:FOR|IF) |ALLOCATE\(", re.MULTILINE)
 _AXIS_NUMBER = re.compile(r"(\d{1,9})\{")
+_ENDS = re.compile(r"\s*// The fusion takes \(([\w, ]*)\) and gives \(([\w, ]*)\)\.\s*")
 _OF_KERNELS = (Part.PRINT, Part.LOWERING, Part.CUDA)
 
 
@@ -47,6 +48,16 @@ class Compilation:
         prints = (*self.fusions[-1:], *(kernel.best.section for kernel in self.kernels))
         numbers = (set(_AXIS_NUMBER.findall("\n".join(section.lines))) for section in prints)
         return max(map(int, set().union(*numbers)), default=-1)
+
+    @property
+    def ends(self) -> tuple[list[str], list[str]] | None:
+        """The fusion's inputs and outputs, which only `Fusion.ir` lists with the segments.
+
+        Its segments have no ops. Each is followed by one print, with the same inputs and outputs in order.
+        """
+        lines = (line for section in self.parts(Part.GROUPS) for line in section.lines[:3])
+        found = next(filter(None, map(_ENDS.fullmatch, lines)), None)
+        return (re.findall(r"\w+", found[1]), re.findall(r"\w+", found[2])) if found else None
 
     @property
     def has_ir(self) -> bool:
@@ -122,7 +133,9 @@ def _by_fusion(run: list[Section]) -> Iterator[Compilation]:
         last = present.kernels[-1] if present.kernels else None
         if section.part is Part.PRINT or (section.part is Part.LOWERING and _lists_ops(section, lowering)):
             new = Print(section)
-            if last and not last.cuda and _is_near(last, new) and last.best.is_earlier_form_of(new):
+            if present.ends:
+                present.kernels.append(Kernel([new]))
+            elif last and not last.cuda and _is_near(last, new) and last.best.is_earlier_form_of(new):
                 last.prints.append(new)
             elif _continues(present, new):
                 present.kernels.append(Kernel([new]))
@@ -191,7 +204,7 @@ def _is_part_of(new: Print, first: Print, present: Compilation) -> bool:
 
 
 def _recognize_original(present: Compilation) -> None:
-    if len(present.kernels) != 2:
+    if len(present.kernels) != 2 or present.ends:
         return
     first, second = present.kernels
     if _is_part_of(second.best, first.best, Compilation(present.sections, [first])):

@@ -27,6 +27,7 @@ from workbench.schedule.primitives.segment import Cut, SetGroups
 from workbench.schedule.rewrites.supersede import Supersede
 
 _ADVICE = "Add segmented_fusion to NVFUSER_DUMP, and paste that log."
+_WHOLE = "Paste all that f.ir() printed."
 
 
 class Kernels:
@@ -120,6 +121,30 @@ class Kernels:
             draft.take(AddOutput(id_))
         return [list(outputs.values()) for outputs in stored]
 
+    def define_listed(
+        self, draft: Draft, inputs: Sequence[str], outputs: Sequence[str]
+    ) -> list[list[TensorId]]:
+        """As `define_all`, for the text of `Fusion.ir`, which lists the fusion's inputs and outputs."""
+        for place, segment in enumerate(self.segments):
+            if segment.kernel is None:
+                raise refusal(
+                    Kind.SYNTAX_ERROR, f"This segment's kernel is missing. {_WHOLE}", line=segment.line
+                )
+            known = {own: self.tensors[x] for x, own in segment.printed_as.items() if x in self.tensors}
+            reading = self.readings[place] = self._read(draft, place, segment.kernel.dump, known)
+            self.tensors |= {x: reading.tensors[own] for x, own in segment.printed_as.items()}
+        listed_ends = (name for segment in self.segments for name in (*segment.inputs, *segment.outputs))
+        places = {x.name if isinstance(x, Symbol) else x: at for at, x in enumerate(draft.state.inputs)}
+        order = [places.get(self.tensors.get(name, name), -1) for name in inputs]
+        if not self.tensors.keys() >= {*listed_ends, *outputs} or sorted(order) != list(places.values()):
+            message = f"The inputs and outputs that are listed here are not those of the kernels. {_WHOLE}"
+            raise refusal(Kind.UNDEFINED_NAME, message, line=self.segments[0].line)
+        if order != sorted(order):
+            draft.take(OrderInputs(tuple(order)))
+        for name in outputs:
+            draft.take(AddOutput(self.tensors[name]))
+        return [[self.tensors[name] for name in segment.outputs] for segment in self.segments]
+
     def group(self, draft: Draft, stored: Sequence[Sequence[TensorId]]) -> None:
         """Cut at all that a segment reads, and at all that it stores for an op that is not printed."""
         state, names = draft.state, (name for segment in self.segments for name in segment.inputs)
@@ -148,9 +173,13 @@ class Kernels:
             self.tensors |= {name: reading.tensors[name] for name in kernel.sources} | stored
         return stored
 
-    def _read(self, draft: Draft, place: int, dump: Dump) -> Reading:
+    def _read(
+        self, draft: Draft, place: int, dump: Dump, known: Mapping[str, TensorId] | None = None
+    ) -> Reading:
+        """`known` has what stands for the dump's sources, where they do not go by the fusion's names."""
+        known = self.tensors if known is None else known
         draft.line, inputs = dump.line, draft.state.inputs
-        given = {x.name: self.tensors[x.name] for x in dump.sources() if x.name in self.tensors}
+        given = {x.name: known[x.name] for x in dump.sources() if x.name in known}
         free_names(draft, [self.name(place, name) for name in dump.makers])
         around = replace(
             self._around,

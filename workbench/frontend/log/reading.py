@@ -154,12 +154,14 @@ class LogReader:
         self._timeline.open(LogStage(StageKind.DEFINITION, title, min(x.line for x in self._segments)))
         draft = self._timeline.draft(first.line)
         try:
-            stored = self._kernels.define_all(draft)
+            ends = self._compilation.ends
+            stored = self._kernels.define_listed(draft, *ends) if ends else self._kernels.define_all(draft)
         except Error as error:
             draft.fail(error.diagnostic)
-        kernels = (segment.kernel.dump for segment in self._segments if segment.kernel)
+        kernels = [segment.kernel.dump for segment in self._segments if segment.kernel]
+        sizes = {name: size for dump in kernels for name, size in dump.sizes.items() if "." not in name}
         domains = {name: own for dump in kernels for name, own in dump.domains.items()}
-        self._keep_definition(draft, Dump(first.line, domains=domains))
+        self._keep_definition(draft, Dump(first.line, domains=domains, sizes=sizes))
         if self._is_automatic:
             self._open_segmenter(None)
         self._kernels.group(draft := self._timeline.draft(first.line), stored)

@@ -6,8 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from workbench.analysis.dataflow import reachable
+from workbench.frontend.dump.printed import View
 from workbench.frontend.log.compilations import Compilation, Kernel, kernel_name
 from workbench.frontend.log.prints import Print
 from workbench.frontend.log.sections import Part, Section
@@ -32,6 +34,7 @@ class Segment:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     members: list[str] = field(default_factory=list)
+    printed_as: dict[str, str] = field(default_factory=dict)  # its ends in the kernel, if their places tell
     listing: Print | None = None
     kernel: Print | None = None
     parameters: Excerpt | None = None
@@ -70,6 +73,10 @@ def _computed(lines: Sequence[str]) -> list[str]:
 def segments(compilation: Compilation) -> tuple[list[Segment], list[Kernel]]:
     """The segments in running order, each with all that is printed of it; and the kernels that fit none."""
     found = [segment for section in compilation.parts(Part.GROUPS) for segment in _listed(section)]
+    if compilation.ends:
+        for segment, kernel in zip(found, compilation.kernels, strict=False):
+            _pair_by_place(segment, kernel.best)
+        return found, compilation.kernels[len(found) :]
     strays = [kernel for kernel in compilation.kernels if not _assign(kernel, found)] if found else []
     is_recent = any(section.has_transforms for section in compilation.parts(Part.REWRITTEN))
     found = _in_running_order(found or _of_kernels(compilation.kernels), is_recent)
@@ -105,6 +112,14 @@ def _listed(section: Section) -> Iterator[Segment]:
 def _starts_op(words: Sequence[str], row: int) -> bool:
     following = words[row + 1] if row + 1 < len(words) else ""
     return not words[row] or "=" in words[row] or "(Avg)" in words[row] or following.startswith("=")
+
+
+def _pair_by_place(segment: Segment, kernel: Print) -> None:
+    inputs = [item.name for item in kernel.dump.inputs or () if isinstance(item, View)]
+    outputs = [view.name for view in kernel.dump.outputs or ()]
+    segment.kernel, segment.members = kernel, segment.outputs
+    pairs = zip(segment.inputs, inputs, strict=False), zip(segment.outputs, outputs, strict=False)
+    segment.printed_as = dict(chain(*pairs))
 
 
 def _assign(kernel: Kernel, listed: Sequence[Segment]) -> bool:
