@@ -128,8 +128,8 @@ def _by_number(state: State) -> Mapping[int, list[NamedAxis]]:
 def _named_axes(state: State) -> Iterator[NamedAxis]:
     for tensor in state.order:
         yield from (NamedAxis(tensor.id, axis, (axis.id,)) for axis in tensor.axes.values())
-    for printed in state.printed.values():
-        if printed.read_by and (source := state.named(printed.name)):
+    for printed in state.printed_reads:
+        if source := state.named(printed.name):
             view = read_view(source, printed, state.next_axis)
             for axis in view.axes.values():
                 if axis.number is not None:

@@ -209,6 +209,14 @@ class State:
     def owners(self) -> Mapping[AxisId, TensorId]:
         return {axis: tensor.id for tensor in self for axis in tensor.axes}
 
+    @cached_property
+    def printed_reads(self) -> list[PrintedTensor]:
+        """How kernels printed the tensors that they read, where that is not with the tensors' own loops."""
+        reads = ((x, self.printed.get((x.name, None))) for x in self.printed.values() if x.read_by)
+        return [
+            read for read, own in reads if own is None or (own.number, own.loop) != (read.number, read.loop)
+        ]
+
     def with_tensors(self, *changed: Tensor) -> State:
         """Replace tensors, or add ones with the next ids.
 

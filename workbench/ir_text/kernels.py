@@ -78,7 +78,7 @@ class _Kernel:
         self.order = self._in_order(computed)
         self.computed = [id_ for id_ in self.order if id_ not in inputs]
         names = {state[id_].name for id_ in computed}
-        as_read = {each.name: each for each in state.printed.values() if each.read_by in names}
+        as_read = {each.name: each for each in state.printed_reads if each.read_by in names}
         self.tensors = {id_: state[id_] for id_ in self.computed}
         self.printed: dict[TensorId, PrintedTensor] = {}
         for source in (state[item] for item in inputs if not isinstance(item, Symbol)):

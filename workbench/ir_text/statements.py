@@ -11,9 +11,9 @@ from contextlib import suppress
 from itertools import product
 
 from workbench.arith.dtypes import DType
-from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, cast, const, find, walk
 from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
+from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.op import (
@@ -134,9 +134,7 @@ class Statement:
     def _slice(self) -> str | None:
         if not (source := self._source(self.value)):
             return None
-        ranges = (
-            (fold("sub", ZERO, left), fold("add", size, right), ONE) for size, left, right in self._resizes()
-        )
+        ranges = ((simplify(-left), simplify(size + right), ONE) for size, left, right in self._resizes())
         listed = "".join(f" {{{', '.join(map(self.scalars.operand, ends))}}}" for ends in ranges)
         return f"slice( {source}, {{{listed} }} )"
 

@@ -21,14 +21,14 @@ def keep_numbers(dump: Dump, domains: Mapping[str, Domains], around: Surrounding
 def _sources(dump: Dump, domains: Mapping[str, Domains], around: Surroundings) -> Iterator[PrintedTensor]:
     """A tensor has one loop domain, so what each kernel prints on its inputs is kept for that kernel."""
     reader = around.rename(dump.statements[-1].outputs[0].name) if dump.statements else None
-    is_kernel = any(view.is_scheduled for view in dump.views())
     for view in (view for view in dump.sources() if view.name in domains):
         given = around.state[around.inputs[view.name]] if view.name in around.inputs else None
-        own = without_reductions(domains[view.name])
-        printed = _printed(given.name if given else around.rename(view.name), view, own)
-        if given is None or (given.is_input and given.loop == given.logical):
+        name = given.name if given else around.rename(view.name)
+        printed, earlier = _printed(name, view, without_reductions(domains[view.name])), around.state.printed
+        is_taken = (name, None) in earlier and earlier[name, None].transforms
+        if given is None or (given.is_input and not is_taken):
             yield printed
-        if given and reader and (is_kernel or not given.is_input):
+        if reader and not around.is_unscheduled:
             yield replace(printed, read_by=reader)
 
 
