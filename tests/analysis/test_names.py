@@ -7,7 +7,9 @@ import sys
 import pytest
 
 import workbench as wb
+from support.logs import log, pasted
 from workbench.analysis.id_model.graphs import Mode
+from workbench.analysis.names import axes_named, tensors_named
 from workbench.inspector.picture import search
 
 DUMP = """Inputs:
@@ -64,7 +66,7 @@ def test_an_axis_is_found_by_any_of_its_spellings(name):
     f = wb.paste(DUMP)
     assert f.why_mapped(name, "iS1{32}")
     assert not f.why_mapped(name, "iS5")
-    assert search(f._state, Mode.EXACT, name)[0][:2] == (f["T18"]._id, f["T18"]._ir.loop[1])
+    assert search(f, Mode.EXACT, name)[0][:2] == (f["T18"]._id, f["T18"]._ir.loop[1])
 
 
 @pytest.mark.parametrize("name", ["iS2", "rS73", "iS73 of T9", "iS", "T18"])
@@ -110,3 +112,34 @@ def test_the_numbers_are_saved_and_exported(tmp_path):
     loaded = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True)
     exec(f.export(), exported)
     assert loaded.stdout == exported["f"].ir(transforms=True) == f.ir(transforms=True)
+
+
+def test_a_name_that_several_kernels_use_is_refused_with_choices_that_work():
+    f = pasted("four_kernels.2026.usual")
+    with pytest.raises(wb.Error, match='"T14_k1" or "T14_k2" or "T14_k3" or "T14_k4"'):
+        f["T14"]
+    with pytest.raises(wb.Error, match="more than one axis") as refusal:
+        f.why_mapped("ithreadIdx.x50", "iS24")
+    assert refusal.value.diagnostic.kind == "ambiguous-name"
+    choices = re.findall(r'"([^"]*)"', refusal.value.diagnostic.message)
+    assert choices == ["ithreadIdx.x50 of T17", "ithreadIdx.x50 of T16_k3"]
+    assert all(f.why_mapped(choice, choice) for choice in (*choices, "iUS50"))
+    assert len(search(f, Mode.EXACT, "ithreadIdx.x50")) == 2
+
+
+def test_a_loop_that_a_kernel_prints_on_its_input_leads_to_that_inputs_axes():
+    f = pasted("four_kernels.2026.usual")
+    with pytest.raises(wb.Error, match="prints on its input T10") as refusal:
+        f.why_mapped("iS72", "iS24")
+    assert set(refusal.value.diagnostic.axes) <= set(f["T10"]._ir.logical)
+
+
+@pytest.mark.parametrize("name", ["four_kernels.2026.usual", "around_linear.2025.usual"])
+def test_every_id_that_a_logs_kernels_print_is_found(name):
+    state = pasted(name)._state
+    kernels = re.findall(r"^%kernel \{\n(?:(?!^Inputs:).)*?^=+ Codegen output", log(name), re.M | re.S)
+    tensors = set(re.findall(r"^T\d+_\w+\[.*?\]", "".join(kernels), re.M))
+    axes = set(re.findall(r"\b[irb](?:[A-Z]+|\w+Idx\.\w)\d+(?=\{)", "".join(kernels)))
+    assert len(axes) > 20
+    assert [axis for axis in axes if not axes_named(state, axis)] == []
+    assert [tensor for tensor in tensors if len(tensors_named(state, tensor)) != 1] == []

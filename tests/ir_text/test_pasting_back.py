@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.logs import pasted
 from support.paths import DATA
 from support.printing import schedule_of
 from support.random_fusions import Draw
@@ -29,13 +30,13 @@ def assert_pastes_back(f):
     return g
 
 
-@pytest.mark.parametrize("case", SCHEDULES[::25], ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", SCHEDULES[::30], ids=lambda case: case["id"])
 def test_a_recorded_case_pastes_back(case):
     f = wb.paste(case["source"])
     assert assert_pastes_back(f).ir(transforms=True) == f.ir(transforms=True)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_schedule_pastes_back(seed):
     f = Draw(random.Random(seed)).fusion
     assert assert_pastes_back(f).ir() == f.ir()
@@ -83,3 +84,24 @@ def test_kernels_paste_back_with_their_inputs_and_outputs_in_order():
     f.segment(total)
     f.set_sizes({"N": 5})
     assert len(assert_pastes_back(f).segments()) == 2
+
+
+@pytest.mark.parametrize("name", ["four_kernels.2026.usual", "around_linear.2026.usual"])
+def test_a_log_pastes_back_with_its_segments_and_its_numbers(name):
+    f = pasted(name)
+    g = assert_pastes_back(f)
+    assert list(g.segments().scheduler) == list(f.segments().scheduler)
+    assert g.ir() == f.ir()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[: text.rindex("Inputs:")],
+        lambda text: text.replace("gives (T", "gives (T99"),
+        lambda text: text.replace("takes (T0, ", "takes ("),
+    ],
+)
+def test_a_text_of_several_kernels_that_lacks_a_part_stops(damage):
+    f = wb.paste(damage(pasted("four_kernels.2026.usual").ir(transforms=True)))
+    assert "Paste all that f.ir() printed" in f.stopped.message

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import workbench as wb
+from support.logs import log, pasted
 from support.paths import DATA
 
 RECORDED = [json.loads(line) for line in (DATA / "dumps.jsonl").read_text().splitlines()]
@@ -96,3 +97,18 @@ def test_the_text_of_a_stopped_paste_says_that_it_is_incomplete():
     f = wb.paste("%kernel {\nT1_g_float[iS1{4}]\n   = unheard_of(T0_g_float[iS0{4}]);\n}")
     assert f.stopped
     assert f.ir().startswith("// INCOMPLETE")
+
+
+@pytest.mark.parametrize("name", ["four_kernels.2026.usual", "reshaped_sums.2026.usual"])
+def test_each_kernel_of_a_log_is_printed_with_the_logs_own_ids(name):
+    def tensors(text):
+        return re.findall(r"T\d+_\w+\[[^\]]*\](?: \w+_pos\( \d+ \))*", re.sub(r"(?<=\d)\{[^{}]*\}", "", text))
+
+    kernels = re.findall(
+        r"^%kernel \{\n((?:(?!^Inputs:).)*?)^TransformPrinter(?:(?!^Inputs:).)*?Codegen output",
+        log(name),
+        re.M | re.S,
+    )
+    printed = re.findall(r"^%kernel_math \{\n(.*?)^\}", pasted(name).ir(), re.M | re.S)
+    assert kernels
+    assert [kernel for kernel in map(tensors, kernels) if kernel not in map(tensors, printed)] == []

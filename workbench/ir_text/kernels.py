@@ -6,6 +6,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import assert_never
 
@@ -169,7 +170,9 @@ class _Kernel:
         return "".join(f"  {text(item)}\n" for item in items)
 
     def _axes(self, tensor: Tensor, axes: Iterable[AxisId], between: str = ", ") -> str:
-        return between.join(axis.spelled(self.scalars.size) for axis in tensor.domain(axes))
+        """An axis that is declared equal to another has that one's extent, as in nvFuser."""
+        pairs = ((x, x if x.twin is None else self.state.axes.get(x.twin, x)) for x in tensor.domain(axes))
+        return between.join(replace(x, extent=twin.extent).spelled(self.scalars.size) for x, twin in pairs)
 
     def _view(self, tensor: Tensor) -> str:
         memory, dtype = self.state.memory(tensor)[0], type_name(self.state, self.state[tensor.id])

@@ -74,8 +74,8 @@ def segments(compilation: Compilation) -> tuple[list[Segment], list[Kernel]]:
     """The segments in running order, each with all that is printed of it; and the kernels that fit none."""
     found = [segment for section in compilation.parts(Part.GROUPS) for segment in _listed(section)]
     if compilation.ends:
-        for segment, kernel in zip(found, compilation.kernels, strict=False):
-            _pair_by_place(segment, kernel.best)
+        for listed, kernel in zip(found, compilation.kernels, strict=False):
+            _pair_by_place(listed, kernel.best)
         return found, compilation.kernels[len(found) :]
     strays = [kernel for kernel in compilation.kernels if not _assign(kernel, found)] if found else []
     is_recent = any(section.has_transforms for section in compilation.parts(Part.REWRITTEN))
