@@ -278,7 +278,7 @@ def _show_state(fusion: Fusion) -> None:
 def _failure_lines(fusion: Fusion) -> list[str]:
     history, state = fusion._history, fusion._state
     if not reports_error(history):
-        return caveat(history).splitlines()
+        return str(caveat(history) or "").splitlines()
     lines = []
     for error in nvfuser_errors(history, lowering_problems(state), has_run=False):
         lines += f"line {error.line}: {error.kind}: {error.message}".splitlines()

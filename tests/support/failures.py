@@ -26,3 +26,21 @@ def nvfuser_fusion(fd: FusionDefinition) -> None:
     T2 = fd.ops.sum(T1, dims=[1])
     fd.add_output(T2)
 """
+
+# The release of April 2025 leaves an `iota` uninlined, and then finds that threads share it.
+TABLES = """\
+def fusion(fd: FusionDefinition):
+    zero, one = fd.define_scalar(0, dtype=DataType.Int), fd.define_scalar(1, dtype=DataType.Int)
+    height, width = fd.define_scalar(64, dtype=DataType.Int), fd.define_scalar(75, dtype=DataType.Int)
+    across = fd.ops.iota(width, zero, one, dtype=DataType.Int)
+    down = fd.ops.iota(height, one, one, dtype=DataType.Int)
+
+    def rows():
+        return fd.ops.expand(fd.ops.broadcast(across, [True, False]), [height, width])
+
+    def columns():
+        return fd.ops.expand(fd.ops.broadcast(down, [False, True]), [height, width])
+
+    fd.add_output(fd.ops.mul(rows(), columns()))
+    fd.add_output(fd.ops.lt(fd.ops.add(rows(), columns()), width))
+"""

@@ -20,8 +20,11 @@ from workbench.inspector import (
     HistoryView,
     StateView,
     explain,
+    log_outline,
+    nvfuser_choices,
     parse_mode,
     parse_value,
+    stage_details,
     tensor_in_question,
 )
 from workbench_widgets import gallery
@@ -31,8 +34,10 @@ from workbench_widgets.forms import build, edit, schedule
 from workbench_widgets.forms.fields import read_pairs
 from workbench_widgets.forms.schedule import Selection
 from workbench_widgets.panes import picture, steps
+from workbench_widgets.panes.asking import Asking
 from workbench_widgets.panes.compare import comparison
 from workbench_widgets.panes.export import html_page
+from workbench_widgets.panes.failure import FailurePane
 from workbench_widgets.panes.findings import Findings
 from workbench_widgets.panes.results import Results
 from workbench_widgets.protocol import View
@@ -60,6 +65,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._fusion, self._history, self._editor = fusion, HistoryView(fusion), HistoryEditor(fusion)
         self._findings, self._picture = Findings(), picture.PictureSettings()
         self._results = Results(fusion, self._findings, self._show_results)
+        self._failure, self._asking = FailurePane(fusion), Asking(fusion, self._findings, self._show_results)
         self._saved_picture, self._cell = SavedPicture(fusion, self._view), running_cell()
         self._autosave = Autosave(self._history, self._cell)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
@@ -112,6 +118,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             del _open[self]
             self._unsubscribe()
             self._results.cancel()
+            self._asking.drop()
             self._host.close()
             self._view.close()
             self._toolbar.close()
@@ -183,6 +190,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "costs": partial(picture.inlining_costs, fusion),
             "facts": lambda tensor: self._findings.facts(StateView(fusion), tensor),
             "fix_cost": partial(self._findings.cost, fusion),
+            "log_stage": partial(stage_details, fusion),
+            "log_text": self._history.log_text,
+            "compilers": nvfuser_choices,
             "idle": lambda: True,  # messages are taken in order, so all before this one are done
             "backlog": self._backlog.resend,
             "editor": partial(edit.editor, fusion),
@@ -256,6 +266,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "tune": self._results.tune,
             "take_tuned": self._results.take_tuned,
             "cancel": self._results.cancel,
+            "ask_nvfuser": self._asking.ask,
+            "take_answer": self._take_answer,
+            "drop_answer": self._asking.drop,
         }
 
     def _redraw(self, do: str, **details: Any) -> None:
@@ -316,8 +329,14 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._show_results()
         self._report_stop()
 
+    def _take_answer(self, unasked: bool = False) -> None:
+        if answer := self._asking.take(unasked):
+            self._start_from(answer)
+
     def _open_on_question(self) -> None:
-        if (tensor := tensor_in_question(self._fusion)) is not None:
+        """Open Why on the tensor that a reported error, or else the pasted text, is about."""
+        culprit = self._failure.culprit()
+        if (tensor := tensor_in_question(self._fusion) if culprit is None else culprit) is not None:
             self._select(tensor)
             self._view.pane = "why"
 
@@ -366,6 +385,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._toolbar.show_place(branch.index(fusion.step), len(branch) - 1)
         view.source, view.programs = steps.source(history), steps.programs(fusion)
         view.steps, view.now = steps.steps(history), steps.about(history, fusion.step)
+        view.log = log_outline(fusion)
         view.stopped, view.saved = str(fusion.stopped or ""), self._autosave.pane()
 
     def _show_state(self) -> list[Diagnostic]:
@@ -377,6 +397,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         chosen = {"tensor": at and at.tensor.id, "axis": at and at.axis}
         view.selection = {"tensors": list(state.names().items()), **chosen}
         panes: dict[str, Callable[[], object]] = {
+            "failure": self._failure.banner,
             "picture": lambda: self._picture.pane(self._fusion, mode),
             "schedule": lambda: schedule.pane(at) if at and view.pane == "schedule" else {},
             # Explaining tries out every fix, so it waits until its pane is open.
@@ -393,6 +414,10 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _why(self, at: Selection, mode: str) -> list[dict[str, Any]]:
         found = explain(at.state, at.tensor.id, at.axis, self._axis_before, mode)
+        diagnosis = self._failure.diagnosis()
+        found = [Finding(x, "error", "Diagnosis") for x in diagnosis] + [
+            finding for finding in found if finding.diagnostic not in diagnosis
+        ]
         return [self._findings.show(at.state, finding) for finding in found]
 
     def _report_stop(self) -> None:
@@ -402,7 +427,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _show_results(self) -> None:
         with self._lock:
             self._toolbar.show_running(self._results.running is not None)
-            self._view.results = self._results.pane()
+            self._view.results, self._view.asking = self._results.pane(), self._asking.pane()
 
 
 def _attempt(action: Callable[[], object]) -> list[Diagnostic]:

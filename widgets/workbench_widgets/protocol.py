@@ -64,6 +64,68 @@ class Saved(TypedDict):
     failure: str | None
 
 
+# A log of nvFuser's, a failure that the text reports, and a question to nvFuser.
+
+
+class LogStage(TypedDict):
+    number: int
+    kind: str
+    title: str
+    about: str
+    steps: list[int]
+    failure: str
+
+
+class Log(TypedDict):
+    name: str
+    stages: list[LogStage]
+
+
+class Attempt(TypedDict):
+    tensors: str
+    accepted: str | None
+    declined: list[tuple[str, str]]  # each scheduler, with its reason
+
+
+class StageDetails(TypedDict):
+    change: list[str]  # printed lines, each after its sign
+    attempts: list[Attempt]
+    cuts: list[tuple[str, str]]
+    unchanged: list[str]
+    assumed: list[str]
+    parameters: str
+    cuda: str
+
+
+class NvfuserError(TypedDict):
+    step: int
+    line: int
+    headline: str
+    quote: str
+    verdict: str
+    why: str
+    offers_asking: bool
+    named: list[tuple[int, str]]
+    tensors: list[int]
+    axes: list[int]
+
+
+class Caveat(TypedDict):
+    text: str
+    offers_asking: bool
+    step: int | None  # the one that nvFuser's error is about
+
+
+class Failure(TypedDict):
+    errors: list[NvfuserError]
+    caveat: Caveat | None
+
+
+class Compilers(TypedDict):
+    cards: list[str]
+    releases: list[str]
+
+
 # The picture.
 
 
@@ -199,6 +261,13 @@ class Finding(TypedDict):
     axes: list[int]
     crossed: NotRequired[int]  # the tensor on whose map of threads it can be seen
     examples: NotRequired[list[str]]  # it leads to the gallery, and above all to these
+
+
+class Asking(TypedDict):
+    step: int
+    doing: str
+    is_answered: bool
+    problem: Finding | None
 
 
 class Table(TypedDict):
@@ -346,6 +415,9 @@ class View(ipywidgets.Widget):  # type: ignore[misc]
     why = _shown(list[Finding], [])
     notices = _shown(list[Finding], [])
     results = _shown(Runs, {})
+    log = _shown(Log | None, None)
+    failure = _shown(Failure | None, None)
+    asking = _shown(Asking | None, None)
     saved = _shown(Saved, {})
     stopped = _shown(str, "")  # where and why the present branch's paste stopped
     accepted = _shown(int, 0)  # how many forms have led to a step
@@ -399,6 +471,9 @@ class StageActions(Protocol):
     def tune(self) -> None: ...
     def take_tuned(self, number: int = 0, unasked: bool = False) -> None: ...
     def cancel(self) -> None: ...
+    def ask_nvfuser(self, card: str | None, release: str | None) -> None: ...
+    def take_answer(self, unasked: bool = False) -> None: ...
+    def drop_answer(self) -> None: ...
 
 
 class Questions(Protocol):
@@ -409,6 +484,9 @@ class Questions(Protocol):
     def costs(self, tensor: int) -> list[Cost]: ...
     def facts(self, tensor: int) -> list[tuple[str, list[Finding]]]: ...
     def fix_cost(self, offer: int) -> str: ...
+    def log_stage(self, number: int) -> StageDetails: ...
+    def log_text(self) -> str: ...
+    def compilers(self) -> Compilers: ...
     def idle(self) -> bool: ...
     def backlog(self) -> None: ...
     def editor(self, step: int) -> EditedStep: ...

@@ -40,7 +40,6 @@ _SUSPECTS: dict[Phase | None, str] = {
     Phase.CUDA: "the CUDA that nvFuser wrote for it",
     Phase.VALIDATION: "the CUDA that nvFuser wrote for it, or in the test",
 }
-_OTHER_COMPILERS = {"tvm": "TVM", "halide": "Halide", "halide-python": "Halide"}
 _OWN_ONLY = "Only the workbench's own schedule was checked"
 _ASK = "Ask nvFuser, with f.ask_nvfuser(), to see what it does with this fusion."
 
@@ -55,6 +54,19 @@ class NvfuserError(Diagnostic):
     diagnosis: tuple[Diagnostic, ...] = ()  # the workbench's own problems in the same place
     why: InliningExplanation | None = None  # of a producer at fault whose inlining has stopped short
     is_logged: bool = False
+    offers_asking: bool = False  # a log would tell more
+
+
+@dataclass(frozen=True, slots=True)
+class Caveat:
+    """`step` is the one that nvFuser's error is about."""
+
+    text: str
+    offers_asking: bool = False
+    step: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} {_ASK}" if self.offers_asking else self.text
 
 
 def nvfuser_errors(history: History, problems: Sequence[Diagnostic], has_run: bool) -> list[NvfuserError]:
@@ -83,28 +95,31 @@ def add_failures(report: Report, history: History) -> None:
     errors = nvfuser_errors(history, report.problems, has_run=True)
     explaining = (problem for error in errors for problem in error.diagnosis)
     report.problems += [x for x in dict.fromkeys(explaining) if x not in report.problems] + errors
-    report.quoted, report.caveat = [error for error in errors if not error.is_logged], caveat(history)
+    report.quoted = [error for error in errors if not error.is_logged]
+    report.caveat = str(caveat(history) or "")
 
 
-def caveat(history: History) -> str:
+def caveat(history: History) -> Caveat | None:
     """What a check of the present state does not show about a reported failure that is no problem of it."""
     source, standing = history.source, _standing(history)
     if not source or not source.failures or reports_error(history):
-        return ""
+        return None
     failure = source.failures[0]
     if not failure.is_nvfusers:
         quote = textwrap.shorten(failure.message, 120, placeholder=" …")
         reports = f"Line {failure.line} of the text reports a failure: “{quote}”"
-        if compiler := _OTHER_COMPILERS.get(source.dialect):
-            return f"{reports} {_OWN_ONLY}, not the code that {compiler} makes."
-        is_printed = source.dialect in ("log", "dump") and standing >= failure.after
-        if is_printed and any(tensor.is_scheduled for tensor in history.state.live):
-            return f"{reports} The schedule is nvFuser's, but only the workbench's kernel for it was checked."
-        return f"{reports} {_OWN_ONLY}. {_ASK}"
-    error = f"nvFuser's error on line {failure.line}"
+        if not source.is_nvfusers:
+            compiler = "TVM" if source.dialect == "tvm" else "Halide"
+            return Caveat(f"{reports} {_OWN_ONLY}, not the code that {compiler} makes.")
+        if source.is_printed and standing >= failure.after and any(x.is_scheduled for x in history.state):
+            return Caveat(f"{reports} The schedule is nvFuser's, but its CUDA was not checked.")
+        return Caveat(f"{reports} {_OWN_ONLY}.", offers_asking=True)
+    error, pasted = f"nvFuser's error on line {failure.line}", history.pasted()
+    step = pasted[failure.after - 1].id if 0 < failure.after <= len(pasted) else None
     if standing >= 0:
-        return f"{error} comes later, after step {history.pasted()[failure.after - 1].id}."
-    return f"{error} is about the schedule as it was pasted. nvFuser has not seen this changed one. {_ASK}"
+        return Caveat(f"{error} comes later, after step {step}.", step=step)
+    changed = f"{error} is about the schedule as it was pasted. nvFuser has not seen this changed one."
+    return Caveat(changed, offers_asking=True, step=step)
 
 
 def lowering_problems(state: State) -> list[Diagnostic]:
@@ -144,7 +159,10 @@ def _explained(
     quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
     verdict = _verdict(error, history, diagnosis, problems, has_run)
     fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
-    lines = [f"{headline}: {quote}", verdict, *([limit.message] if limit else [])]
+    is_early = error.is_logged and bool(error.phase and error.phase.precedes_lowering)
+    offers_asking = not (error.has_schedule or is_early or source.stopped)
+    lines = [f"{headline}: {quote}", f"{verdict} {_ASK}" if offers_asking else verdict]
+    lines += [limit.message] if limit else []
     return NvfuserError(
         Kind.NVFUSER_ERROR,
         "\n  ".join(lines),
@@ -158,6 +176,7 @@ def _explained(
         tuple(diagnosis),
         limit,
         error.is_logged,
+        offers_asking,
     )
 
 
@@ -176,9 +195,11 @@ def _headline(error: Failure, source: Source) -> str:
     words = ["nvFuser failed", _DOING[error.phase] if error.phase else ""]
     if stage and stage.kind is StageKind.SEGMENT and (error.has_schedule or error.group is not None):
         words.append(f"on {stage.title}")
+    elif error.last_pass:
+        words[1] = f"in the pass that follows {error.last_pass}"
     elif error.group is not None:
         words.append(f"on segmentation group {error.group}")
-    return " ".join(filter(None, [*words, f"({error.raised_at})" if error.raised_at else ""]))
+    return " ".join(filter(None, words)) + (f", at {error.raised_at}" if error.raised_at else "")
 
 
 def _verdict(
@@ -214,7 +235,7 @@ def _verdict(
     lack = (
         "The log does not show the schedule that failed" if error.is_logged else "The text has no log of this"
     )
-    return f"{lack}, so {own} {_ASK}"
+    return f"{lack}, so {own}"
 
 
 def _inlining_limit(state: State, problem: Diagnostic) -> InliningExplanation | None:

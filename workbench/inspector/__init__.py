@@ -9,6 +9,8 @@ Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes a
     explain, facts  why a tensor is scheduled as it is, and what the schedule comes to
     describe_fix, fix_cost
                     what a fix does, and what it costs
+    log_outline, stage_details, reported_failure, nvfuser_choices
+                    a log of nvFuser's, the failure that a text reports, and what nvFuser can be asked with
     call_of, operators, choices, parse_value, format_value
                     steps as calls of the public API, and their arguments as text
 
@@ -16,6 +18,7 @@ None of those changes the fusion. `HistoryEditor` alone does, for the changes th
 """
 
 from workbench.analysis.id_model.graphs import parse_mode as parse_mode
+from workbench.api.failures import NvfuserError as NvfuserError
 from workbench.backends.runtime.cancel import cancelled_by as cancelled_by
 from workbench.backends.runtime.cancel import raise_if_cancelled as raise_if_cancelled
 from workbench.draw.look import Look as Look
@@ -37,6 +40,11 @@ from workbench.inspector.fixes import fix_cost as fix_cost
 from workbench.inspector.history import HistoryView as HistoryView
 from workbench.inspector.kernel import KernelView as KernelView
 from workbench.inspector.kernel import no_timings as no_timings
+from workbench.inspector.log import ReportedFailure as ReportedFailure
+from workbench.inspector.log import log_outline as log_outline
+from workbench.inspector.log import nvfuser_choices as nvfuser_choices
+from workbench.inspector.log import reported_failure as reported_failure
+from workbench.inspector.log import stage_details as stage_details
 from workbench.inspector.picture import picture_file as picture_file
 from workbench.inspector.picture import picture_parts as picture_parts
 from workbench.inspector.picture import search as search

@@ -14,6 +14,7 @@ from workbench.api import saving
 from workbench.api.fusion import Fusion
 from workbench.api.stopping import stop_problem
 from workbench.diagnostics import Diagnostic, listed
+from workbench.inspector.log import log_name
 from workbench.ir.history import Assertion, History, Node, Source
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
@@ -93,8 +94,10 @@ class HistoryView:
         return self._code[step]
 
     def automatic_title(self, step: int) -> str:
-        """A name for the whole automatic schedule that a step belongs to, or "" if it belongs to none."""
+        """A name for the automatic schedule that a step belongs to, or the log that it starts, or else ""."""
         first = self._history.nodes[step]
+        if (source := self._history.sources[first.paste]) and source.log and first.stage == 0:
+            return log_name(source) if first.parent is self._history.nodes[0] else ""
         last = next((node for node in self._history.branch(first) if node.report or not node.reason), first)
         purpose = f" for {last.target}" if last.target else ""  # older files do not say
         return f"the automatic schedule{purpose} that ends at step {last.id}" if last.report else ""
@@ -105,6 +108,8 @@ class HistoryView:
         while fork.parent and len(self._history.children(fork.parent)) == 1:
             fork = fork.parent
         after = f", after {self.code(fork.id)}" if fork is not node and fork.parent else ""
+        if (source := self._history.sources[node.paste]) and source.log and node.stage is not None:
+            return f"{log_name(source)}, {source.log.stages[node.stage].title}: {self.code(step)}"
         return (node.report and self.automatic_title(step)) or self.code(step) + after
 
     def alternative(self, step: int) -> int:
@@ -143,6 +148,11 @@ class HistoryView:
             if node.line and node.paste == history.paste:
                 steps[node.line].append(node.id)
         return PastedText(source.text, dict(steps), marks, _code_blocks(source, frozenset([*steps, *marks])))
+
+    def log_text(self) -> str:
+        """The log that the present branch was pasted from, or "" if there is none."""
+        source = self._history.source
+        return source.text if source and source.log else ""
 
     def stop_problem(self) -> Diagnostic | None:
         """If the paste stopped, the problem that any result of this branch has."""
@@ -200,6 +210,7 @@ def _marks(source: Source, assertions: Sequence[Assertion]) -> dict[int, tuple[s
     verdicts = zip(assertions, source.assertions, strict=True)
     for here, pasted in sorted(verdicts, key=lambda pair: (True, None, False).index(pair[0].holds)):
         marks[here.line] = _VERDICTS[here.holds] if here.holds is pasted.holds else _UNCHECKED
+    marks |= {x.line: ("error", x.message) for x in source.failures if x.is_nvfusers}
     if source.stopped and source.stopped.line:
         marks[source.stopped.line] = ("stopped", source.stopped.message)
     return marks

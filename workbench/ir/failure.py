@@ -43,6 +43,7 @@ class Failure:
     group: int | None = None  # as in "Error from segmentation group 1"
     is_logged: bool = False  # it belongs to the log that was read, and is not just quoted beside a program
     stage: int | None = None  # the place in `Log.stages` of the one that failed
+    last_pass: str = ""  # if a pass failed, the last one that the log shows to have ended
     after: int = 0  # how many of the paste's steps lead to the state that failed
     tensors: tuple[TensorId, ...] = ()  # of that state, which the message names
     axes: tuple[AxisId, ...] = ()

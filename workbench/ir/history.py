@@ -15,6 +15,8 @@ from workbench.ir.loop_names import LoopName
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, take_step
 
+PRINTED_DIALECTS = ("log", "dump")
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -108,6 +110,16 @@ class Source:
     sizes: tuple[tuple[str, Number], ...] = ()  # those that `paste` was given
     failures: tuple[Failure, ...] = ()
     loop_names: tuple[LoopName, ...] = ()
+
+    @property
+    def is_printed(self) -> bool:
+        """Whether nvFuser printed the text, so that its names and its schedule are nvFuser's own."""
+        return self.dialect in PRINTED_DIALECTS
+
+    @property
+    def is_nvfusers(self) -> bool:
+        """Whether it is a program for nvFuser, and not for TVM or Halide."""
+        return self.is_printed or self.dialect in ("cpp", "fd")
 
 
 class History:

@@ -11,6 +11,7 @@ from workbench import Fusion
 from workbench.inspector import HistoryView
 from workbench_widgets.formatting import Line, highlighted
 
+_LONGEST_LOG = 200_000  # characters
 # Five words on end, in a line that is not indented, and before any comment, string or assignment.
 _SENTENCE = re.compile(r"""(?![\s*])(?:(?!/[/*])[^#"=])*?(?<!\S)(?:[A-Za-z'\u2019]+,? ){4}[A-Za-z]""")
 
@@ -38,8 +39,11 @@ def about(history: HistoryView, step: int) -> dict[str, Any]:
 
 
 def source(history: HistoryView) -> list[dict[str, Any]]:
-    """Each line of the pasted text, with the steps that it took and any verdict on it."""
-    if (pasted := history.pasted_text()) is None:
+    """Each line of the pasted text, with the steps that it took and any verdict on it.
+
+    A long log has none, since a row for each line would slow the page. Its outline quotes what matters.
+    """
+    if len(history.log_text()) > _LONGEST_LOG or (pasted := history.pasted_text()) is None:
         return []
     lines = _source_lines(pasted.text, pasted.code, frozenset([*pasted.steps, *pasted.marks]))
     return [

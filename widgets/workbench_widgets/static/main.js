@@ -8,7 +8,9 @@ import { Build } from "./forms/build.js";
 import { caretKeeper } from "./forms/drafts.js";
 import { Editor } from "./forms/editor.js";
 import { Schedule } from "./forms/schedule.js";
+import { Asking } from "./panes/asking.js";
 import { Facts } from "./panes/facts.js";
+import { FailureBanner } from "./panes/failure.js";
 import { exportMenu, keysMenu } from "./panes/menus.js";
 import { Banner } from "./panes/saved.js";
 import { Steps } from "./panes/steps.js";
@@ -60,6 +62,8 @@ export class Bench {
     this.editor = new Editor(this);
     this.compare = new Compare(this);
     this.results = new Results(this);
+    this.failure = new FailureBanner(this);
+    this.asking = new Asking(this);
     this.tabs = tabs(PANES, (pane) => this.send("open", { pane }));
     const onchange = () => this.send("select", { tensor: Number(this.chooser.value) });
     this.chooser = h("select.chooser", {
@@ -86,7 +90,7 @@ export class Bench {
       "Compare",
     );
     this.fullWindow = new FullWindow();
-    const tools = [compare, exportMenu(this), keysMenu(), this.fullWindow.element];
+    const tools = [this.asking.menu, compare, exportMenu(this), keysMenu(), this.fullWindow.element];
     const top = h(".bar", {}, this.caption, this.banner.status, tools);
     const side = h(".side", {}, this.steps.element, this.editor.element, inspector);
     const drawer = [divider("drawer", this.results.element), this.results.element];
@@ -94,7 +98,17 @@ export class Bench {
       ".view",
       { tabindex: -1, "data-revision": 0 },
       side,
-      h(".stage", {}, divider("side", side), top, this.notices, this.picture.element, drawer),
+      h(
+        ".stage",
+        {},
+        divider("side", side),
+        top,
+        this.notices,
+        this.asking.element,
+        this.failure.element,
+        this.picture.element,
+        drawer,
+      ),
       this.compare.element,
     );
   }
@@ -193,6 +207,8 @@ export class Bench {
       this.editor,
       this.compare,
       this.results,
+      this.failure,
+      this.asking,
     ])
       pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
@@ -216,7 +232,7 @@ export class Bench {
   }
 
   #standingCulprits() {
-    return this.data.notices[0] ?? this.data.why.find((found) => found.tone !== "note");
+    return this.data.notices[0] ?? this.failure.culprits ?? this.data.why.find((found) => found.tone !== "note");
   }
 
   /** @param {Py.View} data */

@@ -12,14 +12,13 @@ from workbench.frontend.failure.errors import printed_errors
 from workbench.frontend.failure.mentions import Mentions, mentions
 from workbench.frontend.markup import Region
 from workbench.ir.failure import Failure, Phase
-from workbench.ir.history import Choice, History, Node, Source
+from workbench.ir.history import PRINTED_DIALECTS, Choice, History, Node, Source
 from workbench.ir.log import Log
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 
-_PRINTED = ("log", "dump")
-_NVFUSERS = (*_PRINTED, "cpp", "fd")
 _MOST_FAILURES = 20
+_AFTER_PASS = re.compile(r"Fusion after pass: (\w+)")
 
 
 def note_failures(history: History, parts: Sequence[Region]) -> None:
@@ -51,7 +50,7 @@ def _logs(source: Source, parts: Sequence[Region], path: Sequence[Node]) -> dict
 
     One run may print several dumps, so each of those has its whole block.
     """
-    logs = [program for program in source.programs if program.dialect in _PRINTED]
+    logs = [program for program in source.programs if program.dialect in PRINTED_DIALECTS]
     blocks = [range(part.line, part.line + len(part.lines)) for part in parts]
     starts = [log.line for log in logs if log.dialect == "log"]
     spans: dict[Choice, range] = {}
@@ -78,10 +77,15 @@ def _reported(source: Source, parts: Sequence[Region], logs: dict[Choice, range]
             if own and not is_logged and any(failure.line in span for span in logs.values()):
                 continue
             if not _is_of_another_test(failure, part, source.programs):
-                is_nvfusers = (
-                    failure.is_nvfusers or (is_doubtful and is_logged)
-                ) and source.dialect in _NVFUSERS
-                yield replace(failure, is_nvfusers=is_nvfusers, is_logged=is_logged)
+                is_nvfusers = (failure.is_nvfusers or (is_doubtful and is_logged)) and source.is_nvfusers
+                last_pass = _last_pass(failure, part) if is_logged and failure.phase is Phase.PASS else ""
+                yield replace(failure, is_nvfusers=is_nvfusers, is_logged=is_logged, last_pass=last_pass)
+
+
+def _last_pass(failure: Failure, part: Region) -> str:
+    """A pass prints its name when it has ended, so the one that failed is never named."""
+    earlier = reversed(part.lines[: failure.line - part.line])
+    return next((found[1] for line in earlier if (found := _AFTER_PASS.search(line))), "")
 
 
 def _is_of_another_test(failure: Failure, part: Region, programs: Sequence[Choice]) -> bool:
@@ -98,7 +102,7 @@ def _located(error: Failure, history: History, source: Source) -> Failure:
     stage = _failed_stage(error, history, log) if log else None
     node = history.current if stage is None else history.stage_ends()[stage]
     named, own = _named(error, node, source), _kernel(node, log)
-    is_printed = source.dialect in _PRINTED and not (error.phase and error.phase.precedes_lowering)
+    is_printed = source.is_printed and not (error.phase and error.phase.precedes_lowering)
     is_shown = named.agreeing > 0 or (error.is_logged and any(tensor.is_scheduled for tensor in own))
     return replace(
         error,
@@ -148,7 +152,7 @@ def _named(error: Failure, node: Node, source: Source) -> Mentions:
     def printed(number: int) -> Tensor | None:
         return state.named(renamed.get(f"T{number}", f"T{number}"))
 
-    if source.dialect in _PRINTED:
+    if source.is_printed:
         return mentions(error.message, printed, _kernel(node, log) if error.is_logged else ())
     return mentions(error.message, lambda number: _made_as(state, number))
 

@@ -15,6 +15,8 @@ _AXIS = re.compile(r"(?<![\w.])([ibrn?])((?:thread|block|device)Idx\.[xyz]|[A-Za
 _TENSOR = re.compile(
     r"\b(?:TV?|tensor t)(\d{1,9})(?:_[glst]\w*+\[((?:[^\[\]{}]|\{[^{}]*+\})*+)\]|_[glst]|\b)"
 )
+# Some messages go on to print everything, which singles out nothing.
+_WHOLE_FUSION = re.compile(r"Compute at map \{|IdGraphs? ?\{|%kernel|^Inputs:", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +40,7 @@ def mentions(message: str, find: Callable[[int], Tensor | None], kernel: Sequenc
     >>> mentions("T1_g_float[ithreadIdx.x7{8}, iS8{4}] at iS8{4}", lambda n: f._state[n])
     Mentions(tensors=(1,), axes=(3,), agreeing=1, differing=0)
     """
-    has_numbers = bool(kernel)
+    has_numbers, message = bool(kernel), _WHOLE_FUSION.split(message, maxsplit=1)[0]
     named: dict[TensorId, Tensor] = {}
     loops: dict[int, AxisId] = {}
     agreeing, differing = set[int](), set[int]()

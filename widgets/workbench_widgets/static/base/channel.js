@@ -40,9 +40,13 @@ export class Channel {
       this.isPolling = false;
       this.watchJobs();
     };
-    if (this.isPolling || this.isMuted || !this.model.get("results").busy) return;
+    if (this.isPolling || this.isMuted || !this.#isWorking) return;
     this.isPolling = true;
-    setTimeout(() => (this.model.get("results").busy ? poll() : (this.isPolling = false)), POLLING_MS);
+    setTimeout(() => (this.#isWorking ? poll() : (this.isPolling = false)), POLLING_MS);
+  }
+
+  get #isWorking() {
+    return Boolean(this.model.get("results").busy || this.model.get("asking")?.doing);
   }
 
   close() {

@@ -27,7 +27,7 @@ const KEYS = [
   ["Esc", "give the keys back to the notebook"],
 ];
 
-function dropDown(label, items) {
+export function dropDown(label, items) {
   const menu = h("details.drop", {}, h("summary.quiet", {}, label), h(".drop-list", {}, items));
   menu.addEventListener(
     "focusout",

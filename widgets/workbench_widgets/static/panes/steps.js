@@ -1,6 +1,7 @@
 // The timeline: a dot for each step, beside the pasted source or beside the same steps as Python.
 import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "../base/dom.js";
 import { points } from "../base/findings.js";
+import { LogOutline } from "./log.js";
 import { autoMenu } from "./menus.js";
 
 const MARKS = {
@@ -9,6 +10,7 @@ const MARKS = {
   skipped: "skipped",
   assumed: "assumed",
   stopped: "stopped",
+  error: "error",
   unchecked: "not checked",
 };
 const LINES_AFTER_PROGRAM = 2;
@@ -20,7 +22,8 @@ export class Steps {
     this.bench = bench;
     this.send = bench.send;
     this.list = h(".step-list");
-    this.tabs = tabs({ source: "Source", python: "Python", script: "Script" }, (name) => this.#open(name));
+    this.outline = new LogOutline(bench, () => this.#rebuild());
+    this.tabs = tabs({ log: "Log", source: "Source", python: "Python", script: "Script" }, (name) => this.#open(name));
     const bar = h(
       ".bar",
       {},
@@ -29,11 +32,13 @@ export class Steps {
       copyButton(() => this.#text()),
     );
     this.strip = h("label.strip.programs");
-    this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.strip, this.list);
+    this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.outline.strip, this.strip, this.list);
   }
 
   /** @param {Py.View} data */
-  update({ source, programs, steps, now }) {
+  update({ source, programs, steps, now, log }) {
+    const isNewLog = log && log.stages[0].steps[0] !== this.outline.stages[0]?.steps[0];
+    const isNewStage = this.outline.follow(log, now.id);
     const textOf = (lines) => lines?.map((line) => plain(line.code)).join("\n");
     const isNewSource = source !== this.source && textOf(source) !== textOf(this.source);
     const [isNewBranch, hasMoved] = [steps !== this.steps || source !== this.source, now.id !== this.now?.id];
@@ -43,9 +48,12 @@ export class Steps {
     this.now = now;
     const isPasted = steps.some((step) => step.line !== null);
     this.tabs.buttons.source.hidden = !source.length;
+    this.tabs.buttons.log.hidden = !log;
     if (isNewSource) this.isTailShown = false;
-    if (isNewSource) this.#open(source.length ? "source" : "python");
+    if (isNewLog) this.#open("log");
+    else if (isNewSource || (this.tab === "log" && !log)) this.#open(source.length ? "source" : "python");
     else if (isNewBranch) this.#open(this.tab === "source" && !isPasted ? "python" : this.tab);
+    else if (isNewStage && this.tab === "log") this.#open("log");
     else if (hasMoved) this.#mark();
   }
 
@@ -62,6 +70,7 @@ export class Steps {
   #open(name) {
     this.tab = name;
     this.tabs.show(name);
+    this.outline.strip.hidden = name !== "log";
     this.#showPrograms();
     this.#build();
     this.#mark();
@@ -75,10 +84,11 @@ export class Steps {
       h("span.hint", {}, `${this.programs.length} programs`),
       h("select", { "aria-label": "Program", onchange }, this.programs.map(option)),
     );
-    this.strip.hidden = this.tab !== "source" || !this.programs.length;
+    this.strip.hidden = !["source", "log"].includes(this.tab) || !this.programs.length;
   }
 
   async #text() {
+    if (this.tab === "log") return this.bench.ask("log_text");
     const lines = this.tab === "source" ? this.source.map((line) => line.code) : await this.bench.ask("script");
     return `${lines.map(plain).join("\n")}\n`;
   }
@@ -97,11 +107,14 @@ export class Steps {
     this.list.dataset.tab = this.tab;
     if (this.tab === "script") return fill(this.list);
     this.onBranch = new Set(this.steps.map((step) => step.id));
-    const own = this.steps.filter((step) => this.tab === "python" || (step.id && step.line === null));
+    const staged = new Set(this.outline.stages.flatMap((stage) => stage.steps));
+    const isFurther = (step) => step.id && (this.tab === "log" ? !staged.has(step.id) : step.line === null);
+    const own = this.steps.filter((step) => this.tab === "python" || isFurther(step));
     fill(
       this.list,
       this.tab === "source" && this.#sourceRows(own.length > 0 && !this.isTailShown),
-      this.tab === "source" && own.length > 0 && h(".heading", {}, "Further steps"),
+      this.tab === "log" && this.outline.sections((ids) => this.#stageRows(ids)),
+      this.tab !== "python" && own.length > 0 && h(".heading", {}, "Further steps"),
       own.map((step) => this.#ownRows(step)),
       this.steps.at(-1).beyond.map((end) => this.#branch(end, `the earlier branch that ends at step ${end}`)),
     );
@@ -109,9 +122,24 @@ export class Steps {
 
   /** @param {Py.StepRow} step */
   #ownRows(step) {
-    const row = this.#row([step.id], this.tab === "python" ? step.id : "", step.code);
+    const row = this.#row([step.id], this.tab === "source" ? "" : step.id, step.code);
     const reason = step.reason && h(".step-reason", { onclick: row.onclick }, step.reason);
     return [row, reason, this.#branches(step), step.report && autoReport(step.report, this.list)];
+  }
+
+  /** A log gives many steps in a row the same reason, which is said once. */
+  #stageRows(ids) {
+    const wanted = new Set(ids);
+    const steps = this.steps.filter((step) => wanted.has(step.id));
+    return steps.map((step, at) =>
+      this.#ownRows(step.reason === steps[at - 1]?.reason ? { ...step, reason: null } : step),
+    );
+  }
+
+  #rebuild() {
+    this.bench.focus();
+    this.#build();
+    this.#light();
   }
 
   /** Folding the rest of a long thread keeps the user's own steps next to its program. */
@@ -123,9 +151,7 @@ export class Steps {
     const folded = mayFold && this.source.length - end >= FEWEST_FOLDED ? this.source.length - end : 0;
     const onclick = () => {
       this.isTailShown = true;
-      this.bench.focus();
-      this.#build();
-      this.#light();
+      this.#rebuild();
     };
     const rows = this.source
       .slice(0, this.source.length - folded)
