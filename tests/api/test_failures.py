@@ -105,3 +105,41 @@ def test_a_paste_that_stops_before_its_outputs_still_shows_the_error():
     report = f.check()
     assert [problem.kind for problem in report.problems] == ["nvfuser-error", "paste-stopped"]
     assert not report.ok
+
+
+@pytest.mark.parametrize(
+    ("name", "named"), [("tables_2025", ["T1", "T4"]), ("tables_among_segments_2025", ["T3", "T11"])]
+)
+def test_a_log_with_no_transforms_leads_to_the_uninlined_producer(name, named, tmp_path):
+    wb.paste(failed_log(name)).save(tmp_path / "log.fusion.json")
+    f = wb.load(tmp_path / "log.fusion.json")
+    [error] = errors_of(f.check())
+    assert named_by(f, error)[0] == named_by(f, error.diagnosis[0])[0] == named
+    assert f"{named[0]} is not inlined" in error.message
+
+
+def test_an_axis_that_an_error_names_by_itself_is_the_one_highlighted():
+    f = wb.paste(failed_log("stranded_output_2025"))
+    tensors, axes = named_by(f, errors_of(f.check())[0])
+    assert (tensors[0], axes[0]) == ("T12", "iV113")
+    f = wb.paste(failed_log("inlined_types_differ"))
+    assert named_by(f, errors_of(f.check())[0]) == (["T2"], ["ithreadIdx.y4"])
+
+
+def test_a_log_opens_at_the_segment_that_failed():
+    log = failed_log("tables_among_segments_2025")
+    log = log[: log.index("Error from segmentation group 2")] + "Error from segmentation group 0: No index."
+    f = wb.paste(log)
+    stages = f._history.source.log.stages
+    assert stages[f._history.current.stage].title == "kernel 1 (reduction)"
+    assert "on kernel 1 (reduction)" in errors_of(f.check())[0].headline
+    f.redo()
+    assert stages[f._history.current.stage].title == "kernel 2 (reduction)"
+
+
+def test_a_failure_in_the_segmenter_clears_no_schedule():
+    report = wb.paste(failed_log("in_the_segmenter")).check()
+    assert not report.ok
+    assert "nvFuser failed in segmentation" in report.summary
+    assert "only the workbench's own schedule was checked" in report.summary
+    assert "probably" not in report.summary
