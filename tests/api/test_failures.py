@@ -140,6 +140,6 @@ def test_a_log_opens_at_the_segment_that_failed():
 def test_a_failure_in_the_segmenter_clears_no_schedule():
     report = wb.paste(failed_log("in_the_segmenter")).check()
     assert not report.ok
-    assert "nvFuser failed in segmentation" in report.summary
+    assert "nvFuser had not scheduled this yet" in report.summary
     assert "only the workbench's own schedule was checked" in report.summary
     assert "probably" not in report.summary
