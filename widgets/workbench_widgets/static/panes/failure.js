@@ -36,8 +36,8 @@ export class FailureBanner {
         onpointerenter: () => bench.blame(error),
         onpointerleave: () => bench.blame(null),
       },
-      h(".headline", {}, h("b", {}, error.headline), h("span.hint", {}, `line ${error.line}`)),
-      h("details.said", { title: "All that nvFuser said" }, h("summary", {}, error.quote)),
+      h("b", {}, error.headline),
+      h("details.said", { title: `What nvFuser said, on line ${error.line}` }, h("summary", {}, error.quote)),
       h(
         "p",
         {},
