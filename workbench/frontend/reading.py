@@ -42,8 +42,8 @@ def read(
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal(Kind.UNKNOWN_POLICY, message)
     whole = _regions(text)
-    last_error = max((line for region in whole for line in error_lines(region)), default=0)
-    logs = Logs(list(map(without_errors, whole)), last_error)  # the IR that an error quotes is no program
+    errors = {line for region in whole for line in error_lines(region)}
+    logs = Logs(list(map(without_errors, whole)), errors)  # the IR that an error quotes is no program
     parts, programs = logs.rest, _programs(logs, whole)
     program = _picked(programs, pick)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}

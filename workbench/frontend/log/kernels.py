@@ -189,6 +189,7 @@ class Kernels:
             launch=self.launches[place],
             rename=partial(self.name, place),
             is_unscheduled=dump.is_segment,
+            earlier=self._whole.domains if self._whole else {},
             fills=self._fills_of(place),
         )
         reading = read_dump(dump, around)

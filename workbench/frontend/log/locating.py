@@ -21,16 +21,17 @@ from workbench.ir.state import State
 class Logs:
     """The logs in a text. `rest` is the text without them, in which other programs may be found.
 
-    The text's exceptions have been blanked out. `last_error` is the last line that they took, or 0.
+    `errors` are the lines that exceptions take. The IR that they quote is no part of a log.
     """
 
-    def __init__(self, regions: Sequence[Region], last_error: int) -> None:
-        self._last_error, self._all = last_error, compilations(regions)
+    def __init__(self, regions: Sequence[Region], errors: set[int]) -> None:
+        self._last_error = max(errors, default=0)
+        self._all = compilations([_without(region, errors) for region in regions])
         self._logs = [compilation for compilation in self._all if compilation.is_log]
         code = (x for each in self._all for x in each.parts(Part.CUDA) if x.is_closed)
         sections = chain(code, *(log.sections for log in self._logs))
         taken = {line for section in sections for line in range(section.heading_line, section.end)}
-        self.rest = [_without(region, taken) for region in regions] if taken else regions
+        self.rest = [_without(region, taken) for region in regions]
 
     def among(self, others: Sequence[Program]) -> list[Program]:
         """All the text's programs. A log and the script that it came from are one, as is a repeated log."""
@@ -60,6 +61,8 @@ class Logs:
 
 
 def _without(region: Region, lines: set[int]) -> Region:
+    if not lines:
+        return region
     kept = ("" if line in lines else text for line, text in enumerate(region.lines, region.line))
     return replace(region, text="\n".join(kept))
 
