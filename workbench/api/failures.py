@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -153,8 +154,10 @@ def _explained(
 ) -> NvfuserError:
     state, source = history.state, history.source
     assert source
-    diagnosis = _diagnosis(error, state, problems)
-    limit = _inlining_limit(state, diagnosis[0]) if diagnosis else None
+    diagnosis, limit = list(problems), None
+    with suppress(Error):  # the error is reported even of a fusion that is too large to analyse
+        diagnosis = _diagnosis(error, state, problems)
+        limit = _inlining_limit(state, diagnosis[0]) if diagnosis else None
     headline = _headline(error, source)
     quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
     verdict = _verdict(error, history, diagnosis, problems, has_run)
