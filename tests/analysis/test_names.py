@@ -105,13 +105,19 @@ def test_an_automatic_schedule_keeps_the_numbers_of_the_definition():
     assert len(set(numbers(f))) == len(numbers(f))
 
 
-def test_the_numbers_are_saved_and_exported(tmp_path):
-    f, exported = wb.paste(DUMP), {}
+def test_the_numbers_are_saved(tmp_path):
+    f = wb.paste(DUMP)
     f.save(path := tmp_path / "kept.fusion.json")
     code = "import sys, workbench; print(workbench.load(sys.argv[1]).ir(transforms=True), end='')"
     loaded = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True)
-    exec(f.export(), exported)
-    assert loaded.stdout == exported["f"].ir(transforms=True) == f.ir(transforms=True)
+    assert loaded.stdout == f.ir(transforms=True)
+
+
+def test_an_export_has_the_schedule_and_numbers_its_axes_afresh():
+    f, exported = pasted("four_kernels.2026.usual"), {}
+    exec(code := f.export(), exported)
+    assert "keep_numbers" not in code
+    assert exported["f"].describe()["tensors"] == f.describe()["tensors"]
 
 
 def test_a_name_that_several_kernels_use_is_refused_with_choices_that_work():

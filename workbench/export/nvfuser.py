@@ -38,12 +38,11 @@ from workbench.ops import OPERATORS
 from workbench.ops.pointwise import differs_in_nvfuser
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
-from workbench.schedule.primitives.numbering import KeepNumbers
 
 _DTYPES = "Bool Char Byte Short UInt16 Int32 UInt32 Int UInt64 Half BFloat16 Float Double"
 DTYPE_NAMES = dict(zip(DType, _DTYPES.split(), strict=True))
 _HOLE = re.compile(r"\{(\w+)(!v)?(?::([^}]*))?\}")
-_UNWRITTEN = (AddInput, AddScalar, KeepNumbers, OrderInputs, Rename, SetSizes)
+_UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
 
 # The pointwise ops that mean something else in nvFuser, in its ops that give the same values.
 _EQUIVALENTS = {

@@ -21,6 +21,7 @@ from workbench.schedule.builder import ScheduleBuilder, flattened, in_turn
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, Rename, SetSizes
 from workbench.schedule.primitives.inline_position import SetInlinePositions
+from workbench.schedule.primitives.numbering import KeepNumbers
 from workbench.schedule.primitives.segment import SetGroups
 from workbench.schedule.replay import Replay, replay, with_result_names
 from workbench.schedule.rewrites.cache import CacheFork
@@ -116,7 +117,7 @@ class _Retrace:
 
     def __call__(self, new: Replay, old: Transition, whole: Transition | None = None) -> None:
         """If `old` is a part of one of the user's steps, `whole` is that step."""
-        if isinstance(old.step, Rename) or not self._is_wanted(new, old):
+        if isinstance(old.step, Rename | KeepNumbers) or not self._is_wanted(new, old):
             return
         if isinstance(old.step, SetGroups) and (
             self._selection or (self._target and not old.step.groups[1:])
