@@ -33,5 +33,6 @@ def test_example_sizes_suit_ops_that_tie_them_by_arithmetic():
     a, b, c = f.input("a", ("M",)), f.input("b", ("N",)), f.input("c", ("K",))
     f.output(wb.pad(a, [0, 7]) + wb.pad(b, [3, 0]))
     f.output(wb.reshape(c, (4, -1)) + f.input("d", (4, 35)))
-    [m], [n], [k], _ = (array.shape for array in f.example_inputs())
-    assert (m + 7, k) == (n + 3, 140)
+    f.output(wb.reshape(f.input("e", ("P", "Q")), (5, 5)))
+    [m], [n], [k], _, [p, q] = (array.shape for array in f.example_inputs())
+    assert (m + 7, k, p * q) == (n + 3, 140, 25)

@@ -28,7 +28,7 @@ from workbench.ir.transforms import Merge, Split
 # Primes, so that no split divides by luck; then sizes that reshapes can divide.
 _AWKWARD = (13, 7, 11, 5, 17, 19)
 _DIVISIBLE = (12, 16, 24, 60, 64, 128, 240, 1024)
-_MOST_REPAIRS = 200
+_MOST_REPAIRS = 100
 _Need = tuple[Expr, Expr]
 
 
@@ -200,21 +200,24 @@ def _fitted(state: State, guesses: Sequence[Mapping[str, Number]]) -> Mapping[st
         values = ((need, evaluate(need[0], sizes), evaluate(need[1], sizes)) for need in among)
         return [need for need, left, right in values if left != right or (left or 0) < 0]
 
-    sizes, tried = dict(min(guesses, key=lambda guess: len(unmet(guess, needs)))), set[_Need]()
-    while len(tried) < _MOST_REPAIRS and (
-        need := next(iter(unmet(sizes, (n for n in needs if n not in tried))), None)
-    ):
-        tried.add(need)
-        changes = []
-        for root in sorted({tied.root[name] for name in names[need] - fixed.keys() if name in tied.root}):
-            group = tied.members[root]
-            touched = [other for other in needs if not names[other].isdisjoint(group)]
-            before = len(unmet(sizes, touched))
-            for value in _candidates(need, sizes, int(sizes[root])):
-                if not unmet(changed := sizes | dict.fromkeys(group, value), [need]):
-                    changes.append((len(unmet(changed, touched)) - before, value, changed))
-        if changes and (best := min(changes, key=lambda change: change[:2]))[0] < 0:
-            sizes = best[2]
+    def changes(need: _Need, sizes: dict[str, Number]) -> list[dict[str, Number]]:
+        """Each meets the need. Where no one size can, as in `M * N = 25`, the others first become 1."""
+        roots = sorted({tied.root[name] for name in names[need] - fixed.keys() if name in tied.root})
+        for start in (sizes, sizes | {name: 1 for root in roots for name in tied.members[root]}):
+            values = ((root, x) for root in roots for x in _candidates(need, start, int(start[root])))
+            changed = (start | dict.fromkeys(tied.members[root], value) for root, value in values)
+            if found := [each for each in changed if not unmet(each, [need])]:
+                return found
+        return []
+
+    sizes = dict(min(guesses, key=lambda guess: len(unmet(guess, needs))))
+    for need in unmet(sizes, needs)[:_MOST_REPAIRS] * 2:
+        if unmet(sizes, [need]):
+            moved = {
+                name for each in names[need] & tied.root.keys() for name in tied.members[tied.root[each]]
+            }
+            touched = [other for other in needs if not names[other].isdisjoint(moved)]
+            sizes = min([sizes, *changes(need, sizes)], key=lambda each: len(unmet(each, touched)))
     return guesses[0] if unmet(sizes, needs) else sizes
 
 

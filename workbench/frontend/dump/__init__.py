@@ -2,9 +2,9 @@
 
 from workbench.frontend.dump.draft import Surroundings
 from workbench.frontend.dump.locating import programs
-from workbench.frontend.dump.parsing import parse
 from workbench.frontend.dump.reading import Reading, read_dump
 from workbench.frontend.dump.sizes import fit_vectors, launch_sizes, pad_fills
+from workbench.frontend.dump.syntax.parsing import parse
 
 __all__ = [
     "Reading",

@@ -9,9 +9,9 @@ from itertools import islice, pairwise, takewhile
 
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.frontend.dump.parsing import parse
 from workbench.frontend.dump.printed import Dump, View
 from workbench.frontend.dump.replaying import replay
+from workbench.frontend.dump.syntax.parsing import parse
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
 from workbench.frontend.recording import Recording

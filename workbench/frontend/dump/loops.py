@@ -16,7 +16,7 @@ from workbench.analysis.dataflow import in_use
 from workbench.arith.evaluate import evaluate, fold
 from workbench.arith.expr import ZERO, Expr, Number
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.dump.calls import translated
+from workbench.frontend.dump.definition.views import translated
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Axes, Domains, View, ids
 from workbench.frontend.dump.sizes import Aliases

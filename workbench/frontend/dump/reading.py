@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from workbench.arith.expr import Call, Expr, Symbol, find
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.frontend.dump.defining import Definer
+from workbench.frontend.dump.definition.defining import Definer
 from workbench.frontend.dump.draft import Draft, Surroundings
 from workbench.frontend.dump.inference.domains import Inference
 from workbench.frontend.dump.inference.inputs import HiddenBroadcasts

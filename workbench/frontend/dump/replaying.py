@@ -8,8 +8,8 @@ from workbench.diagnostics import Error
 from workbench.frontend.dump.draft import Surroundings
 from workbench.frontend.dump.printed import Dump
 from workbench.frontend.dump.reading import read_dump
-from workbench.frontend.dump.scanning import excerpt
 from workbench.frontend.dump.sizes import given_launch, set_layouts, set_sizes
+from workbench.frontend.dump.syntax.scanning import excerpt
 from workbench.frontend.recording import Recording
 from workbench.schedule.primitives.define import AddOutput
 

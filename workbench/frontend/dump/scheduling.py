@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from workbench.diagnostics import Error
-from workbench.frontend.dump.calls import reducer_of
-from workbench.frontend.dump.defining import Definer, lay_out
+from workbench.frontend.dump.definition.calls import reducer_of
+from workbench.frontend.dump.definition.defining import Definer, lay_out
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.extensions import attach
 from workbench.frontend.dump.loops import Target, set_loops, transform, unreachable, without_reductions

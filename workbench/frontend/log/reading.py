@@ -8,8 +8,8 @@ from dataclasses import replace
 from workbench.diagnostics import Error, Kind, listed, plural, refusal
 from workbench.frontend.dump.draft import Draft, Surroundings
 from workbench.frontend.dump.printed import Dump
-from workbench.frontend.dump.scanning import excerpt
 from workbench.frontend.dump.sizes import given_launch, set_layouts
+from workbench.frontend.dump.syntax.scanning import excerpt
 from workbench.frontend.log.compilations import Compilation
 from workbench.frontend.log.fills import fills_in_cuda, fills_in_script
 from workbench.frontend.log.kernels import Kernels

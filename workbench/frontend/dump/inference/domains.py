@@ -10,7 +10,7 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Symbol, as_int, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.dump.calls import printed_flags, reducer_of
+from workbench.frontend.dump.definition.calls import printed_flags, reducer_of
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.inference.inputs import (
     HiddenBroadcasts,

@@ -10,13 +10,13 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.dump.attention import attention
-from workbench.frontend.dump.calls import Translation, define, reducer_of
+from workbench.frontend.dump.definition.attention import attention
+from workbench.frontend.dump.definition.calls import Translation, define, reducer_of
 from workbench.frontend.dump.draft import Draft, Surroundings
 from workbench.frontend.dump.printed import Domains, Dump, Statement, View, ids
 from workbench.frontend.dump.refusals import NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.dump.sizes import Aliases
-from workbench.frontend.dump.terms import size_symbol
+from workbench.frontend.dump.syntax.terms import size_symbol
 from workbench.ids import AxisId, TensorId
 from workbench.ir.step import Step, take_step
 from workbench.ir.tensor import Tensor

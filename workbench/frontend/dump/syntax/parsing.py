@@ -11,8 +11,8 @@ from workbench.arith.expr import Symbol
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
 from workbench.frontend.dump.refusals import unmodelled
-from workbench.frontend.dump.scanning import Scanner
-from workbench.frontend.dump.terms import SCALAR, VIEW, Terms
+from workbench.frontend.dump.syntax.scanning import Scanner
+from workbench.frontend.dump.syntax.terms import SCALAR, VIEW, Terms
 from workbench.frontend.sentences import is_elision
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import permutations
 from typing import Any
 
-from workbench.arith.evaluate import evaluate, fold
+from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import (
     ONE,
     TRUE,
@@ -17,7 +17,6 @@ from workbench.arith.expr import (
     Const,
     Expr,
     Symbol,
-    all_of,
     as_int,
     call,
     cast,
@@ -25,18 +24,18 @@ from workbench.arith.expr import (
 )
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.library.ops import is_neutral, stored
+from workbench.frontend.dump.definition.views import exact_view, renumbered
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.extensions import computed
 from workbench.frontend.dump.printed import Axes, Domains, Statement, View, ids
 from workbench.frontend.dump.refusals import NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.dump.sizes import Aliases
-from workbench.ids import AxisId, TensorId
+from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain
 from workbench.ir.op import Load, Mapped, OpKind, Position, Reduce, ReduceIndex, Reducer, as_index
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Split, Transform
 from workbench.ir_text import spellings
 from workbench.ir_text.spellings import INDEXED, OWN_MEANING, REDUCERS
 from workbench.ops.builder import aligned
@@ -114,7 +113,7 @@ class Translation:
         name, arguments, view = self.statement.call.name, self.arguments, self.statement.outputs[0]
         if name == "compute":
             printed, first = self.result, self.draft.state.next_axis
-            made = _renumbered(printed, printed.between(printed.root, printed.logical), first, self.aliases)
+            made = renumbered(printed, printed.between(printed.root, printed.logical), first, self.aliases)
             return computed(self.statement, printed, made, self._ours)
         if name.startswith(OWN_MEANING) and (own := name.removeprefix(OWN_MEANING)) in FORMULAS:
             return define(own, *arguments)
@@ -219,21 +218,9 @@ class Translation:
             return DefineTensor(operator, OpKind.POINTWISE, value, shape)
         if name not in ("view", "reshape", "pad", "slice"):
             return None
-        x, printed, first = arguments[0], self.result, self.draft.state.next_axis
-        units = tuple(at for at, axis in enumerate(printed.logical) if axis.is_broadcast and axis.is_rfactor)
-        is_one = len(made) == 1 and _are_broadcasts(made[0], units)
-        if listed := printed.between(printed.root, printed.logical):
-            transforms, logical = _renumbered(printed, listed, first, self.aliases)
-            if is_one and _are_alike(made[0], transforms, logical):
-                return None
-        elif len(made) == 1 and made[0].transforms and not is_one:
-            transforms, logical = made[0].transforms, made[0].logical
-        else:
-            return None
-        if len(x.visible) != len(printed.root if listed else made[0].root):
-            raise _unknown(self.statement)
-        fill = stored(self.fill or ZERO, x.dtype)
-        return _exact_view("reshape" if name == "view" else name, x, first, transforms, logical, units, fill)
+        x, operator = arguments[0], "reshape" if name == "view" else name
+        fill, first = stored(self.fill or ZERO, x.dtype), self.draft.state.next_axis
+        return exact_view(operator, x, self.result, made, first, self.aliases, fill)
 
 
 def _is_zero(value: Expr) -> bool:
@@ -275,73 +262,6 @@ def _unmapped(axes: set[tuple[TensorId, int]], expr: Expr) -> Expr:
     return expr.with_children(
         tuple(ZERO if (expr.tensor, k) in axes else x for k, x in enumerate(expr.indices))
     )
-
-
-def _renumbered(
-    printed: Domains, listed: Sequence[Transform], first: int, aliases: Aliases
-) -> tuple[tuple[Transform, ...], tuple[AxisId, ...]]:
-    """The transforms from root to logical, and the logical domain, with ids that count on from `first`."""
-    axes = [*ids(printed.root), *(axis for transform in listed for axis in transform.outputs)]
-    ours = {axis: AxisId(number) for number, axis in enumerate(axes, first)}
-    if not ours.keys() >= {*ids(printed.logical), *(x for transform in listed for x in transform.inputs)}:
-        raise refusal(Kind.NOT_UNDERSTOOD, "Its transforms do not lead from its root to its logical domain.")
-    transforms = (
-        translated(t, aliases).replayed([ours[x] for x in t.inputs], [ours[x] for x in t.outputs])
-        for t in listed
-    )
-    return tuple(transforms), tuple(ours[axis] for axis in ids(printed.logical))
-
-
-def translated(transform: Transform, aliases: Aliases) -> Transform:
-    """The same transform, by the fusion's own sizes."""
-    if isinstance(transform, Split):
-        return replace(transform, factor=aliases(transform.factor))
-    if isinstance(transform, Resize):
-        return replace(transform, left=aliases(transform.left), right=aliases(transform.right))
-    return transform
-
-
-def _are_alike(tensor: Tensor, transforms: Sequence[Transform], logical: Sequence[AxisId]) -> bool:
-    """Whether the tensor's logical domain is made in the same way. Two symbolic sizes count as equal."""
-
-    def recipes(steps: Sequence[Transform], axes: Sequence[AxisId]) -> list[object]:
-        made: dict[AxisId, object] = {axis: axis for axis in tensor.root}
-        for step in steps:
-            numbers = [evaluate(x, {}) if isinstance(x, Expr) else x for x in step.signature]
-            inputs = [made.get(axis) for axis in step.inputs]
-            made.update((axis, (numbers, inputs, k)) for k, axis in enumerate(step.outputs))
-        return [made.get(axis) for axis in axes]
-
-    return recipes(tensor.transforms, tensor.logical) == recipes(transforms, logical)
-
-
-def _are_broadcasts(tensor: Tensor, places: Sequence[int]) -> bool:
-    axes = tensor.domain(tensor.logical)
-    return all(axis.is_broadcast for place, axis in enumerate(axes) if place in places)
-
-
-def _exact_view(
-    name: str,
-    x: Tensor,
-    first: int,
-    transforms: tuple[Transform, ...],
-    logical: tuple[AxisId, ...],
-    units: tuple[int, ...],
-    fill: Expr,
-) -> Step:
-    resizes = {t.source - first: (t.left, t.right) for t in transforms if isinstance(t, Resize)}
-    widths = [resizes.get(place, (ZERO, ZERO)) for place in range(len(x.visible))]
-    value: Expr = aligned(x)
-    attributes: dict[str, Any] = {}
-    if name == "pad":
-        tests = (test for at in resizes for test in (Position(at) >= 0, Position(at) < x.shape[at]))
-        value = call("where", all_of(tests), value, fill := cast(fill, x.dtype))
-        attributes = {"widths": tuple(width for pair in reversed(widths) for width in pair), "value": fill}
-    elif name == "slice":
-        stops = tuple(fold("add", size, right) for size, (_, right) in zip(x.shape, widths, strict=True))
-        attributes = {"starts": tuple(fold("sub", ZERO, left) for left, _ in widths), "stops": stops}
-    shape = (None,) * len(widths)
-    return DefineTensor(name, OpKind(name), value, shape, transforms, logical, units, (*attributes.items(),))
 
 
 def _sum_of_padded(parts: Sequence[Tensor], axis: int) -> Step:

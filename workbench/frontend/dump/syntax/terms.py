@@ -12,7 +12,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.frontend.dump.extensions import FORMULA_PARTS, formula_part
 from workbench.frontend.dump.printed import Apply, Axes, View
 from workbench.frontend.dump.refusals import dtype_of, unmodelled
-from workbench.frontend.dump.scanning import Scanner
+from workbench.frontend.dump.syntax.scanning import Scanner
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir_text import spellings

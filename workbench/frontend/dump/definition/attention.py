@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Const, Expr, call, cast
-from workbench.frontend.dump.calls import Translation, define
+from workbench.frontend.dump.definition.calls import Translation, define
 from workbench.frontend.dump.refusals import unmodelled
 from workbench.ir.tensor import Tensor
 
