@@ -50,6 +50,17 @@ def test_an_automatic_schedule_pastes_back(seed, target):
     assert len(assert_pastes_back(f).segments()) == len(f.segments())
 
 
+def test_a_pad_with_its_operand_inlined_pastes_back():
+    f = wb.Fusion()
+    doubled = f.input("x", (3, 6)) * 2
+    f.output(wb.pad(doubled, [2, 1], 1.0))
+    doubled.compute_inline()
+    assert_pastes_back(f)
+    unguarded = wb.paste(f.ir(transforms=True).replace("index(1) < 6", "index(1) < 7"))
+    with pytest.raises(wb.Error, match="do not fit"):
+        unguarded.check()
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_placed_stages_paste_back(seed):
     assert_pastes_back(random_placement(seed)[0])

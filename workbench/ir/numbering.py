@@ -105,7 +105,8 @@ def unnumbered(tensor: Tensor) -> Tensor:
 def as_input(tensor: Tensor) -> Tensor:
     """A tensor as a later kernel is given it: with its array's axes, and with no op and no schedule."""
     array = tensor.visible
-    axes = {x.id: replace(x, parallel=ParallelType.SERIAL, is_rfactor=False) for x in tensor.domain(array)}
+    plain = (replace(x, is_rfactor=False, marks=x.marks and "") for x in tensor.domain(array))
+    axes = {axis.id: replace(axis, parallel=ParallelType.SERIAL) for axis in plain}
     stored = tuple(axis for axis in tensor.allocation or () if axis in array)
     allocation = stored if tensor.allocation and len(stored) == len(array) else None
     domains = TensorDomain(axes, array, array, array, (), allocation, tensor.domains.noncontiguous)

@@ -10,6 +10,7 @@ from itertools import count
 import numpy as np
 
 from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir_text import spellings
@@ -64,6 +65,8 @@ class Scalars:
         """A constant or a name. The statements that compute it wait for `take_statements`."""
         if not isinstance(value, Call):
             return self._leaf(value)
+        if value.dtype is DType.INT64 and is_extent(value) and (number := evaluate(value, {})) is not None:
+            return str(number)
         if value not in self._defined:
             text = _applied(value, [self.operand(part) for part in value.args])
             self._defined[value] = self._fresh(value.dtype)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.arith.evaluate import fold
-from workbench.arith.expr import ONE, ZERO, Expr, find, walk
+from workbench.arith.expr import ONE, ZERO, Call, Expr, conjuncts, find, rewrite, walk
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId
@@ -16,6 +16,7 @@ from workbench.ir.op import Load, Mapped, OpKind, Position, Reducer
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, TensorStep
+from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize, Transform
 from workbench.ops.arguments import extent, format_shape
 from workbench.ops.builder import Builder, array_domain, new_axis
@@ -81,7 +82,7 @@ class DefineTensor(TensorStep):
             raise self._malformed("its logical domain would not cover each element once")
         where = f"a broadcast axis of the result of {self.operator} and its size"
         agreements = [(axis.extent, ONE, where) for axis in units]
-        if self.op_kind is not OpKind.PAD:  # only a pad tests its reads
+        if self.op_kind is not OpKind.PAD and not self._tests_its_reads(tensor):
             widths = (
                 x for made in self.transforms if isinstance(made, Resize) for x in (made.left, made.right)
             )
@@ -89,6 +90,21 @@ class DefineTensor(TensorStep):
             agreements += [(fold("max", width, ZERO), ZERO, where) for width in widths]
         tensor = tensor.with_provenance(agreements=tuple(agreements))
         return with_results(builder.state.with_tensors(tensor), [tensor.id], self.names)
+
+    def _tests_its_reads(self, tensor: Tensor) -> bool:
+        """Whether it reads along a resized axis only inside that, as a pad that was inlined into does."""
+        resized = [made.source for made in self.transforms if isinstance(made, Resize)]
+        if not resized or not set(resized) <= set(tensor.root):
+            return False
+        sizes = {tensor.root.index(axis): tensor.axes[axis].size for axis in resized}
+        tests = {test for at, size in sizes.items() for test in (Position(at) >= 0, Position(at) < size)}
+
+        def untested(part: Expr) -> Expr:
+            is_choice = isinstance(part, Call) and part.function == "where"
+            return part.children[2] if is_choice and tests <= set(conjuncts(part.children[0])) else part
+
+        rest = (rewrite(formula, untested) for formula in (self.value, self.epilogue or ZERO))
+        return not any(index.axis in sizes for index in find(Mapped, *rest))
 
     def _root(self, state: State) -> list[IterDomain]:
         mapped: list[list[IterDomain]] = [[] for _ in self.shape]
