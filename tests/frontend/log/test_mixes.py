@@ -143,3 +143,31 @@ def test_a_log_may_be_far_longer_than_a_reproducer():
     f = wb.paste(head + attempt * 2500 + heading + rest)
     assert f.stopped is None
     assert f.log.attempts.attempt.max() == 2500 + pasted(FOUR).log.attempts.attempt.max()
+
+
+def as_in_2023(text):
+    """No passes, group ids, kernel names or types in tensors' names; and only `printMath` lists inputs."""
+    text = text[text.index("***Runtime***") :]
+    text = re.sub(r"Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*(?=\n%kernel \{)", "", text)
+    text = re.sub(r"(?m)^(  T\d+_g)_(\w+)(\[.*\])$", r"\1\3, \2", text)
+    text = re.sub(r"(T\d+_[gls])_\w+\[(.*?)\]", r"\1[ \2 ]", text)
+    text = re.sub(r"group id: \d+\n| // %kernel(?:_math )?| *loop domain.*\n", "", text)
+    text = re.sub(r"(?m)^(T\d.*\n) logical domain", r"\1 root domain", text)
+    return re.sub(r"nvfuser_\w+_g(\d+)", r"kernel\1", text).replace("logical domain", "rfactor domain")
+
+
+@pytest.mark.parametrize("name", ["four_kernels.2025.usual", "around_linear.2025.usual"])
+def test_the_forms_of_2023_give_the_same_kernels(name):
+    f, recent = wb.paste(as_in_2023(log(name))), pasted(name)
+    assert (f.stopped, len(f.programs)) == (None, 1)
+    columns = ["scheduler", "tensors"]
+    assert f.segments()[columns].equals(recent.segments()[columns])
+    assert f.log.parameters.value.equals(recent.log.parameters.value)
+    assert_values(f, name)
+
+
+def test_a_whole_fusion_that_lists_no_outputs_takes_those_of_a_print_that_does():
+    text = log("four_kernels.2025.all")
+    text = text[text.index("Fusion IR after pre-segmenter") :]
+    unlisted = re.sub(r"Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*", "", text, count=1)
+    assert_values(wb.paste(unlisted), FOUR)

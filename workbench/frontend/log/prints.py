@@ -49,6 +49,8 @@ class Print:
         if self.dump.failure or other.dump.failure:
             return False
         ours, theirs = (replace(each.dump, domains={}) for each in (self, other))
+        if ours.outputs is None or theirs.outputs is None:
+            ours, theirs = (replace(dump, inputs=None, outputs=None) for dump in (ours, theirs))
         is_listed_alike = _plain(tuple(ours.outputs or ())) == _plain(tuple(theirs.outputs or ()))
         return is_listed_alike and meanings(ours) == meanings(theirs)
 

@@ -107,6 +107,9 @@ class LogReader:
         is_first = first.section.part <= Part.BEFORE_PASSES
         title = "the fusion as defined" if is_first else f"the fusion after {first.title}"
         self._timeline.open(LogStage(StageKind.DEFINITION, title, first.section.heading_line))
+        if first.print.dump.inputs is None and not self._versions.listing:
+            reason = "The log lists none, so they are its global tensors, each in order of number."
+            self._recording.assume("the inputs and outputs", reason, first.section.line)
         self._keep_definition(draft, replace(dump), later[-1] if later else None)
         self._note_passed_over(first.section, dump.passed_over)
         return whole, later

@@ -46,7 +46,7 @@ _HEADINGS = {
     Part.TRANSFORMS: r"Fusion Transforms after \w+:",
     Part.ATTEMPT: r"\*\*\*Runtime\*\*\*:|\*\*Segmenter\*\* Considering",
     Part.PARAMETERS: r"={5} [\w -]{1,60} (?:Stats|Properties|Parameters) ={5}",
-    Part.PRINT: r"Inputs:\s*$",
+    Part.PRINT: r"Inputs:\s*$|%kernel(?:_math)? ?\{\s*$",  # until 2025, `fusion_ir` listed no inputs
     Part.LOWERING: r"After [\w :]{1,60}:\s*$",
     Part.CUDA: r"={4,7} [Cc]odegen output for kernel: *\w+",
     Part.LAUNCH: r"Launch Parameters:",
@@ -77,7 +77,7 @@ _ONLY_IR = re.compile(r"\s*(?:T\d+\w*\[|[bdfi]\d+\b|Outputs:)")
 
 @dataclass
 class Section:
-    """A heading and the lines under it. A print's own lines start at `Inputs:`, on `line`."""
+    """A heading and the lines under it. A print's own lines start after its heading, on `line`."""
 
     part: Part
     heading: str
@@ -120,7 +120,7 @@ def sections(region: Region) -> Iterator[Section]:
     for row, text in enumerate(lines):
         line, found = region.line + row, _HEADING.match(text)
         part = Part[found.lastgroup] if found and found.lastgroup else None
-        if found and part is not None and _starts_section(part, present, lines[row + 1 : row + 3]):
+        if found and part is not None and _starts_section(part, present, lines[row : row + 3]):
             if present:
                 yield present
             present = Section(part, found[0].strip(), line, region.line, line, line)
@@ -146,15 +146,19 @@ def _plain_lines(region: Region) -> list[str]:
     return [plain.removeprefix(gap) if plain != text else text for text, plain in pairs]
 
 
-def _starts_section(part: Part, present: Section | None, following: list[str]) -> bool:
-    """Some headings also occur inside other sections, or in prose."""
+def _starts_section(part: Part, present: Section | None, lines: list[str]) -> bool:
+    """Some headings also occur inside other sections, or in prose. `lines` start with the heading."""
+    following = lines[1:]
     if part in (Part.PRINT, Part.LOWERING) and not any(map(_ONLY_IR.match, following)):
         return part is Part.LOWERING and present is not None
     if present is None or present.is_closed:
         return True
     if part is Part.PRINT:
-        awaits_print = present.is_whole_fusion or present.heading == "[mark_aliases]"
-        return not awaits_print or present.line > present.heading_line
+        takes_print = (
+            present.is_whole_fusion or present.part is Part.PRINT or present.heading == "[mark_aliases]"
+        )
+        seen = ("%kernel",) if "%kernel" in lines[0] else ("%kernel", "Inputs:")
+        return not takes_print or any(text.lstrip().startswith(seen) for text in present.lines)
     if part is Part.LAUNCH:
         return present.part not in (Part.PARAMETERS, Part.ARGUMENTS) and present.heading != "Run kernel:"
     return not (part is present.part is Part.GROUPS and len(present.lines) < 3)
@@ -164,7 +168,7 @@ def _add(section: Section, heading: Part | None, text: str, line: int) -> None:
     section.end = line + 1
     if section.is_closed:
         return
-    if heading is Part.PRINT and section.part is not Part.ARGUMENTS:
+    if heading is Part.PRINT and section.is_whole_fusion and section.line == section.heading_line:
         section.line, section.lines = line, []
     section.lines.append(text)
     if section.is_whole_fusion or section.part is Part.PRINT:

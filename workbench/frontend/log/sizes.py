@@ -63,7 +63,10 @@ def choose_sizes(
     width = math.lcm(*{int(found) or 1 for line in lines for found in _VECTOR.findall(line)})
     state, chosen = draft.state, dict[str, Number]()
     if not propagate_sizes(state, state.sizes).keys() >= set(size_symbols(state)):
-        chosen = _fitting_sizes(replace(last(), sizes=propagate_sizes(state, state.sizes)), width)
+        final = last()
+        chosen = {name: size for name, size in final.sizes.items() if name not in state.sizes}
+        known = {**chosen, **propagate_sizes(state, state.sizes)}
+        chosen |= _fitting_sizes(replace(final, sizes=known), width)
     if chosen := chosen | _fitting_sizes(replace(state, sizes={**state.sizes, **chosen}), width):
         reason = "The log gives them no values, so the examples have some that suit its ops and its vectors."
         draft.assume(", ".join(chosen), f"{reason} Set them with {next(iter(chosen))}=….")
@@ -102,14 +105,26 @@ def _fitting_sizes(state: State, width: int) -> dict[str, Number]:
     groups = [
         (names, [x for x, used in needs if not used.isdisjoint(names)]) for names in equal.members.values()
     ]
+    sizes = _improved(groups, sizes, width)
+    # No one size can make a product right unless the others divide it, as 1 does.
+    if stuck := [name for names, own in groups if _misfits(own, sizes) for name in names]:
+        again = _improved(groups, sizes | dict.fromkeys(stuck, 1), width)
+        sizes = sizes if _misfits([x for x, _ in needs], again) else again
+    # A size that an op fixes is set too, since a pass may remove that op.
+    return {name: size for name, size in sizes.items() if name not in state.sizes}
+
+
+def _improved(
+    groups: Sequence[tuple[Collection[str], Sequence[Agreement]]], sizes: dict[str, Number], width: int
+) -> dict[str, Number]:
+    """Make the change that meets the most needs, for as long as one helps."""
     for _ in range(_MOST_CHANGES):
         changes = (_best_change(names, own, sizes, width) for names, own in groups if _misfits(own, sizes))
         gain, change = max(changes, key=lambda pair: pair[0], default=(0, {}))
         if gain <= 0:
             break
-        sizes |= change
-    # A size that an op fixes is set too, since a pass may remove that op.
-    return {name: size for name, size in sizes.items() if name not in state.sizes}
+        sizes = sizes | change
+    return sizes
 
 
 def _misfits(needs: Sequence[Agreement], sizes: Mapping[str, Number]) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from workbench.arith.expr import Symbol
 from workbench.frontend.dump import parse
 from workbench.frontend.dump.printed import Domains, Dump, View, ids
 from workbench.frontend.log.compilations import Compilation
@@ -81,7 +82,7 @@ class Versions:
 
     def dump_of(self, version: Version) -> Dump:
         """Its dump, with the domains that other prints list for the same tensors."""
-        dump, domains = version.print.dump, dict(version.print.dump.domains)
+        dump, domains = self._with_lists(version.print.dump), dict(version.print.dump.domains)
         for view in dump.views():
             if view.name not in domains and (lent := self._borrowed(view, view.name in dump.makers)):
                 order = version.layouts.get(view.name)
@@ -92,6 +93,25 @@ class Versions:
                 domains[view.name] = lent
         # As in a segment, the printed loops are the tensors' own axes.
         return replace(dump, domains=domains, is_segment=True)
+
+    @cached_property
+    def listing(self) -> Dump | None:
+        """The first print that lists the fusion's inputs and outputs."""
+        listed = (x for x in self._compilation.fusions if x.lines[0].lstrip().startswith("Inputs:"))
+        return next((Print(section).dump for section in listed), None)
+
+    def _with_lists(self, dump: Dump) -> Dump:
+        """A print that lists no inputs and outputs has those of one that does, or its global tensors."""
+        if dump.inputs is not None or dump.failure:
+            return dump
+        views = {view.name: view for view in sorted(dump.views(), key=lambda view: view.number)}
+        inputs: list[View | Symbol] = [view for name, view in views.items() if name not in dump.makers]
+        outputs = [view for name, view in views.items() if name in dump.makers and view.memory == "g"]
+        if self.listing:
+            inputs = [views.get(x.name, x) if isinstance(x, View) else x for x in self.listing.inputs or ()]
+            if all(view.name in views for view in self.listing.outputs or ()):
+                outputs = [views[view.name] for view in self.listing.outputs or ()]
+        return replace(dump, inputs=inputs, outputs=outputs)
 
     def _borrowed(self, view: View, is_computed: bool) -> Domains | None:
         """An input keeps its layout under any pass. A computed tensor must have the very same axes."""
