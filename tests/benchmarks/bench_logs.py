@@ -14,7 +14,7 @@ import pandas as pd
 
 import workbench as wb
 from workbench.frontend.dump import parse
-from workbench.frontend.log.sections import Part, sections
+from workbench.frontend.log.sections import sections
 from workbench.frontend.markup import regions
 
 RECORDED = Path(__file__).parents[1] / "data" / "logs" / "mixes"
@@ -29,7 +29,7 @@ def seconds(work):
 
 def parse_every_print(text):
     for section in (section for region in regions(text) for section in sections(region)):
-        if section.is_whole_fusion or section.part is Part.PRINT:
+        if section.is_print:
             parse(section.lines, section.line)
 
 

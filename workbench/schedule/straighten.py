@@ -108,6 +108,6 @@ def _schedule(new: Replay, taken: Transition, last: State) -> None:
     if isinstance(step, Cut):
         step = Cut(tuple(id_ for id_ in step.tensors if id_ in last))
     elif isinstance(step, SetGroups):
-        step = SetGroups(last.groups)
+        step, taken = SetGroups(last.groups), replace(taken, before=last)
     if step != Cut(()) and all(id_ in last for id_ in step.tensor_ids()):
-        new.take(taken, new.carried(replace(taken, step=step, before=last)), reason=taken.reason)
+        new.take(taken, new.carried(replace(taken, step=step)), reason=taken.reason)

@@ -56,6 +56,11 @@ class Reading:
         return self._defined.domains
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """The symbolic sizes for which the dump prints a number somewhere, as concretization leaves them."""
+        return self._defined.sizes
+
+    @property
     def scalars(self) -> dict[str, Expr]:
         """The value of each scalar that the dump defines or takes, by its printed name."""
         aliases = self._defined.aliases

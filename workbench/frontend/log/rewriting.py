@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from workbench.analysis.dataflow import reachable
-from workbench.arith.expr import Expr, Symbol, as_int, find
+from workbench.arith.expr import Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.dump import Surroundings, read_dump
 from workbench.frontend.dump.draft import Draft
@@ -37,16 +37,10 @@ class WholeFusion:
             draft.line = view.line
             draft.take(AddOutput(tensor))
         self.tensors, self.scalars, self.domains = {**reading.tensors}, reading.scalars, {**reading.domains}
-        if sizes := self._printed_sizes(draft.state):
+        if sizes := reading.sizes:
             draft.line = self.dump.line
             draft.take(SetSizes(tuple(sizes.items())))
         return draft
-
-    def _printed_sizes(self, state: State) -> dict[str, int]:
-        """The symbolic sizes that are printed as numbers further on, as concretization leaves them."""
-        shapes = ((state[id_].shape, self.domains[name].shape) for name, id_ in self.tensors.items())
-        pairs = ((ours, as_int(theirs)) for both in shapes for ours, theirs in zip(*both, strict=False))
-        return {size.name: value for size, value in pairs if isinstance(size, Symbol) and value is not None}
 
     def rewrite(self, draft: Draft, dump: Dump, cause: str) -> None:
         """Take the steps that turn it into a later print. Tensors whose ops are printed as before stay."""
