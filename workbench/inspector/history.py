@@ -226,6 +226,6 @@ def _code_blocks(source: Source, lines_read: frozenset[int]) -> tuple[tuple[rang
         span = range(region.line, region.line + len(region.lines))
         dialects = [source.dialect] if any(line in span for line in lines_read) else []
         dialects += [program.dialect for program in source.programs if program.line in span]
-        if dialects:
+        if dialects and dialects[0] != "log":  # highlighting one would take longer than reading it
             blocks.append((span, "python" if dialects[0] in _PYTHON_DIALECTS else "cpp"))
     return tuple(blocks)

@@ -171,3 +171,17 @@ def test_a_whole_fusion_that_lists_no_outputs_takes_those_of_a_print_that_does()
     text = text[text.index("Fusion IR after pre-segmenter") :]
     unlisted = re.sub(r"Inputs:\n(?:  .*\n)*Outputs:\n(?:  .*\n)*", "", text, count=1)
     assert_values(wb.paste(unlisted), FOUR)
+
+
+def test_the_sizes_of_a_launch_override_those_that_were_left_open():
+    launches = (
+        f"Launch Parameters: BlockDim.x = {x}, BlockDim.y = 2, GridDim.x = 9\n" for x in (128, 16, 128, 64)
+    )
+    f = wb.paste(log("four_kernels.2025.python_definition") + "".join(launches))
+    assert not [assumption for assumption in f.assumptions if "blockDim" in assumption.text]
+    assert {f._state.sizes["blockDim_x"], f._state.sizes["blockDim_x_2"]} == {16, 64}
+
+
+def test_a_fusion_that_is_compiled_again_in_another_way_is_another_program():
+    again = log(LINEAR).replace("{128}", "{64}").replace("factor 128", "factor 64")
+    assert len(wb.paste(log(LINEAR) + again).programs) == 2

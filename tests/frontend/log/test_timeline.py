@@ -1,5 +1,6 @@
 """The stages of a whole log, and what can be done at each."""
 
+import gzip
 import re
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 
 import workbench as wb
 from support.logs import assert_values, case, log, pasted
+from support.paths import DATA
 from workbench.arith.expr import const
 from workbench.inspector import HistoryView
 from workbench.schedule.replay import revise
@@ -137,3 +139,10 @@ def test_minimizing_a_log_keeps_only_what_the_symptom_needs():
     f = pasted("around_linear.2026.usual")
     small = f.minimize(lambda g: any(t.definition and t.definition.name == "relu" for t in g.tensors))
     assert len(small.fusion.tensors) == 2
+
+
+def test_a_kernel_whose_steps_name_axes_is_exported():
+    """The resize scheduler gives a tensor the loops of another."""
+    f = wb.paste(gzip.decompress((DATA / "logs" / "rope.log.gz").read_bytes()).decode())
+    exec(f.export(), namespace := {})
+    assert namespace["f"].describe() == f.describe()

@@ -93,6 +93,10 @@ class Section:
         return self.part <= Part.REWRITTEN
 
     @property
+    def is_print(self) -> bool:
+        return self.is_whole_fusion or self.part is Part.PRINT
+
+    @property
     def name(self) -> str:
         """The last word of its heading, which names a pass or a kernel."""
         return str(re.findall(r"\w+", self.heading)[-1])
@@ -154,9 +158,7 @@ def _starts_section(part: Part, present: Section | None, lines: list[str]) -> bo
     if present is None or present.is_closed:
         return True
     if part is Part.PRINT:
-        takes_print = (
-            present.is_whole_fusion or present.part is Part.PRINT or present.heading == "[mark_aliases]"
-        )
+        takes_print = present.is_print or present.heading == "[mark_aliases]"
         seen = ("%kernel",) if "%kernel" in lines[0] else ("%kernel", "Inputs:")
         return not takes_print or any(text.lstrip().startswith(seen) for text in present.lines)
     if part is Part.LAUNCH:
@@ -171,7 +173,7 @@ def _add(section: Section, heading: Part | None, text: str, line: int) -> None:
     if heading is Part.PRINT and section.is_whole_fusion and section.line == section.heading_line:
         section.line, section.lines = line, []
     section.lines.append(text)
-    if section.is_whole_fusion or section.part is Part.PRINT:
+    if section.is_print:
         section.is_closed = bool(_CLOSES_PRINT.fullmatch(text))
     elif closing := _CLOSINGS.get(section.part):
         section.is_closed = bool(closing.fullmatch(text))
