@@ -135,9 +135,12 @@ def _is_comment(line: str) -> bool:
     return line.lstrip().startswith(("#", "//"))
 
 
-def _continues(lines: Sequence[str], at: int) -> bool:
-    """Whether a line that could start an error is a part of the one before it."""
-    return lines[at].lstrip().startswith(("Expected ", _NVRTC, "NvFuser error message"))
+def _continues(line: str, distance: int, has_nvrtc: bool) -> bool:
+    """Whether a line that could start an error is a part of the one that started `distance` lines before."""
+    line = line.lstrip()
+    if line.startswith(_NVRTC):
+        return not has_nvrtc
+    return line.startswith(("Expected ", "NvFuser error message")) and distance <= 3
 
 
 def _end_of_message(lines: Sequence[str], start: int) -> int:
@@ -154,9 +157,7 @@ def _end_of_message(lines: Sequence[str], start: int) -> int:
             break
         if '" thrown in ' in line:
             return at + 1
-        if _starts_error(line) and not (
-            _continues(lines, at) and (at == start + 1 or "Expected " not in line)
-        ):
+        if _starts_error(line) and not _continues(line, at - start, has_nvrtc):
             break
         if _NVRTC in line and not has_nvrtc:  # it follows the kernel's whole source
             unended, has_nvrtc, start = None, True, at

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from workbench.analysis.segments import segments
 from workbench.frontend.failure.complaints import CRASH, first_complaint
@@ -17,7 +18,7 @@ from workbench.ir.log import Log
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 
-_MOST_FAILURES = 20
+_MOST_READ, _MOST_FAILURES = 200, 20  # each rank of a job may print the same error
 _AFTER_PASS = re.compile(r"Fusion after pass: (\w+)")
 
 
@@ -33,7 +34,7 @@ def note_failures(history: History, parts: Sequence[Region]) -> None:
     source, path = history.source, history.path()
     assert source
     logs = _logs(source, parts, path)
-    found = list(_reported(source, parts, logs))
+    found = list(islice(_reported(source, parts, logs), _MOST_READ))
     distinct = {(x.message, x.group): x for x in reversed(found) if x.is_nvfusers}
     errors = sorted(distinct.values(), key=lambda error: error.line)[:_MOST_FAILURES]
     printed = {line for span in logs.values() for line in span}
