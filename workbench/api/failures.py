@@ -6,6 +6,7 @@ and at any other a sentence says how the two are related.
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -41,6 +42,7 @@ _SUSPECTS: dict[Phase | None, str] = {
     Phase.CUDA: "the CUDA that nvFuser wrote for it",
     Phase.VALIDATION: "the CUDA that nvFuser wrote for it, or in the test",
 }
+_LIMIT = re.compile(r"not (?:yet )?(?:supported|implemented|allowed)|[Uu]nsupported|invalid to")
 _OWN_ONLY = "Only the workbench's own schedule was checked"
 _ASK = "Ask nvFuser, with f.ask_nvfuser(), to see what it does with this fusion."
 
@@ -160,7 +162,7 @@ def _explained(
         limit = _inlining_limit(state, diagnosis[0]) if diagnosis else None
     headline = _headline(error, source)
     quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
-    verdict = _verdict(error, history, diagnosis, problems, has_run)
+    verdict = _verdict(error, history, diagnosis, has_run)
     fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
     is_early = error.is_logged and bool(error.phase and error.phase.precedes_lowering)
     offers_asking = not (error.has_schedule or is_early or source.stopped)
@@ -188,8 +190,6 @@ def _diagnosis(error: Failure, state: State, problems: Sequence[Diagnostic]) -> 
     alike = [problem for problem in problems if problem.kind == error.topic]
     if not alike and (error.has_schedule or error.is_logged):
         alike = broken_rules(state, error.topic)
-    if not alike and error.topic:
-        return []
     return sorted(alike or problems, key=lambda problem: -len(set(error.tensors) & set(problem.tensors)))
 
 
@@ -205,32 +205,32 @@ def _headline(error: Failure, source: Source) -> str:
     return " ".join(filter(None, words)) + (f", at {error.raised_at}" if error.raised_at else "")
 
 
-def _verdict(
-    error: Failure,
-    history: History,
-    diagnosis: Sequence[Diagnostic],
-    problems: Sequence[Diagnostic],
-    has_run: bool,
-) -> str:
+def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], has_run: bool) -> str:
     state, source = history.state, history.source
     assert source
     if source.stopped:
         return (
             f"The paste stopped at line {source.stopped.line}, so the schedule that failed was not checked."
         )
-    if first := next(iter(diagnosis or problems), None):
-        place = f" at {listed(state[id_].name for id_ in first.tensors)}" if first.tensors else ""
+    if diagnosis:
+        first = diagnosis[0]
+        found = first.kind + (
+            f" at {listed(state[id_].name for id_ in first.tensors)}" if first.tensors else ""
+        )
+        near = {near for id_ in first.tensors for near in (id_, *state[id_].producers)}
         if not error.has_schedule:
-            return f"The workbench finds {first.kind}{place} in its own schedule, which may be the cause."
-        if first.kind == error.topic:
-            return f"The workbench finds the same fault: {first.kind}{place}."
-        relation = "which may be the cause" if diagnosis else "which is another fault. Mend that first"
-        return f"The workbench finds {first.kind}{place}, {relation}."
+            return f"The workbench finds {found} in its own schedule, which may be the cause."
+        if first.kind == error.topic and (not error.tensors or near & set(error.tensors)):
+            return f"The workbench finds the same fault: {found}."
+        if error.topic:
+            return f"The workbench finds {found}. That is not what nvFuser names, but it may have the same cause."
+        return f"The workbench finds {found}, which may be the cause."
     sound = "sound" if has_run else "sound, as far as it can without a run"
     if error.has_schedule:
         phase = error.phase or (Phase.LOWERING if error.raised_at else None)
         suspect = _SUSPECTS.get(phase, "nvFuser itself")
-        return f"The workbench finds this schedule {sound}, so the fault is probably in {suspect}."
+        limit = " Its message may also name a limit that it knows of." * bool(_LIMIT.search(error.message))
+        return f"The workbench finds this schedule {sound}, so the fault is probably in {suspect}.{limit}"
     own = f"only the workbench's own schedule was checked. That one is {sound}."
     if error.phase and error.phase.precedes_lowering and error.is_logged:
         advice = "f.minimize('nvfuser-error') looks for the ops at fault."

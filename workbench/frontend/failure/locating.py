@@ -118,7 +118,8 @@ def _located(error: Failure, history: History, source: Source) -> Failure:
 def _failed_stage(error: Failure, history: History, log: Log) -> int | None:
     """That of the group which the error names. Otherwise nvFuser stopped at the last thing that it printed.
 
-    Segments that it never reached have stages too, so the last one with a schedule is taken.
+    Segments that it never reached have stages too, so the last one with a schedule is taken, or the next
+    if that one got as far as its CUDA.
     """
     ends, source = history.stage_ends(), history.source
     assert source
@@ -131,7 +132,10 @@ def _failed_stage(error: Failure, history: History, log: Log) -> int | None:
     ]
     if not scheduled or error.phase is Phase.VALIDATION or (error.phase and error.phase.precedes_lowering):
         return max(ends, default=None)
-    return max(scheduled, key=lambda at: (_named(error, ends[at], source).agreeing, at))
+    agreeing, last = max((_named(error, ends[at], source).agreeing, at) for at in scheduled)
+    place = log.stages[last].segment
+    is_done = place is not None and log.segments[place].cuda and error.phase not in (Phase.CUDA, Phase.LAUNCH)
+    return last + 1 if is_done and not agreeing and last + 1 in ends else last
 
 
 def _segment(node: Node, log: Log | None) -> int | None:

@@ -15,6 +15,8 @@ _AXIS = re.compile(r"(?<![\w.])([ibrn?])((?:thread|block|device)Idx\.[xyz]|[A-Za
 _TENSOR = re.compile(
     r"\b(?:TV?|tensor t)(\d{1,9})(?:_[glst]\w*+\[((?:[^\[\]{}]|\{[^{}]*+\})*+)\]|_[glst]|\b)"
 )
+# A set of the ID graph. An indexing error lists those that it could not reach, and then "(from:" the others.
+_GROUP = re.compile(r"idg\{((?:\d{1,9}+ ?)++)\}")
 # Some messages go on to print everything, which singles out nothing.
 _WHOLE_FUSION = re.compile(r"Compute at map \{|IdGraphs? ?\{|%kernel|^Inputs:", re.MULTILINE)
 
@@ -55,7 +57,9 @@ def mentions(message: str, find: Callable[[int], Tensor | None], kernel: Sequenc
             loops.update(zip((int(number) for *_, number in printed), tensor.loop, strict=True))
     own = (axis for tensor in (*kernel, *named.values()) for axis in tensor.axes.values() if has_numbers)
     known = {axis.number: axis.id for axis in own} | loops
-    alone = [known[n] for *_, x in _AXIS.findall(_TENSOR.sub("", message)) if (n := int(x)) in known]
+    numbers = [number for *_, number in _AXIS.findall(_TENSOR.sub("", message))]
+    numbers += " ".join(_GROUP.findall(message.partition("(from:")[0])).split() if has_numbers else []
+    alone = [known[number] for number in map(int, numbers) if number in known]
     axes = tuple(dict.fromkeys(alone or loops.values()))
     owners = (tensor.id for tensor in kernel if not tensor.axes.keys().isdisjoint(axes))
     return Mentions(tuple(named or owners), axes, len(agreeing), len(differing))
