@@ -143,3 +143,26 @@ def test_a_failure_in_the_segmenter_clears_no_schedule():
     assert "nvFuser had not scheduled this yet" in report.summary
     assert "only the workbench's own schedule was checked" in report.summary
     assert "probably" not in report.summary
+
+
+def test_the_set_that_indexing_cannot_reach_is_highlighted():
+    f = wb.paste(
+        failed_log("no_index"), pick=1
+    )  # "could not visit some nodes: idg{17 26 ...} idg{18 27 ...}"
+    [error] = errors_of(f.check())
+    assert [f._state.axes[axis].number for axis in error.axes] == [17, 26, 18, 27]
+    assert error.tensors
+
+
+def test_a_script_points_to_the_program_that_is_its_log():
+    assert (
+        "Its log is another program of the text, pick=1" in wb.paste(failed_log("no_index")).check().summary
+    )
+
+
+def test_a_crash_after_a_kernel_was_written_is_laid_to_the_next_segment():
+    log = failed_log("tables_among_segments_2025")
+    f = wb.paste(log[: log.index("After validateIr", log.index("__global__"))] + "Segmentation fault")
+    [error] = errors_of(f.check())
+    assert f._history.source.log.stages[f._history.current.stage].title == "kernel 2 (reduction)"
+    assert "The log does not show the schedule that failed" in error.message

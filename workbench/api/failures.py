@@ -165,7 +165,7 @@ def _explained(
     verdict = _verdict(error, history, diagnosis, has_run)
     fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
     is_early = error.is_logged and bool(error.phase and error.phase.precedes_lowering)
-    offers_asking = not (error.has_schedule or is_early or source.stopped)
+    offers_asking = not (error.has_schedule or is_early or source.stopped) and error.pick is None
     lines = [f"{headline}: {quote}", f"{verdict} {_ASK}" if offers_asking else verdict]
     lines += [limit.message] if limit else []
     return NvfuserError(
@@ -188,9 +188,15 @@ def _explained(
 def _diagnosis(error: Failure, state: State, problems: Sequence[Diagnostic]) -> list[Diagnostic]:
     """The problems that may be nvFuser's: those of its topic, or else any. The nearest come first."""
     alike = [problem for problem in problems if problem.kind == error.topic]
-    if not alike and (error.has_schedule or error.is_logged):
-        alike = broken_rules(state, error.topic)
+    if (error.has_schedule or error.is_logged) and not any(_is_near(x, error, state) for x in alike):
+        alike = [x for x in broken_rules(state, error.topic) if _is_near(x, error, state)][:1] or alike
     return sorted(alike or problems, key=lambda problem: -len(set(error.tensors) & set(problem.tensors)))
+
+
+def _is_near(problem: Diagnostic, error: Failure, state: State) -> bool:
+    """nvFuser may name the producer where the workbench names the tensor that reads it."""
+    near = {each for id_ in problem.tensors for each in (id_, *state[id_].producers)}
+    return not error.tensors or not near.isdisjoint(error.tensors)
 
 
 def _headline(error: Failure, source: Source) -> str:
@@ -217,13 +223,12 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
         found = first.kind + (
             f" at {listed(state[id_].name for id_ in first.tensors)}" if first.tensors else ""
         )
-        near = {near for id_ in first.tensors for near in (id_, *state[id_].producers)}
         if not error.has_schedule:
             return f"The workbench finds {found} in its own schedule, which may be the cause."
-        if first.kind == error.topic and (not error.tensors or near & set(error.tensors)):
+        if first.kind == error.topic and _is_near(first, error, state):
             return f"The workbench finds the same fault: {found}."
         if error.topic:
-            return f"The workbench finds {found}. That is not what nvFuser names, but it may have the same cause."
+            return f"The workbench finds {found}. nvFuser names another fault; both may have one cause."
         return f"The workbench finds {found}, which may be the cause."
     sound = "sound" if has_run else "sound, as far as it can without a run"
     if error.has_schedule:
@@ -235,6 +240,8 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
     if error.phase and error.phase.precedes_lowering and error.is_logged:
         advice = "f.minimize('nvfuser-error') looks for the ops at fault."
         return f"nvFuser had not scheduled this yet, so {own} {advice}"
+    if error.pick is not None:
+        return f"Its log is another program of the text, pick={error.pick}. Here {own}"
     lack = (
         "The log does not show the schedule that failed" if error.is_logged else "The text has no log of this"
     )

@@ -84,7 +84,7 @@ def reported_failure(fusion: Fusion) -> ReportedFailure | None:
 
     >>> f = wb.paste("// It hangs.\\nauto x = makeSymbolicTensor(1); fusion.addOutput(x);")
     >>> reported_failure(f).caveat.text
-    'Line 1 of the text reports a failure: ...'
+    "Line 1 of the text reports a failure: ... Only the workbench's own schedule was checked."
     """
     history = fusion._history
     if (source := history.source) is None or not source.failures or not source.is_nvfusers:

@@ -42,6 +42,7 @@ class Failure:
     topic: Kind | None = None  # what the workbench calls the fault that the message speaks of
     group: int | None = None  # as in "Error from segmentation group 1"
     is_logged: bool = False  # it belongs to the log that was read, and is not just quoted beside a program
+    pick: int | None = None  # otherwise the `pick` of the log that it belongs to, if the text has that too
     stage: int | None = None  # the place in `Log.stages` of the one that failed
     last_pass: str = ""  # if a pass failed, the last one that the log shows to have ended
     after: int = 0  # how many of the paste's steps lead to the state that failed

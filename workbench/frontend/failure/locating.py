@@ -75,12 +75,16 @@ def _reported(source: Source, parts: Sequence[Region], logs: dict[Choice, range]
             errors = [(Failure(at, line.strip()), True) for at, line in lines if CRASH.match(line, 0, 400)]
         for failure, is_doubtful in errors:
             is_logged = failure.line in own
-            if own and not is_logged and any(failure.line in span for span in logs.values()):
+            pick = None if is_logged else next((x.pick for x in logs if failure.line in logs[x]), None)
+            if (own and pick is not None) or _is_of_another_test(failure, part, source.programs):
                 continue
-            if not _is_of_another_test(failure, part, source.programs):
-                is_nvfusers = (failure.is_nvfusers or (is_doubtful and is_logged)) and source.is_nvfusers
-                last_pass = _last_pass(failure, part) if is_logged and failure.phase is Phase.PASS else ""
-                yield replace(failure, is_nvfusers=is_nvfusers, is_logged=is_logged, last_pass=last_pass)
+            yield replace(
+                failure,
+                is_nvfusers=source.is_nvfusers and (failure.is_nvfusers or (is_doubtful and is_logged)),
+                is_logged=is_logged,
+                pick=pick,
+                last_pass=_last_pass(failure, part) if is_logged and failure.phase is Phase.PASS else "",
+            )
 
 
 def _last_pass(failure: Failure, part: Region) -> str:
