@@ -24,7 +24,7 @@ LAPTOP = (1366, 768)
 PATIENCE_MS = 30_000
 # The margins leave the room that JupyterLab gives an output while its file browser is open.
 _PAGE = """<!doctype html><meta charset="utf-8"><style>
-body { margin: 100px 30px 0 385px; font-family: system-ui, sans-serif; }
+body { margin: 91px 66px 0 378px; font-family: system-ui, sans-serif; }
 body[data-jp-theme-light="false"] { background: #111; }
 .widget-hbox, .widget-vbox, .widget-dropdown { display: flex; }
 .widget-vbox { flex-direction: column; }

@@ -84,8 +84,8 @@ export class ThreadMap {
       [none, ...(map?.notes ?? []), ...remarks].map((note) => note && h("p.hint", {}, note)),
     );
     this.shown.hidden = !map;
+    if (!map) this.slider.disabled = this.play.disabled = true;
     this.#showCrossing(map?.crossing);
-    this.slider.disabled = this.play.disabled = isEmpty || map.moments.length < 2;
     if (map === this.map) return;
     this.#stop();
     [this.map, this.pointed] = [map, null];
@@ -166,6 +166,7 @@ export class ThreadMap {
   #draw() {
     if (!this.map || !this.element.clientWidth) return;
     const { map, canvas } = this;
+    this.slider.disabled = this.play.disabled = map.moments.length < 2 || this.shade.value === "fault";
     const { width, height } = map.window;
     this.drawnWidth = this.element.clientWidth;
     const side = (this.cellSize = Math.max(3, Math.min(24, Math.floor((this.drawnWidth - LABELS.left - 28) / width))));
