@@ -10,6 +10,6 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def lab(browser, server):
     return Lab(browser, *server)
