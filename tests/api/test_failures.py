@@ -166,3 +166,9 @@ def test_a_crash_after_a_kernel_was_written_is_laid_to_the_next_segment():
     [error] = errors_of(f.check())
     assert f._history.source.log.stages[f._history.current.stage].title == "kernel 2 (reduction)"
     assert "The log does not show the schedule that failed" in error.message
+
+
+def test_a_shrunk_copy_is_not_the_schedule_that_failed():
+    report = wb.paste(failed_log("grid_sum_then_use")).shrink(100).check()
+    assert report.problems == []
+    assert "is about the schedule as it was pasted" in report.summary

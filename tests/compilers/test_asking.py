@@ -208,6 +208,14 @@ def test_minimize_follows_the_error_of_an_answer_in_the_nvfuser_that_gave_it(fak
     assert re.findall(r"= (\w+)\(T", small.reproducer) == ["sin", "cos"]
 
 
+def test_an_answer_that_fails_before_any_log_is_not_ok(fake):
+    fake.behave(end="crash")
+    report = wb.paste(SCRIPT).ask_nvfuser().check()
+    assert not report.ok
+    assert "nvFuser printed nothing before it failed" in report.summary
+    assert "ask_nvfuser" not in report.summary
+
+
 def test_minimize_refuses_what_nvfuser_compiles(fake):
     with pytest.raises(wb.Error, match="compiles this with no error"):
         wb.paste(SCRIPT).minimize("nvfuser-error")

@@ -114,12 +114,12 @@ def caveat(history: History) -> Caveat | None:
         if not source.is_nvfusers:
             compiler = "TVM" if source.dialect == "tvm" else "Halide"
             return Caveat(f"{reports} {_OWN_ONLY}, not the code that {compiler} makes.")
-        if source.is_printed and standing >= failure.after and any(x.is_scheduled for x in history.state):
+        if source.is_printed and standing == failure.after and any(x.is_scheduled for x in history.state):
             return Caveat(f"{reports} The schedule is nvFuser's, but its CUDA was not checked.")
         return Caveat(f"{reports} {_OWN_ONLY}.", offers_asking=True)
-    error, pasted = f"nvFuser's error on line {failure.line}", history.pasted()
-    step = pasted[failure.after - 1].id if 0 < failure.after <= len(pasted) else None
-    if standing >= 0:
+    error = f"nvFuser's error on line {failure.line}"
+    step = next((node.id for count, node in enumerate(history.pasted(), 1) if count == failure.after), None)
+    if standing >= 0 and step is not None:
         return Caveat(f"{error} comes later, after step {step}.", step=step)
     changed = f"{error} is about the schedule as it was pasted. nvFuser has not seen this changed one."
     return Caveat(changed, offers_asking=True, step=step)
@@ -139,7 +139,8 @@ def lowering_problems(state: State) -> list[Diagnostic]:
 
 def _present_errors(history: History) -> list[Failure]:
     source, standing = history.source, _standing(history)
-    return [x for x in source.failures if x.is_nvfusers and x.after <= standing] if source else []
+    errors = (failure for failure in (source.failures if source else ()) if failure.is_nvfusers)
+    return [error for error in errors if error.after is not None and error.after <= standing]
 
 
 def _standing(history: History) -> int:
@@ -164,7 +165,9 @@ def _explained(
     quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
     verdict = _verdict(error, history, diagnosis, has_run)
     fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
-    is_early = error.is_logged and bool(error.phase and error.phase.precedes_lowering)
+    is_early = error.is_logged and bool(
+        not source.is_printed or (error.phase and error.phase.precedes_lowering)
+    )
     offers_asking = not (error.has_schedule or is_early or source.stopped) and error.pick is None
     lines = [f"{headline}: {quote}", f"{verdict} {_ASK}" if offers_asking else verdict]
     lines += [limit.message] if limit else []
@@ -242,6 +245,8 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
         return f"nvFuser had not scheduled this yet, so {own} {advice}"
     if error.pick is not None:
         return f"Its log is another program of the text, pick={error.pick}. Here {own}"
+    if error.is_logged and not source.is_printed:
+        return f"nvFuser printed nothing before it failed, so {own}"
     lack = (
         "The log does not show the schedule that failed" if error.is_logged else "The text has no log of this"
     )

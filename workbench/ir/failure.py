@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from workbench.diagnostics import Kind
@@ -45,7 +45,11 @@ class Failure:
     pick: int | None = None  # otherwise the `pick` of the log that it belongs to, if the text has that too
     stage: int | None = None  # the place in `Log.stages` of the one that failed
     last_pass: str = ""  # if a pass failed, the last one that the log shows to have ended
-    after: int = 0  # how many of the paste's steps lead to the state that failed
+    after: int | None = None  # how many of the paste's steps lead to the state that failed, if any do
     tensors: tuple[TensorId, ...] = ()  # of that state, which the message names
     axes: tuple[AxisId, ...] = ()
     has_schedule: bool = False  # that state has the very schedule that nvFuser failed on
+
+    def detached(self) -> Failure:
+        """For a history that was made from the pasted one, and so has other steps and other ids."""
+        return replace(self, after=None, stage=None, tensors=(), axes=(), has_schedule=False)

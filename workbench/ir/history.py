@@ -111,6 +111,10 @@ class Source:
     failures: tuple[Failure, ...] = ()
     loop_names: tuple[LoopName, ...] = ()
 
+    def detached(self) -> Source:
+        """For a history that was made from the pasted one: its failures are about none of its steps."""
+        return replace(self, failures=tuple(failure.detached() for failure in self.failures))
+
     @property
     def is_printed(self) -> bool:
         """Whether nvFuser printed the text, so that its names and its schedule are nvFuser's own."""

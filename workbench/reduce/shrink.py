@@ -41,7 +41,9 @@ def shrunk_copy(history: History, elements: int) -> History:
         note = Assumption(1, "the sizes", f"They are shrunk: {', '.join(changes) or 'see the shapes'}.")
         # An assertion that held may depend on the sizes.
         assertions = tuple(replace(a, holds=None) if a.holds else a for a in source.assertions)
-        small.source = replace(source, assertions=assertions, assumptions=(*source.assumptions, note))
+        small.source = replace(
+            source.detached(), assertions=assertions, assumptions=(*source.assumptions, note)
+        )
     return small
 
 

@@ -34,7 +34,7 @@ def straightened(history: History) -> History:
     if not any(isinstance(step, Supersede) for node in history.path() for step in node.primitives):
         return history
     straight = History(_replayed(history.transitions()).transitions)
-    straight.source = history.source and replace(history.source, log=None)
+    straight.source = history.source and replace(history.source.detached(), log=None)
     return straight
 
 

@@ -72,7 +72,7 @@ def read_reply(session: Session, question: Question, reply: Reply) -> History:
     try:
         history = read(text)
         last = history.source.programs[-1] if history.source else None
-        return read(text, pick=last.pick) if last and last.pick else history
+        return _answered(read(text, pick=last.pick) if last and last.pick else history)
     except Error as error:
         if error.diagnostic.kind == Kind.CANCELLED:
             raise
@@ -82,3 +82,11 @@ def read_reply(session: Session, question: Question, reply: Reply) -> History:
             file.write(text)
         message = f"nvFuser's log cannot be read, and is kept in {file.name}. {error.diagnostic.message}"
         raise refusal(error.diagnostic.kind, " ".join([message, *reply.errors[:1]])) from None
+
+
+def _answered(history: History) -> History:
+    """An error in the answer is about this very fusion, even if nvFuser failed before it printed any."""
+    if source := history.source:
+        failures = tuple(replace(x, is_logged=x.is_logged or x.is_nvfusers) for x in source.failures)
+        history.source = replace(source, failures=failures)
+    return history

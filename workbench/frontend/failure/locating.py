@@ -42,7 +42,7 @@ def note_failures(history: History, parts: Sequence[Region]) -> None:
     failures = [_located(error, history, source) for error in errors]
     failures += [replace(other, after=len(path))] if other else []
     history.source = replace(source, failures=tuple(failures))
-    if last := max((failure.after for failure in failures), default=0):
+    if last := max((failure.after or 0 for failure in failures), default=0):
         history.goto(path[last - 1])
 
 
