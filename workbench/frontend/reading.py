@@ -11,6 +11,7 @@ from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend import cpp, definition, dump, halide, tvm
 from workbench.frontend.case_studies import no_program
+from workbench.frontend.definition.transcript import Transcript
 from workbench.frontend.failure import error_lines, note_failures, without_errors
 from workbench.frontend.log import Logs, may_hold_log
 from workbench.frontend.markup import Region, regions
@@ -42,8 +43,7 @@ def read(
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal(Kind.UNKNOWN_POLICY, message)
     whole = _regions(text)
-    errors = {line for region in whole for line in error_lines(region)}
-    logs = Logs(list(map(without_errors, whole)), errors)  # the IR that an error quotes is no program
+    logs = _logs(whole)
     parts, programs = logs.rest, _programs(logs, whole)
     program = _picked(programs, pick)
     given = {name: _number(name, size) for name, size in (sizes or {}).items()}
@@ -57,6 +57,23 @@ def read(
     history = _stopped_at(damage, history) if damage else history
     note_failures(history, whole)
     return history
+
+
+def transcribe(text: str, number: int, sizes: Mapping[str, Number]) -> tuple[History, Transcript] | None:
+    """The steps and the calls of one of a text's scripts, counted from 0. None if it has no such script.
+
+    >>> history, transcript = transcribe("x = fd.define_tensor([8]); fd.add_output(x * 2.0)", 0, {})
+    >>> [call.method for call in transcript.calls]
+    ['define_tensor', 'ops.mul', 'add_output']
+    """
+    recording = Recording("classic", sizes, {})
+    transcript = definition.transcript_of(_logs(_regions(text)).rest, number, recording)
+    return transcript and (recording.finish(text, "fd", ()), transcript)
+
+
+def _logs(whole: Sequence[Region]) -> Logs:
+    errors = {line for region in whole for line in error_lines(region)}
+    return Logs(list(map(without_errors, whole)), errors)  # the IR that an error quotes is no program
 
 
 def _stopped_at(damage: Diagnostic, history: History) -> History:

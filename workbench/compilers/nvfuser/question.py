@@ -17,7 +17,7 @@ from workbench.backends.runtime.call import make_call
 from workbench.backends.runtime.examples import example_layouts
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export import export
-from workbench.frontend.definition import transcribe
+from workbench.frontend import transcribe
 from workbench.frontend.definition.transcript import FusionCall, Transcript, Value
 from workbench.ir.history import History, Source
 from workbench.ir.log import Log
@@ -124,16 +124,15 @@ def _is_as_pasted(history: History) -> bool:
 
 def _of_log(history: History, source: Source, log: Log, inputs: Sequence[Any]) -> Question:
     """What nvFuser was asked then: the script before the log, or else the fusion as the log defines it."""
-    has_new_sizes = not set(history.path()) <= set(history.pasted())
-    found = transcribe(source.text, 0, dict(source.sizes))
-    if found and found[1].is_whole and found[0].source and not found[0].source.stopped:
+    # A script that is no program of its own has been found to be the log's.
+    found = transcribe(source.text, 0, {}) if len(source.programs) == 1 else None
+    if found and found[1].is_whole:
         script, transcript = found
-        if _interface(script.state) == _interface(history.pasted()[-1].state):
-            question = _of_script(transcript.calls, transcript, script, inputs)
-            if has_new_sizes and not inputs:
-                arguments = arguments_of(history.state, ())[0]
-                return replace(question, inputs=dict(zip(question.inputs, arguments, strict=True)))
+        question = _of_script(transcript.calls, transcript, script, inputs)
+        if inputs or set(history.path()) <= set(history.pasted()):
             return question
+        resized = arguments_of(history.state, ())[0]  # as sizes have been set since
+        return replace(question, inputs=dict(zip(question.inputs, resized, strict=True)))
     defined = history.copy()
     if not log.segments or any(segment.scheduler for segment in log.segments):  # so it is no hand schedule
         defined.goto(history.stage_ends().get(0, history.current))
@@ -142,12 +141,6 @@ def _of_log(history: History, source: Source, log: Log, inputs: Sequence[Any]) -
         defined.source = replace(source, stopped=None)  # as the definition was read whole
     _require_whole(defined)
     return _as_exported(defined, inputs)
-
-
-def _interface(state: State) -> tuple[object, ...]:
-    """The ranks and types of the inputs, and the number of outputs."""
-    kinds = [None if isinstance(x, Symbol) else (len(state[x].shape), state[x].dtype) for x in state.inputs]
-    return kinds, len(state.outputs)
 
 
 def _of_script(

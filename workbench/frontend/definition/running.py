@@ -19,13 +19,11 @@ from workbench.frontend.definition.transcript import Transcript
 from workbench.frontend.definition.values import Array, Definition, Site
 from workbench.frontend.definition.whole import STARTS_FUSION, Reader
 from workbench.frontend.markup import Region
-from workbench.frontend.markup import regions as regions_of
 from workbench.frontend.program import Program
 from workbench.frontend.python.nesting import FUSION_CALL, Statement
 from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
-from workbench.ir.history import History
 from workbench.ir.state import State
 
 MOST_LINES = 10_000
@@ -49,18 +47,12 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     return _programs(regions, None)
 
 
-def transcribe(text: str, number: int, sizes: Mapping[str, Number]) -> tuple[History, Transcript] | None:
-    """The steps and the calls of one of a text's scripts, counted from 0. None if it has no such script.
-
-    >>> history, transcript = transcribe("x = fd.define_tensor([8]); fd.add_output(x * 2.0)", 0, {})
-    >>> [call.method for call in transcript.calls]
-    ['define_tensor', 'ops.mul', 'add_output']
-    """
+def transcript_of(regions: Sequence[Region], number: int, recording: Recording) -> Transcript | None:
+    """Read one of the scripts, counted from 0, and give its calls too. None if there is no such script."""
     transcripts: list[Transcript] = []
-    recording = Recording("classic", sizes, {})
-    for program in list(_programs(regions_of(text), transcripts))[number : number + 1]:
+    for program in list(_programs(regions, transcripts))[number : number + 1]:
         program.read(recording)
-    return (recording.finish(text, "fd", ()), transcripts[0]) if transcripts else None
+    return next(iter(transcripts), None)
 
 
 def _programs(regions: Sequence[Region], transcripts: list[Transcript] | None) -> Iterator[Program]:
