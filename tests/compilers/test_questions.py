@@ -1,5 +1,6 @@
 """What nvFuser is sent. The expected calls are those that Python itself makes of the same script."""
 
+import gzip
 import pickle
 import random
 from types import SimpleNamespace
@@ -165,3 +166,13 @@ def test_an_output_is_laid_out_alike_in_both_generations():
     for module in (DIRECT, LEGACY):
         again = wb.paste(spelling.script(question_of(f._history, ()), module))
         assert again.run(backend="cpu")[0].strides == expected.strides, y
+
+
+def test_an_answer_has_the_arguments_of_its_script_and_asks_the_same_again():
+    text = gzip.decompress((ROOT / "tests/data/logs/asked_with_a_scalar.md.gz").read_bytes()).decode()
+    asked = pickle.loads(pickle.dumps(wb.paste(text)))
+    array, scale = asked.example_inputs()
+    assert (array.shape, scale) == ((40, 96), 0.5)
+    assert spelling.script(question_of(asked._history, ()), DIRECT) in text
+    asked.set_sizes(i0=7)
+    assert inputs_sent(asked) == [((7, 96), (96, 1), 0), 0.5]

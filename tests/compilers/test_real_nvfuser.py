@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from support.paths import ROOT
 from workbench.compilers.nvfuser import installed, spelling
-from workbench.compilers.nvfuser.ask import first_reply
+from workbench.compilers.nvfuser.ask import first_reply, read_reply
 from workbench.compilers.nvfuser.install import find_python
 from workbench.compilers.nvfuser.question import from_script, question_of
 from workbench.compilers.nvfuser.session import Session
@@ -135,9 +135,20 @@ def test_the_answer_computes_the_same_on_each_card(python, card):
     np.testing.assert_allclose(theirs, ours, rtol=1e-2)
 
 
+def test_the_answer_keeps_the_sizes_and_scalars_that_it_was_asked_for(nvfuser):
+    f = wb.Fusion()
+    f.output(f.input("x", ("M", "N")) * f.scalar("scale"))
+    question, found = first_reply(
+        nvfuser, question_of(f._history, (np.ones((40, 100), np.float32), 0.5)), 120
+    )
+    array, scale = wb.paste(read_reply(nvfuser, question, found).source.text).example_inputs()
+    assert (array.shape, scale) == ((40, 100), 0.5)
+
+
 def test_an_error_is_a_problem_and_shrinks_to_its_cause(python):
     asked = wb.paste(BAD_VECTOR).ask_nvfuser(card="H100", python=python)
     assert "nvfuser-error" in [problem.kind for problem in asked.check().problems]
+    assert len(asked.programs) == 1
     small = asked.minimize()
     assert small.is_complete
     assert re.findall(r"fd\.ops\.(\w+)", small.reproducer) == ["set"]

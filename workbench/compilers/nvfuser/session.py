@@ -114,6 +114,8 @@ class Session:
         well. So an error is confirmed with nothing printed, and an option that causes one is left out.
         """
         dumps = _DUMPS[self.module].split(",")
+        if self.module == DIRECT and any(call.schedules for call in question.calls):
+            dumps.append("fusion_ir_math")  # or a failure would leave one print, which is read as no log
         reply = self.compile(question, seconds, dumps)
         if not reply.errors or not self._worker.is_alive:  # a hang is not waited for twice
             return reply

@@ -194,9 +194,9 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
     sizes: dict[str, Number] = {n: value for n in names if (value := recording.given(n)) is not None}
     sizes = {name: dump.sizes[name] for name in names if name in dump.sizes} | sizes
     logged = [argument.shape for argument in dump.arguments[: len(shapes)]]
-    if not sizes and list(map(len, logged)) == list(map(len, shapes)):
+    if sizes.keys() <= set(scalars) and list(map(len, logged)) == list(map(len, shapes)):
         pairs = (pair for both in zip(shapes, logged, strict=True) for pair in zip(*both, strict=True))
-        sizes = {size.name: value for size, value in pairs if isinstance(size, Symbol)}
+        sizes = {size.name: value for size, value in pairs if isinstance(size, Symbol)} | sizes
     passed = {symbol.name for shape in shapes for symbol in find(Symbol, *shape)} | set(scalars)
     implied = propagate_sizes(state, dict.fromkeys([*passed, *sizes, *state.sizes], 1))
     if open_names := [name for name in names if name not in implied]:

@@ -16,7 +16,7 @@ from workbench.frontend.log.kernels import Kernels
 from workbench.frontend.log.rewriting import WholeFusion
 from workbench.frontend.log.sections import Part, Section
 from workbench.frontend.log.segmenter import WITHOUT_KERNEL, Segment, attempts, segments
-from workbench.frontend.log.sizes import arguments, choose_sizes, is_usable
+from workbench.frontend.log.sizes import arguments, choose_sizes, is_usable, scalar_arguments
 from workbench.frontend.log.timeline import Timeline
 from workbench.frontend.log.versions import Version, Versions
 from workbench.frontend.recording import Recording
@@ -124,6 +124,7 @@ class LogReader:
             )
 
         dump.arguments = arguments(self._compilation, self._script)
+        dump.sizes |= scalar_arguments(draft.state, self._script)
         if not draft.failure:
             choose_sizes(draft, dump, self._compilation, self._recording, final)
         self._timeline.keep(draft)

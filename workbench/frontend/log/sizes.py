@@ -51,6 +51,15 @@ def arguments(compilation: Compilation, script: State | None) -> list[ArrayLayou
     return parse(["%kernel {", "}", *listings[0].lines], 1).arguments if listings else []
 
 
+def scalar_arguments(state: State, script: State | None) -> dict[str, Number]:
+    """The numbers that the script passes for the scalar inputs, under the log's names for those."""
+    if script is None:
+        return {}
+    pairs = zip(state.inputs, script.inputs, strict=False)
+    names = {a.name: b.name for a, b in pairs if isinstance(a, Symbol) and isinstance(b, Symbol)}
+    return {ours: script.sizes[theirs] for ours, theirs in names.items() if theirs in script.sizes}
+
+
 def choose_sizes(
     draft: Draft, dump: Dump, compilation: Compilation, recording: Recording, last: Callable[[], State]
 ) -> None:
