@@ -68,7 +68,7 @@ def transcribe(text: str, number: int, sizes: Mapping[str, Number]) -> tuple[His
     """
     recording = Recording("classic", sizes, {})
     transcript = definition.transcript_of(_logs(_regions(text)).rest, number, recording)
-    return transcript and (recording.finish(text, "fd", ()), transcript)
+    return (recording.finish(text, "fd", ()), transcript) if transcript else None
 
 
 def _logs(whole: Sequence[Region]) -> Logs:
