@@ -22,6 +22,7 @@ from typing import NoReturn, cast
 from workbench.api.failures import caveat, lowering_problems, nvfuser_errors, reports_error
 from workbench.api.fusion import Fusion, loads, paste
 from workbench.api.stopping import PasteStoppedWarning
+from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.files import write_text
 from workbench.ir.history import Node
@@ -76,8 +77,10 @@ def _parser() -> argparse.ArgumentParser:
         add("file", metavar="FILE", help="a reproducer, a .fusion.json, or - for standard input")
         add("--pick", type=int, default=0, metavar="N", help="which program of the text, from 0")
         add("--inlining", choices=POLICIES, default="classic", help="the policy for its inlining calls")
-        size = "a symbolic size, or a number that the text leaves undefined; may be repeated"
+        size = "a symbolic size, or a number or a type that the text leaves undefined; may be repeated"
         add("--size", type=_size, action="append", default=[], metavar="NAME=VALUE", help=size)
+        skip = "leave out the statement on this line, to read on past it; may be repeated"
+        add("--skip", type=int, action="append", default=[], metavar="LINE", help=skip)
         add("--shrink", action="store_true", help="make the sizes smaller, keeping ratios and divisibility")
         add("--auto-schedule", choices=["cuda", "cpu"], help="replace its schedule with an automatic one")
         return own
@@ -124,13 +127,13 @@ def _version() -> str:
         return "(not installed)"
 
 
-def _size(text: str) -> tuple[str, int | float]:
+def _size(text: str) -> tuple[str, int | float | str]:
     name, _, value = text.partition("=")
-    if name.strip() not in ("", "text", "pick", "inlining"):
-        for number in (int, float):
+    if name.strip() not in ("", "text", "pick", "inlining", "skip"):
+        for number in (int, float, DType):
             with suppress(ValueError):
                 return name.strip(), number(value)
-    raise argparse.ArgumentTypeError(f"{text!r} is not the name of a size and a number, such as N=1024")
+    raise argparse.ArgumentTypeError(f"{text!r} is not the name of a size and its value, such as N=1024")
 
 
 def _fail(message: str) -> int:
@@ -154,9 +157,9 @@ def _open(options: argparse.Namespace) -> Fusion:
     name = "The standard input" if options.file == "-" else options.file
     text, sizes = _read(options.file, name), dict(options.size)
     if not options.file.endswith(".json") and not re.match(r'\s*\{\s*"', text):
-        fusion = paste(text, pick=options.pick, inlining=options.inlining, **sizes)
-    elif options.pick or options.inlining != "classic":
-        message = "--pick and --inlining are for reproducers, and this is a saved fusion."
+        fusion = paste(text, pick=options.pick, inlining=options.inlining, skip=options.skip, **sizes)
+    elif options.pick or options.skip or options.inlining != "classic":
+        message = "--pick, --skip and --inlining are for reproducers, and this is a saved fusion."
         raise refusal(Kind.BAD_ARGUMENT, message)
     else:
         fusion = loads(text, name)

@@ -136,7 +136,7 @@ def test_dask_measures_equal_points_once_each():
     with dask_executor() as executor:
         grid = {"again": [0, 1, 2]}
         table = wb.sweep(lambda again: scaled(8), grid, SHAPES, executor=executor, resume=False)
-    assert table.compile_ms.nunique() == 3
+    assert table.median_ms.nunique() == 3
 
 
 class Scripted(ThreadPoolExecutor):

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 import workbench as wb
 from workbench.backends import runners
+from workbench.measure import tune
 from workbench.measure.tune import _Trials
 
 pytestmark = pytest.mark.usefixtures("brief_timings")
@@ -37,9 +40,10 @@ def test_the_best_becomes_a_branch_and_the_schedule_by_hand_is_kept(three_trials
     f = by_hand()
     step, described = f.step, f.describe()
     table = f.tune(seconds=600, backend="cpu")
-    assert table.chosen.tolist() == [True, False, False]
-    assert table.verdict.tolist() == ["fastest", "slower", "slower"]
-    assert (table.schedule[2], table.vs_best[2]) == ("automatic", 4)
+    assert table.chosen.tolist() == [True, False, False, False]
+    assert table.verdict.tolist() == ["slower", "slower", "slower", "fastest"]
+    assert table.schedule[2:].tolist() == ["automatic", f"start (step {step})"]
+    assert (table.vs_best.tolist(), table.knobs[3]) == ([2, 4, 8, 1], None)
     assert f.kernel().program == three_trials[2]
     [x] = f.example_inputs()
     np.testing.assert_allclose(f.run(x)[0], (x * 2).sum(1), atol=1e-3)
@@ -62,13 +66,13 @@ def test_a_fast_trial_with_wrong_values_is_not_chosen(three_trials, monkeypatch)
     monkeypatch.setattr(runners.CpuRunner, "run", right_only_at_first)
     table = by_hand().tune(seconds=600, backend="cpu")
     assert table.schedule[0] == "automatic"
-    assert table.correct.tolist() == [True, False, False]
+    assert table.correct.tolist() == [True, False, False, False]
 
 
 def test_with_no_time_the_automatic_schedule_is_the_only_trial():
     f, plain = by_hand(), by_hand()
     plain.auto_schedule()
-    assert f.tune(seconds=0).schedule.tolist() == ["automatic"]
+    assert f.tune(seconds=0).schedule.tolist() == ["automatic", "start (step 5)"]
     assert f.describe() == plain.describe()
 
 
@@ -90,7 +94,7 @@ def test_a_second_interrupt_skips_the_final_and_keeps_the_trials(three_trials, m
     monkeypatch.setattr("workbench.measure.tune.race", interrupt)
     f = by_hand()
     table = f.tune(seconds=600, backend="cpu")
-    assert table.median_ms.tolist() == [0.25, 0.5, 1]
+    assert table.median_ms[:3].tolist() == [0.25, 0.5, 1]
     assert not table.finalist.any()
     assert f.kernel().program == three_trials[2]
 
@@ -100,6 +104,50 @@ def test_an_interrupt_after_the_last_trial_still_gives_the_table(three_trials, m
     f = by_hand()
     with pytest.warns(UserWarning, match="Interrupted"):
         table = f.tune(seconds=600, backend="cpu")
-    assert table.median_ms.tolist() == [0.25, 0.5, 1]
+    assert table.median_ms.tolist() == [0.25, 0.5, 1, 0.125]
     f.auto_schedule("cpu", knobs=table.knobs[0])
     assert f.kernel().program == three_trials[2]
+
+
+def test_progress_has_the_trials_the_time_left_and_the_best(three_trials):
+    heard = []
+    table = by_hand().tune(seconds=600, backend="cpu", progress=heard.append)
+    assert (heard[0].trials, heard[0].best, heard[0].best_ms) == (1, "automatic", 1)
+    assert (heard[-1].trials, heard[-1].best, heard[-1].best_ms) == (3, table.schedule[0], 0.25)
+    assert 600 >= heard[0].seconds_left > heard[-1].seconds_left > 0
+
+
+def test_kernels_are_numbered_as_in_the_report(three_trials):
+    f = wb.Fusion()
+    x = f.input("x", (300, 1000))
+    f.output(wb.sum(x, [1])), f.output(wb.sum(f.input("z", (700, 64)), [0]))
+    first = f.copy().auto_schedule("cpu").knobs
+    table = f.tune(seconds=600, backend="cpu")
+    for name, knobs in zip(table.schedule[:2], table.knobs, strict=False):
+        changed = {number for number in (1, 2) if knobs[number - 1] != first[number - 1]}
+        assert set(map(int, re.findall(r"kernel (\d)", name))) == changed != set()
+
+
+@pytest.mark.parametrize(("target", "is_said"), [("cuda", True), ("cpu", False), (None, False)])
+def test_a_change_of_target_is_announced(target, is_said, caplog):
+    f = by_hand()
+    if target:
+        f.auto_schedule(target)
+    step = f.step
+    f.tune(seconds=0, backend="cpu")
+    assert (f"was for cuda, and the tuned one is for cpu. f.goto({step})" in caplog.text) == is_said
+
+
+def test_a_start_that_is_faulty_or_endless_has_its_reason(monkeypatch):
+    f = by_hand()
+    f.outputs[0].parallelize(0, "TIDx").parallelize(1, "TIDx")
+    assert f.copy().tune(seconds=0, backend="cpu").problem.tolist() == ["", f.check().problems[0].message]
+    monkeypatch.setitem(tune._MOST_STATEMENTS, "cpu", 1000)
+    assert "far too long" in by_hand().tune(seconds=0, backend="cpu").problem[1]
+
+
+def test_the_compile_time_is_that_of_the_first_compilation():
+    f = by_hand()
+    f.check()
+    first, again = (f.time(backend="cpu").compile_ms[0] for _ in range(2))
+    assert first == again > 0

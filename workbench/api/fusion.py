@@ -23,7 +23,7 @@ from workbench.api import saving
 from workbench.api.failures import add_failures, reports_error
 from workbench.api.inputs import input_step, sizes_step, with_strides
 from workbench.api.log import LogTables
-from workbench.api.stopping import mark_if_stopped, require_outputs, stop_problem, warn_if_stopped
+from workbench.api.stopping import mark_if_stopped, require_outputs, skip_note, stop_problem, warn_if_stopped
 from workbench.api.tensor import Axis, Tensor, Tensors, axis_id, define_one, id_of, ids_if_given, ids_of
 from workbench.api.values import Operand, Scalar, Size
 from workbench.arith.dtypes import parse_dtype
@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from workbench.compilers.nvfuser.ask import Interpreter
     from workbench.draw.figure import Figure
     from workbench.lower.binding import Binding
+    from workbench.measure.tune import Progress
     from workbench.reduce.bisect import Culprit, Symptom
 
 Focus = Tensor | str | Sequence[Tensor | str]
@@ -563,6 +564,7 @@ class Fusion:
         add_failures(report, self._history)
         if stop := stop_problem(self._history):
             report.problems.append(stop)
+        report.caveat = skip_note(self._history)
         return report
 
     def kernel(self, *inputs: Any) -> Listing:
@@ -586,11 +588,16 @@ class Fusion:
         return compare({f"step {self.step}": self}, *inputs, backend=backend, registers=registers)
 
     def tune(
-        self, *inputs: Any, seconds: float = 10, backend: str = "auto", progress: bool = True
+        self,
+        *inputs: Any,
+        seconds: float = 10,
+        backend: str = "auto",
+        progress: bool | Callable[[Progress], object] = True,
     ) -> pd.DataFrame:
         """Search around the automatic schedule for about `seconds`, and move to the best, on a new branch.
 
-        The result has a row for each trial, the chosen one first. An interrupt keeps the trials so far.
+        The result has a row for each trial, the chosen one first, and a last for the schedule that it
+        started from. An interrupt keeps the trials so far. `progress` may be a function, to hear of each.
         """
         from workbench.measure.tune import tune
 
@@ -712,7 +719,8 @@ class Fusion:
         from workbench.export import export, markdown
 
         history, found = self._history, self._diagnosis(report)
-        if (source := history.source) and history.is_as_pasted and len(source.text) <= markdown.LONGEST_PASTE:
+        source = history.source if history.is_as_pasted and not skip_note(history) else None
+        if source and len(source.text) <= markdown.LONGEST_PASTE:
             return markdown.report(source.text, "text", found, self.ir())
         return markdown.report(mark_if_stopped(history, export(history), "#"), "python", found, self.ir())
 
@@ -746,7 +754,7 @@ class Fusion:
 
     @property
     def skipped(self) -> list[Skipped]:
-        """The statements of a pasted text that were knowingly passed over."""
+        """The statements of a pasted text that were knowingly passed over, or that `skip` left out."""
         return list(source.skipped) if (source := self._history.source) else []
 
     @property
@@ -946,7 +954,7 @@ class Fusion:
             lines.append(
                 f"nvFuser failed, on line {self.failures[0].line} of the text. f.check() explains it."
             )
-        return "\n".join([*lines, *([f"The paste stopped. {self.stopped}"] if self.stopped else [])])
+        return "\n".join([*lines, *(source.warnings if (source := self._history.source) else [])])
 
     # What the methods above share
 
@@ -1029,11 +1037,15 @@ class Minimized:
         return self.reproducer
 
 
-def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) -> Fusion:
+def paste(
+    text: str, *, pick: int = 0, inlining: str = "classic", skip: int | Sequence[int] = (), **sizes: Any
+) -> Fusion:
     """Read a reproducer, and return its fusion at the last step. The text is parsed, never executed.
 
     `pick` counts the programs in the text from 0. `inlining` is the policy for the text's inlining calls.
-    `sizes` binds names that the text leaves undefined. See `stopped` for whether it was read to the end.
+    `sizes` binds names that the text leaves undefined, each to a number or to a type such as "float16".
+    See `stopped` for whether it was read to the end. `skip` lists lines whose statements are left out, to
+    read on past a stop; `check` and exports then say that the fusion may differ from the text.
 
     >>> f = wb.paste("auto x = makeSymbolicTensor(2); fusion.addInput(x); fusion.addOutput(neg(x));")
     >>> f.outputs
@@ -1041,7 +1053,7 @@ def paste(text: str, *, pick: int = 0, inlining: str = "classic", **sizes: int) 
     """
     from workbench.frontend import read
 
-    return _holding(read(text, pick=pick, inlining=inlining, sizes=sizes))
+    return _holding(read(text, pick=pick, inlining=inlining, sizes=sizes, skip=skip))
 
 
 def load(path: str | os.PathLike[str]) -> Fusion:

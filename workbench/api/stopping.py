@@ -1,4 +1,4 @@
-"""What is said of a paste that stopped, so that the part that was read is never taken for the program."""
+"""What is said of a paste that stopped, or that skips lines, so that it is never taken for the program."""
 
 from __future__ import annotations
 
@@ -25,6 +25,11 @@ def stop_problem(history: History) -> Diagnostic | None:
     return Diagnostic(Kind.PASTE_STOPPED, message, stop.tensors, stop.axes, stop.line)
 
 
+def skip_note(history: History) -> str:
+    """A sentence on the statements that the user chose to skip, or "" if there are none."""
+    return history.source.skip_note if history.source else ""
+
+
 def warn_if_stopped(history: History) -> None:
     """Warn at the user's own line, and at every call: `warnings.warn` is silent when a cell is run again."""
     if problem := stop_problem(history):
@@ -35,11 +40,12 @@ def warn_if_stopped(history: History) -> None:
 
 
 def mark_if_stopped(history: History, code: str, marker: str) -> str:
-    """Exported code, under a comment that says where the paste stopped. `marker` starts a comment line."""
-    if (stop := stop_problem(history)) is None:
+    """Exported code, under a comment that says what the paste left out. `marker` starts a comment line."""
+    stop = stop_problem(history)
+    if not (message := f"{stop.message if stop else ''} {skip_note(history)}".strip()):
         return code
     # The message may quote a pasted line. None of it may end the comment, or continue it with a backslash.
-    text = "".join(char if char.isprintable() and char != "\\" else " " for char in stop.message)
+    text = "".join(char if char.isprintable() and char != "\\" else " " for char in message)
     return "".join(f"{marker} {line}\n" for line in textwrap.wrap(f"INCOMPLETE: {text}", 100)) + code
 
 

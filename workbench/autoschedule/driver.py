@@ -52,6 +52,18 @@ def auto_schedule(
     return report
 
 
+def schedule_target(history: History) -> str | None:
+    """What the present schedule is for: the target of the automatic one that it comes from, if it does.
+
+    One by hand is for "cuda" if it has threads. With none, it is for no target in particular.
+    """
+    automatic = next((node.target for node in reversed(history.path()) if node.target), None)
+    axes = (axis for tensor in history.state.live for axis in tensor.domain(tensor.loop))
+    return automatic or (
+        "cuda" if any(x.parallel.is_launch and not x.parallel.is_block for x in axes) else None
+    )
+
+
 def _knobs(knobs: Any) -> Knobs:
     if knobs is None or isinstance(knobs, Mapping):
         return knobs or {}

@@ -22,6 +22,7 @@ from workbench.autoschedule.nest import Nest, plain
 from workbench.autoschedule.patterns import can_tile_producers, choose
 from workbench.autoschedule.report import KernelReport, Knobs, knobs_of
 from workbench.autoschedule.segmenter import SegmentConstraints, Segmenter
+from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.ids import TensorId
 from workbench.ir.state import State
@@ -60,6 +61,7 @@ class Planner:
     def plan(self) -> Plan:
         plan = None
         while plan is None:
+            raise_if_cancelled()
             plan = self._attempt()
         return plan
 
@@ -132,6 +134,7 @@ class Planner:
         """Run each kernel's recipe. Returns the reports, and the refusal of each recipe that failed."""
         reports, faults = [], {}
         for number, kernel in enumerate(kernels):
+            raise_if_cancelled()
             chosen, declined = self._choose(kernel)
             nest, first = Nest(builder, kernel, knobs_of(self._knobs, number)), len(builder.transitions)
             try:

@@ -41,7 +41,9 @@ class Report:
     def __init__(self) -> None:
         self.problems: list[Diagnostic] = []
         self.quoted: list[Diagnostic] = []
-        self.caveat = ""  # what was not checked, if the pasted text reports a failure
+        self.caveat = (
+            ""  # what was not checked, if the pasted text reports a failure or lines of it were skipped
+        )
         self.outputs: list[Array] = []
         self.notes: list[str] = []
         self._device = ""
@@ -78,7 +80,8 @@ class Report:
 
     def __repr__(self) -> str:
         lines = [f"{problem.kind}: {problem.message}" for problem in self.problems] or [f"ok: {self.summary}"]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
+        notes = [*self.notes, self.caveat] if self.problems and self.caveat else self.notes
+        return "\n".join([*lines, *(f"note: {note}" for note in notes)])
 
 
 def check(call: Call, backend: str, force: bool) -> Report:

@@ -62,6 +62,10 @@ class Runner(ABC):
     @abstractmethod
     def run(self) -> list[Array]: ...
 
+    def compile_seconds(self) -> float:
+        """What lowering and compiling took when they were done, even if they have since come from a cache."""
+        return 0.0
+
     def seconds(self) -> float:
         """The time of one run. On the host that includes allocating its outputs."""
         start = time.perf_counter()
@@ -103,6 +107,9 @@ class CpuRunner(_KernelRunner):
 
     def run(self) -> list[Array]:
         return self.function(self._inputs)
+
+    def compile_seconds(self) -> float:
+        return self._lowered.seconds + self._lowered.for_cpu[1] + _compiled(self._lowered).compile_seconds
 
     def reads_in_place(self, arguments: Sequence[Any]) -> bool:
         """Whether `function` needs only their addresses, and so serves any others with their signature."""
@@ -176,7 +183,7 @@ class GpuRunner(_KernelRunner):
         super().__init__(call)
         for kernel in self._lowered.program.kernels:
             check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
-        module = cuda_module(self._lowered.program)
+        self._module = module = cuda_module(self._lowered.program)
         self._program, self._launch = module.program, module.namespace["launch"]
         buffers = self._program.buffers
         needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))
@@ -184,6 +191,18 @@ class GpuRunner(_KernelRunner):
         self._arrays = [self._device_array(buffer) for buffer in buffers]
         self._flags = [toolkit.upload(np.zeros(RECORD_WORDS, np.int64))] if self._program.can_fail else []
         self._arguments = [*self._arrays, *self._flags, *self._typed_scalars()]
+
+    def compile_seconds(self) -> float:
+        """numba compiles at a kernel's first launch, which so takes that much longer than a later one."""
+        self._launched()
+        delay = (self._module.first_launch_seconds or 0) - self._launched()
+        return self._lowered.seconds + max(delay, 0)
+
+    def _launched(self) -> float:
+        seconds = toolkit.timed(self._launch, self._arguments)
+        if self._module.first_launch_seconds is None:
+            self._module.first_launch_seconds = seconds
+        return seconds
 
     def _resident(self, buffer: Buffer) -> GpuArray | None:
         """An input that is on the GPU already, and aligned for any access that the kernel makes to it."""
@@ -203,7 +222,7 @@ class GpuRunner(_KernelRunner):
         return toolkit.allocate(buffer.size, dtype)
 
     def run(self) -> list[Array]:
-        toolkit.timed(self._launch, self._arguments)
+        self._launched()
         for flag in self._flags:
             self._program.raise_if_failed(witness_in(toolkit.download(flag).tolist()))
         buffers = {k: self._program.buffers[k] for k, _, _ in self._call.output_buffers(self._program)}
@@ -215,7 +234,7 @@ class GpuRunner(_KernelRunner):
         """Between CUDA events, with the inputs resident and the L2 cache flushed."""
         for _ in range(_FLUSHES):
             toolkit.clear(_flush_buffer())
-        return toolkit.timed(self._launch, self._arguments)
+        return self._launched()
 
 
 @cache

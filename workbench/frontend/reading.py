@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from numbers import Integral, Real
 
+from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.expr import Number
-from workbench.diagnostics import Diagnostic, Kind, plural, refusal
+from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal, shown
 from workbench.frontend import cpp, definition, dump, halide, tvm
 from workbench.frontend.case_studies import no_program
+from workbench.frontend.cpp.values import DTYPES
 from workbench.frontend.definition.transcript import Transcript
 from workbench.frontend.failure import error_lines, note_failures, without_errors
 from workbench.frontend.log import Logs, may_hold_log
@@ -18,7 +20,8 @@ from workbench.frontend.markup import Region, regions
 from workbench.frontend.program import Program
 from workbench.frontend.python.damage import first_damage, first_marked_line, unreadable
 from workbench.frontend.recording import Recording
-from workbench.ir.history import Choice, History
+from workbench.frontend.skipping import checked_lines, without
+from workbench.ir.history import Choice, History, Skipped
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.define import SetSizes
 
@@ -36,37 +39,47 @@ _OF_RANK = (
 
 
 def read(
-    text: str, *, pick: int = 0, inlining: str = "classic", sizes: Mapping[str, float] | None = None
+    text: str,
+    *,
+    pick: int = 0,
+    inlining: str = "classic",
+    sizes: Mapping[str, object] | None = None,
+    skip: object = (),
+    optional: Collection[str] = (),
 ) -> History:
-    """The steps of program number `pick`, each with its line. `history.source` says what was left out."""
+    """The steps of program number `pick`, each with its line. `history.source` says what was left out.
+
+    The statements on the lines `skip` are not read. Each of `sizes` must be used, unless it is `optional`.
+    """
     if inlining not in POLICIES:
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal(Kind.UNKNOWN_POLICY, message)
-    whole = _regions(text)
+    whole, left_out = without(_regions(text), checked_lines(skip))
     logs = _logs(whole)
     parts, programs = logs.rest, _programs(logs, whole)
     program = _picked(programs, pick)
-    given = {name: _number(name, size) for name, size in (sizes or {}).items()}
+    given = {name: _value(name, size) for name, size in (sizes or {}).items()}
     choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
-    history = _furthest(program.read, inlining, given).finish(text, program.dialect, choices)
+    history = _furthest(program.read, inlining, given).finish(text, program.dialect, choices, optional)
     damage = program.damage
     if program.dialect in _IN_PYTHON:
         lines = {node.line for node in history.path() if node.line and not isinstance(node.step, SetSizes)}
         others = [other.line for other in programs if other is not program]
         damage = first_damage(parts, lines | {program.line}, others)
     history = _stopped_at(damage, history) if damage else history
+    _note_left_out(history, left_out)
     note_failures(history, whole)
     return history
 
 
-def transcribe(text: str, number: int, sizes: Mapping[str, Number]) -> tuple[History, Transcript] | None:
+def transcribe(text: str, number: int, sizes: Mapping[str, object]) -> tuple[History, Transcript] | None:
     """The steps and the calls of one of a text's scripts, counted from 0. None if it has no such script.
 
     >>> history, transcript = transcribe("x = fd.define_tensor([8]); fd.add_output(x * 2.0)", 0, {})
     >>> [call.method for call in transcript.calls]
     ['define_tensor', 'ops.mul', 'add_output']
     """
-    recording = Recording("classic", sizes, {})
+    recording = Recording("classic", {name: _value(name, size) for name, size in sizes.items()}, {})
     transcript = definition.transcript_of(_logs(_regions(text)).rest, number, recording)
     return (recording.finish(text, "fd", ()), transcript) if transcript else None
 
@@ -74,6 +87,12 @@ def transcribe(text: str, number: int, sizes: Mapping[str, Number]) -> tuple[His
 def _logs(whole: Sequence[Region]) -> Logs:
     errors = {line for region in whole for line in error_lines(region)}
     return Logs(list(map(without_errors, whole)), errors)  # the IR that an error quotes is no program
+
+
+def _note_left_out(history: History, left_out: Sequence[Skipped]) -> None:
+    if left_out and (source := history.source):
+        by_line = {each.line: each for each in (*source.skipped, *left_out)}
+        history.source = replace(source, skipped=tuple(by_line[at] for at in sorted(by_line)))
 
 
 def _stopped_at(damage: Diagnostic, history: History) -> History:
@@ -90,6 +109,7 @@ def _stopped_at(damage: Diagnostic, history: History) -> History:
     shorter.source = replace(
         source,
         stopped=damage,
+        wanted=(),
         skipped=tuple(each for each in source.skipped if each.line < line),
         assertions=tuple(each for each in source.assertions if each.line < line),
     )
@@ -97,7 +117,7 @@ def _stopped_at(damage: Diagnostic, history: History) -> History:
 
 
 def _furthest(
-    read_into: Callable[[Recording], None], inlining: str, sizes: Mapping[str, Number]
+    read_into: Callable[[Recording], None], inlining: str, sizes: Mapping[str, Number | DType]
 ) -> Recording:
     """A shape that the text leaves undefined gets the rank with which the text reads furthest."""
     read_into(best := Recording(inlining, sizes, {}))
@@ -158,8 +178,16 @@ def _picked(programs: list[Program], pick: int) -> Program:
     raise refusal(Kind.NO_SUCH_PROGRAM, message)
 
 
-def _number(name: str, value: object) -> Number:
-    if not isinstance(value, Real) or (isinstance(value, Integral) and abs(int(value)) >= 2**63):
+def _value(name: str, value: object) -> Number | DType:
+    """A type may be spelt as NumPy, PyTorch or nvFuser does."""
+    if not isinstance(value, Real):
+        try:
+            spelling = value.rpartition(":")[2].rpartition(".")[2] if isinstance(value, str) else None
+            return DTYPES.get(spelling or "") or parse_dtype(spelling or value)
+        except Error:
+            message = f"{name} must be a number, or a type such as 'float16', not {shown(value)}."
+            raise refusal(Kind.BAD_ARGUMENT, message) from None
+    if isinstance(value, Integral) and abs(int(value)) >= 2**63:
         raise refusal(
             Kind.BAD_ARGUMENT, f"The size {name} must be a number of at most 64 bits, not {value!r}."
         )

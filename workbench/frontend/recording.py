@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, as_int
+from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.history import Assertion, Assumption, Choice, History, Skipped, Source
@@ -21,8 +23,13 @@ from workbench.schedule.primitives.define import AddInput, contiguity_field, wit
 from workbench.schedule.replay import with_result_names
 
 
+def how_to_give(name: str) -> str:
+    """The advice in a stop that a value for this name would mend."""
+    return f"{name}=…"
+
+
 class Recording:
-    def __init__(self, inlining: str, sizes: Mapping[str, Number], ranks: Mapping[str, int]) -> None:
+    def __init__(self, inlining: str, sizes: Mapping[str, Number | DType], ranks: Mapping[str, int]) -> None:
         self.inlining = inlining
         self.ranks = dict(ranks)  # of the shapes that the text leaves undefined
         self.stopped: Diagnostic | None = None
@@ -31,6 +38,7 @@ class Recording:
         self.assertions_met = 0
         self._sizes = sizes
         self._unused_sizes = set(sizes)
+        self._missing: dict[str, None] = {}  # the names that a reader asked for, and was not given
         self._builder = ScheduleBuilder()
         self._births: dict[TensorId, int] = {}  # the place of the step that made each tensor
         self._amended: list[int] = []  # the places of steps that were replaced after others had followed
@@ -54,6 +62,7 @@ class Recording:
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
         """Apply a step at the present line. If it is one that returns tensors, these are they."""
+        raise_if_cancelled()
         known, place = self.state.next_tensor, len(self._steps)
         self._builder.append(take_step(step, self.state, self.line))
         self._births.update((tensor, place) for tensor in self._builder.results if tensor >= known)
@@ -61,6 +70,7 @@ class Recording:
 
     def extend(self, transitions: Iterable[Transition]) -> None:
         """Keep steps that were taken aside from the present state, each with its own line."""
+        raise_if_cancelled()
         self._builder.append(*transitions)
 
     def name(self, tensor: TensorId, variable: str) -> None:
@@ -137,8 +147,15 @@ class Recording:
             self._amend(birth, step, step.with_layout(self.state, tensor))
 
     def given(self, name: str) -> Number | None:
-        """The value that the user gave for a name that the text leaves open."""
+        """The number that the user gave for a name that the text leaves open."""
+        value = None if isinstance(self._sizes.get(name), DType) else self.given_value(name)
+        return None if isinstance(value, DType) else value
+
+    def given_value(self, name: str) -> Number | DType | None:
+        """The same for a variable, which may also hold a type."""
         self._unused_sizes.discard(name)
+        if name not in self._sizes:
+            self._missing[name] = None
         return self._sizes.get(name)
 
     def assumed_rank(self, shape: str) -> int:
@@ -162,11 +179,12 @@ class Recording:
     def stop(self, why: Diagnostic) -> None:
         self.stopped = replace(why, line=why.line or self.line)
 
-    def finish(self, text: str, dialect: str, programs: tuple[Choice, ...]) -> History:
-        if self._unused_sizes and not self.stopped:
-            names = ", ".join(sorted(self._unused_sizes))
-            message = f"The text leaves no size named {names} undefined. To change one that it sets, edit it."
-            raise refusal(Kind.NO_SUCH_SIZE, message)
+    def finish(
+        self, text: str, dialect: str, programs: tuple[Choice, ...], optional: Collection[str] = ()
+    ) -> History:
+        """A value that was given and never used is refused, unless its name is `optional`."""
+        raise_if_cancelled()  # a reader takes that refusal for a stop, like any other
+        self._report_unused(self._unused_sizes.difference(optional), programs)
         skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
         assumptions = tuple(sorted(self._assumptions.values(), key=lambda assumption: assumption.line))
         assertions = tuple(self._assertions.values())
@@ -175,16 +193,30 @@ class Recording:
         for old in self._steps[settled:]:
             taken = take_step(old.step, history.state, old.line, old.primitives)
             history.append(replace(taken, reason=old.reason, stage=old.stage))
-        history.source = Source(
-            text,
-            dialect,
-            self.stopped,
-            skipped,
-            assertions,
-            assumptions,
-            programs,
-            self.log,
-            tuple(self._sizes.items()),
-        )
-        history.source = replace(history.source, loop_names=tuple(self._named_loops()))
+        notes = (skipped, assertions, assumptions, programs, self.log)
+        source = Source(text, dialect, self.stopped, *notes, self._kept_sizes(), inlining=self.inlining)
+        history.source = replace(source, loop_names=tuple(self._named_loops()), wanted=self._wanted())
         return history
+
+    def _report_unused(self, unused: Collection[str], programs: Sequence[Choice]) -> None:
+        names = ", ".join(sorted(unused))
+        if names and self.stopped:
+            message = f"{self.stopped.message} You gave {names}, which nothing up to here uses."
+            self.stopped = replace(self.stopped, message=message)
+        elif names:
+            what = "size or type" if any(isinstance(self._sizes[x], DType) for x in unused) else "size"
+            message = f"The text leaves no {what} named {names} undefined."
+            message += " To change one that it sets, edit it."
+            if programs[1:]:
+                picked = next(program for program in programs if program.is_picked)
+                message += f" Only program {picked.pick} was read, {picked.title}. For another, give pick."
+            raise refusal(Kind.NO_SUCH_SIZE, message)
+
+    def _kept_sizes(self) -> tuple[tuple[str, Number | str], ...]:
+        """The lines after a stop may yet use what those before it have not."""
+        kept = (x for x in self._sizes.items() if self.stopped or x[0] not in self._unused_sizes)
+        return tuple((name, value.value if isinstance(value, DType) else value) for name, value in kept)
+
+    def _wanted(self) -> tuple[str, ...]:
+        advice = self.stopped.message if self.stopped else ""
+        return tuple(name for name in self._missing if f" {how_to_give(name)}" in advice)

@@ -3,6 +3,7 @@
 Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes are known by their numbers.
 
     HistoryView     the steps of every branch, what each changed, and the text that they were pasted from
+    PasteCall       how that text was read, and how to read it again with what mends it
     StateView       the tensors after one step, and what a call would do to them
     KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
     picture_parts   the picture that a `Look` asks for, as cards that can be replaced one at a time
@@ -45,6 +46,7 @@ from workbench.inspector.log import log_outline as log_outline
 from workbench.inspector.log import nvfuser_choices as nvfuser_choices
 from workbench.inspector.log import reported_failure as reported_failure
 from workbench.inspector.log import stage_details as stage_details
+from workbench.inspector.pasting import PasteCall as PasteCall
 from workbench.inspector.picture import picture_file as picture_file
 from workbench.inspector.picture import picture_parts as picture_parts
 from workbench.inspector.picture import search as search

@@ -45,7 +45,7 @@ class PastedText(NamedTuple):
     """A pasted text, and what reading it came to. Lines count from 1."""
 
     text: str
-    steps: Mapping[int, list[int]]  # those that each line took
+    steps: Mapping[int, list[int]]  # those that each line took, or the statement that it is a part of
     marks: Mapping[int, tuple[str, str]]  # a verdict on a line, as a word and a sentence
     code: tuple[tuple[range, str], ...]  # the lines that hold each program, and "python" or "cpp"
 
@@ -147,12 +147,22 @@ class HistoryView:
         for node in history.nodes:
             if node.line and node.paste == history.paste:
                 steps[node.line].append(node.id)
+        for line, rest in _later_lines(source, frozenset(steps)).items():
+            steps.update({later: steps[line] for later in rest if later not in steps})
         return PastedText(source.text, dict(steps), marks, _code_blocks(source, frozenset([*steps, *marks])))
 
     def log_text(self) -> str:
         """The log that the present branch was pasted from, or "" if there is none."""
         source = self._history.source
         return source.text if source and source.log else ""
+
+    def lacks_values(self) -> bool:
+        """Whether the paste stopped for want of a size or a type, which `PasteCall.missing` then lists."""
+        return bool(self._history.source and self._history.source.wanted)
+
+    def is_printed(self) -> bool:
+        """Whether the text is what a compiler printed, in which no line can do without the others."""
+        return bool(self._history.source and self._history.source.is_printed)
 
     def stop_problem(self) -> Diagnostic | None:
         """If the paste stopped, the problem that any result of this branch has."""
@@ -211,9 +221,22 @@ def _marks(source: Source, assertions: Sequence[Assertion]) -> dict[int, tuple[s
     for here, pasted in sorted(verdicts, key=lambda pair: (True, None, False).index(pair[0].holds)):
         marks[here.line] = _VERDICTS[here.holds] if here.holds is pasted.holds else _UNCHECKED
     marks |= {x.line: ("error", x.message) for x in source.failures if x.is_nvfusers}
+    marks |= {each.line: ("left-out", each.reason) for each in source.left_out}
     if source.stopped and source.stopped.line:
         marks[source.stopped.line] = ("stopped", source.stopped.message)
     return marks
+
+
+@lru_cache(8)
+def _later_lines(source: Source, lines: frozenset[int]) -> dict[int, range]:
+    """For the statement that starts on each of these lines, the others that it takes up."""
+    from workbench.frontend.markup import regions
+    from workbench.frontend.skipping import Statements
+
+    if source.is_printed:
+        return {}
+    found = Statements(regions(source.text))
+    return {line: found.lines_of(line)[1:] for line in sorted(lines)}
 
 
 @lru_cache(8)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from workbench.arith.expr import Number
-from workbench.diagnostics import Diagnostic
+from workbench.diagnostics import Diagnostic, listed
 from workbench.ids import TensorId
 from workbench.ir.failure import Failure
 from workbench.ir.log import Log
@@ -57,11 +57,12 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """A statement of a pasted text that has no bearing on the fusion."""
+    """A statement of a pasted text that has no bearing on the fusion, or that the user chose to leave out."""
 
     line: int
     text: str
     reason: str
+    is_chosen: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,9 +108,34 @@ class Source:
     assumptions: tuple[Assumption, ...] = ()
     programs: tuple[Choice, ...] = ()
     log: Log | None = None  # if the text is a log of nvFuser's
-    sizes: tuple[tuple[str, Number], ...] = ()  # those that `paste` was given
+    sizes: tuple[tuple[str, Number | str], ...] = ()  # what `paste` was given: numbers, and names of types
     failures: tuple[Failure, ...] = ()
     loop_names: tuple[LoopName, ...] = ()
+    inlining: str = "classic"  # as `paste` was given it
+    wanted: tuple[str, ...] = ()  # the names for want of which it stopped
+
+    @property
+    def left_out(self) -> tuple[Skipped, ...]:
+        """The statements that the user chose to skip."""
+        return tuple(each for each in self.skipped if each.is_chosen)
+
+    @property
+    def skip_note(self) -> str:
+        """A sentence on those, or "" if there are none."""
+        if not (chosen := self.left_out):
+            return ""
+        lines = listed((str(each.line) for each in chosen), most=12)
+        which = (
+            f"Lines {lines} of the pasted text were" if chosen[1:] else f"Line {lines} of the pasted text was"
+        )
+        return f"{which} skipped, so the fusion may differ from the text."
+
+    @property
+    def warnings(self) -> list[str]:
+        """What keeps the fusion from being the text's program."""
+        return [
+            said for said in (self.stopped and f"The paste stopped. {self.stopped}", self.skip_note) if said
+        ]
 
     def detached(self) -> Source:
         """For a history that was made from the pasted one: its failures are about none of its steps."""

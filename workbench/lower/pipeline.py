@@ -6,6 +6,7 @@ kernels. The back ends go on from there, in `backends/cuda/passes.py` and `backe
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -57,10 +58,18 @@ class Lowered:
     notes: tuple[str, ...]  # where the program does something other than the schedule says
     _interface: Program  # the tensors' buffers, the scalars and the failures, with no kernels
     _nests: Sequence[_SegmentNest]
+    seconds: float  # that lowering took
+
+    @property
+    def cpu_program(self) -> Program:
+        return self.for_cpu[0]
 
     @cached_property
-    def cpu_program(self) -> Program:
-        return _link(self._interface, [nest.after(CPU_PASSES) for nest in self._nests])[0]
+    def for_cpu(self) -> tuple[Program, float]:
+        """The program for the CPU, and the seconds that its own passes took."""
+        start = time.perf_counter()
+        program = _link(self._interface, [nest.after(CPU_PASSES) for nest in self._nests])[0]
+        return program, time.perf_counter() - start
 
 
 @per_state
@@ -79,6 +88,7 @@ def lower(state: State, binding: Binding) -> Lowered:
       if i2 * 32 + tx < 100:
         y[i2 * 32 + tx] = neg(x[i2 * 32 + tx])
     """
+    start = time.perf_counter()
     plans, findings = make_plans(state, binding), Findings()
     vectorizer, storages = Vectorizer(state, plans[0].names), plans[0].storage.values()
     scheduled, vectorized, nests = [], [], []
@@ -104,7 +114,8 @@ def lower(state: State, binding: Binding) -> Lowered:
     problems = dict.fromkeys((*findings.problems, *vectorizer.problems))
     storage_notes = (note for storage in storages for note in storage.notes)
     notes = dict.fromkeys((*vectorizer.notes, *_moved_to_global(state), *storage_notes, *kernel_notes))
-    return Lowered(program, passes, tuple(findings.scalars), tuple(problems), tuple(notes), interface, nests)
+    found = tuple(findings.scalars), tuple(problems), tuple(notes)
+    return Lowered(program, passes, *found, interface, nests, time.perf_counter() - start)
 
 
 def _link(program: Program, nests: Sequence[_SegmentNest]) -> tuple[Program, list[str]]:

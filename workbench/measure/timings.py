@@ -89,9 +89,9 @@ class Candidate:
         with self.noting_failure():
             if (guarded := call.testing_promises()) is not call:
                 make_runner(guarded, backend).run()
-            runner, compile_seconds = _compiled(call, backend)
+            runner = make_runner(call, backend)
             outputs = runner.run()
-            self.facts |= {"device": runner.device, "compile_ms": compile_seconds * 1e3}
+            self.facts |= {"device": runner.device, "compile_ms": runner.compile_seconds() * 1e3}
             if backend != "reference":
                 self.facts |= _resources(call, registers or backend == "cuda")
             self.runner = runner
@@ -119,19 +119,6 @@ class Candidate:
                 row["gb_per_s"] = bytes_moved(self.call) / median / 1e9
                 row["gflop_per_s"] = flops(self.call) / median / 1e9
         return row
-
-
-def _compiled(call: Call, backend: str) -> tuple[Runner, float]:
-    start = time.perf_counter()
-    runner = make_runner(call, backend)
-    ready = time.perf_counter()
-    if backend != "cuda":
-        return runner, ready - start
-    # A GPU compiles at its first launch, which so takes that much longer than its second.
-    runner.seconds()
-    warm = time.perf_counter()
-    runner.seconds()
-    return runner, ready - start + max(2 * warm - ready - time.perf_counter(), 0)
 
 
 def _resources(call: Call, assemble: bool) -> Row:

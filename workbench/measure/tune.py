@@ -5,6 +5,7 @@ Each trial is timed in turns with the leader so far, so that the machine's drift
 
 from __future__ import annotations
 
+import logging
 import math
 import statistics
 import threading
@@ -14,19 +15,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from tqdm.auto import tqdm
 
-from workbench.autoschedule.driver import auto_schedule
+from workbench.autoschedule.driver import auto_schedule, schedule_target
 from workbench.backends.reference.sampling import expected_outputs
 from workbench.backends.runtime.call import lower_call, make_call
 from workbench.backends.runtime.cancel import cancelled_by
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.ir.history import History
 from workbench.lower.kernel_ir import Program
-from workbench.measure.noise import take_turns
+from workbench.lower.queries import work
+from workbench.measure.noise import take_turns, verdicts
 from workbench.measure.timings import Candidate, as_table, race, reason, rows, timed_backend
 
 Knobs = Sequence[Mapping[str, int]]  # for each kernel
@@ -34,32 +36,62 @@ _FINALISTS = 4
 _SEARCH_SHARE = 0.8  # of the time; the final has the rest
 _SCORING_SECONDS, _SCORING_ROUNDS = 0.03, 3
 _FINAL_SECONDS = 0.5  # for each, at the most
+# The schedule that tuning starts from may be no schedule at all. It is not timed if its threads would run
+# more statements than this, one after another, since on a GPU such a kernel cannot be stopped.
+_MOST_STATEMENTS = {"cpu": 10**10, "cuda": 10**7}
+
+
+class Progress(NamedTuple):
+    """How far a search has come. `best` names the fastest right trial so far, if there is one."""
+
+    trials: int
+    seconds_left: float
+    best: str = ""
+    best_ms: float = math.nan
+
+    def __str__(self) -> str:
+        best = f", best so far {self.best_ms:.3g} ms ({self.best})" if self.best else ""
+        return f"{plural(self.trials, 'trial')} done, {math.ceil(self.seconds_left)} s left{best}"
 
 
 def tune(
-    history: History, inputs: Sequence[Any], seconds: float, backend: str, progress: bool
+    history: History,
+    inputs: Sequence[Any],
+    seconds: float,
+    backend: str,
+    progress: bool | Callable[[Progress], object],
 ) -> pd.DataFrame:
-    """Move the history to the best schedule found within `seconds`, and return a row for each trial."""
+    """Move the history to the best schedule found within `seconds`, and return a row for each trial.
+
+    A last row is for the schedule that it started from, which is timed in the final but never chosen.
+    """
     if not isinstance(seconds, Real) or not 0 <= seconds < math.inf:
         raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number from 0 up, not {seconds!r:.60}.")
     if (backend := timed_backend(backend)) == "reference":
         raise refusal(Kind.BAD_ARGUMENT, 'The reference runs no schedule. Tune with backend="auto".')
     deadline = time.perf_counter() + seconds
     trials = _Trials(history, inputs, backend)
-    with tqdm(desc="tune", unit="trial", disable=not progress) as bar:
+    before, step = schedule_target(history), history.current.id
+    with tqdm(bar_format="tune: {desc}", disable=callable(progress) or not progress) as bar:
+        report = progress if callable(progress) else lambda news: bar.set_description_str(str(news))
         search = Search(trials.automatic(), trials.attempt, deadline)
-        bar.update()
-        winner = _winner(search, bar.update)
+        report(search.progress())
+        start = Trial(None, Candidate(f"start (step {step})", problem="The search was cut short before it."))
+        winner = _winner(search, lambda: report(search.progress()), start, trials.prepare_start)
     if winner is None:
         problem = search.trials[0].candidate.problem
         raise refusal(Kind.NOTHING_TUNED, f"No trial was right, so nothing has changed. The first: {problem}")
     ranked = sorted(search.trials, key=lambda t: (t is not winner, not t.is_finalist, t.score))
+    ranked.append(start)
     # The rows are first made without timing a copy, so that there is a table however soon it is wanted.
     filled = [trial.candidate.row() for trial in ranked]
     try:
         with cancelled_by(threading.Event()):  # the search is over, so there is nothing left to cancel
             filled = rows([trial.candidate for trial in ranked], backend)
             auto_schedule(history, backend, inputs, winner.choice)
+        if before not in (None, backend):
+            message = "The schedule was for %s, and the tuned one is for %s. f.goto(%d) goes back to it."
+            logging.getLogger("workbench").warning(message, before, backend, step)
     except KeyboardInterrupt:
         message = "Interrupted after the last trial. For the best, use f.auto_schedule(knobs=table.knobs[0])."
         warnings.warn(message, stacklevel=3)
@@ -70,14 +102,18 @@ def tune(
     )
 
 
-def _winner(search: Search, after_each: Callable[[], object]) -> Trial | None:
+def _winner(
+    search: Search, after_each: Callable[[], object], start: Trial, prepare: Callable[[Candidate], None]
+) -> Trial | None:
     """An interrupt goes on to a short final. One during the final, or Cancel, takes the best so far."""
+    is_hurried = False
     try:
         try:
             search.climb(after_each)
         except KeyboardInterrupt:
-            return search.final(is_hurried=True)
-        return search.final()
+            is_hurried = True
+        prepare(start.candidate)
+        return search.final(is_hurried, [start])
     except KeyboardInterrupt:
         return search.leader()
     except Error as error:
@@ -108,6 +144,16 @@ class _Trials:
             return Trial(knobs, Candidate(self._name(knobs), problem=reason(error)))
         return trial if self._prepare(trial) else None
 
+    def prepare_start(self, start: Candidate) -> None:
+        """Make ready the schedule as the user has it."""
+        call = make_call(self._history.state, self._inputs)
+        with start.noting_failure():
+            if _longest_run(lower_call(call)[1].program, self._backend) > _MOST_STATEMENTS[self._backend]:
+                raise refusal(Kind.NOT_TIMED, "It is not timed, since it would take far too long.")
+            ready = Candidate(start.name, call)  # aside, so that an interrupt leaves no half of a row
+            ready.prepare(self._backend, self._expected)
+            vars(start).update(vars(ready))
+
     def _scheduled(self, knobs: Knobs | None) -> Trial:
         copy = self._history.copy()
         report = auto_schedule(copy, self._backend, self._inputs, knobs)
@@ -130,10 +176,16 @@ class _Trials:
         """What differs from the automatic schedule."""
         return ", ".join(
             f"{f'kernel {place} ' if len(knobs) > 1 else ''}{name}={value}"
-            for place, (own, first) in enumerate(zip(knobs, self._first, strict=False))
+            for place, (own, first) in enumerate(zip(knobs, self._first, strict=False), 1)
             for name, value in own.items()
             if first.get(name) != value
         )
+
+
+def _longest_run(program: Program, backend: str) -> int:
+    """About how many statements run one after another: those of a thread on a GPU, and all on the CPU."""
+    threads = (1 if backend == "cuda" else k.launch.blocks * k.launch.threads for k in program.kernels)
+    return sum(count * work(kernel.body) for count, kernel in zip(threads, program.kernels, strict=True))
 
 
 @dataclass(eq=False)
@@ -176,19 +228,29 @@ class Search:
                     self._enter(trial)
                 after_each()
 
-    def final(self, is_hurried: bool = False) -> Trial | None:
+    def progress(self) -> Progress:
+        news = Progress(len(self.trials), max(self._deadline - self._now(), 0))
+        if leader := self.leader():
+            best_ms = statistics.median(leader.candidate.seconds) * 1e3
+            return news._replace(best=leader.candidate.name, best_ms=best_ms)
+        return news
+
+    def final(self, is_hurried: bool = False, guests: Sequence[Trial] = ()) -> Trial | None:
         """Time the leaders afresh, since the best of many noisy scores is partly luck.
 
         The first trial stays unless it is slower by more than the noise. None if no trial was right.
+        The `guests` are timed with them, and cannot win.
         """
         finalists = self._leaders()
+        timed = [*finalists, *(guest for guest in guests if guest.candidate.runner)]
         left = 0 if is_hurried else max(self._deadline - self._now(), 0)
-        seconds_each = min(left / max(len(finalists), 1), _FINAL_SECONDS)
-        race([trial.candidate for trial in finalists], seconds_each, self._now)
-        for trial in finalists:
+        seconds_each = min(left / max(len(timed), 1), _FINAL_SECONDS)
+        race([trial.candidate for trial in timed], seconds_each, self._now)
+        for trial in timed:
             trial.is_finalist = True
         right = [trial for trial in finalists if not trial.candidate.problem]
-        if self.trials[0] in right and self.trials[0].candidate.facts.get("verdict") != "slower":
+        # Their own verdicts are against the best of all, which may be a guest.
+        if self.trials[0] in right and verdicts([trial.candidate.seconds for trial in right])[0] != "slower":
             return self.trials[0]
         return min(right, key=lambda trial: statistics.median(trial.candidate.seconds), default=None)
 

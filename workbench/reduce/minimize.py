@@ -69,8 +69,8 @@ def minimize(
     search = _Search(whole, same_fault, seconds)
     is_complete, small, source = search.run(), search.history.copy(), history.source
     problem = same_fault(small) or problem
-    if source and source.stopped:  # the result is a part of what was read, and says so too
-        small.source = Source(source.text, source.dialect, source.stopped)
+    if source and (source.stopped or source.left_out):  # the result is of a part of the text, and says so
+        small.source = Source(source.text, source.dialect, source.stopped, source.left_out)
     return small, problem, is_complete
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
@@ -60,7 +61,7 @@ class Compiled:
     """A program as machine code. It holds no state of a run, so several threads may run it at once."""
 
     def __init__(self, program: Program, target: Target) -> None:
-        self.program = program
+        self.program, start = program, time.perf_counter()
         module = ir.Module()
         kernels = [kernel for kernel in program.kernels if kernel.launch.blocks and kernel.launch.threads]
         codes = [VectorCode(module, f"kernel{n}", program, each, target) for n, each in enumerate(kernels)]
@@ -68,6 +69,7 @@ class Compiled:
         self._kernels = {id(code.kernel): _CompiledKernel(code, machine_code, program) for code in codes}
         is_straight = all(isinstance(item, Kernel) for item in program.body)
         self._straight = list(program.launches()) if is_straight else None
+        self.compile_seconds = time.perf_counter() - start
 
     def run(self, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Witness | None:
         """Run on one flat array for each of the program's buffers. Return the first failed `Require`."""

@@ -28,6 +28,8 @@ _REGISTER_GRANULE = 256
 class CudaModule:
     """A program as CUDA source, and what each later stage of the tool chain makes of it, on demand."""
 
+    first_launch_seconds: float | None = None  # which include compiling it
+
     def __init__(self, program: Program) -> None:
         self.program = cuda_program(program)
         self.source = with_prelude(source.kernels_text(self.program))

@@ -96,7 +96,7 @@ def question_of(history: History, inputs: Sequence[Any]) -> Question:
     if source and source.log and _is_as_pasted(history):
         return _of_log(history, source, source.log, inputs)
     _require_whole(history)
-    if source and source.dialect == "fd":
+    if source and source.dialect == "fd" and not source.left_out:
         scripts = [choice.is_picked for choice in source.programs if choice.dialect == "fd"]
         found = transcribe(source.text, scripts.index(True) if any(scripts) else 0, dict(source.sizes))
         if found and (calls := _calls_so_far(history, *found)):

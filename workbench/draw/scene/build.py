@@ -52,7 +52,7 @@ class Scenes:
         self._named = self._owners(look.named_tensors, look.named_axes)
         self.tensors = {t.id: t for t in state.order if not near or t.id in near or t.id in self._named}
         self.is_folding = len(self.tensors) > FEW_TENSORS if look.fold is None else look.fold
-        self._warnings = [f"The paste stopped. {source.stopped}"] if source and source.stopped else []
+        self._warnings = source.warnings if source else []
         self._any_inlined = any(tensor.shared_position for tensor in state)
         self._promotion: Promotion | None = None
         try:

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.inputs import Inputs
-from workbench.frontend.cpp.values import AxisRef, Closure, Doubting, check_size, unread
+from workbench.frontend.cpp.values import DTYPES, AxisRef, Closure, Doubting, Enumerator, check_size, unread
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import IterDomain
 from workbench.ir.python_syntax import TensorRef
@@ -46,6 +47,16 @@ class Context(Doubting, ABC):
     @abstractmethod
     def note(self, reason: str) -> None:
         """List the present statement as skipped, in whole or in part."""
+
+    def given(self, name: str) -> Any:
+        """What the user gave for a variable that the text leaves open, if anything."""
+        value = self.recording.given_value(name)
+        return self.type_value(value) if isinstance(value, DType) else value
+
+    def type_value(self, dtype: DType) -> Any:
+        """What a variable of the text holds, if it holds this type."""
+        name = next((name for name, known in DTYPES.items() if known is dtype), dtype.value)
+        return Enumerator("DataType", name)
 
     @property
     def state(self) -> State:

@@ -20,6 +20,7 @@ from workbench.frontend.cpp.values import (
     check_length,
     unread,
 )
+from workbench.frontend.recording import how_to_give
 
 _WRAPPERS = ("pointer_declarator", "reference_declarator", "array_declarator", "parenthesized_declarator")
 
@@ -86,10 +87,12 @@ class Declarer(Evaluator):
         if node.kind != "identifier":
             raise not_understood(node)
         name, value = node.text, place.value
-        if isinstance(value, Unknown) and (given := self.recording.given(name)) is not None:
+        if isinstance(value, Unknown) and (given := self.given(name)) is not None:
             value, is_reference = given, False
         elif isinstance(value, Parameter) and value.name is None:
-            value = Parameter(f"{name} is a parameter of the test (give it as a size: {name}=…)", name=name)
+            value = Parameter(
+                f"{name} is a parameter of the test (give it to paste: {how_to_give(name)})", name=name
+            )
             is_reference = False
         if not is_reference or isinstance(value, Braces):
             value = self.converted(value, type_)

@@ -127,7 +127,7 @@ class Evaluator(Context):
     def lookup(self, name: str) -> Any:
         if place := self.scope.get(name):
             return place.value
-        given = self.recording.given(name)
+        given = self.given(name)
         return self.predefined(canonical(name)[0]) if given is None else given
 
     def place(self, node: Syntax) -> Place:

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from workbench.frontend.cpp.values import Array, Enumerator, TheFusion, Unknown
+from workbench.frontend.cpp.values import Array, Enumerator, TheFusion, Unknown, undefined
 
 _NOISE = re.compile(
     r"^(?:::)?(?:torch::jit::)?(?:fuser::)?(?:cuda::)?(?:nvfuser::)?(?:ops::|testing::|scheduler_tools::)?"
@@ -55,6 +55,4 @@ def predefined(name: str) -> Any:
         return Enumerator(found[1].removeprefix("Prim"), found[2])
     if name.startswith("std::"):
         return Unknown(f"the reader does not know {name}")
-    return Unknown(
-        f"the text does not define {name} (if it is a number, give it as a size: {name}=…)", True, name
-    )
+    return undefined(name, of_fusion=True)

@@ -44,7 +44,7 @@ class Passage:
     @cached_property
     def header(self) -> re.Match[str] | None:
         """If it defines a function or a test: all up to the opening brace, with the group `name`."""
-        is_block = self.bare.rstrip(";").endswith("}") or self.bare.count("{") > self.bare.count("}")
+        is_block = self.bare.rstrip("; \n").endswith("}") or self.bare.count("{") > self.bare.count("}")
         return None if not is_block or _OPENS_BLOCK.match(self.bare) else _HEADER.match(self.bare, 0, 2000)
 
     @property

@@ -17,21 +17,10 @@ from typing import Any, TypeVar
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, const
 from workbench.frontend.cpp.context import Context
-from workbench.frontend.cpp.values import Braces, Enumerator, FreeScalar, out_of_scope
+from workbench.frontend.cpp.values import DTYPES, Braces, Enumerator, FreeScalar, out_of_scope
 from workbench.ir.domain import ParallelType
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-DTYPES = {
-    "Bool": DType.BOOL,
-    "Int32": DType.INT32,
-    "Int": DType.INT64,
-    "Index": DType.INT64,
-    "Half": DType.FLOAT16,
-    "BFloat16": DType.BFLOAT16,
-    "Float": DType.FLOAT32,
-    "Double": DType.FLOAT64,
-}
 
 
 class Mismatch(Exception):

@@ -16,10 +16,21 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.frontend.cpp.syntax import Syntax
+from workbench.frontend.recording import how_to_give
 from workbench.frontend.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 
+DTYPES = {
+    "Bool": DType.BOOL,
+    "Int32": DType.INT32,
+    "Int": DType.INT64,
+    "Index": DType.INT64,
+    "Half": DType.FLOAT16,
+    "BFloat16": DType.BFLOAT16,
+    "Float": DType.FLOAT32,
+    "Double": DType.FLOAT64,
+}
 LARGEST_SCALAR = 500
 LONGEST = 10_000  # items of one container, with those of the containers in it
 
@@ -39,6 +50,12 @@ class Unknown:
     why: str
     of_fusion: bool = False
     name: str | None = None  # if it is a name that the text does not define
+
+
+def undefined(name: str, of_fusion: bool = False) -> Unknown:
+    """The value of a name that the text does not define."""
+    advice = f" (if it is a number or a type, give it to paste: {how_to_give(name)})" * name.isidentifier()
+    return Unknown(f"the text does not define {name}{advice}", of_fusion, name)
 
 
 class Doubting:

@@ -20,7 +20,7 @@ from workbench.frontend.definition.values import Array, Definition, Site
 from workbench.frontend.definition.whole import STARTS_FUSION, Reader
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
-from workbench.frontend.python.nesting import FUSION_CALL, Statement
+from workbench.frontend.python.nesting import FUSION_CALL, Statement, titled
 from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
@@ -72,7 +72,7 @@ def _programs(regions: Sequence[Region], transcripts: list[Transcript] | None) -
     if not sites and script.survey.culprit:
         sites = [(script.survey.culprit.line,)]
     for site in dict.fromkeys(site for site in sites if site):
-        yield Program("fd", _TITLE, site[-1], partial(_read, script, site))
+        yield Program("fd", titled(_TITLE, statements, site), site[-1], partial(_read, script, site))
 
 
 def _sets_variables(region: Region) -> bool:
@@ -92,7 +92,7 @@ def _survey(statements: Sequence[Statement], recording: Recording | None) -> Rea
 def _read(script: _Script, site: Site, recording: Recording) -> None:
     """Sizes stay symbolic, unless the script reads further or fits together only with those of its run."""
     survey = script.survey
-    if [name for name in survey.undefined if recording.given(name) is not None]:
+    if [name for name in survey.undefined if recording.given_value(name) is not None]:
         survey = _survey(script.statements, recording)
     definition = next((found for found in survey.definitions if found.site == site), Definition())
     arguments = definition.arguments or _likely_arguments(survey, definition)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from workbench.frontend.cpp.overloads import DTYPES as NVFUSER_DTYPES
+from workbench.frontend.cpp.values import DTYPES as NVFUSER_DTYPES
 from workbench.frontend.definition import arrays
 from workbench.frontend.python.values import Instance
 from workbench.ir.domain import ParallelType

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
@@ -65,6 +66,24 @@ def nested(statements: list[Statement]) -> list[Statement]:
     outermost = _Nesting(statements).block(None, 0)
     _mark_lost_indents(outermost, set())
     return outermost
+
+
+def titled(title: str, outermost: Sequence[Statement], site: Sequence[int]) -> str:
+    """A program's title, after the name of the test or the function that makes it.
+
+    `site` has the line of each call that leads to the program, outermost first.
+    """
+    names = [name for line in site for name in _functions_around(outermost, line) if name not in METHODS]
+    name = next((name for name in names if name.startswith("test")), names[0] if names else "")
+    return f"{name}, {title}" if name and name not in title else title
+
+
+def _functions_around(block: Sequence[Statement], line: int) -> Iterator[str]:
+    if at := bisect_right(block, line, key=lambda statement: statement.line):
+        holder = block[at - 1]
+        if isinstance(holder.node, ast.FunctionDef):
+            yield holder.node.name
+        yield from _functions_around([*holder.body, *holder.clauses], line)
 
 
 def words_of(statements: Iterable[Statement]) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.syntax import excerpt
@@ -31,9 +32,9 @@ class Session(Doubting):
         if self._work > MOST_WORK:
             raise too_large(f"The text takes over {MOST_WORK:,} operations to read. Shorten its loops.")
 
-    def given(self, name: str) -> Number | None:
+    def given(self, name: str) -> Number | DType | None:
         self.undefined.add(name)
-        return self.recording.given(name) if self.recording else None
+        return self.recording.given_value(name) if self.recording else None
 
     def at(self, statement: Statement) -> None:
         self.stack[-1] = statement

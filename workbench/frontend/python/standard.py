@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.frontend.cpp.values import LONGEST, Unknown
+from workbench.frontend.cpp.values import LONGEST, undefined
 
 # What an operation on the wrong values raises. The script might too, but only a step that needs it stops.
 MISTAKES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -216,7 +216,7 @@ _MODULE = re.compile(r"(?:builtins|itertools|math|np|numpy|torch)\.(\w+)|(\w+)")
 def named(path: str) -> Any:
     """The value of a dotted name that the text does not define."""
     key = ".".join(path.split(".")[-2:])
-    return _CONSTANTS[key] if key in _CONSTANTS else Unknown(f"the text does not define {path}", name=path)
+    return _CONSTANTS[key] if key in _CONSTANTS else undefined(path)
 
 
 def builtin_name(path: str) -> str:

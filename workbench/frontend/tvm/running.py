@@ -9,7 +9,7 @@ from functools import partial
 from workbench.arith.expr import Symbol
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
-from workbench.frontend.python.nesting import Statement
+from workbench.frontend.python.nesting import Statement, titled
 from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.session import too_large
 from workbench.frontend.recording import Recording
@@ -38,9 +38,8 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
         return
     (survey := Reader(None)).read(statements)
     for at, each in enumerate(survey.found()):
-        yield Program(
-            "tvm", each.title, each.site[-1], partial(_read, statements, survey, at), each.is_excerpt
-        )
+        title = titled(each.title, statements, each.site)
+        yield Program("tvm", title, each.site[-1], partial(_read, statements, survey, at), each.is_excerpt)
 
 
 def _refuse_length(recording: Recording) -> None:
@@ -49,7 +48,7 @@ def _refuse_length(recording: Recording) -> None:
 
 def _read(statements: Sequence[Statement], reader: Reader, at: int, recording: Recording) -> None:
     site = reader.found()[at].site
-    if [name for name in reader.undefined if recording.given(name) is not None]:
+    if [name for name in reader.undefined if recording.given_value(name) is not None]:
         (reader := Reader(recording)).read(statements)
     found = reader.found()
     same = [each for each in found if each.site == site]

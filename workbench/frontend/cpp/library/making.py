@@ -11,8 +11,9 @@ from workbench.arith.expr import ONE, Const, Expr, Symbol, cast, const
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
-from workbench.frontend.cpp.overloads import DTYPES, Mismatch, convert, function, method
+from workbench.frontend.cpp.overloads import Mismatch, convert, function, method
 from workbench.frontend.cpp.values import (
+    DTYPES,
     AnotherFusion,
     AxisRef,
     FreeScalar,

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.arith.expr import Number
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import function, method
 from workbench.frontend.cpp.values import Array, Parameter, Record, TheFusion, Unknown, out_of_scope
+from workbench.frontend.recording import how_to_give
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +57,10 @@ def compiled(c: Context, executor: Executor) -> Unknown:
 
 
 @function("GetParam")
-def parameter(c: Context) -> Number | Parameter:
-    given = c.recording.given("GetParam")
-    return Parameter("it is the test's parameter (give it as a size: GetParam=…)") if given is None else given
+def parameter(c: Context) -> Any:
+    given = c.given("GetParam")
+    why = f"it is the test's parameter (give it to paste: {how_to_give('GetParam')})"
+    return Parameter(why) if given is None else given
 
 
 @function("testValidate")

@@ -76,6 +76,9 @@ class Expressions(Typing):
                 ]
         return super().lookup(name)
 
+    def type_value(self, dtype: DType) -> Any:
+        return dtype
+
     def predefined(self, name: str) -> Any:
         name = self.spelled(name)[0]
         if name in self.m.undeclared:

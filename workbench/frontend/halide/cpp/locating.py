@@ -12,6 +12,8 @@ from workbench.frontend.cpp.damage import damage
 from workbench.frontend.cpp.locating import listing_of
 from workbench.frontend.cpp.outline import Passage, top_level
 from workbench.frontend.cpp.prose import RUNS, Piece, is_adjacent, is_quotation, pieces
+from workbench.frontend.cpp.running import is_test
+from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.halide.cpp.classes import CLASS
 from workbench.frontend.halide.cpp.running import GENERATOR, follow
 from workbench.frontend.halide.offering import offers, settings_of
@@ -59,6 +61,9 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
         interpret = partial(follow, listing, entry.line if entry else None, loose, strays)
         line, is_excerpt = (entry or listing.code).line, not _DECLARES.search(listing.code.bare)
         for program in offers("halide", title, line, interpret, settings, is_excerpt):
+            if entry and (header := entry.header) and header["name"] != "main":
+                name = excerpt(header[0][:-1]) if is_test(header["name"]) else header["name"]
+                program = replace(program, title=f"{name}, {program.title}")
             yield replace(program, damage=damage(listing.code, entry) or _lost_class(listing.code, entry))
 
 

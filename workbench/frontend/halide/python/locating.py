@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -19,7 +19,7 @@ from workbench.frontend.halide.python.operations import Declaration
 from workbench.frontend.halide.python.reader import Reader
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
-from workbench.frontend.python.nesting import Statement
+from workbench.frontend.python.nesting import Statement, titled
 from workbench.frontend.python.parsing import parse
 from workbench.frontend.python.statements import Jump
 from workbench.frontend.python.values import Bound, Class, Function, Instance
@@ -70,7 +70,10 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
             follow = partial(_follow_generator, script, statement)
             yield from offers("halide-python", title, statement.line, follow, settings)
         if not classes and (first := next((s for s in script if _mentions(s, _BUILDS)), None)):
-            yield from offers("halide-python", None, first.line, partial(_follow_script, found), settings)
+            for program in offers(
+                "halide-python", None, first.line, partial(_follow_script, found), settings
+            ):
+                yield replace(program, title=titled(program.title, script, [program.line]))
 
 
 def _mentions(statement: Statement, sign: re.Pattern[str]) -> bool:
