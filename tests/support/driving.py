@@ -17,8 +17,13 @@ def gathered_product():
     return f
 
 
-def send(bench, action, **details):
+def send(bench, action, waits=True, **details):
+    """If it starts a paste or an automatic schedule, that is waited for and finished, as the browser does."""
+    earlier = bench._results._change
     bench._view._handle_custom_msg(json.loads(json.dumps({"action": action, **details})), [])
+    if waits and (change := bench._results._change) not in (None, earlier):
+        change.thread.join()
+        send(bench, "finish")
 
 
 def ask(bench, question, **details):

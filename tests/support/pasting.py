@@ -51,3 +51,27 @@ def steps(fusion):
 def schedule_of(statements, **options):
     """The steps that these statements add to `DEFINITION`."""
     return steps(pasted(DEFINITION + statements, **options))[4:]
+
+
+# The second test stops for want of B, H and dtype, and then at a call that is not modelled.
+TWO_TESTS = """\
+TEST_F(NVFuserTest, Plain) {
+  auto tv0 = makeConcreteTensor({8, 16});
+  fusion.addInput(tv0);
+  fusion.addOutput(neg(tv0));
+}
+
+TEST_P(BufferTest, Rows) {
+  auto [B, H, dtype] = GetParam();
+  auto tv0 = makeConcreteTensor({B + 0, H + 0}, dtype);
+  fusion.addInput(tv0);
+  auto tv1 = set(tv0);
+  auto tv2 = set(tv1);
+  fusion.addOutput(tv2);
+  tv1->circularBuffer(
+      2);
+  tv2->split(1, 4);
+  tv2->axis(0)
+      ->parallelize(ParallelType::BIDx);
+}
+"""

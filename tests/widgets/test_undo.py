@@ -115,7 +115,7 @@ def test_no_pane_passes_a_stopped_paste_off_as_its_program(monkeypatch):
         send(bench, "stage", **details)
         bench._results._runs[-1].thread.join()
         assert "frobnicate" in bench._view.results["stopped"]
-    assert (bench.timings.empty, bench.trials.correct.tolist()) == (True, [False])
+    assert (bench.timings.empty, bench.trials.correct.tolist()) == (True, [False, False])
     compared = ask(bench, "comparison", listing="loop_nest", left=None, right=bench.fusion.step)
     files = [ask(bench, "file", kind=kind).decode() for kind in ("py", "cpp", "svg", "dot", "html")]
     for page in [*compared["pictures"], *files, ask(bench, "cell")]:

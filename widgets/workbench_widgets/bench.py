@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from workbench import Fusion, paste
+from workbench import Fusion
 from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.inspector import (
     Finding,
     HistoryEditor,
     HistoryView,
+    PasteCall,
     StateView,
     explain,
     log_outline,
     nvfuser_choices,
     parse_mode,
-    parse_value,
     stage_details,
     tensor_in_question,
 )
@@ -31,9 +31,8 @@ from workbench_widgets import gallery
 from workbench_widgets.autosave import Autosave, Cell, load_saved, running_cell, saved_work
 from workbench_widgets.formatting import as_diagnostic, highlighted
 from workbench_widgets.forms import build, edit, schedule
-from workbench_widgets.forms.fields import read_pairs
 from workbench_widgets.forms.schedule import Selection
-from workbench_widgets.panes import picture, steps
+from workbench_widgets.panes import pasting, picture, steps
 from workbench_widgets.panes.asking import Asking
 from workbench_widgets.panes.compare import comparison
 from workbench_widgets.panes.export import html_page
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
 _FROM_FORMS = ("apply", "build")
 _TAKE_STEPS = (*_FROM_FORMS, "change", "inline", "delete", "auto")
 _OF_THE_PICTURE = ("look", "search")
+_REMARKS = {Kind.LEFT_OUT: "limit", Kind.FACT: "note"}  # the tones of notices on what did go ahead
 _open: dict[Workbench, Cell | None] = {}  # each with the cell that made it
 
 
@@ -64,14 +64,13 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self.add_class("wb-workbench")
         self._fusion, self._history, self._editor = fusion, HistoryView(fusion), HistoryEditor(fusion)
         self._findings, self._picture = Findings(), picture.PictureSettings()
-        self._results = Results(fusion, self._findings, self._show_results)
+        self._results = Results(fusion, self._editor, self._findings, self._show_results)
         self._failure, self._asking = FailurePane(fusion), Asking(fusion, self._findings, self._show_results)
         self._saved_picture, self._cell = SavedPicture(fusion, self._view), running_cell()
         self._autosave = Autosave(self._history, self._cell)
         self._chosen: tuple[int | None, int | None] = (None, None)  # a tensor, and an axis of it
         self._chosen_name = ""
         self._axis_before: int | None = None
-        self._paste_options: dict[str, dict[str, Any]] = {}  # by text, for reading another of its programs
         self._last_message: dict[str, Any] = {}
         self._lock = threading.RLock()  # cells, clicks and runs each come on their own thread
         self._is_busy = self._is_stale = False
@@ -81,7 +80,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._close_superseded()
         self._connect()
         self._show_results()
-        self._refresh(self._report_stop)
+        self._refresh()
 
     @property
     def fusion(self) -> Fusion:
@@ -89,7 +88,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def timings(self) -> pd.DataFrame:
-        """The rows of `Fusion.time` from every run so far, with the last step of each schedule."""
+        """The rows of `Fusion.time` from every run, each with its fusion and the step that differs."""
         return self._results.timings()
 
     @property
@@ -106,11 +105,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             run.thread.join()
         finally:
             run.cancelled.set()  # if the cell was interrupted
-
-    def remember_paste_options(self, pasted: Fusion, options: dict[str, Any]) -> None:
-        """Note the options of `wb.paste` that read a fusion, for picking another program of its text."""
-        if source := HistoryView(pasted).pasted_text():
-            self._paste_options[source.text] = options
 
     def close(self) -> None:
         """It draws nothing, since ipywidgets also calls it while Python shuts down."""
@@ -160,6 +154,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if action == "stage" and details["do"] in _OF_THE_PICTURE:
             self._redraw(**details)
             return
+        if action == "finish" and not self._results.is_change_ready:
+            return  # another view of the widget has asked already, and what came of that stays in view
         # While the kernel is busy a click seems to do nothing, so the user may well click again.
         is_repeat = message == self._last_message and seen not in (None, self._fusion.step)
         if action in _TAKE_STEPS:
@@ -199,6 +195,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "comparison": partial(comparison, fusion, mode),
             "script": lambda: highlighted(fusion.export("python").rstrip(), "python"),
             "cell": lambda: f"{fusion.export('python')}f.explore()",
+            "pasted_text": partial(pasting.text, fusion),
             "saved": lambda: [work.shown() for work in saved_work()],
             "file": self._file,
             "markdown": lambda: fusion.markdown(self._results.report()),
@@ -223,6 +220,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _receive(self, action: str, **details: Any) -> object:
         outcome = self._actions()[action](**details)
         self._view.accepted += action in _FROM_FORMS
+        if action == "finish":
+            self._show_results()
         return outcome
 
     def _actions(self) -> dict[str, Callable[..., object]]:
@@ -232,18 +231,24 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "goto": fusion.goto,
             "undo": editor.undo,
             "redo": editor.redo,
-            "auto": fusion.auto_schedule,
+            "auto": self._auto_schedule,
+            "shrink": self._shrink,
+            "finish": self._results.finish_change,
             "select": self._select,
             "open": lambda pane: setattr(self._view, "pane", pane),
             "apply": lambda form, tensor, values: schedule.send(fusion, schedule.FORMS[form], tensor, values),
             "inline": partial(picture.move_inline_position, fusion),
             "build": self._build,
-            "example": lambda title: self._start_from(gallery.example(title)),
+            "example": self._example,
             "nothing": lambda: self._start_from(Fusion(), "build"),
             "restore": lambda name: self._start_from(load_saved(name)),
             "load": lambda name, contents: self._start_from((contents, name)),
-            "paste": self._paste,
-            "pick": self._pick,
+            "paste": lambda text, inlining, pick, sizes: self._read(
+                pasting.from_box(fusion, text, inlining, pick, sizes), is_from_form=True
+            ),
+            "rewrite": lambda text: self._read(PasteCall.of(fusion).edited(text), is_from_form=True),
+            "mend": lambda values=None, skip=None: self._read(pasting.mended(fusion, values, skip)),
+            "pick": lambda pick: self._read(PasteCall.of(fusion, pick)),
             "change": lambda step, **form: editor.replace(step, edit.replacement(fusion, step, **form).step),
             "delete": partial(editor.replace, new=None),
             "fix": partial(self._findings.take_fix, fusion),
@@ -264,7 +269,10 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "run": self._results.check,
             "race": self._results.compare,
             "tune": self._results.tune,
-            "take_tuned": self._results.take_tuned,
+            "drop_change": self._results.drop_change,
+            "bisect": self._results.bisect,
+            "minimize": self._results.minimize,
+            "take": self._results.take,
             "cancel": self._results.cancel,
             "ask_nvfuser": self._asking.ask,
             "take_answer": self._take_answer,
@@ -307,17 +315,41 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if preview.made is not None:
             self._select(preview.made)
 
-    def _paste(self, text: str, inlining: str, pick: str, sizes: str) -> None:
-        given = read_pairs(Fusion(), sizes) if sizes.strip() else {}
-        self._read(text, {**given, "inlining": inlining, "pick": parse_value(Fusion(), pick)})
+    def _example(self, title: str) -> None:
+        self._start_from(gallery.example(title))
+        self._results.labels.name(self._fusion.step, title)
 
-    def _pick(self, pick: int) -> None:
-        if source := self._history.pasted_text():
-            self._read(source.text, self._paste_options.get(source.text, {}) | {"pick": pick})
+    def _read(self, call: PasteCall, is_from_form: bool = False) -> None:
+        def show(pasted: Fusion) -> None:
+            self._start_from(pasted)
+            self._view.accepted += is_from_form
 
-    def _read(self, text: str, options: dict[str, Any]) -> None:
-        self.remember_paste_options(pasted := paste(text, **options), options)
-        self._start_from(pasted)
+        self._aside("Reading the text", partial(pasting.read, call), show)
+
+    def _auto_schedule(self, target: str) -> None:
+        def scheduled(copy: Fusion) -> Fusion:
+            copy.auto_schedule(target)
+            return copy
+
+        self._aside("Scheduling", partial(scheduled, self._fusion.copy()), self._editor.start_from)
+
+    def _shrink(self, elements: int) -> None:
+        before = self._fusion.copy()
+
+        def show(small: Fusion) -> Diagnostic:
+            if small.describe() == before.describe():
+                return Diagnostic(
+                    Kind.FACT, f"No tensor has over {elements:,} elements, so nothing is shrunk."
+                )
+            self._editor.start_from(small)
+            return Diagnostic(Kind.FACT, f"No tensor now has over {elements:,} elements. Ctrl+Z goes back.")
+
+        self._aside("Shrinking", partial(before.shrink, elements), show)
+
+    def _aside(self, doing: str, make: Callable[[], Fusion], then: Callable[[Fusion], object]) -> None:
+        """What can take long is made on a thread, where it can be cancelled."""
+        self._results.change(doing, make, then)
+        self._show_results()
 
     def _start_from(self, other: Fusion | tuple[bytes, str], pane: str = "schedule") -> None:
         """The notebook's own fusion takes the steps, so it stays in step, and keeps its old ones."""
@@ -327,7 +359,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._open_on_question()
         self._results.forget()
         self._show_results()
-        self._report_stop()
 
     def _take_answer(self, unasked: bool = False) -> None:
         if answer := self._asking.take(unasked):
@@ -373,8 +404,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             try:
                 with self._view.hold_sync():
                     errors = [*_attempt(action), *_attempt(self._show_steps), *self._show_state()]
-                    # Steps that were left out of a replay are a remark on something that did go ahead.
-                    notices = [Finding(x, "limit" if x.kind == Kind.LEFT_OUT else "error") for x in errors]
+                    notices = [Finding(x, _REMARKS.get(x.kind, "error")) for x in errors]
                     self._view.notices = [self._findings.show(StateView(self._fusion), x) for x in notices]
             finally:
                 self._is_busy = False
@@ -386,6 +416,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         view.source, view.programs = steps.source(history), steps.programs(fusion)
         view.steps, view.now = steps.steps(history), steps.about(history, fusion.step)
         view.log = log_outline(fusion)
+        view.pasted = pasting.pane(fusion)
         view.stopped, view.saved = str(fusion.stopped or ""), self._autosave.pane()
 
     def _show_state(self) -> list[Diagnostic]:
@@ -419,10 +450,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             finding for finding in found if finding.diagnostic not in diagnosis
         ]
         return [self._findings.show(at.state, finding) for finding in found]
-
-    def _report_stop(self) -> None:
-        if stopped := self._fusion.stopped:
-            raise refusal(stopped.kind, f"The paste stopped, and all before that is kept. {stopped}")
 
     def _show_results(self) -> None:
         with self._lock:

@@ -1,7 +1,8 @@
-"""Work on a thread of its own, so that the notebook can still hear Cancel: Run, Tune, and timing in turns."""
+"""Work on a thread of its own, so that the notebook can still hear Cancel: a paste, Run, Tune and so on."""
 
 from __future__ import annotations
 
+import logging
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +13,27 @@ import numpy as np
 
 from workbench import Error, Fusion, PasteStoppedWarning, compare
 from workbench.diagnostics import Diagnostic, Kind, plural
-from workbench.inspector import HistoryView, StateView, cancelled_by, raise_if_cancelled
-from workbench_widgets.formatting import as_diagnostic
+from workbench.inspector import (
+    HistoryEditor,
+    HistoryView,
+    StateView,
+    cancelled_by,
+    machine_target,
+    raise_if_cancelled,
+)
+from workbench_widgets.formatting import as_diagnostic, highlighted
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TUNING_SECONDS = 10
+MINIMIZING_SECONDS = 60
+_TARGETS = {"cuda": "a GPU", "cpu": "the CPU"}
 THREAD_NAME = "workbench"
 # The panes show the stop themselves. A warning would land under whichever cell ran last.
 warnings.filterwarnings("ignore", category=PasteStoppedWarning, module=".*workbench_widgets")
+# So does Tune's say that its schedule is for another target.
+logging.getLogger("workbench").addFilter(lambda said: (said.threadName, said.module) != (THREAD_NAME, "tune"))
 
 
 class Job:
@@ -49,6 +61,28 @@ class Job:
             report()
 
 
+class Change(Job):
+    """Makes a fusion aside, as by a paste. Nothing changes until a click's thread calls `finish`."""
+
+    def __init__(
+        self,
+        doing: str,
+        make: Callable[[], Fusion],
+        then: Callable[[Fusion], object],
+        report: Callable[[], None],
+    ) -> None:
+        self.title, self._then = doing, then
+        super().__init__(self._phases(make), report)
+
+    def finish(self) -> object:
+        """What there is to say of it: why it was refused, or whatever `then` returns."""
+        return self.problems[0] if self.problems else self._then(self._made)
+
+    def _phases(self, make: Callable[[], Fusion]) -> Iterator[str]:
+        yield self.title
+        self._made = make()
+
+
 class Run(Job):
     """A job on a copy of the fusion, so that steps taken meanwhile do not disturb it.
 
@@ -57,16 +91,24 @@ class Run(Job):
 
     KIND: ClassVar[str]
     PHASES: ClassVar[tuple[str, ...]]
-    timing: pd.DataFrame | None = None
+    TITLE: ClassVar[str]
+    timing: pd.DataFrame | None = None  # with the `step` of each row
     counts: pd.DataFrame | None = None
     trials: pd.DataFrame | None = None  # schedules that were timed in turns
 
     def __init__(self, fusion: Fusion, report: Callable[[], None], after: Job | None, **options: Any) -> None:
         history = HistoryView(fusion)
-        self.state, self.last_step = StateView(fusion), history.code(fusion.step)
+        self.state, self.options, self._report = StateView(fusion), options, report
+        self.after = after if isinstance(after, Run) and not after.cancelled.is_set() else None
         self.stopped = history.stop_problem()
         self.details: dict[str, Any] = {"right": False, "summary": "", "arrays": [], "notes": []} | options
         super().__init__(self._in_turn(fusion.copy(), after), report)
+
+    def take(self, fusion: Fusion, editor: HistoryEditor, unasked: bool) -> None:
+        """Move the notebook's fusion to what was found, if anything. A click's thread calls this.
+
+        If `unasked`, only if that cannot surprise the user.
+        """
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
         """Does the first phase, and yields the name of each later one before doing it."""
@@ -76,36 +118,48 @@ class Run(Job):
         yield self.PHASES[0]
         if after:
             after.thread.join()  # other work beside it would spoil the timing
+            raise_if_cancelled()
         yield from self._phases(fusion)
 
 
 class Compare(Run):
-    """`wb.compare` on the states after some `steps`."""
+    """`wb.compare` on the states after some `steps`, each at its own sizes.
 
-    KIND, PHASES = "race", ("Preparing", "Timing")
+    Only states with the same inputs are timed against each other, and only if their `groups` are the same.
+    """
+
+    KIND, TITLE, PHASES = "race", "Timing in turns", ("Preparing", "Timing")
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
-        steps, history, copies = self.details["steps"], HistoryView(fusion), {}
+        import pandas as pd
+
+        steps, history, heats = self.details["steps"], HistoryView(fusion), dict[object, dict[int, Fusion]]()
         self.stopped = None
-        for step in steps:
+        for step, group in zip(steps, self.details["groups"], strict=True):
             fusion.goto(step)
-            copies[f"step {step}"] = fusion.copy()
+            heats.setdefault((group, *map(_kind_of, fusion.example_inputs())), {})[step] = fusion.copy()
             self.stopped = self.stopped or history.stop_problem()
         yield "Timing"
-        rows = compare(copies)
-        self.trials = rows.assign(last_step=list(map(history.code, steps)))
-        if steps == [self.state.step] and rows.correct.all():  # then it is a run with no checker
-            self.timing = rows
+        named = ({f"step {step}": copy for step, copy in heat.items()} for heat in heats.values())
+        tables = [
+            compare(copies).assign(step=list(heat))
+            for copies, heat in zip(named, heats.values(), strict=True)
+        ]
+        if len(heats) > 1:
+            self.details["notes"] = ["A verdict is only against the rows of the same fusion and sizes."]
+        self.trials = rows = pd.concat(tables, ignore_index=True)
+        if rows.correct.any():  # with one step, it is a run with no checker
+            self.timing = rows[rows.correct]
 
 
 class Tune(Run):
-    """`f.tune`. The notebook's fusion is left alone until `take`, which a click's thread calls."""
+    """`f.tune`. It says why, in `stays`, if the fusion does not move to the best trial by itself."""
 
-    KIND, PHASES = "tune", ("Preparing", "Tuning")
+    KIND, TITLE, PHASES = "tune", "Tune", ("Preparing", "Tuning")
 
-    def take(self, fusion: Fusion, unasked: bool) -> None:
-        """Move to the best trial. If `unasked`, only if the user has neither cancelled nor gone elsewhere."""
-        if self.trials is None or (unasked and (self.details["cut_short"] or fusion.step != self.state.step)):
+    def take(self, fusion: Fusion, editor: HistoryEditor, unasked: bool) -> None:
+        is_surprise = self.details["cut_short"] or self.details.get("stays") or fusion.step != self.state.step
+        if self.trials is None or (unasked and is_surprise):
             return
         if self.details["taken"] is None:
             fusion.goto(self.state.step)
@@ -115,23 +169,84 @@ class Tune(Run):
             fusion.goto(self.details["taken"])
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
-        inputs = fusion.example_inputs()
+        inputs, own, here = fusion.example_inputs(), HistoryView(fusion).target(), machine_target()
         if unset := ", ".join(name for name, size in self.state.sizes.items() if size is None):
             self.details["notes"] = [f"It is tuned at small example sizes. Give {unset} with set_sizes."]
+        if own and own != here:
+            mismatch = f"Your schedule is for {_TARGETS[own]}, but this machine tunes for {_TARGETS[here]}."
+            self.details["stays"] = f"{mismatch} Yours stays until you choose to replace it."
+        self.details["offer"] = (
+            f"Replace it with the best for {_TARGETS[here]}" if own not in (None, here) else "Go to it"
+        )
         yield "Tuning"
-        trials = fusion.tune(*inputs, seconds=self.details["seconds"], progress=False)
-        winner, count = trials.schedule[0], plural(len(trials), "trial")
+        rows = fusion.tune(*inputs, seconds=self.details["seconds"], progress=self._hear)
+        winner, count, start = rows.schedule[0], plural(len(rows) - 1, "trial"), rows.iloc[-1]
         summary = f"The best of {count} has {winner}."
         if winner == "automatic":
             summary = f"Of {count}, none beat the automatic schedule."
+        if start.verdict == "slower":
+            summary += (
+                f" It is {start.median_ms / rows.median_ms[0]:.3g} times as fast as step {self.state.step}."
+            )
+        elif start.verdict and not self.state.is_serial():
+            self.details.setdefault("stays", "No trial beat your own schedule, so that stays.")
         self.details |= {"right": True, "summary": summary, "cut_short": self.cancelled.is_set()}
-        self.trials = trials
+        self.trials = rows
+
+    def _hear(self, news: Any) -> None:
+        best = f"{news.best_ms:.3g} ms, {news.best}" if news.best else ""
+        self.details["search"] = {"trials": news.trials, "seconds_left": news.seconds_left, "best": best}
+        self._report()
+
+
+class Bisect(Run):
+    """`f.bisect`. Its problem is shown in the state of the step that it finds."""
+
+    KIND, TITLE, PHASES = "bisect", "Bisect", ("Preparing", "Bisecting")
+
+    def take(self, fusion: Fusion, editor: HistoryEditor, unasked: bool) -> None:
+        if self.details["taken"] is not None and not (unasked and fusion.step != self._started_at):
+            fusion.goto(self.details["taken"])
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        self._started_at = fusion.step
+        yield "Bisecting"
+        if culprit := fusion.bisect():
+            where = f"Step {culprit.step}" + f", from line {culprit.line}," * bool(culprit.line)
+            found = {"taken": culprit.step, "offer": "Go to it", "code": highlighted(culprit.code, "python")}
+            self.details |= found | {"summary": f"{where} is the first at which the check fails."}
+            self.state, self.problems = StateView(fusion, culprit.step), [culprit.problem]
+        else:
+            self.details |= {"right": True, "summary": f"No step up to step {fusion.step} fails the check."}
+
+
+class Minimize(Run):
+    """`f.minimize`. The smaller fusion is opened only on request, since its text may be enough."""
+
+    KIND, TITLE, PHASES = "minimize", "Minimize", ("Preparing", "Minimizing")
+    _small: Fusion | None = None
+
+    def take(self, fusion: Fusion, editor: HistoryEditor, unasked: bool) -> None:
+        if self._small and not unasked:
+            editor.start_from(self._small)
+            self.details["taken"] = fusion.step
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        yield "Minimizing"
+        found = fusion.minimize(seconds=self.details["seconds"])
+        before, after = plural(len(fusion.tensors), "tensor"), len(found.fusion.tensors)
+        summary = f"The fault remains with {after} of the {before}. {found.problem.message}"
+        if not found.is_complete:
+            self.details["notes"] = ["Time ran out. Open it and minimize again, to go further."]
+        code = highlighted(found.reproducer.rstrip(), "python" if "import " in found.reproducer else "cpp")
+        self._small = found.fusion
+        self.details |= {"right": True, "summary": summary, "offer": "Open it", "code": code}
 
 
 class Check(Run):
     """The Run button: check the schedule, time it, and count its accesses."""
 
-    KIND, PHASES = "check", ("Checking", "Timing", "Counting")
+    KIND, TITLE, PHASES = "check", "Run", ("Checking", "Timing", "Counting")
     report: object = None
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
@@ -156,9 +271,14 @@ class Check(Run):
             if problem := (row := fusion.time(*inputs)).problem[0]:
                 self.problems.append(Diagnostic(Kind.NOT_TIMED, f"It could not be timed. {problem}"))
             else:
-                self.timing = row
+                self.timing = row.assign(step=self.state.step)
         yield "Counting"
         self.counts = report.counts
+
+
+def _kind_of(value: Any) -> object:
+    """What two inputs must share, for one to stand for the other in a timing."""
+    return (value.shape, value.strides, value.dtype) if isinstance(value, np.ndarray) else value
 
 
 def _described(role: str, handles: Sequence[object], values: Sequence[object]) -> list[tuple[str, ...]]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import keyword
+import re
 from typing import Any
 
 from IPython.core.error import UsageError
 
 import workbench
 from workbench_widgets.bench import Workbench
+from workbench_widgets.panes.pasting import read_options
 
-_USAGE = "Write it as: %%repro [name] [pick=1] [inlining=consumer_aware] [SIZE=128]"
+_USAGE = (
+    "Write it as: %%repro [name] [pick=1] [inlining=consumer_aware] [skip=12,15] [SIZE=128] [dtype=float16]"
+)
 
 
 def load_ipython_extension(ipython: Any) -> None:
@@ -28,7 +32,6 @@ def load_ipython_extension(ipython: Any) -> None:
         except workbench.Error as error:
             raise UsageError(str(error)) from None
         bench = Workbench(fusion)
-        bench.remember_paste_options(fusion, options)
         ipython.push({name: fusion, f"{name}_bench": bench})
         return bench
 
@@ -36,14 +39,14 @@ def load_ipython_extension(ipython: Any) -> None:
 
 
 def _arguments(line: str) -> tuple[str, dict[str, Any]]:
-    words = line.split()
-    name = words.pop(0) if words and "=" not in words[0] else "f"
+    named = re.match(r"\s*([^\s=]++)(?!\s*=)", line)
+    name, rest = (named[1], line[named.end() :].strip()) if named else ("f", line.strip())
     if not name.isidentifier() or keyword.iskeyword(name):
         raise UsageError(f"{name!r} cannot be the name of a variable. {_USAGE}")
-    options: dict[str, Any] = {}
-    for word in words:
-        key, _, value = word.partition("=")
-        if not key.isidentifier() or not value or key == "text":
-            raise UsageError(f"{word!r} is not an option with a value. {_USAGE}")
-        options[key] = int(value) if value.isdecimal() else value.strip("\"'")
+    try:
+        options = read_options(rest)
+    except workbench.Error as error:
+        raise UsageError(f"{error} {_USAGE}") from None
+    if "text" in options or len(options) < rest.count("="):
+        raise UsageError(f"{rest!r} is not options with their values. {_USAGE}")
     return name, options

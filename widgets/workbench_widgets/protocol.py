@@ -26,6 +26,25 @@ class SourceLine(TypedDict):
     mark: tuple[str, str] | None  # a verdict, as a word and a sentence
 
 
+class Stop(TypedDict):
+    line: int | None
+    text: str
+    values: list[tuple[str, str, str]]  # each name that is lacking or given, "size" or "type", and its value
+    can_skip: bool
+
+
+class Pasted(TypedDict):
+    """How the present branch's text was read."""
+
+    key: str  # it differs whenever the text does
+    is_editable: bool
+    inlining: str
+    pick: str
+    sizes: str
+    skip: list[int]
+    stop: Stop | None
+
+
 class Branch(TypedDict):
     id: int
     end: int
@@ -347,6 +366,17 @@ class Kernel(TypedDict):
     missing: dict[str, str]  # why a form cannot be had
 
 
+class Search(TypedDict):
+    trials: int
+    seconds_left: float
+    best: str
+
+
+class Change(TypedDict):
+    title: str
+    is_ready: bool  # then the browser sends "finish"
+
+
 class Verdict(TypedDict, total=False):
     """What a run has found so far."""
 
@@ -370,15 +400,24 @@ class Verdict(TypedDict, total=False):
     serial: bool
     # Of states that are timed in turns:
     steps: list[int]
-    # Of a tuning:
+    groups: list[str]
+    # Of a tuning, a bisection or a minimization:
     seconds: float
-    taken: int | None
+    offer: str  # the label of the button that takes the fusion to what was found
+    taken: int | None  # the step that it leads to, once that exists
+    code: list[Line]
+    # Of a tuning:
+    search: Search
+    stays: str  # why the fusion does not move to the best trial by itself
     cut_short: bool
 
 
 class Runs(Verdict):
     """The latest run's verdict, if there is one, and the tables of all."""
 
+    before: Verdict | None  # of the run that this one waited for
+    waiting: list[str]
+    change: Change | None  # a paste or a schedule that is being made
     timings: Table | None
     contests: list[Verdict]
     timed_steps: list[int]
@@ -406,6 +445,7 @@ class View(ipywidgets.Widget):  # type: ignore[misc]
     """What the browser shows. Each pane's data is a trait, so only what changed is sent."""
 
     source = _shown(list[SourceLine], [])
+    pasted = _shown(Pasted | None, None)
     programs = _shown(list[tuple[int, str, bool]], [])
     steps = _shown(list[StepRow], [])
     now = _shown(Now, {})
@@ -442,6 +482,10 @@ class Actions(Protocol):
     def restore(self, name: str) -> None: ...
     def load(self, name: str, contents: bytes) -> None: ...  # bytes travel as the message's buffer
     def paste(self, text: str, inlining: str, pick: str, sizes: str) -> None: ...
+    def rewrite(self, text: str) -> None: ...
+    def mend(self, values: dict[str, str] | None = None, skip: list[int] | None = None) -> None: ...
+    def shrink(self, elements: int) -> None: ...
+    def finish(self) -> None: ...
     def pick(self, pick: int) -> None: ...
     def change(self, step: int, form: str, values: Entries, tensor: int | None = None) -> None: ...
     def delete(self, step: int) -> None: ...
@@ -467,9 +511,12 @@ class StageActions(Protocol):
     def search(self, text: str) -> None: ...
     def make(self, form: str, details: list[int] = ...) -> None: ...
     def run(self, force: bool = False) -> None: ...
-    def race(self, steps: list[int]) -> None: ...
+    def race(self, steps: list[int], by_fusion: bool = False) -> None: ...
     def tune(self) -> None: ...
-    def take_tuned(self, number: int = 0, unasked: bool = False) -> None: ...
+    def drop_change(self) -> None: ...
+    def bisect(self) -> None: ...
+    def minimize(self) -> None: ...
+    def take(self, number: int = 0, unasked: bool = False) -> None: ...
     def cancel(self) -> None: ...
     def ask_nvfuser(self, card: str | None, release: str | None) -> None: ...
     def take_answer(self, unasked: bool = False) -> None: ...
@@ -493,6 +540,7 @@ class Questions(Protocol):
     def comparison(self, listing: str, left: int | None, right: int) -> Comparison: ...
     def script(self) -> list[Line]: ...
     def cell(self) -> str: ...
+    def pasted_text(self) -> str: ...
     def saved(self) -> list[SavedWork]: ...
     def file(self, kind: str, bare: bool = False) -> bytes: ...
     def markdown(self) -> str: ...

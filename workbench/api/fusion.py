@@ -564,7 +564,7 @@ class Fusion:
         add_failures(report, self._history)
         if stop := stop_problem(self._history):
             report.problems.append(stop)
-        report.caveat = skip_note(self._history)
+        report.caveat = f"{report.caveat} {skip_note(self._history)}".strip()
         return report
 
     def kernel(self, *inputs: Any) -> Listing:

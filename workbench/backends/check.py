@@ -41,9 +41,7 @@ class Report:
     def __init__(self) -> None:
         self.problems: list[Diagnostic] = []
         self.quoted: list[Diagnostic] = []
-        self.caveat = (
-            ""  # what was not checked, if the pasted text reports a failure or lines of it were skipped
-        )
+        self.caveat = ""  # what was not checked, of a text that reports a failure or has skipped lines
         self.outputs: list[Array] = []
         self.notes: list[str] = []
         self._device = ""

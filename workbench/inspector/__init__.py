@@ -40,6 +40,7 @@ from workbench.inspector.fixes import describe_fix as describe_fix
 from workbench.inspector.fixes import fix_cost as fix_cost
 from workbench.inspector.history import HistoryView as HistoryView
 from workbench.inspector.kernel import KernelView as KernelView
+from workbench.inspector.kernel import machine_target as machine_target
 from workbench.inspector.kernel import no_timings as no_timings
 from workbench.inspector.log import ReportedFailure as ReportedFailure
 from workbench.inspector.log import log_outline as log_outline

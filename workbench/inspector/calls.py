@@ -20,7 +20,7 @@ from workbench.api.fusion import Fusion
 from workbench.api.tensor import Tensor
 from workbench.api.values import Scalar, cast_value, elementwise, expression
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Const, Expr, Symbol, find
+from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, call, find
 from workbench.arith.printer import format_expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
@@ -73,6 +73,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _REDUCERS = ("sum", "prod", "max", "min")
 _PAIRWISE = {"max": "maximum", "min": "minimum"}
+# The primitives in sizes that no op is named after, by their spellings here.
+_ON_INTEGERS = {"ceilDiv": "ceildiv", "truncdiv": "div"} | {x: x for x in ("ceildiv", "shl", "shr", "xor")}
 
 
 def call_of(fusion: Fusion, step: int, fork: Fusion) -> tuple[str, list[Any], dict[str, Any]]:
@@ -197,6 +199,8 @@ def _format_formula(state: State, formula: Expr) -> str:
             return names[expr]
         if isinstance(expr, Load):
             return format_load(state, expr, ", ".join(format_expr(index, leaf) for index in expr.indices))
+        if isinstance(expr, Call) and expr.function == "div" and expr.dtype.is_integer:  # `/` gives a float
+            return f"truncdiv({', '.join(format_expr(operand, leaf) for operand in expr.args)})"
         if isinstance(expr, Reduce):
             text = f"{expr.reducer}({format_expr(expr.term, leaf)}{''.join(map(span, expr.over))})"
             return f"{expr.dtype}({text})" if expr.dtype.is_integer and expr.dtype != "int64" else text
@@ -220,6 +224,8 @@ class _Reader:
                 return [self.value(item) for item in items]
             case ast.Name(name):
                 return self._named(name)
+            case ast.Attribute(ast.Name("blockDim" | "gridDim" as launch), "x" | "y" | "z" as letter):
+                return self._named(f"{launch}.{letter}")
             case ast.Subscript(ast.Name("f"), ast.Constant(str(name))):
                 return self._fusion[name]
             case ast.Subscript(base, indices):
@@ -246,6 +252,10 @@ class _Reader:
                     return cast_value(number, name, None)
             case ast.Call(ast.Name(name), operands, []) if _PAIRWISE.get(name, name) in FORMULAS:
                 return elementwise(_PAIRWISE.get(name, name), *map(self._number, operands))
+            case ast.Call(ast.Name(name), [left, right], []) if name in _ON_INTEGERS:
+                a, b = (expression(self._number(operand)) for operand in (left, right))
+                if a.dtype.is_integer and b.dtype.is_integer:
+                    return Scalar(self._fusion, call(_ON_INTEGERS[name], a, b))
         raise ValueError("it is not arithmetic")
 
     def _tensor(self, node: ast.expr) -> Tensor:

@@ -19,6 +19,7 @@ from workbench.ir.history import Assertion, History, Node, Source
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.schedule.encoding import encode
+from workbench.schedule.primitives.define import Define
 
 _PYTHON_DIALECTS = ("fd", "tvm", "halide-python")
 _VERDICTS = {
@@ -112,6 +113,30 @@ class HistoryView:
             return f"{log_name(source)}, {source.log.stages[node.stage].title}: {self.code(step)}"
         return (node.report and self.automatic_title(step)) or self.code(step) + after
 
+    def fusion_title(self, step: int) -> str:
+        """A name for what is computed after a step: its pasted program's title, or its outputs and ops."""
+        node = self._history.nodes[step]
+        source = self._history.sources[node.paste]
+        if source and (title := next((each.title for each in source.programs if each.is_picked), "")):
+            texts = [x.text for x in self._history.sources if x and title in (y.title for y in x.programs)]
+            number = list(dict.fromkeys(texts)).index(source.text) + 1
+            return title if number == 1 else f"{title} ({number})"
+        ops = dict.fromkeys(x.step.operator for x in _path(node) if isinstance(x.step, Define))
+        outputs = [node.state[id_].name for id_ in node.state.outputs] or ["no output"]
+        return f"{listed(outputs)}: {listed(ops or ['no op'])}"
+
+    def outline(self, step: int) -> list[str]:
+        """The code of each step that leads to this one. The title of an automatic schedule is first."""
+        path = _path(self._history.nodes[step])
+        titles = [f"automatic schedule for {node.target}" for node in path if node.target]
+        return [*titles, *(self.code(node.id) for node in path)]
+
+    def target(self) -> str | None:
+        """Whether the present schedule is for "cuda" or for the "cpu", if it is for either."""
+        from workbench.autoschedule.driver import schedule_target
+
+        return schedule_target(self._history)
+
     def alternative(self, step: int) -> int:
         """A step to compare this one with: the end of the nearest other branch, or else the step before."""
         child = node = self._history.nodes[step]
@@ -194,6 +219,14 @@ def step_digests(history: History) -> list[str]:
     return [_digests[node] for node in history.nodes[1:]]
 
 
+def _path(node: Node) -> list[Node]:
+    path = []
+    while node.parent:
+        path.append(node)
+        node = node.parent
+    return path[::-1]
+
+
 def _digest(*parts: Any) -> str:
     """Of their saved form, which is the same in every process, and in which 0.0 differs from -0.0."""
     return hashlib.sha256(json.dumps(encode(parts)).encode()).hexdigest()[:16]
@@ -221,7 +254,7 @@ def _marks(source: Source, assertions: Sequence[Assertion]) -> dict[int, tuple[s
     for here, pasted in sorted(verdicts, key=lambda pair: (True, None, False).index(pair[0].holds)):
         marks[here.line] = _VERDICTS[here.holds] if here.holds is pasted.holds else _UNCHECKED
     marks |= {x.line: ("error", x.message) for x in source.failures if x.is_nvfusers}
-    marks |= {each.line: ("left-out", each.reason) for each in source.left_out}
+    marks |= {line: ("left-out", reason) for line, reason in _left_out_lines(source).items()}
     if source.stopped and source.stopped.line:
         marks[source.stopped.line] = ("stopped", source.stopped.message)
     return marks
@@ -237,6 +270,16 @@ def _later_lines(source: Source, lines: frozenset[int]) -> dict[int, range]:
         return {}
     found = Statements(regions(source.text))
     return {line: found.lines_of(line)[1:] for line in sorted(lines)}
+
+
+@lru_cache(8)
+def _left_out_lines(source: Source) -> dict[int, str]:
+    """Every line of the statements that the user chose to skip, with the reason."""
+    from workbench.frontend.markup import regions
+    from workbench.frontend.skipping import Statements
+
+    found = Statements(regions(source.text) if source.left_out else [])
+    return {x.line + at: x.reason for x in source.left_out for at in range(len(found.removal(x.line)))}
 
 
 @lru_cache(8)

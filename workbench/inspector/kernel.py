@@ -164,6 +164,13 @@ class KernelView:
         return sorted(found)
 
 
+def machine_target() -> str:
+    """Where kernels are timed on this machine: "cuda" or "cpu"."""
+    from workbench.backends.runners import resolve_backend
+
+    return resolve_backend("auto")
+
+
 def no_timings(more_columns: Iterable[str]) -> pd.DataFrame:
     """A table with the columns of `Fusion.time` and some more, but no rows."""
     import pandas as pd

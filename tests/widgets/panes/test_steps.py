@@ -33,7 +33,7 @@ def test_a_paste_that_stopped_says_so_at_its_line():
     view = wb.paste(TEST.replace("split(1,", "split(5,")).explore()._view
     [stopped] = [line for line in view.source if line["mark"] and line["mark"][0] == "stopped"]
     assert "split(5," in text(stopped["code"])
-    assert "The paste stopped" in view.notices[0]["text"]
+    assert view.pasted["stop"]["text"] == stopped["mark"][1]
     assert len(view.picture["cards"]) == 7
 
 

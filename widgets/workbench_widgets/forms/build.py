@@ -52,6 +52,8 @@ def _form(name: str) -> Form:
     operands = [Field(letter, "operand") for letter in "xyz"[: _OPS[name][1]]] if name in _OPS else []
     # A reduction's `x` may be a formula in Python, but here it is always a tensor.
     others = [replace(field, kind="tensor") if field.name == "x" else field for field in form.fields]
+    if name == "input":  # left blank, its name is the next free one
+        others = [replace(field, default=None) if field.name == "name" else field for field in others]
     return replace(form, fields=(*operands, *others))
 
 

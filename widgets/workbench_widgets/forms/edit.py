@@ -25,7 +25,7 @@ def editor(fusion: Fusion, step: int) -> dict[str, Any]:
         values = form.entries(arguments)
         for field in offer["fields"]:
             if field["name"] in values and "options" in field:
-                values[field["name"]] = _from_start(values[field["name"]], len(field["options"]))
+                values[field["name"]] = _from_start(values[field["name"]], [x for x, _ in field["options"]])
         return shown | {"form": offer, "values": values, "tensor": tensor.id}
     return shown
 
@@ -62,8 +62,9 @@ def _form_and_arguments(fusion: Fusion, step: int, fork: Fusion) -> tuple[str, d
     return method, arguments
 
 
-def _from_start(entry: Any, count: int) -> Any:
+def _from_start(entry: Any, offered: list[Any]) -> Any:
     """A menu lists loops by their places from the outside, but a step may count them from the inside."""
     if isinstance(entry, list):
-        return [_from_start(item, count) for item in entry]
-    return entry + count if isinstance(entry, int) and entry < 0 else entry
+        return [_from_start(item, offered) for item in entry]
+    is_from_inside = isinstance(entry, int) and entry < 0 and entry not in offered
+    return offered[entry] if is_from_inside and -entry <= len(offered) else entry

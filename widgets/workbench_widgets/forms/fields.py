@@ -8,10 +8,10 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench import Fusion, Tensor
+from workbench import Error, Fusion, Tensor
 from workbench.diagnostics import Kind, refusal
 from workbench.inspector import choices, format_value, parse_value
 
@@ -29,6 +29,8 @@ _KINDS = {
     r"str( \| None)?$": "word",
 }
 _TEXT_KINDS = ("optional tensor", "pairs", "words", "list", "word", "value")
+_MAY_BE_EMPTY = ("shape",)  # a tensor may have no axes
+_KEY = re.compile(r"(?:^|[\s,;])\s*(-?[\w.]+)\s*=")
 # These are folded away, where they have a default.
 _RARE: tuple[str, ...] = (
     "order",
@@ -99,6 +101,19 @@ class Field:
         entry = entry.strip() if isinstance(entry, str) and self.kind in _TEXT_KINDS else entry
         if entry in ("", [], None) and self.default is not REQUIRED:
             return self.default
+        typed = entry["number"] if isinstance(entry, dict) else entry
+        is_typed = isinstance(entry, dict) or self.kind in (*_TEXT_KINDS, "formula", "position")
+        if is_typed and isinstance(typed, str) and not typed.strip() and self.name not in _MAY_BE_EMPTY:
+            raise refusal(Kind.BAD_ARGUMENT, f"Fill in the field {self.name}.")
+        try:
+            return self._argument(fusion, entry, rank)
+        except Error as error:
+            if not is_typed:
+                raise
+            message = f"In the field {self.name}: {error.diagnostic.message}"
+            raise Error(replace(error.diagnostic, message=message)) from None
+
+    def _argument(self, fusion: Fusion, entry: Any, rank: int) -> Any:
         match self.kind:
             case "tensor" | "operand" if entry is None:
                 raise refusal(Kind.BAD_ARGUMENT, f"Choose a tensor for {self.name}. Add an input first.")
@@ -106,7 +121,7 @@ class Field:
                 raise refusal(Kind.NO_PRODUCER, "It reads no tensor. Select one that does.")
             case "tensors" | "many" if not entry:
                 what = "tensor" if self.kind == "tensors" else "axis"
-                raise refusal(Kind.BAD_ARGUMENT, f"Choose at least one {what}.")
+                raise refusal(Kind.BAD_ARGUMENT, f"Choose at least one {what} for {self.name}.")
             case "operand" if isinstance(entry, dict):
                 return parse_value(fusion, entry["number"], is_operand=True)
             case "tensor" | "optional tensor" | "operand":
@@ -126,11 +141,26 @@ class Field:
         return entry
 
 
+def split_pairs(text: str) -> dict[str, str]:
+    """Each key with the text of its value. Commas between the pairs may be left out.
+
+    >>> split_pairs("B=4 H = 2 * 4, N=")
+    {'B': '4', 'H': '2 * 4', 'N': ''}
+    """
+    before, *parts = _KEY.split(text.strip())
+    pairs = {key: value.strip(" ,;") for key, value in zip(parts[::2], parts[1::2], strict=True)}
+    if before.strip(" ,;") or len(parts) > 2 * len(pairs):
+        message = (
+            f"Cannot read {text.strip()!r:.80}. Write each name once, with its value, as in M=1024, N=512."
+        )
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    return pairs
+
+
 def read_pairs(fusion: Fusion, text: str) -> dict[Any, Any]:
     """Text such as `M=1024, N=512` or `0=1`. A key whose value is left blank is left out."""
-    pairs = [part.rpartition("=") for part in text.split(",")]
-    found = {key.strip(): parse_value(fusion, value) for key, _, value in pairs if value.strip()}
-    if not found or "" in found:
+    found = {key: parse_value(fusion, value) for key, value in split_pairs(text).items() if value}
+    if not found:
         raise refusal(Kind.BAD_ARGUMENT, "Write each name or place with its value, as in M=1024, N=512.")
     return {int(key) if re.fullmatch("-?[0-9]{1,18}", key) else key: value for key, value in found.items()}
 

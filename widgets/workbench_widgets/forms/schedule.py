@@ -27,6 +27,7 @@ _GROUPS = {
     "Memory": "cache_before cache_after cache_fork set_memory segment out_of_bounds",
     "Layout": "set_allocation_order infer_allocation_order require_order",
 }
+_ALL_LOOPS = -1
 _SLICE_SECONDS = 0.015
 
 
@@ -122,8 +123,9 @@ def _loop_menu(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             return {"host": _host(form), "loops": at.state.loop_names, "value": "1"}
         case "position", _:
             options = [(0, "0: outside all"), *((n, f"{n}: inside {x.name}") for n, x in enumerate(loops, 1))]
-            is_all = at.loop is None or field.default == -1
-            value = here if field.default == 0 else count if is_all else here + 1
+            value = here if field.default == 0 else count if at.loop is None else here + 1
+            if field.default == _ALL_LOOPS:  # which, unlike their number, still holds after an earlier edit
+                options, value = [(_ALL_LOOPS, "all loops"), *options], _ALL_LOOPS
         case "axis" | "move", "one":
             value = here
         case "outer" | "inner", "one":

@@ -8,19 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import Fusion
 from workbench.diagnostics import Kind
-from workbench.inspector import Finding, KernelView, StateView, no_timings, raise_if_cancelled
+from workbench.inspector import (
+    Finding,
+    HistoryEditor,
+    HistoryView,
+    KernelView,
+    StateView,
+    no_timings,
+    raise_if_cancelled,
+)
 from workbench_widgets import jobs
 from workbench_widgets.formatting import as_diagnostic, highlighted, table
-from workbench_widgets.jobs import Check, Compare, Job, Run, Tune
+from workbench_widgets.jobs import Bisect, Change, Check, Compare, Job, Minimize, Run, Tune
 from workbench_widgets.panes.findings import Findings
+from workbench_widgets.panes.timings import Timings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FIRST_COLUMNS = (
     *("schedule", "median_ms", "spread_ms", "verdict", "vs_best"),
-    *("copy_share", "gb_per_s", "problem", "device", "last_step"),
+    *("compile_ms", "copy_share", "gb_per_s", "problem", "device"),
 )
+_FIRST_OF_STEPS = ("fusion", "differs", "median_ms", "verdict", "shapes", "step", *_FIRST_COLUMNS)
 _FIRST_RESOURCES = ("kernel", "registers", "spilled_bytes", "shared_bytes", "occupancy")
 _FORMS = {
     "ir": "Printing",
@@ -83,8 +93,13 @@ class Listings:
 class Results:
     """Starts runs and listings, and keeps what they found. `report` is called whenever there is news."""
 
-    def __init__(self, fusion: Fusion, findings: Findings, report: Callable[[], None]) -> None:
-        self._fusion, self._findings, self._report = fusion, findings, report
+    def __init__(
+        self, fusion: Fusion, editor: HistoryEditor, findings: Findings, report: Callable[[], None]
+    ) -> None:
+        self._fusion, self._editor, self._findings, self._report = fusion, editor, findings, report
+        self.labels = Timings(HistoryView(fusion))
+        self._offered: set[Run] = set()
+        self._change: Change | None = None
         self._runs: list[Run] = []
         self._forgotten = 0  # so many of the runs were of other programs
         self._listings: Listings | None = None
@@ -92,21 +107,58 @@ class Results:
 
     @property
     def running(self) -> Run | None:
-        return self._runs[-1] if self._runs and self._runs[-1].doing else None
+        """The run that is at work. Any later ones wait for it, unless it is only winding up after Cancel."""
+        unfinished = sorted((run for run in self._runs if run.doing), key=lambda run: run.cancelled.is_set())
+        return unfinished[0] if unfinished else None
+
+    def change(self, doing: str, make: Callable[[], Fusion], then: Callable[[Fusion], object]) -> None:
+        """Start on a fusion to go to. It takes the place of any that is still being made."""
+        self.drop_change()
+        self._change = Change(doing, make, then, self._report)
+        self._change.thread.start()
+
+    def drop_change(self) -> None:
+        """It is dropped at once, even if its thread takes a while to notice."""
+        if self._change:
+            self._change.cancelled.set()
+        self._change = None
+
+    @property
+    def is_change_ready(self) -> bool:
+        return bool(self._change and not self._change.doing)
+
+    def finish_change(self) -> object:
+        """The browser asks for this once the change is ready, since only a click's thread takes steps."""
+        change, self._change = self._change, None
+        return change and change.finish()
 
     def check(self, force: bool = False) -> Run:
         return self._start(Check, forced=force, can_force=False, serial=StateView(self._fusion).is_serial())
 
-    def compare(self, steps: list[int]) -> None:
-        self._start(Compare, steps=list(dict.fromkeys(steps)))
+    def compare(self, steps: list[int], by_fusion: bool = False) -> None:
+        steps = list(dict.fromkeys(steps))
+        self._start(
+            Compare, steps=steps, groups=[self.labels.fusion_of(x) if by_fusion else "" for x in steps]
+        )
 
     def tune(self) -> None:
         self._start(Tune, seconds=jobs.TUNING_SECONDS, taken=None, cut_short=False)
 
-    def take_tuned(self, number: int = 0, unasked: bool = False) -> None:
-        """Move to the best trial of a run, counted from 1; by default, of the latest."""
-        if isinstance(run := self._runs[number - 1], Tune):
-            run.take(self._fusion, unasked)
+    def bisect(self) -> None:
+        self._start(Bisect, taken=None)
+
+    def minimize(self) -> None:
+        self._start(Minimize, seconds=jobs.MINIMIZING_SECONDS, taken=None)
+
+    def take(self, number: int = 0, unasked: bool = False) -> None:
+        """Move to what a run found, counted from 1; by default, the latest.
+
+        Each view of the widget offers that `unasked` when it first shows the run, but only the first counts.
+        """
+        run = self._runs[number - 1]
+        if not (unasked and run in self._offered):
+            self._offered.add(run)
+            run.take(self._fusion, self._editor, unasked)
 
     def list_kernel(self, form: str, details: list[int] | None = None) -> None:
         """Does nothing while anything else is under way. The browser asks again when that has ended."""
@@ -118,8 +170,10 @@ class Results:
         self._lister.thread.start()
 
     def cancel(self) -> None:
-        for job in filter(None, [self.running, self._lister]):
-            job.cancelled.set()
+        self.drop_change()
+        for job in (*self._runs, self._lister):
+            if job and job.doing:
+                job.cancelled.set()
 
     def forget(self) -> None:
         """Make way for another program. The timings and the trials stay."""
@@ -132,8 +186,7 @@ class Results:
         return next((run.report for run in checks if run.state.step == self._fusion.step), None)
 
     def timings(self) -> pd.DataFrame:
-        tables = [run.timing.assign(last_step=run.last_step) for run in self._runs if run.timing is not None]
-        return _joined(tables, ["last_step"])
+        return self.labels.rows(self._runs)
 
     def trials(self) -> pd.DataFrame:
         tables = [
@@ -144,26 +197,45 @@ class Results:
         return _joined(tables, ["finalist", "chosen", "knobs", "run", "from_step"])
 
     def pane(self) -> dict[str, Any]:
-        recent = self._runs[self._forgotten :]
+        recent, running, change = self._runs[self._forgotten :], self.running, self._change
+        is_at_work = running in recent and running and not running.cancelled.is_set()
+        shown = running if is_at_work else recent[-1] if recent else None
+        waiting = [run for run in recent if run is not shown and run.doing and not run.cancelled.is_set()]
+        timings = self.timings() if any(run.timing is not None for run in self._runs) else None
         return {
-            **(self._verdict(recent[-1]) if recent else {}),
-            "timings": _timing_table(self.timings())
-            if any(x.timing is not None for x in self._runs)
-            else None,
+            **(self._verdict(shown) if shown else {}),
+            "before": self._verdict(shown.after) if shown and shown.after else None,
+            "waiting": [run.TITLE for run in waiting],
+            "timings": None if timings is None else _table_of_steps(timings),
             "contests": [self._verdict(run) for run in self._runs[::-1] if run.trials is not None],
-            "timed_steps": list(dict.fromkeys(run.state.step for run in recent if run.timing is not None)),
-            "busy": next((job.doing for job in (self.running, self._lister) if job and job.doing), ""),
+            "timed_steps": [] if timings is None else list(dict.fromkeys(timings.step.tolist())),
+            "busy": next((job.doing for job in (running, self._lister, change) if job and job.doing), ""),
+            "change": change and {"title": change.title, "is_ready": not change.doing},
             "kernel": self._listings and self._listings.pane,
         }
 
     def _start(self, kind: type[Run], **options: Any) -> Run:
-        """Or join the run that is under way: two at once would spoil each other's timings."""
-        if (running := self.running) and not running.cancelled.is_set():
-            return running
-        self.cancel()
-        self._runs.append(run := kind(self._fusion, self._report, running or self._lister, **options))
+        """It waits for those under way, which would spoil its timings. The same run is not started twice."""
+        unfinished = [run for run in self._runs if run.doing]
+        for run in unfinished:
+            is_same = (type(run), run.state.step, run.options) == (kind, self._fusion.step, options)
+            if is_same and not run.cancelled.is_set():
+                return run
+        if self._lister:
+            self._lister.cancelled.set()
+        after = unfinished[-1] if unfinished else self._lister
+        self._runs.append(run := kind(self._fusion, self._report, after, **options))
         run.thread.start()
         return run
+
+    def _rivals(self, run: Run) -> dict[str, Any] | None:
+        if run.trials is not None and isinstance(run, Compare):
+            return _table_of_steps(self.labels.labelled(run.trials))
+        if run.trials is None:
+            return None
+        # The schedule that tuning started from goes under the best, where it is seen without scrolling.
+        rows = run.trials.iloc[[0, -1, *range(1, len(run.trials) - 1)]]
+        return table(rows, _FIRST_COLUMNS, ("knobs", "chosen"))
 
     def _verdict(self, run: Run) -> dict[str, Any]:
         doing = run.doing
@@ -176,8 +248,8 @@ class Results:
             "progress": (run.PHASES.index(doing) if doing in run.PHASES else 0, len(run.PHASES)),
             "stopped": run.stopped and run.stopped.message,
             "problems": [self._findings.show(run.state, problem) for problem in problems],
-            "timing": None if run.timing is None else _timing_table(run.timing),
-            "rivals": None if run.trials is None else table(run.trials, _FIRST_COLUMNS, ("knobs", "chosen")),
+            "timing": None if run.timing is None else table(run.timing, _FIRST_COLUMNS, ["step"]),
+            "rivals": self._rivals(run),
             "counts": None if run.counts is None else table(run.counts),
         }
 
@@ -188,6 +260,5 @@ def _joined(tables: list[pd.DataFrame], more_columns: list[str]) -> pd.DataFrame
     return pd.concat(tables or [no_timings(more_columns)], ignore_index=True)
 
 
-def _timing_table(rows: pd.DataFrame) -> dict[str, Any]:
-    """The check before a timing compiles the kernel, so `compile_ms` would be that of a look in the cache."""
-    return table(rows, _FIRST_COLUMNS, ("compile_ms",))
+def _table_of_steps(rows: pd.DataFrame) -> dict[str, Any]:
+    return table(rows, _FIRST_OF_STEPS, ("schedule", "last_step"))

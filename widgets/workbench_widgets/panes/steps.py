@@ -12,6 +12,7 @@ from workbench.inspector import HistoryView
 from workbench_widgets.formatting import Line, highlighted
 
 _LONGEST_LOG = 200_000  # characters
+_TEST = re.compile(r"^\w*TEST\w*\( *(\w+), *(\w+) *\)")  # the menu is narrow, so its own name goes first
 # Five words on end, in a line that is not indented, and before any comment, string or assignment.
 _SENTENCE = re.compile(r"""(?![\s*])(?:(?!/[/*])[^#"=])*?(?<!\S)(?:[A-Za-z'\u2019]+,? ){4}[A-Za-z]""")
 
@@ -54,8 +55,8 @@ def source(history: HistoryView) -> list[dict[str, Any]]:
 
 def programs(fusion: Fusion) -> list[tuple[int, str, bool]]:
     """What `pick` can choose in the pasted text, where there is a choice."""
-    found = fusion.programs
-    return [(p.pick, f"{p.title}, line {p.line}", p.is_picked) for p in found] if len(found) > 1 else []
+    titles = [(p, _TEST.sub(r"\2 (\1)", p.title)) for p in fusion.programs]
+    return [(p.pick, f"{title}, line {p.line}", p.is_picked) for p, title in titles] if titles[1:] else []
 
 
 @lru_cache(1 << 15)

@@ -3,15 +3,16 @@
 import { Channel } from "./base/channel.js";
 import { code, fill, h, tabs } from "./base/dom.js";
 import { finding } from "./base/findings.js";
+import { enterForm, focusKeeper, onMenuKey, TypeAhead } from "./base/keys.js";
 import { savedPictureHider, watchKernel } from "./base/notebook.js";
 import { Build } from "./forms/build.js";
-import { caretKeeper } from "./forms/drafts.js";
 import { Editor } from "./forms/editor.js";
 import { Schedule } from "./forms/schedule.js";
 import { Asking } from "./panes/asking.js";
 import { Facts } from "./panes/facts.js";
 import { FailureBanner } from "./panes/failure.js";
-import { exportMenu, keysMenu } from "./panes/menus.js";
+import { StopNotice, Waiting } from "./panes/mending.js";
+import { exportMenu, keysMenu, reduceMenu } from "./panes/menus.js";
 import { Banner } from "./panes/saved.js";
 import { Steps } from "./panes/steps.js";
 import { Compare } from "./picture/compare.js";
@@ -38,6 +39,8 @@ export class Bench {
   prices = new Map(); // tensor → its costs in the present state, or the promise of them
   /** @type {Promise<Py.Catalogue>} */
   forms;
+  typeAhead = new TypeAhead();
+  typedIn = null; // the field whose text was last changed
   isGone = false; // the kernel
 
   /** @type {Sender<Py.Actions>} */
@@ -55,6 +58,8 @@ export class Bench {
     this.picture = new Picture(this);
     this.picture.onGap = (tensor, position) => this.send("inline", { tensor, position });
     this.picture.onGapHover = (tensor) => this.price(tensor).catch(this.complain);
+    this.stop = new StopNotice(this);
+    this.waiting = new Waiting(this);
     this.steps = new Steps(this);
     this.build = new Build(this);
     this.schedule = new Schedule(this);
@@ -90,7 +95,7 @@ export class Bench {
       "Compare",
     );
     this.fullWindow = new FullWindow();
-    const tools = [this.asking.menu, compare, exportMenu(this), keysMenu(), this.fullWindow.element];
+    const tools = [this.asking.menu, compare, reduceMenu(this), exportMenu(this), keysMenu(), this.fullWindow.element];
     const top = h(".bar", {}, this.caption, this.banner.status, tools);
     const side = h(".side", {}, this.steps.element, this.editor.element, inspector);
     const drawer = [divider("drawer", this.results.element), this.results.element];
@@ -104,12 +109,14 @@ export class Bench {
         divider("side", side),
         top,
         this.notices,
+        this.stop.element,
         this.asking.element,
         this.failure.element,
         this.picture.element,
         drawer,
       ),
       this.compare.element,
+      this.waiting.element,
     );
   }
 
@@ -139,7 +146,7 @@ export class Bench {
 
   /**
    * Sends a form. Its entries are emptied only once the step is accepted, so a refusal loses none.
-   * @type {<Name extends "apply" | "build">(name: Name, details: Py.Actions[Name], entered: Map<string, any>) => void}
+   * @type {<Name extends "apply" | "build" | "paste" | "rewrite">(name: Name, details: Py.Actions[Name], entered: Map<string, any>) => void}
    */
   submit(action, details, entered) {
     this.submitted = { entered, sent: new Map(entered) };
@@ -188,7 +195,7 @@ export class Bench {
     /** @type {(...names: (keyof Py.View)[]) => boolean} */
     const changed = (...names) => names.some((name) => data[name] !== before[name]);
     const hadFocus = this.element.contains(document.activeElement);
-    const returnCaret = caretKeeper(this.element);
+    const returnFocus = focusKeeper(this.element);
     const isAccepted = changed("accepted") && this.submitted;
     if (isAccepted) this.#emptySubmitted();
     this.element.classList.toggle("is-stopped", Boolean(data.stopped));
@@ -197,9 +204,11 @@ export class Bench {
       this.#paintCaption(data);
     }
     if (changed("selection", "pane", "why")) this.#paintInspector(data);
-    if (changed("notices")) this.#paintNotices(data);
+    if (changed("notices", "now", "selection", "pane")) this.#paintNotices(data);
     for (const pane of [
       this.banner,
+      this.stop,
+      this.waiting,
       this.steps,
       this.build,
       this.schedule,
@@ -213,7 +222,7 @@ export class Bench {
       pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
     this.blame(null);
-    if (!isAccepted) returnCaret();
+    returnFocus(isAccepted);
     // If the focused control was replaced or hidden, the next key would go to the notebook and might delete a cell.
     const focused = document.activeElement;
     if (hadFocus && !(this.element.contains(focused) && focused.getClientRects().length)) this.focus();
@@ -265,22 +274,22 @@ export class Bench {
   }
 
   #dismiss() {
-    this.focus();
+    if (this.notices.contains(document.activeElement)) this.focus();
     fill(this.notices);
     this.send("dismiss");
   }
 
   onKey(event) {
     if (event.key === "Enter") return this.#onEnter(event);
-    if (event.key === "Escape" && this.fullWindow.isOn) {
-      event.stopPropagation();
-      return this.fullWindow.toggle();
-    }
+    if (event.key === "Escape") return this.#onEscape(event);
     const key = event.key.toLowerCase();
     const isUndo = (event.ctrlKey || event.metaKey) && (key === "z" || key === "y");
-    if (event.key === "Escape" || (!isUndo && (event.ctrlKey || event.metaKey || event.altKey))) return;
+    if (!isUndo && (event.ctrlKey || event.metaKey || event.altKey)) return;
     event.stopPropagation(); // or JupyterLab would take letters as its own commands
-    if (event.target.closest("input, textarea, select, [role=slider]")) return;
+    if (!isUndo && (onMenuKey(event) || this.typeAhead.onKey(event))) return event.preventDefault();
+    // In a field where nothing has been typed, there is no text for Ctrl+Z to take back.
+    const field = event.target.closest("input, textarea, select, [role=slider]");
+    if (field && !(isUndo && field.matches("form :is(input, select)") && field !== this.typedIn)) return;
     const to = MOVES[event.key];
     const pane = Object.keys(PANES)[Number(event.key) - 1];
     if (isUndo) this.send(event.shiftKey || key === "y" ? "redo" : "undo");
@@ -294,14 +303,35 @@ export class Bench {
     event.preventDefault();
   }
 
+  /** Closes what is on top. With nothing open it leaves a field, and after that the widget. */
+  #onEscape(event) {
+    const menu = /** @type {HTMLDetailsElement} */ (this.element.querySelector(".wb-drop[open]"));
+    const pane = [this.waiting, this.compare, this.steps.editor, this.editor].find(({ element }) => !element.hidden);
+    if (menu) {
+      menu.open = false;
+      this.focus();
+    } else if (pane === this.compare) this.compare.toggle();
+    else if (pane) /** @type {Editor} */ (pane).close();
+    else if (this.notices.firstChild) this.#dismiss();
+    else if (event.target.matches("input, textarea, select")) this.focus();
+    else if (this.fullWindow.isOn) this.fullWindow.toggle();
+    else if (!this.stop.element.hidden) this.stop.close();
+    else return;
+    event.stopPropagation();
+    event.preventDefault();
+  }
+
   /** With Shift, Ctrl or Alt, the notebook would run the cell again. Here that submits the form instead. */
   #onEnter(event) {
     const isRunKey = event.shiftKey || event.ctrlKey || event.metaKey || event.altKey;
     if (isRunKey && this.isGone) return;
     event.stopPropagation();
     const isHeld = event.repeat && !event.target.matches("textarea");
-    if (isRunKey || isHeld) event.preventDefault();
-    if (isRunKey && !event.repeat) event.target.closest("form")?.requestSubmit();
+    const submits = isRunKey || event.target.matches("form select");
+    const entersForm = !isRunKey && event.target === this.element;
+    if (submits || isHeld || entersForm) event.preventDefault();
+    if (submits && !event.repeat) event.target.closest("form")?.requestSubmit();
+    if (entersForm) enterForm(this.element);
   }
 
   /** It hears a click before the control does. */
@@ -330,11 +360,13 @@ export function render(model, el) {
     });
   };
   const onKey = (event) => bench.onKey(event);
+  const onInput = ({ target }) => (bench.typedIn = target.matches("input[type=text]") ? target : null);
   const onClick = (event) => bench.onClick(event);
   const observer = new ResizeObserver(() => {
     // Only now is the view in the page, where it can find the toolbar and take its keys too.
     const whole = el.closest(".wb-workbench") ?? el;
     whole.addEventListener("keydown", onKey, { signal: closing.signal });
+    whole.addEventListener("input", onInput, { signal: closing.signal });
     whole.addEventListener("click", onClick, { capture: true, signal: closing.signal });
     bench.picture.resize();
     bench.steps.reveal();

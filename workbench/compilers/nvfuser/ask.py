@@ -36,8 +36,14 @@ def ask(
     progress("Reading the log")
     answer = read_reply(session, question, reply)
     raise_if_cancelled()
-    if reply.notes and answer.source:
-        assumptions = (*(Assumption(1, "nvFuser", note) for note in reply.notes), *answer.source.assumptions)
+    skipping = history.source.skip_note if history.source else ""
+    notes = (
+        [*reply.notes, f"It was asked about a paste that left something out. {skipping}"]
+        if skipping
+        else reply.notes
+    )
+    if notes and answer.source:
+        assumptions = (*(Assumption(1, "nvFuser", note) for note in notes), *answer.source.assumptions)
         answer.source = replace(answer.source, assumptions=assumptions)
     return answer
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Error, Kind, listed, plural, refusal
 from workbench.frontend.dump.draft import Draft, Surroundings
 from workbench.frontend.dump.printed import Dump
@@ -198,6 +199,7 @@ class LogReader:
         self._timeline.keep_as_one(draft, title, min(segment.line for segment in self._segments))
 
     def _schedule(self, place: int) -> None:
+        raise_if_cancelled()
         segment, timeline, kernels = self._segments[place], self._timeline, self._kernels
         title = f"kernel {place + 1}" + (f" ({segment.scheduler})" if segment.scheduler else "")
         line = segment.kernel.section.line if segment.kernel else segment.line

@@ -2,6 +2,8 @@
 import { h } from "./dom.js";
 
 const COLUMN_HELP = {
+  differs: "The step that tells it from the other rows of its fusion",
+  compile_ms: "Lowering and compiling, when they were first done",
   spread_ms: "The range between the quartiles",
   verdict: "Against the best of those that were timed in turns with it",
   vs_best: "Its median over the best one's",

@@ -1,5 +1,6 @@
 // Where a fusion comes from: the gallery, a paste, a saved file, or forms for its inputs, ops and outputs.
 import { fill, h } from "../base/dom.js";
+import { enterForm, focusKeeper } from "../base/keys.js";
 import { openPage } from "../panes/saved.js";
 import { Drafts } from "./drafts.js";
 import { carryOver, formOf, opMenu, prose } from "./form.js";
@@ -18,14 +19,16 @@ const PASTE_FORM = {
       options: ["classic", "consumer_aware"].map((name) => [name, name]),
     },
     { name: "pick", kind: "text", value: "0" },
-    { name: "sizes", kind: "text", value: "", example: "M=64, N=32" },
+    { name: "sizes", kind: "text", value: "", example: "M=64 dtype=float16" },
   ],
 };
 
 export class Build {
   op = "add";
   drafts = new Drafts();
-  pasted = new Map(); // kept for good: a paste is often mended and read again
+  pasted = new Map(); // what has been changed in the paste box
+  /** What it starts with: the text of the present branch, or of the last that had one, and how that was read. */
+  call = { key: "", text: "", inlining: "classic", pick: "0", sizes: "" };
 
   /** @param {Bench} bench */
   constructor(bench) {
@@ -36,8 +39,11 @@ export class Build {
   }
 
   /** @param {Py.View} data */
-  update({ pane, selection, now }) {
-    if (pane !== "build" || (selection === this.selection && now.id === this.step)) return;
+  update({ pane, selection, now, pasted, accepted }) {
+    const isSame = selection === this.selection && now.id === this.step && accepted === this.accepted;
+    if (pane !== "build" || (isSame && pasted === this.source)) return;
+    this.source = pasted;
+    this.accepted = accepted;
     if (now.id !== this.step) this.drafts.dropChoices();
     this.selection = selection;
     this.step = now.id;
@@ -57,7 +63,11 @@ export class Build {
 
   #build() {
     const chip = (name) =>
-      h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
+      h(
+        "button.chip",
+        { "aria-pressed": String(name === this.open), onclick: (event) => this.#choose(name, event) },
+        name,
+      );
     fill(
       this.menu,
       Object.entries(BUILD_CHIPS).map(([title, names]) =>
@@ -68,10 +78,12 @@ export class Build {
     fill(this.slot, pages[this.open]?.() ?? this.#form());
   }
 
-  #choose(name) {
+  /** A click that came from the keyboard has no `detail`. */
+  #choose(name, click) {
     this.open = name;
     this.#build();
     this.menu.querySelector('[aria-pressed="true"]').focus({ preventScroll: true });
+    if (click?.detail === 0) enterForm(this.slot);
   }
 
   #gallery() {
@@ -90,12 +102,41 @@ export class Build {
   }
 
   #paste() {
-    return formOf(PASTE_FORM, {
-      entered: this.pasted,
-      tensors: [],
-      verb: "Read",
-      onSubmit: (values) => this.bench.slowly("paste", values),
-    });
+    this.#followSource();
+    const fields = PASTE_FORM.fields.map((field) => ({ ...field, value: this.call[field.name] }));
+    const onSubmit = (values) => this.bench.submit("paste", values, this.pasted);
+    const form = formOf({ ...PASTE_FORM, fields }, { entered: this.pasted, tensors: [], verb: "Read", onSubmit });
+    const area = form.querySelector("textarea");
+    area.addEventListener("beforeinput", () => this.#startAfresh(form, area));
+    return form;
+  }
+
+  /** The box shows how the present branch was read, even if a cell, a saved file or the program menu read it. */
+  #followSource() {
+    const { source, call } = this;
+    if (!source) return;
+    for (const name of ["inlining", "pick", "sizes"]) {
+      if (source[name] !== call[name]) this.pasted.delete(name);
+      call[name] = source[name];
+    }
+    if (source.key === call.key) return;
+    call.key = source.key;
+    this.bench.ask("pasted_text").then((text) => {
+      const returnFocus = focusKeeper(this.element);
+      call.text = text;
+      if (this.open === "paste") this.#build();
+      returnFocus();
+    }, this.bench.complain);
+  }
+
+  /** When all of the text is replaced, the options that it was read with do not hold for the next. */
+  #startAfresh(form, area) {
+    if (!area.value || area.selectionEnd - area.selectionStart < area.value.length) return;
+    for (const { name, value } of PASTE_FORM.fields.filter(({ name }) => name === "pick" || name === "sizes")) {
+      if (this.pasted.has(name)) continue;
+      this.pasted.set(name, value);
+      form.elements.namedItem(name).value = value;
+    }
   }
 
   #form() {

@@ -24,22 +24,3 @@ export class Drafts {
     }
   }
 }
-
-/** Forms are rebuilt at a paint. The function that this returns puts the caret back in the field that has it now. */
-export function caretKeeper(root) {
-  const field = /** @type {HTMLInputElement} */ (document.activeElement);
-  if (!root.contains(field) || !field.matches("form input[type=text], form textarea")) return () => {};
-  const [form, label, start, end] = [field.form.ariaLabel, field.ariaLabel, field.selectionStart, field.selectionEnd];
-  const pane = field.closest("section"); // the editor and the inspector can show the same form at once
-  return () => {
-    const fields = /** @type {HTMLInputElement[]} */ ([
-      ...pane.querySelectorAll("form :is(input[type=text], textarea)"),
-    ]);
-    const twin = fields.find(
-      (other) => other.form.ariaLabel === form && other.ariaLabel === label && other.getClientRects().length,
-    );
-    if (field.isConnected || !twin) return;
-    twin.focus({ preventScroll: true });
-    twin.setSelectionRange(start, end);
-  };
-}

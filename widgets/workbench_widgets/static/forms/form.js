@@ -1,5 +1,6 @@
 // A form, from Python's description of its fields. Python also checks what is entered.
 import { h } from "../base/dom.js";
+import { codeBox } from "./codebox.js";
 
 /** Text in which `backticks` mark code. */
 export function prose(text) {
@@ -72,14 +73,17 @@ function formField({ name, kind, options, example }, value, tensors, set) {
     return h(".field.wide", { role: "group", "aria-label": name }, caption, h(".many", {}, labels));
   }
   if (kind === "operand") return h(".field", {}, caption, operandControl(name, choices, value, set));
+  if (kind === "area") {
+    const { box, area } = codeBox(value, example, set);
+    area.ariaLabel = name;
+    return h("label.field.wide", {}, caption, box);
+  }
   let control;
   if (kind === "flag") control = h("input", { type: "checkbox", checked: value, onchange: () => set(control.checked) });
   else if (kind === "text" || kind === "formula") control = textControl(value, example, set);
-  else if (kind === "area")
-    control = h("textarea", { placeholder: example, spellcheck: "false", oninput: () => set(control.value) }, value);
   else control = selectControl(choices, value, set);
-  control.ariaLabel = name;
-  return h(kind === "area" || kind === "formula" ? "label.field.wide" : "label.field", {}, caption, control);
+  Object.assign(control, { name, ariaLabel: name });
+  return h(kind === "formula" ? "label.field.wide" : "label.field", {}, caption, control);
 }
 
 function textControl(value, example, set) {

@@ -1,5 +1,6 @@
 // The steps that can be taken on the selected tensor. Which would be refused is found out after the paint.
 import { fill, h, scrollWithin } from "../base/dom.js";
+import { enterForm } from "../base/keys.js";
 import { Drafts } from "./drafts.js";
 import { formOf } from "./form.js";
 
@@ -71,7 +72,11 @@ export class Schedule {
 
   #build() {
     const chip = ({ name }) =>
-      h("button.chip", { "aria-pressed": String(name === this.open), onclick: () => this.#choose(name) }, name);
+      h(
+        "button.chip",
+        { "aria-pressed": String(name === this.open), onclick: (event) => this.#choose(name, event) },
+        name,
+      );
     const row = (title, buttons) => buttons.length > 0 && [h("span.group", {}, title), h(".chips", {}, buttons)];
     const opener = ({ title, forms }) =>
       h(
@@ -127,10 +132,12 @@ export class Schedule {
     scrollWithin(this.menu, chip.parentNode);
   }
 
-  #choose(name) {
+  /** A click that came from the keyboard has no `detail`. */
+  #choose(name, click) {
     this.open = name;
     this.#build();
     this.menu.querySelector('[aria-pressed="true"]').focus({ preventScroll: true });
+    if (click.detail === 0) enterForm(this.slot);
     if (name === "inline_at") this.#price(this.turn).catch(this.bench.complain);
   }
 }

@@ -24,7 +24,8 @@ const KEYS = [
   ["W", "fill the window"],
   ["/", "search"],
   ["[ ]", "the steps of promotion"],
-  ["Esc", "give the keys back to the notebook"],
+  ["Enter", "go to the open form, or send it"],
+  ["Esc", "close what is open; then back to the notebook"],
 ];
 
 export function dropDown(label, items) {
@@ -40,9 +41,9 @@ export function dropDown(label, items) {
   return menu;
 }
 
-/** @param {Bench} bench */
-export function autoMenu(bench) {
-  const item = (label, note, act) => {
+/** Each of `actions` is a label, a note and what it does. */
+function actionMenu(bench, title, actions) {
+  const item = ([label, note, act]) => {
     const onclick = () => {
       menu.open = false;
       bench.focus();
@@ -50,10 +51,29 @@ export function autoMenu(bench) {
     };
     return h("button", { "aria-label": label, onclick }, h("b", {}, label), note);
   };
-  const menu = dropDown("Auto-schedule", [
-    item("For CUDA", "blocks and threads", () => bench.slowly("auto", { target: "cuda" })),
-    item("For the CPU", "cores and vectors", () => bench.slowly("auto", { target: "cpu" })),
-    item("Tune", "time variants on this machine", () => bench.stage("tune")),
+  const menu = dropDown(title, actions.map(item));
+  return menu;
+}
+
+/** @param {Bench} bench */
+export function reduceMenu(bench) {
+  const menu = actionMenu(bench, "Reduce", [
+    ["Shrink", "to 1,048,576 elements a tensor", () => bench.send("shrink", { elements: 2 ** 20 })],
+    ["Shrink more", "to 4,096 elements a tensor", () => bench.send("shrink", { elements: 2 ** 12 })],
+    ["Bisect", "the first step that fails the check", () => bench.stage("bisect")],
+    ["Minimize", "a smaller reproducer of the fault", () => bench.stage("minimize")],
+  ]);
+  menu.classList.add("wb-reduce");
+  menu.querySelector("summary").title = "Find a smaller case, or the step at fault";
+  return menu;
+}
+
+/** @param {Bench} bench */
+export function autoMenu(bench) {
+  const menu = actionMenu(bench, "Auto-schedule", [
+    ["For CUDA", "blocks and threads", () => bench.send("auto", { target: "cuda" })],
+    ["For the CPU", "cores and vectors", () => bench.send("auto", { target: "cpu" })],
+    ["Tune", "time variants on this machine", () => bench.stage("tune")],
   ]);
   menu.classList.add("wb-auto");
   menu.querySelector("summary").title = "Replace the schedule with a good one, on a new branch";

@@ -1,13 +1,16 @@
 // The timeline: a dot for each step, beside the pasted source or beside the same steps as Python.
 import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "../base/dom.js";
 import { points } from "../base/findings.js";
+import { prose } from "../forms/form.js";
 import { LogOutline } from "./log.js";
+import { SourceEditor } from "./mending.js";
 import { autoMenu } from "./menus.js";
 
 const MARKS = {
   holds: "✓",
   fails: "✗",
   skipped: "skipped",
+  "left-out": "left out",
   assumed: "assumed",
   stopped: "stopped",
   error: "error",
@@ -31,17 +34,26 @@ export class Steps {
       autoMenu(bench),
       copyButton(() => this.#text()),
     );
-    this.strip = h("label.strip.programs");
-    this.element = h("section.steps", { "aria-label": "Steps" }, bar, this.outline.strip, this.strip, this.list);
+    this.strip = h(".strip.programs.source-tools");
+    this.editor = new SourceEditor(bench);
+    const parts = [bar, this.editor.element, this.outline.strip, this.strip, this.list];
+    this.element = h("section.steps", { "aria-label": "Steps" }, parts);
   }
 
   /** @param {Py.View} data */
-  update({ source, programs, steps, now, log }) {
+  update(data) {
+    const { source, programs, pasted, steps, now, log } = data;
+    this.editor.update(data);
     const isNewLog = log && log.stages[0].steps[0] !== this.outline.stages[0]?.steps[0];
     const isNewStage = this.outline.follow(log, now.id);
     const textOf = (lines) => lines?.map((line) => plain(line.code)).join("\n");
     const isNewSource = source !== this.source && textOf(source) !== textOf(this.source);
-    const [isNewBranch, hasMoved] = [steps !== this.steps || source !== this.source, now.id !== this.now?.id];
+    const [isNewBranch, hasMoved] = [
+      steps !== this.steps || source !== this.source || pasted !== this.pasted,
+      now.id !== this.now?.id,
+    ];
+    const isNewStop = pasted?.stop && !log && pasted !== this.pasted;
+    this.pasted = pasted;
     this.source = source;
     this.programs = programs;
     this.steps = steps;
@@ -51,10 +63,17 @@ export class Steps {
     this.tabs.buttons.log.hidden = !log;
     if (isNewSource) this.isTailShown = false;
     if (isNewLog) this.#open("log");
-    else if (isNewSource || (this.tab === "log" && !log)) this.#open(source.length ? "source" : "python");
+    else if (isNewSource || isNewStop || (this.tab === "log" && !log)) this.#open(source.length ? "source" : "python");
     else if (isNewBranch) this.#open(this.tab === "source" && !isPasted ? "python" : this.tab);
     else if (isNewStage && this.tab === "log") this.#open("log");
     else if (hasMoved) this.#mark();
+    if (isNewStop) scrollWithin(this.list, this.list.querySelector(`[data-line="${pasted.stop.line}"]`));
+  }
+
+  /** Opens the pasted text for editing, at a line. */
+  edit(line) {
+    this.#open("source");
+    this.editor.open(line).catch(this.bench.complain);
   }
 
   reveal() {
@@ -68,6 +87,7 @@ export class Steps {
   }
 
   #open(name) {
+    if (name !== "source") this.editor.close();
     this.tab = name;
     this.tabs.show(name);
     this.outline.strip.hidden = name !== "log";
@@ -78,13 +98,16 @@ export class Steps {
 
   #showPrograms() {
     const option = ([pick, title, isPicked]) => h("option", { value: pick, selected: isPicked }, `${pick}: ${title}`);
-    const onchange = ({ target }) => this.bench.slowly("pick", { pick: Number(target.value) });
+    const onchange = ({ target }) => this.send("pick", { pick: Number(target.value) });
+    const title = this.programs.find(([, , isPicked]) => isPicked)?.[1];
+    const edit = () => this.edit(this.pasted.stop?.line ?? this.now.line);
     fill(
       this.strip,
-      h("span.hint", {}, `${this.programs.length} programs`),
-      h("select", { "aria-label": "Program", onchange }, this.programs.map(option)),
+      h("span.hint", {}, title ? `${this.programs.length} programs` : `${this.source.length} lines`),
+      title && h("select", { "aria-label": "Program", title, onchange }, this.programs.map(option)),
+      this.tab === "source" && this.pasted?.is_editable && h("button.quiet", { onclick: edit }, "Edit text"),
     );
-    this.strip.hidden = !["source", "log"].includes(this.tab) || !this.programs.length;
+    this.strip.hidden = this.tab !== "source" && !(this.tab === "log" && title);
   }
 
   async #text() {
@@ -163,10 +186,22 @@ export class Steps {
   #sourceRow(line, number) {
     const [kind, reason] = line.mark ?? [];
     const mark = kind && h("span.mark", { title: reason, "data-mark": kind }, MARKS[kind]);
+    const skip = () => this.pasted.skip.filter((other) => other !== number);
+    const onclick = () => this.send("mend", { skip: skip() });
+    if (kind === "left-out" && this.pasted.skip.includes(number))
+      mark.append(h("button.quiet", { onclick }, "Put back"));
+    else if (kind === "left-out") mark.hidden = true; // it is a later line of the statement
     const row = this.#row(line.steps, number, line.code, mark);
     row.dataset.line = number;
-    const onBranch = this.steps.filter((step) => line.steps.includes(step.id));
-    return [row, kind === "stopped" && h(".stopped", {}, reason), onBranch.map((step) => this.#branches(step))];
+    // The later lines of a statement are lit with its first, which alone has its dot, its tools and its branches.
+    const isContinued = line.steps.length > 0 && line.steps[0] === this.source[number - 2]?.steps[0];
+    row.classList.toggle("is-continued", isContinued);
+    const onBranch = this.steps.filter((step) => !isContinued && line.steps.includes(step.id));
+    return [row, kind === "stopped" && this.#stop(reason), onBranch.map((step) => this.#branches(step))];
+  }
+
+  #stop(reason) {
+    return h(".stopped", {}, prose(reason), h("button.quiet", { onclick: () => this.bench.stop.show() }, "Mend"));
   }
 
   #row(ids, number, line, mark) {
@@ -239,7 +274,7 @@ export class Steps {
     );
     for (const entry of this.rows) {
       const step = entry.ids.includes(this.now.id) ? this.now.id : endsOfVisits(entry.ids)[0];
-      if (step === entry.step) continue;
+      if (step === entry.step || entry.row.matches(".is-continued")) continue;
       entry.step = step;
       entry.row.querySelector(".wb-tools")?.remove();
       entry.row.append(this.#tools(step));

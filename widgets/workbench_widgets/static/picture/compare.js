@@ -15,7 +15,11 @@ export class Compare {
     this.sides = h(".sides");
     this.diff = h(".diff");
     this.count = h("span.hint", { role: "status" });
-    this.race = h("button.toggle", { title: "In turns, on the same inputs", onclick: () => this.#race() }, "Time both");
+    this.race = h(
+      "button.toggle",
+      { title: "In turns, each at its own sizes", onclick: () => this.#race() },
+      "Time both",
+    );
     this.times = h(".times", { hidden: true, role: "status" });
     const close = h("button.quiet", { onclick: () => this.toggle() }, "Close");
     this.element = h(
@@ -61,7 +65,7 @@ export class Compare {
     const { doing } = this.results;
     this.race.textContent = doing ? "Cancel" : "Time both";
     this.race.disabled = !doing && (this.left === null || this.left === this.right);
-    const said = run?.doing ? [`${run.doing}…`] : (run?.problems ?? []).map(({ text }) => text);
+    const said = run?.doing ? [`${run.doing}…`] : run && [...run.problems.map(({ text }) => text), ...run.notes];
     fill(
       this.times,
       run && [

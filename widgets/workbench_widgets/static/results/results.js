@@ -3,6 +3,7 @@ import { copyButton, fill, h, tabs } from "../base/dom.js";
 import { finding, stopNotice } from "../base/findings.js";
 import { table } from "../base/table.js";
 import { Listing } from "./listing.js";
+import { outcome, timingsTab } from "./outcomes.js";
 import { ThreadMap } from "./threads.js";
 
 const RESULT_TABS = {
@@ -60,12 +61,7 @@ export class Results {
     if (results === this.data && now.id === this.step && selection === this.selection) return;
     const isNew = results.number !== undefined && results.number !== this.data.number;
     const hasFailed = results.problems?.length > 0 && !this.data.problems?.length;
-    const hasTuned =
-      results.kind === "tune" &&
-      results.right &&
-      !results.doing &&
-      results.taken === null &&
-      (isNew || this.data.doing);
+    const hasFound = results.offer && !results.doing && (isNew || this.data.doing);
     if (this.data.number && !results.number && this.tab === "result") this.isOpen = false; // another fusion was started
     const isSame = results === this.data && now.id === this.step;
     this.data = results;
@@ -73,9 +69,9 @@ export class Results {
     this.selection = selection;
     this.inputs = picture.inputs;
     if (results.number) this.element.dataset.run = results.doing ? "running" : String(results.number);
-    if (hasTuned && this.bench.editor.element.hidden)
-      this.bench.stage("take_tuned", { number: results.number, unasked: true });
-    const staysOnTimings = this.tab === "timings" && results.kind === "check" && !hasFailed;
+    if (hasFound && this.bench.editor.element.hidden)
+      this.bench.stage("take", { number: results.number, unasked: true });
+    const staysOnTimings = this.tab === "timings" && ["check", "race"].includes(results.kind) && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
     else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
   }
@@ -133,7 +129,8 @@ export class Results {
 
   #showBar(lacking) {
     const { doing, busy, step, progress, kind } = this.data;
-    const isStale = this.isOpen && this.tab === "result" && kind === "check" && step !== this.step;
+    const isOfOneStep = kind === "check" || this.data.problems?.length > 0;
+    const isStale = this.isOpen && this.tab === "result" && isOfOneStep && step !== this.step;
     const work = doing || busy;
     this.tabs.show(this.isOpen && this.tab);
     this.tabs.buttons.trials.hidden = !this.data.contests?.length;
@@ -181,12 +178,9 @@ export class Results {
     const { tab, data } = this;
     const hint = (text) => h("p.hint", {}, text);
     if (tab === "result" && !data.number) return hint("Press Run to check this schedule and time it.");
-    const earlier = data.contests.filter(({ number }) => number !== data.number);
-    if (tab === "result")
-      return data.kind === "check" ? this.#verdict() : [data, ...earlier].map((run) => this.#contest(run));
-    if (tab === "trials") return data.contests.map((run) => this.#contest(run));
-    if (tab === "timings")
-      return data.timings ? this.#timings() : hint("Each run that passes its check adds a row here.");
+    if (tab === "result") return this.#latest();
+    if (tab === "trials") return data.contests.map((run) => outcome(run, this.bench));
+    if (tab === "timings") return timingsTab(data, this.bench);
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
       const { sizes, faults = [] } = made.threads ?? {};
@@ -200,41 +194,14 @@ export class Results {
     return this.listing.element;
   }
 
-  #timings() {
-    const { timings, timed_steps: steps, doing } = this.data;
-    const title = "Runs at different moments cannot tell a small difference from noise";
-    const race = h(
-      "button.toggle",
-      { title, disabled: Boolean(doing), onclick: () => this.bench.stage("race", { steps }) },
-      "Time these in turns, for a verdict",
-    );
-    return [table(timings), steps.length > 1 && race];
-  }
-
-  /**
-   * Of a tuning, or of states that were timed in turns.
-   * @param {Py.Verdict} run
-   */
-  #contest({ number, kind, summary, problems, notes, rivals, doing, taken, seconds, step, cut_short, stopped }) {
-    const waiting =
-      kind === "tune"
-        ? `Timing variants of the automatic schedule, for about ${seconds} s…`
-        : "Timing, and comparing the values with NumPy's…";
-    const take =
-      taken !== this.step &&
-      h("button.toggle.force", { onclick: () => this.bench.stage("take_tuned", { number }) }, "Go to it");
-    const isComplete = !cut_short && !stopped;
-    const title = `${isComplete ? "✓ " : ""}Tuned from step ${step}${cut_short ? ", until cancelled" : ""}`;
-    return [
-      doing && h("p.hint", {}, waiting),
-      summary &&
-        h("p.verdict", { "data-right": isComplete ? "true" : "partly" }, h("b", {}, title), " ", summary, take),
-      kind === "race" && rivals && h("h4.subheading", {}, "Timed in turns"),
-      stopNotice(stopped, this.bench),
-      problems.map((problem) => finding(problem, this.bench)),
-      notes.map((note) => finding({ tone: "limit", text: note, fixes: [] }, this.bench)),
-      rivals && table(rivals),
-    ];
+  /** A run that had to wait would at once hide what the one before it found, so that stays under it. */
+  #latest() {
+    const { before, waiting, contests, kind, number } = this.data;
+    const shown = (run) => (run.kind === "check" ? this.#verdict(run) : outcome(run, this.bench));
+    const queue = waiting.map((title) => h("p.hint.waiting", { role: "status" }, `${title} is waiting its turn.`));
+    const earlier = ["tune", "race"].includes(kind) ? contests.filter((run) => run.number !== number) : [];
+    const others = [before ?? [], earlier.filter((run) => run.number !== before?.number)].flat();
+    return [queue, shown(this.data), others.map((run) => [h("h4.subheading", {}, "Before that"), shown(run)])];
   }
 
   #skip() {
@@ -251,7 +218,7 @@ export class Results {
     const button = (target) => {
       const onclick = () => {
         this.bench.stage("cancel");
-        this.bench.slowly("auto", { target });
+        this.bench.send("auto", { target });
       };
       return h("button.fix", { disabled: this.data.step !== this.step, onclick }, `f.auto_schedule('${target}')`);
     };
@@ -267,10 +234,10 @@ export class Results {
     return note;
   }
 
-  #verdict() {
-    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step, stopped } =
-      this.data;
-    const offer = this.data.serial && this.#offerSchedule();
+  /** @param {Py.Verdict} run */
+  #verdict(run) {
+    const { right, summary, problems, notes, arrays, timing, counts, forced, can_force, doing, step, stopped } = run;
+    const offer = run.serial && run === this.data && this.#offerSchedule();
     if (doing && !summary)
       return [
         h("p.hint.waiting", {}, "Running the schedule under the checker, and comparing it with NumPy…", this.#skip()),
