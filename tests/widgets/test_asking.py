@@ -77,6 +77,8 @@ def test_from_a_paste_to_the_uninlined_producer_by_clicks(browser, bench, nvfuse
         expect(page.locator(".wb-stage-notes", has_text="The cuts")).to_contain_text("No matmul patterns")
         press(page, "Go to the failure")
         expect(banner).to_contain_text("T1 is not inlined")
+        page.locator(".wb-step-list > .wb-branch").first.click()
+        expect(banner).to_contain_text("This fails to compile")
 
 
 def test_an_answer_waits_for_a_user_who_has_moved_on_and_keeps_their_work(bench, f, nvfuser):

@@ -107,11 +107,11 @@ def _failed_in(stage: LogStage, failure: Failure) -> str:
 
 
 def _about(stage: LogStage, log: Log, steps: int) -> str:
+    if stage.kind is StageKind.SEGMENTER:
+        return f"{plural(len(log.attempts), 'attempt')}, {plural(len(log.segments), 'segment')}"
     if stage.change:
         signs = [line[:1] for line in stage.change.splitlines()]
         return f"\u2212{signs.count('-')} +{signs.count('+')} lines"
-    if stage.kind is StageKind.SEGMENTER:
-        return f"{plural(len(log.attempts), 'attempt')}, {plural(len(log.segments), 'segment')}"
     return plural(steps, "step")
 
 

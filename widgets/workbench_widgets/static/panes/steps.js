@@ -136,7 +136,7 @@ export class Steps {
     fill(
       this.list,
       this.tab === "source" && this.#sourceRows(own.length > 0 && !this.isTailShown),
-      this.tab === "log" && this.outline.sections((ids) => this.#stageRows(ids)),
+      this.tab === "log" && this.#logRows(),
       this.tab !== "python" && own.length > 0 && h(".heading", {}, "Further steps"),
       own.map((step) => this.#ownRows(step)),
       this.steps.at(-1).beyond.map((end) => this.#branch(end, `the earlier branch that ends at step ${end}`)),
@@ -150,13 +150,18 @@ export class Steps {
     return [row, reason, this.#branches(step), step.report && autoReport(step.report, this.list)];
   }
 
-  /** A log gives many steps in a row the same reason, which is said once. */
-  #stageRows(ids) {
-    const wanted = new Set(ids);
-    const steps = this.steps.filter((step) => wanted.has(step.id));
-    return steps.map((step, at) =>
-      this.#ownRows(step.reason === steps[at - 1]?.reason ? { ...step, reason: null } : step),
-    );
+  /** The other pastes, which part from the first step, stay in sight while its stage is closed. */
+  #logRows() {
+    const [, first] = this.steps;
+    const rowsOf = (ids) => {
+      const wanted = new Set(ids);
+      const steps = this.steps.filter((step) => wanted.has(step.id));
+      return steps.map((step, at) => {
+        const reason = step.reason === steps[at - 1]?.reason ? null : step.reason; // a run of steps has one
+        return this.#ownRows({ ...step, reason, others: step === first ? [] : step.others });
+      });
+    };
+    return [this.#branches(first), this.outline.sections(rowsOf)];
   }
 
   #rebuild() {
