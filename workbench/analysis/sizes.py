@@ -8,14 +8,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Const, Expr, Number, Symbol, find
+from workbench.arith.expr import ONE, Call, Const, Expr, Number, Symbol, call, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
@@ -28,7 +28,7 @@ from workbench.ir.transforms import Merge, Split
 # Primes, so that no split divides by luck; then sizes that reshapes can divide.
 _AWKWARD = (13, 7, 11, 5, 17, 19)
 _DIVISIBLE = (12, 16, 24, 60, 64, 128, 240, 1024)
-_MOST_REPAIRS = 100
+_MOST_CHANGES, _MOST_CONSTANTS = 40, 12
 _Need = tuple[Expr, Expr]
 
 
@@ -163,7 +163,8 @@ def example_sizes(state: State) -> Mapping[str, Number]:
     """The sizes that the fusion names, and small awkward ones for the rest."""
     attempts = [_AWKWARD, tuple(size + 60 for size in _AWKWARD), *((size,) for size in _DIVISIBLE)]
     guesses = [_guess(state, choices) for choices in attempts]
-    return next((sizes for sizes in guesses if are_usable(state, sizes)), None) or _fitted(state, guesses)
+    usable = next((sizes for sizes in guesses if are_usable(state, sizes)), None)
+    return usable or fitted_sizes(state, guesses[0]) or guesses[0]
 
 
 def _guess(state: State, choices: tuple[int, ...]) -> dict[str, Number]:
@@ -184,56 +185,67 @@ def _needs(state: State) -> list[_Need]:
     return [(left, right) for left, right in dict.fromkeys(pairs) if left != right]
 
 
-def _fitted(state: State, guesses: Sequence[Mapping[str, Number]]) -> Mapping[str, Number]:
-    """Sizes for ops that tie them in other ways than by equality, as in `N + 7 = M + 8` or `⌈N/4⌉ = 32`.
+def fitted_sizes(state: State, start: Mapping[str, Number], multiple: int = 1) -> dict[str, Number] | None:
+    """Sizes near `start` for ops that tie them in other ways than by equality, as in `⌈N/4⌉ = 32`, or None.
 
     One size at a time is changed, with those that must equal it, for as long as more of the ops then fit.
+    Of values that do equally well, the least that `multiple` divides is taken.
+
+    >>> f = wb.Fusion()
+    >>> _ = f.output(wb.pad(f.input("x", ("N",)), [0, 3]) + f.input("y", (40,)))
+    >>> fitted_sizes(f._state, {"N": 8})
+    {'N': 37}
     """
-    needs = _needs(state)
-    fixed, tied = propagate_sizes(state, state.sizes), UnionFind(size_symbols(state))
-    for left, right in needs:
-        if isinstance(left, Symbol) and isinstance(right, Symbol) and {left.name, right.name} <= {*tied.root}:
-            tied.union(left.name, right.name)
-    names = {need: {symbol.name for symbol in find(Symbol, *need)} for need in needs}
-
-    def unmet(sizes: Mapping[str, Number], among: Iterable[_Need]) -> list[_Need]:
-        values = ((need, evaluate(need[0], sizes), evaluate(need[1], sizes)) for need in among)
-        return [need for need, left, right in values if left != right or (left or 0) < 0]
-
-    def changes(need: _Need, sizes: dict[str, Number]) -> list[dict[str, Number]]:
-        """Each meets the need. Where no one size can, as in `M * N = 25`, the others first become 1."""
-        roots = sorted({tied.root[name] for name in names[need] - fixed.keys() if name in tied.root})
-        for start in (sizes, sizes | {name: 1 for root in roots for name in tied.members[root]}):
-            values = ((root, x) for root in roots for x in _candidates(need, start, int(start[root])))
-            changed = (start | dict.fromkeys(tied.members[root], value) for root, value in values)
-            if found := [each for each in changed if not unmet(each, [need])]:
-                return found
-        return []
-
-    sizes = dict(min(guesses, key=lambda guess: len(unmet(guess, needs))))
-    for need in unmet(sizes, needs)[:_MOST_REPAIRS] * 2:
-        if unmet(sizes, [need]):
-            moved = {
-                name for each in names[need] & tied.root.keys() for name in tied.members[tied.root[each]]
-            }
-            touched = [other for other in needs if not names[other].isdisjoint(moved)]
-            sizes = min([sizes, *changes(need, sizes)], key=lambda each: len(unmet(each, touched)))
-    return guesses[0] if unmet(sizes, needs) else sizes
+    fixed = propagate_sizes(state, state.sizes)
+    equal = UnionFind(name for name in size_symbols(state) if name not in fixed)
+    for need in _needs(state):
+        equal.unite([size.name for size in need if isinstance(size, Symbol) and size.name in equal.root])
+    computed = (size for tensor in state.live for size in tensor.shape if isinstance(size, Call))
+    needs = [*_needs(state), *((call("min", size, 1), ONE) for size in dict.fromkeys(computed))]  # not empty
+    users = {need: {symbol.name for symbol in find(Symbol, *need)} for need in needs}
+    groups = [
+        (names, [x for x in needs if not users[x].isdisjoint(names)]) for names in equal.members.values()
+    ]
+    sizes = _improved(groups, dict(start), multiple)
+    # No one size can make a product right unless the others divide it, as 1 does.
+    if stuck := [name for names, own in groups if _misfits(own, sizes) for name in names]:
+        again = _improved(groups, sizes | dict.fromkeys(stuck, 1), multiple)
+        sizes = min(sizes, again, key=lambda each: len(_misfits(needs, each)))
+    return None if _misfits(_needs(state), sizes) else sizes
 
 
-def _candidates(need: _Need, sizes: Mapping[str, Number], present: int) -> list[int]:
-    """Values that may make two sides equal: by their difference or their ratio, or by what they divide by."""
-    left, right = (evaluate(side, sizes) or 1 for side in need)
-    constants = [abs(int(constant.value)) for constant in find(Const, *need) if constant.value]
-    multiple = math.prod(constants[:6])
-    values = {
-        present + left - right,
-        present + right - left,
-        present * left // right,
-        present * right // left,
-    }
-    values |= {left, right, *constants, multiple, 2 * multiple, present * multiple}
-    return sorted(value for value in values if 0 < value < 2**31)
+def _improved(
+    groups: Sequence[tuple[Collection[str], Sequence[_Need]]], sizes: dict[str, Number], multiple: int
+) -> dict[str, Number]:
+    """Make the change that meets the most needs, for as long as one helps."""
+    for _ in range(_MOST_CHANGES):
+        changes = (_best_change(names, own, sizes, multiple) for names, own in groups if _misfits(own, sizes))
+        gain, change = max(changes, key=lambda pair: pair[0], default=(0, {}))
+        if gain <= 0:
+            break
+        sizes = sizes | change
+    return sizes
+
+
+def _misfits(needs: Iterable[_Need], sizes: Mapping[str, Number]) -> list[tuple[int, int]]:
+    sides = ((evaluate(left, sizes) or 0, evaluate(right, sizes) or 0) for left, right in needs)
+    return [(left, right) for left, right in sides if left != right]
+
+
+def _best_change(
+    names: Collection[str], needs: Sequence[_Need], sizes: Mapping[str, Number], multiple: int
+) -> tuple[int, dict[str, Number]]:
+    """How many fewer of the `needs` a new value for some equal sizes leaves unmet, and that change."""
+    value, misfits = int(sizes[next(iter(names))]), _misfits(needs, sizes)
+    found = find(Const, *(side for need in needs for side in need))
+    constants = sorted({abs(int(x.value)) for x in found if x.dtype.is_integer} - {0, 1})[-_MOST_CONSTANTS:]
+    values = {value, *map(math.prod, itertools.combinations_with_replacement([1, 2, 3, *constants], 3))}
+    for ours, theirs in (pair for sides in misfits for pair in itertools.permutations(sides)):
+        values |= {value + theirs - ours, value * theirs // max(ours, 1), (abs(ours) + 1) * multiple + value}
+    ordered = sorted((x for x in values if x == value or 0 < x < 2**31), key=lambda x: (x % multiple > 0, x))
+    choices: list[dict[str, Number]] = [dict.fromkeys(names, x) for x in ordered]
+    change = min(choices, key=lambda each: len(_misfits(needs, {**sizes, **each})))
+    return len(misfits) - len(_misfits(needs, {**sizes, **change})), change
 
 
 def are_usable(state: State, sizes: Mapping[str, Number]) -> bool:

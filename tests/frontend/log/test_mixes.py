@@ -185,3 +185,22 @@ def test_the_sizes_of_a_launch_override_those_that_were_left_open():
 def test_a_fusion_that_is_compiled_again_in_another_way_is_another_program():
     again = log(LINEAR).replace("{128}", "{64}").replace("factor 128", "factor 64")
     assert len(wb.paste(log(LINEAR) + again).programs) == 2
+
+
+def test_a_kernel_with_no_transforms_has_the_shapes_of_its_unscheduled_print():
+    f = wb.paste("""Inputs:
+  T0_g_float[iS0{16}, iS1{32}]
+Outputs:
+  T1_g_float[iS2{16}, iS3{32}]
+
+%kernel_math {
+T1_g_float[iS2{16}, iS3{32}]
+   = expf(T0_g_float[iS0{16}, iS1{32}]);
+} // %kernel_math
+
+After validateIr:
+T1_g_float[iblockIdx.x5{64}, ithreadIdx.x6{8}]
+   = expf(T0_g_float[iS8{64}, iS9{8}]);
+""")
+    assert (f.stopped, f["T0"].shape) == (None, (16, 32))
+    assert [loop["extent"] for loop in f.describe()["tensors"]["T1"]["loop"]] == [64, 8]

@@ -14,7 +14,7 @@ from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Kind, listed, refusal
 from workbench.frontend.dump import Reading, Surroundings, launch_sizes, read_dump
 from workbench.frontend.dump.draft import Draft
-from workbench.frontend.dump.printed import Dump
+from workbench.frontend.dump.printed import Domains, Dump
 from workbench.frontend.log.prints import Print
 from workbench.frontend.log.rewriting import WholeFusion
 from workbench.frontend.log.segmenter import Segment
@@ -164,10 +164,7 @@ class Kernels:
         segment = self.segments[place]
         kernel = segment.kernel or segment.listing
         assert kernel
-        dump = (
-            kernel.dump if kernel.dump.outputs is not None else replace(kernel.dump, outputs=kernel.outputs)
-        )
-        reading = self.readings[place] = self._read(draft, place, dump)
+        reading = self.readings[place] = self._read(draft, place, _with_lists(kernel, segment.unscheduled))
         stored = {name: reading.tensors[own] for name, own in _stand_ins(kernel, wanted, hands_on).items()}
         if hands_on:
             self.tensors |= {name: reading.tensors[name] for name in kernel.sources} | stored
@@ -189,7 +186,7 @@ class Kernels:
             launch=self.launches[place],
             rename=partial(self.name, place),
             is_unscheduled=dump.is_segment,
-            earlier=self._whole.domains if self._whole else {},
+            earlier=self._earlier(place, dump),
             fills=self._fills_of(place),
         )
         reading = read_dump(dump, around)
@@ -199,6 +196,14 @@ class Kernels:
             message = f"This kernel reads {names}, which the fusion above does not compute. {_ADVICE}"
             raise refusal(Kind.UNDEFINED_NAME, message, line=dump.line)
         return reading
+
+    def _earlier(self, place: int, dump: Dump) -> Mapping[str, Domains]:
+        """The axes of a kernel's tensors before they were scheduled, which its loops alone may not show."""
+        if self._whole:
+            return self._whole.domains
+        if dump.domains or (unscheduled := self.segments[place].unscheduled) is None:
+            return {}
+        return read_dump(unscheduled.dump, Surroundings(is_unscheduled=True)).domains
 
     def _fills_of(self, place: int) -> Mapping[str, Expr]:
         """A pad that is an output gives its name to the copy that stores it."""
@@ -211,6 +216,21 @@ class Kernels:
         outputs = tuple(heirs.get(id_, id_) for id_ in draft.state.outputs)
         draft.take(Supersede(tuple(heirs.items()), outputs, cause))
         self.tensors |= stored
+
+
+def _with_lists(kernel: Print, unscheduled: Print | None) -> Dump:
+    """A kernel that lists no inputs and outputs has those of its unscheduled print, in their order."""
+    dump, listed_before = kernel.dump, unscheduled and unscheduled.dump
+    if dump.outputs is not None:
+        return dump
+    if not listed_before or listed_before.inputs is None or listed_before.outputs is None:
+        return replace(dump, outputs=kernel.outputs)
+    views = {view.name: view for view in dump.views()}
+    stored = kernel.stand_ins([view.name for view in listed_before.outputs])
+    outputs = [views.get(stored.get(view.name, view.name), view) for view in listed_before.outputs]
+    return replace(
+        dump, inputs=[views.get(item.name, item) for item in listed_before.inputs], outputs=outputs
+    )
 
 
 def _names(segment: Segment) -> set[str]:

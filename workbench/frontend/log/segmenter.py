@@ -37,6 +37,7 @@ class Segment:
     printed_as: dict[str, str] = field(default_factory=dict)  # its ends in the kernel, if their places tell
     listing: Print | None = None
     kernel: Print | None = None
+    unscheduled: Print | None = None  # an earlier print of the kernel, where the log has no whole fusion
     parameters: Excerpt | None = None
     launch: str = ""  # the line that `launch_param` prints
     cuda: Section | None = None
@@ -147,6 +148,7 @@ def _of_kernels(kernels: Sequence[Kernel]) -> list[Segment]:
         segment = Segment(best.section.line, inputs=list(best.sources), members=list(best.statements))
         segment.outputs = list(best.stand_ins(read | best.origins))
         segment.kernel, segment.cuda = best, kernel.cuda
+        segment.unscheduled = next((x for x in kernel.prints if x is not best and not x.is_scheduled), None)
         if name and name["scheduler"] != "none":
             segment.scheduler, segment.group = name["scheduler"], int(name["group"])
         found.append(segment)

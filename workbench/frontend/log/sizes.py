@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 
 from workbench.analysis.sizes import (
-    Agreement,
-    agreements,
-    check_sizes,
+    are_usable,
     example_sizes,
+    fitted_sizes,
     propagate_sizes,
     size_symbols,
 )
-from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import ONE, Call, Const, Number, Symbol, call, find
-from workbench.arith.printer import format_extent
-from workbench.diagnostics import Error
+from workbench.arith.expr import Number, Symbol
 from workbench.frontend.dump import parse
 from workbench.frontend.dump.draft import Draft
 from workbench.frontend.dump.printed import Dump
@@ -35,7 +29,6 @@ from workbench.schedule.primitives.define import SetSizes
 
 _VECTOR = re.compile(r"[ib]V\d+\{(\d{1,2})\}")
 _MOST_ELEMENTS = 1 << 20  # of an example array, where smaller sizes would do
-_MOST_CHANGES, _MOST_CONSTANTS = 40, 12
 
 
 def arguments(compilation: Compilation, script: State | None) -> list[ArrayLayout]:
@@ -70,13 +63,14 @@ def choose_sizes(
     set_sizes(draft, dump, recording)
     lines = (line for kernel in compilation.kernels for line in kernel.best.math)
     width = math.lcm(*{int(found) or 1 for line in lines for found in _VECTOR.findall(line)})
-    state, chosen = draft.state, dict[str, Number]()
-    if not propagate_sizes(state, state.sizes).keys() >= set(size_symbols(state)):
+    state = draft.state
+    if chosen := _fitting_sizes(state, width):
         final = last()
-        chosen = {name: size for name, size in final.sizes.items() if name not in state.sizes}
-        known = {**chosen, **propagate_sizes(state, state.sizes)}
-        chosen |= _fitting_sizes(replace(final, sizes=known), width)
-    if chosen := chosen | _fitting_sizes(replace(state, sizes={**state.sizes, **chosen}), width):
+        chosen |= {name: size for name, size in final.sizes.items() if name not in state.sizes}
+        for form in (replace(final, sizes={**final.sizes, **state.sizes}), state):
+            start = {**example_sizes(form), **chosen, **state.sizes}
+            fitted = {} if are_usable(form, start) else fitted_sizes(form, start, width) or {}
+            chosen |= {name: size for name, size in fitted.items() if name in chosen}
         reason = "The log gives them no values, so the examples have some that suit its ops and its vectors."
         draft.assume(", ".join(chosen), f"{reason} Set them with {next(iter(chosen))}=….")
         draft.take(SetSizes(tuple(chosen.items())))
@@ -84,14 +78,11 @@ def choose_sizes(
 
 def is_usable(state: State) -> bool:
     """Whether its ops fit together at some sizes."""
-    with suppress(Error):
-        check_sizes(state, propagate_sizes(state, {**state.sizes, **_fitting_sizes(state, 1)}))
-        return True
-    return False
+    return are_usable(state, example_sizes(state))
 
 
 def _fitting_sizes(state: State, width: int) -> dict[str, Number]:
-    """Values for the open sizes. Each starts as a multiple of `width`, and changes if an op needs that.
+    """Values for the open sizes. Each is a multiple of `width`, if the ops then still fit together.
 
     >>> f = wb.Fusion()
     >>> _ = f.output(wb.pad(f.input("x", ("N", "M")), [0, 3]) + f.input("y", ("K", 40)))
@@ -99,66 +90,11 @@ def _fitting_sizes(state: State, width: int) -> dict[str, Number]:
     [('K', 16), ('M', 37), ('N', 16)]
     """
     fixed, examples = propagate_sizes(state, state.sizes), example_sizes(state)
-    equal = UnionFind(name for name in size_symbols(state) if name not in fixed)
-    for pair in ((x.left, x.right) for x in agreements(state)):
-        equal.unite([size.name for size in pair if isinstance(size, Symbol) and size.name in equal.root])
-    sizes = fixed | {name: math.ceil(examples[root] / width) * width for name, root in equal.root.items()}
+    names = [name for name in size_symbols(state) if name not in fixed]
+    start = fixed | {name: math.ceil(examples[name] / width) * width for name in names}
     shapes = (state[item].shape for item in state.inputs if not isinstance(item, Symbol))
-    if any(math.prod(evaluate(size, sizes) or 1 for size in shape) > _MOST_ELEMENTS for shape in shapes):
-        sizes |= dict.fromkeys(equal.root, max(width, 2))
-    needs = [(x, {symbol.name for symbol in find(Symbol, x.left, x.right)}) for x in agreements(state)]
-    extents = {axis.size for tensor in state.live for axis in tensor.domain(tensor.logical)}
-    for extent in sorted((x for x in extents if isinstance(x, Call)), key=format_extent):
-        names = {symbol.name for symbol in find(Symbol, extent)}
-        needs.append((Agreement(call("min", extent, 1), ONE, (), ""), names))  # it is not empty
-    groups = [
-        (names, [x for x, used in needs if not used.isdisjoint(names)]) for names in equal.members.values()
-    ]
-    sizes = _improved(groups, sizes, width)
-    # No one size can make a product right unless the others divide it, as 1 does.
-    if stuck := [name for names, own in groups if _misfits(own, sizes) for name in names]:
-        again = _improved(groups, sizes | dict.fromkeys(stuck, 1), width)
-        sizes = sizes if _misfits([x for x, _ in needs], again) else again
+    if any(math.prod(evaluate(size, start) or 1 for size in shape) > _MOST_ELEMENTS for shape in shapes):
+        start |= dict.fromkeys(names, max(width, 2))
+    sizes = fitted_sizes(state, start, width) or examples
     # A size that an op fixes is set too, since a pass may remove that op.
     return {name: size for name, size in sizes.items() if name not in state.sizes}
-
-
-def _improved(
-    groups: Sequence[tuple[Collection[str], Sequence[Agreement]]], sizes: dict[str, Number], width: int
-) -> dict[str, Number]:
-    """Make the change that meets the most needs, for as long as one helps."""
-    for _ in range(_MOST_CHANGES):
-        changes = (_best_change(names, own, sizes, width) for names, own in groups if _misfits(own, sizes))
-        gain, change = max(changes, key=lambda pair: pair[0], default=(0, {}))
-        if gain <= 0:
-            break
-        sizes = sizes | change
-    return sizes
-
-
-def _misfits(needs: Sequence[Agreement], sizes: Mapping[str, Number]) -> list[tuple[int, int]]:
-    sides = ((evaluate(x.left, sizes) or 0, evaluate(x.right, sizes) or 0) for x in needs)
-    return [(left, right) for left, right in sides if left != right]
-
-
-def _best_change(
-    names: Collection[str], needs: Sequence[Agreement], sizes: Mapping[str, Number], width: int
-) -> tuple[int, dict[str, Number]]:
-    """A new value for some equal sizes, and how many fewer of the `needs` it leaves unmet."""
-    value, misfits = int(sizes[next(iter(names))]), _misfits(needs, sizes)
-    found = find(Const, *(side for x in needs for side in (x.left, x.right)))
-    constants = sorted({1, *(abs(int(x.value)) for x in found)} - {0})[-_MOST_CONSTANTS:]
-    candidates = {
-        math.prod(some)
-        for count in (1, 2, 3)
-        for some in itertools.combinations_with_replacement(constants, count)
-    }
-    for ours, theirs in (pair for sides in misfits for pair in itertools.permutations(sides)):
-        candidates |= {value + theirs - ours, value * theirs // max(ours, 1), (abs(ours) + 1) * width + value}
-    choices = [
-        dict.fromkeys(names, size)
-        for size in sorted(candidates, key=lambda x: (x % width > 0, x))
-        if size > 0
-    ]
-    best = min(choices, key=lambda change: len(_misfits(needs, {**sizes, **change})))
-    return len(misfits) - len(_misfits(needs, {**sizes, **best})), {**best}
