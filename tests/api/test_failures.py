@@ -172,3 +172,9 @@ def test_a_shrunk_copy_is_not_the_schedule_that_failed():
     report = wb.paste(failed_log("grid_sum_then_use")).shrink(100).check()
     assert report.problems == []
     assert "is about the schedule as it was pasted" in report.summary
+
+
+def test_a_verdict_on_inferred_loops_says_that_it_rests_on_them():
+    dump = "%kernel {\nT1_g_float[iS2{2}, ithreadIdx.x3{4}]\n   = -T0_g_float[iS0{8}];\n}\n"
+    summary = wb.paste(f"{dump}{ERROR}T1_g_float[iS2{{2}}, ithreadIdx.x3{{4}}]").check().summary
+    assert "probably in nvFuser's check. That rests on what was assumed" in summary

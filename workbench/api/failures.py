@@ -83,7 +83,7 @@ def nvfuser_errors(history: History, problems: Sequence[Diagnostic], has_run: bo
     ... RuntimeError: No index for T1_g_float[iS1{8}]''')
     >>> print(f.check())
     nvfuser-error: nvFuser failed: No index for T1_g_float[iS1{8}]
-      The workbench finds this schedule sound, so the fault is probably in nvFuser itself.
+      The workbench finds this schedule sound, so the fault is probably in nvFuser itself. ...
     """
     return [_explained(error, history, problems, has_run) for error in _present_errors(history)]
 
@@ -237,8 +237,12 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
     if error.has_schedule:
         phase = error.phase or (Phase.LOWERING if error.raised_at else None)
         suspect = _SUSPECTS.get(phase, "nvFuser itself")
-        limit = " Its message may also name a limit that it knows of." * bool(_LIMIT.search(error.message))
-        return f"The workbench finds this schedule {sound}, so the fault is probably in {suspect}.{limit}"
+        said = [f"The workbench finds this schedule {sound}, so the fault is probably in {suspect}."]
+        if _LIMIT.search(error.message):
+            said.append("Its message may also name a limit that it knows of.")
+        if source.assumptions:  # such as the transforms, which an older release does not print
+            said.append("That rests on what was assumed where the log is silent; see f.assumptions.")
+        return " ".join(said)
     own = f"only the workbench's own schedule was checked. That one is {sound}."
     if error.phase and error.phase.precedes_lowering and error.is_logged:
         advice = "f.minimize('nvfuser-error') looks for the ops at fault."
