@@ -52,6 +52,7 @@ from workbench.schedule.primitives.segment import Cut, Segment
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.api.indices import Indices
     from workbench.autoschedule.report import AutoSchedule, Knobs
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
@@ -582,6 +583,35 @@ class Fusion:
 
         warn_if_stopped(self._history)
         return Listing(lower_binding(self._state, self._binding(inputs))[1])
+
+    def indices(
+        self,
+        tensor: Tensor | str,
+        consumer: Tensor | str | None = None,
+        *,
+        read: int = 0,
+        inputs: Sequence[Any] = (),
+    ) -> Indices:
+        """Derive how a tensor is written, or how `consumer` reads it, with the sizes left as symbols.
+
+        `read` chooses among several reads by one consumer. `inputs` give the real sizes and strides.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.neg(f.input("x", ("N",)), name="y")).split(0, 4)
+        >>> f.indices(y)
+        y is written, in global memory:
+        for i2 in range(ceilDiv(N, 4)):
+          for i3 in range(4):
+            if i2 * 4 + i3 < N:
+              y[i2 * 4 + i3]
+        i2 * 4 + i3 < N: the split may be indivisible (split iS1 by 4 -> iS2, iS3)
+        """
+        from workbench.api.indices import Indices
+        from workbench.lower.derivation.access import derive
+
+        state, binding = self._state, self._binding(sequence(inputs, "The inputs"))
+        reader, read = None if consumer is None else state[id_of(self, consumer)], integer(read, "The read")
+        return Indices(state, derive(state, binding, state[id_of(self, tensor)], reader, read), read)
 
     def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
         """One row of `wb.compare`."""

@@ -40,7 +40,7 @@ class Sizes(Protocol):
     def value(self, size: Expr) -> Expr:
         """The value of a transform's own parameter, such as the width of a pad."""
 
-    def last_tile(self, split: Split) -> int | None:
+    def last_tile(self, split: Split) -> Expr | None:
         """Where the last tile of a split starts, if it is shifted inwards."""
 
 
@@ -56,7 +56,7 @@ class SymbolicSizes:
     def value(self, size: Expr) -> Expr:
         return size
 
-    def last_tile(self, split: Split) -> int | None:
+    def last_tile(self, split: Split) -> Expr | None:
         return None
 
 

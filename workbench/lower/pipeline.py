@@ -22,7 +22,7 @@ from workbench.lower.emit.emitter import Emitter
 from workbench.lower.emit.values import Findings
 from workbench.lower.kernel_ir import Body, Buffer, GridSync, Launch, Program, Role
 from workbench.lower.passes.bind_launch import bind_launch
-from workbench.lower.passes.loop_versioning import unswitch
+from workbench.lower.passes.loop_versioning import unswitch, unswitch_notes
 from workbench.lower.passes.simplify_control_flow import simplify_control_flow
 from workbench.lower.passes.split_at_grid_sync import split_at_grid_sync
 from workbench.lower.passes.vectorize import Vectorizer
@@ -98,6 +98,7 @@ def lower(state: State, binding: Binding) -> Lowered:
         vectorized.append(vectorizer.run(emitter.body))
         bound = simplify_control_flow(bind_launch(vectorized[-1], plan.launch), keep=[ParallelType.UNSWITCH])
         stage_notes = tuple(note for stage in plan.nest.stages for note in stage.notes)
+        stage_notes += tuple(unswitch_notes(bound, lambda axis: state[state.owners[axis]].name))
         nests.append(_SegmentNest(bound, plan.launch, tuple(emitter.workspaces), stage_notes))
     buffers = _in_call_order(state, [storage.buffer for storage in storages])
     interface = Program((), buffers, tuple(findings.scalars.values()), tuple(findings.failures))

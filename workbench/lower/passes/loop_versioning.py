@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from workbench.arith.expr import FALSE, TRUE, Call, Const, Expr, all_of, call, conjuncts
-from workbench.arith.prover import variables_of
-from workbench.arith.simplify import linear, simplify
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, all_of, call, conjuncts
+from workbench.arith.printer import format_expr
+from workbench.arith.prover import is_never, is_static, variables_of
+from workbench.arith.simplify import simplify
+from workbench.arith.worst_case import worst_case
+from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import cells_in, synchronises, terms_with
+from workbench.lower.queries import cells_in, synchronises, with_loops
 
 # From a predicate and the loops around it, a test outside those that passes only if it always holds.
 Hoist = Callable[[Expr, tuple[kir.For, ...]], Expr | None]
@@ -94,12 +97,25 @@ def unswitch(body: kir.Body) -> kir.Body:
     return kir.replace_outermost(body, suits, version)
 
 
+def unswitch_notes(body: kir.Body, name_of: Callable[[AxisId], str]) -> Iterator[str]:
+    """A note for each Unswitch loop that leaves a test of its own iterations inside."""
+    for loop in kir.find_statements(kir.For, body):
+        if loop.parallel is not ParallelType.UNSWITCH or not loop.axes:
+            continue
+        opening = f"The Unswitch loop of {name_of(loop.axes[-1])}"
+        if synchronises(loop):
+            if kir.find_statements(kir.If, loop.body):
+                yield f"{opening} hoists no test: threads wait for each other inside, so all go the same way."
+            continue
+        for branch, loops in with_loops((loop,)):
+            for test in conjuncts(branch.condition) if isinstance(branch, kir.If) else ():
+                if _worst_case(test, loops) == FALSE:
+                    yield f"{opening} leaves `{format_expr(test)}` inside: no whole tile is sure to pass it."
+
+
 def _worst_case(test: Expr, loops: tuple[kir.For, ...]) -> Expr | None:
-    """The inequality at the iteration of the loops that comes nearest to breaking it."""
+    """A test outside the loops that implies this one. It is FALSE if no tile would pass that."""
     over = {loop.var for loop in loops}
-    if over.isdisjoint(variables_of(test)) or not isinstance(test, Call) or test.function not in ("lt", "le"):
+    if over.isdisjoint(variables_of(test)) or not is_static(test) or not (found := worst_case(test, over)):
         return None
-    excess = linear(test.args[0]) - linear(test.args[1])
-    moving = terms_with(excess, over)
-    highest = (excess - moving).expr() + Const(int(moving.bounds()[1]))
-    return simplify(highest < 0 if test.function == "lt" else highest <= 0)
+    return FALSE if is_never(hoisted := simplify(found.test)) else hoisted

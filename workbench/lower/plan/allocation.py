@@ -8,6 +8,7 @@ from itertools import dropwhile
 from workbench.arith.expr import ZERO, Expr, Var, substitute
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
+from workbench.ids import AxisId
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.binding import Binding, dense_strides, offset
@@ -72,16 +73,23 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
         sizes = [dim.size for dim in stage.region.dims]
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
         return Allocation(buffer(math.prod(sizes)), depth, stage.region.dims, dense_strides(sizes, axes))
-    inside = {loop for loop in nest.loops_around(stage)[depth:] if not loop.parallel.is_launch}
-    threads = {loop for loop in stage.loops if loop.parallel.is_thread and memory is Memory.SHARED}
-    spanned = (inside | threads).intersection(stage.result_loops)
-    kept = {axis: loop.var for loop, axis in zip(stage.loops, tensor.loop, strict=True) if loop in spanned}
+    kept = spanned_loops(state, tensor, nest)
     tile = transposed_tile(state, tensor) if memory is Memory.SHARED else None
     layout, is_exact = buffer_layout(tensor, kept, stage.extents, tile)
     sizes = [dimension.extent for dimension in layout]
     written = offset([dimension.index for dimension in layout], dense_strides(sizes))
     notes = () if is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
     return Allocation(buffer(math.prod(sizes)), depth, written=written, notes=notes)
+
+
+def spanned_loops(state: State, tensor: Tensor, nest: LoopNest) -> dict[AxisId, Var]:
+    """The loop axes along which a buffer on chip has a cell for each iteration, with their variables."""
+    stage, is_shared = nest.stage_of[tensor.id], state.memory(tensor) is Memory.SHARED
+    inside = nest.loops_around(stage)[_allocation_depth(stage, nest) :]
+    serial = {loop for loop in inside if not loop.parallel.is_launch}
+    threads = {loop for loop in stage.loops if loop.parallel.is_thread and is_shared}
+    spanned = (serial | threads).intersection(stage.result_loops)
+    return {axis: loop.var for loop, axis in zip(stage.loops, tensor.loop, strict=True) if loop in spanned}
 
 
 def _order_not_kept(tensor: Tensor) -> str:

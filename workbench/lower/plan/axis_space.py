@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.analysis.id_model.congruence import Congruence, Edge, Link, Rule, Scope, grouped
 from workbench.analysis.promotion.loop_promotion import loop_promotion
-from workbench.arith.expr import Const, Expr
+from workbench.arith.expr import ONE, ZERO, Const, Expr, Symbol, as_int, call, substitute
+from workbench.arith.simplify import simplify
 from workbench.ids import AxisId
 from workbench.ir.state import State
 from workbench.ir.transforms import Split, Tail, Transform
@@ -26,7 +27,7 @@ class Extents:
 
     def __getitem__(self, axis: AxisId) -> int:
         if axis not in self._known:
-            self._known[axis] = max(self._derive(axis), 1)
+            self._known[axis] = max(self.binding.evaluate(self._derive(axis)), 1)
         return self._known[axis]
 
     def extent(self, axis: AxisId) -> Expr:
@@ -35,21 +36,54 @@ class Extents:
     def value(self, size: Expr) -> Expr:
         return Const(self.binding.evaluate(size))
 
-    def last_tile(self, split: Split) -> int | None:
-        """Where the last tile starts, if it is shifted inwards. The terms of a reduction never are."""
-        source, start = self._promotion.axes[split.source], self[split.source] - self[split.inner]
-        may_shift = split.tail is Tail.SHIFT_INWARDS and not source.is_reduction
-        is_loop = not self._promotion.axes[split.outer].is_rfactor
-        return start if may_shift and is_loop and start >= 0 and split.overruns(self) else None
+    def last_tile(self, split: Split) -> Expr | None:
+        """Where the last tile starts, if it is shifted inwards."""
+        start = self[split.source] - self[split.inner]
+        return Const(start) if self._may_shift(split) and start >= 0 and split.overruns(self) else None
 
-    def _derive(self, axis: AxisId) -> int:
+    def _may_shift(self, split: Split) -> bool:
+        """The terms of a reduction are never shifted, since some would be taken twice."""
+        source, outer = (self._promotion.axes[axis] for axis in (split.source, split.outer))
+        return split.tail is Tail.SHIFT_INWARDS and not source.is_reduction and not outer.is_rfactor
+
+    def _derive(self, axis: AxisId) -> Expr:
         state, transform = self._state, self._promotion.definitions.get(axis)
         owner = state.owners.get(axis)
         is_loop = owner is None or not (axis in state[owner].logical or state.axes[axis].is_rfactor)
         if is_loop and transform and transform.only_regroups:
-            extents = transform.extents(list(map(self.extent, transform.inputs)))
-            return self.binding.evaluate(extents[transform.outputs.index(axis)])
-        return self.binding.evaluate(self._promotion.axes[axis].extent)
+            return transform.extents(list(map(self.extent, transform.inputs)))[transform.outputs.index(axis)]
+        return self._promotion.axes[axis].extent
+
+
+class SymbolicExtents(Extents):
+    """The extents at all sizes at once. `symbols` has what stands for each size.
+
+    The index maths gets expressions. The choice of loops and paths asks only whether an axis has more than
+    one element, so there each extent that is not a constant counts as 2, and no axis is skipped by luck.
+    """
+
+    def __init__(self, state: State, binding: Binding, symbols: Mapping[Symbol, Expr]) -> None:
+        super().__init__(state, binding)
+        self._symbols, self._extents = symbols, dict[AxisId, Expr]()
+
+    def __getitem__(self, axis: AxisId) -> int:
+        return as_int(self.extent(axis)) or 2
+
+    def extent(self, axis: AxisId) -> Expr:
+        if axis not in self._extents:
+            extent = self.value(self._derive(axis))
+            self._extents[axis] = ONE if extent == ZERO else extent
+        return self._extents[axis]
+
+    def value(self, size: Expr) -> Expr:
+        value = substitute(size, self._symbols)
+        return known if isinstance(known := simplify(value), Const) else value
+
+    def last_tile(self, split: Split) -> Expr | None:
+        if not (self._may_shift(split) and split.overruns(self)):
+            return None
+        start = simplify(call("max", self.extent(split.source) - self.extent(split.inner), 0))
+        return None if start == ZERO else start
 
 
 class AxisSpace:
@@ -66,8 +100,8 @@ class AxisSpace:
     [True, False]
     """
 
-    def __init__(self, state: State, binding: Binding) -> None:
-        self.promotion, self.extents = loop_promotion(state), Extents(state, binding)
+    def __init__(self, state: State, binding: Binding, extents: Extents | None = None) -> None:
+        self.promotion, self.extents = loop_promotion(state), extents or Extents(state, binding)
         live, exact = {axis for tensor in state.live for axis in tensor.axes}, self.promotion.exact_group
         made = self.promotion.definitions.items()
         transforms = [t for x, t in made if x == t.outputs[0] and (x in live or x not in state.owners)]

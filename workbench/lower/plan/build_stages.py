@@ -17,7 +17,7 @@ from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, Tensor
 from workbench.ir.transforms import Resize, Split, Tail
 from workbench.lower.kernel_ir import LAUNCH_NAMES
-from workbench.lower.plan.axis_space import AxisSpace, Extents
+from workbench.lower.plan.axis_space import AxisSpace, Extents, SymbolicExtents
 from workbench.lower.plan.indexing import index_map
 from workbench.lower.plan.stage import Loop, Stage
 from workbench.lower.regions.bounds_inference import RegionInference, fixed_loops
@@ -71,6 +71,8 @@ class _StageBuilder:
         require_placed_soundly(self._state, tensor)
         state, consumer, binding = self._state, self.stages[point.consumer], self._space.extents.binding
         outer = (*consumer.attach_loops, *consumer.loops[: point.position])
+        if isinstance(self._space.extents, SymbolicExtents):  # a region is inferred only at a call's sizes
+            return replace(self._stage([tensor], self._space.extents), attach_loops=outer)
         users = list(dict.fromkeys(self.stages[id_] for id_ in readers(state, tensor)))
         inferred = RegionInference(state, binding, tensor, outer, users)
         spans = zip(tensor.visible, inferred.region.spans, strict=True)

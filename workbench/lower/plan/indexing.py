@@ -81,13 +81,15 @@ class IndexMap:
     redundant_axes: tuple[IndexNode, ...]
     steps: tuple[IndexStep, ...]
 
-    def evaluate(self, loop_indices: Sequence[Expr], sizes: Sizes) -> dict[IndexNode, DerivedIndex]:
-        """The index of every node, in the order that they are derived."""
-        values = dict(zip(self.loops, loop_indices, strict=True))
+    def evaluate(
+        self, loop_indices: Sequence[Expr], sizes: Sizes, given: Mapping[IndexNode, Expr] | None = None
+    ) -> dict[IndexNode, DerivedIndex]:
+        """The index of every node, in the order that they are derived. Some may be `given` instead."""
+        values, given = dict(zip(self.loops, loop_indices, strict=True)), given or {}
         derived = {node: DerivedIndex(index, index) for node, index in values.items()}
         for step in self.steps:
             raw = step.take(values, sizes, step.is_backward)
-            values |= {node: simplify(index) for node, index in raw.items()}
+            values |= {node: simplify(given.get(node, index)) for node, index in raw.items()}
             tests = step.transform.predicates([values[x] for x in raw], sizes) if step.is_backward else {}
             derived |= {x: DerivedIndex(raw[x], values[x], step, tests.get(x.axis)) for x in raw}
         return derived
@@ -99,12 +101,21 @@ class IndexMap:
 
         `known` gives the index along each redundant axis, and with `prefer_known` along any axis that it can.
         """
+        derived = self.retrace(element, sizes, known, prefer_known)
+        return [derived[node].value for node in self.loops]
+
+    def retrace(
+        self, element: Mapping[AxisId, Expr], sizes: Sizes, known: KnownIndices, prefer_known: bool
+    ) -> dict[IndexNode, DerivedIndex]:
+        """The index of every node on the way that `solve` takes, from the element to the loops."""
         values = {node: element[axis] for axis, node in self.logical.items()}
         values |= {node: known[node.axis] or ZERO for node in self.redundant_axes}
+        derived = {node: DerivedIndex(index, index) for node, index in values.items()}
         for step in reversed(self.steps):
             for node, raw in step.take(values, sizes, not step.is_backward).items():
                 values[node] = (prefer_known and step.is_backward and known[node.axis]) or simplify(raw)
-        return [values[node] for node in self.loops]
+                derived[node] = DerivedIndex(raw, values[node], step)
+        return derived
 
 
 def index_map(tensor: Tensor, space: AxisSpace, extents: Extents) -> IndexMap:

@@ -1,0 +1,288 @@
+"""What `Fusion.indices` returns: a derivation as Python formulas and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from html import escape
+from typing import Any, Self
+
+import pandas as pd
+
+from workbench.analysis.promotion.loop_promotion import loop_promotion
+from workbench.arith.evaluate import evaluate_at
+from workbench.arith.expr import Call, Expr, IndexVar, Symbol, Var, all_of, as_int, find, walk
+from workbench.arith.printer import format_expr
+from workbench.arith.simplify import is_short, linear
+from workbench.arith.worst_case import End, WorstCase
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.domain import IterDomain
+from workbench.ir.op import BoundsCheck, Load
+from workbench.ir.state import State
+from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.lower.derivation.model import Derivation, LoopVariable, Predicate
+from workbench.lower.derivation.setting import identifier
+
+_LONGEST = 20_000  # operations in a formula that is written out
+_BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
+
+
+class Formula(str):
+    """An expression as Python, over the loop variables, the sizes and `ceilDiv`.
+
+    An index from data appears as a subscript of its tensor, such as `ids[i3]`.
+    """
+
+    __slots__ = ("_sizes", "expr")
+    expr: Expr
+    _sizes: Mapping[str, int]
+
+    @classmethod
+    def of(cls, expr: Expr, state: State, sizes: Mapping[str, int]) -> Self:
+        if not is_short(expr, _LONGEST):
+            message = f"An index here has over {_LONGEST:,} operations, too many to show. Use fewer reshapes."
+            raise refusal(Kind.TOO_LARGE, message)
+        formula = cls(_python(expr, state))
+        formula.expr, formula._sizes = expr, sizes
+        return formula
+
+    def at(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
+        """The value at these loop indices, which may be arrays. A size that is not given has the call's."""
+        given, leaves = {**self._sizes, **(values or {}), **more}, dict[Expr, Any]()
+        if find(Load, self.expr):
+            raise refusal(Kind.BAD_ARGUMENT, f"{self} depends on data, so the loop indices do not decide it.")
+        for leaf in walk(self.expr):
+            if isinstance(leaf, Var | IndexVar | Symbol):
+                if leaf.name not in given:
+                    raise refusal(Kind.BAD_ARGUMENT, f"{self} needs a value for {leaf.name}.")
+                leaves[leaf] = given[leaf.name]
+        value = evaluate_at(self.expr, leaves)
+        return value.item() if getattr(value, "ndim", None) == 0 else value
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _python(expr: Expr, state: State) -> str:
+    def text(part: Expr, above: int = 0) -> str:
+        return format_expr(part, spell, above)
+
+    def spell(part: Expr) -> str | None:
+        match part:
+            case Load(tensor, indices):
+                return f"{identifier(state[tensor].name)}[{', '.join(map(text, indices)) or '()'}]"
+            case BoundsCheck(value):
+                return text(value, 9)
+            case Call("ceildiv", (a, b)):
+                return f"ceilDiv({text(a)}, {text(b)})"
+            case Call("floordiv", (a, b)) if _is_rounded_up(a, as_int(b)):
+                return f"ceilDiv({text(linear(a - b + 1).expr())}, {text(b)})"
+            case Call("where", (condition, a, b)):
+                return f"({text(a)} if {text(condition)} else {text(b)})"
+            case Call("not", (a,)):
+                return f"(~{text(a, 9)})" if part.dtype.is_integer else f"(not {text(a, 9)})"
+            case Call("neg", (a,)):
+                return f"(-{text(a, 9)})"
+            case Call("cast", (a,)) if part.dtype.is_integer:
+                return f"int({text(a)})"
+            case Call("div", (a, b)) if part.dtype.is_integer:
+                return f"int({text(a, 5)} / {text(b, 9)})"
+            case Call("fmod", (a, b)) if part.dtype.is_integer:
+                return f"({text(a, 9)} - int({text(a, 9)} / {text(b, 9)}) * {text(b, 9)})"
+            case Call(function, (a, b)) if function in _BITWISE and (
+                part.dtype.is_integer or function == "xor"
+            ):
+                return f"({text(a, 9)} {_BITWISE[function]} {text(b, 9)})"
+        return None
+
+    return text(expr)
+
+
+def _is_rounded_up(size: Expr, divisor: int | None) -> bool:
+    """The simplifier writes `ceilDiv(N, 4)` as `(N + 3) // 4`, which is turned back for the reader."""
+    is_size = not any(isinstance(part, Var | IndexVar | Load) for part in walk(size))
+    return is_size and divisor is not None and divisor > 1 and linear(size).constant == divisor - 1
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=list(columns), dtype=object)
+
+
+class Indices:
+    """How a tensor is written, or how a consumer reads it. See `Fusion.indices`."""
+
+    def __init__(self, state: State, derivation: Derivation, read: int = 0) -> None:
+        self._state, self._found, self._read = state, derivation, read
+
+    @cached_property
+    def loops(self) -> dict[str, int | Formula]:
+        """The extent of each loop variable after promotion, outermost first."""
+        return {loop.name: self._number(loop.extent) for loop in self._found.loops}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The value in this call of each size, and of each stride that is a symbol."""
+        return dict(self._found.sizes)
+
+    @cached_property
+    def axes(self) -> pd.DataFrame:
+        """Each IterDomain on the path, the transform crossed, and its index before and after simplifying."""
+        rows = (
+            (
+                x.axis.name,
+                self._owner(x.axis),
+                self._number(x.extent),
+                self._via(x.via),
+                self._formula(x.raw),
+                self._formula(x.value),
+            )
+            for x in self._found.axes
+        )
+        return _table(["axis", "tensor", "extent", "transform", "raw", "simplified"], rows)
+
+    @cached_property
+    def element(self) -> tuple[Formula, ...]:
+        """The index along each axis of the array."""
+        return tuple(map(self._formula, self._found.element))
+
+    @cached_property
+    def address(self) -> Formula:
+        """The offset into the buffer, in elements."""
+        return self._formula(self._found.address)
+
+    @cached_property
+    def predicates(self) -> pd.DataFrame:
+        """Each `condition`, the `axis` that it guards, and the `transform` that makes it necessary."""
+        return self._tests(self._found.predicates)
+
+    @cached_property
+    def dropped(self) -> pd.DataFrame:
+        """The tests that are not needed, each with its `reason`."""
+        return self._tests(self._found.dropped)
+
+    @cached_property
+    def repeats(self) -> dict[str, Formula]:
+        """The index along each axis that the loops have and the tensor lacks, as after promotion."""
+        return {row.axis.name: self._formula(row.value) for row in self._found.repeats}
+
+    @cached_property
+    def unswitch(self) -> pd.DataFrame | None:
+        """Under an Unswitch or Unroll loop: what each predicate is `hoisted` as, and each variable's part."""
+        if (tile := self._found.tile) is None:
+            return None
+        rows: list[tuple[object, ...]] = []
+        for predicate, case in tile.cases:
+            head = self._formula(predicate.condition), case and self._formula(case.test)
+            moving = [loop for loop in tile.loops if case and loop.index in case.ends]
+            rows += [(*head, loop.name, *self._choice(loop, case)) for loop in moving if case]
+            if not moving:
+                why = (
+                    "it is the same in the whole tile"
+                    if case
+                    else "it is no inequality of indices, so it stays"
+                )
+                rows.append((*head, None, None, why))
+        return _table(["condition", "hoisted", "variable", "takes", "why"], rows)
+
+    @cached_property
+    def tile_predicate(self) -> Formula | None:
+        """Where this holds, every iteration of the unswitched tile passes the predicates that are hoisted."""
+        tile = self._found.tile
+        return tile and self._formula(all_of(case.test for _, case in tile.cases if case))
+
+    @cached_property
+    def notes(self) -> list[str]:
+        found, notes = self._found, list(self._found.notes)
+        if found.fixed_because:
+            notes.insert(0, f"This holds only at the sizes of this call, because {found.fixed_because}.")
+        if found.consumer and (count := len(found.consumer.loads_of(found.tensor.id))) > 1:
+            notes.append(f"This is read {self._read} of {count}, from 0. Choose another with read=.")
+        return notes
+
+    def _choice(self, loop: LoopVariable, case: WorstCase) -> tuple[str, str]:
+        last = self._formula(linear(loop.extent - 1).expr())
+        if remainder := case.wraps.get(loop.index):
+            why = (
+                f"{self._formula(remainder)} wraps round, so the last iteration need not be the largest: it "
+                "takes the first remainder plus the length of the run, up to the largest that there is"
+            )
+            return f"0 to {last}", why
+        if case.ends[loop.index] == {End.LAST}:
+            return f"last, {last}", "the test comes nearer to failing as it grows"
+        if case.ends[loop.index] == {End.FIRST}:
+            return "first, 0", "the test comes nearer to failing as it shrinks"
+        return f"0 and {last}", "it raises one part of the index and lowers another, so each takes its worst"
+
+    def _formula(self, expr: Expr) -> Formula:
+        return Formula.of(expr, self._state, self._found.sizes)
+
+    def _number(self, expr: Expr) -> int | Formula:
+        return self._formula(expr) if (known := as_int(expr)) is None else known
+
+    def _owner(self, axis: IterDomain) -> str | None:
+        """An axis that promotion made belongs to no tensor."""
+        return self._state[self._state.owners[axis.id]].name if axis.id in self._state.owners else None
+
+    def _via(self, via: Transform | str) -> str:
+        if isinstance(via, str):
+            return via
+        axes = loop_promotion(self._state).axes
+        inputs, outputs = (", ".join(axes[x].name for x in side) for side in (via.inputs, via.outputs))
+        match via:
+            case Split():
+                kind = "split" if via.factor_is_inner else "outer split"
+                return f"{kind} {inputs} by {self._formula(via.factor)} -> {outputs}"
+            case Resize():
+                return (
+                    f"resize {inputs} by {self._formula(via.left)}, {self._formula(via.right)} -> {outputs}"
+                )
+        return f"merge {inputs} -> {outputs}" if isinstance(via, Merge) else f"additional {outputs}"
+
+    def _tests(self, tests: Iterable[Predicate]) -> pd.DataFrame:
+        rows = (
+            (
+                self._formula(x.condition),
+                x.axis and x.axis.name,
+                x.transform and self._via(x.transform),
+                x.holes and self._number(x.holes),
+                x.reason,
+            )
+            for x in tests
+        )
+        return _table(["condition", "axis", "transform", "holes", "reason"], rows)
+
+    @property
+    def _title(self) -> str:
+        found = self._found
+        what = f"{found.consumer.name} reads {found.tensor.name}" if found.consumer else None
+        return f"{what or f'{found.tensor.name} is written'}, in {self._state.memory(found.tensor)} memory"
+
+    @property
+    def _nest(self) -> str:
+        found, lines = self._found, []
+        for loop in found.loops:
+            kind = "" if loop.parallel == "Serial" else f"  # {loop.parallel}"
+            lines.append(f"for {loop.name} in range({self.loops[loop.name]}):{kind}")
+        if found.predicates:
+            lines.append(f"if {self._formula(all_of(each.condition for each in found.predicates))}:")
+        lines.append(f"{found.tensor.name}[{self.address}]")
+        return "\n".join("  " * depth + line for depth, line in enumerate(lines))
+
+    @property
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tables = {name: getattr(self, name) for name in ("axes", "predicates", "dropped", "unswitch")}
+        return {name: table.fillna("") for name, table in tables.items() if table is not None and len(table)}
+
+    def __repr__(self) -> str:
+        tests = [f"{x.condition}: {x.reason} ({x.transform or x.axis})" for x in self.predicates.itertuples()]
+        tests = [test.removesuffix(" (None)") for test in tests]
+        tile = [f"The whole tile passes if {self.tile_predicate}"] if self.tile_predicate else []
+        return "\n".join([f"{self._title}:", self._nest, *tests, *tile, *self.notes])
+
+    def _repr_html_(self) -> str:
+        parts = [f"<b>{escape(self._title)}</b><pre>{escape(self._nest)}</pre>"]
+        parts += [f"<p>{escape(note)}</p>" for note in self.notes]
+        for name, table in self._tables.items():
+            with pd.option_context("display.max_colwidth", None):
+                parts.append(f"<p><code>.{name}</code></p>{table.to_html(index=False)}")
+        return f"<div>{''.join(parts)}</div>"

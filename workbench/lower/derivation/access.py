@@ -1,0 +1,288 @@
+"""Derive one access: the element at each point of the loops, its address, and the predicates around it.
+
+>>> from workbench.arith.printer import format_expr
+>>> f = wb.Fusion()
+>>> y = f.output(wb.neg(f.input("x", ("N",)))).split(0, 4)
+>>> found = derive(f._state, f._binding(()), y._ir)
+>>> format_expr(found.address), [format_expr(each.condition) for each in found.predicates]
+('i2 * 4 + i3', ['i2 * 4 + i3 < N'])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import dropwhile
+
+from workbench.arith.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    IndexVar,
+    Symbol,
+    Var,
+    all_of,
+    call,
+    conjuncts,
+    find,
+    substitute,
+    walk,
+)
+from workbench.arith.interval import can_prove
+from workbench.arith.prover import is_static
+from workbench.arith.simplify import simplify
+from workbench.arith.worst_case import worst_case
+from workbench.diagnostics import Error, Kind, plural, refusal
+from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
+from workbench.ir.state import State
+from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Merge, Split
+from workbench.lower.binding import Binding
+from workbench.lower.derivation.model import AxisIndex, Derivation, Predicate, Tile
+from workbench.lower.derivation.setting import NeedsSizesError, Setting, setting_of
+from workbench.lower.derivation.walk import Walk
+from workbench.lower.emit.dependence import Read
+from workbench.lower.emit.sync_analysis import find_writer
+from workbench.lower.plan.allocation import spanned_loops
+from workbench.lower.plan.buffer_layout import buffer_layout, transposed_tile
+from workbench.lower.plan.indexing import KnownIndices
+
+_VERSIONED = ParallelType.UNSWITCH, ParallelType.UNROLL
+
+
+def derive(
+    state: State, binding: Binding, tensor: Tensor, consumer: Tensor | None = None, read: int = 0
+) -> Derivation:
+    """How a tensor is written, or one of a consumer's reads of it. Sizes are symbols where they can be."""
+    _require_access(state, tensor, consumer, read)
+    owner = consumer or tensor
+    try:
+        setting = setting_of(state, binding, owner, is_symbolic=True)
+        return access(Walk(setting, setting.nest.stage_of[owner.id]), tensor, consumer, read)
+    except NeedsSizesError as error:
+        reason = str(error)
+    except Error as error:
+        reason = f"lowering refuses some others: {error.diagnostic.message.rstrip('.')}"
+    setting = setting_of(state, binding, owner, is_symbolic=False)
+    found = access(Walk(setting, setting.nest.stage_of[owner.id]), tensor, consumer, read)
+    return replace(found, fixed_because=reason if binding.values else None)
+
+
+def _require_access(state: State, tensor: Tensor, consumer: Tensor | None, read: int) -> None:
+    owner, readers = consumer or tensor, ", ".join(state[id_].name for id_ in tensor.consumers) or "nothing"
+    if consumer and not consumer.loads_of(tensor.id):
+        message = f"{consumer.name} does not read {tensor.name}, which is read by {readers}."
+        raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id, consumer.id])
+    if owner.is_input:
+        message = (
+            f"{tensor.name} is an input, so no loop writes it. Give a consumer: it is read by {readers}."
+        )
+        raise refusal(Kind.NOT_COMPUTED, message, tensors=[tensor.id])
+    if owner not in state.live:
+        message = f"{owner.name} has no indices: no output needs it. Make it one with f.output."
+        raise refusal(Kind.NOT_COMPUTED, message, tensors=[owner.id])
+    count = len(consumer.loads_of(tensor.id)) if consumer else 1
+    if not 0 <= read < count:
+        what = (
+            f"{owner.name} has {plural(count, 'read')} of {tensor.name}" if consumer else "A write is no read"
+        )
+        raise refusal(Kind.BAD_ARGUMENT, f"There is no read {read}. {what}, and they count from 0.")
+
+
+def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> Derivation:
+    """The derivation along one walk, which is the consumer's if there is one."""
+    setting, stage = path.setting, path.stage
+    found = Derivation(tensor, consumer, path.loops, list(path.rows()), path.element, sizes=setting.sizes)
+    found.predicates, found.dropped = list(path.kept), list(path.dropped)
+    repeated = (node for node in stage.index_map.redundant_axes if True not in stage.is_reduced(node))
+    rows = (path.row(node, path.indices[node], stage.extents) for node in repeated)
+    found.repeats = [row for row in rows if simplify(row.value) != ZERO]
+    if consumer:
+        _add_read(found, path, consumer.loads_of(tensor.id)[read])
+    if setting.state.memory(tensor) is Memory.GLOBAL:
+        strides, symbols = setting.strides(tensor)
+        found.sizes, found.address = {**found.sizes, **symbols}, offset(found.element, strides)
+    elif setting.plan:
+        writer = _proven_writer(found, path) if consumer else None
+        found.address = setting.plan.storage[tensor.id].cell(found.element, writer).index
+    else:
+        found.address = _written(setting, tensor)
+        if consumer:
+            found.address = simplify(substitute(found.address, _solved_writer(found, path)))
+    found.tile = _tile(found)
+    found.notes += _notes(found, path)
+    return found
+
+
+def offset(indices: Sequence[Expr], strides: Sequence[Expr]) -> Expr:
+    return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))
+
+
+def _add_read(found: Derivation, path: Walk, load: Load) -> None:
+    """Cross from the consumer's root axes to the producer's logical ones."""
+    tensor, setting, element = found.tensor, path.setting, []
+    _add_guards(found, path, load)
+    for place, axis in enumerate(tensor.domain(tensor.visible)):
+        index, size = load.indices[place], setting.value(axis.size)
+        raw, is_in_step = path.in_loop_indices(index), load.is_in_step(place, axis.is_broadcast)
+        value = simplify(raw)
+        if not is_in_step:
+            value = _bounded(found, value, axis, size, load.policy)
+        element.append(ZERO if axis.is_broadcast else value)
+        via = "broadcast" if axis.is_broadcast else "mapped" if is_in_step else "computed"
+        places = (getattr(part, "axis", None) for part in walk(index) if not part.children)
+        sources = tuple(path.stage.tensor.root[at] for at in places if at is not None)
+        found.axes.append(AxisIndex(axis, size, via, sources, raw, element[-1]))
+    found.element = tuple(element)
+    if load not in find(Load, *path.stage.op.values):  # an epilogue runs after the reduction's loops
+        over = {path.setting.variable(loop) for loop in path.stage.reduction_loops}
+        found.loops = [loop for loop in found.loops if loop.index not in over]
+        found.axes = [row for row in found.axes if over.isdisjoint(walk(row.raw))]
+        for tests in (found.predicates, found.dropped):
+            tests[:] = [each for each in tests if over.isdisjoint(walk(each.condition))]
+
+
+def _add_guards(found: Derivation, path: Walk, load: Load) -> None:
+    """The conditions of each `where` that the load stands under. A pad's are those of its resizes."""
+    sides = [
+        [path.in_loop_indices(test) for test in side] for side in _guards(path.stage.op.expressions, load)
+    ]
+    if any(not _is_index(test) for side in sides for test in side):
+        found.notes.append("The read is also skipped where a condition on data picks the other side.")
+    either = [all_of(filter(_is_index, side)) for side in sides]
+    guard = TRUE if TRUE in either else reduce(lambda a, b: call("or", a, b), dict.fromkeys(either))
+    tests = {simplify(test): test for test in conjuncts(guard)}
+    for each in path.resize_tests():
+        if (key := simplify(each.condition)) != TRUE and tests.pop(key, None):
+            found.predicates.append(each)
+        else:
+            found.dropped.append(replace(each, reason="the resize adds nothing on this side"))
+    reason = "the formula reads it only where this holds"
+    found.predicates += [Predicate(test, None, None, reason) for key, test in tests.items() if key != TRUE]
+
+
+def _guards(formulas: Sequence[Expr], load: Load) -> Iterator[tuple[Expr, ...]]:
+    """The conditions around each use of a load."""
+    pending: list[tuple[Expr, tuple[Expr, ...]]] = [(formula, ()) for formula in formulas]
+    seen = set(pending)
+    for expr, guard in pending:  # which grows
+        guards = [guard] * len(expr.children)
+        if expr == load:
+            yield guard
+        elif isinstance(expr, Call) and expr.function == "where":
+            guards[1:] = (*guard, *conjuncts(expr.args[0])), (*guard, call("not", expr.args[0]))
+        elif isinstance(expr, BoundsCheck) and expr.fill is not None:
+            guards[0] = *guard, *conjuncts(expr.is_inside)
+        inner = [pair for pair in zip(expr.children, guards, strict=True) if pair not in seen]
+        seen.update(inner)
+        pending += inner
+
+
+def _is_index(expr: Expr) -> bool:
+    """Whether it is integer arithmetic on loop variables and sizes, with no data."""
+    kinds = Call | Const | Var | IndexVar | Symbol
+    return all(isinstance(part, kinds) and not part.dtype.is_float for part in walk(expr))
+
+
+def _bounded(found: Derivation, index: Expr, axis: IterDomain, size: Expr, policy: OutOfBoundsMode) -> Expr:
+    """Add the tests of a computed index, and return the index that is read."""
+    is_inside = True
+    for test in (index >= 0, index < size):
+        tests, is_proved = found.dropped, _is_index(index) and can_prove(test)
+        if is_proved:
+            reason = "the computed index never leaves the tensor on this side"
+        elif policy is OutOfBoundsMode.CLAMP:
+            reason, is_inside = "the index is clamped instead", False
+        elif policy is OutOfBoundsMode.FILL:
+            tests, reason = found.predicates, "the index is computed, and outside the fill value is taken"
+        elif _is_index(index):
+            reason = "lowering proves it at the sizes of each call, or refuses the call"
+        elif policy is OutOfBoundsMode.PROMISE:
+            reason = "it is promised, and only the checker tests it"
+        else:
+            tests, reason = found.predicates, "the index comes from data, and outside the run fails"
+        tests.append(Predicate(test, axis, None, reason))
+    return index if is_inside else simplify(clamped(index, size))
+
+
+def _written(setting: Setting, tensor: Tensor) -> Expr:
+    """The cell of a buffer on chip that an iteration writes, as `allocate` lays the buffer out."""
+    state, stage = setting.state, setting.nest.stage_of[tensor.id]
+    variables = {loop.var: setting.variable(loop) for loop in stage.loops}
+    kept = spanned_loops(state, tensor, setting.nest)
+    tile = transposed_tile(state, tensor) if state.memory(tensor) is Memory.SHARED else None
+    if tile or tensor.domains.is_allocation_chosen:
+        history = tensor.history(kept, since=(*tensor.logical, *(tile.inputs if tile else ())))
+        measured = (*kept, *(t.inner for t in history if isinstance(t, Split | Merge)))
+        measured += tuple(t.merged for t in history if isinstance(t, Merge))
+        extents = (
+            stage.extents.extent(setting.space.promotion.promoted(x) if x in kept else x) for x in measured
+        )
+        if any(isinstance(t, Merge) for t in history) and find(Symbol, *extents):
+            raise NeedsSizesError(f"how the merged loops of {tensor.name} lie in its order depends on them")
+    address: Expr = ZERO
+    for dimension in buffer_layout(tensor, kept, stage.extents, tile)[0]:
+        index = substitute(dimension.index, variables)
+        address = address * (index.extent if isinstance(index, IndexVar) else dimension.extent) + index
+    return simplify(address)
+
+
+def _solved_writer(found: Derivation, path: Walk) -> Mapping[Expr, Expr]:
+    """The producer's iteration that wrote the element. The way to it is added to the derivation's axes."""
+    setting, tensor = path.setting, found.tensor
+    producer = Walk(setting, stage := setting.nest.stage_of[tensor.id])
+    wanted = dict.fromkeys(stage.tensor.logical, ZERO + 0)
+    wanted |= dict(zip(stage.tensor.visible, found.element, strict=True))
+    shared = setting.nest.loops_around(stage)[: setting.nest.shared_depth(stage, path.stage)]
+    known = KnownIndices(setting.space, path.indices)
+    for prefer_known in (True, False):  # the consumer's own indices are plainer, if they give the element
+        derived = stage.index_map.retrace(wanted, stage.extents, known, prefer_known)
+        writer = {
+            setting.variable(loop): derived[node].value
+            for loop, node in zip(stage.loops, stage.index_map.loops, strict=True)
+            if loop.parallel.is_launch or loop not in shared
+        }
+        if tuple(simplify(substitute(index, writer)) for index in producer.element) == found.element:
+            break
+    on_way = (node for node, index in derived.items() if index.step and True not in stage.is_reduced(node))
+    found.axes += [producer.row(node, derived[node], stage.extents) for node in on_way]
+    return writer
+
+
+def _proven_writer(found: Derivation, path: Walk) -> Mapping[Var, Expr]:
+    plan, stage = path.setting.plan, path.stage
+    assert plan
+    known = KnownIndices(plan.space, {} if stage.attach_loops else path.indices)
+    premise = all_of(filter(is_static, (each.condition for each in found.predicates)))
+    read = Read(plan, stage, known, found.tensor, found.element, premise)
+    return find_writer(read)[0] if all(map(is_static, found.element)) else read.guess(())
+
+
+def _tile(found: Derivation) -> Tile | None:
+    serial = (loop for loop in found.loops if not loop.parallel.is_launch)
+    if not (loops := tuple(dropwhile(lambda loop: loop.parallel not in _VERSIONED, serial))):
+        return None
+    over = [loop.index for loop in loops]
+    cases = ((x, worst_case(x.condition, over) if _is_index(x.condition) else None) for x in found.predicates)
+    return Tile(loops, tuple(cases))
+
+
+def _notes(found: Derivation, path: Walk) -> Iterator[str]:
+    stage, tensor = path.stage, found.tensor
+    name = (found.consumer or tensor).name
+    if stage.op.reducer and not found.consumer:
+        yield f"{name} is a reduction: each point that passes adds one term, and the result is stored once."
+    if found.repeats:
+        axes = ", ".join(row.axis.name for row in found.repeats)
+        yield f"{name} has no elements along {axes}, so each index there computes the same ones again."
+    splits = (step.transform for step in stage.index_map.steps)
+    if any(isinstance(split, Split) and stage.extents.last_tile(split) for split in splits):
+        yield "A last tile that is shifted inwards computes some elements again."
+    is_dense = tensor.id not in dict(path.setting.binding.input_strides)
+    if tensor.is_input and tensor.noncontiguous and is_dense and found.address not in (ZERO, ONE):
+        yield f"{tensor.name} is not declared contiguous. These are the strides of a dense array, as given."

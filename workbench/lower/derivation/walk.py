@@ -1,0 +1,211 @@
+"""One stage's path from its loops to its root axes: the index along each axis, and the tests on the way.
+
+Each split may add holes, so each has a test. With all of those, every index on the path is in range, and the
+points that pass match the elements one to one. A test is dropped only where the others imply it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, IndexVar, Symbol, call, conjuncts, rewrite
+from workbench.arith.simplify import simplify
+from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain
+from workbench.ir.op import Mapped, OpKind, Position
+from workbench.ir.transforms import Merge, Resize, Sizes, Split, Transform
+from workbench.lower.derivation.model import AxisIndex, LoopVariable, Predicate
+from workbench.lower.derivation.setting import Setting
+from workbench.lower.plan.indexing import DerivedIndex, IndexNode, IndexStep, root_indices, within
+from workbench.lower.plan.stage import Loop, Stage
+
+
+class Walk:
+    """A node's index may be `given`, to ask what other loops would do. Tests land in `kept` or `dropped`."""
+
+    def __init__(self, setting: Setting, stage: Stage, given: Mapping[IndexNode, Expr] | None = None) -> None:
+        self.setting, self.stage, self._axes = setting, stage, setting.space.promotion.axes
+        variables, path = list(map(setting.variable, stage.loops)), stage.index_map
+        self.indices = path.evaluate(variables, stage.extents, given)
+        found, starts = {x: self.indices[node].value for x, node in path.logical.items()}, stage.region_starts
+        self.logical = {x: simplify(found.get(x, ZERO) + starts.get(x, ZERO)) for x in stage.tensor.logical}
+        self.element = tuple(self.logical[axis] for axis in stage.tensor.visible)
+        self.root = root_indices(stage.tensor, self.logical, stage.sizes)
+        self.kept: list[Predicate] = []
+        self.dropped: list[Predicate] = []
+        self._test_path()
+        self._test_root()
+        self._test_repeats()
+        self._test_logical()
+
+    @cached_property
+    def loops(self) -> list[LoopVariable]:
+        """Nested stages may each have a loop of one parallel type. The innermost stands for them."""
+        stage, own = self.stage, dict(zip(self.stage.loops, self.stage.tensor.loop, strict=True))
+        found = (self._variable(x, own.get(x, x.axes[-1])) for x in (*stage.attach_loops, *stage.loops))
+        return list({variable.name: variable for variable in found}.values())
+
+    def _variable(self, loop: Loop, axis: AxisId) -> LoopVariable:
+        index, runs_as = self.setting.variable(loop), self.setting.space.promotion.promoted(axis)
+        if isinstance(index, IndexVar):
+            return LoopVariable(index, index.name, index.extent, loop.parallel, axis, runs_as)
+        return LoopVariable(index, loop.var.name, Const(loop.var.extent), loop.parallel, axis, runs_as)
+
+    def rows(self) -> Iterator[AxisIndex]:
+        """Each axis from the loops to the root, after those that its index follows from."""
+        stage, tensor = self.stage, self.stage.tensor
+        for loop in self.loops:
+            yield AxisIndex(self._axes[loop.axis], loop.extent, "loop", (), loop.index, loop.index)
+            if loop.runs_as != loop.axis:
+                promoted = self._axes[loop.runs_as]
+                yield AxisIndex(promoted, loop.extent, "promotion", (loop.axis,), loop.index, loop.index)
+        for node, index in self.indices.items():
+            if index.step:
+                yield self.row(node, index, stage.extents)
+        for axis in tensor.logical:
+            node, value = stage.index_map.logical.get(axis), self.logical[axis]
+            size, sources = stage.sizes.extent(axis), (node.axis,) if node else ()
+            inside = self.indices[node].value if node else ZERO
+            if (start := stage.region_starts.get(axis, ZERO)) != ZERO:
+                yield AxisIndex(self._axes[axis], size, "region's start", sources, start + inside, value)
+            elif node is None or node.axis != axis:
+                yield AxisIndex(
+                    self._axes[axis], size, "mapped" if node else "one element", sources, value, value
+                )
+        for transform in self._to_root:
+            raw = transform.backward([self.root[axis] for axis in transform.outputs], stage.sizes)
+            for axis, each in zip(transform.inputs, raw, strict=True):
+                size = stage.sizes.extent(axis)
+                yield AxisIndex(self._axes[axis], size, transform, transform.outputs, each, self.root[axis])
+
+    def row(self, node: IndexNode, index: DerivedIndex, sizes: Sizes) -> AxisIndex:
+        step, axis = index.step, self._axes[node.axis]
+        others = () if step is None else step.outputs if node in step.inputs else step.inputs
+        sources, via = tuple(other.axis for other in others), step.transform if step else "loop"
+        return AxisIndex(axis, sizes.extent(axis.id), via, sources, index.raw, index.value)
+
+    def in_loop_indices(self, expr: Expr) -> Expr:
+        """An expression of the op, in terms of the loops. Loads stay loads."""
+
+        def rule(part: Expr) -> Expr:
+            if isinstance(part, Position | Mapped):
+                return self.root[self.stage.tensor.root[part.axis]]
+            is_size = isinstance(part, Symbol) and part.name in self.setting.binding.sizes
+            return self.setting.value(part) if is_size else part
+
+        return rewrite(expr, rule)
+
+    @cached_property
+    def _to_root(self) -> list[Transform]:
+        """The transforms from the logical axes back to the root, unless the loops were made from the root."""
+        ahead = {step.transform for step in self.stage.index_map.steps if not step.is_backward}
+        return [t for t in reversed(self.stage.tensor.history(self.stage.tensor.logical)) if t not in ahead]
+
+    def resize_tests(self) -> Iterator[Predicate]:
+        """The tests that the root index of a pad or a slice is inside its operand."""
+        for resize in self._to_root:
+            if isinstance(resize, Resize):
+                size, axis = self.setting.value(self._axes[resize.source].size), self._axes[resize.source]
+                index = self.root[resize.source]
+                yield Predicate(index >= 0, axis, resize, "before this is padding, where nothing is read")
+                yield Predicate(index < size, axis, resize, "after this is padding, where nothing is read")
+
+    def _test_path(self) -> None:
+        # Towards the loops, so that each test knows those nearer to the logical axes, which may imply it.
+        capped: dict[IndexNode, IterDomain] = {}  # each node that the test of some axis keeps in range
+        sizes = self.stage.extents
+        for step in reversed([step for step in self.stage.index_map.steps if step.is_backward]):
+            transform = step.transform
+            if isinstance(transform, Merge) and step.inputs[0] in capped:
+                capped[step.outputs[0]] = capped[step.inputs[0]]
+            elif isinstance(transform, Split):
+                [node] = step.inputs
+                if self._test_split(transform, self.indices[node].value, sizes, capped.get(node)):
+                    capped[node] = self._axes[node.axis]
+                if node in capped and sizes.last_tile(transform) is None:
+                    capped[step.outputs[0]] = capped[node]
+            elif isinstance(transform, Resize):
+                self._test_resize(step)
+
+    def _test_split(self, split: Split, index: Expr, sizes: Sizes, cap: IterDomain | None = None) -> bool:
+        """Whether the test is kept."""
+        axis, size = self._axes[split.source], sizes.extent(split.source)
+        test, factor = split.predicates([index], sizes)[split.source], sizes.value(split.factor)
+        holes = simplify(sizes.extent(split.outer) * sizes.extent(split.inner) - size)
+        if holes == ZERO or simplify(size % factor) == ZERO:
+            self.dropped.append(Predicate(test, axis, split, "the split is divisible, so it makes no holes"))
+        elif simplify(test) == TRUE:
+            is_shifted = sizes.last_tile(split) is not None
+            reason = "the last tile is shifted inwards" if is_shifted else "the loops never reach a hole"
+            self.dropped.append(Predicate(test, axis, split, reason, holes))
+        elif cap:
+            reason = (
+                f"the test of {cap.name} implies it: {axis.name} is an outer part of that axis, "
+                "so each of its holes lies beyond that axis's end"
+            )
+            self.dropped.append(Predicate(test, axis, split, reason, holes))
+        else:
+            reason = f"the split {'is' if isinstance(holes, Const) else 'may be'} indivisible"
+            if sizes.last_tile(split) is not None:
+                reason = "the last tile is shifted inwards, but the axis may be shorter than one tile"
+            self.kept.append(Predicate(test, axis, split, reason, holes))
+            return True
+        return False
+
+    def _test_resize(self, step: IndexStep) -> None:
+        [node], resize = step.inputs, step.transform
+        assert isinstance(resize, Resize)
+        tests = conjuncts(self.indices[node].predicate or TRUE)
+        for test, side, margin in zip(tests, ("left", "right"), (resize.left, resize.right), strict=True):
+            if simplify(self.setting.value(margin) <= 0) == TRUE:
+                reason = f"the resize adds nothing on the {side}"
+                self.dropped.append(Predicate(test, self._axes[node.axis], resize, reason))
+            else:
+                reason = f"the resize adds holes on the {side}"
+                self.kept.append(Predicate(test, self._axes[node.axis], resize, reason))
+
+    def _test_root(self) -> None:
+        """An rfactor leaves its splits between the root and the logical domain, and so does a reshape."""
+        for split in self._to_root:
+            if isinstance(split, Split) and self.stage.op.kind is OpKind.RESHAPE:
+                test = split.predicates([self.root[split.source]], self.stage.sizes)[split.source]
+                reason = "a reshape keeps the number of elements, so its split is divisible"
+                self.dropped.append(Predicate(test, self._axes[split.source], split, reason))
+            elif isinstance(split, Split):
+                self._test_split(split, self.root[split.source], self.stage.sizes)
+
+    def _test_repeats(self) -> None:
+        stage = self.stage
+        for node in stage.index_map.redundant_axes:
+            if True in stage.is_reduced(node) and self.indices[node].value != ZERO:
+                test, reason = call("eq", self.indices[node].value, 0), "a reduction takes each term once"
+                self.kept.append(Predicate(test, self._axes[node.axis], None, reason))
+        for loop, axis in zip(stage.loops, stage.tensor.loop, strict=True):
+            if loop.parallel in self.setting.threads[stage].compute.first_only and loop.var.extent > 1:
+                reason = f"every {loop.parallel} index would compute the same element, so the first does"
+                test = call("eq", self.setting.variable(loop), 0)
+                self.kept.append(Predicate(test, self._axes[axis], None, reason))
+
+    def _test_logical(self) -> None:
+        stage, tested = self.stage, {each.axis for each in (*self.kept, *self.dropped)}
+        for axis in stage.tensor.domain(stage.tensor.logical):
+            size, node = self.setting.value(axis.extent), stage.index_map.logical.get(axis.id)
+            if size == ZERO:
+                self.kept.append(Predicate(self.logical[axis.id] < size, axis, None, "the axis is empty"))
+            elif axis.id in stage.region_starts:
+                tests = within(self.logical[axis.id], self.setting.binding.evaluate(size))
+                self._add(tests, axis, "the region may overhang the tensor")
+            elif node and size != ONE and self._axes[node.axis] not in tested:
+                step = self.indices[node].step
+                reason = "the axis comes from axes that are in range" if step else "it is a loop's own range"
+                test = self.logical[axis.id] < size
+                self.dropped.append(Predicate(test, axis, step.transform if step else None, reason))
+        if stage.region:
+            reason = "an earlier iteration left the rest in the buffer, or this one does not read it"
+            self._add(conjuncts(stage.region.computes(self.element)), None, reason)
+
+    def _add(self, tests: tuple[Expr, ...], axis: IterDomain | None, reason: str) -> None:
+        for test in tests:
+            if simplify(test) not in (TRUE, *(simplify(each.condition) for each in self.kept)):
+                self.kept.append(Predicate(test, axis, None, reason))
