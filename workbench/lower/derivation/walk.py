@@ -41,10 +41,10 @@ class Walk:
 
     @cached_property
     def loops(self) -> list[LoopVariable]:
-        """Nested stages may each have a loop of one parallel type. The innermost stands for them."""
+        """Nested stages may each have a loop of one parallel type. The one that is used stands for them."""
         stage, own = self.stage, dict(zip(self.stage.loops, self.stage.tensor.loop, strict=True))
-        found = (self._variable(x, own.get(x, x.axes[-1])) for x in (*stage.attach_loops, *stage.loops))
-        return list({variable.name: variable for variable in found}.values())
+        chosen = {loop.var.name: loop for loop in (*stage.attach_loops, *stage.loops, *stage.used_loops)}
+        return [self._variable(loop, own.get(loop, loop.axes[-1])) for loop in chosen.values()]
 
     def _variable(self, loop: Loop, axis: AxisId) -> LoopVariable:
         index, runs_as = self.setting.variable(loop), self.setting.space.promotion.promoted(axis)
