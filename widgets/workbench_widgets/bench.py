@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -437,7 +439,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         errors = []
         for name, make in panes.items():
             try:
-                setattr(view, name, make())
+                with _collector_paused():
+                    setattr(view, name, make())
             except Exception as error:
                 setattr(view, name, view.trait_defaults(name))
                 errors.append(as_diagnostic(error))
@@ -464,6 +467,19 @@ def _attempt(action: Callable[[], object]) -> list[Diagnostic]:
     except Exception as error:  # raised in a click's handler, it would go only to the server's log
         return [as_diagnostic(error)]
     return [outcome] if isinstance(outcome, Diagnostic) else []
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Analysing a large state makes so many lasting objects that Python would search its whole heap for
+    garbage every few steps, which takes longer than the analysis."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

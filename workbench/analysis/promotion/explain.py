@@ -101,11 +101,13 @@ def why_promoted(state: State, axis: AxisId) -> str:
 
 def needless_promotions(state: State) -> list[Diagnostic]:
     """The buffers that the minimal policy would make smaller."""
-    ours, least = loop_promotion(state), loop_promotion(state, "minimal")
-    found = []
+    ours, found = loop_promotion(state), []
     for tensor in in_use(state):
         own = tensor.loop[tensor.inline_position :]
         stored = [axis for axis in own if tensor.axes[axis].kind is AxisKind.ITERATION]
+        if not any(map(ours.is_promoted, stored)):
+            continue  # which spares most fusions the second promotion
+        least = loop_promotion(state, "minimal")
         needless = tuple(x for x in stored if _extent(state, ours, [x]) != _extent(state, least, [x]))
         if not needless:
             continue

@@ -113,8 +113,9 @@ class Scenes:
         promoted = {x: promotion.promoted(x) for x in loops if promotion.is_promoted(x)} if promotion else {}
         placements, has_history = Placements(state, shown, self._loop_names), self.look.view == "history"
         cells, orders = self._cells(placements.extents), Orders(state)
+        kernels = {id_: frame.number for frame in self._frames for id_ in frame.tensors}
         return CardMaker(
-            cells, placements, orders, promotion, promoted, shown, self._any_inlined, has_history
+            cells, placements, orders, promotion, promoted, shown, kernels, self._any_inlined, has_history
         )
 
     @cached_property

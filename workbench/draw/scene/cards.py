@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.promotion.loop_promotion import Promotion
-from workbench.analysis.segments import segment_numbers
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO
 from workbench.arith.printer import format_extent
@@ -43,6 +42,7 @@ class CardMaker:
     promotion: Promotion | None
     promoted: Mapping[AxisId, AxisId]
     shown: Collection[TensorId]
+    kernels: Mapping[TensorId, int]  # empty where there is only one
     any_inlined: bool
     has_history: bool
 
@@ -54,7 +54,7 @@ class CardMaker:
         """A value that is equal for tensors whose cards would differ only in their names, ops and types."""
         state, place = self.state, tensor.placement
         positions = self._inline_position(tensor), tensor.compute_with_position
-        role = _role(state, tensor), tensor.is_input and tensor.dtype, segment_numbers(state).get(tensor.id)
+        role = _role(state, tensor), tensor.is_input and tensor.dtype, self.kernels.get(tensor.id)
         loops = tuple(self._axis_look(axis) for axis in tensor.domain(tensor.loop))
         host = place and (place.position, self.look(state[place.consumer], Detail.LOOPS))
         if detail is not Detail.FULL:
