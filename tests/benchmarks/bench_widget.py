@@ -1,6 +1,6 @@
-"""From a click on Step forward to the painted picture in JupyterLab, beside Graphviz drawing every card.
+"""From a click on Step forward to the painted picture in JupyterLab, beside Graphviz drawing the same cards.
 
-Graphviz's time is for turning the whole of `f.dot()` into SVG, with no analysis, message or browser.
+Graphviz's time is for turning `f.dot()` into SVG, with no analysis, message or browser.
 It takes about a minute. On a busy machine, read the CPU column: the page's main thread until the paint, and
 the kernel's process. "Unfolded" has Fold turned off, as for a fusion in which no two tensors are alike.
 """
@@ -97,10 +97,10 @@ def widget_ms(page):
     return times, (cpu + float(page.evaluate(KERNEL_CPU))) / STEPS * 1e3
 
 
-def graphviz_ms(source):
+def graphviz_ms(source, fold):
     names = {}
     exec(source, names)
-    dot, start = names["f"].dot(detail="full", fold=False), time.perf_counter()
+    dot, start = names["f"].dot(fold=fold), time.perf_counter()
     pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
     return (time.perf_counter() - start) * 1e3
 
@@ -119,7 +119,7 @@ def main():
                 show(page, Path(folder), source)
                 if kind.endswith("unfolded"):
                     page.get_by_role("button", name="Fold tensors").click()
-                (times, cpu), theirs = widget_ms(page), graphviz_ms(source)
+                (times, cpu), theirs = widget_ms(page), graphviz_ms(source, not kind.endswith("unfolded"))
                 ours = statistics.median(times)
                 print(
                     f"{tensors:7}  {kind:22}  {ours:9.0f}  {max(times):5.0f}  {cpu:4.0f}  {target:6}  "
