@@ -115,6 +115,8 @@ def test_kernels_of_a_crowded_picture_are_closed():
     assert list(drawn.members.values())[1:] == [list(names) for names in f.segments()["tensors"]]
     assert drawn.cards["t16"].startswith("Kernel 2 of 3 8 tensors t9 = exp(t8)")
     assert len(Drawn(f).kernels) == 3
+    f["t10"].set_memory("shared")
+    assert Drawn(f, fold=None, detail="loops").kernels == [{f"t{number}" for number in range(9, 17)}]
 
 
 def automatic(seed):

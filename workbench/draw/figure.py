@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import NamedTuple
 
 from workbench.draw.dot import dot_of
@@ -30,17 +29,31 @@ class Figure(NamedTuple):
         return dot_of(self.scene, bare)
 
     def png(self, bare: bool = False) -> bytes:
-        """The SVG at twice its size, or less if that is vast. With no fonts about, it uses Matplotlib's."""
-        import matplotlib
+        """The SVG at twice its size, or less if that is vast."""
         import resvg_py
 
         text, width, height = svg_of(self.scene, self.picture, bare)
-        zoom = min(
-            _PIXELS_PER_POINT, _LONGEST_SIDE / max(width, height), (_MOST_PIXELS / width / height) ** 0.5
+        limits = _LONGEST_SIDE / max(width, height), (_MOST_PIXELS / width / height) ** 0.5
+        return resvg_py.svg_to_bytes(
+            text,
+            zoom=min(_PIXELS_PER_POINT, *limits),
+            skip_system_fonts=True,
+            font_files=_fonts(),
+            sans_serif_family="DejaVu Sans",
         )
-        fonts = Path(matplotlib.get_data_path(), "fonts", "ttf")
-        files = [str(fonts / name) for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf")]
-        return resvg_py.svg_to_bytes(text, zoom=zoom, font_files=files, sans_serif_family="DejaVu Sans")
+
+
+def _fonts() -> list[str]:
+    """The SVG's own font if this machine has it, and then fonts that come with Matplotlib.
+
+    For a missing sign, resvg sets the whole line in the first font that has both it and the letters. So one
+    that has the ceiling brackets, but no letters, goes before DejaVu.
+    """
+    from matplotlib.font_manager import FontProperties, findfont
+
+    wanted = [["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"], ["STIXSizeOneSym"], ["DejaVu Sans"]]
+    found = (findfont(FontProperties(names, weight=x)) for names in wanted for x in ("normal", "bold"))
+    return list(dict.fromkeys(map(str, found)))
 
 
 def figure_of(scenes: Scenes) -> Figure:

@@ -26,10 +26,9 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.failure import Failure
 from workbench.ir.history import Node, Source
 from workbench.ir.loop_names import named_axes
-from workbench.ir.tensor import Tensor
 from workbench.schedule.advice import graph_diagnostics
 
-_MOST_CARDS_IN_OPEN_KERNELS, _LEAST_CARDS_TO_CLOSE = 16, 3
+_MOST_CARDS_IN_OPEN_KERNELS, _LEAST_CARDS_TO_CLOSE = 20, 3
 _MOST_LABEL_LINES = 4
 _FLOWS = ("elided", "flow", "computed", "indirect")  # an arrow that stands for several is of the last kind
 
@@ -78,7 +77,10 @@ class Scenes:
             folds = grouped({id_: kernels.get(id_, run[id_]) for id_ in self.tensors}, self._edges)
         on = cards_of(folds)
         details = {fold: self._detail(fold, detail) for fold in folds if fold[-1] not in closed}
-        maker.cells.tint(_drawn_axes(state[fold[-1]], level) for fold, level in details.items())
+        drawn = ((state[fold[-1]], level) for fold, level in details.items())
+        maker.cells.tint(
+            tensor.axes if level is Detail.FULL else maker.row(tensor) for tensor, level in drawn
+        )
         cards = tuple(
             maker.card([state[id_] for id_ in fold], details[fold])
             if fold in details
@@ -115,7 +117,16 @@ class Scenes:
         cells, orders = self._cells(placements.extents), Orders(state)
         kernels = {id_: frame.number for frame in self._frames for id_ in frame.tensors}
         return CardMaker(
-            cells, placements, orders, promotion, promoted, shown, kernels, self._any_inlined, has_history
+            cells,
+            placements,
+            orders,
+            promotion,
+            promoted,
+            shown,
+            kernels,
+            self._any_inlined,
+            has_history,
+            self.is_folding,
         )
 
     @cached_property
@@ -152,6 +163,25 @@ class Scenes:
             (x for each in found for x in each.tensors), (x for each in found for x in each.axes)
         )
 
+    @cached_property
+    def _idle(self) -> set[TensorId]:
+        """Among many tensors, unused ones that have only broadcasts, such as a log's `waitForPriorGrid`."""
+        ends = (
+            t
+            for t in self.tensors.values()
+            if t.op and not t.consumers and t.id not in self._state.output_ids
+        )
+        idle = {t.id for t in ends if t.axes and all(axis.is_broadcast for axis in t.axes.values())}
+        return idle - {*self.look.focus, *self._named} if self.is_folding else set()
+
+    @cached_property
+    def _scheduled_kernel(self) -> int | None:
+        """The one kernel that the last step changed, if there is just one."""
+        before = (self._node.parent or self._node).state.tensors
+        kernels = self._maker.kernels
+        changed = {kernels[t.id] for t in self._state.tensors.changed_since(before) if t.id in kernels}
+        return changed.pop() if len(changed) == 1 else None
+
     def _runs(self, detail: Detail) -> list[Fold]:
         if not self.is_folding:
             return [(id_,) for id_ in self.tensors]
@@ -165,11 +195,15 @@ class Scenes:
     def _detail(self, fold: Fold, detail: Detail) -> Detail:
         """Enough to show each axis that is named, or that the walk through promotion marks."""
         tensor, marks = self._state[fold[-1]], self._walk.marks if self._walk else {}
+        if detail is Detail.LOOPS and tensor.id in self._idle:
+            detail = Detail.NAMES
         if detail is Detail.FULL or not (marks or self.look.named_axes):
             return detail
         is_marked = detail is Detail.LOOPS
         needed = {x for x in tensor.axes if x in self.look.named_axes or (is_marked and x in marks)}
-        return detail if not needed else Detail.LOOPS if needed <= set(tensor.loop) else Detail.FULL
+        return (
+            detail if not needed else Detail.LOOPS if needed <= set(self._maker.row(tensor)) else Detail.FULL
+        )
 
     def _closed(self, folds: Sequence[Fold]) -> dict[TensorId, Frame]:
         """The kernels that are drawn as one card each, by that card's id."""
@@ -185,7 +219,8 @@ class Scenes:
                 return self.look.kernels[frame.number]
             if not is_crowded or len(last.intersection(frame.tensors)) < _LEAST_CARDS_TO_CLOSE:
                 return True
-            return not self._culprits.union(self.look.focus).isdisjoint(frame.tensors)
+            is_wanted = not self._culprits.union(self.look.focus).isdisjoint(frame.tensors)
+            return is_wanted or frame.number == self._scheduled_kernel
 
         places = {id_: place for place, id_ in enumerate(self.tensors)}
         return {max(x.tensors, key=places.__getitem__): x for x in self._frames if not is_open(x)}
@@ -254,7 +289,3 @@ def _last_step(node: Node) -> tuple[Note, ...]:
     return (
         (Note(f"Last step: {shortened(node.summary, 120)}"), Note(node.reason, "ink")) if node.reason else ()
     )
-
-
-def _drawn_axes(tensor: Tensor, detail: Detail) -> Collection[AxisId]:
-    return tensor.axes if detail is Detail.FULL else tensor.loop

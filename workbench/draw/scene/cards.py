@@ -28,7 +28,7 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Resize, Split, Tail
 
 _LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000
-_LONGEST_BRIEF, _LONGEST_BRIEF_EXTENT = 32, 14
+_LONGEST_BRIEF, _LONGEST_BRIEF_EXTENT = 32, 18
 _MOST_ENTRIES, _AT_EACH_END, _MOST_COUNTED = 8, 3, 4
 
 
@@ -45,17 +45,22 @@ class CardMaker:
     kernels: Mapping[TensorId, int]  # empty where there is only one
     any_inlined: bool
     has_history: bool
+    is_folding: bool
 
     @property
     def state(self) -> State:
         return self.cells.state
+
+    def row(self, tensor: Tensor) -> Sequence[AxisId]:
+        """The axes of a card with less than full detail. Among many tensors, an input shows its shape."""
+        return tensor.logical if tensor.is_input and self.is_folding else tensor.loop
 
     def look(self, tensor: Tensor, detail: Detail) -> Hashable:
         """A value that is equal for tensors whose cards would differ only in their names, ops and types."""
         state, place = self.state, tensor.placement
         positions = self._inline_position(tensor), tensor.compute_with_position
         role = _role(state, tensor), tensor.is_input and tensor.dtype, self.kernels.get(tensor.id)
-        loops = tuple(self._axis_look(axis) for axis in tensor.domain(tensor.loop))
+        loops = tuple(self._axis_look(axis) for axis in tensor.domain(self.row(tensor)))
         host = place and (place.position, self.look(state[place.consumer], Detail.LOOPS))
         if detail is not Detail.FULL:
             return positions, role, loops, host, tuple(self._shifts(tensor))
@@ -132,8 +137,8 @@ class CardMaker:
     def _brief(self, tensor: Tensor, is_run: bool) -> Card:
         return self._head(tensor)._replace(
             formula=self._formula(tensor, _LONGEST_BRIEF),
-            cells=tuple(self._brief_cell(tensor, axis, is_run) for axis in tensor.domain(tensor.loop)),
-            loops=(Loop("", ""),) * len(tensor.loop),
+            cells=tuple(self._brief_cell(tensor, axis, is_run) for axis in tensor.domain(self.row(tensor))),
+            loops=(Loop("", ""),) * len(self.row(tensor)),
             notes=_wrapped(self._shifts(tensor)),
             has_warning=self._has_warning(tensor),
         )
@@ -143,7 +148,7 @@ class CardMaker:
         return Card(
             tensor.id,
             shortened(tensor.name, 32),
-            row_of(tensor.loop),
+            row_of(self.row(tensor)),
             badge=" · ".join(filter(None, [dtype, _role(self.state, tensor)])),
             inline_position=self._inline_position(tensor),
             tooltip=self._tooltip(tensor),

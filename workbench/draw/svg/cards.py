@@ -173,7 +173,12 @@ def _entries(card: Card, width: float, y: int, first_width: float) -> tuple[str,
 
 def _entry(entry: Entry, x: float, y: float) -> str:
     ink = "warning" if entry.has_warning else "ink"
-    formula = span(entry.formula, 12, "ink" if entry.name else ink if entry.has_warning else "faint", gap=4)
+    formula = span(
+        entry.formula,
+        12,
+        "ink" if entry.name else ink if entry.has_warning else "faint",
+        gap=4 * bool(entry.name),
+    )
     box = shapes.box(x - 3, y - 12, math.ceil(entry_width(entry)) + 6, _LINE + 1, 4, 'fill="none"')
     owner = "" if entry.tensor is None else f' data-owner="{entry.tensor}"'
     words = text(x, y, span(entry.name, 12, ink, True), formula)
