@@ -182,6 +182,7 @@ class Drawing(TypedDict):
     inputs: list[int]
     focus: list[int]
     walk: tuple[int, str, str] | None
+    told: Named  # what the sentence of that step of promotion is about
     detail: str
     is_folding: bool
     opened: list[list[int]]
@@ -433,7 +434,7 @@ BLANK_DRAWING: dict[str, Any] = {
     "walk": None,
     "detail": "full",
     "is_folding": False,
-    "named": {"tensors": [], "axes": []},
+    **{name: {"tensors": [], "axes": []} for name in ("named", "told")},
 }
 
 

@@ -30,6 +30,7 @@ def picture_parts(fusion: Fusion, look: Look) -> dict[str, Any]:
     contents = _contents(scene)
     kernels: dict[int, int] = {id_: frame.number for frame in scene.frames for id_ in frame.tensors}
     with_gaps = {card.tensor for card in scene.cards if not state[card.tensor].is_input}
+    told = scene.walk.told if scene.walk else ()
     cards = [
         {"id": id_, "x": x, "y": y, **card._asdict(), "gaps": card.gaps if id_ in with_gaps else ()}
         | contents[id_]
@@ -44,6 +45,7 @@ def picture_parts(fusion: Fusion, look: Look) -> dict[str, Any]:
         "warnings": scene.warnings,
         "inputs": [tensor.id for tensor in state.order if tensor.is_input],
         "walk": scene.walk and (look.promotion_step, scene.walk.title, scene.walk.sentence),
+        "told": {"tensors": list(dict.fromkeys(state.owners[axis] for axis in told)), "axes": told},
         "detail": scene.detail.value,
         "is_folding": scenes.is_folding,
     }

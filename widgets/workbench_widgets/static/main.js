@@ -183,7 +183,9 @@ export class Bench {
     return costs;
   }
 
+  /** `culprits` is the finding under the pointer, or null once the pointer has left it. */
   blame(culprits) {
+    this.pointedAt = culprits;
     this.picture.blame(culprits ?? this.#standingCulprits(), Boolean(culprits));
   }
 
@@ -221,7 +223,8 @@ export class Bench {
     ])
       pane.update(data);
     if (changed("picture", "selection", "now")) this.picture.update(data);
-    this.blame(null);
+    // Unfolding the culprits of the finding under the pointer changes the picture alone.
+    if (!this.pointedAt || changed("now", "pane", "selection", "why", "notices")) this.blame(null);
     returnFocus(isAccepted);
     // If the focused control was replaced or hidden, the next key would go to the notebook and might delete a cell.
     const focused = document.activeElement;

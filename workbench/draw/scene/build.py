@@ -193,14 +193,14 @@ class Scenes:
         return runs(looks, self._edges)
 
     def _detail(self, fold: Fold, detail: Detail) -> Detail:
-        """Enough to show each axis that is named, or that the walk through promotion marks."""
+        """Enough to show each axis that is named, or that a promotion is propagated to."""
         tensor, marks = self._state[fold[-1]], self._walk.marks if self._walk else {}
         if detail is Detail.LOOPS and tensor.id in self._idle:
             detail = Detail.NAMES
         if detail is Detail.FULL or not (marks or self.look.named_axes):
             return detail
-        is_marked = detail is Detail.LOOPS
-        needed = {x for x in tensor.axes if x in self.look.named_axes or (is_marked and x in marks)}
+        marked = {x for x in tensor.axes if x in marks and marks[x].is_propagated and detail is Detail.LOOPS}
+        needed = marked | {axis for axis in tensor.axes if axis in self.look.named_axes}
         return (
             detail if not needed else Detail.LOOPS if needed <= set(self._maker.row(tensor)) else Detail.FULL
         )

@@ -44,6 +44,11 @@ class Mark(NamedTuple):
     is_news: bool
 
     @property
+    def is_propagated(self) -> bool:
+        """Whether one of the steps that work on all axes, and not on loops, has promoted it."""
+        return any(self.course[step - 1] for step in (1, 2, 4))
+
+    @property
     def width(self) -> float:
         """The widest at any step, so that the cards stand still from one to the next."""
         return max(text_width(text, SMALL, True) for text in self.course)
@@ -57,6 +62,7 @@ class Walk(NamedTuple):
     promotions: Mapping[AxisId, AxisId]
     marks: Mapping[AxisId, Mark]
     stages: Sequence[Mapping[AxisId, AxisId]] = ()  # the promotions of every step
+    told: Sequence[AxisId] = ()  # the axes that the sentence counts
 
 
 class Cell(NamedTuple):

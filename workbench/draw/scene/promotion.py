@@ -64,7 +64,7 @@ def walk(state: State, promotion: Promotion | None, number: int) -> Walk:
         )
     if number != RESULT:
         title += f": {promotion.steps[number - 1].title}"
-    return Walk(title, sentence, now, marks, stages)
+    return Walk(title, sentence, now, marks, stages, told)
 
 
 def _by_target(state: State, axes: Sequence[AxisId], marks: Mapping[AxisId, Mark]) -> str:

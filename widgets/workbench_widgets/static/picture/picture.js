@@ -101,6 +101,7 @@ export class Picture {
     this.controls.update(picture, chosenNow.tensor, this.names);
     this.viewport.settle(picture, this.wanted, isRearranged && (this.viewport.isFitted || !moved));
     if (this.awaited && picture !== before) this.#show(this.awaited);
+    if (picture.walk?.[0] !== before.walk?.[0] || (isAnother && picture.walk)) this.#show(picture.told);
     if (picture.sought !== before.sought && picture.found.length) this.#reveal(this.#hit());
     this.tip.show(this.tip.gap);
   }
