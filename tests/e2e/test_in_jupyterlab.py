@@ -183,6 +183,11 @@ def test_a_reproducer_is_pasted_stepped_changed_compared_and_exported(lab):
 def test_a_large_fusion_is_patched_panned_and_themed(lab):
     with lab.notebook(LARGE) as page:
         cards, world = page.locator(".wb-drawing .card"), page.locator(".wb-drawing > g")
+        expect(cards).to_have_count(3)
+        press(page, "Full window")
+        assert page.locator(".wb-workbench").bounding_box() == {"x": 0, "y": 0, **page.viewport_size}
+        page.keyboard.press("Escape")
+        press(page, "Fold tensors that are scheduled alike")
         expect(cards).to_have_count(61)
         card(page, "y").locator(".axis").first.click()
         expect(page.locator(".axis.is-chosen")).to_have_count(1)
@@ -205,6 +210,7 @@ def test_a_large_fusion_is_patched_panned_and_themed(lab):
         page.mouse.up()
         assert world.get_attribute("transform") != before
         press(page, "Fit the whole picture (F)")
+        expect(page.locator(".wb-drawing.is-far")).to_have_count(1)
         assert world.bounding_box()["height"] <= box["height"]
         assert page.evaluate("jupyterapp.shell.currentWidget.model.cells.length") == 1
 

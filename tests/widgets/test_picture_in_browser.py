@@ -116,6 +116,16 @@ def test_what_a_refusal_names_is_unfolded_and_brought_into_view(browser):
         expect(page.locator(".wb-notices")).to_contain_text("t4 has no position 9")
 
 
+def test_a_finding_under_the_pointer_stays_marked_while_its_culprits_unfold(browser):
+    f = chain(12)
+    f["t6"].compute_inline()
+    with opened(browser, f) as (page, _):
+        press(page, "Facts", "tab")
+        page.locator(".wb-finding", has_text="t6 in t7").hover()
+        wait_until_in_view(page, ".card.is-blamed:not(.is-folded)")
+        expect(page.locator(".card.is-blamed > text", has_text="t7=")).to_have_count(1)
+
+
 def test_search_enter_focus_focuses_the_match_and_a_new_start_forgets_it_all(browser):
     with opened(browser, chain(30)) as (page, bench):
         page.locator(".wb-search").fill("t1")

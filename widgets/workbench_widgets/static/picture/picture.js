@@ -51,7 +51,7 @@ export class Picture {
     );
     this.controls = new Controls(bench, () => this.#takeHit());
     this.tip = new GapTip();
-    this.legend = h(".legend");
+    this.legend = h(".keys");
     this.signposts = h(".signposts");
     this.empty = h(".empty", {}, "No tensors yet. Step forward, or add an input under Build.");
     const tool = (label, title, onclick) => h("button", { title, "aria-label": title, onclick }, label);
@@ -66,8 +66,8 @@ export class Picture {
       tool("Fit", "Fit the whole picture (F)", () => this.#fit()),
       this.folding,
     );
-    const canvas = h(".canvas", {}, this.frame, this.empty, this.signposts, tools, this.tip.element);
-    this.element = h(".picture", {}, this.controls.element, canvas, this.legend);
+    const canvas = h(".canvas", {}, this.frame, this.empty, this.signposts, this.tip.element);
+    this.element = h(".picture", {}, this.controls.element, canvas, h(".legend", {}, tools, this.legend));
     this.drawing.addEventListener("pointerover", ({ target }) => this.#point(target));
     this.drawing.addEventListener("pointerleave", () => this.#point(this.drawing));
     this.drawing.addEventListener("click", ({ target }) => this.#click(target));
@@ -248,8 +248,9 @@ export class Picture {
   #showLegend(picture) {
     fill(
       this.legend,
-      h("b", { title: "Each cell shows an IterDomain, its extent and its set" }, picture.title),
-      picture.legend.map(([swatch, text]) => h("span.key", {}, svg("svg", "wb-swatch", swatch), text)),
+      picture.legend.map(([swatch, text]) =>
+        h("span.key", { title: picture.title }, svg("svg", "wb-swatch", swatch), text),
+      ),
       picture.sizes && h("span.key", {}, picture.sizes),
       picture.warnings.map((warning) => h("span.warning", {}, warning)),
     );
