@@ -68,6 +68,9 @@ def test_the_slider_walks_through_promotion_and_the_cards_stand_still(page):
 
 def test_an_axis_and_its_lines_light_each_other_and_follow_the_steps(page):
     press(page, "Loop nest")
+    expect(page.locator(".wb-detail")).to_have_text("Loops")  # the drawer leaves no room for more
+    press(page, "Zoom in (+, or Ctrl and the wheel)", "button")
+    expect(page.locator(".wb-detail")).to_have_text("All axes")
     header = page.locator(".wb-listed", has_text="range(16)")
     expect(header).to_contain_text("TIDx")
     inner = card(page, "y").locator(".axis").last

@@ -32,3 +32,39 @@ def test_a_gap_that_is_too_deep_is_refused_with_the_reason(bench, f):
     cost = ask(bench, "costs", tensor=f["scale"]._id)[2]
     send(bench, "inline", tensor=f["scale"]._id, position=2)
     assert (cost["allowed"], notices(bench)) == (False, [cost["title"]])
+
+
+def test_the_export_is_the_picture_on_screen(bench, f):
+    send(bench, "stage", do="look", view="history", focus=[f["row"]._id], promotion_step=2)
+    look = {"view": "history", "focus": "row", "promotion_step": 2}
+    assert [card["id"] for card in bench._view.picture["cards"]] == [f["row"]._id, f["scale"]._id]
+    assert bench._picture.export(f, "loop", "svg", False) == f.svg("loop", **look)
+    assert bench._picture.export(f, "loop", "dot", True) == f.dot("loop", bare=True, **look)
+
+
+def test_a_focus_outlives_a_step_back_past_its_tensor(bench, f):
+    y, last = f["y"]._id, f.step
+    send(bench, "stage", do="look", focus=[y])
+    f.goto(2)
+    assert (bench._view.picture["focus"], len(bench._view.picture["cards"])) == ([], 2)
+    f.goto(last)
+    assert bench._view.picture["focus"] == [y]
+
+
+def test_another_look_leaves_a_notice_and_a_bad_one_changes_nothing(bench, f):
+    send(bench, "inline", tensor=f["scale"]._id, position=2)
+    said = notices(bench)
+    send(bench, "stage", do="look", room=[500, 300])
+    assert (bench._view.picture["detail"], notices(bench)) == ("loops", said)
+    assert said
+    send(bench, "stage", do="look", detail="some")
+    assert bench._view.picture["detail"] == "loops"
+    assert "level of detail" in notices(bench)[0]
+
+
+def test_a_named_axis_is_drawn_though_it_is_no_loop_and_is_out_of_focus(bench, f):
+    inner = f["x"]._ir.root[1]
+    send(bench, "stage", do="look", detail="names", focus=[f["row"]._id])
+    send(bench, "stage", do="look", named={"tensors": [], "axes": [inner]})
+    [card] = [card for card in bench._view.picture["cards"] if inner in card["axes"]]
+    assert f'data-axis="{inner}"' in card["svg"]

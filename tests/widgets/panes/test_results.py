@@ -170,20 +170,3 @@ def test_a_run_leaves_the_widget_free_and_can_be_cancelled(bench, f, monkeypatch
     run.thread.join(30)
     assert [problem["text"] for problem in bench._view.results["problems"]] == ["The run was cancelled."]
     assert bench._toolbar.run.layout.display is None
-
-
-def test_the_export_is_the_picture_on_screen(bench, f):
-    send(bench, "stage", do="look", view="history", focus=[f["row"]._id], promotion_step=2)
-    look = {"view": "history", "focus": "row", "promotion_step": 2}
-    assert [card["id"] for card in bench._view.picture["cards"]] == [f["row"]._id, f["scale"]._id]
-    assert bench._picture.export(f, "loop", "svg") == f.svg("loop", **look)
-    assert bench._picture.export(f, "loop", "dot") == f.dot("loop", **look)
-
-
-def test_a_focus_outlives_a_step_back_past_its_tensor(bench, f):
-    y, last = f["y"]._id, f.step
-    send(bench, "stage", do="look", focus=[y])
-    f.goto(2)
-    assert (bench._view.picture["focus"], len(bench._view.picture["cards"])) == ((), 2)
-    f.goto(last)
-    assert bench._view.picture["focus"] == (y,)
