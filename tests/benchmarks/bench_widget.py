@@ -1,8 +1,8 @@
 """From a click on Step forward to the painted picture in JupyterLab, beside Graphviz drawing the same cards.
 
 Graphviz's time is for turning `f.dot()` into SVG, with no analysis, message or browser.
-It takes about a minute. On a busy machine, read the CPU column: the page's main thread until the paint, and
-the kernel's process. "Unfolded" has Fold turned off, as for a fusion in which no two tensors are alike.
+On a busy machine, read the CPU column: the page's main thread until the paint, and the kernel's process.
+"Unfolded" has Fold turned off, as for a fusion in which no two tensors are alike.
 """
 
 import os

@@ -87,7 +87,9 @@ def test_a_pasted_text_is_the_reproducer_until_a_step_is_added():
     f = wb.paste(text)
     found = sections(f.markdown())
     assert found["Reproducer"] == text
-    assert found["Diagnosis"].startswith("paste-stopped: The paste stopped at line 6")
+    assert found["Diagnosis"].startswith(
+        "Line 1 reports: It fails:\n\npaste-stopped: The paste stopped at line 6"
+    )
     f["b"].split(0, 4)
     assert re.match(r"(?s)# INCOMPLETE.*b\.split\(0, 4\)", sections(f.markdown())["Reproducer"])
 

@@ -52,7 +52,7 @@ def _fonts() -> list[str]:
     from matplotlib.font_manager import FontProperties, findfont
 
     wanted = [["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"], ["STIXSizeOneSym"], ["DejaVu Sans"]]
-    found = (findfont(FontProperties(names, weight=x)) for names in wanted for x in ("normal", "bold"))
+    found = (findfont(FontProperties(family=names, weight=x)) for names in wanted for x in ("normal", "bold"))
     return list(dict.fromkeys(map(str, found)))
 
 

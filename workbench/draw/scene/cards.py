@@ -61,7 +61,8 @@ class CardMaker:
         positions = self._inline_position(tensor), tensor.compute_with_position
         role = _role(state, tensor), tensor.is_input and tensor.dtype, self.kernels.get(tensor.id)
         loops = tuple(self._axis_look(axis) for axis in tensor.domain(self.row(tensor)))
-        host = place and (place.position, self.look(state[place.consumer], Detail.LOOPS))
+        around = state[place.consumer].loop[: place.position] if place else ()
+        host = place and tuple(self._axis_look(state.axes[axis]) for axis in around)
         if detail is not Detail.FULL:
             return positions, role, loops, host, tuple(self._shifts(tensor))
         numbers = {axis: number for number, axis in enumerate(tensor.axes)}

@@ -83,6 +83,8 @@ export class Picture {
     this.selection = selection;
     const isFresh = picture.start !== before.start;
     const isAnother = isFresh || picture.view !== before.view || String(picture.focus) !== String(before.focus);
+    const held = !this.anchor && picture.detail !== before.detail && this.#chosenCard();
+    const staysWhole = held && this.viewport.holds(held);
     const anchor = isAnother ? null : (this.anchor ?? this.#standingCard());
     [this.now, this.chosen, this.names] = [now, chosenNow, new Map(selection.tensors)];
     if (moved) this.blamed = NOTHING;
@@ -94,7 +96,7 @@ export class Picture {
     // Otherwise the view moves only if a step's changes, or a new selection, would be out of sight.
     const changed = this.cards.holding({ tensors: moved ? now.changed : [], axes: [] });
     const unseen = !changed.some((card) => this.viewport.sees(card)) && changed.at(-1);
-    const chosen = (reselected || isAnother) && this.#chosenCard();
+    const chosen = (reselected || isAnother || staysWhole) && this.#chosenCard();
     if (isAnother) this.viewport.restart();
     this.wanted = (isAnother && chosen) || unseen || chosen;
     const isRearranged = picture.detail !== before.detail || picture.cards.length !== before.cards.length;
@@ -158,18 +160,20 @@ export class Picture {
     return Boolean(action);
   }
 
-  #zoom(factor, x = this.viewport.room.width / 2, y = this.viewport.room.height / 2) {
+  /** A pinch keeps the card under `point` still. The buttons and the keys keep the selected one. */
+  #zoom(factor, point = null) {
+    const [x, y] = point ?? [this.viewport.room.width / 2, this.viewport.room.height / 2];
     const { detail, scale } = zoomed({ detail: this.data.detail, scale: this.viewport.scale }, factor);
     if (detail === this.data.detail) return this.viewport.scaleTo(scale, x, y);
     const distance = (card) => this.viewport.distance(card, x, y);
-    [this.anchor] = this.data.cards.filter(({ id }) => id >= 0).sort((a, b) => distance(a) - distance(b));
+    if (point) [this.anchor] = this.data.cards.filter(({ id }) => id >= 0).sort((a, b) => distance(a) - distance(b));
     this.viewport.mayShrink = false;
     this.pinchedAt = performance.now();
     this.look({ detail });
   }
 
   #pinch(factor, x, y) {
-    if (performance.now() - this.pinchedAt > PINCH_PAUSE) this.#zoom(factor, x, y);
+    if (performance.now() - this.pinchedAt > PINCH_PAUSE) this.#zoom(factor, [x, y]);
   }
 
   #fit() {

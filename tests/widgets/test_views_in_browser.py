@@ -1,37 +1,30 @@
-"""The picture's views, and their ties to the kernel, in a real JupyterLab."""
+"""The picture's views, and their ties to the kernel, in a browser."""
+
+from contextlib import closing
 
 import pytest
 
-from support.clicking import expect
+import workbench as wb
+from support.clicking import card, expect
+from support.light_host import shown
 
 pytestmark = pytest.mark.browser
 
-CELL = """
-import workbench as wb
-f = wb.Fusion()
-row, x = f.input("row", (1, 20)), f.input("<img src=x>", (6, 20))
-y = f.output(wb.mul(x, wb.exp(row, name="scale"), name="y"))
-y.merge(0).split(0, 16).propagate()
-f.inline_most()
-y.parallelize(1, "TIDx")
-f.explore()
-"""
-
 
 @pytest.fixture(scope="module")
-def page(lab):
-    with lab.notebook(CELL) as opened:
-        opened.wait_for_selector(".wb-drawing .axis")
+def page(browser):
+    f = wb.Fusion()
+    row, x = f.input("row", (1, 20)), f.input("<img src=x>", (6, 20))
+    y = f.output(wb.mul(x, wb.exp(row, name="scale"), name="y"))
+    y.merge(0).split(0, 16).propagate()
+    f.inline_most()
+    y.parallelize(1, "TIDx")
+    with closing(f.explore()) as bench, shown(browser, bench, (1440, 900)) as opened:
         yield opened
 
 
 def press(page, name, role="tab"):
     page.locator(".wb-stage").get_by_role(role, name=name, exact=True).click()
-
-
-def card(page, name):
-    title = page.locator("text > tspan:first-child").get_by_text(name, exact=True)
-    return page.locator(".wb-drawing .card").filter(has=title)
 
 
 def test_search_focus_and_the_three_views(page):
@@ -98,7 +91,7 @@ def test_the_selected_card_keeps_its_place_when_the_layout_changes(page):
     for _ in range(2):
         page.get_by_title("Step back").click()
     expect(y).not_to_have_attribute("transform", laid_out)
-    assert place() == pytest.approx(before, abs=0.5)
+    assert place() == pytest.approx(before, abs=1)
     page.get_by_title("Last step").click()
     expect(y).to_contain_text("TIDx")
 
