@@ -44,16 +44,16 @@ class Figure(NamedTuple):
 
 
 def _fonts() -> list[str]:
-    """The SVG's own font if this machine has it, and then fonts that come with Matplotlib.
+    """The SVG's own font if this machine has it, then two that come with Matplotlib, then all others.
 
     For a missing sign, resvg sets the whole line in the first font that has both it and the letters. So one
     that has the ceiling brackets, but no letters, goes before DejaVu.
     """
-    from matplotlib.font_manager import FontProperties, findfont
+    from matplotlib.font_manager import FontProperties, findfont, fontManager
 
     wanted = [["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"], ["STIXSizeOneSym"], ["DejaVu Sans"]]
     found = (findfont(FontProperties(family=names, weight=x)) for names in wanted for x in ("normal", "bold"))
-    return list(dict.fromkeys(map(str, found)))
+    return list(dict.fromkeys([*map(str, found), *sorted(font.fname for font in fontManager.ttflist)]))
 
 
 def figure_of(scenes: Scenes) -> Figure:
