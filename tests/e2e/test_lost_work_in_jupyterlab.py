@@ -84,6 +84,7 @@ def test_no_key_or_click_discards_work(lab):
             factor.fill(entered)
             page.keyboard.press(key)
             expect(rows.last).to_contain_text(f"y.split(0, {entered})")
+        page.keyboard.press("Escape")  # out of the form, but not of the widget
         page.keyboard.press("Shift+Enter")
 
         factor.fill("1")

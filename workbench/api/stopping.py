@@ -18,9 +18,10 @@ def stop_problem(history: History) -> Diagnostic | None:
     """The stop, as a problem for a report or a table. None if the text was read to its end."""
     if history.source is None or (stop := history.source.stopped) is None:
         return None
+    way_past = "" if history.source.is_printed else f", or paste with skip=[{stop.line}]"
     message = (
         f"The paste stopped at line {stop.line}, so this is only the part of the program before that line. "
-        f"Change or remove the line, and paste again. The reason: {stop.message}"
+        f"Change or remove the line, and paste again{way_past}. The reason: {stop.message}"
     )
     return Diagnostic(Kind.PASTE_STOPPED, message, stop.tensors, stop.axes, stop.line)
 

@@ -32,14 +32,14 @@ class Statements:
     def __init__(self, regions: Sequence[Region]) -> None:
         self._regions, self._starts = regions, [region.line for region in regions]
 
-    def lines_of(self, line: int) -> range:
+    def lines_of(self, line: int, is_python: bool = False) -> range:
         """The lines of the statement that starts on this one, less the block that it governs."""
-        if not self._text(line).rstrip().endswith(tuple(";{}")):
-            if cpp := self._cpp(line):
-                return range(line, line + re.split(r"[)\]] *\{", cpp.bare)[0].count("\n") + 1)
-            if python := self._python.get(line):
-                return range(line, line + python.text.count("\n") + 1)
-        return range(line, line + 1)
+        text = ""
+        if is_python:
+            text = python.text if (python := self._python.get(line)) else ""
+        elif not outline.passage(self._text(line), line).bare.rstrip().endswith(tuple(";{}")):
+            text = re.split(r"[)\]]\s*\{", cpp.bare)[0] if (cpp := self._cpp(line)) else ""
+        return range(line, line + text.count("\n") + 1)
 
     def removal(self, line: int) -> list[str]:
         """What replaces the lines from this one on, if its statement is left out with its block.
@@ -87,10 +87,10 @@ class Statements:
 
 def _is_cpp(statement: outline.Passage) -> bool:
     try:
-        nodes = syntax.parse(statement.text, statement.line)
+        is_ended = statement.bare.endswith(tuple(";}"))
+        return is_ended and not any(node.is_broken for node in syntax.parse(statement.text, statement.line))
     except Error:
         return False
-    return statement.bare.endswith(tuple(";}")) and not any(node.is_broken for node in nodes)
 
 
 def checked_lines(skip: object) -> tuple[int, ...]:

@@ -269,7 +269,7 @@ def _later_lines(source: Source, lines: frozenset[int]) -> dict[int, range]:
     if source.is_printed:
         return {}
     found = Statements(regions(source.text))
-    return {line: found.lines_of(line)[1:] for line in sorted(lines)}
+    return {line: found.lines_of(line, source.dialect in _PYTHON_DIALECTS)[1:] for line in sorted(lines)}
 
 
 @lru_cache(8)
