@@ -99,7 +99,7 @@ class Scenes:
         return scene._replace(
             cards=cards,
             flows=flows,
-            promotions=self._promotions(on),
+            promotions=self._promotions(on, detail),
             frames=frames,
             warnings=(*warnings, *maker.placements.warnings),
         )
@@ -124,6 +124,7 @@ class Scenes:
             promoted,
             shown,
             kernels,
+            self._named | self._culprits,
             self._any_inlined,
             has_history,
             self.is_folding,
@@ -254,10 +255,13 @@ class Scenes:
             )
         return link._replace(carries_order=(source, target) in self._maker.orders.edges)
 
-    def _promotions(self, on: Mapping[TensorId, TensorId]) -> tuple[Link, ...]:
+    def _promotions(self, on: Mapping[TensorId, TensorId], detail: Detail) -> tuple[Link, ...]:
         if not self._promotion:
             return ()
         promoted = self._walk.promotions if self._walk else self._maker.promoted
+        if self._walk and detail is not Detail.FULL:  # an arrow needs a mark to start from
+            loops, marks = {axis for t in self.tensors.values() for axis in t.loop}, self._walk.marks
+            promoted = {x: to for x, to in promoted.items() if x in loops or marks[x].is_propagated}
         ends = promotion_links(self._state, self._promotion, promoted)
         between = dict.fromkeys((on[a], on[b]) for a, b in ends if a in on and b in on and on[a] != on[b])
         return tuple(Link(source, target, "promotion") for source, target in between)

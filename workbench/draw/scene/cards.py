@@ -43,6 +43,7 @@ class CardMaker:
     promoted: Mapping[AxisId, AxisId]
     shown: Collection[TensorId]
     kernels: Mapping[TensorId, int]  # empty where there is only one
+    culprits: Collection[int]  # tensors that a message names, perhaps with their axes
     any_inlined: bool
     has_history: bool
     is_folding: bool
@@ -158,7 +159,7 @@ class CardMaker:
     def _brief_cell(self, tensor: Tensor, axis: IterDomain, is_run: bool) -> Cell:
         """A long name gives way to the parallel type, and so does one that is not the whole run's."""
         cell = self.cells.of(tensor, axis)
-        if is_run or axis.parallel.is_launch or cell.label:
+        if is_run or (axis.parallel.is_launch and tensor.id not in self.culprits):
             name = "" if axis.parallel is ParallelType.SERIAL else axis.parallel.value
             cell = cell._replace(name=name, suffix="")
         if self.promotion and axis.id in self.promoted and not cell.mark:

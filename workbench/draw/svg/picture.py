@@ -31,7 +31,8 @@ class PlacedCard(NamedTuple):
 
     @property
     def box(self) -> Box:
-        return self.x, self.y, self.drawn.width, self.drawn.height
+        """With the edge that shows under a folded card."""
+        return self.x, self.y, self.drawn.width, self.drawn.height + 4
 
     @property
     def ports(self) -> Ports:
