@@ -607,11 +607,11 @@ class Fusion:
         i2 * 4 + i3 < N: the split may be indivisible (split iS1 by 4 -> iS2, iS3)
         """
         from workbench.api.indices import Indices
-        from workbench.lower.derivation.access import derive
 
-        state, binding = self._state, self._binding(sequence(inputs, "The inputs"))
+        state, call = self._state, self._call(given) if (given := sequence(inputs, "The inputs")) else None
         reader, read = None if consumer is None else state[id_of(self, consumer)], integer(read, "The read")
-        return Indices(state, derive(state, binding, state[id_of(self, tensor)], reader, read), read)
+        binding, starts = (call.binding, call.starts) if call else (self._binding(()), None)
+        return Indices(state, binding, state[id_of(self, tensor)], reader, read, starts)
 
     def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
         """One row of `wb.compare`."""

@@ -16,14 +16,27 @@ from workbench.arith.printer import format_expr
 from workbench.arith.simplify import is_short, linear
 from workbench.arith.worst_case import End, WorstCase
 from workbench.diagnostics import Kind, refusal
-from workbench.ir.domain import IterDomain
+from workbench.ids import TensorId
+from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.op import BoundsCheck, Load
 from workbench.ir.state import State
+from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Transform
-from workbench.lower.derivation.model import Derivation, LoopVariable, Predicate
+from workbench.lower.binding import Binding
+from workbench.lower.derivation.access import derive
+from workbench.lower.derivation.model import LoopVariable, Predicate
 from workbench.lower.derivation.setting import identifier
+from workbench.lower.derivation.vector import Condition, VectorAccess, vector_accesses
 
 _LONGEST = 20_000  # operations in a formula that is written out
+_HOLDS = {
+    Condition.INNERMOST: "the lanes step along the axis that is innermost in memory",
+    Condition.CONTIGUOUS: "the lanes of every vector are adjacent",
+    Condition.DIVISIBLE: "every vector is wholly in range or wholly out",
+    Condition.ALIGNED: "every vector starts at a multiple of its width",
+}
+_BROKEN = {each.value: f"not {each}" for each in Condition} | {"aligned": "misaligned"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 
 
@@ -108,11 +121,42 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> pd.DataF
     return pd.DataFrame(list(rows), columns=list(columns), dtype=object)
 
 
+def _vector_row(access: VectorAccess, condition: Condition) -> tuple[object, ...]:
+    tensor, sides = access.tensor, (access.declared, access.real)
+    declared, real = (side.obstacle(condition, access.width) for side in sides)
+    is_open = condition is Condition.ALIGNED and tensor.is_input and tensor.noncontiguous and not declared
+    why = real or (declared and "an axis that is not declared contiguous may leave a gap inside a vector")
+    name, widest = (
+        f"{'store' if access.is_write else 'load'} {tensor.name}",
+        min(x.widest(condition) for x in sides),
+    )
+    return (
+        name,
+        condition.value,
+        None if is_open else not declared,
+        not real,
+        widest,
+        why or _HOLDS[condition],
+    )
+
+
 class Indices:
     """How a tensor is written, or how a consumer reads it. See `Fusion.indices`."""
 
-    def __init__(self, state: State, derivation: Derivation, read: int = 0) -> None:
-        self._state, self._found, self._read = state, derivation, read
+    def __init__(
+        self,
+        state: State,
+        binding: Binding,
+        tensor: Tensor,
+        consumer: Tensor | None = None,
+        read: int = 0,
+        starts: Mapping[TensorId, int] | None = None,
+    ) -> None:
+        self._state, self._binding, self._read = state, binding, read
+        with refusing_deep_recursion():
+            self._found = derive(state, binding, tensor, consumer, read)
+        examples = {each.id: each.given_layout.offset for each in state.live if each.given_layout}
+        self._starts = examples if starts is None else starts
 
     @cached_property
     def loops(self) -> dict[str, int | Formula]:
@@ -191,6 +235,29 @@ class Indices:
         return tile and self._formula(all_of(case.test for _, case in tile.cases if case))
 
     @cached_property
+    def vector(self) -> pd.DataFrame | None:
+        """Under a Vectorize loop: each condition on each access of the stage that is outside registers.
+
+        `declared` and `real` say whether it holds under the declared contiguity and with the call's strides.
+        `declared` is None where that leaves it to the strides. `widest` is the width that both allow.
+        """
+        rows = [_vector_row(access, condition) for access in self._vectors for condition in Condition]
+        return _table(["access", "condition", "declared", "real", "widest", "why"], rows) if rows else None
+
+    @cached_property
+    def widest_vector(self) -> int | None:
+        """The most elements, in up to 16 bytes, that meet all the conditions in `vector`."""
+        sides = [side for access in self._vectors for side in (access.declared, access.real)]
+        return min((side.widest(*Condition) for side in sides), default=None)
+
+    @cached_property
+    def _vectors(self) -> list[VectorAccess]:
+        if all(loop.parallel is not ParallelType.VECTORIZE for loop in self._found.loops):
+            return []
+        owner = self._found.consumer or self._found.tensor
+        return vector_accesses(self._state, self._binding, owner, self._starts)
+
+    @cached_property
     def notes(self) -> list[str]:
         found, notes = self._found, list(self._found.notes)
         if found.fixed_because:
@@ -261,7 +328,7 @@ class Indices:
     def _nest(self) -> str:
         found, lines = self._found, []
         for loop in found.loops:
-            kind = "" if loop.parallel == "Serial" else f"  # {loop.parallel}"
+            kind = "" if loop.parallel is ParallelType.SERIAL else f"  # {loop.parallel}"
             lines.append(f"for {loop.name} in range({self.loops[loop.name]}):{kind}")
         if found.predicates:
             lines.append(f"if {self._formula(all_of(each.condition for each in found.predicates))}:")
@@ -269,19 +336,36 @@ class Indices:
         return "\n".join("  " * depth + line for depth, line in enumerate(lines))
 
     @property
+    def _vector_summary(self) -> list[str]:
+        if self.vector is None:
+            return []
+        broken = (x for x in self.vector.itertuples() if not x.real or x.declared is False)
+        lines = [f"The {x.access} is {_BROKEN[str(x.condition)]}: {x.why}." for x in broken]
+        return [
+            f"The vectors' width is {self._vectors[0].width}, and the widest that is allowed is {self.widest_vector}.",
+            *lines,
+        ]
+
+    @property
     def _tables(self) -> dict[str, pd.DataFrame]:
-        tables = {name: getattr(self, name) for name in ("axes", "predicates", "dropped", "unswitch")}
-        return {name: table.fillna("") for name, table in tables.items() if table is not None and len(table)}
+        tables = {
+            name: getattr(self, name) for name in ("axes", "predicates", "dropped", "unswitch", "vector")
+        }
+        return {
+            name: table.where(table.notna(), "")
+            for name, table in tables.items()
+            if table is not None and len(table)
+        }
 
     def __repr__(self) -> str:
         tests = [f"{x.condition}: {x.reason} ({x.transform or x.axis})" for x in self.predicates.itertuples()]
         tests = [test.removesuffix(" (None)") for test in tests]
         tile = [f"The whole tile passes if {self.tile_predicate}"] if self.tile_predicate else []
-        return "\n".join([f"{self._title}:", self._nest, *tests, *tile, *self.notes])
+        return "\n".join([f"{self._title}:", self._nest, *tests, *tile, *self._vector_summary, *self.notes])
 
     def _repr_html_(self) -> str:
         parts = [f"<b>{escape(self._title)}</b><pre>{escape(self._nest)}</pre>"]
-        parts += [f"<p>{escape(note)}</p>" for note in self.notes]
+        parts += [f"<p>{escape(note)}</p>" for note in (*self._vector_summary, *self.notes)]
         for name, table in self._tables.items():
             with pd.option_context("display.max_colwidth", None):
                 parts.append(f"<p><code>.{name}</code></p>{table.to_html(index=False)}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.call import Call, lower_call
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
 from workbench.ir.limits import refusing_deep_recursion
+from workbench.lower.derivation.vector import misaligned_loads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,6 +88,8 @@ def check(call: Call, backend: str, force: bool) -> Report:
     report = Report()
     try:
         _check(report, call, backend, force)
+        if report.ok:
+            report.problems += _misaligned(call)
     except Error as error:
         if error.diagnostic.kind in _NOT_VERDICTS:
             raise
@@ -117,6 +120,13 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
         runner = make_runner(call, backend)
         report.outputs, report._device = runner.run(), runner.device
     report.problems += wrong_values(call, report.outputs, report._device)
+
+
+def _misaligned(call: Call) -> Iterator[Diagnostic]:
+    """Where NumPy happened to put an array says nothing, so its start counts only if that is declared."""
+    layouts = {id_: call.state[id_].given_layout for id_ in call.arrays}
+    starts = {id_: call.starts[id_] for id_, layout in layouts.items() if layout and layout.offset}
+    return misaligned_loads(call.state, call.binding, starts)
 
 
 def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:

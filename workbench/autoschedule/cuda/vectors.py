@@ -32,7 +32,8 @@ _WIDE_STORE = "Only a copy can be a wide store, so {} is computed in registers."
 class Vectors:
     """All `accesses` are contiguous along `run`, and nothing else moves along it.
 
-    Those that are `staged` cannot share their reader's loops, and need the width to divide all `multiples`.
+    Those that are `staged` cannot share their reader's loops. They, and inputs with gaps, need the width to
+    divide all `multiples`.
     """
 
     run: Run = ()
@@ -55,7 +56,16 @@ def find_vectors(kernel: Kernel, loop: Run) -> Vectors:
         else:
             return Vectors()
     needed = dict.fromkeys(size for found in staged.values() for size in found)
+    needed |= dict.fromkeys(Const(n) for access in moving for n in _gaps(kernel.state[access.tensor]))
     return Vectors(run, tuple(moving), tuple(staged), tuple(needed))
+
+
+def _gaps(tensor: Tensor) -> list[int]:
+    """The offset of an input's example array, and each of its strides that is not a dense array's."""
+    if (layout := tensor.given_layout) is None:
+        return []
+    dense = layout.contiguous_strides(tensor.memory_order, tensor.expanded)
+    return [layout.offset, *(layout.strides[axis] for axis in dense if layout.strides[axis] != dense[axis])]
 
 
 def _contiguous(kernel: Kernel, access: Access) -> Run:

@@ -26,7 +26,7 @@ from workbench.ir.state import State, per_state
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import Binding
-from workbench.lower.kernel_ir import Buffer, Program, Role
+from workbench.lower.kernel_ir import WIDEST_ACCESS, Buffer, Program, Role
 from workbench.lower.pipeline import Lowered, lower
 from workbench.ops.arguments import format_shape
 
@@ -84,6 +84,13 @@ class Call:
         """The same call with a kernel that fails where a promise is broken. Itself, if it has none."""
         is_changed = _has_promise(self.state)
         return replace(self, binding=replace(self.binding, tests_promises=True)) if is_changed else self
+
+    @property
+    def starts(self) -> dict[TensorId, int]:
+        """How many elements each input begins past an address that is aligned for any vector."""
+        arrays = self.arrays.items()
+        addresses = {id_: x.address if isinstance(x, GpuArray) else x.ctypes.data for id_, x in arrays}
+        return {id_: addresses[id_] % WIDEST_ACCESS // x.dtype.itemsize for id_, x in arrays}
 
     def host_buffers(self, program: Program) -> list[Array]:
         """A flat array for each of the program's buffers. Those of the inputs are views."""
