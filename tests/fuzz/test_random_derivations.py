@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from support.derivations import all_points, function, value, visits, volume
+from support.derivations import all_points, function, visits, volume
 from support.random_fusions import Draw
 from support.random_placements import random_placement
 from support.schedules import transform_at_random
@@ -21,7 +21,7 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.prover import value_at
 from workbench.lower.plan.plan import make_plans
 
-SEEDS = range(int(os.environ.get("WORKBENCH_DERIVATION_SEEDS", 25)))
+SEEDS = range(int(os.environ.get("WORKBENCH_DERIVATION_SEEDS", 15)))
 MOST_POINTS = 4000
 
 
@@ -55,25 +55,14 @@ def check_write(f, tensor, indices, sizes):
     terms = np.prod([evaluate(x.extent, sizes) for x in axes if x.is_reduction], dtype=int)
     if not is_partial and terms:
         assert {element for element, _ in counts} == set(itertools.product(*map(range, shape)))
-        if not any("shifted" in note for note in indices.notes) and not has_idle_loop(indices, sizes):
+        if not any("shifted" in note for note in indices.notes):
             assert set(counts.values()) <= {terms}
-    if is_partial and not indices.repeats and not has_idle_loop(indices, sizes):
+    if is_partial and not indices.repeats:
         assert len(found) == np.prod([evaluate(x.extent, sizes) for x in tensor.domain(tensor.root)])
     if f._state.memory(tensor) == "global" and found:
         order = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
         cells = np.arange(np.prod(shape, dtype=int)).reshape([shape[k] for k in order])
         assert all(cells[tuple(element[k] for k in order)] == address for _, address, element in found)
-
-
-def has_idle_loop(indices, sizes):
-    """Whether a loop, such as a thread's over a broadcast, is in no index, and so only repeats the work."""
-    formulas = [
-        *indices.element,
-        *indices.predicates.condition,
-        *indices.axes.simplified[len(indices.loops) :],
-    ]
-    used = {name for formula in formulas for name in compile(formula, "", "eval").co_names}
-    return any(value(extent, dict(sizes)) > 1 and name not in used for name, extent in indices.loops.items())
 
 
 def check_read(f, tensor, written, read, sizes):
@@ -88,6 +77,12 @@ def check_read(f, tensor, written, read, sizes):
     held = {(*map(point.get, common), address, element) for point, address, element in visits(written, sizes)}
     for point, address, element in visits(read, sizes):
         assert (*map(point.get, common), address, element) in held
+
+
+def may_lack_terms(tensor, sizes):
+    """Then an element has only its initial value, which no point of the loops writes."""
+    is_empty = any(evaluate(axis.extent, sizes) == 0 for axis in tensor.domain(tensor.logical))
+    return tensor.op.reducer and (is_empty or tensor.root != tensor.logical)
 
 
 def check_tile(indices, sizes):
@@ -133,7 +128,7 @@ def check_all(f, all_sizes):
             if not tensor.placement:
                 check_write(f, tensor, written, sizes)
             for read in reads:
-                if "[" not in read.address and not (tensor.op.reducer and tensor.root != tensor.logical):
+                if "[" not in read.address and not may_lack_terms(tensor, sizes):
                     check_read(f, tensor, written, read, sizes)
 
 

@@ -305,6 +305,7 @@ class Code(Remarks):
     lines: list[Line]
     loops: NotRequired[list[list[int]]]  # each as the axes that it stands for
     origins: NotRequired[list[tuple[list[int], list[int]]]]  # for each line, its loops and its tensors
+    buffers: NotRequired[dict[str, int]]  # the tensor that each name in the code stands for
 
 
 class Passes(Remarks):
@@ -349,6 +350,58 @@ class Touches(Remarks):
     notes: list[str]
     crossed: list[int]  # the tensors that have a crossing
     crossing: Crossing | None
+
+
+class Access(TypedDict):
+    label: str
+    tensor: int
+    consumer: int | None  # None for the write
+    read: int
+
+
+class IndexLoop(TypedDict):
+    name: str
+    size: int
+    value: int
+    parallel: str
+
+
+class IndexNode(TypedDict):
+    axis: int
+    name: str
+    tensor: str
+    extent: str
+    size: int
+    holes: int  # that its split adds after its `size` elements
+    via: str
+    sources: list[int]  # the earlier nodes that its index follows from
+    raw: str
+    formula: str
+    value: int | None  # None where data decides it
+
+
+class IndexTest(TypedDict):
+    condition: str
+    holds: bool | None
+    reason: str
+
+
+class Derivation(TypedDict):
+    """One access, with the numbers of one iteration."""
+
+    loops: list[IndexLoop]
+    nodes: list[IndexNode]
+    name: str
+    element: list[int | None]
+    address: tuple[str, int | None]
+    predicates: list[IndexTest]
+    dropped: list[IndexTest]
+    tile: tuple[str, bool] | None  # the test of an unswitched tile
+    choices: list[str]  # the value that each variable takes in that test, and why
+    vector: list[IndexTest]
+    widest: int | None
+    sizes: str
+    notes: list[str]
 
 
 class KernelForms(TypedDict, total=False):
@@ -531,6 +584,8 @@ class Questions(Protocol):
     def refusals(self, tensor: int, axis: int | None, forms: list[str]) -> dict[str, str]: ...
     def costs(self, tensor: int) -> list[Cost]: ...
     def facts(self, tensor: int) -> list[tuple[str, list[Finding]]]: ...
+    def accesses(self, tensor: int) -> list[Access]: ...
+    def indices(self, tensor: int, consumer: int | None, read: int, point: dict[str, int]) -> Derivation: ...
     def fix_cost(self, offer: int) -> str: ...
     def log_stage(self, number: int) -> StageDetails: ...
     def log_text(self) -> str: ...

@@ -16,7 +16,7 @@ from workbench_widgets.formatting import static, static_modules
 from workbench_widgets.jobs import THREAD_NAME
 from workbench_widgets.protocol import View
 
-_STYLES = ("theme", "layout", "panes", "forms", "picture", "results", "nvfuser")
+_STYLES = ("theme", "layout", "panes", "forms", "picture", "results", "indices", "nvfuser")
 _MODES = ("Exact", "Almost exact", "Broadcast", "Permissive", "Loop", "IEL")
 _NO_KERNEL = (
     "This is only a picture. If there is no workbench above it, its kernel is gone: "

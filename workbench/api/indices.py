@@ -231,8 +231,9 @@ class Indices:
     @cached_property
     def tile_predicate(self) -> Formula | None:
         """Where this holds, every iteration of the unswitched tile passes the predicates that are hoisted."""
-        tile = self._found.tile
-        return tile and self._formula(all_of(case.test for _, case in tile.cases if case))
+        if (tile := self._found.tile) is None:
+            return None
+        return self._formula(all_of(case.test for _, case in tile.cases if case))
 
     @cached_property
     def vector(self) -> pd.DataFrame | None:
@@ -275,9 +276,9 @@ class Indices:
             )
             return f"0 to {last}", why
         if case.ends[loop.index] == {End.LAST}:
-            return f"last, {last}", "the test comes nearer to failing as it grows"
+            return f"its last value, {last}", "the test comes nearer to failing as it grows"
         if case.ends[loop.index] == {End.FIRST}:
-            return "first, 0", "the test comes nearer to failing as it shrinks"
+            return "its first value, 0", "the test comes nearer to failing as it shrinks"
         return f"0 and {last}", "it raises one part of the index and lowers another, so each takes its worst"
 
     def _formula(self, expr: Expr) -> Formula:
@@ -339,10 +340,13 @@ class Indices:
     def _vector_summary(self) -> list[str]:
         if self.vector is None:
             return []
-        broken = (x for x in self.vector.itertuples() if not x.real or x.declared is False)
-        lines = [f"The {x.access} is {_BROKEN[str(x.condition)]}: {x.why}." for x in broken]
+        lines = [
+            f"The {access} is {_BROKEN[condition]}: {why}."
+            for access, condition, declared, real, _, why in self.vector.to_numpy()
+            if not real or declared is False
+        ]
         return [
-            f"The vectors' width is {self._vectors[0].width}, and the widest that is allowed is {self.widest_vector}.",
+            f"The vectors' width is {self._vectors[0].width}. The widest allowed is {self.widest_vector}.",
             *lines,
         ]
 
@@ -358,9 +362,11 @@ class Indices:
         }
 
     def __repr__(self) -> str:
-        tests = [f"{x.condition}: {x.reason} ({x.transform or x.axis})" for x in self.predicates.itertuples()]
-        tests = [test.removesuffix(" (None)") for test in tests]
-        tile = [f"The whole tile passes if {self.tile_predicate}"] if self.tile_predicate else []
+        tests = [
+            f"{condition}: {reason}" + (f" ({transform or axis})" if axis else "")
+            for condition, axis, transform, _, reason in self.predicates.to_numpy()
+        ]
+        tile = [f"The whole tile passes if {self.tile_predicate}"] if self.tile_predicate and tests else []
         return "\n".join([f"{self._title}:", self._nest, *tests, *tile, *self._vector_summary, *self.notes])
 
     def _repr_html_(self) -> str:

@@ -6,6 +6,8 @@ Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes a
     PasteCall       how that text was read, and how to read it again with what mends it
     StateView       the tensors after one step, and what a call would do to them
     KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
+    accesses_of, index_view
+                    the accesses to a tensor, and the derivation of one with the numbers of an iteration
     picture_parts   the picture that a `Look` asks for, as cards that can be replaced one at a time
     explain, facts  why a tensor is scheduled as it is, and what the schedule comes to
     describe_fix, fix_cost
@@ -39,6 +41,8 @@ from workbench.inspector.findings import tensor_in_question as tensor_in_questio
 from workbench.inspector.fixes import describe_fix as describe_fix
 from workbench.inspector.fixes import fix_cost as fix_cost
 from workbench.inspector.history import HistoryView as HistoryView
+from workbench.inspector.indices import accesses_of as accesses_of
+from workbench.inspector.indices import index_view as index_view
 from workbench.inspector.kernel import KernelView as KernelView
 from workbench.inspector.kernel import machine_target as machine_target
 from workbench.inspector.kernel import no_timings as no_timings

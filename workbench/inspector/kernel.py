@@ -27,6 +27,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.lower.emit.sync_analysis import Crossing, MissingSync, Thread, thread_name
 from workbench.lower.kernel_ir import For, If, statements
 from workbench.lower.printer import Line, body_lines, joined, line_for
+from workbench.lower.queries import buffers_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +38,7 @@ class KernelView:
 
     A traced listing is a dictionary. It has the `text`; the `loops`, each as the axes that it stands for; and
     the `origins` of each line, which are the loops that it opens or uses, and the tensors that it computes.
+    `buffers` has the tensor that each buffer's name stands for.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8,)), name="y"))
@@ -56,6 +58,8 @@ class KernelView:
             if isinstance(loop, For) and loop.axes:
                 self._loops[loop.var.name, loop.axes] |= line_for(loop, "").tensors
         self._axes = [self._sources(axes) for _, axes in self._loops]
+        used = buffers_in(self._lowered.passes["nest"])
+        self._buffers = {buffer.name: buffer.tensor for buffer in used if buffer.tensor is not None}
         self._crossings: dict[int, Crossing] = {}  # the first of each tensor
         for problem in self._lowered.problems:
             if isinstance(problem, MissingSync) and problem.crossing:
@@ -141,7 +145,8 @@ class KernelView:
         lines = list(lines)
         while lines and not lines[-1].text:
             lines.pop()
-        return {"text": joined(lines), "loops": self._axes, "origins": list(map(self._origin, lines))}
+        origins = list(map(self._origin, lines))
+        return {"text": joined(lines), "loops": self._axes, "origins": origins, "buffers": self._buffers}
 
     def _origin(self, line: Line) -> tuple[list[int], list[TensorId]]:
         tensors, variables = line.tensors, line.variables

@@ -96,12 +96,10 @@ def _require_access(state: State, tensor: Tensor, consumer: Tensor | None, read:
 
 def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> Derivation:
     """The derivation along one walk, which is the consumer's if there is one."""
-    setting, stage = path.setting, path.stage
+    setting = path.setting
     found = Derivation(tensor, consumer, path.loops, list(path.rows()), path.element, sizes=setting.sizes)
     found.predicates, found.dropped = list(path.kept), list(path.dropped)
-    repeated = (node for node in stage.index_map.redundant_axes if True not in stage.is_reduced(node))
-    rows = (path.row(node, path.indices[node], stage.extents) for node in repeated)
-    found.repeats = [row for row in rows if simplify(row.value) != ZERO]
+    found.repeats = path.repeats
     if consumer:
         _add_read(found, path, consumer.loads_of(tensor.id)[read])
     if setting.state.memory(tensor) is Memory.GLOBAL:
@@ -158,7 +156,8 @@ def _add_guards(found: Derivation, path: Walk, load: Load) -> None:
     guard = TRUE if TRUE in either else reduce(lambda a, b: call("or", a, b), dict.fromkeys(either))
     tests = {simplify(test): test for test in conjuncts(guard)}
     for each in path.resize_tests():
-        if (key := simplify(each.condition)) != TRUE and tests.pop(key, None):
+        if (key := simplify(each.condition)) != TRUE and key in tests:
+            del tests[key]
             found.predicates.append(each)
         else:
             found.dropped.append(replace(each, reason="the resize adds nothing on this side"))

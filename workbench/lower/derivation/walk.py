@@ -14,7 +14,7 @@ from workbench.arith.simplify import simplify
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 from workbench.ir.op import Mapped, OpKind, Position
-from workbench.ir.transforms import Merge, Resize, Sizes, Split, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Sizes, Split, Transform
 from workbench.lower.derivation.model import AxisIndex, LoopVariable, Predicate
 from workbench.lower.derivation.setting import Setting
 from workbench.lower.plan.indexing import DerivedIndex, IndexNode, IndexStep, root_indices, within
@@ -34,6 +34,7 @@ class Walk:
         self.root = root_indices(stage.tensor, self.logical, stage.sizes)
         self.kept: list[Predicate] = []
         self.dropped: list[Predicate] = []
+        self.repeats: list[AxisIndex] = []  # the axes along which an element is computed again
         self._test_path()
         self._test_root()
         self._test_repeats()
@@ -60,9 +61,7 @@ class Walk:
             if loop.runs_as != loop.axis:
                 promoted = self._axes[loop.runs_as]
                 yield AxisIndex(promoted, loop.extent, "promotion", (loop.axis,), loop.index, loop.index)
-        for node, index in self.indices.items():
-            if index.step:
-                yield self.row(node, index, stage.extents)
+        yield from (self.row(x, index, stage.extents) for x, index in self.indices.items() if index.step)
         for axis in tensor.logical:
             node, value = stage.index_map.logical.get(axis), self.logical[axis]
             size, sources = stage.sizes.extent(axis), (node.axis,) if node else ()
@@ -177,15 +176,36 @@ class Walk:
 
     def _test_repeats(self) -> None:
         stage = self.stage
-        for node in stage.index_map.redundant_axes:
-            if True in stage.is_reduced(node) and self.indices[node].value != ZERO:
-                test, reason = call("eq", self.indices[node].value, 0), "a reduction takes each term once"
-                self.kept.append(Predicate(test, self._axes[node.axis], None, reason))
-        for loop, axis in zip(stage.loops, stage.tensor.loop, strict=True):
+        for loop, axis in zip(stage.loops, stage.tensor.domain(stage.tensor.loop), strict=True):
             if loop.parallel in self.setting.threads[stage].compute.first_only and loop.var.extent > 1:
                 reason = f"every {loop.parallel} index would compute the same element, so the first does"
                 test = call("eq", self.setting.variable(loop), 0)
-                self.kept.append(Predicate(test, self._axes[axis], None, reason))
+                self.kept.append(Predicate(test, axis, None, reason))
+        for node in stage.index_map.redundant_axes:
+            axis, index = self._axes[node.axis], self.indices[node]
+            if simplify(index.value) == ZERO or any(
+                x.condition == call("eq", index.value, 0) for x in self.kept
+            ):
+                continue
+            if True in stage.is_reduced(node):
+                reason = "a reduction takes each term once"
+                self.kept.append(Predicate(call("eq", index.value, 0), axis, None, reason))
+            elif split := self._split_of_one(node):
+                reason = "the split's axis has one element (a kernel may instead compute that again)"
+                self.kept.append(Predicate(call("eq", index.value, 0), axis, split, reason))
+            else:
+                self.repeats.append(self.row(node, index, stage.extents))
+
+    def _split_of_one(self, node: IndexNode) -> Split | None:
+        """The split that made a redundant axis out of one element, unless a consumer may need its copies."""
+        tensor, loops = self.stage.tensor, [self.stage.tensor.loop[at] for at in node.loops]
+        if node.axis not in tensor.axes or any(map(self.setting.space.promotion.is_promoted, loops)):
+            return None
+        history = tensor.history([node.axis])
+        if any(isinstance(t, Additional) for t in history) or self.stage.region:
+            return None
+        splits = (t for t in reversed(history) if isinstance(t, Split))
+        return None if tensor.consumers and tensor.axes[node.axis].is_broadcast else next(splits, None)
 
     def _test_logical(self) -> None:
         stage, tested = self.stage, {each.axis for each in (*self.kept, *self.dropped)}

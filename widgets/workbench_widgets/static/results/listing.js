@@ -7,13 +7,33 @@ const MANGLED = /_ZN\w{40,}?(?=_param_\d+\b|\b)/g; // Numba's name for a kernel 
 /** @type {(piece: Py.Line[0]) => Py.Line[0]} */
 const unmangled = ([style, text]) => [style, text.replace(MANGLED, "_ZN…")];
 
+/** Makes each buffer's name in a row that computes a tensor lead to that access. */
+function linkAccesses(row, buffers, computed, onAccess) {
+  const counts = new Map();
+  const linked = (word) => {
+    if (!Object.hasOwn(buffers, word)) return word;
+    const tensor = buffers[word];
+    const read = counts.get(tensor) ?? 0;
+    counts.set(tensor, read + 1);
+    const onclick = () => (tensor === computed ? onAccess(tensor, null, 0) : onAccess(tensor, computed, read));
+    return h("span.access", { title: "Show how this index is derived", onclick }, word);
+  };
+  for (const piece of [...row.firstChild.childNodes])
+    if (piece instanceof Text) piece.replaceWith(...piece.data.split(/(\w+)/).filter(Boolean).map(linked));
+}
+
 export class Listing {
-  /** @param {Py.Code} listing */
-  constructor({ lines, loops = [], origins = [] }, picture) {
+  /**
+   * `onAccess(tensor, consumer, read)` hears of a click on a buffer's name. A write has no consumer.
+   * @param {Py.Code} listing
+   */
+  constructor({ lines, loops = [], origins = [], buffers = {} }, picture, onAccess = null) {
     this.lines = lines;
     this.loops = loops;
     this.origins = origins;
     this.rows = lines.map((line) => h(".listed", {}, code(line.map(unmangled)), "\n"));
+    for (const [at, [, [computed]]] of origins.entries())
+      if (onAccess && computed !== undefined) linkAccesses(this.rows[at], buffers, computed, onAccess);
     this.element = h("pre.listing", {}, this.rows);
     this.element.addEventListener("pointerover", ({ target }) => {
       const [used, tensors] = origins[this.rows.indexOf(/** @type {Element} */ (target).closest(".wb-listed"))] ?? [

@@ -2,6 +2,7 @@
 import { copyButton, fill, h, tabs } from "../base/dom.js";
 import { finding, stopNotice } from "../base/findings.js";
 import { table } from "../base/table.js";
+import { IndicesTab } from "./indices.js";
 import { Listing } from "./listing.js";
 import { outcome, timingsTab } from "./outcomes.js";
 import { ThreadMap } from "./threads.js";
@@ -11,6 +12,7 @@ const RESULT_TABS = {
   loop_nest: "Loop nest",
   source: "numba.cuda",
   ptx: "PTX",
+  indices: "Indices",
   threads: "Threads",
   result: "Result",
   timings: "Timings",
@@ -50,6 +52,7 @@ export class Results {
       () => this.#show(this.tab, true),
       (tensor) => bench.send("select", { tensor }),
     );
+    this.indices = new IndicesTab(bench);
     this.activity = h(".activity", {}, this.status, this.progress);
     const bar = h(".bar", {}, this.tabs.element, this.activity, this.grow, this.fold);
     this.element = h("section.results", { "aria-label": "Kernel and results" }, bar, this.tools, this.body);
@@ -73,7 +76,7 @@ export class Results {
       this.bench.stage("take", { number: results.number, unasked: true });
     const staysOnTimings = this.tab === "timings" && ["check", "race"].includes(results.kind) && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
-    else if (!isSame || this.tab === "threads") this.#show(this.tab, this.isOpen);
+    else if (!isSame || ["threads", "indices"].includes(this.tab)) this.#show(this.tab, this.isOpen);
   }
 
   /** Opens the map of a tensor that one thread reads from another with no sync, on that element. */
@@ -84,6 +87,13 @@ export class Results {
     this.bench.send("select", { tensor });
     this.#show("threads", true);
   }
+
+  #showAccess = (tensor, consumer, read) => {
+    this.indices.choose(tensor, consumer, read);
+    this.selection = { ...this.selection, tensor };
+    this.bench.send("select", { tensor });
+    this.#show("indices", true);
+  };
 
   /**
    * Threads opens on a fault if there is one. After that the choice of tensor is the user's.
@@ -103,6 +113,7 @@ export class Results {
     this.tab = tab;
     this.isOpen = isOpen;
     if (isOpen && tab === "threads") this.map.select(this.selection, this.inputs);
+    if (isOpen && tab === "indices") this.indices.show(this.step, this.selection.tensor);
     const lacking = isOpen && FORMS_OF_TAB[tab]?.find((form) => !this.#has(form));
     clearTimeout(this.timer);
     if (lacking && !this.data.busy) {
@@ -180,6 +191,7 @@ export class Results {
     if (tab === "result" && !data.number) return hint("Press Run to check this schedule and time it.");
     if (tab === "result") return this.#latest();
     if (tab === "trials") return data.contests.map((run) => outcome(run, this.bench));
+    if (tab === "indices") return this.indices.element;
     if (tab === "timings") return timingsTab(data, this.bench);
     const { made = {}, missing = {} } = this.#has(tab) ? data.kernel : {};
     if (tab === "threads") {
@@ -190,7 +202,7 @@ export class Results {
       return this.map.element;
     }
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
-    this.listing = new Listing(made[tab].passes?.[this.pass] ?? made[tab], this.bench.picture);
+    this.listing = new Listing(made[tab].passes?.[this.pass] ?? made[tab], this.bench.picture, this.#showAccess);
     return this.listing.element;
   }
 
