@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from workbench.analysis.sizes import check_sizes, example_sizes
+from workbench.analysis.sizes import check_sizes, example_sizes, propagate_sizes
 from workbench.arith.expr import Number
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.definition.building import Building, NeedsSizes
@@ -98,7 +98,7 @@ def _read(script: _Script, site: Site, recording: Recording) -> None:
     arguments = definition.arguments or _likely_arguments(survey, definition)
     attempt = partial(_attempt, script, survey, site, arguments)
     best = symbolic = attempt(copy.deepcopy(recording), False)
-    fits = not symbolic.needs_sizes and _fits_together(symbolic.state)
+    fits = not symbolic.needs_sizes and _fits_together(symbolic.state, symbolic.examples)
     if symbolic.recording.stopped or not fits:
         sizes = fitting_sizes(symbolic.state, symbolic.examples, symbolic.slice_ends)
         fixed = attempt(copy.deepcopy(recording), True, sizes) if sizes or symbolic.needs_sizes else symbolic
@@ -113,7 +113,10 @@ def _reach(recording: Recording) -> tuple[bool, int]:
     return (False, recording.stopped.line or 0) if recording.stopped else (True, 0)
 
 
-def _fits_together(state: State) -> bool:
+def _fits_together(state: State, examples: Mapping[str, Number]) -> bool:
+    """Not if a reshape to fixed numbers leaves its operand's sizes to be chosen."""
+    if fitting_sizes(state, examples, {}) != propagate_sizes(state, examples):
+        return False
     try:
         check_sizes(state, example_sizes(state))
     except Error:

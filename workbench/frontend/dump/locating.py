@@ -16,7 +16,7 @@ from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
 from workbench.frontend.recording import Recording
 
-_TENSOR = r"T\d{1,9}\w{0,30}\[ ?(?:[irb?][\w.]{1,24}\{|0? ?\])"
+_TENSOR = r"T\d{1,9}[\w:<>]{0,30}\[ ?(?:[irb?][\w.]{1,24}\{|0? ?\])"
 _HEADING = re.compile(
     r"Inputs:\s*$|Inputs:\s+(?=T\d)|%kernel(?:_math)? ?\{|(?<![\w{])g\{(?:\(\w+\))?\s*$|inputs:\s*$"
 )

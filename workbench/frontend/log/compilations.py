@@ -197,10 +197,15 @@ def _is_part_of(new: Print, first: Print, present: Compilation) -> bool:
     if len(present.kernels[0].prints) > 1 or not _is_near(present.kernels[0], new):
         return False
     shared = first.statements.keys() & new.statements.keys()
-    agree = sum(first.statements[name].call.name == new.statements[name].call.name for name in shared)
     inputs = first.sources.keys() | first.statements.keys()
     is_inside = not inputs.isdisjoint(new.sources) or not new.sources
-    return is_inside and agree > 0 and not new.origins.isdisjoint(first.statements)
+    # A cache takes an op's name, and concretization gives a reshape a new one, so any one sign may be absent.
+    signs = (
+        any(first.statements[name].call.name == new.statements[name].call.name for name in shared),
+        not new.origins.isdisjoint(first.statements),
+        new.calls <= first.calls,
+    )
+    return is_inside and sum(signs) > 1
 
 
 def _recognize_original(present: Compilation) -> None:

@@ -1,13 +1,17 @@
 """What pads fill with. The IR leaves that out, but the CUDA and the script have it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
-from workbench.arith.expr import Const, Expr
+from workbench.arith.expr import Expr, Symbol, find, substitute
 from workbench.frontend.dump import pad_fills
 from workbench.frontend.dump.printed import Dump
 from workbench.frontend.log.segmenter import Segment
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
+
+_PARAMETERS = re.compile(r"__global__ [^{;]*")
+_SCALAR_PARAMETER = re.compile(r" ([bdfi]\d+)[,)]")
 
 
 def fills_in_cuda(segments: Sequence[Segment]) -> dict[str, Expr]:
@@ -17,7 +21,9 @@ def fills_in_cuda(segments: Sequence[Segment]) -> dict[str, Expr]:
         if not (kernel := segment.kernel) or not segment.cuda:
             continue
         pads = [name for name, statement in kernel.statements.items() if statement.call.name == "pad"]
-        fills = pad_fills("\n".join(segment.cuda.lines)) if pads else {}
+        cuda = "\n".join(segment.cuda.lines) if pads else ""
+        parameters = _SCALAR_PARAMETER.findall("".join(_PARAMETERS.findall(cuda)[-1:]))
+        fills = _with_printed_scalars(pad_fills(cuda), parameters, kernel.dump)
         # The pad of an output is its cache, whose number means another tensor in the next kernel.
         chains = ((name, kernel.copied_from(own)) for name, own in kernel.stand_ins(segment.stored).items())
         cached = {chain[1]: name for name, chain in chains if chain[1:] and name == chain[0]}
@@ -41,4 +47,19 @@ def fills_in_script(script: State, dump: Dump) -> dict[str, Expr]:
     ]
     values = values[:1] * len(names) if len(set(values)) == 1 else values
     pairs = zip(names, values, strict=True) if len(names) == len(values) else ()
-    return {name: value for name, value in pairs if isinstance(value, Const)}
+    scalars = [item.name for item in script.inputs if isinstance(item, Symbol)]
+    return _with_printed_scalars({name: x for name, x in pairs if isinstance(x, Expr)}, scalars, dump)
+
+
+def _with_printed_scalars(fills: Mapping[str, Expr], scalars: Sequence[str], dump: Dump) -> dict[str, Expr]:
+    """The CUDA and the script number the scalar inputs in their own ways, so those go by their places.
+
+    A value that needs any other scalar is left out.
+    """
+    printed = [item for item in dump.inputs or () if isinstance(item, Symbol)]
+    meant = dict(zip(scalars, printed, strict=True)) if len(scalars) == len(printed) else {}
+    return {
+        name: substitute(value, {used: meant[used.name] for used in find(Symbol, value)})
+        for name, value in fills.items()
+        if all(used.name in meant for used in find(Symbol, value))
+    }

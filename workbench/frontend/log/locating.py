@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from workbench.arith.expr import Symbol
-from workbench.diagnostics import Kind, refusal
+from workbench.arith.expr import Symbol, as_int
+from workbench.diagnostics import Kind, listed, refusal
 from workbench.frontend.log.compilations import Compilation, compilations
 from workbench.frontend.log.reading import LogReader
 from workbench.frontend.log.sections import Part
 from workbench.frontend.markup import Region
 from workbench.frontend.program import Program
 from workbench.frontend.recording import Recording
+from workbench.ids import TensorId
 from workbench.ir.state import State
 
 
@@ -56,8 +57,10 @@ class Logs:
             message = "This log has no IR. Add segmented_fusion,fusion_ir to NVFUSER_DUMP, and paste that."
             raise refusal(Kind.NO_PROGRAM, message, line=section.heading_line)
 
-    def _read(self, log: Compilation, script: State | None, recording: Recording) -> None:
-        LogReader(log, script, self._last_error > log.sections[-1].heading_line, recording).read()
+    def _read(self, log: Compilation, script: Recording | None, recording: Recording) -> None:
+        has_failed = self._last_error > log.sections[-1].heading_line
+        LogReader(log, script.state if script else None, has_failed, recording).read()
+        _note_updates(log, script, recording)
 
 
 def _without(region: Region, lines: set[int]) -> Region:
@@ -74,15 +77,47 @@ def _neighbours(programs: Sequence[Program], line: int) -> list[Program]:
     return [program for program in (*before[-1:], *after[:1]) if program.dialect == "fd"]
 
 
-def _same_fusion(script: Program, log: Compilation) -> State | None:
-    """The script's fusion, if the log can be read and has inputs and outputs of the same types and ranks."""
+def _same_fusion(script: Program, log: Compilation) -> Recording | None:
+    """The script as read, if the log can be read and its inputs and outputs may be the same.
+
+    nvFuser lists an output that updates an input once, and `batch_norm` adds such outputs of its own.
+    """
     script.read(ours := Recording("classic", {}, {}))
     if ours.stopped:
         return None
     LogReader(log, None, True, theirs := Recording("classic", {}, {})).read_definition()
-    return ours.state if not theirs.stopped and _interface(ours.state) == _interface(theirs.state) else None
+    a, b = ours.state, theirs.state
+    if theirs.stopped or len(a.inputs) != len(b.inputs):
+        return None
+    if not all(_are_alike(a, x, b, y) for x, y in zip(a.inputs, b.inputs, strict=True)):
+        return None
+    if ours.updated:
+        is_same = all(any(_are_alike(a, x, b, y) for y in b.outputs) for x in a.outputs)
+    else:
+        pairs = zip(a.outputs, b.outputs, strict=False)
+        is_same = len(a.outputs) == len(b.outputs) and all(_are_alike(a, x, b, y) for x, y in pairs)
+    return ours if is_same else None
 
 
-def _interface(state: State) -> list[object]:
-    items = (*state.inputs, *state.outputs)
-    return [None if isinstance(x, Symbol) else (state[x].dtype, len(state[x].shape)) for x in items]
+def _are_alike(a: State, x: TensorId | Symbol, b: State, y: TensorId | Symbol) -> bool:
+    """Both are scalars, or tensors of one type and rank whose fixed sizes agree."""
+    if isinstance(x, Symbol) or isinstance(y, Symbol):
+        return isinstance(x, Symbol) and isinstance(y, Symbol)
+    if a[x].dtype is not b[y].dtype or len(a[x].shape) != len(b[y].shape):
+        return False
+    sizes = zip(map(as_int, a[x].shape), map(as_int, b[y].shape), strict=True)
+    return all(None in pair or pair[0] == pair[1] for pair in sizes)
+
+
+def _note_updates(log: Compilation, script: Recording | None, recording: Recording) -> None:
+    """No dump says which outputs overwrite an input. The script does, and one pass acts on nothing else."""
+    pairs = zip(script.state.inputs, recording.state.inputs, strict=False) if script else ()
+    updated = (ours for theirs, ours in pairs if script and theirs in script.updated)
+    names = [recording.state[x].name for x in updated if not isinstance(x, Symbol)]
+    passes = (stage.title for stage in recording.log.stages) if recording.log else ()
+    if names or any(title.startswith("SegmentInplaceUpdate") for title in passes):
+        reason = (
+            "nvFuser overwrites an input with one of the outputs, and may not return that one. "
+            "Nothing is updated in place here: each output that the log lists is returned."
+        )
+        recording.assume(listed(names) if names else "the outputs", reason, log.sections[0].heading_line)

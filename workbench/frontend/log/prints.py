@@ -105,7 +105,7 @@ class Print:
             and self.sources.keys() <= later.sources.keys() | later._listed_alone(self)
             and len(self.outputs) == len(later.outputs)
             and self.origins <= later.statements.keys()
-            and self._calls <= later._calls
+            and self.calls <= later.calls
         )
 
     def _listed_alone(self, other: Print) -> set[str]:
@@ -117,7 +117,8 @@ class Print:
         return self.is_scheduled, bool(self.dump.domains), self.dump.inputs is not None
 
     @property
-    def _calls(self) -> set[str]:
+    def calls(self) -> set[str]:
+        """The names of its ops, other than the copies that a scheduler may add."""
         return {statement.call.name for statement in self.dump.statements} - {"Set", "SegmenterSet"}
 
 

@@ -54,6 +54,9 @@ class LogReader:
             for stray in (kernel.best.section for kernel in self._strays):
                 message = "This kernel computes none of the segments above. Paste it alone, or the whole log."
                 raise refusal(Kind.NOT_UNDERSTOOD, message, line=stray.line)
+            if (last := self._compilation.sections[-1]).has_transforms and not self._has_failed:
+                self._is_complete(last)
+            self._note_unscheduled()
         except Error as error:
             self._recording.stop(error.diagnostic)
         logged = tuple(
@@ -225,6 +228,21 @@ class LogReader:
             timeline.keep_as_one(draft, f"{title}: {_difference(before, draft.state, False)}", line)
         timeline.keep(kernels.readings[place].schedule(self._recording.state))
         self._note_passed_over(segment.kernel.section, segment.kernel.dump.passed_over)
+
+    def _note_unscheduled(self) -> None:
+        """A log that was cut off between two sections shows it only by the kernels that it lacks."""
+        state = self._recording.state
+        if self._has_failed or (self._compilation.parts(Part.GROUPS) and self._segments):
+            return
+        stored = {id_ for group in state.groups for id_ in group.outputs}
+        if names := [
+            state[x].name for x in dict.fromkeys(state.outputs) if x not in stored and not state[x].is_input
+        ]:
+            reason = (
+                "No kernel in the log computes this, so it is unscheduled, and a check says nothing about "
+                "nvFuser's schedule. Paste all of a log that has segmented_fusion,fusion_ir in NVFUSER_DUMP."
+            )
+            self._recording.assume(listed(names), reason, self._compilation.sections[-1].heading_line)
 
     def _note_passed_over(self, section: Section, lines: list[int]) -> None:
         for line in (line for line in lines if 0 <= line - section.line < len(section.lines)):

@@ -91,7 +91,7 @@ def segments(compilation: Compilation) -> tuple[list[Segment], list[Kernel]]:
 
 def _listed(section: Section) -> Iterator[Segment]:
     starts = [(row, found[1]) for row, text in enumerate(section.lines) if (found := _GROUP.fullmatch(text))]
-    for (start, scheduler), (end, _) in zip(starts, [*starts[1:], (len(section.lines), None)], strict=True):
+    for (start, scheduler), (end, _) in zip(starts, [*starts[1:], (len(section.lines), None)], strict=False):
         lines, line = section.lines[start:end], section.line + start
         listing = Print(replace(section, line=line, lines=lines))
         segment = Segment(line, scheduler, listing=listing)

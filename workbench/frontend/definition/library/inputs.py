@@ -124,6 +124,7 @@ def add_input(c: Building, arg: TensorRef | Symbol) -> None:
 @entry("add_output")
 def add_output(c: Building, output: TensorRef, alias_input: TensorRef | None = None) -> None:
     if alias_input:
+        c.recording.updated.add(alias_input.id)
         c.assume(f"Nothing is updated in place here: the new values of {c[alias_input].name} are an output.")
     c.take(AddOutput(output.id))
 

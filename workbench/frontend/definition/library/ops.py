@@ -122,6 +122,7 @@ def batch_norm(
         spread, mean = var_mean(c, arg, [axis for axis, flag in enumerate(flags) if flag], 0)
         mean = c.define("cast", mean, c[arg].dtype.value) if c[arg].dtype.is_half else mean
         if running_mean:
+            c.recording.updated.update(x.id for x in (running_mean, running_var) if x)
             c.assume("The running statistics are not updated: nothing is changed in place here.")
     else:
         spread, mean = running_var, running_mean

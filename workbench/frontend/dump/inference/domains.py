@@ -59,6 +59,7 @@ class Inference:
             if (maker := self._maker.get(s.operands[0].name)) and maker.line < s.line
         }
         self._guessed: list[View] = []
+        self._unreduced: dict[str, set[int]] = {}  # the axes of a partial result that later stages reduce
 
     def complete(self) -> tuple[int, Error | None]:
         """How many statements now have their domains, and why the next has none."""
@@ -155,7 +156,7 @@ class Inference:
         if is_permutation(name):
             return self._permuted(statement, sources[0])
         if reducer_of(statement):
-            return self._reduced(view, self._joined(sources))
+            return self._reduced(view, source := self._joined(sources), self._to_reduce(statement, source))
         if name == "broadcast":
             return self._best(view, self._broadcasts(statement, sources[0]), statement)
         if name == "squeeze":
@@ -271,9 +272,37 @@ class Inference:
 
         return min(islice(permutations(likeliest), _MOST_CANDIDATES), key=cost)
 
-    def _reduced(self, view: View, source: Axes) -> Domains:
+    def _to_reduce(self, statement: Statement, source: Axes) -> set[int] | None:
+        """The places that this stage of a reduction and the later ones reduce, if an earlier print tells.
+
+        The loops alone cannot tell the rows of a square from its columns.
+        """
+        first = statement
+        while first.operands and (maker := self._maker.get(first.operands[0].name)):
+            if first.operands[0].name in self._unreduced:
+                return self._unreduced[first.operands[0].name]
+            if maker.call.name != "Set" or maker.line >= first.line:
+                break
+            first = maker
+        last = statement
+        while not (earlier := self._earlier.get(last.outputs[0].name)):
+            reader = self._reader.get(last.outputs[0].name)
+            if (
+                not reader
+                or reader.line <= last.line
+                or not (reducer_of(reader) or reader.call.name == "Set")
+            ):
+                return None
+            last = reader
+        places = {place for place, axis in enumerate(earlier.root) if axis.is_reduction}
+        return places if places and len(earlier.root) == len(source) else None
+
+    def _reduced(self, view: View, source: Axes, known: set[int] | None) -> Domains:
         is_partial = any(axis.is_rfactor for axis in view.loop)
-        fit = self._unraveller.fit(self._fresh(source), view.loop, any_kind=True) if is_partial else None
+        reducible = known or range(len(source))
+        fit = self._unraveller.fit(self._fresh(source), view.loop, reducible) if is_partial else None
+        if fit is None and known:
+            return self._best(view, [reducing(source, known)])
         if fit is None:
             most = sum(not axis.is_broadcast for axis in source) or len(source)
             least = min(most, sum(axis.is_reduction for axis in self._unraveller.by_form(view.loop).axes))
@@ -282,7 +311,13 @@ class Inference:
             return self._best(view, (reducing(source, places) for places in chosen))
         domains = self._chosen(view, fit)
         factored = [axis for axis in view.loop if axis.is_reduction]
-        return replace(domains, logical=after_cuts(domains, factored))
+        domains = replace(domains, logical=after_cuts(domains, factored))
+        if known:
+            reduced = {domains.root[place].id for place in known}
+            self._unreduced[view.name] = {
+                place for place, axis in enumerate(domains.visible) if reduced & domains.ancestors([axis])
+            }
+        return domains
 
     def _broadcasts(self, statement: Statement, source: Axes) -> Iterator[Axes]:
         flags = printed_flags(statement)

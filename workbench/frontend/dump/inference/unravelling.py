@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, combinations, islice, permutations, product
@@ -151,8 +151,11 @@ class Unraveller:
                     source = Piece(axis, (rest.low - 1) * half.high + 1, rest.high * half.high)
                     yield _unsplit(now, rest, half, source, half.axis.extent, half is inner)
 
-    def fit(self, root: Axes, loop: Axes, any_kind: bool = False) -> Fit | None:
-        """The likeliest way from these axes to these loops. `any_kind` lets reductions be anywhere."""
+    def fit(self, root: Axes, loop: Axes, reducible: Collection[int] | None = None) -> Fit | None:
+        """The likeliest way from these axes to these loops.
+
+        For the result of an rFactor, `reducible` has the places in `root` that its reductions may come from.
+        """
         computed = {self.value(axis.extent) for axis in root if isinstance(axis.extent, Call)}
 
         def keeps(axis: IterDomain) -> bool:
@@ -163,7 +166,7 @@ class Unraveller:
             groupings = (
                 (now, g)
                 for now in level
-                for g in islice(self._groupings(root, now.pieces, any_kind), _MOST_GROUPINGS)
+                for g in islice(self._groupings(root, now.pieces, reducible), _MOST_GROUPINGS)
             )
             fits = [fit for now, groups in groupings if (fit := self._joined(root, loop, now, groups, depth))]
             best = min([*fits, *([best] if best else [])], key=lambda fit: fit.cost, default=None)
@@ -175,7 +178,9 @@ class Unraveller:
             ]
         return best
 
-    def _groupings(self, root: Axes, pieces: Sequence[Piece], any_kind: bool) -> Iterator[list[list[int]]]:
+    def _groupings(
+        self, root: Axes, pieces: Sequence[Piece], reducible: Collection[int] | None
+    ) -> Iterator[list[list[int]]]:
         """For each piece, the places of the root axes merged into it. Broadcasts may be left out."""
         sizes, limit = [self.value(axis.extent) for axis in root], self.work + 400
 
@@ -184,7 +189,7 @@ class Unraveller:
                 yield from [[]] if all(root[place].is_broadcast for place in free) else []
                 return
             piece = pieces[done]
-            alike = [place for place in free if _may_become(root[place], piece.axis, any_kind)]
+            alike = [place for place in free if _may_become(root, place, piece.axis, reducible)]
             most = 1 if piece.axis.is_broadcast else min(len(alike), len(free) - len(pieces) + done + 1)
             for group in (group for count in range(most) for group in combinations(alike, count + 1)):
                 self.work += 1
@@ -256,8 +261,11 @@ def _is_of_ones(extent: Expr) -> bool:
     return set(find(Const, extent)) == {ONE} and evaluate(extent, {}) == 1
 
 
-def _may_become(source: IterDomain, axis: IterDomain, any_kind: bool) -> bool:
-    return source.is_broadcast == axis.is_broadcast and (any_kind or source.kind is axis.kind)
+def _may_become(root: Axes, place: int, axis: IterDomain, reducible: Collection[int] | None) -> bool:
+    if reducible is None:
+        return root[place].kind is axis.kind
+    is_factored = axis.is_reduction or axis.is_rfactor
+    return root[place].is_broadcast == axis.is_broadcast and (place in reducible or not is_factored)
 
 
 def _may_be_twins(a: IterDomain, b: IterDomain) -> bool:

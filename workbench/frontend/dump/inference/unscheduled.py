@@ -5,13 +5,16 @@ Each tensor's loops are then its logical domain, and only the order of a permuta
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 
 from workbench.arith.evaluate import evaluate
 from workbench.frontend.dump.draft import Draft
-from workbench.frontend.dump.printed import Axes, Domains, Dump
+from workbench.frontend.dump.printed import Axes, Domains, Dump, ids
 from workbench.ir.domain import IterDomain
 from workbench.ir_text import spellings
+
+_MOST_ORDERS = 6  # a few are enough to show that there is a choice
 
 
 def plain_domains(dump: Dump, draft: Draft) -> dict[str, Domains]:
@@ -37,25 +40,31 @@ def _likeliest_roots(source: Axes, logical: Axes, taken: Collection[int]) -> lis
     The root's axes were numbered in a run. A pass that replaces an extent gives that axis a later number,
     and leaves a gap in the run that no other tensor fills.
     """
-    axes = sorted(logical, key=lambda axis: axis.id)
+    numbers = sorted(ids(logical))
+    # A permutation is never in the order of its root, so such a run is of axes that were all replaced.
+    is_renumbered = ids(logical) == list(range(numbers[0], numbers[0] + len(logical)))
     ranked: dict[Axes, tuple[int, ...]] = {}
-    for first in range(axes[0].id - len(axes) + 1, axes[0].id + 1):
-        places = {axis.id - first: axis for axis in axes if axis.id - first < len(axes)}
+    for first in range(numbers[0] - len(logical) + 1, numbers[0] + 1):
+        places = {x.id - first: x for x in logical if x.id - first < len(logical) and not is_renumbered}
         kept = {at: axis for at, axis in places.items() if _misfit(axis, source[at]) < 2}
-        gaps = sum(first + at in taken for at in range(len(axes)) if at not in kept)
-        root = dict(kept)
-        rest = [axis for axis in axes if axis not in kept.values()]
-        for most in range(3):  # equal extents first, then those that may be equal
-            for axis in list(rest):
-                free = (at for at in range(len(axes)) if at not in root and _misfit(axis, source[at]) <= most)
-                if (at := next(free, None)) is not None:
-                    root[at] = axis
-                    rest.remove(axis)
-        order = tuple(root[at] for at in range(len(axes)))
-        misfits = list(map(_misfit, order, source))
-        cost = misfits.count(2), gaps, misfits.count(1), order == logical, -len(kept)
-        ranked[order] = min(cost, ranked.get(order, cost))
+        gaps = sum(first + at in taken for at in range(len(logical)) if at not in kept)
+        rest = sorted((axis for axis in logical if axis not in kept.values()), key=lambda axis: axis.id)
+        for order in islice(_completed(kept, rest, source), _MOST_ORDERS):
+            misfits = list(map(_misfit, order, source))
+            cost = misfits.count(2), order == logical, misfits.count(1), gaps, -len(kept)
+            ranked[order] = min(cost, ranked.get(order, cost))
     return [order for order, cost in ranked.items() if cost == min(ranked.values())]
+
+
+def _completed(root: Mapping[int, IterDomain], rest: Sequence[IterDomain], source: Axes) -> Iterator[Axes]:
+    """Each way to put the `rest` in the free places of `root`, starting with those that fit best."""
+    free = [at for at in range(len(source)) if at not in root]
+    if not free:
+        yield tuple(root[at] for at in range(len(source)))
+        return
+    least, axis = min(((_misfit(x, source[at]), x) for x in rest for at in free), key=lambda pair: pair[0])
+    for at in (at for at in free if _misfit(axis, source[at]) == least):
+        yield from _completed({**root, at: axis}, [x for x in rest if x is not axis], source)
 
 
 def _misfit(a: IterDomain, b: IterDomain) -> int:
