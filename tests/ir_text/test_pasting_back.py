@@ -116,3 +116,12 @@ def test_a_log_pastes_back_with_its_segments_and_its_numbers(name):
 def test_a_text_of_several_kernels_that_lacks_a_part_stops(damage):
     f = wb.paste(damage(pasted("four_kernels.2026.usual").ir(transforms=True)))
     assert "Paste all that f.ir() printed" in f.stopped.message
+
+
+def test_a_stage_whose_vector_is_constant_only_where_it_is_placed_pastes_back():
+    f = wb.Fusion()
+    negated = -f.input("x", ("N",))
+    f.set_sizes({"N": 32})
+    y = f.output(negated + 1).split(0, 4)
+    negated.compute_at(y, 1).parallelize(0, "Vectorize")
+    assert_pastes_back(f)

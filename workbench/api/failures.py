@@ -98,7 +98,8 @@ def add_failures(report: Report, history: History) -> None:
     errors = nvfuser_errors(history, report.problems, has_run=True)
     explaining = (problem for error in errors for problem in error.diagnosis)
     report.problems += [x for x in dict.fromkeys(explaining) if x not in report.problems] + errors
-    report.quoted = [error for error in errors if not error.is_logged]
+    has_log = history.source is not None and history.source.is_printed
+    report.quoted = [error for error in errors if not (error.is_logged or has_log)]
     report.caveat = str(caveat(history) or "")
 
 
@@ -251,6 +252,10 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
         return f"Its log is another program of the text, pick={error.pick}. Here {own}"
     if error.is_logged and not source.is_printed:
         return f"nvFuser printed nothing before it failed, so {own}"
+    if source.is_printed and not error.is_logged:
+        return (
+            f"The error stands apart from the printed fusion, and may be of another run. This one is {sound}."
+        )
     lack = (
         "The log does not show the schedule that failed" if error.is_logged else "The text has no log of this"
     )

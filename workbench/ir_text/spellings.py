@@ -24,7 +24,7 @@ TYPE_NAMES = {dtype: f"{dtype}_t" for dtype in DType} | {
 INDEX_TYPE = "nvfuser_index_t"
 _IN_CASTS = {dtype: TYPE_NAMES[dtype].lstrip("_") if dtype.is_float else dtype.value for dtype in DType}
 DTYPES = {name: dtype for names in (TYPE_NAMES, _IN_CASTS) for dtype, name in names.items()}
-DTYPES |= dict.fromkeys((INDEX_TYPE, "index"), DType.INT64)
+DTYPES |= dict.fromkeys((INDEX_TYPE, "index"), DType.INT64) | {"int32_t": DType.INT32}
 TYPE = (
     r"float|double|__half|__bfloat|bool|nvfuser_index_t|u?int\d\d?_t|int|__e\dm\d(?:_x2)?|std::complex<\w+>"
 )

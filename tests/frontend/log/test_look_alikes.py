@@ -157,3 +157,21 @@ def test_a_dump_of_complex_tensors_names_their_type(heading):
     x, y = "T0_g_std::complex<float>[iS0{i0}]", "T1_g_std::complex<float>[iS1{i0}]"
     f = wb.paste(heading.format(x=x, y=y) + f"\n{y}\n   = rsqrt({x});\n}}\n")
     assert "complex types" in f.stopped.message
+
+
+def test_an_input_of_two_kernels_is_mapped_in_both():
+    f = wb.paste(log("two_sums"))  # both kernels read T0[iS0, iS1], and the second takes it from T1[iS2, iS3]
+    pairs = [("iS0", "iS2"), ("iS1", "iS3"), ("iS0", "iS3")]
+    assert [bool(f.why_mapped(*pair)) for pair in pairs] == [True, True, False]
+    assert not f.why_mapped("iS0", "iS2", "loop")
+    assert "different kernels" in repr(f.why_mapped("T2:0", "T4:0"))
+
+
+def test_integers_are_read_where_tensors_have_no_types_as_in_2023():
+    x, y, z = "T0_g[ iS0{4}, iS1{6} ]", "T1_l[ iS2{4}, iS3{6} ]", "T2_g[ iS4{4}, rS5{6} ]"
+    f = wb.paste(
+        f"Inputs:\n  {x}, float\nOutputs:\n  {z}, int\n\n%kernel_math {{\n{y}\n   = (int32_t)({x});\n"
+        f"{z}\n   = reduction( {y}, op = min, initial value = 2147483647, allreduce = false )\n}}\n"
+    )
+    values = random(4, 6) * 10
+    assert_gives(f, [values], [values.astype(np.int32).min(1)])

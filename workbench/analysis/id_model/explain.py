@@ -15,7 +15,8 @@ from typing import assert_never
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.congruence import Link, Rule
 from workbench.analysis.id_model.graphs import IdGraph, Mode, id_graph
-from workbench.analysis.id_model.mapping_rules import shared_position
+from workbench.analysis.id_model.mapping_rules import axis_pairs, shared_position
+from workbench.analysis.segments import parts_between_cuts
 from workbench.analysis.sizes import shown_extent
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ids import AxisId
@@ -56,7 +57,7 @@ class MappingExplanation:
 def why_mapped(state: State, a: AxisId, b: AxisId, mode: Mode) -> MappingExplanation:
     if a == b:
         return MappingExplanation(True, f"Both are {axis_label(state, a)}.", (), (a,))
-    chain = _chain(state, a, b, mode)
+    chain = _chain(state, a, b, mode) or _chain_in_reader(state, a, b, mode)
     summary = f"{_pair(state, a, b)} are {'' if chain else 'not '}mapped in the {_spoken(mode)} graph."
     if not chain:
         return MappingExplanation(False, summary, _why_not(state, a, b, mode), (a, b))
@@ -69,6 +70,27 @@ def _chain(state: State, a: AxisId, b: AxisId, mode: Mode) -> list[Link] | None:
         return id_graph(state, mode).chain(a, b)
     exact, loop = _chain(state, a, b, Mode.EXACT), _chain(state, a, b, Mode.LOOP)
     return None if exact is None or loop is None else exact + loop
+
+
+def _chain_in_reader(state: State, a: AxisId, b: AxisId, mode: Mode) -> list[Link] | None:
+    """A tensor is in the graphs of one kernel here. In nvFuser each kernel that reads it has it too."""
+    if mode in (Mode.LOOP, Mode.IEL):
+        return None
+    for (x, first), (y, last) in product(_as_read(state, a), _as_read(state, b)):
+        if (between := [] if x == y else _chain(state, x, y, mode)) is not None:
+            return [*first, *between, *last]
+    return None
+
+
+def _as_read(state: State, axis: AxisId) -> list[tuple[AxisId, list[Link]]]:
+    """The axis, and each that reads along it if it is an input's, or one that a log prints as a kernel's."""
+    found, tensor = [(axis, list[Link]())], state[state.owners[axis]]
+    if tensor.is_input or any(printed.name == tensor.name for printed in state.printed_reads):
+        for reader in map(state.__getitem__, tensor.consumers):
+            for ours, theirs in axis_pairs(tensor, reader) if reader.id in parts_between_cuts(state) else ():
+                if ours == axis and state.axes[axis].is_broadcast == state.axes[theirs].is_broadcast:
+                    found.append((theirs, [Link(axis, theirs, Rule.OP, reader.id)]))
+    return found
 
 
 def _reasons(state: State, chain: list[Link], mode: Mode) -> tuple[str, ...]:
@@ -128,6 +150,10 @@ def _action(state: State, transform: Transform) -> str:
 
 
 def _why_not(state: State, a: AxisId, b: AxisId, mode: Mode) -> tuple[str, ...]:
+    parts = parts_between_cuts(state)
+    ours, theirs = ({parts.get(state.owners[x]) for x, _ in _as_read(state, axis)} for axis in (a, b))
+    if ours.isdisjoint(theirs) and None not in ours | theirs:
+        return ("They are in different kernels, and each kernel has graphs of its own.",)
     if mode is Mode.IEL:
         failing = Mode.LOOP if id_graph(state, Mode.EXACT).mapped(a, b) else Mode.EXACT
         return "It needs them mapped in both the exact and the loop graph.", *_why_not(state, a, b, failing)

@@ -62,9 +62,10 @@ class Scheduler:
             if not (view.is_at_root or view.placed_at):
                 self._store(view.line, tensor.id, view.memory)
         set_loops(draft, targets)
-        self._parallelize(targets)
+        self._parallelize(targets, are_placed=False)
         self._inline(targets)
         attach(draft, views, self.tensors)
+        self._parallelize(targets, are_placed=True)
 
     def _factor(self, stages: Sequence[Statement]) -> None:
         draft, domains, rename = self.draft, self.defined.domains, self.defined.around.rename
@@ -90,11 +91,13 @@ class Scheduler:
             self.draft.line = line
             self.draft.take(SetMemory(id_, memory))
 
-    def _parallelize(self, targets: Sequence[Target]) -> None:
+    def _parallelize(self, targets: Sequence[Target], are_placed: bool) -> None:
+        """The vectors of a stage wait until it is placed, as only then may they have a constant extent."""
         alike: dict[tuple[int, ParallelType], list[Target]] = defaultdict(list)
         for target in targets:
             for place, axis in enumerate(target.domains.loop):
-                if axis.parallel is not ParallelType.SERIAL:
+                waits = bool(target.view.placed_at) and axis.parallel is ParallelType.VECTORIZE
+                if axis.parallel is not ParallelType.SERIAL and waits == are_placed:
                     alike[place, axis.parallel].append(target)
         for (place, parallel), group in sorted(alike.items()):
             self.draft.line, tensors = group[0].view.line, tuple(target.id for target in group)

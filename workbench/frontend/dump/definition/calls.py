@@ -8,6 +8,7 @@ from functools import partial
 from itertools import permutations
 from typing import Any
 
+from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import (
     ONE,
@@ -54,8 +55,9 @@ def reducer_of(statement: Statement) -> str | None:
         raise unmodelled(f"a reduction by {call.options.get('op')}", statement.line)
     start, printed = call.options.get("initialvalue"), statement.outputs[0].dtype
     if isinstance(start, Const):
-        dtype = dtype_of(printed) if printed else start.dtype
-        if not is_neutral(reducer, start.value, dtype):
+        # Older releases print no types, and every integer as an int64.
+        dtypes = [dtype_of(printed)] if printed else [start.dtype, *[DType.INT32] * start.dtype.is_integer]
+        if not any(is_neutral(reducer, start.value, dtype) for dtype in dtypes):
             raise unmodelled(f"a {reducer} that starts from {start.value}", statement.line)
     return reducer
 
