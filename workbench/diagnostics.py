@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol, runtime_checkable
 
@@ -190,6 +190,7 @@ class Diagnostic:
     axes: tuple[AxisId, ...] = ()
     line: int | None = None
     fixes: tuple[Fix, ...] = ()
+    wanted: str | None = field(default=None, kw_only=True)  # a name whose value would let a paste read on
 
     def __str__(self) -> str:
         return self.message if self.line is None else f"Line {self.line}: {self.message}"

@@ -109,7 +109,6 @@ def _stopped_at(damage: Diagnostic, history: History) -> History:
     shorter.source = replace(
         source,
         stopped=damage,
-        wanted=(),
         skipped=tuple(each for each in source.skipped if each.line < line),
         assertions=tuple(each for each in source.assertions if each.line < line),
     )

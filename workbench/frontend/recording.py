@@ -23,11 +23,6 @@ from workbench.schedule.primitives.define import AddInput, contiguity_field, wit
 from workbench.schedule.replay import with_result_names
 
 
-def how_to_give(name: str) -> str:
-    """The advice in a stop that a value for this name would mend."""
-    return f"{name}=…"
-
-
 class Recording:
     def __init__(self, inlining: str, sizes: Mapping[str, Number | DType], ranks: Mapping[str, int]) -> None:
         self.inlining = inlining
@@ -39,7 +34,6 @@ class Recording:
         self.assertions_met = 0
         self._sizes = sizes
         self._unused_sizes = set(sizes)
-        self._missing: dict[str, None] = {}  # the names that a reader asked for, and was not given
         self._builder = ScheduleBuilder()
         self._births: dict[TensorId, int] = {}  # the place of the step that made each tensor
         self._amended: list[int] = []  # the places of steps that were replaced after others had followed
@@ -155,8 +149,6 @@ class Recording:
     def given_value(self, name: str) -> Number | DType | None:
         """The same for a variable, which may also hold a type."""
         self._unused_sizes.discard(name)
-        if name not in self._sizes:
-            self._missing[name] = None
         return self._sizes.get(name)
 
     def assumed_rank(self, shape: str) -> int:
@@ -178,7 +170,8 @@ class Recording:
         self._assertions[self.line, text] = Assertion(self.line, text, worst, len(self._steps))
 
     def stop(self, why: Diagnostic) -> None:
-        self.stopped = replace(why, line=why.line or self.line)
+        wanted = None if why.wanted in self._sizes else why.wanted  # it was given, and did not help
+        self.stopped = replace(why, line=why.line or self.line, wanted=wanted)
 
     def finish(
         self, text: str, dialect: str, programs: tuple[Choice, ...], optional: Collection[str] = ()
@@ -196,7 +189,7 @@ class Recording:
             history.append(replace(taken, reason=old.reason, stage=old.stage))
         notes = (skipped, assertions, assumptions, programs, self.log)
         source = Source(text, dialect, self.stopped, *notes, self._kept_sizes(), inlining=self.inlining)
-        history.source = replace(source, loop_names=tuple(self._named_loops()), wanted=self._wanted())
+        history.source = replace(source, loop_names=tuple(self._named_loops()))
         return history
 
     def _report_unused(self, unused: Collection[str], programs: Sequence[Choice]) -> None:
@@ -217,7 +210,3 @@ class Recording:
         """The lines after a stop may yet use what those before it have not."""
         kept = (x for x in self._sizes.items() if self.stopped or x[0] not in self._unused_sizes)
         return tuple((name, value.value if isinstance(value, DType) else value) for name, value in kept)
-
-    def _wanted(self) -> tuple[str, ...]:
-        advice = self.stopped.message if self.stopped else ""
-        return tuple(name for name in self._missing if f" {how_to_give(name)}" in advice)

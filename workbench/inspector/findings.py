@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -124,10 +123,8 @@ def _region(fusion: Fusion, tensor: Tensor) -> Iterator[Finding]:
 
 def _cause(state: State, region: AxisRegion) -> str:
     """Why a region is so large along one axis, with the picture's names for the readers' indices."""
-    reason = region.reason
-    if renamed := {str(x): str(replace(x, index=format_index(state, x.reader, x.expr))) for x in region.uses}:
-        pattern = "|".join(map(re.escape, sorted(renamed, key=len, reverse=True)))
-        reason = re.sub(pattern, lambda found: renamed[found[0]], reason)
+    uses = tuple(replace(x, index=format_index(state, x.reader, x.expr)) for x in region.uses)
+    reason = replace(region, uses=uses).reason
     place = [] if region.extent == region.size else [f"from {region.start}"]
     place += [f"in a ring of {region.stored}"] if region.is_folded else []
     return f"({', '.join(place)}) {reason}" if place else reason

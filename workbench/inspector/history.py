@@ -181,10 +181,6 @@ class HistoryView:
         source = self._history.source
         return source.text if source and source.log else ""
 
-    def lacks_values(self) -> bool:
-        """Whether the paste stopped for want of a size or a type, which `PasteCall.missing` then lists."""
-        return bool(self._history.source and self._history.source.wanted)
-
     def is_printed(self) -> bool:
         """Whether the text is what a compiler printed, in which no line can do without the others."""
         return bool(self._history.source and self._history.source.is_printed)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from workbench.api.fusion import Fusion, _holding
-from workbench.diagnostics import Error
+from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.ir.history import History, Source
 
 _SECONDS_TO_LOOK_AHEAD = 0.5
@@ -98,10 +98,12 @@ def _missing(call: PasteCall) -> list[tuple[str, str]]:
     """Each name is tried as a size and as a type, and the reading that gets further shows the next name."""
     found: dict[str, str] = {}
     source, deadline = _tried(call), time.monotonic() + _SECONDS_TO_LOOK_AHEAD
-    while source and source.wanted and (name := source.wanted[0]) not in found:
+    while source and source.stopped and (name := source.stopped.wanted) and name not in found:
         guesses: list[tuple[str, Any]] = [("size", _SOME_SIZE), ("type", _SOME_TYPE)]
         guesses = guesses[::-1] if "type" in name.lower() else guesses  # the first wins a tie
         trials = [(_tried(tried := call.giving({name: value})), kind, tried) for kind, value in guesses]
+        if all(_is_no_help(trial[0], source.stopped) for trial in trials):
+            break
         source, found[name], call = max(trials, key=lambda trial: _reach(trial[0]))
         if time.monotonic() > deadline:
             break
@@ -115,6 +117,12 @@ def _tried(call: PasteCall) -> Source | None:
         return None
 
 
+def _is_no_help(source: Source | None, before: Diagnostic) -> bool:
+    """Whether the same line still cannot be read, and lacks nothing more, as when the name is a tensor's."""
+    stop = source.stopped if source else None
+    return bool(stop and (stop.kind, stop.line, stop.wanted) == (Kind.NOT_UNDERSTOOD, before.line, None))
+
+
 def _reach(source: Source | None) -> tuple[bool, int, bool]:
     stop = source and source.stopped
-    return bool(source and not stop), (stop and stop.line) or 0, bool(source and source.wanted)
+    return bool(source and not stop), (stop and stop.line) or 0, bool(stop and stop.wanted)

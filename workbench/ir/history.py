@@ -112,7 +112,6 @@ class Source:
     failures: tuple[Failure, ...] = ()
     loop_names: tuple[LoopName, ...] = ()
     inlining: str = "classic"  # as `paste` was given it
-    wanted: tuple[str, ...] = ()  # the names for want of which it stopped
 
     @property
     def left_out(self) -> tuple[Skipped, ...]:

@@ -100,6 +100,9 @@ def test_an_error_reads_alike_wherever_it_stands(form):
     [
         "The second row is wrong.",
         "This hangs on an H100.",
+        "Why does this hang?",
+        "Does anyone know why this hangs?",
+        "With a second output we hit an assertion.",
         "Segmentation fault (core dumped)",
         "AssertionError: Tensor-likes are not close!",
         "RuntimeError: CUDA error: an illegal memory access was encountered",
@@ -112,10 +115,16 @@ def test_another_failure_is_not_taken_for_an_error_of_nvfusers(said):
     assert (failure.is_nvfusers, failure.line) == (False, said.count("\n") + 1)
 
 
+def test_the_sentence_that_reports_the_failure_is_the_one_that_is_quoted():
+    [failure] = wb.paste(f"Is this an error? I ran it twice. The last row is wrong.\n\n{SCRIPT}").failures
+    assert failure.message == "The last row is wrong."
+
+
 @pytest.mark.parametrize(
     "text",
     [
         REPRODUCER,
+        f"Is this an error, or only slow? Should it fail?\n\n{SCRIPT}",
         f"This runs with no error, and does not crash.\n\n{SCRIPT}",
         DEFINITION + 'NVF_ERROR(tv2->nDims() == 2, "wrong rank");\nauto error = 0.1;',
         SCRIPT + "\nRuntimeError: stopped before compiling",

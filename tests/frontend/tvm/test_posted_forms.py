@@ -50,7 +50,7 @@ def depthwise(x, w):
 )
 def test_a_symbolic_size_in_each_of_its_spellings(before, parameters, rows, length):
     f = read(ROW_MEANS.format(before=before, parameters=parameters, rows=rows, length=length))
-    assert "BIDx" in str(f["B"])
+    assert "blockIdx.x" in str(f["B"])
     computes(f, lambda a: a.mean(1))
 
 
@@ -167,7 +167,7 @@ def test_the_loops_of_a_block_that_starts_a_reduction_can_be_asked_for():
         sch.bind(i, "threadIdx.x")
         assert [x.iter_type for x in sch.get(sch.get_block("add")).iter_vars] == [0, 2]
     ''')
-    assert "TIDx" in str(f["B"])
+    assert "threadIdx.x" in str(f["B"])
     computes(f, lambda a: a[:, ::2].sum(1))
 
 
@@ -186,7 +186,7 @@ def test_a_pooling_and_a_cache_move_under_their_producers():
         sch.unroll(taps)
     """)
     assert (f["B"].region().shape, f["B_local"].region().shape) == ((1, 4, 6), (1, 1, 6))
-    assert "BIDx" in str(f["P"])
+    assert "blockIdx.x" in str(f["P"])
     assert "serial" not in reasons(f.assumptions)
     computes(f, lambda a: 2 * a.reshape(1, 8, 2, 6).max(2))
 

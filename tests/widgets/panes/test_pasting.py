@@ -8,6 +8,7 @@ import workbench as wb
 from support.driving import ask, notices, send
 from support.pasting import TWO_TESTS
 from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench_widgets.panes import pasting
 
 OBSTACLE = TWO_TESTS.split("\n").index("  tv1->circularBuffer(") + 1
 
@@ -123,3 +124,19 @@ def test_a_slow_change_leaves_the_widget_free_and_can_be_cancelled(bench, f, mon
     job.thread.join()
     send(bench, "finish")
     assert (bench._view.results["change"], len(f.history()), notices(bench)) == (None, before, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "fields"),
+    [
+        ("auto y = sum(x, {rank - 1});", ["rank"]),
+        ("int n = std::max(rows, 2) * 2; x->split(0, n);", ["rows"]),
+        ("if (is_wide) { x->split(0, 2); }", ["is_wide"]),
+        ("fusion.addOutput(tv9);", []),
+    ],
+)
+def test_a_stop_asks_for_the_values_that_would_mend_it_even_after_saving(line, fields, tmp_path):
+    text = f"auto x = makeSymbolicTensor(2);\nfusion.addInput(x);\n{line}"
+    wb.paste(text).save(tmp_path / "stopped.fusion.json")
+    stop = pasting.pane(wb.load(tmp_path / "stopped.fusion.json"))["stop"]
+    assert (stop["line"], [name for name, _, _ in stop["values"]]) == (3, fields)

@@ -22,7 +22,7 @@ def pane(fusion: Fusion) -> dict[str, Any] | None:
     shown = {"key": str(hash(call.text)), "is_editable": len(call.text) <= LONGEST_EDITED, "skip": call.skip}
     shown |= {"inlining": call.inlining, "pick": str(call.pick), "sizes": _pairs(call), "stop": None}
     if stop := fusion.stopped:
-        missing = call.missing() if history.lacks_values() else []
+        missing = call.missing() if stop.wanted else []
         values = [(name, kind, "") for name, kind in missing]
         if stop.kind not in _WHATEVER_THE_VALUES:  # one that was given may be at fault
             values += [(name, "type" if isinstance(x, str) else "size", str(x)) for name, x in call.given]

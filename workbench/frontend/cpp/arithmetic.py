@@ -88,7 +88,7 @@ def binary(symbol: str, a: Any, b: Any) -> Any:
         is_known = len({x.shape for x in arrays}) == 1 and not first_unknown([a, b])
         return arrays[0].viewed(View.copied) if is_known else Array()
     if unknown := first_unknown([a, b]):
-        return Unknown(unknown.why, of_fusion([a, b]))
+        return unknown.derived(of_fusion([a, b]))
     if isinstance(a, Cursor):
         return _on_cursor(symbol, a, b)
     if symbol in ("==", "!=") and _comparable(a, b):

@@ -71,14 +71,12 @@ def _unknown_call(
     unknown = first_unknown(arguments)
     if is_harmless:
         c.passed_over = "It does not change the fusion."
-        return Unknown(
-            unknown.why if unknown else f"the reader does not evaluate {name}", of_fusion(arguments)
-        )
+        return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
     for pattern, feature in library.OUT_OF_SCOPE.items():
         if re.search(pattern, name):
             raise out_of_scope(f"{feature} ({name})")
     if not is_known:
         raise unread(f"The reader does not know {name}, which may change the fusion. Write out what it does.")
     if unknown:
-        raise unread(f"Cannot call {name}: {unknown.why}.")
+        raise unread(f"Cannot call {name}: {unknown.why}.", unknown.wanted)
     raise unread(f"The reader does not know {name} with these arguments. Check their number and types.")

@@ -20,7 +20,6 @@ from workbench.frontend.cpp.values import (
     check_length,
     unread,
 )
-from workbench.frontend.recording import how_to_give
 
 _WRAPPERS = ("pointer_declarator", "reference_declarator", "array_declarator", "parenthesized_declarator")
 
@@ -91,7 +90,7 @@ class Declarer(Evaluator):
             value, is_reference = given, False
         elif isinstance(value, Parameter) and value.name is None:
             value = Parameter(
-                f"{name} is a parameter of the test (give it to paste: {how_to_give(name)})", name=name
+                f"{name} is a parameter of the test (give it to paste: {name}=…)", name=name, wanted=name
             )
             is_reference = False
         if not is_reference or isinstance(value, Braces):

@@ -186,7 +186,7 @@ class Evaluator(Context):
             return float(value) if isinstance(value, int) and self._is_float(other) else value
         with self.doubting(holds):
             sides = [self.evaluate(node["consequence"]), self.evaluate(node["alternative"])]
-        return Unknown(holds.why, of_fusion(sides))
+        return holds.derived(of_fusion(sides))
 
     def _is_float(self, untaken: Syntax) -> bool:
         """The branch that is not taken still has a say in the type of `?:`."""
@@ -218,9 +218,7 @@ class Evaluator(Context):
     def store(self, place: Place, value: Any, target: Syntax) -> None:
         if self.doubt:
             value = (
-                Array()
-                if isinstance(value, Array)
-                else Unknown(self.doubt.why, of_fusion([value, place.value]))
+                Array() if isinstance(value, Array) else self.doubt.derived(of_fusion([value, place.value]))
             )
         place.put(self.converted(value, place.type))
         if target.kind == "identifier":
@@ -295,7 +293,7 @@ class Evaluator(Context):
         except Error as error:
             if error.diagnostic.kind != Kind.NOT_UNDERSTOOD or error is self.unread:
                 raise
-            return Unknown(error.diagnostic.message)
+            return Unknown(error.diagnostic.message, wanted=error.diagnostic.wanted)
 
 
 def parts(value: Any, count: int) -> list[Any]:

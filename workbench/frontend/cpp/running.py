@@ -125,5 +125,5 @@ def condition_holds(interpreter: Interpreter, condition: str) -> bool:
         raise syntax_error(condition)
     holds = arithmetic.truth(interpreter.evaluate(parsed[0].children[0]))
     if not isinstance(holds, bool):
-        raise unread(f"Cannot tell whether this branch is compiled: {holds.why}.")
+        raise unread(f"Cannot tell whether this branch is compiled: {holds.why}.", holds.wanted)
     return holds

@@ -59,7 +59,7 @@ class Interpreter(Declarer):
         finally:
             self._calls -= 1
         if jump and jump.doubt:
-            return Unknown(jump.doubt.why, True)
+            return jump.doubt.derived(True)
         return self.converted(jump.value, closure.returns) if jump else None
 
     def execute(self, node: Syntax) -> Jump | None:
@@ -224,10 +224,10 @@ class Interpreter(Declarer):
                 self.bind(node["declarator"], node["type"].text, Place(items, at))
                 yield None
             return
-        why = items.why if isinstance(items, Unknown) else "the reader cannot list this range"
-        each = Array() if isinstance(items, Array) else Unknown(why, of_fusion(items))
+        why = items if isinstance(items, Unknown) else Unknown("the reader cannot list this range")
+        each = Array() if isinstance(items, Array) else why.derived(of_fusion(items))
         self.bind(node["declarator"], node["type"].text, Place([each]))
-        yield Unknown(why)
+        yield why.derived()
 
     @contextmanager
     def repeating(self) -> Iterator[None]:

@@ -14,9 +14,8 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
-from workbench.diagnostics import Error, Kind, plural, refusal
+from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
 from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.recording import how_to_give
 from workbench.frontend.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
@@ -50,12 +49,18 @@ class Unknown:
     why: str
     of_fusion: bool = False
     name: str | None = None  # if it is a name that the text does not define
+    wanted: str | None = field(default=None, kw_only=True)  # the name that `why` advises giving to paste
+
+    def derived(self, of_fusion: bool = False, name: str | None = None) -> Unknown:
+        """A value that depends on this one, and so is unknown for the same reason."""
+        return Unknown(self.why, of_fusion, name, wanted=self.wanted)
 
 
 def undefined(name: str, of_fusion: bool = False) -> Unknown:
     """The value of a name that the text does not define."""
-    advice = f" (if it is a number or a type, give it to paste: {how_to_give(name)})" * name.isidentifier()
-    return Unknown(f"the text does not define {name}{advice}", of_fusion, name)
+    wanted = name if name.isidentifier() else None
+    advice = f" (if it is a number or a type, give it to paste: {name}=…)" if wanted else ""
+    return Unknown(f"the text does not define {name}{advice}", of_fusion, name, wanted=wanted)
 
 
 class Doubting:
@@ -209,8 +214,10 @@ def item(container: Any, key: Any) -> Place:
     if isinstance(container, dict) and not isinstance(key, list | dict | Record | Cursor | Unknown):
         container.setdefault(key, Unknown("this item was never set"))
         return Place(container, key)
+    if isinstance(key, Unknown):
+        raise unread(f"Cannot tell which item this is: {key.why}.", key.wanted)
     if not isinstance(container, list | tuple) or not isinstance(key, int):
-        raise unread(f"Cannot tell which item this is{f': {key.why}' if isinstance(key, Unknown) else ''}.")
+        raise unread("Cannot tell which item this is.")
     if not 0 <= key < len(container):
         raise refusal(
             Kind.NO_SUCH_ITEM, f"There is no item {key} in a vector of {plural(len(container), 'item')}."
@@ -268,9 +275,9 @@ def check_size(*scalars: Expr) -> None:
     )
 
 
-def unread(message: str) -> Error:
+def unread(message: str, wanted: str | None = None) -> Error:
     """The reader's own limit, as opposed to a step that the fusion refuses."""
-    return refusal(Kind.NOT_UNDERSTOOD, message)
+    return Error(Diagnostic(Kind.NOT_UNDERSTOOD, message, wanted=wanted))
 
 
 class Blocked(Error):
@@ -281,7 +288,7 @@ class Blocked(Error):
 
 def blocked(problem: str, unknown: Unknown) -> Blocked:
     """The error to raise, whose message goes on to say why the value is not known."""
-    error = Blocked(unread(f"{problem}: {unknown.why}.").diagnostic)
+    error = Blocked(unread(f"{problem}: {unknown.why}.", unknown.wanted).diagnostic)
     error.unknown = unknown
     return error
 

@@ -23,10 +23,12 @@ _TROUBLE = re.compile(
     r"|crash(?:e[sd]|ing)?|segfault\w*|segmentation fault|core dump\w*|hang(?:s|ing)?|deadlock\w*"
     r"|never (?:finishes|returns|ends)|errors?|illegal memory access|misaligned address|NaNs"
     r"|(?:do(?:es)?(?: not|n't)|no longer) (?:match|work|compile)\w*|asserts? (?:when|in|on)"
-    r"|(?:results|values|outputs) differ)\b(?![.(_]\w)",
+    r"|hits? (?:the|an|this) assert\w*|broken|(?:results|values|outputs) differ)\b(?![.(_]\w)",
     re.IGNORECASE,
 )
 _DENIAL = re.compile(r"(?:\b(?:no|not|without|never)|n't)(?: \w+){0,2} $", re.IGNORECASE)
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.?!]) +(?=[A-Z])")
+_YES_OR_NO = re.compile(r"\W*+(?:Is|Are|Was|Were|Do|Does|Did|Should|Would|Will)\b(?!.*\bwhy\b).*\?\s*")
 _COMMENT = re.compile(r"(?:^|\s)(?://|# |/\*)(.*)")
 _STRING = re.compile(r""""[^"]*"|(?<!\w)'[^']*'""")
 _CODE = re.compile(
@@ -57,6 +59,11 @@ def _trouble(line: str) -> str | None:
         line = comment[1]
     elif _CODE.match(line):
         return None
-    return (
-        line if any(not _DENIAL.search(line, 0, word.start()) for word in _TROUBLE.finditer(line)) else None
-    )
+    return next(filter(_states_trouble, _BETWEEN_SENTENCES.split(line)), None)
+
+
+def _states_trouble(sentence: str) -> bool:
+    """A question such as "Is this an error?" only asks, but "Why does it hang?" says that it does."""
+    if _YES_OR_NO.fullmatch(sentence):
+        return False
+    return any(not _DENIAL.search(sentence, 0, word.start()) for word in _TROUBLE.finditer(sentence))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import Doubting, Unknown
+from workbench.frontend.cpp.values import Doubting, Unknown, unread
 from workbench.frontend.halide.language import (
     Buffered,
     Definition,
@@ -64,7 +64,7 @@ class Model:
     def change(self) -> None:
         """Each statement that bears on a pipeline says so first."""
         if self.doubt:
-            raise refusal(Kind.NOT_UNDERSTOOD, f"Cannot tell whether this statement runs: {self.doubt.why}.")
+            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.", self.doubt.wanted)
         self.changes += 1
 
     def fresh(self, stem: str) -> str:

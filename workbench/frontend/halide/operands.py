@@ -49,7 +49,7 @@ def is_undeclared(value: Any) -> bool:
 
 def unfit(value: Any, wanted: str) -> Error:
     if isinstance(value, Unknown):
-        return unread(f"Cannot tell {wanted}: {value.why}.")
+        return unread(f"Cannot tell {wanted}: {value.why}.", value.wanted)
     return unread(f"The reader cannot take this value as {wanted}. Check the arguments.")
 
 

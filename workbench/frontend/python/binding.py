@@ -48,7 +48,7 @@ class Binding(Calls):
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, Instance):
-            owner.attributes[name] = Unknown(self.doubt.why) if self.doubt else value
+            owner.attributes[name] = self.doubt.derived() if self.doubt else value
 
     def set_item(self, held: Any, key: Any, value: Any) -> None:
         self.looked_through(key, value if isinstance(key, slice) else None)
@@ -67,7 +67,7 @@ class Binding(Calls):
         if not self.doubt or isinstance(value, Unknown) or name not in scope.names:
             scope.names[name] = value  # a name that may not be bound at all has this value if it is used
         elif scope.names[name] is not value:
-            scope.names[name] = Unknown(self.doubt.why)
+            scope.names[name] = self.doubt.derived()
 
     def imports(self, node: ast.Import | ast.ImportFrom) -> None:
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""

@@ -32,7 +32,7 @@ class Calls(Expressions):
             else:
                 options["**"] = value if isinstance(value, Unknown) else self.unknown_here()
         if isinstance(arguments, Unknown):
-            return self.apply(callee, [], options | {"**": Unknown(arguments.why)})
+            return self.apply(callee, [], options | {"**": arguments.derived()})
         return self.called(node, callee, arguments, options)
 
     def called(self, node: ast.Call, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
@@ -154,6 +154,6 @@ class Calls(Expressions):
 def spoil(held: Any, why: Unknown) -> None:
     """Mark a container that was changed in a way that the reader cannot follow."""
     if isinstance(held, list):
-        held[:] = [Unknown(why.why)] * (len(held) + 1)
+        held[:] = [why.derived()] * (len(held) + 1)
     elif isinstance(held, dict):
-        held.update(dict.fromkeys([*held, why], Unknown(why.why)))
+        held.update(dict.fromkeys([*held, why], why.derived()))

@@ -114,7 +114,7 @@ class Expressions(Session, ABC):
             result = standard.bounded(operation(*arguments, **options))
         except standard.MISTAKES:
             doubtful = (x for x in contents([arguments, options]) if isinstance(x, Unknown))
-            return next((Unknown(x.why) for x in doubtful), None) or self.unknown_here()
+            return next((x.derived() for x in doubtful), None) or self.unknown_here()
         self.spend(len(result) // 8 if isinstance(result, list | tuple | dict) else 0)
         return result
 
@@ -153,14 +153,14 @@ class Expressions(Session, ABC):
         is_arithmetic = isinstance(op, ast.operator | ast.unaryop)
         items = operands if is_arithmetic else self.looked_through(*operands)
         if odd := next((x for x in items if isinstance(x, Unknown | Opaque | Member)), None):
-            return Unknown(odd.why) if isinstance(odd, Unknown) else self.unknown_here()
+            return odd.derived() if isinstance(odd, Unknown) else self.unknown_here()
         return self.attempt(operation, *operands)
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if not isinstance(op, ast.Is | ast.IsNot):
             return self.operate(op, left, right)
         if unknown := next((x for x in (left, right) if isinstance(x, Unknown)), None):
-            return Unknown(unknown.why)
+            return unknown.derived()
         return self.is_same(left, right) == isinstance(op, ast.Is)
 
     def is_same(self, left: Any, right: Any) -> bool:
@@ -179,7 +179,7 @@ class Expressions(Session, ABC):
         with self.doubting(why):
             for node in nodes:
                 self.evaluate(node)
-        return Unknown(why.why)
+        return why.derived()
 
     def _look_up(self, name: str) -> Any:
         if scope := self.scope.holder(name):
@@ -198,7 +198,7 @@ class Expressions(Session, ABC):
         match owner:
             case Unknown():
                 is_path = owner.name is not None and len(owner.name) < _LONGEST_PATH
-                return self.named(f"{owner.name}.{name}") if is_path else Unknown(owner.why, name=f"….{name}")
+                return self.named(f"{owner.name}.{name}") if is_path else owner.derived(name=f"….{name}")
             case Instance() if name in owner.attributes:
                 return owner.attributes[name]
             case Instance() | Class() if name in owner.members:
@@ -208,7 +208,7 @@ class Expressions(Session, ABC):
                 return member
         if isinstance(owner, list | tuple | dict | str):
             return Member(owner, name)
-        return Unknown(self.unknown_here().why, name=f"….{name}")
+        return self.unknown_here().derived(name=f"….{name}")
 
     def item(self, owner: Any, key: Any) -> Any:
         self.looked_through(key)
@@ -233,7 +233,7 @@ class Expressions(Session, ABC):
         finally:
             self.scope = outer
         if doubts:
-            return Unknown(doubts[0].why)
+            return doubts[0].derived()
         if isinstance(node, ast.DictComp):
             self.looked_through(items)
         return self.attempt(dict if isinstance(node, ast.DictComp) else list, items)

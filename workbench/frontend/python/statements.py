@@ -71,7 +71,7 @@ class Interpreter(Binding):
         except Jump as jump:
             result = jump.value
         if self.doubt is not doubt and self.doubt:
-            result = Unknown(self.doubt.why)
+            result = self.doubt.derived()
         del self.stack[depth:]
         self.scope, self.doubt = outer, doubt
         self.at(self.stack[-1])

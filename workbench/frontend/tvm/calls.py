@@ -169,7 +169,7 @@ class Calls(Session):
             case Member(owner=Scheduling()):
                 return self._scheduling(callee.owner, callee.name, arguments, options)
             case Unknown() if callee.why in self.failures:
-                return Unknown(callee.why)
+                return callee.derived()
         return super().apply(callee, arguments, options)
 
     def _scheduling(self, owner: Scheduling, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
@@ -281,7 +281,7 @@ class Calls(Session):
                 return self.failed(error)
         result = super().foreign(path, arguments, options)
         failed = next((x for x in items if isinstance(x, Unknown) and x.why in self.failures), None)
-        return Unknown(failed.why) if failed else settings.array(path, arguments, options, result)
+        return failed.derived() if failed else settings.array(path, arguments, options, result)
 
 
 _TYPED_IN_OLD_SCRIPTS = {*ELEMENTWISE, "if_then_else", "likely"}

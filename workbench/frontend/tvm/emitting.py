@@ -9,7 +9,7 @@ from workbench.arith.expr import Expr, Symbol, const, find
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Diagnostic, Error
 from workbench.frontend.cpp.values import unread
-from workbench.frontend.recording import Recording, how_to_give
+from workbench.frontend.recording import Recording
 from workbench.frontend.tvm.loops import AcrossCores
 from workbench.frontend.tvm.plan import Move, Plan, Turn, named
 from workbench.frontend.tvm.tensors import Tensor
@@ -141,10 +141,8 @@ class Emitter:
             user = next((t for t in made if raw in _symbols([*t.sizes, *filter(None, [t.formula])])), None)
             line = user.line if user else plan.site[-1]
             if raw in self.undefined and raw not in of_shapes:
-                message = (
-                    f"The text does not define {symbol.name}. Give it to paste: {how_to_give(symbol.name)}"
-                )
-                raise Error(replace(unread(message).diagnostic, line=line))
+                message = f"The text does not define {symbol.name}. Give it to paste: {symbol.name}=…"
+                raise Error(replace(unread(message, symbol.name).diagnostic, line=line))
             if raw in self.undefined:
                 self._assume(
                     f"The text does not define {symbol.name}, so it is taken as a symbolic size.", line

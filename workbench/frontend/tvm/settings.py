@@ -56,7 +56,7 @@ def array(path: str, arguments: list[Any], options: dict[str, Any], why: Unknown
     if not sizes or not all(isinstance(size, int) for size in sizes):
         return why
     default = "int64" if name.endswith("randint") else "float64"
-    return Data(why.why, shape=sizes, dtype=_type_name(dtype) or default)
+    return Data(why.why, wanted=why.wanted, shape=sizes, dtype=_type_name(dtype) or default)
 
 
 @dataclass(eq=False)

@@ -54,7 +54,18 @@ class AxisRegion:
     stored: int | None  # the cells that an attached stage keeps along it
     is_folded: bool  # those cells are a ring
     uses: tuple[Use, ...]  # the loads that reach its two ends
-    reason: str
+    is_of_output: bool = False
+
+    @property
+    def reason(self) -> str:
+        """Why the extent is so large."""
+        if self.is_of_output:
+            return "it is an output"
+        from_data = [use for use in self.uses if use.is_from_data]
+        if from_data and self.extent == self.size:
+            return f"{from_data[0]}, which comes from data and may be any. Clamp it to need less"
+        reads = " and ".join(map(str, self.uses)) or "nothing reads it at these sizes"
+        return f"{reads}, as far as its data can reach" if from_data else reads
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -104,28 +115,19 @@ def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int
 
     def axis_region(axis: int, size: int) -> AxisRegion:
         if id_ in state.output_ids:
-            return AxisRegion("0", size, size, None, False, (), "it is an output")
+            return AxisRegion("0", size, size, None, False, (), is_of_output=True)
         # Of a tensor that is not attached, it is what one iteration of the loops that it shares reads.
         reads = [(access.element[axis], access.premise) for access in found]
         box, dim = (region.spans[axis], region.dims[axis]) if region else (span(reads, fixed, size), None)
         uses = _widest(state, axis, box, found) if box.extent and found else ()
         stored, is_folded = (dim.size, not dim.origin) if dim else (None, False)
-        reason = _reason(uses, is_whole=box.extent == size)
-        return AxisRegion(format_expr(box.start), box.extent, size, stored, is_folded, uses, reason)
+        return AxisRegion(format_expr(box.start), box.extent, size, stored, is_folded, uses)
 
     axes = tuple(axis_region(axis, size) for axis, size in enumerate(shape))
     memory, cells = state.memory(tensor).value, plan.storage[id_].buffer.size
     times = _recomputation(plan, stage, most_points) if stage else (None, False)
     slides, notes = bool(region and region.slides), stage.notes if stage else ()
     return RegionFacts(tensor.name, _where(state, tensor), memory, cells, axes, *times, slides, notes)
-
-
-def _reason(uses: Sequence[Use], is_whole: bool) -> str:
-    from_data = [use for use in uses if use.is_from_data]
-    if from_data and is_whole:
-        return f"{from_data[0]}, which comes from data and may be any. Clamp it to need less"
-    reads = " and ".join(map(str, uses)) or "nothing reads it at these sizes"
-    return f"{reads}, as far as its data can reach" if from_data else reads
 
 
 def _where(state: State, tensor: Tensor) -> str:

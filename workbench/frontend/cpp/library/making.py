@@ -96,7 +96,7 @@ def contiguity_flags(given: Any, is_broadcast: Sequence[bool]) -> list[bool | No
     """A flag for each axis. A text may give one for all, and an old one gives none for a broadcast axis."""
     flags = list(given) if isinstance(given, list | tuple) else [given] * len(is_broadcast)
     if unknown := first_unknown(flags):
-        raise unread(f"Cannot work out the contiguity: {unknown.why}.")
+        raise unread(f"Cannot work out the contiguity: {unknown.why}.", unknown.wanted)
     if given is None or not all(flag is None or flag in (True, False) for flag in flags):
         raise refusal(Kind.BAD_ARGUMENT, "Each flag of a contiguity must be true, false or none.")
     flags = [flag if flag is None else bool(flag) for flag in flags] or [False] * len(is_broadcast)

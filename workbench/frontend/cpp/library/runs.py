@@ -9,7 +9,6 @@ from typing import Any
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import function, method
 from workbench.frontend.cpp.values import Array, Parameter, Record, TheFusion, Unknown, out_of_scope
-from workbench.frontend.recording import how_to_give
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +58,8 @@ def compiled(c: Context, executor: Executor) -> Unknown:
 @function("GetParam")
 def parameter(c: Context) -> Any:
     given = c.given("GetParam")
-    why = f"it is the test's parameter (give it to paste: {how_to_give('GetParam')})"
-    return Parameter(why) if given is None else given
+    why = "it is the test's parameter (give it to paste: GetParam=…)"
+    return Parameter(why, wanted="GetParam") if given is None else given
 
 
 @function("testValidate")

@@ -105,7 +105,7 @@ def _misfit(name: str, given: list[Any]) -> Error:
     for item in contents(given):
         if isinstance(item := item.dtype if isinstance(item, Array) else item, Unknown):
             lacking = not_modelled(item.name or "") if "." in (item.name or "") else None
-            return lacking or unread(f"Cannot work out an argument of {name}: {item.why}.")
+            return lacking or unread(f"Cannot work out an argument of {name}: {item.why}.", item.wanted)
         if isinstance(item, complex):
             return out_of_scope(f"complex numbers ({item})")
     forms = [[key for key in list(_described(f)[0].parameters)[1:] if key != "name"] for f in LIBRARY[name]]

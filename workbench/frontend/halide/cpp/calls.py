@@ -105,7 +105,7 @@ class Calls(Expressions):
         is_halide = any(is_symbolic(x) or is_undeclared(x) or isinstance(x, Func) for x in flat(arguments))
         if not is_halide and (of_math or name.removeprefix("std::") in (*INTRINSICS, "min", "max")):
             if unknown := first_unknown(arguments):
-                return Unknown(unknown.why)
+                return unknown.derived()
             with suppress(ArithmeticError, TypeError, ValueError):
                 if of_math:
                     return float(getattr(math, of_math[1])(*arguments))

@@ -96,11 +96,7 @@ class Expressions(Typing):
         known = predefined(name)
         if isinstance(known, float):
             return typed(known, DType.FLOAT64)
-        return (
-            Unknown(known.why, name=known.name)
-            if isinstance(known, Unknown)
-            else Unknown(f"{name} is not set")
-        )
+        return known.derived(name=known.name) if isinstance(known, Unknown) else Unknown(f"{name} is not set")
 
     def truth(self, value: Any) -> bool | Unknown:
         if isinstance(value, Const):
@@ -152,7 +148,7 @@ class Expressions(Typing):
         if library.makes_expression(symbol, left, right):
             return expressions.operate(self.m, symbol, left, right)
         if unknown := first_unknown(sides):
-            return Unknown(unknown.why)
+            return unknown.derived()
         result = super().operate(symbol, left, right)
         is_double = any(isinstance(side, TypedFloat) for side in sides) and type(result) is float
         return typed(result, DType.FLOAT64) if is_double else result
@@ -217,7 +213,7 @@ class Expressions(Typing):
             return Place([targets.field_of(name)])
         if isinstance(owner, list) and len(owner) == 2 and name in ("min", "extent"):
             return Place(owner, int(name == "extent"))
-        return Place([Unknown(owner.why)]) if isinstance(owner, Unknown) else super().field(owner, name)
+        return Place([owner.derived()]) if isinstance(owner, Unknown) else super().field(owner, name)
 
     def item(self, owner: Any, key: Any) -> Place:
         if isinstance(owner, RDom):
@@ -228,7 +224,7 @@ class Expressions(Typing):
             raise operands.tuples()
         if isinstance(owner, Unknown):
             self.data_touched += 1
-            return Place([Unknown(owner.why)])
+            return Place([owner.derived()])
         return super().item(owner, key)
 
 

@@ -15,7 +15,6 @@ from workbench.frontend.halide.cpp.types import template_parts
 from workbench.frontend.halide.generating import Interface
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.halide.model import Model
-from workbench.frontend.recording import how_to_give
 
 _MEMBERS = ("Input", "Output", "GeneratorParam", "ScheduleParam")
 
@@ -47,8 +46,8 @@ class GeneratorReader(ClassReader):
             item, _, length = held[:-1].rpartition("[")
             count = self.length([length]) if length else self.recording.given(f"{name}_size")
             if not isinstance(count, int):
-                advice = f"Paste with {how_to_give(name + '_size')} to give it."
-                raise unread(f"The build sets the length of {name}. {advice}")
+                advice = f"Paste with {name}_size=… to give it."
+                raise unread(f"The build sets the length of {name}. {advice}", f"{name}_size")
             names = [f"{name}_{at}" for at in range(check_length(count))]
             made = [self.constructed(f"{role}<{item}>", [each, *rest]) for each in names]
             self._output_arrays += [made] * (role == "Output")

@@ -150,7 +150,7 @@ class Typing(Interpreter):
         if isinstance(value, Expr):
             return arithmetic.cast(value, DType.FLOAT32 if dtype.is_float else DType.INT32)
         if isinstance(value, Datum):
-            return Unknown(value.why)
+            return value.derived()
         number = super().converted(value, "double" if dtype.is_float else "int64_t")
         if isinstance(number, Unknown):
             return number
