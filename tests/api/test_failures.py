@@ -185,3 +185,14 @@ def test_a_verdict_on_inferred_loops_says_that_it_rests_on_them():
     dump = "%kernel {\nT1_g_float[iS2{2}, ithreadIdx.x3{4}]\n   = -T0_g_float[iS0{8}];\n}\n"
     summary = wb.paste(f"{dump}{ERROR}T1_g_float[iS2{{2}}, ithreadIdx.x3{{4}}]").check().summary
     assert "probably in nvFuser's check. That rests on what was assumed" in summary
+
+
+@pytest.mark.parametrize("name", ["tables_2025", "cross_threads"])
+def test_each_fix_of_an_error_mends_the_whole_schedule(name):
+    f = wb.paste(failed_log(name))
+    [error] = errors_of(f.check())
+    assert error.fixes
+    for fix in error.fixes:
+        mended = f.copy()
+        mended.apply(fix)
+        assert mended.kernel().problems == []

@@ -452,11 +452,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _why(self, at: Selection, mode: str) -> list[dict[str, Any]]:
         found = explain(at.state, at.tensor.id, at.axis, self._axis_before, mode)
-        diagnosis = self._failure.diagnosis()
-        found = [Finding(x, "error", "Diagnosis") for x in diagnosis] + [
-            finding for finding in found if finding.diagnostic not in diagnosis
-        ]
-        return [self._findings.show(at.state, finding) for finding in found]
+        return [self._findings.show(at.state, finding) for finding in self._failure.with_diagnosis(found)]
 
     def _show_results(self) -> None:
         with self._lock:

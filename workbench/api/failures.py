@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -49,7 +49,7 @@ _ASK = "Ask nvFuser, with f.ask_nvfuser(), to see what it does with this fusion.
 
 @dataclass(frozen=True, slots=True)
 class NvfuserError(Diagnostic):
-    """Its `tensors` and `axes` are those that nvFuser names, and its `fixes` those of the `diagnosis`."""
+    """Its `tensors` and `axes` are those that nvFuser names, and its `fixes` mend the first `diagnosis`."""
 
     headline: str = ""  # where nvFuser failed
     quote: str = ""  # what it said
@@ -138,6 +138,12 @@ def lowering_problems(state: State) -> list[Diagnostic]:
         return [error.diagnostic]
 
 
+def problem_in_brief(state: State, problem: Diagnostic) -> str:
+    """Its kind and its tensors, as in "missing-sync at T3 and T4"."""
+    names = [state[id_].name for id_ in problem.tensors]
+    return f"{problem.kind} at {listed(names)}" if names else problem.kind
+
+
 def _present_errors(history: History) -> list[Failure]:
     source, standing = history.source, _standing(history)
     errors = (failure for failure in (source.failures if source else ()) if failure.is_nvfusers)
@@ -158,14 +164,16 @@ def _explained(
 ) -> NvfuserError:
     state, source = history.state, history.source
     assert source
-    diagnosis, limit = list(problems), None
+    diagnosis, limit, fixes = list(problems), None, list[Fix]()
     with suppress(Error):  # the error is reported even of a fusion that is too large to analyse
         diagnosis = _diagnosis(error, state, problems)
-        limit = _inlining_limit(state, diagnosis[0]) if diagnosis else None
+        if diagnosis:
+            limit = _inlining_limit(state, diagnosis[0])
+            fixes = _mending(state, diagnosis[0], [*(limit.fixes if limit else ()), *diagnosis[0].fixes])
+            limit = limit and _offering(limit, fixes)
     headline = _headline(error, source)
     quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
     verdict = _verdict(error, history, diagnosis, has_run)
-    fixes = [*(limit.fixes if limit else ()), *(diagnosis[0].fixes if diagnosis else ())]
     is_early = error.is_logged and bool(
         not source.is_printed or (error.phase and error.phase.precedes_lowering)
     )
@@ -178,7 +186,7 @@ def _explained(
         error.tensors,
         error.axes,
         error.line,
-        tuple(dict.fromkeys(fixes)),
+        tuple(fixes),
         headline,
         quote,
         verdict,
@@ -224,9 +232,7 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
         )
     if diagnosis:
         first = diagnosis[0]
-        found = first.kind + (
-            f" at {listed(state[id_].name for id_ in first.tensors)}" if first.tensors else ""
-        )
+        found = problem_in_brief(state, first)
         if not error.has_schedule:
             return f"The workbench finds {found} in its own schedule, which may be the cause."
         if first.kind == error.topic and _is_near(first, error, state):
@@ -263,20 +269,24 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
 
 
 def _inlining_limit(state: State, problem: Diagnostic) -> InliningExplanation | None:
-    """A sync is often missing only because the producer could not be inlined. Fixes must mend the problem."""
+    """A sync is often missing only because the producer could not be inlined."""
     if problem.kind != Kind.MISSING_SYNC:
         return None
     limit = why(state, state[problem.tensors[0]])
-    if limit.kind in (Kind.FULLY_INLINED, Kind.CUT):
-        return None
-    mending = list(_mending(state, problem, limit))
-    return replace(limit, fixes=tuple(fix for fix, _ in mending), calls=tuple(call for _, call in mending))
+    return None if limit.kind in (Kind.FULLY_INLINED, Kind.CUT) else limit
 
 
-def _mending(state: State, problem: Diagnostic, limit: InliningExplanation) -> Iterator[tuple[Fix, str]]:
-    before = {(each.kind, each.tensors) for each in lowering_problems(state)} - {
-        (problem.kind, problem.tensors)
-    }
-    for fix, call in zip(limit.fixes, limit.calls, strict=True):
-        if {(each.kind, each.tensors) for each in lowering_problems(as_step(fix).apply(state))} <= before:
-            yield fix, call
+def _offering(limit: InliningExplanation, fixes: Sequence[Fix]) -> InliningExplanation:
+    calls = {fix: call for fix, call in zip(limit.fixes, limit.calls, strict=True) if fix in fixes}
+    return replace(limit, fixes=tuple(calls), calls=tuple(calls.values()))
+
+
+def _mending(state: State, problem: Diagnostic, fixes: Sequence[Fix]) -> list[Fix]:
+    """The fixes that leave no problem. If there are none, those that remove this one and add no other."""
+
+    def problems(state: State) -> set[object]:
+        return {(each.kind, each.tensors) for each in lowering_problems(state)}
+
+    left = {fix: problems(as_step(fix).apply(state)) for fix in fixes}
+    whole = [fix for fix in left if not left[fix]]
+    return whole or [fix for fix in left if left[fix] <= problems(state) - {(problem.kind, problem.tensors)}]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from workbench.analysis.recomputation import inlined_tensors
 from workbench.analysis.sizes import example_sizes
+from workbench.api.failures import problem_in_brief
 from workbench.diagnostics import Error, Fix, listed, plural
 from workbench.draw.scene.sizes import example_binding, in_bytes, times
 from workbench.export.nvfuser_cpp import CppWriter
@@ -208,7 +209,7 @@ def _footprint(state: State, binding: Binding) -> _Footprint:
     repeats = {t.name: region_facts(state, binding, t.id, _MOST_POINTS).recomputation or 1 for t in computed}
     substituted = inlined_tensors(state, example_sizes(state)).values()
     repeats |= {gone.name: gone.recomputation for gone in substituted if not gone.is_copy}
-    return _Footprint(figures, repeats, tuple(problem.kind for problem in lowered.problems))
+    return _Footprint(figures, repeats, tuple(problem_in_brief(state, x) for x in lowered.problems))
 
 
 def _changes(before: _Footprint, after: _Footprint) -> Iterator[str]:

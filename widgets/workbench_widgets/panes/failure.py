@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from workbench import Fusion
-from workbench.diagnostics import Diagnostic
-from workbench.inspector import HistoryView, NvfuserError, ReportedFailure, StateView, reported_failure
+from workbench.diagnostics import Diagnostic, Fix
+from workbench.inspector import (
+    Finding,
+    HistoryView,
+    NvfuserError,
+    ReportedFailure,
+    StateView,
+    reported_failure,
+)
 
 
 class FailurePane:
@@ -30,14 +37,20 @@ class FailurePane:
         errors = [_shown(error, state) for error in failure.errors]
         return {"errors": errors, "caveat": failure.caveat and asdict(failure.caveat)}
 
-    def diagnosis(self) -> list[Diagnostic]:
+    def with_diagnosis(self, findings: list[Finding]) -> list[Finding]:
+        """The problems that match the errors come first, with only the fixes that mend them."""
+        diagnosis = self._diagnosis()
+        first = [Finding(replace(x, fixes=fixes), "error", "Diagnosis") for x, fixes in diagnosis.items()]
+        return first + [finding for finding in findings if finding.diagnostic not in diagnosis]
+
+    def _diagnosis(self) -> dict[Diagnostic, tuple[Fix, ...]]:
         """For each error, the workbench's own problem that matches it best."""
         errors = self._present.errors if self._present else []
-        return list(dict.fromkeys(error.diagnosis[0] for error in errors if error.diagnosis))
+        return {error.diagnosis[0]: error.fixes for error in errors if error.diagnosis}
 
     def culprit(self) -> int | None:
         """The tensor to open on: the one that the workbench blames, or else the first that nvFuser names."""
-        problems = [*self.diagnosis(), *(self._present.errors if self._present else [])]
+        problems = [*self._diagnosis(), *(self._present.errors if self._present else [])]
         return next((problem.tensors[0] for problem in problems if problem.tensors), None)
 
 
