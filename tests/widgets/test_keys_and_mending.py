@@ -89,3 +89,12 @@ def test_a_paste_is_mended_where_it_stopped(browser):
         text.press("Control+a")
         page.keyboard.insert_text(TWO_TESTS.partition("\n\n")[0])
         assert (pick.input_value(), sizes.input_value()) == ("0", "")
+
+
+def test_the_caption_of_a_step_is_whole_on_a_laptop(browser):
+    f = wb.Fusion()
+    f.output(wb.exp(f.input("x", (64, 48)), name="y")).parallelize(1, "TIDx")
+    with shown(browser, f.explore()) as page:
+        caption = page.locator(".wb-now .wb-code")
+        expect(caption).to_have_text("y.parallelize(1, 'TIDx')")
+        assert caption.evaluate("code => code.scrollWidth <= code.clientWidth")

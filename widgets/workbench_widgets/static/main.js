@@ -96,18 +96,18 @@ export class Bench {
     );
     this.fullWindow = new FullWindow();
     const tools = [this.asking.menu, compare, reduceMenu(this), exportMenu(this), keysMenu(), this.fullWindow.element];
-    const top = h(".bar", {}, this.caption, this.banner.status, tools);
+    const top = h(".bar.top", {}, this.caption, this.banner.status, tools);
     const side = h(".side", {}, this.steps.element, this.editor.element, inspector);
     const drawer = [divider("drawer", this.results.element), this.results.element];
     this.element = h(
       ".view",
       { tabindex: -1, "data-revision": 0 },
+      top,
       side,
       h(
         ".stage",
         {},
         divider("side", side),
-        top,
         this.notices,
         this.stop.element,
         this.asking.element,
