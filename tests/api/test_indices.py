@@ -67,6 +67,13 @@ def test_a_shared_buffer_is_read_where_another_thread_wrote():
     assert addresses(f.indices(tile, consumer=y), {"M": 2, "N": 3}) == [0, 3, 1, 4, 2, 5]
 
 
+def test_a_read_of_another_threads_registers_says_so():
+    f = wb.Fusion()
+    tile = wb.set(f.input("x", (4, 4)), name="tile").parallelize(1, "TIDx")
+    y = f.output(wb.neg(tile)).parallelize(0, "TIDx")
+    assert "sync is missing" in repr(f.indices(tile, consumer=y))
+
+
 def test_a_pad_reads_only_inside_and_names_its_resize():
     f = wb.Fusion()
     x = f.input("x", ("N",))

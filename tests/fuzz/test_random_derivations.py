@@ -119,7 +119,8 @@ def check_all(f, all_sizes):
             f.indices(tensor.name, c.name, read=k) for c in readers for k in range(len(c.loads_of(tensor.id)))
         ]
         is_fixed = any("only at the sizes" in note for each in (written, *reads) for note in each.notes)
-        if volume(written, written.sizes) <= MOST_POINTS:
+        is_trimmed = any("trims" in note for note in written.notes)
+        if volume(written, written.sizes) <= MOST_POINTS and not is_trimmed:
             check_against_lowering(f, tensor, written)
         for sizes in [f._binding(()).sizes] if is_fixed or not all_sizes else all_sizes:
             if max(volume(each, sizes) for each in (written, *reads)) > MOST_POINTS:
@@ -149,6 +150,22 @@ def test_the_derivations_of_a_random_fusion_agree_with_its_kernel(seed):
 @pytest.mark.parametrize("seed", SEEDS[::3])
 def test_an_attached_stage_holds_what_its_consumer_reads(seed):
     check_all(random_placement(seed)[0], None)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_symbolic_region_holds_what_is_read_at_every_size(seed):
+    rng, f = random.Random(seed), wb.Fusion()
+    x = f.input("x", ("A", "B"))
+    (rows, columns), down, across = x.shape, rng.randint(0, 2), rng.randint(0, 2)
+    t = wb.compute((rows, columns), lambda i, j: x[i, j] * 2, name="t")
+    u = wb.compute((rows, columns - across), lambda i, j: t[i, j] + t[i, j + across], name="u")
+    y = f.output(wb.compute((rows - down, columns - across), lambda i, j: u[i, j] + u[i + down, j], name="y"))
+    y.split(1, rng.randint(2, 4)).split(0, rng.randint(2, 3)).reorder({1: rng.randint(1, 2)})
+    u.split(1, rng.randint(1, 3)).compute_at(y, rng.randint(1, 3))
+    with contextlib.suppress(wb.Error):
+        t.compute_at(*rng.choice([(y, 1), (y, 2), (u, 1), (u, 2)]))
+    assert not any("only at the sizes" in note for note in f.indices(u).notes)
+    check_all(f, [{"A": 3, "B": 3}, {"A": rng.randint(4, 9), "B": rng.randint(4, 9)}])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

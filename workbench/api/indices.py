@@ -15,19 +15,20 @@ from workbench.arith.expr import Call, Expr, IndexVar, Symbol, Var, all_of, as_i
 from workbench.arith.printer import format_expr
 from workbench.arith.simplify import is_short, linear
 from workbench.arith.worst_case import End, WorstCase
-from workbench.diagnostics import Kind, refusal
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.op import BoundsCheck, Load
 from workbench.ir.state import State
-from workbench.ir.tensor import Tensor
+from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Resize, Split, Transform
 from workbench.lower.binding import Binding
 from workbench.lower.derivation.access import derive
 from workbench.lower.derivation.model import LoopVariable, Predicate
 from workbench.lower.derivation.setting import identifier
 from workbench.lower.derivation.vector import Condition, VectorAccess, vector_accesses
+from workbench.lower.pipeline import lower
 
 _LONGEST = 20_000  # operations in a formula that is written out
 _HOLDS = {
@@ -265,7 +266,18 @@ class Indices:
             notes.insert(0, f"This holds only at the sizes of this call, because {found.fixed_because}.")
         if found.consumer and (count := len(found.consumer.loads_of(found.tensor.id))) > 1:
             notes.append(f"This is read {self._read} of {count}, from 0. Choose another with read=.")
-        return notes
+        return [*notes, *(f"The schedule is faulty here. {fault}" for fault in self._faults())]
+
+    def _faults(self) -> list[str]:
+        """A read on chip has an address even if the element is not there, so lowering is asked."""
+        tensor, consumer = self._found.tensor, self._found.consumer
+        if consumer is None or self._state.memory(tensor) is Memory.GLOBAL:
+            return []
+        try:
+            problems = lower(self._state, self._binding).problems
+        except Error as error:
+            problems = (error.diagnostic,)
+        return [each.message for each in problems if {tensor.id, consumer.id} <= set(each.tensors)]
 
     def _choice(self, loop: LoopVariable, case: WorstCase) -> tuple[str, str]:
         last = self._formula(linear(loop.extent - 1).expr())

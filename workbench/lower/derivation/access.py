@@ -44,11 +44,12 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
 from workbench.lower.binding import Binding
 from workbench.lower.derivation.model import AxisIndex, Derivation, Predicate, Tile
-from workbench.lower.derivation.setting import NeedsSizesError, Setting, setting_of
+from workbench.lower.derivation.setting import NeedsSizesError, Setting, Window, setting_of
 from workbench.lower.derivation.walk import Walk
+from workbench.lower.derivation.windows import symbolic_setting
 from workbench.lower.emit.dependence import Read
 from workbench.lower.emit.sync_analysis import find_writer
-from workbench.lower.plan.allocation import spanned_loops
+from workbench.lower.plan.allocation import holds_whole_region, spanned_loops
 from workbench.lower.plan.buffer_layout import buffer_layout, transposed_tile
 from workbench.lower.plan.indexing import KnownIndices
 
@@ -62,7 +63,7 @@ def derive(
     _require_access(state, tensor, consumer, read)
     owner = consumer or tensor
     try:
-        setting = setting_of(state, binding, owner, is_symbolic=True)
+        setting = symbolic_setting(state, binding, owner.id)
         return access(Walk(setting, setting.nest.stage_of[owner.id]), tensor, consumer, read)
     except NeedsSizesError as error:
         reason = str(error)
@@ -108,6 +109,8 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     elif setting.plan:
         writer = _proven_writer(found, path) if consumer else None
         found.address = setting.plan.storage[tensor.id].cell(found.element, writer).index
+    elif tensor.placement and holds_whole_region(setting.state, setting.nest.stage_of[tensor.id]):
+        found.address = _in_window(setting.window(setting.nest.stage_of[tensor.id]), tensor, found.element)
     else:
         found.address = _written(setting, tensor)
         if consumer:
@@ -209,23 +212,30 @@ def _bounded(found: Derivation, index: Expr, axis: IterDomain, size: Expr, polic
     return index if is_inside else simplify(clamped(index, size))
 
 
+def _in_window(window: Window, tensor: Tensor, element: Sequence[Expr]) -> Expr:
+    """The cell of an element in a buffer that holds one region."""
+    address: Expr = ZERO
+    for axis in (axis for axis in tensor.in_memory if axis in tensor.visible):
+        place = element[tensor.visible.index(axis)] - window.starts[axis]
+        address = address * window.extents.extent(axis) + place
+    return simplify(address)
+
+
 def _written(setting: Setting, tensor: Tensor) -> Expr:
     """The cell of a buffer on chip that an iteration writes, as `allocate` lays the buffer out."""
     state, stage = setting.state, setting.nest.stage_of[tensor.id]
     variables = {loop.var: setting.variable(loop) for loop in stage.loops}
-    kept = spanned_loops(state, tensor, setting.nest)
+    kept, sizes = spanned_loops(state, tensor, setting.nest), setting.window(stage).extents
     tile = transposed_tile(state, tensor) if state.memory(tensor) is Memory.SHARED else None
     if tile or tensor.domains.is_allocation_chosen:
         history = tensor.history(kept, since=(*tensor.logical, *(tile.inputs if tile else ())))
         measured = (*kept, *(t.inner for t in history if isinstance(t, Split | Merge)))
         measured += tuple(t.merged for t in history if isinstance(t, Merge))
-        extents = (
-            stage.extents.extent(setting.space.promotion.promoted(x) if x in kept else x) for x in measured
-        )
+        extents = (sizes.extent(setting.space.promotion.promoted(x) if x in kept else x) for x in measured)
         if any(isinstance(t, Merge) for t in history) and find(Symbol, *extents):
             raise NeedsSizesError(f"how the merged loops of {tensor.name} lie in its order depends on them")
     address: Expr = ZERO
-    for dimension in buffer_layout(tensor, kept, stage.extents, tile)[0]:
+    for dimension in buffer_layout(tensor, kept, sizes, tile)[0]:
         index = substitute(dimension.index, variables)
         address = address * (index.extent if isinstance(index, IndexVar) else dimension.extent) + index
     return simplify(address)
@@ -236,11 +246,12 @@ def _solved_writer(found: Derivation, path: Walk) -> Mapping[Expr, Expr]:
     setting, tensor = path.setting, found.tensor
     producer = Walk(setting, stage := setting.nest.stage_of[tensor.id])
     wanted = dict.fromkeys(stage.tensor.logical, ZERO + 0)
-    wanted |= dict(zip(stage.tensor.visible, found.element, strict=True))
+    for axis, index in zip(stage.tensor.visible, found.element, strict=True):
+        wanted[axis] = simplify(index - producer.window.starts.get(axis, ZERO))
     shared = setting.nest.loops_around(stage)[: setting.nest.shared_depth(stage, path.stage)]
-    known = KnownIndices(setting.space, path.indices)
+    known = KnownIndices(setting.space, {} if stage.attach_loops or path.stage.attach_loops else path.indices)
     for prefer_known in (True, False):  # the consumer's own indices are plainer, if they give the element
-        derived = stage.index_map.retrace(wanted, stage.extents, known, prefer_known)
+        derived = stage.index_map.retrace(wanted, producer.window.extents, known, prefer_known)
         writer = {
             setting.variable(loop): derived[node].value
             for loop, node in zip(stage.loops, stage.index_map.loops, strict=True)
@@ -249,7 +260,7 @@ def _solved_writer(found: Derivation, path: Walk) -> Mapping[Expr, Expr]:
         if tuple(simplify(substitute(index, writer)) for index in producer.element) == found.element:
             break
     on_way = (node for node, index in derived.items() if index.step and True not in stage.is_reduced(node))
-    found.axes += [producer.row(node, derived[node], stage.extents) for node in on_way]
+    found.axes += [producer.row(node, derived[node], producer.window.extents) for node in on_way]
     return writer
 
 
@@ -280,8 +291,10 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
         axes = ", ".join(row.axis.name for row in found.repeats)
         yield f"{name} has no elements along {axes}, so each index there computes the same ones again."
     splits = (step.transform for step in stage.index_map.steps)
-    if any(isinstance(split, Split) and stage.extents.last_tile(split) for split in splits):
+    if any(isinstance(split, Split) and path.window.extents.last_tile(split) for split in splits):
         yield "A last tile that is shifted inwards computes some elements again."
+    if not path.setting.plan and (placed := tensor if tensor.placement else stage.tensor).placement:
+        yield f"The region of {placed.name} has this shape at large sizes. At small ones, a kernel trims it."
     is_dense = tensor.id not in dict(path.setting.binding.input_strides)
     if tensor.is_input and tensor.noncontiguous and is_dense and found.address not in (ZERO, ONE):
         yield f"{tensor.name} is not declared contiguous. These are the strides of a dense array, as given."

@@ -5,19 +5,20 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.analysis.segments import segment_numbers
 from workbench.analysis.sizes import agreements, propagate_sizes, size_symbols
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.expr import ONE, ZERO, Const, Expr, IndexVar, Size, Symbol, find
 from workbench.arith.simplify import simplify
+from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Split
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import Launch
-from workbench.lower.plan.axis_space import AxisSpace, SymbolicExtents
+from workbench.lower.plan.axis_space import AxisSpace, Extents, SymbolicExtents
 from workbench.lower.plan.build_stages import make_stages
 from workbench.lower.plan.loop_nest import LoopNest, make_nest
 from workbench.lower.plan.plan import Plan, make_plans
@@ -44,6 +45,15 @@ def identifier(name: str, taken: Collection[str] = ()) -> str:
     return name
 
 
+@dataclass(frozen=True, slots=True)
+class Window:
+    """What a stage computes at a time: where it `starts` on each axis, and the `extents` of its loops."""
+
+    starts: Mapping[AxisId, Expr]
+    extents: Extents
+    needed: tuple[Expr, ...] = ()  # the tests on the loops around it, without which nothing reads it
+
+
 @dataclass(frozen=True, eq=False)
 class Setting:
     """One segment. It has a `plan` only at the sizes of a call. `sizes` has each symbol's value."""
@@ -55,15 +65,23 @@ class Setting:
     threads: Mapping[Stage, StagePredicates]
     sizes: Mapping[str, int]
     plan: Plan | None = None
+    windows: Mapping[TensorId, Window] = field(default_factory=dict)  # of attached stages, at all sizes
+
+    def window(self, stage: Stage) -> Window:
+        if self.plan or not stage.tensor.placement:
+            return Window(stage.region_starts, stage.extents)
+        if stage.tensor.id not in self.windows:
+            raise NeedsSizesError(f"the region of {stage.tensor.name} is inferred for each call")
+        return self.windows[stage.tensor.id]
 
     def variable(self, loop: Loop) -> Expr:
         """A loop's variable has the kernel's name for it, unless a size has that name."""
         if self.plan:
             return loop.var
         owners = (self.state[self.state.owners[axis]] for axis in loop.axes)
-        if placed := next((owner for owner in owners if owner.placement), None):
-            raise NeedsSizesError(f"the region of {placed.name} is inferred for each call")
-        extent = self.space.extents.extent(self.space.promotion.promoted(loop.axes[0]))
+        placed = next((owner for owner in owners if owner.placement), None)
+        extents = self.window(self.nest.stage_of[placed.id]).extents if placed else self.space.extents
+        extent = extents.extent(self.space.promotion.promoted(loop.axes[0]))
         return IndexVar(identifier(loop.var.name, self.sizes), ONE if loop.var.extent == 1 else extent)
 
     def value(self, size: Expr) -> Expr:

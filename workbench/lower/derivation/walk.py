@@ -17,7 +17,7 @@ from workbench.ir.op import Mapped, OpKind, Position
 from workbench.ir.transforms import Additional, Merge, Resize, Sizes, Split, Transform
 from workbench.lower.derivation.model import AxisIndex, LoopVariable, Predicate
 from workbench.lower.derivation.setting import Setting
-from workbench.lower.plan.indexing import DerivedIndex, IndexNode, IndexStep, root_indices, within
+from workbench.lower.plan.indexing import DerivedIndex, IndexNode, IndexStep, root_indices
 from workbench.lower.plan.stage import Loop, Stage
 
 
@@ -27,8 +27,9 @@ class Walk:
     def __init__(self, setting: Setting, stage: Stage, given: Mapping[IndexNode, Expr] | None = None) -> None:
         self.setting, self.stage, self._axes = setting, stage, setting.space.promotion.axes
         variables, path = list(map(setting.variable, stage.loops)), stage.index_map
-        self.indices = path.evaluate(variables, stage.extents, given)
-        found, starts = {x: self.indices[node].value for x, node in path.logical.items()}, stage.region_starts
+        self.window = setting.window(stage)
+        self.indices = path.evaluate(variables, self.window.extents, given)
+        found, starts = {x: self.indices[node].value for x, node in path.logical.items()}, self.window.starts
         self.logical = {x: simplify(found.get(x, ZERO) + starts.get(x, ZERO)) for x in stage.tensor.logical}
         self.element = tuple(self.logical[axis] for axis in stage.tensor.visible)
         self.root = root_indices(stage.tensor, self.logical, stage.sizes)
@@ -61,12 +62,14 @@ class Walk:
             if loop.runs_as != loop.axis:
                 promoted = self._axes[loop.runs_as]
                 yield AxisIndex(promoted, loop.extent, "promotion", (loop.axis,), loop.index, loop.index)
-        yield from (self.row(x, index, stage.extents) for x, index in self.indices.items() if index.step)
+        yield from (
+            self.row(x, index, self.window.extents) for x, index in self.indices.items() if index.step
+        )
         for axis in tensor.logical:
             node, value = stage.index_map.logical.get(axis), self.logical[axis]
             size, sources = stage.sizes.extent(axis), (node.axis,) if node else ()
             inside = self.indices[node].value if node else ZERO
-            if (start := stage.region_starts.get(axis, ZERO)) != ZERO:
+            if (start := self.window.starts.get(axis, ZERO)) != ZERO:
                 yield AxisIndex(self._axes[axis], size, "region's start", sources, start + inside, value)
             elif node is None or node.axis != axis:
                 yield AxisIndex(
@@ -113,7 +116,7 @@ class Walk:
     def _test_path(self) -> None:
         # Towards the loops, so that each test knows those nearer to the logical axes, which may imply it.
         capped: dict[IndexNode, IterDomain] = {}  # each node that the test of some axis keeps in range
-        sizes = self.stage.extents
+        sizes = self.window.extents
         for step in reversed([step for step in self.stage.index_map.steps if step.is_backward]):
             transform = step.transform
             if isinstance(transform, Merge) and step.inputs[0] in capped:
@@ -194,7 +197,7 @@ class Walk:
                 reason = "the split's axis has one element (a kernel may instead compute that again)"
                 self.kept.append(Predicate(call("eq", index.value, 0), axis, split, reason))
             else:
-                self.repeats.append(self.row(node, index, stage.extents))
+                self.repeats.append(self.row(node, index, self.window.extents))
 
     def _split_of_one(self, node: IndexNode) -> Split | None:
         """The split that made a redundant axis out of one element, unless a consumer may need its copies."""
@@ -202,7 +205,7 @@ class Walk:
         if node.axis not in tensor.axes or any(map(self.setting.space.promotion.is_promoted, loops)):
             return None
         history = tensor.history([node.axis])
-        if any(isinstance(t, Additional) for t in history) or self.stage.region:
+        if any(isinstance(t, Additional) for t in history) or tensor.placement:
             return None
         splits = (t for t in reversed(history) if isinstance(t, Split))
         return None if tensor.consumers and tensor.axes[node.axis].is_broadcast else next(splits, None)
@@ -213,14 +216,15 @@ class Walk:
             size, node = self.setting.value(axis.extent), stage.index_map.logical.get(axis.id)
             if size == ZERO:
                 self.kept.append(Predicate(self.logical[axis.id] < size, axis, None, "the axis is empty"))
-            elif axis.id in stage.region_starts:
-                tests = within(self.logical[axis.id], self.setting.binding.evaluate(size))
+            elif axis.id in self.window.starts:
+                tests = self.logical[axis.id] >= 0, self.logical[axis.id] < size
                 self._add(tests, axis, "the region may overhang the tensor")
             elif node and size != ONE and self._axes[node.axis] not in tested:
                 step = self.indices[node].step
                 reason = "the axis comes from axes that are in range" if step else "it is a loop's own range"
                 test = self.logical[axis.id] < size
                 self.dropped.append(Predicate(test, axis, step.transform if step else None, reason))
+        self._add(self.window.needed, None, "elsewhere no consumer reads it")
         if stage.region:
             reason = "an earlier iteration left the rest in the buffer, or this one does not read it"
             self._add(conjuncts(stage.region.computes(self.element)), None, reason)

@@ -68,7 +68,7 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
         return Allocation(buffer(binding.footprint(tensor)), 0, dims, binding.strides(tensor))
     stage = nest.stage_of[tensor.id]
     depth = _allocation_depth(stage, nest)
-    if stage.region and _holds_whole_region(state, stage):
+    if stage.region and holds_whole_region(state, stage):
         _require_one_pass(stage, stage.region, nest)
         sizes = [dim.size for dim in stage.region.dims]
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
@@ -115,7 +115,7 @@ def _require_one_pass(stage: Stage, region: Region, nest: LoopNest) -> None:
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, place.consumer], fixes=[fix])
 
 
-def _holds_whole_region(state: State, stage: Stage) -> bool:
+def holds_whole_region(state: State, stage: Stage) -> bool:
     """It does not if each thread or block holds a part, or if it is an accumulator, which is all cleared."""
     is_local = state.memory(stage.tensor) is Memory.LOCAL
     own = [loop.parallel for loop in stage.loops if loop in stage.result_loops]

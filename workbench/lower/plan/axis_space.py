@@ -66,6 +66,12 @@ class SymbolicExtents(Extents):
         super().__init__(state, binding)
         self._symbols, self._extents = symbols, dict[AxisId, Expr]()
 
+    def within(self, region: Mapping[AxisId, Expr]) -> "SymbolicExtents":
+        """With other extents for some logical axes, and so for the loops that are made from them."""
+        inside = SymbolicExtents(self._state, self.binding, self._symbols)
+        inside._extents.update(region)
+        return inside
+
     def __getitem__(self, axis: AxisId) -> int:
         return as_int(self.extent(axis)) or 2
 
