@@ -3,6 +3,7 @@
 import typing as _typing
 
 from workbench.api.fusion import Fusion as Fusion
+from workbench.api.fusion import check_cuda as check_cuda
 from workbench.api.fusion import compare as compare
 from workbench.api.fusion import load as load
 from workbench.api.fusion import paste as paste

@@ -72,6 +72,21 @@ _MOST_FUNCTIONS = 32
 _MOST_LIMITS = 3  # of inlining, in a report; explaining one tries out all its fixes
 
 
+Dim3 = int | Sequence[int] | None
+
+
+def _is_nvfusers(kernel: str, backend: str, grid: Dim3, block: Dim3) -> bool:
+    if one_of(kernel, ("ours", "nvfuser"), "kernel", Kind.BAD_ARGUMENT) == "ours":
+        if grid is not None or block is not None:
+            message = (
+                'Our kernels get their launch from the schedule. grid and block are for kernel="nvfuser".'
+            )
+            raise refusal(Kind.BAD_ARGUMENT, message)
+    elif backend not in ("auto", "cpu"):
+        raise refusal(Kind.UNKNOWN_BACKEND, "nvFuser's kernels run only on the CPU here. Leave backend out.")
+    return kernel == "nvfuser"
+
+
 class Fusion:
     """Tensors, their schedule, and every step that led to them.
 
@@ -517,10 +532,14 @@ class Fusion:
 
         return example_inputs(self._state, abs(integer(seed, "The seed")))
 
-    def run(self, *inputs: Any, backend: str = "auto") -> list[Array]:
+    def run(
+        self, *inputs: Any, backend: str = "auto", kernel: str = "ours", grid: Dim3 = None, block: Dim3 = None
+    ) -> list[Array]:
         """The outputs, as NumPy arrays. A schedule that would compute anything else is refused.
 
         `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
+        `kernel="nvfuser"` runs the CUDA in the pasted text instead, on the CPU, and refuses one with a fault.
+        `grid` and `block` give its launch, where the text does not.
 
         >>> f = wb.Fusion()
         >>> _ = f.output(wb.sum(f.input("x", (2, "N")), 1))
@@ -528,6 +547,10 @@ class Fusion:
         [array([ 6., 15.], dtype=float32)]
         """
         warn_if_stopped(self._history)
+        if _is_nvfusers(kernel, backend, grid, block):
+            from workbench.audit import run_pasted
+
+            return run_pasted(self._history, self._arguments(inputs), grid, block)
         key = (self._history.state, backend, signature(inputs)) if type(backend) is str else None
         if function := self._functions.get(key):  # arguments like these have passed every check
             return function(inputs)
@@ -545,12 +568,21 @@ class Fusion:
             self._has_run = True
         return runner.run()
 
-    def check(self, *inputs: Any, backend: str = "auto", force: bool = False) -> Report:
+    def check(
+        self,
+        *inputs: Any,
+        backend: str = "auto",
+        force: bool = False,
+        kernel: str = "ours",
+        grid: Dim3 = None,
+        block: Dim3 = None,
+    ) -> Report:
         """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
 
         `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
         A paste that stopped is checked as far as it was read, and is never ok.
         An error of nvFuser's in the pasted text is a problem too, and a log that ends in one is never ok.
+        `kernel="nvfuser"` checks the CUDA in the pasted text instead, and each problem has its `.line` there.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -561,7 +593,12 @@ class Fusion:
         from workbench.backends.check import Report, check
 
         is_cut_off = self.stopped and not self._state.outputs and reports_error(self._history)
-        report = Report() if is_cut_off else check(self._call(inputs), backend, force)
+        if _is_nvfusers(kernel, backend, grid, block):
+            from workbench.audit import check_pasted
+
+            report = check_pasted(self._history, self._arguments(inputs), grid, block)
+        else:
+            report = Report() if is_cut_off else check(self._call(inputs), backend, force)
         add_failures(report, self._history)
         if stop := stop_problem(self._history):
             report.problems.append(stop)
@@ -1036,8 +1073,11 @@ class Fusion:
     def _call(self, inputs: Sequence[Any]) -> Call:
         from workbench.backends.runtime.call import make_call
 
+        return make_call(self._state, self._arguments(inputs))
+
+    def _arguments(self, inputs: Sequence[Any]) -> Sequence[Any]:
         require_outputs(self._history, "run")
-        return make_call(self._state, inputs or self.example_inputs())
+        return inputs or self.example_inputs()
 
     def _has_schedule(self) -> bool:
         return bool(self._history.current.reason) or any(x.is_scheduled for x in self._state.live)
@@ -1065,6 +1105,24 @@ class Minimized:
 
     def __repr__(self) -> str:
         return self.reproducer
+
+
+def check_cuda(
+    text: str, *, grid: Dim3 = None, block: Dim3 = None, pick: int = 0, **arguments: Any
+) -> Report:
+    """Check one of nvFuser's kernels that comes without its fusion, for races and bad accesses.
+
+    `arguments` gives a shape or an array for each tensor, and a number for each scalar, by the kernel's own
+    names. `pick` counts the kernels in the text from 0. The text is parsed, never compiled.
+
+    >>> code = "__global__ void k(Tensor<float, 1, 1> T0, Tensor<float, 1, 1> T1) {"
+    >>> code += "T1[threadIdx.x] = T0[0]; }"
+    >>> wb.check_cuda(code, block=32, T0=(1,), T1=(31,))
+    out-of-bounds: Line 1: Thread 31 of block 0 wrote T1[31], but it has 31 cells.
+    """
+    from workbench.audit import check_alone
+
+    return check_alone(text, arguments, grid, block, pick)
 
 
 def paste(

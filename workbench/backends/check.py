@@ -39,13 +39,14 @@ class Report:
     schedule that they are about, so they are listed, but `ok` is about the one that it checked.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, device: str = "", names_lines: bool = False) -> None:
         self.problems: list[Diagnostic] = []
         self.quoted: list[Diagnostic] = []
         self.caveat = ""  # what was not checked, of a text that reports a failure or has skipped lines
         self.outputs: list[Array] = []
         self.notes: list[str] = []
-        self._device = ""
+        self._device = device  # where the values came from, if they were compared
+        self._names_lines = names_lines  # of the pasted kernel that was checked
         self._findings: Findings | None = None
 
     @property
@@ -60,6 +61,8 @@ class Report:
         if self.problems:
             more = f" ({plural(len(self.problems) - 1, 'more problem')})" if self.problems[1:] else ""
             return f"{self.problems[0].message}{more}"
+        if not self._device:
+            return f"The checker found no fault. The values were not compared. {self.caveat}".rstrip()
         found = f"The values equal the reference's on {self._device}, and the checker found no fault."
         return f"{found} {self.caveat}".rstrip()
 
@@ -78,7 +81,10 @@ class Report:
         return pd.DataFrame(self._findings.counts)
 
     def __repr__(self) -> str:
-        lines = [f"{problem.kind}: {problem.message}" for problem in self.problems] or [f"ok: {self.summary}"]
+        lines = [
+            f"{problem.kind}: {problem if self._names_lines else problem.message}"
+            for problem in self.problems
+        ] or [f"ok: {self.summary}"]
         notes = [*self.notes, self.caveat] if self.problems and self.caveat else self.notes
         return "\n".join([*lines, *(f"note: {note}" for note in notes)])
 

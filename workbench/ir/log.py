@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from workbench.arith.expr import Expr
+
 
 class StageKind(StrEnum):
     DEFINITION = "definition"
@@ -63,6 +65,8 @@ class LoggedSegment:
     parameters: Excerpt | None = None  # the heuristic's statistics and parameters, and the launch
     cuda: Excerpt | None = None
     renamed: tuple[tuple[str, str], ...] = ()  # the printed name and ours, for each tensor where they differ
+    scalars: tuple[Expr | None, ...] = ()  # the scalars among its inputs; None for one that is not defined
+    launch: str = ""  # the line that `launch_param` prints
 
 
 @dataclass(frozen=True, slots=True)

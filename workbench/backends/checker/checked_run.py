@@ -211,7 +211,7 @@ def _name(buffer: Buffer, index: int, element: int) -> str:
     return f"{label}{unravel(element, buffer.shape)}" if buffer.shape else label
 
 
-def _point(number: int, extents: Sequence[int]) -> str:
+def point(number: int, extents: Sequence[int]) -> str:
     """A thread's or a block's number as (x, y, z), without the axes that are not used."""
     z, y, x = unravel(number, extents[::-1])
     return str((x, y, z) if extents[2] > 1 else (x, y) if extents[1] > 1 else x)
@@ -220,7 +220,7 @@ def _point(number: int, extents: Sequence[int]) -> str:
 def _who(run: CheckedRun, site: Site, stamp: int) -> str:
     block, thread = run.whose(stamp)
     launch = site.kernel.launch
-    return f"thread {_point(thread, launch.block)} of block {_point(block, launch.grid)}"
+    return f"thread {point(thread, launch.block)} of block {point(block, launch.grid)}"
 
 
 def _sentence(run: CheckedRun, witness: _Witness) -> str:

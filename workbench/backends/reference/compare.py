@@ -29,7 +29,7 @@ class Expected:
         for place, (output, reference) in enumerate(zip(outputs, self.estimates, strict=True)):
             tensor, picks = call.state[call.state.outputs[place]], self.picks and self.picks[place]
             found = np.asarray(output[np.ix_(*picks)]) if picks else output
-            count, first = _wrong_elements(found, reference, tensor.dtype) if found.size else (0, 0)
+            count, first = wrong_elements(found, reference, tensor.dtype) if found.size else (0, 0)
             if count:
                 at = np.unravel_index(first, reference.value.shape)
                 where = [pick[i] for pick, i in zip(picks, at, strict=True)] if picks else at
@@ -42,7 +42,7 @@ class Expected:
         return problems
 
 
-def _wrong_elements(output: Array, reference: Estimate, dtype: DType) -> tuple[int, int]:
+def wrong_elements(output: Array, reference: Estimate, dtype: DType) -> tuple[int, int]:
     """How many there are, and the row-major number of the first."""
     stored, error = corner(output, reference.value.shape), 0 if reference.error is None else reference.error
     operands = [stored, reference.value, error]

@@ -57,6 +57,9 @@ class Kernels:
             own |= {x: self.name(earlier, stored[x]) for x in self.segments[place].inputs if x in stored}
         return tuple((printed, name) for printed, name in own.items() if printed != name)
 
+    def scalars(self, place: int) -> tuple[Expr | None, ...]:
+        return tuple(self._scalars.get(name) for name in self.segments[place].scalars)
+
     def cut(self, draft: Draft) -> None:
         """Cut the whole fusion as `segmented_fusion` lists it. Each segment gets its own forwarded ops."""
         assert self._whole

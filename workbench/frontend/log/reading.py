@@ -60,7 +60,15 @@ class LogReader:
         except Error as error:
             self._recording.stop(error.diagnostic)
         logged = tuple(
-            LoggedSegment(x.group, x.scheduler, x.parameters, _code(x.cuda), self._kernels.renamed(place))
+            LoggedSegment(
+                x.group,
+                x.scheduler,
+                x.parameters,
+                _code(x.cuda),
+                self._kernels.renamed(place),
+                self._kernels.scalars(place),
+                x.launch,
+            )
             for place, x in enumerate(self._segments)
         )
         stages, unchanged = tuple(self._timeline.stages), tuple(self._versions.unchanged)

@@ -34,6 +34,7 @@ class Segment:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     members: list[str] = field(default_factory=list)
+    scalars: list[str] = field(default_factory=list)  # those among its inputs
     printed_as: dict[str, str] = field(default_factory=dict)  # its ends in the kernel, if their places tell
     listing: Print | None = None
     kernel: Print | None = None
@@ -105,6 +106,9 @@ def _listed(section: Section) -> Iterator[Segment]:
             ops = next((row for row in range(outputs + 1, len(words)) if _starts_op(words, row)), len(words))
             segment.inputs, segment.outputs = _computed(lines[inputs:outputs]), _computed(lines[outputs:ops])
             segment.members = _computed(lines[ops:])
+            segment.scalars = [
+                x.split()[0] for x in words[inputs + 1 : outputs] if x and not _COMPUTED.match(x)
+            ]
         if found := re.search(r"group id: *(\d{1,9})", " ".join(words[:3])):
             segment.group = int(found[1])
         yield segment

@@ -1,0 +1,130 @@
+"""Checks a kernel that is quoted without its fusion, for races and bad accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from workbench.arith.dtypes import DType, converted
+from workbench.arith.expr import const, find
+from workbench.audit.arguments import unmodelled, workspace
+from workbench.audit.pairing import Dim3, launch_of
+from workbench.audit.running import STOPS, diagnostic, never_written
+from workbench.backends.check import Report
+from workbench.backends.lockstep import Machine
+from workbench.backends.runtime.arrays import Array, flat_view
+from workbench.backends.runtime.memory import require_memory
+from workbench.diagnostics import Error, Kind, listed, one_of, plural, refusal, shown
+from workbench.frontend.cuda import Argument, Parameter, QuotedKernel, TensorArgument, kernels_in, translate
+from workbench.frontend.cuda.values import Unknown
+from workbench.frontend.dump import launch_sizes
+from workbench.frontend.reading import MOST_LOG_CHARACTERS
+from workbench.ir.limits import refusing_deep_recursion
+from workbench.ir.strides import ArrayLayout
+from workbench.ir.tensor import Memory
+from workbench.lower import thread_ir as tir
+from workbench.lower.kernel_ir import Buffer, Cell, Launch, Role
+
+
+@refusing_deep_recursion()
+def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pick: int) -> Report:
+    if not isinstance(text, str) or len(text) > MOST_LOG_CHARACTERS:
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"check_cuda needs a text of up to {MOST_LOG_CHARACTERS:,} characters."
+        )
+    if not (kernels := kernels_in(text)):
+        raise refusal(
+            Kind.NO_PROGRAM, "The text has no kernel of nvFuser's. One starts with `__global__ void`."
+        )
+    if not isinstance(pick, Integral) or not 0 <= pick < len(kernels):
+        raise refusal(
+            Kind.NO_SUCH_PROGRAM, f"Cannot pick {shown(pick)}: the text has {plural(len(kernels), 'kernel')}."
+        )
+    report = Report(names_lines=True)
+    try:
+        launch = launch_of(kernels[pick], launch_sizes(text) if len(kernels) == 1 else {}, grid, block)
+        kernel, flat, arrays = _prepared(kernels[pick], given, launch)
+        machine = Machine(kernel, flat)
+        report.problems += map(diagnostic, [*machine.run(), *never_written(machine)])
+        report.outputs = [arrays[x.name] for x in kernel.buffers if x.role is Role.OUTPUT]
+    except Error as error:
+        if error.diagnostic.kind not in STOPS:
+            raise
+        report.problems.append(error.diagnostic)
+    return report
+
+
+def _prepared(
+    quoted: QuotedKernel, given: Mapping[str, Any], launch: Launch
+) -> tuple[tir.ThreadKernel, dict[str, Array], dict[str, Array]]:
+    """The kernel, and its tensors both flat and in their shapes. What it only writes is an output."""
+    for name in given:
+        one_of(name, [x.name for x in quoted.parameters], "parameter", Kind.BAD_ARGUMENT)
+    arguments, flat, arrays = dict[str, Argument](), dict[str, Array](), dict[str, Array]()
+    for parameter in quoted.parameters:
+        name, dtype = parameter.name, parameter.dtype
+        if dtype is None:
+            arguments[name] = unmodelled(parameter)
+        elif parameter.rank is None:
+            arguments[name] = _scalar(name, dtype, given.get(name))
+        elif name not in given and parameter.rank:
+            arguments[name] = workspace(name, dtype)
+        else:
+            array = arrays[name] = _array(parameter, dtype, given.get(name, ()))
+            strides = tuple(stride // dtype.itemsize for stride in array.strides)
+            size = ArrayLayout(array.shape, strides).storage_size
+            arguments[name] = TensorArgument(
+                Buffer(name, dtype, size, Memory.GLOBAL, label=name), array.shape, strides
+            )
+            flat[name] = flat_view(array, size)
+    statements = list(tir.statements(translate(quoted, arguments, launch).body))
+    written = {cell.buffer.name for x in statements for cell in tir.written(x)}
+    read = {cell.buffer.name for x in statements for cell in find(Cell, *tir.computed(x))}
+    if missing := [name for name in arguments if name in read ^ written and name not in arrays]:
+        message = f"Give the shape of {listed(missing)}, as in {missing[0]}=(128, 64), or an array."
+        raise refusal(Kind.UNKNOWN_SIZE, message, line=quoted.line)
+    for name, argument in arguments.items():
+        if isinstance(argument, TensorArgument) and name in arrays:
+            role = Role.INPUT if name not in written else Role.TEMPORARY if name in read else Role.OUTPUT
+            arguments[name] = replace(argument, buffer=replace(argument.buffer, role=role))
+            if role is not Role.INPUT:
+                arrays[name] = np.zeros(arrays[name].shape, arrays[name].dtype)
+                if arrays[name].size != argument.buffer.size:
+                    raise refusal(Kind.BAD_INPUT, f"The kernel writes {name}, so give its shape, not a view.")
+                flat[name] = arrays[name].reshape(-1)
+    return translate(quoted, arguments, launch), flat, arrays
+
+
+def _scalar(name: str, dtype: DType, value: object) -> Argument:
+    if value is None:
+        return Unknown(f"Give the value of {name}, as in {name}=1.", Kind.UNKNOWN_SIZE)
+    if not isinstance(value, Real if dtype.is_float else Integral):
+        raise refusal(Kind.BAD_INPUT, f"{name} must be one {dtype}, not {shown(value)}.")
+    return const(float(value) if dtype.is_float else int(value), dtype)  # type: ignore[call-overload]
+
+
+def _array(parameter: Parameter, dtype: DType, value: Any) -> Array:
+    """A shape gets random values, or for integers zeros, which are safe as indices."""
+    name, rank = parameter.name, parameter.rank
+    if isinstance(value, np.ndarray):
+        if (value.dtype, value.ndim) != (dtype.numpy, rank):
+            raise refusal(
+                Kind.BAD_INPUT,
+                f"{name} must be {dtype} with {rank} axes, not {shown(value)} of {value.dtype}.",
+            )
+        is_plain = all(stride >= 0 and stride % dtype.itemsize == 0 for stride in value.strides)
+        return value if is_plain else value.copy()
+    shape = tuple(value) if isinstance(value, Sequence) else (value,)
+    if len(shape) != rank or not all(isinstance(size, Integral) and int(size) >= 0 for size in shape):
+        raise refusal(
+            Kind.BAD_INPUT, f"{name} needs an array or a shape of {rank} sizes, not {shown(value)}."
+        )
+    require_memory(16 * ArrayLayout.dense(shape).storage_size, f"The values of {name}")
+    if dtype.is_integer:
+        return np.zeros(shape, dtype.numpy)
+    values = np.random.default_rng(list(name.encode())).standard_normal(shape)
+    return converted(values if dtype.is_float else values > 0, dtype)

@@ -1,0 +1,87 @@
+"""What a kernel is passed: each tensor's sizes and strides as nvFuser sees them, and the scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Number, Symbol, cast, const, find, substitute
+from workbench.audit.pairing import Pair
+from workbench.diagnostics import Kind, refusal
+from workbench.frontend.cuda import Argument, Parameter, TensorArgument
+from workbench.frontend.cuda.values import Unknown
+from workbench.ir.op import Load
+from workbench.ir.state import State
+from workbench.ir.strides import ArrayLayout
+from workbench.ir.tensor import Memory, Tensor
+from workbench.lower.binding import Binding
+from workbench.lower.kernel_ir import Buffer, Role
+from workbench.lower.thread_ir import UNKNOWN_SIZE
+
+
+def arguments_of(
+    state: State, binding: Binding, scalars: Mapping[Symbol, Number], pair: Pair
+) -> dict[str, Argument]:
+    assert pair.kernel
+    arguments: dict[str, Argument] = {}
+    numbers = [x.name for x in pair.kernel.parameters if x.rank is None]
+    formulas = dict(zip(numbers, pair.scalars, strict=False)) if len(numbers) >= len(pair.scalars) else {}
+    for parameter in pair.kernel.parameters:
+        name, tensor = parameter.name, pair.tensors.get(parameter.name)
+        if parameter.dtype is None:
+            arguments[name] = unmodelled(parameter)
+        elif parameter.rank is None:
+            arguments[name] = _scalar(name, parameter.dtype, formulas.get(name), binding, scalars)
+        elif tensor is None:
+            arguments[name] = workspace(name, parameter.dtype)
+        elif tensor.dtype != parameter.dtype:
+            message = f"The kernel takes {name} as {parameter.dtype}, but {tensor.name} is {tensor.dtype}."
+            raise refusal(Kind.BAD_DTYPE, message, tensors=[tensor.id], line=pair.kernel.line)
+        else:
+            arguments[name] = _tensor(name, tensor, binding, pair)
+    passed = {x.buffer.tensor for x in arguments.values() if isinstance(x, TensorArgument)}
+    if missing := [id_ for id_ in pair.segment.outputs if id_ not in passed]:
+        message = f"This kernel has no parameter for {state[missing[0]].name}, which its segment stores."
+        raise refusal(Kind.NOT_UNDERSTOOD, message, tensors=missing, line=pair.kernel.line)
+    return arguments
+
+
+def unmodelled(parameter: Parameter) -> Unknown:
+    return Unknown(f"The type of {parameter.name} is not modelled, so this kernel cannot be run here.")
+
+
+def workspace(name: str, dtype: DType) -> TensorArgument:
+    return TensorArgument(Buffer(name, dtype, UNKNOWN_SIZE, Memory.GLOBAL, label=name))
+
+
+def _scalar(
+    name: str, dtype: DType, formula: Expr | None, binding: Binding, scalars: Mapping[Symbol, Number]
+) -> Argument:
+    if formula is not None:
+        given = {**binding.sizes, **{symbol.name: value for symbol, value in scalars.items()}}
+        symbols = find(Symbol, formula)
+        if all(symbol.name in given for symbol in symbols) and not find(Load, formula):
+            return cast(substitute(formula, {x: const(given[x.name], x.dtype) for x in symbols}), dtype)
+    return Unknown(f"The text does not say what the kernel is passed as {name}.", Kind.UNKNOWN_SIZE)
+
+
+def _tensor(name: str, tensor: Tensor, binding: Binding, pair: Pair) -> TensorArgument:
+    role = Role.OUTPUT if tensor.id in pair.segment.outputs else Role.TEMPORARY
+    role = role if tensor.id in pair.segment.tensors else Role.INPUT
+    shape, stored = binding.shape(tensor), binding.stored_shape(tensor)
+    buffer = Buffer(
+        name, tensor.dtype, binding.footprint(tensor), Memory.GLOBAL, role, tensor.id, name, stored
+    )
+    strides, axes, step = list(binding.strides(tensor)), tensor.domain(tensor.visible), 1
+    order = [tensor.visible.index(axis) for axis in tensor.in_memory if axis in tensor.visible]
+    for place in reversed(order):
+        # An axis of one element has stride 0 in a binding, but nvFuser may merge others into it.
+        if not axes[place].is_broadcast:
+            strides[place] = strides[place] if shape[place] > 1 else step
+            step = strides[place] * shape[place]
+    return TensorArgument(buffer, shape, tuple(strides[place] for place in order))
+
+
+def is_as_declared(tensor: Tensor, binding: Binding) -> bool:
+    """Whether an input has the contiguity that its kernels were compiled for."""
+    return tensor.contradiction(ArrayLayout(binding.shape(tensor), binding.strides(tensor))) is None

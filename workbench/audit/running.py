@@ -1,0 +1,210 @@
+"""Runs a pasted fusion segment by segment: nvFuser's kernel where there is one, or else the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.audit.arguments import arguments_of, is_as_declared
+from workbench.audit.expected import Expectation
+from workbench.audit.pairing import Dim3, Pair, launch_of, paired, scheduled_launch
+from workbench.backends.check import Report
+from workbench.backends.lockstep import Fault, Machine, thread_name
+from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
+from workbench.backends.reference.compare import wrong_elements
+from workbench.backends.reference.evaluate import Evaluation
+from workbench.backends.runtime.arrays import Array, corner, flat_view, on_host
+from workbench.backends.runtime.call import Call, layout_of, make_call
+from workbench.backends.runtime.memory import require_memory
+from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
+from workbench.frontend.cuda import translate
+from workbench.ids import TensorId
+from workbench.ir.history import History
+from workbench.ir.limits import refusing_deep_recursion
+from workbench.lower import thread_ir as tir
+from workbench.lower.binding import unravel
+from workbench.lower.kernel_ir import Buffer, Role
+
+# These say that a kernel cannot be checked, which is a problem in a report. Other errors are the caller's.
+STOPS = (
+    Kind.NOT_MODELLED,
+    Kind.NOT_UNDERSTOOD,
+    Kind.SYNTAX_ERROR,
+    Kind.UNDEFINED_NAME,
+    Kind.LAUNCH_TOO_LARGE,
+)
+
+
+def run_pasted(history: History, inputs: Sequence[Any], grid: Dim3, block: Dim3) -> list[Array]:
+    """The outputs of nvFuser's kernels. A fault is raised, but the values are not compared."""
+    report = Audit(history, inputs, grid, block).run(compares=False)
+    if report.problems:
+        raise Error(report.problems[0])
+    return report.outputs
+
+
+def check_pasted(history: History, inputs: Sequence[Any], grid: Dim3, block: Dim3) -> Report:
+    return Audit(history, inputs, grid, block).run(compares=True)
+
+
+def diagnostic(fault: Fault, expected: str = "", tensors: tuple[TensorId, ...] = ()) -> Diagnostic:
+    times = f" This happened {fault.times:,} times." * (fault.times > 1)
+    return Diagnostic(fault.kind, f"{fault.sentence}{times}{expected}", tensors, line=fault.line)
+
+
+def never_written(machine: Machine) -> Iterator[Fault]:
+    kernel = machine.kernel
+    for buffer in (x for x in kernel.buffers if x.role is Role.OUTPUT):
+        if (missing := np.flatnonzero(machine.storage.globals[buffer.name].writers == 0)).size:
+            stores = (
+                x for x in tir.statements(kernel.body) if any(c.buffer == buffer for c in tir.written(x))
+            )
+            rest = f", nor {plural(missing.size - 1, 'other element')} of that output" * (missing.size > 1)
+            line, sentence = next(stores, kernel).line, f"No thread wrote {buffer.label}[{missing[0]}]{rest}."
+            yield Fault(Kind.UNINITIALISED_READ, line, sentence, buffer, None, int(missing[0]), True)
+
+
+class Audit:
+    """One call. `call.arrays` gains what each segment stores."""
+
+    def __init__(
+        self, history: History, inputs: Sequence[Any], grid: Dim3 = None, block: Dim3 = None
+    ) -> None:
+        self.state, self.pairs = paired(history)
+        self._grid, self._block = grid, block
+        if (grid, block) != (None, None) and sum(x.kernel is not None for x in self.pairs) > 1:
+            message = "grid and block are for a text with one kernel. These get their launches from the log."
+            raise refusal(Kind.BAD_ARGUMENT, message)
+        call = make_call(self.state, inputs)
+        kept = tuple(x for x in call.binding.input_strides if is_as_declared(self.state[x[0]], call.binding))
+        binding = replace(call.binding, input_strides=kept)
+        self._arrays = {id_: on_host(array) for id_, array in call.arrays.items()}
+        for id_ in dict(call.binding.input_strides).keys() - dict(kept).keys():
+            self._arrays[id_] = layout_of(self.state, id_, binding).copy_of(self._arrays[id_])
+        self.call = Call(self.state, binding, self._arrays, call.scalars)
+
+    def prepared(self, pair: Pair) -> tuple[tir.ThreadKernel, Expectation]:
+        assert pair.kernel
+        binding = self.call.binding
+        scheduled = scheduled_launch(self.state, binding, pair)
+        launch = launch_of(pair.kernel, scheduled, self._grid, self._block)
+        is_scheduled = any(self.state[id_].is_scheduled for id_ in pair.segment.tensors)
+        is_same = (
+            is_scheduled and launch == launch_of(pair.kernel, scheduled, None, None) if scheduled else False
+        )
+        kernel = translate(pair.kernel, arguments_of(self.state, binding, self.call.scalars, pair), launch)
+        return kernel, Expectation(self.state, binding, pair, launch, is_same)
+
+    @refusing_deep_recursion()
+    def run(self, compares: bool) -> Report:
+        """It ends with the first kernel that has a problem, since later ones would read what that left."""
+        report = Report("nvFuser's kernels", names_lines=True)
+        for pair in self.pairs:
+            if pair.kernel is None:
+                note = f"nvFuser has no CUDA for {pair.title}, so the workbench evaluated it."
+                report.notes.append(note)
+                self._evaluate(pair)
+                continue
+            try:
+                report.problems += self._launch(pair, compares)
+            except Error as error:
+                if error.diagnostic.kind not in STOPS:
+                    raise
+                report.problems.append(error.diagnostic)
+            if report.problems and pair is not self.pairs[-1]:
+                report.notes.append(f"The segments after {pair.title} were not run.")
+                break
+        if all(id_ in self._arrays for id_ in self.state.outputs):
+            layouts = (
+                (layout_of(self.state, x, self.call.binding), self._arrays[x]) for x in self.state.outputs
+            )
+            report.outputs = [layout.copy_of(array) for layout, array in layouts]
+        return report
+
+    def _reference(self, pair: Pair, with_bounds: bool) -> dict[TensorId, Estimate]:
+        """What a segment should store, given what the segments before it did."""
+        evaluation, segment = Evaluation(self.call, Arithmetic(with_bounds)), pair.segment
+        done, unread = evaluation.done, set(segment.tensors)
+        for given in (self.state[id_] for id_ in segment.inputs):
+            array, shape = self._arrays[given.id], self.call.binding.stored_shape(given)
+            done[given.id] = Estimate(
+                working(corner(array, shape) if array.size else np.zeros(shape), given.dtype)
+            )
+        with np.errstate(all="ignore"):
+            for tensor in (self.state[id_] for id_ in segment.tensors):
+                if tensor.op and tensor.id not in done:
+                    done.update(zip(tensor.op.outputs, evaluation.of_op(tensor), strict=True))
+                unread.remove(tensor.id)
+                for id_ in set(tensor.producers) - set(segment.outputs):
+                    if unread.isdisjoint(self.state[id_].consumers):
+                        del done[id_]
+        return {id_: done[id_] for id_ in segment.outputs}
+
+    def _evaluate(self, pair: Pair) -> None:
+        with np.errstate(all="ignore"):
+            for id_, estimate in self._reference(pair, False).items():
+                self._arrays[id_] = layout_of(self.state, id_, self.call.binding).copy_of(estimate.value)
+
+    def _flat(self, kernel: tir.ThreadKernel) -> dict[str, Array]:
+        require_memory(sum(x.nbytes for x in kernel.buffers if x.role is not Role.INPUT), "Running this")
+        flat = {}
+        for buffer in (x for x in kernel.buffers if x.tensor is not None):
+            assert buffer.tensor is not None
+            given = self._arrays.get(buffer.tensor) if buffer.role is Role.INPUT else None
+            is_given = given is not None and given.size
+            flat[buffer.name] = (
+                flat_view(given, buffer.size)
+                if given is not None and is_given
+                else np.zeros(buffer.size, buffer.dtype.numpy)
+            )
+        return flat
+
+    def _launch(self, pair: Pair, compares: bool) -> list[Diagnostic]:
+        kernel, expectation = self.prepared(pair)
+        flat = self._flat(kernel)
+        machine = Machine(kernel, flat)
+        faults = [*machine.run(), *never_written(machine)]
+        outputs = {x.tensor: x for x in kernel.buffers if x.role is Role.OUTPUT and x.tensor is not None}
+        for id_, buffer in outputs.items():
+            layout = layout_of(self.state, id_, self.call.binding)
+            self._arrays[id_] = layout.view(flat[buffer.name].view(np.uint8))
+        if compares and not faults:
+            estimates = self._reference(pair, True)
+            faults = [
+                x
+                for id_, buffer in outputs.items()
+                for x in self._wrong(machine, buffer, id_, estimates[id_])
+            ]
+            if faults and (witness := faults[0].thread) is not None and expectation.is_same_launch:
+                (again := Machine(kernel, self._flat(kernel), witness // kernel.launch.threads)).run()
+                faults[:0] = expectation.strays(again.storage.accesses, witness)
+
+        def blamed(fault: Fault) -> tuple[TensorId, ...]:
+            return (
+                (pair.tensors[fault.buffer.label].id,)
+                if fault.buffer and fault.buffer.label in pair.tensors
+                else ()
+            )
+
+        return [diagnostic(fault, expectation.words(fault), blamed(fault)) for fault in faults]
+
+    def _wrong(self, machine: Machine, buffer: Buffer, id_: TensorId, estimate: Estimate) -> Iterator[Fault]:
+        output = corner(self._arrays[id_], estimate.value.shape)
+        count, first = wrong_elements(output, estimate, buffer.dtype) if output.size else (0, 0)
+        if count:
+            at = tuple(unravel(first, estimate.value.shape))
+            index = int(np.dot(at, self.call.binding.strides(self.state[id_])))
+            line, thread = machine.writer(buffer, index) or (machine.kernel.line, None)
+            who = (
+                "Several threads"
+                if thread is None
+                else thread_name(machine.kernel.launch, thread).capitalize()
+            )
+            sentence = (
+                f"{who} stored {output[at]} in {buffer.label}[{index}], which is element {list(at)}, but the "
+                f"reference gives {estimate.value[at]}. {count:,} of {output.size:,} elements are off."
+            )
+            yield Fault(Kind.WRONG_VALUE, line, sentence, buffer, thread, index, True)

@@ -1,0 +1,113 @@
+"""What a name in a kernel can stand for, and C's rules for types."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from workbench.arith.dtypes import DType, wider
+from workbench.arith.expr import ZERO, Expr, cast
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.cpp.syntax import Syntax
+from workbench.lower.kernel_ir import Buffer, Cell
+
+INDEX = DType.INT64
+_TYPES: Mapping[str, DType] = {
+    **{f"{dtype}_t": dtype for dtype in DType if dtype.is_integer},
+    **{"bool": DType.BOOL, "char": DType.INT8, "int": DType.INT32, "long long": DType.INT64},
+    **dict.fromkeys(("nvfuser_index_t", "size_t"), INDEX),
+    **dict.fromkeys(("unsigned", "unsigned int"), DType.UINT32),
+    **{"__half": DType.FLOAT16, "__bfloat": DType.BFLOAT16, "float": DType.FLOAT32, "double": DType.FLOAT64},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TensorArgument:
+    """A tensor as a kernel gets it. `strides` are in the order of its allocation domain."""
+
+    buffer: Buffer
+    sizes: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """`toSmem` gives an address, whose offset is `in_bytes`."""
+
+    buffer: Buffer
+    offset: Expr = ZERO
+    in_bytes: bool = False
+
+    def moved(self, by: Expr) -> Pointer:
+        by = cast(by, INDEX)
+        return replace(self, offset=by if self.offset == ZERO else self.offset + by)
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.buffer, self.offset // self.buffer.dtype.itemsize if self.in_bytes else self.offset)
+
+
+@dataclass(frozen=True, slots=True)
+class Arena:
+    """A place in the block's shared memory that has no type yet, in bytes from its start."""
+
+    offset: Expr = ZERO
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """Something that a kernel may name but not use. `why` says what the user can do."""
+
+    why: str
+    kind: Kind = Kind.NOT_MODELLED
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """An object of one of the runtime's class templates, which has no state."""
+
+    template: tuple[Syntax, ...]
+
+
+# A dict is a struct, such as a tensor's sizes and data, and a tuple an array that is known when translating.
+Value = Expr | Pointer | Arena | Unknown | Instance | tuple[Expr, ...] | dict[str, "Value"]
+Argument = TensorArgument | Expr | Unknown
+
+
+def element_type(spelling: str) -> DType | None:
+    return _TYPES.get(" ".join(re.sub(r"\b(?:const|volatile)\b", "", spelling).split()))
+
+
+def promoted(*values: Expr) -> list[Expr]:
+    """C's usual arithmetic conversions."""
+    dtype = DType.INT32
+    for value in values:
+        is_mixed = DType.UINT64 in (dtype, value.dtype) and not (dtype.is_float or value.dtype.is_float)
+        dtype = DType.UINT64 if is_mixed else wider(dtype, value.dtype.arithmetic)
+    return [cast(value, dtype) for value in values]
+
+
+def declared_name(declarator: Syntax) -> str:
+    while declarator.kind != "identifier":
+        if not declarator.children:
+            raise not_modelled(declarator)
+        declarator = declarator.fields.get("declarator") or declarator.children[-1]
+    return declarator.text
+
+
+def not_modelled(node: Syntax, what: str = "") -> Error:
+    message = f"{what or f'`{node.excerpt}`'} is not modelled, so this kernel cannot be run here."
+    return refusal(Kind.NOT_MODELLED, message, line=node.line)
+
+
+@contextmanager
+def at_line(line: int) -> Iterator[None]:
+    """Give this line to an error that has none."""
+    try:
+        yield
+    except Error as error:
+        if error.diagnostic.line is not None:
+            raise
+        raise Error(replace(error.diagnostic, line=line)) from None
