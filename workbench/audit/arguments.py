@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Number, Symbol, cast, const, find, substitute
@@ -10,13 +10,14 @@ from workbench.audit.pairing import Pair
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cuda import Argument, Parameter, TensorArgument
 from workbench.frontend.cuda.values import Unknown
+from workbench.ids import TensorId
 from workbench.ir.op import Load
 from workbench.ir.state import State
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Memory, Tensor
+from workbench.lower import thread_ir as tir
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import Buffer, Role
-from workbench.lower.thread_ir import UNKNOWN_SIZE
 
 
 def arguments_of(
@@ -46,12 +47,31 @@ def arguments_of(
     return arguments
 
 
+def aliases(state: State, pair: Pair, kernel: tir.ThreadKernel) -> list[TensorId]:
+    """The outputs that no statement stores and that only view an input or a stored output.
+
+    nvFuser passes these to the kernel all the same, and makes them on the host.
+    """
+
+    def viewed(id_: TensorId) -> Iterator[TensorId]:
+        yield id_
+        while id_ in pair.segment.tensors and (op := state[id_].op) and isinstance(op.expressions[0], Load):
+            if len(op.expressions) > 1 or any(x.is_reduction for x in state[id_].domain(state[id_].logical)):
+                return
+            yield (id_ := op.expressions[0].tensor)
+
+    stored = {cell.buffer.tensor for x in tir.statements(kernel.body) for cell in tir.written(x)}
+    outputs = pair.segment.outputs
+    bases = {*pair.segment.inputs, *(base for id_ in outputs if id_ in stored for base in viewed(id_))}
+    return [id_ for id_ in outputs if id_ not in stored and not bases.isdisjoint(viewed(id_))]
+
+
 def unmodelled(parameter: Parameter) -> Unknown:
     return Unknown(f"The type of {parameter.name} is not modelled, so this kernel cannot be run here.")
 
 
 def workspace(name: str, dtype: DType) -> TensorArgument:
-    return TensorArgument(Buffer(name, dtype, UNKNOWN_SIZE, Memory.GLOBAL, label=name))
+    return TensorArgument(Buffer(name, dtype, tir.UNKNOWN_SIZE, Memory.GLOBAL, label=name))
 
 
 def _scalar(

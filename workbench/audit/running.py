@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from workbench.audit.arguments import arguments_of, is_as_declared
+from workbench.audit.arguments import aliases, arguments_of, is_as_declared
 from workbench.audit.expected import Expectation
 from workbench.audit.pairing import Dim3, Pair, launch_of, paired, scheduled_launch
 from workbench.backends.check import Report
@@ -19,14 +20,15 @@ from workbench.backends.reference.evaluate import Evaluation
 from workbench.backends.runtime.arrays import Array, corner, flat_view, on_host
 from workbench.backends.runtime.call import Call, layout_of, make_call
 from workbench.backends.runtime.memory import require_memory
-from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
+from workbench.diagnostics import Diagnostic, Error, Kind, listed, plural, refusal
 from workbench.frontend.cuda import translate
 from workbench.ids import TensorId
 from workbench.ir.history import History
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower import thread_ir as tir
 from workbench.lower.binding import unravel
-from workbench.lower.kernel_ir import Buffer, Role
+from workbench.lower.kernel_ir import Allocate, Buffer, Role, find_statements
+from workbench.lower.pipeline import lower
 
 # These say that a kernel cannot be checked, which is a problem in a report. Other errors are the caller's.
 STOPS = (
@@ -106,10 +108,10 @@ class Audit:
             if pair.kernel is None:
                 note = f"nvFuser has no CUDA for {pair.title}, so the workbench evaluated it."
                 report.notes.append(note)
-                self._evaluate(pair)
+                self._evaluate(pair, pair.segment.outputs)
                 continue
             try:
-                report.problems += self._launch(pair, compares)
+                report.problems += self._launch(pair, compares, report.notes)
             except Error as error:
                 if error.diagnostic.kind not in STOPS:
                     raise
@@ -143,10 +145,13 @@ class Audit:
                         del done[id_]
         return {id_: done[id_] for id_ in segment.outputs}
 
-    def _evaluate(self, pair: Pair) -> None:
+    def _evaluate(self, pair: Pair, wanted: Sequence[TensorId]) -> None:
         with np.errstate(all="ignore"):
-            for id_, estimate in self._reference(pair, False).items():
-                self._arrays[id_] = layout_of(self.state, id_, self.call.binding).copy_of(estimate.value)
+            estimates = self._reference(pair, False)
+            for id_ in wanted:
+                self._arrays[id_] = layout_of(self.state, id_, self.call.binding).copy_of(
+                    estimates[id_].value
+                )
 
     def _flat(self, kernel: tir.ThreadKernel) -> dict[str, Array]:
         require_memory(sum(x.nbytes for x in kernel.buffers if x.role is not Role.INPUT), "Running this")
@@ -162,8 +167,13 @@ class Audit:
             )
         return flat
 
-    def _launch(self, pair: Pair, compares: bool) -> list[Diagnostic]:
+    def _launch(self, pair: Pair, compares: bool, notes: list[str]) -> list[Diagnostic]:
         kernel, expectation = self.prepared(pair)
+        if views := aliases(self.state, pair, kernel):
+            names = listed(self.state[id_].name for id_ in views)
+            notes.append(f"nvFuser makes {names} as a view, so the workbench evaluated it.")
+            kernel = replace(kernel, buffers=tuple(x for x in kernel.buffers if x.tensor not in views))
+            self._evaluate(pair, views)
         flat = self._flat(kernel)
         machine = Machine(kernel, flat)
         faults = [*machine.run(), *never_written(machine)]
@@ -171,6 +181,8 @@ class Audit:
         for id_, buffer in outputs.items():
             layout = layout_of(self.state, id_, self.call.binding)
             self._arrays[id_] = layout.view(flat[buffer.name].view(np.uint8))
+        if compares:
+            notes += self._overruns(pair, machine)
         if compares and not faults:
             estimates = self._reference(pair, True)
             faults = [
@@ -190,6 +202,18 @@ class Audit:
             )
 
         return [diagnostic(fault, expectation.words(fault), blamed(fault)) for fault in faults]
+
+    def _overruns(self, pair: Pair, machine: Machine) -> list[str]:
+        """CUDA does not say how large a shared buffer is, so there is only our own size to go by."""
+        ours: dict[TensorId | None, int] = {}
+        with suppress(Error):
+            nest = lower(self.state, self.call.binding).passes["nest"] if machine.storage.shared_cells else ()
+            ours = {x.buffer.tensor: x.buffer.size for x in find_statements(Allocate, nest)}
+        return [
+            f"nvFuser's kernel uses {cells:,} cells of {name} in shared memory, where we allocate {size:,}."
+            for name, cells in machine.storage.shared_cells.items()
+            if name in pair.tensors and cells > (size := ours.get(pair.tensors[name].id, cells))
+        ]
 
     def _wrong(self, machine: Machine, buffer: Buffer, id_: TensorId, estimate: Estimate) -> Iterator[Fault]:
         output = corner(self._arrays[id_], estimate.value.shape)
