@@ -175,3 +175,15 @@ def test_integers_are_read_where_tensors_have_no_types_as_in_2023():
     )
     values = random(4, 6) * 10
     assert_gives(f, [values], [values.astype(np.int32).min(1)])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_warning_may_land_anywhere_in_a_print(seed):
+    warning = "[W101 20:01:02.123 executor.cpp:412] Warning: Register spill detected (function operator())\n"
+    text, rng = log("two_sums"), np.random.default_rng(seed)
+    at = rng.integers(text.index("T0_g"), text.index("} // %kernel_math"))
+    row = text.index("\n", rng.integers(text.index("%kernel {"), text.index("} // %kernel\n"))) + 1
+    python = "/lib/torch/cuda/__init__.py:61: UserWarning: pynvml is deprecated\n  warnings.warn(\n"
+    f = wb.paste(text[:at] + warning + text[at:row] + python + text[row:])
+    assert (f.stopped, f.ir(transforms=True)) == (None, wb.paste(text).ir(transforms=True))
+    assert len(f.skipped) == 3

@@ -55,7 +55,7 @@ class LogReader:
                 message = "This kernel computes none of the segments above. Paste it alone, or the whole log."
                 raise refusal(Kind.NOT_UNDERSTOOD, message, line=stray.line)
             if (last := self._compilation.sections[-1]).has_transforms and not self._has_failed:
-                self._is_complete(last)
+                self._is_complete(last)  # which stops the paste if it is not
             self._note_unscheduled()
         except Error as error:
             self._recording.stop(error.diagnostic)

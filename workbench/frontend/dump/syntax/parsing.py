@@ -52,6 +52,7 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
     except Error as error:
         dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
     dump.scalars = terms.scalars
+    dump.passed_over += [line for line in scan.warning_lines if line <= scan.line]
     if listed := _SIZES.search(scan.text):
         dump.sizes = {name: _number(value) for name, value in re.findall(_SIZE, listed[0])}
     return dump

@@ -12,13 +12,21 @@ from workbench.diagnostics import Error, Kind, refusal
 
 _compiled = cache(re.compile)
 _CLOSING = re.compile(r"\s*\}\s*(?://.*)?")
+# PyTorch's C++ and Python's `warnings` print these. Only the first shows where it starts inside a line.
+_WARNING = re.compile(
+    r"\[W[^\[\]]{1,200}\] Warning: .*|^[^\s{}]{1,300}:\d+: \w*Warning: .*|^\s*warnings\.warn\(.*"
+)
 
 
 class Scanner:
+    """A warning on stderr lands wherever stdout's buffer ended, so it is taken out."""
+
     def __init__(self, lines: Sequence[str], first_line: int) -> None:
-        squeezed = ["".join(line.split()) for line in lines]
+        kept = [_WARNING.sub("", line) if "arning" in line else line for line in lines]
+        self.warning_lines = [first_line + row for row, line in enumerate(lines) if line != kept[row]]
+        squeezed = ["".join(line.split()) for line in kept]
         self.text, self.at = "".join(squeezed), 0
-        self._lines, self._first_line = lines, first_line
+        self._lines, self._first_line = kept, first_line
         self._starts = [0, *accumulate(map(len, squeezed))]
 
     @property
