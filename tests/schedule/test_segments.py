@@ -84,11 +84,11 @@ def test_policies_stop_at_a_cut():
     np.testing.assert_allclose(f.run(a)[0], numpy_softmax(a), rtol=1e-5)
 
 
-@pytest.mark.parametrize("offered_by", ["check", "why"])
-def test_a_cut_is_offered_for_a_squeeze_that_stops_inlining(offered_by):
+def test_a_cut_is_offered_for_a_squeeze_that_stops_inlining():
     f = squeezed_and_broadcast()
     row, matrix = f.example_inputs()
-    fixes = (f.check(row, matrix).problems[0] if offered_by == "check" else f.why("copy")).fixes
+    assert "segment" not in [fix.kind for fix in f.why("copy").fixes]  # as a cut inlines nothing
+    fixes = f.check(row, matrix).problems[0].fixes
     f.apply(next(fix for fix in fixes if fix.kind == "segment"))
     assert len(f.segments()) == 2
     assert f.check(row, matrix).ok
