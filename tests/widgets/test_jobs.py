@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from support.driving import ask, notices, send, text
+from support.failures import failed_log
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.inspector import HistoryView
 from workbench.measure.tune import _Trials
@@ -251,6 +252,16 @@ def test_a_fault_is_bisected_and_minimized(bench, f):
     assert f.describe() == expected.fusion.describe()
     send(bench, "undo")
     assert f.step == culprit
+
+
+def test_bisect_claims_nothing_that_it_did_not_check():
+    bench = wb.paste("auto x = makeSymbolicTensor(2);\nfusion.addInput(x);").explore()
+    shown = finished(bench, "bisect")
+    assert (shown["right"], shown["summary"]) == (False, "")
+    assert "no output" in shown["problems"][0]["text"]
+
+    bench = wb.paste(failed_log("in_the_segmenter")).explore()
+    assert finished(bench, "bisect")["notes"] == ["The failure that the text reports was not looked for."]
 
 
 def test_shrink_is_one_change(bench, f):

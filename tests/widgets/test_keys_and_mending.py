@@ -4,6 +4,7 @@ import pytest
 
 import workbench as wb
 from support.clicking import a_step, expect, press
+from support.failures import failed_log
 from support.light_host import shown
 from support.pasting import TWO_TESTS
 
@@ -58,6 +59,8 @@ def test_a_paste_is_mended_where_it_stopped(browser):
     f = wb.paste(TWO_TESTS)
     with shown(browser, f.explore()) as page:
         page.get_by_label("Program").select_option("1")
+        expect(page.locator(".wb-stop")).to_be_visible()
+        expect(page.locator(".wb-legend").get_by_text("The paste stopped")).to_be_hidden()  # it is said once
         for name, value in {"B": "4", "H": "8", "dtype": "float16"}.items():
             page.locator(".wb-stop").get_by_label(name, exact=True).fill(value)
         page.keyboard.press("Enter")
@@ -98,3 +101,20 @@ def test_the_caption_of_a_step_is_whole_on_a_laptop(browser):
         caption = page.locator(".wb-now .wb-code")
         expect(caption).to_have_text("y.parallelize(1, 'TIDx')")
         assert caption.evaluate("code => code.scrollWidth <= code.clientWidth")
+
+
+def test_the_split_form_starts_at_a_loop_that_can_be_split(browser):
+    f = wb.Fusion()
+    f.output(wb.exp(f.input("x", (64, 48)), name="y")).parallelize(0, "BIDx")
+    with shown(browser, f.explore()) as page:
+        expect(page.get_by_label("axis", exact=True)).to_contain_text("0: BIDx{64}")
+        with a_step(page):
+            press(page, "Apply split")
+        assert [axis.extent for axis in f["y"].loop_domain] == [64, 12, 4]
+
+
+def test_a_sound_schedule_is_not_called_wrong_and_its_drawer_can_be_hidden_in_a_narrow_window(browser):
+    with shown(browser, wb.paste(failed_log("in_the_segmenter")).explore(), size=(1200, 768)) as page:
+        page.locator(".wb-run").click()
+        expect(page.locator(".wb-verdict")).to_contain_text("nvFuser failed")
+        assert page.locator(".wb-results > .wb-bar").evaluate("bar => bar.scrollWidth <= bar.clientWidth")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from workbench import Error, Fusion, PasteStoppedWarning, compare
-from workbench.diagnostics import Diagnostic, Kind, plural
+from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.inspector import (
     HistoryEditor,
     HistoryView,
@@ -210,6 +210,8 @@ class Bisect(Run):
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
         self._started_at = fusion.step
+        if not fusion.outputs:
+            raise refusal(Kind.NO_OUTPUTS, "This fusion has no output, so no step can be checked. Mark one.")
         yield "Bisecting"
         if culprit := fusion.bisect():
             where = f"Step {culprit.step}" + f", from line {culprit.line}," * bool(culprit.line)
@@ -217,7 +219,10 @@ class Bisect(Run):
             self.details |= found | {"summary": f"{where} is the first at which the check fails."}
             self.state, self.problems = StateView(fusion, culprit.step), [culprit.problem]
         else:
-            self.details |= {"right": True, "summary": f"No step up to step {fusion.step} fails the check."}
+            summary = f"No step up to step {fusion.step} fails the workbench's own check."
+            self.details |= {"right": True, "summary": summary}
+            if fusion.failures:
+                self.details["notes"] = ["The failure that the text reports was not looked for."]
 
 
 class Minimize(Run):
@@ -258,6 +263,7 @@ class Check(Run):
         arrays += _described("output", fusion.outputs, [] if self.problems else report.outputs)
         self.details |= {
             "right": report.ok,
+            "only_nvfuser_fails": {problem.kind for problem in self.problems} == {Kind.NVFUSER_ERROR},
             "summary": report.summary,
             "notes": report.notes,
             "arrays": arrays,

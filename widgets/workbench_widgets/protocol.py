@@ -451,6 +451,7 @@ class Verdict(TypedDict, total=False):
     # Of a check:
     forced: bool
     can_force: bool
+    only_nvfuser_fails: bool  # the workbench found no fault of its own
     serial: bool
     # Of states that are timed in turns:
     steps: list[int]

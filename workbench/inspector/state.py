@@ -14,7 +14,7 @@ from workbench.arith.printer import format_extent
 from workbench.diagnostics import Fix, Kind, refusal
 from workbench.draw.style import shortened
 from workbench.ids import TensorId
-from workbench.ir.domain import ParallelType
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.history import History, Node
 from workbench.ir.op import Load
 from workbench.ir.state import State
@@ -34,6 +34,12 @@ class LoopView(NamedTuple):
     name: str
     extent: str
     is_reduction: bool
+    runs_as: str | None  # its parallel type, unless it is serial
+
+
+def _loop_view(axis: IterDomain) -> LoopView:
+    runs_as = None if axis.parallel is ParallelType.SERIAL else axis.parallel.value
+    return LoopView(axis.id, axis.name, shortened(format_extent(axis.extent), 14), axis.is_reduction, runs_as)
 
 
 class TensorView(NamedTuple):
@@ -102,7 +108,7 @@ class StateView:
             tensor.id,
             tensor.name,
             frozenset(tensor.axes),
-            [LoopView(x.id, x.name, shortened(format_extent(x.extent), 14), x.is_reduction) for x in loops],
+            list(map(_loop_view, loops)),
             len(tensor.visible),
             list(tensor.memory_order),
             [producer.name for producer in producers],

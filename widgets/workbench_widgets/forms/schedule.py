@@ -114,7 +114,7 @@ def offer(form: Form, at: Selection) -> dict[str, Any]:
 def _loop_menu(form: Form, field: Field, at: Selection) -> dict[str, Any]:
     """The options of a field that counts loops, starting at the selected one."""
     loops, count, here = at.tensor.loops, len(at.tensor.loops), at.loop or 0
-    options = [(n, f"{n}: {loop.name}{{{loop.extent}}}") for n, loop in enumerate(loops)]
+    options = [(n, f"{n}: {loop.runs_as or loop.name}{{{loop.extent}}}") for n, loop in enumerate(loops)]
     first = max(min(here, count - 2), 0)  # of the selected loop and the next, or of the last two
     pair = list(range(count))[first : first + 2]
     value: int | list[int]
@@ -126,6 +126,8 @@ def _loop_menu(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             value = here if field.default == 0 else count if at.loop is None else here + 1
             if field.default == _ALL_LOOPS:  # which, unlike their number, still holds after an earlier edit
                 options, value = [(_ALL_LOOPS, "all loops"), *options], _ALL_LOOPS
+        case "axis", "one" if form.name == "split" and at.loop is None:  # a parallel loop cannot be split
+            value = next((n for n, loop in enumerate(loops) if not loop.runs_as), 0)
         case "axis" | "move", "one":
             value = here
         case "outer" | "inner", "one":

@@ -29,6 +29,14 @@ const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "boun
 const FAULTY = "This schedule is faulty. Run says why.";
 const SETTLING_MS = 120; // so that stepping quickly does not lower every state on the way
 
+/** @param {Py.Verdict} check */
+function titleOf({ right, can_force, only_nvfuser_fails, stopped, problems }) {
+  if (right) return "✓ Correct";
+  if (can_force) return "✗ Refused";
+  if (only_nvfuser_fails) return "✗ nvFuser failed";
+  return stopped && !problems.length ? "✗ Incomplete" : "✗ Not correct";
+}
+
 export class Results {
   tab = "loop_nest";
   isOpen = false;
@@ -261,19 +269,12 @@ export class Results {
       { disabled: step !== this.step, onclick: () => this.bench.stage("run", { force: true }) },
       "Run it anyway, under the checker",
     );
-    const title = right
-      ? "✓ Correct"
-      : can_force
-        ? "✗ Refused"
-        : stopped && !problems.length
-          ? "✗ Incomplete"
-          : "✗ Not correct";
     return [
       summary &&
         h(
           "p.verdict",
           { "data-right": String(right) },
-          h("b", {}, title),
+          h("b", {}, titleOf(run)),
           " ",
           right && summary,
           forced && "It was run all the same.",
