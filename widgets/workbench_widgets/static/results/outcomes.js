@@ -39,7 +39,7 @@ export function outcome(run, bench) {
     doing && h("p.hint.waiting", { role: "status" }, progressOf(run)),
     summary && h("p.verdict", { "data-right": tone }, h("b", {}, title), " ", summary, take),
     kind === "race" && rivals && h("h4.subheading", {}, "Timed in turns"),
-    run.code && excerpt(run.code, kind === "minimize"),
+    run.code && foundCode(run.code, kind === "minimize"),
     stopNotice(stopped, bench),
     problems.map((problem) => finding(problem, bench)),
     remarks.map((text) => finding({ tone: "limit", text, fixes: [] }, bench)),
@@ -48,10 +48,10 @@ export function outcome(run, bench) {
 }
 
 /** @param {Py.Line[]} lines */
-function excerpt(lines, canCopy) {
+function foundCode(lines, canCopy) {
   const copy = canCopy && copyButton(() => `${lines.map(plain).join("\n")}\n`);
   return h(
-    ".excerpt",
+    ".found-code",
     {},
     copy,
     lines.map((line) => h(".line", {}, code(line))),
