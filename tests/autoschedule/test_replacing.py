@@ -43,7 +43,7 @@ def assert_gives(f, *expected, inputs=(X,)):
 
 def test_every_kind_of_step_is_known_to_define_or_to_schedule():
     defining = {"input", "scalar", "order_inputs", "sizes", "define", "output", "rename", "keep_numbers"}
-    defining |= {"define_tensor"}
+    defining |= {"define_tensor", "supersede"}
     contracts = {"set_allocation_order", "require_order", "out_of_bounds"}
     assert {kind for kind, step in STEP_TYPES.items() if step.defines} == defining | contracts
 

@@ -52,7 +52,12 @@ def test_a_random_fusion_comes_back_the_same(form):
         except wb.Error as error:
             refusals.append(error.diagnostic.kind)
             continue
-        assert_same(f, g)
+        if len(g.tensors) == len(f.tensors):
+            assert_same(f, g)
+        else:
+            assert "Left out, as no output needs it" in f.export(form)
+            assert described(g)[0] == {tensor.name: described(f)[0][tensor.name] for tensor in g.tensors}
+            assert_same_values(f, g)
     assert set(refusals) <= {"cannot-export"}
     assert len(refusals) <= (0 if form == "python" else 48)
 

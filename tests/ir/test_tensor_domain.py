@@ -12,7 +12,7 @@ from workbench.arith.evaluate import evaluate, evaluate_at
 from workbench.arith.expr import Const
 from workbench.ir.domain import IterDomain
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.transforms import Merge, Resize, Split, SymbolicSizes, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, SymbolicSizes, Transform
 from workbench.schedule.primitives.loops import ClearSchedule, MergeAxes
 
 ELEMENTS = np.arange(10)
@@ -23,6 +23,7 @@ CASES = [
     (Merge(0, 1, 2), ELEMENTS.reshape(2, 5), ELEMENTS),
     (Resize(0, 1, Const(2), Const(1)), ELEMENTS, np.pad(ELEMENTS, (2, 1), constant_values=-1)),
     (Resize(0, 1, Const(-2), Const(-1)), ELEMENTS, ELEMENTS[2:-1]),
+    (Additional(0, Const(3)), np.array(7), np.broadcast_to(7, 3)),
 ]
 
 
@@ -42,7 +43,8 @@ def test_indices_go_through_a_transform_as_elements_go_through_numpy(transform, 
         assert is_inside == (after[point] != -1)
         if is_inside:
             assert before[tuple(evaluate(index, {}) for index in source)] == after[point]
-            assert tuple(evaluate(index, {}) for index in transform.forward(source, sizes)) == point
+            first = tuple(np.argwhere(after == after[point])[0])  # an additional axis repeats its element
+            assert tuple(evaluate(index, {}) for index in transform.forward(source, sizes)) == first
 
 
 def test_a_split_allocation_domain_outlives_changes_to_the_loops():

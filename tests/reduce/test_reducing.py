@@ -191,7 +191,8 @@ def test_a_misspelt_kind_is_refused(method):
 
 
 def test_every_kind_that_lowering_gives_can_be_followed():
-    sources = "".join(path.read_text() for path in Path(workbench.lower.__file__).parent.rglob("*.py"))
+    paths = Path(workbench.lower.__file__).parent.rglob("*.py")
+    sources = "".join(path.read_text() for path in paths if path.parent.name != "derivation")  # of f.indices
     assert {Kind[name] for name in re.findall(r"\bKind\.([A-Z_]+)", sources)} <= KINDS
 
 

@@ -53,7 +53,7 @@ def test_a_stencil_takes_the_loops_over_and_the_recomputation_shows():
     f, across, out, expected = blur()
     across.split(0, 4).parallelize(0, "BIDx")
     out.reverse_compute_at(across, 1)
-    assert str(out).count("BIDx") == 1
+    assert str(out).count("blockIdx.x") == 1
     assert across.region().shape == (6, 23)
     assert across.region().recomputation > 1.4
     assert_right(f, expected)

@@ -30,7 +30,7 @@ def test_the_consumer_keeps_its_schedule_and_inherits_the_axis():
     out.split(1, 4).bind(0, "blockIdx.x")
     c.compute_inline()
     assert loops(f, out) == [(5, "i"), (2, "i"), (4, "i"), (7, "r")]
-    assert "BIDx" in repr(out)
+    assert "blockIdx.x" in repr(out)
     assert_gives(f, [A, B, BIAS], (A @ B + BIAS).clip(0) * (A @ B))
 
 

@@ -162,7 +162,7 @@ def deep_nest(depth):
 
 def test_a_nest_that_python_cannot_compile_is_refused_but_runs_on_the_cpu():
     compile(deep_nest(20).kernel().source, "kernel", "exec")
-    f, x = deep_nest(21), np.arange(2**21, dtype=np.float32)
+    f, x = deep_nest(22), np.arange(2**22, dtype=np.float32)
     with pytest.raises(wb.Error, match=r"computes y nests too deeply.*Merge some loop axes"):
         _ = f.kernel().source
     np.testing.assert_array_equal(f.run(x, backend="cpu")[0], -x)

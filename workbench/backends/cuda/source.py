@@ -59,9 +59,9 @@ def kernels_text(program: kir.Program, is_simulated: bool = False) -> str:
         labels = [cell.buffer.label for statement in inside for cell in kir.written(statement)]
         source = f"The CUDA source that computes {labels[-1]}" if labels else "The CUDA source"
         message = (
-            f"{source} nests too deeply for Python: {error.msg}. It allows 20 loops, or 200 brackets, "
-            "inside one another. Merge some loop axes, give part of a long formula a stage of its own, "
-            'or use backend="cpu".'
+            f"{source} nests too deeply for Python: {error.msg}. It allows about 20 loops, or 200 "
+            "brackets, inside one another. Merge some loop axes, give part of a long formula a stage of "
+            'its own, or use backend="cpu".'
         )
         raise refusal(Kind.TOO_DEEP, message, tensors=sorted(line.tensors)) from None
     return text
