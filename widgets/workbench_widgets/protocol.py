@@ -308,6 +308,25 @@ class Code(Remarks):
     buffers: NotRequired[dict[str, int]]  # the tensor that each name in the code stands for
 
 
+class CudaRemark(TypedDict):
+    title: str
+    text: str
+    line: int | None  # in the pasted text
+    tensors: list[int]
+
+
+class NvfuserCode(Code):
+    numbers: list[int]  # of each line, in the pasted text
+    differences: list[CudaRemark]
+    is_of_this_step: bool
+
+
+class NvfuserVerdict(TypedDict):
+    summary: str
+    problems: list[CudaRemark]
+    notes: list[str]
+
+
 class Passes(Remarks):
     passes: dict[str, Code]
 
@@ -410,6 +429,8 @@ class KernelForms(TypedDict, total=False):
     source: Code
     ptx: Code
     resources: Table
+    nvfuser: NvfuserCode
+    nvfuser_check: NvfuserVerdict
     threads: Touches
 
 
@@ -476,6 +497,7 @@ class Runs(Verdict):
     timings: Table | None
     contests: list[Verdict]
     timed_steps: list[int]
+    has_cuda: bool  # the pasted text quotes a kernel of nvFuser's
     busy: str
     kernel: Kernel | None
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.arith.expr import TRUE, Call, find
+from workbench.arith.expr import TRUE, Call, Expr, find
 from workbench.arith.printer import format_expr
 from workbench.audit.expected import Expectation, guard
-from workbench.diagnostics import plural
+from workbench.diagnostics import listed, plural
 from workbench.ids import TensorId
 from workbench.ir.op import Load
 from workbench.ir.tensor import Memory
@@ -44,8 +44,7 @@ class _Event(NamedTuple):
 def _theirs(body: tir.Body, loop: int | None = None, is_guarded: bool = False) -> Iterator[_Event]:
     for statement in body:
         cells = [(x, False) for x in find(kir.Cell, *tir.computed(statement))]
-        choices = (x for x in find(Call, *tir.computed(statement)) if x.function == "where")
-        picked = find(kir.Cell, *(side for choice in choices for side in choice.args[1:]))
+        picked = _picked(tir.computed(statement))
         for cell, writes in (*cells, *((x, True) for x in tir.written(statement))):
             is_chosen = cell in picked
             is_chosen = is_chosen or (isinstance(statement, tir.Copy) and statement.reads != TRUE)
@@ -59,16 +58,24 @@ def _theirs(body: tir.Body, loop: int | None = None, is_guarded: bool = False) -
             yield from _theirs(statement.otherwise, loop, is_guarded)
 
 
-def _ours(body: kir.Body, loop: int | None = None) -> Iterator[_Event]:
+def _ours(body: kir.Body, loop: int | None = None, is_guarded: bool = False) -> Iterator[_Event]:
     for statement in body:
-        yield from (_Event(cell.buffer, False, loop=loop) for cell in kir.read(statement))
-        yield from (_Event(cell.buffer, True, loop=loop) for cell in kir.written(statement))
+        picked = _picked(kir.expressions(statement))
+        for cell in kir.read(statement):
+            yield _Event(cell.buffer, False, loop=loop, is_guarded=is_guarded or cell in picked)
+        yield from (_Event(x.buffer, True, loop=loop, is_guarded=is_guarded) for x in kir.written(statement))
         if isinstance(statement, kir.Barrier | kir.GridSync):
             yield _Event(None, sync=1 + isinstance(statement, kir.GridSync), loop=loop)
         elif isinstance(statement, kir.For):
-            yield from _ours(statement.body, loop or id(statement))
+            yield from _ours(statement.body, loop or id(statement), is_guarded)
         elif isinstance(statement, kir.If):
-            yield from _ours((*statement.body, *statement.otherwise), loop)
+            yield from _ours((*statement.body, *statement.otherwise), loop, True)
+
+
+def _picked(exprs: Sequence[Expr]) -> list[kir.Cell]:
+    """The cells that are read only where a condition picks them."""
+    choices = (x for x in find(Call, *exprs) if x.function == "where")
+    return find(kir.Cell, *(side for choice in choices for side in choice.args[1:]))
 
 
 def _syncs(events: Sequence[_Event], own: Sequence[int]) -> tuple[int, int, int] | None:
@@ -87,44 +94,50 @@ def differences(kernel: tir.ThreadKernel, body: kir.Body, expectation: Expectati
     """`body` is our loop nest, bound to its launch."""
     theirs, ours, pair = list(_theirs(kernel.body)), list(_ours(body)), expectation.pair
     uses: dict[str, list[int]] = {}
-    our_uses: dict[TensorId | None, list[int]] = {}
+    our_uses: dict[TensorId | None, dict[kir.Buffer, list[int]]] = {}
     for at, event in enumerate(theirs):
-        uses.setdefault(event.buffer.label if event.buffer else "", []).append(at)
+        if event.buffer:
+            uses.setdefault(event.buffer.label, []).append(at)
     for at, event in enumerate(ours):
-        our_uses.setdefault(event.buffer and event.buffer.tensor, []).append(at)
+        if event.buffer:
+            our_uses.setdefault(event.buffer.tensor, {}).setdefault(event.buffer, []).append(at)
+    needless: dict[str, int] = {}
     for name, own in uses.items():
-        if (tensor := pair.tensors.get(name)) is None or tensor.id not in our_uses:
+        a, line = theirs[own[0]].buffer, theirs[own[0]].line
+        if not a or (tensor := pair.tensors.get(name)) is None or tensor.id not in our_uses:
             continue
-        a, b, line = theirs[own[0]].buffer, ours[our_uses[tensor.id][0]].buffer, theirs[own[0]].line
-        assert a
-        assert b
+        # A reduction to global memory also has a register here, in which it accumulates.
+        buffers = our_uses[tensor.id]
+        b = next((x for x in buffers if x.memory is a.memory), next(iter(buffers)))
         if a.memory is not b.memory:
             text = f"nvFuser keeps {name} in {_PLACES[a.memory]}, and we keep it in {_PLACES[b.memory]}."
             yield Difference("buffer", line, tensor.id, text)
         elif a.memory is Memory.LOCAL and a.size != b.size and a.name.startswith(f"{name}."):
             text = f"nvFuser gives {name} {plural(a.size, 'register')}, and we give it {b.size}."
             yield Difference("buffer", line, tensor.id, text)
-        found = _syncs(theirs, own), _syncs(ours, our_uses[tensor.id])
-        if found[0] and found[1] and a.memory is not Memory.LOCAL and tensor.id in pair.segment.tensors:
+        their_syncs, our_syncs = _syncs(theirs, own), _syncs(ours, buffers[b])
+        if their_syncs and our_syncs and a.memory is not Memory.LOCAL and tensor.id in pair.segment.tensors:
             places = f"between the write of {name} and its read", f"before the loop writes {name} again"
-            for place, x, y in zip(places, found[0][1:], found[1][1:], strict=True):
+            for place, x, y in zip(places, their_syncs[1:], our_syncs[1:], strict=True):
                 if x != y:
                     text = f"nvFuser has {_SYNCS[x]} {place}, and we have {_SYNCS[y]}."
-                    yield Difference("sync", theirs[found[0][0]].line, tensor.id, text)
+                    yield Difference("sync", theirs[their_syncs[0]].line, tensor.id, text)
         if a.memory is Memory.GLOBAL:
-            yield from _predicates(name, [theirs[at] for at in own], expectation)
+            yield from _unguarded(name, [theirs[at] for at in own], expectation)
+            if all(theirs[at].is_guarded for at in own) and not any(ours[at].is_guarded for at in buffers[b]):
+                needless[name] = line
+    for name, line in list(needless.items())[:1]:
+        text = (
+            f"nvFuser guards each access to {listed(needless)}, and at these sizes our launch needs no test."
+        )
+        yield Difference("predicate", line, pair.tensors[name].id, text)
 
 
-def _predicates(name: str, events: Sequence[_Event], expectation: Expectation) -> Iterator[Difference]:
+def _unguarded(name: str, events: Sequence[_Event], expectation: Expectation) -> Iterator[Difference]:
     tensor = expectation.pair.tensors[name]
-    for writes in dict.fromkeys(event.writes for event in events):
-        own, access = [x for x in events if x.writes is writes], "write" if writes else "read"
+    for writes, bare in {x.writes: x for x in reversed(events) if not x.is_guarded}.items():
         tests = [guard(x) for x in expectation.derivations(tensor, writes)]
-        if not tests or find(Load, *tests):
-            continue
-        if TRUE not in tests and (bare := next((x for x in own if not x.is_guarded), None)):
+        if tests and TRUE not in tests and not find(Load, *tests):
+            access = "write" if writes else "read"
             text = f"nvFuser does not guard this {access} of {name}, and we test {format_expr(tests[0])}."
             yield Difference("predicate", bare.line, tensor.id, text)
-        elif set(tests) == {TRUE} and all(x.is_guarded for x in own):
-            text = f"nvFuser guards each {access} of {name}, and at these sizes its indices need no test."
-            yield Difference("predicate", own[0].line, tensor.id, text)

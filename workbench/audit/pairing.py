@@ -43,10 +43,6 @@ class Pair:
         return f"kernel {self.segment.number + 1}" + (f" ({self.scheduler})" if self.scheduler else "")
 
 
-def has_cuda(history: History) -> bool:
-    return bool(history.source and "__global__" in history.source.text and kernels_in(history.source.text))
-
-
 def paired(history: History) -> tuple[State, list[Pair]]:
     """The fusion that the kernels were made for, which for a log is that of its last stage."""
     source = history.source

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.arith.expr import Symbol, find
 from workbench.audit.arguments import aliases, arguments_of, is_as_declared
 from workbench.audit.expected import Expectation
 from workbench.audit.pairing import Dim3, Pair, launch_of, paired, scheduled_launch
@@ -37,6 +38,10 @@ STOPS = (
     Kind.SYNTAX_ERROR,
     Kind.UNDEFINED_NAME,
     Kind.LAUNCH_TOO_LARGE,
+)
+_OTHER_SIZES = (
+    "This fusion has symbolic sizes, and nvFuser compiles a kernel for those that it is given. "
+    "A fault at other sizes need not be nvFuser's, so pass inputs of the original ones."
 )
 
 
@@ -103,7 +108,7 @@ class Audit:
     @refusing_deep_recursion()
     def run(self, compares: bool) -> Report:
         """It ends with the first kernel that has a problem, since later ones would read what that left."""
-        report = Report("nvFuser's kernels", names_lines=True)
+        report = Report("the CPU, running nvFuser's CUDA", names_lines=True)
         for pair in self.pairs:
             if pair.kernel is None:
                 note = f"nvFuser has no CUDA for {pair.title}, so the workbench evaluated it."
@@ -119,6 +124,9 @@ class Audit:
             if report.problems and pair is not self.pairs[-1]:
                 report.notes.append(f"The segments after {pair.title} were not run.")
                 break
+        shapes = (self.state[id_].shape for id_ in self.state.inputs if not isinstance(id_, Symbol))
+        if any(x.kind not in STOPS for x in report.problems) and any(find(Symbol, *x) for x in shapes):
+            report.notes.append(_OTHER_SIZES)
         if all(id_ in self._arrays for id_ in self.state.outputs):
             layouts = (
                 (layout_of(self.state, x, self.call.binding), self._arrays[x]) for x in self.state.outputs

@@ -46,6 +46,8 @@ def no_program(text: str, wanted: str) -> Error:
         f"There is no fusion in this text. Paste {wanted}. If it only describes or draws one, start from an "
         "example in the gallery of wb.Fusion().explore(), or from a case study in notebooks/cases/."
     )
+    if "__global__" in text:
+        message += " wb.check_cuda checks one of nvFuser's kernels alone."
     if case := case_study_of(text):
         message += f" The text seems to be about {case.subject}, as is {case.path}."
     return Error(NoProgram(Kind.NO_PROGRAM, message, case_study=case))

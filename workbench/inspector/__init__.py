@@ -6,6 +6,7 @@ Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes a
     PasteCall       how that text was read, and how to read it again with what mends it
     StateView       the tensors after one step, and what a call would do to them
     KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
+    NvfuserCudaView the CUDA that the text quotes, its faults, and where it differs from that kernel
     accesses_of, index_view
                     the accesses to a tensor, and the derivation of one with the numbers of an iteration
     picture_parts   the picture that a `Look` asks for, as cards that can be replaced one at a time
@@ -51,6 +52,8 @@ from workbench.inspector.log import log_outline as log_outline
 from workbench.inspector.log import nvfuser_choices as nvfuser_choices
 from workbench.inspector.log import reported_failure as reported_failure
 from workbench.inspector.log import stage_details as stage_details
+from workbench.inspector.nvfuser_cuda import NvfuserCudaView as NvfuserCudaView
+from workbench.inspector.nvfuser_cuda import has_nvfuser_cuda as has_nvfuser_cuda
 from workbench.inspector.pasting import PasteCall as PasteCall
 from workbench.inspector.picture import picture_file as picture_file
 from workbench.inspector.picture import picture_parts as picture_parts

@@ -13,7 +13,9 @@ from workbench.inspector import (
     HistoryEditor,
     HistoryView,
     KernelView,
+    NvfuserCudaView,
     StateView,
+    has_nvfuser_cuda,
     no_timings,
     raise_if_cancelled,
 )
@@ -38,6 +40,8 @@ _FORMS = {
     "source": "Writing the kernel",
     "ptx": "Compiling to PTX",
     "resources": "Assembling",
+    "nvfuser": "Reading nvFuser's CUDA",
+    "nvfuser_check": "Checking nvFuser's CUDA",
     "threads": "Following the threads",
 }
 
@@ -72,6 +76,11 @@ class Listings:
     def _form(self, form: str, details: list[int]) -> dict[str, Any]:
         if form == "ir":  # it needs no kernel, so a schedule that cannot be lowered has it too
             return {"lines": highlighted(self._fusion.ir(transforms=True).rstrip(), "text")}
+        if form == "nvfuser":
+            listing = NvfuserCudaView(self._fusion).listing()
+            return {"lines": highlighted(listing.pop("text"), "cuda"), **listing}
+        if form == "nvfuser_check":
+            return NvfuserCudaView(self._fusion).verdict()
         sizes = ", ".join(f"{name} = {size}" for name, size in self._kernel.sizes.items())
         remarks = {"sizes": sizes, "faults": [problem.message for problem in self._kernel.listing.problems]}
 
@@ -211,6 +220,7 @@ class Results:
             "timed_steps": [] if timings is None else list(dict.fromkeys(timings.step.tolist())),
             "busy": next((job.doing for job in (running, self._lister, change) if job and job.doing), ""),
             "change": change and {"title": change.title, "is_ready": not change.doing},
+            "has_cuda": has_nvfuser_cuda(self._fusion),
             "kernel": self._listings and self._listings.pane,
         }
 

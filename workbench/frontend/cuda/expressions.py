@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import FALSE, TRUE, ZERO, Const, Expr, as_int, call, cast, find
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax
@@ -60,6 +61,8 @@ class Invocation:
         callee, receiver, namespace = node["function"], None, ""
         if callee.kind == "field_expression":
             callee, receiver = callee["field"], callee["argument"]
+        if callee.kind == "dependent_name":
+            [callee] = callee.children
         while callee.kind == "qualified_identifier":
             callee, namespace = callee["name"], callee["scope"].text if "scope" in callee.fields else ""
         template = callee["arguments"].children if callee.kind.startswith("template_") else []
@@ -128,9 +131,9 @@ class Scope:
         return cast(self.number(node), DType.BOOL)
 
     def constant(self, node: Syntax) -> int:
-        if not isinstance(value := self.number(node), Const) or value.dtype.is_float:
-            raise not_modelled(node, f"A size such as `{node.excerpt}`, which is no literal,")
-        return int(value.value)
+        if (value := evaluate(cast(self.number(node), INDEX), {})) is None:
+            raise not_modelled(node, f"A size such as `{node.excerpt}`, which is no constant,")
+        return value
 
     def cell(self, node: Syntax) -> Cell:
         if not isinstance(value := self.value(node), Cell):

@@ -20,6 +20,7 @@ _DECORATION = re.compile(
     r"__global__|__restrict__|__grid_constant__|__shared__|(?:__(?:launch_bounds|cluster_dims|align)__|alignas)"
     r"\([^()\n]*\)|#pragma.*|NVFUSER_(?:DEFINE|UPDATE)_MAGIC_ZERO;?"
 )
+_METHOD_TEMPLATE = re.compile(r"\.(?=(?:reduce|welford)\w*<)")  # or `r.reduce<true>(x)` reads as comparisons
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,8 @@ class QuotedKernel:
             message = f"The text ends inside the kernel {self.name}. Paste all of it."
             raise refusal(Kind.SYNTAX_ERROR, message, line=self.line)
         with at_line(self.line):
-            return parse(_DECORATION.sub("", self.text), self.line, is_definition=True)[0]
+            plain = _METHOD_TEMPLATE.sub(".template ", _DECORATION.sub("", self.text))
+            return parse(plain, self.line, is_definition=True)[0]
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:

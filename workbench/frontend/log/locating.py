@@ -55,6 +55,7 @@ class Logs:
             x for each in self._all for x in each.parts(Part.CUDA, Part.PARAMETERS, Part.ATTEMPT)
         ):
             message = "This log has no IR. Add segmented_fusion,fusion_ir to NVFUSER_DUMP, and paste that."
+            message += " wb.check_cuda checks a kernel alone." * (section.part is Part.CUDA)
             raise refusal(Kind.NO_PROGRAM, message, line=section.heading_line)
 
     def _read(self, log: Compilation, script: Recording | None, recording: Recording) -> None:

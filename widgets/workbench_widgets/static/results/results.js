@@ -4,6 +4,7 @@ import { finding, stopNotice } from "../base/findings.js";
 import { table } from "../base/table.js";
 import { IndicesTab } from "./indices.js";
 import { Listing } from "./listing.js";
+import { SideBySide } from "./nvfuser.js";
 import { outcome, timingsTab } from "./outcomes.js";
 import { ThreadMap } from "./threads.js";
 
@@ -12,6 +13,7 @@ const RESULT_TABS = {
   loop_nest: "Loop nest",
   source: "numba.cuda",
   ptx: "PTX",
+  nvfuser: "nvFuser",
   indices: "Indices",
   threads: "Threads",
   result: "Result",
@@ -23,6 +25,7 @@ const FORMS_OF_TAB = {
   loop_nest: ["loop_nest"],
   source: ["source"],
   ptx: ["ptx", "resources"],
+  nvfuser: ["nvfuser", "source", "nvfuser_check"],
   threads: ["threads"],
 };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
@@ -79,6 +82,7 @@ export class Results {
     this.step = now.id;
     this.selection = selection;
     this.inputs = picture.inputs;
+    if (this.tab === "nvfuser" && !results.has_cuda) this.tab = "loop_nest";
     if (results.number) this.element.dataset.run = results.doing ? "running" : String(results.number);
     if (hasFound && this.bench.editor.element.hidden)
       this.bench.stage("take", { number: results.number, unasked: true });
@@ -137,7 +141,7 @@ export class Results {
     if (content !== this.body.firstChild) fill(this.body, content);
     this.#showTools();
     if (isAnother) this.body.scrollTo(0, 0);
-    if (!hadListing) this.listing?.skipPreamble(this.body);
+    if (!hadListing && this.listing instanceof Listing) this.listing.skipPreamble(this.body);
   }
 
   #has(form) {
@@ -152,6 +156,7 @@ export class Results {
     const isStale = this.isOpen && this.tab === "result" && isOfOneStep && step !== this.step;
     const work = doing || busy;
     this.tabs.show(this.isOpen && this.tab);
+    this.tabs.buttons.nvfuser.hidden = !this.data.has_cuda;
     this.tabs.buttons.trials.hidden = !this.data.contests?.length;
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
@@ -163,14 +168,14 @@ export class Results {
     this.element.classList.toggle("is-open", this.isOpen);
     this.element.dataset.tab = this.tab;
     this.element.ariaBusy = String(Boolean(lacking));
-    this.body.classList.toggle("is-stale", Boolean(isStale || (lacking && lacking !== "resources")));
+    this.body.classList.toggle("is-stale", Boolean(isStale || (lacking && lacking === FORMS_OF_TAB[this.tab][0])));
     this.fold.textContent = this.isOpen ? "Hide" : "Show";
     this.grow.hidden = !this.isOpen;
   }
 
   #showTools() {
-    this.tools.hidden = !this.listing;
-    if (!this.listing) return;
+    this.tools.hidden = !(this.listing instanceof Listing);
+    if (this.tools.hidden) return;
     const { made, missing } = this.data.kernel;
     const { passes, sizes, faults = [] } = made[this.tab];
     const option = (name) => h("option", { value: name, selected: name === this.pass }, PASS_TITLES[name] ?? name);
@@ -210,7 +215,10 @@ export class Results {
       return this.map.element;
     }
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
-    this.listing = new Listing(made[tab].passes?.[this.pass] ?? made[tab], this.bench.picture, this.#showAccess);
+    this.listing =
+      tab === "nvfuser"
+        ? new SideBySide(made, missing, this.bench.picture, this.#showAccess)
+        : new Listing(made[tab].passes?.[this.pass] ?? made[tab], this.bench.picture, this.#showAccess);
     return this.listing.element;
   }
 

@@ -1,0 +1,207 @@
+"""Kernels with no fusion: each helper's meaning in its spellings, and each kind of fault."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from support.cuda import normal
+
+X = normal(2, 4, 32)  # a block, y and x
+ADD = "[](float &a, float b) { a = a + b; }"
+FIRST = 10  # the line of the body
+HEAD = """__global__ void k(Tensor<float, 3, 3> T0, Tensor<float, 3, 3> T1, Tensor<float, 1, 1> W) {
+  alignas(16) extern __shared__ char array[];
+  void* shared_mem = array;
+  float* S = reinterpret_cast<float*>(array + 0);
+  nvfuser_index_t t = threadIdx.x + 32 * threadIdx.y;
+  nvfuser_index_t i = t + 128 * blockIdx.x;
+  Array<float, 4, 4> R;
+  float x = T0[i], y = 0.0f, v = 0.0f;
+  nvfuser_index_t n = 0;
+"""
+COPY = 'asm volatile("cp.async.ca.shared.global [%0], [%1], %2;\\n" : :'
+COPY += '"r"((uint32_t)(toSmem(S) + {})), "l"(T0.data + i), "n"(4));'
+COMMIT = 'asm volatile("cp.async.commit_group;\\n");'
+TWO_GROUPS = f"{COPY.format('4 * t')} {COMMIT} {COPY.format('512 + 4 * t')} {COMMIT}"
+TWO_GROUPS += 'asm volatile("cp.async.wait_group %0;\\n"::"n"(1LL));'
+STATES = "fused_reduction::ParallelReduce<0, 3, 3, 1, 0, 3, true, true> r;"
+ONE = "LocalTuple<bool>(true), LocalTuple<bool>(true)"
+
+
+def checked(body):
+    return wb.check_cuda(f"{HEAD}{body}\nT1[i] = y;\n}}", grid=2, block=(32, 4), T0=X, T1=X.shape)
+
+
+def at(where, values):
+    """`values` in the threads `where`, and 0 in the others."""
+    result = np.zeros_like(X)
+    result[where] = values
+    return result
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (
+            f"blockReduce<true, false, false>(y, x, {ADD}, threadIdx, blockDim, shared_mem, true, 0.0f);",
+            at(np.s_[:, :, 0], X.sum(2)),
+        ),
+        (
+            f"blockReduce<false, true, false, true>(y, x, {ADD}, shared_mem, t < 64, true, "
+            "float(0), DefaultBlockDim());",
+            at(np.s_[:, 0], X[:, :2].sum(1)),
+        ),
+        (
+            f"warp::warpReduceTIDX<true>(y, x, {ADD}, threadIdx, blockDim, shared_mem, true, 0.0f);",
+            X.sum(2, keepdims=True),
+        ),
+        (
+            f"reduction::gridReduce<true, false, false, true, false, false, false>(y, x, {ADD}, "
+            "&W[0], &W[0], "
+            "shared_mem, true, true, 0.0f, 0, 1);",
+            at(np.s_[1, :, 0], X.sum((0, 2))),
+        ),
+        ("broadcast::blockBroadcast<false, true, false>(y, x, shared_mem, true);", X[:, :1]),
+        (
+            "grid_broadcast::broadcast<true, false, false, true, false, false, true>(y, x, &W[0], W, true);",
+            X[1:, :, :1],
+        ),
+        (
+            "blockWelford<true, false, false>(v, y, n, x, 0.0f, 1, threadIdx, blockDim, a, b, c, "
+            "true, float(0));",
+            at(np.s_[:, :, 0], X.var(2) * 32),
+        ),
+        (
+            f"{STATES} r.reduce<true>(RefTuple<float>(y), ConstRefTuple<float>(x), "
+            "VolatilePtrTuple<float>(&W[0]), "
+            f"&W[0], shared_mem, true, true, LocalTuple<float>(0), {ADD});",
+            X.sum((0, 1), keepdims=True),
+        ),
+        (
+            f"{STATES} r.reduceGroup<true>(RefTuple<float>(y), ConstRefTuple<float>(x), w, "
+            "LocalTuple<float>(0), "
+            f"DefaultBlockDim(), &W[0], shared_mem, {ONE}, {ADD});",
+            X.sum((0, 1), keepdims=True),
+        ),
+        (
+            f"{STATES} r.welfordGroup<1, float, nvfuser_index_t>(RefTuple<float>(v), RefTuple<float>(y), "
+            "RefTuple<int>(n), ConstRefTuple<float>(x), ConstRefTuple<float>(0), ConstRefTuple<int>(1), "
+            "LocalTuple<float>(0), LocalTuple<float>(0), LocalTuple<int>(0), a, b, c, &W[0], "
+            f"shared_mem, {ONE});",
+            X.var((0, 1), keepdims=True) * 8,
+        ),
+        (f"{TWO_GROUPS} y = S[t];", X),
+        (
+            "Ampere::cpAsyncCa<float, 1>(toSmem(S) + 4 * t, &T0[i], "
+            "true); Ampere::cpAsyncBarrier(); y = S[t];",
+            X,
+        ),
+        (
+            "S[t] = x; if (t < 5) { __barrier_sync(0); } else { __barrier_sync(0); } y = S[127 - t];",
+            X[:, ::-1, ::-1],
+        ),
+        (
+            "W[i] = x; grid_sync::sync<true, false, false, true>(W[0], 2); y = W[255 - i];",
+            X[::-1, ::-1, ::-1],
+        ),
+        ("S[0] = 2.0f; y = S[0];", 2),
+        ("v = R[0] + 1.0f; y = (t < 200) ? x : v;", X),
+        (
+            "y = (t - 70) / 4 + (t - 70) % 4 + T0.size[1];",
+            (np.fix((T := np.arange(128) - 70) / 4) + np.fmod(T, 4) + 4).reshape(4, 32),
+        ),
+        (
+            "y = fmaxf(erff(0.0f), relu(x)) + pow(-2LL, 3LL) + __half2float(__float2half(2049.0f));",
+            np.maximum(X, 0) + 2040,
+        ),
+    ],
+)
+def test_each_helper_computes_what_it_means(body, expected):
+    report = checked(body)
+    assert report.ok, report
+    assert "values were not compared" in report.summary
+    np.testing.assert_allclose(report.outputs[0], np.broadcast_to(expected, X.shape), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "words"),
+    [
+        ("if (t < 5) { __barrier_sync(0); }", "divergent-barrier", "thread (5, 0) of block 0 does not come"),
+        ("if (t < 5) { __syncthreads(); } else { __syncthreads(); }", "divergent-barrier", "another branch"),
+        ("R[t % 5] = x;", "out-of-bounds", "Thread (4, 0) of block 0 wrote R[4], but it has 4 cells"),
+        ("y = T0[i - 1];", "out-of-bounds", "read T0[-1]"),
+        ("loadGlobalToLocal<float, 4, false>(&R[0], &T0[2]);", "misaligned", "not a multiple of 4"),
+        ("S[t / 2] = x;", "race", "wrote that cell"),
+        ("S[t] = x; __syncthreads(); y = S[127 - t]; S[t] = y;", "race", "read that cell"),
+        (
+            "S[t] = x; __syncthreads(); y = S[1]; if (t == 1) { v = S[1]; S[1] = 0; }",
+            "race",
+            "read that cell",
+        ),
+        (
+            f"S[t] = x; warp::warpReduceTIDX<true>(y, x, {ADD}, s, true, 0.0f); y = S[127 - t];",
+            "race",
+            "no barrier",
+        ),
+        ("W[i] = x; __syncthreads(); y = W[255 - i];", "race", "no grid sync"),
+        (
+            "W[i] = x; grid_sync::sync<false, true, false, true>(W[0], 1); y = W[255 - i];",
+            "race",
+            "no grid sync",
+        ),
+        (
+            "W[i] = x; grid_sync::sync<true, false, false, false>(W[0], 2); y = W[255 - i];",
+            "race",
+            "no grid sync",
+        ),
+        (f"{TWO_GROUPS} y = S[128 + t];", "race", "before the wait for the cp.async of line 10"),
+        (
+            f"{COPY.format('4 * t')} __syncthreads(); Ampere::cpAsyncBarrier(); y = S[127 - t];",
+            "race",
+            "no barrier",
+        ),
+        (
+            "float* U = reinterpret_cast<float*>(array + 256); S[t] = x; __syncthreads(); U[t] = v; "
+            "__syncthreads(); y = S[t];",
+            "wrong-element",
+            "has put U in that memory",
+        ),
+        (
+            "if (t > 0) { R[1] = x; } y = R[1] * 2;",
+            "uninitialised-read",
+            "On line 11 that value is stored in T1",
+        ),
+        ("y = S[t];", "uninitialised-read", "read S[0], but nothing has been stored there"),
+        ("atomicAdd(&W[0], x);", "not-modelled", "`atomicAdd`"),
+        ('asm volatile("wgmma.fence.sync.aligned;");', "not-modelled", "wgmma"),
+        ("blockReduce<true>(y);", "not-modelled", "with these arguments"),
+        ("y = z;", "undefined-name", "`z`"),
+        ("y = (x +;", "syntax-error", "not complete"),
+    ],
+)
+def test_each_fault_is_found_at_its_line(body, kind, words):
+    problem = checked(body).problems[0]
+    assert (problem.kind, problem.line) == (kind, FIRST)
+    assert words in problem.message
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"T0": X, "T1": X.shape}, "Give the launch"),
+        ({"grid": 2, "block": (32, 4), "T0": X}, "Give the shape of T1"),
+        ({"grid": 2, "block": (32, 4), "T0": (2, 4), "T1": X.shape}, "a shape of 3 sizes"),
+        ({"grid": 2, "block": (32, 4), "T7": X}, "no parameter 'T7'"),
+        ({"grid": 0, "block": (32, 4)}, "positive integers"),
+        ({"pick": 1}, "has 1 kernel"),
+    ],
+)
+def test_what_is_missing_is_asked_for(how, message):
+    with pytest.raises(wb.Error, match=message):
+        wb.check_cuda(f"{HEAD}T1[i] = x; }}", **how)
+
+
+def test_a_paste_of_a_kernel_alone_names_the_call_for_it():
+    with pytest.raises(wb.Error, match="check_cuda"):
+        wb.paste(f"{HEAD}T1[i] = x;\n}}")
+    assert wb.check_cuda(HEAD, grid=1, block=1).problems[0].kind == "syntax-error"
