@@ -103,3 +103,16 @@ def test_a_step_that_would_be_refused_is_known_beforehand_with_its_reason(bench,
     assert found["split"] == str(refused.value)
     assert found["inline_most"] == "It would change nothing."
     assert found["parallelize"] == found["uninline"] == ""
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize("loop", [0, 1])
+def test_uninline_is_greyed_just_where_it_would_change_nothing(position, loop):
+    f = wb.Fusion()
+    t = wb.neg(f.input("x", (8, 16)), name="t")
+    f.output(wb.exp(t))
+    t.inline_at(position)
+    before, bench = f.describe(), f.explore()
+    reasons = ask(bench, "refusals", tensor=t._id, axis=t._ir.loop[loop], forms=["uninline"])
+    t.uninline(loop)
+    assert bool(reasons["uninline"]) == (f.describe() == before)

@@ -193,6 +193,9 @@ def refusals(at: Selection, names: list[str]) -> dict[str, str]:
     found, deadline = {}, time.monotonic() + _SLICE_SECONDS
     for form in map(FORMS.__getitem__, names):
         entries = {field["name"]: field["value"] for field in offer(form, at)["fields"]}
+        if form.name == "uninline" and entries["position"] < at.tensor.inline_position:
+            found[form.name] = ""  # trying it would hold up the next click on a large fusion
+            continue
         try:
             preview = at.state.preview(partial(send, form=form, tensor=at.tensor.id, entries=entries))
         except Error as error:
