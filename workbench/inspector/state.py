@@ -54,7 +54,6 @@ class TensorView(NamedTuple):
     producers: list[str]  # the computed ones first
     consumers: list[str]
     computed_at: str | None
-    inline_position: int
 
 
 class Preview(NamedTuple):
@@ -115,7 +114,6 @@ class StateView:
             [producer.name for producer in producers],
             [state[consumer].name for consumer in tensor.consumers],
             state[tensor.placement.consumer].name if tensor.placement else None,
-            tensor.inline_position,
         )
 
     def find(self, id_: int | None, name: str) -> TensorView | None:

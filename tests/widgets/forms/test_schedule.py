@@ -107,12 +107,12 @@ def test_a_step_that_would_be_refused_is_known_beforehand_with_its_reason(bench,
 
 @pytest.mark.parametrize("position", [0, 1, 2])
 @pytest.mark.parametrize("loop", [0, 1])
-def test_uninline_is_greyed_just_where_it_would_change_nothing(position, loop):
+def test_uninline_is_offered_untried_since_it_applies_at_any_position(position, loop):
     f = wb.Fusion()
     t = wb.neg(f.input("x", (8, 16)), name="t")
     f.output(wb.exp(t))
     t.inline_at(position)
-    before, bench = f.describe(), f.explore()
+    bench = f.explore()
     reasons = ask(bench, "refusals", tensor=t._id, axis=t._ir.loop[loop], forms=["uninline"])
     t.uninline(loop)
-    assert bool(reasons["uninline"]) == (f.describe() == before)
+    assert (reasons, t._ir.inline_position) == ({"uninline": ""}, min(position, loop))

@@ -193,7 +193,9 @@ def refusals(at: Selection, names: list[str]) -> dict[str, str]:
     found, deadline = {}, time.monotonic() + _SLICE_SECONDS
     for form in map(FORMS.__getitem__, names):
         entries = {field["name"]: field["value"] for field in offer(form, at)["fields"]}
-        if form.name == "uninline" and entries["position"] < at.tensor.inline_position:
+        if (
+            form.name == "uninline" and not at.state.has_stages()
+        ):  # only an attached stage can stand in its way
             found[form.name] = ""  # trying it would hold up the next click on a large fusion
             continue
         try:

@@ -109,8 +109,7 @@ class Uninline(Composite):
         freed = (tensor.id, *tensor.siblings)
         caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
         has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
-        capped = _capped(state, caps)
-        if has_forks and capped and nest_faults(apply_all(state, capped)) - nest_faults(state):
+        if has_forks and nest_faults(apply_all(state, _capped(state, caps))) - nest_faults(state):
             # A side branch still ties an earlier tensor to a later one, around the loops being freed.
             caps |= dict.fromkeys(sorted(with_siblings(state, before)), 0)
         return [*steps, *_capped(state, caps)]
