@@ -76,6 +76,8 @@ class Report:
         """By tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
         import pandas as pd
 
+        if self._names_lines:
+            raise refusal(Kind.NOT_RUN, "Only our own kernels are counted. Use f.check().counts.")
         if self._findings is None:
             raise refusal(Kind.NOT_RUN, f"Nothing ran, so there is nothing to count. {self.summary}")
         return pd.DataFrame(self._findings.counts)
