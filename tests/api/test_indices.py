@@ -49,6 +49,30 @@ def test_a_split_of_one_element_writes_it_once():
     assert addresses(f.indices(y.split(0, 1).split(1, 4))) == [0, 1, 2]
 
 
+def test_an_axis_of_one_element_needs_no_test_of_its_own_and_repeats_nothing():
+    f, _, y = negated(1, "N")
+    found = f.indices(y.merge(0).split(0, 4))
+    assert addresses(found, {"N": 6}) == list(range(6))
+    assert len(found.predicates) == 1
+    assert not found.repeats
+    assert not found.notes
+
+
+@pytest.mark.parametrize("parallel", ["Serial", "TIDx"])
+def test_a_tile_with_the_holes_of_a_split_of_one_element_does_not_pass(parallel):
+    f, _, y = negated(3)
+    found = f.indices(y.split(0, 1).split(1, 4).parallelize(2, parallel).parallelize(1, "Unswitch"))
+    passing = [point for point in all_points(found, {}) if function([found.tile_predicate], {})(point)[0]]
+    assert passing == ([point for point, _, _ in visits(found)] if parallel == "TIDx" else [])
+
+
+def test_a_test_that_no_tile_passes_is_said_to_stay_inside():
+    f, _, y = negated(15)
+    found = f.indices(y.split(0, 6).split(1, 4).parallelize(1, "Unswitch"))
+    assert "pass the test of iS3, so a kernel leaves it inside" in found.notes[0]
+    assert "leaves `i4 * 4 + i5 < 6` inside" in f.check(backend="reference").notes[0]
+
+
 def test_a_promoted_loop_has_its_consumers_extent():
     f = wb.Fusion()
     row = wb.broadcast(f.input("row", ("N",)), [True, False], name="wide")
@@ -98,11 +122,13 @@ def test_sizes_and_loops_never_share_a_name():
     assert found.loops == {"i2_": "i2", "i3": "T0_size_1"}
 
 
-def test_a_gap_in_an_input_is_a_symbol():
+def test_a_gap_in_an_input_is_a_number_among_the_sizes():
     f, x, y = negated("M", "N", contiguity=False)
     found = f.indices(x, consumer=y, inputs=[np.zeros((2, 5), np.float32)[:, :3]])
     assert addresses(found) == [0, 1, 2, 5, 6, 7]
-    assert addresses(found, {"x_stride0": 4}) == [0, 1, 2, 4, 5, 6]
+    assert found.sizes == {"M": 2, "N": 3}
+    assert "[5, 1]" in found.notes[-1]
+    assert addresses(found, {"M": 3, "N": 2}) == [0, 1, 5, 6, 10, 11]
 
 
 def test_a_shifted_tile_stays_inside_an_axis_that_is_shorter():
@@ -173,7 +199,27 @@ def test_the_fix_of_a_misaligned_vector_works():
 
 def test_an_array_that_contradicts_its_declaration_is_only_copied():
     f, _, _ = copied(3, 8)
-    assert f.check(np.zeros((3, 9), np.float32)[:, :8]).ok
+    report = f.check(np.zeros((3, 9), np.float32)[:, :8])
+    assert report.ok
+    assert "Only dense copies" in report.notes[-1]
+
+
+@pytest.mark.parametrize(("columns", "is_copied"), [(6, True), (8, False)])
+def test_a_check_says_when_a_vector_would_cross_a_gap(columns, is_copied):
+    f = wb.Fusion()
+    y = f.output(wb.set(f.input("x", (4, columns), strides=(12, 1))))
+    y.merge(0).split(0, 4).parallelize(1, "Vectorize")
+    assert any("not adjacent" in note for note in f.check(backend="reference").notes) == is_copied
+
+
+def test_a_check_says_when_an_array_starts_inside_a_vector():
+    f, _, _ = copied(8)
+    whole = np.zeros(16, np.float32)
+    aligned = whole[-whole.ctypes.data % 16 // 4 :]
+    assert not f.check(aligned[:8], backend="reference").notes
+    report = f.check(aligned[1:9], backend="reference")
+    assert report.ok
+    assert "starts at offset 1" in report.notes[-1]
 
 
 def test_each_condition_of_a_vector_fails_by_itself():

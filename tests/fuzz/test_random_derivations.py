@@ -103,6 +103,11 @@ def check_against_lowering(f, tensor, indices):
         assert value_at(stage.compute_predicate, at)
         assert tuple(value_at(index, at) for index in stage.element) == element
         assert 1 in f._binding(()).shape(tensor) or value_at(cell.index, at) == address
+    if not tensor.placement and all(stage.extents[axis] > 1 for axis in tensor.axes):  # and at no others
+        passes = function([x.condition for x in indices.predicates.itertuples() if x.holes], indices.sizes)
+        for point in all_points(indices, indices.sizes)[::7]:
+            at = {var: point[var.name] for var in variables}
+            assert all(passes(point)) or not value_at(stage.compute_predicate, at)
 
 
 def check_all(f, all_sizes):

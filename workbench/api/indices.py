@@ -166,7 +166,7 @@ class Indices:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The value in this call of each size, and of each stride that is a symbol."""
+        """The value in this call of each size."""
         return dict(self._found.sizes)
 
     @cached_property

@@ -14,6 +14,7 @@ from workbench.backends.runtime.call import Call, lower_call
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.derivation.vector import misaligned_loads
+from workbench.lower.pipeline import lower
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,6 +99,8 @@ def check(call: Call, backend: str, force: bool) -> Report:
         _check(report, call, backend, force)
         if report.ok:
             report.problems += _misaligned(call)
+        if report.ok:
+            report.notes += _not_read_in_place(call)
     except Error as error:
         if error.diagnostic.kind in _NOT_VERDICTS:
             raise
@@ -135,6 +138,17 @@ def _misaligned(call: Call) -> Iterator[Diagnostic]:
     layouts = {id_: call.state[id_].given_layout for id_ in call.arrays}
     starts = {id_: call.starts[id_] for id_, layout in layouts.items() if layout and layout.offset}
     return misaligned_loads(call.state, call.binding, starts)
+
+
+def _not_read_in_place(call: Call) -> Iterator[str]:
+    """A note where the arrays do not suit the vectors as they lie, so that only copies were checked."""
+    if call.binding.input_strides:
+        for problem in lower(call.state, call.binding).problems:
+            if problem.kind is Kind.ILLEGAL_VECTORIZE:
+                yield f"Only dense copies of the inputs were checked. With their strides: {problem.message}"
+    if any(call.starts.values()):
+        for problem in misaligned_loads(call.state, call.binding, call.starts):
+            yield f"Where an array starts is a fault only if its `offset` is declared: {problem.message}"
 
 
 def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:

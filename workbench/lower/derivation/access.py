@@ -16,6 +16,7 @@ from functools import reduce
 from itertools import dropwhile
 
 from workbench.arith.expr import (
+    FALSE,
     ONE,
     TRUE,
     ZERO,
@@ -35,7 +36,7 @@ from workbench.arith.expr import (
 from workbench.arith.interval import can_prove
 from workbench.arith.prover import is_static
 from workbench.arith.simplify import simplify
-from workbench.arith.worst_case import worst_case
+from workbench.arith.worst_case import WorstCase, worst_case
 from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
@@ -104,8 +105,7 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     if consumer:
         _add_read(found, path, consumer.loads_of(tensor.id)[read])
     if setting.state.memory(tensor) is Memory.GLOBAL:
-        strides, symbols = setting.strides(tensor)
-        found.sizes, found.address = {**found.sizes, **symbols}, offset(found.element, strides)
+        found.address = offset(found.element, setting.strides(tensor))
     elif setting.plan:
         writer = _proven_writer(found, path) if consumer else None
         found.address = setting.plan.storage[tensor.id].cell(found.element, writer).index
@@ -278,8 +278,13 @@ def _tile(found: Derivation) -> Tile | None:
     if not (loops := tuple(dropwhile(lambda loop: loop.parallel not in _VERSIONED, serial))):
         return None
     over = [loop.index for loop in loops]
-    cases = ((x, worst_case(x.condition, over) if _is_index(x.condition) else None) for x in found.predicates)
-    return Tile(loops, tuple(cases))
+    return Tile(loops, tuple((each, _hoisted(each.condition, over)) for each in found.predicates))
+
+
+def _hoisted(test: Expr, over: Sequence[Expr]) -> WorstCase | None:
+    if not _is_index(test):
+        return None
+    return WorstCase(test, {}, {}) if set(over).isdisjoint(walk(test)) else worst_case(test, over)
 
 
 def _notes(found: Derivation, path: Walk) -> Iterator[str]:
@@ -295,6 +300,13 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
         yield "A last tile that is shifted inwards computes some elements again."
     if not path.setting.plan and (placed := tensor if tensor.placement else stage.tensor).placement:
         yield f"The region of {placed.name} has this shape at large sizes. At small ones, a kernel trims it."
+    for each, case in found.tile.cases if found.tile else ():
+        if case and case.ends and simplify(case.test) == FALSE:
+            what = f"the test of {each.axis.name}" if each.axis else "one of the tests"
+            yield f"No whole tile is sure to pass {what}, so a kernel leaves it inside and hoists the others."
     is_dense = tensor.id not in dict(path.setting.binding.input_strides)
     if tensor.is_input and tensor.noncontiguous and is_dense and found.address not in (ZERO, ONE):
         yield f"{tensor.name} is not declared contiguous. These are the strides of a dense array, as given."
+    if not is_dense and found.sizes:
+        strides = list(path.setting.binding.strides(tensor))
+        yield f"{tensor.name} has the strides {strides} in this call. One that leaves a gap stays a number."

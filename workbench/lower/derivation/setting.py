@@ -87,25 +87,22 @@ class Setting:
     def value(self, size: Expr) -> Expr:
         return self.space.extents.value(size)
 
-    def strides(self, tensor: Tensor) -> tuple[list[Expr], dict[str, int]]:
-        """The strides in global memory, and the call's value of each symbol that stands for one."""
+    def strides(self, tensor: Tensor) -> list[Expr]:
+        """The strides in global memory. One that leaves a gap follows from no size, so it is the call's."""
         real, axes = self.binding.strides(tensor), tensor.domain(tensor.visible)
         sizes = [ONE if axis.is_broadcast else self.value(axis.extent) for axis in axes]
         if not find(Symbol, *sizes):
-            return list(map(Const, real)), {}
+            return list(map(Const, real))
         is_strided = tensor.id in dict(self.binding.input_strides)
-        strides, symbols, span = [ZERO + 0] * len(axes), dict[str, int](), ONE + 0
-        expected = 1
+        strides, span, expected = [ZERO + 0] * len(axes), ONE + 0, 1
         for place in reversed([tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]):
             if sizes[place] == ONE:
                 continue
             size = self.binding.evaluate(axes[place].extent)
-            has_gap = place in tensor.noncontiguous or (size > 1 and real[place] != expected)
-            if is_strided and has_gap:
-                span = Size(name := identifier(f"{tensor.name}_stride{place}", self.sizes), least=0)
-                symbols[name] = expected = real[place] if size > 1 else expected
+            if is_strided and size > 1 and real[place] != expected:
+                span, expected = Const(real[place]), real[place]
             strides[place], span, expected = span, simplify(span * sizes[place]), expected * size
-        return strides, symbols
+        return strides
 
 
 def setting_of(state: State, binding: Binding, tensor: Tensor, is_symbolic: bool) -> Setting:

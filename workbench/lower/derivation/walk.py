@@ -186,16 +186,16 @@ class Walk:
                 self.kept.append(Predicate(test, axis, None, reason))
         for node in stage.index_map.redundant_axes:
             axis, index = self._axes[node.axis], self.indices[node]
-            if simplify(index.value) == ZERO or any(
-                x.condition == call("eq", index.value, 0) for x in self.kept
-            ):
+            if self.window.extents.extent(node.axis) == ONE or simplify(index.value) == ZERO:
+                continue  # the tests on the path keep it in range, so it is 0
+            if any(x.condition == call("eq", index.value, 0) for x in self.kept):
                 continue
             if True in stage.is_reduced(node):
                 reason = "a reduction takes each term once"
-                self.kept.append(Predicate(call("eq", index.value, 0), axis, None, reason))
+                self.kept.append(Predicate(index.value < 1, axis, None, reason))
             elif split := self._split_of_one(node):
                 reason = "the split's axis has one element (a kernel may instead compute that again)"
-                self.kept.append(Predicate(call("eq", index.value, 0), axis, split, reason))
+                self.kept.append(Predicate(index.value < 1, axis, split, reason))
             else:
                 self.repeats.append(self.row(node, index, self.window.extents))
 
