@@ -36,3 +36,15 @@ def test_example_sizes_suit_ops_that_tie_them_by_arithmetic():
     f.output(wb.reshape(f.input("e", ("P", "Q")), (5, 5)))
     [m], [n], [k], _, [p, q] = (array.shape for array in f.example_inputs())
     assert (m + 7, k, p * q) == (n + 3, 140, 25)
+
+
+@pytest.mark.parametrize(
+    ("source", "index"), [(("A", "B"), ("C", "D")), ((3, "B"), ("C", "D")), (("A", "B"), (90, "D"))]
+)
+def test_an_example_index_is_no_longer_than_what_it_gathers_from(source, index):
+    f = wb.Fusion()
+    f.output(f.input("first", ("K",)) + 1)
+    f.output(wb.gather(f.input("x", source), 1, f.input("index", index, dtype="int64")))
+    _, x, chosen = f.example_inputs()
+    assert len(chosen) <= len(x)
+    assert f.check().ok

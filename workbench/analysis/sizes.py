@@ -20,7 +20,7 @@ from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.limits import MOST_AXES, MOST_POINTS
-from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind
+from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, Position
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Split
@@ -132,7 +132,7 @@ def _check_extents(state: State, tensor: Tensor, sizes: Mapping[str, Number]) ->
             message = f"{opening} {_spell(axis.size, size)}. Use larger inputs."
             raise refuse(Kind.SHAPE_MISMATCH, message, axes=[axis.id])
         twin = None if axis.twin is None else state.axes.get(axis.twin)
-        if twin and size and evaluate(twin.extent, sizes) not in (None, size):
+        if twin and size and evaluate(twin.extent, sizes) not in (None, evaluate(axis.extent, sizes)):
             message = f"{opening} {size}, unlike the axis that it stands for. Give {name} other loops."
             raise refuse(Kind.BAD_LOOPS, message, axes=[axis.id, twin.id])
     for transform in tensor.transforms:
@@ -177,12 +177,21 @@ def _guess(state: State, choices: tuple[int, ...]) -> dict[str, Number]:
 
 @per_state
 def _needs(state: State) -> list[_Need]:
-    """The sizes that the ops need to be equal, and the extents of the axes that stand for one another."""
+    """Pairs that must be equal: for the ops, for the axes that stand for one another, and for gathers."""
     axes = (axis for tensor in state.live for axis in tensor.axes.values())
     tied = ((axis, state.axes.get(axis.twin)) for axis in axes if axis.twin is not None)
     twins = ((axis.extent, twin.extent) for axis, twin in tied if twin)
-    pairs = (*((item.left, item.right) for item in agreements(state)), *twins)
+    pairs = (*((item.left, item.right) for item in agreements(state)), *twins, *_gather_limits(state))
     return [(left, right) for left, right in dict.fromkeys(pairs) if left != right]
+
+
+def _gather_limits(state: State) -> Iterator[_Need]:
+    """Along its other axes, a gather's index is no longer than what it picks from."""
+    for tensor in state.live:
+        for load in tensor.op.loads if tensor.op and tensor.op.name == "gather" else ():
+            for index, limit in zip(load.indices, state[load.tensor].shape, strict=True):
+                if isinstance(index, Position) and (size := tensor.shape[index.axis]) != limit:
+                    yield call("min", size, limit), size
 
 
 def fitted_sizes(state: State, start: Mapping[str, Number], multiple: int = 1) -> dict[str, Number] | None:

@@ -203,10 +203,21 @@ class Kernels:
     def _earlier(self, place: int, dump: Dump) -> Mapping[str, Domains]:
         """The axes of a kernel's tensors before they were scheduled, which its loops alone may not show."""
         if self._whole:
-            return self._whole.domains
+            return {name: own for name, own in self._whole.domains.items() if self._is_kept(place, name)}
         if dump.domains or (unscheduled := self.segments[place].unscheduled) is None:
             return {}
         return read_dump(unscheduled.dump, Surroundings(is_unscheduled=True)).domains
+
+    def _is_kept(self, place: int, name: str) -> bool:
+        """Whether a kernel means the whole fusion's tensor by a name, and not a cache of its own."""
+        assert self._whole
+        segment, maker = self.segments[place], self._whole.dump.makers.get(name)
+        if segment.listing:
+            return name in segment.members or name in segment.inputs
+        if not (maker and segment.kernel) or name not in self._shared:
+            return True
+        statements = segment.kernel.statements
+        return maker.call.name in (statements[x].call.name for x in segment.kernel.copied_from(name))
 
     def _fills_of(self, place: int) -> Mapping[str, Expr]:
         """A pad that is an output gives its name to the copy that stores it."""

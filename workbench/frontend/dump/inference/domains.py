@@ -161,11 +161,20 @@ class Inference:
             return self._best(view, self._broadcasts(statement, sources[0]), statement)
         if name == "squeeze":
             return self._best(view, squeezes(printed_flags(statement), sources[0]))
-        if keeps_shape(statement):
-            return self._best(view, [self._joined(sources)])
+        if keeps_shape(statement) or name == "cat":  # its parts are padded to the whole already
+            return self._like_operands(view, self._joined(sources))
         if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
             return self._best(view, [sources[0]])
         return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
+
+    def _like_operands(self, view: View, joined: Axes) -> Domains:
+        """An earlier print may spell the sizes as the loops do, and it has the layout of an output."""
+        earlier = self._earlier.get(view.name)
+        if earlier and _may_be_same(earlier.visible, joined):
+            earlier = replace(earlier, root=earlier.visible, logical=earlier.visible)
+            if self._unraveller.fit(self._fresh(earlier.logical), view.loop):
+                return self._as_before(view, earlier)
+        return self._best(view, [joined])
 
     def _before_scheduling(self, statement: Statement, view: View, sources: Sequence[Axes]) -> Domains | None:
         """The earlier domains of an op's result. A cache may have left its name to a copy of it."""
@@ -217,7 +226,8 @@ class Inference:
 
     def _unfitted(self, view: View, root: Axes) -> Domains:
         """The op alone gives its shape. Where the loops look like it, they only name its sizes otherwise."""
-        if [axis.is_reduction for axis in root] == [axis.is_reduction for axis in view.loop]:
+        is_split = view.is_scheduled and self._unraveller.by_form(view.loop).transforms
+        if _may_be_same(root, view.loop) and not is_split:
             return Domains(view.loop, view.loop, view.loop)
         self.is_guessing = True
         return Domains(root, root, view.loop)
@@ -387,3 +397,11 @@ class Inference:
             start, stride = (37, 2) if "Dim_" in symbol.name else (10**9 + 7, 10**7 + 19)
             self._probes.setdefault(symbol.name, start + stride * len(self._probes) ** 2)
         return evaluate(extent, self._probes)
+
+
+def _may_be_same(ours: Axes, theirs: Axes) -> bool:
+    """Whether two domains differ at most in how they spell their symbolic sizes."""
+    return len(ours) == len(theirs) and all(
+        a.is_reduction == b.is_reduction and len({evaluate(a.size, {}), evaluate(b.size, {})} - {None}) < 2
+        for a, b in zip(ours, theirs, strict=True)
+    )
