@@ -3,6 +3,7 @@
 import gzip
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -30,7 +31,17 @@ def transposed_gradient(a, b, gradient, weight):
     return [x, (gradient * x).sum(0), np.tanh(-y[:, :8] * y[:, 8:])]
 
 
+def expanded_sum(x):
+    return [np.full(4, (x.T * x).sum())]
+
+
+def recomputed_permutation(x, rows, weight, bias):
+    y = x.transpose(3, 0, 1, 2) * rows[None, :, None]
+    return [y / np.sqrt((y * y).mean((2, 3), keepdims=True) + 0.01) * weight + bias]
+
+
 SHAPES = {
+    expanded_sum: [(8, 8)],
     expanded_cat: [(768,)],
     padded_reshape: [(2, 128)],
     rotated_cat: [(32, 33), (3, 33), (67, 33), (67, 33)],
@@ -57,3 +68,23 @@ def test_a_log_is_sound_and_gives_numpy_s_values(meaning, form):
     assert not f.check(*inputs).problems
     for got, wanted in zip(f.run(*inputs), meaning(*inputs), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_a_permutation_that_a_kernel_computes_twice_has_the_order_of_the_definition():
+    random, shapes = np.random.default_rng(0), [(8, 8, 1, 1), (8, 1), (1, 1, 8, 1), (1, 1, 1, 1)]
+    inputs = [random.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in shapes]
+    [got] = wb.paste(without_transforms(log("recomputed_permutation"))).run(*inputs, backend="reference")
+    [wanted] = recomputed_permutation(*(x.astype(np.float32) for x in inputs))
+    np.testing.assert_allclose(got.astype(np.float32), wanted, rtol=2e-2, atol=2e-2, strict=True)
+
+
+def test_kernels_whose_caches_share_numbers_are_of_one_fusion_with_no_list_of_segments():
+    listing = re.compile(
+        r"^Segmented_Fusion Dump: -- Re.*?^\} //Segmented_Fusion\n", re.MULTILINE | re.DOTALL
+    )
+    f = wb.paste(listing.sub("", log("padded_norm")))
+    assert (f.stopped, len(f.programs)) == (None, 1)
+    x, weight = np.asfortranarray([[1, 2], [3, 4]], np.float32), np.arange(5, dtype=np.float32)
+    padded = np.pad(x.T * x, [(0, 0), (0, 3)], constant_values=-2)
+    scaled = padded / np.sqrt((padded**2).mean(1, keepdims=True) + 0.01) * weight
+    np.testing.assert_allclose(f.run(x, weight, backend="reference"), [padded, np.sin(scaled)], atol=1e-5)

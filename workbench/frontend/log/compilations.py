@@ -173,9 +173,26 @@ def _continues(present: Compilation, new: Print) -> bool:
         return True
     if not present.fusions and not _is_near(present.kernels[-1], new):
         return False
-    return _is_part_of(new, present.kernels[0].best, present) or not any(
-        _clash(kernel.best, new) for kernel in present.kernels
+    return (
+        _is_part_of(new, present.kernels[0].best, present)
+        or not any(_clash(kernel.best, new) for kernel in present.kernels)
+        or _is_awaited(new, present)
     )
+
+
+def _is_awaited(new: Print, present: Compilation) -> bool:
+    """Whether a kernel has an op of the whole fusion that no earlier kernel has, whatever its caches are."""
+
+    def ops(each: Print) -> set[tuple[str, str, tuple[str, ...]]]:
+        return {
+            (name, statement.call.name, tuple(view.name for view in statement.operands))
+            for name, statement in each.statements.items()
+        }
+
+    if not present.fusions or not new.is_scheduled or not _is_near(present.kernels[-1], new):
+        return False
+    awaited = ops(Print(present.fusions[-1])).difference(*(ops(kernel.best) for kernel in present.kernels))
+    return not awaited.isdisjoint(ops(new))
 
 
 def _clash(old: Print, new: Print) -> bool:

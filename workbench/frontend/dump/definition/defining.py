@@ -287,12 +287,20 @@ class Definer:
     def _keep(self, view: View, id_: TensorId) -> None:
         self.tensors[view.name] = id_
         self._require_shape(view)
-        if not (self.factored and view in self.factored[-1][-1].outputs):
+        if not self._is_last_stage(view):
             lay_out(self.draft, view, id_, self.domains[view.name])
+
+    def _is_last_stage(self, view: View) -> bool:
+        return bool(self.factored) and view in self.factored[-1][-1].outputs
 
     def _require_shape(self, view: View) -> None:
         """A size that the dump names here for the first time is from now on known as the tensor's."""
         tensor, printed = self.draft.state[self.tensors[view.name]], self.domains[view.name].shape
+        if self._is_last_stage(view):  # rFactor leaves the expansion of a broadcast off its last stage
+            printed = tuple(
+                tensor.shape[at] if at in tensor.expanded and size == ONE else size
+                for at, size in enumerate(printed)
+            )
         sizes = [[evaluate(size, {}) for size in shape] for shape in (tensor.shape, printed)]
         if len(printed) != len(tensor.shape) or any(
             a != b and None not in (a, b) for a, b in zip(*sizes, strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations, count, islice, permutations
 
 from workbench.arith.evaluate import evaluate
@@ -180,15 +181,40 @@ class Inference:
         """The earlier domains of an op's result. A cache may have left its name to a copy of it."""
         if keeps_shape(statement):
             return None
-        name = view.name
-        while name not in self._earlier and (copies := self._copies.get(name)):
-            name = copies
-        if (earlier := self._earlier.get(name)) is None or not reducer_of(statement):
-            return earlier
+        if (earlier := self._under_any_name(view.name)) is None or not reducer_of(statement):
+            return earlier or self._of_original(statement)
         is_factored = any(
             axis.is_rfactor for each in (view, *statement.operands) for axis in each.loop if axis.is_reduction
         )
         return None if is_factored or len(sources[0]) != len(earlier.root) else earlier
+
+    def _under_any_name(self, name: str) -> Domains | None:
+        while name not in self._earlier and (copies := self._copies.get(name)):
+            name = copies
+        return self._earlier.get(name)
+
+    def _of_original(self, statement: Statement) -> Domains | None:
+        """A scheduler may compute a permutation or a reshape again, under a name that is new."""
+        if not (is_permutation(statement.call.name) or statement.call.name in ("view", "reshape")):
+            return None
+        alike = self._recomputed[statement.outputs[0].name] if self._earlier else []
+        found = [earlier for name in alike if (earlier := self._under_any_name(name))]
+        return found[0] if len(found) == 1 else None
+
+    @cached_property
+    def _recomputed(self) -> dict[str, list[str]]:
+        """For each tensor, those that the same ops make from the same inputs, whatever copies lie between."""
+        first: dict[str, str] = {}
+        groups: dict[tuple[object, ...], list[str]] = {}
+        found = {}
+        for statement in self._dump.statements:
+            operands = [first.get(view.name, view.name) for view in statement.operands]
+            for place, view in enumerate(statement.outputs):
+                found[view.name] = groups.setdefault((statement.call.name, place, *operands), [])
+                found[view.name].append(view.name)
+                is_copy = statement.call.name in ("Set", "CpAsync") and operands
+                first[view.name] = operands[0] if is_copy else found[view.name][0]
+        return found
 
     def _as_before(self, view: View, earlier: Domains) -> Domains:
         """The loops are fitted to the logical domain that the tensor is known to have."""
