@@ -88,3 +88,7 @@ def test_kernels_whose_caches_share_numbers_are_of_one_fusion_with_no_list_of_se
     padded = np.pad(x.T * x, [(0, 0), (0, 3)], constant_values=-2)
     scaled = padded / np.sqrt((padded**2).mean(1, keepdims=True) + 0.01) * weight
     np.testing.assert_allclose(f.run(x, weight, backend="reference"), [padded, np.sin(scaled)], atol=1e-5)
+
+
+def test_the_example_sizes_of_a_persistent_kernel_fit_in_a_block():
+    assert not wb.paste(log("two_variances")).check().problems

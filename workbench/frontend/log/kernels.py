@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from functools import partial
 
 from workbench.analysis.dataflow import reachable
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr, Symbol
+from workbench.arith.expr import Expr, Number, Symbol
 from workbench.diagnostics import Kind, listed, refusal
 from workbench.frontend.dump import Reading, Surroundings, launch_sizes, read_dump
 from workbench.frontend.dump.draft import Draft
@@ -20,14 +21,17 @@ from workbench.frontend.log.rewriting import WholeFusion
 from workbench.frontend.log.segmenter import Segment
 from workbench.frontend.log.timeline import absorb, free_names
 from workbench.ids import TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.state import Group
 from workbench.ir.tensor import Tensor
+from workbench.lower.device import H100
 from workbench.schedule.primitives.define import AddOutput, OrderInputs
 from workbench.schedule.primitives.segment import Cut, SetGroups
 from workbench.schedule.rewrites.supersede import Supersede
 
 _ADVICE = "Add segmented_fusion to NVFUSER_DUMP, and paste that log."
 _WHOLE = "Paste all that f.ir() printed."
+_THREADS = [parallel for parallel in ParallelType if parallel.is_thread]
 
 
 class Kernels:
@@ -59,6 +63,17 @@ class Kernels:
 
     def scalars(self, place: int) -> tuple[Expr | None, ...]:
         return tuple(self._scalars.get(name) for name in self.segments[place].scalars)
+
+    def can_launch(self, sizes: Mapping[str, Number]) -> bool:
+        """Whether each kernel's block is within a GPU's limit at these sizes, as far as they tell."""
+        for segment, launch in zip(self.segments, self.launches, strict=True):
+            known = {**sizes, **{name.replace(".", "_"): size for name, size in launch.items()}}
+            views = segment.kernel.dump.views() if segment.kernel else ()
+            loops = {(x.parallel, x.extent) for view in views for x in view.loop if x.parallel in _THREADS}
+            extents = ([evaluate(x, known) or 1 for kind, x in loops if kind is own] for own in _THREADS)
+            if math.prod(max(each, default=1) for each in extents) > H100.max_threads:
+                return False
+        return True
 
     def cut(self, draft: Draft) -> None:
         """Cut the whole fusion as `segmented_fusion` lists it. Each segment gets its own forwarded ops."""

@@ -138,7 +138,7 @@ class LogReader:
         dump.arguments = arguments(self._compilation, self._script)
         dump.sizes |= scalar_arguments(draft.state, self._script)
         if not draft.failure:
-            choose_sizes(draft, dump, self._compilation, self._recording, final)
+            choose_sizes(draft, dump, self._compilation, self._recording, final, self._kernels.can_launch)
         self._timeline.keep(draft)
         set_layouts(dump, self._recording)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from workbench.analysis.sizes import (
@@ -54,7 +54,12 @@ def scalar_arguments(state: State, script: State | None) -> dict[str, Number]:
 
 
 def choose_sizes(
-    draft: Draft, dump: Dump, compilation: Compilation, recording: Recording, last: Callable[[], State]
+    draft: Draft,
+    dump: Dump,
+    compilation: Compilation,
+    recording: Recording,
+    last: Callable[[], State],
+    can_launch: Callable[[Mapping[str, Number]], bool],
 ) -> None:
     """The user's, then those of `dump.arguments`. The others suit the ops and the kernels' vectors.
 
@@ -65,6 +70,8 @@ def choose_sizes(
     width = math.lcm(*{int(found) or 1 for line in lines for found in _VECTOR.findall(line)})
     state = draft.state
     if chosen := _fitting_sizes(state, width):
+        if not can_launch({**chosen, **state.sizes}):  # a persistent kernel's block grows with its rows
+            chosen = _fitting_sizes(state, width, is_least=True)
         final = last()
         chosen |= {name: size for name, size in final.sizes.items() if name not in state.sizes}
         for form in (replace(final, sizes={**final.sizes, **state.sizes}), state):
@@ -81,7 +88,7 @@ def is_usable(state: State) -> bool:
     return are_usable(state, example_sizes(state))
 
 
-def _fitting_sizes(state: State, width: int) -> dict[str, Number]:
+def _fitting_sizes(state: State, width: int, is_least: bool = False) -> dict[str, Number]:
     """Values for the open sizes. Each is a multiple of `width`, if the ops then still fit together.
 
     >>> f = wb.Fusion()
@@ -93,7 +100,8 @@ def _fitting_sizes(state: State, width: int) -> dict[str, Number]:
     names = [name for name in size_symbols(state) if name not in fixed]
     start = fixed | {name: math.ceil(examples[name] / width) * width for name in names}
     shapes = (state[item].shape for item in state.inputs if not isinstance(item, Symbol))
-    if any(math.prod(evaluate(size, start) or 1 for size in shape) > _MOST_ELEMENTS for shape in shapes):
+    counts = (math.prod(evaluate(size, start) or 1 for size in shape) for shape in shapes)
+    if is_least or max(counts, default=0) > _MOST_ELEMENTS:
         start |= dict.fromkeys(names, max(width, 2))
     sizes = fitted_sizes(state, start, width) or examples
     # A size that an op fixes is set too, since a pass may remove that op.
