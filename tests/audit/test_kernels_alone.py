@@ -105,6 +105,29 @@ def at(where, values):
             X[::-1, ::-1, ::-1],
         ),
         ("S[0] = 2.0f; y = S[0];", 2),
+        (
+            "reduction::gridReduceGroup<true, false, false, true, false, false, false, true>("
+            f"v, x, 0.0f, {ADD}, "
+            "&W[0], y, x, NEG_INFINITY, [](float &a, float b) { a = fmax(a, b); }, &W[0], &W[0], shared_mem, "
+            "true, true, 0, 1, DefaultBlockDim()); y += v;",
+            at(np.s_[1, :, 0], X.sum((0, 2)) + np.maximum(X.max((0, 2)), 0)),
+        ),
+        (
+            "Array<float, 2, 2> Q; arraySet<float, 2>(&Q[0], (float)1); R[0] = x; R[1] = x * x; "
+            f"blockIterGroupedReduce<false, true, false, true, 2>(Q, R, {ADD}, "
+            "static_cast<float*>(shared_mem), true, true, float(0)); y = Q[0] * Q[1];",
+            1 + at(np.s_[:, 0], (1 + X.sum(1)) * (1 + (X * X).sum(1)) - 1),
+        ),
+        ("y = (threadIdx.x - 1 < 5) + 2 * ((nvfuser_index_t)threadIdx.x - 1 < 0);", [2] + [1] * 5 + [0] * 26),
+        (
+            "y = (-1 < 1U) + ((0U - 1) >> 31) + (0xFFFFFFFF + 3) + (4294967295 + 1 > 1) + ((1 << 31LL) < 0);",
+            5,
+        ),
+        ("y = fmaxf(NAN, x) + fminf(x, NAN);", 2 * X),
+        (
+            "for (int k = threadIdx.x; k <= 40; k += 16) { y += k; }",
+            [sum(range(k, 41, 16)) for k in range(32)],
+        ),
         ("v = R[0] + 1.0f; y = (t < 200) ? x : v;", X),
         (
             "y = (t - 70) / 4 + (t - 70) % 4 + T0.size[1];",
@@ -175,6 +198,20 @@ def test_each_helper_computes_what_it_means(body, expected):
         ("atomicAdd(&W[0], x);", "not-modelled", "`atomicAdd`"),
         ('asm volatile("wgmma.fence.sync.aligned;");', "not-modelled", "wgmma"),
         ("blockReduce<true>(y);", "not-modelled", "with these arguments"),
+        (
+            f"S[t] = x; __syncthreads(); blockReduce<true, false, false>(v, x, {ADD}, shared_mem, "
+            "true, 0.0f); y = S[t];",
+            "wrong-element",
+            "has put the workspace of blockReduce in that memory",
+        ),
+        ("float* U = reinterpret_cast<float*>(array + 2); U[t] = x;", "misaligned", "at byte 2"),
+        ("float* U = reinterpret_cast<float*>(array - 4096); U[t] = x;", "out-of-bounds", "before its start"),
+        ("float* U = reinterpret_cast<float*>(array + 4 * t); U[0] = 1;", "not-modelled", "in each thread"),
+        ("__shared__ float U[4]; U[0] = x; y = U[0];", "not-modelled", "The storage of U"),
+        ("for (int k = 0; true; ++k) { y = x; }", "not-modelled", "whose test"),
+        ("n = 1; for (int k = 0; k < n; ++k) { n += 1; }", "not-modelled", "its own stop"),
+        ("Array<float, 4000000000, 1> U;", "not-modelled", "4000000000"),
+        ("y = 010;", "not-modelled", "010"),
         ("y = z;", "undefined-name", "`z`"),
         ("y = (x +;", "syntax-error", "not complete"),
     ],
@@ -199,6 +236,24 @@ def test_each_fault_is_found_at_its_line(body, kind, words):
 def test_what_is_missing_is_asked_for(how, message):
     with pytest.raises(wb.Error, match=message):
         wb.check_cuda(f"{HEAD}T1[i] = x; }}", **how)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("for (int k = 0; k < 4; k += 0) { y = x; }", "never ends"),
+        ("for (int k = 0; k < 9000000000; ++k) { y = x; }", "runs 9,000,000,000 times"),
+        ("for (int k = 0; k < 9000; ++k) for (int j = 0; j < 9000; ++j) y = x;", "runs 81,000,000 times"),
+    ],
+)
+def test_an_endless_loop_is_refused_before_it_runs(body, message):
+    with pytest.raises(wb.Error, match=message) as caught:
+        checked(body)
+    assert caught.value.diagnostic.line == FIRST
+
+
+def test_the_summary_names_a_tensor_that_was_taken_for_a_work_buffer():
+    assert "both writes and reads T1" in checked("T1[i] = R[0]; y = T1[i];").summary
 
 
 def test_a_paste_of_a_kernel_alone_names_the_call_for_it():

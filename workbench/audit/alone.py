@@ -50,6 +50,11 @@ def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pi
         kernel, flat, arrays = _prepared(kernels[pick], given, launch)
         machine = Machine(kernel, flat)
         report.problems += map(diagnostic, [*machine.run(), *never_written(machine)])
+        if both := [x.name for x in kernel.buffers if x.role is Role.TEMPORARY and x.name in arrays]:
+            report.caveat = (
+                f"The kernel both writes and reads {listed(both)}, as it would a work buffer, so it is not "
+                "checked that each element there gets a defined value."
+            )
         report.outputs = [arrays[x.name] for x in kernel.buffers if x.role is Role.OUTPUT]
     except Error as error:
         if error.diagnostic.kind not in STOPS:

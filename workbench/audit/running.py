@@ -116,7 +116,7 @@ class Audit:
                 self._evaluate(pair, pair.segment.outputs)
                 continue
             try:
-                report.problems += self._launch(pair, compares, report.notes)
+                report.problems += self._launch(pair, compares, report)
             except Error as error:
                 if error.diagnostic.kind not in STOPS:
                     raise
@@ -175,11 +175,11 @@ class Audit:
             )
         return flat
 
-    def _launch(self, pair: Pair, compares: bool, notes: list[str]) -> list[Diagnostic]:
+    def _launch(self, pair: Pair, compares: bool, report: Report) -> list[Diagnostic]:
         kernel, expectation = self.prepared(pair)
         if views := aliases(self.state, pair, kernel):
             names = listed(self.state[id_].name for id_ in views)
-            notes.append(f"nvFuser makes {names} as a view, so the workbench evaluated it.")
+            report.notes.append(f"nvFuser makes {names} as a view, so the workbench evaluated it.")
             kernel = replace(kernel, buffers=tuple(x for x in kernel.buffers if x.tensor not in views))
             self._evaluate(pair, views)
         flat = self._flat(kernel)
@@ -190,7 +190,7 @@ class Audit:
             layout = layout_of(self.state, id_, self.call.binding)
             self._arrays[id_] = layout.view(flat[buffer.name].view(np.uint8))
         if compares:
-            notes += self._overruns(pair, machine)
+            report.caveat = " ".join([report.caveat, *self._overruns(pair, machine)]).strip()
         if compares and not faults:
             estimates = self._reference(pair, True)
             faults = [
@@ -218,7 +218,8 @@ class Audit:
             nest = lower(self.state, self.call.binding).passes["nest"] if machine.storage.shared_cells else ()
             ours = {x.buffer.tensor: x.buffer.size for x in find_statements(Allocate, nest)}
         return [
-            f"nvFuser's kernel uses {cells:,} cells of {name} in shared memory, where we allocate {size:,}."
+            f"nvFuser's kernel uses {cells:,} cells of {name} in shared memory, where we allocate {size:,}. "
+            "It is not checked that the launch has room for them."
             for name, cells in machine.storage.shared_cells.items()
             if name in pair.tensors and cells > (size := ours.get(pair.tensors[name].id, cells))
         ]

@@ -76,12 +76,15 @@ class Branch:
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """`for (var = start; condition; var += step)`. The extent of `var` means nothing."""
+    """`for (var = start; var < stop; var += step)`, whose body changes neither `stop` nor `step`.
+
+    The extent of `var` means nothing.
+    """
 
     line: int
     var: Var
     start: Expr
-    condition: Expr
+    stop: Expr
     step: Expr
     body: Body
 
@@ -149,6 +152,8 @@ def computed(statement: Statement) -> tuple[Expr, ...]:
             return *statement.values, *indices
         case Copy():
             return statement.source, statement.reads, *indices
-        case Branch() | Loop():
+        case Branch():
             return (statement.condition,)
+        case Loop():
+            return statement.start, statement.stop, statement.step
     return ()

@@ -26,7 +26,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import Buffer, Cell
 
-MOST_ITERATIONS = 1 << 20  # of one loop
+MOST_ITERATIONS = 1 << 20  # of a loop, times those of the loops around it
 _BATCH = 1 << 15  # threads that run together where blocks do not wait for each other
 _THREAD_BYTES = 2048  # a guess at what a thread's registers take here
 
@@ -64,7 +64,7 @@ class Machine:
         with np.errstate(all="ignore"):
             for first in range(0, launch.blocks if launch.threads else 0, step):
                 self._start(range(first, min(first + step, launch.blocks)))
-                for waiting in self._body(self.kernel.body, None):
+                for waiting in self._body(self.kernel.body, None, 1):
                     self._meet(waiting)
         return self.storage.faults.listed()
 
@@ -102,7 +102,8 @@ class Machine:
             return [(not left.any(), mask)]
         return [(True, taken), (False, left)]
 
-    def _body(self, body: tir.Body, mask: Mask) -> _Run:
+    def _body(self, body: tir.Body, mask: Mask, times: int) -> _Run:
+        """`times` is how often the loops around it run the body."""
         storage = self.storage
         for statement in body:
             storage.line = statement.line
@@ -112,11 +113,11 @@ class Machine:
                     for cell, value in zip(cells, values, strict=True):
                         storage.store(cell.buffer, self._index(cell, mask), value, mask)
                 case tir.Declare(_, buffer, offset):
-                    storage.declare(buffer, int(self._value(offset, mask).data.max()), mask)
+                    storage.declare(buffer, self._value(offset, mask), mask)
                 case tir.Branch():
-                    yield from self._branch(statement, mask)
+                    yield from self._branch(statement, mask, times)
                 case tir.Loop():
-                    yield from self._loop(statement, mask)
+                    yield from self._loop(statement, mask, times)
                 case tir.Copy():
                     self._copy(statement, mask)
                 case tir.Commit():
@@ -128,25 +129,34 @@ class Machine:
                     while not waiting.is_over:
                         yield [waiting]
 
-    def _branch(self, branch: tir.Branch, mask: Mask) -> _Run:
+    def _branch(self, branch: tir.Branch, mask: Mask, times: int) -> _Run:
         sides = self._sides(branch.condition, mask)
-        runs = [self._body(branch.body if side else branch.otherwise, own) for side, own in sides]
+        runs = [self._body(branch.body if side else branch.otherwise, own, times) for side, own in sides]
         while waiting := [each for run in runs for each in next(run, ())]:
             yield waiting
 
-    def _loop(self, loop: tir.Loop, mask: Mask) -> _Run:
-        named, name = self._value.named, loop.var.name
-        named[name] = self._value(loop.start, mask)
-        for _ in range(MOST_ITERATIONS):
+    def _loop(self, loop: tir.Loop, mask: Mask, times: int) -> _Run:
+        values = [self._value(x, mask) for x in (loop.start, loop.stop, loop.step)]
+        for value in values:
+            self.storage.require_defined(value, mask, "bounds a loop")
+        start, stop, step = (value.data for value in values)
+        # A step that is not positive gives infinitely many.
+        counts = np.where(start < stop, np.ceil((np.float64(stop) - start) / np.maximum(step, 0)), 0)
+        own = self.storage.each(counts, mask) if counts.ndim else counts
+        fewest, most = own.min(), own.max()
+        if most * times > MOST_ITERATIONS:
+            message = (
+                "This loop never ends, since its step is not positive."
+                if math.isinf(most)
+                else f"This loop's body runs {int(most) * times:,} times in a thread, and the limit is "
+                f"{MOST_ITERATIONS:,}. Look at its bounds, or use smaller inputs."
+            )
+            raise refusal(Kind.TOO_LARGE, message, line=loop.line)
+        for count in range(int(most)):
             raise_if_cancelled()
-            self.storage.line = loop.line
-            goes_on, mask = self._sides(loop.condition, mask)[0]
-            if not goes_on:
-                return
-            yield from self._body(loop.body, mask)
-            named[name] = self._value(loop.var + loop.step, mask)
-        message = f"This loop has not ended after {MOST_ITERATIONS:,} iterations. Use smaller inputs."
-        raise refusal(Kind.TOO_LARGE, message, line=loop.line)
+            self._value.named[loop.var.name] = Value(start + count * step)
+            going = mask if count < fewest else narrowed(mask, count < counts)
+            yield from self._body(loop.body, going, times * int(most))
 
     def _copy(self, copy: tir.Copy, mask: Mask) -> None:
         storage, target, source = self.storage, copy.target.buffer, copy.source.buffer

@@ -13,7 +13,7 @@ from workbench.backends.lockstep.faults import Fault, Faults
 from workbench.backends.lockstep.memory import Memory, Touch
 from workbench.backends.lockstep.values import Mask, Value, chosen, narrowed
 from workbench.backends.runtime.arrays import Array
-from workbench.diagnostics import Kind, plural
+from workbench.diagnostics import Kind, plural, refusal
 from workbench.ir.tensor import Memory as Space
 from workbench.lower import thread_ir as tir
 from workbench.lower.device import H100
@@ -68,11 +68,24 @@ class Storage:
         self._groups = np.zeros(self.threads.size, np.int64)  # how many each thread has committed
         self._in_flight: list[tuple[Touch, Array]] = []
 
-    def declare(self, buffer: Buffer, offset: int, mask: Mask) -> None:
+    def declare(self, buffer: Buffer, offset: Value, mask: Mask) -> None:
         if buffer.memory is Space.LOCAL:
             self._registers[buffer.name] = _Registers(mask)
-        else:
-            self._offsets[buffer.name] = offset
+            return
+        self.require_defined(offset, mask, f"is the address of {buffer.label}")
+        offsets = self.each(offset.data, mask)
+        if (start := int(offsets.min())) != offsets.max():
+            message = f"{buffer.label} starts at another address in each thread, which is not modelled."
+            raise refusal(Kind.NOT_MODELLED, message, line=self.line)
+        if start < 0 or start % buffer.dtype.itemsize:
+            kind, why = (
+                (Kind.OUT_OF_BOUNDS, "before its start")
+                if start < 0
+                else (Kind.MISALIGNED, f"not a multiple of {buffer.dtype.itemsize}")
+            )
+            sentence = f"{buffer.label} lies at byte {start} of shared memory, which is {why}."
+            self.faults.add(Fault(kind, self.line, sentence, buffer))
+        self._offsets[buffer.name] = max(start, 0)
 
     def each(self, data: Any, mask: Mask) -> Array:
         """A value for each thread of the mask."""

@@ -1,7 +1,8 @@
 """The helpers in which threads meet: barriers, reductions, Welford and broadcasts.
 
 Each becomes one `Sync` of temporaries, between the reads and the writes that the runtime's version makes.
-Its workspaces and semaphores are not modelled. Releases differ in whether they pass `threadIdx` and the
+It spoils its workspace in shared memory. Work buffers and semaphores are not modelled.
+Releases differ in whether they pass `threadIdx` and the
 block's size, which are dropped, and in whether a template ends with `Aligned`.
 """
 
@@ -17,13 +18,14 @@ from workbench.arith.expr import TRUE, Const, Expr, all_of, call, cast, const, s
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.cuda.expressions import Invocation, Scope
-from workbench.frontend.cuda.values import Instance, declared_name, not_modelled
+from workbench.frontend.cuda.values import Arena, Instance, declared_name, not_modelled
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import WARP, Cell
 from workbench.lower.thread_ir import NO_AXES, Axes
 
 _LAUNCH_ARGUMENT = re.compile(r"threadIdx|blockDim|DefaultBlockDim\(\)|dim3\(.*", re.DOTALL)
 _MOST_GROUPED = 256
+_SPOILED = 113  # a value that a buffer is unlikely to hold, since storing the same bits is no race
 _X: Axes = (True, False, False)
 _Y: Axes = (False, True, False)
 _REDUCED, _PREDICATED = 0, 2  # the states of an axis of a `ParallelReduce`
@@ -82,6 +84,15 @@ class _Helper:
         if not 0 < size <= _MOST_GROUPED:
             raise self.called.unknown
         return [start.moved(Const(lane)).cell for lane in range(size)]
+
+    def spoil(self, workspace: Syntax, dtype: DType, sharing: int = 1) -> None:
+        """Overwrite a cell for each `sharing` threads, which is the least that the runtime's version uses."""
+        scope = self.scope
+        if isinstance(place := scope.value(workspace), Arena):
+            x, y, z = scope.launch.thread_vars
+            start = scope.retyped(workspace, place, dtype, f"the workspace of {self.sync.name}")
+            cell = start.moved((x + x.extent * (y + y.extent * z)) // sharing).cell
+            scope.assign(self.sync.line, [cell], [Const(_SPOILED)])
 
     def operator(self, node: Syntax, dtype: DType) -> Combine:
         """What `[](float &a, float b) { a = a + b; }` does."""
@@ -146,13 +157,15 @@ def _barrier(helper: _Helper) -> None:
 
 
 def _block_reduce(helper: _Helper) -> None:
-    output, value, op, _, *rest = helper.arguments
+    output, value, op, workspace, *rest = helper.arguments
     scope = helper.scope
+    helper.spoil(workspace, scope.cell(output).dtype)
     helper.over(helper.axes(0), aligned_at=3).reduce([scope.cell(output)], [scope.number(value)], op, rest)
 
 
 def _grouped_block_reduce(helper: _Helper) -> None:
-    output, value, op, _, *rest = helper.arguments
+    output, value, op, workspace, *rest = helper.arguments
+    helper.spoil(workspace, helper.scope.pointer(output).buffer.dtype)
     template = helper.called.template
     size, threads = helper.scope.constant(template[-1]), helper.axes(0) if len(template) > 2 else _Y
     met = helper.over(threads, aligned_at=len(template) - 2)
@@ -160,7 +173,7 @@ def _grouped_block_reduce(helper: _Helper) -> None:
 
 
 def _warp_reduce(helper: _Helper) -> None:
-    output, value, op, _, *rest = helper.arguments
+    output, value, op, workspace, *rest = helper.arguments
     scope, is_flat = helper.scope, helper.called.name == "warpReduceTIDX"
     is_single = is_flat and helper.flag(0)
     x, y, _z = scope.launch.block
@@ -170,14 +183,18 @@ def _warp_reduce(helper: _Helper) -> None:
         message = f"{helper.called.name} needs {needs}, but the launch gives it {count}. Pass another block=."
         raise refusal(Kind.BAD_ARGUMENT, message, line=helper.sync.line)
     is_single = is_single or (not is_flat and count == WARP)
+    if not is_single:
+        helper.spoil(workspace, scope.cell(output).dtype, WARP)
     met = helper.over(_X if is_flat else (True, True, False), is_barrier=not is_single)
     met.reduce([scope.cell(output)], [scope.number(value)], op, rest, to_all=is_single)
 
 
 def _grid_reduce(helper: _Helper) -> None:
-    output, value, op, _, _, _, *rest = helper.arguments
+    output, value, op, _, _, workspace, *rest = helper.arguments
     scope, met = helper.scope, helper.over(helper.axes(3), helper.axes(0), 7, all_wait=helper.flag(6))
     if helper.called.name == "gridReduce":
+        if any(met.sync.threads):
+            met.spoil(workspace, scope.cell(output).dtype)
         return met.reduce([scope.cell(output)], [scope.number(value)], op, rest[:3])
     size = scope.constant(helper.called.template[-1])
     return met.reduce(helper.group(output, size), helper.group(value, size), op, rest[:3])

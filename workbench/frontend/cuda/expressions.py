@@ -30,7 +30,8 @@ from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import Buffer, Cell, Launch
 
 _INTEGER = re.compile(r"(-?(?:0[xX][\da-fA-F]{1,16}|0|[1-9]\d{0,19}))([uUlL]*)")
-_FLOAT = re.compile(r"(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)([fF]?)")
+_LITERAL_TYPES = (DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)  # the first that holds it
+_FLOAT = re.compile(r"(-?(?=\d*[.eE])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)([fF]?)")
 _ARITHMETIC = {
     "+": "add",
     "-": "sub",
@@ -77,7 +78,7 @@ class Invocation:
 class Scope:
     def __init__(self, launch: Launch) -> None:
         def point(values: list[Expr]) -> Value:
-            return dict(zip("xyz", values, strict=True))
+            return {axis: cast(x, DType.UINT32) for axis, x in zip("xyz", values, strict=True)}
 
         self.launch, self.body = launch, list[tir.Statement]()
         self.names = ChainMap[str, Value](dict(CONSTANTS))
@@ -87,6 +88,7 @@ class Scope:
         )
         self.names["blockDim"] = point([Const(extent) for extent in launch.block])
         self.names["gridDim"] = point([Const(extent) for extent in launch.grid])
+        self._places = {cast(x, DType.UINT32): x for x in (*launch.thread_vars, *launch.block_vars)}
         self._numbers, self._offsets = count(), dict[str, Expr]()
 
     @contextmanager
@@ -214,6 +216,8 @@ class Scope:
 
     def _cast(self, node: Syntax, spelling: str, argument: Syntax) -> Value:
         value, dtype = self.value(argument), element_type(spelling)
+        if isinstance(value, Expr) and dtype is INDEX and value in self._places:
+            return self._places[value]  # `(nvfuser_index_t)threadIdx.x` needs neither cast
         if isinstance(value, Expr) and dtype:
             return cast(value, dtype)
         if isinstance(value, Arena) or (
@@ -255,7 +259,7 @@ class Scope:
         if called.name not in results or not all(parts):
             raise called.unknown
         for along in parts:
-            index, extent = along[0], along[-1]
+            index, extent = cast(along[0], INDEX), cast(along[-1], INDEX)
             results["maskedOffset"] = results["maskedOffset"] * extent + index
             results["maskedSize"] *= extent
             results["maskedIsZero"] = call("and", results["maskedIsZero"], call("eq", index, 0))
@@ -274,6 +278,9 @@ def binary(node: Syntax, sign: str, a: Expr, b: Expr) -> Expr:
     x, y = promoted(a, b)
     if sign == "|" and a.dtype.is_half and a.dtype == b.dtype:
         return cast(x + y, a.dtype)  # how `cat` joins its padded parts, of which all but one are zero
+    if sign in ("<<", ">>") and not x.dtype.is_float:
+        [x] = promoted(a)  # the count has no say in the type
+        y = cast(b, x.dtype)
     if sign in _BITWISE and not x.dtype.is_float:
         return call(_BITWISE[sign], x, y)
     if sign not in _ARITHMETIC:
@@ -302,9 +309,10 @@ def _known(value: Value, node: Syntax) -> Value:
 
 def _literal(node: Syntax) -> Expr:
     if found := _INTEGER.fullmatch(node.text):
-        value = int(found[1], 0)
-        is_wide = "l" in found[2].lower() or abs(value) >= 2**31
-        return cast(Const(value, DType.UINT64), INDEX if is_wide else DType.INT32)
+        value, suffix = int(found[1], 0), found[2].lower()
+        signs = "u" if "u" in suffix else "iu" if "x" in found[1].lower() else "i"
+        types = (x for x in _LITERAL_TYPES[2 * ("l" in suffix) :] if x.value[0] in signs)
+        return cast(Const(value, DType.UINT64), next((x for x in types if abs(value) <= x.limits[1]), INDEX))
     if found := _FLOAT.fullmatch(node.text):
         return Const(float(found[1]), DType.FLOAT32 if found[2] else DType.FLOAT64)
     raise not_modelled(node)

@@ -43,6 +43,10 @@ def _pow(base: Expr, exponent: Expr) -> Expr:
     return call("where", call("and", exponent < 0, call("ne", call("abs", base), 1)), 0, result)
 
 
+def _without_nan(function: str, a: Expr, b: Expr) -> Expr:
+    return call("where", call("ne", a, a), b, call("where", call("ne", b, b), a, call(function, a, b)))
+
+
 def _is_infinite(x: Expr) -> Expr:
     return call("eq", call("abs", x), math.inf)
 
@@ -95,6 +99,8 @@ def scalar_function(name: str, count: int) -> Callable[[Sequence[Expr]], Expr] |
         return lambda args: cast(args[0], _CAST_TYPES[found[1]])
     if name == "where" and count == 3:
         return lambda args: select(*args)
+    if name in ("fmaxf", "fminf") and count == 2:
+        return lambda args: _without_nan(name[1:4], *(cast(x, DType.FLOAT32) for x in args))
     known = {**_ON_FLOATS, **_ON_NUMBERS}
     stem = name if name in known else name.removeprefix("__").removesuffix("f")
     if stem not in known or known[stem][0] != count:

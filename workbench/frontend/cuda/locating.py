@@ -17,7 +17,7 @@ _START = re.compile(r"__global__\s+void\s+(?:__\w+__\([^()]*\)\s*)*(\w+)\s*\((?=
 _BRACES = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"|([{}])')
 # What is CUDA's and not C++, and says nothing that the kernel's meaning depends on.
 _DECORATION = re.compile(
-    r"__global__|__restrict__|__grid_constant__|__shared__|(?:__(?:launch_bounds|cluster_dims|align)__|alignas)"
+    r"__global__|__restrict__|__grid_constant__|(?:__(?:launch_bounds|cluster_dims|align)__|alignas)"
     r"\([^()\n]*\)|#pragma.*|NVFUSER_(?:DEFINE|UPDATE)_MAGIC_ZERO;?"
 )
 _METHOD_TEMPLATE = re.compile(r"\.(?=(?:reduce|welford)\w*<)")  # or `r.reduce<true>(x)` reads as comparisons
@@ -48,6 +48,7 @@ class QuotedKernel:
             raise refusal(Kind.SYNTAX_ERROR, message, line=self.line)
         with at_line(self.line):
             plain = _METHOD_TEMPLATE.sub(".template ", _DECORATION.sub("", self.text))
+            plain = plain.replace("__shared__", "thread_local")  # a storage class that the grammar knows
             return parse(plain, self.line, is_definition=True)[0]
 
     @cached_property

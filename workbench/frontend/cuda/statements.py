@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from workbench.arith.expr import ONE, Const, Expr, Var, cast
+from workbench.arith.expr import ONE, Call, Const, Expr, Var, cast, find
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax, syntax_error
 from workbench.frontend.cuda.collectives import COLLECTIVES
@@ -117,10 +117,15 @@ def _loop(scope: Scope, node: Syntax) -> None:
             step = cast(scope.number(update["right"]), INDEX)
         else:
             raise not_modelled(update)
-        loop = tir.Loop(
-            node.line, var, start, scope.condition(node["condition"]), step, _block(scope, node["body"])
-        )
-    scope.body.append(loop)
+        test, body = scope.condition(node["condition"]), _block(scope, node["body"])
+    if not (isinstance(test, Call) and test.function in ("lt", "le") and test.args[0] == var):
+        raise not_modelled(node, f"A loop whose test is not `{name} < stop`")
+    stop = test.args[1] + 1 if test.function == "le" else test.args[1]
+    read = {cell.buffer.name for cell in find(Cell, stop, step)}
+    is_changed = read and any(x.buffer.name in read for y in tir.statements(body) for x in tir.written(y))
+    if is_changed or var in find(Var, stop, step):
+        raise not_modelled(node, "A loop that changes its own stop or step")
+    scope.body.append(tir.Loop(node.line, var, start, stop, step, body))
 
 
 def _declare(scope: Scope, node: Syntax, declarator: Syntax) -> None:
@@ -130,7 +135,11 @@ def _declare(scope: Scope, node: Syntax, declarator: Syntax) -> None:
     while written.kind == "qualified_identifier":
         written = written["name"]
     template = written["arguments"].children if written.kind == "template_type" else []
-    if shape.kind == "array_declarator" and node.text.lstrip().startswith("extern"):
+    if storage := {x.text for x in node.children if x.kind == "storage_class_specifier"}:
+        if "extern" not in storage or shape.kind != "array_declarator" or not dtype or dtype.itemsize != 1:
+            raise not_modelled(
+                node, f"The storage of {name}, which is not in `extern __shared__ char array[]`,"
+            )
         scope.names[name] = Arena()
     elif shape.kind == "reference_declarator" and initial:
         _alias(scope, name, initial)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from workbench.arith.expr import ONE, TRUE, ZERO, Expr, Var, call
+from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, Var, call
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.cuda.expressions import Invocation, Scope
 from workbench.frontend.cuda.values import Pointer, not_modelled
@@ -52,7 +52,7 @@ def _fill(scope: Scope, line: int, start: Pointer, size: int, value: Expr) -> No
     lane = Var(scope.unique("lane"), size)
     with scope.block() as body:
         scope.assign(line, [start.moved(lane).cell], [value])
-    return scope.body.append(tir.Loop(line, lane, ZERO, lane < size, ONE, tuple(body)))
+    return scope.body.append(tir.Loop(line, lane, ZERO, Const(size), ONE, tuple(body)))
 
 
 def _set(scope: Scope, called: Invocation) -> None:

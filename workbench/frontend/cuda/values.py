@@ -7,17 +7,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from workbench.arith.dtypes import DType, wider
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Expr, cast
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.lower.kernel_ir import Buffer, Cell
 
 INDEX = DType.INT64
+_RANKS = (DType.FLOAT64, DType.FLOAT32, DType.UINT64, DType.INT64, DType.UINT32)
 _TYPES: Mapping[str, DType] = {
     **{f"{dtype}_t": dtype for dtype in DType if dtype.is_integer},
     **{"bool": DType.BOOL, "char": DType.INT8, "int": DType.INT32, "long long": DType.INT64},
-    **dict.fromkeys(("nvfuser_index_t", "size_t"), INDEX),
+    **{"nvfuser_index_t": INDEX, "size_t": DType.UINT64},
     **dict.fromkeys(("unsigned", "unsigned int"), DType.UINT32),
     **{"__half": DType.FLOAT16, "__bfloat": DType.BFLOAT16, "float": DType.FLOAT32, "double": DType.FLOAT64},
 }
@@ -81,11 +82,9 @@ def element_type(spelling: str) -> DType | None:
 
 
 def promoted(*values: Expr) -> list[Expr]:
-    """C's usual arithmetic conversions."""
-    dtype = DType.INT32
-    for value in values:
-        is_mixed = DType.UINT64 in (dtype, value.dtype) and not (dtype.is_float or value.dtype.is_float)
-        dtype = DType.UINT64 if is_mixed else wider(dtype, value.dtype.arithmetic)
+    """C's usual arithmetic conversions, in which an `int` beside an `unsigned` becomes one."""
+    types = {value.dtype.arithmetic for value in values}
+    dtype = next((x for x in _RANKS if x in types), DType.INT32)
     return [cast(value, dtype) for value in values]
 
 
