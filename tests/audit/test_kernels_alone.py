@@ -26,6 +26,7 @@ TWO_GROUPS = f"{COPY.format('4 * t')} {COMMIT} {COPY.format('512 + 4 * t')} {COM
 TWO_GROUPS += 'asm volatile("cp.async.wait_group %0;\\n"::"n"(1LL));'
 STATES = "fused_reduction::ParallelReduce<0, 3, 3, 1, 0, 3, true, true> r;"
 ONE = "LocalTuple<bool>(true), LocalTuple<bool>(true)"
+REDUCE = "blockReduce<true, false, false>(y, x, {}, shared_mem, true, 0.0f);"
 
 
 def checked(body):
@@ -212,6 +213,16 @@ def test_each_helper_computes_what_it_means(body, expected):
         ("n = 1; for (int k = 0; k < n; ++k) { n += 1; }", "not-modelled", "its own stop"),
         ("Array<float, 4000000000, 1> U;", "not-modelled", "4000000000"),
         ("y = 010;", "not-modelled", "010"),
+        ("y = 99999999999999999999;", "not-modelled", "99999"),
+        ("loadGlobalToLocal<float, 3, false>(&R[0], &T0[0]);", "not-modelled", "12 bytes"),
+        ("loadGlobalToLocal<double, 2, false>(&R[0], &T0[0]);", "not-modelled", "as `double`"),
+        ("grid_sync::sync<true, false, false, true>(W[0], 3);", "divergent-barrier", "its axes have 2"),
+        (REDUCE.format("[](float &a, float b) { b = a + b; }"), "not-modelled", "b = a + b"),
+        (REDUCE.format("[](int &a, int b) { a = a + b; }"), "not-modelled", "int &a"),
+        (REDUCE.format("[](float &a, float b) { a = a + b + t; }"), "not-modelled", "its two operands"),
+        ('asm volatile("cp.async.wait_group %0;");', "not-modelled", "wait_group"),
+        ("/* } */ y = T0[999];", "out-of-bounds", "T0[999]"),
+        ("  ...", "syntax-error", "what the dots stand for"),
         ("y = z;", "undefined-name", "`z`"),
         ("y = (x +;", "syntax-error", "not complete"),
     ],
@@ -244,12 +255,20 @@ def test_what_is_missing_is_asked_for(how, message):
         ("for (int k = 0; k < 4; k += 0) { y = x; }", "never ends"),
         ("for (int k = 0; k < 9000000000; ++k) { y = x; }", "runs 9,000,000,000 times"),
         ("for (int k = 0; k < 9000; ++k) for (int j = 0; j < 9000; ++j) y = x;", "runs 81,000,000 times"),
+        ("W[200000000] = x; y = W[0];", "give the buffer's shape"),
     ],
 )
-def test_an_endless_loop_is_refused_before_it_runs(body, message):
+def test_an_endless_loop_or_a_huge_buffer_is_refused_before_it_runs(body, message):
     with pytest.raises(wb.Error, match=message) as caught:
         checked(body)
     assert caught.value.diagnostic.line == FIRST
+
+
+def test_the_notes_name_the_code_that_was_not_run():
+    assert checked("if (t < 5) {\ny = x;\n}").notes == []
+    unreached, elided = checked("if (t > 500) {\ny = T0[-1];\nv = y;\n}\n// ...").notes
+    assert unreached.endswith("not checked: 11 to 12.")
+    assert "dots on line 14" in elided
 
 
 def test_the_summary_names_a_tensor_that_was_taken_for_a_work_buffer():

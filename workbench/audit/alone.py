@@ -13,7 +13,7 @@ from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import const, find
 from workbench.audit.arguments import unmodelled, workspace
 from workbench.audit.pairing import Dim3, launch_of
-from workbench.audit.running import STOPS, diagnostic, never_written
+from workbench.audit.running import STOPS, diagnostic, never_written, unchecked
 from workbench.backends.check import Report
 from workbench.backends.lockstep import Machine
 from workbench.backends.runtime.arrays import Array, flat_view
@@ -50,6 +50,7 @@ def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pi
         kernel, flat, arrays = _prepared(kernels[pick], given, launch)
         machine = Machine(kernel, flat)
         report.problems += map(diagnostic, [*machine.run(), *never_written(machine)])
+        report.notes += unchecked(kernels[pick], machine)
         if both := [x.name for x in kernel.buffers if x.role is Role.TEMPORARY and x.name in arrays]:
             report.caveat = (
                 f"The kernel both writes and reads {listed(both)}, as it would a work buffer, so it is not "

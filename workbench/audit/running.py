@@ -22,7 +22,7 @@ from workbench.backends.runtime.arrays import Array, corner, flat_view, on_host
 from workbench.backends.runtime.call import Call, layout_of, make_call
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Diagnostic, Error, Kind, listed, plural, refusal
-from workbench.frontend.cuda import translate
+from workbench.frontend.cuda import QuotedKernel, translate
 from workbench.ids import TensorId
 from workbench.ir.history import History
 from workbench.ir.limits import refusing_deep_recursion
@@ -31,14 +31,9 @@ from workbench.lower.binding import unravel
 from workbench.lower.kernel_ir import Allocate, Buffer, Role, find_statements
 from workbench.lower.pipeline import lower
 
-# These say that a kernel cannot be checked, which is a problem in a report. Other errors are the caller's.
-STOPS = (
-    Kind.NOT_MODELLED,
-    Kind.NOT_UNDERSTOOD,
-    Kind.SYNTAX_ERROR,
-    Kind.UNDEFINED_NAME,
-    Kind.LAUNCH_TOO_LARGE,
-)
+# These say that a kernel cannot be run, which is a problem in a report. Other errors are the caller's.
+_UNREAD = (Kind.NOT_MODELLED, Kind.NOT_UNDERSTOOD, Kind.SYNTAX_ERROR, Kind.UNDEFINED_NAME)
+STOPS = (*_UNREAD, Kind.LAUNCH_TOO_LARGE, Kind.DIVERGENT_BARRIER)
 _OTHER_SIZES = (
     "This fusion has symbolic sizes, and nvFuser compiles a kernel for those that it is given. "
     "A fault at other sizes need not be nvFuser's, so pass inputs of the original ones."
@@ -72,6 +67,14 @@ def never_written(machine: Machine) -> Iterator[Fault]:
             rest = f", nor {plural(missing.size - 1, 'other element')} of that output" * (missing.size > 1)
             line, sentence = next(stores, kernel).line, f"No thread wrote {buffer.label}[{missing[0]}]{rest}."
             yield Fault(Kind.UNINITIALISED_READ, line, sentence, buffer, None, int(missing[0]), True)
+
+
+def unchecked(quoted: QuotedKernel, machine: Machine) -> Iterator[str]:
+    """Notes on the code that a run says nothing of, such as the side of an unswitch that it did not take."""
+    if stretches := [str(a) if a == b else f"{a} to {b}" for a, b in machine.unreached()]:
+        yield f"No thread ran these lines at these sizes, so they are not checked: {', '.join(stretches)}."
+    if dots := quoted.elisions(in_comments=True):
+        yield f"What the dots on line {dots[0]} stand for is not checked."
 
 
 class Audit:
@@ -125,7 +128,7 @@ class Audit:
                 report.notes.append(f"The segments after {pair.title} were not run.")
                 break
         shapes = (self.state[id_].shape for id_ in self.state.inputs if not isinstance(id_, Symbol))
-        if any(x.kind not in STOPS for x in report.problems) and any(find(Symbol, *x) for x in shapes):
+        if any(x.kind not in _UNREAD for x in report.problems) and any(find(Symbol, *x) for x in shapes):
             report.notes.append(_OTHER_SIZES)
         if all(id_ in self._arrays for id_ in self.state.outputs):
             layouts = (
@@ -190,6 +193,8 @@ class Audit:
             layout = layout_of(self.state, id_, self.call.binding)
             self._arrays[id_] = layout.view(flat[buffer.name].view(np.uint8))
         if compares:
+            assert pair.kernel
+            report.notes += unchecked(pair.kernel, machine)
             report.caveat = " ".join([report.caveat, *self._overruns(pair, machine)]).strip()
         if compares and not faults:
             estimates = self._reference(pair, True)

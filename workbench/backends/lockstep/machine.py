@@ -51,6 +51,7 @@ class Machine:
         self, kernel: tir.ThreadKernel, arrays: Mapping[str, Array], watched: int | None = None
     ) -> None:
         self.kernel, self.storage = kernel, Storage(kernel, arrays, watched)
+        self._reached: set[int] = set()  # lines
         self._value = Evaluator({}, self._load)
         self._is_whole = any(isinstance(x, tir.Sync) and any(x.blocks) for x in tir.statements(kernel.body))
 
@@ -67,6 +68,12 @@ class Machine:
                 for waiting in self._body(self.kernel.body, None, 1):
                     self._meet(waiting)
         return self.storage.faults.listed()
+
+    def unreached(self) -> list[tuple[int, int]]:
+        """The first and last line of each stretch of statements that no thread ran."""
+        lines = sorted({x.line for x in tir.statements(self.kernel.body)})
+        stretches = (list(x) for ran, x in itertools.groupby(lines, self._reached.__contains__) if not ran)
+        return [(x[0], x[-1]) for x in stretches]
 
     def writer(self, buffer: Buffer, index: int) -> tuple[int, int | None] | None:
         """The line that last wrote a global cell, and the thread if it was only one."""
@@ -107,6 +114,7 @@ class Machine:
         storage = self.storage
         for statement in body:
             storage.line = statement.line
+            self._reached.add(statement.line)
             match statement:
                 case tir.Assign(_, cells, exprs):
                     values = [self._value(expr, mask) for expr in exprs]

@@ -20,6 +20,7 @@ from workbench.lower.device import H100
 from workbench.lower.kernel_ir import Buffer, Role
 
 _MOST_CELLS = 1 << 28  # of a global buffer whose size is not known
+_MOST_GROWN = 1 << 24  # the cells of it that are kept
 _ROW = 16  # bytes. The blocks' shared memories are interleaved in rows, so that they can grow together.
 _UNSET = np.int32(-1)  # the taint of a register that has not been written or read
 
@@ -232,6 +233,12 @@ class Storage:
         elif self._watched is not None and (own := threads // self._launch.threads == self._watched).any():
             self.accesses.append(Access(self.line, buffer, writes, threads[own], indices[own]))
         if memory and buffer.size == tir.UNKNOWN_SIZE:
+            if buffer.memory is Space.GLOBAL and (last := int(indices.max())) >= _MOST_GROWN:
+                message = (
+                    f"This uses {buffer.label}[{last}], and a buffer whose size is not given may have "
+                    f"{_MOST_GROWN:,} cells. Look at the index, or give the buffer's shape."
+                )
+                raise refusal(Kind.TOO_LARGE, message, line=self.line)
             memory.reserve(int(cells.max()) + _ROW)
         return memory, Touch(self.line, buffer, threads, indices, cells)
 

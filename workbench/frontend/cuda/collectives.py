@@ -8,17 +8,19 @@ block's size, which are dropped, and in whether a template ends with `Aligned`.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import TRUE, Const, Expr, all_of, call, cast, const, substitute
+from workbench.arith.expr import TRUE, Const, Expr, Var, all_of, call, cast, const, substitute, walk
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.cuda.expressions import Invocation, Scope
-from workbench.frontend.cuda.values import Arena, Instance, declared_name, not_modelled
+from workbench.frontend.cuda.values import Arena, Instance, declared_name, element_type, not_modelled
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import WARP, Cell
 from workbench.lower.thread_ir import NO_AXES, Axes
@@ -97,15 +99,19 @@ class _Helper:
     def operator(self, node: Syntax, dtype: DType) -> Combine:
         """What `[](float &a, float b) { a = a + b; }` does."""
         scope = self.scope
-        names = [declared_name(x["declarator"]) for x in node["declarator"]["parameters"].children]
+        parameters = node["declarator"]["parameters"].children
+        names = [declared_name(x["declarator"]) for x in parameters]
         [statement] = node["body"].children
         [update] = statement.children
-        if update.kind != "assignment_expression" or update["operator"].text != "=":
+        is_update = [update["left"].text, update["operator"].text] == [names[0], "="]
+        if not is_update or any(element_type(x["type"].text) != dtype for x in parameters):
             raise not_modelled(node)
         symbols = [tir.operands(side, [const(0, dtype)])[0] for side in "xy"]
         with scope.block():
             scope.names.update(zip(names, symbols, strict=True))
             formula = cast(scope.number(update["right"]), dtype)
+        if any(isinstance(x, Cell | Var) for x in walk(formula)):
+            raise not_modelled(node, "A reduction's operator that uses more than its two operands")
         return lambda a, b: [
             substitute(formula, dict(zip(symbols, pair, strict=True))) for pair in zip(a, b, strict=True)
         ]
@@ -149,6 +155,10 @@ class _Helper:
 def _barrier(helper: _Helper) -> None:
     if helper.called.namespace == "grid_sync":
         met = helper.over(NO_AXES, helper.axes(0), 4, all_wait=helper.flag(3))
+        blocks = math.prod(compress(helper.scope.launch.grid, met.sync.blocks))
+        if (count := helper.scope.constant(helper.arguments[1])) != blocks:
+            message = f"This grid sync counts to {count:,} blocks, but its axes have {blocks:,}."
+            raise refusal(Kind.DIVERGENT_BARRIER, message)
         return helper.scope.body.append(met.sync)
     if [x.text for x in helper.arguments] not in ([], ["0"]):
         raise helper.called.unknown
@@ -180,8 +190,8 @@ def _warp_reduce(helper: _Helper) -> None:
     count = x if is_flat else x * y
     if count % WARP or (is_single and count != WARP):
         needs = f"{WARP} threads" if is_single else f"a multiple of {WARP} threads"
-        message = f"{helper.called.name} needs {needs}, but the launch gives it {count}. Pass another block=."
-        raise refusal(Kind.BAD_ARGUMENT, message, line=helper.sync.line)
+        message = f"{helper.called.name} needs {needs}, but the launch gives it {count}."
+        raise refusal(Kind.DIVERGENT_BARRIER, message, line=helper.sync.line)
     is_single = is_single or (not is_flat and count == WARP)
     if not is_single:
         helper.spoil(workspace, scope.cell(output).dtype, WARP)

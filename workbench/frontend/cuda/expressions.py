@@ -308,7 +308,7 @@ def _known(value: Value, node: Syntax) -> Value:
 
 
 def _literal(node: Syntax) -> Expr:
-    if found := _INTEGER.fullmatch(node.text):
+    if (found := _INTEGER.fullmatch(node.text)) and abs(int(found[1], 0)) < 2**64:
         value, suffix = int(found[1], 0), found[2].lower()
         signs = "u" if "u" in suffix else "iu" if "x" in found[1].lower() else "i"
         types = (x for x in _LITERAL_TYPES[2 * ("l" in suffix) :] if x.value[0] in signs)

@@ -14,12 +14,13 @@ from workbench.frontend.cuda.values import at_line, declared_name, element_type
 from workbench.frontend.markup import regions
 
 _START = re.compile(r"__global__\s+void\s+(?:__\w+__\([^()]*\)\s*)*(\w+)\s*\((?=[^{;]*Tensor<)")
-_BRACES = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"|([{}])')
+_BRACES = re.compile(r'//.*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"|([{}])')
 # What is CUDA's and not C++, and says nothing that the kernel's meaning depends on.
 _DECORATION = re.compile(
     r"__global__|__restrict__|__grid_constant__|(?:__(?:launch_bounds|cluster_dims|align)__|alignas)"
     r"\([^()\n]*\)|#pragma.*|NVFUSER_(?:DEFINE|UPDATE)_MAGIC_ZERO;?"
 )
+_DOTS = re.compile(r"\s*+(?P<comment>//|/\*)?\s*+(?:\.\.\.|…)")
 _METHOD_TEMPLATE = re.compile(r"\.(?=(?:reduce|welford)\w*<)")  # or `r.reduce<true>(x)` reads as comparisons
 
 
@@ -41,11 +42,19 @@ class QuotedKernel:
     line: int
     is_whole: bool = True
 
+    def elisions(self, in_comments: bool) -> list[int]:
+        """The lines that start with dots, which stand for code that was left out."""
+        found = ((at, _DOTS.match(text)) for at, text in enumerate(self.text.split("\n"), self.line))
+        return [at for at, dots in found if dots and bool(dots["comment"]) == in_comments]
+
     @cached_property
     def syntax(self) -> Syntax:
         if not self.is_whole:
             message = f"The text ends inside the kernel {self.name}. Paste all of it."
             raise refusal(Kind.SYNTAX_ERROR, message, line=self.line)
+        if dots := self.elisions(in_comments=False):
+            message = f"Part of the kernel {self.name} is left out. Write out what the dots stand for."
+            raise refusal(Kind.SYNTAX_ERROR, message, line=dots[0])
         with at_line(self.line):
             plain = _METHOD_TEMPLATE.sub(".template ", _DECORATION.sub("", self.text))
             plain = plain.replace("__shared__", "thread_local")  # a storage class that the grammar knows

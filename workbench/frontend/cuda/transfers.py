@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, Var, call
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.cuda.expressions import Invocation, Scope
-from workbench.frontend.cuda.values import Pointer, not_modelled
+from workbench.frontend.cuda.values import Pointer, element_type, not_modelled
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import Cell
 
 _WIDEST = 64  # elements
+_VECTOR_BYTES = (1, 2, 4, 8, 16, 32)
 _ASYNC_COPY = re.compile(
     r"(?:\.reg \.pred \w+; setp\.(?P<test>ne|eq)\.b32 \w+, %3, 0; )?(?P<guard>@\w+ )?"
     r"cp\.async\.c[ag]\.shared\.global(?:\.L2::\w+)? \[%0\], \[%1\], %2(?P<ignores>, \w+)?;"
@@ -42,7 +43,12 @@ def _copy(
 
 def _vector(scope: Scope, called: Invocation) -> None:
     target, source = map(scope.pointer, called.arguments)
-    _copy(scope, called.node, target, source, _width(scope, called))
+    width, dtype = _width(scope, called), source.buffer.dtype
+    if element_type(called.template[0].text) != dtype:
+        raise not_modelled(called.node, f"A copy of {dtype} cells as `{called.template[0].excerpt}`")
+    if "Global" in called.name and width * dtype.itemsize not in _VECTOR_BYTES:
+        raise not_modelled(called.node, f"A vector of {width * dtype.itemsize} bytes")
+    _copy(scope, called.node, target, source, width)
 
 
 def _fill(scope: Scope, line: int, start: Pointer, size: int, value: Expr) -> None:
@@ -96,7 +102,7 @@ def assembly(scope: Scope, node: Syntax) -> None:
         scope.body.append(tir.Wait(node.line))
     elif code == "cp.async.commit_group;":
         scope.body.append(tir.Commit(node.line))
-    elif found := re.fullmatch(r"cp\.async\.wait_group (?:(\d{1,4})|%0);", code):
+    elif (found := re.fullmatch(r"cp\.async\.wait_group (?:(\d{1,4})|%0);", code)) and (found[1] or operands):
         scope.body.append(tir.Wait(node.line, int(found[1]) if found[1] else scope.constant(operands[0])))
     elif code in ("bar.sync 0;", "barrier.sync 0;"):
         scope.body.append(tir.Sync(node.line, code[:-3], is_aligned=code.startswith("bar.")))
