@@ -92,3 +92,8 @@ def test_kernels_whose_caches_share_numbers_are_of_one_fusion_with_no_list_of_se
 
 def test_the_example_sizes_of_a_persistent_kernel_fit_in_a_block():
     assert not wb.paste(log("two_variances")).check().problems
+
+
+def test_example_sizes_agree_with_the_numbers_that_a_pass_put_in_their_place():
+    f = wb.paste(log("reshaped_bias"))
+    assert [array.shape for array in f.example_inputs()] == [(33, 33), (3,)]

@@ -77,10 +77,23 @@ def choose_sizes(
         for form in (replace(final, sizes={**final.sizes, **state.sizes}), state):
             start = {**example_sizes(form), **chosen, **state.sizes}
             fitted = {} if are_usable(form, start) else fitted_sizes(form, start, width) or {}
+            if form is not state:
+                fitted |= _replaced_sizes(state, form, start | fitted)
             chosen |= {name: size for name, size in fitted.items() if name in chosen}
         reason = "The log gives them no values, so the examples have some that suit its ops and its vectors."
         draft.assume(", ".join(chosen), f"{reason} Set them with {next(iter(chosen))}=….")
         draft.take(SetSizes(tuple(chosen.items())))
+
+
+def _replaced_sizes(first: State, last: State, sizes: Mapping[str, Number]) -> dict[str, Number]:
+    """A pass may put a number or another size in the place of an input's. The two are then equal."""
+    before, after = (
+        [size for x in state.inputs if not isinstance(x, Symbol) for size in state[x].shape]
+        for state in (first, last)
+    )
+    pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
+    values = ((old, evaluate(new, sizes)) for old, new in pairs)
+    return {old.name: value for old, value in values if isinstance(old, Symbol) and value is not None}
 
 
 def is_usable(state: State) -> bool:
