@@ -97,3 +97,11 @@ def test_the_example_sizes_of_a_persistent_kernel_fit_in_a_block():
 def test_example_sizes_agree_with_the_numbers_that_a_pass_put_in_their_place():
     f = wb.paste(log("reshaped_bias"))
     assert [array.shape for array in f.example_inputs()] == [(33, 33), (3,)]
+
+
+def test_inferred_loops_merge_an_output_s_axes_in_memory_order():
+    f = wb.paste(without_transforms(log("transposed_output")))
+    x = np.random.default_rng(0).standard_normal((33, 2048)).astype(np.float16)
+    assert "iV" in f.ir()
+    assert not f.check(x).problems
+    np.testing.assert_array_equal(f.run(x)[0], x.T)

@@ -217,14 +217,20 @@ class Inference:
         return found
 
     def _as_before(self, view: View, earlier: Domains) -> Domains:
-        """The loops are fitted to the logical domain that the tensor is known to have."""
-        logical = self._fresh(earlier.logical)
-        fit = self._unraveller.fit(logical, view.loop)
+        """The loops are fitted to the known axes of the tensor, in memory order as a scheduler takes them."""
+        is_laid_out = sorted(ids(earlier.allocation or ())) == sorted(ids(earlier.logical))
+        known = earlier.allocation if earlier.allocation and is_laid_out else earlier.logical
+        fit = self._unraveller.fit(axes := self._fresh(known), view.loop)
         self.is_guessing |= fit is None
-        domains = self._chosen(view, fit) if fit else Domains(logical, logical, view.loop)
-        ours = dict(zip(ids(earlier.logical), domains.logical, strict=True))
-        if sorted(ours) == sorted(ids(earlier.root)):  # it may be a permutation
-            domains = replace(domains, root=tuple(ours[axis] for axis in ids(earlier.root)))
+        domains = self._chosen(view, fit) if fit else Domains(axes, axes, view.loop)
+        ours = dict(zip(ids(known), domains.logical, strict=True))
+        is_permuted = sorted(ours) == sorted(ids(earlier.root))
+        root = earlier.root if is_permuted else earlier.logical
+        domains = replace(
+            domains,
+            root=tuple(ours[x] for x in ids(root)),
+            logical=tuple(ours[x] for x in ids(earlier.logical)),
+        )
         allocation = tuple(ours[axis] for axis in ids(earlier.allocation or ()) if axis in ours)
         return replace(domains, allocation=allocation or None, contiguity=earlier.contiguity)
 
