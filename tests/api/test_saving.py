@@ -1,14 +1,18 @@
 import copy
+import gzip
 import json
 import pickle
 import random
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import workbench as wb
-from support.paths import DATA
+from support.paths import DATA, ROOT
 from support.random_fusions import Draw
 
 SAMPLES = DATA / "saved"
@@ -87,6 +91,29 @@ def test_each_branch_of_a_file_of_format_1_with_stages_still_runs(last_step, ker
     inputs = f.example_inputs()
     for found, wanted in zip(f.run(*inputs), expected(*inputs), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2])
+def test_each_stage_of_a_log_in_a_file_of_format_1_still_runs(stage, tmp_path):
+    """This sample is never rewritten either."""
+    path = tmp_path / "log.fusion.json"
+    path.write_bytes(gzip.decompress((SAMPLES / "format-1-log.fusion.json.gz").read_bytes()))
+    f = wb.load(path)
+    assert f.segments().scheduler.tolist() == ["resize"]
+    assert "nvfuser_resize" in f.log.cuda(1).text
+    f.goto(f.log.stages.last_step[stage])
+    inputs = f.example_inputs()
+    x, cos, sin = (each.astype(np.float32) for each in inputs)
+    rotated = np.concatenate([-x[..., 64:], x[..., :64]], axis=-1)
+    np.testing.assert_allclose(f.run(*inputs)[0], x * cos + rotated * sin, rtol=2e-3, atol=1e-3)
+
+
+def test_a_fresh_process_can_load_every_kind_of_step():
+    """A step that only a reader imports would be unknown to a process that has pasted nothing."""
+    code = "import workbench.api.saving, workbench.ir.step as step; print(*step.STEP_TYPES)"
+    known = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "workbench").rglob("*.py"))
+    assert set(re.findall(r'^    kind = "(\w+)"$', sources, re.MULTILINE)) == set(known.stdout.split())
 
 
 def test_a_saved_policy_is_not_run_again(tmp_path, monkeypatch):

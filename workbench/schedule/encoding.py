@@ -24,7 +24,10 @@ from workbench.ir.state import Group
 from workbench.ir.step import STEP_TYPES, Step, item_types
 from workbench.ir.tensor import OrderChoice
 from workbench.ir.transforms import Transform
-from workbench.schedule.primitives import define_tensor, numbering  # noqa: F401 (only files and readers)
+
+# Importing a step registers its kind. No public method takes these, but a saved file may hold them.
+from workbench.schedule.primitives import define_tensor, numbering  # noqa: F401
+from workbench.schedule.rewrites import supersede  # noqa: F401
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {
