@@ -234,6 +234,13 @@ class TensorStep(Step):
         return self.run(state)[0]
 
 
+class Expansion(tuple[Step, ...]):
+    """Primitive steps that a policy has already taken, so that they need not be applied a second time."""
+
+    before: State
+    after: State
+
+
 class Composite(Step):
     """A policy. The history saves what it expanded into, so a better policy never changes an old file."""
 
@@ -242,7 +249,8 @@ class Composite(Step):
         """Primitive steps, in order."""
 
     def primitives(self, state: State) -> tuple[Step, ...]:
-        return tuple(self.expand(state))
+        steps = self.expand(state)
+        return steps if isinstance(steps, Expansion) else tuple(steps)
 
     def apply(self, state: State) -> State:
         return apply_all(state, self.expand(state))
@@ -272,10 +280,12 @@ class Transition:
     @staticmethod
     def through(step: Step, primitives: tuple[Step, ...], before: State, **notes: Any) -> Transition:
         """Take a step by applying these primitives."""
-        after, results = before, tuple[TensorId, ...]()
-        for primitive in primitives:
+        steps, after, results = tuple(primitives), before, tuple[TensorId, ...]()
+        if isinstance(primitives, Expansion) and primitives.before is before and not step.returns_tensors:
+            return Transition(step, steps, before, primitives.after, **notes)
+        for primitive in steps:
             after, results = primitive.run(after)
-        return Transition(step, primitives, before, after, results if step.returns_tensors else (), **notes)
+        return Transition(step, steps, before, after, results if step.returns_tensors else (), **notes)
 
     @property
     def made(self) -> list[TensorId]:

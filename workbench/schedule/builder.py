@@ -1,12 +1,12 @@
 """Taking steps aside from the history, where they can be tried and thrown away."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from workbench.ids import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Step, Transition
+from workbench.ir.step import Composite, Expansion, Step, Transition
 
 
 @dataclass
@@ -30,9 +30,11 @@ class ScheduleBuilder:
     transitions: list[Transition] = field(default_factory=list)
 
     @property
-    def primitives(self) -> list[Step]:
+    def primitives(self) -> Expansion:
         """All that the steps came down to, which is what a policy expands into."""
-        return [primitive for taken in self.transitions for primitive in taken.primitives]
+        steps = Expansion(primitive for taken in self.transitions for primitive in taken.primitives)
+        steps.before, steps.after = self.transitions[0].before if self.transitions else self.state, self.state
+        return steps
 
     @property
     def results(self) -> tuple[TensorId, ...]:
@@ -82,7 +84,7 @@ class InOrder(Composite):
     steps: tuple[Step, ...]
     title: str | None = None  # shown as a comment in the place of the parts, where they are too many to read
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         return in_turn(state, self.steps).primitives
 
     def summary(self, state: State) -> str:

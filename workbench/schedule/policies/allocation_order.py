@@ -1,5 +1,6 @@
 """Choosing the order of each output in memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
@@ -95,7 +96,7 @@ class InferAllocationOrder(Composite):
     kind = "infer_allocation_order"
     rule: str = "nvfuser"
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         one_of(self.rule, RULES, "rule", Kind.UNKNOWN_RULE)
         # An order carries through memory too, though the graphs end at each cut.
         cuts = [replace(tensor, location=Root()) for tensor in state if tensor.is_cut]

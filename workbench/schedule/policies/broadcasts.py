@@ -117,7 +117,7 @@ class RestoreBroadcasts(Composite):
 
     kind = "restore_broadcasts"
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         builder = ScheduleBuilder(state)
         builder.do(AddBroadcasts())
         after = builder.state
@@ -193,7 +193,7 @@ class BypassSqueezes(Composite):
 
     kind = "bypass_squeezes"
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         builder = ScheduleBuilder(state)
         while step := next(_bypasses(builder.state), None):
             builder.do(step)

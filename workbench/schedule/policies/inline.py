@@ -158,7 +158,7 @@ class ReplayAndInline(Composite):
     mode: str = "standard"
     policy: str = "classic"
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         one_of(self.mode, MODES, "mode", Kind.UNKNOWN_MODE)
         require_policy(self.policy)
         consumer, builder = state[self.consumer], ScheduleBuilder(state)

@@ -44,7 +44,7 @@ class Propagate(Composite):
     position: int = -1
     selected: tuple[TensorId, ...] | None = None
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         reference, builder = state[self.tensor], ScheduleBuilder(state)
         chosen = None if self.selected is None else {state[id_].id for id_ in self.selected}
         hops = transform_replay.spanning_tree(
@@ -113,7 +113,7 @@ class ScheduleLoopDomainsLike(Composite):
     reference: TensorId
     position: int = -1
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         reference, builder = state[self.reference], ScheduleBuilder(state)
         wanted = reference.loop[: reference.loop_boundary(self.position)]
         routes = _Routes(state, reference, wanted)

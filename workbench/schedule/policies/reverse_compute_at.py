@@ -7,7 +7,7 @@ do, and the producer is then attached to them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -54,7 +54,7 @@ class ReverseComputeAt(Composite):
     producer: TensorId
     position: int
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         tensor, producer, builder = state[self.tensor], state[self.producer], ScheduleBuilder(state)
         position = producer.loop_boundary(self.position)
         self._require_ready(state, tensor, producer, position)
@@ -99,7 +99,7 @@ class ReverseComputeAt(Composite):
                 reason = f"axis {at} is a reduction, so nothing is ready inside it"
                 raise self._refusal(state, reason, ReverseComputeAt(tensor.id, producer.id, at))
 
-    def _taking_over(self, state: State, position: int) -> list[Step]:
+    def _taking_over(self, state: State, position: int) -> Sequence[Step]:
         """The tensor runs the loops in the producer's stead, and the producer is placed in them."""
         tensor, producer, builder = state[self.tensor], state[self.producer], ScheduleBuilder(state)
         place = producer.placement

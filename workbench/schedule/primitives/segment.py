@@ -1,5 +1,6 @@
 """Cutting a fusion into kernels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.analysis.dataflow import readers, upstream, with_siblings
@@ -36,7 +37,7 @@ class Segment(Composite):
     variadic = "tensors"
     tensors: tuple[TensorId, ...]
 
-    def expand(self, state: State) -> list[Step]:
+    def expand(self, state: State) -> Sequence[Step]:
         if not self.tensors:
             message = "segment needs the tensor after which to cut, as in f.segment(t)."
             raise refusal(Kind.BAD_ARGUMENT, message)
