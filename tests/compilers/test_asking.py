@@ -143,6 +143,7 @@ def test_the_worker_calls_only_what_is_listed(method):
     ("options", "words"),
     [
         ({"card": "H10"}, "Use one of A100, H100, B200"),
+        ({"card": "B200"}, "built for CUDA 12.4, which does not know the B200"),
         ({"seconds": 0}, "above 0"),
         ({"python": 3}, "path of an interpreter"),
         ({"python": "/no/such/python"}, "not an interpreter"),

@@ -120,6 +120,9 @@ def version():
     return "0.0.1"
 
 
+version.cuda = "12.4"  # PyTorch has a module of this name
+
+
 def empty(storage, dtype, device):
     return SimpleNamespace(as_strided=lambda *view: [dtype, device, *view], zero_=lambda: None)
 

@@ -15,7 +15,7 @@ from workbench.compilers.nvfuser.install import DUMPS, cpp_compiler, no_nvfuser
 from workbench.compilers.nvfuser.question import Question
 from workbench.compilers.nvfuser.spelling import DIRECT, LEGACY
 from workbench.compilers.process import Worker
-from workbench.diagnostics import Kind, one_of
+from workbench.diagnostics import Kind, one_of, refusal
 
 Progress = Callable[[str], object]
 
@@ -33,12 +33,13 @@ class Card:
     bus_bits: int
     memory_khz: int
     khz: int
+    oldest_cuda: tuple[int, int] = (11, 8)  # with an older one, the occupancy calculator divides by zero
 
 
 CARDS = {
     "A100": Card("NVIDIA A100-SXM4-80GB", 8, 108, 163, 40, 80, 5120, 1_593_000, 1_410_000),
     "H100": Card("NVIDIA H100 80GB HBM3", 9, 132, 227, 50, 80, 5120, 2_619_000, 1_980_000),
-    "B200": Card("NVIDIA B200", 10, 148, 227, 126, 180, 7680, 3_996_000, 1_965_000),
+    "B200": Card("NVIDIA B200", 10, 148, 227, 126, 180, 7680, 3_996_000, 1_965_000, (12, 8)),
 }
 
 # The older releases print a scheduled fusion only once it has passed the checks that often fail.
@@ -165,6 +166,13 @@ class Session:
                 why = f"{outcome.answer['lacks']}." if "lacks" in outcome.answer else outcome.fault
                 printed = "".join(f"\n    {line[:200]}" for line in outcome.log.splitlines()[-_LAST_LINES:])
                 raise no_nvfuser(f"Cannot load nvFuser in {self._python}: {why}{printed}")
+            cuda = outcome.answer["cuda"]
+            if self.card and cuda and tuple(map(int, cuda.split("."))) < CARDS[self.card].oldest_cuda:
+                message = (
+                    f"This nvFuser was built for CUDA {cuda}, which does not know the {self.card}. "
+                    "Choose another card, or ask a newer release."
+                )
+                raise refusal(Kind.BAD_ARGUMENT, message)
         except BaseException:
             self._worker.close()
             raise

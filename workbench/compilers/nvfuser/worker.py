@@ -211,7 +211,8 @@ def main() -> None:
     except Lacking as lack:
         answer({"lacks": str(lack)})
         return
-    serve(lambda: {"module": module, "version": str(importlib.import_module(module).version())})
+    cuda = importlib.import_module("torch").version.cuda
+    serve(lambda: {"module": module, "version": str(importlib.import_module(module).version()), "cuda": cuda})
     for request in requests:
         serve(partial(compile_fusion, module, "meta" if start["card"] else "cuda", request))
 
