@@ -13,12 +13,12 @@ from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import const, find
 from workbench.audit.arguments import unmodelled, workspace
 from workbench.audit.pairing import Dim3, launch_of
-from workbench.audit.running import STOPS, diagnostic, never_written, unchecked
+from workbench.audit.running import diagnostic, never_written, reporting_stops, unchecked
 from workbench.backends.check import Report
 from workbench.backends.lockstep import Machine
 from workbench.backends.runtime.arrays import Array, flat_view
 from workbench.backends.runtime.memory import require_memory
-from workbench.diagnostics import Error, Kind, listed, one_of, plural, refusal, shown
+from workbench.diagnostics import Kind, listed, one_of, plural, refusal, shown
 from workbench.frontend.cuda import Argument, Parameter, QuotedKernel, TensorArgument, kernels_in, translate
 from workbench.frontend.cuda.values import Unknown
 from workbench.frontend.dump import launch_sizes
@@ -45,7 +45,7 @@ def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pi
             Kind.NO_SUCH_PROGRAM, f"Cannot pick {shown(pick)}: the text has {plural(len(kernels), 'kernel')}."
         )
     report = Report(names_lines=True)
-    try:
+    with reporting_stops(report):
         launch = launch_of(kernels[pick], launch_sizes(text) if len(kernels) == 1 else {}, grid, block)
         kernel, flat, arrays = _prepared(kernels[pick], given, launch)
         machine = Machine(kernel, flat)
@@ -57,10 +57,6 @@ def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pi
                 "checked that each element there gets a defined value."
             )
         report.outputs = [arrays[x.name] for x in kernel.buffers if x.role is Role.OUTPUT]
-    except Error as error:
-        if error.diagnostic.kind not in STOPS:
-            raise
-        report.problems.append(error.diagnostic)
     return report
 
 

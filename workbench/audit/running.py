@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ from workbench.lower.pipeline import lower
 
 # These say that a kernel cannot be run, which is a problem in a report. Other errors are the caller's.
 _UNREAD = (Kind.NOT_MODELLED, Kind.NOT_UNDERSTOOD, Kind.SYNTAX_ERROR, Kind.UNDEFINED_NAME)
-STOPS = (*_UNREAD, Kind.LAUNCH_TOO_LARGE, Kind.DIVERGENT_BARRIER)
+_STOPS = (*_UNREAD, Kind.LAUNCH_TOO_LARGE, Kind.DIVERGENT_BARRIER)
 _OTHER_SIZES = (
     "This fusion has symbolic sizes, and nvFuser compiles a kernel for those that it is given. "
     "A fault at other sizes need not be nvFuser's, so pass inputs of the original ones."
@@ -50,6 +50,17 @@ def run_pasted(history: History, inputs: Sequence[Any], grid: Dim3, block: Dim3)
 
 def check_pasted(history: History, inputs: Sequence[Any], grid: Dim3, block: Dim3) -> Report:
     return Audit(history, inputs, grid, block).run(compares=True)
+
+
+@contextmanager
+def reporting_stops(report: Report) -> Iterator[None]:
+    """Make a refusal to run a kernel one of the report's problems."""
+    try:
+        yield
+    except Error as error:
+        if error.diagnostic.kind not in _STOPS:
+            raise
+        report.problems.append(error.diagnostic)
 
 
 def diagnostic(fault: Fault, expected: str = "", tensors: tuple[TensorId, ...] = ()) -> Diagnostic:
@@ -118,12 +129,8 @@ class Audit:
                 report.notes.append(note)
                 self._evaluate(pair, pair.segment.outputs)
                 continue
-            try:
+            with reporting_stops(report):
                 report.problems += self._launch(pair, compares, report)
-            except Error as error:
-                if error.diagnostic.kind not in STOPS:
-                    raise
-                report.problems.append(error.diagnostic)
             if report.problems and pair is not self.pairs[-1]:
                 report.notes.append(f"The segments after {pair.title} were not run.")
                 break

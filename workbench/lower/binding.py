@@ -72,7 +72,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
-def offset(indices: Sequence[Expr], strides: Sequence[int]) -> Expr:
+def offset(indices: Sequence[Expr], strides: Sequence[Expr | int]) -> Expr:
     return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))
 
 

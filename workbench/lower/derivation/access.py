@@ -43,7 +43,7 @@ from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
-from workbench.lower.binding import Binding
+from workbench.lower.binding import Binding, offset
 from workbench.lower.derivation.model import AxisIndex, Derivation, Predicate, Tile
 from workbench.lower.derivation.setting import NeedsSizesError, Setting, Window, setting_of
 from workbench.lower.derivation.walk import Walk
@@ -118,10 +118,6 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     found.tile = _tile(found)
     found.notes += _notes(found, path)
     return found
-
-
-def offset(indices: Sequence[Expr], strides: Sequence[Expr]) -> Expr:
-    return simplify(sum((index * stride for index, stride in zip(indices, strides, strict=True)), ZERO))
 
 
 def _add_read(found: Derivation, path: Walk, load: Load) -> None:
