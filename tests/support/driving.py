@@ -6,6 +6,12 @@ from unittest import mock
 import workbench as wb
 
 
+def small():
+    f = wb.Fusion()
+    f.output(wb.exp(f.input("x", (64, 512)), name="y"))
+    return f
+
+
 def gathered_product():
     """Three stages, the last of which reads rows that an input names."""
     f = wb.Fusion()
@@ -24,6 +30,10 @@ def send(bench, action, waits=True, **details):
     if waits and (change := bench._results._change) not in (None, earlier):
         change.thread.join()
         send(bench, "finish")
+
+
+def paste(bench, code):
+    send(bench, "paste", text=code, inlining="classic", pick="0", sizes="")
 
 
 def ask(bench, question, **details):

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 import workbench as wb
-from support.driving import ask, build, notices, send, submit, text
+from support.driving import ask, build, notices, paste, send, small, submit, text
 from support.lab import tour_cells
 from workbench.api import saving
 from workbench_widgets import autosave
@@ -35,16 +35,6 @@ def run_cell(monkeypatch):
         return make().explore()
 
     return run
-
-
-def small():
-    f = wb.Fusion()
-    f.output(wb.exp(f.input("x", (64, 512)), name="y"))
-    return f
-
-
-def paste(bench, code):
-    send(bench, "paste", text=code, inlining="classic", pick="0", sizes="")
 
 
 def offers(bench):

@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from support.clicking import expect, press
-from support.driving import ask, select, send
+from support.driving import ask, paste, select, send
 from support.lab import ROOT
 from support.light_host import shown
 from workbench.inspector import CaseStudy
@@ -23,10 +23,6 @@ auto product = sum(mul(broadcast(a, {false, false, true}), broadcast(b, {true, f
 auto out = add(product, broadcast(bias, {false, true}));
 fusion.addOutput(out);
 """
-
-
-def paste(bench, text):
-    send(bench, "paste", text=text, inlining="classic", pick="0", sizes="")
 
 
 @pytest.mark.browser

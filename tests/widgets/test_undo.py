@@ -5,23 +5,13 @@ import random
 import pytest
 
 import workbench as wb
-from support.driving import ask, build, edit, send, submit, text
+from support.driving import ask, build, edit, paste, send, small, submit, text
 from support.lab import tour_cells
 
 TEST = tour_cells()[1].partition("\n")[2]
 
 
 STOPPED = TEST.replace("inlineMost();", "y->frobnicate();")
-
-
-def small():
-    f = wb.Fusion()
-    f.output(wb.exp(f.input("x", (64, 512)), name="y"))
-    return f
-
-
-def paste(bench, code):
-    send(bench, "paste", text=code, inlining="classic", pick="0", sizes="")
 
 
 def shown(bench):
