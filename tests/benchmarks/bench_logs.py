@@ -13,9 +13,9 @@ from pathlib import Path
 import pandas as pd
 
 import workbench as wb
-from workbench.frontend.dump import parse
-from workbench.frontend.log.sections import sections
-from workbench.frontend.markup import regions
+from workbench.frontend.nvfuser.dump import parse
+from workbench.frontend.nvfuser.log.sections import sections
+from workbench.frontend.text.markup import regions
 
 RECORDED = Path(__file__).parents[1] / "data" / "logs" / "mixes"
 RUNS = 3

@@ -19,9 +19,16 @@ from workbench.backends.lockstep import Machine
 from workbench.backends.runtime.arrays import Array, flat_view
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Kind, listed, one_of, plural, refusal, shown
-from workbench.frontend.cuda import Argument, Parameter, QuotedKernel, TensorArgument, kernels_in, translate
-from workbench.frontend.cuda.values import Unknown
-from workbench.frontend.dump import launch_sizes
+from workbench.frontend.nvfuser.cuda import (
+    Argument,
+    Parameter,
+    QuotedKernel,
+    TensorArgument,
+    kernels_in,
+    translate,
+)
+from workbench.frontend.nvfuser.cuda.values import Unknown
+from workbench.frontend.nvfuser.dump import launch_sizes
 from workbench.frontend.reading import MOST_LOG_CHARACTERS
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.strides import ArrayLayout

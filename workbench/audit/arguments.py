@@ -8,8 +8,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Number, Symbol, cast, const, find, substitute
 from workbench.audit.pairing import Pair
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cuda import Argument, Parameter, TensorArgument
-from workbench.frontend.cuda.values import Unknown
+from workbench.frontend.nvfuser.cuda import Argument, Parameter, TensorArgument
+from workbench.frontend.nvfuser.cuda.values import Unknown
 from workbench.ids import TensorId
 from workbench.ir.op import Load
 from workbench.ir.state import State

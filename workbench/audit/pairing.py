@@ -10,8 +10,8 @@ from numbers import Integral
 from workbench.analysis.segments import Segment, segments
 from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Kind, listed, plural, refusal, shown
-from workbench.frontend.cuda import QuotedKernel, kernels_in
-from workbench.frontend.dump import launch_sizes
+from workbench.frontend.nvfuser.cuda import QuotedKernel, kernels_in
+from workbench.frontend.nvfuser.dump import launch_sizes
 from workbench.ir.domain import ParallelType
 from workbench.ir.history import History, Source
 from workbench.ir.log import Log

@@ -22,7 +22,7 @@ from workbench.backends.runtime.arrays import Array, corner, flat_view, on_host
 from workbench.backends.runtime.call import Call, layout_of, make_call
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Diagnostic, Error, Kind, listed, plural, refusal
-from workbench.frontend.cuda import QuotedKernel, translate
+from workbench.frontend.nvfuser.cuda import QuotedKernel, translate
 from workbench.ids import TensorId
 from workbench.ir.history import History
 from workbench.ir.limits import refusing_deep_recursion

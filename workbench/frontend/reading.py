@@ -10,17 +10,19 @@ from numbers import Integral, Real
 from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal, shown
-from workbench.frontend import cpp, definition, dump, halide, tvm
-from workbench.frontend.case_studies import no_program
+from workbench.frontend import cpp, halide, tvm
 from workbench.frontend.cpp.values import DTYPES
-from workbench.frontend.definition.transcript import Transcript
-from workbench.frontend.failure import error_lines, note_failures, without_errors
-from workbench.frontend.log import Logs, may_hold_log
-from workbench.frontend.markup import Region, regions
-from workbench.frontend.program import Program
-from workbench.frontend.python.damage import first_damage, first_marked_line, unreadable
+from workbench.frontend.interp.python.damage import first_damage, first_marked_line, unreadable
+from workbench.frontend.nvfuser import dump
+from workbench.frontend.nvfuser import python as definition
+from workbench.frontend.nvfuser.failure import error_lines, note_failures, without_errors
+from workbench.frontend.nvfuser.log import Logs, may_hold_log
+from workbench.frontend.nvfuser.python.transcript import Transcript
 from workbench.frontend.recording import Recording
-from workbench.frontend.skipping import checked_lines, without
+from workbench.frontend.text.case_studies import no_program
+from workbench.frontend.text.markup import Region, regions
+from workbench.frontend.text.program import Program
+from workbench.frontend.text.skipping import checked_lines, without
 from workbench.ir.history import Choice, History, Skipped
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.define import SetSizes

@@ -26,8 +26,8 @@ from workbench.api.failures import NvfuserError as NvfuserError
 from workbench.backends.runtime.cancel import cancelled_by as cancelled_by
 from workbench.backends.runtime.cancel import raise_if_cancelled as raise_if_cancelled
 from workbench.draw.look import Look as Look
-from workbench.frontend.case_studies import CaseStudy as CaseStudy
-from workbench.frontend.case_studies import NoProgram as NoProgram
+from workbench.frontend.text.case_studies import CaseStudy as CaseStudy
+from workbench.frontend.text.case_studies import NoProgram as NoProgram
 from workbench.inspector.calls import call_of as call_of
 from workbench.inspector.calls import choices as choices
 from workbench.inspector.calls import format_value as format_value

@@ -18,7 +18,7 @@ from workbench.api.fusion import Fusion
 from workbench.diagnostics import Diagnostic, Error, Kind, listed
 from workbench.draw.scene.formulas import format_index
 from workbench.draw.scene.sizes import in_bytes, times
-from workbench.frontend.case_studies import CaseStudy, case_study_of
+from workbench.frontend.text.case_studies import CaseStudy, case_study_of
 from workbench.ids import AxisId, TensorId
 from workbench.inspector.state import StateView
 from workbench.ir.state import State, per_state

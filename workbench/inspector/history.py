@@ -259,8 +259,8 @@ def _marks(source: Source, assertions: Sequence[Assertion]) -> dict[int, tuple[s
 @lru_cache(8)
 def _later_lines(source: Source, lines: frozenset[int]) -> dict[int, range]:
     """For the statement that starts on each of these lines, the others that it takes up."""
-    from workbench.frontend.markup import regions
-    from workbench.frontend.skipping import Statements
+    from workbench.frontend.text.markup import regions
+    from workbench.frontend.text.skipping import Statements
 
     if source.is_printed:
         return {}
@@ -271,8 +271,8 @@ def _later_lines(source: Source, lines: frozenset[int]) -> dict[int, range]:
 @lru_cache(8)
 def _left_out_lines(source: Source) -> dict[int, str]:
     """Every line of the statements that the user chose to skip, with the reason."""
-    from workbench.frontend.markup import regions
-    from workbench.frontend.skipping import Statements
+    from workbench.frontend.text.markup import regions
+    from workbench.frontend.text.skipping import Statements
 
     found = Statements(regions(source.text) if source.left_out else [])
     return {x.line + at: x.reason for x in source.left_out for at in range(len(found.removal(x.line)))}
@@ -281,7 +281,7 @@ def _left_out_lines(source: Source) -> dict[int, str]:
 @lru_cache(8)
 def _code_blocks(source: Source, lines_read: frozenset[int]) -> tuple[tuple[range, str], ...]:
     """An issue mixes prose and languages, so each fenced block that holds a program is taken alone."""
-    from workbench.frontend.markup import regions
+    from workbench.frontend.text.markup import regions
 
     blocks = []
     for region in regions(source.text):

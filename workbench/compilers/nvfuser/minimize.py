@@ -20,7 +20,7 @@ from workbench.compilers.nvfuser.install import find_python
 from workbench.compilers.nvfuser.question import ExampleArray, Question, question_of
 from workbench.compilers.nvfuser.session import SECONDS_TO_COMPILE, Reply, Session, signature
 from workbench.diagnostics import Diagnostic, Kind, refusal
-from workbench.frontend.definition.transcript import FusionCall, Value, declaration, enumerator
+from workbench.frontend.nvfuser.python.transcript import FusionCall, Value, declaration, enumerator
 from workbench.ir.history import History
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor

@@ -18,7 +18,7 @@ from workbench.backends.runtime.examples import example_layouts
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export import export
 from workbench.frontend import transcribe
-from workbench.frontend.definition.transcript import FusionCall, Transcript, Value
+from workbench.frontend.nvfuser.python.transcript import FusionCall, Transcript, Value
 from workbench.ir.history import History, Source
 from workbench.ir.log import Log
 from workbench.ir.state import State

@@ -13,7 +13,7 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.compilers.nvfuser.question import Argument, ExampleArray, Question
 from workbench.export.nvfuser import format_float
-from workbench.frontend.definition.transcript import INDEX, BareScalar, Enumerator, FusionCall, Value
+from workbench.frontend.nvfuser.python.transcript import INDEX, BareScalar, Enumerator, FusionCall, Value
 from workbench.ir.strides import ArrayLayout
 
 LEGACY, DIRECT = "nvfuser", "nvfuser_direct"

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import Array, Cursor, FreeScalar, Unknown, first_unknown, of_fusion, unread
-from workbench.frontend.views import View
+from workbench.frontend.cpp.values import Array, Cursor, FreeScalar, of_fusion
+from workbench.frontend.interp.values import Unknown, first_unknown, not_understood
+from workbench.frontend.nvfuser.views import View
 
 T = TypeVar("T")
 
@@ -50,7 +51,9 @@ def number(literal: str) -> int | float:
             return in_range(int(found[1] + (found[2] or found[3]), 0 if found[2] else 8))
         return float(spelling.rstrip("fl"))
     except ValueError:
-        raise unread(f"The reader does not know the number {literal[:40]}. Write it in decimal.") from None
+        raise not_understood(
+            f"The reader does not know the number {literal[:40]}. Write it in decimal."
+        ) from None
 
 
 def in_range(value: T) -> T:

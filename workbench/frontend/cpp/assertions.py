@@ -9,7 +9,7 @@ from typing import Any
 from workbench.frontend.cpp import arithmetic
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.cpp.values import Unknown
+from workbench.frontend.interp.values import Unknown
 
 _MACRO = re.compile(
     r"(?:EXPECT|ASSERT)_\w+|(?:NVF|TORCH)_(?:CHECK|ERROR|INTERNAL_ASSERT)\w*|(?:static_)?assert"
@@ -33,6 +33,6 @@ def record(
         outcome = arithmetic.truth(evaluate(arguments[0]))
     elif ending == "FALSE" and arguments:
         outcome = arithmetic.unary("!", evaluate(arguments[0]))
-    is_decided = isinstance(outcome, bool) and not c.doubt and (outcome or not c.unread)
+    is_decided = isinstance(outcome, bool) and not c.unknown_condition and (outcome or not c.unread)
     c.recording.assertion(text, outcome if is_decided else None)
     return Unknown("it is a stream")

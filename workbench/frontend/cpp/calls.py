@@ -9,16 +9,8 @@ from typing import Any
 from workbench.frontend.cpp import library
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import FUNCTIONS, METHODS, Mismatch, Overload
-from workbench.frontend.cpp.values import (
-    Array,
-    Cursor,
-    Unknown,
-    first_unknown,
-    of_fusion,
-    out_of_scope,
-    unread,
-    weight,
-)
+from workbench.frontend.cpp.values import Array, Cursor, of_fusion, weight
+from workbench.frontend.interp.values import Unknown, first_unknown, not_understood, out_of_scope
 
 _MISSED = object()
 
@@ -76,7 +68,11 @@ def _unknown_call(
         if re.search(pattern, name):
             raise out_of_scope(f"{feature} ({name})")
     if not is_known:
-        raise unread(f"The reader does not know {name}, which may change the fusion. Write out what it does.")
+        raise not_understood(
+            f"The reader does not know {name}, which may change the fusion. Write out what it does."
+        )
     if unknown:
-        raise unread(f"Cannot call {name}: {unknown.why}.", unknown.wanted)
-    raise unread(f"The reader does not know {name} with these arguments. Check their number and types.")
+        raise not_understood(f"Cannot call {name}: {unknown.why}.", unknown.wanted)
+    raise not_understood(
+        f"The reader does not know {name} with these arguments. Check their number and types."
+    )

@@ -10,7 +10,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.inputs import Inputs
-from workbench.frontend.cpp.values import DTYPES, AxisRef, Closure, Doubting, Enumerator, check_size, unread
+from workbench.frontend.cpp.values import DTYPES, AxisRef, Closure, Enumerator
+from workbench.frontend.interp.values import Reachability, check_size, not_understood
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import IterDomain
 from workbench.ir.python_syntax import TensorRef
@@ -28,7 +29,7 @@ _STEP_WORK = 40
 _VISIT_WORK = 5  # for each tensor that a propagation or an inlining policy visits, besides its axes
 
 
-class Context(Doubting, ABC):
+class Context(Reachability, ABC):
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.inputs = Inputs(recording, self.take)
@@ -70,7 +71,9 @@ class Context(Doubting, ABC):
         if axis.id in self.state[axis.tensor].axes:
             return self.state[axis.tensor]
         if axis.id not in self.state.owners:
-            raise unread("A later step has replaced this IterDomain. Ask its tensor for the axis again.")
+            raise not_understood(
+                "A later step has replaced this IterDomain. Ask its tensor for the axis again."
+            )
         return self.state[self.state.owners[axis.id]]
 
     def domain(self, axis: AxisRef) -> IterDomain:

@@ -8,18 +8,10 @@ from typing import Any
 from workbench.frontend.cpp.expressions import Evaluator, parts
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import FUNCTIONS
-from workbench.frontend.cpp.syntax import Syntax, not_understood, parse
+from workbench.frontend.cpp.syntax import Syntax, parse, unreadable_syntax
 from workbench.frontend.cpp.typed import is_builtin, is_number
-from workbench.frontend.cpp.values import (
-    Array,
-    Braces,
-    Parameter,
-    Place,
-    TheFusion,
-    Unknown,
-    check_length,
-    unread,
-)
+from workbench.frontend.cpp.values import Array, Braces, Parameter, Place, TheFusion
+from workbench.frontend.interp.values import Unknown, check_length, not_understood
 
 _WRAPPERS = ("pointer_declarator", "reference_declarator", "array_declarator", "parenthesized_declarator")
 
@@ -28,10 +20,12 @@ class Declarer(Evaluator):
     def declare(self, node: Syntax) -> None:
         type_ = node["type"].text
         if node["type"].kind in ("struct_specifier", "class_specifier", "enum_specifier"):
-            raise not_understood(node["type"])
+            raise unreadable_syntax(node["type"])
         specifiers = node.text.partition(type_)[0].split()
         if self.repeats and "static" in specifiers and not {"const", "constexpr"} & set(specifiers):
-            raise unread("The reader does not keep a static variable between calls. Declare it outside.")
+            raise not_understood(
+                "The reader does not keep a static variable between calls. Declare it outside."
+            )
         for declarator in node.all("declarator"):
             if declarator.kind == "function_declarator":
                 self._declare_constructed(declarator["declarator"], type_, self._misparsed(declarator))
@@ -64,7 +58,7 @@ class Declarer(Evaluator):
     def bind_parameters(self, parameters: Sequence[Syntax], arguments: Sequence[Any] | None) -> None:
         """With no `arguments` at all, the function is the program itself, and its caller is not known."""
         if arguments is not None and len(arguments) > len(parameters):
-            raise unread("This call has more arguments than the function has parameters.")
+            raise not_understood("This call has more arguments than the function has parameters.")
         for at, parameter in enumerate(parameters):
             declarator = parameter.fields.get("declarator")
             if declarator is None or declarator.kind.startswith("abstract"):
@@ -74,7 +68,7 @@ class Declarer(Evaluator):
             elif "default_value" in parameter.fields:
                 given = self.evaluate(parameter["default_value"])
             elif arguments is not None:
-                raise unread("This call has fewer arguments than the function has parameters.")
+                raise not_understood("This call has fewer arguments than the function has parameters.")
             else:
                 is_fusion = canonical(parameter["type"].text)[0] == "Fusion"
                 given = TheFusion() if is_fusion else self.lookup(declarator.text.strip("&* "))
@@ -84,7 +78,7 @@ class Declarer(Evaluator):
 
     def _bind_name(self, node: Syntax, type_: str, place: Place, is_reference: bool, names: bool) -> None:
         if node.kind != "identifier":
-            raise not_understood(node)
+            raise unreadable_syntax(node)
         name, value = node.text, place.value
         if isinstance(value, Unknown) and (given := self.given(name)) is not None:
             value, is_reference = given, False
@@ -109,7 +103,7 @@ class Declarer(Evaluator):
         """`Propagator p(tv);` is also how a function is declared, and the parser prefers that reading."""
         [statement] = parse(f"auto x = f{declarator['parameters'].text};", declarator.line)
         if statement.is_broken:
-            raise not_understood(declarator)
+            raise unreadable_syntax(declarator)
         return self.arguments(statement["declarator"]["value"]["arguments"])
 
     def default(self, declarator: Syntax, type_: str) -> Any:

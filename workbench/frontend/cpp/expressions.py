@@ -13,7 +13,7 @@ from workbench.frontend.cpp import arithmetic, assertions
 from workbench.frontend.cpp.calls import call_function, call_method
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical, predefined
-from workbench.frontend.cpp.syntax import Syntax, not_understood
+from workbench.frontend.cpp.syntax import Syntax, unreadable_syntax
 from workbench.frontend.cpp.typed import constructed, converted, is_builtin
 from workbench.frontend.cpp.values import (
     Array,
@@ -24,14 +24,13 @@ from workbench.frontend.cpp.values import (
     Place,
     Record,
     Scope,
-    Unknown,
     copied,
     item,
     of_fusion,
-    unread,
 )
+from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.nvfuser.views import IN_PLACE
 from workbench.frontend.recording import Recording
-from workbench.frontend.views import IN_PLACE
 from workbench.ir.python_syntax import TensorRef
 
 _CASTS = ("static_cast", "const_cast", "reinterpret_cast")
@@ -71,7 +70,7 @@ class Evaluator(Context):
     def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
         """A call of what a variable or an expression holds."""
         if not isinstance(callee, Closure):
-            raise not_understood(node)
+            raise unreadable_syntax(node)
         return self.invoke(callee, [self.place(child) for child in node["arguments"].children])
 
     def is_callable(self, value: Any) -> bool:
@@ -119,7 +118,7 @@ class Evaluator(Context):
                 return self._lambda(node)
             case "sizeof_expression":
                 return _size_of(node.children[0].text.strip("()"))
-        raise not_understood(node)
+        raise unreadable_syntax(node)
 
     def arguments(self, listed: Syntax) -> list[Any]:
         return [self.evaluate(child) for child in listed.children]
@@ -144,14 +143,16 @@ class Evaluator(Context):
             case "pointer_expression":
                 target = self.place(node["argument"])
                 if node["operator"].kind == "&" and isinstance(target.value, _COPIED):
-                    raise unread(f"The reader does not follow the pointer {node.excerpt}. Use a reference.")
+                    raise not_understood(
+                        f"The reader does not follow the pointer {node.excerpt}. Use a reference."
+                    )
                 is_cursor = isinstance(target.value, Cursor) and node["operator"].kind == "*"
                 return item(target.value.items, target.value.index) if is_cursor else target
             case "call_expression":
                 result = self._call_or_place(node)
                 return result if isinstance(result, Place) else Place([result])
             case "subscript_expression":
-                raise not_understood(node)
+                raise unreadable_syntax(node)
         return Place([self.evaluate(node)])
 
     def christen(self, value: Any, variable: str) -> None:
@@ -175,7 +176,7 @@ class Evaluator(Context):
         decisive, holds = symbol in ("||", "or"), self.truth(left)
         if not isinstance(holds, Unknown):
             return holds if holds is decisive else self.truth(self.evaluate(node["right"]))
-        with self.doubting(holds):
+        with self.maybe_run(holds):
             return decisive if self.truth(self.evaluate(node["right"])) is decisive else holds
 
     def _conditional(self, node: Syntax) -> Any:
@@ -184,7 +185,7 @@ class Evaluator(Context):
             taken, other = (node["consequence"], node["alternative"])[:: 1 if holds else -1]
             value = self.evaluate(taken)
             return float(value) if isinstance(value, int) and self._is_float(other) else value
-        with self.doubting(holds):
+        with self.maybe_run(holds):
             sides = [self.evaluate(node["consequence"]), self.evaluate(node["alternative"])]
         return holds.derived(of_fusion(sides))
 
@@ -216,9 +217,11 @@ class Evaluator(Context):
             self.store(self.place(target), part, target)
 
     def store(self, place: Place, value: Any, target: Syntax) -> None:
-        if self.doubt:
+        if self.unknown_condition:
             value = (
-                Array() if isinstance(value, Array) else self.doubt.derived(of_fusion([value, place.value]))
+                Array()
+                if isinstance(value, Array)
+                else self.unknown_condition.derived(of_fusion([value, place.value]))
             )
         place.put(self.converted(value, place.type))
         if target.kind == "identifier":
@@ -228,7 +231,7 @@ class Evaluator(Context):
         captures = node["captures"].text
         named = set(re.findall(r"[\[,]\s*(\w+)\s*(?=[,\]])", captures))
         if re.search(r"\w\s*=", captures):
-            raise not_understood(node["captures"])
+            raise unreadable_syntax(node["captures"])
         if re.match(r"\[\s*=", captures):
             named = set(self.scope) - set(re.findall(r"&\s*(\w+)", captures))
         self.spend(len(named))
@@ -302,7 +305,7 @@ def parts(value: Any, count: int) -> list[Any]:
         return [item(value, 0).value] * count
     listed = list(value.fields.values()) if isinstance(value, Record) else value
     if not isinstance(listed, list) or len(listed) != count:
-        raise unread(f"This value does not come apart into {plural(count, 'name')}.")
+        raise not_understood(f"This value does not come apart into {plural(count, 'name')}.")
     return listed
 
 

@@ -7,7 +7,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from workbench.frontend.cpp.values import Array, Enumerator, TheFusion, Unknown, undefined
+from workbench.frontend.cpp.values import Array, Enumerator, TheFusion
+from workbench.frontend.interp.values import Unknown, undefined
 
 _NOISE = re.compile(
     r"^(?:::)?(?:torch::jit::)?(?:fuser::)?(?:cuda::)?(?:nvfuser::)?(?:ops::|testing::|scheduler_tools::)?"

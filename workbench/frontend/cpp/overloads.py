@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, const
 from workbench.frontend.cpp.context import Context
-from workbench.frontend.cpp.values import DTYPES, Braces, Enumerator, FreeScalar, out_of_scope
+from workbench.frontend.cpp.values import DTYPES, Braces, Enumerator, FreeScalar
+from workbench.frontend.interp.values import out_of_scope
 from workbench.ir.domain import ParallelType
 
 F = TypeVar("F", bound=Callable[..., Any])

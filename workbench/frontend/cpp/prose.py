@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from workbench.frontend import sentences
 from workbench.frontend.cpp.outline import Passage, passage
-from workbench.frontend.markup import Region
+from workbench.frontend.text import sentences
+from workbench.frontend.text.markup import Region
 
 STARTS_FUSION = re.compile(
     r"\bmake(?:Symbolic|Contig|Concrete|ContigConcrete|Dummy)Tensor\s*\(|\bTensorViewBuilder\s*\("

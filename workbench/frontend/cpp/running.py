@@ -15,7 +15,8 @@ from workbench.frontend.cpp.outline import Passage, statements, top_level
 from workbench.frontend.cpp.preprocessing import Preprocessor
 from workbench.frontend.cpp.statements import Interpreter
 from workbench.frontend.cpp.syntax import Syntax, excerpt, parse, syntax_error
-from workbench.frontend.cpp.values import AnotherFusion, Closure, Place, Unknown, unread
+from workbench.frontend.cpp.values import AnotherFusion, Closure, Place
+from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.recording import Recording
 
 MOST_STATEMENTS = 5000
@@ -79,7 +80,7 @@ def _run_function(interpreter: Interpreter, items: Sequence[Passage], entry: int
     for item in items:
         if item.line < entry and _CONSTANT.match(item.bare) and not item.header:
             # None may take a step. One that fails stays undefined, which stops whatever needs it.
-            with suppress(Error), interpreter.doubting(Unknown("it is outside the function")):
+            with suppress(Error), interpreter.maybe_run(Unknown("it is outside the function")):
                 interpreter.in_turn(parse(item.text, item.line))
     recording.line = entry
     if not is_test(header["name"]):
@@ -125,5 +126,5 @@ def condition_holds(interpreter: Interpreter, condition: str) -> bool:
         raise syntax_error(condition)
     holds = arithmetic.truth(interpreter.evaluate(parsed[0].children[0]))
     if not isinstance(holds, bool):
-        raise unread(f"Cannot tell whether this branch is compiled: {holds.why}.", holds.wanted)
+        raise not_understood(f"Cannot tell whether this branch is compiled: {holds.why}.", holds.wanted)
     return holds

@@ -10,8 +10,9 @@ from typing import Any
 
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.declarations import Declarer
-from workbench.frontend.cpp.syntax import Syntax, not_understood, parse, syntax_error
-from workbench.frontend.cpp.values import Array, Closure, Place, Scope, Set, Unknown, of_fusion
+from workbench.frontend.cpp.syntax import Syntax, parse, syntax_error, unreadable_syntax
+from workbench.frontend.cpp.values import Array, Closure, Place, Scope, Set, of_fusion
+from workbench.frontend.interp.values import Unknown
 from workbench.frontend.recording import Recording
 
 MOST_TRIPS = 10_000
@@ -32,11 +33,11 @@ _SKIPS_TEST = re.compile(r"GTEST_SKIP\b")
 
 @dataclass(frozen=True, slots=True)
 class Jump:
-    """How a statement ended, if not by falling through. With `doubt`, it may have fallen through too."""
+    """How a statement ended, if not by falling through. With a condition, it may have done either."""
 
     kind: str
     value: Any = None
-    doubt: Unknown | None = None
+    unknown_condition: Unknown | None = None
 
 
 class Interpreter(Declarer):
@@ -58,8 +59,8 @@ class Interpreter(Declarer):
                 jump = self.execute(closure.body)
         finally:
             self._calls -= 1
-        if jump and jump.doubt:
-            return jump.doubt.derived(True)
+        if jump and jump.unknown_condition:
+            return jump.unknown_condition.derived(True)
         return self.converted(jump.value, closure.returns) if jump else None
 
     def execute(self, node: Syntax) -> Jump | None:
@@ -78,16 +79,16 @@ class Interpreter(Declarer):
         return jump
 
     def in_turn(self, nodes: Iterator[Syntax] | Sequence[Syntax]) -> Jump | None:
-        before, possible = self.doubt, None
+        before, possible = self.unknown_condition, None
         try:
             for node in nodes:
                 if jump := self.execute(node):
                     possible = _either(possible, jump)
-                    if not jump.doubt:
+                    if not jump.unknown_condition:
                         break
-                    self.doubt = self.doubt or jump.doubt
+                    self.unknown_condition = self.unknown_condition or jump.unknown_condition
         finally:
-            self.doubt = before
+            self.unknown_condition = before
         return possible
 
     def perform(self, node: Syntax) -> Jump | None:
@@ -118,7 +119,7 @@ class Interpreter(Declarer):
                 return self.execute(node["body"])
             case kind if kind in _INERT:
                 return None
-        raise not_understood(node)
+        raise unreadable_syntax(node)
 
     def _must_pass(self, node: Syntax, start: int) -> Jump | None:
         """The macro holds a statement. Only a step is known not to throw, by being taken."""
@@ -133,7 +134,7 @@ class Interpreter(Declarer):
         before, assertions = self.state, self.recording.assertions_met
         if _SKIPS_TEST.match(node.opening):
             self.note("The test is read whether or not this machine would skip it.")
-            return Jump("skip") if self.doubt else None
+            return Jump("skip") if self.unknown_condition else None
         if node.kind == "declaration":
             self.declare(node)
         elif node.children:
@@ -170,16 +171,16 @@ class Interpreter(Declarer):
     def perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:
         possible = None
         for branch in branches:
-            with self.doubting(why):
+            with self.maybe_run(why):
                 jump = self.execute(branch)
             if jump and jump.kind != "skip":
-                possible = _either(possible, replace(jump, doubt=why))
+                possible = _either(possible, replace(jump, unknown_condition=why))
         return possible
 
     def _switch(self, node: Syntax) -> Jump | None:
         value, cases = self._condition(node["condition"]), node["body"].children
         if node["body"].is_broken or any(case.kind != "case_statement" or case.is_broken for case in cases):
-            raise not_understood(node)
+            raise unreadable_syntax(node)
         labelled = [at for at, case in enumerate(cases) if "value" in case.fields]
         matches = {at: self.operate("==", value, self.evaluate(cases[at]["value"])) for at in labelled}
         starts = [at for at in labelled if matches[at] is True] + [
@@ -205,7 +206,7 @@ class Interpreter(Declarer):
         condition = node.fields.get("condition")
         while holds := self.truth(self._condition(condition)) if condition else True:
             if isinstance(holds, Unknown) and "update" in node.fields:
-                with self.doubting(holds):
+                with self.maybe_run(holds):
                     self.evaluate(node["update"])
             yield holds if isinstance(holds, Unknown) else None
             if "update" in node.fields:
@@ -248,7 +249,7 @@ class Interpreter(Declarer):
             jump = None if doubt else self.execute(body)
             if jump and jump.kind == "continue":
                 continue
-            if doubt := doubt or (jump.doubt if jump else None):
+            if doubt := doubt or (jump.unknown_condition if jump else None):
                 # The second reading sees what the first made unknown.
                 jump = _either(jump, self.perhaps([body, body], doubt))
             if jump or doubt:
@@ -261,4 +262,4 @@ def _either(earlier: Jump | None, later: Jump | None) -> Jump | None:
     if earlier is None or later is None:
         return earlier or later
     furthest = max(earlier, later, key=lambda jump: ["skip", "continue", "break", "return"].index(jump.kind))
-    return replace(furthest, doubt=earlier.doubt)
+    return replace(furthest, unknown_condition=earlier.unknown_condition)

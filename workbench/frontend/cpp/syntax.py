@@ -54,7 +54,7 @@ class Syntax:
 
     def __getitem__(self, role: str) -> Syntax:
         if role not in self.fields:
-            raise not_understood(self)
+            raise unreadable_syntax(self)
         return self.fields[role]
 
     def all(self, role: str) -> list[Syntax]:
@@ -66,7 +66,7 @@ def excerpt(text: str, length: int = 100) -> str:
     return line if len(line) <= length else line[: length - 1] + "…"
 
 
-def not_understood(node: Syntax) -> Error:
+def unreadable_syntax(node: Syntax) -> Error:
     what = node.kind.replace("_", " ")
     return refusal(
         Kind.NOT_UNDERSTOOD, f"The reader does not know this {what}: `{node.excerpt}`. Rewrite it."

@@ -11,18 +11,8 @@ from workbench.frontend.cpp.calls import call_function
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import FUNCTIONS
-from workbench.frontend.cpp.values import (
-    Array,
-    Braces,
-    Cursor,
-    Set,
-    Unknown,
-    check_length,
-    copied,
-    first_unknown,
-    of_fusion,
-    weight,
-)
+from workbench.frontend.cpp.values import Array, Braces, Cursor, Set, copied, of_fusion, weight
+from workbench.frontend.interp.values import Unknown, check_length, first_unknown
 
 _INTEGER = re.compile(
     r"(?:std::)?(?:(?:unsigned|signed|long|short|int)+|u?int\d+_t|s?size_t|nvfuser_index_t)"

@@ -7,16 +7,16 @@ Numbers, strings, vectors and maps are Python's own. A `TensorView*` is a `Tenso
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
-from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
+from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.views import REFUSED, View
+from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.nvfuser.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 
@@ -30,8 +30,6 @@ DTYPES = {
     "Float": DType.FLOAT32,
     "Double": DType.FLOAT64,
 }
-LARGEST_SCALAR = 500
-LONGEST = 10_000  # items of one container, with those of the containers in it
 
 
 class AnotherFusion(Exception):
@@ -40,46 +38,6 @@ class AnotherFusion(Exception):
 
 class OfFusion:
     """A value through which a call could change the fusion."""
-
-
-@dataclass(frozen=True, slots=True)
-class Unknown:
-    """A value that the reader cannot work out. It is harmless until a step depends on it."""
-
-    why: str
-    of_fusion: bool = False
-    name: str | None = None  # if it is a name that the text does not define
-    wanted: str | None = field(default=None, kw_only=True)  # the name that `why` advises giving to paste
-
-    def derived(self, of_fusion: bool = False, name: str | None = None) -> Unknown:
-        """A value that depends on this one, and so is unknown for the same reason."""
-        return Unknown(self.why, of_fusion, name, wanted=self.wanted)
-
-
-def undefined(name: str, of_fusion: bool = False) -> Unknown:
-    """The value of a name that the text does not define."""
-    wanted = name if name.isidentifier() else None
-    advice = f" (if it is a number or a type, give it to paste: {name}=…)" if wanted else ""
-    return Unknown(f"the text does not define {name}{advice}", of_fusion, name, wanted=wanted)
-
-
-class Doubting:
-    """A reader of any language, which knows whether the present statement is sure to run."""
-
-    doubt: Unknown | None = None  # why it may not
-
-    @contextmanager
-    def doubting(self, why: Unknown) -> Iterator[None]:
-        """Read code that may not run: it can take no step, and what it assigns becomes unknown."""
-        before, self.doubt = self.doubt, self.doubt or why
-        try:
-            yield
-        finally:
-            self.doubt = before
-
-    def require_certain(self) -> None:
-        if self.doubt:
-            raise blocked("Cannot tell whether this statement runs", self.doubt)
 
 
 class Parameter(Unknown):
@@ -181,7 +139,7 @@ class Place:
     def put(self, value: Any) -> None:
         self._require_alive()
         if isinstance(self.holder, tuple):
-            raise unread("The reader cannot write through a reverse iterator. Use an index.")
+            raise not_understood("The reader cannot write through a reverse iterator. Use an index.")
         self.holder[self.key] = value
 
     def _require_alive(self) -> None:
@@ -215,9 +173,9 @@ def item(container: Any, key: Any) -> Place:
         container.setdefault(key, Unknown("this item was never set"))
         return Place(container, key)
     if isinstance(key, Unknown):
-        raise unread(f"Cannot tell which item this is: {key.why}.", key.wanted)
+        raise not_understood(f"Cannot tell which item this is: {key.why}.", key.wanted)
     if not isinstance(container, list | tuple) or not isinstance(key, int):
-        raise unread("Cannot tell which item this is.")
+        raise not_understood("Cannot tell which item this is.")
     if not 0 <= key < len(container):
         raise refusal(
             Kind.NO_SUCH_ITEM, f"There is no item {key} in a vector of {plural(len(container), 'item')}."
@@ -235,12 +193,6 @@ def of_fusion(value: Any) -> bool:
     return isinstance(value, OfFusion | TensorRef | Expr)
 
 
-def first_unknown(value: Any) -> Unknown | None:
-    if isinstance(value, list | tuple):
-        return next(filter(None, map(first_unknown, value)), None)
-    return value if isinstance(value, Unknown) else None
-
-
 def weight(value: Any) -> int:
     """How many values there are in it."""
     if isinstance(value, Record | dict):
@@ -255,43 +207,3 @@ def copied(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
     return Record(value.kind, copied(value.fields)) if isinstance(value, Record) else value
-
-
-def check_length(length: int) -> int:
-    if not 0 <= length <= LONGEST:
-        raise refusal(Kind.TOO_LARGE, f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
-    return length
-
-
-def check_size(*scalars: Expr) -> None:
-    """Shared parts count each time, so that what doubles at each line is caught before it is walked."""
-    pending = list(scalars)
-    for _ in range(LARGEST_SCALAR):
-        if not pending:
-            return
-        pending.extend(pending.pop().children)
-    raise refusal(
-        Kind.TOO_LARGE, f"A scalar or a shape here has over {LARGEST_SCALAR} terms. Use constant sizes."
-    )
-
-
-def unread(message: str, wanted: str | None = None) -> Error:
-    """The reader's own limit, as opposed to a step that the fusion refuses."""
-    return Error(Diagnostic(Kind.NOT_UNDERSTOOD, message, wanted=wanted))
-
-
-class Blocked(Error):
-    """A statement cannot be read because it needs the value `unknown`."""
-
-    unknown: Unknown
-
-
-def blocked(problem: str, unknown: Unknown) -> Blocked:
-    """The error to raise, whose message goes on to say why the value is not known."""
-    error = Blocked(unread(f"{problem}: {unknown.why}.", unknown.wanted).diagnostic)
-    error.unknown = unknown
-    return error
-
-
-def out_of_scope(feature: str) -> Error:
-    return refusal(Kind.OUT_OF_SCOPE, f"The workbench does not model {feature}. Remove it to read on.")

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from workbench.frontend.halide import cpp, python
-from workbench.frontend.markup import Region
-from workbench.frontend.program import Program
+from workbench.frontend.text.markup import Region
+from workbench.frontend.text.program import Program
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:

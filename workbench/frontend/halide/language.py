@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, Number
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.values import OfFusion, Unknown
+from workbench.frontend.cpp.values import OfFusion
+from workbench.frontend.interp.values import Unknown
 from workbench.ir.op import OutOfBoundsMode, Reducer
 
 MOST_DIMENSIONS = 16

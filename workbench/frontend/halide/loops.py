@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from workbench.arith.expr import ONE, find
-from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.halide import directives
 from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Definition, Reduction, invalid
 from workbench.frontend.halide.sizes import with_symbols
+from workbench.frontend.interp.values import out_of_scope
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.state import State

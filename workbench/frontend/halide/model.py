@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import Doubting, Unknown, unread
 from workbench.frontend.halide.language import (
     Buffered,
     Definition,
@@ -23,6 +22,7 @@ from workbench.frontend.halide.language import (
     checked_rank,
     invalid,
 )
+from workbench.frontend.interp.values import Reachability, Unknown, not_understood
 from workbench.frontend.recording import Recording
 
 MOST_FUNCS, MOST_PIPELINES = 1000, 30
@@ -53,18 +53,21 @@ class Model:
         self.pipelines: dict[tuple[Func, ...], Pipeline] = {}
         self.labels: dict[str, str] = {}  # the variable that holds each unnamed Var and RDom
         self.undeclared: dict[str, Any] = {}  # what was taken for the names that the text does not define
-        self.reader = Doubting()
+        self.reader = Reachability()
         self.changes = self.runs = 0
         self.numbers: Iterator[int] = count()
 
     @property
-    def doubt(self) -> Unknown | None:
-        return self.reader.doubt
+    def unknown_condition(self) -> Unknown | None:
+        return self.reader.unknown_condition
 
     def change(self) -> None:
         """Each statement that bears on a pipeline says so first."""
-        if self.doubt:
-            raise unread(f"Cannot tell whether this statement runs: {self.doubt.why}.", self.doubt.wanted)
+        if self.unknown_condition:
+            raise not_understood(
+                f"Cannot tell whether this statement runs: {self.unknown_condition.why}.",
+                self.unknown_condition.wanted,
+            )
         self.changes += 1
 
     def fresh(self, stem: str) -> str:

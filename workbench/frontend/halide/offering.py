@@ -14,9 +14,9 @@ from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Access, Pipeline
 from workbench.frontend.halide.model import Enough, Model, Settings
 from workbench.frontend.halide.scheduling import Scheduler
-from workbench.frontend.markup import Region
-from workbench.frontend.program import Program
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.markup import Region
+from workbench.frontend.text.program import Program
 
 Interpret = Callable[[Model], None]
 

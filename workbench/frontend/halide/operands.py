@@ -9,7 +9,6 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, as_int, find, walk
 from workbench.diagnostics import Error, Kind, plural, refusal
-from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
 from workbench.frontend.halide.arithmetic import Operand, cast, literal
 from workbench.frontend.halide.language import (
     Access,
@@ -28,6 +27,7 @@ from workbench.frontend.halide.language import (
     invalid,
 )
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 
 PLACEHOLDER = Var("_")
 _IMPLICIT = re.compile(r"_(\d)")
@@ -49,8 +49,8 @@ def is_undeclared(value: Any) -> bool:
 
 def unfit(value: Any, wanted: str) -> Error:
     if isinstance(value, Unknown):
-        return unread(f"Cannot tell {wanted}: {value.why}.", value.wanted)
-    return unread(f"The reader cannot take this value as {wanted}. Check the arguments.")
+        return not_understood(f"Cannot tell {wanted}: {value.why}.", value.wanted)
+    return not_understood(f"The reader cannot take this value as {wanted}. Check the arguments.")
 
 
 def wrong_rank(owner: Buffered, given: int) -> Error:

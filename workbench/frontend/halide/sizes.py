@@ -9,11 +9,11 @@ from itertools import count
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Expr, Size, Symbol, as_int, const, rewrite
-from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.halide.intervals import FuncIntervals
 from workbench.frontend.halide.language import Buffered, Func, Image, Measure, Param, Pipeline, Range, invalid
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.stages import Widener
+from workbench.frontend.interp.values import out_of_scope
 from workbench.ops.arguments import extent
 
 _EXTENTS = ("width", "height", "channels")

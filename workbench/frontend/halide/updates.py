@@ -23,7 +23,6 @@ from workbench.arith.expr import (
     walk,
 )
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.values import out_of_scope
 from workbench.frontend.halide.arithmetic import binary, cast, constant
 from workbench.frontend.halide.language import (
     Access,
@@ -37,6 +36,7 @@ from workbench.frontend.halide.language import (
     invalid,
 )
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.values import out_of_scope
 from workbench.ir.op import Reducer
 
 _REDUCERS = {

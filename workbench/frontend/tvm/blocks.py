@@ -9,8 +9,8 @@ from dataclasses import replace
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.arith.expr import ONE
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.frontend.cpp.values import unread
-from workbench.frontend.python.values import Instance
+from workbench.frontend.interp.python.values import Instance
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.tvm import loops
 from workbench.frontend.tvm.emitting import granted
 from workbench.frontend.tvm.loops import AcrossCores
@@ -38,7 +38,9 @@ def owners(plan: Plan, loop: Loop) -> list[Stage]:
     ghosts = [stage for stage in plan.stages if stage.tensor is None]
     if found := [stage for stage in (*plan.present, *ghosts) if loop in stage.loops]:
         return found
-    raise unread("This loop is gone: an earlier step has replaced it. Ask for the block's loops again.")
+    raise not_understood(
+        "This loop is gone: an earlier step has replaced it. Ask for the block's loops again."
+    )
 
 
 def _shared(plan: Plan, a: Stage, b: Stage) -> int:
@@ -172,7 +174,9 @@ def reverse_compute_at(plan: Plan, stage: Stage, loop: Loop, keeps_units: bool) 
         raise refusal(Kind.CANNOT_COMPUTE_AT, message)
     producer = inside[-1]
     if producer.wish and producer.wish.host == stage.number:
-        raise unread(f"The reader cannot move {stage.name} under {producer.name}, which is placed in it.")
+        raise not_understood(
+            f"The reader cannot move {stage.name} under {producer.name}, which is placed in it."
+        )
     if loop not in producer.loops:
         return compute_at(plan, stage, loop, keeps_units)
     depth = plan.depth(producer, loop)

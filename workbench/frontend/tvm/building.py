@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from workbench.diagnostics import Error
-from workbench.frontend.python.values import Function, Instance
+from workbench.frontend.interp.python.values import Function, Instance
 from workbench.frontend.tvm.modules import Module
 from workbench.frontend.tvm.plan import Plan
 from workbench.frontend.tvm.schedules import Operation, Schedule

@@ -9,10 +9,10 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
-from workbench.frontend.python import standard
-from workbench.frontend.python.binding import name_of
-from workbench.frontend.python.values import Member, contents, last_name
+from workbench.frontend.interp.python import standard
+from workbench.frontend.interp.python.binding import name_of
+from workbench.frontend.interp.python.values import Member, contents, last_name
+from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.tvm import building, knobs, settings, te, topi
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, INTRINSICS
 from workbench.frontend.tvm.modules import Module
@@ -290,4 +290,4 @@ _TYPED_IN_OLD_SCRIPTS = {*ELEMENTWISE, "if_then_else", "likely"}
 def _refusal(path: str) -> Error:
     if feature := _NOT_MODELLED.get(path.rpartition(".")[2]):
         return out_of_scope(f"{feature} ({path})")
-    return unread(f"The reader does not know {path}. Write out what it does, or remove it.")
+    return not_understood(f"The reader does not know {path}. Write out what it does, or remove it.")

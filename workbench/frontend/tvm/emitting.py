@@ -8,7 +8,7 @@ from dataclasses import replace
 from workbench.arith.expr import Expr, Symbol, const, find
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Diagnostic, Error
-from workbench.frontend.cpp.values import unread
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.recording import Recording
 from workbench.frontend.tvm.loops import AcrossCores
 from workbench.frontend.tvm.plan import Move, Plan, Turn, named
@@ -142,7 +142,7 @@ class Emitter:
             line = user.line if user else plan.site[-1]
             if raw in self.undefined and raw not in of_shapes:
                 message = f"The text does not define {symbol.name}. Give it to paste: {symbol.name}=…"
-                raise Error(replace(unread(message, symbol.name).diagnostic, line=line))
+                raise Error(replace(not_understood(message, symbol.name).diagnostic, line=line))
             if raw in self.undefined:
                 self._assume(
                     f"The text does not define {symbol.name}, so it is taken as a symbolic size.", line

@@ -11,7 +11,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import is_extent
 from workbench.arith.expr import FLOAT_FUNCTIONS, as_int, const, find, shift_left, shift_right
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.values import (
     GREATEST,
     Read,

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from workbench.frontend.cpp.values import unread
-from workbench.frontend.python.values import Instance
+from workbench.frontend.interp.python.values import Instance
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.tvm.values import Modelled, number_of
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Config(Modelled):
 
     def item(self, key: Any) -> Any:
         if key not in self.chosen:
-            raise unread("This configuration has no such knob.")
+            raise not_understood("This configuration has no such knob.")
         return self.chosen[key]
 
     def choose(self, name: Any, entity: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, Expr
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.plan import Plan, Stage
 from workbench.frontend.tvm.tensors import Loop, new_loop
 from workbench.frontend.tvm.values import mistaken

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.frontend.cpp.values import unread
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.tvm.plan import Plan
 from workbench.frontend.tvm.values import Modelled
 
@@ -35,7 +35,9 @@ class Module(Modelled):
             return name
         if len(self.functions) == 1 or (name is None and self.functions):
             return "main" if "main" in self.functions else next(iter(self.functions))
-        raise unread(f"The module has no such function. It has {', '.join(self.functions) or 'none'}.")
+        raise not_understood(
+            f"The module has no such function. It has {', '.join(self.functions) or 'none'}."
+        )
 
 
 def continuing(plan: Plan) -> Callable[[], Plan]:

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Expr, Symbol, rewrite
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
-from workbench.frontend.cpp.values import unread
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.tvm.tensors import Loop, Tensor, needed, new_loop
 from workbench.frontend.tvm.values import Read, Value
 from workbench.ids import TensorId
@@ -159,13 +159,13 @@ class Plan:
     def stage(self, tensor: Tensor) -> Stage:
         if tensor not in self.numbers:
             name = tensor.variable or tensor.name
-            raise unread(f"{name} is not in this schedule: none of its outputs needs it.")
+            raise not_understood(f"{name} is not in this schedule: none of its outputs needs it.")
         return self.stages[self.numbers[tensor]]
 
     def id_of(self, stage: Stage) -> TensorId:
         if stage.tensor is None:
             why = "it starts a reduction, only holds other blocks, or is not needed"
-            raise unread(f"The reader cannot do this to {stage.name}, which is no stage here: {why}.")
+            raise not_understood(f"The reader cannot do this to {stage.name}, which is no stage here: {why}.")
         return stage.tensor
 
     def is_there(self, stage: Stage) -> bool:
@@ -204,7 +204,9 @@ class Plan:
         """
         for loop in (loop for loop in needed if loop not in stage.loops):
             message = f"{loop.name} is not one of the present loops of {stage.name}"
-            raise unread(f"{message}: it is another stage's, or a split, a fuse or a cache has replaced it.")
+            raise not_understood(
+                f"{message}: it is another stage's, or a split, a fuse or a cache has replaced it."
+            )
         stage.past += ((self.state, tuple(self.real(stage.loops))),)
         return NamedLoops(self, stage.tensor, stage.loops, self.idle)
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from workbench.arith.expr import Symbol
-from workbench.frontend.markup import Region
-from workbench.frontend.program import Program
-from workbench.frontend.python.nesting import Statement, titled
-from workbench.frontend.python.parsing import parse
-from workbench.frontend.python.session import too_large
+from workbench.frontend.interp.python.nesting import Statement, titled
+from workbench.frontend.interp.python.parsing import parse
+from workbench.frontend.interp.python.session import too_large
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.markup import Region
+from workbench.frontend.text.program import Program
 from workbench.frontend.tvm.emitting import Emitter
 from workbench.frontend.tvm.plan import Plan
 from workbench.frontend.tvm.whole import Reader

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from workbench.arith.expr import ZERO, Call, Symbol, conjuncts, find
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm import loops
 from workbench.frontend.tvm.loops import loop_of
 from workbench.frontend.tvm.plan import Plan, Stage, Wish

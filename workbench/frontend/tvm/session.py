@@ -11,13 +11,13 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.cpp.syntax import excerpt
-from workbench.frontend.cpp.values import Blocked, Unknown, blocked, first_unknown, unread
-from workbench.frontend.python import Interpreter
-from workbench.frontend.python.nesting import Statement
-from workbench.frontend.python.session import MOST_WORK
-from workbench.frontend.python.standard import MISTAKES
-from workbench.frontend.python.statements import PROSE
-from workbench.frontend.python.values import Function, Scope
+from workbench.frontend.interp.python import Interpreter
+from workbench.frontend.interp.python.nesting import Statement
+from workbench.frontend.interp.python.session import MOST_WORK
+from workbench.frontend.interp.python.standard import MISTAKES
+from workbench.frontend.interp.python.statements import PROSE
+from workbench.frontend.interp.python.values import Function, Scope
+from workbench.frontend.interp.values import Blocked, Unknown, blocked, first_unknown, not_understood
 from workbench.frontend.recording import Recording
 from workbench.frontend.tvm.modules import Module
 from workbench.frontend.tvm.plan import Plan
@@ -152,7 +152,7 @@ class Session(Interpreter):
             problem = f"The reader cannot follow `{excerpt(self.stack[-1].text, 60)}`"
             if doubt := first_unknown([*arguments, *options.values()]):
                 raise blocked(problem, doubt) from None
-            raise unread(f"{problem}. Look at the number and the kinds of its arguments.") from None
+            raise not_understood(f"{problem}. Look at the number and the kinds of its arguments.") from None
 
     def tried(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:

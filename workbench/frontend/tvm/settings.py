@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from workbench.frontend.cpp.values import Unknown
-from workbench.frontend.python.values import Instance, last_name
+from workbench.frontend.interp.python.values import Instance, last_name
+from workbench.frontend.interp.values import Unknown
 from workbench.frontend.tvm.tensors import listed
 from workbench.frontend.tvm.values import Modelled, Native, plain
 

@@ -14,7 +14,7 @@ from workbench.arith.evaluate import fold, is_extent
 from workbench.arith.expr import Call, Const, Expr, Symbol, find
 from workbench.arith.interval import Interval, Intervals
 from workbench.arith.simplify import bounds, simplify
-from workbench.frontend.cpp.values import Unknown, out_of_scope
+from workbench.frontend.interp.values import Unknown, out_of_scope
 from workbench.frontend.tvm.extremes import Choice, choice_of, chosen_item
 from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.tensors import (

@@ -11,8 +11,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import is_extent
 from workbench.arith.expr import ZERO, Const, Expr, Symbol, cast, find, substitute, walk
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.frontend.cpp.values import Unknown, check_size, out_of_scope
-from workbench.frontend.python.values import Instance
+from workbench.frontend.interp.python.values import Instance
+from workbench.frontend.interp.values import Unknown, check_size, out_of_scope
 from workbench.frontend.tvm.values import (
     GREATEST,
     Modelled,

@@ -10,8 +10,8 @@ from typing import Any
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import Expr, as_int
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.values import unread
-from workbench.frontend.python.values import Instance
+from workbench.frontend.interp.python.values import Instance
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.tvm import blocks, loops
 from workbench.frontend.tvm.blocks import changing, nest, owners
 from workbench.frontend.tvm.loops import loop_of
@@ -78,7 +78,7 @@ class TirSchedule(Scheduling):
             raise mistaken(None if isinstance(block, Block) else block, "the block")
         stage = self.plan.stages[block.number]
         if stage.tensor is not None and stage.tensor not in self.plan.state:
-            raise unread(f"The block {stage.name} is gone: it has been inlined.")
+            raise not_understood(f"The block {stage.name} is gone: it has been inlined.")
         return stage
 
     def get_block(self, name: Any, func_name: Any = None) -> Block:
@@ -97,7 +97,9 @@ class TirSchedule(Scheduling):
         if block == Block(None):
             return []
         if (stage := self._stage(block)).lost_loops:
-            raise unread(f"The reader has not recovered the loops of {stage.name}: {stage.lost_loops}.")
+            raise not_understood(
+                f"The reader has not recovered the loops of {stage.name}: {stage.lost_loops}."
+            )
         return nest(self.plan, stage)
 
     def get_child_blocks(self, block_or_loop: Any) -> list[Block]:
@@ -208,7 +210,7 @@ class TirSchedule(Scheduling):
         self, block: Any, write_buffer_index: Any, storage_scope: Any, consumer_blocks: Any = None
     ) -> Block:
         if consumer_blocks:
-            raise unread("The reader cannot give a write cache to some consumers only.")
+            raise not_understood("The reader cannot give a write cache to some consumers only.")
         return Block(
             blocks.cache_write(self.plan, self._writer(block, write_buffer_index), storage_scope).number
         )

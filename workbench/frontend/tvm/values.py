@@ -12,8 +12,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, evaluate_at, is_extent
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, as_int, call, cast, const
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.values import Unknown, blocked, out_of_scope, unread
-from workbench.frontend.python.values import Opaque
+from workbench.frontend.interp.python.values import Opaque
+from workbench.frontend.interp.values import Unknown, blocked, not_understood, out_of_scope
 
 LARGEST_FORMULA = 20_000  # terms, of which shared ones count each time
 GREATEST = {
@@ -31,7 +31,7 @@ class Modelled(Opaque):
     OFFERS: ClassVar[tuple[str, ...]] = ()
 
     def item(self, key: Any) -> Any:
-        raise unread("The reader cannot index this.")
+        raise not_understood("The reader cannot index this.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,7 +218,7 @@ def index_of(given: Any, what: str = "the index") -> Expr:
 
 def number_of(given: Any, what: str) -> int:
     if (known := as_int(index_of(given, what))) is None:
-        raise unread(f"The reader needs a constant for {what}.")
+        raise not_understood(f"The reader needs a constant for {what}.")
     return known
 
 

@@ -12,10 +12,10 @@ from itertools import takewhile
 from typing import Any
 
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.values import Unknown, unread
-from workbench.frontend.python.nesting import Statement
-from workbench.frontend.python.statements import Jump
-from workbench.frontend.python.values import Function
+from workbench.frontend.interp.python.nesting import Statement
+from workbench.frontend.interp.python.statements import Jump
+from workbench.frontend.interp.python.values import Function
+from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.tvm import building
 from workbench.frontend.tvm.plan import Plan
 from workbench.frontend.tvm.schedules import Schedule
@@ -47,14 +47,14 @@ class Reader(Script):
             self.overrun = self.cause(error)
             for plan in (plan for plan in self.plans if not plan.built):
                 plan.stop(Error(self.overrun))
-        self.body = self.doubt = None
+        self.body = self.unknown_condition = None
         self._work = 0  # functions that no schedule has taken up are yet to be made into stages
 
     def _follow_all(self, statements: Sequence[Statement]) -> None:
         region = None
         for statement in statements:
             if statement.region != region:
-                region, self.doubt = statement.region, None
+                region, self.unknown_condition = statement.region, None
                 self.passage += 1
             with suppress(Jump):
                 self.follow([statement])
@@ -90,7 +90,7 @@ class Reader(Script):
             callers = re.compile("|".join([pattern.pattern, *(rf"\b{name}\(" for name in names)]))
             for function in functions:
                 if not function.was_called and self._mentions(function, callers):
-                    self.doubt = None
+                    self.unknown_condition = None
                     self.at(function.source)
                     self._call_unused(function, pattern)
 
@@ -165,7 +165,7 @@ class Reader(Script):
         if not listed:
             plan.stopped = plan.stopped or self.first_failure or self.overrun
         if not plan.roots and not plan.stopped:
-            plan.stopped = unread("The text computes no tensor.").diagnostic
+            plan.stopped = not_understood("The text computes no tensor.").diagnostic
         return plan
 
 

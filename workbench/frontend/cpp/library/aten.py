@@ -9,7 +9,7 @@ from typing import Any
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import Mismatch, function, method
 from workbench.frontend.cpp.values import Array, Enumerator, Record
-from workbench.frontend.views import BY_NUMBERS, REFUSED, View
+from workbench.frontend.nvfuser.views import BY_NUMBERS, REFUSED, View
 
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "full")
 _VIEWS = (*BY_NUMBERS, "slice")

@@ -9,7 +9,8 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.arith.expr import Const, Symbol, find
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import Mismatch, function, method
-from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion, TheFusion, Unknown
+from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion, TheFusion
+from workbench.frontend.interp.values import Unknown
 from workbench.ids import TensorId
 from workbench.ir.op import Op, OpKind
 from workbench.ir.python_syntax import TensorRef

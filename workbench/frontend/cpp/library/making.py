@@ -12,18 +12,8 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import Mismatch, convert, function, method
-from workbench.frontend.cpp.values import (
-    DTYPES,
-    AnotherFusion,
-    AxisRef,
-    FreeScalar,
-    OfFusion,
-    TheFusion,
-    Unknown,
-    check_length,
-    first_unknown,
-    unread,
-)
+from workbench.frontend.cpp.values import DTYPES, AnotherFusion, AxisRef, FreeScalar, OfFusion, TheFusion
+from workbench.frontend.interp.values import Unknown, check_length, first_unknown, not_understood
 from workbench.ir.python_syntax import TensorRef
 from workbench.schedule.primitives.define import AddInput, AddOutput, contiguity_field
 
@@ -82,7 +72,7 @@ def scalar(
 def _scalar_class(template: str) -> DType | None:
     name = canonical(template)[0]
     if name not in ("Val", "Scalar", *_SCALAR_CLASSES):
-        raise unread(f"The reader cannot build a {name} by hand. Use the op that makes it.")
+        raise not_understood(f"The reader cannot build a {name} by hand. Use the op that makes it.")
     return _SCALAR_CLASSES.get(name)
 
 
@@ -96,7 +86,7 @@ def contiguity_flags(given: Any, is_broadcast: Sequence[bool]) -> list[bool | No
     """A flag for each axis. A text may give one for all, and an old one gives none for a broadcast axis."""
     flags = list(given) if isinstance(given, list | tuple) else [given] * len(is_broadcast)
     if unknown := first_unknown(flags):
-        raise unread(f"Cannot work out the contiguity: {unknown.why}.", unknown.wanted)
+        raise not_understood(f"Cannot work out the contiguity: {unknown.why}.", unknown.wanted)
     if given is None or not all(flag is None or flag in (True, False) for flag in flags):
         raise refusal(Kind.BAD_ARGUMENT, "Each flag of a contiguity must be true, false or none.")
     flags = [flag if flag is None else bool(flag) for flag in flags] or [False] * len(is_broadcast)

@@ -14,7 +14,8 @@ from workbench.frontend.cpp.arithmetic import binary
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.scheduling import rfactor_siblings
 from workbench.frontend.cpp.overloads import Mismatch, convert, function, method
-from workbench.frontend.cpp.values import Enumerator, Record, check_size, out_of_scope, unread
+from workbench.frontend.cpp.values import Enumerator, Record
+from workbench.frontend.interp.values import check_size, not_understood, out_of_scope
 from workbench.ir.limits import fits
 from workbench.ir.python_syntax import TensorRef
 from workbench.ops.arguments import array_axes
@@ -127,7 +128,7 @@ def by_type(c: Context, op: Enumerator, *operands: Operand) -> Operand:
     if op.name == "RandLike":
         raise out_of_scope("random numbers (RandLike)")
     if op.name.lower() not in _OP_TYPES:
-        raise unread(f"The reader does not know {op.enumeration}::{op.name}. Write out what it does.")
+        raise not_understood(f"The reader does not know {op.enumeration}::{op.name}. Write out what it does.")
     name = _OP_TYPES[op.name.lower()]
     if name == "neg" and len(operands) == 1 and isinstance(operands[0], TensorRef):
         return c.define(name, *operands)
@@ -213,10 +214,12 @@ def reduction_op(
     c: Context, op: Enumerator, axes: list[int], start: Const, x: TensorRef, keep_dim: bool = False
 ) -> TensorRef:
     if op.name not in _REDUCERS:
-        raise unread(f"The reader does not know a reduction by {op.name}. Use Add, Mul, Max or Min.")
+        raise not_understood(f"The reader does not know a reduction by {op.name}. Use Add, Mul, Max or Min.")
     name, identity = _REDUCERS[op.name]
     if not is_neutral(name, start.value, c[x].dtype):
-        raise unread(f"A {name} that starts from {start.value} is not modelled. Start it from {identity}.")
+        raise not_understood(
+            f"A {name} that starts from {start.value} is not modelled. Start it from {identity}."
+        )
     keeps_type = c[x].dtype if name in ("sum", "prod") and not c[x].dtype.is_float else None
     return reduction(c, x, axes, keep_dim, keeps_type, name=name)
 
@@ -224,7 +227,9 @@ def reduction_op(
 @function("reductionOpRaw")
 def raw_reduction(c: Context, op: Enumerator, axes: list[int], start: Const, x: TensorRef) -> TensorRef:
     if any(c[x].axes[c[x].visible[axis]].is_broadcast for axis in array_axes(c[x], axes, "reduce")):
-        raise unread("A reduction that keeps a broadcast axis in its loops is not modelled. Use reductionOp.")
+        raise not_understood(
+            "A reduction that keeps a broadcast axis in its loops is not modelled. Use reductionOp."
+        )
     return reduction_op(c, op, axes, start, x)
 
 
@@ -237,7 +242,9 @@ def moments(c: Context, operator: str, x: TensorRef, *arguments: Any, **options:
     """The results of `welford` or `var_mean`. In nvFuser the mean and the squares have the operand's type."""
     dtype = c[x].dtype
     if not dtype.is_float:
-        raise unread(f"A Welford reduction in {dtype} is not modelled. Cast {c[x].name} to a float first.")
+        raise not_understood(
+            f"A Welford reduction in {dtype} is not modelled. Cast {c[x].name} to a float first."
+        )
     results = c.define_several(operator, x, *arguments, **options)
     if dtype.is_half and operator == "welford":
         results[:2] = [c.define("cast", result, dtype.value) for result in results[:2]]

@@ -12,15 +12,8 @@ from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import Mismatch, function, method
-from workbench.frontend.cpp.values import (
-    DTYPES,
-    AxisRef,
-    Enumerator,
-    FreeScalar,
-    OfFusion,
-    TheFusion,
-    Unknown,
-)
+from workbench.frontend.cpp.values import DTYPES, AxisRef, Enumerator, FreeScalar, OfFusion, TheFusion
+from workbench.frontend.interp.values import Unknown
 from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind, ParallelType
 from workbench.ir.python_syntax import TensorRef

@@ -8,7 +8,8 @@ from typing import Any
 
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import function, method
-from workbench.frontend.cpp.values import Array, Parameter, Record, TheFusion, Unknown, out_of_scope
+from workbench.frontend.cpp.values import Array, Parameter, Record, TheFusion
+from workbench.frontend.interp.values import Unknown, out_of_scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ def schedule_automatically(
 
 
 def _bind(c: Context, arguments: list[Any], options: Sequence[Any]) -> None:
-    if c.doubt:
+    if c.unknown_condition:
         return
     if why_not := c.inputs.bind(arguments):
         c.recording.assume("the arguments of the run", why_not)

@@ -9,7 +9,8 @@ from typing import Any
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import function
-from workbench.frontend.cpp.values import TheFusion, unread
+from workbench.frontend.cpp.values import TheFusion
+from workbench.frontend.interp.values import not_understood
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
@@ -36,7 +37,7 @@ def cache_inputs(c: Context, fusion: TheFusion, unroll: bool) -> list[Any]:
             continue
         direct = [_is_read_out_of_line(tensor, c.state[consumer]) for consumer in tensor.consumers]
         if any(direct) and not all(direct):
-            raise unread(
+            raise not_understood(
                 f"cacheInputs would cache {tensor.name} for only some of its uses, which is not modelled."
             )
         if not all(direct):
@@ -62,7 +63,9 @@ def cache_outputs(c: Context, fusion: TheFusion, unroll: bool) -> list[Any]:
 def promote_memory(c: Context, fusion: TheFusion, input_caches: list[Any]) -> None:
     """Move what is padded, sliced or indexed to memory that the threads which read it can see."""
     if input_caches:
-        raise unread("promoteProducerMemoryTypes is modelled only with no input caches. Use setMemoryType.")
+        raise not_understood(
+            "promoteProducerMemoryTypes is modelled only with no input caches. Use setMemoryType."
+        )
     state = c.state
     for producer in state.live:
         crossed = list(_crossed(state, producer))

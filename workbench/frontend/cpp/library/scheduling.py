@@ -11,7 +11,8 @@ from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.making import set_contiguity
 from workbench.frontend.cpp.overloads import Mismatch, function, method
-from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion, out_of_scope, unread
+from workbench.frontend.cpp.values import AxisRef, Enumerator, OfFusion
+from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
@@ -161,7 +162,9 @@ def inline_at(c: Context, tv: TensorRef, position: int, best_effort: bool = Fals
 @function("inlineMost")
 def inline_most(c: Context, uninlinable: list[AxisRef] | None = None) -> None:
     if uninlinable == []:
-        raise unread("An empty list means everything to inlineMost or nothing, by its type. Leave it out.")
+        raise not_understood(
+            "An empty list means everything to inlineMost or nothing, by its type. Leave it out."
+        )
     c.take(InlineMost(c.recording.inlining, uninlinable=_ids(uninlinable or [])))
 
 
@@ -240,7 +243,9 @@ def traverse(c: Context, tree: SpanningTree, propagator: Propagator) -> None:
     tv, position = propagator.reference, propagator.position
     selected = tree.selector.selected if tree.selector else None
     if tree.reference != tv:
-        raise unread("The spanning tree and the propagator start from different tensors. Give both the same.")
+        raise not_understood(
+            "The spanning tree and the propagator start from different tensors. Give both the same."
+        )
     if propagator.inlining == "MostInlined":
         c.take(InlineMost(c.recording.inlining, selected))
     elif propagator.inlining:
@@ -296,7 +301,7 @@ def types_except(c: Context, left_out: list[Enumerator]) -> list[Enumerator]:
 def loop_domains_like(c: Context, tensors: list[TensorRef], axes: list[AxisRef]) -> None:
     reference = c.owner(axes[0]) if axes else None
     if reference is None or tuple(axis.id for axis in axes) != reference.loop[: len(axes)]:
-        raise unread("scheduleLoopDomainsLike is modelled only for the loop domain of a tensor.")
+        raise not_understood("scheduleLoopDomainsLike is modelled only for the loop domain of a tensor.")
     c.take(
         ScheduleLoopDomainsLike(
             _ids(tensors), reference.id, -1 if len(axes) == len(reference.loop) else len(axes)

@@ -11,19 +11,8 @@ import numpy as np
 from workbench.frontend.cpp import arithmetic
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import Mismatch, function, method
-from workbench.frontend.cpp.values import (
-    Array,
-    Closure,
-    Cursor,
-    Place,
-    Set,
-    Unknown,
-    check_length,
-    copied,
-    first_unknown,
-    item,
-    weight,
-)
+from workbench.frontend.cpp.values import Array, Closure, Cursor, Place, Set, copied, item, weight
+from workbench.frontend.interp.values import Unknown, check_length, first_unknown
 
 _MATH: dict[str, Callable[..., Any]] = {
     "abs": abs,

@@ -9,7 +9,8 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.ops import stored
 from workbench.frontend.cpp.overloads import Mismatch, convert, function
-from workbench.frontend.cpp.values import Record, unread
+from workbench.frontend.cpp.values import Record
+from workbench.frontend.interp.values import not_understood
 from workbench.ir.python_syntax import TensorRef
 
 
@@ -127,7 +128,7 @@ def slice_by_ranges(
 
 def _require_unit(is_unit: bool) -> None:
     if not is_unit:
-        raise unread("A slice with a step other than 1 is not modelled. Reshape, then slice.")
+        raise not_understood("A slice with a step other than 1 is not modelled. Reshape, then slice.")
 
 
 @function("select", "indexSelect", "index_select", "gather", "torch_gather")

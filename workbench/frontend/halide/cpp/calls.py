@@ -12,15 +12,8 @@ from typing import Any
 from workbench.arith.expr import Expr
 from workbench.frontend.cpp.library import standard
 from workbench.frontend.cpp.overloads import FUNCTIONS, METHODS, Mismatch
-from workbench.frontend.cpp.syntax import Syntax, not_understood
-from workbench.frontend.cpp.values import (
-    Closure,
-    OfFusion,
-    Unknown,
-    check_length,
-    first_unknown,
-    out_of_scope,
-)
+from workbench.frontend.cpp.syntax import Syntax, unreadable_syntax
+from workbench.frontend.cpp.values import Closure, OfFusion
 from workbench.frontend.halide import library, operands
 from workbench.frontend.halide.cpp.expressions import Expressions, is_mutable
 from workbench.frontend.halide.cpp.types import NoExpr, template_parts, typed
@@ -28,6 +21,7 @@ from workbench.frontend.halide.intrinsics import INTRINSICS
 from workbench.frontend.halide.language import Datum, Element, Func, Image, RDom
 from workbench.frontend.halide.library import buffers, pipelines
 from workbench.frontend.halide.operands import flat, is_symbolic, is_undeclared
+from workbench.frontend.interp.values import Unknown, check_length, first_unknown, out_of_scope
 
 _HOST_MATH = re.compile(
     r"(?:std::)?(a?(?:sin|cos|tan)h?|atan2|sqrt|exp|log2?|pow|fabs|floor|ceil|trunc|erf)f?"
@@ -70,7 +64,7 @@ class Calls(Expressions):
         count = len(node["arguments"].children)
         fitting = [(closure, names) for closure, names in callee.choices if closure.takes(count)]
         if len(fitting) != 1:
-            raise not_understood(node)
+            raise unreadable_syntax(node)
         [(closure, names)], outer = fitting, self.aliases
         template = self.spelled(f"f<{template}>")[1]
         given = dict(zip(names, template_parts(template) if template else (), strict=False))

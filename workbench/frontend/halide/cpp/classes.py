@@ -9,10 +9,11 @@ from typing import Any
 
 from workbench.frontend.cpp.outline import Passage, statements
 from workbench.frontend.cpp.syntax import Syntax, parse
-from workbench.frontend.cpp.values import Braces, OfFusion, Place, Scope, unread
+from workbench.frontend.cpp.values import Braces, OfFusion, Place, Scope
 from workbench.frontend.halide.cpp.functions import define_functions, is_statement, parsed, templated_closure
 from workbench.frontend.halide.cpp.statements import Reader
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.values import not_understood
 
 CLASS = re.compile(r"(?:class|struct)\s+(\w+)\s*\{")  # one with no base
 
@@ -66,7 +67,7 @@ class ClassReader(Reader):
         choices = {templated_closure(self, _as_function(text))[0]: text for text in constructors}
         fitting = [closure for closure in choices if closure.takes(len(arguments))]
         if len(fitting) != 1:
-            raise unread(f"Cannot tell which constructor of {name} this calls. Give it just one.")
+            raise not_understood(f"Cannot tell which constructor of {name} this calls. Give it just one.")
         members, [closure] = self.scope, fitting
         with self.scoped(members):
             self.bind_parameters(closure.parameters, arguments)
@@ -133,5 +134,7 @@ def _initializers(constructor: Passage) -> Iterator[tuple[str, Syntax]]:
     for statement in parse(f"f({listed.text[1:]});", listed.line):
         for each in statement.children[0]["arguments"].children if not statement.is_broken else [statement]:
             if each.kind not in ("call_expression", "compound_literal_expression"):
-                raise unread(f"The reader does not know the initializer `{each.excerpt}`. Assign the member.")
+                raise not_understood(
+                    f"The reader does not know the initializer `{each.excerpt}`. Assign the member."
+                )
             yield each.children[0].text, each.children[-1]

@@ -10,22 +10,14 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr
 from workbench.frontend.cpp.names import predefined
 from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.cpp.values import (
-    Braces,
-    Closure,
-    Enumerator,
-    OfFusion,
-    Place,
-    Unknown,
-    first_unknown,
-    unread,
-)
+from workbench.frontend.cpp.values import Braces, Closure, Enumerator, OfFusion, Place
 from workbench.frontend.halide import arithmetic, defining, library, operands
 from workbench.frontend.halide.cpp.types import NoExpr, TypedFloat, Typing, typed
 from workbench.frontend.halide.language import Datum, Element, Func, Image, RDom, Var, dimension_letter
 from workbench.frontend.halide.library import buffers, expressions, targets
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import flat, is_symbolic
+from workbench.frontend.interp.values import Unknown, first_unknown, not_understood
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
 _WORDS = {"and": "&&", "or": "||", "not": "!"}
@@ -130,7 +122,7 @@ class Expressions(Typing):
         holds, decisive = self.truth(left), symbol == "||"
         if holds is decisive and not self.mentions_expression(node["right"]):
             return holds
-        with self.doubting(holds) if isinstance(holds, Unknown) else nullcontext():
+        with self.maybe_run(holds) if isinstance(holds, Unknown) else nullcontext():
             right = self.evaluate(node["right"])
         if is_symbolic(right) and not isinstance(holds, Unknown):
             return self.operate(symbol, holds, right)
@@ -178,7 +170,7 @@ class Expressions(Typing):
             and callee.text not in self.m.undeclared
         ):
             if not self.is_fragment:
-                raise unread(f"The text does not declare {callee.text}. Declare it as a Func.")
+                raise not_understood(f"The text does not declare {callee.text}. Declare it as a Func.")
             self.m.undeclared[callee.text] = self.m.func(callee.text, is_named=True)
         return callee.kind != "field_expression" or callee["field"].text not in _OF_CONTAINERS
 

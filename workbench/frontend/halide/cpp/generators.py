@@ -8,13 +8,14 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.cpp.values import Braces, Place, Unknown, check_length, unread
+from workbench.frontend.cpp.values import Braces, Place
 from workbench.frontend.halide import library, operands
 from workbench.frontend.halide.cpp.classes import ClassReader
 from workbench.frontend.halide.cpp.types import template_parts
 from workbench.frontend.halide.generating import Interface
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.values import Unknown, check_length, not_understood
 
 _MEMBERS = ("Input", "Output", "GeneratorParam", "ScheduleParam")
 
@@ -47,7 +48,7 @@ class GeneratorReader(ClassReader):
             count = self.length([length]) if length else self.recording.given(f"{name}_size")
             if not isinstance(count, int):
                 advice = f"Paste with {name}_size=… to give it."
-                raise unread(f"The build sets the length of {name}. {advice}", f"{name}_size")
+                raise not_understood(f"The build sets the length of {name}. {advice}", f"{name}_size")
             names = [f"{name}_{at}" for at in range(check_length(count))]
             made = [self.constructed(f"{role}<{item}>", [each, *rest]) for each in names]
             self._output_arrays += [made] * (role == "Output")

@@ -17,8 +17,8 @@ from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.halide.cpp.classes import CLASS
 from workbench.frontend.halide.cpp.running import GENERATOR, follow
 from workbench.frontend.halide.offering import offers, settings_of
-from workbench.frontend.markup import Region
-from workbench.frontend.program import Program
+from workbench.frontend.text.markup import Region
+from workbench.frontend.text.program import Program
 
 _MOST_ENTRIES, _DEEPEST_HELPER = 20, 4
 _DECLARES = re.compile(r"\b(?:Func|RDom|ImageParam)\b[ &>]++\w++\s*+[;,({=\[)]|\bGenerator\s*<")

@@ -11,13 +11,14 @@ from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.cpp.statements import Jump
 from workbench.frontend.cpp.syntax import Syntax, parse
-from workbench.frontend.cpp.values import Closure, Place, Unknown
+from workbench.frontend.cpp.values import Closure, Place
 from workbench.frontend.halide.cpp.calls import Calls, Overloads
 from workbench.frontend.halide.cpp.expressions import is_mutable
 from workbench.frontend.halide.language import Origin
 from workbench.frontend.halide.library.buffers import ON_DATA
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import flat, is_host_number
+from workbench.frontend.interp.values import Unknown
 
 _PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
 _LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")

@@ -13,12 +13,13 @@ from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.statements import Interpreter
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.cpp.typed import is_builtin
-from workbench.frontend.cpp.values import Braces, Unknown, check_length, unread
+from workbench.frontend.cpp.values import Braces
 from workbench.frontend.halide import arithmetic, library, operands
 from workbench.frontend.halide.language import Datum, Func, Image, Param, RDom, RVar, Var
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.values import Unknown, check_length, not_understood
 
 _NAMESPACES = re.compile(r"\b(?:Halide|Runtime|ConciseCasts|BoundaryConditions|Tools|Internal)::")
 _SCALARS = {
@@ -232,5 +233,7 @@ class Typing(Interpreter):
             lengths.append(operands.integer(self.evaluate(declarator["size"]), "the length of this array"))
             declarator = declarator["declarator"]
         if len(lengths) > 1:
-            raise unread("The reader does not know arrays of arrays of Funcs. Use a vector of vectors.")
+            raise not_understood(
+                "The reader does not know arrays of arrays of Funcs. Use a vector of vectors."
+            )
         return [self.constructed(type_, []) for _ in range(check_length(lengths[0]))]

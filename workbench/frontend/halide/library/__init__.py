@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
 from workbench.frontend.halide.language import Datum, Func
 from workbench.frontend.halide.library import buffers, expressions, funcs, pipelines, targets
 from workbench.frontend.halide.library.table import FUNCTIONS, called, method_of
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import is_host_number, is_symbolic, is_undeclared, tuples
+from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 
 __all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]
 
@@ -70,4 +70,4 @@ def not_modelled(name: str) -> Error | None:
 
 def unknown_call(name: str) -> Error:
     message = f"The reader does not know {name}, which may change the pipeline. Write out what it does."
-    return not_modelled(name) or unread(message)
+    return not_modelled(name) or not_understood(message)

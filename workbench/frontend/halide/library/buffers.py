@@ -7,7 +7,6 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, walk
-from workbench.frontend.cpp.values import Unknown, unread
 from workbench.frontend.halide import defining, operands
 from workbench.frontend.halide.arithmetic import binary
 from workbench.frontend.halide.language import Buffered, Datum, Dimension, Element, Func, Image, invalid
@@ -23,6 +22,7 @@ from workbench.frontend.halide.operands import (
     size,
     unfit,
 )
+from workbench.frontend.interp.values import Unknown, not_understood
 
 ON_DATA = "It works on data, not on the pipeline. A Buffer that the pipeline reads is one of its inputs."
 POINTER = "it points to data"
@@ -73,7 +73,7 @@ def image_param(m: Model, dtype: Any, rank: Any, label: Any = None) -> Image:
 
 @method(Image, "set")
 def bind(m: Model, image: Image, buffer: Any) -> None:
-    image.bound_to = buffer if isinstance(buffer, Image) and not m.doubt else None
+    image.bound_to = buffer if isinstance(buffer, Image) and not m.unknown_condition else None
     if image.bound_to and image.bound_to.rank is None:
         image.bound_to.rank = image.rank
 
@@ -253,5 +253,5 @@ def undeclared_image(m: Model, name: str) -> Any:
         image.is_named = True
         m.assume(f"The text does not define {name}, so it is taken to be an input.")
     if isinstance(m.undeclared[name], Expr):
-        raise unread(f"The text uses {name} both as a number and as an image. Declare it.")
+        raise not_understood(f"The text uses {name} both as a number and as an image. Declare it.")
     return m.undeclared[name]

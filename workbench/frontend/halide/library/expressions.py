@@ -6,7 +6,6 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, conjuncts, find
-from workbench.frontend.cpp.values import Unknown
 from workbench.frontend.halide import arithmetic, defining, operands
 from workbench.frontend.halide.directives import OUTERMOST
 from workbench.frontend.halide.fixed_point import saturating_cast
@@ -25,6 +24,7 @@ from workbench.frontend.halide.language import (
 from workbench.frontend.halide.library.table import called, function, method
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import expression, integer, is_symbolic, unfit
+from workbench.frontend.interp.values import Unknown
 
 _SYMBOLIC = (Expr, Element, RDom)
 _CODES = {"Int": "int", "UInt": "uint", "Float": "float", "BFloat": "bfloat"}
@@ -228,7 +228,7 @@ def parameter(m: Model, dtype: Any, *arguments: Any) -> Param:
 @method(Param, "set", "set_estimate")
 def set_value(m: Model, param: Param, value: Any, *, name: str) -> None:
     value = value.value if isinstance(value, Const) else value
-    is_known = isinstance(value, int | float) and not m.doubt
+    is_known = isinstance(value, int | float) and not m.unknown_condition
     number = arithmetic.constant(value, param.dtype).value if is_known else None
     setattr(param, "value" if name == "set" else "estimate", number)
 

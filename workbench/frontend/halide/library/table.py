@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from workbench.diagnostics import plural
-from workbench.frontend.cpp.values import unread
+from workbench.frontend.interp.values import not_understood
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,5 +48,5 @@ def called(call: Callable[..., Any], name: str, arguments: Sequence[Any], hidden
         signature.bind(*arguments, **options)
     except TypeError:
         count = plural(len(arguments) - hidden, "argument")
-        raise unread(f"The reader does not know {name} with {count}. Check the call.") from None
+        raise not_understood(f"The reader does not know {name} with {count}. Check the call.") from None
     return call(*arguments, **options)

@@ -7,11 +7,11 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import as_int
-from workbench.frontend.cpp.values import Unknown
 from workbench.frontend.halide import operands
 from workbench.frontend.halide.language import Image
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.values import Unknown
 
 _SHAPED = ("zeros", "ones", "empty", "full", "ndarray", "random", "standard_normal", "random_sample")
 _SPREAD = ("rand", "randn")

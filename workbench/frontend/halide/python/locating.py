@@ -17,12 +17,12 @@ from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.offering import offers, settings_of
 from workbench.frontend.halide.python.operations import Declaration
 from workbench.frontend.halide.python.reader import Reader
-from workbench.frontend.markup import Region
-from workbench.frontend.program import Program
-from workbench.frontend.python.nesting import Statement, titled
-from workbench.frontend.python.parsing import parse
-from workbench.frontend.python.statements import Jump
-from workbench.frontend.python.values import Bound, Class, Function, Instance
+from workbench.frontend.interp.python.nesting import Statement, titled
+from workbench.frontend.interp.python.parsing import parse
+from workbench.frontend.interp.python.statements import Jump
+from workbench.frontend.interp.python.values import Bound, Class, Function, Instance
+from workbench.frontend.text.markup import Region
+from workbench.frontend.text.program import Program
 
 _MOST_SCRIPTS = 20
 _USES = re.compile(

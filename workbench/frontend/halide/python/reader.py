@@ -7,14 +7,15 @@ import re
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.frontend.cpp.values import OfFusion, Unknown, unread
+from workbench.frontend.cpp.values import OfFusion
 from workbench.frontend.halide import arithmetic, library, operands
 from workbench.frontend.halide.language import Element, Image
 from workbench.frontend.halide.library import buffers, pipelines
 from workbench.frontend.halide.operands import is_symbolic
 from workbench.frontend.halide.python import arrays
 from workbench.frontend.halide.python.operations import HALIDE, Declaration, Operations
-from workbench.frontend.python.values import Member
+from workbench.frontend.interp.python.values import Member
+from workbench.frontend.interp.values import Unknown, not_understood
 
 _ONLY_LOOKS = re.compile(r"print\w*|pprint|str|repr|type|id|len|format|isinstance|hasattr|assert\w*|imwrite")
 _BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
@@ -158,5 +159,7 @@ def _declared_type(given: Any) -> DType | None:
 
 def _in_order(arguments: list[Any], options: dict[str, Any]) -> list[Any]:
     if strange := [key for key in options if key not in _KEYWORDS]:
-        raise unread(f"The reader does not know the keyword {strange[0]}. Give the arguments in order.")
+        raise not_understood(
+            f"The reader does not know the keyword {strange[0]}. Give the arguments in order."
+        )
     return [*arguments, *(options[key] for key in sorted(options, key=_KEYWORDS.index))]

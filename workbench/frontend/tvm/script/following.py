@@ -14,7 +14,7 @@ from workbench.arith.evaluate import fold, is_extent
 from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, IndexVar, conjuncts, find, rewrite, substitute
 from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import out_of_scope, unread
+from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.script.digits import Piece, decompose
 from workbench.frontend.tvm.script.stores import Block, BlockVar, Buffer, For, Function, Store
@@ -141,7 +141,7 @@ class Body:
 
     def _block(self) -> Block:
         if not self.place.blocks:
-            raise unread("This belongs inside a block.")
+            raise not_understood("This belongs inside a block.")
         return self.place.blocks[-1]
 
     def buffer(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Call, Expr, IndexVar, substitute
 from workbench.arith.simplify import simplify
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.script.digits import Digits, Piece, always, decompose
 from workbench.frontend.tvm.script.hazards import counters, fits_block, in_loops
 from workbench.frontend.tvm.script.stores import BlockVar, For, Function, Store

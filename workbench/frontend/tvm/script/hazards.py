@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from workbench.arith.expr import ONE, Expr, IndexVar, find, substitute
 from workbench.arith.simplify import Linear, linear, simplify
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.script.stores import Buffer, For, Function, Store
 
 

@@ -10,7 +10,7 @@ from itertools import takewhile
 from workbench.arith.expr import ONE, Const, IndexVar, find
 from workbench.arith.simplify import Linear, bounds, linear
 from workbench.diagnostics import Error, Kind
-from workbench.frontend.cpp.values import unread
+from workbench.frontend.interp.values import not_understood
 from workbench.frontend.tvm import loops
 from workbench.frontend.tvm.emitting import granted
 from workbench.frontend.tvm.plan import Context, Plan, Stage, Wish
@@ -36,7 +36,9 @@ def plan_of(context: Context, function: Function) -> Plan:
         plan.arguments, roots = None, sinks(list(staging.made))
     plan.define(roots, staging.inputs.values())
     if not roots and not staging.stopped:
-        plan.stopped = replace(unread("This function stores nothing.").diagnostic, line=function.site[-1])
+        plan.stopped = replace(
+            not_understood("This function stores nothing.").diagnostic, line=function.site[-1]
+        )
     if not plan.stopped:
         nests = Nests(plan, function, [staging.made[t] for t in needed(roots) if t in staging.made])
         for made in nests.made[::-1]:

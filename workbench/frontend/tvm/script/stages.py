@@ -20,7 +20,7 @@ from workbench.arith.expr import (
 )
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.values import out_of_scope, unread
+from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.tvm.script.digits import Piece
 from workbench.frontend.tvm.script.forms import Form, Restating
 from workbench.frontend.tvm.script.hazards import counters, in_loops, require_in_order, scratch_loops
@@ -189,7 +189,7 @@ class Staging:
             return part
         tensor = self._versions.get(part.source, [None])[part.version]
         if tensor is None:
-            raise unread(f"{part.source.name} is read here before anything is stored in it.")
+            raise not_understood(f"{part.source.name} is read here before anything is stored in it.")
         return Read(tensor, part.indices, part.dtype)
 
     def _tidied(self, part: Expr) -> Expr:
@@ -202,7 +202,7 @@ class Staging:
         """What the element held. A plain formula that nothing else reads is taken over, and is no stage."""
         buffer, latest = store.buffer, self._latest(store.buffer)
         if latest is None and is_read:
-            raise unread(f"{buffer.name} is read here before anything is stored in it.")
+            raise not_understood(f"{buffer.name} is read here before anything is stored in it.")
         if latest is None:
             if len(buffer.stores) == 1 or buffer.is_parameter:
                 self.remarks.append((store.line, f"Any element of {buffer.name} that is never written is 0."))

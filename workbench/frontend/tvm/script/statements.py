@@ -14,14 +14,14 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import call, find
 from workbench.diagnostics import Error
 from workbench.frontend.cpp.syntax import excerpt
-from workbench.frontend.cpp.values import Unknown, out_of_scope, unread
-from workbench.frontend.markup import Region
-from workbench.frontend.python.binding import name_of
-from workbench.frontend.python.damage import unreadable
-from workbench.frontend.python.nesting import Statement
-from workbench.frontend.python.parsing import parse
-from workbench.frontend.python.statements import Jump
-from workbench.frontend.python.values import Class, Function, Scope, last_name
+from workbench.frontend.interp.python.binding import name_of
+from workbench.frontend.interp.python.damage import unreadable
+from workbench.frontend.interp.python.nesting import Statement
+from workbench.frontend.interp.python.parsing import parse
+from workbench.frontend.interp.python.statements import Jump
+from workbench.frontend.interp.python.values import Class, Function, Scope, last_name
+from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
+from workbench.frontend.text.markup import Region
 from workbench.frontend.tvm.calls import Calls
 from workbench.frontend.tvm.modules import Module
 from workbench.frontend.tvm.script import stores
@@ -72,8 +72,8 @@ class Script(Calls):
     def _prim_func(self, statement: Statement, made: Function) -> Module:
         made.was_called = True
         function = stores.Function(getattr(statement.node, "name", "main"), (*self.site[:-1], statement.line))
-        before = self.scope, self.doubt, self.body, len(self.stack), len(self.loops)
-        self.scope, self.doubt, self.body = Scope(made.scope), None, Body(self, function)
+        before = self.scope, self.unknown_condition, self.body, len(self.stack), len(self.loops)
+        self.scope, self.unknown_condition, self.body = Scope(made.scope), None, Body(self, function)
         self.own_scope = self.scope
         self.stack.append(statement)
         self.at(statement)
@@ -84,13 +84,13 @@ class Script(Calls):
             with suppress(Jump):
                 self.follow(made.body)
             if any(isinstance(x, Handle) for x in function.parameters):
-                raise unread("A parameter is a handle that no match_buffer gives a shape.")
+                raise not_understood("A parameter is a handle that no match_buffer gives a shape.")
         except Error as error:
             function.stopped = self.cause(error)
         separate_extremes(function)
         function.parameters = [x for x in function.parameters if not isinstance(x, Handle)]
         function.is_excerpt = not function.stores or statement.mentions(_LOWERED, lambda: None)
-        self.scope, self.doubt, self.body, depth, loops = before
+        self.scope, self.unknown_condition, self.body, depth, loops = before
         del self.stack[depth:], self.loops[loops:]
         return self.module(
             function.site,
@@ -129,7 +129,7 @@ class Script(Calls):
                     if not isinstance(self.evaluate(ast.Name(name)), Value):
                         self.scope.names[name] = body.named_size(name)
                 return self.evaluate(formula)
-        raise unread(f"The size {text[:40]!r} is not an expression.")
+        raise not_understood(f"The size {text[:40]!r} is not an expression.")
 
     @contextmanager
     def _inside(self, body: Body) -> Iterator[None]:
@@ -158,7 +158,7 @@ class Script(Calls):
                 self._branches(body, [statement, *statement.clauses])
         elif isinstance(node, ast.Expr):
             if (value := self._entered(self.evaluate(node.value))) is ...:
-                raise unread("The text leaves something out here.")
+                raise not_understood("The text leaves something out here.")
             if isinstance(value, Unknown):
                 raise mistaken(value, "done")
         elif isinstance(node, ast.Assert):
@@ -316,7 +316,7 @@ class Script(Calls):
         made = [x for x in self.scope.names.values() if isinstance(x, Module)]
         self.scope = outer
         self.at(here)
-        return made[-1] if made else self.failed(unread("This string holds no TVMScript."))
+        return made[-1] if made else self.failed(not_understood("This string holds no TVMScript."))
 
 
 def _joined(is_and: bool, first: Value, other: Value) -> Value:

@@ -10,7 +10,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Expr, IndexVar, find
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.values import Modelled, Read, Value, index_of, shown, sized
 
 

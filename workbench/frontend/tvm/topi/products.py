@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.arith.expr import as_int
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.te import shape_of
 from workbench.frontend.tvm.tensors import Tensor, reduction, tensor_of

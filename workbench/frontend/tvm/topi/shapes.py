@@ -11,7 +11,7 @@ from typing import Any
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Const, Expr
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.intrinsics import typed
 from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.te import label, shape_of

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.arith.expr import Const, Expr
-from workbench.frontend.cpp.values import out_of_scope
+from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.intrinsics import INTRINSICS
 from workbench.frontend.tvm.plan import Context
 from workbench.frontend.tvm.tensors import Loop, Tensor, listed, reduction, tensor_of

@@ -1,5 +1,0 @@
-"""Python `FusionDefinition` scripts, of any generation. They are parsed and followed, never executed."""
-
-from workbench.frontend.definition.running import programs, transcript_of
-
-__all__ = ["programs", "transcript_of"]

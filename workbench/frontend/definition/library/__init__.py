@@ -1,6 +1,0 @@
-"""The methods of a FusionDefinition and of its tensors, each as the steps that it takes."""
-
-from workbench.frontend.definition.library import inputs, ops, scheduling, views
-from workbench.frontend.definition.library.overloads import LIBRARY, call, not_modelled
-
-__all__ = ["LIBRARY", "call", "inputs", "not_modelled", "ops", "scheduling", "views"]

@@ -1,6 +1,0 @@
-"""The failures that a pasted text reports, wherever in it they stand."""
-
-from workbench.frontend.failure.errors import error_lines, without_errors
-from workbench.frontend.failure.locating import note_failures
-
-__all__ = ["error_lines", "note_failures", "without_errors"]

@@ -1,0 +1,100 @@
+"""The values and the errors that the readers of every language share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.arith.expr import Expr
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal
+
+LARGEST_SCALAR = 500
+LONGEST = 10_000  # items of one container, with those of the containers in it
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """A value that the reader cannot work out. It is harmless until a step depends on it."""
+
+    why: str
+    of_fusion: bool = False
+    name: str | None = None  # if it is a name that the text does not define
+    wanted: str | None = field(default=None, kw_only=True)  # the name that `why` advises giving to paste
+
+    def derived(self, of_fusion: bool = False, name: str | None = None) -> Unknown:
+        """A value that depends on this one, and so is unknown for the same reason."""
+        return Unknown(self.why, of_fusion, name, wanted=self.wanted)
+
+
+def undefined(name: str, of_fusion: bool = False) -> Unknown:
+    """The value of a name that the text does not define."""
+    wanted = name if name.isidentifier() else None
+    advice = f" (if it is a number or a type, give it to paste: {name}=…)" if wanted else ""
+    return Unknown(f"the text does not define {name}{advice}", of_fusion, name, wanted=wanted)
+
+
+class Reachability:
+    """A reader of any language, which knows whether the present statement is sure to run."""
+
+    unknown_condition: Unknown | None = None  # why it may not
+
+    @contextmanager
+    def maybe_run(self, why: Unknown) -> Iterator[None]:
+        """Read code that may not run: it can take no step, and what it assigns becomes unknown."""
+        before, self.unknown_condition = self.unknown_condition, self.unknown_condition or why
+        try:
+            yield
+        finally:
+            self.unknown_condition = before
+
+    def require_certain(self) -> None:
+        if self.unknown_condition:
+            raise blocked("Cannot tell whether this statement runs", self.unknown_condition)
+
+
+def first_unknown(value: Any) -> Unknown | None:
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(first_unknown, value)), None)
+    return value if isinstance(value, Unknown) else None
+
+
+def check_length(length: int) -> int:
+    if not 0 <= length <= LONGEST:
+        raise refusal(Kind.TOO_LARGE, f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
+    return length
+
+
+def check_size(*scalars: Expr) -> None:
+    """Shared parts count each time, so that what doubles at each line is caught before it is walked."""
+    pending = list(scalars)
+    for _ in range(LARGEST_SCALAR):
+        if not pending:
+            return
+        pending.extend(pending.pop().children)
+    raise refusal(
+        Kind.TOO_LARGE, f"A scalar or a shape here has over {LARGEST_SCALAR} terms. Use constant sizes."
+    )
+
+
+def not_understood(message: str, wanted: str | None = None) -> Error:
+    """The reader's own limit, as opposed to a step that the fusion refuses."""
+    return Error(Diagnostic(Kind.NOT_UNDERSTOOD, message, wanted=wanted))
+
+
+class Blocked(Error):
+    """A statement cannot be read because it needs the value `unknown`."""
+
+    unknown: Unknown
+
+
+def blocked(problem: str, unknown: Unknown) -> Blocked:
+    """The error to raise, whose message goes on to say why the value is not known."""
+    error = Blocked(not_understood(f"{problem}: {unknown.why}.", unknown.wanted).diagnostic)
+    error.unknown = unknown
+    return error
+
+
+def out_of_scope(feature: str) -> Error:
+    return refusal(Kind.OUT_OF_SCOPE, f"The workbench does not model {feature}. Remove it to read on.")

@@ -1,0 +1,354 @@
+"""Turns a dump's statements into the steps that define its tensors."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, find
+from workbench.arith.printer import format_extent
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.nvfuser.dump.definition.attention import attention
+from workbench.frontend.nvfuser.dump.definition.calls import Translation, define, reducer_of
+from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View, ids
+from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms, dtype_of, unmodelled
+from workbench.frontend.nvfuser.dump.sizes import Aliases
+from workbench.frontend.nvfuser.dump.syntax.terms import size_symbol
+from workbench.ids import AxisId, TensorId
+from workbench.ir.step import Step, take_step
+from workbench.ir.tensor import Tensor
+from workbench.ir_text import spellings
+from workbench.ops.arguments import format_shape
+from workbench.schedule.primitives.define import AddInput, AddScalar, Rename, contiguity_field
+from workbench.schedule.primitives.loops import SetAllocationOrder
+from workbench.schedule.replay import with_result_names
+
+
+class Definer:
+    """Each printed tensor becomes one tensor, whose loops are the dump's logical domain.
+
+    A reduction that rFactor cut into stages is defined whole. `factored` has its statements, first to last,
+    for the schedule to cut it again.
+    """
+
+    def __init__(
+        self, dump: Dump, domains: Mapping[str, Domains], draft: Draft, around: Surroundings
+    ) -> None:
+        self.dump, self.domains, self.draft, self.around = dump, domains, draft, around
+        self.tensors: dict[str, TensorId] = {}
+        self.aliases = Aliases()
+        self.sizes: dict[str, int] = {}  # the symbols for which the dump prints a number somewhere
+        self.factored: list[list[Statement]] = []
+        self._waiting: dict[str, Statement] = {}  # pads that a cat makes, and first stages of reductions
+        self._outputs = {view.name for view in dump.outputs or ()}
+        self._readers: dict[str, list[Statement]] = defaultdict(list)
+        for statement in dump.statements:
+            for view in statement.operands:
+                self._readers[view.name].append(statement)
+
+    def define(self) -> None:
+        self._inputs()
+        for statement in self.dump.statements:
+            self.draft.line = statement.line
+            if self._is_part_of_next(statement):
+                self._waiting[statement.outputs[0].name] = statement
+            elif statement.call.name == "cat" and statement.operands and self._is_waiting(statement):
+                self._cat(statement)
+            elif statement.call.name in ("sdpa", "sdpa_bwd"):
+                self._attention(statement)
+            elif reducer_of(statement):
+                self._reduction(statement)
+            else:
+                self._call(statement)
+
+    def outputs(self) -> list[View]:
+        """Those that the dump lists, as far as it was read, or else those that it seems to have."""
+        if self.dump.failure or self.draft.failure:
+            return [view for view in self.dump.outputs or () if view.name in self.tensors]
+        if self.dump.outputs is not None:
+            for view in self.dump.outputs:
+                self.draft.line = view.line
+                self._tensor(view)
+            return self.dump.outputs
+        statements = [s for s in self.dump.statements if s.call.name not in spellings.GRID_DEPENDENCIES]
+        unread = {view.name for view in self.dump.sinks()}
+        ends = (v for s in statements for v in s.outputs if v.memory == "g" or v.name in unread)
+        outputs = sorted((view for view in ends if view.name in self.tensors), key=lambda view: view.number)
+        reason = "The dump lists no outputs, so they are the global and the unread tensors, in this order."
+        self.draft.assume(", ".join(view.name for view in outputs), reason)
+        return outputs
+
+    def _inputs(self) -> None:
+        dump, draft, given = self.dump, self.draft, self.around.inputs
+        listed = dump.inputs or []
+        sources = dump.sources()
+        for view in (view for view in sources if view.name in given):
+            self._stand_in(view, draft.state[given[view.name]])
+        values = [
+            x for s in dump.statements for x in _scalars_in((*s.call.arguments, *s.call.options.values()))
+        ]
+        symbols = [*(item for item in listed if isinstance(item, Symbol)), *find(Symbol, *values)]
+        for symbol in symbols:
+            if value := self.around.scalars.get(symbol.name):
+                self.aliases.add(symbol, value)
+        # The sizes and scalars of the surrounding fusion keep their names in its segments.
+        for known in draft.state.inputs:
+            for size in [known] if isinstance(known, Symbol) else find(Symbol, *draft.state[known].shape):
+                self.aliases.add(size, size)
+        names = {item.name for item in listed} | given.keys()
+        unlisted = sorted((view for view in sources if view.name not in names), key=lambda view: view.number)
+        if unlisted and dump.inputs is not None and dump.outputs is not None:
+            view = min(unlisted, key=lambda view: view.line)
+            message = f"{view.name} is neither an input nor computed here. Paste the whole dump."
+            raise refusal(Kind.UNDEFINED_NAME, message, line=view.line)
+        meant = set(self.aliases.known)
+        scalars = [x for x in symbols if not x.dtype.is_integer and x.name not in names and x not in meant]
+        more: list[View | Symbol] = [*unlisted, *scalars]
+        if added := ", ".join(item.name for item in more):
+            draft.assume(added, "Nothing computes these, so they are inputs, in this order.")
+        for view in (item for item in listed + more if isinstance(item, View) and item.name not in given):
+            for size in (size for size in self.domains[view.name].shape if isinstance(size, Symbol)):
+                self.aliases.add(size, size)
+        for item in listed + more:
+            if isinstance(item, View) and item.name not in given:
+                self._input(item)
+            elif isinstance(item, Symbol) and item not in meant:
+                draft.take(AddScalar(item.name, item.dtype))
+                self.aliases.add(item, item)
+
+    def _stand_in(self, view: View, tensor: Tensor) -> None:
+        self.draft.line, self.tensors[view.name] = view.line, tensor.id
+        self._require_shape(view)
+
+    def _input(self, view: View) -> None:
+        self.draft.line, domains = view.line, self.domains[view.name]
+        shape = []
+        for place, axis in enumerate(domains.visible):
+            size, own = self.aliases(axis.size), size_symbol(self.around.rename(view.name), place)
+            if axis.is_broadcast and not axis.expanded:
+                size = ONE
+            elif isinstance(size, Call):  # another segment computes it
+                size = own
+            if not self.aliases.is_known(axis.size):
+                self.aliases.add(axis.size, size)
+            self.aliases.add(size_symbol(view.name, place), size)
+            shape.append(size)
+        visible = ids(domains.visible)
+        order = [visible.index(axis) for axis in ids(domains.allocation or ()) if axis in visible]
+        layout = tuple(order) if len(order) == len(visible) and order != sorted(order) else None
+        expanded = tuple(place for place, axis in enumerate(domains.visible) if axis.expanded)
+        flags = self._contiguity(view, [visible[at] for at in layout or range(len(shape))])
+        name, dtype = self.around.rename(view.name), self._input_type(view)
+        step = AddInput(name, tuple(shape), dtype, layout, expanded, contiguity_field(flags))
+        [self.tensors[view.name]] = self.draft.take(step)
+
+    def _contiguity(self, view: View, axes: Sequence[AxisId]) -> list[bool]:
+        """The dump's letters go with its allocation domain, which may be a split or a merge of `axes`."""
+        domains = self.domains[view.name]
+        listed, letters = domains.allocation or domains.logical, domains.contiguity or ""
+        if len(letters) < len(listed):  # older releases print none for a broadcast or a reduction
+            listed = tuple(axis for axis in listed if not axis.is_broadcast and not axis.is_reduction)
+        loose = domains.ancestors(
+            axis for axis, letter in zip(listed, letters, strict=False) if letter == "f"
+        )
+        return [axis not in loose for axis in axes]
+
+    def _input_type(self, view: View) -> DType:
+        readers = self._readers[view.name]
+        copies = [
+            reader.outputs[0].name
+            for reader in readers
+            if spellings.is_copy(reader.call.name) or reader.call.name == "broadcast"
+        ]
+        readers = [*readers, *(reader for name in copies for reader in self._readers[name])]
+        casts = (spellings.cast_types(reader.call.name) for reader in readers)
+        if spelling := view.dtype or next((types[0] for types in casts if types and types[0]), None):
+            return dtype_of(spelling)
+        self.draft.assume(view.name, "The dump gives it no type, so it is float32.")
+        return DType.FLOAT32
+
+    def _sole_reader(self, name: str) -> Statement | None:
+        readers = self._readers[name]
+        return readers[0] if len(readers) == 1 and name not in self._outputs else None
+
+    def _is_waiting(self, statement: Statement) -> bool:
+        return all(view.name in self._waiting for view in statement.operands)
+
+    def _is_part_of_next(self, statement: Statement) -> bool:
+        name = statement.outputs[0].name
+        if (reader := self._sole_reader(name)) is None:
+            return False
+        if statement.call.name == "pad":
+            return reader.call.name == "cat" and self._pads_its_parts(reader)
+        if _is_plain_copy(statement):  # partial results may go through memory on their way to the next stage
+            return bool(statement.operands) and self._is_waiting(statement)
+        domains = self.domains[name]
+        is_partial = domains.root != domains.logical or any(axis.is_rfactor for axis in domains.logical)
+        if not (reducer := reducer_of(statement)) or not (is_partial or len(reader.operands) == 3):
+            return False
+        for _ in self.dump.statements:
+            if not reader or not _is_plain_copy(reader):
+                break
+            reader = self._sole_reader(reader.outputs[0].name)
+        return reader is not None and reducer_of(reader) == reducer
+
+    def _pads_its_parts(self, cat: Statement) -> bool:
+        """Whether each part is padded for this cat alone, and along its axis, as the op `cat` would do."""
+        axis = cat.call.arguments[-1]
+        for part in cat.operands:
+            pad = self.dump.makers.get(part.name)
+            if pad is None or pad.call.name != "pad" or not self._sole_reader(part.name):
+                return False
+            widths = pad.call.arguments[-1]
+            if not pad.operands or not isinstance(widths, tuple) or not isinstance(axis, Const):
+                return False
+            if any(width != ZERO for place, width in enumerate(widths) if place // 2 != axis.value):
+                return False
+        return len(cat.operands) > 1
+
+    def _cat(self, statement: Statement) -> None:
+        parts = [self._tensor(self._waiting.pop(view.name).operands[0]) for view in statement.operands]
+        first = self.draft.state.next_tensor
+        self._take(statement, define("cat", parts, statement.call.arguments[-1]))
+        for id_, view in zip(self.draft.state.ids_from(first), statement.operands, strict=False):
+            self.draft.take(Rename(id_, self.around.rename(view.name)))
+            self._keep(view, id_)
+
+    def _reduction(self, last: Statement) -> None:
+        stages = [last]
+        while stages[0].operands and stages[0].operands[0].name in self._waiting:
+            stages.insert(0, self._waiting.pop(stages[0].operands[0].name))
+        places: list[int] = []
+        for domain in (self.domains[stage.outputs[0].name] for stage in reversed(stages)):
+            later = [axis for place, axis in enumerate(domain.visible) if place in places]
+            reduced = domain.ancestors([*later, *(axis for axis in domain.logical if axis.is_reduction)])
+            places = [place for place, axis in enumerate(domain.root) if axis.id in reduced]
+        operator, operands = str(reducer_of(last)), list(map(self._tensor, stages[0].operands))
+        if len(operands) != 1 + (operator == "fused_multiply_sum"):
+            raise unmodelled("a reduction of partial results whose first stage is not shown")
+        dtype = operands[0].dtype
+        options = {"dtype": dtype.value} if operator in ("sum", "prod") and not dtype.is_float else {}
+        if stages[1:]:
+            self.factored.append(stages)
+        self._take(last, define(operator, *operands, places, **options))
+
+    def _attention(self, statement: Statement) -> None:
+        results = attention(self._translation(statement))
+        if len(results) < len(statement.outputs):
+            raise unmodelled(f"this use of `{statement.call.name}`")
+        for view, result in zip(statement.outputs, results, strict=False):
+            cast = define("cast", result, dtype_of(view.dtype or "float").value)
+            [id_] = self.draft.take(with_result_names(cast, [self.around.rename(view.name)]))
+            self._keep(view, id_)
+
+    def _translation(self, statement: Statement) -> Translation:
+        name = statement.outputs[0].name
+        is_in_cat = {reader.call.name for reader in self._readers[name]} == {"cat"}
+        fill = ZERO if is_in_cat else self.around.fills.get(name)
+        fill = self.aliases(fill) if fill and self.aliases.is_known(fill) else None
+        if isinstance(printed := statement.call.options.get("value"), Expr):  # only the workbench prints one
+            fill = self.aliases(printed)
+        return Translation(statement, self.domains, self.draft, self.aliases, self._tensor, fill)
+
+    def _call(self, statement: Statement) -> None:
+        translation = self._translation(statement)
+        taken = take_step(self._named(statement, translation.step()), self.draft.state, line=statement.line)
+        if exact := translation.exact_step([taken.after[id_] for id_ in taken.made]):
+            self._take(statement, exact)
+        else:
+            self.draft.append(taken)
+            self._keep_results(statement)
+
+    def _named(self, statement: Statement, step: Step) -> Step:
+        return with_result_names(step, [self.around.rename(view.name) for view in statement.outputs])
+
+    def _take(self, statement: Statement, step: Step) -> None:
+        self.draft.take(self._named(statement, step))
+        self._keep_results(statement)
+
+    def _keep_results(self, statement: Statement) -> None:
+        draft, taken = self.draft, self.draft.transitions[-1]
+        if len(taken.results) != len(statement.outputs):
+            message = f"{statement.call.name} does not give {len(statement.outputs)} results."
+            raise refusal(Kind.NOT_UNDERSTOOD, message)
+        for view, id_ in zip(statement.outputs, taken.results, strict=True):
+            tensor, name = draft.state[id_], self.around.rename(view.name)
+            dtype = dtype_of(view.dtype) if view.dtype else tensor.dtype
+            if id_ in taken.before:  # the op had nothing to do
+                [id_] = draft.take(with_result_names(define("set", tensor), [name]))
+            if dtype is not tensor.dtype:  # a matrix product, say, may be kept in another type
+                draft.take(Rename(id_, f"{name}_{tensor.dtype}"))
+                [id_] = draft.take(with_result_names(define("cast", draft.state[id_], dtype.value), [name]))
+            self._keep(view, id_)
+
+    def _keep(self, view: View, id_: TensorId) -> None:
+        self.tensors[view.name] = id_
+        self._require_shape(view)
+        if not self._is_last_stage(view):
+            lay_out(self.draft, view, id_, self.domains[view.name])
+
+    def _is_last_stage(self, view: View) -> bool:
+        return bool(self.factored) and view in self.factored[-1][-1].outputs
+
+    def _require_shape(self, view: View) -> None:
+        """A size that the dump names here for the first time is from now on known as the tensor's."""
+        tensor, printed = self.draft.state[self.tensors[view.name]], self.domains[view.name].shape
+        if self._is_last_stage(view):  # rFactor leaves the expansion of a broadcast off its last stage
+            printed = tuple(
+                tensor.shape[at] if at in tensor.expanded and size == ONE else size
+                for at, size in enumerate(printed)
+            )
+        sizes = [[evaluate(size, {}) for size in shape] for shape in (tensor.shape, printed)]
+        if len(printed) != len(tensor.shape) or any(
+            a != b and None not in (a, b) for a, b in zip(*sizes, strict=True)
+        ):
+            raise mismatch(view, format_shape(tensor), printed)
+        for place, (theirs, ours) in enumerate(zip(printed, tensor.shape, strict=True)):
+            if not self.aliases.is_known(theirs):
+                self.aliases.add(theirs, ours)
+            if isinstance(ours, Symbol) and (number := sizes[1][place]) is not None:
+                self.sizes.setdefault(ours.name, number)
+            if view.name in self.around.inputs:
+                self.aliases.add(size_symbol(view.name, place), ours)
+
+    def _tensor(self, view: View) -> Tensor:
+        if view.name not in self.tensors:
+            message = f"{view.name} is not computed before here. Paste the whole dump."
+            raise refusal(Kind.UNDEFINED_NAME, message)
+        return self.draft.state[self.tensors[view.name]]
+
+
+def lay_out(draft: Draft, view: View, id_: TensorId, domains: Domains) -> None:
+    """Give a computed tensor the dump's allocation domain."""
+    tensor, logical, layout = draft.state[id_], ids(domains.logical), ids(domains.allocation or ())
+    if len(logical) != len(tensor.logical):  # a matrix product is followed by a cast here
+        logical = ids(domains.visible)
+        layout = [axis for axis in layout if axis in logical]
+    if not layout or layout == logical:
+        return
+    if sorted(layout) != sorted(logical) or len(logical) != len(tensor.logical):
+        reason = "Its allocation domain is not a permutation of its axes, so it is laid out as they are."
+        draft.assume(view.name, reason)
+    else:
+        draft.take(SetAllocationOrder(id_, tuple(logical.index(axis) for axis in layout)))
+
+
+def _is_plain_copy(statement: Statement) -> bool:
+    return statement.call.name in ("Set", "CpAsync")
+
+
+def _scalars_in(value: object) -> list[Expr]:
+    if isinstance(value, tuple):
+        return [scalar for item in value for scalar in _scalars_in(item)]
+    return [value] if isinstance(value, Expr) else []
+
+
+def mismatch(view: View, shape: str, printed: Sequence[Expr]) -> Error:
+    message = (
+        f"The op makes {view.name} {shape}, but the dump shows [{', '.join(map(format_extent, printed))}]. "
+        "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
+    )
+    return NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)

@@ -1,0 +1,54 @@
+"""Steps that are tried before they are recorded, so that one reading of a dump can give way to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from workbench.arith.expr import Expr
+from workbench.diagnostics import Diagnostic
+from workbench.frontend.nvfuser.dump.printed import Domains
+from workbench.ids import TensorId
+from workbench.ir.state import State
+from workbench.ir.step import Step, take_step
+from workbench.schedule.builder import ScheduleBuilder
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a dump is read into. By default that is an empty fusion, and the dump's sources are its inputs."""
+
+    state: State = field(default_factory=State)
+    inputs: Mapping[str, TensorId] = field(default_factory=dict)  # what stands for its source tensors
+    scalars: Mapping[str, Expr] = field(
+        default_factory=dict
+    )  # the scalars that it reads, but does not define
+    launch: Mapping[str, int] = field(default_factory=dict)  # such as {"blockDim.x": 128}
+    rename: Callable[[str], str] = str  # from a tensor's printed name to the one that it gets
+    is_unscheduled: bool = False  # as what a pass prints is known to be, so that no loop needs explaining
+    earlier: Mapping[str, Domains] = field(default_factory=dict)  # its tensors before they were scheduled
+    fills: Mapping[str, Expr] = field(default_factory=dict)  # the value of each pad, by its printed result
+    highest: int = -1  # the largest number of an axis in the whole log
+
+
+@dataclass(kw_only=True)
+class Draft(ScheduleBuilder):
+    """One reading of a dump: its steps, what it assumed, and where it failed."""
+
+    line: int
+    assumptions: list[tuple[int, str, str]] = field(default_factory=list)  # line, subject, reason
+    failure: Diagnostic | None = None
+
+    def take(self, step: Step) -> tuple[TensorId, ...]:
+        self.append(take_step(step, self.state, line=self.line))
+        return self.results
+
+    def assume(self, subject: str, reason: str) -> None:
+        self.assumptions.append((self.line, subject, reason))
+
+    def fail(self, why: Diagnostic) -> None:
+        self.failure = replace(why, line=why.line or self.line)
+
+    def fork(self) -> Self:
+        return replace(super().fork(), assumptions=list(self.assumptions))

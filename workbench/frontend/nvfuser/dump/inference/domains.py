@@ -1,0 +1,445 @@
+"""The domains of the tensors whose transforms a dump does not list, from its ops and its extents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations, count, islice, permutations
+
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Expr, Symbol, as_int, find
+from workbench.arith.printer import format_extent
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.nvfuser.dump.definition.calls import printed_flags, reducer_of
+from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.inference.inputs import (
+    HiddenBroadcasts,
+    hidden_places,
+    unravelled,
+    with_broadcasts,
+)
+from workbench.frontend.nvfuser.dump.inference.shapes import (
+    after_cuts,
+    keeps_shape,
+    reducing,
+    squeezes,
+    stated,
+)
+from workbench.frontend.nvfuser.dump.inference.unravelling import Fit, Unraveller
+from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Dump, Statement, View, ids
+from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms
+from workbench.ids import AxisId
+from workbench.ir.domain import IterDomain
+from workbench.ir_text.spellings import is_permutation
+
+_MOST_CANDIDATES, _MOST_WORK = 130, 100_000
+
+
+class Inference:
+    """With `is_literal`, the loops of inputs are taken as their axes wherever they stand."""
+
+    def __init__(
+        self,
+        dump: Dump,
+        draft: Draft,
+        is_literal: bool,
+        hidden: Mapping[str, list[bool]],
+        earlier: Mapping[str, Domains],
+    ) -> None:
+        self.domains = dict(dump.domains)
+        self.is_guessing = False
+        self.doubtful: set[str] = set()  # tensors with a broadcast of which their loops show no trace
+        self._hidden, self._earlier = hidden, earlier
+        self._maker = dump.makers
+        self._dump, self._draft, self._is_literal = dump, draft, is_literal
+        self._is_scheduled = any(view.is_scheduled for view in dump.views())
+        self._probes: dict[str, int] = {}
+        self._ids = map(AxisId, count(-(10**9), -1))
+        self._unraveller = Unraveller(self._value, self._ids)
+        self._reader = {view.name: s for s in reversed(dump.statements) for view in s.operands}
+        copies = (s for s in dump.statements if s.call.name == "Set" and s.operands)
+        # Each leads to a later statement, so that following them ends.
+        self._copies = {
+            s.operands[0].name: s.outputs[0].name
+            for s in copies
+            if (maker := self._maker.get(s.operands[0].name)) and maker.line < s.line
+        }
+        self._guessed: list[View] = []
+        self._unreduced: dict[str, set[int]] = {}  # the axes of a partial result that later stages reduce
+
+    def complete(self) -> tuple[int, Error | None]:
+        """How many statements now have their domains, and why the next has none."""
+        for view in self._dump.sources():
+            if view.name not in self.domains:
+                self.domains[view.name] = self._of_input(view)
+        for done, statement in enumerate(self._dump.statements):
+            self._draft.line = statement.line
+            try:
+                for view in statement.outputs:
+                    if view.name not in self.domains:
+                        self.domains[view.name] = self._of_result(statement, view)
+            except Error as error:
+                return done, type(error)(replace(error.diagnostic, line=statement.line))
+        self._draft.line = self._dump.line
+        if self._guessed:
+            names = ", ".join(view.name for view in self._guessed[:8]) + ", …" * (len(self._guessed) > 8)
+            reason = (
+                "No transforms are listed, so they are the fewest splits and merges that give these loops."
+            )
+            self._draft.assume(names, reason)
+        return len(self._dump.statements), None
+
+    def _of_input(self, view: View) -> Domains:
+        if earlier := self._earlier.get(view.name):
+            return self._as_before(view, replace(earlier, root=earlier.visible, logical=earlier.visible))
+        domains = (
+            Domains(view.loop, view.loop, view.loop)
+            if self._is_literal
+            else unravelled(view, self._unraveller)
+        )
+        if flags := self._hidden.get(view.name):
+            widened = self._unraveller.fit(self._fresh(with_broadcasts(domains.root, flags)), view.loop)
+            domains = widened.domains if widened else domains
+            self.doubtful.add(view.name)
+        axes = domains.root
+        has_constants = any(as_int(axis.extent) not in (None, 1) for axis in axes)
+        is_renumbered = view.number == 0 and max(ids(axes), default=0) > len(axes)
+        if ids(axes) != ids(view.loop) or is_renumbered or (self._is_scheduled and has_constants):
+            self._draft.line = view.line
+            self._assume_shape(view, domains.visible)
+        return domains
+
+    def _assume_shape(self, view: View, axes: Axes) -> None:
+        self.is_guessing, shape = True, ", ".join(format_extent(axis.size) for axis in axes)
+        self._draft.assume(view.name, f"The dump shows only its loops, so its shape is taken as [{shape}].")
+
+    def _look_for_hidden(self, statement: Statement) -> None:
+        """`1 * i0` is printed as `i0`, so only an op's rank shows that an input has a broadcast axis."""
+        flags, name = printed_flags(statement), statement.call.name
+        shapes = {view.name: self.domains[view.name].visible for view in statement.operands}
+        short, axes = min(((n, s) for n, s in shapes.items() if s), key=lambda p: len(p[1]), default=("", ()))
+        widest = max(shapes.values(), key=len)
+        if name == "squeeze" and flags:
+            wanted = flags if flags.count(False) == len(axes) else []
+        elif name == "broadcast" and flags:
+            wanted = [True] * (flags.count(False) - len(axes)) + [False] * len(axes)
+        elif keeps_shape(statement) and len(axes) < len(widest):
+            shown = self._unraveller.by_form(statement.outputs[0].loop).axes
+            values = [[self._value(axis.extent) for axis in each] for each in (axes, widest, shown)]
+            wanted = hidden_places(values[0], *(each for each in values[1:] if len(each) == len(widest)))
+        else:
+            return
+        while (maker := self._maker.get(short)) and keeps_shape(maker) and maker.operands:
+            short = maker.operands[0].name
+            if maker.line >= statement.line:
+                return
+            statement = maker
+        if (
+            any(wanted)
+            and short not in self._maker
+            and short not in {*self._hidden, *self._earlier}
+            and not self._is_literal
+        ):
+            raise HiddenBroadcasts(short, wanted)
+
+    def _of_result(self, statement: Statement, view: View) -> Domains:
+        if missing := [x.name for x in statement.operands if x.name not in self.domains]:
+            raise refusal(
+                Kind.UNDEFINED_NAME, f"{missing[0]} is not computed before here. Paste the whole dump."
+            )
+        if self._unraveller.work > _MOST_WORK:
+            message = "The loops of this dump take too long to work out. Paste it with its transforms."
+            raise NeedsTransforms.of(Kind.TOO_LARGE, message)
+        sources = [self.domains[operand.name].visible for operand in statement.operands]
+        name = statement.call.name
+        if earlier := self._before_scheduling(statement, view, sources):
+            return self._as_before(view, earlier)
+        if (own := stated(statement, sources[0] if sources else ())) is not None:
+            return self._best(view, [own])
+        if not sources:
+            return self._as_shown(view)
+        self._look_for_hidden(statement)
+        if is_permutation(name):
+            return self._permuted(statement, sources[0])
+        if reducer_of(statement):
+            return self._reduced(view, source := self._joined(sources), self._to_reduce(statement, source))
+        if name == "broadcast":
+            return self._best(view, self._broadcasts(statement, sources[0]), statement)
+        if name == "squeeze":
+            return self._best(view, squeezes(printed_flags(statement), sources[0]))
+        if keeps_shape(statement) or name == "cat":  # its parts are padded to the whole already
+            return self._like_operands(view, self._joined(sources))
+        if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
+            return self._best(view, [sources[0]])
+        return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
+
+    def _like_operands(self, view: View, joined: Axes) -> Domains:
+        """An earlier print may spell the sizes as the loops do, and it has the layout of an output."""
+        earlier = self._earlier.get(view.name)
+        if earlier and _may_be_same(earlier.visible, joined):
+            earlier = replace(earlier, root=earlier.visible, logical=earlier.visible)
+            if self._unraveller.fit(self._fresh(earlier.logical), view.loop):
+                return self._as_before(view, earlier)
+        return self._best(view, [joined])
+
+    def _before_scheduling(self, statement: Statement, view: View, sources: Sequence[Axes]) -> Domains | None:
+        """The earlier domains of an op's result. A cache may have left its name to a copy of it."""
+        if keeps_shape(statement):
+            return None
+        if (earlier := self._under_any_name(view.name)) is None or not reducer_of(statement):
+            return earlier or self._of_original(statement)
+        is_factored = any(
+            axis.is_rfactor for each in (view, *statement.operands) for axis in each.loop if axis.is_reduction
+        )
+        return None if is_factored or len(sources[0]) != len(earlier.root) else earlier
+
+    def _under_any_name(self, name: str) -> Domains | None:
+        while name not in self._earlier and (copies := self._copies.get(name)):
+            name = copies
+        return self._earlier.get(name)
+
+    def _of_original(self, statement: Statement) -> Domains | None:
+        """A scheduler may compute a permutation or a reshape again, under a name that is new."""
+        if not (is_permutation(statement.call.name) or statement.call.name in ("view", "reshape")):
+            return None
+        alike = self._recomputed[statement.outputs[0].name] if self._earlier else []
+        found = [earlier for name in alike if (earlier := self._under_any_name(name))]
+        return found[0] if len(found) == 1 else None
+
+    @cached_property
+    def _recomputed(self) -> dict[str, list[str]]:
+        """For each tensor, those that the same ops make from the same inputs, whatever copies lie between."""
+        first: dict[str, str] = {}
+        groups: dict[tuple[object, ...], list[str]] = {}
+        found = {}
+        for statement in self._dump.statements:
+            operands = [first.get(view.name, view.name) for view in statement.operands]
+            for place, view in enumerate(statement.outputs):
+                found[view.name] = groups.setdefault((statement.call.name, place, *operands), [])
+                found[view.name].append(view.name)
+                is_copy = statement.call.name in ("Set", "CpAsync") and operands
+                first[view.name] = operands[0] if is_copy else found[view.name][0]
+        return found
+
+    def _as_before(self, view: View, earlier: Domains) -> Domains:
+        """The loops are fitted to the known axes of the tensor, in memory order as a scheduler takes them."""
+        is_laid_out = sorted(ids(earlier.allocation or ())) == sorted(ids(earlier.logical))
+        known = earlier.allocation if earlier.allocation and is_laid_out else earlier.logical
+        fit = self._unraveller.fit(axes := self._fresh(known), view.loop)
+        self.is_guessing |= fit is None
+        domains = self._chosen(view, fit) if fit else Domains(axes, axes, view.loop)
+        ours = dict(zip(ids(known), domains.logical, strict=True))
+        is_permuted = sorted(ours) == sorted(ids(earlier.root))
+        root = earlier.root if is_permuted else earlier.logical
+        domains = replace(
+            domains,
+            root=tuple(ours[x] for x in ids(root)),
+            logical=tuple(ours[x] for x in ids(earlier.logical)),
+        )
+        allocation = tuple(ours[axis] for axis in ids(earlier.allocation or ()) if axis in ours)
+        return replace(domains, allocation=allocation or None, contiguity=earlier.contiguity)
+
+    def _as_shown(self, view: View, rank: int | None = None) -> Domains:
+        """For ops whose result has a shape of its own, which only its loops show."""
+        if self._is_literal and not view.is_scheduled:
+            return Domains(view.loop, view.loop, view.loop)
+        now = self._unraveller.by_form(view.loop, lambda axis: axis.is_rfactor)
+        if len(view.loop) == rank and not now.transforms:
+            return Domains(view.loop, view.loop, view.loop)
+        self._assume_shape(view, now.axes)
+        return Domains(now.axes, now.axes, view.loop, now.transforms)
+
+    def _best(self, view: View, roots: Iterable[Axes], broadcast: Statement | None = None) -> Domains:
+        candidates = [self._fresh(root) for root in islice(roots, _MOST_CANDIDATES)]
+        fits = [fit for root in candidates if (fit := self._unraveller.fit(root, view.loop))]
+        if not fits and len(candidates) == 1:
+            return self._unfitted(view, candidates[0])
+        if not fits:
+            return self._as_shown(view)
+        wanted = self._resolved_shape(broadcast) if broadcast and len(fits) > 1 else ()
+        return self._chosen(
+            view, sorted(fits, key=lambda fit: (self._misfit(fit.domains.root, wanted), self._cost(fit)))[0]
+        )
+
+    def _unfitted(self, view: View, root: Axes) -> Domains:
+        """The op alone gives its shape. Where the loops look like it, they only name its sizes otherwise."""
+        is_split = view.is_scheduled and self._unraveller.by_form(view.loop).transforms
+        if _may_be_same(root, view.loop) and not is_split:
+            return Domains(view.loop, view.loop, view.loop)
+        self.is_guessing = True
+        return Domains(root, root, view.loop)
+
+    def _cost(self, fit: Fit) -> tuple[int, ...]:
+        """In a fusion that is not scheduled, nvFuser may have renumbered some axes."""
+        gaps, splits, merges, offsets, swaps, outer = fit.cost
+        return (
+            (gaps, splits, merges, swaps, offsets, outer)
+            if self._is_literal and not self._is_scheduled
+            else fit.cost
+        )
+
+    def _chosen(self, view: View, fit: Fit) -> Domains:
+        self.is_guessing |= ids(fit.domains.root) != ids(view.loop)
+        self.doubtful |= {view.name} if fit.hides_broadcasts else set()
+        self._guessed += [view] if fit.is_guess else []
+        return fit.domains
+
+    def _permuted(self, statement: Statement, source: Axes) -> Domains:
+        """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
+        view = statement.outputs[0]
+        if (fit := self._unraveller.fit(self._fresh(source), view.loop)) is None:
+            raise NeedsTransforms.of(
+                Kind.NOT_UNDERSTOOD, "Cannot tell this permutation. Paste the dump's transforms too."
+            )
+        fits = [fit]
+        if set(ids(fit.domains.root)) == set(ids(view.loop)):
+            by_number = tuple(sorted(view.loop, key=lambda axis: axis.id))
+            if [self._value(a.extent) for a in by_number] == [self._value(a.extent) for a in source]:
+                fits = [replace(fit, domains=Domains(by_number, by_number, view.loop))]
+        domains = self._chosen(view, fits[0])
+        first = {
+            a.id: min(k for k, x in enumerate(view.loop) if a.id in domains.ancestors([x]))
+            for a in domains.root
+        }
+        logical = tuple(sorted(domains.root, key=lambda axis: first[axis.id]))
+        if self._is_scheduled or domains.transforms or logical == domains.root:
+            logical = self._as_read(statement, domains.root, logical)
+            order = [domains.root.index(axis) for axis in logical]
+            self._draft.assume(view.name, f"The dump shows only its loops, so it permutes by {order}.")
+        return replace(domains, logical=logical)
+
+    def _as_read(self, statement: Statement, root: Axes, likeliest: Axes) -> Axes:
+        """A schedule may have reordered the loops, so the order is that which suits the tensor's reader."""
+        reader, wanted = self._reader.get(statement.outputs[0].name), self._resolved_shape(statement)
+
+        def cost(order: Axes) -> tuple[int, ...]:
+            loop = reader.outputs[0].loop if reader and keeps_shape(reader) else ()
+            fit = self._unraveller.fit(self._fresh(order), loop) if loop else None
+            return order == root, self._misfit(order, wanted), fit.cost[3] if fit else len(order)
+
+        return min(islice(permutations(likeliest), _MOST_CANDIDATES), key=cost)
+
+    def _to_reduce(self, statement: Statement, source: Axes) -> set[int] | None:
+        """The places that this stage of a reduction and the later ones reduce, if an earlier print tells.
+
+        The loops alone cannot tell the rows of a square from its columns.
+        """
+        first = statement
+        while first.operands and (maker := self._maker.get(first.operands[0].name)):
+            if first.operands[0].name in self._unreduced:
+                return self._unreduced[first.operands[0].name]
+            if maker.call.name != "Set" or maker.line >= first.line:
+                break
+            first = maker
+        last = statement
+        while not (earlier := self._earlier.get(last.outputs[0].name)):
+            reader = self._reader.get(last.outputs[0].name)
+            if (
+                not reader
+                or reader.line <= last.line
+                or not (reducer_of(reader) or reader.call.name == "Set")
+            ):
+                return None
+            last = reader
+        places = {place for place, axis in enumerate(earlier.root) if axis.is_reduction}
+        return places if places and len(earlier.root) == len(source) else None
+
+    def _reduced(self, view: View, source: Axes, known: set[int] | None) -> Domains:
+        is_partial = any(axis.is_rfactor for axis in view.loop)
+        reducible = known or range(len(source))
+        fit = self._unraveller.fit(self._fresh(source), view.loop, reducible) if is_partial else None
+        if fit is None and known:
+            return self._best(view, [reducing(source, known)])
+        if fit is None:
+            most = sum(not axis.is_broadcast for axis in source) or len(source)
+            least = min(most, sum(axis.is_reduction for axis in self._unraveller.by_form(view.loop).axes))
+            counts = sorted(range(1, most + 1), key=lambda number: abs(number - least))
+            chosen = (set(group) for number in counts for group in combinations(range(len(source)), number))
+            return self._best(view, (reducing(source, places) for places in chosen))
+        domains = self._chosen(view, fit)
+        factored = [axis for axis in view.loop if axis.is_reduction]
+        domains = replace(domains, logical=after_cuts(domains, factored))
+        if known:
+            reduced = {domains.root[place].id for place in known}
+            self._unreduced[view.name] = {
+                place for place, axis in enumerate(domains.visible) if reduced & domains.ancestors([axis])
+            }
+        return domains
+
+    def _broadcasts(self, statement: Statement, source: Axes) -> Iterator[Axes]:
+        flags = printed_flags(statement)
+        if flags is not None and flags.count(False) == len(source):
+            choices: Iterable[Sequence[int]] = [[place for place, flag in enumerate(flags) if flag]]
+            ranks = [len(flags)]
+        else:
+            shown = self._unraveller.by_form(statement.outputs[0].loop).axes
+            added = sum(a.is_broadcast for a in shown) - sum(a.is_broadcast for a in source)
+            later = len(self._resolved_shape(statement)) - len(source) if not self._is_literal else 0
+            ranks = [len(source) + n for n in dict.fromkeys([added, later, 1]) if n > 0]
+            choices = []
+        for rank in ranks:
+            for places in choices or combinations(range(rank), rank - len(source)):
+                yield with_broadcasts(source, [place in places for place in range(rank)])
+
+    def _resolved_shape(self, statement: Statement) -> Axes:
+        """The axes of the nearest result in which this broadcast meets another tensor."""
+        for _ in range(20):
+            reader = self._reader.get(statement.outputs[0].name)
+            if reader is None or not keeps_shape(reader):
+                break
+            if len({view.name for view in reader.operands}) > 1:
+                others = [self.domains[x.name].visible for x in reader.operands if x.name in self.domains]
+                return others[0] if others else self._unraveller.by_form(reader.outputs[0].loop).axes
+            statement = reader
+        return ()
+
+    def _misfit(self, root: Axes, wanted: Axes) -> int:
+        if not wanted or (self._is_literal and not self._is_scheduled):
+            return 0
+        if len(root) != len(wanted):
+            return len(root) + 1
+        pairs = ((a, b) for a, b in zip(root, wanted, strict=True) if not (a.is_broadcast or b.is_broadcast))
+        # Two symbols that differ may yet turn out to be equal.
+        return sum(
+            -1 if self._value(a.extent) == self._value(b.extent) else not find(Symbol, a.extent, b.extent)
+            for a, b in pairs
+        )
+
+    def _joined(self, sources: Sequence[Axes]) -> Axes:
+        """Sizes that meet in an op are one from here on."""
+        sources = [source for source in sources if source] or [()]
+        if len(set(map(len, sources))) > 1:
+            message = (
+                "Cannot tell the shapes of this op's operands from their loops. Paste the transforms too."
+            )
+            raise NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)
+        joined = []
+        for axes in zip(*sources, strict=True):
+            real = sorted((a for a in axes if not a.is_broadcast), key=lambda a: isinstance(a.extent, Symbol))
+            for other in real[1:]:
+                old, new = self._value(other.extent), self._value(real[0].extent)
+                if isinstance(other.extent, Symbol) and new is not None and old != new:
+                    self._probes = {
+                        name: new if value == old else value for name, value in self._probes.items()
+                    }
+            joined.append((real or [a for a in axes if a.expanded] or axes)[0])
+        return tuple(joined)
+
+    def _fresh(self, axes: Axes) -> Axes:
+        return tuple(IterDomain(next(self._ids), a.extent, a.kind, expanded=a.expanded) for a in axes)
+
+    def _value(self, extent: Expr) -> int | None:
+        for symbol in find(Symbol, extent):
+            # A launch's sizes divide the others, so they are far smaller.
+            start, stride = (37, 2) if "Dim_" in symbol.name else (10**9 + 7, 10**7 + 19)
+            self._probes.setdefault(symbol.name, start + stride * len(self._probes) ** 2)
+        return evaluate(extent, self._probes)
+
+
+def _may_be_same(ours: Axes, theirs: Axes) -> bool:
+    """Whether two domains differ at most in how they spell their symbolic sizes."""
+    return len(ours) == len(theirs) and all(
+        a.is_reduction == b.is_reduction and len({evaluate(a.size, {}), evaluate(b.size, {})} - {None}) < 2
+        for a, b in zip(ours, theirs, strict=True)
+    )

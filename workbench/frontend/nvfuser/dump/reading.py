@@ -1,0 +1,182 @@
+"""From one parsed dump to the steps that define it, and then to the steps that schedule it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from workbench.arith.expr import Call, Expr, Symbol, find
+from workbench.diagnostics import Diagnostic, Error, Kind
+from workbench.frontend.nvfuser.dump.definition.defining import Definer
+from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
+from workbench.frontend.nvfuser.dump.inference.domains import Inference
+from workbench.frontend.nvfuser.dump.inference.inputs import HiddenBroadcasts
+from workbench.frontend.nvfuser.dump.inference.unscheduled import plain_domains
+from workbench.frontend.nvfuser.dump.numbers import keep_numbers
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump, View
+from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms
+from workbench.frontend.nvfuser.dump.scheduling import Scheduler
+from workbench.ids import TensorId
+from workbench.ir.state import State
+
+_MOST_HIDING = 8  # inputs whose broadcasts no loop shows
+_ADVICE = "Loops alone may not fix the sizes: paste the dump with its transforms (NVFUSER_DUMP=fusion_ir)."
+
+
+@dataclass
+class Reading:
+    """A dump as steps. `definition` makes its tensors, but no outputs. Its `failure` says where it stopped.
+
+    >>> from workbench.frontend.nvfuser.dump import parse
+    >>> from workbench.schedule.primitives.define import AddOutput
+    >>> text = "%kernel { T1_g_float[ithreadIdx.x1{8}] = -T0_g_float[iS0{8}]; }"
+    >>> reading = read_dump(parse([text], first_line=1))
+    >>> [taken.summary for taken in reading.definition.transitions[1:]]
+    ["T0 = f.input('T0', [8])", 'T1 = wb.neg(T0)']
+    >>> state = AddOutput(*reading.outputs).apply(reading.definition.state)
+    >>> [taken.summary for taken in reading.schedule(state).transitions]
+    ["T1.parallelize(0, 'TIDx')"]
+    """
+
+    definition: Draft
+    _defined: Definer
+    output_views: list[View] = field(default_factory=list)
+    tensors: dict[str, TensorId] = field(default_factory=dict)  # by printed name; `schedule` adds its own
+    _is_guess: bool = False  # some of its domains were inferred, and might have been others
+    _doubtful: frozenset[str] = frozenset()  # tensors with a broadcast of which their loops show no trace
+
+    @property
+    def outputs(self) -> list[TensorId]:
+        return [self.tensors[view.name] for view in self.output_views]
+
+    @property
+    def domains(self) -> Mapping[str, Domains]:
+        """Those of each printed tensor, whether listed or inferred."""
+        return self._defined.domains
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The symbolic sizes for which the dump prints a number somewhere, as concretization leaves them."""
+        return self._defined.sizes
+
+    @property
+    def scalars(self) -> dict[str, Expr]:
+        """The value of each scalar that the dump defines or takes, by its printed name."""
+        aliases = self._defined.aliases
+        taken = {name.name: value for name, value in aliases.known.items() if isinstance(name, Symbol)}
+        return taken | {name: aliases(value) for name, value in self._defined.dump.scalars.items()}
+
+    def schedule(self, state: State) -> Draft:
+        """The steps that schedule the tensors, from a later state in which the outputs need them."""
+        draft, is_whole = self._schedule(state)
+        numbers = keep_numbers(self._defined.dump, self.domains, self._defined.around)
+        own = ((each, draft.state.named(each.name)) for each in numbers.tensors if not each.read_by)
+        # Loops that were made in another way than the printed one get their numbers by their places.
+        if is_whole and any(tensor and not each.is_current(tensor) for each, tensor in own):
+            draft.take(numbers)
+        return draft
+
+    def _schedule(self, state: State) -> tuple[Draft, bool]:
+        """And whether they give the dump's schedule."""
+        draft = Draft(state=state, line=self._defined.dump.line)
+        if self.definition.failure:
+            return draft, False
+        scheduler = Scheduler(self._defined, trial := draft.fork())
+        try:
+            scheduler.schedule(self._doubtful)
+        except Error as error:
+            trial.fail(error.diagnostic)
+        if not trial.failure or not self._is_guess or trial.failure.kind == Kind.NOT_MODELLED:
+            self.tensors = scheduler.tensors
+            return trial, not trial.failure
+        draft.line, self.tensors = trial.line, dict(self._defined.tensors)
+        reason = f"The extents do not tell how these loops were made, so all is left unscheduled. {_ADVICE}"
+        draft.assume("the schedule", reason)
+        return draft, False
+
+
+class _Way(Enum):
+    """How to find the domains that a dump does not list."""
+
+    PLAIN = auto()  # every tensor's loops are its axes
+    LITERAL = auto()  # those of the inputs are
+    UNRAVELLED = auto()  # the inputs were split and merged too
+
+
+def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
+    """The reading that goes furthest. There is only one where the dump lists its transforms."""
+    around = around or Surroundings()
+    listed = {name: int(size) for name, size in dump.sizes.items() if "." in name}
+    around = replace(around, launch={**listed, **around.launch})
+    if not dump.statements and not dump.outputs and not dump.failure:
+        message = "This dump has no statements. Paste all of it."
+        dump = replace(dump, failure=Diagnostic(Kind.NO_PROGRAM, message, line=dump.line))
+    ways, ranked = _ways(dump, around), []
+    for way in ways:
+        reading = _read(dump, around, way)
+        if len(ways) == 1:
+            return reading
+        draft, is_whole = reading._schedule(replace(reading.definition.state, outputs=tuple(reading.outputs)))
+        reading.tensors = dict(reading._defined.tensors)
+        if is_whole:
+            return reading
+        is_read = not (reading.definition.failure or draft.failure)
+        ranked.append(((is_read, len(draft.state.tensors)), reading))
+    return max(ranked, key=lambda pair: pair[0])[1]
+
+
+def _ways(dump: Dump, around: Surroundings) -> list[_Way]:
+    """The likeliest first."""
+    if around.is_unscheduled or all(view.name in dump.domains for view in dump.views()):
+        return [_Way.PLAIN]
+    if any(view.is_scheduled for view in dump.views()):
+        return [_Way.UNRAVELLED, _Way.LITERAL]
+    if dump.is_segment:
+        return [_Way.PLAIN]
+    extents = [axis.extent for view in dump.sources() for axis in view.loop]
+    if any(isinstance(extent, Call) and find(Symbol, extent) for extent in extents):
+        return [_Way.UNRAVELLED, _Way.LITERAL, _Way.PLAIN]
+    return [_Way.LITERAL, _Way.UNRAVELLED, _Way.PLAIN]
+
+
+def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
+    inference, failure = None, None
+    if way is _Way.PLAIN:
+        domains = plain_domains(dump, draft := Draft(state=around.state, line=dump.line))
+    else:
+        draft, inference, count, failure = _inferred(dump, around, way is _Way.LITERAL)
+        domains = inference.domains
+        if failure:
+            dump = replace(dump, statements=dump.statements[:count], failure=failure.diagnostic)
+    draft.take(keep_numbers(dump, domains, around))
+    definer = Definer(dump, domains, draft, around)
+    reading = Reading(draft, definer, tensors=definer.tensors)
+    if inference:
+        reading._is_guess, reading._doubtful = inference.is_guessing, frozenset(inference.doubtful)
+    try:
+        definer.define()
+        reading.output_views = definer.outputs()
+    except Error as error:
+        failure = error
+    if failure:
+        hint = f" {_ADVICE}" if reading._is_guess and not isinstance(failure, NeedsTransforms) else ""
+        draft.fail(replace(failure.diagnostic, message=failure.diagnostic.message + hint))
+    elif dump.failure:
+        draft.fail(dump.failure)
+    return reading
+
+
+def _inferred(
+    dump: Dump, around: Surroundings, is_literal: bool
+) -> tuple[Draft, Inference, int, Error | None]:
+    hidden: dict[str, list[bool]] = {}
+    for _ in range(_MOST_HIDING):
+        inference = Inference(
+            dump, draft := Draft(state=around.state, line=dump.line), is_literal, hidden, around.earlier
+        )
+        try:
+            return draft, inference, *inference.complete()
+        except HiddenBroadcasts as found:
+            hidden[found.name] = found.flags
+    return _inferred(dump, around, True)

@@ -1,0 +1,131 @@
+"""The steps that schedule a dump's tensors, in the order that nvFuser's schedulers take them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from workbench.diagnostics import Error
+from workbench.frontend.nvfuser.dump.definition.calls import reducer_of
+from workbench.frontend.nvfuser.dump.definition.defining import Definer, lay_out
+from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.extensions import attach
+from workbench.frontend.nvfuser.dump.loops import (
+    Target,
+    set_loops,
+    transform,
+    unreachable,
+    without_reductions,
+)
+from workbench.frontend.nvfuser.dump.printed import Statement, ids
+from workbench.frontend.nvfuser.dump.refusals import unmodelled
+from workbench.frontend.nvfuser.dump.sizes import Aliases, bind_launch, distinct_sizes
+from workbench.ids import TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.schedule.primitives.define import SetSizes
+from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
+from workbench.schedule.primitives.loops import Parallelize, ParallelizeEach, SetMemory
+from workbench.schedule.rewrites.cache import CacheAfter
+from workbench.schedule.rewrites.rfactor import RFactor
+
+_MEMORIES = {"s": Memory.SHARED, "g": Memory.GLOBAL}
+
+
+class Scheduler:
+    """`tensors` has the id of each printed tensor, with those that the schedule makes."""
+
+    def __init__(self, defined: Definer, draft: Draft) -> None:
+        self.defined, self.draft = defined, draft
+        self.tensors, self.aliases = dict(defined.tensors), Aliases(defined.aliases.known)
+
+    def schedule(self, doubtful: Collection[str] = ()) -> None:
+        """The `doubtful` tensors have inferred transforms that others should not be modelled on."""
+        dump, draft = self.defined.dump, self.draft
+        views = [*dump.sources(), *(view for statement in dump.statements for view in statement.outputs)]
+        for view in (view for view in views if view.unmodelled):
+            raise unmodelled(str(view.unmodelled), view.line)
+        if sizes := [pair for pair in self.defined.sizes.items() if pair[0] not in draft.state.sizes]:
+            draft.take(SetSizes(tuple(sizes)))
+        bind_launch(draft, (x for view in views for x in view.loop), self.defined.around.launch, self.aliases)
+        for stages in self.defined.factored:
+            self._factor(stages)
+        targets, is_listed = [], all(view.name in dump.domains for view in views)
+        probes = {} if is_listed else distinct_sizes(draft.state)
+        for view in views:
+            tensor, domains = draft.state[self.tensors[view.name]], self.defined.domains[view.name]
+            if view.name not in dump.makers:
+                if not tensor.is_input or tensor.loop != tensor.logical:
+                    continue  # its loops are another kernel's
+                domains = without_reductions(domains)
+            if (
+                view.is_scheduled
+                or ids(domains.logical) != ids(domains.loop)
+                or tensor.loop != tensor.logical
+            ):
+                own = None if view.name in dump.domains else probes
+                targets.append(Target(tensor.id, view, domains, self.aliases, own, view.name in doubtful))
+            if not (view.is_at_root or view.placed_at):
+                self._store(view.line, tensor.id, view.memory)
+        set_loops(draft, targets)
+        self._parallelize(targets, are_placed=False)
+        self._inline(targets)
+        attach(draft, views, self.tensors)
+        self._parallelize(targets, are_placed=True)
+
+    def _factor(self, stages: Sequence[Statement]) -> None:
+        draft, domains, rename = self.draft, self.defined.domains, self.defined.around.rename
+        whole = self.tensors[stages[-1].outputs[0].name]
+        for stage in stages[:-1]:
+            draft.line, printed = stage.line, domains[stage.outputs[0].name]
+            names = tuple(rename(view.name) for view in stage.outputs)
+            if reducer_of(stage):
+                transform(draft, whole, printed, printed.root, printed.logical, self.aliases)
+                factored = tuple(place for place, axis in enumerate(printed.logical) if axis.is_reduction)
+                made = draft.take(RFactor(whole, factored, names))
+            else:
+                made = draft.take(CacheAfter(self.tensors[stage.operands[0].name], names))
+            self.tensors.update(zip((view.name for view in stage.outputs), made, strict=False))
+        for view in (view for stage in stages for view in stage.outputs):
+            if view.name not in self.tensors:
+                raise unreachable(view.name)
+            lay_out(draft, view, self.tensors[view.name], domains[view.name])
+
+    def _store(self, line: int, id_: TensorId, printed: str | None) -> None:
+        memory, state = _MEMORIES.get(printed or ""), self.draft.state
+        if memory and not self.defined.dump.is_segment and state.memory(state[id_]) is Memory.LOCAL:
+            self.draft.line = line
+            self.draft.take(SetMemory(id_, memory))
+
+    def _parallelize(self, targets: Sequence[Target], are_placed: bool) -> None:
+        """The vectors of a stage wait until it is placed, as only then may they have a constant extent."""
+        alike: dict[tuple[int, ParallelType], list[Target]] = defaultdict(list)
+        for target in targets:
+            for place, axis in enumerate(target.domains.loop):
+                waits = bool(target.view.placed_at) and axis.parallel is ParallelType.VECTORIZE
+                if axis.parallel is not ParallelType.SERIAL and waits == are_placed:
+                    alike[place, axis.parallel].append(target)
+        for (place, parallel), group in sorted(alike.items()):
+            self.draft.line, tensors = group[0].view.line, tuple(target.id for target in group)
+            is_alone = len(tensors) == 1
+            self.draft.take(
+                Parallelize(tensors[0], place, parallel)
+                if is_alone
+                else ParallelizeEach(tensors, place, parallel)
+            )
+
+    def _inline(self, targets: Sequence[Target]) -> None:
+        """nvFuser inlines a kernel's outputs too. One that a later kernel reads has no position here."""
+        draft = self.draft
+        movable = [x for x in targets if not (draft.state[x.id].is_input or draft.state[x.id].is_cut)]
+        if inlined := [target for target in movable if target.view.inline_position]:
+            draft.line = inlined[0].view.line
+            try:
+                draft.take(SetInlinePositions(tuple((x.id, x.view.inline_position) for x in inlined)))
+            except Error as error:
+                at_fault = (x.view.line for x in inlined if x.id in error.diagnostic.tensors)
+                draft.line = next(at_fault, draft.line)
+                raise
+        for target in (target for target in movable if target.view.compute_with):
+            draft.line = target.view.line
+            draft.take(SetComputeWith(target.id, target.view.compute_with))

@@ -1,0 +1,250 @@
+"""A dump's scalars, in terms of the fusion's own inputs."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis.sizes import are_usable, example_sizes, propagate_sizes, size_symbols
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate, fold, is_extent
+from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int, call, cast, const, find
+from workbench.arith.primitives import PRIMITIVES
+from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.printed import Dump
+from workbench.frontend.recording import Recording
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir.state import State
+from workbench.ir.tensor import Memory
+from workbench.ir_text import spellings
+from workbench.schedule.primitives.define import SetSizes
+
+_LAUNCH = {"blockDim_x": 32, "blockDim_y": 4, "blockDim_z": 2, "gridDim_x": 4, "gridDim_y": 3, "gridDim_z": 2}
+_SPECIAL = {
+    "NEG_INFINITY": -math.inf,
+    "POS_INFINITY": math.inf,
+    "NAN": math.nan,
+    "true": True,
+    "false": False,
+}
+_CHOSEN = re.compile(r"(T\d+)\[[^\]]{0,200}\]=(?!=)")
+_VECTOR_FILL = re.compile(r":(?:arraySet<[^>]{1,60}>\(&)?(T\d+)(?:\[[^\]]{0,200}\],|\.set\()(.{1,100})\)$")
+_FILL = re.compile(
+    r"(?:\(\w+\)|\w*\(){0,4}"  # its casts
+    rf"(?:(-?\d{{1,19}}(?:\.\d*)?(?:e[-+]?\d+)?)(?:f|LL)?|({'|'.join(_SPECIAL)})|([bdfi]\d+))\){{0,4}}"
+)
+
+
+class Aliases:
+    """What a dump's symbols are in the fusion that it is read into. Calling it translates an expression."""
+
+    def __init__(self, known: Mapping[Expr, Expr] | None = None) -> None:
+        self.known = dict(known or {})
+        self._done: dict[Expr, Expr] = {}
+
+    def add(self, printed: Expr, ours: Expr) -> None:
+        """The first meaning that a symbol is given stands."""
+        if printed not in self.known:
+            self.known[printed] = ours
+            self._done.clear()
+
+    def __call__(self, expr: Expr) -> Expr:
+        if expr not in self._done:
+            parts = tuple(map(self, expr.children))
+            self._done[expr] = self.known.get(expr) or (_folded(expr.with_children(parts)) if parts else expr)
+        return self._done[expr]
+
+    def is_known(self, expr: Expr) -> bool:
+        return expr in self.known or all(symbol in self.known for symbol in find(Symbol, expr))
+
+
+def _folded(expr: Expr) -> Expr:
+    """Integer arithmetic on constants is done, and a choice between sizes is made fit to be an extent."""
+    if not isinstance(expr, Call) or not expr.dtype.is_integer:
+        return expr
+    if not find(Symbol, expr) and (value := _constant(expr)) is not None:
+        return const(int(value), expr.dtype)
+    if expr.function != "where" or not isinstance(test := expr.args[0], Call):
+        return expr
+    if test.function not in ("lt", "le") or not all(map(is_extent, (*test.args, *expr.args[1:]))):
+        return expr
+    (a, b), (chosen, other) = (cast(x, expr.dtype) for x in test.args), expr.args[1:]
+    gap = b - a if test.function == "lt" else b - a + 1
+    return other + (chosen - other) * call("min", call("max", gap, 0), 1)
+
+
+def _constant(expr: Expr) -> Any:
+    """The value of an expression with no symbols, as in `(int64_t)(2.5f * 7)`, if NumPy can work it out."""
+    if isinstance(expr, Const):
+        return expr.dtype.numpy.type(expr.value)
+    if not isinstance(expr, Call):
+        return None
+    values = [_constant(arg) for arg in expr.args]
+    if any(value is None or not np.isfinite(value) for value in values):
+        return None
+    with np.errstate(all="ignore"):
+        if expr.function == "cast":
+            is_in_range = expr.dtype.is_float or not expr.args[0].dtype.is_float or abs(values[0]) < 2**31
+            return values[0].astype(expr.dtype.numpy) if is_in_range else None
+        primitive = PRIMITIVES[expr.function]
+        function = np.divide if expr.function == "div" and expr.dtype.is_float else primitive.numpy
+        return function and np.asarray(function(*values)).astype(expr.dtype.numpy)
+
+
+def distinct_sizes(state: State) -> Mapping[str, Number]:
+    """Large values for the symbols, equal only where the ops tie them, at which extents can be told apart."""
+    everything = replace(state, outputs=tuple(tensor.id for tensor in state))
+    sizes = propagate_sizes(everything, {name: n for name, n in state.sizes.items() if "Dim_" in name})
+    for number, name in enumerate(size_symbols(everything)):
+        if name not in sizes:
+            sizes = propagate_sizes(everything, {**sizes, name: 10**6 + 3 + 10_007 * number**2})
+    return sizes
+
+
+def launch_sizes(text: str) -> dict[str, int]:
+    """The sizes that a scheduler's parameters fix.
+
+    >>> launch_sizes("Launch Parameters: BlockDim.x = 384, BlockDim.y = -1, GridDim.x = 6, Smem Size = 0")
+    {'blockDim.x': 384, 'gridDim.x': 6}
+    """
+    found = re.findall(r"(Block|Grid)Dim\.([xyz]) ?= ?(\d{1,10})\b", text)
+    return {f"{level.lower()}Dim.{axis}": int(size) for level, axis, size in found if int(size)}
+
+
+def pad_fills(cuda: str) -> dict[str, Expr]:
+    """What a kernel's CUDA gives each tensor where a condition fails. Only this shows the value of a pad.
+
+    >>> pad_fills("T2[0] = (i1 >= 3) ? T1[i1] : (float) 2.5e+00f;")["T2"].value
+    2.5
+    """
+    fills: dict[str, Expr] = {}
+    for statement in cuda.split(";"):
+        text = "".join(statement.split())
+        chosen, otherwise = (
+            _CHOSEN.search(text.partition("?")[0]) if "?" in text else None,
+            text.rpartition(":")[2],
+        )
+        if vector := _VECTOR_FILL.search(text):
+            chosen, otherwise = vector, vector[2]
+        if chosen and (value := _FILL.fullmatch(otherwise)):
+            number, special, scalar = value.groups()
+            if scalar:
+                fills[chosen[1]] = Symbol(scalar, spellings.SCALAR_TYPES.get(scalar[0], DType.INT64))
+            elif special:
+                fills[chosen[1]] = const(_SPECIAL[special])
+            else:
+                fills[chosen[1]] = const(int(number) if number.lstrip("-").isdecimal() else float(number))
+    return fills
+
+
+def bind_launch(
+    draft: Draft, loops: Iterable[IterDomain], given: Mapping[str, int], aliases: Aliases
+) -> None:
+    """Give a value to each launch size that a kernel's loops were split by.
+
+    As in nvFuser, one that the scheduler leaves open is the extent of another loop of that parallel type.
+    Each kernel has its own, so that of a later one may be named `blockDim_x_2`.
+    """
+    loops = list(loops)
+    used = {symbol.name for symbol in find(Symbol, *{axis.extent for axis in loops})}
+    sizes: dict[str, Number] = {}
+    for name in (name for name in _LAUNCH if name in used):
+        parallel = ParallelType(("TID" if name.startswith("block") else "BID") + name[-1])
+        spread = (axis.extent for axis in loops if axis.parallel is parallel and not axis.is_broadcast)
+        fixed = [aliases(extent) for extent in dict.fromkeys(spread) if aliases.is_known(extent)]
+        value = given.get(name.replace("_", "."))
+        if value is None and fixed:
+            widest = reduce(partial(fold, "max"), fixed)
+            if (value := as_int(widest)) is None:
+                aliases.add(Symbol(name), widest)
+                continue
+        choices = chain([name], (f"{name}_{number}" for number in count(2)))
+        own = next(choice for choice in choices if choice not in draft.state.sizes)
+        if value is None:
+            value = _LAUNCH[name]
+            draft.assume(own, f"The dump gives it no value, so it is {value}. Set it with {own}=….")
+        aliases.add(Symbol(name), Symbol(own))
+        sizes[own] = value
+    if sizes:
+        draft.take(SetSizes(tuple(sizes.items())))
+
+
+def given_launch(recording: Recording, dump: Dump) -> dict[str, int]:
+    """The launch sizes that the user gave, as in `blockDim_x=128`."""
+    extents = {axis.extent for view in dump.views() for axis in view.loop}
+    names = [symbol.name for symbol in find(Symbol, *extents) if symbol.name in _LAUNCH]
+    return {
+        name.replace("_", "."): int(size) for name in names if (size := recording.given(name)) is not None
+    }
+
+
+def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
+    """From the user, then from the arguments that the log lists. One that no input fixes is assumed."""
+    state, draft.line = draft.state, dump.line
+    shapes = [state[item].shape for item in state.inputs if not isinstance(item, Symbol)]
+    scalars = [item.name for item in state.inputs if isinstance(item, Symbol)]
+    names = [name for name in dict.fromkeys([*size_symbols(state), *scalars]) if name not in _LAUNCH]
+    sizes: dict[str, Number] = {n: value for n in names if (value := recording.given(n)) is not None}
+    sizes = {name: dump.sizes[name] for name in names if name in dump.sizes} | sizes
+    logged = [argument.shape for argument in dump.arguments[: len(shapes)]]
+    if sizes.keys() <= set(scalars) and list(map(len, logged)) == list(map(len, shapes)):
+        pairs = (pair for both in zip(shapes, logged, strict=True) for pair in zip(*both, strict=True))
+        sizes = {size.name: value for size, value in pairs if isinstance(size, Symbol)} | sizes
+    passed = {symbol.name for shape in shapes for symbol in find(Symbol, *shape)} | set(scalars)
+    implied = propagate_sizes(state, dict.fromkeys([*passed, *sizes, *state.sizes], 1))
+    if open_names := [name for name in names if name not in implied]:
+        guesses = example_sizes(SetSizes(tuple(sizes.items())).apply(state))
+        for name in open_names:
+            sizes[name] = guesses[name]
+            draft.assume(name, f"The dump gives it no value, so it is {guesses[name]}. Set it with {name}=….")
+    if sizes:
+        draft.take(SetSizes(tuple(sizes.items())))
+    fit_vectors(draft)
+
+
+def set_layouts(dump: Dump, recording: Recording) -> None:
+    """From the strides that the log lists. They also give an input's contiguity, if the dump does not."""
+    tensors = [recording.state[item] for item in recording.state.inputs if not isinstance(item, Symbol)]
+    logged = dump.arguments[: len(tensors)]
+    if [len(layout.shape) for layout in logged] != [len(tensor.shape) for tensor in tensors]:
+        return
+    for tensor, layout in zip(tensors, logged, strict=True):
+        if layout.strides:
+            if tensor.name not in dump.domains or dump.domains[tensor.name].contiguity is None:
+                recording.set_contiguity(tensor.id, layout.contiguity(tensor.memory_order, tensor.expanded))
+            recording.set_layout(tensor.id, layout)
+
+
+def fit_vectors(draft: Draft) -> None:
+    """nvFuser vectorized for sizes that allow it, which the usual examples would not.
+
+    The innermost sizes of the inputs and outputs are multiplied, each as far as the ops still fit together.
+    """
+    state = draft.state
+    vectors = (axis for axis in state.axes.values() if axis.parallel is ParallelType.VECTORIZE)
+    if (width := math.lcm(*(evaluate(axis.extent, {}) or 1 for axis in vectors))) == 1:
+        return
+    stored = (tensor for tensor in state.live if state.memory(tensor) is Memory.GLOBAL)
+    rows = [
+        [axis.extent for axis in x.domain(x.in_memory) if axis.kind is AxisKind.ITERATION] for x in stored
+    ]
+    fixed, sizes = propagate_sizes(state, state.sizes), dict(example_sizes(state))
+    chosen: dict[str, Number] = {}
+    for symbol in find(Symbol, *(row[-1] for row in rows if row)):
+        if symbol.name not in fixed and symbol.name not in chosen and sizes[symbol.name] % width:
+            wider = propagate_sizes(state, {**fixed, **chosen, symbol.name: sizes[symbol.name] * width})
+            if are_usable(state, sizes | wider):
+                chosen = {name: size for name, size in wider.items() if name not in fixed}
+    if chosen:
+        reason = (
+            f"The dump gives them no values, so the examples are multiples of its vectors' {width} elements."
+        )
+        draft.assume(", ".join(chosen), reason)
+        draft.take(SetSizes(tuple(chosen.items())))

@@ -1,0 +1,242 @@
+"""Reads the parts of a dump's statements: tensors, axes, scalars and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Symbol, call, cast, const
+from workbench.diagnostics import Kind, refusal
+from workbench.frontend.nvfuser.dump.extensions import FORMULA_PARTS, formula_part
+from workbench.frontend.nvfuser.dump.printed import Apply, Axes, View
+from workbench.frontend.nvfuser.dump.refusals import dtype_of, unmodelled
+from workbench.frontend.nvfuser.dump.syntax.scanning import Scanner
+from workbench.ids import AxisId
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir_text import spellings
+from workbench.ops.formulas import on_nvfuser_scalars
+
+DEEPEST, MOST_TERMS, MOST_AXES = 120, 10_000, 32
+_PARALLEL = r"(?:block|thread|device)Idx\.[xyz]|streamIdx|[A-Z]{1,3}"
+AXIS = rf"([irbsnvg?])({_PARALLEL})(\d{{0,9}})\{{"
+_WHOLE_AXIS = AXIS + r"([^{}]*)\}"
+VIEW = rf"(T\d{{1,9}})(?:_(sym|[gslt]))?(?:_({spellings.TYPE}))?\[(?={AXIS}|0?\])"
+SCALAR = r"[a-z]\d{1,9}"
+_OPERATOR = rf"&&|\|\||<<|>>|[<>=!]=|-(?!>|{AXIS})|[+*%<>&|^]|/(?!/)"
+_NUMBER = r"-?(?:\d{1,400}(\.\d*)?(e[-+]?\d+)?|(inf|nan)(?=[),;}]))"
+_SIZE = r"(T\d+)\.(?:logical_)?size\[(\d{1,2})\]"
+_KINDS = {"r": AxisKind.REDUCTION, "b": AxisKind.BROADCAST}
+_ON_SIZES = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "ceil_div": "ceildiv"}
+
+
+def size_symbol(tensor: str, axis: int | str) -> Symbol:
+    return Symbol(f"{tensor}_size{axis}")
+
+
+class Terms:
+    """Scalars that a statement defines are replaced by their values as they are read."""
+
+    def __init__(self, scanner: Scanner, fresh_ids: Iterator[int]) -> None:
+        self.scan = scanner
+        self._fresh_ids = fresh_ids
+        self._scalars: dict[str, tuple[Any, int]] = {}
+        self._unmodelled: str | None = None
+        self._depth = self._weight = 0
+        self._marks: dict[AxisId, str] = {}
+        self._loaded: dict[str, View] | None = None  # inside a `compute`, the tensors that it reads
+        self._types: dict[str, DType] = {}
+        self._free: set[str] = set()  # the scalars that were read before any statement defined them
+        self._extents: dict[str, tuple[Expr, Expr | None]] = {}  # by their text, which is often repeated
+
+    @property
+    def scalars(self) -> dict[str, Expr]:
+        return {name: value for name, (value, _) in self._scalars.items() if isinstance(value, Expr)}
+
+    def declare_scalar(self, name: str, dtype: str | None) -> Symbol:
+        """A scalar input. Its letter tells its type, unless that is listed."""
+        known = spellings.DTYPES.get(dtype or "") or spellings.SCALAR_TYPES.get(name[0], DType.INT64)
+        self._types[name] = known
+        return Symbol(name, known)
+
+    def define_scalar(self, name: str) -> None:
+        self._weight = 0
+        self._scalars[name] = self.expression(), self._weight
+        if name in self._free:
+            self._free.remove(name)
+            self._extents.clear()
+
+    def view(self) -> View:
+        scan, line, self._unmodelled, self._marks = self.scan, self.scan.line, None, {}
+        name, memory, dtype = scan.need(VIEW, "a tensor").groups()[:3]
+        loop = () if scan.take(r"0\]") else self.axes(r"\]")
+        positions = {}
+        while found := scan.take(r"(ca_pos|compute_\w{2,4}|(?:maybe_)?produce_pos)\((?:T\d+,)*(\d{1,4})\)"):
+            positions[found[1]] = int(found[2])
+        is_at_root, points = bool(scan.take(r"placed_at\(root\)")), {}
+        while found := scan.take(r"(placed_at|stored_at)\((T\d{1,9}),(\d{1,4})\)"):
+            points[found[1]] = found[2], int(found[3])
+        if scan.take(r"\(DeviceMesh[^()]*\)"):
+            self._unmodelled = "multiple GPUs"
+        if memory in ("t", "sym"):
+            self._unmodelled = "tensor memory or symmetric memory"
+        inlined = positions.get("ca_pos", positions.get("compute_at", 0))
+        beside, produced = positions.get("compute_with", 0), positions.get("produce_pos", 0)
+        view = View(name, line, memory, dtype, loop, inlined, beside, self._unmodelled, produced, self._marks)
+        if is_at_root or points:
+            return replace(
+                view,
+                is_at_root=is_at_root,
+                placed_at=points.get("placed_at"),
+                stored_at=points.get("stored_at"),
+            )
+        return view
+
+    def axes(self, closing: str) -> Axes:
+        found = []
+        while not self.scan.take(closing):
+            found.append(self.axis())
+            self.scan.take(",")
+            if len(found) > MOST_AXES:
+                raise refusal(Kind.TOO_LARGE, f"A tensor has over {MOST_AXES} axes.", line=self.scan.line)
+        return tuple(found)
+
+    def axis(self) -> IterDomain:
+        text = whole[4] if (whole := self.scan.peek(_WHOLE_AXIS)) else ""
+        kind, parallel, number = self.scan.need(AXIS, "an axis such as iS0{i0}").groups()
+        if text in self._extents:
+            self.scan.at += len(text)
+            extent, expanded = self._extents[text]
+        else:
+            weight, extent = self._weight, self.size()
+            expanded, self._weight = self.size() if self.scan.take("ex") else None, weight
+        if self.scan.peek(":") or kind in "svg":
+            raise unmodelled("shifted, strided or gathered axes", self.scan.line)
+        marks = self.scan.need(r"\}(rf)?((?:_p)?(?:_c)?)", "the end of an axis")
+        self._extents |= {text: (extent, expanded)} if text else {}
+        id_ = AxisId(int(number) if number else next(self._fresh_ids))
+        if mark := "n" * (kind == "n") + marks[2]:
+            self._marks[id_] = mark
+        if parallel not in spellings.PARALLEL_TYPES:
+            self._unmodelled = f"the parallel type {parallel}"
+        return IterDomain(
+            id_,
+            extent,
+            _KINDS.get(kind, AxisKind.ITERATION),
+            spellings.PARALLEL_TYPES.get(parallel, ParallelType.SERIAL),
+            expanded,
+            bool(marks[1]),
+        )
+
+    def size(self) -> Expr:
+        self._weight = 0
+        if not isinstance(size := self.expression(), Expr) or not size.dtype.is_integer:
+            raise self.scan.expected("an integer")
+        return cast(size, DType.INT64)
+
+    def expression(self) -> Any:
+        """The printer brackets every operation, so there is no precedence."""
+        value = self._operand()
+        while found := self.scan.take(_OPERATOR):
+            value = _applied(spellings.OPERATORS.get(found[0], found[0]), (value, self._operand()))
+        return value
+
+    def statement_value(self) -> Any:
+        """A reduction ends with no semicolon, so a `-` or a `*` below it is the start of some prose."""
+        self._weight = 0
+        if self.scan.take(r"compute\("):
+            self._loaded = loaded = dict[str, View]()
+            (arguments, options), self._loaded = self._arguments(r"\)"), None
+            return Apply("compute", (*arguments, *loaded.values()), options)
+        return self._operand() if self.scan.peek(r"(?:reduction|Welford)\(") else self.expression()
+
+    def _operand(self) -> Any:
+        self._depth += 1
+        self._weight += 1
+        try:
+            if self._depth > DEEPEST or self._weight > MOST_TERMS:
+                message = f"This expression nests over {DEEPEST} deep, or has over {MOST_TERMS} terms."
+                raise refusal(Kind.TOO_LARGE, message, line=self.scan.line)
+            return self._fields(self._primary())
+        finally:
+            self._depth -= 1
+
+    def _primary(self) -> Any:
+        scan = self.scan
+        if scan.peek(VIEW):
+            return self.view()
+        if found := scan.take(_NUMBER):
+            is_float = any(found.groups()) or len(found[0]) > 19
+            return const(float(found[0]) if is_float else int(found[0]))
+        if scan.peek(r"std::complex|c\d"):
+            raise unmodelled("complex types", scan.line)
+        if scan.peek(AXIS):
+            return self.axis()
+        if found := scan.take(SCALAR):
+            dtype = self._types.get(found[0]) or spellings.SCALAR_TYPES.get(found[0][0], DType.INT64)
+            value, weight = self._scalars.get(found[0], (Symbol(found[0], dtype), 0))
+            self._weight += weight
+            self._free |= set() if found[0] in self._scalars else {found[0]}
+            return value
+        if found := scan.take(_SIZE):
+            return size_symbol(found[1], found[2])
+        if found := scan.take(r"(block|grid)Dim\.([xyz])"):
+            return Symbol(f"{found[1]}Dim_{found[2]}")
+        if found := scan.take("true|false"):
+            return const(found[0] == "true")
+        if found := scan.take(r"[-!~]"):
+            return _applied(spellings.PREFIXES[found[0]], (self._operand(),))
+        if found := scan.take(rf"\(({spellings.TYPE})\)\(|([A-Za-z_][\w.:<>]{{0,60}})\("):
+            arguments, options = self._arguments(r"\)")
+            if self._loaded is not None and found[2] in FORMULA_PARTS:
+                self._loaded |= {view.name: view for view in arguments if isinstance(view, View)}
+                return formula_part(found[2], arguments, options)
+            return _applied(found[1] or found[2], arguments, options)
+        if scan.take(r"\{"):
+            return self._arguments(r"\}")[0]
+        if scan.take(r"\("):
+            value = self.expression()
+            scan.need(r"\)", "a closing bracket")
+            return value
+        return scan.need(r"[A-Za-z_]\w{0,60}(?=[,)])", "a value")[0]
+
+    def _fields(self, value: Any) -> Any:
+        """`getMetaData(T0).logical_size[1]`, which may be spread over three statements."""
+        if (
+            isinstance(value, Apply)
+            and value.name == "getMetaData"
+            and self.scan.take(r"\.(?:logical_)?size")
+        ):
+            value = Apply("sizes", value.arguments)
+        if isinstance(value, Apply) and value.name == "sizes" and (found := self.scan.take(r"\[(\d{1,2})\]")):
+            tensor = value.arguments[0] if value.arguments else None
+            return size_symbol(tensor.name if isinstance(tensor, View) else str(tensor), found[1])
+        return value
+
+    def _arguments(self, closing: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Not every printer puts commas between them. Welford's initial values have one keyword for three."""
+        values, options = [], {}
+        while not self.scan.take(closing):
+            keyword = self.scan.take(r"([a-z_]{1,30})=(?!=)")
+            value = self.expression()
+            is_tagged = self.scan.take(r"\((?:Avg|Var|Count|N)\)")
+            if keyword:
+                options[keyword[1]] = value
+            elif not (is_tagged and options):
+                values.append(value)
+            self.scan.take(",")
+        return tuple(values), options
+
+
+def _applied(name: str, arguments: tuple[Any, ...], options: dict[str, Any] | None = None) -> Any:
+    """Arithmetic on scalars is an expression. It is not folded, since its form tells how an axis was made."""
+    if arguments and all(isinstance(argument, Expr) for argument in arguments):
+        if (types := spellings.cast_types(name)) and len(arguments) == 1:
+            return cast(arguments[0], dtype_of(types[1]))
+        op = spellings.pointwise_op(name)
+        if op in _ON_SIZES and [argument.dtype for argument in arguments] == [DType.INT64] * 2:
+            return call(_ON_SIZES[op], *arguments)
+        if op:
+            return on_nvfuser_scalars(op, arguments)
+    return Apply(name, arguments, options or {})

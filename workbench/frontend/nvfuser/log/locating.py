@@ -1,0 +1,124 @@
+"""Finds the logs in a text, each as one program, and takes them out of the way of the other dialects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from workbench.arith.expr import Symbol, as_int
+from workbench.diagnostics import Kind, listed, refusal
+from workbench.frontend.nvfuser.log.compilations import Compilation, compilations
+from workbench.frontend.nvfuser.log.reading import LogReader
+from workbench.frontend.nvfuser.log.sections import Part
+from workbench.frontend.recording import Recording
+from workbench.frontend.text.markup import Region
+from workbench.frontend.text.program import Program
+from workbench.ids import TensorId
+from workbench.ir.state import State
+
+
+class Logs:
+    """The logs in a text. `rest` is the text without them, in which other programs may be found.
+
+    `errors` are the lines that exceptions take. The IR that they quote is no part of a log.
+    """
+
+    def __init__(self, regions: Sequence[Region], errors: set[int]) -> None:
+        self._last_error = max(errors, default=0)
+        self._all = compilations([_without(region, errors) for region in regions])
+        self._logs = [compilation for compilation in self._all if compilation.is_log]
+        code = (x for each in self._all for x in each.parts(Part.CUDA) if x.is_closed)
+        sections = chain(code, *(log.sections for log in self._logs))
+        taken = {line for section in sections for line in range(section.heading_line, section.end)}
+        self.rest = [_without(region, taken) for region in regions]
+
+    def among(self, others: Sequence[Program]) -> list[Program]:
+        """All the text's programs. A log and the script that it came from are one, as is a repeated log."""
+        found, seen = list(others), set[object]()
+        for log in self._logs:
+            if (signature := log.signature) in seen:
+                continue
+            seen.add(signature)
+            line, script = log.sections[0].heading_line, None
+            for program in _neighbours(found, line):
+                if script := _same_fusion(program, log):
+                    found.remove(program)
+                    break
+            found.append(Program("log", "a log of nvFuser's", line, partial(self._read, log, script)))
+        return found
+
+    def require_ir(self) -> None:
+        """Refuse a log whose options print no fusion."""
+        for section in (
+            x for each in self._all for x in each.parts(Part.CUDA, Part.PARAMETERS, Part.ATTEMPT)
+        ):
+            message = "This log has no IR. Add segmented_fusion,fusion_ir to NVFUSER_DUMP, and paste that."
+            message += " wb.check_cuda checks a kernel alone." * (section.part is Part.CUDA)
+            raise refusal(Kind.NO_PROGRAM, message, line=section.heading_line)
+
+    def _read(self, log: Compilation, script: Recording | None, recording: Recording) -> None:
+        has_failed = self._last_error > log.sections[-1].heading_line
+        LogReader(log, script.state if script else None, has_failed, recording).read()
+        _note_updates(log, script, recording)
+
+
+def _without(region: Region, lines: set[int]) -> Region:
+    if not lines:
+        return region
+    kept = ("" if line in lines else text for line, text in enumerate(region.lines, region.line))
+    return replace(region, text="\n".join(kept))
+
+
+def _neighbours(programs: Sequence[Program], line: int) -> list[Program]:
+    """The scripts just before and just after a line."""
+    ordered = sorted(programs, key=lambda program: program.line)
+    before, after = ([p for p in ordered if (p.line < line) is side] for side in (True, False))
+    return [program for program in (*before[-1:], *after[:1]) if program.dialect == "fd"]
+
+
+def _same_fusion(script: Program, log: Compilation) -> Recording | None:
+    """The script as read, if the log can be read and its inputs and outputs may be the same.
+
+    nvFuser lists an output that updates an input once, and `batch_norm` adds such outputs of its own.
+    """
+    script.read(ours := Recording("classic", {}, {}))
+    if ours.stopped:
+        return None
+    LogReader(log, None, True, theirs := Recording("classic", {}, {})).read_definition()
+    a, b = ours.state, theirs.state
+    if theirs.stopped or len(a.inputs) != len(b.inputs):
+        return None
+    if not all(_are_alike(a, x, b, y) for x, y in zip(a.inputs, b.inputs, strict=True)):
+        return None
+    if ours.updated:
+        is_same = all(any(_are_alike(a, x, b, y) for y in b.outputs) for x in a.outputs)
+    else:
+        pairs = zip(a.outputs, b.outputs, strict=False)
+        is_same = len(a.outputs) == len(b.outputs) and all(_are_alike(a, x, b, y) for x, y in pairs)
+    return ours if is_same else None
+
+
+def _are_alike(a: State, x: TensorId | Symbol, b: State, y: TensorId | Symbol) -> bool:
+    """Both are scalars, or tensors of one type and rank whose fixed sizes agree."""
+    if isinstance(x, Symbol) or isinstance(y, Symbol):
+        return isinstance(x, Symbol) and isinstance(y, Symbol)
+    if a[x].dtype is not b[y].dtype or len(a[x].shape) != len(b[y].shape):
+        return False
+    sizes = zip(map(as_int, a[x].shape), map(as_int, b[y].shape), strict=True)
+    return all(None in pair or pair[0] == pair[1] for pair in sizes)
+
+
+def _note_updates(log: Compilation, script: Recording | None, recording: Recording) -> None:
+    """No dump says which outputs overwrite an input. The script does, and one pass acts on nothing else."""
+    pairs = zip(script.state.inputs, recording.state.inputs, strict=False) if script else ()
+    updated = (ours for theirs, ours in pairs if script and theirs in script.updated)
+    names = [recording.state[x].name for x in updated if not isinstance(x, Symbol)]
+    passes = (stage.title for stage in recording.log.stages) if recording.log else ()
+    if names or any(title.startswith("SegmentInplaceUpdate") for title in passes):
+        reason = (
+            "nvFuser overwrites an input with one of the outputs, and may not return that one. "
+            "Nothing is updated in place here: each output that the log lists is returned."
+        )
+        recording.assume(listed(names) if names else "the outputs", reason, log.sections[0].heading_line)

@@ -1,0 +1,293 @@
+"""Reads one compilation as a timeline: the definition, the passes, the segmenter, and each kernel in turn."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import Error, Kind, listed, plural, refusal
+from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
+from workbench.frontend.nvfuser.dump.printed import Dump
+from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts
+from workbench.frontend.nvfuser.dump.syntax.scanning import excerpt
+from workbench.frontend.nvfuser.log.compilations import Compilation
+from workbench.frontend.nvfuser.log.fills import fills_in_cuda, fills_in_script
+from workbench.frontend.nvfuser.log.kernels import Kernels
+from workbench.frontend.nvfuser.log.rewriting import WholeFusion
+from workbench.frontend.nvfuser.log.sections import Part, Section
+from workbench.frontend.nvfuser.log.segmenter import WITHOUT_KERNEL, Segment, attempts, segments
+from workbench.frontend.nvfuser.log.sizes import arguments, choose_sizes, is_usable, scalar_arguments
+from workbench.frontend.nvfuser.log.timeline import Timeline
+from workbench.frontend.nvfuser.log.versions import Version, Versions
+from workbench.frontend.recording import Recording
+from workbench.ir.log import Excerpt, Log, LoggedSegment, LogStage, StageKind
+from workbench.ir.state import State
+
+_SEGMENTER = "nvFuser's segmenter chose this."
+
+
+class LogReader:
+    """`script` is the fusion that the text's own script defines. `has_failed` says that it has an error."""
+
+    def __init__(
+        self, compilation: Compilation, script: State | None, has_failed: bool, recording: Recording
+    ):
+        self._compilation, self._script, self._has_failed = compilation, script, has_failed
+        self._recording, self._timeline = recording, Timeline(recording)
+        self._versions = Versions(compilation)
+        self._attempts = tuple(attempts(compilation))
+        self._segments, self._strays = segments(compilation)
+        if len(self._segments) == 1 and self._attempts:
+            self._segments[0].scheduler = self._segments[0].scheduler or self._attempts[0].accepted
+        self._around = Surroundings(fills=fills_in_cuda(self._segments), highest=compilation.highest_axis)
+        self._kernels = Kernels(self._segments, None, self._around)
+
+    def read(self) -> None:
+        try:
+            if self._versions.all:
+                self._follow_whole_fusion()
+            else:
+                self._join_segments()
+            for place in range(len(self._segments)):
+                self._schedule(place)
+            for stray in (kernel.best.section for kernel in self._strays):
+                message = "This kernel computes none of the segments above. Paste it alone, or the whole log."
+                raise refusal(Kind.NOT_UNDERSTOOD, message, line=stray.line)
+            if (last := self._compilation.sections[-1]).has_transforms and not self._has_failed:
+                self._is_complete(last)  # which stops the paste if it is not
+            self._note_unscheduled()
+        except Error as error:
+            self._recording.stop(error.diagnostic)
+        logged = tuple(
+            LoggedSegment(
+                x.group,
+                x.scheduler,
+                x.parameters,
+                _code(x.cuda),
+                self._kernels.renamed(place),
+                self._kernels.scalars(place),
+                x.launch,
+            )
+            for place, x in enumerate(self._segments)
+        )
+        stages, unchanged = tuple(self._timeline.stages), tuple(self._versions.unchanged)
+        self._recording.log = Log(stages, self._attempts, logged, unchanged)
+
+    def read_definition(self) -> None:
+        """Read only as far as it takes to know the fusion's inputs and outputs."""
+        try:
+            self._define(self._versions.all) if self._versions.all else self._join_segments()
+        except Error as error:
+            self._recording.stop(error.diagnostic)
+
+    def _follow_whole_fusion(self) -> None:
+        whole, later = self._define(self._versions.all)
+        rewritten = later.pop() if later and later[-1].section.part is Part.REWRITTEN else None
+        for version in later:
+            line = version.section.heading_line
+            self._timeline.open(LogStage(StageKind.PASS, version.title, line, version.change))
+            self._rewrite(whole, version)
+        self._open_segmenter(rewritten)
+        if rewritten:
+            self._rewrite(whole, rewritten)
+        if not all(self._is_complete(section) for section in self._compilation.parts(Part.GROUPS)):
+            self._segments = []
+        for segment in (segment for segment in self._segments if segment.listing):
+            # A listing may have none of its ops, or keep one that the segmenter took back.
+            segment.members = whole.between(segment.inputs, segment.stored)
+        self._kernels = Kernels(self._segments, whole, self._around)
+        if self._segments:
+            draft = self._timeline.draft(self._segments[0].line)
+            (self._kernels.cut if self._segments[0].listing else self._kernels.replace_all)(draft)
+            self._keep_cuts(draft)
+
+    def _define(self, versions: list[Version]) -> tuple[WholeFusion, list[Version]]:
+        """Take the steps of the first print. The result has the later ones."""
+        first, *later = versions
+        dump = self._versions.dump_of(first)
+        if self._script:
+            fills = fills_in_script(self._script, dump)
+            self._around = replace(self._around, fills={**fills, **self._around.fills})
+        whole = WholeFusion(dump, replace(self._around, is_unscheduled=True))
+        draft = whole.define(self._recording.state)
+        is_dynamic = any(re.search(r"[\[ ]\?S\d", line) for line in first.print.math)
+        if later and is_dynamic and (draft.failure or not is_usable(draft.state)):
+            reason = "What its ops do depends on the sizes, so the timeline starts at the concretized fusion."
+            self._recording.skip(first.section.heading, reason, first.section.heading_line)
+            return self._define(later)
+        is_first = first.section.part <= Part.BEFORE_PASSES
+        title = "the fusion as defined" if is_first else f"the fusion after {first.title}"
+        self._timeline.open(LogStage(StageKind.DEFINITION, title, first.section.heading_line))
+        if first.print.dump.inputs is None and not self._versions.listing:
+            reason = "The log lists none, so they are its global tensors, each in order of number."
+            self._recording.assume("the inputs and outputs", reason, first.section.line)
+        self._keep_definition(draft, replace(dump), later[-1] if later else None)
+        self._note_passed_over(first.section, dump.passed_over)
+        return whole, later
+
+    def _keep_definition(self, draft: Draft, dump: Dump, last: Version | None = None) -> None:
+        def final() -> State:
+            around = replace(self._around, is_unscheduled=True)
+            return (
+                WholeFusion(self._versions.dump_of(last), around).define(State()).state
+                if last
+                else draft.state
+            )
+
+        dump.arguments = arguments(self._compilation, self._script)
+        dump.sizes |= scalar_arguments(draft.state, self._script)
+        if not draft.failure:
+            choose_sizes(draft, dump, self._compilation, self._recording, final, self._kernels.can_launch)
+        self._timeline.keep(draft)
+        set_layouts(dump, self._recording)
+
+    def _rewrite(self, whole: WholeFusion, version: Version) -> None:
+        if not self._is_complete(version.section):
+            return
+        line, before = version.section.heading_line, self._recording.state
+        whole.rewrite(draft := self._timeline.draft(line), self._versions.dump_of(version), version.title)
+        self._timeline.keep_as_one(draft, f"{version.title}: {_difference(before, draft.state)}", line)
+        self._note_passed_over(version.section, version.print.dump.passed_over)
+
+    def _is_complete(self, section: Section) -> bool:
+        """A log may end anywhere if nvFuser failed. Otherwise it was cut off, which stops the paste."""
+        if section.is_closed or section is not self._compilation.sections[-1]:
+            return True
+        if not self._has_failed:
+            message = (
+                "The log ends inside this section, so the rest of the timeline is missing. Paste all of it."
+            )
+            raise refusal(Kind.SYNTAX_ERROR, message, line=section.heading_line)
+        self._recording.skip(
+            section.heading, "nvFuser failed before it printed all of this.", section.heading_line
+        )
+        return False
+
+    def _join_segments(self) -> None:
+        first = self._segments[0]
+        title = "the fusion as its kernels print it" if self._segments[1:] else "the fusion as printed"
+        self._timeline.open(LogStage(StageKind.DEFINITION, title, min(x.line for x in self._segments)))
+        draft = self._timeline.draft(first.line)
+        try:
+            ends = self._compilation.ends
+            stored = self._kernels.define_listed(draft, *ends) if ends else self._kernels.define_all(draft)
+        except Error as error:
+            draft.fail(error.diagnostic)
+        kernels = [segment.kernel.dump for segment in self._segments if segment.kernel]
+        sizes = {name: size for dump in kernels for name, size in dump.sizes.items() if "." not in name}
+        domains = {name: own for dump in kernels for name, own in dump.domains.items()}
+        self._keep_definition(draft, Dump(first.line, domains=domains, sizes=sizes))
+        if self._is_automatic:
+            self._open_segmenter(None)
+        self._kernels.group(draft := self._timeline.draft(first.line), stored)
+        self._keep_cuts(draft)
+
+    @property
+    def _is_automatic(self) -> bool:
+        """One kernel with no scheduler and nothing before it may have been scheduled by hand."""
+        return bool(self._versions.all or self._segments[1:] or self._segments[0].scheduler)
+
+    def _open_segmenter(self, rewritten: Version | None) -> None:
+        sections = self._compilation.parts(Part.ATTEMPT, Part.GROUPS)
+        lines = [
+            *(x.heading_line for x in sections[:1]),
+            *(x.line for x in self._segments),
+            self._recording.line,
+        ]
+        change = rewritten.change if rewritten else ""
+        self._timeline.open(LogStage(StageKind.SEGMENTER, "the segmenter", lines[0], change), _SEGMENTER)
+        if self._attempts:
+            accepted = sum(attempt.accepted is not None for attempt in self._attempts)
+            title = f"the segmenter: {plural(len(self._attempts), 'attempt')}, {accepted} accepted"
+            self._timeline.remark(title, self._attempts[0].line)
+
+    def _keep_cuts(self, draft: Draft) -> None:
+        cuts = [tensor.name for tensor in draft.state if tensor.is_cut]
+        schedulers = ", ".join(segment.scheduler for segment in self._segments if segment.scheduler)
+        title = plural(len(self._segments), "segment") + (f" ({schedulers})" if schedulers else "")
+        title += f", cut at {listed(cuts)}" if cuts else ""
+        self._timeline.keep_as_one(draft, title, min(segment.line for segment in self._segments))
+
+    def _schedule(self, place: int) -> None:
+        raise_if_cancelled()
+        segment, timeline, kernels = self._segments[place], self._timeline, self._kernels
+        title = f"kernel {place + 1}" + (f" ({segment.scheduler})" if segment.scheduler else "")
+        line = segment.kernel.section.line if segment.kernel else segment.line
+        scheduler = f"{segment.scheduler} scheduler" if segment.scheduler else "scheduler"
+        reason = f"nvFuser's {scheduler} chose this." if self._is_automatic else None
+        timeline.open(LogStage(StageKind.SEGMENT, title, line, segment=place), reason)
+        timeline.remark(
+            f"{title}: {_summary(segment)}", segment.parameters.line if segment.parameters else line
+        )
+        if segment.kernel is None or (not segment.kernel.dump.statements and not segment.kernel.dump.failure):
+            if (
+                segment.kernel is None
+                and segment.stored
+                and segment.scheduler not in (*WITHOUT_KERNEL, "no_op")
+            ):
+                advice = "The log has no IR for it, so it is unscheduled. Add fusion_ir to NVFUSER_DUMP."
+                self._recording.assume(title, advice, line)
+            return
+        kernels.launches[place] |= given_launch(self._recording, segment.kernel.dump)
+        if place not in kernels.readings:
+            before = self._recording.state
+            kernels.replace_ops(draft := timeline.draft(line), place)
+            timeline.keep_as_one(draft, f"{title}: {_difference(before, draft.state, False)}", line)
+        timeline.keep(kernels.readings[place].schedule(self._recording.state))
+        self._note_passed_over(segment.kernel.section, segment.kernel.dump.passed_over)
+
+    def _note_unscheduled(self) -> None:
+        """A log that was cut off between two sections shows it only by the kernels that it lacks."""
+        state = self._recording.state
+        if self._has_failed or (self._compilation.parts(Part.GROUPS) and self._segments):
+            return
+        stored = {id_ for group in state.groups for id_ in group.outputs}
+        if names := [
+            state[x].name for x in dict.fromkeys(state.outputs) if x not in stored and not state[x].is_input
+        ]:
+            reason = (
+                "No kernel in the log computes this, so it is unscheduled, and a check says nothing about "
+                "nvFuser's schedule. Paste all of a log that has segmented_fusion,fusion_ir in NVFUSER_DUMP."
+            )
+            self._recording.assume(listed(names), reason, self._compilation.sections[-1].heading_line)
+
+    def _note_passed_over(self, section: Section, lines: list[int]) -> None:
+        for line in (line for line in lines if 0 <= line - section.line < len(section.lines)):
+            self._recording.skip(
+                excerpt(section.lines[line - section.line]), "It is no part of this dump.", line
+            )
+
+
+def _difference(before: State, after: State, lists_changed: bool = True) -> str:
+    """By name, for a title. A kernel makes all of its tensors anew, so only its additions tell anything."""
+    old, new = ({t.name: t.id for t in state if t.is_named} for state in (before, after))
+    effects = {
+        "adds": [name for name in new if name not in old],
+        "removes": [name for name in old if name not in new],
+        "changes": [name for name in new if lists_changed and old.get(name, new[name]) != new[name]],
+    }
+    phrases = [f"{verb} {listed(names)}" for verb, names in effects.items() if names]
+    return "; ".join(phrases) or (
+        "changes the outputs" if before.outputs != after.outputs and lists_changed else "the same ops"
+    )
+
+
+def _summary(segment: Segment) -> str:
+    """The parameters on one line, without the statistics that they were chosen from."""
+    if segment.scheduler in WITHOUT_KERNEL:
+        return "nvFuser generates no kernel for it"
+    if segment.parameters is None:
+        return "the log has no parameters for it"
+    text = re.split(r"Parameters =+", segment.parameters.text)[-1]
+    lines = (" ".join(line.split()).strip(" /=") for line in text.split("\n"))
+    return "; ".join(line for line in lines if line and not line.startswith(("Tag:", "Compile Parameters")))
+
+
+def _code(cuda: Section | None) -> Excerpt | None:
+    """The lines between the heading and the rule that closes it."""
+    if cuda is None:
+        return None
+    lines = cuda.lines[1 : -1 if cuda.is_closed else None]
+    blank = next((row for row, line in enumerate(lines) if line.strip()), 0)
+    return Excerpt("\n".join(lines[blank:]).rstrip() + "\n", cuda.line + 1 + blank)

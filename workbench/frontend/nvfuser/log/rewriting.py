@@ -1,0 +1,138 @@
+"""Defines the fusion from its first print, and follows each later one by defining only what differs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from workbench.analysis.dataflow import reachable
+from workbench.arith.expr import Expr, Symbol, find
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.nvfuser.dump import Surroundings, read_dump
+from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View
+from workbench.frontend.nvfuser.log.prints import meanings
+from workbench.frontend.nvfuser.log.timeline import absorb, free_names
+from workbench.ids import TensorId
+from workbench.ir.state import State
+from workbench.schedule.primitives.define import AddOutput, SetSizes
+from workbench.schedule.rewrites.supersede import Supersede
+
+
+@dataclass
+class WholeFusion:
+    """The latest print of the whole fusion, and what stands for each of its names in the state."""
+
+    dump: Dump
+    around: Surroundings  # what holds for the whole log: its pads' values, and its highest number
+    tensors: dict[str, TensorId] = field(default_factory=dict)
+    scalars: dict[str, Expr] = field(default_factory=dict)
+    domains: dict[str, Domains] = field(default_factory=dict)
+
+    def define(self, state: State) -> Draft:
+        """The steps that define it, as far as it can be read."""
+        reading = read_dump(self.dump, replace(self.around, state=state))
+        draft = reading.definition
+        for view, tensor in zip(reading.output_views, reading.outputs, strict=True):
+            draft.line = view.line
+            draft.take(AddOutput(tensor))
+        self.tensors, self.scalars, self.domains = {**reading.tensors}, reading.scalars, {**reading.domains}
+        if sizes := reading.sizes:
+            draft.line = self.dump.line
+            draft.take(SetSizes(tuple(sizes.items())))
+        return draft
+
+    def rewrite(self, draft: Draft, dump: Dump, cause: str) -> None:
+        """Take the steps that turn it into a later print. Tensors whose ops are printed as before stay."""
+        if dump.failure:
+            raise Error(dump.failure)
+        heirs = self._input_heirs(dump)
+        changed = _changed(self.dump, dump)
+        kept = {view.name: self.tensors[view.name] for view in dump.views() if view.name not in changed}
+        tensors, domains = dict(kept), {name: self.domains[name] for name in kept}
+        self.scalars |= self._lost_sizes(dump, heirs)
+        if changed:
+            free_names(draft, changed)
+            part = replace(_part(dump, changed), domains={**dump.domains, **domains})
+            reading = read_dump(
+                part, replace(self.around, state=draft.state, inputs=kept, scalars=self.scalars)
+            )
+            absorb(draft, reading.definition)
+            tensors, domains = tensors | reading.tensors, {**domains, **reading.domains}
+            self.scalars |= reading.scalars
+        same_names = {name: name for name in changed & self.tensors.keys()}
+        pairs = [(self.tensors[old], _id(tensors, new)) for old, new in sorted((same_names | heirs).items())]
+        outputs = tuple(_id(tensors, view.name) for view in dump.outputs or ())
+        draft.take(Supersede(tuple(pair for pair in pairs if pair[0] != pair[1]), outputs, cause))
+        self.dump, self.tensors, self.domains = dump, tensors, domains
+
+    def between(self, inputs: Collection[str], outputs: Collection[str]) -> list[str]:
+        """The tensors that lead from some to others."""
+        makers = self.dump.makers
+
+        def needed(name: str) -> list[str]:
+            views = (*makers[name].operands, *makers[name].outputs) if name in makers else ()
+            return [view.name for view in views if view.name not in inputs]
+
+        return [name for name in reachable(outputs, needed) if name in makers]
+
+    def segment(self, members: set[str], outputs: set[str]) -> Dump:
+        """The dump of some of its ops."""
+        part = _part(self.dump, members)
+        listed = [view for view in part.outputs or () if view.name in outputs]
+        return replace(part, outputs=listed, domains=self.domains)
+
+    def _input_heirs(self, dump: Dump) -> dict[str, str]:
+        """The new name of each input. No pass adds one, removes one or changes their order."""
+        old, new = self.dump.inputs or [], dump.inputs or []
+        is_alike = [isinstance(item, View) for item in old] == [isinstance(item, View) for item in new]
+        if not is_alike or len(dump.outputs or ()) != len(self.dump.outputs or ()):
+            message = (
+                f"This print has other inputs or outputs than the fusion on line {self.dump.line}. "
+                "Paste the log of one fusion at a time."
+            )
+            raise refusal(Kind.NOT_UNDERSTOOD, message, line=dump.line)
+        return {was.name: now.name for was, now in zip(old, new, strict=True) if isinstance(was, View)}
+
+    def _lost_sizes(self, dump: Dump, heirs: Mapping[str, str]) -> dict[str, Expr]:
+        """A pass gives equal sizes one name, but a scalar that it does not rewrite may still use another."""
+        new = {item.name: item for item in dump.inputs or () if isinstance(item, View)}
+        remaining = set(find(Symbol, *(axis.size for view in new.values() for axis in view.loop)))
+        lost: dict[str, Expr] = {}
+        for view in (item for item in self.dump.inputs or () if isinstance(item, View)):
+            for was, now in zip(view.loop, new[heirs[view.name]].loop, strict=False):
+                if isinstance(was.size, Symbol) and was.size not in remaining:
+                    lost[was.size.name] = now.size
+        return lost
+
+
+def _id(tensors: Mapping[str, TensorId], name: str) -> TensorId:
+    if name not in tensors:
+        raise refusal(Kind.UNDEFINED_NAME, f"{name} is not computed in this print. Paste the whole log.")
+    return tensors[name]
+
+
+def _changed(old: Dump, new: Dump) -> set[str]:
+    """The tensors that are new, or printed otherwise. A cat and the pads of its parts are one op here."""
+    before = meanings(old)
+    changed = {name for name, meaning in meanings(new).items() if before.get(name) != meaning}
+    for statement in new.statements:
+        names = {view.name for view in statement.outputs}
+        if statement.call.name == "cat":
+            names.update(view.name for view in statement.operands)
+        if not names.isdisjoint(changed):
+            changed |= names
+    return changed
+
+
+def _part(dump: Dump, names: set[str]) -> Dump:
+    """The dump of these tensors alone. Its outputs are those that the rest of the fusion uses."""
+
+    def is_inside(statement: Statement) -> bool:
+        return statement.outputs[0].name in names
+
+    used = [*(dump.outputs or ()), *(x for s in dump.statements if not is_inside(s) for x in s.operands)]
+    inputs = [item for item in dump.inputs or () if isinstance(item, View) and item.name in names]
+    outputs = {view.name: view for view in (*inputs, *used) if view.name in names}
+    statements = list(filter(is_inside, dump.statements))
+    return replace(dump, inputs=[*inputs], outputs=list(outputs.values()), statements=statements)

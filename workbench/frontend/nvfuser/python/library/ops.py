@@ -1,0 +1,143 @@
+"""Pointwise ops, reductions and products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, as_expr, cast
+from workbench.frontend.cpp.library import composites, ops
+from workbench.frontend.nvfuser.python.building import Building
+from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Operand, entry, plain
+from workbench.ir.python_syntax import TensorRef
+from workbench.ops.arguments import array_axes
+from workbench.ops.formulas import FORMULAS
+
+_SPELLINGS = {name: name for name in FORMULAS} | {"mod": "fmod"}
+
+
+def apply(c: Building, name: str, *operands: Any) -> Any:
+    if any(isinstance(x, TensorRef) for x in operands):
+        return ops.on_tensors(c, name, *map(plain, operands))
+    return ops.apply(c, name, *map(as_expr, operands))
+
+
+@entry(*(f"ops.{name}" for name in _SPELLINGS))
+def pointwise(c: Building, *operands: Operand, name: str) -> Any:
+    if len(operands) != FORMULAS[_SPELLINGS[name]].arity:
+        raise Mismatch
+    return apply(c, _SPELLINGS[name], *operands)
+
+
+@entry("ops.clamp")
+def clamp(c: Building, arg: Operand, low: Expr | None = None, high: Expr | None = None) -> Any:
+    if low is not None and high is not None:
+        return apply(c, "clamp", arg, low, high)
+    return ops.clamp(c, arg, low, high)
+
+
+@entry("ops.set", "ops.segment_set")
+def set_(c: Building, arg: Operand) -> Operand:
+    return ops.set_(c, arg)
+
+
+@entry("ops.cast")
+def cast_op(c: Building, arg: Operand, dtype: DType) -> Operand:
+    return cast(arg, dtype) if isinstance(arg, Expr) else c.define("cast", arg, dtype.value)
+
+
+@entry("ops.add_alpha", "ops.sub_alpha")
+def with_alpha(c: Building, arg: Operand, other: Operand, alpha: Expr, *, name: str) -> Operand:
+    return ops.with_alpha(c, arg, other, alpha, name=name)
+
+
+@entry("ops.addcmul")
+def addcmul(c: Building, arg: Operand, first: Operand, second: Operand, scale: Expr) -> Operand:
+    return ops.addcmul(c, arg, first, second, scale)
+
+
+@entry("ops.isreal")
+def is_real(c: Building, arg: Operand) -> Any:
+    return apply(c, "logical_or", apply(c, "eq", arg, arg), True)
+
+
+_REDUCTIONS = [f"ops.{name}" for name in ("sum", "prod", "max", "min")]
+
+
+@entry(*_REDUCTIONS)
+def reduction(
+    c: Building,
+    arg: TensorRef,
+    dims: list[int] | int | None = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+    *,
+    name: str,
+) -> TensorRef:
+    axes = list(range(len(c[arg].visible))) if dims is None else [dims] if isinstance(dims, int) else dims
+    if name in ("max", "min") and dtype:
+        arg, dtype = arg if c[arg].dtype is dtype else c.define("cast", arg, dtype.value), None
+    return ops.reduction(c, arg, axes, keepdim, dtype, name=name)
+
+
+@entry(*_REDUCTIONS)
+def full_reduction(c: Building, arg: TensorRef, dtype: DType, *, name: str) -> TensorRef:
+    return reduction(c, arg, dtype=dtype, name=name)
+
+
+@entry("ops.var_mean")
+def var_mean(
+    c: Building, arg: TensorRef, dims: list[int], correction: int = 1, keepdim: bool = False
+) -> list[TensorRef]:
+    return ops.moments(c, "var_mean", arg, dims, correction, **({"keep_dim": True} if keepdim else {}))
+
+
+@entry("ops.var")
+def variance(c: Building, arg: TensorRef, dims: list[int], correction: int = 1, keepdim: bool = False) -> Any:
+    return composites.variance(c, arg, dims, correction, keepdim, name="variance")
+
+
+@entry("ops.welford")
+def welford(c: Building, arg: TensorRef, dims: list[int]) -> list[TensorRef]:
+    return ops.moments(c, "welford", arg, dims)
+
+
+@entry("ops.batch_norm")
+def batch_norm(
+    c: Building,
+    arg: TensorRef,
+    weight: TensorRef | None,
+    bias: TensorRef | None,
+    running_mean: TensorRef | None,
+    running_var: TensorRef | None,
+    momentum: Expr,
+    eps: Expr,
+    training: bool,
+    channels_last: bool = False,
+) -> list[TensorRef]:
+    """The output, the mean, and the inverse of the deviation."""
+    [channel] = array_axes(c[arg], [-1 if channels_last else 1], "normalise")
+    flags = [axis != channel for axis in range(len(c[arg].visible))]
+    if training or running_mean is None or running_var is None:
+        spread, mean = var_mean(c, arg, [axis for axis, flag in enumerate(flags) if flag], 0)
+        mean = c.define("cast", mean, c[arg].dtype.value) if c[arg].dtype.is_half else mean
+        if running_mean:
+            c.recording.updated.update(x.id for x in (running_mean, running_var) if x)
+            c.assume("The running statistics are not updated: nothing is changed in place here.")
+    else:
+        spread, mean = running_var, running_mean
+    scale = apply(c, "rsqrt", apply(c, "add", spread, eps))
+    output = arg
+    for name, operand in (("sub", mean), ("mul", scale), ("mul", weight), ("add", bias)):
+        output = c.define(name, output, c.define("broadcast", operand, flags)) if operand else output
+    return [output, mean, scale]
+
+
+@entry("ops.matmul")
+def matmul(c: Building, arg1: TensorRef, arg2: TensorRef) -> TensorRef:
+    return c.define("matmul", arg1, arg2)
+
+
+@entry("ops.linear")
+def linear(c: Building, arg1: TensorRef, arg2: TensorRef, bias: TensorRef | None = None) -> TensorRef:
+    return c.define("linear", arg1, arg2, *([bias] if bias else []))
