@@ -1,0 +1,196 @@
+"""Binds a call in a text to one of the reader's own functions, in any language.
+
+A library lists functions under the names that a text calls them by. Each takes the reader's context first,
+and its annotations say what the other arguments may be. As in C++, a name may have several overloads, and
+the first that fits is called:
+
+>>> def convert(context, value, wanted):
+...     if not isinstance(value, wanted):
+...         raise Mismatch
+...     return value
+>>> library = Library(convert)
+>>> @library.entry("split", "outer_split")
+... def split(context: object, axis: int, factor: int = 2, *, name: str) -> str:
+...     return f"{name} of axis {axis} by {factor}"
+>>> library.call(None, "outer_split", [0], {"factor": 4})
+'outer_split of axis 0 by 4'
+>>> library.forms("split")
+'(axis, factor)'
+"""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from inspect import Parameter
+from typing import Any, NamedTuple, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+Conversion = Callable[[Any, Any, Any], Any]  # of the context, a value and an annotation; may raise Mismatch
+
+# Keyword-only parameters of these names are told how the call was spelt. A text cannot pass them.
+_SPELLING = ("name", "template")
+
+
+class Mismatch(Exception):
+    """The arguments do not fit. A function may raise it too, before it has done anything."""
+
+
+@dataclass(frozen=True)
+class Overload:
+    function: Callable[..., Any]
+
+    @cached_property
+    def _all(self) -> list[Parameter]:
+        return list(inspect.signature(self.function).parameters.values())[1:]
+
+    @cached_property
+    def told(self) -> list[str]:
+        return [p.name for p in self._all if p.kind is Parameter.KEYWORD_ONLY and p.name in _SPELLING]
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Those that the text gives."""
+        return {p.name: p for p in self._all if p.name not in self.told}
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.function)
+
+    def match(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by parameter, with a tuple for `*rest` and a dict for `**others`."""
+        rest, others, given = list(arguments), dict(options), dict[str, Any]()
+        for key, parameter in self.parameters.items():
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                given[key], rest = tuple(rest), []
+            elif parameter.kind is Parameter.VAR_KEYWORD:
+                given[key], others = others, {}
+            elif rest and parameter.kind is not Parameter.KEYWORD_ONLY:
+                given[key] = rest.pop(0)
+            elif key in others:
+                given[key] = others.pop(key)
+            elif parameter.default is Parameter.empty:
+                raise Mismatch
+        if rest or others or any(key in options for key in self.told):
+            raise Mismatch
+        return given
+
+    def converted(self, context: Any, given: Mapping[str, Any], convert: Conversion | None) -> dict[str, Any]:
+        """A value for every parameter. Defaults and `**others` are not converted."""
+        values = {key: given.get(key, parameter.default) for key, parameter in self.parameters.items()}
+        for key, value in given.items():
+            kind = self.parameters[key].kind
+            if convert and kind is Parameter.VAR_POSITIONAL:
+                values[key] = tuple(convert(context, item, self.hints[key]) for item in value)
+            elif convert and kind is not Parameter.VAR_KEYWORD:
+                values[key] = convert(context, value, self.hints[key])
+        return values
+
+    def call(self, context: Any, values: Mapping[str, Any], spelling: Mapping[str, str]) -> Any:
+        arguments, options = [], {key: spelling[key] for key in self.told}
+        for key, value in values.items():
+            match self.parameters[key].kind:
+                case Parameter.VAR_POSITIONAL:
+                    arguments += value
+                case Parameter.VAR_KEYWORD:
+                    options |= value
+                case Parameter.KEYWORD_ONLY:
+                    options[key] = value
+                case _:
+                    arguments.append(value)
+        return self.function(context, *arguments, **options)
+
+
+class Call(NamedTuple):
+    """A call that has been made: its arguments as the text gave them, and as the function got them."""
+
+    given: dict[str, Any]
+    converted: dict[str, Any]
+    result: Any
+
+
+@dataclass(eq=False)
+class Library:
+    """Without `convert`, only the number and the keywords of the arguments count.
+
+    Each group of `synonyms` holds keywords that stand for one another.
+    """
+
+    convert: Conversion | None = None
+    synonyms: Sequence[Sequence[str]] = ()
+    overloads: dict[str, list[Overload]] = field(default_factory=dict)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.overloads
+
+    def entry(self, *names: str) -> Callable[[F], F]:
+        """A decorator that lists a function under these names."""
+
+        def listed(function: F) -> F:
+            overload = Overload(function)
+            for name in names:
+                self.overloads.setdefault(name, []).append(overload)
+            return function
+
+        return listed
+
+    def method(self, owners: type | tuple[type, ...], *names: str) -> Callable[[F], F]:
+        """The same for methods of the reader's own classes. The object is the first argument."""
+        kinds = owners if isinstance(owners, tuple) else (owners,)
+        return self.entry(*(f"{kind.__name__}.{name}" for kind in kinds for name in names))
+
+    def method_name(self, owner: type, name: str) -> str | None:
+        """The name under which a class, or its nearest base, lists a method."""
+        return next((key for kind in owner.__mro__ if (key := f"{kind.__name__}.{name}") in self), None)
+
+    def call(
+        self,
+        context: Any,
+        name: str,
+        arguments: Sequence[Any],
+        options: Mapping[str, Any] | None = None,
+        template: str = "",
+    ) -> Any:
+        """Call the first overload that fits, or raise `Mismatch`. It is told the last part of `name`."""
+        return self.resolve(context, name, arguments, options, template).result
+
+    def resolve(
+        self,
+        context: Any,
+        name: str,
+        arguments: Sequence[Any],
+        options: Mapping[str, Any] | None = None,
+        template: str = "",
+    ) -> Call:
+        """As `call`, but it also gives the arguments as they were bound."""
+        spelling = {"name": name.rpartition(".")[2], "template": template}
+        for overload in self.overloads.get(name, ()):
+            keywords = {self._keyword(overload, key): value for key, value in (options or {}).items()}
+            try:
+                given = overload.match(arguments, keywords)
+                values = overload.converted(context, given, self.convert)
+                return Call(given, values, overload.call(context, values, spelling))
+            except Mismatch:
+                continue
+        raise Mismatch
+
+    def forms(self, name: str) -> str:
+        """What the overloads take, for a message."""
+        return " or ".join(f"({', '.join(overload.parameters)})" for overload in self.overloads[name])
+
+    def _keyword(self, overload: Overload, key: str) -> str:
+        spellings = (key, *(other for group in self.synonyms if key in group for other in group))
+        return next((spelling for spelling in spellings if spelling in overload.parameters), key)
+
+
+def convert_union(convert: Conversion, context: Any, value: Any, kinds: Iterable[Any]) -> Any:
+    """The value as the first of these kinds that it fits."""
+    for kind in kinds:
+        try:
+            return convert(context, value, kind)
+        except Mismatch:
+            continue
+    raise Mismatch
