@@ -1,10 +1,6 @@
 """What the two exports to nvFuser share: which steps it has, variables, arguments and example arrays.
 
-Each language has a template for each op and each step, whose holes are named after its arguments:
-
-    {axis}         the argument, with numbers written as plain numbers
-    {shape!v}      the argument, with numbers written as nvFuser's `Val`s
-    {inner:, %}    the text after the colon, with the argument for `%`, or nothing if it has its default value
+Each op and each step is written by its template in `ir_text/op_table.py`.
 
 A step is exported only if each option that its template has no hole for has its default value. So a new step,
 or a new option of an old one, is refused until a template says how nvFuser spells it.
@@ -25,7 +21,7 @@ from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.diagnostics import Kind, refusal
-from workbench.export.python import OPS_OF_PRIMITIVES, size_sources
+from workbench.export.python import size_sources
 from workbench.export.retrace import Script
 from workbench.ids import TensorId
 from workbench.ir.op import Load
@@ -34,14 +30,15 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, parameters
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
+from workbench.ir_text.op_table import OPS, POINTWISE, ROWS, STEPS, templates
+from workbench.ir_text.rows import Language, fill, holes
+from workbench.ir_text.spellings import TYPES
 from workbench.ops import OPERATORS
+from workbench.ops.formulas import op_of_primitive
 from workbench.ops.pointwise import differs_in_nvfuser
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
 
-_DTYPES = "Bool Char Byte Short UInt16 Int32 UInt32 Int UInt64 Half BFloat16 Float Double"
-DTYPE_NAMES = dict(zip(DType, _DTYPES.split(), strict=True))
-_HOLE = re.compile(r"\{(\w+)(!v)?(?::([^}]*))?\}")
 _UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
 
 # The pointwise ops that mean something else in nvFuser, in its ops that give the same values.
@@ -59,18 +56,19 @@ class Writer(ABC):
     """Writes a script in one of nvFuser's languages. `before` and `after` are the states around each step."""
 
     title: ClassVar[str]
+    language: ClassVar[Language]
     reserved: ClassVar[Collection[str]]  # the names that no variable may have
-    ops: ClassVar[Mapping[str, str]]  # the template of each op that is not pointwise
-    pointwise: ClassVar[Mapping[str, str]]  # the function for each op that is
-    steps: ClassVar[Mapping[str, str]]  # the template of each kind of step
     syntax: ClassVar[Mapping[str, str]]  # format strings for the other things that both languages say
 
     def __init__(self, script: Script) -> None:
         self.script, self.final = script, script.state
         for tensor in self.final:
-            if tensor.dtype.is_integer and tensor.dtype not in (DType.INT32, DType.INT64):
+            if not TYPES[tensor.dtype].is_general:
                 reason = f"{tensor.name} is {tensor.dtype}, which {self.title} cannot take."
                 cannot_export(reason, tensor.id, advice='Export it as "python".')
+        prefix = "fd.ops." * (self.language == "python")
+        self.pointwise = {op: prefix + name for op, name in templates(POINTWISE, self.language).items()}
+        self.templates = templates((*OPS, *STEPS), self.language)
         self.before = self.after = State()
         self.lines: list[str] = []
         self.notes = dict.fromkeys(script.notes)
@@ -83,14 +81,15 @@ class Writer(ABC):
     @classmethod
     def has(cls, step: Step) -> bool:
         """Whether the language can say the step."""
-        if isinstance(step, Define):
-            return step.operator in cls.ops or step.operator in cls.pointwise
-        if step.kind not in cls.steps:
+        row = ROWS.get(step.operator if isinstance(step, Define) else step.kind)
+        if not (template := row and row.template(cls.language)):
             return isinstance(step, _UNWRITTEN)
-        holes, values = {"names", *(name for name, *_ in _HOLE.findall(cls.steps[step.kind]))}, step.fields
+        if isinstance(step, Define):
+            return True
+        written, values = {"names", *holes(template)}, step.fields
         options = [x for x in parameters(type(step)) if not x.is_required and values[x.name] != x.default]
         # nvFuser takes an empty list for all, as None is taken here.
-        return all(x.name in holes and not (x.is_optional and values[x.name] == ()) for x in options)
+        return all(x.name in written and not (x.is_optional and values[x.name] == ()) for x in options)
 
     @abstractmethod
     def program(self, arguments: list[str]) -> str:
@@ -177,13 +176,7 @@ class Writer(ABC):
         """The same for another step."""
 
     def fill(self, template: str, given: Mapping[str, Any], defaults: Collection[str] = ()) -> str:
-        def text(hole: re.Match[str]) -> str:
-            name, as_val, around = hole.groups()
-            if around and name in defaults:
-                return ""
-            return (around or "%").replace("%", self.argument(given[name], bool(as_val)))
-
-        return _HOLE.sub(text, template).replace("(, ", "(")
+        return fill(template, lambda name, as_val: self.argument(given[name], as_val), defaults)
 
     def argument(self, value: Any, as_val: bool = False) -> str:
         if isinstance(value, tuple | list):
@@ -228,7 +221,7 @@ class Writer(ABC):
         return f"{self.pointwise[name]}({', '.join(self.argument(x, as_val=True) for x in operands)})"
 
     def _cast(self, code: str, dtype: DType) -> str:
-        return self.fill(self.ops["cast"], {"x": code, "dtype": dtype})
+        return self.fill(self.templates["cast"], {"x": code, "dtype": dtype})
 
     def _check_reduction(self, step: Define, result: Tensor) -> None:
         """nvFuser makes no reduction axis of a broadcast or of an axis with no elements."""
@@ -256,7 +249,7 @@ class Writer(ABC):
             return self.free_size(expr)
         if expr.function == "cast":
             return self._cast(self._scalar(expr.args[0]), expr.dtype)
-        name = OPS_OF_PRIMITIVES.get(expr.function, expr.function)
+        name = op_of_primitive(expr.function)
         # nvFuser's ceilDiv is the ceiling only of what is not negative, and a scalar input may be.
         is_lacking = name not in self.pointwise or not set(find(Symbol, expr)).isdisjoint(self.final.inputs)
         if name in ("floordiv", "ceil_div") and is_lacking and expr.dtype.is_integer:
@@ -293,7 +286,7 @@ class Writer(ABC):
             shape=self.argument(layout.shape if is_dense else [layout.storage_size]),
             limit=2 if tensor.dtype is DType.BOOL else self._index_limit(),
             dtype=tensor.dtype,
-            aten_type={DType.INT32: "Int", DType.INT64: "Long"}.get(tensor.dtype, DTYPE_NAMES[tensor.dtype]),
+            aten_type=TYPES[tensor.dtype].aten,
         )
         view = [layout.shape, layout.strides, layout.offset][: 3 if layout.offset else 2]
         return array if is_dense else f"{array}.as_strided({', '.join(map(self.argument, view))})"

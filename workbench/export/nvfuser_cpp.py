@@ -11,61 +11,14 @@ from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.formulas import FORMULAS
+from workbench.ir_text.op_table import OPS, POINTWISE, STEPS, templates
+from workbench.ir_text.spellings import enumerator
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost, ReplayAndInline
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.rewrites.rfactor import RFactor
 
-_OPS = {
-    "set": "set({x})",
-    "cast": "castOp({dtype}, {x})",
-    "broadcast": "broadcast({x}, {is_new})",
-    "squeeze": "squeeze({x}, std::vector<int64_t>{axes}{squeeze_expanded:, %})",
-    "expand": "expand({x}, {shape!v})",
-    **{name: name + "({x}, {axes}{dtype:, false, %})" for name in ("sum", "prod", "max", "min")},
-    "welford": "Welford({x}, {axes})",
-    "fused_multiply_sum": "fusedMultiplySum({x}, {y}, {axes})",
-    "reshape": "reshape({x}, std::vector<Val*>{shape!v})",
-    "flatten": "flatten({x}, {start}, {end})",
-    "permute": "permute({x}, std::vector<int64_t>{order})",
-    "pad": "pad({x}, {widths!v}, {value!v})",
-    "slice": "slice({x}, std::vector<int64_t>{starts}, std::vector<int64_t>{stops})",
-    "cat": "cat({tensors}, {axis})",
-    "select": "select({x}, {axis}, {index!v})",
-    "index_select": "indexSelect({x}, {axis}, {index})",
-    "gather": "gather({x}, {axis}, {index})",
-    "take_along_axis": "takeAlongAxis({x}, {index}, {axis})",
-    "full": "full({shape!v}, {value!v}, {dtype})",
-    "iota": "iota({length!v}, {start!v}, {step!v}, {dtype})",
-}
-_UNINLINABLE = "{uninlinable:, std::unordered_set<IterDomain*>%}"
-_STEPS = {
-    "output": "fusion.addOutput({tensor})",
-    "split": "{tensor}->split({axis}, {factor}{inner:, %})",
-    "merge": "{tensor}->merge({outer}{inner:, %})",
-    "reorder": "{tensor}->reorder({moves})",
-    "parallelize": "{tensor}->axis({axis})->parallelize({parallel})",
-    "set_memory": "{tensor}->setMemoryType({memory})",
-    "set_allocation_order": "{tensor}->setAllocationDomain({order}, {contiguity})",
-    "infer_allocation_order": "OptimizationPass<preseg_passes::AllocationDomainPass>::runPass(&fusion)",
-    "cache_before": "{tensor}->cacheBefore()",
-    "cache_after": "{tensor}->cacheAfter()",
-    "cache_fork": "{tensor}->cacheFork()",
-    "rfactor": "{tensor}->rFactor({axes})",
-    "inline_at": "{tensor}->inlineAt({position}{best_effort:, %})",
-    "compute_with": "{tensor}->computeWith({position}{best_effort:, %})",
-    "replay_and_inline": "{tensor}->computeAt({consumer}, {position}{mode:, ComputeAtMode::%})",
-    "inline_most": "inlineMost({selected:std::vector<TensorView*>%}" + _UNINLINABLE + ")",
-    "inline_all_at": "{function}({selected:%, }{tensor}, {position}, {best_effort}" + _UNINLINABLE + ")",
-    "propagate": "TransformPropagator propagator({tensor}, {position});\n"
-    "{selected:SetSelector selector(%);\n}"
-    "MaxLogicalDomainInfoSpanningTree({tensor}{selected:, &selector}).traverse(&propagator)",
-    "parallelize_like": "scheduler_utils::parallelizeAllLike({tensor}, {position}, "
-    "std::vector<TensorView*>{selected}, {types})",
-    "schedule_loop_domains_like": "scheduler_tools::scheduleLoopDomainsLike({tensors}, {position})",
-}
 _WORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const
 consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do
@@ -106,12 +59,11 @@ class CppWriter(nvfuser.Writer):
     """
 
     title = "nvFuser"
-    ops, steps = _OPS, _STEPS
-    pointwise = {name: name for name in FORMULAS if name != "floordiv"} | {"ceil_div": "ceilDiv"}
+    language = "cpp"
     reserved = (
         *_WORDS.split(),
-        *pointwise.values(),
-        *re.findall(r"(\w+)\(", " ".join([*ops.values(), *steps.values()])),
+        *templates(POINTWISE, "cpp").values(),
+        *re.findall(r"(\w+)\(", " ".join(templates((*OPS, *STEPS), "cpp").values())),
     )
     syntax: ClassVar = {
         "list": "{{{}}}",
@@ -171,7 +123,7 @@ class CppWriter(nvfuser.Writer):
             case "slice" if not all(isinstance(x, int | Const) for x in (*given["starts"], *given["stops"])):
                 given["ranges"] = list(zip(given["starts"], given["stops"], strict=True))
                 return "slice({x}, std::vector<Slice>{ranges!v})"
-        return _OPS[step.operator]
+        return self.templates[step.operator]
 
     def step_template(self, step: Step, given: dict[str, Any]) -> str:
         match step:
@@ -196,15 +148,11 @@ class CppWriter(nvfuser.Writer):
                 reference = self.before[step.reference]
                 loops = reference.loop[: reference.loop_boundary(step.position)]
                 given["position"] = list(map(self._loop, loops))
-        return _STEPS[step.kind]
+        return self.templates[step.kind]
 
     def literal(self, value: Any) -> str:
-        if isinstance(value, DType):
-            return f"DataType::{nvfuser.DTYPE_NAMES[value]}"
-        if isinstance(value, ParallelType):
-            return f"ParallelType::{value}"
-        if isinstance(value, Memory):
-            return f"MemoryType::{value.title()}"
+        if isinstance(value, DType | ParallelType | Memory):
+            return enumerator(value, "cpp")
         return "nullptr" if value is None else str(value).lower()
 
     def number(self, value: Const) -> str:

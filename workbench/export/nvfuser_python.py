@@ -10,50 +10,13 @@ from workbench.export import nvfuser
 from workbench.ir.domain import ParallelType
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ops.formulas import FORMULAS
+from workbench.ir_text.spellings import enumerator
 from workbench.schedule.policies.propagate import ParallelizeLike
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
 from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.rfactor import RFactor
 
-_ARGUMENTS = {
-    "set": "{x}",
-    "cast": "{x}, dtype={dtype}",
-    "broadcast": "{x}, is_broadcast_dim={is_new}",
-    "squeeze": "{x}, dims={axes}, squeeze_expanded={squeeze_expanded}",
-    "expand": "{x}, shape={shape!v}",
-    **dict.fromkeys(("sum", "prod", "max", "min", "welford"), "{x}, dims={axes}{dtype:, dtype=%}"),
-    "matmul": "{x}, {y}",
-    "linear": "{x}, {weight}{bias:, %}",
-    "reshape": "{x}, new_shape={shape!v}",
-    "permute": "{x}, dims={order}",
-    "pad": "{x}, {widths!v}, {value!v}",
-    "slice": "{x}, start_indices={starts!v}, end_indices={stops!v}",
-    "cat": "{tensors}, dim={axis}",
-    **dict.fromkeys(("select", "index_select", "gather", "take_along_axis"), "{x}, {index}, dim={axis}"),
-    "full": "{shape!v}, {value!v}, dtype={dtype}",
-    "iota": "{length!v}, {start!v}, {step!v}, dtype={dtype}",
-}
-_SELECTED = "{selected:, selected_tensors=%}"
-_STEPS = {
-    "output": "fd.add_output({tensor})",
-    "split": "{tensor}.split({axis}, {factor}{inner:, inner_split=%})",
-    "merge": "{tensor}.merge({outer}, {inner})",
-    "reorder": "{tensor}.reorder({moves})",
-    "parallelize": "{tensor}.axis({axis}).parallelize({parallel})",
-    "set_memory": "{tensor}.set_memory_type({memory})",
-    "set_allocation_order": "{tensor}.set_allocation_domain("
-    "[{tensor}.get_logical_domain()[axis] for axis in {order}], {contiguity})",
-    "cache_before": "{tensor}.cache_before()",
-    "cache_after": "{tensor}.cache_after()",
-    "rfactor": "{tensor}.rfactor({axes})",
-    "inline_at": "fd.sched.inline_at({tensor}, {position}, {best_effort}, [{tensor}])",
-    "inline_all_at": "fd.sched.inline_at({tensor}, {position}, {best_effort}" + _SELECTED + ")",
-    "inline_most": "fd.sched.inline_most(" + _SELECTED + ")",
-    "propagate": "fd.sched.transform_like({tensor}" + _SELECTED + ")",
-    "parallelize_like": "fd.sched.parallelize_like({tensor}, {position}" + _SELECTED + "{types:, %})",
-}
 _NAMES = "fd torch inputs outputs float getattr FusionDefinition DataType MemoryType ParallelType"
 _SCRIPT = """\
 import torch
@@ -80,9 +43,7 @@ class DirectWriter(nvfuser.Writer):
     """
 
     title = "nvfuser_direct"
-    ops: ClassVar = {name: f"fd.ops.{name}({arguments})" for name, arguments in _ARGUMENTS.items()}
-    pointwise: ClassVar = {x: f"fd.ops.{x}" for x in FORMULAS if x not in ("floordiv", "ceil_div", "gelu")}
-    steps = _STEPS
+    language = "python"
     reserved = (*keyword.kwlist, *_NAMES.split())
     syntax: ClassVar = {
         "list": "[{}]",
@@ -132,7 +93,7 @@ class DirectWriter(nvfuser.Writer):
                 shape = self.before[given["x"].id].shape
                 given["starts"] = [_from_front(x, n, 0) for x, n in zip(given["starts"], shape, strict=True)]
                 given["stops"] = [_from_front(x, n, n) for x, n in zip(given["stops"], shape, strict=True)]
-        return self.ops[step.operator]
+        return self.templates[step.operator]
 
     def step_template(self, step: Step, given: dict[str, Any]) -> str:
         match step:
@@ -148,12 +109,10 @@ class DirectWriter(nvfuser.Writer):
                 given["types"] = f"selected_parallel_types={{{', '.join(map(self.literal, step.types))}}}"
             case SetAllocationOrder():
                 given["contiguity"] = nvfuser.uniform_contiguity(self.before[step.tensor])
-                if (
-                    given["contiguity"] is None
-                ):  # so it is an input, and `declare` has given it its last order
+                if given["contiguity"] is None:  # so it is an input, which `declare` gave its last order
                     self._require_uncached(self.before[step.tensor])
                     return "# The allocation order of {tensor} is set where it is defined."
-        return _STEPS[step.kind]
+        return self.templates[step.kind]
 
     def _require_uncached(self, tensor: Tensor) -> None:
         earlier = (x.step for x in self.script.transitions if x.before.next_tensor < self.before.next_tensor)
@@ -163,14 +122,9 @@ class DirectWriter(nvfuser.Writer):
             nvfuser.cannot_export(f"nvfuser_direct {reason}.", tensor.id, advice=advice)
 
     def literal(self, value: Any) -> str:
-        if isinstance(value, DType):
-            return f"DataType.{nvfuser.DTYPE_NAMES[value]}"
-        if isinstance(value, ParallelType):
-            level = "grid" if value.is_block else "block"
-            return f"ParallelType.{f'{level}_{value[-1]}' if value.is_launch else value.lower()}"
-        if isinstance(value, Memory):
-            return "getattr(MemoryType, 'global')" if value is Memory.GLOBAL else f"MemoryType.{value}"
-        return str(value)
+        if value is Memory.GLOBAL:  # whose name is one of Python's keywords
+            return "getattr(MemoryType, 'global')"
+        return enumerator(value, "python") if isinstance(value, DType | ParallelType | Memory) else str(value)
 
     def number(self, value: Const) -> str:
         return nvfuser.format_float(value.value, "float('inf')", "float('nan')")

@@ -24,18 +24,10 @@ from workbench.ir import python_syntax as syntax
 from workbench.ir.op import Load, Position, Reduce
 from workbench.ir.state import State, per_state
 from workbench.ir.step import Transition
-from workbench.ops.formulas import FORMULAS, on_scalars
+from workbench.ops.formulas import FORMULAS, on_scalars, op_of_primitive
 from workbench.schedule.encoding import encode
 from workbench.schedule.primitives.define import AddInput, AddScalar, Define, Rename, SetSizes
 
-# The op of the Python API that comes down to a primitive, where their names differ.
-OPS_OF_PRIMITIVES = {
-    "ceildiv": "ceil_div",
-    "mod": "remainder",
-    "min": "minimum",
-    "max": "maximum",
-    **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
-}
 _OPS_WITH_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "remainder")
 
 
@@ -249,7 +241,7 @@ class _FormulaPrinter:
 
     def _op(self, call: Call) -> Expr:
         """Constants are written as plain numbers if the op then gives them the same types."""
-        name = OPS_OF_PRIMITIVES.get(call.function, call.function)
+        name = op_of_primitive(call.function)
         name = "truediv" if name == "div" and call.dtype.is_float else name
         exact = list(map(_unchecked, call.args))
         for operands in ([as_expr(x.value) if isinstance(x, Const) else x for x in exact], exact):

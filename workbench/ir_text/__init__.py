@@ -1,1 +1,1 @@
-"""A state as the text that nvFuser prints, and the spellings that the reader of that text shares."""
+"""How nvFuser spells things, for all that reads or writes its languages, and a state as its printed IR."""

@@ -14,14 +14,11 @@ from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, find
 from workbench.ir.state import State
 from workbench.ir_text import spellings
+from workbench.ir_text.op_table import ROWS
+from workbench.ops.formulas import op_of_primitive
 
 _LETTERS = {dtype: letter for letter, dtype in spellings.SCALAR_TYPES.items()}
 _DIGITS = {DType.FLOAT64: 17, DType.FLOAT32: 9, DType.FLOAT16: 5, DType.BFLOAT16: 4}
-_OPS = {
-    **{"ceildiv": "ceil_div", "mod": "remainder", "min": "minimum", "max": "maximum"},
-    **{"shl": "bitwise_left_shift", "shr": "bitwise_right_shift"},
-}
-_BITWISE = ("and", "or", "xor", "not")
 
 
 class Scalars:
@@ -112,7 +109,7 @@ def constant(value: Const) -> str:
 
 def spelled_op(op: str, result: DType, operands: Sequence[str], line_break: str = "") -> str:
     """A pointwise op on operands that are already text. On tensors, nvFuser gives each operand a line."""
-    if (sign := spellings.SIGNS.get(op)) and not (op == "fmod" and (result.is_float or line_break)):
+    if (sign := op in ROWS and ROWS[op].sign) and not (op == "fmod" and (result.is_float or line_break)):
         return f"{line_break} {sign} ".join(operands) if operands[1:] else f"{sign}{operands[0]}"
     return f"{spellings.function_name(op, result)}({f'{line_break}, '.join(operands)})"
 
@@ -122,9 +119,8 @@ def _applied(value: Call, operands: Sequence[str]) -> str:
         if value.args[0].dtype.is_half and value.dtype.is_integer and value.dtype.itemsize < 4:
             return f"{spellings.TYPE_NAMES[value.dtype]}({operands[0]})"  # nvFuser's name does not tell which
         return f"{spellings.cast_name(value.args[0].dtype, value.dtype)}({operands[0]})"
-    op = _OPS.get(value.function, value.function)
-    if op in _BITWISE:
-        op = f"logical_{op}" if value.dtype is DType.BOOL and op != "xor" else f"bitwise_{op}"
+    is_logical = value.dtype is DType.BOOL and value.function in ("and", "or", "not")
+    op = f"logical_{value.function}" if is_logical else op_of_primitive(value.function)
     return spelled_op(op, value.dtype, operands)
 
 

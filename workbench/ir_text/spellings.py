@@ -1,7 +1,9 @@
-"""nvFuser's printed names for types, casts and ops, in both directions.
+"""nvFuser's names for data, parallel and memory types, and for what its printed IR has besides ops.
 
-Each table gives today's spelling, which is the one printed. The reader knows older ones too.
+Each table gives today's spelling, which is the one written. The readers know older ones too.
 
+>>> enumerator(DType.INT64, "cpp"), enumerator(ParallelType.BIDX, "python")
+('DataType::Int', 'ParallelType.grid_x')
 >>> function_name("exp", DType.FLOAT32), pointwise_op("expf")
 ('expf', 'exp')
 >>> cast_name(DType.FLOAT16, DType.FLOAT32), cast_types("__half2float")
@@ -11,16 +13,40 @@ Each table gives today's spelling, which is the one printed. The reader knows ol
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FLOAT_FUNCTIONS
 from workbench.ir.domain import ParallelType
+from workbench.ir.tensor import Memory
+from workbench.ir_text.op_table import POINTWISE, ROWS, pointwise_names
+from workbench.ir_text.rows import Language
 from workbench.ops.formulas import FORMULAS
 
-TYPE_NAMES = {dtype: f"{dtype}_t" for dtype in DType} | {
-    **{DType.BOOL: "bool", DType.INT32: "int", DType.FLOAT16: "__half", DType.BFLOAT16: "__bfloat"},
-    **{DType.FLOAT32: "float", DType.FLOAT64: "double"},
+
+class TypeNames(NamedTuple):
+    enumerator: str  # in `DataType`
+    printed: str
+    aten: str  # after `at::k`
+    is_general: bool = True  # nvFuser's ops take it, so it is exported, and read from programs
+
+
+TYPES = {
+    DType.BOOL: TypeNames("Bool", "bool", "Bool"),
+    DType.INT8: TypeNames("Char", "int8_t", "Char", is_general=False),
+    DType.UINT8: TypeNames("Byte", "uint8_t", "Byte", is_general=False),
+    DType.INT16: TypeNames("Short", "int16_t", "Short", is_general=False),
+    DType.UINT16: TypeNames("UInt16", "uint16_t", "UInt16", is_general=False),
+    DType.INT32: TypeNames("Int32", "int", "Int"),
+    DType.UINT32: TypeNames("UInt32", "uint32_t", "UInt32", is_general=False),
+    DType.INT64: TypeNames("Int", "int64_t", "Long"),
+    DType.UINT64: TypeNames("UInt64", "uint64_t", "UInt64", is_general=False),
+    DType.FLOAT16: TypeNames("Half", "__half", "Half"),
+    DType.BFLOAT16: TypeNames("BFloat16", "__bfloat", "BFloat16"),
+    DType.FLOAT32: TypeNames("Float", "float", "Float"),
+    DType.FLOAT64: TypeNames("Double", "double", "Double"),
 }
+DATA_TYPES = {names.enumerator: x for x, names in TYPES.items() if names.is_general} | {"Index": DType.INT64}
+TYPE_NAMES = {dtype: names.printed for dtype, names in TYPES.items()}
 INDEX_TYPE = "nvfuser_index_t"
 _IN_CASTS = {dtype: TYPE_NAMES[dtype].lstrip("_") if dtype.is_float else dtype.value for dtype in DType}
 DTYPES = {name: dtype for names in (TYPE_NAMES, _IN_CASTS) for dtype, name in names.items()}
@@ -31,34 +57,31 @@ TYPE = (
 SCALAR_TYPES = {"i": DType.INT64, "d": DType.FLOAT64, "f": DType.FLOAT32, "b": DType.BOOL}
 PARALLEL_TYPES = {parallel.printed: parallel for parallel in ParallelType} | {"U": ParallelType.UNROLL}
 
-OPERATORS = {
-    **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "fmod", "^": "bitwise_xor"},
-    **{"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"},
-    **{"<<": "bitwise_left_shift", ">>": "bitwise_right_shift"},
-    **{"&&": "logical_and", "||": "logical_or", "&": "bitwise_and", "|": "bitwise_or"},
-}
-PREFIXES = {"-": "neg", "!": "logical_not", "~": "bitwise_not"}
-SIGNS = {op: sign for signs in (OPERATORS, PREFIXES) for sign, op in signs.items()}
+OPERATORS = {row.sign: row.name for row in POINTWISE if row.sign and FORMULAS[row.name].arity == 2}
+PREFIXES = {row.sign: row.name for row in POINTWISE if row.sign and FORMULAS[row.name].arity == 1}
 REDUCER_NAMES = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 REDUCERS = {name: reducer for reducer, name in REDUCER_NAMES.items()} | {
     **{"fmax": "max", "fmin": "min", "logical_or": "max", "logical_and": "min", "or": "max", "and": "min"}
 }
-INDEXED_NAMES = {"index_select": "indexSelect", "gather": "torchGather", "take_along_axis": "takeAlongAxis"}
-INDEXED = {name: op for op, printed in INDEXED_NAMES.items() for name in (op, printed)}
-INDEXED |= {"torch_gather": "gather"}
 GRID_DEPENDENCIES = ("waitForPriorGrid", "launchDependentGrid")
 OWN_MEANING = "wb."  # before an op that has the workbench's values where nvFuser's would differ
 
-_FUNCTION_NAMES = {"maximum": "max", "minimum": "min", "round": "nearbyint", "ceil_div": "ceilDiv"}
-_FUNCTIONS = {name: op for op, name in _FUNCTION_NAMES.items()} | {
-    **{"fmax": "maximum", "fmin": "minimum", "fabs": "abs", "mod": "fmod", "not": "logical_not"},
-    **{"equal": "eq", "notEqual": "ne", "lessThan": "lt", "greaterThan": "gt"},
-    **{"lessThanOrEqual": "le", "greaterThanOrEqual": "ge"},
-    **{"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"},
-}
-_HAVE_FLOAT_FORMS = {*FLOAT_FUNCTIONS, "round", "floor", "ceil", "trunc", "rsqrt", "sign", "atan2", "fmod"}
 _CAST = re.compile(r"__(?:to_|(half|bfloat|float|double|u?int\d*?|index|bool|e\dm\d)2)(\w+)")
 _COPY = re.compile(r"(?:(?:Segmenter)?Set|CpAsync\w*)(?:\.Permute)?|set|transpose|permute")
+
+
+def enumerator(value: DType | ParallelType | Memory, language: Language) -> str:
+    is_cpp = language == "cpp"
+    if isinstance(value, DType):
+        enumeration, name = "DataType", TYPES[value].enumerator
+    elif isinstance(value, Memory):
+        enumeration, name = "MemoryType", value.title() if is_cpp else value.value
+    else:
+        in_python = (
+            f"{'grid' if value.is_block else 'block'}_{value[-1]}" if value.is_launch else value.lower()
+        )
+        enumeration, name = "ParallelType", value.value if is_cpp else in_python
+    return f"{enumeration}{'::' if is_cpp else '.'}{name}"
 
 
 def is_copy(name: str) -> bool:
@@ -72,13 +95,14 @@ def is_permutation(name: str) -> bool:
 
 def function_name(op: str, result: DType) -> str:
     """Most of CUDA's functions end in f on floats."""
-    return _FUNCTION_NAMES.get(op, op) + "f" * (result is DType.FLOAT32 and op in _HAVE_FLOAT_FORMS)
+    row = ROWS.get(op)
+    return f"{row.template('printed')}{'f' * (result is DType.FLOAT32 and row.has_float_form)}" if row else op
 
 
 def pointwise_op(name: str) -> str | None:
     """The op that a printed function stands for."""
-    known = (_FUNCTIONS.get(stem, stem) for stem in (name, name.removesuffix("f")))
-    return next((op for op in known if op in FORMULAS), None)
+    known = pointwise_names("printed")
+    return known.get(name) or known.get(name.removesuffix("f"))
 
 
 def cast_name(source: DType, target: DType) -> str:

@@ -32,6 +32,8 @@ from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Resize
 from workbench.ir_text import spellings
+from workbench.ir_text.op_table import OPS, templates
+from workbench.ir_text.rows import fill
 from workbench.ir_text.scalars import Scalars, constant, spelled_op
 from workbench.ops.builder import aligned
 from workbench.ops.formulas import FORMULAS, body
@@ -123,9 +125,9 @@ class Statement:
 
     def _pad(self) -> str | None:
         match self.value:
-            case Call("where", (_, load, fill)) if (source := self._source(load)) and _is_scalar(fill):
+            case Call("where", (_, load, other)) if (source := self._source(load)) and _is_scalar(other):
                 widths = ", ".join(self.scalars.operand(x) for _, *pair in self._resizes() for x in pair)
-                given = _uncast(fill)[-1]
+                given = _uncast(other)[-1]
                 is_zero = isinstance(given, Const) and str(given.value) in ("0", "0.0", "False")
                 value = "" if is_zero else f", value = {self.scalars.operand(given)}"
                 return f"pad( {source}, {{{widths}}}{value} )"
@@ -174,8 +176,8 @@ class Statement:
         if name == "select":
             along = table.axes[table.visible[axis]].spelled(self.scalars.size)
             return f"select( {self.view(table.id)}, axis = {along}, index = {chosen} )"
-        arguments = f"{chosen}, dim = {axis}" if name == "take_along_axis" else f"dim = {axis}, {chosen}"
-        return f"{spellings.INDEXED_NAMES[name]}( {self.view(table.id)}, {arguments} )"
+        texts = {"x": self.view(table.id), "axis": str(axis), "index": chosen}
+        return fill(templates(OPS, "printed")[name], lambda hole, _: texts[hole])
 
     def _reduction(self, reducer: Reducer) -> str | None:
         if source := self._source(self.value):

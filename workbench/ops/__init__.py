@@ -2,8 +2,8 @@
 
 Saved files call them by these names and count on the ids of the tensors made, so neither may change.
 
-A new pointwise op is a row of `FORMULAS` in `formulas.py` and a line in `api/pointwise.py`. Any other is a
-function under `@operator` in one of these modules and a wrapper in `api/ops.py`.
+A new pointwise op is a row of `FORMULAS` in `formulas.py`, and any other is a function under `@operator` in
+one of these modules. Its row in `ir_text/op_table.py` says how nvFuser spells it.
 """
 
 from workbench.ops import compute, pointwise, reductions, reshape, views  # noqa: F401

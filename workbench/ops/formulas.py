@@ -159,6 +159,18 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
+_OPS_OF_PRIMITIVES = {
+    **{"ceildiv": "ceil_div", "mod": "remainder", "min": "minimum", "max": "maximum"},
+    **{"shl": "bitwise_left_shift", "shr": "bitwise_right_shift"},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
+}
+
+
+def op_of_primitive(function: str) -> str:
+    """The pointwise op that comes down to a scalar primitive."""
+    return _OPS_OF_PRIMITIVES.get(function, function)
+
+
 def _nvfuser_ceil_div(x: Expr, y: Expr) -> Expr:
     """On integers it is the ceiling only where neither operand is negative."""
     if x.dtype.is_float:

@@ -38,7 +38,9 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.ir_text import spellings
-from workbench.ir_text.spellings import INDEXED, OWN_MEANING, REDUCERS
+from workbench.ir_text.op_table import plain_calls, unsupported
+from workbench.ir_text.rows import REQUIRED
+from workbench.ir_text.spellings import OWN_MEANING, REDUCERS
 from workbench.ops.builder import aligned
 from workbench.ops.compute import element
 from workbench.ops.formulas import FORMULAS
@@ -68,14 +70,15 @@ def printed_flags(statement: Statement) -> list[bool] | None:
 
 
 def define(operator: str, *arguments: Any, **options: Any) -> Define:
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple | list):
-            return tuple(map(plain, value))
-        if not isinstance(value, Tensor | Expr | int | float | str | None):
-            raise unmodelled(f"{getattr(value, 'name', 'this')} as an operand")
-        return TensorRef(value.id) if isinstance(value, Tensor) else value
+    return Define(operator, _as_operand(arguments), tuple(options.items()))
 
-    return Define(operator, plain(arguments), tuple(options.items()))
+
+def _as_operand(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_as_operand, value))
+    if not isinstance(value, Tensor | Expr | int | float | str | None):
+        raise unmodelled(f"{getattr(value, 'name', 'this')} as an operand")
+    return TensorRef(value.id) if isinstance(value, Tensor) else value
 
 
 @dataclass(frozen=True)
@@ -132,9 +135,9 @@ class Translation:
             is_formula = operator != "neg" and all(isinstance(x, Tensor | Expr) for x in arguments)
             options = {"nvfuser": True} if is_formula and differs_in_nvfuser(operator, arguments) else {}
             return define(operator, *arguments, **options)
+        if step := self._from_its_row():
+            return step
         match name, arguments:
-            case "matmul" | "linear", _:
-                return define(name, *arguments)
             case "iota", [length, start, step, str(spelling)]:
                 return define(name, length, start, step, dtype_of(spelling).value)
             case "eye", [Expr(), str(spelling)] if len(self.result.shape) == 2:
@@ -146,6 +149,18 @@ class Translation:
             case _, [Tensor() as x, *rest]:
                 return self._view(x, rest) or self._other(x, rest)
         raise _unknown(self.statement)
+
+    def _from_its_row(self) -> Step | None:
+        """The step for a call that the op table spells, with each argument where its template has it."""
+        for row, signature in plain_calls("printed"):
+            if self.statement.call.name in signature.names:
+                bare = [x.name for x in signature.parameters if not x.keyword]
+                given = dict(zip(bare, self.arguments, strict=False))
+                given |= {x.name: self.option(x.keyword) for x in signature.parameters if x.keyword}
+                required = (x.name for x in signature.parameters if x.default is REQUIRED)
+                if len(self.arguments) <= len(bare) and all(given.get(x) is not None for x in required):
+                    return row.step({name: _as_operand(value) for name, value in given.items()})
+        return None
 
     def _view(self, x: Tensor, rest: list[Any]) -> Step | None:
         statement, result, draft = self.statement, self.result, self.draft
@@ -189,9 +204,6 @@ class Translation:
                 kept = list(map(Mapped, range(rank - 1)))
                 value = element(x, [*kept[:at], element(index, []), *kept[at:]])
                 return DefineTensor(name, OpKind.COMPUTE, value, (None,) * len(kept))
-            case _, [index] if name in INDEXED:
-                is_numpy = INDEXED[name] == "take_along_axis"
-                return define(INDEXED[name], x, *([index, axis] if is_numpy else [axis, index]))
             case "embedding", [Tensor() as weight] if "max_norm" not in options:
                 value = element(weight, [as_index(aligned(x)), Mapped(rank)])
                 return DefineTensor(name, OpKind.COMPUTE, value, (None,) * (rank + 1))
@@ -345,9 +357,4 @@ def _is_same_broadcast(a: IterDomain, b: IterDomain) -> bool:
 
 def _unknown(statement: Statement) -> Error:
     name = statement.call.name
-    if name.startswith(("rng", "rand", "philox")):
-        return unmodelled("random numbers")
-    if name.startswith("std::"):
-        return unmodelled("complex types")
-    is_scatter = name in ("scatter", "indexPutAccumulate")
-    return unmodelled("scatter" if is_scatter else f"this use of `{name}`")
+    return unmodelled(unsupported(name, "printed") or f"this use of `{name}`")
