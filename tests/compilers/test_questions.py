@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from support.paths import ROOT
-from workbench.compilers.nvfuser import spelling, worker
+from workbench.compilers.nvfuser import spelling
 from workbench.compilers.nvfuser.question import from_script, question_of
 from workbench.compilers.nvfuser.spelling import DIRECT, LEGACY
 
@@ -96,8 +96,7 @@ def test_the_calls_read_back_as_the_same_fusion_and_are_allowed(path, module):
         assert ours == theirs
     request = spelling.request(question, module)
     for call in request["definition"] + request["schedule"]:
-        group, _, name = call["method"].rpartition(".")
-        assert name in worker._METHODS[group].split()
+        assert call["method"] in spelling.METHODS
 
 
 @pytest.mark.parametrize("seed", range(10))

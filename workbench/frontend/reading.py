@@ -11,7 +11,6 @@ from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal, shown
 from workbench.frontend import cpp, halide, tvm
-from workbench.frontend.cpp.values import DTYPES
 from workbench.frontend.interp.python.damage import first_damage, first_marked_line, unreadable
 from workbench.frontend.nvfuser import dump
 from workbench.frontend.nvfuser import python as definition
@@ -24,6 +23,7 @@ from workbench.frontend.text.markup import Region, regions
 from workbench.frontend.text.program import Program
 from workbench.frontend.text.skipping import checked_lines, without
 from workbench.ir.history import Choice, History, Skipped
+from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.define import SetSizes
 
@@ -184,7 +184,7 @@ def _value(name: str, value: object) -> Number | DType:
     if not isinstance(value, Real):
         try:
             spelling = value.rpartition(":")[2].rpartition(".")[2] if isinstance(value, str) else None
-            return DTYPES.get(spelling or "") or parse_dtype(spelling or value)
+            return DATA_TYPES.get(spelling or "") or parse_dtype(spelling or value)
         except Error:
             message = f"{name} must be a number, or a type such as 'float16', not {shown(value)}."
             raise refusal(Kind.BAD_ARGUMENT, message) from None

@@ -18,6 +18,7 @@ from workbench.ir.op import OutOfBoundsMode
 from workbench.ir.state import State, per_state
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
+from workbench.ir_text.op_table import ROWS
 from workbench.lower import queries
 from workbench.lower.binding import Binding
 from workbench.lower.kernel_ir import Barrier, Role
@@ -154,7 +155,7 @@ def _lacking(step: Step) -> str:
             return f"nvFuser lacks {policy} promotion."
         case _, str(policy) if policy != "classic":
             return f"nvFuser lacks the {policy} policy."
-    return f"nvFuser lacks {'this form of ' * (step.kind in CppWriter.steps)}{step.method}."
+    return f"nvFuser lacks {'this form of ' * (step.kind in ROWS)}{step.method}."
 
 
 def fix_cost(view: StateView, fix: Fix) -> str:

@@ -122,7 +122,10 @@ class Row:
         """The step for a call, given the values of its holes. A flag, and what follows one, goes by name."""
         given = {name: _frozen(value) for name, value in given.items()}
         if self.name in STEP_TYPES:
-            return STEP_TYPES[self.name](**{name: _ids(value) for name, value in given.items()})
+            kind = STEP_TYPES[self.name]
+            # nvFuser takes an empty list for all, as None is taken here.
+            absent = {x.name: None for x in parameters(kind) if x.is_optional and given.get(x.name) == ()}
+            return kind(**{name: _ids(value) for name, value in given.items()} | absent)
         arguments, options, is_named = [], [], False
         for name, (type_, default) in self._parameters().items():
             value = given.get(name, default)

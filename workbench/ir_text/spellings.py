@@ -13,7 +13,8 @@ Each table gives today's spelling, which is the one written. The readers know ol
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
 from workbench.ir.domain import ParallelType
@@ -46,6 +47,12 @@ TYPES = {
     DType.FLOAT64: TypeNames("Double", "double", "Double"),
 }
 DATA_TYPES = {names.enumerator: x for x, names in TYPES.items() if names.is_general} | {"Index": DType.INT64}
+# The name of each of nvFuser's enumerations, and its members as C++ spells them.
+ENUMERATIONS: dict[type, tuple[str, Mapping[str, Any]]] = {
+    DType: ("DataType", DATA_TYPES),
+    ParallelType: ("ParallelType", {parallel.value: parallel for parallel in ParallelType}),
+    Memory: ("MemoryType", {memory.title(): memory for memory in Memory}),
+}
 TYPE_NAMES = {dtype: names.printed for dtype, names in TYPES.items()}
 INDEX_TYPE = "nvfuser_index_t"
 _IN_CASTS = {dtype: TYPE_NAMES[dtype].lstrip("_") if dtype.is_float else dtype.value for dtype in DType}
@@ -71,17 +78,13 @@ _COPY = re.compile(r"(?:(?:Segmenter)?Set|CpAsync\w*)(?:\.Permute)?|set|transpos
 
 
 def enumerator(value: DType | ParallelType | Memory, language: Language) -> str:
-    is_cpp = language == "cpp"
-    if isinstance(value, DType):
-        enumeration, name = "DataType", TYPES[value].enumerator
-    elif isinstance(value, Memory):
-        enumeration, name = "MemoryType", value.title() if is_cpp else value.value
-    else:
-        in_python = (
-            f"{'grid' if value.is_block else 'block'}_{value[-1]}" if value.is_launch else value.lower()
-        )
-        enumeration, name = "ParallelType", value.value if is_cpp else in_python
-    return f"{enumeration}{'::' if is_cpp else '.'}{name}"
+    enumeration, members = ENUMERATIONS[type(value)]
+    name = next(name for name, member in members.items() if member is value)
+    if language == "cpp":
+        return f"{enumeration}::{name}"
+    if isinstance(value, ParallelType) and value.is_launch:
+        name = f"{'grid' if value.is_block else 'block'}_{value[-1]}"
+    return f"{enumeration}.{name if isinstance(value, DType) else name.lower()}"
 
 
 def is_copy(name: str) -> bool:

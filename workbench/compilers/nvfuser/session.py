@@ -149,6 +149,7 @@ class Session:
         self._progress("Starting nvFuser")
         start = {
             "modules": self._modules,
+            "methods": spelling.METHODS,
             "card": self.card and asdict(CARDS[self.card]),
             "compiler": self.card and cpp_compiler(),
         }

@@ -13,14 +13,32 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.compilers.nvfuser.question import Argument, ExampleArray, Question
 from workbench.export.nvfuser import format_float
-from workbench.frontend.nvfuser.python.transcript import INDEX, BareScalar, Enumerator, FusionCall, Value
+from workbench.frontend.nvfuser.python.library import LIBRARY
+from workbench.frontend.nvfuser.python.transcript import (
+    INDEX,
+    SCHEDULING,
+    TENSOR_METHODS,
+    BareScalar,
+    Enumerator,
+    FusionCall,
+    Value,
+)
 from workbench.ir.strides import ArrayLayout
 
 LEGACY, DIRECT = "nvfuser", "nvfuser_direct"
 
 _NEED_DEFINED_SCALARS = ("ops.select", "ops.embedding_fwd")  # in both generations
-_ON_TENSORS = "split merge reorder rfactor cache_after cache_before cache_fork set_memory_type"
 _NULL = Enumerator("DataType.Null")
+
+
+# All that the worker may be asked to call. Those in `own` are called on their first argument.
+METHODS = (
+    *("define_tensor", "define_scalar", "add_output"),
+    *(name for name in LIBRARY if name.startswith("ops.")),
+    *(f"{owner}.{name}" for name in sorted(SCHEDULING) for owner in ("sched", "own")),
+    *(f"own.{x}" for x in ("axis", "get_logical_domain", "get_loop_domain", "definition", "input")),
+    "own.__getitem__",
+)
 
 
 def request(question: Question, module: str) -> dict[str, Any]:
@@ -150,7 +168,7 @@ def _direct(call: FusionCall, question: Question) -> Iterator[FusionCall]:
             order = [visible[next(outward)] if at in visible else at for at in range(len(tensor.logical))]
             yield _allocation(given[0], order, True)
         yield replace(call, arguments={"output": given[0]})
-    elif name in _ON_TENSORS.split():
+    elif name in TENSOR_METHODS:
         yield _own(name, *given, results=call.results)
     else:
         yield call

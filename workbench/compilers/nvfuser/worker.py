@@ -1,8 +1,8 @@
 """Makes calls on a FusionDefinition, in an interpreter that has nvFuser. `compilers/process.py` runs it.
 
-It imports nothing of the workbench, and runs no code that it is sent: a request names methods from the
-list below. The first request loads PyTorch, which takes seconds. Each later one is served by a fork, which
-starts from a clean nvFuser, and loses only itself in a crash.
+It imports nothing of the workbench, and runs no code that it is sent: the first request lists the methods
+that later ones may name. It also loads PyTorch, which takes seconds. Each later one is served by a fork,
+which starts from a clean nvFuser, and loses only itself in a crash.
 """
 
 from __future__ import annotations
@@ -23,22 +23,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-_METHODS = {
-    "": "define_tensor define_scalar add_output",
-    "ops": """abs acos acosh add add_alpha addcmul asin asinh atan atan2 atanh batch_norm bitwise_and
-        bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor broadcast broadcast_in_dim
-        cast cat ceil clamp cos cosh div embedding_fwd eq erf erfc exp exp2 expand expm1 floor fmod frac full
-        gather ge gt index_select iota isfinite isinf isnan isneginf isposinf isreal le lerp linear log log10
-        log1p log2 logical_and logical_not logical_or lt matmul max maximum min minimum mod mul ne neg pad
-        permute pow prod reciprocal relu remainder reshape round rsqrt segment_set select set sigmoid sign
-        signbit silu sin sinh size slice sqrt squeeze stride_order sub sub_alpha sum take_along_axis tan tanh
-        threshold triu truediv trunc var var_mean welford where""",
-    "sched": """split merge reorder rfactor parallelize cache_after cache_before cache_fork set_memory_type
-        set_allocation_as_loop transform_like parallelize_like inline_most inline_at""",
-    # These are called on their first argument.
-    "own": """split merge reorder rfactor axis parallelize cache_after cache_before cache_fork set_memory_type
-        get_logical_domain get_loop_domain set_allocation_domain definition input __getitem__""",
-}
+_METHODS: set[str] = set()
 _ENUMS = ("DataType", "ParallelType", "MemoryType", "LoadStoreOpType", "CacheOp")
 _DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 _HEADERS = ("nvidia/cuda_runtime/include", "nvidia/cu13/include", "triton/backends/nvidia/include")
@@ -92,7 +77,7 @@ class Caller:
 
     def call(self, call: dict[str, Any]) -> Any:
         group, _, name = call["method"].rpartition(".")
-        if name not in _METHODS.get(group, "").split():
+        if call["method"] not in _METHODS:
             raise Lacking(call["method"])
         arguments = [self._decoded(argument) for argument in call["arguments"]]
         owner = arguments.pop(0) if group == "own" else getattr(self._fd, group) if group else self._fd
@@ -206,6 +191,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     requests = (json.loads(Path("request.json").read_text()) for _ in sys.stdin)
     start = next(requests)
+    _METHODS.update(start["methods"])
     try:
         module = prepare(start)
     except Lacking as lack:

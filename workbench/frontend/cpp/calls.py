@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.overloads import FUNCTIONS, METHODS, Mismatch, Overload
 from workbench.frontend.cpp.values import Array, Cursor, of_fusion, weight
 from workbench.frontend.interp.values import Unknown, first_unknown, not_understood, out_of_scope
+from workbench.ir_text.op_table import unsupported
 
 _MISSED = object()
 
@@ -64,9 +64,8 @@ def _unknown_call(
     if is_harmless:
         c.passed_over = "It does not change the fusion."
         return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
-    for pattern, feature in library.OUT_OF_SCOPE.items():
-        if re.search(pattern, name):
-            raise out_of_scope(f"{feature} ({name})")
+    if feature := unsupported(name, "cpp"):
+        raise out_of_scope(f"{feature} ({name})")
     if not is_known:
         raise not_understood(
             f"The reader does not know {name}, which may change the fusion. Write out what it does."

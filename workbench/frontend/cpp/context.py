@@ -10,7 +10,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.inputs import Inputs
-from workbench.frontend.cpp.values import DTYPES, AxisRef, Closure, Enumerator
+from workbench.frontend.cpp.values import AxisRef, Closure, Enumerator
 from workbench.frontend.interp.values import Reachability, check_size, not_understood
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import IterDomain
@@ -18,6 +18,7 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
+from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.policies.inline import ComputeWith, InlineAllAt, InlineAt, InlineMost
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.define import Define
@@ -56,7 +57,7 @@ class Context(Reachability, ABC):
 
     def type_value(self, dtype: DType) -> Any:
         """What a variable of the text holds, if it holds this type."""
-        name = next((name for name, known in DTYPES.items() if known is dtype), dtype.value)
+        name = next((name for name, known in DATA_TYPES.items() if known is dtype), dtype.value)
         return Enumerator("DataType", name)
 
     @property

@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, const
 from workbench.frontend.cpp.context import Context
-from workbench.frontend.cpp.values import DTYPES, Braces, Enumerator, FreeScalar
+from workbench.frontend.cpp.values import Braces, Enumerator, FreeScalar
 from workbench.frontend.interp.values import out_of_scope
-from workbench.ir.domain import ParallelType
+from workbench.ir_text.spellings import ENUMERATIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -88,7 +87,7 @@ def convert(c: Context, value: Any, wanted: Any) -> Any:
         return _convert_number(value, wanted)
     if wanted is Expr and isinstance(value, int | float | FreeScalar):
         return c.inputs.symbol(value) if isinstance(value, FreeScalar) else const(value)
-    if isinstance(value, Enumerator) and wanted in (DType, ParallelType):
+    if isinstance(value, Enumerator) and wanted in ENUMERATIONS:
         return _convert_enumerator(value, wanted)
     if not isinstance(value, wanted):
         raise Mismatch
@@ -129,8 +128,7 @@ def _convert_number(value: Any, wanted: Any) -> Any:
 
 
 def _convert_enumerator(value: Enumerator, wanted: Any) -> Any:
-    enumeration = "DataType" if wanted is DType else "ParallelType"
-    known = DTYPES if wanted is DType else {parallel.value: parallel for parallel in ParallelType}
+    enumeration, known = ENUMERATIONS[wanted]
     if value.enumeration != enumeration:
         raise Mismatch
     if value.name not in known:

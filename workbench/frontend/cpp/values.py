@@ -20,17 +20,6 @@ from workbench.frontend.nvfuser.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 
-DTYPES = {
-    "Bool": DType.BOOL,
-    "Int32": DType.INT32,
-    "Int": DType.INT64,
-    "Index": DType.INT64,
-    "Half": DType.FLOAT16,
-    "BFloat16": DType.BFLOAT16,
-    "Float": DType.FLOAT32,
-    "Double": DType.FLOAT64,
-}
-
 
 class AnotherFusion(Exception):
     """The fusion has been run, and the text goes on to build a new one."""

@@ -14,10 +14,11 @@ from workbench.frontend.cpp.library import (
     standard,
     views,
 )
-from workbench.frontend.cpp.library.limits import OUT_OF_SCOPE, function_only_looks, method_only_looks
+from workbench.frontend.cpp.library.limits import function_only_looks, method_only_looks
+from workbench.frontend.cpp.overloads import FUNCTIONS, METHODS, function, method
+from workbench.frontend.nvfuser.table_entries import table_entries
 
 __all__ = [
-    "OUT_OF_SCOPE",
     "aten",
     "composites",
     "device",
@@ -33,3 +34,7 @@ __all__ = [
     "standard",
     "views",
 ]
+
+for _name, _is_method, _entry in table_entries("cpp"):
+    if _name not in (METHODS if _is_method else FUNCTIONS):
+        (method if _is_method else function)(_name)(_entry)

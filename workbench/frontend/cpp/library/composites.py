@@ -100,13 +100,3 @@ def bias_epilogue(c: Context, x: TensorRef, bias: TensorRef) -> TensorRef:
     batches = len(c[x].visible) - len(c[bias].visible) - 1
     flags = [True] * batches + [False] * len(c[bias].visible) + [True]
     return c.define("add", x, c.define("broadcast", bias, flags))
-
-
-@function("matmul")
-def matmul(c: Context, x: TensorRef, y: TensorRef) -> TensorRef:
-    return c.define("matmul", x, y)
-
-
-@function("linear")
-def linear(c: Context, x: TensorRef, weight: TensorRef, bias: TensorRef | None = None) -> TensorRef:
-    return c.define("linear", x, weight, *([bias] if bias else []))

@@ -4,18 +4,6 @@ from __future__ import annotations
 
 import re
 
-OUT_OF_SCOPE = {
-    r"[sS]wizzle": "swizzles",
-    r"[cC]ircularBuffer|[dD]oubleBuffer": "circular buffering",
-    r"[mM]ma(?![a-z])|MMA": "tensor-core instructions",
-    r"\b[tT]ma|Tma|TMA|CpAsync": "TMA and asynchronous copies",
-    r"DeviceMesh|Communicat": "multiple GPUs",
-    r"^(?:randn?(?:_like)?|uniform(?:_like)?|normal(?:_like)?|dropout)$": "random numbers",
-    r"^(?:scan|prefixSum|cumsum)$": "scans",
-    r"^(?:argsort|topk)$": "sorting",
-    r"^(?:scatter|indexPutAccumulate)$": "scatter",
-}
-
 _METHODS = re.compile(
     r"(?:is|has|get|print|to|are|num|strictAre|permissiveAre|all)(?:[A-Z_]\w*)?|build\w*Graphs?|\w+Of"
     r"|bankConflictInfo|name|str|c_str|idGraph|disjoint\w+Sets?|exprs|unordered_exprs|uses|definition"

@@ -12,9 +12,10 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import Mismatch, convert, function, method
-from workbench.frontend.cpp.values import DTYPES, AnotherFusion, AxisRef, FreeScalar, OfFusion, TheFusion
+from workbench.frontend.cpp.values import AnotherFusion, AxisRef, FreeScalar, OfFusion, TheFusion
 from workbench.frontend.interp.values import Unknown, check_length, first_unknown, not_understood
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.primitives.define import AddInput, AddOutput, contiguity_field
 
 # The classes that scalars once had. Float was as wide as Double is.
@@ -78,7 +79,7 @@ def _scalar_class(template: str) -> DType | None:
 
 @method("zeroVal", "oneVal", "falseVal", "trueVal")
 def shared_constant(c: Context, fusion: TheFusion, dtype: DType | None = None, *, name: str) -> Expr:
-    default = DTYPES["Index" if name in ("zeroVal", "oneVal") else "Bool"]
+    default = DATA_TYPES["Index" if name in ("zeroVal", "oneVal") else "Bool"]
     return const(name in ("oneVal", "trueVal"), dtype or default)
 
 

@@ -18,6 +18,7 @@ from workbench.frontend.cpp.values import Enumerator, Record
 from workbench.frontend.interp.values import check_size, not_understood, out_of_scope
 from workbench.ir.limits import fits
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.op_table import pointwise_names
 from workbench.ops.arguments import array_axes
 from workbench.ops.formulas import FORMULAS, converted_by_nvfuser, on_nvfuser_scalars
 from workbench.ops.pointwise import differs_in_nvfuser
@@ -25,15 +26,7 @@ from workbench.ops.reductions import count
 
 Operand = TensorRef | Expr
 
-_SPELLINGS = {
-    **{name: name for name in FORMULAS},
-    "ceilDiv": "ceil_div",
-    "mod": "fmod",
-    "andOp": "bitwise_and",
-    "orOp": "bitwise_or",
-    "notOp": "bitwise_not",
-    "xorOp": "bitwise_xor",
-}
+_SPELLINGS = pointwise_names("cpp")
 # The names in UnaryOpType and its kin, and in IrBuilder, in lower case and with no underscores.
 _OP_TYPES = {
     **{spelling.lower().replace("_", ""): name for spelling, name in _SPELLINGS.items()},
@@ -42,24 +35,7 @@ _OP_TYPES = {
 }
 _LOGICAL = ("lt", "le", "gt", "ge", "eq", "ne", "logical_and", "logical_or")
 _REDUCERS = {"Add": ("sum", 0), "Mul": ("prod", 1), "Max": ("max", -math.inf), "Min": ("min", math.inf)}
-_SCALAR_OPS = (
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "ceilDiv",
-    "mod",
-    "neg",
-    "max",
-    "min",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "where",
-)
+_SCALAR_OPS = "add sub mul div ceilDiv mod neg max min lt le gt ge eq ne where"
 
 
 def dtype_of(c: Context, x: Operand) -> DType:
@@ -116,7 +92,7 @@ def pointwise(c: Context, *operands: Any, name: str) -> Operand:
     return apply(c, _SPELLINGS[name], *operands)
 
 
-@function(*(f"{builder}IrBuilder::{op}Expr" for builder in ("", "Simplifying") for op in _SCALAR_OPS))
+@function(*(f"{builder}IrBuilder::{op}Expr" for builder in ("", "Simplifying") for op in _SCALAR_OPS.split()))
 def scalar_op(c: Context, *operands: Expr, name: str) -> Operand:
     return apply(c, _OP_TYPES[re.sub(r".*::|Expr$", "", name).lower()], *operands)
 
@@ -267,16 +243,6 @@ def rfactor_welford(c: Context, result: Record, axes: list[int]) -> Record:
 def variance_mean(c: Context, x: TensorRef, axes: list[int], correction: int, keep_dim: bool) -> Record:
     variance, average = moments(c, "var_mean", x, axes, correction, keep_dim=keep_dim)
     return Record("VarMeanResult", {"var": variance, "mean": average})
-
-
-@function("softmax")
-def softmax(c: Context, x: TensorRef, axis: int) -> TensorRef:
-    return c.define("softmax", x, axis)
-
-
-@function("fusedMultiplySum")
-def fused_multiply_sum(c: Context, x: TensorRef, y: TensorRef, axes: list[int]) -> TensorRef:
-    return c.define("fused_multiply_sum", x, y, axes)
 
 
 @function("full")

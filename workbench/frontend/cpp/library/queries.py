@@ -12,11 +12,12 @@ from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.names import canonical
 from workbench.frontend.cpp.overloads import Mismatch, function, method
-from workbench.frontend.cpp.values import DTYPES, AxisRef, Enumerator, FreeScalar, OfFusion, TheFusion
+from workbench.frontend.cpp.values import AxisRef, Enumerator, FreeScalar, OfFusion, TheFusion
 from workbench.frontend.interp.values import Unknown
 from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind, ParallelType
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.spellings import DATA_TYPES
 
 _CLASSES = {"TensorView": TensorRef, "IterDomain": AxisRef}
 
@@ -99,7 +100,7 @@ def memory(c: Context, tv: TensorRef) -> Enumerator:
 @method("dtype", "getDataType")
 def dtype(c: Context, value: TensorRef | FreeScalar | Expr) -> Enumerator:
     held = c[value].dtype if isinstance(value, TensorRef) else value.dtype
-    return Enumerator("DataType", next(name for name, known in DTYPES.items() if known is held))
+    return Enumerator("DataType", next(name for name, known in DATA_TYPES.items() if known is held))
 
 
 @method("isFusionInput")

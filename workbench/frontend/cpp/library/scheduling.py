@@ -17,16 +17,14 @@ from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ir.tensor import Memory
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
-from workbench.schedule.policies.inline import ComputeWith, InlineAllAt, InlineAt, InlineMost, ReplayAndInline
+from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost, ReplayAndInline
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.loops import (
     MergeAxes,
     Parallelize,
     Reorder,
     SetAllocationOrder,
-    SetMemory,
     SplitAxis,
 )
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
@@ -89,13 +87,6 @@ def pad_to_warp(c: Context, axis: AxisRef, size: Any = None) -> None:
     c.note("Blocks are not padded to whole warps here; the loops and the values are the same.")
 
 
-@method("setMemoryType")
-def set_memory(c: Context, tv: TensorRef, memory: Enumerator) -> None:
-    if memory.name.lower() not in list(Memory):
-        raise out_of_scope(f"{memory.enumeration}::{memory.name}")
-    c.take(SetMemory(tv.id, Memory(memory.name.lower())))
-
-
 @method("setAllocationDomain")
 def set_allocation(c: Context, tv: TensorRef, axes: list[AxisRef], contiguity: Any) -> None:
     logical = c[tv].logical
@@ -147,11 +138,6 @@ def compute_at(
     how = _MODES[mode.name if mode else "Standard"]
     c.take(ReplayAndInline(tv.id, consumer.id, position, how, c.recording.inlining))
     return tv
-
-
-@method("computeWith")
-def compute_with(c: Context, tv: TensorRef, position: int, best_effort: bool = False) -> None:
-    c.take(ComputeWith(tv.id, position, best_effort))
 
 
 @method("inlineAt")

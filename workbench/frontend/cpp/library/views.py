@@ -14,11 +14,6 @@ from workbench.frontend.interp.values import not_understood
 from workbench.ir.python_syntax import TensorRef
 
 
-@function("broadcast")
-def broadcast(c: Context, x: TensorRef, is_new: list[bool]) -> TensorRef:
-    return c.define("broadcast", x, is_new)
-
-
 @function("unsqueeze")
 def unsqueeze(c: Context, x: TensorRef, axis: int) -> TensorRef:
     places = len(c[x].visible) + 1
@@ -26,7 +21,7 @@ def unsqueeze(c: Context, x: TensorRef, axis: int) -> TensorRef:
         raise refusal(
             Kind.NO_SUCH_AXIS, f"Cannot unsqueeze {c[x].name} at {axis}. Use {-places} to {places - 1}."
         )
-    return broadcast(c, x, [place == axis % places for place in range(places)])
+    return c.define("broadcast", x, [place == axis % places for place in range(places)])
 
 
 @function("squeeze")
@@ -34,11 +29,6 @@ def squeeze(c: Context, x: TensorRef, which: list[bool | int], squeeze_expanded:
     is_flags = bool(which) and all(isinstance(item, bool) for item in which)
     axes = [axis for axis, flag in enumerate(which) if flag] if is_flags else which
     return c.define("squeeze", x, axes, **({"squeeze_expanded": True} if squeeze_expanded else {}))
-
-
-@function("expand")
-def expand(c: Context, x: TensorRef, shape: list[Expr]) -> TensorRef:
-    return c.define("expand", x, shape)
 
 
 @function("expand_as")
@@ -54,11 +44,6 @@ def reshape_known(c: Context, x: TensorRef, original: list[int], shape: list[int
 @function("reshape")
 def reshape(c: Context, x: TensorRef, shape: list[Expr]) -> TensorRef:
     return c.define("reshape", x, shape)
-
-
-@function("flatten")
-def flatten(c: Context, x: TensorRef, start: int = 0, end: int = -1) -> TensorRef:
-    return c.define("flatten", x, start, end)
 
 
 @function("permute", "transpose")
@@ -90,11 +75,6 @@ def transpose_matrix(c: Context, x: TensorRef) -> TensorRef:
 @function("pad")
 def pad(c: Context, x: TensorRef, widths: list[Expr], value: Expr | None = None) -> TensorRef:
     return c.define("pad", x, widths, *([] if value is None else [stored(value, c[x].dtype)]))
-
-
-@function("cat")
-def cat(c: Context, tensors: list[TensorRef], axis: int) -> TensorRef:
-    return c.define("cat", tensors, axis)
 
 
 @function("Slice")
@@ -129,14 +109,3 @@ def slice_by_ranges(
 def _require_unit(is_unit: bool) -> None:
     if not is_unit:
         raise not_understood("A slice with a step other than 1 is not modelled. Reshape, then slice.")
-
-
-@function("select", "indexSelect", "index_select", "gather", "torch_gather")
-def indexed(c: Context, x: TensorRef, axis: int, index: TensorRef | Expr, *, name: str) -> TensorRef:
-    operator = {"indexSelect": "index_select", "torch_gather": "gather"}.get(name, name)
-    return c.define(operator, x, axis, index)
-
-
-@function("takeAlongAxis", "take_along_axis")
-def take_along_axis(c: Context, x: TensorRef, index: TensorRef, axis: int) -> TensorRef:
-    return c.define("take_along_axis", x, index, axis)

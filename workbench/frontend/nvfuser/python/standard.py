@@ -5,22 +5,18 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from workbench.frontend.cpp.values import DTYPES as NVFUSER_DTYPES
 from workbench.frontend.interp.python.values import Instance
 from workbench.frontend.nvfuser.python import arrays
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
+from workbench.ir_text.spellings import DATA_TYPES, enumerator
 from workbench.lower.device import H100
 
 CONSTANTS: dict[str, Any] = {
-    **{f"DataType.{name}": dtype for name, dtype in NVFUSER_DTYPES.items()},
+    **{f"DataType.{name}": dtype for name, dtype in DATA_TYPES.items()},
     "DataType.Null": None,
     **{f"torch.{name}": dtype for name, dtype in arrays.DTYPES.items()},
-    **{f"MemoryType.{memory}": memory for memory in Memory},
-    **{
-        f"ParallelType.{('grid_' if p.is_block else 'block_') + p[-1] if p.is_launch else p.lower()}": p
-        for p in ParallelType
-    },
+    **{enumerator(constant, "python"): constant for constant in (*Memory, *ParallelType)},
 }
 
 

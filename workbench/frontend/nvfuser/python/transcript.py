@@ -16,12 +16,13 @@ from workbench.arith.expr import ONE, Const, Expr
 from workbench.frontend.cpp.context import Context
 from workbench.frontend.cpp.library.making import contiguity_flags
 from workbench.frontend.interp.python.values import last_name
-from workbench.frontend.nvfuser.python.standard import CONSTANTS
 from workbench.frontend.nvfuser.python.values import Operands
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.tensor import Memory
+from workbench.ir_text import spellings
+from workbench.ir_text.op_table import STEPS, plain_calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +72,6 @@ class FusionCall:
 
 
 INDEX = Enumerator("DataType.Index")  # which the reader takes for `DataType.Int`
-_ENUMERATORS = {
-    constant: Enumerator(path)
-    for path, constant in reversed(CONSTANTS.items())
-    if constant is not None and not path.startswith("torch.")
-}
 _ALIASES = {
     "define_constant": "define_scalar",
     "from_pytorch": "define_tensor",
@@ -85,16 +81,21 @@ _ALIASES = {
     "Tensor.size": "ops.size",
     "IterDomain.parallelize": "sched.parallelize",
 }
-_SCHEDULING = """split inner_split outer_split merge reorder rfactor reduction_factor parallelize cache_after
-cache_before cache_fork set_memory_type set_allocation_domain set_allocation_as_loop transform_like
-parallelize_like inline_most inline_at"""
-_ALIASES |= {f"Tensor.{name}": f"sched.{name}" for name in _SCHEDULING.split()}
+_STEPS = [signature for row, signature in plain_calls("python") if row in STEPS]
+# Those of the calls that schedule which the direct bindings have as methods of a tensor, and then all.
+TENSOR_METHODS = {"cache_fork", *(x.names[0] for x in _STEPS if x.is_method)}
+SCHEDULING = TENSOR_METHODS.union(
+    (name.rpartition(".")[2] for x in _STEPS for name in x.names if x.is_method or ".sched." in name),
+    ("inner_split", "outer_split", "reduction_factor", "parallelize", "inline_most"),
+    ("set_allocation_domain", "set_allocation_as_loop"),
+)
+_ALIASES |= {f"Tensor.{name}": f"sched.{name}" for name in SCHEDULING}
 _REDUCTIONS = ("ops.sum", "ops.prod", "ops.max", "ops.min")
 _UNNAMED = ("ops.clamp", "ops.add_alpha", "ops.sub_alpha", "ops.addcmul")
 
 
 def enumerator(constant: DType | ParallelType | Memory) -> Enumerator:
-    return _ENUMERATORS[constant]
+    return Enumerator(spellings.enumerator(constant, "python"))
 
 
 class Transcript:
@@ -142,9 +143,11 @@ class Transcript:
                 operands: Operands = read["arg"]
                 found = {"arg": self._data(operands.tensor, operands.tensor), "index": read["index"]}
                 return self._add(c, "operand", found, result)
-        is_scheduling = name.startswith("sched.") and name.removeprefix("sched.") in _SCHEDULING.split()
+        is_scheduling = name.startswith("sched.") and name.removeprefix("sched.") in SCHEDULING
         if not is_scheduling and not name.startswith(("ops.", "add_output")):
-            return result  # a question, which the reader has answered
+            # It is a question, which the reader has answered, unless it took a step.
+            self.is_whole &= c.recording.step_count == (self.calls[-1].steps if self.calls else 0)
+            return result
         if is_scheduling:
             name, arguments = self._scheduling(c, name.removeprefix("sched."), given, read)
             if name in ("sched.split", "sched.merge", "sched.reorder"):  # which hand back their tensor

@@ -1,6 +1,13 @@
 """The methods of a FusionDefinition and of its tensors, each as the steps that it takes."""
 
 from workbench.frontend.nvfuser.python.library import inputs, ops, scheduling, views
-from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, call, not_modelled
+from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, call, entry, not_modelled
+from workbench.frontend.nvfuser.table_entries import table_entries
 
 __all__ = ["LIBRARY", "call", "inputs", "not_modelled", "ops", "scheduling", "views"]
+
+for _name, _is_method, _entry in table_entries("python"):
+    # The older bindings have a tensor's methods in `fd.sched`.
+    for _key in (f"Tensor.{_name}", f"sched.{_name}") if _is_method else (_name.removeprefix("fd."),):
+        if _key not in LIBRARY:
+            entry(_key)(_entry)

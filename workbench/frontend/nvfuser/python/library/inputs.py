@@ -12,9 +12,10 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.library.making import contiguity_flags
 from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Size, convert, entry, few
+from workbench.frontend.nvfuser.python.library.overloads import Mismatch, convert, entry, few
 from workbench.frontend.nvfuser.python.values import Array
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.rows import Size
 from workbench.schedule.primitives.define import AddOutput, contiguity_field
 from workbench.schedule.primitives.loops import SetAllocationOrder
 

@@ -8,12 +8,14 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, as_expr, cast
 from workbench.frontend.cpp.library import composites, ops
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Operand, entry, plain
+from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Operand, entry
+from workbench.frontend.nvfuser.table_entries import plain
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.op_table import pointwise_names
 from workbench.ops.arguments import array_axes
 from workbench.ops.formulas import FORMULAS
 
-_SPELLINGS = {name: name for name in FORMULAS} | {"mod": "fmod"}
+_SPELLINGS = pointwise_names("python")
 
 
 def apply(c: Building, name: str, *operands: Any) -> Any:
@@ -46,14 +48,8 @@ def cast_op(c: Building, arg: Operand, dtype: DType) -> Operand:
     return cast(arg, dtype) if isinstance(arg, Expr) else c.define("cast", arg, dtype.value)
 
 
-@entry("ops.add_alpha", "ops.sub_alpha")
-def with_alpha(c: Building, arg: Operand, other: Operand, alpha: Expr, *, name: str) -> Operand:
-    return ops.with_alpha(c, arg, other, alpha, name=name)
-
-
-@entry("ops.addcmul")
-def addcmul(c: Building, arg: Operand, first: Operand, second: Operand, scale: Expr) -> Operand:
-    return ops.addcmul(c, arg, first, second, scale)
+entry("ops.add_alpha", "ops.sub_alpha")(ops.with_alpha)
+entry("ops.addcmul")(ops.addcmul)
 
 
 @entry("ops.isreal")
@@ -131,13 +127,3 @@ def batch_norm(
     for name, operand in (("sub", mean), ("mul", scale), ("mul", weight), ("add", bias)):
         output = c.define(name, output, c.define("broadcast", operand, flags)) if operand else output
     return [output, mean, scale]
-
-
-@entry("ops.matmul")
-def matmul(c: Building, arg1: TensorRef, arg2: TensorRef) -> TensorRef:
-    return c.define("matmul", arg1, arg2)
-
-
-@entry("ops.linear")
-def linear(c: Building, arg1: TensorRef, arg2: TensorRef, bias: TensorRef | None = None) -> TensorRef:
-    return c.define("linear", arg1, arg2, *([bias] if bias else []))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import re
 import types
 import typing
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NewType, TypeVar
+from typing import Any, TypeVar
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, as_int, const
@@ -19,11 +18,12 @@ from workbench.frontend.interp.values import LONGEST, Unknown, check_length, not
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.values import Array
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.op_table import unsupported
+from workbench.ir_text.rows import Size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 Operand = TensorRef | Expr
-Size = NewType("Size", Expr)
 
 MOST_ITEMS = 64
 LIBRARY: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
@@ -36,21 +36,6 @@ _SYNONYMS = (
     ("shape", "output_shape", "new_shape", "symbolic_sizes", "size"),
     ("contiguity", "contiguous"),
 )
-_OUT_OF_SCOPE = {
-    "random numbers": r"uniform|normal|randn?_like|random",
-    "scans": r"cum(?:sum|prod|min|max)",
-    "sorting": r"argsort|topk|sort",
-    "scatter": r"scatter|index_put\w*|index_accumulate",
-    "complex numbers": r"complex\w*|real|imag|[Cc]omplex\w+|c(?:float|double)",
-    "tensor cores": r"\w*(?:grouped|scaled)_(?:mm|matmul)\w*|mma",
-    "8-bit and 4-bit types": r"nv_\w*quantize|[Ff]loat[48]_\w+|u?int8",
-    "unsigned types": r"UInt\d+|uint\d+",
-    "fused attention": r"sdpf?a_\w+",
-    "multiple GPUs": r"_?set_device_mesh|mesh_[xyz]|multidevice_schedule|stream|symmetric",
-    "TMA": r"tma|load_matrix|store_matrix|warp_specialize",
-    "swizzles": r"swizzle",
-    "nvFuser's automatic schedulers": r"schedule|\w*heuristics|can_schedule|find_compatible_schedulers",
-}
 
 
 class Mismatch(Exception):
@@ -98,9 +83,8 @@ def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) 
 
 
 def not_modelled(name: str) -> Error | None:
-    last = name.rpartition(".")[2]
-    features = (feature for feature, pattern in _OUT_OF_SCOPE.items() if re.fullmatch(pattern, last))
-    return next((out_of_scope(f"{feature} ({name})") for feature in features), None)
+    feature = unsupported(name.rpartition(".")[2], "python")
+    return out_of_scope(f"{feature} ({name})") if feature else None
 
 
 def _misfit(name: str, given: list[Any]) -> Error:
@@ -187,10 +171,3 @@ def few(count: int) -> int:
     if not 0 <= count <= MOST_ITEMS:
         raise refusal(Kind.TOO_LARGE, f"A call takes 0 to {MOST_ITEMS} axes or parts here, not {count}.")
     return count
-
-
-def plain(value: Any) -> Any:
-    """A constant as the number that a person would write, where that has the same type."""
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    return value.value if isinstance(value, Const) and const(value.value) == value else value

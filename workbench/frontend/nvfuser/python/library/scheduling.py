@@ -12,17 +12,16 @@ from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Size, entry
+from workbench.frontend.nvfuser.python.library.overloads import Mismatch, entry
 from workbench.frontend.nvfuser.python.values import Operands
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ir.tensor import Memory
+from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.propagate import Propagate
-from workbench.schedule.primitives.loops import SetMemory
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 
 _CACHES: dict[str, Callable[[TensorId], Step]] = {
@@ -76,11 +75,6 @@ def cache(c: Building, arg: TensorRef, op_type: Any = None, cache_op: Any = None
     if op_type is not None and last_name(op_type) != "set":
         raise Mismatch
     return c.take(_CACHES[name](arg.id))[0]
-
-
-@entry(*_both("set_memory_type"))
-def set_memory(c: Building, arg: TensorRef, memory_type: Memory) -> None:
-    c.take(SetMemory(arg.id, memory_type))
 
 
 @entry("Tensor.set_allocation_domain")

@@ -11,9 +11,11 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.cpp.library.ops import stored
 from workbench.frontend.interp.values import not_understood
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Operand, Size, entry, few, plain
+from workbench.frontend.nvfuser.python.library.overloads import entry, few
+from workbench.frontend.nvfuser.table_entries import plain
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.transforms import Resize
+from workbench.ir_text.rows import Size
 from workbench.ops.arguments import array_axes, format_shape
 from workbench.ops.reductions import count
 
@@ -66,11 +68,6 @@ def iota(
     return _concretised(c, c.define("iota", *plain([length, first, stride]), dtype.value))
 
 
-@entry("ops.broadcast")
-def broadcast(c: Building, arg: TensorRef, is_broadcast_dim: list[bool]) -> TensorRef:
-    return c.define("broadcast", arg, is_broadcast_dim)
-
-
 @entry("ops.broadcast_in_dim")
 def broadcast_in_dim(c: Building, arg: TensorRef, shape: list[Size], broadcast_dims: list[int]) -> TensorRef:
     """`broadcast_dims` are the places, in the result, of the operand's own axes."""
@@ -82,12 +79,7 @@ def broadcast_in_dim(c: Building, arg: TensorRef, shape: list[Size], broadcast_d
         )
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[arg.id])
     is_new = [axis not in kept for axis in range(len(shape))]
-    return expand(c, broadcast(c, arg, is_new) if any(is_new) else arg, shape)
-
-
-@entry("ops.expand")
-def expand(c: Building, arg: TensorRef, shape: list[Size]) -> TensorRef:
-    return c.define("expand", arg, plain(shape))
+    return c.define("expand", c.define("broadcast", arg, is_new) if any(is_new) else arg, plain(shape))
 
 
 @entry("ops.squeeze")
@@ -114,11 +106,6 @@ def older_reshape(c: Building, arg: TensorRef, original_shape: list[int], new_sh
     c.require_sizes(*c[arg].shape)
     is_stated = plain(list(c[arg].shape)) == original_shape
     return c.define("reshape", arg, new_shape, **({} if is_stated else {"original": tuple(original_shape)}))
-
-
-@entry("ops.permute")
-def permute(c: Building, arg: TensorRef, dims: list[int]) -> TensorRef:
-    return c.define("permute", arg, dims)
 
 
 @entry("ops.pad")
@@ -180,18 +167,10 @@ def slice_(
     return result
 
 
-@entry("ops.index_select", "ops.gather", "ops.select")
-def indexed(c: Building, arg: TensorRef, index: Operand, dim: int, *, name: str) -> TensorRef:
-    if isinstance(index, TensorRef) == (name == "select"):
-        raise Mismatch
-    if name == "index_select" and isinstance(index, TensorRef) and not c[index].visible:
-        index = broadcast(c, index, [True] * len(c[arg].visible))
-    return c.define(name, arg, dim, plain(index))
-
-
-@entry("ops.take_along_axis")
-def take_along_axis(c: Building, arg: TensorRef, index: TensorRef, dim: int) -> TensorRef:
-    return c.define("take_along_axis", arg, index, dim)
+@entry("ops.index_select")
+def index_select(c: Building, arg: TensorRef, index: TensorRef, dim: int) -> TensorRef:
+    rows = index if c[index].visible else c.define("broadcast", index, [True] * len(c[arg].visible))
+    return c.define("index_select", arg, dim, rows)
 
 
 @entry("ops.embedding_fwd")
@@ -222,5 +201,5 @@ def embedding(
 @entry("ops.triu")
 def triu(c: Building, arg: TensorRef, diagonal: int = 0) -> TensorRef:
     rows, columns = (Size(c[arg].shape[at]) for at in array_axes(c[arg], [-2, -1], "take the triangle over"))
-    first_kept = broadcast(c, iota(c, rows, Const(diagonal)), [False, True])
+    first_kept = c.define("broadcast", iota(c, rows, Const(diagonal)), [False, True])
     return c.define("where", c.define("le", first_kept, iota(c, columns)), arg, False)
